@@ -1,0 +1,123 @@
+//! Every label, annotation, finalizer, taint and Node condition that the controllers read or write.
+
+/// Label keys.
+pub mod label {
+    /// On a Machine: the name of its Node.
+    pub const NODE: &str = "node";
+    /// On a Machine: its group for the replacement limit, which Gardener sets to the deployment's name.
+    pub const GROUP: &str = "name";
+    /// On a set and its machines: tells the sets of a deployment apart.
+    pub const TEMPLATE_HASH: &str = "machine-template-hash";
+    /// On a set or deployment: `True` stops the set from creating machines.
+    pub const FREEZE: &str = "freeze";
+    /// On an old set during an in-place update: it creates no machines.
+    pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
+    /// On a Machine: its deletion ignores disruption budgets and hooks.
+    pub const FORCE_DELETION: &str = "force-deletion";
+    /// On a Machine: `True` forces any drain other than that of a deletion.
+    pub const FORCE_DRAIN: &str = "force-drain";
+    /// On a Node: the name of its Machine.
+    pub const MACHINE_NAME: &str = "node.gardener.cloud/machine-name";
+    /// On a Node: it needs an in-place update.
+    pub const CANDIDATE_FOR_UPDATE: &str = "node.machine.sapcloud.io/candidate-for-update";
+    /// On a Node: it is its turn for an in-place update.
+    pub const SELECTED_FOR_UPDATE: &str = "node.machine.sapcloud.io/selected-for-update";
+    /// On a Node, and briefly on its Machine: `successful` or `failed`.
+    pub const UPDATE_RESULT: &str = "node.machine.sapcloud.io/update-result";
+    /// In a node template: the zone that metrics report.
+    pub const ZONE: &str = "topology.kubernetes.io/zone";
+}
+
+/// Annotation keys.
+pub mod annotation {
+    /// On a Machine: a scale-down takes lower numbers first. The default is 3.
+    pub const PRIORITY: &str = "machinepriority.machine.sapcloud.io";
+    /// On a Machine: when the autoscaler chose it for deletion.
+    pub const MARKED_FOR_DELETION_TIME: &str = "machine.sapcloud.io/marked-for-deletion-time";
+    /// On a deployment and its sets: when the autoscaler last changed the replicas.
+    pub const SCALER_TIME: &str =
+        "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time";
+    /// On a deployment: the machines that the autoscaler wants deleted.
+    pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
+    /// On a deployment, set or Machine: overrides the creation timeout without a rollout.
+    pub const EFFECTIVE_CREATION_TIMEOUT: &str =
+        "node.machine.sapcloud.io/effective-creation-timeout";
+    /// On a Machine: how long it took to join.
+    pub const JOIN_DURATION: &str = "node.machine.sapcloud.io/machine-join-duration";
+    /// On a Node: the node template that was applied last.
+    pub const LAST_APPLIED_TEMPLATE: &str =
+        "node.machine.sapcloud.io/last-applied-anno-labels-taints";
+    /// On a Node: the virtual capacity that was applied last.
+    pub const LAST_APPLIED_VIRTUAL_CAPACITY: &str =
+        "node.machine.sapcloud.io/last-applied-virtual-capacity";
+    /// On a Node: `1` if no Machine names it.
+    pub const NOT_MANAGED: &str = "node.machine.sapcloud.io/not-managed-by-mcm";
+    /// On a Node: why its agent could not update it.
+    pub const UPDATE_FAILED_REASON: &str = "node.machine.sapcloud.io/update-failed-reason";
+    /// On a Node or Machine: `now`, `when-failed`, `auto-preserved` or `false`.
+    pub const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
+    /// On a Machine: the last preserve value seen on its Node.
+    pub const LAST_APPLIED_NODE_PRESERVE: &str =
+        "node.machine.sapcloud.io/last-applied-node-preserve-value";
+    /// On a Node: `true` keeps the autoscaler from removing it.
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    /// On a Node: says that [`SCALE_DOWN_DISABLED`] is ours to remove.
+    pub const SCALE_DOWN_DISABLED_BY_MCM: &str =
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
+    /// On a set and its deployment: the number of the template.
+    pub const REVISION: &str = "deployment.kubernetes.io/revision";
+    /// On a set: the revisions that it had before.
+    pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
+    /// On a set: the deployment's replicas when the set was last resized.
+    pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+    /// On a set: those replicas plus the surge.
+    pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+    /// On a set: its Nodes carry the taint of the same key.
+    pub const PREFER_NO_SCHEDULE: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
+    /// On a set or deployment: lifts the overshoot freeze once.
+    pub const UNFREEZE: &str = "safety.machine.sapcloud.io/unfreeze";
+    /// On a Machine, followed by a name: deletion waits before the drain.
+    pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.hook.machine.sapcloud.io/";
+    /// On a Machine, followed by a name: deletion waits before the VM is deleted.
+    pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.hook.machine.sapcloud.io/";
+    /// Written by `kubectl apply`, and never copied to a set.
+    pub const KUBECTL_LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    /// On a pod: it mirrors a static pod, so a drain leaves it.
+    pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+}
+
+/// Finalizer names.
+pub mod finalizer {
+    /// On Machines, sets, deployments and classes.
+    pub const MANAGER: &str = "machine.sapcloud.io/machine-controller-manager";
+    /// On Secrets that a class names.
+    pub const SECRET: &str = "machine.sapcloud.io/machine-controller";
+    /// On the Nodes of Machines.
+    pub const NODE: &str = "node.machine.sapcloud.io/machine-controller";
+    /// Kubernetes sets it on an owner that is deleted without its children.
+    pub const ORPHAN: &str = "orphan";
+}
+
+/// Taint keys.
+pub mod taint {
+    /// With `NoSchedule`: the Node has not finished joining.
+    pub const CRITICAL_COMPONENTS_NOT_READY: &str =
+        "node.gardener.cloud/critical-components-not-ready";
+    /// With `PreferNoSchedule`: a rollout will replace or update the Node.
+    pub const PREFER_NO_SCHEDULE: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
+    /// With `NoSchedule`: the Node's machine has failed and is kept.
+    pub const PRESERVED: &str = "node.machine.sapcloud.io/preserved";
+}
+
+/// Types of the conditions that the machine controller sets on Nodes.
+pub mod node_condition {
+    /// The Node's machine is being deleted.
+    pub const TERMINATING: &str = "Terminating";
+    /// The reason tells how far an in-place update has come.
+    pub const IN_PLACE_UPDATE: &str = "InPlaceUpdate";
+    /// The Node's machine is preserved.
+    pub const PRESERVED: &str = "Preserved";
+}
+
+/// The key of a class's Secret that holds the script a new VM starts with.
+pub const USER_DATA: &str = "userData";

@@ -1,0 +1,73 @@
+//! Templates for Machines and for Nodes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::NodeSpec;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::MachineSpec;
+use crate::wire::{UnknownFields, is_default, null_as_default};
+
+/// What new Machines are made from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MachineTemplate {
+    /// Labels, annotations and finalizers of new Machines.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata: TemplateMeta,
+    /// The spec of new Machines.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spec: MachineSpec,
+    /// Fields that this version does not know.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
+}
+
+/// What a machine's Node should carry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeTemplate {
+    /// Labels and annotations to keep on the Node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata: TemplateMeta,
+    /// Only `taints` is applied to the Node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spec: NodeSpec,
+    /// Fields that this version does not know.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
+}
+
+/// The metadata of a template. Its schema is free-form.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TemplateMeta {
+    /// Labels of the object that is made from the template.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    /// Its finalizers.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub finalizers: Vec<String>,
+    /// All other members, such as `creationTimestamp: null`.
+    #[serde(flatten)]
+    pub other: UnknownFields,
+}
+
+impl JsonSchema for TemplateMeta {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "TemplateMeta".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        crate::wire::free_form_object()
+    }
+}
