@@ -20,6 +20,7 @@
 #![warn(missing_docs)]
 
 mod class;
+mod crd;
 mod deployment;
 pub mod duration;
 pub mod keys;
@@ -30,6 +31,7 @@ mod template;
 mod wire;
 
 pub use class::{ClassNodeTemplate, MachineClass, MachineClassSpec};
+pub use crd::crds;
 pub use deployment::{
     DeploymentCondition, InPlaceUpdate, MachineDeployment, MachineDeploymentSpec,
     MachineDeploymentStatus, Orchestration, RollbackTo, RollingUpdate, Strategy, StrategyType,

@@ -1,1 +1,5 @@
 
+
+pub mod control_plane;
+pub mod process;
+pub mod programs;

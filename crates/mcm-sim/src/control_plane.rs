@@ -1,0 +1,276 @@
+//! A real Kubernetes control plane on loopback, made to be started once per test.
+//!
+//! ```no_run
+//! use mcm_sim::control_plane::{ControlPlane, User};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let plane = ControlPlane::builder().start().await?;
+//! plane.install_crds().await?;
+//! plane.grant_control_role("shoot").await?;
+//! let kubeconfig = plane.kubeconfig(User::Control);
+//! // Run a controller with that kubeconfig, then:
+//! assert!(plane.audit_log()?.iter().all(|request| request.code != 403));
+//! # Ok(())
+//! # }
+//! ```
+
+mod audit;
+mod components;
+mod crds;
+mod credentials;
+mod rbac;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use tempfile::TempDir;
+
+use crate::process::Process;
+use crate::programs::Programs;
+pub use audit::AuditEntry;
+use components::Components;
+pub use crds::read_crds;
+use credentials::Credentials;
+pub use credentials::User;
+
+/// Chooses what a [`ControlPlane`] consists of.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    dir: Option<PathBuf>,
+    programs: Option<Programs>,
+    controller_manager: bool,
+    controller_manager_flags: Vec<String>,
+    scheduler: bool,
+}
+
+impl Builder {
+    /// Keeps data and logs in `dir`, which must be new or empty and is left in place. The default
+    /// is a temporary folder.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    /// Uses these programs instead of calling [`Programs::find`].
+    pub fn programs(mut self, programs: Programs) -> Self {
+        self.programs = Some(programs);
+        self
+    }
+
+    /// Also runs kube-controller-manager, with the controllers for workloads, disruption budgets,
+    /// node health, namespaces and garbage collection.
+    pub fn controller_manager(mut self) -> Self {
+        self.controller_manager = true;
+        self
+    }
+
+    /// Also runs kube-controller-manager, and passes it `flag` after the usual ones.
+    pub fn controller_manager_flag(mut self, flag: impl Into<String>) -> Self {
+        self.controller_manager_flags.push(flag.into());
+        self.controller_manager()
+    }
+
+    /// Also runs kube-scheduler.
+    pub fn scheduler(mut self) -> Self {
+        self.scheduler = true;
+        self
+    }
+
+    /// Starts everything and waits until it is ready.
+    pub async fn start(self) -> Result<ControlPlane> {
+        let programs = match self.programs {
+            Some(programs) => programs,
+            None => tokio::task::spawn_blocking(Programs::find).await??,
+        };
+        let (dir, temporary) = prepare_dir(self.dir)?;
+        let components = Components::prepare(programs, &dir, self.controller_manager)?;
+        let url = components.api_server_url();
+        let credentials = components.credentials();
+        for user in User::ALL {
+            credentials.write_kubeconfig(user, &url, &kubeconfig_path(&dir, user))?;
+        }
+        let admin = kubeconfig_path(&dir, User::Admin);
+        let client = credentials.client(User::Admin, &url)?;
+
+        let mut others = vec![components.start_etcd().await?];
+        let api_server = Some(components.start_api_server().await?);
+        if self.controller_manager {
+            let flags = &self.controller_manager_flags;
+            others.push(components.start_controller_manager(&admin, flags).await?);
+        }
+        if self.scheduler {
+            others.push(components.start_scheduler(&admin).await?);
+        }
+        let plane = ControlPlane { api_server, others, components, client, dir, temporary };
+        // The API server makes these too, but may report that it is ready before it has.
+        plane.create_namespace("default").await?;
+        plane.create_namespace("kube-system").await?;
+        Ok(plane)
+    }
+}
+
+/// etcd and kube-apiserver, and optionally kube-controller-manager and kube-scheduler. Dropping it
+/// ends them.
+pub struct ControlPlane {
+    // In the order of dropping: the processes go before their ports and their folder.
+    api_server: Option<Process>,
+    others: Vec<Process>,
+    components: Components,
+    client: Client,
+    dir: PathBuf,
+    temporary: Option<TempDir>,
+}
+
+impl ControlPlane {
+    /// Without further choices, only etcd and kube-apiserver are started.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The folder with the logs (`*.log`) and credentials. Callers may add their own files.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Leaves the folder in place when this is dropped, so that its logs can be read.
+    pub fn keep_dir(&mut self) {
+        if let Some(temporary) = &mut self.temporary {
+            temporary.disable_cleanup(true);
+        }
+    }
+
+    /// The API server's address, `https://127.0.0.1:PORT`.
+    pub fn url(&self) -> String {
+        self.components.api_server_url()
+    }
+
+    /// The administrator's client. It does not retry refused requests.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// A client that acts as `user`.
+    pub fn client_as(&self, user: User) -> Result<Client> {
+        self.credentials().client(user, &self.url())
+    }
+
+    /// The kubeconfig of `user`. Like Gardener's, it embeds the CA and names a `tokenFile`.
+    pub fn kubeconfig(&self, user: User) -> PathBuf {
+        kubeconfig_path(&self.dir, user)
+    }
+
+    /// Writes another kubeconfig for `user`, which reaches the API server through `server_url`.
+    pub fn kubeconfig_via(&self, user: User, server_url: &str) -> Result<PathBuf> {
+        let suffix = server_url.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let path = self.dir.join(format!("{}-via-{suffix}.kubeconfig", user.name()));
+        self.credentials().write_kubeconfig(user, server_url, &path)?;
+        Ok(path)
+    }
+
+    /// The file from which the kubeconfigs of `user` read their token.
+    pub fn token_file(&self, user: User) -> PathBuf {
+        self.credentials().token_file(user)
+    }
+
+    /// Creates a namespace, unless it exists.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+        let namespace = Namespace { metadata, ..Namespace::default() };
+        match Api::all(self.client()).create(&PostParams::default(), &namespace).await {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            Err(error) => Err(error).with_context(|| format!("cannot create namespace {name}")),
+        }
+    }
+
+    /// Installs this project's CRDs and waits until they are served.
+    pub async fn install_crds(&self) -> Result<()> {
+        crds::install(&self.client, &mcm_api::crds()).await
+    }
+
+    /// Installs the CRDs in the YAML files of `dir` and waits until they are served.
+    pub async fn install_crds_from(&self, dir: &Path) -> Result<()> {
+        crds::install(&self.client, &read_crds(dir)?).await
+    }
+
+    /// Creates `namespace` and gives [`User::Control`] exactly what Gardener grants there.
+    pub async fn grant_control_role(&self, namespace: &str) -> Result<()> {
+        self.create_namespace(namespace).await?;
+        rbac::grant_control(&self.client, namespace).await
+    }
+
+    /// Gives [`User::Target`] exactly what Gardener grants in the cluster of the Nodes.
+    pub async fn grant_target_roles(&self) -> Result<()> {
+        rbac::grant_target(&self.client).await
+    }
+
+    /// Every request that [`User::Control`] and [`User::Target`] have made so far, oldest first.
+    ///
+    /// The API server may record a request a moment after it has answered it.
+    pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.dir)
+    }
+
+    /// Kills the API server. Its port stays reserved and etcd keeps the data.
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Starts the API server on its old port, killing it first if it still runs.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.stop_api_server();
+        self.api_server = Some(self.components.start_api_server().await?);
+        Ok(())
+    }
+
+    /// Fails, quoting its log, if a component has ended without being asked to.
+    pub fn ensure_running(&mut self) -> Result<()> {
+        self.others.iter_mut().chain(&mut self.api_server).try_for_each(Process::ensure_running)
+    }
+
+    fn credentials(&self) -> &Credentials {
+        self.components.credentials()
+    }
+}
+
+fn kubeconfig_path(dir: &Path, user: User) -> PathBuf {
+    dir.join(format!("{}.kubeconfig", user.name()))
+}
+
+fn prepare_dir(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>)> {
+    let Some(dir) = given else {
+        let temporary = TempDir::with_prefix("mcm-").context("cannot make a temporary folder")?;
+        return Ok((temporary.path().to_owned(), Some(temporary)));
+    };
+    let mut entries = std::fs::create_dir_all(&dir)
+        .and_then(|()| dir.read_dir())
+        .with_context(|| format!("cannot use the folder {}", dir.display()))?;
+    ensure!(entries.next().is_none(), "the folder {} is not empty", dir.display());
+    Ok((std::path::absolute(dir)?, None))
+}
+
+/// Polls until the API server has caught up with one of our writes.
+async fn wait_until<F>(what: &str, mut holds: impl FnMut() -> F) -> Result<()>
+where
+    F: Future<Output = kube::Result<bool>>,
+{
+    let started = Instant::now();
+    loop {
+        let outcome = holds().await;
+        if matches!(outcome, Ok(true)) {
+            return Ok(());
+        }
+        if started.elapsed() > Duration::from_secs(120) {
+            outcome.with_context(|| format!("gave up waiting until {what}"))?;
+            bail!("gave up waiting until {what}");
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

@@ -1,0 +1,169 @@
+//! The command line of each component, and how to tell that it is ready.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::audit;
+use super::credentials::{Credentials, User};
+use crate::process::{Port, Process};
+use crate::programs::{Program, Programs};
+
+/// Every API that is served costs time at start-up. Nothing here uses these.
+const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
+    flowcontrol.apiserver.k8s.io/v1=false";
+
+/// Volumes are left out, because the simulated kubelets attach and detach their own.
+const CONTROLLERS: &str = "daemonset,deployment,disruption,garbagecollector,job,namespace,\
+    nodelifecycle,podgc,replicaset,replicationcontroller,statefulset,taint-eviction-controller";
+
+pub(super) struct Components {
+    programs: Programs,
+    dir: PathBuf,
+    credentials: Credentials,
+    has_controller_manager: bool,
+    etcd_port: Port,
+    etcd_peer_port: Port,
+    api_server_port: Port,
+    controller_manager_port: Port,
+    scheduler_port: Port,
+}
+
+impl Components {
+    pub(super) fn prepare(
+        programs: Programs,
+        dir: &Path,
+        has_controller_manager: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            programs,
+            dir: dir.to_owned(),
+            credentials: Credentials::generate(dir)?,
+            has_controller_manager,
+            etcd_port: Port::reserve()?,
+            etcd_peer_port: Port::reserve()?,
+            api_server_port: Port::reserve()?,
+            controller_manager_port: Port::reserve()?,
+            scheduler_port: Port::reserve()?,
+        })
+    }
+
+    pub(super) fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub(super) fn api_server_url(&self) -> String {
+        https_url(&self.api_server_port)
+    }
+
+    fn etcd_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.etcd_port)
+    }
+
+    pub(super) async fn start_etcd(&self) -> Result<Process> {
+        let peer_url = format!("http://127.0.0.1:{}", self.etcd_peer_port);
+        let mut command = self.command(Program::Etcd);
+        command
+            .args(["--data-dir=etcd", "--unsafe-no-fsync"])
+            // The only member elects itself, after one election timeout.
+            .args(["--heartbeat-interval=20", "--election-timeout=100"])
+            .arg(format!("--listen-client-urls={}", self.etcd_url()))
+            .arg(format!("--advertise-client-urls={}", self.etcd_url()))
+            .arg(format!("--listen-peer-urls={peer_url}"))
+            .arg(format!("--initial-advertise-peer-urls={peer_url}"))
+            .arg(format!("--initial-cluster=default={peer_url}"));
+        if cfg!(target_arch = "aarch64") {
+            // Before 3.5, etcd refuses to run on Arm without this.
+            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        }
+        self.start(Program::Etcd, &mut command, &self.etcd_url(), "/health").await
+    }
+
+    pub(super) async fn start_api_server(&self) -> Result<Process> {
+        let credentials = &self.credentials;
+        let mut command = self.serving_command(Program::ApiServer, &self.api_server_port);
+        command
+            .arg(format!("--etcd-servers={}", self.etcd_url()))
+            .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
+            .arg("--service-cluster-ip-range=10.96.0.0/24")
+            .args(["--authorization-mode=RBAC", "--enable-bootstrap-token-auth"])
+            .arg(path_flag("token-auth-file", &credentials.token_table))
+            .arg("--service-account-issuer=https://kubernetes.default.svc")
+            .arg(path_flag("service-account-key-file", &credentials.verifying_key))
+            .arg(path_flag("service-account-signing-key-file", &credentials.signing_key))
+            .arg("--enable-priority-and-fairness=false")
+            .args(["--max-requests-inflight=0", "--max-mutating-requests-inflight=0"])
+            .arg(format!("--runtime-config={UNUSED_APIS}"))
+            .arg("--disable-admission-plugins=ServiceAccount")
+            .args(audit::prepare(&self.dir)?);
+        if !self.has_controller_manager {
+            // Nothing would lift the taint that this puts on new Nodes.
+            command.arg("--disable-admission-plugins=TaintNodesByCondition");
+        }
+        self.start(Program::ApiServer, &mut command, &self.api_server_url(), "/readyz").await
+    }
+
+    pub(super) async fn start_controller_manager(
+        &self,
+        kubeconfig: &Path,
+        flags: &[String],
+    ) -> Result<Process> {
+        let (program, port) = (Program::ControllerManager, &self.controller_manager_port);
+        let mut command = self.serving_command(program, port);
+        command
+            .args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"])
+            .args(["--kube-api-qps=200", "--kube-api-burst=400"])
+            .arg(format!("--controllers={CONTROLLERS}"))
+            .args(flags);
+        self.start(program, &mut command, &https_url(port), "/healthz").await
+    }
+
+    pub(super) async fn start_scheduler(&self, kubeconfig: &Path) -> Result<Process> {
+        let (program, port) = (Program::Scheduler, &self.scheduler_port);
+        let mut command = self.serving_command(program, port);
+        command.args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"]);
+        self.start(program, &mut command, &https_url(port), "/readyz").await
+    }
+
+    fn command(&self, program: Program) -> Command {
+        let mut command = Command::new(self.programs.path(program));
+        // Settings such as ETCD_* or KUBERNETES_SERVICE_HOST are meant for some other cluster.
+        // Collecting garbage less often makes the start much cheaper.
+        command.current_dir(&self.dir).env_clear().env("GOGC", "400");
+        command
+    }
+
+    fn serving_command(&self, program: Program, port: &Port) -> Command {
+        let mut command = self.command(program);
+        command
+            .args(["--bind-address=127.0.0.1", "--profiling=false"])
+            .arg(format!("--secure-port={port}"))
+            .arg(path_flag("tls-cert-file", &self.credentials.serving_certificate))
+            .arg(path_flag("tls-private-key-file", &self.credentials.serving_key));
+        command
+    }
+
+    async fn start(
+        &self,
+        program: Program,
+        command: &mut Command,
+        url: &str,
+        probe_path: &str,
+    ) -> Result<Process> {
+        let client = self.credentials.client(User::Admin, url)?;
+        let probe = http::Request::get(probe_path).body(Vec::new())?;
+        let mut process = Process::spawn(command, self.dir.join(format!("{program}.log")))?;
+        let is_ready = || async { client.request_text(probe.clone()).await.is_ok() };
+        process.wait_until_ready(is_ready).await?;
+        Ok(process)
+    }
+}
+
+fn https_url(port: &Port) -> String {
+    format!("https://127.0.0.1:{port}")
+}
+
+fn path_flag(name: &str, path: &Path) -> String {
+    format!("--{name}={}", path.display())
+}
