@@ -1,1 +1,47 @@
+//! Every decision of the machine controller manager.
+//!
+//! This crate has no clock, no source of randomness, no client and no `async`. An [`Engine`] is
+//! told what the watches see and asked for a [`Plan`]; whoever carries the plan out reports each
+//! outcome back. The same engine therefore runs in production and under a virtual clock.
+//!
+//! ```text
+//! watches ──observe──▶ Engine ──plan──▶ API requests, a driver call, Events, a wake-up
+//!                        ▲                     │
+//!                        └──complete, answer───┘
+//! ```
+//!
+//! Providers do not need this crate: they implement `mcm_provider::Driver`.
 
+#![warn(missing_docs)]
+
+mod cache;
+mod call;
+mod cluster;
+mod decode;
+mod engine;
+mod index;
+mod machines;
+mod meta;
+mod metric;
+mod notice;
+mod object;
+mod patch;
+mod plan;
+mod redact;
+mod request;
+mod sets;
+#[cfg(test)]
+mod testing;
+mod time;
+
+pub use cache::WatchEvent;
+pub use call::{Call, CallReply};
+pub use decode::DecodeError;
+pub use engine::{Aftermath, Engine, Key, Queue};
+pub use machines::MachineSettings;
+pub use metric::{Metric, MetricKind, Sample};
+pub use notice::{Event, Notice};
+pub use object::{Kind, Object, ObjectRef, Side};
+pub use plan::{Plan, Step};
+pub use request::{ApiError, Cause, Reply, Request, Scope};
+pub use sets::SetSettings;

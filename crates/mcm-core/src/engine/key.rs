@@ -1,0 +1,76 @@
+//! Names a unit of work.
+
+use std::fmt;
+
+use crate::object::Kind;
+
+/// A line of work with workers of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Queue {
+    /// A Machine's life, from creation to deletion.
+    Machine,
+    /// A Node that no Machine accounts for.
+    Node,
+    /// A MachineClass's finalizer.
+    Class,
+    /// A Secret's finalizer.
+    Secret,
+    /// The search for orphaned VMs of a class.
+    Orphans,
+    /// The probe of both API servers.
+    ApiServer,
+    /// A MachineSet.
+    Set,
+    /// A MachineDeployment.
+    Deployment,
+}
+
+impl Queue {
+    /// The value of the `name` label on the queue's metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Machine => "machine",
+            Self::Node => "node",
+            Self::Class => "machineclass",
+            Self::Secret => "secret",
+            Self::Orphans => "machinesafetyorphanvms",
+            Self::ApiServer => "machinesafetyapiserver",
+            Self::Set => "machineset",
+            Self::Deployment => "machinedeployment",
+        }
+    }
+
+    /// The kind of object that the queue's keys name.
+    pub(crate) fn subject(self) -> Option<Kind> {
+        match self {
+            Self::Machine => Some(Kind::Machine),
+            Self::Node => Some(Kind::Node),
+            Self::Class | Self::Orphans => Some(Kind::MachineClass),
+            Self::Secret => Some(Kind::Secret),
+            Self::ApiServer => None,
+            Self::Set => Some(Kind::MachineSet),
+            Self::Deployment => Some(Kind::MachineDeployment),
+        }
+    }
+
+    pub(crate) fn key(self, name: &str) -> Key {
+        Key { queue: self, name: name.to_owned() }
+    }
+}
+
+/// One unit of work. A key is never worked on twice at once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Key {
+    /// Its queue.
+    pub queue: Queue,
+    /// The name of its object.
+    pub name: String,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.queue.name(), self.name)
+    }
+}

@@ -1,0 +1,248 @@
+//! Runs a controller's decisions over the caches, and keeps the books that all of them share.
+
+mod history;
+mod key;
+mod outcome;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_provider::DriverError;
+
+use self::history::History;
+pub use self::key::{Key, Queue};
+pub(crate) use self::view::View;
+use crate::cache::{Change, WatchEvent};
+use crate::call::{Call, CallReply};
+use crate::cluster::Cluster;
+use crate::metric::Sample;
+use crate::notice::Notice;
+use crate::object::{Kind, Object};
+use crate::plan::{Plan, Step};
+use crate::request::{ApiError, Reply, Request, Scope};
+use crate::time::{after, minutes};
+
+/// Every object is looked at this often, in case a trigger was missed.
+const REVISIT: SignedDuration = minutes(10);
+
+/// The decisions of one process.
+pub(crate) trait Controller: Send {
+    /// The kinds to watch permanently.
+    fn kinds(&self) -> Vec<Kind>;
+
+    fn queues(&self) -> Vec<Queue>;
+
+    /// Names the keys that a change concerns. The cluster already shows the change, whether a
+    /// watch or one of our own requests brought it.
+    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>);
+
+    /// Decides. It may be asked twice in a row, and not every step that it wants is sent.
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan;
+
+    /// Learns how a step ended. The cluster already shows the outcome.
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        wake: &mut Vec<Key>,
+    );
+
+    /// Learns how a driver call ended.
+    fn answered(&mut self, _: &Key, _: &Call, _: Result<CallReply, DriverError>, _: Timestamp) {}
+
+    /// The metrics that describe the current state.
+    fn samples(&self, cluster: &Cluster) -> Vec<Sample>;
+}
+
+/// What follows from a completed step.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Aftermath {
+    /// Keys to plan.
+    pub wake: Vec<Key>,
+    /// What to report.
+    pub notices: Vec<Notice>,
+}
+
+/// The state and the decisions of one controller process.
+pub struct Engine {
+    cluster: Cluster,
+    controller: Box<dyn Controller>,
+    histories: BTreeMap<Key, History>,
+    /// Who needs each of the watches that come and go.
+    watchers: BTreeMap<Scope, BTreeSet<Key>>,
+    ready: bool,
+}
+
+impl Engine {
+    pub(crate) fn new(namespace: &str, controller: impl Controller + 'static) -> Self {
+        Self {
+            cluster: Cluster::new(namespace, controller.kinds()),
+            controller: Box::new(controller),
+            histories: BTreeMap::new(),
+            watchers: BTreeMap::new(),
+            ready: false,
+        }
+    }
+
+    /// The watches to run for as long as the engine does.
+    pub fn watches(&self) -> Vec<Scope> {
+        self.cluster.permanent_kinds().iter().copied().map(Scope::All).collect()
+    }
+
+    /// The queues that this engine's keys belong to.
+    pub fn queues(&self) -> Vec<Queue> {
+        self.controller.queues()
+    }
+
+    /// Whether each of [`watches`](Self::watches) has delivered its first list.
+    pub fn is_ready(&self) -> bool {
+        self.ready
+    }
+
+    /// Takes in what a watch saw, and names the keys to plan. It names none until it is ready.
+    pub fn observe(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
+        let filled = matches!(event, WatchEvent::Listed { .. });
+        let changes = self.cluster.observe(scope, event);
+        if !self.ready {
+            self.ready = self.watches().iter().all(|scope| self.cluster.watched(scope).is_some());
+            return if self.ready { self.all_keys() } else { Vec::new() };
+        }
+        match self.watchers.get(scope) {
+            Some(keys) if filled || !changes.is_empty() => keys.iter().cloned().collect(),
+            Some(_) => Vec::new(),
+            None => self.concerned_by(&changes),
+        }
+    }
+
+    /// Decides what to do next for a key.
+    ///
+    /// `entropy` must be fresh from a cryptographic source: tokens and names are drawn from it.
+    pub fn plan(&mut self, key: &Key, now: Timestamp, entropy: &[u8; 32]) -> Plan {
+        if !self.ready {
+            return Plan::default();
+        }
+        let Self { cluster, controller, histories, .. } = self;
+        let history = histories.entry(key.clone()).or_default();
+        history.begin_round(now);
+
+        let mut plan = refresh_outdated(cluster, history);
+        if plan.steps.is_empty() {
+            plan = controller.plan(key, View { cluster, now, entropy, history });
+            if plan.steps.is_empty() && plan.call.is_none() && history.retire_failures() {
+                let notices = plan.notices;
+                plan = controller.plan(key, View { cluster, now, entropy, history });
+                plan.notices.extend(notices);
+            }
+            history.thin_out(&mut plan, now);
+            history.calling |= plan.call.is_some();
+            self.adjust_watches(key, &mut plan);
+        }
+        for step in &mut plan.steps {
+            let cached = step.request().object().and_then(|o| self.cluster.object(o.kind, &o.name));
+            step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
+        }
+
+        let exists = |kind| self.cluster.object(kind, &key.name).is_some();
+        if key.queue.subject().is_none_or(exists) {
+            plan.wake_at(after(now, REVISIT));
+        } else if plan.steps.is_empty()
+            && plan.wake.is_none()
+            && self.histories.get(key).is_some_and(|h| !h.calling && h.watches.is_empty())
+        {
+            self.histories.remove(key);
+        }
+        plan
+    }
+
+    /// Takes in how a step of the key's last plan ended.
+    pub fn complete(
+        &mut self,
+        key: &Key,
+        step: Step,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) -> Aftermath {
+        let history = self.histories.entry(key.clone()).or_default();
+        let changes = outcome::take_in(&mut self.cluster, history, &step, outcome, now);
+        let mut wake = Vec::new();
+        self.controller.completed(key, step.request(), outcome, now, &mut wake);
+        wake.extend(self.concerned_by(&changes));
+        Aftermath { wake, notices: if outcome.is_ok() { step.on_success } else { Vec::new() } }
+    }
+
+    /// Takes in how a driver call ended. Plan the key again afterwards.
+    ///
+    /// Returns the error, if any, with the call's secrets blanked out, which makes it fit to log.
+    pub fn answer(
+        &mut self,
+        key: &Key,
+        call: &Call,
+        answer: Result<CallReply, DriverError>,
+        now: Timestamp,
+    ) -> Option<DriverError> {
+        self.histories.entry(key.clone()).or_default().calling = false;
+        let answer = answer.map_err(|error| crate::redact::driver_error(error, call.secret()));
+        let error = answer.as_ref().err().cloned();
+        self.controller.answered(key, call, answer, now);
+        error
+    }
+
+    /// The metrics that describe the current state. There are none until the engine is ready.
+    pub fn samples(&self) -> Vec<Sample> {
+        if self.ready { self.controller.samples(&self.cluster) } else { Vec::new() }
+    }
+
+    fn all_keys(&self) -> Vec<Key> {
+        let keys_of = |queue: Queue| match queue.subject() {
+            Some(kind) => self.cluster.objects(kind).map(|o| queue.key(o.name())).collect(),
+            None => vec![queue.key("")],
+        };
+        self.queues().into_iter().flat_map(keys_of).collect()
+    }
+
+    fn concerned_by(&mut self, changes: &[Change]) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for change in changes {
+            self.controller.changed(&self.cluster, change, &mut keys);
+        }
+        keys.sort();
+        keys.dedup();
+        keys
+    }
+
+    fn adjust_watches(&mut self, key: &Key, plan: &mut Plan) {
+        let Some(history) = self.histories.get_mut(key) else { return };
+        let wanted: BTreeSet<Scope> = plan.watches.drain(..).collect();
+        for scope in wanted.difference(&history.watches) {
+            let watchers = self.watchers.entry(scope.clone()).or_default();
+            if watchers.is_empty() {
+                self.cluster.open(scope.clone());
+                plan.start_watches.push(scope.clone());
+            }
+            watchers.insert(key.clone());
+        }
+        for scope in history.watches.difference(&wanted) {
+            if self.watchers.get_mut(scope).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+            {
+                self.watchers.remove(scope);
+                self.cluster.close(scope);
+                plan.stop_watches.push(scope.clone());
+            }
+        }
+        history.watches = wanted;
+    }
+}
+
+/// Reads, once, what the watch has not brought up to date by itself.
+fn refresh_outdated(cluster: &Cluster, history: &mut History) -> Plan {
+    let outdated = std::mem::take(&mut history.outdated).into_iter().filter(|(object, version)| {
+        cluster.object(object.kind, &object.name).map(Object::version) == *version
+    });
+    Plan { steps: outdated.map(|(object, _)| Step::get(object)).collect(), ..Plan::default() }
+}

@@ -1,0 +1,73 @@
+//! All that a decision may look at.
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::history::History;
+use crate::cluster::Cluster;
+use crate::object::{Kind, Object, ObjectRef};
+use crate::plan::{Plan, Step};
+use crate::request::{ApiError, Scope, Verb};
+
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) now: Timestamp,
+    pub(super) entropy: &'a [u8; 32],
+    pub(super) history: &'a History,
+}
+
+impl<'a> View<'a> {
+    /// Whether a live read has just refreshed the cache's copy of the object, or its absence.
+    /// If not, the plan gets that read, and the next plan finds it done.
+    pub(crate) fn confirm(&self, object: ObjectRef, plan: &mut Plan) -> bool {
+        self.read(object, plan).is_some()
+    }
+
+    /// What a live read has just found. `None` means that the plan now asks for that read.
+    pub(crate) fn read(&self, object: ObjectRef, plan: &mut Plan) -> Option<Option<&'a Object>> {
+        let found = self.history.reads.objects.get(&object).map(Option::as_ref);
+        if found.is_none() {
+            plan.push([Step::get(object)]);
+        }
+        found
+    }
+
+    /// What a live list has just found. `None` means that the plan now asks for that list.
+    ///
+    /// The cache of a permanently watched kind agrees with the list, or is newer.
+    pub(crate) fn list(&self, scope: Scope, plan: &mut Plan) -> Option<&'a [Object]> {
+        let found = self.history.reads.lists.get(&scope).map(Vec::as_slice);
+        if found.is_none() {
+            plan.push([Step::list(scope)]);
+        }
+        found
+    }
+
+    /// A request of this key that has failed and not succeeded since. Conflicts do not count.
+    ///
+    /// Keep asking for the request: the engine holds it back until its retry is due, and forgets
+    /// the failure once a plan asks for nothing.
+    pub(crate) fn failure(&self, verb: Verb, kind: Kind) -> Option<&'a ApiError> {
+        self.history.failure(verb, kind)
+    }
+
+    /// Whether a driver call of this key has yet to be answered. There is one at a time.
+    pub(crate) fn is_calling(&self) -> bool {
+        self.history.calling
+    }
+
+    /// Up to 20 unpredictable characters. Within one plan, each `draw` gives other ones.
+    pub(crate) fn random_text(&self, draw: usize, alphabet: &[u8], length: usize) -> String {
+        let digest = Sha256::new().chain_update(self.entropy).chain_update(draw.to_le_bytes());
+        let bytes = digest.finalize().into_iter().take(16);
+        let mut number = bytes.fold(0u128, |number, byte| number << 8 | u128::from(byte));
+        let base = alphabet.len().max(1) as u128;
+        let digits = (0..length).filter_map(|_| {
+            let digit = alphabet.get((number % base) as usize);
+            number /= base;
+            digit.copied().map(char::from)
+        });
+        digits.collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! The questions that a cache answers without a scan.
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use mcm_api::Machine;
+use mcm_api::keys::label;
+
+use crate::meta::Meta;
+use crate::object::{Kind, Object};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Index {
+    /// Machines and sets by their controller's UID. The empty value finds the ownerless ones.
+    Controller,
+    /// Machines by their `node` label, and VolumeAttachments by their node.
+    Node,
+    /// Machines by the name of their class.
+    Class,
+    /// Machines by their group for the replacement limit.
+    Group,
+    /// Machines by their provider ID.
+    ProviderId,
+    /// Nodes by the Machine that their label names.
+    Machine,
+    /// VolumeAttachments by their PersistentVolume.
+    Volume,
+}
+
+/// The index values under which an object is found.
+pub(crate) fn entries(object: &Object) -> Vec<(Index, &str)> {
+    let mut entries = Vec::new();
+    if matches!(object.kind(), Kind::Machine | Kind::MachineSet) {
+        let mut owners = object.metadata().owner_references.iter().flatten();
+        let controller = owners.find(|owner| owner.controller == Some(true));
+        entries.push((Index::Controller, Some(controller.map_or("", |owner| owner.uid.as_str()))));
+    }
+    if let Some(machine) = object.get::<Machine>() {
+        let provider_id = machine.spec.provider_id.as_str();
+        entries.extend([
+            (Index::Node, machine.node_name()),
+            (Index::Class, Some(machine.spec.class.name.as_str())),
+            (Index::Group, machine.label(label::GROUP)),
+            (Index::ProviderId, (!provider_id.is_empty()).then_some(provider_id)),
+        ]);
+    }
+    if let Some(node) = object.get::<Node>() {
+        entries.push((Index::Machine, node.label(label::MACHINE_NAME)));
+    }
+    if let Some(attachment) = object.get::<VolumeAttachment>() {
+        entries.extend([
+            (Index::Node, Some(attachment.spec.node_name.as_str())),
+            (Index::Volume, attachment.spec.source.persistent_volume_name.as_deref()),
+        ]);
+    }
+    entries.into_iter().filter_map(|(index, value)| Some((index, value?))).collect()
+}

@@ -1,0 +1,60 @@
+//! Metrics as plain values.
+
+/// How a metric's samples combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MetricKind {
+    /// They add up.
+    Counter,
+    /// The latest one stands.
+    Gauge,
+}
+
+/// The description of a Prometheus metric.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metric {
+    /// Its full name.
+    pub name: &'static str,
+    /// What it measures.
+    pub help: &'static str,
+    /// How its samples combine.
+    pub kind: MetricKind,
+    /// The names of its labels.
+    pub labels: &'static [&'static str],
+}
+
+impl Metric {
+    pub(crate) const fn gauge(
+        name: &'static str,
+        help: &'static str,
+        labels: &'static [&'static str],
+    ) -> Self {
+        Self { name, help, kind: MetricKind::Gauge, labels }
+    }
+
+    pub(crate) const fn counter(
+        name: &'static str,
+        help: &'static str,
+        labels: &'static [&'static str],
+    ) -> Self {
+        Self { name, help, kind: MetricKind::Counter, labels }
+    }
+
+    pub(crate) fn sample(&'static self, labels: &[&str], value: impl Into<f64>) -> Sample {
+        let labels = labels.iter().map(|label| (*label).to_owned()).collect();
+        Sample { metric: self, labels, value: value.into() }
+    }
+}
+
+/// One value of a [`Metric`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The metric.
+    pub metric: &'static Metric,
+    /// The value of each of its labels, in their order.
+    pub labels: Vec<String>,
+    /// The value.
+    pub value: f64,
+}

@@ -1,0 +1,229 @@
+//! Requests to an API server, and how they can end.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::object::{Kind, Object, ObjectRef};
+
+/// The objects that a list or a watch covers.
+///
+/// In the control cluster that is within the one namespace, in the target across all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Every object of a kind.
+    All(Kind),
+    /// Those that carry all these labels.
+    Labelled(Kind, BTreeMap<String, String>),
+    /// The pods that are bound to a node.
+    PodsOn(String),
+}
+
+impl Scope {
+    /// The kind of the objects.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::All(kind) | Self::Labelled(kind, _) => *kind,
+            Self::PodsOn(_) => Kind::Pod,
+        }
+    }
+
+    /// The `labelSelector` parameter, if one is needed.
+    pub fn label_selector(&self) -> Option<String> {
+        let Self::Labelled(_, labels) = self else { return None };
+        let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        Some(pairs.join(","))
+    }
+
+    /// The `fieldSelector` parameter, if one is needed.
+    pub fn field_selector(&self) -> Option<String> {
+        let Self::PodsOn(node) = self else { return None };
+        Some(format!("spec.nodeName={node}"))
+    }
+
+    /// Whether the scope covers this object of its kind.
+    pub fn covers(&self, object: &Object) -> bool {
+        match self {
+            Self::All(_) => true,
+            Self::Labelled(_, wanted) => {
+                let labels = object.metadata().labels.as_ref();
+                wanted.iter().all(|(key, value)| labels.and_then(|l| l.get(key)) == Some(value))
+            }
+            Self::PodsOn(node) => {
+                let pod = object.get::<k8s_openapi::api::core::v1::Pod>();
+                pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref()) == Some(node)
+            }
+        }
+    }
+}
+
+/// One request to an API server. Neither its `Display` nor its `Debug` form shows a secret.
+#[derive(Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Request {
+    /// A live read of one object.
+    Get(ObjectRef),
+    /// A live, consistent list.
+    List(Scope),
+    /// Creates an object under a name that the caller has chosen, so repeating it is safe.
+    Create {
+        /// The new object.
+        object: ObjectRef,
+        /// Its JSON.
+        body: Value,
+    },
+    /// A JSON merge patch.
+    Patch {
+        /// The object to change.
+        object: ObjectRef,
+        /// Whether the patch goes to the `status` subresource.
+        status: bool,
+        /// The changes, with the object's UID and resource version as preconditions.
+        body: Value,
+    },
+    /// Deletes an object.
+    Delete {
+        /// The object to delete.
+        object: ObjectRef,
+        /// The `DeleteOptions`, with at least the object's UID as a precondition.
+        body: Value,
+    },
+    /// Evicts a pod.
+    Evict {
+        /// The pod.
+        object: ObjectRef,
+        /// The `Eviction`, with the pod's UID as a precondition.
+        body: Value,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Verb {
+    Get,
+    List,
+    Create,
+    Patch,
+    PatchStatus,
+    Delete,
+    Evict,
+}
+
+impl Request {
+    /// The kind of object that the request is about.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::List(scope) => scope.kind(),
+            Self::Get(object)
+            | Self::Create { object, .. }
+            | Self::Patch { object, .. }
+            | Self::Delete { object, .. }
+            | Self::Evict { object, .. } => object.kind,
+        }
+    }
+
+    /// The object that the request is about, unless it is a list.
+    pub fn object(&self) -> Option<&ObjectRef> {
+        match self {
+            Self::List(_) => None,
+            Self::Get(object)
+            | Self::Create { object, .. }
+            | Self::Patch { object, .. }
+            | Self::Delete { object, .. }
+            | Self::Evict { object, .. } => Some(object),
+        }
+    }
+
+    /// Whether the request changes nothing.
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Get(_) | Self::List(_))
+    }
+
+    pub(crate) fn verb(&self) -> Verb {
+        match self {
+            Self::Get(_) => Verb::Get,
+            Self::List(_) => Verb::List,
+            Self::Create { .. } => Verb::Create,
+            Self::Patch { status: false, .. } => Verb::Patch,
+            Self::Patch { status: true, .. } => Verb::PatchStatus,
+            Self::Delete { .. } => Verb::Delete,
+            Self::Evict { .. } => Verb::Evict,
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Get(object) => write!(f, "get {object}"),
+            Self::List(scope) => match scope.label_selector().or(scope.field_selector()) {
+                Some(selector) => write!(f, "list {:?} where {selector}", scope.kind()),
+                None => write!(f, "list {:?}", scope.kind()),
+            },
+            Self::Create { object, .. } => write!(f, "create {object}"),
+            Self::Patch { object, status: false, .. } => write!(f, "patch {object}"),
+            Self::Patch { object, status: true, .. } => write!(f, "patch the status of {object}"),
+            Self::Delete { object, .. } => write!(f, "delete {object}"),
+            Self::Evict { object, .. } => write!(f, "evict {object}"),
+        }
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // A Secret is only ever patched in its finalizers.
+            Self::Patch { body, .. } => write!(f, "{self}: {body}"),
+            _ => write!(f, "{self}"),
+        }
+    }
+}
+
+/// The answer to a request that succeeded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Reply {
+    /// The object as it now stands. After a deletion, finalizers or a grace period hold it.
+    Object(Object),
+    /// Every object in the scope of a list.
+    List(Vec<Object>),
+    /// A `Status` of success: the object is deleted, or its eviction is accepted.
+    Done,
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The API server itself says that this very object does not exist. No other 404 is this.
+    NotFound,
+    /// An object with the name exists.
+    AlreadyExists,
+    /// A precondition does not hold.
+    Conflict,
+    /// Status 429: a disruption budget, or an overloaded server.
+    TooManyRequests,
+    /// Any other refusal, after which nothing has changed.
+    Rejected,
+    /// No answer, or a server error. The request may have taken effect.
+    InDoubt,
+}
+
+/// A request that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ApiError {
+    /// Why, for decisions.
+    pub cause: Cause,
+    /// Why, for people.
+    pub message: String,
+}
+
+impl ApiError {
+    /// Puts an error together.
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+}

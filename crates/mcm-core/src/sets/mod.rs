@@ -1,0 +1,5 @@
+//! The machineset controller: MachineSets and MachineDeployments.
+
+mod settings;
+
+pub use settings::SetSettings;

@@ -1,0 +1,36 @@
+//! What the machineset controller's flags decide.
+
+use jiff::SignedDuration;
+
+use crate::time::minutes;
+
+/// The settings of the machineset controller. The defaults are those of its flags.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SetSettings {
+    /// False if there is no target cluster, and so no Nodes.
+    pub has_target: bool,
+    /// How many machines beyond its due a set may have before it is frozen.
+    pub safety_up: i32,
+    /// How far below that limit a frozen set thaws.
+    pub safety_down: i32,
+    /// How often every set is checked against that limit.
+    pub overshoot_period: SignedDuration,
+    /// Whether Nodes are held against the autoscaler's scale-down during a rollout.
+    pub hold_nodes_during_rollout: bool,
+    /// A set or deployment that asks for more replicas is invalid.
+    pub max_replicas: i32,
+}
+
+impl Default for SetSettings {
+    fn default() -> Self {
+        Self {
+            has_target: true,
+            safety_up: 2,
+            safety_down: 1,
+            overshoot_period: minutes(1),
+            hold_nodes_during_rollout: true,
+            max_replicas: 10_000,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Runs an engine against an API server in memory, on a virtual clock.
+
+mod server;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_provider::DriverError;
+use serde_json::Value;
+
+use self::server::Server;
+use crate::object::Typed;
+use crate::{
+    ApiError, Call, CallReply, Cause, Engine, Event, Key, Kind, Notice, ObjectRef, Plan, Request,
+    Sample, Scope, Step, WatchEvent,
+};
+
+pub(crate) const NAMESPACE: &str = "shoot";
+/// 2030-01-01T00:00:00Z.
+pub(crate) const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
+
+/// Answers a driver call. `None` leaves it hanging until its timeout.
+type Cloud = Box<dyn FnMut(&Call) -> Option<Result<CallReply, DriverError>>>;
+
+pub(crate) struct Bench {
+    pub(crate) now: Timestamp,
+    /// Every request sent, in order.
+    pub(crate) requests: Vec<Request>,
+    /// Every driver call made, in order, with its time.
+    pub(crate) calls: Vec<(Timestamp, Call)>,
+    pub(crate) events: Vec<Event>,
+    pub(crate) samples: Vec<Sample>,
+    /// The watches of these kinds deliver nothing for now.
+    pub(crate) lagging: BTreeSet<Kind>,
+    /// Requests whose text starts like this fail without effect.
+    pub(crate) refused: Vec<(String, Cause)>,
+    /// The next request whose text starts like this takes effect, and its reply is lost.
+    pub(crate) lose_reply: Option<String>,
+    pub(crate) cloud: Cloud,
+    pub(crate) engine: Engine,
+    make_engine: Box<dyn Fn() -> Engine>,
+    server: Server,
+    watches: BTreeSet<Scope>,
+    due: VecDeque<Key>,
+    timers: BTreeMap<Key, Timestamp>,
+    hanging: Vec<(Timestamp, Key, Call)>,
+    plans: u64,
+}
+
+impl Bench {
+    pub(crate) fn new(make_engine: impl Fn() -> Engine + 'static) -> Self {
+        Self {
+            now: START,
+            requests: Vec::new(),
+            calls: Vec::new(),
+            events: Vec::new(),
+            samples: Vec::new(),
+            lagging: BTreeSet::new(),
+            refused: Vec::new(),
+            lose_reply: None,
+            cloud: Box::new(|call| panic!("unexpected {call}")),
+            engine: make_engine(),
+            make_engine: Box::new(make_engine),
+            server: Server::default(),
+            watches: BTreeSet::new(),
+            due: VecDeque::new(),
+            timers: BTreeMap::new(),
+            hanging: Vec::new(),
+            plans: 0,
+        }
+    }
+
+    fn reference(kind: Kind, name: &str) -> ObjectRef {
+        let namespace = match kind {
+            Kind::Node | Kind::VolumeAttachment | Kind::PersistentVolume => "",
+            Kind::BootstrapToken => "kube-system",
+            Kind::Pod | Kind::PodDisruptionBudget | Kind::PersistentVolumeClaim => "default",
+            _ => NAMESPACE,
+        };
+        ObjectRef::new(kind, namespace, name)
+    }
+
+    /// Creates an object, or merges `fields` into it, status and all.
+    pub(crate) fn apply(&mut self, kind: Kind, name: &str, mut fields: Value) {
+        let object = Self::reference(kind, name);
+        fields["metadata"]["name"] = name.into();
+        match self.server.objects.get(&object).cloned() {
+            Some(mut value) => {
+                json_patch::merge(&mut value, &fields);
+                self.server.store(&object, value)
+            }
+            None => self.server.create(&object, fields, self.now),
+        };
+    }
+
+    /// Deletes an object as a user would: finalizers hold it.
+    pub(crate) fn delete(&mut self, kind: Kind, name: &str) {
+        let object = Self::reference(kind, name);
+        let value = self.server.objects[&object].clone();
+        self.server.delete(&object, value, false, self.now);
+    }
+
+    /// Makes an object disappear, whatever holds it.
+    pub(crate) fn erase(&mut self, kind: Kind, name: &str) {
+        self.server.remove(&Self::reference(kind, name));
+    }
+
+    /// The stored JSON, or null.
+    pub(crate) fn json(&self, kind: Kind, name: &str) -> Value {
+        self.server.objects.get(&Self::reference(kind, name)).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn get<K: Typed>(&self, name: &str) -> Option<K> {
+        self.all().into_iter().find(|object: &K| object.meta().name.as_deref() == Some(name))
+    }
+
+    /// In order of name.
+    pub(crate) fn all<K: Typed>(&self) -> Vec<K> {
+        let objects = self.server.list(&Scope::All(K::KIND));
+        objects.iter().map(|object| K::clone(object.get().unwrap())).collect()
+    }
+
+    /// How many requests so far have a text that starts like this.
+    pub(crate) fn count(&self, start: &str) -> usize {
+        self.requests.iter().filter(|request| request.to_string().starts_with(start)).count()
+    }
+
+    /// The messages of the Events with this reason.
+    pub(crate) fn reported(&self, reason: &str) -> Vec<&str> {
+        let events = self.events.iter().filter(|event| event.reason == reason);
+        events.map(|event| event.message.as_str()).collect()
+    }
+
+    /// Kills the process. A new one starts with the next `settle`.
+    pub(crate) fn restart(&mut self) {
+        self.engine = (self.make_engine)();
+        self.watches.clear();
+        self.due.clear();
+        self.timers.clear();
+        self.hanging.clear();
+    }
+
+    /// Works until nothing is left to do at this instant.
+    pub(crate) fn settle(&mut self) {
+        assert!(
+            self.run(20_000),
+            "no end of work: {:#?}",
+            &self.requests[self.requests.len() - 8..]
+        );
+    }
+
+    /// Carries out at most this many plans, and tells whether that was all the work.
+    pub(crate) fn run(&mut self, plans: usize) -> bool {
+        if !self.engine.is_ready() {
+            self.server.backlog.clear();
+            self.engine.watches().into_iter().for_each(|scope| self.start_watch(scope));
+        }
+        for _ in 0..plans {
+            self.deliver();
+            let Some(key) = self.due.pop_front() else { return true };
+            self.plans += 1;
+            let mut entropy = [0; 32];
+            entropy[..8].copy_from_slice(&self.plans.to_le_bytes());
+            let plan = self.engine.plan(&key, self.now, &entropy);
+            self.carry_out(key, plan);
+        }
+        false
+    }
+
+    /// Lets time pass, stopping at each wake-up on the way.
+    pub(crate) fn advance(&mut self, span: SignedDuration) {
+        let end = self.now + span;
+        loop {
+            self.settle();
+            let timeouts = self.hanging.iter().map(|(at, ..)| at);
+            let Some(&next) = self.timers.values().chain(timeouts).min().filter(|at| **at <= end)
+            else {
+                break;
+            };
+            self.now = next;
+            let woken: Vec<_> = self.timers.extract_if(.., |_, at| *at <= next).collect();
+            self.wake(woken.into_iter().map(|(key, _)| key));
+            let cut: Vec<_> = self.hanging.extract_if(.., |(at, ..)| *at <= next).collect();
+            for (_, key, call) in cut {
+                let error = DriverError::new(mcm_provider::Code::DeadlineExceeded, "no answer");
+                self.engine.answer(&key, &call, Err(error), self.now);
+                self.wake([key]);
+            }
+        }
+        self.now = end;
+    }
+
+    fn wake(&mut self, keys: impl IntoIterator<Item = Key>) {
+        for key in keys {
+            if !self.due.contains(&key) {
+                self.due.push_back(key);
+            }
+        }
+    }
+
+    fn start_watch(&mut self, scope: Scope) {
+        self.engine.observe(&scope, WatchEvent::Listing);
+        let keys = self.engine.observe(&scope, self.server.listed(&scope));
+        self.wake(keys);
+        self.watches.insert(scope);
+    }
+
+    fn deliver(&mut self) {
+        let ready = self.server.backlog.extract_if(.., |(kind, _)| !self.lagging.contains(kind));
+        for (kind, event) in ready.collect::<Vec<_>>() {
+            let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
+                continue;
+            };
+            let scopes = self.watches.iter().filter(|s| s.kind() == kind && s.covers(object));
+            for scope in scopes.cloned().collect::<Vec<_>>() {
+                let keys = self.engine.observe(&scope, event.clone());
+                self.wake(keys);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, key: Key, plan: Plan) {
+        assert!(plan.wake.is_none_or(|at| at > self.now), "{key} would spin: {plan:?}");
+        self.timers.remove(&key);
+        self.timers.extend(plan.wake.map(|at| (key.clone(), at)));
+        self.watches.retain(|scope| !plan.stop_watches.contains(scope));
+        plan.start_watches.into_iter().for_each(|scope| self.start_watch(scope));
+        self.take(plan.notices);
+        if !plan.steps.is_empty() {
+            self.due.retain(|due| *due != key);
+            self.due.push_front(key.clone());
+        }
+        plan.steps.into_iter().for_each(|step| self.send(&key, step));
+        if let Some(call) = plan.call {
+            self.calls.push((self.now, call.clone()));
+            match (self.cloud)(&call) {
+                Some(answer) => {
+                    self.engine.answer(&key, &call, answer, self.now);
+                    self.wake([key]);
+                }
+                None => self.hanging.push((self.now + call.timeout(), key, call)),
+            }
+        }
+    }
+
+    fn send(&mut self, key: &Key, step: Step) {
+        let text = step.request().to_string();
+        self.requests.push(step.request().clone());
+        let mut outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
+            Some((_, cause)) => Err(ApiError::new(*cause, "refused by the test")),
+            None => self.server.handle(step.request(), self.now),
+        };
+        if self.lose_reply.take_if(|start| text.starts_with(start.as_str())).is_some() {
+            outcome = Err(ApiError::new(Cause::InDoubt, "the reply was lost"));
+        }
+        let aftermath = self.engine.complete(key, step, &outcome, self.now);
+        self.wake(aftermath.wake);
+        self.take(aftermath.notices);
+    }
+
+    fn take(&mut self, notices: Vec<Notice>) {
+        for notice in notices {
+            match notice {
+                Notice::Event(event) => self.events.push(event),
+                Notice::Sample(sample) => self.samples.push(sample),
+            }
+        }
+    }
+}
