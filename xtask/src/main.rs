@@ -1,1 +1,48 @@
-fn main() {}
+//! Development tasks, run as `cargo xtask TASK`.
+
+mod ci;
+mod crds;
+mod test;
+mod workspace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development tasks. Each one sets up what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the unit, documentation and end-to-end tests
+    Test {
+        /// Run only the tests whose name contains this
+        filter: Option<String>,
+    },
+    /// Run every check that a change must pass
+    Ci,
+    /// Generate deploy/crds from the API types
+    Crds {
+        /// Write nothing, and fail if deploy/crds is stale
+        #[arg(long)]
+        check: bool,
+        /// Write nothing, and fail if the CRDs in DIR differ from ours in more than descriptions
+        #[arg(long, value_name = "DIR")]
+        compare: Option<PathBuf>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Ci => ci::run(),
+        Task::Crds { check, compare } => crds::run(check, compare.as_deref()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

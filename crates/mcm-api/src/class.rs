@@ -41,6 +41,8 @@ pub struct MachineClassSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
+#[schemars(extend("required" = ["capacity", "instanceType", "region", "zone"]))]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ClassNodeTemplate {
     /// The Node's resources: at least `cpu`, `gpu` and `memory`.
     pub capacity: BTreeMap<String, Quantity>,

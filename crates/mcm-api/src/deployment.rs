@@ -29,6 +29,7 @@ use crate::{MachineSummary, MachineTemplate};
     printcolumn = r#"{"name":"Available","type":"integer","jsonPath":".status.availableReplicas"}"#
 )]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[schemars(extend("required" = ["template"]))]
 pub struct MachineDeploymentSpec {
     /// The number of machines wanted.
     pub replicas: i32,
@@ -176,6 +177,7 @@ pub struct MachineDeploymentStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
+#[schemars(extend("required" = ["status", "type"]))]
 pub struct DeploymentCondition {
     /// What the condition is about.
     #[serde(rename = "type")]

@@ -92,6 +92,7 @@ pub struct MachineSetStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
+#[schemars(extend("required" = ["status", "type"]))]
 pub struct SetCondition {
     /// What the condition is about.
     #[serde(rename = "type")]

@@ -85,6 +85,9 @@ impl Builder {
 
     /// Starts everything and waits until it is ready.
     pub async fn start(self) -> Result<ControlPlane> {
+        // rustls picks no provider by itself once any dependency enables a second one.
+        #[allow(deprecated, reason = "post-quantum key exchange is of no use on loopback")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let programs = match self.programs {
             Some(programs) => programs,
             None => tokio::task::spawn_blocking(Programs::find).await??,

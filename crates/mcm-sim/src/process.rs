@@ -1,6 +1,8 @@
 //! Child processes that log to a file and never outlive their parent.
 
 mod port;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

@@ -1,11 +1,24 @@
-//! Finds etcd and the Kubernetes programs.
+//! Finds etcd and the Kubernetes programs, and installs them if they are missing.
 
-use std::fmt;
+mod cache;
+mod conda;
+mod release;
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
-/// A program that the local control plane needs.
+use cache::Cache;
+use release::Releases;
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
+
+/// A program that a local control plane consists of, or is used with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Program {
@@ -21,32 +34,127 @@ pub enum Program {
     Kubectl,
 }
 
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Program {
+    /// Every program.
+    pub const ALL: [Self; 5] =
+        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl];
+
+    /// The name of its file.
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
 /// Where each [`Program`] is.
 #[derive(Clone, Debug)]
-pub struct Programs(PathBuf);
+pub struct Programs {
+    found: Vec<(Program, PathBuf)>,
+    /// The folder that holds those that were not found.
+    installed: PathBuf,
+}
 
 impl Programs {
-    /// Finds the programs in `KUBEBUILDER_ASSETS`.
+    /// Looks for each program in `KUBEBUILDER_ASSETS`, then on `PATH`.
+    ///
+    /// Those that are in neither come from the user's cache folder. On first use it is filled with
+    /// pinned versions: from conda-forge if micromamba, mamba or conda is on `PATH`, and otherwise
+    /// from the projects' own releases. That blocks, and reports its progress on standard error.
     pub fn find() -> Result<Self> {
-        let dir =
-            std::env::var_os("KUBEBUILDER_ASSETS").context("KUBEBUILDER_ASSETS is not set")?;
-        Ok(Self(dir.into()))
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let cache_home = variable("XDG_CACHE_HOME").map(PathBuf::from);
+        let cache_home = cache_home.or_else(|| Some(env::home_dir()?.join(".cache")));
+        Sources {
+            assets: variable(ASSETS_VARIABLE).map(PathBuf::from),
+            path: variable("PATH").iter().flat_map(env::split_paths).collect(),
+            cache: cache_home.map(|home| home.join("machine-controller-manager")),
+            releases: Releases::official(),
+        }
+        .find()
     }
 
     /// The absolute path of `program`.
     pub fn path(&self, program: Program) -> PathBuf {
-        Path::join(&self.0, program.to_string())
+        match self.found.iter().find(|(candidate, _)| *candidate == program) {
+            Some((_, path)) => path.clone(),
+            None => self.installed.join(program.name()),
+        }
     }
+}
+
+/// Everywhere that programs can come from, in order of preference.
+struct Sources {
+    assets: Option<PathBuf>,
+    path: Vec<PathBuf>,
+    cache: Option<PathBuf>,
+    releases: Releases,
+}
+
+impl Sources {
+    fn find(&self) -> Result<Programs> {
+        if let Some(assets) = &self.assets {
+            ensure!(assets.is_dir(), "{ASSETS_VARIABLE} is {}: no such folder", assets.display());
+        }
+        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        for program in Program::ALL {
+            match search(self.assets.iter().chain(&self.path), program.name()) {
+                Some(path) => found.push((program, path)),
+                None => missing.push(program.name()),
+            }
+        }
+        if missing.is_empty() {
+            return Ok(Programs { found, installed: PathBuf::new() });
+        }
+        let installed = self.install().with_context(|| {
+            format!(
+                "cannot find or install {}. Put etcd 3.4 or later and Kubernetes \
+                 {KUBERNETES_VERSION} on PATH or in a folder named by {ASSETS_VARIABLE}, or put \
+                 micromamba on PATH to have them installed from conda-forge",
+                missing.join(", ")
+            )
+        })?;
+        Ok(Programs { found, installed })
+    }
+
+    fn install(&self) -> Result<PathBuf> {
+        let root = self.cache.as_ref().context("neither XDG_CACHE_HOME nor HOME is set")?;
+        let cache = Cache::lock(root, &format!("kubernetes-{KUBERNETES_VERSION}"))?;
+        if cache.is_filled() {
+            return Ok(cache.bin());
+        }
+        let mut failures = Vec::new();
+        for installer in conda::INSTALLERS.iter().filter_map(|name| search(&self.path, name)) {
+            match cache.fill(|prefix| conda::install(&installer, prefix)) {
+                Ok(()) => return Ok(cache.bin()),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        if failures.is_empty() {
+            failures.push(format!("none of {} is on PATH", conda::INSTALLERS.join(", ")));
+        }
+        match cache.fill(|_| self.releases.download_to(&cache.bin())) {
+            Ok(()) => Ok(cache.bin()),
+            Err(error) => bail!("{}\n{error:#}", failures.join("\n")),
+        }
+    }
+}
+
+fn search<'a>(dirs: impl IntoIterator<Item = &'a PathBuf>, name: &str) -> Option<PathBuf> {
+    let path = dirs.into_iter().map(|dir| dir.join(name)).find(|path| is_executable(path))?;
+    std::path::absolute(path).ok()
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

@@ -1,0 +1,72 @@
+//! `cargo xtask ci`: every check, the quick ones first.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::crds;
+use crate::workspace::{self, cargo};
+
+/// Any of these in the core's dependencies would let it do I/O.
+const IMPURE_CRATES: [&str; 3] = ["tokio", "hyper", "kube-client"];
+
+type Check = fn() -> Result<()>;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("formatting", || workspace::run(&mut cargo("fmt --all --check"))),
+    ("generated CRDs", crds::check),
+    ("compatibility of the CRDs", compare_with_upstream),
+    ("purity of the core", check_core_is_pure),
+    ("lints", || workspace::run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))),
+    ("documentation", build_documentation),
+    ("tests", || workspace::run(&mut cargo("xtask test"))),
+    ("demo", || workspace::run(&mut cargo("xtask demo"))),
+];
+
+pub(crate) fn run() -> Result<()> {
+    for (name, check) in CHECKS {
+        println!("==> {name}");
+        check().with_context(|| format!("the check of the {name} failed"))?;
+    }
+    println!("All checks passed");
+    Ok(())
+}
+
+fn compare_with_upstream() -> Result<()> {
+    match workspace::upstream_dir().map(|dir| dir.join("crds")).filter(|dir| dir.is_dir()) {
+        Some(dir) => crds::compare(&dir),
+        None => {
+            println!("Not compared: there is no copy of Gardener's CRDs beside this checkout");
+            Ok(())
+        }
+    }
+}
+
+fn check_core_is_pure() -> Result<()> {
+    let tree = workspace::output(&mut cargo("tree -e normal -p mcm-core --prefix none"))?;
+    let impure = impure_crates(&tree);
+    ensure!(impure.is_empty(), "mcm-core depends on {}", impure.join(", "));
+    println!("mcm-core depends on none of {}", IMPURE_CRATES.join(", "));
+    Ok(())
+}
+
+fn impure_crates(tree: &str) -> Vec<&'static str> {
+    let is_listed = |name: &&str| tree.lines().any(|line| line.split(' ').next() == Some(name));
+    IMPURE_CRATES.into_iter().filter(is_listed).collect()
+}
+
+fn build_documentation() -> Result<()> {
+    let mut command = cargo("doc --workspace --no-deps --document-private-items");
+    workspace::run(command.env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn impure_crates_are_known_by_their_whole_name() {
+        let pure = "mcm-core v0.1.0 (/src/tokio/core)\nkube-core v5.3.0\nhyperloglog v1.0.0\n";
+        assert!(impure_crates(pure).is_empty());
+        let impure = format!("{pure}kube-client v5.3.0\ntokio v1.48.0 (*)\n");
+        assert_eq!(impure_crates(&impure), ["tokio", "kube-client"]);
+    }
+}

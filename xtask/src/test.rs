@@ -1,0 +1,33 @@
+//! `cargo xtask test`.
+
+use anyhow::Result;
+use mcm_sim::programs::{Program, Programs};
+
+use crate::workspace::{self, cargo};
+
+const UPSTREAM_VARIABLE: &str = "MCM_UPSTREAM_DIR";
+
+pub(crate) fn run(filter: Option<&str>) -> Result<()> {
+    // The tests find the programs for themselves. Installing them now shows the progress.
+    let programs = Programs::find()?;
+    for program in Program::ALL {
+        println!("Using {}", programs.path(program).display());
+    }
+
+    let mut tests = cargo("test --workspace --no-fail-fast --");
+    tests.args(filter);
+    let given = std::env::var_os(UPSTREAM_VARIABLE).filter(|dir| !dir.is_empty());
+    match given.map(std::path::absolute).transpose()?.or_else(workspace::upstream_dir) {
+        Some(dir) => {
+            println!("Using Gardener's CRDs and samples: {UPSTREAM_VARIABLE}={}", dir.display());
+            tests.env(UPSTREAM_VARIABLE, dir);
+        }
+        None => {
+            println!("Using only our own CRDs and samples: {UPSTREAM_VARIABLE} is not set");
+            tests.env_remove(UPSTREAM_VARIABLE);
+        }
+    }
+
+    workspace::run(&mut cargo("build --workspace --bins"))?;
+    workspace::run(&mut tests)
+}
