@@ -2,6 +2,7 @@
 
 mod ci;
 mod crds;
+mod demo;
 mod test;
 mod workspace;
 
@@ -14,6 +15,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show machines joining, healing, rolling and going away, on a local cluster
+    Demo {
+        /// Skip the teardown, and keep the cluster running until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
     /// Run the unit, documentation and end-to-end tests
     Test {
         /// Run only the tests whose name contains this
@@ -34,6 +41,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo { keep } => demo::run(keep),
         Task::Test { filter } => test::run(filter.as_deref()),
         Task::Ci => ci::run(),
         Task::Crds { check, compare } => crds::run(check, compare.as_deref()),

@@ -30,6 +30,26 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     command
 }
 
+/// The programs that a build has made.
+pub(crate) struct Binaries(Vec<PathBuf>);
+
+impl Binaries {
+    pub(crate) fn command(&self, name: &str) -> Result<Command> {
+        let path = self.0.iter().find(|path| path.ends_with(name));
+        path.map(Command::new).with_context(|| format!("the build made no {name}"))
+    }
+}
+
+/// Builds the binaries of the default members, and learns from cargo where they are.
+pub(crate) fn build_binaries() -> Result<Binaries> {
+    let messages = output(&mut cargo("build --bins --message-format=json-render-diagnostics"))?;
+    let executable = |line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message.get("executable")?.as_str().map(PathBuf::from)
+    };
+    Ok(Binaries(messages.lines().filter_map(executable).collect()))
+}
+
 /// Runs a command on our terminal, and fails if it does.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)

@@ -1,0 +1,99 @@
+//! `cargo xtask demo`: the life of a MachineDeployment, on a real control plane.
+
+mod cluster;
+mod progress;
+mod snapshot;
+mod steps;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use mcm_sim::programs::Programs;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::workspace;
+use cluster::Cluster;
+use progress::Progress;
+use steps::Demo;
+
+pub(crate) fn run(keep: bool) -> Result<()> {
+    let programs = Programs::find()?;
+    let binaries = workspace::build_binaries()?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut interruption = std::pin::pin!(interruption()?);
+        // Whichever way this block ends, dropping the cluster ends its processes.
+        let mut demo = tokio::select! {
+            demo = play(programs, &binaries, keep) => demo?,
+            () = &mut interruption => anyhow::bail!("interrupted; everything has been stopped"),
+        };
+        if keep {
+            print_things_to_try(&demo.cluster);
+            tokio::select! {
+                error = demo.cluster.failure() => return Err(demo.cluster.keep_logs(error)),
+                () = interruption => println!("\nStopping the cluster"),
+            }
+        }
+        Ok(())
+    })
+}
+
+async fn play(programs: Programs, binaries: &workspace::Binaries, keep: bool) -> Result<Demo> {
+    let started = Instant::now();
+    let mut progress = Progress::new();
+    progress.heading("Start Kubernetes, a simulated cloud and both controllers");
+    let cluster = Cluster::start(programs, binaries, &mut progress).await?;
+    let mut demo = Demo::new(cluster, progress);
+    if let Err(error) = run_steps(&mut demo, keep).await {
+        return Err(demo.cluster.keep_logs(error));
+    }
+    println!("\nThe demo passed in {} s.", started.elapsed().as_secs());
+    Ok(demo)
+}
+
+async fn run_steps(demo: &mut Demo, keep: bool) -> Result<()> {
+    demo.step("A MachineDeployment becomes running Nodes", steps::create_machines).await?;
+    demo.step("Pods land on them", steps::run_workload).await?;
+    demo.step("A Node fails and is replaced", steps::replace_failed_node).await?;
+    demo.step("A rolling update moves to a new class", steps::roll_to_new_class).await?;
+    if !keep {
+        demo.step("The teardown leaves no VM", steps::tear_down).await?;
+    }
+    demo.step("Gardener's permissions were enough", steps::check_permissions).await
+}
+
+/// Listens from the moment of the call, not from the first poll.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut hangup = listen(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+fn print_things_to_try(cluster: &Cluster) {
+    let kubectl = cluster.kubectl_path();
+    println!(
+        "
+The cluster runs until you press Ctrl-C. In another terminal:
+
+  export KUBECONFIG='{kubeconfig}'
+  alias kubectl=\"'{kubectl}'\"
+
+  kubectl get machinedeployments,machinesets,machines,nodes
+  kubectl get pods -o wide
+  kubectl scale machinedeployment workers --replicas=10
+  kubectl delete \"$(kubectl get machines -o name | head -n 1)\"
+  kubectl get machines --watch
+  kubectl get events
+  tail -f '{logs}/machine-controller.log'",
+        kubeconfig = cluster.kubeconfig().display(),
+        kubectl = kubectl.display(),
+        logs = cluster.dir().display(),
+    );
+}

@@ -1,0 +1,151 @@
+//! The processes of the demo.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use mcm_sim::cloud::CloudClient;
+use mcm_sim::control_plane::{ControlPlane, User};
+use mcm_sim::process::{Port, Process};
+use mcm_sim::programs::{Program, Programs};
+
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::workspace::{self, Binaries};
+
+/// The namespace of the objects in deploy/examples.
+pub(super) const NAMESPACE: &str = "default";
+
+/// The default is ten minutes.
+const HEALTH_TIMEOUT_FLAG: &str = "--machine-health-timeout=5s";
+
+/// One control plane that is both the control and the target cluster, and all that runs on it.
+pub(super) struct Cluster {
+    // Dropped before the control plane, whose folder holds their logs.
+    processes: Vec<Process>,
+    ports: Vec<Port>,
+    pub(super) plane: ControlPlane,
+    pub(super) cloud: CloudClient,
+    programs: Programs,
+}
+
+impl Cluster {
+    pub(super) async fn start(
+        programs: Programs,
+        binaries: &Binaries,
+        progress: &mut Progress,
+    ) -> Result<Self> {
+        let builder = ControlPlane::builder().programs(programs.clone()).scheduler();
+        let starting = builder.controller_manager_flag("--node-monitor-period=1s").start();
+        let plane = progress.during("starting the control plane", starting).await?;
+        progress.event("etcd, kube-apiserver, kube-controller-manager and kube-scheduler are up");
+
+        plane.install_crds().await?;
+        plane.grant_control_role(NAMESPACE).await?;
+        plane.grant_target_roles().await?;
+        progress.event("the CRDs and Gardener's roles are installed");
+
+        let endpoint = format!("unix://{}", plane.dir().join("cloud.sock").display());
+        let cloud = CloudClient::new(endpoint.parse()?);
+        let mut cluster = Self { processes: Vec::new(), ports: Vec::new(), plane, cloud, programs };
+        cluster.start_cloud(binaries).await?;
+        progress.event("the simulated cloud is up");
+
+        let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
+        cluster.start_controller(binaries, "machine-controller", &machine_flags)?;
+        cluster.start_controller(binaries, "machineset-controller", &[])?;
+        progress.event("machine-controller and machineset-controller are started");
+        Ok(cluster)
+    }
+
+    async fn start_cloud(&mut self, binaries: &Binaries) -> Result<()> {
+        let mut command = binaries.command("mcm-sim")?;
+        command
+            .arg(format!("--listen={}", self.cloud.endpoint()))
+            .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
+            // Long enough to see a machine boot.
+            .arg("--join-delay=2s");
+        let mut process = self.spawn("mcm-sim", &mut command)?;
+        process.wait_until_ready(|| async { self.cloud.totals().await.is_ok() }).await?;
+        self.processes.push(process);
+        Ok(())
+    }
+
+    fn start_controller(&mut self, binaries: &Binaries, name: &str, flags: &[&str]) -> Result<()> {
+        let port = Port::reserve()?;
+        let mut command = binaries.command(name)?;
+        command
+            .arg(format!("--control-kubeconfig={}", self.plane.kubeconfig(User::Control).display()))
+            .arg(format!("--target-kubeconfig={}", self.plane.kubeconfig(User::Target).display()))
+            .arg(format!("--namespace={NAMESPACE}"))
+            .args(["--address=127.0.0.1", &format!("--port={port}"), "--v=3"])
+            .args(flags);
+        self.processes.push(self.spawn(name, &mut command)?);
+        self.ports.push(port);
+        Ok(())
+    }
+
+    fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        // A proxy could not reach our loopback.
+        for variable in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
+            command.env_remove(variable);
+        }
+        Process::spawn(command, self.dir().join(format!("{name}.log")))
+    }
+
+    /// Runs kubectl as the administrator, in the workspace's root.
+    pub(super) async fn kubectl(&self, arguments: &[&str]) -> Result<()> {
+        let mut command = Command::new(self.kubectl_path());
+        command
+            .current_dir(workspace::root())
+            .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
+            .arg(format!("--cache-dir={}", self.dir().join("kubectl-cache").display()))
+            .args(arguments);
+        let mut kubectl = self.spawn("kubectl", &mut command)?;
+        let status = kubectl.wait().await?;
+        ensure!(status.success(), "kubectl ended with {status}:\n{}", kubectl.log_tail());
+        Ok(())
+    }
+
+    /// Also fails if a process has ended.
+    pub(super) async fn observe(&mut self) -> Result<Snapshot> {
+        self.ensure_running()?;
+        let snapshot = Snapshot::take(self.plane.client(), &self.cloud);
+        (tokio::time::timeout(Duration::from_secs(30), snapshot).await)
+            .context("the cluster does not answer")?
+    }
+
+    /// Resolves when a process has ended.
+    pub(super) async fn failure(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.ensure_running() {
+                return error;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Leaves the logs in place, and adds to `error` where they are.
+    pub(super) fn keep_logs(&mut self, error: Error) -> Error {
+        self.plane.keep_dir();
+        anyhow!("{error:#}\nThe logs are in {}", self.dir().display())
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        self.plane.dir()
+    }
+
+    pub(super) fn kubeconfig(&self) -> PathBuf {
+        self.plane.kubeconfig(User::Admin)
+    }
+
+    pub(super) fn kubectl_path(&self) -> PathBuf {
+        self.programs.path(Program::Kubectl)
+    }
+
+    fn ensure_running(&mut self) -> Result<()> {
+        self.plane.ensure_running()?;
+        self.processes.iter_mut().try_for_each(Process::ensure_running)
+    }
+}

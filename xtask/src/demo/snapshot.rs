@@ -1,0 +1,157 @@
+//! What the cluster and the cloud look like at one moment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
+use mcm_sim::cloud::CloudClient;
+
+use super::cluster::NAMESPACE;
+
+#[derive(Default)]
+pub(super) struct Snapshot {
+    pub(super) machines: BTreeMap<String, MachineView>,
+    pub(super) nodes: usize,
+    pub(super) vms: usize,
+    pub(super) pods: usize,
+    pub(super) sets_and_deployments: usize,
+    pub(super) classes_and_secrets: usize,
+}
+
+/// A machine together with its Node.
+#[derive(PartialEq)]
+pub(super) struct MachineView {
+    pub(super) class: String,
+    phase: Phase,
+    is_deleted: bool,
+    node: NodeState,
+    /// Those that run and are not being deleted.
+    pub(super) pods: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum NodeState {
+    Absent,
+    NotReady,
+    Cordoned,
+    Ready,
+}
+
+impl Snapshot {
+    pub(super) async fn take(client: Client, cloud: &CloudClient) -> Result<Self> {
+        let all = ListParams::default();
+        let machines = list::<Machine>(&client).await?;
+        let nodes = Api::<Node>::all(client.clone()).list(&all).await?.items;
+        let pods = list::<Pod>(&client).await?;
+        let view = |it: &Machine| (it.name_any(), MachineView::new(it, &nodes, &pods));
+        Ok(Self {
+            machines: machines.iter().map(view).collect(),
+            nodes: nodes.len(),
+            vms: cloud.totals().await?.existing,
+            pods: pods.len(),
+            sets_and_deployments: list::<MachineSet>(&client).await?.len()
+                + list::<MachineDeployment>(&client).await?.len(),
+            classes_and_secrets: list::<MachineClass>(&client).await?.len()
+                + list::<Secret>(&client).await?.len(),
+        })
+    }
+
+    pub(super) fn running_machines(&self) -> usize {
+        self.machines.values().filter(|it| it.phase == Phase::Running && !it.is_deleted).count()
+    }
+
+    /// Exactly `count` machines, VMs and Nodes exist, and all are in service.
+    pub(super) fn has_healthy_machines(&self, count: usize) -> bool {
+        [self.machines.len(), self.running_machines(), self.nodes, self.vms] == [count; 4]
+            && self.machines.values().all(|machine| machine.node == NodeState::Ready)
+    }
+
+    /// Exactly `count` pods exist, and all run on machines.
+    pub(super) fn has_running_pods(&self, count: usize) -> bool {
+        self.pods == count && self.running_pods() == count
+    }
+
+    fn running_pods(&self) -> usize {
+        self.machines.values().map(|machine| machine.pods).sum()
+    }
+
+    /// One line for each machine that has appeared, changed or gone since `earlier`.
+    pub(super) fn changes_since(&self, earlier: &Self) -> Vec<String> {
+        let gone = (earlier.machines.keys())
+            .filter(|name| !self.machines.contains_key(*name))
+            .map(|name| format!("{name}  gone"));
+        let changed = (self.machines.iter())
+            .filter(|(name, machine)| earlier.machines.get(*name) != Some(machine))
+            .map(|(name, machine)| format!("{name}  {machine}"));
+        gone.chain(changed).collect()
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "machines {}/{} running, ", self.running_machines(), self.machines.len())?;
+        write!(f, "VMs {}, Nodes {}, ", self.vms, self.nodes)?;
+        write!(f, "pods {}/{} running", self.running_pods(), self.pods)
+    }
+}
+
+impl MachineView {
+    fn new(machine: &Machine, nodes: &[Node], pods: &[Pod]) -> Self {
+        let node_name = machine.node_name();
+        let node = nodes.iter().find(|node| node.metadata.name.as_deref() == node_name);
+        let runs_here = |pod: &&Pod| {
+            pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == node_name
+                && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
+                && pod.metadata.deletion_timestamp.is_none()
+        };
+        Self {
+            class: machine.spec.class.name.clone(),
+            phase: machine.phase().clone(),
+            is_deleted: machine.metadata.deletion_timestamp.is_some(),
+            node: node.map_or(NodeState::Absent, NodeState::of),
+            pods: pods.iter().filter(runs_here).count(),
+        }
+    }
+}
+
+impl fmt::Display for MachineView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let phase = match &self.phase {
+            _ if self.is_deleted => Phase::Terminating.as_str(),
+            Phase::Unset => "New",
+            phase => phase.as_str(),
+        };
+        let node = match self.node {
+            NodeState::Absent => "no Node",
+            NodeState::NotReady => "Node not ready",
+            NodeState::Cordoned => "Node cordoned",
+            NodeState::Ready => "Node ready",
+        };
+        write!(f, "{}  {phase:<11}  {node:<14}  pods {}", self.class, self.pods)
+    }
+}
+
+impl NodeState {
+    fn of(node: &Node) -> Self {
+        let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+        if !conditions.any(|it| it.type_ == "Ready" && it.status == "True") {
+            Self::NotReady
+        } else if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+            Self::Cordoned
+        } else {
+            Self::Ready
+        }
+    }
+}
+
+async fn list<K>(client: &Client) -> kube::Result<Vec<K>>
+where
+    K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
+    K: Clone + fmt::Debug + k8s_openapi::serde::de::DeserializeOwned,
+{
+    Ok(Api::namespaced(client.clone(), NAMESPACE).list(&ListParams::default()).await?.items)
+}

@@ -1,0 +1,145 @@
+//! The steps of the demo. Each does something, waits for its effect, and says what it has shown.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use super::cluster::Cluster;
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+
+const SECRET: &str = "deploy/examples/secret.yaml";
+const CLASSES: &str = "deploy/examples/machine-classes.yaml";
+const DEPLOYMENT: &str = "deploy/examples/machine-deployment.yaml";
+const WORKLOAD: &str = "deploy/examples/workload.yaml";
+
+// As in those files.
+const MACHINES: usize = 3;
+const PODS: usize = 6;
+const NEW_CLASS: &str = "workers-v2";
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL_PERIOD: Duration = Duration::from_millis(200);
+
+pub(super) async fn create_machines(demo: &mut Demo) -> Result<String> {
+    demo.kubectl(&["apply", "-f", SECRET, "-f", CLASSES, "-f", DEPLOYMENT]).await?;
+    demo.wait_until("all machines run", |now| now.has_healthy_machines(MACHINES)).await?;
+    Ok(format!("{MACHINES} VMs have joined as Nodes"))
+}
+
+pub(super) async fn run_workload(demo: &mut Demo) -> Result<String> {
+    demo.kubectl(&["apply", "-f", WORKLOAD]).await?;
+    demo.wait_until("all pods run", is_settled).await?;
+    Ok(format!("{PODS} pods run"))
+}
+
+pub(super) async fn replace_failed_node(demo: &mut Demo) -> Result<String> {
+    let busiest = demo.latest.machines.iter().max_by_key(|(_, machine)| machine.pods);
+    let victim = busiest.context("there is no machine to break")?.0.clone();
+    demo.progress.event(&format!("breaking {victim}: its kubelet reports that it is not ready"));
+    demo.cluster.cloud.report(&victim, "Ready", "False").await?;
+    let is_replaced = |now: &Snapshot| !now.machines.contains_key(&victim) && is_settled(now);
+    demo.wait_until("the machine is replaced", is_replaced).await?;
+    Ok(format!("{victim} was drained and replaced, and its pods run elsewhere"))
+}
+
+pub(super) async fn roll_to_new_class(demo: &mut Demo) -> Result<String> {
+    let patch = json!({"spec": {"template": {"spec": {"class": {"name": NEW_CLASS}}}}}).to_string();
+    demo.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", "-p", &patch]).await?;
+    let mut fewest = MACHINES;
+    demo.wait_until("all machines have the new class", |now| {
+        fewest = fewest.min(now.running_machines());
+        now.machines.values().all(|machine| machine.class == NEW_CLASS) && is_settled(now)
+    })
+    .await?;
+    ensure!(
+        fewest == MACHINES,
+        "only {fewest} machines ran at one time, despite maxUnavailable: 0"
+    );
+    Ok(format!("all machines have the class {NEW_CLASS}, and {MACHINES} ran throughout"))
+}
+
+pub(super) async fn tear_down(demo: &mut Demo) -> Result<String> {
+    demo.kubectl(&["delete", "--wait=false", "-f", WORKLOAD, "-f", DEPLOYMENT]).await?;
+    demo.wait_until("the deployment, its machines, VMs and Nodes are gone", |now| {
+        now.has_healthy_machines(0) && now.sets_and_deployments == 0
+    })
+    .await?;
+    demo.kubectl(&["delete", "--wait=false", "-f", CLASSES, "-f", SECRET]).await?;
+    demo.wait_until("the classes and the Secret are gone", |now| now.classes_and_secrets == 0)
+        .await?;
+    let totals = demo.cluster.cloud.totals().await?;
+    ensure!(totals.existing == 0, "{} VMs are left", totals.existing);
+    Ok(format!("{} VMs were made and {} deleted", totals.created, totals.deleted))
+}
+
+pub(super) async fn check_permissions(demo: &mut Demo) -> Result<String> {
+    let requests = demo.cluster.plane.audit_log()?;
+    if let Some(refused) = requests.iter().find(|request| request.code == 403) {
+        bail!("{} was forbidden to {} {}", refused.user.name(), refused.verb, refused.uri);
+    }
+    Ok(format!("none of the controllers' {} requests was forbidden", requests.len()))
+}
+
+fn is_settled(now: &Snapshot) -> bool {
+    now.has_healthy_machines(MACHINES) && now.has_running_pods(PODS)
+}
+
+/// What the steps work with.
+pub(super) struct Demo {
+    pub(super) cluster: Cluster,
+    progress: Progress,
+    latest: Snapshot,
+}
+
+impl Demo {
+    pub(super) fn new(cluster: Cluster, progress: Progress) -> Self {
+        Self { cluster, progress, latest: Snapshot::default() }
+    }
+
+    pub(super) async fn step(
+        &mut self,
+        title: &str,
+        step: impl AsyncFnOnce(&mut Self) -> Result<String>,
+    ) -> Result<()> {
+        self.progress.heading(title);
+        let shown = step(self).await.with_context(|| format!("the step \"{title}\" failed"))?;
+        self.progress.success(&shown);
+        Ok(())
+    }
+
+    async fn kubectl(&mut self, arguments: &[&str]) -> Result<()> {
+        let quoted = |word: &&str| match word.contains(['"', ' ']) {
+            true => format!("'{word}'"),
+            false => (*word).to_owned(),
+        };
+        let words: Vec<_> = arguments.iter().map(quoted).collect();
+        self.progress.command(&format!("kubectl {}", words.join(" ")));
+        self.progress.during(&self.latest.to_string(), self.cluster.kubectl(arguments)).await
+    }
+
+    /// Shows what happens to the machines until `holds`.
+    async fn wait_until(
+        &mut self,
+        what: &str,
+        mut holds: impl FnMut(&Snapshot) -> bool,
+    ) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let next = async {
+                tokio::time::sleep(POLL_PERIOD).await;
+                self.cluster.observe().await
+            };
+            let now = self.progress.during(&self.latest.to_string(), next).await?;
+            for change in now.changes_since(&self.latest) {
+                self.progress.event(&change);
+            }
+            self.latest = now;
+            if holds(&self.latest) {
+                return Ok(());
+            }
+        }
+        bail!("waited {PATIENCE:?} in vain until {what}: {}", self.latest)
+    }
+}
