@@ -1,0 +1,130 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http::{Request, header};
+use mcm_provider_remote::Endpoint;
+use serde::de::DeserializeOwned;
+
+use super::control::{self, Command};
+use super::{CallRecord, Fault, FaultId, Host, Settings, Totals, VmRecord};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Inspects and disturbs a running cloud. VMs are addressed by the name of their machine.
+#[derive(Clone, Debug)]
+pub struct CloudClient {
+    endpoint: Endpoint,
+}
+
+impl CloudClient {
+    /// A client for the cloud that listens at `endpoint`.
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint }
+    }
+
+    /// Where the cloud listens, for drivers too.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// The VMs that exist, listed or not, by the name of their machine.
+    pub async fn vms(&self) -> Result<Vec<VmRecord>> {
+        self.send(Command::Vms).await
+    }
+
+    /// The machine's oldest VM.
+    pub async fn vm(&self, machine: &str) -> Result<Option<VmRecord>> {
+        Ok(self.vms().await?.into_iter().find(|vm| vm.machine == machine))
+    }
+
+    /// How many VMs were made and deleted.
+    pub async fn totals(&self) -> Result<Totals> {
+        self.send(Command::Totals).await
+    }
+
+    /// Starts [`Totals::peak`] anew from the present count.
+    pub async fn reset_peak(&self) -> Result<()> {
+        self.send(Command::ResetPeak).await
+    }
+
+    /// Every driver call so far, oldest first.
+    pub async fn calls(&self) -> Result<Vec<CallRecord>> {
+        self.send(Command::Calls).await
+    }
+
+    /// Changes the settings. Of two changes at the same time, one may be lost.
+    pub async fn configure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let mut settings = self.send(Command::Settings).await?;
+        change(&mut settings);
+        self.send(Command::SetSettings(settings)).await
+    }
+
+    /// Changes how the machine's VM behaves. Of two changes at the same time, one may be lost.
+    pub async fn change_host(&self, machine: &str, change: impl FnOnce(&mut Host)) -> Result<()> {
+        let mut host = self.send(Command::Host { machine: machine.to_owned() }).await?;
+        change(&mut host);
+        self.send(Command::SetHost { machine: machine.to_owned(), host }).await
+    }
+
+    /// Lets a VM join that was kept out.
+    pub async fn let_in(&self, machine: &str) -> Result<()> {
+        self.change_host(machine, |host| host.joins = true).await
+    }
+
+    /// Makes the machine's kubelet stop doing anything.
+    pub async fn silence(&self, machine: &str) -> Result<()> {
+        self.change_host(machine, |host| host.silent = true).await
+    }
+
+    /// Makes the machine's kubelet report a condition, such as `Ready` with `False`.
+    pub async fn report(&self, machine: &str, condition: &str, status: &str) -> Result<()> {
+        self.change_host(machine, |host| host.report(condition, status)).await
+    }
+
+    /// Undoes [`silence`](Self::silence) and [`report`](Self::report).
+    pub async fn recover(&self, machine: &str) -> Result<()> {
+        self.change_host(machine, Host::recover).await
+    }
+
+    /// Removes the machine's VM behind the controller's back. Its Node stays.
+    pub async fn vanish(&self, machine: &str) -> Result<()> {
+        self.send(Command::Vanish { machine: machine.to_owned() }).await
+    }
+
+    /// Adds a VM that no call asked for, and that does not join until it is let in.
+    pub async fn plant_orphan(&self, machine: &str) -> Result<VmRecord> {
+        self.send(Command::Plant { machine: machine.to_owned(), joins: false }).await
+    }
+
+    /// Adds a VM that no call asked for, and that joins.
+    pub async fn plant(&self, machine: &str) -> Result<VmRecord> {
+        self.send(Command::Plant { machine: machine.to_owned(), joins: true }).await
+    }
+
+    /// Adds a fault to the calls from now on.
+    pub async fn inject(&self, fault: Fault) -> Result<FaultId> {
+        self.send(Command::Inject(fault)).await
+    }
+
+    /// Ends a fault, and releases the calls that it holds.
+    pub async fn clear(&self, fault: FaultId) -> Result<()> {
+        self.send(Command::Clear(Some(fault))).await
+    }
+
+    /// Ends every injected fault.
+    pub async fn clear_faults(&self) -> Result<()> {
+        self.send(Command::Clear(None)).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, command: Command) -> Result<T> {
+        let request = Request::post(control::PATH)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(serde_json::to_vec(&command)?.into())?;
+        let no_answer = || format!("no answer from the simulated cloud at {}", self.endpoint);
+        let reply = tokio::time::timeout(TIMEOUT, self.endpoint.exchange(request, usize::MAX));
+        let reply = reply.await.with_context(no_answer)?.with_context(no_answer)?;
+        let (status, text) = (reply.status(), String::from_utf8_lossy(reply.body()));
+        ensure!(status.is_success(), "the simulated cloud answers {status}: {text}");
+        serde_json::from_str(&text).context("the simulated cloud's answer is unreadable")
+    }
+}

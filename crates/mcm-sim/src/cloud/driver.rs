@@ -1,0 +1,178 @@
+//! The cloud as a driver: each call is logged, passes its faults, and reaches the fleet.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use jiff::Timestamp;
+use mcm_api::{Machine, MachineClass};
+use mcm_provider::{
+    Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest,
+    async_trait,
+};
+use tokio::sync::watch;
+
+use super::fault::{Faults, Strike, Subject};
+use super::fleet::Fleet;
+use super::{Call, CallRecord, FaultId, Outcome, Settings};
+use crate::kubelet::Cluster;
+
+tokio::task_local! {
+    static REPLY_LOST: Cell<bool>;
+}
+
+/// Middleware that breaks the connection of a call whose reply is to be lost.
+pub(super) async fn drop_lost_replies(request: Request, next: Next) -> Response {
+    let call = async {
+        let response = next.run(request).await;
+        if !REPLY_LOST.with(Cell::get) {
+            return response;
+        }
+        let failure = Err::<Bytes, _>(std::io::Error::other("the reply is lost"));
+        Response::new(Body::from_stream(futures::stream::iter([failure])))
+    };
+    REPLY_LOST.scope(Cell::new(false), call).await
+}
+
+#[derive(Clone)]
+pub(super) struct Cloud {
+    state: Arc<Mutex<State>>,
+    faults_cleared: watch::Sender<()>,
+}
+
+pub(super) struct State {
+    pub fleet: Fleet,
+    pub faults: Faults,
+    pub calls: Vec<CallRecord>,
+}
+
+impl Cloud {
+    pub(super) fn new(settings: Settings, cluster: Option<Arc<Cluster>>) -> Self {
+        let fleet = Fleet::new(settings, cluster);
+        let state = State { fleet, faults: Faults::default(), calls: Vec::new() };
+        Self { state: Arc::new(Mutex::new(state)), faults_cleared: watch::Sender::new(()) }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn clear_faults(&self, only: Option<FaultId>) {
+        self.state().faults.clear(only);
+        self.faults_cleared.send_replace(());
+    }
+
+    async fn until_cleared(&self, ids: &[FaultId]) {
+        let mut cleared = self.faults_cleared.subscribe();
+        while !self.state().faults.are_cleared(ids) && cleared.changed().await.is_ok() {}
+    }
+
+    /// Returns the call's place in the log, and its faults.
+    fn admit(
+        &self,
+        call: Call,
+        machine: Option<&Machine>,
+        class: Option<&MachineClass>,
+    ) -> (usize, Strike) {
+        let subject = Subject {
+            call,
+            machine: machine.and_then(|it| it.metadata.name.clone()).unwrap_or_default(),
+            class: class.and_then(|it| it.metadata.name.clone()).unwrap_or_default(),
+        };
+        let last_known_state = machine.map(|it| it.status_or_empty().last_known_state.clone());
+        let mut state = self.state();
+        let (index, strike) = (state.calls.len(), state.faults.strike(&subject));
+        state.calls.push(CallRecord {
+            call,
+            machine: subject.machine,
+            class: subject.class,
+            provider_id: machine.map(|it| it.spec.provider_id.clone()).unwrap_or_default(),
+            last_known_state: last_known_state.unwrap_or_default(),
+            received: Timestamp::now(),
+            outcome: Outcome::Unfinished,
+            reply_lost: strike.loses_reply,
+        });
+        (index, strike)
+    }
+
+    async fn perform<T: Send + 'static>(
+        &self,
+        (index, strike): (usize, Strike),
+        effect: impl FnOnce(&mut Fleet, &Strike) -> Result<T, DriverError> + Send + 'static,
+    ) -> Result<T, DriverError> {
+        self.until_cleared(&strike.hangs).await;
+        let (reply_holds, loses_reply) = (strike.reply_holds.clone(), strike.loses_reply);
+        let cloud = self.clone();
+        // On a task of its own, since a cloud finishes what it has begun when the caller goes.
+        let result = tokio::spawn(async move {
+            tokio::time::sleep(strike.latency).await;
+            let mut state = cloud.state();
+            let result = match &strike.failure {
+                None => effect(&mut state.fleet, &strike),
+                Some(failure) => {
+                    let message = failure.message.replace("{request}", &format!("req-{index:06}"));
+                    let error = DriverError::new(failure.code, message);
+                    Err(error.with_last_known_state(&failure.last_known_state))
+                }
+            };
+            if let Some(record) = state.calls.get_mut(index) {
+                let code = result.as_ref().err().map(|error| error.code);
+                record.outcome = code.map_or(Outcome::Succeeded, Outcome::Failed);
+            }
+            result
+        });
+        let result = result.await.map_err(|it| DriverError::new(Code::Internal, it.to_string()))?;
+        self.until_cleared(&reply_holds).await;
+        REPLY_LOST.with(|lost| lost.set(loses_reply));
+        result
+    }
+
+    async fn perform_for_machine<T: Send + 'static>(
+        &self,
+        call: Call,
+        request: &MachineRequest,
+        effect: fn(&mut Fleet, &MachineRequest, &Strike) -> Result<T, DriverError>,
+    ) -> Result<T, DriverError> {
+        let admitted = self.admit(call, Some(&request.machine), Some(&request.class));
+        let request = request.clone();
+        self.perform(admitted, move |fleet, strike| effect(fleet, &request, strike)).await
+    }
+}
+
+#[async_trait]
+impl Driver for Cloud {
+    async fn create_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
+        self.perform_for_machine(Call::Create, request, Fleet::create).await
+    }
+
+    async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError> {
+        let delete = |fleet: &mut Fleet, request: &MachineRequest, _: &Strike| {
+            Ok(fleet.delete(request)?.into_iter().map(|it| it.kubelet.power_off()).collect())
+        };
+        let shutdowns: Vec<_> = self.perform_for_machine(Call::Delete, request, delete).await?;
+        futures::future::join_all(shutdowns).await;
+        Ok(VmDeleted::default())
+    }
+
+    async fn initialize_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
+        self.perform_for_machine(Call::Initialize, request, |it, vm, _| it.initialize(vm)).await
+    }
+
+    async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
+        self.perform_for_machine(Call::GetStatus, request, |it, vm, _| it.status(vm)).await
+    }
+
+    async fn list_machines(&self, request: &ListRequest) -> Result<VmList, DriverError> {
+        let admitted = self.admit(Call::List, None, Some(&request.class));
+        self.perform(admitted, |fleet, _| Ok(fleet.list())).await
+    }
+
+    async fn get_volume_ids(&self, request: &VolumeRequest) -> Result<Vec<String>, DriverError> {
+        let volumes = request.specs.iter().filter_map(|spec| spec.csi.as_ref());
+        let handles = volumes.map(|csi| csi.volume_handle.clone()).collect();
+        self.perform(self.admit(Call::GetVolumeIds, None, None), |_, _| Ok(handles)).await
+    }
+}

@@ -1,0 +1,200 @@
+//! Ways in which a driver call can go wrong, and which calls they strike.
+
+use std::time::Duration;
+
+use mcm_provider::Code;
+use serde::{Deserialize, Serialize};
+
+/// A call of the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Call {
+    /// `CreateMachine`
+    Create,
+    /// `InitializeMachine`
+    Initialize,
+    /// `GetMachineStatus`
+    GetStatus,
+    /// `DeleteMachine`
+    Delete,
+    /// `ListMachines`
+    List,
+    /// `GetVolumeIDs`
+    GetVolumeIds,
+}
+
+/// An effect on the calls that match. Several faults may strike the same call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[must_use]
+pub struct Fault {
+    call: Call,
+    effect: Effect,
+    machine: Option<String>,
+    class: Option<String>,
+    times: Option<u32>,
+}
+
+/// What a [`Fault`] does to a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Effect {
+    /// It fails and changes nothing. If several errors match, the oldest is used up first.
+    Error(Failure),
+    /// It takes effect after this time, even if the caller has gone by then.
+    Latency(Duration),
+    /// It does nothing until the fault is cleared, and nothing at all if the caller goes first.
+    Hang,
+    /// It takes effect at once, and is answered only when the fault is cleared.
+    HeldReply,
+    /// It takes effect, and the connection is dropped.
+    LostReply,
+    /// Creation is `ResourceExhausted` while this many VMs, of the fault's class if any, exist.
+    Quota(usize),
+    /// For this long the new VM is in no list or status, and deletion finds it only by its ID.
+    ListedLate(Duration),
+    /// The new VM does not join until it is let in.
+    NeverJoins,
+}
+
+/// The error of an [`Effect::Error`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The error's code.
+    #[serde(with = "code_name")]
+    pub code: Code,
+    /// Its text, in which `{request}` stands for an ID that differs with each call.
+    pub message: String,
+    /// The `lastKnownState` that comes with it.
+    pub last_known_state: String,
+}
+
+impl Failure {
+    /// An error without a last known state.
+    pub fn new(code: Code, message: &str) -> Self {
+        Self { code, message: message.to_owned(), last_known_state: String::new() }
+    }
+
+    /// Adds a last known state.
+    #[must_use]
+    pub fn with_last_known_state(self, state: &str) -> Self {
+        Self { last_known_state: state.to_owned(), ..self }
+    }
+}
+
+impl Fault {
+    /// Strikes every `call` until it is cleared.
+    pub fn new(call: Call, effect: Effect) -> Self {
+        Self { call, effect, machine: None, class: None, times: None }
+    }
+
+    /// Short for an [`Effect::Error`]. In `message`, `{request}` stands for a changing ID.
+    pub fn error(call: Call, code: Code, message: &str) -> Self {
+        Self::new(call, Effect::Error(Failure::new(code, message)))
+    }
+
+    /// Strikes only calls about this machine.
+    pub fn machine(self, name: &str) -> Self {
+        Self { machine: Some(name.to_owned()), ..self }
+    }
+
+    /// Strikes only calls with this class.
+    pub fn class(self, name: &str) -> Self {
+        Self { class: Some(name.to_owned()), ..self }
+    }
+
+    /// Strikes only the next `count` calls that match.
+    pub fn times(self, count: u32) -> Self {
+        Self { times: Some(count), ..self }
+    }
+
+    fn matches(&self, subject: &Subject) -> bool {
+        self.call == subject.call
+            && self.times != Some(0)
+            && self.machine.as_ref().is_none_or(|name| *name == subject.machine)
+            && self.class.as_ref().is_none_or(|name| *name == subject.class)
+    }
+}
+
+/// Names an injected fault, so that it can be cleared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FaultId(usize);
+
+/// What a call is about. A name that does not apply is empty.
+#[derive(Clone, Debug)]
+pub(super) struct Subject {
+    pub call: Call,
+    pub machine: String,
+    pub class: String,
+}
+
+/// Indexed by [`FaultId`]; a cleared fault leaves a gap.
+#[derive(Default)]
+pub(super) struct Faults(Vec<Option<Fault>>);
+
+/// The sum of the faults that strike one call.
+#[derive(Default)]
+pub(super) struct Strike {
+    pub failure: Option<Failure>,
+    pub latency: Duration,
+    pub hangs: Vec<FaultId>,
+    pub reply_holds: Vec<FaultId>,
+    pub loses_reply: bool,
+    /// Each limit, with the class that it counts.
+    pub quotas: Vec<(usize, Option<String>)>,
+    pub unlisted_for: Duration,
+    pub never_joins: bool,
+}
+
+impl Faults {
+    pub(super) fn add(&mut self, fault: Fault) -> FaultId {
+        let id = FaultId(self.0.len());
+        self.0.push(Some(fault));
+        id
+    }
+
+    /// Clears one fault, or all.
+    pub(super) fn clear(&mut self, only: Option<FaultId>) {
+        for (index, fault) in self.0.iter_mut().enumerate() {
+            fault.take_if(|_| only.is_none_or(|id| id == FaultId(index)));
+        }
+    }
+
+    pub(super) fn are_cleared(&self, ids: &[FaultId]) -> bool {
+        ids.iter().all(|id| !matches!(self.0.get(id.0), Some(Some(_))))
+    }
+
+    pub(super) fn strike(&mut self, subject: &Subject) -> Strike {
+        let mut strike = Strike::default();
+        for (index, fault) in self.0.iter_mut().enumerate() {
+            let Some(fault) = fault.as_mut().filter(|fault| fault.matches(subject)) else {
+                continue;
+            };
+            match &fault.effect {
+                Effect::Error(_) if strike.failure.is_some() => continue,
+                Effect::Error(failure) => strike.failure = Some(failure.clone()),
+                Effect::Latency(time) => strike.latency = strike.latency.saturating_add(*time),
+                Effect::Hang => strike.hangs.push(FaultId(index)),
+                Effect::HeldReply => strike.reply_holds.push(FaultId(index)),
+                Effect::LostReply => strike.loses_reply = true,
+                Effect::Quota(limit) => strike.quotas.push((*limit, fault.class.clone())),
+                Effect::ListedLate(time) => strike.unlisted_for = strike.unlisted_for.max(*time),
+                Effect::NeverJoins => strike.never_joins = true,
+            }
+            fault.times = fault.times.map(|left| left.saturating_sub(1));
+        }
+        strike
+    }
+}
+
+pub(super) mod code_name {
+    use mcm_provider::Code;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(crate) fn serialize<S: Serializer>(code: &Code, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(code.as_str())
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Code, D::Error> {
+        String::deserialize(from)?.parse().map_err(de::Error::custom)
+    }
+}

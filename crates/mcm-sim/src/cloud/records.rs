@@ -1,0 +1,76 @@
+//! What the cloud tells about itself.
+
+use jiff::Timestamp;
+use mcm_provider::Code;
+use serde::{Deserialize, Serialize};
+
+use super::fault::{Call, code_name};
+
+/// A VM that exists.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct VmRecord {
+    /// `sim:///`, followed by an ID that is never used again.
+    pub provider_id: String,
+    /// The machine that it was made for.
+    pub machine: String,
+    /// The class that it was made from. Empty for a planted VM.
+    pub class: String,
+    /// The name under which it joins.
+    pub node_name: String,
+    /// Its internal IP address, at which nothing listens.
+    pub address: String,
+    /// The `userData` that it was given.
+    pub user_data: String,
+    /// The keys of the secret that it was given.
+    pub secret_keys: Vec<String>,
+    /// False while it waits for `InitializeMachine`.
+    pub initialized: bool,
+}
+
+/// Counts since the cloud started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// VMs made by `CreateMachine`. Planted ones do not count.
+    pub created: usize,
+    /// VMs removed by `DeleteMachine`. Vanished ones do not count.
+    pub deleted: usize,
+    /// VMs that exist now.
+    pub existing: usize,
+    /// The most that existed at once, since the start or the last reset.
+    pub peak: usize,
+}
+
+/// One driver call. A name that does not apply to it is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallRecord {
+    /// Which call it was.
+    pub call: Call,
+    /// The name of the request's machine.
+    pub machine: String,
+    /// The name of the request's class.
+    pub class: String,
+    /// The machine's `spec.providerID` in the request.
+    pub provider_id: String,
+    /// The machine's `status.lastKnownState` in the request.
+    pub last_known_state: String,
+    /// When the call arrived.
+    pub received: Timestamp,
+    /// What the cloud made of it, whether or not the caller learnt that.
+    pub outcome: Outcome,
+    /// The connection was dropped instead of an answer.
+    pub reply_lost: bool,
+}
+
+/// What became of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// It is delayed or hangs, or its caller gave up while it hung.
+    Unfinished,
+    /// It took effect.
+    Succeeded,
+    /// It was refused with this code.
+    Failed(#[serde(with = "code_name")] Code),
+}

@@ -1,0 +1,112 @@
+//! How the cloud and its VMs behave when no fault is injected.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Taint;
+use serde::{Deserialize, Serialize};
+
+/// The behaviour of the whole cloud.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Settings {
+    /// A Node's name is this, followed by the name of its machine.
+    pub node_name_prefix: String,
+    /// Every `CreateMachine` makes another VM, even if the machine has one.
+    pub create_is_not_idempotent: bool,
+    /// A new VM is `Uninitialized`, and does not join, until `InitializeMachine` is called.
+    pub needs_initialization: bool,
+    /// What each new VM starts with. A change does not reach the VMs that exist.
+    pub host: Host,
+}
+
+/// The behaviour of one VM and its kubelet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Host {
+    /// Whether the kubelet registers its Node. It does so at most once.
+    pub joins: bool,
+    /// The time from the VM's start to the registration.
+    pub join_delay: Duration,
+    /// Labels of the Node at registration.
+    pub labels: BTreeMap<String, String>,
+    /// Taints of the Node at registration.
+    pub taints: Vec<Taint>,
+    /// How many images the Node lists, which is what makes real Nodes large.
+    pub images: u16,
+    /// The time between renewals of the Node's lease.
+    pub lease_interval: Duration,
+    /// The status of each condition that the kubelet reports. It leaves all others alone.
+    pub conditions: BTreeMap<String, String>,
+    /// Dates each change of a condition this far back, so that nobody has to wait for it to age.
+    pub backdate_conditions: Duration,
+    /// The kubelet does nothing at all.
+    pub silent: bool,
+    /// Stands in for kube-controller-manager: this long after the kubelet fell silent or lost its
+    /// VM, its conditions become `Unknown`.
+    pub unknown_after: Option<Duration>,
+    /// How long a deleted pod takes to end.
+    pub pod_stop_delay: Duration,
+    /// Deleted pods do not end.
+    pub hold_pods: bool,
+    /// How long a volume stays attached after its last pod has gone.
+    pub detach_delay: Duration,
+    /// Volumes do not detach.
+    pub hold_detach: bool,
+    /// What the node agent does when it is asked for an in-place update.
+    pub update_agent: UpdateAgent,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        let conditions = [
+            ("Ready", "True"),
+            ("MemoryPressure", "False"),
+            ("DiskPressure", "False"),
+            ("PIDPressure", "False"),
+        ];
+        Self {
+            joins: true,
+            join_delay: Duration::ZERO,
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            images: 0,
+            lease_interval: Duration::from_secs(10),
+            conditions: conditions.map(|(type_, status)| (type_.into(), status.into())).into(),
+            backdate_conditions: Duration::ZERO,
+            silent: false,
+            unknown_after: None,
+            pod_stop_delay: Duration::ZERO,
+            hold_pods: false,
+            detach_delay: Duration::ZERO,
+            hold_detach: false,
+            update_agent: UpdateAgent::Succeed,
+        }
+    }
+}
+
+impl Host {
+    /// Reports the condition `type_` with `status` from now on.
+    pub fn report(&mut self, type_: &str, status: &str) {
+        self.conditions.insert(type_.to_owned(), status.to_owned());
+    }
+
+    /// Ends a silence, and reports every condition as healthy.
+    pub fn recover(&mut self) {
+        self.silent = false;
+        for (type_, status) in &mut self.conditions {
+            *status = if type_ == "Ready" { "True" } else { "False" }.to_owned();
+        }
+    }
+}
+
+/// The node agent's answer to a request for an in-place update.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UpdateAgent {
+    /// Reports success, also after an earlier failure.
+    Succeed,
+    /// Reports a failure with this reason.
+    Fail(String),
+    /// Does not answer.
+    Hold,
+}

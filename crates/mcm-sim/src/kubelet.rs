@@ -1,0 +1,176 @@
+//! A hollow kubelet: it tells the API server what a real one would, and runs nothing.
+//!
+//! Each is a task that compares the shared watches with its [`Host`] whenever either changes.
+
+mod agent;
+mod cluster;
+mod node;
+mod pods;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::{Mutex, watch};
+
+use crate::cloud::{Host, VmRecord};
+pub(crate) use cluster::Cluster;
+
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const PASS_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The VM's end of a kubelet. Dropping it cuts the power.
+pub(crate) struct Kubelet {
+    host: watch::Sender<Host>,
+    registering: Arc<Mutex<()>>,
+}
+
+impl Kubelet {
+    pub(crate) fn new(host: Host) -> Self {
+        Self { host: watch::Sender::new(host), registering: Arc::default() }
+    }
+
+    pub(crate) fn start(&self, cluster: &Arc<Cluster>, vm: &VmRecord) {
+        let worker = Worker {
+            cluster: cluster.clone(),
+            vm: vm.clone(),
+            host: self.host.subscribe(),
+            registering: self.registering.clone(),
+            booted: Instant::now(),
+            registered: false,
+            silent_since: None,
+            lease_renewed: None,
+            pods: pods::Pods::default(),
+            volumes: volumes::Volumes::default(),
+        };
+        tokio::spawn(worker.run());
+    }
+
+    pub(crate) fn host(&self) -> Host {
+        self.host.borrow().clone()
+    }
+
+    pub(crate) fn set_host(&self, host: Host) {
+        self.host.send_replace(host);
+    }
+
+    /// Cuts the power at once. The future waits out a registration in flight, so that no Node
+    /// appears after the deletion of its VM was confirmed.
+    pub(crate) fn power_off(self) -> impl Future<Output = ()> {
+        let Self { registering, host: _ } = self;
+        async move { drop(registering.lock().await) }
+    }
+}
+
+struct Worker {
+    cluster: Arc<Cluster>,
+    vm: VmRecord,
+    host: watch::Receiver<Host>,
+    registering: Arc<Mutex<()>>,
+    booted: Instant,
+    registered: bool,
+    silent_since: Option<Instant>,
+    lease_renewed: Option<Instant>,
+    pods: pods::Pods,
+    volumes: volumes::Volumes,
+}
+
+/// The time until the earliest delay that a pass found still running.
+#[derive(Default)]
+struct Alarm(Option<Duration>);
+
+impl Alarm {
+    fn ring_in(&mut self, time: Duration) {
+        self.0 = Some(self.0.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Whether `delay` has passed `since`. If not, the alarm rings when it has.
+    fn is_due(&mut self, since: Instant, delay: Duration) -> bool {
+        let left = delay.saturating_sub(since.elapsed());
+        if !left.is_zero() {
+            self.ring_in(left);
+        }
+        left.is_zero()
+    }
+}
+
+impl Worker {
+    async fn run(mut self) {
+        let mut bell = self.cluster.bell(&self.vm.node_name);
+        loop {
+            let powered = self.is_powered();
+            if !powered {
+                self.cluster.free_disks_of(&self.vm.provider_id);
+            }
+            let mut alarm = Alarm::default();
+            if let Err(error) = self.take_turn(&mut alarm).await {
+                tracing::debug!("kubelet {}: {error:#}", self.vm.node_name);
+                alarm.ring_in(RETRY_DELAY);
+            }
+            if !powered && alarm.0.is_none() {
+                return;
+            }
+            tokio::select! {
+                _ = bell.changed() => {}
+                _ = self.host.changed(), if powered => {}
+                () = tokio::time::sleep(alarm.0.unwrap_or(Duration::MAX)) => {}
+            }
+        }
+    }
+
+    fn is_powered(&self) -> bool {
+        self.host.has_changed().is_ok()
+    }
+
+    async fn take_turn(&mut self, alarm: &mut Alarm) -> Result<()> {
+        let cluster = self.cluster.clone();
+        let _turn = cluster.turns.acquire().await?;
+        let host = self.host.borrow_and_update().clone();
+        let pass = tokio::time::timeout(PASS_TIMEOUT, self.pass(&host, alarm));
+        pass.await.context("the API server does not answer")?
+    }
+
+    async fn pass(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+        if host.silent || !self.is_powered() {
+            return self.pass_in_silence(host, alarm).await;
+        }
+        self.silent_since = None;
+        if !self.registered {
+            if host.joins && alarm.is_due(self.booted, host.join_delay) {
+                self.register(host).await?;
+            }
+            return Ok(());
+        }
+        // One duty that keeps failing must not starve the others.
+        let outcomes = [
+            self.renew_lease(host, alarm).await,
+            self.report_conditions(host).await,
+            self.answer_update_request(host).await,
+            self.sync_volumes(host, alarm).await,
+            self.sync_pods(host, alarm).await,
+        ];
+        outcomes.into_iter().collect()
+    }
+
+    /// What Kubernetes' own controllers would do about a node that has stopped answering.
+    async fn pass_in_silence(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+        let since = *self.silent_since.get_or_insert_with(Instant::now);
+        if self.registered && host.unknown_after.is_some_and(|delay| alarm.is_due(since, delay)) {
+            self.mark_conditions_unknown(host).await?;
+        }
+        if self.is_powered() {
+            self.notice_forced_detaches().await?;
+            self.publish_volumes().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes the HTTP status `code` for a result, such as 404 after a deletion.
+fn tolerate<T>(code: u16, result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,177 @@
+//! What all kubelets share: one watch per kind, indexed by node, and the cloud's disks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, watch};
+
+use super::RETRY_DELAY;
+
+/// Thousands of kubelets must not open thousands of connections.
+const CONCURRENT_PASSES: usize = 32;
+
+pub(crate) struct Cluster {
+    pub(super) client: Client,
+    pub(super) turns: Semaphore,
+    pub(super) nodes: ByNode<Node>,
+    pub(super) pods: ByNode<Pod>,
+    pub(super) attachments: ByNode<VolumeAttachment>,
+    bells: Mutex<HashMap<String, watch::Sender<()>>>,
+    /// The provider ID of the VM that holds each PersistentVolume.
+    disks: Mutex<HashMap<String, String>>,
+}
+
+/// Objects by the name of their node, then by their UID.
+type Index<K> = HashMap<String, BTreeMap<String, Arc<K>>>;
+
+#[derive(Default)]
+pub(super) struct ByNode<K>(Mutex<Index<K>>);
+
+impl<K> ByNode<K> {
+    pub(super) fn on(&self, node: &str) -> Vec<Arc<K>> {
+        lock(&self.0).get(node).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+}
+
+trait OnNode: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
+    fn node(&self) -> Option<String>;
+    fn index(cluster: &Cluster) -> &ByNode<Self>;
+}
+
+impl OnNode for Node {
+    fn node(&self) -> Option<String> {
+        self.metadata.name.clone()
+    }
+
+    fn index(cluster: &Cluster) -> &ByNode<Self> {
+        &cluster.nodes
+    }
+}
+
+impl OnNode for Pod {
+    fn node(&self) -> Option<String> {
+        self.spec.as_ref()?.node_name.clone()
+    }
+
+    fn index(cluster: &Cluster) -> &ByNode<Self> {
+        &cluster.pods
+    }
+}
+
+impl OnNode for VolumeAttachment {
+    fn node(&self) -> Option<String> {
+        Some(self.spec.node_name.clone())
+    }
+
+    fn index(cluster: &Cluster) -> &ByNode<Self> {
+        &cluster.attachments
+    }
+}
+
+impl Cluster {
+    /// Starts the watches, which last as long as the runtime.
+    pub(crate) fn watch(client: Client) -> Arc<Self> {
+        let cluster = Arc::new(Self {
+            client,
+            turns: Semaphore::new(CONCURRENT_PASSES),
+            nodes: ByNode::default(),
+            pods: ByNode::default(),
+            attachments: ByNode::default(),
+            bells: Mutex::default(),
+            disks: Mutex::default(),
+        });
+        tokio::spawn(cluster.clone().follow::<Node>());
+        tokio::spawn(cluster.clone().follow::<Pod>());
+        tokio::spawn(cluster.clone().follow::<VolumeAttachment>());
+        cluster
+    }
+
+    async fn follow<K: OnNode>(self: Arc<Self>) {
+        let api = Api::<K>::all(self.client.clone());
+        let mut events = pin!(watcher::watcher(api, watcher::Config::default()));
+        let mut relisted = Index::new();
+        let mut failing = false;
+        while let Some(event) = events.next().await {
+            let index = &K::index(&self).0;
+            match event {
+                Ok(Event::Init) => relisted.clear(),
+                Ok(Event::InitApply(object)) => drop(insert(&mut relisted, object)),
+                Ok(Event::InitDone) => {
+                    failing = false;
+                    *lock(index) = std::mem::take(&mut relisted);
+                    lock(&self.bells).retain(|_, bell| bell.send(()).is_ok());
+                }
+                Ok(Event::Apply(object)) => {
+                    let node = insert(&mut lock(index), object);
+                    self.ring(node);
+                }
+                Ok(Event::Delete(object)) => {
+                    let node = remove(&mut lock(index), &object);
+                    self.ring(node);
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("cannot watch {}, and keep trying: {error}", K::plural(&()));
+                    }
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+
+    /// Changes whenever an object on `node` does.
+    pub(super) fn bell(&self, node: &str) -> watch::Receiver<()> {
+        lock(&self.bells).entry(node.to_owned()).or_default().subscribe()
+    }
+
+    fn ring(&self, node: Option<String>) {
+        if let Some(node) = node
+            && let Some(bell) = lock(&self.bells).get(&node)
+        {
+            bell.send_replace(());
+        }
+    }
+
+    /// Gives the volume to the VM, unless another one holds it.
+    pub(super) fn claim_disk(&self, volume: &str, provider_id: &str) -> bool {
+        let mut disks = lock(&self.disks);
+        disks.entry(volume.to_owned()).or_insert_with(|| provider_id.to_owned()) == provider_id
+    }
+
+    pub(super) fn free_disk(&self, volume: &str) {
+        lock(&self.disks).remove(volume);
+    }
+
+    pub(super) fn free_disks_of(&self, provider_id: &str) {
+        lock(&self.disks).retain(|_, holder| holder != provider_id);
+    }
+}
+
+fn insert<K: OnNode>(index: &mut Index<K>, mut object: K) -> Option<String> {
+    let node = object.node()?;
+    object.meta_mut().managed_fields = None;
+    index.entry(node.clone()).or_default().insert(object.uid()?, Arc::new(object));
+    Some(node)
+}
+
+fn remove<K: OnNode>(index: &mut Index<K>, object: &K) -> Option<String> {
+    let node = object.node()?;
+    let objects = index.get_mut(&node)?;
+    objects.remove(&object.uid()?);
+    if objects.is_empty() {
+        index.remove(&node);
+    }
+    Some(node)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,153 @@
+//! Carries out the rules on real connections.
+
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, bail};
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use http::{Request, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use kube::Client;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::rules::{self, Gate, Rules, Verdict};
+
+pub(super) async fn serve(listener: TcpListener, upstream: Client, rules: watch::Sender<Rules>) {
+    // Dropped with this task, which closes every connection.
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        // Without it, a reply in two pieces waits for a delayed acknowledgement.
+        let _ = stream.set_nodelay(true);
+        let (upstream, rules) = (upstream.clone(), rules.clone());
+        let service = service_fn(move |request| handle(request, upstream.clone(), rules.clone()));
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+/// An error closes the connection without a reply.
+async fn handle(
+    request: Request<Incoming>,
+    upstream: Client,
+    rules: watch::Sender<Rules>,
+) -> Result<Response> {
+    let (mut head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    for name in [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING] {
+        head.headers.remove(name);
+    }
+    let watched = rules::is_watch(&head.uri).then(|| rules::resource(&head.uri).to_owned());
+    let (mut verdict, mut cuts) = (Verdict::Pass, 0);
+    rules.send_if_modified(|rules| {
+        (verdict, cuts) = (rules.judge(&head.method, &head.uri), rules.cuts);
+        verdict == Verdict::PassThenBlock
+    });
+    let passing = upstream.send(Request::from_parts(head, body.into()));
+
+    match verdict {
+        Verdict::Pass => {
+            let response = passing.await?.map(Body::new);
+            return Ok(match watched.filter(|_| response.status().is_success()) {
+                Some(resource) => response.map(|events| relay(events, resource, cuts, &rules)),
+                None => response,
+            });
+        }
+        Verdict::Fail(code) => return failure(code),
+        Verdict::HangUp => {}
+        Verdict::LoseReply => drop(passing.await),
+        Verdict::PassThenBlock => {
+            let _closed = ClosesGate(&rules);
+            drop(passing.await);
+        }
+        Verdict::Block => {}
+    }
+    if matches!(verdict, Verdict::PassThenBlock | Verdict::Block) {
+        rules.subscribe().wait_for(|rules| !rules.gate.is_shut()).await?;
+    }
+    bail!("the proxy hangs up")
+}
+
+/// Completes the block when the last write has ended, also if its client has left meanwhile.
+struct ClosesGate<'a>(&'a watch::Sender<Rules>);
+
+impl Drop for ClosesGate<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|rules| {
+            if rules.gate == Gate::Closing {
+                rules.gate = Gate::Blocked;
+            }
+        });
+    }
+}
+
+fn failure(code: u16) -> Result<Response> {
+    let status = StatusCode::from_u16(code)?;
+    let reason = match code {
+        410 => "Expired".to_owned(),
+        500 => "InternalError".to_owned(),
+        _ => status.canonical_reason().unwrap_or_default().replace(' ', ""),
+    };
+    let body = json!({
+        "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+        "code": code, "reason": reason, "message": "failure injected by the proxy",
+    });
+    Ok((status, Json(body)).into_response())
+}
+
+/// Reads events as they come, so that each is delayed from its own arrival.
+fn relay(events: Body, resource: String, cuts: usize, rules: &watch::Sender<Rules>) -> Body {
+    let (sender, arrivals) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let mut events = events.into_data_stream().take_until(Box::pin(sender.closed()));
+        while let Some(chunk) = events.next().await {
+            let _ = sender.send((Instant::now(), chunk));
+        }
+    });
+    let relay = Relay { arrivals, resource, cuts, rules: rules.subscribe() };
+    Body::from_stream(stream::unfold(relay, async |mut relay| Some((relay.next().await?, relay))))
+}
+
+struct Relay {
+    arrivals: mpsc::UnboundedReceiver<(Instant, Result<Bytes, axum::Error>)>,
+    resource: String,
+    cuts: usize,
+    rules: watch::Receiver<Rules>,
+}
+
+impl Relay {
+    async fn next(&mut self) -> Option<Result<Bytes>> {
+        let cut = || Some(Err(anyhow!("the proxy cuts the watch")));
+        let (arrived, chunk) = tokio::select! {
+            arrival = self.arrivals.recv() => arrival?,
+            _ = self.rules.wait_for(|rules| rules.cuts != self.cuts) => return cut(),
+        };
+        loop {
+            let left = {
+                let rules = self.rules.borrow_and_update();
+                if rules.cuts != self.cuts {
+                    return cut();
+                }
+                rules.delay(&self.resource).saturating_sub(arrived.elapsed())
+            };
+            if left.is_zero() {
+                return Some(chunk.map_err(Into::into));
+            }
+            if let Ok(Err(_proxy_gone)) = tokio::time::timeout(left, self.rules.changed()).await {
+                return cut();
+            }
+        }
+    }
+}

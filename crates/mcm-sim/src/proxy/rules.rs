@@ -1,0 +1,138 @@
+//! Which requests the proxy disturbs, and how.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use http::{Method, Uri};
+
+/// Selects requests by their method and a part of their path.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Requests {
+    method: String,
+    path_part: String,
+    times: Option<u32>,
+}
+
+impl Requests {
+    /// Every request with `method`, such as `POST` or `*` for any, whose path has `path_part`.
+    pub fn matching(method: &str, path_part: &str) -> Self {
+        Self { method: method.to_uppercase(), path_part: path_part.to_owned(), times: None }
+    }
+
+    /// Only the next `count` of them.
+    pub fn times(self, count: u32) -> Self {
+        Self { times: Some(count), ..self }
+    }
+
+    fn take(&mut self, method: &Method, uri: &Uri) -> bool {
+        let matches = self.times != Some(0)
+            && (self.method == "*" || self.method == method.as_str())
+            && uri.path().contains(&self.path_part);
+        if matches {
+            self.times = self.times.map(|left| left.saturating_sub(1));
+        }
+        matches
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Pass,
+    HangUp,
+    Fail(u16),
+    LoseReply,
+    /// The last write before the gate closes.
+    PassThenBlock,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Gate {
+    #[default]
+    Open,
+    ClosesAfter(usize),
+    /// The last write is on its way to the server.
+    Closing,
+    Blocked,
+}
+
+impl Gate {
+    pub(super) fn is_shut(self) -> bool {
+        matches!(self, Self::Closing | Self::Blocked)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rules {
+    pub delays: HashMap<String, Duration>,
+    pub disturbances: Vec<(Requests, Verdict)>,
+    pub outage: bool,
+    pub gate: Gate,
+    /// A watch ends when this differs from what it was at its start.
+    pub cuts: usize,
+    pub writes: usize,
+    pub disturbed: usize,
+}
+
+impl Rules {
+    pub(super) fn judge(&mut self, method: &Method, uri: &Uri) -> Verdict {
+        if self.outage {
+            return Verdict::HangUp;
+        }
+        if self.gate.is_shut() {
+            return Verdict::Block;
+        }
+        let mut disturbances = self.disturbances.iter_mut();
+        let verdict =
+            disturbances.find_map(|(it, verdict)| it.take(method, uri).then_some(*verdict));
+        self.disturbed = self.disturbed.saturating_add(verdict.is_some().into());
+        let verdict = verdict.unwrap_or(Verdict::Pass);
+
+        let is_bookkeeping = matches!(resource(uri), "events" | "leases");
+        if method.is_safe() || is_bookkeeping || matches!(verdict, Verdict::Fail(_)) {
+            return verdict;
+        }
+        self.writes = self.writes.saturating_add(1);
+        match self.gate {
+            Gate::ClosesAfter(0 | 1) => {
+                self.gate = Gate::Closing;
+                return Verdict::PassThenBlock;
+            }
+            Gate::ClosesAfter(left) => self.gate = Gate::ClosesAfter(left.saturating_sub(1)),
+            _ => {}
+        }
+        verdict
+    }
+
+    /// How long a watch event of `resource` is kept back.
+    pub(super) fn delay(&self, resource: &str) -> Duration {
+        let delay = self.delays.get(resource).copied().unwrap_or_default();
+        if self.gate.is_shut() { Duration::MAX } else { delay }
+    }
+
+    pub(super) fn cut_watches(&mut self) {
+        self.cuts = self.cuts.wrapping_add(1);
+    }
+
+    pub(super) fn heal(&mut self) {
+        let Self { cuts, writes, disturbed, .. } = *self;
+        *self = Self { cuts, writes, disturbed, ..Self::default() };
+    }
+}
+
+/// The plural that a path is about, or nothing.
+pub(super) fn resource(uri: &Uri) -> &str {
+    let segments: Vec<_> = uri.path().split('/').collect();
+    match segments.as_slice() {
+        ["", "api", _, rest @ ..] | ["", "apis", _, _, rest @ ..] => match rest {
+            ["namespaces", _, resource, ..] | [resource, ..] => resource,
+            [] => "",
+        },
+        _ => "",
+    }
+}
+
+pub(super) fn is_watch(uri: &Uri) -> bool {
+    uri.query().unwrap_or_default().split('&').any(|pair| matches!(pair, "watch=true" | "watch=1"))
+}
