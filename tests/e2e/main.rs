@@ -1,1 +1,5 @@
+//! The real programs against real API servers. The crate `mcm_e2e` has the vocabulary.
 
+#![cfg(test)]
+
+mod simulator;

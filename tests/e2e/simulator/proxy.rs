@@ -1,0 +1,102 @@
+use std::time::Instant;
+
+use futures::{StreamExt, TryStreamExt};
+use kube::Api;
+use kube::api::{PostParams, WatchEvent, WatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use mcm_e2e::prelude::*;
+
+use super::{MOMENT, request};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A world, and the Machines as the set controller would reach them.
+async fn start() -> Result<(World, Api<Machine>)> {
+    let world = World::builder().proxy(Controller::Set).without_controllers().start().await?;
+    let file = Kubeconfig::read_from(world.kubeconfig(Controller::Set, User::Control)?)?;
+    let mut config =
+        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    (config.default_retry, config.proxy_url) = (false, None);
+    Ok((world, Api::namespaced(config.try_into()?, NAMESPACE)))
+}
+
+async fn create(machines: &Api<Machine>, name: &str) -> kube::Result<Machine> {
+    machines.create(&PostParams::default(), &request(name).machine).await
+}
+
+#[tokio::test]
+async fn watches_are_held_delayed_and_cut() -> Result<()> {
+    let (world, machines) = start().await?;
+    let proxy = world.proxy(Controller::Set)?;
+    let mut events =
+        machines.watch(&WatchParams::default().disable_bookmarks(), "0").await?.boxed();
+    let mut next = async |patience| -> Result<Option<String>> {
+        Ok(match tokio::time::timeout(patience, events.try_next()).await? {
+            Ok(Some(WatchEvent::Added(machine))) => Some(machine.name_any()),
+            _ => None,
+        })
+    };
+
+    proxy.hold_watch("machinesets");
+    create(&machines, "a").await?;
+    assert_eq!(next(PATIENCE).await?.unwrap(), "a");
+
+    proxy.hold_watch("machines");
+    create(&machines, "b").await?;
+    assert!(next(MOMENT).await.is_err());
+    proxy.release_watch("machines");
+    assert_eq!(next(PATIENCE).await?.unwrap(), "b");
+
+    proxy.delay_watch("machines", MOMENT);
+    let before = Instant::now();
+    create(&machines, "c").await?;
+    assert_eq!(next(PATIENCE).await?.unwrap(), "c");
+    assert!(before.elapsed() >= MOMENT);
+
+    proxy.cut_watches();
+    assert_eq!(next(PATIENCE).await?, None);
+    world.finish()
+}
+
+#[tokio::test]
+async fn requests_fail_lose_their_reply_and_are_blocked() -> Result<()> {
+    let (world, machines) = start().await?;
+    let proxy = world.proxy(Controller::Set)?;
+
+    proxy.fail(Requests::matching("POST", "/machines").times(1), 409);
+    let refusal = create(&machines, "failed").await;
+    assert!(matches!(refusal, Err(kube::Error::Api(status)) if status.is_conflict()));
+    proxy.lose_reply(Requests::matching("POST", "/machines").times(1));
+    assert!(create(&machines, "lost").await.is_err());
+    assert_eq!(proxy.disturbed(), 2);
+
+    proxy.outage();
+    assert!(create(&machines, "refused").await.is_err());
+    proxy.heal();
+
+    proxy.block_after_writes(2);
+    create(&machines, "first").await?;
+    let (last, blocked, healed) = tokio::join!(
+        create(&machines, "last"),
+        async {
+            world.eventually("the proxy blocks", async || Ok(proxy.is_blocked())).await?;
+            anyhow::Ok(create(&machines, "blocked").await)
+        },
+        async {
+            world.eventually("the proxy blocks", async || Ok(proxy.is_blocked())).await?;
+            let three = async || Ok(world.list::<Machine>().await?.len() == 3);
+            let held = world.throughout(MOMENT, "no more is written", three).await;
+            proxy.heal();
+            held
+        },
+    );
+    healed?;
+    assert!(last.is_err() && blocked?.is_err());
+
+    let names: Vec<_> = world.list::<Machine>().await?.iter().map(Machine::name_any).collect();
+    assert_eq!(names, ["first", "last", "lost"]);
+    assert_eq!(proxy.writes(), 3);
+    world.eventually("three writes are audited", async || Ok(world.writes()?.len() == 3)).await?;
+    assert!(world.writes()?.iter().all(|write| write.user == User::Control));
+    world.finish()
+}

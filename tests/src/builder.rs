@@ -1,0 +1,205 @@
+//! Choosing what a world consists of, and starting it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use mcm_sim::cloud::{CloudClient, Settings};
+use mcm_sim::control_plane::{self, ControlPlane, User};
+use mcm_sim::process::Process;
+use mcm_sim::proxy::Proxy;
+use serde_json::json;
+
+use crate::controllers::{Launch, own_program};
+use crate::{CLASS, Controller, NAMESPACE, World};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Layout {
+    #[default]
+    OneCluster,
+    SeparateTarget,
+    NoTarget,
+}
+
+/// Chooses what a [`World`] consists of.
+///
+/// The default is one API server, the CRDs, the class [`CLASS`], the cloud and both controllers.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Builder {
+    layout: Layout,
+    target: control_plane::Builder,
+    has_controller_manager: bool,
+    without_crds: bool,
+    without_class: bool,
+    cloud: Settings,
+    launches: BTreeMap<Controller, Launch>,
+    proxied: BTreeSet<Controller>,
+    unstarted: BTreeSet<Controller>,
+}
+
+impl World {
+    /// Starts the default world; see [`Builder`].
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// Begins to describe a world.
+    pub fn builder() -> Builder {
+        Builder::default().cloud(|cloud| cloud.host.unknown_after = Some(Duration::ZERO))
+    }
+}
+
+impl Builder {
+    /// Gives the Nodes an API server of their own.
+    pub fn separate_target(self) -> Self {
+        Self { layout: Layout::SeparateTarget, ..self }
+    }
+
+    /// Runs with `--target-kubeconfig=none`, and VMs that have no Nodes.
+    pub fn no_target(self) -> Self {
+        Self { layout: Layout::NoTarget, ..self }
+    }
+
+    /// Runs kube-controller-manager for the cluster of the Nodes.
+    pub fn controller_manager(self) -> Self {
+        Self { target: self.target.controller_manager(), has_controller_manager: true, ..self }
+    }
+
+    /// Runs kube-scheduler for the cluster of the Nodes.
+    pub fn scheduler(self) -> Self {
+        Self { target: self.target.scheduler(), ..self }
+    }
+
+    /// Installs no CRDs, and so no class.
+    pub fn without_crds(self) -> Self {
+        Self { without_crds: true, without_class: true, ..self }
+    }
+
+    /// Does not create the class [`CLASS`] and its Secret.
+    pub fn without_class(self) -> Self {
+        Self { without_class: true, ..self }
+    }
+
+    /// Changes the cloud's settings. Unless changed, a silent Node turns `Unknown` at once.
+    pub fn cloud(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.cloud);
+        self
+    }
+
+    /// Passes `--name=value` to a controller, in place of any other flag of that name.
+    pub fn flag(mut self, controller: Controller, flag: &str) -> Self {
+        self.launches.entry(controller).or_default().flags.push(flag.to_owned());
+        self
+    }
+
+    /// Turns leader election on for both controllers.
+    pub fn leader_election(self) -> Self {
+        Controller::BOTH.into_iter().fold(self, |it, one| it.flag(one, "--leader-elect=true"))
+    }
+
+    /// Takes a controller's program from `folder` instead of from this build.
+    pub fn program_from(mut self, controller: Controller, folder: impl Into<PathBuf>) -> Self {
+        self.launches.entry(controller).or_default().folder = Some(folder.into());
+        self
+    }
+
+    /// Puts a [`Proxy`] between a controller and each API server.
+    pub fn proxy(mut self, controller: Controller) -> Self {
+        self.proxied.insert(controller);
+        self
+    }
+
+    /// Leaves it to the test to start a controller, if at all.
+    pub fn without(mut self, controller: Controller) -> Self {
+        self.unstarted.insert(controller);
+        self
+    }
+
+    /// Leaves it to the test to start the controllers, if at all.
+    pub fn without_controllers(self) -> Self {
+        Controller::BOTH.into_iter().fold(self, Self::without)
+    }
+
+    /// Starts everything, and waits until it answers.
+    pub async fn start(mut self) -> Result<World> {
+        let cloud_program = own_program("mcm-sim")?;
+        let (control, separate_target) = if self.layout == Layout::SeparateTarget {
+            let planes = tokio::try_join!(ControlPlane::builder().start(), self.target.start())?;
+            (planes.0, Some(planes.1))
+        } else {
+            (self.target.start().await?, None)
+        };
+        let target = separate_target.as_ref().unwrap_or(&control);
+        let target = (self.layout != Layout::NoTarget).then_some(target);
+
+        control.grant_control_role(NAMESPACE).await?;
+        if let Some(target) = target {
+            target.grant_target_roles().await?;
+        }
+        if !self.without_crds {
+            install_crds(&control).await?;
+        }
+        let (cloud_process, cloud) = start_cloud(&cloud_program, control.dir(), target).await?;
+        cloud.configure(|settings| *settings = self.cloud).await?;
+
+        let mut proxies = BTreeMap::new();
+        for controller in self.proxied {
+            let planes =
+                [(User::Control, Some(&control)), (User::Target, separate_target.as_ref())];
+            for (user, plane) in planes {
+                let Some(plane) = plane else { continue };
+                proxies.insert((controller, user), Proxy::start(&plane.kubeconfig(user)).await?);
+            }
+        }
+        let world = World {
+            replicas: Mutex::default(),
+            launches: Mutex::new(std::mem::take(&mut self.launches)),
+            proxies,
+            cloud_process: Mutex::new(cloud_process),
+            cloud,
+            layout: self.layout,
+            has_controller_manager: self.has_controller_manager,
+            restarts: Vec::new(),
+            finished: false,
+            separate_target,
+            control,
+        };
+        if !self.without_class {
+            world.create_class(CLASS, json!({})).await?;
+        }
+        for controller in Controller::BOTH {
+            if !self.unstarted.contains(&controller) {
+                world.start_controller(controller).await?;
+            }
+        }
+        Ok(world)
+    }
+}
+
+async fn install_crds(plane: &ControlPlane) -> Result<()> {
+    match std::env::var_os("MCM_UPSTREAM_DIR").filter(|folder| !folder.is_empty()) {
+        Some(folder) => plane.install_crds_from(&Path::new(&folder).join("crds")).await,
+        None => plane.install_crds().await,
+    }
+}
+
+async fn start_cloud(
+    program: &Path,
+    folder: &Path,
+    target: Option<&ControlPlane>,
+) -> Result<(Process, CloudClient)> {
+    let endpoint = format!("unix://{}", folder.join("cloud.sock").display());
+    let mut command = Command::new(program);
+    command.args(["--verbose", "--listen", &endpoint]);
+    if let Some(target) = target {
+        command.arg("--kubeconfig").arg(target.kubeconfig(User::Admin));
+    }
+    let client = CloudClient::new(endpoint.parse()?);
+    let mut process = Process::spawn(&mut command, folder.join("cloud.log"))?;
+    process.wait_until_ready(|| async { client.totals().await.is_ok() }).await?;
+    Ok((process, client))
+}

@@ -1,0 +1,156 @@
+//! Starting and ending the controllers' programs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result};
+use mcm_sim::control_plane::User;
+use mcm_sim::process::{Port, Process};
+
+use crate::builder::Layout;
+use crate::world::lock;
+use crate::{NAMESPACE, Replica, World};
+
+/// One of the two programs under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Controller {
+    /// `machine-controller`
+    Machine,
+    /// `machineset-controller`
+    Set,
+}
+
+impl Controller {
+    /// Both of them.
+    pub const BOTH: [Self; 2] = [Self::Machine, Self::Set];
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Machine => "machine-controller",
+            Self::Set => "machineset-controller",
+        })
+    }
+}
+
+/// How a test wants a controller started.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Launch {
+    pub folder: Option<PathBuf>,
+    pub flags: Vec<String>,
+}
+
+impl World {
+    /// Starts a replica, beside any that run, and waits until its `/healthz` answers.
+    pub async fn start_controller(&self, controller: Controller) -> Result<Replica> {
+        let replica = self.spawn_controller(controller)?;
+        let answers = async || replica.healthz().await.map(drop);
+        self.eventually(&format!("{controller} answers on /healthz"), answers).await?;
+        Ok(replica)
+    }
+
+    /// Starts a replica and does not wait, for a start that is meant to fail.
+    pub fn spawn_controller(&self, controller: Controller) -> Result<Replica> {
+        let port = Port::reserve()?;
+        let mut command = self.command(controller, &port)?;
+        let mut replicas = lock(&self.replicas);
+        let log = self.control.dir().join(format!("{controller}-{}.log", replicas.len()));
+        let replica = Replica::new(controller, Process::spawn(&mut command, log)?, port);
+        replicas.push(replica.clone());
+        Ok(replica)
+    }
+
+    /// The replica of `controller` that was started last.
+    pub fn replica(&self, controller: Controller) -> Result<Replica> {
+        let last = lock(&self.replicas).iter().rfind(|it| it.controller() == controller).cloned();
+        last.with_context(|| format!("{controller} was never started"))
+    }
+
+    /// Ends every replica of `controller` with SIGKILL. Fails if one had died by itself.
+    pub fn kill(&self, controller: Controller) -> Result<()> {
+        let replicas = lock(&self.replicas);
+        replicas.iter().filter(|it| it.controller() == controller).try_for_each(Replica::kill)
+    }
+
+    /// Sends SIGTERM to the last replica of `controller`, and waits for its end.
+    pub async fn stop(&self, controller: Controller) -> Result<ExitStatus> {
+        self.replica(controller)?.stop().await
+    }
+
+    /// Kills `controller` and starts it again.
+    pub async fn restart(&self, controller: Controller) -> Result<Replica> {
+        self.kill(controller)?;
+        self.start_controller(controller).await
+    }
+
+    /// Passes `--name=value` to the replicas started from now on.
+    pub fn set_flag(&self, controller: Controller, flag: &str) {
+        lock(&self.launches).entry(controller).or_default().flags.push(flag.to_owned());
+    }
+
+    /// Takes the replicas started from now on from `folder`, or with `None` from this build.
+    pub fn set_program_folder(&self, controller: Controller, folder: Option<PathBuf>) {
+        lock(&self.launches).entry(controller).or_default().folder = folder;
+    }
+
+    /// The kubeconfig with which `controller` acts as `user`, through its proxy if it has one.
+    pub fn kubeconfig(&self, controller: Controller, user: User) -> Result<PathBuf> {
+        let (plane, proxy) = match user {
+            User::Target => (self.target(), self.target_proxy(controller)),
+            _ => (self.control(), self.proxy(controller)),
+        };
+        match proxy {
+            Ok(proxy) => plane.kubeconfig_via(user, &proxy.url()),
+            Err(_none) => Ok(plane.kubeconfig(user)),
+        }
+    }
+
+    fn command(&self, controller: Controller, port: &Port) -> Result<Command> {
+        let launch = lock(&self.launches).get(&controller).cloned().unwrap_or_default();
+        let target = match self.layout {
+            Layout::NoTarget => "none".into(),
+            _ => self.kubeconfig(controller, User::Target)?,
+        };
+        let control = self.kubeconfig(controller, User::Control)?;
+        let mut flags = vec![
+            format!("--control-kubeconfig={}", control.display()),
+            format!("--target-kubeconfig={}", target.display()),
+            format!("--namespace={NAMESPACE}"),
+            "--address=127.0.0.1".to_owned(),
+            format!("--port={port}"),
+            "--leader-elect=false".to_owned(),
+            "--kube-api-qps=2000".to_owned(),
+            "--kube-api-burst=4000".to_owned(),
+            "--v=3".to_owned(),
+        ];
+        if controller == Controller::Machine {
+            flags.push(format!("--provider-endpoint={}", self.cloud.endpoint()));
+        }
+        flags.extend(launch.flags);
+        let last_of_each_name: BTreeMap<_, _> =
+            flags.iter().map(|flag| (flag.split('=').next(), flag)).collect();
+
+        let mut command = Command::new(match launch.folder {
+            Some(folder) => folder.join(controller.to_string()),
+            None => own_program(&controller.to_string())?,
+        });
+        command.args(last_of_each_name.values());
+        // Everything is on loopback, and a proxy in the environment would be asked for it.
+        for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+            command.env_remove(name);
+        }
+        Ok(command)
+    }
+}
+
+/// Finds a program of this build. Cargo puts them in the profile's folder, and tests below it.
+pub(crate) fn own_program(name: &str) -> Result<PathBuf> {
+    let this = std::env::current_exe().context("cannot tell where this program is")?;
+    let mut candidates = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    candidates.find(|path| path.is_file()).with_context(|| {
+        format!("there is no {name} near {}; run `cargo build --workspace --bins`", this.display())
+    })
+}

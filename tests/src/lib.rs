@@ -1,0 +1,64 @@
+//! The harness of the end-to-end tests.
+//!
+//! A [`World`] is one test's own control plane, simulated cloud and controllers. The controllers
+//! are the real programs, and have exactly the permissions that Gardener grants.
+//!
+//! ```no_run
+//! use mcm_e2e::prelude::*;
+//!
+//! # async fn example() -> Result<()> {
+//! let world = World::builder().flag(Controller::Machine, "--machine-health-timeout=2s").start().await?;
+//! world.create_deployment("pool", 2, json!({})).await?;
+//! let victim = world.wait_for_running(2).await?[0].name_any();
+//!
+//! world.cloud().silence(&victim).await?;
+//! world.wait_until_gone::<Machine>(&victim).await?;
+//! world.eventually("a third VM", async || Ok(world.cloud().totals().await?.created == 3)).await?;
+//! world.finish()
+//! # }
+//! ```
+//!
+//! Build the programs first, with `cargo build --workspace --bins`. If `MCM_UPSTREAM_DIR` is set,
+//! the CRDs come from its folder `crds`. A test that does not finish leaves its logs in place, and
+//! prints where.
+
+#![warn(missing_docs)]
+
+mod builder;
+mod controllers;
+mod fixtures;
+mod metrics;
+mod objects;
+mod replica;
+mod report;
+mod waiting;
+mod world;
+
+pub use builder::Builder;
+pub use controllers::Controller;
+pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
+pub use metrics::Metrics;
+pub use objects::{Kind, condition};
+pub use replica::Replica;
+pub use waiting::Observation;
+pub use world::{NAMESPACE, World};
+
+/// All that a test usually names.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use anyhow::{Context, Result, ensure};
+    pub use k8s_openapi::api::coordination::v1::Lease;
+    pub use k8s_openapi::api::core::v1::{Event, Node, Pod, Secret};
+    pub use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+    pub use k8s_openapi::api::storage::v1::VolumeAttachment;
+    pub use kube::ResourceExt;
+    pub use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase, keys};
+    pub use mcm_provider::Code;
+    pub use mcm_sim::cloud::{Call, Effect, Failure, Fault, Outcome, UpdateAgent};
+    pub use mcm_sim::control_plane::User;
+    pub use mcm_sim::proxy::Requests;
+    pub use serde_json::{Value, json};
+
+    pub use crate::{CLASS, Controller, NAMESPACE, World, condition};
+}

@@ -1,0 +1,156 @@
+//! Reading and writing objects as the administrator, each kind in its usual place.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::{apps, coordination, core, policy, storage};
+use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, Resource};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{NAMESPACE, World};
+
+/// A kind whose cluster and namespace go without saying.
+pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {
+    /// Where the world keeps objects of this kind.
+    fn api(world: &World) -> Api<Self>;
+}
+
+macro_rules! kinds {
+    (|$world:ident| $api:expr; $($kind:ty),+) => {
+        $(impl Kind for $kind {
+            fn api($world: &World) -> Api<Self> {
+                $api
+            }
+        })+
+    };
+}
+
+kinds!(|world| Api::namespaced(world.control().client(), NAMESPACE);
+    Machine, MachineSet, MachineDeployment, MachineClass,
+    core::v1::Secret, core::v1::Event, coordination::v1::Lease);
+kinds!(|world| Api::namespaced(world.target().client(), "default");
+    core::v1::Pod, core::v1::PersistentVolumeClaim, policy::v1::PodDisruptionBudget,
+    apps::v1::Deployment, apps::v1::StatefulSet, apps::v1::DaemonSet);
+kinds!(|world| Api::all(world.target().client());
+    core::v1::Node, core::v1::PersistentVolume, storage::v1::VolumeAttachment);
+
+impl World {
+    /// The API of a kind, for whatever has no shorter way.
+    pub fn api<K: Kind>(&self) -> Api<K> {
+        K::api(self)
+    }
+
+    /// Creates `object` as it is, adding only its `apiVersion` and `kind`.
+    pub async fn create<K: Kind>(&self, mut object: Value) -> Result<K> {
+        let kind = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&())});
+        json_patch::merge(&mut object, &kind);
+        let api = self.api::<K>();
+        let request = kube::core::Request::new(api.resource_url())
+            .create(&PostParams::default(), serde_json::to_vec(&object)?)?;
+        let created = api.into_client().request(request).await;
+        created.with_context(|| format!("cannot create {object}"))
+    }
+
+    /// The object, which must exist.
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
+        self.api().get(name).await.with_context(|| cannot::<K>("get", name))
+    }
+
+    /// The object, if it exists.
+    pub async fn find<K: Kind>(&self, name: &str) -> Result<Option<K>> {
+        self.api().get_opt(name).await.with_context(|| cannot::<K>("get", name))
+    }
+
+    /// All objects of a kind, by name.
+    pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
+        self.select("").await
+    }
+
+    /// The objects that match a label selector, such as `name=pool`.
+    pub async fn select<K: Kind>(&self, selector: &str) -> Result<Vec<K>> {
+        let list = self.api::<K>().list(&ListParams::default().labels(selector)).await;
+        Ok(list.with_context(|| cannot::<K>("list", selector))?.items)
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn patch<K: Kind>(&self, name: &str, patch: Value) -> Result<K> {
+        let patched = self.api().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        patched.with_context(|| cannot::<K>("patch", name))
+    }
+
+    /// Merges `status` into the object's status.
+    pub async fn patch_status<K: Kind>(&self, name: &str, status: Value) -> Result<K> {
+        let patch = Patch::Merge(json!({"status": status}));
+        let patched = self.api().patch_status(name, &PatchParams::default(), &patch).await;
+        patched.with_context(|| cannot::<K>("patch the status of", name))
+    }
+
+    /// Sets a label, or with `None` removes it.
+    pub async fn label<K: Kind>(&self, name: &str, key: &str, value: Option<&str>) -> Result<K> {
+        self.patch(name, json!({"metadata": {"labels": {key: value}}})).await
+    }
+
+    /// Sets an annotation, or with `None` removes it.
+    pub async fn annotate<K: Kind>(&self, name: &str, key: &str, value: Option<&str>) -> Result<K> {
+        self.patch(name, json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    /// Sets `spec.replicas`.
+    pub async fn scale<K: Kind>(&self, name: &str, replicas: i32) -> Result<K> {
+        self.patch(name, json!({"spec": {"replicas": replicas}})).await
+    }
+
+    /// Asks for the object's deletion, and does not wait.
+    pub async fn delete<K: Kind>(&self, name: &str) -> Result<()> {
+        let deleted = self.api::<K>().delete(name, &DeleteParams::default()).await;
+        deleted.map(drop).with_context(|| cannot::<K>("delete", name))
+    }
+
+    /// Asks for a pod's eviction. Returns false if a budget refuses it.
+    pub async fn evict(&self, pod: &str) -> Result<bool> {
+        match self.api::<core::v1::Pod>().evict(pod, &EvictParams::default()).await {
+            Ok(_) => Ok(true),
+            Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
+            Err(error) => Err(error).with_context(|| format!("cannot evict {pod}")),
+        }
+    }
+
+    /// Removes the Node's taints with `key`, as Gardener does when a Node's components are ready.
+    pub async fn remove_taint(&self, node: &str, key: &str) -> Result<()> {
+        self.eventually(&format!("the taint {key} is removed from {node}"), async || {
+            let current = self.get::<core::v1::Node>(node).await?;
+            let mut taints = current.spec.and_then(|spec| spec.taints).unwrap_or_default();
+            taints.retain(|taint| taint.key != key);
+            let unchanged = json!({"resourceVersion": current.metadata.resource_version});
+            let patch = json!({"metadata": unchanged, "spec": {"taints": taints}});
+            self.patch::<core::v1::Node>(node, patch).await.map(drop)
+        })
+        .await
+    }
+
+    /// The Events about the object named `name`.
+    pub async fn events(&self, name: &str) -> Result<Vec<core::v1::Event>> {
+        let mut events = self.list::<core::v1::Event>().await?;
+        events.retain(|event| event.involved_object.name.as_deref() == Some(name));
+        Ok(events)
+    }
+
+    /// The bootstrap token Secrets of the target cluster.
+    pub async fn bootstrap_tokens(&self) -> Result<Vec<core::v1::Secret>> {
+        let secrets = Api::namespaced(self.target().client(), "kube-system");
+        let tokens = ListParams::default().fields("type=bootstrap.kubernetes.io/token");
+        Ok(secrets.list(&tokens).await.context("cannot list bootstrap tokens")?.items)
+    }
+}
+
+/// The Node's condition of a type.
+pub fn condition<'a>(node: &'a core::v1::Node, type_: &str) -> Option<&'a core::v1::NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
+}
+
+fn cannot<K: Kind>(verb: &str, name: &str) -> String {
+    format!("cannot {verb} {} {name}", K::kind(&()))
+}

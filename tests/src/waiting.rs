@@ -1,0 +1,223 @@
+//! Waiting for conditions, and watching that they hold.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use mcm_api::{Machine, MachineDeployment, Phase};
+
+use crate::{Kind, World, condition};
+
+/// Generous, since only a failing test waits this long.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(120);
+pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+/// What a check returns. `true`, `Some` and `()` mean that its condition holds.
+pub trait Observation {
+    /// What the wait then returns.
+    type Value;
+    /// The value, if the condition holds.
+    fn into_value(self) -> Option<Self::Value>;
+}
+
+impl Observation for bool {
+    type Value = ();
+    fn into_value(self) -> Option<()> {
+        self.then_some(())
+    }
+}
+
+impl Observation for () {
+    type Value = ();
+    fn into_value(self) -> Option<()> {
+        Some(())
+    }
+}
+
+impl<T> Observation for Option<T> {
+    type Value = T;
+    fn into_value(self) -> Self {
+        self
+    }
+}
+
+impl World {
+    /// Repeats `check` until it holds. An error counts as "not yet", and the last one is shown.
+    ///
+    /// Fails with a report on the world after two minutes, or as soon as a controller dies.
+    pub async fn eventually<O: Observation>(
+        &self,
+        what: &str,
+        check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<O::Value> {
+        self.eventually_within(DEADLINE, what, check).await
+    }
+
+    /// [`eventually`](Self::eventually) with another deadline.
+    pub async fn eventually_within<O: Observation>(
+        &self,
+        deadline: Duration,
+        what: &str,
+        mut check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<O::Value> {
+        let started = Instant::now();
+        loop {
+            let asked = Instant::now();
+            let cause = match observe(&mut check).await {
+                Ok(value) => return Ok(value),
+                Err(cause) => cause,
+            };
+            self.ensure_processes_run().with_context(|| format!("while waiting until {what}"))?;
+            if started.elapsed() > deadline {
+                let verdict = format!("waited {deadline:?} in vain until {what}");
+                return Err(self.failure(&verdict, &cause).await);
+            }
+            // An expensive check must leave the processor to what it is waiting for.
+            tokio::time::sleep(asked.elapsed().clamp(POLL_PERIOD, Duration::from_secs(2))).await;
+        }
+    }
+
+    /// Repeats `check` for `span`, and fails as soon as it does not hold.
+    pub async fn throughout<O: Observation>(
+        &self,
+        span: Duration,
+        what: &str,
+        check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<()> {
+        let wait = async {
+            tokio::time::sleep(span).await;
+            Ok(())
+        };
+        self.during(wait, what, check).await
+    }
+
+    /// Runs `work`, and fails as soon as `check` does not hold before, during or after it.
+    pub async fn during<T, O: Observation>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+        what: &str,
+        mut check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<T> {
+        let mut holds = async || observe(&mut check).await.and(self.ensure_processes_run());
+        // The outer error is a violation. Its report comes later, so that `work` cannot overtake it.
+        let outcome: Result<Result<T>> = async {
+            holds().await?;
+            let watch = async {
+                loop {
+                    tokio::time::sleep(POLL_PERIOD).await;
+                    if let Err(violation) = holds().await {
+                        return violation;
+                    }
+                }
+            };
+            let result = tokio::select! {
+                biased;
+                violation = watch => return Err(violation),
+                result = work => result,
+            };
+            holds().await?;
+            Ok(result)
+        }
+        .await;
+        match outcome {
+            Ok(result) => result,
+            Err(cause) => {
+                Err(self.failure(&format!("it stopped being true that {what}"), &cause).await)
+            }
+        }
+    }
+
+    /// Waits until the object exists and `holds`. `what` continues its name: "is cordoned".
+    pub async fn wait_for<K: Kind>(
+        &self,
+        name: &str,
+        what: &str,
+        holds: impl Fn(&K) -> bool,
+    ) -> Result<K> {
+        let what = format!("{} {name} {what}", K::kind(&()));
+        self.eventually(&what, async || Ok(Some(self.get(name).await?).filter(&holds))).await
+    }
+
+    /// Waits until the object does not exist.
+    pub async fn wait_until_gone<K: Kind>(&self, name: &str) -> Result<()> {
+        let what = format!("{} {name} is gone", K::kind(&()));
+        self.eventually(&what, async || Ok(self.find::<K>(name).await?.is_none())).await
+    }
+
+    /// Waits until there are exactly `count` objects of a kind.
+    pub async fn wait_for_count<K: Kind>(&self, count: usize) -> Result<Vec<K>> {
+        self.eventually(&format!("there are {count} {}", K::plural(&())), async || {
+            let objects = self.list::<K>().await?;
+            ensure!(objects.len() == count, "there are {}", objects.len());
+            Ok(Some(objects))
+        })
+        .await
+    }
+
+    /// Waits until the Machine is in `phase`.
+    pub async fn wait_for_phase(&self, name: &str, phase: Phase) -> Result<Machine> {
+        self.wait_for(name, &format!("is {phase:?}"), |it: &Machine| *it.phase() == phase).await
+    }
+
+    /// Waits until there are exactly `count` Machines, all `Running` and none being deleted.
+    pub async fn wait_for_running(&self, count: usize) -> Result<Vec<Machine>> {
+        let runs = |it: &Machine| {
+            *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none()
+        };
+        self.eventually(&format!("exactly {count} machines exist and run"), async || {
+            let machines = self.list::<Machine>().await?;
+            Ok((machines.len() == count && machines.iter().all(runs)).then_some(machines))
+        })
+        .await
+    }
+
+    /// Waits until the deployment's status is current, and counts only new, available machines.
+    pub async fn wait_for_rollout(&self, name: &str) -> Result<MachineDeployment> {
+        self.wait_for(name, "is rolled out", |it: &MachineDeployment| {
+            let status = it.status_or_empty();
+            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+            Some(status.observed_generation) == it.metadata.generation
+                && counts == [it.spec.replicas; 3]
+        })
+        .await
+    }
+
+    /// Waits until the Node has the condition `type_` with `status`.
+    pub async fn wait_for_condition(&self, node: &str, type_: &str, status: &str) -> Result<Node> {
+        let has = |node: &Node| condition(node, type_).is_some_and(|it| it.status == status);
+        self.wait_for(node, &format!("has {type_}={status}"), has).await
+    }
+
+    /// Waits until the pod runs.
+    pub async fn wait_for_pod(&self, name: &str) -> Result<Pod> {
+        let runs =
+            |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
+        self.wait_for(name, "runs", runs).await
+    }
+
+    /// Waits for an Event with `reason` about the object named `name`.
+    pub async fn wait_for_event(&self, name: &str, reason: &str) -> Result<Event> {
+        self.eventually(&format!("{name} has an Event {reason}"), async || {
+            Ok(self.events(name).await?.into_iter().find(|it| it.reason.as_deref() == Some(reason)))
+        })
+        .await
+    }
+
+    /// Waits until the controllers have written nothing for `span`.
+    pub async fn wait_until_quiet(&self, span: Duration) -> Result<()> {
+        self.eventually(&format!("nothing is written for {span:?}"), async || {
+            let before = self.writes()?.len();
+            tokio::time::sleep(span).await;
+            let writes = self.writes()?;
+            ensure!(writes.len() == before, "the last write is {:?}", writes.last());
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn observe<O: Observation>(check: &mut impl AsyncFnMut() -> Result<O>) -> Result<O::Value> {
+    let observation =
+        tokio::time::timeout(DEADLINE, check()).await.context("the check hangs")??;
+    observation.into_value().ok_or_else(|| anyhow!("the check says no"))
+}
