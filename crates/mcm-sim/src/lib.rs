@@ -1,4 +1,4 @@
-
+//! A simulated cloud with hollow kubelets, and a local control plane to run them against.
 
 pub mod cloud;
 pub mod control_plane;
