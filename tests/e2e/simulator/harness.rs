@@ -67,3 +67,21 @@ async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
     assert!(verdict(world)?.contains("shows a panic"));
     Ok(())
 }
+
+#[tokio::test]
+async fn replicas_are_started_scraped_and_killed() -> Result<()> {
+    let world = World::builder().without_crds().without_controllers().start().await?;
+    // The cloud is the HTTP server at hand. It answers both paths with 404.
+    let cloud = std::env::current_exe()?.with_file_name("../mcm-sim");
+    let find_port = "for flag; do case $flag in --port=*) port=${flag#*=};; esac; done";
+    let script = format!("{find_port}; exec {cloud:?} --listen http://127.0.0.1:$port");
+    let first = spawn_stand_in(&world, &script)?;
+    let second = world.start_controller(Controller::Set).await?;
+    assert_eq!(second.healthz().await?, 404);
+    assert!(second.metrics().await.unwrap_err().to_string().contains("answers 404"));
+
+    let third = world.restart(Controller::Set).await?;
+    assert!(first.healthz().await.is_err() && second.healthz().await.is_err());
+    assert_eq!(world.replica(Controller::Set)?.id(), third.id());
+    world.finish()
+}
