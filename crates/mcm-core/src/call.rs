@@ -53,6 +53,16 @@ impl Call {
         }
     }
 
+    pub(crate) fn machine(&self) -> Option<&mcm_api::Machine> {
+        match self {
+            Self::CreateMachine(request)
+            | Self::InitializeMachine(request)
+            | Self::GetMachineStatus(request)
+            | Self::DeleteMachine(request) => Some(&request.machine),
+            Self::ListMachines(_) | Self::GetVolumeIds(_) => None,
+        }
+    }
+
     pub(crate) fn secret(&self) -> Option<&Secret> {
         match self {
             Self::CreateMachine(request)

@@ -82,6 +82,10 @@ impl Step {
         self
     }
 
+    pub(crate) fn then_all(self, notices: impl IntoIterator<Item: Into<Notice>>) -> Self {
+        notices.into_iter().fold(self, Self::then)
+    }
+
     pub(crate) fn get(object: ObjectRef) -> Self {
         Self::new(Request::Get(object))
     }

@@ -140,6 +140,16 @@ impl Request {
         matches!(self, Self::Get(_) | Self::List(_))
     }
 
+    /// The UID of the object that a deletion or eviction is meant for.
+    pub(crate) fn victim(&self) -> Option<&str> {
+        let options = match self {
+            Self::Delete { body, .. } => body,
+            Self::Evict { body, .. } => body.get("deleteOptions")?,
+            _ => return None,
+        };
+        options.pointer("/preconditions/uid")?.as_str()
+    }
+
     pub(crate) fn verb(&self) -> Verb {
         match self {
             Self::Get(_) => Verb::Get,

@@ -1,5 +1,236 @@
 //! The machine controller: Machines, their Nodes, classes and Secrets.
 
+mod class;
+mod creation;
+mod deletion;
+mod description;
+mod drain;
+mod finalizers;
+mod health;
+mod in_place;
+mod life;
+mod limits;
+mod metrics;
+mod node;
+mod operation;
+mod pass;
+mod retry;
+mod safety;
 mod settings;
+mod token;
+mod triggers;
 
-pub use settings::MachineSettings;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Secret};
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, MachineClass};
+use mcm_provider::{Code, DriverError};
+
+use self::health::replacement::Replacements;
+use self::life::{Fleet, Life};
+use self::pass::Pass;
+use self::retry::Answer;
+use self::safety::orphans::Sweep;
+use self::safety::probe::Probe;
+use self::safety::strays::Strays;
+pub use self::settings::MachineSettings;
+use crate::cache::Change;
+use crate::call::{Call, CallReply};
+use crate::cluster::Cluster;
+use crate::engine::{Controller, Engine, Key, Queue, View};
+use crate::index::Index;
+use crate::meta::Meta;
+use crate::metric::Sample;
+use crate::object::Kind;
+use crate::plan::Plan;
+use crate::request::{ApiError, Reply, Request};
+use crate::time::stamp;
+
+impl Engine {
+    /// The engine of the machine controller, for one namespace of the control cluster.
+    pub fn for_machines(namespace: &str, settings: MachineSettings) -> Self {
+        Self::new(namespace, MachineController { settings, ..MachineController::default() })
+    }
+}
+
+#[derive(Default)]
+struct MachineController {
+    settings: MachineSettings,
+    /// By the Machine's name.
+    lives: BTreeMap<String, Life>,
+    /// By the class's name.
+    sweeps: BTreeMap<String, Sweep>,
+    replacements: Replacements,
+    strays: Strays,
+    probe: Probe,
+}
+
+impl MachineController {
+    fn life_of<'a>(lives: &'a mut BTreeMap<String, Life>, machine: &Machine) -> &'a mut Life {
+        lives.entry(machine.name().to_owned()).or_insert_with(|| Life::found(machine.id()))
+    }
+
+    fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
+        let mut pass = Pass::new(view, &self.settings, machine);
+        let fleet = Fleet { frozen: self.probe.is_frozen(), replacements: &mut self.replacements };
+        Self::life_of(&mut self.lives, machine).advance(&mut pass, fleet);
+        pass.plan
+    }
+
+    fn machine_changed(&mut self, change: &Change, wake: &mut Vec<Key>) {
+        let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
+        let continues = old.map(Meta::id) == new.map(Meta::id);
+        if let Some(old) = old {
+            self.replacements.changed(old, new, wake);
+        }
+        if let Some(old) = old.filter(|_| !continues) {
+            if let Some(at) = self.lives.remove(old.name()).and_then(|life| life.vm_deleted()) {
+                self.strays.vm_deleted(old, at);
+            }
+            self.request_sweep(old, wake);
+        }
+        let Some(new) = new else { return };
+        if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
+            self.lives.insert(new.name().to_owned(), Life::newborn(new.id()));
+        }
+        if old.and_then(Machine::node_name) != new.node_name() {
+            Self::life_of(&mut self.lives, new).node_seen_to_vanish = false;
+        }
+        // The driver has found several VMs under one name.
+        let has_twins = |m: &Machine| {
+            m.status_or_empty().last_operation.error_code == Code::OutOfRange.as_str()
+        };
+        if has_twins(new) && !old.is_some_and(has_twins) {
+            self.request_sweep(new, wake);
+        }
+    }
+
+    fn request_sweep(&mut self, machine: &Machine, wake: &mut Vec<Key>) {
+        if let Some(sweep) = self.sweeps.get_mut(&machine.spec.class.name) {
+            sweep.request();
+            wake.push(Queue::Orphans.key(&machine.spec.class.name));
+        }
+    }
+
+    fn node_changed(&mut self, cluster: &Cluster, change: &Change) {
+        let was_managed = change
+            .old::<Node>()
+            .is_some_and(|node| node.annotation(annotation::NOT_MANAGED).is_none());
+        let vanished = change.new.is_none()
+            && was_managed
+            && node::identity::has_one_machine(cluster, change.name());
+        for machine in cluster.find::<Machine>(Index::Node, change.name()) {
+            Self::life_of(&mut self.lives, machine).node_seen_to_vanish = vanished;
+        }
+    }
+
+    fn thaw(&mut self, now: Timestamp, wake: &mut Vec<Key>) {
+        for (name, life) in &mut self.lives {
+            life.thawed = Some(stamp(now).0);
+            wake.push(Queue::Machine.key(name));
+        }
+        for (name, sweep) in &mut self.sweeps {
+            sweep.forget_suspects();
+            wake.push(Queue::Orphans.key(name));
+        }
+    }
+}
+
+impl Controller for MachineController {
+    fn kinds(&self) -> Vec<Kind> {
+        let nodes = self.settings.has_target.then_some(Kind::Node);
+        [Kind::Machine, Kind::MachineClass, Kind::Secret].into_iter().chain(nodes).collect()
+    }
+
+    fn queues(&self) -> Vec<Queue> {
+        use Queue::*;
+        vec![Class, Secret, Machine, Node, Orphans, ApiServer]
+    }
+
+    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        match change.kind {
+            Kind::Machine => {
+                self.machine_changed(change, wake);
+                triggers::machine_changed(cluster, change, wake);
+            }
+            Kind::Node => {
+                self.node_changed(cluster, change);
+                triggers::node_changed(cluster, change, wake);
+            }
+            Kind::MachineClass => {
+                if change.new.is_none() {
+                    self.sweeps.remove(change.name());
+                }
+                triggers::class_changed(cluster, change, wake);
+            }
+            Kind::Secret => triggers::secret_changed(cluster, change, wake),
+            _ => {}
+        }
+    }
+
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
+        let (cluster, name, settings) = (view.cluster, key.name.as_str(), &self.settings);
+        let plan = match key.queue {
+            Queue::Machine => cluster.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
+            Queue::Node => cluster.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
+            Queue::Class => cluster.get(name).map(|class| finalizers::plan_class(view, class)),
+            Queue::Secret => cluster.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
+            Queue::Orphans => cluster.get::<MachineClass>(name).and_then(|class| {
+                let sweep = self.sweeps.entry(name.to_owned()).or_default();
+                (!self.probe.is_frozen()).then(|| sweep.plan(view, settings, class))
+            }),
+            Queue::ApiServer => Some(self.probe.plan(view, settings)),
+            _ => None,
+        };
+        plan.unwrap_or_default()
+    }
+
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        wake: &mut Vec<Key>,
+    ) {
+        if key.queue == Queue::ApiServer {
+            if self.probe.completed(&self.settings, request, outcome, now) {
+                self.thaw(now, wake);
+            }
+        } else if let Some(life) =
+            self.lives.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
+        {
+            life.completed(&key.name, request, outcome, now);
+        }
+    }
+
+    fn answered(
+        &mut self,
+        key: &Key,
+        call: &Call,
+        result: Result<CallReply, DriverError>,
+        _: Timestamp,
+    ) {
+        // The Machine may have been replaced by a namesake while the driver worked.
+        let is_about =
+            |life: &&mut Life| call.machine().is_none_or(|machine| machine.id() == life.uid);
+        let inbox = match key.queue {
+            Queue::Orphans => self.sweeps.get_mut(&key.name).map(|sweep| &mut sweep.answer),
+            _ => self.lives.get_mut(&key.name).filter(is_about).map(|life| &mut life.answer),
+        };
+        if let Some(inbox) = inbox {
+            *inbox = Some(Answer { call: call.clone(), result });
+        }
+    }
+
+    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
+        let mut samples = metrics::of_machines(cluster);
+        samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
+        samples.extend(self.sweeps.iter().map(|(class, sweep)| {
+            metrics::ORPHANS.sample(&[class], u32::try_from(sweep.orphans()).unwrap_or(u32::MAX))
+        }));
+        samples
+    }
+}

@@ -10,8 +10,10 @@ use crate::time::{minutes, seconds};
 pub struct MachineSettings {
     /// False if there is no target cluster, and so no Nodes.
     pub has_target: bool,
-    /// How long a machine may take to join.
+    /// How long a machine may take to join. Zero or less means for ever.
     pub creation_timeout: SignedDuration,
+    /// How long the autoscaler waits for a Node. Zero means that there is no autoscaler.
+    pub autoscaler_provision_time: SignedDuration,
     /// How long a machine may be unhealthy.
     pub health_timeout: SignedDuration,
     /// How long a drain honours disruption budgets.
@@ -51,6 +53,7 @@ impl Default for MachineSettings {
         Self {
             has_target: true,
             creation_timeout: minutes(20),
+            autoscaler_provision_time: minutes(20),
             health_timeout: minutes(10),
             drain_timeout: minutes(120),
             in_place_update_timeout: minutes(20),
@@ -69,5 +72,14 @@ impl Default for MachineSettings {
             resource_exhausted_retry: minutes(10),
             driver_timeout: minutes(20),
         }
+    }
+}
+
+impl MachineSettings {
+    /// The driver timeout, or `limit` if that is shorter. Zero switches the driver timeout off.
+    pub(super) fn call_timeout(&self, limit: SignedDuration) -> std::time::Duration {
+        const A_YEAR: SignedDuration = minutes(365 * 24 * 60);
+        let own = if self.driver_timeout.is_positive() { self.driver_timeout } else { A_YEAR };
+        own.min(limit).max(SignedDuration::ZERO).unsigned_abs()
     }
 }

@@ -1,0 +1,129 @@
+//! How a creation shows on the Machine.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeAddress;
+use mcm_api::{MachineStatus, OperationState, OperationType, Phase, duration};
+use mcm_provider::{Code, DriverError, Vm};
+
+use crate::machines::description;
+use crate::machines::limits::CreationLimit;
+use crate::machines::node::identity;
+use crate::machines::operation::Operation;
+use crate::machines::pass::Pass;
+
+/// A failed attempt.
+pub(super) struct Setback {
+    phase: Phase,
+    operation: Operation,
+    last_known_state: String,
+}
+
+impl Setback {
+    /// `None` for a call that our own deadline cut off, which must not hide the cloud's last code.
+    pub(super) fn new(
+        pass: &Pass<'_>,
+        error: DriverError,
+        description: String,
+        retry_at: Timestamp,
+    ) -> Option<Self> {
+        let limit = pass.limits.creation.filter(|_| !identity::has_older_node(pass));
+        let overdue = limit.is_some_and(|limit| pass.now >= limit.deadline);
+        if overdue
+            && error.code == Code::DeadlineExceeded
+            && !pass.operation().error_code.is_empty()
+        {
+            return None;
+        }
+        // The autoscaler can withdraw a machine that lacks capacity only until it is `Failed`.
+        let hopeless = error.code != Code::ResourceExhausted
+            && limit.is_some_and(|l| pass.now >= l.give_up_from && retry_at > l.deadline);
+        Some(Self {
+            phase: if overdue || hopeless { Phase::Failed } else { Phase::CrashLoopBackOff },
+            operation: Operation {
+                error_code: error.code.to_string(),
+                quotes_error: true,
+                ..Operation::new(OperationType::Create, OperationState::Failed, description)
+            },
+            last_known_state: error.last_known_state,
+        })
+    }
+}
+
+/// True while the failure has yet to be stored.
+pub(super) fn store_setback(pass: &mut Pass<'_>, pending: &mut Option<Setback>) -> bool {
+    let Some(Setback { phase, operation, last_known_state }) = pending else { return false };
+    let keep_state = |status: &mut MachineStatus| {
+        if !last_known_state.is_empty() {
+            status.last_known_state = last_known_state.clone();
+        }
+    };
+    let step = if pass.phase() == phase && operation.is_told_by(pass.operation(), pass.now) {
+        pass.status_step(keep_state)
+    } else {
+        pass.entering(phase.clone(), operation, keep_state)
+    };
+    let writing = pass.plan.push(step);
+    if !writing {
+        *pending = None;
+    }
+    writing
+}
+
+/// Not a failed operation: Gardener would abort its reconciliation over what may pass in a moment.
+pub(super) fn wait_for(pass: &mut Pass<'_>, cause: &impl ToString) {
+    let text = description::cannot_start(cause);
+    pass.warn("CreateBlocked", text.clone());
+    // The autoscaler must keep seeing a cloud's error until an attempt ends differently.
+    if pass.operation().error_code.is_empty() {
+        pass.record(&Operation::new(OperationType::Create, OperationState::Processing, text));
+    }
+}
+
+pub(super) fn time_out(pass: &mut Pass<'_>, limit: CreationLimit) {
+    let last = pass.operation();
+    let text = if last.error_code.is_empty() {
+        let timeout = duration::format(limit.timeout);
+        format!("The VM was not created in {timeout}. {}", last.description).trim_end().to_owned()
+    } else {
+        last.description.clone()
+    };
+    let operation = Operation {
+        error_code: last.error_code.clone(),
+        ..Operation::new(OperationType::Create, OperationState::Failed, text)
+    };
+    pass.enter(Phase::Failed, &operation);
+}
+
+pub(super) fn fail_for_stale_node(pass: &mut Pass<'_>) {
+    let text = "VM using old node obj";
+    pass.enter(Phase::Failed, &Operation::new(OperationType::Create, OperationState::Failed, text));
+}
+
+pub(super) fn finish(pass: &mut Pass<'_>, vm: Option<&Vm>) {
+    let has_target = pass.settings.has_target;
+    let (phase, state, text) = if has_target {
+        (Phase::Pending, OperationState::Processing, "Creating machine on cloud provider")
+    } else {
+        (Phase::Available, OperationState::Successful, "Created machine on cloud provider")
+    };
+    let operation = Operation::new(OperationType::Create, state, text);
+    let step = pass.entering(phase, &operation, |status| {
+        let Some(vm) = vm else { return };
+        if !vm.last_known_state.is_empty() {
+            status.last_known_state = vm.last_known_state.clone();
+        }
+        if !has_target {
+            add_addresses(&mut status.addresses, vm);
+        }
+    });
+    pass.plan.push(step);
+}
+
+fn add_addresses(addresses: &mut Vec<NodeAddress>, vm: &Vm) {
+    addresses.extend(vm.addresses.iter().cloned());
+    if !vm.node_name.is_empty() {
+        addresses.push(NodeAddress { type_: "Hostname".to_owned(), address: vm.node_name.clone() });
+    }
+    addresses.sort_by_cached_key(|entry| format!("{}{}", entry.type_, entry.address));
+    addresses.dedup();
+}

@@ -1,0 +1,250 @@
+//! Takes a deleted Machine through its steps: drain, VM, Node, finalizer.
+//!
+//! The stored step may lag behind the work and never leads it. Every step can be repeated, so
+//! only the step to the VM's deletion and every stall are stored.
+
+mod node;
+mod vm;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::{OperationState, OperationType, Phase};
+use mcm_provider::Vm;
+
+use super::class::Class;
+use super::description::{self, DeletionStep};
+use super::drain::{Drain, Fence, Occasion, Progress, Stall};
+use super::operation::Operation;
+use super::pass::Pass;
+use super::retry::Retry;
+use super::token::Token;
+use crate::meta::Meta;
+use crate::object::Kind;
+use crate::request::{ApiError, Cause, Reply, Request};
+
+/// What this process knows of a deletion beyond what the Machine stores.
+#[derive(Default)]
+pub(super) struct Deletion {
+    /// The step reached, and a note on how the one before it ended.
+    reached: Option<(DeletionStep, String)>,
+    was_failed: bool,
+    node_seen_absent: bool,
+    /// The VM as the driver named it, where the Machine does not.
+    vm: Option<Vm>,
+    asked_for_vm: Option<&'static str>,
+    failure: Option<Stall>,
+    last_known_state: String,
+    retry: Retry,
+    /// By UID. Their watch lags behind our deletions.
+    deleted_attachments: BTreeSet<String>,
+    attachments_awaited: Option<Timestamp>,
+    /// When this process saw the VM go.
+    pub(super) vm_deleted: Option<Timestamp>,
+}
+
+/// What a deletion borrows from the rest of the machine's life.
+pub(super) struct Past<'a> {
+    pub(super) token: &'a Token,
+    pub(super) drain: &'a mut Drain,
+    pub(super) vm: Option<&'a Vm>,
+    pub(super) driver_was_called: bool,
+}
+
+enum Outcome {
+    Next(DeletionStep, String),
+    Working,
+    Stalled(Stall),
+}
+
+fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
+    Outcome::Next(step, note.into())
+}
+
+fn waiting(pass: &mut Pass<'_>, cause: String) -> Outcome {
+    pass.warn("DeleteBlocked", cause.clone());
+    Outcome::Stalled(Stall::waiting(cause))
+}
+
+impl Deletion {
+    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, mut past: Past<'_>) {
+        if self.vm.is_none() {
+            self.vm = past.vm.cloned();
+        }
+        if !past.driver_was_called && never_had_a_vm(pass) {
+            return release(pass, past.token);
+        }
+        let stored = DeletionStep::stored_in(pass.operation());
+        let Some(stored) = stored.filter(|_| *pass.phase() == Phase::Terminating) else {
+            return self.begin(pass);
+        };
+        let reached = self.reached.take().filter(|(step, _)| *step >= stored);
+        let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
+        loop {
+            match self.run(pass, &mut past, step, &note) {
+                Outcome::Next(following, how) => (step, note) = (following, how),
+                Outcome::Working => break,
+                Outcome::Stalled(stall) => {
+                    let operation = Operation {
+                        quotes_error: stall.quotes_error,
+                        ..operation(stall.state, step, &stall.note)
+                    };
+                    self.store(pass, step, &operation);
+                    break;
+                }
+            }
+        }
+        self.reached = Some((step, note));
+    }
+
+    fn begin(&mut self, pass: &mut Pass<'_>) {
+        self.was_failed |= *pass.phase() == Phase::Failed;
+        let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");
+        let step = pass.entering(Phase::Terminating, &operation, |status| {
+            status.current_status.preserve_expiry_time = None;
+        });
+        pass.plan.push(step);
+    }
+
+    fn run(
+        &mut self,
+        pass: &mut Pass<'_>,
+        past: &mut Past<'_>,
+        step: DeletionStep,
+        note: &str,
+    ) -> Outcome {
+        if step <= DeletionStep::DeleteVm {
+            // Emptying a Node whose VM cannot be deleted would only lose capacity.
+            let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+                Ok(class) => class,
+                Err(problem) => return waiting(pass, format!("The deletion waits: {problem}")),
+            };
+            match step {
+                DeletionStep::FindNode => return self.find_node(pass, &class),
+                DeletionStep::DeleteVm => return self.delete_vm(pass, &class, note),
+                _ => {}
+            }
+        }
+        match step {
+            DeletionStep::Drain => self.drain(pass, past.drain),
+            DeletionStep::DeleteAttachments => self.delete_attachments(pass),
+            DeletionStep::DeleteNode => self.delete_node(pass, note),
+            _ => self.finish(pass, past.token, note),
+        }
+    }
+
+    fn drain(&mut self, pass: &mut Pass<'_>, drain: &mut Drain) -> Outcome {
+        let Some(node) = node::name_to_drain(pass) else {
+            let note = "Skipping drain as nodeName is not a valid one for machine.";
+            return next(DeletionStep::DeleteVm, note);
+        };
+        if let Some(hook) = hook(pass, annotation::PRE_DRAIN_HOOK_PREFIX) {
+            return hook;
+        }
+        let forced_by_label = is_forced(pass);
+        // The cache may lack a Node that exists, which would then go unfenced.
+        if pass.node.is_none() && !self.node_seen_absent && !forced_by_label {
+            if !pass.confirm_node() {
+                return Outcome::Working;
+            }
+            self.node_seen_absent = true;
+        }
+        let fence = Fence::Terminate { was_failed: self.was_failed };
+        let since = pass.machine.deleted().unwrap_or(pass.now);
+        match drain.advance(pass, &Occasion { node, fence, since, forced_by_label }) {
+            Progress::Working => Outcome::Working,
+            Progress::Stalled(stall) => Outcome::Stalled(stall),
+            Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
+            Progress::Done { forced: true } => {
+                next(DeletionStep::DeleteAttachments, "Force Drain successful.")
+            }
+            Progress::ForceFailed(Stall { cause, .. }) => next(
+                DeletionStep::DeleteAttachments,
+                format!(
+                    "Drain failed due to - {cause}. However, since it's a force deletion shall \
+                     continue deletion of VM."
+                ),
+            ),
+        }
+    }
+
+    fn finish(&mut self, pass: &mut Pass<'_>, token: &Token, note: &str) -> Outcome {
+        // A Node may register while its VM shuts down.
+        if pass.node.is_some_and(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
+        {
+            return next(DeletionStep::DeleteNode, "");
+        }
+        // A Machine that others still hold should not seem to wait for us.
+        let lingers = pass.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
+        if !(lingers && self.store_progress(pass, DeletionStep::Release, note)) {
+            release(pass, token);
+        }
+        Outcome::Working
+    }
+
+    /// True while the Machine has yet to show that the step is reached and no longer stalled.
+    fn store_progress(&self, pass: &mut Pass<'_>, step: DeletionStep, note: &str) -> bool {
+        self.store(pass, step, &operation(OperationState::Processing, step, note))
+    }
+
+    fn store(&self, pass: &mut Pass<'_>, step: DeletionStep, operation: &Operation) -> bool {
+        let told = DeletionStep::stored_in(pass.operation()) == Some(step)
+            && operation.is_told_by(pass.operation(), pass.now);
+        let write = pass.status_step(|status| {
+            if !told {
+                status.last_operation = operation.written_at(pass.now);
+            }
+            if !self.last_known_state.is_empty() {
+                status.last_known_state = self.last_known_state.clone();
+            }
+        });
+        pass.plan.push(write)
+    }
+
+    pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
+        let settled = |error: &ApiError| matches!(error.cause, Cause::NotFound | Cause::Conflict);
+        if request.kind() == Kind::VolumeAttachment && outcome.as_ref().err().is_none_or(settled) {
+            self.deleted_attachments.extend(request.victim().map(str::to_owned));
+        }
+    }
+}
+
+fn operation(state: OperationState, step: DeletionStep, note: &str) -> Operation {
+    Operation::new(OperationType::Delete, state, step.describe(note))
+}
+
+/// Without this, a Machine with a mistyped class could never be deleted.
+fn never_had_a_vm(pass: &Pass<'_>) -> bool {
+    let class = &pass.machine.spec.class.name;
+    pass.machine.spec.provider_id.is_empty()
+        && pass.machine.node_name().is_none()
+        && (class.is_empty() || description::says_cannot_start(pass.operation()))
+        && Class::resolve(pass.view.cluster, class).is_err()
+}
+
+fn is_forced(pass: &Pass<'_>) -> bool {
+    let value = pass.machine.label(label::FORCE_DELETION);
+    matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+}
+
+fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
+    let annotations = pass.machine.metadata.annotations.iter().flatten();
+    let hooks: Vec<_> =
+        annotations.map(|(key, _)| key.as_str()).filter(|key| key.starts_with(prefix)).collect();
+    if hooks.is_empty() || is_forced(pass) {
+        return None;
+    }
+    let hooks = description::quote(&hooks.join(", "));
+    Some(waiting(pass, format!("The deletion waits for the removal of the annotation {hooks}")))
+}
+
+fn release(pass: &mut Pass<'_>, token: &Token) {
+    // A machine that joined has had its token revoked, or else the token expires by itself.
+    let is_spent = pass.machine.annotation(annotation::JOIN_DURATION).is_some()
+        && pass.limits.creation.is_some()
+        && !token.is_outstanding();
+    if is_spent || token.revoke(pass) {
+        pass.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
+    }
+}

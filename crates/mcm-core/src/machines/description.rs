@@ -1,0 +1,134 @@
+//! The parts of `lastOperation.description` that are state, because upstream keeps it there.
+//!
+//! Nothing outside this module reads a description.
+
+use mcm_api::{LastOperation, OperationState, OperationType, duration};
+
+/// The first unfinished step of a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum DeletionStep {
+    FindNode,
+    Drain,
+    DeleteAttachments,
+    DeleteVm,
+    DeleteNode,
+    Release,
+}
+
+const MAX_ERROR_BYTES: usize = 1024;
+const INITIALIZATION_FAILED: &str = "Initialize VM Instance";
+const FAILED_TO_JOIN: &str = "failed to join the cluster in";
+const CANNOT_START: &str = "Waiting to create the VM: ";
+
+impl DeletionStep {
+    const ALL: [Self; 6] = [
+        Self::FindNode,
+        Self::Drain,
+        Self::DeleteAttachments,
+        Self::DeleteVm,
+        Self::DeleteNode,
+        Self::Release,
+    ];
+
+    fn marker(self) -> &'static str {
+        match self {
+            Self::FindNode => "Set machine status to termination. Now, getting VM Status",
+            Self::Drain => "Initiate node drain",
+            Self::DeleteAttachments => "Delete Volume Attachments",
+            Self::DeleteVm => "Initiate VM deletion",
+            Self::DeleteNode => "Initiate node object deletion",
+            Self::Release => "Initiate machine object finalizer removal",
+        }
+    }
+
+    pub(super) fn stored_in(operation: &LastOperation) -> Option<Self> {
+        Self::ALL.into_iter().find(|step| operation.description.contains(step.marker()))
+    }
+
+    /// A description with this step's marker and no other, whatever the note quotes.
+    pub(super) fn describe(self, note: &str) -> String {
+        let defused = Self::ALL.into_iter().fold(note.to_owned(), |note, step| {
+            note.replace(step.marker(), &step.marker().to_lowercase())
+        });
+        format!("{defused} {}", self.marker()).trim_start().to_owned()
+    }
+}
+
+/// An error's text, cut so that it cannot bloat the Machine and its owners.
+pub(super) fn quote(error: &impl ToString) -> String {
+    let mut text = error.to_string();
+    if text.len() > MAX_ERROR_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES - '…'.len_utf8()));
+        text.push('…');
+    }
+    text
+}
+
+pub(super) fn initialization_failed(error: &impl ToString) -> String {
+    format!("Provider error: {}. {INITIALIZATION_FAILED}", quote(error))
+}
+
+pub(super) fn says_initialization_failed(operation: &LastOperation) -> bool {
+    is_failed_creation(operation) && operation.description.contains(INITIALIZATION_FAILED)
+}
+
+pub(super) fn failed_to_join(machine: &str, timeout: jiff::SignedDuration) -> String {
+    format!("Machine {machine} {FAILED_TO_JOIN} {} minutes.", duration::format(timeout))
+}
+
+/// Whether the VM was complete, and only its Node was late.
+pub(super) fn says_failed_to_join(operation: &LastOperation) -> bool {
+    is_failed_creation(operation)
+        && operation.error_code.is_empty()
+        && operation.description.contains(FAILED_TO_JOIN)
+}
+
+pub(super) fn cannot_start(cause: &impl ToString) -> String {
+    format!("{CANNOT_START}{}", quote(cause))
+}
+
+/// Whether creation has been held up before the driver could be called.
+pub(super) fn says_cannot_start(operation: &LastOperation) -> bool {
+    operation.error_code.is_empty() && operation.description.contains(CANNOT_START)
+}
+
+fn is_failed_creation(operation: &LastOperation) -> bool {
+    operation.type_ == OperationType::Create && operation.state == OperationState::Failed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(description: String) -> Option<DeletionStep> {
+        let mut operation = LastOperation::default();
+        operation.description = description;
+        DeletionStep::stored_in(&operation)
+    }
+
+    #[test]
+    fn no_quoted_text_can_redirect_a_deletion() {
+        for step in DeletionStep::ALL {
+            for quoted in DeletionStep::ALL {
+                let description = step.describe(&format!("The cloud said: {}.", quoted.marker()));
+                let markers = DeletionStep::ALL.map(|s| description.matches(s.marker()).count());
+                assert_eq!(markers.iter().sum::<usize>(), 1, "{description}");
+                assert_eq!(stored(description), Some(step));
+            }
+        }
+    }
+
+    #[test]
+    fn of_several_markers_the_earliest_step_wins() {
+        let description = "Initiate VM deletion, after Initiate node drain".to_owned();
+        assert_eq!(stored(description), Some(DeletionStep::Drain));
+        assert_eq!(stored("Deleting machine from cloud provider".to_owned()), None);
+    }
+
+    #[test]
+    fn a_long_error_is_cut_and_the_marker_survives() {
+        let error = quote(&"ü".repeat(5000));
+        assert!(error.len() <= MAX_ERROR_BYTES && error.ends_with("ü…"));
+        assert_eq!(stored(DeletionStep::DeleteVm.describe(&error)), Some(DeletionStep::DeleteVm));
+    }
+}

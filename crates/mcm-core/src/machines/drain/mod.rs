@@ -1,0 +1,97 @@
+//! Empties a Node. A drain is state plus wake-ups, and never occupies a worker.
+//!
+//! Its deadline comes from the objects, so a restart only forgets how often a pod was refused.
+
+mod budget;
+mod claims;
+mod fence;
+mod force;
+mod graceful;
+mod pods;
+mod stall;
+
+use jiff::Timestamp;
+
+pub(super) use self::fence::Fence;
+use self::force::{Force, Sweep};
+use self::graceful::Graceful;
+pub(super) use self::pods::evictable;
+pub(super) use self::stall::Stall;
+use super::metrics;
+use super::pass::Pass;
+use super::retry::Answer;
+use crate::request::{ApiError, Reply, Request};
+
+pub(super) struct Occasion<'a> {
+    pub(super) node: &'a str,
+    pub(super) fence: Fence,
+    /// The drain timeout counts from here.
+    pub(super) since: Timestamp,
+    pub(super) forced_by_label: bool,
+}
+
+pub(super) enum Progress {
+    /// Nothing worth telling.
+    Working,
+    Stalled(Stall),
+    /// The pods were seen to be gone or, if forced, were deleted.
+    Done {
+        forced: bool,
+    },
+    /// Even force did not work. It is tried again if the caller keeps asking.
+    ForceFailed(Stall),
+}
+
+#[derive(Default)]
+pub(super) struct Drain {
+    started: Option<Timestamp>,
+    reported: bool,
+    graceful: Graceful,
+    sweep: Sweep,
+}
+
+impl Drain {
+    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>) -> Progress {
+        let started = *self.started.get_or_insert(pass.now);
+        let progress = match force::judge(pass, occasion) {
+            Some(force) => self.force(pass, occasion, force),
+            None => match fence::raise(pass, occasion.fence, false) {
+                Ok(true) => self.graceful.advance(pass, occasion, started),
+                Ok(false) => Progress::Working,
+                Err(stall) => Progress::Stalled(stall),
+            },
+        };
+        if matches!(progress, Progress::Done { .. }) && !std::mem::replace(&mut self.reported, true)
+        {
+            let took = pass.now.duration_since(started);
+            metrics::report_duration(pass, &metrics::DRAIN_DURATION, took);
+        }
+        progress
+    }
+
+    fn force(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>, force: Force) -> Progress {
+        // Budgets are about to be bypassed on the word of a cache.
+        if force == Force::NodeIsDead && !self.sweep.has_begun() && !pass.confirm_node() {
+            return Progress::Working;
+        }
+        match fence::raise(pass, occasion.fence, true) {
+            Ok(true) => self.sweep.advance(pass, occasion, force),
+            Ok(false) => Progress::Working,
+            Err(stall) => Progress::ForceFailed(stall),
+        }
+    }
+
+    pub(super) fn completed(
+        &mut self,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) {
+        self.sweep.completed(request, outcome);
+        self.graceful.completed(request, outcome, now);
+    }
+
+    pub(super) fn absorb(&mut self, answer: Answer) {
+        self.graceful.claims.absorb(answer);
+    }
+}

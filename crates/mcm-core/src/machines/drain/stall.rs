@@ -1,0 +1,50 @@
+//! Why a drain does not get on.
+
+use mcm_api::OperationState;
+
+use crate::machines::description::quote;
+use crate::request::{ApiError, Cause};
+
+#[derive(Clone)]
+pub(in crate::machines) struct Stall {
+    /// Whole sentences for the description.
+    pub(in crate::machines) note: String,
+    /// The bare cause.
+    pub(in crate::machines) cause: String,
+    /// `Failed` aborts Gardener's reconciliation, so it is kept for what will not pass by itself.
+    pub(in crate::machines) state: OperationState,
+    pub(in crate::machines) quotes_error: bool,
+}
+
+impl Stall {
+    pub(in crate::machines) fn waiting(cause: String) -> Self {
+        let note = format!("{cause}.");
+        Self { note, cause, state: OperationState::Processing, quotes_error: false }
+    }
+
+    pub(super) fn failed(cause: &str) -> Self {
+        let cause = quote(&cause);
+        let note = format!("Drain failed due to - {cause}. Will retry in next sync.");
+        Self { note, cause, state: OperationState::Failed, quotes_error: false }
+    }
+
+    pub(super) fn request_failed(error: &ApiError) -> Self {
+        Self { state: state_after(error), quotes_error: true, ..Self::failed(&error.message) }
+    }
+
+    /// A failed request of any deletion step, in the words that `note` puts around its text.
+    pub(in crate::machines) fn quoting(
+        error: &ApiError,
+        note: impl FnOnce(&str) -> String,
+    ) -> Self {
+        let stall = Self::request_failed(error);
+        Self { note: note(&stall.cause), ..stall }
+    }
+}
+
+fn state_after(error: &ApiError) -> OperationState {
+    match error.cause {
+        Cause::Rejected => OperationState::Failed,
+        _ => OperationState::Processing,
+    }
+}

@@ -1,0 +1,168 @@
+//! Moves a machine between `Pending`, `Running`, `Unknown` and `Failed` as its Node fares.
+
+pub(super) mod conditions;
+pub(super) mod replacement;
+
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, taint};
+use mcm_api::{OperationState, OperationType, Phase, duration};
+
+use self::replacement::Replacements;
+use super::node::identity;
+use super::operation::Operation;
+use super::pass::Pass;
+use super::token::Token;
+use super::{description, metrics};
+use crate::meta::Meta;
+use crate::object::Kind;
+use crate::request::Verb;
+use crate::time::{after, minutes};
+
+pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, replacements: &mut Replacements) {
+    let healthy = is_healthy(pass);
+    let never_joined = pass.operation().type_ == OperationType::Create
+        && pass.operation().state != OperationState::Successful;
+    let mut wants_turn = false;
+    match pass.phase() {
+        Phase::Pending if can_join(pass) => join(pass, token),
+        Phase::Pending => await_join(pass),
+        Phase::Failed if never_joined => {
+            // Any other failed creation has left a VM that may not be fully set up.
+            if description::says_failed_to_join(pass.operation()) && can_join(pass) {
+                join(pass, token);
+            }
+        }
+        Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),
+        Phase::Unknown if !healthy => wants_turn = await_health(pass, replacements),
+        Phase::InPlaceUpdateFailed => wants_turn = await_health(pass, replacements),
+        Phase::Unknown
+        | Phase::Failed
+        | Phase::Available
+        | Phase::InPlaceUpdateSuccessful
+        | Phase::Terminating
+        | Phase::Other(_)
+            if healthy =>
+        {
+            let text =
+                format!("Machine {} successfully re-joined the cluster", pass.machine.name());
+            pass.enter(Phase::Running, &health_check(OperationState::Successful, text));
+        }
+        _ => {}
+    }
+    if !wants_turn {
+        replacements.give_up_turn(pass.machine);
+    }
+}
+
+/// Time during which we could not see the cluster must not count against a machine.
+pub(super) fn restart_timeout(pass: &mut Pass<'_>) {
+    let text = "Machine Health Timeout was reset due to APIServer being unreachable";
+    if is_healthy(pass) {
+        pass.enter(Phase::Running, &health_check(OperationState::Successful, text));
+    } else {
+        pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+    }
+}
+
+fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
+    Operation::new(OperationType::HealthCheck, state, text)
+}
+
+fn is_healthy(pass: &Pass<'_>) -> bool {
+    let bad = pass.limits.bad_conditions;
+    pass.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
+}
+
+fn complaints(pass: &Pass<'_>) -> String {
+    let complain = |node| conditions::complaints(conditions::of(node), pass.limits.bad_conditions);
+    pass.node.map_or("the Node does not exist".to_owned(), complain)
+}
+
+fn awaits_critical_components(node: &Node) -> bool {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
+}
+
+fn can_join(pass: &Pass<'_>) -> bool {
+    is_healthy(pass) && !pass.node.is_some_and(awaits_critical_components)
+}
+
+/// `Running` is written last, so that a restart repeats the rest. Their failure holds nothing up.
+fn join(pass: &mut Pass<'_>, token: &Token) {
+    let took = pass.now.duration_since(pass.machine.created()).max(SignedDuration::ZERO);
+    let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
+    let revoked = token.revoke(pass);
+    let annotating = pass.machine.annotation(annotation::JOIN_DURATION).is_none()
+        && pass.view.failure(Verb::Patch, Kind::Machine).is_none()
+        && pass.edit(|machine| machine.set_annotation(annotation::JOIN_DURATION, &took_text));
+    if !revoked || annotating {
+        return;
+    }
+    let name = pass.machine.name();
+    let text = format!("Machine {name} successfully joined the cluster in {took_text}");
+    let operation = Operation::new(OperationType::Create, OperationState::Successful, text);
+    let sample = metrics::lifecycle(pass, &metrics::JOIN_DURATION, metrics::whole_seconds(took));
+    let step = pass.entering(Phase::Running, &operation, |_| {});
+    pass.plan.push(step.map(|step| step.then_all(sample)));
+}
+
+fn await_join(pass: &mut Pass<'_>) {
+    let Some(limit) = pass.limits.creation.filter(|limit| pass.is_due(limit.deadline)) else {
+        return;
+    };
+    // A restored machine holds data, so it fails as a member does: in turn.
+    if identity::has_older_node(pass) {
+        return become_unknown(pass);
+    }
+    if !pass.confirm_node() {
+        return;
+    }
+    let text = description::failed_to_join(pass.machine.name(), limit.timeout);
+    let operation = Operation::new(OperationType::Create, OperationState::Failed, text);
+    let sample = metrics::lifecycle(pass, &metrics::FAILED_JOINS, 1.0);
+    let step = pass.entering(Phase::Failed, &operation, |_| {});
+    pass.plan.push(step.map(|step| step.then_all(sample)));
+}
+
+fn become_unknown(pass: &mut Pass<'_>) {
+    let change =
+        format!("Machine {} is unhealthy - changing MachinePhase to Unknown", pass.machine.name());
+    let text = match pass.node {
+        Some(_) => format!("{change}. Node conditions: {}", complaints(pass)),
+        None => format!("Node object went missing. {change}"),
+    };
+    pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+}
+
+/// True while the machine holds its group's turn to fail.
+fn await_health(pass: &mut Pass<'_>, replacements: &mut Replacements) -> bool {
+    let timeout = pass.limits.health;
+    if pass.limits.health_timeout_disabled || !pass.has_lasted(pass.phase_since(), timeout) {
+        return false;
+    }
+    if let Err(other) = replacements.take_turn(pass.view.cluster, pass.machine) {
+        let message = format!(
+            "The health timeout has passed. The machine is kept until the replacement of others \
+             in its group has finished: {other} is not running"
+        );
+        pass.warn("ReplacementWaiting", message);
+        pass.plan.wake_at(after(pass.now, minutes(1)));
+        return false;
+    }
+    if pass.confirm_node() {
+        let text = format!(
+            "Machine {} health checks failing since last {} minutes. Updating machine phase to \
+             Failed. Node Conditions: {}",
+            pass.machine.name(),
+            duration::format(timeout),
+            complaints(pass),
+        );
+        let kind = match &pass.operation().type_ {
+            OperationType::Create | OperationType::Unset => OperationType::HealthCheck,
+            kind => kind.clone(),
+        };
+        pass.enter(Phase::Failed, &Operation::new(kind, OperationState::Failed, text));
+    }
+    true
+}

@@ -1,0 +1,183 @@
+//! One machine from its first finalizer to its last: which stage acts, and in what order.
+
+use jiff::Timestamp;
+use mcm_api::keys::{annotation, finalizer};
+use mcm_api::{Phase, duration};
+
+use super::class::{Class, ClassProblem};
+use super::creation::{self, Creation};
+use super::deletion::{Deletion, Past};
+use super::drain::Drain;
+use super::health::replacement::Replacements;
+use super::pass::Pass;
+use super::retry::Answer;
+use super::token::Token;
+use super::{health, in_place, limits, node};
+use crate::call::Call;
+use crate::meta::Meta;
+use crate::object::Kind;
+use crate::request::{ApiError, Reply, Request};
+
+/// What this process remembers of a machine. Losing it costs work, and never correctness.
+#[derive(Default)]
+pub(super) struct Life {
+    pub(super) uid: String,
+    pub(super) answer: Option<Answer>,
+    pub(super) node_seen_to_vanish: bool,
+    /// When the controller last thawed, until the machine's health timeout has restarted.
+    pub(super) thawed: Option<Timestamp>,
+    token: Token,
+    creation: Option<Box<Creation>>,
+    drain: Option<Box<Drain>>,
+    deletion: Option<Box<Deletion>>,
+}
+
+/// What a machine shares with the others.
+pub(super) struct Fleet<'a> {
+    pub(super) frozen: bool,
+    pub(super) replacements: &'a mut Replacements,
+}
+
+impl Life {
+    pub(super) fn found(uid: &str) -> Self {
+        Self { uid: uid.to_owned(), ..Self::default() }
+    }
+
+    /// For a machine that appears while we watch, and that no controller has touched.
+    pub(super) fn newborn(uid: &str) -> Self {
+        Self { token: Token::none_yet(), ..Self::found(uid) }
+    }
+
+    pub(super) fn vm_deleted(&self) -> Option<Timestamp> {
+        self.deletion.as_ref()?.vm_deleted
+    }
+
+    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>) {
+        self.absorb_answer(pass);
+        if pass.machine.is_deleting() {
+            return self.delete(pass);
+        }
+        if !pass.machine.has_finalizer(finalizer::MANAGER) {
+            pass.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
+            return;
+        }
+        if let Some(why) = invalidity(pass) {
+            fleet.replacements.give_up_turn(pass.machine);
+            return pass.warn("Invalid", format!("The Machine is left alone: {why}"));
+        }
+        if node::follow_deletion(pass, self.node_seen_to_vanish) || fleet.frozen {
+            return;
+        }
+        warn_of_ignored_annotation(pass);
+
+        if creation::is_unfinished(pass.machine) {
+            self.creation.get_or_insert_default().advance(pass, &self.token);
+        } else {
+            self.after_creation(pass, fleet);
+        }
+        node::sync(pass);
+        if pass.condition_news().is_some() && *pass.phase() != Phase::Unset {
+            let step = pass.status_step(|_| {});
+            pass.plan.push(step);
+        }
+    }
+
+    fn after_creation(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>) {
+        // A call that outlived the deadline may still have brought a VM.
+        let storing = self.creation.as_mut().is_some_and(|creation| creation.store_vm(pass));
+        if !storing && !pass.view.is_calling() && *pass.phase() != Phase::Failed {
+            self.creation = None;
+        }
+        if !pass.settings.has_target {
+            return;
+        }
+        match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            Ok(_) | Err(ClassProblem::Unprotected(_)) => {}
+            Err(problem) => {
+                pass.warn("ClassUnusable", format!("The VM could not be deleted: {problem}"))
+            }
+        }
+        let restart = |thawed| *pass.phase() == Phase::Unknown && pass.phase_since() < thawed;
+        self.thawed = self.thawed.filter(|thawed| restart(*thawed));
+        if self.thawed.is_some() {
+            return health::restart_timeout(pass);
+        }
+        // First, because the agent's verdict outranks a timeout that falls due with it.
+        let mut drain = self.drain.take().unwrap_or_default();
+        let draining = in_place::advance(pass, &mut drain);
+        self.drain = draining.then_some(drain);
+
+        health::judge(pass, &self.token, fleet.replacements);
+        if *pass.phase() == Phase::Running && self.token.is_outstanding() {
+            self.token.revoke(pass);
+        }
+    }
+
+    fn delete(&mut self, pass: &mut Pass<'_>) {
+        if !pass.machine.has_finalizer(finalizer::MANAGER) {
+            return;
+        }
+        if self.deletion.is_none() {
+            self.drain = None;
+        }
+        let past = Past {
+            token: &self.token,
+            drain: self.drain.get_or_insert_default(),
+            vm: self.creation.as_ref().and_then(|creation| creation.vm()),
+            driver_was_called: self.creation.as_ref().is_some_and(|c| c.has_called()),
+        };
+        self.deletion.get_or_insert_default().advance(pass, past);
+    }
+
+    fn absorb_answer(&mut self, pass: &mut Pass<'_>) {
+        let Some(answer) = self.answer.take() else { return };
+        let by_deletion = match &answer.call {
+            Call::GetMachineStatus(request) | Call::DeleteMachine(request) => {
+                request.machine.is_deleting()
+            }
+            Call::GetVolumeIds(_) => {
+                return self.drain.iter_mut().next().map_or((), |drain| drain.absorb(answer));
+            }
+            _ => false,
+        };
+        if by_deletion {
+            self.deletion.get_or_insert_default().absorb(pass, answer);
+        } else {
+            self.creation.get_or_insert_default().absorb(pass, answer);
+        }
+    }
+
+    pub(super) fn completed(
+        &mut self,
+        machine: &str,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) {
+        if request.kind() == Kind::BootstrapToken {
+            self.token.completed(machine, request, outcome, now);
+        }
+        if let Some(drain) = &mut self.drain {
+            drain.completed(request, outcome, now);
+        }
+        if let Some(deletion) = &mut self.deletion {
+            deletion.completed(request, outcome);
+        }
+    }
+}
+
+fn invalidity(pass: &Pass<'_>) -> Option<String> {
+    let class = &pass.machine.spec.class;
+    let unreadable = pass.view.cluster.problem(pass.machine).map(str::to_owned);
+    unreadable.or_else(|| limits::invalid_field(pass.machine)).or_else(|| {
+        (class.kind.is_empty() || class.name.is_empty())
+            .then(|| "spec.class needs a kind and a name".to_owned())
+    })
+}
+
+fn warn_of_ignored_annotation(pass: &mut Pass<'_>) {
+    let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
+    if let Some(Err(error)) = pass.machine.annotation(key).map(duration::parse) {
+        pass.warn("InvalidAnnotation", format!("{key} is ignored: {error}"));
+    }
+}

@@ -1,0 +1,147 @@
+//! The machine controller's metrics, under upstream's names.
+
+use jiff::SignedDuration;
+use mcm_api::keys::label;
+use mcm_api::{Machine, MachineClass, Phase};
+use mcm_provider::Code;
+
+use super::pass::Pass;
+use crate::cluster::Cluster;
+use crate::meta::Meta;
+use crate::metric::{Metric, Sample};
+
+const LIFECYCLE: &[&str] = &["namespace", "machine_deployment", "instance_type", "zone"];
+
+pub(super) static CREATE_DURATION: Metric = Metric::gauge(
+    "mcm_machine_create_duration_seconds",
+    "How long the latest machine took from its creation to having a VM.",
+    LIFECYCLE,
+);
+pub(super) static INITIALIZE_DURATION: Metric = Metric::gauge(
+    "mcm_machine_initialize_duration_seconds",
+    "How long the latest initialisation of a VM took.",
+    LIFECYCLE,
+);
+pub(super) static JOIN_DURATION: Metric = Metric::gauge(
+    "mcm_machine_join_duration_seconds",
+    "How long the latest machine took from its creation to running.",
+    LIFECYCLE,
+);
+pub(super) static DRAIN_DURATION: Metric = Metric::gauge(
+    "mcm_machine_drain_duration_seconds",
+    "How long the latest successful drain took.",
+    &["namespace", "machine_deployment"],
+);
+pub(super) static DELETE_DURATION: Metric = Metric::gauge(
+    "mcm_machine_delete_duration_seconds",
+    "How long the latest machine took from its deletion to the end of its VM.",
+    LIFECYCLE,
+);
+pub(super) static FAILED_JOINS: Metric = Metric::counter(
+    "mcm_machine_num_failed_join",
+    "Machines whose Node did not join in time.",
+    LIFECYCLE,
+);
+static CREATE_ERRORS: Metric = Metric::counter(
+    "mcm_machine_create_errors_total",
+    "Failed attempts to create a VM, by the driver's code and the autoscaler's class.",
+    &["machine_deployment", "code", "class"],
+);
+pub(super) static FROZEN: Metric = Metric::gauge(
+    "mcm_machine_controller_frozen",
+    "1 while an API server outage has frozen the controller.",
+    &[],
+);
+pub(super) static ORPHANS: Metric = Metric::gauge(
+    "mcm_machine_orphan_vms",
+    "VMs that no Machine accounts for, as of the class's latest listing.",
+    &["machine_class"],
+);
+static ITEMS: Metric = Metric::gauge("mcm_machine_items_total", "The number of Machines.", &[]);
+static PHASE: Metric = Metric::gauge(
+    "mcm_machine_current_status_phase",
+    "Terminating -4, Failed -3, CrashLoopBackOff -2, Unknown -1, Running 1, any other phase 0.",
+    &["name", "namespace"],
+);
+static INFO: Metric = Metric::gauge(
+    "mcm_machine_info",
+    "Always 1. The labels describe a Machine.",
+    &[
+        "name",
+        "namespace",
+        "createdAt",
+        "spec_provider_id",
+        "spec_class_api_group",
+        "spec_class_kind",
+        "spec_class_name",
+        "node_name",
+    ],
+);
+static CONDITION: Metric = Metric::gauge(
+    "mcm_machine_status_condition",
+    "A condition of a machine's Node: False 0, True 1, Unknown 2.",
+    &["name", "namespace", "condition"],
+);
+
+pub(super) fn whole_seconds(duration: SignedDuration) -> f64 {
+    duration.as_secs_f64().max(0.0).round()
+}
+
+/// `None` for a machine outside any deployment.
+pub(super) fn lifecycle(pass: &Pass<'_>, metric: &'static Metric, value: f64) -> Option<Sample> {
+    let spec = &pass.machine.spec;
+    let class = pass.view.cluster.get::<MachineClass>(&spec.class.name);
+    let template = class.and_then(|class| class.spec.node_template.as_ref());
+    let labels = [
+        pass.view.cluster.namespace(),
+        pass.machine.label(label::GROUP)?,
+        template.map_or("", |template| &template.instance_type),
+        spec.node_template.metadata.labels.get(label::ZONE).map_or("", String::as_str),
+    ];
+    Some(metric.sample(labels.get(..metric.labels.len())?, value))
+}
+
+pub(super) fn report_duration(pass: &mut Pass<'_>, metric: &'static Metric, took: SignedDuration) {
+    let sample = lifecycle(pass, metric, whole_seconds(took));
+    pass.plan.notices.extend(sample.map(Into::into));
+}
+
+pub(super) fn report_create_error(pass: &mut Pass<'_>, code: Code) {
+    let class = if code == Code::ResourceExhausted { "OutOfResources" } else { "Other" };
+    let deployment = pass.machine.label(label::GROUP).unwrap_or_default();
+    pass.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code.as_str(), class], 1).into());
+}
+
+pub(super) fn of_machines(cluster: &Cluster) -> Vec<Sample> {
+    let namespace = cluster.namespace();
+    let mut samples = Vec::new();
+    let mut count = 0u32;
+    for machine in cluster.all::<Machine>() {
+        count += 1;
+        let (name, class) = (machine.name(), &machine.spec.class);
+        let phase = match machine.phase() {
+            Phase::Terminating => -4,
+            Phase::Failed => -3,
+            Phase::CrashLoopBackOff => -2,
+            Phase::Unknown => -1,
+            Phase::Running => 1,
+            _ => 0,
+        };
+        samples.push(PHASE.sample(&[name, namespace], phase));
+        let created = machine.created().as_second().to_string();
+        let (id, node) = (&machine.spec.provider_id, machine.node_name().unwrap_or_default());
+        let labels =
+            [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
+        samples.push(INFO.sample(&labels, 1));
+        samples.extend(machine.status_or_empty().conditions.iter().map(|condition| {
+            let value = match condition.status.as_str() {
+                "False" => 0,
+                "True" => 1,
+                _ => 2,
+            };
+            CONDITION.sample(&[name, namespace, &condition.type_], value)
+        }));
+    }
+    samples.push(ITEMS.sample(&[], count));
+    samples
+}

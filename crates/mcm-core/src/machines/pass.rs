@@ -1,0 +1,179 @@
+//! One look at one machine: what is known, and the plan being put together.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Node, Secret};
+use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, Phase};
+use mcm_provider::MachineRequest;
+
+use super::MachineSettings;
+use super::class::Class;
+use super::health::conditions;
+use super::limits::Limits;
+use super::node::identity;
+use super::operation::Operation;
+use crate::engine::View;
+use crate::meta::Meta;
+use crate::notice::Event;
+use crate::object::ObjectRef;
+use crate::plan::{Plan, Step};
+use crate::time::{after, stamp};
+
+pub(super) struct Pass<'a> {
+    pub(super) view: View<'a>,
+    pub(super) now: Timestamp,
+    pub(super) settings: &'a MachineSettings,
+    pub(super) machine: &'a Machine,
+    pub(super) status: &'a MachineStatus,
+    /// The Node that the machine names, unless it is absent or plainly another machine's.
+    pub(super) node: Option<&'a Node>,
+    pub(super) limits: Limits<'a>,
+    pub(super) plan: Plan,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(view: View<'a>, settings: &'a MachineSettings, machine: &'a Machine) -> Self {
+        Self {
+            view,
+            now: view.now,
+            settings,
+            machine,
+            status: machine.status_or_empty(),
+            node: identity::node_of(view.cluster, machine),
+            limits: Limits::of(machine, settings),
+            plan: Plan::default(),
+        }
+    }
+
+    pub(super) fn phase(&self) -> &'a Phase {
+        &self.status.current_status.phase
+    }
+
+    pub(super) fn operation(&self) -> &'a LastOperation {
+        &self.status.last_operation
+    }
+
+    /// When the phase was written. A status without a time starts no timeout in the past.
+    pub(super) fn phase_since(&self) -> Timestamp {
+        let written = self.status.current_status.last_update_time.as_ref();
+        written.map_or(self.machine.created(), |time| time.0)
+    }
+
+    /// Whether the instant has come. If not, the machine is looked at again when it does.
+    pub(super) fn is_due(&mut self, instant: Timestamp) -> bool {
+        if self.now < instant {
+            self.plan.wake_at(instant);
+        }
+        self.now >= instant
+    }
+
+    pub(super) fn has_lasted(&mut self, since: Timestamp, span: SignedDuration) -> bool {
+        self.is_due(after(since, span))
+    }
+
+    /// Whether a live read has just shown the machine's Node, or its absence, as the cache has it.
+    pub(super) fn confirm_node(&mut self) -> bool {
+        let name = self.machine.node_name().filter(|_| self.settings.has_target);
+        name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
+    }
+
+    pub(super) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.plan.report(Event::warning(self.machine, reason, message));
+    }
+
+    /// Plans a write to the Machine, and tells whether one is needed.
+    pub(super) fn edit(&mut self, edit: impl FnOnce(&mut Machine)) -> bool {
+        self.plan.push(Step::edit(self.machine, edit))
+    }
+
+    /// Plans a write to the Node, and tells whether one is needed.
+    pub(super) fn edit_node(&mut self, edit: impl FnOnce(&mut Node)) -> bool {
+        self.plan.push(self.node.and_then(|node| Step::edit(node, edit)))
+    }
+
+    pub(super) fn edit_node_status(&mut self, edit: impl FnOnce(&mut Node)) -> bool {
+        self.plan.push(self.node.and_then(|node| Step::edit_status(node, edit)))
+    }
+
+    /// A status write. The Node's conditions travel with it, which often saves a second one.
+    pub(super) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
+        Step::edit_status(self.machine, |machine| {
+            let status = machine.status.get_or_insert_default();
+            if let Some(news) = self.condition_news() {
+                status.conditions = news.to_vec();
+            }
+            edit(status);
+        })
+    }
+
+    /// The Node's conditions, if the status should take them over.
+    pub(super) fn condition_news(&self) -> Option<&'a [k8s_openapi::api::core::v1::NodeCondition]> {
+        let current = conditions::of(self.node.filter(|_| !self.machine.is_deleting())?);
+        conditions::differ(&self.status.conditions, current).then_some(current)
+    }
+
+    /// Stores the operation, unless the stored one says the same.
+    pub(super) fn record(&mut self, operation: &Operation) -> bool {
+        if operation.is_told_by(self.operation(), self.now) {
+            return false;
+        }
+        let step =
+            self.status_step(|status| status.last_operation = operation.written_at(self.now));
+        self.plan.push(step)
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase, operation: &Operation) {
+        let step = self.entering(phase, operation, |_| {});
+        self.plan.push(step);
+    }
+
+    /// The write that starts a phase, with an Event unless the change is routine.
+    pub(super) fn entering(
+        &self,
+        phase: Phase,
+        operation: &Operation,
+        also: impl FnOnce(&mut MachineStatus),
+    ) -> Option<Step> {
+        let reason = event_reason(self.phase(), &phase);
+        let step = self.status_step(|status| {
+            status.last_operation = operation.written_at(self.now);
+            status.current_status.timeout_active = phase == Phase::Pending;
+            status.current_status.last_update_time = Some(stamp(self.now));
+            status.current_status.phase = phase.clone();
+            also(status);
+        })?;
+        let Some(reason) = reason else { return Some(step) };
+        let troubled = operation.state == OperationState::Failed || phase == Phase::Unknown;
+        let event = if troubled { Event::warning } else { Event::normal };
+        Some(step.then(event(self.machine, reason, operation.description.clone())))
+    }
+
+    /// A driver request that ends after the driver timeout, or after `limit` if that is sooner.
+    pub(super) fn request(
+        &self,
+        machine: Machine,
+        class: &Class<'_>,
+        secret: Secret,
+        limit: SignedDuration,
+    ) -> MachineRequest {
+        let timeout = self.settings.call_timeout(limit);
+        MachineRequest::new(machine, Arc::clone(class.object), secret, timeout)
+    }
+}
+
+fn event_reason(from: &Phase, to: &Phase) -> Option<&'static str> {
+    match (from, to) {
+        _ if from == to => None,
+        (Phase::CrashLoopBackOff, Phase::Pending | Phase::Available) => Some("Created"),
+        (Phase::Pending, Phase::Running) => None,
+        (_, Phase::Running) => Some("Healthy"),
+        (_, Phase::Unknown) => Some("Unhealthy"),
+        (_, Phase::Failed) => Some("Failed"),
+        (_, Phase::CrashLoopBackOff) => Some("CreateFailed"),
+        (_, Phase::InPlaceUpdating) => Some("InPlaceUpdating"),
+        (_, Phase::InPlaceUpdateSuccessful) => Some("InPlaceUpdateSuccessful"),
+        (_, Phase::InPlaceUpdateFailed) => Some("InPlaceUpdateFailed"),
+        _ => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! What watches over the whole: API server outages, orphaned VMs and Nodes without a Machine.
+
+pub(super) mod orphans;
+pub(super) mod probe;
+pub(super) mod strays;

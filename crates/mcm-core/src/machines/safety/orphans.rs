@@ -1,0 +1,228 @@
+//! Deletes VMs that no Machine accounts for, once that is beyond doubt.
+//!
+//! Two listings a grace period apart must show the VM as an orphan, a live read of the Machines
+//! must agree, and its Node must not be doing work.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{Machine, MachineClass, Phase};
+use mcm_provider::{Code, ListRequest, MachineRequest, VmList};
+
+use crate::call::{Call, CallReply};
+use crate::cluster::Cluster;
+use crate::engine::View;
+use crate::index::Index;
+use crate::machines::class::Class;
+use crate::machines::description::quote;
+use crate::machines::health::conditions;
+use crate::machines::node::identity;
+use crate::machines::retry::{Answer, LONG};
+use crate::machines::{MachineSettings, drain, limits};
+use crate::meta::Meta;
+use crate::notice::Event;
+use crate::object::{Kind, ObjectRef};
+use crate::plan::Plan;
+use crate::request::Scope;
+use crate::time::{after, seconds};
+
+/// However many machines go, a class is listed at most this often.
+const MIN_INTERVAL: SignedDuration = seconds(10);
+
+/// The search among the VMs of one class.
+#[derive(Default)]
+pub(in crate::machines) struct Sweep {
+    began: Option<Timestamp>,
+    next: Option<Timestamp>,
+    requested: bool,
+    pub(in crate::machines) answer: Option<Answer>,
+    /// By provider ID: when a listing first showed the VM as an orphan.
+    suspects: BTreeMap<String, Timestamp>,
+    /// Suspects whose grace is over, which this sweep has yet to deal with.
+    condemned: VmList,
+}
+
+impl Sweep {
+    /// Asks for a sweep soon.
+    pub(in crate::machines) fn request(&mut self) {
+        self.requested = true;
+    }
+
+    pub(in crate::machines) fn orphans(&self) -> usize {
+        self.suspects.len()
+    }
+
+    /// What was seen before an outage says nothing about the time after it.
+    pub(in crate::machines) fn forget_suspects(&mut self) {
+        self.suspects.clear();
+        self.condemned.clear();
+    }
+
+    pub(in crate::machines) fn plan(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &MachineClass,
+    ) -> Plan {
+        let mut plan = Plan::default();
+        if let Some(answer) = self.answer.take() {
+            self.absorb(view, settings, class, answer, &mut plan);
+        }
+        let Ok(class) = Class::resolve(view.cluster, class.name()) else { return plan };
+        if view.is_calling() || self.collect(view, settings, &class, &mut plan) {
+            return plan;
+        }
+        let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
+        match self.next.into_iter().chain(soon).min().filter(|next| view.now < *next) {
+            Some(next) => plan.wake_at(next),
+            None => {
+                (self.began, self.requested) = (Some(view.now), false);
+                let timeout = settings.call_timeout(SignedDuration::MAX);
+                let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
+                plan.call = Some(Call::ListMachines(request));
+            }
+        }
+        plan
+    }
+
+    fn absorb(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &MachineClass,
+        answer: Answer,
+        plan: &mut Plan,
+    ) {
+        match (answer.call, answer.result) {
+            (_, Ok(CallReply::Listed(vms))) => self.judge(view, settings, vms),
+            (Call::DeleteMachine(request), result) => {
+                let (id, name) = (&request.machine.spec.provider_id, request.machine.name());
+                plan.report(match result.err().filter(|error| error.code != Code::NotFound) {
+                    None => {
+                        self.suspects.remove(id);
+                        let message =
+                            format!("Deleted VM {id}, which Machine {name} does not account for");
+                        Event::normal(class, "OrphanVMDeleted", message)
+                    }
+                    Some(error) => {
+                        let message =
+                            format!("Orphaned VM {id} cannot be deleted: {}", quote(&error));
+                        Event::warning(class, "OrphanVMKept", message)
+                    }
+                });
+            }
+            (_, result) => {
+                self.next = Some(after(view.now, LONG));
+                if let Some(error) = result.err().filter(|error| error.code != Code::Unimplemented)
+                {
+                    let message = format!("The VMs cannot be listed: {}", quote(&error));
+                    plan.report(Event::warning(class, "OrphanSweepFailed", message));
+                }
+            }
+        }
+    }
+
+    fn judge(&mut self, view: View<'_>, settings: &MachineSettings, mut vms: VmList) {
+        vms.retain(|id, name| is_orphan(view.cluster, id, name));
+        let began = self.began.unwrap_or(view.now);
+        let earlier = std::mem::take(&mut self.suspects);
+        let mut wait = settings.orphan_period;
+        for (id, name) in vms {
+            let since = earlier.get(&id).copied();
+            let grace_end = after(since.unwrap_or(view.now), settings.orphan_grace);
+            self.suspects.insert(id.clone(), since.unwrap_or(view.now));
+            if since.is_some() && began >= grace_end {
+                self.condemned.insert(id, name);
+            } else {
+                wait = wait.min(grace_end.duration_since(view.now));
+            }
+        }
+        self.next = Some(after(view.now, wait.max(seconds(1))));
+    }
+
+    /// Deals with the condemned VMs one by one. True while that goes on.
+    fn collect(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &Class<'_>,
+        plan: &mut Plan,
+    ) -> bool {
+        while let Some(entry) = self.condemned.first_entry() {
+            if view.list(Scope::All(Kind::Machine), plan).is_none() {
+                return true;
+            }
+            if !is_orphan(view.cluster, entry.key(), entry.get()) {
+                self.suspects.remove(&entry.remove_entry().0);
+                continue;
+            }
+            let Some(busy) = working_node(view, entry.key(), entry.get(), plan) else {
+                return true;
+            };
+            let (id, name) = entry.remove_entry();
+            if let Some(node) = busy {
+                let message = format!(
+                    "No Machine accounts for VM {id}, but its Node {node} is ready and runs pods. \
+                     Drain the Node to have the VM deleted"
+                );
+                plan.report(Event::warning(class.object.as_ref(), "OrphanVMKept", message));
+                continue;
+            }
+            let mut stand_in = Machine::default();
+            stand_in.metadata.name = Some(name);
+            stand_in.metadata.namespace = Some(view.cluster.namespace().to_owned());
+            stand_in.spec.provider_id = id;
+            let timeout = settings.call_timeout(SignedDuration::MAX);
+            let request =
+                MachineRequest::new(stand_in, Arc::clone(class.object), class.secret(), timeout);
+            plan.call = Some(Call::DeleteMachine(request));
+            return true;
+        }
+        false
+    }
+}
+
+fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
+    // Without an ID the driver would delete by name, and so perhaps a Machine's own VM.
+    if id.is_empty() || cluster.find::<Machine>(Index::ProviderId, id).next().is_some() {
+        return false;
+    }
+    let Some(machine) = cluster.get::<Machine>(name) else {
+        let has_it = |m: &Arc<Machine>| identity::same_vm(id, &m.spec.provider_id) == Some(true);
+        return !cluster.all::<Machine>().any(has_it);
+    };
+    let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some();
+    if is_kept
+        || cluster.problem(machine.as_ref()).is_some()
+        || limits::invalid_field(machine).is_some()
+    {
+        return false;
+    }
+    match identity::same_vm(id, &machine.spec.provider_id) {
+        Some(same) => !same,
+        None => *machine.phase() == Phase::Failed,
+    }
+}
+
+/// The VM's Node, if it is ready and runs pods. `None` means that the plan asks for a read.
+fn working_node<'a>(
+    view: View<'a>,
+    id: &str,
+    name: &str,
+    plan: &mut Plan,
+) -> Option<Option<&'a str>> {
+    let mut nodes = view.cluster.all::<Node>();
+    let node = nodes.find(|node| {
+        let by_name =
+            || node.name() == name || node.label(mcm_api::keys::label::MACHINE_NAME) == Some(name);
+        identity::same_vm(identity::provider_id(node), id).unwrap_or_else(by_name)
+    });
+    let Some(node) = node else { return Some(None) };
+    let confirmed = view.confirm(ObjectRef::node(node.name()), plan);
+    let pods = view.list(Scope::PodsOn(node.name().to_owned()), plan).filter(|_| confirmed)?;
+    let ready = conditions::find(conditions::of(node), conditions::READY);
+    let working = ready.is_some_and(|c| c.status == "True") && !drain::evictable(pods).is_empty();
+    Some(working.then(|| node.name()))
+}
