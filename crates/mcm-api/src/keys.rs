@@ -64,6 +64,8 @@ pub mod annotation {
     /// On a Node: says that [`SCALE_DOWN_DISABLED`] is ours to remove.
     pub const SCALE_DOWN_DISABLED_BY_MCM: &str =
         "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
+    /// On a Node: the reasons, joined by commas, for which we set [`SCALE_DOWN_DISABLED`].
+    pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
     /// On a set and its deployment: the number of the template.
     pub const REVISION: &str = "deployment.kubernetes.io/revision";
     /// On a set: the revisions that it had before.

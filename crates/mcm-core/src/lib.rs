@@ -19,6 +19,7 @@ mod call;
 mod cluster;
 mod decode;
 mod engine;
+mod hold;
 mod index;
 mod machines;
 mod meta;

@@ -1,5 +1,151 @@
 //! The machineset controller: MachineSets and MachineDeployments.
+//!
+//! A deployment only ever writes the sizes of its sets, and a set creates and deletes Machines.
+//! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
 
+mod deployment;
+mod metrics;
+mod ownership;
+mod pace;
+mod set;
 mod settings;
+mod tally;
+mod teardown;
+#[cfg(test)]
+mod tests;
+mod validity;
+mod wake;
 
-pub use settings::SetSettings;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{MachineDeployment, MachineSet};
+
+pub use self::settings::SetSettings;
+use crate::cache::Change;
+use crate::cluster::Cluster;
+use crate::engine::{Controller, Engine, Key, Queue, View};
+use crate::meta::Meta;
+use crate::metric::Sample;
+use crate::notice::Event;
+use crate::object::{Kind, Typed};
+use crate::plan::Plan;
+use crate::request::{ApiError, Cause, Reply, Request, Verb};
+
+impl Engine {
+    /// The engine of the machineset controller, for the objects of one control namespace.
+    pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
+        let (sets, deployments) = Default::default();
+        Self::new(namespace, SetController { settings, sets, deployments })
+    }
+}
+
+struct SetController {
+    settings: SetSettings,
+    sets: Memories<set::Memory>,
+    deployments: Memories<deployment::Memory>,
+}
+
+impl Controller for SetController {
+    fn kinds(&self) -> Vec<Kind> {
+        let mut kinds = vec![Kind::Machine, Kind::MachineSet, Kind::MachineDeployment];
+        kinds.extend(self.settings.has_target.then_some(Kind::Node));
+        kinds
+    }
+
+    fn queues(&self) -> Vec<Queue> {
+        let mut queues = vec![Queue::Set, Queue::Deployment];
+        queues.extend(self.settings.has_target.then_some(Queue::Node));
+        queues
+    }
+
+    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        wake::concerned_by(cluster, change, wake);
+        if change.kind == Kind::Machine && change.new.is_none() {
+            let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));
+            wake.extend(sets.map(|(name, _)| Queue::Set.key(name)));
+        }
+    }
+
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
+        let mut plan = Plan::default();
+        let Self { settings, sets, deployments } = self;
+        match key.queue {
+            Queue::Set => {
+                if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
+                    set::plan(set, memory, settings, view, &mut plan);
+                    report_refusal(set, view, &mut plan);
+                }
+            }
+            Queue::Deployment => {
+                let found = deployments.recall::<MachineDeployment>(view.cluster, &key.name);
+                if let Some((deployment, memory)) = found {
+                    deployment::plan(deployment, memory, settings, view, &mut plan);
+                    report_refusal(deployment, view, &mut plan);
+                }
+            }
+            _ => {
+                let node = view.cluster.get::<Node>(&key.name);
+                plan.push(node.and_then(|node| deployment::sweep(node, settings, view.cluster)));
+            }
+        }
+        plan
+    }
+
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        _: &mut Vec<Key>,
+    ) {
+        let outcome = outcome.as_ref().map(drop).map_err(|error| error.cause);
+        match (key.queue, self.sets.0.get_mut(&key.name), self.deployments.0.get_mut(&key.name)) {
+            (Queue::Set, Some((_, memory)), _) => memory.completed(request, outcome, now),
+            (Queue::Deployment, _, Some((_, memory))) => memory.completed(request, outcome, now),
+            _ => {}
+        }
+    }
+
+    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
+        metrics::samples(cluster)
+    }
+}
+
+/// What is remembered of each object, by its name and together with its UID.
+#[derive(Default)]
+struct Memories<M>(BTreeMap<String, (String, M)>);
+
+impl<M: Default> Memories<M> {
+    /// Finds an object and its memory, and forgets what was known of one that is gone.
+    fn recall<'a, K: Typed>(
+        &mut self,
+        cluster: &'a Cluster,
+        name: &str,
+    ) -> Option<(&'a K, &mut M)> {
+        let Some(object) = cluster.get::<K>(name) else {
+            self.0.remove(name);
+            return None;
+        };
+        let entry = self.0.entry(name.to_owned()).or_default();
+        if entry.0 != object.id() {
+            *entry = (object.id().to_owned(), M::default());
+        }
+        Some((object, &mut entry.1))
+    }
+}
+
+/// Shows why work stalls. Creations and the deletion of Machines have Events of their own.
+fn report_refusal<K: Typed>(subject: &K, view: View<'_>, plan: &mut Plan) {
+    let attempts = plan.steps.iter().map(|step| (step.request().verb(), step.request().kind()));
+    let refusal = attempts
+        .filter(|attempt| !matches!(attempt, (Verb::Create, _) | (Verb::Delete, Kind::Machine)))
+        .filter_map(|(verb, kind)| view.failure(verb, kind).map(|error| (kind, error)))
+        .find(|(_, error)| error.cause == Cause::Rejected);
+    if let Some((kind, error)) = refusal {
+        let message = format!("The API server refuses a request for a {kind:?}: {error}");
+        plan.report(Event::warning(subject, "RequestRefused", message));
+    }
+}

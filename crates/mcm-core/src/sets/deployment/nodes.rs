@@ -1,0 +1,190 @@
+//! What a rollout writes on Nodes: a taint, the hold against the autoscaler, and in-place labels.
+//!
+//! Each Node converges by itself, so one that joins late or whose write fails is not forgotten.
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use mcm_api::keys::{annotation, label, taint};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+
+use super::fleet::{Fleet, Member, is_selected};
+use super::limits::Method;
+use super::{in_place, progress};
+use crate::cluster::Cluster;
+use crate::hold::{self, Reason};
+use crate::index::Index;
+use crate::meta::Meta;
+use crate::plan::Step;
+use crate::sets::SetSettings;
+use crate::sets::ownership::owner_of;
+use crate::sets::tally::{has_expiry, is_live};
+
+const EFFECT: &str = "PreferNoSchedule";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wish {
+    Add,
+    Remove,
+    Leave,
+}
+
+#[derive(Clone, Copy)]
+struct Wishes {
+    taint: Wish,
+    hold: Wish,
+    candidacy: Wish,
+    /// Whether an updated Node may go back into service.
+    release: bool,
+}
+
+pub(super) fn writes(fleet: &Fleet<'_>, settings: &SetSettings) -> Vec<Step> {
+    let hold = if settings.hold_nodes_during_rollout { hold_wish(fleet) } else { Wish::Leave };
+    let mut writes = Vec::new();
+    for member in fleet.members.iter().filter(|member| member.problem.is_none()) {
+        let taint = taint_wish(fleet, member);
+        let candidacy = match taint {
+            Wish::Add if !fleet.limits.method.is_in_place() => Wish::Remove,
+            wish => wish,
+        };
+        let wishes = Wishes { taint, hold, candidacy, release: member.is_new() };
+        let nodes = member.machines.iter().filter_map(|m| Some((fleet.node_of(m)?, m)));
+        writes.extend(nodes.filter_map(|(node, machine)| write(node, machine, wishes)));
+    }
+    writes
+}
+
+/// Clears up after a rollout whose deployment is gone, or no longer has the Node's machine.
+pub(in crate::sets) fn sweep(
+    node: &Node,
+    settings: &SetSettings,
+    cluster: &Cluster,
+) -> Option<Step> {
+    let has_deployment = |machine: &Machine| {
+        let set = owner_of::<MachineSet, _>(machine, cluster);
+        set.and_then(|set| owner_of::<MachineDeployment, _>(set, cluster))
+            .is_some_and(|d| !d.is_deleting())
+    };
+    let machines = || cluster.find::<Machine>(Index::Node, node.name());
+    let machine =
+        machines().next().filter(|_| !machines().any(|machine| has_deployment(machine)))?;
+    let hold = if settings.hold_nodes_during_rollout { Wish::Remove } else { Wish::Leave };
+    write(
+        node,
+        machine,
+        Wishes { taint: Wish::Remove, hold, candidacy: Wish::Leave, release: false },
+    )
+}
+
+pub(in crate::sets) fn bears_rollout_traces(node: &Node, machine: &Machine) -> bool {
+    is_tainted(node) || hold::is_held_for(node, machine, Reason::Rollout)
+}
+
+/// Upstream goes by this annotation instead of looking at the set's Nodes.
+pub(super) fn record_taints(set: &mut MachineSet, fleet: &Fleet<'_>, member: &Member<'_>) {
+    let live = member.machines.iter().filter(|machine| is_live(machine));
+    let mut nodes = live.filter_map(|machine| fleet.node_of(machine));
+    match taint_wish(fleet, member) {
+        Wish::Add if !member.machines.is_empty() && nodes.clone().all(is_tainted) => {
+            set.set_annotation(annotation::PREFER_NO_SCHEDULE, "True");
+        }
+        Wish::Remove if !nodes.any(is_tainted) => {
+            set.remove_annotation(annotation::PREFER_NO_SCHEDULE)
+        }
+        _ => {}
+    }
+}
+
+/// Whether the old sets' machines are being replaced or updated.
+fn is_rolling(fleet: &Fleet<'_>) -> bool {
+    let spec = &fleet.deployment.spec;
+    let begun = fleet.new_set().is_some() || fleet.limits.method == Method::Recreate;
+    begun && !spec.paused && spec.rollback_to.is_none()
+}
+
+fn taint_wish(fleet: &Fleet<'_>, member: &Member<'_>) -> Wish {
+    if !is_rolling(fleet) {
+        Wish::Leave
+    } else if member.is_new() {
+        Wish::Remove
+    } else if fleet.limits.method == Method::Recreate {
+        Wish::Leave
+    } else {
+        Wish::Add
+    }
+}
+
+fn hold_wish(fleet: &Fleet<'_>) -> Wish {
+    let reason = progress::stored_reason(fleet.deployment);
+    if reason == Some(progress::TIMED_OUT) {
+        Wish::Remove
+    } else if fleet.has_old_machines() {
+        if is_rolling(fleet) { Wish::Add } else { Wish::Leave }
+    } else if fleet.is_complete() || fleet.is_paused() || reason == Some(progress::COMPLETE) {
+        Wish::Remove
+    } else {
+        Wish::Leave
+    }
+}
+
+fn write(node: &Node, machine: &Machine, wishes: Wishes) -> Option<Step> {
+    let live = is_live(machine);
+    let is_candidate = node.label(label::CANDIDATE_FOR_UPDATE).is_some();
+    // Nothing is added to a Node that is on its way out.
+    let due = |wish, can_add: bool, can_remove: bool| match wish {
+        Wish::Add if can_add && live => Wish::Add,
+        Wish::Remove if can_remove => Wish::Remove,
+        _ => Wish::Leave,
+    };
+    let taint = due(wishes.taint, !is_tainted(node), live && is_tainted(node));
+    // Upstream's machine controller relies on the hold of a preserved machine without listing it.
+    let releasable = hold::is_held_for(node, machine, Reason::Rollout) && !has_expiry(machine);
+    let hold = due(wishes.hold, hold::needs_hold(node, machine, Reason::Rollout), releasable);
+    // An update that has begun needs the label to finish.
+    let candidacy =
+        due(wishes.candidacy, !is_candidate, live && is_candidate && !is_selected(node));
+    let release = wishes.release && live && in_place::awaits_release(node, machine);
+    if [taint, hold, candidacy] == [Wish::Leave; 3] && !release {
+        return None;
+    }
+
+    Step::edit(node, |node| {
+        match taint {
+            Wish::Add => add_taint(node, taint::PREFER_NO_SCHEDULE, Some("True"), EFFECT),
+            Wish::Remove => taints_mut(node).retain(|taint| !is_rollout_taint(taint)),
+            Wish::Leave => {}
+        }
+        match hold {
+            Wish::Add => hold::hold(node, machine, Reason::Rollout),
+            Wish::Remove => hold::release(node, machine, Reason::Rollout),
+            Wish::Leave => {}
+        }
+        match candidacy {
+            Wish::Add => node.set_label(label::CANDIDATE_FOR_UPDATE, "true"),
+            Wish::Remove => node.remove_label(label::CANDIDATE_FOR_UPDATE),
+            Wish::Leave => {}
+        }
+        if release {
+            in_place::release(node);
+        }
+    })
+}
+
+pub(in crate::sets) fn is_tainted(node: &Node) -> bool {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(is_rollout_taint)
+}
+
+fn is_rollout_taint(taint: &Taint) -> bool {
+    taint.key == taint::PREFER_NO_SCHEDULE && taint.effect == EFFECT
+}
+
+fn taints_mut(node: &mut Node) -> &mut Vec<Taint> {
+    node.spec.get_or_insert_default().taints.get_or_insert_default()
+}
+
+/// The API server refuses two taints with the same key and effect.
+pub(super) fn add_taint(node: &mut Node, key: &str, value: Option<&str>, effect: &str) {
+    let taints = taints_mut(node);
+    if !taints.iter().any(|taint| taint.key == key && taint.effect == effect) {
+        let (key, value, effect) = (key.to_owned(), value.map(str::to_owned), effect.to_owned());
+        taints.push(Taint { key, value, effect, time_added: None });
+    }
+}

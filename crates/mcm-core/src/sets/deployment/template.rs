@@ -1,0 +1,67 @@
+//! What tells one template from another, and the hash that names it.
+
+use mcm_api::MachineTemplate;
+use mcm_api::keys::label;
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+/// The members of Kubernetes' object metadata that have no field in our template type.
+const OTHER_METADATA: [&str; 12] = [
+    "name",
+    "generateName",
+    "namespace",
+    "selfLink",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "ownerReferences",
+    "managedFields",
+];
+
+/// The parts of a template whose change takes a rollout.
+///
+/// It must be no stricter than upstream's comparison, or a takeover would replace every machine.
+#[derive(Debug, PartialEq)]
+pub(super) struct Identity(Value);
+
+impl Identity {
+    pub(super) fn of(template: &MachineTemplate) -> Self {
+        let (metadata, spec) = (&template.metadata, &template.spec);
+        let mut labels = metadata.labels.clone();
+        labels.retain(|key, value| key != label::TEMPLATE_HASH && !value.is_empty());
+        let other = OTHER_METADATA.map(|key| metadata.other.get(key).and_then(without_blanks));
+        let (annotations, finalizers) = (&metadata.annotations, &metadata.finalizers);
+        let source = [&spec.class.name, &spec.class.api_group, &spec.provider_id];
+        Self(json!([labels, annotations, finalizers, other, source]))
+    }
+
+    /// Sets are recognised by their templates, so nothing ever verifies a stored hash.
+    pub(super) fn hash(&self, collisions: i32) -> String {
+        let digest =
+            Sha256::new().chain_update(self.0.to_string()).chain_update(collisions.to_le_bytes());
+        let bytes = digest.finalize().into_iter().take(4);
+        bytes.fold(0u32, |number, byte| number << 8 | u32::from(byte)).to_string()
+    }
+}
+
+/// The end of a set's name, in letters that spell no words.
+pub(super) fn suffix(hash: &str) -> String {
+    let letter = |digit: char| "456789bcdf".chars().nth(digit.to_digit(10)? as usize);
+    hash.chars().filter_map(letter).take(5).collect()
+}
+
+/// In Go, a zero value and an absent one are the same.
+fn without_blanks(value: &Value) -> Option<Value> {
+    let value = match value {
+        Value::Array(items) => items.iter().filter_map(without_blanks).collect(),
+        Value::Object(members) => {
+            let members = members.iter().filter_map(|(k, v)| Some((k.clone(), without_blanks(v)?)));
+            Value::Object(Map::from_iter(members))
+        }
+        other => other.clone(),
+    };
+    (![json!(null), json!(""), json!(0), json!([]), json!({})].contains(&value)).then_some(value)
+}

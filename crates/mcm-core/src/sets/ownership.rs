@@ -1,0 +1,149 @@
+//! Which children belong to an owner: Machines to a set, and sets to a deployment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+use crate::cluster::Cluster;
+use crate::engine::View;
+use crate::index::Index;
+use crate::meta::Meta;
+use crate::object::{Kind, ObjectRef, Typed};
+use crate::plan::{Plan, Step};
+use crate::request::Scope;
+
+/// A selector that is well-formed and does not select everything.
+pub(super) struct Selection<'a> {
+    selector: Selector,
+    labels: Option<&'a BTreeMap<String, String>>,
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn of(given: Option<&'a LabelSelector>) -> Result<Self, String> {
+        let given = given.ok_or("spec.selector is missing")?;
+        let selector = Selector::try_from(given.clone())
+            .map_err(|error| format!("spec.selector.matchExpressions: {}", error.0))?;
+        if selector.selects_all() {
+            return Err("spec.selector is empty".to_owned());
+        }
+        let labels = given.match_labels.as_ref().filter(|labels| !labels.is_empty());
+        match labels.into_iter().flatten().find(|(key, value)| !is_label(key, value)) {
+            Some((key, value)) => {
+                Err(format!("spec.selector.matchLabels: {key}={value} is not a valid label"))
+            }
+            None => Ok(Self { selector, labels }),
+        }
+    }
+
+    pub(super) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    /// The labels that every selected object carries.
+    pub(super) fn labels(&self) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
+        self.labels.into_iter().flatten()
+    }
+
+    /// A scope that covers at least what is selected.
+    pub(super) fn scope(&self, kind: Kind) -> Scope {
+        self.labels.map_or(Scope::All(kind), |labels| Scope::Labelled(kind, labels.clone()))
+    }
+}
+
+/// The API server refuses to list by anything else.
+fn is_label(key: &str, value: &str) -> bool {
+    let is_word = |word: &str, limit: usize| {
+        let is_edge = |c: char| c.is_ascii_alphanumeric();
+        word.len() <= limit
+            && word.starts_with(is_edge)
+            && word.ends_with(is_edge)
+            && word.chars().all(|c| is_edge(c) || "-_.".contains(c))
+    };
+    let is_domain = |domain: &str| {
+        !domain.contains(|c: char| c == '_' || c.is_ascii_uppercase())
+            && domain.len() <= 253
+            && domain.split('.').all(|part| is_word(part, 253))
+    };
+    let is_key = match key.split_once('/') {
+        Some((domain, name)) => is_domain(domain) && is_word(name, 63),
+        None => is_word(key, 63),
+    };
+    is_key && (value.is_empty() || is_word(value, 63))
+}
+
+/// The children of one owner, each list in order of name.
+pub(super) struct Claim<'a, C> {
+    pub(super) owned: Vec<&'a C>,
+    /// Ownerless and selected.
+    pub(super) adoptable: Vec<&'a C>,
+    /// Controlled by the owner, but no longer selected.
+    pub(super) strayed: Vec<&'a C>,
+}
+
+impl<'a, C: Typed + 'a> Claim<'a, C> {
+    /// Without a usable selector, the owner references alone decide.
+    pub(super) fn of<O: Typed>(
+        owner: &O,
+        selection: Option<&Selection<'_>>,
+        cluster: &'a Cluster,
+    ) -> Self {
+        let selected = |child: &&C| selection.is_none_or(|s| s.matches(child.labels()));
+        let (owned, strayed) = children(owner, cluster).partition(selected);
+        let adoptable = if selection.is_some() && !owner.is_deleting() {
+            let ownerless = cluster.find::<C>(Index::Controller, "").map(Arc::as_ref);
+            ownerless.filter(|child| !child.is_deleting()).filter(selected).collect()
+        } else {
+            Vec::new()
+        };
+        Self { owned, adoptable, strayed }
+    }
+
+    /// Plans the adoptions and releases, and tells whether none is due.
+    pub(super) fn settle<O: Typed>(&self, owner: &O, view: View<'_>, plan: &mut Plan) -> bool {
+        if self.adoptable.is_empty() && self.strayed.is_empty() {
+            return true;
+        }
+        // A child adopted by an owner that is gone would be collected as garbage.
+        if view.confirm(ObjectRef::of(owner), plan) {
+            for child in &self.adoptable {
+                plan.push(Step::edit(*child, |child| put_under(child, owner)));
+            }
+            for child in &self.strayed {
+                plan.push(Step::edit(*child, |child| {
+                    child.owner_references_mut().retain(|reference| reference.uid != owner.id());
+                }));
+            }
+        }
+        false
+    }
+}
+
+/// Makes `owner` the controller, and keeps other owners. The autoscaler reads only the first.
+pub(super) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
+    let references = child.owner_references_mut();
+    references.retain(|other| other.controller != Some(true) && other.uid != owner.id());
+    let reference = OwnerReference {
+        api_version: O::api_version(&()).into_owned(),
+        kind: O::kind(&()).into_owned(),
+        name: owner.name().to_owned(),
+        uid: owner.id().to_owned(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    };
+    references.insert(0, reference);
+}
+
+pub(super) fn children<'a, C: Typed + 'a, O: Typed>(
+    owner: &O,
+    cluster: &'a Cluster,
+) -> impl Iterator<Item = &'a C> + use<'a, C, O> {
+    cluster.find::<C>(Index::Controller, owner.id()).map(Arc::as_ref)
+}
+
+pub(super) fn owner_of<'a, O: Typed, C: Typed>(child: &C, cluster: &'a Cluster) -> Option<&'a O> {
+    let reference = child.controller()?;
+    cluster.get::<O>(&reference.name).map(Arc::as_ref).filter(|owner| owner.id() == reference.uid)
+}

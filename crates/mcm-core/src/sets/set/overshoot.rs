@@ -1,0 +1,137 @@
+//! Freezes a set that has far more machines than it should, so that a fault cannot fill a cloud.
+
+use jiff::Timestamp;
+use kube::Resource;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet, SetCondition};
+
+use super::{status, victims};
+use crate::cluster::Cluster;
+use crate::engine::View;
+use crate::meta::Meta;
+use crate::notice::Event;
+use crate::plan::{Plan, Step};
+use crate::sets::ownership::owner_of;
+use crate::sets::tally::{count, is_live};
+use crate::sets::{SetSettings, deployment};
+use crate::time::after;
+
+pub(in crate::sets) const FROZEN: &str = "Frozen";
+pub(in crate::sets) const LABEL_VALUE: &str = "True";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Freeze {
+    Unchanged,
+    /// With the condition's message.
+    Impose(String),
+    Lift,
+}
+
+pub(in crate::sets) fn has_label(object: &impl Resource) -> bool {
+    object.label(label::FREEZE) == Some(LABEL_VALUE)
+}
+
+pub(in crate::sets) fn condition(set: &MachineSet) -> Option<&SetCondition> {
+    status::condition(set, FROZEN)
+}
+
+pub(in crate::sets) fn is_frozen(set: &MachineSet) -> bool {
+    has_label(set) || condition(set).is_some()
+}
+
+#[derive(Default)]
+pub(super) struct Gauge {
+    /// The set's size at the last check.
+    size: Option<i64>,
+    /// How many machines are on their way out because the size fell.
+    excused: i64,
+    /// After a thaw by hand: until when, and up to how many machines, the set stays thawed.
+    reprieve: Option<(Timestamp, i64)>,
+}
+
+impl Gauge {
+    pub(super) fn check(
+        &mut self,
+        set: &MachineSet,
+        machines: &[&Machine],
+        settings: &SetSettings,
+        view: View<'_>,
+        plan: &mut Plan,
+    ) -> Freeze {
+        let count = self.count(set, machines);
+        if set.annotation(annotation::UNFREEZE).is_some() {
+            self.reprieve = Some((after(view.now, settings.overshoot_period), count));
+            return Freeze::Lift;
+        }
+        self.reprieve.take_if(|(until, limit)| view.now >= *until || count > *limit);
+
+        let upper = (due(set, view.cluster) + i64::from(settings.safety_up)).max(1);
+        let lower = (upper - i64::from(settings.safety_down.max(1))).max(0);
+        let frozen = is_frozen(set);
+        if count <= lower || (count < upper && !frozen) {
+            return Freeze::Lift;
+        }
+        if let Some((until, _)) = self.reprieve.filter(|_| !frozen) {
+            plan.wake_at(until);
+            return Freeze::Lift;
+        }
+        Freeze::Impose(format!(
+            "The number of machines backing MachineSet: {} is {count} >= {upper} which is the \
+             Max-ScaleUp-Limit",
+            set.name()
+        ))
+    }
+
+    /// The machines that count against the limit: all but those of an ordinary scale-down.
+    fn count(&mut self, set: &MachineSet, machines: &[&Machine]) -> i64 {
+        let scaler_time = victims::scaler_time(set);
+        let unmarked = |machine: &Machine| !victims::is_marked(machine, scaler_time);
+        let all = i64::from(count(machines, unmarked));
+        let live = i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
+        let size = i64::from(set.spec.replicas);
+        let leaving = all - live.min(size);
+        self.excused = match self.size.replace(size) {
+            Some(earlier) => (self.excused + (earlier - size).max(0)).min(leaving),
+            // Why they are leaving is not known after a restart, unless the set was frozen for it.
+            None if is_frozen(set) => 0,
+            None => leaving,
+        };
+        all - self.excused
+    }
+}
+
+/// How many machines the set may have without anything being wrong.
+fn due(set: &MachineSet, cluster: &Cluster) -> i64 {
+    let size = i64::from(set.spec.replicas);
+    match owner_of::<MachineDeployment, _>(set, cluster) {
+        // The deployment's replicas fall a moment before the set's.
+        Some(owner) => {
+            size.max(i64::from(owner.spec.replicas) + deployment::any_surge(&owner.spec))
+        }
+        None => 2 * size,
+    }
+}
+
+/// The label follows the condition.
+pub(super) fn relabel(set: &MachineSet, freeze: &Freeze) -> Option<Step> {
+    let name = set.name();
+    match (freeze, condition(set)) {
+        (Freeze::Impose(_), Some(_)) if !has_label(set) => {
+            let message =
+                format!("SafetyController: Froze MachineSet {name} due to replica overshooting");
+            let step = Step::edit(set, |set| set.set_label(label::FREEZE, LABEL_VALUE))?;
+            Some(step.then(Event::normal(set, "FrozeMachineSet", message)))
+        }
+        (Freeze::Lift, None)
+            if has_label(set) || set.annotation(annotation::UNFREEZE).is_some() =>
+        {
+            let step = Step::edit(set, |set| {
+                set.remove_label(label::FREEZE);
+                set.remove_annotation(annotation::UNFREEZE);
+            })?;
+            let message = format!("SafetyController: Unfroze MachineSet {name}");
+            Some(step.then(Event::normal(set, "UnfrozeMachineSet", message)))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,82 @@
+//! Which machines a set of a given size gives up, and in what order.
+
+use jiff::Timestamp;
+use kube::Resource;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, Phase};
+
+use super::preservation;
+use crate::cluster::Cluster;
+use crate::meta::Meta;
+
+pub(in crate::sets) const MARKED_PRIORITY: &str = "1";
+pub(in crate::sets) const UPDATE_SUCCESSFUL: &str = "successful";
+const DEFAULT_PRIORITY: i64 = 3;
+
+/// A set's live machines, each list in the order of deletion.
+pub(in crate::sets) struct Division<'a> {
+    /// Chosen by the autoscaler, and due.
+    pub(in crate::sets) marked: Vec<&'a Machine>,
+    pub(in crate::sets) surplus: Vec<&'a Machine>,
+    pub(in crate::sets) kept: Vec<&'a Machine>,
+}
+
+impl<'a> Division<'a> {
+    /// Marked machines count towards a scale-down, so that it takes no bystander along.
+    pub(in crate::sets) fn of(
+        machines: impl Iterator<Item = &'a Machine>,
+        size: i64,
+        scaler_time: Option<Timestamp>,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> Self {
+        let mut machines: Vec<_> = machines.collect();
+        machines.sort_by_cached_key(|machine| rank(machine, cluster, now));
+        let (marked, mut surplus): (_, Vec<_>) =
+            machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
+        let kept = surplus.split_off(surplus.len().saturating_sub(size.try_into().unwrap_or(0)));
+        Self { marked, surplus, kept }
+    }
+}
+
+/// An in-place update has moved the machine here, and the set may not have grown for it yet.
+pub(in crate::sets) fn is_arrival(machine: &Machine) -> bool {
+    machine.label(label::UPDATE_RESULT) == Some(UPDATE_SUCCESSFUL)
+}
+
+pub(in crate::sets) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
+    object.annotation(annotation::SCALER_TIME)?.parse().ok()
+}
+
+pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bool {
+    machine.annotation(annotation::PRIORITY) == Some(MARKED_PRIORITY)
+        && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)
+}
+
+fn marked_at(machine: &Machine) -> Option<Timestamp> {
+    machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
+}
+
+/// The lowest goes first. What cannot be read may be anything, and goes last.
+fn rank<'a>(machine: &'a Machine, cluster: &Cluster, now: Timestamp) -> impl Ord + use<'a> {
+    let protection = preservation::protection(machine, cluster, now);
+    let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
+    let health = match machine.phase() {
+        Phase::Failed => 1,
+        Phase::CrashLoopBackOff => 2,
+        Phase::Unknown => 3,
+        Phase::Pending => 4,
+        Phase::Available => 5,
+        Phase::Running => 6,
+        _ => 0,
+    };
+    (
+        cluster.problem(machine).is_some(),
+        protection.map(|protection| (!preservation::is_automatic(machine), protection)),
+        priority.unwrap_or(DEFAULT_PRIORITY),
+        marked_at(machine).unwrap_or(Timestamp::MAX),
+        health,
+        machine.created(),
+        machine.name(),
+    )
+}

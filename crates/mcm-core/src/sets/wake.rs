@@ -1,0 +1,158 @@
+//! Which keys a change concerns.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
+
+use super::deployment::{bears_rollout_traces, is_tainted, update_reason};
+use super::ownership::{Selection, children, owner_of};
+use crate::cache::Change;
+use crate::cluster::Cluster;
+use crate::engine::{Key, Queue};
+use crate::index::Index;
+use crate::meta::Meta;
+use crate::object::{Kind, Typed};
+
+pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    let mut waker = Waker { cluster, wake };
+    match change.kind {
+        Kind::Machine => waker.machine_changed(change),
+        Kind::MachineSet => waker.set_changed(change),
+        Kind::MachineDeployment => waker.deployment_changed(change),
+        Kind::Node => waker.node_changed(change),
+        _ => {}
+    }
+}
+
+/// Whether the object came, went, or changed in this aspect.
+fn differs<'a, K: Typed + 'a, T: PartialEq>(
+    change: &'a Change,
+    aspect: impl Fn(&'a K) -> T,
+) -> bool {
+    change.old().map(&aspect) != change.current().map(&aspect)
+}
+
+struct Waker<'a> {
+    cluster: &'a Cluster,
+    wake: &'a mut Vec<Key>,
+}
+
+impl Waker<'_> {
+    fn machine_changed(&mut self, change: &Change) {
+        let identity = differs(change, |machine: &Machine| {
+            (machine.id(), machine.labels(), machine.controller(), machine.deleted())
+        });
+        let state = differs(change, |machine: &Machine| {
+            let status = machine.status_or_empty();
+            let operation = &status.last_operation;
+            let failure = (operation.state == OperationState::Failed).then_some(operation);
+            let expiry = &status.current_status.preserve_expiry_time;
+            let reason = update_reason(&status.conditions);
+            (machine.annotations(), &machine.spec, machine.phase(), expiry, failure, reason)
+        });
+        let legibility =
+            [&change.old, &change.new].into_iter().flatten().any(|o| o.problem().is_some());
+        if !(identity || state || legibility) {
+            return;
+        }
+        for machine in change.versions::<Machine>() {
+            if let Some(set) = owner_of(machine, self.cluster) {
+                self.set_and_deployment(set);
+            } else if identity && machine.controller().is_none() {
+                for set in self.cluster.all::<MachineSet>() {
+                    let selection = Selection::of(set.spec.selector.as_ref());
+                    if selection.is_ok_and(|selection| selection.matches(machine.labels())) {
+                        self.set_and_deployment(set);
+                    }
+                }
+            }
+            self.sweep_node_of(machine);
+        }
+    }
+
+    fn set_changed(&mut self, change: &Change) {
+        let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
+        for set in change.versions::<MachineSet>() {
+            self.set_and_deployment(set);
+            if identity && set.controller().is_none() {
+                for deployment in self.cluster.all::<MachineDeployment>() {
+                    let selection = Selection::of(deployment.spec.selector.as_ref());
+                    if selection.is_ok_and(|selection| selection.matches(set.labels())) {
+                        self.wake.push(Queue::Deployment.key(deployment.name()));
+                    }
+                }
+            }
+            if identity {
+                self.sweep_nodes_of(set);
+            }
+        }
+    }
+
+    fn deployment_changed(&mut self, change: &Change) {
+        self.wake.push(Queue::Deployment.key(change.name()));
+        let life = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
+        if !life && !differs(change, |d: &MachineDeployment| &d.spec) {
+            return;
+        }
+        for deployment in change.versions::<MachineDeployment>() {
+            for set in children::<MachineSet, _>(deployment, self.cluster) {
+                self.wake.push(Queue::Set.key(set.name()));
+                if life {
+                    self.sweep_nodes_of(set);
+                }
+            }
+        }
+    }
+
+    fn node_changed(&mut self, change: &Change) {
+        let preservation = differs(change, |node: &Node| node.annotation(annotation::PRESERVE));
+        let rollout = differs(change, |node: &Node| {
+            let labels =
+                [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT];
+            let annotations = [
+                annotation::SCALE_DOWN_DISABLED,
+                annotation::SCALE_DOWN_DISABLED_BY_MCM,
+                annotation::HELD_FOR,
+            ];
+            let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
+            (
+                labels.map(|key| node.label(key)),
+                annotations.map(|key| node.annotation(key)),
+                is_tainted(node),
+                conditions.and_then(update_reason),
+            )
+        });
+        if !(preservation || rollout) {
+            return;
+        }
+        for machine in self.cluster.find::<Machine>(Index::Node, change.name()) {
+            match owner_of::<MachineSet, Machine>(machine, self.cluster) {
+                Some(set) if preservation => self.set_and_deployment(set),
+                Some(set) => self.deployment_of(set),
+                None => {}
+            }
+            self.sweep_node_of(machine);
+        }
+    }
+
+    fn set_and_deployment(&mut self, set: &MachineSet) {
+        self.wake.push(Queue::Set.key(set.name()));
+        self.deployment_of(set);
+    }
+
+    fn deployment_of(&mut self, set: &MachineSet) {
+        let deployment = owner_of::<MachineDeployment, _>(set, self.cluster);
+        self.wake.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
+    }
+
+    fn sweep_nodes_of(&mut self, set: &MachineSet) {
+        children(set, self.cluster).for_each(|machine| self.sweep_node_of(machine));
+    }
+
+    fn sweep_node_of(&mut self, machine: &Machine) {
+        let node = machine.node_name().and_then(|name| self.cluster.get::<Node>(name));
+        let marked = node.filter(|node| bears_rollout_traces(node, machine));
+        self.wake.extend(marked.map(|node| Queue::Node.key(node.name())));
+    }
+}
