@@ -1,1 +1,57 @@
+//! Runs the machine controllers against Kubernetes API servers.
+//!
+//! This crate has the watches, requests, leader election, flags, metrics and HTTP endpoints. It
+//! carries out what `mcm-core` plans, and decides nothing about machines itself.
+//!
+//! A driver and a few lines make a complete machine controller:
+//!
+//! ```no_run
+//! # use mcm_provider::{Driver, DriverError, MachineRequest, Vm, VmDeleted, async_trait};
+//! # struct Nimbus;
+//! # impl Nimbus {
+//! #     async fn connect(_: &str, _: mcm_k8s::CloudMetrics) -> std::io::Result<Self> { Ok(Self) }
+//! # }
+//! # #[async_trait]
+//! # impl Driver for Nimbus {
+//! #     async fn create_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
+//! #         Ok(Vm::default())
+//! #     }
+//! #     async fn delete_machine(&self, _: &MachineRequest) -> Result<VmDeleted, DriverError> {
+//! #         Ok(VmDeleted::default())
+//! #     }
+//! # }
+//! /// Runs Machines on Nimbus.
+//! #[derive(clap::Parser)]
+//! #[command(version)]
+//! struct Flags {
+//!     #[arg(long)]
+//!     region: String,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     mcm_k8s::run_machine_controller(|flags: Flags, metrics| async move {
+//!         Ok(Nimbus::connect(&flags.region, metrics).await?)
+//!     })
+//! }
+//! ```
 
+#![warn(missing_docs)]
+
+mod api;
+mod election;
+mod endpoints;
+mod events;
+mod fatal;
+mod flags;
+mod log;
+mod mandate;
+mod metrics;
+mod process;
+mod role;
+mod runner;
+mod start;
+mod tasks;
+mod watchdog;
+
+pub use metrics::CloudMetrics;
+pub use start::{BoxError, run_machine_controller, run_machineset_controller};

@@ -1,0 +1,122 @@
+//! How a request can fail, and what that means to the engine.
+
+use std::error::Error;
+
+use http::StatusCode;
+use kube::core::response::Status;
+use mcm_core::{ApiError, Cause};
+
+use super::route::Route;
+
+/// This many refusals in a row end a start. An API server that is itself starting gives a few.
+pub(crate) const REFUSALS_AT_START: u32 = 4;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {attempt}: {message}")]
+pub(crate) struct Failure {
+    /// The verb, the resource and the cluster.
+    attempt: String,
+    /// `None` if no usable answer came.
+    pub(crate) code: Option<u16>,
+    /// `None` if the answer did not come from an API server's own hand.
+    status: Option<Box<Status>>,
+    message: String,
+}
+
+impl Failure {
+    pub(crate) fn in_doubt(attempt: String, message: impl Into<String>) -> Self {
+        Self { attempt, code: None, status: None, message: message.into() }
+    }
+
+    pub(super) fn broken(attempt: String, error: &dyn Error) -> Self {
+        Self::in_doubt(attempt, with_sources(error))
+    }
+
+    /// Says where the JSON is wrong, and not how, because that might quote a secret.
+    pub(crate) fn unreadable(attempt: String, error: &serde_json::Error) -> Self {
+        let (line, column) = (error.line(), error.column());
+        Self::in_doubt(attempt, format!("the answer is unreadable at {line}:{column}"))
+    }
+
+    pub(super) fn unsendable(attempt: String, message: String) -> Self {
+        Self { attempt, code: Some(400), status: None, message }
+    }
+
+    pub(super) fn answered(attempt: String, code: StatusCode, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Status>(body).ok().filter(Status::is_failure);
+        let mut message = status.as_ref().map(|status| status.message.clone()).unwrap_or_default();
+        if message.is_empty() {
+            message = format!("the server answered {code}");
+        }
+        // Only a cause names the disruption budget that refuses an eviction.
+        for cause in status.iter().flat_map(|s| &s.details).flat_map(|details| &details.causes) {
+            if !message.contains(&cause.message) {
+                message = format!("{message} {}", cause.message);
+            }
+        }
+        Self { attempt, code: Some(code.as_u16()), status: status.map(Box::new), message }
+    }
+
+    /// Takes in the `Status` with which a watch ends.
+    pub(super) fn streamed(attempt: String, status: &str) -> Self {
+        let code = serde_json::from_str::<Status>(status).map_or(0, |status| status.code);
+        let code = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self::answered(attempt, code, status.as_bytes())
+    }
+
+    /// Explains the 404 of a whole collection.
+    pub(super) fn of_collection(mut self, route: &Route) -> Self {
+        let resource = &route.resource;
+        if self.code == Some(404) && resource.api_version == mcm_api::API_VERSION {
+            let (plural, group) = (&resource.plural, &resource.group);
+            self.message = format!("the CRD {plural}.{group} is not installed");
+        }
+        self
+    }
+
+    /// The same for failures that differ only in their object.
+    pub(super) fn topic(&self) -> String {
+        format!("{} {:?}", self.attempt, self.code)
+    }
+
+    /// Whether only an operator can help: credentials, a permission, a CRD or the namespace lack.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.code, Some(401 | 403 | 404))
+    }
+
+    /// Whether a watch cannot go on from its version, which is too old or, after a restore, too new.
+    pub(super) fn needs_list(&self) -> bool {
+        let details = self.status.iter().flat_map(|status| &status.details);
+        self.code == Some(410)
+            || details.flat_map(|d| &d.causes).any(|c| c.reason == "ResourceVersionTooLarge")
+            || self.message.to_lowercase().contains("too large resource version")
+    }
+
+    pub(crate) fn cause(&self, route: &Route) -> Cause {
+        let reason = self.status.as_ref().map_or("", |status| &status.reason);
+        let details = self.status.as_ref().and_then(|status| status.details.as_ref());
+        let names_the_object = details.is_some_and(|details| {
+            Some(&details.name) == route.name.as_ref() && details.kind == route.resource.plural
+        });
+        match (self.code, reason) {
+            (Some(404), "NotFound") if names_the_object => Cause::NotFound,
+            (Some(409), "AlreadyExists") => Cause::AlreadyExists,
+            (Some(409), _) => Cause::Conflict,
+            (Some(429), _) => Cause::TooManyRequests,
+            (None | Some(200..=299 | 408 | 500..), _) => Cause::InDoubt,
+            (Some(_), _) => Cause::Rejected,
+        }
+    }
+
+    pub(super) fn into_api_error(self, route: &Route) -> ApiError {
+        ApiError::new(self.cause(route), self.message)
+    }
+}
+
+/// The error's text, followed by whatever its sources add.
+pub(super) fn with_sources(error: &dyn Error) -> String {
+    let sources = std::iter::successors(error.source(), |&source| source.source());
+    sources.map(ToString::to_string).fold(error.to_string(), |text, source| {
+        if text.contains(&source) { text } else { format!("{text}: {source}") }
+    })
+}

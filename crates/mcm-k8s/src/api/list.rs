@@ -1,0 +1,53 @@
+//! A consistent list, page by page.
+
+use mcm_core::{Object, Scope};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::connection::Connection;
+use super::failure::Failure;
+use super::route::{Operation, Verb};
+
+const PAGE_SIZE: u32 = 500;
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMeta,
+    /// May be null, and must not be missing: that would be some other kind of answer.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    r#continue: Option<String>,
+}
+
+impl Connection {
+    /// Every object in the scope, and the list's version. One undecodable item fails the whole.
+    pub(super) async fn list(&self, scope: &Scope) -> Result<(Vec<Object>, String), Failure> {
+        let mut objects = Vec::new();
+        let mut next_page = None;
+        loop {
+            let mut operation = Operation::on_scope(Verb::List, scope, self.namespace())
+                .with_parameter("limit", PAGE_SIZE);
+            if let Some(token) = next_page {
+                operation = operation.with_parameter("continue", token);
+            }
+            let body =
+                self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
+            let page: Page = serde_json::from_slice(&body)
+                .map_err(|error| Failure::unreadable(self.attempt(&operation), &error))?;
+            for item in page.items.into_iter().flatten() {
+                let object = Object::decode(scope.kind(), item.get());
+                objects.push(object.map_err(|e| Failure::broken(self.attempt(&operation), &e))?);
+            }
+            next_page = page.metadata.r#continue.filter(|token| !token.is_empty());
+            if next_page.is_none() {
+                return Ok((objects, page.metadata.resource_version));
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The flags of the machine controller.
+
+use mcm_core::MachineSettings;
+
+use super::syntax::Span;
+use super::{ControllerFlags, Problems};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Machines")]
+pub(crate) struct MachineFlags {
+    /// How long a machine may take to join; 0 or less for no limit
+    #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().creation_timeout))]
+    creation_timeout: Span,
+    /// How long a machine may be unhealthy
+    #[arg(long = "machine-health-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().health_timeout))]
+    health_timeout: Span,
+    /// How long a drain honours disruption budgets
+    #[arg(long = "machine-drain-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().drain_timeout))]
+    drain_timeout: Span,
+    /// How long an in-place update may take
+    #[arg(long = "machine-inplace-update-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().in_place_update_timeout))]
+    in_place_update_timeout: Span,
+    /// How long a preserved machine is kept
+    #[arg(long = "machine-preserve-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().preserve_timeout))]
+    preserve_timeout: Span,
+    /// How often an eviction may be refused before the pod is deleted
+    #[arg(long = "machine-max-evict-retries", value_name = "N")]
+    #[arg(default_value_t = defaults().max_evict_retries)]
+    max_evict_retries: i32,
+    /// How long a pod's volumes may take to detach, beyond its grace period
+    #[arg(long = "machine-pv-detach-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().volume_detach_timeout))]
+    volume_detach_timeout: Span,
+    /// How long a drain waits for them to attach elsewhere
+    #[arg(long = "machine-pv-reattach-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().volume_reattach_timeout))]
+    volume_reattach_timeout: Span,
+    /// How many pods with claims a drain evicts at a time
+    #[arg(long = "machine-pv-eviction-concurrency", value_name = "N")]
+    #[arg(default_value_t = defaults().volume_eviction_concurrency)]
+    volume_eviction_concurrency: usize,
+    /// How often each class is searched for orphaned VMs
+    #[arg(long = "machine-safety-orphan-vms-period", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().orphan_period))]
+    orphan_period: Span,
+    /// How long a VM must have been an orphan before it is deleted
+    #[arg(long = "machine-safety-orphan-vms-grace", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().orphan_grace))]
+    orphan_grace: Span,
+    /// How often both API servers are probed
+    #[arg(long = "machine-safety-apiserver-statuscheck-period", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().api_probe_period))]
+    api_probe_period: Span,
+    /// How long an API server may be down before the controller freezes
+    #[arg(long = "machine-safety-apiserver-statuscheck-timeout", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().api_probe_timeout))]
+    api_probe_timeout: Span,
+    /// Node conditions that must be False on a healthy machine
+    #[arg(long, value_name = "LIST", default_value_t = defaults().node_conditions)]
+    node_conditions: String,
+    /// Extra groups of bootstrap tokens
+    #[arg(long = "bootstrap-token-auth-extra-groups", value_name = "LIST")]
+    #[arg(default_value_t = defaults().token_extra_groups)]
+    token_extra_groups: String,
+    /// The wait after the cloud has run out of quota or capacity
+    #[arg(long, value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().resource_exhausted_retry))]
+    resource_exhausted_retry: Span,
+    /// How long a driver call may take
+    #[arg(long, value_name = "DURATION", default_value_t = Span(defaults().driver_timeout))]
+    driver_timeout: Span,
+}
+
+fn defaults() -> MachineSettings {
+    MachineSettings::default()
+}
+
+impl ControllerFlags for MachineFlags {
+    const PORT: u16 = 10259;
+    const CONCURRENT_SYNCS: u16 = 50;
+
+    fn check(&self, problems: &mut Problems) {
+        problems.not_negative("machine-health-timeout", self.health_timeout);
+        problems.not_negative("machine-drain-timeout", self.drain_timeout);
+        problems.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);
+        problems.not_negative("machine-preserve-timeout", self.preserve_timeout);
+        problems.not_negative("machine-max-evict-retries", self.max_evict_retries);
+        problems.not_negative("machine-pv-detach-timeout", self.volume_detach_timeout);
+        problems.not_negative("machine-pv-reattach-timeout", self.volume_reattach_timeout);
+        problems.positive("machine-pv-eviction-concurrency", self.volume_eviction_concurrency);
+        problems.not_negative("machine-safety-orphan-vms-period", self.orphan_period);
+        problems.not_negative("machine-safety-orphan-vms-grace", self.orphan_grace);
+        problems.not_negative("machine-safety-apiserver-statuscheck-period", self.api_probe_period);
+        problems
+            .not_negative("machine-safety-apiserver-statuscheck-timeout", self.api_probe_timeout);
+        problems.not_negative("resource-exhausted-retry", self.resource_exhausted_retry);
+        problems.positive("driver-timeout", self.driver_timeout);
+        problems.require(
+            self.api_probe_period >= self.api_probe_timeout,
+            "machine-safety-apiserver-statuscheck-period",
+            "must not be shorter than --machine-safety-apiserver-statuscheck-timeout",
+        );
+    }
+}
+
+impl MachineFlags {
+    pub(crate) fn into_settings(self, has_target: bool) -> MachineSettings {
+        let mut settings = defaults();
+        settings.has_target = has_target;
+        settings.creation_timeout = self.creation_timeout.0;
+        settings.health_timeout = self.health_timeout.0;
+        settings.drain_timeout = self.drain_timeout.0;
+        settings.in_place_update_timeout = self.in_place_update_timeout.0;
+        settings.preserve_timeout = self.preserve_timeout.0;
+        settings.max_evict_retries = self.max_evict_retries;
+        settings.volume_detach_timeout = self.volume_detach_timeout.0;
+        settings.volume_reattach_timeout = self.volume_reattach_timeout.0;
+        settings.volume_eviction_concurrency = self.volume_eviction_concurrency;
+        settings.orphan_period = self.orphan_period.0;
+        settings.orphan_grace = self.orphan_grace.0;
+        settings.api_probe_period = self.api_probe_period.0;
+        settings.api_probe_timeout = self.api_probe_timeout.0;
+        settings.node_conditions = self.node_conditions;
+        settings.token_extra_groups = self.token_extra_groups;
+        settings.resource_exhausted_retry = self.resource_exhausted_retry.0;
+        settings.driver_timeout = self.driver_timeout.0;
+        settings
+    }
+}

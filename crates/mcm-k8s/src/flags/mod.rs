@@ -1,0 +1,112 @@
+//! The command line.
+
+mod machine;
+mod process;
+mod set;
+mod syntax;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args, Command};
+
+pub(crate) use self::machine::MachineFlags;
+pub(crate) use self::process::ProcessFlags;
+pub(crate) use self::set::SetFlags;
+
+/// The flags that only one of the two controllers has.
+pub(crate) trait ControllerFlags: Args {
+    const PORT: u16;
+    const CONCURRENT_SYNCS: u16;
+
+    fn check(&self, problems: &mut Problems);
+}
+
+/// Everything that is wrong with flags that could each be read.
+#[derive(Default)]
+pub(crate) struct Problems(Vec<String>);
+
+impl Problems {
+    fn require(&mut self, holds: bool, flag: &str, rule: &str) {
+        if !holds {
+            self.0.push(format!("--{flag} {rule}"));
+        }
+    }
+
+    fn not_negative<T: PartialOrd + Default>(&mut self, flag: &str, value: T) {
+        self.require(value >= T::default(), flag, "must not be negative");
+    }
+
+    fn positive<T: PartialOrd + Default>(&mut self, flag: &str, value: T) {
+        self.require(value > T::default(), flag, "must be above 0");
+    }
+}
+
+pub(crate) struct CommandLine<Controller> {
+    pub(crate) process: ProcessFlags,
+    pub(crate) controller: Controller,
+    /// Holds the flags that the program's own command has declared.
+    pub(crate) matches: ArgMatches,
+}
+
+/// A command line that starts no controller.
+#[derive(Debug, PartialEq)]
+pub(crate) enum NoStart {
+    /// The help or the version.
+    Answer(String),
+    Mistake(String),
+}
+
+impl From<clap::Error> for NoStart {
+    fn from(error: clap::Error) -> Self {
+        let text = error.to_string();
+        if !error.use_stderr() {
+            return Self::Answer(text);
+        }
+        let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+        let telling = paragraphs.take_while(|p| !p.starts_with("Usage:") && !p.starts_with("For "));
+        let lines = telling.map(|p| p.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+        Self::Mistake(lines.collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl NoStart {
+    pub(crate) fn print(self) -> ExitCode {
+        // A closed pipe leaves nobody to tell.
+        match self {
+            Self::Answer(text) => {
+                let _ = write!(std::io::stdout(), "{text}");
+                ExitCode::SUCCESS
+            }
+            Self::Mistake(text) => {
+                let _ = writeln!(std::io::stderr(), "error: {text}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// Adds our flags to the program's command, and reads the arguments that follow its name.
+pub(crate) fn parse<Controller: ControllerFlags>(
+    program: Command,
+    arguments: impl IntoIterator<Item = OsString>,
+) -> Result<CommandLine<Controller>, NoStart> {
+    let command = Controller::augment_args(ProcessFlags::augment_args(program))
+        .mut_arg("port", |flag| flag.default_value(Controller::PORT.to_string()))
+        .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()));
+    let matches = syntax::read(command, arguments)?;
+    let process: ProcessFlags = clap::FromArgMatches::from_arg_matches(&matches)?;
+    let controller = Controller::from_arg_matches(&matches)?;
+
+    let mut problems = Problems::default();
+    process.check(&mut problems);
+    controller.check(&mut problems);
+    if !problems.0.is_empty() {
+        return Err(NoStart::Mistake(problems.0.join("; ")));
+    }
+    Ok(CommandLine { process, controller, matches })
+}
+
+#[cfg(test)]
+mod tests;

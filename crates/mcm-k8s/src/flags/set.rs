@@ -1,0 +1,57 @@
+//! The flags of the machineset controller.
+
+use mcm_core::SetSettings;
+
+use super::syntax::Span;
+use super::{ControllerFlags, Problems};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Sets and deployments")]
+pub(crate) struct SetFlags {
+    /// How many machines beyond its due a set may have before it is frozen
+    #[arg(long, value_name = "N", default_value_t = defaults().safety_up)]
+    safety_up: i32,
+    /// How far below that limit a frozen set thaws
+    #[arg(long, value_name = "N", default_value_t = defaults().safety_down)]
+    safety_down: i32,
+    /// How often every set is checked against that limit
+    #[arg(long = "machine-safety-overshooting-period", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().overshoot_period))]
+    overshoot_period: Span,
+    /// Keep the autoscaler from removing Nodes during a rollout
+    #[arg(long = "autoscaler-scaledown-annotation-during-rollout")]
+    #[arg(default_value_t = defaults().hold_nodes_during_rollout)]
+    hold_nodes_during_rollout: bool,
+    /// A set or deployment that asks for more replicas is invalid
+    #[arg(long, value_name = "N", default_value_t = defaults().max_replicas)]
+    max_replicas: i32,
+}
+
+fn defaults() -> SetSettings {
+    SetSettings::default()
+}
+
+impl ControllerFlags for SetFlags {
+    const PORT: u16 = 10258;
+    const CONCURRENT_SYNCS: u16 = 10;
+
+    fn check(&self, problems: &mut Problems) {
+        problems.not_negative("safety-up", self.safety_up);
+        problems.not_negative("safety-down", self.safety_down);
+        problems.not_negative("machine-safety-overshooting-period", self.overshoot_period);
+        problems.not_negative("max-replicas", self.max_replicas);
+    }
+}
+
+impl SetFlags {
+    pub(crate) fn into_settings(self, has_target: bool) -> SetSettings {
+        let mut settings = defaults();
+        settings.has_target = has_target;
+        settings.safety_up = self.safety_up;
+        settings.safety_down = self.safety_down;
+        settings.overshoot_period = self.overshoot_period.0;
+        settings.hold_nodes_during_rollout = self.hold_nodes_during_rollout;
+        settings.max_replicas = self.max_replicas;
+        settings
+    }
+}

@@ -1,0 +1,105 @@
+use jiff::SignedDuration;
+use mcm_core::{MachineSettings, SetSettings};
+
+use super::*;
+
+fn read<Controller: ControllerFlags>(line: &str) -> Result<CommandLine<Controller>, NoStart> {
+    parse(Command::new("program").version("1.2"), line.split_whitespace().map(OsString::from))
+}
+
+fn mistake<Controller: ControllerFlags>(line: &str) -> String {
+    match read::<Controller>(line).err() {
+        Some(NoStart::Mistake(text)) => text,
+        other => panic!("{line} gives {other:?}"),
+    }
+}
+
+#[test]
+fn the_defaults_are_those_of_the_settings() {
+    let (machines, sets) = (read::<MachineFlags>("").unwrap(), read::<SetFlags>("").unwrap());
+    assert_eq!(machines.controller.into_settings(true), MachineSettings::default());
+    assert_eq!(sets.controller.into_settings(true), SetSettings::default());
+    let serving = |flags: &ProcessFlags| (flags.listen_address().port(), flags.workers());
+    assert_eq!((serving(&machines.process), serving(&sets.process)), ((10259, 50), (10258, 10)));
+    assert!(sets.process.election().is_some());
+}
+
+#[test]
+fn flags_are_written_as_in_go() {
+    let line = "--machine_creation_timeout -1s --port=1 --port 2 --leader-elect=false -v 4 \
+                --node-conditions --a_b --machine-drain-timeout=1h30m --target-kubeconfig=a_b=c";
+    let CommandLine { process, controller, .. } = read::<MachineFlags>(line).unwrap();
+    let settings = controller.into_settings(true);
+    assert_eq!(settings.creation_timeout, SignedDuration::from_secs(-1));
+    assert_eq!(settings.drain_timeout, SignedDuration::from_mins(90));
+    assert_eq!((&*settings.node_conditions, &*process.target_kubeconfig), ("--a_b", "a_b=c"));
+    assert_eq!((process.listen_address().port(), process.verbosity), (2, 4));
+    assert!(process.election().is_none());
+
+    for line in ["-v3", "-v=3", "--v=3", "--v 3", "--leader-elect --v=1 -v 3"] {
+        assert_eq!(read::<SetFlags>(line).unwrap().process.verbosity, 3, "{line}");
+    }
+    let holds = |value: &str| {
+        let line = format!("--autoscaler-scaledown-annotation-during-rollout{value}");
+        read::<SetFlags>(&line).unwrap().controller.into_settings(true).hold_nodes_during_rollout
+    };
+    assert_eq!(["", "=1", "=False", "=f"].map(holds), [true, true, false, false]);
+}
+
+#[test]
+fn flags_without_effect_are_accepted_and_hidden() {
+    let line = "--cloud-provider=aws --kube-api-content-type=application/json --profiling \
+                --contention-profiling --controller-start-interval=1s --min-resync-period=1h \
+                --vmodule=a=1 --log-flush-frequency=1s --leader-elect-resource-lock=leases";
+    assert!(read::<SetFlags>(line).is_ok() && read::<MachineFlags>(line).is_ok());
+    let Some(NoStart::Answer(help)) = read::<SetFlags>("--help").err() else { panic!("no help") };
+    assert!(help.contains("--safety-up"));
+    for flag in line.split_whitespace().filter_map(|flag| flag.split('=').next()) {
+        assert!(!help.contains(flag), "{flag}");
+    }
+    assert_eq!(read::<SetFlags>("--version").err(), Some(NoStart::Answer("program 1.2\n".into())));
+}
+
+#[test]
+fn an_unreadable_flag_is_named_in_one_line() {
+    for (line, want) in [
+        ("--namespce=a", "--namespace"),
+        ("--machine-safety-overshooting-period=60", "not a duration"),
+        ("--address=localhost", "--address"),
+        ("--leader-elect=maybe", "use true or false"),
+        ("--log-format=xml", "klog, json, pretty"),
+        ("--port", "--port"),
+        ("stray", "stray"),
+    ] {
+        let text = mistake::<SetFlags>(line);
+        assert!(text.contains(want) && !text.contains('\n'), "{line}: {text}");
+    }
+}
+
+#[test]
+fn all_failed_checks_are_reported_together() {
+    let wrong = [
+        "--port=65536",
+        "--concurrent-syncs=0",
+        "--kube-api-qps=NaN",
+        "--kube-api-burst=-1",
+        "--kube-api-content-type=a/",
+        "--namespace=a/b",
+        "--contention-profiling",
+        "--control-kubeconfig=",
+        "--leader-elect-lease-duration=2s",
+        "--leader-elect-renew-deadline=2s",
+        "--leader-elect-resource-lock=endpoints",
+        "--machine-health-timeout=-1s",
+        "--machine-max-evict-retries=-1",
+        "--machine-pv-eviction-concurrency=0",
+        "--machine-safety-apiserver-statuscheck-period=1s",
+        "--driver-timeout=0",
+    ];
+    let text = mistake::<MachineFlags>(&format!("--target-kubeconfig=none {}", wrong.join(" ")));
+    let mut named: Vec<_> = text.split("; ").filter_map(|part| part.split(' ').next()).collect();
+    let mut want: Vec<_> = wrong.iter().filter_map(|flag| flag.split('=').next()).collect();
+    named.sort_unstable();
+    want.sort_unstable();
+    assert_eq!(named, want);
+}

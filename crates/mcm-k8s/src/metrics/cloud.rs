@@ -1,0 +1,99 @@
+//! The metrics of driver calls, and of the requests that a driver makes to its cloud.
+
+use std::time::Duration;
+
+use mcm_provider::Code;
+use prometheus::{
+    HistogramVec, IntCounterVec, Registry, Result,
+    register_histogram_vec_with_registry as histogram,
+    register_int_counter_vec_with_registry as counter,
+};
+
+/// Lets a driver report its requests to the cloud, for the `mcm_cloud_api_` metrics.
+///
+/// The controller measures the driver's calls by itself. Metrics of a provider's own belong in
+/// the default registry of the `prometheus` crate, which `/metrics` includes.
+#[derive(Clone, Debug)]
+pub struct CloudMetrics {
+    requests: IntCounterVec,
+    failed_requests: IntCounterVec,
+    request_time: HistogramVec,
+    failed_calls: IntCounterVec,
+    call_time: HistogramVec,
+}
+
+impl CloudMetrics {
+    pub(super) fn new(registry: &Registry) -> Result<Self> {
+        let full = |name: &str| format!("mcm_cloud_api_{name}");
+        let counter = |name, help: &str, labels| counter!(full(name), help, labels, registry);
+        let histogram = |name, help: &str, labels| histogram!(full(name), help, labels, registry);
+        let by_service: &[&str] = &["provider", "service"];
+        Ok(Self {
+            requests: counter("requests_total", "Requests to the cloud.", by_service)?,
+            failed_requests: counter(
+                "requests_failed_total",
+                "Requests to the cloud that failed.",
+                by_service,
+            )?,
+            request_time: histogram(
+                "api_request_duration_seconds",
+                "Length of requests to the cloud that succeeded.",
+                by_service,
+            )?,
+            failed_calls: counter(
+                "driver_requests_failed_total",
+                "Driver calls that failed.",
+                &["provider", "operation", "error_code"],
+            )?,
+            call_time: histogram(
+                "driver_request_duration_seconds",
+                "Length of driver calls that succeeded.",
+                &["provider", "operation"],
+            )?,
+        })
+    }
+
+    /// Counts a request to one of the cloud's services that succeeded after `time`.
+    pub fn request_succeeded(&self, provider: &str, service: &str, time: Duration) {
+        self.requests.with_label_values(&[provider, service]).inc();
+        self.request_time.with_label_values(&[provider, service]).observe(time.as_secs_f64());
+    }
+
+    /// Counts a request to one of the cloud's services that failed.
+    pub fn request_failed(&self, provider: &str, service: &str) {
+        self.requests.with_label_values(&[provider, service]).inc();
+        self.failed_requests.with_label_values(&[provider, service]).inc();
+    }
+
+    pub(crate) fn call_succeeded(&self, provider: &str, operation: &str, time: Duration) {
+        self.call_time.with_label_values(&[provider, operation]).observe(time.as_secs_f64());
+    }
+
+    pub(crate) fn call_failed(&self, provider: &str, operation: &str, code: Code) {
+        let number = (code as i32).to_string();
+        self.failed_calls.with_label_values(&[provider, operation, &number]).inc();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::Metrics;
+
+    #[test]
+    fn what_a_driver_reports_is_exposed() {
+        let metrics = Metrics::new().unwrap();
+        metrics.cloud.request_succeeded("aws", "ec2", Duration::from_millis(250));
+        metrics.cloud.request_failed("aws", "ec2");
+        let text = metrics.render_process().unwrap();
+        for (name, value) in [
+            ("requests_total", "2"),
+            ("requests_failed_total", "1"),
+            ("api_request_duration_seconds_sum", "0.25"),
+        ] {
+            let series =
+                format!("mcm_cloud_api_{name}{{provider=\"aws\",service=\"ec2\"}} {value}");
+            assert!(text.lines().any(|line| line == series), "{series} is not in {text}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What `/metrics` shows.
+
+mod cloud;
+mod queue;
+mod samples;
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use mcm_core::Sample;
+use parking_lot::Mutex;
+use prometheus::proto::MetricFamily;
+use prometheus::{
+    HistogramVec, IntCounterVec, Registry, Result, TextEncoder, exponential_buckets,
+    register_histogram_vec_with_registry as histogram,
+    register_int_counter_vec_with_registry as counter,
+};
+
+pub use self::cloud::CloudMetrics;
+use self::queue::QueueFamilies;
+pub(crate) use self::queue::QueueMetrics;
+use self::samples::Samples;
+
+/// Each `with_label_values` in this module passes as many values as its family has labels.
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub(crate) cloud: CloudMetrics,
+    queues: QueueFamilies,
+    requests: IntCounterVec,
+    request_latency: HistogramVec,
+    scrape_failures: IntCounterVec,
+    /// What the engine has reported once, as opposed to what it reports at each scrape.
+    noticed: Mutex<Samples>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Result<Self> {
+        let registry = Registry::new();
+        Ok(Self {
+            cloud: CloudMetrics::new(&registry)?,
+            queues: QueueFamilies::new(&registry)?,
+            requests: counter!(
+                "rest_client_requests_total",
+                "Requests to API servers.",
+                &["code", "method", "host"],
+                registry
+            )?,
+            request_latency: histogram!(
+                "rest_client_request_latency_seconds",
+                "Time until an API server began to answer.",
+                &["verb", "url"],
+                exponential_buckets(0.001, 2.0, 10)?,
+                registry
+            )?,
+            scrape_failures: counter!(
+                "mcm_misc_scrape_failure_total",
+                "Scrapes that lacked the metrics of objects.",
+                &["binary", "kind"],
+                registry
+            )?,
+            noticed: Mutex::default(),
+            registry,
+        })
+    }
+
+    pub(crate) fn queue(&self, name: &str) -> QueueMetrics {
+        self.queues.of(name)
+    }
+
+    pub(crate) fn count_request(&self, code: Option<StatusCode>, method: &Method, host: &str) {
+        let code = code.as_ref().map_or("<error>", StatusCode::as_str);
+        self.requests.with_label_values(&[code, method.as_str(), host]).inc();
+    }
+
+    pub(crate) fn time_request(&self, method: &Method, url: &str, time: Duration) {
+        self.request_latency.with_label_values(&[method.as_str(), url]).observe(time.as_secs_f64());
+    }
+
+    pub(crate) fn count_scrape_failure(&self, binary: &str, kind: &str) {
+        self.scrape_failures.with_label_values(&[binary, kind]).inc();
+    }
+
+    pub(crate) fn notice(&self, sample: Sample) {
+        self.noticed.lock().extend([sample]);
+    }
+
+    /// The engine's metrics in text form: its current samples on top of all that were noticed.
+    pub(crate) fn render_engine(&self, current: Vec<Sample>) -> Result<String> {
+        let mut samples = self.noticed.lock().clone();
+        samples.extend(current);
+        encode(&samples.into_families()?)
+    }
+
+    /// All other metrics. The default registry has those of the process and a provider's own.
+    pub(crate) fn render_process(&self) -> Result<String> {
+        Ok(encode(&self.registry.gather())? + &encode(&prometheus::gather())?)
+    }
+}
+
+fn encode(families: &[MetricFamily]) -> Result<String> {
+    TextEncoder::new().encode_to_string(families)
+}

@@ -1,0 +1,31 @@
+//! The names by which each of the two controllers is known in a cluster.
+
+use crate::events::Component;
+
+pub(crate) struct Role {
+    /// Every implementation of the controller contends for this same Lease.
+    pub(crate) lease: &'static str,
+    pub(crate) component: Component,
+    /// The labels of `mcm_misc_scrape_failure_total`.
+    pub(crate) binary_label: &'static str,
+    pub(crate) scraped_kinds: &'static [&'static str],
+}
+
+pub(crate) const MACHINES: Role = Role {
+    lease: "machine-controller",
+    component: |_| "machine-controller",
+    binary_label: "machine-controller-manager-provider",
+    scraped_kinds: &["Machine-count"],
+};
+
+pub(crate) const SETS: Role = Role {
+    lease: "machine-controller-manager",
+    component: |reason| match reason {
+        "SuccessfulCreate" | "FailedCreate" | "SuccessfulDelete" | "FailedDelete" => {
+            "machineset-controller"
+        }
+        _ => "machine-controller-manager",
+    },
+    binary_label: "machine-controller-manager",
+    scraped_kinds: &["Machineset-count", "Machinedeployment-count"],
+};

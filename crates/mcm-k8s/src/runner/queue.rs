@@ -1,0 +1,144 @@
+//! Keys that wait for a worker, now or at some later time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::metrics::QueueMetrics;
+
+/// Holds each key at most once, and never hands out a key that is being worked on.
+pub(super) struct WorkQueue<K> {
+    state: Mutex<State<K>>,
+    changed: Notify,
+    metrics: QueueMetrics,
+}
+
+struct State<K> {
+    /// The waiting keys that are not running, in order.
+    line: VecDeque<K>,
+    /// Since when each key has waited. One that is also running gets in line when it is done.
+    waiting: BTreeMap<K, Instant>,
+    running: BTreeMap<K, Instant>,
+    timers: BTreeSet<(Instant, K)>,
+    timer_of: BTreeMap<K, Instant>,
+    closed: bool,
+}
+
+impl<K: Clone + Ord> WorkQueue<K> {
+    pub(super) fn new(metrics: QueueMetrics) -> Self {
+        let state = State {
+            line: VecDeque::new(),
+            waiting: BTreeMap::new(),
+            running: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            timer_of: BTreeMap::new(),
+            closed: false,
+        };
+        Self { state: Mutex::new(state), changed: Notify::new(), metrics }
+    }
+
+    pub(super) fn add(&self, key: K) {
+        let mut state = self.state.lock();
+        if !state.closed {
+            self.enqueue(&mut state, key, Instant::now());
+        }
+    }
+
+    /// Like `add`, for the rest of work that has begun, which even a closed queue takes.
+    pub(super) fn resume(&self, key: K) {
+        self.enqueue(&mut self.state.lock(), key, Instant::now());
+    }
+
+    /// Waits for a key, which counts as running until `done`. Only one task may call this.
+    pub(super) async fn take(&self) -> K {
+        loop {
+            match self.try_take(Instant::now()) {
+                Ok(key) => return key,
+                Err(Some(timer)) => {
+                    drop(tokio::time::timeout_at(timer, self.changed.notified()).await)
+                }
+                Err(None) => self.changed.notified().await,
+            }
+        }
+    }
+
+    /// Ends the work on a key, and replaces its timer.
+    pub(super) fn done(&self, key: K, wake: Option<Instant>) {
+        let mut state = self.state.lock();
+        if let Some(since) = state.running.remove(&key) {
+            self.metrics.working.observe(since.elapsed().as_secs_f64());
+        }
+        if let Some(earlier) = state.timer_of.remove(&key) {
+            state.timers.remove(&(earlier, key.clone()));
+        }
+        if let Some(wake) = wake {
+            state.timers.insert((wake, key.clone()));
+            state.timer_of.insert(key.clone(), wake);
+        }
+        if state.waiting.contains_key(&key) {
+            state.line.push_back(key);
+        }
+        self.changed.notify_one();
+    }
+
+    /// Drops the keys that are in line, and takes no new work.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        while let Some(key) = state.line.pop_front() {
+            state.waiting.remove(&key);
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.waiting.is_empty() && state.running.is_empty()
+    }
+
+    /// Brings the gauges up to date.
+    pub(super) fn measure(&self) {
+        let state = self.state.lock();
+        let ages = || state.running.values().map(|since| since.elapsed().as_secs_f64());
+        self.metrics.depth.set(state.waiting.len() as f64);
+        self.metrics.unfinished.set(ages().fold(0.0, |sum, age| sum + age));
+        self.metrics.longest.set(ages().fold(0.0, f64::max));
+    }
+
+    /// The next key, or else when the next timer is due.
+    fn try_take(&self, now: Instant) -> Result<K, Option<Instant>> {
+        let mut state = self.state.lock();
+        while state.timers.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((due, key)) = state.timers.pop_first()
+        {
+            state.timer_of.remove(&key);
+            if !state.closed {
+                self.metrics.timers.inc();
+                self.enqueue(&mut state, key, due);
+            }
+        }
+        let key =
+            state.line.pop_front().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
+        if let Some(since) = state.waiting.remove(&key) {
+            self.metrics.waiting.observe(now.duration_since(since).as_secs_f64());
+        }
+        state.running.insert(key.clone(), now);
+        Ok(key)
+    }
+
+    fn enqueue(&self, state: &mut State<K>, key: K, since: Instant) {
+        if state.waiting.contains_key(&key) {
+            return;
+        }
+        self.metrics.adds.inc();
+        state.waiting.insert(key.clone(), since);
+        if !state.running.contains_key(&key) {
+            state.line.push_back(key);
+            self.changed.notify_one();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,71 @@
+//! The two entry points, each the whole of a `main`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Command, CommandFactory, Parser};
+use mcm_core::Engine;
+use mcm_provider::Driver;
+
+use crate::flags::{self, CommandLine, MachineFlags, NoStart, SetFlags};
+use crate::metrics::CloudMetrics;
+use crate::process::{DriverFactory, Process};
+use crate::role;
+
+/// Why a driver could not be set up. Its text is logged, so it must hold no secret.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs the machine controller until a signal or a fatal error ends it.
+///
+/// `Flags` gives the program its name, its version and the provider's own flags, to which the
+/// controller's are added. While `make_driver` runs, health probes are answered and no Lease is
+/// taken, so it may wait for as long as the driver needs.
+///
+/// This starts the async runtime and the log, so call it from a plain `main`.
+pub fn run_machine_controller<Flags, Making, D>(
+    make_driver: impl FnOnce(Flags, CloudMetrics) -> Making + Send + 'static,
+) -> ExitCode
+where
+    Flags: Parser + Send + 'static,
+    Making: Future<Output = Result<D, BoxError>> + Send,
+    D: Driver + 'static,
+{
+    let prepare = || {
+        let user_agent = user_agent(&Flags::command());
+        let CommandLine { process: flags, controller, matches } =
+            flags::parse::<MachineFlags>(Flags::command(), std::env::args_os().skip(1))?;
+        let own_flags = Flags::from_arg_matches(&matches)?;
+        let make_driver: DriverFactory = Box::new(|metrics| {
+            Box::pin(async {
+                let driver: Arc<dyn Driver> = Arc::new(make_driver(own_flags, metrics).await?);
+                Ok(driver)
+            })
+        });
+        let settings = controller.into_settings(flags.has_target());
+        let engine = Engine::for_machines(&flags.namespace, settings);
+        let (role, make_driver) = (&role::MACHINES, Some(make_driver));
+        Ok(Process { user_agent, role, flags, engine, make_driver })
+    };
+    prepare().map_or_else(NoStart::print, Process::run)
+}
+
+/// Runs the controller of MachineSets and MachineDeployments until a signal or a fatal error
+/// ends it.
+///
+/// `Program` gives the program its name and version. This starts the async runtime and the log,
+/// so call it from a plain `main`.
+pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
+    match flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1)) {
+        Ok(CommandLine { process: flags, controller, .. }) => {
+            let settings = controller.into_settings(flags.has_target());
+            let engine = Engine::for_sets(&flags.namespace, settings);
+            let user_agent = user_agent(&Program::command());
+            Process { user_agent, role: &role::SETS, flags, engine, make_driver: None }.run()
+        }
+        Err(no_start) => no_start.print(),
+    }
+}
+
+fn user_agent(program: &Command) -> String {
+    format!("{}/{}", program.get_name(), program.get_version().unwrap_or("unknown"))
+}
