@@ -81,6 +81,13 @@ fn answer(stage: Option<Stage>, selected: bool, outcome: Option<Outcome>) -> Opt
     }
 }
 
+/// Whether the machine's last operation was an update that has not succeeded.
+pub(super) fn is_unfinished(pass: &Pass<'_>) -> bool {
+    let released = pass.node.and_then(Stage::of);
+    pass.operation().type_ == OperationType::InPlaceUpdate
+        && matches!(released, Some(Stage::Ready | Stage::Failed))
+}
+
 /// True while it drains the Node.
 pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     follow_agent(pass);

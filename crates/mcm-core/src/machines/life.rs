@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_api::keys::{annotation, finalizer};
 use mcm_api::{Phase, duration};
 
-use super::class::{Class, ClassProblem};
+use super::class::Class;
 use super::creation::{self, Creation};
 use super::deletion::{Deletion, Past};
 use super::drain::Drain;
@@ -91,11 +91,11 @@ impl Life {
         if !pass.settings.has_target {
             return;
         }
-        match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
-            Ok(_) | Err(ClassProblem::Unprotected(_)) => {}
-            Err(problem) => {
-                pass.warn("ClassUnusable", format!("The VM could not be deleted: {problem}"))
-            }
+        if let Err(problem) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            pass.warn(
+                "ClassUnusable",
+                format!("A deletion of the VM would have to wait: {problem}"),
+            );
         }
         let restart = |thawed| *pass.phase() == Phase::Unknown && pass.phase_since() < thawed;
         self.thawed = self.thawed.filter(|thawed| restart(*thawed));

@@ -17,6 +17,8 @@ mod pass;
 mod retry;
 mod safety;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod token;
 mod triggers;
 

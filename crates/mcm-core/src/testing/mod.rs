@@ -205,7 +205,8 @@ impl Bench {
         self.watches.insert(scope);
     }
 
-    fn deliver(&mut self) {
+    /// Hands the engine the watch events that are not held back.
+    pub(crate) fn deliver(&mut self) {
         let ready = self.server.backlog.extract_if(.., |(kind, _)| !self.lagging.contains(kind));
         for (kind, event) in ready.collect::<Vec<_>>() {
             let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
@@ -247,6 +248,9 @@ impl Bench {
         let text = step.request().to_string();
         self.requests.push(step.request().clone());
         let mut outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
+            Some((_, cause @ Cause::TooManyRequests)) if text.starts_with("evict") => {
+                Err(ApiError::new(*cause, "it would violate the pod's disruption budget"))
+            }
             Some((_, cause)) => Err(ApiError::new(*cause, "refused by the test")),
             None => self.server.handle(step.request(), self.now),
         };

@@ -88,7 +88,9 @@ impl Creation {
             (Err(ClassProblem::Unprotected(_)), None)
                 if !pass.has_lasted(pass.machine.created(), seconds(10)) => {}
             (Err(problem), None) => outcome::wait_for(pass, &problem),
-            (Err(ClassProblem::Unprotected(_)), Some(_)) if !self.has_called() => {}
+            (Err(problem @ ClassProblem::Unprotected(_)), Some(_)) if !self.has_called() => {
+                outcome::wait_for(pass, &problem);
+            }
             (Ok(class), Some(_)) if !self.has_called() => {
                 let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
                 self.call(pass, Call::GetMachineStatus(request));
@@ -123,7 +125,9 @@ impl Creation {
             return;
         }
         let mut value = None;
-        if pass.settings.has_target && !identity::has_older_node(pass) {
+        if pass.settings.has_target
+            && (self.next == Next::Create || !identity::has_older_node(pass))
+        {
             value = token.ensure(pass);
             if value.is_none() {
                 if let Some(error) = token::failure(pass) {

@@ -83,7 +83,10 @@ impl Deletion {
         let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
         loop {
             match self.run(pass, &mut past, step, &note) {
-                Outcome::Next(following, how) => (step, note) = (following, how),
+                Outcome::Next(following, how) => {
+                    (step, note) = (following, how);
+                    (self.failure, self.retry) = (None, Retry::default());
+                }
                 Outcome::Working => break,
                 Outcome::Stalled(stall) => {
                     let operation = Operation {

@@ -164,8 +164,6 @@ impl Deletion {
     fn found(&mut self, vm: Option<Vm>, note: &'static str) {
         self.vm = vm;
         self.asked_for_vm = Some(note);
-        self.failure = None;
-        self.retry = retry::Retry::default();
     }
 
     fn vm_is_gone(&mut self, pass: &Pass<'_>, note: &str) {

@@ -13,7 +13,7 @@ use super::node::identity;
 use super::operation::Operation;
 use super::pass::Pass;
 use super::token::Token;
-use super::{description, metrics};
+use super::{description, in_place, metrics};
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::Verb;
@@ -33,6 +33,8 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, replacements: &mut Repla
                 join(pass, token);
             }
         }
+        // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
+        Phase::Failed if in_place::is_unfinished(pass) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),
         Phase::Unknown if !healthy => wants_turn = await_health(pass, replacements),
         Phase::InPlaceUpdateFailed => wants_turn = await_health(pass, replacements),

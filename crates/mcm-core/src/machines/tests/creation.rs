@@ -1,0 +1,356 @@
+use super::*;
+
+const TOKEN: &str = "bootstrap-token-616263";
+
+fn token_field(world: &World, secret: &str, key: &str) -> Option<String> {
+    let encoded = world.json(Kind::BootstrapToken, secret)["data"][key].as_str()?.to_owned();
+    Some(String::from_utf8(STANDARD.decode(encoded).unwrap()).unwrap())
+}
+
+fn user_data(world: &World, machine: &str) -> String {
+    let wanted = format!("CreateMachine {machine}");
+    let (_, call) = world.calls.iter().rfind(|(_, call)| call.to_string() == wanted).unwrap();
+    String::from_utf8(call.secret().unwrap().data.clone().unwrap()["userData"].0.clone()).unwrap()
+}
+
+#[test]
+fn a_machine_gets_a_token_and_a_vm_and_joins() {
+    let mut world = world();
+    world.add("pool-abcde", json!({}));
+    assert_eq!(world.state("pool-abcde"), "Pending Create/Processing");
+    let secret = token_field(&world, TOKEN, "token-secret").unwrap();
+    assert_eq!(user_data(&world, "pool-abcde"), format!("join 616263.{secret} as pool-abcde"));
+    assert_eq!(secret.len(), 16);
+    assert_eq!(token_field(&world, TOKEN, "expiration").unwrap(), "2030-01-01T00:21:00Z");
+
+    world.advance(seconds(90));
+    world.register("pool-abcde");
+    assert_eq!(world.state("pool-abcde"), "Running Create/Successful");
+    world.assert_says("pool-abcde", "successfully joined the cluster in 1m30s");
+    let machine = world.json(Kind::Machine, "pool-abcde");
+    let annotations = json!({
+        "machinepriority.machine.sapcloud.io": "3",
+        "node.machine.sapcloud.io/machine-join-duration": "1m30s",
+    });
+    assert_eq!(machine["metadata"]["annotations"], annotations);
+    assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
+
+    let writes = world.writes();
+    world.advance(minutes(120));
+    world.restart();
+    world.advance(minutes(120));
+    assert_eq!(world.writes(), writes, "a settled machine is left alone");
+}
+
+#[test]
+fn machines_that_share_a_token_id_never_share_a_token() {
+    let mut world = world();
+    world.add("one-abcde", json!({}));
+    world.add("two-abcxy", json!({}));
+    assert!(!user_data(&world, "two-abcxy").contains("616263"));
+
+    world.restart();
+    world.register("two-abcxy");
+    assert_eq!(world.count("delete BootstrapToken"), 1);
+    assert!(token_field(&world, TOKEN, "description").unwrap().contains("one-abcde"));
+}
+
+#[test]
+fn an_expired_token_is_replaced() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::Internal);
+    world.add("pool-abcde", json!({}));
+    let first = user_data(&world, "pool-abcde");
+    world.change(Kind::Machine, "pool-abcde", json!({"spec": {"creationTimeout": "2h"}}));
+    world.advance(minutes(30));
+    assert_ne!(user_data(&world, "pool-abcde"), first);
+}
+
+#[test]
+fn a_kill_after_any_step_makes_one_initialised_vm() {
+    for plans in 0.. {
+        let mut world = world();
+        world.cloud().needs_initialization = true;
+        world.declare("pool-abcde", json!({}));
+        let finished = world.run(plans);
+        world.restart();
+        world.settle();
+        world.register("pool-abcde");
+        assert_eq!(world.phase("pool-abcde"), Phase::Running, "after {plans} plans");
+        assert_eq!(world.cloud().made, 1, "after {plans} plans");
+        assert_eq!(world.cloud().initialized.len(), 1);
+        assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
+        if finished {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_vm_is_remembered_while_its_id_cannot_be_stored() {
+    let mut world = world();
+    world.fail("GetMachineStatus", Code::Unimplemented);
+    world.refuse("patch Machine ", Cause::InDoubt);
+    let finalizers = [mcm_api::keys::finalizer::MANAGER];
+    world.add("m", json!({"metadata": {"finalizers": finalizers}}));
+    world.advance(minutes(2));
+    world.refused.clear();
+    world.advance(seconds(6));
+    assert_eq!((world.phase("m"), world.cloud().made), (Phase::Pending, 1));
+}
+
+#[test]
+fn each_error_has_its_code_and_its_pace() {
+    // Jitter adds up to a tenth.
+    for (call, code, waits) in [
+        ("CreateMachine", Code::Unavailable, &[5, 10, 20, 40, 80, 160, 180][..]),
+        ("CreateMachine", Code::InvalidArgument, &[180, 180]),
+        ("CreateMachine", Code::ResourceExhausted, &[600]),
+        ("GetMachineStatus", Code::Unauthenticated, &[180, 180]),
+        ("InitializeMachine", Code::NotFound, &[5, 10, 20]),
+    ] {
+        let mut world = world();
+        world.cloud().needs_initialization = true;
+        world.fail(call, code);
+        world.add("m", json!({}));
+        let writes = world.count("patch the status");
+        for round in 0..70 {
+            world.change(
+                Kind::Machine,
+                "m",
+                json!({"metadata": {"labels": {"n": round.to_string()}}}),
+            );
+            world.advance(seconds(10));
+        }
+        assert_eq!(world.state("m"), format!("CrashLoopBackOff Create/Failed {code}"));
+        assert_eq!(world.count("patch the status"), writes, "{code}");
+        let times = world.called(call);
+        assert!(times.len() > waits.len(), "{code}: {times:?}");
+        for (pair, wait) in times.windows(2).zip(waits) {
+            assert!(
+                (*wait..=wait + wait / 10 + 1).contains(&(pair[1] - pair[0])),
+                "{code}: {times:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_corrected_secret_ends_the_wait() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::Unauthenticated);
+    world.add("m", json!({}));
+    world.heal_cloud();
+    world.set_secret("cloud", "key", "a better one");
+    world.settle();
+    assert_eq!(world.state("m"), "Pending Create/Processing");
+}
+
+#[test]
+fn the_drivers_state_is_kept_until_it_gives_another() {
+    let mut world = world();
+    let error = DriverError::new(Code::Aborted, "half done").with_last_known_state("disk made");
+    world.cloud().faults.insert("CreateMachine", Some(error));
+    world.add("m", json!({}));
+    world.fail("CreateMachine", Code::Internal);
+    world.advance(seconds(6));
+    assert_eq!(world.state("m"), "CrashLoopBackOff Create/Failed Internal");
+    assert_eq!(world.machine("m").status_or_empty().last_known_state, "disk made");
+}
+
+#[test]
+fn what_is_missing_shows_on_the_machine_until_it_appears() {
+    type Edit = fn(&mut World);
+    let cases: [(&str, Edit, Edit); 4] = [
+        (
+            "MachineClass \"small\" does not exist",
+            |w| w.erase(Kind::MachineClass, "small"),
+            |w| w.add_class("small"),
+        ),
+        (
+            "Secret \"login\" of MachineClass \"small\" does not exist",
+            |w| {
+                w.apply(
+                    Kind::MachineClass,
+                    "small",
+                    json!({"credentialsSecretRef": {"name": "login"}}),
+                )
+            },
+            |w| w.set_secret("login", "key", "value"),
+        ),
+        (
+            "has the key userData",
+            |w| w.apply(Kind::Secret, "cloud", json!({"data": {"userData": null}})),
+            |w| w.set_secret("cloud", "userData", "boot"),
+        ),
+        (
+            "nodeTemplate lacks capacity.gpu, zone",
+            |w| {
+                let capacity = json!({"cpu": 2, "memory": "1Gi"});
+                let template = json!({"capacity": capacity, "instanceType": "s", "region": "r"});
+                w.apply(Kind::MachineClass, "small", json!({"nodeTemplate": template}));
+            },
+            |w| w.apply(Kind::MachineClass, "small", json!({"nodeTemplate": null})),
+        ),
+    ];
+    for (words, break_it, mend_it) in cases {
+        let mut world = world();
+        break_it(&mut world);
+        world.add("m", json!({}));
+        assert_eq!(world.state("m"), "Create/Processing");
+        world.assert_says("m", words);
+        assert!(world.called("CreateMachine").is_empty());
+        mend_it(&mut world);
+        world.settle();
+        assert_eq!(world.phase("m"), Phase::Pending, "{words}");
+    }
+}
+
+#[test]
+fn every_kind_of_stall_fails_at_the_deadline_and_makes_nothing_more() {
+    type Stall = fn(&mut World);
+    let cases: [(Stall, &str); 5] = [
+        (|_| {}, "Failed Create/Failed"),
+        (|w| w.erase(Kind::MachineClass, "small"), "Failed Create/Failed"),
+        (|w| w.refuse("create BootstrapToken", Cause::Rejected), "Failed Create/Failed"),
+        (
+            |w| drop(w.cloud().faults.insert("CreateMachine", None)),
+            "Failed Create/Failed DeadlineExceeded",
+        ),
+        (
+            |w| w.fail("CreateMachine", Code::ResourceExhausted),
+            "Failed Create/Failed ResourceExhausted",
+        ),
+    ];
+    for (stall, want) in cases {
+        let mut world = world();
+        stall(&mut world);
+        world.add("m", json!({"spec": {"creationTimeout": "8m"}}));
+        world.advance(seconds(8 * 60 - 1));
+        assert_ne!(world.phase("m"), Phase::Failed, "{want}");
+        world.advance(seconds(1));
+        assert_eq!(world.state("m"), want);
+        let calls = world.called("CreateMachine").len();
+        world.advance(minutes(60));
+        assert_eq!(world.called("CreateMachine").len(), calls);
+    }
+}
+
+#[test]
+fn a_machine_fails_early_when_no_attempt_is_left() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::InvalidArgument);
+    world.add("m", json!({"spec": {"creationTimeout": "8m"}}));
+    world.advance(seconds(359));
+    assert_eq!(world.phase("m"), Phase::CrashLoopBackOff);
+    world.advance(seconds(40));
+    assert_eq!(world.state("m"), "Failed Create/Failed InvalidArgument");
+}
+
+#[test]
+fn a_call_cut_off_by_the_deadline_keeps_the_clouds_last_code() {
+    let mut world = world_with(|settings| settings.resource_exhausted_retry = minutes(1));
+    world.fail("CreateMachine", Code::ResourceExhausted);
+    world.add("m", json!({"spec": {"creationTimeout": "5m"}}));
+    world.cloud().faults.insert("CreateMachine", None);
+    world.advance(minutes(5));
+    assert_eq!(world.state("m"), "Failed Create/Failed ResourceExhausted");
+}
+
+#[test]
+fn without_a_timeout_a_machine_waits_and_can_still_join() {
+    for timeout in ["0s", "-1s"] {
+        let mut world = world();
+        world.add("pool-abcde", json!({"spec": {"creationTimeout": timeout}}));
+        assert!(token_field(&world, TOKEN, "token-id").is_some());
+        assert_eq!(token_field(&world, TOKEN, "expiration"), None);
+        world.advance(minutes(600));
+        world.register("pool-abcde");
+        assert_eq!(world.phase("pool-abcde"), Phase::Running);
+    }
+}
+
+#[test]
+fn a_machine_found_past_its_deadline_joins_if_its_node_is_healthy() {
+    for (ready, want) in [("True", Phase::Running), ("False", Phase::Failed)] {
+        let mut world = world();
+        world.declare("m", json!({}));
+        world.cloud().vms.insert("cloud:///m".into(), "m".into());
+        world.now += minutes(60);
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        world.change(Kind::Node, "node-m", json!({"status": status}));
+        assert_eq!((world.phase("m"), world.cloud().made), (want, 0));
+    }
+}
+
+#[test]
+fn a_ready_node_does_not_stand_in_for_initialisation() {
+    let mut world = world();
+    world.fail("GetMachineStatus", Code::Unimplemented);
+    world.fail("InitializeMachine", Code::Internal);
+    world.add("m", json!({}));
+    world.register("m");
+    world.restart();
+    world.advance(minutes(30));
+    assert_eq!(world.state("m"), "Failed Create/Failed Internal");
+    world.assert_says("m", "Initialize VM Instance");
+}
+
+#[test]
+fn a_vm_whose_node_name_is_taken_is_deleted_and_that_node_is_spared() {
+    let mut world = world();
+    world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///other"}}));
+    world.add_pod("theirs", "m", json!({}));
+    world.fail("DeleteMachine", Code::Unavailable);
+    world.add("m", json!({}));
+    assert_eq!(world.operation("m").description, "VM using old node obj");
+    assert_eq!((world.phase("m"), world.machine("m").node_name()), (Phase::Failed, None));
+
+    world.heal_cloud();
+    world.restart();
+    world.remove("m");
+    assert!(world.is_gone("m") && world.cloud().vms.is_empty());
+    assert_eq!(world.count("evict") + world.count("patch Node") + world.count("delete Node"), 0);
+}
+
+#[test]
+fn a_restored_machine_runs_even_while_the_cloud_refuses() {
+    let mut world = world();
+    world.fail("GetMachineStatus", Code::Unauthenticated);
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    world.apply(Kind::Node, "old", json!({"spec": {"providerID": "cloud:///1"}, "status": status}));
+    world.now += minutes(60);
+    world.add(
+        "m",
+        json!({"metadata": {"labels": {"node": "old"}}, "spec": {"providerID": "cloud:///1"}}),
+    );
+    assert_eq!((world.phase("m"), world.cloud().made), (Phase::Running, 0));
+    assert_eq!(world.count("create"), 0);
+}
+
+#[test]
+fn without_a_target_a_machine_becomes_available() {
+    let mut world = world_with(|settings| settings.has_target = false);
+    world.add("m", json!({}));
+    assert_eq!(world.state("m"), "Available Create/Successful");
+    assert_eq!(user_data(&world, "m"), "join <<BOOTSTRAP_TOKEN>> as m");
+    let addresses = &world.json(Kind::Machine, "m")["status"]["addresses"];
+    assert_eq!(*addresses, json!([{"type": "Hostname", "address": "node-m"}]));
+    world.advance(minutes(60));
+    world.remove("m");
+    assert!(world.is_gone("m") && world.cloud().vms.is_empty());
+    assert!(world.requests.iter().all(|request| request.kind().side() == crate::Side::Control));
+}
+
+#[test]
+fn an_invalid_machine_is_reported_and_can_still_be_deleted() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.change(Kind::Machine, "m", json!({"spec": {"healthTimeout": "two hours"}}));
+    world.set_ready("m", "False");
+    world.advance(minutes(25));
+    assert_eq!(world.phase("m"), Phase::Running);
+    assert!(world.reported("Invalid")[0].contains("spec.healthTimeout: \"two hours\""));
+    world.remove("m");
+    assert!(world.is_gone("m"));
+}

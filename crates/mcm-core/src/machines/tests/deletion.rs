@@ -1,0 +1,164 @@
+use mcm_api::keys::finalizer;
+
+use super::*;
+
+#[test]
+fn a_kill_after_any_step_still_leaves_nothing() {
+    for plans in 0.. {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.delete(Kind::Machine, "m");
+        let finished = world.run(plans);
+        if !world.called("DeleteMachine").is_empty() && !world.is_gone("m") {
+            world.assert_says("m", "Initiate VM deletion");
+        }
+        world.restart();
+        world.settle();
+        assert!(world.is_gone("m") && world.all::<Node>().is_empty(), "after {plans} plans");
+        assert!(world.cloud().vms.is_empty(), "after {plans} plans");
+        if finished {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_deletion_resumes_at_the_stored_step() {
+    for (description, evictions, vm_deletions) in [
+        ("Deleting machine from cloud provider", 1, 1),
+        ("Set machine status to termination. Now, getting VM Status", 1, 1),
+        ("Initiate node drain", 1, 1),
+        ("Force Drain successful. Delete Volume Attachments", 0, 1),
+        ("Drain successful. Initiate VM deletion", 0, 1),
+        ("VM deletion was successful. Initiate node object deletion", 0, 0),
+        ("Initiate machine object finalizer removal", 0, 0),
+    ] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.add_pod("web", "m", json!({}));
+        world.restart();
+        world.delete(Kind::Machine, "m");
+        let operation =
+            json!({"type": "Delete", "state": "Processing", "description": description});
+        let status = json!({"currentStatus": {"phase": "Terminating"}, "lastOperation": operation});
+        world.change(Kind::Machine, "m", json!({"status": status}));
+        world.end_pod("web");
+        assert!(world.is_gone("m"), "{description}");
+        let done = (world.count("evict"), world.called("DeleteMachine").len());
+        assert_eq!(done, (evictions, vm_deletions), "{description}");
+    }
+}
+
+#[test]
+fn the_node_says_why_it_is_terminating() {
+    for (fails, want) in [(true, "Unhealthy"), (false, "ScaleDown")] {
+        let mut world = world();
+        world.add_running("m", json!({"spec": {"healthTimeout": "1m"}}));
+        world.add_pod("web", "m", json!({}));
+        if fails {
+            world.set_ready("m", "False");
+            world.advance(minutes(1));
+        }
+        world.remove("m");
+        assert_eq!(world.condition("m", "Terminating")["reason"], want);
+        assert_eq!(world.node("m").spec.unwrap().unschedulable, Some(true));
+    }
+}
+
+#[test]
+fn a_failing_vm_deletion_is_shown_once_and_retried_ever_more_slowly() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    let error = DriverError::new(Code::PermissionDenied, "Initiate node object deletion");
+    world.cloud().faults.insert("DeleteMachine", Some(error.with_last_known_state("disk gone")));
+    world.remove("m");
+    assert_eq!(world.state("m"), "Terminating Delete/Failed");
+    world.assert_says("m", "Aborting operation. Initiate VM deletion");
+    assert_eq!(world.machine("m").status_or_empty().last_known_state, "disk gone");
+
+    let writes = world.writes();
+    world.advance(minutes(45));
+    assert_eq!((world.writes(), world.called("DeleteMachine").len()), (writes, 11));
+    world.heal_cloud();
+    world.advance(minutes(11));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
+fn hooks_hold_their_step_unless_the_deletion_is_forced() {
+    let (before_drain, before_vm) =
+        ("pre-drain.hook.machine.sapcloud.io/a", "pre-terminate.hook.machine.sapcloud.io/b");
+    let mut world = world();
+    world.add_running("m", json!({"metadata": {"annotations": {before_drain: "", before_vm: ""}}}));
+    world.remove("m");
+    world.advance(minutes(600));
+    world.assert_says("m", &format!("{before_drain}. Initiate node drain"));
+    assert_eq!(world.node("m").spec.unwrap().unschedulable, None);
+
+    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {before_drain: null}}}));
+    world.assert_says("m", &format!("{before_vm}. Initiate VM deletion"));
+    assert!(world.called("DeleteMachine").is_empty());
+
+    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"force-deletion": "true"}}}));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
+fn a_deletion_waits_for_the_creation_in_flight() {
+    let mut world = world();
+    world.cloud().faults.insert("CreateMachine", None);
+    world.add("pool-abcde", json!({"spec": {"creationTimeout": "5m"}}));
+    world.remove("pool-abcde");
+    world.advance(minutes(4));
+    world.assert_says("pool-abcde", "waits for the driver");
+    assert!(world.called("DeleteMachine").is_empty());
+
+    world.cloud().vms.insert("cloud:///late".into(), "pool-abcde".into());
+    world.advance(minutes(1));
+    assert!(world.is_gone("pool-abcde") && world.cloud().vms.is_empty());
+    assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+}
+
+#[test]
+fn a_node_that_registers_after_its_machine_has_gone_is_deleted_unless_it_is_another_vms() {
+    for (id, stays) in [("cloud:///m-1", false), ("cloud:///another", true)] {
+        let mut world = world();
+        world.add("m", json!({}));
+        world.remove("m");
+        world.change(Kind::Node, "node-m", json!({"spec": {"providerID": id}}));
+        assert_eq!(world.get::<Node>("node-m").is_some(), stays);
+    }
+}
+
+#[test]
+fn a_missing_class_holds_up_only_a_machine_that_may_have_a_vm() {
+    let mut world = world();
+    world.add("typo", json!({"spec": {"class": {"name": "smal"}}}));
+    world.remove("typo");
+    assert!(world.is_gone("typo"));
+
+    world.add_running("m", json!({}));
+    world.erase(Kind::MachineClass, "small");
+    world.remove("m");
+    world.assert_says("m", "MachineClass \"small\" does not exist");
+    world.add_class("small");
+    world.settle();
+    assert!(world.is_gone("m") && world.cloud().vms.is_empty());
+}
+
+#[test]
+fn only_our_finalizers_are_removed() {
+    let mut world = world();
+    world.add_running("m", json!({"metadata": {"finalizers": ["theirs"]}}));
+    world.change(
+        Kind::Node,
+        "node-m",
+        json!({"metadata": {"finalizers": ["theirs", finalizer::NODE]}}),
+    );
+    world.remove("m");
+    world.assert_says("m", "Initiate machine object finalizer removal");
+    for metadata in [world.machine("m").metadata, world.node("m").metadata] {
+        assert_eq!(metadata.finalizers.unwrap(), ["theirs"]);
+        assert!(metadata.deletion_timestamp.is_some());
+    }
+}

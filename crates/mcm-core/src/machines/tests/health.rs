@@ -1,0 +1,119 @@
+use super::*;
+
+fn count_failed(world: &World) -> usize {
+    world.all::<Machine>().iter().filter(|machine| *machine.phase() == Phase::Failed).count()
+}
+
+#[test]
+fn an_unhealthy_machine_fails_after_its_timeout_and_may_still_recover() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.set_ready("m", "False");
+    assert_eq!(world.state("m"), "Unknown HealthCheck/Processing");
+    world.advance(minutes(5));
+    world.set_ready("m", "Unknown");
+    world.advance(seconds(299));
+    assert_eq!(world.phase("m"), Phase::Unknown);
+    world.advance(seconds(1));
+    assert_eq!(world.state("m"), "Failed HealthCheck/Failed");
+    world.assert_says("m", "failing since last 10m0s minutes");
+    world.set_ready("m", "True");
+    assert_eq!(world.state("m"), "Running HealthCheck/Successful");
+    let reasons: Vec<_> = world.events.iter().map(|event| event.reason).collect();
+    assert_eq!(reasons, ["Unhealthy", "Failed", "Healthy"]);
+}
+
+#[test]
+fn a_recovery_that_the_cache_has_missed_saves_the_machine() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.set_ready("m", "Unknown");
+    world.lagging.insert(Kind::Node);
+    world.set_ready("m", "True");
+    world.advance(minutes(11));
+    assert_eq!(world.phase("m"), Phase::Running);
+    assert!(world.reported("Failed").is_empty());
+}
+
+#[test]
+fn a_disabled_health_timeout_never_fails_a_machine() {
+    let mut world = world();
+    world.add_running("m", json!({"spec": {"disableHealthTimeout": true}}));
+    world.set_ready("m", "False");
+    world.advance(minutes(600));
+    assert_eq!(world.phase("m"), Phase::Unknown);
+}
+
+#[test]
+fn a_group_loses_one_machine_at_a_time() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, json!({}));
+        world.set_ready(name, "False");
+    }
+    world.lagging.insert(Kind::Machine);
+    world.advance(minutes(60));
+    assert_eq!(count_failed(&world), 1);
+    assert!(world.reported("ReplacementWaiting")[0].contains("a is not running"));
+
+    world.lagging.clear();
+    world.add("replacement", json!({}));
+    world.remove("a");
+    world.advance(minutes(5));
+    assert_eq!(world.phase("b"), Phase::Unknown);
+    world.register("replacement");
+    assert_eq!(world.phase("b"), Phase::Failed);
+}
+
+#[test]
+fn the_turn_is_held_while_the_write_of_failed_is_in_doubt() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, json!({}));
+        world.set_ready(name, "False");
+    }
+    world.refuse("patch the status of Machine shoot/a", Cause::InDoubt);
+    world.advance(minutes(20));
+    assert_eq!(count_failed(&world), 0);
+}
+
+#[test]
+fn machines_outside_a_group_fail_together() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, json!({"metadata": {"labels": {"name": null}}}));
+        world.set_ready(name, "False");
+    }
+    world.advance(minutes(10));
+    assert_eq!(count_failed(&world), 2);
+}
+
+#[test]
+fn the_critical_components_taint_holds_up_only_the_first_join() {
+    let taint =
+        json!({"key": mcm_api::keys::taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"});
+    let mut world = world();
+    world.add("m", json!({}));
+    world.apply(Kind::Node, "node-m", json!({"spec": {"taints": [taint]}}));
+    world.register("m");
+    assert_eq!(world.phase("m"), Phase::Pending);
+    world.advance(minutes(22));
+    assert_eq!(world.phase("m"), Phase::Failed);
+
+    world.change(Kind::Node, "node-m", json!({"spec": {"taints": null}}));
+    assert_eq!(world.state("m"), "Running Create/Successful");
+    world.change(Kind::Node, "node-m", json!({"spec": {"taints": [taint]}}));
+    world.set_ready("m", "False");
+    world.set_ready("m", "True");
+    assert_eq!(world.phase("m"), Phase::Running);
+}
+
+#[test]
+fn a_heartbeat_causes_no_request() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    let requests = world.requests.len();
+    world.now += seconds(5);
+    world.set_ready("m", "True");
+    assert_eq!(world.requests.len(), requests);
+}

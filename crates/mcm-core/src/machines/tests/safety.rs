@@ -1,0 +1,132 @@
+use mcm_api::keys::{annotation, finalizer};
+
+use super::*;
+
+fn is_frozen(world: &World) -> bool {
+    let samples = world.engine.samples();
+    samples.iter().any(|s| s.metric.name == "mcm_machine_controller_frozen" && s.value == 1.0)
+}
+
+fn plant(world: &World, id: &str, machine: &str) {
+    world.cloud().vms.insert(format!("cloud:///{id}"), machine.to_owned());
+}
+
+fn has_vm(world: &World, id: &str) -> bool {
+    world.cloud().vms.contains_key(&format!("cloud:///{id}"))
+}
+
+#[test]
+fn an_outage_freezes_the_controller_and_restarts_health_timeouts() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.set_ready("m", "Unknown");
+    plant(&world, "orphan", "nobody");
+    world.refuse("get Node", Cause::InDoubt);
+    world.advance(minutes(60));
+    assert!(is_frozen(&world) && has_vm(&world, "orphan"));
+
+    world.refused.clear();
+    world.advance(minutes(9));
+    assert!(!is_frozen(&world));
+    assert_eq!(world.phase("m"), Phase::Unknown);
+    world.assert_says("m", "Machine Health Timeout was reset");
+    world.advance(minutes(2));
+    assert_eq!(world.phase("m"), Phase::Failed);
+}
+
+#[test]
+fn brief_failures_of_the_probe_do_not_add_up() {
+    let mut world = world();
+    world.settle();
+    for _ in 0..5 {
+        let probes = world.count("get Machine");
+        world.refuse("get Machine", Cause::InDoubt);
+        while world.count("get Machine") < probes + 3 {
+            world.advance(seconds(1));
+        }
+        assert!(!is_frozen(&world));
+        world.refused.clear();
+        world.advance(seconds(30));
+    }
+}
+
+#[test]
+fn an_orphan_is_deleted_after_two_sweeps_a_grace_apart() {
+    let mut world = world();
+    plant(&world, "orphan", "nobody");
+    plant(&world, "twin", "m");
+    plant(&world, "own", "m");
+    world.add("m", json!({"spec": {"providerID": "cloud:///own", "creationTimeout": "0s"}}));
+    world.advance(seconds(299));
+    assert_eq!(world.cloud().vms.len(), 3);
+    world.advance(seconds(1));
+    assert_eq!(Vec::from_iter(world.cloud().vms.keys()), ["cloud:///own"]);
+    assert_eq!(world.reported("OrphanVMDeleted").len(), 2);
+}
+
+#[test]
+fn no_vm_is_collected_on_doubt() {
+    type Doubt = fn(&mut World);
+    let cases: [(&str, Doubt); 5] = [
+        ("its Machine is not in the cache yet", |w| {
+            w.lagging.insert(Kind::Machine);
+            w.declare("m", json!({"spec": {"providerID": "cloud:///vm"}}));
+        }),
+        ("the Machines cannot be read", |w| w.refuse("list Machine", Cause::InDoubt)),
+        ("its Machine spells the ID differently", |w| {
+            w.declare("m", json!({"spec": {"providerID": "cloud:///zone/vm"}}));
+        }),
+        ("its Machine is unreadable", |w| {
+            let template = json!({"metadata": {"labels": {"a": 1}}});
+            w.declare(
+                "m",
+                json!({"spec": {"providerID": "cloud:///other", "nodeTemplate": template}}),
+            );
+        }),
+        ("its Node is at work", |w| {
+            w.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///vm"}}));
+            w.set_ready("m", "True");
+            w.add_pod("database", "m", json!({}));
+        }),
+    ];
+    for (case, doubt) in cases {
+        let mut world = world();
+        plant(&world, "vm", "m");
+        world.advance(minutes(4));
+        doubt(&mut world);
+        world.advance(minutes(120));
+        assert!(has_vm(&world, "vm"), "{case}");
+    }
+}
+
+#[test]
+fn a_class_whose_listing_fails_does_not_stop_the_others() {
+    let mut world = world();
+    world.add_class("broken");
+    world.fail("ListMachines broken", Code::Internal);
+    plant(&world, "orphan", "nobody");
+    world.advance(minutes(6));
+    assert!(!has_vm(&world, "orphan"));
+    assert_eq!(world.reported("OrphanSweepFailed").len(), 1);
+}
+
+#[test]
+fn a_node_without_a_machine_is_let_go_and_taken_back() {
+    let mut world = world();
+    world.change(Kind::Node, "node-m", json!({"metadata": {"finalizers": [finalizer::NODE]}}));
+    world.advance(seconds(20 * 60 - 1));
+    assert_eq!(world.writes(), 1, "only the Secret's finalizer");
+    world.advance(seconds(1));
+    let node = world.node("m");
+    assert_eq!(
+        (node.annotation(annotation::NOT_MANAGED), node.has_finalizer(finalizer::NODE)),
+        (Some("1"), false)
+    );
+
+    world.add("m", json!({"metadata": {"labels": {"node": "node-m"}}}));
+    let node = world.node("m");
+    assert_eq!(
+        (node.annotation(annotation::NOT_MANAGED), node.has_finalizer(finalizer::NODE)),
+        (None, true)
+    );
+}
