@@ -3,6 +3,7 @@
 mod ci;
 mod crds;
 mod demo;
+mod interop;
 mod test;
 mod workspace;
 
@@ -26,6 +27,8 @@ enum Task {
         /// Run only the tests whose name contains this
         filter: Option<String>,
     },
+    /// Check that our controllers and Gardener's can replace each other, and work as a pair
+    Interop(interop::Options),
     /// Run every check that a change must pass
     Ci,
     /// Generate deploy/crds from the API types
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { keep } => demo::run(keep),
         Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Interop(options) => interop::run(&options),
         Task::Ci => ci::run(),
         Task::Crds { check, compare } => crds::run(check, compare.as_deref()),
     };

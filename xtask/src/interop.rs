@@ -1,0 +1,146 @@
+//! `cargo xtask interop`: our controllers beside Gardener's own, on real API servers.
+
+mod at_rest;
+mod deletion;
+mod exposition;
+mod fleet;
+mod mixed;
+mod pool;
+mod rollout;
+mod stage;
+
+use std::num::NonZeroUsize;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use mcm_e2e::Controller;
+use mcm_sim::programs::Programs;
+
+use crate::workspace;
+use stage::{Side, Stage};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// A folder with Gardener's manager as `machineset-controller`, and its machine controller,
+    /// with a client for the remote driver protocol, as `machine-controller`
+    #[arg(long, value_name = "DIR")]
+    peer_bin: PathBuf,
+    /// How many checks run at once, each on its own API server [default: two per processor]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Save the objects and metrics that each side leaves before a switch, for comparison
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Run only the checks whose name contains this
+    filter: Option<String>,
+}
+
+/// Ends with a statement of what it has seen.
+struct Check {
+    name: String,
+    run: LocalBoxFuture<'static, Result<String>>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut checks = peer_checks(&find_peer(&options.peer_bin)?, options.record.as_deref());
+    let filter = options.filter.as_deref().unwrap_or_default();
+    checks.retain(|check| check.name.contains(filter));
+    ensure!(!checks.is_empty(), "no check has \"{filter}\" in its name");
+
+    Programs::find()?;
+    workspace::build_binaries()?;
+    // A check mostly waits.
+    let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let jobs = options.jobs.map_or(processors.saturating_mul(2), NonZeroUsize::get);
+
+    let (started, total) = (Instant::now(), checks.len());
+    println!("Running {total} checks, {} at a time", jobs.min(total));
+    let outcomes = stream::iter(checks).map(report).buffer_unordered(jobs).collect::<Vec<_>>();
+    let outcomes = tokio::runtime::Runtime::new()?.block_on(outcomes);
+    let failed = outcomes.iter().filter(|passed| !**passed).count();
+    ensure!(failed == 0, "{failed} of {total} checks failed");
+    println!("All {total} checks passed in {} s", started.elapsed().as_secs());
+    Ok(())
+}
+
+async fn report(check: Check) -> bool {
+    let started = Instant::now();
+    let outcome = check.run.await;
+    let (name, seconds) = (check.name, started.elapsed().as_secs());
+    match &outcome {
+        Ok(seen) => println!("ok      {name} ({seconds} s): {seen}"),
+        Err(error) => println!("FAILED  {name} ({seconds} s): {error:#}"),
+    }
+    outcome.is_ok()
+}
+
+type Scenario = for<'a> fn(&'a Stage) -> LocalBoxFuture<'a, Result<String>>;
+
+const SWITCHES: [(&str, Scenario); 4] = [
+    ("at rest", |stage| at_rest::switch(stage).boxed_local()),
+    ("in mid-rollout", |stage| rollout::switch(stage).boxed_local()),
+    ("in mid-drain", |stage| deletion::switch_in_drain(stage).boxed_local()),
+    ("in mid-deletion of a VM", |stage| deletion::switch_in_vm_deletion(stage).boxed_local()),
+];
+
+fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
+    let check = |name: String, sides: [Side; 2], scenario: Scenario| {
+        let folder = name.replace([',', ':'], "").replace(' ', "-");
+        let (peer, record) = (peer.to_owned(), record.map(|it| it.join(folder)));
+        let run = async move {
+            let stage = Stage::start(peer, record, sides).await?;
+            let seen = scenario(&stage).await?;
+            stage.world.finish().map(|()| seen)
+        };
+        Check { name, run: run.boxed_local() }
+    };
+    let mixed = Side::BOTH.map(|machines| {
+        let sets = machines.other();
+        let name = format!("mixed pair: machines by {machines}, sets by {sets}");
+        check(name, [machines, sets], |stage| mixed::live_through(stage).boxed_local())
+    });
+    let switches = SWITCHES.into_iter().flat_map(|(moment, scenario)| {
+        Side::BOTH.map(|first| {
+            let name = format!("{first} to {} and back, {moment}", first.other());
+            check(name, [first; 2], scenario)
+        })
+    });
+    mixed.into_iter().chain(switches).collect()
+}
+
+fn find_peer(folder: &Path) -> Result<PathBuf> {
+    for controller in Controller::BOTH {
+        let path = folder.join(controller.to_string());
+        let file = (path.metadata())
+            .with_context(|| format!("--peer-bin lacks upstream's {}", path.display()))?;
+        let is_program = file.is_file() && file.permissions().mode() & 0o111 != 0;
+        ensure!(is_program, "{} is not an executable file", path.display());
+    }
+    Ok(std::path::absolute(folder)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_missing_or_unusable_peer_is_named() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let problem = || find_peer(folder.path()).unwrap_err().to_string();
+        for name in ["machine-controller", "machineset-controller"] {
+            let path = folder.path().join(name);
+            assert_eq!(problem(), format!("--peer-bin lacks upstream's {}", path.display()));
+            fs::write(&path, "")?;
+            assert_eq!(problem(), format!("{} is not an executable file", path.display()));
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
+        }
+        assert_eq!(find_peer(folder.path())?, folder.path());
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Switches while a machine is being deleted.
+
+use mcm_e2e::prelude::*;
+
+use super::fleet::{self, Facts};
+use super::pool::{self, POOL, SIZE};
+use super::stage::Stage;
+
+const DRAIN_MARKER: &str = "Initiate node drain";
+const VM_MARKER: &str = "Initiate VM deletion";
+
+/// Two budgets hold the drain. Each side gets to evict one pod after the other side has tried.
+pub(super) async fn switch_in_drain(stage: &Stage) -> Result<String> {
+    let world = &stage.world;
+    let victim = Victim::choose(world).await?;
+    let pods = ["database", "queue"];
+    for pod in pods {
+        world.run_pod(pod, &victim.node, json!({})).await?;
+        world.create_budget(pod, json!({})).await?;
+    }
+    victim.scale_away(world).await?;
+    let is_cordoned = |it: &Node| it.spec.as_ref().is_some_and(|it| it.unschedulable == Some(true));
+    world.wait_for(&victim.node, "is cordoned", is_cordoned).await?;
+    world.wait_for_condition(&victim.node, keys::node_condition::TERMINATING, "True").await?;
+
+    for pod in pods {
+        victim.wait_for_marker(world, DRAIN_MARKER).await?;
+        fleet::unchanged_by(world, stage.switch(), with_pods).await?;
+        world.allow_disruptions(pod, 1).await?;
+        world.wait_until_gone::<Pod>(pod).await?;
+    }
+    let seen = victim.wait_until_gone(world).await?;
+    let writes = world.writes()?;
+    let forced = writes.iter().find(|it| it.resource == "pods" && it.subresource != "eviction");
+    ensure!(forced.is_none(), "a pod was not left to its budget: {forced:?}");
+    Ok(format!("{seen}; the budgets held"))
+}
+
+/// The first switch comes before the cloud acts, the second before its answer arrives.
+pub(super) async fn switch_in_vm_deletion(stage: &Stage) -> Result<String> {
+    let world = &stage.world;
+    let victim = Victim::choose(world).await?;
+    world.cloud().inject(Fault::new(Call::Delete, Effect::Hang).times(1)).await?;
+    victim.scale_away(world).await?;
+    let is_asked =
+        async || Ok(world.cloud().calls().await?.iter().any(|it| it.call == Call::Delete));
+    world.eventually("DeleteMachine is called", is_asked).await?;
+    victim.wait_for_marker(world, VM_MARKER).await?;
+
+    world.cloud().inject(Fault::new(Call::Delete, Effect::HeldReply).times(1)).await?;
+    stage.switch().await?;
+    let is_gone = async || Ok(world.cloud().vm(&victim.name).await?.is_none());
+    world.eventually("the VM is gone", is_gone).await?;
+    victim.wait_for_marker(world, VM_MARKER).await?;
+
+    stage.switch().await?;
+    Ok(format!("{}; resumed twice", victim.wait_until_gone(world).await?))
+}
+
+async fn with_pods(world: &World) -> Result<Facts> {
+    let mut facts = fleet::identities(world).await?;
+    for pod in world.list::<Pod>().await? {
+        facts.insert(format!("pod {}, {:?}", pod.name_any(), pod.metadata.deletion_timestamp));
+    }
+    for node in world.list::<Node>().await? {
+        let cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable);
+        facts.insert(format!("Node {}, cordoned: {cordoned:?}", node.name_any()));
+    }
+    Ok(facts)
+}
+
+/// The machine that a scale-down takes.
+struct Victim {
+    name: String,
+    node: String,
+    other_vms: Facts,
+}
+
+impl Victim {
+    async fn choose(world: &World) -> Result<Self> {
+        let mut machines = pool::create(world).await?;
+        let machine = machines.pop().context("the pool is empty")?;
+        let name = machine.name_any();
+        world.annotate::<Machine>(&name, keys::annotation::PRIORITY, Some("2")).await?;
+        let node = machine.node_name().context("a running machine has no Node")?.to_owned();
+        Ok(Self {
+            name,
+            node,
+            other_vms: machines.into_iter().map(|it| it.spec.provider_id).collect(),
+        })
+    }
+
+    async fn scale_away(&self, world: &World) -> Result<()> {
+        world.scale::<MachineDeployment>(POOL, self.other_vms.len().try_into()?).await.map(drop)
+    }
+
+    async fn wait_for_marker(&self, world: &World, marker: &str) -> Result<()> {
+        let has = |it: &Machine| {
+            *it.phase() == Phase::Terminating
+                && it.status_or_empty().last_operation.description.contains(marker)
+        };
+        world.wait_for(&self.name, &format!("says \"{marker}\""), has).await.map(drop)
+    }
+
+    async fn wait_until_gone(&self, world: &World) -> Result<String> {
+        world.wait_until_gone::<Machine>(&self.name).await?;
+        world.wait_until_gone::<Node>(&self.node).await?;
+        world.wait_for_rollout(POOL).await?;
+        let machines = world.wait_for_running(self.other_vms.len()).await?;
+        let vms = machines.into_iter().map(|it| it.spec.provider_id).collect();
+        fleet::ensure_same(&self.other_vms, &vms)?;
+        fleet::account(world, SIZE, 1).await
+    }
+}

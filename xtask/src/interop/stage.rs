@@ -1,0 +1,173 @@
+//! A world in which either side can run either controller, and the switch between the sides.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use mcm_e2e::prelude::*;
+
+const LEASE_DURATION: Duration = Duration::from_secs(8);
+
+/// Whose implementation a controller is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    Upstream,
+    Us,
+}
+
+impl Side {
+    pub(super) const BOTH: [Self; 2] = [Self::Upstream, Self::Us];
+
+    pub(super) fn other(self) -> Self {
+        match self {
+            Self::Upstream => Self::Us,
+            Self::Us => Self::Upstream,
+        }
+    }
+
+    fn folder(self, peer: &Path) -> Option<PathBuf> {
+        (self == Self::Upstream).then(|| peer.to_owned())
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Upstream => "upstream",
+            Self::Us => "us",
+        })
+    }
+}
+
+pub(super) struct Stage {
+    pub(super) world: World,
+    peer: PathBuf,
+    record: Option<PathBuf>,
+    /// In the order of [`Controller::BOTH`].
+    leaders: Cell<[Side; 2]>,
+    switches: Cell<usize>,
+}
+
+impl Stage {
+    /// Starts the machine controller of the first side, and the set controller of the second.
+    pub(super) async fn start(
+        peer: PathBuf,
+        record: Option<PathBuf>,
+        leaders: [Side; 2],
+    ) -> Result<Self> {
+        let world = World::builder().leader_election().without_class().without_controllers();
+        let world = world.start().await?;
+        let lease = format!("--leader-elect-lease-duration={}s", LEASE_DURATION.as_secs());
+        for controller in Controller::BOTH {
+            world.set_flag(controller, &lease);
+            world.set_flag(controller, "--leader-elect-renew-deadline=7s");
+            world.set_flag(controller, "--leader-elect-retry-period=1s");
+        }
+        let groups = "--bootstrap-token-auth-extra-groups=system:bootstrappers:workers";
+        world.set_flag(Controller::Machine, groups);
+        let stage = Self { world, peer, record, leaders: leaders.into(), switches: 0.into() };
+        stage.start_controllers().await?;
+        Ok(stage)
+    }
+
+    /// The side whose machine controller leads.
+    pub(super) fn leader(&self) -> Side {
+        let [machines, _] = self.leaders.get();
+        machines
+    }
+
+    /// Replaces both controllers as a Deployment would: the new ones start, then the old ones end.
+    pub(super) async fn switch(&self) -> Result<()> {
+        self.switch_after(Duration::ZERO).await
+    }
+
+    /// Switches once the new controllers have stood by for longer than a Lease lasts.
+    pub(super) async fn switch_after_standing_by(&self) -> Result<()> {
+        self.switch_after(LEASE_DURATION.saturating_add(Duration::from_secs(3))).await
+    }
+
+    async fn switch_after(&self, overlap: Duration) -> Result<()> {
+        let world = &self.world;
+        self.record().await?;
+        let holders = self.holders().await?;
+        let old = [world.replica(Controller::Machine)?, world.replica(Controller::Set)?];
+
+        self.leaders.set(self.leaders.get().map(Side::other));
+        self.switches.set(self.switches.get().saturating_add(1));
+        self.start_controllers().await?;
+        let kept = async || Ok(self.holders().await? == holders && self.acting().await? == 0);
+        world.throughout(overlap, "the new controllers stand by", kept).await?;
+
+        for replica in old {
+            replica.stop().await?;
+        }
+        let what = format!("both Leases have passed to {}", self.leader());
+        let passed = async || {
+            let now = self.holders().await?;
+            ensure!(now.iter().zip(&holders).all(|(now, then)| now != then), "{now:?} hold them");
+            Ok(self.acting().await? == Controller::BOTH.len())
+        };
+        world.eventually(&what, passed).await
+    }
+
+    async fn start_controllers(&self) -> Result<()> {
+        for (controller, side) in Controller::BOTH.into_iter().zip(self.leaders.get()) {
+            self.world.set_program_folder(controller, side.folder(&self.peer));
+            self.world.start_controller(controller).await?;
+        }
+        Ok(())
+    }
+
+    async fn holders(&self) -> Result<Vec<String>> {
+        let mut holders = Vec::new();
+        for name in ["machine-controller", "machine-controller-manager"] {
+            let spec = self.world.get::<Lease>(name).await?.spec;
+            let holder = spec.and_then(|it| it.holder_identity).filter(|it| !it.is_empty());
+            holders.push(holder.with_context(|| format!("nobody holds the Lease {name}"))?);
+        }
+        Ok(holders)
+    }
+
+    /// How many of the newest controllers count objects, which only a leader with caches does.
+    async fn acting(&self) -> Result<usize> {
+        let gauges = ["mcm_machine_items_total", "mcm_machine_set_items_total"];
+        let mut counts = Vec::new();
+        for (controller, gauge) in Controller::BOTH.into_iter().zip(gauges) {
+            counts.extend(self.world.replica(controller)?.metrics().await?.value(gauge, &[]));
+        }
+        Ok(counts.into_iter().filter(|count| *count > 0.0).count())
+    }
+
+    /// The scrapes of the newest controllers.
+    pub(super) async fn scrapes(&self) -> Result<[String; 2]> {
+        let scrape = async |controller| {
+            anyhow::Ok(self.world.replica(controller)?.metrics().await?.text().to_owned())
+        };
+        Ok([scrape(Controller::Machine).await?, scrape(Controller::Set).await?])
+    }
+
+    async fn record(&self) -> Result<()> {
+        let Some(folder) = &self.record else { return Ok(()) };
+        let folder = folder.join(format!("{}-{}", self.switches.get(), self.leader()));
+        let world = &self.world;
+        let objects = json!({
+            "classes": world.list::<MachineClass>().await?,
+            "deployments": world.list::<MachineDeployment>().await?,
+            "sets": world.list::<MachineSet>().await?,
+            "machines": world.list::<Machine>().await?,
+            "nodes": world.list::<Node>().await?,
+            "tokens": world.bootstrap_tokens().await?,
+            "leases": world.list::<Lease>().await?,
+            "events": world.list::<Event>().await?,
+        });
+        let [machines, sets] = self.scrapes().await?;
+        let files = [
+            ("objects.json", format!("{objects:#}\n")),
+            ("machine-controller.prom", machines),
+            ("machineset-controller.prom", sets),
+        ];
+        let write = |(name, text)| fs::write(folder.join(name), text);
+        (fs::create_dir_all(&folder).and_then(|()| files.into_iter().try_for_each(write)))
+            .with_context(|| format!("cannot write to {}", folder.display()))
+    }
+}
