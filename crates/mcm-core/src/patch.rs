@@ -12,6 +12,8 @@ pub(crate) fn difference(before: &Value, after: &Value) -> Map<String, Value> {
         let old = before.get(key).unwrap_or(&Value::Null);
         let new = after.get(key).unwrap_or(&Value::Null);
         let change = match (old, new) {
+            // An empty object can mean something, as `rollbackTo: {}` does, so its removal counts.
+            (Value::Object(members), Value::Null) if members.is_empty() => Value::Null,
             _ if old == new || (is_empty(old) && is_empty(new)) => return None,
             (Value::Object(_), Value::Object(_)) => {
                 Value::Object(Some(difference(old, new)).filter(|inner| !inner.is_empty())?)
@@ -48,6 +50,7 @@ mod tests {
             ),
             (json!({"a": {"b": 1}}), json!({"a": {}}), json!({"a": {"b": null}})),
             (json!({"a": 1}), json!({}), json!({"a": null})),
+            (json!({"a": {}}), json!({}), json!({"a": null})),
             (json!({"a": [1, 2]}), json!({"a": [1]}), json!({"a": [1]})),
             (json!({}), json!({"a": {"b": ""}}), json!({"a": {"b": ""}})),
             (json!({}), json!({"a": {"b": []}}), json!({})),
