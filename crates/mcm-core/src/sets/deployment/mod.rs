@@ -26,6 +26,7 @@ use self::fleet::Fleet;
 pub(super) use self::in_place::update_reason;
 pub(super) use self::limits::{Limits, Method, any_surge};
 pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
+use self::progress::News;
 use self::status::Findings;
 use super::ownership::{Claim, Selection};
 use super::pace::Pace;
@@ -39,8 +40,7 @@ use crate::request::{Cause, Request, Verb};
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// Whether a set was created since the status was last written.
-    created_set: bool,
+    news: News,
     pace: Pace,
 }
 
@@ -52,9 +52,9 @@ impl Memory {
         now: Timestamp,
     ) {
         match (request.verb(), outcome) {
-            (Verb::Create, Ok(())) => self.created_set = true,
+            (Verb::Create, Ok(())) => self.news.created_set = true,
             (Verb::PatchStatus, Ok(())) => {
-                self.created_set = false;
+                self.news = News::default();
                 self.pace.note_write(now);
             }
             _ => {}
@@ -79,7 +79,7 @@ pub(super) fn plan(
 
     let claim = Claim::of(deployment, Some(&selection), view.cluster);
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-    let mut findings = Findings { created_set: memory.created_set, refusal: None, busy: true };
+    let mut findings = Findings { refusal: None, busy: true };
     if teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan)
         && claim.settle(deployment, view, plan)
     {
@@ -93,7 +93,7 @@ pub(super) fn plan(
         plan.push(freeze::set_writes(&fleet));
         plan.push(mirror_sets(&fleet));
     }
-    status::plan(&fleet, &findings, &mut memory.pace, view.now, plan);
+    status::plan(&fleet, &findings, memory, view.now, plan);
 }
 
 /// One look at a valid deployment that has claimed its sets.
@@ -209,6 +209,6 @@ fn plan_deletion(
 
     let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-    let findings = Findings { created_set: false, refusal: None, busy: !plan.steps.is_empty() };
-    status::plan(&fleet, &findings, &mut memory.pace, view.now, plan);
+    let findings = Findings { refusal: None, busy: !plan.steps.is_empty() };
+    status::plan(&fleet, &findings, memory, view.now, plan);
 }

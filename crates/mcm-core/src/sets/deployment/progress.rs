@@ -15,6 +15,14 @@ pub(super) const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 const PAUSED: &str = "DeploymentPaused";
 const CREATE_ERROR: &str = "MachineSetCreateError";
 
+/// What has happened since the status was last written.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) created_set: bool,
+    /// By the time of the write, an old machine may have left and evened out the counts.
+    advanced: bool,
+}
+
 pub(super) fn stored_reason(deployment: &MachineDeployment) -> Option<&str> {
     condition(deployment.status_or_empty(), PROGRESSING).map(|condition| condition.reason.as_str())
 }
@@ -31,6 +39,7 @@ fn progressing(
 pub(super) fn update(
     fleet: &Fleet<'_>,
     findings: &Findings,
+    news: &mut News,
     status: &mut MachineDeploymentStatus,
     now: Timestamp,
     plan: &mut Plan,
@@ -38,6 +47,7 @@ pub(super) fn update(
     let deployment = fleet.deployment;
     let reason = stored_reason(deployment);
     let new = fleet.new_set().map(|new| new.set.name());
+    news.advanced |= has_advanced(deployment.status_or_empty(), status);
     if fleet.is_paused() {
         if reason != Some(TIMED_OUT) {
             progressing("Unknown", PAUSED, "Deployment is paused").put(status, now);
@@ -48,7 +58,7 @@ pub(super) fn update(
         return progressing("False", CREATE_ERROR, refusal).put(status, now);
     }
     match (new, reason) {
-        (Some(set), _) if findings.created_set => {
+        (Some(set), _) if news.created_set => {
             let message = format!("Created new machine set \"{set}\"");
             return progressing("True", "NewMachineSetCreated", message).renew(status, now);
         }
@@ -74,7 +84,7 @@ pub(super) fn update(
         let message = format!("{subject} has successfully progressed.");
         return progressing("True", COMPLETE, message).put(status, now);
     }
-    if reason == Some(COMPLETE) || has_advanced(deployment.status_or_empty(), status) {
+    if reason == Some(COMPLETE) || news.advanced {
         let message = format!("{subject} is progressing.");
         return progressing("True", "MachineSetUpdated", message).renew(status, now);
     }

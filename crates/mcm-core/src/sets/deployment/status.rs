@@ -7,17 +7,17 @@ use jiff::Timestamp;
 use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 
 use super::fleet::Fleet;
-use super::{freeze, progress};
+use super::progress::{self, News};
+use super::{Memory, freeze};
 use crate::meta::Meta;
 use crate::plan::{Plan, Step};
-use crate::sets::pace::{Haste, Pace};
+use crate::sets::pace::Haste;
 use crate::sets::set::overshoot::FROZEN;
 use crate::sets::set::status::{self as set_status, REPLICA_FAILURE};
 use crate::sets::tally::{self, count};
 use crate::time::stamp;
 
 pub(super) struct Findings {
-    pub(super) created_set: bool,
     /// Why the new set cannot be created.
     pub(super) refusal: Option<String>,
     /// Whether sets are being changed, or have yet to follow a change.
@@ -73,7 +73,7 @@ fn remove(status: &mut MachineDeploymentStatus, type_: &str) {
 pub(super) fn plan(
     fleet: &Fleet<'_>,
     findings: &Findings,
-    pace: &mut Pace,
+    memory: &mut Memory,
     now: Timestamp,
     plan: &mut Plan,
 ) {
@@ -81,7 +81,7 @@ pub(super) fn plan(
     let mut status = counted(fleet);
     availability(fleet, &status).put(&mut status, now);
     if !fleet.deployment.is_deleting() {
-        progress::update(fleet, findings, &mut status, now, plan);
+        progress::update(fleet, findings, &mut memory.news, &mut status, now, plan);
         copy_replica_failure(fleet, &mut status, now);
         match freeze::condition(fleet) {
             Some(frozen) => frozen.put(&mut status, now),
@@ -104,7 +104,10 @@ pub(super) fn plan(
     };
     let write = (status != *stored)
         .then(|| Step::edit_status(fleet.deployment, |d| d.status = Some(status)));
-    pace.admit(write.flatten(), haste, now, plan);
+    if write.is_none() {
+        memory.news = News::default();
+    }
+    memory.pace.admit(write.flatten(), haste, now, plan);
 }
 
 fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {

@@ -1,1 +1,183 @@
+//! The arithmetic and the comparison of templates, without a cluster.
 
+use serde_json::{Value, from_value, json};
+
+use super::limits::{Limits, Method};
+use super::sizes::{self, Standing, Worth};
+use super::template::{Identity, suffix};
+
+fn limits_of(replicas: i32, strategy: Value) -> Result<Limits, String> {
+    Limits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
+}
+
+fn rolling(surge: Value, unavailable: Value) -> Value {
+    json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}})
+}
+
+#[test]
+fn limits_are_rounded_so_that_a_rollout_can_move() {
+    let block = json!({"maxSurge": 5, "maxUnavailable": 0, "orchestrationType": "Manual"});
+    for (replicas, strategy, want) in [
+        (10, rolling(json!("25%"), json!("25%")), (3, 2)),
+        (3, rolling(json!(0), json!("10%")), (0, 1)),
+        (1, rolling(json!("1%"), json!(0)), (1, 0)),
+        (2, rolling(json!(1), json!(5)), (1, 2)),
+        (0, rolling(json!(0), json!(0)), (0, 0)),
+        (4, json!({"type": "Recreate"}), (0, 0)),
+        (4, json!({"type": "InPlaceUpdate", "inPlaceUpdate": block}), (0, 1)),
+    ] {
+        let limits = limits_of(replicas, strategy.clone()).unwrap();
+        assert_eq!((limits.surge, limits.unavailable), want, "{replicas} with {strategy}");
+    }
+}
+
+#[test]
+fn a_bad_strategy_is_named_by_its_field() {
+    let block = json!({"maxSurge": 1, "maxUnavailable": 0});
+    for (strategy, want) in [
+        (json!({}), "spec.strategy.type is \"\""),
+        (json!({"type": "RollingUpdate"}), "spec.strategy.rollingUpdate is missing"),
+        (rolling(json!(1), json!(null)), "maxUnavailable is missing"),
+        (rolling(json!("1"), json!(0)), "maxSurge is \"1\""),
+        (rolling(json!("1.5%"), json!(0)), "maxSurge is \"1.5%\""),
+        (rolling(json!(-1), json!(0)), "maxSurge must not be negative"),
+        (rolling(json!(1), json!("-1%")), "maxUnavailable must not be negative"),
+        (rolling(json!("2000000000%"), json!(0)), "maxSurge is too large"),
+        (json!({"type": "InPlaceUpdate", "inPlaceUpdate": block}), "orchestrationType"),
+    ] {
+        let problem = limits_of(1000, strategy).unwrap_err();
+        assert!(problem.contains(want), "{problem}");
+    }
+}
+
+/// Sets are separated by spaces, with the new one last. Each letter is a machine, in the order of
+/// deletion: `a` available, `u` unavailable, `r` resting, `_` yet to be made, `m` marked by the
+/// autoscaler. `t` is draining, and is not part of the size.
+fn standings(text: &str, sized_for: i64, share_of: i64) -> Vec<Standing> {
+    let worth = |letter| match letter {
+        'a' => Some(Worth::Available),
+        'u' => Some(Worth::Unavailable),
+        'r' => Some(Worth::Resting),
+        _ => None,
+    };
+    let standing = |set: &str| {
+        let count = |letters: &str| set.chars().filter(|c| letters.contains(*c)).count() as i64;
+        Standing {
+            is_new: false,
+            size: count("aur_m"),
+            kept: set.chars().filter_map(worth).collect(),
+            footprint: count("aur_mt") + count("m"),
+            marked: count("m"),
+            sized_for: Some(sized_for),
+            share_of,
+        }
+    };
+    let mut sets: Vec<_> = text.split(' ').map(standing).collect();
+    sets.last_mut().unwrap().is_new = true;
+    sets
+}
+
+#[test]
+fn a_rollout_takes_the_next_step_within_its_bounds() {
+    use Method::*;
+    type Case = (&'static str, Method, [i64; 3], &'static str, &'static [i64]);
+    let cases: &[Case] = &[
+        ("the surge is granted", Rolling, [3, 1, 0], "aaa -", &[3, 1]),
+        ("but only once", Rolling, [3, 1, 0], "aaa _", &[3, 1]),
+        ("the successor is not ready", Rolling, [3, 1, 0], "aaa u", &[3, 1]),
+        ("it is", Rolling, [3, 1, 0], "aaa a", &[2, 1]),
+        ("a drain holds its slot", Rolling, [3, 1, 0], "aat a", &[2, 1]),
+        ("until it ends", Rolling, [3, 1, 0], "aa a", &[2, 2]),
+        ("the last step", Rolling, [3, 1, 0], "a aaa", &[0, 3]),
+        ("growing comes before shrinking", Rolling, [3, 1, 1], "aaa -", &[3, 1]),
+        ("no surge", Rolling, [3, 0, 1], "aaa -", &[2, 0]),
+        ("an unhealthy machine is free", Rolling, [3, 1, 0], "uaa a", &[2, 1]),
+        ("within the budget", Rolling, [3, 1, 1], "uuu u", &[2, 1]),
+        ("unless a healthy one would go in its place", Rolling, [3, 1, 0], "aau a", &[3, 1]),
+        ("the unhealthy go first, then the oldest", Rolling, [4, 1, 1], "aa ua a", &[1, 1, 1]),
+        ("restored machines are not unhealthy", Rolling, [3, 1, 1], "rrr r", &[3, 1]),
+        ("a broken template is abandoned", Rolling, [3, 1, 0], "u aaa", &[0, 3]),
+        ("the new set is capped", Rolling, [3, 1, 0], "- aaaa", &[0, 3]),
+        ("plain scaling waits for no drain", Rolling, [3, 1, 0], "- atttt", &[0, 3]),
+        ("all old machines go", Recreate, [3, 0, 0], "aaa -", &[0, 0]),
+        ("and are awaited", Recreate, [3, 0, 0], "t -", &[0, 0]),
+        ("before any is made", Recreate, [3, 0, 0], "- -", &[0, 3]),
+        ("old machines stay for their update", InPlaceAuto, [3, 1, 1], "aaa a", &[3, 1]),
+        ("a redundant one awaits its successor", InPlaceAuto, [1, 1, 0], "a u", &[1, 1]),
+        ("and then goes", InPlaceAuto, [1, 1, 0], "a a", &[0, 1]),
+        ("a lost old machine returns as a new one", InPlaceManual, [3, 0, 1], "aat -", &[2, 1]),
+    ];
+    for &(case, method, [replicas, surge, unavailable], sets, want) in cases {
+        let limits = Limits { method, replicas, surge, unavailable };
+        let sets = standings(sets, replicas, replicas + surge);
+        assert_eq!(sizes::next(&sets, &limits, false), want, "{case}");
+    }
+}
+
+#[test]
+fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
+    use Method::*;
+    type Case = (&'static str, Method, [i64; 4], &'static str, &'static [i64]);
+    let cases: &[Case] = &[
+        ("down, in proportion", Rolling, [10, 4, 2, 0], "aaaaaaaa aaaa", &[4, 2]),
+        ("down, sparing the healthy", Rolling, [4, 3, 1, 0], "aaa uu", &[3, 1]),
+        ("down, by the autoscaler's choice", Rolling, [5, 4, 1, 0], "aaaa ma", &[4, 1]),
+        ("to zero", Rolling, [3, 0, 1, 0], "aa ua", &[0, 0]),
+        ("up goes to the new set", Rolling, [3, 6, 1, 0], "aaa u", &[3, 4]),
+        ("never above the replicas", Rolling, [2, 3, 9, 0], "a uu", &[1, 3]),
+        ("nor above the surge", Rolling, [3, 5, 1, 0], "aat a", &[2, 3]),
+        ("the only active set, though old", Rolling, [3, 5, 0, 1], "aaa -", &[5, 0]),
+        ("in place, old machines go first", InPlaceManual, [4, 3, 0, 1], "aa aa", &[1, 2]),
+        ("in place, only the new set grows", InPlaceManual, [4, 6, 0, 1], "aa aa", &[2, 4]),
+    ];
+    for &(case, method, [before, replicas, surge, unavailable], sets, want) in cases {
+        let limits = Limits { method, replicas, surge, unavailable };
+        let sets = standings(sets, before, before + surge);
+        for paused in [false, true] {
+            assert_eq!(sizes::next(&sets, &limits, paused), want, "{case}, paused: {paused}");
+        }
+    }
+}
+
+#[test]
+fn a_paused_deployment_scales_and_does_not_roll() {
+    let limits = Limits { method: Method::Rolling, replicas: 3, surge: 1, unavailable: 0 };
+    for (sets, want) in [("aaa a", [3, 1]), ("- -", [0, 3]), ("a aaa", [0, 3])] {
+        assert_eq!(sizes::next(&standings(sets, 3, 4), &limits, true), want, "{sets}");
+    }
+}
+
+#[test]
+fn only_some_changes_to_a_template_take_a_rollout() {
+    let base = json!({"metadata": {"labels": {"name": "a"}}, "spec": {"class": {"name": "small"}}});
+    let identity = |template: &Value| Identity::of(&from_value(template.clone()).unwrap());
+    for (change, rolls) in [
+        (json!({"metadata": {"labels": {"more": "1"}}}), true),
+        (json!({"metadata": {"annotations": {"a": "b"}}}), true),
+        (json!({"metadata": {"finalizers": ["a"]}}), true),
+        (json!({"metadata": {"name": "a"}}), true),
+        (json!({"spec": {"class": {"name": "large"}}}), true),
+        (json!({"spec": {"class": {"apiGroup": "a"}}}), true),
+        (json!({"spec": {"providerID": "a"}}), true),
+        (json!({"metadata": {"labels": {"machine-template-hash": "1", "blank": ""}}}), false),
+        (
+            json!({"metadata": {"annotations": {}, "finalizers": [], "name": "", "generation": 0}}),
+            false,
+        ),
+        (json!({"metadata": {"unheardOf": 1}}), false),
+        (json!({"spec": {"class": {"kind": "Other"}, "drainTimeout": "1m"}}), false),
+        (json!({"spec": {"nodeTemplate": {"metadata": {"labels": {"a": "b"}}}}}), false),
+    ] {
+        let mut changed = base.clone();
+        json_patch::merge(&mut changed, &change);
+        changed["metadata"]["creationTimestamp"] = Value::Null;
+        assert_eq!(identity(&changed) != identity(&base), rolls, "{change}");
+        assert_eq!(identity(&changed).hash(0) != identity(&base).hash(0), rolls, "{change}");
+    }
+    assert_ne!(identity(&base).hash(0), identity(&base).hash(1));
+}
+
+#[test]
+fn a_suffix_has_at_most_five_characters() {
+    assert_eq!(["0123456789", "56789", "7"].map(suffix), ["45678", "9bcdf", "c"]);
+}

@@ -1,6 +1,7 @@
 //! Which machines a set of a given size gives up, and in what order.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, Phase};
@@ -61,7 +62,10 @@ fn marked_at(machine: &Machine) -> Option<Timestamp> {
 fn rank<'a>(machine: &'a Machine, cluster: &Cluster, now: Timestamp) -> impl Ord + use<'a> {
     let protection = preservation::protection(machine, cluster, now);
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
+    let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
     let health = match machine.phase() {
+        // It is being drained for an in-place update, and its phase will soon say so.
+        _ if node.is_some_and(|node| node.label(label::SELECTED_FOR_UPDATE).is_some()) => 0,
         Phase::Failed => 1,
         Phase::CrashLoopBackOff => 2,
         Phase::Unknown => 3,

@@ -1,0 +1,94 @@
+//! The deletion of the machines that the autoscaler names.
+
+use super::*;
+
+const TIME: &str = "2030-01-01T00:00:01Z";
+
+fn remove(bench: &mut Bench, list: &str, time: Option<&str>, replicas: i32) {
+    let mut annotations = json!({annotation::TRIGGER_DELETION: list});
+    time.into_iter().for_each(|time| annotations[annotation::SCALER_TIME] = json!(time));
+    let change = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
+    bench.apply(Kind::MachineDeployment, POOL, change);
+    bench.requests.clear();
+}
+
+#[test]
+fn exactly_the_named_machine_goes_wherever_the_controller_is_killed() {
+    for (timed, plans) in
+        [true, false].into_iter().flat_map(|timed| (0..12).map(move |n| (timed, n)))
+    {
+        let mut bench = running_deployment(4, rolling(1, 0));
+        // The second time, the set already has the scaler time.
+        for replicas in [3, 2] {
+            let mut names = bench.live();
+            let victim = names.pop().unwrap();
+            let entry = if timed { format!("{victim}~{TIME}") } else { victim.clone() };
+            remove(&mut bench, &entry, timed.then_some(TIME), replicas);
+            bench.run(plans);
+            bench.restart();
+            bench.rest();
+            assert_eq!(
+                (bench.live(), bench.count("create")),
+                (names, 0),
+                "{entry} after {plans} plans"
+            );
+            assert_eq!(bench.deployment().annotation(annotation::TRIGGER_DELETION), None);
+        }
+        assert_eq!(bench.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+    }
+}
+
+#[test]
+fn the_named_machine_goes_although_the_replicas_are_back() {
+    let mut bench = running_deployment(2, rolling(1, 0));
+    let victim = bench.live().remove(1);
+    remove(&mut bench, &format!("{victim}~{TIME}"), Some(TIME), 2);
+    bench.rest();
+    assert_eq!((bench.deleted(), bench.live().len()), (vec![victim], 2));
+}
+
+#[test]
+fn no_set_shrinks_before_the_marks_are_written() {
+    let mut bench = running_deployment(2, rolling(1, 0));
+    let victim = bench.live().remove(1);
+    let status = json!({"currentStatus": {"preserveExpiryTime": "2031-01-01T00:00:00Z"}});
+    bench.apply(Kind::Machine, &victim, json!({"status": status}));
+    bench.refuse("patch Machine ");
+    remove(&mut bench, &victim, None, 1);
+    bench.rest();
+    assert_eq!((bench.sizes(["a"]), bench.deleted().len()), ([2], 0));
+    bench.refused.clear();
+    bench.advance(seconds(40));
+    assert_eq!((bench.deleted(), bench.live().len()), (vec![victim], 1));
+}
+
+#[test]
+fn bad_entries_are_dropped_and_later_or_foreign_ones_delete_nothing() {
+    let mut bench = running_deployment(2, rolling(1, 0));
+    let names = bench.live();
+    bench.apply(Kind::Machine, "foreign", json!({}));
+    let kept = format!("foreign~{TIME},{}~2030-01-01T00:00:02Z", names[1]);
+    let list = format!("{0}~soon,{0}~{TIME}~{TIME},,../x,gone~{TIME},{kept}", names[0]);
+    remove(&mut bench, &list, Some(TIME), 2);
+    assert_quiet(&mut bench);
+    assert_eq!(bench.deployment().annotation(annotation::TRIGGER_DELETION), Some(&*kept));
+    assert_eq!(bench.live().len(), 3);
+    assert_eq!(bench.get::<Machine>("foreign").unwrap().metadata.annotations, None);
+    assert!(bench.reported("ForeignMachine")[0].contains("foreign"));
+}
+
+#[test]
+fn in_a_paused_rollout_the_named_machine_goes_from_whichever_set() {
+    for class in ["a", "b"] {
+        let mut bench = running_deployment(4, rolling(2, 0));
+        bench.roll_to("b");
+        bench.rest();
+        bench.change_deployment(json!({"paused": true}));
+        bench.converge();
+        let victim =
+            bench.all::<Machine>().into_iter().rfind(|m| m.spec.class.name == class).unwrap();
+        remove(&mut bench, &format!("{}~{TIME}", victim.name()), Some(TIME), 3);
+        bench.rest();
+        assert_eq!((bench.deleted(), bench.count("create")), (vec![victim.name().to_owned()], 0));
+    }
+}
