@@ -76,7 +76,7 @@ pub(in crate::machines) fn set(
         status: status.to_owned(),
         reason: Some(reason.to_owned()),
         message: (!message.is_empty()).then(|| message.to_owned()),
-        last_heartbeat_time: Some(stamp(now)),
+        last_heartbeat_time: (kind != node_condition::IN_PLACE_UPDATE).then(|| stamp(now)),
         last_transition_time: Some(stamp(now)),
     };
     match conditions.iter_mut().find(|condition| condition.type_ == kind) {
