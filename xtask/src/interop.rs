@@ -1,9 +1,11 @@
 //! `cargo xtask interop`: our controllers beside Gardener's own, on real API servers.
 
 mod at_rest;
+mod creation;
 mod deletion;
 mod exposition;
 mod fleet;
+mod in_place;
 mod mixed;
 mod pool;
 mod rollout;
@@ -80,16 +82,23 @@ async fn report(check: Check) -> bool {
 
 type Scenario = for<'a> fn(&'a Stage) -> LocalBoxFuture<'a, Result<String>>;
 
-const SWITCHES: [(&str, Scenario); 4] = [
+const MIXED: [(&str, Scenario); 2] = [
+    ("a pool's life", |stage| mixed::live_through(stage).boxed_local()),
+    ("an in-place update", |stage| in_place::without_switch(stage).boxed_local()),
+];
+
+const SWITCHES: [(&str, Scenario); 6] = [
     ("at rest", |stage| at_rest::switch(stage).boxed_local()),
     ("in mid-rollout", |stage| rollout::switch(stage).boxed_local()),
+    ("in mid-update in place", |stage| in_place::switch(stage).boxed_local()),
     ("in mid-drain", |stage| deletion::switch_in_drain(stage).boxed_local()),
     ("in mid-deletion of a VM", |stage| deletion::switch_in_vm_deletion(stage).boxed_local()),
+    ("in a failing creation", |stage| creation::switch(stage).boxed_local()),
 ];
 
 fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
     let check = |name: String, sides: [Side; 2], scenario: Scenario| {
-        let folder = name.replace([',', ':'], "").replace(' ', "-");
+        let folder = name.replace([',', '\''], "").replace(' ', "-");
         let (peer, record) = (peer.to_owned(), record.map(|it| it.join(folder)));
         let run = async move {
             let stage = Stage::start(peer, record, sides).await?;
@@ -98,10 +107,12 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
         };
         Check { name, run: run.boxed_local() }
     };
-    let mixed = Side::BOTH.map(|machines| {
-        let sets = machines.other();
-        let name = format!("mixed pair: machines by {machines}, sets by {sets}");
-        check(name, [machines, sets], |stage| mixed::live_through(stage).boxed_local())
+    let mixed = MIXED.into_iter().flat_map(|(subject, scenario)| {
+        Side::BOTH.map(|machines| {
+            let sets = machines.other();
+            let name = format!("machines by {machines} and sets by {sets}, {subject}");
+            check(name, [machines, sets], scenario)
+        })
     });
     let switches = SWITCHES.into_iter().flat_map(|(moment, scenario)| {
         Side::BOTH.map(|first| {

@@ -14,6 +14,12 @@ const EDITION_PREFIX: &str = "example.com/edition-";
 
 /// Creates the pool, and waits until its Nodes are complete.
 pub(super) async fn create(world: &World) -> Result<Vec<Machine>> {
+    order(world).await?;
+    wait_until_settled(world, FIRST_CLASS, 0).await
+}
+
+/// Creates the pool's class and deployment.
+pub(super) async fn order(world: &World) -> Result<()> {
     create_class(world, FIRST_CLASS).await?;
     let template = json!({
         "metadata": {"labels": {"worker.gardener.cloud/pool": "workers"}},
@@ -32,10 +38,9 @@ pub(super) async fn create(world: &World) -> Result<Vec<Machine>> {
             "labels": {"worker.gardener.cloud/pool": "workers"},
             "annotations": {"autoscaler.gardener.cloud/scale-down-unneeded-time": "30m0s"},
         },
-        "spec": {"minReadySeconds": 1, "revisionHistoryLimit": 0, "template": template},
+        "spec": {"minReadySeconds": 500, "revisionHistoryLimit": 0, "template": template},
     });
-    world.create_deployment(POOL, SIZE.try_into()?, deployment).await?;
-    wait_until_settled(world, FIRST_CLASS, 0).await
+    world.create_deployment(POOL, SIZE.try_into()?, deployment).await.map(drop)
 }
 
 async fn create_class(world: &World, name: &str) -> Result<()> {

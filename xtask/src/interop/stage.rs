@@ -7,6 +7,8 @@ use std::{fmt, fs};
 use mcm_e2e::prelude::*;
 
 const LEASE_DURATION: Duration = Duration::from_secs(8);
+/// Upstream adds its finalizer minutes late to a Node that joins before a machine names it.
+const BOOT_TIME: Duration = Duration::from_secs(4);
 
 /// Whose implementation a controller is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +58,7 @@ impl Stage {
         leaders: [Side; 2],
     ) -> Result<Self> {
         let world = World::builder().leader_election().without_class().without_controllers();
-        let world = world.start().await?;
+        let world = world.cloud(|cloud| cloud.host.join_delay = BOOT_TIME).start().await?;
         let lease = format!("--leader-elect-lease-duration={}s", LEASE_DURATION.as_secs());
         for controller in Controller::BOTH {
             world.set_flag(controller, &lease);
@@ -141,7 +143,10 @@ impl Stage {
     /// The scrapes of the newest controllers.
     pub(super) async fn scrapes(&self) -> Result<[String; 2]> {
         let scrape = async |controller| {
-            anyhow::Ok(self.world.replica(controller)?.metrics().await?.text().to_owned())
+            let replica = self.world.replica(controller)?;
+            // Upstream may show an object only from the second scrape on.
+            replica.metrics().await?;
+            anyhow::Ok(replica.metrics().await?.text().to_owned())
         };
         Ok([scrape(Controller::Machine).await?, scrape(Controller::Set).await?])
     }
