@@ -13,6 +13,7 @@ pub(crate) fn run(filter: Option<&str>) -> Result<()> {
     for program in Program::ALL {
         println!("Using {}", programs.path(program).display());
     }
+    println!("Using {}", Programs::find_promtool()?.display());
 
     let mut tests = cargo("test --workspace --no-fail-fast --");
     tests.args(filter);

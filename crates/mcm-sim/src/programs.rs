@@ -1,7 +1,9 @@
-//! Finds etcd and the Kubernetes programs, and installs them if they are missing.
+//! Finds etcd, the Kubernetes programs and promtool, and installs them if they are missing.
 
+mod apt;
 mod cache;
 mod conda;
+mod installer;
 mod release;
 #[cfg(test)]
 mod tests;
@@ -16,6 +18,7 @@ use cache::Cache;
 use release::Releases;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
+const PROMETHEUS_VERSION: &str = "2.42.0";
 const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 
 /// A program that a local control plane consists of, or is used with.
@@ -32,10 +35,12 @@ pub enum Program {
     Scheduler,
     /// `kubectl`
     Kubectl,
+    /// `promtool`, which only [`Programs::find_promtool`] looks for.
+    Promtool,
 }
 
 impl Program {
-    /// Every program.
+    /// Every program that [`Programs::find`] looks for.
     pub const ALL: [Self; 5] =
         [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl];
 
@@ -47,6 +52,7 @@ impl Program {
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
+            Self::Promtool => "promtool",
         }
     }
 }
@@ -54,6 +60,53 @@ impl Program {
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// Programs that are installed together.
+#[derive(Clone, Copy)]
+enum Bundle {
+    Kubernetes,
+    Prometheus,
+}
+
+impl Bundle {
+    fn programs(self) -> &'static [Program] {
+        match self {
+            Self::Kubernetes => &Program::ALL,
+            Self::Prometheus => &[Program::Promtool],
+        }
+    }
+
+    fn folder(self) -> String {
+        match self {
+            Self::Kubernetes => format!("kubernetes-{KUBERNETES_VERSION}"),
+            Self::Prometheus => "promtool".to_owned(),
+        }
+    }
+
+    /// The package managers that can supply it.
+    fn installers(self) -> &'static [&'static str] {
+        match self {
+            Self::Kubernetes => &conda::INSTALLERS,
+            Self::Prometheus => &apt::INSTALLERS,
+        }
+    }
+
+    fn install(self, installer: &Path, prefix: &Path) -> Result<()> {
+        match self {
+            Self::Kubernetes => conda::install(installer, prefix),
+            Self::Prometheus => apt::install(installer, prefix),
+        }
+    }
+}
+
+impl fmt::Display for Bundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubernetes => write!(f, "etcd 3.4 or later and Kubernetes {KUBERNETES_VERSION}"),
+            Self::Prometheus => write!(f, "Prometheus' promtool"),
+        }
     }
 }
 
@@ -72,16 +125,13 @@ impl Programs {
     /// pinned versions: from conda-forge if micromamba, mamba or conda is on `PATH`, and otherwise
     /// from the projects' own releases. That blocks, and reports its progress on standard error.
     pub fn find() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let cache_home = variable("XDG_CACHE_HOME").map(PathBuf::from);
-        let cache_home = cache_home.or_else(|| Some(env::home_dir()?.join(".cache")));
-        Sources {
-            assets: variable(ASSETS_VARIABLE).map(PathBuf::from),
-            path: variable("PATH").iter().flat_map(env::split_paths).collect(),
-            cache: cache_home.map(|home| home.join("machine-controller-manager")),
-            releases: Releases::official(),
-        }
-        .find()
+        Sources::from_environment().find()
+    }
+
+    /// Looks for `promtool` in the same places, and otherwise takes it from the
+    /// distribution's package if apt-get is on `PATH`, or else from Prometheus' release.
+    pub fn find_promtool() -> Result<PathBuf> {
+        Ok(Sources::from_environment().find_bundle(Bundle::Prometheus)?.path(Program::Promtool))
     }
 
     /// The absolute path of `program`.
@@ -102,12 +152,28 @@ struct Sources {
 }
 
 impl Sources {
+    fn from_environment() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let cache_home = variable("XDG_CACHE_HOME").map(PathBuf::from);
+        let cache_home = cache_home.or_else(|| Some(env::home_dir()?.join(".cache")));
+        Self {
+            assets: variable(ASSETS_VARIABLE).map(PathBuf::from),
+            path: variable("PATH").iter().flat_map(env::split_paths).collect(),
+            cache: cache_home.map(|home| home.join("machine-controller-manager")),
+            releases: Releases::official(),
+        }
+    }
+
     fn find(&self) -> Result<Programs> {
+        self.find_bundle(Bundle::Kubernetes)
+    }
+
+    fn find_bundle(&self, bundle: Bundle) -> Result<Programs> {
         if let Some(assets) = &self.assets {
             ensure!(assets.is_dir(), "{ASSETS_VARIABLE} is {}: no such folder", assets.display());
         }
         let (mut found, mut missing) = (Vec::new(), Vec::new());
-        for program in Program::ALL {
+        for &program in bundle.programs() {
             match search(self.assets.iter().chain(&self.path), program.name()) {
                 Some(path) => found.push((program, path)),
                 None => missing.push(program.name()),
@@ -116,34 +182,34 @@ impl Sources {
         if missing.is_empty() {
             return Ok(Programs { found, installed: PathBuf::new() });
         }
-        let installed = self.install().with_context(|| {
+        let installed = self.install(bundle).with_context(|| {
             format!(
-                "cannot find or install {}. Put etcd 3.4 or later and Kubernetes \
-                 {KUBERNETES_VERSION} on PATH or in a folder named by {ASSETS_VARIABLE}, or put \
-                 micromamba on PATH to have them installed from conda-forge",
-                missing.join(", ")
+                "cannot find or install {}. Put {bundle} on PATH or in a folder named by \
+                 {ASSETS_VARIABLE}, or put one of {} on PATH to have it done for you",
+                missing.join(", "),
+                bundle.installers().join(", ")
             )
         })?;
         Ok(Programs { found, installed })
     }
 
-    fn install(&self) -> Result<PathBuf> {
+    fn install(&self, bundle: Bundle) -> Result<PathBuf> {
         let root = self.cache.as_ref().context("neither XDG_CACHE_HOME nor HOME is set")?;
-        let cache = Cache::lock(root, &format!("kubernetes-{KUBERNETES_VERSION}"))?;
+        let cache = Cache::lock(root, bundle)?;
         if cache.is_filled() {
             return Ok(cache.bin());
         }
         let mut failures = Vec::new();
-        for installer in conda::INSTALLERS.iter().filter_map(|name| search(&self.path, name)) {
-            match cache.fill(|prefix| conda::install(&installer, prefix)) {
+        for installer in bundle.installers().iter().filter_map(|name| search(&self.path, name)) {
+            match cache.fill(|prefix| bundle.install(&installer, prefix)) {
                 Ok(()) => return Ok(cache.bin()),
                 Err(error) => failures.push(format!("{error:#}")),
             }
         }
         if failures.is_empty() {
-            failures.push(format!("none of {} is on PATH", conda::INSTALLERS.join(", ")));
+            failures.push(format!("none of {} is on PATH", bundle.installers().join(", ")));
         }
-        match cache.fill(|_| self.releases.download_to(&cache.bin())) {
+        match cache.fill(|_| self.releases.download_to(bundle, &cache.bin())) {
             Ok(()) => Ok(cache.bin()),
             Err(error) => bail!("{}\n{error:#}", failures.join("\n")),
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Program, is_executable};
+use super::{Bundle, is_executable};
 
 /// Written last, so an installation that was interrupted is not taken for a whole one. Renaming a
 /// finished folder would not do: a conda environment cannot be moved.
@@ -15,23 +15,25 @@ const COMPLETE_MARKER: &str = ".complete";
 /// One installation, locked against other threads and processes.
 pub(super) struct Cache {
     prefix: PathBuf,
+    bundle: Bundle,
     _lock: File,
 }
 
 impl Cache {
     /// Waits for whoever is filling the cache. The lock ends with its holder, however that ends.
-    pub(super) fn lock(root: &Path, name: &str) -> Result<Self> {
+    pub(super) fn lock(root: &Path, bundle: Bundle) -> Result<Self> {
+        let name = &bundle.folder();
         let lock = || {
             fs::create_dir_all(root)?;
             let prefix = std::path::absolute(root.join(name))?;
             let file = File::create(root.join(format!("{name}.lock")))?;
             if let Err(error) = file.try_lock() {
-                if matches!(error, TryLockError::WouldBlock) && !is_filled(&prefix) {
+                if matches!(error, TryLockError::WouldBlock) && !is_filled(&prefix, bundle) {
                     eprintln!("Waiting for another installation into {}", prefix.display());
                 }
                 file.lock()?;
             }
-            std::io::Result::Ok(Self { prefix, _lock: file })
+            std::io::Result::Ok(Self { prefix, bundle, _lock: file })
         };
         lock().with_context(|| format!("cannot use the cache folder {}", root.display()))
     }
@@ -41,7 +43,7 @@ impl Cache {
     }
 
     pub(super) fn is_filled(&self) -> bool {
-        is_filled(&self.prefix)
+        is_filled(&self.prefix, self.bundle)
     }
 
     /// Has `install` make the given folder afresh, with the programs in its `bin`.
@@ -53,7 +55,7 @@ impl Cache {
             }
         }
         install(&self.prefix)?;
-        for path in program_paths(&self.prefix) {
+        for path in program_paths(&self.prefix, self.bundle) {
             ensure!(is_executable(&path), "the installation left no {}", path.display());
         }
         fs::write(self.prefix.join(COMPLETE_MARKER), "")
@@ -61,11 +63,11 @@ impl Cache {
     }
 }
 
-fn is_filled(prefix: &Path) -> bool {
+fn is_filled(prefix: &Path, bundle: Bundle) -> bool {
     prefix.join(COMPLETE_MARKER).exists()
-        && program_paths(prefix).iter().all(|it| is_executable(it))
+        && program_paths(prefix, bundle).all(|it| is_executable(&it))
 }
 
-fn program_paths(prefix: &Path) -> [PathBuf; Program::ALL.len()] {
-    Program::ALL.map(|program| prefix.join("bin").join(program.name()))
+fn program_paths(prefix: &Path, bundle: Bundle) -> impl Iterator<Item = PathBuf> {
+    bundle.programs().iter().map(|program| prefix.join("bin").join(program.name()))
 }

@@ -2,13 +2,10 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use tempfile::NamedTempFile;
+use anyhow::Result;
 
-use super::KUBERNETES_VERSION;
-use crate::process::Process;
+use super::{KUBERNETES_VERSION, installer};
 
 /// The fastest first. All take the same arguments.
 pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -16,10 +13,10 @@ pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 /// conda-forge has no later one.
 const ETCD_VERSION: &str = "3.4.16";
 
-pub(super) fn install(installer: &Path, prefix: &Path) -> Result<()> {
-    let name = installer.display();
+pub(super) fn install(conda: &Path, prefix: &Path) -> Result<()> {
+    let name = conda.display();
     eprintln!("Installing etcd and Kubernetes {KUBERNETES_VERSION} with {name}, once");
-    let mut command = Command::new(installer);
+    let mut command = Command::new(conda);
     command
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
         .arg("--prefix")
@@ -27,14 +24,5 @@ pub(super) fn install(installer: &Path, prefix: &Path) -> Result<()> {
         .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
         .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
         .arg(format!("etcd={ETCD_VERSION}"));
-    let log = NamedTempFile::new()?;
-    // As a `Process`, it cannot go on writing to the cache after our lock has ended with us.
-    let mut process = Process::spawn(&mut command, log.path())?;
-    loop {
-        if let Some(status) = process.exit_status()? {
-            ensure!(status.success(), "{name} ended with {status}:\n{}", process.log_tail());
-            return Ok(());
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    installer::run(&mut command)
 }

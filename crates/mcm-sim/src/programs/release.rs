@@ -1,4 +1,4 @@
-//! Downloads the programs from the releases of etcd and Kubernetes.
+//! Downloads the programs from the releases of etcd, Kubernetes and Prometheus.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
-use super::{KUBERNETES_VERSION, Program};
+use super::{Bundle, KUBERNETES_VERSION, PROMETHEUS_VERSION, Program};
 
 const ETCD_VERSION: &str = "3.5.21";
 
@@ -39,6 +39,7 @@ const PINNED_DIGESTS: &[(&str, &str)] = &[
 pub(super) struct Releases {
     pub(super) kubernetes_url: String,
     pub(super) etcd_url: String,
+    pub(super) prometheus_url: String,
     pub(super) pinned_digests: &'static [(&'static str, &'static str)],
     /// The operating system and the architecture, as Rust names them.
     pub(super) platform: (&'static str, &'static str),
@@ -50,6 +51,7 @@ impl Releases {
         Self {
             kubernetes_url: "https://dl.k8s.io/release".to_owned(),
             etcd_url: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
+            prometheus_url: "https://github.com/prometheus/prometheus/releases/download".to_owned(),
             pinned_digests: PINNED_DIGESTS,
             platform: (std::env::consts::OS, std::env::consts::ARCH),
             proxy: ureq::Proxy::try_from_env(),
@@ -57,27 +59,38 @@ impl Releases {
     }
 
     /// Nothing reaches `bin` before its checksum has been verified.
-    pub(super) fn download_to(&self, bin: &Path) -> Result<()> {
+    pub(super) fn download_to(&self, bundle: Bundle, bin: &Path) -> Result<()> {
         let arch = match self.platform {
             ("linux", "x86_64") => "amd64",
             ("linux", "aarch64") => "arm64",
             (os, arch) => bail!("there is no release to download for {os} on {arch}"),
         };
         fs::create_dir_all(bin).with_context(|| format!("cannot create {}", bin.display()))?;
-        for program in Program::ALL {
+        for &program in bundle.programs() {
             let destination = bin.join(program.name());
-            if program == Program::Etcd {
-                let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
-                let folder = format!("etcd-v{ETCD_VERSION}-linux-{arch}");
-                let url = format!("{release}/{folder}.tar.gz");
-                let archive = self.fetch(&url, &format!("{release}/SHA256SUMS"), bin)?;
-                extract(archive, &Path::new(&folder).join("etcd"), &destination)
-                    .with_context(|| format!("cannot unpack {url}"))?;
-            } else {
-                let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
-                let url = format!("{release}/bin/linux/{arch}/{program}");
-                write_executable(self.fetch(&url, &format!("{url}.sha256"), bin)?, &destination)?;
-            }
+            let (release, folder, checksums) = match program {
+                Program::Etcd => (
+                    format!("{}/v{ETCD_VERSION}", self.etcd_url),
+                    format!("etcd-v{ETCD_VERSION}-linux-{arch}"),
+                    "SHA256SUMS",
+                ),
+                Program::Promtool => (
+                    format!("{}/v{PROMETHEUS_VERSION}", self.prometheus_url),
+                    format!("prometheus-{PROMETHEUS_VERSION}.linux-{arch}"),
+                    "sha256sums.txt",
+                ),
+                _ => {
+                    let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
+                    let url = format!("{release}/bin/linux/{arch}/{program}");
+                    let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
+                    write_executable(file, &destination)?;
+                    continue;
+                }
+            };
+            let url = format!("{release}/{folder}.tar.gz");
+            let archive = self.fetch(&url, &format!("{release}/{checksums}"), bin)?;
+            extract(archive, &Path::new(&folder).join(program.name()), &destination)
+                .with_context(|| format!("cannot unpack {url}"))?;
         }
         Ok(())
     }

@@ -57,6 +57,7 @@ impl Host {
             releases: Releases {
                 kubernetes_url: format!("{}/k8s", self.url),
                 etcd_url: format!("{}/etcd", self.url),
+                prometheus_url: format!("{}/prometheus", self.url),
                 pinned_digests: &[],
                 platform: ("linux", "x86_64"),
                 proxy: None,
@@ -88,15 +89,7 @@ fn release_files() -> HashMap<String, Vec<u8>> {
         files.insert(format!("{path}.sha256"), digest(&content).into_bytes());
         files.insert(path, content);
     }
-    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Default::default()));
-    for name in ["etcdctl", "etcd"] {
-        let content = format!("released {name}");
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        let path = format!("etcd-v3.5.21-linux-amd64/{name}");
-        archive.append_data(&mut header, path, content.as_bytes()).unwrap();
-    }
-    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let archive = archive("etcd-v3.5.21-linux-amd64", ["etcdctl", "etcd"]);
     let sums = format!(
         "{}  etcd-v3.5.21-darwin-amd64.zip\n{}  etcd-v3.5.21-linux-amd64.tar.gz\n",
         digest(b"another"),
@@ -105,6 +98,17 @@ fn release_files() -> HashMap<String, Vec<u8>> {
     files.insert(ETCD_SUMS.to_owned(), sums.into_bytes());
     files.insert("/etcd/v3.5.21/etcd-v3.5.21-linux-amd64.tar.gz".to_owned(), archive);
     files
+}
+
+fn archive(folder: &str, names: [&str; 2]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Default::default()));
+    for name in names {
+        let content = format!("released {name}");
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, format!("{folder}/{name}"), content.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap()
 }
 
 fn serve(listener: &TcpListener, site: &Mutex<Site>) {
@@ -175,6 +179,29 @@ fn the_first_installer_that_works_supplies_what_is_missing_once() {
     assert_eq!(calls.lines().count(), 1);
     assert!(calls.ends_with("kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16\n"));
     assert!(host.site().requests.is_empty());
+}
+
+#[test]
+fn promtool_comes_from_apt_or_else_from_its_release() {
+    let content = |host: &Host| {
+        let programs = host.sources().find_bundle(Bundle::Prometheus).unwrap();
+        fs::read_to_string(programs.path(Program::Promtool)).unwrap()
+    };
+    let host = Host::new();
+    let apt = r#"case "$*" in *"download prometheus") echo from apt > a.deb;; *) exit 100;; esac"#;
+    host.add_script("path/apt-get", apt);
+    let unpack = r#"mkdir -p "$3/usr/bin" && install "$2" "$3/usr/bin/promtool""#;
+    host.add_script("path/dpkg-deb", unpack);
+    assert_eq!(content(&host), "from apt\n");
+
+    let (host, folder) = (Host::new(), "prometheus-2.42.0.linux-amd64");
+    let archive = archive(folder, ["prometheus", "promtool"]);
+    let sums = format!("{:x}  {folder}.tar.gz\n", Sha256::digest(&archive));
+    host.site().files = HashMap::from([
+        ("/prometheus/v2.42.0/sha256sums.txt".to_owned(), sums.into_bytes()),
+        (format!("/prometheus/v2.42.0/{folder}.tar.gz"), archive),
+    ]);
+    assert_eq!(content(&host), "released promtool");
 }
 
 #[test]
