@@ -192,7 +192,7 @@ impl Office {
                 events.record(elector.report("stopped leading"));
             }
             if let Err(failure) = elector.release().await {
-                tracing::debug!("the Lease is left to expire: {failure}");
+                tracing::warn!("the Lease is left to expire: {failure}");
             }
         };
         let _ = timeout(TIME_TO_RELEASE, futures::future::join(release, events.flush())).await;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 /// A starved process is not a stuck one.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
 pub(crate) struct Watchdog {
+    patience: Duration,
     next_id: AtomicU64,
     running: Mutex<BTreeMap<u64, (&'static str, Instant, Duration)>>,
 }
@@ -21,10 +21,22 @@ pub(crate) struct Watched<'a> {
     id: u64,
 }
 
+impl Default for Watchdog {
+    fn default() -> Self {
+        Self::new(PATIENCE)
+    }
+}
+
 impl Watchdog {
+    pub(crate) fn new(patience: Duration) -> Self {
+        Self { patience, next_id: AtomicU64::default(), running: Mutex::default() }
+    }
+
     pub(crate) fn expect_end(&self, what: &'static str, within: Duration) -> Watched<'_> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        self.running.lock().insert(id, (what, Instant::now(), within.saturating_add(PATIENCE)));
+        self.running
+            .lock()
+            .insert(id, (what, Instant::now(), within.saturating_add(self.patience)));
         Watched { watchdog: self, id }
     }
 

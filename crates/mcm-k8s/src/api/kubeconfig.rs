@@ -11,6 +11,7 @@ use super::token::TokenFile;
 
 /// As the target's kubeconfig: there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
+const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig holds";
 const IN_CLUSTER: &str = "inClusterConfig";
 
 #[derive(Debug, thiserror::Error)]
@@ -111,9 +112,11 @@ fn explain(error: config::KubeconfigError) -> String {
         config::KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
         // The parser's own text quotes the file, credentials and all.
         config::KubeconfigError::Parse(cause) => match cause.location() {
-            Some(at) => format!("line {}, column {} is not valid there", at.line(), at.column()),
-            None => "it is not a kubeconfig in YAML or JSON".to_owned(),
+            Some(at) => format!("line {}, column {} {MALFORMED}", at.line(), at.column()),
+            None => format!("it {MALFORMED}"),
         },
+        config::KubeconfigError::CurrentContextNotSet => "it sets no current-context".to_owned(),
+        config::KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
         other => with_sources(&other),
     }
 }

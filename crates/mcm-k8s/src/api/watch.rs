@@ -51,6 +51,7 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
     pub(crate) async fn run(mut self, vital: bool) -> Failure {
         let mut refusals = 0;
         loop {
+            let resumes = self.version.is_some();
             match self.list_and_follow().await {
                 Err(failure) if vital && !self.established && failure.is_refusal() => {
                     refusals += 1;
@@ -58,7 +59,14 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
                         return failure;
                     }
                 }
-                Err(failure) if failure.needs_list() => self.version = None,
+                // Routine after an outage, and the server has just shown that it is back.
+                Err(failure) if failure.needs_list() && resumes => {
+                    (self.version, self.pause) = (None, FIRST_PAUSE);
+                }
+                Err(failure) if failure.needs_list() => {
+                    tracing::debug!("{failure}");
+                    self.version = None;
+                }
                 Err(failure) => self.connection.complain(&failure),
                 Ok(()) => {}
             }

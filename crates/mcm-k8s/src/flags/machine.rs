@@ -1,6 +1,6 @@
 //! The flags of the machine controller.
 
-use mcm_core::MachineSettings;
+use mcm_core::{MachineSettings, ReplacementLimit};
 
 use super::syntax::Span;
 use super::{ControllerFlags, Problems};
@@ -12,6 +12,10 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().creation_timeout))]
     creation_timeout: Span,
+    /// How long the autoscaler waits for a Node; 0 if there is no autoscaler
+    #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().autoscaler_provision_time))]
+    autoscaler_provision_time: Span,
     /// How long a machine may be unhealthy
     #[arg(long = "machine-health-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().health_timeout))]
@@ -71,9 +75,35 @@ pub(crate) struct MachineFlags {
     #[arg(long, value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().resource_exhausted_retry))]
     resource_exhausted_retry: Span,
-    /// How long a driver call may take
+    /// How long a driver call may take; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value_t = Span(defaults().driver_timeout))]
     driver_timeout: Span,
+    /// The autoscaler's --max-node-provision-time; 0 if there is no autoscaler
+    #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().autoscaler_provision_time))]
+    autoscaler_provision_time: Span,
+    /// After this long without a Node, a VM counts as a create error; 0 for never
+    #[arg(long, value_name = "DURATION")]
+    #[arg(default_value_t = Span(defaults().autoscaler_join_timeout))]
+    autoscaler_join_timeout: Span,
+    /// Delete the Node object of a retained machine once it is drained; never its VM
+    #[arg(long)]
+    delete_retained_nodes: bool,
+    /// The share of unreachable machines at which none is replaced; 0 switches that off
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(default_value = format!("{}%", defaults().outage_threshold_percent))]
+    outage_threshold: u8,
+    /// How many unhealthy machines of a deployment are replaced at a time
+    #[arg(long, value_name = "N|PERCENT")]
+    #[arg(default_value_t = defaults().max_concurrent_replacements)]
+    max_concurrent_replacements: ReplacementLimit,
+}
+
+/// A bare number other than 0 could be meant as a count or as a fraction.
+fn percentage(text: &str) -> Result<u8, &'static str> {
+    let number = text.strip_suffix('%').or((text == "0").then_some(text));
+    let percent = number.and_then(|number| number.parse().ok()).filter(|percent| *percent <= 100);
+    percent.ok_or("expected a percentage from 0% to 100%, such as 55%")
 }
 
 fn defaults() -> MachineSettings {
@@ -99,7 +129,8 @@ impl ControllerFlags for MachineFlags {
         problems
             .not_negative("machine-safety-apiserver-statuscheck-timeout", self.api_probe_timeout);
         problems.not_negative("resource-exhausted-retry", self.resource_exhausted_retry);
-        problems.positive("driver-timeout", self.driver_timeout);
+        problems.not_negative("driver-timeout", self.driver_timeout);
+        problems.not_negative("autoscaler-max-node-provision-time", self.autoscaler_provision_time);
         problems.require(
             self.api_probe_period >= self.api_probe_timeout,
             "machine-safety-apiserver-statuscheck-period",
@@ -113,6 +144,7 @@ impl MachineFlags {
         let mut settings = defaults();
         settings.has_target = has_target;
         settings.creation_timeout = self.creation_timeout.0;
+        settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
         settings.health_timeout = self.health_timeout.0;
         settings.drain_timeout = self.drain_timeout.0;
         settings.in_place_update_timeout = self.in_place_update_timeout.0;
@@ -129,6 +161,11 @@ impl MachineFlags {
         settings.token_extra_groups = self.token_extra_groups;
         settings.resource_exhausted_retry = self.resource_exhausted_retry.0;
         settings.driver_timeout = self.driver_timeout.0;
+settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
+settings.autoscaler_join_timeout = self.autoscaler_join_timeout.0;
+settings.delete_retained_nodes = self.delete_retained_nodes;
+settings.outage_threshold_percent = self.outage_threshold;
+settings.max_concurrent_replacements = self.max_concurrent_replacements;
         settings
     }
 }

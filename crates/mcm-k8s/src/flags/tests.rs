@@ -94,7 +94,7 @@ fn all_failed_checks_are_reported_together() {
         "--machine-max-evict-retries=-1",
         "--machine-pv-eviction-concurrency=0",
         "--machine-safety-apiserver-statuscheck-period=1s",
-        "--driver-timeout=0",
+        "--driver-timeout=-1s",
     ];
     let text = mistake::<MachineFlags>(&format!("--target-kubeconfig=none {}", wrong.join(" ")));
     let mut named: Vec<_> = text.split("; ").filter_map(|part| part.split(' ').next()).collect();

@@ -2,6 +2,8 @@
 
 mod call;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod watches;
 mod worker;
 

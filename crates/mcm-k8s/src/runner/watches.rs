@@ -41,7 +41,7 @@ impl Runner {
         });
     }
 
-    fn deliver(&self, scope: &Scope, stop: &CancellationToken, event: WatchEvent) {
+    pub(super) fn deliver(&self, scope: &Scope, stop: &CancellationToken, event: WatchEvent) {
         let mut state = self.lock();
         // Checked under the lock: by now another watch may be feeding a new cache of this scope.
         if stop.is_cancelled() {

@@ -65,7 +65,7 @@ async fn a_bad_kubeconfig_is_explained_in_one_line_that_quotes_no_secret() {
         (YAML.replace("tokenFile: token", "tokenFile: lost"), "cannot read its token file"),
         (YAML.replace("https://", ""), "must start with https://"),
         (YAML.replace("current-context: c", "current-context: typo"), "typo"),
-        (String::new(), "current context"),
+        (String::new(), "no current-context"),
     ] {
         let error = load_files(&[&text]).await.err().unwrap().to_string();
         assert!(error.contains("config-0") && error.contains(want), "{error}");
