@@ -2,4 +2,7 @@
 
 #![cfg(test)]
 
+mod machines;
+mod process;
+mod sets;
 mod simulator;

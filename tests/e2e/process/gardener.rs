@@ -1,0 +1,92 @@
+//! The command lines with which Gardener starts the two containers.
+
+use mcm_e2e::prelude::*;
+use mcm_sim::process::{Port, Process};
+
+use super::bare_command;
+
+const TARGET: &str = "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
+
+const MANAGER: &str = "
+    --control-kubeconfig=inClusterConfig
+    --machine-safety-overshooting-period=1m
+    --namespace=<ns>
+    --port=10258
+    --safety-up=2
+    --safety-down=1
+    --target-kubeconfig=<target>
+    --concurrent-syncs=30
+    --kube-api-qps=150
+    --kube-api-burst=200
+    --v=3";
+
+const SIDECAR: &str = "
+    --control-kubeconfig=inClusterConfig
+    --kube-api-qps=100
+    --kube-api-burst=200
+    --machine-creation-timeout=20m
+    --machine-drain-timeout=2h
+    --machine-health-timeout=10m
+    --machine-safety-apiserver-statuscheck-timeout=30s
+    --machine-safety-apiserver-statuscheck-period=1m
+    --machine-safety-orphan-vms-period=30m
+    --namespace=<ns>
+    --port=10259
+    --target-kubeconfig=<target>
+    --v=3";
+
+/// Whether a line starts like `I0102 15:04:05.000000   123 file.rs:45] `.
+fn has_klog_header(line: &str) -> bool {
+    let shape = line.replace(|c: char| c.is_ascii_digit(), "0");
+    let words: Vec<_> = shape.split_whitespace().collect();
+    matches!(words[..], ["I0000" | "W0000" | "E0000", "00:00:00.000000", pid, source, ..]
+        if pid.parse::<u32>().is_ok() && source.contains(".rs:0") && source.ends_with("0]"))
+}
+
+#[tokio::test]
+async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
+    let world = World::builder().without_controllers().start().await?;
+    let dir = world.control().dir();
+    let mut running = Vec::new();
+    for (controller, list) in [(Controller::Set, MANAGER), (Controller::Machine, SIDECAR)] {
+        let (port, mut command) = (Port::reserve()?, bare_command(controller, dir)?);
+        let kubeconfig = |user| world.control().kubeconfig(user).display().to_string();
+        command
+            .env("MCM_PROVIDER_ENDPOINT", world.cloud().endpoint().to_string())
+            .args(list.replace("<ns>", NAMESPACE).replace("<target>", TARGET).split_whitespace())
+            .args(["--address=127.0.0.1", &format!("--port={port}")])
+            .arg(format!("--control-kubeconfig={}", kubeconfig(User::Control)))
+            .arg(format!("--target-kubeconfig={}", kubeconfig(User::Target)));
+        let log = dir.join(format!("{controller}-gardener.log"));
+        running.push((Process::spawn(&mut command, log)?, port));
+    }
+
+    world.create_deployment("pool", 2, json!({})).await?;
+    world.wait_for_running(2).await?;
+    let set = world.wait_for_count::<MachineSet>(1).await?[0].name_any();
+    for (name, reason, component) in [
+        (set.as_str(), "SuccessfulCreate", "machineset-controller"),
+        ("pool", "ScalingMachineSet", "machine-controller-manager"),
+        ("machine-controller-manager", "LeaderElection", "machine-controller-manager"),
+        ("machine-controller", "LeaderElection", "machine-controller"),
+    ] {
+        let source = world.wait_for_event(name, reason).await?.source;
+        assert_eq!(source.and_then(|source| source.component).as_deref(), Some(component));
+    }
+
+    for ((mut process, _port), action) in
+        running.into_iter().zip(["create Machine", "CreateMachine"])
+    {
+        assert_eq!(process.terminate().await?.code(), Some(0));
+        let log = process.log()?;
+        assert!(log.contains(action) && log.lines().all(has_klog_header), "{log}");
+    }
+    for entry in world.audit_log()? {
+        let program = entry.user_agent.split('/').next();
+        assert!(
+            matches!(program, Some("machine-controller" | "machineset-controller")),
+            "{entry:?}"
+        );
+    }
+    world.finish()
+}

@@ -1,0 +1,86 @@
+//! Several replicas of one controller.
+
+use mcm_e2e::Replica;
+use mcm_e2e::prelude::*;
+use mcm_sim::process::Signal;
+
+use super::wait_for_readiness;
+
+const LEASE: &str = "machine-controller-manager";
+
+async fn holder(world: &World, lease: &str) -> Result<String> {
+    let spec = world.get::<Lease>(lease).await?.spec;
+    Ok(spec.and_then(|spec| spec.holder_identity).unwrap_or_default())
+}
+
+async fn start_ready(world: &World, controller: Controller) -> Result<Replica> {
+    let replica = world.start_controller(controller).await?;
+    wait_for_readiness(world, &replica, "OK").await?;
+    Ok(replica)
+}
+
+fn creations(replica: &Replica) -> Result<usize> {
+    Ok(replica.log()?.matches(": create Machine ").count())
+}
+
+#[tokio::test]
+async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -> Result<()> {
+    let world = World::builder().leader_election().without_controllers().start().await?;
+    let first = start_ready(&world, Controller::Set).await?;
+    let first_identity = holder(&world, LEASE).await?;
+    // So long that only a release lets the third replica in.
+    world.set_flag(Controller::Set, "--leader-elect-lease-duration=1h");
+    let second = start_ready(&world, Controller::Set).await?;
+
+    world.create_set("pool", 2, json!({})).await?;
+    world.eventually("the leader creates", async || Ok(creations(&first)? == 2)).await?;
+    assert_eq!((creations(&second)?, second.healthz().await?), (0, 200));
+    assert_eq!(second.metrics().await?.value("mcm_machine_set_items_total", &[]), None);
+
+    first.kill()?;
+    world.scale::<MachineSet>("pool", 3).await?;
+    world.eventually("the standby creates", async || Ok(creations(&second)? == 1)).await?;
+    let second_identity = holder(&world, LEASE).await?;
+    assert_ne!(second_identity, first_identity);
+
+    let bystander = start_ready(&world, Controller::Set).await?;
+    assert_eq!(bystander.stop().await?.code(), Some(0));
+    assert_eq!(holder(&world, LEASE).await?, second_identity);
+
+    let third = start_ready(&world, Controller::Set).await?;
+    assert_eq!(second.stop().await?.code(), Some(0));
+    world.scale::<MachineSet>("pool", 4).await?;
+    world.eventually("the third creates", async || Ok(creations(&third)? == 1)).await?;
+    third.signal(Signal::INT)?;
+    assert_eq!(third.wait_for_exit().await?.code(), Some(0));
+    assert_eq!(holder(&world, LEASE).await?, "");
+    assert_eq!(world.list::<Machine>().await?.len(), 4);
+
+    let events = world.events(LEASE).await?;
+    let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
+    for deed in ["became leader", "stopped leading"] {
+        assert!(messages.contains(&format!("{second_identity} {deed}")), "{messages:?}");
+    }
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Result<()> {
+    let world = World::builder().leader_election().without_controllers().start().await?;
+    let sleeper = start_ready(&world, Controller::Machine).await?;
+    let sleepers_identity = holder(&world, "machine-controller").await?;
+    sleeper.signal(Signal::STOP)?;
+    let successor = world.start_controller(Controller::Machine).await?;
+    let replaced = async || Ok(holder(&world, "machine-controller").await? != sleepers_identity);
+    world.eventually("the Lease changes hands", replaced).await?;
+    assert_eq!(successor.stop().await?.code(), Some(0));
+
+    let untouched = world.create_machine("tempting", json!({})).await?;
+    sleeper.expect_exit();
+    sleeper.signal(Signal::CONT)?;
+    assert_eq!(sleeper.wait_for_exit().await?.code(), Some(1));
+    assert!(sleeper.log()?.contains("lost the Lease"));
+    assert_eq!(world.get::<Machine>("tempting").await?, untouched);
+    assert_eq!(holder(&world, "machine-controller").await?, "");
+    world.finish()
+}
