@@ -31,6 +31,8 @@ pub(super) struct Deletion {
     reached: Option<(DeletionStep, String)>,
     was_failed: bool,
     node_seen_absent: bool,
+    /// The Node was seen, or looked for by a live read, after the VM had gone.
+    node_accounted_for: bool,
     /// The VM as the driver named it, where the Machine does not.
     vm: Option<Vm>,
     asked_for_vm: Option<&'static str>,

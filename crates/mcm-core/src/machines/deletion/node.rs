@@ -73,6 +73,14 @@ impl Deletion {
             );
             return next(DeletionStep::Release, note);
         };
+        // The cache may lack a Node that registered while its VM was being deleted.
+        self.node_accounted_for = self.node_accounted_for
+            || pass.node.is_some()
+            || pass.view.failure(Verb::Get, Kind::Node).is_some()
+            || pass.confirm_node();
+        if !self.node_accounted_for {
+            return Outcome::Working;
+        }
         let Some(node) = pass.node.filter(|n| !n.is_deleting() || n.has_finalizer(finalizer::NODE))
         else {
             let note = format!("Deletion of Node Object {name:?} is successful.");
