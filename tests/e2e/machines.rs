@@ -1,0 +1,104 @@
+//! A machine's life: creation, health, its Node, the drain, deletion and the safety nets.
+
+mod crashes;
+mod creation;
+mod deletion;
+mod drain;
+mod health;
+mod main_job;
+mod node_sync;
+mod safety;
+mod tokens;
+mod volumes;
+mod worker_actuator;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_e2e::Builder;
+use mcm_e2e::prelude::*;
+use mcm_sim::cloud::CallRecord;
+
+/// How long a test watches for something that must not happen.
+const MOMENT: Duration = Duration::from_millis(1500);
+
+/// A world in which nothing replaces or deletes a failed machine.
+fn without_sets() -> Builder {
+    World::builder().without(Controller::Set)
+}
+
+/// Creates ownerless machines and waits until they run.
+async fn join(world: &World, names: &[&str]) -> Result<()> {
+    for name in names {
+        world.create_machine(name, json!({})).await?;
+    }
+    for name in names {
+        world.wait_for_phase(name, Phase::Running).await?;
+    }
+    Ok(())
+}
+
+/// Runs a pod whose eviction the budget `<pod>-budget` refuses.
+async fn run_guarded_pod(world: &World, pod: &str, node: &str, overrides: Value) -> Result<()> {
+    let selector = json!({"spec": {"selector": {"matchLabels": {"app": pod}}}});
+    world.create_budget(&format!("{pod}-budget"), selector).await?;
+    world.run_pod(pod, node, overrides).await.map(drop)
+}
+
+/// The type, state and error code of the last operation.
+fn operation(machine: &Machine) -> [&str; 3] {
+    let operation = &machine.status_or_empty().last_operation;
+    [operation.type_.as_str(), operation.state.as_str(), &operation.error_code]
+}
+
+fn description(machine: &Machine) -> &str {
+    &machine.status_or_empty().last_operation.description
+}
+
+async fn wait_for_description(world: &World, name: &str, part: &str) -> Result<Machine> {
+    world.wait_for(name, &format!("says {part:?}"), |it| description(it).contains(part)).await
+}
+
+async fn is_in_phase(world: &World, name: &str, phase: Phase) -> Result<bool> {
+    Ok(*world.get::<Machine>(name).await?.phase() == phase)
+}
+
+fn has_finalizer(object: &impl ResourceExt, finalizer: &str) -> bool {
+    object.finalizers().iter().any(|it| it == finalizer)
+}
+
+fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+/// Whether the pod exists and nobody has asked for its end.
+async fn is_untouched(world: &World, pod: &str) -> Result<bool> {
+    Ok(world.get::<Pod>(pod).await?.metadata.deletion_timestamp.is_none())
+}
+
+async fn has_vm(world: &World, machine: &str) -> Result<bool> {
+    Ok(world.cloud().vm(machine).await?.is_some())
+}
+
+/// The calls of one kind about `machine`, which is empty for a listing.
+async fn calls(world: &World, call: Call, machine: &str) -> Result<Vec<CallRecord>> {
+    let mut calls = world.cloud().calls().await?;
+    calls.retain(|it| it.call == call && it.machine == machine);
+    Ok(calls)
+}
+
+async fn wait_for_more_calls(world: &World, more: usize, call: Call, machine: &str) -> Result<()> {
+    let wanted = calls(world, call, machine).await?.len() + more;
+    let what = format!("there are {wanted} calls {call:?} about {machine:?}");
+    world.eventually(&what, async || Ok(calls(world, call, machine).await?.len() >= wanted)).await
+}
+
+/// Waits until the Machine is gone. By then its VM and its Node of the same name must be too.
+async fn wait_for_removal(world: &World, name: &str) -> Result<()> {
+    world.wait_until_gone::<Machine>(name).await?;
+    ensure!(!has_vm(world, name).await?, "the VM of {name} has outlived it");
+    ensure!(world.find::<Node>(name).await?.is_none(), "the Node of {name} has outlived it");
+    Ok(())
+}
+
+fn seconds_after(time: Timestamp, seconds: i64) -> Timestamp {
+    time + SignedDuration::from_secs(seconds)
+}

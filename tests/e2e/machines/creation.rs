@@ -1,0 +1,147 @@
+//! From a new Machine to a running one, and what can stand in the way.
+
+use mcm_e2e::USER_DATA;
+use mcm_e2e::prelude::*;
+
+use super::{
+    MOMENT, calls, description, has_vm, is_in_phase, operation, wait_for_description,
+    wait_for_more_calls, without_sets,
+};
+
+#[tokio::test]
+async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Result<()> {
+    let world = without_sets().without_class().start().await?;
+    let waits_for = async |missing: &str| -> Result<()> {
+        let machine = wait_for_description(&world, "early", missing).await?;
+        assert_eq!(operation(&machine), ["Create", "Processing", ""]);
+        assert_eq!(calls(&world, Call::Create, "early").await?, []);
+        Ok(())
+    };
+
+    world.create_machine("early", json!({"spec": {"class": {"name": "belated"}}})).await?;
+    waits_for("belated").await?;
+
+    let references = json!({
+        "secretRef": {"name": "start-script", "namespace": NAMESPACE},
+        "credentialsSecretRef": {"name": "cloud-account", "namespace": NAMESPACE},
+    });
+    world.create_class("belated", references).await?;
+    waits_for("start-script").await?;
+    world.create::<Secret>(json!({"metadata": {"name": "start-script"}})).await?;
+    waits_for("cloud-account").await?;
+    world.create_secret("cloud-account", json!({"stringData": {"userData": null}})).await?;
+    waits_for("userData").await?;
+
+    world.patch::<Secret>("start-script", json!({"stringData": {"userData": USER_DATA}})).await?;
+    world.wait_for_phase("early", Phase::Running).await?;
+    assert_eq!(world.cloud().vm("early").await?.unwrap().secret_keys, ["apiKey", "userData"]);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() -> Result<()> {
+    let key = keys::taint::CRITICAL_COMPONENTS_NOT_READY;
+    let taint = serde_json::from_value(json!({"key": key, "effect": "NoSchedule"}))?;
+    let builder =
+        without_sets().cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]));
+    let world = builder.start().await?;
+
+    world
+        .cloud()
+        .inject(Fault::error(Call::Initialize, Code::Internal, "no address").machine("a"))
+        .await?;
+    world.create_machine("a", json!({})).await?;
+    let machine = world.wait_for_phase("a", Phase::CrashLoopBackOff).await?;
+    assert_eq!(operation(&machine), ["Create", "Failed", "Internal"]);
+    assert!(description(&machine).contains("no address"));
+    let vm = world.cloud().vm("a").await?.unwrap();
+    assert_eq!((&machine.spec.provider_id, machine.node_name()), (&vm.provider_id, Some("a")));
+
+    world.cloud().clear_faults().await?;
+    world.wait_for_condition("a", "Ready", "True").await?;
+    let machine = world.wait_for_phase("a", Phase::Pending).await?;
+    assert_eq!(operation(&machine), ["Create", "Processing", ""]);
+    let is_pending = async || is_in_phase(&world, "a", Phase::Pending).await;
+    world.throughout(MOMENT, "the taint holds the machine back", is_pending).await?;
+    world.remove_taint("a", key).await?;
+    world.wait_for_phase("a", Phase::Running).await?;
+    assert_eq!(world.cloud().totals().await?.created, 1);
+
+    world.create_machine("tainted", json!({})).await?;
+    world.wait_for_phase("tainted", Phase::Pending).await?;
+    world.patch::<Machine>("tainted", json!({"spec": {"creationTimeout": "1s"}})).await?;
+    let machine = world.wait_for_phase("tainted", Phase::Failed).await?;
+    assert!(description(&machine).contains("failed to join"), "{}", description(&machine));
+    world.finish()
+}
+
+#[tokio::test]
+async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Result<()> {
+    let builder = without_sets().flag(Controller::Machine, "--resource-exhausted-retry=200ms");
+    let world = builder.start().await?;
+    let cases = [
+        ("full", Call::Create, Code::ResourceExhausted),
+        ("flaky", Call::Create, Code::Unavailable),
+        ("invalid", Call::Create, Code::InvalidArgument),
+        ("locked-out", Call::GetStatus, Code::Unauthenticated),
+    ];
+    for (name, call, code) in cases {
+        let failure =
+            Failure::new(code, "no [luck], request {request}").with_last_known_state("half");
+        world.cloud().inject(Fault::new(call, Effect::Error(failure)).machine(name)).await?;
+        world.create_machine(name, json!({})).await?;
+    }
+    for (name, _, code) in cases {
+        let machine = world.wait_for_phase(name, Phase::CrashLoopBackOff).await?;
+        assert_eq!(operation(&machine), ["Create", "Failed", code.as_str()]);
+        let error = format!("code = [{}] message = [no [luck], request req-", code.as_str());
+        assert!(description(&machine).contains(&error), "{}", description(&machine));
+    }
+
+    wait_for_more_calls(&world, 1, Call::Create, "full").await?;
+    let before = world.list::<Machine>().await?;
+    let writes = world.writes()?.len();
+    wait_for_more_calls(&world, 1, Call::Create, "flaky").await?;
+    wait_for_more_calls(&world, 5, Call::Create, "full").await?;
+    assert_eq!(world.list::<Machine>().await?, before);
+    assert_eq!(world.writes()?.split_off(writes), []);
+    assert_eq!(calls(&world, Call::Create, "full").await?.pop().unwrap().last_known_state, "half");
+    assert_eq!(calls(&world, Call::Create, "locked-out").await?, []);
+
+    // Two of them would otherwise wait for longer than this test does.
+    world.cloud().clear_faults().await?;
+    world.patch::<Secret>(CLASS, json!({"stringData": {"region": "north"}})).await?;
+    for machine in world.wait_for_running(cases.len()).await? {
+        assert_eq!(operation(&machine), ["Create", "Successful", ""]);
+    }
+    assert_eq!(world.cloud().totals().await?.created, cases.len());
+    world.finish()
+}
+
+#[tokio::test]
+async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -> Result<()> {
+    let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
+
+    let stale = json!({"metadata": {"name": "ip-late"}, "spec": {"providerID": "sim:///earlier"}});
+    world.create::<Node>(stale).await?;
+    world.create_machine("late", json!({})).await?;
+    let machine = world.wait_for_phase("late", Phase::Failed).await?;
+    assert!(description(&machine).contains("VM using old node obj"), "{}", description(&machine));
+    assert_eq!((machine.spec.provider_id.as_str(), machine.node_name()), ("", None));
+    world.eventually("its VM is deleted", async || Ok(!has_vm(&world, "late").await?)).await?;
+    world.restart(Controller::Machine).await?;
+
+    world.cloud().inject(Fault::new(Call::Create, Effect::HeldReply)).await?;
+    world.create_machine("eager", json!({})).await?;
+    world.wait_for_condition("ip-eager", "Ready", "True").await?;
+    world.cloud().clear_faults().await?;
+    world.wait_for_phase("eager", Phase::Running).await?;
+
+    assert!(is_in_phase(&world, "late", Phase::Failed).await?);
+    world.delete::<Machine>("late").await?;
+    world.wait_until_gone::<Machine>("late").await?;
+    assert!(world.find::<Node>("ip-late").await?.is_some(), "that Node was never the machine's");
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (2, 1));
+    world.finish()
+}

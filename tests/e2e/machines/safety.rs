@@ -1,0 +1,145 @@
+//! The freeze during an outage, VMs without a Machine, and Nodes without one.
+
+use jiff::Timestamp;
+use mcm_e2e::prelude::*;
+
+use super::{
+    MOMENT, calls, has_finalizer, has_vm, is_in_phase, join, seconds_after, wait_for_more_calls,
+    without_sets,
+};
+
+async fn wait_for_metric(world: &World, name: &str, value: f64) -> Result<()> {
+    let replica = world.replica(Controller::Machine)?;
+    let has_value = async || Ok(replica.metrics().await?.value(name, &[]) == Some(value));
+    world.eventually(&format!("{name} is {value}"), has_value).await
+}
+
+async fn wait_until_collected(world: &World, machine: &str) -> Result<()> {
+    let what = format!("the VM of {machine} is collected");
+    world.eventually(&what, async || Ok(!has_vm(world, machine).await?)).await
+}
+
+#[tokio::test]
+async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected() -> Result<()> {
+    const FROZEN: &str = "mcm_machine_controller_frozen";
+    let builder = without_sets()
+        .separate_target()
+        .proxy(Controller::Machine)
+        .flag(Controller::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
+        .flag(Controller::Machine, "--machine-safety-apiserver-statuscheck-timeout=1s")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=500ms")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+    let world = builder.start().await?;
+    let (cloud, target) = (world.cloud(), world.target_proxy(Controller::Machine)?);
+    join(&world, &["well", "sick", "healed"]).await?;
+    for name in ["sick", "healed"] {
+        cloud.report(name, "Ready", "False").await?;
+        world.wait_for_phase(name, Phase::Unknown).await?;
+    }
+    wait_for_metric(&world, FROZEN, 0.0).await?;
+
+    target.outage();
+    wait_for_metric(&world, FROZEN, 1.0).await?;
+    for name in ["sick", "healed"] {
+        world.patch::<Machine>(name, json!({"spec": {"healthTimeout": "3s"}})).await?;
+    }
+    cloud.recover("healed").await?;
+    world.wait_for_condition("healed", "Ready", "True").await?;
+    cloud.plant_orphan("orphan").await?;
+    world.create_machine("new", json!({})).await?;
+    let nothing_moves = async || {
+        ensure!(is_in_phase(&world, "well", Phase::Running).await?);
+        ensure!(is_in_phase(&world, "sick", Phase::Unknown).await?);
+        ensure!(is_in_phase(&world, "healed", Phase::Unknown).await?);
+        Ok(has_vm(&world, "orphan").await? && !has_vm(&world, "new").await?)
+    };
+    world.throughout(Duration::from_secs(4), "nothing moves", nothing_moves).await?;
+
+    let healed_at = Timestamp::now();
+    target.heal();
+    let thaw = async {
+        wait_for_metric(&world, FROZEN, 0.0).await?;
+        world.wait_for_phase("healed", Phase::Running).await?;
+        world.wait_for_phase("sick", Phase::Failed).await
+    };
+    let is_spared = async || Ok(!is_in_phase(&world, "healed", Phase::Failed).await?);
+    let sick = world.during(thaw, "a machine that has recovered does not fail", is_spared).await?;
+    // Stored times are whole seconds.
+    let failed_at = sick.status.unwrap().current_status.last_update_time.unwrap().0;
+    assert!(failed_at >= seconds_after(healed_at, 2), "it had no new health timeout");
+    world.wait_for_phase("new", Phase::Running).await?;
+    wait_until_collected(&world, "orphan").await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Result<()> {
+    let builder = without_sets()
+        .without(Controller::Machine)
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=3s");
+    let world = builder.start().await?;
+    let cloud = world.cloud();
+    let busy = cloud.plant("busy").await?;
+    world.run_pod("web", "busy", json!({})).await?;
+    world.start_controller(Controller::Machine).await?;
+    join(&world, &["owned"]).await?;
+    let own_vm = cloud.vm("owned").await?.unwrap();
+
+    let planted_at = Timestamp::now();
+    cloud.plant_orphan("lost").await?;
+    let duplicate = cloud.plant_orphan("owned").await?;
+    wait_until_collected(&world, "lost").await?;
+    assert!(calls(&world, Call::Delete, "lost").await?[0].received >= seconds_after(planted_at, 3));
+    let is_gone = async || Ok(!cloud.vms().await?.contains(&duplicate));
+    world.eventually("the duplicate is collected", is_gone).await?;
+
+    let is_reported = async || {
+        let mut events = world.events(CLASS).await?.into_iter();
+        let names_it =
+            |it: &Event| it.message.as_ref().is_some_and(|it| it.contains(&busy.provider_id));
+        Ok(events.any(|it| names_it(&it) && it.type_.as_deref() == Some("Warning")))
+    };
+    world.eventually("the class reports the VM that is kept", is_reported).await?;
+    wait_for_metric(&world, "mcm_machine_orphan_vms", 1.0).await?;
+    wait_for_more_calls(&world, 2, Call::List, "").await?;
+    assert_eq!(cloud.vms().await?, [busy, own_vm.clone()]);
+
+    world.delete::<Pod>("web").await?;
+    wait_until_collected(&world, "busy").await?;
+    assert_eq!(cloud.vms().await?, [own_vm]);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
+    let builder = without_sets()
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=500ms")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1h")
+        .flag(Controller::Machine, "--machine-creation-timeout=1s");
+    let world = builder.start().await?;
+    let mark = |node: &Node| node.annotations().get(keys::annotation::NOT_MANAGED).cloned();
+    let patient = json!({"spec": {"creationTimeout": "1h"}});
+
+    let finalizers = [keys::finalizer::NODE, "example.com/inventory"];
+    world
+        .create::<Node>(json!({"metadata": {"name": "foreign", "finalizers": finalizers}}))
+        .await?;
+    world.cloud().plant("unclaimed").await?;
+    world.wait_for("unclaimed", "is marked", |it| mark(it).is_some()).await?;
+    let foreign = world.wait_for("foreign", "is marked", |it| mark(it).is_some()).await?;
+    assert_eq!(mark(&foreign).unwrap(), "1");
+    assert_eq!(foreign.finalizers(), ["example.com/inventory"]);
+
+    world.create_machine("unclaimed", patient).await?;
+    let is_managed = |it: &Node| mark(it).is_none() && has_finalizer(it, keys::finalizer::NODE);
+    world.wait_for("unclaimed", "is managed", is_managed).await?;
+    world.wait_for_phase("unclaimed", Phase::Running).await?;
+    let stay = async || {
+        Ok(world.get::<Node>("foreign").await? == foreign
+            && is_managed(&world.get("unclaimed").await?))
+    };
+    world.throughout(MOMENT, "both Nodes stay as they are", stay).await?;
+    assert_eq!(world.cloud().totals().await?.created, 0);
+    world.finish()
+}

@@ -1,0 +1,79 @@
+//! Draining pods that have persistent volumes.
+
+use mcm_e2e::prelude::*;
+
+use super::{
+    MOMENT, has_vm, is_untouched, join, run_guarded_pod, wait_for_description, wait_for_removal,
+    without_sets,
+};
+
+#[tokio::test]
+async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> Result<()> {
+    let builder = without_sets()
+        .flag(Controller::Machine, "--machine-pv-detach-timeout=1h")
+        .flag(Controller::Machine, "--machine-pv-reattach-timeout=1h");
+    let world = builder.start().await?;
+    let hold_detach =
+        async |hold| world.cloud().change_host("old", |it| it.hold_detach = hold).await;
+    join(&world, &["old", "new"]).await?;
+    for volume in ["ledger", "archive"] {
+        world.create_volume(volume, json!({})).await?;
+    }
+    let mut urgent = World::using_volumes(&["ledger"]);
+    urgent["spec"]["priorityClassName"] = json!("system-cluster-critical");
+    world.run_pod("urgent", "old", urgent).await?;
+    world.run_pod("patient", "old", World::using_volumes(&["archive"])).await?;
+    world.run_pod("stateless", "old", json!({})).await?;
+
+    hold_detach(true).await?;
+    world.delete::<Machine>("old").await?;
+    world.wait_until_gone::<Pod>("urgent").await?;
+    world.wait_until_gone::<Pod>("stateless").await?;
+    let waits = async || is_untouched(&world, "patient").await;
+    world.throughout(MOMENT, "the next pod waits for the detachment", waits).await?;
+    hold_detach(false).await?;
+    world.wait_for_count::<VolumeAttachment>(1).await?;
+    world.throughout(MOMENT, "the next pod waits for the reattachment", waits).await?;
+
+    hold_detach(true).await?;
+    world.run_pod("urgent", "new", World::using_volumes(&["ledger"])).await?;
+    world.wait_until_gone::<Pod>("patient").await?;
+    world.create_pod("patient", "new", World::using_volumes(&["archive"])).await?;
+    world
+        .throughout(MOMENT, "the VM waits for its volume", async || has_vm(&world, "old").await)
+        .await?;
+    hold_detach(false).await?;
+    wait_for_removal(&world, "old").await?;
+    for namesake in ["urgent", "patient"] {
+        world.wait_for_pod(namesake).await?;
+        assert!(is_untouched(&world, namesake).await?);
+    }
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_dead_node_loses_its_pods_and_attachments_despite_budgets() -> Result<()> {
+    let long_ago = Duration::from_secs(600);
+    let world = without_sets().cloud(|it| it.host.backdate_conditions = long_ago).start().await?;
+    let names = ["dead", "dying", "alive"];
+    join(&world, &names).await?;
+    for name in names {
+        world.create_volume(name, json!({})).await?;
+        run_guarded_pod(&world, name, name, World::using_volumes(&[name])).await?;
+    }
+
+    world.cloud().silence("dead").await?;
+    world.wait_for_phase("dead", Phase::Unknown).await?;
+    world.delete::<Machine>("dead").await?;
+    world.delete::<Machine>("dying").await?;
+    wait_for_description(&world, "dying", "dying-budget").await?;
+    world.cloud().silence("dying").await?;
+
+    for name in ["dead", "dying"] {
+        wait_for_removal(&world, name).await?;
+        assert!(world.find::<Pod>(name).await?.is_none());
+    }
+    let attachments = world.list::<VolumeAttachment>().await?;
+    assert_eq!(attachments.iter().map(|it| &it.spec.node_name).collect::<Vec<_>>(), ["alive"]);
+    world.finish()
+}
