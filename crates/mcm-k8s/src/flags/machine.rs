@@ -12,10 +12,6 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().creation_timeout))]
     creation_timeout: Span,
-    /// How long the autoscaler waits for a Node; 0 if there is no autoscaler
-    #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().autoscaler_provision_time))]
-    autoscaler_provision_time: Span,
     /// How long a machine may be unhealthy
     #[arg(long = "machine-health-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().health_timeout))]
@@ -144,7 +140,6 @@ impl MachineFlags {
         let mut settings = defaults();
         settings.has_target = has_target;
         settings.creation_timeout = self.creation_timeout.0;
-        settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
         settings.health_timeout = self.health_timeout.0;
         settings.drain_timeout = self.drain_timeout.0;
         settings.in_place_update_timeout = self.in_place_update_timeout.0;
@@ -161,11 +156,11 @@ impl MachineFlags {
         settings.token_extra_groups = self.token_extra_groups;
         settings.resource_exhausted_retry = self.resource_exhausted_retry.0;
         settings.driver_timeout = self.driver_timeout.0;
-settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
-settings.autoscaler_join_timeout = self.autoscaler_join_timeout.0;
-settings.delete_retained_nodes = self.delete_retained_nodes;
-settings.outage_threshold_percent = self.outage_threshold;
-settings.max_concurrent_replacements = self.max_concurrent_replacements;
+        settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
+        settings.autoscaler_join_timeout = self.autoscaler_join_timeout.0;
+        settings.delete_retained_nodes = self.delete_retained_nodes;
+        settings.outage_threshold_percent = self.outage_threshold;
+        settings.max_concurrent_replacements = self.max_concurrent_replacements;
         settings
     }
 }
