@@ -24,6 +24,8 @@ pub mod label {
     pub const SELECTED_FOR_UPDATE: &str = "node.machine.sapcloud.io/selected-for-update";
     /// On a Node, and briefly on its Machine: `successful` or `failed`.
     pub const UPDATE_RESULT: &str = "node.machine.sapcloud.io/update-result";
+    /// On a Machine: the deployment or set that it has left, to be kept until a person deletes it.
+    pub const RETAINED_FROM: &str = "machine.sapcloud.io/retained-from";
     /// In a node template: the zone that metrics report.
     pub const ZONE: &str = "topology.kubernetes.io/zone";
 }
@@ -66,6 +68,10 @@ pub mod annotation {
         "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
     /// On a Node: the reasons, joined by commas, for which we set [`SCALE_DOWN_DISABLED`].
     pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
+    /// On a failed Machine: its set would retain it, but is at the cap.
+    pub const AWAITING_RETENTION: &str = "machine.sapcloud.io/awaiting-retention";
+    /// On a deployment and its sets: how many unhealthy machines are replaced at a time.
+    pub const MAX_CONCURRENT_REPLACEMENTS: &str = "machine.sapcloud.io/max-concurrent-replacements";
     /// On a set and its deployment: the number of the template.
     pub const REVISION: &str = "deployment.kubernetes.io/revision";
     /// On a set: the revisions that it had before.

@@ -16,6 +16,9 @@ use crate::meta::Meta;
 pub(crate) enum Reason {
     Rollout,
     Preservation,
+    Retention,
+    /// Unreachable while an outage is suspected.
+    Outage,
 }
 
 impl Reason {
@@ -23,6 +26,8 @@ impl Reason {
         match self {
             Self::Rollout => "rollout",
             Self::Preservation => "preservation",
+            Self::Retention => "retention",
+            Self::Outage => "outage",
         }
     }
 }
@@ -67,6 +72,11 @@ pub(crate) fn release(node: &mut Node, machine: &Machine, reason: Reason) {
     } else {
         node.set_annotation(HELD_FOR, list);
     }
+}
+
+/// Holds or releases.
+pub(crate) fn keep(node: &mut Node, machine: &Machine, reason: Reason, wanted: bool) {
+    if wanted { hold(node, machine, reason) } else { release(node, machine, reason) }
 }
 
 fn is_ours(node: &Node) -> bool {

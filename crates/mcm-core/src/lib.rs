@@ -14,6 +14,7 @@
 
 #![warn(missing_docs)]
 
+mod autoscaler;
 mod cache;
 mod call;
 mod cluster;
@@ -28,13 +29,17 @@ mod notice;
 mod object;
 mod patch;
 mod plan;
+mod preserve;
 mod redact;
+mod replacement_limit;
 mod request;
+mod retention;
 mod sets;
 #[cfg(test)]
 mod testing;
 mod time;
 
+pub use autoscaler::{ErrorClass, InstanceError, InstanceState};
 pub use cache::WatchEvent;
 pub use call::{Call, CallReply};
 pub use decode::DecodeError;
@@ -44,5 +49,6 @@ pub use metric::{Metric, MetricKind, Sample};
 pub use notice::{Event, Notice};
 pub use object::{Kind, Object, ObjectRef, Side};
 pub use plan::{Plan, Step};
+pub use replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use request::{ApiError, Cause, Reply, Request, Scope};
 pub use sets::SetSettings;

@@ -1,7 +1,8 @@
-//! The parts of `lastOperation.description` that are state, because upstream keeps it there.
+//! The parts of descriptions and condition messages that are state, as upstream keeps it there.
 //!
 //! Nothing outside this module reads a description.
 
+use jiff::Timestamp;
 use mcm_api::{LastOperation, OperationState, OperationType, duration};
 
 /// The first unfinished step of a deletion.
@@ -94,6 +95,54 @@ pub(super) fn says_cannot_start(operation: &LastOperation) -> bool {
 
 fn is_failed_creation(operation: &LastOperation) -> bool {
     operation.type_ == OperationType::Create && operation.state == OperationState::Failed
+}
+
+pub(super) const BRAKED: &str = "An outage is suspected, because many machines are unreachable at \
+    once. The health timeout is suspended until enough of them return";
+
+pub(super) fn says_braked(operation: &LastOperation) -> bool {
+    operation.description.starts_with("An outage is suspected")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Drained {
+    No,
+    Yes,
+    Failed,
+}
+
+/// What the message of a Node's `Preserved` condition says.
+pub(super) struct PreservedMessage {
+    pub(super) drained: Drained,
+    pub(super) retained: bool,
+}
+
+impl PreservedMessage {
+    const DRAINED: &str = "Preserved node drained successfully.";
+    const NOT_DRAINED: &str = "Preserved node could not be drained.";
+    const RETAINED: &str = "Machine retained until it is deleted.";
+
+    pub(super) fn read(message: Option<&str>) -> Self {
+        let says = |words| message.is_some_and(|message| message.contains(words));
+        let drained = match (says(Self::DRAINED), says(Self::NOT_DRAINED)) {
+            (true, _) => Drained::Yes,
+            (_, true) => Drained::Failed,
+            _ => Drained::No,
+        };
+        Self { drained, retained: says(Self::RETAINED) }
+    }
+
+    /// Without an expiry, the machine is retained.
+    pub(super) fn write(drained: Drained, until: Option<Timestamp>) -> String {
+        let keeping = until.map_or(Self::RETAINED.to_owned(), |until| {
+            format!("Machine preserved until {} +0000 UTC.", until.strftime("%Y-%m-%d %H:%M:%S"))
+        });
+        match drained {
+            Drained::No => keeping,
+            Drained::Yes => format!("{} {keeping}", Self::DRAINED),
+            Drained::Failed => format!("{} {keeping}", Self::NOT_DRAINED),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,22 +1,26 @@
 //! One machine from its first finalizer to its last: which stage acts, and in what order.
 
 use jiff::Timestamp;
-use mcm_api::keys::{annotation, finalizer};
-use mcm_api::{Phase, duration};
+use mcm_api::Phase;
+use mcm_api::keys::finalizer;
 
+use super::advice::{self, Advice};
 use super::class::Class;
 use super::creation::{self, Creation};
 use super::deletion::{Deletion, Past};
 use super::drain::Drain;
+use super::health::Watch;
 use super::health::replacement::Replacements;
+use super::health::vanish::Inquiry;
 use super::pass::Pass;
 use super::retry::Answer;
 use super::token::Token;
-use super::{health, in_place, limits, node};
+use super::{health, in_place, limits, node, preservation};
 use crate::call::Call;
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::{ApiError, Reply, Request};
+use crate::retention;
 
 /// What this process remembers of a machine. Losing it costs work, and never correctness.
 #[derive(Default)]
@@ -30,11 +34,16 @@ pub(super) struct Life {
     creation: Option<Box<Creation>>,
     drain: Option<Box<Drain>>,
     deletion: Option<Box<Deletion>>,
+    inquiry: Option<Box<Inquiry>>,
+    told_of_late_node: bool,
 }
 
 /// What a machine shares with the others.
 pub(super) struct Fleet<'a> {
     pub(super) frozen: bool,
+    /// Whether the outage brake protects this machine.
+    pub(super) braked: bool,
+    pub(super) advice: &'a mut Advice,
     pub(super) replacements: &'a mut Replacements,
 }
 
@@ -65,16 +74,28 @@ impl Life {
             fleet.replacements.give_up_turn(pass.machine);
             return pass.warn("Invalid", format!("The Machine is left alone: {why}"));
         }
-        if node::follow_deletion(pass, self.node_seen_to_vanish) || fleet.frozen {
+        if node::follow_deletion(pass, &mut self.node_seen_to_vanish) || fleet.frozen {
+            self.inquiry = None;
             return;
         }
-        warn_of_ignored_annotation(pass);
+        advice::on_ignored_annotation(pass);
 
+        let mut drain = self.drain.take().unwrap_or_default();
+        let mut draining = false;
         if creation::is_unfinished(pass.machine) {
+            fleet.advice.on_short_timeout(pass);
             self.creation.get_or_insert_default().advance(pass, &self.token);
         } else {
-            self.after_creation(pass, fleet);
+            advice::on_late_node(pass, &mut self.told_of_late_node);
+            draining = self.after_creation(pass, fleet, &mut drain);
         }
+        // A machine that is just recovering must not be drained for its failure.
+        draining |= if pass.is_writing_status() {
+            drain.has_begun()
+        } else {
+            preservation::advance(pass, &mut drain)
+        };
+        self.drain = draining.then_some(drain);
         node::sync(pass);
         if pass.condition_news().is_some() && *pass.phase() != Phase::Unset {
             let step = pass.status_step(|_| {});
@@ -82,14 +103,15 @@ impl Life {
         }
     }
 
-    fn after_creation(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>) {
+    /// True while it drains the Node for an in-place update.
+    fn after_creation(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>, drain: &mut Drain) -> bool {
         // A call that outlived the deadline may still have brought a VM.
         let storing = self.creation.as_mut().is_some_and(|creation| creation.store_vm(pass));
         if !storing && !pass.view.is_calling() && *pass.phase() != Phase::Failed {
             self.creation = None;
         }
         if !pass.settings.has_target {
-            return;
+            return false;
         }
         if let Err(problem) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
             pass.warn(
@@ -100,17 +122,22 @@ impl Life {
         let restart = |thawed| *pass.phase() == Phase::Unknown && pass.phase_since() < thawed;
         self.thawed = self.thawed.filter(|thawed| restart(*thawed));
         if self.thawed.is_some() {
-            return health::restart_timeout(pass);
+            health::restart_timeout(pass);
+            return false;
         }
         // First, because the agent's verdict outranks a timeout that falls due with it.
-        let mut drain = self.drain.take().unwrap_or_default();
-        let draining = in_place::advance(pass, &mut drain);
-        self.drain = draining.then_some(drain);
+        let draining = !retention::is_retained(pass.machine) && in_place::advance(pass, drain);
 
-        health::judge(pass, &self.token, fleet.replacements);
+        let Fleet { braked, replacements, .. } = fleet;
+        health::judge(
+            pass,
+            &self.token,
+            Watch { braked, replacements, inquiry: &mut self.inquiry },
+        );
         if *pass.phase() == Phase::Running && self.token.is_outstanding() {
             self.token.revoke(pass);
         }
+        draining
     }
 
     fn delete(&mut self, pass: &mut Pass<'_>) {
@@ -131,19 +158,20 @@ impl Life {
 
     fn absorb_answer(&mut self, pass: &mut Pass<'_>) {
         let Some(answer) = self.answer.take() else { return };
-        let by_deletion = match &answer.call {
-            Call::GetMachineStatus(request) | Call::DeleteMachine(request) => {
-                request.machine.is_deleting()
+        // Who asked shows in the call, and in the Machine as it was then.
+        let asked_about = answer.call.machine();
+        let deleting = asked_about.is_some_and(Meta::is_deleting);
+        let creating = asked_about.is_some_and(creation::is_unfinished);
+        match (&answer.call, &mut self.drain, &mut self.inquiry) {
+            (Call::GetVolumeIds(_), Some(drain), _) => drain.absorb(answer),
+            (Call::GetVolumeIds(_), None, _) => {}
+            _ if deleting => self.deletion.get_or_insert_default().absorb(pass, answer),
+            (Call::GetMachineStatus(_) | Call::ListMachines(_), _, inquiry) if !creating => {
+                if let Some(inquiry) = inquiry {
+                    inquiry.absorb(pass, answer);
+                }
             }
-            Call::GetVolumeIds(_) => {
-                return self.drain.iter_mut().next().map_or((), |drain| drain.absorb(answer));
-            }
-            _ => false,
-        };
-        if by_deletion {
-            self.deletion.get_or_insert_default().absorb(pass, answer);
-        } else {
-            self.creation.get_or_insert_default().absorb(pass, answer);
+            _ => self.creation.get_or_insert_default().absorb(pass, answer),
         }
     }
 
@@ -173,11 +201,4 @@ fn invalidity(pass: &Pass<'_>) -> Option<String> {
         (class.kind.is_empty() || class.name.is_empty())
             .then(|| "spec.class needs a kind and a name".to_owned())
     })
-}
-
-fn warn_of_ignored_annotation(pass: &mut Pass<'_>) {
-    let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
-    if let Some(Err(error)) = pass.machine.annotation(key).map(duration::parse) {
-        pass.warn("InvalidAnnotation", format!("{key} is ignored: {error}"));
-    }
 }

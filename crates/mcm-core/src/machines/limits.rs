@@ -15,6 +15,7 @@ pub(super) struct Limits<'a> {
     pub(super) health_timeout_disabled: bool,
     pub(super) in_place_update: SignedDuration,
     pub(super) drain: SignedDuration,
+    pub(super) preserve: SignedDuration,
     pub(super) evictions: u32,
     pub(super) bad_conditions: &'a str,
 }
@@ -49,6 +50,7 @@ impl<'a> Limits<'a> {
             health_timeout_disabled: own.disable_health_timeout == Some(true),
             in_place_update: or(&own.in_place_update_timeout, settings.in_place_update_timeout),
             drain: or(&own.drain_timeout, settings.drain_timeout),
+            preserve: or(&own.machine_preserve_timeout, settings.preserve_timeout),
             evictions: evictions.unwrap_or(settings.max_evict_retries.unsigned_abs()),
             bad_conditions: own.node_conditions.as_deref().unwrap_or(&settings.node_conditions),
         }

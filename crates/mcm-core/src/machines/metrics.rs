@@ -3,9 +3,9 @@
 use jiff::SignedDuration;
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineClass, Phase};
-use mcm_provider::Code;
 
 use super::pass::Pass;
+use crate::autoscaler::ErrorClass;
 use crate::cluster::Cluster;
 use crate::meta::Meta;
 use crate::metric::{Metric, Sample};
@@ -57,6 +57,26 @@ pub(super) static ORPHANS: Metric = Metric::gauge(
     "VMs that no Machine accounts for, as of the class's latest listing.",
     &["machine_class"],
 );
+pub(super) static OUTAGE: Metric = Metric::gauge(
+    "mcm_machine_outage_suspected",
+    "1 while the outage brake holds for a deployment or, with the empty name, for the namespace.",
+    &["machine_deployment"],
+);
+pub(super) static CREATION_TIMEOUTS: Metric = Metric::counter(
+    "mcm_machine_creation_timeouts_total",
+    "Machines that failed before they had joined.",
+    &["machine_deployment"],
+);
+static PRESERVED_UNTIL: Metric = Metric::gauge(
+    "mcm_machine_preserve_expiry_timestamp_seconds",
+    "When the preservation of a machine ends, in Unix time.",
+    &["name", "namespace"],
+);
+static RETAINED: Metric = Metric::gauge(
+    "mcm_machine_retained",
+    "1 for each machine that is kept until a person deletes it.",
+    &["name", "namespace", "retained_from"],
+);
 static ITEMS: Metric = Metric::gauge("mcm_machine_items_total", "The number of Machines.", &[]);
 static PHASE: Metric = Metric::gauge(
     "mcm_machine_current_status_phase",
@@ -106,10 +126,10 @@ pub(super) fn report_duration(pass: &mut Pass<'_>, metric: &'static Metric, took
     pass.plan.notices.extend(sample.map(Into::into));
 }
 
-pub(super) fn report_create_error(pass: &mut Pass<'_>, code: Code) {
-    let class = if code == Code::ResourceExhausted { "OutOfResources" } else { "Other" };
+pub(super) fn report_create_error(pass: &mut Pass<'_>, code: &str) {
+    let class = ErrorClass::of(code).word();
     let deployment = pass.machine.label(label::GROUP).unwrap_or_default();
-    pass.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code.as_str(), class], 1).into());
+    pass.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
 }
 
 pub(super) fn of_machines(cluster: &Cluster) -> Vec<Sample> {
@@ -128,6 +148,14 @@ pub(super) fn of_machines(cluster: &Cluster) -> Vec<Sample> {
             _ => 0,
         };
         samples.push(PHASE.sample(&[name, namespace], phase));
+        if let Some(until) = &machine.status_or_empty().current_status.preserve_expiry_time {
+            samples.push(
+                PRESERVED_UNTIL.sample(&[name, namespace], whole_seconds(until.0.as_duration())),
+            );
+        }
+        if let Some(origin) = machine.label(label::RETAINED_FROM) {
+            samples.push(RETAINED.sample(&[name, namespace, origin], 1));
+        }
         let created = machine.created().as_second().to_string();
         let (id, node) = (&machine.spec.provider_id, machine.node_name().unwrap_or_default());
         let labels =

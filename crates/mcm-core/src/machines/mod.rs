@@ -1,5 +1,6 @@
 //! The machine controller: Machines, their Nodes, classes and Secrets.
 
+mod advice;
 mod class;
 mod creation;
 mod deletion;
@@ -14,6 +15,7 @@ mod metrics;
 mod node;
 mod operation;
 mod pass;
+mod preservation;
 mod retry;
 mod safety;
 mod settings;
@@ -30,6 +32,8 @@ use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, DriverError};
 
+use self::advice::Advice;
+use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::life::{Fleet, Life};
 use self::pass::Pass;
@@ -37,6 +41,7 @@ use self::retry::Answer;
 use self::safety::orphans::Sweep;
 use self::safety::probe::Probe;
 use self::safety::strays::Strays;
+use self::safety::teardown;
 pub use self::settings::MachineSettings;
 use crate::cache::Change;
 use crate::call::{Call, CallReply};
@@ -53,7 +58,8 @@ use crate::time::stamp;
 impl Engine {
     /// The engine of the machine controller, for one namespace of the control cluster.
     pub fn for_machines(namespace: &str, settings: MachineSettings) -> Self {
-        Self::new(namespace, MachineController { settings, ..MachineController::default() })
+        let outage = Outage::new(settings.outage_threshold_percent);
+        Self::new(namespace, MachineController { settings, outage, ..MachineController::default() })
     }
 }
 
@@ -65,6 +71,8 @@ struct MachineController {
     /// By the class's name.
     sweeps: BTreeMap<String, Sweep>,
     replacements: Replacements,
+    outage: Outage,
+    advice: Advice,
     strays: Strays,
     probe: Probe,
 }
@@ -76,7 +84,13 @@ impl MachineController {
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
         let mut pass = Pass::new(view, &self.settings, machine);
-        let fleet = Fleet { frozen: self.probe.is_frozen(), replacements: &mut self.replacements };
+        self.outage.count_all_once(view.cluster);
+        let fleet = Fleet {
+            frozen: self.probe.is_frozen(),
+            braked: self.outage.brakes(machine),
+            advice: &mut self.advice,
+            replacements: &mut self.replacements,
+        };
         Self::life_of(&mut self.lives, machine).advance(&mut pass, fleet);
         pass.plan
     }
@@ -116,7 +130,7 @@ impl MachineController {
         }
     }
 
-    fn node_changed(&mut self, cluster: &Cluster, change: &Change) {
+    fn node_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
         let was_managed = change
             .old::<Node>()
             .is_some_and(|node| node.annotation(annotation::NOT_MANAGED).is_none());
@@ -125,6 +139,7 @@ impl MachineController {
             && node::identity::has_one_machine(cluster, change.name());
         for machine in cluster.find::<Machine>(Index::Node, change.name()) {
             Self::life_of(&mut self.lives, machine).node_seen_to_vanish = vanished;
+            self.outage.recount(cluster, machine.name(), wake);
         }
     }
 
@@ -142,8 +157,12 @@ impl MachineController {
 
 impl Controller for MachineController {
     fn kinds(&self) -> Vec<Kind> {
-        let nodes = self.settings.has_target.then_some(Kind::Node);
-        [Kind::Machine, Kind::MachineClass, Kind::Secret].into_iter().chain(nodes).collect()
+        // Sets matter only for their limit on replacements, and so only with Nodes.
+        let nodes = self.settings.has_target.then_some([Kind::Node, Kind::MachineSet]);
+        [Kind::Machine, Kind::MachineClass, Kind::Secret]
+            .into_iter()
+            .chain(nodes.into_iter().flatten())
+            .collect()
     }
 
     fn queues(&self) -> Vec<Queue> {
@@ -155,10 +174,11 @@ impl Controller for MachineController {
         match change.kind {
             Kind::Machine => {
                 self.machine_changed(change, wake);
+                self.outage.recount(cluster, change.name(), wake);
                 triggers::machine_changed(cluster, change, wake);
             }
             Kind::Node => {
-                self.node_changed(cluster, change);
+                self.node_changed(cluster, change, wake);
                 triggers::node_changed(cluster, change, wake);
             }
             Kind::MachineClass => {
@@ -167,6 +187,7 @@ impl Controller for MachineController {
                 }
                 triggers::class_changed(cluster, change, wake);
             }
+            Kind::MachineSet => triggers::set_changed(cluster, change, wake),
             Kind::Secret => triggers::secret_changed(cluster, change, wake),
             _ => {}
         }
@@ -177,11 +198,15 @@ impl Controller for MachineController {
         let plan = match key.queue {
             Queue::Machine => cluster.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
             Queue::Node => cluster.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
-            Queue::Class => cluster.get(name).map(|class| finalizers::plan_class(view, class)),
+            // A class that is being deleted may be due a last sweep, so that queue releases it.
+            Queue::Class => cluster
+                .get::<MachineClass>(name)
+                .filter(|class| !class.is_deleting())
+                .map(|class| finalizers::plan_class(view, class)),
             Queue::Secret => cluster.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
-            Queue::Orphans => cluster.get::<MachineClass>(name).and_then(|class| {
+            Queue::Orphans => cluster.get::<MachineClass>(name).map(|class| {
                 let sweep = self.sweeps.entry(name.to_owned()).or_default();
-                (!self.probe.is_frozen()).then(|| sweep.plan(view, settings, class))
+                teardown::plan(view, settings, class, sweep, self.probe.is_frozen())
             }),
             Queue::ApiServer => Some(self.probe.plan(view, settings)),
             _ => None,
@@ -230,6 +255,9 @@ impl Controller for MachineController {
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
         let mut samples = metrics::of_machines(cluster);
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
+        samples.extend(
+            self.outage.suspicions().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),
+        );
         samples.extend(self.sweeps.iter().map(|(class, sweep)| {
             metrics::ORPHANS.sample(&[class], u32::try_from(sweep.orphans()).unwrap_or(u32::MAX))
         }));

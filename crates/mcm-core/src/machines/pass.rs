@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Secret};
-use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, Phase};
+use mcm_api::keys::label;
+use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, OperationType, Phase};
 use mcm_provider::MachineRequest;
 
-use super::MachineSettings;
 use super::class::Class;
 use super::health::conditions;
 use super::limits::Limits;
 use super::node::identity;
 use super::operation::Operation;
+use super::{MachineSettings, metrics};
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
-use crate::object::ObjectRef;
+use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
+use crate::request::Verb;
 use crate::time::{after, stamp};
 
 pub(super) struct Pass<'a> {
@@ -76,6 +78,13 @@ impl<'a> Pass<'a> {
     pub(super) fn confirm_node(&mut self) -> bool {
         let name = self.machine.node_name().filter(|_| self.settings.has_target);
         name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
+    }
+
+    /// Whether the plan is about to change the status, so that the phase may not last.
+    pub(super) fn is_writing_status(&self) -> bool {
+        let mut requests = self.plan.steps.iter().map(Step::request);
+        requests
+            .any(|request| (request.verb(), request.kind()) == (Verb::PatchStatus, Kind::Machine))
     }
 
     pub(super) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
@@ -144,6 +153,10 @@ impl<'a> Pass<'a> {
             also(status);
         })?;
         let Some(reason) = reason else { return Some(step) };
+        let never_joined = phase == Phase::Failed && operation.kind == OperationType::Create;
+        let group = self.machine.label(label::GROUP).unwrap_or_default();
+        let step =
+            step.then_all(never_joined.then(|| metrics::CREATION_TIMEOUTS.sample(&[group], 1)));
         let troubled = operation.state == OperationState::Failed || phase == Phase::Unknown;
         let event = if troubled { Event::warning } else { Event::normal };
         Some(step.then(event(self.machine, reason, operation.description.clone())))

@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 
+use crate::replacement_limit::ReplacementLimit;
 use crate::time::{minutes, seconds};
 
 /// The settings of the machine controller. The defaults are those of its flags.
@@ -44,6 +45,14 @@ pub struct MachineSettings {
     pub token_extra_groups: String,
     /// The wait after `ResourceExhausted`. Zero means ten minutes.
     pub resource_exhausted_retry: SignedDuration,
+    /// Whether the Node object of a retained machine is deleted once it is drained.
+    pub delete_retained_nodes: bool,
+    /// After this long without a Node, a VM counts as an error for the autoscaler. Zero means never.
+    pub autoscaler_join_timeout: SignedDuration,
+    /// The percentage of unreachable machines that suggests an outage. Zero switches that off.
+    pub outage_threshold_percent: u8,
+    /// How many machines of a group the health timeout may have in replacement at once.
+    pub max_concurrent_replacements: ReplacementLimit,
     /// How long a driver call may take.
     pub driver_timeout: SignedDuration,
 }
@@ -70,6 +79,10 @@ impl Default for MachineSettings {
                 .to_owned(),
             token_extra_groups: String::new(),
             resource_exhausted_retry: minutes(10),
+            delete_retained_nodes: false,
+            autoscaler_join_timeout: minutes(10),
+            outage_threshold_percent: 55,
+            max_concurrent_replacements: ReplacementLimit::ONE,
             driver_timeout: minutes(20),
         }
     }

@@ -1,7 +1,8 @@
 //! Which keys a change concerns. A Node's heartbeat concerns none.
 
 use k8s_openapi::api::core::v1::{Node, Secret};
-use mcm_api::{Machine, MachineClass};
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, MachineClass, MachineSet};
 
 use super::class::{names_secret, secret_references};
 use super::health::conditions;
@@ -19,7 +20,9 @@ pub(super) fn machine_changed(cluster: &Cluster, change: &Change, wake: &mut Vec
     wake.push(Queue::Machine.key(change.name()));
     let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
     if old.map(|m| &m.spec.class.name) != new.map(|m| &m.spec.class.name) {
-        wake.extend(change.versions::<Machine>().map(|m| Queue::Class.key(&m.spec.class.name)));
+        for class in change.versions::<Machine>().map(|machine| &machine.spec.class.name) {
+            wake.extend([Queue::Class.key(class), Queue::Orphans.key(class)]);
+        }
     }
     if old.and_then(Machine::node_name) != new.and_then(Machine::node_name) {
         for node in change.versions().filter_map(Machine::node_name) {
@@ -48,6 +51,15 @@ fn is_heartbeat(old: &Node, new: &Node) -> bool {
         && old.spec == new.spec
         && !conditions::differ(conditions::of(old), conditions::of(new))
         && rest(old) == rest(new)
+}
+
+pub(super) fn set_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    fn limit(set: &MachineSet) -> Option<&str> {
+        set.annotation(annotation::MAX_CONCURRENT_REPLACEMENTS)
+    }
+    if let Some(set) = change.current().filter(|set| change.old().and_then(limit) != limit(set)) {
+        machines(cluster, Index::Controller, set.id(), wake);
+    }
 }
 
 pub(super) fn class_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {

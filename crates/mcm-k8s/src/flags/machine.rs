@@ -127,6 +127,7 @@ impl ControllerFlags for MachineFlags {
         problems.not_negative("resource-exhausted-retry", self.resource_exhausted_retry);
         problems.not_negative("driver-timeout", self.driver_timeout);
         problems.not_negative("autoscaler-max-node-provision-time", self.autoscaler_provision_time);
+        problems.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
         problems.require(
             self.api_probe_period >= self.api_probe_timeout,
             "machine-safety-apiserver-statuscheck-period",

@@ -105,7 +105,7 @@ impl Creation {
     }
 
     fn failed(&mut self, pass: &mut Pass<'_>, error: DriverError, text: String, backoff: Backoff) {
-        metrics::report_create_error(pass, error.code);
+        metrics::report_create_error(pass, error.code.as_str());
         self.next = Next::Ask;
         let retry_at = self.retry.postpone(pass, backoff);
         self.setback = Setback::new(pass, error, text, retry_at);

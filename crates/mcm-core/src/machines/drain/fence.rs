@@ -15,10 +15,15 @@ pub(in crate::machines) enum Fence {
         was_failed: bool,
     },
     Cordon,
+    /// The caller has tainted the Node.
+    Standing,
 }
 
 /// True once the fence stands. An absent Node needs none.
 pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, forced: bool) -> Result<bool, Stall> {
+    if let Fence::Standing = fence {
+        return Ok(true);
+    }
     if let Fence::Terminate { was_failed } = fence {
         let failure = pass.view.failure(Verb::PatchStatus, Kind::Node);
         if !(forced && failure.is_some()) && announce_termination(pass, was_failed) {

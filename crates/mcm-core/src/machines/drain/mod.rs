@@ -91,6 +91,10 @@ impl Drain {
         self.graceful.completed(request, outcome, now);
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.started.is_some()
+    }
+
     pub(super) fn absorb(&mut self, answer: Answer) {
         self.graceful.claims.absorb(answer);
     }

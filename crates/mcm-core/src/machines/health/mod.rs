@@ -1,7 +1,10 @@
 //! Moves a machine between `Pending`, `Running`, `Unknown` and `Failed` as its Node fares.
 
 pub(super) mod conditions;
+pub(super) mod outage;
 pub(super) mod replacement;
+mod timeout;
+pub(super) mod vanish;
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
@@ -9,17 +12,27 @@ use mcm_api::keys::{annotation, taint};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use self::replacement::Replacements;
+use self::vanish::Inquiry;
 use super::node::identity;
 use super::operation::Operation;
 use super::pass::Pass;
 use super::token::Token;
 use super::{description, in_place, metrics};
+use crate::hold::{self, Reason};
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::Verb;
-use crate::time::{after, minutes};
 
-pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, replacements: &mut Replacements) {
+/// What judging a machine's health needs beyond the machine itself.
+pub(super) struct Watch<'a> {
+    /// Whether the outage brake protects the machine.
+    pub(super) braked: bool,
+    pub(super) replacements: &'a mut Replacements,
+    pub(super) inquiry: &'a mut Option<Box<Inquiry>>,
+}
+
+pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, mut watch: Watch<'_>) {
+    let inquiry = watch.inquiry.take();
     let healthy = is_healthy(pass);
     let never_joined = pass.operation().type_ == OperationType::Create
         && pass.operation().state != OperationState::Successful;
@@ -36,8 +49,8 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, replacements: &mut Repla
         // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
         Phase::Failed if in_place::is_unfinished(pass) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),
-        Phase::Unknown if !healthy => wants_turn = await_health(pass, replacements),
-        Phase::InPlaceUpdateFailed => wants_turn = await_health(pass, replacements),
+        Phase::Unknown if !healthy => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
+        Phase::InPlaceUpdateFailed => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
         Phase::Unknown
         | Phase::Failed
         | Phase::Available
@@ -53,7 +66,14 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, replacements: &mut Repla
         _ => {}
     }
     if !wants_turn {
-        replacements.give_up_turn(pass.machine);
+        watch.replacements.give_up_turn(pass.machine);
+    }
+    // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
+    let machine = pass.machine;
+    if watch.braked
+        || pass.node.is_some_and(|node| hold::is_held_for(node, machine, Reason::Outage))
+    {
+        pass.edit_node(|node| hold::keep(node, machine, Reason::Outage, watch.braked));
     }
 }
 
@@ -135,36 +155,4 @@ fn become_unknown(pass: &mut Pass<'_>) {
         None => format!("Node object went missing. {change}"),
     };
     pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
-}
-
-/// True while the machine holds its group's turn to fail.
-fn await_health(pass: &mut Pass<'_>, replacements: &mut Replacements) -> bool {
-    let timeout = pass.limits.health;
-    if pass.limits.health_timeout_disabled || !pass.has_lasted(pass.phase_since(), timeout) {
-        return false;
-    }
-    if let Err(other) = replacements.take_turn(pass.view.cluster, pass.machine) {
-        let message = format!(
-            "The health timeout has passed. The machine is kept until the replacement of others \
-             in its group has finished: {other} is not running"
-        );
-        pass.warn("ReplacementWaiting", message);
-        pass.plan.wake_at(after(pass.now, minutes(1)));
-        return false;
-    }
-    if pass.confirm_node() {
-        let text = format!(
-            "Machine {} health checks failing since last {} minutes. Updating machine phase to \
-             Failed. Node Conditions: {}",
-            pass.machine.name(),
-            duration::format(timeout),
-            complaints(pass),
-        );
-        let kind = match &pass.operation().type_ {
-            OperationType::Create | OperationType::Unset => OperationType::HealthCheck,
-            kind => kind.clone(),
-        };
-        pass.enter(Phase::Failed, &Operation::new(kind, OperationState::Failed, text));
-    }
-    true
 }

@@ -14,16 +14,21 @@ use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::Step;
 use crate::request::{Cause, Verb};
+use crate::retention;
 
 /// Deleting a Node asks for its machine's deletion. True if that is under way.
 ///
 /// `seen_to_vanish` means that the watch saw the Node go. One that is merely found absent may
 /// never have been deleted by anyone, and is left to the health timeout.
-pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: bool) -> bool {
+pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) -> bool {
+    if retention::is_retained(pass.machine) || retention::awaits_room(pass.machine) {
+        *seen_to_vanish = false;
+        return false;
+    }
     let Some(name) = pass.machine.node_name() else { return false };
     let deleted = match pass.node {
         Some(node) => node.is_deleting() && node.annotation(annotation::NOT_MANAGED).is_none(),
-        None => seen_to_vanish,
+        None => *seen_to_vanish,
     };
     if !deleted || !identity::has_one_machine(pass.view.cluster, name) {
         return false;
@@ -49,9 +54,17 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
     let mut writing = pass.edit_node(|node| {
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
-        node.remove_annotation(annotation::NOT_MANAGED);
-        if !node.is_deleting() {
+        if retention::is_retained(machine) {
+            // Gardener then leaves the Node out of its counts.
+            node.set_annotation(annotation::NOT_MANAGED, "1");
+        } else if !node.is_deleting() {
+            node.remove_annotation(annotation::NOT_MANAGED);
             node.add_finalizer(finalizer::NODE);
+        }
+        if retention::is_retained(machine)
+            || (node.is_deleting() && retention::awaits_room(machine))
+        {
+            node.remove_finalizer(finalizer::NODE);
         }
         if let Some(wanted) = &wanted {
             wanted.record_if_applied(node);

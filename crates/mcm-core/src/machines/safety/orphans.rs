@@ -19,13 +19,15 @@ use crate::machines::class::Class;
 use crate::machines::description::quote;
 use crate::machines::health::conditions;
 use crate::machines::node::identity;
-use crate::machines::retry::{Answer, LONG};
+use crate::machines::retry::{Answer, LONG, SHORT};
 use crate::machines::{MachineSettings, drain, limits};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::Plan;
+use crate::preserve::{self, Wish};
 use crate::request::Scope;
+use crate::retention;
 use crate::time::{after, seconds};
 
 /// However many machines go, a class is listed at most this often.
@@ -42,12 +44,49 @@ pub(in crate::machines) struct Sweep {
     suspects: BTreeMap<String, Timestamp>,
     /// Suspects whose grace is over, which this sweep has yet to deal with.
     condemned: VmList,
+    last: Option<LastSweep>,
+}
+
+/// The sweep before a cluster's last class goes. It allows no grace.
+struct LastSweep {
+    since: Timestamp,
+    last_progress: Timestamp,
+    /// A listing begun since then has been judged, and no deletion has failed after it.
+    listed: bool,
 }
 
 impl Sweep {
     /// Asks for a sweep soon.
     pub(in crate::machines) fn request(&mut self) {
         self.requested = true;
+    }
+
+    /// Makes the next sweep the last one, or takes that back.
+    pub(in crate::machines) fn set_last(&mut self, last: bool, now: Timestamp) {
+        if !last {
+            self.last = None;
+        } else if self.last.is_none() {
+            self.last = Some(LastSweep { since: now, last_progress: now, listed: false });
+            self.next = Some(now);
+        }
+    }
+
+    pub(in crate::machines) fn is_last(&self) -> bool {
+        self.last.is_some()
+    }
+
+    /// While the last sweep is unfinished: when it last got anywhere.
+    pub(in crate::machines) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
+        let last = self.last.as_ref()?;
+        (!last.listed || !self.condemned.is_empty() || calling).then_some(last.last_progress)
+    }
+
+    /// Another try soon, if this is the last sweep.
+    fn repeat_last(&mut self, now: Timestamp) {
+        if let Some(last) = &mut self.last {
+            last.listed = false;
+            self.next = Some(after(now, SHORT));
+        }
     }
 
     pub(in crate::machines) fn orphans(&self) -> usize {
@@ -102,11 +141,13 @@ impl Sweep {
                 plan.report(match result.err().filter(|error| error.code != Code::NotFound) {
                     None => {
                         self.suspects.remove(id);
+                        self.last.iter_mut().for_each(|last| last.last_progress = view.now);
                         let message =
                             format!("Deleted VM {id}, which Machine {name} does not account for");
                         Event::normal(class, "OrphanVMDeleted", message)
                     }
                     Some(error) => {
+                        self.repeat_last(view.now);
                         let message =
                             format!("Orphaned VM {id} cannot be deleted: {}", quote(&error));
                         Event::warning(class, "OrphanVMKept", message)
@@ -117,8 +158,11 @@ impl Sweep {
                 self.next = Some(after(view.now, LONG));
                 if let Some(error) = result.err().filter(|error| error.code != Code::Unimplemented)
                 {
+                    self.repeat_last(view.now);
                     let message = format!("The VMs cannot be listed: {}", quote(&error));
                     plan.report(Event::warning(class, "OrphanSweepFailed", message));
+                } else if let Some(last) = &mut self.last {
+                    last.listed = true;
                 }
             }
         }
@@ -129,11 +173,19 @@ impl Sweep {
         let began = self.began.unwrap_or(view.now);
         let earlier = std::mem::take(&mut self.suspects);
         let mut wait = settings.orphan_period;
+        let mut without_grace = false;
+        if let Some(last) = &mut self.last {
+            last.listed = began >= last.since;
+            without_grace = last.listed;
+            if !last.listed {
+                wait = SignedDuration::ZERO;
+            }
+        }
         for (id, name) in vms {
             let since = earlier.get(&id).copied();
             let grace_end = after(since.unwrap_or(view.now), settings.orphan_grace);
             self.suspects.insert(id.clone(), since.unwrap_or(view.now));
-            if since.is_some() && began >= grace_end {
+            if without_grace || (since.is_some() && began >= grace_end) {
                 self.condemned.insert(id, name);
             } else {
                 wait = wait.min(grace_end.duration_since(view.now));
@@ -193,7 +245,11 @@ fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
         let has_it = |m: &Arc<Machine>| identity::same_vm(id, &m.spec.provider_id) == Some(true);
         return !cluster.all::<Machine>().any(has_it);
     };
-    let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some();
+    let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some()
+        || retention::is_retained(machine)
+        || retention::awaits_room(machine)
+        || preserve::effective(machine, identity::node_of(cluster, machine))
+            .is_some_and(Wish::keeps);
     if is_kept
         || cluster.problem(machine.as_ref()).is_some()
         || limits::invalid_field(machine).is_some()

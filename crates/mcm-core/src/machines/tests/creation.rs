@@ -354,3 +354,19 @@ fn an_invalid_machine_is_reported_and_can_still_be_deleted() {
     world.remove("m");
     assert!(world.is_gone("m"));
 }
+
+#[test]
+fn a_short_timeout_is_explained_once_and_a_late_node_is_counted_once() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add(name, json!({"spec": {"creationTimeout": "15m"}}));
+    }
+    world.advance(minutes(16));
+    assert_eq!(world.reported("ShortCreationTimeout").len(), 1);
+    let samples =
+        world.samples.iter().filter(|s| s.metric.name == "mcm_machine_create_errors_total");
+    assert_eq!(
+        Vec::from_iter(samples.map(|s| s.labels.join(" "))),
+        ["pool NodeNotJoined Other"; 2]
+    );
+}

@@ -6,6 +6,8 @@ mod drain;
 mod health;
 mod in_place;
 mod node;
+mod outage;
+mod preservation;
 mod safety;
 
 use std::cell::{RefCell, RefMut};

@@ -1,0 +1,163 @@
+//! The Node of a preserved or retained machine: its hold, taint, drain and condition.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
+use mcm_api::keys::{annotation, label, node_condition, taint};
+use mcm_api::{OperationState, Phase};
+
+use crate::hold::{self, Reason};
+use crate::machines::description::{Drained, PreservedMessage};
+use crate::machines::drain::{Drain, Fence, Occasion, Progress};
+use crate::machines::health::conditions;
+use crate::machines::pass::Pass;
+use crate::meta::Meta;
+use crate::notice::Event;
+use crate::plan::Step;
+use crate::preserve::Wish;
+use crate::retention;
+use crate::time::stamp;
+
+const STOPPED: &str = "Preservation stopped.";
+
+/// What the Node should show.
+pub(super) struct Keeping {
+    /// The expiry, while the machine is preserved.
+    pub(super) until: Option<Timestamp>,
+    pub(super) automatic: bool,
+    /// Preserved in phase `Failed`.
+    pub(super) failed: bool,
+    pub(super) retained: bool,
+    /// A preservation is over, and its expiry still stored.
+    pub(super) ending: bool,
+    pub(super) wish_is_spent: bool,
+}
+
+pub(super) struct NodeProgress {
+    /// The Node needs no more writes for now.
+    pub(super) node_is_written: bool,
+    pub(super) draining: bool,
+    /// The Node's valid preserve value. The outer `None` means that there is no Node.
+    pub(super) node_wish: Option<Option<Wish>>,
+}
+
+pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain) -> NodeProgress {
+    let node_wish = pass.node.map(Wish::on);
+    let mut progress = NodeProgress { node_is_written: true, draining: false, node_wish };
+    let Some(node) = pass.node else { return progress };
+    let (machine, now) = (pass.machine, pass.now);
+    let condition = conditions::find(conditions::of(node), node_condition::PRESERVED);
+    let message = PreservedMessage::read(condition.and_then(|c| c.message.as_deref()));
+
+    let kept = keeping.until.is_some() || keeping.retained;
+    let fenced = keeping.failed || keeping.retained;
+    let shows_keeping = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
+    // A migration loses the expiry and leaves the Node as it was.
+    let left_over = shows_keeping && (message.retained || *pass.phase() == Phase::Running);
+    let tidy = !kept && (keeping.ending || left_over);
+    let held_for_retention = keeping.retained || retention::awaits_room(machine);
+    let has_work = kept
+        || tidy
+        || keeping.wish_is_spent
+        || held_for_retention
+        || hold::is_held_for(node, machine, Reason::Retention);
+    if !has_work {
+        return progress;
+    }
+
+    let writing = pass.edit_node(|node| {
+        hold::keep(node, machine, Reason::Retention, held_for_retention);
+        if kept || tidy {
+            hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
+            set_taint(node, fenced, now);
+        }
+        if keeping.wish_is_spent {
+            node.remove_annotation(annotation::PRESERVE);
+        }
+    });
+    progress.node_is_written = !writing;
+    if writing {
+        return progress;
+    }
+
+    let mut drained = Drained::No;
+    if fenced {
+        drained = message.drained;
+        progress.draining = drained != Drained::Yes;
+    }
+    if progress.draining {
+        drained = empty(pass, node, drain).unwrap_or(drained);
+    }
+    if kept {
+        show(pass, keeping, drained);
+    } else if tidy {
+        let stop = |node: &mut Node| {
+            conditions::set(node, node_condition::PRESERVED, false, STOPPED, "", now)
+        };
+        progress.node_is_written = !pass.edit_node_status(stop);
+    }
+    if keeping.retained
+        && pass.settings.delete_retained_nodes
+        && is_drained(condition)
+        && !node.is_deleting()
+    {
+        let message = format!("Deleted the Node object {}. The VM is kept", node.name());
+        pass.plan.push([Step::delete(node).then(Event::normal(
+            machine,
+            "RetainedNodeDeleted",
+            message,
+        ))]);
+    }
+    progress
+}
+
+fn is_drained(condition: Option<&NodeCondition>) -> bool {
+    let message = PreservedMessage::read(condition.and_then(|c| c.message.as_deref()));
+    message.retained && message.drained == Drained::Yes
+}
+
+/// A taint, not a cordon: a person's own cordon must outlast us.
+fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
+    let is_ours = |t: &Taint| t.key == taint::PRESERVED && t.effect == "NoSchedule";
+    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    if !wanted {
+        taints.retain(|taint| !is_ours(taint));
+    } else if !taints.iter().any(is_ours) {
+        let (key, effect) = (taint::PRESERVED.to_owned(), "NoSchedule".to_owned());
+        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
+    }
+}
+
+/// `None` if there is no news.
+fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
+    let occasion = Occasion {
+        node: node.name(),
+        fence: Fence::Standing,
+        since: pass.phase_since(),
+        forced_by_label: pass.machine.label(label::FORCE_DRAIN) == Some("True"),
+    };
+    match drain.advance(pass, &occasion) {
+        Progress::Done { .. } => Some(Drained::Yes),
+        Progress::Stalled(stall) | Progress::ForceFailed(stall)
+            if stall.state == OperationState::Failed =>
+        {
+            pass.warn("DrainBlocked", stall.cause);
+            Some(Drained::Failed)
+        }
+        _ => None,
+    }
+}
+
+fn show(pass: &mut Pass<'_>, keeping: &Keeping, drained: Drained) {
+    // Gardener's health checks pass over a retained Node only while this is true.
+    let status = keeping.retained || drained != Drained::Failed;
+    let reason = if keeping.automatic || keeping.retained {
+        "Preserved by MCM."
+    } else {
+        "Preserved by user."
+    };
+    let message = PreservedMessage::write(drained, keeping.until.filter(|_| !keeping.retained));
+    let now = pass.now;
+    pass.edit_node_status(|node| {
+        conditions::set(node, node_condition::PRESERVED, status, reason, &message, now)
+    });
+}

@@ -1,0 +1,54 @@
+//! When a cluster is torn down, its last class is the last chance to find a leaked VM.
+
+use jiff::SignedDuration;
+use mcm_api::keys::finalizer;
+use mcm_api::{Machine, MachineClass};
+
+use super::orphans::Sweep;
+use crate::engine::View;
+use crate::machines::{MachineSettings, finalizers};
+use crate::meta::Meta;
+use crate::notice::Event;
+use crate::object::Kind;
+use crate::plan::Plan;
+use crate::request::Scope;
+use crate::time::{after, minutes};
+
+/// A cloud that refuses must not keep a cluster from being deleted.
+const PATIENCE: SignedDuration = minutes(2);
+
+/// Sweeps the class's VMs, and releases the class if it is being deleted.
+pub(in crate::machines) fn plan(
+    view: View<'_>,
+    settings: &MachineSettings,
+    class: &MachineClass,
+    sweep: &mut Sweep,
+    frozen: bool,
+) -> Plan {
+    let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
+    let mut last = leaving && view.cluster.all::<Machine>().next().is_none();
+    if last && !sweep.is_last() {
+        let mut plan = Plan::default();
+        let Some(deployments) = view.list(Scope::All(Kind::MachineDeployment), &mut plan) else {
+            return plan;
+        };
+        last = deployments.iter().all(|object| object.metadata().deletion_timestamp.is_some());
+    }
+    sweep.set_last(last, view.now);
+
+    let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
+    if let Some(progressed) = sweep.last_unfinished(view.is_calling() || plan.call.is_some()) {
+        let give_up_at = after(progressed, PATIENCE);
+        if view.now < give_up_at {
+            plan.wake_at(give_up_at);
+            return plan;
+        }
+        let message = "The class is released although its last search for orphaned VMs has not \
+                       finished. Check the cloud for VMs of this cluster";
+        plan.report(Event::warning(class, "OrphanSweepFailed", message));
+    }
+    if leaving {
+        plan.push(finalizers::plan_class(view, class).steps);
+    }
+    plan
+}

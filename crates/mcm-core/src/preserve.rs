@@ -1,0 +1,109 @@
+//! Whether someone wants a machine preserved. Both controllers must read that alike.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+
+use crate::meta::Meta;
+
+/// A value of the preserve annotation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wish {
+    /// In any phase.
+    Now,
+    WhenFailed,
+    /// For this one failure. A set writes it.
+    Automatic,
+    /// Not even automatically.
+    Never,
+}
+
+impl Wish {
+    const ALL: [Self; 4] = [Self::Now, Self::WhenFailed, Self::Automatic, Self::Never];
+
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Now => "now",
+            Self::WhenFailed => "when-failed",
+            Self::Automatic => "auto-preserved",
+            Self::Never => "false",
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|wish| wish.word() == text)
+    }
+
+    /// The valid value on a Machine or Node.
+    pub(crate) fn on(object: &impl Meta) -> Option<Self> {
+        Self::parse(object.annotation(PRESERVE)?)
+    }
+
+    /// Whether it keeps a machine that has failed.
+    pub(crate) fn keeps(self) -> bool {
+        self != Self::Never
+    }
+}
+
+/// A value that is neither valid nor empty.
+pub(crate) fn unknown_value(object: &impl Meta) -> Option<&str> {
+    object.annotation(PRESERVE).filter(|text| !text.is_empty() && Wish::parse(text).is_none())
+}
+
+pub(crate) fn last_applied(machine: &Machine) -> Option<&str> {
+    machine.annotation(LAST_APPLIED_NODE_PRESERVE).filter(|text| !text.is_empty())
+}
+
+/// The wish that counts. `node` is the machine's Node, if that exists.
+///
+/// The Node's wish outranks the Machine's, and so does its withdrawal. Whoever wrote an unknown
+/// value most likely wanted the machine kept, so that counts as at least `when-failed`.
+pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<Wish> {
+    let own = Wish::on(machine);
+    let valid = match (node.map(Wish::on), last_applied(machine)) {
+        (Some(Some(on_node)), _) => return Some(on_node),
+        // A set can only have written this after the withdrawal.
+        (Some(None), Some(_)) => own.filter(|own| *own == Wish::Automatic),
+        (Some(None), None) => own,
+        (None, remembered) => own.or(remembered.and_then(Wish::parse)),
+    };
+    let mistyped = unknown_value(machine).or(node.and_then(unknown_value)).is_some();
+    match valid {
+        None | Some(Wish::Never) if mistyped => Some(Wish::WhenFailed),
+        valid => valid,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_wish_outranks_the_machines() {
+        use Wish::*;
+        // `None` for the Node's value means that there is no Node.
+        for (case, own, remembered, on_node, want) in [
+            ("nobody's", "", "", Some(""), None),
+            ("the machine's", "now", "", Some(""), Some(Now)),
+            ("the Node's", "now", "", Some("false"), Some(Never)),
+            ("withdrawn on the Node", "now", "now", Some(""), None),
+            ("picked by the set after that", "auto-preserved", "now", Some(""), Some(Automatic)),
+            ("no Node", "when-failed", "now", None, Some(WhenFailed)),
+            ("a Node that vanished", "", "now", None, Some(Now)),
+            ("mistyped on the machine", "yes", "", None, Some(WhenFailed)),
+            ("mistyped on the Node", "false", "", Some("Now"), Some(WhenFailed)),
+            ("mistyped beside a stronger wish", "now", "", Some("true"), Some(Now)),
+            ("mistyped under the Node's refusal", "yes", "", Some("false"), Some(Never)),
+        ] {
+            let mut machine = Machine::default();
+            machine.set_annotation(PRESERVE, own);
+            machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, remembered);
+            let node = on_node.map(|value| {
+                let mut node = Node::default();
+                node.set_annotation(PRESERVE, value);
+                node
+            });
+            assert_eq!(effective(&machine, node.as_ref()), want, "{case}");
+        }
+    }
+}
