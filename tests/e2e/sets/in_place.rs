@@ -1,0 +1,110 @@
+//! In-place updates, with the hollow kubelet as the node agent.
+
+use keys::{label, taint};
+use mcm_e2e::prelude::*;
+
+use super::bounds::within;
+use super::{
+    LARGE, POOL, change_pool, has_taint, machine_names, set_of, wait_for_marked_nodes,
+    world_with_pool,
+};
+
+fn strategy(orchestration: &str, surge: i32, unavailable: i32) -> Value {
+    let limits = json!({"orchestrationType": orchestration, "maxSurge": surge, "maxUnavailable": unavailable});
+    json!({"strategy": {"type": "InPlaceUpdate", "inPlaceUpdate": limits, "rollingUpdate": null}})
+}
+
+async fn set_agents(world: &World, agent: UpdateAgent) -> Result<()> {
+    for vm in world.cloud().vms().await? {
+        world.cloud().change_host(&vm.machine, |host| host.update_agent = agent.clone()).await?;
+    }
+    Ok(())
+}
+
+async fn wait_for_nodes_with(world: &World, selector: &str, count: usize) -> Result<Vec<Node>> {
+    let check =
+        async || Ok(Some(world.select::<Node>(selector).await?).filter(|it| it.len() == count));
+    world.eventually(&format!("{count} Nodes have {selector}"), check).await
+}
+
+async fn wait_until_all_are_released(world: &World) -> Result<()> {
+    world.wait_for_rollout(POOL).await?;
+    wait_for_nodes_with(world, label::CANDIDATE_FOR_UPDATE, 0).await?;
+    wait_for_marked_nodes(world, 0, 0).await?;
+    let cordoned =
+        |node: &Node| node.spec.as_ref().is_some_and(|it| it.unschedulable == Some(true));
+    ensure!(!world.list::<Node>().await?.iter().any(cordoned), "a Node is still cordoned");
+    Ok(())
+}
+
+/// Starts a rollout, and stops it once the agents of `count` machines have been asked.
+async fn roll_until_updating(world: &World, class: &str, count: usize) -> Result<()> {
+    set_agents(world, UpdateAgent::Hold).await?;
+    world.roll_to_class(POOL, class).await?;
+    let check = async || {
+        let machines = world.list::<Machine>().await?;
+        Ok(machines.iter().filter(|it| *it.phase() == Phase::InPlaceUpdating).count() == count)
+    };
+    world.eventually(&format!("{count} machines are being updated"), check).await
+}
+
+#[tokio::test]
+async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
+    let world = world_with_pool(4, strategy("Auto", 0, 2)).await?;
+    let names = machine_names(&world).await?;
+    within(&world, 2..=4, async {
+        roll_until_updating(&world, LARGE, 2).await?;
+        world.restart(Controller::Set).await?;
+        set_agents(&world, UpdateAgent::Succeed).await?;
+        wait_until_all_are_released(&world).await?;
+
+        roll_until_updating(&world, CLASS, 2).await?;
+        world.roll_to_class(POOL, LARGE).await?;
+        set_agents(&world, UpdateAgent::Succeed).await?;
+        wait_until_all_are_released(&world).await
+    })
+    .await?;
+    assert_eq!(machine_names(&world).await?, names);
+    assert_eq!(set_of(&world, LARGE).await?.spec.replicas, 4);
+    let nodes = world.list::<Node>().await?;
+    assert!(nodes.iter().all(|node| has_taint(node, taint::CRITICAL_COMPONENTS_NOT_READY)));
+
+    change_pool(&world, strategy("Auto", 1, 0)).await?;
+    within(&world, 4..=5, roll_until_updating(&world, CLASS, 1)).await?;
+    within(&world, 5..=6, async {
+        change_pool(&world, json!({"replicas": 5})).await?;
+        set_agents(&world, UpdateAgent::Succeed).await?;
+        wait_until_all_are_released(&world).await
+    })
+    .await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (6, 1));
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_manual_update_touches_only_the_nodes_that_a_person_selects() -> Result<()> {
+    let world = world_with_pool(2, strategy("Manual", 0, 1)).await?;
+    world.roll_to_class(POOL, LARGE).await?;
+    let nodes = wait_for_nodes_with(&world, label::CANDIDATE_FOR_UPDATE, 2).await?;
+    world.wait_until_quiet(Duration::from_secs(2)).await?;
+    wait_for_nodes_with(&world, label::SELECTED_FOR_UPDATE, 0).await?;
+
+    set_agents(&world, UpdateAgent::Fail("the disk is full".to_owned())).await?;
+    world.label::<Node>(&nodes[0].name_any(), label::SELECTED_FOR_UPDATE, Some("true")).await?;
+    let names_the_cause = |it: &MachineDeployment| {
+        let failures = &it.status_or_empty().failed_machines;
+        failures.iter().any(|it| it.last_operation.description.contains("the disk is full"))
+    };
+    world.wait_for(POOL, "shows the failed update", names_the_cause).await?;
+    set_agents(&world, UpdateAgent::Succeed).await?;
+    let left = wait_for_nodes_with(&world, label::CANDIDATE_FOR_UPDATE, 1).await?;
+    assert_eq!(left[0].name_any(), nodes[1].name_any());
+    assert_eq!(set_of(&world, CLASS).await?.spec.replicas, 1);
+
+    world.label::<Node>(&nodes[1].name_any(), label::SELECTED_FOR_UPDATE, Some("true")).await?;
+    wait_until_all_are_released(&world).await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (2, 0));
+    world.finish()
+}

@@ -1,0 +1,84 @@
+//! Adoption, release, deletion, and objects that are not valid.
+
+use kube::api::DeleteParams;
+use mcm_e2e::prelude::*;
+
+use super::{POOL, machine_names};
+
+#[tokio::test]
+async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
+    let world = World::builder().controller_manager().start().await?;
+    let labelled = json!({"metadata": {"labels": {"name": POOL}}});
+    world.create_machine("loose", labelled.clone()).await?;
+    world.create_set(POOL, 2, labelled).await?;
+    world.wait_for_running(2).await?;
+    assert_eq!(world.get::<Machine>("loose").await?.owner_references()[0].name, POOL);
+
+    world.label::<Machine>("loose", "name", Some("debugging")).await?;
+    world.wait_for_running(3).await?;
+    assert_eq!(world.get::<Machine>("loose").await?.owner_references(), []);
+    let names = machine_names(&world).await?;
+
+    world.create_deployment(POOL, 2, json!({})).await?;
+    world.wait_for_rollout(POOL).await?;
+    let has_hash = |set: &MachineSet| set.labels().contains_key(keys::label::TEMPLATE_HASH);
+    world.wait_for(POOL, "has a hash", has_hash).await?;
+
+    world.api::<MachineDeployment>().delete(POOL, &DeleteParams::orphan()).await?;
+    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    world.api::<MachineSet>().delete(POOL, &DeleteParams::orphan()).await?;
+    world.wait_until_gone::<MachineSet>(POOL).await?;
+    let machines = world.wait_for_running(3).await?;
+    assert!(machines.iter().all(|machine| machine.owner_references().is_empty()));
+    assert_eq!(machine_names(&world).await?, names);
+
+    world.create_set(POOL, 2, json!({})).await?;
+    world
+        .wait_for(POOL, "has both", |set: &MachineSet| set.status_or_empty().replicas == 2)
+        .await?;
+    world.delete::<MachineSet>(POOL).await?;
+    world.wait_until_gone::<MachineSet>(POOL).await?;
+    assert_eq!(machine_names(&world).await?, ["loose"]);
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.existing), (3, 1));
+    world.finish()
+}
+
+#[tokio::test]
+async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
+    let world = World::start().await?;
+    let template = |template| json!({"spec": {"template": template}});
+    let deployments = [
+        ("no-strategy", json!({"spec": {"strategy": null}}), "spec.strategy.type"),
+        ("too-many", json!({"spec": {"replicas": 10_001}}), "spec.replicas"),
+        ("bad-duration", template(json!({"spec": {"drainTimeout": "1 day"}})), "drainTimeout"),
+        ("unreadable", template(json!({"metadata": {"labels": {"zone": 1}}})), "labels.zone"),
+    ];
+    for (name, overrides, _) in &deployments {
+        world.create_deployment(name, 1, overrides.clone()).await.or_else(|error| {
+            // The test's own client cannot read the reply either.
+            if *name == "unreadable" { Ok(MachineDeployment::default()) } else { Err(error) }
+        })?;
+    }
+    world.create_set("no-selector", 1, json!({"spec": {"selector": null}})).await?;
+    world.create_deployment(POOL, 1, json!({})).await?;
+    world.wait_for_rollout(POOL).await?;
+
+    let cases = deployments.iter().map(|(name, _, field)| (*name, *field));
+    for (name, field) in cases.chain([("no-selector", "spec.selector")]) {
+        let event = world.wait_for_event(name, "InvalidSpec").await?;
+        assert_eq!(event.type_.as_deref(), Some("Warning"));
+        assert!(event.message.as_ref().is_some_and(|it| it.contains(field)), "{event:?}");
+    }
+
+    world
+        .patch::<MachineDeployment>(POOL, json!({"spec": {"replicas": 0, "strategy": null}}))
+        .await?;
+    world.wait_for_event(POOL, "InvalidSpec").await?;
+    world.wait_for_running(1).await?;
+    world.delete::<MachineDeployment>(POOL).await?;
+    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.existing), (1, 0));
+    world.finish()
+}

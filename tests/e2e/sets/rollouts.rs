@@ -1,0 +1,135 @@
+//! RollingUpdate and Recreate, and what an operator can do to a rollout.
+
+use mcm_e2e::prelude::*;
+
+use super::bounds::{record, within};
+use super::{
+    LARGE, POOL, change_pool, machine_names, set_of, wait_for_marked_nodes, wait_for_reason,
+    world_with_pool,
+};
+
+async fn let_new_machines_join(world: &World, joins: bool) -> Result<()> {
+    world.cloud().configure(|cloud| cloud.host.joins = joins).await?;
+    for vm in world.cloud().vms().await?.iter().filter(|_| joins) {
+        // A VM that has gone meanwhile needs no letting in.
+        let outcome = world.cloud().let_in(&vm.machine).await;
+        if world.cloud().vm(&vm.machine).await?.is_some() {
+            outcome?;
+        }
+    }
+    Ok(())
+}
+
+async fn wait_for_vms_of(world: &World, class: &str, count: usize) -> Result<Vec<String>> {
+    let check = async || {
+        let vms = world.cloud().vms().await?.into_iter().filter(|vm| vm.class == class);
+        Ok(Some(Vec::from_iter(vms.map(|vm| vm.machine))).filter(|names| names.len() == count))
+    };
+    world.eventually(&format!("there are {count} VMs of {class}"), check).await
+}
+
+/// Starts a rollout, lets its first machine replace an old one, and leaves the second outside.
+async fn roll_halfway(world: &World, class: &str) -> Result<()> {
+    let_new_machines_join(world, false).await?;
+    world.roll_to_class(POOL, class).await?;
+    world.cloud().let_in(&wait_for_vms_of(world, class, 1).await?[0]).await?;
+    wait_for_vms_of(world, class, 2).await.map(drop)
+}
+
+async fn finish_rollout(world: &World, class: &str, replicas: usize) -> Result<()> {
+    let_new_machines_join(world, true).await?;
+    world.wait_for_rollout(POOL).await?;
+    let machines = world.wait_for_running(replicas).await?;
+    ensure!(machines.iter().all(|it| it.spec.class.name == class), "an old machine is left");
+    wait_for_marked_nodes(world, 0, 0).await
+}
+
+#[tokio::test]
+async fn a_rolling_update_keeps_its_bounds_while_the_spec_changes() -> Result<()> {
+    let world = world_with_pool(3, json!({})).await?;
+    within(&world, 3..=4, async {
+        roll_halfway(&world, LARGE).await?;
+        wait_for_marked_nodes(&world, 2, 3).await?;
+        world.restart(Controller::Set).await?;
+        finish_rollout(&world, LARGE, 3).await
+    })
+    .await?;
+    assert_eq!(world.cloud().totals().await?.created, 6);
+
+    within(&world, 3..=4, async {
+        roll_halfway(&world, CLASS).await?;
+        world.roll_to_class(POOL, LARGE).await?;
+        wait_for_vms_of(&world, LARGE, 3).await?;
+        finish_rollout(&world, LARGE, 3).await
+    })
+    .await?;
+    assert_eq!(world.list::<MachineSet>().await?.len(), 2);
+
+    for (class, before, after) in [(CLASS, 3, 5), (LARGE, 5, 2)] {
+        within(&world, before..=before + 1, roll_halfway(&world, class)).await?;
+        within(&world, after..=after + 1, async {
+            change_pool(&world, json!({"replicas": after})).await?;
+            let noticed = |it: &MachineDeployment| {
+                Some(it.status_or_empty().observed_generation) == it.metadata.generation
+            };
+            world.wait_for(POOL, "has been scaled", noticed).await?;
+            if after > before {
+                wait_for_vms_of(&world, class, 4).await?;
+            }
+            finish_rollout(&world, class, after).await
+        })
+        .await?;
+    }
+    world.finish()
+}
+
+#[tokio::test]
+async fn recreate_never_has_machines_of_both_templates() -> Result<()> {
+    let world =
+        world_with_pool(3, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}))
+            .await?;
+    world.cloud().inject(Fault::new(Call::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
+    for class in [LARGE, CLASS] {
+        let moments = record(&world, async {
+            world.roll_to_class(POOL, class).await?;
+            finish_rollout(&world, class, 3).await
+        })
+        .await?;
+        assert!(moments.iter().any(|moment| moment.machines.is_empty()));
+        assert!(moments.iter().all(|moment| moment.machines.len() <= 3));
+    }
+    assert_eq!(world.cloud().totals().await?.created, 9);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_rollout_can_be_paused_time_out_and_be_rolled_back() -> Result<()> {
+    let world = world_with_pool(1, json!({})).await?;
+    change_pool(&world, json!({"paused": true, "replicas": 2})).await?;
+    world.roll_to_class(POOL, LARGE).await?;
+    wait_for_reason(&world, "Progressing", Some("DeploymentPaused")).await?;
+    world.wait_for_running(2).await?;
+    assert_eq!(world.list::<MachineSet>().await?.len(), 1);
+    let names = machine_names(&world).await?;
+
+    let_new_machines_join(&world, false).await?;
+    change_pool(&world, json!({"paused": false})).await?;
+    wait_for_marked_nodes(&world, 2, 2).await?;
+    change_pool(&world, json!({"progressDeadlineSeconds": 1})).await?;
+    wait_for_reason(&world, "Progressing", Some("ProgressDeadlineExceeded")).await?;
+    wait_for_marked_nodes(&world, 2, 0).await?;
+
+    change_pool(&world, json!({"rollbackTo": {"revision": 0}})).await?;
+    world.wait_for_event(POOL, "DeploymentRollback").await?;
+    wait_for_reason(&world, "Progressing", Some("NewMachineSetAvailable")).await?;
+    wait_for_marked_nodes(&world, 0, 0).await?;
+    assert_eq!(machine_names(&world).await?, names);
+    assert_eq!(world.get::<MachineDeployment>(POOL).await?.spec.rollback_to, None);
+    assert_eq!(set_of(&world, CLASS).await?.annotations()[keys::annotation::REVISION], "3");
+
+    let abandoned = set_of(&world, LARGE).await?.name_any();
+    change_pool(&world, json!({"revisionHistoryLimit": 0})).await?;
+    world.wait_until_gone::<MachineSet>(&abandoned).await?;
+    world.wait_until_quiet(Duration::from_secs(2)).await?;
+    world.finish()
+}
