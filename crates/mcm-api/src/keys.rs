@@ -70,6 +70,17 @@ pub mod annotation {
     pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
     /// On a failed Machine: its set would retain it, but is at the cap.
     pub const AWAITING_RETENTION: &str = "machine.sapcloud.io/awaiting-retention";
+    /// On a failed Machine: it has a place under this deployment's cap, and leaves its set as soon
+    /// as its replacement exists.
+    pub const LEAVING_FOR_RETENTION: &str = "machine.sapcloud.io/leaving-for-retention";
+    /// On a failed Machine: a lower cap has ended its automatic preservation, for this failure.
+    pub const AUTO_PRESERVATION_WITHDRAWN: &str = "machine.sapcloud.io/auto-preservation-withdrawn";
+    /// On a deployment and its sets: `Delete` or `Retain`.
+    pub const RECLAIM_POLICY: &str = "machine.sapcloud.io/reclaim-policy";
+    /// On a deployment and its sets: how many failed machines may be retained.
+    pub const MAX_RETAINED_MACHINES: &str = "machine.sapcloud.io/max-retained-machines";
+    /// On a deployment and its sets: `true` holds no Node for a rollout or a replacement.
+    pub const DISABLE_HOLDS: &str = "machine.sapcloud.io/disable-autoscaler-annotation-management";
     /// On a deployment and its sets: how many unhealthy machines are replaced at a time.
     pub const MAX_CONCURRENT_REPLACEMENTS: &str = "machine.sapcloud.io/max-concurrent-replacements";
     /// On a set and its deployment: the number of the template.

@@ -19,15 +19,21 @@ pub(crate) enum Reason {
     Retention,
     /// Unreachable while an outage is suspected.
     Outage,
+    /// It stands in for a failed machine that is still being drained.
+    Replacement,
 }
 
 impl Reason {
-    fn word(self) -> &'static str {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Rollout, Self::Preservation, Self::Retention, Self::Outage, Self::Replacement];
+
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Rollout => "rollout",
             Self::Preservation => "preservation",
             Self::Retention => "retention",
             Self::Outage => "outage",
+            Self::Replacement => "replacement",
         }
     }
 }

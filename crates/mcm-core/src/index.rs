@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::Machine;
-use mcm_api::keys::label;
+use mcm_api::keys::{annotation, label};
 
 use crate::meta::Meta;
 use crate::object::{Kind, Object};
@@ -20,6 +20,8 @@ pub(crate) enum Index {
     Group,
     /// Machines by their provider ID.
     ProviderId,
+    /// Machines that are retained, or about to be, by the deployment or set that they leave.
+    RetainedFrom,
     /// Nodes by the Machine that their label names.
     Machine,
     /// VolumeAttachments by their PersistentVolume.
@@ -36,7 +38,9 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, &str)> {
     }
     if let Some(machine) = object.get::<Machine>() {
         let provider_id = machine.spec.provider_id.as_str();
+        let leaving = machine.annotation(annotation::LEAVING_FOR_RETENTION);
         entries.extend([
+            (Index::RetainedFrom, machine.label(label::RETAINED_FROM).or(leaving)),
             (Index::Node, machine.node_name()),
             (Index::Class, Some(machine.spec.class.name.as_str())),
             (Index::Group, machine.label(label::GROUP)),

@@ -15,8 +15,9 @@ use super::health::vanish::Inquiry;
 use super::pass::Pass;
 use super::retry::Answer;
 use super::token::Token;
-use super::{health, in_place, limits, node, preservation};
+use super::{health, in_place, node, preservation};
 use crate::call::Call;
+use crate::configuration;
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::{ApiError, Reply, Request};
@@ -197,7 +198,7 @@ impl Life {
 fn invalidity(pass: &Pass<'_>) -> Option<String> {
     let class = &pass.machine.spec.class;
     let unreadable = pass.view.cluster.problem(pass.machine).map(str::to_owned);
-    unreadable.or_else(|| limits::invalid_field(pass.machine)).or_else(|| {
+    unreadable.or_else(|| configuration::invalid_field(pass.machine)).or_else(|| {
         (class.kind.is_empty() || class.name.is_empty())
             .then(|| "spec.class needs a kind and a name".to_owned())
     })

@@ -29,7 +29,7 @@ pub(super) struct CreationLimit {
 }
 
 impl<'a> Limits<'a> {
-    /// An invalid field counts as absent here; [`invalid_field`] tells of it.
+    /// An invalid field counts as absent here; [`crate::configuration::invalid_field`] tells of it.
     pub(super) fn of(machine: &'a Machine, settings: &'a MachineSettings) -> Self {
         let own = &machine.spec.configuration;
         let or = |field: &Option<GoDuration>, flag| {
@@ -71,21 +71,6 @@ impl CreationLimit {
             give_up_from: after(created, (timeout - timeout / 4).max(floor)),
         })
     }
-}
-
-/// Names the first field of the spec whose value cannot be used.
-pub(super) fn invalid_field(machine: &Machine) -> Option<String> {
-    let own = &machine.spec.configuration;
-    let durations = [
-        ("creationTimeout", &own.creation_timeout),
-        ("healthTimeout", &own.health_timeout),
-        ("drainTimeout", &own.drain_timeout),
-        ("inPlaceUpdateTimeout", &own.in_place_update_timeout),
-        ("machinePreserveTimeout", &own.machine_preserve_timeout),
-    ];
-    durations
-        .into_iter()
-        .find_map(|(name, field)| Some(format!("spec.{name}: {}", field.as_ref()?.value().err()?)))
 }
 
 #[cfg(test)]

@@ -1,11 +1,15 @@
 //! The metrics of sets and deployments, under upstream's names.
 
-use mcm_api::{MachineDeployment, MachineSet, MachineSummary};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
 use super::deployment::{Limits, Method};
+use super::ownership::children;
 use crate::cluster::Cluster;
+use crate::hold::{self, Reason};
 use crate::meta::Meta;
 use crate::metric::{Metric, Sample};
+use crate::retention::awaits_room;
 
 pub(super) static STALE_MACHINES: Metric = Metric::counter(
     "mcm_machine_stale_machines_total",
@@ -47,13 +51,36 @@ pub(super) fn samples(cluster: &Cluster) -> Vec<Sample> {
     ];
     let namespace = cluster.namespace();
     for set in cluster.all::<MachineSet>() {
-        describe_set(set, Series { name: set.name(), namespace, samples: &mut samples });
+        let waiting = children::<Machine, _>(set.as_ref(), cluster).filter(|m| awaits_room(m));
+        let mut series = Series { name: set.name(), namespace, samples: &mut samples };
+        let metric = gauge!(
+            "mcm_machine_set_awaiting_retention",
+            "Its failed machines that wait, unreplaced, for room to be retained."
+        );
+        series.add(metric, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
+        describe_set(set, series);
     }
     for deployment in cluster.all::<MachineDeployment>() {
         let series = Series { name: deployment.name(), namespace, samples: &mut samples };
         describe_deployment(deployment, series);
     }
+    samples.extend(held_nodes(cluster));
     samples
+}
+
+fn held_nodes(cluster: &Cluster) -> [Sample; Reason::ALL.len()] {
+    static HELD: Metric = Metric::gauge(
+        "mcm_machine_held_nodes",
+        "Nodes that are held against the autoscaler's scale-down, by reason.",
+        &["reason"],
+    );
+    let machines = cluster.all::<Machine>();
+    let nodes: Vec<_> =
+        machines.filter_map(|m| Some((cluster.get::<Node>(m.node_name()?)?, m))).collect();
+    Reason::ALL.map(|reason| {
+        let held = nodes.iter().filter(|(node, machine)| hold::is_held_for(node, machine, reason));
+        HELD.sample(&[reason.word()], held.count() as f64)
+    })
 }
 
 /// The samples of one object.

@@ -7,6 +7,8 @@ mod deployment;
 mod metrics;
 mod ownership;
 mod pace;
+mod policy;
+mod retained;
 mod set;
 mod settings;
 mod tally;
@@ -20,8 +22,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::{MachineDeployment, MachineSet};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
 
+pub use self::policy::{InvalidPolicy, ReclaimPolicy};
+use self::set::retention::Reservations;
 pub use self::settings::SetSettings;
 use crate::cache::Change;
 use crate::cluster::Cluster;
@@ -36,8 +40,8 @@ use crate::request::{ApiError, Cause, Reply, Request, Verb};
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
     pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
-        let (sets, deployments) = Default::default();
-        Self::new(namespace, SetController { settings, sets, deployments })
+        let (sets, deployments, reservations) = Default::default();
+        Self::new(namespace, SetController { settings, sets, deployments, reservations })
     }
 }
 
@@ -45,6 +49,7 @@ struct SetController {
     settings: SetSettings,
     sets: Memories<set::Memory>,
     deployments: Memories<deployment::Memory>,
+    reservations: Reservations,
 }
 
 impl Controller for SetController {
@@ -55,13 +60,18 @@ impl Controller for SetController {
     }
 
     fn queues(&self) -> Vec<Queue> {
-        let mut queues = vec![Queue::Set, Queue::Deployment];
+        let mut queues = vec![Queue::Set, Queue::Deployment, Queue::Machine];
         queues.extend(self.settings.has_target.then_some(Queue::Node));
         queues
     }
 
     fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
         wake::concerned_by(cluster, change, wake);
+        if change.kind == Kind::Machine
+            && let Some(origin) = self.reservations.settle(change.name(), change.current())
+        {
+            wake::sharing_cap(cluster, &origin, wake);
+        }
         if change.kind == Kind::Machine && change.new.is_none() {
             let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));
             wake.extend(sets.map(|(name, _)| Queue::Set.key(name)));
@@ -70,11 +80,11 @@ impl Controller for SetController {
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
         let mut plan = Plan::default();
-        let Self { settings, sets, deployments } = self;
+        let Self { settings, sets, deployments, reservations } = self;
         match key.queue {
             Queue::Set => {
                 if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
-                    set::plan(set, memory, settings, view, &mut plan);
+                    set::plan(set, memory, reservations, settings, view, &mut plan);
                     report_refusal(set, view, &mut plan);
                 }
             }
@@ -83,6 +93,11 @@ impl Controller for SetController {
                 if let Some((deployment, memory)) = found {
                     deployment::plan(deployment, memory, settings, view, &mut plan);
                     report_refusal(deployment, view, &mut plan);
+                }
+            }
+            Queue::Machine => {
+                if let Some(machine) = view.cluster.get::<Machine>(&key.name) {
+                    retained::plan(machine, view, &mut plan);
                 }
             }
             _ => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
+use mcm_api::keys::label;
 
 use crate::cluster::Cluster;
 use crate::engine::View;
@@ -94,7 +95,8 @@ impl<'a, C: Typed + 'a> Claim<'a, C> {
         let (owned, strayed) = children(owner, cluster).partition(selected);
         let adoptable = if selection.is_some() && !owner.is_deleting() {
             let ownerless = cluster.find::<C>(Index::Controller, "").map(Arc::as_ref);
-            ownerless.filter(|child| !child.is_deleting()).filter(selected).collect()
+            let is_free = |c: &&C| !c.is_deleting() && c.label(label::RETAINED_FROM).is_none();
+            ownerless.filter(is_free).filter(selected).collect()
         } else {
             Vec::new()
         };

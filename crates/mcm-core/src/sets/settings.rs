@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 
+use super::ReclaimPolicy;
 use crate::time::minutes;
 
 /// The settings of the machineset controller. The defaults are those of its flags.
@@ -20,6 +21,10 @@ pub struct SetSettings {
     pub hold_nodes_during_rollout: bool,
     /// A set or deployment that asks for more replicas is invalid.
     pub max_replicas: i32,
+    /// What becomes of a failed machine that once joined.
+    pub reclaim_policy: ReclaimPolicy,
+    /// How many machines a deployment retains before it stops replacing failed ones.
+    pub max_retained_machines: usize,
 }
 
 impl Default for SetSettings {
@@ -31,6 +36,8 @@ impl Default for SetSettings {
             overshoot_period: minutes(1),
             hold_nodes_during_rollout: true,
             max_replicas: 10_000,
+            reclaim_policy: ReclaimPolicy::Delete,
+            max_retained_machines: 2,
         }
     }
 }

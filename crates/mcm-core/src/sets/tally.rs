@@ -2,15 +2,19 @@
 //!
 //! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::node_condition;
 use mcm_api::{Machine, MachineSummary, OperationState, Phase};
 
+use super::retained::is_leaving;
 use crate::meta::Meta;
+use crate::retention::awaits_room;
 
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;
 
 pub(super) fn is_live(machine: &Machine) -> bool {
-    !machine.is_deleting() && *machine.phase() != Phase::Terminating
+    !machine.is_deleting() && *machine.phase() != Phase::Terminating && !is_leaving(machine)
 }
 
 pub(super) fn is_ready(machine: &Machine) -> bool {
@@ -30,7 +34,16 @@ pub(super) fn has_expiry(machine: &Machine) -> bool {
 }
 
 pub(super) fn is_preserved_failure(machine: &Machine) -> bool {
-    is_failed(machine) && has_expiry(machine)
+    is_failed(machine) && (has_expiry(machine) || awaits_room(machine))
+}
+
+/// Once a deletion has begun, only the Node still tells that its machine had failed.
+pub(super) fn is_terminating_after_failure(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| {
+        condition.type_ == node_condition::TERMINATING
+            && condition.reason.as_deref() == Some("Unhealthy")
+    })
 }
 
 pub(super) fn count(machines: &[&Machine], test: impl Fn(&Machine) -> bool) -> i32 {

@@ -29,12 +29,12 @@ pub(super) fn ensure_finalizer<O: Typed>(
 /// Deletes the children of a deleted owner, and lets the owner go after the last.
 ///
 /// `delete` must be conditional on the child's version: the garbage collector may have orphaned
-/// the child a moment ago.
+/// the child a moment ago. A child for which it gives no step holds the owner until it has left.
 pub(super) fn plan<O: Typed, C: Typed>(
     owner: &O,
     selection: Option<&Selection<'_>>,
     children: &[&C],
-    delete: impl Fn(&C) -> Step,
+    delete: impl Fn(&C) -> Option<Step>,
     view: View<'_>,
     plan: &mut Plan,
 ) {
@@ -48,7 +48,7 @@ pub(super) fn plan<O: Typed, C: Typed>(
     } else {
         let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
         if remaining.peek().is_some() && view.confirm(ObjectRef::of(owner), plan) {
-            plan.push(remaining.map(|child| delete(child)));
+            plan.push(remaining.filter_map(|child| delete(child)));
         }
     }
 }

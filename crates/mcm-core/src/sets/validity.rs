@@ -1,12 +1,15 @@
 //! What makes a set or a deployment fit to act on.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
+use mcm_api::keys::label::RETAINED_FROM;
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 
 use super::SetSettings;
 use super::deployment::Limits;
 use super::ownership::Selection;
 use crate::cluster::Cluster;
+use crate::configuration;
 use crate::notice::Event;
 use crate::object::Typed;
 
@@ -71,17 +74,16 @@ fn of_spec<'a>(
             return Err(format!("spec.template.spec.class.{field} is missing"));
         }
     }
-    let configuration = &template.spec.configuration;
-    for (field, duration) in [
-        ("drainTimeout", &configuration.drain_timeout),
-        ("healthTimeout", &configuration.health_timeout),
-        ("creationTimeout", &configuration.creation_timeout),
-        ("inPlaceUpdateTimeout", &configuration.in_place_update_timeout),
-        ("machinePreserveTimeout", &configuration.machine_preserve_timeout),
-    ] {
-        if let Some(Err(error)) = duration.as_ref().map(mcm_api::GoDuration::value) {
-            return Err(format!("spec.template.spec.{field}: {error}"));
-        }
+    if let Some(problem) = configuration::invalid_duration(&template.spec) {
+        return Err(format!("spec.template.spec.{problem}"));
+    }
+    // Each new machine would leave at once, and be replaced without end.
+    if labels.contains_key(RETAINED_FROM)
+        || template.metadata.annotations.contains_key(LEAVING_FOR_RETENTION)
+    {
+        return Err(format!(
+            "spec.template.metadata must have neither {RETAINED_FROM} nor {LEAVING_FOR_RETENTION}"
+        ));
     }
     Ok(selection)
 }

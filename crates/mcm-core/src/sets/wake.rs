@@ -7,6 +7,8 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::deployment::{bears_rollout_traces, is_tainted, update_reason};
 use super::ownership::{Selection, children, owner_of};
+use super::tally::is_terminating_after_failure;
+use super::{policy, retained};
 use crate::cache::Change;
 use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
@@ -23,6 +25,14 @@ pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Ke
         Kind::Node => waker.node_changed(change),
         _ => {}
     }
+}
+
+/// Wakes the deployment and the sets whose retained machines have this origin.
+pub(super) fn sharing_cap(cluster: &Cluster, origin: &str, wake: &mut Vec<Key>) {
+    let mut waker = Waker { cluster, wake };
+    let sets = cluster.all::<MachineSet>().filter(|set| retained::origin_of_set(set) == origin);
+    sets.for_each(|set| waker.set_and_deployment(set));
+    wake.push(Queue::Deployment.key(origin));
 }
 
 /// Whether the object came, went, or changed in this aspect.
@@ -67,11 +77,21 @@ impl Waker<'_> {
                     }
                 }
             }
+            if let Some(origin) = retained::origin_of(machine) {
+                sharing_cap(self.cluster, origin, self.wake);
+                self.wake.push(Queue::Machine.key(machine.name()));
+            }
             self.sweep_node_of(machine);
         }
     }
 
+    fn retained_from(&mut self, name: &str) {
+        let machines = retained::from(&retained::origin_named(name), self.cluster);
+        self.wake.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
+    }
+
     fn set_changed(&mut self, change: &Change) {
+        self.retained_from(change.name());
         let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
         for set in change.versions::<MachineSet>() {
             self.set_and_deployment(set);
@@ -91,8 +111,12 @@ impl Waker<'_> {
 
     fn deployment_changed(&mut self, change: &Change) {
         self.wake.push(Queue::Deployment.key(change.name()));
+        self.retained_from(change.name());
         let life = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
-        if !life && !differs(change, |d: &MachineDeployment| &d.spec) {
+        let wishes = differs(change, |d: &MachineDeployment| {
+            (&d.spec, policy::KEYS.map(|key| d.annotation(key)))
+        });
+        if !life && !wishes {
             return;
         }
         for deployment in change.versions::<MachineDeployment>() {
@@ -120,6 +144,7 @@ impl Waker<'_> {
                 labels.map(|key| node.label(key)),
                 annotations.map(|key| node.annotation(key)),
                 is_tainted(node),
+                is_terminating_after_failure(node),
                 conditions.and_then(update_reason),
             )
         });

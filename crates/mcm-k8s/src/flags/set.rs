@@ -1,6 +1,6 @@
 //! The flags of the machineset controller.
 
-use mcm_core::SetSettings;
+use mcm_core::{ReclaimPolicy, SetSettings};
 
 use super::syntax::Span;
 use super::{ControllerFlags, Problems};
@@ -25,6 +25,15 @@ pub(crate) struct SetFlags {
     /// A set or deployment that asks for more replicas is invalid
     #[arg(long, value_name = "N", default_value_t = defaults().max_replicas)]
     max_replicas: i32,
+    /// Whether a failed machine that once joined is deleted, or kept for a person [default: Delete]
+    #[arg(long = "machine-reclaim-policy", value_name = "Delete|Retain")]
+    reclaim_policy: Option<ReclaimPolicy>,
+    /// Another spelling of --machine-reclaim-policy
+    #[arg(long = "machine-delete-policy", value_name = "Delete|Orphan")]
+    delete_policy: Option<ReclaimPolicy>,
+    /// How many machines a deployment retains before it stops replacing failed ones
+    #[arg(long, value_name = "N", default_value_t = defaults().max_retained_machines)]
+    max_retained_machines: usize,
 }
 
 fn defaults() -> SetSettings {
@@ -40,6 +49,11 @@ impl ControllerFlags for SetFlags {
         problems.not_negative("safety-down", self.safety_down);
         problems.not_negative("machine-safety-overshooting-period", self.overshoot_period);
         problems.not_negative("max-replicas", self.max_replicas);
+        problems.require(
+            self.reclaim_policy.zip(self.delete_policy).is_none_or(|(one, other)| one == other),
+            "machine-delete-policy",
+            "contradicts --machine-reclaim-policy",
+        );
     }
 }
 
@@ -52,6 +66,8 @@ impl SetFlags {
         settings.overshoot_period = self.overshoot_period.0;
         settings.hold_nodes_during_rollout = self.hold_nodes_during_rollout;
         settings.max_replicas = self.max_replicas;
+        settings.reclaim_policy = self.reclaim_policy.or(self.delete_policy).unwrap_or_default();
+        settings.max_retained_machines = self.max_retained_machines;
         settings
     }
 }

@@ -47,6 +47,22 @@ fn flags_are_written_as_in_go() {
 }
 
 #[test]
+fn the_reclaim_policy_has_two_spellings_that_must_agree() {
+    let policy =
+        |line| read::<SetFlags>(line).unwrap().controller.into_settings(true).reclaim_policy;
+    for line in ["--machine-reclaim-policy=Retain", "--machine-delete-policy Orphan"] {
+        assert_eq!(policy(line), mcm_core::ReclaimPolicy::Retain, "{line}");
+    }
+    for (line, want) in [
+        ("--machine-reclaim-policy=retain", "Delete and Retain"),
+        ("--machine-reclaim-policy=Retain --machine-delete-policy=Delete", "contradicts"),
+        ("--max-retained-machines=-1", "--max-retained-machines"),
+    ] {
+        assert!(mistake::<SetFlags>(line).contains(want), "{line}");
+    }
+}
+
+#[test]
 fn flags_without_effect_are_accepted_and_hidden() {
     let line = "--cloud-provider=aws --kube-api-content-type=application/json --profiling \
                 --contention-profiling --controller-start-interval=1s --min-resync-period=1h \

@@ -13,6 +13,7 @@ use mcm_provider::{Code, ListRequest, MachineRequest, VmList};
 
 use crate::call::{Call, CallReply};
 use crate::cluster::Cluster;
+use crate::configuration;
 use crate::engine::View;
 use crate::index::Index;
 use crate::machines::class::Class;
@@ -20,7 +21,7 @@ use crate::machines::description::quote;
 use crate::machines::health::conditions;
 use crate::machines::node::identity;
 use crate::machines::retry::{Answer, LONG, SHORT};
-use crate::machines::{MachineSettings, drain, limits};
+use crate::machines::{MachineSettings, drain};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
@@ -252,7 +253,7 @@ fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
             .is_some_and(Wish::keeps);
     if is_kept
         || cluster.problem(machine.as_ref()).is_some()
-        || limits::invalid_field(machine).is_some()
+        || configuration::invalid_field(machine).is_some()
     {
         return false;
     }

@@ -12,6 +12,7 @@ use crate::cluster::Cluster;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::sets::ownership::{Claim, Selection};
+use crate::sets::set::auto_preservation;
 use crate::sets::set::status::is_current;
 use crate::sets::set::victims::{self, Division};
 use crate::sets::tally::{self, count, is_live};
@@ -121,8 +122,9 @@ impl<'a> Member<'a> {
         let size = settled_size(set, &machines);
         let scaler_time = victims::scaler_time(deployment).or_else(|| victims::scaler_time(set));
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
+        let picks = auto_preservation::picks(set, &machines, view);
         let Division { marked, kept, .. } =
-            Division::of(staying, size, scaler_time, view.cluster, view.now);
+            Division::of(staying, &picks, size, scaler_time, view.cluster, view.now);
 
         let marked = i64::from(count(&marked, |_| true));
         let all = i64::from(count(&machines, |_| true));

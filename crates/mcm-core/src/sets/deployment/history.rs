@@ -11,6 +11,7 @@ use super::template::Identity;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
+use crate::sets::policy;
 use crate::sets::set::status::is_current;
 
 const MAX_FORMER_REVISIONS: usize = 20;
@@ -76,7 +77,9 @@ fn take_over(deployment: &mut MachineDeployment, set: &MachineSet) {
     deployment.spec.template.clone_from(&set.spec.template);
     deployment.spec.template.metadata.labels.remove(label::TEMPLATE_HASH);
     // An earlier time would leave the machines that the autoscaler has chosen waiting for ever.
-    let travels = |key: &str| is_copied(key) && key != annotation::SCALER_TIME;
+    let travels = |key: &str| {
+        is_copied(key) && key != annotation::SCALER_TIME && !policy::KEYS.contains(&key)
+    };
     deployment.annotations_mut().retain(|key, _| !travels(key));
     for (key, value) in set.annotations().iter().filter(|(key, _)| travels(key)) {
         deployment.set_annotation(key, value);

@@ -10,6 +10,7 @@ mod marks;
 mod new_set;
 mod nodes;
 mod progress;
+mod replacements;
 mod set_writes;
 mod sizes;
 mod status;
@@ -28,9 +29,10 @@ pub(super) use self::limits::{Limits, Method, any_surge};
 pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
 use self::progress::News;
 use self::status::Findings;
+use self::template::Identity;
 use super::ownership::{Claim, Selection};
 use super::pace::Pace;
-use super::{SetSettings, teardown, validity};
+use super::{SetSettings, policy, teardown, validity};
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
@@ -69,6 +71,7 @@ pub(super) fn plan(
     view: View<'_>,
     plan: &mut Plan,
 ) {
+    policy::warn_of_invalid_values(deployment, plan);
     if deployment.is_deleting() {
         return plan_deletion(deployment, memory, settings, view, plan);
     }
@@ -81,6 +84,7 @@ pub(super) fn plan(
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let mut findings = Findings { refusal: None, busy: true };
     if teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan)
+        && !plan.push(policy::inherit(deployment, &claim.adoptable))
         && claim.settle(deployment, view, plan)
     {
         findings.busy = false;
@@ -88,12 +92,17 @@ pub(super) fn plan(
         findings.busy |= !plan.steps.is_empty();
 
         // None of these holds up the rollout, or each other.
+        plan.push(fleet.members.iter().filter_map(|member| policy::copy(deployment, member.set)));
         plan.push(nodes::writes(&fleet, settings));
         plan.push(hash_label::machine_writes(&fleet));
         plan.push(freeze::set_writes(&fleet));
         plan.push(mirror_sets(&fleet));
     }
     status::plan(&fleet, &findings, memory, view.now, plan);
+}
+
+pub(super) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) -> bool {
+    Identity::of(&deployment.spec.template) == Identity::of(&set.spec.template)
 }
 
 /// One look at a valid deployment that has claimed its sets.
@@ -202,7 +211,7 @@ fn plan_deletion(
         deployment,
         selection.as_ref(),
         &claim.owned,
-        Step::delete_unchanged,
+        |set| Some(Step::delete_unchanged(set)),
         view,
         plan,
     );

@@ -8,15 +8,15 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::fleet::{Fleet, Member, is_selected};
 use super::limits::Method;
-use super::{in_place, progress};
+use super::{in_place, progress, replacements};
 use crate::cluster::Cluster;
 use crate::hold::{self, Reason};
 use crate::index::Index;
 use crate::meta::Meta;
 use crate::plan::Step;
-use crate::sets::SetSettings;
 use crate::sets::ownership::owner_of;
 use crate::sets::tally::{has_expiry, is_live};
+use crate::sets::{SetSettings, policy};
 
 const EFFECT: &str = "PreferNoSchedule";
 
@@ -31,13 +31,21 @@ enum Wish {
 struct Wishes {
     taint: Wish,
     hold: Wish,
+    /// Whether the Node is held as the replacement of a failed machine.
+    stands_in: bool,
     candidacy: Wish,
     /// Whether an updated Node may go back into service.
     release: bool,
 }
 
 pub(super) fn writes(fleet: &Fleet<'_>, settings: &SetSettings) -> Vec<Step> {
-    let hold = if settings.hold_nodes_during_rollout { hold_wish(fleet) } else { Wish::Leave };
+    let allowed = policy::allows_holds(fleet.deployment);
+    let hold = match (allowed, settings.hold_nodes_during_rollout) {
+        (true, true) => hold_wish(fleet),
+        (true, false) => Wish::Leave,
+        (false, _) => Wish::Remove,
+    };
+    let stand_ins = replacements::of_draining_failures(fleet);
     let mut writes = Vec::new();
     for member in fleet.members.iter().filter(|member| member.problem.is_none()) {
         let taint = taint_wish(fleet, member);
@@ -45,9 +53,12 @@ pub(super) fn writes(fleet: &Fleet<'_>, settings: &SetSettings) -> Vec<Step> {
             Wish::Add if !fleet.limits.method.is_in_place() => Wish::Remove,
             wish => wish,
         };
-        let wishes = Wishes { taint, hold, candidacy, release: member.is_new() };
         let nodes = member.machines.iter().filter_map(|m| Some((fleet.node_of(m)?, m)));
-        writes.extend(nodes.filter_map(|(node, machine)| write(node, machine, wishes)));
+        writes.extend(nodes.filter_map(|(node, machine)| {
+            let stands_in = allowed && stand_ins.contains(machine.name());
+            let release = member.is_new();
+            write(node, machine, Wishes { taint, hold, stands_in, candidacy, release })
+        }));
     }
     writes
 }
@@ -67,15 +78,15 @@ pub(in crate::sets) fn sweep(
     let machine =
         machines().next().filter(|_| !machines().any(|machine| has_deployment(machine)))?;
     let hold = if settings.hold_nodes_during_rollout { Wish::Remove } else { Wish::Leave };
-    write(
-        node,
-        machine,
-        Wishes { taint: Wish::Remove, hold, candidacy: Wish::Leave, release: false },
-    )
+    let (taint, candidacy) = (Wish::Remove, Wish::Leave);
+    write(node, machine, Wishes { taint, hold, stands_in: false, candidacy, release: false })
 }
 
 pub(in crate::sets) fn bears_rollout_traces(node: &Node, machine: &Machine) -> bool {
-    is_tainted(node) || hold::is_held_for(node, machine, Reason::Rollout)
+    is_tainted(node)
+        || [Reason::Rollout, Reason::Replacement]
+            .into_iter()
+            .any(|reason| hold::is_held_for(node, machine, reason))
 }
 
 /// Upstream goes by this annotation instead of looking at the set's Nodes.
@@ -136,13 +147,18 @@ fn write(node: &Node, machine: &Machine, wishes: Wishes) -> Option<Step> {
     };
     let taint = due(wishes.taint, !is_tainted(node), live && is_tainted(node));
     // Upstream's machine controller relies on the hold of a preserved machine without listing it.
-    let releasable = hold::is_held_for(node, machine, Reason::Rollout) && !has_expiry(machine);
-    let hold = due(wishes.hold, hold::needs_hold(node, machine, Reason::Rollout), releasable);
+    let unlisted = has_expiry(machine) && !hold::is_held_for(node, machine, Reason::Preservation);
+    let stands_in = if wishes.stands_in { Wish::Add } else { Wish::Remove };
+    let holds = [(Reason::Rollout, wishes.hold), (Reason::Replacement, stands_in)];
+    let holds = holds.map(|(reason, wish)| {
+        let releasable = hold::is_held_for(node, machine, reason) && !unlisted;
+        (reason, due(wish, hold::needs_hold(node, machine, reason), releasable))
+    });
     // An update that has begun needs the label to finish.
     let candidacy =
         due(wishes.candidacy, !is_candidate, live && is_candidate && !is_selected(node));
     let release = wishes.release && live && in_place::awaits_release(node, machine);
-    if [taint, hold, candidacy] == [Wish::Leave; 3] && !release {
+    if [taint, holds[0].1, holds[1].1, candidacy] == [Wish::Leave; 4] && !release {
         return None;
     }
 
@@ -152,10 +168,8 @@ fn write(node: &Node, machine: &Machine, wishes: Wishes) -> Option<Step> {
             Wish::Remove => taints_mut(node).retain(|taint| !is_rollout_taint(taint)),
             Wish::Leave => {}
         }
-        match hold {
-            Wish::Add => hold::hold(node, machine, Reason::Rollout),
-            Wish::Remove => hold::release(node, machine, Reason::Rollout),
-            Wish::Leave => {}
+        for (reason, wish) in holds.into_iter().filter(|(_, wish)| *wish != Wish::Leave) {
+            hold::keep(node, machine, reason, wish == Wish::Add);
         }
         match candidacy {
             Wish::Add => node.set_label(label::CANDIDATE_FOR_UPDATE, "true"),

@@ -12,6 +12,7 @@ use super::{Memory, freeze};
 use crate::meta::Meta;
 use crate::plan::{Plan, Step};
 use crate::sets::pace::Haste;
+use crate::sets::retained;
 use crate::sets::set::overshoot::FROZEN;
 use crate::sets::set::status::{self as set_status, REPLICA_FAILURE};
 use crate::sets::tally::{self, count};
@@ -117,7 +118,8 @@ fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
         fleet.members.iter().map(|member| member.set.spec.replicas).fold(0, i32::saturating_add);
     let mut status = fleet.deployment.status_or_empty().clone();
     status.observed_generation = fleet.deployment.metadata.generation.unwrap_or(0);
-    status.replicas = count(&machines, |_| true);
+    let retained = retained::going_with(fleet.deployment, fleet.cluster);
+    status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
     status.updated_replicas = fleet.new_set().map_or(0, |new| count(&new.machines, |_| true));
     status.ready_replicas = count(&machines, tally::is_ready);
     status.available_replicas = count(&machines, tally::is_available);

@@ -77,10 +77,8 @@ impl Creations {
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
 
-        let live = machines.iter().filter(|machine| is_live(machine)).count();
-        let deficit = usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live);
-        let barred = overshoot::has_label(set) || set.label(label::SCALE_UP_DISABLED).is_some();
-        if deficit == 0 || barred {
+        let deficit = deficit(set, machines);
+        if deficit == 0 {
             self.streak = 0;
             return None;
         }
@@ -121,6 +119,15 @@ impl Creations {
             None
         }
     }
+}
+
+/// How many machines the set lacks and may create.
+pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
+    if overshoot::has_label(set) || set.label(label::SCALE_UP_DISABLED).is_some() {
+        return 0;
+    }
+    let live = machines.iter().filter(|machine| is_live(machine)).count();
+    usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live)
 }
 
 fn fresh_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {

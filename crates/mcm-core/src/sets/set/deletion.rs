@@ -1,12 +1,18 @@
 //! Deletes a set's marked, surplus and failed machines, once live reads agree.
+//!
+//! A machine that is to be retained is released instead, and no plan ever deletes it.
 
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
+use super::auto_preservation;
+use super::delay::Delays;
 use super::preservation::{self, Protection};
+use super::retention::{self, Reservations};
 use super::status::Failure;
 use super::victims::{self, Division};
 use crate::cluster::Cluster;
+use crate::configuration;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
@@ -16,52 +22,94 @@ use crate::request::Verb;
 use crate::sets::SetSettings;
 use crate::sets::metrics::STALE_MACHINES;
 use crate::sets::ownership::{Selection, owner_of};
+use crate::sets::policy::{self, Policy};
 use crate::sets::tally::{is_failed, is_live};
 
 const MAX_BATCH: usize = 100;
 
+/// One look at a valid set that has claimed its machines.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub(super) set: &'a MachineSet,
+    pub(super) selection: &'a Selection<'a>,
+    pub(super) machines: &'a [&'a Machine],
+    pub(super) settings: &'a SetSettings,
+    pub(super) view: View<'a>,
+}
+
 /// Plans the next deletions, and tells whether they are failing.
 pub(super) fn plan(
-    set: &MachineSet,
-    selection: &Selection<'_>,
-    machines: &[&Machine],
-    settings: &SetSettings,
-    view: View<'_>,
+    pass: Pass<'_>,
+    delays: &Delays,
+    reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> Option<Failure> {
+    let Pass { set, selection, machines, settings, view } = pass;
     let candidates = machines.iter().copied().filter(|m| is_live(m) && !victims::is_arrival(m));
     let scaler_time = victims::scaler_time(set).filter(|_| !awaits_resize(set, view.cluster));
     let size = set.spec.replicas.into();
-    let Division { marked, surplus, kept } =
-        Division::of(candidates, size, scaler_time, view.cluster, view.now);
+    let picks = auto_preservation::picks(set, machines, view);
+    let Division { marked, surplus, mut kept } =
+        Division::of(candidates, &picks, size, scaler_time, view.cluster, view.now);
 
-    let mut failed = Vec::new();
-    for machine in kept.into_iter().filter(|machine| is_failed(machine)) {
-        match preservation::protection(machine, view.cluster, view.now) {
-            Some(Protection::Until(expiry)) => plan.wake_at(expiry),
-            Some(Protection::Pending) => {}
-            None if view.cluster.problem(machine).is_some() => {}
-            None => failed.push(machine),
-        }
-    }
+    let policy = Policy::of_set(set, settings, view.cluster);
+    let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
+    kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
+    let (to_retain, failed): (Vec<_>, Vec<_>) =
+        spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
+    let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
+    waiting.into_iter().for_each(|machine| retention::wait(set, machine, policy, plan));
+    plan.push(retention::tidy(machines, policy, view.cluster));
+
     let doomed: Vec<_> = marked.iter().chain(&surplus).chain(&failed).take(MAX_BATCH).collect();
-    if doomed.is_empty() {
+    if doomed.is_empty() && admitted.is_empty() {
         return None;
     }
-
-    let mut confirmed = view.confirm(ObjectRef::of(set), plan);
+    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|m| is_failed(m)) {
+        view.confirm(ObjectRef::of(set), plan)
+    } else {
+        policy::confirm(set, view, plan)
+    };
     if !surplus.is_empty() {
         confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
     }
-    for machine in doomed {
-        // Someone may have asked on the Node, a moment ago, that the failed machine be kept.
+    // Someone may have asked on the Node, a moment ago, that the failed machine be kept.
+    let confirm = |machine: &Machine, plan: &mut Plan| {
         let node = machine.node_name().filter(|_| settings.has_target && is_failed(machine));
-        let node_confirmed = node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan));
-        if confirmed && node_confirmed {
-            plan.push([step(set, machine)]);
+        node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
+    };
+    for machine in doomed {
+        match (confirm(machine, plan), is_retained(machine)) {
+            (true, true) => _ = plan.push(retention::release(set, machine)),
+            (true, false) => _ = plan.push([step(set, machine)]),
+            (false, _) => {}
+        }
+    }
+    for machine in admitted {
+        if confirm(machine, plan) {
+            plan.push(reservations.admit(set, machine));
         }
     }
     failure(set, view, plan)
+}
+
+/// The failed machines that nothing keeps in the set any longer.
+fn spent<'a>(
+    machines: Vec<&'a Machine>,
+    delays: &Delays,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> Vec<&'a Machine> {
+    let mut spent = Vec::new();
+    for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
+        let protection = preservation::protection(machine, view.cluster, view.now);
+        match (protection, delays.pending(machine, view.now)) {
+            (Some(Protection::Until(end)), _) | (None, Some(end)) => plan.wake_at(end),
+            (None, None) if configuration::is_valid(machine, view.cluster) => spent.push(machine),
+            _ => {}
+        }
+    }
+    spent
 }
 
 /// Marks are written before the size that goes with them. Acting in between would replace the

@@ -1,10 +1,13 @@
 //! A MachineSet: keeps its number of Machines, and their settings current.
 
+pub(super) mod auto_preservation;
 mod creation;
+mod delay;
 mod deletion;
 pub(super) mod overshoot;
 mod preservation;
 mod propagation;
+pub(super) mod retention;
 pub(super) mod status;
 pub(super) mod victims;
 
@@ -13,10 +16,16 @@ use mcm_api::keys::finalizer;
 use mcm_api::{Machine, MachineSet};
 
 use self::creation::Creations;
+use self::delay::Delays;
+use self::deletion::Pass;
 use self::overshoot::{Freeze, Gauge};
+use self::retention::Reservations;
 use self::status::Findings;
 use super::ownership::{Claim, Selection};
 use super::pace::Pace;
+use super::policy::{self, Policy};
+use super::retained::is_leaving;
+use super::tally::is_failed;
 use super::{SetSettings, teardown, validity};
 use crate::engine::View;
 use crate::meta::Meta;
@@ -27,6 +36,7 @@ use crate::request::{Cause, Request, Verb};
 #[derive(Default)]
 pub(super) struct Memory {
     creations: Creations,
+    delays: Delays,
     gauge: Gauge,
     pace: Pace,
 }
@@ -54,13 +64,17 @@ impl Memory {
 pub(super) fn plan(
     set: &MachineSet,
     memory: &mut Memory,
+    reservations: &mut Reservations,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
+    if policy::deployment_name(set).is_none() {
+        policy::warn_of_invalid_values(set, plan);
+    }
     let validity = validity::of_set(set, settings, view.cluster);
     if set.is_deleting() {
-        return plan_deletion(set, validity.is_ok(), memory, view, plan);
+        return plan_deletion(set, validity.is_ok(), memory, settings, view, plan);
     }
     let selection = match validity {
         Ok(selection) => selection,
@@ -75,11 +89,19 @@ pub(super) fn plan(
         && claim.settle(set, view, plan)
     {
         findings.freeze = memory.gauge.check(set, machines, settings, view, plan);
-        let deleting = deletion::plan(set, &selection, machines, settings, view, plan);
+        memory.delays.observe(machines, view.now);
+        auto_preservation::plan(set, machines, view, plan);
+        let pass = Pass { set, selection: &selection, machines, settings, view };
+        let deleting = deletion::plan(pass, &memory.delays, reservations, plan);
         let creating = match findings.freeze {
             Freeze::Impose(_) => None,
             _ => memory.creations.plan(set, &selection, machines, view, plan),
         };
+        let cannot_create = creating.is_some() || matches!(findings.freeze, Freeze::Impose(_));
+        if cannot_create || creation::deficit(set, machines) == 0 {
+            let leaving = machines.iter().filter(|machine| is_leaving(machine));
+            plan.push(leaving.filter_map(|machine| retention::release(set, machine)));
+        }
         findings.failure = creating.or(deleting);
         findings.busy = !plan.steps.is_empty();
         plan.push(overshoot::relabel(set, &findings.freeze));
@@ -92,6 +114,7 @@ fn plan_deletion(
     set: &MachineSet,
     valid: bool,
     memory: &mut Memory,
+    settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
@@ -100,7 +123,20 @@ fn plan_deletion(
     }
     let selection = Selection::of(set.spec.selector.as_ref()).ok();
     let machines = Claim::<Machine>::of(set, selection.as_ref(), view.cluster).owned;
-    let delete = |machine: &Machine| deletion::step(set, machine);
+    let policy = Policy::of_set(set, settings, view.cluster);
+    let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
+    let mut confirmed = false;
+    if !set.has_finalizer(finalizer::ORPHAN) {
+        // No read comes first: in a foreground deletion the garbage collector is after them too.
+        let retained = machines.iter().filter(|machine| is_retained(machine));
+        plan.push(retained.filter_map(|machine| retention::release(set, machine)));
+        confirmed = machines.iter().any(|machine| is_failed(machine) && !is_retained(machine))
+            && policy::confirm(set, view, plan);
+    }
+    let delete = |machine: &Machine| {
+        let may_go = !is_retained(machine) && (confirmed || !is_failed(machine));
+        may_go.then(|| deletion::step(set, machine))
+    };
     teardown::plan(set, selection.as_ref(), &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::failure(set, view, plan) } else { None };

@@ -1,9 +1,12 @@
 //! Freezes a set that has far more machines than it should, so that a fault cannot fill a cloud.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, MachineDeployment, MachineSet, SetCondition};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
 use super::{status, victims};
 use crate::cluster::Cluster;
@@ -11,8 +14,10 @@ use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
+use crate::retention::once_joined;
 use crate::sets::ownership::owner_of;
-use crate::sets::tally::{count, is_live};
+use crate::sets::retained::is_leaving;
+use crate::sets::tally::{count, is_live, is_terminating_after_failure};
 use crate::sets::{SetSettings, deployment};
 use crate::time::after;
 
@@ -47,6 +52,8 @@ pub(super) struct Gauge {
     excused: i64,
     /// After a thaw by hand: until when, and up to how many machines, the set stays thawed.
     reprieve: Option<(Timestamp, i64)>,
+    /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts.
+    fallen: BTreeSet<String>,
 }
 
 impl Gauge {
@@ -58,7 +65,8 @@ impl Gauge {
         view: View<'_>,
         plan: &mut Plan,
     ) -> Freeze {
-        let count = self.count(set, machines);
+        let machines = self.without_replaced_members(machines, view.cluster);
+        let count = self.count(set, &machines);
         if set.annotation(annotation::UNFREEZE).is_some() {
             self.reprieve = Some((after(view.now, settings.overshoot_period), count));
             return Freeze::Lift;
@@ -80,6 +88,28 @@ impl Gauge {
              Max-ScaleUp-Limit",
             set.name()
         ))
+    }
+
+    /// The machine controller limits how fast members fail, so their replacement is no runaway.
+    fn without_replaced_members<'a>(
+        &mut self,
+        machines: &[&'a Machine],
+        cluster: &Cluster,
+    ) -> Vec<&'a Machine> {
+        let has_fallen = |machine: &&&Machine| {
+            let node = || cluster.get::<Node>(machine.node_name()?).map(AsRef::as_ref);
+            if *machine.phase() == Phase::Failed {
+                return once_joined(machine, node());
+            }
+            machine.is_deleting()
+                && (self.fallen.contains(machine.id())
+                    || (machine.annotation(annotation::JOIN_DURATION).is_some()
+                        && node().is_some_and(is_terminating_after_failure)))
+        };
+        self.fallen = machines.iter().filter(has_fallen).map(|m| m.id().to_owned()).collect();
+        let is_replaced =
+            |m: &Machine| is_leaving(m) || (m.is_deleting() && self.fallen.contains(m.id()));
+        machines.iter().copied().filter(|machine| !is_replaced(machine)).collect()
     }
 
     /// The machines that count against the limit: all but those of an ordinary scale-down.

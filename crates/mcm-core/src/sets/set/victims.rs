@@ -6,7 +6,7 @@ use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, Phase};
 
-use super::preservation;
+use super::preservation::{self, Protection};
 use crate::cluster::Cluster;
 use crate::meta::Meta;
 
@@ -26,13 +26,17 @@ impl<'a> Division<'a> {
     /// Marked machines count towards a scale-down, so that it takes no bystander along.
     pub(in crate::sets) fn of(
         machines: impl Iterator<Item = &'a Machine>,
+        picks: &[&Machine],
         size: i64,
         scaler_time: Option<Timestamp>,
         cluster: &Cluster,
         now: Timestamp,
     ) -> Self {
         let mut machines: Vec<_> = machines.collect();
-        machines.sort_by_cached_key(|machine| rank(machine, cluster, now));
+        machines.sort_by_cached_key(|machine| {
+            let picked = picks.iter().any(|pick| pick.name() == machine.name());
+            rank(machine, picked, cluster, now)
+        });
         let (marked, mut surplus): (_, Vec<_>) =
             machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
         let kept = surplus.split_off(surplus.len().saturating_sub(size.try_into().unwrap_or(0)));
@@ -59,8 +63,14 @@ fn marked_at(machine: &Machine) -> Option<Timestamp> {
 }
 
 /// The lowest goes first. What cannot be read may be anything, and goes last.
-fn rank<'a>(machine: &'a Machine, cluster: &Cluster, now: Timestamp) -> impl Ord + use<'a> {
+fn rank<'a>(
+    machine: &'a Machine,
+    picked: bool,
+    cluster: &Cluster,
+    now: Timestamp,
+) -> impl Ord + use<'a> {
     let protection = preservation::protection(machine, cluster, now);
+    let protection = protection.or(picked.then_some(Protection::Pending));
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
     let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
     let health = match machine.phase() {
@@ -76,7 +86,7 @@ fn rank<'a>(machine: &'a Machine, cluster: &Cluster, now: Timestamp) -> impl Ord
     };
     (
         cluster.problem(machine).is_some(),
-        protection.map(|protection| (!preservation::is_automatic(machine), protection)),
+        protection.map(|protection| (!picked && !preservation::is_automatic(machine), protection)),
         priority.unwrap_or(DEFAULT_PRIORITY),
         marked_at(machine).unwrap_or(Timestamp::MAX),
         health,

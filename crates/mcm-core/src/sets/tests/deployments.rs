@@ -201,6 +201,10 @@ fn metrics_describe_what_exists_now() {
     bench.delete(Kind::MachineDeployment, POOL);
     bench.converge();
     assert!(
-        bench.engine.samples().iter().all(|sample| sample.labels.is_empty() && sample.value == 0.0)
+        bench
+            .engine
+            .samples()
+            .iter()
+            .all(|sample| !sample.metric.labels.contains(&"name") && sample.value == 0.0)
     );
 }

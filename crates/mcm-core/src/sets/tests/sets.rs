@@ -128,6 +128,7 @@ fn a_scale_down_takes_machines_in_order() {
         json!({"spec": {"maxEvictRetries": "unreadable"}}),
     ];
     let mut bench = running_set(order.len() as i32);
+    bench.change_set(json!({"autoPreserveFailedMachineMax": 1}));
     let mut names = bench.live();
     names.reverse();
     for (name, fields) in names.iter().zip(order) {
@@ -158,6 +159,8 @@ fn a_failed_machine_is_deleted_unless_it_is_preserved() {
     ] {
         let mut bench = running_set(1);
         let name = bench.live().remove(0);
+        let cap = i32::from(own == Some("auto-preserved"));
+        bench.change_set(json!({"autoPreserveFailedMachineMax": cap}));
         // A late watch may delay a deletion, and must never cause one.
         bench.lagging.extend(kept.then_some(Kind::Node).filter(|_| node.is_some()));
         match node {
