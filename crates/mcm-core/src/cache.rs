@@ -34,6 +34,8 @@ pub(crate) struct Change {
     pub(crate) kind: Kind,
     pub(crate) old: Option<Object>,
     pub(crate) new: Option<Object>,
+    /// The watch reported a deletion. An object that is merely found absent may have been lost.
+    pub(crate) seen_deleted: bool,
 }
 
 #[derive(Default)]
@@ -102,7 +104,8 @@ impl Cache {
             WatchEvent::Deleted(object) => {
                 self.position = self.position.max(Some(object.version()));
                 self.gone.remove(object.uid());
-                Vec::from_iter(self.remove(&key_of(&object), object.uid()))
+                let change = self.remove(&key_of(&object), object.uid());
+                Vec::from_iter(change.map(|change| Change { seen_deleted: true, ..change }))
             }
         }
     }
@@ -191,7 +194,7 @@ impl Cache {
             self.objects.insert(key, new.clone());
         }
         let kind = new.as_ref().or(old.as_ref())?.kind();
-        Some(Change { kind, old, new })
+        Some(Change { kind, old, new, seen_deleted: false })
     }
 }
 

@@ -23,6 +23,7 @@ mod decode;
 mod engine;
 mod hold;
 mod index;
+mod label_syntax;
 mod machines;
 mod meta;
 mod metric;

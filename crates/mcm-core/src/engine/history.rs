@@ -10,7 +10,7 @@ use crate::plan::Plan;
 use crate::request::{ApiError, Cause, Request, Scope, Verb};
 use crate::time::{Backoff, after, jitter, minutes, seconds};
 
-/// A live read older than this confirms nothing.
+/// Live reads confirm nothing if the next plan comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);
 /// Events expire after an hour, so one about a lasting state is repeated before that.
 const REPORT_AGAIN: SignedDuration = minutes(30);
@@ -110,9 +110,7 @@ impl History {
         if self.failures.get(&attempt).is_some_and(|failure| failure.round < self.round) {
             self.failures.remove(&attempt);
         }
-        if request.is_read() {
-            self.reads.since.get_or_insert(now);
-        }
+        self.reads.since = Some(now);
     }
 
     pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {

@@ -80,6 +80,9 @@ impl Life {
             return;
         }
         advice::on_ignored_annotation(pass);
+        if node::restore_label(pass) {
+            return;
+        }
 
         let mut drain = self.drain.take().unwrap_or_default();
         let mut draining = false;
@@ -108,8 +111,12 @@ impl Life {
     fn after_creation(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>, drain: &mut Drain) -> bool {
         // A call that outlived the deadline may still have brought a VM.
         let storing = self.creation.as_mut().is_some_and(|creation| creation.store_vm(pass));
-        if !storing && !pass.view.is_calling() && *pass.phase() != Phase::Failed {
-            self.creation = None;
+        if !storing && *pass.phase() != Phase::Failed {
+            if pass.machine.spec.provider_id.is_empty() {
+                self.creation.get_or_insert_default().ask_for_lost_id(pass);
+            } else if !pass.view.is_calling() {
+                self.creation = None;
+            }
         }
         if !pass.settings.has_target {
             return false;
@@ -119,6 +126,15 @@ impl Life {
                 "ClassUnusable",
                 format!("A deletion of the VM would have to wait: {problem}"),
             );
+        }
+        if pass.machine.node_name().is_none()
+            && matches!(pass.phase(), Phase::Running | Phase::Unknown | Phase::InPlaceUpdateFailed)
+        {
+            pass.warn(
+                "NodeUnknown",
+                "The label node is missing, so the machine's health is not judged",
+            );
+            return false;
         }
         let restart = |thawed| *pass.phase() == Phase::Unknown && pass.phase_since() < thawed;
         self.thawed = self.thawed.filter(|thawed| restart(*thawed));
@@ -152,6 +168,7 @@ impl Life {
             token: &self.token,
             drain: self.drain.get_or_insert_default(),
             vm: self.creation.as_ref().and_then(|creation| creation.vm()),
+            last_known_state: self.creation.as_ref().map_or("", |c| c.last_known_state()),
             driver_was_called: self.creation.as_ref().is_some_and(|c| c.has_called()),
         };
         self.deletion.get_or_insert_default().advance(pass, past);
@@ -162,7 +179,8 @@ impl Life {
         // Who asked shows in the call, and in the Machine as it was then.
         let asked_about = answer.call.machine();
         let deleting = asked_about.is_some_and(Meta::is_deleting);
-        let creating = asked_about.is_some_and(creation::is_unfinished);
+        let creating = asked_about
+            .is_some_and(|m| creation::is_unfinished(m) || m.spec.provider_id.is_empty());
         match (&answer.call, &mut self.drain, &mut self.inquiry) {
             (Call::GetVolumeIds(_), Some(drain), _) => drain.absorb(answer),
             (Call::GetVolumeIds(_), None, _) => {}

@@ -134,7 +134,7 @@ impl MachineController {
         let was_managed = change
             .old::<Node>()
             .is_some_and(|node| node.annotation(annotation::NOT_MANAGED).is_none());
-        let vanished = change.new.is_none()
+        let vanished = change.seen_deleted
             && was_managed
             && node::identity::has_one_machine(cluster, change.name());
         for machine in cluster.find::<Machine>(Index::Node, change.name()) {

@@ -6,6 +6,7 @@ use mcm_api::{Machine, MachineClass, MachineSet};
 
 use super::class::{names_secret, secret_references};
 use super::health::conditions;
+use super::node::identity;
 use crate::cache::Change;
 use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
@@ -37,6 +38,9 @@ pub(super) fn node_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Ke
         return;
     }
     machines(cluster, Index::Node, change.name(), wake);
+    if let Some(node) = change.current::<Node>() {
+        machines(cluster, Index::ProviderId, identity::provider_id(node), wake);
+    }
     if change.new.is_none() || cluster.find::<Machine>(Index::Node, change.name()).next().is_none()
     {
         wake.push(Queue::Node.key(change.name()));

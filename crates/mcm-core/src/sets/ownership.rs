@@ -11,6 +11,7 @@ use mcm_api::keys::label;
 use crate::cluster::Cluster;
 use crate::engine::View;
 use crate::index::Index;
+use crate::label_syntax::is_label;
 use crate::meta::Meta;
 use crate::object::{Kind, ObjectRef, Typed};
 use crate::plan::{Plan, Step};
@@ -52,27 +53,6 @@ impl<'a> Selection<'a> {
     pub(super) fn scope(&self, kind: Kind) -> Scope {
         self.labels.map_or(Scope::All(kind), |labels| Scope::Labelled(kind, labels.clone()))
     }
-}
-
-/// The API server refuses to list by anything else.
-fn is_label(key: &str, value: &str) -> bool {
-    let is_word = |word: &str, limit: usize| {
-        let is_edge = |c: char| c.is_ascii_alphanumeric();
-        word.len() <= limit
-            && word.starts_with(is_edge)
-            && word.ends_with(is_edge)
-            && word.chars().all(|c| is_edge(c) || "-_.".contains(c))
-    };
-    let is_domain = |domain: &str| {
-        !domain.contains(|c: char| c == '_' || c.is_ascii_uppercase())
-            && domain.len() <= 253
-            && domain.split('.').all(|part| is_word(part, 253))
-    };
-    let is_key = match key.split_once('/') {
-        Some((domain, name)) => is_domain(domain) && is_word(name, 63),
-        None => is_word(key, 63),
-    };
-    is_key && (value.is_empty() || is_word(value, 63))
 }
 
 /// The children of one owner, each list in order of name.

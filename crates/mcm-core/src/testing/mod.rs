@@ -198,6 +198,12 @@ impl Bench {
         }
     }
 
+    /// Breaks the watch of a kind, which loses its pending events and lists afresh.
+    pub(crate) fn relist(&mut self, kind: Kind) {
+        self.server.backlog.retain(|(pending, _)| *pending != kind);
+        self.start_watch(Scope::All(kind));
+    }
+
     fn start_watch(&mut self, scope: Scope) {
         self.engine.observe(&scope, WatchEvent::Listing);
         let keys = self.engine.observe(&scope, self.server.listed(&scope));

@@ -18,6 +18,10 @@ impl Creation {
             CallReply::Vm(vm) => vm,
             _ => Vm::default(),
         });
+        let state = result.as_ref().map_or_else(|e| &e.last_known_state, |vm| &vm.last_known_state);
+        if !state.is_empty() {
+            self.last_known_state = state.clone();
+        }
         match answer.call {
             Call::GetMachineStatus(_) => self.absorb_status(pass, result),
             Call::CreateMachine(_) => match result.and_then(|vm| complete(pass, vm)) {
@@ -50,11 +54,12 @@ impl Creation {
                 // With a provider ID there is a VM, even if its Node's name is not known.
                 match stored.or_else(|| (!id.is_empty()).then(|| Vm::new(id, ""))) {
                     Some(vm) => Ok((vm, unfinished)),
-                    None => return self.next = Next::Create,
+                    None if super::is_unfinished(pass.machine) => return self.next = Next::Create,
+                    None => Err(error),
                 }
             }
             // The cloud's trouble is no reason to give up on a VM that is a Node already.
-            (Err(_), Some(vm)) if identity::has_older_node(pass) => Ok((vm, false)),
+            (Err(_), Some(vm)) if identity::has_served(pass) => Ok((vm, false)),
             (Err(_), Some(vm)) if overdue && !unfinished && pass.node.is_some() => Ok((vm, false)),
             (Err(error), _) => Err(error),
         };

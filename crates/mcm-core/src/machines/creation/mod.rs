@@ -39,6 +39,8 @@ pub(super) struct Creation {
     /// The last failure, until the Machine shows it.
     setback: Option<Setback>,
     retry: Retry,
+    /// The latest state that the driver has given, with a VM or with an error.
+    last_known_state: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -53,17 +55,17 @@ enum Next {
 }
 
 pub(super) fn is_unfinished(machine: &Machine) -> bool {
-    match machine.phase() {
-        Phase::Failed => false,
-        Phase::Unset | Phase::CrashLoopBackOff => true,
-        _ => machine.spec.provider_id.is_empty(),
-    }
+    matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
 }
 
 impl Creation {
     /// The VM, for a deletion that overtakes the write of its ID.
     pub(super) fn vm(&self) -> Option<&Vm> {
         self.vm.as_ref().filter(|_| self.next != Next::GiveUp)
+    }
+
+    pub(super) fn last_known_state(&self) -> &str {
+        &self.last_known_state
     }
 
     pub(super) fn has_called(&self) -> bool {
@@ -74,11 +76,13 @@ impl Creation {
         if self.next == Next::GiveUp {
             return outcome::fail_for_stale_node(pass);
         }
-        if self.store_vm(pass) || outcome::store_setback(pass, &mut self.setback) {
+        if self.store_vm(pass)
+            || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
+        {
             return;
         }
         // A VM that has served as a Node holds data: no creation timeout may fail it.
-        let limit = pass.limits.creation.filter(|_| !identity::has_older_node(pass));
+        let limit = pass.limits.creation.filter(|_| !identity::has_served(pass));
         let overdue = limit.filter(|limit| pass.is_due(limit.deadline));
         if self.next == Next::Finish {
             return outcome::finish(pass, self.vm.as_ref());
@@ -108,6 +112,20 @@ impl Creation {
         }
     }
 
+    /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
+    pub(super) fn ask_for_lost_id(&mut self, pass: &mut Pass<'_>) {
+        if let Some(setback) = self.setback.take() {
+            pass.warn("ProviderIDMissing", setback.description());
+        }
+        let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) else {
+            return;
+        };
+        if !pass.view.is_calling() && self.retry.allows_call(pass, &class) {
+            let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
+            self.call(pass, Call::GetMachineStatus(request));
+        }
+    }
+
     /// When the call in flight should have ended.
     fn last_look_end(&self, deadline: Timestamp) -> Timestamp {
         let late = self.last_call.filter(|called| *called >= deadline);
@@ -125,9 +143,7 @@ impl Creation {
             return;
         }
         let mut value = None;
-        if pass.settings.has_target
-            && (self.next == Next::Create || !identity::has_older_node(pass))
-        {
+        if pass.settings.has_target && (self.next == Next::Create || !identity::has_served(pass)) {
             value = token.ensure(pass);
             if value.is_none() {
                 if let Some(error) = token::failure(pass) {
@@ -179,7 +195,7 @@ impl Creation {
         // A write that is refused for good, say for a node name that is no label value, must not
         // outlast the deadline.
         match pass.limits.creation.filter(|_| is_unfinished(pass.machine)) {
-            Some(limit) if !identity::has_older_node(pass) && pass.is_due(limit.deadline) => {
+            Some(limit) if !identity::has_served(pass) && pass.is_due(limit.deadline) => {
                 outcome::time_out(pass, limit);
             }
             _ => {}
@@ -189,7 +205,8 @@ impl Creation {
 
     fn takes_a_stale_node(&self, pass: &Pass<'_>, vm: &Vm) -> bool {
         let node = pass.view.cluster.get(&vm.node_name);
-        node.is_some_and(|node| identity::is_stale(node, pass.machine, vm, self.just_made))
+        (is_unfinished(pass.machine) || self.just_made)
+            && node.is_some_and(|node| identity::is_stale(node, pass.machine, vm, self.just_made))
     }
 
     /// A VM whose Node name is taken can never join, and must not be judged by that Node.

@@ -15,7 +15,6 @@ use crate::machines::pass::Pass;
 pub(super) struct Setback {
     phase: Phase,
     operation: Operation,
-    last_known_state: String,
 }
 
 impl Setback {
@@ -26,7 +25,7 @@ impl Setback {
         description: String,
         retry_at: Timestamp,
     ) -> Option<Self> {
-        let limit = pass.limits.creation.filter(|_| !identity::has_older_node(pass));
+        let limit = pass.limits.creation.filter(|_| !identity::has_served(pass));
         let overdue = limit.is_some_and(|limit| pass.now >= limit.deadline);
         if overdue
             && error.code == Code::DeadlineExceeded
@@ -44,29 +43,31 @@ impl Setback {
                 quotes_error: true,
                 ..Operation::new(OperationType::Create, OperationState::Failed, description)
             },
-            last_known_state: error.last_known_state,
         })
+    }
+
+    pub(super) fn description(self) -> String {
+        self.operation.description
     }
 }
 
-/// True while the failure has yet to be stored.
-pub(super) fn store_setback(pass: &mut Pass<'_>, pending: &mut Option<Setback>) -> bool {
-    let Some(Setback { phase, operation, last_known_state }) = pending else { return false };
+/// Stores a failure and the driver's state, which its next call needs. True while that is open.
+pub(super) fn store_news(pass: &mut Pass<'_>, setback: &mut Option<Setback>, state: &str) -> bool {
+    let has_new_state = !state.is_empty() && state != pass.status.last_known_state;
     let keep_state = |status: &mut MachineStatus| {
-        if !last_known_state.is_empty() {
-            status.last_known_state = last_known_state.clone();
+        if has_new_state {
+            status.last_known_state = state.to_owned();
         }
     };
-    let step = if pass.phase() == phase && operation.is_told_by(pass.operation(), pass.now) {
-        pass.status_step(keep_state)
-    } else {
-        pass.entering(phase.clone(), operation, keep_state)
+    setback.take_if(|s| {
+        *pass.phase() == s.phase && s.operation.is_told_by(pass.operation(), pass.now)
+    });
+    let step = match setback {
+        Some(Setback { phase, operation }) => pass.entering(phase.clone(), operation, keep_state),
+        None if has_new_state => pass.status_step(keep_state),
+        None => None,
     };
-    let writing = pass.plan.push(step);
-    if !writing {
-        *pending = None;
-    }
-    writing
+    pass.plan.push(step)
 }
 
 /// Not a failed operation: Gardener would abort its reconciliation over what may pass in a moment.
@@ -108,11 +109,7 @@ pub(super) fn finish(pass: &mut Pass<'_>, vm: Option<&Vm>) {
     };
     let operation = Operation::new(OperationType::Create, state, text);
     let step = pass.entering(phase, &operation, |status| {
-        let Some(vm) = vm else { return };
-        if !vm.last_known_state.is_empty() {
-            status.last_known_state = vm.last_known_state.clone();
-        }
-        if !has_target {
+        if let Some(vm) = vm.filter(|_| !has_target) {
             add_addresses(&mut status.addresses, vm);
         }
     });

@@ -52,6 +52,8 @@ pub(super) struct Past<'a> {
     pub(super) drain: &'a mut Drain,
     pub(super) vm: Option<&'a Vm>,
     pub(super) driver_was_called: bool,
+    /// From a creation that the deletion has overtaken.
+    pub(super) last_known_state: &'a str,
 }
 
 enum Outcome {
@@ -73,6 +75,9 @@ impl Deletion {
     pub(super) fn advance(&mut self, pass: &mut Pass<'_>, mut past: Past<'_>) {
         if self.vm.is_none() {
             self.vm = past.vm.cloned();
+        }
+        if self.last_known_state.is_empty() {
+            past.last_known_state.clone_into(&mut self.last_known_state);
         }
         if !past.driver_was_called && never_had_a_vm(pass) {
             return release(pass, past.token);

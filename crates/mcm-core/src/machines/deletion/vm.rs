@@ -8,7 +8,7 @@ use mcm_provider::{Code, DriverError, MachineRequest, Vm};
 
 use super::{Deletion, Outcome, hook, next};
 use crate::call::{Call, CallReply};
-use crate::index::Index;
+use crate::label_syntax::is_label;
 use crate::machines::class::Class;
 use crate::machines::description::{DeletionStep, quote};
 use crate::machines::drain::Stall;
@@ -18,7 +18,7 @@ use crate::machines::pass::Pass;
 use crate::machines::retry::{self, Answer};
 use crate::meta::Meta;
 use crate::object::Kind;
-use crate::request::{Cause, Verb};
+use crate::request::Verb;
 use crate::time::{Backoff, seconds};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
@@ -38,8 +38,8 @@ impl Deletion {
             return next(DeletionStep::Drain, "");
         }
         let cluster = pass.view.cluster;
-        let labelled = cluster.find::<Node>(Index::Machine, pass.machine.name()).next();
-        let name = match (labelled, &self.vm, self.asked_for_vm) {
+        let known = identity::find_unnamed(cluster, pass.machine);
+        let name = match (known, &self.vm, self.asked_for_vm) {
             (Some(node), ..) => node.name(),
             (None, Some(vm), _) => {
                 let node = cluster.get::<Node>(&vm.node_name);
@@ -51,12 +51,14 @@ impl Deletion {
             (None, None, None) => return self.call(pass, class, Call::GetMachineStatus),
         };
         // A name that is no label value never was this machine's Node.
-        let refusal = pass.view.failure(Verb::Patch, Kind::Machine);
-        if name.is_empty() || refusal.is_some_and(|error| error.cause == Cause::Rejected) {
+        if name.is_empty() || !is_label(label::NODE, name) {
             return next(DeletionStep::Drain, "");
         }
         pass.edit(|machine| machine.set_label(label::NODE, name));
-        Outcome::Working
+        pass.view.failure(Verb::Patch, Kind::Machine).map_or(Outcome::Working, |error| {
+            let note = |cause: &str| format!("The name of the Node cannot be stored: {cause}.");
+            Outcome::Stalled(Stall::quoting(error, note))
+        })
     }
 
     pub(super) fn delete_vm(

@@ -134,7 +134,7 @@ fn await_join(pass: &mut Pass<'_>) {
         return;
     };
     // A restored machine holds data, so it fails as a member does: in turn.
-    if identity::has_older_node(pass) {
+    if identity::has_served(pass) {
         return become_unknown(pass);
     }
     if !pass.confirm_node() {

@@ -2,10 +2,12 @@
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
+use mcm_api::keys::{annotation, label};
 use mcm_provider::Vm;
 
 use crate::cluster::Cluster;
 use crate::index::Index;
+use crate::label_syntax::is_label;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::time::{after, seconds};
@@ -27,7 +29,11 @@ pub(in crate::machines) fn node_of<'a>(
     machine: &Machine,
 ) -> Option<&'a Node> {
     let node = cluster.get::<Node>(machine.node_name()?)?;
-    (!is_anothers(cluster, node, machine)).then_some(node)
+    // A deletion can be stalled for long enough to see its Node's name pass to a stranger.
+    let is_strangers = machine.is_deleting()
+        && same_vm(provider_id(node), &machine.spec.provider_id) == Some(false)
+        && node.label(label::MACHINE_NAME) != Some(machine.name());
+    (!is_strangers && !is_anothers(cluster, node, machine)).then_some(node)
 }
 
 /// The Node runs on the VM of another Machine that names it, and not on this one's.
@@ -38,17 +44,33 @@ pub(in crate::machines) fn is_anothers(cluster: &Cluster, node: &Node, machine: 
         && cluster.find::<Machine>(Index::Node, node.name()).any(|other| runs_on(other))
 }
 
+/// The Node of a machine that does not name one: by the Node's label, or else by its provider ID.
+pub(in crate::machines) fn find_unnamed<'a>(
+    cluster: &'a Cluster,
+    machine: &Machine,
+) -> Option<&'a Node> {
+    let on_vm = |node: &Node| same_vm(provider_id(node), &machine.spec.provider_id);
+    let mut labelled = cluster.find::<Node>(Index::Machine, machine.name());
+    let found = labelled.find(|node| on_vm(node) != Some(false)).or_else(|| {
+        let has_id = !machine.spec.provider_id.is_empty();
+        cluster.all::<Node>().take_while(|_| has_id).find(|node| on_vm(node) == Some(true))
+    })?;
+    is_label(label::NODE, found.name()).then_some(found)
+}
+
 /// Whether exactly one Machine names the Node.
 pub(in crate::machines) fn has_one_machine(cluster: &Cluster, node: &str) -> bool {
     cluster.find::<Machine>(Index::Node, node).take(2).count() == 1
 }
 
-/// A Node that is older than its Machine marks a machine that was restored from a backup.
-pub(in crate::machines) fn has_older_node(pass: &Pass<'_>) -> bool {
-    pass.node.is_some_and(|node| {
-        node.created() < pass.machine.created()
-            && same_vm(provider_id(node), &pass.machine.spec.provider_id) != Some(false)
-    })
+/// Whether a machine that seems to be in creation has been a member before, and lost its status.
+/// A Node that is older than its Machine marks one that was restored from a backup.
+pub(in crate::machines) fn has_served(pass: &Pass<'_>) -> bool {
+    pass.machine.annotation(annotation::JOIN_DURATION).is_some()
+        || pass.node.is_some_and(|node| {
+            node.created() < pass.machine.created()
+                && same_vm(provider_id(node), &pass.machine.spec.provider_id) != Some(false)
+        })
 }
 
 /// Whether the Node that has a new VM's name was left by another VM.

@@ -5,8 +5,8 @@ pub(super) mod identity;
 mod quantity;
 mod template;
 
-use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::{MachineClass, Phase};
 
 use super::pass::Pass;
 use crate::meta::Meta;
@@ -39,6 +39,21 @@ pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) ->
         pass.plan.push([Step::delete_unchanged(pass.machine).then(event)]);
     }
     true
+}
+
+/// Gives a machine back the `node` label that an edit or a restore has lost. True while it does.
+pub(super) fn restore_label(pass: &mut Pass<'_>) -> bool {
+    let machine = pass.machine;
+    let should_have_one = match machine.phase() {
+        Phase::Available => false,
+        Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed => {
+            !machine.spec.provider_id.is_empty()
+        }
+        _ => true,
+    };
+    let lost = should_have_one && machine.node_name().is_none();
+    let node = lost.then(|| identity::find_unnamed(pass.view.cluster, machine)).flatten();
+    node.is_some_and(|node| pass.edit(|machine| machine.set_label(label::NODE, node.name())))
 }
 
 pub(super) fn sync(pass: &mut Pass<'_>) {

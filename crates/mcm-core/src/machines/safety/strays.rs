@@ -9,6 +9,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 
 use crate::engine::View;
 use crate::index::Index;
+use crate::label_syntax::is_label;
 use crate::machines::node::identity;
 use crate::machines::{MachineSettings, creation};
 use crate::meta::Meta;
@@ -21,7 +22,6 @@ use crate::time::{after, minutes, seconds};
 const SHUTDOWN: SignedDuration = minutes(10);
 /// A Node's time to be claimed if there is no creation timeout.
 const DEFAULT_AGE: SignedDuration = minutes(20);
-const MAX_LABEL_VALUE: usize = 63;
 
 #[derive(Default)]
 pub(in crate::machines) struct Strays {
@@ -75,7 +75,7 @@ impl Strays {
         };
         let namers = BTreeMap::from([(label::NODE.to_owned(), node.name().to_owned())]);
         if step.is_some()
-            && (node.name().len() > MAX_LABEL_VALUE
+            && (!is_label(label::NODE, node.name())
                 || view.list(Scope::Labelled(Kind::Machine, namers), &mut plan).is_some())
         {
             plan.push(step);

@@ -5,6 +5,7 @@ mod deletion;
 mod drain;
 mod health;
 mod in_place;
+mod losses;
 mod node;
 mod outage;
 mod preservation;
@@ -34,6 +35,8 @@ struct Cloud {
     /// Machine names by provider ID.
     vms: BTreeMap<String, String>,
     made: usize,
+    /// The last known state that comes with a new VM.
+    state: &'static str,
     needs_initialization: bool,
     initialized: BTreeSet<String>,
     /// By the start of a call's text. `None` makes the call hang.
@@ -57,7 +60,9 @@ impl Cloud {
                 self.made += 1;
                 let id = format!("cloud:///{name}-{}", self.made);
                 self.vms.insert(id.clone(), name.to_owned());
-                Ok(CallReply::Vm(Vm::new(id, format!("node-{name}"))))
+                let mut vm = Vm::new(id, format!("node-{name}"));
+                vm.last_known_state = self.state.to_owned();
+                Ok(CallReply::Vm(vm))
             }
             Call::InitializeMachine(_) => {
                 self.initialized.insert(name.to_owned());
