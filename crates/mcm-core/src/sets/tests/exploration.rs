@@ -16,6 +16,8 @@ struct Run {
     /// The widest bounds since the controller last had the time to act on the spec.
     minimum: i64,
     maximum: i64,
+    /// Plain scaling waits for no drain, so it may exceed the maximum.
+    scaled_up: bool,
     checks: usize,
 }
 
@@ -58,7 +60,7 @@ impl Run {
                     machines.iter().map(|m| &m.controller().unwrap().uid).collect();
                 let within = machines.len() as i64 <= self.maximum;
                 assert!(
-                    within || sets.len() == 1,
+                    within || (sets.len() == 1 && self.scaled_up),
                     "seed {}: {} machines",
                     self.seed,
                     machines.len()
@@ -85,7 +87,7 @@ impl Run {
         self.bench.now += seconds(10);
         self.bench.restart();
         assert!(self.work(1000), "seed {}: no end of work", self.seed);
-        (self.minimum, self.maximum) = (i64::MAX, 0);
+        (self.minimum, self.maximum, self.scaled_up) = (i64::MAX, 0, false);
         self.widen_bounds();
     }
 
@@ -95,6 +97,7 @@ impl Run {
         match (self.pick(&Vec::from_iter(0..24)), machine) {
             (0, _) => {
                 let replicas = self.pick(&[1, 2, 3, 4, 5, 6]);
+                self.scaled_up |= replicas > self.bench.deployment().spec.replicas;
                 self.bench.change_deployment(json!({"replicas": replicas}));
                 self.widen_bounds();
             }
@@ -155,7 +158,8 @@ fn explore(strategy: fn(Value, Value) -> Value) {
     let mut checks = 0;
     for (seed, limits) in (0..seeds).zip(limits.iter().cycle()) {
         let bench = running_deployment(4, strategy(limits[0].clone(), limits[1].clone()));
-        let mut run = Run { bench, seed, state: seed, minimum: 0, maximum: 0, checks: 0 };
+        let mut run =
+            Run { bench, seed, state: seed, minimum: 0, maximum: 0, scaled_up: false, checks: 0 };
         run.catch_up();
         run.bench.roll_to("b");
         for _ in 0..120 {

@@ -4,6 +4,7 @@ mod autoscaler;
 mod deployments;
 mod exploration;
 mod in_place;
+mod keeping;
 mod overshoot;
 mod ownership;
 mod rollouts;

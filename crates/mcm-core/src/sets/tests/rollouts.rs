@@ -199,3 +199,31 @@ fn a_stalled_rollout_times_out_and_lets_the_autoscaler_back_in() {
     assert_eq!(bench.condition("Progressing").unwrap(), "True MachineSetUpdated");
     assert_eq!(bench.marked_nodes().1, 2);
 }
+
+#[test]
+fn machines_that_still_drain_keep_their_room_when_the_rollout_is_taken_back() {
+    type Change = fn(&mut Bench);
+    let changes: [Change; 2] =
+        [|bench| bench.roll_to("a"), |bench| bench.change_deployment(json!({"replicas": 9}))];
+    for change in changes {
+        let mut bench = running_deployment(10, rolling(0, 3));
+        bench.roll_to("b");
+        bench.rest();
+        assert_eq!(bench.sizes(["a", "b"]), [7, 0]);
+        change(&mut bench);
+        bench.rest();
+        assert_eq!(bench.all::<Machine>().len(), 10);
+        bench.converge();
+        assert_eq!(bench.live().len(), bench.deployment().spec.replicas as usize);
+    }
+}
+
+#[test]
+fn plain_scaling_waits_for_no_drain() {
+    let mut bench = running_deployment(5, rolling(0, 1));
+    for replicas in [2, 5] {
+        bench.change_deployment(json!({"replicas": replicas}));
+        bench.rest();
+    }
+    assert_eq!((bench.live().len(), bench.all::<Machine>().len()), (5, 8));
+}
