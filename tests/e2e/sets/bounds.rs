@@ -17,7 +17,9 @@ pub(super) struct Moment {
 impl Moment {
     fn available(&self) -> usize {
         let serves = |it: &&Machine| {
-            *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none()
+            let mut conditions = it.status_or_empty().conditions.iter();
+            let selected = conditions.any(|c| c.reason.as_deref() == Some("SelectedForUpdate"));
+            *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none() && !selected
         };
         self.machines.iter().filter(serves).count()
     }

@@ -79,6 +79,17 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
     .await?;
     let totals = world.cloud().totals().await?;
     assert_eq!((totals.created, totals.deleted), (6, 1));
+
+    change_pool(&world, strategy("Auto", 0, 1)).await?;
+    within(&world, 4..=5, roll_until_updating(&world, LARGE, 1)).await?;
+    within(&world, 2..=3, async {
+        change_pool(&world, json!({"replicas": 3})).await?;
+        set_agents(&world, UpdateAgent::Succeed).await?;
+        wait_until_all_are_released(&world).await
+    })
+    .await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (6, 3));
     world.finish()
 }
 

@@ -84,6 +84,31 @@ async fn a_rolling_update_keeps_its_bounds_while_the_spec_changes() -> Result<()
 }
 
 #[tokio::test]
+async fn a_rollout_that_is_taken_back_waits_for_the_machines_that_still_drain() -> Result<()> {
+    let limits = json!({"maxSurge": 0, "maxUnavailable": 2});
+    let world = world_with_pool(4, json!({"strategy": {"rollingUpdate": limits}})).await?;
+    let is_noticed = |it: &MachineDeployment| {
+        Some(it.status_or_empty().observed_generation) == it.metadata.generation
+    };
+    within(&world, 2..=4, async {
+        world.cloud().inject(Fault::error(Call::Delete, Code::Unavailable, "not now")).await?;
+        world.roll_to_class(POOL, LARGE).await?;
+        let two_drain = async || {
+            let machines = world.list::<Machine>().await?;
+            Ok(machines.iter().filter(|it| *it.phase() == Phase::Terminating).count() == 2)
+        };
+        world.eventually("two machines are being deleted", two_drain).await?;
+        world.roll_to_class(POOL, CLASS).await?;
+        world.wait_for(POOL, "has been taken back", is_noticed).await?;
+        assert_eq!(set_of(&world, CLASS).await?.spec.replicas, 2);
+        world.cloud().clear_faults().await?;
+        finish_rollout(&world, CLASS, 4).await
+    })
+    .await?;
+    world.finish()
+}
+
+#[tokio::test]
 async fn recreate_never_has_machines_of_both_templates() -> Result<()> {
     let world =
         world_with_pool(3, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}))

@@ -70,7 +70,7 @@ impl Token {
         let slots = || self.slots.iter().zip(ids(pass.machine.name()));
         let ours = slots().find(|(slot, _)| matches!(slot, Slot::Ours { .. }));
         let usable = || slots().find(|(slot, _)| !matches!(slot, Slot::Theirs { .. }));
-        let (slot, id) = ours.or_else(usable).or_else(|| slots().last())?;
+        let (slot, id) = ours.or_else(usable).or_else(|| slots().next_back())?;
         let step = match slot {
             Slot::Ours { value, expires, .. } if expires.is_none_or(|end| pass.now < end) => {
                 return Some(value);

@@ -154,14 +154,18 @@ impl Deletion {
         }
         let forced_by_label = is_forced(pass);
         // The cache may lack a Node that exists, which would then go unfenced.
-        if pass.node.is_none() && !self.node_seen_absent && !forced_by_label {
+        let since = pass.machine.deleted().unwrap_or(pass.now);
+        if pass.node.is_none()
+            && !self.node_seen_absent
+            && !forced_by_label
+            && !pass.has_lasted(since, pass.limits.drain)
+        {
             if !pass.confirm_node() {
-                return Outcome::Working;
+                return Stall::of_node_read(pass).map_or(Outcome::Working, Outcome::Stalled);
             }
             self.node_seen_absent = true;
         }
         let fence = Fence::Terminate { was_failed: self.was_failed };
-        let since = pass.machine.deleted().unwrap_or(pass.now);
         match drain.advance(pass, &Occasion { node, fence, since, forced_by_label }) {
             Progress::Working => Outcome::Working,
             Progress::Stalled(stall) => Outcome::Stalled(stall),

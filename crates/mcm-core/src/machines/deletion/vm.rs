@@ -43,8 +43,9 @@ impl Deletion {
             (Some(node), ..) => node.name(),
             (None, Some(vm), _) => {
                 let node = cluster.get::<Node>(&vm.node_name);
-                let stale =
-                    node.is_some_and(|node| identity::is_stale(node, pass.machine, vm, true));
+                let stale = node.is_some_and(|node| {
+                    identity::is_stale(node, pass.machine, vm, self.asked_for_vm.is_none())
+                });
                 if stale { "" } else { &vm.node_name }
             }
             (None, None, Some(note)) => return next(DeletionStep::Drain, note),

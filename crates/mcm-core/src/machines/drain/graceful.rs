@@ -138,11 +138,17 @@ impl Graceful {
                     evictee.await_exit(pass, since, obstacles) || !evictee.volumes_done
                 }
                 _ => {
-                    // An eviction without an answer may have been accepted.
-                    let in_doubt = matches!(&evictee.state, State::Errored { error, .. } if error.cause == Cause::InDoubt);
+                    // An eviction without an answer may have been accepted, as the watch soon shows.
+                    let in_doubt = match &evictee.state {
+                        State::Errored { at, error } if error.cause == Cause::InDoubt => {
+                            !pass.has_lasted(*at, SHORT)
+                        }
+                        _ => false,
+                    };
                     match evictee.next_step(pass, obstacles) {
                         Some(step) => {
-                            due.push((step, has_claims.then_some(&evictee.pod)));
+                            let tried = matches!(evictee.state, State::Errored { .. });
+                            due.push((step, has_claims.then_some(&evictee.pod), tried));
                             false
                         }
                         None => in_doubt,
@@ -151,7 +157,9 @@ impl Graceful {
             };
             turns = turns.saturating_sub(usize::from(has_claims && has_turn));
         }
-        for (step, with_claims) in due {
+        // Pods that keep failing must not take every turn from those that were never asked.
+        due.sort_by_key(|(_, _, tried)| *tried);
+        for (step, with_claims, _) in due {
             if let Some(pod) = with_claims {
                 let Some(left) = turns.checked_sub(1) else { continue };
                 turns = left;
@@ -204,7 +212,9 @@ impl Evictee {
                 if error.cause != Cause::Conflict {
                     obstacles.failure.get_or_insert(Stall::request_failed(error));
                 }
-                pass.has_lasted(*at, SHORT)
+                // A pod with claims lets the others have their turn in between.
+                let has_claims = pods::claims(pod).next().is_some();
+                pass.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
             }
             State::Refused { at, counted } => {
                 let scope = Scope::All(Kind::PodDisruptionBudget);

@@ -72,7 +72,7 @@ impl Drain {
     fn force(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>, force: Force) -> Progress {
         // Budgets are about to be bypassed on the word of a cache.
         if force == Force::NodeIsDead && !self.sweep.has_begun() && !pass.confirm_node() {
-            return Progress::Working;
+            return Stall::of_node_read(pass).map_or(Progress::Working, Progress::Stalled);
         }
         match fence::raise(pass, occasion.fence, true) {
             Ok(true) => self.sweep.advance(pass, occasion, force),

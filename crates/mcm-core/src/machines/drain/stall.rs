@@ -3,7 +3,9 @@
 use mcm_api::OperationState;
 
 use crate::machines::description::quote;
-use crate::request::{ApiError, Cause};
+use crate::machines::pass::Pass;
+use crate::object::Kind;
+use crate::request::{ApiError, Cause, Verb};
 
 #[derive(Clone)]
 pub(in crate::machines) struct Stall {
@@ -30,6 +32,11 @@ impl Stall {
 
     pub(super) fn request_failed(error: &ApiError) -> Self {
         Self { state: state_after(error), quotes_error: true, ..Self::failed(&error.message) }
+    }
+
+    /// Why the Node cannot be confirmed, if its read is failing.
+    pub(in crate::machines) fn of_node_read(pass: &Pass<'_>) -> Option<Self> {
+        pass.view.failure(Verb::Get, Kind::Node).map(Self::request_failed)
     }
 
     /// A failed request of any deletion step, in the words that `note` puts around its text.

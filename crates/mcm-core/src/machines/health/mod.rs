@@ -40,12 +40,11 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, mut watch: Watch<'_>) {
     match pass.phase() {
         Phase::Pending if can_join(pass) => join(pass, token),
         Phase::Pending => await_join(pass),
-        Phase::Failed if never_joined => {
-            // Any other failed creation has left a VM that may not be fully set up.
-            if description::says_failed_to_join(pass.operation()) && can_join(pass) {
-                join(pass, token);
-            }
+        Phase::Failed if description::says_failed_to_join(pass.operation()) && can_join(pass) => {
+            join(pass, token)
         }
+        // Any other failed creation has left a VM that may not be fully set up.
+        Phase::Failed if never_joined => {}
         // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
         Phase::Failed if in_place::is_unfinished(pass) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),

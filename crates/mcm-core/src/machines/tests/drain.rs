@@ -245,3 +245,27 @@ fn a_forced_drain_removes_the_nodes_attachments_and_no_others() {
         .map(|name| !world.json(Kind::VolumeAttachment, name).is_null());
     assert_eq!((left, world.is_gone("m")), ([false, true], true));
 }
+
+#[test]
+fn pods_whose_eviction_keeps_failing_do_not_block_the_other_pods_with_volumes() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    for name in ["bad-1", "bad-2", "bad-3", "bad-4", "bad-5", "database"] {
+        add_stateful_pod(&mut world, name, name, 0);
+    }
+    world.refuse("evict Pod default/bad", Cause::InDoubt);
+    world.remove("m");
+    world.advance(seconds(30));
+    assert!(is_leaving(&world, "database"));
+}
+
+#[test]
+fn a_node_that_cannot_be_read_is_named_as_the_cause_of_the_wait() {
+    let mut world = blocked(json!({}), 1);
+    world.set_ready("m", "Unknown");
+    world.advance(minutes(5));
+    world.refuse("get Node node-m", Cause::InDoubt);
+    world.remove("m");
+    world.assert_says("m", "Drain failed due to - refused by the test");
+    assert!(has_pod(&world, "web"));
+}

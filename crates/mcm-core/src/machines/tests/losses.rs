@@ -92,3 +92,15 @@ fn the_state_that_comes_with_a_vm_reaches_the_drivers_next_call() {
         assert_eq!(call.machine().unwrap().status_or_empty().last_known_state, "disk made");
     }
 }
+
+#[test]
+fn an_adopted_vm_is_drained_although_its_node_is_older_than_the_machine() {
+    let mut world = world();
+    world.cloud().vms.insert("cloud:///old".into(), "m".into());
+    world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///old"}}));
+    world.add_pod("database", "m", json!({}));
+    world.now += minutes(60);
+    world.declare("m", json!({"metadata": {"finalizers": [mcm_api::keys::finalizer::MANAGER]}}));
+    world.remove("m");
+    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+}

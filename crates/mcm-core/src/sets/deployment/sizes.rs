@@ -127,13 +127,17 @@ impl<'a> Sizing<'a> {
         let footprint = self.standings.iter().map(|set| set.footprint).sum::<i64>();
         let others = self.total() - self.size(index);
         let Some((set, size)) = self.sets.get_mut(index) else { return };
-        let room = match self.limits.method {
-            // With no other set in play this is plain scaling, which waits for no drain.
-            _ if footprint == set.footprint => i64::MAX,
+        let alone = footprint == set.footprint;
+        let mut room = match self.limits.method {
+            Method::Recreate if alone => i64::MAX,
             Method::Recreate => 0,
             Method::InPlaceManual => self.limits.replicas - others - *size,
             Method::Rolling | Method::InPlaceAuto => self.limits.maximum() - footprint,
         };
+        // With no other set in play, added replicas are plain scaling, which waits for no drain.
+        if alone {
+            room = room.max(self.limits.replicas.saturating_sub(set.sized_for.unwrap_or(*size)));
+        }
         *size += room.min(most).min(self.limits.replicas - *size).max(0);
     }
 

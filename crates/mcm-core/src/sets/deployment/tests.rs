@@ -98,7 +98,7 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
         ("restored machines are not unhealthy", Rolling, [3, 1, 1], "rrr r", &[3, 1]),
         ("a broken template is abandoned", Rolling, [3, 1, 0], "u aaa", &[0, 3]),
         ("the new set is capped", Rolling, [3, 1, 0], "- aaaa", &[0, 3]),
-        ("plain scaling waits for no drain", Rolling, [3, 1, 0], "- atttt", &[0, 3]),
+        ("a reused set waits for its own drains", Rolling, [3, 1, 0], "- att", &[0, 2]),
         ("all old machines go", Recreate, [3, 0, 0], "aaa -", &[0, 0]),
         ("and are awaited", Recreate, [3, 0, 0], "t -", &[0, 0]),
         ("before any is made", Recreate, [3, 0, 0], "- -", &[0, 3]),
