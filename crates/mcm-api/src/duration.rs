@@ -132,3 +132,6 @@ mod tests {
         assert_ne!(field("10m"), field("11m"));
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -36,6 +36,8 @@ mod redact;
 mod replacement_limit;
 mod request;
 mod retention;
+#[cfg(test)]
+mod seeded;
 mod sets;
 #[cfg(test)]
 mod testing;

@@ -141,3 +141,6 @@ mod tests {
         assert!(matches!(too_long.parse::<Endpoint>(), Err(UnusablePath(_))));
     }
 }
+
+#[cfg(test)]
+mod properties;

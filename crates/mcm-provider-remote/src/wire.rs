@@ -181,3 +181,6 @@ pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
         }
     })
 }
+
+#[cfg(test)]
+mod properties;

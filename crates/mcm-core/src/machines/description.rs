@@ -48,9 +48,11 @@ impl DeletionStep {
 
     /// A description with this step's marker and no other, whatever the note quotes.
     pub(super) fn describe(self, note: &str) -> String {
-        let defused = Self::ALL.into_iter().fold(note.to_owned(), |note, step| {
-            note.replace(step.marker(), &step.marker().to_lowercase())
-        });
+        let mut defused = note.to_owned();
+        // Defusing one marker may complete another that ends in its first letter.
+        while let Some(step) = Self::ALL.into_iter().find(|step| defused.contains(step.marker())) {
+            defused = defused.replace(step.marker(), &step.marker().to_lowercase());
+        }
         format!("{defused} {}", self.marker()).trim_start().to_owned()
     }
 }
@@ -168,6 +170,12 @@ mod tests {
     }
 
     #[test]
+    fn defusing_one_marker_completes_no_other() {
+        let description = DeletionStep::Release.describe("Initiate node draInitiate VM deletion");
+        assert_eq!(stored(description), Some(DeletionStep::Release));
+    }
+
+    #[test]
     fn of_several_markers_the_earliest_step_wins() {
         let description = "Initiate VM deletion, after Initiate node drain".to_owned();
         assert_eq!(stored(description), Some(DeletionStep::Drain));
@@ -181,3 +189,6 @@ mod tests {
         assert_eq!(stored(DeletionStep::DeleteVm.describe(&error)), Some(DeletionStep::DeleteVm));
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -165,3 +165,6 @@ impl MachineFlags {
         settings
     }
 }
+
+#[cfg(test)]
+mod properties;

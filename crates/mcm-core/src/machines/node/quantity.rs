@@ -55,3 +55,6 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties;

@@ -122,3 +122,6 @@ fn resolve(value: Option<&IntOrString>, replicas: i32, rounding: Round) -> Resul
         Ok(machines)
     }
 }
+
+#[cfg(test)]
+mod properties;

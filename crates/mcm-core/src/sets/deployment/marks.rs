@@ -95,3 +95,6 @@ fn is_name(text: &str) -> bool {
 fn is_time(text: &str) -> bool {
     text.parse::<Timestamp>().is_ok()
 }
+
+#[cfg(test)]
+mod properties;

@@ -7,6 +7,7 @@ mod in_place;
 mod keeping;
 mod overshoot;
 mod ownership;
+mod revision_properties;
 mod rollouts;
 mod sets;
 
