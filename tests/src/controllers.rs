@@ -86,6 +86,19 @@ impl World {
         self.start_controller(controller).await
     }
 
+    /// Kills the last replica of `controller`, and without waiting starts one that takes its place
+    /// and continues its log. So however often this is done, nothing piles up.
+    pub fn kill_and_respawn(&self, controller: Controller) -> Result<()> {
+        let port = Port::reserve()?;
+        let mut command = self.command(controller, &port)?;
+        let mut replicas = lock(&self.replicas);
+        let last = replicas.iter_mut().rfind(|it| it.controller() == controller);
+        let last = last.with_context(|| format!("{controller} was never started"))?;
+        last.kill()?;
+        *last = Replica::new(controller, Process::spawn(&mut command, last.log_path())?, port);
+        Ok(())
+    }
+
     /// Passes `--name=value` to the replicas started from now on.
     pub fn set_flag(&self, controller: Controller, flag: &str) {
         lock(&self.launches).entry(controller).or_default().flags.push(flag.to_owned());

@@ -76,6 +76,15 @@ impl World {
         Ok(())
     }
 
+    /// Restarts that API server with new tokens for the controllers. Returns clients that have
+    /// the old ones.
+    pub async fn restart_target_api_server_with_new_tokens(&mut self) -> Result<[kube::Client; 2]> {
+        self.stop_target_api_server();
+        let plane = self.target();
+        let retired = [plane.rotate_token(User::Control)?, plane.rotate_token(User::Target)?];
+        self.restart_target_api_server().await.map(|()| retired)
+    }
+
     /// Every request of the controllers to either API server, oldest first.
     pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
         let mut entries = self.control.audit_log()?;

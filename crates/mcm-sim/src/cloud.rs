@@ -18,6 +18,7 @@
 mod client;
 mod control;
 mod driver;
+mod echo;
 mod fault;
 mod fleet;
 mod records;

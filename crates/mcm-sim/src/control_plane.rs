@@ -233,6 +233,12 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Gives `user` a new token, and returns a client with the old one. The API server knows only
+    /// the old token until it is restarted, and from then on only the new one.
+    pub fn rotate_token(&self, user: User) -> Result<Client> {
+        self.credentials().rotate(user, &self.url())
+    }
+
     /// Fails, quoting its log, if a component has ended without being asked to.
     pub fn ensure_running(&mut self) -> Result<()> {
         self.others.iter_mut().chain(&mut self.api_server).try_for_each(Process::ensure_running)

@@ -95,6 +95,16 @@ impl Proxy {
         self.rules.borrow().disturbed
     }
 
+    /// How many requests were failed.
+    pub fn failed(&self) -> usize {
+        self.rules.borrow().failed
+    }
+
+    /// How many undisturbed requests the API server has granted.
+    pub fn successes(&self) -> usize {
+        self.rules.borrow().successes
+    }
+
     /// How many writes were passed on. Writes of Events and Leases do not count.
     pub fn writes(&self) -> usize {
         self.rules.borrow().writes

@@ -8,6 +8,7 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use mcm_api::{Machine, MachineClass};
 use mcm_provider::{
     Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest,
@@ -17,7 +18,7 @@ use tokio::sync::watch;
 
 use super::fault::{Faults, Strike, Subject};
 use super::fleet::Fleet;
-use super::{Call, CallRecord, FaultId, Outcome, Settings};
+use super::{Call, CallRecord, FaultId, Outcome, Settings, echo};
 use crate::kubelet::Cluster;
 
 tokio::task_local! {
@@ -75,16 +76,20 @@ impl Cloud {
         &self,
         call: Call,
         machine: Option<&Machine>,
-        class: Option<&MachineClass>,
+        class: Option<(&MachineClass, &Secret)>,
     ) -> (usize, Strike) {
         let subject = Subject {
             call,
             machine: machine.and_then(|it| it.metadata.name.clone()).unwrap_or_default(),
-            class: class.and_then(|it| it.metadata.name.clone()).unwrap_or_default(),
+            class: class.and_then(|(it, _)| it.metadata.name.clone()).unwrap_or_default(),
+            secret: class.map(|(_, secret)| echo::data_of(secret)).unwrap_or_default(),
         };
         let last_known_state = machine.map(|it| it.status_or_empty().last_known_state.clone());
         let mut state = self.state();
-        let (index, strike) = (state.calls.len(), state.faults.strike(&subject));
+        let (index, mut strike) = (state.calls.len(), state.faults.strike(&subject));
+        if let Some(failure) = &mut strike.failure {
+            failure.message = echo::fill_in(&failure.message, &subject.secret);
+        }
         state.calls.push(CallRecord {
             call,
             machine: subject.machine,
@@ -94,6 +99,9 @@ impl Cloud {
             received: Timestamp::now(),
             outcome: Outcome::Unfinished,
             reply_lost: strike.loses_reply,
+            delayed: !strike.latency.is_zero(),
+            listed_late: !strike.unlisted_for.is_zero(),
+            machine_is_deleting: machine.is_some_and(|it| it.metadata.deletion_timestamp.is_some()),
         });
         (index, strike)
     }
@@ -136,7 +144,8 @@ impl Cloud {
         request: &MachineRequest,
         effect: fn(&mut Fleet, &MachineRequest, &Strike) -> Result<T, DriverError>,
     ) -> Result<T, DriverError> {
-        let admitted = self.admit(call, Some(&request.machine), Some(&request.class));
+        let admitted =
+            self.admit(call, Some(&request.machine), Some((&request.class, &request.secret)));
         let request = request.clone();
         self.perform(admitted, move |fleet, strike| effect(fleet, &request, strike)).await
     }
@@ -166,7 +175,7 @@ impl Driver for Cloud {
     }
 
     async fn list_machines(&self, request: &ListRequest) -> Result<VmList, DriverError> {
-        let admitted = self.admit(Call::List, None, Some(&request.class));
+        let admitted = self.admit(Call::List, None, Some((&request.class, &request.secret)));
         self.perform(admitted, |fleet, _| Ok(fleet.list())).await
     }
 

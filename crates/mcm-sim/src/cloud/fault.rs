@@ -30,6 +30,7 @@ pub struct Fault {
     effect: Effect,
     machine: Option<String>,
     class: Option<String>,
+    credential: Option<String>,
     times: Option<u32>,
 }
 
@@ -63,6 +64,9 @@ pub struct Failure {
     #[serde(with = "code_name")]
     pub code: Code,
     /// Its text, in which `{request}` stands for an ID that differs with each call.
+    ///
+    /// `{secret}` echoes the values of the request's Secret. `{secret:base64}` encodes each,
+    /// `{secret:json}` gives them as an object, and `{secret:json:base64}` encodes that.
     pub message: String,
     /// The `lastKnownState` that comes with it.
     pub last_known_state: String,
@@ -84,7 +88,7 @@ impl Failure {
 impl Fault {
     /// Strikes every `call` until it is cleared.
     pub fn new(call: Call, effect: Effect) -> Self {
-        Self { call, effect, machine: None, class: None, times: None }
+        Self { call, effect, machine: None, class: None, credential: None, times: None }
     }
 
     /// Short for an [`Effect::Error`]. In `message`, `{request}` stands for a changing ID.
@@ -102,6 +106,11 @@ impl Fault {
         Self { class: Some(name.to_owned()), ..self }
     }
 
+    /// Strikes only calls whose Secret has this value under some key.
+    pub fn credential(self, value: &str) -> Self {
+        Self { credential: Some(value.to_owned()), ..self }
+    }
+
     /// Strikes only the next `count` calls that match.
     pub fn times(self, count: u32) -> Self {
         Self { times: Some(count), ..self }
@@ -112,6 +121,7 @@ impl Fault {
             && self.times != Some(0)
             && self.machine.as_ref().is_none_or(|name| *name == subject.machine)
             && self.class.as_ref().is_none_or(|name| *name == subject.class)
+            && self.credential.as_ref().is_none_or(|it| subject.secret.values().any(|v| v == it))
     }
 }
 
@@ -125,6 +135,7 @@ pub(super) struct Subject {
     pub call: Call,
     pub machine: String,
     pub class: String,
+    pub secret: super::echo::Data,
 }
 
 /// Indexed by [`FaultId`]; a cleared fault leaves a gap.

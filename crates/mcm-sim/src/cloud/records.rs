@@ -62,6 +62,12 @@ pub struct CallRecord {
     pub outcome: Outcome,
     /// The connection was dropped instead of an answer.
     pub reply_lost: bool,
+    /// A fault has made it slow.
+    pub delayed: bool,
+    /// A fault has hidden the VM that it made, if any, for a while.
+    pub listed_late: bool,
+    /// The machine in the request has a `deletionTimestamp`.
+    pub machine_is_deleting: bool,
 }
 
 /// What became of a call.

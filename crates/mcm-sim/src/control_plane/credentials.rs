@@ -66,7 +66,7 @@ impl Credentials {
 
         let mut table = String::new();
         for user in User::ALL {
-            let token = Alphanumeric.sample_string(&mut rand::rng(), 32);
+            let token = new_token();
             let group = if user == User::Admin { ",system:masters" } else { "" };
             table.push_str(&format!("{token},{name},{name}{group}\n", name = user.name()));
             write_private(&token_path(dir, user), &token)?;
@@ -87,6 +87,20 @@ impl Credentials {
         token_path(&self.dir, user)
     }
 
+    /// Replaces the user's token in its file and in the table that an API server reads at its
+    /// start. Returns a client that has the old one.
+    pub(super) fn rotate(&self, user: User, url: &str) -> Result<Client> {
+        let (file, token) = (self.token_file(user), new_token());
+        let read = |path: &Path| {
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let (old, retired) = (read(&file)?, file.with_extension("old-token"));
+        write_private(&retired, &old)?;
+        write_private(&self.token_table, &read(&self.token_table)?.replace(&old, &token))?;
+        write_private(&file, &token)?;
+        self.client_with(&retired, url)
+    }
+
     pub(super) fn write_kubeconfig(&self, user: User, url: &str, path: &Path) -> Result<()> {
         let authority = ByteString(self.authority.pem().into_bytes());
         let kubeconfig = json!({
@@ -103,14 +117,22 @@ impl Credentials {
         write_private(path, &serde_json::to_string_pretty(&kubeconfig)?)
     }
 
-    /// Built without a kubeconfig, so that proxy settings in the environment do not apply.
     pub(super) fn client(&self, user: User, url: &str) -> Result<Client> {
+        self.client_with(&self.token_file(user), url)
+    }
+
+    /// Built without a kubeconfig, so that proxy settings in the environment do not apply.
+    fn client_with(&self, token_file: &Path, url: &str) -> Result<Client> {
         let mut config = Config::new(url.parse()?);
         config.root_cert = Some(vec![self.authority.der().to_vec()]);
-        config.auth_info.token_file = Some(self.token_file(user).display().to_string());
+        config.auth_info.token_file = Some(token_file.display().to_string());
         config.default_retry = false;
         Client::try_from(config).with_context(|| format!("cannot make a client for {url}"))
     }
+}
+
+fn new_token() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), 32)
 }
 
 fn token_path(dir: &Path, user: User) -> PathBuf {

@@ -60,7 +60,12 @@ async fn handle(
     match verdict {
         Verdict::Pass => {
             let response = passing.await?.map(Body::new);
-            return Ok(match watched.filter(|_| response.status().is_success()) {
+            let succeeded = response.status().is_success();
+            rules.send_if_modified(|rules| {
+                rules.successes = rules.successes.saturating_add(succeeded.into());
+                false
+            });
+            return Ok(match watched.filter(|_| succeeded) {
                 Some(resource) => response.map(|events| relay(events, resource, cuts, &rules)),
                 None => response,
             });

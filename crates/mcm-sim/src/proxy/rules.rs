@@ -11,13 +11,20 @@ use http::{Method, Uri};
 pub struct Requests {
     method: String,
     path_part: String,
+    only_watches: bool,
     times: Option<u32>,
 }
 
 impl Requests {
     /// Every request with `method`, such as `POST` or `*` for any, whose path has `path_part`.
     pub fn matching(method: &str, path_part: &str) -> Self {
-        Self { method: method.to_uppercase(), path_part: path_part.to_owned(), times: None }
+        let (method, path_part) = (method.to_uppercase(), path_part.to_owned());
+        Self { method, path_part, only_watches: false, times: None }
+    }
+
+    /// Every request that opens a watch of `resource`.
+    pub fn watches_of(resource: &str) -> Self {
+        Self { only_watches: true, ..Self::matching("GET", &format!("/{resource}")) }
     }
 
     /// Only the next `count` of them.
@@ -28,7 +35,8 @@ impl Requests {
     fn take(&mut self, method: &Method, uri: &Uri) -> bool {
         let matches = self.times != Some(0)
             && (self.method == "*" || self.method == method.as_str())
-            && uri.path().contains(&self.path_part);
+            && uri.path().contains(&self.path_part)
+            && (!self.only_watches || is_watch(uri) && uri.path().ends_with(&self.path_part));
         if matches {
             self.times = self.times.map(|left| left.saturating_sub(1));
         }
@@ -73,6 +81,8 @@ pub(super) struct Rules {
     pub cuts: usize,
     pub writes: usize,
     pub disturbed: usize,
+    pub failed: usize,
+    pub successes: usize,
 }
 
 impl Rules {
@@ -88,6 +98,7 @@ impl Rules {
             disturbances.find_map(|(it, verdict)| it.take(method, uri).then_some(*verdict));
         self.disturbed = self.disturbed.saturating_add(verdict.is_some().into());
         let verdict = verdict.unwrap_or(Verdict::Pass);
+        self.failed = self.failed.saturating_add(matches!(verdict, Verdict::Fail(_)).into());
 
         let is_bookkeeping = matches!(resource(uri), "events" | "leases");
         if method.is_safe() || is_bookkeeping || matches!(verdict, Verdict::Fail(_)) {
@@ -116,8 +127,8 @@ impl Rules {
     }
 
     pub(super) fn heal(&mut self) {
-        let Self { cuts, writes, disturbed, .. } = *self;
-        *self = Self { cuts, writes, disturbed, ..Self::default() };
+        let Self { cuts, writes, disturbed, failed, successes, .. } = *self;
+        *self = Self { cuts, writes, disturbed, failed, successes, ..Self::default() };
     }
 }
 
