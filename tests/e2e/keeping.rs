@@ -1,0 +1,97 @@
+//! Failed machines that are kept, creations that time out, and what the autoscaler sees of both.
+
+mod bad_input;
+mod crashes;
+mod creation;
+mod holds;
+mod preservation;
+mod retention;
+
+use jiff::Timestamp;
+use mcm_api::keys::{annotation, label};
+use mcm_e2e::Builder;
+use mcm_e2e::prelude::*;
+
+const POOL: &str = "pool";
+/// How long a test watches for something that must not happen.
+const MOMENT: Duration = Duration::from_millis(1500);
+
+/// A world in which an unhealthy machine fails at once.
+fn impatient() -> Builder {
+    World::builder().flag(Controller::Machine, "--machine-health-timeout=1ms")
+}
+
+/// Creates the deployment in a world without machines, and names them once they run.
+async fn run_pool(world: &World, replicas: u8, overrides: Value) -> Result<Vec<String>> {
+    world.create_deployment(POOL, replicas.into(), overrides).await?;
+    let machines = world.wait_for_running(replicas.into()).await?;
+    Ok(machines.iter().map(Machine::name_any).collect())
+}
+
+async fn break_node(world: &World, name: &str) -> Result<()> {
+    world.cloud().report(name, "Ready", "False").await
+}
+
+async fn wish<K: mcm_e2e::Kind>(world: &World, name: &str, value: Option<&str>) -> Result<()> {
+    world.annotate::<K>(name, annotation::PRESERVE, value).await.map(drop)
+}
+
+fn expiry(machine: &Machine) -> Option<Timestamp> {
+    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
+}
+
+async fn wait_for_expiry(world: &World, name: &str) -> Result<Timestamp> {
+    let what = format!("{name} has an expiry");
+    world.eventually(&what, async || Ok(expiry(&world.get(name).await?))).await
+}
+
+fn annotated<'a>(object: &'a impl ResourceExt, key: &str) -> Option<&'a str> {
+    object.annotations().get(key).map(String::as_str)
+}
+
+fn is_retained(machine: &Machine) -> bool {
+    machine.labels().contains_key(label::RETAINED_FROM)
+}
+
+fn is_fenced(node: &Node) -> bool {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.any(|taint| taint.key == keys::taint::PRESERVED)
+}
+
+/// Waits until the Node is tainted and drained, and its condition also says `keeping`.
+async fn wait_for_drain(world: &World, name: &str, keeping: &str) -> Result<Node> {
+    let is_drained = |node: &Node| {
+        let condition = condition(node, "Preserved").filter(|it| it.status == "True");
+        let message = condition.and_then(|it| it.message.as_deref()).unwrap_or_default();
+        is_fenced(node) && message.contains("drained successfully") && message.contains(keeping)
+    };
+    world.wait_for(name, &format!("is drained and {keeping}"), is_drained).await
+}
+
+/// Waits until the Node is held for exactly these reasons, or with `None` is not held.
+async fn wait_for_hold(world: &World, name: &str, reasons: Option<&str>) -> Result<()> {
+    let is_held = |node: &Node| {
+        annotated(node, annotation::HELD_FOR) == reasons
+            && annotated(node, annotation::SCALE_DOWN_DISABLED) == reasons.and(Some("true"))
+    };
+    world.wait_for(name, &format!("is held for {reasons:?}"), is_held).await.map(drop)
+}
+
+async fn no_vm_is_deleted(world: &World) -> Result<bool> {
+    let machines = world.list::<Machine>().await?;
+    Ok(world.cloud().totals().await?.deleted == 0
+        && machines.iter().all(|machine| machine.metadata.deletion_timestamp.is_none()))
+}
+
+async fn wait_for_warning(world: &World, name: &str, reason: &str, part: &str) -> Result<()> {
+    let matches = |event: &Event| {
+        (event.type_.as_deref(), event.reason.as_deref()) == (Some("Warning"), Some(reason))
+            && event.message.as_ref().is_some_and(|message| message.contains(part))
+    };
+    let what = format!("{name} has a warning {reason} that says {part:?}");
+    world.eventually(&what, async || Ok(world.events(name).await?.iter().any(matches))).await
+}
+
+async fn metric(world: &World, of: Controller, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
+    world.replica(of)?.metrics().await?.value(name, labels).with_context(|| format!("no {name}"))
+}

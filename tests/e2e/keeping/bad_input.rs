@@ -1,0 +1,54 @@
+//! Mistyped wishes, which must be named and must not cost a machine.
+
+use super::*;
+
+#[tokio::test]
+async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() -> Result<()> {
+    let world = impatient().start().await?;
+    let names = run_pool(&world, 4, json!({})).await?;
+    let [on_node, on_machine, timed, last] = names.as_slice() else { unreachable!() };
+
+    let mistakes = async {
+        wish::<Node>(&world, on_node, Some("true")).await?;
+        wish::<Machine>(&world, on_machine, Some("Now")).await?;
+        for name in [on_node, on_machine] {
+            wait_for_warning(&world, name, "InvalidAnnotation", "now, when-failed and false")
+                .await?;
+            break_node(&world, name).await?;
+            wait_for_drain(&world, name, "preserved until").await?;
+        }
+
+        let annotations = json!({
+            annotation::RECLAIM_POLICY: "keep",
+            annotation::MAX_RETAINED_MACHINES: "many",
+        });
+        let policy = json!({"metadata": {"annotations": annotations}});
+        world.patch::<MachineDeployment>(POOL, policy).await?;
+        break_node(&world, last).await?;
+        wait_for_warning(&world, POOL, "InvalidAnnotation", "are Delete and Retain").await?;
+        wait_for_warning(&world, POOL, "InvalidAnnotation", "are 0, 1, 2").await?;
+        wait_for_drain(&world, last, "retained").await?;
+
+        // A running set would put the template's timeout back.
+        world.kill(Controller::Set)?;
+        break_node(&world, timed).await?;
+        world.wait_for_phase(timed, Phase::Failed).await?;
+        world.patch::<Machine>(timed, json!({"spec": {"machinePreserveTimeout": "4d"}})).await?;
+        world.annotate::<MachineDeployment>(POOL, annotation::RECLAIM_POLICY, None).await?;
+        world.start_controller(Controller::Set).await?;
+        wait_for_warning(&world, timed, "Invalid", "units h, m, s or ms").await?;
+        let has_no_policy = async || {
+            let sets = world.list::<MachineSet>().await?;
+            Ok(annotated(&sets[0], annotation::RECLAIM_POLICY).is_none())
+        };
+        world.eventually("the set's policy is Delete", has_no_policy).await?;
+        world.wait_until_quiet(MOMENT).await?;
+
+        let template = json!({"template": {"spec": {"creationTimeout": "soon"}}});
+        world.patch::<MachineDeployment>(POOL, json!({"spec": template})).await?;
+        wait_for_warning(&world, POOL, "InvalidSpec", "units h, m, s or ms").await
+    };
+    world.during(mistakes, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+    assert!(!is_retained(&world.get(timed).await?));
+    world.finish()
+}

@@ -1,0 +1,76 @@
+//! Controllers that are killed in the middle of a preservation and a retention.
+
+use std::cell::Cell;
+
+use mcm_e2e::USER_DATA;
+
+use super::*;
+
+/// Lets each process of the controller make one write. Returns only with an error.
+async fn kill_after_each_write(world: &World, of: Controller, kills: &Cell<u32>) -> Result<()> {
+    let proxy = world.proxy(of)?;
+    loop {
+        world.eventually("a write is made", async || Ok(proxy.is_blocked())).await?;
+        world.kill(of)?;
+        kills.set(kills.get() + 1);
+        proxy.heal();
+        proxy.block_after_writes(1);
+        world.spawn_controller(of)?;
+    }
+}
+
+async fn no_kill_does_harm(victim: Controller, fewest_writes: u32) -> Result<()> {
+    let builder = impatient().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
+    let world = builder.start().await?;
+    let overrides = json!({
+        "metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}},
+        "spec": {"autoPreserveFailedMachineMax": 1},
+    });
+    let name = run_pool(&world, 1, overrides).await?.remove(0);
+    world.run_pod("database", &name, json!({})).await?;
+    // The replacement's creation waits, so that it does not compete for the one write.
+    world.patch::<Secret>(CLASS, json!({"data": {"userData": null}})).await?;
+
+    let life = async {
+        break_node(&world, &name).await?;
+        wait_for_drain(&world, &name, "preserved until").await?;
+        wish::<Machine>(&world, &name, Some("false")).await?;
+        wait_for_drain(&world, &name, "retained").await?;
+        wait_for_hold(&world, &name, Some("retention")).await
+    };
+    let mut first = None;
+    let nothing_is_lost = async || {
+        if let Some(until) = expiry(&world.get(&name).await?) {
+            ensure!(*first.get_or_insert(until) == until, "the expiry has moved to {until}");
+        }
+        no_vm_is_deleted(&world).await
+    };
+    let kills = Cell::new(0);
+    world.proxy(victim)?.block_after_writes(1);
+    tokio::select! {
+        ended = world.during(life, "the VM and its expiry stay", nothing_is_lost) => ended?,
+        failed = kill_after_each_write(&world, victim, &kills) => failed?,
+    }
+    assert!(kills.get() >= fewest_writes, "there were only {} writes", kills.get());
+
+    world.kill(victim)?;
+    world.proxy(victim)?.heal();
+    world.start_controller(victim).await?;
+    world.patch::<Secret>(CLASS, json!({"stringData": {"userData": USER_DATA}})).await?;
+    world.wait_for_rollout(POOL).await?;
+    world.wait_until_quiet(MOMENT).await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (2, 0));
+    assert_eq!(world.list::<Machine>().await?.len(), 2);
+    world.finish()
+}
+
+#[tokio::test]
+async fn killing_the_machine_controller_after_each_write_loses_nothing() -> Result<()> {
+    no_kill_does_harm(Controller::Machine, 8).await
+}
+
+#[tokio::test]
+async fn killing_the_set_controller_after_each_write_loses_nothing() -> Result<()> {
+    no_kill_does_harm(Controller::Set, 3).await
+}

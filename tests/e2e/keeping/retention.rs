@@ -1,0 +1,152 @@
+//! Machines that are replaced, and kept until a person deletes them.
+
+use super::*;
+
+async fn wait_for_replacements(world: &World, created: usize, running: usize) -> Result<()> {
+    let check = async || {
+        let machines = world.list::<Machine>().await?;
+        let found = machines.iter().filter(|it| *it.phase() == Phase::Running && !is_retained(it));
+        Ok(found.count() == running && world.cloud().totals().await?.created == created)
+    };
+    world.eventually(&format!("{created} VMs were made and {running} members run"), check).await
+}
+
+#[tokio::test]
+async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
+    let builder = impatient().flag(Controller::Set, "--machine-delete-policy=Orphan");
+    let world = builder.flag(Controller::Set, "--max-retained-machines=2").start().await?;
+    let names = run_pool(&world, 5, json!({})).await?;
+    world.run_pod("database", &names[0], json!({})).await?;
+
+    let failures = async {
+        for (name, created) in names.iter().zip([6, 7]) {
+            break_node(&world, name).await?;
+            wait_for_drain(&world, name, "retained").await?;
+            wait_for_replacements(&world, created, 5).await?;
+        }
+        for name in &names[2..] {
+            break_node(&world, name).await?;
+            wait_for_warning(&world, name, "RetentionLimitReached", "may have 2").await?;
+            wait_for_hold(&world, name, Some("retention")).await?;
+        }
+        let node = world.get::<Node>(&names[0]).await?;
+        ensure!(annotated(&node, annotation::NOT_MANAGED) == Some("1"));
+        ensure!(world.find::<Pod>("database").await?.is_none());
+        let set = Controller::Set;
+        ensure!(metric(&world, set, "mcm_machine_set_awaiting_retention", &[]).await? == 3.0);
+        let all_are_held = async || {
+            Ok(metric(&world, set, "mcm_machine_held_nodes", &[("reason", "retention")]).await?
+                == 5.0)
+        };
+        world.eventually("five Nodes are held", all_are_held).await?;
+
+        // Neither a recovery nor the deletion of the Node ends a retention, or the wait for one.
+        world.cloud().recover(&names[0]).await?;
+        world.wait_for_phase(&names[0], Phase::Running).await?;
+        for name in [&names[1], &names[4]] {
+            world.cloud().silence(name).await?;
+            world.delete::<Node>(name).await?;
+            world.wait_until_gone::<Node>(name).await?;
+        }
+        world.wait_until_quiet(MOMENT).await?;
+        wait_for_drain(&world, &names[0], "retained").await?;
+        wait_for_replacements(&world, 7, 2).await
+    };
+    world.during(failures, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+
+    world.delete::<Machine>(&names[0]).await?;
+    world.wait_until_gone::<Machine>(&names[0]).await?;
+    wait_for_replacements(&world, 8, 3).await?;
+    world.wait_for(&names[2], "is retained", is_retained).await?;
+    world.wait_until_quiet(MOMENT).await?;
+    let totals = world.cloud().totals().await?;
+    assert_eq!((totals.created, totals.deleted), (8, 1));
+    world.finish()
+}
+
+#[tokio::test]
+async fn the_node_of_a_retained_machine_is_deleted_on_request_and_whenever_it_returns() -> Result<()>
+{
+    let world = impatient().flag(Controller::Machine, "--delete-retained-nodes").start().await?;
+    let policy = json!({"metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}}});
+    let name = run_pool(&world, 1, policy).await?.remove(0);
+    world.run_pod("database", &name, json!({})).await?;
+
+    let deletions = async {
+        break_node(&world, &name).await?;
+        world.wait_for_event(&name, "RetainedNodeDeleted").await?;
+        ensure!(world.find::<Pod>("database").await?.is_none(), "the Node went before its pod");
+        world.cloud().silence(&name).await?;
+        world.wait_until_gone::<Node>(&name).await?;
+
+        let spec = json!({"providerID": world.get::<Machine>(&name).await?.spec.provider_id});
+        let node = json!({"metadata": {"name": name}, "spec": spec});
+        let register = async || world.create::<Node>(node.clone()).await.map(drop);
+        world.eventually("the Node returns", register).await?;
+        world.wait_until_gone::<Node>(&name).await?;
+        world.wait_until_quiet(MOMENT).await
+    };
+    world.during(deletions, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+    assert!(is_retained(&world.get(&name).await?));
+    world.finish()
+}
+
+#[tokio::test]
+async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Result<()> {
+    let builder = impatient().controller_manager();
+    let builder = builder.flag(Controller::Set, "--machine-reclaim-policy=Retain");
+    let world = builder.flag(Controller::Set, "--max-retained-machines=0").start().await?;
+    let force =
+        async |name| world.label::<Machine>(name, label::FORCE_DELETION, Some("True")).await;
+    let replicas_are = async |count| {
+        let holds = |pool: &MachineDeployment| {
+            let status = pool.status_or_empty();
+            status.replicas == count && Some(status.observed_generation) == pool.metadata.generation
+        };
+        world.wait_for(POOL, &format!("counts {count} replicas"), holds).await
+    };
+    let names = run_pool(&world, 2, json!({})).await?;
+    for name in &names {
+        break_node(&world, name).await?;
+        world.wait_for_event(name, "RetentionLimitReached").await?;
+    }
+
+    world.scale::<MachineDeployment>(POOL, 1).await?;
+    let one_is_retained = async || Ok(world.list().await?.into_iter().find(is_retained));
+    let first = world.eventually("the scale-down retains one", one_is_retained).await?.name_any();
+    let second = names.iter().find(|name| **name != first).unwrap();
+    force(&first).await?;
+    let nothing_goes = async || no_vm_is_deleted(&world).await;
+    world.throughout(MOMENT, "the label alone deletes nothing", nothing_goes).await?;
+
+    let slow = world.cloud().inject(Fault::new(Call::Delete, Effect::Hang)).await?;
+    world.scale::<MachineDeployment>(POOL, 0).await?;
+    world.wait_for(second, "is retained", is_retained).await?;
+    world.wait_for_phase(&first, Phase::Terminating).await?;
+    replicas_are(1).await?;
+    world.cloud().clear(slow).await?;
+    replicas_are(0).await?;
+    assert_eq!(world.cloud().vm(&first).await?, None);
+
+    world.scale::<MachineDeployment>(POOL, 1).await?;
+    let runs = async || {
+        Ok(world.list::<Machine>().await?.into_iter().find(|it| *it.phase() == Phase::Running))
+    };
+    let third = world.eventually("a new machine runs", runs).await?.name_any();
+    break_node(&world, &third).await?;
+    world.wait_for_event(&third, "RetentionLimitReached").await?;
+    world.delete::<MachineDeployment>(POOL).await?;
+    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    let both_stay = async || {
+        let machines = world.list::<Machine>().await?;
+        let stays = |it: &&Machine| is_retained(it) && it.metadata.deletion_timestamp.is_none();
+        Ok(machines.iter().filter(stays).count() == 2)
+    };
+    world.throughout(MOMENT, "retained machines outlive their deployment", both_stay).await?;
+
+    force(second).await?;
+    force(&third).await?;
+    world.wait_for_count::<Machine>(0).await?;
+    assert_eq!(world.cloud().totals().await?.existing, 0);
+    world.finish()
+}
