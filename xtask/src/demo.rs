@@ -54,6 +54,9 @@ async fn run_steps(demo: &mut Demo, keep: bool) -> Result<()> {
     demo.step("A MachineDeployment becomes running Nodes", steps::create_machines).await?;
     demo.step("Pods land on them", steps::run_workload).await?;
     demo.step("A Node fails and is replaced", steps::replace_failed_node).await?;
+    demo.step("A failed machine is preserved for inspection", steps::preserve_failed_machine)
+        .await?;
+    demo.step("A failed machine is replaced and retained", steps::retain_failed_machine).await?;
     demo.step("A rolling update moves to a new class", steps::roll_to_new_class).await?;
     if !keep {
         demo.step("The teardown leaves no VM", steps::tear_down).await?;
@@ -62,7 +65,7 @@ async fn run_steps(demo: &mut Demo, keep: bool) -> Result<()> {
 }
 
 /// Listens from the moment of the call, not from the first poll.
-fn interruption() -> Result<impl Future<Output = ()>> {
+pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;

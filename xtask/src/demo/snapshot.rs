@@ -7,6 +7,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use mcm_api::keys::label;
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
 use mcm_sim::cloud::CloudClient;
 
@@ -28,9 +29,16 @@ pub(super) struct MachineView {
     pub(super) class: String,
     phase: Phase,
     is_deleted: bool,
+    keeping: Option<Keeping>,
     node: NodeState,
     /// Those that run and are not being deleted.
     pub(super) pods: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Keeping {
+    Preserved,
+    Retained,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +83,11 @@ impl Snapshot {
         self.pods == count && self.running_pods() == count
     }
 
+    /// The machine is kept in this way, and no pod runs on it.
+    pub(super) fn keeps(&self, name: &str, keeping: Keeping) -> bool {
+        self.machines.get(name).is_some_and(|it| it.keeping == Some(keeping) && it.pods == 0)
+    }
+
     fn running_pods(&self) -> usize {
         self.machines.values().map(|machine| machine.pods).sum()
     }
@@ -108,7 +121,10 @@ impl MachineView {
                 && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
                 && pod.metadata.deletion_timestamp.is_none()
         };
+        let expiry = &machine.status_or_empty().current_status.preserve_expiry_time;
+        let retained = machine.labels().get(label::RETAINED_FROM).map(|_| Keeping::Retained);
         Self {
+            keeping: retained.or(expiry.as_ref().map(|_| Keeping::Preserved)),
             class: machine.spec.class.name.clone(),
             phase: machine.phase().clone(),
             is_deleted: machine.metadata.deletion_timestamp.is_some(),
@@ -131,7 +147,8 @@ impl fmt::Display for MachineView {
             NodeState::Cordoned => "Node cordoned",
             NodeState::Ready => "Node ready",
         };
-        write!(f, "{}  {phase:<11}  {node:<14}  pods {}", self.class, self.pods)
+        write!(f, "{}  {phase:<11}  {node:<14}  pods {}", self.class, self.pods)?;
+        self.keeping.map_or(Ok(()), |keeping| write!(f, "  {keeping:?}"))
     }
 }
 

@@ -3,15 +3,18 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use mcm_api::keys::annotation::PRESERVE;
 use serde_json::json;
 
 use super::cluster::Cluster;
 use super::progress::Progress;
-use super::snapshot::Snapshot;
+use super::snapshot::{Keeping, Snapshot};
 
 const SECRET: &str = "deploy/examples/secret.yaml";
 const CLASSES: &str = "deploy/examples/machine-classes.yaml";
 const DEPLOYMENT: &str = "deploy/examples/machine-deployment.yaml";
+const PRESERVATION: &str = "deploy/examples/preservation.yaml";
+const RETENTION: &str = "deploy/examples/retention.yaml";
 const WORKLOAD: &str = "deploy/examples/workload.yaml";
 
 // As in those files.
@@ -35,13 +38,36 @@ pub(super) async fn run_workload(demo: &mut Demo) -> Result<String> {
 }
 
 pub(super) async fn replace_failed_node(demo: &mut Demo) -> Result<String> {
-    let busiest = demo.latest.machines.iter().max_by_key(|(_, machine)| machine.pods);
-    let victim = busiest.context("there is no machine to break")?.0.clone();
-    demo.progress.event(&format!("breaking {victim}: its kubelet reports that it is not ready"));
-    demo.cluster.cloud.report(&victim, "Ready", "False").await?;
-    let is_replaced = |now: &Snapshot| !now.machines.contains_key(&victim) && is_settled(now);
-    demo.wait_until("the machine is replaced", is_replaced).await?;
+    let victim = demo.break_busiest_machine().await?;
+    demo.wait_until_replaced(&victim).await?;
     Ok(format!("{victim} was drained and replaced, and its pods run elsewhere"))
+}
+
+pub(super) async fn preserve_failed_machine(demo: &mut Demo) -> Result<String> {
+    demo.kubectl(&["apply", "-f", PRESERVATION]).await?;
+    let victim = demo.break_busiest_machine().await?;
+    demo.wait_until("the machine is preserved and drained", |now| {
+        now.keeps(&victim, Keeping::Preserved) && now.has_running_pods(PODS) && now.vms == MACHINES
+    })
+    .await?;
+    let release = format!("{PRESERVE}=false");
+    demo.kubectl(&["annotate", "--overwrite", "machine", &victim, &release]).await?;
+    demo.wait_until_replaced(&victim).await?;
+    Ok(format!("{victim} was drained, kept its VM, and was replaced only once it was released"))
+}
+
+pub(super) async fn retain_failed_machine(demo: &mut Demo) -> Result<String> {
+    demo.kubectl(&["apply", "-f", RETENTION]).await?;
+    let victim = demo.break_busiest_machine().await?;
+    demo.wait_until("the machine is retained, drained and replaced", |now| {
+        now.keeps(&victim, Keeping::Retained)
+            && now.has_running_pods(PODS)
+            && (now.running_machines(), now.vms) == (MACHINES, MACHINES + 1)
+    })
+    .await?;
+    demo.kubectl(&["delete", "--wait=false", "machine", &victim]).await?;
+    demo.wait_until_replaced(&victim).await?;
+    Ok(format!("{victim} was replaced at once, and kept its VM until it was deleted by hand"))
 }
 
 pub(super) async fn roll_to_new_class(demo: &mut Demo) -> Result<String> {
@@ -107,6 +133,20 @@ impl Demo {
         let shown = step(self).await.with_context(|| format!("the step \"{title}\" failed"))?;
         self.progress.success(&shown);
         Ok(())
+    }
+
+    async fn break_busiest_machine(&mut self) -> Result<String> {
+        let busiest = self.latest.machines.iter().max_by_key(|(_, machine)| machine.pods);
+        let victim = busiest.context("there is no machine to break")?.0.clone();
+        self.progress
+            .event(&format!("breaking {victim}: its kubelet reports that it is not ready"));
+        self.cluster.cloud.report(&victim, "Ready", "False").await?;
+        Ok(victim)
+    }
+
+    async fn wait_until_replaced(&mut self, victim: &str) -> Result<()> {
+        let is_replaced = |now: &Snapshot| !now.machines.contains_key(victim) && is_settled(now);
+        self.wait_until("the machine is gone and replaced", is_replaced).await
     }
 
     async fn kubectl(&mut self, arguments: &[&str]) -> Result<()> {
