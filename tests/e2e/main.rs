@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod keeping;
 mod machines;
 mod process;
 mod sets;
