@@ -11,7 +11,10 @@ use super::conditions;
 use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
 use crate::machines::node::identity;
+use crate::machines::pass::Pass;
 use crate::meta::Meta;
+use crate::object::Kind;
+use crate::request::Scope;
 use crate::retention;
 
 /// Fewer unreachable machines are no pattern.
@@ -57,6 +60,16 @@ impl Tally {
 pub(in crate::machines) fn is_unreachable(node: Option<&Node>) -> bool {
     let ready = node.and_then(|node| conditions::find(conditions::of(node), conditions::READY));
     ready.is_some_and(|ready| ready.status == "Unknown")
+}
+
+/// Whether live lists have just shown what the brake counts, if it could concern this machine. A
+/// watch that stalls as an outage begins would otherwise make the first victim look like the only.
+pub(super) fn confirm_counts(pass: &mut Pass<'_>) -> bool {
+    // One after the other, so that the slower list does not outlast the other's validity.
+    let is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
+    pass.settings.outage_threshold_percent == 0
+        || !is_unreachable(pass.node)
+        || [Kind::Node, Kind::Machine].into_iter().all(is_listed)
 }
 
 fn member(cluster: &Cluster, machine: &Machine) -> Option<Member> {

@@ -10,7 +10,9 @@ use crate::engine::{Key, Queue};
 use crate::index::Index;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
+use crate::object::Kind;
 use crate::replacement_limit::ReplacementLimit;
+use crate::request::Scope;
 use crate::retention;
 
 #[derive(Default)]
@@ -57,6 +59,13 @@ fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
             by_flag.min(1)
         }
     }
+}
+
+/// Whether a live list has just shown the machine's group. Others delete and create its members.
+pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
+    let Some(group) = pass.machine.label(label::GROUP) else { return true };
+    let labels = BTreeMap::from([(label::GROUP.to_owned(), group.to_owned())]);
+    pass.view.list(Scope::Labelled(Kind::Machine, labels), &mut pass.plan).is_some()
 }
 
 impl Replacements {

@@ -2,9 +2,9 @@
 
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
-use super::outage::is_unreachable;
+use super::outage::{self, is_unreachable};
 use super::vanish::Inquiry;
-use super::{Watch, complaints};
+use super::{Watch, complaints, replacement};
 use crate::machines::description;
 use crate::machines::operation::Operation;
 use crate::machines::pass::Pass;
@@ -43,6 +43,9 @@ pub(super) fn await_health(
         pass.warn("ReplacementWaiting", message);
         pass.plan.wake_at(after(pass.now, minutes(1)));
         return false;
+    }
+    if !(outage::confirm_counts(pass) && replacement::confirm_group(pass)) {
+        return true;
     }
     let text = format!(
         "Machine {name} health checks failing since last {} minutes. Updating machine phase to \

@@ -33,8 +33,8 @@ pub(in crate::machines) struct Inquiry {
 impl Inquiry {
     /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
     pub(super) fn has_vanished(&mut self, pass: &mut Pass<'_>, braked: bool) -> bool {
-        if self.list_showed_others.is_some_and(|others| others || !braked) {
-            return true;
+        if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
+            return others || super::outage::confirm_counts(pass);
         }
         // The brake may lift while the account is still wrong, so such a listing is not kept.
         self.list_showed_others = None;

@@ -134,3 +134,28 @@ fn the_last_class_waits_for_a_sweep_without_grace_but_not_for_ever() {
         assert!(world.json(Kind::MachineClass, "small").is_null());
     }
 }
+
+#[test]
+fn an_outage_that_a_stalled_watch_has_missed_still_engages_the_brake() {
+    for every_vm_looks_gone in [false, true] {
+        let mut world = pool(1, |_| {});
+        world.lagging.insert(Kind::Node);
+        world.set_ready("b", "Unknown");
+        world.set_ready("c", "Unknown");
+        if every_vm_looks_gone {
+            world.cloud().vms.clear();
+        }
+        world.advance(minutes(60));
+        assert!(failed(&world).is_empty() && !world.reported("OutageSuspected").is_empty());
+    }
+}
+
+#[test]
+fn a_replacement_that_a_stalled_watch_has_missed_still_counts() {
+    let mut world = pool(0, |_| {});
+    world.set_ready("a", "False");
+    world.lagging.insert(Kind::Machine);
+    world.declare("replacement", json!({}));
+    world.advance(minutes(15));
+    assert!(failed(&world).is_empty() && !world.reported("ReplacementWaiting").is_empty());
+}
