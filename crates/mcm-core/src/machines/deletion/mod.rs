@@ -258,7 +258,14 @@ fn release(pass: &mut Pass<'_>, token: &Token) {
     let is_spent = pass.machine.annotation(annotation::JOIN_DURATION).is_some()
         && pass.limits.creation.is_some()
         && !token.is_outstanding();
-    if is_spent || token.revoke(pass) {
+    if !is_spent && !token.revoke(pass) {
+        return;
+    }
+    // Nothing else would ever remove a token that has no expiration.
+    let is_lasting = pass.limits.creation.is_none() && !is_forced(pass);
+    if let Some(error) = super::token::failure(pass).filter(|_| is_lasting) {
+        pass.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
+    } else {
         pass.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
     }
 }

@@ -162,3 +162,19 @@ fn only_our_finalizers_are_removed() {
         assert!(metadata.deletion_timestamp.is_some());
     }
 }
+
+#[test]
+fn a_token_that_never_expires_does_not_outlive_its_machine() {
+    let mut world = world();
+    world.add("pool-abcde", json!({"spec": {"creationTimeout": "0s"}}));
+    world.refuse("delete BootstrapToken", Cause::InDoubt);
+    world.remove("pool-abcde");
+    world.advance(minutes(5));
+    assert!(!world.is_gone("pool-abcde"));
+    assert!(world.reported("DeleteBlocked")[0].contains("bootstrap token"));
+
+    world.refused.clear();
+    world.advance(minutes(1));
+    assert!(world.is_gone("pool-abcde"));
+    assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+}
