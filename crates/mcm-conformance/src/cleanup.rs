@@ -1,0 +1,64 @@
+//! Deletes what the check has made, by every means that a broken driver may still understand.
+
+use mcm_api::Machine;
+use mcm_provider::Vm;
+
+use crate::deletion::{Sight, trace};
+use crate::lookup::found;
+use crate::trial::{Made, Trial, name_of};
+
+impl Trial<'_> {
+    pub(crate) async fn clean_up(&mut self) {
+        if self.attempts.is_empty() {
+            return;
+        }
+        // The list brings up VMs whose IDs no reply has carried.
+        let _ = self.list().await;
+        let machines: Vec<_> = self.attempts.values().map(|it| it.machine.clone()).collect();
+        for machine in machines {
+            self.wait_for_late_vm(&machine).await;
+            if let Err(why) = self.remove_vms_of(&machine).await {
+                self.report.leftovers.push(format!("{}: {why}", name_of(&machine)));
+            }
+        }
+    }
+
+    async fn wait_for_late_vm(&mut self, machine: &Machine) {
+        let (name, patience) = (name_of(machine), self.patience());
+        while self.attempts.get(name).is_some_and(|it| it.in_doubt && it.provider_ids.is_empty()) {
+            let _ = self.list().await;
+            if let Ok(vm) = found(self.status(machine).await) {
+                return self.claim(name, &vm.provider_id);
+            }
+            if !patience.lasts().await {
+                return;
+            }
+        }
+    }
+
+    async fn remove_vms_of(&mut self, machine: &Machine) -> Result<(), String> {
+        let attempt = self.attempts.get(name_of(machine));
+        let ids = attempt.map(|it| it.provider_ids.clone()).unwrap_or_default();
+        let made = |id| Made { machine: machine.clone(), vm: Vm::new(id, "") };
+        let vms: Vec<_> = ids.into_iter().map(made).collect();
+
+        let mut by_id = Vec::new();
+        for made in &vms {
+            by_id.push(self.delete(&made.stored()).await);
+        }
+        let by_name = self.delete(machine).await;
+        if vms.is_empty() {
+            return by_name;
+        }
+        for (made, deletion) in vms.iter().zip(by_id) {
+            let sights = self.wait_until_gone(made).await;
+            if let Some(seen) = trace(&sights) {
+                return Err(seen.to_owned());
+            }
+            if !sights.contains(&Sight::Gone) {
+                deletion?;
+            }
+        }
+        Ok(())
+    }
+}

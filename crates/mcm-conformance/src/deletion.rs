@@ -1,0 +1,101 @@
+//! The rules of deletion.
+
+use mcm_api::Machine;
+use mcm_provider::Code;
+
+use crate::calls::{DELETE, LIST, STATUS, failed, is};
+use crate::lookup::found;
+use crate::trial::{Made, Trial};
+use crate::{Rule, Verdict};
+
+/// What one of the two calls that can see a VM says about it.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Sight {
+    Gone,
+    /// Or not known to be gone. The text says what was seen.
+    There(String),
+    Unimplemented,
+}
+
+impl Trial<'_> {
+    async fn look(&mut self, made: &Made) -> [Sight; 2] {
+        let id = &made.vm.provider_id;
+        let by_status = match found(self.status(&made.stored()).await) {
+            Ok(_) => Sight::There(format!("{STATUS} still finds {id}")),
+            Err(error) if error.code == Code::NotFound => Sight::Gone,
+            Err(error) if error.code == Code::Unimplemented => Sight::Unimplemented,
+            Err(error) => Sight::There(failed(STATUS, &error)),
+        };
+        let by_list = match self.list().await {
+            Ok(listed) if listed.contains_key(id) => Sight::There(format!("{LIST} still has {id}")),
+            Ok(_) => Sight::Gone,
+            Err(error) if error.code == Code::Unimplemented => Sight::Unimplemented,
+            Err(error) => Sight::There(failed(LIST, &error)),
+        };
+        [by_status, by_list]
+    }
+
+    /// Looks until neither call sees the VM, or patience ends.
+    pub(crate) async fn wait_until_gone(&mut self, made: &Made) -> [Sight; 2] {
+        let patience = self.patience();
+        loop {
+            let sights = self.look(made).await;
+            if trace(&sights).is_none() || !patience.lasts().await {
+                return sights;
+            }
+        }
+    }
+
+    pub(crate) async fn check_deletion_of_nothing(&mut self, absent: &Machine) {
+        let outcome = self.delete(absent).await;
+        let explain = |how| format!("for a machine that never had a VM, {how}");
+        self.judge(Rule::RepeatableDelete, outcome.map_err(explain));
+    }
+
+    pub(crate) async fn check_deletion(&mut self, rule: Rule, made: &Made, machine: &Machine) {
+        if let Err(how) = self.delete(machine).await {
+            return self.judge(rule, Err(how));
+        }
+        let sights = self.wait_until_gone(made).await;
+        let seen = trace(&sights).map(|seen| format!("{DELETE} reported no failure, but {seen}"));
+        match seen {
+            Some(how) if !sights.contains(&Sight::Gone) => return self.judge(rule, Err(how)),
+            None if !sights.contains(&Sight::Gone) => {
+                self.report.record(Rule::DeletedIsGone, Verdict::Unimplemented(STATUS));
+            }
+            // One call has lost sight of the VM, so the other is at fault, not the deletion.
+            seen => self.judge(Rule::DeletedIsGone, seen.map_or(Ok(()), Err)),
+        }
+        self.judge(rule, Ok(()));
+        let outcome = self.delete(machine).await.map_err(|how| format!("the second time, {how}"));
+        self.judge(Rule::RepeatableDelete, outcome);
+    }
+
+    pub(crate) async fn check_survival(&mut self, others: &[&Made]) {
+        let works = |rule| self.report.verdict(rule) == &Verdict::Kept;
+        let (finds, lists) = (works(Rule::FindById), works(Rule::List));
+        if !finds && !lists {
+            if let unimplemented @ Verdict::Unimplemented(_) = self.report.verdict(Rule::FindById) {
+                self.report.record(Rule::DeleteNoOther, unimplemented.clone());
+            }
+            return;
+        }
+        for made in others {
+            let id = &made.vm.provider_id;
+            let is_lost = if finds {
+                is(&self.status(&made.stored()).await, Code::NotFound)
+            } else {
+                self.list().await.is_ok_and(|listed| !listed.contains_key(id))
+            };
+            let how = format!("{id} of {} went with a machine of a shorter name", made.name());
+            self.judge(Rule::DeleteNoOther, if is_lost { Err(how) } else { Ok(()) });
+        }
+    }
+}
+
+pub(crate) fn trace(sights: &[Sight]) -> Option<&str> {
+    sights.iter().find_map(|sight| match sight {
+        Sight::There(seen) => Some(seen.as_str()),
+        Sight::Gone | Sight::Unimplemented => None,
+    })
+}

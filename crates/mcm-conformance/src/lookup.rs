@@ -1,0 +1,87 @@
+//! The rules of the calls that only read.
+
+use mcm_api::Machine;
+use mcm_api::k8s_openapi::api::core::v1::{HostPathVolumeSource, PersistentVolumeSpec};
+use mcm_provider::{Code, Vm, VolumeRequest};
+
+use crate::calls::{Answer, LIST, STATUS, VOLUMES, failed};
+use crate::trial::{Made, Trial};
+use crate::{Rule, Verdict};
+
+/// A status in which `Uninitialized` counts as finding the VM that it names.
+pub(crate) fn found(status: Answer<Vm>) -> Answer<Vm> {
+    status.or_else(|error| match error.code {
+        Code::Uninitialized => Ok(Vm::new(error.provider_id, error.node_name)),
+        _ => Err(error),
+    })
+}
+
+impl Trial<'_> {
+    pub(crate) async fn note_strangers(&mut self) {
+        match self.list().await {
+            Ok(listed) => self.strangers = listed.into_keys().collect(),
+            Err(error) if error.code == Code::Unimplemented => {}
+            Err(error) => self.judge(Rule::List, Err(failed(LIST, &error))),
+        }
+    }
+
+    pub(crate) async fn check_absence(&mut self, absent: &Machine) {
+        let verdict = match self.status(absent).await {
+            Err(error) if error.code == Code::NotFound => Verdict::Kept,
+            Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(STATUS),
+            Err(error) => Verdict::Broken(failed(STATUS, &error)),
+            Ok(vm) => Verdict::Broken(format!("{STATUS} returned the VM {:?}", vm.provider_id)),
+        };
+        self.report.record(Rule::AbsentIsNotFound, verdict);
+    }
+
+    pub(crate) async fn check_finding(&mut self, rule: Rule, made: &Made, machine: &Machine) {
+        let (want, patience) = ((&made.vm.provider_id, &made.vm.node_name), self.patience());
+        let verdict = loop {
+            break match found(self.status(machine).await) {
+                Ok(vm) if (&vm.provider_id, &vm.node_name) == want => Verdict::Kept,
+                Ok(vm) => Verdict::Broken(format!(
+                    "{STATUS} named the VM {:?} and the node {:?}, but the creation {:?} and {:?}",
+                    vm.provider_id, vm.node_name, want.0, want.1
+                )),
+                Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(STATUS),
+                Err(error) if error.code == Code::NotFound && patience.lasts().await => continue,
+                Err(error) => Verdict::Broken(failed(STATUS, &error)),
+            };
+        };
+        self.report.record(rule, verdict);
+    }
+
+    pub(crate) async fn check_listing(&mut self, made: &Made) {
+        let (id, name, patience) = (&made.vm.provider_id, made.name(), self.patience());
+        let verdict = loop {
+            break match self.list().await.map(|mut listed| listed.remove(id)) {
+                Ok(Some(listed)) if listed == name => Verdict::Kept,
+                Ok(Some(listed)) => Verdict::Broken(format!(
+                    "{id} of {name} is listed for {listed:?}, and would be deleted as an orphan"
+                )),
+                Ok(None) if patience.lasts().await => continue,
+                Ok(None) => Verdict::Broken(format!(
+                    "{id} of {name} is still not listed after {:?}",
+                    self.options.patience
+                )),
+                Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(LIST),
+                Err(error) => Verdict::Broken(failed(LIST, &error)),
+            };
+        };
+        self.report.record(Rule::List, verdict);
+    }
+
+    pub(crate) async fn check_foreign_volumes(&mut self) {
+        let host_path = Some(HostPathVolumeSource { path: "/data".to_owned(), type_: None });
+        let specs = vec![PersistentVolumeSpec { host_path, ..Default::default() }];
+        let (driver, request) = (self.driver, VolumeRequest::new(specs, self.options.call_timeout));
+        let verdict = match self.call(VOLUMES, driver.get_volume_ids(&request)).await {
+            Ok(ids) if ids.is_empty() => Verdict::Kept,
+            Ok(ids) => Verdict::Broken(format!("{VOLUMES} returned {ids:?} for a hostPath volume")),
+            Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(VOLUMES),
+            Err(error) => Verdict::Broken(failed(VOLUMES, &error)),
+        };
+        self.report.record(Rule::ForeignVolumes, verdict);
+    }
+}

@@ -1,0 +1,108 @@
+//! Reads the class and the Secrets from files. No error quotes a file, which may hold secrets.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use mcm_api::MachineClass;
+use mcm_api::k8s_openapi::ByteString;
+use mcm_api::k8s_openapi::api::core::v1::Secret;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(crate) fn class(path: &Path) -> Result<MachineClass> {
+    read(path, "MachineClass")
+}
+
+/// Later files overlay earlier ones, and `stringData` overlays `data` as in an API server.
+pub(crate) fn secret(paths: &[PathBuf]) -> Result<Secret> {
+    let (mut metadata, mut data) = (None, BTreeMap::new());
+    for path in paths {
+        let secret: Secret = read(path, "Secret")?;
+        metadata.get_or_insert(secret.metadata);
+        data.extend(secret.data.into_iter().flatten());
+        let texts = secret.string_data.into_iter().flatten();
+        data.extend(texts.map(|(key, text)| (key, ByteString(text.into_bytes()))));
+    }
+    Ok(Secret { metadata: metadata.unwrap_or_default(), data: Some(data), ..Secret::default() })
+}
+
+fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
+    let object = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes, kind));
+    object.with_context(|| format!("cannot read a {kind} from {}", path.display()))
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> Result<T> {
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple(&text_of(bytes)?).map_err(|error| match error.location() {
+            Some(place) => anyhow!("line {} is not valid YAML or JSON", place.line()),
+            None => anyhow!("it is not valid YAML or JSON"),
+        })?;
+    let objects = documents.iter().flat_map(|document| match document.get("items") {
+        Some(Value::Array(items)) => items.as_slice(),
+        _ => std::slice::from_ref(document),
+    });
+    let is_wanted = |object: &&Value| object.get("kind").is_some_and(|it| it == kind);
+    match objects.filter(is_wanted).collect::<Vec<_>>().as_slice() {
+        [object] => serde_path_to_error::deserialize(*object).map_err(|error| {
+            let is_data = error.path().to_string().starts_with("data.");
+            let want = if is_data { "is not base64" } else { "has the wrong type or value" };
+            anyhow!("{} {want}", error.path())
+        }),
+        [] => bail!("it has no object with `kind: {kind}`"),
+        several => bail!("it has {} of them; keep one", several.len()),
+    }
+}
+
+/// PowerShell redirects output as UTF-16, which kubectl reads too.
+fn text_of(bytes: &[u8]) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+    .context("it is neither UTF-8 nor UTF-16 text")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "apiVersion: v1\nkind: Secret\ndata:\n  key: aHVudGVyMg==\n";
+
+    #[test]
+    fn a_secret_is_read_however_it_was_saved() {
+        let utf16 = format!("\u{feff}{SECRET}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let list = r#"{"kind": "List", "items": [
+            {"apiVersion": "v1", "kind": "Secret", "data": {"key": "aHVudGVyMg=="}}]}"#;
+        let files: [Vec<u8>; 4] = [
+            format!("\u{feff}{}", SECRET.replace('\n', "\r\n")).into(),
+            format!("kind: MachineClass\n---\n{SECRET}---\n").into(),
+            list.into(),
+            utf16,
+        ];
+        for file in files {
+            assert_eq!(
+                parse::<Secret>(&file, "Secret").unwrap().data.unwrap()["key"].0,
+                b"hunter2"
+            );
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_not_quoted() {
+        for (file, want) in [
+            (SECRET.replace("aHVudGVyMg==", "hunter2!"), "data.key is not base64"),
+            (SECRET.replace("aHVudGVyMg==", "hunter2: x"), "line 4 is not valid YAML or JSON"),
+            (format!("{SECRET}---\n{SECRET}"), "it has 2 of them; keep one"),
+            (String::new(), "it has no object with `kind: Secret`"),
+        ] {
+            assert_eq!(parse::<Secret>(file.as_bytes(), "Secret").unwrap_err().to_string(), want);
+        }
+    }
+}

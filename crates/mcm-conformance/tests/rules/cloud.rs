@@ -1,0 +1,212 @@
+//! A cloud in memory, whose driver can have one defect.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use mcm_provider::{
+    Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest,
+    async_trait,
+};
+
+pub(crate) const STRANGER: &str = "vm-of-a-stranger";
+pub(crate) const PASSWORD: &str = "open-sesame";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Defect {
+    None,
+    OffersNothingOptional,
+    RefusesThePassword,
+    NamesNoNode,
+    HandsOutAStranger,
+    CreatesTwice,
+    LeaksWhenCutShort,
+    LaunchesLate,
+    NeverInitializes,
+    UninitializedNamesNoVm,
+    FindsNothingByName,
+    FindsNothingById,
+    AbsentIsInternal,
+    ListsNodeNames,
+    IgnoresDeletionById,
+    IgnoresDeletionByName,
+    DeletionNeedsUid,
+    DeletesByPrefix,
+    DeletesNothing,
+    SecondDeletionFails,
+    DeletedIsInternal,
+    BadClassIsNotFound,
+    BadClassIsUnavailable,
+    ClaimsEveryVolume,
+    Hangs,
+    Blocks,
+    Panics,
+}
+
+pub(crate) struct Cloud {
+    defect: Defect,
+    /// The machine's name and whether the VM is initialised, by provider ID.
+    vms: Mutex<BTreeMap<String, (String, bool)>>,
+    serial: AtomicUsize,
+    /// A creation that takes effect after two lists.
+    launching: Mutex<Option<MachineRequest>>,
+}
+
+type Answer<T> = Result<T, DriverError>;
+
+fn error<T>(code: Code) -> Answer<T> {
+    Err(DriverError::new(code, "as the cloud says"))
+}
+
+fn name(request: &MachineRequest) -> &str {
+    request.machine.metadata.name.as_deref().unwrap()
+}
+
+impl Cloud {
+    pub(crate) fn new(defect: Defect) -> Self {
+        let vms = [(STRANGER.to_owned(), ("stranger".to_owned(), true))];
+        Self {
+            defect,
+            vms: Mutex::new(vms.into()),
+            serial: AtomicUsize::new(0),
+            launching: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn provider_ids(&self) -> Vec<String> {
+        self.vms.lock().unwrap().keys().cloned().collect()
+    }
+
+    pub(crate) fn is_launching(&self) -> bool {
+        self.launching.lock().unwrap().is_some()
+    }
+
+    fn has(&self, defect: Defect) -> bool {
+        self.defect == defect
+    }
+
+    fn fail_if(&self, defect: Defect, condition: bool, code: Code) -> Answer<()> {
+        if self.has(defect) && condition { error(code) } else { Ok(()) }
+    }
+
+    fn launch(&self, request: &MachineRequest) -> String {
+        let id = format!("vm-{}", self.serial.fetch_add(1, Ordering::Relaxed));
+        let initialized = self.has(Defect::OffersNothingOptional);
+        self.vms.lock().unwrap().insert(id.clone(), (name(request).to_owned(), initialized));
+        id
+    }
+
+    fn find(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+        let vms = self.vms.lock().unwrap();
+        let found = vms.iter().find(|(id, vm)| match request.machine.spec.provider_id.as_str() {
+            "" => vm.0 == name(request),
+            wanted => wanted == *id,
+        });
+        found.map_or(error(Code::NotFound), |(id, vm)| Ok((id.clone(), vm.1)))
+    }
+
+    fn vm(&self, id: &str) -> Vm {
+        Vm::new(
+            id,
+            if self.has(Defect::NamesNoNode) { String::new() } else { format!("node-{id}") },
+        )
+    }
+}
+
+#[async_trait]
+impl Driver for Cloud {
+    async fn create_machine(&self, request: &MachineRequest) -> Answer<Vm> {
+        if request.class.spec.provider_spec.is_string() {
+            self.fail_if(Defect::BadClassIsUnavailable, true, Code::Unavailable)?;
+            return error(Code::InvalidArgument);
+        }
+        let id = match (self.defect, self.find(request)) {
+            (Defect::RefusesThePassword, _) => {
+                return Err(DriverError::new(Code::Unauthenticated, format!("not {PASSWORD}")));
+            }
+            (Defect::LaunchesLate, _) => {
+                *self.launching.lock().unwrap() = Some(request.clone());
+                std::future::pending().await
+            }
+            (Defect::HandsOutAStranger, _) => STRANGER.to_owned(),
+            (Defect::LeaksWhenCutShort, _) if request.timeout < Duration::from_secs(1) => {
+                self.launch(request);
+                self.launch(request);
+                std::future::pending().await
+            }
+            (Defect::CreatesTwice, _) | (_, Err(_)) => self.launch(request),
+            (_, Ok((id, _))) => id,
+        };
+        Ok(self.vm(&id))
+    }
+
+    async fn delete_machine(&self, request: &MachineRequest) -> Answer<VmDeleted> {
+        let (machine, found) = (&request.machine, self.find(request));
+        let by_name = machine.spec.provider_id.is_empty();
+        self.fail_if(Defect::DeletesNothing, found.is_ok(), Code::PermissionDenied)?;
+        self.fail_if(Defect::IgnoresDeletionByName, by_name, Code::NotFound)?;
+        let is_stored = !by_name && machine.metadata.uid.is_some();
+        self.fail_if(Defect::IgnoresDeletionById, is_stored, Code::NotFound)?;
+        self.fail_if(Defect::DeletionNeedsUid, machine.metadata.uid.is_none(), Code::Internal)?;
+        self.fail_if(Defect::SecondDeletionFails, found.is_err() && !by_name, Code::Internal)?;
+        let mut vms = self.vms.lock().unwrap();
+        if self.has(Defect::DeletesByPrefix) {
+            vms.retain(|_, vm| !vm.0.starts_with(name(request)));
+        }
+        vms.remove(&found?.0);
+        Ok(VmDeleted::default())
+    }
+
+    async fn initialize_machine(&self, request: &MachineRequest) -> Answer<Vm> {
+        self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        let (id, _) = self.find(request)?;
+        self.vms.lock().unwrap().get_mut(&id).unwrap().1 = !self.has(Defect::NeverInitializes);
+        Ok(self.vm(&id))
+    }
+
+    async fn get_machine_status(&self, request: &MachineRequest) -> Answer<Vm> {
+        let (by_name, found) = (request.machine.spec.provider_id.is_empty(), self.find(request));
+        let is_unreadable = request.class.spec.provider_spec.is_string();
+        self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        self.fail_if(Defect::BadClassIsNotFound, is_unreadable, Code::NotFound)?;
+        self.fail_if(Defect::FindsNothingByName, by_name, Code::NotFound)?;
+        self.fail_if(Defect::FindsNothingById, !by_name, Code::NotFound)?;
+        self.fail_if(Defect::AbsentIsInternal, by_name && found.is_err(), Code::Internal)?;
+        self.fail_if(Defect::DeletedIsInternal, !by_name && found.is_err(), Code::Internal)?;
+        let (id, initialized) = found?;
+        self.fail_if(Defect::UninitializedNamesNoVm, by_name && !initialized, Code::Uninitialized)?;
+        let vm = self.vm(&id);
+        if initialized {
+            return Ok(vm);
+        }
+        Err(DriverError::new(Code::Uninitialized, "not yet").with_vm(vm.provider_id, vm.node_name))
+    }
+
+    async fn list_machines(&self, _: &ListRequest) -> Answer<VmList> {
+        self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        let is_due = self.is_launching() && self.serial.fetch_add(1, Ordering::Relaxed) > 0;
+        let late = self.launching.lock().unwrap().take_if(|_| is_due);
+        let entry = |(id, vm): (&String, &(String, bool))| match self.defect {
+            Defect::ListsNodeNames => (id.clone(), self.vm(id).node_name),
+            _ => (id.clone(), vm.0.clone()),
+        };
+        let listed = self.vms.lock().unwrap().iter().map(entry).collect();
+        if let Some(request) = late {
+            self.launch(&request);
+        }
+        Ok(listed)
+    }
+
+    async fn get_volume_ids(&self, request: &VolumeRequest) -> Answer<Vec<String>> {
+        match self.defect {
+            Defect::OffersNothingOptional => return error(Code::Unimplemented),
+            Defect::ClaimsEveryVolume => return Ok(vec![String::new(); request.specs.len()]),
+            Defect::Hangs => std::future::pending().await,
+            Defect::Blocks => std::thread::sleep(request.timeout),
+            Defect::Panics => panic!("out of order"),
+            _ => {}
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,130 @@
+//! The check against drivers that are broken on purpose.
+
+#![cfg(test)]
+
+mod cloud;
+
+use std::time::Duration;
+
+use cloud::{Cloud, Defect, PASSWORD, STRANGER};
+use mcm_api::MachineClass;
+use mcm_api::k8s_openapi::ByteString;
+use mcm_api::k8s_openapi::api::core::v1::Secret;
+use mcm_conformance::{Check, Report, Rule, Verdict};
+
+const BREACHES: &[(Defect, Rule)] = &[
+    (Defect::RefusesThePassword, Rule::Create),
+    (Defect::NamesNoNode, Rule::Create),
+    (Defect::HandsOutAStranger, Rule::SeparateVms),
+    (Defect::CreatesTwice, Rule::RepeatableCreate),
+    (Defect::LeaksWhenCutShort, Rule::InterruptedCreate),
+    (Defect::NeverInitializes, Rule::Initialize),
+    (Defect::AbsentIsInternal, Rule::AbsentIsNotFound),
+    (Defect::FindsNothingByName, Rule::FindByName),
+    (Defect::UninitializedNamesNoVm, Rule::FindByName),
+    (Defect::FindsNothingById, Rule::FindById),
+    (Defect::ListsNodeNames, Rule::List),
+    (Defect::IgnoresDeletionById, Rule::DeleteById),
+    (Defect::IgnoresDeletionByName, Rule::DeleteByName),
+    (Defect::DeletionNeedsUid, Rule::DeleteOrphan),
+    (Defect::DeletesByPrefix, Rule::DeleteNoOther),
+    (Defect::SecondDeletionFails, Rule::RepeatableDelete),
+    (Defect::DeletedIsInternal, Rule::DeletedIsGone),
+    (Defect::BadClassIsNotFound, Rule::Codes),
+    (Defect::BadClassIsUnavailable, Rule::Codes),
+    (Defect::ClaimsEveryVolume, Rule::ForeignVolumes),
+    (Defect::Hangs, Rule::Deadlines),
+    (Defect::Blocks, Rule::Deadlines),
+    (Defect::Panics, Rule::NoPanic),
+];
+
+fn secret() -> Secret {
+    let data = [("password".to_owned(), ByteString(PASSWORD.into()))];
+    Secret { data: Some(data.into()), ..Secret::default() }
+}
+
+async fn check(defect: Defect) -> (Report, Vec<String>) {
+    let (cloud, mut check) = (Cloud::new(defect), Check::new().patience(Duration::ZERO));
+    if matches!(defect, Defect::Hangs | Defect::Blocks) {
+        check = check.call_timeout(Duration::from_millis(500));
+    }
+    (check.run(&cloud, MachineClass::default(), secret()).await, cloud.provider_ids())
+}
+
+#[tokio::test]
+async fn a_sound_driver_keeps_every_rule() {
+    let run = async {
+        let cloud = Cloud::new(Defect::None);
+        let report = mcm_conformance::check(&cloud, MachineClass::default(), secret()).await;
+        (report, cloud.provider_ids())
+    };
+    let (report, vms) = tokio::spawn(run).await.unwrap();
+    assert!(Rule::ALL.iter().all(|rule| *report.verdict(*rule) == Verdict::Kept), "{report}");
+    assert!(report.passed(), "{report}");
+    assert_eq!(vms, [STRANGER]);
+}
+
+#[tokio::test]
+async fn each_defect_breaks_its_own_rule_and_only_the_stranger_stays() {
+    for rule in Rule::ALL {
+        assert!(BREACHES.iter().any(|(_, it)| it == rule), "no driver breaks {rule:?}");
+    }
+    for (defect, rule) in BREACHES {
+        let (report, vms) = check(*defect).await;
+        let mut want = vec![*rule];
+        // A call without an answer also fails the rule that it was made for.
+        if matches!(defect, Defect::Hangs | Defect::Panics) {
+            want.insert(0, Rule::ForeignVolumes);
+        }
+        assert_eq!((report.broken(), report.passed()), (want, false), "{defect:?}\n{report}");
+        assert_eq!(vms, [STRANGER], "{defect:?}\n{report}");
+    }
+}
+
+#[tokio::test]
+async fn optional_calls_may_be_missing() {
+    let (report, vms) = check(Defect::OffersNothingOptional).await;
+    assert!(report.passed(), "{report}");
+    assert_eq!(*report.verdict(Rule::List), Verdict::Unimplemented("ListMachines"));
+    assert!(Rule::ALL.iter().all(|it| *report.verdict(*it) != Verdict::NotReached), "{report}");
+    assert_eq!(vms, [STRANGER]);
+}
+
+#[tokio::test]
+async fn a_report_gives_the_cause_without_the_secret() {
+    let text = check(Defect::RefusesThePassword).await.0.to_string();
+    assert!(text.contains("CreateMachine answered Unauthenticated: not [redacted]"), "{text}");
+}
+
+#[tokio::test]
+async fn vms_that_cannot_be_deleted_are_named() {
+    let (report, vms) = check(Defect::DeletesNothing).await;
+    assert_eq!((report.leftovers().len(), vms.len()), (3, 4), "{report}");
+    assert!(report.to_string().contains("LEFT BEHIND  conformance-"), "{report}");
+}
+
+#[tokio::test]
+async fn a_stopped_check_cleans_up() {
+    let cloud = Cloud::new(Defect::LeaksWhenCutShort);
+    let stop = async {
+        while cloud.provider_ids().len() < 5 {
+            tokio::task::yield_now().await;
+        }
+    };
+    let report = Check::new().run_until(stop, &cloud, MachineClass::default(), secret()).await;
+    assert!(!report.passed() && report.broken().is_empty(), "{report}");
+    assert_eq!(cloud.provider_ids(), [STRANGER]);
+}
+
+#[tokio::test]
+async fn a_vm_that_shows_up_after_the_stop_is_deleted_too() {
+    let cloud = Cloud::new(Defect::LaunchesLate);
+    let stop = async {
+        while !cloud.is_launching() {
+            tokio::task::yield_now().await;
+        }
+    };
+    let report = Check::new().run_until(stop, &cloud, MachineClass::default(), secret()).await;
+    assert!(!cloud.is_launching(), "{report}");
+    assert_eq!(cloud.provider_ids(), [STRANGER]);
+}
