@@ -1,21 +1,40 @@
 //! The machine controller for a provider that runs as a separate program.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::mpsc;
 
-use mcm_provider_remote::{Endpoint, RemoteDriver};
+use clap::ArgGroup;
+use mcm_provider_remote::{Endpoint, RemoteDriver, Supervisor};
 
 #[derive(clap::Parser)]
-#[command(version, about)]
+#[command(version, about, group = ArgGroup::new("provider").required(true))]
 struct Flags {
     /// Where the provider listens: unix:///PATH, or http:// with a loopback address
-    #[arg(long, value_name = "URL", env = "MCM_PROVIDER_ENDPOINT")]
-    provider_endpoint: Endpoint,
+    #[arg(long, value_name = "URL", env = "MCM_PROVIDER_ENDPOINT", group = "provider")]
+    provider_endpoint: Option<Endpoint>,
+    /// A provider to run as a child, which is told its socket in MCM_PROVIDER_ENDPOINT
+    #[arg(long, value_name = "PATH", env = "MCM_PROVIDER_COMMAND", group = "provider")]
+    provider_command: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    mcm_k8s::run_machine_controller(|flags: Flags, _| async move {
-        let driver = RemoteDriver::new(flags.provider_endpoint);
+    Supervisor::guard_if_asked();
+    let (keep, kept) = mpsc::channel();
+    let status = mcm_k8s::run_machine_controller(|flags: Flags, metrics| async move {
+        let child = flags.provider_command.map(Supervisor::start).transpose()?;
+        let endpoint = child.as_ref().map(|it| it.endpoint().clone()).or(flags.provider_endpoint);
+        let driver = RemoteDriver::new(endpoint.ok_or("no provider is named")?);
+        keep.send(child)?;
         driver.wait_until_reachable().await;
+        let provider = driver.clone();
+        metrics.merge_from(move || {
+            let provider = provider.clone();
+            async move { Ok(provider.metrics().await?) }
+        });
         Ok(driver)
-    })
+    });
+    // The provider ends last, so that it can answer the calls in progress.
+    kept.try_iter().for_each(drop);
+    status
 }

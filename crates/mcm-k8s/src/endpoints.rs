@@ -15,7 +15,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::metrics::Metrics;
+use crate::BoxError;
+use crate::metrics::{Metrics, remote};
 use crate::role::Role;
 use crate::runner::Runner;
 use crate::watchdog::Watchdog;
@@ -23,6 +24,7 @@ use crate::watchdog::Watchdog;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -122,6 +124,24 @@ impl Endpoints {
                 }
             }
         }
-        Ok(text + &self.metrics.render_process()?)
+        let mut own = self.metrics.render_process()?;
+        match self.scrape_provider(&own).await {
+            Ok(additions) => own += &additions,
+            Err(cause) => {
+                tracing::warn!("a scrape lacks the provider's metrics: {cause}");
+                self.metrics.count_scrape_failure(self.role.binary_label, "Provider-metrics");
+            }
+        }
+        Ok(text + &own)
+    }
+
+    async fn scrape_provider(&self, own: &str) -> Result<String, BoxError> {
+        let Some(scrape) = self.metrics.cloud.scrape_remote() else { return Ok(String::new()) };
+        let own = own.to_owned();
+        // The inner deadline ends the task, and the outer one holds if the runtime is stuck.
+        let merging = self.work.spawn(timeout(PROVIDER_TIMEOUT, async move {
+            Ok::<_, BoxError>(remote::additions(&own, &scrape.await?)?)
+        }));
+        timeout(PROVIDER_TIMEOUT, merging).await???
     }
 }

@@ -39,6 +39,21 @@ impl RemoteDriver {
         }
     }
 
+    /// The text of the provider's `GET /metrics`, which is empty if it has no such page. The
+    /// caller sets the deadline.
+    pub async fn metrics(&self) -> Result<String, ExchangeError> {
+        let request = Request::get("/metrics").header(header::ACCEPT, "text/plain; version=0.0.4");
+        let request = request.body(Bytes::new()).map_err(|it| ExchangeError::Broken(it.into()))?;
+        let reply = self.endpoint.exchange(request, wire::MAX_BODY_BYTES).await?;
+        match reply.status() {
+            StatusCode::OK => Ok(String::from_utf8_lossy(reply.body()).into_owned()),
+            StatusCode::NOT_FOUND
+            | StatusCode::METHOD_NOT_ALLOWED
+            | StatusCode::NOT_IMPLEMENTED => Ok(String::new()),
+            status => Err(ExchangeError::Broken(format!("the status is {status}").into())),
+        }
+    }
+
     async fn call<Reply: DeserializeOwned>(
         &self,
         call: Call,

@@ -2,7 +2,7 @@
 //! program in any language.
 //!
 //! [`RemoteDriver`] is the client that the machine controller uses. [`Server`] offers any driver
-//! to it.
+//! to it, and [`Supervisor`] runs a provider as a child process.
 //!
 //! ```no_run
 //! # use std::sync::Arc;
@@ -43,7 +43,10 @@ mod client;
 mod endpoint;
 mod exchange;
 mod routes;
+#[cfg(test)]
+mod seeded;
 mod server;
+mod supervisor;
 mod wire;
 
 pub use client::RemoteDriver;
@@ -51,3 +54,4 @@ pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use exchange::ExchangeError;
 pub use routes::routes;
 pub use server::{BindError, Server};
+pub use supervisor::{StartError, Supervisor};

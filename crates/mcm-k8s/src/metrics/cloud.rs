@@ -1,13 +1,28 @@
 //! The metrics of driver calls, and of the requests that a driver makes to its cloud.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use mcm_provider::Code;
+use parking_lot::Mutex;
 use prometheus::{
-    HistogramVec, IntCounterVec, Registry, Result,
-    register_histogram_vec_with_registry as histogram,
+    HistogramVec, IntCounterVec, Registry, register_histogram_vec_with_registry as histogram,
     register_int_counter_vec_with_registry as counter,
 };
+
+use crate::BoxError;
+
+type Scrape = BoxFuture<'static, Result<String, BoxError>>;
+
+struct Source(Box<dyn Fn() -> Scrape + Send>);
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Source")
+    }
+}
 
 /// Lets a driver report its requests to the cloud, for the `mcm_cloud_api_` metrics.
 ///
@@ -20,10 +35,16 @@ pub struct CloudMetrics {
     request_time: HistogramVec,
     failed_calls: IntCounterVec,
     call_time: HistogramVec,
+    remote: Arc<Mutex<Option<Source>>>,
 }
 
 impl CloudMetrics {
-    pub(super) fn new(registry: &Registry) -> Result<Self> {
+    /// Metrics that are served nowhere, for the tests of a driver.
+    pub fn detached() -> Result<Self, BoxError> {
+        Ok(Self::new(&Registry::new())?)
+    }
+
+    pub(super) fn new(registry: &Registry) -> prometheus::Result<Self> {
         let full = |name: &str| format!("mcm_cloud_api_{name}");
         let counter = |name, help: &str, labels| counter!(full(name), help, labels, registry);
         let histogram = |name, help: &str, labels| histogram!(full(name), help, labels, registry);
@@ -50,6 +71,7 @@ impl CloudMetrics {
                 "Length of driver calls that succeeded.",
                 &["provider", "operation"],
             )?,
+            remote: Arc::default(),
         })
     }
 
@@ -63,6 +85,21 @@ impl CloudMetrics {
     pub fn request_failed(&self, provider: &str, service: &str) {
         self.requests.with_label_values(&[provider, service]).inc();
         self.failed_requests.with_label_values(&[provider, service]).inc();
+    }
+
+    /// For a driver in another process: each scrape of `/metrics` calls `scrape` for Prometheus'
+    /// text format, and includes those of its `mcm_cloud_api_` families that are not fed here.
+    ///
+    /// A text that is late, malformed or not to be had is left out, and counted as a failure.
+    pub fn merge_from<F>(&self, scrape: impl Fn() -> F + Send + 'static)
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        *self.remote.lock() = Some(Source(Box::new(move || Box::pin(scrape()))));
+    }
+
+    pub(crate) fn scrape_remote(&self) -> Option<Scrape> {
+        self.remote.lock().as_ref().map(|source| source.0())
     }
 
     pub(crate) fn call_succeeded(&self, provider: &str, operation: &str, time: Duration) {

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod queue;
+pub(crate) mod remote;
 mod samples;
 
 use std::time::Duration;
@@ -54,7 +55,7 @@ impl Metrics {
             )?,
             scrape_failures: counter!(
                 "mcm_misc_scrape_failure_total",
-                "Scrapes that lacked the metrics of objects.",
+                "Scrapes that lacked the metrics of objects or of the provider.",
                 &["binary", "kind"],
                 registry
             )?,

@@ -1,0 +1,226 @@
+//! Runs a provider as a child of the controller.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process, kill_process_group};
+use tempfile::TempDir;
+
+use crate::{Endpoint, InvalidEndpoint};
+
+const SOCKET_NAME: &str = "provider.sock";
+const GUARD_ARGUMENT: &str = "guard-provider";
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+/// What is left of the 5 s that a stop may take, after the controller's own part and a margin.
+const TIME_TO_END: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// A provider that has run for this long starts again after the first pause.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Keeps a provider's program running, with `MCM_PROVIDER_ENDPOINT` set to a socket in a private
+/// folder. A program that ends is started again, after a pause that doubles up to 30 s.
+///
+/// Dropping this sends the provider SIGTERM, and within a second SIGKILL to its process group.
+/// If this process is killed instead, a second child does the latter. That guard is the current
+/// program, whose `main` must therefore begin with [`Supervisor::guard_if_asked`].
+#[derive(Debug)]
+pub struct Supervisor {
+    endpoint: Endpoint,
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// [`Supervisor::start`] has failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// There is no place for the socket.
+    #[error("cannot make a folder for the provider's socket; set TMPDIR to a writable one: {0}")]
+    Folder(io::Error),
+    /// The temporary folder's path does not do for a socket.
+    #[error("cannot put the provider's socket in the temporary folder; set TMPDIR to another: {0}")]
+    Socket(#[from] InvalidEndpoint),
+    /// The provider's program cannot be run.
+    #[error("cannot start the provider {path}: {1}", path = .0.display())]
+    Program(PathBuf, io::Error),
+    /// The guard or the supervising thread cannot be run.
+    #[error("cannot watch over the provider: {0}")]
+    Watch(io::Error),
+}
+
+impl Supervisor {
+    /// If this process was started as a provider's guard, does that job and never returns.
+    pub fn guard_if_asked() {
+        let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        let [argument, folder] = arguments.as_slice() else { return };
+        if argument != GUARD_ARGUMENT || getpgrp() != getpid() {
+            return;
+        }
+        // Nothing is ever written. The pipe closes when the controller ends, in whatever way.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = std::fs::remove_file(Path::new(folder).join(SOCKET_NAME));
+        let _ = std::fs::remove_dir(folder);
+        let _ = kill_process_group(getpid(), Signal::KILL);
+        std::process::exit(1);
+    }
+
+    /// Starts `program`, without arguments. A name without a slash is looked up in `PATH`.
+    pub fn start(program: impl Into<PathBuf>) -> Result<Self, StartError> {
+        let launcher = Launcher::new(program.into())?;
+        let (endpoint, first) = (launcher.endpoint.clone(), launcher.launch()?);
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || launcher.supervise(first, &stopped));
+        Ok(Self { endpoint, stop, thread: Some(thread.map_err(StartError::Watch)?) })
+    }
+
+    /// Where the provider was told to listen.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let _ = self.stop.send(());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Launcher {
+    program: PathBuf,
+    guard_program: PathBuf,
+    folder: TempDir,
+    endpoint: Endpoint,
+}
+
+impl Launcher {
+    fn new(program: PathBuf) -> Result<Self, StartError> {
+        let mut folder = tempfile::Builder::new();
+        folder.prefix("mcm-").permissions(Permissions::from_mode(0o700));
+        let folder = folder.tempdir().map_err(StartError::Folder)?;
+        let endpoint = format!("unix://{}", folder.path().join(SOCKET_NAME).display()).parse()?;
+        let guard_program = std::env::current_exe().map_err(StartError::Watch)?;
+        Ok(Self { program, guard_program, folder, endpoint })
+    }
+
+    fn launch(&self) -> Result<Running, StartError> {
+        // A provider that has crashed leaves its socket, and not every one would replace it.
+        let _ = std::fs::remove_file(self.folder.path().join(SOCKET_NAME));
+        let mut guard = Command::new(&self.guard_program);
+        guard.arg(GUARD_ARGUMENT).arg(self.folder.path()).stdin(Stdio::piped()).process_group(0);
+        let group = Group { guard: guard.spawn().map_err(StartError::Watch)? };
+        let provider = Command::new(&self.program)
+            .env("MCM_PROVIDER_ENDPOINT", self.endpoint.to_string())
+            .env_remove("MCM_PROVIDER_COMMAND")
+            .stdin(Stdio::null())
+            .process_group(group.id().as_raw_nonzero().get())
+            .spawn()
+            .map_err(|cause| StartError::Program(self.program.clone(), cause))?;
+        let (program, id) = (self.program.display(), provider.id());
+        tracing::info!("started the provider {program} as process {id}");
+        Ok(Running { provider, _group: group })
+    }
+
+    fn supervise(self, first: Running, stopped: &Receiver<()>) {
+        let goes_on = |wait| stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+        let (mut launched, mut pause) = (Ok(first), Duration::ZERO);
+        loop {
+            let begun = Instant::now();
+            let cause = match launched {
+                Ok(mut running) => loop {
+                    if let Some(status) = running.status() {
+                        break format!("the provider ended with {status}");
+                    }
+                    if !goes_on(POLL_PERIOD) {
+                        return running.end();
+                    }
+                },
+                Err(error) => StartError::to_string(&error),
+            };
+            pause = next_pause(pause, begun.elapsed());
+            tracing::warn!("{cause}; it is started again in {pause:?}");
+            if !goes_on(pause) {
+                return;
+            }
+            launched = self.launch();
+        }
+    }
+}
+
+fn next_pause(last: Duration, ran_for: Duration) -> Duration {
+    let doubled = last.saturating_mul(2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    if ran_for >= LONGEST_PAUSE { FIRST_PAUSE } else { doubled }
+}
+
+struct Running {
+    provider: Child,
+    _group: Group,
+}
+
+impl Running {
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.provider.try_wait().ok().flatten()
+    }
+
+    /// The provider has not been reaped, so its id is still its own.
+    fn end(mut self) {
+        let _ = kill_process(Pid::from_child(&self.provider), Signal::TERM);
+        let begun = Instant::now();
+        while self.status().is_none() {
+            if begun.elapsed() >= TIME_TO_END {
+                return tracing::warn!("the provider has not ended after SIGTERM, and is killed");
+            }
+            thread::sleep(POLL_PERIOD);
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail only if the provider is gone already.
+        let _ = self.provider.kill();
+        let _ = self.provider.wait();
+    }
+}
+
+/// The provider and its descendants. The guard leads the group and is reaped last, so the group's
+/// id cannot pass to a stranger.
+struct Group {
+    guard: Child,
+}
+
+impl Group {
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.guard)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.id(), Signal::KILL);
+        // Waiting closes the pipe, which a guard that is being killed must not act on.
+        let _pipe = self.guard.stdin.take();
+        let _ = self.guard.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_a_limit_and_start_over_after_a_good_run() {
+        let next = |pause: &Duration| Some(next_pause(*pause, Duration::from_secs(1)));
+        let pauses = std::iter::successors(next(&Duration::ZERO), next).map(|it| it.as_millis());
+        let want = [250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000];
+        assert_eq!(pauses.take(want.len()).collect::<Vec<_>>(), want);
+        assert_eq!(next_pause(LONGEST_PAUSE, Duration::from_secs(60)), FIRST_PAUSE);
+    }
+}
