@@ -107,6 +107,12 @@ impl Builder {
         self
     }
 
+    /// Runs `program` of this build as the machine controller. It does not use the simulated cloud.
+    pub fn built_in_provider(mut self, program: &str) -> Self {
+        self.launches.entry(Controller::Machine).or_default().program = Some(program.to_owned());
+        self
+    }
+
     /// Puts a [`Proxy`] between a controller and each API server.
     pub fn proxy(mut self, controller: Controller) -> Self {
         self.proxied.insert(controller);

@@ -40,6 +40,8 @@ impl fmt::Display for Controller {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Launch {
     pub folder: Option<PathBuf>,
+    /// The name of a program that has its provider built in.
+    pub program: Option<String>,
     pub flags: Vec<String>,
 }
 
@@ -139,7 +141,8 @@ impl World {
             "--kube-api-burst=4000".to_owned(),
             "--v=3".to_owned(),
         ];
-        if controller == Controller::Machine {
+        let has_child = launch.flags.iter().any(|flag| flag.starts_with("--provider-command="));
+        if controller == Controller::Machine && launch.program.is_none() && !has_child {
             flags.push(format!("--provider-endpoint={}", self.cloud.endpoint()));
         }
         flags.extend(launch.flags);
@@ -148,7 +151,7 @@ impl World {
 
         let mut command = Command::new(match launch.folder {
             Some(folder) => folder.join(controller.to_string()),
-            None => own_program(&controller.to_string())?,
+            None => own_program(&launch.program.unwrap_or_else(|| controller.to_string()))?,
         });
         command.args(last_of_each_name.values());
         // Everything is on loopback, and a proxy in the environment would be asked for it.
@@ -160,7 +163,7 @@ impl World {
 }
 
 /// Finds a program of this build. Cargo puts them in the profile's folder, and tests below it.
-pub(crate) fn own_program(name: &str) -> Result<PathBuf> {
+pub fn own_program(name: &str) -> Result<PathBuf> {
     let this = std::env::current_exe().context("cannot tell where this program is")?;
     let mut candidates = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
     candidates.find(|path| path.is_file()).with_context(|| {

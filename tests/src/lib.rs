@@ -35,7 +35,7 @@ mod waiting;
 mod world;
 
 pub use builder::Builder;
-pub use controllers::Controller;
+pub use controllers::{Controller, own_program};
 pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
 pub use metrics::Metrics;
 pub use objects::{Kind, condition};

@@ -1,0 +1,89 @@
+//! A Go driver behind the bridge. `cargo xtask test --all` builds it and runs these tests.
+
+#![cfg(test)]
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use k8s_openapi::ByteString;
+use mcm_conformance::{Rule, Verdict};
+use mcm_e2e::prelude::*;
+use mcm_provider_remote::RemoteDriver;
+use mcm_sim::process::Process;
+use mcm_sim::programs::Programs;
+
+fn fake_provider() -> Result<PathBuf> {
+    let path = std::env::var_os("MCM_FAKE_GO_PROVIDER").map(PathBuf::from);
+    path.context("MCM_FAKE_GO_PROVIDER is not set; run `cargo xtask test --all`")
+}
+
+#[tokio::test]
+async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let socket = folder.path().join("provider.sock");
+    let endpoint = format!("unix://{}", socket.display());
+    let mut command = Command::new(fake_provider()?);
+    command.env("MCM_PROVIDER_ENDPOINT", &endpoint);
+    let mut provider = Process::spawn(&mut command, folder.path().join("provider.log"))?;
+    let driver = RemoteDriver::new(endpoint.parse()?);
+    provider.wait_until_ready(|| async { driver.metrics().await.is_ok() }).await?;
+
+    let mut class = MachineClass::default();
+    class.spec.provider_spec = json!({"size": "small"});
+    let data = [(keys::USER_DATA.to_owned(), ByteString("hello".into()))];
+    let secret = Secret { data: Some(data.into()), ..Secret::default() };
+    let report = mcm_conformance::check(&driver, class, secret).await;
+    let keeps_all = Rule::ALL.iter().all(|rule| *report.verdict(*rule) == Verdict::Kept);
+    assert!(report.passed() && keeps_all, "{report}");
+
+    assert!(provider.terminate().await?.success(), "{}", provider.log_tail());
+    assert!(!socket.exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
+    let flag = format!("--provider-command={}", fake_provider()?.display());
+    let world = World::builder().no_target().without(Controller::Set);
+    let world = world.flag(Controller::Machine, &flag).start().await?;
+    let replica = world.replica(Controller::Machine)?;
+
+    for (size, code, state) in
+        [("cursed", "Internal", ""), ("sold-out", "ResourceExhausted", "disk made")]
+    {
+        world.create_class(size, json!({})).await?;
+        world.create_machine(size, json!({"spec": {"class": {"name": size}}})).await?;
+        let machine = world.wait_for_phase(size, Phase::CrashLoopBackOff).await?;
+        let status = machine.status_or_empty();
+        assert_eq!((&*status.last_operation.error_code, &*status.last_known_state), (code, state));
+    }
+    world.create_machine("one", json!({})).await?;
+    let machine = world.wait_for_phase("one", Phase::Available).await?;
+    assert_eq!(machine.spec.provider_id, "fake:///one");
+    assert!(machine.status_or_empty().addresses.iter().any(|it| it.address == "192.0.2.1"));
+    world.delete::<Machine>("one").await?;
+    world.wait_until_gone::<Machine>("one").await?;
+
+    let deletion_shows = async || {
+        let metrics = replica.metrics().await?;
+        let deletions = metrics.value("mcm_cloud_api_requests_total", &[("service", "deletions")]);
+        Ok(deletions.map(|_| metrics))
+    };
+    let metrics =
+        world.eventually("the driver's metrics show the deletion", deletion_shows).await?;
+    let cloud = |name, label| metrics.value(&format!("mcm_cloud_api_{name}"), &[label]);
+    assert_eq!(cloud("api_request_duration_seconds_sum", ("provider", "fake")), Some(0.25));
+    let creations = cloud("driver_request_duration_seconds_count", ("operation", "create_machine"));
+    assert_eq!(creations, Some(1.0), "the driver and the controller have each measured the call");
+
+    let scrape = world.control().dir().join("metrics.txt");
+    std::fs::write(&scrape, metrics.text())?;
+    let mut promtool = Command::new(Programs::find_promtool()?);
+    let lint = promtool.args(["check", "metrics"]).stdin(std::fs::File::open(scrape)?).output()?;
+    // Status 3 stands for remarks on a text that could be parsed.
+    assert!(matches!(lint.status.code(), Some(0 | 3)), "{lint:?}");
+
+    assert_eq!(replica.log()?.matches("started the provider").count(), 1);
+    assert!(world.stop(Controller::Machine).await?.success());
+    world.finish()
+}

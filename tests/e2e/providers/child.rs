@@ -1,0 +1,112 @@
+//! `--provider-command`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use mcm_e2e::own_program;
+use mcm_e2e::prelude::*;
+use mcm_sim::cloud::CloudClient;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+
+/// Notes each start and each SIGTERM, serves from a child of its own, and ends only by crashing.
+const SCRIPT: &str = r#"#!/bin/sh
+cd "$(dirname "$0")"
+trap 'echo >> terminated' TERM
+"CLOUD" --listen "$MCM_PROVIDER_ENDPOINT" &
+echo "$MCM_PROVIDER_ENDPOINT" >> starts
+until [ -e crash ]; do sleep 0.05; done
+rm crash
+exit 3
+"#;
+
+/// One start of the script. The connection closes when its child ends.
+struct Provider {
+    socket: PathBuf,
+    connection: UnixStream,
+}
+
+impl Provider {
+    async fn of_start(number: usize, world: &World, folder: &Path) -> Result<Self> {
+        let answers = async || {
+            let starts = fs::read_to_string(folder.join("starts"))?;
+            let endpoint = starts.lines().nth(number).context("it has not been started")?;
+            CloudClient::new(endpoint.parse()?).totals().await?;
+            let socket = PathBuf::from(endpoint.trim_start_matches("unix://"));
+            Ok(Some(Self { connection: UnixStream::connect(&socket).await?, socket }))
+        };
+        world.eventually("the provider answers", answers).await
+    }
+
+    fn folder(&self) -> &Path {
+        self.socket.parent().unwrap()
+    }
+
+    async fn wait_for_end(&mut self, world: &World) -> Result<()> {
+        let has_ended = async || Ok(!matches!(self.connection.read(&mut [0]).await, Ok(1)));
+        world.eventually("the provider has ended", has_ended).await
+    }
+}
+
+#[tokio::test]
+async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (folder, script) = (folder.path(), folder.path().join("provider"));
+    fs::write(&script, SCRIPT.replace("CLOUD", &own_program("mcm-sim")?.to_string_lossy()))?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
+    let world = World::builder().no_target().without(Controller::Set);
+    let flag = format!("--provider-command={}", script.display());
+    let world = world.flag(Controller::Machine, &flag).start().await?;
+
+    let mut first = Provider::of_start(0, &world, folder).await?;
+    assert_eq!(fs::metadata(first.folder())?.permissions().mode() & 0o777, 0o700);
+    fs::write(folder.join("crash"), "")?;
+    first.wait_for_end(&world).await?;
+
+    let mut second = Provider::of_start(1, &world, folder).await?;
+    let log = world.replica(Controller::Machine)?.log()?;
+    assert!(log.contains("the provider ended with exit status: 3"), "{log}");
+    world.create_machine("one", json!({})).await?;
+    world.wait_for_phase("one", Phase::Available).await?;
+    assert!(world.stop(Controller::Machine).await?.success());
+    assert!(folder.join("terminated").exists() && !second.folder().exists());
+    second.wait_for_end(&world).await?;
+
+    world.start_controller(Controller::Machine).await?;
+    let mut third = Provider::of_start(2, &world, folder).await?;
+    world.kill(Controller::Machine)?;
+    third.wait_for_end(&world).await?;
+    assert!(!third.folder().exists());
+
+    for (program, cause) in [("absent", "No such file"), ("starts", "Permission denied")] {
+        let program = folder.join(program).display().to_string();
+        world.set_flag(Controller::Machine, &format!("--provider-command={program}"));
+        let replica = world.spawn_controller(Controller::Machine)?;
+        assert_eq!(replica.wait_for_exit().await?.code(), Some(1));
+        let log = replica.log()?;
+        assert!(log.contains(&format!("cannot start the provider {program}: {cause}")), "{log}");
+    }
+    world.finish()
+}
+
+#[test]
+fn exactly_one_of_the_two_flags_is_needed() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let endpoint = format!("--provider-endpoint=unix://{}/none.sock", folder.path().display());
+    for (flags, variable, cause) in [
+        (&[][..], None, "required"),
+        (&[&endpoint, "--provider-command=./none"], None, "cannot be used with"),
+        (&[&endpoint], Some(("MCM_PROVIDER_COMMAND", "./none")), "cannot be used with"),
+    ] {
+        let mut command = Command::new(own_program("machine-controller")?);
+        command.env_clear().envs(variable).env("HOME", folder.path()).current_dir(&folder);
+        let output = command.arg("--address=127.0.0.1").args(flags).output()?;
+        let text = String::from_utf8(output.stderr)?;
+        assert_eq!(output.status.code(), Some(1), "{text}");
+        let words = ["--provider-endpoint", "--provider-command", cause];
+        assert!(words.iter().all(|word| text.contains(word)), "{text}");
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! The provider of docs/providers.md.
+
+use mcm_e2e::prelude::*;
+
+#[tokio::test]
+async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
+    let cloud = tempfile::tempdir()?;
+    let (vm, orphan) = (cloud.path().join("one"), cloud.path().join("orphan"));
+    std::fs::write(&orphan, "")?;
+    let world = World::builder()
+        .no_target()
+        .without(Controller::Set)
+        .built_in_provider("machine-controller-files")
+        .flag(Controller::Machine, &format!("--folder={}", cloud.path().display()))
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
+        .start()
+        .await?;
+
+    world.create_machine("one", json!({})).await?;
+    let machine = world.wait_for_phase("one", Phase::Available).await?;
+    assert_eq!(machine.spec.provider_id, "files:///one");
+    world.eventually("the orphan is collected", async || Ok(!orphan.exists())).await?;
+    assert_eq!(std::fs::read_to_string(&vm)?, CLASS);
+
+    let metrics = world.replica(Controller::Machine)?.metrics().await?;
+    assert_eq!(metrics.value("mcm_cloud_api_requests_total", &[("service", "create")]), Some(1.0));
+    assert_eq!(metrics.value("files_layout_version", &[]), Some(1.0));
+    assert_eq!(metrics.value("mcm_machine_items_total", &[]), Some(1.0));
+
+    world.delete::<Machine>("one").await?;
+    world.wait_until_gone::<Machine>("one").await?;
+    assert!(!vm.exists());
+    world.finish()
+}
