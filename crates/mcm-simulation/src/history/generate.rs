@@ -1,0 +1,252 @@
+//! Makes a history from a seed.
+//!
+//! Each history has a theme, from which most of its inputs come. Uniform chance would seldom
+//! bring together the three or four things that a feature needs.
+
+use mcm_core::{Kind, Side};
+use mcm_provider::Code;
+
+use super::MachineAction as M;
+use super::PoolAction as P;
+use super::{
+    CloudStyle, DriverFault, Entry, Fault, History, Input, Pool, Program, Setup, Spell, Strategy,
+};
+use crate::clock::{MINUTE, Millis, SECOND};
+use crate::random::Random;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Theme {
+    Rollouts,
+    Preservation,
+    Retention,
+    Outages,
+    Drains,
+    Cloud,
+}
+
+const THEMES: [Theme; 6] = {
+    use Theme::*;
+    [Rollouts, Preservation, Retention, Outages, Drains, Cloud]
+};
+
+impl History {
+    pub(crate) fn generate(seed: u64) -> Self {
+        let mut random = Random::new(Random::new(seed).next());
+        let theme = random.one_of(&THEMES);
+        let setup = setup(&mut random, theme);
+        let mut dice = Dice { random, pools: setup.pools.len() };
+        // Most histories let the first machines join undisturbed.
+        let early = dice.random.percent(if theme == Theme::Cloud { 70 } else { 10 });
+        let mut at = if early { 0 } else { 30 * SECOND };
+        let mut sequel = None;
+        let entries = (0..dice.random.within(4..=14)).map(|_| {
+            let input = match dice.random.below(100) {
+                0..55 => sequel.take().unwrap_or_else(|| dice.input(theme)),
+                55..88 => dice.machinery_fault(),
+                _ => {
+                    let other = dice.random.one_of(&THEMES);
+                    dice.input(other)
+                }
+            };
+            sequel = sequel.or_else(|| dice.sequel(input));
+            let entry = Entry { at, noise: dice.random.next(), input };
+            let longest = dice.random.one_of(&[50, 2 * SECOND, 20 * SECOND, MINUTE, 2 * MINUTE]);
+            at += dice.random.within(0..=longest);
+            entry
+        });
+        Self { entries: entries.collect(), noise: seed, setup }
+    }
+}
+
+fn setup(random: &mut Random, theme: Theme) -> Setup {
+    let mut pools = vec![pool(random, theme)];
+    if random.percent(20) {
+        pools.push(Pool { replicas: random.within(1..=2), ..pool(random, theme) });
+    }
+    Setup {
+        pools,
+        cloud: CloudStyle {
+            names_are_unique: random.percent(35),
+            needs_initialization: random.percent(30),
+            lists_all_classes: random.percent(50),
+        },
+        creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
+        health_timeout: random.one_of(&[10 * SECOND, 30 * SECOND, 2 * MINUTE]),
+        drain_timeout: random.one_of(&[MINUTE, 3 * MINUTE, 8 * MINUTE]),
+        preserve_timeout: random.one_of(&[MINUTE, 4 * MINUTE, 9 * MINUTE]),
+        orphan_grace: random.one_of(&[MINUTE, 5 * MINUTE]),
+        max_evictions: random.one_of(&[2, 360]),
+        outage_percent: random.one_of(&[55, 55, 55, 90, 0]),
+        replacement_limit: random.one_of(&["1", "1", "2", "50%"]),
+        delete_retained_nodes: random.percent(30),
+        busy_percent: if theme == Theme::Drains { 90 } else { 25 },
+        teardown: random.percent(15),
+    }
+}
+
+fn pool(random: &mut Random, theme: Theme) -> Pool {
+    let rolling = Strategy::Rolling {
+        surge: random.one_of(&["0", "1", "1", "2", "40%"]),
+        unavailable: random.one_of(&["0", "0", "1", "50%"]),
+    };
+    let retains = random.percent(if theme == Theme::Retention { 90 } else { 10 });
+    let preserves = random.percent(if theme == Theme::Preservation { 40 } else { 10 });
+    Pool {
+        replicas: random.within(if theme == Theme::Outages { 3..=4 } else { 1..=3 }),
+        strategy: if random.percent(15) { Strategy::Recreate } else { rolling },
+        retain: retains.then(|| random.one_of(&[0, 1, 1, 2])),
+        auto_preserve: if preserves { random.within(1..=2) } else { 0 },
+        replacement_limit: random.one_of(&[None, None, None, Some("1"), Some("2")]),
+        keeps_old_sets: random.percent(70),
+    }
+}
+
+struct Dice {
+    random: Random,
+    pools: usize,
+}
+
+impl Dice {
+    fn pool(&mut self, action: P) -> Input {
+        Input::Pool(self.random.below(self.pools), action)
+    }
+
+    /// Favours the oldest machines, so that several inputs meet on one.
+    fn machine(&mut self, action: M) -> Input {
+        Input::Machine(self.random.one_of(&[0, 0, 0, 0, 1, 1, 2, 3, 4, 5]), action)
+    }
+
+    fn span(&mut self) -> Millis {
+        let longest = self.random.one_of(&[20 * SECOND, 2 * MINUTE, 6 * MINUTE]);
+        self.random.within(SECOND..=longest)
+    }
+
+    fn input(&mut self, theme: Theme) -> Input {
+        let (roll, span) = (self.random.below(100), self.span());
+        let (replicas, small) = (self.random.within(0..=4), self.random.within(0..=2));
+        let coin = self.random.percent(50);
+        match (theme, roll) {
+            (Theme::Rollouts, 0..28) => self.pool(P::Roll(small)),
+            (Theme::Rollouts, 28..44) => self.pool(P::Scale(replicas)),
+            (Theme::Rollouts, 44..56) => self.pool(P::Pause(true)),
+            (Theme::Rollouts, 56..64) => self.pool(P::RollBack),
+            (Theme::Rollouts, 64..69) => self.pool(P::AutoscalerUp),
+            (Theme::Rollouts, 69..79) => self.machine(M::AutoscalerDown),
+            (Theme::Rollouts, 79..82) => self.pool(P::DeleteOldestSet),
+            (Theme::Rollouts, 82..88) => self.pool(P::Delete),
+
+            (Theme::Preservation, 0..40) => self.preserve(),
+            (Theme::Preservation, 40..45) => self.pool(P::AutoPreserve(small)),
+            (Theme::Preservation | Theme::Retention, 45..52) => self.pool(P::Scale(small)),
+            (Theme::Preservation | Theme::Retention, 52..57) => self.pool(P::Roll(small)),
+            (Theme::Preservation | Theme::Retention, 57..61) => self.machine(M::DeleteNode),
+            (Theme::Preservation | Theme::Retention, 61..64) => self.machine(M::AutoscalerDown),
+
+            (Theme::Retention, 0..8) => self.pool(P::Reclaim { retain: coin, cap: small }),
+            (Theme::Retention, 8..20) => self.machine(M::LabelForced),
+            (Theme::Retention, 20..24) => self.machine(M::Delete),
+            (Theme::Retention, 24..29) => self.pool(P::Delete),
+            (Theme::Retention, 29..34) => self.pool(P::Scale(0)),
+            (Theme::Retention, 34..39) => self.preserve(),
+
+            (Theme::Outages, 0..30) => {
+                let pool = coin.then(|| self.random.below(self.pools));
+                Input::Spell(Spell::Partition(pool), span)
+            }
+            (Theme::Outages, 30..42) => self.machine(M::VanishVm),
+            (Theme::Outages, 42..48) => Input::Spell(Spell::BlindCloud, span),
+            (Theme::Outages, 48..58) => self.api_outage(2 * MINUTE + span / 2),
+            (Theme::Outages, 58..63) => self.machine(M::Delete),
+
+            (Theme::Drains, 0..28) => {
+                Input::Spell(Spell::ClosedBudget { misconfigured: small == 0 }, 2 * MINUTE + span)
+            }
+            (Theme::Drains, 28..52) => self.machine(M::Delete),
+            (Theme::Drains, 52..58) => self.machine(M::DeleteNode),
+            (Theme::Drains, 58..66) => self.machine(M::LabelForced),
+            (Theme::Drains, 66..74) => self.machine(M::BindPod),
+            (Theme::Drains, 74..79) => self.pool(P::Roll(small)),
+            (Theme::Drains, 79..90) => self.machine(M::Silence(4 * MINUTE + span)),
+
+            (Theme::Cloud, 0..42) => Input::Spell(Spell::Driver(self.driver_fault()), span),
+            (Theme::Cloud, 42..54) => Input::Spell(Spell::LateListings, span),
+            (Theme::Cloud, 54..60) => Input::Spell(Spell::NodesNeverJoin, span),
+            (Theme::Cloud, 60..68) => Input::Fault(Fault::StrayVm),
+            (Theme::Cloud, 68..72) => self.machine(M::VanishVm),
+            (Theme::Cloud, 72..76) => Input::Spell(Spell::BlindCloud, span),
+            (Theme::Cloud, 76..90) => self.machine(M::Delete),
+            (Theme::Cloud, _) => self.pool(P::Scale(replicas)),
+
+            _ if small == 0 => self.machine(M::Silence(span)),
+            _ => self.machine(M::Break(coin.then_some(span))),
+        }
+    }
+
+    /// What makes an input matter, if chance would seldom supply it.
+    fn sequel(&mut self, input: Input) -> Option<Input> {
+        let sequel = match input {
+            Input::Pool(pool, P::Pause(true)) => Input::Pool(pool, P::Pause(false)),
+            Input::Pool(pool, P::Delete) => Input::Pool(pool, P::Create),
+            Input::Pool(pool, P::Roll(_)) => Input::Pool(
+                pool,
+                self.random.one_of(&[P::Pause(true), P::RollBack, P::Scale(1), P::Scale(4)]),
+            ),
+            Input::Machine(nth, M::Preserve { .. }) => Input::Machine(nth, M::Break(None)),
+            Input::Spell(Spell::LateListings, span) => {
+                let code = Some(Code::Unavailable);
+                Input::Spell(
+                    Spell::Driver(DriverFault { code, percent: 70, only_changes: true }),
+                    span,
+                )
+            }
+            Input::Spell(Spell::Driver(_), _) => self.machine(M::Delete),
+            _ => return None,
+        };
+        self.random.percent(60).then_some(sequel)
+    }
+
+    fn preserve(&mut self) -> Input {
+        let values = ["now", "now", "when-failed", "when-failed", "false", "yes please"];
+        let value = self.random.percent(85).then(|| self.random.one_of(&values));
+        let on_node = self.random.percent(50);
+        self.machine(M::Preserve { on_node, value })
+    }
+
+    fn driver_fault(&mut self) -> DriverFault {
+        DriverFault {
+            code: self.random.percent(80).then(|| self.random.one_of(Code::ALL)),
+            percent: self.random.one_of(&[40, 70, 100]),
+            only_changes: self.random.percent(50),
+        }
+    }
+
+    fn api_outage(&mut self, span: Millis) -> Input {
+        Input::Spell(Spell::ApiOutage(self.random.one_of(&[Side::Control, Side::Target])), span)
+    }
+
+    /// A fault of what lies between the controllers and the truth.
+    fn machinery_fault(&mut self) -> Input {
+        use Kind::*;
+        let program = self.random.one_of(&[Program::Machines, Program::Sets]);
+        let kind = self.random.one_of(match program {
+            Program::Machines => {
+                &[Machine, Machine, Node, Node, Node, Pod, MachineSet, MachineClass]
+            }
+            Program::Sets => &[Machine, Machine, Node, Node, MachineSet, MachineDeployment],
+        });
+        let span = self.span();
+        match self.random.below(100) {
+            0..38 => Input::Spell(Spell::WatchHeld(program, kind), span),
+            38..44 => Input::Fault(Fault::Relist(program, kind)),
+            44..58 => Input::Spell(Spell::FlakyApi, span),
+            58..66 => Input::Spell(Spell::SlowApi, span),
+            66..70 => self.api_outage(span / 2),
+            70..74 => Input::Spell(Spell::Driver(self.driver_fault()), span),
+            74..94 => {
+                let after_writes = self.random.below(16) as u32;
+                Input::Fault(Fault::Crash { program, after_writes })
+            }
+            _ => Input::Fault(Fault::ClockStep(self.random.one_of(&[span, -span]))),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The flags, the cloud and the deployments with which a history begins.
+
+use jiff::SignedDuration;
+use mcm_api::keys::annotation;
+use mcm_core::{MachineSettings, SetSettings};
+use serde_json::{Value, json};
+
+use crate::clock::{MINUTE, Millis, SECOND};
+use crate::server::NAMESPACE;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Setup {
+    pub(crate) pools: Vec<Pool>,
+    pub(crate) cloud: CloudStyle,
+    pub(crate) creation_timeout: Millis,
+    pub(crate) health_timeout: Millis,
+    pub(crate) drain_timeout: Millis,
+    pub(crate) preserve_timeout: Millis,
+    pub(crate) orphan_grace: Millis,
+    pub(crate) max_evictions: i32,
+    pub(crate) outage_percent: u8,
+    pub(crate) replacement_limit: &'static str,
+    pub(crate) delete_retained_nodes: bool,
+    /// The share of new Nodes that get a pod at once.
+    pub(crate) busy_percent: u64,
+    /// Whether the cluster is deleted once it has come to rest.
+    pub(crate) teardown: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CloudStyle {
+    /// A second creation returns the first VM, and Nodes are named like their Machines.
+    pub(crate) names_are_unique: bool,
+    pub(crate) needs_initialization: bool,
+    pub(crate) lists_all_classes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pool {
+    pub(crate) replicas: i64,
+    pub(crate) strategy: Strategy,
+    /// The cap, if the policy is `Retain`.
+    pub(crate) retain: Option<i64>,
+    pub(crate) auto_preserve: i64,
+    pub(crate) replacement_limit: Option<&'static str>,
+    pub(crate) keeps_old_sets: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Strategy {
+    Recreate,
+    Rolling { surge: &'static str, unavailable: &'static str },
+}
+
+pub(crate) fn pool_name(number: usize) -> String {
+    format!("pool{number}")
+}
+
+/// The part of a deployment's template that differs between its versions.
+pub(crate) fn template(version: i64) -> Value {
+    json!({
+        "metadata": {"annotations": {"version": version.to_string()}},
+        "spec": {"class": {"kind": "MachineClass", "name": format!("class{}", version % 2)}},
+    })
+}
+
+impl Setup {
+    pub(crate) fn machine_settings(&self) -> MachineSettings {
+        let span = SignedDuration::from_millis;
+        let mut settings = MachineSettings::default();
+        settings.creation_timeout = span(self.creation_timeout);
+        settings.health_timeout = span(self.health_timeout);
+        settings.drain_timeout = span(self.drain_timeout);
+        settings.preserve_timeout = span(self.preserve_timeout);
+        settings.orphan_grace = span(self.orphan_grace);
+        settings.max_evict_retries = self.max_evictions;
+        settings.outage_threshold_percent = self.outage_percent;
+        settings.delete_retained_nodes = self.delete_retained_nodes;
+        settings.driver_timeout = span(45 * SECOND);
+        if let Ok(limit) = self.replacement_limit.parse() {
+            settings.max_concurrent_replacements = limit;
+        }
+        settings
+    }
+
+    pub(crate) fn set_settings(&self) -> SetSettings {
+        let mut settings = SetSettings::default();
+        settings.overshoot_period = SignedDuration::from_millis(10 * MINUTE);
+        settings
+    }
+}
+
+impl Pool {
+    pub(crate) fn manifest(&self, name: &str) -> Value {
+        let amount = |text: &str| text.parse::<i64>().map_or(json!(text), Value::from);
+        let strategy = match self.strategy {
+            Strategy::Recreate => json!({"type": "Recreate"}),
+            Strategy::Rolling { surge, unavailable } => json!({
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": amount(surge), "maxUnavailable": amount(unavailable)},
+            }),
+        };
+        let mut manifest = json!({"metadata": {"name": name}, "spec": {"template": template(0)}});
+        // A merge leaves out the members that are null.
+        let rest = json!({
+            "metadata": {"namespace": NAMESPACE, "annotations": {
+                annotation::RECLAIM_POLICY: self.retain.map(|_| "Retain"),
+                annotation::MAX_RETAINED_MACHINES: self.retain.map(|cap| cap.to_string()),
+                annotation::MAX_CONCURRENT_REPLACEMENTS: self.replacement_limit,
+            }},
+            "spec": {
+                "replicas": self.replicas,
+                "strategy": strategy,
+                "autoPreserveFailedMachineMax": self.auto_preserve,
+                "revisionHistoryLimit": (!self.keeps_old_sets).then_some(0),
+                "selector": {"matchLabels": {"name": name}},
+                "template": {"metadata": {"labels": {"name": name}}},
+            },
+        });
+        json_patch::merge(&mut manifest, &rest);
+        manifest
+    }
+}

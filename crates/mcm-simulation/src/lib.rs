@@ -1,0 +1,29 @@
+//! A deterministic simulation of both controllers, over a cluster and a cloud in memory.
+//!
+//! A seed makes a history of user actions and faults. The production engines live through it on a
+//! virtual clock, and an oracle judges each thing that they do. `docs/simulation.md` has the rules.
+
+#![warn(missing_docs)]
+
+mod clock;
+mod cloud;
+mod coverage;
+mod history;
+mod oracle;
+mod random;
+mod record;
+mod replay;
+mod server;
+mod store;
+mod world;
+
+pub use coverage::Coverage;
+pub use oracle::{Invariant, Violation};
+pub use replay::Replay;
+
+/// Plays the history of a seed, and tells what it exercised.
+pub fn simulate(seed: u64) -> Result<Coverage, Violation> {
+    let history = history::History::generate(seed);
+    let mut world = world::World::new(&history, false);
+    world.play(&history).map(|()| world.coverage)
+}

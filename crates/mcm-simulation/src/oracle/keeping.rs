@@ -1,0 +1,120 @@
+//! Which machines are preserved or must be retained.
+
+use mcm_api::keys::{annotation, label};
+use mcm_core::Kind;
+
+use super::{Invariant, Scene, Verdict, Violation};
+use crate::coverage::Feature;
+use crate::record::Record;
+use crate::store::Moment;
+
+pub(super) const AUTOMATIC: &str = "auto-preserved";
+const DEFAULT_CAP: usize = 2;
+
+/// The preserve value that counts. An unknown one is read as `when-failed`.
+pub(super) fn wish<'a>(machine: &'a Record, node: Option<&'a Record>) -> Option<&'a str> {
+    let is_known = |value: &&str| ["now", "when-failed", "false", AUTOMATIC].contains(value);
+    let own = machine.annotation(annotation::PRESERVE);
+    let nodes = node.and_then(|node| node.annotation(annotation::PRESERVE));
+    if nodes.as_ref().is_some_and(is_known) {
+        return nodes;
+    }
+    let remembered = machine.annotation(annotation::LAST_APPLIED_NODE_PRESERVE).filter(is_known);
+    let withdrawn = node.is_some() && remembered.is_some();
+    let known = match own.filter(is_known) {
+        own if withdrawn => own.filter(|own| *own == AUTOMATIC),
+        own => own.or(remembered),
+    };
+    let mistyped = own.iter().chain(&nodes).any(|value| !is_known(value));
+    if mistyped && !keeps(known) { Some("when-failed") } else { known }
+}
+
+fn keeps(wish: Option<&str>) -> bool {
+    wish.is_some_and(|wish| wish != "false")
+}
+
+/// Its expiry is live, or it has failed and is about to get one.
+pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
+    match machine.expiry() {
+        Some(expiry) => scene.decision.now < expiry,
+        None => machine.is_failed() && is_wanted(moment, machine),
+    }
+}
+
+/// Nobody has a wish for the failed machine, and its set has room to preserve it.
+pub(super) fn is_due_for_auto_preservation(
+    scene: &Scene<'_>,
+    machine: &Record,
+    set: &Record,
+) -> bool {
+    let is_automatic = |m: &Record| m.annotation(annotation::PRESERVE) == Some(AUTOMATIC);
+    let cap = |moment: Moment<'_>| {
+        let set = moment.owner_of(Kind::MachineSet, machine)?;
+        set.json["spec"]["autoPreserveFailedMachineMax"].as_u64()
+    };
+    let cap = scene.confirmable().map(|moment| cap(moment).unwrap_or(0)).min().unwrap_or(0);
+    machine.expiry().is_none()
+        && scene.confirmable().all(|moment| {
+            let taken = moment.children(Kind::Machine, set).filter(|m| is_automatic(m)).count();
+            (taken as u64) < cap && wish(machine, moment.node_of(machine)).is_none()
+        })
+}
+
+pub(super) fn judge_expiry(scene: &Scene<'_>, old: &Record, new: &Record) -> Result<(), Violation> {
+    let Some(expiry) = old.expiry().filter(|_| old.expiry() != new.expiry()) else { return Ok(()) };
+    let is_unwanted = |moment: Moment<'_>| match wish(old, moment.node_of(old)) {
+        Some("now") => false,
+        wish => !keeps(wish) || !new.is_failed(),
+    };
+    let may_end =
+        old.is_deleting() || scene.has_passed(Some(expiry), 0) || scene.watched().any(is_unwanted);
+    if new.expiry().is_none() && may_end {
+        return Ok(());
+    }
+    Err(Invariant::Preservation
+        .broken(format!("the expiry of {} was moved or dropped", old.name())))
+}
+
+fn retains(moment: Moment<'_>, machine: &Record) -> bool {
+    let set = moment.owner_of(Kind::MachineSet, machine);
+    set.and_then(|set| set.annotation(annotation::RECLAIM_POLICY)) == Some("Retain")
+}
+
+pub(super) fn is_forced(machine: &Record) -> bool {
+    machine.label(label::FORCE_DELETION) == Some("True")
+}
+
+pub(super) fn must_be_retained(scene: &Scene<'_>, machine: &Record) -> bool {
+    machine.is_failed()
+        && !is_forced(machine)
+        && scene.has_joined(machine, scene.before)
+        && scene.confirmable().all(|moment| retains(moment, machine))
+}
+
+pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> Verdict {
+    let broken = |why: &str| Err(Invariant::Retention.broken(format!("{} {why}", old.name())));
+    if !old.is_failed() || is_forced(old) || !scene.watched().any(|moment| retains(moment, old)) {
+        return broken("was retained without cause");
+    }
+    let sets = || scene.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, old));
+    let Some(set) = sets().next() else { return broken("was retained by no set") };
+    let size = sets().map(|set| if set.is_deleting() { 0 } else { set.replicas() }).min();
+    let had_to_go = old.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some()
+        || scene.watched().any(|moment| {
+            let live = moment.children(Kind::Machine, set).filter(|m| m.is_live());
+            Some(live.count() as i64) > size
+        });
+    let cap = |set: &Record| set.annotation(annotation::MAX_RETAINED_MACHINES)?.parse().ok();
+    let cap = sets().map(|set| cap(set).unwrap_or(DEFAULT_CAP)).max();
+    let origin = new.retained_for();
+    let had_room = scene.watched().any(|moment| {
+        let others = moment.all(Kind::Machine).filter(|m| m.retained_for() == origin);
+        Some(others.filter(|machine| !machine.is_deleting()).count()) < cap
+    });
+    if had_to_go || had_room { Ok(Some(Feature::Retained)) } else { broken("exceeds the cap") }
+}
+
+/// It would be preserved if it failed.
+pub(super) fn is_wanted(moment: Moment<'_>, machine: &Record) -> bool {
+    keeps(wish(machine, moment.node_of(machine)))
+}

@@ -1,0 +1,231 @@
+//! Judges every write and every driver call by the true state, with rules of its own.
+//!
+//! No controller can make a read of one object and a write of another atomic. So the object that
+//! is written is judged as it stands, and all others by a window of moments, of which one must
+//! justify the write:
+//!
+//! - What destroys gets the *confirmable* window. It opens with the live reads that came directly
+//!   before the decision, or else with the decision itself. A lagging cache is no excuse.
+//! - What can be undone gets the *watched* window. It opens where the process's slowest watch
+//!   stood. Forgetting one's own writes is no excuse.
+
+mod deletions;
+mod drains;
+mod failures;
+mod keeping;
+pub(crate) mod rest;
+mod sizes;
+mod vms;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use mcm_api::keys::annotation;
+use mcm_core::{Kind, ObjectRef, Request};
+
+use crate::clock::{Clock, Millis};
+use crate::cloud::Cloud;
+use crate::coverage::Feature;
+use crate::history::{Program, Setup};
+use crate::record::{Record, text};
+use crate::store::{Moment, Store};
+
+/// A promise that the controllers make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Invariant {
+    /// A VM is deleted only with its drained Machine, or as a confirmed orphan.
+    VmDeletion,
+    /// A Machine gets no second VM while the driver admits to the first.
+    SingleVm,
+    /// A Machine is deleted only for a reason that holds.
+    MachineDeletion,
+    /// A Node is deleted only with its Machine or VM.
+    NodeDeletion,
+    /// A preserved machine keeps its expiry and its life.
+    Preservation,
+    /// Under `Retain` a failed machine is kept, within the cap.
+    Retention,
+    /// A machine fails only when its time is up or its VM is gone.
+    Failing,
+    /// No unreachable machine fails during an outage.
+    OutageBrake,
+    /// The health timeout replaces no more machines at once than allowed.
+    ReplacementLimit,
+    /// No set or deployment makes more machines than allowed.
+    Surge,
+    /// A rollout keeps its minimum of available machines.
+    Availability,
+    /// Only a drain removes pods, and only a forced one bypasses their budget.
+    DisruptionBudget,
+    /// Once faults stop, the cluster becomes what its deployments say.
+    Convergence,
+    /// Nothing is left behind.
+    Leak,
+    /// A settled cluster causes no writes.
+    Rest,
+    /// The simulation can model what is asked of it.
+    Model,
+}
+
+/// A broken [`Invariant`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// Which one.
+    pub invariant: Invariant,
+    /// What happened.
+    pub detail: String,
+}
+
+impl Invariant {
+    pub(crate) fn broken(self, detail: impl ToString) -> Violation {
+        Violation { invariant: self, detail: detail.to_string() }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.invariant, self.detail)
+    }
+}
+
+/// What was exercised, if the write was allowed.
+type Verdict = Result<Option<Feature>, Violation>;
+
+/// The circumstances of a plan.
+#[derive(Clone, Copy)]
+pub(crate) struct Decision {
+    /// The wall clock.
+    pub(crate) now: Millis,
+    /// The revisions at which the two windows open.
+    pub(crate) confirmable: u64,
+    pub(crate) watched: u64,
+}
+
+/// The truth, as a request or call takes effect.
+pub(crate) struct Scene<'a> {
+    /// The last moment of both windows.
+    pub(crate) before: Moment<'a>,
+    pub(crate) store: &'a Store,
+    pub(crate) cloud: &'a Cloud,
+    pub(crate) clock: &'a Clock,
+    pub(crate) setup: &'a Setup,
+    pub(crate) decision: Decision,
+}
+
+impl<'a> Scene<'a> {
+    fn since(&self, revision: u64) -> impl Iterator<Item = Moment<'a>> + use<'a> {
+        let store = self.store;
+        (revision..=self.before.revision).rev().map(move |revision| store.at(revision))
+    }
+
+    fn confirmable(&self) -> impl Iterator<Item = Moment<'a>> + use<'a> {
+        self.since(self.decision.confirmable)
+    }
+
+    fn watched(&self) -> impl Iterator<Item = Moment<'a>> + use<'a> {
+        self.since(self.decision.watched)
+    }
+
+    fn has_passed(&self, start: Option<Millis>, span: Millis) -> bool {
+        start.is_some_and(|start| self.clock.highest() >= start + span)
+    }
+
+    fn has_joined(&self, machine: &Record, moment: Moment<'_>) -> bool {
+        let mut versions = self.store.versions(Kind::Machine, machine.name());
+        versions.any(|(revision, then)| revision <= moment.revision && then.phase() == "Running")
+    }
+}
+
+/// What the objects do not tell.
+#[derive(Default)]
+pub(crate) struct Oracle {
+    chosen_by_autoscaler: BTreeSet<String>,
+    deleted_nodes: BTreeSet<String>,
+    /// By pod.
+    refused_evictions: BTreeMap<String, i32>,
+    deleted_as_surplus: BTreeSet<String>,
+    /// By Machine: the revision of its last such failure.
+    failed_by_timeout: BTreeMap<String, u64>,
+}
+
+impl Oracle {
+    /// False if it was chosen before.
+    pub(crate) fn machine_chosen(&mut self, name: &str) -> bool {
+        self.chosen_by_autoscaler.insert(name.to_owned())
+    }
+
+    /// Someone other than the controllers has deleted the Node.
+    pub(crate) fn node_deleted(&mut self, name: &str) {
+        self.deleted_nodes.insert(name.to_owned());
+    }
+
+    pub(crate) fn eviction_refused(&mut self, pod: &str) {
+        *self.refused_evictions.entry(pod.to_owned()).or_default() += 1;
+    }
+
+    /// Judges a request that has just changed the store.
+    pub(crate) fn judge_write(
+        &mut self,
+        scene: &Scene<'_>,
+        program: Program,
+        request: &Request,
+        object: &ObjectRef,
+    ) -> Verdict {
+        let old = scene.before.get(object.kind, &object.name);
+        let new = scene.store.now().get(object.kind, &object.name);
+        let deletion = matches!(request, Request::Delete { .. });
+        match (object.kind, old, new) {
+            (Kind::Machine, Some(old), _) if deletion => self.judge_deletion(scene, program, old),
+            (Kind::Machine, None, Some(new)) => sizes::judge_creation(scene, new),
+            (Kind::Machine, Some(old), Some(new)) => self.judge_change(scene, old, new),
+            (Kind::Machine, Some(old), None) => vms::judge_release(scene, old),
+            (Kind::MachineSet, Some(old), _) if deletion => sizes::judge_set_deletion(scene, old),
+            (Kind::MachineSet, old, Some(new)) => {
+                sizes::judge_resize(scene, old.map_or(0, |old| old.replicas()), new)
+            }
+            (Kind::Pod, Some(pod), _) => self.judge_pod_removal(scene, pod, deletion),
+            (Kind::Node, Some(node), _) if deletion => vms::judge_node_deletion(scene, node),
+            (Kind::Node, Some(old), Some(new)) => {
+                Ok(gains(old, new, annotation::HELD_FOR).then_some(Feature::NodeHeld))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn judge_change(&mut self, scene: &Scene<'_>, old: &Record, new: &Record) -> Verdict {
+        keeping::judge_expiry(scene, old, new)?;
+        let description = text(&new.json["status"]["lastOperation"]["description"]);
+        Ok(match (old.phase(), new.phase()) {
+            (from, "Failed") if from != "Failed" => return self.judge_failure(scene, old),
+            _ if new.retained_for().is_some() && old.retained_for().is_none() => {
+                return keeping::judge_retention(scene, old, new);
+            }
+            ("Failed", "Running") => Some(Feature::Recovered),
+            _ if old.expiry().is_none() && new.expiry().is_some() => {
+                let automatic = new.annotation(annotation::PRESERVE) == Some(keeping::AUTOMATIC);
+                Some(if automatic { Feature::AutoPreserved } else { Feature::Preserved })
+            }
+            _ if gains(old, new, annotation::AWAITING_RETENTION) => {
+                Some(Feature::AwaitingRetention)
+            }
+            _ if description.contains("APIServer being unreachable") => {
+                (old.phase_since() != new.phase_since()).then_some(Feature::Thawed)
+            }
+            _ => None,
+        })
+    }
+}
+
+fn gains(old: &Record, new: &Record, key: &str) -> bool {
+    old.annotation(key).is_none() && new.annotation(key).is_some()
+}
+
+/// A number, or a percentage of `whole`.
+fn amount(text: &str, whole: i64, round_up: bool) -> i64 {
+    match text.strip_suffix('%').map(str::parse::<i64>) {
+        Some(percent) => (percent.unwrap_or(0) * whole + if round_up { 99 } else { 0 }) / 100,
+        None => text.parse().unwrap_or(0),
+    }
+}

@@ -1,0 +1,128 @@
+//! What must hold once the faults have stopped and the controllers are quiet.
+
+use mcm_api::keys::{annotation, finalizer, label, taint};
+use mcm_core::Kind;
+
+use super::Invariant::{self, Convergence, Leak, Retention};
+use super::Violation;
+use crate::cloud::Cloud;
+use crate::history::Setup;
+use crate::record::{Record, items};
+use crate::store::Moment;
+
+const KINDS: [Kind; 7] = {
+    use Kind::*;
+    [Machine, MachineSet, MachineDeployment, Node, BootstrapToken, MachineClass, Secret]
+};
+
+fn require(holds: bool, invariant: Invariant, name: &str, what: &str) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(invariant.broken(format!("at rest, {name} {what}"))) }
+}
+
+pub(crate) fn at_spec(now: Moment<'_>, cloud: &Cloud, setup: &Setup) -> Result<(), Violation> {
+    for object in KINDS.into_iter().flat_map(|kind| now.all(kind)) {
+        require(!object.is_deleting(), Leak, object.name(), "is still held by a finalizer")?;
+        require(object.label(label::FREEZE).is_none(), Convergence, object.name(), "is frozen")?;
+    }
+    now.all(Kind::Machine).try_for_each(|m| check_machine(now, cloud, setup, m))?;
+    now.all(Kind::MachineDeployment)
+        .try_for_each(|deployment| check_deployment(now, deployment))?;
+    for set in now.all(Kind::MachineSet) {
+        let owner = now.owner_of(Kind::MachineDeployment, set);
+        require(owner.is_some(), Leak, set.name(), "has outlived its deployment")?;
+    }
+    for (_, vm) in cloud.existing() {
+        let machine = now.get(Kind::Machine, &vm.machine);
+        // The orphan collector leaves everything alone that bears a kept machine's name.
+        let spared = |m: &Record| m.is_retained() || super::keeping::is_wanted(now, m);
+        let is_claimed = machine.is_some_and(|m| m.provider_id() == vm.id || spared(m));
+        require(is_claimed, Leak, &vm.id, "belongs to no Machine")?;
+    }
+    now.all(Kind::Node).try_for_each(|node| check_node(now, cloud, node))?;
+    for class in now.all(Kind::MachineClass) {
+        let used = now.all(Kind::Machine).any(|m| m.json["spec"]["class"]["name"] == class.name());
+        require(class.has_finalizers() == used, Leak, class.name(), "has the wrong finalizers")?;
+    }
+    now.all(Kind::BootstrapToken)
+        .try_for_each(|token| require(false, Leak, token.name(), "remains"))
+}
+
+pub(crate) fn nothing_left(now: Moment<'_>, cloud: &Cloud) -> Result<(), Violation> {
+    let objects = KINDS.into_iter().flat_map(|kind| now.all(kind)).map(|object| object.name());
+    let mut remains = objects.chain(cloud.existing().map(|(_, vm)| vm.id.as_str()));
+    remains.try_for_each(|name| require(false, Leak, name, "has outlived the teardown"))
+}
+
+fn check_machine(
+    now: Moment<'_>,
+    cloud: &Cloud,
+    setup: &Setup,
+    machine: &Record,
+) -> Result<(), Violation> {
+    let (name, node) = (machine.name(), now.node_of(machine));
+    require(machine.expiry().is_none(), Convergence, name, "is preserved beyond its time")?;
+    require(machine.has_finalizers(), Convergence, name, "has no finalizer")?;
+    let vm = cloud.with_id(machine.provider_id());
+    if machine.is_retained() {
+        require(vm.is_some_and(|vm| vm.exists || vm.vanished), Retention, name, "has lost its VM")?;
+        let fenced = |node: &Record| {
+            node.taints().any(|key| key == taint::PRESERVED)
+                && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
+                && !setup.delete_retained_nodes
+        };
+        return require(node.is_none_or(fenced), Retention, name, "has a Node that is in service");
+    }
+    require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
+    require(machine.phase() == "Running", Convergence, name, "is not running")?;
+    require(
+        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.passed_off)),
+        Convergence,
+        name,
+        "has no fit VM",
+    )?;
+    let is_fit = |n: &Record| n.readiness() == "True" && n.provider_id() == machine.provider_id();
+    require(node.is_some_and(is_fit), Convergence, name, "has no ready Node")
+}
+
+fn check_deployment(now: Moment<'_>, deployment: &Record) -> Result<(), Violation> {
+    let (name, json) = (deployment.name(), &deployment.json);
+    let version = json["spec"]["template"]["metadata"]["annotations"]["version"].as_str();
+    let sets = now.children(Kind::MachineSet, deployment);
+    let machines: Vec<_> = sets.flat_map(|set| now.children(Kind::Machine, set)).collect();
+    let wanted = deployment.replicas();
+    require(
+        machines.len() as i64 == wanted,
+        Convergence,
+        name,
+        "has the wrong number of machines",
+    )?;
+    let current = machines.iter().all(|machine| machine.annotation("version") == version);
+    require(current, Convergence, name, "has machines of an old template")?;
+    let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
+    let told = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
+        && json["status"]["observedGeneration"] == json["metadata"]["generation"];
+    require(told, Convergence, name, "has a status that is not true")?;
+    let pending = deployment.annotation(annotation::TRIGGER_DELETION).is_some()
+        || !json["spec"]["rollbackTo"].is_null();
+    require(!pending, Convergence, name, "has a request that was never carried out")
+}
+
+fn check_node(now: Moment<'_>, cloud: &Cloud, node: &Record) -> Result<(), Violation> {
+    let (name, machine) = (node.name(), now.machine_on(node.name()));
+    let has_vm = cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
+    require(machine.is_some() || has_vm, Leak, name, "has outlived its Machine and VM")?;
+    let managed = machine.is_some_and(|machine| !machine.is_retained());
+    let held = items(&node.json["metadata"]["finalizers"]).iter().any(|f| f == finalizer::NODE);
+    require(held == managed, Leak, name, "has the wrong finalizers")?;
+    if machine.is_some() && !managed {
+        return Ok(());
+    }
+    require(node.taints().next().is_none(), Leak, name, "is still tainted")?;
+    require(!node.is_cordoned(), Leak, name, "is still cordoned")?;
+    let holds = [
+        annotation::HELD_FOR,
+        annotation::SCALE_DOWN_DISABLED,
+        annotation::SCALE_DOWN_DISABLED_BY_MCM,
+    ];
+    require(holds.iter().all(|key| node.annotation(key).is_none()), Leak, name, "is still held")
+}

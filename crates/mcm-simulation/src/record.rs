@@ -1,0 +1,134 @@
+//! One stored version of an object. The oracle reads its JSON, and shares no code with the engines.
+
+use jiff::Timestamp;
+use mcm_api::keys::{annotation, label};
+use mcm_core::Object;
+use serde_json::Value;
+
+use crate::clock::Millis;
+
+pub(crate) struct Record {
+    pub(crate) json: Value,
+    /// The same, decoded once for every watch and reply.
+    pub(crate) object: Object,
+    /// The revision that created the object.
+    pub(crate) born: u64,
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn parse_time(text: &str) -> Option<Millis> {
+    text.parse().ok().map(Timestamp::as_millisecond)
+}
+
+pub(crate) fn time(value: &Value) -> Option<Millis> {
+    parse_time(value.as_str()?)
+}
+
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+impl Record {
+    pub(crate) fn name(&self) -> &str {
+        self.object.metadata().name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.object.metadata().uid.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.object.metadata().labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.object.metadata().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.object.metadata().deletion_timestamp.is_some()
+    }
+
+    pub(crate) fn has_finalizers(&self) -> bool {
+        self.object.metadata().finalizers.as_ref().is_some_and(|all| !all.is_empty())
+    }
+
+    /// The name and UID of its owner.
+    pub(crate) fn owner(&self) -> Option<(&str, &str)> {
+        let owner = self.object.metadata().owner_references.as_ref()?.first()?;
+        Some((&owner.name, &owner.uid))
+    }
+
+    pub(crate) fn is_owned_by(&self, owner: &Self) -> bool {
+        self.owner().is_some_and(|(_, uid)| uid == owner.uid())
+    }
+
+    pub(crate) fn replicas(&self) -> i64 {
+        self.json["spec"]["replicas"].as_i64().unwrap_or(0)
+    }
+
+    pub(crate) fn provider_id(&self) -> &str {
+        text(&self.json["spec"]["providerID"])
+    }
+
+    pub(crate) fn phase(&self) -> &str {
+        text(&self.json["status"]["currentStatus"]["phase"])
+    }
+
+    pub(crate) fn phase_since(&self) -> Option<Millis> {
+        time(&self.json["status"]["currentStatus"]["lastUpdateTime"])
+    }
+
+    pub(crate) fn expiry(&self) -> Option<Millis> {
+        time(&self.json["status"]["currentStatus"]["preserveExpiryTime"])
+    }
+
+    pub(crate) fn is_failed(&self) -> bool {
+        self.phase() == "Failed"
+    }
+
+    pub(crate) fn is_retained(&self) -> bool {
+        self.label(label::RETAINED_FROM).is_some()
+    }
+
+    /// The deployment under whose cap a Machine counts that is retained, or about to be.
+    pub(crate) fn retained_for(&self) -> Option<&str> {
+        self.label(label::RETAINED_FROM).or(self.annotation(annotation::LEAVING_FOR_RETENTION))
+    }
+
+    /// Whether a Machine counts as a replica of its set.
+    pub(crate) fn is_live(&self) -> bool {
+        let is_forced = self.label(label::FORCE_DELETION).is_some();
+        !self.is_deleting() && (self.retained_for().is_none() || is_forced)
+    }
+
+    pub(crate) fn awaits_retention(&self) -> bool {
+        self.is_failed() && self.annotation(annotation::AWAITING_RETENTION).is_some()
+    }
+
+    /// The `Ready` condition of a Node, or a Machine's copy of it.
+    pub(crate) fn ready(&self) -> &Value {
+        let mut conditions = items(&self.json["status"]["conditions"]).iter();
+        conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn readiness(&self) -> &str {
+        text(&self.ready()["status"])
+    }
+
+    pub(crate) fn taints(&self) -> impl Iterator<Item = &str> {
+        items(&self.json["spec"]["taints"]).iter().map(|taint| text(&taint["key"]))
+    }
+
+    pub(crate) fn is_cordoned(&self) -> bool {
+        self.json["spec"]["unschedulable"] == true
+    }
+
+    /// The Node that a pod is bound to.
+    pub(crate) fn host(&self) -> &str {
+        text(&self.json["spec"]["nodeName"])
+    }
+}

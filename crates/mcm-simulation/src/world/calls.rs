@@ -1,0 +1,162 @@
+//! Driver calls. One that fails, hangs or outlives its process may still take effect.
+
+use mcm_api::Machine;
+use mcm_core::{Call, CallReply, Key};
+use mcm_provider::{Code, DriverError, VmDeleted};
+
+use super::process::Incarnation;
+use super::{Checked, Task, World};
+use crate::clock::{Millis, SECOND};
+use crate::cloud::{Answer, name_of};
+use crate::coverage::Feature;
+use crate::history::Program;
+use crate::oracle::{Decision, Invariant, Scene};
+
+#[derive(Clone)]
+pub(super) struct CallInFlight {
+    who: Incarnation,
+    key: Key,
+    call: Call,
+    decision: Decision,
+    /// Whether the caller will hear the cloud's own answer.
+    heard: bool,
+    /// Whether the driver had just said that the Machine has no VM.
+    after_denial: bool,
+}
+
+impl World<'_> {
+    pub(super) fn start_call(
+        &mut self,
+        who: Incarnation,
+        key: Key,
+        call: Call,
+        decision: Decision,
+    ) {
+        self.count(Feature::DriverCall);
+        let changes = !matches!(call, Call::GetMachineStatus(_) | Call::ListMachines(_));
+        if changes {
+            self.last_write = self.clock.elapsed;
+        }
+        let timeout = Millis::try_from(call.timeout().as_millis()).unwrap_or(Millis::MAX);
+        let takes = self.random.within(10..=if changes { 3 * SECOND } else { 300 });
+        let fault = self.weather.driver_fault(self.clock.elapsed);
+        let fault =
+            fault.filter(|f| (changes || !f.only_changes) && self.random.percent(f.percent));
+        // One denial covers one creation, since even a failed one may have made a VM.
+        let after_denial = matches!(&call, Call::CreateMachine(r) if self.cloud.denied.remove(name_of(&r.machine)));
+        let mut flight =
+            Box::new(CallInFlight { who, key, call, decision, heard: false, after_denial });
+        let (code, answer_in, effect_in) = match fault.map(|fault| fault.code) {
+            None if takes < timeout => {
+                flight.heard = true;
+                self.after(takes, Task::Execute(flight));
+                return;
+            }
+            None => (Code::DeadlineExceeded, timeout, Some(takes)),
+            Some(None) => {
+                self.count(Feature::DriverHang);
+                let late = self.random.within(0..=timeout + 10 * SECOND);
+                (Code::DeadlineExceeded, timeout, self.random.percent(50).then_some(late))
+            }
+            Some(Some(code)) => {
+                self.coverage.count_error(code);
+                let in_doubt =
+                    code.is_transient() || matches!(code, Code::Canceled | Code::Internal);
+                (code, takes.min(timeout), (in_doubt && self.random.percent(60)).then_some(takes))
+            }
+        };
+        if let Some(delay) = effect_in.filter(|_| changes) {
+            self.count(Feature::DriverReplyLost);
+            self.after(delay, Task::Execute(flight.clone()));
+        }
+        let error = DriverError::new(code, format!("request {} failed", self.tasks));
+        self.after(answer_in, Task::Answer(flight, Box::new(Err(error))));
+    }
+
+    pub(super) fn execute(&mut self, flight: Box<CallInFlight>) -> Checked {
+        let now = self.clock.elapsed;
+        if now < self.cloud.blind_until {
+            self.count(Feature::BlindCloud);
+        }
+        let answer = match &flight.call {
+            Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
+            Call::DeleteMachine(request) => self.delete_vms(&request.machine, flight.decision)?,
+            Call::InitializeMachine(request) => self.cloud.status(&request.machine, true, now),
+            Call::GetMachineStatus(request) => self.cloud.status(&request.machine, false, now),
+            Call::ListMachines(request) => {
+                let class = request.class.metadata.name.as_deref().unwrap_or_default();
+                Ok(CallReply::Listed(self.cloud.list(class, &self.clock)))
+            }
+            other => return Err(Invariant::Model.broken(format!("{other} is not modelled"))),
+        };
+        if flight.heard {
+            let delay = self.random.within(1..=200);
+            self.after(delay, Task::Answer(flight, Box::new(answer)));
+        }
+        Ok(())
+    }
+
+    fn scene(&self, decision: Decision) -> Scene<'_> {
+        let Self { store, cloud, clock, setup, .. } = self;
+        Scene { before: store.now(), store, cloud, clock, setup, decision }
+    }
+
+    fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<Answer> {
+        let name = name_of(machine);
+        if let Some(vm) = self.cloud.namesake(name) {
+            return Ok(Ok(vm.reply()));
+        }
+        self.note(format_args!("cloud: creates a VM for {name}"));
+        let seen = self.scene(flight.decision).judge_vm_creation(name, flight.after_denial)?;
+        seen.into_iter().for_each(|feature| self.count(feature));
+        let vm = self.launch(name, &machine.spec.class.name);
+        self.burn_fuse(Program::Machines);
+        Ok(Ok(self.cloud.vms[vm].reply()))
+    }
+
+    fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<Answer> {
+        let found = self.cloud.find(machine, self.clock.elapsed);
+        for &vm in &found {
+            self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
+            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
+            reason.into_iter().for_each(|reason| self.count(reason));
+            self.power_off(vm);
+            self.burn_fuse(Program::Machines);
+        }
+        Ok(match found[..] {
+            [] => Err(DriverError::new(Code::NotFound, "no such VM")),
+            _ => Ok(CallReply::Deleted(VmDeleted::default())),
+        })
+    }
+
+    pub(super) fn answer(&mut self, flight: CallInFlight, answer: Answer) {
+        let (CallInFlight { who, key, call, .. }, now) = (flight, self.clock.timestamp());
+        if self.running(who).is_none() {
+            return;
+        }
+        match &answer {
+            Ok(reply) => self.note(format_args!("{key}: {call} gives {reply:?}")),
+            Err(error) => self.note(format_args!("{key}: {call} gives {}", error.code)),
+        }
+        // The oracle does not blame a controller for believing its driver.
+        match (&call, answer.as_ref().err().map(|error| error.code)) {
+            (Call::GetMachineStatus(request), code) => {
+                let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
+                self.cloud.deny(name_of(&request.machine), absent);
+                self.cloud
+                    .pass_off(&request.machine, code.is_some_and(|c| c != Code::Uninitialized));
+            }
+            (Call::InitializeMachine(request), Some(Code::Unimplemented)) => {
+                self.cloud.pass_off(&request.machine, true);
+            }
+            (Call::DeleteMachine(request), Some(Code::NotFound)) => {
+                self.cloud.said_to_be_gone.insert(name_of(&request.machine).to_owned());
+            }
+            _ => {}
+        }
+        if let Some(running) = self.running(who) {
+            running.engine.answer(&key, &call, answer, now);
+        }
+        self.wake(who, [key]);
+    }
+}

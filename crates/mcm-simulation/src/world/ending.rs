@@ -1,0 +1,104 @@
+//! What follows the last input: the faults end, and the system must come to rest.
+
+use std::rc::Rc;
+
+use mcm_api::keys::label;
+use mcm_core::Kind;
+use serde_json::json;
+
+use super::{Checked, World};
+use crate::clock::{MINUTE, Millis};
+use crate::coverage::Feature;
+use crate::history::Program;
+use crate::oracle::{Invariant, Violation, rest};
+use crate::record::Record;
+
+/// Longer than the period at which every object is looked at again.
+const QUIET: Millis = 11 * MINUTE;
+/// Many times what the timeouts of a history add up to.
+const PATIENCE: Millis = 240 * MINUTE;
+
+impl World<'_> {
+    pub(super) fn end(&mut self) -> Checked {
+        self.run_until(self.weather.calm_from.max(self.clock.elapsed + MINUTE))?;
+        self.note(format_args!("FAULTS END"));
+        self.processes.iter_mut().for_each(|process| process.fuse = None);
+        self.settle(|world| rest::at_spec(world.store.now(), &world.cloud, world.setup))?;
+
+        // Memory must not be what keeps the controllers quiet.
+        let rested = self.clock.elapsed;
+        self.kill(Program::Machines);
+        self.kill(Program::Sets);
+        self.run_until(rested + QUIET)?;
+        if self.last_write > rested {
+            return Err(Invariant::Rest.broken("a restart in a settled cluster caused a write"));
+        }
+
+        if self.setup.teardown {
+            self.tear_down()?;
+            self.settle(|world| rest::nothing_left(world.store.now(), &world.cloud))?;
+        }
+        Ok(())
+    }
+
+    /// Runs until the controllers have long been quiet, and the state is the wanted one.
+    fn settle(&mut self, check: impl Fn(&Self) -> Result<(), Violation>) -> Checked {
+        let give_up_at = self.clock.elapsed + PATIENCE;
+        loop {
+            self.run_until(self.clock.elapsed + QUIET)?;
+            while self.clock.elapsed < (self.last_write + QUIET).min(give_up_at) {
+                self.run_until(self.last_write + QUIET)?;
+            }
+            let verdict = check(self).and_then(|()| match self.clock.elapsed - self.last_write {
+                QUIET.. => Ok(()),
+                _ => Err(Invariant::Rest.broken("the controllers keep writing")),
+            });
+            if verdict.is_ok() || self.clock.elapsed >= give_up_at {
+                return verdict;
+            }
+            self.do_what_only_people_can()?;
+        }
+    }
+
+    fn all(&self, kind: Kind) -> Vec<Rc<Record>> {
+        self.store.now().all(kind).cloned().collect()
+    }
+
+    /// Ends the states in which the controllers wait for a person by design.
+    fn do_what_only_people_can(&mut self) -> Checked {
+        for deployment in self.all(Kind::MachineDeployment) {
+            if deployment.json["spec"]["paused"] == true {
+                let resume = json!({"spec": {"paused": null}});
+                self.patch(Kind::MachineDeployment, deployment.name(), &resume)?;
+            }
+        }
+        let machines = self.all(Kind::Machine);
+        for waiting in machines.iter().filter(|machine| machine.awaits_retention()) {
+            let group = waiting.label(label::GROUP);
+            let retained = machines.iter().find(|m| m.label(label::RETAINED_FROM) == group);
+            self.delete(Kind::Machine, retained.unwrap_or(waiting).name())?;
+        }
+        for pod in self.all(Kind::Pod) {
+            if self.store.now().machine_on(pod.host()).is_none() {
+                self.delete(Kind::Pod, pod.name())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// As Gardener does it: all machines are labelled, and everything is deleted at once.
+    fn tear_down(&mut self) -> Checked {
+        self.note(format_args!("TEARDOWN"));
+        self.count(Feature::Teardown);
+        let forced = json!({"metadata": {"labels": {label::FORCE_DELETION: "True"}}});
+        for machine in self.all(Kind::Machine) {
+            self.patch(Kind::Machine, machine.name(), &forced)?;
+        }
+        for kind in [Kind::MachineDeployment, Kind::MachineClass, Kind::Secret] {
+            for object in self.all(kind) {
+                self.delete(kind, object.name())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! Starts faults, and keeps track of how long they last.
+
+use mcm_core::{Kind, Side};
+
+use super::{Checked, World};
+use crate::clock::Millis;
+use crate::coverage::Feature;
+use crate::history::{DriverFault, Fault, Program, Spell, pool_name};
+
+#[derive(Default)]
+pub(super) struct Weather {
+    pub(super) flaky_until: Millis,
+    pub(super) slow_until: Millis,
+    pub(super) late_listings_until: Millis,
+    pub(super) no_joins_until: Millis,
+    pub(super) budget_closed_until: Millis,
+    /// When the last fault that ends by itself does so.
+    pub(super) calm_from: Millis,
+    api_down_until: [Millis; 2],
+    held_watches: Vec<(Program, Kind, Millis)>,
+    driver_faults: Vec<(DriverFault, Millis)>,
+}
+
+impl Weather {
+    pub(super) fn api_down_until(&self, kind: Kind) -> Millis {
+        self.api_down_until[kind.side() as usize]
+    }
+
+    pub(super) fn watch_held_until(&self, program: Program, kind: Kind) -> Millis {
+        let holds = self.held_watches.iter().filter(|hold| (hold.0, hold.1) == (program, kind));
+        holds.map(|hold| hold.2).fold(self.api_down_until(kind), Millis::max)
+    }
+
+    pub(super) fn driver_fault(&self, now: Millis) -> Option<DriverFault> {
+        self.driver_faults.iter().rev().find(|(_, until)| now < *until).map(|(fault, _)| *fault)
+    }
+}
+
+impl World<'_> {
+    pub(super) fn lasts(&mut self, span: Millis) -> Millis {
+        let until = self.clock.elapsed + span;
+        self.weather.calm_from = self.weather.calm_from.max(until);
+        until
+    }
+
+    pub(super) fn cast(&mut self, spell: Spell, span: Millis) -> Checked {
+        let until = self.lasts(span);
+        let weather = &mut self.weather;
+        match spell {
+            Spell::WatchHeld(program, kind) => weather.held_watches.push((program, kind, until)),
+            Spell::FlakyApi => weather.flaky_until = until,
+            Spell::SlowApi => weather.slow_until = until,
+            Spell::Driver(fault) => weather.driver_faults.push((fault, until)),
+            Spell::LateListings => weather.late_listings_until = until,
+            Spell::BlindCloud => self.cloud.blind_until = until,
+            Spell::NodesNeverJoin => weather.no_joins_until = until,
+            Spell::ApiOutage(side) => self.cut_off(side, until),
+            Spell::Partition(pool) => self.partition(pool, span),
+            Spell::ClosedBudget { misconfigured } => {
+                weather.budget_closed_until = until;
+                self.close_budget(misconfigured, span)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the controllers lose the server. Their watches resume, or have to list again.
+    fn cut_off(&mut self, side: Side, until: Millis) {
+        self.weather.api_down_until[side as usize] = until;
+        for program in [Program::Machines, Program::Sets] {
+            if self.random.percent(50) {
+                self.relist(program, |kind| kind.side() == side);
+            }
+        }
+    }
+
+    fn partition(&mut self, pool: Option<usize>, span: Millis) {
+        let prefix = pool.map(pool_name).unwrap_or_default();
+        let cut_off = self.cloud.existing().filter(|(_, vm)| vm.machine.starts_with(&prefix));
+        let cut_off: Vec<_> = cut_off.map(|(index, _)| index).collect();
+        if !cut_off.is_empty() {
+            self.count(Feature::Partition);
+        }
+        cut_off.into_iter().for_each(|vm| self.silence(vm, span));
+    }
+
+    pub(super) fn inject(&mut self, fault: Fault) {
+        match fault {
+            Fault::Relist(program, cut) => self.relist(program, |kind| kind == cut),
+            Fault::Crash { program, after_writes } => {
+                self.processes[program as usize].fuse = Some(after_writes + 1);
+                self.burn_fuse(program);
+            }
+            Fault::StrayVm => {
+                self.count(Feature::StrayVm);
+                self.launch(&format!("stray-{}", self.cloud.vms.len()), "class0");
+            }
+            Fault::ClockStep(by) => {
+                self.count(if by < 0 { Feature::ClockBack } else { Feature::ClockForward });
+                self.clock.step(by);
+            }
+        }
+    }
+}

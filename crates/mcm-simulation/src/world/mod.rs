@@ -1,0 +1,204 @@
+//! Plays a history: the two controller processes, and everything around them.
+
+mod calls;
+mod ending;
+mod faults;
+mod kubelets;
+mod process;
+mod requests;
+mod users;
+mod watches;
+
+use std::fmt::{self, Write};
+
+use mcm_core::{ApiError, Cause, Key, Kind, Reply, Scope};
+use serde_json::{Value, json};
+
+use self::calls::CallInFlight;
+use self::faults::Weather;
+use self::process::{Incarnation, Process};
+use self::requests::RequestInFlight;
+use crate::clock::{Agenda, Clock, Millis, SECOND, Ticket};
+use crate::cloud::{Answer, Cloud};
+use crate::coverage::{Coverage, Feature};
+use crate::history::{History, Input, Program, Setup, pool_name};
+use crate::oracle::{Invariant, Oracle, Violation};
+use crate::random::Random;
+use crate::server::{NAMESPACE, Server};
+use crate::store::Store;
+
+/// Many times what the longest history takes.
+const MAX_TASKS: u64 = 300_000;
+
+type Checked<T = ()> = Result<T, Violation>;
+
+enum Task {
+    Start(Program),
+    Plan(Incarnation, Key),
+    Timer(Incarnation, Key),
+    Deliver(Incarnation, Scope),
+    Serve(Box<RequestInFlight>),
+    Reply(Box<RequestInFlight>, Result<Reply, ApiError>),
+    Execute(Box<CallInFlight>),
+    Answer(Box<CallInFlight>, Box<Answer>),
+    Boot(usize),
+    ReportHealth(usize),
+    EndPod(String),
+    RemoveNode(String),
+    ReviewBudget,
+    ExpireToken(String),
+}
+
+pub(crate) struct World<'a> {
+    setup: &'a Setup,
+    clock: Clock,
+    agenda: Agenda<Task>,
+    random: Random,
+    store: Store,
+    cloud: Cloud,
+    processes: [Process; 2],
+    weather: Weather,
+    oracle: Oracle,
+    tasks: u64,
+    /// When a controller last asked for a change, of an object or in the cloud.
+    last_write: Millis,
+    pub(crate) coverage: Coverage,
+    pub(crate) trace: Option<String>,
+}
+
+impl<'a> World<'a> {
+    pub(crate) fn new(history: &'a History, tracing: bool) -> Self {
+        Self {
+            setup: &history.setup,
+            clock: Clock::default(),
+            agenda: Agenda::new(),
+            random: Random::new(history.noise),
+            store: Store::default(),
+            cloud: Cloud::new(history.setup.cloud),
+            processes: Default::default(),
+            weather: Weather::default(),
+            oracle: Oracle::default(),
+            tasks: 0,
+            last_write: 0,
+            coverage: Coverage::default(),
+            trace: tracing.then(String::new),
+        }
+    }
+
+    pub(crate) fn play(&mut self, history: &History) -> Checked {
+        self.found_cluster()?;
+        for entry in &history.entries {
+            self.run_until(entry.at)?;
+            self.random = Random::new(entry.noise);
+            self.note(format_args!("INPUT {:?}", entry.input));
+            match entry.input {
+                Input::Pool(number, action) => self.act_on_pool(number, action)?,
+                Input::Machine(nth, action) => self.act_on_machine(nth, action)?,
+                Input::Spell(spell, span) => self.cast(spell, span)?,
+                Input::Fault(fault) => self.inject(fault),
+            }
+        }
+        self.end()
+    }
+
+    fn found_cluster(&mut self) -> Checked {
+        let named = |name: &str| json!({"name": name, "namespace": NAMESPACE});
+        // The user data is `<<BOOTSTRAP_TOKEN>>`.
+        let data = json!({"userData": "PDxCT09UU1RSQVBfVE9LRU4+Pg=="});
+        self.create(Kind::Secret, json!({"metadata": named("cloud"), "data": data}))?;
+        for name in ["class0", "class1"] {
+            let class =
+                json!({"metadata": named(name), "providerSpec": {}, "secretRef": named("cloud")});
+            self.create(Kind::MachineClass, class)?;
+        }
+        for (number, pool) in self.setup.pools.iter().enumerate() {
+            self.create(Kind::MachineDeployment, pool.manifest(&pool_name(number)))?;
+        }
+        self.after(0, Task::Start(Program::Machines));
+        self.after(0, Task::Start(Program::Sets));
+        Ok(())
+    }
+
+    fn run_until(&mut self, end: Millis) -> Checked {
+        self.spread_news();
+        while let Some((at, task)) = self.agenda.next_until(end) {
+            self.clock.elapsed = at;
+            self.tasks += 1;
+            if self.tasks > MAX_TASKS {
+                return Err(Invariant::Rest.broken("the controllers never stop working"));
+            }
+            self.run(task)?;
+            self.spread_news();
+        }
+        self.clock.elapsed = end;
+        Ok(())
+    }
+
+    fn run(&mut self, task: Task) -> Checked {
+        match task {
+            Task::Start(program) => self.start(program),
+            Task::Plan(who, key) => self.plan(who, key),
+            Task::Timer(who, key) => self.wake(who, [key]),
+            Task::Deliver(who, scope) => self.deliver(who, scope),
+            Task::Serve(request) => return self.serve(request),
+            Task::Reply(request, outcome) => self.complete(*request, &outcome),
+            Task::Execute(call) => return self.execute(call),
+            Task::Answer(call, answer) => self.answer(*call, *answer),
+            Task::Boot(vm) => return self.boot(vm),
+            Task::ReportHealth(vm) => return self.report_health(vm),
+            Task::EndPod(name) => return self.end_pod(&name),
+            Task::RemoveNode(name) => return self.delete_node(&name),
+            Task::ExpireToken(name) => _ = self.delete(Kind::BootstrapToken, &name)?,
+            Task::ReviewBudget => return self.review_budget(),
+        }
+        Ok(())
+    }
+
+    fn after(&mut self, delay: Millis, task: Task) -> Ticket {
+        self.agenda.add(self.clock.elapsed + delay, task)
+    }
+
+    fn count(&mut self, feature: Feature) {
+        self.coverage.count(feature);
+    }
+
+    fn note(&mut self, line: fmt::Arguments<'_>) {
+        if let Some(trace) = &mut self.trace {
+            let (seconds, millis) = (self.clock.elapsed / SECOND, self.clock.elapsed % SECOND);
+            // Writing to a string cannot fail.
+            let _ = writeln!(trace, "{seconds:>5}.{millis:03} r{:<4} {line}", self.store.revision);
+        }
+    }
+
+    fn server(&mut self) -> Server<'_> {
+        Server { store: &mut self.store, clock: &self.clock }
+    }
+
+    // The next three are writes by anyone but the controllers. They tell whether anything changed.
+
+    fn create(&mut self, kind: Kind, json: Value) -> Checked<bool> {
+        self.note(format_args!("create {kind:?} {json}"));
+        self.write(|server| server.create(kind, json))
+    }
+
+    fn patch(&mut self, kind: Kind, name: &str, patch: &Value) -> Checked<bool> {
+        self.note(format_args!("patch {kind:?} {name} {patch}"));
+        self.write(|server| server.patch(kind, name, patch))
+    }
+
+    fn delete(&mut self, kind: Kind, name: &str) -> Checked<bool> {
+        self.note(format_args!("delete {kind:?} {name}"));
+        self.write(|server| server.delete(kind, name, &json!({"gracePeriodSeconds": 0})))
+    }
+
+    fn write(
+        &mut self,
+        request: impl FnOnce(&mut Server<'_>) -> Result<Reply, ApiError>,
+    ) -> Checked<bool> {
+        let before = self.store.revision;
+        match request(&mut self.server()) {
+            Err(error) if error.cause == Cause::Rejected => Err(Invariant::Model.broken(error)),
+            _ => Ok(self.store.revision != before),
+        }
+    }
+}

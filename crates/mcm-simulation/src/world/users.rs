@@ -1,0 +1,156 @@
+//! What people and the autoscaler do, and what befalls single machines.
+
+use mcm_api::keys::{annotation, label};
+use mcm_core::Kind;
+use serde_json::{Value, json};
+
+use super::{Checked, Task, World};
+use crate::clock::Millis;
+use crate::coverage::Feature;
+use crate::history::{MachineAction, PoolAction, pool_name, template};
+use crate::record::Record;
+
+/// If all VMs of three machines vanish, the outage brake rightly waits for a person.
+const MAX_VANISHED: usize = 2;
+
+fn annotate(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+impl World<'_> {
+    fn count_if(&mut self, happened: bool, feature: Feature) {
+        if happened {
+            self.count(feature);
+        }
+    }
+
+    pub(super) fn act_on_pool(&mut self, number: usize, action: PoolAction) -> Checked {
+        let (name, kind) = (pool_name(number), Kind::MachineDeployment);
+        let Some(deployment) = self.store.now().get(kind, &name).cloned() else {
+            let pool =
+                self.setup.pools.get(number).filter(|_| matches!(action, PoolAction::Create));
+            if let Some(pool) = pool {
+                self.create(kind, pool.manifest(&name))?;
+                self.count(Feature::CreateDeployment);
+            }
+            return Ok(());
+        };
+        let spec = |fields: Value| json!({"spec": fields});
+        let (feature, patch) = match action {
+            PoolAction::Scale(replicas) => (Feature::Scale, spec(json!({"replicas": replicas}))),
+            PoolAction::Roll(to) => (Feature::Roll, spec(json!({"template": template(to)}))),
+            PoolAction::Pause(true) => (Feature::Pause, spec(json!({"paused": true}))),
+            PoolAction::Pause(false) => (Feature::Resume, spec(json!({"paused": null}))),
+            PoolAction::RollBack => {
+                (Feature::RollBack, spec(json!({"rollbackTo": {"revision": 0}})))
+            }
+            PoolAction::AutoPreserve(cap) => {
+                (Feature::SetAutoPreserveCap, spec(json!({"autoPreserveFailedMachineMax": cap})))
+            }
+            PoolAction::Reclaim { retain, cap } => {
+                let annotations = json!({
+                    annotation::RECLAIM_POLICY: if retain { "Retain" } else { "Delete" },
+                    annotation::MAX_RETAINED_MACHINES: cap.to_string(),
+                });
+                (Feature::SetReclaimPolicy, annotate(annotations))
+            }
+            PoolAction::AutoscalerUp => (Feature::AutoscalerUp, self.rescale(&deployment, 1)),
+            PoolAction::DeleteOldestSet => {
+                let sets = self.store.now().children(Kind::MachineSet, &deployment);
+                if let Some(set) = sets.min_by_key(|set| set.born).cloned() {
+                    let deleted = self.delete(Kind::MachineSet, set.name())?;
+                    self.count_if(deleted, Feature::DeleteSet);
+                }
+                return Ok(());
+            }
+            PoolAction::Delete => {
+                let deleted = self.delete(kind, &name)?;
+                self.count_if(deleted, Feature::DeleteDeployment);
+                return Ok(());
+            }
+            PoolAction::Create => return Ok(()),
+        };
+        let changed = self.patch(kind, &name, &patch)?;
+        self.count_if(changed, feature);
+        Ok(())
+    }
+
+    fn rescale(&self, deployment: &Record, by: i64) -> Value {
+        let mut patch = annotate(json!({annotation::SCALER_TIME: self.clock.stamp()}));
+        patch["spec"] = json!({"replicas": deployment.replicas() + by});
+        patch
+    }
+
+    pub(super) fn act_on_machine(&mut self, nth: usize, action: MachineAction) -> Checked {
+        let mut machines: Vec<_> = self.store.now().all(Kind::Machine).cloned().collect();
+        machines.sort_by_key(|machine| machine.born);
+        let Some(machine) = machines.get(nth % machines.len().max(1)) else { return Ok(()) };
+        let (name, node) = (machine.name(), machine.label(label::NODE).unwrap_or_default());
+        let vm = self.cloud.existing().find(|(_, vm)| vm.machine == name).map(|(index, _)| index);
+        let (feature, happened) = match (action, vm) {
+            (MachineAction::Preserve { on_node, value }, _) => {
+                let patch = annotate(json!({annotation::PRESERVE: value}));
+                match on_node {
+                    true => (Feature::PreserveNode, self.patch(Kind::Node, node, &patch)?),
+                    false => (Feature::PreserveMachine, self.patch(Kind::Machine, name, &patch)?),
+                }
+            }
+            (MachineAction::LabelForced, _) => {
+                let labels = json!({label::FORCE_DELETION: "True", label::FORCE_DRAIN: "True"});
+                let patch = json!({"metadata": {"labels": labels}});
+                (Feature::LabelForced, self.patch(Kind::Machine, name, &patch)?)
+            }
+            (MachineAction::Delete, _) => {
+                (Feature::DeleteMachine, self.delete(Kind::Machine, name)?)
+            }
+            (MachineAction::DeleteNode, _) => {
+                let before = self.store.revision;
+                self.delete_node(node)?;
+                (Feature::DeleteNode, self.store.revision != before)
+            }
+            (MachineAction::AutoscalerDown, _) => (Feature::AutoscalerDown, self.choose(machine)?),
+            (MachineAction::BindPod, _) => (Feature::BindPod, self.bind_pod(node)?),
+            (MachineAction::Silence(span), Some(vm)) => {
+                self.lasts(span);
+                self.silence(vm, span);
+                (Feature::SilentNode, true)
+            }
+            (MachineAction::Break(span), Some(vm)) => {
+                self.cloud.vms[vm].kubelet.broken_until =
+                    span.map_or(Millis::MAX, |s| self.lasts(s));
+                self.after(span.unwrap_or(0), Task::ReportHealth(vm));
+                self.report_health(vm)?;
+                (Feature::BrokenNode, true)
+            }
+            (MachineAction::VanishVm, Some(vm))
+                if self.cloud.vms.iter().filter(|vm| vm.vanished).count() < MAX_VANISHED =>
+            {
+                self.cloud.vms[vm].vanished = true;
+                self.power_off(vm);
+                (Feature::VanishedVm, true)
+            }
+            _ => return Ok(()),
+        };
+        self.count_if(happened, feature);
+        Ok(())
+    }
+
+    /// The autoscaler names a machine and lowers the replicas, in one write.
+    fn choose(&mut self, machine: &Record) -> Checked<bool> {
+        let now = self.store.now();
+        let set = now.owner_of(Kind::MachineSet, machine).filter(|_| !machine.is_deleting());
+        let deployment = set.and_then(|set| now.owner_of(Kind::MachineDeployment, set));
+        let Some(deployment) = deployment.filter(|d| d.replicas() > 0).cloned() else {
+            return Ok(false);
+        };
+        if !self.oracle.machine_chosen(machine.name()) {
+            return Ok(false);
+        }
+        let entry = format!("{}~{}", machine.name(), self.clock.stamp());
+        let earlier = deployment.annotation(annotation::TRIGGER_DELETION);
+        let list: Vec<_> = earlier.into_iter().chain([entry.as_str()]).collect();
+        let mut patch = self.rescale(&deployment, -1);
+        patch["metadata"]["annotations"][annotation::TRIGGER_DELETION] = list.join(",").into();
+        self.patch(Kind::MachineDeployment, deployment.name(), &patch)
+    }
+}

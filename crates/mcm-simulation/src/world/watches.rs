@@ -1,0 +1,110 @@
+//! Watches. Each delivers in order, with a lag of its own, and may have to list again.
+
+use std::collections::VecDeque;
+
+use mcm_core::{Kind, Scope, WatchEvent};
+
+use super::process::Incarnation;
+use super::{Task, World};
+use crate::clock::Ticket;
+use crate::coverage::Feature;
+use crate::history::Program;
+use crate::server;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    /// False until its list has been made.
+    listed: bool,
+    backlog: VecDeque<(u64, WatchEvent)>,
+    /// While it is behind: the revision up to which it has delivered.
+    position: u64,
+    pub(super) delivery: Option<Ticket>,
+}
+
+impl Watch {
+    pub(super) fn behind_at(&self) -> Option<u64> {
+        (!self.listed || !self.backlog.is_empty()).then_some(self.position)
+    }
+}
+
+impl World<'_> {
+    pub(super) fn list_and_watch(&mut self, who: Incarnation, scope: Scope) {
+        let (revision, delay) = (self.store.revision, self.latency());
+        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+        running.engine.observe(&scope, WatchEvent::Listing);
+        let old = running.watches.remove(&scope);
+        self.agenda.cancel(old.as_ref().and_then(|old| old.delivery));
+        let task = Task::Deliver(who, scope.clone());
+        let watch = Watch {
+            position: old.and_then(|old| old.behind_at()).unwrap_or(revision),
+            delivery: Some(self.agenda.add(self.clock.elapsed + delay, task)),
+            ..Watch::default()
+        };
+        running.watches.insert(scope, watch);
+    }
+
+    /// Cuts the program's watches of these kinds. What they had not delivered is lost.
+    pub(super) fn relist(&mut self, program: Program, is_cut: impl Fn(Kind) -> bool) {
+        let process = &self.processes[program as usize];
+        let who = process.incarnation(program);
+        let scopes = process.running.iter().flat_map(|running| running.watches.keys());
+        for scope in scopes.filter(|scope| is_cut(scope.kind())).cloned().collect::<Vec<_>>() {
+            self.count(Feature::Relist);
+            self.list_and_watch(who, scope);
+        }
+    }
+
+    pub(super) fn spread_news(&mut self) {
+        for (kind, revision, event) in self.store.news.drain(..) {
+            let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
+                continue;
+            };
+            for (process, program) in
+                self.processes.iter_mut().zip([Program::Machines, Program::Sets])
+            {
+                let who = process.incarnation(program);
+                for (scope, watch) in process.running.iter_mut().flat_map(|r| &mut r.watches) {
+                    if scope.kind() != kind || !watch.listed || !scope.covers(object) {
+                        continue;
+                    }
+                    if watch.backlog.is_empty() {
+                        watch.position = revision - 1;
+                    }
+                    watch.backlog.push_back((revision, event.clone()));
+                    watch.delivery.get_or_insert_with(|| {
+                        let at = self.clock.elapsed + self.random.within(1..=150);
+                        self.agenda.add(at, Task::Deliver(who, scope.clone()))
+                    });
+                }
+            }
+        }
+    }
+
+    pub(super) fn deliver(&mut self, who: Incarnation, scope: Scope) {
+        let (now, delay) = (self.clock.elapsed, self.latency());
+        let held_until = self.weather.watch_held_until(who.program, scope.kind());
+        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+        let Some(watch) = running.watches.get_mut(&scope) else { return };
+        let mut keys = Vec::new();
+        if now < held_until {
+            self.coverage.count(Feature::WatchHeld);
+        } else if watch.listed {
+            // Now and then a plan gets in between two events.
+            let all = watch.backlog.len();
+            let count = if self.random.percent(80) { all } else { self.random.below(all + 1) };
+            for (revision, event) in watch.backlog.drain(..count) {
+                watch.position = revision;
+                keys.extend(running.engine.observe(&scope, event));
+            }
+        } else {
+            let (objects, revision) = (server::list(&self.store, &scope), self.store.revision);
+            let list = WatchEvent::Listed { objects, version: revision.to_string() };
+            watch.backlog.push_back((revision, list));
+            watch.listed = true;
+        }
+        let next = held_until.max(now) + delay;
+        watch.delivery =
+            watch.behind_at().map(|_| self.agenda.add(next, Task::Deliver(who, scope)));
+        self.wake(who, keys);
+    }
+}
