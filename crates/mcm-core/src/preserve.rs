@@ -1,10 +1,12 @@
 //! Whether someone wants a machine preserved. Both controllers must read that alike.
 
-use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
+use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::taint;
+use mcm_api::{Machine, Phase};
 
 use crate::meta::Meta;
+use crate::retention;
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,22 @@ pub(crate) fn unknown_value(object: &impl Meta) -> Option<&str> {
 
 pub(crate) fn last_applied(machine: &Machine) -> Option<&str> {
     machine.annotation(LAST_APPLIED_NODE_PRESERVE).filter(|text| !text.is_empty())
+}
+
+/// The taint of a Node whose machine is kept after its failure.
+pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.find(|t| t.key == taint::PRESERVED && t.effect == "NoSchedule")
+}
+
+/// Whether the machine was being kept after a failure when a migration took its status.
+pub(crate) fn is_restored_failure(machine: &Machine, node: Option<&Node>) -> bool {
+    let is_set_apart = node.and_then(taint_on).is_some();
+    *machine.phase() == Phase::Unset
+        && !machine.spec.provider_id.is_empty()
+        && (retention::is_promised(machine)
+            || effective(machine, node)
+                .is_some_and(|wish| wish == Wish::Automatic || (wish.keeps() && is_set_apart)))
 }
 
 /// The wish that counts. `node` is the machine's Node, if that exists.

@@ -13,8 +13,16 @@ pub(crate) fn is_retained(machine: &Machine) -> bool {
 
 /// It has failed and stays in its set, unreplaced, until there is room to retain it.
 pub(crate) fn awaits_room(machine: &Machine) -> bool {
-    *machine.phase() == Phase::Failed
+    // A migration restores it without a phase.
+    matches!(machine.phase(), Phase::Failed | Phase::Unset)
         && machine.annotation(annotation::AWAITING_RETENTION).is_some()
+}
+
+/// It is retained, or is still in its set only until it can be. Its Node's end is not its own.
+pub(crate) fn is_promised(machine: &Machine) -> bool {
+    is_retained(machine)
+        || awaits_room(machine)
+        || machine.annotation(annotation::LEAVING_FOR_RETENTION).is_some()
 }
 
 /// Whether the machine has been a member of the cluster, and so may hold data.

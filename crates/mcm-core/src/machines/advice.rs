@@ -51,9 +51,9 @@ pub(super) fn on_late_node(pass: &mut Pass<'_>, told: &mut bool) {
     }
 }
 
-pub(super) fn on_ignored_annotation(pass: &mut Pass<'_>) {
+pub(super) fn on_invalid_annotation(pass: &mut Pass<'_>) {
     let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
     if let Some(Err(error)) = pass.machine.annotation(key).map(duration::parse) {
-        pass.warn("InvalidAnnotation", format!("{key} is ignored: {error}"));
+        pass.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
     }
 }

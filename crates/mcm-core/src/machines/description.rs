@@ -117,11 +117,13 @@ pub(super) enum Drained {
 pub(super) struct PreservedMessage {
     pub(super) drained: Drained,
     pub(super) retained: bool,
+    pub(super) until: Option<Timestamp>,
 }
 
 impl PreservedMessage {
     const DRAINED: &str = "Preserved node drained successfully.";
     const NOT_DRAINED: &str = "Preserved node could not be drained.";
+    const UNTIL: &str = "Machine preserved until ";
     const RETAINED: &str = "Machine retained until it is deleted.";
 
     pub(super) fn read(message: Option<&str>) -> Self {
@@ -131,13 +133,15 @@ impl PreservedMessage {
             (_, true) => Drained::Failed,
             _ => Drained::No,
         };
-        Self { drained, retained: says(Self::RETAINED) }
+        let time = message.and_then(|text| text.split_once(Self::UNTIL)?.1.split_once(" +0000"));
+        let until = time.and_then(|(time, _)| format!("{time}Z").parse().ok());
+        Self { drained, retained: says(Self::RETAINED), until }
     }
 
     /// Without an expiry, the machine is retained.
     pub(super) fn write(drained: Drained, until: Option<Timestamp>) -> String {
         let keeping = until.map_or(Self::RETAINED.to_owned(), |until| {
-            format!("Machine preserved until {} +0000 UTC.", until.strftime("%Y-%m-%d %H:%M:%S"))
+            format!("{}{} +0000 UTC.", Self::UNTIL, until.strftime("%Y-%m-%d %H:%M:%S"))
         });
         match drained {
             Drained::No => keeping,

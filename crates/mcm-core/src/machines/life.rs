@@ -79,7 +79,7 @@ impl Life {
             self.inquiry = None;
             return;
         }
-        advice::on_ignored_annotation(pass);
+        advice::on_invalid_annotation(pass);
         if node::restore_label(pass) {
             return;
         }

@@ -36,8 +36,9 @@ impl<'a> Limits<'a> {
             field.as_ref().and_then(|field| field.value().ok()).unwrap_or(flag)
         };
         let annotated = machine.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
+        // Whoever wrote `1d` or `never` there wants the machine kept.
         let creation = annotated
-            .and_then(|text| duration::parse(text).ok())
+            .map(|text| duration::parse(text).unwrap_or_default())
             .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
         let evictions = own.max_evict_retries.and_then(|count| u32::try_from(count).ok());
         Self {
@@ -97,20 +98,20 @@ mod tests {
     }
 
     #[test]
-    fn the_first_valid_source_of_the_creation_timeout_wins() {
+    fn the_first_source_of_the_creation_timeout_wins() {
         for (annotated, in_spec, want) in [
-            (Some("1m"), Some("2m"), 1),
-            (Some("soon"), Some("2m"), 2),
-            (None, Some("2m"), 2),
-            (None, None, 20),
+            (Some("1m"), Some("2m"), Some(1)),
+            (Some("1d"), Some("2m"), None),
+            (None, Some("2m"), Some(2)),
+            (None, None, Some(20)),
         ] {
             let annotations = annotated.map(|v| json!({annotation::EFFECTIVE_CREATION_TIMEOUT: v}));
             let machine: Machine = serde_json::from_value(json!({
                 "metadata": {"annotations": annotations}, "spec": {"creationTimeout": in_spec},
             }))
             .unwrap();
-            let limit = Limits::of(&machine, &MachineSettings::default()).creation.unwrap();
-            assert_eq!(limit.timeout, minutes(want));
+            let limit = Limits::of(&machine, &MachineSettings::default()).creation;
+            assert_eq!(limit.map(|limit| limit.timeout), want.map(minutes));
         }
     }
 }

@@ -37,6 +37,7 @@ use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::life::{Fleet, Life};
 use self::pass::Pass;
+pub(crate) use self::preservation::is_drained_for_keeping;
 use self::retry::Answer;
 use self::safety::orphans::Sweep;
 use self::safety::probe::Probe;

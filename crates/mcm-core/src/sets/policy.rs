@@ -3,9 +3,10 @@
 use std::str::FromStr;
 
 use mcm_api::keys::annotation::{
-    DISABLE_HOLDS, MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES, RECLAIM_POLICY,
+    DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES,
+    RECLAIM_POLICY,
 };
-use mcm_api::{MachineDeployment, MachineSet};
+use mcm_api::{MachineDeployment, MachineSet, duration};
 
 use super::SetSettings;
 use super::ownership::owner_of;
@@ -123,7 +124,7 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
 }
 
 pub(super) fn warn_of_invalid_values<K: Typed>(object: &K, plan: &mut Plan) {
-    for key in KEYS {
+    for key in KEYS.into_iter().chain([EFFECTIVE_CREATION_TIMEOUT]) {
         let Some(value) = object.annotation(key) else { continue };
         if let Some(advice) = advice(key, value) {
             let shown: String = value.chars().take(64).collect();
@@ -145,6 +146,9 @@ fn advice(key: &str, value: &str) -> Option<&'static str> {
             "is read as at most 1. Valid values are a number such as 2, or a percentage from 0% \
              to 100%",
         ),
+        EFFECTIVE_CREATION_TIMEOUT if duration::parse(value).is_err() => {
+            Some("is read as no timeout. Valid values are numbers with h, m or s, such as 1h30m")
+        }
         DISABLE_HOLDS if !matches!(value, "true" | "false") => {
             Some("is read as false. Valid values are true and false")
         }

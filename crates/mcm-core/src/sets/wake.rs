@@ -13,6 +13,7 @@ use crate::cache::Change;
 use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
 use crate::index::Index;
+use crate::machines::is_drained_for_keeping;
 use crate::meta::Meta;
 use crate::object::{Kind, Typed};
 
@@ -145,6 +146,7 @@ impl Waker<'_> {
                 annotations.map(|key| node.annotation(key)),
                 is_tainted(node),
                 is_terminating_after_failure(node),
+                is_drained_for_keeping(node),
                 conditions.and_then(update_reason),
             )
         });
@@ -155,7 +157,9 @@ impl Waker<'_> {
             match owner_of::<MachineSet, Machine>(machine, self.cluster) {
                 Some(set) if preservation => self.set_and_deployment(set),
                 Some(set) => self.deployment_of(set),
-                None => {}
+                None => self.wake.extend(
+                    retained::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
+                ),
             }
             self.sweep_node_of(machine);
         }

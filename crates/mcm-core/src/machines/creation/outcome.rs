@@ -10,6 +10,7 @@ use crate::machines::limits::CreationLimit;
 use crate::machines::node::identity;
 use crate::machines::operation::Operation;
 use crate::machines::pass::Pass;
+use crate::preserve;
 
 /// A failed attempt.
 pub(super) struct Setback {
@@ -101,6 +102,15 @@ pub(super) fn fail_for_stale_node(pass: &mut Pass<'_>) {
 }
 
 pub(super) fn finish(pass: &mut Pass<'_>, vm: Option<&Vm>) {
+    // As `Pending` it would lose its protection. If its Node is healthy, it recovers from here.
+    if pass.settings.has_target
+        && identity::has_served(pass)
+        && preserve::is_restored_failure(pass.machine, pass.node)
+    {
+        let text = "The machine had failed before it was restored";
+        let operation = Operation::new(OperationType::HealthCheck, OperationState::Failed, text);
+        return pass.enter(Phase::Failed, &operation);
+    }
     let has_target = pass.settings.has_target;
     let (phase, state, text) = if has_target {
         (Phase::Pending, OperationState::Processing, "Creating machine on cloud provider")

@@ -61,6 +61,23 @@ fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
     }
 }
 
+/// How many machines the group's sets have yet to make. Those that arrive may be the successors of
+/// machines that are long gone, and then those that leave are further replacements.
+fn vacancies(pass: &Pass<'_>, group: &str, leaving: &BTreeSet<&str>) -> usize {
+    let cluster = pass.view.cluster;
+    let mut staying = BTreeMap::<&str, usize>::new();
+    for member in cluster.find::<Machine>(Index::Group, group) {
+        if let Some(set) = member.controller() {
+            *staying.entry(&set.name).or_default() += usize::from(!leaving.contains(member.name()));
+        }
+    }
+    let lacking = |(set, staying): (&str, usize)| {
+        let replicas = usize::try_from(cluster.get::<MachineSet>(set)?.spec.replicas).ok()?;
+        replicas.checked_sub(staying)
+    };
+    staying.into_iter().filter_map(lacking).fold(0, usize::saturating_add)
+}
+
 /// Whether a live list has just shown the machine's group. Others delete and create its members.
 pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
     let Some(group) = pass.machine.label(label::GROUP) else { return true };
@@ -95,7 +112,8 @@ impl Replacements {
             };
         }
         let limit = limit(pass, size);
-        if leaving.len().max(arriving.len()) < limit {
+        let to_come = vacancies(pass, group, &leaving).min(leaving.len());
+        if leaving.len().max(arriving.len() + to_come) < limit {
             self.failing.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
             return Ok(());
         }

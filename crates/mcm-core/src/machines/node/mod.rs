@@ -21,7 +21,7 @@ use crate::retention;
 /// `seen_to_vanish` means that the watch saw the Node go. One that is merely found absent may
 /// never have been deleted by anyone, and is left to the health timeout.
 pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) -> bool {
-    if retention::is_retained(pass.machine) || retention::awaits_room(pass.machine) {
+    if retention::is_promised(pass.machine) {
         *seen_to_vanish = false;
         return false;
     }
@@ -77,7 +77,7 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
             node.add_finalizer(finalizer::NODE);
         }
         if retention::is_retained(machine)
-            || (node.is_deleting() && retention::awaits_room(machine))
+            || (node.is_deleting() && retention::is_promised(machine))
         {
             node.remove_finalizer(finalizer::NODE);
         }

@@ -11,6 +11,7 @@ use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
 
 use self::decision::{Expiry, Verdict};
 use self::node::Keeping;
+pub(crate) use self::node::is_drained_for_keeping;
 use super::description::quote;
 use super::drain::Drain;
 use super::pass::Pass;
@@ -23,6 +24,10 @@ use crate::time::{after, stamp};
 /// True while it drains the Node.
 pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     warn_of_unknown_values(pass);
+    // Its phase is about to be found out again, and until then all stays as it was.
+    if preserve::is_restored_failure(pass.machine, pass.node) {
+        return false;
+    }
     let wish = preserve::effective(pass.machine, pass.node);
     let failed = *pass.phase() == Phase::Failed;
     let until = pass.status.current_status.preserve_expiry_time.as_ref().map(|time| time.0);
@@ -80,7 +85,11 @@ fn take_over_from_node(machine: &mut mcm_api::Machine, on_node: Option<Wish>) {
 
 /// The phase's own time stays, or a running health timeout would start again.
 fn begin(pass: &mut Pass<'_>) {
-    let until = stamp(after(pass.now, pass.limits.preserve));
+    // After a migration only the Node knows the expiry, which a person may have moved.
+    let restored = pass.node.filter(|node| node.created() < pass.machine.created());
+    let earlier =
+        restored.and_then(|node| node::message_on(node).until).filter(|until| pass.now < *until);
+    let until = stamp(earlier.unwrap_or(after(pass.now, pass.limits.preserve)));
     let event = Event::normal(pass.machine, "Preserved", format!("Preserved until {}", until.0));
     let step = pass.status_step(|status| status.current_status.preserve_expiry_time = Some(until));
     pass.plan.push(step.map(|step| step.then(event)));

@@ -1,7 +1,7 @@
 //! The Node of a preserved or retained machine: its hold, taint, drain and condition.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
+use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, node_condition, taint};
 use mcm_api::{OperationState, Phase};
 
@@ -13,7 +13,7 @@ use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::Step;
-use crate::preserve::Wish;
+use crate::preserve::{self, Wish};
 use crate::retention;
 use crate::time::stamp;
 
@@ -46,7 +46,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     let Some(node) = pass.node else { return progress };
     let (machine, now) = (pass.machine, pass.now);
     let condition = conditions::find(conditions::of(node), node_condition::PRESERVED);
-    let message = PreservedMessage::read(condition.and_then(|c| c.message.as_deref()));
+    let message = message_on(node);
 
     let kept = keeping.until.is_some() || keeping.retained;
     let fenced = keeping.failed || keeping.retained;
@@ -54,7 +54,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     // A migration loses the expiry and leaves the Node as it was.
     let left_over = shows_keeping && (message.retained || *pass.phase() == Phase::Running);
     let tidy = !kept && (keeping.ending || left_over);
-    let held_for_retention = keeping.retained || retention::awaits_room(machine);
+    let held_for_retention = retention::is_promised(machine);
     let has_work = kept
         || tidy
         || keeping.wish_is_spent
@@ -70,7 +70,10 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
             hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
             set_taint(node, fenced, now);
         }
-        if keeping.wish_is_spent {
+        // The template would put its own wish straight back.
+        let templated =
+            machine.spec.node_template.metadata.annotations.contains_key(annotation::PRESERVE);
+        if keeping.wish_is_spent && !templated {
             node.remove_annotation(annotation::PRESERVE);
         }
     });
@@ -97,7 +100,8 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     }
     if keeping.retained
         && pass.settings.delete_retained_nodes
-        && is_drained(condition)
+        && message.retained
+        && message.drained == Drained::Yes
         && !node.is_deleting()
     {
         let message = format!("Deleted the Node object {}. The VM is kept", node.name());
@@ -110,9 +114,14 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     progress
 }
 
-fn is_drained(condition: Option<&NodeCondition>) -> bool {
-    let message = PreservedMessage::read(condition.and_then(|c| c.message.as_deref()));
-    message.retained && message.drained == Drained::Yes
+pub(super) fn message_on(node: &Node) -> PreservedMessage {
+    let condition = conditions::find(conditions::of(node), node_condition::PRESERVED);
+    PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
+}
+
+/// Whether the Node of a preserved or retained machine has been emptied.
+pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
+    message_on(node).drained == Drained::Yes
 }
 
 /// A taint, not a cordon: a person's own cordon must outlast us.
@@ -129,10 +138,12 @@ fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
 
 /// `None` if there is no news.
 fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
+    // A machine that has waited at the cap is drained long after its failure.
+    let fenced = preserve::taint_on(node).and_then(|taint| taint.time_added.as_ref());
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Standing,
-        since: pass.phase_since(),
+        since: fenced.map_or(pass.phase_since(), |time| time.0.max(pass.phase_since())),
         forced_by_label: pass.machine.label(label::FORCE_DRAIN) == Some("True"),
     };
     match drain.advance(pass, &occasion) {

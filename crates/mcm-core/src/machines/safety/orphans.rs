@@ -247,10 +247,10 @@ fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
         return !cluster.all::<Machine>().any(has_it);
     };
     let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some()
-        || retention::is_retained(machine)
-        || retention::awaits_room(machine)
-        || preserve::effective(machine, identity::node_of(cluster, machine))
-            .is_some_and(Wish::keeps);
+        || retention::is_promised(machine)
+        || preserve::effective(machine, identity::node_of(cluster, machine)).is_some_and(|wish| {
+            wish == Wish::Now || (wish.keeps() && *machine.phase() == Phase::Failed)
+        });
     if is_kept
         || cluster.problem(machine.as_ref()).is_some()
         || configuration::invalid_field(machine).is_some()

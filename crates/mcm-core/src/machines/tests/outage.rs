@@ -117,6 +117,22 @@ fn the_sets_limit_beats_the_flags() {
 }
 
 #[test]
+fn an_earlier_replacement_and_one_without_a_successor_yet_count_as_two() {
+    let mut world = pool(2, |settings| settings.max_concurrent_replacements = "2".parse().unwrap());
+    world.change(Kind::MachineSet, "set", json!({"spec": {"replicas": 6}}));
+    let owners = world.machine("a").metadata.owner_references;
+    world.add("earlier", json!({"metadata": {"ownerReferences": owners}}));
+    world.advance(minutes(15));
+    assert_eq!(failed(&world).len(), 1);
+
+    world.add("successor", json!({"metadata": {"ownerReferences": owners}}));
+    world.advance(minutes(2));
+    assert_eq!(failed(&world).len(), 1);
+    world.register("earlier");
+    assert_eq!(failed(&world).len(), 2);
+}
+
+#[test]
 fn the_last_class_waits_for_a_sweep_without_grace_but_not_for_ever() {
     for cloud_works in [true, false] {
         let mut world = world();

@@ -253,3 +253,98 @@ fn a_machine_that_awaits_retention_is_held_blocks_nobody_and_outlives_its_node()
     assert_eq!((world.phase("n"), world.all::<Node>().len()), (Phase::Failed, 1));
     assert!(!world.machine("m").is_deleting());
 }
+
+/// Recreates the Machine as a migration does: with its metadata and spec, and no status.
+fn migrate(world: &mut World) {
+    let saved = world.json(Kind::Machine, "m");
+    let (labels, annotations) = (&saved["metadata"]["labels"], &saved["metadata"]["annotations"]);
+    world.restart();
+    world.erase(Kind::Machine, "m");
+    world.now += minutes(5);
+    let metadata = json!({"labels": labels, "annotations": annotations});
+    world.add("m", json!({"metadata": metadata, "spec": saved["spec"]}));
+}
+
+#[test]
+fn a_migration_keeps_a_failure_kept_and_its_expiry_where_a_person_put_it() {
+    let extended = START + minutes(10_000);
+    for (key, value, want) in [
+        (annotation::PRESERVE, "when-failed", Some(extended)),
+        (annotation::PRESERVE, "auto-preserved", Some(extended)),
+        (annotation::AWAITING_RETENTION, "true", None),
+    ] {
+        let mut world = world();
+        world.add_running("m", owned());
+        break_down(&mut world);
+        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {key: value}}}));
+        world.change(
+            Kind::Machine,
+            "m",
+            json!({"status": {"currentStatus": {"preserveExpiryTime": want}}}),
+        );
+        let node_writes = world.count("patch Node");
+        migrate(&mut world);
+        assert_eq!((world.phase("m"), expiry(&world)), (Phase::Failed, want), "{value}");
+        assert_eq!(world.machine("m").annotation(key), Some(value));
+        assert_eq!((marks(&world).0, world.count("patch Node")), (true, node_writes), "{value}");
+    }
+}
+
+#[test]
+fn a_kill_after_any_step_of_an_expiry_does_not_start_another_period() {
+    for plans in 0.. {
+        let mut world = world();
+        world.add_running("m", owned());
+        wish(&mut world, Kind::Node, "now");
+        break_down(&mut world);
+        world.restart();
+        world.now += minutes(60);
+        let finished = world.run(plans);
+        world.restart();
+        world.settle();
+        assert_eq!(expiry(&world), Some(START + minutes(60)), "after {plans} plans");
+        assert_eq!(marks(&world), (false, false, json!("False")), "after {plans} plans");
+        if finished {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_drain_that_begins_long_after_the_failure_still_honours_budgets() {
+    let mut world = world();
+    world.add_running("m", owned());
+    world.add_pod("database", "m", json!({}));
+    let conditions = json!([{"type": "DiskPressure", "status": "True"}]);
+    world.change(Kind::Node, "node-m", json!({"status": {"conditions": conditions}}));
+    world.advance(minutes(600));
+    retain(&mut world);
+    assert_eq!((world.count("evict"), world.count("delete Pod")), (1, 0));
+}
+
+#[test]
+fn the_node_template_does_not_fight_a_preservation() {
+    let template =
+        |annotations| json!({"spec": {"nodeTemplate": {"metadata": {"annotations": annotations}}}});
+    let mut world = world();
+    world.add_running("m", owned());
+    world.change(Kind::Machine, "m", template(json!({annotation::PRESERVE: "when-failed"})));
+    break_down(&mut world);
+    world.change(Kind::Machine, "m", template(json!({annotation::SCALE_DOWN_DISABLED: "false"})));
+    assert_eq!(world.node("m").annotation(annotation::SCALE_DOWN_DISABLED), Some("true"));
+    world.advance(minutes(61));
+    assert_eq!(world.node("m").annotation(annotation::SCALE_DOWN_DISABLED), Some("false"));
+    assert_eq!(expiry(&world), Some(START + minutes(61)));
+}
+
+#[test]
+fn a_machine_on_its_way_to_retention_outlives_its_node() {
+    let mut world = world();
+    world.add_running("m", owned());
+    let leaving = json!({annotation::LEAVING_FOR_RETENTION: "pool"});
+    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": leaving}}));
+    assert!(marks(&world).0);
+    world.delete(Kind::Node, "node-m");
+    world.settle();
+    assert!(world.all::<Node>().is_empty() && !world.machine("m").is_deleting());
+}

@@ -5,21 +5,29 @@
 use std::collections::BTreeSet;
 
 use super::fleet::Fleet;
+use crate::machines::is_drained_for_keeping;
 use crate::meta::Meta;
+use crate::sets::retained;
 use crate::sets::tally::{is_live, is_terminating_after_failure};
 
-/// Their names. Each deletion is paired with the first machine that was made after it.
+/// Their names. Each deletion or retention is paired with the first machine that was made after it.
 pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
     let machines = || fleet.members.iter().flat_map(|member| member.machines.iter().copied());
-    let mut deletions: Vec<_> = machines()
+    let mut departures: Vec<_> = machines()
         .filter_map(|machine| Some((machine.deleted()?, fleet.node_of(machine)?)))
         .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
         .collect();
-    deletions.sort();
-    let Some(&first) = deletions.first() else { return BTreeSet::new() };
+    let origin = retained::origin_named(fleet.deployment.name());
+    departures.extend(retained::from(&origin, fleet.cluster).filter_map(|machine| {
+        let failed = machine.status_or_empty().current_status.last_update_time.as_ref()?;
+        (!machine.is_deleting() && !is_drained_for_keeping(fleet.node_of(machine)?))
+            .then_some(failed.0)
+    }));
+    departures.sort();
+    let Some(&first) = departures.first() else { return BTreeSet::new() };
     let mut younger: Vec<_> = machines().filter(|m| is_live(m) && m.created() >= first).collect();
     younger.sort_by_key(|machine| machine.created());
     let mut younger = younger.into_iter();
-    let paired = deletions.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
+    let paired = departures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
     paired.map(Meta::name).collect()
 }

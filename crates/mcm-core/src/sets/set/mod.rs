@@ -122,9 +122,12 @@ fn plan_deletion(
         return;
     }
     let selection = Selection::of(set.spec.selector.as_ref()).ok();
-    let machines = Claim::<Machine>::of(set, selection.as_ref(), view.cluster).owned;
+    let Claim { owned: mut machines, strayed, .. } =
+        Claim::<Machine>::of(set, selection.as_ref(), view.cluster);
     let policy = Policy::of_set(set, settings, view.cluster);
     let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
+    // The garbage collector goes by the owner reference, whatever the selector says.
+    machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
     let mut confirmed = false;
     if !set.has_finalizer(finalizer::ORPHAN) {
         // No read comes first: in a foreground deletion the garbage collector is after them too.

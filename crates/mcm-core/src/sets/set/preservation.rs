@@ -12,7 +12,7 @@ use crate::sets::tally::is_failed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Protection {
     Until(Timestamp),
-    /// The machine has failed and is to be kept. The machine controller has yet to set the expiry.
+    /// The machine is to be kept. The machine controller has yet to set the expiry.
     Pending,
 }
 
@@ -23,8 +23,13 @@ pub(super) fn protection(
 ) -> Option<Protection> {
     match &machine.status_or_empty().current_status.preserve_expiry_time {
         Some(expiry) => (now < expiry.0).then_some(Protection::Until(expiry.0)),
-        None => (is_failed(machine) && wish(machine, cluster).is_some_and(Wish::keeps))
-            .then_some(Protection::Pending),
+        None => {
+            let node =
+                machine.node_name().and_then(|name| cluster.get::<Node>(name)).map(AsRef::as_ref);
+            let failed = is_failed(machine) || preserve::is_restored_failure(machine, node);
+            let wish = preserve::effective(machine, node)?;
+            (wish == Wish::Now || (failed && wish.keeps())).then_some(Protection::Pending)
+        }
     }
 }
 

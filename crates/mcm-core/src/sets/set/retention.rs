@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
-use crate::retention::once_joined;
+use crate::retention::{awaits_room, once_joined};
 use crate::sets::policy::Policy;
 use crate::sets::retained::{self, is_forced, is_leaving};
 use crate::sets::tally::is_failed;
@@ -26,7 +26,7 @@ pub(super) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> b
     let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
     is_leaving(machine)
         || (policy.retains
-            && is_failed(machine)
+            && (is_failed(machine) || (awaits_room(machine) && !machine.is_deleting()))
             && !is_forced(machine)
             && once_joined(machine, node.map(AsRef::as_ref)))
 }

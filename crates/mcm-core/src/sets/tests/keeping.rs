@@ -42,6 +42,14 @@ fn expire_in(bench: &mut Bench, machine: &str, span: Option<i64>) {
     bench.apply(Kind::Machine, machine, json!({"status": {"currentStatus": expiry}}));
 }
 
+/// Marks a retained machine's Node as the machine controller would once it is empty.
+fn finish_drain(bench: &mut Bench, machine: &str) {
+    let message = "Preserved node drained successfully. Machine retained until it is deleted.";
+    let conditions = json!([{"type": "Preserved", "status": "True", "message": message}]);
+    bench.apply(Kind::Node, machine, json!({"status": {"conditions": conditions}}));
+    bench.settle();
+}
+
 fn force(bench: &mut Bench, machine: &str) {
     let labels = json!({"labels": {label::FORCE_DELETION: "True"}});
     bench.apply(Kind::Machine, machine, json!({"metadata": labels}));

@@ -81,3 +81,16 @@ fn however_a_rollout_ends_only_its_own_reason_goes() {
         assert_eq!(bench.marked_nodes().1, 1, "{case}");
     }
 }
+
+#[test]
+fn the_replacement_of_a_retained_machine_is_held_until_that_is_drained() {
+    let mut bench = retaining(2, 2);
+    let failed = bench.live().remove(0);
+    bench.now += seconds(60);
+    fail(&mut bench, &failed);
+    bench.converge_only(|machine| *machine.phase() != mcm_api::Phase::Failed);
+    assert_eq!(held_for(&bench, "replacement").len(), 1);
+
+    finish_drain(&mut bench, &failed);
+    assert_eq!(held_for(&bench, "replacement").len(), 0);
+}

@@ -176,6 +176,8 @@ fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refus
         bench.converge();
         assert_eq!(retained(&bench), [name.as_str()], "{case}");
         assert_eq!(bench.count(&format!("delete Machine shoot/{name}")), 0, "{case}");
+        let kept = retained(&bench).remove(0);
+        finish_drain(&mut bench, &kept);
         assert_eq!(bench.marked_nodes(), (0, 0), "{case}");
         assert_quiet(&mut bench);
     }
@@ -253,4 +255,38 @@ fn a_hibernation_waits_for_the_retained_machine_and_rests_on_a_live_reading() {
     assert_eq!((bench.deleted(), bench.deployment().status.unwrap().replicas), (names, 1));
     bench.converge();
     assert_eq!(bench.deployment().status.unwrap().replicas, 0);
+}
+
+#[test]
+fn a_scale_down_spares_a_machine_whose_keeping_the_status_does_not_show() {
+    for (key, value) in [
+        (annotation::AWAITING_RETENTION, "true"),
+        (annotation::PRESERVE, "auto-preserved"),
+        (annotation::PRESERVE, "now"),
+    ] {
+        let mut bench = retaining(2, 0);
+        bench.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
+        bench.rest();
+        let kept = bench.live().remove(0);
+        bench.annotate(Kind::Machine, &kept, json!({key: value, annotation::JOIN_DURATION: "1m"}));
+        let restored = json!({"spec": {"providerID": "cloud:///1"}, "status": null});
+        bench.apply(Kind::Machine, &kept, restored);
+        bench.change_deployment(json!({"replicas": 1}));
+        bench.rest();
+        assert!(bench.get::<Machine>(&kept).is_some_and(|m| !m.is_deleting()), "{value}");
+    }
+}
+
+#[test]
+fn a_set_that_is_deleted_with_a_wrong_selector_still_retains() {
+    let mut bench = retaining(1, 0);
+    let failed = bench.live().remove(0);
+    fail(&mut bench, &failed);
+    bench.rest();
+    let set = bench.set_of("a").name().to_owned();
+    let selector = json!({"matchLabels": {"name": "typo"}});
+    bench.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));
+    bench.delete(Kind::MachineSet, &set);
+    bench.settle();
+    assert_eq!(retained(&bench), [failed]);
 }
