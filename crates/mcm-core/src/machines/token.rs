@@ -69,6 +69,11 @@ impl Token {
     pub(super) fn ensure(&self, pass: &mut Pass<'_>) -> Option<&str> {
         let slots = || self.slots.iter().zip(ids(pass.machine.name()));
         let ours = slots().find(|(slot, _)| matches!(slot, Slot::Ours { .. }));
+        // An earlier process may have made the token under either name.
+        let unknown = slots().filter(|(slot, _)| ours.is_none() && matches!(slot, Slot::Unknown));
+        if pass.plan.push(unknown.map(|(_, id)| Step::get(reference(&id)))) {
+            return None;
+        }
         let usable = || slots().find(|(slot, _)| !matches!(slot, Slot::Theirs { .. }));
         let (slot, id) = ours.or_else(usable).or_else(|| slots().next_back())?;
         let step = match slot {

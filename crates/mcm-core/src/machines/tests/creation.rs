@@ -56,6 +56,16 @@ fn machines_that_share_a_token_id_never_share_a_token() {
 }
 
 #[test]
+fn a_restart_finds_the_token_without_trying_to_make_another() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::Internal);
+    world.add("pool-abcde", json!({}));
+    world.restart();
+    world.settle();
+    assert_eq!((world.called("CreateMachine").len(), world.count("create BootstrapToken")), (2, 1));
+}
+
+#[test]
 fn an_expired_token_is_replaced() {
     let mut world = world();
     world.fail("CreateMachine", Code::Internal);
