@@ -5,5 +5,7 @@
 mod keeping;
 mod machines;
 mod process;
+mod providers;
+mod reliability;
 mod sets;
 mod simulator;

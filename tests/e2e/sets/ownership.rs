@@ -51,7 +51,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     let deployments = [
         ("no-strategy", json!({"spec": {"strategy": null}}), "spec.strategy.type"),
         ("too-many", json!({"spec": {"replicas": 10_001}}), "spec.replicas"),
-        ("bad-duration", template(json!({"spec": {"drainTimeout": "1 day"}})), "drainTimeout"),
+        ("bad-duration", template(json!({"spec": {"drainTimeout": "two hours"}})), "drainTimeout"),
         ("unreadable", template(json!({"metadata": {"labels": {"zone": 1}}})), "labels.zone"),
     ];
     for (name, overrides, _) in &deployments {
@@ -71,6 +71,25 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
         assert!(event.message.as_ref().is_some_and(|it| it.contains(field)), "{event:?}");
     }
 
+    let memory = async || {
+        let metrics = world.replica(Controller::Set)?.metrics().await?;
+        metrics.value("process_resident_memory_bytes", &[]).context("the memory is not reported")
+    };
+    let before = memory().await?;
+    world.create_set("vast-set", 2_000_000_000, json!({})).await?;
+    world.create_deployment("vast", 2_000_000_000, json!({})).await?;
+    for name in ["vast-set", "vast"] {
+        let event = world.wait_for_event(name, "InvalidSpec").await?;
+        assert_eq!(event.type_.as_deref(), Some("Warning"));
+        assert!(event.message.as_ref().is_some_and(|it| it.contains("spec.replicas")), "{event:?}");
+    }
+    for replicas in [2, 1] {
+        world.scale::<MachineDeployment>(POOL, replicas).await?;
+        world.wait_for_running(replicas.try_into()?).await?;
+    }
+    let growth = memory().await? - before;
+    assert!(growth < 16e6, "the memory has grown by {growth} bytes");
+
     world
         .patch::<MachineDeployment>(POOL, json!({"spec": {"replicas": 0, "strategy": null}}))
         .await?;
@@ -79,6 +98,6 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     world.delete::<MachineDeployment>(POOL).await?;
     world.wait_until_gone::<MachineDeployment>(POOL).await?;
     let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.existing), (1, 0));
+    assert_eq!((totals.created, totals.existing), (2, 0));
     world.finish()
 }
