@@ -16,8 +16,12 @@ const CHECKS: &[(&str, Check)] = &[
     ("compatibility of the CRDs", compare_with_upstream),
     ("purity of the core", check_core_is_pure),
     ("lints", || workspace::run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))),
+    ("lints of the bridge's tests", || {
+        workspace::run(&mut cargo("clippy --workspace --test bridge -- -D warnings"))
+    }),
     ("documentation", build_documentation),
-    ("tests", || workspace::run(&mut cargo("xtask test"))),
+    ("tests", || workspace::run(&mut cargo("xtask test --all"))),
+    ("recovery from chaos", || workspace::run(&mut cargo("xtask chaos --duration 40s --seed 1"))),
     ("demo", || workspace::run(&mut cargo("xtask demo"))),
 ];
 

@@ -1,9 +1,13 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bridge;
+mod chaos;
 mod ci;
 mod crds;
 mod demo;
+mod guide;
 mod interop;
+mod simulate;
 mod test;
 mod workspace;
 
@@ -26,9 +30,17 @@ enum Task {
     Test {
         /// Run only the tests whose name contains this
         filter: Option<String>,
+        /// Also run the tests that need more than Rust, or a long build
+        #[arg(long)]
+        all: bool,
     },
     /// Check that our controllers and Gardener's can replace each other, and work as a pair
     Interop(interop::Options),
+    /// Roll deployments while controllers are killed and the API server and the cloud misbehave
+    Chaos(chaos::Options),
+    /// Run both controllers through generated histories of faults, on a virtual clock
+    #[command(disable_help_flag = true)]
+    Simulate(simulate::Options),
     /// Run every check that a change must pass
     Ci,
     /// Generate deploy/crds from the API types
@@ -45,8 +57,10 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { keep } => demo::run(keep),
-        Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Test { filter, all } => test::run(filter.as_deref(), all),
         Task::Interop(options) => interop::run(&options),
+        Task::Chaos(options) => chaos::run(&options),
+        Task::Simulate(options) => simulate::run(&options),
         Task::Ci => ci::run(),
         Task::Crds { check, compare } => crds::run(check, compare.as_deref()),
     };
