@@ -23,6 +23,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: bridge/go.mod
+          cache-dependency-path: bridge/go.sum
       - uses: Swatinem/rust-cache@v2
         with:
           cache-directories: ~/.cache/machine-controller-manager

@@ -4,10 +4,18 @@ use anyhow::Result;
 use mcm_sim::programs::{Program, Programs};
 
 use crate::workspace::{self, cargo};
+use crate::{bridge, guide};
 
 const UPSTREAM_VARIABLE: &str = "MCM_UPSTREAM_DIR";
+const LEFT_TO_ALL: &[&str] = &[
+    "the Go bridge, which needs Go",
+    "the provider of docs/providers.md as a crate outside the checkout",
+];
 
-pub(crate) fn run(filter: Option<&str>) -> Result<()> {
+pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
+    if all {
+        bridge::require_go()?;
+    }
     // The tests find the programs for themselves. Installing them now shows the progress.
     let programs = Programs::find()?;
     for program in Program::ALL {
@@ -30,5 +38,10 @@ pub(crate) fn run(filter: Option<&str>) -> Result<()> {
     }
 
     workspace::run(&mut cargo("build --workspace --bins"))?;
-    workspace::run(&mut tests)
+    let outcome = workspace::run(&mut tests);
+    if !all {
+        println!("Left to `cargo xtask test --all`:\n- {}", LEFT_TO_ALL.join("\n- "));
+        return outcome;
+    }
+    outcome.and(bridge::test(filter)).and(guide::build_outside())
 }
