@@ -7,6 +7,7 @@ mod crds;
 mod demo;
 mod guide;
 mod interop;
+mod moto;
 mod simulate;
 mod test;
 mod workspace;

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use mcm_sim::programs::{Program, Programs};
 
+use crate::moto::Moto;
 use crate::workspace::{self, cargo};
 use crate::{bridge, guide};
 
 const UPSTREAM_VARIABLE: &str = "MCM_UPSTREAM_DIR";
 const LEFT_TO_ALL: &[&str] = &[
+    "the AWS provider, which needs Python, and 9 GB of memory to compile the SDK",
     "the Go bridge, which needs Go",
     "the provider of docs/providers.md as a crate outside the checkout",
 ];
@@ -23,7 +25,12 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
     }
     println!("Using {}", Programs::find_promtool()?.display());
 
-    let mut tests = cargo("test --workspace --no-fail-fast --");
+    let members = if all { " --workspace" } else { "" };
+    let mut tests = cargo(&format!("test{members} --no-fail-fast --"));
+    let moto = all.then(Moto::start).transpose()?;
+    if let Some(moto) = &moto {
+        moto.serve(&mut tests);
+    }
     tests.args(filter);
     let given = std::env::var_os(UPSTREAM_VARIABLE).filter(|dir| !dir.is_empty());
     match given.map(std::path::absolute).transpose()?.or_else(workspace::upstream_dir) {
@@ -37,7 +44,8 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         }
     }
 
-    workspace::run(&mut cargo("build --workspace --bins"))?;
+    // With the tests, so that dependencies get the same features as below and are compiled once.
+    workspace::run(&mut cargo(&format!("build{members} --bins --tests")))?;
     let outcome = workspace::run(&mut tests);
     if !all {
         println!("Left to `cargo xtask test --all`:\n- {}", LEFT_TO_ALL.join("\n- "));

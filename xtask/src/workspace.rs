@@ -67,3 +67,24 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     ensure!(output.status.success(), "`{line}` ended with {}", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Cargo cannot exclude from the default members, so a new crate has to be listed among them.
+    #[test]
+    fn only_the_aws_crates_are_no_default_members() {
+        let metadata = output(&mut cargo("metadata --no-deps --format-version=1")).unwrap();
+        let metadata: Value = serde_json::from_str(&metadata).unwrap();
+        let list = |key: &str| metadata[key].as_array().unwrap().iter();
+        let is_left_out =
+            |package: &&Value| !list("workspace_default_members").any(|id| *id == package["id"]);
+        let left_out = list("packages").filter(is_left_out);
+        let mut names: Vec<_> = left_out.filter_map(|package| package["name"].as_str()).collect();
+        names.sort_unstable();
+        assert_eq!(names, ["machine-controller-aws", "mcm-provider-aws"]);
+    }
+}
