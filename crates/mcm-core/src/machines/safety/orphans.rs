@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::{Machine, MachineClass, Phase};
+use mcm_api::{Machine, MachineClass, OperationState, Phase};
 use mcm_provider::{Code, ListRequest, MachineRequest, VmList};
 
 use crate::call::{Call, CallReply};
@@ -17,7 +17,7 @@ use crate::configuration;
 use crate::engine::View;
 use crate::index::Index;
 use crate::machines::class::Class;
-use crate::machines::description::quote;
+use crate::machines::description::{DeletionStep, quote};
 use crate::machines::health::conditions;
 use crate::machines::node::identity;
 use crate::machines::retry::{Answer, LONG, SHORT};
@@ -211,7 +211,7 @@ impl Sweep {
                 self.suspects.remove(&entry.remove_entry().0);
                 continue;
             }
-            let Some(busy) = working_node(view, entry.key(), entry.get(), plan) else {
+            let Some(busy) = working_node(view, settings, entry.key(), entry.get(), plan) else {
                 return true;
             };
             let (id, name) = entry.remove_entry();
@@ -246,6 +246,10 @@ fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
         let has_it = |m: &Arc<Machine>| identity::same_vm(id, &m.spec.provider_id) == Some(true);
         return !cluster.all::<Machine>().any(has_it);
     };
+    // A deletion that finds several VMs under the name waits until at most one is left.
+    if machine.spec.provider_id.is_empty() && cannot_find_its_vm(machine) {
+        return true;
+    }
     let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some()
         || retention::is_promised(machine)
         || preserve::effective(machine, identity::node_of(cluster, machine)).is_some_and(|wish| {
@@ -263,9 +267,18 @@ fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
     }
 }
 
+fn cannot_find_its_vm(machine: &Machine) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    machine.is_deleting()
+        && machine.node_name().is_none()
+        && operation.state == OperationState::Failed
+        && DeletionStep::stored_in(operation) == Some(DeletionStep::FindNode)
+}
+
 /// The VM's Node, if it is ready and runs pods. `None` means that the plan asks for a read.
 fn working_node<'a>(
     view: View<'a>,
+    settings: &MachineSettings,
     id: &str,
     name: &str,
     plan: &mut Plan,
@@ -276,7 +289,11 @@ fn working_node<'a>(
             || node.name() == name || node.label(mcm_api::keys::label::MACHINE_NAME) == Some(name);
         identity::same_vm(identity::provider_id(node), id).unwrap_or_else(by_name)
     });
-    let Some(node) = node else { return Some(None) };
+    let Some(node) = node else {
+        // The cache may lack a Node that exists.
+        let is_absent = !settings.has_target || view.list(Scope::All(Kind::Node), plan).is_some();
+        return is_absent.then_some(None);
+    };
     let confirmed = view.confirm(ObjectRef::node(node.name()), plan);
     let pods = view.list(Scope::PodsOn(node.name().to_owned()), plan).filter(|_| confirmed)?;
     let ready = conditions::find(conditions::of(node), conditions::READY);

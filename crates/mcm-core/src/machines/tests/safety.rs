@@ -65,6 +65,35 @@ fn an_orphan_is_deleted_after_two_sweeps_a_grace_apart() {
 }
 
 #[test]
+fn twins_that_block_their_machines_deletion_are_collected() {
+    let mut world = world();
+    plant(&world, "one", "m");
+    plant(&world, "two", "m");
+    world.fail("GetMachineStatus", Code::OutOfRange);
+    world.add("m", json!({}));
+    world.remove("m");
+    world.advance(minutes(25));
+    assert!(world.cloud().vms.is_empty());
+
+    world.heal_cloud();
+    world.advance(minutes(4));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
+fn a_working_node_that_the_cache_has_missed_saves_its_vm() {
+    let mut world = world();
+    plant(&world, "orphan", "nobody");
+    world.settle();
+    world.lagging.insert(Kind::Node);
+    world.apply(Kind::Node, "node-nobody", json!({"spec": {"providerID": "cloud:///orphan"}}));
+    world.set_ready("nobody", "True");
+    world.add_pod("work", "nobody", json!({}));
+    world.advance(minutes(60));
+    assert!(has_vm(&world, "orphan") && !world.reported("OrphanVMKept").is_empty());
+}
+
+#[test]
 fn no_vm_is_collected_on_doubt() {
     type Doubt = fn(&mut World);
     let cases: [(&str, Doubt); 5] = [
