@@ -68,6 +68,7 @@ fn setup(random: &mut Random, theme: Theme) -> Setup {
         cloud: CloudStyle {
             names_are_unique: random.percent(35),
             needs_initialization: random.percent(30),
+            is_slow_to_list: random.percent(if theme == Theme::Cloud { 60 } else { 20 }),
             lists_all_classes: random.percent(50),
         },
         creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
@@ -170,7 +171,7 @@ impl Dice {
 
             (Theme::Cloud, 0..42) => Input::Spell(Spell::Driver(self.driver_fault()), span),
             (Theme::Cloud, 42..54) => Input::Spell(Spell::LateListings, span),
-            (Theme::Cloud, 54..60) => Input::Spell(Spell::NodesNeverJoin, span),
+            (Theme::Cloud, 54..60) => Input::Spell(Spell::NodesNeverJoin, MINUTE + span),
             (Theme::Cloud, 60..68) => Input::Fault(Fault::StrayVm),
             (Theme::Cloud, 68..72) => self.machine(M::VanishVm),
             (Theme::Cloud, 72..76) => Input::Spell(Spell::BlindCloud, span),
@@ -191,6 +192,11 @@ impl Dice {
                 pool,
                 self.random.one_of(&[P::Pause(true), P::RollBack, P::Scale(1), P::Scale(4)]),
             ),
+            Input::Machine(_, M::Preserve { value: Some("now"), .. })
+                if self.random.percent(40) =>
+            {
+                self.pool(P::Roll(1))
+            }
             Input::Machine(nth, M::Preserve { .. }) => Input::Machine(nth, M::Break(None)),
             Input::Spell(Spell::LateListings, span) => {
                 let code = Some(Code::Unavailable);
@@ -199,7 +205,7 @@ impl Dice {
                     span,
                 )
             }
-            Input::Spell(Spell::Driver(_), _) => self.machine(M::Delete),
+            Input::Spell(Spell::Driver(_) | Spell::NodesNeverJoin, _) => self.machine(M::Delete),
             _ => return None,
         };
         self.random.percent(60).then_some(sequel)

@@ -32,6 +32,8 @@ pub(crate) struct CloudStyle {
     /// A second creation returns the first VM, and Nodes are named like their Machines.
     pub(crate) names_are_unique: bool,
     pub(crate) needs_initialization: bool,
+    /// New VMs are always found late, and not only during a fault.
+    pub(crate) is_slow_to_list: bool,
     pub(crate) lists_all_classes: bool,
 }
 

@@ -37,7 +37,7 @@ fn keeps(wish: Option<&str>) -> bool {
 pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
     match machine.expiry() {
         Some(expiry) => scene.decision.now < expiry,
-        None => machine.is_failed() && is_wanted(moment, machine),
+        None => machine.is_failed() && keeps(wish(machine, moment.node_of(machine))),
     }
 }
 
@@ -75,9 +75,8 @@ pub(super) fn judge_expiry(scene: &Scene<'_>, old: &Record, new: &Record) -> Res
         .broken(format!("the expiry of {} was moved or dropped", old.name())))
 }
 
-fn retains(moment: Moment<'_>, machine: &Record) -> bool {
-    let set = moment.owner_of(Kind::MachineSet, machine);
-    set.and_then(|set| set.annotation(annotation::RECLAIM_POLICY)) == Some("Retain")
+fn retains(owner: &Record) -> bool {
+    owner.annotation(annotation::RECLAIM_POLICY) == Some("Retain")
 }
 
 pub(super) fn is_forced(machine: &Record) -> bool {
@@ -88,12 +87,21 @@ pub(super) fn must_be_retained(scene: &Scene<'_>, machine: &Record) -> bool {
     machine.is_failed()
         && !is_forced(machine)
         && scene.has_joined(machine, scene.before)
-        && scene.confirmable().all(|moment| retains(moment, machine))
+        && scene.confirmable().all(|moment| {
+            moment.owner_of(Kind::MachineSet, machine).is_some_and(|set| retains(set))
+        })
 }
 
 pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> Verdict {
     let broken = |why: &str| Err(Invariant::Retention.broken(format!("{} {why}", old.name())));
-    if !old.is_failed() || is_forced(old) || !scene.watched().any(|moment| retains(moment, old)) {
+    // Until a change of the deployment's settings has reached the set, either copy may count.
+    let owners = || {
+        scene.watched().flat_map(|moment| {
+            let set = moment.owner_of(Kind::MachineSet, old);
+            set.into_iter().chain(set.and_then(|set| moment.owner_of(Kind::MachineDeployment, set)))
+        })
+    };
+    if !old.is_failed() || is_forced(old) || !owners().any(|owner| retains(owner)) {
         return broken("was retained without cause");
     }
     let sets = || scene.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, old));
@@ -104,17 +112,12 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
             let live = moment.children(Kind::Machine, set).filter(|m| m.is_live());
             Some(live.count() as i64) > size
         });
-    let cap = |set: &Record| set.annotation(annotation::MAX_RETAINED_MACHINES)?.parse().ok();
-    let cap = sets().map(|set| cap(set).unwrap_or(DEFAULT_CAP)).max();
+    let cap = |owner: &Record| owner.annotation(annotation::MAX_RETAINED_MACHINES)?.parse().ok();
+    let cap = owners().map(|owner| cap(owner).unwrap_or(DEFAULT_CAP)).max();
     let origin = new.retained_for();
     let had_room = scene.watched().any(|moment| {
         let others = moment.all(Kind::Machine).filter(|m| m.retained_for() == origin);
         Some(others.filter(|machine| !machine.is_deleting()).count()) < cap
     });
     if had_to_go || had_room { Ok(Some(Feature::Retained)) } else { broken("exceeds the cap") }
-}
-
-/// It would be preserved if it failed.
-pub(super) fn is_wanted(moment: Moment<'_>, machine: &Record) -> bool {
-    keeps(wish(machine, moment.node_of(machine)))
 }

@@ -33,9 +33,8 @@ pub(crate) fn at_spec(now: Moment<'_>, cloud: &Cloud, setup: &Setup) -> Result<(
     }
     for (_, vm) in cloud.existing() {
         let machine = now.get(Kind::Machine, &vm.machine);
-        // The orphan collector leaves everything alone that bears a kept machine's name.
-        let spared = |m: &Record| m.is_retained() || super::keeping::is_wanted(now, m);
-        let is_claimed = machine.is_some_and(|m| m.provider_id() == vm.id || spared(m));
+        // The orphan collector leaves everything alone that bears a retained machine's name.
+        let is_claimed = machine.is_some_and(|m| m.provider_id() == vm.id || m.is_retained());
         require(is_claimed, Leak, &vm.id, "belongs to no Machine")?;
     }
     now.all(Kind::Node).try_for_each(|node| check_node(now, cloud, node))?;

@@ -7,7 +7,7 @@ use mcm_api::keys::annotation;
 use mcm_core::Kind;
 use serde_json::Value;
 
-use super::keeping::is_preserved;
+use super::keeping::AUTOMATIC;
 use super::{Invariant, Scene, Verdict, amount};
 use crate::coverage::Feature;
 use crate::record::Record;
@@ -74,8 +74,8 @@ pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Ve
         |moment: Moment<'_>| Some(Bounds::of(moment.owner_of(Kind::MachineDeployment, set)?));
     let change = format_args!("set {} went from {old_size} to {}", set.name(), set.replicas());
     if set.replicas() > old_size {
-        if !scene.watched().filter_map(bounds).any(|bounds| has_room(scene, set, &others, &bounds))
-        {
+        let fits = |bounds| scene.watched().any(|moment| has_room(moment, set, &others, &bounds));
+        if !scene.watched().filter_map(bounds).any(fits) {
             return Err(Invariant::Surge.broken(format!("{change}, beyond the deployment's limit")));
         }
         return Ok(in_rollout.then_some(Feature::SetGrownInRollout));
@@ -99,9 +99,9 @@ pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Ve
 }
 
 /// Draining machines of other sets count. Those of the set itself are replaced without waiting.
-fn has_room(scene: &Scene<'_>, set: &Record, others: &[&Record], bounds: &Bounds) -> bool {
+fn has_room(moment: Moment<'_>, set: &Record, others: &[&Record], bounds: &Bounds) -> bool {
     let footprint = |other: &&Record| {
-        let machines = scene.before.children(Kind::Machine, other).count() as i64;
+        let machines = moment.children(Kind::Machine, other).count() as i64;
         if other.is_deleting() { machines } else { machines.max(other.replicas()) }
     };
     let elsewhere: i64 = others.iter().map(footprint).sum();
@@ -110,19 +110,18 @@ fn has_room(scene: &Scene<'_>, set: &Record, others: &[&Record], bounds: &Bounds
         && !(bounds.recreates && elsewhere > 0)
 }
 
-/// How many running machines the set keeps at a size. Preserved ones stay first, fit or not.
+/// How many running machines the set keeps at a size. Preserved ones stay first, fit or not: those
+/// of people before automatic ones, and the longest-lived first.
 fn available(scene: &Scene<'_>, moment: Moment<'_>, set: &Record, size: i64) -> i64 {
-    let (mut running, mut in_the_way) = (0, 0);
-    for machine in moment.children(Kind::Machine, set).filter(|machine| machine.is_live()) {
-        let is_chosen = machine.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
-        match machine.phase() {
-            _ if is_chosen => {}
-            "Running" => running += 1,
-            _ => {
-                in_the_way +=
-                    i64::from(machine.expiry().is_some() && is_preserved(scene, machine, moment))
-            }
-        }
-    }
-    running.min(size - in_the_way).max(0)
+    let is_chosen = |m: &Record| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
+    let claim_to_stay = |machine: &Record| {
+        let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
+        let expiry = machine.expiry().filter(|expiry| scene.decision.now < *expiry);
+        (expiry.map(|expiry| (is_manual, expiry)), machine.phase() == "Running")
+    };
+    let machines = moment.children(Kind::Machine, set).filter(|m| m.is_live() && !is_chosen(m));
+    let mut claims: Vec<_> = machines.map(|machine| claim_to_stay(machine)).collect();
+    claims.sort_unstable();
+    let kept = claims.iter().rev().take(usize::try_from(size).unwrap_or(0));
+    kept.filter(|(_, is_running)| *is_running).count() as i64
 }

@@ -24,7 +24,8 @@ impl Scene<'_> {
         }
     }
 
-    pub(crate) fn judge_vm_deletion(&self, vm: &Vm) -> Verdict {
+    /// `as_orphan`: the call has only a stand-in for a Machine.
+    pub(crate) fn judge_vm_deletion(&self, vm: &Vm, as_orphan: bool) -> Verdict {
         let broken = |why: &str| {
             Invariant::VmDeletion
                 .broken(format!("{} of {} was deleted, but {why}", vm.id, vm.machine))
@@ -32,6 +33,7 @@ impl Scene<'_> {
         let is_its_own = |m: &Record| m.provider_id() == vm.id || m.provider_id().is_empty();
         // A call that hangs may take effect after the Machine has gone.
         let newest = self.confirmable().find_map(|moment| moment.get(Kind::Machine, &vm.machine));
+        let newest = newest.filter(|_| !as_orphan);
         if let Some(machine) = newest.filter(|m| m.is_deleting() && is_its_own(m)) {
             return match drains::undrained_pod(self, machine) {
                 Some(pod) => Err(broken(&format!("{pod} is still there"))),
@@ -51,7 +53,8 @@ impl Scene<'_> {
 
         let is_unclaimed = |moment: Moment<'_>| {
             moment.get(Kind::Machine, &vm.machine).is_none_or(|machine| {
-                !is_its_own(machine) || (machine.provider_id().is_empty() && machine.is_failed())
+                let is_over = machine.is_failed() || machine.is_deleting();
+                !is_its_own(machine) || (machine.provider_id().is_empty() && is_over)
             })
         };
         let is_idle = |moment: Moment<'_>| {

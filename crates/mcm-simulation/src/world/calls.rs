@@ -118,7 +118,8 @@ impl World<'_> {
         let found = self.cloud.find(machine, self.clock.elapsed);
         for &vm in &found {
             self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
-            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
+            let as_orphan = machine.metadata.uid.is_none();
+            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm], as_orphan)?;
             reason.into_iter().for_each(|reason| self.count(reason));
             self.power_off(vm);
             self.burn_fuse(Program::Machines);

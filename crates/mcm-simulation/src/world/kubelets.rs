@@ -15,7 +15,7 @@ impl World<'_> {
     pub(super) fn launch(&mut self, machine: &str, class: &str) -> usize {
         let now = self.clock.elapsed;
         let mut hidden_until = 0;
-        if now < self.weather.late_listings_until {
+        if self.setup.cloud.is_slow_to_list || now < self.weather.late_listings_until {
             self.count(Feature::LateListing);
             hidden_until = now + self.random.within(SECOND..=40 * SECOND);
         }
