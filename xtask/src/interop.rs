@@ -1,6 +1,7 @@
 //! `cargo xtask interop`: our controllers beside Gardener's own, on real API servers.
 
 mod at_rest;
+mod aws;
 mod creation;
 mod deletion;
 mod exposition;
@@ -26,16 +27,21 @@ use crate::workspace;
 use stage::{Side, Stage};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("peers").required(true).multiple(true))]
 pub(crate) struct Options {
     /// A folder with Gardener's manager as `machineset-controller`, and its machine controller,
     /// with a client for the remote driver protocol, as `machine-controller`
-    #[arg(long, value_name = "DIR")]
-    peer_bin: PathBuf,
+    #[arg(long, value_name = "DIR", group = "peers")]
+    peer_bin: Option<PathBuf>,
+    /// A program that serves Gardener's AWS driver through the bridge. Its checks build the AWS
+    /// SDK, and run against moto
+    #[arg(long, value_name = "PATH", group = "peers")]
+    aws_provider_bin: Option<PathBuf>,
     /// How many checks run at once, each on its own API server [default: two per processor]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Save the objects and metrics that each side leaves before a switch, for comparison
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", requires = "peer_bin")]
     record: Option<PathBuf>,
     /// Run only the checks whose name contains this
     filter: Option<String>,
@@ -48,13 +54,24 @@ struct Check {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut checks = peer_checks(&find_peer(&options.peer_bin)?, options.record.as_deref());
+    let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
+    let provider = options.aws_provider_bin.as_deref().map(find_aws_provider).transpose()?;
+    let mut checks = peer.map_or_else(Vec::new, |it| peer_checks(&it, options.record.as_deref()));
     let filter = options.filter.as_deref().unwrap_or_default();
     checks.retain(|check| check.name.contains(filter));
-    ensure!(!checks.is_empty(), "no check has \"{filter}\" in its name");
+    let aws_checks: Vec<_> = aws::CHECKS.iter().filter(|it| it.name.contains(filter)).collect();
+    let provider = provider.filter(|_| !aws_checks.is_empty());
+    ensure!(!checks.is_empty() || provider.is_some(), "no check has \"{filter}\" in its name");
 
     Programs::find()?;
-    workspace::build_binaries()?;
+    let bench = provider.as_deref().map(aws::Bench::prepare).transpose()?;
+    if let Some(bench) = &bench {
+        for check in aws_checks {
+            checks.push(bench.check(check)?);
+        }
+    } else {
+        workspace::build_binaries()?;
+    }
     // A check mostly waits.
     let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let jobs = options.jobs.map_or(processors.saturating_mul(2), NonZeroUsize::get);
@@ -126,12 +143,21 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
 fn find_peer(folder: &Path) -> Result<PathBuf> {
     for controller in Controller::BOTH {
         let path = folder.join(controller.to_string());
-        let file = (path.metadata())
-            .with_context(|| format!("--peer-bin lacks upstream's {}", path.display()))?;
-        let is_program = file.is_file() && file.permissions().mode() & 0o111 != 0;
-        ensure!(is_program, "{} is not an executable file", path.display());
+        require_program(&path, "--peer-bin lacks upstream's")?;
     }
     Ok(std::path::absolute(folder)?)
+}
+
+fn find_aws_provider(path: &Path) -> Result<PathBuf> {
+    require_program(path, "--aws-provider-bin cannot find")?;
+    Ok(std::path::absolute(path)?)
+}
+
+fn require_program(path: &Path, if_missing: &str) -> Result<()> {
+    let file = path.metadata().with_context(|| format!("{if_missing} {}", path.display()))?;
+    let is_program = file.is_file() && file.permissions().mode() & 0o111 != 0;
+    ensure!(is_program, "{} is not an executable file", path.display());
+    Ok(())
 }
 
 #[cfg(test)]

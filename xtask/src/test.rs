@@ -1,5 +1,8 @@
 //! `cargo xtask test`.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
 use anyhow::Result;
 use mcm_sim::programs::{Program, Programs};
 
@@ -32,17 +35,7 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         moto.serve(&mut tests);
     }
     tests.args(filter);
-    let given = std::env::var_os(UPSTREAM_VARIABLE).filter(|dir| !dir.is_empty());
-    match given.map(std::path::absolute).transpose()?.or_else(workspace::upstream_dir) {
-        Some(dir) => {
-            println!("Using Gardener's CRDs and samples: {UPSTREAM_VARIABLE}={}", dir.display());
-            tests.env(UPSTREAM_VARIABLE, dir);
-        }
-        None => {
-            println!("Using only our own CRDs and samples: {UPSTREAM_VARIABLE} is not set");
-            tests.env_remove(UPSTREAM_VARIABLE);
-        }
-    }
+    name_upstream(&mut tests, find_upstream()?.as_deref());
 
     // With the tests, so that dependencies get the same features as below and are compiled once.
     workspace::run(&mut cargo(&format!("build{members} --bins --tests")))?;
@@ -52,4 +45,24 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         return outcome;
     }
     outcome.and(bridge::test(filter)).and(guide::build_outside())
+}
+
+/// The folder of Gardener's CRDs and samples, if there is one. Says which.
+pub(crate) fn find_upstream() -> Result<Option<PathBuf>> {
+    let given = std::env::var_os(UPSTREAM_VARIABLE).filter(|dir| !dir.is_empty());
+    let found = given.map(std::path::absolute).transpose()?.or_else(workspace::upstream_dir);
+    match &found {
+        Some(dir) => {
+            println!("Using Gardener's CRDs and samples: {UPSTREAM_VARIABLE}={}", dir.display());
+        }
+        None => println!("Using only our own CRDs and samples: {UPSTREAM_VARIABLE} is not set"),
+    }
+    Ok(found)
+}
+
+pub(crate) fn name_upstream(tests: &mut Command, dir: Option<&Path>) {
+    match dir {
+        Some(dir) => tests.env(UPSTREAM_VARIABLE, dir),
+        None => tests.env_remove(UPSTREAM_VARIABLE),
+    };
 }

@@ -38,11 +38,27 @@ impl Binaries {
         let path = self.0.iter().find(|path| path.ends_with(name));
         path.map(Command::new).with_context(|| format!("the build made no {name}"))
     }
+
+    /// Cargo adds a hash to the name of a test target's program.
+    pub(crate) fn test_command(&self, target: &str) -> Result<Command> {
+        let is_it = |path: &&PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.rsplit_once('-').is_some_and(|(stem, _hash)| stem == target)
+        };
+        let path = self.0.iter().find(is_it);
+        path.map(Command::new).with_context(|| format!("the build made no test {target}"))
+    }
 }
 
-/// Builds the binaries of the default members, and learns from cargo where they are.
+/// Builds the binaries of the default members.
 pub(crate) fn build_binaries() -> Result<Binaries> {
-    let messages = output(&mut cargo("build --bins --message-format=json-render-diagnostics"))?;
+    build("--bins")
+}
+
+/// Builds the programs that `selection` names, and learns from cargo where they are.
+pub(crate) fn build(selection: &str) -> Result<Binaries> {
+    let arguments = format!("build {selection} --message-format=json-render-diagnostics");
+    let messages = output(&mut cargo(&arguments))?;
     let executable = |line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         message.get("executable")?.as_str().map(PathBuf::from)

@@ -1,14 +1,16 @@
-//! A control plane with `machine-controller-aws`, and Nodes for the instances in moto.
+//! A control plane with a machine controller for AWS, and Nodes for the instances in moto.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use k8s_openapi::jiff::Timestamp;
-use mcm_e2e::CREDENTIAL;
 use mcm_e2e::prelude::*;
+use mcm_e2e::{CREDENTIAL, own_program};
 use tempfile::TempDir;
 
 use crate::region::{Region, example, read_yaml};
+use crate::relay;
 
 /// The harness starts a `machine-controller` and names a remote driver. This stands in for it,
 /// with an environment in which the SDK can reach nothing but `endpoint`.
@@ -18,9 +20,39 @@ for flag; do
     case "$flag" in --provider-endpoint=*) ;; *) set -- "$@" "$flag" ;; esac
 done
 here=$(dirname "$0")
+provider=$(cat "$here/provider")
 exec env -i HOME="$here" AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL="$(cat "$here/endpoint")" \
-    "$here/machine-controller-aws" "$@"
+    "$(cat "$here/program")" ${provider:+"--provider-command=$provider"} "$@"
 "#;
+
+pub(crate) enum Driver {
+    /// Ours, in `machine-controller-aws`.
+    BuiltIn,
+    /// Gardener's, in this program, which `machine-controller` runs as its child.
+    Bridged(PathBuf),
+}
+
+impl Driver {
+    /// Where the driver should reach `region`.
+    pub(crate) async fn endpoint(&self, region: &Region) -> Result<String> {
+        match self {
+            Self::BuiltIn => Ok(region.url.clone()),
+            // On a busy machine, Go's SDK now and then repeats a request that has succeeded.
+            Self::Bridged(_) => relay::allowing_retries(&region.url).await,
+        }
+    }
+
+    /// Tells the launcher in `folder` what to start next.
+    fn choose(&self, folder: &Path, endpoint: &str) -> Result<()> {
+        let (program, provider) = match self {
+            Self::BuiltIn => (env!("CARGO_BIN_EXE_machine-controller-aws").into(), Path::new("")),
+            Self::Bridged(provider) => (own_program("machine-controller")?, provider.as_path()),
+        };
+        fs::write(folder.join("program"), program.as_os_str().as_encoded_bytes())?;
+        fs::write(folder.join("provider"), provider.as_os_str().as_encoded_bytes())?;
+        Ok(fs::write(folder.join("endpoint"), endpoint)?)
+    }
+}
 
 pub(crate) struct Cluster {
     pub world: World,
@@ -28,14 +60,12 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) async fn start(endpoint: &str) -> Result<Self> {
+    pub(crate) async fn start(driver: &Driver, endpoint: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let launcher = folder.path().join("machine-controller");
         fs::write(&launcher, LAUNCHER)?;
         fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
-        let program = env!("CARGO_BIN_EXE_machine-controller-aws");
-        std::os::unix::fs::symlink(program, folder.path().join("machine-controller-aws"))?;
-        fs::write(folder.path().join("endpoint"), endpoint)?;
+        driver.choose(folder.path(), endpoint)?;
         let world = World::builder()
             .without_class()
             .program_from(Controller::Machine, folder.path())
@@ -50,8 +80,8 @@ impl Cluster {
         Ok(Self { world, folder })
     }
 
-    pub(crate) async fn restart_with(&self, endpoint: &str) -> Result<()> {
-        fs::write(self.folder.path().join("endpoint"), endpoint)?;
+    pub(crate) async fn restart_with(&self, driver: &Driver, endpoint: &str) -> Result<()> {
+        driver.choose(self.folder.path(), endpoint)?;
         self.world.restart(Controller::Machine).await.map(drop)
     }
 

@@ -4,21 +4,25 @@ use std::path::Path;
 
 use mcm_e2e::prelude::*;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Driver};
 use crate::region::{Region, example};
 use crate::relay;
 
 /// The sorted IDs of the machines' instances, and of `others`.
-fn instance_ids(machines: &[Machine], others: &[String]) -> Vec<String> {
+pub(crate) fn instance_ids(machines: &[Machine], others: &[String]) -> Vec<String> {
     let ids = machines.iter().filter_map(|it| it.spec.provider_id.rsplit('/').next());
     let mut ids: Vec<_> = ids.map(str::to_owned).chain(others.iter().cloned()).collect();
     ids.sort();
     ids
 }
 
-async fn create_roll_collect_and_delete(region: &'static str, class_file: &Path) -> Result<()> {
+pub(crate) async fn create_roll_collect_and_delete(
+    driver: &Driver,
+    region: &'static str,
+    class_file: &Path,
+) -> Result<()> {
     let region = Region::prepare(region).await?;
-    let cluster = Cluster::start(&region.url).await?;
+    let cluster = Cluster::start(driver, &driver.endpoint(&region).await?).await?;
     let (world, mut class) = (&cluster.world, region.class_from(class_file)?);
     cluster.create_class(CLASS, class.clone()).await?;
     world.create_deployment("pool", 2, json!({})).await?;
@@ -45,19 +49,25 @@ async fn create_roll_collect_and_delete(region: &'static str, class_file: &Path)
     let tags = class["providerSpec"]["tags"].as_object().context("no tags")?;
     let tag = |marker| tags.keys().find(|key| key.contains(marker)).map(|key| (key.as_str(), "1"));
     let (ours, role) = tag("/cluster/").zip(tag("/role/")).context("no cluster and role tags")?;
-    let strangers = [
-        region.launch(&[("Name", "db"), ("kubernetes.io/cluster/another", "1"), role]).await?,
-        region.launch(&[("Name", "bastion"), ours]).await?,
-        region.launch(&[ours, role]).await?,
-    ];
+    let mut strangers = vec![region.launch(&[("Name", "bastion"), ours]).await?];
+    let nameless = region.launch(&[ours, role]).await?;
+    let is_ours = matches!(driver, Driver::BuiltIn);
+    // Gardener's driver has the nameless one collected. It also relies on two `tag-key` filters, of
+    // which moto applies only the last, so that it would be shown another cluster's instance.
+    if is_ours {
+        let foreign = [("Name", "db"), ("kubernetes.io/cluster/another", "1"), role];
+        strangers.extend([nameless, region.launch(&foreign).await?]);
+    }
     region.launch(&[("Name", "orphan"), ours, role]).await?;
     region.launch(&[("Name", &second[0].name_any()), ours, role]).await?;
     let kept = instance_ids(&second, &strangers);
     let collected = async || Ok(region.running().await? == kept);
     world.eventually("the orphan and the duplicate are gone", collected).await?;
 
-    // A class that could launch nothing still deletes.
-    world.patch::<MachineClass>("large", json!({"providerSpec": {"blockDevices": 1}})).await?;
+    if is_ours {
+        // A class that could launch nothing still deletes. With Gardener's driver it does not.
+        world.patch::<MachineClass>("large", json!({"providerSpec": {"blockDevices": 1}})).await?;
+    }
     world.delete::<MachineDeployment>("pool").await?;
     world.wait_for_count::<Machine>(0).await?;
     world.wait_for_count::<Node>(0).await?;
@@ -67,8 +77,12 @@ async fn create_roll_collect_and_delete(region: &'static str, class_file: &Path)
     let requests = |service| {
         metrics.value("mcm_cloud_api_requests_total", &[("provider", "aws"), ("service", service)])
     };
-    assert_eq!(requests("instance_create"), Some(4.0));
+    // Gardener's driver does not count its launches.
+    assert_eq!(requests("instance_create"), is_ours.then_some(4.0));
+    assert!(requests("instance_disable_source_dest_check") >= Some(2.0));
     assert!(requests("instance_terminate") >= Some(6.0));
+    let timed = [("service", "instance_terminate")];
+    assert!(metrics.value("mcm_cloud_api_api_request_duration_seconds_count", &timed) >= Some(6.0));
     let creations = [("operation", "create_machine")];
     let creations =
         metrics.value("mcm_cloud_api_driver_request_duration_seconds_count", &creations);
@@ -79,27 +93,29 @@ async fn create_roll_collect_and_delete(region: &'static str, class_file: &Path)
 /// Gardener's samples are not part of this repository. `cargo xtask test` says if it found them.
 #[tokio::test]
 async fn our_example_class_lives_a_whole_life_and_so_does_gardeners_if_it_is_given() -> Result<()> {
-    create_roll_collect_and_delete("eu-west-1", &example("machine-class.yaml")).await?;
+    create_roll_collect_and_delete(&Driver::BuiltIn, "eu-west-1", &example("machine-class.yaml"))
+        .await?;
     let Some(folder) = std::env::var_os("MCM_UPSTREAM_DIR") else {
         // Past the test harness, which would hide it.
         let notice = b"MCM_UPSTREAM_DIR is not set: Gardener's AWS class was not checked\n";
         return Ok(std::io::Write::write_all(&mut std::io::stderr(), notice)?);
     };
     let sample = Path::new(&folder).join("examples/aws/machine-class.yaml");
-    create_roll_collect_and_delete("eu-west-2", &sample).await
+    create_roll_collect_and_delete(&Driver::BuiltIn, "eu-west-2", &sample).await
 }
 
 #[tokio::test]
 async fn a_lost_launch_reply_and_a_restart_leave_one_instance() -> Result<()> {
     let region = Region::prepare("eu-west-3").await?;
-    let cluster = Cluster::start(&relay::losing_launch_replies(&region.url).await?).await?;
+    let relay = relay::losing_launch_replies(&region.url).await?;
+    let cluster = Cluster::start(&Driver::BuiltIn, &relay).await?;
     let world = &cluster.world;
     cluster.create_class(CLASS, region.class_from(&example("machine-class.yaml"))?).await?;
     world.create_machine("single", json!({})).await?;
     world.eventually("an instance runs", async || Ok(!region.running().await?.is_empty())).await?;
     assert_eq!(world.get::<Machine>("single").await?.spec.provider_id, "");
 
-    cluster.restart_with(&region.url).await?;
+    cluster.restart_with(&Driver::BuiltIn, &region.url).await?;
     let machines = cluster.with_kubelets(&region, world.wait_for_running(1)).await?;
     assert_eq!(region.running().await?, instance_ids(&machines, &[]));
     let [instance] = region.instances().await?.try_into().ok().context("several were launched")?;

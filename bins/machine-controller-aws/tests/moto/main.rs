@@ -6,6 +6,7 @@
 
 mod cluster;
 mod conformance;
+mod go_driver;
 mod life;
 mod region;
 mod relay;

@@ -1,0 +1,77 @@
+//! Gardener's AWS driver against moto. The checks are tests of `machine-controller-aws`, so that
+//! xtask needs no AWS SDK.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
+
+use super::Check;
+use crate::moto::Moto;
+use crate::{test, workspace};
+
+pub(super) struct AwsCheck {
+    pub name: &'static str,
+    test: &'static str,
+    seen: &'static str,
+}
+
+const HANDED_OVER: &str = "4 instances found and deleted, by ID, by name and as an orphan";
+
+pub(super) const CHECKS: [AwsCheck; 3] = [
+    AwsCheck {
+        name: "upstream's AWS driver, a pool's life",
+        test: "go_driver::takes_a_class_through_a_whole_life",
+        seen: "created, initialised, rolled, collected and deleted, with the driver's metrics",
+    },
+    AwsCheck {
+        name: "upstream's AWS driver to ours",
+        test: "go_driver::leaves_instances_that_ours_finds_and_deletes",
+        seen: HANDED_OVER,
+    },
+    AwsCheck {
+        name: "our AWS driver to upstream's",
+        test: "go_driver::finds_and_deletes_the_instances_of_ours",
+        seen: HANDED_OVER,
+    },
+];
+
+/// What the checks share. Dropping it ends moto.
+pub(super) struct Bench {
+    provider: PathBuf,
+    upstream: Option<PathBuf>,
+    tests: workspace::Binaries,
+    moto: Moto,
+}
+
+impl Bench {
+    /// Builds every program too.
+    pub(super) fn prepare(provider: &Path) -> Result<Self> {
+        let upstream = test::find_upstream()?;
+        let tests = workspace::build("--workspace --bins --test moto")?;
+        Ok(Self { provider: provider.to_owned(), upstream, tests, moto: Moto::start()? })
+    }
+
+    pub(super) fn check(&self, check: &AwsCheck) -> Result<Check> {
+        let mut command = self.tests.test_command("moto")?;
+        command.args(["--ignored", "--exact", check.test]);
+        command.env("MCM_AWS_GO_PROVIDER", &self.provider);
+        test::name_upstream(&mut command, self.upstream.as_deref());
+        self.moto.serve(&mut command);
+        let seen = check.seen;
+        let run = async move {
+            tokio::task::spawn_blocking(move || pass_one_test(&mut command)).await??;
+            Ok(seen.to_owned())
+        };
+        Ok(Check { name: check.name.to_owned(), run: run.boxed_local() })
+    }
+}
+
+fn pass_one_test(command: &mut Command) -> Result<()> {
+    let output = command.output().context("cannot start the test")?;
+    let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    // A name that matches no test would succeed as well.
+    ensure!(output.status.success() && report.contains("ok. 1 passed"), "{report}{errors}");
+    Ok(())
+}
