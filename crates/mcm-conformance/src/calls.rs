@@ -123,15 +123,23 @@ impl Trial<'_> {
         if let Some(attempt) = self.attempts.get_mut(name) {
             attempt.in_doubt = is_transient(&answer) || is(&answer, Code::Canceled);
         }
+        self.watch_for_stranger(machine, &answer);
         answer.inspect(|vm| self.claim(name, &vm.provider_id))
+    }
+
+    pub(crate) fn watch_for_stranger(&mut self, machine: &Machine, answer: &Answer<Vm>) {
+        let id = answer.as_ref().map_or_else(|error| &error.provider_id, |vm| &vm.provider_id);
+        if self.strangers.contains(id) {
+            self.mistaken.insert(name_of(machine).to_owned(), id.clone());
+        }
     }
 
     /// Notes a VM for the clean-up, if its machine is ours and it is new.
     pub(crate) fn claim(&mut self, machine: &str, provider_id: &str) {
-        if let Some(attempt) = self.attempts.get_mut(machine)
-            && !provider_id.is_empty()
-            && !self.strangers.contains(provider_id)
-        {
+        let Some(attempt) = self.attempts.get_mut(machine) else { return };
+        if self.strangers.contains(provider_id) {
+            self.mistaken.insert(machine.to_owned(), provider_id.to_owned());
+        } else if !provider_id.is_empty() {
             attempt.provider_ids.insert(provider_id.to_owned());
         }
     }
@@ -146,8 +154,16 @@ impl Trial<'_> {
         }
     }
 
+    /// Also bars a deletion by ID, which carries the name that a driver may go by.
+    pub(crate) fn may_delete(&self, machine: &Machine) -> Result<(), String> {
+        self.mistaken.get(name_of(machine)).map_or(Ok(()), |id| {
+            Err(format!("its deletion could hit {id}, a foreign VM that the driver named for it"))
+        })
+    }
+
     /// As for the controller, `NotFound` is a success.
     pub(crate) async fn delete(&mut self, machine: &Machine) -> Result<(), String> {
+        self.may_delete(machine)?;
         let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
         loop {
             match self.call(DELETE, driver.delete_machine(&request)).await {
@@ -162,6 +178,7 @@ impl Trial<'_> {
         let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
         loop {
             let answer = self.call(STATUS, driver.get_machine_status(&request)).await;
+            self.watch_for_stranger(machine, &answer);
             if !is_transient(&answer) || !patience.lasts().await {
                 return answer;
             }

@@ -37,6 +37,7 @@ impl Trial<'_> {
     }
 
     async fn remove_vms_of(&mut self, machine: &Machine) -> Result<(), String> {
+        self.may_delete(machine)?;
         let attempt = self.attempts.get(name_of(machine));
         let ids = attempt.map(|it| it.provider_ids.clone()).unwrap_or_default();
         let made = |id| Made { machine: machine.clone(), vm: Vm::new(id, "") };
@@ -46,7 +47,11 @@ impl Trial<'_> {
         for made in &vms {
             by_id.push(self.delete(&made.stored()).await);
         }
-        let by_name = self.delete(machine).await;
+        let by_name = if self.trusts_names() {
+            self.delete(machine).await
+        } else {
+            Err("not deleted by name, since the driver mixes up machines".to_owned())
+        };
         if vms.is_empty() {
             return by_name;
         }

@@ -77,8 +77,10 @@ impl Trial<'_> {
         let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
         let mut verdict = Verdict::Kept;
         for turn in ["first", "second"] {
-            while let Err(error) = self.call(INITIALIZE, driver.initialize_machine(&request)).await
-            {
+            loop {
+                let answer = self.call(INITIALIZE, driver.initialize_machine(&request)).await;
+                self.watch_for_stranger(machine, &answer);
+                let Err(error) = answer else { break };
                 if error.code == Code::Unimplemented {
                     verdict = Verdict::Unimplemented(INITIALIZE);
                     break;

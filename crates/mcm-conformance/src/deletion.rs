@@ -67,6 +67,9 @@ impl Trial<'_> {
             seen => self.judge(Rule::DeletedIsGone, seen.map_or(Ok(()), Err)),
         }
         self.judge(rule, Ok(()));
+        if self.may_delete(machine).is_err() {
+            return;
+        }
         let outcome = self.delete(machine).await.map_err(|how| format!("the second time, {how}"));
         self.judge(Rule::RepeatableDelete, outcome);
     }

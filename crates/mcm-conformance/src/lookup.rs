@@ -5,7 +5,7 @@ use mcm_api::k8s_openapi::api::core::v1::{HostPathVolumeSource, PersistentVolume
 use mcm_provider::{Code, Vm, VolumeRequest};
 
 use crate::calls::{Answer, LIST, STATUS, VOLUMES, failed};
-use crate::trial::{Made, Trial};
+use crate::trial::{Made, Trial, name_of};
 use crate::{Rule, Verdict};
 
 /// A status in which `Uninitialized` counts as finding the VM that it names.
@@ -17,20 +17,25 @@ pub(crate) fn found(status: Answer<Vm>) -> Answer<Vm> {
 }
 
 impl Trial<'_> {
-    pub(crate) async fn note_strangers(&mut self) {
+    pub(crate) async fn note_strangers(&mut self) -> Result<(), String> {
         match self.list().await {
             Ok(listed) => self.strangers = listed.into_keys().collect(),
             Err(error) if error.code == Code::Unimplemented => {}
-            Err(error) => self.judge(Rule::List, Err(failed(LIST, &error))),
+            Err(error) => return Err(failed(LIST, &error)),
         }
+        Ok(())
     }
 
     pub(crate) async fn check_absence(&mut self, absent: &Machine) {
-        let verdict = match self.status(absent).await {
+        let verdict = match found(self.status(absent).await) {
             Err(error) if error.code == Code::NotFound => Verdict::Kept,
             Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(STATUS),
             Err(error) => Verdict::Broken(failed(STATUS, &error)),
-            Ok(vm) => Verdict::Broken(format!("{STATUS} returned the VM {:?}", vm.provider_id)),
+            Ok(vm) => {
+                let how = format!("{STATUS} returned the VM {:?}", vm.provider_id);
+                self.mistaken.insert(name_of(absent).to_owned(), vm.provider_id);
+                Verdict::Broken(how)
+            }
         };
         self.report.record(Rule::AbsentIsNotFound, verdict);
     }

@@ -23,6 +23,9 @@ pub(crate) struct Trial<'a> {
     pub report: Report,
     /// The provider IDs that were listed before anything was made. None is ever deleted.
     pub strangers: BTreeSet<String>,
+    /// By name, each machine that the driver has answered for with a VM that cannot be its own,
+    /// and that VM's provider ID. A deletion might share the faulty look-up.
+    pub mistaken: BTreeMap<String, String>,
     /// By name, each machine for which a creation was begun.
     pub attempts: BTreeMap<String, Attempt>,
     prefix: String,
@@ -100,24 +103,35 @@ impl<'a> Trial<'a> {
             secret: secret.into(),
             report: Report::default(),
             strangers: BTreeSet::new(),
+            mistaken: BTreeMap::new(),
             attempts: BTreeMap::new(),
             prefix: format!("conformance-{:012x}", rand::random::<u64>() >> 16),
         }
     }
 
     pub(crate) async fn run(&mut self) {
-        self.note_strangers().await;
+        if let Err(how) = self.note_strangers().await {
+            return self.judge(Rule::List, Err(how));
+        }
         self.check_foreign_volumes().await;
         // Each name begins with the one before, which catches a driver that matches by prefix.
         let [absent, first, second, third] = ["a", "aa", "aaa", "aaaa"].map(|it| self.machine(it));
         self.check_absence(&absent).await;
+        if !self.trusts_names() {
+            return;
+        }
 
         let Some(first) = self.bring_up(first).await else { return };
         self.check_repeated_creation(&first).await;
         let Some(second) = self.bring_up(second).await else { return };
         let Some(third) = self.bring_up_interrupted(third).await else { return };
         self.check_absence(&absent).await;
-        self.check_codes(&first).await;
+        if self.trusts_names() {
+            self.check_codes(&first).await;
+        }
+        if !self.trusts_names() {
+            return;
+        }
 
         self.check_deletion_of_nothing(&absent).await;
         self.check_deletion(Rule::DeleteByName, &first, &first.machine).await;
@@ -137,6 +151,11 @@ impl<'a> Trial<'a> {
         machine.spec.class.kind = "MachineClass".to_owned();
         machine.spec.class.name = self.class.metadata.name.clone().unwrap_or_default();
         machine
+    }
+
+    /// Whether a deletion by name can be expected to hit no other machine's VM.
+    pub(crate) fn trusts_names(&self) -> bool {
+        self.mistaken.is_empty()
     }
 
     pub(crate) fn patience(&self) -> Patience {

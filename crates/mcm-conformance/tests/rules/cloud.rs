@@ -20,6 +20,14 @@ pub(crate) enum Defect {
     RefusesThePassword,
     NamesNoNode,
     HandsOutAStranger,
+    /// Every call shares a look-up that answers any name with the stranger.
+    IgnoresNames,
+    IgnoresNamesAndIsUninitialized,
+    /// Creation and deletion share that look-up.
+    OnlyStatusMindsNames,
+    /// Every call shares a look-up that answers an unknown ID with the stranger.
+    FallsBackOnAStranger,
+    FirstListFailsAndHandsOutAStranger,
     CreatesTwice,
     LeaksWhenCutShort,
     LaunchesLate,
@@ -49,6 +57,7 @@ pub(crate) struct Cloud {
     /// The machine's name and whether the VM is initialised, by provider ID.
     vms: Mutex<BTreeMap<String, (String, bool)>>,
     serial: AtomicUsize,
+    lists: AtomicUsize,
     /// A creation that takes effect after two lists.
     launching: Mutex<Option<MachineRequest>>,
 }
@@ -65,11 +74,13 @@ fn name(request: &MachineRequest) -> &str {
 
 impl Cloud {
     pub(crate) fn new(defect: Defect) -> Self {
-        let vms = [(STRANGER.to_owned(), ("stranger".to_owned(), true))];
+        let initialized = defect != Defect::IgnoresNamesAndIsUninitialized;
+        let vms = [(STRANGER.to_owned(), ("stranger".to_owned(), initialized))];
         Self {
             defect,
             vms: Mutex::new(vms.into()),
             serial: AtomicUsize::new(0),
+            lists: AtomicUsize::new(0),
             launching: Mutex::default(),
         }
     }
@@ -98,6 +109,19 @@ impl Cloud {
     }
 
     fn find(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+        let (by_name, own) = (request.machine.spec.provider_id.is_empty(), self.find_own(request));
+        let strays = match self.defect {
+            Defect::IgnoresNames
+            | Defect::IgnoresNamesAndIsUninitialized
+            | Defect::OnlyStatusMindsNames => by_name,
+            Defect::FallsBackOnAStranger => !by_name && own.is_err(),
+            _ => false,
+        };
+        let stranger = self.vms.lock().unwrap().get(STRANGER).map(|vm| (STRANGER.to_owned(), vm.1));
+        stranger.filter(|_| strays).map_or(own, Ok)
+    }
+
+    fn find_own(&self, request: &MachineRequest) -> Answer<(String, bool)> {
         let vms = self.vms.lock().unwrap();
         let found = vms.iter().find(|(id, vm)| match request.machine.spec.provider_id.as_str() {
             "" => vm.0 == name(request),
@@ -129,7 +153,9 @@ impl Driver for Cloud {
                 *self.launching.lock().unwrap() = Some(request.clone());
                 std::future::pending().await
             }
-            (Defect::HandsOutAStranger, _) => STRANGER.to_owned(),
+            (Defect::HandsOutAStranger | Defect::FirstListFailsAndHandsOutAStranger, _) => {
+                STRANGER.to_owned()
+            }
             (Defect::LeaksWhenCutShort, _) if request.timeout < Duration::from_secs(1) => {
                 self.launch(request);
                 self.launch(request);
@@ -166,7 +192,11 @@ impl Driver for Cloud {
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Answer<Vm> {
-        let (by_name, found) = (request.machine.spec.provider_id.is_empty(), self.find(request));
+        let by_name = request.machine.spec.provider_id.is_empty();
+        let found = match self.defect {
+            Defect::OnlyStatusMindsNames => self.find_own(request),
+            _ => self.find(request),
+        };
         let is_unreadable = request.class.spec.provider_spec.is_string();
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
         self.fail_if(Defect::BadClassIsNotFound, is_unreadable, Code::NotFound)?;
@@ -185,6 +215,8 @@ impl Driver for Cloud {
 
     async fn list_machines(&self, _: &ListRequest) -> Answer<VmList> {
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        let is_first = self.lists.fetch_add(1, Ordering::Relaxed) == 0;
+        self.fail_if(Defect::FirstListFailsAndHandsOutAStranger, is_first, Code::Internal)?;
         let is_due = self.is_launching() && self.serial.fetch_add(1, Ordering::Relaxed) > 0;
         let late = self.launching.lock().unwrap().take_if(|_| is_due);
         let entry = |(id, vm): (&String, &(String, bool))| match self.defect {

@@ -104,6 +104,35 @@ async fn vms_that_cannot_be_deleted_are_named() {
 }
 
 #[tokio::test]
+async fn nothing_is_made_if_strangers_cannot_be_told_apart() {
+    for (defect, rule) in [
+        (Defect::IgnoresNames, Rule::AbsentIsNotFound),
+        (Defect::IgnoresNamesAndIsUninitialized, Rule::AbsentIsNotFound),
+        (Defect::FirstListFailsAndHandsOutAStranger, Rule::List),
+    ] {
+        let (report, vms) = check(defect).await;
+        assert_eq!(vms, [STRANGER], "{defect:?}\n{report}");
+        assert_eq!(report.broken(), [rule], "{defect:?}\n{report}");
+        assert_eq!(*report.verdict(Rule::Create), Verdict::NotReached, "{defect:?}\n{report}");
+        assert!(report.leftovers().is_empty(), "{defect:?}\n{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_machine_that_was_taken_for_a_stranger_is_reported_and_not_deleted() {
+    for (defect, rule, leftovers) in [
+        (Defect::OnlyStatusMindsNames, Rule::SeparateVms, 1),
+        (Defect::FallsBackOnAStranger, Rule::DeletedIsGone, 3),
+    ] {
+        let (report, vms) = check(defect).await;
+        assert_eq!(vms, [STRANGER], "{defect:?}\n{report}");
+        assert_eq!(report.broken(), [rule], "{defect:?}\n{report}");
+        let named = report.leftovers().iter().filter(|it| it.contains(STRANGER));
+        assert_eq!(named.count(), leftovers, "{defect:?}\n{report}");
+    }
+}
+
+#[tokio::test]
 async fn a_stopped_check_cleans_up() {
     let cloud = Cloud::new(Defect::LeaksWhenCutShort);
     let stop = async {
