@@ -26,13 +26,12 @@ const FORGET_AFTER: Duration = Duration::from_secs(3600);
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Account {
     pub region: String,
-    pub sts_region: String,
     pub credentials: Credentials,
 }
 
 impl Account {
     pub(crate) fn new(region: String, credentials: Credentials) -> Self {
-        Self { sts_region: region.clone(), region, credentials }
+        Self { region, credentials }
     }
 }
 
@@ -69,7 +68,7 @@ impl Clients {
     fn make(&self, account: &Account) -> aws_sdk_ec2::Client {
         let sts = || {
             let config = aws_sdk_sts::config::Builder::from(&self.shared);
-            let region = Region::new(account.sts_region.clone());
+            let region = Region::new(account.region.clone());
             aws_sdk_sts::Client::from_conf(config.region(region).build())
         };
         let config = aws_sdk_ec2::config::Builder::from(&self.shared)

@@ -70,7 +70,11 @@ impl AwsDriver {
 
     async fn initialize(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
         let setup = spec::setup(&request.class)?;
-        let Some(Found { account, instance }) = self.find(request).await? else {
+        let found = self.find(request).await.map_err(|error| match error.code {
+            Code::InvalidArgument => error,
+            _ => DriverError::new(Code::Uninitialized, error.message),
+        });
+        let Some(Found { account, instance }) = found? else {
             return Err(DriverError::new(Code::Uninitialized, "EC2 does not list the instance"));
         };
         let ec2 = self.ec2(&account);
@@ -91,7 +95,7 @@ impl AwsDriver {
         let steps = match spec::setup(&request.class) {
             Ok(setup) => setup.outstanding(&instance),
             // A deletion asks only for the Node's name.
-            Err(_) if request.machine.metadata.deletion_timestamp.is_some() => Vec::new(),
+            Err(_) if is_being_deleted(request) => Vec::new(),
             Err(error) => return Err(error),
         };
         let steps: Vec<_> = steps.iter().map(|step| format!("has yet to {step}")).collect();
@@ -133,19 +137,30 @@ impl AwsDriver {
         let search = match Search::read(&request.class, &request.secret) {
             // A class that has lost its tags or region does not hide an instance with a known ID.
             Err(_) if matches!(named, Some(Ok(_))) => None,
+            // The launch that would follow is never reached, so its problems are told here.
+            Err(error) if named.is_none() && !is_being_deleted(request) => {
+                return Err(Launch::read(request, name).err().unwrap_or(error));
+            }
             search => Some(search?),
         };
         let found = async {
+            // A failed search does not hide an instance with a known ID, nor prove an absence.
+            let mut nothing = Ok(None);
             if let Some(Search { account, scope }) = search {
-                let instances = self.ec2(&account).search(&scope, name).await?;
-                if let Some(instance) = at_most_one(instances)? {
-                    return Ok(Some(Found { account, instance }));
+                let searched = self.ec2(&account).search(&scope, name).await;
+                match searched {
+                    Ok(instances) => {
+                        if let Some(instance) = at_most_one(instances)? {
+                            return Ok(Some(Found { account, instance }));
+                        }
+                    }
+                    Err(failure) => nothing = Err(DriverError::from(failure)),
                 }
             }
-            let Some(Named { account, id }) = named.transpose()? else { return Ok(None) };
+            let Some(Named { account, id }) = named.transpose()? else { return nothing };
             let instance = self.ec2(&account).instance(&id).await?;
             let instance = instance.filter(|instance| !identity::is_gone(instance));
-            Ok(instance.map(|instance| Found { account, instance }))
+            instance.map_or(nothing, |instance| Ok(Some(Found { account, instance })))
         };
         self.meter.measure("instance_get_by_machine", found).await
     }
@@ -201,6 +216,10 @@ fn within<T>(
 fn machine_name(request: &MachineRequest) -> Result<&str, DriverError> {
     let name = request.machine.metadata.name.as_deref().filter(|name| !name.is_empty());
     name.ok_or_else(|| DriverError::new(Code::InvalidArgument, "the machine has no name"))
+}
+
+fn is_being_deleted(request: &MachineRequest) -> bool {
+    request.machine.metadata.deletion_timestamp.is_some()
 }
 
 fn at_most_one(mut instances: Vec<Instance>) -> Result<Option<Instance>, DriverError> {

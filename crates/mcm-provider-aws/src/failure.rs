@@ -6,6 +6,7 @@ use aws_sdk_ec2::config::interceptors::InterceptorContext;
 use aws_sdk_ec2::config::retry::{ClassifyRetry, RetryAction};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::operation::run_instances::RunInstancesError;
+use aws_sdk_ec2::types::StateReason;
 use mcm_provider::{Code, DriverError};
 
 const SHORTAGES: [&str; 15] = [
@@ -83,6 +84,18 @@ impl Failure {
             aws_code: error.code().map(str::to_owned),
             text: format!("{action} failed: {detail}"),
         }
+    }
+
+    /// A launch that EC2 accepted, and whose instance `id` it then ended.
+    pub(crate) fn of_ended(id: &str, reason: Option<&StateReason>) -> Self {
+        let code = reason.and_then(StateReason::code);
+        let detail = match (code, reason.and_then(StateReason::message)) {
+            (Some(code), Some(message)) if !message.contains(code) => format!("{code}: {message}"),
+            (code, message) => message.or(code).unwrap_or("no reason given").to_owned(),
+        };
+        // A reason's code is an error code behind `Server.` or `Client.`.
+        let aws_code = code.and_then(|code| code.split_once('.')).map(|(_, it)| it.to_owned());
+        Self { code: Code::Internal, aws_code, text: format!("EC2 ended {id}: {detail}") }
     }
 
     /// AWS may quote what it was sent.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::ec2::Ec2;
+use crate::failure::Failure;
 use crate::identity;
 
 /// How many tokens a Machine has, and so how many of its instances may end before it joins.
@@ -27,6 +28,9 @@ pub(crate) struct Launcher {
     /// Since when EC2 has called a token used without showing its instance. To lose this only
     /// makes the wait longer.
     unexplained: Mutex<HashMap<String, Instant>>,
+    /// The instances whose end a call has reported, and when. The reply to a repeated token may
+    /// still show one as pending. To lose this only has an end reported again.
+    reported_ends: Mutex<HashMap<String, Instant>>,
 }
 
 /// The time that a call has.
@@ -38,7 +42,7 @@ pub(crate) struct Budget {
 
 impl Launcher {
     pub(crate) fn new(consistency_window: Duration) -> Self {
-        Self { consistency_window, unexplained: Mutex::default() }
+        Self { consistency_window, unexplained: Mutex::default(), reported_ends: Mutex::default() }
     }
 
     pub(crate) async fn launch(
@@ -48,23 +52,38 @@ impl Launcher {
         uid: Option<&str>,
         budget: Budget,
     ) -> Result<Vm, DriverError> {
-        let mut last_end = String::new();
+        let mut last_end = None;
         for position in 0..TOKENS {
             // Without a UID the SDK draws a token, which covers its own retries.
             let token = uid.map(|uid| client_token(uid, position));
             let Some(instance) = self.instance_of(ec2, input.clone(), token).await? else {
                 continue;
             };
+            let was_live = !identity::is_gone(&instance);
             let instance = await_listing(ec2, instance, budget).await;
             if !identity::is_gone(&instance) {
                 return with_node_name(ec2, &instance);
             }
-            let reason = instance.state_reason().and_then(|reason| reason.message());
-            let reason = reason.unwrap_or("EC2 gives no reason");
-            last_end = format!("; the last was {}: {reason}", identity::id(&instance));
+            let id = identity::id(&instance);
+            let end = Failure::of_ended(id, instance.state_reason()).into_launch_error();
+            // Another launch right now would most likely end in the same way.
+            if uid.is_none() || (was_live && self.is_news(id)) {
+                return Err(end);
+            }
+            last_end = Some(end);
         }
-        let message = format!("all {TOKENS} launches for this machine have ended{last_end}");
-        Err(DriverError::new(Code::Internal, message))
+        let message = format!("all {TOKENS} launches for this machine have ended");
+        Err(match last_end {
+            Some(end) => DriverError::new(end.code, format!("{message}; last, {}", end.message)),
+            None => DriverError::new(Code::Internal, message),
+        })
+    }
+
+    /// Whether the end of the instance `id` has yet to be reported. True only once.
+    fn is_news(&self, id: &str) -> bool {
+        let mut reported = self.reported_ends.lock();
+        reported.retain(|_, since| since.elapsed() < FORGET_AFTER);
+        reported.insert(id.to_owned(), Instant::now()).is_none()
     }
 
     /// Launches the token's instance, or finds it. `None` if the token is spent without one.
@@ -142,8 +161,8 @@ pub(crate) fn with_node_name(ec2: &Ec2<'_>, instance: &Instance) -> Result<Vm, D
     if has_name(instance) {
         return Ok(vm);
     }
-    let message = format!("{} was launched, but has no private DNS name", vm.provider_id);
-    Err(DriverError::new(Code::Internal, message).with_vm(vm.provider_id, ""))
+    let message = format!("{} was launched, but has no private DNS name yet", vm.provider_id);
+    Err(DriverError::new(Code::Unavailable, message).with_vm(vm.provider_id, ""))
 }
 
 fn has_name(instance: &Instance) -> bool {

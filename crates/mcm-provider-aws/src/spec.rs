@@ -55,16 +55,8 @@ impl Named {
             validate(&request.class, |spec, problems| {
                 let credentials = Credentials::read(&request.secret, problems);
                 // The class may have moved to another region since the launch.
-                let account = match id.region {
-                    None => Account::new(region(spec), credentials),
-                    Some(own) => Account {
-                        sts_region: validate(&request.class, |spec, _| region(spec))
-                            .unwrap_or_else(|_| own.to_owned()),
-                        region: own.to_owned(),
-                        credentials,
-                    },
-                };
-                Self { account, id: id.instance.to_owned() }
+                let region = id.region.map_or_else(|| region(spec), str::to_owned);
+                Self { account: Account::new(region, credentials), id: id.instance.to_owned() }
             })
         }))
     }

@@ -39,7 +39,8 @@ pub(super) fn reservation(spec: &Field<'_>) -> Option<CapacityReservationSpecifi
         "capacityReservationResourceGroupArn",
     ];
     let request = CapacityReservationSpecification::builder();
-    match names.map(|name| field.get(name).text()) {
+    let [preference, id, group] = names.map(|name| field.get(name));
+    match [preference.filled_text(), id.text(), group.text()] {
         [None, None, None] => None,
         [Some(preference), None, None] => {
             Some(request.capacity_reservation_preference(preference.as_str().into()).build())

@@ -1,6 +1,7 @@
 //! Who signs the requests.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use mcm_provider::{Code, Driver, MachineRequest};
 
@@ -83,4 +84,29 @@ async fn a_failed_exchange_says_why_and_nothing_else_signs() {
         assert_eq!((error.code, error.message), (code, format!("{ASSUME} failed: {text}")));
     }
     assert!(aws.requests(TERMINATE).is_empty());
+}
+
+#[tokio::test]
+async fn a_provider_id_is_served_by_one_session_whatever_the_classs_region() {
+    let aws = Aws::start().await;
+    aws.on(ASSUME, [session("lasting", 2200)]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "token").unwrap();
+    let mut request = with_id(with_identity(file.path()), "aws:///eu-west-1/i-1");
+    // A request to STS is unsigned and so shows no region, but each region has its own session.
+    for region in ["eu-west-1", "eu-wets-1"] {
+        Arc::make_mut(&mut request.class).spec.provider_spec["region"] = region.into();
+        aws.driver.delete_machine(&request).await.unwrap();
+    }
+    assert_eq!(aws.actions(), [ASSUME, TERMINATE, TERMINATE]);
+}
+
+#[tokio::test]
+async fn a_failed_exchange_leaves_an_instance_uninitialized() {
+    let aws = Aws::start().await;
+    aws.on(ASSUME, [refusal("AccessDenied", "no")]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "token").unwrap();
+    let error = aws.driver.initialize_machine(&with_identity(file.path())).await.unwrap_err();
+    assert!(error.code == Code::Uninitialized && error.message.contains("AccessDenied"), "{error}");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mcm_provider::{Code, Driver};
+use mcm_provider::{Code, Driver, DriverError};
 
 use crate::aws::{Aws, BY_ID, BY_TOKEN, DESCRIBE, RUN};
 use crate::fixtures::plain;
@@ -73,12 +73,7 @@ async fn changed_parameters_lead_to_the_tokens_instance() {
 #[tokio::test]
 async fn a_token_whose_instance_has_ended_gives_way_to_the_next() {
     let ended = of_token("i-0", "terminated", TOKENS[0]);
-    for first in [
-        launched(&ended),
-        launched(&instance("i-0", "pending")),
-        error(400, "IdempotentInstanceTerminated"),
-        mismatch(),
-    ] {
+    for first in [launched(&ended), error(400, "IdempotentInstanceTerminated"), mismatch()] {
         let aws = Aws::start().await;
         aws.on(RUN, [first, launched(&instance("i-1", "pending"))]);
         let listed = page(&[ended.clone(), instance("i-1", "running")], "");
@@ -86,6 +81,27 @@ async fn a_token_whose_instance_has_ended_gives_way_to_the_next() {
         aws.on(BY_TOKEN, [listed]);
         assert_eq!(create(&aws).await, "aws:///eu-west-1/i-1");
         assert_eq!(aws.sent(RUN, "ClientToken"), TOKENS);
+    }
+}
+
+#[tokio::test]
+async fn a_launch_that_ends_at_once_is_reported_and_the_next_call_takes_the_next_token() {
+    for (reason, code, state_when_repeated) in [
+        ("Client.InvalidKMSKey.InvalidState", Code::Internal, "pending"),
+        ("Server.InsufficientInstanceCapacity", Code::ResourceExhausted, "terminated"),
+        ("Client.VolumeLimitExceeded", Code::ResourceExhausted, "pending"),
+    ] {
+        let aws = Aws::start().await;
+        let launches = [("i-0", "pending"), ("i-0", state_when_repeated), ("i-1", "pending")];
+        aws.on(RUN, launches.map(|(id, state)| launched(&instance(id, state))));
+        let why = format!("<stateReason><code>{reason}</code><message>no</message></stateReason>");
+        let listed = [instance("i-0", "shutting-down") + &why, instance("i-1", "running")];
+        aws.on(BY_ID, [page(&listed, "")]);
+        let error = aws.driver.create_machine(&plain()).await.unwrap_err();
+        assert_eq!(error, DriverError::new(code, format!("EC2 ended i-0: {reason}: no")));
+        assert_eq!(aws.sent(RUN, "ClientToken"), TOKENS[..1]);
+        assert_eq!(create(&aws).await, "aws:///eu-west-1/i-1");
+        assert_eq!(aws.sent(RUN, "ClientToken")[1..], TOKENS);
     }
 }
 
@@ -140,7 +156,7 @@ async fn the_id_is_kept_if_the_instance_cannot_be_described() {
     aws.on(RUN, [launched("<instanceId>i-1</instanceId>")]);
     aws.on(BY_ID, [error(403, "UnauthorizedOperation")]);
     let error = aws.driver.create_machine(&request).await.unwrap_err();
-    assert_eq!((error.code, &*error.provider_id), (Code::Internal, "aws:///eu-west-1/i-1"));
+    assert_eq!((error.code, &*error.provider_id), (Code::Unavailable, "aws:///eu-west-1/i-1"));
     assert!(error.message.contains("i-1"), "{error}");
 }
 

@@ -102,6 +102,20 @@ async fn an_instance_is_absent_only_if_ec2_says_so() {
 }
 
 #[tokio::test]
+async fn a_failed_search_gives_way_to_the_provider_id_but_proves_no_absence() {
+    let aws = Aws::start().await;
+    let request = with_id(request(json!({"region": "eu-wets-1"})), "aws:///eu-west-1/i-1");
+    aws.on(DESCRIBE, [error(401, "AuthFailure")]);
+    let found = aws.driver.get_machine_status(&request).await;
+    assert_eq!(found, Ok(Vm::new("aws:///eu-west-1/i-1", "i-1.internal")));
+    aws.on(BY_ID, [no_such_instance()]);
+    for request in [request, plain()] {
+        let error = aws.driver.get_machine_status(&request).await.unwrap_err();
+        assert!(error.code == Code::Internal && error.message.contains("AuthFailure"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_provider_id_deletes_that_instance_alone_and_in_its_own_region() {
     for (id, region) in
         [("aws:///us-east-2/i-9", "us-east-2"), ("aws:///eu-west-1a/i-9", "eu-west-1")]

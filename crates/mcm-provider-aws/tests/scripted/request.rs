@@ -154,3 +154,13 @@ async fn the_placement_annotation_counts_only_if_the_class_has_no_placement() {
     }
     assert_eq!(aws.actions(), [""; 0]);
 }
+
+#[tokio::test]
+async fn an_empty_reservation_preference_is_absent() {
+    let alone = json!({"capacityReservation": {"capacityReservationPreference": ""}});
+    assert_sends(alone, "CapacityReservation", "").await;
+    let beside_an_id = json!({"capacityReservation":
+        {"capacityReservationPreference": "", "capacityReservationId": "x"}});
+    let prefix = "CapacityReservationSpecification.CapacityReservation";
+    assert_sends(beside_an_id, prefix, "Target.CapacityReservationId=x").await;
+}

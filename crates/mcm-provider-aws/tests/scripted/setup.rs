@@ -116,3 +116,11 @@ async fn an_instance_that_is_listed_late_or_without_interfaces_is_uninitialized(
     );
     assert_uninitialized(&aws, &request).await;
 }
+
+#[tokio::test]
+async fn an_instance_that_cannot_be_looked_up_is_uninitialized() {
+    let aws = Aws::start().await;
+    aws.on(DESCRIBE, [error(401, "AuthFailure")]);
+    let error = aws.driver.initialize_machine(&plain()).await.unwrap_err();
+    assert!(error.code == Code::Uninitialized && error.message.contains("AuthFailure"), "{error}");
+}

@@ -34,6 +34,20 @@ async fn one_error_lists_every_problem() {
 }
 
 #[tokio::test]
+async fn the_status_before_a_launch_lists_the_launchs_problems_too() {
+    let aws = Aws::start().await;
+    let mut request = request(json!({"ami": null, "region": null}));
+    assert_eq!(faults(&aws, &request).await, "ami region");
+    let of_launch = aws.driver.create_machine(&request).await;
+    assert_eq!(aws.driver.get_machine_status(&request).await, of_launch);
+
+    let now = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+    Arc::make_mut(&mut request.machine).metadata.deletion_timestamp = Some(now);
+    let error = aws.driver.get_machine_status(&request).await.unwrap_err();
+    assert!(error.message.contains(".region") && !error.message.contains(".ami"), "{error}");
+}
+
+#[tokio::test]
 async fn each_rule_names_its_field() {
     let aws = Aws::start().await;
     let ebs = json!({"volumeType": "gp3", "volumeSize": 1});
