@@ -19,6 +19,20 @@ pub(crate) fn invalid_duration(spec: &MachineSpec) -> Option<String> {
         .find_map(|(name, field)| Some(format!("{name}: {}", field.as_ref()?.value().err()?)))
 }
 
+/// A driver in Go cannot decode a Machine that has one, and so could never delete its VM.
+pub(crate) fn remove_invalid_durations(spec: &mut MachineSpec) {
+    let own = &mut spec.configuration;
+    for field in [
+        &mut own.creation_timeout,
+        &mut own.health_timeout,
+        &mut own.drain_timeout,
+        &mut own.in_place_update_timeout,
+        &mut own.machine_preserve_timeout,
+    ] {
+        field.take_if(|duration| duration.value().is_err());
+    }
+}
+
 /// Names the first field of the spec whose value cannot be used.
 pub(crate) fn invalid_field(machine: &Machine) -> Option<String> {
     invalid_duration(&machine.spec).map(|problem| format!("spec.{problem}"))

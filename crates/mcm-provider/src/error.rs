@@ -99,7 +99,7 @@ pub struct DriverError {
     pub code: Code,
     /// What went wrong, for people.
     pub message: String,
-    /// With `Uninitialized`: the VM's provider ID.
+    /// With `Uninitialized`, or after a creation that left a VM: that VM's provider ID.
     pub provider_id: String,
     /// With `Uninitialized`: the name of the VM's Node.
     pub node_name: String,

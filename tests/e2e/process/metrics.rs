@@ -118,7 +118,7 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
     assert_eq!(sets.value("mcm_machine_stale_machines_total", &[]), Some(1.0));
     let phase = |name| machines.value("mcm_machine_current_status_phase", &[("name", name)]);
     assert_eq!((phase(&healthy), phase(&stale)), (Some(1.0), None));
-    let creations = [("provider", "Simulated"), ("operation", "create_machine")];
+    let creations = [("provider", "simulated"), ("operation", "create_machine")];
     let count = "mcm_cloud_api_driver_request_duration_seconds_count";
     assert_eq!(machines.value(count, &creations), Some(2.0));
     for (metrics, queues) in [

@@ -169,6 +169,7 @@ impl Life {
             drain: self.drain.get_or_insert_default(),
             vm: self.creation.as_ref().and_then(|creation| creation.vm()),
             last_known_state: self.creation.as_ref().map_or("", |c| c.last_known_state()),
+            failed_id: self.creation.as_ref().map_or("", |c| c.failed_id()),
             driver_was_called: self.creation.as_ref().is_some_and(|c| c.has_called()),
         };
         self.deletion.get_or_insert_default().advance(pass, past);

@@ -14,6 +14,7 @@ use super::limits::Limits;
 use super::node::identity;
 use super::operation::Operation;
 use super::{MachineSettings, metrics};
+use crate::configuration;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
@@ -165,11 +166,12 @@ impl<'a> Pass<'a> {
     /// A driver request that ends after the driver timeout, or after `limit` if that is sooner.
     pub(super) fn request(
         &self,
-        machine: Machine,
+        mut machine: Machine,
         class: &Class<'_>,
         secret: Secret,
         limit: SignedDuration,
     ) -> MachineRequest {
+        configuration::remove_invalid_durations(&mut machine.spec);
         let timeout = self.settings.call_timeout(limit);
         MachineRequest::new(machine, Arc::clone(class.object), secret, timeout)
     }

@@ -36,6 +36,7 @@ pub struct CloudMetrics {
     failed_calls: IntCounterVec,
     call_time: HistogramVec,
     remote: Arc<Mutex<Option<Source>>>,
+    last_provider: Arc<Mutex<String>>,
 }
 
 impl CloudMetrics {
@@ -50,7 +51,11 @@ impl CloudMetrics {
         let histogram = |name, help: &str, labels| histogram!(full(name), help, labels, registry);
         let by_service: &[&str] = &["provider", "service"];
         Ok(Self {
-            requests: counter("requests_total", "Requests to the cloud.", by_service)?,
+            requests: counter(
+                "requests_total",
+                "Requests to the cloud that succeeded.",
+                by_service,
+            )?,
             failed_requests: counter(
                 "requests_failed_total",
                 "Requests to the cloud that failed.",
@@ -72,6 +77,7 @@ impl CloudMetrics {
                 &["provider", "operation"],
             )?,
             remote: Arc::default(),
+            last_provider: Arc::default(),
         })
     }
 
@@ -83,7 +89,6 @@ impl CloudMetrics {
 
     /// Counts a request to one of the cloud's services that failed.
     pub fn request_failed(&self, provider: &str, service: &str) {
-        self.requests.with_label_values(&[provider, service]).inc();
         self.failed_requests.with_label_values(&[provider, service]).inc();
     }
 
@@ -100,6 +105,15 @@ impl CloudMetrics {
 
     pub(crate) fn scrape_remote(&self) -> Option<Scrape> {
         self.remote.lock().as_ref().map(|source| source.0())
+    }
+
+    /// In lower case, as Gardener's drivers spell it. A call without a class has the last one's.
+    pub(crate) fn provider_label(&self, of_class: Option<&str>) -> String {
+        let mut last = self.last_provider.lock();
+        if let Some(provider) = of_class {
+            *last = provider.to_lowercase();
+        }
+        last.clone()
     }
 
     pub(crate) fn call_succeeded(&self, provider: &str, operation: &str, time: Duration) {
@@ -124,7 +138,7 @@ mod tests {
         metrics.cloud.request_failed("aws", "ec2");
         let text = metrics.render_process().unwrap();
         for (name, value) in [
-            ("requests_total", "2"),
+            ("requests_total", "1"),
             ("requests_failed_total", "1"),
             ("api_request_duration_seconds_sum", "0.25"),
         ] {

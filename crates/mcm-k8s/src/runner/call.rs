@@ -29,6 +29,7 @@ pub(super) async fn make(
         }
     };
     let (provider, operation) = labels(call);
+    let provider = &metrics.provider_label(provider);
     match &answer {
         Ok(_) => metrics.call_succeeded(provider, operation, start.elapsed()),
         Err(error) => metrics.call_failed(provider, operation, error.code),
@@ -48,7 +49,7 @@ async fn dispatch(driver: &dyn Driver, call: &Call) -> Result<CallReply, DriverE
     }
 }
 
-fn labels(call: &Call) -> (&str, &'static str) {
+fn labels(call: &Call) -> (Option<&str>, &'static str) {
     let (class, operation) = match call {
         Call::CreateMachine(r) => (Some(&r.class), "create_machine"),
         Call::InitializeMachine(r) => (Some(&r.class), "initialize_machine"),
@@ -58,7 +59,7 @@ fn labels(call: &Call) -> (&str, &'static str) {
         Call::GetVolumeIds(_) => (None, "get_volume_ids"),
         _ => (None, "other"),
     };
-    (class.map_or("", |class| &class.spec.provider), operation)
+    (class.map(|class| class.spec.provider.as_str()), operation)
 }
 
 #[cfg(test)]

@@ -31,7 +31,12 @@ impl Creation {
                     self.just_made = true;
                     self.found(vm, true);
                 }
-                Err(error) => self.cloud_failed(pass, error),
+                Err(error) => {
+                    if !error.provider_id.is_empty() {
+                        self.failed_id = error.provider_id.clone();
+                    }
+                    self.cloud_failed(pass, error);
+                }
             },
             Call::InitializeMachine(_) => self.absorb_initialization(pass, result),
             Call::DeleteMachine(_) => self.next = Next::GiveUp,
@@ -53,6 +58,10 @@ impl Creation {
                 let id = &pass.machine.spec.provider_id;
                 // With a provider ID there is a VM, even if its Node's name is not known.
                 match stored.or_else(|| (!id.is_empty()).then(|| Vm::new(id, ""))) {
+                    // No deadline would end the attempts on a lost VM. The health checks will.
+                    Some(vm) if error.code == Code::NotFound && identity::has_served(pass) => {
+                        Ok((vm, false))
+                    }
                     Some(vm) => Ok((vm, unfinished)),
                     None if super::is_unfinished(pass.machine) => return self.next = Next::Create,
                     None => Err(error),

@@ -34,6 +34,8 @@ pub(super) struct Creation {
     vm: Option<Vm>,
     /// Whether CreateMachine returned that VM, rather than GetMachineStatus.
     just_made: bool,
+    /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
+    failed_id: String,
     needs_initialization: bool,
     last_call: Option<Timestamp>,
     /// The last failure, until the Machine shows it.
@@ -66,6 +68,10 @@ impl Creation {
 
     pub(super) fn last_known_state(&self) -> &str {
         &self.last_known_state
+    }
+
+    pub(super) fn failed_id(&self) -> &str {
+        &self.failed_id
     }
 
     pub(super) fn has_called(&self) -> bool {

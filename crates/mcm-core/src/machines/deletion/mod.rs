@@ -54,6 +54,8 @@ pub(super) struct Past<'a> {
     pub(super) driver_was_called: bool,
     /// From a creation that the deletion has overtaken.
     pub(super) last_known_state: &'a str,
+    /// The provider ID that came with a failed creation.
+    pub(super) failed_id: &'a str,
 }
 
 enum Outcome {
@@ -132,7 +134,10 @@ impl Deletion {
             };
             match step {
                 DeletionStep::FindNode => return self.find_node(pass, &class),
-                DeletionStep::DeleteVm => return self.delete_vm(pass, &class, note),
+                DeletionStep::DeleteVm => {
+                    self.vm.get_or_insert_with(|| Vm::new(past.failed_id, ""));
+                    return self.delete_vm(pass, &class, note);
+                }
                 _ => {}
             }
         }

@@ -363,6 +363,8 @@ fn an_invalid_machine_is_reported_and_can_still_be_deleted() {
     assert!(world.reported("Invalid")[0].contains("spec.healthTimeout: \"two hours\""));
     world.remove("m");
     assert!(world.is_gone("m"));
+    let (_, call) = world.calls.iter().rfind(|(_, call)| call.machine().is_some()).unwrap();
+    assert_eq!(call.machine().unwrap().spec.configuration.health_timeout, None);
 }
 
 #[test]

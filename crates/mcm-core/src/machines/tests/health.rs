@@ -117,3 +117,22 @@ fn a_heartbeat_causes_no_request() {
     world.set_ready("m", "True");
     assert_eq!(world.requests.len(), requests);
 }
+
+#[test]
+fn a_restored_machine_whose_vm_goes_before_it_is_initialized_fails() {
+    let mut world = world();
+    world.cloud().needs_initialization = true;
+    world.cloud().vms.insert("cloud:///1".to_owned(), "m".to_owned());
+    world.fail("InitializeMachine", Code::Unavailable);
+    world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///1"}}));
+    world.now += minutes(60);
+    let labels = json!({"labels": {"node": "node-m"}});
+    world.add("m", json!({"metadata": labels, "spec": {"providerID": "cloud:///1"}}));
+    assert_eq!(world.phase("m"), Phase::CrashLoopBackOff);
+
+    world.heal_cloud();
+    world.cloud().vms.clear();
+    world.set_ready("m", "Unknown");
+    world.advance(minutes(40));
+    assert_eq!(world.state("m"), "Failed HealthCheck/Failed");
+}

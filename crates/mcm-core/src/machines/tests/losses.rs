@@ -104,3 +104,14 @@ fn an_adopted_vm_is_drained_although_its_node_is_older_than_the_machine() {
     world.remove("m");
     assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
 }
+
+#[test]
+fn the_id_that_comes_with_a_failed_creation_reaches_the_deletion() {
+    let mut world = world();
+    let error = DriverError::new(Code::Unavailable, "no name yet").with_vm("cloud:///unlisted", "");
+    world.cloud().faults.insert("CreateMachine", Some(error));
+    world.cloud().vms.insert("cloud:///unlisted".into(), "not found by name".into());
+    world.add("m", json!({}));
+    world.remove("m");
+    assert!(world.is_gone("m") && world.cloud().vms.is_empty());
+}

@@ -12,14 +12,15 @@ use crate::configuration;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::notice::Event;
+use crate::object::Kind;
 use crate::plan::{Plan, Step};
 use crate::preserve::Wish;
-use crate::sets::ownership::owner_of;
+use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::tally::{is_failed, is_live};
 use crate::sets::{deployment, policy};
 
 /// A higher cap counts as soon as the deployment has it, a moment before its new set does.
-fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
+pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
     let own = set.spec.auto_preserve_failed_machine_max;
     let raising = owner_of::<MachineDeployment, _>(set, cluster).filter(|owner| {
         owner.spec.auto_preserve_failed_machine_max > own && deployment::shares_template(owner, set)
@@ -60,7 +61,13 @@ pub(in crate::sets) fn picks<'a>(
     eligible
 }
 
-pub(super) fn plan(set: &MachineSet, machines: &[&Machine], view: View<'_>, plan: &mut Plan) {
+pub(super) fn plan(
+    set: &MachineSet,
+    selection: &Selection<'_>,
+    machines: &[&Machine],
+    view: View<'_>,
+    plan: &mut Plan,
+) {
     let cap = cap(set, view.cluster);
     for machine in picks(set, machines, view) {
         let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
@@ -72,7 +79,10 @@ pub(super) fn plan(set: &MachineSet, machines: &[&Machine], view: View<'_>, plan
     // A machine that no longer needs its place must not cost another one its own.
     surplus.sort_by_key(|m| (is_failed(m) && !has_had_its_time(m, view.now), m.created()));
     surplus.truncate(surplus.len().saturating_sub(cap));
-    if !surplus.is_empty() && policy::confirm(set, view, plan) {
+    if !surplus.is_empty()
+        && view.list(selection.scope(Kind::Machine), plan).is_some()
+        && policy::confirm(set, view, plan)
+    {
         plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));
     }
 

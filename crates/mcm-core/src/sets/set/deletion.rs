@@ -70,7 +70,9 @@ pub(super) fn plan(
     } else {
         policy::confirm(set, view, plan)
     };
-    if !surplus.is_empty() {
+    // A place for automatic preservation may have come free behind the cache's back.
+    let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.cluster) > 0;
+    if !surplus.is_empty() || lacks_a_place {
         confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
     }
     // Someone may have asked on the Node, a moment ago, that the failed machine be kept.

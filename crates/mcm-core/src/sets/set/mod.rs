@@ -90,7 +90,7 @@ pub(super) fn plan(
     {
         findings.freeze = memory.gauge.check(set, machines, settings, view, plan);
         memory.delays.observe(machines, view.now);
-        auto_preservation::plan(set, machines, view, plan);
+        auto_preservation::plan(set, &selection, machines, view, plan);
         let pass = Pass { set, selection: &selection, machines, settings, view };
         let deleting = deletion::plan(pass, &memory.delays, reservations, plan);
         let creating = match findings.freeze {

@@ -27,14 +27,16 @@ async fn a_hang_and_a_panic_become_errors_and_are_counted() {
         serde_json::from_value(json!({"metadata": {}, "provider": "Nimbus"})).unwrap();
     let machine = Machine::new("m", Default::default());
     let request = MachineRequest::new(machine, class, Secret::default(), Duration::from_millis(20));
+    let volumes = Call::GetVolumeIds(mcm_provider::VolumeRequest::new(Vec::new(), request.timeout));
     let metrics = Metrics::new().unwrap();
     for (call, code, labels) in [
         (Call::CreateMachine(request.clone()), Code::DeadlineExceeded, ("4", "create_machine")),
         (Call::DeleteMachine(request), Code::Internal, ("13", "delete_machine")),
+        (volumes, Code::Unimplemented, ("12", "get_volume_ids")),
     ] {
         assert_eq!(make(&Unruly, &call, &metrics.cloud).await.unwrap_err().code, code);
         let series = format!(
-            "driver_requests_failed_total{{error_code={:?},operation={:?},provider=\"Nimbus\"}} 1",
+            "driver_requests_failed_total{{error_code={:?},operation={:?},provider=\"nimbus\"}} 1",
             labels.0, labels.1
         );
         assert!(metrics.render_process().unwrap().contains(&series), "{series}");

@@ -159,3 +159,26 @@ fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
     assert_eq!((bench.sizes(["a", "b"]), bench.live().len()), ([0, 3], 3));
     assert_eq!(bench.set_of("b").spec.auto_preserve_failed_machine_max, 1);
 }
+
+#[test]
+fn a_place_that_came_free_behind_the_caches_back_counts() {
+    let withdrawn = json!({"metadata": {"annotations": {annotation::PRESERVE: null}}});
+    for cap_is_lowered in [false, true] {
+        let mut bench = preserving(2, if cap_is_lowered { 2 } else { 1 });
+        let names = bench.live();
+        fail(&mut bench, &names[1]);
+        bench.rest();
+        fail(&mut bench, &names[0]);
+        if cap_is_lowered {
+            bench.rest();
+        }
+        bench.deliver();
+
+        bench.lagging.insert(Kind::Machine);
+        bench.set_phase(&names[1], "Running");
+        bench.apply(Kind::Machine, &names[1], withdrawn.clone());
+        set_cap(&mut bench, 1);
+        bench.rest();
+        assert_eq!((automatic(&bench), bench.deleted().len()), (names[..1].to_vec(), 0));
+    }
+}
