@@ -93,9 +93,9 @@ impl Cloud {
         }
     }
 
-    pub(crate) fn pass_off(&mut self, machine: &Machine, passed_off: bool) {
+    pub(crate) fn pass_off(&mut self, machine: &Machine) {
         let own = self.vms.iter_mut().filter(|vm| vm.id == machine.spec.provider_id);
-        own.for_each(|vm| vm.passed_off = passed_off);
+        own.for_each(|vm| vm.passed_off = true);
     }
 
     pub(crate) fn launch(&mut self, machine: &str, class: &str, hidden_until: Millis) -> usize {

@@ -24,7 +24,9 @@ impl Oracle {
                 return Ok(Some(Feature::CreationTimeout));
             }
             "Unknown" if unhealthy => {}
-            "Unknown" => return broken(Invariant::Failing, "its Node is healthy"),
+            "Unknown" | "Pending" if !unhealthy => {
+                return broken(Invariant::Failing, "its Node is healthy");
+            }
             _ => return broken(Invariant::Failing, "its creation has not timed out"),
         }
 

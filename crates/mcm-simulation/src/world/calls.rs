@@ -144,11 +144,12 @@ impl World<'_> {
             (Call::GetMachineStatus(request), code) => {
                 let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
                 self.cloud.deny(name_of(&request.machine), absent);
-                self.cloud
-                    .pass_off(&request.machine, code.is_some_and(|c| c != Code::Uninitialized));
+                if code.is_some_and(|code| code != Code::Uninitialized) {
+                    self.cloud.pass_off(&request.machine);
+                }
             }
             (Call::InitializeMachine(request), Some(Code::Unimplemented)) => {
-                self.cloud.pass_off(&request.machine, true);
+                self.cloud.pass_off(&request.machine);
             }
             (Call::DeleteMachine(request), Some(Code::NotFound)) => {
                 self.cloud.said_to_be_gone.insert(name_of(&request.machine).to_owned());
