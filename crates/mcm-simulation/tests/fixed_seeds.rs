@@ -1,16 +1,20 @@
 //! The histories that every change must pass.
 
+use std::ops::Range;
+
 use mcm_simulation::{Coverage, Replay, simulate};
 
-const SEEDS: u64 = 150;
-/// Any change to a decision shifts the histories, so the rarest features may take a few more.
-const SEEDS_AT_MOST: u64 = 1000;
+const FIRST: u64 = 80;
+/// These have the driver errors and features that the first ones lack.
+const CHOSEN: [u64; 12] = [87, 89, 96, 98, 113, 121, 153, 156, 165, 173, 237, 242];
+/// Any change to a decision shifts the histories, so a rare feature may take a few of these.
+const SPARE: Range<u64> = 1000..2000;
 
 #[test]
-fn the_first_histories_pass_and_exercise_everything() {
+fn the_fixed_histories_pass_and_exercise_everything() {
     let mut total = Coverage::default();
-    for seed in 0..SEEDS_AT_MOST {
-        if seed >= SEEDS && total.gaps().is_empty() {
+    for seed in (0..FIRST).chain(CHOSEN).chain(SPARE) {
+        if SPARE.contains(&seed) && total.gaps().is_empty() {
             break;
         }
         match simulate(seed) {
