@@ -151,7 +151,10 @@ impl Life {
             &self.token,
             Watch { braked, replacements, inquiry: &mut self.inquiry },
         );
-        if *pass.phase() == Phase::Running && self.token.is_outstanding() {
+        // A retained machine may never have joined, and now never will.
+        if (*pass.phase() == Phase::Running && self.token.is_outstanding())
+            || retention::is_retained(pass.machine)
+        {
             self.token.revoke(pass);
         }
         draining

@@ -259,11 +259,7 @@ fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
 }
 
 fn release(pass: &mut Pass<'_>, token: &Token) {
-    // A machine that joined has had its token revoked, or else the token expires by itself.
-    let is_spent = pass.machine.annotation(annotation::JOIN_DURATION).is_some()
-        && pass.limits.creation.is_some()
-        && !token.is_outstanding();
-    if !is_spent && !token.revoke(pass) {
+    if !token.revoke(pass) {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.

@@ -74,12 +74,19 @@ impl Deletion {
             return next(DeletionStep::Release, note);
         };
         // The cache may lack a Node that registered while its VM was being deleted.
+        let unreadable = pass.view.failure(Verb::Get, Kind::Node);
         self.node_accounted_for = self.node_accounted_for
             || pass.node.is_some()
-            || pass.view.failure(Verb::Get, Kind::Node).is_some()
+            || (unreadable.is_some() && super::is_forced(pass))
             || pass.confirm_node();
         if !self.node_accounted_for {
-            return Outcome::Working;
+            return unreadable.map_or(Outcome::Working, |error| {
+                Outcome::Stalled(Stall::quoting(error, |cause| {
+                    format!(
+                        "Retrieval of Node Object {name:?} failed due to error: {cause}, Retrying."
+                    )
+                }))
+            });
         }
         let Some(node) = pass.node.filter(|n| !n.is_deleting() || n.has_finalizer(finalizer::NODE))
         else {

@@ -178,3 +178,39 @@ fn a_token_that_never_expires_does_not_outlive_its_machine() {
     assert!(world.is_gone("pool-abcde"));
     assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
 }
+
+#[test]
+fn a_token_that_a_kill_left_behind_goes_with_the_deletion_or_retention() {
+    for retained in [false, true] {
+        let mut world = world();
+        world.add("pool-abcde", json!({}));
+        world.restart();
+        let joined = json!({"annotations": {mcm_api::keys::annotation::JOIN_DURATION: "1s"}});
+        world.apply(Kind::Machine, "pool-abcde", json!({"metadata": joined}));
+        if retained {
+            let labels = json!({"labels": {mcm_api::keys::label::RETAINED_FROM: "pool"}});
+            world.change(Kind::Machine, "pool-abcde", json!({"metadata": labels}));
+        } else {
+            world.remove("pool-abcde");
+        }
+        assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+    }
+}
+
+#[test]
+fn a_node_that_cannot_be_read_is_not_taken_for_absent() {
+    let mut world = world();
+    world.add("m", json!({"spec": {"drainTimeout": "0s"}}));
+    world.fail("DeleteMachine", Code::Unavailable);
+    world.remove("m");
+    world.lagging.insert(Kind::Node);
+    world.register("m");
+    world.refuse("get Node node-m", Cause::InDoubt);
+    world.heal_cloud();
+    world.advance(minutes(1));
+    world.assert_says("m", "Retrieval of Node Object");
+
+    world.refused.clear();
+    world.advance(minutes(1));
+    assert!(world.is_gone("m") && world.json(Kind::Node, "node-m").is_null());
+}
