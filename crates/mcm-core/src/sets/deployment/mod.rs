@@ -32,6 +32,7 @@ use self::status::Findings;
 use self::template::Identity;
 use super::ownership::{Claim, Selection};
 use super::pace::Pace;
+use super::set::preservation::confirm_wishes;
 use super::{SetSettings, policy, teardown, validity};
 use crate::engine::View;
 use crate::meta::Meta;
@@ -162,7 +163,9 @@ impl Pass<'_> {
     fn confirm_disruption(self, plan: &mut Plan) -> bool {
         let machines = !self.fleet.has_old_machines()
             || self.view.list(self.selection.scope(Kind::Machine), plan).is_some();
-        self.confirm_deployment(plan) && machines
+        let mut members = self.fleet.members.iter();
+        let wishes = members.all(|member| confirm_wishes(&member.machines, self.view, plan));
+        self.confirm_deployment(plan) && machines && wishes
     }
 }
 

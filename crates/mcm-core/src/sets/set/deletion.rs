@@ -74,6 +74,7 @@ pub(super) fn plan(
     let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.cluster) > 0;
     if !surplus.is_empty() || lacks_a_place {
         confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
+        confirmed &= preservation::confirm_wishes(machines, view, plan);
     }
     // Someone may have asked on the Node, a moment ago, that the failed machine be kept.
     let confirm = |machine: &Machine, plan: &mut Plan| {

@@ -5,7 +5,7 @@ mod creation;
 mod delay;
 mod deletion;
 pub(super) mod overshoot;
-mod preservation;
+pub(super) mod preservation;
 mod propagation;
 pub(super) mod retention;
 pub(super) mod status;

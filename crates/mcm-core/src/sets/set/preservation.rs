@@ -5,6 +5,9 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 
 use crate::cluster::Cluster;
+use crate::engine::View;
+use crate::object::ObjectRef;
+use crate::plan::Plan;
 use crate::preserve::{self, Wish};
 use crate::sets::tally::is_failed;
 
@@ -31,6 +34,19 @@ pub(super) fn protection(
             (wish == Wish::Now || (failed && wish.keeps())).then_some(Protection::Pending)
         }
     }
+}
+
+/// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.
+pub(in crate::sets) fn confirm_wishes(
+    machines: &[&Machine],
+    view: View<'_>,
+    plan: &mut Plan,
+) -> bool {
+    let pending =
+        |m: &&&Machine| protection(m, view.cluster, view.now) == Some(Protection::Pending);
+    let nodes = machines.iter().filter(pending).filter_map(|machine| machine.node_name());
+    let cached = nodes.filter(|name| view.cluster.get::<Node>(name).is_some());
+    cached.filter(|name| !view.confirm(ObjectRef::node(name), plan)).count() == 0
 }
 
 pub(super) fn is_automatic(machine: &Machine) -> bool {

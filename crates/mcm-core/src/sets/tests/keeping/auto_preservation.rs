@@ -182,3 +182,17 @@ fn a_place_that_came_free_behind_the_caches_back_counts() {
         assert_eq!((automatic(&bench), bench.deleted().len()), (names[..1].to_vec(), 0));
     }
 }
+
+#[test]
+fn a_wish_withdrawn_behind_the_caches_back_costs_no_preserved_machine() {
+    let mut bench = preserving(2, 0);
+    let names = bench.live();
+    expire_in(&mut bench, &names[0], Some(9000));
+    bench.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: "now"}));
+    bench.rest();
+    bench.lagging.insert(Kind::Node);
+    bench.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: null}));
+    bench.change_deployment(json!({"replicas": 1}));
+    bench.rest();
+    assert_eq!(bench.deleted(), names[1..]);
+}
