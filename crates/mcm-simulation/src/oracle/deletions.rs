@@ -87,7 +87,9 @@ impl Oracle {
             let rivals = moment.children(Kind::Machine, set).filter(|other| {
                 other.is_live()
                     && !self.deleted_as_surplus.contains(other.name())
-                    && (!preserved || is_preserved(scene, other, moment))
+                    && (!preserved
+                        || is_preserved(scene, other, moment)
+                        || keeping::is_about_to_be(other, moment))
             });
             rivals.count() as i64 > size
         })

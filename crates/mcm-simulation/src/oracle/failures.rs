@@ -20,6 +20,9 @@ impl Oracle {
             "" | "CrashLoopBackOff" if scene.has_passed(created, timeout * 3 / 4) => {
                 return Ok(Some(Feature::CreationTimeout));
             }
+            "" | "CrashLoopBackOff" if scene.seems_to_have_a_stale_node(machine) => {
+                return Ok(None);
+            }
             "Pending" if unhealthy && scene.has_passed(created, timeout) => {
                 return Ok(Some(Feature::CreationTimeout));
             }

@@ -41,6 +41,11 @@ pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'
     }
 }
 
+/// It is to be preserved in any phase, and has no expiry yet. A set may already put it last.
+pub(super) fn is_about_to_be(machine: &Record, moment: Moment<'_>) -> bool {
+    machine.expiry().is_none() && wish(machine, moment.node_of(machine)) == Some("now")
+}
+
 /// Nobody has a wish for the failed machine, and its set has room to preserve it.
 pub(super) fn is_due_for_auto_preservation(
     scene: &Scene<'_>,

@@ -24,6 +24,14 @@ impl Scene<'_> {
         }
     }
 
+    /// By its timestamp the new VM's Node is one that an earlier VM left, so the VM cannot join.
+    pub(super) fn seems_to_have_a_stale_node(&self, machine: &Record) -> bool {
+        let created = |object: &Record| time(&object.json["metadata"]["creationTimestamp"]);
+        let vms = self.cloud.vms.iter().filter(|vm| vm.machine == machine.name());
+        let mut nodes = vms.flat_map(|vm| self.store.versions(Kind::Node, &vm.node));
+        machine.provider_id().is_empty() && nodes.any(|(_, node)| created(node) < created(machine))
+    }
+
     /// `as_orphan`: the call has only a stand-in for a Machine.
     pub(crate) fn judge_vm_deletion(&self, vm: &Vm, as_orphan: bool) -> Verdict {
         let broken = |why: &str| {
@@ -41,13 +49,7 @@ impl Scene<'_> {
             };
         }
 
-        // By its timestamp such a Node is one that an earlier VM left, and the new VM cannot join.
-        let created = |object: &Record| time(&object.json["metadata"]["creationTimestamp"]);
-        let node = self.before.get(Kind::Node, &vm.node);
-        if let Some((machine, node)) = newest.zip(node)
-            && machine.provider_id().is_empty()
-            && created(node) < created(machine)
-        {
+        if newest.is_some_and(|machine| self.seems_to_have_a_stale_node(machine)) {
             return Ok(None);
         }
 
