@@ -1,0 +1,3 @@
+//! `kubectl mcm`.
+
+fn main() {}

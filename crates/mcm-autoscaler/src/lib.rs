@@ -1,0 +1,1 @@
+//! Serves cluster-autoscaler's `externalgrpc` protocol.
