@@ -1,0 +1,217 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+# A check without exp_alerts expects silence.
+tests:
+  - name: one controller has only a standby, and later the other has no pod
+    interval: 1m
+    input_series:
+      - series: up{namespace="shoot", job="machine-controller"}
+        values: 1x120
+      - series: mcm_machine_items_total{namespace="shoot", job="machine-controller"}
+        values: 3x9 stale
+      - series: up{namespace="shoot", job="machineset-controller"}
+        values: 1x29 stale
+      - series: mcm_machine_set_items_total{namespace="shoot", job="machineset-controller"}
+        values: 0x29 stale
+      - series: up{namespace="shoot", job="other"}
+        values: 0x120
+    alert_rule_test:
+      - {eval_time: 24m, alertname: MachineControllerHasNoLeader}
+      - eval_time: 25m
+        alertname: MachineControllerHasNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot, job: machine-controller}
+            exp_annotations:
+              summary: "No machine-controller leads in shoot."
+              runbook: docs/runbook.md#machinecontrollerhasnoleader
+      - eval_time: 120m
+        alertname: MachineControllerHasNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot, job: machine-controller}
+            exp_annotations:
+              summary: "No machine-controller leads in shoot."
+              runbook: docs/runbook.md#machinecontrollerhasnoleader
+          - exp_labels: {severity: critical, namespace: shoot, job: machineset-controller}
+            exp_annotations:
+              summary: "No machineset-controller leads in shoot."
+              runbook: docs/runbook.md#machinecontrollerhasnoleader
+
+  - name: an outage of the namespace and of one deployment
+    interval: 1m
+    input_series:
+      - series: mcm_machine_outage_suspected{namespace="shoot"}
+        values: 0 1x3 0
+      - series: mcm_machine_outage_suspected{namespace="shoot", machine_deployment="a"}
+        values: 0 1x3 0
+      - series: mcm_machine_outage_suspected{namespace="shoot", machine_deployment="b"}
+        values: 0x5
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MachineOutageSuspected}
+      - eval_time: 3m
+        alertname: MachineOutageSuspected
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot}
+            exp_annotations:
+              summary: "Most Nodes of shoot are unreachable, so none is replaced."
+              runbook: docs/runbook.md#machineoutagesuspected
+          - exp_labels: {severity: critical, namespace: shoot, machine_deployment: a}
+            exp_annotations:
+              summary: "Most Nodes of shoot/a are unreachable, so none is replaced."
+              runbook: docs/runbook.md#machineoutagesuspected
+      - {eval_time: 5m, alertname: MachineOutageSuspected}
+
+  - name: an API server is down
+    interval: 1m
+    input_series:
+      - series: mcm_machine_controller_frozen{namespace="shoot"}
+        values: 0 1x5 0
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MachineControllerFrozen}
+      - eval_time: 6m
+        alertname: MachineControllerFrozen
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot}
+            exp_annotations:
+              summary: "The machine controller of shoot cannot reach an API server, and creates no VM."
+              runbook: docs/runbook.md#machinecontrollerfrozen
+      - {eval_time: 7m, alertname: MachineControllerFrozen}
+
+  - name: a set overshoots, and another has a different condition
+    interval: 1m
+    input_series:
+      - series: mcm_machine_set_status_condition{namespace="shoot", name="a", condition="Frozen"}
+        values: 1x15 stale
+      - series: mcm_machine_set_status_condition{namespace="shoot", name="b", condition="ReplicaFailure"}
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MachineSetFrozen}
+      - eval_time: 15m
+        alertname: MachineSetFrozen
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "The set shoot/a has too many machines, and creates no more."
+              runbook: docs/runbook.md#machinesetfrozen
+      - {eval_time: 16m, alertname: MachineSetFrozen}
+
+  - name: one drain outlasts a change of leader, and another ends
+    interval: 1m
+    input_series:
+      - series: mcm_machine_draining{namespace="shoot", name="a", pod="old"}
+        values: 1x9 stale
+      - series: mcm_machine_draining{namespace="shoot", name="a", pod="new"}
+        values: _x12 1x22 stale
+      - series: mcm_machine_draining{namespace="shoot", name="b", pod="old"}
+        values: 1x9 stale
+    alert_rule_test:
+      - {eval_time: 29m, alertname: MachineDrainStuck}
+      - eval_time: 30m
+        alertname: MachineDrainStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "shoot/a has been draining for 30 minutes."
+              runbook: docs/runbook.md#machinedrainstuck
+      - {eval_time: 40m, alertname: MachineDrainStuck}
+
+  - name: one machine terminates for hours, and another is failed
+    interval: 1m
+    input_series:
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="a"}
+        values: 1 -4x185 stale
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="b"}
+        values: -3x200
+    alert_rule_test:
+      - {eval_time: 180m, alertname: MachineDeletionStuck}
+      - eval_time: 181m
+        alertname: MachineDeletionStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "shoot/a has been terminating for 3 hours."
+              runbook: docs/runbook.md#machinedeletionstuck
+      - {eval_time: 195m, alertname: MachineDeletionStuck}
+
+  - name: one class keeps its orphans, and another has them collected
+    interval: 1m
+    input_series:
+      - series: mcm_machine_orphan_vms{namespace="shoot", machine_class="a"}
+        values: 2x95 0x10
+      - series: mcm_machine_orphan_vms{namespace="shoot", machine_class="b"}
+        values: 1x60 0x45
+    alert_rule_test:
+      - {eval_time: 89m, alertname: MachineOrphanVMsRemain}
+      - eval_time: 90m
+        alertname: MachineOrphanVMsRemain
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_class: a}
+            exp_annotations:
+              summary: "The class shoot/a has VMs that no Machine accounts for: 2."
+              runbook: docs/runbook.md#machineorphanvmsremain
+      - {eval_time: 105m, alertname: MachineOrphanVMsRemain}
+
+  - name: a machine waits at the retention cap
+    interval: 1m
+    input_series:
+      - series: mcm_machine_set_awaiting_retention{namespace="shoot", name="a"}
+        values: 0 1x5 0
+      - series: mcm_machine_set_awaiting_retention{namespace="shoot", name="b"}
+        values: 0x7
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MachineRetentionCapReached}
+      - eval_time: 6m
+        alertname: MachineRetentionCapReached
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "The set shoot/a has failed machines that are not replaced: 1."
+              runbook: docs/runbook.md#machineretentioncapreached
+      - {eval_time: 7m, alertname: MachineRetentionCapReached}
+
+  - name: the first lack of quota counts, a gap in the scrapes does not, and the second does
+    interval: 1m
+    input_series:
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="a", class="OutOfResources"}
+        values: _x10 1x39 stale _x9 1x39 2x10
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="b", class="Other"}
+        values: 1+1x110
+    alert_rule_test:
+      - {eval_time: 9m, alertname: MachinePoolOutOfResources}
+      - eval_time: 10m
+        alertname: MachinePoolOutOfResources
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
+            exp_annotations:
+              summary: "shoot/a has run out of quota or capacity."
+              runbook: docs/runbook.md#machinepooloutofresources
+      - {eval_time: 41m, alertname: MachinePoolOutOfResources}
+      - {eval_time: 85m, alertname: MachinePoolOutOfResources}
+      - eval_time: 101m
+        alertname: MachinePoolOutOfResources
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
+            exp_annotations:
+              summary: "shoot/a has run out of quota or capacity."
+              runbook: docs/runbook.md#machinepooloutofresources
+
+  - name: errors that last count, and a short burst or a lack of quota does not
+    interval: 1m
+    input_series:
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="a", class="Other", code="Internal"}
+        values: 1+1x40 41x40
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="b", class="Other", code="Unavailable"}
+        values: 1 5 9x80
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="c", class="OutOfResources"}
+        values: 1+1x80
+    alert_rule_test:
+      - {eval_time: 35m, alertname: MachinePoolCannotCreate}
+      - eval_time: 36m
+        alertname: MachinePoolCannotCreate
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a, code: Internal}
+            exp_annotations:
+              summary: "New machines of shoot/a keep failing with Internal."
+              runbook: docs/runbook.md#machinepoolcannotcreate
+      - {eval_time: 75m, alertname: MachinePoolCannotCreate}

@@ -1,0 +1,114 @@
+# Prometheus rules. Each alert has a section in docs/runbook.md, and tests in alerts.test.yaml.
+#
+# They expect the jobs `machine-controller` and `machineset-controller`, and the label `namespace`
+# on each target. Every expression drops the pod's labels, since the leader changes.
+groups:
+  - name: machine-controller-manager
+    rules:
+      # Only a leader counts objects. Looking back a day notices a controller that has no pod left.
+      - alert: MachineControllerHasNoLeader
+        expr: |
+          group by (namespace, job) (last_over_time(up{job=~"machine(set)?-controller"}[1d]))
+          unless on (namespace, job) (mcm_machine_items_total or mcm_machine_set_items_total)
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No {{ $labels.job }} leads in {{ $labels.namespace }}."
+          runbook: docs/runbook.md#machinecontrollerhasnoleader
+
+      - alert: MachineOutageSuspected
+        expr: max by (namespace, machine_deployment) (mcm_machine_outage_suspected) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Most Nodes of {{ $labels.namespace }}{{ with $labels.machine_deployment }}/{{ . }}{{ end }} are unreachable, so none is replaced."
+          runbook: docs/runbook.md#machineoutagesuspected
+
+      - alert: MachineControllerFrozen
+        expr: max by (namespace) (mcm_machine_controller_frozen) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The machine controller of {{ $labels.namespace }} cannot reach an API server, and creates no VM."
+          runbook: docs/runbook.md#machinecontrollerfrozen
+
+      - alert: MachineSetFrozen
+        expr: max by (namespace, name) (mcm_machine_set_status_condition{condition="Frozen"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The set {{ $labels.namespace }}/{{ $labels.name }} has too many machines, and creates no more."
+          runbook: docs/runbook.md#machinesetfrozen
+
+      # In the three long waits, the range keeps a change of leader from restarting the clock.
+      - alert: MachineDrainStuck
+        expr: max by (namespace, name) (max_over_time(mcm_machine_draining[5m])) == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has been draining for 30 minutes."
+          runbook: docs/runbook.md#machinedrainstuck
+
+      # -4 is Terminating. The default drain timeout is 2 hours.
+      - alert: MachineDeletionStuck
+        expr: min by (namespace, name) (last_over_time(mcm_machine_current_status_phase[5m])) == -4
+        for: 3h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has been terminating for 3 hours."
+          runbook: docs/runbook.md#machinedeletionstuck
+
+      # With Gardener's period of 30 minutes, an orphan that is collected normally shows for an hour.
+      - alert: MachineOrphanVMsRemain
+        expr: max by (namespace, machine_class) (max_over_time(mcm_machine_orphan_vms[5m])) > 0
+        for: 90m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The class {{ $labels.namespace }}/{{ $labels.machine_class }} has VMs that no Machine accounts for: {{ $value }}."
+          runbook: docs/runbook.md#machineorphanvmsremain
+
+      - alert: MachineRetentionCapReached
+        expr: max by (namespace, name) (mcm_machine_set_awaiting_retention) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The set {{ $labels.namespace }}/{{ $labels.name }} has failed machines that are not replaced: {{ $value }}."
+          runbook: docs/runbook.md#machineretentioncapreached
+
+      # An autoscaler withdraws the machine after one error, so one is enough. The counter starts
+      # with that error, which `increase` cannot see.
+      - alert: MachinePoolOutOfResources
+        expr: |
+          group by (namespace, machine_deployment) (
+            increase(mcm_machine_create_errors_total{class="OutOfResources"}[30m]) > 0
+            or (
+              mcm_machine_create_errors_total{class="OutOfResources"}
+              unless last_over_time(mcm_machine_create_errors_total[1d] offset 30m)
+            )
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.machine_deployment }} has run out of quota or capacity."
+          runbook: docs/runbook.md#machinepooloutofresources
+
+      # The wait exceeds the range, so a short burst of errors passes.
+      - alert: MachinePoolCannotCreate
+        expr: |
+          sum by (namespace, machine_deployment, code) (
+            increase(mcm_machine_create_errors_total{class="Other"}[30m])
+          ) > 0
+        for: 35m
+        labels:
+          severity: warning
+        annotations:
+          summary: "New machines of {{ $labels.namespace }}/{{ $labels.machine_deployment }} keep failing with {{ $labels.code }}."
+          runbook: docs/runbook.md#machinepoolcannotcreate

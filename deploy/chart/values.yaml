@@ -1,0 +1,92 @@
+# The Machines live in the release's namespace. This says where their Nodes are:
+#   oneCluster      in this cluster
+#   controlCluster  in another one, which the Secrets in `targetKubeconfigSecret` lead to
+#   targetCluster   this is that other one: install only the service accounts and their roles
+#   noTarget        there are no Nodes
+layout: oneCluster
+
+# Log what would be done and change nothing. The roles then allow only reading.
+dryRun: false
+
+imagePullPolicy: IfNotPresent
+# Names of Secrets.
+imagePullSecrets: []
+
+machineSetController:
+  # Required. Built from deploy/Dockerfile.
+  image: ""
+  # One leads, and the others stand by.
+  replicas: 2
+  # Health and metrics.
+  port: 10258
+  # Any flag of docs/flags.md that no other value sets, without its dashes.
+  flags:
+    v: 2
+  # For the layout controlCluster. All its keys are mounted, and one must be `kubeconfig`.
+  targetKubeconfigSecret: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  env: []
+  volumes: []
+  volumeMounts: []
+  serviceAccountAnnotations: {}
+
+machineController:
+  image: ""
+  replicas: 2
+  port: 10259
+  flags:
+    v: 2
+  targetKubeconfigSecret: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  env: []
+  volumes: []
+  volumeMounts: []
+  serviceAccountAnnotations: {}
+  # Set at most one, and none if the image has its driver built in.
+  provider:
+    # The path of a provider in the controller's image, which runs it as a child.
+    command: ""
+    # A container, with at least `image`, that listens on the socket in MCM_PROVIDER_ENDPOINT.
+    sidecar: {}
+
+# For the pods of both controllers.
+pods:
+  annotations: {}
+  labels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Set these to null where the platform assigns them.
+  user: 65532
+  group: 65532
+
+# A budget for each controller, which lets one replica go at a time.
+disruptionBudget:
+  enabled: true
+
+# Serves the cluster autoscaler's externalgrpc provider, behind a headless Service.
+autoscaler:
+  enabled: false
+  address: 0.0.0.0
+  port: 8086
+  # Required when enabled: `tls.crt`, `tls.key`, and in `ca.crt` the signer of the client's certificate.
+  tlsSecret: ""
+
+monitoring:
+  # These two need the Prometheus operator. `labels` is for its selectors.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # The alerts cover every namespace, so enable them in one release.
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
