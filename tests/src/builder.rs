@@ -36,6 +36,7 @@ pub struct Builder {
     without_crds: bool,
     without_class: bool,
     cloud: Settings,
+    cloud_program: Option<PathBuf>,
     launches: BTreeMap<Controller, Launch>,
     proxied: BTreeSet<Controller>,
     unstarted: BTreeSet<Controller>,
@@ -90,6 +91,11 @@ impl Builder {
         self
     }
 
+    /// Runs this build of `mcm-sim` as the cloud.
+    pub fn cloud_program(self, path: impl Into<PathBuf>) -> Self {
+        Self { cloud_program: Some(path.into()), ..self }
+    }
+
     /// Passes `--name=value` to a controller, in place of any other flag of that name.
     pub fn flag(mut self, controller: Controller, flag: &str) -> Self {
         self.launches.entry(controller).or_default().flags.push(flag.to_owned());
@@ -132,7 +138,7 @@ impl Builder {
 
     /// Starts everything, and waits until it answers.
     pub async fn start(mut self) -> Result<World> {
-        let cloud_program = own_program("mcm-sim")?;
+        let cloud_program = self.cloud_program.take().map_or_else(|| own_program("mcm-sim"), Ok)?;
         let (control, separate_target) = if self.layout == Layout::SeparateTarget {
             let planes = tokio::try_join!(ControlPlane::builder().start(), self.target.start())?;
             (planes.0, Some(planes.1))

@@ -32,6 +32,7 @@ mod objects;
 mod replica;
 mod report;
 mod waiting;
+pub mod workload;
 mod world;
 
 pub use builder::Builder;

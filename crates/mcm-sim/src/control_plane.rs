@@ -33,7 +33,7 @@ use tempfile::TempDir;
 
 use crate::process::Process;
 use crate::programs::Programs;
-pub use audit::AuditEntry;
+pub use audit::{AuditEntry, AuditReader};
 use components::Components;
 pub use crds::read_crds;
 use credentials::Credentials;
@@ -218,7 +218,13 @@ impl ControlPlane {
     ///
     /// The API server may record a request a moment after it has answered it.
     pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
-        audit::read(&self.dir)
+        let mut reader = self.audit_reader()?;
+        std::iter::from_fn(|| reader.next_entry().transpose()).collect()
+    }
+
+    /// Reads the same requests one by one, and those that are still to come.
+    pub fn audit_reader(&self) -> Result<AuditReader> {
+        AuditReader::open(&self.dir)
     }
 
     /// Kills the API server. Its port stays reserved and etcd keeps the data.

@@ -163,7 +163,9 @@ impl Fleet {
     ) -> Result<Vec<Instance>, DriverError> {
         // As in a real cloud, an ID finds its VM whichever machine the request names.
         let id = &request.machine.spec.provider_id;
-        let owner = self.all().find(|instance| instance.record.provider_id == *id);
+        // The machine's own VMs come first, which spares a search among thousands.
+        let owner = (self.of_machine(machine_name(request)).iter().chain(self.all()))
+            .find(|instance| instance.record.provider_id == *id);
         let machine = owner.map_or(machine_name(request), |it| &it.record.machine).to_owned();
         let removed = self.remove(&machine, |instance| instance.answers_to(request));
         self.totals.deleted = self.totals.deleted.saturating_add(removed.len());

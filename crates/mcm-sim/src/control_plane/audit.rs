@@ -1,8 +1,9 @@
 //! The API server's own record of what the controllers asked of it.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -100,34 +101,83 @@ pub(super) fn prepare(dir: &Path) -> Result<[String; 3]> {
     ])
 }
 
-pub(super) fn read(dir: &Path) -> Result<Vec<AuditEntry>> {
-    let path = dir.join(LOG_FILE);
-    let log = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut seen = HashSet::new();
-    let mut entries = Vec::new();
-    // The last line may be half written.
-    for line in log.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
-        let event: Event = serde_json::from_slice(line)
-            .with_context(|| format!("{} has a line that is no audit event", path.display()))?;
-        // A watch is recorded when it starts and again when it ends.
-        if !seen.insert(event.id) {
-            continue;
+/// Follows the audit log, without holding it in memory.
+#[derive(Debug)]
+pub struct AuditReader {
+    path: PathBuf,
+    file: BufReader<File>,
+    /// The last line may be half written.
+    line: Vec<u8>,
+    /// A watch is recorded when it starts and again when it ends.
+    watches: HashSet<String>,
+}
+
+impl AuditReader {
+    pub(super) fn open(dir: &Path) -> Result<Self> {
+        let path = dir.join(LOG_FILE);
+        let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path, file: BufReader::new(file), line: Vec::new(), watches: HashSet::new() })
+    }
+
+    /// The next request. After `None`, there is more as soon as the API server has recorded it.
+    pub fn next_entry(&mut self) -> Result<Option<AuditEntry>> {
+        let path = self.path.display();
+        loop {
+            (self.file.read_until(b'\n', &mut self.line))
+                .with_context(|| format!("cannot read {path}"))?;
+            if !self.line.ends_with(b"\n") {
+                return Ok(None);
+            }
+            let event: Event = serde_json::from_slice(&std::mem::take(&mut self.line))
+                .with_context(|| format!("{path} has a line that is no audit event"))?;
+            if event.verb != "watch" || self.watches.insert(event.id.clone()) {
+                return event.into_entry().map(Some);
+            }
         }
-        let user = (User::ALL.into_iter().find(|user| user.name() == event.user.username))
-            .with_context(|| format!("the audit log names the user {:?}", event.user.username))?;
-        let ObjectRef { resource, subresource, namespace, name } = event.object_ref;
-        entries.push(AuditEntry {
+    }
+}
+
+impl Event {
+    fn into_entry(self) -> Result<AuditEntry> {
+        let user = (User::ALL.into_iter().find(|user| user.name() == self.user.username))
+            .with_context(|| format!("the audit log names the user {:?}", self.user.username))?;
+        let ObjectRef { resource, subresource, namespace, name } = self.object_ref;
+        Ok(AuditEntry {
             user,
-            verb: event.verb,
+            verb: self.verb,
             resource,
             subresource,
             namespace,
             name,
-            code: event.response_status.code,
-            uri: event.uri,
-            user_agent: event.user_agent,
-            received: event.request_received_timestamp,
-        });
+            code: self.response_status.code,
+            uri: self.uri,
+            user_agent: self.user_agent,
+            received: self.request_received_timestamp,
+        })
     }
-    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn each_request_is_read_once_and_only_when_its_line_is_whole() -> Result<()> {
+        let dir = tempfile::tempdir()?;
+        let mut log = File::create(dir.path().join(LOG_FILE))?;
+        let mut reader = AuditReader::open(dir.path())?;
+        let mut next_verb = || reader.next_entry().unwrap().map(|entry| entry.verb);
+        let user = json!({"username": User::Control.name()});
+        let [watch, get] = ["watch", "get"]
+            .map(|verb| json!({"auditID": verb, "verb": verb, "user": user}).to_string());
+        let (start, end) = get.split_at(20);
+
+        write!(log, "{watch}\n{start}")?;
+        assert_eq!([next_verb(), next_verb()], [Some("watch".to_owned()), None]);
+        write!(log, "{end}\n{watch}\n")?;
+        assert_eq!([next_verb(), next_verb()], [Some("get".to_owned()), None]);
+        Ok(())
+    }
 }

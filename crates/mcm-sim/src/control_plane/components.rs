@@ -66,6 +66,8 @@ impl Components {
         let mut command = self.command(Program::Etcd);
         command
             .args(["--data-dir=etcd", "--unsafe-no-fsync"])
+            // The history of thousands of machines outgrows the default of 2 GiB.
+            .arg("--quota-backend-bytes=8589934592")
             // The only member elects itself, after one election timeout.
             .args(["--heartbeat-interval=20", "--election-timeout=100"])
             .arg(format!("--listen-client-urls={}", self.etcd_url()))
@@ -131,6 +133,8 @@ impl Components {
         // Settings such as ETCD_* or KUBERNETES_SERVICE_HOST are meant for some other cluster.
         // Collecting garbage less often makes the start much cheaper.
         command.current_dir(&self.dir).env_clear().env("GOGC", "400");
+        // With thousands of Nodes, that much garbage would not fit into memory.
+        command.env("GOMEMLIMIT", "6GiB");
         command
     }
 

@@ -18,27 +18,40 @@ use crate::cloud::Host;
 pub(super) struct Pods {
     /// When each pod was first seen to be deleted, by UID.
     stopping: HashMap<Option<String>, Instant>,
+    /// The version in which each pod was last started or ended, by UID. Without this, a watch
+    /// that lags would cause repeated requests, and so lag more.
+    handled: HashMap<Option<String>, Option<String>>,
 }
 
 impl Worker {
     pub(super) async fn sync_pods(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
         let pods = self.cluster.pods.on(&self.vm.node_name);
-        self.pods.stopping.retain(|uid, _| pods.iter().any(|pod| pod.metadata.uid == *uid));
+        let exists = |uid: &Option<String>| pods.iter().any(|pod| pod.metadata.uid == *uid);
+        self.pods.stopping.retain(|uid, _| exists(uid));
+        self.pods.handled.retain(|uid, _| exists(uid));
         let mut outcome = Ok(());
         for pod in &pods {
-            match pod.metadata.deletion_grace_period_seconds {
+            if self.pods.handled.get(&pod.metadata.uid) == Some(&pod.metadata.resource_version) {
+                continue;
+            }
+            let result = match pod.metadata.deletion_grace_period_seconds {
                 None if awaits_start(pod) && self.volumes.are_attached_for(pod) => {
-                    outcome = outcome.and(self.start_pod(pod).await);
+                    self.start_pod(pod).await
                 }
                 // With no grace period left, only finalizers keep a pod.
-                None | Some(0) => {}
+                None | Some(0) => continue,
                 Some(_) => {
                     let since = *self.pods.stopping.entry(pod.uid()).or_insert_with(Instant::now);
-                    if !host.hold_pods && alarm.is_due(since, host.pod_stop_delay) {
-                        outcome = outcome.and(self.end_pod(pod).await);
+                    if host.hold_pods || !alarm.is_due(since, host.pod_stop_delay) {
+                        continue;
                     }
+                    self.end_pod(pod).await
                 }
+            };
+            if result.is_ok() {
+                self.pods.handled.insert(pod.uid(), pod.resource_version());
             }
+            outcome = outcome.and(result);
         }
         outcome
     }

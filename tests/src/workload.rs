@@ -1,0 +1,154 @@
+//! The life of one pool, whose cost the benchmark measures and a test bounds.
+
+mod progress;
+mod requests;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+use mcm_sim::cloud::{Call, Effect, Fault};
+use serde_json::json;
+
+use crate::{Builder, Controller, World};
+pub use progress::{Patience, Progress};
+pub use requests::{Meter, RequestKind, Tally};
+
+/// The name of the deployment.
+pub const POOL: &str = "pool";
+/// What the cloud takes from `CreateMachine` to a registered Node.
+pub const CLOUD_TIME: Duration = CREATE_TIME.saturating_add(JOIN_TIME);
+/// The most requests per machine that [`Workload::scale_up`] may cost.
+pub const UP_BUDGET: usize = 9;
+/// The same for [`Workload::roll`], with [`PODS_PER_NODE`].
+pub const ROLL_BUDGET: usize = 40;
+/// The same for [`Workload::delete`].
+pub const DELETE_BUDGET: usize = 13;
+/// The load for which the budgets hold.
+pub const PODS_PER_NODE: usize = 10;
+
+const CREATE_TIME: Duration = Duration::from_millis(200);
+const JOIN_TIME: Duration = Duration::from_millis(500);
+const NEXT_CLASS: &str = "large";
+const CONCURRENT_CREATIONS: usize = 16;
+
+/// Those of Gardener's arguments that differ from the defaults or from the harness's.
+const GARDENER_FLAGS: [(Controller, &str); 6] = [
+    (Controller::Set, "--concurrent-syncs=30"),
+    (Controller::Set, "--kube-api-qps=150"),
+    (Controller::Set, "--kube-api-burst=200"),
+    (Controller::Machine, "--kube-api-qps=100"),
+    (Controller::Machine, "--kube-api-burst=200"),
+    (Controller::Machine, "--machine-safety-orphan-vms-period=30m"),
+];
+
+/// A pool in a world of its own. Each step returns when its outcome is visible, and none lists
+/// objects repeatedly, so that thousands of machines leave the processor to the controllers.
+pub struct Workload<'a> {
+    world: &'a World,
+    machines: usize,
+    patience: Patience,
+}
+
+impl<'a> Workload<'a> {
+    /// A world with Gardener's rate limits and concurrency, and a cloud that takes its time.
+    pub fn world() -> Builder {
+        let builder = World::builder().cloud(|cloud| {
+            cloud.host.join_delay = JOIN_TIME;
+            cloud.host.images = 30;
+            // Nothing here reads a Node's Lease, and a Node is deleted before it would be missed.
+            cloud.host.lease_interval = Duration::from_secs(24 * 3600);
+            cloud.host.unknown_after = None;
+        });
+        GARDENER_FLAGS.into_iter().fold(builder, |it, (controller, flag)| it.flag(controller, flag))
+    }
+
+    /// Creates the pool with no machines, and waits until both controllers are at work.
+    pub async fn prepare(world: &'a World, machines: usize, patience: Patience) -> Result<Self> {
+        world.cloud().inject(Fault::new(Call::Create, Effect::Latency(CREATE_TIME))).await?;
+        world.create_class(NEXT_CLASS, json!({})).await?;
+        let limits = json!({"maxSurge": "20%", "maxUnavailable": 0});
+        let strategy = json!({"spec": {"strategy": {"rollingUpdate": limits}}});
+        world.create_deployment(POOL, 0, strategy).await?;
+        world.wait_for_count::<MachineSet>(1).await?;
+        let mut meter = Meter::new(world)?;
+        let has_probed = async || Ok(meter.read()?.probes() > 0);
+        world.eventually("the machine controller probes the API server", has_probed).await?;
+        Ok(Self { world, machines, patience })
+    }
+
+    /// Scales from no machines to all.
+    pub async fn scale_up(&self) -> Result<()> {
+        self.world.scale::<MachineDeployment>(POOL, self.machines.try_into()?).await?;
+        self.wait_for_rollout("scaling up").await
+    }
+
+    /// Runs `per_node` more pods on each of the first `nodes` Nodes. `batch` tells calls apart.
+    pub async fn add_pods(&self, batch: &str, nodes: usize, per_node: usize) -> Result<()> {
+        let world = self.world;
+        let all = world.api::<Node>().list_metadata(&ListParams::default()).await;
+        let all = all.context("cannot list the Nodes")?;
+        let names: Vec<_> = all.iter().take(nodes).map(ResourceExt::name_any).collect();
+        let pods = names.iter().flat_map(|node| (0..per_node).map(move |number| (node, number)));
+        let create = async |(node, number): (&String, usize)| {
+            world.create_pod(&format!("{node}-{batch}-{number}"), node, json!({})).await.map(drop)
+        };
+        let creation =
+            stream::iter(pods).map(Ok).try_for_each_concurrent(CONCURRENT_CREATIONS, create);
+
+        let wanted = self.count::<Pod>().await? + names.len() * per_node;
+        let waiting = ListParams::default().fields("status.phase!=Running").limit(1);
+        let running = self.follow("adding pods", async || {
+            let count = self.count::<Pod>().await?;
+            let done = count == wanted && world.api::<Pod>().list(&waiting).await?.items.is_empty();
+            Ok(Progress { done, state: format!("{count} of {wanted} pods exist") })
+        });
+        tokio::try_join!(creation, running).map(drop)
+    }
+
+    /// Replaces every machine. Nothing recreates the pods that this evicts.
+    pub async fn roll(&self) -> Result<()> {
+        self.world.roll_to_class(POOL, NEXT_CLASS).await?;
+        self.wait_for_rollout("rolling").await
+    }
+
+    /// Deletes the deployment, and waits until nothing is left of it.
+    pub async fn delete(&self) -> Result<()> {
+        self.world.delete::<MachineDeployment>(POOL).await?;
+        self.follow("deleting", async || {
+            let vms = self.world.cloud().totals().await?.existing;
+            let done = vms == 0
+                && self.world.find::<MachineDeployment>(POOL).await?.is_none()
+                && self.count::<MachineSet>().await? == 0
+                && self.has_machines_and_nodes(0).await?;
+            Ok(Progress { done, state: format!("{vms} VMs are left") })
+        })
+        .await
+    }
+
+    async fn wait_for_rollout(&self, what: &str) -> Result<()> {
+        self.follow(what, async || {
+            let pool = self.world.get::<MachineDeployment>(POOL).await?;
+            let (status, vms) = (pool.status_or_empty(), self.world.cloud().totals().await?);
+            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+            let done = Some(status.observed_generation) == pool.metadata.generation
+                && counts == [pool.spec.replicas; 3]
+                && vms.existing == self.machines
+                && self.has_machines_and_nodes(self.machines).await?;
+            let state = format!(
+                "{} machines are available; {} VMs were made and {} deleted",
+                status.available_replicas, vms.created, vms.deleted
+            );
+            Ok(Progress { done, state })
+        })
+        .await
+    }
+
+    async fn has_machines_and_nodes(&self, count: usize) -> Result<bool> {
+        Ok(self.count::<Machine>().await? == count && self.count::<Node>().await? == count)
+    }
+}

@@ -1,0 +1,86 @@
+//! Waiting for work of any size: there is no deadline for as long as it advances.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::api::ListParams;
+
+use super::Workload;
+use crate::Kind;
+use crate::waiting::{DEADLINE, POLL_PERIOD};
+
+const REPORT_PERIOD: Duration = Duration::from_secs(10);
+
+/// How long a step may stand still before it fails.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience(pub Duration);
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self(DEADLINE)
+    }
+}
+
+/// How far a step has come.
+#[derive(Debug)]
+pub struct Progress {
+    /// Whether it has ended.
+    pub done: bool,
+    /// For people. While this changes, the step counts as advancing.
+    pub state: String,
+}
+
+impl Workload<'_> {
+    /// Repeats `look` until it is done, and now and then prints the state. Fails if that stops
+    /// changing, if a process dies, or if machines are replaced without end.
+    pub async fn follow(
+        &self,
+        what: &str,
+        mut look: impl AsyncFnMut() -> Result<Progress>,
+    ) -> Result<()> {
+        let Patience(patience) = self.patience;
+        let started = Instant::now();
+        let (mut state, mut advanced, mut reported) = (String::new(), started, started);
+        loop {
+            let asked = Instant::now();
+            let seen = tokio::time::timeout(patience, look()).await.context("the check hangs");
+            let cause = match seen.flatten() {
+                Ok(Progress { done: true, .. }) => return Ok(()),
+                Ok(Progress { state: now, .. }) => {
+                    if now != state {
+                        (state, advanced) = (now, Instant::now());
+                    }
+                    anyhow!("{state}")
+                }
+                Err(error) => error,
+            };
+            self.world.ensure_processes_run().with_context(|| format!("while {what}"))?;
+            if advanced.elapsed() > patience {
+                let verdict = format!("{what} has stood still for {patience:?}");
+                return Err(self.world.failure(&verdict, &cause).await);
+            }
+            if reported.elapsed() > REPORT_PERIOD {
+                reported = Instant::now();
+                eprintln!("  {what}, {} s: {cause:#}", started.elapsed().as_secs());
+                self.ensure_no_runaway().await?;
+            }
+            // A slow answer means a busy API server, and a long step needs no fine timing.
+            let pause = asked.elapsed().max(started.elapsed() / 200);
+            tokio::time::sleep(pause.clamp(POLL_PERIOD, Duration::from_secs(1))).await;
+        }
+    }
+
+    /// How many objects of a kind there are, for the price of listing one.
+    pub async fn count<K: Kind>(&self) -> Result<usize> {
+        let page = self.world.api::<K>().list_metadata(&ListParams::default().limit(1)).await;
+        let page = page.with_context(|| format!("cannot count the {}", K::plural(&())))?;
+        let remaining = usize::try_from(page.metadata.remaining_item_count.unwrap_or(0))?;
+        Ok(page.items.len() + remaining)
+    }
+
+    async fn ensure_no_runaway(&self) -> Result<()> {
+        let (made, machines) = (self.world.cloud().totals().await?.created, self.machines);
+        ensure!(made <= 4 * machines + 20, "{made} VMs were made for a pool of {machines}");
+        Ok(())
+    }
+}

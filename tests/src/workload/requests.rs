@@ -1,0 +1,119 @@
+//! Counting the controllers' requests in the API server's audit log.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use mcm_sim::control_plane::{AuditEntry, AuditReader};
+
+use crate::World;
+
+/// The object that the safety probe asks for.
+const PROBED_NAME: &str = "dummy_name";
+const QUIET_ROUNDS: u32 = 12;
+const ROUND: Duration = Duration::from_millis(250);
+const LONGEST_AFTERMATH: Duration = Duration::from_secs(60);
+
+/// What tells requests apart in a [`Tally`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct RequestKind {
+    /// The program that asked.
+    pub controller: String,
+    /// Such as `patch`.
+    pub verb: String,
+    /// Such as `machines` or `pods/eviction`.
+    pub resource: String,
+    /// The HTTP status of the answer.
+    pub code: u16,
+}
+
+/// All requests but watches and those for Leases. The safety probe follows the clock rather than
+/// the work, and is counted apart.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    kinds: BTreeMap<RequestKind, usize>,
+    probes: usize,
+}
+
+impl Tally {
+    /// How many requests there were, without the probe's.
+    pub fn total(&self) -> usize {
+        self.kinds.values().sum()
+    }
+
+    /// How many requests the safety probe made.
+    pub fn probes(&self) -> usize {
+        self.probes
+    }
+
+    /// The parts of the total.
+    pub fn by_kind(&self) -> impl Iterator<Item = (&RequestKind, usize)> {
+        self.kinds.iter().map(|(kind, count)| (kind, *count))
+    }
+
+    fn add(&mut self, entry: AuditEntry) {
+        let AuditEntry { verb, mut resource, subresource, name, code, user_agent, uri, .. } = entry;
+        if verb == "watch" || resource == "leases" {
+            return;
+        }
+        if verb == "get" && name == PROBED_NAME {
+            self.probes += 1;
+            return;
+        }
+        if resource.is_empty() {
+            resource = uri;
+        } else if !subresource.is_empty() {
+            resource = format!("{resource}/{subresource}");
+        }
+        let controller = user_agent.split('/').next().unwrap_or_default().to_owned();
+        *self.kinds.entry(RequestKind { controller, verb, resource, code }).or_default() += 1;
+    }
+}
+
+/// One line for each kind of request.
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.by_kind().try_for_each(|(RequestKind { controller, verb, resource, code }, count)| {
+            writeln!(f, "{count:>8}  {controller:<22} {verb:<7} {resource:<26} {code}")
+        })
+    }
+}
+
+/// Divides the audit log of a world with one API server into consecutive tallies.
+pub struct Meter<'a> {
+    world: &'a World,
+    log: AuditReader,
+    tally: Tally,
+}
+
+impl<'a> Meter<'a> {
+    /// The first tally begins with the world.
+    pub fn new(world: &'a World) -> Result<Self> {
+        Ok(Self { world, log: world.control().audit_reader()?, tally: Tally::default() })
+    }
+
+    /// Waits until the controllers have been silent for 3 s, and ends the tally. So a step is
+    /// charged for what follows its visible end, for up to a minute.
+    pub async fn settle(&mut self) -> Result<Tally> {
+        let mut total = self.read()?.total();
+        let (started, mut quiet_rounds) = (Instant::now(), 0);
+        // In rounds that each need an answer, so that a stalled computer does not pass for silence.
+        while quiet_rounds < QUIET_ROUNDS && started.elapsed() < LONGEST_AFTERMATH {
+            tokio::time::sleep(ROUND).await;
+            self.world.control().client().apiserver_version().await?;
+            let before = std::mem::replace(&mut total, self.read()?.total());
+            quiet_rounds = if total == before { quiet_rounds + 1 } else { 0 };
+        }
+        self.world.ensure_processes_run()?;
+        Ok(std::mem::take(&mut self.tally))
+    }
+
+    pub(super) fn read(&mut self) -> Result<&Tally> {
+        while let Some(entry) = self.log.next_entry()? {
+            self.tally.add(entry);
+        }
+        Ok(&self.tally)
+    }
+}

@@ -1,0 +1,61 @@
+//! The cost per machine in an earlier run, against which a larger pool is judged.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Baseline {
+    pub(super) machines: u64,
+    pub(super) cpu_seconds_per_machine: f64,
+    /// For up, roll and delete.
+    pub(super) requests_per_machine: [f64; 3],
+}
+
+impl Baseline {
+    /// Reads the JSON that a run has saved.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path);
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        let results = serde_json::from_str(&text).ok();
+        (results.as_ref().and_then(Self::from_results))
+            .with_context(|| format!("{} holds no results of the benchmark", path.display()))
+    }
+
+    fn from_results(results: &Value) -> Option<Self> {
+        let ours = &results["ours"];
+        let requests = |stage: &str| ours["stages"][stage]["requestsPerMachine"].as_f64();
+        Some(Self {
+            machines: results["machines"].as_u64()?,
+            cpu_seconds_per_machine: ours["cpuSecondsPerMachine"].as_f64()?,
+            requests_per_machine: [requests("up")?, requests("roll")?, requests("delete")?],
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::report::Report;
+    use super::super::stages::{Run, Stage};
+    use super::super::usage::Usage;
+    use super::*;
+
+    #[test]
+    fn what_a_run_saves_is_a_baseline_and_nothing_else_is() -> Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        for text in ["", "[]", r#"{"machines": 4, "ours": 1}"#] {
+            std::fs::write(&file, text)?;
+            let problem = Baseline::read(file.path()).unwrap_err().to_string();
+            assert!(problem.ends_with("holds no results of the benchmark"), "{problem}");
+        }
+
+        let usage = [Usage { cpu_seconds: 1.0, ..Usage::default() }; 2];
+        let ours = Run { machines: 4, up: Stage { usage, ..Stage::default() }, ..Run::default() };
+        Report { ours, peer: None, growth: None, baseline: None }.save(file.path())?;
+        let expected =
+            Baseline { machines: 4, cpu_seconds_per_machine: 0.5, requests_per_machine: [0.0; 3] };
+        assert_eq!(Baseline::read(file.path())?, expected);
+        Ok(())
+    }
+}

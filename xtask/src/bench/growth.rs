@@ -1,0 +1,104 @@
+//! What more of each thing costs, once a pool is up.
+
+use std::pin::pin;
+use std::time::Instant;
+
+use anyhow::bail;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use mcm_e2e::prelude::*;
+use mcm_e2e::workload::{CLOUD_TIME, Meter, POOL, Progress, Workload};
+
+use super::Subject;
+use super::stages::{Stage, stage};
+use super::usage::Gauge;
+
+pub(super) const DEPLOYMENTS: usize = 300;
+const EXTRA_MACHINES: usize = 9;
+/// Enough for thousands of pods, which would show in memory, and few enough to start them soon.
+const LOADED_NODES: usize = 50;
+
+#[derive(Debug, Default)]
+pub(super) struct Growth {
+    /// For each extra machine, from scaling to `Running` without the cloud's time. Ascending.
+    pub(super) delays_ms: Vec<f64>,
+    /// How many pods there were, and the resident memory with them.
+    pub(super) few_pods: (usize, f64),
+    pub(super) many_pods: (usize, f64),
+    /// From the creation of the first deployment until each has its set.
+    pub(super) deployments: Stage,
+}
+
+impl Growth {
+    pub(super) fn median_delay_ms(&self) -> f64 {
+        self.delays_ms.get(self.delays_ms.len() / 2).copied().unwrap_or(f64::NAN)
+    }
+}
+
+/// Runs in a world of its own, so that it adds nothing to the figures of the stages.
+pub(super) async fn measure(subject: &Subject) -> Result<Growth> {
+    let world = subject.start().await?;
+    let pool = Workload::prepare(&world, subject.machines, subject.patience).await?;
+    let mut meter = Meter::new(&world)?;
+    pool.scale_up().await?;
+    meter.settle().await?;
+
+    let mut delays_ms = Vec::new();
+    for extra in 1..=EXTRA_MACHINES {
+        let time = time_one_more(&world, subject.machines + extra);
+        let time = tokio::time::timeout(subject.patience.0, time).await;
+        let time = time.context("one more machine does not come to run")??;
+        delays_ms.push((time.as_secs_f64() - CLOUD_TIME.as_secs_f64()) * 1000.0);
+        world.wait_for_rollout(POOL).await?;
+    }
+    delays_ms.sort_by(f64::total_cmp);
+
+    let (gauge, per_node) = (Gauge::start(&world)?, subject.pods_per_node.max(1));
+    let mut memory_after = async |batch, per_node| {
+        pool.add_pods(batch, LOADED_NODES, per_node).await?;
+        meter.settle().await?;
+        anyhow::Ok((pool.count::<Pod>().await?, gauge.resident_mib()?))
+    };
+    let few_pods = memory_after("few", per_node).await?;
+    let many_pods = memory_after("many", per_node.saturating_mul(9)).await?;
+
+    let adding = add_deployments(&world, &pool, pool.count::<MachineSet>().await?);
+    let deployments = stage("deployments", &world, &mut meter, adding).await?;
+    world.finish_despite_refusals()?;
+    Ok(Growth { delays_ms, few_pods, many_pods, deployments })
+}
+
+async fn time_one_more(world: &World, replicas: usize) -> Result<Duration> {
+    let machines = world.api::<Machine>();
+    let page = machines.list_metadata(&ListParams::default().limit(1)).await?;
+    let now = page.metadata.resource_version.context("a list has no resource version")?;
+    let mut changes = pin!(machines.watch(&WatchParams::default(), &now).await?);
+
+    let (started, mut newcomer) = (Instant::now(), None);
+    world.scale::<MachineDeployment>(POOL, replicas.try_into()?).await?;
+    while let Some(change) = changes.try_next().await? {
+        match change {
+            WatchEvent::Added(machine) => newcomer = machine.metadata.name,
+            WatchEvent::Modified(machine)
+                if machine.metadata.name == newcomer && *machine.phase() == Phase::Running =>
+            {
+                return Ok(started.elapsed());
+            }
+            WatchEvent::Error(status) => bail!("the watch of the machines fails: {status}"),
+            _ => {}
+        }
+    }
+    bail!("the watch of the machines has ended")
+}
+
+async fn add_deployments(world: &World, pool: &Workload<'_>, sets_before: usize) -> Result<()> {
+    let create = async |number| {
+        world.create_deployment(&format!("extra-{number}"), 0, json!({})).await.map(drop)
+    };
+    stream::iter(0..DEPLOYMENTS).map(Ok).try_for_each_concurrent(8, create).await?;
+    pool.follow("adding deployments", async || {
+        let sets = pool.count::<MachineSet>().await?.saturating_sub(sets_before);
+        Ok(Progress { done: sets == DEPLOYMENTS, state: format!("{sets} have their set") })
+    })
+    .await
+}

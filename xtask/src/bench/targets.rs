@@ -1,0 +1,136 @@
+//! The figures that we hold ourselves to.
+
+use mcm_e2e::workload::{DELETE_BUDGET, ROLL_BUDGET, UP_BUDGET};
+
+use super::baseline::Baseline;
+use super::growth::{DEPLOYMENTS, Growth};
+use super::stages::Run;
+
+/// Up to this size the rate limits hardly bind, and a rollout has to be much faster.
+const SMALL_POOL: usize = 50;
+const LARGE_POOL: usize = 5000;
+/// How many times the cost per machine may be that of a smaller pool.
+const SCALE_LIMIT: f64 = 1.5;
+/// Resident memory moves by a few pages without any cause.
+const MEMORY_NOISE_MIB: f64 = 0.5;
+
+#[derive(Debug)]
+pub(super) struct Target {
+    pub(super) name: String,
+    pub(super) ours: f64,
+    pub(super) peer: Option<f64>,
+    pub(super) limit: Limit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Limit {
+    Value(f64),
+    /// Of the peer's figure.
+    Share(f64),
+}
+
+impl Target {
+    pub(super) fn ratio(&self) -> Option<f64> {
+        self.peer.filter(|peer| *peer > 0.0).map(|peer| self.ours / peer)
+    }
+
+    /// Unknown if it takes a peer, and there was none.
+    pub(super) fn is_met(&self) -> Option<bool> {
+        match self.limit {
+            Limit::Value(limit) => Some(self.ours <= limit),
+            Limit::Share(share) => self.peer.map(|peer| self.ours <= peer * share),
+        }
+    }
+}
+
+pub(super) fn of_stages(ours: &Run, peer: Option<&Run>) -> Vec<Target> {
+    use Limit::{Share, Value};
+
+    let target = |name: &str, figure: fn(&Run) -> f64, limit| Target {
+        name: name.to_owned(),
+        ours: figure(ours),
+        peer: peer.map(figure),
+        limit,
+    };
+    let [up, roll, delete] = [UP_BUDGET, ROLL_BUDGET, DELETE_BUDGET].map(|it| Value(it as f64));
+    let roll_share = if ours.machines <= SMALL_POOL { 0.125 } else { 0.4 };
+    let mut targets = vec![
+        target("Requests per machine, up", |it| it.requests_per_machine(&it.up), up),
+        target("Requests per machine, roll", |it| it.requests_per_machine(&it.roll), roll),
+        target("Requests per machine, delete", |it| it.requests_per_machine(&it.delete), delete),
+        target("Requests while idle", |it| it.idle.requests.total() as f64, Value(0.0)),
+        target("CPU over all stages (s)", Run::cpu_seconds, Share(0.125)),
+        target("Peak memory (MiB)", Run::peak_mib, Share(0.25)),
+        target("Memory with no machines (MiB)", Run::empty_mib, Share(1.0 / 3.0)),
+        target("Up (s)", |it| it.up.seconds, Share(1.0)),
+        target("Roll (s)", |it| it.roll.seconds, Share(roll_share)),
+        target("Delete (s)", |it| it.delete.seconds, Share(0.6)),
+    ];
+    if ours.machines >= LARGE_POOL {
+        targets.push(target("Peak memory of a large pool (MiB)", Run::peak_mib, Value(150.0)));
+    }
+    targets
+}
+
+pub(super) fn of_growth(growth: &Growth) -> [Target; 3] {
+    let for_pods = growth.many_pods.1 - growth.few_pods.1;
+    [
+        ("One more machine, beyond the cloud (ms)".to_owned(), growth.median_delay_ms(), 200.0),
+        ("Memory for ten times the pods (MiB)".to_owned(), for_pods, MEMORY_NOISE_MIB),
+        (format!("Sets for {DEPLOYMENTS} deployments (s)"), growth.deployments.seconds, 10.0),
+    ]
+    .map(|(name, ours, limit)| Target { name, ours, peer: None, limit: Limit::Value(limit) })
+}
+
+pub(super) fn of_scale(ours: &Run, baseline: &Baseline) -> [Target; 4] {
+    let [up, roll, delete] = baseline.requests_per_machine;
+    [
+        ("CPU", ours.per_machine(ours.cpu_seconds()) / baseline.cpu_seconds_per_machine),
+        ("Requests, up", ours.requests_per_machine(&ours.up) / up),
+        ("Requests, roll", ours.requests_per_machine(&ours.roll) / roll),
+        ("Requests, delete", ours.requests_per_machine(&ours.delete) / delete),
+    ]
+    .map(|(cost, factor)| Target {
+        name: format!("{cost}, per machine (times that with {})", baseline.machines),
+        ours: factor,
+        peer: None,
+        limit: Limit::Value(SCALE_LIMIT),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::stages::Stage;
+    use super::*;
+
+    #[test]
+    fn a_target_is_met_up_to_its_limit_and_a_share_needs_a_peer() {
+        use Limit::{Share, Value};
+        for (ours, peer, limit, is_met, ratio) in [
+            (9.0, None, Value(9.0), Some(true), None),
+            (9.5, Some(19.0), Value(9.0), Some(false), Some(0.5)),
+            (0.0, Some(0.0), Value(0.0), Some(true), None),
+            (1.0, Some(4.0), Share(0.25), Some(true), Some(0.25)),
+            (2.0, Some(4.0), Share(0.25), Some(false), Some(0.5)),
+            (1.0, None, Share(0.25), None, None),
+            (f64::NAN, None, Value(200.0), Some(false), None),
+        ] {
+            let target = Target { name: String::new(), ours, peer, limit };
+            assert_eq!((target.is_met(), target.ratio()), (is_met, ratio), "{target:?}");
+        }
+    }
+
+    #[test]
+    fn a_small_pool_has_to_roll_faster() {
+        for (machines, is_met) in [(50, false), (500, true)] {
+            let run = |seconds| Run {
+                machines,
+                roll: Stage { seconds, ..Stage::default() },
+                ..Run::default()
+            };
+            let targets = of_stages(&run(30.0), Some(&run(100.0)));
+            let roll = targets.iter().find(|it| it.name == "Roll (s)").unwrap();
+            assert_eq!(roll.is_met(), Some(is_met), "{machines} machines");
+        }
+    }
+}
