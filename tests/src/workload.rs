@@ -14,7 +14,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use mcm_sim::cloud::{Call, Effect, Fault};
 use serde_json::json;
 
-use crate::{Builder, Controller, World};
+use crate::{Builder, CLASS, Controller, World};
 pub use progress::{Patience, Progress};
 pub use requests::{Meter, RequestKind, Tally};
 
@@ -57,7 +57,7 @@ pub struct Workload<'a> {
 impl<'a> Workload<'a> {
     /// A world with Gardener's rate limits and concurrency, and a cloud that takes its time.
     pub fn world() -> Builder {
-        let builder = World::builder().cloud(|cloud| {
+        let builder = World::builder().without_class().cloud(|cloud| {
             cloud.host.join_delay = JOIN_TIME;
             cloud.host.images = 30;
             // Nothing here reads a Node's Lease, and a Node is deleted before it would be missed.
@@ -70,7 +70,16 @@ impl<'a> Workload<'a> {
     /// Creates the pool with no machines, and waits until both controllers are at work.
     pub async fn prepare(world: &'a World, machines: usize, patience: Patience) -> Result<Self> {
         world.cloud().inject(Fault::new(Call::Create, Effect::Latency(CREATE_TIME))).await?;
-        world.create_class(NEXT_CLASS, json!({})).await?;
+        for class in [CLASS, NEXT_CLASS] {
+            // Gardener's classes have this, and its machine controller crashes on one without.
+            let template = json!({
+                "capacity": {"cpu": "4", "memory": "16Gi"},
+                "instanceType": class,
+                "region": "region-1",
+                "zone": "region-1a",
+            });
+            world.create_class(class, json!({"nodeTemplate": template})).await?;
+        }
         let limits = json!({"maxSurge": "20%", "maxUnavailable": 0});
         let strategy = json!({"spec": {"strategy": {"rollingUpdate": limits}}});
         world.create_deployment(POOL, 0, strategy).await?;
