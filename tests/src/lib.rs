@@ -24,6 +24,7 @@
 
 #![warn(missing_docs)]
 
+pub mod autoscaling;
 mod builder;
 mod controllers;
 mod fixtures;
