@@ -1,0 +1,33 @@
+//! Our dry run beside upstream's leaders, as before a switch.
+
+use mcm_e2e::prelude::*;
+
+use super::stage::Stage;
+use super::{fleet, pool};
+
+/// Longer than a set holds back its status.
+const LONG_ENOUGH: Duration = Duration::from_secs(7);
+
+pub(super) async fn beside_upstream(stage: &Stage) -> Result<String> {
+    let world = &stage.world;
+    pool::create(world).await?;
+    world.wait_for_rollout(pool::POOL).await?;
+
+    let mut replicas = Vec::new();
+    for controller in Controller::BOTH {
+        world.set_flag(controller, "--dry-run");
+        world.set_program_folder(controller, None);
+        let replica = world.start_controller(controller).await?;
+        let works = async || Ok(replica.log()?.contains("work begins"));
+        world.eventually("the dry run plans", works).await?;
+        replicas.push(replica);
+    }
+    let plans_nothing = async || {
+        let log: String = replicas.iter().map(|it| it.log()).collect::<Result<_>>()?;
+        let planned: Vec<_> = log.lines().filter(|line| line.contains("] dry run: ")).collect();
+        ensure!(planned.is_empty(), "{planned:#?}");
+        Ok(())
+    };
+    world.throughout(LONG_ENOUGH, "nothing is planned", plans_nothing).await?;
+    Ok(format!("{}; nothing planned", fleet::account(world, pool::SIZE, 0).await?))
+}
