@@ -58,3 +58,21 @@ pub struct Sample {
     /// The value.
     pub value: f64,
 }
+
+/// Declares metrics, and `CATALOG` with all of them, so that the reference can lack none.
+macro_rules! catalog {
+    ($($visibility:vis static $name:ident: Metric = $metric:expr;)+) => {
+        $($visibility static $name: Metric = $metric;)+
+        static CATALOG: &[&Metric] = &[$(&$name),+];
+    };
+}
+pub(crate) use catalog;
+
+/// The status of a condition as a gauge shows it.
+pub(crate) fn condition_value(status: &str) -> u8 {
+    match status {
+        "False" => 0,
+        "True" => 1,
+        _ => 2,
+    }
+}

@@ -8,10 +8,11 @@ use futures::future::BoxFuture;
 use mcm_provider::Code;
 use parking_lot::Mutex;
 use prometheus::{
-    HistogramVec, IntCounterVec, Registry, register_histogram_vec_with_registry as histogram,
+    HistogramVec, IntCounterVec, register_histogram_vec_with_registry as histogram,
     register_int_counter_vec_with_registry as counter,
 };
 
+use super::catalog::Registry;
 use crate::BoxError;
 
 type Scrape = BoxFuture<'static, Result<String, BoxError>>;
@@ -68,7 +69,7 @@ impl CloudMetrics {
             )?,
             failed_calls: counter(
                 "driver_requests_failed_total",
-                "Driver calls that failed.",
+                "Driver calls that failed, by the number of their code.",
                 &["provider", "operation", "error_code"],
             )?,
             call_time: histogram(

@@ -1,5 +1,6 @@
 //! What `/metrics` shows.
 
+mod catalog;
 mod cloud;
 mod queue;
 pub(crate) mod remote;
@@ -12,11 +13,13 @@ use mcm_core::Sample;
 use parking_lot::Mutex;
 use prometheus::proto::MetricFamily;
 use prometheus::{
-    HistogramVec, IntCounterVec, Registry, Result, TextEncoder, exponential_buckets,
+    HistogramVec, IntCounterVec, Result, TextEncoder, exponential_buckets,
     register_histogram_vec_with_registry as histogram,
     register_int_counter_vec_with_registry as counter,
 };
 
+pub(crate) use self::catalog::Description;
+use self::catalog::Registry;
 pub use self::cloud::CloudMetrics;
 use self::queue::QueueFamilies;
 pub(crate) use self::queue::QueueMetrics;
@@ -26,6 +29,7 @@ use self::samples::Samples;
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) cloud: CloudMetrics,
+    pub(crate) dry_run_actions: IntCounterVec,
     queues: QueueFamilies,
     requests: IntCounterVec,
     request_latency: HistogramVec,
@@ -39,16 +43,22 @@ impl Metrics {
         let registry = Registry::new();
         Ok(Self {
             cloud: CloudMetrics::new(&registry)?,
+            dry_run_actions: counter!(
+                "mcm_dry_run_actions_total",
+                "What a dry run has logged and not done: create, patch, delete, evict, call, event.",
+                &["action"],
+                registry
+            )?,
             queues: QueueFamilies::new(&registry)?,
             requests: counter!(
                 "rest_client_requests_total",
-                "Requests to API servers.",
+                "Requests to API servers. Without an answer, the code is <error>.",
                 &["code", "method", "host"],
                 registry
             )?,
             request_latency: histogram!(
                 "rest_client_request_latency_seconds",
-                "Time until an API server began to answer.",
+                "Time until an API server began to answer, without watches and the rate limit.",
                 &["verb", "url"],
                 exponential_buckets(0.001, 2.0, 10)?,
                 registry
@@ -62,6 +72,11 @@ impl Metrics {
             noticed: Mutex::default(),
             registry,
         })
+    }
+
+    /// Those of the engine and of the default registry are not among them.
+    pub(crate) fn descriptions(&self) -> Vec<Description> {
+        self.registry.descriptions()
     }
 
     pub(crate) fn queue(&self, name: &str) -> QueueMetrics {

@@ -1,10 +1,12 @@
 //! The metrics of work queues.
 
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, Registry, Result,
+    Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, Result,
     register_gauge_vec_with_registry as gauge, register_histogram_vec_with_registry as histogram,
     register_int_counter_vec_with_registry as counter,
 };
+
+use super::catalog::Registry;
 
 const BUCKETS: [f64; 10] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0];
 
@@ -40,7 +42,10 @@ impl QueueFamilies {
             timers: counter("retries_total", "Keys queued because their wake-up time came.")?,
             depth: gauge("depth", "Keys that wait for a worker.")?,
             unfinished: gauge("unfinished_work_seconds", "Summed age of the work in progress.")?,
-            longest: gauge("longest_running_processor_seconds", "Age of the oldest such work.")?,
+            longest: gauge(
+                "longest_running_processor_seconds",
+                "Age of the oldest work in progress.",
+            )?,
             waiting: histogram("queue_duration_seconds", "Time that keys waited for a worker.")?,
             working: histogram("work_duration_seconds", "Time that workers spent on a key.")?,
         })
