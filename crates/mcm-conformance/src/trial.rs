@@ -8,6 +8,7 @@ use mcm_api::k8s_openapi::api::core::v1::Secret;
 use mcm_api::k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::k8s_openapi::jiff::Timestamp;
 use mcm_api::{Machine, MachineClass};
+use mcm_provider::api::keys::label;
 use mcm_provider::{Driver, Vm};
 use tokio::time::Instant;
 
@@ -54,7 +55,7 @@ impl Made {
         let mut machine = self.machine.clone();
         machine.spec.provider_id.clone_from(&self.vm.provider_id);
         let labels = machine.metadata.labels.get_or_insert_default();
-        labels.insert("node".to_owned(), self.vm.node_name.clone());
+        labels.insert(label::NODE.to_owned(), self.vm.node_name.clone());
         machine
     }
 

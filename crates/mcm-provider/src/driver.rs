@@ -5,7 +5,8 @@ use crate::{Code, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmLis
 /// Creates, finds and deletes the VMs of one cloud.
 ///
 /// Calls for different machines run at the same time; those for one machine never do. A call is
-/// dropped when its request's `timeout` has passed.
+/// dropped when its request's `timeout` has passed. The status, the list and the volume IDs must
+/// change nothing, since a dry run asks for them too.
 #[async_trait]
 pub trait Driver: Send + Sync {
     /// Makes the machine's VM. If it exists already, this must return it and make no second one.

@@ -46,6 +46,13 @@ impl DeletionStep {
         Self::ALL.into_iter().find(|step| operation.description.contains(step.marker()))
     }
 
+    /// What a description says besides its marker.
+    pub(super) fn note_in(operation: &LastOperation) -> &str {
+        let text = operation.description.as_str();
+        let note = Self::stored_in(operation).and_then(|step| text.strip_suffix(step.marker()));
+        note.unwrap_or(text).trim_end()
+    }
+
     /// A description with this step's marker and no other, whatever the note quotes.
     pub(super) fn describe(self, note: &str) -> String {
         let mut defused = note.to_owned();
@@ -93,6 +100,19 @@ pub(super) fn cannot_start(cause: &impl ToString) -> String {
 /// Whether creation has been held up before the driver could be called.
 pub(super) fn says_cannot_start(operation: &LastOperation) -> bool {
     operation.error_code.is_empty() && operation.description.contains(CANNOT_START)
+}
+
+/// Whether something other than the drain has held a deletion up.
+pub(super) fn says_deletion_waits(operation: &LastOperation) -> bool {
+    operation.description.starts_with("The deletion waits")
+}
+
+pub(super) fn says_hook_holds(operation: &LastOperation) -> bool {
+    says_deletion_waits(operation) && operation.description.contains("removal of the annotation")
+}
+
+pub(super) fn says_budget_refuses(operation: &LastOperation) -> bool {
+    operation.description.contains("disruption budget")
 }
 
 fn is_failed_creation(operation: &LastOperation) -> bool {

@@ -3,12 +3,13 @@
 //! The deployment and the Node's agent speak through labels. We answer with the reason of the
 //! Node's `InPlaceUpdate` condition.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::description::{self, DeletionStep};
-use super::drain::{Drain, Fence, Occasion, Progress};
+use super::drain::{Drain, Fence, Occasion, Progress, has_force_label};
 use super::health::conditions;
 use super::operation::Operation;
 use super::pass::Pass;
@@ -52,7 +53,7 @@ impl Stage {
     }
 
     fn of(node: &Node) -> Option<Self> {
-        let condition = conditions::find(conditions::of(node), node_condition::IN_PLACE_UPDATE)?;
+        let condition = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
         let reason = condition.reason.as_deref()?;
         Self::ALL.into_iter().find(|stage| stage.reason_and_message().0 == reason)
     }
@@ -123,14 +124,19 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     false
 }
 
+/// From when the drain timeout counts, if the Node is being drained for its update.
+pub(super) fn draining_since(node: &Node) -> Option<Timestamp> {
+    let selected = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
+    let since = selected.last_transition_time.as_ref()?.0;
+    (Stage::of(node) == Some(Stage::Selected)).then_some(since)
+}
+
 fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) {
-    let selected = conditions::find(conditions::of(node), node_condition::IN_PLACE_UPDATE);
-    let since = selected.and_then(|condition| condition.last_transition_time.as_ref());
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Cordon,
-        since: since.map_or(pass.now, |time| time.0),
-        forced_by_label: pass.machine.label(label::FORCE_DRAIN) == Some("True"),
+        since: draining_since(node).unwrap_or(pass.now),
+        forced_by_label: has_force_label(pass.machine),
     };
     match drain.advance(pass, &occasion) {
         Progress::Done { .. } => {

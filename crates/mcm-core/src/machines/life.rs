@@ -62,6 +62,10 @@ impl Life {
         self.deletion.as_ref()?.vm_deleted
     }
 
+    pub(super) fn is_draining(&self) -> bool {
+        self.drain.as_deref().is_some_and(Drain::is_under_way)
+    }
+
     pub(super) fn advance(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>) {
         self.absorb_answer(pass);
         if pass.machine.is_deleting() {
@@ -217,7 +221,7 @@ impl Life {
     }
 }
 
-fn invalidity(pass: &Pass<'_>) -> Option<String> {
+pub(super) fn invalidity(pass: &Pass<'_>) -> Option<String> {
     let class = &pass.machine.spec.class;
     let unreadable = pass.view.cluster.problem(pass.machine).map(str::to_owned);
     unreadable.or_else(|| configuration::invalid_field(pass.machine)).or_else(|| {

@@ -1,8 +1,9 @@
 //! When a failed driver call may be repeated. Watch events do not shorten the wait.
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_provider::DriverError;
+use mcm_provider::{Code, DriverError};
 
+use super::MachineSettings;
 use super::class::Class;
 use super::pass::Pass;
 use crate::call::{Call, CallReply};
@@ -44,6 +45,16 @@ impl Retry {
         let wait =
             jitter(backoff.after_failures(self.failures), (pass.machine.id(), self.failures));
         *self.not_before.insert(after(pass.now, wait))
+    }
+}
+
+pub(super) fn after_failed_creation(code: Code, settings: &MachineSettings) -> Backoff {
+    let configured = settings.resource_exhausted_retry;
+    match code {
+        code if code.is_transient() => TRANSIENT,
+        Code::ResourceExhausted if configured.is_positive() => fixed(configured),
+        Code::ResourceExhausted => fixed(LONG),
+        _ => fixed(MEDIUM),
     }
 }
 

@@ -107,13 +107,7 @@ impl Creation {
     }
 
     fn cloud_failed(&mut self, pass: &mut Pass<'_>, error: DriverError) {
-        let configured = pass.settings.resource_exhausted_retry;
-        let backoff = match error.code {
-            code if code.is_transient() => retry::TRANSIENT,
-            Code::ResourceExhausted if configured.is_positive() => retry::fixed(configured),
-            Code::ResourceExhausted => retry::fixed(retry::LONG),
-            _ => retry::fixed(retry::MEDIUM),
-        };
+        let backoff = retry::after_failed_creation(error.code, pass.settings);
         let text = format!("Cloud provider message - {}", description::quote(&error));
         self.failed(pass, error, text, backoff);
     }

@@ -13,6 +13,7 @@ use mcm_provider::Vm;
 
 use self::outcome::Setback;
 use super::class::{Class, ClassProblem};
+use super::limits::CreationLimit;
 use super::node::identity;
 use super::pass::Pass;
 use super::retry::Retry;
@@ -60,6 +61,11 @@ pub(super) fn is_unfinished(machine: &Machine) -> bool {
     matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
 }
 
+/// A VM that has served as a Node holds data: no creation timeout may fail it.
+fn binding_limit(pass: &Pass<'_>) -> Option<CreationLimit> {
+    pass.limits.creation.filter(|_| !identity::has_served(pass))
+}
+
 impl Creation {
     /// The VM, for a deletion that overtakes the write of its ID.
     pub(super) fn vm(&self) -> Option<&Vm> {
@@ -87,8 +93,7 @@ impl Creation {
         {
             return;
         }
-        // A VM that has served as a Node holds data: no creation timeout may fail it.
-        let limit = pass.limits.creation.filter(|_| !identity::has_served(pass));
+        let limit = binding_limit(pass);
         let overdue = limit.filter(|limit| pass.is_due(limit.deadline));
         if self.next == Next::Finish {
             return outcome::finish(pass, self.vm.as_ref());
@@ -200,8 +205,8 @@ impl Creation {
         pass.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
         // A write that is refused for good, say for a node name that is no label value, must not
         // outlast the deadline.
-        match pass.limits.creation.filter(|_| is_unfinished(pass.machine)) {
-            Some(limit) if !identity::has_served(pass) && pass.is_due(limit.deadline) => {
+        match binding_limit(pass).filter(|_| is_unfinished(pass.machine)) {
+            Some(limit) if pass.is_due(limit.deadline) => {
                 outcome::time_out(pass, limit);
             }
             _ => {}

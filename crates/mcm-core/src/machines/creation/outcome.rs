@@ -26,7 +26,7 @@ impl Setback {
         description: String,
         retry_at: Timestamp,
     ) -> Option<Self> {
-        let limit = pass.limits.creation.filter(|_| !identity::has_served(pass));
+        let limit = super::binding_limit(pass);
         let overdue = limit.is_some_and(|limit| pass.now >= limit.deadline);
         if overdue
             && error.code == Code::DeadlineExceeded

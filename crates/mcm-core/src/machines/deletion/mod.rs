@@ -15,14 +15,14 @@ use mcm_provider::Vm;
 
 use super::class::Class;
 use super::description::{self, DeletionStep};
-use super::drain::{Drain, Fence, Occasion, Progress, Stall};
+use super::drain::{Drain, Fence, Occasion, Progress, Stall, has_removed};
 use super::operation::Operation;
 use super::pass::Pass;
 use super::retry::Retry;
 use super::token::Token;
 use crate::meta::Meta;
 use crate::object::Kind;
-use crate::request::{ApiError, Cause, Reply, Request};
+use crate::request::{ApiError, Reply, Request};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
@@ -190,8 +190,7 @@ impl Deletion {
 
     fn finish(&mut self, pass: &mut Pass<'_>, token: &Token, note: &str) -> Outcome {
         // A Node may register while its VM shuts down.
-        if pass.node.is_some_and(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
-        {
+        if node::left_to_delete(pass).is_some() {
             return next(DeletionStep::DeleteNode, "");
         }
         // A Machine that others still hold should not seem to wait for us.
@@ -222,8 +221,7 @@ impl Deletion {
     }
 
     pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
-        let settled = |error: &ApiError| matches!(error.cause, Cause::NotFound | Cause::Conflict);
-        if request.kind() == Kind::VolumeAttachment && outcome.as_ref().err().is_none_or(settled) {
+        if request.kind() == Kind::VolumeAttachment && has_removed(outcome) {
             self.deleted_attachments.extend(request.victim().map(str::to_owned));
         }
     }
@@ -242,16 +240,20 @@ fn never_had_a_vm(pass: &Pass<'_>) -> bool {
         && Class::resolve(pass.view.cluster, class).is_err()
 }
 
-fn is_forced(pass: &Pass<'_>) -> bool {
+pub(super) fn is_forced(pass: &Pass<'_>) -> bool {
     let value = pass.machine.label(label::FORCE_DELETION);
     matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
 }
 
+/// The annotations of one kind that hold the deletion up.
+pub(super) fn hooks<'a>(pass: &Pass<'a>, prefix: &str) -> Vec<&'a str> {
+    let keys = pass.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
+    keys.filter(|key| key.starts_with(prefix) && !is_forced(pass)).collect()
+}
+
 fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
-    let annotations = pass.machine.metadata.annotations.iter().flatten();
-    let hooks: Vec<_> =
-        annotations.map(|(key, _)| key.as_str()).filter(|key| key.starts_with(prefix)).collect();
-    if hooks.is_empty() || is_forced(pass) {
+    let hooks = hooks(pass, prefix);
+    if hooks.is_empty() {
         return None;
     }
     let hooks = description::quote(&hooks.join(", "));

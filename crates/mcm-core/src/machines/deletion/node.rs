@@ -22,6 +22,11 @@ pub(super) fn name_to_drain<'a>(pass: &Pass<'a>) -> Option<&'a str> {
     (pass.node.is_some() || pass.view.cluster.get::<Node>(name).is_none()).then_some(name)
 }
 
+/// The machine's Node, unless it is gone or only others hold it.
+pub(super) fn left_to_delete<'a>(pass: &Pass<'a>) -> Option<&'a Node> {
+    pass.node.filter(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
+}
+
 impl Deletion {
     /// After a forced drain no kubelet unmounts, so the volumes would stay attached for minutes.
     pub(super) fn delete_attachments(&mut self, pass: &mut Pass<'_>) -> Outcome {
@@ -88,8 +93,7 @@ impl Deletion {
                 }))
             });
         }
-        let Some(node) = pass.node.filter(|n| !n.is_deleting() || n.has_finalizer(finalizer::NODE))
-        else {
+        let Some(node) = left_to_delete(pass) else {
             let note = format!("Deletion of Node Object {name:?} is successful.");
             return next(DeletionStep::Release, note);
         };

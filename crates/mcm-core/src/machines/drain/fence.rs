@@ -46,7 +46,7 @@ pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, forced: bool) -> Result<b
 
 /// True while the condition has yet to be written.
 fn announce_termination(pass: &mut Pass<'_>, was_failed: bool) -> bool {
-    let stored = pass.node.and_then(|node| conditions::find(conditions::of(node), TERMINATING));
+    let stored = pass.node.and_then(|node| conditions::find(node, TERMINATING));
     let (reason, message) = match stored {
         Some(condition) if condition.status == "True" => return false,
         Some(condition) => (

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{NodeCondition, Pod};
 
-use super::{Occasion, Progress, Stall, pods};
+use super::{Occasion, Progress, Stall, has_removed, pods};
 use crate::machines::health::conditions;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::Step;
-use crate::request::{ApiError, Cause, Reply, Request, Verb};
-use crate::time::minutes;
+use crate::request::{ApiError, Reply, Request, Verb};
+use crate::time::{after, minutes};
 
 /// No kubelet will end the pods of a Node that has been dead for this long.
 const DEAD_AFTER: SignedDuration = minutes(5);
@@ -26,15 +26,23 @@ pub(super) enum Force {
 }
 
 pub(super) fn judge(pass: &mut Pass<'_>, occasion: &Occasion<'_>) -> Option<Force> {
-    let conditions = pass.node.map_or(pass.status.conditions.as_slice(), conditions::of);
+    let (timeout, dead) = force_times(pass, occasion.since);
     if occasion.forced_by_label {
         Some(Force::Label)
-    } else if pass.has_lasted(occasion.since, pass.limits.drain) {
+    } else if pass.is_due(timeout) {
         Some(Force::Timeout)
     } else {
-        let since = dead_since(conditions)?;
-        pass.has_lasted(since, DEAD_AFTER).then_some(Force::NodeIsDead)
+        pass.is_due(dead?).then_some(Force::NodeIsDead)
     }
+}
+
+/// When a drain that began at `since` times out, and when its Node counts as dead, if it is down.
+pub(in crate::machines) fn force_times(
+    pass: &Pass<'_>,
+    since: Timestamp,
+) -> (Timestamp, Option<Timestamp>) {
+    let conditions = pass.node.map_or(pass.status.conditions.as_slice(), conditions::of);
+    (after(since, pass.limits.drain), dead_since(conditions).map(|dead| after(dead, DEAD_AFTER)))
 }
 
 fn dead_since(conditions: &[NodeCondition]) -> Option<Timestamp> {
@@ -82,11 +90,9 @@ impl Sweep {
     }
 
     pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
-        // A conflict means that the name now belongs to another pod.
-        let settled = |error: &ApiError| matches!(error.cause, Cause::NotFound | Cause::Conflict);
         if let Some(remaining) = &mut self.remaining
             && request.verb() == Verb::Delete
-            && outcome.as_ref().err().is_none_or(settled)
+            && has_removed(outcome)
         {
             remaining.retain(|pod| Some(pod.id()) != request.victim());
         }

@@ -7,12 +7,16 @@ mod claims;
 mod fence;
 mod force;
 mod graceful;
+mod obstacles;
 mod pods;
 mod stall;
 
 use jiff::Timestamp;
+use mcm_api::Machine;
+use mcm_api::keys::label;
 
 pub(super) use self::fence::Fence;
+pub(super) use self::force::force_times;
 use self::force::{Force, Sweep};
 use self::graceful::Graceful;
 pub(super) use self::pods::evictable;
@@ -20,7 +24,8 @@ pub(super) use self::stall::Stall;
 use super::metrics;
 use super::pass::Pass;
 use super::retry::Answer;
-use crate::request::{ApiError, Reply, Request};
+use crate::meta::Meta;
+use crate::request::{ApiError, Cause, Reply, Request};
 
 pub(super) struct Occasion<'a> {
     pub(super) node: &'a str,
@@ -42,10 +47,21 @@ pub(super) enum Progress {
     ForceFailed(Stall),
 }
 
+/// Whether the machine asks for force in a drain other than that of its deletion.
+pub(super) fn has_force_label(machine: &Machine) -> bool {
+    machine.label(label::FORCE_DRAIN) == Some("True")
+}
+
+/// Whether a deletion need not be repeated. A conflict means that the name now is another's.
+pub(super) fn has_removed(outcome: &Result<Reply, ApiError>) -> bool {
+    outcome.as_ref().err().is_none_or(|e| matches!(e.cause, Cause::NotFound | Cause::Conflict))
+}
+
 #[derive(Default)]
 pub(super) struct Drain {
     started: Option<Timestamp>,
     reported: bool,
+    is_done: bool,
     graceful: Graceful,
     sweep: Sweep,
 }
@@ -61,8 +77,8 @@ impl Drain {
                 Err(stall) => Progress::Stalled(stall),
             },
         };
-        if matches!(progress, Progress::Done { .. }) && !std::mem::replace(&mut self.reported, true)
-        {
+        self.is_done = matches!(progress, Progress::Done { .. });
+        if self.is_done && !std::mem::replace(&mut self.reported, true) {
             let took = pass.now.duration_since(started);
             metrics::report_duration(pass, &metrics::DRAIN_DURATION, took);
         }
@@ -93,6 +109,10 @@ impl Drain {
 
     pub(super) fn has_begun(&self) -> bool {
         self.started.is_some()
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.has_begun() && !self.is_done
     }
 
     pub(super) fn absorb(&mut self, answer: Answer) {

@@ -12,11 +12,8 @@ pub(in crate::machines) fn of(node: &Node) -> &[NodeCondition] {
     node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
 }
 
-pub(in crate::machines) fn find<'a>(
-    conditions: &'a [NodeCondition],
-    kind: &str,
-) -> Option<&'a NodeCondition> {
-    conditions.iter().find(|condition| condition.type_ == kind)
+pub(in crate::machines) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+    of(node).iter().find(|condition| condition.type_ == kind)
 }
 
 /// Whether the lists differ in more than heartbeats, messages and incidental reasons.

@@ -90,17 +90,17 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
     Operation::new(OperationType::HealthCheck, state, text)
 }
 
-fn is_healthy(pass: &Pass<'_>) -> bool {
+pub(super) fn is_healthy(pass: &Pass<'_>) -> bool {
     let bad = pass.limits.bad_conditions;
     pass.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
 }
 
-fn complaints(pass: &Pass<'_>) -> String {
+pub(super) fn complaints(pass: &Pass<'_>) -> String {
     let complain = |node| conditions::complaints(conditions::of(node), pass.limits.bad_conditions);
     pass.node.map_or("the Node does not exist".to_owned(), complain)
 }
 
-fn awaits_critical_components(node: &Node) -> bool {
+pub(super) fn awaits_critical_components(node: &Node) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
 }

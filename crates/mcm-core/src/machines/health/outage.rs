@@ -58,7 +58,7 @@ impl Tally {
 
 /// Nothing is heard from the kubelet. One that reports trouble is reachable.
 pub(in crate::machines) fn is_unreachable(node: Option<&Node>) -> bool {
-    let ready = node.and_then(|node| conditions::find(conditions::of(node), conditions::READY));
+    let ready = node.and_then(|node| conditions::find(node, conditions::READY));
     ready.is_some_and(|ready| ready.status == "Unknown")
 }
 

@@ -87,7 +87,7 @@ pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
 
 impl Replacements {
     /// Takes one of the group's turns, or says why there is none.
-    pub(super) fn take_turn(&mut self, pass: &mut Pass<'_>) -> Result<(), String> {
+    pub(in crate::machines) fn take_turn(&mut self, pass: &mut Pass<'_>) -> Result<(), String> {
         let machine = pass.machine;
         let group = machine.label(label::GROUP).filter(|_| !retention::is_retained(machine));
         let Some(group) = group else { return Ok(()) };

@@ -24,7 +24,7 @@ pub(in crate::machines) fn same_vm(a: &str, b: &str) -> Option<bool> {
     Some(tail(a)?.eq_ignore_ascii_case(tail(b)?))
 }
 
-pub(in crate::machines) fn node_of<'a>(
+pub(crate) fn node_of<'a>(
     cluster: &'a Cluster,
     machine: &Machine,
 ) -> Option<&'a Node> {

@@ -1,13 +1,13 @@
 //! The Node of a preserved or retained machine: its hold, taint, drain and condition.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Taint};
-use mcm_api::keys::{annotation, label, node_condition, taint};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, node_condition};
 use mcm_api::{OperationState, Phase};
 
 use crate::hold::{self, Reason};
 use crate::machines::description::{Drained, PreservedMessage};
-use crate::machines::drain::{Drain, Fence, Occasion, Progress};
+use crate::machines::drain::{Drain, Fence, Occasion, Progress, has_force_label};
 use crate::machines::health::conditions;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
@@ -15,7 +15,6 @@ use crate::notice::Event;
 use crate::plan::Step;
 use crate::preserve::{self, Wish};
 use crate::retention;
-use crate::time::stamp;
 
 const STOPPED: &str = "Preservation stopped.";
 
@@ -45,7 +44,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     let mut progress = NodeProgress { node_is_written: true, draining: false, node_wish };
     let Some(node) = pass.node else { return progress };
     let (machine, now) = (pass.machine, pass.now);
-    let condition = conditions::find(conditions::of(node), node_condition::PRESERVED);
+    let condition = conditions::find(node, node_condition::PRESERVED);
     let message = message_on(node);
 
     let kept = keeping.until.is_some() || keeping.retained;
@@ -68,7 +67,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
         hold::keep(node, machine, Reason::Retention, held_for_retention);
         if kept || tidy {
             hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
-            set_taint(node, fenced, now);
+            preserve::set_taint(node, fenced, now);
         }
         // The template would put its own wish straight back.
         let templated =
@@ -115,25 +114,13 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
 }
 
 pub(super) fn message_on(node: &Node) -> PreservedMessage {
-    let condition = conditions::find(conditions::of(node), node_condition::PRESERVED);
+    let condition = conditions::find(node, node_condition::PRESERVED);
     PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
 }
 
 /// Whether the Node of a preserved or retained machine has been emptied.
 pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
     message_on(node).drained == Drained::Yes
-}
-
-/// A taint, not a cordon: a person's own cordon must outlast us.
-fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
-    let is_ours = |t: &Taint| t.key == taint::PRESERVED && t.effect == "NoSchedule";
-    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
-    if !wanted {
-        taints.retain(|taint| !is_ours(taint));
-    } else if !taints.iter().any(is_ours) {
-        let (key, effect) = (taint::PRESERVED.to_owned(), "NoSchedule".to_owned());
-        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
-    }
 }
 
 /// `None` if there is no news.
@@ -144,7 +131,7 @@ fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained>
         node: node.name(),
         fence: Fence::Standing,
         since: fenced.map_or(pass.phase_since(), |time| time.0.max(pass.phase_since())),
-        forced_by_label: pass.machine.label(label::FORCE_DRAIN) == Some("True"),
+        forced_by_label: has_force_label(pass.machine),
     };
     match drain.advance(pass, &occasion) {
         Progress::Done { .. } => Some(Drained::Yes),

@@ -4,3 +4,4 @@ pub(super) mod orphans;
 pub(super) mod probe;
 pub(super) mod strays;
 pub(super) mod teardown;
+mod verdict;

@@ -55,6 +55,27 @@ fn the_vm_stays_until_the_evicted_pods_are_seen_to_be_gone() {
 }
 
 #[test]
+fn a_machine_counts_as_draining_only_between_its_hooks() {
+    let hooks = ["pre-drain", "pre-terminate"].map(|at| format!("{at}.hook.machine.sapcloud.io/a"));
+    let annotations = |annotations| json!({"metadata": {"annotations": annotations}});
+    let draining = |world: &World| {
+        let samples = world.engine.samples().into_iter();
+        samples.filter(|sample| sample.metric.name == "mcm_machine_draining").count()
+    };
+    let mut world = world();
+    world.add_running("m", annotations(json!({&hooks[0]: "", &hooks[1]: ""})));
+    world.add_pod("web", "m", json!({}));
+    world.remove("m");
+    assert_eq!(draining(&world), 0);
+    world.apply(Kind::Machine, "m", annotations(json!({&hooks[0]: null})));
+    world.advance(seconds(1));
+    assert_eq!(draining(&world), 1);
+    world.end_pod("web");
+    world.advance(seconds(6));
+    assert_eq!((draining(&world), world.is_gone("m")), (0, false));
+}
+
+#[test]
 fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
     let mut world = world();
     world.add_running("m", json!({}));

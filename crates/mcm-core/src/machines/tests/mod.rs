@@ -236,7 +236,7 @@ impl World {
     /// A condition of the machine's Node as JSON, or null.
     fn condition(&self, machine: &str, kind: &str) -> Value {
         let node = self.node(machine);
-        json!(super::health::conditions::find(super::health::conditions::of(&node), kind))
+        json!(super::health::conditions::find(&node, kind))
     }
 
     fn phase(&self, name: &str) -> Phase {

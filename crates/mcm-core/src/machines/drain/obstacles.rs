@@ -1,0 +1,75 @@
+//! What one round of a graceful drain found in its way, in words for people.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::budget::Budget;
+use super::{Occasion, Progress, Stall, pods};
+use crate::machines::pass::Pass;
+use crate::meta::Meta;
+use crate::time::{after, seconds, stamp};
+
+/// A drain that merely waits says so after this long. A routine one causes no status write.
+const QUIET_PERIOD: SignedDuration = seconds(10);
+const NAMED_PODS: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Obstacles {
+    pub(super) failure: Option<Stall>,
+    blocked: Vec<String>,
+    pub(super) awaited: Vec<String>,
+}
+
+impl Obstacles {
+    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<Budget>) {
+        let name = pods::full_name(pod);
+        let Some(budget) = budget else {
+            return self.blocked.push(format!("pod {name} by a disruption budget"));
+        };
+        self.blocked.push(format!("pod {name} by disruption budget {}", budget.name));
+        if budget.misconfigured {
+            self.failure.get_or_insert(Stall::failed(&format!(
+                "error while evicting pod {:?}: pod disruption budget {} is misconfigured and \
+                 requires zero voluntary evictions",
+                pod.name(),
+                budget.name
+            )));
+        }
+    }
+
+    pub(super) fn tell(
+        self,
+        pass: &mut Pass<'_>,
+        occasion: &Occasion<'_>,
+        started: Timestamp,
+    ) -> Progress {
+        let forced_at = stamp(after(occasion.since, pass.limits.drain)).0;
+        let blocked = (!self.blocked.is_empty()).then(|| {
+            format!(
+                "The drain is blocked until {forced_at} at the latest: {}",
+                listing(&self.blocked)
+            )
+        });
+        if let Some(blocked) = &blocked {
+            pass.warn("DrainBlocked", blocked);
+        }
+        match (self.failure, blocked) {
+            (Some(failure), _) => Progress::Stalled(failure),
+            (None, Some(blocked)) => Progress::Stalled(Stall::waiting(blocked)),
+            (None, None) if !self.awaited.is_empty() && pass.has_lasted(started, QUIET_PERIOD) => {
+                // The first only, so that a Node with many pods causes few writes.
+                let first = self.awaited.into_iter().next().unwrap_or_default();
+                Progress::Stalled(Stall::waiting(format!("The drain waits for {first}")))
+            }
+            (None, None) => Progress::Working,
+        }
+    }
+}
+
+fn listing(items: &[String]) -> String {
+    let named = items.iter().take(NAMED_PODS).map(String::as_str).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(NAMED_PODS) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
