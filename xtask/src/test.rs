@@ -26,7 +26,9 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
     for program in Program::ALL {
         println!("Using {}", programs.path(program).display());
     }
-    println!("Using {}", Programs::find_promtool()?.display());
+    for tool in Program::TOOLS {
+        println!("Using {}", Programs::find_tool(tool)?.display());
+    }
 
     let members = if all { " --workspace" } else { "" };
     let mut tests = cargo(&format!("test{members} --no-fail-fast --"));

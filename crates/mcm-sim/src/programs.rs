@@ -1,4 +1,4 @@
-//! Finds etcd, the Kubernetes programs and promtool, and installs them if they are missing.
+//! Finds etcd, the Kubernetes programs, Prometheus and helm, and installs them if they are missing.
 
 mod apt;
 mod cache;
@@ -19,6 +19,7 @@ use release::Releases;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const PROMETHEUS_VERSION: &str = "2.42.0";
+const HELM_VERSION: &str = "4.2.0";
 const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 
 /// A program that a local control plane consists of, or is used with.
@@ -35,14 +36,21 @@ pub enum Program {
     Scheduler,
     /// `kubectl`
     Kubectl,
-    /// `promtool`, which only [`Programs::find_promtool`] looks for.
+    /// `promtool`
     Promtool,
+    /// `prometheus`
+    Prometheus,
+    /// `helm`
+    Helm,
 }
 
 impl Program {
     /// Every program that [`Programs::find`] looks for.
     pub const ALL: [Self; 5] =
         [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl];
+
+    /// The others, which only tests use. [`Programs::find_tool`] looks for each.
+    pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
 
     /// The name of its file.
     pub fn name(self) -> &'static str {
@@ -53,6 +61,8 @@ impl Program {
             Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
             Self::Promtool => "promtool",
+            Self::Prometheus => "prometheus",
+            Self::Helm => "helm",
         }
     }
 }
@@ -68,34 +78,43 @@ impl fmt::Display for Program {
 enum Bundle {
     Kubernetes,
     Prometheus,
+    Helm,
 }
 
 impl Bundle {
+    fn of(program: Program) -> Self {
+        let has_it = |bundle: &Self| bundle.programs().contains(&program);
+        [Self::Prometheus, Self::Helm].into_iter().find(has_it).unwrap_or(Self::Kubernetes)
+    }
+
     fn programs(self) -> &'static [Program] {
         match self {
             Self::Kubernetes => &Program::ALL,
-            Self::Prometheus => &[Program::Promtool],
+            Self::Prometheus => &[Program::Prometheus, Program::Promtool],
+            Self::Helm => &[Program::Helm],
         }
     }
 
     fn folder(self) -> String {
         match self {
             Self::Kubernetes => format!("kubernetes-{KUBERNETES_VERSION}"),
-            Self::Prometheus => "promtool".to_owned(),
+            Self::Prometheus => "prometheus".to_owned(),
+            Self::Helm => format!("helm-{HELM_VERSION}"),
         }
     }
 
     /// The package managers that can supply it.
     fn installers(self) -> &'static [&'static str] {
         match self {
-            Self::Kubernetes => &conda::INSTALLERS,
+            Self::Kubernetes | Self::Helm => &conda::INSTALLERS,
             Self::Prometheus => &apt::INSTALLERS,
         }
     }
 
     fn install(self, installer: &Path, prefix: &Path) -> Result<()> {
         match self {
-            Self::Kubernetes => conda::install(installer, prefix),
+            Self::Kubernetes => conda::install_kubernetes(installer, prefix),
+            Self::Helm => conda::install_helm(installer, prefix),
             Self::Prometheus => apt::install(installer, prefix),
         }
     }
@@ -105,7 +124,8 @@ impl fmt::Display for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kubernetes => write!(f, "etcd 3.4 or later and Kubernetes {KUBERNETES_VERSION}"),
-            Self::Prometheus => write!(f, "Prometheus' promtool"),
+            Self::Prometheus => write!(f, "Prometheus with promtool"),
+            Self::Helm => write!(f, "helm"),
         }
     }
 }
@@ -128,10 +148,15 @@ impl Programs {
         Sources::from_environment().find()
     }
 
-    /// Looks for `promtool` in the same places, and otherwise takes it from the
-    /// distribution's package if apt-get is on `PATH`, or else from Prometheus' release.
+    /// Finds or installs one program in the same way. Prometheus and promtool come from the
+    /// distribution's package if apt-get is on `PATH`, and never from conda-forge.
+    pub fn find_tool(program: Program) -> Result<PathBuf> {
+        Ok(Sources::from_environment().find_bundle(Bundle::of(program))?.path(program))
+    }
+
+    /// [`find_tool`](Self::find_tool) for `promtool`.
     pub fn find_promtool() -> Result<PathBuf> {
-        Ok(Sources::from_environment().find_bundle(Bundle::Prometheus)?.path(Program::Promtool))
+        Self::find_tool(Program::Promtool)
     }
 
     /// The absolute path of `program`.

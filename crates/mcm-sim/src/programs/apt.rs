@@ -1,4 +1,4 @@
-//! Unpacks promtool from the distribution's package, since conda-forge's Prometheus lacks it.
+//! Unpacks Prometheus from the distribution's packages, since conda-forge's lacks promtool.
 //!
 //! This needs no root, and changes nothing outside the given folder.
 
@@ -8,12 +8,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::installer;
+use super::{Bundle, installer};
 
 pub(super) const INSTALLERS: [&str; 1] = ["apt-get"];
 
 pub(super) fn install(apt_get: &Path, prefix: &Path) -> Result<()> {
-    eprintln!("Fetching promtool with {}, once", apt_get.display());
+    eprintln!("Fetching Prometheus with {}, once", apt_get.display());
     fs::create_dir_all(prefix.join("bin"))?;
     let scratch = tempfile::tempdir_in(prefix)?;
     let scratch = scratch.path();
@@ -26,16 +26,18 @@ pub(super) fn install(apt_get: &Path, prefix: &Path) -> Result<()> {
     };
     // One broken source fails the update, and the others may still have the package.
     let updated = apt(&["update"]);
-    // Only later distributions have a package of its own.
-    apt(&["download", "promtool"])
-        .or_else(|_| apt(&["download", "prometheus"]))
-        .or_else(|error| updated.and(Err(error)))?;
+    apt(&["download", "prometheus"]).or_else(|error| updated.and(Err(error)))?;
+    // Only later distributions have a package of its own. If it is needed, its lack shows below.
+    let _ = apt(&["download", "promtool"]);
 
-    let mut files = fs::read_dir(scratch)?.flatten().map(|entry| entry.path());
-    let package = files.find(|path| path.extension().is_some_and(|extension| extension == "deb"));
-    let package = package.context("apt-get has downloaded no package")?;
-    let mut unpack = Command::new(apt_get.with_file_name("dpkg-deb"));
-    installer::run(unpack.arg("--extract").arg(package).arg(scratch.join("root")))?;
-    fs::rename(scratch.join("root/usr/bin/promtool"), prefix.join("bin/promtool"))
-        .context("the distribution's package has no promtool")
+    let files: Vec<_> = fs::read_dir(scratch)?.flatten().map(|entry| entry.path()).collect();
+    for package in files.iter().filter(|path| path.extension().is_some_and(|it| it == "deb")) {
+        let mut unpack = Command::new(apt_get.with_file_name("dpkg-deb"));
+        installer::run(unpack.arg("--extract").arg(package).arg(scratch.join("root")))?;
+    }
+    Bundle::Prometheus.programs().iter().try_for_each(|program| {
+        let unpacked = scratch.join("root/usr/bin").join(program.name());
+        fs::rename(unpacked, prefix.join("bin").join(program.name()))
+            .with_context(|| format!("the distribution's packages have no {program}"))
+    })
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{KUBERNETES_VERSION, installer};
+use super::{HELM_VERSION, KUBERNETES_VERSION, installer};
 
 /// The fastest first. All take the same arguments.
 pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -13,16 +13,28 @@ pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 /// conda-forge has no later one.
 const ETCD_VERSION: &str = "3.4.16";
 
-pub(super) fn install(conda: &Path, prefix: &Path) -> Result<()> {
+pub(super) fn install_kubernetes(conda: &Path, prefix: &Path) -> Result<()> {
     let name = conda.display();
     eprintln!("Installing etcd and Kubernetes {KUBERNETES_VERSION} with {name}, once");
+    let packages = [
+        format!("kubernetes-server={KUBERNETES_VERSION}"),
+        format!("kubernetes-client={KUBERNETES_VERSION}"),
+        format!("etcd={ETCD_VERSION}"),
+    ];
+    install(conda, prefix, &packages)
+}
+
+pub(super) fn install_helm(conda: &Path, prefix: &Path) -> Result<()> {
+    eprintln!("Installing helm {HELM_VERSION} with {}, once", conda.display());
+    install(conda, prefix, &[format!("kubernetes-helm={HELM_VERSION}")])
+}
+
+fn install(conda: &Path, prefix: &Path, packages: &[String]) -> Result<()> {
     let mut command = Command::new(conda);
     command
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
         .arg("--prefix")
         .arg(prefix)
-        .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
-        .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
-        .arg(format!("etcd={ETCD_VERSION}"));
+        .args(packages);
     installer::run(&mut command)
 }

@@ -1,4 +1,4 @@
-//! Downloads the programs from the releases of etcd, Kubernetes and Prometheus.
+//! Downloads the programs from the releases of etcd, Kubernetes, Prometheus and helm.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
-use super::{Bundle, KUBERNETES_VERSION, PROMETHEUS_VERSION, Program};
+use super::{Bundle, HELM_VERSION, KUBERNETES_VERSION, PROMETHEUS_VERSION, Program};
 
 const ETCD_VERSION: &str = "3.5.21";
 
@@ -40,6 +40,7 @@ pub(super) struct Releases {
     pub(super) kubernetes_url: String,
     pub(super) etcd_url: String,
     pub(super) prometheus_url: String,
+    pub(super) helm_url: String,
     pub(super) pinned_digests: &'static [(&'static str, &'static str)],
     /// The operating system and the architecture, as Rust names them.
     pub(super) platform: (&'static str, &'static str),
@@ -52,6 +53,7 @@ impl Releases {
             kubernetes_url: "https://dl.k8s.io/release".to_owned(),
             etcd_url: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
             prometheus_url: "https://github.com/prometheus/prometheus/releases/download".to_owned(),
+            helm_url: "https://get.helm.sh".to_owned(),
             pinned_digests: PINNED_DIGESTS,
             platform: (std::env::consts::OS, std::env::consts::ARCH),
             proxy: ureq::Proxy::try_from_env(),
@@ -66,30 +68,50 @@ impl Releases {
             (os, arch) => bail!("there is no release to download for {os} on {arch}"),
         };
         fs::create_dir_all(bin).with_context(|| format!("cannot create {}", bin.display()))?;
-        for &program in bundle.programs() {
-            let destination = bin.join(program.name());
-            let (release, folder, checksums) = match program {
-                Program::Etcd => (
-                    format!("{}/v{ETCD_VERSION}", self.etcd_url),
-                    format!("etcd-v{ETCD_VERSION}-linux-{arch}"),
-                    "SHA256SUMS",
-                ),
-                Program::Promtool => (
-                    format!("{}/v{PROMETHEUS_VERSION}", self.prometheus_url),
-                    format!("prometheus-{PROMETHEUS_VERSION}.linux-{arch}"),
-                    "sha256sums.txt",
-                ),
-                _ => {
-                    let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
-                    let url = format!("{release}/bin/linux/{arch}/{program}");
-                    let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
-                    write_executable(file, &destination)?;
-                    continue;
-                }
-            };
-            let url = format!("{release}/{folder}.tar.gz");
-            let archive = self.fetch(&url, &format!("{release}/{checksums}"), bin)?;
-            extract(archive, &Path::new(&folder).join(program.name()), &destination)
+        match bundle {
+            Bundle::Kubernetes => self.download_kubernetes(arch, bin),
+            Bundle::Prometheus => {
+                let release = format!("{}/v{PROMETHEUS_VERSION}", self.prometheus_url);
+                let folder = format!("prometheus-{PROMETHEUS_VERSION}.linux-{arch}");
+                let url = format!("{release}/{folder}.tar.gz");
+                let checksums_url = format!("{release}/sha256sums.txt");
+                self.unpack(&url, &checksums_url, &folder, bundle.programs(), bin)
+            }
+            Bundle::Helm => {
+                let folder = format!("linux-{arch}");
+                let url = format!("{}/helm-v{HELM_VERSION}-{folder}.tar.gz", self.helm_url);
+                self.unpack(&url, &format!("{url}.sha256sum"), &folder, bundle.programs(), bin)
+            }
+        }
+    }
+
+    fn download_kubernetes(&self, arch: &str, bin: &Path) -> Result<()> {
+        let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
+        let folder = format!("etcd-v{ETCD_VERSION}-linux-{arch}");
+        let url = format!("{release}/{folder}.tar.gz");
+        self.unpack(&url, &format!("{release}/SHA256SUMS"), &folder, &[Program::Etcd], bin)?;
+
+        let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
+        for program in Program::ALL.into_iter().filter(|program| *program != Program::Etcd) {
+            let url = format!("{release}/bin/linux/{arch}/{program}");
+            let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
+            write_executable(file, &bin.join(program.name()))?;
+        }
+        Ok(())
+    }
+
+    /// Takes `programs` from `folder` of the archive at `url`.
+    fn unpack(
+        &self,
+        url: &str,
+        checksums_url: &str,
+        folder: &str,
+        programs: &[Program],
+        bin: &Path,
+    ) -> Result<()> {
+        let archive = self.fetch(url, checksums_url, bin)?;
+        for name in programs.iter().map(|program| program.name()) {
+            extract(&archive, &Path::new(folder).join(name), &bin.join(name))
                 .with_context(|| format!("cannot unpack {url}"))?;
         }
         Ok(())
@@ -148,7 +170,8 @@ impl Releases {
     }
 }
 
-fn extract(archive: File, member: &Path, destination: &Path) -> Result<()> {
+fn extract(mut archive: &File, member: &Path, destination: &Path) -> Result<()> {
+    archive.rewind()?;
     for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
         let entry = entry?;
         if entry.path()? == member {

@@ -58,6 +58,7 @@ impl Host {
                 kubernetes_url: format!("{}/k8s", self.url),
                 etcd_url: format!("{}/etcd", self.url),
                 prometheus_url: format!("{}/prometheus", self.url),
+                helm_url: format!("{}/helm", self.url),
                 pinned_digests: &[],
                 platform: ("linux", "x86_64"),
                 proxy: None,
@@ -181,18 +182,29 @@ fn the_first_installer_that_works_supplies_what_is_missing_once() {
     assert!(host.site().requests.is_empty());
 }
 
+fn content_of(host: &Host, program: Program) -> String {
+    let programs = host.sources().find_bundle(Bundle::of(program)).unwrap();
+    fs::read_to_string(programs.path(program)).unwrap()
+}
+
 #[test]
-fn promtool_comes_from_apt_or_else_from_its_release() {
-    let content = |host: &Host| {
-        let programs = host.sources().find_bundle(Bundle::Prometheus).unwrap();
-        fs::read_to_string(programs.path(Program::Promtool)).unwrap()
-    };
-    let host = Host::new();
-    let apt = r#"case "$*" in *"download prometheus") echo from apt > a.deb;; *) exit 100;; esac"#;
-    host.add_script("path/apt-get", apt);
-    let unpack = r#"mkdir -p "$3/usr/bin" && install "$2" "$3/usr/bin/promtool""#;
-    host.add_script("path/dpkg-deb", unpack);
-    assert_eq!(content(&host), "from apt\n");
+fn prometheus_comes_from_one_or_two_packages_of_apt_or_else_from_its_release() {
+    let contents =
+        |host: &Host| [Program::Prometheus, Program::Promtool].map(|it| content_of(host, it));
+    // A package here lists its programs, and each program is a copy of that list.
+    let unpack = r#"mkdir -p "$3/usr/bin"
+for name in $(cat "$2"); do install "$2" "$3/usr/bin/$name"; done"#;
+    let joint =
+        r#"case "$*" in *" prometheus") echo prometheus promtool > a.deb;; *) exit 100;; esac"#;
+    let split = r#"for last; do :; done; [ $last = update ] || echo $last > $last.deb"#;
+    for (apt, want) in
+        [(joint, ["prometheus promtool\n"; 2]), (split, ["prometheus\n", "promtool\n"])]
+    {
+        let host = Host::new();
+        host.add_script("path/apt-get", apt);
+        host.add_script("path/dpkg-deb", unpack);
+        assert_eq!(contents(&host), want);
+    }
 
     let (host, folder) = (Host::new(), "prometheus-2.42.0.linux-amd64");
     let archive = archive(folder, ["prometheus", "promtool"]);
@@ -201,7 +213,26 @@ fn promtool_comes_from_apt_or_else_from_its_release() {
         ("/prometheus/v2.42.0/sha256sums.txt".to_owned(), sums.into_bytes()),
         (format!("/prometheus/v2.42.0/{folder}.tar.gz"), archive),
     ]);
-    assert_eq!(content(&host), "released promtool");
+    assert_eq!(contents(&host), ["released prometheus", "released promtool"]);
+    assert_eq!(host.site().requests.len(), 2);
+}
+
+#[test]
+fn helm_comes_from_conda_or_else_from_its_release() {
+    let host = Host::new();
+    let conda = host.add_script("path/conda", &WORKING_INSTALLER.replace("etcd", "helm"));
+    assert_eq!(content_of(&host, Program::Helm), "from conda\n");
+    let calls = fs::read_to_string(conda.with_extension("calls")).unwrap();
+    assert!(calls.ends_with(" kubernetes-helm=4.2.0\n"));
+
+    let (host, file) = (Host::new(), "helm-v4.2.0-linux-amd64.tar.gz");
+    let archive = archive("linux-amd64", ["LICENSE", "helm"]);
+    let sums = format!("{:x}  {file}\n", Sha256::digest(&archive));
+    host.site().files = HashMap::from([
+        (format!("/helm/{file}.sha256sum"), sums.into_bytes()),
+        (format!("/helm/{file}"), archive),
+    ]);
+    assert_eq!(content_of(&host, Program::Helm), "released helm");
 }
 
 #[test]
