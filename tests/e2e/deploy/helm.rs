@@ -1,0 +1,47 @@
+//! Runs helm on the chart.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::ControlPlane;
+use mcm_sim::programs::{Program, Programs};
+
+pub(super) const RELEASE: &str = "mcm";
+
+pub(super) fn chart() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart")
+}
+
+/// What the command prints. If it fails, the error has that too.
+pub(super) fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    ensure!(output.status.success(), "{out}{err}");
+    Ok(out.into_owned())
+}
+
+/// Runs helm with the two required images, and `overrides` merged into those values.
+pub(super) fn run(arguments: &[&str], overrides: &Value) -> Result<String> {
+    let mut values = json!({
+        "machineController": {"image": "images.example/machine-controller:v1"},
+        "machineSetController": {"image": "images.example/machineset-controller:v1"},
+    });
+    json_patch::merge(&mut values, overrides);
+    let home = tempfile::tempdir()?;
+    std::fs::write(home.path().join("values.json"), values.to_string())?;
+    let mut helm = Command::new(Programs::find_tool(Program::Helm)?);
+    helm.env_clear().env("HOME", home.path()).current_dir(home.path());
+    helm.args(arguments).arg(chart()).args(["--values=values.json", "--namespace", NAMESPACE]);
+    output_of(&mut helm)
+}
+
+pub(super) fn render(overrides: &Value) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&run(&["template", RELEASE], overrides)?)?)
+}
+
+/// Installs the release, or upgrades it.
+pub(super) fn install(plane: &ControlPlane, overrides: &Value) -> Result<()> {
+    let kubeconfig = format!("--kubeconfig={}", plane.kubeconfig(User::Admin).display());
+    run(&["upgrade", "--install", "--create-namespace", &kubeconfig, RELEASE], overrides).map(drop)
+}

@@ -1,0 +1,174 @@
+//! The installed chart runs machines, with its own arguments and service accounts.
+
+use std::fs;
+
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::ControlPlane;
+use mcm_sim::process::Port;
+
+use super::helm::{self, RELEASE};
+use super::pods::{Release, http_get, kubeconfig_of, pod_spec, port_named};
+
+/// Checks requests such as `delete nodes`, or `get secrets in default`.
+async fn ensure_refused(plane: &ControlPlane, controller: Controller, asks: &[&str]) -> Result<()> {
+    for ask in asks {
+        let (request, namespace) = ask.split_once(" in ").unwrap_or((ask, NAMESPACE));
+        let (verb, resource) = request.split_once(' ').unwrap();
+        let group = if resource.starts_with("machine") { "machine.sapcloud.io" } else { "" };
+        let review: SubjectAccessReview = serde_json::from_value(json!({"spec": {
+            "user": format!("system:serviceaccount:{NAMESPACE}:{RELEASE}-{controller}"),
+            "resourceAttributes":
+                {"verb": verb, "group": group, "resource": resource, "namespace": namespace},
+        }}))?;
+        let answer = Api::all(plane.client()).create(&PostParams::default(), &review).await?;
+        ensure!(!answer.status.unwrap().allowed, "{controller} may {ask}");
+    }
+    Ok(())
+}
+
+async fn ensure_pods_are_confined(plane: &ControlPlane) -> Result<()> {
+    let strict =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    let namespaces = Api::<Namespace>::all(plane.client());
+    namespaces.patch(NAMESPACE, &PatchParams::default(), &Patch::Merge(strict)).await?;
+    let pods = Api::<Pod>::namespaced(plane.client(), NAMESPACE);
+    let trial = PostParams { dry_run: true, ..PostParams::default() };
+    for controller in Controller::BOTH {
+        let spec = pod_spec(plane, controller).await?;
+        for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
+            let context = container.security_context.as_ref().unwrap();
+            assert_eq!(context.read_only_root_filesystem, Some(true));
+        }
+        let pod = json!({"metadata": {"name": "trial"}, "spec": spec});
+        pods.create(&trial, &serde_json::from_value(pod)?).await?;
+    }
+    Ok(())
+}
+
+/// Makes each kind of request that the controllers know, starting from one running machine.
+async fn live_and_die(world: &World) -> Result<()> {
+    let only_machine = async || anyhow::Ok(world.wait_for_running(1).await?[0].name_any());
+    let first = only_machine().await?;
+    world.create_volume("data", json!({})).await?;
+    world.create_budget("database", json!({})).await?;
+    world.run_pod("database", &first, World::using_volumes(&["data"])).await?;
+    world.create_class("large", json!({})).await?;
+    world.roll_to_class("pool", "large").await?;
+    world.wait_for_event(&first, "DrainBlocked").await?;
+    world.allow_disruptions("database", 1).await?;
+    world.wait_until_gone::<Machine>(&first).await?;
+    world.wait_for_rollout("pool").await?;
+    world.wait_for_count::<MachineSet>(1).await?;
+
+    // A dead Node is drained by force, and loses its attachments.
+    let second = only_machine().await?;
+    world.run_pod("database", &second, World::using_volumes(&["data"])).await?;
+    world.cloud().silence(&second).await?;
+    world.wait_for_phase(&second, Phase::Unknown).await?;
+    world.delete::<Node>(&second).await?;
+    world.wait_until_gone::<Machine>(&second).await?;
+    world.wait_for_count::<VolumeAttachment>(0).await?;
+    only_machine().await?;
+
+    world.cloud().plant_orphan("stray").await?;
+    world.delete::<MachineDeployment>("pool").await?;
+    world.wait_until_gone::<MachineDeployment>("pool").await?;
+    for class in [CLASS, "large"] {
+        world.delete::<Secret>(class).await?;
+        world.delete::<MachineClass>(class).await?;
+        world.wait_until_gone::<Secret>(class).await?;
+    }
+    assert_eq!(world.cloud().totals().await?.existing, 0);
+    assert!(world.list::<Node>().await?.is_empty() && world.bootstrap_tokens().await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_one_cluster_a_dry_run_is_upgraded_and_takes_a_pool_through_its_life() -> Result<()> {
+    let builder = World::builder().without_controllers();
+    let long_ago = Duration::from_secs(600);
+    let world = builder.cloud(|it| it.host.backdate_conditions = long_ago).start().await?;
+    let plane = world.control();
+    world.create_deployment("pool", 1, json!({"spec": {"revisionHistoryLimit": 0}})).await?;
+
+    let release = Release::start(&world, json!({"dryRun": true})).await?;
+    for pod in &release.pods {
+        let plans = async || {
+            Ok(http_get(pod.port, "/metrics").await?.contains("mcm_dry_run_actions_total"))
+        };
+        world.eventually("the dry run plans something", plans).await?;
+        ensure_refused(plane, pod.controller, &["delete machines", "patch nodes"]).await?;
+    }
+    release.stop().await?;
+    assert!(world.list::<MachineSet>().await?.is_empty());
+
+    let flags = json!({"machine-pv-reattach-timeout": "1s"});
+    let release = Release::start(&world, json!({"machineController": {"flags": flags}})).await?;
+    assert_eq!(world.list::<Lease>().await?.len(), 2);
+    live_and_die(&world).await?;
+    release.stop().await?;
+
+    let of_neither = ["get secrets in default", "list secrets in kube-system", "delete secrets"];
+    let of_sets = ["get secrets", "get machineclasses", "delete nodes", "list pods"];
+    let of_machines = ["create machines", "patch machinedeployments", "list machines in default"];
+    ensure_refused(plane, Controller::Set, &[&of_neither[..], &of_sets].concat()).await?;
+    ensure_refused(plane, Controller::Machine, &[&of_neither[..], &of_machines].concat()).await?;
+    ensure_pods_are_confined(plane).await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served() -> Result<()> {
+    let world = World::builder().separate_target().without_controllers().start().await?;
+    let (control, target) = (world.control(), world.target());
+    helm::install(target, &json!({"layout": "targetCluster"}))?;
+    for controller in Controller::BOTH {
+        let kubeconfig = kubeconfig_of(target, &format!("{RELEASE}-{controller}")).await?;
+        let data = json!({"stringData": {"kubeconfig": kubeconfig}});
+        world.create_secret(&controller.to_string(), data).await?;
+    }
+    // Any certificate will do, since no call is made.
+    let file = |name: &str| fs::read_to_string(control.dir().join(name));
+    let (certificate, key) = (file("serving.crt")?, file("serving.key")?);
+    let tls = json!({"tls.crt": certificate, "tls.key": key, "ca.crt": certificate});
+    world.create_secret("tls", json!({"stringData": tls})).await?;
+
+    let port = Port::reserve()?;
+    let values = json!({
+        "layout": "controlCluster",
+        "machineController": {"targetKubeconfigSecret": "machine-controller"},
+        "machineSetController": {"targetKubeconfigSecret": "machineset-controller"},
+        "autoscaler":
+            {"enabled": true, "address": "127.0.0.1", "port": port.number(), "tlsSecret": "tls"},
+    });
+    let release = Release::start(&world, values).await?;
+    world.create_deployment("pool", 1, json!({})).await?;
+    world.wait_for_running(1).await?;
+
+    let services = Api::<Service>::namespaced(control.client(), NAMESPACE);
+    let service = services.get(&format!("{RELEASE}-autoscaler")).await?.spec.unwrap();
+    assert_eq!(service.cluster_ip.as_deref(), Some("None"));
+    let served = port_named(&pod_spec(control, Controller::Set).await?.containers[0], "autoscaler");
+    let listens = async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", served)).await.is_ok());
+    world.eventually("the leader listens for the autoscaler", listens).await?;
+
+    world.delete::<MachineDeployment>("pool").await?;
+    world.wait_until_gone::<MachineDeployment>("pool").await?;
+    assert_eq!(world.cloud().totals().await?.existing, 0);
+    release.stop().await?;
+    for controller in Controller::BOTH {
+        ensure_refused(control, controller, &["get nodes", "get secrets in kube-system"]).await?;
+        ensure_refused(target, controller, &["get machines", "get secrets"]).await?;
+    }
+
+    let release = Release::start(&world, json!({"layout": "noTarget"})).await?;
+    world.create_deployment("bare", 1, json!({})).await?;
+    let machine = world.wait_for_count::<Machine>(1).await?[0].name_any();
+    world.wait_for_phase(&machine, Phase::Available).await?;
+    release.stop().await?;
+    world.finish()
+}
