@@ -1,9 +1,11 @@
-//! `cargo xtask interop`: our controllers beside Gardener's own, on real API servers.
+//! `cargo xtask interop`: our controllers beside Gardener's own and the autoscaler, on real API servers.
 
 mod at_rest;
+mod autoscaler;
 mod aws;
 mod creation;
 mod deletion;
+mod dry_run;
 mod exposition;
 mod fleet;
 mod in_place;
@@ -37,6 +39,9 @@ pub(crate) struct Options {
     /// SDK, and run against moto
     #[arg(long, value_name = "PATH", group = "peers")]
     aws_provider_bin: Option<PathBuf>,
+    /// The stock cluster-autoscaler, 1.33 or later, with its externalgrpc provider
+    #[arg(long, value_name = "PATH", group = "peers")]
+    autoscaler_bin: Option<PathBuf>,
     /// How many checks run at once, each on its own API server [default: two per processor]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -57,6 +62,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
     let provider = options.aws_provider_bin.as_deref().map(find_aws_provider).transpose()?;
     let mut checks = peer.map_or_else(Vec::new, |it| peer_checks(&it, options.record.as_deref()));
+    if let Some(program) = &options.autoscaler_bin {
+        require_program(program, "--autoscaler-bin cannot find")?;
+        checks.extend(autoscaler::checks(&std::path::absolute(program)?));
+    }
     let filter = options.filter.as_deref().unwrap_or_default();
     checks.retain(|check| check.name.contains(filter));
     let aws_checks: Vec<_> = aws::CHECKS.iter().filter(|it| it.name.contains(filter)).collect();
@@ -137,10 +146,13 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
             check(name, [first; 2], scenario)
         })
     });
-    mixed.into_iter().chain(switches).collect()
+    let dry_run = check("a dry run beside upstream".to_owned(), [Side::Upstream; 2], |stage| {
+        dry_run::beside_upstream(stage).boxed_local()
+    });
+    mixed.into_iter().chain(switches).chain([dry_run]).collect()
 }
 
-fn find_peer(folder: &Path) -> Result<PathBuf> {
+pub(crate) fn find_peer(folder: &Path) -> Result<PathBuf> {
     for controller in Controller::BOTH {
         let path = folder.join(controller.to_string());
         require_program(&path, "--peer-bin lacks upstream's")?;
@@ -153,7 +165,7 @@ fn find_aws_provider(path: &Path) -> Result<PathBuf> {
     Ok(std::path::absolute(path)?)
 }
 
-fn require_program(path: &Path, if_missing: &str) -> Result<()> {
+pub(crate) fn require_program(path: &Path, if_missing: &str) -> Result<()> {
     let file = path.metadata().with_context(|| format!("{if_missing} {}", path.display()))?;
     let is_program = file.is_file() && file.permissions().mode() & 0o111 != 0;
     ensure!(is_program, "{} is not an executable file", path.display());

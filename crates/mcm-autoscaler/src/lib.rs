@@ -1,1 +1,38 @@
 //! Serves cluster-autoscaler's `externalgrpc` protocol.
+//!
+//! This crate translates and transports. Every decision is made in [`mcm_core::groups`], which a
+//! [`Backend`] reaches.
+//!
+//! ```text
+//! cluster-autoscaler ──gRPC, mutual TLS──▶ serve ──▶ Backend ──▶ mcm_core::Engine
+//! ```
+
+#![warn(missing_docs)]
+
+mod deadline;
+mod server;
+mod service;
+mod tls;
+mod translate;
+pub mod wire;
+
+use jiff::SignedDuration;
+use mcm_core::groups::{Groups, Refusal, Resizing};
+
+pub use self::server::{Security, serve};
+pub use self::tls::{MutualTls, TlsError, TlsFiles};
+
+/// The controller behind the server. A call that passes its deadline is dropped.
+pub trait Backend: Send + Sync + 'static {
+    /// Answers a question about the node groups.
+    fn consult<T: Send>(
+        &self,
+        ask: impl FnOnce(Groups<'_>) -> Result<T, Refusal> + Send,
+    ) -> impl Future<Output = Result<T, Refusal>> + Send;
+
+    /// Carries out an order, after any earlier one for the same group.
+    fn resize(&self, resizing: Resizing) -> impl Future<Output = Result<(), Refusal>> + Send;
+
+    /// Takes in the autoscaler's `--max-node-provision-time`.
+    fn hear_provision_time(&self, time: SignedDuration);
+}

@@ -19,6 +19,8 @@ pub(crate) enum Fatal {
     Kubeconfig(#[from] KubeconfigError),
     #[error("cannot set up the driver: {0:#}")]
     Driver(BoxError),
+    #[error("cannot serve the autoscaler: {0}")]
+    Certificates(#[from] mcm_autoscaler::TlsError),
     #[error(transparent)]
     Refused(#[from] Failure),
     #[error("lost the Lease: {0}")]

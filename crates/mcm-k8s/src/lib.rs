@@ -38,6 +38,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod dry_run;
 mod election;
 mod endpoints;
 mod events;
@@ -47,6 +48,7 @@ mod log;
 mod mandate;
 mod metrics;
 mod process;
+mod reference;
 mod role;
 mod runner;
 mod start;

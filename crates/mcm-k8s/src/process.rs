@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use mcm_core::{Engine, Side};
+use mcm_core::{Engine, Publication, Side};
 use mcm_provider::Driver;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -18,19 +18,21 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::api::{self, Connector, KubeconfigError};
+use crate::dry_run::{DryRun, ReadOnly};
 use crate::election::Elector;
 use crate::endpoints::{Endpoints, Stage};
 use crate::events::Recorder;
 use crate::fatal::Fatal;
-use crate::flags::ProcessFlags;
+use crate::flags::{AutoscalerEndpoint, ProcessFlags};
 use crate::mandate::Mandate;
 use crate::metrics::{CloudMetrics, Metrics};
 use crate::role::Role;
-use crate::runner::{Runner, World};
+use crate::runner::{AutoscalerService, Runner, World};
 use crate::tasks::Tasks;
 use crate::{BoxError, log};
 
-const WORK_THREADS: usize = 2;
+/// The engine is behind one lock, so a second thread would add only hand-overs and a heap.
+const WORK_THREADS: usize = 1;
 /// Together these stay well within the 5 s that Gardener allows for a stop.
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
@@ -44,7 +46,9 @@ pub(crate) struct Process {
     pub(crate) role: &'static Role,
     pub(crate) flags: ProcessFlags,
     pub(crate) engine: Engine,
+    pub(crate) published: Publication,
     pub(crate) make_driver: Option<DriverFactory>,
+    pub(crate) autoscaler: Option<AutoscalerEndpoint>,
 }
 
 /// What a clean stop has to wind up, as far as it has come to exist.
@@ -82,7 +86,7 @@ impl Process {
         // Whatever is still going on ends before the Lease is given up.
         Runtime::shutdown_background(work);
         // The next holder should not have to wait for a start that was refused, either.
-        if matches!(outcome, Ok(()) | Err(Fatal::Refused(_))) {
+        if matches!(outcome, Ok(()) | Err(Fatal::Refused(_) | Fatal::Listen(..))) {
             main.block_on(office.wind_up(endpoints.runner.get().is_some()));
         }
         main.shutdown_background();
@@ -128,7 +132,7 @@ impl Process {
         tasks: Tasks,
         office: &mut Office,
     ) -> Result<Infallible, Fatal> {
-        let Self { user_agent, role, flags, engine, make_driver } = self;
+        let Self { user_agent, role, flags, engine, published, make_driver, autoscaler } = self;
         let Endpoints { metrics, watchdog, stage, work, .. } = endpoints;
         let (metrics, watchdog, mandate) =
             (metrics.clone(), watchdog.clone(), Mandate::unlimited());
@@ -139,6 +143,7 @@ impl Process {
             namespace: flags.namespace.clone(),
             metrics: metrics.clone(),
             watchdog: watchdog.clone(),
+            read_only: flags.dry_run,
         };
         let connect = |side, access| -> Result<_, KubeconfigError> {
             let connection = connector.connect(side, access)?;
@@ -148,6 +153,19 @@ impl Process {
             let _on_work_runtime = work.enter();
             let target = target_access.as_ref().map(|access| connect(Side::Target, access));
             (connect(Side::Control, &control_access)?, target.transpose()?)
+        };
+        let autoscaler = match autoscaler.zip(target_access.as_ref()) {
+            Some((endpoint, target_access)) => {
+                let (control, target) = {
+                    let _on_work_runtime = work.enter();
+                    (
+                        connect(Side::Control, &control_access)?,
+                        connect(Side::Target, target_access)?,
+                    )
+                };
+                Some(AutoscalerService::prepare(endpoint, control, target).await?)
+            }
+            None => None,
         };
         let (events, writer) =
             Recorder::new(connect(Side::Control, &control_access)?, role.component);
@@ -161,20 +179,32 @@ impl Process {
             }
             None => None,
         };
+        let dry_run = flags.dry_run.then(|| {
+            tracing::info!("this is a dry run: it takes no Lease, and changes nothing");
+            DryRun::new(metrics.dry_run_actions.clone())
+        });
+        let driver = match driver {
+            Some(driver) if flags.dry_run => Some(Arc::new(ReadOnly(driver)) as Arc<dyn Driver>),
+            unrestricted => unrestricted,
+        };
         if let Some(timing) = flags.election() {
             *stage.lock() = Stage::Electing;
             let connection = connector.connect(Side::Control, &control_access)?;
-            let elector = Elector::new(connection, role.lease, timing, mandate.clone());
+            let elector = Elector::new(connection, role.lease, timing, mandate.clone(), published);
             let elector = office.elector.insert(elector);
             elector.acquire(|| *stage.lock() = Stage::StandingBy).await?;
             events.record(elector.report("became leader"));
         }
 
         *stage.lock() = Stage::Leading;
-        let world = World { control, target, driver, mandate, events, metrics, watchdog, tasks };
+        let world =
+            World { control, target, driver, dry_run, mandate, events, metrics, watchdog, tasks };
         let runner = endpoints.runner.get_or_init(|| Runner::new(engine, world));
         let on_work_runtime = work.enter();
         runner.start(flags.workers());
+        if let Some(service) = autoscaler {
+            runner.serve_autoscaler(service);
+        }
         drop(on_work_runtime);
         match &mut office.elector {
             Some(elector) => Err(elector.hold().await.into()),

@@ -4,13 +4,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Command, CommandFactory, Parser};
-use mcm_core::Engine;
+use mcm_core::{Engine, Publication};
 use mcm_provider::Driver;
 
 use crate::flags::{self, CommandLine, MachineFlags, NoStart, SetFlags};
 use crate::metrics::CloudMetrics;
 use crate::process::{DriverFactory, Process};
-use crate::role;
+use crate::{reference, role};
 
 /// Why a driver could not be set up. Its text is logged, so it must hold no secret.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -31,6 +31,7 @@ where
     D: Driver + 'static,
 {
     let prepare = || {
+        reference::answer_if_asked::<MachineFlags>(Flags::command, &role::MACHINES)?;
         let user_agent = user_agent(&Flags::command());
         let CommandLine { process: flags, controller, matches } =
             flags::parse::<MachineFlags>(Flags::command(), std::env::args_os().skip(1))?;
@@ -42,9 +43,10 @@ where
             })
         });
         let settings = controller.into_settings(flags.has_target());
+        let published = Publication::of(&settings);
         let engine = Engine::for_machines(&flags.namespace, settings);
         let (role, make_driver) = (&role::MACHINES, Some(make_driver));
-        Ok(Process { user_agent, role, flags, engine, make_driver })
+        Ok(Process { user_agent, role, flags, engine, published, make_driver, autoscaler: None })
     };
     prepare().map_or_else(NoStart::print, Process::run)
 }
@@ -55,12 +57,16 @@ where
 /// `Program` gives the program its name and version. This starts the async runtime and the log,
 /// so call it from a plain `main`.
 pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
-    match flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1)) {
+    let parse = |()| flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1));
+    match reference::answer_if_asked::<SetFlags>(Program::command, &role::SETS).and_then(parse) {
         Ok(CommandLine { process: flags, controller, .. }) => {
+            let autoscaler = controller.autoscaler.endpoint();
             let settings = controller.into_settings(flags.has_target());
+            let published = Publication::of(&settings);
             let engine = Engine::for_sets(&flags.namespace, settings);
             let user_agent = user_agent(&Program::command());
-            Process { user_agent, role: &role::SETS, flags, engine, make_driver: None }.run()
+            let (role, make_driver) = (&role::SETS, None);
+            Process { user_agent, role, flags, engine, published, make_driver, autoscaler }.run()
         }
         Err(no_start) => no_start.print(),
     }

@@ -1,8 +1,10 @@
 //! Runs a controller's decisions over the caches, and keeps the books that all of them share.
 
+mod consult;
 mod history;
 mod key;
 mod outcome;
+mod rest;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -12,10 +14,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
+pub use self::consult::Resizing;
 use self::history::History;
 pub use self::key::{Key, Queue};
 pub(crate) use self::view::View;
-use crate::cache::{Change, WatchEvent};
+use crate::cache::{Change, Narrow, WatchEvent};
 use crate::call::{Call, CallReply};
 use crate::cluster::Cluster;
 use crate::metric::Sample;
@@ -23,6 +26,7 @@ use crate::notice::Notice;
 use crate::object::{Kind, Object};
 use crate::plan::{Plan, Step};
 use crate::request::{ApiError, Reply, Request, Scope};
+use crate::sets::SetSettings;
 use crate::time::{after, minutes};
 
 /// Every object is looked at this often, in case a trigger was missed.
@@ -34,6 +38,15 @@ pub(crate) trait Controller: Send {
     fn kinds(&self) -> Vec<Kind>;
 
     fn queues(&self) -> Vec<Queue>;
+
+    fn narrowing(&self) -> Option<Narrow> {
+        None
+    }
+
+    /// How many machines a plan of this key looks at, beyond the key's own object.
+    fn breadth(&self, _: &Key, _: &Cluster) -> usize {
+        0
+    }
 
     /// Names the keys that a change concerns. The cluster already shows the change, whether a
     /// watch or one of our own requests brought it.
@@ -54,6 +67,16 @@ pub(crate) trait Controller: Send {
 
     /// Learns how a driver call ended.
     fn answered(&mut self, _: &Key, _: &Call, _: Result<CallReply, DriverError>, _: Timestamp) {}
+
+    /// The settings by which the autoscaler is answered, if this is the controller to do so.
+    fn set_settings(&self) -> Option<&SetSettings> {
+        None
+    }
+
+    /// Learns how long the autoscaler waits for a machine, and tells whether that is news.
+    fn hear_provision_time(&mut self, _: SignedDuration) -> bool {
+        false
+    }
 
     /// The metrics that describe the current state.
     fn samples(&self, cluster: &Cluster) -> Vec<Sample>;
@@ -82,7 +105,7 @@ pub struct Engine {
 impl Engine {
     pub(crate) fn new(namespace: &str, controller: impl Controller + 'static) -> Self {
         Self {
-            cluster: Cluster::new(namespace, controller.kinds()),
+            cluster: Cluster::new(namespace, controller.kinds(), controller.narrowing()),
             controller: Box::new(controller),
             histories: BTreeMap::new(),
             watchers: BTreeMap::new(),
@@ -129,6 +152,11 @@ impl Engine {
         }
         let Self { cluster, controller, histories, .. } = self;
         let history = histories.entry(key.clone()).or_default();
+        let subject = key.queue.subject().and_then(|kind| cluster.object(kind, &key.name));
+        let generation = subject.and_then(|object| object.metadata().generation);
+        if let Some(end) = history.rest.end(generation, now) {
+            return Plan { wake: Some(end), ..Plan::default() };
+        }
         history.begin_round(now);
 
         let mut plan = refresh_outdated(cluster, history);
@@ -141,23 +169,27 @@ impl Engine {
             }
             history.thin_out(&mut plan, now);
             history.calling |= plan.call.is_some();
+            let breadth = controller.breadth(key, cluster);
+            history.rest.planned(breadth, generation, !plan.steps.is_empty(), now);
             self.adjust_watches(key, &mut plan);
         }
-        for step in &mut plan.steps {
-            let cached = step.request().object().and_then(|o| self.cluster.object(o.kind, &o.name));
-            step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
-        }
+        self.note_bases(&mut plan);
 
         let exists = |kind| self.cluster.object(kind, &key.name).is_some();
         if key.queue.subject().is_none_or(exists) {
             plan.wake_at(after(now, REVISIT));
-        } else if plan.steps.is_empty()
-            && plan.wake.is_none()
-            && self.histories.get(key).is_some_and(|h| !h.calling && h.watches.is_empty())
-        {
+        }
+        let is_spent = |h: &History| h.is_blank() || (plan.wake.is_none() && h.awaits_nothing());
+        if plan.steps.is_empty() && self.histories.get(key).is_some_and(is_spent) {
             self.histories.remove(key);
         }
         plan
+    }
+
+    /// The cache's own copy if it holds this very version, so that a long list takes no room twice.
+    pub fn share(&self, object: Object) -> Object {
+        let cached = self.cluster.object(object.kind(), object.name());
+        cached.filter(|cached| cached.is_same(&object)).cloned().unwrap_or(object)
     }
 
     /// Takes in how a step of the key's last plan ended.
@@ -193,9 +225,21 @@ impl Engine {
         error
     }
 
+    /// Takes in that the driver call of the key's last plan is not made, and gets no answer.
+    pub fn withdraw_call(&mut self, key: &Key) {
+        self.histories.entry(key.clone()).or_default().calling = false;
+    }
+
     /// The metrics that describe the current state. There are none until the engine is ready.
     pub fn samples(&self) -> Vec<Sample> {
         if self.ready { self.controller.samples(&self.cluster) } else { Vec::new() }
+    }
+
+    fn note_bases(&self, plan: &mut Plan) {
+        for step in &mut plan.steps {
+            let cached = step.request().object().and_then(|o| self.cluster.object(o.kind, &o.name));
+            step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
+        }
     }
 
     fn all_keys(&self) -> Vec<Key> {

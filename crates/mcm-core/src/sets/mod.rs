@@ -3,13 +3,15 @@
 //! A deployment only ever writes the sizes of its sets, and a set creates and deletes Machines.
 //! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
 
-mod deployment;
+pub(crate) mod deployment;
+pub mod groups;
 mod metrics;
+mod narrowing;
 mod ownership;
 mod pace;
 mod policy;
 mod retained;
-mod set;
+pub(crate) mod set;
 mod settings;
 mod tally;
 mod teardown;
@@ -20,16 +22,17 @@ mod wake;
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 use self::set::retention::Reservations;
 pub use self::settings::SetSettings;
-use crate::cache::Change;
+use crate::cache::{Change, Narrow};
 use crate::cluster::Cluster;
 use crate::engine::{Controller, Engine, Key, Queue, View};
+use crate::index::Index;
 use crate::meta::Meta;
 use crate::metric::Sample;
 use crate::notice::Event;
@@ -40,8 +43,10 @@ use crate::request::{ApiError, Cause, Reply, Request, Verb};
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
     pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
-        let (sets, deployments, reservations) = Default::default();
-        Self::new(namespace, SetController { settings, sets, deployments, reservations })
+        let (sets, deployments, reservations, provision_time) = Default::default();
+        let controller =
+            SetController { settings, sets, deployments, reservations, provision_time };
+        Self::new(namespace, controller)
     }
 }
 
@@ -50,12 +55,15 @@ struct SetController {
     sets: Memories<set::Memory>,
     deployments: Memories<deployment::Memory>,
     reservations: Reservations,
+    /// How long the autoscaler waits for a machine, once it has said so.
+    provision_time: Option<SignedDuration>,
 }
 
 impl Controller for SetController {
     fn kinds(&self) -> Vec<Kind> {
         let mut kinds = vec![Kind::Machine, Kind::MachineSet, Kind::MachineDeployment];
         kinds.extend(self.settings.has_target.then_some(Kind::Node));
+        kinds.extend(self.settings.autoscaler.map(|_| Kind::MachineClass));
         kinds
     }
 
@@ -63,6 +71,21 @@ impl Controller for SetController {
         let mut queues = vec![Queue::Set, Queue::Deployment, Queue::Machine];
         queues.extend(self.settings.has_target.then_some(Queue::Node));
         queues
+    }
+
+    fn narrowing(&self) -> Option<Narrow> {
+        Some(narrowing::narrow)
+    }
+
+    fn breadth(&self, key: &Key, cluster: &Cluster) -> usize {
+        let machines = |set: &MachineSet| cluster.count(Kind::Machine, Index::Controller, set.id());
+        match key.queue {
+            Queue::Set => cluster.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
+            Queue::Deployment => cluster
+                .get::<MachineDeployment>(&key.name)
+                .map_or(0, |owner| ownership::children(&**owner, cluster).map(machines).sum()),
+            _ => 0,
+        }
     }
 
     fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
@@ -80,7 +103,7 @@ impl Controller for SetController {
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
         let mut plan = Plan::default();
-        let Self { settings, sets, deployments, reservations } = self;
+        let Self { settings, sets, deployments, reservations, provision_time } = self;
         match key.queue {
             Queue::Set => {
                 if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
@@ -93,6 +116,9 @@ impl Controller for SetController {
                 if let Some((deployment, memory)) = found {
                     deployment::plan(deployment, memory, settings, view, &mut plan);
                     report_refusal(deployment, view, &mut plan);
+                    if settings.autoscaler.is_some() {
+                        groups::warn(deployment, *provision_time, &mut plan);
+                    }
                 }
             }
             Queue::Machine => {
@@ -122,6 +148,14 @@ impl Controller for SetController {
             (Queue::Deployment, _, Some((_, memory))) => memory.completed(request, outcome, now),
             _ => {}
         }
+    }
+
+    fn set_settings(&self) -> Option<&SetSettings> {
+        Some(&self.settings)
+    }
+
+    fn hear_provision_time(&mut self, time: SignedDuration) -> bool {
+        self.provision_time.replace(time) != Some(time)
     }
 
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {

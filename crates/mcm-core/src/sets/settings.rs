@@ -1,12 +1,15 @@
 //! What the machineset controller's flags decide.
 
 use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
 
 use super::ReclaimPolicy;
+use super::groups::Patience;
 use crate::time::minutes;
 
 /// The settings of the machineset controller. The defaults are those of its flags.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SetSettings {
     /// False if there is no target cluster, and so no Nodes.
@@ -25,6 +28,8 @@ pub struct SetSettings {
     pub reclaim_policy: ReclaimPolicy,
     /// How many machines a deployment retains before it stops replacing failed ones.
     pub max_retained_machines: usize,
+    /// `None` unless the stock autoscaler is served.
+    pub autoscaler: Option<Patience>,
 }
 
 impl Default for SetSettings {
@@ -38,6 +43,7 @@ impl Default for SetSettings {
             max_replicas: 10_000,
             reclaim_policy: ReclaimPolicy::Delete,
             max_retained_machines: 2,
+            autoscaler: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use mcm_core::{MachineSettings, ReplacementLimit};
 
 use super::syntax::Span;
-use super::{ControllerFlags, Problems};
+use super::{ControllerFlags, Problems, ProcessFlags};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Machines")]
@@ -56,14 +56,14 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-safety-apiserver-statuscheck-period", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().api_probe_period))]
     api_probe_period: Span,
-    /// How long an API server may be down before the controller freezes
+    /// How long an API server may be down before the controller freezes; at most the period
     #[arg(long = "machine-safety-apiserver-statuscheck-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().api_probe_timeout))]
     api_probe_timeout: Span,
-    /// Node conditions that must be False on a healthy machine
+    /// Node conditions that must be False on a healthy machine, separated by commas
     #[arg(long, value_name = "LIST", default_value_t = defaults().node_conditions)]
     node_conditions: String,
-    /// Extra groups of bootstrap tokens
+    /// Extra groups of bootstrap tokens, separated by commas
     #[arg(long = "bootstrap-token-auth-extra-groups", value_name = "LIST")]
     #[arg(default_value_t = defaults().token_extra_groups)]
     token_extra_groups: String,
@@ -110,7 +110,7 @@ impl ControllerFlags for MachineFlags {
     const PORT: u16 = 10259;
     const CONCURRENT_SYNCS: u16 = 50;
 
-    fn check(&self, problems: &mut Problems) {
+    fn check(&self, _: &ProcessFlags, problems: &mut Problems) {
         problems.not_negative("machine-health-timeout", self.health_timeout);
         problems.not_negative("machine-drain-timeout", self.drain_timeout);
         problems.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);

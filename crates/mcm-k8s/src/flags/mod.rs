@@ -1,5 +1,6 @@
 //! The command line.
 
+mod autoscaler;
 mod machine;
 mod process;
 mod set;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, Command};
 
+pub(crate) use self::autoscaler::AutoscalerEndpoint;
 pub(crate) use self::machine::MachineFlags;
 pub(crate) use self::process::ProcessFlags;
 pub(crate) use self::set::SetFlags;
@@ -20,7 +22,7 @@ pub(crate) trait ControllerFlags: Args {
     const PORT: u16;
     const CONCURRENT_SYNCS: u16;
 
-    fn check(&self, problems: &mut Problems);
+    fn check(&self, process: &ProcessFlags, problems: &mut Problems);
 }
 
 /// Everything that is wrong with flags that could each be read.
@@ -87,21 +89,26 @@ impl NoStart {
     }
 }
 
-/// Adds our flags to the program's command, and reads the arguments that follow its name.
+/// Adds our flags to the program's command.
+pub(crate) fn command<Controller: ControllerFlags>(program: Command) -> Command {
+    let command = Controller::augment_args(ProcessFlags::augment_args(program))
+        .mut_arg("port", |flag| flag.default_value(Controller::PORT.to_string()))
+        .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()));
+    syntax::as_in_go(command)
+}
+
+/// Reads the arguments that follow the program's name.
 pub(crate) fn parse<Controller: ControllerFlags>(
     program: Command,
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<CommandLine<Controller>, NoStart> {
-    let command = Controller::augment_args(ProcessFlags::augment_args(program))
-        .mut_arg("port", |flag| flag.default_value(Controller::PORT.to_string()))
-        .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()));
-    let matches = syntax::read(command, arguments)?;
+    let matches = syntax::read(command::<Controller>(program), arguments)?;
     let process: ProcessFlags = clap::FromArgMatches::from_arg_matches(&matches)?;
     let controller = Controller::from_arg_matches(&matches)?;
 
     let mut problems = Problems::default();
     process.check(&mut problems);
-    controller.check(&mut problems);
+    controller.check(&process, &mut problems);
     if !problems.0.is_empty() {
         return Err(NoStart::Mistake(problems.0.join("; ")));
     }

@@ -29,7 +29,7 @@ pub(crate) struct ProcessFlags {
     /// Port on which health and metrics are served
     #[arg(long, required = false)]
     port: i32,
-    /// Workers per queue
+    /// Workers per queue; a driver call occupies none
     #[arg(long, value_name = "N", required = false)]
     concurrent_syncs: i32,
     /// Requests per second to each cluster
@@ -38,19 +38,22 @@ pub(crate) struct ProcessFlags {
     /// Requests that may go to each cluster at once, beyond that rate
     #[arg(long, value_name = "N", default_value_t = 30)]
     kube_api_burst: i32,
+    /// Log what would be done, change nothing, and take no Lease
+    #[arg(long)]
+    pub(crate) dry_run: bool,
     /// Act only while holding the Lease
     #[arg(long, default_value = "true")]
     leader_elect: bool,
     /// How long a standby waits for a silent leader
     #[arg(long, value_name = "DURATION", default_value = "15s")]
     leader_elect_lease_duration: Span,
-    /// How long the leader acts without a renewal
+    /// How long the leader acts without a renewal, before it ends with status 1
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     leader_elect_renew_deadline: Span,
     /// How often the Lease is renewed or tried for
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     leader_elect_retry_period: Span,
-    /// Verbosity: 2 logs each write and driver call, 4 their details
+    /// Verbosity: 2 logs each write and driver call, 4 adds reads and details
     #[arg(
         long = "v",
         short,
@@ -149,7 +152,7 @@ impl ProcessFlags {
     }
 
     pub(crate) fn election(&self) -> Option<Timing> {
-        self.leader_elect.then(|| Timing {
+        (self.leader_elect && !self.dry_run).then(|| Timing {
             lease_duration: self.leader_elect_lease_duration.unsigned(),
             renew_deadline: self.leader_elect_renew_deadline.unsigned(),
             retry_period: self.leader_elect_retry_period.unsigned(),

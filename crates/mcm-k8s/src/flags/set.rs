@@ -2,8 +2,9 @@
 
 use mcm_core::{ReclaimPolicy, SetSettings};
 
+use super::autoscaler::AutoscalerFlags;
 use super::syntax::Span;
-use super::{ControllerFlags, Problems};
+use super::{ControllerFlags, Problems, ProcessFlags};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Sets and deployments")]
@@ -28,12 +29,14 @@ pub(crate) struct SetFlags {
     /// Whether a failed machine that once joined is deleted, or kept for a person [default: Delete]
     #[arg(long = "machine-reclaim-policy", value_name = "Delete|Retain")]
     reclaim_policy: Option<ReclaimPolicy>,
-    /// Another spelling of --machine-reclaim-policy
+    /// Another spelling of --machine-reclaim-policy; the two must agree
     #[arg(long = "machine-delete-policy", value_name = "Delete|Orphan")]
     delete_policy: Option<ReclaimPolicy>,
     /// How many machines a deployment retains before it stops replacing failed ones
     #[arg(long, value_name = "N", default_value_t = defaults().max_retained_machines)]
     max_retained_machines: usize,
+    #[command(flatten)]
+    pub(crate) autoscaler: AutoscalerFlags,
 }
 
 fn defaults() -> SetSettings {
@@ -44,7 +47,8 @@ impl ControllerFlags for SetFlags {
     const PORT: u16 = 10258;
     const CONCURRENT_SYNCS: u16 = 10;
 
-    fn check(&self, problems: &mut Problems) {
+    fn check(&self, process: &ProcessFlags, problems: &mut Problems) {
+        self.autoscaler.check(process, problems);
         problems.not_negative("safety-up", self.safety_up);
         problems.not_negative("safety-down", self.safety_down);
         problems.not_negative("machine-safety-overshooting-period", self.overshoot_period);
@@ -68,6 +72,7 @@ impl SetFlags {
         settings.max_replicas = self.max_replicas;
         settings.reclaim_policy = self.reclaim_policy.or(self.delete_policy).unwrap_or_default();
         settings.max_retained_machines = self.max_retained_machines;
+        settings.autoscaler = self.autoscaler.patience();
         settings
     }
 }

@@ -34,12 +34,16 @@ impl fmt::Display for Span {
     }
 }
 
+pub(super) fn as_in_go(command: Command) -> Command {
+    let mut command = command.no_binary_name(true).args_override_self(true).mut_args(as_switch);
+    command.build();
+    command
+}
+
 pub(super) fn read(
     command: Command,
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<ArgMatches, clap::Error> {
-    let mut command = command.no_binary_name(true).args_override_self(true).mut_args(as_switch);
-    command.build();
     let arguments = respell(&command, arguments);
     command.try_get_matches_from(arguments)
 }

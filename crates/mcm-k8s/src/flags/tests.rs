@@ -119,3 +119,40 @@ fn all_failed_checks_are_reported_together() {
     want.sort_unstable();
     assert_eq!(named, want);
 }
+
+#[test]
+fn the_autoscaler_is_served_with_certificates_or_on_loopback() {
+    let tls = "--autoscaler-tls-cert=c --autoscaler-tls-key=k --autoscaler-client-ca=a";
+    let plain = "--autoscaler-insecure";
+    for (address, rest, want) in [
+        (":8086", tls, "0.0.0.0:8086"),
+        ("[::]:8086", tls, "[::]:8086"),
+        ("localhost:1", plain, "127.0.0.1:1"),
+        ("[::1]:1", plain, "[::1]:1"),
+    ] {
+        let line = format!("--autoscaler-address={address} {rest} --autoscaler-error-grace=3s");
+        let flags = read::<SetFlags>(&line).unwrap().controller;
+        let endpoint = flags.autoscaler.endpoint().unwrap();
+        assert_eq!((&*endpoint.address.to_string(), endpoint.tls.is_some()), (want, rest == tls));
+        let patience = flags.into_settings(true).autoscaler.unwrap();
+        assert_eq!((patience.error_grace.as_secs(), patience.join_timeout.as_mins()), (3, 10));
+    }
+    assert_eq!(read::<SetFlags>("").unwrap().controller.autoscaler.endpoint(), None);
+    assert!(mistake::<SetFlags>(tls).contains("needs --autoscaler-address"));
+
+    for (address, rest, want) in [
+        ("127.0.0.1:1", "", "--autoscaler-tls-cert is needed"),
+        (":1", "--autoscaler-tls-cert=c --autoscaler-tls-key=k", "-client-ca is needed"),
+        (":1", plain, "needs a loopback address"),
+        ("127.0.0.1:1", &format!("{tls} {plain}"), "contradicts --autoscaler-insecure"),
+        (":0", tls, "needs a port"),
+        (":10258", tls, "another port than --port"),
+        ("8086", tls, "an IP address and a port"),
+        (":1", &format!("{tls} --dry-run"), "contradicts --dry-run"),
+        (":1", &format!("{tls} --target-kubeconfig=none"), "needs a target cluster"),
+        (":1", &format!("{tls} --autoscaler-error-grace=-1s"), "must not be negative"),
+    ] {
+        let text = mistake::<SetFlags>(&format!("--autoscaler-address={address} {rest}"));
+        assert!(text.contains(want), "{address} {rest}: {text}");
+    }
+}

@@ -1,5 +1,6 @@
 //! Feeds an engine with what the watches see, and carries out its plans.
 
+mod autoscaler;
 mod call;
 mod queue;
 #[cfg(test)]
@@ -16,8 +17,10 @@ use mcm_core::{Engine, Key, Kind, Notice, Queue, Sample, Scope, Side};
 use mcm_provider::Driver;
 use tokio_util::sync::CancellationToken;
 
-use self::queue::WorkQueue;
+pub(crate) use self::autoscaler::AutoscalerService;
+use self::queue::{Work, WorkQueue};
 use crate::api::Connection;
+use crate::dry_run::DryRun;
 use crate::events::Recorder;
 use crate::mandate::Mandate;
 use crate::metrics::Metrics;
@@ -32,6 +35,7 @@ pub(crate) struct World {
     pub(crate) control: Connection,
     pub(crate) target: Option<Connection>,
     pub(crate) driver: Option<Arc<dyn Driver>>,
+    pub(crate) dry_run: Option<DryRun>,
     pub(crate) mandate: Mandate,
     pub(crate) events: Recorder,
     pub(crate) metrics: Arc<Metrics>,
@@ -43,7 +47,7 @@ pub(crate) struct Runner {
     state: Mutex<State>,
     queues: BTreeMap<Queue, WorkQueue<Key>>,
     world: World,
-    /// Each driver call in progress holds a clone.
+    /// Each driver call and each order of the autoscaler in progress holds a clone.
     calls: Arc<()>,
     ready: AtomicBool,
     stopping: AtomicBool,
@@ -125,9 +129,13 @@ impl Runner {
     }
 
     fn wake(&self, keys: Vec<Key>) {
+        self.wake_for(Work::New, keys);
+    }
+
+    fn wake_for(&self, work: Work, keys: Vec<Key>) {
         for key in keys {
             if let Some(queue) = self.queues.get(&key.queue) {
-                queue.add(key);
+                queue.add(key, work);
             }
         }
     }

@@ -1,0 +1,108 @@
+//! The flags of the endpoint for the stock cluster-autoscaler.
+
+use std::net::{AddrParseError, SocketAddr};
+use std::path::PathBuf;
+
+use mcm_autoscaler::TlsFiles;
+use mcm_core::groups::Patience;
+
+use super::syntax::Span;
+use super::{Problems, ProcessFlags};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Cluster autoscaler")]
+pub(crate) struct AutoscalerFlags {
+    /// Where the leader serves cluster-autoscaler's externalgrpc protocol [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    autoscaler_address: Option<SocketAddr>,
+    /// Certificate of that endpoint, in PEM; reread when it changes
+    #[arg(long, value_name = "PATH")]
+    autoscaler_tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "PATH")]
+    autoscaler_tls_key: Option<PathBuf>,
+    /// Authority of the autoscaler's certificate; whoever it certifies can delete machines
+    #[arg(long, value_name = "PATH")]
+    autoscaler_client_ca: Option<PathBuf>,
+    /// Serve plaintext to any caller, on a loopback address only
+    #[arg(long)]
+    autoscaler_insecure: bool,
+    /// How long a create error other than ResourceExhausted lasts before the autoscaler is told
+    #[arg(long, value_name = "DURATION", default_value_t = Span(Patience::default().error_grace))]
+    autoscaler_error_grace: Span,
+    /// How long a VM is without a Node before the autoscaler is told; 0 for never
+    #[arg(long, value_name = "DURATION", default_value_t = Span(Patience::default().join_timeout))]
+    autoscaler_join_timeout: Span,
+}
+
+/// Where and to whom the autoscaler's protocol is served.
+#[derive(Debug, PartialEq)]
+pub(crate) struct AutoscalerEndpoint {
+    pub(crate) address: SocketAddr,
+    /// `None` for plaintext.
+    pub(crate) tls: Option<TlsFiles>,
+}
+
+/// As in Go, no host means every address.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let spelt_out = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    let hint = |_: AddrParseError| "use an IP address and a port, such as 0.0.0.0:8086".to_owned();
+    spelt_out.parse().map_err(hint)
+}
+
+impl AutoscalerFlags {
+    pub(super) fn check(&self, process: &ProcessFlags, problems: &mut Problems) {
+        problems.not_negative("autoscaler-error-grace", self.autoscaler_error_grace);
+        problems.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
+        let insecure = self.autoscaler_insecure;
+        let files = [
+            ("autoscaler-tls-cert", self.autoscaler_tls_cert.is_some()),
+            ("autoscaler-tls-key", self.autoscaler_tls_key.is_some()),
+            ("autoscaler-client-ca", self.autoscaler_client_ca.is_some()),
+        ];
+        let Some(address) = self.autoscaler_address else {
+            for (flag, is_given) in files.into_iter().chain([("autoscaler-insecure", insecure)]) {
+                problems.require(!is_given, flag, "needs --autoscaler-address");
+            }
+            return;
+        };
+        for (flag, is_given) in files {
+            problems.require(is_given || insecure, flag, "is needed with --autoscaler-address");
+            problems.require(!(is_given && insecure), flag, "contradicts --autoscaler-insecure");
+        }
+        problems.require(
+            !insecure || address.ip().is_loopback(),
+            "autoscaler-insecure",
+            "needs a loopback address",
+        );
+        let mut require = |holds, rule| problems.require(holds, "autoscaler-address", rule);
+        require(address.port() != 0, "needs a port from 1 to 65535");
+        require(
+            address.port() != process.listen_address().port(),
+            "needs another port than --port",
+        );
+        require(process.has_target(), "needs a target cluster");
+        require(!process.dry_run, "contradicts --dry-run");
+    }
+
+    pub(super) fn patience(&self) -> Option<Patience> {
+        let mut patience = Patience::default();
+        patience.error_grace = self.autoscaler_error_grace.0;
+        patience.join_timeout = self.autoscaler_join_timeout.0;
+        self.autoscaler_address.map(|_| patience)
+    }
+
+    pub(crate) fn endpoint(&self) -> Option<AutoscalerEndpoint> {
+        let path = |flag: &Option<PathBuf>| flag.clone().unwrap_or_default();
+        let tls = (!self.autoscaler_insecure).then(|| TlsFiles {
+            certificate: path(&self.autoscaler_tls_cert),
+            key: path(&self.autoscaler_tls_key),
+            client_ca: path(&self.autoscaler_client_ca),
+        });
+        Some(AutoscalerEndpoint { address: self.autoscaler_address?, tls })
+    }
+}

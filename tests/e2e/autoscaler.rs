@@ -1,0 +1,76 @@
+//! The endpoint for the stock cluster-autoscaler, through a gRPC client.
+
+mod access;
+mod client;
+mod deletion;
+mod errors;
+mod groups;
+mod growth;
+
+use mcm_autoscaler::wire;
+use mcm_e2e::autoscaling::Endpoint;
+use mcm_e2e::prelude::*;
+use tonic::Code as Grpc;
+
+use self::client::{Answer, Client};
+
+const POOL: &str = "pool";
+
+/// The endpoint holds the claim on its port.
+struct Served {
+    world: World,
+    client: Client,
+    _endpoint: Endpoint,
+}
+
+async fn serve(builder: mcm_e2e::Builder) -> Result<Served> {
+    let world = builder.without(Controller::Set).start().await?;
+    let endpoint = world.serve_autoscaler()?;
+    world.start_controller(Controller::Set).await?;
+    let client = connect(&world, &endpoint).await?;
+    Ok(Served { world, client, _endpoint: endpoint })
+}
+
+async fn connect(world: &World, endpoint: &Endpoint) -> Result<Client> {
+    let (address, own) = (endpoint.address(), &endpoint.certificates);
+    let connect = async || Client::over_tls(&address, own, Some(own)).await.map(Some);
+    world.eventually("the endpoint answers", connect).await
+}
+
+fn code<T>(answer: Answer<T>) -> Grpc {
+    answer.map_or_else(|status| status.code(), |_| Grpc::Ok)
+}
+
+fn node(name: &str, provider_id: &str) -> wire::Node {
+    wire::Node { name: name.into(), provider_id: provider_id.into(), ..wire::Node::default() }
+}
+
+/// The Node of a machine that has joined.
+fn real(machine: &Machine) -> wire::Node {
+    node(machine.node_name().unwrap_or_default(), &machine.spec.provider_id)
+}
+
+/// What the autoscaler makes of an instance that has no Node.
+fn fake(machine: &Machine, reason: &str) -> wire::Node {
+    let id = format!("requested://{}", machine.name_any());
+    let key = "k8s.io/cluster-autoscaler/fake-node-reason".to_owned();
+    wire::Node { annotations: [(key, reason.to_owned())].into(), ..node(&id, &id) }
+}
+
+async fn replicas(world: &World, pool: &str) -> Result<i32> {
+    Ok(world.get::<MachineDeployment>(pool).await?.spec.replicas)
+}
+
+async fn machines_of(world: &World, pool: &str) -> Result<Vec<Machine>> {
+    world.select(&format!("name={pool}")).await
+}
+
+/// Waits until the group's instances are in exactly these states, in alphabetical order.
+async fn wait_for_states(world: &World, client: &Client, pool: &str, want: &[&str]) -> Result<()> {
+    let check = async || {
+        let states = client.states(pool).await?;
+        ensure!(states == want, "they are {states:?}");
+        Ok(())
+    };
+    world.eventually(&format!("the instances of {pool} are {want:?}"), check).await
+}
