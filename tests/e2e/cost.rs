@@ -6,10 +6,12 @@ use mcm_e2e::workload::{
 };
 
 const MACHINES: usize = 20;
-/// For the writes to a deployment and one set, which a large pool spreads over many machines.
-const ALLOWANCE: usize = 30;
+/// The cost of these does not grow with the pool, so a small pool must not charge it to machines.
+const SHARED: [&str; 4] = ["machinedeployments", "machinesets", "machineclasses", "events"];
+/// For the requests about [`SHARED`] objects. It has room, as status writes are paced by the clock.
+const ALLOWANCE: usize = 80;
 /// A rollout writes to both sets in each of its five waves.
-const ROLL_ALLOWANCE: usize = 100;
+const ROLL_ALLOWANCE: usize = 300;
 
 #[tokio::test]
 async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
@@ -34,19 +36,25 @@ async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
     assert!(successes(&roll, "create", "pods/eviction") >= MACHINES * PODS_PER_NODE, "\n{roll}");
     assert!(successes(&delete, "delete", "machines") >= MACHINES, "\n{delete}");
 
-    let stages = [
-        ("up", up, UP_BUDGET * MACHINES + ALLOWANCE),
-        ("idle", idle, 0),
-        ("roll", roll, ROLL_BUDGET * MACHINES + ROLL_ALLOWANCE),
-        ("delete", delete, DELETE_BUDGET * MACHINES + ALLOWANCE),
-    ];
-    let breakdown = stages.each_ref().map(|(name, tally, budget)| {
-        format!("{name}: {} requests, and {budget} are allowed\n{tally}", tally.total())
-    });
     world.finish()?;
-    let is_within = stages.iter().all(|(_, tally, budget)| tally.total() <= *budget);
-    assert!(is_within, "{MACHINES} machines cost too much:\n{}", breakdown.concat());
+
+    for (name, tally, per_machine, allowance) in [
+        ("up", up, UP_BUDGET, ALLOWANCE),
+        ("idle", idle, 0, 0),
+        ("roll", roll, ROLL_BUDGET, ROLL_ALLOWANCE),
+        ("delete", delete, DELETE_BUDGET, ALLOWANCE),
+    ] {
+        let shared = shared_requests(&tally);
+        let (own, budget) = (tally.total() - shared, per_machine * MACHINES);
+        assert!(own <= budget, "{name}: {own} requests for machines, of {budget}\n{tally}");
+        assert!(shared <= allowance, "{name}: {shared} shared requests, of {allowance}\n{tally}");
+    }
     Ok(())
+}
+
+fn shared_requests(tally: &Tally) -> usize {
+    let is_shared = |resource: &str| SHARED.iter().any(|it| resource.starts_with(it));
+    tally.by_kind().filter(|(it, _)| is_shared(&it.resource)).map(|(_, count)| count).sum()
 }
 
 fn successes(tally: &Tally, verb: &str, resource: &str) -> usize {

@@ -73,7 +73,7 @@ impl<'a> Workload<'a> {
         for class in [CLASS, NEXT_CLASS] {
             // Gardener's classes have this, and its machine controller crashes on one without.
             let template = json!({
-                "capacity": {"cpu": "4", "memory": "16Gi"},
+                "capacity": {"cpu": "4", "gpu": "0", "memory": "16Gi"},
                 "instanceType": class,
                 "region": "region-1",
                 "zone": "region-1a",
