@@ -32,6 +32,7 @@ mod object;
 mod patch;
 mod plan;
 mod preserve;
+mod publication;
 mod redact;
 mod replacement_limit;
 mod request;
@@ -39,6 +40,7 @@ mod retention;
 #[cfg(test)]
 mod seeded;
 mod sets;
+pub mod survey;
 #[cfg(test)]
 mod testing;
 mod time;
@@ -53,6 +55,7 @@ pub use metric::{Metric, MetricKind, Sample};
 pub use notice::{Event, Notice};
 pub use object::{Kind, Object, ObjectRef, Side};
 pub use plan::{Plan, Step};
+pub use publication::Publication;
 pub use replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use request::{ApiError, Cause, Reply, Request, Scope};
-pub use sets::{InvalidPolicy, ReclaimPolicy, SetSettings};
+pub use sets::{InvalidPolicy, ReclaimPolicy, SetSettings, groups};

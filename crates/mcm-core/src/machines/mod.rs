@@ -5,6 +5,7 @@ mod class;
 mod creation;
 mod deletion;
 mod description;
+mod diagnosis;
 mod drain;
 mod finalizers;
 mod health;
@@ -33,9 +34,11 @@ use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, DriverError};
 
 use self::advice::Advice;
+pub(crate) use self::diagnosis::Examiner;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::life::{Fleet, Life};
+pub(crate) use self::node::identity::node_of;
 use self::pass::Pass;
 pub(crate) use self::preservation::is_drained_for_keeping;
 use self::retry::Answer;
@@ -255,6 +258,9 @@ impl Controller for MachineController {
 
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
         let mut samples = metrics::of_machines(cluster);
+        let draining = self.lives.iter().filter(|(_, life)| life.is_draining());
+        let namespace = cluster.namespace();
+        samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
         samples.extend(
             self.outage.suspicions().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),

@@ -9,6 +9,7 @@ mod limits;
 mod marks;
 mod new_set;
 mod nodes;
+pub(crate) mod outlook;
 mod progress;
 mod replacements;
 mod set_writes;
@@ -25,7 +26,8 @@ use mcm_api::{MachineDeployment, MachineSet};
 
 use self::fleet::Fleet;
 pub(super) use self::in_place::update_reason;
-pub(super) use self::limits::{Limits, Method, any_surge};
+pub(crate) use self::limits::Method;
+pub(super) use self::limits::{Limits, any_surge};
 pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
 use self::progress::News;
 use self::status::Findings;

@@ -4,6 +4,7 @@ pub(super) mod auto_preservation;
 mod creation;
 mod delay;
 mod deletion;
+pub(crate) mod fate;
 pub(super) mod overshoot;
 pub(super) mod preservation;
 mod propagation;

@@ -1,0 +1,52 @@
+//! A machine that is unhealthy, or whose update has failed.
+
+use mcm_api::Phase;
+use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
+
+use crate::machines::description;
+use crate::machines::health::outage::is_unreachable;
+use crate::machines::health::replacement::Replacements;
+use crate::machines::health::{complaints, is_healthy};
+use crate::machines::pass::Pass;
+use crate::survey::Explanation;
+use crate::time::after;
+
+pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanation) {
+    let told = &pass.operation().description;
+    let state = if *pass.phase() == Phase::InPlaceUpdateFailed {
+        answer.suffers("InPlaceUpdateFailed", told);
+        answer.waits_for("The agent on the Node to succeed after all.");
+        told.clone()
+    } else {
+        // A stand-in for a Node that has gone still shows its last conditions.
+        let state = match is_healthy(pass) {
+            true => told.clone(),
+            false => format!("The machine is unhealthy: {}.", complaints(pass)),
+        };
+        answer.suffers("Unhealthy", &state).waits_for("The Node to become healthy.");
+        state
+    };
+    if pass.limits.health_timeout_disabled {
+        answer.then("No timeout runs, because spec.disableHealthTimeout is set.");
+        return;
+    }
+    let ends = after(pass.phase_since(), pass.limits.health);
+    if braked {
+        answer.suffers("OutageSuspected", format!("{}.", description::BRAKED));
+        answer.then("When the outage is over, a whole new health timeout starts.");
+        answer.advise("Check the network between the Nodes and their API server");
+    } else if description::says_braked(pass.operation()) {
+        answer.then("The suspected outage is over, so a whole new health timeout starts.");
+    } else if pass.now < ends {
+        answer.until("health timeout", ends, "the machine fails, when it is its turn");
+    } else if let Err(why) = Replacements::default().take_turn(pass) {
+        let state = format!("{state} The health timeout has passed, but {why}.");
+        answer.suffers("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
+        answer.advise(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
+    } else {
+        answer.until("health timeout", ends, "the machine fails");
+    }
+    if is_unreachable(pass.node) {
+        answer.then("It fails without waiting if the cloud confirms that its VM has vanished.");
+    }
+}

@@ -1,0 +1,69 @@
+//! What a set would do with a machine if it were failed. It asks what the set itself asks.
+
+use mcm_api::{Machine, MachineSet, Phase};
+
+use super::retention::{self, Reservations};
+use super::{auto_preservation, preservation};
+use crate::configuration;
+use crate::engine::View;
+use crate::meta::Meta;
+use crate::sets::ownership::{children, owner_of};
+use crate::sets::policy::Policy;
+use crate::sets::retained::is_leaving;
+use crate::sets::{SetSettings, validity};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fate {
+    /// Whether a preservation comes before the ending.
+    pub(crate) is_preserved: bool,
+    pub(crate) ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Deleted,
+    Retained,
+    AwaitsRoom {
+        cap: usize,
+    },
+    /// The machine or its set is invalid.
+    Stuck,
+    Unowned,
+}
+
+impl Fate {
+    pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
+        let mut failed = machine.clone();
+        failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
+        let is_wanted = preservation::protection(&failed, view.cluster, view.now).is_some();
+        let Some(set) = owner_of::<MachineSet, _>(machine, view.cluster) else {
+            return Self { is_preserved: is_wanted, ending: Ending::Unowned };
+        };
+        let is_picked = auto_preservation::cap(set, view.cluster) > 0 && {
+            let members = children::<Machine, _>(set, view.cluster);
+            let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
+            let picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
+            picks.iter().any(|pick| pick.id() == machine.id())
+        };
+        Self { is_preserved: is_wanted || is_picked, ending: ending(&failed, set, settings, view) }
+    }
+}
+
+fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View<'_>) -> Ending {
+    let cluster = view.cluster;
+    if validity::of_set(set, settings, cluster).is_err()
+        || !configuration::is_valid(failed, cluster)
+    {
+        return Ending::Stuck;
+    }
+    let policy = Policy::of_set(set, settings, cluster);
+    if !retention::applies(failed, policy, cluster) {
+        return Ending::Deleted;
+    }
+    let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, cluster);
+    if waiting.is_empty() || is_leaving(failed) {
+        Ending::Retained
+    } else {
+        Ending::AwaitsRoom { cap: policy.cap }
+    }
+}

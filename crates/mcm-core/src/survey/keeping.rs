@@ -1,0 +1,129 @@
+//! Adds to a machine's diagnosis what preservation, retention and its set make of a failure.
+
+use jiff::Timestamp;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, Phase};
+
+use super::{Explanation, Survey};
+use crate::machines::{is_drained_for_keeping, node_of};
+use crate::meta::Meta;
+use crate::retention;
+use crate::sets::set::fate::{Ending, Fate};
+
+pub(super) fn expiry(machine: &Machine) -> Option<Timestamp> {
+    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
+}
+
+pub(super) fn words(ending: Ending) -> String {
+    match ending {
+        Ending::Deleted => "its set deletes it with its VM, and replaces it".to_owned(),
+        Ending::Retained => "it is replaced, and retained with its VM".to_owned(),
+        Ending::AwaitsRoom { cap } => format!(
+            "it is neither deleted nor replaced, because the limit of {cap} retained machines is \
+             reached"
+        ),
+        Ending::Stuck => "it stays until it and its set are valid".to_owned(),
+        Ending::Unowned => "it stays, because no set owns it".to_owned(),
+    }
+}
+
+impl Survey {
+    pub(super) fn fate(&self, machine: &Machine) -> Fate {
+        self.look(|view| Fate::of(machine, &self.set_settings, view))
+    }
+
+    /// Enough for an overview: what would become of a machine that has not failed is left out.
+    pub(super) fn diagnose(&self, machine: &Machine) -> Explanation {
+        let mut answer = self.look(|view| self.examiner.examine(view, machine));
+        if retention::is_retained(machine) && !machine.is_deleting() {
+            self.tell_of_retention(machine, &mut answer);
+        } else if *machine.phase() == Phase::Failed && !machine.is_deleting() {
+            self.tell_of_failure(machine, &mut answer);
+        }
+        answer
+    }
+
+    pub(super) fn explain_machine(&self, machine: &Machine) -> Explanation {
+        let mut answer = self.diagnose(machine);
+        if machine.is_deleting()
+            || retention::is_retained(machine)
+            || *machine.phase() == Phase::Failed
+        {
+            return answer;
+        }
+        let (name, fate) = (machine.name(), self.fate(machine));
+        if let Some(until) = expiry(machine) {
+            if !answer.amiss {
+                let state = format!("{} The machine is preserved.", answer.state);
+                answer.is("Preserved", state);
+            }
+            answer.until("preservation", until, "the machine is an ordinary one again");
+            answer.offer("End the preservation", format!("kubectl mcm release {name}"));
+        }
+        let ending = words(fate.ending);
+        answer.then(match fate.is_preserved {
+            true => format!("If it fails, it is drained and preserved. After that {ending}."),
+            false => format!("If it fails, {ending}."),
+        });
+        if answer.amiss && fate.ending == Ending::Deleted {
+            if !fate.is_preserved && !machine.spec.provider_id.is_empty() {
+                let command = format!("kubectl mcm preserve {name} --when-failed");
+                answer.offer("Keep its VM for inspection", command);
+            }
+            if *machine.phase() == Phase::Unknown && answer.reason != "OutageSuspected" {
+                answer.offer("Replace it now", format!("kubectl mcm replace {name}"));
+            }
+        }
+        answer
+    }
+
+    fn tell_of_retention(&self, machine: &Machine, answer: &mut Explanation) {
+        let origin = machine.label(label::RETAINED_FROM).unwrap_or_default();
+        let state = format!("The machine failed, and is retained from {origin} with its VM.");
+        *answer = Explanation::of(machine);
+        answer.suffers("Retained", state).waits_for("A person to delete it. No timeout runs.");
+        self.tell_of_drain(machine, answer);
+        let command = format!("kubectl mcm release {}", machine.name());
+        answer.offer("When its data is safe, delete it and its VM", command);
+    }
+
+    fn tell_of_failure(&self, machine: &Machine, answer: &mut Explanation) {
+        let (name, fate) = (machine.name(), self.fate(machine));
+        let (ending, failure) = (words(fate.ending), answer.state.clone());
+        if fate.is_preserved {
+            answer
+                .suffers("Preserved", format!("Failed and preserved, so not replaced. {failure}"));
+            answer.waits_for("The end of its preservation, or its recovery.");
+            self.tell_of_drain(machine, answer);
+            answer.offer("End the preservation now", format!("kubectl mcm release {name}"));
+            if let Some(until) = expiry(machine) {
+                answer.until("preservation", until, &ending).advise(
+                    "To keep it longer, patch status.currentStatus.preserveExpiryTime with \
+                     --subresource=status",
+                );
+            }
+        } else if let Ending::AwaitsRoom { cap } = fate.ending {
+            answer.suffers("RetentionLimitReached", format!("Failed, and {ending}. {failure}"));
+            answer.waits_for("Room among the retained machines. No timeout runs.");
+            let retained = format!("kubectl get machines -l {}", label::RETAINED_FROM);
+            answer.offer("Release one of the retained machines", retained);
+            let key = annotation::MAX_RETAINED_MACHINES;
+            answer.advise(format!("Set {key} on its deployment to more than {cap}"));
+        } else {
+            answer.then(format!("Now {ending}."));
+        }
+    }
+
+    fn tell_of_drain(&self, machine: &Machine, answer: &mut Explanation) {
+        let Some(node) = node_of(&self.cluster, machine).filter(|_| self.sees_nodes) else {
+            return;
+        };
+        if is_drained_for_keeping(node) {
+            answer.then("Its Node stays tainted and drained.");
+        } else {
+            answer.then("Its Node is being drained.");
+            let command = format!("kubectl events --for machine/{}", machine.name());
+            answer.offer("See whether that drain is blocked", command);
+        }
+    }
+}
