@@ -74,14 +74,15 @@ async fn live_and_die(world: &World) -> Result<()> {
     world.wait_for_count::<VolumeAttachment>(0).await?;
     only_machine().await?;
 
+    // A class that is deleted while it is in use ends with a search for orphans.
     world.cloud().plant_orphan("stray").await?;
-    world.delete::<MachineDeployment>("pool").await?;
-    world.wait_until_gone::<MachineDeployment>("pool").await?;
     for class in [CLASS, "large"] {
         world.delete::<Secret>(class).await?;
         world.delete::<MachineClass>(class).await?;
-        world.wait_until_gone::<Secret>(class).await?;
     }
+    world.delete::<MachineDeployment>("pool").await?;
+    world.wait_for_count::<MachineClass>(0).await?;
+    world.wait_until_gone::<Secret>("large").await?;
     assert_eq!(world.cloud().totals().await?.existing, 0);
     assert!(world.list::<Node>().await?.is_empty() && world.bootstrap_tokens().await?.is_empty());
     Ok(())
@@ -128,7 +129,12 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     helm::install(target, &json!({"layout": "targetCluster"}))?;
     for controller in Controller::BOTH {
         let kubeconfig = kubeconfig_of(target, &format!("{RELEASE}-{controller}")).await?;
-        let data = json!({"stringData": {"kubeconfig": kubeconfig}});
+        let mut kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
+        // As docs/install.md has it, the token lies beside the kubeconfig.
+        let user =
+            std::mem::replace(&mut kubeconfig["users"][0]["user"], json!({"tokenFile": "token"}));
+        let data =
+            json!({"stringData": {"kubeconfig": kubeconfig.to_string(), "token": user["token"]}});
         world.create_secret(&controller.to_string(), data).await?;
     }
     // Any certificate will do, since no call is made.
