@@ -1,3 +1,72 @@
-//! `kubectl mcm`.
+//! `kubectl mcm`. Its answers come from `mcm_core::survey`; this program asks, shows and writes.
 
-fn main() {}
+mod completion;
+mod explain;
+mod flags;
+mod order;
+mod output;
+mod rollout;
+mod span;
+mod status;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use mcm_core::survey::Order;
+
+use crate::flags::{Command, Flags, RolloutCommand};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let outcome = match completion::words_to_complete() {
+        Some(words) => completion::answer(&words).await,
+        None => match Flags::try_parse() {
+            Ok(flags) => run(&flags).await,
+            // kubectl ends with 1 on a mistake in its arguments too.
+            Err(error) => {
+                let _ = error.print();
+                return ExitCode::from(u8::from(error.use_stderr()));
+            }
+        },
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", output::harmless(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(flags: &Flags) -> Result<()> {
+    let (console, format) = (&flags.place.open().await?, flags.output);
+    let (order, target, yes) = match &flags.command {
+        Command::Status { deployment, watch } => {
+            let name = deployment.as_ref().map(|deployment| deployment.name.as_str());
+            return status::run(console, name, *watch, format).await;
+        }
+        Command::Explain { object } => return explain::run(console, object, flags).await,
+        Command::Rollout(RolloutCommand::Status { deployment, watch, timeout }) => {
+            let waiting = rollout::Waiting { watch: *watch, timeout: *timeout };
+            return rollout::run(console, deployment, waiting, format).await;
+        }
+        Command::Preserve { machine, when_failed: false } => (Order::Preserve, machine, false),
+        Command::Preserve { machine, .. } => (Order::PreserveWhenFailed, machine, false),
+        Command::Release { machine, consent } => (Order::Release, machine, consent.yes),
+        Command::Replace { machine, consent } => (Order::Replace, machine, consent.yes),
+        Command::Rollout(RolloutCommand::Pause { deployment }) => (Order::Pause, deployment, false),
+        Command::Rollout(RolloutCommand::Resume { deployment, consent }) => {
+            (Order::Resume, deployment, consent.yes)
+        }
+        Command::Rollout(RolloutCommand::Restart { deployment, consent }) => {
+            (Order::Restart, deployment, consent.yes)
+        }
+        Command::Rollout(RolloutCommand::Undo { deployment, to_revision, consent }) => {
+            (Order::Undo((*to_revision).into()), deployment, consent.yes)
+        }
+    };
+    order::run(console, order, target, yes, format).await
+}

@@ -38,6 +38,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod console;
 mod dry_run;
 mod election;
 mod endpoints;
@@ -55,5 +56,6 @@ mod start;
 mod tasks;
 mod watchdog;
 
+pub use console::{Console, ConsoleError, Destination};
 pub use metrics::CloudMetrics;
 pub use start::{BoxError, run_machine_controller, run_machineset_controller};

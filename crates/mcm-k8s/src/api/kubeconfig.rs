@@ -1,4 +1,6 @@
-//! Turns the two kubeconfig flags into addresses and credentials.
+//! Turns kubeconfig flags into addresses and credentials.
+
+mod file;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use kube::{Client, Config};
 
 use super::failure::with_sources;
 use super::token::TokenFile;
+use crate::console::Destination;
 
 /// As the target's kubeconfig: there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
@@ -47,6 +50,31 @@ pub(crate) async fn locate_clusters(
     Ok((control, if let Some(target) = target { Some(load(target).await?) } else { None }))
 }
 
+impl Destination {
+    /// The control cluster, and the target cluster if it is named.
+    pub(crate) async fn locate(&self) -> Result<(Access, Option<Access>), KubeconfigError> {
+        let file = self.kubeconfig.as_deref();
+        let control = locate_like_kubectl(file, self.context.as_deref()).await?;
+        let target = match (self.target_kubeconfig.as_deref(), self.target_context.as_deref()) {
+            (None, None) => None,
+            (own, context) => Some(locate_like_kubectl(own.or(file), context).await?),
+        };
+        Ok((control, target))
+    }
+}
+
+/// The cluster that kubectl would choose with `--kubeconfig` and `--context`.
+async fn locate_like_kubectl(
+    file: Option<&Path>,
+    context: Option<&str>,
+) -> Result<Access, KubeconfigError> {
+    let files = file.map_or_else(files_of_kubectl, |file| vec![file.to_owned()]);
+    if file.is_none() && context.is_none() && !files.iter().any(|file| file.exists()) {
+        return load(Source::Surroundings).await;
+    }
+    from_files(&files, context).await
+}
+
 fn sources(control: &str, target: &str) -> (Source, Option<Source>) {
     let named = |flag: &str| match flag {
         "" | IN_CLUSTER => Source::InCluster,
@@ -63,7 +91,7 @@ fn sources(control: &str, target: &str) -> (Source, Option<Source>) {
 async fn load(source: Source) -> Result<Access, KubeconfigError> {
     let account = "the in-cluster service account".to_owned();
     match source {
-        Source::File(path) => from_files(&[path]).await,
+        Source::File(path) => from_files(&[path], None).await,
         Source::InCluster => match Config::incluster() {
             Ok(config) => Access::new(account, config),
             Err(error) => {
@@ -74,7 +102,7 @@ async fn load(source: Source) -> Result<Access, KubeconfigError> {
         },
         Source::Surroundings => match Config::incluster() {
             Ok(config) => Access::new(account, config),
-            Err(_) => from_files(&files_of_kubectl()).await,
+            Err(_) => from_files(&files_of_kubectl(), None).await,
         },
     }
 }
@@ -91,25 +119,25 @@ fn files_of_kubectl() -> Vec<PathBuf> {
     paths
 }
 
-async fn from_files(paths: &[PathBuf]) -> Result<Access, KubeconfigError> {
+async fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Access, KubeconfigError> {
     let origin = |paths: &[PathBuf]| {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         format!("the kubeconfig {}", names.join(", "))
     };
-    let failed = |paths, error| KubeconfigError { origin: origin(paths), cause: explain(error) };
+    let failed = |paths, cause| KubeconfigError { origin: origin(paths), cause };
     let mut merged = Kubeconfig::default();
     for path in paths {
-        merged = Kubeconfig::read_from(path)
-            .and_then(|next| merged.merge(next))
+        merged = file::read(path)
+            .and_then(|next| merged.merge(next).map_err(explain))
             .map_err(|error| failed(std::slice::from_ref(path), error))?;
     }
-    let config = Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await;
-    Access::new(origin(paths), config.map_err(|error| failed(paths, error))?)
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+    let config = Config::from_custom_kubeconfig(merged, &options).await;
+    Access::new(origin(paths), config.map_err(|error| failed(paths, explain(error)))?)
 }
 
 fn explain(error: config::KubeconfigError) -> String {
     match error {
-        config::KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
         // The parser's own text quotes the file, credentials and all.
         config::KubeconfigError::Parse(cause) => match cause.location() {
             Some(at) => format!("line {}, column {} {MALFORMED}", at.line(), at.column()),
@@ -147,6 +175,11 @@ impl Access {
         let _ = rustls::crypto::ring::default_provider().install_default();
         Client::try_from(self.config.clone())
             .map_err(|e| KubeconfigError { origin: self.origin.clone(), cause: with_sources(&e) })
+    }
+
+    /// The namespace of the context, or else `default`.
+    pub(crate) fn namespace(&self) -> &str {
+        &self.config.default_namespace
     }
 
     pub(super) fn host(&self) -> String {

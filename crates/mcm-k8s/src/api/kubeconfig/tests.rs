@@ -15,15 +15,15 @@ users:
   user: {tokenFile: token}
 ";
 
-async fn load_files(texts: &[&str]) -> Result<Access, KubeconfigError> {
+async fn load_files<T: AsRef<[u8]>>(texts: &[T]) -> Result<Access, KubeconfigError> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("token"), "s3cret\r\n").unwrap();
-    let write = |(number, text): (usize, &&str)| {
+    let write = |(number, text): (usize, &T)| {
         let path = folder.path().join(format!("config-{number}"));
         std::fs::write(&path, text).unwrap();
         path
     };
-    from_files(&texts.iter().enumerate().map(write).collect::<Vec<_>>()).await
+    from_files(&texts.iter().enumerate().map(write).collect::<Vec<_>>(), None).await
 }
 
 #[test]
@@ -49,11 +49,65 @@ async fn kubeconfigs_are_read_as_people_save_them() {
     let windows = format!("\u{feff}{}", YAML.replace('\n', "\r\n"));
     let with_stale_token = YAML.replace("{tokenFile", "{token: stale, tokenFile");
     let halves = YAML.split_at(YAML.find("users:").unwrap());
-    for texts in [&[YAML][..], &[&json], &[&windows], &[&with_stale_token], &[halves.0, halves.1]] {
+    let emptied =
+        "apiVersion: v1\nclusters: null\ncontexts: null\ncurrent-context: \"\"\nusers: null\n";
+    let blanks = YAML.replace("{tokenFile", "{client-key: '', client-certificate: '', tokenFile");
+    let loser = YAML.replace(":1'", ":2'");
+    for texts in [
+        &[YAML][..],
+        &[&json],
+        &[&windows],
+        &[&with_stale_token],
+        &[&blanks],
+        &[halves.0, halves.1],
+        &[emptied, "", YAML, &loser],
+    ] {
         let access = load_files(texts).await.unwrap();
         assert_eq!(access.host(), "127.0.0.1:1");
         assert_eq!(access.token.unwrap().header(), "Bearer s3cret");
-        assert!(access.config.auth_info.token.is_none() && !access.config.default_retry);
+        let user = &access.config.auth_info;
+        assert!(user.token.is_none() && user.client_key.is_none() && !access.config.default_retry);
+    }
+}
+
+#[tokio::test]
+async fn utf_16_is_read_and_a_cut_file_is_refused() {
+    for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<_> = format!("\u{feff}{YAML}").encode_utf16().flat_map(bytes_of).collect();
+        assert_eq!(load_files(&[&bytes]).await.unwrap().host(), "127.0.0.1:1");
+        let error = load_files(&[&bytes[..bytes.len() - 1]]).await.err().unwrap();
+        assert!(error.to_string().ends_with("neither UTF-8 nor UTF-16"), "{error}");
+    }
+}
+
+#[test]
+fn paths_start_at_the_file_and_base64_may_be_wrapped() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("config");
+    let text = "\
+clusters:
+- name: k
+  cluster:
+    certificate-authority: /etc/ca.crt
+    certificate-authority-data: |
+      YWJj
+      ZGVm
+users:
+- {name: near, user: {client-key: keys/a, exec: {command: bin/login, args: ['']}}}
+- {name: installed, user: {exec: {command: login}}}
+";
+    std::fs::write(&path, text).unwrap();
+    let read = serde_json::to_value(file::read(&path).unwrap()).unwrap();
+    let beside = |name| folder.path().join(name).display().to_string();
+    for (pointer, want) in [
+        ("/clusters/0/cluster/certificate-authority", "/etc/ca.crt"),
+        ("/clusters/0/cluster/certificate-authority-data", "YWJjZGVm"),
+        ("/users/0/user/client-key", &beside("keys/a")),
+        ("/users/0/user/exec/command", &beside("bin/login")),
+        ("/users/0/user/exec/args/0", ""),
+        ("/users/1/user/exec/command", "login"),
+    ] {
+        assert_eq!(read.pointer(pointer).unwrap(), want, "{pointer}");
     }
 }
 

@@ -1,0 +1,67 @@
+//! `explain`: what an object waits for.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mcm_core::survey::Explanation;
+use mcm_k8s::Console;
+use serde::Serialize;
+
+use crate::flags::{Flags, Target};
+use crate::output::{self, AMISS, COMMAND, HEADING, PLAIN, Text, WELL};
+use crate::span;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    explanation: &'a Explanation,
+    notes: &'a [String],
+}
+
+pub(crate) async fn run(console: &Console, object: &Target, flags: &Flags) -> Result<()> {
+    let survey = console.survey().await?;
+    let mut explanation = survey.explain(object.kind, &object.name)?;
+    for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
+        *command = flags.place.aim(command);
+    }
+    if let Some(format) = flags.output {
+        return format.print(&Report { explanation: &explanation, notes: survey.notes() });
+    }
+    describe(&explanation, survey.time()).print()?;
+    output::print_notes(survey.notes());
+    Ok(())
+}
+
+fn describe(it: &Explanation, now: Timestamp) -> Text {
+    let mut text = Text::default();
+    text.add(HEADING, &format!("{}/{}: ", it.kind.to_lowercase(), it.name));
+    text.line(if it.amiss { AMISS } else { WELL }, it.reason);
+    text.add(PLAIN, "  ").line(PLAIN, &it.state);
+
+    let timeouts = it.timeouts.iter().map(|timeout| {
+        let (name, ends, then) = (timeout.name, timeout.ends, &timeout.then);
+        let verb = if ends > now { "ends" } else { "ended" };
+        format!("The {name} {verb} {}, at {ends}. Then {then}.", span::relative(ends, now))
+    });
+    let timeouts: Vec<_> = timeouts.collect();
+    for (heading, lines) in
+        [("Waits for", &it.waits_for), ("Timeouts", &timeouts), ("What happens next", &it.next)]
+    {
+        if !lines.is_empty() {
+            text.line(PLAIN, "").line(HEADING, heading);
+        }
+        for line in lines {
+            text.add(PLAIN, "  ").line(PLAIN, line);
+        }
+    }
+    if !it.remedies.is_empty() {
+        text.line(PLAIN, "").line(HEADING, "What you can do");
+    }
+    for remedy in &it.remedies {
+        text.add(PLAIN, "  ").add(PLAIN, &remedy.advice);
+        match &remedy.command {
+            Some(command) => text.line(PLAIN, ":").add(PLAIN, "    ").line(COMMAND, command),
+            None => text.line(PLAIN, "."),
+        };
+    }
+    text
+}

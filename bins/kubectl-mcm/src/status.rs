@@ -1,0 +1,188 @@
+//! `status`: the tree of deployments, sets and machines.
+
+use std::io::{self, IsTerminal};
+use std::ops::ControlFlow;
+
+use anstyle::Style;
+use anyhow::Result;
+use jiff::Timestamp;
+use mcm_core::survey::{Row, Survey};
+use mcm_k8s::Console;
+use serde::Serialize;
+
+use crate::output::{self, AMISS, BUSY, FAINT, Format, HEADING, PLAIN, Text, WELL};
+use crate::span;
+
+const COLUMNS: [&str; 7] = ["NAME", "STATE", "AVAILABLE", "NODE", "AGE", "KEPT", "HOLDS"];
+/// `explain` has the rest.
+const LONGEST_PROBLEM: usize = 240;
+
+#[derive(PartialEq, Serialize)]
+struct Report {
+    namespace: String,
+    items: Vec<Row>,
+    notes: Vec<String>,
+}
+
+pub(crate) async fn run(
+    console: &Console,
+    deployment: Option<&str>,
+    watch: bool,
+    format: Option<Format>,
+) -> Result<()> {
+    let redraws = watch && format.is_none() && io::stdout().is_terminal();
+    let mut shown = None;
+    let mut show = |survey: &Survey| -> Result<()> {
+        let (namespace, notes) = (survey.namespace().to_owned(), survey.notes().to_vec());
+        let report = Report { namespace, items: survey.overview(deployment)?, notes };
+        if redraws {
+            output::clear_screen()?;
+        } else if shown.as_ref() == Some(&report) {
+            return Ok(());
+        } else if shown.is_some() && format.is_none() {
+            Text::default().line(PLAIN, "").print()?;
+        }
+        shown.insert(report).print(format, survey.time())
+    };
+    if !watch {
+        return show(&console.survey().await?);
+    }
+    let until_it_fails =
+        |survey: &Survey| show(survey).map_or_else(ControlFlow::Break, ControlFlow::Continue);
+    Err(console.follow(until_it_fails).await?)
+}
+
+impl Report {
+    fn print(&self, format: Option<Format>, now: Timestamp) -> Result<()> {
+        if let Some(format) = format {
+            return format.print(self);
+        }
+        if self.items.is_empty() {
+            let nothing = format!("No machines found in {} namespace.", self.namespace);
+            Text::default().line(PLAIN, &nothing).print_aside();
+        } else {
+            table(&self.items, now).print()?;
+            output::print_notes(&self.notes);
+        }
+        Ok(())
+    }
+}
+
+struct Line<'a> {
+    cells: [String; COLUMNS.len()],
+    styles: [Style; COLUMNS.len()],
+    /// With the tree's lines that pass by it.
+    problem: Option<(String, &'a str)>,
+}
+
+fn table(rows: &[Row], now: Timestamp) -> Text {
+    let cells = COLUMNS.map(str::to_owned);
+    let mut lines = vec![Line { cells, styles: [HEADING; _], problem: None }];
+    rows.iter().for_each(|row| add_lines(row, ("", ""), now, &mut lines));
+
+    let width = |cell: &String| cell.chars().count();
+    let widest = |column| lines.iter().filter_map(|it| it.cells.get(column)).map(width).max();
+    let widths: Vec<_> = (0..COLUMNS.len()).filter_map(widest).collect();
+    let mut text = Text::default();
+    for line in &lines {
+        let mut gap = 0;
+        for ((cell, style), column) in line.cells.iter().zip(line.styles).zip(&widths) {
+            if !cell.is_empty() {
+                text.add(PLAIN, &" ".repeat(std::mem::take(&mut gap))).add(style, cell);
+            }
+            gap += column - width(cell) + 3;
+        }
+        text.line(PLAIN, "");
+        if let Some((indent, problem)) = &line.problem {
+            let cut = problem.floor_char_boundary(LONGEST_PROBLEM);
+            let (start, rest) = problem.split_at(cut);
+            let ellipsis = if rest.is_empty() { "" } else { "…" };
+            text.add(PLAIN, indent).line(AMISS, &format!("! {start}{ellipsis}"));
+        }
+    }
+    text
+}
+
+/// `branch` leads to the row itself, and `indent` to what hangs below it.
+fn add_lines<'a>(
+    row: &'a Row,
+    (branch, indent): (&str, &str),
+    now: Timestamp,
+    lines: &mut Vec<Line<'a>>,
+) {
+    let revision = row.revision.as_ref().map(|revision| format!("(revision {revision})"));
+    let available = row.available.zip(row.wanted).map(|(has, wants)| format!("{has}/{wants}"));
+    let cells = [
+        format!("{branch}{}/{}", row.kind.to_lowercase(), row.name),
+        format!("{} {}", row.state, revision.unwrap_or_default()).trim().to_owned(),
+        available.unwrap_or_default(),
+        row.node.clone().unwrap_or_default(),
+        span::between(row.created.min(now), now),
+        keeping(row, now),
+        row.holds.join(","),
+    ];
+    let mut styles = [PLAIN; _];
+    styles[1] = match row.state.as_str() {
+        _ if row.problem.is_some() => AMISS,
+        "Running" | "Available" | "Complete" | "Current" => WELL,
+        "Old" | "" => FAINT,
+        _ => BUSY,
+    };
+    let passing = if row.children.is_empty() { "  " } else { "│ " };
+    let problem = row.problem.as_deref().map(|problem| (format!("{indent}{passing}"), problem));
+    lines.push(Line { cells: cells.map(|cell| output::harmless(&cell)), styles, problem });
+
+    for (position, child) in row.children.iter().enumerate() {
+        let is_last = position + 1 == row.children.len();
+        let (branch, passing) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };
+        add_lines(child, (&format!("{indent}{branch}"), &format!("{indent}{passing}")), now, lines);
+    }
+}
+
+fn keeping(row: &Row, now: Timestamp) -> String {
+    let preservation = match (row.preserved_until, row.preserve) {
+        (Some(until), _) if until > now => {
+            Some(format!("preserved for {}", span::between(now, until)))
+        }
+        (Some(_), _) => Some("preservation over".to_owned()),
+        (None, wish) => wish.map(|wish| format!("preserve={wish}")),
+    };
+    Vec::from_iter(row.retention.map(str::to_owned).into_iter().chain(preservation)).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(kind: &str, name: &str, state: &str, edit: impl FnOnce(&mut Row)) -> Row {
+        let mut row = Row::default();
+        (row.kind, row.name, row.state) = (kind.into(), name.into(), state.into());
+        edit(&mut row);
+        row
+    }
+
+    #[test]
+    fn the_tree_lines_up_and_a_problem_hangs_under_its_object() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        let failed = row("Machine", "a", "Failed", |it| {
+            (it.node, it.preserved_until) = (Some("n1".into()), Some(at(3690)));
+            (it.holds, it.problem) = (vec!["preservation"], Some("It\nbroke.".into()));
+        });
+        let set = row("MachineSet", "s", "Current", |it| {
+            (it.available, it.wanted, it.revision) = (Some(1), Some(2), Some("3".into()));
+            it.children = vec![failed, row("Machine", "b", "Running", |_| {})];
+        });
+        let retained = row("Machine", "c", "Failed", |it| it.retention = Some("retained"));
+        let pool = row("MachineDeployment", "d", "Paused", |it| it.children = vec![set, retained]);
+        let want = "\
+NAME                  STATE                  AVAILABLE   NODE   AGE     KEPT               HOLDS
+machinedeployment/d   Paused                                    1m30s
+├─machineset/s        Current (revision 3)   1/2                1m30s
+│ ├─machine/a         Failed                             n1     1m30s   preserved for 1h   preservation
+│ │   ! It broke.
+│ └─machine/b         Running                                   1m30s
+└─machine/c           Failed                                    1m30s   retained
+";
+        assert_eq!(table(&[pool], at(90)).unstyled(), want);
+    }
+}
