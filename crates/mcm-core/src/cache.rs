@@ -38,10 +38,16 @@ pub(crate) struct Change {
     pub(crate) seen_deleted: bool,
 }
 
+/// Drops from an object what one controller never reads.
+pub(crate) type Narrow = fn(&mut Object);
+
 #[derive(Default)]
 pub(crate) struct Cache {
     objects: BTreeMap<Arc<str>, Object>,
-    indexes: BTreeMap<Index, BTreeMap<Box<str>, BTreeSet<Arc<str>>>>,
+    /// The keys are sorted. Most values have one, for which a set would take ten times the room.
+    indexes: BTreeMap<Index, BTreeMap<Box<str>, Vec<Arc<str>>>>,
+    /// Applied to each object on its way in.
+    narrow: Option<Narrow>,
     /// The watch has delivered everything up to this version. `None` before the first list.
     position: Option<u64>,
     /// UIDs that we know to be gone, while the watch has yet to say so.
@@ -67,6 +73,10 @@ fn key_of(object: &Object) -> Arc<str> {
 }
 
 impl Cache {
+    pub(crate) fn narrowed_by(narrow: Option<Narrow>) -> Self {
+        Self { narrow, ..Self::default() }
+    }
+
     pub(crate) fn is_filled(&self) -> bool {
         self.position.is_some()
     }
@@ -84,8 +94,11 @@ impl Cache {
         index: Index,
         value: &str,
     ) -> impl Iterator<Item = &'a Object> + use<'a> {
-        let keys = self.indexes.get(&index).and_then(|values| values.get(value));
-        keys.into_iter().flatten().filter_map(|key| self.objects.get(key))
+        self.keys_under(index, value).iter().filter_map(|key| self.objects.get(key))
+    }
+
+    pub(crate) fn keys_under(&self, index: Index, value: &str) -> &[Arc<str>] {
+        self.indexes.get(&index).and_then(|values| values.get(value)).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn observe(&mut self, event: WatchEvent) -> Vec<Change> {
@@ -150,9 +163,7 @@ impl Cache {
             self.objects.keys().filter(|key| !wanted.contains_key(*key)).cloned().collect();
         let mut changes: Vec<_> = vanished.into_iter().filter_map(|k| self.put(k, None)).collect();
         for (key, object) in wanted {
-            let same =
-                |old: &Object| old.version() == object.version() && old.uid() == object.uid();
-            if !self.objects.get(&key).is_some_and(same) {
+            if !self.objects.get(&key).is_some_and(|old| old.is_same(&object)) {
                 changes.extend(self.put(key, Some(object)));
             }
         }
@@ -173,7 +184,10 @@ impl Cache {
         self.put(key.into(), None)
     }
 
-    fn put(&mut self, key: Arc<str>, new: Option<Object>) -> Option<Change> {
+    fn put(&mut self, key: Arc<str>, mut new: Option<Object>) -> Option<Change> {
+        if let Some((narrow, new)) = self.narrow.zip(new.as_mut()) {
+            narrow(new);
+        }
         let (key, old) = match self.objects.remove_entry(&key) {
             Some((shared_key, old)) => (shared_key, Some(old)),
             None => (key, None),
@@ -182,13 +196,20 @@ impl Cache {
         let after = new.as_ref().map(index::entries).unwrap_or_default();
         for (index, value) in before.iter().filter(|entry| !after.contains(entry)) {
             let values = self.indexes.entry(*index).or_default();
-            if values.get_mut(*value).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+            let Some(keys) = values.get_mut(*value) else { continue };
+            if let Ok(place) = keys.binary_search(&key) {
+                keys.remove(place);
+            }
+            if keys.is_empty() {
                 values.remove(*value);
             }
         }
         for (index, value) in after.iter().filter(|entry| !before.contains(entry)) {
             let values = self.indexes.entry(*index).or_default();
-            values.entry((*value).into()).or_default().insert(key.clone());
+            let keys = values.entry((*value).into()).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(place) = keys.binary_search(&key) {
+                keys.insert(place, key.clone());
+            }
         }
         if let Some(new) = &new {
             self.objects.insert(key, new.clone());

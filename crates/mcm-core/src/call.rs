@@ -53,6 +53,11 @@ impl Call {
         }
     }
 
+    /// Whether the call changes nothing in the cloud.
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::GetMachineStatus(_) | Self::ListMachines(_) | Self::GetVolumeIds(_))
+    }
+
     pub(crate) fn machine(&self) -> Option<&mcm_api::Machine> {
         match self {
             Self::CreateMachine(request)

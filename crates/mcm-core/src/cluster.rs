@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::cache::{Cache, Change, WatchEvent};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+
+use crate::cache::{Cache, Change, Narrow, WatchEvent};
 use crate::index::Index;
 use crate::object::{Kind, Object, ObjectRef, Typed};
 use crate::request::Scope;
@@ -16,8 +19,9 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(namespace: &str, permanent: Vec<Kind>) -> Self {
-        let caches = permanent.iter().map(|kind| (Scope::All(*kind), Cache::default())).collect();
+    pub(crate) fn new(namespace: &str, permanent: Vec<Kind>, narrow: Option<Narrow>) -> Self {
+        let cache = |kind: &Kind| (Scope::All(*kind), Cache::narrowed_by(narrow));
+        let caches = permanent.iter().map(cache).collect();
         Self { namespace: namespace.to_owned(), permanent, caches }
     }
 
@@ -42,6 +46,11 @@ impl Cluster {
         self.object(K::KIND, name)?.get()
     }
 
+    /// The Node that a machine names, whether or not it runs on that machine's VM.
+    pub(crate) fn node_named_by(&self, machine: &Machine) -> Option<&Node> {
+        self.get(machine.node_name()?).map(Arc::as_ref)
+    }
+
     /// In order of name.
     pub(crate) fn all<'a, K: Typed + 'a>(&'a self) -> impl Iterator<Item = &'a Arc<K>> {
         self.objects(K::KIND).filter_map(Object::get)
@@ -55,6 +64,10 @@ impl Cluster {
     ) -> impl Iterator<Item = &'a Arc<K>> + use<'a, K> {
         let found = self.caches.get(&Scope::All(K::KIND)).map(|cache| cache.find(index, value));
         found.into_iter().flatten().filter_map(Object::get)
+    }
+
+    pub(crate) fn count(&self, kind: Kind, index: Index, value: &str) -> usize {
+        self.caches.get(&Scope::All(kind)).map_or(0, |cache| cache.keys_under(index, value).len())
     }
 
     /// Which of the object's fields could not be read. Those fields look absent.

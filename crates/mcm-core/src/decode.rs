@@ -1,5 +1,7 @@
 //! Reads what can be read of an object, and drops the fields that no decision uses.
 
+pub(crate) mod lean;
+
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, Secret};
@@ -19,10 +21,11 @@ const MAX_BAD_FIELDS: usize = 8;
 
 pub(crate) fn salvage<K: Typed, B>(
     json: &str,
+    read: fn(&str) -> serde_json::Result<K>,
     trim: fn(&mut K),
     hold: fn(Arc<K>) -> B,
 ) -> Result<(B, Option<Arc<str>>), DecodeError> {
-    let (mut object, problem) = match serde_json::from_str::<K>(json) {
+    let (mut object, problem) = match read(json) {
         Ok(object) => (object, None),
         Err(_) => without_bad_fields(json)?,
     };
@@ -75,6 +78,10 @@ fn remove_nearest_member(value: &mut Value, path: &Path) -> bool {
         (Some(members), Some(Segment::Map { key })) => members.remove(key).is_some(),
         _ => false,
     }
+}
+
+pub(crate) fn whole<K: Typed>(json: &str) -> serde_json::Result<K> {
+    serde_json::from_str(json)
 }
 
 pub(crate) fn keep<K>(_: &mut K) {}

@@ -12,7 +12,7 @@ use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::decode::{self, DecodeError};
+use crate::decode::{self, DecodeError, lean, whole};
 
 /// Which cluster an object lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +29,11 @@ pub(crate) trait Typed:
 {
     const KIND: Kind;
     fn held_by(object: &Object) -> Option<&Arc<Self>>;
+    fn held_by_mut(object: &mut Object) -> Option<&mut Arc<Self>>;
 }
 
 macro_rules! kinds {
-    ($($kind:ident: $side:ident, $trim:path;)+) => {
+    ($($kind:ident: $side:ident, $read:path, $trim:path;)+) => {
         /// A kind of object, and with it the cluster that it lives in.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -72,8 +73,10 @@ macro_rules! kinds {
             /// looks like an absent one. Only JSON without usable metadata is an error.
             pub fn decode(kind: Kind, json: &str) -> Result<Self, DecodeError> {
                 let (body, problem) = match kind {
-                    $(Kind::$kind => decode::salvage(json, $trim, Body::$kind)?,)+
-                    Kind::BootstrapToken => decode::salvage(json, decode::trim_secret, Body::Secret)?,
+                    $(Kind::$kind => decode::salvage(json, $read, $trim, Body::$kind)?,)+
+                    Kind::BootstrapToken => {
+                        decode::salvage(json, whole, decode::trim_secret, Body::Secret)?
+                    }
                 };
                 Ok(Self { kind, body, problem })
             }
@@ -95,22 +98,29 @@ macro_rules! kinds {
                     _ => None,
                 }
             }
+
+            fn held_by_mut(object: &mut Object) -> Option<&mut Arc<Self>> {
+                match &mut object.body {
+                    Body::$kind(held) => Some(held),
+                    _ => None,
+                }
+            }
         })+
     };
 }
 
 kinds! {
-    Machine: Control, decode::keep;
-    MachineSet: Control, decode::keep;
-    MachineDeployment: Control, decode::keep;
-    MachineClass: Control, decode::keep;
-    Secret: Control, decode::trim_secret;
-    Node: Target, decode::trim_node;
-    Pod: Target, decode::trim_pod;
-    PodDisruptionBudget: Target, decode::keep;
-    VolumeAttachment: Target, decode::keep;
-    PersistentVolume: Target, decode::keep;
-    PersistentVolumeClaim: Target, decode::keep;
+    Machine: Control, lean::machine, decode::keep;
+    MachineSet: Control, whole, decode::keep;
+    MachineDeployment: Control, whole, decode::keep;
+    MachineClass: Control, whole, decode::keep;
+    Secret: Control, whole, decode::trim_secret;
+    Node: Target, lean::node, decode::trim_node;
+    Pod: Target, lean::pod, decode::trim_pod;
+    PodDisruptionBudget: Target, whole, decode::keep;
+    VolumeAttachment: Target, whole, decode::keep;
+    PersistentVolume: Target, whole, decode::keep;
+    PersistentVolumeClaim: Target, whole, decode::keep;
 }
 
 /// A decoded object of any [`Kind`]. It is cheap to clone, and its `Debug` form shows no content.
@@ -128,6 +138,16 @@ impl Object {
 
     pub(crate) fn get<K: Typed>(&self) -> Option<&Arc<K>> {
         K::held_by(self)
+    }
+
+    /// Other clones of the object stay as they are.
+    pub(crate) fn get_mut<K: Typed>(&mut self) -> Option<&mut K> {
+        K::held_by_mut(self).map(Arc::make_mut)
+    }
+
+    /// Whether both are the same version of the same object.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self.version() == other.version() && self.uid() == other.uid()
     }
 
     /// Which field could not be read, and why.

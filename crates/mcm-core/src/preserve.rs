@@ -1,5 +1,6 @@
 //! Whether someone wants a machine preserved. Both controllers must read that alike.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
 use mcm_api::keys::taint;
@@ -7,6 +8,9 @@ use mcm_api::{Machine, Phase};
 
 use crate::meta::Meta;
 use crate::retention;
+use crate::time::stamp;
+
+const EFFECT: &str = "NoSchedule";
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +63,22 @@ pub(crate) fn last_applied(machine: &Machine) -> Option<&str> {
 /// The taint of a Node whose machine is kept after its failure.
 pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.find(|t| t.key == taint::PRESERVED && t.effect == "NoSchedule")
+    taints.find(|taint| is_ours(taint))
+}
+
+/// A taint, not a cordon: a person's own cordon must outlast us.
+pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
+    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    if !wanted {
+        taints.retain(|taint| !is_ours(taint));
+    } else if !taints.iter().any(is_ours) {
+        let (key, effect) = (taint::PRESERVED.to_owned(), EFFECT.to_owned());
+        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
+    }
+}
+
+fn is_ours(taint: &Taint) -> bool {
+    taint.key == taint::PRESERVED && taint.effect == EFFECT
 }
 
 /// Whether the machine was being kept after a failure when a migration took its status.

@@ -1,5 +1,7 @@
 //! The names by which each of the two controllers is known in a cluster.
 
+use mcm_core::Metric;
+
 use crate::events::Component;
 
 pub(crate) struct Role {
@@ -9,6 +11,7 @@ pub(crate) struct Role {
     /// The labels of `mcm_misc_scrape_failure_total`.
     pub(crate) binary_label: &'static str,
     pub(crate) scraped_kinds: &'static [&'static str],
+    pub(crate) engine_metrics: fn() -> Vec<&'static Metric>,
 }
 
 pub(crate) const MACHINES: Role = Role {
@@ -16,6 +19,7 @@ pub(crate) const MACHINES: Role = Role {
     component: |_| "machine-controller",
     binary_label: "machine-controller-manager-provider",
     scraped_kinds: &["Machine-count"],
+    engine_metrics: Metric::of_machine_controller,
 };
 
 pub(crate) const SETS: Role = Role {
@@ -28,4 +32,5 @@ pub(crate) const SETS: Role = Role {
     },
     binary_label: "machine-controller-manager",
     scraped_kinds: &["Machineset-count", "Machinedeployment-count"],
+    engine_metrics: Metric::of_machineset_controller,
 };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::rest::Rest;
 use crate::notice::{Event, Notice};
 use crate::object::{Kind, Object, ObjectRef};
 use crate::plan::Plan;
@@ -25,6 +26,7 @@ pub(super) struct History {
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
     pub(super) calling: bool,
     pub(super) watches: BTreeSet<Scope>,
+    pub(super) rest: Rest,
     failures: BTreeMap<Attempt, Failure>,
     reported: BTreeMap<Event, Timestamp>,
     round: u64,
@@ -57,6 +59,19 @@ struct Failure {
 }
 
 impl History {
+    pub(super) fn awaits_nothing(&self) -> bool {
+        !self.calling && self.watches.is_empty()
+    }
+
+    /// Whether a fresh history would do as well, once a plan has had no steps.
+    pub(super) fn is_blank(&self) -> bool {
+        self.awaits_nothing()
+            && self.rest.owes_nothing()
+            && self.outdated.is_empty()
+            && self.failures.is_empty()
+            && self.reported.is_empty()
+    }
+
     pub(super) fn failure(&self, verb: Verb, kind: Kind) -> Option<&ApiError> {
         let mut failures = self.failures.iter().filter(|(a, _)| (a.0, a.1) == (verb, kind));
         failures.find_map(|(_, failure)| failure.error.as_ref())

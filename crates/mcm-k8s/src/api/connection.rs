@@ -30,6 +30,8 @@ pub(crate) struct Connector {
     pub(crate) namespace: String,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) watchdog: Arc<Watchdog>,
+    /// No request but a `GET` leaves the process.
+    pub(crate) read_only: bool,
 }
 
 pub(crate) struct Connection {
@@ -149,6 +151,9 @@ impl Connection {
         operation: &Operation,
         token: Option<HeaderValue>,
     ) -> Result<Request<Body>, String> {
+        if self.shared.read_only && operation.verb.method() != Method::GET {
+            return Err("a dry run changes nothing".to_owned());
+        }
         let mut request = Request::builder()
             .method(operation.verb.method())
             .uri(operation.uri()?)

@@ -8,7 +8,8 @@ use super::connection::Connection;
 use super::failure::Failure;
 use super::route::{Operation, Verb};
 
-const PAGE_SIZE: u32 = 500;
+/// A page is held whole while it is read.
+const PAGE_SIZE: u32 = 250;
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -27,7 +28,13 @@ struct PageMeta {
 
 impl Connection {
     /// Every object in the scope, and the list's version. One undecodable item fails the whole.
-    pub(super) async fn list(&self, scope: &Scope) -> Result<(Vec<Object>, String), Failure> {
+    ///
+    /// Each object passes through `keep` as soon as it is read.
+    pub(super) async fn list(
+        &self,
+        scope: &Scope,
+        keep: impl Fn(Object) -> Object,
+    ) -> Result<(Vec<Object>, String), Failure> {
         let mut objects = Vec::new();
         let mut next_page = None;
         loop {
@@ -42,7 +49,8 @@ impl Connection {
                 .map_err(|error| Failure::unreadable(self.attempt(&operation), &error))?;
             for item in page.items.into_iter().flatten() {
                 let object = Object::decode(scope.kind(), item.get());
-                objects.push(object.map_err(|e| Failure::broken(self.attempt(&operation), &e))?);
+                let object = object.map_err(|e| Failure::broken(self.attempt(&operation), &e))?;
+                objects.push(keep(object));
             }
             next_page = page.metadata.r#continue.filter(|token| !token.is_empty());
             if next_page.is_none() {

@@ -17,11 +17,20 @@ struct Envelope<'a> {
 
 impl Connection {
     pub(crate) async fn carry_out(&self, request: &Request) -> Result<Reply, ApiError> {
+        self.carry_out_sharing(request, |object| object).await
+    }
+
+    /// `share` may swap each listed object for an equal one that is in memory already.
+    pub(crate) async fn carry_out_sharing(
+        &self,
+        request: &Request,
+        share: impl Fn(Object) -> Object,
+    ) -> Result<Reply, ApiError> {
         let Some(operation) = operation_for(request, self.namespace()) else {
             return Err(ApiError::new(Cause::Rejected, format!("there is no way to {request}")));
         };
         let reply = match request {
-            Request::List(scope) => self.list(scope).await.map(|(all, _)| Reply::List(all)),
+            Request::List(scope) => self.list(scope, share).await.map(|(all, _)| Reply::List(all)),
             _ => {
                 self.send(&operation).await.and_then(|body| self.reply(request, &operation, &body))
             }

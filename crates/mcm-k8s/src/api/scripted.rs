@@ -32,6 +32,10 @@ pub(crate) struct Asked {
 pub(crate) struct Stream(mpsc::UnboundedSender<Bytes>);
 
 pub(crate) fn connect() -> (Connection, Server) {
+    connect_with(|_| {})
+}
+
+pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, Server) {
     let (requests, received) = mpsc::unbounded_channel();
     let service = tower::service_fn(move |request: Request<Body>| {
         let requests = requests.clone();
@@ -48,12 +52,14 @@ pub(crate) fn connect() -> (Connection, Server) {
             io::Result::Ok(Response::builder().status(code).body(body).unwrap())
         }
     });
-    let connector = Connector {
+    let mut connector = Connector {
         user_agent: "test/1".to_owned(),
         namespace: "shoot".to_owned(),
         metrics: Arc::new(Metrics::new().unwrap()),
         watchdog: Arc::default(),
+        read_only: false,
     };
+    change(&mut connector);
     let client = kube::Client::new(service, "default");
     (connector.over(Side::Control, client, "api".to_owned()), Server(received))
 }

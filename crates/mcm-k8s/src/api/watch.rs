@@ -1,5 +1,6 @@
 //! Lists a scope, and then follows its changes for as long as anyone listens.
 
+use std::convert::identity;
 use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
@@ -80,7 +81,7 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
             Some(version) => version,
             None => {
                 (self.deliver)(WatchEvent::Listing);
-                let (objects, version) = self.connection.list(self.scope).await?;
+                let (objects, version) = self.connection.list(self.scope, identity).await?;
                 (self.deliver)(WatchEvent::Listed { objects, version: version.clone() });
                 self.version.insert(version).clone()
             }

@@ -1,6 +1,6 @@
 //! Keys that wait for a worker, now or at some later time.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,11 +15,21 @@ pub(super) struct WorkQueue<K> {
     metrics: QueueMetrics,
 }
 
+/// Work that has begun goes first, so that few drains and their watches are open at once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Work {
+    Begun,
+    New,
+}
+
+type Ticket = (Work, u64);
+
 struct State<K> {
     /// The waiting keys that are not running, in order.
-    line: VecDeque<K>,
+    line: BTreeMap<Ticket, K>,
+    tickets: u64,
     /// Since when each key has waited. One that is also running gets in line when it is done.
-    waiting: BTreeMap<K, Instant>,
+    waiting: BTreeMap<K, (Ticket, Instant)>,
     running: BTreeMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
     timer_of: BTreeMap<K, Instant>,
@@ -29,7 +39,8 @@ struct State<K> {
 impl<K: Clone + Ord> WorkQueue<K> {
     pub(super) fn new(metrics: QueueMetrics) -> Self {
         let state = State {
-            line: VecDeque::new(),
+            line: BTreeMap::new(),
+            tickets: 0,
             waiting: BTreeMap::new(),
             running: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -39,16 +50,16 @@ impl<K: Clone + Ord> WorkQueue<K> {
         Self { state: Mutex::new(state), changed: Notify::new(), metrics }
     }
 
-    pub(super) fn add(&self, key: K) {
+    pub(super) fn add(&self, key: K, work: Work) {
         let mut state = self.state.lock();
         if !state.closed {
-            self.enqueue(&mut state, key, Instant::now());
+            self.enqueue(&mut state, key, work, Instant::now());
         }
     }
 
     /// Like `add`, for the rest of work that has begun, which even a closed queue takes.
     pub(super) fn resume(&self, key: K) {
-        self.enqueue(&mut self.state.lock(), key, Instant::now());
+        self.enqueue(&mut self.state.lock(), key, Work::Begun, Instant::now());
     }
 
     /// Waits for a key, which counts as running until `done`. Only one task may call this.
@@ -77,8 +88,9 @@ impl<K: Clone + Ord> WorkQueue<K> {
             state.timers.insert((wake, key.clone()));
             state.timer_of.insert(key.clone(), wake);
         }
-        if state.waiting.contains_key(&key) {
-            state.line.push_back(key);
+        // It goes to the back, so that a key that is always woken cannot starve the others.
+        if let Some(((work, _), since)) = state.waiting.remove(&key) {
+            state.line_up(key, work, since);
         }
         self.changed.notify_one();
     }
@@ -87,7 +99,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state.closed = true;
-        while let Some(key) = state.line.pop_front() {
+        while let Some((_, key)) = state.line.pop_first() {
             state.waiting.remove(&key);
         }
     }
@@ -115,28 +127,40 @@ impl<K: Clone + Ord> WorkQueue<K> {
             state.timer_of.remove(&key);
             if !state.closed {
                 self.metrics.timers.inc();
-                self.enqueue(&mut state, key, due);
+                self.enqueue(&mut state, key, Work::New, due);
             }
         }
-        let key =
-            state.line.pop_front().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
-        if let Some(since) = state.waiting.remove(&key) {
+        let (_, key) =
+            state.line.pop_first().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
+        if let Some((_, since)) = state.waiting.remove(&key) {
             self.metrics.waiting.observe(now.duration_since(since).as_secs_f64());
         }
         state.running.insert(key.clone(), now);
         Ok(key)
     }
 
-    fn enqueue(&self, state: &mut State<K>, key: K, since: Instant) {
-        if state.waiting.contains_key(&key) {
-            return;
+    fn enqueue(&self, state: &mut State<K>, key: K, work: Work, mut since: Instant) {
+        match state.waiting.get(&key).copied() {
+            Some(((earlier, _), _)) if earlier <= work => return,
+            Some((ticket, earlier)) => {
+                state.line.remove(&ticket);
+                since = earlier;
+            }
+            None => self.metrics.adds.inc(),
         }
-        self.metrics.adds.inc();
-        state.waiting.insert(key.clone(), since);
-        if !state.running.contains_key(&key) {
-            state.line.push_back(key);
+        if state.line_up(key, work, since) {
             self.changed.notify_one();
         }
+    }
+}
+
+impl<K: Clone + Ord> State<K> {
+    /// Tells whether the key can be taken now.
+    fn line_up(&mut self, key: K, work: Work, since: Instant) -> bool {
+        self.tickets += 1;
+        let ticket = (work, self.tickets);
+        self.waiting.insert(key.clone(), (ticket, since));
+        !self.running.contains_key(&key) && self.line.insert(ticket, key).is_none()
     }
 }
 

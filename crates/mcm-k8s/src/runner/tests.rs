@@ -21,6 +21,7 @@ fn runner() -> Arc<Runner> {
         control: scripted::connect().0,
         target: None,
         driver: None,
+        dry_run: None,
         mandate: Mandate::unlimited(),
         events: Recorder::new(scripted::connect().0, |_| "tester").0,
         metrics: Arc::new(Metrics::new().unwrap()),

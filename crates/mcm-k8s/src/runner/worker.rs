@@ -61,13 +61,22 @@ impl Runner {
         let mut state = self.lock();
         let mut plan = state.engine.plan(key, Timestamp::now(), &entropy);
         self.adjust_watches(&mut state, &mut plan);
+        drop(state);
+        if let Some(dry_run) = &self.world.dry_run
+            && dry_run.withhold(key, &mut plan, Timestamp::now())
+        {
+            self.lock().engine.withdraw_call(key);
+        }
         plan
     }
 
     async fn take_step(&self, key: &Key, step: Step) {
         let request = step.request();
         let outcome = match self.connection(request.kind()) {
-            Some(connection) => connection.carry_out(request).await,
+            Some(connection) => {
+                let share = |object| self.lock().engine.share(object);
+                connection.carry_out_sharing(request, share).await
+            }
             None => Err(ApiError::new(Cause::Rejected, "there is no target cluster")),
         };
         if !request.is_read() || tracing::enabled!(Level::TRACE) {

@@ -14,18 +14,28 @@ fn take_all(queue: &WorkQueue<char>, now: Instant) -> String {
 #[test]
 fn keys_come_out_once_each_and_in_order() {
     let queue = queue();
-    "babca".chars().for_each(|key| queue.add(key));
+    "babca".chars().for_each(|key| queue.add(key, Work::New));
     queue.measure();
     assert_eq!((queue.metrics.adds.get(), queue.metrics.depth.get()), (3, 3.0));
     assert_eq!(take_all(&queue, Instant::now()), "bac");
 }
 
 #[test]
+fn work_that_has_begun_overtakes_new_work() {
+    let queue = queue();
+    "abc".chars().for_each(|key| queue.add(key, Work::New));
+    queue.add('c', Work::Begun);
+    queue.resume('d');
+    queue.add('c', Work::New);
+    assert_eq!(take_all(&queue, Instant::now()), "cdab");
+}
+
+#[test]
 fn a_key_that_is_woken_during_its_work_runs_again_afterwards() {
     let (queue, now) = (queue(), Instant::now());
-    queue.add('a');
+    queue.add('a', Work::New);
     assert_eq!(take_all(&queue, now), "a");
-    "aab".chars().for_each(|key| queue.add(key));
+    "aab".chars().for_each(|key| queue.add(key, Work::New));
     assert_eq!(take_all(&queue, now), "b");
     "ab".chars().for_each(|key| queue.done(key, None));
     assert_eq!(take_all(&queue, now), "a");
@@ -36,7 +46,7 @@ fn each_run_replaces_the_timer_of_its_key() {
     let (queue, now) = (queue(), Instant::now());
     let after = |seconds| now + Duration::from_secs(seconds);
     let run = |wake| {
-        queue.add('a');
+        queue.add('a', Work::New);
         assert_eq!(take_all(&queue, now), "a");
         queue.done('a', wake);
     };
@@ -52,10 +62,10 @@ fn each_run_replaces_the_timer_of_its_key() {
 #[test]
 fn a_closed_queue_takes_only_the_rest_of_work_that_has_begun() {
     let (queue, now) = (queue(), Instant::now());
-    "ab".chars().for_each(|key| queue.add(key));
+    "ab".chars().for_each(|key| queue.add(key, Work::New));
     assert_eq!(queue.try_take(now), Ok('a'));
     queue.close();
-    queue.add('c');
+    queue.add('c', Work::New);
     assert!(!queue.is_idle());
     queue.done('a', Some(now));
     assert!(queue.is_idle());
@@ -66,7 +76,7 @@ fn a_closed_queue_takes_only_the_rest_of_work_that_has_begun() {
 #[tokio::test]
 async fn a_waiting_taker_notices_a_new_timer() {
     let queue = queue();
-    queue.add('a');
+    queue.add('a', Work::New);
     let key = queue.take().await;
     let due = Instant::now() + Duration::from_millis(30);
     assert_eq!(tokio::join!(queue.take(), async { queue.done(key, Some(due)) }).0, 'a');

@@ -1,0 +1,27 @@
+//! Drops from Machines and Nodes what only the machine controller reads.
+//!
+//! Nothing here may be a field that a set or deployment writes: a patch replaces a list whole.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use mcm_api::Machine;
+use mcm_api::keys::node_condition;
+
+use crate::object::Object;
+
+const CONDITIONS_READ: [&str; 3] =
+    [node_condition::IN_PLACE_UPDATE, node_condition::PRESERVED, node_condition::TERMINATING];
+
+pub(super) fn narrow(object: &mut Object) {
+    if let Some(status) = object.get_mut::<Machine>().and_then(|m| m.status.as_mut()) {
+        narrow_conditions(&mut status.conditions);
+    }
+    if let Some(status) = object.get_mut::<Node>().and_then(|node| node.status.as_mut()) {
+        (status.capacity, status.volumes_attached) = (None, None);
+        status.conditions.iter_mut().for_each(narrow_conditions);
+    }
+}
+
+fn narrow_conditions(conditions: &mut Vec<NodeCondition>) {
+    conditions.retain(|condition| CONDITIONS_READ.contains(&condition.type_.as_str()));
+    conditions.shrink_to_fit();
+}
