@@ -99,6 +99,14 @@ pub mod annotation {
     pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.hook.machine.sapcloud.io/";
     /// On a Machine, followed by a name: deletion waits before the VM is deleted.
     pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.hook.machine.sapcloud.io/";
+    /// On a deployment: the fewest replicas that the stock autoscaler may give it.
+    pub const GROUP_MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+    /// On a deployment: the most. With both bounds it is a node group.
+    pub const GROUP_MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+    /// On a deployment, followed by a name: an option of its node group.
+    pub const GROUP_OPTION_PREFIX: &str = "autoscaler.gardener.cloud/";
+    /// On a controller's Lease: the settings of its leader, as JSON, for `kubectl mcm`.
+    pub const SETTINGS: &str = "machine.sapcloud.io/settings";
     /// Written by `kubectl apply`, and never copied to a set.
     pub const KUBECTL_LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     /// On a pod: it mirrors a static pod, so a drain leaves it.

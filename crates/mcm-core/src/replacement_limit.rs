@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 /// A number, such as `2`, or a share of the group, such as `10%`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplacementLimit {
@@ -46,6 +48,18 @@ impl FromStr for ReplacementLimit {
 impl fmt::Display for ReplacementLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.amount, if self.is_percentage { "%" } else { "" })
+    }
+}
+
+impl Serialize for ReplacementLimit {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ReplacementLimit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

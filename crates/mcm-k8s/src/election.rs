@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::core::ApiResource;
-use mcm_core::Cause;
+use mcm_core::{Cause, Publication};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -40,6 +40,7 @@ pub(crate) struct Elector {
     identity: String,
     timing: Timing,
     mandate: Mandate,
+    settings: Publication,
     /// The Lease as we last saw it, and since when its spec has been like that.
     seen: Option<(Lease, Instant)>,
     /// When we sent the last write that the server accepted.
@@ -54,13 +55,15 @@ impl Elector {
         name: &'static str,
         timing: Timing,
         mandate: Mandate,
+        settings: Publication,
     ) -> Self {
         // Half, so that a request that hangs leaves time for another.
         let connection = connection.with_deadline(timing.renew_deadline / 2);
         let identity = format!("{}_{:016x}", host_name(), rand::random::<u64>());
         let renewed = Instant::now();
         mandate.end_at(renewed);
-        Self { connection, name, identity, timing, mandate, seen: None, renewed, claimed: false }
+        let (seen, claimed) = (None, false);
+        Self { connection, name, identity, timing, mandate, settings, seen, renewed, claimed }
     }
 
     /// Waits for the Lease, and calls `standing_by` whenever it finds it held by another process.
@@ -205,6 +208,7 @@ impl Elector {
         };
         lease.metadata.name = Some(self.name.to_owned());
         lease.spec = Some(spec);
+        self.settings.put_on(&mut lease);
         self.exchange(Operation::new(verb, route).with_body(&json!(lease))).await
     }
 

@@ -18,6 +18,15 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    /// For someone who only looks, and so has made no requests.
+    pub(crate) fn without_history<T>(
+        cluster: &Cluster,
+        now: Timestamp,
+        look: impl FnOnce(View<'_>) -> T,
+    ) -> T {
+        look(View { cluster, now, entropy: &[0; 32], history: &History::default() })
+    }
+
     /// Whether a live read has just refreshed the cache's copy of the object, or its absence.
     /// If not, the plan gets that read, and the next plan finds it done.
     pub(crate) fn confirm(&self, object: ObjectRef, plan: &mut Plan) -> bool {

@@ -1,12 +1,14 @@
 //! What the machine controller's flags decide.
 
 use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
 
 use crate::replacement_limit::ReplacementLimit;
 use crate::time::{minutes, seconds};
 
 /// The settings of the machine controller. The defaults are those of its flags.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineSettings {
     /// False if there is no target cluster, and so no Nodes.

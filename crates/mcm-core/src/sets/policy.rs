@@ -7,6 +7,7 @@ use mcm_api::keys::annotation::{
     RECLAIM_POLICY,
 };
 use mcm_api::{MachineDeployment, MachineSet, duration};
+use serde::{Deserialize, Serialize};
 
 use super::SetSettings;
 use super::ownership::owner_of;
@@ -22,7 +23,7 @@ pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
 
 /// What becomes of a failed machine that was once a member of the cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ReclaimPolicy {
     /// It is deleted with its VM.

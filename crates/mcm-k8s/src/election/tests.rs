@@ -12,7 +12,8 @@ const TIMING: Timing = Timing {
 
 fn elector() -> (Elector, Server) {
     let (connection, server) = scripted::connect();
-    (Elector::new(connection, "lock", TIMING, Mandate::unlimited()), server)
+    let settings = Publication::of(&mcm_core::SetSettings::default());
+    (Elector::new(connection, "lock", TIMING, Mandate::unlimited(), settings), server)
 }
 
 fn lease(holder: &str, seconds: i32, renewed: &str) -> Value {
