@@ -14,7 +14,7 @@ use crate::meta::Meta;
 use crate::sets::ownership::{Claim, Selection};
 use crate::sets::set::auto_preservation;
 use crate::sets::set::status::is_current;
-use crate::sets::set::victims::{self, Division};
+use crate::sets::set::victims::{self, Division, is_selected};
 use crate::sets::tally::{self, count, is_live};
 use crate::sets::{SetSettings, validity};
 
@@ -102,7 +102,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn node_of(&self, machine: &Machine) -> Option<&'a Node> {
-        node_of(machine, self.cluster)
+        self.cluster.node_named_by(machine)
     }
 }
 
@@ -167,7 +167,7 @@ fn settled_size(set: &MachineSet, machines: &[&Machine]) -> i64 {
 
 fn worth(machine: &Machine, cluster: &Cluster) -> Worth {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = node_of(machine, cluster).is_some_and(is_selected);
+    let selected = cluster.node_named_by(machine).is_some_and(is_selected);
     if restored || selected {
         Worth::Resting
     } else if tally::is_available(machine) {
@@ -175,12 +175,4 @@ fn worth(machine: &Machine, cluster: &Cluster) -> Worth {
     } else {
         Worth::Unavailable
     }
-}
-
-pub(super) fn is_selected(node: &Node) -> bool {
-    node.label(label::SELECTED_FOR_UPDATE).is_some()
-}
-
-fn node_of<'a>(machine: &Machine, cluster: &'a Cluster) -> Option<&'a Node> {
-    cluster.get::<Node>(machine.node_name()?).map(AsRef::as_ref)
 }

@@ -5,7 +5,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
 use super::Pass;
-use super::fleet::Fleet;
+use super::fleet::{Fleet, Member};
 use super::set_writes::is_copied;
 use super::template::Identity;
 use crate::meta::Meta;
@@ -16,7 +16,7 @@ use crate::sets::set::status::is_current;
 
 const MAX_FORMER_REVISIONS: usize = 20;
 
-fn revision(set: &MachineSet) -> Option<i64> {
+pub(super) fn revision(set: &MachineSet) -> Option<i64> {
     set.annotation(annotation::REVISION)?.parse().ok()
 }
 
@@ -39,20 +39,23 @@ pub(super) fn raise_revision(new: &mut MachineSet, fleet: &Fleet<'_>) {
     new.set_annotation(annotation::REVISION, wanted.to_string());
 }
 
+/// The set to which a rollback leads, with its revision. Zero asks for the previous one.
+pub(super) fn target<'f, 'a>(fleet: &'f Fleet<'a>, asked: i64) -> Option<(i64, &'f Member<'a>)> {
+    let members = fleet.members.iter().filter(|member| member.problem.is_none());
+    members
+        .filter_map(|member| Some((revision(member.set)?, member)))
+        .filter(|(revision, member)| if asked == 0 { !member.is_new() } else { *revision == asked })
+        .max_by_key(|(revision, _)| *revision)
+}
+
 /// Answers `spec.rollbackTo` with one write. An ordinary rollout does the rest.
 pub(super) fn roll_back(fleet: &Fleet<'_>) -> Option<Step> {
     let deployment = fleet.deployment;
     let asked = deployment.spec.rollback_to.as_ref().filter(|_| !fleet.is_paused())?.revision;
-    let members = fleet.members.iter().filter(|member| member.problem.is_none());
-    let target = members
-        .filter_map(|member| Some((revision(member.set)?, member)))
-        .filter(|(revision, member)| if asked == 0 { !member.is_new() } else { *revision == asked })
-        .max_by_key(|(revision, _)| *revision);
-
     let name = deployment.name();
     let not_found =
         |message| Event::warning(deployment, "DeploymentRollbackRevisionNotFound", message);
-    let (source, event) = match target {
+    let (source, event) = match target(fleet, asked) {
         None if asked == 0 => (None, not_found("Unable to find last revision.")),
         None => (None, not_found("Unable to find the revision to rollback to.")),
         Some((_, target)) if Identity::of(&target.set.spec.template) == fleet.identity => {

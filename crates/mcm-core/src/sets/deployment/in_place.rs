@@ -8,13 +8,13 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint};
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::fleet::{Fleet, Member, is_selected};
+use super::fleet::{Fleet, Member};
 use super::limits::Method;
 use super::{Pass, nodes, sizes};
 use crate::meta::Meta;
 use crate::plan::{Plan, Step};
 use crate::sets::ownership::{Selection, put_under};
-use crate::sets::set::victims::{UPDATE_SUCCESSFUL, is_arrival};
+use crate::sets::set::victims::{UPDATE_SUCCESSFUL, is_arrival, is_selected};
 use crate::sets::tally::{is_available, is_live};
 
 pub(super) const NEEDS_TARGET: &str =

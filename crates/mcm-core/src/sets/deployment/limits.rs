@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcm_api::{MachineDeploymentSpec, Orchestration, StrategyType};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::sets) enum Method {
+pub(crate) enum Method {
     Rolling,
     Recreate,
     InPlaceAuto,

@@ -35,6 +35,7 @@ use self::template::Identity;
 use super::ownership::{Claim, Selection};
 use super::pace::Pace;
 use super::set::preservation::confirm_wishes;
+use super::set::status::is_current;
 use super::{SetSettings, policy, teardown, validity};
 use crate::engine::View;
 use crate::meta::Meta;
@@ -47,6 +48,16 @@ use crate::request::{Cause, Request, Verb};
 pub(super) struct Memory {
     news: News,
     pace: Pace,
+    intake: Intake,
+}
+
+/// How far the last plan got with a deployment that lacked our finalizer.
+#[derive(Default, PartialEq)]
+enum Intake {
+    #[default]
+    None,
+    Asked,
+    Done,
 }
 
 impl Memory {
@@ -58,6 +69,7 @@ impl Memory {
     ) {
         match (request.verb(), outcome) {
             (Verb::Create, Ok(())) => self.news.created_set = true,
+            (Verb::Patch, Ok(())) if self.intake == Intake::Asked => self.intake = Intake::Done,
             (Verb::PatchStatus, Ok(())) => {
                 self.news = News::default();
                 self.pace.note_write(now);
@@ -74,6 +86,7 @@ pub(super) fn plan(
     view: View<'_>,
     plan: &mut Plan,
 ) {
+    let just_taken_in = std::mem::take(&mut memory.intake) == Intake::Done;
     policy::warn_of_invalid_values(deployment, plan);
     if deployment.is_deleting() {
         return plan_deletion(deployment, memory, settings, view, plan);
@@ -86,13 +99,16 @@ pub(super) fn plan(
     let claim = Claim::of(deployment, Some(&selection), view.cluster);
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let mut findings = Findings { refusal: None, busy: true };
-    if teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan)
-        && !plan.push(policy::inherit(deployment, &claim.adoptable))
+    if !teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan) {
+        memory.intake = Intake::Asked;
+    } else if !plan.push(policy::inherit(deployment, &claim.adoptable))
         && claim.settle(deployment, view, plan)
     {
         findings.busy = false;
-        Pass { fleet: &fleet, selection: &selection, settings, view }.steer(&mut findings, plan);
-        findings.busy |= !plan.steps.is_empty();
+        let pass = Pass { fleet: &fleet, selection: &selection, settings, view, just_taken_in };
+        pass.steer(&mut findings, plan);
+        let awaits_set = fleet.new_set().is_some_and(|new| !is_current(new.set));
+        findings.busy |= !plan.steps.is_empty() || (memory.news.created_set && awaits_set);
 
         // None of these holds up the rollout, or each other.
         plan.push(fleet.members.iter().filter_map(|member| policy::copy(deployment, member.set)));
@@ -115,6 +131,8 @@ struct Pass<'a> {
     selection: &'a Selection<'a>,
     settings: &'a SetSettings,
     view: View<'a>,
+    /// The last two requests were a live list of its sets and a conditional write to it.
+    just_taken_in: bool,
 }
 
 impl Pass<'_> {

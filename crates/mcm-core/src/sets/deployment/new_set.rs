@@ -1,7 +1,7 @@
 //! Creates the set for a template that has none.
 
 use kube::ResourceExt;
-use mcm_api::keys::label;
+use mcm_api::keys::{finalizer, label};
 use mcm_api::{MachineSet, MachineSetSpec};
 
 use super::fleet::Fleet;
@@ -41,9 +41,7 @@ pub(super) fn plan(pass: Pass<'_>, findings: &mut Findings, plan: &mut Plan) -> 
             }));
             return false;
         }
-        // A set with this template may exist under another name, and not be in the cache yet.
-        let listed = view.list(pass.selection.scope(Kind::MachineSet), plan).is_some();
-        if pass.confirm_deployment(plan) && listed {
+        if pass.just_taken_in || confirm_need(pass, plan) {
             plan.push([set_writes::announce(
                 Step::create(&set),
                 fleet,
@@ -61,6 +59,12 @@ pub(super) fn plan(pass: Pass<'_>, findings: &mut Findings, plan: &mut Plan) -> 
         findings.refusal = Some(message);
     }
     false
+}
+
+/// A set with this template may exist under another name, and not be in the cache yet.
+fn confirm_need(pass: Pass<'_>, plan: &mut Plan) -> bool {
+    let listed = pass.view.list(pass.selection.scope(Kind::MachineSet), plan).is_some();
+    pass.confirm_deployment(plan) && listed
 }
 
 /// A set that the deployment does not select would be released and made again, without end.
@@ -89,6 +93,10 @@ fn draft(fleet: &Fleet<'_>, hash: &str) -> MachineSet {
     set.metadata.labels = Some(set.spec.template.metadata.labels.clone());
     hash_label::select_by(&mut set, hash);
     put_under(&mut set, deployment);
+    // Any other set first lists the machines that it could adopt instead of creating them.
+    if fleet.limits.replicas == 0 {
+        set.add_finalizer(finalizer::MANAGER);
+    }
     set_writes::bring_up_to_date(&mut set, fleet);
     set_writes::resize(&mut set, sizes::initial(&fleet.standings(), &fleet.limits), &fleet.limits);
     set

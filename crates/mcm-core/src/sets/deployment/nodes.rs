@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::fleet::{Fleet, Member, is_selected};
+use super::fleet::{Fleet, Member};
 use super::limits::Method;
 use super::{in_place, progress, replacements};
 use crate::cluster::Cluster;
@@ -15,6 +15,7 @@ use crate::index::Index;
 use crate::meta::Meta;
 use crate::plan::Step;
 use crate::sets::ownership::owner_of;
+use crate::sets::set::victims::is_selected;
 use crate::sets::tally::{has_expiry, is_live};
 use crate::sets::{SetSettings, policy};
 

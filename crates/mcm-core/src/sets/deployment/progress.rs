@@ -88,12 +88,9 @@ pub(super) fn update(
         let message = format!("{subject} is progressing.");
         return progressing("True", "MachineSetUpdated", message).renew(status, now);
     }
-    let updated =
-        condition(status, PROGRESSING).and_then(|condition| condition.last_update_time.as_ref());
-    if let Some((updated, limit)) = updated.zip(deployment.spec.progress_deadline_seconds)
+    if let Some(deadline) = deadline(deployment, status)
         && reason != Some(TIMED_OUT)
     {
-        let deadline = after(updated.0, seconds(limit.into()));
         if now > deadline {
             let message = format!("{subject} has timed out progressing.");
             progressing("False", TIMED_OUT, message).put(status, now);
@@ -101,6 +98,14 @@ pub(super) fn update(
             plan.wake_at(after(deadline, seconds(1)));
         }
     }
+}
+
+pub(super) fn deadline(
+    deployment: &MachineDeployment,
+    status: &MachineDeploymentStatus,
+) -> Option<Timestamp> {
+    let updated = condition(status, PROGRESSING)?.last_update_time.as_ref()?;
+    Some(after(updated.0, seconds(deployment.spec.progress_deadline_seconds?.into())))
 }
 
 fn has_advanced(before: &MachineDeploymentStatus, now: &MachineDeploymentStatus) -> bool {

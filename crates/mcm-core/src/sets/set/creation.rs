@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineSet, duration};
 
 use super::overshoot;
@@ -86,13 +86,19 @@ impl Creations {
         let problem = self.obstacle(set, selection).or_else(|| {
             let error = view.failure(Verb::Create, Kind::Machine);
             let batch = if error.is_some() { 1 } else { self.streak.saturating_add(1) };
+            let served = machines.iter().any(|machine| is_served(machine, set));
             let fresh = (0..).map(|draw| fresh_name(set, draw, view));
             for name in
                 self.in_doubt.iter().cloned().chain(fresh).take(batch.min(deficit).min(MAX_BATCH))
             {
                 let event =
                     Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
-                plan.push([Step::create(&machine_for(set, name)).then(event)]);
+                let mut machine = machine_for(set, name);
+                // It saves the machine controller a write.
+                if served {
+                    machine.add_finalizer(finalizer::MANAGER);
+                }
+                plan.push([Step::create(&machine).then(event)]);
             }
             // A creation whose reply was lost has not failed if its Machine has turned up.
             let error = error.filter(|e| e.cause != Cause::InDoubt || !self.in_doubt.is_empty());
@@ -128,6 +134,14 @@ pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
     }
     let live = machines.iter().filter(|machine| is_live(machine)).count();
     usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live)
+}
+
+/// Whether the machine shows that a machine controller serves the set's class. Without one, nobody
+/// would take its finalizer off again.
+fn is_served(machine: &Machine, set: &MachineSet) -> bool {
+    machine.has_finalizer(finalizer::MANAGER)
+        && !machine.spec.provider_id.is_empty()
+        && machine.spec.class.name == set.spec.template.spec.class.name
 }
 
 fn fresh_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {

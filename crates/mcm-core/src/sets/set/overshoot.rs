@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
@@ -97,7 +96,7 @@ impl Gauge {
         cluster: &Cluster,
     ) -> Vec<&'a Machine> {
         let has_fallen = |machine: &&&Machine| {
-            let node = || cluster.get::<Node>(machine.node_name()?).map(AsRef::as_ref);
+            let node = || cluster.node_named_by(machine);
             if *machine.phase() == Phase::Failed {
                 return once_joined(machine, node());
             }

@@ -13,13 +13,13 @@ use crate::sets::tally::is_failed;
 
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Protection {
+pub(in crate::sets) enum Protection {
     Until(Timestamp),
     /// The machine is to be kept. The machine controller has yet to set the expiry.
     Pending,
 }
 
-pub(super) fn protection(
+pub(in crate::sets) fn protection(
     machine: &Machine,
     cluster: &Cluster,
     now: Timestamp,
@@ -27,8 +27,7 @@ pub(super) fn protection(
     match &machine.status_or_empty().current_status.preserve_expiry_time {
         Some(expiry) => (now < expiry.0).then_some(Protection::Until(expiry.0)),
         None => {
-            let node =
-                machine.node_name().and_then(|name| cluster.get::<Node>(name)).map(AsRef::as_ref);
+            let node = cluster.node_named_by(machine);
             let failed = is_failed(machine) || preserve::is_restored_failure(machine, node);
             let wish = preserve::effective(machine, node)?;
             (wish == Wish::Now || (failed && wish.keeps())).then_some(Protection::Pending)
@@ -54,6 +53,5 @@ pub(super) fn is_automatic(machine: &Machine) -> bool {
 }
 
 pub(super) fn wish(machine: &Machine, cluster: &Cluster) -> Option<Wish> {
-    let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
-    preserve::effective(machine, node.map(AsRef::as_ref))
+    preserve::effective(machine, cluster.node_named_by(machine))
 }

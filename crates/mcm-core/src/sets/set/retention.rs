@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::annotation::{AWAITING_RETENTION, LEAVING_FOR_RETENTION};
 use mcm_api::keys::label;
@@ -22,13 +21,13 @@ use crate::sets::retained::{self, is_forced, is_leaving};
 use crate::sets::tally::is_failed;
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.
-pub(super) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
-    let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
+pub(in crate::sets) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
+    let node = cluster.node_named_by(machine);
     is_leaving(machine)
         || (policy.retains
             && (is_failed(machine) || (awaits_room(machine) && !machine.is_deleting()))
             && !is_forced(machine)
-            && once_joined(machine, node.map(AsRef::as_ref)))
+            && once_joined(machine, node))
 }
 
 /// The places under a cap whose writes are planned and not yet seen. All sets share them.

@@ -49,6 +49,11 @@ pub(in crate::sets) fn is_arrival(machine: &Machine) -> bool {
     machine.label(label::UPDATE_RESULT) == Some(UPDATE_SUCCESSFUL)
 }
 
+/// The Node's turn for an in-place update has come.
+pub(in crate::sets) fn is_selected(node: &Node) -> bool {
+    node.label(label::SELECTED_FOR_UPDATE).is_some()
+}
+
 pub(in crate::sets) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
     object.annotation(annotation::SCALER_TIME)?.parse().ok()
 }
@@ -72,10 +77,10 @@ fn rank<'a>(
     let protection = preservation::protection(machine, cluster, now);
     let protection = protection.or(picked.then_some(Protection::Pending));
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
+    let node = cluster.node_named_by(machine);
     let health = match machine.phase() {
         // It is being drained for an in-place update, and its phase will soon say so.
-        _ if node.is_some_and(|node| node.label(label::SELECTED_FOR_UPDATE).is_some()) => 0,
+        _ if node.is_some_and(is_selected) => 0,
         Phase::Failed => 1,
         Phase::CrashLoopBackOff => 2,
         Phase::Unknown => 3,

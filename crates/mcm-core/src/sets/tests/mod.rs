@@ -1,6 +1,7 @@
 //! Scenarios on the bench, in which the test plays the machine controller and the node agent.
 
 mod autoscaler;
+mod cost;
 mod deployments;
 mod exploration;
 mod in_place;

@@ -1,0 +1,93 @@
+//! What keeps large pools cheap, and must change no outcome.
+
+use super::*;
+
+#[test]
+fn machines_are_born_with_the_finalizer_only_once_a_controller_serves_their_class() {
+    let held = json!([finalizer::MANAGER]);
+    for (case, finalizers, provider_id, class, want) in [
+        ("served", held.clone(), "vm", "a", true),
+        ("no machine controller", json!([]), "vm", "a", false),
+        ("no VM yet", held.clone(), "", "a", false),
+        ("another class", held, "vm", "b", false),
+    ] {
+        let mut bench = bench();
+        let bare = json!({"spec": {"template": {"metadata": {"finalizers": null}}}});
+        bench.apply(Kind::MachineSet, POOL, merged(group(1), bare));
+        bench.rest();
+        let first = bench.live().remove(0);
+        assert!(!bench.get::<Machine>(&first).unwrap().has_finalizer(finalizer::MANAGER), "{case}");
+
+        let spec = json!({"providerID": provider_id, "class": {"name": class}});
+        let sibling = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
+        bench.apply(Kind::Machine, &first, sibling);
+        bench.change_set(json!({"replicas": 2}));
+        bench.rest();
+        let second = bench.all::<Machine>().into_iter().find(|m| m.name() != first).unwrap();
+        assert_eq!(second.has_finalizer(finalizer::MANAGER), want, "{case}");
+    }
+}
+
+#[test]
+fn a_large_set_rests_amid_many_changes_and_then_misses_none() {
+    let mut bench = running_set(200);
+    let machines = bench.live();
+    for machine in &machines[..100] {
+        bench.set_phase(machine, "Unknown");
+        bench.settle();
+    }
+    bench.set_phase(&machines[0], "Failed");
+    bench.settle();
+    assert_eq!(bench.deleted(), [""; 0]);
+    bench.advance(seconds(1));
+    assert_eq!(bench.deleted(), machines[..1]);
+    assert_eq!(bench.live().len(), 200);
+}
+
+#[test]
+fn what_the_caches_drop_survives_a_rollouts_writes() {
+    let mut bench = running_deployment(1, rolling(1, 0));
+    let name = bench.live().remove(0);
+    let conditions = json!([{"type": "Ready", "status": "True"}]);
+    let status = json!({"capacity": {"cpu": "2"}, "conditions": conditions});
+    bench.apply(Kind::Node, &name, json!({"status": status}));
+    bench.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
+    bench.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
+    bench.rest();
+    bench.roll_to("b");
+    bench.rest();
+
+    assert_eq!(bench.marked_nodes().0, 1);
+    assert_eq!(bench.json(Kind::Node, &name)["status"], status);
+    let machine = bench.json(Kind::Machine, &name);
+    assert_eq!(machine["spec"]["drainTimeout"], "1m0s");
+    assert_eq!(machine["status"]["conditions"], conditions);
+}
+
+#[test]
+fn a_new_deployment_reads_its_sets_once_unless_something_comes_in_between() {
+    for (case, finalizers, lose_reply, want) in [
+        ("a new one", json!([]), false, 1),
+        ("the write's reply is lost", json!([]), true, 2),
+        ("one that has the finalizer", json!([finalizer::MANAGER]), false, 1),
+    ] {
+        let mut bench = bench();
+        bench.lose_reply = lose_reply.then(|| "patch MachineDeployment".to_owned());
+        let spec = json!({"strategy": rolling(1, 0)});
+        let own = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
+        bench.apply(Kind::MachineDeployment, POOL, merged(group(0), own));
+        bench.rest();
+        assert_eq!(bench.all::<MachineSet>().len(), 1, "{case}");
+        assert_eq!(bench.count("list MachineSet"), want, "{case}");
+    }
+}
+
+#[test]
+fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
+    for (replicas, lists) in [(0, 0), (1, 1)] {
+        let bench = running_deployment(replicas, rolling(1, 0));
+        assert!(bench.set_of("a").has_finalizer(finalizer::MANAGER));
+        let of_machines = |r: &&crate::Request| r.is_read() && r.kind() == Kind::Machine;
+        assert_eq!(bench.requests.iter().filter(of_machines).count(), lists, "{replicas}");
+    }
+}
