@@ -2,7 +2,12 @@
 
 #![cfg(test)]
 
+mod autoscaler;
+mod cost;
+mod deploy;
+mod dry_run;
 mod keeping;
+mod kubectl;
 mod machines;
 mod process;
 mod providers;

@@ -20,6 +20,7 @@ const CHECKS: &[(&str, Check)] = &[
         workspace::run(&mut cargo("clippy --workspace --test bridge -- -D warnings"))
     }),
     ("documentation", build_documentation),
+    ("generated references", || crate::docs::run(true)),
     ("tests", || workspace::run(&mut cargo("xtask test --all"))),
     ("recovery from chaos", || workspace::run(&mut cargo("xtask chaos --duration 40s --seed 1"))),
     ("demo", || workspace::run(&mut cargo("xtask demo"))),

@@ -1,11 +1,14 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
 mod bridge;
 mod chaos;
 mod ci;
 mod crds;
 mod demo;
+mod docs;
 mod guide;
+mod install_check;
 mod interop;
 mod moto;
 mod simulate;
@@ -42,8 +45,18 @@ enum Task {
     /// Run both controllers through generated histories of faults, on a virtual clock
     #[command(disable_help_flag = true)]
     Simulate(simulate::Options),
+    /// Install the programs of the last commit from git and from packaged crates, and run them
+    InstallCheck(install_check::Options),
+    /// Measure the time, CPU, memory and requests that a pool's life costs
+    Bench(bench::Options),
     /// Run every check that a change must pass
     Ci,
+    /// Generate the manual's tables of flags and metrics from the programs
+    Docs {
+        /// Write nothing, and fail if a table is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Generate deploy/crds from the API types
     Crds {
         /// Write nothing, and fail if deploy/crds is stale
@@ -62,7 +75,10 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         Task::Chaos(options) => chaos::run(&options),
         Task::Simulate(options) => simulate::run(&options),
+        Task::InstallCheck(options) => install_check::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Ci => ci::run(),
+        Task::Docs { check } => docs::run(check),
         Task::Crds { check, compare } => crds::run(check, compare.as_deref()),
     };
     match outcome {
