@@ -1,0 +1,134 @@
+//! `explain` names the cause and the real timeout, and its remedies work when they are pasted.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_e2e::prelude::*;
+
+use super::{POOL, assert_has, data, expiry, kubectl, mcm, run, run_pool, said, vm_of};
+
+/// None of these is the default, so a right answer comes from the running controller.
+async fn world() -> Result<World> {
+    let flags = [
+        "--machine-drain-timeout=37m",
+        "--machine-creation-timeout=17m",
+        "--machine-health-timeout=13m",
+        "--machine-preserve-timeout=5h",
+    ];
+    let builder = World::builder().leader_election();
+    flags.iter().fold(builder, |it, flag| it.flag(Controller::Machine, flag)).start().await
+}
+
+async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {
+    let has_reason = async || {
+        let answer = data(world, &format!("explain {name}")).await?;
+        ensure!(answer["reason"] == reason && answer["notes"] == json!([]), "{answer:#}");
+        Ok(Some(answer))
+    };
+    world.eventually(&format!("{name} is explained as {reason}"), has_reason).await
+}
+
+#[track_caller]
+fn assert_timeout(answer: &Value, name: &str, since: Timestamp, minutes: i64) {
+    let timeouts = answer["timeouts"].as_array().unwrap().iter();
+    let timeouts = Vec::from_iter(timeouts.map(|it| json!([it["name"], it["ends"]])));
+    assert_eq!(timeouts, [json!([name, since + SignedDuration::from_mins(minutes)])]);
+}
+
+/// Runs the suggested command that has these words, as it stands.
+async fn paste(world: &World, answer: &Value, words: &str) -> Result<String> {
+    let remedies = answer["remedies"].as_array().into_iter().flatten();
+    let command = remedies.filter_map(|it| it["command"].as_str()).find(|it| it.contains(words));
+    let line = command.and_then(|it| it.strip_prefix("kubectl ")).context("no such remedy")?;
+    Ok(run(&mut kubectl(world, line)?).await?.succeeded()?.out)
+}
+
+#[tokio::test]
+async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()> {
+    let world = world().await?;
+    let full = Fault::error(Call::Create, Code::ResourceExhausted, "all 64 cores are in use");
+    world.cloud().inject(full.machine("starved")).await?;
+    let starved = world.create_machine("starved", json!({})).await?;
+    let lost = world.create_machine("lost", json!({"spec": {"class": {"name": "large"}}})).await?;
+    let hook = format!("{}backup", keys::annotation::PRE_TERMINATE_HOOK_PREFIX);
+    world.create_machine("hooked", json!({"metadata": {"annotations": {&hook: "etcd"}}})).await?;
+    world.create_machine("guarded", json!({})).await?;
+
+    let answer = explained(&world, "starved", "ResourceExhausted").await?;
+    assert_timeout(&answer, "creation deadline", starved.creation_timestamp().unwrap().0, 17);
+    let parts = ["all 64 cores are in use", "about every 10m0s", "Raise the quota"];
+    assert_has(&said(&world, "explain machine/starved").await?, &parts);
+
+    let answer = explained(&world, "lost", "ClassMissing").await?;
+    assert_timeout(&answer, "creation deadline", lost.creation_timestamp().unwrap().0, 17);
+    assert_has(answer["state"].as_str().unwrap(), &["\"large\" does not exist"]);
+    assert_has(&paste(&world, &answer, "machineclasses").await?, &[CLASS]);
+    world.create_class("large", json!({})).await?;
+    explained(&world, "lost", "Running").await?;
+
+    world.wait_for_phase("guarded", Phase::Running).await?;
+    world.create_budget("db", json!({})).await?;
+    world.run_pod("db", "guarded", json!({})).await?;
+    world.delete::<Machine>("guarded").await?;
+    let answer = explained(&world, "guarded", "DrainBlocked").await?;
+    let deleted = world.get::<Machine>("guarded").await?.metadata.deletion_timestamp.unwrap().0;
+    assert_timeout(&answer, "drain timeout", deleted, 37);
+    let parts = ["pod default/db by disruption budget default/db", "The drain timeout ends in"];
+    assert_has(&said(&world, "explain guarded").await?, &parts);
+    paste(&world, &answer, "force-deletion").await?;
+    world.wait_until_gone::<Machine>("guarded").await?;
+
+    world.wait_for_phase("hooked", Phase::Running).await?;
+    world.delete::<Machine>("hooked").await?;
+    let answer = explained(&world, "hooked", "Hook").await?;
+    assert_eq!(answer["timeouts"], json!([]));
+    assert_has(&answer.to_string(), &["before the VM is deleted", &format!("{hook}=etcd")]);
+    vm_of(&world, "hooked").await?;
+    paste(&world, &answer, &hook).await?;
+    world.wait_until_gone::<Machine>("hooked").await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
+    let world = world().await?;
+    let names = run_pool(&world, POOL, 3, json!({})).await?;
+    let first = &names[0];
+    world.cloud().silence(first).await?;
+    let unknown = world.wait_for_phase(first, Phase::Unknown).await?;
+    let since = unknown.status.unwrap().current_status.last_update_time.unwrap().0;
+    let answer = explained(&world, first, "Unhealthy").await?;
+    assert_timeout(&answer, "health timeout", since, 13);
+    assert_has(&answer["next"].to_string(), &["its set deletes it with its VM"]);
+
+    for name in &names[1..] {
+        world.cloud().silence(name).await?;
+    }
+    world.wait_for_event(first, "OutageSuspected").await?;
+    let answer = explained(&world, first, "OutageSuspected").await?;
+    assert_eq!(answer["timeouts"], json!([]));
+    assert!(!answer.to_string().contains("mcm replace"), "{answer:#}");
+    assert_has(
+        &said(&world, "explain mcd/pool").await?,
+        &[&format!("{first}: An outage is suspected")],
+    );
+
+    for name in &names {
+        world.cloud().recover(name).await?;
+    }
+    explained(&world, POOL, "Complete").await?;
+    let spec =
+        json!({"autoPreserveFailedMachineMax": 1, "template": {"spec": {"healthTimeout": "1ms"}}});
+    let victim = &run_pool(&world, "fragile", 1, json!({"spec": spec})).await?[0];
+    world.cloud().report(victim, "Ready", "False").await?;
+    let preserved = world.wait_for(victim, "is preserved", |it| expiry(it).is_some()).await?;
+    let answer = explained(&world, victim, "Preserved").await?;
+    assert_timeout(&answer, "preservation", expiry(&preserved).unwrap(), 0);
+    let parts =
+        ["Failed and preserved", "Then its set deletes it with its VM", "kubectl mcm release"];
+    assert_has(&said(&world, &format!("explain {victim}")).await?, &parts);
+
+    // Without a leader nobody vouches for the settings.
+    world.stop(Controller::Machine).await?;
+    let ended = mcm(&world, &format!("explain {victim}")).await?.succeeded()?;
+    assert_has(&ended.err, &["No machine-controller has held", "Default flags are assumed"]);
+    world.finish()
+}

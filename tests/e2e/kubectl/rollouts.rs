@@ -1,0 +1,60 @@
+//! `rollout`.
+
+use mcm_e2e::prelude::*;
+
+use super::{
+    POOL, answering, assert_has, data, finish, mcm, members, read_until, run_pool, said, start,
+    vm_of,
+};
+
+async fn classes(world: &World) -> Result<Vec<String>> {
+    Ok(world.cloud().vms().await?.into_iter().map(|vm| vm.class).collect())
+}
+
+#[tokio::test]
+async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<()> {
+    let world = World::start().await?;
+    let before = run_pool(&world, POOL, 2, json!({})).await?;
+    let vms = [vm_of(&world, &before[0]).await?, vm_of(&world, &before[1]).await?];
+    let generation =
+        async || anyhow::Ok(world.get::<MachineDeployment>(POOL).await?.metadata.generation);
+    let untouched = generation().await?;
+    mcm(&world, "rollout undo pool").await?.assert_fails_with("no earlier revision");
+    let declined = answering(&world, "rollout restart pool", "n\n").await?;
+    vms.iter().for_each(|vm| declined.assert_fails_with(vm));
+    assert_eq!(generation().await?, untouched);
+
+    answering(&world, "rollout restart mcd/pool", "y\n").await?.succeeded()?;
+    let done = "machinedeployment/pool is rolled out: 2 of 2 up-to-date machines are available\n";
+    assert!(said(&world, "rollout status pool").await?.ends_with(done));
+    let after = members(&world, POOL).await?;
+    assert!(after.len() == 2 && after.iter().all(|name| !before.contains(name)), "{after:?}");
+
+    assert_eq!(said(&world, "rollout pause pool").await?, "machinedeployment/pool paused\n");
+    assert_eq!(data(&world, "rollout pause pool").await?["changed"], false);
+    world.create_class("large", json!({})).await?;
+    world.roll_to_class(POOL, "large").await?;
+    let stage = data(&world, "rollout status pool --watch=false").await?;
+    assert_eq!(stage, json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2}));
+    mcm(&world, "rollout status pool --timeout=1s").await?.assert_fails_with("timed out");
+    mcm(&world, "rollout restart pool --yes").await?.assert_fails_with("resume it first");
+
+    let (following, mut progress) = start(&world, "rollout status pool")?;
+    read_until(&mut progress, "is paused").await?;
+    mcm(&world, "rollout resume pool").await?.assert_fails_with(&vm_of(&world, &after[0]).await?);
+    said(&world, "rollout resume pool --yes").await?;
+    read_until(&mut progress, done).await?;
+    finish(following, "").await?.succeeded()?;
+    assert_eq!(classes(&world).await?, ["large"; 2]);
+
+    mcm(&world, "rollout undo pool --to-revision=9").await?.assert_fails_with("only [1, 2, 3]");
+    assert_has(&said(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
+    said(&world, "rollout status pool").await?;
+    assert_eq!(classes(&world).await?, [CLASS; 2]);
+
+    let template = json!({"spec": {"class": {"name": "missing"}}});
+    let doomed = json!({"spec": {"progressDeadlineSeconds": 1, "template": template}});
+    world.patch::<MachineDeployment>(POOL, doomed).await?;
+    mcm(&world, "rollout status pool").await?.assert_fails_with("no progress within its deadline");
+    world.finish()
+}
