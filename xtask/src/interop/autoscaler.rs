@@ -16,6 +16,8 @@ use mcm_sim::process::{Port, Process};
 
 use super::Check;
 
+/// Comes first, and has a taint that no pod tolerates.
+const RESERVED: &str = "reserved";
 const PREFERRED: &str = "preferred";
 const FALLBACK: &str = "fallback";
 const FALLBACK_LIMIT: Duration = Duration::from_secs(60);
@@ -84,7 +86,7 @@ async fn evade_lasting_error(stage: &Stage) -> Result<String> {
     Ok(format!("ran the pods on the second pool after {} s", waited.as_secs()))
 }
 
-/// Two empty pools, and an autoscaler with its default scan interval.
+/// Three empty pools, and an autoscaler with its default scan interval.
 struct Stage {
     autoscaler: Process,
     world: World,
@@ -97,10 +99,10 @@ impl Stage {
         let world = builder.start().await?;
         let endpoint = world.serve_autoscaler()?;
         let controller = world.start_controller(Controller::Set).await?;
-        for pool in [PREFERRED, FALLBACK] {
+        for pool in [RESERVED, PREFERRED, FALLBACK] {
             create_pool(&world, pool).await?;
         }
-        let priorities = format!("20: [{PREFERRED}]\n10: [{FALLBACK}]\n");
+        let priorities = format!("30: [{RESERVED}]\n20: [{PREFERRED}]\n10: [{FALLBACK}]\n");
         let priorities = serde_json::from_value(json!({
             "metadata": {"name": "cluster-autoscaler-priority-expander"},
             "data": {"priorities": priorities},
@@ -161,6 +163,7 @@ impl Stage {
         self.expect_machines(FALLBACK).await?;
         let replicas = world.get::<MachineDeployment>(PREFERRED).await?.spec.replicas;
         ensure!(replicas == 0, "the failing pool is left with {replicas} replicas");
+        ensure!(world.cloud().totals().await?.created == 2, "a third pool was tried");
         let status = self.status().await?;
         ensure!(status.contains("status: Backoff"), "the autoscaler has not backed off: {status}");
         let reason = format!("errorClass={class}");
@@ -177,7 +180,8 @@ async fn create_pool(world: &World, name: &str) -> Result<()> {
     let capacity = json!({"cpu": "4", "gpu": "0", "memory": "16Gi"});
     let shape = json!({"capacity": capacity, "instanceType": name, "region": "r", "zone": "r-a"});
     world.create_class(name, json!({"nodeTemplate": shape})).await?;
-    let node = json!({"metadata": {"labels": {"pool": name}}});
+    let taints = (name == RESERVED).then(|| json!([{"key": RESERVED, "effect": "NoSchedule"}]));
+    let node = json!({"metadata": {"labels": {"pool": name}}, "spec": {"taints": taints}});
     let deployment = json!({
         // The autoscaler's own default is ten minutes, so a scale-down shows that this arrives.
         "metadata": {"annotations": {"autoscaler.gardener.cloud/scale-down-unneeded-time": "5s"}},

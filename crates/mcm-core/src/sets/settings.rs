@@ -18,7 +18,7 @@ pub struct SetSettings {
     pub safety_up: i32,
     /// How far below that limit a frozen set thaws.
     pub safety_down: i32,
-    /// How often every set is checked against that limit.
+    /// How long a set that is still at that limit stays thawed after a thaw by hand.
     pub overshoot_period: SignedDuration,
     /// Whether Nodes are held against the autoscaler's scale-down during a rollout.
     pub hold_nodes_during_rollout: bool,

@@ -12,7 +12,7 @@ use super::{Problems, ProcessFlags};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster autoscaler")]
 pub(crate) struct AutoscalerFlags {
-    /// Where the leader serves cluster-autoscaler's externalgrpc protocol [default: nowhere]
+    /// Where the leader serves cluster-autoscaler's externalgrpc protocol; off if not given
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     autoscaler_address: Option<SocketAddr>,
     /// Certificate of that endpoint, in PEM; reread when it changes

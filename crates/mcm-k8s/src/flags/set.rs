@@ -15,7 +15,7 @@ pub(crate) struct SetFlags {
     /// How far below that limit a frozen set thaws
     #[arg(long, value_name = "N", default_value_t = defaults().safety_down)]
     safety_down: i32,
-    /// How often every set is checked against that limit
+    /// How long a set that is still at that limit stays thawed after a thaw by hand
     #[arg(long = "machine-safety-overshooting-period", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().overshoot_period))]
     overshoot_period: Span,

@@ -231,7 +231,7 @@ fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
             "spec": {"template": {"spec": {"creationTimeout": timeout}}},
         });
         bench.apply(Kind::MachineDeployment, POOL, deployment);
-        bench.settle();
+        bench.advance(minutes(10));
         let warnings = bench.reported("ShortCreationTimeout");
         assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {heard} {own:?}");
     }
