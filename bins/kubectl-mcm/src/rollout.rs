@@ -46,7 +46,7 @@ pub(crate) async fn run(
 }
 
 fn new_bar() -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{elapsed:>4} {bar:24.green} {wide_msg}")?;
+    let style = ProgressStyle::with_template("{elapsed:>4} {bar:12.green} {wide_msg}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
     Ok(bar)
@@ -97,7 +97,8 @@ impl Progress<'_> {
             [rollout.wanted, rollout.available, rollout.old].map(|n| u64::from(n.unsigned_abs()));
         bar.set_length(2 * wanted);
         bar.set_position(available.min(wanted) + wanted.saturating_sub(old));
-        bar.set_message(output::harmless(&line));
+        let pause = if rollout.stage == RolloutStage::Paused { "paused: " } else { "" };
+        bar.set_message(format!("{pause}{rollout}"));
         Ok(())
     }
 }

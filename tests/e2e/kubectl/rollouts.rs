@@ -35,7 +35,10 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     world.create_class("large", json!({})).await?;
     world.roll_to_class(POOL, "large").await?;
     let stage = data(&world, "rollout status pool --watch=false").await?;
-    assert_eq!(stage, json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2}));
+    assert_eq!(
+        stage,
+        json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2, "surplus": 0})
+    );
     mcm(&world, "rollout status pool --timeout=1s").await?.assert_fails_with("timed out");
     mcm(&world, "rollout restart pool --yes").await?.assert_fails_with("resume it first");
 

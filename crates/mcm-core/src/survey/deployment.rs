@@ -26,6 +26,8 @@ pub struct Rollout {
     pub available: i32,
     /// The machines of earlier templates, including those being deleted.
     pub old: i32,
+    /// The machines of the current template beyond the replicas, such as one still being drained.
+    pub surplus: i32,
     /// Why it is stuck.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -50,6 +52,8 @@ impl fmt::Display for Rollout {
         write!(f, "{} of {} up-to-date machines are available", self.available, self.wanted)?;
         if self.old > 0 {
             write!(f, ", and {} old {} left", self.old, if self.old == 1 { "is" } else { "are" })?;
+        } else if self.surplus > 0 {
+            write!(f, ", with {} more yet to go", self.surplus)?;
         }
         Ok(())
     }
@@ -71,9 +75,11 @@ impl Rollout {
             None if deployment.spec.paused => RolloutStage::Paused,
             None => RolloutStage::Progressing,
         };
-        let old = i32::try_from(outlook.old_machines().count()).unwrap_or(i32::MAX);
-        let available = outlook.sets.iter().find(|set| set.is_new).map_or(0, |set| set.available);
-        Self { stage, wanted: deployment.spec.replicas, available, old, problem }
+        let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
+        let (wanted, old) = (deployment.spec.replicas, number(outlook.old_machines().count()));
+        let new = outlook.sets.iter().find(|set| set.is_new);
+        let surplus = new.map_or(0, |set| number(set.machines.len()).saturating_sub(wanted).max(0));
+        Self { stage, wanted, available: new.map_or(0, |set| set.available), old, surplus, problem }
     }
 }
 

@@ -36,6 +36,7 @@ fn a_deployment_tells_how_far_it_has_come() {
     for (spec, reason, stage, available, old, mentions) in [
         (json!({}), "Complete", Complete, 2, 0, "2 of 2"),
         (json!({"replicas": 3}), "Incomplete", Progressing, 2, 0, "The VM is being created"),
+        (json!({"replicas": 1}), "Incomplete", Progressing, 1, 0, "with 1 more yet to go"),
         (roll.clone(), "RollingOut", Progressing, 0, 2, "at most 3 exist and at least 2"),
         (rolling(json!({"paused": true})), "Paused", Paused, 0, 2, "rollout resume pool"),
         (
