@@ -93,10 +93,7 @@ fn draft(fleet: &Fleet<'_>, hash: &str) -> MachineSet {
     set.metadata.labels = Some(set.spec.template.metadata.labels.clone());
     hash_label::select_by(&mut set, hash);
     put_under(&mut set, deployment);
-    // Any other set first lists the machines that it could adopt instead of creating them.
-    if fleet.limits.replicas == 0 {
-        set.add_finalizer(finalizer::MANAGER);
-    }
+    set.add_finalizer(finalizer::MANAGER);
     set_writes::bring_up_to_date(&mut set, fleet);
     set_writes::resize(&mut set, sizes::initial(&fleet.standings(), &fleet.limits), &fleet.limits);
     set

@@ -38,6 +38,8 @@ pub(super) struct Creations {
     in_doubt: BTreeSet<String>,
     strays: BTreeMap<String, Timestamp>,
     generation: Option<i64>,
+    /// A live list has shown what there is to adopt, however late the watch is.
+    pub(super) has_listed: bool,
 }
 
 impl Creations {
@@ -84,6 +86,10 @@ impl Creations {
         }
 
         let problem = self.obstacle(set, selection).or_else(|| {
+            if !self.has_listed {
+                view.list(selection.scope(Kind::Machine), plan)?;
+                self.has_listed = true;
+            }
             let error = view.failure(Verb::Create, Kind::Machine);
             let batch = if error.is_some() { 1 } else { self.streak.saturating_add(1) };
             let served = machines.iter().any(|machine| is_served(machine, set));

@@ -86,9 +86,9 @@ pub(super) fn plan(
     let machines = claim.owned.as_slice();
     memory.creations.note_strays(set, &claim.strayed, view.now);
     let mut findings = Findings { failure: None, freeze: Freeze::Unchanged, busy: true };
-    if teardown::ensure_finalizer(set, selection.scope(Kind::Machine), view, plan)
-        && claim.settle(set, view, plan)
-    {
+    if !teardown::ensure_finalizer(set, selection.scope(Kind::Machine), view, plan) {
+        memory.creations.has_listed |= plan.steps.iter().any(|step| !step.request().is_read());
+    } else if claim.settle(set, view, plan) {
         findings.freeze = memory.gauge.check(set, machines, settings, view, plan);
         memory.delays.observe(machines, view.now);
         auto_preservation::plan(set, &selection, machines, view, plan);

@@ -91,3 +91,16 @@ fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
         assert_eq!(bench.requests.iter().filter(of_machines).count(), lists, "{replicas}");
     }
 }
+
+#[test]
+fn a_set_that_was_born_empty_adopts_machines_that_its_watch_has_yet_to_show() {
+    let mut bench = running_deployment(0, rolling(1, 0));
+    let template = bench.set_of("a").spec.template;
+    bench.lagging.insert(Kind::Machine);
+    let restored = json!({"metadata": {"labels": template.metadata.labels}, "spec": template.spec});
+    bench.apply(Kind::Machine, "restored", restored);
+    bench.change_deployment(json!({"replicas": 1}));
+    bench.rest();
+    assert_eq!(bench.live(), ["restored"]);
+    assert!(bench.get::<Machine>("restored").unwrap().controller().is_some());
+}
