@@ -186,6 +186,11 @@ impl Engine {
         plan
     }
 
+    /// Whether the key holds something open, such as a drain's watch, until it has been served.
+    pub fn is_midway(&self, key: &Key) -> bool {
+        self.histories.get(key).is_some_and(|history| !history.watches.is_empty())
+    }
+
     /// The cache's own copy if it holds this very version, so that a long list takes no room twice.
     pub fn share(&self, object: Object) -> Object {
         let cached = self.cluster.object(object.kind(), object.name());

@@ -18,7 +18,7 @@ use mcm_provider::Driver;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::autoscaler::AutoscalerService;
-use self::queue::{Work, WorkQueue};
+use self::queue::WorkQueue;
 use crate::api::Connection;
 use crate::dry_run::DryRun;
 use crate::events::Recorder;
@@ -129,13 +129,9 @@ impl Runner {
     }
 
     fn wake(&self, keys: Vec<Key>) {
-        self.wake_for(Work::New, keys);
-    }
-
-    fn wake_for(&self, work: Work, keys: Vec<Key>) {
         for key in keys {
             if let Some(queue) = self.queues.get(&key.queue) {
-                queue.add(key, work);
+                queue.add(key);
             }
         }
     }

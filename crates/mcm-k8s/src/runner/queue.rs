@@ -15,6 +15,9 @@ pub(super) struct WorkQueue<K> {
     metrics: QueueMetrics,
 }
 
+/// New work gets one turn in this many, however much has begun.
+const TURNS_PER_ROUND: u64 = 4;
+
 /// Work that has begun goes first, so that few drains and their watches are open at once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Work {
@@ -28,6 +31,9 @@ struct State<K> {
     /// The waiting keys that are not running, in order.
     line: BTreeMap<Ticket, K>,
     tickets: u64,
+    turns: u64,
+    /// The keys whose last turn left their work begun.
+    midway: BTreeSet<K>,
     /// Since when each key has waited. One that is also running gets in line when it is done.
     waiting: BTreeMap<K, (Ticket, Instant)>,
     running: BTreeMap<K, Instant>,
@@ -41,6 +47,8 @@ impl<K: Clone + Ord> WorkQueue<K> {
         let state = State {
             line: BTreeMap::new(),
             tickets: 0,
+            turns: 0,
+            midway: BTreeSet::new(),
             waiting: BTreeMap::new(),
             running: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -50,10 +58,10 @@ impl<K: Clone + Ord> WorkQueue<K> {
         Self { state: Mutex::new(state), changed: Notify::new(), metrics }
     }
 
-    pub(super) fn add(&self, key: K, work: Work) {
+    pub(super) fn add(&self, key: K) {
         let mut state = self.state.lock();
         if !state.closed {
-            self.enqueue(&mut state, key, work, Instant::now());
+            self.enqueue(&mut state, key, Work::New, Instant::now());
         }
     }
 
@@ -75,9 +83,13 @@ impl<K: Clone + Ord> WorkQueue<K> {
         }
     }
 
-    /// Ends the work on a key, and replaces its timer.
-    pub(super) fn done(&self, key: K, wake: Option<Instant>) {
+    /// Ends a key's turn, and replaces its timer. `left` is what its next turn counts as.
+    pub(super) fn done(&self, key: K, wake: Option<Instant>, left: Work) {
         let mut state = self.state.lock();
+        match left {
+            Work::Begun => state.midway.insert(key.clone()),
+            Work::New => state.midway.remove(&key),
+        };
         if let Some(since) = state.running.remove(&key) {
             self.metrics.working.observe(since.elapsed().as_secs_f64());
         }
@@ -130,8 +142,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
                 self.enqueue(&mut state, key, Work::New, due);
             }
         }
-        let (_, key) =
-            state.line.pop_first().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
+        let key = state.next_in_line().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
         if let Some((_, since)) = state.waiting.remove(&key) {
             self.metrics.waiting.observe(now.duration_since(since).as_secs_f64());
         }
@@ -155,10 +166,18 @@ impl<K: Clone + Ord> WorkQueue<K> {
 }
 
 impl<K: Clone + Ord> State<K> {
+    fn next_in_line(&mut self) -> Option<K> {
+        let (&first, _) = self.line.first_key_value()?;
+        self.turns += 1;
+        let new = self.line.range((Work::New, 0)..).next().map(|(ticket, _)| *ticket);
+        let ticket = new.filter(|_| self.turns.is_multiple_of(TURNS_PER_ROUND)).unwrap_or(first);
+        self.line.remove(&ticket)
+    }
+
     /// Tells whether the key can be taken now.
     fn line_up(&mut self, key: K, work: Work, since: Instant) -> bool {
         self.tickets += 1;
-        let ticket = (work, self.tickets);
+        let ticket = (if self.midway.contains(&key) { Work::Begun } else { work }, self.tickets);
         self.waiting.insert(key.clone(), (ticket, since));
         !self.running.contains_key(&key) && self.line.insert(ticket, key).is_none()
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use mcm_core::{Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
 
-use super::{Runner, State, Work};
+use super::{Runner, State};
 use crate::api::Watch;
 
 impl Runner {
@@ -53,7 +53,6 @@ impl Runner {
         if ready && !self.ready.swap(true, Ordering::Relaxed) {
             tracing::info!("the caches are filled, and work begins");
         }
-        let is_drain = matches!(scope, Scope::PodsOn(_));
-        self.wake_for(if is_drain { Work::Begun } else { Work::New }, keys);
+        self.wake(keys);
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::Level;
 
+use super::queue::Work;
 use super::{Runner, call};
 
 const STEPS_AT_ONCE: usize = 16;
@@ -30,8 +31,10 @@ impl Runner {
             let (key, runner) = (keys.take().await, self.clone());
             self.world.tasks.spawn(async move {
                 let wake = runner.work_on(&key).await;
+                let wake = wake.and_then(|at| timer(at, Timestamp::now(), Instant::now()));
+                let is_midway = runner.lock().engine.is_midway(&key);
                 if let Some(keys) = runner.queues.get(&queue) {
-                    keys.done(key, wake.and_then(|at| timer(at, Timestamp::now(), Instant::now())));
+                    keys.done(key, wake, if is_midway { Work::Begun } else { Work::New });
                 }
                 drop(worker);
             });
