@@ -2,12 +2,13 @@
 
 use mcm_e2e::prelude::*;
 use mcm_e2e::workload::{
-    DELETE_BUDGET, Meter, PODS_PER_NODE, Patience, ROLL_BUDGET, Tally, UP_BUDGET, Workload,
+    DELETE_BUDGET, Meter, PODS_PER_NODE, Patience, ROLL_BUDGET, RequestKind, Tally, UP_BUDGET,
+    Workload,
 };
 
 const MACHINES: usize = 20;
 /// The cost of these does not grow with the pool, so a small pool must not charge it to machines.
-const SHARED: [&str; 4] = ["machinedeployments", "machinesets", "machineclasses", "events"];
+const SHARED: [&str; 3] = ["machinedeployments", "machinesets", "machineclasses"];
 /// For the requests about [`SHARED`] objects. It has room, as status writes are paced by the clock.
 const ALLOWANCE: usize = 80;
 /// A rollout writes to both sets in each of its five waves.
@@ -53,8 +54,12 @@ async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
 }
 
 fn shared_requests(tally: &Tally) -> usize {
-    let is_shared = |resource: &str| SHARED.iter().any(|it| resource.starts_with(it));
-    tally.by_kind().filter(|(it, _)| is_shared(&it.resource)).map(|(_, count)| count).sum()
+    // Events are limited for each object, and only this controller's are about shared ones.
+    let is_shared = |kind: &RequestKind| {
+        SHARED.iter().any(|it| kind.resource.starts_with(it))
+            || (kind.resource == "events" && kind.controller == Controller::Set.to_string())
+    };
+    tally.by_kind().filter(|(it, _)| is_shared(it)).map(|(_, count)| count).sum()
 }
 
 fn successes(tally: &Tally, verb: &str, resource: &str) -> usize {

@@ -11,7 +11,8 @@ use crate::World;
 
 /// The object that the safety probe asks for.
 const PROBED_NAME: &str = "dummy_name";
-const QUIET_ROUNDS: u32 = 12;
+/// Longer than a large set rests.
+const QUIET_ROUNDS: u32 = 28;
 const ROUND: Duration = Duration::from_millis(250);
 const LONGEST_AFTERMATH: Duration = Duration::from_secs(60);
 
@@ -94,7 +95,7 @@ impl<'a> Meter<'a> {
         Ok(Self { world, log: world.control().audit_reader()?, tally: Tally::default() })
     }
 
-    /// Waits until the controllers have been silent for 3 s, and ends the tally. So a step is
+    /// Waits until the controllers have been silent for 7 s, and ends the tally. So a step is
     /// charged for what follows its visible end, for up to a minute.
     pub async fn settle(&mut self) -> Result<Tally> {
         let mut total = self.read()?.total();

@@ -25,8 +25,10 @@ pub(super) struct Growth {
     /// How many pods there were, and the resident memory with them.
     pub(super) few_pods: (usize, f64),
     pub(super) many_pods: (usize, f64),
-    /// From the creation of the first deployment until each has its set.
+    /// From the creation of the first empty deployment until each has its set.
     pub(super) deployments: Stage,
+    /// The same for deployments of one machine, whose creation shares the rate limit.
+    pub(super) populated_deployments: Stage,
 }
 
 impl Growth {
@@ -62,10 +64,13 @@ pub(super) async fn measure(subject: &Subject) -> Result<Growth> {
     let few_pods = memory_after("few", per_node).await?;
     let many_pods = memory_after("many", per_node.saturating_mul(9)).await?;
 
-    let adding = add_deployments(&world, &pool, pool.count::<MachineSet>().await?);
-    let deployments = stage("deployments", &world, &mut meter, adding).await?;
+    let mut deployments_of = async |replicas| {
+        let adding = add_deployments(&world, &pool, pool.count::<MachineSet>().await?, replicas);
+        stage(&format!("deployments of {replicas}"), &world, &mut meter, adding).await
+    };
+    let (deployments, populated_deployments) = (deployments_of(0).await?, deployments_of(1).await?);
     world.finish_despite_refusals()?;
-    Ok(Growth { delays_ms, few_pods, many_pods, deployments })
+    Ok(Growth { delays_ms, few_pods, many_pods, deployments, populated_deployments })
 }
 
 async fn time_one_more(world: &World, replicas: usize) -> Result<Duration> {
@@ -91,9 +96,17 @@ async fn time_one_more(world: &World, replicas: usize) -> Result<Duration> {
     bail!("the watch of the machines has ended")
 }
 
-async fn add_deployments(world: &World, pool: &Workload<'_>, sets_before: usize) -> Result<()> {
+async fn add_deployments(
+    world: &World,
+    pool: &Workload<'_>,
+    sets_before: usize,
+    replicas: i32,
+) -> Result<()> {
     let create = async |number| {
-        world.create_deployment(&format!("extra-{number}"), 0, json!({})).await.map(drop)
+        world
+            .create_deployment(&format!("extra-{replicas}-{number}"), replicas, json!({}))
+            .await
+            .map(drop)
     };
     stream::iter(0..DEPLOYMENTS).map(Ok).try_for_each_concurrent(8, create).await?;
     pool.follow("adding deployments", async || {

@@ -112,17 +112,19 @@ fn breakdown(run: &Run) -> String {
 }
 
 pub(super) fn growth_lines(growth: &Growth, with_breakdown: bool) -> String {
-    let Growth { delays_ms, few_pods, many_pods, deployments } = growth;
+    let Growth { delays_ms, few_pods, many_pods, deployments, populated_deployments } = growth;
     let (seconds, cpu) = (deployments.seconds, deployments.cpu_seconds());
     format!(
         "One more machine, beyond the cloud's time: {delays_ms:.0?} ms\n\
          Memory: {:.1} MiB with {} pods, {:.1} MiB with {}\n\
-         {DEPLOYMENTS} deployments have their sets after {seconds:.1} s, \
+         {DEPLOYMENTS} deployments of one machine have their sets after {:.1} s\n\
+         {DEPLOYMENTS} empty deployments have their sets after {seconds:.1} s, \
          for {cpu:.2} s of CPU and {} requests\n{}",
         few_pods.1,
         few_pods.0,
         many_pods.1,
         many_pods.0,
+        populated_deployments.seconds,
         deployments.requests.total(),
         if with_breakdown { deployments.requests.to_string() } else { String::new() },
     )
@@ -182,6 +184,7 @@ fn growth_json(growth: &Growth) -> Value {
     json!({
         "oneMoreMachineMs": growth.delays_ms,
         "memory": [memory(growth.few_pods), memory(growth.many_pods)],
+        "populatedDeployments": {"seconds": growth.populated_deployments.seconds},
         "deployments": {
             "seconds": growth.deployments.seconds,
             "cpuSeconds": growth.deployments.cpu_seconds(),

@@ -77,7 +77,7 @@ pub(super) fn of_growth(growth: &Growth) -> [Target; 3] {
     [
         ("One more machine, beyond the cloud (ms)".to_owned(), growth.median_delay_ms(), 200.0),
         ("Memory for ten times the pods (MiB)".to_owned(), for_pods, MEMORY_NOISE_MIB),
-        (format!("Sets for {DEPLOYMENTS} deployments (s)"), growth.deployments.seconds, 10.0),
+        (format!("Sets for {DEPLOYMENTS} empty deployments (s)"), growth.deployments.seconds, 10.0),
     ]
     .map(|(name, ours, limit)| Target { name, ours, peer: None, limit: Limit::Value(limit) })
 }
