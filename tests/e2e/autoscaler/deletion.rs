@@ -58,6 +58,27 @@ async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> 
 }
 
 #[tokio::test]
+async fn a_victim_that_fails_before_it_is_marked_costs_no_bystander() -> Result<()> {
+    let builder = World::builder().flag(Controller::Machine, "--machine-health-timeout=1s");
+    let Served { world, client, _endpoint } = serve(builder.proxy(Controller::Set)).await?;
+    let proxy = world.proxy(Controller::Set)?;
+    world.create_group(POOL, [0, 2, 5], json!({})).await?;
+    let machines = world.wait_for_running(2).await?;
+    wait_for_states(&world, &client, POOL, &["Running"; 2]).await?;
+    let [victim, bystander] = [0, 1].map(|place| machines[place].name_any());
+    world.annotate::<Machine>(&victim, PRESERVE, Some("when-failed")).await?;
+
+    proxy.fail(Requests::matching("PATCH", &format!("/machines/{victim}")), 500);
+    client.delete(POOL, &[&real(&machines[0])]).await?;
+    world.cloud().silence(&victim).await?;
+    world.wait_for_phase(&victim, Phase::Failed).await?;
+    proxy.heal();
+    assert_eq!(world.wait_for_running(1).await?[0].name_any(), bystander);
+    assert_eq!(world.cloud().totals().await?.created, 2);
+    world.finish()
+}
+
+#[tokio::test]
 async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
     let Served { world, client, _endpoint } =
         serve(World::builder().proxy(Controller::Set)).await?;

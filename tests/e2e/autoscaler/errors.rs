@@ -38,6 +38,14 @@ async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Resul
     client.delete("broken", &[&fake(&broken, "create-error")]).await?;
     assert_eq!(replicas(&world, "broken").await?, 1);
 
+    // A driver may report a failure although the VM comes up.
+    let labels = json!({keys::label::MACHINE_NAME: broken.name_any()});
+    let node = json!({"metadata": {"name": "up", "labels": labels}, "spec": {"providerID": "vm"}});
+    world.create::<Node>(node).await?;
+    client.delete("broken", &[&fake(&broken, "unregistered")]).await?;
+    assert_eq!(replicas(&world, "broken").await?, 1);
+    assert_eq!(client.instances("broken").await?[0].id, "vm");
+
     // After a timeout the autoscaler sends both of these for the same machines.
     assert_eq!(code(client.decrease(POOL, -2).await), Grpc::FailedPrecondition);
     client.delete(POOL, &[&errored[0], &errored[1]]).await?;

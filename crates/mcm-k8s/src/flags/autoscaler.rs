@@ -43,7 +43,7 @@ pub(crate) struct AutoscalerEndpoint {
     pub(crate) tls: Option<TlsFiles>,
 }
 
-/// As in Go, no host means every address.
+/// No host means every IPv4 address, as the default of `--address` does.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let spelt_out = match text.rsplit_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),

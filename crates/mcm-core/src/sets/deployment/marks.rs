@@ -13,7 +13,7 @@ use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
 use crate::sets::set::victims::MARKED_PRIORITY;
-use crate::sets::tally::is_failed;
+use crate::sets::tally::{is_failed, is_live};
 use crate::time::stamp;
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
@@ -25,11 +25,21 @@ pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool
     let stored_time = deployment.annotation(SCALER_TIME).filter(|time| is_time(time));
     let scaler_time = stored_time.map_or_else(|| stamp(view.now).0.to_string(), str::to_owned);
 
+    let is_ours = |machine: &Machine| {
+        let owner = machine.controller().map(|owner| owner.uid.as_str());
+        fleet.members.iter().any(|member| Some(member.set.id()) == owner)
+    };
+    // Without its mark a failed machine may be preserved, and its set would give up another.
+    let needs_mark = |machine: &Machine, time: &str| {
+        is_ours(machine) && is_live(machine) && mark(machine, time).is_some()
+    };
+
     let mut chosen = Vec::new();
     let mut confirmed = true;
     for (name, time) in entries(list, &scaler_time) {
         match view.cluster.get::<Machine>(name) {
-            Some(machine) if machine.is_deleting() || is_failed(machine) => {}
+            Some(machine) if machine.is_deleting() => {}
+            Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
             Some(machine) => chosen.push((machine.as_ref(), time)),
             // Dropping the name of a machine that exists would cost another machine instead.
             None => {
@@ -57,8 +67,7 @@ pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool
 
     let mut done = true;
     for (machine, time) in chosen {
-        let owns = |uid: &str| fleet.members.iter().any(|member| member.set.id() == uid);
-        if machine.controller().is_some_and(|owner| owns(&owner.uid)) {
+        if is_ours(machine) {
             done &= !plan.push(mark(machine, time));
         } else {
             let message =

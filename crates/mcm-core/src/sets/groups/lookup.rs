@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::label;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::cluster::Cluster;
@@ -59,8 +60,13 @@ impl NodeRef {
         if machines.is_empty()
             && let Some(node) = self.node(cluster)
         {
-            let owns = |machine: &&Machine| node_of(cluster, machine).is_some();
-            machines.extend(find(Index::Node, node.name()).filter(owns));
+            let name = node.label(label::MACHINE_NAME).unwrap_or(node.name());
+            let unnamed = cluster.get::<Machine>(name).filter(|it| it.node_name().is_none());
+            let claimants = find(Index::Node, node.name()).chain(unnamed.map(Arc::as_ref));
+            let owns = |machine: &&Machine| {
+                joined_node(machine, cluster).is_some_and(|own| own.name() == node.name())
+            };
+            machines.extend(claimants.filter(owns));
         }
         machines.sort_by_key(|machine| machine.is_deleting());
         machines
@@ -77,6 +83,16 @@ impl NodeRef {
         };
         found.map(Arc::as_ref)
     }
+}
+
+/// A creation that the driver reported as failed may have left a VM, whose Node then joins before
+/// the machine names it.
+pub(super) fn joined_node<'a>(machine: &Machine, cluster: &'a Cluster) -> Option<&'a Node> {
+    if machine.node_name().is_some() {
+        return node_of(cluster, machine);
+    }
+    let labelled = cluster.find::<Node>(Index::Machine, machine.name()).next();
+    labelled.or_else(|| cluster.get(machine.name())).map(Arc::as_ref)
 }
 
 /// The autoscaler takes an instance as registered when a Node has exactly this id.

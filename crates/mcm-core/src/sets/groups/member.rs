@@ -8,8 +8,9 @@ use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
 use super::{Groups, lookup};
 use crate::autoscaler::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
-use crate::machines::node_of;
+use crate::configuration;
 use crate::meta::Meta;
+use crate::preserve::{self, Wish};
 use crate::retention::{awaits_room, once_joined};
 use crate::sets::set::preservation::protection;
 use crate::sets::set::victims::MARKED_PRIORITY;
@@ -44,9 +45,11 @@ pub enum Progress {
 pub(super) enum Standing {
     /// It fills one of the replicas, and may be chosen.
     Live,
-    /// It fills one, and must stay. Its set would give up any other machine first.
+    /// It fills one, and must stay: it is preserved, or has a field that cannot be used.
     Kept,
-    /// It fills none: its replica has been taken away, or goes to a replacement.
+    /// It has failed, and its set is going to replace it.
+    Spent,
+    /// It is named, marked or being deleted.
     Leaving,
 }
 
@@ -70,20 +73,23 @@ impl<'a> Member<'a> {
         let (cluster, now) = (groups.view.cluster, groups.view.now);
         let is_marked = machine.annotation(PRIORITY) == Some(MARKED_PRIORITY)
             && machine.annotation(MARKED_FOR_DELETION_TIME).is_some();
+        let node = lookup::joined_node(machine, cluster);
         let standing = if !is_live(machine) || is_marked || named.contains(machine.name()) {
             Standing::Leaving
         } else if protection(machine, cluster, now).is_some()
             || awaits_room(machine)
             || picks.iter().any(|pick| pick.name() == machine.name())
-            || cluster.problem(machine).is_some()
+            || !configuration::is_valid(machine, cluster)
+            || (machine.node_name().is_none()
+                && preserve::effective(machine, node) == Some(Wish::Now))
         {
             Standing::Kept
         } else if is_failed(machine) {
-            Standing::Leaving
+            Standing::Spent
         } else {
             Standing::Live
         };
-        let mut member = Self { machine, node: node_of(cluster, machine), standing, error: None };
+        let mut member = Self { machine, node, standing, error: None };
         if standing == Standing::Live && !member.has_joined() {
             member.error = lasting_error(machine, groups);
         }
@@ -97,7 +103,7 @@ impl<'a> Member<'a> {
 
     pub(super) fn instance(&self, with_error: bool) -> Instance {
         let progress = match &self.error {
-            _ if self.standing == Standing::Leaving => Progress::Deleting,
+            _ if matches!(self.standing, Standing::Spent | Standing::Leaving) => Progress::Deleting,
             _ if self.node.is_some() => Progress::Running,
             Some(error) if with_error => Progress::Failing(error.clone(), self.describe(error)),
             _ => Progress::Creating,

@@ -3,25 +3,27 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use mcm_api::MachineDeployment;
 use mcm_api::keys::annotation::{SCALER_TIME, TRIGGER_DELETION};
-use mcm_api::{Machine, MachineDeployment};
+use mcm_api::keys::label::MACHINE_NAME;
 
 use super::group::Group;
 use super::lookup::{self, Nature, NodeRef};
 use super::member::{Member, Standing};
 use super::roster::Roster;
 use super::{Groups, Refusal};
+use crate::configuration::invalid_field;
+use crate::label_syntax::is_label;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
 use crate::request::Scope;
 use crate::sets::set::victims::scaler_time;
-use crate::sets::tally::is_live;
 use crate::time::stamp;
 
-/// Beyond this many objects of a kind, one list replaces their reads: the autoscaler waits 5 s.
-const MAX_READS: usize = 10;
+/// Beyond this many machines, two lists replace their reads: the autoscaler waits 5 s.
+const MAX_READS: usize = 40;
 /// How many victims an Event names.
 const MAX_NAMED: usize = 10;
 
@@ -63,16 +65,21 @@ impl Groups<'_> {
             return Err(Refusal::Invalid(format!("a decrease must be negative, not {delta}")));
         }
         let (group, leeway) = (&roster.group, roster.leeway()?);
-        let (leaving, filled): (Vec<_>, Vec<_>) =
-            roster.members.iter().partition(|member| member.standing == Standing::Leaving);
-        let vacant = usize::try_from(group.replicas()).unwrap_or(0).saturating_sub(filled.len());
+        let having = |standing| roster.members.iter().filter(move |it| it.standing == standing);
+        let filled = having(Standing::Live).count() + having(Standing::Kept).count();
+        let vacant = usize::try_from(group.replicas()).unwrap_or(0).saturating_sub(filled);
         if vacant == 0 {
             return Err(Refusal::NotNow(format!("each replica of {} has a machine", group.name())));
         }
-        let still_in_set: Vec<_> = leaving.into_iter().filter(|it| is_live(it.machine)).collect();
-        self.confirm(group, &still_in_set, plan);
-        let delta = delta.max(-signed(vacant.min(leeway)));
-        Ok(resize(group, delta, ", taking back replicas without a machine", |_| {}))
+        let count = usize::try_from(delta.unsigned_abs()).unwrap_or(0).min(vacant).min(leeway);
+
+        // A set counts its failed machines, and unless they are named may give up a healthy one.
+        let mut spent: Vec<_> = having(Standing::Spent).collect();
+        self.confirm(group, &spent, plan);
+        spent.truncate(spent.len().saturating_sub(vacant - count));
+        let names: Vec<_> = spent.iter().map(|member| member.machine.name()).collect();
+        let detail = ", taking back replicas that no machine fills";
+        Ok(resize(group, -signed(count), detail, |it| name_victims(it, &names, self.view.now)))
     }
 
     fn delete(
@@ -126,10 +133,12 @@ impl Groups<'_> {
         };
         let goes = match (member.standing, node.nature) {
             (Standing::Kept, Nature::Real) => {
-                let why = cluster.problem::<Machine>(machine).unwrap_or("it is preserved");
+                let invalid = invalid_field(machine);
+                let problem = cluster.problem(machine).or(invalid.as_deref());
+                let why = problem.unwrap_or("it is preserved");
                 return Err(Refusal::NotNow(format!("Machine {} stays: {why}", machine.name())));
             }
-            (Standing::Kept | Standing::Leaving, _) => false,
+            (Standing::Kept | Standing::Spent | Standing::Leaving, _) => false,
             (Standing::Live, Nature::Real) => true,
             (Standing::Live, Nature::Errored) => member.error.is_some(),
             (Standing::Live, Nature::Unregistered) => !member.has_joined(),
@@ -140,16 +149,19 @@ impl Groups<'_> {
     /// A moment ago one of them may have joined, recovered or failed, or someone may have asked on
     /// its Node that it be preserved.
     fn confirm(self, group: &Group<'_>, members: &[&Member<'_>], plan: &mut Plan) {
-        let machines = || members.iter().map(|member| member.machine);
-        let nodes = machines().filter_map(|it| it.node_name().map(ObjectRef::node));
-        for (objects, scope) in [
-            (machines().map(ObjectRef::of).collect::<Vec<_>>(), group.scope.clone()),
-            (nodes.collect(), Scope::All(Kind::Node)),
-        ] {
-            if objects.len() > MAX_READS {
-                self.view.list(scope, plan);
-            } else {
-                objects.into_iter().for_each(|object| _ = self.view.confirm(object, plan));
+        let (view, machines) = (self.view, members.iter().map(|member| member.machine));
+        if members.len() > MAX_READS {
+            view.list(group.scope.clone(), plan);
+            view.list(Scope::All(Kind::Node), plan);
+            return;
+        }
+        for machine in machines {
+            view.confirm(ObjectRef::of(machine), plan);
+            if let Some(node) = machine.node_name() {
+                view.confirm(ObjectRef::node(node), plan);
+            } else if is_label(MACHINE_NAME, machine.name()) {
+                let labels = [(MACHINE_NAME.to_owned(), machine.name().to_owned())];
+                view.list(Scope::Labelled(Kind::Node, labels.into()), plan);
             }
         }
     }
@@ -184,6 +196,9 @@ fn resize(
 
 /// A set deletes the named machines only up to the scaler's time, so that never falls behind one.
 fn name_victims(deployment: &mut MachineDeployment, names: &[&str], now: Timestamp) {
+    if names.is_empty() {
+        return;
+    }
     let now = stamp(now).0;
     let earlier = deployment.annotation(TRIGGER_DELETION).unwrap_or_default().split(',');
     let earlier = earlier.map(str::trim).filter(|entry| !entry.is_empty());

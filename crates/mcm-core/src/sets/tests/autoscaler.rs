@@ -39,6 +39,27 @@ fn exactly_the_named_machine_goes_wherever_the_controller_is_killed() {
 }
 
 #[test]
+fn a_named_machine_that_fails_before_its_mark_costs_no_bystander() {
+    for (wish, cap) in [(Some("when-failed"), 0), (None, 1), (None, 0)] {
+        for plans in 0..8 {
+            let mut bench = running_deployment(3, rolling(1, 0));
+            bench.change_deployment(json!({"autoPreserveFailedMachineMax": cap}));
+            let mut names = bench.live();
+            let victim = names.remove(1);
+            bench.annotate(Kind::Machine, &victim, json!({annotation::PRESERVE: wish}));
+            bench.rest();
+            remove(&mut bench, &format!("{victim}~{TIME}"), Some(TIME), 2);
+            bench.set_phase(&victim, "Failed");
+            bench.run(plans);
+            bench.restart();
+            bench.rest();
+            assert_eq!(bench.live(), names, "{wish:?}, a cap of {cap}, killed after {plans}");
+            assert_eq!(bench.deployment().annotation(annotation::TRIGGER_DELETION), None);
+        }
+    }
+}
+
+#[test]
 fn the_named_machine_goes_although_the_replicas_are_back() {
     let mut bench = running_deployment(2, rolling(1, 0));
     let victim = bench.live().remove(1);

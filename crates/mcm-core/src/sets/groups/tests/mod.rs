@@ -98,6 +98,13 @@ fn register(bench: &mut Bench, machine: &str) {
     bench.apply(Kind::Node, &format!("node-{machine}"), json!({"spec": spec}));
 }
 
+/// The driver has reported a failure, and the VM has come up all the same.
+fn register_unnamed(bench: &mut Bench, machine: &str) {
+    register(bench, machine);
+    let labels = json!({"labels": {label::MACHINE_NAME: machine}});
+    bench.apply(Kind::Node, &format!("node-{machine}"), json!({"metadata": labels}));
+}
+
 fn join(bench: &mut Bench, machine: &str) {
     boot(bench, machine);
     register(bench, machine);

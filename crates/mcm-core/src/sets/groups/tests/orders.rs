@@ -81,6 +81,29 @@ fn a_decrease_costs_no_machine_that_fills_a_replica() {
 }
 
 #[test]
+fn a_decrease_takes_failed_machines_whatever_the_priorities() {
+    // The replicas may exceed the three machines, of which two have failed.
+    for (size, delta, failed_gone) in [(3, -1, 1), (3, -9, 2), (4, -1, 0), (4, -2, 1)] {
+        let (mut bench, names) = running(0);
+        annotate(&mut bench, Kind::Machine, &names[0], json!({annotation::PRIORITY: "2"}));
+        names[1..].iter().for_each(|name| fail_health(&mut bench, name));
+        bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": size}}));
+        give(&mut bench, Order::Decrease(delta)).unwrap();
+        let pool = bench.get::<MachineDeployment>(POOL).unwrap();
+        let named = pool.annotation(annotation::TRIGGER_DELETION).unwrap_or_default();
+        assert_eq!(named.matches('~').count(), failed_gone, "{size} {delta}");
+        // The failed machines linger until their set has its new size.
+        bench.refused.push(("delete".to_owned(), Cause::Rejected));
+        let_the_controller_act(&mut bench);
+        bench.refused.clear();
+        let_the_controller_act(&mut bench);
+        let survivors: Vec<_> =
+            staying(&bench).into_iter().filter(|it| names.contains(it)).collect();
+        assert_eq!(survivors, names[..1], "{size} {delta}");
+    }
+}
+
+#[test]
 fn exactly_the_named_machine_goes_however_often_it_is_named() {
     for place in 0..3 {
         let (mut bench, mut names) = running(0);
@@ -203,7 +226,9 @@ fn a_fake_node_goes_only_while_the_list_that_made_it_holds() {
     let has_served: Prepare = |b, m| set_status(b, m, "Unknown", ["HealthCheck", "Processing", ""]);
     let preserved: Prepare =
         |b, m| annotate(b, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
-    let cases: [(&str, &str, Prepare, i32); 9] = [
+    let cases: [(&str, &str, Prepare, i32); 11] = [
+        ("joined after a failed call", "create-error", register_unnamed, 1),
+        ("the same", "unregistered", register_unnamed, 1),
         ("still failing", "create-error", |_, _| {}, 0),
         ("recovered", "create-error", boot, 1),
         ("failing in a new way", "create-error", |b, m| fail_creation(b, m, "Internal"), 1),
@@ -215,7 +240,7 @@ fn a_fake_node_goes_only_while_the_list_that_made_it_holds() {
         ("preserved", "unregistered", preserved, 1),
     ];
     // Many machines are confirmed by a list.
-    for (count, (case, reason, prepare, left)) in [1, 12].map(|n| cases.map(|c| (n, c))).concat() {
+    for (count, (case, reason, prepare, left)) in [1, 41].map(|n| cases.map(|c| (n, c))).concat() {
         let (mut bench, names) = pool([0, count, count]);
         names.iter().for_each(|name| fail_creation(&mut bench, name, FULL));
         bench.deliver();
@@ -224,7 +249,7 @@ fn a_fake_node_goes_only_while_the_list_that_made_it_holds() {
         let nodes = names.iter().map(|name| fake(name, reason)).collect();
         assert_eq!(give(&mut bench, Order::Delete(nodes)), Ok(()), "{case}");
         assert_eq!(replicas(&bench), left * count, "{case}: {count} {reason}");
-        assert!(bench.requests.len() <= 3, "{case}: {:?}", bench.requests);
+        assert!(bench.requests.len() <= 4, "{case}: {:?}", bench.requests);
     }
 }
 

@@ -148,6 +148,26 @@ fn an_error_is_reported_once_it_is_worth_the_machine() {
 }
 
 #[test]
+fn a_node_that_joins_after_a_failed_call_is_its_machines() {
+    for is_labelled in [true, false] {
+        let (mut bench, names) = pool([0, 1, 1]);
+        let machine = &names[0];
+        fail_creation(&mut bench, machine, FULL);
+        let node = if is_labelled {
+            register_unnamed(&mut bench, machine);
+            real(machine)
+        } else {
+            bench.apply(Kind::Node, machine, json!({"spec": {"providerID": "vm"}}));
+            node(machine, "vm")
+        };
+        assert_eq!(states(&mut bench), ["Running"]);
+        assert!(ask(&mut bench, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
+        annotate(&mut bench, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
+        assert_eq!(word(give(&mut bench, Order::Delete(vec![node]))), "NotNow");
+    }
+}
+
+#[test]
 fn only_as_many_errors_are_reported_as_the_minimum_lets_go() {
     for (min, want) in [(0, 3), (1, 2), (3, 0), (4, 0)] {
         let (mut bench, names) = pool([min, 3, 5]);
