@@ -29,11 +29,13 @@ pub(crate) async fn run(
     format: Option<Format>,
 ) -> Result<()> {
     let mut agreed: Option<Action> = None;
-    for _ in 0..ATTEMPTS {
+    for attempt in 0..ATTEMPTS {
         let survey = console.survey().await?;
         let action = survey.action(order, &target.name)?;
-        if action.warning.is_some() && !agreed.as_ref().is_some_and(|it| it.covers(&action)) {
+        if attempt == 0 {
             output::print_notes(survey.notes());
+        }
+        if action.warning.is_some() && !agreed.as_ref().is_some_and(|it| it.covers(&action)) {
             warn(&action, agreed.is_some());
             if !yes {
                 ask(survey.namespace())?;

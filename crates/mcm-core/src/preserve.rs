@@ -60,6 +60,16 @@ pub(crate) fn last_applied(machine: &Machine) -> Option<&str> {
     machine.annotation(LAST_APPLIED_NODE_PRESERVE).filter(|text| !text.is_empty())
 }
 
+/// When the machine's preservation ends, or has ended.
+pub(crate) fn expiry(machine: &Machine) -> Option<Timestamp> {
+    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
+}
+
+/// The value that the machine's template puts on its Node, and puts back after any change.
+pub(crate) fn templated(machine: &Machine) -> Option<&str> {
+    machine.spec.node_template.metadata.annotations.get(PRESERVE).map(String::as_str)
+}
+
 /// The taint of a Node whose machine is kept after its failure.
 pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());

@@ -30,7 +30,9 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     let after = members(&world, POOL).await?;
     assert!(after.len() == 2 && after.iter().all(|name| !before.contains(name)), "{after:?}");
 
-    assert_eq!(said(&world, "rollout pause pool").await?, "machinedeployment/pool paused\n");
+    let paused = mcm(&world, "rollout pause pool").await?.succeeded()?;
+    assert_eq!(paused.out, "machinedeployment/pool paused\n");
+    assert_has(&paused.err, &["note: Default flags are assumed"]);
     assert_eq!(data(&world, "rollout pause pool").await?["changed"], false);
     world.create_class("large", json!({})).await?;
     world.roll_to_class(POOL, "large").await?;

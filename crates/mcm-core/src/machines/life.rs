@@ -131,9 +131,7 @@ impl Life {
                 format!("A deletion of the VM would have to wait: {problem}"),
             );
         }
-        if pass.machine.node_name().is_none()
-            && matches!(pass.phase(), Phase::Running | Phase::Unknown | Phase::InPlaceUpdateFailed)
-        {
+        if has_lost_its_node_label(pass) {
             pass.warn(
                 "NodeUnknown",
                 "The label node is missing, so the machine's health is not judged",
@@ -219,6 +217,13 @@ impl Life {
             deletion.completed(request, outcome);
         }
     }
+}
+
+/// Its health is then not judged.
+pub(super) fn has_lost_its_node_label(pass: &Pass<'_>) -> bool {
+    pass.settings.has_target
+        && pass.machine.node_name().is_none()
+        && matches!(pass.phase(), Phase::Running | Phase::Unknown | Phase::InPlaceUpdateFailed)
 }
 
 pub(super) fn invalidity(pass: &Pass<'_>) -> Option<String> {

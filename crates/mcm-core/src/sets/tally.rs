@@ -8,6 +8,7 @@ use mcm_api::{Machine, MachineSummary, OperationState, Phase};
 
 use super::retained::is_leaving;
 use crate::meta::Meta;
+use crate::preserve;
 use crate::retention::awaits_room;
 
 /// More entries would tell nothing new, and bloat every write of the status.
@@ -30,7 +31,7 @@ pub(super) fn is_failed(machine: &Machine) -> bool {
 }
 
 pub(super) fn has_expiry(machine: &Machine) -> bool {
-    machine.status_or_empty().current_status.preserve_expiry_time.is_some()
+    preserve::expiry(machine).is_some()
 }
 
 pub(super) fn is_preserved_failure(machine: &Machine) -> bool {

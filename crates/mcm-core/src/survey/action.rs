@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::overview::phase_of;
 use super::{NotFound, Survey, keeping};
+use crate::cluster::Cluster;
 use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::plan::Step;
@@ -71,7 +72,7 @@ pub struct Loss {
     pub vm: String,
     /// Its phase.
     pub phase: String,
-    /// `preserved` or `retained`, if it is.
+    /// `retained`, `preserved` or `preserved when it fails`, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<&'static str>,
 }
@@ -104,15 +105,25 @@ impl Action {
         Self { requests, outcome: outcome.into(), ..Self::default() }
     }
 
-    fn costing<'a>(self, warning: &str, machines: impl IntoIterator<Item = &'a Machine>) -> Self {
-        let losses: Vec<_> = machines.into_iter().map(Loss::of).collect();
+    fn costing<'a>(
+        self,
+        warning: &str,
+        machines: impl IntoIterator<Item = &'a Machine>,
+        cluster: &Cluster,
+    ) -> Self {
+        let losses: Vec<_> = machines.into_iter().map(|it| Loss::of(it, cluster)).collect();
         Self { warning: (!losses.is_empty()).then(|| warning.to_owned()), losses, ..self }
     }
 }
 
 impl Loss {
-    fn of(machine: &Machine) -> Self {
-        let preserved = keeping::expiry(machine).map(|_| "preserved");
+    fn of(machine: &Machine, cluster: &Cluster) -> Self {
+        let wish = preserve::effective(machine, node_of(cluster, machine));
+        let preserved = match (preserve::expiry(machine), wish) {
+            (Some(_), _) | (_, Some(Wish::Now | Wish::Automatic)) => Some("preserved"),
+            (None, Some(Wish::WhenFailed)) => Some("preserved when it fails"),
+            (None, Some(Wish::Never) | None) => None,
+        };
         Self {
             machine: machine.name().to_owned(),
             uid: machine.id().to_owned(),
@@ -142,7 +153,7 @@ impl Survey {
     }
 
     fn preserve(&self, machine: &Machine, wish: Wish) -> Result<Action, Refusal> {
-        let has_expired = keeping::expiry(machine).is_some_and(|until| until <= self.now);
+        let has_expired = preserve::expiry(machine).is_some_and(|until| until <= self.now);
         if machine.is_deleting() {
             return unfit(machine, "is being deleted, which cannot be undone");
         } else if retention::is_retained(machine) {
@@ -150,13 +161,20 @@ impl Survey {
         } else if has_expired {
             return unfit(machine, "has a preservation that has just expired, and would end anew");
         }
-        let outcome = match (wish, keeping::expiry(machine)) {
+        // The weaker wish would end the preservation that runs.
+        let current = preserve::effective(machine, node_of(&self.cluster, machine));
+        if (wish, current) == (Wish::WhenFailed, Some(Wish::Now)) {
+            return Ok(Action::new([], "is preserved already; release it first"));
+        }
+        let outcome = match (wish, preserve::expiry(machine)) {
             (Wish::WhenFailed, _) if *machine.phase() != Phase::Failed => {
                 "is preserved whenever it fails".to_owned()
             }
             (_, Some(until)) => format!("is preserved until {until}, as before"),
             (_, None) => "preserved".to_owned(),
         };
+        let outcome =
+            self.doom(machine).into_iter().fold(outcome, |it, doom| format!("{it}. {doom}"));
         Ok(Action::new(self.write_wish(machine, Some(wish))?, outcome))
     }
 
@@ -164,32 +182,45 @@ impl Survey {
         if machine.is_deleting() {
             return Ok(Action::new([], "is being deleted already"));
         }
-        if retention::is_promised(machine) {
+        // One that only waits to be retained may be preserved meanwhile, and that ends first.
+        let fate = self.fate(machine);
+        if retention::is_retained(machine)
+            || (retention::is_promised(machine) && !fate.is_preserved)
+        {
             let action = Action::new([Step::delete_unchanged(machine)], "deleted");
-            return Ok(action.costing("This deletes a retained machine and its VM:", [machine]));
+            return Ok(action.costing(
+                "This deletes a retained machine and its VM:",
+                [machine],
+                &self.cluster,
+            ));
         }
         let wish = preserve::effective(machine, node_of(&self.cluster, machine));
-        if !wish.is_some_and(Wish::keeps) && keeping::expiry(machine).is_none() {
+        if !wish.is_some_and(Wish::keeps) && preserve::expiry(machine).is_none() {
             return Ok(Action::new([], "is neither preserved nor retained"));
         }
         // Without `false`, the set might pick the failure again. On any other machine, `false`
         // would rule that out for good.
         let has_failed = *machine.phase() == Phase::Failed;
         let steps = self.write_wish(machine, has_failed.then_some(Wish::Never))?;
-        let ending = self.fate(machine).ending;
+        let ending = fate.ending;
         let outcome = match has_failed {
             true => format!("released: {}", keeping::words(ending)),
             false => "released".to_owned(),
         };
         let warning = match (machine.phase(), ending) {
-            (Phase::Running | Phase::Available, _)
-            | (_, Ending::Retained | Ending::AwaitsRoom { .. } | Ending::Unowned) => {
+            // Only a failure is retained. A set that shrinks deletes any other machine.
+            (Phase::Failed, Ending::Retained | Ending::AwaitsRoom { .. })
+            | (_, Ending::Unowned) => {
                 return Ok(Action::new(steps, outcome));
             }
             (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
-            _ => "Unless this machine gets well, its set will delete it and its VM:",
+            _ if self.doom(machine).is_some() => {
+                "This machine is due to go, so its set may now delete it and its VM:"
+            }
+            (Phase::Running | Phase::Available, _) => return Ok(Action::new(steps, outcome)),
+            _ => "This machine is not well, so its set may delete it and its VM:",
         };
-        Ok(Action::new(steps, outcome).costing(warning, [machine]))
+        Ok(Action::new(steps, outcome).costing(warning, [machine], &self.cluster))
     }
 
     /// Writes on the Machine, where a set's deletion cannot overtake the write, unless the Node has
@@ -205,10 +236,22 @@ impl Survey {
             node.annotation(PRESERVE).is_some_and(|value| !value.is_empty())
                 || preserve::last_applied(machine).is_some()
         };
+        let node = node_of(&self.cluster, machine);
+        let has_lost_its_node =
+            self.sees_nodes && node.is_none() && *machine.phase() == Phase::Failed;
+        if let Some(value) = preserve::templated(machine).filter(|_| !has_lost_its_node)
+            && Some(value) != wish.map(Wish::word)
+        {
+            let why = format!(
+                "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
+                 that in its deployment's template"
+            );
+            return unfit(machine, &why);
+        }
         if !self.sees_nodes && preserve::last_applied(machine).is_some() {
             return unfit(machine, "follows an annotation on its Node; give --target-kubeconfig");
         }
-        match node_of(&self.cluster, machine).filter(has_a_say) {
+        match node.filter(has_a_say) {
             None => Ok(Vec::from_iter(Step::edit(machine, |machine| {
                 put(wish)(machine);
                 // The wish of a Node that has gone would count again.
@@ -238,7 +281,11 @@ impl Survey {
             None => "This drains the machine and deletes its VM:".to_owned(),
         };
         let outcome = format!("deleted, for {} to replace", set.set.name());
-        Ok(Action::new([Step::delete_unchanged(machine)], outcome).costing(&warning, [machine]))
+        Ok(Action::new([Step::delete_unchanged(machine)], outcome).costing(
+            &warning,
+            [machine],
+            &self.cluster,
+        ))
     }
 
     fn roll(
@@ -319,5 +366,5 @@ fn rolling(
         }
     };
     let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.expendable);
-    action.costing(warning, leaving.copied())
+    action.costing(warning, leaving.copied(), outlook.cluster())
 }

@@ -1,18 +1,15 @@
 //! Adds to a machine's diagnosis what preservation, retention and its set make of a failure.
 
-use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, Phase};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
 use super::{Explanation, Survey};
 use crate::machines::{is_drained_for_keeping, node_of};
 use crate::meta::Meta;
+use crate::preserve::expiry;
 use crate::retention;
+use crate::sets::deployment::Method;
 use crate::sets::set::fate::{Ending, Fate};
-
-pub(super) fn expiry(machine: &Machine) -> Option<Timestamp> {
-    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
-}
 
 pub(super) fn words(ending: Ending) -> String {
     match ending {
@@ -32,6 +29,23 @@ impl Survey {
         self.look(|view| Fate::of(machine, &self.set_settings, view))
     }
 
+    /// What will take the machine out of its set, be it healthy or preserved.
+    pub(super) fn doom(&self, machine: &Machine) -> Option<&'static str> {
+        let set = self.cluster.get::<MachineSet>(&machine.controller()?.name)?;
+        if machine.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some() {
+            return Some("The autoscaler has chosen it for deletion, which no preservation stops.");
+        }
+        let deployment = self.cluster.get::<MachineDeployment>(&set.controller()?.name)?;
+        let is_replaced = self.with_outlook(deployment, |outlook| {
+            matches!(outlook.method, Method::Rolling | Method::Recreate)
+                && outlook.old_machines().any(|old| old.id() == machine.id())
+        });
+        is_replaced.then_some(match deployment.spec.paused {
+            true => "Its set is old: once resumed, the rollout replaces it, even if preserved.",
+            false => "Its set is old: the rollout replaces it, even if preserved.",
+        })
+    }
+
     /// Enough for an overview: what would become of a machine that has not failed is left out.
     pub(super) fn diagnose(&self, machine: &Machine) -> Explanation {
         let mut answer = self.look(|view| self.examiner.examine(view, machine));
@@ -45,6 +59,8 @@ impl Survey {
 
     pub(super) fn explain_machine(&self, machine: &Machine) -> Explanation {
         let mut answer = self.diagnose(machine);
+        let doom = self.doom(machine).filter(|_| !machine.is_deleting());
+        answer.next.splice(..0, doom.map(str::to_owned));
         if machine.is_deleting()
             || retention::is_retained(machine)
             || *machine.phase() == Phase::Failed
@@ -65,8 +81,8 @@ impl Survey {
             true => format!("If it fails, it is drained and preserved. After that {ending}."),
             false => format!("If it fails, {ending}."),
         });
-        if answer.amiss && fate.ending == Ending::Deleted {
-            if !fate.is_preserved && !machine.spec.provider_id.is_empty() {
+        if answer.amiss && fate.ending == Ending::Deleted && !fate.is_preserved {
+            if !machine.spec.provider_id.is_empty() {
                 let command = format!("kubectl mcm preserve {name} --when-failed");
                 answer.offer("Keep its VM for inspection", command);
             }

@@ -7,7 +7,7 @@ use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::{NotFound, Survey, deployment, keeping};
+use super::{NotFound, Survey, deployment};
 use crate::hold::{self, Reason};
 use crate::machines::node_of;
 use crate::meta::Meta;
@@ -148,7 +148,7 @@ impl Survey {
         Row {
             node: machine.node_name().map(str::to_owned),
             preserve: wish.filter(|wish| wish.keeps()).map(Wish::word),
-            preserved_until: keeping::expiry(machine),
+            preserved_until: preserve::expiry(machine),
             retention,
             holds,
             problem: diagnosis.amiss.then_some(diagnosis.state),

@@ -40,6 +40,10 @@ impl Examiner {
         } else if let Some(why) = life::invalidity(pass) {
             answer.suffers("Invalid", format!("The Machine is left alone: {why}."));
             answer.offer("Correct it", format!("kubectl edit machine {}", machine.name()));
+        } else if life::has_lost_its_node_label(pass) {
+            let state = "The label node is missing, so its health is not judged. No timeout runs.";
+            answer.suffers("NodeUnknown", state).waits_for("The label.");
+            answer.advise("Label the Machine with node= and the name of its Node");
         } else {
             self.examine_phase(pass, answer);
         }

@@ -30,7 +30,7 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     }
     let wish = preserve::effective(pass.machine, pass.node);
     let failed = *pass.phase() == Phase::Failed;
-    let until = pass.status.current_status.preserve_expiry_time.as_ref().map(|time| time.0);
+    let until = preserve::expiry(pass.machine);
     let expiry = match until {
         None => Expiry::Unset,
         Some(until) if pass.is_due(until) => Expiry::Past,

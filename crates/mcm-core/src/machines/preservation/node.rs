@@ -70,9 +70,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
             preserve::set_taint(node, fenced, now);
         }
         // The template would put its own wish straight back.
-        let templated =
-            machine.spec.node_template.metadata.annotations.contains_key(annotation::PRESERVE);
-        if keeping.wish_is_spent && !templated {
+        if keeping.wish_is_spent && preserve::templated(machine).is_none() {
             node.remove_annotation(annotation::PRESERVE);
         }
     });

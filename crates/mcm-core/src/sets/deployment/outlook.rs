@@ -89,6 +89,10 @@ impl<'a> Outlook<'a> {
         }
     }
 
+    pub(crate) fn cluster(&self) -> &'a Cluster {
+        self.fleet.cluster
+    }
+
     pub(crate) fn old_machines(&self) -> impl Iterator<Item = &'a Machine> {
         self.sets.iter().filter(|set| !set.is_new).flat_map(|set| set.machines.iter().copied())
     }

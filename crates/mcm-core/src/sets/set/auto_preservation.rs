@@ -14,7 +14,7 @@ use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::{Plan, Step};
-use crate::preserve::Wish;
+use crate::preserve::{self, Wish};
 use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::tally::{is_failed, is_live};
 use crate::sets::{deployment, policy};
@@ -33,8 +33,7 @@ fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
 }
 
 fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
-    let expiry = machine.status_or_empty().current_status.preserve_expiry_time.as_ref();
-    expiry.is_some_and(|expiry| expiry.0 <= now)
+    preserve::expiry(machine).is_some_and(|expiry| expiry <= now)
 }
 
 /// The machines that are about to be annotated. Every decision treats them as if they were.

@@ -24,8 +24,8 @@ pub(in crate::sets) fn protection(
     cluster: &Cluster,
     now: Timestamp,
 ) -> Option<Protection> {
-    match &machine.status_or_empty().current_status.preserve_expiry_time {
-        Some(expiry) => (now < expiry.0).then_some(Protection::Until(expiry.0)),
+    match preserve::expiry(machine) {
+        Some(expiry) => (now < expiry).then_some(Protection::Until(expiry)),
         None => {
             let node = cluster.node_named_by(machine);
             let failed = is_failed(machine) || preserve::is_restored_failure(machine, node);

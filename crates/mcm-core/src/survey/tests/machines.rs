@@ -132,6 +132,17 @@ const CASES: &[Case] = &[
         ending: Some(("health timeout", "Failed")),
     },
     Case {
+        reason: "NodeUnknown",
+        arrange: |it| {
+            run(it, "m");
+            set_ready(it, "m", "False");
+            it.apply(Kind::Machine, "m", json!({"metadata": {"labels": {label::NODE: null}}}));
+            it.erase(Kind::Node, "m");
+        },
+        mentions: &["not judged"],
+        ending: None,
+    },
+    Case {
         reason: "ReplacementWaiting",
         arrange: |it| {
             for name in ["first", "m"] {

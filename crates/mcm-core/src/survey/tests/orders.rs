@@ -1,6 +1,9 @@
 //! An order must name every VM that the controller then deletes.
 
-use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, RECLAIM_POLICY};
+use mcm_api::keys::annotation::{
+    LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, MAX_RETAINED_MACHINES, PRESERVE,
+    RECLAIM_POLICY,
+};
 
 use super::*;
 use crate::{Request, preserve};
@@ -66,6 +69,25 @@ fn arranged(steps: &str) -> (Bench, String) {
             "preserve" => preserve(&mut bench, &name),
             "preserve-on-node" => preserve_on_node(&mut bench, &name),
             "lose-node" => bench.erase(Kind::Node, &format!("node-{name}")),
+            "when-failed" => {
+                bench.apply(Kind::Machine, &name, annotations(PRESERVE, "when-failed"))
+            }
+            "no-room" => change(&mut bench, annotations(MAX_RETAINED_MACHINES, "0")),
+            "mark" => bench.apply(
+                Kind::Machine,
+                &name,
+                annotations(MARKED_FOR_DELETION_TIME, "2030-01-01T00:00:00Z"),
+            ),
+            "sicken" => set_phase(&mut bench, &name, "Unknown"),
+            "template-false" | "template-now" => {
+                let template = annotations(PRESERVE, step.trim_start_matches("template-"));
+                bench.apply(Kind::Machine, &name, json!({"spec": {"nodeTemplate": template}}));
+            }
+            "begin-roll" => {
+                let template = json!({"spec": {"class": {"name": "b"}}});
+                bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"template": template}}));
+                rest(&mut bench);
+            }
             "fail" => fail(&mut bench, &name),
             "delete" => bench.delete(Kind::Machine, &name),
             other => panic!("{other}"),
@@ -89,7 +111,11 @@ fn exactly_the_named_vms_are_lost() {
         ("", Preserve, 1, 0),
         ("preserve", Preserve, 0, 0),
         ("", PreserveWhenFailed, 1, 0),
+        ("preserve", PreserveWhenFailed, 0, 0),
+        ("preserve-on-node", PreserveWhenFailed, 0, 0),
         ("", Release, 0, 0),
+        ("retain no-room fail", Release, 1, 1),
+        ("retain no-room fail preserve", Release, 1, 0),
         ("preserve", Release, 1, 0),
         ("preserve fail", Release, 1, 1),
         ("auto fail", Release, 1, 1),
@@ -132,6 +158,8 @@ fn an_order_that_does_not_fit_is_refused() {
         ("delete", Preserve, "is being deleted"),
         ("retain fail", Preserve, "is retained"),
         ("retain fail", Replace, "release it to delete it"),
+        ("template-false", Preserve, "in spec.nodeTemplate"),
+        ("template-now preserve-on-node", Release, "in spec.nodeTemplate"),
         ("pause", Restart, "resume it first"),
         ("roll pause", Undo(0), "resume it first"),
         ("", Undo(0), "has no earlier revision"),
@@ -145,11 +173,15 @@ fn an_order_that_does_not_fit_is_refused() {
 
 #[test]
 fn a_wish_is_written_where_it_counts() {
-    use preserve::Wish::WhenFailed;
+    use preserve::Wish::{Now, WhenFailed};
     for steps in ["preserve", "preserve-on-node", "preserve-on-node lose-node"] {
-        for (order, want) in [(Order::Release, None), (Order::PreserveWhenFailed, Some(WhenFailed))]
-        {
-            let (mut bench, name) = arranged(steps);
+        let (mut bench, name) = arranged(steps);
+        for (order, want) in [
+            (Order::PreserveWhenFailed, Some(Now)),
+            (Order::Release, None),
+            (Order::PreserveWhenFailed, Some(WhenFailed)),
+            (Order::Preserve, Some(Now)),
+        ] {
             let action = action(&bench, order, &name).unwrap();
             carry_out(&mut bench, &action);
             let node = bench.get::<Node>(&format!("node-{name}"));
@@ -167,6 +199,50 @@ fn a_namesake_among_the_control_clusters_nodes_is_never_written() {
     }
     let refusal = action(&bench, Order::Release, &name).unwrap_err().to_string();
     assert!(refusal.ends_with("give --target-kubeconfig"), "{refusal}");
+}
+
+#[test]
+fn a_release_asks_if_the_machine_may_go_without_having_failed() {
+    for steps in
+        ["retain preserve sicken", "retain preserve sicken begin-roll", "preserve begin-roll"]
+    {
+        let (mut bench, name) = arranged(steps);
+        let action = action(&bench, Order::Release, &name).unwrap();
+        assert_eq!(Vec::from_iter(action.losses.iter().map(|it| &it.machine)), [&name], "{steps}");
+        carry_out(&mut bench, &action);
+        converge(&mut bench);
+        assert_eq!(bench.get::<Machine>(&name).is_none(), steps.ends_with("roll"), "{steps}");
+    }
+}
+
+#[test]
+fn no_preservation_is_promised_that_something_else_will_end() {
+    for (steps, words) in [
+        ("preserve begin-roll", "the rollout replaces it"),
+        ("preserve pause roll", "once resumed"),
+        ("preserve mark", "The autoscaler has chosen it"),
+    ] {
+        let (bench, name) = arranged(steps);
+        assert_mentions(&action(&bench, Order::Preserve, &name).unwrap().outcome, words);
+        assert_mentions(&survey(&bench).explain(None, &name).unwrap().next[0], words);
+    }
+    for (steps, is_offered) in [("sicken", true), ("preserve sicken", false)] {
+        let (bench, name) = arranged(steps);
+        let remedies = json!(survey(&bench).explain(None, &name).unwrap().remedies);
+        assert_eq!(remedies.to_string().contains("mcm replace"), is_offered, "{steps}");
+    }
+}
+
+#[test]
+fn a_wish_shows_in_the_question_before_it_has_an_expiry() {
+    let replace = |steps| {
+        let (bench, name) = arranged(steps);
+        action(&bench, Order::Replace, &name).unwrap()
+    };
+    for (steps, kept) in [("preserve", "preserved"), ("when-failed", "preserved when it fails")] {
+        assert_eq!(replace(steps).losses[0].kept, Some(kept));
+        assert!(replace("").covers(&replace("")) && !replace("").covers(&replace(steps)));
+    }
 }
 
 #[test]
