@@ -146,5 +146,15 @@ pub mod node_condition {
     pub const PRESERVED: &str = "Preserved";
 }
 
+/// Words that one controller writes and the other reads.
+pub mod value {
+    /// The reason of the condition `Terminating` if the machine had failed.
+    pub const UNHEALTHY: &str = "Unhealthy";
+    /// The reason of the condition `InPlaceUpdate` once the update has succeeded.
+    pub const UPDATE_SUCCESSFUL: &str = "UpdateSuccessful";
+    /// The label `update-result` of a Node whose agent has updated it.
+    pub const RESULT_SUCCESSFUL: &str = "successful";
+}
+
 /// The key of a class's Secret that holds the script a new VM starts with.
 pub const USER_DATA: &str = "userData";

@@ -10,6 +10,7 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation::{HELD_FOR, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM};
 
 use crate::meta::Meta;
+use crate::preserve;
 
 /// Why a Node is held. Words in the list that this version does not know keep the hold too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +98,7 @@ fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
     let listed = node.annotation(HELD_FOR).unwrap_or_default().split(',').map(str::trim);
     let mut words: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
     if words.is_empty() {
-        let preserved = machine.status_or_empty().current_status.preserve_expiry_time.is_some();
+        let preserved = preserve::expiry(machine).is_some();
         words.insert(if preserved { Reason::Preservation } else { Reason::Rollout }.word());
     }
     words

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::{annotation, label, node_condition};
+use mcm_api::keys::{annotation, label, node_condition, value};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::description::{self, DeletionStep};
@@ -47,7 +47,7 @@ impl Stage {
             Self::Selected => ("SelectedForUpdate", "Node is selected for in-place update"),
             Self::Drained => ("DrainSuccessful", "Node draining successful"),
             Self::Ready => ("ReadyForUpdate", "Node is ready for in-place update"),
-            Self::Succeeded => ("UpdateSuccessful", "Node in-place update successful"),
+            Self::Succeeded => (value::UPDATE_SUCCESSFUL, "Node in-place update successful"),
             Self::Failed => ("UpdateFailed", "Node in-place update failed"),
         }
     }
@@ -61,7 +61,7 @@ impl Stage {
 
 fn outcome(node: &Node) -> Option<Outcome> {
     match node.label(label::UPDATE_RESULT)? {
-        "successful" => Some(Outcome::Successful),
+        value::RESULT_SUCCESSFUL => Some(Outcome::Successful),
         "failed" => Some(Outcome::Failed),
         _ => None,
     }

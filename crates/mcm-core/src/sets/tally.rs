@@ -3,7 +3,7 @@
 //! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::node_condition;
+use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState, Phase};
 
 use super::retained::is_leaving;
@@ -43,7 +43,7 @@ pub(super) fn is_terminating_after_failure(node: &Node) -> bool {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| {
         condition.type_ == node_condition::TERMINATING
-            && condition.reason.as_deref() == Some("Unhealthy")
+            && condition.reason.as_deref() == Some(value::UNHEALTHY)
     })
 }
 

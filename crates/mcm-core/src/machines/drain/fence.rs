@@ -1,6 +1,7 @@
 //! Keeps new pods off a Node before its pods are removed.
 
 use mcm_api::keys::node_condition::TERMINATING;
+use mcm_api::keys::value::UNHEALTHY;
 
 use super::Stall;
 use crate::machines::health::conditions;
@@ -53,7 +54,7 @@ fn announce_termination(pass: &mut Pass<'_>, was_failed: bool) -> bool {
             condition.reason.as_deref().unwrap_or_default(),
             condition.message.as_deref().unwrap_or_default(),
         ),
-        None if was_failed => ("Unhealthy", "Machine Controller is terminating failed machine"),
+        None if was_failed => (UNHEALTHY, "Machine Controller is terminating failed machine"),
         None => ("ScaleDown", "Machine Controller is scaling down machine"),
     };
     let now = pass.now;

@@ -11,6 +11,7 @@ use crate::index::Index;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::object::Kind;
+use crate::preserve;
 use crate::replacement_limit::ReplacementLimit;
 use crate::request::Scope;
 use crate::retention;
@@ -31,8 +32,7 @@ enum Part {
 }
 
 fn part(machine: &Machine) -> Option<Part> {
-    let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some()
-        || retention::awaits_room(machine);
+    let is_kept = preserve::expiry(machine).is_some() || retention::awaits_room(machine);
     match machine.phase() {
         _ if retention::is_retained(machine) => None,
         _ if machine.is_deleting() => Some(Part::Leaving),

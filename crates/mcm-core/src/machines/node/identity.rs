@@ -24,10 +24,7 @@ pub(in crate::machines) fn same_vm(a: &str, b: &str) -> Option<bool> {
     Some(tail(a)?.eq_ignore_ascii_case(tail(b)?))
 }
 
-pub(crate) fn node_of<'a>(
-    cluster: &'a Cluster,
-    machine: &Machine,
-) -> Option<&'a Node> {
+pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
     let node = cluster.get::<Node>(machine.node_name()?)?;
     // A deletion can be stalled for long enough to see its Node's name pass to a stranger.
     let is_strangers = machine.is_deleting()

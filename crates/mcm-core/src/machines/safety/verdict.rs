@@ -34,7 +34,7 @@ pub(super) fn is_orphan(cluster: &Cluster, id: &str, name: &str) -> bool {
     if machine.spec.provider_id.is_empty() && cannot_find_its_vm(machine) {
         return true;
     }
-    let is_kept = machine.status_or_empty().current_status.preserve_expiry_time.is_some()
+    let is_kept = preserve::expiry(machine).is_some()
         || retention::is_promised(machine)
         || preserve::effective(machine, identity::node_of(cluster, machine)).is_some_and(|wish| {
             wish == Wish::Now || (wish.keeps() && *machine.phase() == Phase::Failed)

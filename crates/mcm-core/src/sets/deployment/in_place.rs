@@ -5,7 +5,7 @@
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
-use mcm_api::keys::{annotation, label, node_condition, taint};
+use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::fleet::{Fleet, Member};
@@ -14,12 +14,11 @@ use super::{Pass, nodes, sizes};
 use crate::meta::Meta;
 use crate::plan::{Plan, Step};
 use crate::sets::ownership::{Selection, put_under};
-use crate::sets::set::victims::{UPDATE_SUCCESSFUL, is_arrival, is_selected};
+use crate::sets::set::victims::{is_arrival, is_selected};
 use crate::sets::tally::{is_available, is_live};
 
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";
-const REASON_SUCCESSFUL: &str = "UpdateSuccessful";
 
 /// How far the update of a Node has come.
 pub(in crate::sets) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
@@ -40,7 +39,7 @@ pub(super) fn plan(pass: Pass<'_>, plan: &mut Plan) -> bool {
         return false;
     };
     let updated = fleet.old_sets().flat_map(|old| &old.kept).filter(|machine| {
-        update_reason(&machine.status_or_empty().conditions) == Some(REASON_SUCCESSFUL)
+        update_reason(&machine.status_or_empty().conditions) == Some(value::UPDATE_SUCCESSFUL)
             && fleet.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
     });
     if plan.push(updated.filter_map(|machine| transfer(machine, new.set))) {
@@ -56,7 +55,7 @@ pub(super) fn plan(pass: Pass<'_>, plan: &mut Plan) -> bool {
 
 /// The machine controller needs the Node's label until it has moved the phase on.
 fn has_succeeded(node: &Node, machine: &Machine) -> bool {
-    node.label(label::UPDATE_RESULT) == Some(UPDATE_SUCCESSFUL)
+    node.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
         && !matches!(machine.phase(), Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed)
 }
 
@@ -67,7 +66,7 @@ fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
     if !selection.matches(&labels) {
         labels.extend(new.spec.template.metadata.labels.clone());
     }
-    labels.insert(label::UPDATE_RESULT.to_owned(), UPDATE_SUCCESSFUL.to_owned());
+    labels.insert(label::UPDATE_RESULT.to_owned(), value::RESULT_SUCCESSFUL.to_owned());
     // The new set would release a machine that it does not select.
     selection.matches(&labels).then_some(())?;
     Step::edit(machine, |machine| {
@@ -105,7 +104,7 @@ pub(super) fn awaits_release(node: &Node, machine: &Machine) -> bool {
     let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
     has_succeeded(node, machine)
         && !is_arrival(machine)
-        && conditions.and_then(update_reason) == Some(REASON_SUCCESSFUL)
+        && conditions.and_then(update_reason) == Some(value::UPDATE_SUCCESSFUL)
 }
 
 /// Gardener lifts the taint once the Node's critical pods are ready again.

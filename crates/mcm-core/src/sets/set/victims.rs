@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::{annotation, label, value};
 use mcm_api::{Machine, Phase};
 
 use super::preservation::{self, Protection};
@@ -11,7 +11,6 @@ use crate::cluster::Cluster;
 use crate::meta::Meta;
 
 pub(in crate::sets) const MARKED_PRIORITY: &str = "1";
-pub(in crate::sets) const UPDATE_SUCCESSFUL: &str = "successful";
 const DEFAULT_PRIORITY: i64 = 3;
 
 /// A set's live machines, each list in the order of deletion.
@@ -46,7 +45,7 @@ impl<'a> Division<'a> {
 
 /// An in-place update has moved the machine here, and the set may not have grown for it yet.
 pub(in crate::sets) fn is_arrival(machine: &Machine) -> bool {
-    machine.label(label::UPDATE_RESULT) == Some(UPDATE_SUCCESSFUL)
+    machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
 }
 
 /// The Node's turn for an in-place update has come.
