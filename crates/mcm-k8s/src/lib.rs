@@ -45,6 +45,7 @@ mod endpoints;
 mod events;
 mod fatal;
 mod flags;
+mod gate;
 mod log;
 mod mandate;
 mod metrics;

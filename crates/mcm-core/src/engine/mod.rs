@@ -191,6 +191,13 @@ impl Engine {
         self.histories.get(key).is_some_and(|history| !history.watches.is_empty())
     }
 
+    /// Whether these steps only take a first look at a Node's pods. They can wait without harm,
+    /// and what follows them in the same turn is costly.
+    pub fn opens_drain(&self, key: &Key, steps: &[Step]) -> bool {
+        matches!(steps, [only] if matches!(only.request(), Request::List(Scope::PodsOn(_))))
+            && !self.is_midway(key)
+    }
+
     /// The cache's own copy if it holds this very version, so that a long list takes no room twice.
     pub fn share(&self, object: Object) -> Object {
         let cached = self.cluster.object(object.kind(), object.name());

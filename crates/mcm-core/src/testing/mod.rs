@@ -30,6 +30,8 @@ pub(crate) struct Bench {
     pub(crate) calls: Vec<(Timestamp, Call)>,
     pub(crate) events: Vec<Event>,
     pub(crate) samples: Vec<Sample>,
+    /// How many plans have opened a drain.
+    pub(crate) openings: usize,
     /// The watches of these kinds deliver nothing for now.
     pub(crate) lagging: BTreeSet<Kind>,
     /// Requests whose text starts like this fail without effect.
@@ -55,6 +57,7 @@ impl Bench {
             calls: Vec::new(),
             events: Vec::new(),
             samples: Vec::new(),
+            openings: 0,
             lagging: BTreeSet::new(),
             refused: Vec::new(),
             lose_reply: None,
@@ -162,6 +165,7 @@ impl Bench {
             let mut entropy = [0; 32];
             entropy[..8].copy_from_slice(&self.plans.to_le_bytes());
             let plan = self.engine.plan(&key, self.now, &entropy);
+            self.openings += usize::from(self.engine.opens_drain(&key, &plan.steps));
             self.carry_out(key, plan);
         }
         false

@@ -15,12 +15,16 @@ use super::kubeconfig::{Access, KubeconfigError};
 use super::limiter::Limiter;
 use super::route::{Operation, Verb};
 use super::token::TokenFile;
+use crate::gate::Gate;
 use crate::log::Complaints;
 use crate::mandate::Mandate;
 use crate::metrics::Metrics;
 use crate::watchdog::Watchdog;
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// Each request in flight takes a TLS connection of its own, with a handshake and buffers.
+const REQUESTS_AT_ONCE: usize = 12;
+const LONGEST_WAIT_FOR_OTHERS: Duration = Duration::from_secs(1);
 
 /// What all connections of a process have in common.
 #[derive(Clone)]
@@ -41,6 +45,7 @@ pub(crate) struct Connection {
     host: String,
     pub(super) token: Option<Arc<TokenFile>>,
     limiter: Option<Limiter>,
+    in_flight: Gate,
     mandate: Option<Mandate>,
     deadline: Duration,
     complaints: Complaints,
@@ -64,6 +69,7 @@ impl Connector {
             host,
             token: None,
             limiter: None,
+            in_flight: Gate::new(REQUESTS_AT_ONCE, LONGEST_WAIT_FOR_OTHERS),
             mandate: None,
             deadline: DEADLINE,
             complaints: Complaints::default(),
@@ -95,6 +101,7 @@ impl Connection {
         if let Some(limiter) = &self.limiter {
             limiter.wait().await;
         }
+        let _place = self.in_flight.enter().await;
         if let Some(mandate) = &self.mandate
             && operation.verb.method() != Method::GET
         {

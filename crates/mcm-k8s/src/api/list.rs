@@ -9,7 +9,7 @@ use super::failure::Failure;
 use super::route::{Operation, Verb};
 
 /// A page is held whole while it is read.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 100;
 
 #[derive(Deserialize)]
 struct Page<'a> {

@@ -22,6 +22,7 @@ use self::queue::WorkQueue;
 use crate::api::Connection;
 use crate::dry_run::DryRun;
 use crate::events::Recorder;
+use crate::gate::Gate;
 use crate::mandate::Mandate;
 use crate::metrics::Metrics;
 use crate::tasks::Tasks;
@@ -29,6 +30,9 @@ use crate::watchdog::Watchdog;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const IDLE_CHECK: Duration = Duration::from_millis(20);
+/// More would only queue at the rate limit, each with its pods and its watch in memory.
+const OPENINGS_AT_ONCE: usize = 4;
+const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(15);
 
 /// Everything outside the engine that a plan can touch.
 pub(crate) struct World {
@@ -47,6 +51,8 @@ pub(crate) struct Runner {
     state: Mutex<State>,
     queues: BTreeMap<Queue, WorkQueue<Key>>,
     world: World,
+    /// Passed by each turn that opens a drain.
+    openings: Gate,
     /// Each driver call and each order of the autoscaler in progress holds a clone.
     calls: Arc<()>,
     ready: AtomicBool,
@@ -66,6 +72,7 @@ impl Runner {
             queues: engine.queues().into_iter().map(with_work).collect(),
             state: Mutex::new(State { engine, watches: BTreeMap::new() }),
             world,
+            openings: Gate::new(OPENINGS_AT_ONCE, LONGEST_WAIT_TO_OPEN),
             calls: Arc::default(),
             ready: AtomicBool::new(false),
             stopping: AtomicBool::new(false),

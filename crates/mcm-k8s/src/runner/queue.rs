@@ -1,6 +1,7 @@
 //! Keys that wait for a worker, now or at some later time.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,8 +16,8 @@ pub(super) struct WorkQueue<K> {
     metrics: QueueMetrics,
 }
 
-/// New work gets one turn in this many, however much has begun.
-const TURNS_PER_ROUND: u64 = 4;
+/// New work gets a turn this often, however much has begun.
+const NEW_WORK_PERIOD: Duration = Duration::from_millis(500);
 
 /// Work that has begun goes first, so that few drains and their watches are open at once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,8 @@ struct State<K> {
     /// The waiting keys that are not running, in order.
     line: BTreeMap<Ticket, K>,
     tickets: u64,
-    turns: u64,
+    /// When new work last had a turn, or none was waiting.
+    new_work_served: Option<Instant>,
     /// The keys whose last turn left their work begun.
     midway: BTreeSet<K>,
     /// Since when each key has waited. One that is also running gets in line when it is done.
@@ -47,7 +49,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
         let state = State {
             line: BTreeMap::new(),
             tickets: 0,
-            turns: 0,
+            new_work_served: None,
             midway: BTreeSet::new(),
             waiting: BTreeMap::new(),
             running: BTreeMap::new(),
@@ -142,7 +144,8 @@ impl<K: Clone + Ord> WorkQueue<K> {
                 self.enqueue(&mut state, key, Work::New, due);
             }
         }
-        let key = state.next_in_line().ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
+        let key =
+            state.next_in_line(now).ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
         if let Some((_, since)) = state.waiting.remove(&key) {
             self.metrics.waiting.observe(now.duration_since(since).as_secs_f64());
         }
@@ -166,12 +169,16 @@ impl<K: Clone + Ord> WorkQueue<K> {
 }
 
 impl<K: Clone + Ord> State<K> {
-    fn next_in_line(&mut self) -> Option<K> {
-        let (&first, _) = self.line.first_key_value()?;
-        self.turns += 1;
+    fn next_in_line(&mut self, now: Instant) -> Option<K> {
         let new = self.line.range((Work::New, 0)..).next().map(|(ticket, _)| *ticket);
-        let ticket = new.filter(|_| self.turns.is_multiple_of(TURNS_PER_ROUND)).unwrap_or(first);
-        self.line.remove(&ticket)
+        let served = self.new_work_served.get_or_insert(now);
+        let is_overdue = now.duration_since(*served) >= NEW_WORK_PERIOD;
+        let first = self.line.first_key_value().map(|(ticket, _)| *ticket);
+        let ticket = new.filter(|_| is_overdue).or(first);
+        if new.is_none() || ticket == new {
+            *served = now;
+        }
+        self.line.remove(&ticket?)
     }
 
     /// Tells whether the key can be taken now.

@@ -43,6 +43,7 @@ impl Runner {
 
     /// Returns when to look at the key again.
     async fn work_on(self: &Arc<Self>, key: &Key) -> Option<Timestamp> {
+        let mut place = None;
         for _ in 0..PLANS_PER_TURN {
             let plan = self.plan(key);
             self.report(plan.notices);
@@ -51,6 +52,9 @@ impl Runner {
             }
             if plan.steps.is_empty() {
                 return plan.wake;
+            }
+            if place.is_none() && self.lock().engine.opens_drain(key, &plan.steps) {
+                place = Some(self.openings.enter().await);
             }
             let steps = futures::stream::iter(plan.steps);
             steps.for_each_concurrent(STEPS_AT_ONCE, |step| self.take_step(key, step)).await;

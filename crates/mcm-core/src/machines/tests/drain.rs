@@ -24,6 +24,20 @@ fn is_leaving(world: &World, name: &str) -> bool {
 }
 
 #[test]
+fn a_drain_opens_once_and_is_midway_until_its_pods_are_gone() {
+    let mut world = blocked(json!({}), 2);
+    let key = crate::Queue::Machine.key("m");
+    assert_eq!((world.openings, world.engine.is_midway(&key)), (0, false));
+    world.delete(Kind::Machine, "m");
+    world.advance(minutes(1));
+    assert_eq!((world.openings, world.engine.is_midway(&key)), (1, true));
+    world.erase(Kind::Pod, "web");
+    world.advance(minutes(1));
+    assert!(world.json(Kind::Machine, "m").is_null());
+    assert_eq!((world.openings, world.engine.is_midway(&key)), (1, false));
+}
+
+#[test]
 fn the_vm_stays_until_the_evicted_pods_are_seen_to_be_gone() {
     let mut world = world();
     world.add_running("m", json!({}));

@@ -37,10 +37,10 @@ async fn each_request_goes_to_its_url() {
     let (plain, patch) = (Some("application/json"), Some("application/merge-patch+json"));
     for (request, line, content_type) in [
         (Request::Get(reference(Kind::Node, "", "a b?c%")), "GET /api/v1/nodes/a%20b%3Fc%25", None),
-        (Request::List(labelled), "GET M?labelSelector=a%2Fb%3Dc%26d&limit=250", None),
+        (Request::List(labelled), "GET M?labelSelector=a%2Fb%3Dc%26d&limit=100", None),
         (
             Request::List(Scope::PodsOn("n".into())),
-            "GET /api/v1/pods?fieldSelector=spec.nodeName%3Dn&limit=250",
+            "GET /api/v1/pods?fieldSelector=spec.nodeName%3Dn&limit=100",
             None,
         ),
         (Request::Create { object: machine(), body: body() }, "POST M", plain),

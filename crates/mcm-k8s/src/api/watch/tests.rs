@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::api::scripted::{self, Server, status};
 
-const LIST: &str = "machines?limit=250";
+const LIST: &str = "machines?limit=100";
 
 fn machine(name: &str, version: u32) -> Value {
     json!({"metadata": {"name": name, "resourceVersion": version.to_string()}, "spec": {}})

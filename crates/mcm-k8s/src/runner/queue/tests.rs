@@ -25,7 +25,9 @@ fn work_that_has_begun_overtakes_new_work_and_does_not_starve_it() {
     let queue = queue();
     "xyzf".chars().for_each(|key| queue.add(key));
     "abcdef".chars().for_each(|key| queue.resume(key));
-    assert_eq!(take_all(&queue, Instant::now()), "abcxdefyz");
+    let now = Instant::now();
+    assert_eq!([queue.try_take(now), queue.try_take(now)], [Ok('a'), Ok('b')]);
+    assert_eq!(take_all(&queue, now + NEW_WORK_PERIOD), "xcdefyz");
 }
 
 #[test]
