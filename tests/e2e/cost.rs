@@ -54,10 +54,13 @@ async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
 }
 
 fn shared_requests(tally: &Tally) -> usize {
-    // Events are limited for each object, and only this controller's are about shared ones.
+    // This controller lists once for a whole set, and its Events are limited for each set.
+    let is_about_a_set = |kind: &RequestKind| {
+        kind.controller == Controller::Set.to_string()
+            && (kind.resource == "events" || kind.verb == "list")
+    };
     let is_shared = |kind: &RequestKind| {
-        SHARED.iter().any(|it| kind.resource.starts_with(it))
-            || (kind.resource == "events" && kind.controller == Controller::Set.to_string())
+        is_about_a_set(kind) || SHARED.iter().any(|it| kind.resource.starts_with(it))
     };
     tally.by_kind().filter(|(it, _)| is_shared(it)).map(|(_, count)| count).sum()
 }
