@@ -68,6 +68,8 @@ pub mod annotation {
         "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
     /// On a Node: the reasons, joined by commas, for which we set [`SCALE_DOWN_DISABLED`].
     pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
+    /// On a deleted set or deployment: its UID, while it releases its children to keep them.
+    pub const ORPHANING: &str = "machine.sapcloud.io/orphaning";
     /// On a failed Machine: its set would retain it, but is at the cap.
     pub const AWAITING_RETENTION: &str = "machine.sapcloud.io/awaiting-retention";
     /// On a failed Machine: it has a place under this deployment's cap, and leaves its set as soon
@@ -123,6 +125,8 @@ pub mod finalizer {
     pub const NODE: &str = "node.machine.sapcloud.io/machine-controller";
     /// Kubernetes sets it on an owner that is deleted without its children.
     pub const ORPHAN: &str = "orphan";
+    /// Kubernetes sets it on an owner that is deleted after its children.
+    pub const FOREGROUND_DELETION: &str = "foregroundDeletion";
 }
 
 /// Taint keys.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::cascade::Cascades;
 use crate::index::{self, Index};
 use crate::object::{Kind, Object, Side, parse_version};
 
@@ -54,6 +55,7 @@ pub(crate) struct Cache {
     gone: BTreeSet<String>,
     /// What our requests showed while a list was under way, which that list may predate.
     during_list: Option<Learnt>,
+    cascades: Cascades,
 }
 
 #[derive(Default)]
@@ -101,7 +103,12 @@ impl Cache {
         self.indexes.get(&index).and_then(|values| values.get(value)).map_or(&[], Vec::as_slice)
     }
 
+    pub(crate) fn cascades(&self) -> &Cascades {
+        &self.cascades
+    }
+
     pub(crate) fn observe(&mut self, event: WatchEvent) -> Vec<Change> {
+        self.cascades.observe(&event);
         match event {
             WatchEvent::Listing => {
                 self.during_list = Some(Learnt::default());

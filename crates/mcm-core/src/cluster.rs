@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 
 use crate::cache::{Cache, Change, Narrow, WatchEvent};
+use crate::cascade::Cascade;
 use crate::index::Index;
 use crate::object::{Kind, Object, ObjectRef, Typed};
 use crate::request::Scope;
@@ -73,6 +74,11 @@ impl Cluster {
     /// Which of the object's fields could not be read. Those fields look absent.
     pub(crate) fn problem<K: Typed>(&self, object: &K) -> Option<&str> {
         self.object(K::KIND, object.meta().name.as_deref()?)?.problem()
+    }
+
+    /// What becomes of a deleted owner's children, once that is known.
+    pub(crate) fn cascade<O: Typed>(&self, owner: &O) -> Option<Cascade> {
+        self.caches.get(&Scope::All(O::KIND))?.cascades().of(owner.meta())
     }
 
     /// The cache of a watch that a plan has asked for, once it is filled.

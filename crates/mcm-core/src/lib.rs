@@ -17,6 +17,7 @@
 mod autoscaler;
 mod cache;
 mod call;
+mod cascade;
 mod cluster;
 mod configuration;
 mod decode;

@@ -44,6 +44,30 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
     world.finish()
 }
 
+/// No garbage collector runs here. One that lags behind would release no child either.
+#[tokio::test]
+async fn orphaning_does_not_rely_on_the_garbage_collector() -> Result<()> {
+    let world = World::start().await?;
+    world.create_deployment(POOL, 2, json!({})).await?;
+    world.wait_for_rollout(POOL).await?;
+    let names = machine_names(&world).await?;
+    let set = world.list::<MachineSet>().await?.remove(0).name_any();
+
+    world.api::<MachineDeployment>().delete(POOL, &DeleteParams::orphan()).await?;
+    let is_let_go = |pool: &MachineDeployment| pool.finalizers() == [keys::finalizer::ORPHAN];
+    world.wait_for(POOL, "is left to the garbage collector", is_let_go).await?;
+    assert_eq!(world.get::<MachineSet>(&set).await?.owner_references(), []);
+
+    world.api::<MachineSet>().delete(&set, &DeleteParams::orphan()).await?;
+    let is_let_go = |set: &MachineSet| set.finalizers() == [keys::finalizer::ORPHAN];
+    world.wait_for(&set, "is left to the garbage collector", is_let_go).await?;
+    let machines = world.wait_for_running(2).await?;
+    assert!(machines.iter().all(|machine| machine.owner_references().is_empty()));
+    assert_eq!(machine_names(&world).await?, names);
+    assert_eq!(world.cloud().totals().await?.deleted, 0);
+    world.finish()
+}
+
 #[tokio::test]
 async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     let world = World::start().await?;

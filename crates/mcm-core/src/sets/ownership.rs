@@ -93,11 +93,7 @@ impl<'a, C: Typed + 'a> Claim<'a, C> {
             for child in &self.adoptable {
                 plan.push(Step::edit(*child, |child| put_under(child, owner)));
             }
-            for child in &self.strayed {
-                plan.push(Step::edit(*child, |child| {
-                    child.owner_references_mut().retain(|reference| reference.uid != owner.id());
-                }));
-            }
+            plan.push(self.strayed.iter().filter_map(|child| release(*child, owner)));
         }
         false
     }
@@ -116,6 +112,10 @@ pub(super) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
         block_owner_deletion: Some(true),
     };
     references.insert(0, reference);
+}
+
+pub(super) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
+    Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
 }
 
 pub(super) fn children<'a, C: Typed + 'a, O: Typed>(

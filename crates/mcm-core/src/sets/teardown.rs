@@ -1,13 +1,15 @@
-//! The finalizer of a set or deployment, and the deletion of its children.
+//! The finalizer of a set or deployment, and the deletion or release of its children.
 
-use mcm_api::keys::finalizer;
+use mcm_api::keys::{annotation, finalizer};
 
-use super::ownership::Selection;
+use super::ownership::{self, Selection};
+use crate::cascade::Cascade;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::object::{Kind, ObjectRef, Typed};
 use crate::plan::{Plan, Step};
 use crate::request::Scope;
+use crate::time::{after, seconds};
 
 /// Tells whether the owner has our finalizer, and plans it if not.
 ///
@@ -26,6 +28,40 @@ pub(super) fn ensure_finalizer<O: Typed>(
     held
 }
 
+/// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
+pub(super) fn takes_children<O: Typed, C: Typed>(
+    owner: &O,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> bool {
+    if !owner.has_finalizer(finalizer::MANAGER) {
+        return false;
+    }
+    match view.cluster.cascade(owner) {
+        Some(Cascade::Delete) => return true,
+        Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
+        // The watch's event will be older than the cache, and so wake nobody.
+        None => plan.wake_at(after(view.now, seconds(1))),
+    }
+    false
+}
+
+/// Releases the children of a deleted owner, and lets the owner go after the last.
+///
+/// The garbage collector releases only the children that its own cache shows, and deletes the
+/// others once the owner is gone. So this cannot be left to it.
+fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
+    // The mark outlasts the garbage collector's finalizer, for a restart.
+    let mark = Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id()));
+    let children = ownership::children::<C, O>(owner, view.cluster);
+    if !plan.push(mark)
+        && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
+        && view.list(Scope::All(C::KIND), plan).is_some()
+    {
+        plan.push(let_go(owner));
+    }
+}
+
 /// Deletes the children of a deleted owner, and lets the owner go after the last.
 ///
 /// `delete` must be conditional on the child's version: the garbage collector may have orphaned
@@ -38,12 +74,9 @@ pub(super) fn plan<O: Typed, C: Typed>(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let let_go = || Step::edit(owner, |owner| owner.remove_finalizer(finalizer::MANAGER));
-    if owner.has_finalizer(finalizer::ORPHAN) {
-        plan.push(let_go());
-    } else if children.is_empty() {
+    if children.is_empty() {
         if view.list(scope(selection, C::KIND), plan).is_some() {
-            plan.push(let_go());
+            plan.push(let_go(owner));
         }
     } else {
         let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
@@ -51,6 +84,10 @@ pub(super) fn plan<O: Typed, C: Typed>(
             plan.push(remaining.filter_map(|child| delete(child)));
         }
     }
+}
+
+fn let_go<O: Typed>(owner: &O) -> Option<Step> {
+    Step::edit(owner, |owner| owner.remove_finalizer(finalizer::MANAGER))
 }
 
 fn scope(selection: Option<&Selection<'_>>, kind: Kind) -> Scope {

@@ -21,7 +21,7 @@ mod tests;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use mcm_api::keys::{annotation, finalizer};
+use mcm_api::keys::annotation;
 use mcm_api::{MachineDeployment, MachineSet};
 
 use self::fleet::Fleet;
@@ -224,7 +224,7 @@ fn plan_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if !deployment.has_finalizer(finalizer::MANAGER) {
+    if !teardown::takes_children::<_, MachineSet>(deployment, view, plan) {
         return;
     }
     let spec = &deployment.spec;

@@ -13,7 +13,6 @@ pub(super) mod status;
 pub(super) mod victims;
 
 use jiff::Timestamp;
-use mcm_api::keys::finalizer;
 use mcm_api::{Machine, MachineSet};
 
 use self::creation::Creations;
@@ -119,7 +118,7 @@ fn plan_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if !set.has_finalizer(finalizer::MANAGER) {
+    if !teardown::takes_children::<_, Machine>(set, view, plan) {
         return;
     }
     let selection = Selection::of(set.spec.selector.as_ref()).ok();
@@ -129,14 +128,11 @@ fn plan_deletion(
     let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
     // The garbage collector goes by the owner reference, whatever the selector says.
     machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
-    let mut confirmed = false;
-    if !set.has_finalizer(finalizer::ORPHAN) {
-        // No read comes first: in a foreground deletion the garbage collector is after them too.
-        let retained = machines.iter().filter(|machine| is_retained(machine));
-        plan.push(retained.filter_map(|machine| retention::release(set, machine)));
-        confirmed = machines.iter().any(|machine| is_failed(machine) && !is_retained(machine))
-            && policy::confirm(set, view, plan);
-    }
+    // No read comes first: in a foreground deletion the garbage collector is after them too.
+    let retained = machines.iter().filter(|machine| is_retained(machine));
+    plan.push(retained.filter_map(|machine| retention::release(set, machine)));
+    let confirmed = machines.iter().any(|machine| is_failed(machine) && !is_retained(machine))
+        && policy::confirm(set, view, plan);
     let delete = |machine: &Machine| {
         let may_go = !is_retained(machine) && (confirmed || !is_failed(machine));
         may_go.then(|| deletion::step(set, machine))
@@ -144,7 +140,7 @@ fn plan_deletion(
     teardown::plan(set, selection.as_ref(), &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::failure(set, view, plan) } else { None };
-    if valid && !set.has_finalizer(finalizer::ORPHAN) {
+    if valid {
         plan.push(propagation::writes(set, &machines, view.cluster));
     }
     let findings = Findings { failure, freeze: Freeze::Unchanged, busy };

@@ -1,10 +1,30 @@
 //! Adoption, release, deletion with and without children, and the restore after a migration.
 
+use kube::core::ObjectMeta;
+
 use super::*;
+use crate::object::Typed;
 
 fn owners(bench: &Bench, machine: &str) -> Vec<String> {
     let references = bench.get::<Machine>(machine).unwrap().metadata.owner_references;
     references.into_iter().flatten().map(|owner| owner.name).collect()
+}
+
+fn metadata<K: Typed>(bench: &Bench) -> Vec<ObjectMeta> {
+    bench.all::<K>().iter().map(|object| object.meta().clone()).collect()
+}
+
+/// All objects of an owner's kind, and all of its children's kind.
+fn family(bench: &Bench, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) {
+    match owner {
+        Kind::MachineSet => (metadata::<MachineSet>(bench), metadata::<Machine>(bench)),
+        _ => (metadata::<MachineDeployment>(bench), metadata::<MachineSet>(bench)),
+    }
+}
+
+/// The garbage collector takes its finalizer off the owner.
+fn end_collection(bench: &mut Bench, owner: Kind) {
+    bench.apply(owner, POOL, json!({"metadata": {"finalizers": [finalizer::MANAGER]}}));
 }
 
 fn relabel(bench: &mut Bench, machine: &str, value: &str) {
@@ -97,20 +117,86 @@ fn a_deployment_goes_after_its_last_machine() {
 }
 
 #[test]
-fn an_owner_that_orphans_its_children_deletes_none() {
-    for kind in [Kind::MachineSet, Kind::MachineDeployment] {
-        let mut bench = if kind == Kind::MachineSet {
-            running_set(2)
-        } else {
-            running_deployment(2, rolling(1, 0))
-        };
-        bench.requests.clear();
-        let finalizers = [finalizer::MANAGER, finalizer::ORPHAN];
-        bench.apply(kind, POOL, json!({"metadata": {"finalizers": finalizers}}));
-        bench.delete(kind, POOL);
-        bench.rest();
-        assert_eq!(bench.json(kind, POOL)["metadata"]["finalizers"], json!([finalizer::ORPHAN]));
-        assert_eq!((bench.count("delete"), bench.count("create")), (0, 0));
+fn a_copied_mark_of_orphaning_keeps_no_machine() {
+    let mut bench = running_set(2);
+    bench.annotate(Kind::MachineSet, POOL, json!({annotation::ORPHANING: "another-uid"}));
+    bench.delete(Kind::MachineSet, POOL);
+    bench.converge();
+    assert_eq!(family(&bench, Kind::MachineSet), (vec![], vec![]));
+}
+
+#[test]
+fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
+    type Trouble = fn(&mut Bench, Kind, Kind);
+    let troubles: [(&str, Trouble, &[&str]); 6] = [
+        ("none", |_, _, _| {}, &[finalizer::ORPHAN]),
+        ("a restart", |bench, _, _| bench.restart(), &[finalizer::ORPHAN]),
+        (
+            "the garbage collector knows of no child, and is done at once",
+            |bench, owner, _| end_collection(bench, owner),
+            &[],
+        ),
+        (
+            "a live read skips the version with the finalizer",
+            |bench, owner, child| {
+                bench.lagging.insert(owner);
+                end_collection(bench, owner);
+                // The released child looks adoptable, so the owner reads itself.
+                let first = family(bench, owner).1.remove(0).name.unwrap();
+                bench.apply(child, &first, json!({"metadata": {"ownerReferences": null}}));
+                bench.rest();
+                assert!(bench.count("get") > 0);
+                bench.lagging.clear();
+            },
+            &[],
+        ),
+        (
+            "releases are refused, the garbage collector is done, and then a restart",
+            |bench, owner, child| {
+                bench.refuse(&format!("patch {child:?} "));
+                bench.rest();
+                end_collection(bench, owner);
+                bench.restart();
+                bench.rest();
+                assert_eq!(family(bench, owner).0.len(), 1);
+                bench.refused.clear();
+                bench.advance(seconds(60));
+            },
+            &[],
+        ),
+        (
+            "our cache lacks a child that is not selected",
+            |bench, owner, child| {
+                let uid = &bench.json(owner, POOL)["metadata"]["uid"];
+                let reference = json!({"apiVersion": "v", "kind": "k", "name": POOL, "uid": uid, "controller": true});
+                bench.lagging.insert(child);
+                bench.apply(child, "late", json!({"metadata": {"ownerReferences": [reference]}}));
+            },
+            &[finalizer::ORPHAN],
+        ),
+    ];
+    for (case, trouble, finalizers_left) in troubles {
+        for (owner, child) in
+            [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
+        {
+            let mut bench = match owner {
+                Kind::MachineSet => running_set(2),
+                _ => running_deployment(2, rolling(1, 0)),
+            };
+            bench.requests.clear();
+            let finalizers = [finalizer::MANAGER, finalizer::ORPHAN];
+            bench.apply(owner, POOL, json!({"metadata": {"finalizers": finalizers}}));
+            bench.delete(owner, POOL);
+            trouble(&mut bench, owner, child);
+            bench.rest();
+
+            let (left, children) = family(&bench, owner);
+            let left: Vec<_> = left.into_iter().filter_map(|it| it.finalizers).flatten().collect();
+            assert_eq!(left, finalizers_left, "{case}, {owner:?}");
+            let owned = children.iter().flat_map(|it| it.owner_references.iter().flatten());
+            assert_eq!((children.is_empty(), owned.count()), (false, 0), "{case}, {owner:?}");
+            assert_eq!((bench.count("delete"), bench.count("create")), (0, 0), "{case}, {owner:?}");
+        }
     }
 }
 
