@@ -36,7 +36,7 @@ fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
     preserve::expiry(machine).is_some_and(|expiry| expiry <= now)
 }
 
-/// The machines that are about to be annotated. Every decision treats them as if they were.
+/// The machines that are about to be annotated. Every decision spares them as if they were.
 pub(in crate::sets) fn picks<'a>(
     set: &MachineSet,
     machines: &[&'a Machine],

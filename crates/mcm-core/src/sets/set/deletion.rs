@@ -55,8 +55,12 @@ pub(super) fn plan(
     let policy = Policy::of_set(set, settings, view.cluster);
     let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
     kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
-    let (to_retain, failed): (Vec<_>, Vec<_>) =
+    let (to_retain, mut failed): (Vec<_>, Vec<_>) =
         spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
+    // Until a pick is written, its place may still fall to one of these.
+    if !picks.is_empty() {
+        failed.clear();
+    }
     let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
     waiting.into_iter().for_each(|machine| retention::wait(set, machine, policy, plan));
     plan.push(retention::tidy(machines, policy, view.cluster));

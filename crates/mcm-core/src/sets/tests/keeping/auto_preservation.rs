@@ -1,6 +1,7 @@
 //! Which failed machines a set picks, and which it gives up.
 
 use super::*;
+use crate::testing::NAMESPACE;
 
 fn preserving(replicas: i32, cap: i32) -> Bench {
     let mut bench = running_deployment(replicas, rolling(1, 0));
@@ -48,6 +49,27 @@ fn the_newest_failures_are_picked_up_to_the_cap_and_not_replaced() {
     assert_eq!(status.failed_machines, []);
     assert_eq!(bench.condition("Available").unwrap(), "True MinimumReplicasAvailable");
     assert_quiet(&mut bench);
+}
+
+#[test]
+fn no_failure_is_deleted_for_a_place_that_another_has_yet_to_take() {
+    for pick_recovers in [false, true] {
+        let mut bench = preserving(2, 1);
+        let names = bench.live();
+        bench.refuse(&format!("patch Machine {NAMESPACE}/{}", names[1]));
+        names.iter().for_each(|name| fail(&mut bench, name));
+        bench.rest();
+        assert_eq!((automatic(&bench), bench.deleted()), (vec![], vec![]));
+
+        if pick_recovers {
+            bench.set_phase(&names[1], "Running");
+        }
+        bench.refused.clear();
+        bench.advance(seconds(60));
+        let (older, newer) = (names[..1].to_vec(), names[1..].to_vec());
+        let expected = if pick_recovers { (older, vec![]) } else { (newer, older) };
+        assert_eq!((automatic(&bench), bench.deleted()), expected, "{pick_recovers}");
+    }
 }
 
 #[test]
