@@ -2,8 +2,8 @@
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::OperationState;
 use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, OperationState};
 use mcm_provider::{Code, DriverError, MachineRequest, Vm};
 
 use super::{Deletion, Outcome, hook, next};
@@ -55,11 +55,21 @@ impl Deletion {
         if name.is_empty() || !is_label(label::NODE, name) {
             return next(DeletionStep::Drain, "");
         }
-        pass.edit(|machine| machine.set_label(label::NODE, name));
+        // A name can stand for several VMs, so a restart must know whose Node was drained.
+        pass.edit(|machine| {
+            machine.set_label(label::NODE, name);
+            self.name_found_vm(machine);
+        });
         pass.view.failure(Verb::Patch, Kind::Machine).map_or(Outcome::Working, |error| {
             let note = |cause: &str| format!("The name of the Node cannot be stored: {cause}.");
             Outcome::Stalled(Stall::quoting(error, note))
         })
+    }
+
+    fn name_found_vm(&self, machine: &mut Machine) {
+        if let Some(vm) = self.vm.as_ref().filter(|_| machine.spec.provider_id.is_empty()) {
+            machine.spec.provider_id = vm.provider_id.clone();
+        }
     }
 
     pub(super) fn delete_vm(
@@ -103,9 +113,7 @@ impl Deletion {
             return Outcome::Stalled(failure.clone());
         }
         let mut machine = pass.machine.clone();
-        if let Some(vm) = self.vm.as_ref().filter(|_| machine.spec.provider_id.is_empty()) {
-            machine.spec.provider_id = vm.provider_id.clone();
-        }
+        self.name_found_vm(&mut machine);
         pass.plan.call =
             Some(call(pass.request(machine, class, class.secret(), SignedDuration::MAX)));
         Outcome::Working

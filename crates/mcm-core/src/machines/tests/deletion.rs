@@ -120,6 +120,22 @@ fn a_deletion_waits_for_the_creation_in_flight() {
 }
 
 #[test]
+fn a_deletion_that_finds_its_vm_still_knows_it_after_a_restart() {
+    let hook = "pre-terminate.hook.machine.sapcloud.io/a";
+    let mut world = world();
+    world.fail("CreateMachine", Code::Unavailable);
+    world.add("m", json!({"metadata": {"annotations": {hook: ""}}}));
+    world.cloud().vms.insert("cloud:///found".into(), "m".into());
+    world.remove("m");
+    assert_eq!(world.machine("m").spec.provider_id, "cloud:///found");
+
+    world.restart();
+    world.cloud().vms.insert("cloud:///a-twin".into(), "m".into());
+    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {hook: null}}}));
+    assert!(world.is_gone("m") && !world.cloud().vms.contains_key("cloud:///found"));
+}
+
+#[test]
 fn a_node_that_registers_after_its_machine_has_gone_is_deleted_unless_it_is_another_vms() {
     for (id, stays) in [("cloud:///m-1", false), ("cloud:///another", true)] {
         let mut world = world();
