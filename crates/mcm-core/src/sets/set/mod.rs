@@ -137,7 +137,9 @@ fn plan_deletion(
         let may_go = !is_retained(machine) && (confirmed || !is_failed(machine));
         may_go.then(|| deletion::step(set, machine))
     };
-    teardown::plan(set, selection.as_ref(), &machines, delete, view, plan);
+    // A machine outside the selector may have failed since the cache last saw it.
+    let listed = selection.as_ref().filter(|_| !policy.retains);
+    teardown::plan(set, listed, &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::failure(set, view, plan) } else { None };
     if valid {

@@ -279,14 +279,19 @@ fn a_scale_down_spares_a_machine_whose_keeping_the_status_does_not_show() {
 
 #[test]
 fn a_set_that_is_deleted_with_a_wrong_selector_still_retains() {
-    let mut bench = retaining(1, 0);
-    let failed = bench.live().remove(0);
-    fail(&mut bench, &failed);
-    bench.rest();
-    let set = bench.set_of("a").name().to_owned();
-    let selector = json!({"matchLabels": {"name": "typo"}});
-    bench.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));
-    bench.delete(Kind::MachineSet, &set);
-    bench.settle();
-    assert_eq!(retained(&bench), [failed]);
+    for failure_is_cached in [true, false] {
+        let mut bench = retaining(1, 0);
+        let failed = bench.live().remove(0);
+        if !failure_is_cached {
+            bench.lagging.insert(Kind::Machine);
+        }
+        fail(&mut bench, &failed);
+        bench.rest();
+        let set = bench.set_of("a").name().to_owned();
+        let selector = json!({"matchLabels": {"name": "typo"}});
+        bench.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));
+        bench.delete(Kind::MachineSet, &set);
+        bench.settle();
+        assert_eq!(retained(&bench), [failed], "cached: {failure_is_cached}");
+    }
 }
