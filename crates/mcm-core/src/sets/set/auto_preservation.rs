@@ -15,6 +15,7 @@ use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::{Plan, Step};
 use crate::preserve::{self, Wish};
+use crate::request::Verb;
 use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::tally::{is_failed, is_live};
 use crate::sets::{deployment, policy};
@@ -36,6 +37,15 @@ fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
     preserve::expiry(machine).is_some_and(|expiry| expiry <= now)
 }
 
+pub(super) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
+    is_failed(machine)
+        && is_live(machine)
+        && wish(machine, view.cluster).is_none()
+        && !has_had_its_time(machine, view.now)
+        && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
+        && configuration::is_valid(machine, view.cluster)
+}
+
 /// The machines that are about to be annotated. Every decision spares them as if they were.
 pub(in crate::sets) fn picks<'a>(
     set: &MachineSet,
@@ -46,15 +56,7 @@ pub(in crate::sets) fn picks<'a>(
     if spare == 0 {
         return Vec::new();
     }
-    let is_eligible = |machine: &&Machine| {
-        is_failed(machine)
-            && is_live(machine)
-            && wish(machine, view.cluster).is_none()
-            && !has_had_its_time(machine, view.now)
-            && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
-            && configuration::is_valid(machine, view.cluster)
-    };
-    let mut eligible: Vec<_> = machines.iter().copied().filter(is_eligible).collect();
+    let mut eligible: Vec<_> = machines.iter().copied().filter(|m| is_eligible(m, view)).collect();
     eligible.sort_by_key(|machine| Reverse(machine.created()));
     eligible.truncate(spare);
     eligible
@@ -68,7 +70,15 @@ pub(super) fn plan(
     plan: &mut Plan,
 ) {
     let cap = cap(set, view.cluster);
-    for machine in picks(set, machines, view) {
+    let picks = picks(set, machines, view);
+    if let Some((pick, error)) = picks.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
+        let message = format!(
+            "Failed machines are kept until {} can be annotated for preservation: {error}",
+            pick.name()
+        );
+        plan.report(Event::warning(set, "FailedAutoPreserve", message));
+    }
+    for machine in picks {
         let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
         let step = Step::edit(machine, |m| m.set_annotation(PRESERVE, Wish::Automatic.word()));
         plan.push(step.map(|step| step.then(Event::normal(machine, "AutoPreserved", message))));

@@ -59,7 +59,7 @@ pub(super) fn plan(
         spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
     // Until a pick is written, its place may still fall to one of these.
     if !picks.is_empty() {
-        failed.clear();
+        failed.retain(|machine| !auto_preservation::is_eligible(machine, view));
     }
     let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
     waiting.into_iter().for_each(|machine| retention::wait(set, machine, policy, plan));

@@ -73,6 +73,18 @@ fn no_failure_is_deleted_for_a_place_that_another_has_yet_to_take() {
 }
 
 #[test]
+fn a_pick_that_cannot_be_written_is_reported_and_holds_no_released_machine() {
+    let mut bench = preserving(2, 1);
+    let names = bench.live();
+    bench.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVE: "false"}));
+    bench.refused.push((format!("patch Machine {NAMESPACE}/{}", names[1]), Cause::InDoubt));
+    names.iter().for_each(|name| fail(&mut bench, name));
+    bench.rest();
+    assert_eq!((automatic(&bench), bench.deleted()), (vec![], names[..1].to_vec()));
+    assert!(bench.reported("FailedAutoPreserve")[0].contains(&names[1]));
+}
+
+#[test]
 fn only_a_valid_machine_without_a_wish_is_picked() {
     let wish = |value| json!({"metadata": {"annotations": {annotation::PRESERVE: value}}});
     let past = json!({"status": {"currentStatus": {"preserveExpiryTime": "2029-06-01T00:00:00Z"}}});
