@@ -38,7 +38,9 @@ impl Deletion {
             return next(DeletionStep::Drain, "");
         }
         let cluster = pass.view.cluster;
-        let known = identity::find_unnamed(cluster, pass.machine);
+        let vm_id = self.vm.as_ref().map_or("", |vm| &vm.provider_id);
+        let known = identity::find_unnamed(cluster, pass.machine)
+            .filter(|node| identity::same_vm(identity::provider_id(node), vm_id) != Some(false));
         let name = match (known, &self.vm, self.asked_for_vm) {
             (Some(node), ..) => node.name(),
             (None, Some(vm), _) => {

@@ -29,6 +29,7 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
     // A deletion can be stalled for long enough to see its Node's name pass to a stranger.
     let is_strangers = machine.is_deleting()
         && same_vm(provider_id(node), &machine.spec.provider_id) == Some(false)
+        && node.name() != machine.name()
         && node.label(label::MACHINE_NAME) != Some(machine.name());
     (!is_strangers && !is_anothers(cluster, node, machine)).then_some(node)
 }

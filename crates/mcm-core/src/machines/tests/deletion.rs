@@ -136,6 +136,44 @@ fn a_deletion_that_finds_its_vm_still_knows_it_after_a_restart() {
 }
 
 #[test]
+fn a_node_named_like_its_machine_is_drained_whatever_its_provider_id() {
+    let mut world = world();
+    world.cloud().names_nodes_like_machines = true;
+    world.fail("CreateMachine", Code::Unavailable);
+    world.add("m", json!({}));
+    world.cloud().vms.insert("cloud:///found".into(), "m".into());
+    world.apply(Kind::Node, "m", json!({"spec": {"providerID": "cloud:///earlier"}}));
+    world.add_pod("web", "m", json!({"spec": {"nodeName": "m"}}));
+    world.remove("m");
+    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+
+    world.end_pod("web");
+    assert!(world.is_gone("m") && world.all::<Node>().is_empty());
+}
+
+#[test]
+fn a_deletion_drains_the_node_of_the_vm_it_knows_and_not_an_earlier_namesakes() {
+    let mut world = world();
+    world.add_pod("web", "m", json!({}));
+    world.fail("CreateMachine", Code::Unavailable);
+    world.add("m", json!({}));
+    world.refuse("patch Machine", Cause::InDoubt);
+    world.heal_cloud();
+    world.advance(minutes(1));
+    assert_eq!((world.cloud().vms.len(), &*world.machine("m").spec.provider_id), (1, ""));
+
+    let labels = json!({"labels": {mcm_api::keys::label::MACHINE_NAME: "m"}});
+    let earlier = json!({"metadata": labels, "spec": {"providerID": "cloud:///earlier"}});
+    world.apply(Kind::Node, "earlier", earlier);
+    world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///m-1"}}));
+    world.remove("m");
+    world.refused.clear();
+    world.advance(minutes(1));
+    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    assert_eq!(world.machine("m").node_name(), Some("node-m"));
+}
+
+#[test]
 fn a_node_that_registers_after_its_machine_has_gone_is_deleted_unless_it_is_another_vms() {
     for (id, stays) in [("cloud:///m-1", false), ("cloud:///another", true)] {
         let mut world = world();

@@ -38,6 +38,7 @@ struct Cloud {
     /// The last known state that comes with a new VM.
     state: &'static str,
     needs_initialization: bool,
+    names_nodes_like_machines: bool,
     initialized: BTreeSet<String>,
     /// By the start of a call's text. `None` makes the call hang.
     faults: BTreeMap<&'static str, Option<DriverError>>,
@@ -53,14 +54,15 @@ impl Cloud {
         let given = call.machine().map_or("", |machine| &machine.spec.provider_id);
         let found =
             self.vms.iter().find(|(id, n)| *id == given || (given.is_empty() && *n == name));
-        let found = found.map(|(id, _)| Vm::new(id, format!("node-{name}")));
+        let prefix = if self.names_nodes_like_machines { "" } else { "node-" };
+        let found = found.map(|(id, _)| Vm::new(id, format!("{prefix}{name}")));
         let found = found.ok_or(DriverError::new(Code::NotFound, "no such VM"));
         Some(match call {
             Call::CreateMachine(_) => {
                 self.made += 1;
                 let id = format!("cloud:///{name}-{}", self.made);
                 self.vms.insert(id.clone(), name.to_owned());
-                let mut vm = Vm::new(id, format!("node-{name}"));
+                let mut vm = Vm::new(id, format!("{prefix}{name}"));
                 vm.last_known_state = self.state.to_owned();
                 Ok(CallReply::Vm(vm))
             }
