@@ -2,6 +2,7 @@
 //!
 //! A watch lags. Every reply to a write or a live read is therefore put into the cache at once,
 //! and the watch's older events for that object are ignored until it has caught up.
+//! Only `cascade` still reads them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
