@@ -17,7 +17,9 @@ async fn wait_for_preservation(world: &World, name: &str, is_wanted: bool) -> Re
 #[tokio::test]
 async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> Result<()> {
     let impatient = World::builder().flag(Controller::Machine, "--machine-health-timeout=1ms");
-    let world = impatient.separate_target().start().await?;
+    // Between whole days, so that the time left starts with "3d" however soon it is read.
+    let builder = impatient.flag(Controller::Machine, "--machine-preserve-timeout=84h");
+    let world = builder.separate_target().start().await?;
     let target =
         format!("--target-kubeconfig={}", world.target().kubeconfig(User::Admin).display());
     let names = run_pool(&world, POOL, 2, json!({})).await?;

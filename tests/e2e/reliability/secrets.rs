@@ -73,14 +73,18 @@ async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result
     for user in [User::Control, User::Target] {
         secrets.push(std::fs::read_to_string(world.control().token_file(user))?);
     }
-    let mut places = vec![
-        json!(world.list::<Machine>().await?).to_string(),
-        json!(world.list::<MachineSet>().await?).to_string(),
-        json!(world.list::<MachineDeployment>().await?).to_string(),
-        json!(world.list::<Event>().await?).to_string(),
-        world.replica(Controller::Machine)?.log()?,
-    ];
-    assert!(places.iter().all(|text| text.contains("[redacted]")), "an error is missing");
+    // Each place is written in its own time.
+    let quoting_places = async || {
+        let places = vec![
+            json!(world.list::<Machine>().await?).to_string(),
+            json!(world.list::<MachineSet>().await?).to_string(),
+            json!(world.list::<MachineDeployment>().await?).to_string(),
+            json!(world.list::<Event>().await?).to_string(),
+            world.replica(Controller::Machine)?.log()?,
+        ];
+        Ok(places.iter().all(|text| text.contains("[redacted]")).then_some(places))
+    };
+    let mut places = world.eventually("every place quotes an error", quoting_places).await?;
     places.push(world.replica(Controller::Set)?.log()?);
     for controller in Controller::BOTH {
         places.push(world.replica(controller)?.metrics().await?.text().to_owned());
