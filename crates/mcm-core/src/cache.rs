@@ -84,6 +84,10 @@ impl Cache {
         self.position.is_some()
     }
 
+    pub(crate) fn position(&self) -> Option<u64> {
+        self.position
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Object> {
         self.objects.get(key)
     }
@@ -204,17 +208,17 @@ impl Cache {
         let after = new.as_ref().map(index::entries).unwrap_or_default();
         for (index, value) in before.iter().filter(|entry| !after.contains(entry)) {
             let values = self.indexes.entry(*index).or_default();
-            let Some(keys) = values.get_mut(*value) else { continue };
+            let Some(keys) = values.get_mut(value.as_ref()) else { continue };
             if let Ok(place) = keys.binary_search(&key) {
                 keys.remove(place);
             }
             if keys.is_empty() {
-                values.remove(*value);
+                values.remove(value.as_ref());
             }
         }
         for (index, value) in after.iter().filter(|entry| !before.contains(entry)) {
             let values = self.indexes.entry(*index).or_default();
-            let keys = values.entry((*value).into()).or_insert_with(|| Vec::with_capacity(1));
+            let keys = values.entry(value.as_ref().into()).or_insert_with(|| Vec::with_capacity(1));
             if let Err(place) = keys.binary_search(&key) {
                 keys.insert(place, key.clone());
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use mcm_provider::{ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest};
 
+use crate::machines::DeletionPermit;
 use crate::meta::Meta;
 
 /// One call of `mcm_provider::Driver`.
@@ -19,7 +20,7 @@ pub enum Call {
     /// `get_machine_status`, answered by [`CallReply::Vm`].
     GetMachineStatus(MachineRequest),
     /// `delete_machine`, answered by [`CallReply::Deleted`].
-    DeleteMachine(MachineRequest),
+    DeleteMachine(DeletionPermit),
     /// `list_machines`, answered by [`CallReply::Listed`].
     ListMachines(ListRequest),
     /// `get_volume_ids`, answered by [`CallReply::VolumeIds`].
@@ -46,8 +47,8 @@ impl Call {
         match self {
             Self::CreateMachine(request)
             | Self::InitializeMachine(request)
-            | Self::GetMachineStatus(request)
-            | Self::DeleteMachine(request) => request.timeout,
+            | Self::GetMachineStatus(request) => request.timeout,
+            Self::DeleteMachine(permit) => permit.request().timeout,
             Self::ListMachines(request) => request.timeout,
             Self::GetVolumeIds(request) => request.timeout,
         }
@@ -62,8 +63,8 @@ impl Call {
         match self {
             Self::CreateMachine(request)
             | Self::InitializeMachine(request)
-            | Self::GetMachineStatus(request)
-            | Self::DeleteMachine(request) => Some(&request.machine),
+            | Self::GetMachineStatus(request) => Some(&request.machine),
+            Self::DeleteMachine(permit) => Some(permit.machine()),
             Self::ListMachines(_) | Self::GetVolumeIds(_) => None,
         }
     }
@@ -72,8 +73,8 @@ impl Call {
         match self {
             Self::CreateMachine(request)
             | Self::InitializeMachine(request)
-            | Self::GetMachineStatus(request)
-            | Self::DeleteMachine(request) => Some(&request.secret),
+            | Self::GetMachineStatus(request) => Some(&request.secret),
+            Self::DeleteMachine(permit) => Some(&permit.request().secret),
             Self::ListMachines(request) => Some(&request.secret),
             Self::GetVolumeIds(_) => None,
         }
@@ -86,7 +87,7 @@ impl fmt::Display for Call {
             Self::CreateMachine(r) => write!(f, "CreateMachine {}", r.machine.name()),
             Self::InitializeMachine(r) => write!(f, "InitializeMachine {}", r.machine.name()),
             Self::GetMachineStatus(r) => write!(f, "GetMachineStatus {}", r.machine.name()),
-            Self::DeleteMachine(r) => write!(f, "DeleteMachine {}", r.machine.name()),
+            Self::DeleteMachine(r) => write!(f, "DeleteMachine {}", r.machine().name()),
             Self::ListMachines(r) => write!(f, "ListMachines {}", r.class.name()),
             Self::GetVolumeIds(_) => write!(f, "GetVolumeIDs"),
         }

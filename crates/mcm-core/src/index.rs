@@ -1,5 +1,7 @@
 //! The questions that a cache answers without a scan.
 
+use std::borrow::Cow;
+
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::Machine;
@@ -29,7 +31,7 @@ pub(crate) enum Index {
 }
 
 /// The index values under which an object is found.
-pub(crate) fn entries(object: &Object) -> Vec<(Index, &str)> {
+pub(crate) fn entries(object: &Object) -> Vec<(Index, Cow<'_, str>)> {
     let mut entries = Vec::new();
     if matches!(object.kind(), Kind::Machine | Kind::MachineSet) {
         let mut owners = object.metadata().owner_references.iter().flatten();
@@ -56,5 +58,5 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, &str)> {
             (Index::Volume, attachment.spec.source.persistent_volume_name.as_deref()),
         ]);
     }
-    entries.into_iter().filter_map(|(index, value)| Some((index, value?))).collect()
+    entries.into_iter().filter_map(|(index, value)| Some((index, value?.into()))).collect()
 }

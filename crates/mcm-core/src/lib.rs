@@ -51,7 +51,7 @@ pub use cache::WatchEvent;
 pub use call::{Call, CallReply};
 pub use decode::DecodeError;
 pub use engine::{Aftermath, Engine, Key, Queue};
-pub use machines::MachineSettings;
+pub use machines::{DeletionPermit, MachineSettings};
 pub use metric::{Metric, MetricKind, Sample};
 pub use notice::{Event, Notice};
 pub use object::{Kind, Object, ObjectRef, Side};

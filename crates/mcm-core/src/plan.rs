@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::call::Call;
+use crate::engine::PlanNumber;
 use crate::meta::Meta;
 use crate::notice::{Event, Notice};
-use crate::object::{ObjectRef, Typed};
+use crate::object::{Kind, ObjectRef, Typed};
 use crate::patch;
 use crate::request::{Request, Scope};
 
@@ -31,6 +32,8 @@ pub struct Plan {
     pub stop_watches: Vec<Scope>,
     /// The watches that this key needs. The engine turns them into starts and stops.
     pub(crate) watches: Vec<Scope>,
+    /// The caches that this key needs to be proven current, and since which plan.
+    pub(crate) wanted_proofs: Vec<(Kind, PlanNumber)>,
 }
 
 impl Plan {
@@ -64,6 +67,7 @@ pub struct Step {
     pub(crate) on_success: Vec<Notice>,
     /// The UID and version of the object that the cache held when the step was planned.
     pub(crate) basis: Option<(String, u64)>,
+    pub(crate) planned: PlanNumber,
 }
 
 impl Step {
@@ -73,7 +77,7 @@ impl Step {
     }
 
     fn new(request: Request) -> Self {
-        Self { request, on_success: Vec::new(), basis: None }
+        Self { request, on_success: Vec::new(), basis: None, planned: PlanNumber::default() }
     }
 
     /// Reports something if, and only if, the request succeeds.

@@ -119,7 +119,13 @@ impl Engine {
             return Err(unavailable("the caches are not filled yet"));
         }
         // Nothing is drawn from the entropy: no order creates anything.
-        let view = View { cluster: &self.cluster, now, entropy: &[0; 32], history };
+        let view = View {
+            cluster: &self.cluster,
+            now,
+            entropy: &[0; 32],
+            history,
+            currency: &self.currency,
+        };
         let groups = self.controller.set_settings().and_then(|it| Groups::new(view, it));
         groups.ok_or_else(|| unavailable("this controller does not serve the autoscaler"))
     }

@@ -37,6 +37,7 @@ pub(super) struct Reads {
     pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
     pub(super) lists: BTreeMap<Scope, Vec<Object>>,
     since: Option<Timestamp>,
+    pub(super) oldest: Option<Timestamp>,
 }
 
 /// Requests that share one back-off. New objects have new names, so creations go by kind.
@@ -126,6 +127,9 @@ impl History {
             self.failures.remove(&attempt);
         }
         self.reads.since = Some(now);
+        if request.is_read() {
+            self.reads.oldest.get_or_insert(now);
+        }
     }
 
     pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {

@@ -1,6 +1,7 @@
 //! Runs a controller's decisions over the caches, and keeps the books that all of them share.
 
 mod consult;
+mod currency;
 mod history;
 mod key;
 mod outcome;
@@ -15,6 +16,8 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
 pub use self::consult::Resizing;
+use self::currency::Currency;
+pub(crate) use self::currency::PlanNumber;
 use self::history::History;
 pub use self::key::{Key, Queue};
 pub(crate) use self::view::View;
@@ -97,6 +100,7 @@ pub struct Engine {
     cluster: Cluster,
     controller: Box<dyn Controller>,
     histories: BTreeMap<Key, History>,
+    currency: Currency,
     /// Who needs each of the watches that come and go.
     watchers: BTreeMap<Scope, BTreeSet<Key>>,
     ready: bool,
@@ -108,6 +112,7 @@ impl Engine {
             cluster: Cluster::new(namespace, controller.kinds(), controller.narrowing()),
             controller: Box::new(controller),
             histories: BTreeMap::new(),
+            currency: Currency::default(),
             watchers: BTreeMap::new(),
             ready: false,
         }
@@ -136,11 +141,13 @@ impl Engine {
             self.ready = self.watches().iter().all(|scope| self.cluster.watched(scope).is_some());
             return if self.ready { self.all_keys() } else { Vec::new() };
         }
-        match self.watchers.get(scope) {
+        let mut keys = match self.watchers.get(scope) {
             Some(keys) if filled || !changes.is_empty() => keys.iter().cloned().collect(),
             Some(_) => Vec::new(),
             None => self.concerned_by(&changes),
-        }
+        };
+        keys.extend(self.currency.observed(&self.cluster, scope.kind()));
+        keys
     }
 
     /// Decides what to do next for a key.
@@ -150,7 +157,8 @@ impl Engine {
         if !self.ready {
             return Plan::default();
         }
-        let Self { cluster, controller, histories, .. } = self;
+        let Self { cluster, controller, histories, currency, .. } = self;
+        currency.begin_plan();
         let history = histories.entry(key.clone()).or_default();
         let subject = key.queue.subject().and_then(|kind| cluster.object(kind, &key.name));
         let generation = subject.and_then(|object| object.metadata().generation);
@@ -161,12 +169,14 @@ impl Engine {
 
         let mut plan = refresh_outdated(cluster, history);
         if plan.steps.is_empty() {
-            plan = controller.plan(key, View { cluster, now, entropy, history });
-            if plan.steps.is_empty() && plan.call.is_none() && history.retire_failures() {
+            plan = controller.plan(key, View { cluster, now, entropy, history, currency });
+            let is_idle = plan.steps.is_empty() && plan.wanted_proofs.is_empty();
+            if is_idle && plan.call.is_none() && history.retire_failures() {
                 let notices = plan.notices;
-                plan = controller.plan(key, View { cluster, now, entropy, history });
+                plan = controller.plan(key, View { cluster, now, entropy, history, currency });
                 plan.notices.extend(notices);
             }
+            currency.arrange(key, &mut plan, now);
             history.thin_out(&mut plan, now);
             history.calling |= plan.call.is_some();
             let breadth = controller.breadth(key, cluster);
@@ -214,7 +224,7 @@ impl Engine {
     ) -> Aftermath {
         let history = self.histories.entry(key.clone()).or_default();
         let changes = outcome::take_in(&mut self.cluster, history, &step, outcome, now);
-        let mut wake = Vec::new();
+        let mut wake = Vec::from_iter(self.currency.completed(&self.cluster, &step, outcome, now));
         self.controller.completed(key, step.request(), outcome, now, &mut wake);
         wake.extend(self.concerned_by(&changes));
         Aftermath { wake, notices: if outcome.is_ok() { step.on_success } else { Vec::new() } }
@@ -251,6 +261,7 @@ impl Engine {
         for step in &mut plan.steps {
             let cached = step.request().object().and_then(|o| self.cluster.object(o.kind, &o.name));
             step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
+            step.planned = self.currency.plan_number();
         }
     }
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::currency::{Currency, PlanNumber};
 use super::history::History;
 use crate::cluster::Cluster;
 use crate::object::{Kind, Object, ObjectRef};
@@ -15,6 +16,7 @@ pub(crate) struct View<'a> {
     pub(crate) now: Timestamp,
     pub(super) entropy: &'a [u8; 32],
     pub(super) history: &'a History,
+    pub(super) currency: &'a Currency,
 }
 
 impl<'a> View<'a> {
@@ -24,7 +26,8 @@ impl<'a> View<'a> {
         now: Timestamp,
         look: impl FnOnce(View<'_>) -> T,
     ) -> T {
-        look(View { cluster, now, entropy: &[0; 32], history: &History::default() })
+        let (history, currency) = (&History::default(), &Currency::default());
+        look(View { cluster, now, entropy: &[0; 32], history, currency })
     }
 
     /// Whether a live read has just refreshed the cache's copy of the object, or its absence.
@@ -51,6 +54,30 @@ impl<'a> View<'a> {
             plan.push([Step::list(scope)]);
         }
         found
+    }
+
+    /// When the first of the live reads that still count was answered.
+    pub(crate) fn oldest_read(&self) -> Option<Timestamp> {
+        self.history.reads.oldest
+    }
+
+    pub(crate) fn plan_number(&self) -> PlanNumber {
+        self.currency.plan_number()
+    }
+
+    /// When the cache of a kind was shown to hold every change from before plan `since`. `None`
+    /// means that the key is woken once that is shown. The cache may still hold deleted objects.
+    pub(crate) fn current(
+        &self,
+        kind: Kind,
+        since: PlanNumber,
+        plan: &mut Plan,
+    ) -> Option<Timestamp> {
+        let proven = self.currency.proven(kind, since);
+        if proven.is_none() {
+            plan.wanted_proofs.push((kind, since));
+        }
+        proven
     }
 
     /// A request of this key that has failed and not succeeded since. Conflicts do not count.

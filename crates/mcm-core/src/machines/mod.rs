@@ -8,6 +8,7 @@ mod description;
 mod diagnosis;
 mod drain;
 mod finalizers;
+mod guard;
 mod health;
 mod in_place;
 mod life;
@@ -35,6 +36,7 @@ use mcm_provider::{Code, DriverError};
 
 use self::advice::Advice;
 pub(crate) use self::diagnosis::Examiner;
+pub use self::guard::DeletionPermit;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::life::{Fleet, Life};

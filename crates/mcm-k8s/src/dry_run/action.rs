@@ -57,8 +57,8 @@ impl Action {
 
     pub(super) fn call(call: &Call) -> Self {
         let text = match call {
-            Call::DeleteMachine(request) if !request.machine.spec.provider_id.is_empty() => {
-                format!("call {call} for the VM {}", request.machine.spec.provider_id)
+            Call::DeleteMachine(permit) if !permit.machine().spec.provider_id.is_empty() => {
+                format!("call {call} for the VM {}", permit.machine().spec.provider_id)
             }
             _ => format!("call {call}"),
         };

@@ -42,7 +42,10 @@ async fn dispatch(driver: &dyn Driver, call: &Call) -> Result<CallReply, DriverE
         Call::CreateMachine(r) => driver.create_machine(r).await.map(CallReply::Vm),
         Call::InitializeMachine(r) => driver.initialize_machine(r).await.map(CallReply::Vm),
         Call::GetMachineStatus(r) => driver.get_machine_status(r).await.map(CallReply::Vm),
-        Call::DeleteMachine(r) => driver.delete_machine(r).await.map(CallReply::Deleted),
+        Call::DeleteMachine(permit) => {
+            let request = permit.redeem(jiff::Timestamp::now())?;
+            driver.delete_machine(request).await.map(CallReply::Deleted)
+        }
         Call::ListMachines(r) => driver.list_machines(r).await.map(CallReply::Listed),
         Call::GetVolumeIds(r) => driver.get_volume_ids(r).await.map(CallReply::VolumeIds),
         _ => Err(DriverError::new(Code::Internal, format!("there is no way to call {call}"))),
@@ -51,11 +54,11 @@ async fn dispatch(driver: &dyn Driver, call: &Call) -> Result<CallReply, DriverE
 
 fn labels(call: &Call) -> (Option<&str>, &'static str) {
     let (class, operation) = match call {
-        Call::CreateMachine(r) => (Some(&r.class), "create_machine"),
-        Call::InitializeMachine(r) => (Some(&r.class), "initialize_machine"),
-        Call::GetMachineStatus(r) => (Some(&r.class), "get_machine_status"),
-        Call::DeleteMachine(r) => (Some(&r.class), "delete_machine"),
-        Call::ListMachines(r) => (Some(&r.class), "list_machine"),
+        Call::CreateMachine(r) => (Some(&*r.class), "create_machine"),
+        Call::InitializeMachine(r) => (Some(&*r.class), "initialize_machine"),
+        Call::GetMachineStatus(r) => (Some(&*r.class), "get_machine_status"),
+        Call::DeleteMachine(permit) => (Some(permit.class()), "delete_machine"),
+        Call::ListMachines(r) => (Some(&*r.class), "list_machine"),
         Call::GetVolumeIds(_) => (None, "get_volume_ids"),
         _ => (None, "other"),
     };

@@ -80,7 +80,7 @@ impl World<'_> {
         }
         let answer = match &flight.call {
             Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
-            Call::DeleteMachine(request) => self.delete_vms(&request.machine, flight.decision)?,
+            Call::DeleteMachine(permit) => self.delete_vms(permit.machine(), flight.decision)?,
             Call::InitializeMachine(request) => self.cloud.status(&request.machine, true, now),
             Call::GetMachineStatus(request) => self.cloud.status(&request.machine, false, now),
             Call::ListMachines(request) => {
@@ -151,8 +151,8 @@ impl World<'_> {
             (Call::InitializeMachine(request), Some(Code::Unimplemented)) => {
                 self.cloud.pass_off(&request.machine);
             }
-            (Call::DeleteMachine(request), Some(Code::NotFound)) => {
-                self.cloud.said_to_be_gone.insert(name_of(&request.machine).to_owned());
+            (Call::DeleteMachine(permit), Some(Code::NotFound)) => {
+                self.cloud.said_to_be_gone.insert(name_of(permit.machine()).to_owned());
             }
             _ => {}
         }

@@ -232,7 +232,10 @@ impl Creation {
                 let mut machine = pass.machine.clone();
                 machine.spec.provider_id = vm.provider_id.clone();
                 let request = pass.request(machine, &class, class.secret(), SignedDuration::MAX);
-                self.call(pass, Call::DeleteMachine(request));
+                self.call(
+                    pass,
+                    Call::DeleteMachine(crate::machines::DeletionPermit::new(request, pass.now)),
+                );
             }
             Err(problem) => outcome::wait_for(pass, &problem),
         }

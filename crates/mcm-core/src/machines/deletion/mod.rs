@@ -3,19 +3,20 @@
 //! The stored step may lag behind the work and never leads it. Every step can be repeated, so
 //! only the step to the VM's deletion and every stall are stored.
 
+mod drain;
 mod node;
 mod vm;
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::keys::{finalizer, label};
 use mcm_api::{OperationState, OperationType, Phase};
 use mcm_provider::Vm;
 
 use super::class::Class;
 use super::description::{self, DeletionStep};
-use super::drain::{Drain, Fence, Occasion, Progress, Stall, has_removed};
+use super::drain::{Drain, Stall, has_removed};
 use super::operation::Operation;
 use super::pass::Pass;
 use super::retry::Retry;
@@ -127,6 +128,9 @@ impl Deletion {
         note: &str,
     ) -> Outcome {
         if step <= DeletionStep::DeleteVm {
+            if let Some(why) = super::preservation::deletion_veto(pass) {
+                return waiting(pass, format!("The deletion waits: {why}"));
+            }
             // Emptying a Node whose VM cannot be deleted would only lose capacity.
             let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
                 Ok(class) => class,
@@ -146,45 +150,6 @@ impl Deletion {
             DeletionStep::DeleteAttachments => self.delete_attachments(pass),
             DeletionStep::DeleteNode => self.delete_node(pass, note),
             _ => self.finish(pass, past.token, note),
-        }
-    }
-
-    fn drain(&mut self, pass: &mut Pass<'_>, drain: &mut Drain) -> Outcome {
-        let Some(node) = node::name_to_drain(pass) else {
-            let note = "Skipping drain as nodeName is not a valid one for machine.";
-            return next(DeletionStep::DeleteVm, note);
-        };
-        if let Some(hook) = hook(pass, annotation::PRE_DRAIN_HOOK_PREFIX) {
-            return hook;
-        }
-        let forced_by_label = is_forced(pass);
-        // The cache may lack a Node that exists, which would then go unfenced.
-        let since = pass.machine.deleted().unwrap_or(pass.now);
-        if pass.node.is_none()
-            && !self.node_seen_absent
-            && !forced_by_label
-            && !pass.has_lasted(since, pass.limits.drain)
-        {
-            if !pass.confirm_node() {
-                return Stall::of_node_read(pass).map_or(Outcome::Working, Outcome::Stalled);
-            }
-            self.node_seen_absent = true;
-        }
-        let fence = Fence::Terminate { was_failed: self.was_failed };
-        match drain.advance(pass, &Occasion { node, fence, since, forced_by_label }) {
-            Progress::Working => Outcome::Working,
-            Progress::Stalled(stall) => Outcome::Stalled(stall),
-            Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
-            Progress::Done { forced: true } => {
-                next(DeletionStep::DeleteAttachments, "Force Drain successful.")
-            }
-            Progress::ForceFailed(Stall { cause, .. }) => next(
-                DeletionStep::DeleteAttachments,
-                format!(
-                    "Drain failed due to - {cause}. However, since it's a force deletion shall \
-                     continue deletion of VM."
-                ),
-            ),
         }
     }
 

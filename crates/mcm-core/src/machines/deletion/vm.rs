@@ -90,7 +90,10 @@ impl Deletion {
         if self.failure.is_none() && self.store_progress(pass, DeletionStep::DeleteVm, note) {
             return Outcome::Working;
         }
-        self.call(pass, class, Call::DeleteMachine)
+        let now = pass.now;
+        self.call(pass, class, |request| {
+            Call::DeleteMachine(crate::machines::DeletionPermit::new(request, now))
+        })
     }
 
     fn await_call(&self, pass: &mut Pass<'_>) -> Outcome {
@@ -106,7 +109,7 @@ impl Deletion {
         &mut self,
         pass: &mut Pass<'_>,
         class: &Class<'_>,
-        call: fn(MachineRequest) -> Call,
+        call: impl FnOnce(MachineRequest) -> Call,
     ) -> Outcome {
         // The failure is stored before the next call, which needs the state that came with it.
         let unstored = pass.operation().state != OperationState::Failed || self.has_new_state(pass);

@@ -19,7 +19,7 @@ pub(super) use self::fence::Fence;
 pub(super) use self::force::force_times;
 use self::force::{Force, Sweep};
 use self::graceful::Graceful;
-pub(super) use self::pods::evictable;
+pub(super) use self::pods::{remaining, workload};
 pub(super) use self::stall::Stall;
 use super::metrics;
 use super::pass::Pass;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation;
 
 use super::Stall;
@@ -22,6 +22,21 @@ pub(in crate::machines) fn evictable<'a>(
             || pod.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     };
     objects.into_iter().filter_map(Object::get::<Pod>).filter(|pod| !stays(pod)).collect()
+}
+
+/// The pods that keep a Node from counting as drained.
+pub(in crate::machines) fn remaining<'a>(
+    _: Option<&Node>,
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> Vec<&'a Arc<Pod>> {
+    evictable(objects)
+}
+
+/// The pods that would be lost with their VM.
+pub(in crate::machines) fn workload<'a>(
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> Vec<&'a Arc<Pod>> {
+    evictable(objects)
 }
 
 /// The evictable pods by a live list. `None` means that the plan now asks for that list.

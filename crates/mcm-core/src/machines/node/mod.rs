@@ -9,6 +9,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{MachineClass, Phase};
 
 use super::pass::Pass;
+use super::preservation;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
@@ -21,7 +22,7 @@ use crate::retention;
 /// `seen_to_vanish` means that the watch saw the Node go. One that is merely found absent may
 /// never have been deleted by anyone, and is left to the health timeout.
 pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) -> bool {
-    if retention::is_promised(pass.machine) {
+    if preservation::outlives_its_node(pass) {
         *seen_to_vanish = false;
         return false;
     }
@@ -66,6 +67,7 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
     let class = pass.view.cluster.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::Wanted::of(class));
 
+    let outlives = preservation::outlives_its_node(pass);
     let mut writing = pass.edit_node(|node| {
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
@@ -76,9 +78,7 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
             node.remove_annotation(annotation::NOT_MANAGED);
             node.add_finalizer(finalizer::NODE);
         }
-        if retention::is_retained(machine)
-            || (node.is_deleting() && retention::is_promised(machine))
-        {
+        if retention::is_retained(machine) || (node.is_deleting() && outlives) {
             node.remove_finalizer(finalizer::NODE);
         }
         if let Some(wanted) = &wanted {

@@ -4,6 +4,7 @@
 
 mod decision;
 mod node;
+mod protection;
 
 use jiff::Timestamp;
 use mcm_api::Phase;
@@ -12,6 +13,7 @@ use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
 use self::decision::{Expiry, Verdict};
 use self::node::Keeping;
 pub(crate) use self::node::is_drained_for_keeping;
+pub(super) use self::protection::{deletion_veto, outlives_its_node};
 use super::description::quote;
 use super::drain::Drain;
 use super::pass::Pass;

@@ -130,8 +130,8 @@ impl Sweep {
     ) {
         match (answer.call, answer.result) {
             (_, Ok(CallReply::Listed(vms))) => self.judge(view, settings, vms),
-            (Call::DeleteMachine(request), result) => {
-                let (id, name) = (&request.machine.spec.provider_id, request.machine.name());
+            (Call::DeleteMachine(permit), result) => {
+                let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
                 plan.report(match result.err().filter(|error| error.code != Code::NotFound) {
                     None => {
                         self.suspects.remove(id);
@@ -223,7 +223,8 @@ impl Sweep {
             let timeout = settings.call_timeout(SignedDuration::MAX);
             let request =
                 MachineRequest::new(stand_in, Arc::clone(class.object), class.secret(), timeout);
-            plan.call = Some(Call::DeleteMachine(request));
+            plan.call =
+                Some(Call::DeleteMachine(crate::machines::DeletionPermit::new(request, view.now)));
             return true;
         }
         false

@@ -77,6 +77,6 @@ pub(super) fn working_node<'a>(
     let confirmed = view.confirm(ObjectRef::node(node.name()), plan);
     let pods = view.list(Scope::PodsOn(node.name().to_owned()), plan).filter(|_| confirmed)?;
     let ready = conditions::find(node, conditions::READY);
-    let working = ready.is_some_and(|c| c.status == "True") && !drain::evictable(pods).is_empty();
+    let working = ready.is_some_and(|c| c.status == "True") && !drain::workload(pods).is_empty();
     Some(working.then(|| node.name()))
 }

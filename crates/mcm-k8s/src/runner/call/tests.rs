@@ -17,6 +17,10 @@ impl Driver for Unruly {
     }
 
     async fn delete_machine(&self, _: &MachineRequest) -> Result<VmDeleted, DriverError> {
+        Ok(VmDeleted::default())
+    }
+
+    async fn initialize_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
         panic!("a bug")
     }
 }
@@ -31,7 +35,7 @@ async fn a_hang_and_a_panic_become_errors_and_are_counted() {
     let metrics = Metrics::new().unwrap();
     for (call, code, labels) in [
         (Call::CreateMachine(request.clone()), Code::DeadlineExceeded, ("4", "create_machine")),
-        (Call::DeleteMachine(request), Code::Internal, ("13", "delete_machine")),
+        (Call::InitializeMachine(request), Code::Internal, ("13", "initialize_machine")),
         (volumes, Code::Unimplemented, ("12", "get_volume_ids")),
     ] {
         assert_eq!(make(&Unruly, &call, &metrics.cloud).await.unwrap_err().code, code);

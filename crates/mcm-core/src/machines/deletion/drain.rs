@@ -1,0 +1,50 @@
+//! The step of a deletion that empties the Node.
+
+use mcm_api::keys::annotation;
+
+use super::{Deletion, Outcome, hook, is_forced, next, node};
+use crate::machines::description::DeletionStep;
+use crate::machines::drain::{Drain, Fence, Occasion, Progress, Stall};
+use crate::machines::pass::Pass;
+use crate::meta::Meta;
+
+impl Deletion {
+    pub(super) fn drain(&mut self, pass: &mut Pass<'_>, drain: &mut Drain) -> Outcome {
+        let Some(node) = node::name_to_drain(pass) else {
+            let note = "Skipping drain as nodeName is not a valid one for machine.";
+            return next(DeletionStep::DeleteVm, note);
+        };
+        if let Some(hook) = hook(pass, annotation::PRE_DRAIN_HOOK_PREFIX) {
+            return hook;
+        }
+        let forced_by_label = is_forced(pass);
+        // The cache may lack a Node that exists, which would then go unfenced.
+        let since = pass.machine.deleted().unwrap_or(pass.now);
+        if pass.node.is_none()
+            && !self.node_seen_absent
+            && !forced_by_label
+            && !pass.has_lasted(since, pass.limits.drain)
+        {
+            if !pass.confirm_node() {
+                return Stall::of_node_read(pass).map_or(Outcome::Working, Outcome::Stalled);
+            }
+            self.node_seen_absent = true;
+        }
+        let fence = Fence::Terminate { was_failed: self.was_failed };
+        match drain.advance(pass, &Occasion { node, fence, since, forced_by_label }) {
+            Progress::Working => Outcome::Working,
+            Progress::Stalled(stall) => Outcome::Stalled(stall),
+            Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
+            Progress::Done { forced: true } => {
+                next(DeletionStep::DeleteAttachments, "Force Drain successful.")
+            }
+            Progress::ForceFailed(Stall { cause, .. }) => next(
+                DeletionStep::DeleteAttachments,
+                format!(
+                    "Drain failed due to - {cause}. However, since it's a force deletion shall \
+                     continue deletion of VM."
+                ),
+            ),
+        }
+    }
+}

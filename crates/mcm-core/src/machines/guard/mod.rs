@@ -1,0 +1,5 @@
+//! Decides whether a VM may be destroyed now.
+
+mod permit;
+
+pub use self::permit::DeletionPermit;
