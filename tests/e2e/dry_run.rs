@@ -81,7 +81,7 @@ impl<'a> DryRuns<'a> {
 
 #[tokio::test]
 async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<()> {
-    let world = World::builder().leader_election().start().await?;
+    let world = World::builder().start().await?;
     world.create_deployment("pool", 2, json!({})).await?;
     let machines = world.wait_for_running(2).await?;
     world.wait_for_rollout("pool").await?;

@@ -102,7 +102,11 @@ impl Builder {
         self
     }
 
-    /// Turns leader election on for both controllers.
+    /// Leaves the election to the controllers, with their default timing. Any `--leader-elect…`
+    /// flag does the same for one controller.
+    ///
+    /// Otherwise a Lease lasts an hour, and the harness frees it when it starts a replica after all
+    /// others have ended. Then no leader ends in an outage, and no standby succeeds a killed one.
     pub fn leader_election(self) -> Self {
         Controller::BOTH.into_iter().fold(self, |it, one| it.flag(one, "--leader-elect=true"))
     }

@@ -56,6 +56,7 @@ impl World {
 
     /// Starts a replica and does not wait, for a start that is meant to fail.
     pub fn spawn_controller(&self, controller: Controller) -> Result<Replica> {
+        self.free_abandoned_lease(controller)?;
         let port = Port::reserve()?;
         let mut command = self.command(controller, &port)?;
         let mut replicas = lock(&self.replicas);
@@ -91,12 +92,13 @@ impl World {
     /// Kills the last replica of `controller`, and without waiting starts one that takes its place
     /// and continues its log. So however often this is done, nothing piles up.
     pub fn kill_and_respawn(&self, controller: Controller) -> Result<()> {
+        self.replica(controller)?.kill()?;
+        self.free_abandoned_lease(controller)?;
         let port = Port::reserve()?;
         let mut command = self.command(controller, &port)?;
         let mut replicas = lock(&self.replicas);
         let last = replicas.iter_mut().rfind(|it| it.controller() == controller);
         let last = last.with_context(|| format!("{controller} was never started"))?;
-        last.kill()?;
         *last = Replica::new(controller, Process::spawn(&mut command, last.log_path())?, port);
         Ok(())
     }
@@ -123,8 +125,12 @@ impl World {
         }
     }
 
+    pub(crate) fn launch(&self, controller: Controller) -> Launch {
+        lock(&self.launches).get(&controller).cloned().unwrap_or_default()
+    }
+
     fn command(&self, controller: Controller, port: &Port) -> Result<Command> {
-        let launch = lock(&self.launches).get(&controller).cloned().unwrap_or_default();
+        let launch = self.launch(controller);
         let target = match self.layout {
             Layout::NoTarget => "none".into(),
             _ => self.kubeconfig(controller, User::Target)?,
@@ -136,7 +142,6 @@ impl World {
             format!("--namespace={NAMESPACE}"),
             "--address=127.0.0.1".to_owned(),
             format!("--port={port}"),
-            "--leader-elect=false".to_owned(),
             "--kube-api-qps=2000".to_owned(),
             "--kube-api-burst=4000".to_owned(),
             "--v=3".to_owned(),
@@ -145,6 +150,7 @@ impl World {
         if controller == Controller::Machine && launch.program.is_none() && !has_child {
             flags.push(format!("--provider-endpoint={}", self.cloud.endpoint()));
         }
+        flags.extend(launch.lease_flags().iter().map(ToString::to_string));
         flags.extend(launch.flags);
         let last_of_each_name: BTreeMap<_, _> =
             flags.iter().map(|flag| (flag.split('=').next(), flag)).collect();

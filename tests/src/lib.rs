@@ -1,7 +1,7 @@
 //! The harness of the end-to-end tests.
 //!
 //! A [`World`] is one test's own control plane, simulated cloud and controllers. The controllers
-//! are the real programs, and have exactly the permissions that Gardener grants.
+//! are the real programs, elect a leader, and have exactly the permissions that Gardener grants.
 //!
 //! ```no_run
 //! use mcm_e2e::prelude::*;
@@ -28,6 +28,7 @@ pub mod autoscaling;
 mod builder;
 mod controllers;
 mod fixtures;
+mod leases;
 mod metrics;
 mod objects;
 mod replica;

@@ -92,6 +92,10 @@ impl Replica {
         }
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(lock(&self.state).process.exit_status(), Ok(Some(_)))
+    }
+
     pub(crate) fn ensure_no_surprise(&self) -> Result<()> {
         let mut state = lock(&self.state);
         if state.may_end { Ok(()) } else { state.process.ensure_running() }

@@ -113,6 +113,8 @@ async fn start_world() -> Result<World> {
         cloud.host.pod_stop_delay = Duration::from_millis(500);
     });
     let builder = Controller::BOTH.into_iter().fold(builder, mcm_e2e::Builder::proxy);
+    let builder =
+        Controller::BOTH.into_iter().fold(builder, |it, one| it.flag(one, "--leader-elect=false"));
     let with_flag = |it: mcm_e2e::Builder, flag| it.flag(Controller::Machine, flag);
     MACHINE_FLAGS.into_iter().fold(builder, with_flag).start().await
 }

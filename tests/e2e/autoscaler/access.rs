@@ -46,7 +46,7 @@ async fn only_a_client_with_a_current_certificate_is_answered() -> Result<()> {
 
 #[tokio::test]
 async fn only_a_leader_with_filled_caches_listens() -> Result<()> {
-    let builder = World::builder().without_controllers().leader_election().proxy(Controller::Set);
+    let builder = World::builder().without_controllers().proxy(Controller::Set);
     let world = builder.flag(Controller::Set, "--autoscaler-insecure").start().await?;
     world.create_group(POOL, [0, 0, 1], json!({})).await?;
     let ports = [Port::reserve()?, Port::reserve()?];

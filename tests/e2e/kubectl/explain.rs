@@ -13,8 +13,7 @@ async fn world() -> Result<World> {
         "--machine-health-timeout=13m",
         "--machine-preserve-timeout=5h",
     ];
-    let builder = World::builder().leader_election();
-    flags.iter().fold(builder, |it, flag| it.flag(Controller::Machine, flag)).start().await
+    flags.iter().fold(World::builder(), |it, flag| it.flag(Controller::Machine, flag)).start().await
 }
 
 async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {

@@ -84,3 +84,16 @@ async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Res
     assert_eq!(holder(&world, "machine-controller").await?, "");
     world.finish()
 }
+
+#[tokio::test]
+async fn a_controller_works_without_a_lease_if_the_election_is_off() -> Result<()> {
+    let builder = World::builder().no_target().flag(Controller::Set, "--leader-elect=false");
+    let world = builder.start().await?;
+    world.create_set("pool", 1, json!({})).await?;
+    let name = world.wait_for_count::<Machine>(1).await?[0].name_any();
+    world.wait_for_phase(&name, Phase::Available).await?;
+
+    assert!(world.find::<Lease>(LEASE).await?.is_none());
+    assert_ne!(holder(&world, "machine-controller").await?, "");
+    world.finish()
+}

@@ -104,7 +104,6 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
     fails_with(Controller::Machine, &["cannot watch nodes in the target cluster", "forbidden"])
         .await?;
 
-    world.set_flag(Controller::Set, "--leader-elect=true");
     world.set_flag(Controller::Set, "--namespace=default");
     let lease = ["cannot get leases.coordination.k8s.io in the control cluster", "forbidden"];
     fails_with(Controller::Set, &lease).await?;

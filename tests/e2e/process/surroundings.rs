@@ -85,8 +85,7 @@ async fn an_outage_or_a_later_refusal_is_logged_once_and_outlasted() -> Result<(
 
 #[tokio::test]
 async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
-    let world =
-        World::builder().no_target().leader_election().without_controllers().start().await?;
+    let world = World::builder().no_target().without_controllers().start().await?;
     let (client, options) = (world.control().client(), Default::default());
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), NAMESPACE);
     accounts
@@ -120,7 +119,7 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
 
 #[tokio::test]
 async fn a_stop_does_not_wait_for_a_driver_call_that_hangs() -> Result<()> {
-    let world = World::builder().leader_election().without(Controller::Set).start().await?;
+    let world = World::builder().without(Controller::Set).start().await?;
     world.cloud().inject(Fault::new(Call::Create, Effect::HeldReply)).await?;
     world.create_machine("slow", json!({})).await?;
     world.eventually("the VM exists", async || world.cloud().vm("slow").await).await?;

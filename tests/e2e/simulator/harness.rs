@@ -51,7 +51,7 @@ async fn a_failed_wait_describes_the_world_and_a_refusal_fails_the_test() -> Res
 
 #[tokio::test]
 async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
-    let builder = World::builder().flag(Controller::Set, "--leader-elect=true");
+    let builder = World::builder().flag(Controller::Set, "--v=5");
     let world = builder.without_crds().without_controllers().start().await?;
 
     let replica = spawn_stand_in(&world, r#"echo "$@"; echo "panicked at here"; exit 3"#)?;
@@ -59,7 +59,7 @@ async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
     assert!(format!("{death:#}").contains("machineset-controller ended with"), "{death:#}");
     assert_eq!(replica.wait_for_exit().await?.code(), Some(3));
     let flags = replica.log()?;
-    assert!(flags.contains("--leader-elect=true") && !flags.contains("--leader-elect=false"));
+    assert!(flags.contains("--v=5") && !flags.contains("--v=3"));
 
     let replica = spawn_stand_in(&world, "exec sleep 600")?;
     assert!(!world.stop(Controller::Set).await?.success());

@@ -1,0 +1,76 @@
+//! Leader election that costs a test no time.
+//!
+//! Unless a test passes a `--leader-elect…` flag of its own, a Lease lasts so long that neither a
+//! loaded computer nor an absent API server ends a leader. The harness frees a dead leader's Lease
+//! before it starts the successor.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use mcm_sim::control_plane::User;
+use serde_json::json;
+
+use crate::controllers::Launch;
+use crate::world::lock;
+use crate::{Controller, NAMESPACE, World};
+
+const LONG_LEASE: [&str; 2] =
+    ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m"];
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+impl Launch {
+    /// The harness's election flags. A dry run takes no Lease, and so gets none.
+    pub(crate) fn lease_flags(&self) -> &'static [&'static str] {
+        let opts_out = |flag: &String| flag.starts_with("--leader-elect") || flag == "--dry-run";
+        if self.flags.iter().any(opts_out) { &[] } else { &LONG_LEASE }
+    }
+}
+
+impl World {
+    /// Frees the controller's Lease if it has had replicas, and all of them have ended.
+    pub(crate) fn free_abandoned_lease(&self, controller: Controller) -> Result<()> {
+        let mut replicas = lock(&self.replicas).clone();
+        replicas.retain(|it| it.controller() == controller);
+        let is_abandoned = !replicas.is_empty() && replicas.iter().all(|it| it.has_ended());
+        if !is_abandoned || self.launch(controller).lease_flags().is_empty() {
+            return Ok(());
+        }
+        let name = match controller {
+            Controller::Machine => "machine-controller",
+            Controller::Set => "machine-controller-manager",
+        };
+        // Starting a replica is synchronous and blocks the test's runtime, so this needs another.
+        let kubeconfig = self.control.kubeconfig(User::Admin);
+        let thread = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async {
+                tokio::time::timeout(REQUEST_TIMEOUT, free(&kubeconfig, name)).await?
+            })
+        });
+        let freed = thread.join().unwrap_or_else(|_| Err(anyhow!("the thread panicked")));
+        freed.with_context(|| format!("cannot free the Lease {name}"))
+    }
+}
+
+async fn free(kubeconfig: &Path, name: &str) -> Result<()> {
+    let file = Kubeconfig::read_from(kubeconfig)?;
+    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None;
+    // The new time makes this a change in any case, so a claim that is still in flight conflicts.
+    let lease = Patch::Apply(json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "spec": {"holderIdentity": "", "renewTime": MicroTime(Timestamp::now())},
+        "metadata": {"name": name},
+    }));
+    let leases = Api::<Lease>::namespaced(Client::try_from(config)?, NAMESPACE);
+    leases.patch(name, &PatchParams::apply("test-harness").force(), &lease).await?;
+    Ok(())
+}
