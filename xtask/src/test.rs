@@ -37,11 +37,17 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         moto.serve(&mut tests);
     }
     tests.args(filter);
-    name_upstream(&mut tests, find_upstream()?.as_deref());
+    let upstream = find_upstream()?;
+    name_upstream(&mut tests, upstream.as_deref());
 
     // With the tests, so that dependencies get the same features as below and are compiled once.
     workspace::run(&mut cargo(&format!("build{members} --bins --tests")))?;
-    let outcome = workspace::run(&mut tests);
+    let mut outcome = workspace::run(&mut tests);
+    if upstream.is_some() {
+        let mut samples = cargo(&format!("test{members} --test round_trip -- --ignored"));
+        name_upstream(samples.args(filter), upstream.as_deref());
+        outcome = outcome.and(workspace::run(&mut samples));
+    }
     if !all {
         println!("Left to `cargo xtask test --all`:\n- {}", LEFT_TO_ALL.join("\n- "));
         return outcome;

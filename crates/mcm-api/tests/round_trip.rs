@@ -108,15 +108,9 @@ fn a_quantity_that_is_a_number_comes_back_as_its_text() {
     assert_eq!(round_trip(&class(json!(2))), class(json!("2")));
 }
 
-/// Gardener's samples are not part of this repository. `cargo xtask test` says if it found them.
 #[test]
-fn gardeners_samples_come_back_unchanged_if_they_are_given() {
-    match std::env::var_os("MCM_UPSTREAM_DIR") {
-        Some(dir) => assert_eq!(assert_unchanged(&Path::new(&dir).join("examples")), ALL_KINDS),
-        None => {
-            // Past the test harness, which would hide it.
-            let notice = b"MCM_UPSTREAM_DIR is not set: Gardener's samples were not checked\n";
-            std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-        }
-    }
+#[ignore = "needs Gardener's samples in MCM_UPSTREAM_DIR; `cargo xtask test` runs it if it has them"]
+fn gardeners_samples_come_back_unchanged() {
+    let folder = std::env::var_os("MCM_UPSTREAM_DIR").expect("MCM_UPSTREAM_DIR is not set");
+    assert_eq!(assert_unchanged(&Path::new(&folder).join("examples")), ALL_KINDS);
 }

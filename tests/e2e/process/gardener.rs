@@ -81,7 +81,9 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
         let log = process.log()?;
         assert!(log.contains(action) && log.lines().all(has_klog_header), "{log}");
     }
-    for entry in world.audit_log()? {
+    let requests = world.audit_log()?;
+    assert!(!requests.is_empty());
+    for entry in requests {
         let program = entry.user_agent.split('/').next();
         assert!(
             matches!(program, Some("machine-controller" | "machineset-controller")),

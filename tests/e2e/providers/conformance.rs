@@ -41,6 +41,7 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
     cloud.inject(Fault::error(Call::Delete, Code::Unavailable, "later").times(1)).await?;
     let (status, text) = check(&cloud, &manifests).await?;
     assert_eq!(status, Some(0), "{text}");
+    assert!(text.starts_with("ok") && text.ends_with("The driver passes.\n"), "{text}");
     assert!(text.lines().all(|it| it.starts_with("ok") || it == "The driver passes."), "{text}");
 
     cloud.clear_faults().await?;
