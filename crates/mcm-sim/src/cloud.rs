@@ -33,7 +33,7 @@ pub use client::CloudClient;
 use driver::Cloud;
 pub use fault::{Call, Effect, Failure, Fault, FaultId};
 pub use records::{CallRecord, Outcome, Totals, VmRecord};
-pub use settings::{Host, Settings, UpdateAgent};
+pub use settings::{Host, Lookup, Settings, UpdateAgent};
 
 /// Runs a cloud on `server`. Its VMs join the cluster that `target` administers, if there is one.
 pub async fn serve(

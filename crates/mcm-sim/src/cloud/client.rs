@@ -71,6 +71,16 @@ impl CloudClient {
         self.change_host(machine, |host| host.joins = true).await
     }
 
+    /// Lets one of a machine's several VMs join.
+    pub async fn let_in_vm(&self, provider_id: &str) -> Result<()> {
+        self.send(Command::LetInVm { provider_id: provider_id.to_owned() }).await
+    }
+
+    /// Ends the time for which [`Effect::ListedLate`](super::Effect::ListedLate) hides any VM.
+    pub async fn reveal_all(&self) -> Result<()> {
+        self.send(Command::RevealAll).await
+    }
+
     /// Makes the machine's kubelet stop doing anything.
     pub async fn silence(&self, machine: &str) -> Result<()> {
         self.change_host(machine, |host| host.silent = true).await

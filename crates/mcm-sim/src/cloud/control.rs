@@ -26,6 +26,8 @@ pub(super) enum Command {
     Clear(Option<FaultId>),
     Plant { machine: String, joins: bool },
     Vanish { machine: String },
+    LetInVm { provider_id: String },
+    RevealAll,
 }
 
 pub(super) fn routes(cloud: Cloud) -> Router {
@@ -65,6 +67,13 @@ fn execute(cloud: &Cloud, command: Command) -> Result<Value, String> {
                 vm.kubelet.set_host(host.clone());
             }
         }
+        Command::LetInVm { provider_id } => {
+            let state = cloud.state();
+            let vm = state.fleet.all().find(|vm| vm.record.provider_id == provider_id);
+            let kubelet = &vm.ok_or_else(|| format!("there is no VM {provider_id}"))?.kubelet;
+            kubelet.set_host(Host { joins: true, ..kubelet.host() });
+        }
+        Command::RevealAll => cloud.state().fleet.reveal_all(),
         Command::Clear(only) => cloud.clear_faults(only),
         Command::Vanish { machine } => drop(cloud.state().fleet.remove(&machine, |_| true)),
     }

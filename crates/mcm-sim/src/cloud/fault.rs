@@ -54,6 +54,8 @@ pub enum Effect {
     ListedLate(Duration),
     /// The new VM does not join until it is let in.
     NeverJoins,
+    /// Creation makes no VM, and answers with this provider ID.
+    WrongId(String),
 }
 
 /// The error of an [`Effect::Error`].
@@ -154,6 +156,7 @@ pub(super) struct Strike {
     pub quotas: Vec<(usize, Option<String>)>,
     pub unlisted_for: Duration,
     pub never_joins: bool,
+    pub wrong_id: Option<String>,
 }
 
 impl Faults {
@@ -190,6 +193,7 @@ impl Faults {
                 Effect::Quota(limit) => strike.quotas.push((*limit, fault.class.clone())),
                 Effect::ListedLate(time) => strike.unlisted_for = strike.unlisted_for.max(*time),
                 Effect::NeverJoins => strike.never_joins = true,
+                Effect::WrongId(id) => strike.wrong_id = Some(id.clone()),
             }
             fault.times = fault.times.map(|left| left.saturating_sub(1));
         }

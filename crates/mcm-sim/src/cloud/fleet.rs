@@ -10,11 +10,12 @@ use mcm_api::keys::USER_DATA;
 use mcm_provider::{Code, DriverError, MachineRequest, Vm, VmList};
 
 use super::fault::Strike;
-use super::{Host, Settings, Totals, VmRecord};
+use super::{Host, Lookup, Settings, Totals, VmRecord};
 use crate::kubelet::{Cluster, Kubelet};
 
 /// The lowest address of 10.0.0.0/8.
 const NETWORK: u32 = 10 << 24;
+const SCHEME: &str = "sim:///";
 
 pub(super) struct Fleet {
     pub settings: Settings,
@@ -37,15 +38,21 @@ impl Instance {
         self.created.elapsed() >= self.unlisted_for
     }
 
-    fn answers_to(&self, request: &MachineRequest) -> bool {
-        match request.machine.spec.provider_id.as_str() {
+    /// An empty `id` stands for any VM of the machine.
+    fn answers_to(&self, id: &str) -> bool {
+        match id {
             "" => self.is_listed(),
             id => id == self.record.provider_id,
         }
     }
 
-    fn reply(&self) -> Vm {
-        let mut vm = Vm::new(&self.record.provider_id, &self.record.node_name);
+    fn spelt_id(&self, settings: &Settings) -> String {
+        self.record.provider_id.replacen(SCHEME, &format!("{SCHEME}{}", settings.id_prefix), 1)
+    }
+
+    fn reply(&self, settings: &Settings) -> Vm {
+        let node_name = if settings.omits_node_name { "" } else { &self.record.node_name };
+        let mut vm = Vm::new(self.spelt_id(settings), node_name);
         let address = self.record.address.clone();
         vm.addresses = vec![NodeAddress { type_: "InternalIP".to_owned(), address }];
         vm
@@ -63,10 +70,13 @@ impl Fleet {
         strike: &Strike,
     ) -> Result<Vm, DriverError> {
         let machine = machine_name(request);
+        if let Some(id) = &strike.wrong_id {
+            return Ok(Vm::new(id, self.node_name(machine)));
+        }
         if let Some(existing) = self.of_machine(machine).first()
             && !self.settings.create_is_not_idempotent
         {
-            return Ok(existing.reply());
+            return Ok(existing.reply(&self.settings));
         }
         for (limit, class) in &strike.quotas {
             let counts = |vm: &&Instance| class.as_ref().is_none_or(|it| *it == vm.record.class);
@@ -101,12 +111,16 @@ impl Fleet {
         self.serial = self.serial.wrapping_add(1);
         VmRecord {
             // The random part keeps a restarted cloud from handing out an ID twice.
-            provider_id: format!("sim:///vm-{:05}-{:08x}", self.serial, rand::random::<u32>()),
+            provider_id: format!("{SCHEME}vm-{:05}-{:08x}", self.serial, rand::random::<u32>()),
             machine: machine.to_owned(),
-            node_name: format!("{}{machine}", self.settings.node_name_prefix),
+            node_name: self.node_name(machine),
             address: Ipv4Addr::from(NETWORK.wrapping_add(self.serial)).to_string(),
             ..VmRecord::default()
         }
+    }
+
+    fn node_name(&self, machine: &str) -> String {
+        format!("{}{machine}", self.settings.node_name_prefix)
     }
 
     fn launch(&mut self, record: VmRecord, host: Host, unlisted_for: Duration) -> Vm {
@@ -116,7 +130,7 @@ impl Fleet {
         if let Some(cluster) = self.cluster.as_ref().filter(|_| instance.record.initialized) {
             instance.kubelet.start(cluster, &instance.record);
         }
-        let reply = instance.reply();
+        let reply = instance.reply(&self.settings);
         self.instances.entry(instance.record.machine.clone()).or_default().push(instance);
         self.totals.existing = self.totals.existing.saturating_add(1);
         self.totals.peak = self.totals.peak.max(self.totals.existing);
@@ -124,35 +138,49 @@ impl Fleet {
     }
 
     pub(super) fn initialize(&mut self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        let cluster = self.cluster.clone();
+        let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
         let instance = self.find(request)?;
         if let Some(cluster) = cluster.filter(|_| !instance.record.initialized) {
             instance.kubelet.start(&cluster, &instance.record);
         }
         instance.record.initialized = true;
-        Ok(instance.reply())
+        Ok(instance.reply(&settings))
     }
 
     pub(super) fn status(&mut self, request: &MachineRequest) -> Result<Vm, DriverError> {
+        let settings = self.settings.clone();
+        if settings.lookup == Lookup::StatusNeedsId && request.machine.spec.provider_id.is_empty() {
+            return Err(not_found(request));
+        }
         let instance = self.find(request)?;
-        let VmRecord { provider_id, node_name, initialized, .. } = &instance.record;
+        let vm = instance.reply(&settings);
         if !instance.is_listed() {
             Err(not_found(request))
-        } else if *initialized {
-            Ok(instance.reply())
+        } else if instance.record.initialized {
+            Ok(vm)
         } else {
             let error = DriverError::new(Code::Uninitialized, "the VM is not initialised");
-            Err(error.with_vm(provider_id, node_name))
+            Err(error.with_vm(vm.provider_id, vm.node_name))
         }
     }
 
+    /// The plain spelling of the ID by which the driver looks. Empty if it looks by name.
+    fn sought_id(&self, request: &MachineRequest) -> String {
+        if self.settings.lookup == Lookup::NameOnly {
+            return String::new();
+        }
+        let respelt = format!("{SCHEME}{}", self.settings.id_prefix);
+        request.machine.spec.provider_id.replacen(&respelt, SCHEME, 1)
+    }
+
     fn find(&mut self, request: &MachineRequest) -> Result<&mut Instance, DriverError> {
-        let machine = machine_name(request);
+        let (machine, id) = (machine_name(request), self.sought_id(request));
+        let takes_oldest = self.settings.lookup == Lookup::NameOnly;
         let candidates = self.instances.get_mut(machine).into_iter().flatten();
-        let mut found = candidates.filter(|instance| instance.answers_to(request));
+        let mut found = candidates.filter(|instance| instance.answers_to(&id));
         match (found.next(), found.next()) {
-            (Some(instance), None) => Ok(instance),
             (None, _) => Err(not_found(request)),
+            (Some(instance), other) if other.is_none() || takes_oldest => Ok(instance),
             _ => Err(DriverError::new(Code::OutOfRange, format!("{machine} has several VMs"))),
         }
     }
@@ -162,12 +190,12 @@ impl Fleet {
         request: &MachineRequest,
     ) -> Result<Vec<Instance>, DriverError> {
         // As in a real cloud, an ID finds its VM whichever machine the request names.
-        let id = &request.machine.spec.provider_id;
+        let id = self.sought_id(request);
         // The machine's own VMs come first, which spares a search among thousands.
         let owner = (self.of_machine(machine_name(request)).iter().chain(self.all()))
-            .find(|instance| instance.record.provider_id == *id);
+            .find(|instance| instance.record.provider_id == id);
         let machine = owner.map_or(machine_name(request), |it| &it.record.machine).to_owned();
-        let removed = self.remove(&machine, |instance| instance.answers_to(request));
+        let removed = self.remove(&machine, |instance| instance.answers_to(&id));
         self.totals.deleted = self.totals.deleted.saturating_add(removed.len());
         if removed.is_empty() { Err(not_found(request)) } else { Ok(removed) }
     }
@@ -191,7 +219,13 @@ impl Fleet {
 
     pub(super) fn list(&self) -> VmList {
         let listed = self.all().filter(|instance| instance.is_listed());
-        listed.map(|it| (it.record.provider_id.clone(), it.record.machine.clone())).collect()
+        listed.map(|it| (it.spelt_id(&self.settings), it.record.machine.clone())).collect()
+    }
+
+    pub(super) fn reveal_all(&mut self) {
+        for instance in self.instances.values_mut().flatten() {
+            instance.unlisted_for = Duration::ZERO;
+        }
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Instance> {

@@ -16,8 +16,27 @@ pub struct Settings {
     pub create_is_not_idempotent: bool,
     /// A new VM is `Uninitialized`, and does not join, until `InitializeMachine` is called.
     pub needs_initialization: bool,
+    /// Replies about a VM leave its node name empty.
+    pub omits_node_name: bool,
+    /// Replies and listings put this before the last segment of each provider ID, as a new version
+    /// of a driver might. Requests may use either spelling, and Nodes keep the plain one.
+    pub id_prefix: String,
+    /// How a request finds its VM.
+    pub lookup: Lookup,
     /// What each new VM starts with. A change does not reach the VMs that exist.
     pub host: Host,
+}
+
+/// How the driver finds the VM that a request is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lookup {
+    /// By the provider ID, and without one by the machine's name.
+    #[default]
+    IdOrName,
+    /// The same, but `GetMachineStatus` answers `NotFound` to a request without an ID.
+    StatusNeedsId,
+    /// The ID is ignored. A status is that of the name's oldest VM, and a deletion takes them all.
+    NameOnly,
 }
 
 /// The behaviour of one VM and its kubelet.
