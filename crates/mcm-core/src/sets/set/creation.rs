@@ -10,11 +10,13 @@ use mcm_api::{Machine, MachineSet, duration};
 use super::overshoot;
 use super::status::Failure;
 use crate::engine::View;
+use crate::index::Index;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::{Plan, Step};
 use crate::request::{Cause, Verb};
+use crate::retention::is_retained;
 use crate::sets::ownership::{Selection, put_under};
 use crate::sets::tally::is_live;
 use crate::time::{after, minutes};
@@ -37,6 +39,8 @@ pub(super) struct Creations {
     /// Names whose creation may yet take effect. Using them again cannot double a machine.
     in_doubt: BTreeSet<String>,
     strays: BTreeMap<String, Timestamp>,
+    /// The strays from before this controller started have been looked for.
+    has_recalled: bool,
     generation: Option<i64>,
     /// A live list has shown what there is to adopt, however late the watch is.
     pub(super) has_listed: bool,
@@ -66,6 +70,22 @@ impl Creations {
         }
     }
 
+    /// Finds the young machines that the set made and released before a restart. Otherwise each
+    /// restart would allow as many strays again.
+    fn recall_strays(&mut self, set: &MachineSet, view: View<'_>) {
+        if std::mem::replace(&mut self.has_recalled, true) {
+            return;
+        }
+        let prefix = name_prefix(set);
+        let strays = view.cluster.find::<Machine>(Index::Controller, "").filter(|machine| {
+            machine.metadata.generate_name.as_ref() == Some(&prefix)
+                && machine.created() >= set.created()
+                && view.now < after(machine.created(), YOUNG)
+                && !is_retained(machine)
+        });
+        self.strays.extend(strays.map(|machine| (machine.name().to_owned(), view.now)));
+    }
+
     /// Plans the next batch, and tells what keeps the set from creating.
     pub(super) fn plan(
         &mut self,
@@ -75,6 +95,7 @@ impl Creations {
         view: View<'_>,
         plan: &mut Plan,
     ) -> Option<Failure> {
+        self.recall_strays(set, view);
         let find = |name: &str| view.cluster.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
@@ -150,15 +171,19 @@ fn is_served(machine: &Machine, set: &MachineSet) -> bool {
         && machine.spec.class.name == set.spec.template.spec.class.name
 }
 
+fn name_prefix(set: &MachineSet) -> String {
+    format!("{}-", set.name())
+}
+
 fn fresh_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
-    let prefix: String = set.name().chars().chain(['-']).take(MAX_PREFIX).collect();
+    let prefix: String = name_prefix(set).chars().take(MAX_PREFIX).collect();
     prefix + &view.random_text(draw, NAME_ALPHABET, RANDOM_CHARACTERS)
 }
 
 fn machine_for(set: &MachineSet, name: String) -> Machine {
     let template = &set.spec.template;
     let mut machine = Machine::new(&name, template.spec.clone());
-    machine.metadata.generate_name = Some(format!("{}-", set.name()));
+    machine.metadata.generate_name = Some(name_prefix(set));
     machine.metadata.namespace = set.namespace();
     machine.labels_mut().clone_from(&template.metadata.labels);
     machine.annotations_mut().clone_from(&template.metadata.annotations);

@@ -65,7 +65,7 @@ impl Gauge {
         plan: &mut Plan,
     ) -> Freeze {
         let machines = self.without_replaced_members(machines, view.cluster);
-        let count = self.count(set, &machines);
+        let count = self.count(set, &machines, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {
             self.reprieve = Some((after(view.now, settings.overshoot_period), count));
             return Freeze::Lift;
@@ -112,7 +112,7 @@ impl Gauge {
     }
 
     /// The machines that count against the limit: all but those of an ordinary scale-down.
-    fn count(&mut self, set: &MachineSet, machines: &[&Machine]) -> i64 {
+    fn count(&mut self, set: &MachineSet, machines: &[&Machine], settings: &SetSettings) -> i64 {
         let scaler_time = victims::scaler_time(set);
         let unmarked = |machine: &Machine| !victims::is_marked(machine, scaler_time);
         let all = i64::from(count(machines, unmarked));
@@ -121,12 +121,43 @@ impl Gauge {
         let leaving = all - live.min(size);
         self.excused = match self.size.replace(size) {
             Some(earlier) => (self.excused + (earlier - size).max(0)).min(leaving),
-            // Why they are leaving is not known after a restart, unless the set was frozen for it.
             None if is_frozen(set) => 0,
-            None => leaving,
+            None => {
+                let machines: Vec<_> = machines.iter().copied().filter(|m| unmarked(m)).collect();
+                let by_history = leaving - replaced(&machines) - (size - live).max(0);
+                by_history.max((live - size).max(0) + sound_at_deletion(&machines, settings))
+            }
         };
         all - self.excused
     }
+}
+
+/// How many draining machines have a successor, made since their deletion began.
+///
+/// A controller that has just started does not know why machines drain, and excusing them all
+/// would allow a runaway one more round with each restart. It excuses those that nothing replaces.
+fn replaced(machines: &[&Machine]) -> i64 {
+    let mut deletions: Vec<_> = machines.iter().filter_map(|machine| machine.deleted()).collect();
+    let mut creations: Vec<_> = machines.iter().map(|machine| machine.created()).collect();
+    deletions.sort();
+    creations.sort();
+    let mut creations = creations.into_iter();
+    deletions.into_iter().map(|deleted| i64::from(creations.any(|made| made >= deleted))).sum()
+}
+
+/// How many draining machines are no failed creations, and no successors of one that still drains.
+/// A scale-down and a later scale-up explain these, although they seem to have been replaced.
+fn sound_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
+    let first_deletion = machines.iter().filter_map(|machine| machine.deleted()).min();
+    let is_successor = |machine: &Machine| {
+        machine.deleted() != first_deletion && Some(machine.created()) >= first_deletion
+    };
+    let was_sound = |machine: &Machine| {
+        !matches!(machine.phase(), Phase::Failed | Phase::Terminating)
+            || machine.annotation(annotation::JOIN_DURATION).is_some()
+            || (!settings.has_target && !machine.spec.provider_id.is_empty())
+    };
+    count(machines, |it| it.is_deleting() && was_sound(it) && !is_successor(it)).into()
 }
 
 /// How many machines the set may have without anything being wrong.

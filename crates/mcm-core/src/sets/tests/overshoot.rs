@@ -81,3 +81,50 @@ fn a_set_of_its_own_may_double_and_cannot_be_frozen_by_hand() {
     fail_one(&mut bench);
     assert!(overshoot::is_frozen(&bench.set_of("a")));
 }
+
+#[test]
+fn restarts_do_not_raise_the_limit() {
+    for has_joined in [false, true] {
+        let mut bench = bench();
+        let deployment = merged(group(2), json!({"spec": {"strategy": rolling(1, 0)}}));
+        bench.apply(Kind::MachineDeployment, POOL, deployment);
+        bench.rest();
+        for _ in 0..10 {
+            let Some(name) = bench.live().pop() else { break };
+            let duration = has_joined.then_some("1m");
+            bench.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: duration}));
+            bench.delete(Kind::Machine, &name);
+            bench.set_phase(&name, "Terminating");
+            bench.restart();
+            bench.rest();
+        }
+        // The first two machines that had joined look like those of a scale-down.
+        let most = if has_joined { 7 } else { 5 };
+        assert!((5..=most).contains(&bench.all::<Machine>().len()), "joined: {has_joined}");
+        assert_eq!(signs(&bench), [true; 4], "joined: {has_joined}");
+    }
+}
+
+#[test]
+fn a_restart_after_a_scale_down_freezes_nothing() {
+    // Machines that have served are excused even if a scale-up seems to have replaced them.
+    for (has_target, duration, replicas) in
+        [(true, None, 1), (true, Some("1m"), 6), (false, None, 6)]
+    {
+        let mut bench = bench_with(SetSettings { has_target, ..SetSettings::default() });
+        let deployment = merged(group(10), json!({"spec": {"strategy": rolling(1, 0)}}));
+        bench.apply(Kind::MachineDeployment, POOL, deployment);
+        bench.converge();
+        for replicas in [1, replicas] {
+            bench.change_deployment(json!({"replicas": replicas}));
+            bench.rest();
+        }
+        for name in bench.deleted() {
+            bench.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: duration}));
+            bench.set_phase(&name, "Terminating");
+        }
+        bench.restart();
+        bench.rest();
+        assert_eq!((bench.deleted().len(), bench.reported("FrozeMachineSet").len()), (9, 0));
+    }
+}

@@ -79,6 +79,8 @@ fn a_set_stops_creating_machines_that_leave_it() {
     for _ in 0..6 {
         bench.live().iter().for_each(|name| relabel(&mut bench, name, "elsewhere"));
         bench.rest();
+        bench.restart();
+        bench.rest();
     }
     assert_eq!(bench.live().len(), 3);
     assert!(bench.reported("FailedCreate")[0].contains("keep leaving spec.selector"));

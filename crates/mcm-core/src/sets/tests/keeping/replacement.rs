@@ -33,6 +33,8 @@ fn only_failed_creations_that_await_deletion_trip_the_freeze() {
     for (operation, frozen) in [("HealthCheck", false), ("Create", true)] {
         let mut bench = running_deployment(6, rolling(1, 0));
         for name in bench.live() {
+            let joined = (operation != "Create").then_some("1m");
+            bench.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: joined}));
             fail_in(&mut bench, &name, operation);
             bench.advance(crate::time::minutes(3));
             let operation = json!({"lastOperation": {"type": "Delete", "state": "Processing"}});
