@@ -84,6 +84,11 @@ pub(crate) fn whole<K: Typed>(json: &str) -> serde_json::Result<K> {
     serde_json::from_str(json)
 }
 
+pub(crate) fn omits_replicas(json: &str) -> bool {
+    serde_json::from_str::<Value>(json)
+        .is_ok_and(|object| object.pointer("/spec/replicas").is_none_or(Value::is_null))
+}
+
 pub(crate) fn keep<K>(_: &mut K) {}
 
 /// `kubectl apply` keeps a second copy of the data in an annotation.

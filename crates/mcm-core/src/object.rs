@@ -78,7 +78,9 @@ macro_rules! kinds {
                         decode::salvage(json, whole, decode::trim_secret, Body::Secret)?
                     }
                 };
-                Ok(Self { kind, body, problem })
+                let omits_replicas = matches!(&body, Body::MachineDeployment(it) if it.spec.replicas == 0)
+                    && decode::omits_replicas(json);
+                Ok(Self { kind, body, problem, omits_replicas })
             }
 
             /// The object's metadata.
@@ -129,6 +131,7 @@ pub struct Object {
     kind: Kind,
     body: Body,
     problem: Option<Arc<str>>,
+    omits_replicas: bool,
 }
 
 impl Object {
@@ -153,6 +156,11 @@ impl Object {
     /// Which field could not be read, and why.
     pub(crate) fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
+    }
+
+    /// Whether this is a deployment whose `spec.replicas` is absent, which reads as 0.
+    pub(crate) fn omits_replicas(&self) -> bool {
+        self.omits_replicas
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -106,7 +106,9 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
     // Some series exist only in trouble, or only while a field is set.
     world.cloud().inject(Fault::error(Call::Create, Code::ResourceExhausted, "no quota")).await?;
     world.scale::<MachineDeployment>("pool", 2).await?;
-    let waiting = json!({"spec": {"paused": true, "rollbackTo": {"revision": 1}}});
+    // Without a strategy the deployment is invalid, so the rollback is never answered.
+    let waiting =
+        json!({"spec": {"paused": true, "strategy": null, "rollbackTo": {"revision": 1}}});
     world.create_deployment("paused", 0, waiting).await?;
     world.patch_status::<MachineDeployment>("paused", json!({"collisionCount": 1})).await?;
     world.wait_for_count::<Machine>(2).await?;

@@ -7,6 +7,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 use sha2::{Digest, Sha256};
 
+use super::deployment::absent_replicas;
 use super::policy;
 use crate::cluster::Cluster;
 use crate::engine::View;
@@ -98,7 +99,8 @@ pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 fn is_in_service(origin: &str, cluster: &Cluster) -> bool {
     let mut deployments = cluster.all::<MachineDeployment>();
     deployments.any(|d| {
-        origin_named(d.name()) == origin && wants_machines(d.as_ref(), d.spec.replicas, cluster)
+        let replicas = || absent_replicas::pending(d, cluster).unwrap_or(d.spec.replicas);
+        origin_named(d.name()) == origin && wants_machines(d.as_ref(), replicas(), cluster)
     }) || cluster.all::<MachineSet>().any(|set| {
         origin_named(set.name()) == origin
             && wants_machines(set.as_ref(), set.spec.replicas, cluster)

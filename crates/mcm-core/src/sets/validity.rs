@@ -6,7 +6,7 @@ use mcm_api::keys::label::RETAINED_FROM;
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 
 use super::SetSettings;
-use super::deployment::Limits;
+use super::deployment::{Limits, absent_replicas};
 use super::ownership::Selection;
 use crate::cluster::Cluster;
 use crate::configuration;
@@ -28,6 +28,11 @@ pub(super) fn of_deployment<'a>(
     cluster: &Cluster,
 ) -> Result<(Selection<'a>, Limits), String> {
     readable(deployment, cluster)?;
+    if let Some(size) = absent_replicas::pending(deployment, cluster) {
+        return Err(format!(
+            "spec.replicas is absent, and the controller has yet to restore {size}"
+        ));
+    }
     let spec = &deployment.spec;
     let selection = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
     not_negative("spec.revisionHistoryLimit", spec.revision_history_limit)?;

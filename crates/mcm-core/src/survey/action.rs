@@ -331,9 +331,6 @@ fn pause(paused: bool) -> impl Fn(&mut MachineDeployment) {
 }
 
 fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Action, Refusal> {
-    if it.spec.paused {
-        return unfit(it, "is paused; resume it first");
-    }
     let Some((revision, target)) = outlook.rollback(asked) else {
         let known: Vec<_> = outlook.revisions().iter().map(i64::to_string).collect();
         return match asked {
@@ -348,6 +345,11 @@ fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Act
     let mut to = RollbackTo::default();
     to.revision = revision;
     let step = Step::edit(it, |deployment| deployment.spec.rollback_to = Some(to));
+    if it.spec.paused {
+        let outcome =
+            format!("rolled back to revision {revision}; no machine moves until it is resumed");
+        return Ok(Action::new(step, outcome));
+    }
     let action = Action::new(step, format!("rolled back to revision {revision}"));
     Ok(rolling(action, outlook, |set| set.set.id() == target.set.id()))
 }

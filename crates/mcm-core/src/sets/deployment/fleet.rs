@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
+use super::history;
 use super::limits::Limits;
 use super::sizes::{Standing, Worth};
 use super::template::Identity;
@@ -57,6 +58,8 @@ impl<'a> Fleet<'a> {
         {
             new.standing.is_new = true;
         }
+        let latest = members.iter_mut().max_by_key(|m| (m.is_new(), history::revision(m.set)));
+        latest.into_iter().for_each(|member| member.standing.is_latest = true);
         Self { deployment, limits, identity, members, cluster: view.cluster }
     }
 
@@ -133,6 +136,7 @@ impl<'a> Member<'a> {
         let number = |key| set.annotation(key).and_then(|text| text.parse::<i64>().ok());
         let standing = Standing {
             is_new: false,
+            is_latest: false,
             size,
             kept: kept.iter().map(|machine| worth(machine, view.cluster)).collect(),
             footprint: (all + lacking).max(set.status_or_empty().replicas.into()),

@@ -4,13 +4,14 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::Pass;
 use super::fleet::{Fleet, Member};
 use super::set_writes::is_copied;
 use super::template::Identity;
+use super::{Pass, absent_replicas};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
+use crate::sets::ownership::Selection;
 use crate::sets::policy;
 use crate::sets::set::status::is_current;
 
@@ -48,10 +49,11 @@ pub(super) fn target<'f, 'a>(fleet: &'f Fleet<'a>, asked: i64) -> Option<(i64, &
         .max_by_key(|(revision, _)| *revision)
 }
 
-/// Answers `spec.rollbackTo` with one write. An ordinary rollout does the rest.
+/// Answers `spec.rollbackTo` with one write. An ordinary rollout does the rest, unless the
+/// deployment is paused.
 pub(super) fn roll_back(fleet: &Fleet<'_>) -> Option<Step> {
     let deployment = fleet.deployment;
-    let asked = deployment.spec.rollback_to.as_ref().filter(|_| !fleet.is_paused())?.revision;
+    let asked = deployment.spec.rollback_to.as_ref()?.revision;
     let name = deployment.name();
     let not_found =
         |message| Event::warning(deployment, "DeploymentRollbackRevisionNotFound", message);
@@ -79,9 +81,22 @@ pub(super) fn roll_back(fleet: &Fleet<'_>) -> Option<Step> {
 fn take_over(deployment: &mut MachineDeployment, set: &MachineSet) {
     deployment.spec.template.clone_from(&set.spec.template);
     deployment.spec.template.metadata.labels.remove(label::TEMPLATE_HASH);
-    // An earlier time would leave the machines that the autoscaler has chosen waiting for ever.
+    // A selector that has changed since would make the deployment invalid.
+    let selection = Selection::of(deployment.spec.selector.as_ref());
+    if !selection.is_ok_and(|it| it.matches(&deployment.spec.template.metadata.labels)) {
+        deployment.spec.selector.clone_from(&set.spec.selector);
+        let selector = deployment.spec.selector.as_mut();
+        if let Some(labels) = selector.and_then(|selector| selector.match_labels.as_mut()) {
+            labels.remove(label::TEMPLATE_HASH);
+        }
+    }
+    // An earlier time would leave the machines that the autoscaler has chosen waiting for ever,
+    // and earlier bounds would let it shrink the pool below today's minimum.
     let travels = |key: &str| {
-        is_copied(key) && key != annotation::SCALER_TIME && !policy::KEYS.contains(&key)
+        is_copied(key)
+            && key != annotation::SCALER_TIME
+            && !absent_replicas::BOUNDS.contains(&key)
+            && !policy::KEYS.contains(&key)
     };
     deployment.annotations_mut().retain(|key, _| !travels(key));
     for (key, value) in set.annotations().iter().filter(|(key, _)| travels(key)) {
@@ -102,6 +117,8 @@ pub(super) fn trim(pass: Pass<'_>, plan: &mut Plan) {
     }
     let mut old: Vec<_> = fleet.old_sets().filter(|member| !member.set.is_deleting()).collect();
     old.truncate(old.len().saturating_sub(limit));
+    // A paused deployment may have no new set, and then scales its latest one.
+    old.retain(|m| !m.standing.is_latest);
     old.retain(|m| m.standing.footprint == 0 && m.problem.is_none() && is_current(m.set));
     if !old.is_empty() && pass.confirm_deployment(plan) {
         plan.push(old.into_iter().map(|member| Step::delete_unchanged(member.set)));

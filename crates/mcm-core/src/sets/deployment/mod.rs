@@ -1,5 +1,7 @@
 //! A MachineDeployment: moves machines from one template to the next by sizing its sets.
 
+pub(super) mod absent_replicas;
+pub(super) mod claim;
 mod fleet;
 mod freeze;
 mod hash_label;
@@ -32,7 +34,7 @@ pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
 use self::progress::News;
 use self::status::Findings;
 use self::template::Identity;
-use super::ownership::{Claim, Selection};
+use super::ownership::Selection;
 use super::pace::Pace;
 use super::set::preservation::confirm_wishes;
 use super::set::status::is_current;
@@ -91,12 +93,16 @@ pub(super) fn plan(
     if deployment.is_deleting() {
         return plan_deletion(deployment, memory, settings, view, plan);
     }
+    if plan.push(absent_replicas::restore(deployment, view.cluster)) {
+        return;
+    }
     let (selection, limits) = match validity::of_deployment(deployment, settings, view.cluster) {
         Ok(valid) => valid,
         Err(problem) => return reject(deployment, &problem, plan),
     };
 
-    let claim = Claim::of(deployment, Some(&selection), view.cluster);
+    let claim = claim::sets(deployment, view.cluster);
+    claim.strayed.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let mut findings = Findings { refusal: None, busy: true };
     if !teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan) {
@@ -182,7 +188,7 @@ impl Pass<'_> {
     /// a rollout the machines that stay must still be available.
     fn confirm_disruption(self, plan: &mut Plan) -> bool {
         let machines = !self.fleet.has_old_machines()
-            || self.view.list(self.selection.scope(Kind::Machine), plan).is_some();
+            || self.view.list(claim::machine_scope(self.fleet, self.selection), plan).is_some();
         let mut members = self.fleet.members.iter();
         let wishes = members.all(|member| confirm_wishes(&member.machines, self.view, plan));
         self.confirm_deployment(plan) && machines && wishes
@@ -229,7 +235,7 @@ fn plan_deletion(
     }
     let spec = &deployment.spec;
     let selection = Selection::of(spec.selector.as_ref()).ok();
-    let claim = Claim::<MachineSet>::of(deployment, selection.as_ref(), view.cluster);
+    let claim = claim::sets(deployment, view.cluster);
     teardown::plan(
         deployment,
         selection.as_ref(),

@@ -112,12 +112,16 @@ fn is_rolling(fleet: &Fleet<'_>) -> bool {
     begun && !spec.paused && spec.rollback_to.is_none()
 }
 
+/// Whether a pause has stopped a rollout that had begun. Machines ordered before it still join.
+fn is_paused_midway(fleet: &Fleet<'_>) -> bool {
+    let in_play = fleet.members.iter().filter(|member| member.is_in_play());
+    fleet.is_paused() && (fleet.new_set().is_some() || in_play.count() > 1)
+}
+
 fn taint_wish(fleet: &Fleet<'_>, member: &Member<'_>) -> Wish {
-    if !is_rolling(fleet) {
-        Wish::Leave
-    } else if member.is_new() {
+    if member.is_new() && fleet.deployment.spec.rollback_to.is_none() {
         Wish::Remove
-    } else if fleet.limits.method == Method::Recreate {
+    } else if !is_rolling(fleet) || fleet.limits.method == Method::Recreate {
         Wish::Leave
     } else {
         Wish::Add
@@ -129,7 +133,7 @@ fn hold_wish(fleet: &Fleet<'_>) -> Wish {
     if reason == Some(progress::TIMED_OUT) {
         Wish::Remove
     } else if fleet.has_old_machines() {
-        if is_rolling(fleet) { Wish::Add } else { Wish::Leave }
+        if is_rolling(fleet) || is_paused_midway(fleet) { Wish::Add } else { Wish::Leave }
     } else if fleet.is_complete() || fleet.is_paused() || reason == Some(progress::COMPLETE) {
         Wish::Remove
     } else {

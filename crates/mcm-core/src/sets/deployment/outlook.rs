@@ -5,12 +5,12 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::fleet::Fleet;
 use super::limits::{Limits, Method};
-use super::{history, progress};
+use super::{claim, history, progress};
 use crate::cluster::Cluster;
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::retention::is_retained;
-use crate::sets::ownership::{Claim, Selection, children, owner_of};
+use crate::sets::ownership::{children, owner_of};
 use crate::sets::policy::Policy;
 use crate::sets::set::status::{REPLICA_FAILURE, condition};
 use crate::sets::set::{overshoot, retention};
@@ -53,8 +53,7 @@ impl<'a> Outlook<'a> {
         view: View<'a>,
     ) -> Self {
         let (spec, cluster) = (&deployment.spec, view.cluster);
-        let selection = Selection::of(spec.selector.as_ref()).ok();
-        let claim = Claim::of(deployment, selection.as_ref(), cluster);
+        let claim = claim::sets(deployment, cluster);
         let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
         let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
         let invalidity =
@@ -69,7 +68,7 @@ impl<'a> Outlook<'a> {
         });
         let status = deployment.status_or_empty();
         let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
-            && (spec.rollback_to.is_none() || spec.paused);
+            && spec.rollback_to.is_none();
         let reason = progress::stored_reason(deployment);
         let is_timed =
             !spec.paused && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
@@ -82,7 +81,7 @@ impl<'a> Outlook<'a> {
             least_available: limits.minimum(),
             invalidity,
             is_observed,
-            is_complete: is_observed && spec.rollback_to.is_none() && fleet.is_complete(),
+            is_complete: is_observed && fleet.is_complete(),
             has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
             progress_deadline: progress::deadline(deployment, status).filter(|_| is_timed),
             fleet,

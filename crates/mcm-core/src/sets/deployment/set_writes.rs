@@ -9,7 +9,7 @@ use mcm_api::keys::{annotation, label};
 
 use super::fleet::{Fleet, Member};
 use super::limits::{Limits, Method};
-use super::{Pass, hash_label, history, nodes, sizes};
+use super::{Pass, absent_replicas, hash_label, history, nodes, sizes};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
@@ -33,17 +33,19 @@ pub(super) fn is_copied(key: &str) -> bool {
 /// Plans the writes, and tells whether none is due.
 pub(super) fn settle(pass: Pass<'_>, plan: &mut Plan) -> bool {
     let fleet = pass.fleet;
-    let sizes = sizes::next(&fleet.standings(), &fleet.limits, fleet.is_paused());
+    let standings = fleet.standings();
+    let sizes = sizes::next(&standings, &fleet.limits, fleet.is_paused());
+    let reached = sizes::replicas_reached(&standings, &sizes, &fleet.limits, fleet.is_paused());
     let targets =
         || fleet.members.iter().zip(sizes.iter().copied()).filter(|(m, _)| m.problem.is_none());
     let shrinks = targets().any(|(member, size)| size < member.set.spec.replicas.into());
     if shrinks && !pass.confirm_disruption(plan) {
         return false;
     }
-    !plan.push(targets().filter_map(|(member, size)| write(fleet, member, size)))
+    !plan.push(targets().filter_map(|(member, size)| write(fleet, member, size, reached)))
 }
 
-fn write(fleet: &Fleet<'_>, member: &Member<'_>, size: i64) -> Option<Step> {
+fn write(fleet: &Fleet<'_>, member: &Member<'_>, size: i64, reached: i64) -> Option<Step> {
     let before = member.set.spec.replicas;
     let mut after = before;
     let step = Step::edit(member.set, |set| {
@@ -54,8 +56,10 @@ fn write(fleet: &Fleet<'_>, member: &Member<'_>, size: i64) -> Option<Step> {
         {
             set.set_annotation(annotation::SCALER_TIME, time);
         }
-        if size > 0 || before > 0 {
+        // While all sets are empty, only the latest one tells what the replicas were.
+        if size > 0 || before > 0 || member.standing.is_latest {
             resize(set, size, &fleet.limits);
+            set.set_annotation(annotation::DESIRED_REPLICAS, reached.to_string());
             after = set.spec.replicas;
         }
         let hands_over =
@@ -106,6 +110,7 @@ pub(super) fn bring_up_to_date(set: &mut MachineSet, fleet: &Fleet<'_>) {
     }
 
     set.remove_annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
+    absent_replicas::BOUNDS.iter().for_each(|key| set.remove_annotation(key));
     for (key, value) in fleet.deployment.annotations().iter().filter(|(key, _)| is_copied(key)) {
         set.set_annotation(key, value);
     }

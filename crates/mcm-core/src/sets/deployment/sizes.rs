@@ -21,6 +21,8 @@ pub(super) enum Worth {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Standing {
     pub(super) is_new: bool,
+    /// The new set or, while there is none, the set that was new last.
+    pub(super) is_latest: bool,
     pub(super) size: i64,
     /// The machines that it keeps at this size, in the order in which it would give them up.
     pub(super) kept: Vec<Worth>,
@@ -39,6 +41,11 @@ impl Standing {
         self.kept.iter().map(|worth| i64::from(*worth == Worth::Available)).sum()
     }
 
+    /// Whether the deployment's replicas have changed since this set, which has some, was sized.
+    fn is_rescaled(&self, limits: &Limits) -> bool {
+        self.size > 0 && self.sized_for.is_some_and(|earlier| earlier != limits.replicas)
+    }
+
     /// What goes if the set shrinks from `size` by one. `None` is a machine that it lacks.
     fn next_loss(&self, size: i64) -> Option<Worth> {
         self.kept.iter().rev().nth(usize::try_from(size - 1).ok()?).copied()
@@ -49,17 +56,39 @@ impl Standing {
 pub(super) fn next(sets: &[Standing], limits: &Limits, paused: bool) -> Vec<i64> {
     let mut sizing = Sizing::new(sets, limits);
     let new = sets.iter().position(|set| set.is_new);
-    let rescaled =
-        |set: &Standing| set.size > 0 && set.sized_for.is_some_and(|n| n != limits.replicas);
     match new {
         _ if limits.replicas == 0 => return vec![0; sets.len()],
-        _ if paused => sizing.scale(new, paused),
+        _ if paused => sizing.scale_paused(new),
         _ if limits.method == Method::Recreate => sizing.recreate(new),
-        Some(_) if sets.iter().any(rescaled) => sizing.scale(new, paused),
+        Some(_) if sets.iter().any(|set| set.is_rescaled(limits)) => sizing.scale(new, false),
         Some(new) => sizing.roll(new),
         None => {}
     }
     sizing.sets.into_iter().map(|(_, size)| size).collect()
+}
+
+/// The replicas that the sets count as sized for, once they have the sizes in `next`.
+///
+/// A paused deployment acts only on a change of its replicas. So a scale-up for which draining
+/// machines leave no room must not count as done.
+pub(super) fn replicas_reached(
+    sets: &[Standing],
+    next: &[i64],
+    limits: &Limits,
+    paused: bool,
+) -> i64 {
+    let is_draining = sets.iter().any(|set| set.footprint - set.marked > set.size);
+    match replicas_before(sets) {
+        Some(before) if paused && is_draining => before.max(next.iter().sum()).min(limits.replicas),
+        _ => limits.replicas,
+    }
+}
+
+/// The replicas that the sets were last sized for. After a partial write, the lowest.
+fn replicas_before(sets: &[Standing]) -> Option<i64> {
+    let is_empty = sets.iter().all(|set| set.size == 0);
+    let current = sets.iter().filter(|set| set.size > 0 || (is_empty && set.is_latest));
+    current.filter_map(|set| set.sized_for).min()
 }
 
 /// The size at which a new set is created beside these old ones.
@@ -169,6 +198,21 @@ impl<'a> Sizing<'a> {
         }
     }
 
+    /// A pause holds every size until the replicas change, and fewer replicas add no machine.
+    fn scale_paused(&mut self, new: Option<usize>) {
+        let (before, replicas) = (replicas_before(self.standings), self.limits.replicas);
+        if self.total() == 0 {
+            if before != Some(replicas) {
+                self.scale(new, true);
+            }
+        } else if self.standings.iter().any(|set| set.is_rescaled(self.limits)) {
+            self.scale(new, true);
+            if before >= Some(replicas) {
+                self.sets.iter_mut().for_each(|(set, size)| *size = set.size.min(*size));
+            }
+        }
+    }
+
     /// Follows a change of the replicas without advancing a rollout.
     fn scale(&mut self, new: Option<usize>, paused: bool) {
         let replicas = self.limits.replicas;
@@ -179,15 +223,15 @@ impl<'a> Sizing<'a> {
         };
         match active[..] {
             [] => {
-                let newest = new.or(self.sets.len().checked_sub(1));
-                newest.into_iter().for_each(|index| self.fill(index, i64::MAX));
+                let latest = self.standings.iter().position(|set| set.is_latest);
+                latest.into_iter().for_each(|index| self.fill(index, i64::MAX));
             }
             // An old set that is being updated in place makes no machines.
             [only] if self.limits.method.is_in_place() && !paused && new != Some(only) => {
                 self.cap(only)
             }
             [only] => self.fill(only, i64::MAX),
-            _ if self.standings.iter().any(is_done) => self.recreate(None),
+            _ if !paused && self.standings.iter().any(is_done) => self.recreate(None),
             _ => self.scale_several(&active, new.filter(|new| active.contains(new))),
         }
     }

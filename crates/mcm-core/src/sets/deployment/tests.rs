@@ -64,6 +64,7 @@ fn standings(text: &str, sized_for: i64, share_of: i64) -> Vec<Standing> {
         let count = |letters: &str| set.chars().filter(|c| letters.contains(*c)).count() as i64;
         Standing {
             is_new: false,
+            is_latest: false,
             size: count("aur_m"),
             kept: set.chars().filter_map(worth).collect(),
             footprint: count("aur_mt") + count("m"),
@@ -73,7 +74,8 @@ fn standings(text: &str, sized_for: i64, share_of: i64) -> Vec<Standing> {
         }
     };
     let mut sets: Vec<_> = text.split(' ').map(standing).collect();
-    sets.last_mut().unwrap().is_new = true;
+    let new = sets.last_mut().unwrap();
+    (new.is_new, new.is_latest) = (true, true);
     sets
 }
 
@@ -140,10 +142,31 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
 }
 
 #[test]
-fn a_paused_deployment_scales_and_does_not_roll() {
-    let limits = Limits { method: Method::Rolling, replicas: 3, surge: 1, unavailable: 0 };
-    for (sets, want) in [("aaa a", [3, 1]), ("- -", [0, 3]), ("a aaa", [0, 3])] {
-        assert_eq!(sizes::next(&standings(sets, 3, 4), &limits, true), want, "{sets}");
+fn a_pause_holds_every_size_while_the_replicas_stay() {
+    use Method::*;
+    for method in [Rolling, Recreate, InPlaceAuto, InPlaceManual] {
+        let limits = Limits { method, replicas: 3, surge: 1, unavailable: 1 };
+        for text in ["aaa a", "aa a", "aa -", "uaa a", "a aaa", "- a", "tt -", "- -"] {
+            let sets = standings(text, 3, 4);
+            let sizes: Vec<_> = sets.iter().map(|set| set.size).collect();
+            assert_eq!(sizes::next(&sets, &limits, true), sizes, "{text} under {method:?}");
+        }
+    }
+}
+
+#[test]
+fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
+    for (case, [before, replicas], sets, want, reached) in [
+        ("up from zero", [0, 3], "- -", [0, 3], 3),
+        ("the last old machine stays", [2, 3], "a aa", [1, 3], 3),
+        ("down adds no machine", [5, 4], "aa a", [2, 1], 4),
+        ("up is not done while drains leave no room", [2, 4], "att a", [1, 2], 3),
+        ("and goes on after them", [3, 4], "a aa", [1, 4], 4),
+    ] {
+        let limits = Limits { method: Method::Rolling, replicas, surge: 1, unavailable: 0 };
+        let sets = standings(sets, before, before + 1);
+        assert_eq!(sizes::next(&sets, &limits, true), want, "{case}");
+        assert_eq!(sizes::replicas_reached(&sets, &want, &limits, true), reached, "{case}");
     }
 }
 

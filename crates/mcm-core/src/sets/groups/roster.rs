@@ -9,8 +9,8 @@ use super::group::Group;
 use super::member::{Instance, Member};
 use super::{Groups, Refusal};
 use crate::meta::Meta;
-use crate::sets::deployment::shares_template;
-use crate::sets::ownership::children;
+use crate::sets::deployment::{claim, shares_template};
+use crate::sets::ownership::{Claim, Selection, children};
 use crate::sets::set::auto_preservation;
 
 pub(super) struct Roster<'a> {
@@ -19,6 +19,8 @@ pub(super) struct Roster<'a> {
     pub(super) members: Vec<Member<'a>>,
     /// A set of an earlier template that still has replicas or machines.
     old_set: Option<&'a MachineSet>,
+    /// Sets or machines are yet to be adopted, as after a restore, and so are not among the members.
+    is_adopting: bool,
 }
 
 impl<'a> Roster<'a> {
@@ -31,7 +33,11 @@ impl<'a> Roster<'a> {
         let new_set = current.min_by_key(|set| set.created()).map(|set| set.id());
 
         let (mut members, mut old_set) = (Vec::new(), None);
+        let mut is_adopting = !claim::sets(deployment, view.cluster).adoptable.is_empty();
         for set in sets {
+            let selection = Selection::of(set.spec.selector.as_ref()).ok();
+            is_adopting |=
+                !Claim::<Machine>::of(set, selection.as_ref(), view.cluster).adoptable.is_empty();
             let machines: Vec<&Machine> = children(set, view.cluster).collect();
             if Some(set.id()) != new_set && (set.spec.replicas != 0 || !machines.is_empty()) {
                 old_set = Some(set);
@@ -40,7 +46,7 @@ impl<'a> Roster<'a> {
             members.extend(machines.iter().map(|it| Member::of(it, &named, &picks, groups)));
         }
         members.sort_by_key(|member| member.machine.name());
-        Self { group, members, old_set }
+        Self { group, members, old_set, is_adopting }
     }
 
     pub(super) fn member(&self, machine: &Machine) -> Option<&Member<'a>> {
@@ -54,6 +60,11 @@ impl<'a> Roster<'a> {
         // A rollout spreads a lower count over its sets, whichever of them holds the victim.
         if let Some(set) = self.old_set {
             let why = format!("{name} cannot shrink while it rolls off MachineSet {}", set.name());
+            return Err(Refusal::NotNow(why));
+        }
+        // The replicas of running machines would look vacant.
+        if self.is_adopting {
+            let why = format!("{name} cannot shrink before it has adopted its sets and machines");
             return Err(Refusal::NotNow(why));
         }
         let leeway = usize::try_from(self.group.replicas().saturating_sub(min)).ok();

@@ -1,5 +1,6 @@
 //! Scenarios on the bench, in which the test plays the machine controller and the node agent.
 
+mod absent_replicas;
 mod autoscaler;
 mod cost;
 mod deployments;
@@ -8,8 +9,10 @@ mod in_place;
 mod keeping;
 mod overshoot;
 mod ownership;
+mod pause;
 mod revision_properties;
 mod rollouts;
+mod selectors;
 mod sets;
 
 use k8s_openapi::api::core::v1::Node;

@@ -135,6 +135,7 @@ fn exactly_the_named_vms_are_lost() {
         ("roll", Undo(0), 1, 2),
         ("roll", Undo(1), 1, 2),
         ("roll", Undo(2), 0, 0),
+        ("roll pause", Undo(0), 1, 0),
     ] {
         let case = format!("{order:?} after {steps:?}");
         let (mut bench, name) = arranged(steps);
@@ -161,7 +162,6 @@ fn an_order_that_does_not_fit_is_refused() {
         ("template-false", Preserve, "in spec.nodeTemplate"),
         ("template-now preserve-on-node", Release, "in spec.nodeTemplate"),
         ("pause", Restart, "resume it first"),
-        ("roll pause", Undo(0), "resume it first"),
         ("", Undo(0), "has no earlier revision"),
         ("roll", Undo(7), "has no revision 7, only [1, 2]"),
     ] {

@@ -274,3 +274,23 @@ fn a_conflict_is_decided_again_and_a_doubt_never() {
         assert_eq!((&*outcome, bench.count("patch")), (want, patches), "{refused} {cause:?}");
     }
 }
+
+#[test]
+fn no_order_rests_on_an_absent_count() {
+    let (mut bench, _) = pool([0, 3, 9]);
+    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": null}}));
+    assert_eq!(word(give(&mut bench, Order::Increase(1))), "UnknownGroup");
+    bench.advance(seconds(12));
+    assert_eq!((give(&mut bench, Order::Increase(1)), replicas(&bench)), (Ok(()), 4));
+}
+
+#[test]
+fn the_replicas_of_machines_that_await_adoption_are_not_taken_back() {
+    for kind in [Kind::MachineSet, Kind::Machine] {
+        let (mut bench, names) = pool([0, 3, 9]);
+        let set = bench.all::<mcm_api::MachineSet>().remove(0);
+        let name = if kind == Kind::Machine { &names[0] } else { set.name() };
+        bench.apply(kind, name, json!({"metadata": {"ownerReferences": null}}));
+        assert_eq!(word(give(&mut bench, Order::Decrease(-1))), "NotNow", "{kind:?}");
+    }
+}
