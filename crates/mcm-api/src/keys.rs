@@ -111,6 +111,8 @@ pub mod annotation {
     pub const SETTINGS: &str = "machine.sapcloud.io/settings";
     /// Written by `kubectl apply`, and never copied to a set.
     pub const KUBECTL_LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    /// On a Node: the pods that its drain removes, if others come back in spite of the cordon.
+    pub const DRAIN_RESIDENTS: &str = "machine.sapcloud.io/drain-residents";
     /// On a pod: it mirrors a static pod, so a drain leaves it.
     pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 }
@@ -138,6 +140,16 @@ pub mod taint {
     pub const PREFER_NO_SCHEDULE: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
     /// With `NoSchedule`: the Node's machine has failed and is kept.
     pub const PRESERVED: &str = "node.machine.sapcloud.io/preserved";
+    /// With `NoSchedule`: what a pod must tolerate to be scheduled to a cordoned Node.
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+}
+
+/// Types of the conditions that a Machine has beside the copies of its Node's.
+pub mod machine_condition {
+    /// The drain timeout runs from its transition time.
+    pub const DRAIN_STARTED: &str = "DrainStarted";
+    /// Since its transition time, the controller has seen the Node not ready or read-only.
+    pub const NODE_DEAD: &str = "NodeDead";
 }
 
 /// Types of the conditions that the machine controller sets on Nodes.

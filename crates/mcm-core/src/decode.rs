@@ -4,7 +4,7 @@ pub(crate) mod lean;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, Secret};
+use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, PodStatus, Secret};
 use mcm_api::keys::annotation;
 use serde_json::Value;
 use serde_path_to_error::{Path, Segment};
@@ -109,13 +109,20 @@ pub(crate) fn trim_pod(pod: &mut Pod) {
     if let Some(annotations) = &mut pod.metadata.annotations {
         annotations.retain(|key, _| key == annotation::MIRROR_POD);
     }
-    pod.status = None;
+    pod.status =
+        pod.status.take().map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });
     pod.spec = pod.spec.take().map(|spec| {
         let volumes = spec.volumes.into_iter().flatten();
         PodSpec {
             node_name: spec.node_name,
             priority: spec.priority,
             termination_grace_period_seconds: spec.termination_grace_period_seconds,
+            tolerations: spec.tolerations.map(|mut all| {
+                // Nearly every pod has two of `NoExecute`, which say nothing about a cordon.
+                all.retain(|it| it.effect.as_deref() != Some("NoExecute"));
+                all.shrink_to_fit();
+                all
+            }),
             volumes: Some(volumes.filter(|v| v.persistent_volume_claim.is_some()).collect()),
             ..PodSpec::default()
         }

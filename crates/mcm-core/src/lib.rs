@@ -58,5 +58,5 @@ pub use object::{Kind, Object, ObjectRef, Side};
 pub use plan::{Plan, Step};
 pub use publication::Publication;
 pub use replacement_limit::{InvalidLimit, ReplacementLimit};
-pub use request::{ApiError, Cause, Reply, Request, Scope};
+pub use request::{ApiError, Cause, Detail, Reply, Request, Scope};
 pub use sets::{InvalidPolicy, ReclaimPolicy, SetSettings, groups};

@@ -220,6 +220,18 @@ pub enum Cause {
     InDoubt,
 }
 
+/// What the API server's answer says beyond its status code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// A disruption budget allows no eviction at present.
+    DisruptionBudget,
+    /// More than one disruption budget selects the pod, which rules out its eviction.
+    SeveralBudgets,
+    /// The namespace is being deleted, and takes no new object, not even an eviction.
+    NamespaceTerminating,
+}
+
 /// A request that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -227,6 +239,8 @@ pub enum Cause {
 pub struct ApiError {
     /// Why, for decisions.
     pub cause: Cause,
+    /// A finer reason, if the answer gives one that we know.
+    pub detail: Option<Detail>,
     /// Why, for people.
     pub message: String,
 }
@@ -234,6 +248,12 @@ pub struct ApiError {
 impl ApiError {
     /// Puts an error together.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
+        Self { cause, detail: None, message: message.into() }
+    }
+
+    /// Adds the finer reason.
+    #[must_use]
+    pub fn with_detail(self, detail: impl Into<Option<Detail>>) -> Self {
+        Self { detail: detail.into(), ..self }
     }
 }

@@ -6,13 +6,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     AttachedVolume, Node, NodeCondition, NodeSpec, NodeStatus, PersistentVolumeClaimVolumeSource,
-    Pod, PodSpec, Volume,
+    Pod, PodSpec, PodStatus, Toleration, Volume,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use mcm_api::{Machine, MachineSpec, MachineStatus};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 #[derive(Deserialize)]
 struct Parts<Spec, Status> {
@@ -102,7 +101,12 @@ pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {
         node_name: Option<String>,
         priority: Option<i32>,
         termination_grace_period_seconds: Option<i64>,
+        tolerations: Option<Vec<Toleration>>,
         volumes: Option<Vec<Claim>>,
+    }
+    #[derive(Deserialize)]
+    struct Status {
+        phase: Option<String>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -111,7 +115,7 @@ pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {
         persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
     }
 
-    let Parts::<Spec, IgnoredAny> { metadata, spec, .. } = serde_json::from_str(json)?;
+    let Parts::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
     let volume = |claim: Claim| {
         let persistent_volume_claim = Some(claim.persistent_volume_claim?);
         Some(Volume { name: claim.name, persistent_volume_claim, ..Volume::default() })
@@ -120,10 +124,12 @@ pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {
         node_name: spec.node_name,
         priority: spec.priority,
         termination_grace_period_seconds: spec.termination_grace_period_seconds,
+        tolerations: spec.tolerations,
         volumes: spec.volumes.map(|all| snug(all.into_iter().filter_map(volume).collect())),
         ..PodSpec::default()
     });
-    Ok(Pod { metadata: metadata.into(), spec, status: None })
+    let status = status.map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });
+    Ok(Pod { metadata: metadata.into(), spec, status })
 }
 
 #[cfg(test)]
@@ -173,6 +179,7 @@ mod tests {
         let spec = json!({
             "containers": [{"name": "c"}], "nodeName": "n", "priority": 1,
             "terminationGracePeriodSeconds": 5,
+            "tolerations": [{"operator": "Exists"}, {"key": "k", "effect": "NoExecute"}],
             "volumes": [
                 {"name": "a", "emptyDir": {}},
                 {"name": "b", "persistentVolumeClaim": {"claimName": "data"}},

@@ -3,8 +3,7 @@
 //! The deployment and the Node's agent speak through labels. We answer with the reason of the
 //! Node's `InPlaceUpdate` condition.
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::keys::{annotation, label, node_condition, value};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
@@ -124,18 +123,16 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     false
 }
 
-/// From when the drain timeout counts, if the Node is being drained for its update.
-pub(super) fn draining_since(node: &Node) -> Option<Timestamp> {
-    let selected = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
-    let since = selected.last_transition_time.as_ref()?.0;
-    (Stage::of(node) == Some(Stage::Selected)).then_some(since)
+/// The Node's condition, while that says that the Node is to be drained for its update.
+pub(super) fn selection(node: &Node) -> Option<&NodeCondition> {
+    conditions::find(node, node_condition::IN_PLACE_UPDATE)
+        .filter(|_| Stage::of(node) == Some(Stage::Selected))
 }
 
 fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) {
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Cordon,
-        since: draining_since(node).unwrap_or(pass.now),
         forced_by_label: has_force_label(pass.machine),
     };
     match drain.advance(pass, &occasion) {

@@ -175,7 +175,8 @@ pub(super) fn of_machines(cluster: &Cluster) -> Vec<Sample> {
         let labels =
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
-        samples.extend(machine.status_or_empty().conditions.iter().map(|condition| {
+        let conditions = machine.status_or_empty().conditions.iter();
+        samples.extend(conditions.filter(|it| !super::drain::is_mark(it)).map(|condition| {
             CONDITION
                 .sample(&[name, namespace, &condition.type_], condition_value(&condition.status))
         }));

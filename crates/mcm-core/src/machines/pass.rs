@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
 use mcm_api::keys::label;
 use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, OperationType, Phase};
 use mcm_provider::MachineRequest;
 
 use super::class::Class;
-use super::health::conditions;
 use super::limits::Limits;
 use super::node::identity;
 use super::operation::Operation;
-use super::{MachineSettings, metrics};
+use super::{MachineSettings, drain, metrics};
 use crate::configuration;
 use crate::engine::View;
 use crate::meta::Meta;
@@ -32,6 +31,8 @@ pub(super) struct Pass<'a> {
     /// The Node that the machine names, unless it is absent or plainly another machine's.
     pub(super) node: Option<&'a Node>,
     pub(super) limits: Limits<'a>,
+    /// The first try of a stalled drain, which the next status write takes along.
+    pub(super) drain_started: Option<NodeCondition>,
     pub(super) plan: Plan,
 }
 
@@ -45,6 +46,7 @@ impl<'a> Pass<'a> {
             status: machine.status_or_empty(),
             node: identity::node_of(view.cluster, machine),
             limits: Limits::of(machine, settings),
+            drain_started: None,
             plan: Plan::default(),
         }
     }
@@ -111,16 +113,15 @@ impl<'a> Pass<'a> {
         Step::edit_status(self.machine, |machine| {
             let status = machine.status.get_or_insert_default();
             if let Some(news) = self.condition_news() {
-                status.conditions = news.to_vec();
+                status.conditions = news;
             }
             edit(status);
         })
     }
 
-    /// The Node's conditions, if the status should take them over.
-    pub(super) fn condition_news(&self) -> Option<&'a [k8s_openapi::api::core::v1::NodeCondition]> {
-        let current = conditions::of(self.node.filter(|_| !self.machine.is_deleting())?);
-        conditions::differ(&self.status.conditions, current).then_some(current)
+    /// The Node's conditions and our own, if the status should take them over.
+    pub(super) fn condition_news(&self) -> Option<Vec<NodeCondition>> {
+        drain::condition_news(self)
     }
 
     /// Stores the operation, unless the stored one says the same.

@@ -36,6 +36,8 @@ pub(crate) struct Bench {
     pub(crate) lagging: BTreeSet<Kind>,
     /// Requests whose text starts like this fail without effect.
     pub(crate) refused: Vec<(String, Cause)>,
+    /// The finer reason that comes with those failures.
+    pub(crate) detail: Option<crate::Detail>,
     /// The next request whose text starts like this takes effect, and its reply is lost.
     pub(crate) lose_reply: Option<String>,
     pub(crate) cloud: Cloud,
@@ -60,6 +62,7 @@ impl Bench {
             openings: 0,
             lagging: BTreeSet::new(),
             refused: Vec::new(),
+            detail: None,
             lose_reply: None,
             cloud: Box::new(|call| panic!("unexpected {call}")),
             engine: make_engine(),
@@ -259,9 +262,12 @@ impl Bench {
         self.requests.push(step.request().clone());
         let mut outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
             Some((_, cause @ Cause::TooManyRequests)) if text.starts_with("evict") => {
-                Err(ApiError::new(*cause, "it would violate the pod's disruption budget"))
+                Err(ApiError::new(*cause, "it would violate the pod's disruption budget")
+                    .with_detail(crate::Detail::DisruptionBudget))
             }
-            Some((_, cause)) => Err(ApiError::new(*cause, "refused by the test")),
+            Some((_, cause)) => {
+                Err(ApiError::new(*cause, "refused by the test").with_detail(self.detail))
+            }
             None => self.server.handle(step.request(), self.now),
         };
         if self.lose_reply.take_if(|start| text.starts_with(start.as_str())).is_some() {

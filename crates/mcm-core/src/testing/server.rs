@@ -96,6 +96,9 @@ impl Server {
         if value["metadata"]["deletionTimestamp"].is_null() {
             value["metadata"]["deletionTimestamp"] = json!(stamp(now));
         }
+        if object.kind == Kind::Pod && at_once {
+            value["metadata"]["deletionGracePeriodSeconds"] = json!(0);
+        }
         if is_held(&value) || (object.kind == Kind::Pod && !at_once) {
             return self.store(object, value);
         }

@@ -4,7 +4,7 @@ use std::error::Error;
 
 use http::StatusCode;
 use kube::core::response::Status;
-use mcm_core::{ApiError, Cause};
+use mcm_core::{ApiError, Cause, Detail};
 
 use super::route::Route;
 
@@ -108,8 +108,29 @@ impl Failure {
         }
     }
 
+    fn detail(&self) -> Option<Detail> {
+        let status = self.status.as_ref()?;
+        let details = status.details.as_ref();
+        let has_cause =
+            |reason| details.is_some_and(|d| d.causes.iter().any(|c| c.reason == reason));
+        // A budget whose status is out of bounds is named as the object that is forbidden.
+        let forbids = self.code == Some(403)
+            && details.is_some_and(|details| details.kind == "poddisruptionbudget");
+        if has_cause("NamespaceTerminating") {
+            Some(Detail::NamespaceTerminating)
+        } else if self.code == Some(500)
+            && status.message.contains("more than one PodDisruptionBudget")
+        {
+            // The API server gives this refusal neither a reason nor a cause.
+            Some(Detail::SeveralBudgets)
+        } else {
+            (has_cause("DisruptionBudget") || forbids).then_some(Detail::DisruptionBudget)
+        }
+    }
+
     pub(super) fn into_api_error(self, route: &Route) -> ApiError {
-        ApiError::new(self.cause(route), self.message)
+        let (cause, detail) = (self.cause(route), self.detail());
+        ApiError::new(cause, self.message).with_detail(detail)
     }
 }
 

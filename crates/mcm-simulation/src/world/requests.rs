@@ -95,7 +95,8 @@ impl World<'_> {
             self.count(Feature::EvictionRefused);
             self.oracle.eviction_refused(&object.name);
             let why = "Cannot evict pod as it would violate the pod's disruption budget.";
-            return Ok(Err(ApiError::new(Cause::TooManyRequests, why)));
+            let refusal = ApiError::new(Cause::TooManyRequests, why);
+            return Ok(Err(refusal.with_detail(mcm_core::Detail::DisruptionBudget)));
         }
         let before = self.store.revision;
         let outcome = self.server().handle(request);

@@ -1,6 +1,5 @@
 //! A machine that is being deleted, or drained.
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use mcm_api::OperationState;
 use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX};
@@ -45,8 +44,6 @@ pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
     let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
     if step == DeletionStep::Drain && !before_drain.is_empty() {
         hooked(pass, &before_drain, "the Node is drained", answer);
-        let then = "the drain will ignore disruption budgets; the hook still holds";
-        answer.until("drain timeout", force_times(pass, since).0, then);
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
         hooked(pass, &before_vm, "the VM is deleted", answer);
     } else if is_told && description::says_deletion_waits(operation) {
@@ -55,7 +52,7 @@ pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
     } else if step == DeletionStep::Drain && is_forced(pass) {
         answer.is("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
-        drain(pass, since, is_told, answer);
+        drain(pass, is_told, answer);
         answer.then(match before_vm.is_empty() {
             true => "When the Node is empty, the VM and the Node are deleted.".to_owned(),
             false => format!("When the Node is empty, {} holds the VM.", before_vm.join(", ")),
@@ -92,7 +89,7 @@ fn hooked(pass: &Pass<'_>, hooks: &[&str], before: &str, answer: &mut Explanatio
 }
 
 /// `is_told` says whether the last operation is about this drain.
-pub(super) fn drain(pass: &Pass<'_>, since: Timestamp, is_told: bool, answer: &mut Explanation) {
+pub(super) fn drain(pass: &Pass<'_>, is_told: bool, answer: &mut Explanation) {
     let told = if is_told { DeletionStep::note_in(pass.operation()) } else { "" };
     let node = pass.machine.node_name().unwrap_or_default();
     answer.waits_for(format!("The pods of Node {node} to leave."));
@@ -110,9 +107,11 @@ pub(super) fn drain(pass: &Pass<'_>, since: Timestamp, is_told: bool, answer: &m
         answer.advise("In the target cluster, let the pod go: add a replica, or relax its budget");
     }
     let then = "the pods are deleted, regardless of disruption budgets";
-    let (timeout, dead) = force_times(pass, since);
-    match dead.filter(|dead| *dead < timeout) {
-        Some(dead) => answer.until("wait for a dead Node", dead, then),
-        None => answer.until("drain timeout", timeout, then),
+    match force_times(pass) {
+        (timeout, Some(dead)) if timeout.is_none_or(|timeout| dead < timeout) => {
+            answer.until("wait for a dead Node", dead, then)
+        }
+        (Some(timeout), _) => answer.until("drain timeout", timeout, then),
+        (None, _) => answer.then("The drain timeout runs from the first eviction that is tried."),
     };
 }

@@ -65,10 +65,10 @@ impl Examiner {
                 let ends = after(pass.phase_since(), pass.limits.in_place_update);
                 answer.until("in-place update timeout", ends, "the update has failed");
             }
-            Phase::Running => match pass.node.and_then(in_place::draining_since) {
-                Some(since) => {
+            Phase::Running => match pass.node.and_then(in_place::selection) {
+                Some(_) => {
                     let is_told = pass.operation().type_ == OperationType::DrainNode;
-                    deletion::drain(pass, since, is_told, answer);
+                    deletion::drain(pass, is_told, answer);
                     answer.then("When the Node is empty, its agent updates it in place.");
                 }
                 None if pass.node.is_some() && !is_healthy(pass) => {

@@ -1,4 +1,4 @@
-//! Finds the disruption budget behind a refused eviction.
+//! Finds the disruption budgets behind a refused eviction.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -16,7 +16,7 @@ pub(super) struct Budget {
     pub(super) misconfigured: bool,
 }
 
-pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Option<Budget> {
+pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Vec<Budget> {
     let selects = |budget: &PodDisruptionBudget| {
         let selector = || budget.spec.as_ref()?.selector.clone();
         budget.metadata.namespace == pod.metadata.namespace
@@ -24,12 +24,14 @@ pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Option<Budget> {
                 .and_then(|selector| Selector::try_from(selector).ok())
                 .is_some_and(|selector| selector.matches(pod.labels()))
     };
-    let mut all = budgets.all().filter_map(Object::get::<PodDisruptionBudget>);
-    let budget = all.find(|budget| selects(budget))?;
-    Some(Budget {
-        name: format!("{}/{}", budget.namespace().unwrap_or_default(), Meta::name(budget.as_ref())),
+    let all = budgets.all().filter_map(Object::get::<PodDisruptionBudget>);
+    let describe = |budget: &PodDisruptionBudget| Budget {
+        name: format!("{}/{}", budget.namespace().unwrap_or_default(), Meta::name(budget)),
         misconfigured: is_misconfigured(budget),
-    })
+    };
+    let mut found: Vec<_> = all.filter(|it| selects(it)).map(|it| describe(it)).collect();
+    found.sort_by(|a, b| a.name.cmp(&b.name));
+    found
 }
 
 fn is_misconfigured(budget: &PodDisruptionBudget) -> bool {

@@ -27,6 +27,7 @@ pub(super) struct Volume {
     /// The name of the PersistentVolume.
     name: String,
     cloud_id: String,
+    claim: ObjectRef,
 }
 
 enum LookUp {
@@ -58,6 +59,11 @@ impl Claims {
         }
     }
 
+    /// The volumes of a pod that stays on the Node will not detach, whoever else uses them.
+    pub(super) fn keep_attached(&mut self, pod: &Pod) {
+        self.look_ups.extend(pods::claims(pod).map(|claim| (claim, LookUp::Untracked)));
+    }
+
     /// The pod's tracked volumes. `None` means that the plan works towards them.
     pub(super) fn volumes(&mut self, pass: &mut Pass<'_>, pod: &Pod) -> Option<Vec<Volume>> {
         let mut volumes = Some(Vec::new());
@@ -80,10 +86,13 @@ impl Claims {
             Ok(CallReply::VolumeIds(ids)) => ids.into_iter().next().filter(|id| !id.is_empty()),
             _ => None,
         };
-        for look_up in self.look_ups.values_mut() {
+        for (claim, look_up) in &mut self.look_ups {
             if let LookUp::Asked(name) = look_up {
-                let volume =
-                    cloud_id.take().map(|cloud_id| Volume { name: name.clone(), cloud_id });
+                let volume = cloud_id.take().map(|cloud_id| Volume {
+                    name: name.clone(),
+                    cloud_id,
+                    claim: claim.clone(),
+                });
                 *look_up = volume.map_or(LookUp::Untracked, LookUp::Tracked);
             }
         }
@@ -136,7 +145,10 @@ impl Move {
         Self { volumes, detach_by, detached: None }
     }
 
-    pub(super) fn follow(&mut self, pass: &mut Pass<'_>) -> MoveState {
+    pub(super) fn follow(&mut self, pass: &mut Pass<'_>, claims: &Claims) -> MoveState {
+        // Another pod of the Node may have taken a volume over since the eviction.
+        self.volumes
+            .retain(|it| matches!(claims.look_ups.get(&it.claim), Some(LookUp::Tracked(_))));
         let Some(node) = pass.node.filter(|_| !self.volumes.is_empty()) else {
             return MoveState::Over;
         };

@@ -1,12 +1,17 @@
 //! Keeps new pods off a Node before its pods are removed.
 
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::value::UNHEALTHY;
+use mcm_api::keys::{annotation, taint};
 
 use super::Stall;
 use crate::machines::health::conditions;
+use crate::machines::in_place;
 use crate::machines::pass::Pass;
+use crate::meta::Meta;
 use crate::object::Kind;
+use crate::preserve;
 use crate::request::Verb;
 
 #[derive(Clone, Copy)]
@@ -20,14 +25,50 @@ pub(in crate::machines) enum Fence {
     Standing,
 }
 
+impl Fence {
+    pub(super) const ALL: [Self; 3] =
+        [Self::Terminate { was_failed: false }, Self::Cordon, Self::Standing];
+
+    pub(super) fn purpose(self) -> &'static str {
+        match self {
+            Self::Terminate { .. } => "deletion",
+            Self::Cordon => "in-place update",
+            Self::Standing => "preservation",
+        }
+    }
+
+    /// The taint that a pod has to tolerate to be scheduled through the fence.
+    pub(super) fn taint(self) -> &'static str {
+        match self {
+            Self::Terminate { .. } | Self::Cordon => taint::UNSCHEDULABLE,
+            Self::Standing => taint::PRESERVED,
+        }
+    }
+
+    /// Tells a drain from the Node's earlier ones. `None` if the Node shows no such drain.
+    pub(super) fn id_on(self, node: &Node) -> Option<String> {
+        let time = match self {
+            Self::Terminate { .. } => {
+                conditions::find(node, TERMINATING)?.last_transition_time.as_ref()
+            }
+            Self::Cordon => in_place::selection(node)?.last_transition_time.as_ref(),
+            Self::Standing => preserve::taint_on(node)?.time_added.as_ref(),
+        };
+        let time = time.map(|time| format!(" of {}", time.0)).unwrap_or_default();
+        Some(format!("For the {}{time}", self.purpose()))
+    }
+}
+
 /// True once the fence stands. An absent Node needs none.
-pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, forced: bool) -> Result<bool, Stall> {
+///
+/// An `urgent` fence does without a `Terminating` condition that cannot be written.
+pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, urgent: bool) -> Result<bool, Stall> {
     if let Fence::Standing = fence {
         return Ok(true);
     }
     if let Fence::Terminate { was_failed } = fence {
         let failure = pass.view.failure(Verb::PatchStatus, Kind::Node);
-        if !(forced && failure.is_some()) && announce_termination(pass, was_failed) {
+        if !(urgent && failure.is_some()) && announce_termination(pass, was_failed) {
             return failure.map_or(Ok(false), |error| {
                 Err(Stall::quoting(error, |cause| {
                     format!(
@@ -38,7 +79,13 @@ pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, forced: bool) -> Result<b
             });
         }
     }
-    if !pass.edit_node(|node| node.spec.get_or_insert_default().unschedulable = Some(true)) {
+    let cordon = |node: &mut Node| {
+        // Any pod may have come while the Node was open, so an earlier record of them is void.
+        if node.spec.get_or_insert_default().unschedulable.replace(true) != Some(true) {
+            node.remove_annotation(annotation::DRAIN_RESIDENTS);
+        }
+    };
+    if !pass.edit_node(cordon) {
         return Ok(true);
     }
     let failure = pass.view.failure(Verb::Patch, Kind::Node);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{NodeCondition, Pod};
+use k8s_openapi::api::core::v1::Pod;
 
-use super::{Occasion, Progress, Stall, has_removed, pods};
-use crate::machines::health::conditions;
+use super::residents::Residents;
+use super::{Occasion, Progress, Stall, has_removed, marks, pods};
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
@@ -25,39 +25,37 @@ pub(super) enum Force {
     NodeIsDead,
 }
 
-pub(super) fn judge(pass: &mut Pass<'_>, occasion: &Occasion<'_>) -> Option<Force> {
-    let (timeout, dead) = force_times(pass, occasion.since);
+pub(super) fn judge(
+    pass: &mut Pass<'_>,
+    occasion: &Occasion<'_>,
+    first_try: Option<Timestamp>,
+) -> Option<Force> {
+    let timeout = pass.limits.drain;
     if occasion.forced_by_label {
         Some(Force::Label)
-    } else if pass.is_due(timeout) {
+    } else if !timeout.is_positive() || first_try.is_some_and(|at| pass.has_lasted(at, timeout)) {
         Some(Force::Timeout)
     } else {
-        pass.is_due(dead?).then_some(Force::NodeIsDead)
+        pass.is_due(dead_from(pass)?).then_some(Force::NodeIsDead)
     }
 }
 
-/// When a drain that began at `since` times out, and when its Node counts as dead, if it is down.
-pub(in crate::machines) fn force_times(
-    pass: &Pass<'_>,
-    since: Timestamp,
-) -> (Timestamp, Option<Timestamp>) {
-    let conditions = pass.node.map_or(pass.status.conditions.as_slice(), conditions::of);
-    (after(since, pass.limits.drain), dead_since(conditions).map(|dead| after(dead, DEAD_AFTER)))
+/// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
+/// is down.
+pub(in crate::machines) fn force_times(pass: &Pass<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
+    (marks::first_try(pass).map(|at| after(at, pass.limits.drain)), dead_from(pass))
 }
 
-fn dead_since(conditions: &[NodeCondition]) -> Option<Timestamp> {
-    let fatal = conditions.iter().filter(|condition| match condition.type_.as_str() {
-        conditions::READY => condition.status != "True",
-        "ReadonlyFilesystem" => condition.status != "False",
-        _ => false,
-    });
-    fatal.filter_map(|condition| Some(condition.last_transition_time.as_ref()?.0)).min()
+fn dead_from(pass: &Pass<'_>) -> Option<Timestamp> {
+    marks::dead_since(pass).map(|since| after(since, DEAD_AFTER))
 }
 
 /// Deletes every pod once, and waits for none.
 #[derive(Default)]
 pub(super) struct Sweep {
     remaining: Option<Vec<Arc<Pod>>>,
+    /// Until the Node has this record, no pod is deleted.
+    unstored: Option<Residents>,
 }
 
 impl Sweep {
@@ -74,7 +72,11 @@ impl Sweep {
         let remaining = match &mut self.remaining {
             Some(remaining) => remaining,
             None => match pods::list(pass, occasion.node) {
-                Ok(Some(pods)) => {
+                Ok(Some(listed)) => {
+                    let mut residents = Residents::find(pass.node, occasion.fence, listed);
+                    let pods = pods::deletable(listed);
+                    pods.iter().for_each(|pod| residents.remove_for_the_last_time(pod));
+                    self.unstored = Some(residents);
                     announce(pass, force, pods.len());
                     self.remaining.insert(pods.into_iter().cloned().collect())
                 }
@@ -82,6 +84,14 @@ impl Sweep {
                 Err(stall) => return Progress::ForceFailed(stall),
             },
         };
+        // The label outranks any pod that comes back, and must not wait for a write.
+        if let Some(residents) = self.unstored.as_ref().filter(|_| force != Force::Label) {
+            match residents.store(pass, occasion.fence, &Vec::from_iter(remaining.iter())) {
+                Ok(true) => self.unstored = None,
+                Ok(false) => return Progress::Working,
+                Err(stall) => return Progress::ForceFailed(stall),
+            }
+        }
         if !pass.plan.push(remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()))) {
             return Progress::Done { forced: true };
         }

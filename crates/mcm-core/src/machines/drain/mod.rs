@@ -7,8 +7,10 @@ mod claims;
 mod fence;
 mod force;
 mod graceful;
+mod marks;
 mod obstacles;
 mod pods;
+mod residents;
 mod stall;
 
 use jiff::Timestamp;
@@ -19,7 +21,9 @@ pub(super) use self::fence::Fence;
 pub(super) use self::force::force_times;
 use self::force::{Force, Sweep};
 use self::graceful::Graceful;
-pub(super) use self::pods::{remaining, workload};
+pub(super) use self::marks::{condition_news, is_mark};
+pub(super) use self::pods::workload;
+pub(super) use self::residents::{forget_past_drain, remaining};
 pub(super) use self::stall::Stall;
 use super::metrics;
 use super::pass::Pass;
@@ -30,8 +34,6 @@ use crate::request::{ApiError, Cause, Reply, Request};
 pub(super) struct Occasion<'a> {
     pub(super) node: &'a str,
     pub(super) fence: Fence,
-    /// The drain timeout counts from here.
-    pub(super) since: Timestamp,
     pub(super) forced_by_label: bool,
 }
 
@@ -59,7 +61,10 @@ pub(super) fn has_removed(outcome: &Result<Reply, ApiError>) -> bool {
 
 #[derive(Default)]
 pub(super) struct Drain {
+    purpose: &'static str,
     started: Option<Timestamp>,
+    /// When pods were first asked to leave. The drain timeout counts from here.
+    first_try: Option<Timestamp>,
     reported: bool,
     is_done: bool,
     graceful: Graceful,
@@ -68,21 +73,49 @@ pub(super) struct Drain {
 
 impl Drain {
     pub(super) fn advance(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>) -> Progress {
+        if self.purpose != occasion.fence.purpose() {
+            *self = Self { purpose: occasion.fence.purpose(), ..Self::default() };
+        }
         let started = *self.started.get_or_insert(pass.now);
-        let progress = match force::judge(pass, occasion) {
+        self.first_try = self.first_try.or_else(|| marks::first_try(pass));
+        let progress = match force::judge(pass, occasion, self.first_try) {
             Some(force) => self.force(pass, occasion, force),
-            None => match fence::raise(pass, occasion.fence, false) {
-                Ok(true) => self.graceful.advance(pass, occasion, started),
-                Ok(false) => Progress::Working,
-                Err(stall) => Progress::Stalled(stall),
-            },
+            None => self.evict(pass, occasion, started),
         };
+        // A drain that gets on writes no status, and a restart then merely starts its timeout anew.
+        if let (Some(at), Progress::Stalled(_) | Progress::ForceFailed(_)) =
+            (self.first_try, &progress)
+        {
+            marks::store_first_try(pass, occasion.fence, at);
+        }
+        // Nothing else stores the death of a deleted machine's Node. The caller stores a stall.
+        if pass.machine.is_deleting() && matches!(progress, Progress::Working) {
+            let step = pass.status_step(|_| {});
+            pass.plan.push(step);
+        }
         self.is_done = matches!(progress, Progress::Done { .. });
         if self.is_done && !std::mem::replace(&mut self.reported, true) {
             let took = pass.now.duration_since(started);
             metrics::report_duration(pass, &metrics::DRAIN_DURATION, took);
         }
         progress
+    }
+
+    fn evict(
+        &mut self,
+        pass: &mut Pass<'_>,
+        occasion: &Occasion<'_>,
+        started: Timestamp,
+    ) -> Progress {
+        // A Node that has come back to life may get other pods before the drain is forced again.
+        self.sweep = Sweep::default();
+        let urgent = pass.has_lasted(started, pass.limits.drain);
+        let fenced = fence::raise(pass, occasion.fence, urgent);
+        if let Ok(true) = fenced {
+            return self.graceful.advance(pass, occasion, &mut self.first_try);
+        }
+        self.graceful.forget_residents();
+        fenced.map_or_else(Progress::Stalled, |_| Progress::Working)
     }
 
     fn force(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>, force: Force) -> Progress {

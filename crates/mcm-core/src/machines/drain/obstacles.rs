@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::budget::Budget;
-use super::{Occasion, Progress, Stall, pods};
+use super::{Progress, Stall, pods};
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::time::{after, seconds, stamp};
@@ -17,11 +17,13 @@ const NAMED_PODS: usize = 5;
 pub(super) struct Obstacles {
     pub(super) failure: Option<Stall>,
     blocked: Vec<String>,
+    /// A refusal that passes by itself.
+    pub(super) passing: Option<String>,
     pub(super) awaited: Vec<String>,
 }
 
 impl Obstacles {
-    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<Budget>) {
+    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<&Budget>) {
         let name = pods::full_name(pod);
         let Some(budget) = budget else {
             return self.blocked.push(format!("pod {name} by a disruption budget"));
@@ -37,13 +39,21 @@ impl Obstacles {
         }
     }
 
-    pub(super) fn tell(
-        self,
-        pass: &mut Pass<'_>,
-        occasion: &Occasion<'_>,
-        started: Timestamp,
-    ) -> Progress {
-        let forced_at = stamp(after(occasion.since, pass.limits.drain)).0;
+    /// The API server evicts no pod that several budgets select, until a person changes them.
+    pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[Budget]) {
+        let name = pods::full_name(pod);
+        let names: Vec<_> = budgets.iter().map(|budget| budget.name.clone()).collect();
+        // The watch of the budgets may lag, or be forbidden.
+        let names = if names.len() > 1 { format!(" ({})", listing(&names)) } else { String::new() };
+        self.blocked.push(format!("pod {name} by several disruption budgets{names}"));
+        self.failure.get_or_insert(Stall::failed(&format!(
+            "pod {name} cannot be evicted while more than one disruption budget selects it{names}"
+        )));
+    }
+
+    pub(super) fn tell(self, pass: &mut Pass<'_>, first_try: Timestamp) -> Progress {
+        let forced_at = stamp(after(first_try, pass.limits.drain)).0;
+        pass.is_due(forced_at);
         let blocked = (!self.blocked.is_empty()).then(|| {
             format!(
                 "The drain is blocked until {forced_at} at the latest: {}",
@@ -53,10 +63,12 @@ impl Obstacles {
         if let Some(blocked) = &blocked {
             pass.warn("DrainBlocked", blocked);
         }
-        match (self.failure, blocked) {
+        match (self.failure, blocked.or(self.passing)) {
             (Some(failure), _) => Progress::Stalled(failure),
             (None, Some(blocked)) => Progress::Stalled(Stall::waiting(blocked)),
-            (None, None) if !self.awaited.is_empty() && pass.has_lasted(started, QUIET_PERIOD) => {
+            (None, None)
+                if !self.awaited.is_empty() && pass.has_lasted(first_try, QUIET_PERIOD) =>
+            {
                 // The first only, so that a Node with many pods causes few writes.
                 let first = self.awaited.into_iter().next().unwrap_or_default();
                 Progress::Stalled(Stall::waiting(format!("The drain waits for {first}")))

@@ -71,6 +71,7 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
     let mut writing = pass.edit_node(|node| {
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
+        super::drain::forget_past_drain(node);
         if retention::is_retained(machine) {
             // Gardener then leaves the Node out of its counts.
             node.set_annotation(annotation::NOT_MANAGED, "1");

@@ -123,12 +123,9 @@ pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
 
 /// `None` if there is no news.
 fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
-    // A machine that has waited at the cap is drained long after its failure.
-    let fenced = preserve::taint_on(node).and_then(|taint| taint.time_added.as_ref());
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Standing,
-        since: fenced.map_or(pass.phase_since(), |time| time.0.max(pass.phase_since())),
         forced_by_label: has_force_label(pass.machine),
     };
     match drain.advance(pass, &occasion) {

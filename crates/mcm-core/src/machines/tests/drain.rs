@@ -15,11 +15,11 @@ fn blocked(machine: Value, healthy_pods: i32) -> World {
     world
 }
 
-fn has_pod(world: &World, name: &str) -> bool {
+pub(super) fn has_pod(world: &World, name: &str) -> bool {
     !world.json(Kind::Pod, name).is_null()
 }
 
-fn is_leaving(world: &World, name: &str) -> bool {
+pub(super) fn is_leaving(world: &World, name: &str) -> bool {
     !world.json(Kind::Pod, name)["metadata"]["deletionTimestamp"].is_null()
 }
 
@@ -172,7 +172,7 @@ fn a_node_that_dies_midway_is_forced_and_one_that_recovers_is_not() {
     }
 }
 
-fn add_stateful_pod(world: &mut World, name: &str, claim: &str, priority: i32) {
+pub(super) fn add_stateful_pod(world: &mut World, name: &str, claim: &str, priority: i32) {
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
     world.add_pod(name, "m", json!({"spec": {"priority": priority, "volumes": volumes}}));
     world.apply(Kind::PersistentVolumeClaim, claim, json!({"spec": {"volumeName": claim}}));
@@ -180,7 +180,7 @@ fn add_stateful_pod(world: &mut World, name: &str, claim: &str, priority: i32) {
     world.apply(Kind::PersistentVolume, claim, json!({"spec": {"csi": csi}}));
 }
 
-fn set_attached(world: &mut World, claims: &[&str]) {
+pub(super) fn set_attached(world: &mut World, claims: &[&str]) {
     let entry =
         |claim| json!({"name": format!("kubernetes.io/csi/disk^vol.{claim}"), "devicePath": ""});
     let attached: Vec<_> = claims.iter().map(entry).collect();

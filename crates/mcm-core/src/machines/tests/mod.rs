@@ -3,6 +3,7 @@
 mod creation;
 mod deletion;
 mod drain;
+mod drain_ends;
 mod health;
 mod in_place;
 mod losses;

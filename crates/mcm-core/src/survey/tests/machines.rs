@@ -218,7 +218,7 @@ const CASES: &[Case] = &[
         reason: "Hook",
         arrange: |it| delete_with(it, hook(PRE_DRAIN_HOOK_PREFIX)),
         mentions: &["before the Node is drained", "backup=etcd", "/backup-"],
-        ending: Some(("drain timeout", "Hook")),
+        ending: None,
     },
     Case {
         reason: "Hook",

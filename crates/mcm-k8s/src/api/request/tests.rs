@@ -116,7 +116,28 @@ async fn a_refused_eviction_names_the_budget() {
     let causes = json!({"causes": [{"reason": "DisruptionBudget", "message": "The budget db"}]});
     let request = Request::Evict { object: pod(), body: json!({}) };
     let error = outcome(&request, 429, status(429, "TooManyRequests", causes)).await.unwrap_err();
-    assert_eq!(error, ApiError::new(Cause::TooManyRequests, "No. The budget db"));
+    assert_eq!((error.cause, &*error.message), (Cause::TooManyRequests, "No. The budget db"));
+}
+
+#[tokio::test]
+async fn the_answers_to_an_eviction_are_told_apart() {
+    use mcm_core::Detail::{DisruptionBudget, NamespaceTerminating, SeveralBudgets};
+    let cause = |reason| json!({"causes": [{"reason": reason}]});
+    let twice = "This pod has more than one PodDisruptionBudget, which is not supported.";
+    for (code, message, details, want) in [
+        (429, "No.", cause("DisruptionBudget"), Some(DisruptionBudget)),
+        (429, "A webhook minds the disruption budget.", json!({}), None),
+        (403, "No.", json!({"kind": "poddisruptionbudget"}), Some(DisruptionBudget)),
+        (403, "No.", cause("NamespaceTerminating"), Some(NamespaceTerminating)),
+        (403, "No.", json!({"kind": "pods"}), None),
+        (500, twice, json!({}), Some(SeveralBudgets)),
+        (500, "etcd is away", json!({}), None),
+    ] {
+        let mut body = status(code, "", details);
+        body["message"] = json!(message);
+        let request = Request::Evict { object: pod(), body: json!({}) };
+        assert_eq!(outcome(&request, code, &body).await.unwrap_err().detail, want, "{body}");
+    }
 }
 
 #[tokio::test]

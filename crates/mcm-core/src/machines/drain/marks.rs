@@ -1,0 +1,96 @@
+//! The two times that can force a drain, stored as conditions in the Machine's status.
+//!
+//! Both come from this controller's clock. They travel with status writes that are made anyway,
+//! and outlast a change of phase, a restart and the Node.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeCondition;
+use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
+
+use super::Fence;
+use crate::machines::health::conditions;
+use crate::machines::pass::Pass;
+use crate::meta::Meta;
+use crate::time::stamp;
+
+/// The conditions that the Machine's status should have, unless it has them.
+pub(in crate::machines) fn condition_news(pass: &Pass<'_>) -> Option<Vec<NodeCondition>> {
+    let stored = pass.status.conditions.as_slice();
+    let mirrored = pass.node.filter(|_| !pass.machine.is_deleting()).map_or(stored, conditions::of);
+    let started = pass.drain_started.as_ref().or_else(|| drain_started(pass)).cloned();
+    let marks: Vec<_> = node_dead(pass).into_iter().chain(started).collect();
+    let wanted = mirrored.iter().filter(|condition| !is_mark(condition)).chain(&marks);
+    let wanted: Vec<_> = wanted.cloned().collect();
+    let is_news = conditions::differ(stored, &wanted) || !marks.iter().all(|m| stored.contains(m));
+    is_news.then_some(wanted)
+}
+
+/// Whether the condition is the controller's own, and no copy of one of the Node's.
+pub(in crate::machines) fn is_mark(condition: &NodeCondition) -> bool {
+    [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
+}
+
+/// When the controller first saw the Node in its present spell of being dead.
+pub(super) fn dead_since(pass: &Pass<'_>) -> Option<Timestamp> {
+    Some(node_dead(pass)?.last_transition_time?.0)
+}
+
+/// The stored first try of the drain that the machine is in.
+pub(super) fn first_try(pass: &Pass<'_>) -> Option<Timestamp> {
+    Some(drain_started(pass)?.last_transition_time.as_ref()?.0)
+}
+
+/// Has the first try stored with the plan's status write.
+pub(super) fn store_first_try(pass: &mut Pass<'_>, fence: Fence, at: Timestamp) {
+    pass.drain_started = drain_id(pass, fence).map(|id| mark(DRAIN_STARTED, id, at));
+}
+
+/// The Node's own transition time only tells one spell from the next, as when it recovered and
+/// died again while no controller ran. The kubelet's clock may be wrong, so it measures nothing.
+fn node_dead(pass: &Pass<'_>) -> Option<NodeCondition> {
+    let stored = stored(pass, NODE_DEAD);
+    let Some(node) = pass.node else { return stored.cloned() };
+    let fatal = conditions::of(node).iter().filter(|condition| match condition.type_.as_str() {
+        conditions::READY => condition.status != "True",
+        "ReadonlyFilesystem" => condition.status != "False",
+        _ => false,
+    });
+    let spell = |condition: &NodeCondition| {
+        let at = condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
+        format!("{}={}{}", condition.type_, condition.status, at.unwrap_or_default())
+    };
+    let spells: Vec<_> = fatal.map(spell).collect();
+    let lasts = |mark: &&NodeCondition| mark.message.as_ref().is_some_and(|m| spells.contains(m));
+    let lasting = stored.filter(lasts).cloned();
+    lasting.or_else(|| Some(mark(NODE_DEAD, spells.into_iter().next()?, pass.now)))
+}
+
+/// The stored mark, unless an earlier drain has left it.
+fn drain_started<'a>(pass: &Pass<'a>) -> Option<&'a NodeCondition> {
+    let stored = stored(pass, DRAIN_STARTED)?;
+    Fence::ALL.into_iter().any(|fence| drain_id(pass, fence) == stored.message).then_some(stored)
+}
+
+/// Tells a drain from the machine's earlier ones. `None` if nothing calls for such a drain.
+fn drain_id(pass: &Pass<'_>, fence: Fence) -> Option<String> {
+    match (fence, pass.machine.deleted()) {
+        (Fence::Terminate { .. }, deleted) => Some(format!("For the deletion of {}", deleted?)),
+        (_, Some(_)) => None,
+        (_, None) => fence.id_on(pass.node?),
+    }
+}
+
+fn stored<'a>(pass: &Pass<'a>, kind: &str) -> Option<&'a NodeCondition> {
+    pass.status.conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+fn mark(kind: &str, message: String, at: Timestamp) -> NodeCondition {
+    NodeCondition {
+        type_: kind.to_owned(),
+        status: "True".to_owned(),
+        reason: Some("Observed".to_owned()),
+        message: Some(message),
+        last_heartbeat_time: None,
+        last_transition_time: Some(stamp(at)),
+    }
+}
