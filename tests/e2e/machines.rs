@@ -4,6 +4,7 @@ mod crashes;
 mod creation;
 mod deletion;
 mod drain;
+mod drain_ends;
 mod health;
 mod main_job;
 mod node_sync;
@@ -97,6 +98,13 @@ async fn wait_for_removal(world: &World, name: &str) -> Result<()> {
     ensure!(!has_vm(world, name).await?, "the VM of {name} has outlived it");
     ensure!(world.find::<Node>(name).await?.is_none(), "the Node of {name} has outlived it");
     Ok(())
+}
+
+/// The stored time from which the machine's drain timeout runs.
+pub(crate) fn first_try(machine: &Machine) -> Option<Timestamp> {
+    let mut conditions = machine.status_or_empty().conditions.iter();
+    let started = conditions.find(|it| it.type_ == keys::machine_condition::DRAIN_STARTED)?;
+    Some(started.last_transition_time.as_ref()?.0)
 }
 
 fn seconds_after(time: Timestamp, seconds: i64) -> Timestamp {

@@ -24,6 +24,7 @@
 
 #![warn(missing_docs)]
 
+mod aging;
 pub mod autoscaling;
 mod builder;
 mod controllers;

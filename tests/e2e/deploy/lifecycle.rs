@@ -69,6 +69,7 @@ async fn live_and_die(world: &World) -> Result<()> {
     world.run_pod("database", &second, World::using_volumes(&["data"])).await?;
     world.cloud().silence(&second).await?;
     world.wait_for_phase(&second, Phase::Unknown).await?;
+    world.age_dead_node(&second).await?;
     world.delete::<Node>(&second).await?;
     world.wait_until_gone::<Machine>(&second).await?;
     world.wait_for_count::<VolumeAttachment>(0).await?;
@@ -90,9 +91,7 @@ async fn live_and_die(world: &World) -> Result<()> {
 
 #[tokio::test]
 async fn in_one_cluster_a_dry_run_is_upgraded_and_takes_a_pool_through_its_life() -> Result<()> {
-    let builder = World::builder().without_controllers();
-    let long_ago = Duration::from_secs(600);
-    let world = builder.cloud(|it| it.host.backdate_conditions = long_ago).start().await?;
+    let world = World::builder().without_controllers().start().await?;
     let plane = world.control();
     world.create_deployment("pool", 1, json!({"spec": {"revisionHistoryLimit": 0}})).await?;
 

@@ -68,8 +68,8 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     world.run_pod("db", "guarded", json!({})).await?;
     world.delete::<Machine>("guarded").await?;
     let answer = explained(&world, "guarded", "DrainBlocked").await?;
-    let deleted = world.get::<Machine>("guarded").await?.metadata.deletion_timestamp.unwrap().0;
-    assert_timeout(&answer, "drain timeout", deleted, 37);
+    let began = crate::machines::first_try(&world.get::<Machine>("guarded").await?).unwrap();
+    assert_timeout(&answer, "drain timeout", began, 37);
     let parts = ["pod default/db by disruption budget default/db", "The drain timeout ends in"];
     assert_has(&said(&world, "explain guarded").await?, &parts);
     paste(&world, &answer, "force-deletion").await?;

@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use mcm_e2e::prelude::*;
 
 use super::{
-    MOMENT, calls, description, has_finalizer, has_vm, is_cordoned, is_untouched, join, operation,
-    run_guarded_pod, seconds_after, wait_for_description, wait_for_removal, without_sets,
+    MOMENT, calls, description, first_try, has_finalizer, has_vm, is_cordoned, is_untouched, join,
+    operation, run_guarded_pod, seconds_after, wait_for_description, wait_for_removal,
+    without_sets,
 };
 
 #[tokio::test]
@@ -76,7 +77,7 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     world.allow_disruptions("cache-budget", 1).await?;
     world.label::<Machine>("forced", keys::label::FORCE_DELETION, Some("True")).await?;
     // Set only now, so that a slow start cannot use the timeout up.
-    let began = world.get::<Machine>("timed").await?.metadata.deletion_timestamp.unwrap().0;
+    let began = first_try(&world.get::<Machine>("timed").await?).unwrap();
     let timeout = Timestamp::now().duration_since(began).as_secs() + 4;
     world
         .patch::<Machine>("timed", json!({"spec": {"drainTimeout": format!("{timeout}s")}}))

@@ -53,8 +53,7 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
 
 #[tokio::test]
 async fn a_dead_node_loses_its_pods_and_attachments_despite_budgets() -> Result<()> {
-    let long_ago = Duration::from_secs(600);
-    let world = without_sets().cloud(|it| it.host.backdate_conditions = long_ago).start().await?;
+    let world = without_sets().start().await?;
     let names = ["dead", "dying", "alive"];
     join(&world, &names).await?;
     for name in names {
@@ -64,10 +63,12 @@ async fn a_dead_node_loses_its_pods_and_attachments_despite_budgets() -> Result<
 
     world.cloud().silence("dead").await?;
     world.wait_for_phase("dead", Phase::Unknown).await?;
+    world.age_dead_node("dead").await?;
     world.delete::<Machine>("dead").await?;
     world.delete::<Machine>("dying").await?;
     wait_for_description(&world, "dying", "dying-budget").await?;
     world.cloud().silence("dying").await?;
+    world.age_dead_node("dying").await?;
 
     for name in ["dead", "dying"] {
         wait_for_removal(&world, name).await?;
