@@ -6,7 +6,6 @@ use super::{Deletion, Outcome, hook, is_forced, next, node};
 use crate::machines::description::DeletionStep;
 use crate::machines::drain::{Drain, Fence, Occasion, Progress, Stall};
 use crate::machines::pass::Pass;
-use crate::meta::Meta;
 
 impl Deletion {
     pub(super) fn drain(&mut self, pass: &mut Pass<'_>, drain: &mut Drain) -> Outcome {
@@ -19,25 +18,21 @@ impl Deletion {
         }
         let forced_by_label = is_forced(pass);
         // The cache may lack a Node that exists, which would then go unfenced.
-        let since = pass.machine.deleted().unwrap_or(pass.now);
-        if pass.node.is_none()
-            && !self.node_seen_absent
-            && !forced_by_label
-            && !pass.has_lasted(since, pass.limits.drain)
-        {
+        if pass.node.is_none() && !self.node_seen_absent && !forced_by_label {
             if !pass.confirm_node() {
                 return Stall::of_node_read(pass).map_or(Outcome::Working, Outcome::Stalled);
             }
             self.node_seen_absent = true;
         }
         let fence = Fence::Terminate { was_failed: self.was_failed };
-        match drain.advance(pass, &Occasion { node, fence, since, forced_by_label }) {
+        match drain.advance(pass, &Occasion { node, fence, forced_by_label }) {
             Progress::Working => Outcome::Working,
             Progress::Stalled(stall) => Outcome::Stalled(stall),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
             Progress::Done { forced: true } => {
                 next(DeletionStep::DeleteAttachments, "Force Drain successful.")
             }
+            Progress::ForceFailed(stall) if !forced_by_label => Outcome::Stalled(stall),
             Progress::ForceFailed(Stall { cause, .. }) => next(
                 DeletionStep::DeleteAttachments,
                 format!(

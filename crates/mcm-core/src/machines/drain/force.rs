@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::residents::Residents;
-use super::{Occasion, Progress, Stall, has_removed, marks, pods};
+use super::{Fence, Occasion, Progress, Stall, has_removed, marks, pods};
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
@@ -43,7 +43,8 @@ pub(super) fn judge(
 /// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
 /// is down.
 pub(in crate::machines) fn force_times(pass: &Pass<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
-    (marks::first_try(pass).map(|at| after(at, pass.limits.drain)), dead_from(pass))
+    let first_try = Fence::ALL.into_iter().find_map(|fence| marks::first_try(pass, fence));
+    (first_try.map(|at| after(at, pass.limits.drain)), dead_from(pass))
 }
 
 fn dead_from(pass: &Pass<'_>) -> Option<Timestamp> {

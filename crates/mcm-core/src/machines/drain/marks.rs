@@ -35,9 +35,10 @@ pub(super) fn dead_since(pass: &Pass<'_>) -> Option<Timestamp> {
     Some(node_dead(pass)?.last_transition_time?.0)
 }
 
-/// The stored first try of the drain that the machine is in.
-pub(super) fn first_try(pass: &Pass<'_>) -> Option<Timestamp> {
-    Some(drain_started(pass)?.last_transition_time.as_ref()?.0)
+/// The stored first try of this kind of drain. A failed machine may still be selected for update.
+pub(super) fn first_try(pass: &Pass<'_>, fence: Fence) -> Option<Timestamp> {
+    let mark = drain_started(pass).filter(|mark| mark.message == drain_id(pass, fence))?;
+    Some(mark.last_transition_time.as_ref()?.0)
 }
 
 /// Has the first try stored with the plan's status write.
@@ -67,7 +68,7 @@ fn node_dead(pass: &Pass<'_>) -> Option<NodeCondition> {
 
 /// The stored mark, unless an earlier drain has left it.
 fn drain_started<'a>(pass: &Pass<'a>) -> Option<&'a NodeCondition> {
-    let stored = stored(pass, DRAIN_STARTED)?;
+    let stored = stored(pass, DRAIN_STARTED).filter(|mark| mark.message.is_some())?;
     Fence::ALL.into_iter().any(|fence| drain_id(pass, fence) == stored.message).then_some(stored)
 }
 

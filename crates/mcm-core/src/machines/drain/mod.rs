@@ -77,7 +77,7 @@ impl Drain {
             *self = Self { purpose: occasion.fence.purpose(), ..Self::default() };
         }
         let started = *self.started.get_or_insert(pass.now);
-        self.first_try = self.first_try.or_else(|| marks::first_try(pass));
+        self.first_try = self.first_try.or_else(|| marks::first_try(pass, occasion.fence));
         let progress = match force::judge(pass, occasion, self.first_try) {
             Some(force) => self.force(pass, occasion, force),
             None => self.evict(pass, occasion, started),
