@@ -141,6 +141,9 @@ fn add_lines<'a>(
 
 fn keeping(row: &Row, now: Timestamp) -> String {
     let preservation = match (row.preserved_until, row.preserve) {
+        (Some(until), _) if mcm_core::is_until_released(until) => {
+            Some("preserved until released".to_owned())
+        }
         (Some(until), _) if until > now => {
             Some(format!("preserved for {}", span::between(now, until)))
         }

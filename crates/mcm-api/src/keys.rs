@@ -61,6 +61,8 @@ pub mod annotation {
     /// On a Machine: the last preserve value seen on its Node.
     pub const LAST_APPLIED_NODE_PRESERVE: &str =
         "node.machine.sapcloud.io/last-applied-node-preserve-value";
+    /// On a Machine: the request that its preservation expiry belongs to, or `none`.
+    pub const PRESERVED_FOR: &str = "machine.sapcloud.io/preserved-for";
     /// On a Node: `true` keeps the autoscaler from removing it.
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     /// On a Node: says that [`SCALE_DOWN_DISABLED`] is ours to remove.
@@ -68,6 +70,12 @@ pub mod annotation {
         "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
     /// On a Node: the reasons, joined by commas, for which we set [`SCALE_DOWN_DISABLED`].
     pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
+    /// On a held Node: the value of [`SCALE_DOWN_DISABLED`] that is put back when the hold ends.
+    pub const HOLD_OVERRIDES: &str = "machine.sapcloud.io/hold-overrides";
+    /// On a Machine: when a foreground deletion of its owner reached it. Its VM outlasts a deletion.
+    pub const KEPT_FROM_CASCADE: &str = "machine.sapcloud.io/kept-from-cascade";
+    /// On a set: `Retain` if that is its policy, whether by annotation or by flag.
+    pub const EFFECTIVE_RECLAIM_POLICY: &str = "machine.sapcloud.io/effective-reclaim-policy";
     /// On a deleted set or deployment: its UID, while it releases its children to keep them.
     pub const ORPHANING: &str = "machine.sapcloud.io/orphaning";
     /// On a failed Machine: its set would retain it, but is at the cap.

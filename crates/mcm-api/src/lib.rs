@@ -21,6 +21,7 @@
 
 mod class;
 mod crd;
+mod date_time;
 mod deployment;
 pub mod duration;
 pub mod keys;

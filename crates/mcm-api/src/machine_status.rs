@@ -48,7 +48,7 @@ pub struct CurrentStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub last_update_time: Option<Time>,
     /// When the machine's preservation ends.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::date_time::clamped")]
     pub preserve_expiry_time: Option<Time>,
 }
 

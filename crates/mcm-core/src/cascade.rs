@@ -2,7 +2,8 @@
 //!
 //! `--cascade=orphan` shows only as a finalizer, which the garbage collector may remove at once.
 //! After that the owner looks like any other that is being deleted. A live read can skip the
-//! version in between, so only the watch can tell that there was none.
+//! version in between, so only the watch can tell that there was none. After a gap in the watch,
+//! only the children can: the collector has released some.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,8 @@ use crate::object::{Kind, Object};
 pub(crate) enum Cascade {
     Delete,
     Orphan,
+    /// A list was the first to show the deletion, so the finalizer may have come and gone.
+    Unseen,
 }
 
 impl Cascade {
@@ -56,17 +59,17 @@ impl Cascades {
             WatchEvent::Listed { objects, .. } => {
                 let listed: BTreeSet<_> = objects.iter().map(Object::uid).collect();
                 self.0.retain(|uid, _| listed.contains(uid.as_str()));
-                objects.iter().for_each(|object| self.note(object));
+                objects.iter().for_each(|object| self.note(object, Cascade::Unseen));
             }
-            WatchEvent::Applied(object) => self.note(object),
+            WatchEvent::Applied(object) => self.note(object, Cascade::Delete),
             WatchEvent::Deleted(object) => _ = self.0.remove(object.uid()),
         }
     }
 
-    fn note(&mut self, object: &Object) {
+    fn note(&mut self, object: &Object, if_unstated: Cascade) {
         let is_owner = matches!(object.kind(), Kind::MachineSet | Kind::MachineDeployment);
         if is_owner && object.metadata().deletion_timestamp.is_some() {
-            let cascade = self.of(object.metadata()).unwrap_or(Cascade::Delete);
+            let cascade = self.of(object.metadata()).unwrap_or(if_unstated);
             self.0.insert(object.uid().to_owned(), cascade);
         }
     }

@@ -32,7 +32,10 @@ pub(crate) fn salvage<K: Typed, B>(
     if object.meta().name.is_none() {
         return Err(DecodeError("it has no name".to_owned()));
     }
-    object.meta_mut().managed_fields = None;
+    // `trim_node` keeps the few entries that matter to a hold.
+    if K::KIND != Kind::Node {
+        object.meta_mut().managed_fields = None;
+    }
     trim(&mut object);
     Ok((hold(Arc::new(object)), problem.map(Arc::from)))
 }
@@ -97,6 +100,7 @@ pub(crate) fn trim_secret(secret: &mut Secret) {
 }
 
 pub(crate) fn trim_node(node: &mut Node) {
+    crate::hold::owners::trim(node);
     node.status = node.status.take().map(|status| NodeStatus {
         capacity: status.capacity,
         conditions: status.conditions,

@@ -3,11 +3,16 @@
 //! Both controllers hold Nodes. Each edits only its own reasons in the Node's list, so one reason
 //! ending never drops the hold of another.
 
+pub(crate) mod owners;
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use mcm_api::Machine;
-use mcm_api::keys::annotation::{HELD_FOR, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM};
+use mcm_api::keys::annotation::{
+    HELD_FOR, HOLD_OVERRIDES, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
+};
 
 use crate::meta::Meta;
 use crate::preserve;
@@ -41,11 +46,8 @@ impl Reason {
 
 /// Whether [`hold`] would change the Node.
 pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: Reason) -> bool {
-    let disabled = node.annotation(SCALE_DOWN_DISABLED);
-    match is_ours(node) {
-        true => disabled != Some("true") || !is_held_for(node, machine, reason),
-        false => disabled.is_none(),
-    }
+    node.annotation(SCALE_DOWN_DISABLED) != Some("true")
+        || (is_ours(node) && !is_held_for(node, machine, reason))
 }
 
 /// Whether [`release`] would change the Node.
@@ -53,12 +55,19 @@ pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: Reason) -> boo
     reasons(node, machine).contains(reason.word())
 }
 
-/// Adds a reason. An annotation without our marker is someone else's, and is left alone.
+/// Adds a reason. A `true` without our marker is someone else's hold, and is left alone.
+///
+/// The autoscaler heeds no other value, so any other is overridden until the hold ends.
 pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: Reason) {
     if needs_hold(node, machine, reason) {
         let mut words = reasons(node, machine);
         words.insert(reason.word());
         let list = Vec::from_iter(words).join(",");
+        match node.annotation(SCALE_DOWN_DISABLED).map(str::to_owned) {
+            Some(value) if value != "true" => node.set_annotation(HOLD_OVERRIDES, value),
+            None if !is_ours(node) => node.remove_annotation(HOLD_OVERRIDES),
+            _ => {}
+        }
         node.set_annotation(HELD_FOR, list);
         node.set_annotation(SCALE_DOWN_DISABLED, "true");
         node.set_annotation(SCALE_DOWN_DISABLED_BY_MCM, "true");
@@ -73,7 +82,10 @@ pub(crate) fn release(node: &mut Node, machine: &Machine, reason: Reason) {
     }
     let list = Vec::from_iter(words).join(",");
     if list.is_empty() {
-        for key in [HELD_FOR, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM] {
+        if node.annotation(SCALE_DOWN_DISABLED) == Some("true") && !owners::has_another(node) {
+            move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
+        }
+        for key in [HELD_FOR, HOLD_OVERRIDES, SCALE_DOWN_DISABLED_BY_MCM] {
             node.remove_annotation(key);
         }
     } else {
@@ -86,7 +98,26 @@ pub(crate) fn keep(node: &mut Node, machine: &Machine, reason: Reason, wanted: b
     if wanted { hold(node, machine, reason) } else { release(node, machine, reason) }
 }
 
-fn is_ours(node: &Node) -> bool {
+/// Edits the Node as it will be once our hold ends, and leaves that hold in place.
+pub(crate) fn edit_beneath(node: &mut Node, edit: impl FnOnce(&mut Node)) {
+    if !is_ours(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
+        return edit(node);
+    }
+    move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
+    edit(node);
+    move_annotation(node, SCALE_DOWN_DISABLED, HOLD_OVERRIDES);
+    node.set_annotation(SCALE_DOWN_DISABLED, "true");
+}
+
+/// An absent annotation moves too, and leaves the other key absent.
+fn move_annotation(node: &mut Node, from: &str, to: &str) {
+    match node.annotations_mut().remove(from) {
+        Some(value) => node.set_annotation(to, value),
+        None => node.remove_annotation(to),
+    }
+}
+
+pub(crate) fn is_ours(node: &Node) -> bool {
     node.annotation(SCALE_DOWN_DISABLED_BY_MCM).is_some()
 }
 
@@ -152,6 +183,22 @@ mod tests {
             assert_eq!(edited, node(after_hold), "{case}");
             release(&mut edited, &machine, Reason::Rollout);
             assert_eq!(edited, node(after_release), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_hold_overrides_any_other_value_and_puts_it_back() {
+        for value in ["false", "True", ""] {
+            let (before, machine) = (node([Some(value), None, None]), Machine::default());
+            let mut edited = before.clone();
+            for (reason, wanted) in
+                [(Reason::Rollout, true), (Reason::Outage, true), (Reason::Rollout, false)]
+            {
+                keep(&mut edited, &machine, reason, wanted);
+                assert_eq!(edited.annotation(SCALE_DOWN_DISABLED), Some("true"), "{value}");
+            }
+            release(&mut edited, &machine, Reason::Outage);
+            assert_eq!(edited, before, "{value}");
         }
     }
 }

@@ -56,6 +56,7 @@ pub use metric::{Metric, MetricKind, Sample};
 pub use notice::{Event, Notice};
 pub use object::{Kind, Object, ObjectRef, Side};
 pub use plan::{Plan, Step};
+pub use preserve::period::is_until_released;
 pub use publication::Publication;
 pub use replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use request::{ApiError, Cause, Detail, Reply, Request, Scope};

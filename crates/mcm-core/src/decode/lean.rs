@@ -91,7 +91,16 @@ pub(crate) fn node(json: &str) -> serde_json::Result<Node> {
         volumes_attached: status.volumes_attached,
         ..NodeStatus::default()
     });
-    Ok(Node { metadata: metadata.into(), spec, status })
+    let mut node = Node { metadata: metadata.into(), spec, status };
+    // The end of a hold depends on who else manages its annotation.
+    if crate::hold::is_ours(&node) {
+        #[derive(Deserialize)]
+        struct Whole {
+            metadata: ObjectMeta,
+        }
+        node.metadata.managed_fields = serde_json::from_str::<Whole>(json)?.metadata.managed_fields;
+    }
+    Ok(node)
 }
 
 pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {

@@ -37,9 +37,9 @@ proptest! {
     }
 
     #[test]
-    fn anothers_hold_is_never_touched(value in ".{0,5}", list in ".{0,9}|rollout", changes in changes()) {
+    fn anothers_hold_is_never_touched(list in ".{0,9}|rollout", changes in changes()) {
         let mut node = Node::default();
-        node.set_annotation(SCALE_DOWN_DISABLED, value);
+        node.set_annotation(SCALE_DOWN_DISABLED, "true");
         node.set_annotation(HELD_FOR, list);
         let before = node.clone();
         for (reason, wanted) in changes {

@@ -126,6 +126,12 @@ pub(super) fn says_braked(operation: &LastOperation) -> bool {
     operation.description.starts_with("An outage is suspected")
 }
 
+/// Whether the health check has failed the machine because the cloud no longer has its VM.
+pub(crate) fn says_vm_vanished(machine: &mcm_api::Machine) -> bool {
+    let text = &machine.status_or_empty().last_operation.description;
+    text.starts_with("The VM of machine ") && text.contains(" no longer exists.")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Drained {
     No,

@@ -163,7 +163,7 @@ impl Life {
     }
 
     fn delete(&mut self, pass: &mut Pass<'_>) {
-        if !pass.machine.has_finalizer(finalizer::MANAGER) {
+        if !pass.machine.has_finalizer(finalizer::MANAGER) || preservation::mark_cascade(pass) {
             return;
         }
         if self.deletion.is_none() {

@@ -35,6 +35,7 @@ use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, DriverError};
 
 use self::advice::Advice;
+pub(crate) use self::description::says_vm_vanished;
 pub(crate) use self::diagnosis::Examiner;
 pub use self::guard::DeletionPermit;
 use self::health::outage::Outage;

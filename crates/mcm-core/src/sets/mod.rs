@@ -108,6 +108,7 @@ impl Controller for SetController {
             Queue::Set => {
                 if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
                     set::plan(set, memory, reservations, settings, view, &mut plan);
+                    plan.push(policy::publish(set, settings, view.cluster));
                     report_refusal(set, view, &mut plan);
                 }
             }

@@ -3,9 +3,10 @@
 use std::str::FromStr;
 
 use mcm_api::keys::annotation::{
-    DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES,
-    RECLAIM_POLICY,
+    DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
+    MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES, RECLAIM_POLICY,
 };
+use mcm_api::keys::finalizer;
 use mcm_api::{MachineDeployment, MachineSet, duration};
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +107,20 @@ pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<S
                 None => set.remove_annotation(key),
             }
         }
+    })
+}
+
+/// Tells the machine controller, which knows neither our flags nor the deployment, that the set
+/// retains its machines.
+pub(super) fn publish(set: &MachineSet, settings: &SetSettings, cluster: &Cluster) -> Option<Step> {
+    let retains = Policy::of_set(set, settings, cluster).retains;
+    let is_published = set.annotation(EFFECTIVE_RECLAIM_POLICY).is_some();
+    if retains == is_published || !set.has_finalizer(finalizer::MANAGER) {
+        return None;
+    }
+    Step::edit(set, |set| match retains {
+        true => set.set_annotation(EFFECTIVE_RECLAIM_POLICY, "Retain"),
+        false => set.remove_annotation(EFFECTIVE_RECLAIM_POLICY),
     })
 }
 

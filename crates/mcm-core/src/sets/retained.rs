@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 use sha2::{Digest, Sha256};
@@ -18,8 +19,11 @@ use crate::object::{Kind, Typed};
 use crate::plan::{Plan, Step};
 use crate::request::Scope;
 use crate::retention::is_retained;
+use crate::time::{after, minutes};
 
 const MAX_LABEL_VALUE: usize = 63;
+/// The API server ends a request after a minute, and the collector's client may be throttled.
+const COLLECTOR_DELAY: SignedDuration = minutes(2);
 
 /// The label value that stands for a deployment or set, whose name may be too long for one.
 pub(super) fn origin_named(name: &str) -> String {
@@ -80,8 +84,11 @@ pub(super) fn going_with<'a>(
 
 pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     let Some(origin) = machine.label(label::RETAINED_FROM) else { return };
-    if !is_forced(machine) || machine.is_deleting() || is_in_service(origin, view.cluster) {
+    if machine.is_deleting() {
         return;
+    }
+    if !is_forced(machine) || is_in_service(origin, view.cluster) {
+        return forget_cascade(machine, view.now, plan);
     }
     let lists = [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.list(Scope::All(k), plan));
     if lists.iter().all(Option::is_some) {
@@ -92,6 +99,18 @@ pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
         );
         let event = Event::normal(machine, "RetentionEnded", message);
         plan.push([Step::delete_unchanged(machine).then(event)]);
+    }
+}
+
+/// Once the garbage collector's deletion can no longer arrive, any deletion is a person's again.
+fn forget_cascade(machine: &Machine, now: Timestamp, plan: &mut Plan) {
+    let key = annotation::KEPT_FROM_CASCADE;
+    let Some(released) = machine.annotation(key).and_then(|text| text.parse().ok()) else { return };
+    let end = after(released, COLLECTOR_DELAY);
+    if now < end {
+        plan.wake_at(end);
+    } else {
+        plan.push(Step::edit(machine, |machine| machine.remove_annotation(key)));
     }
 }
 

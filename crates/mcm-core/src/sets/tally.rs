@@ -7,9 +7,10 @@ use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState, Phase};
 
 use super::retained::is_leaving;
+use crate::cluster::Cluster;
 use crate::meta::Meta;
 use crate::preserve;
-use crate::retention::awaits_room;
+use crate::retention::{awaits_room, is_unhealthy};
 
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;
@@ -28,6 +29,10 @@ pub(super) fn is_available(machine: &Machine) -> bool {
 
 pub(super) fn is_failed(machine: &Machine) -> bool {
     !machine.is_deleting() && *machine.phase() == Phase::Failed
+}
+
+pub(super) fn is_unhealthy_member(machine: &Machine, cluster: &Cluster) -> bool {
+    !machine.is_deleting() && is_unhealthy(machine, cluster.node_named_by(machine))
 }
 
 pub(super) fn has_expiry(machine: &Machine) -> bool {

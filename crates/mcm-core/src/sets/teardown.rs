@@ -1,10 +1,14 @@
 //! The finalizer of a set or deployment, and the deletion or release of its children.
 
-use mcm_api::keys::{annotation, finalizer};
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, finalizer, label};
 
 use super::ownership::{self, Selection};
 use crate::cascade::Cascade;
 use crate::engine::View;
+use crate::index::Index;
 use crate::meta::Meta;
 use crate::object::{Kind, ObjectRef, Typed};
 use crate::plan::{Plan, Step};
@@ -31,6 +35,7 @@ pub(super) fn ensure_finalizer<O: Typed>(
 /// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
 pub(super) fn takes_children<O: Typed, C: Typed>(
     owner: &O,
+    selection: Option<&Selection<'_>>,
     view: View<'_>,
     plan: &mut Plan,
 ) -> bool {
@@ -40,10 +45,35 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
     match view.cluster.cascade(owner) {
         Some(Cascade::Delete) => return true,
         Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
+        Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selection, view) => {
+            orphan::<O, C>(owner, view, plan);
+        }
+        Some(Cascade::Unseen) => {
+            let mut children = ownership::children::<C, O>(owner, view.cluster);
+            return children.all(Meta::is_deleting)
+                || view.list(scope(selection, C::KIND), plan).is_some();
+        }
         // The watch's event will be older than the cache, and so wake nobody.
         None => plan.wake_at(after(view.now, seconds(1))),
     }
     false
+}
+
+/// Whether an object that the owner would have adopted has no owner, as after an orphaning.
+///
+/// Gardener labels every Machine `force-deletion` before a teardown, which must not stop halfway.
+fn has_released_child<O: Typed, C: Typed>(
+    owner: &O,
+    selection: Option<&Selection<'_>>,
+    view: View<'_>,
+) -> bool {
+    let Some(selection) = selection else { return false };
+    view.cluster.find::<C>(Index::Controller, "").map(Arc::as_ref).any(|child| {
+        selection.matches(child.labels())
+            && Some(child.created()) <= owner.deleted()
+            && child.label(label::RETAINED_FROM).is_none()
+            && child.label(label::FORCE_DELETION) != Some("True")
+    })
 }
 
 /// Releases the children of a deleted owner, and lets the owner go after the last.

@@ -1,7 +1,7 @@
 //! Turns an operator's order into conditional writes, and names the VMs that it would cost.
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, Phase, RollbackTo};
 use serde::Serialize;
 
@@ -11,6 +11,7 @@ use crate::cluster::Cluster;
 use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::plan::Step;
+use crate::preserve::period::is_until_released;
 use crate::preserve::{self, Wish};
 use crate::request::Request;
 use crate::retention;
@@ -21,6 +22,8 @@ use crate::time::stamp;
 
 /// The annotation with which kubectl restarts a workload.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
 
 /// What an operator wants of a machine or, from `Restart` on, of a deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,7 +156,10 @@ impl Survey {
     }
 
     fn preserve(&self, machine: &Machine, wish: Wish) -> Result<Action, Refusal> {
-        let has_expired = preserve::expiry(machine).is_some_and(|until| until <= self.now);
+        let current = preserve::effective(machine, node_of(&self.cluster, machine));
+        // Writing the same value again changes nothing, so it would be removed as the expired one.
+        let has_expired = preserve::expiry(machine).is_some_and(|until| until <= self.now)
+            && current == Some(wish);
         if machine.is_deleting() {
             return unfit(machine, "is being deleted, which cannot be undone");
         } else if retention::is_retained(machine) {
@@ -162,7 +168,6 @@ impl Survey {
             return unfit(machine, "has a preservation that has just expired, and would end anew");
         }
         // The weaker wish would end the preservation that runs.
-        let current = preserve::effective(machine, node_of(&self.cluster, machine));
         if (wish, current) == (Wish::WhenFailed, Some(Wish::Now)) {
             return Ok(Action::new([], "is preserved already; release it first"));
         }
@@ -170,8 +175,15 @@ impl Survey {
             (Wish::WhenFailed, _) if *machine.phase() != Phase::Failed => {
                 "is preserved whenever it fails".to_owned()
             }
-            (_, Some(until)) => format!("is preserved until {until}, as before"),
-            (_, None) => "preserved".to_owned(),
+            (_, Some(until)) if is_until_released(until) => {
+                "is preserved until it is released".to_owned()
+            }
+            (_, Some(until))
+                if self.now < until && (wish != Wish::Now || current == Some(wish)) =>
+            {
+                format!("is preserved until {until}, as before")
+            }
+            _ => "preserved".to_owned(),
         };
         let outcome =
             self.doom(machine).into_iter().fold(outcome, |it, doom| format!("{it}. {doom}"));
@@ -179,6 +191,13 @@ impl Survey {
     }
 
     fn release(&self, machine: &Machine) -> Result<Action, Refusal> {
+        // The mark would hold the deletion. It goes first, and the deletion then only needs the UID.
+        let unmark = Step::edit(machine, |machine| machine.remove_annotation(KEPT_FROM_CASCADE));
+        if let Some(unmark) = unmark {
+            let deletion = (!machine.is_deleting()).then(|| Step::delete(machine));
+            let action = Action::new([unmark].into_iter().chain(deletion), "deleted");
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
+        }
         if machine.is_deleting() {
             return Ok(Action::new([], "is being deleted already"));
         }
@@ -188,11 +207,7 @@ impl Survey {
             || (retention::is_promised(machine) && !fate.is_preserved)
         {
             let action = Action::new([Step::delete_unchanged(machine)], "deleted");
-            return Ok(action.costing(
-                "This deletes a retained machine and its VM:",
-                [machine],
-                &self.cluster,
-            ));
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
         }
         let wish = preserve::effective(machine, node_of(&self.cluster, machine));
         if !wish.is_some_and(Wish::keeps) && preserve::expiry(machine).is_none() {
@@ -208,7 +223,7 @@ impl Survey {
             false => "released".to_owned(),
         };
         let warning = match (machine.phase(), ending) {
-            // Only a failure is retained. A set that shrinks deletes any other machine.
+            _ if self.is_retained_when_given_up(machine) => return Ok(Action::new(steps, outcome)),
             (Phase::Failed, Ending::Retained | Ending::AwaitsRoom { .. })
             | (_, Ending::Unowned) => {
                 return Ok(Action::new(steps, outcome));
@@ -258,7 +273,11 @@ impl Survey {
                 machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
             }))),
             Some(node) => {
-                let on_machine = Step::edit(machine, put(None)).filter(|_| wish.is_none());
+                let forget = |machine: &mut Machine| {
+                    machine.remove_annotation(PRESERVE);
+                    machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+                };
+                let on_machine = Step::edit(machine, forget).filter(|_| wish.is_none());
                 Ok(Step::edit(node, put(wish)).into_iter().chain(on_machine).collect())
             }
         }

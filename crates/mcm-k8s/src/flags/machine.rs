@@ -24,7 +24,7 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-inplace-update-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().in_place_update_timeout))]
     in_place_update_timeout: Span,
-    /// How long a preserved machine is kept
+    /// How long a preserved machine is kept; 0 or less means until it is released
     #[arg(long = "machine-preserve-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().preserve_timeout))]
     preserve_timeout: Span,
@@ -114,7 +114,6 @@ impl ControllerFlags for MachineFlags {
         problems.not_negative("machine-health-timeout", self.health_timeout);
         problems.not_negative("machine-drain-timeout", self.drain_timeout);
         problems.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);
-        problems.not_negative("machine-preserve-timeout", self.preserve_timeout);
         problems.not_negative("machine-max-evict-retries", self.max_evict_retries);
         problems.not_negative("machine-pv-detach-timeout", self.volume_detach_timeout);
         problems.not_negative("machine-pv-reattach-timeout", self.volume_reattach_timeout);

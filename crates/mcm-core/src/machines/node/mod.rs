@@ -34,7 +34,7 @@ pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) ->
     if !deleted || !identity::has_one_machine(pass.view.cluster, name) {
         return false;
     }
-    if pass.confirm_node() {
+    if preservation::confirm_policy(pass) & pass.confirm_node() {
         let message = format!("Deleting the machine, because its Node {name} was deleted");
         let event = Event::normal(pass.machine, "NodeDeleted", message);
         pass.plan.push([Step::delete_unchanged(pass.machine).then(event)]);
@@ -67,8 +67,9 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
     let class = pass.view.cluster.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::Wanted::of(class));
 
-    let outlives = preservation::outlives_its_node(pass);
+    let (may_go, now) = (preservation::lets_node_go(pass, node), pass.now);
     let mut writing = pass.edit_node(|node| {
+        crate::preserve::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
         super::drain::forget_past_drain(node);
@@ -79,7 +80,7 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
             node.remove_annotation(annotation::NOT_MANAGED);
             node.add_finalizer(finalizer::NODE);
         }
-        if retention::is_retained(machine) || (node.is_deleting() && outlives) {
+        if retention::is_retained(machine) || may_go {
             node.remove_finalizer(finalizer::NODE);
         }
         if let Some(wanted) = &wanted {

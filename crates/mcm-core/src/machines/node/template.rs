@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Node, NodeSpec, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use mcm_api::keys::annotation::{
-    LAST_APPLIED_TEMPLATE, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
-};
+use mcm_api::keys::annotation::LAST_APPLIED_TEMPLATE;
 use mcm_api::{NodeTemplate, TemplateMeta};
 use serde::Serialize;
 
+use crate::hold;
 use crate::meta::Meta;
 
 pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
@@ -27,14 +26,9 @@ pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
     let (old, new) = (&earlier.metadata, &template.metadata);
     apply_map(&mut node.metadata.labels, &old.labels, &new.labels);
     // While we hold the Node, the hold outranks the template. Each would undo the other for ever.
-    let hold = node
-        .annotation(SCALE_DOWN_DISABLED_BY_MCM)
-        .and(node.annotation(SCALE_DOWN_DISABLED))
-        .map(str::to_owned);
-    apply_map(&mut node.metadata.annotations, &old.annotations, &new.annotations);
-    if let Some(value) = hold {
-        node.set_annotation(SCALE_DOWN_DISABLED, value);
-    }
+    hold::edit_beneath(node, |node| {
+        apply_map(&mut node.metadata.annotations, &old.annotations, &new.annotations);
+    });
     apply_taints(node, taints(&earlier), taints(template));
     if !is_current {
         node.set_annotation(LAST_APPLIED_TEMPLATE, record(template));

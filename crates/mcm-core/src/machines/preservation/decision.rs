@@ -24,11 +24,11 @@ pub(super) fn decide(wish: Option<Wish>, failed: bool, expiry: Expiry) -> Verdic
     match (wish, failed, expiry) {
         (None | Some(Wish::Never), _, Expiry::Unset) => Verdict::Nothing,
         (None | Some(Wish::Never), ..) => Verdict::Stop,
+        (Some(Wish::WhenFailed), false, Expiry::Unset) => Verdict::Nothing,
+        (Some(Wish::WhenFailed), false, _) => Verdict::Stop,
         (_, _, Expiry::Past) | (Some(Wish::Automatic), false, _) => Verdict::StopAndClear,
         (_, true, _) => Verdict::PreserveAndDrain,
         (Some(Wish::Now), false, _) => Verdict::Preserve,
-        (Some(Wish::WhenFailed), false, Expiry::Unset) => Verdict::Nothing,
-        (Some(Wish::WhenFailed), false, Expiry::Live) => Verdict::Stop,
     }
 }
 
@@ -45,7 +45,7 @@ mod tests {
             (None, [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
             (Some(Wish::Never), [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
             (Some(Wish::Now), [Preserve, Preserve, StopAndClear], keep_failed),
-            (Some(Wish::WhenFailed), [Nothing, Stop, StopAndClear], keep_failed),
+            (Some(Wish::WhenFailed), [Nothing, Stop, Stop], keep_failed),
             (Some(Wish::Automatic), [StopAndClear; 3], keep_failed),
         ] {
             let row = |failed| {

@@ -7,93 +7,122 @@ mod node;
 mod protection;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::Phase;
-use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_FOR};
 
 use self::decision::{Expiry, Verdict};
 use self::node::Keeping;
 pub(crate) use self::node::is_drained_for_keeping;
-pub(super) use self::protection::{deletion_veto, outlives_its_node};
+pub(super) use self::protection::{
+    confirm_policy, deletion_veto, lets_node_go, mark_cascade, outlives_its_node,
+};
 use super::description::quote;
 use super::drain::Drain;
 use super::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
-use crate::preserve::{self, Wish};
+use crate::preserve::{self, PreserveRequest, Source, Wish, period};
 use crate::retention;
-use crate::time::{after, stamp};
+use crate::time::stamp;
 
 /// True while it drains the Node.
 pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     warn_of_unknown_values(pass);
+    let (machine, node, now) = (pass.machine, pass.node, pass.now);
     // Its phase is about to be found out again, and until then all stays as it was.
-    if preserve::is_restored_failure(pass.machine, pass.node) {
+    if preserve::is_restored_failure(machine, node) {
         return false;
     }
-    let wish = preserve::effective(pass.machine, pass.node);
     let failed = *pass.phase() == Phase::Failed;
-    let until = preserve::expiry(pass.machine);
+    let request = preserve::request(machine, node);
+    let active = request.filter(|it| it.wish == Wish::Now || (failed && it.wish.keeps()));
+    let owed = active.filter(|request| period::is_owed(machine, *request, now));
+    let until = preserve::expiry(machine);
     let expiry = match until {
+        _ if owed.is_some() => Expiry::Unset,
         None => Expiry::Unset,
         Some(until) if pass.is_due(until) => Expiry::Past,
         Some(_) => Expiry::Live,
     };
-    let verdict = decision::decide(wish, failed, expiry);
-    let preserving = matches!(verdict, Verdict::Preserve | Verdict::PreserveAndDrain);
-    if preserving && until.is_none() {
-        begin(pass);
-        return false;
+    let verdict = decision::decide(request.map(|it| it.wish), failed, expiry);
+
+    // The requests are recorded before anything rests on them.
+    let spent = request.filter(|it| verdict == Verdict::StopAndClear && !it.is_templated(machine));
+    let is_recording = match spent {
+        Some(request) => erase(pass, request),
+        None => {
+            pass.edit(|machine| {
+                node.into_iter().for_each(|node| preserve::remember_node(machine, node));
+                period::record(machine, active, now);
+            }) || (preserve::last_applied(machine).is_some()
+                && pass.edit_node(|node| preserve::restore_request(node, machine, now)))
+        }
+    };
+    if is_recording {
+        return drain.has_begun();
+    }
+    if let Some(request) = owed {
+        begin(pass, request);
+        return drain.has_begun();
     }
 
+    let preserving = matches!(verdict, Verdict::Preserve | Verdict::PreserveAndDrain);
     let keeping = Keeping {
         until: until.filter(|_| preserving),
-        automatic: wish == Some(Wish::Automatic),
+        automatic: request.is_some_and(|it| it.wish == Wish::Automatic),
         failed: verdict == Verdict::PreserveAndDrain,
-        retained: retention::is_retained(pass.machine),
+        retained: retention::is_retained(machine),
         ending: until.is_some() && !preserving,
-        // The wish on the Node goes first, which leaves the rest of the clearing without one.
-        wish_is_spent: verdict == Verdict::StopAndClear
-            || (expiry == Expiry::Past && wish.is_none()),
     };
     let progress = node::converge(pass, &keeping, drain);
-
-    // What the Node says must be settled before the Machine forgets it.
-    if progress.node_is_written || preserving {
-        let recording = pass.edit(|machine| match (keeping.wish_is_spent, progress.node_wish) {
-            (true, _) => {
-                machine.remove_annotation(PRESERVE);
-                machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
-            }
-            (false, Some(on_node)) => take_over_from_node(machine, on_node),
-            (false, None) => {}
-        });
-        if let Some(until) = until.filter(|_| keeping.ending && !recording) {
-            end(pass, until, failed);
-        }
+    if let Some(until) = until.filter(|_| keeping.ending && progress.node_is_written) {
+        end(pass, until, failed);
     }
     progress.draining
 }
 
-/// Once a Node has had a say, the Machine only remembers it, so that its withdrawal is noticed.
-fn take_over_from_node(machine: &mut mcm_api::Machine, on_node: Option<Wish>) {
-    if on_node.is_none() && preserve::last_applied(machine).is_none() {
-        return;
+/// Removes the one request that has expired, and tells whether that takes a write.
+fn erase(pass: &mut Pass<'_>, request: PreserveRequest) -> bool {
+    let now = pass.now;
+    let key = match request.source {
+        Source::Machine => PRESERVE,
+        Source::Node => LAST_APPLIED_NODE_PRESERVE,
+    };
+    // Without a record, the next request in line would be taken for the expired one.
+    let is_unrecorded = pass.machine.annotation(PRESERVED_FOR).is_none();
+    if request.source == Source::Node
+        && ((is_unrecorded && pass.edit(|machine| period::keep_expiry(machine, request)))
+            || pass.edit_node(|node| node.remove_annotation(PRESERVE)))
+    {
+        return true;
     }
-    if on_node.is_some() || Wish::on(machine) != Some(Wish::Automatic) {
-        machine.remove_annotation(PRESERVE);
-    }
-    machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, on_node.map_or("", Wish::word));
+    pass.edit(|machine| {
+        machine.remove_annotation(key);
+        period::record(machine, None, now);
+    })
 }
 
 /// The phase's own time stays, or a running health timeout would start again.
-fn begin(pass: &mut Pass<'_>) {
+fn begin(pass: &mut Pass<'_>, request: PreserveRequest) {
+    let stored = preserve::expiry(pass.machine);
     // After a migration only the Node knows the expiry, which a person may have moved.
-    let restored = pass.node.filter(|node| node.created() < pass.machine.created());
-    let earlier =
-        restored.and_then(|node| node::message_on(node).until).filter(|until| pass.now < *until);
-    let until = stamp(earlier.unwrap_or(after(pass.now, pass.limits.preserve)));
-    let event = Event::normal(pass.machine, "Preserved", format!("Preserved until {}", until.0));
-    let step = pass.status_step(|status| status.current_status.preserve_expiry_time = Some(until));
+    let is_restored = |node: &&Node| stored.is_none() && node.created() < pass.machine.created();
+    let shown = pass.node.filter(is_restored).and_then(|node| node::message_on(node).until);
+    let earlier = shown.filter(|until| pass.now < *until);
+    let until = earlier.unwrap_or(period::end(pass.now, pass.limits.preserve));
+    // A new period never shortens the one that runs.
+    if stored.is_some_and(|stored| until <= stored) {
+        pass.edit(|machine| period::keep_expiry(machine, request));
+        return;
+    }
+    let message = match period::is_until_released(until) {
+        true => "Preserved until it is released".to_owned(),
+        false => format!("Preserved until {until}"),
+    };
+    let event = Event::normal(pass.machine, "Preserved", message);
+    let step =
+        pass.status_step(|status| status.current_status.preserve_expiry_time = Some(stamp(until)));
     pass.plan.push(step.map(|step| step.then(event)));
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::{annotation, node_condition};
+use mcm_api::keys::node_condition;
 use mcm_api::{OperationState, Phase};
 
 use crate::hold::{self, Reason};
@@ -13,7 +13,7 @@ use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::Step;
-use crate::preserve::{self, Wish};
+use crate::preserve;
 use crate::retention;
 
 const STOPPED: &str = "Preservation stopped.";
@@ -28,20 +28,16 @@ pub(super) struct Keeping {
     pub(super) retained: bool,
     /// A preservation is over, and its expiry still stored.
     pub(super) ending: bool,
-    pub(super) wish_is_spent: bool,
 }
 
 pub(super) struct NodeProgress {
     /// The Node needs no more writes for now.
     pub(super) node_is_written: bool,
     pub(super) draining: bool,
-    /// The Node's valid preserve value. The outer `None` means that there is no Node.
-    pub(super) node_wish: Option<Option<Wish>>,
 }
 
 pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain) -> NodeProgress {
-    let node_wish = pass.node.map(Wish::on);
-    let mut progress = NodeProgress { node_is_written: true, draining: false, node_wish };
+    let mut progress = NodeProgress { node_is_written: true, draining: false };
     let Some(node) = pass.node else { return progress };
     let (machine, now) = (pass.machine, pass.now);
     let condition = conditions::find(node, node_condition::PRESERVED);
@@ -54,11 +50,8 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     let left_over = shows_keeping && (message.retained || *pass.phase() == Phase::Running);
     let tidy = !kept && (keeping.ending || left_over);
     let held_for_retention = retention::is_promised(machine);
-    let has_work = kept
-        || tidy
-        || keeping.wish_is_spent
-        || held_for_retention
-        || hold::is_held_for(node, machine, Reason::Retention);
+    let has_work =
+        kept || tidy || held_for_retention || hold::is_held_for(node, machine, Reason::Retention);
     if !has_work {
         return progress;
     }
@@ -68,10 +61,6 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
         if kept || tidy {
             hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
             preserve::set_taint(node, fenced, now);
-        }
-        // The template would put its own wish straight back.
-        if keeping.wish_is_spent && preserve::templated(machine).is_none() {
-            node.remove_annotation(annotation::PRESERVE);
         }
     });
     progress.node_is_written = !writing;

@@ -3,6 +3,9 @@ use mcm_api::keys::{annotation, finalizer, label, taint};
 
 use super::*;
 
+mod periods;
+mod protection;
+
 fn wish(world: &mut World, kind: Kind, value: impl serde::Serialize) {
     let name = if kind == Kind::Node { "node-m" } else { "m" };
     world.change(kind, name, json!({"metadata": {"annotations": {annotation::PRESERVE: value}}}));
@@ -89,7 +92,6 @@ fn a_recovery_ends_the_preservation_and_spends_only_an_automatic_wish() {
 fn a_withdrawal_on_the_node_is_noticed_across_a_restart() {
     let mut world = world();
     world.add_running("m", owned());
-    wish(&mut world, Kind::Machine, "now");
     wish(&mut world, Kind::Node, "now");
     world.restart();
     wish(&mut world, Kind::Node, Value::Null);

@@ -230,11 +230,11 @@ fn plan_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if !teardown::takes_children::<_, MachineSet>(deployment, view, plan) {
-        return;
-    }
     let spec = &deployment.spec;
     let selection = Selection::of(spec.selector.as_ref()).ok();
+    if !teardown::takes_children::<_, MachineSet>(deployment, selection.as_ref(), view, plan) {
+        return;
+    }
     let claim = claim::sets(deployment, view.cluster);
     teardown::plan(
         deployment,

@@ -15,7 +15,8 @@ use crate::notice::Event;
 use crate::plan::{Plan, Step};
 
 /// Annotations that stay on the object that has them.
-const NOT_COPIED: [&str; 8] = [
+const NOT_COPIED: [&str; 9] = [
+    annotation::EFFECTIVE_RECLAIM_POLICY,
     annotation::KUBECTL_LAST_APPLIED,
     annotation::REVISION,
     annotation::REVISION_HISTORY,

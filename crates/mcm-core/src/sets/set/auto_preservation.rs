@@ -16,6 +16,7 @@ use crate::object::Kind;
 use crate::plan::{Plan, Step};
 use crate::preserve::{self, Wish};
 use crate::request::Verb;
+use crate::retention::has_no_vm;
 use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::tally::{is_failed, is_live};
 use crate::sets::{deployment, policy};
@@ -41,6 +42,7 @@ pub(super) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
     is_failed(machine)
         && is_live(machine)
         && wish(machine, view.cluster).is_none()
+        && !has_no_vm(machine, view.cluster.node_named_by(machine))
         && !has_had_its_time(machine, view.now)
         && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
         && configuration::is_valid(machine, view.cluster)

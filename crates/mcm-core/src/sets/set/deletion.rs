@@ -23,7 +23,7 @@ use crate::sets::SetSettings;
 use crate::sets::metrics::STALE_MACHINES;
 use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::policy::{self, Policy};
-use crate::sets::tally::{is_failed, is_live};
+use crate::sets::tally::{is_failed, is_live, is_unhealthy_member};
 
 const MAX_BATCH: usize = 100;
 
@@ -69,7 +69,8 @@ pub(super) fn plan(
     if doomed.is_empty() && admitted.is_empty() {
         return None;
     }
-    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|m| is_failed(m)) {
+    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
+    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|m| is_unhealthy(m)) {
         view.confirm(ObjectRef::of(set), plan)
     } else {
         policy::confirm(set, view, plan)
@@ -80,9 +81,9 @@ pub(super) fn plan(
         confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
         confirmed &= preservation::confirm_wishes(machines, view, plan);
     }
-    // Someone may have asked on the Node, a moment ago, that the failed machine be kept.
+    // Someone may have asked on the Node, a moment ago, that the unhealthy machine be kept.
     let confirm = |machine: &Machine, plan: &mut Plan| {
-        let node = machine.node_name().filter(|_| settings.has_target && is_failed(machine));
+        let node = machine.node_name().filter(|_| settings.has_target && is_unhealthy(machine));
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
     for machine in doomed {

@@ -16,6 +16,8 @@ use crate::sets::{SetSettings, validity};
 pub(crate) struct Fate {
     /// Whether a preservation comes before the ending.
     pub(crate) is_preserved: bool,
+    /// The set has picked others for preservation, and keeps this one until that is written.
+    pub(crate) awaits_picks: bool,
     pub(crate) ending: Ending,
 }
 
@@ -37,15 +39,21 @@ impl Fate {
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
         let is_wanted = preservation::protection(&failed, view.cluster, view.now).is_some();
         let Some(set) = owner_of::<MachineSet, _>(machine, view.cluster) else {
-            return Self { is_preserved: is_wanted, ending: Ending::Unowned };
+            return Self { is_preserved: is_wanted, awaits_picks: false, ending: Ending::Unowned };
         };
-        let is_picked = auto_preservation::cap(set, view.cluster) > 0 && {
+        let mut picks = Vec::new();
+        if auto_preservation::cap(set, view.cluster) > 0 {
             let members = children::<Machine, _>(set, view.cluster);
             let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
-            let picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
-            picks.iter().any(|pick| pick.id() == machine.id())
-        };
-        Self { is_preserved: is_wanted || is_picked, ending: ending(&failed, set, settings, view) }
+            picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
+        }
+        let is_preserved = is_wanted || picks.iter().any(|pick| pick.id() == machine.id());
+        let ending = ending(&failed, set, settings, view);
+        let awaits_picks = !is_preserved
+            && !picks.is_empty()
+            && ending == Ending::Deleted
+            && auto_preservation::is_eligible(&failed, view);
+        Self { is_preserved, awaits_picks, ending }
     }
 }
 

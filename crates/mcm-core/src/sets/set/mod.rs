@@ -13,7 +13,7 @@ pub(super) mod status;
 pub(super) mod victims;
 
 use jiff::Timestamp;
-use mcm_api::{Machine, MachineSet};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::creation::Creations;
 use self::delay::Delays;
@@ -21,17 +21,18 @@ use self::deletion::Pass;
 use self::overshoot::{Freeze, Gauge};
 use self::retention::Reservations;
 use self::status::Findings;
-use super::ownership::{Claim, Selection};
+use super::ownership::{Claim, Selection, owner_of};
 use super::pace::Pace;
 use super::policy::{self, Policy};
 use super::retained::is_leaving;
-use super::tally::is_failed;
+use super::tally::is_unhealthy_member;
 use super::{SetSettings, teardown, validity};
 use crate::engine::View;
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::plan::Plan;
 use crate::request::{Cause, Request, Verb};
+use crate::retention::is_deleted_in_foreground;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -118,10 +119,10 @@ fn plan_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if !teardown::takes_children::<_, Machine>(set, view, plan) {
+    let selection = Selection::of(set.spec.selector.as_ref()).ok();
+    if !teardown::takes_children::<_, Machine>(set, selection.as_ref(), view, plan) {
         return;
     }
-    let selection = Selection::of(set.spec.selector.as_ref()).ok();
     let Claim { owned: mut machines, strayed, .. } =
         Claim::<Machine>::of(set, selection.as_ref(), view.cluster);
     let policy = Policy::of_set(set, settings, view.cluster);
@@ -130,11 +131,18 @@ fn plan_deletion(
     machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
     // No read comes first: in a foreground deletion the garbage collector is after them too.
     let retained = machines.iter().filter(|machine| is_retained(machine));
-    plan.push(retained.filter_map(|machine| retention::release(set, machine)));
-    let confirmed = machines.iter().any(|machine| is_failed(machine) && !is_retained(machine))
+    let deployment = owner_of::<MachineDeployment, _>(set, view.cluster);
+    let is_collected =
+        is_deleted_in_foreground(set) || deployment.is_some_and(is_deleted_in_foreground);
+    plan.push(retained.filter_map(|machine| match is_collected {
+        true => retention::release_from_cascade(set, machine, view.now),
+        false => retention::release(set, machine),
+    }));
+    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
+    let confirmed = machines.iter().any(|machine| is_unhealthy(machine) && !is_retained(machine))
         && policy::confirm(set, view, plan);
     let delete = |machine: &Machine| {
-        let may_go = !is_retained(machine) && (confirmed || !is_failed(machine));
+        let may_go = !is_retained(machine) && (confirmed || !is_unhealthy(machine));
         may_go.then(|| deletion::step(set, machine))
     };
     // A machine outside the selector may have failed since the cache last saw it.

@@ -8,14 +8,15 @@ use crate::cluster::Cluster;
 use crate::engine::View;
 use crate::object::ObjectRef;
 use crate::plan::Plan;
-use crate::preserve::{self, Wish};
-use crate::sets::tally::is_failed;
+use crate::preserve::{self, Wish, period};
+use crate::retention;
 
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::sets) enum Protection {
     Until(Timestamp),
-    /// The machine is to be kept. The machine controller has yet to set the expiry.
+    /// The machine is to be kept. It has yet to fail, or the machine controller to set the expiry
+    /// or to remove the request that has expired.
     Pending,
 }
 
@@ -24,15 +25,15 @@ pub(in crate::sets) fn protection(
     cluster: &Cluster,
     now: Timestamp,
 ) -> Option<Protection> {
-    match preserve::expiry(machine) {
-        Some(expiry) => (now < expiry).then_some(Protection::Until(expiry)),
-        None => {
-            let node = cluster.node_named_by(machine);
-            let failed = is_failed(machine) || preserve::is_restored_failure(machine, node);
-            let wish = preserve::effective(machine, node)?;
-            (wish == Wish::Now || (failed && wish.keeps())).then_some(Protection::Pending)
-        }
+    if let Some(expiry) = preserve::expiry(machine).filter(|expiry| now < *expiry) {
+        return Some(Protection::Until(expiry));
     }
+    let node = cluster.node_named_by(machine);
+    let request = preserve::request(machine, node)?;
+    let is_unhealthy =
+        retention::is_unhealthy(machine, node) || preserve::is_restored_failure(machine, node);
+    let applies = request.wish == Wish::Now || (is_unhealthy && request.wish.keeps());
+    (applies && period::is_open(machine, request, now)).then_some(Protection::Pending)
 }
 
 /// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.

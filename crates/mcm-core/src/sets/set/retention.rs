@@ -6,8 +6,9 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
-use mcm_api::keys::annotation::{AWAITING_RETENTION, LEAVING_FOR_RETENTION};
+use mcm_api::keys::annotation::{AWAITING_RETENTION, KEPT_FROM_CASCADE, LEAVING_FOR_RETENTION};
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
@@ -15,19 +16,21 @@ use crate::cluster::Cluster;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
-use crate::retention::{awaits_room, once_joined};
+use crate::retention::{awaits_room, is_held_from_cascade, is_unhealthy, may_hold_data};
 use crate::sets::policy::Policy;
 use crate::sets::retained::{self, is_forced, is_leaving};
-use crate::sets::tally::is_failed;
+use crate::time::stamp;
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.
 pub(in crate::sets) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
     let node = cluster.node_named_by(machine);
     is_leaving(machine)
         || (policy.retains
-            && (is_failed(machine) || (awaits_room(machine) && !machine.is_deleting()))
+            && !machine.is_deleting()
+            && (is_unhealthy(machine, node) || awaits_room(machine))
             && !is_forced(machine)
-            && once_joined(machine, node))
+            && may_hold_data(machine, node))
+        || (machine.is_deleting() && is_held_from_cascade(machine))
 }
 
 /// The places under a cap whose writes are planned and not yet seen. All sets share them.
@@ -110,6 +113,24 @@ pub(super) fn tidy(machines: &[&Machine], policy: Policy, cluster: &Cluster) -> 
 const KEPT_LABELS: [&str; 2] = [label::GROUP, label::NODE];
 
 pub(super) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
+    release_with(set, machine, |_| {})
+}
+
+/// The garbage collector reads a Machine and then deletes it, with only its UID as a precondition.
+/// A release in between does not stop that deletion, so the Machine is marked to outlast it.
+pub(super) fn release_from_cascade(
+    set: &MachineSet,
+    machine: &Machine,
+    now: Timestamp,
+) -> Option<Step> {
+    release_with(set, machine, |it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))
+}
+
+fn release_with(
+    set: &MachineSet,
+    machine: &Machine,
+    also: impl FnOnce(&mut Machine),
+) -> Option<Step> {
     let origin = retained::origin_of_set(set);
     let selected = set.spec.selector.iter().flat_map(|s| s.match_labels.iter().flatten());
     let step = Step::edit(machine, |machine| {
@@ -120,8 +141,10 @@ pub(super) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
         machine.set_label(label::RETAINED_FROM, &origin);
         machine.remove_annotation(AWAITING_RETENTION);
         machine.remove_annotation(LEAVING_FOR_RETENTION);
+        also(machine);
     })?;
-    let own = format!("The machine has left {origin}. Its VM is kept until the Machine is deleted");
+    let end = if machine.is_deleting() { "labelled force-deletion=True" } else { "deleted" };
+    let own = format!("The machine has left {origin}. Its VM is kept until the Machine is {end}");
     Some(step.then_all([
         Event::normal(machine, "Retained", own),
         Event::normal(set, "RetainedMachine", format!("Retained machine: {}", machine.name())),

@@ -1,10 +1,12 @@
 //! Scenarios in which failed machines are kept, and their vocabulary.
 
 mod auto_preservation;
+mod cascade;
 mod holds;
 mod policy;
 mod replacement;
 mod retention;
+mod unhealthy;
 
 use super::*;
 use crate::retention::{awaits_room, is_retained};

@@ -151,16 +151,19 @@ fn a_failed_machine_is_deleted_unless_it_is_preserved() {
         ("asked on the node", None, None, Some(Some("now")), None, true),
         ("refused on the node", WANTED, None, Some(Some("false")), None, false),
         ("nonsense on the node", WANTED, None, Some(Some("yes")), None, true),
-        ("withdrawn on the node", WANTED, WANTED, Some(None), None, false),
+        ("withdrawn on the node", None, WANTED, Some(None), None, false),
+        ("withdrawn only on the node", WANTED, WANTED, Some(None), None, true),
         ("no node", Some("auto-preserved"), None, None, None, true),
         ("asked on a node that vanished", None, WANTED, None, None, true),
         ("a live expiry", None, None, Some(None), Some(SOON), true),
-        ("a past expiry", WANTED, None, Some(None), Some("2030-01-01T00:00:00Z"), false),
+        ("a past expiry", None, None, Some(None), Some("2030-01-01T00:00:00Z"), false),
     ] {
         let mut bench = running_set(1);
         let name = bench.live().remove(0);
         let cap = i32::from(own == Some("auto-preserved"));
         bench.change_set(json!({"autoPreserveFailedMachineMax": cap}));
+        bench.apply(Kind::Node, &name, json!({"metadata": {"finalizers": [finalizer::NODE]}}));
+        bench.settle();
         // A late watch may delay a deletion, and must never cause one.
         bench.lagging.extend(kept.then_some(Kind::Node).filter(|_| node.is_some()));
         match node {

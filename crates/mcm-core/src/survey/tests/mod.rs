@@ -1,5 +1,6 @@
 //! Surveys of what the real engines leave on the bench, checked against what they do next.
 
+mod keeping;
 mod machines;
 mod orders;
 mod sets;

@@ -203,9 +203,11 @@ fn a_namesake_among_the_control_clusters_nodes_is_never_written() {
 
 #[test]
 fn a_release_asks_if_the_machine_may_go_without_having_failed() {
-    for steps in
-        ["retain preserve sicken", "retain preserve sicken begin-roll", "preserve begin-roll"]
-    {
+    for steps in ["retain preserve sicken", "retain preserve sicken begin-roll"] {
+        let (bench, name) = arranged(steps);
+        assert_eq!(action(&bench, Order::Release, &name).unwrap().losses, [], "{steps}");
+    }
+    for steps in ["preserve sicken", "preserve sicken begin-roll", "preserve begin-roll"] {
         let (mut bench, name) = arranged(steps);
         let action = action(&bench, Order::Release, &name).unwrap();
         assert_eq!(Vec::from_iter(action.losses.iter().map(|it| &it.machine)), [&name], "{steps}");

@@ -189,6 +189,9 @@ fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
     assert_eq!((bench.sizes(["a", "b"]), bench.count("delete Machine ")), ([3, 1], 0));
 
     expire_in(&mut bench, &failed, Some(1));
+    bench.rest();
+    // The machine controller removes a request that has expired.
+    bench.annotate(Kind::Machine, &failed, json!({annotation::PRESERVE: null}));
     bench.converge();
     assert_eq!((bench.sizes(["a", "b"]), bench.live().len()), ([0, 3], 3));
     assert_eq!(bench.set_of("b").spec.auto_preserve_failed_machine_max, 1);

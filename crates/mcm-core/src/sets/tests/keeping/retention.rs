@@ -134,9 +134,11 @@ fn a_preserved_machine_is_retained_when_its_time_is_over() {
     fail(&mut bench, &names[0]);
     bench.rest();
     expire_in(&mut bench, &names[0], Some(60));
-    bench.advance(seconds(59));
-    assert_eq!(members(&bench), names);
-    bench.advance(seconds(1));
+    bench.advance(seconds(600));
+    assert_eq!(members(&bench), names, "the machine controller's clock has a say too");
+    bench.lagging.clear();
+    bench.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: null}));
+    bench.settle();
     assert_eq!(retained(&bench), names);
 }
 

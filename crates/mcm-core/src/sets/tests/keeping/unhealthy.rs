@@ -1,0 +1,108 @@
+//! Machines that have not failed yet, and failed ones that have no VM to keep.
+
+use super::*;
+
+#[test]
+fn a_set_that_gives_up_an_unhealthy_member_retains_it() {
+    type Exit = fn(&mut Bench);
+    let exits: [(&str, Exit); 3] = [
+        ("scale-down", |bench| bench.change_deployment(json!({"replicas": 0}))),
+        ("rollout", |bench| bench.roll_to("b")),
+        ("deletion", |bench| bench.delete(Kind::MachineDeployment, POOL)),
+    ];
+    let joined = json!({"metadata": {"annotations": {annotation::JOIN_DURATION: "1m0s"}}});
+    let restored = json!({"metadata": {"creationTimestamp": "2030-01-02T00:00:00Z"}});
+    let forced =
+        merged(joined.clone(), json!({"metadata": {"labels": {label::FORCE_DELETION: "True"}}}));
+    for (way, exit) in exits {
+        for (phase, fields, is_kept) in [
+            ("Unknown", &joined, true),
+            ("InPlaceUpdateFailed", &joined, true),
+            ("Pending", &restored, true),
+            ("Pending", &json!({}), false),
+            ("Running", &joined, false),
+            ("Unknown", &forced, false),
+        ] {
+            let mut bench = retaining(1, 0);
+            let names = bench.live();
+            bench.apply(Kind::Machine, &names[0], fields.clone());
+            bench.set_phase(&names[0], phase);
+            bench.rest();
+            assert_eq!((members(&bench), waiting(&bench).len()), (names.clone(), 0), "{phase}");
+            exit(&mut bench);
+            bench.converge_only(|machine| machine.spec.class.name == "b");
+            let got = (retained(&bench) == names, bench.deleted() == names);
+            assert_eq!(got, (is_kept, !is_kept), "{way}, {phase}, {fields}");
+        }
+    }
+}
+
+#[test]
+fn a_scale_down_takes_a_healthy_machine_before_one_that_would_be_preserved() {
+    for (kind, value, phase, is_spared) in [
+        (Kind::Node, "Now", "Running", true),
+        (Kind::Machine, " now ", "Unknown", true),
+        (Kind::Machine, "when-failed", "Unknown", true),
+        (Kind::Node, "WHEN-FAILED", "InPlaceUpdateFailed", true),
+        (Kind::Node, "when-failed", "Running", false),
+        (Kind::Node, "False", "Unknown", false),
+    ] {
+        let mut bench = running_set(2);
+        let first = bench.live().remove(0);
+        // A live read has to find what is asked for on an unhealthy machine's Node.
+        bench.lagging.extend((phase != "Running").then_some(Kind::Node));
+        bench.annotate(kind, &first, json!({annotation::PRESERVE: value}));
+        bench.set_phase(&first, phase);
+        bench.change_set(json!({"replicas": 1}));
+        bench.rest();
+        assert_eq!(bench.live() == [first], is_spared, "{value}, {phase}");
+    }
+}
+
+#[test]
+fn a_machine_without_a_vm_is_neither_retained_nor_preserved_automatically() {
+    let description = "The VM of machine m no longer exists. Updating machine phase to Failed.";
+    let vanished = json!({"status": {"lastOperation": {"description": description}}});
+    let never_made =
+        json!({"metadata": {"labels": {label::NODE: null}}, "spec": {"providerID": null}});
+    for automatic in [0, 1] {
+        for (case, operation, fields, goes) in [
+            ("unhealthy", "HealthCheck", &json!({}), false),
+            ("vanished", "HealthCheck", &vanished, true),
+            ("never made", "Create", &never_made, true),
+        ] {
+            let mut bench = retaining(1, 0);
+            bench.change_deployment(json!({"autoPreserveFailedMachineMax": automatic}));
+            bench.rest();
+            let names = bench.live();
+            bench.apply(Kind::Machine, &names[0], fields.clone());
+            fail_in(&mut bench, &names[0], operation);
+            bench.rest();
+            assert_eq!(bench.deleted() == names, goes, "{case}, {automatic}");
+        }
+    }
+}
+
+#[test]
+fn a_failure_is_kept_past_its_expiry_while_a_request_has_yet_to_be_served() {
+    let template = json!({"metadata": {"annotations": {annotation::PRESERVE: "when-failed"}}});
+    for (case, on_node, record, templated, is_kept) in [
+        ("expired and removed", None, "none", false, false),
+        ("a new now", Some("now"), "none", false, true),
+        ("expired by our clock alone", Some("now"), "node=now", false, true),
+        ("expired, and held by the template", Some("when-failed"), "node=when-failed", true, false),
+        ("the template's is next in line", Some("when-failed"), "none", true, true),
+    ] {
+        let mut bench = running_set(1);
+        let names = bench.live();
+        if templated {
+            bench.apply(Kind::Machine, &names[0], json!({"spec": {"nodeTemplate": template}}));
+        }
+        bench.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: on_node}));
+        bench.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVED_FOR: record}));
+        fail(&mut bench, &names[0]);
+        expire_in(&mut bench, &names[0], Some(-1));
+        bench.rest();
+        assert_eq!(bench.live() == names, is_kept, "{case}");
+    }
+}
