@@ -1,11 +1,14 @@
 //! Failed machines that are kept, creations that time out, and what the autoscaler sees of both.
 
 mod bad_input;
+mod cascade;
 mod crashes;
 mod creation;
 mod holds;
+mod periods;
 mod preservation;
 mod retention;
+mod unhealthy;
 
 use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
@@ -19,6 +22,15 @@ const MOMENT: Duration = Duration::from_millis(1500);
 /// A world in which an unhealthy machine fails at once.
 fn impatient() -> Builder {
     World::builder().flag(Controller::Machine, "--machine-health-timeout=1ms")
+}
+
+fn retaining(builder: Builder) -> Builder {
+    builder.flag(Controller::Set, "--machine-reclaim-policy=Retain")
+}
+
+/// Does the work, which must not cost a VM or a Machine.
+async fn losing_nothing<T>(world: &World, work: impl Future<Output = Result<T>>) -> Result<T> {
+    world.during(work, "no VM is deleted", async || no_vm_is_deleted(world).await).await
 }
 
 /// Creates the deployment in a world without machines, and names them once they run.

@@ -10,7 +10,7 @@ async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() 
 
     let mistakes = async {
         wish::<Node>(&world, on_node, Some("true")).await?;
-        wish::<Machine>(&world, on_machine, Some("Now")).await?;
+        wish::<Machine>(&world, on_machine, Some("yes")).await?;
         for name in [on_node, on_machine] {
             wait_for_warning(&world, name, "InvalidAnnotation", "now, when-failed and false")
                 .await?;

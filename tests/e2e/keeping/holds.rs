@@ -1,5 +1,7 @@
 //! Nodes that the autoscaler must not remove.
 
+use kube::api::{Patch, PatchParams};
+
 use super::*;
 
 #[tokio::test]
@@ -53,5 +55,44 @@ async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
     world.allow_disruptions("database", 1).await?;
     world.wait_until_gone::<Machine>(&failed).await?;
     wait_for_hold(&world, &replacement, None).await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_hold_that_an_operator_applies_during_a_rollout_outlasts_it() -> Result<()> {
+    let world = World::start().await?;
+    world.create_class("large", json!({})).await?;
+    world.cloud().inject(Fault::new(Call::Create, Effect::NeverJoins).class("large")).await?;
+    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    world.roll_to_class(POOL, "large").await?;
+    wait_for_hold(&world, &name, Some("rollout")).await?;
+
+    let metadata = json!({"name": name, "annotations": {annotation::SCALE_DOWN_DISABLED: "true"}});
+    let node = Patch::Apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
+    world.api::<Node>().patch(&name, &PatchParams::apply("operator"), &node).await?;
+    world.roll_to_class(POOL, CLASS).await?;
+    let is_released = |node: &Node| annotated(node, annotation::HELD_FOR).is_none();
+    let node = world.wait_for(&name, "is no longer held by us", is_released).await?;
+    assert_eq!(annotated(&node, annotation::SCALE_DOWN_DISABLED), Some("true"));
+    assert_eq!(annotated(&node, annotation::SCALE_DOWN_DISABLED_BY_MCM), None);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_hold_overrides_the_node_templates_false_and_puts_it_back() -> Result<()> {
+    let world = World::start().await?;
+    let node = json!({"metadata": {"annotations": {annotation::SCALE_DOWN_DISABLED: "false"}}});
+    let template = json!({"template": {"spec": {"nodeTemplate": node}}});
+    let name = run_pool(&world, 1, json!({"spec": template})).await?.remove(0);
+    let is_free = |node: &Node| annotated(node, annotation::SCALE_DOWN_DISABLED) == Some("false");
+    world.wait_for(&name, "has the template's value", is_free).await?;
+
+    wish::<Node>(&world, &name, Some("now")).await?;
+    let node = world.wait_for_condition(&name, "Preserved", "True").await?;
+    assert_eq!(annotated(&node, annotation::SCALE_DOWN_DISABLED), Some("true"));
+    world.wait_until_quiet(MOMENT).await?;
+    wish::<Node>(&world, &name, None).await?;
+    let node = world.wait_for(&name, "has the template's value again", is_free).await?;
+    assert_eq!(annotated(&node, annotation::HELD_FOR), None);
     world.finish()
 }
