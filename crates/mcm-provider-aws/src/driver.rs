@@ -131,7 +131,7 @@ impl AwsDriver {
         Ok(vms)
     }
 
-    /// By name, and failing that by provider ID.
+    /// By name, and failing that by provider ID. With an ID, no other instance of the name counts.
     async fn find(&self, request: &MachineRequest) -> Result<Option<Found>, DriverError> {
         let (name, named) = (machine_name(request)?, Named::read(request));
         let search = match Search::read(&request.class, &request.secret) {
@@ -149,7 +149,10 @@ impl AwsDriver {
             if let Some(Search { account, scope }) = search {
                 let searched = self.ec2(&account).search(&scope, name).await;
                 match searched {
-                    Ok(instances) => {
+                    Ok(mut instances) => {
+                        if let Some(Ok(named)) = &named {
+                            instances.retain(|instance| identity::id(instance) == named.id);
+                        }
                         if let Some(instance) = at_most_one(instances)? {
                             return Ok(Some(Found { account, instance }));
                         }

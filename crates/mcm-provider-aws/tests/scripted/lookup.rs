@@ -79,6 +79,19 @@ async fn several_instances_of_one_name_are_out_of_range() {
 }
 
 #[tokio::test]
+async fn a_provider_id_outranks_the_instances_of_the_machines_name() {
+    let aws = Aws::start().await;
+    let request = with_id(plain(), "aws:///eu-west-1/i-1");
+    let [own, twin] = ["i-1", "i-2"].map(|id| instance(id, "running"));
+    aws.on(DESCRIBE, [page(&[twin.clone(), own], "")]);
+    let found = aws.driver.get_machine_status(&request).await;
+    assert_eq!(found, Ok(Vm::new("aws:///eu-west-1/i-1", "i-1.internal")));
+    aws.on(DESCRIBE, [page(&[twin], "")]);
+    aws.on(BY_ID, [no_such_instance()]);
+    assert_eq!(aws.driver.get_machine_status(&request).await.unwrap_err().code, Code::NotFound);
+}
+
+#[tokio::test]
 async fn an_instance_is_absent_only_if_ec2_says_so() {
     let aws = Aws::start().await;
     let request = with_id(plain(), "aws:///us-east-2/i-1");
