@@ -75,23 +75,34 @@ impl Trial<'_> {
     }
 
     pub(crate) async fn check_survival(&mut self, others: &[&Made]) {
-        let works = |rule| self.report.verdict(rule) == &Verdict::Kept;
-        let (finds, lists) = (works(Rule::FindById), works(Rule::List));
-        if !finds && !lists {
-            if let unimplemented @ Verdict::Unimplemented(_) = self.report.verdict(Rule::FindById) {
-                self.report.record(Rule::DeleteNoOther, unimplemented.clone());
-            }
+        if !self.can_see_vms(Rule::DeleteNoOther) {
             return;
         }
         for made in others {
-            let id = &made.vm.provider_id;
-            let is_lost = if finds {
-                is(&self.status(&made.stored()).await, Code::NotFound)
-            } else {
-                self.list().await.is_ok_and(|listed| !listed.contains_key(id))
-            };
+            let (id, is_lost) = (&made.vm.provider_id, self.is_lost(made).await);
             let how = format!("{id} of {} went with a machine of a shorter name", made.name());
             self.judge(Rule::DeleteNoOther, if is_lost { Err(how) } else { Ok(()) });
+        }
+    }
+
+    /// Whether the status or the list has been shown to work. If the driver offers no status and
+    /// this is false, `rule` is recorded as optional.
+    pub(crate) fn can_see_vms(&mut self, rule: Rule) -> bool {
+        let works = |rule| self.report.verdict(rule) == &Verdict::Kept;
+        if works(Rule::FindById) || works(Rule::List) {
+            return true;
+        }
+        if let unimplemented @ Verdict::Unimplemented(_) = self.report.verdict(Rule::FindById) {
+            self.report.record(rule, unimplemented.clone());
+        }
+        false
+    }
+
+    pub(crate) async fn is_lost(&mut self, made: &Made) -> bool {
+        if self.report.verdict(Rule::FindById) == &Verdict::Kept {
+            is(&self.status(&made.stored()).await, Code::NotFound)
+        } else {
+            self.list().await.is_ok_and(|listed| !listed.contains_key(&made.vm.provider_id))
         }
     }
 }

@@ -23,6 +23,7 @@ mod lookup;
 mod report;
 mod rule;
 mod trial;
+mod twins;
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Checks a provider for what the machine controller relies on.
 ///
-/// Makes up to four real VMs and deletes them again. Ends with 0 if the provider passes, 1 if it
+/// Makes up to five real VMs and deletes them again. Ends with 0 if the provider passes, 1 if it
 /// fails, and 2 if the check could not begin.
 #[derive(Parser)]
 #[command(version)]

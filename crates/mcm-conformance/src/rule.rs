@@ -38,6 +38,7 @@ rules! {
     DeleteByName: "A deletion removes the VM of a machine that has no provider ID",
     DeleteOrphan: "A deletion needs no more of a machine than its name, namespace and provider ID",
     DeleteNoOther: "A deletion leaves the VMs of other machines alone",
+    IdBeforeName: "Given a provider ID, the status and a deletion never fall back on the VM of the machine's name",
     RepeatableDelete: "Deleting a VM that does not exist succeeds or is `NotFound`",
     DeletedIsGone: "A deleted VM is `NotFound` and leaves the list",
     Codes: "An unreadable class is not reported as a missing VM, a lack of quota or a passing fault",

@@ -139,7 +139,9 @@ impl<'a> Trial<'a> {
         self.check_survival(&[&second, &third]).await;
         self.check_deletion(Rule::DeleteById, &second, &second.stored()).await;
         self.check_survival(&[&third]).await;
-        self.check_deletion(Rule::DeleteOrphan, &third, &third.orphan()).await;
+        if self.check_id_before_name(&third, &second).await {
+            self.check_deletion(Rule::DeleteOrphan, &third, &third.orphan()).await;
+        }
     }
 
     pub(crate) fn machine(&self, suffix: &str) -> Machine {

@@ -17,7 +17,9 @@ pub trait Driver: Send + Sync {
 
     /// Deletes the machine's VM and whatever a failed creation left behind.
     ///
-    /// The machine may have no provider ID. `NotFound` counts as success.
+    /// With a provider ID, delete that VM and no other: a second one may have the machine's name.
+    /// Without one, go by the name. `NotFound` counts as success, unless the VM is still listed or
+    /// its Node is Ready.
     async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError>;
 
     /// Finishes the set-up of a VM that exists. Only `addresses` of the reply is used.
@@ -25,7 +27,7 @@ pub trait Driver: Send + Sync {
         Err(unimplemented("InitializeMachine"))
     }
 
-    /// Finds the machine's VM, by provider ID or else by the machine's name.
+    /// Finds the machine's VM by its provider ID, and by the machine's name only if it has no ID.
     ///
     /// Answer `NotFound` only if the cloud says that there is none. For a VM that still needs
     /// [`initialize_machine`](Self::initialize_machine), answer `Uninitialized` with

@@ -32,14 +32,14 @@ impl Driver for Files {
     }
 
     async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError> {
-        self.ask("delete", fs::remove_file(self.folder.join(name_of(request)?))).await?;
+        self.ask("delete", fs::remove_file(self.folder.join(file_of(request)?))).await?;
         Ok(VmDeleted::default())
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        let name = name_of(request)?;
-        self.ask("get", fs::metadata(self.folder.join(name))).await?;
-        Ok(vm(name))
+        let file = file_of(request)?;
+        self.ask("get", fs::metadata(self.folder.join(file))).await?;
+        Ok(vm(file))
     }
 
     async fn list_machines(&self, _: &ListRequest) -> Result<VmList, DriverError> {
@@ -78,6 +78,16 @@ impl Files {
             DriverError::new(code, format!("{service}: {cause}"))
         })
     }
+}
+
+/// The provider ID says which VM is meant. The name counts only for a machine that has no ID yet.
+fn file_of(request: &MachineRequest) -> Result<&str, DriverError> {
+    let id = &request.machine.spec.provider_id;
+    if id.is_empty() {
+        return name_of(request);
+    }
+    let file = id.strip_prefix("files:///").filter(|file| !file.contains('/'));
+    file.ok_or_else(|| invalid(format!("the provider ID {id:?} is not like files:///NAME")))
 }
 
 fn name_of(request: &MachineRequest) -> Result<&str, DriverError> {

@@ -41,6 +41,13 @@ pub(crate) enum Defect {
     IgnoresDeletionByName,
     DeletionNeedsUid,
     DeletesByPrefix,
+    /// Every call shares a look-up that ignores the provider ID.
+    GoesByNameAlone,
+    /// Every call shares a look-up that answers an unknown ID with the VM of the name.
+    FallsBackOnTheName,
+    StatusPrefersTheName,
+    /// Having deleted the VM of the ID, it deletes that of the name too.
+    DeletesByIdAndName,
     DeletesNothing,
     SecondDeletionFails,
     DeletedIsInternal,
@@ -122,11 +129,20 @@ impl Cloud {
     }
 
     fn find_own(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+        let wanted = request.machine.spec.provider_id.as_str();
+        let by_id = self.vms.lock().unwrap().get(wanted).map(|vm| (wanted.to_owned(), vm.1));
+        match (self.defect, by_id) {
+            _ if wanted.is_empty() => self.find_by_name(request),
+            (Defect::GoesByNameAlone, _) | (Defect::FallsBackOnTheName, None) => {
+                self.find_by_name(request)
+            }
+            (_, by_id) => by_id.map_or(error(Code::NotFound), Ok),
+        }
+    }
+
+    fn find_by_name(&self, request: &MachineRequest) -> Answer<(String, bool)> {
         let vms = self.vms.lock().unwrap();
-        let found = vms.iter().find(|(id, vm)| match request.machine.spec.provider_id.as_str() {
-            "" => vm.0 == name(request),
-            wanted => wanted == *id,
-        });
+        let found = vms.iter().find(|(_, vm)| vm.0 == name(request));
         found.map_or(error(Code::NotFound), |(id, vm)| Ok((id.clone(), vm.1)))
     }
 
@@ -181,6 +197,7 @@ impl Driver for Cloud {
             vms.retain(|_, vm| !vm.0.starts_with(name(request)));
         }
         vms.remove(&found?.0);
+        vms.retain(|_, vm| !(self.has(Defect::DeletesByIdAndName) && vm.0 == name(request)));
         Ok(VmDeleted::default())
     }
 
@@ -195,6 +212,9 @@ impl Driver for Cloud {
         let by_name = request.machine.spec.provider_id.is_empty();
         let found = match self.defect {
             Defect::OnlyStatusMindsNames => self.find_own(request),
+            Defect::StatusPrefersTheName => {
+                self.find_by_name(request).or_else(|_| self.find(request))
+            }
             _ => self.find(request),
         };
         let is_unreadable = request.class.spec.provider_spec.is_string();

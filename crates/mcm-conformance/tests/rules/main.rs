@@ -28,6 +28,10 @@ const BREACHES: &[(Defect, Rule)] = &[
     (Defect::IgnoresDeletionByName, Rule::DeleteByName),
     (Defect::DeletionNeedsUid, Rule::DeleteOrphan),
     (Defect::DeletesByPrefix, Rule::DeleteNoOther),
+    (Defect::GoesByNameAlone, Rule::IdBeforeName),
+    (Defect::FallsBackOnTheName, Rule::IdBeforeName),
+    (Defect::StatusPrefersTheName, Rule::IdBeforeName),
+    (Defect::DeletesByIdAndName, Rule::IdBeforeName),
     (Defect::SecondDeletionFails, Rule::RepeatableDelete),
     (Defect::DeletedIsInternal, Rule::DeletedIsGone),
     (Defect::BadClassIsNotFound, Rule::Codes),
@@ -99,7 +103,7 @@ async fn a_report_gives_the_cause_without_the_secret() {
 #[tokio::test]
 async fn vms_that_cannot_be_deleted_are_named() {
     let (report, vms) = check(Defect::DeletesNothing).await;
-    assert_eq!((report.leftovers().len(), vms.len()), (3, 4), "{report}");
+    assert_eq!((report.leftovers().len(), vms.len()), (4, 5), "{report}");
     assert!(report.to_string().contains("LEFT BEHIND  conformance-"), "{report}");
 }
 
