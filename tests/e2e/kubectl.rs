@@ -4,6 +4,8 @@ mod conventions;
 mod explain;
 mod kubeconfigs;
 mod machines;
+mod manifests;
+mod pause;
 mod rollouts;
 
 use std::ffi::OsString;

@@ -2,9 +2,11 @@
 
 mod bounds;
 mod counts;
+mod freeze;
 mod in_place;
 mod ownership;
 mod rollouts;
+mod selectors;
 
 use mcm_e2e::prelude::*;
 

@@ -128,6 +128,22 @@ async fn recreate_never_has_machines_of_both_templates() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_that_joins_during_a_pause_is_held() -> Result<()> {
+    let world = world_with_pool(1, json!({})).await?;
+    let_new_machines_join(&world, false).await?;
+    world.roll_to_class(POOL, LARGE).await?;
+    wait_for_vms_of(&world, LARGE, 1).await?;
+    wait_for_marked_nodes(&world, 1, 1).await?;
+    change_pool(&world, json!({"paused": true})).await?;
+    wait_for_reason(&world, "Progressing", Some("DeploymentPaused")).await?;
+
+    let_new_machines_join(&world, true).await?;
+    let keeps_both = async || Ok(set_of(&world, CLASS).await?.spec.replicas == 1);
+    world.during(wait_for_marked_nodes(&world, 1, 2), "the old set stays", keeps_both).await?;
+    world.finish()
+}
+
+#[tokio::test]
 async fn a_rollout_can_be_paused_time_out_and_be_rolled_back() -> Result<()> {
     let world = world_with_pool(1, json!({})).await?;
     change_pool(&world, json!({"paused": true, "replicas": 2})).await?;
