@@ -34,6 +34,7 @@ mod metrics;
 mod objects;
 mod replica;
 mod report;
+mod restore;
 mod waiting;
 pub mod workload;
 mod world;

@@ -19,6 +19,7 @@ mod components;
 mod crds;
 mod credentials;
 mod rbac;
+mod restore;
 #[cfg(test)]
 mod tests;
 
@@ -38,6 +39,7 @@ use components::Components;
 pub use crds::read_crds;
 use credentials::Credentials;
 pub use credentials::User;
+pub use restore::{ApiServer, Snapshot};
 
 /// Chooses what a [`ControlPlane`] consists of.
 #[derive(Clone, Debug, Default)]
@@ -99,19 +101,21 @@ impl Builder {
         for user in User::ALL {
             credentials.write_kubeconfig(user, &url, &kubeconfig_path(&dir, user))?;
         }
-        let admin = kubeconfig_path(&dir, User::Admin);
         let client = credentials.client(User::Admin, &url)?;
 
-        let mut others = vec![components.start_etcd().await?];
-        let api_server = Some(components.start_api_server().await?);
-        if self.controller_manager {
-            let flags = &self.controller_manager_flags;
-            others.push(components.start_controller_manager(&admin, flags).await?);
-        }
-        if self.scheduler {
-            others.push(components.start_scheduler(&admin).await?);
-        }
-        let plane = ControlPlane { api_server, others, components, client, dir, temporary };
+        let etcd = Some(components.start_etcd().await?);
+        let mut plane = ControlPlane {
+            api_server: Some(components.start_api_server().await?),
+            others: Vec::new(),
+            etcd,
+            controller_manager: self.controller_manager.then_some(self.controller_manager_flags),
+            scheduler: self.scheduler,
+            components,
+            client,
+            dir,
+            temporary,
+        };
+        plane.start_others().await?;
         // The API server makes these too, but may report that it is ready before it has.
         plane.create_namespace("default").await?;
         plane.create_namespace("kube-system").await?;
@@ -125,6 +129,10 @@ pub struct ControlPlane {
     // In the order of dropping: the processes go before their ports and their folder.
     api_server: Option<Process>,
     others: Vec<Process>,
+    etcd: Option<Process>,
+    /// The flags of kube-controller-manager, if it runs.
+    controller_manager: Option<Vec<String>>,
+    scheduler: bool,
     components: Components,
     client: Client,
     dir: PathBuf,
@@ -247,7 +255,19 @@ impl ControlPlane {
 
     /// Fails, quoting its log, if a component has ended without being asked to.
     pub fn ensure_running(&mut self) -> Result<()> {
-        self.others.iter_mut().chain(&mut self.api_server).try_for_each(Process::ensure_running)
+        let servers = self.api_server.iter_mut().chain(&mut self.etcd);
+        servers.chain(&mut self.others).try_for_each(Process::ensure_running)
+    }
+
+    async fn start_others(&mut self) -> Result<()> {
+        let admin = self.kubeconfig(User::Admin);
+        if let Some(flags) = &self.controller_manager {
+            self.others.push(self.components.start_controller_manager(&admin, flags).await?);
+        }
+        if self.scheduler {
+            self.others.push(self.components.start_scheduler(&admin).await?);
+        }
+        Ok(())
     }
 
     fn credentials(&self) -> &Credentials {

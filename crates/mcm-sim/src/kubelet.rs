@@ -39,6 +39,7 @@ impl Kubelet {
             registering: self.registering.clone(),
             booted: Instant::now(),
             registered: false,
+            restarts: cluster.restarts(),
             silent_since: None,
             lease_renewed: None,
             pods: pods::Pods::default(),
@@ -70,6 +71,8 @@ struct Worker {
     registering: Arc<Mutex<()>>,
     booted: Instant,
     registered: bool,
+    /// The restarts that it has gone through.
+    restarts: usize,
     silent_since: Option<Instant>,
     lease_renewed: Option<Instant>,
     pods: pods::Pods,
@@ -136,9 +139,16 @@ impl Worker {
             return self.pass_in_silence(host, alarm).await;
         }
         self.silent_since = None;
+        let restarts = self.cluster.restarts();
+        if std::mem::replace(&mut self.restarts, restarts) != restarts {
+            (self.registered, self.lease_renewed) = (false, None);
+            self.pods = pods::Pods::default();
+        }
         if !self.registered {
             if host.joins && alarm.is_due(self.booted, host.join_delay) {
                 self.register(host).await?;
+                // No event follows if the Node was there already.
+                alarm.ring_in(Duration::ZERO);
             }
             return Ok(());
         }

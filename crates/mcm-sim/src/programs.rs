@@ -28,6 +28,8 @@ const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 pub enum Program {
     /// `etcd`
     Etcd,
+    /// `etcdctl`
+    Etcdctl,
     /// `kube-apiserver`
     ApiServer,
     /// `kube-controller-manager`
@@ -46,8 +48,17 @@ pub enum Program {
 
 impl Program {
     /// Every program that [`Programs::find`] looks for.
-    pub const ALL: [Self; 5] =
-        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl];
+    pub const ALL: [Self; 6] = [
+        Self::Etcd,
+        Self::Etcdctl,
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::Kubectl,
+    ];
+
+    /// Those of them that come with etcd.
+    const OF_ETCD: [Self; 2] = [Self::Etcd, Self::Etcdctl];
 
     /// The others, which only tests use. [`Programs::find_tool`] looks for each.
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
@@ -56,6 +67,7 @@ impl Program {
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
+            Self::Etcdctl => "etcdctl",
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",

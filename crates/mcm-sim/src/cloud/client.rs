@@ -47,6 +47,11 @@ impl CloudClient {
         self.send(Command::ResetPeak).await
     }
 
+    /// Restarts every kubelet, as is done after a restore of etcd. It registers a lost Node again.
+    pub async fn restart_kubelets(&self) -> Result<()> {
+        self.send(Command::RestartKubelets).await
+    }
+
     /// Every driver call so far, oldest first.
     pub async fn calls(&self) -> Result<Vec<CallRecord>> {
         self.send(Command::Calls).await

@@ -17,6 +17,7 @@ pub(super) enum Command {
     Vms,
     Totals,
     ResetPeak,
+    RestartKubelets,
     Calls,
     Settings,
     SetSettings(Settings),
@@ -61,6 +62,7 @@ fn execute(cloud: &Cloud, command: Command) -> Result<Value, String> {
             return Ok(json!(cloud.state().fleet.plant(&machine, joins)));
         }
         Command::ResetPeak => cloud.state().fleet.reset_peak(),
+        Command::RestartKubelets => cloud.state().fleet.restart_kubelets(),
         Command::SetSettings(settings) => cloud.state().fleet.settings = settings,
         Command::SetHost { machine, host } => {
             for vm in cloud.state().fleet.of_machine(&machine) {

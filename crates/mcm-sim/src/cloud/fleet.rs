@@ -64,6 +64,10 @@ impl Fleet {
         Self { settings, cluster, instances: BTreeMap::new(), totals: Totals::default(), serial: 0 }
     }
 
+    pub(super) fn restart_kubelets(&self) {
+        self.cluster.iter().for_each(|cluster| cluster.restart_kubelets());
+    }
+
     pub(super) fn create(
         &mut self,
         request: &MachineRequest,

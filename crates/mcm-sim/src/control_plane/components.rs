@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::audit;
 use super::credentials::{Credentials, User};
@@ -61,8 +61,46 @@ impl Components {
         format!("http://127.0.0.1:{}", self.etcd_port)
     }
 
+    fn etcd_peer_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.etcd_peer_port)
+    }
+
+    pub(super) async fn save_snapshot(&self, file: &Path) -> Result<()> {
+        let mut command = self.command(Program::Etcdctl);
+        command
+            .arg(format!("--endpoints={}", self.etcd_url()))
+            .args(["snapshot", "save"])
+            .arg(file);
+        self.run_etcdctl(&mut command).await
+    }
+
+    /// Replaces the data of etcd, which must not be running.
+    pub(super) async fn restore_snapshot(&self, file: &Path) -> Result<()> {
+        std::fs::remove_dir_all(self.dir.join("etcd")).context("cannot remove the data of etcd")?;
+        let mut command = self.command(Program::Etcdctl);
+        // From etcd 3.6 on, only etcdutl can restore.
+        let etcdutl = self.programs.path(Program::Etcdctl).with_file_name("etcdutl");
+        if etcdutl.is_file() {
+            command = Command::new(etcdutl);
+            command.current_dir(&self.dir).env_clear();
+        }
+        command
+            .args(["snapshot", "restore", "--data-dir=etcd"])
+            .arg(format!("--initial-advertise-peer-urls={}", self.etcd_peer_url()))
+            .arg(format!("--initial-cluster=default={}", self.etcd_peer_url()))
+            .arg(file);
+        self.run_etcdctl(&mut command).await
+    }
+
+    async fn run_etcdctl(&self, command: &mut Command) -> Result<()> {
+        let mut process = Process::spawn(command, self.dir.join("etcdctl.log"))?;
+        let status = process.wait().await?;
+        ensure!(status.success(), "etcdctl ended with {status}:\n{}", process.log_tail());
+        Ok(())
+    }
+
     pub(super) async fn start_etcd(&self) -> Result<Process> {
-        let peer_url = format!("http://127.0.0.1:{}", self.etcd_peer_port);
+        let peer_url = self.etcd_peer_url();
         let mut command = self.command(Program::Etcd);
         command
             .args(["--data-dir=etcd", "--unsafe-no-fsync"])

@@ -24,6 +24,8 @@ pub(crate) struct Cluster {
     pub(super) nodes: ByNode<Node>,
     pub(super) pods: ByNode<Pod>,
     pub(super) attachments: ByNode<VolumeAttachment>,
+    /// How often the kubelets have been restarted.
+    restarts: watch::Sender<usize>,
     bells: Mutex<HashMap<String, watch::Sender<()>>>,
     /// The provider ID of the VM that holds each PersistentVolume.
     disks: Mutex<HashMap<String, String>>,
@@ -85,6 +87,7 @@ impl Cluster {
             nodes: ByNode::default(),
             pods: ByNode::default(),
             attachments: ByNode::default(),
+            restarts: watch::Sender::default(),
             bells: Mutex::default(),
             disks: Mutex::default(),
         });
@@ -94,13 +97,33 @@ impl Cluster {
         cluster
     }
 
+    /// Restarts every kubelet. Like a real one, it then lists afresh and registers its Node again.
+    /// Without that, its watches would stay silent after a restore of etcd.
+    pub(crate) fn restart_kubelets(&self) {
+        self.restarts.send_modify(|count| *count = count.wrapping_add(1));
+    }
+
+    pub(super) fn restarts(&self) -> usize {
+        *self.restarts.borrow()
+    }
+
     async fn follow<K: OnNode>(self: Arc<Self>) {
+        let mut restarts = self.restarts.subscribe();
+        loop {
+            tokio::select! {
+                _ = restarts.changed() => {}
+                () = self.list_and_watch::<K>() => return,
+            }
+        }
+    }
+
+    async fn list_and_watch<K: OnNode>(&self) {
         let api = Api::<K>::all(self.client.clone());
         let mut events = pin!(watcher::watcher(api, watcher::Config::default()));
         let mut relisted = Index::new();
         let mut failing = false;
         while let Some(event) = events.next().await {
-            let index = &K::index(&self).0;
+            let index = &K::index(self).0;
             match event {
                 Ok(Event::Init) => relisted.clear(),
                 Ok(Event::InitApply(object)) => drop(insert(&mut relisted, object)),

@@ -89,10 +89,10 @@ impl Releases {
         let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
         let folder = format!("etcd-v{ETCD_VERSION}-linux-{arch}");
         let url = format!("{release}/{folder}.tar.gz");
-        self.unpack(&url, &format!("{release}/SHA256SUMS"), &folder, &[Program::Etcd], bin)?;
+        self.unpack(&url, &format!("{release}/SHA256SUMS"), &folder, &Program::OF_ETCD, bin)?;
 
         let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
-        for program in Program::ALL.into_iter().filter(|program| *program != Program::Etcd) {
+        for program in Program::ALL.into_iter().filter(|it| !Program::OF_ETCD.contains(it)) {
             let url = format!("{release}/bin/linux/{arch}/{program}");
             let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
             write_executable(file, &bin.join(program.name()))?;

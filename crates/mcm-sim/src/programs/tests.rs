@@ -18,7 +18,7 @@ const ETCD_SUMS: &str = "/etcd/v3.5.21/SHA256SUMS";
 const WORKING_INSTALLER: &str = r#"echo "$*" >> "$0.calls"
 while [ "$1" != --prefix ]; do shift; done
 mkdir -p "$2/bin" && cd "$2/bin"
-for name in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; do
+for name in etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl; do
   echo from conda > $name && chmod +x $name
 done"#;
 
@@ -84,7 +84,7 @@ impl Host {
 fn release_files() -> HashMap<String, Vec<u8>> {
     let digest = |bytes: &[u8]| format!("{:x}", Sha256::digest(bytes));
     let mut files = HashMap::new();
-    for program in Program::ALL.into_iter().filter(|program| *program != Program::Etcd) {
+    for program in Program::ALL.into_iter().filter(|it| !Program::OF_ETCD.contains(it)) {
         let path = format!("/k8s/v1.34.3/bin/linux/amd64/{program}");
         let content = format!("released {program}").into_bytes();
         files.insert(format!("{path}.sha256"), digest(&content).into_bytes());
@@ -307,7 +307,7 @@ fn when_nothing_works_the_error_says_why_and_what_to_install() {
     let host = Host::new();
     host.add_script("path/kubectl", "");
     host.site().files.clear();
-    let missing = "etcd, kube-apiserver, kube-controller-manager, kube-scheduler. Put";
+    let missing = "etcd, etcdctl, kube-apiserver, kube-controller-manager, kube-scheduler. Put";
     assert_fails_with(&host.sources(), &[missing, "none of micromamba, mamba, conda", "404"]);
 
     host.add_script("path/micromamba", "echo no network; exit 1");
