@@ -28,6 +28,8 @@ pub enum WatchEvent {
     Applied(Object),
     /// An object is gone.
     Deleted(Object),
+    /// The API server's revision is lower than the watch's position, as after a restore of etcd.
+    Rewound,
 }
 
 /// An object before and after. At least one of the two is present.
@@ -52,6 +54,8 @@ pub(crate) struct Cache {
     narrow: Option<Narrow>,
     /// The watch has delivered everything up to this version. `None` before the first list.
     position: Option<u64>,
+    /// The highest version that the watch or a reply has shown since the last list.
+    newest: u64,
     /// UIDs that we know to be gone, while the watch has yet to say so.
     gone: BTreeSet<String>,
     /// What our requests showed while a list was under way, which that list may predate.
@@ -61,6 +65,8 @@ pub(crate) struct Cache {
 
 #[derive(Default)]
 struct Learnt {
+    /// The cache's newest version when the list was requested.
+    newest_before: u64,
     present: BTreeSet<Arc<str>>,
     gone: BTreeSet<String>,
 }
@@ -112,13 +118,47 @@ impl Cache {
         &self.cascades
     }
 
+    pub(crate) fn newest_version(&self) -> u64 {
+        self.newest.max(self.position.unwrap_or(0))
+    }
+
+    /// Whether the cache would drop this live object for the sake of something that it knew before
+    /// the request, when its newest version was `known`. Only a restore brings that about.
+    pub(crate) fn is_contradicted_by(&self, live: &Object, known: u64, was_absent: bool) -> bool {
+        let is_gone = self.gone.contains(live.uid());
+        let is_passed = self.position.is_some_and(|position| live.version() <= position);
+        match self.objects.get(&key_of(live)) {
+            Some(ours) if ours.is_same(live) || ours.version() > known => false,
+            Some(ours) => is_gone || is_passed || live.version() <= ours.version(),
+            None if was_absent => is_gone || (is_passed && live.version() <= known),
+            // It may have been deleted since the request, unless the watch has stood still.
+            None => !is_gone && is_passed && self.position.is_some_and(|at| at <= known),
+        }
+    }
+
+    /// Whether the event shows a restore. The revision may since have overtaken ours, so each
+    /// listed object is compared too.
+    pub(crate) fn is_rewound_by(&self, event: &WatchEvent) -> bool {
+        match (event, &self.during_list) {
+            (WatchEvent::Listed { objects, version }, Some(Learnt { newest_before, gone, .. })) => {
+                let contradicts = |object: &Object| {
+                    self.is_contradicted_by(object, *newest_before, !gone.contains(object.uid()))
+                };
+                parse_version(version) < *newest_before || objects.iter().any(contradicts)
+            }
+            (event, _) => matches!(event, WatchEvent::Rewound),
+        }
+    }
+
     pub(crate) fn observe(&mut self, event: WatchEvent) -> Vec<Change> {
         self.cascades.observe(&event);
         match event {
             WatchEvent::Listing => {
-                self.during_list = Some(Learnt::default());
+                let newest_before = self.newest_version();
+                self.during_list = Some(Learnt { newest_before, ..Learnt::default() });
                 Vec::new()
             }
+            WatchEvent::Rewound => Vec::new(),
             WatchEvent::Listed { objects, version } => {
                 self.replace_all(objects, parse_version(&version))
             }
@@ -141,6 +181,7 @@ impl Cache {
         if self.position.is_some_and(|position| object.version() <= position) {
             return None;
         }
+        self.newest = self.newest.max(object.version());
         if let Some(learnt) = &mut self.during_list {
             learnt.present.insert(key_of(&object));
         }
@@ -170,6 +211,7 @@ impl Cache {
         }
         self.gone = learnt.gone;
         self.position = Some(version);
+        self.newest = wanted.values().map(Object::version).max().unwrap_or(0);
 
         let vanished: Vec<_> =
             self.objects.keys().filter(|key| !wanted.contains_key(*key)).cloned().collect();

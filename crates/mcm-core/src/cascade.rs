@@ -55,7 +55,7 @@ impl Cascades {
 
     pub(crate) fn observe(&mut self, event: &WatchEvent) {
         match event {
-            WatchEvent::Listing => {}
+            WatchEvent::Listing | WatchEvent::Rewound => {}
             WatchEvent::Listed { objects, .. } => {
                 let listed: BTreeSet<_> = objects.iter().map(Object::uid).collect();
                 self.0.retain(|uid, _| listed.contains(uid.as_str()));
@@ -71,6 +71,9 @@ impl Cascades {
         if is_owner && object.metadata().deletion_timestamp.is_some() {
             let cascade = self.of(object.metadata()).unwrap_or(if_unstated);
             self.0.insert(object.uid().to_owned(), cascade);
+        } else {
+            // A restore of etcd takes a deletion back, and the next one may be of the other kind.
+            self.0.remove(object.uid());
         }
     }
 }

@@ -98,12 +98,26 @@ impl Cluster {
         self.caches.get_mut(scope).map(|cache| cache.observe(event)).unwrap_or_default()
     }
 
+    /// The highest version that the cache of a kind has seen.
+    pub(crate) fn newest_version(&self, kind: Kind) -> u64 {
+        self.caches.get(&Scope::All(kind)).map_or(0, Cache::newest_version)
+    }
+
+    pub(crate) fn is_rewound_by(&self, scope: &Scope, event: &WatchEvent) -> bool {
+        self.caches.get(scope).is_some_and(|cache| cache.is_rewound_by(event))
+    }
+
+    /// See [`Cache::is_contradicted_by`]. Only permanently watched kinds take in replies.
+    pub(crate) fn is_contradicted_by(&self, live: &Object, known: u64, was_absent: bool) -> bool {
+        let cache = self.caches.get(&Scope::All(live.kind()));
+        self.permanent.contains(&live.kind())
+            && !has_disappeared(live)
+            && cache.is_some_and(|cache| cache.is_contradicted_by(live, known, was_absent))
+    }
+
     /// Takes in an object that a request returned, if its kind is watched permanently.
     pub(crate) fn learn(&mut self, object: Object) -> Option<Change> {
-        // Removing the last finalizer returns the object that it has just made disappear.
-        let metadata = object.metadata();
-        let unheld = metadata.finalizers.as_ref().is_none_or(Vec::is_empty);
-        if metadata.deletion_timestamp.is_some() && unheld {
+        if has_disappeared(&object) {
             return self.learn_gone(&object.reference(), object.uid());
         }
         self.permanent_cache(object.kind())?.learn(object)
@@ -116,6 +130,12 @@ impl Cluster {
     fn permanent_cache(&mut self, kind: Kind) -> Option<&mut Cache> {
         self.caches.get_mut(&Scope::All(kind)).filter(|_| self.permanent.contains(&kind))
     }
+}
+
+/// Removing the last finalizer returns the object that it has just made disappear.
+fn has_disappeared(object: &Object) -> bool {
+    let metadata = object.metadata();
+    metadata.deletion_timestamp.is_some() && metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
 }
 
 impl Change {

@@ -28,7 +28,7 @@ pub struct Plan {
     pub wake: Option<Timestamp>,
     /// Watches to start.
     pub start_watches: Vec<Scope>,
-    /// Watches to end.
+    /// Watches to end, before any is started. One that is in both lists begins anew, with a list.
     pub stop_watches: Vec<Scope>,
     /// The watches that this key needs. The engine turns them into starts and stops.
     pub(crate) watches: Vec<Scope>,
@@ -68,6 +68,10 @@ pub struct Step {
     /// The UID and version of the object that the cache held when the step was planned.
     pub(crate) basis: Option<(String, u64)>,
     pub(crate) planned: PlanNumber,
+    /// The highest version that the cache of its kind had seen then.
+    pub(crate) newest_version: u64,
+    /// How many signs of a restore of etcd the engine had seen then.
+    pub(crate) epoch: u64,
 }
 
 impl Step {
@@ -77,7 +81,8 @@ impl Step {
     }
 
     fn new(request: Request) -> Self {
-        Self { request, on_success: Vec::new(), basis: None, planned: PlanNumber::default() }
+        let planned = PlanNumber::default();
+        Self { request, on_success: Vec::new(), basis: None, planned, newest_version: 0, epoch: 0 }
     }
 
     /// Reports something if, and only if, the request succeeds.

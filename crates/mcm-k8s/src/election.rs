@@ -13,7 +13,7 @@ use mcm_core::{Cause, Publication};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::api::{Connection, Failure, Operation, REFUSALS_AT_START, Route, Verb};
+use crate::api::{Connection, Failure, Operation, REFUSALS_AT_START, Route, Verb, is_older};
 use crate::events::Report;
 use crate::mandate::Mandate;
 
@@ -47,6 +47,8 @@ pub(crate) struct Elector {
     renewed: Instant,
     /// Whether a write was ever sent, so that the Lease may be ours.
     claimed: bool,
+    /// When the Lease was last seen to go back or vanish, as in a restore of etcd.
+    rewound: Option<Instant>,
 }
 
 impl Elector {
@@ -62,8 +64,19 @@ impl Elector {
         let identity = format!("{}_{:016x}", host_name(), rand::random::<u64>());
         let renewed = Instant::now();
         mandate.end_at(renewed);
-        let (seen, claimed) = (None, false);
-        Self { connection, name, identity, timing, mandate, settings, seen, renewed, claimed }
+        let (seen, claimed, rewound) = (None, false, None);
+        Self {
+            connection,
+            name,
+            identity,
+            timing,
+            mandate,
+            settings,
+            seen,
+            renewed,
+            claimed,
+            rewound,
+        }
     }
 
     /// Waits for the Lease, and calls `standing_by` whenever it finds it held by another process.
@@ -93,10 +106,12 @@ impl Elector {
         }
     }
 
-    /// Renews the Lease until it is lost.
-    pub(crate) async fn hold(&mut self) -> Loss {
+    /// Renews the Lease until it is lost, and calls `rewound` whenever it has gone back.
+    pub(crate) async fn hold(&mut self, rewound: impl Fn()) -> Loss {
+        self.rewound = None;
         loop {
-            match timeout_at(self.renewed + self.timing.renew_deadline, self.renew()).await {
+            let deadline = self.renewed + self.timing.renew_deadline;
+            match timeout_at(deadline, self.renew(&rewound)).await {
                 Ok(Ok(())) => {}
                 Ok(Err(loss)) => return loss,
                 Err(_) => return Loss::NotRenewed(self.timing.renew_deadline),
@@ -140,14 +155,16 @@ impl Elector {
         let seconds = self.spec().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
         let duration = seconds.map_or(self.timing.lease_duration, Duration::from_secs);
         let expired = self.seen.as_ref().is_none_or(|(_, since)| since.elapsed() > duration);
-        let free = expired || self.holder().is_empty() || self.is_ours();
+        // A restored Lease may look free while the leader from before the restore still works.
+        let is_settled = self.rewound.is_none_or(|at| at.elapsed() > self.timing.lease_duration);
+        let free = self.is_ours() || (is_settled && (expired || self.holder().is_empty()));
         if free {
             self.claim().await?;
         }
         Ok(free)
     }
 
-    async fn renew(&mut self) -> Result<(), Loss> {
+    async fn renew(&mut self, rewound: &impl Fn()) -> Result<(), Loss> {
         loop {
             sleep(self.timing.retry_period).await;
             if self.renewed.elapsed() >= self.timing.renew_deadline {
@@ -156,7 +173,11 @@ impl Elector {
             if self.claim().await.is_ok() {
                 return Ok(());
             }
-            let second_try = match self.read().await {
+            let read = self.read().await;
+            if self.rewound.take().is_some() {
+                rewound();
+            }
+            let second_try = match read {
                 Ok(()) if self.seen.is_some() && !self.is_ours() => {
                     return Err(Loss::Taken(self.holder().to_owned()));
                 }
@@ -193,7 +214,7 @@ impl Elector {
         let route = self.leases().named(self.name);
         match self.exchange(Operation::new(Verb::Get, route.clone())).await {
             Err(failure) if failure.cause(&route) == Cause::NotFound => {
-                self.seen = None;
+                self.rewound = self.seen.take().map(|_| Instant::now()).or(self.rewound);
                 Ok(())
             }
             outcome => outcome,
@@ -216,6 +237,11 @@ impl Elector {
         let body = self.connection.send(&operation).await?;
         let lease: Lease = serde_json::from_slice(&body)
             .map_err(|error| Failure::unreadable(self.connection.attempt(&operation), &error))?;
+        let before = self.seen.as_ref().and_then(|(it, _)| it.metadata.resource_version.as_ref());
+        let versions = lease.metadata.resource_version.as_ref().zip(before);
+        if versions.is_some_and(|(version, before)| is_older(version, before)) {
+            self.rewound = Some(Instant::now());
+        }
         let unchanged = self.seen.take().filter(|(before, _)| before.spec == lease.spec);
         self.seen = Some((lease, unchanged.map_or_else(Instant::now, |(_, since)| since)));
         Ok(())

@@ -207,7 +207,14 @@ impl Process {
         }
         drop(on_work_runtime);
         match &mut office.elector {
-            Some(elector) => Err(elector.hold().await.into()),
+            Some(elector) => {
+                // The engine's lock is never waited for on the thread that keeps the Lease.
+                let relist = || {
+                    let runner = runner.clone();
+                    work.spawn(async move { runner.suspect_restore() });
+                };
+                Err(elector.hold(relist).await.into())
+            }
             None => std::future::pending().await,
         }
     }

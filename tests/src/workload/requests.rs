@@ -9,7 +9,7 @@ use mcm_sim::control_plane::{AuditEntry, AuditReader};
 
 use crate::World;
 
-/// The object that the safety probe asks for.
+/// The object that the safety probe and the check for a restore of etcd ask for.
 const PROBED_NAME: &str = "dummy_name";
 /// Longer than a large set rests.
 const QUIET_ROUNDS: u32 = 28;
@@ -59,7 +59,7 @@ impl Tally {
         if verb == "watch" || resource == "leases" {
             return;
         }
-        if verb == "get" && name == PROBED_NAME {
+        if name == PROBED_NAME || uri.contains(PROBED_NAME) {
             self.probes += 1;
             return;
         }

@@ -104,19 +104,26 @@ impl Engine {
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
     ) -> Aftermath {
+        let mut wake = Vec::new();
+        let disbelieved = self.disbelieve(&step, outcome, &mut wake);
+        let outcome = disbelieved.as_ref().unwrap_or(outcome);
         let history = &mut resizing.history;
         let changes = outcome::take_in(&mut self.cluster, history, &step, outcome, now);
         if resizing.end.is_none() {
             resizing.end = resizing.end_after(&step, outcome.as_ref().map(drop));
         }
         let notices = if outcome.is_ok() { step.on_success } else { Vec::new() };
-        Aftermath { wake: self.concerned_by(&changes), notices }
+        wake.extend(self.concerned_by(&changes));
+        Aftermath { wake, notices }
     }
 
     fn groups<'a>(&'a self, history: &'a History, now: Timestamp) -> Result<Groups<'a>, Refusal> {
         let unavailable = |why: &str| Refusal::Unavailable(why.to_owned());
         if !self.ready {
             return Err(unavailable("the caches are not filled yet"));
+        }
+        if self.is_relisting() {
+            return Err(unavailable("the caches are being filled again after a restore of etcd"));
         }
         // Nothing is drawn from the entropy: no order creates anything.
         let view = View {

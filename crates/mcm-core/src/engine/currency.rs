@@ -64,6 +64,14 @@ impl Currency {
         (proof.plan >= since).then_some(proof.answered)
     }
 
+    /// Voids what was proven of a cache, and the writes that might yet prove something.
+    pub(super) fn forget(&mut self, kind: Kind) {
+        if let Some(proofs) = self.kinds.get_mut(&kind) {
+            proofs.latest = None;
+            proofs.unseen.clear();
+        }
+    }
+
     /// Gets the key the proofs that its plan wants: by waiting, or by adding a list to the plan.
     pub(super) fn arrange(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
         for (kind, since) in std::mem::take(&mut plan.wanted_proofs) {

@@ -6,6 +6,7 @@ mod history;
 mod key;
 mod outcome;
 mod rest;
+mod restore;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -20,6 +21,7 @@ use self::currency::Currency;
 pub(crate) use self::currency::PlanNumber;
 use self::history::History;
 pub use self::key::{Key, Queue};
+use self::restore::Restore;
 pub(crate) use self::view::View;
 use crate::cache::{Change, Narrow, WatchEvent};
 use crate::call::{Call, CallReply};
@@ -71,6 +73,9 @@ pub(crate) trait Controller: Send {
     /// Learns how a driver call ended.
     fn answered(&mut self, _: &Key, _: &Call, _: Result<CallReply, DriverError>, _: Timestamp) {}
 
+    /// Forgets what it remembers from before a restore of etcd. Every key is planned afterwards.
+    fn restored(&mut self, _: Timestamp) {}
+
     /// The settings by which the autoscaler is answered, if this is the controller to do so.
     fn set_settings(&self) -> Option<&SetSettings> {
         None
@@ -104,6 +109,7 @@ pub struct Engine {
     /// Who needs each of the watches that come and go.
     watchers: BTreeMap<Scope, BTreeSet<Key>>,
     ready: bool,
+    restore: Restore,
 }
 
 impl Engine {
@@ -115,6 +121,7 @@ impl Engine {
             currency: Currency::default(),
             watchers: BTreeMap::new(),
             ready: false,
+            restore: Restore::default(),
         }
     }
 
@@ -133,8 +140,23 @@ impl Engine {
         self.ready
     }
 
-    /// Takes in what a watch saw, and names the keys to plan. It names none until it is ready.
+    /// Takes in what a watch saw, and names the keys to plan. No object is among them until it is ready.
     pub fn observe(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
+        let is_list = matches!(event, WatchEvent::Listed { .. });
+        if matches!(event, WatchEvent::Listing) {
+            // The watch has broken, and etcd may have been restored since the proofs.
+            self.currency.forget(scope.kind());
+        }
+        let is_rewound = self.trusts(scope) && self.cluster.is_rewound_by(scope, &event);
+        let mut keys = if is_rewound { self.suspect_restore() } else { Vec::new() };
+        keys.extend(self.take_in_event(scope, event));
+        if is_list {
+            keys.extend(self.note_list(scope));
+        }
+        keys
+    }
+
+    fn take_in_event(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
         let filled = matches!(event, WatchEvent::Listed { .. });
         let changes = self.cluster.observe(scope, event);
         if !self.ready {
@@ -154,6 +176,9 @@ impl Engine {
     ///
     /// `entropy` must be fresh from a cryptographic source: tokens and names are drawn from it.
     pub fn plan(&mut self, key: &Key, now: Timestamp, entropy: &[u8; 32]) -> Plan {
+        if let Some(plan) = self.plan_relist(key, now) {
+            return plan;
+        }
         if !self.ready {
             return Plan::default();
         }
@@ -222,9 +247,16 @@ impl Engine {
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
     ) -> Aftermath {
+        let mut wake = Vec::new();
+        let disbelieved = self.disbelieve(&step, outcome, &mut wake);
+        let outcome = disbelieved.as_ref().unwrap_or(outcome);
+        if let Some(resumed) = self.complete_check(key, outcome, now) {
+            wake.extend(resumed);
+            return Aftermath { wake, notices: Vec::new() };
+        }
         let history = self.histories.entry(key.clone()).or_default();
         let changes = outcome::take_in(&mut self.cluster, history, &step, outcome, now);
-        let mut wake = Vec::from_iter(self.currency.completed(&self.cluster, &step, outcome, now));
+        wake.extend(self.currency.completed(&self.cluster, &step, outcome, now));
         self.controller.completed(key, step.request(), outcome, now, &mut wake);
         wake.extend(self.concerned_by(&changes));
         Aftermath { wake, notices: if outcome.is_ok() { step.on_success } else { Vec::new() } }
@@ -262,6 +294,8 @@ impl Engine {
             let cached = step.request().object().and_then(|o| self.cluster.object(o.kind, &o.name));
             step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
             step.planned = self.currency.plan_number();
+            step.newest_version = self.cluster.newest_version(step.request().kind());
+            step.epoch = self.restore.epoch;
         }
     }
 

@@ -96,5 +96,9 @@ fn take_in_list(
     let unlisted =
         cluster.objects(scope.kind()).filter(|o| scope.covers(o) && !uids.contains(o.uid()));
     history.outdated.extend(unlisted.map(|object| (object.reference(), Some(object.version()))));
-    listed.iter().filter_map(|object| cluster.learn(object.clone())).collect()
+    let changes = listed.iter().filter_map(|object| cluster.learn(object.clone())).collect();
+    // Deleted since the list, or brought back by a restore of etcd: again only a read tells.
+    let dropped = listed.iter().filter(|o| cluster.object(o.kind(), o.name()).is_none());
+    history.outdated.extend(dropped.map(|object| (object.reference(), None)));
+    changes
 }

@@ -1,5 +1,7 @@
 //! The engine's bookkeeping, seen through controllers of a few lines.
 
+mod restore;
+
 use mcm_api::Machine;
 use serde_json::json;
 

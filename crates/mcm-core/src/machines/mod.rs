@@ -259,6 +259,16 @@ impl Controller for MachineController {
         }
     }
 
+    fn restored(&mut self, now: Timestamp) {
+        for life in self.lives.values_mut() {
+            let answer = life.answer.take();
+            *life = Life::found(&life.uid);
+            life.answer = answer;
+        }
+        // The restored objects carry old times, as if the API server had been away since then.
+        self.thaw(now, &mut Vec::new());
+    }
+
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
         let mut samples = metrics::of_machines(cluster);
         let draining = self.lives.iter().filter(|(_, life)| life.is_draining());

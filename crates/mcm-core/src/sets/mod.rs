@@ -151,6 +151,10 @@ impl Controller for SetController {
         }
     }
 
+    fn restored(&mut self, _: Timestamp) {
+        (self.sets, self.deployments, self.reservations) = Default::default();
+    }
+
     fn set_settings(&self) -> Option<&SetSettings> {
         Some(&self.settings)
     }

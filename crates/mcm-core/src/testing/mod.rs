@@ -40,6 +40,8 @@ pub(crate) struct Bench {
     pub(crate) detail: Option<crate::Detail>,
     /// The next request whose text starts like this takes effect, and its reply is lost.
     pub(crate) lose_reply: Option<String>,
+    /// Watches list this in place of what is stored, as an API server with a stale cache does.
+    pub(crate) listed_from: Option<Server>,
     pub(crate) cloud: Cloud,
     pub(crate) engine: Engine,
     make_engine: Box<dyn Fn() -> Engine>,
@@ -64,6 +66,7 @@ impl Bench {
             refused: Vec::new(),
             detail: None,
             lose_reply: None,
+            listed_from: None,
             cloud: Box::new(|call| panic!("unexpected {call}")),
             engine: make_engine(),
             make_engine: Box::new(make_engine),
@@ -211,9 +214,22 @@ impl Bench {
         self.start_watch(Scope::All(kind));
     }
 
+    /// A copy of all that the API server stores.
+    pub(crate) fn snapshot(&self) -> Server {
+        self.server.clone()
+    }
+
+    /// Takes the API server back to a snapshot. Every watch is silent until it is restarted.
+    pub(crate) fn restore(&mut self, snapshot: &Server) {
+        self.server = snapshot.clone();
+        self.server.backlog.clear();
+        self.watches.clear();
+    }
+
     fn start_watch(&mut self, scope: Scope) {
         self.engine.observe(&scope, WatchEvent::Listing);
-        let keys = self.engine.observe(&scope, self.server.listed(&scope));
+        let list = self.listed_from.as_ref().unwrap_or(&self.server).listed(&scope);
+        let keys = self.engine.observe(&scope, list);
         self.wake(keys);
         self.watches.insert(scope);
     }

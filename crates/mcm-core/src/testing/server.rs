@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::time::stamp;
 use crate::{ApiError, Cause, Kind, Object, ObjectRef, Reply, Request, Scope, WatchEvent};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Server {
     pub(super) objects: BTreeMap<ObjectRef, Value>,
     /// Watch events that no engine has seen yet.

@@ -10,6 +10,8 @@ use super::route::{Operation, Verb};
 
 /// A page is held whole while it is read.
 const PAGE_SIZE: u32 = 100;
+/// No object can have this name, so a list that selects it is empty and costs one look-up.
+const NO_SUCH_NAME: &str = "metadata.name=dummy_name";
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -26,7 +28,29 @@ struct PageMeta {
     r#continue: Option<String>,
 }
 
+/// Who is asked for the revision.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    /// A consistent read.
+    Etcd,
+    /// The API server's cache, from which it serves watches.
+    WatchCache,
+}
+
 impl Connection {
+    /// The version that a list of the scope would have now.
+    pub(super) async fn revision(&self, scope: &Scope, source: Source) -> Result<String, Failure> {
+        let mut operation = Operation::on_scope(Verb::List, scope, self.namespace())
+            .with_parameter("fieldSelector", NO_SUCH_NAME);
+        if source == Source::WatchCache {
+            operation = operation.with_parameter("resourceVersion", 0);
+        }
+        let body = self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
+        let page: Page = serde_json::from_slice(&body)
+            .map_err(|error| Failure::unreadable(self.attempt(&operation), &error))?;
+        Ok(page.metadata.resource_version)
+    }
+
     /// Every object in the scope, and the list's version. One undecodable item fails the whole.
     ///
     /// Each object passes through `keep` as soon as it is read.
@@ -58,4 +82,9 @@ impl Connection {
             }
         }
     }
+}
+
+/// Whether one resource version is lower than another. Versions that are no numbers never are.
+pub(crate) fn is_older(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u64>(), than.parse::<u64>()), (Ok(one), Ok(other)) if one < other)
 }

@@ -16,5 +16,6 @@ pub(crate) use self::connection::{Connection, Connector};
 pub(crate) use self::failure::{Failure, REFUSALS_AT_START};
 pub(crate) use self::kubeconfig::{KubeconfigError, NO_TARGET, locate_clusters};
 pub(crate) use self::limiter::Limiter;
+pub(crate) use self::list::is_older;
 pub(crate) use self::route::{Operation, Route, Verb};
-pub(crate) use self::watch::Watch;
+pub(crate) use self::watch::{Checks, Watch};

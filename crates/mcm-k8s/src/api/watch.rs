@@ -1,6 +1,10 @@
 //! Lists a scope, and then follows its changes for as long as anyone listens.
+//!
+//! Only a watch that has run its full time is resumed. After any other end etcd may have been
+//! restored, and the API server accepts a version from before that without an error.
 
 use std::convert::identity;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
@@ -11,12 +15,36 @@ use serde_json::value::RawValue;
 
 use super::connection::Connection;
 use super::failure::{Failure, REFUSALS_AT_START};
+use super::list::{Source, is_older};
 use super::route::{Operation, Verb};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// An API server sends a bookmark about once a minute, so a longer silence is a dead connection.
 const SILENCE: Duration = Duration::from_secs(100);
+/// After how many seconds the server is asked to end a watch.
+const RENEWAL: Range<u64> = 300..600;
+/// With these a restore is noticed within a minute, even if no connection breaks.
+const FREQUENT_RENEWAL: Range<u64> = 35..45;
+const SHORT_SILENCE: Duration = Duration::from_secs(50);
+/// The server's clock may end a watch this much earlier than ours would.
+const CLOCK_DRIFT: Duration = Duration::from_secs(1);
+
+/// When a watch spends a request on looking for a restore of etcd.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Checks {
+    None,
+    /// Before each list, that the API server's cache is not ahead of etcd.
+    AtEachList,
+    /// Also at frequent renewals, that the revision has not gone back. One per cluster is enough.
+    AtEachRenewal,
+}
+
+#[derive(PartialEq)]
+enum End {
+    Closed,
+    Silent,
+}
 
 #[derive(Deserialize)]
 struct Line<'a> {
@@ -34,7 +62,11 @@ pub(crate) struct Watch<'a, Deliver> {
     connection: &'a Connection,
     scope: &'a Scope,
     deliver: Deliver,
+    checks: Checks,
+    renewal: Range<u64>,
     silence: Duration,
+    /// The revision of etcd at the last list or check. A quiet watch stays far below it.
+    revision: String,
     /// Where the next watch begins. `None` calls for a list.
     version: Option<String>,
     /// Whether the server has ever accepted both the list and the watch.
@@ -44,8 +76,27 @@ pub(crate) struct Watch<'a, Deliver> {
 
 impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
     pub(crate) fn new(connection: &'a Connection, scope: &'a Scope, deliver: Deliver) -> Self {
-        let (silence, pause) = (SILENCE, FIRST_PAUSE);
-        Self { connection, scope, deliver, silence, version: None, established: false, pause }
+        Self {
+            connection,
+            scope,
+            deliver,
+            checks: Checks::None,
+            renewal: RENEWAL,
+            silence: SILENCE,
+            revision: String::new(),
+            version: None,
+            established: false,
+            pause: FIRST_PAUSE,
+        }
+    }
+
+    pub(crate) fn with_checks(self, checks: Checks) -> Self {
+        match checks {
+            Checks::AtEachRenewal => {
+                Self { checks, renewal: FREQUENT_RENEWAL, silence: SHORT_SILENCE, ..self }
+            }
+            _ => Self { checks, ..self },
+        }
     }
 
     /// Outlasts every failure, except that a `vital` watch ends if it is refused from the start.
@@ -53,7 +104,11 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         let mut refusals = 0;
         loop {
             let resumes = self.version.is_some();
-            match self.list_and_follow().await {
+            let outcome = self.list_and_follow().await;
+            if outcome.is_err() {
+                self.version = None;
+            }
+            match outcome {
                 Err(failure) if vital && !self.established && failure.is_refusal() => {
                     refusals += 1;
                     if refusals == REFUSALS_AT_START {
@@ -61,13 +116,8 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
                     }
                 }
                 // Routine after an outage, and the server has just shown that it is back.
-                Err(failure) if failure.needs_list() && resumes => {
-                    (self.version, self.pause) = (None, FIRST_PAUSE);
-                }
-                Err(failure) if failure.needs_list() => {
-                    tracing::debug!("{failure}");
-                    self.version = None;
-                }
+                Err(failure) if failure.needs_list() && resumes => self.pause = FIRST_PAUSE,
+                Err(failure) if failure.needs_list() => tracing::debug!("{failure}"),
                 Err(failure) => self.connection.complain(&failure),
                 Ok(()) => {}
             }
@@ -79,35 +129,67 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
     async fn list_and_follow(&mut self) -> Result<(), Failure> {
         let version = match self.version.clone() {
             Some(version) => version,
-            None => {
-                (self.deliver)(WatchEvent::Listing);
-                let (objects, version) = self.connection.list(self.scope, identity).await?;
-                (self.deliver)(WatchEvent::Listed { objects, version: version.clone() });
-                self.version.insert(version).clone()
-            }
+            None => self.list().await?,
         };
+        let seconds = rand::random_range(self.renewal.clone());
         let operation = Operation::on_scope(Verb::Watch, self.scope, self.connection.namespace())
             .with_parameter("watch", true)
             .with_parameter("allowWatchBookmarks", true)
             .with_parameter("resourceVersion", version)
-            .with_parameter("timeoutSeconds", rand::random_range(300..600));
-        let attempt = self.connection.attempt(&operation);
+            .with_parameter("timeoutSeconds", seconds);
+        let (attempt, asked) = (self.connection.attempt(&operation), Instant::now());
         let body = tokio::time::timeout(self.silence, self.connection.open(&operation))
             .await
             .map_err(|_| Failure::in_doubt(attempt.clone(), "no answer"))??;
         self.established = true;
 
-        let opened = Instant::now();
         let end = self.follow(body, &attempt).await;
-        if opened.elapsed() > LONGEST_PAUSE {
+        if asked.elapsed() > LONGEST_PAUSE {
             self.pause = FIRST_PAUSE;
         }
-        end
+        if end? == End::Silent || asked.elapsed() + CLOCK_DRIFT < Duration::from_secs(seconds) {
+            self.version = None;
+        } else if self.checks == Checks::AtEachRenewal {
+            self.compare_revision().await?;
+        }
+        Ok(())
     }
 
-    async fn follow(&mut self, mut body: Body, attempt: &str) -> Result<(), Failure> {
+    /// Delivers a list, and returns the version to watch from.
+    async fn list(&mut self) -> Result<String, Failure> {
+        let (connection, scope) = (self.connection, self.scope);
+        (self.deliver)(WatchEvent::Listing);
+        let cached = match self.checks {
+            Checks::None => String::new(),
+            _ => connection.revision(scope, Source::WatchCache).await?,
+        };
+        let (objects, version) = connection.list(scope, identity).await?;
+        (self.deliver)(WatchEvent::Listed { objects, version: version.clone() });
+        self.revision.clone_from(&version);
+        if is_older(&version, &cached) {
+            // A watch would replay the changes that the restore has undone. Lists take its place.
+            let watch = Operation::on_scope(Verb::Watch, scope, connection.namespace());
+            let why = "the API server's cache is ahead of etcd: restart it after a restore";
+            return Err(Failure::in_doubt(connection.attempt(&watch), why));
+        }
+        Ok(self.version.insert(version).clone())
+    }
+
+    /// Notices a restore of etcd under an API server that has kept its connections.
+    async fn compare_revision(&mut self) -> Result<(), Failure> {
+        let revision = self.connection.revision(self.scope, Source::Etcd).await?;
+        if self.version.iter().chain([&self.revision]).any(|known| is_older(&revision, known)) {
+            self.version = None;
+            (self.deliver)(WatchEvent::Rewound);
+        }
+        self.revision = revision;
+        Ok(())
+    }
+
+    async fn follow(&mut self, mut body: Body, attempt: &str) -> Result<End, Failure> {
         let mut line = Vec::new();
-        while let Ok(Some(frame)) = tokio::time::timeout(self.silence, body.frame()).await {
+        while let Ok(frame) = tokio::time::timeout(self.silence, body.frame()).await {
+            let Some(frame) = frame else { return Ok(End::Closed) };
             let frame = frame.map_err(|error| Failure::broken(attempt.to_owned(), &error))?;
             let Some(data) = frame.data_ref() else { continue };
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
@@ -117,23 +199,19 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
                 }
             }
         }
-        Ok(())
+        Ok(End::Silent)
     }
 
     fn take_in(&mut self, line: &[u8], attempt: &str) -> Result<(), Failure> {
         if line.is_empty() {
             return Ok(());
         }
-        // If this line cannot be read, a change is lost, and only a list makes up for that.
         let previous = self.version.take();
         let unreadable = |error| Failure::unreadable(attempt.to_owned(), &error);
         let line: Line = serde_json::from_slice(line).map_err(unreadable)?;
         let json = line.object.get();
         match line.r#type {
-            "ERROR" => {
-                self.version = previous;
-                return Err(Failure::streamed(attempt.to_owned(), json));
-            }
+            "ERROR" => return Err(Failure::streamed(attempt.to_owned(), json)),
             "BOOKMARK" => {
                 let bookmark: Bookmark = serde_json::from_str(json).map_err(unreadable)?;
                 self.version = bookmark.metadata.resource_version.or(previous);

@@ -88,14 +88,14 @@ async fn a_leader_survives_a_lost_reply_and_ends_when_another_holds_the_lease() 
         server.expect("PUT").await.answer(409, status(409, "Conflict", Value::Null));
         server.expect("GET").await.answer(200, lease("other", 15, "2000"));
     };
-    assert_eq!(tokio::join!(elector.hold(), script).0, Loss::Taken("other".to_owned()));
+    assert_eq!(tokio::join!(elector.hold(|| {}), script).0, Loss::Taken("other".to_owned()));
 }
 
 #[tokio::test]
 async fn a_leader_whose_renewal_hangs_ends_at_the_deadline() {
     let (mut elector, _silent_server, _) = leader().await;
     elector.timing.renew_deadline = Duration::from_millis(100);
-    assert_eq!(elector.hold().await, Loss::NotRenewed(Duration::from_millis(100)));
+    assert_eq!(elector.hold(|| {}).await, Loss::NotRenewed(Duration::from_millis(100)));
 }
 
 #[tokio::test]
@@ -110,4 +110,45 @@ async fn only_a_lease_that_is_still_ours_is_released() {
     let script = async { server.expect("GET").await.answer(200, lease("other", 15, "2000")) };
     tokio::join!(elector.release(), script).0.unwrap();
     assert!(server.was_left_alone());
+}
+
+fn at_version(mut lease: Value, version: u32) -> Value {
+    lease["metadata"]["resourceVersion"] = json!(version.to_string());
+    lease
+}
+
+#[tokio::test]
+async fn a_leader_reports_a_lease_that_has_gone_back_and_keeps_it() {
+    let (mut elector, mut server, ours) = leader().await;
+    let reports = std::cell::Cell::new(0);
+    let script = async {
+        server.expect("PUT").await.answer(200, at_version(ours.clone(), 9));
+        server.expect("PUT").await.answer(409, status(409, "Conflict", Value::Null));
+        server.expect("GET").await.answer(200, at_version(ours.clone(), 3));
+        assert_eq!(accept(&mut server, "PUT").await["metadata"]["resourceVersion"], "3");
+        accept(&mut server, "PUT").await;
+    };
+    tokio::select! {
+        loss = elector.hold(|| reports.set(reports.get() + 1)) => panic!("{loss}"),
+        () = script => assert_eq!(reports.get(), 1),
+    }
+}
+
+#[tokio::test]
+async fn a_standby_waits_out_a_lease_that_a_restore_has_freed() {
+    let missing = status(404, "NotFound", json!({"kind": "leases", "name": "lock"}));
+    let released = at_version(lease("", 1, "1990"), 3);
+    for (code, restored, claim) in [(404, missing, "POST"), (200, released, "PUT")] {
+        let (mut elector, mut server) = elector();
+        for (code, answer) in [(200, lease("other", 15, "2000")), (code, restored.clone())] {
+            let script = async { server.expect("GET").await.answer(code, answer) };
+            assert!(!tokio::join!(elector.try_to_acquire(), script).0.unwrap());
+        }
+        elector.timing.lease_duration = Duration::ZERO;
+        let script = async {
+            server.expect("GET").await.answer(code, restored);
+            accept(&mut server, claim).await
+        };
+        assert!(tokio::join!(elector.try_to_acquire(), script).0.unwrap());
+    }
 }

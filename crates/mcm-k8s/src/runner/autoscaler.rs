@@ -124,8 +124,10 @@ impl Backend for Leader {
                     tracing::debug!("for the autoscaler: {:?}", step.request());
                 }
                 let now = Timestamp::now();
-                let aftermath =
-                    runner.lock().engine.complete_resizing(&mut resizing, step, &outcome, now);
+                let mut state = runner.lock();
+                let aftermath = state.engine.complete_resizing(&mut resizing, step, &outcome, now);
+                runner.publish_readiness(&state);
+                drop(state);
                 runner.wake(aftermath.wake);
                 runner.report(aftermath.notices);
             }

@@ -91,7 +91,7 @@ impl Runner {
         self.world.tasks.spawn(self.clone().prove_alive());
     }
 
-    /// Whether the caches are filled.
+    /// Whether the caches are filled, and not known to be from before a restore of etcd.
     pub(crate) fn is_ready(&self) -> bool {
         self.ready.load(Ordering::Relaxed)
     }

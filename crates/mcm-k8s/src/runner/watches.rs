@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use mcm_core::{Plan, Scope, WatchEvent};
+use mcm_core::{Kind, Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
 
 use super::{Runner, State};
-use crate::api::Watch;
+use crate::api::{Checks, Watch};
 
 impl Runner {
     /// Must run under the same hold of the lock as the planning, to keep the engine's order.
@@ -28,6 +28,11 @@ impl Runner {
         if let Some(earlier) = state.watches.insert(scope.clone(), stop.clone()) {
             earlier.cancel();
         }
+        let checks = match scope.kind() {
+            _ if !state.engine.watches().contains(&scope) => Checks::None,
+            Kind::Machine | Kind::Node => Checks::AtEachRenewal,
+            _ => Checks::AtEachList,
+        };
         let runner = self.clone();
         self.world.tasks.spawn(async move {
             let Some(connection) = runner.connection(scope.kind()) else {
@@ -35,6 +40,7 @@ impl Runner {
             };
             let watch =
                 Watch::new(connection, &scope, |event| runner.deliver(&scope, &stop, event));
+            let watch = watch.with_checks(checks);
             if let Some(refusal) = stop.run_until_cancelled(watch.run(vital)).await {
                 runner.world.tasks.end_process(refusal.into());
             }
@@ -48,11 +54,30 @@ impl Runner {
             return;
         }
         let keys = state.engine.observe(scope, event);
-        let ready = state.engine.is_ready();
+        self.publish_readiness(&state);
         drop(state);
-        if ready && !self.ready.swap(true, Ordering::Relaxed) {
-            tracing::info!("the caches are filled, and work begins");
-        }
         self.wake(keys);
+    }
+
+    /// Has everything listed again, because resource versions were seen to go back.
+    pub(crate) fn suspect_restore(&self) {
+        let mut state = self.lock();
+        let keys = state.engine.suspect_restore();
+        self.publish_readiness(&state);
+        drop(state);
+        self.wake(keys);
+    }
+
+    /// Must follow whatever may fill the caches or show a restore, under the same hold of the lock.
+    pub(super) fn publish_readiness(&self, state: &State) {
+        let ready = state.engine.is_ready() && !state.engine.is_relisting();
+        match (self.ready.swap(ready, Ordering::Relaxed), ready) {
+            (false, true) => tracing::info!("the caches are filled, and work begins"),
+            (true, false) => tracing::warn!(
+                "resource versions have gone back, as after a restore of etcd: work stops until \
+                 everything is listed again. If this lasts, restart the API server"
+            ),
+            _ => {}
+        }
     }
 }

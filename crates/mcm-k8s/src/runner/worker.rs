@@ -89,7 +89,10 @@ impl Runner {
         if !request.is_read() || tracing::enabled!(Level::TRACE) {
             log_action(key, request, outcome.as_ref().err());
         }
-        let aftermath = self.lock().engine.complete(key, step, &outcome, Timestamp::now());
+        let mut state = self.lock();
+        let aftermath = state.engine.complete(key, step, &outcome, Timestamp::now());
+        self.publish_readiness(&state);
+        drop(state);
         self.wake(aftermath.wake);
         self.report(aftermath.notices);
     }
