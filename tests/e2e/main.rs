@@ -12,5 +12,6 @@ mod machines;
 mod process;
 mod providers;
 mod reliability;
+mod restore;
 mod sets;
 mod simulator;
