@@ -35,6 +35,7 @@ mod objects;
 mod replica;
 mod report;
 mod restore;
+mod supervision;
 mod waiting;
 pub mod workload;
 mod world;

@@ -3,7 +3,10 @@
 mod faults;
 mod ledger;
 mod pools;
+mod replicas;
 mod rest;
+mod restores;
+mod workloads;
 
 use std::ops::Range;
 use std::time::Instant;
@@ -19,7 +22,7 @@ use faults::Faults;
 use ledger::Ledger;
 use pools::Pools;
 
-/// Each round kills a controller, adds another fault, and then lets them work for this long.
+/// Each round kills a replica, adds another fault, and then lets them work for this long.
 const ROUND: Range<Duration> = Duration::from_millis(200)..Duration::from_millis(2500);
 /// A run needs a kill, and a finished rollout, for each such part of its duration.
 const TIME_PER_KILL: Duration = Duration::from_millis(4500);
@@ -100,31 +103,39 @@ async fn play(duration: Duration, seed: u64) -> Result<()> {
     pools.delete(&world).await?;
     rest::ensure_nothing_is_left(&world, &mut ledger).await?;
     println!("The teardown has left nothing\n{ledger}");
+    replicas::revive(&world)?;
     world.finish()?;
     println!("The run with seed {seed} passed in {} s", started.elapsed().as_secs());
     Ok(())
 }
 
 async fn start_world() -> Result<World> {
-    let builder = World::builder().without_class().cloud(|cloud| {
+    let builder = World::builder().separate_target().without_class().cloud(|cloud| {
         // Otherwise the cloud would hide a second creation.
         cloud.create_is_not_idempotent = true;
         cloud.host.join_delay = Duration::from_millis(500);
         cloud.host.pod_stop_delay = Duration::from_millis(500);
     });
     let builder = Controller::BOTH.into_iter().fold(builder, mcm_e2e::Builder::proxy);
-    let builder =
-        Controller::BOTH.into_iter().fold(builder, |it, one| it.flag(one, "--leader-elect=false"));
     let with_flag = |it: mcm_e2e::Builder, flag| it.flag(Controller::Machine, flag);
-    MACHINE_FLAGS.into_iter().fold(builder, with_flag).start().await
+    let mut builder = MACHINE_FLAGS.into_iter().fold(builder, with_flag);
+    for controller in Controller::BOTH {
+        builder =
+            replicas::ELECTION_FLAGS.iter().fold(builder, |it, flag| it.flag(controller, flag));
+    }
+    let world = builder.without_controllers().start().await?;
+    replicas::start(&world).await?;
+    Ok(world)
 }
 
 impl Run {
     async fn disturb(&mut self, duration: Duration) -> Result<()> {
         let mut reported = Instant::now();
         loop {
+            let place = async || self.ledger.workloads.place(&self.world).await;
+            self.world.eventually("new Nodes have their pods", place).await?;
             self.pools.tend(&self.world).await?;
-            self.faults.strike(&mut self.world).await?;
+            self.faults.strike(&mut self.world, &mut self.ledger).await?;
             tokio::time::sleep(self.random.random_range(ROUND)).await;
             self.catch_up_on_kills().await?;
             self.ledger.check_machines(&self.world).await?;
@@ -162,7 +173,7 @@ impl Run {
         let due = quota(self.started.elapsed(), TIME_PER_KILL) + KILLS_IN_HAND;
         let behind = due.saturating_sub(self.faults.kills());
         for victim in Controller::BOTH.into_iter().take(behind) {
-            self.faults.kill(&self.world, victim)?;
+            self.faults.kill(&self.world, victim).await?;
             tokio::time::sleep(ROUND.end / 2).await;
         }
         Ok(())

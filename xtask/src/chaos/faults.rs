@@ -7,13 +7,22 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
+use mcm_sim::proxy::Proxy;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-/// An API server is slow to start, so it restarts in one round of so many.
-const ROUNDS_PER_RESTART: usize = 30;
-const FIRST_RESTART: usize = 8;
+use super::ledger::Ledger;
+use super::replicas::{self, wait_until_watching};
+use super::restores::Backup;
+
+/// An API server is slow to start, so what restarts one has a fixed place among so many rounds.
+const ROUNDS_PER_CYCLE: usize = 45;
+const SNAPSHOTS: [(usize, User); 2] = [(2, User::Target), (9, User::Control)];
+const RESTORES: [usize; 2] = [6, 13];
+const NEW_TOKENS: usize = 8;
+/// Work rests until a killed leader's Lease has expired, so more kills go to the standby.
+const CHANCE_OF_KILLING_THE_LEADER: f64 = 0.4;
 /// Of a call, or of a listing.
 const LONGEST_DELAY: Duration = Duration::from_secs(8);
 /// How often a VM that is listed late also loses its reply, which leads to a second VM.
@@ -29,7 +38,9 @@ const CODES: [Code; 5] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
-    Kill(Controller),
+    KillLeader(Controller),
+    KillStandby(Controller),
+    Restore(User),
     Restart,
     RotatedToken,
     CutWatches,
@@ -54,16 +65,23 @@ impl Kind {
     ];
 
     fn all() -> impl Iterator<Item = Self> {
-        let kills = Controller::BOTH.map(Self::Kill).into_iter();
-        kills.chain([Self::Restart, Self::RotatedToken]).chain(Self::DECK)
+        let restores = SNAPSHOTS.map(|(_, user)| Self::Restore(user));
+        Self::kills().chain(restores).chain([Self::Restart, Self::RotatedToken]).chain(Self::DECK)
+    }
+
+    fn kills() -> impl Iterator<Item = Self> {
+        Controller::BOTH.into_iter().flat_map(|it| [Self::KillLeader(it), Self::KillStandby(it)])
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Kill(controller) => return write!(f, "kills of {controller}"),
-            Self::Restart => "restarts of the API server",
+            Self::KillLeader(controller) => return write!(f, "kills of the leading {controller}"),
+            Self::KillStandby(controller) => return write!(f, "kills of another {controller}"),
+            Self::Restore(User::Target) => "restores of the target cluster's etcd",
+            Self::Restore(_) => "restores of the control cluster's etcd",
+            Self::Restart => "restarts of the target's API server with new tokens",
             Self::RotatedToken => "rotated tokens",
             Self::CutWatches => "cuts of a controller's watches",
             Self::ExpiredVersion => "watches refused for an expired resource version",
@@ -80,31 +98,56 @@ pub(super) struct Faults {
     random: StdRng,
     rounds: usize,
     deck: Vec<Kind>,
+    backup: Option<Backup>,
     counts: BTreeMap<Kind, usize>,
 }
 
 impl Faults {
     pub(super) fn new(seed: u64) -> Self {
         let counts = Kind::all().map(|kind| (kind, 0)).collect();
-        Self { random: StdRng::seed_from_u64(seed), rounds: 0, deck: Vec::new(), counts }
+        Self {
+            random: StdRng::seed_from_u64(seed),
+            rounds: 0,
+            deck: Vec::new(),
+            backup: None,
+            counts,
+        }
     }
 
-    pub(super) fn kill(&mut self, world: &World, victim: Controller) -> Result<()> {
-        world.kill_and_respawn(victim)?;
-        self.add(Kind::Kill(victim), 1);
-        Ok(())
+    /// Kills one replica. The first kill goes to the leader, so that a short run has one too.
+    pub(super) async fn kill(&mut self, world: &World, victim: Controller) -> Result<()> {
+        replicas::revive(world)?;
+        let wants_leader = self.random.random_bool(CHANCE_OF_KILLING_THE_LEADER)
+            || self.missing().any(|kind| kind == Kind::KillLeader(victim));
+        let mut chosen = None;
+        for replica in world.replicas(victim) {
+            let leads = replicas::leads(&replica).await;
+            if chosen.is_none() || leads == wants_leader {
+                chosen = Some((replica, leads));
+            }
+        }
+        let (replica, leads) = chosen.with_context(|| format!("{victim} has no replica"))?;
+        self.add(if leads { Kind::KillLeader(victim) } else { Kind::KillStandby(victim) }, 1);
+        replicas::respawn(world, &replica)
     }
 
-    /// Kills one controller, and adds another fault.
-    pub(super) async fn strike(&mut self, world: &mut World) -> Result<()> {
+    /// Kills one replica, and adds another fault.
+    pub(super) async fn strike(&mut self, world: &mut World, ledger: &mut Ledger) -> Result<()> {
         let [mut victim, mut survivor] = Controller::BOTH;
         if self.random.random() {
             (victim, survivor) = (survivor, victim);
         }
-        self.kill(world, victim)?;
+        self.kill(world, victim).await?;
 
         self.rounds += 1;
-        if self.rounds % ROUNDS_PER_RESTART == FIRST_RESTART {
+        let round = self.rounds % ROUNDS_PER_CYCLE;
+        if let Some((_, user)) = SNAPSHOTS.into_iter().find(|(due, _)| *due == round) {
+            self.backup = Some(Backup::take(world, user).await?);
+        } else if let Some(backup) = self.backup.take_if(|_| RESTORES.contains(&round)) {
+            let user = backup.restore(world, ledger).await?;
+            self.add(Kind::Restore(user), 1);
+            return Ok(());
+        } else if round == NEW_TOKENS {
             return self.restart_with_new_tokens(world).await;
         }
         if self.deck.is_empty() {
@@ -145,7 +188,7 @@ impl Faults {
 
     async fn cut_watches(&mut self, world: &World, controller: Controller) -> Result<()> {
         wait_until_watching(world, controller).await?;
-        world.proxy(controller)?.cut_watches();
+        proxies(world, &[controller])?.into_iter().for_each(Proxy::cut_watches);
         self.add(Kind::CutWatches, 1);
         Ok(())
     }
@@ -161,7 +204,7 @@ impl Faults {
         proxy.cut_watches();
         proxy.release_watch("machines");
         let refused = async || Ok(proxy.failed() > before);
-        world.eventually(&format!("{controller} resumes its watch"), refused).await?;
+        replicas::eventually(world, &format!("{controller} watches again"), refused).await?;
         self.add(Kind::ExpiredVersion, 1);
         Ok(())
     }
@@ -181,12 +224,13 @@ impl Faults {
             self.add(Kind::RotatedToken, 1);
         }
         for controller in Controller::BOTH {
-            let proxy = world.proxy(controller)?;
+            let proxy = world.target_proxy(controller)?;
             let before = proxy.successes();
             // A controller that has its watches back already may have nothing else to ask.
             proxy.cut_watches();
             let carries_on = async || Ok(proxy.successes() > before);
-            world.eventually(&format!("{controller} uses its new token"), carries_on).await?;
+            replicas::eventually(world, &format!("{controller} uses its new token"), carries_on)
+                .await?;
         }
         Ok(())
     }
@@ -213,7 +257,7 @@ impl Faults {
     }
 
     pub(super) fn kills(&self) -> usize {
-        Controller::BOTH.iter().filter_map(|it| self.counts.get(&Kind::Kill(*it))).sum()
+        Kind::kills().filter_map(|kind| self.counts.get(&kind)).sum()
     }
 
     /// The kinds that have never struck.
@@ -238,14 +282,11 @@ impl fmt::Display for Faults {
 
 /// Withdraws the faults that have yet to strike. The controllers are not restarted.
 pub(super) async fn stop(world: &World) -> Result<()> {
-    for controller in Controller::BOTH {
-        world.proxy(controller)?.heal();
-    }
+    proxies(world, &Controller::BOTH)?.into_iter().for_each(Proxy::heal);
     world.cloud().clear_faults().await
 }
 
-async fn wait_until_watching(world: &World, controller: Controller) -> Result<()> {
-    let replica = world.replica(controller)?;
-    let is_ready = async || Ok(replica.http_get("/readyz").await?.0 == 200);
-    world.eventually(&format!("{controller} is ready"), is_ready).await
+/// The proxies between these controllers and both clusters.
+pub(super) fn proxies<'a>(world: &'a World, controllers: &[Controller]) -> Result<Vec<&'a Proxy>> {
+    controllers.iter().flat_map(|it| [world.proxy(*it), world.target_proxy(*it)]).collect()
 }

@@ -1,4 +1,4 @@
-//! Accounts for every VM: none is deleted under a live Machine, and no Machine keeps two.
+//! Accounts for every VM: none is deleted under a live Machine or a pod, and no Machine keeps two.
 //!
 //! A cloud that lists a VM late can be brought to make a second one. That one must be collected.
 
@@ -6,10 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Instant;
 
+use kube::Api;
+use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::{CallRecord, Totals};
 
 use super::pools::provider_id;
+use super::workloads::Workloads;
 
 /// A creation timeout, a restart of the API server and a sweep, with room for a slow machine.
 const LONGEST_DOUBLING: Duration = Duration::from_secs(300);
@@ -22,12 +25,17 @@ pub(super) struct Ledger {
     doubled: BTreeMap<String, Instant>,
     /// The provider IDs of the VMs that were deleted as orphans.
     collected: BTreeSet<String>,
+    /// The provider IDs of the VMs whose Machine, Node or pod a restore may have brought back.
+    deleted_before_restore: BTreeSet<String>,
+    /// The bootstrap tokens that a restore may have parted from their Machines.
+    stray_tokens: BTreeSet<String>,
+    pub(super) workloads: Workloads,
     removed_nodes: usize,
     totals: Totals,
 }
 
 impl Ledger {
-    /// Compares the Machines with the VMs that exist.
+    /// Compares the Machines and the pods with the VMs that exist.
     pub(super) async fn check_machines(&mut self, world: &World) -> Result<()> {
         // A VM that was claimed before this listing and is not in it has been deleted.
         let vms = world.cloud().vms().await?;
@@ -37,7 +45,8 @@ impl Ledger {
             let is_known = !id.is_empty() && !self.claimed.insert(id.clone());
             let is_live = machine.metadata.deletion_timestamp.is_none();
             let has_vm = vms.iter().any(|vm| vm.provider_id == id);
-            ensure!(!(is_known && is_live) || has_vm, "Machine {name} has lost its VM {id}");
+            let is_in_order = has_vm || self.deleted_before_restore.contains(&id);
+            ensure!(!(is_known && is_live) || is_in_order, "Machine {name} has lost its VM {id}");
         }
 
         let count = |machine: &str| vms.iter().filter(|vm| vm.machine == machine).count();
@@ -45,6 +54,30 @@ impl Ledger {
         for vm in vms.iter().filter(|vm| count(&vm.machine) > 1) {
             let since = self.doubled.entry(vm.machine.clone()).or_insert_with(Instant::now);
             ensure!(since.elapsed() < LONGEST_DOUBLING, "Machine {} keeps two VMs", vm.machine);
+        }
+        self.workloads.check(world, &self.deleted_before_restore).await
+    }
+
+    /// Takes in the state after a restore. The VMs of the Machines that it has lost are orphans.
+    pub(super) fn note_restore(
+        &mut self,
+        machines: &[Machine],
+        deleted_vms: BTreeSet<String>,
+        tokens: &[Secret],
+    ) {
+        self.claimed.retain(|id| machines.iter().any(|it| it.spec.provider_id == *id));
+        self.deleted_before_restore.extend(deleted_vms);
+        self.stray_tokens.extend(tokens.iter().map(ResourceExt::name_any));
+    }
+
+    /// Stands in for the token cleaner of Kubernetes, for those tokens only.
+    pub(super) async fn remove_stray_tokens(&mut self, world: &World) -> Result<()> {
+        let secrets = Api::<Secret>::namespaced(world.target().client(), "kube-system");
+        for name in std::mem::take(&mut self.stray_tokens) {
+            match secrets.delete(&name, &DeleteParams::default()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                outcome => drop(outcome?),
+            }
         }
         Ok(())
     }
@@ -67,17 +100,20 @@ impl Ledger {
         Ok(calls)
     }
 
-    /// Stands in for a cloud controller manager, for one case only: the Node of a collected orphan
-    /// is no Machine's, so the controllers leave it alone.
+    /// Stands in for a cloud controller manager, for two cases only. The Node of a collected
+    /// orphan, and one that a restore has left behind, is no Machine's, so the controllers leave it.
     pub(super) async fn remove_nodes_of_orphans(&mut self, world: &World) -> Result<()> {
         let machines = world.list::<Machine>().await?;
         for node in world.list::<Node>().await? {
             let name = node.name_any();
-            if self.collected.contains(provider_id(&node))
+            let id = provider_id(&node);
+            if (self.collected.contains(id) || self.deleted_before_restore.contains(id))
                 && node.metadata.deletion_timestamp.is_none()
                 && machines.iter().all(|machine| machine.name_any() != name)
             {
-                world.delete::<Node>(&name).await?;
+                if let Err(error) = world.delete::<Node>(&name).await {
+                    ensure!(world.find::<Node>(&name).await?.is_none(), error);
+                }
                 self.removed_nodes += 1;
             }
         }
@@ -89,11 +125,19 @@ impl Ledger {
     }
 }
 
+/// The provider IDs of the VMs that a call has deleted, or is about to.
+pub(super) async fn deleted_vms(world: &World) -> Result<BTreeSet<String>> {
+    let deletes =
+        |it: &CallRecord| it.call == Call::Delete && !matches!(it.outcome, Outcome::Failed(_));
+    Ok(world.cloud().calls().await?.into_iter().filter(deletes).map(|it| it.provider_id).collect())
+}
+
 impl fmt::Display for Ledger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Totals { created, deleted, peak, .. } = self.totals;
         writeln!(f, "{created:>6} VMs made, {deleted} deleted, at most {peak} at once")?;
         writeln!(f, "{:>6} of them collected as orphans", self.collected.len())?;
-        write!(f, "{:>6} Nodes of those left to the cloud controller manager", self.removed_nodes)
+        writeln!(f, "{}", self.workloads)?;
+        write!(f, "{:>6} Nodes left to the cloud controller manager", self.removed_nodes)
     }
 }

@@ -8,6 +8,7 @@ use mcm_e2e::prelude::*;
 
 use super::ledger::Ledger;
 use super::pools::{is_rolled_out, runs_on};
+use super::{faults, replicas};
 
 /// Longer than the longest back-off that the faults can have left behind.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -18,6 +19,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 /// Waits until the spec is reached and nothing is leaked. From then on nothing may be written.
 pub(super) async fn reach(world: &World, ledger: &mut Ledger) -> Result<()> {
+    ledger.remove_stray_tokens(world).await?;
     let mut unchanged = (writes(world)?, Instant::now());
     let at_rest = async || {
         let outcome = ensure_spec(world).await;
@@ -57,6 +59,7 @@ async fn wait(
 ) -> Result<()> {
     let started = Instant::now();
     loop {
+        replicas::revive(world)?;
         ledger.check_machines(world).await?;
         ledger.check_calls(world).await?;
         ledger.remove_nodes_of_orphans(world).await?;
@@ -67,7 +70,7 @@ async fn wait(
 }
 
 fn writes(world: &World) -> Result<usize> {
-    Controller::BOTH.into_iter().map(|it| Ok(world.proxy(it)?.writes())).sum()
+    Ok(faults::proxies(world, &Controller::BOTH)?.iter().map(|proxy| proxy.writes()).sum())
 }
 
 async fn ensure_spec(world: &World) -> Result<()> {

@@ -1,0 +1,57 @@
+//! Takes either etcd back by a few rounds, and does what is then left to a person.
+
+use std::collections::BTreeSet;
+
+use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::{ApiServer, Snapshot};
+
+use super::ledger::{Ledger, deleted_vms};
+use super::pools::runs_on;
+use super::replicas;
+use super::workloads::is_cordoned;
+
+/// A snapshot of the cluster in which `user` acts.
+pub(super) struct Backup {
+    user: User,
+    snapshot: Snapshot,
+    /// The VMs whose deletion was over before the snapshot, so that the restore excuses nothing.
+    finished: BTreeSet<String>,
+}
+
+impl Backup {
+    pub(super) async fn take(world: &World, user: User) -> Result<Self> {
+        let mut finished = deleted_vms(world).await?;
+        for machine in world.list::<Machine>().await? {
+            finished.remove(&machine.spec.provider_id);
+        }
+        let plane = if user == User::Target { world.target() } else { world.control() };
+        Ok(Self { user, snapshot: plane.snapshot().await?, finished })
+    }
+
+    /// Returns the user of the cluster that was restored.
+    pub(super) async fn restore(self, world: &mut World, ledger: &mut Ledger) -> Result<User> {
+        for controller in Controller::BOTH {
+            replicas::wait_until_watching(world, controller).await?;
+        }
+        ledger.check_machines(world).await?;
+        ledger.check_calls(world).await?;
+        world.restore(self.user, &self.snapshot, ApiServer::Restarted).await?;
+
+        let world = &*world;
+        let read = async || Ok(Some((world.list::<Node>().await?, world.list::<Machine>().await?)));
+        let (nodes, machines) = world.eventually("the restored cluster answers", read).await?;
+        let deleted = &deleted_vms(world).await? - &self.finished;
+        ledger.note_restore(&machines, deleted, &world.bootstrap_tokens().await?);
+
+        // The restore has taken these deletions back, and nothing lifts their cordons.
+        for machine in &machines {
+            let is_half_deleted = nodes.iter().any(|it| runs_on(machine, it) && is_cordoned(it));
+            if is_half_deleted
+                && let Err(error) = world.delete::<Machine>(&machine.name_any()).await
+            {
+                ensure!(world.find::<Machine>(&machine.name_any()).await?.is_none(), error);
+            }
+        }
+        Ok(self.user)
+    }
+}
