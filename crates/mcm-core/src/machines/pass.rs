@@ -31,8 +31,8 @@ pub(super) struct Pass<'a> {
     /// The Node that the machine names, unless it is absent or plainly another machine's.
     pub(super) node: Option<&'a Node>,
     pub(super) limits: Limits<'a>,
-    /// The first try of a stalled drain, which the next status write takes along.
-    pub(super) drain_started: Option<NodeCondition>,
+    /// What the next status write says of the drain's first try.
+    pub(super) first_try: drain::FirstTry,
     pub(super) plan: Plan,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Pass<'a> {
             status: machine.status_or_empty(),
             node: identity::node_of(view.cluster, machine),
             limits: Limits::of(machine, settings),
-            drain_started: None,
+            first_try: drain::FirstTry::AsStored,
             plan: Plan::default(),
         }
     }

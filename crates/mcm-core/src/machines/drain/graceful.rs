@@ -341,8 +341,9 @@ impl Evictee {
         let name = pods::full_name(&self.pod);
         let allowed = pods::grace_period(&self.pod).min(pass.limits.drain);
         let is_late = pass.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
-        // A Node that is down either returns or has its drain forced, so nobody needs to act.
-        if is_late && marks::dead_since(pass).is_none() {
+        // A Node that is down returns or has its drain forced, and Kubernetes collects the pods of
+        // one that is gone. So nobody needs to act.
+        if is_late && pass.node.is_some() && marks::dead_since(pass).is_none() {
             let cause = format!("pod {name} is still there after its grace period");
             obstacles.failure.get_or_insert(Stall::failed(&cause));
         } else {

@@ -13,11 +13,24 @@ use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::time::stamp;
 
+/// What becomes of the condition `DrainStarted`.
+pub(in crate::machines) enum FirstTry {
+    AsStored,
+    /// The drain has to wait, and was first tried at this time.
+    Store(Fence, Timestamp),
+    /// The Node has been emptied. A pod that comes later has a whole timeout of its own.
+    Forget,
+}
+
 /// The conditions that the Machine's status should have, unless it has them.
 pub(in crate::machines) fn condition_news(pass: &Pass<'_>) -> Option<Vec<NodeCondition>> {
     let stored = pass.status.conditions.as_slice();
     let mirrored = pass.node.filter(|_| !pass.machine.is_deleting()).map_or(stored, conditions::of);
-    let started = pass.drain_started.as_ref().or_else(|| drain_started(pass)).cloned();
+    let started = match pass.first_try {
+        FirstTry::AsStored => drain_started(pass).cloned(),
+        FirstTry::Store(fence, at) => drain_id(pass, fence).map(|id| mark(DRAIN_STARTED, id, at)),
+        FirstTry::Forget => None,
+    };
     let marks: Vec<_> = node_dead(pass).into_iter().chain(started).collect();
     let wanted = mirrored.iter().filter(|condition| !is_mark(condition)).chain(&marks);
     let wanted: Vec<_> = wanted.cloned().collect();
@@ -39,11 +52,6 @@ pub(super) fn dead_since(pass: &Pass<'_>) -> Option<Timestamp> {
 pub(super) fn first_try(pass: &Pass<'_>, fence: Fence) -> Option<Timestamp> {
     let mark = drain_started(pass).filter(|mark| mark.message == drain_id(pass, fence))?;
     Some(mark.last_transition_time.as_ref()?.0)
-}
-
-/// Has the first try stored with the plan's status write.
-pub(super) fn store_first_try(pass: &mut Pass<'_>, fence: Fence, at: Timestamp) {
-    pass.drain_started = drain_id(pass, fence).map(|id| mark(DRAIN_STARTED, id, at));
 }
 
 /// The Node's own transition time only tells one spell from the next, as when it recovered and

@@ -21,7 +21,7 @@ pub(super) use self::fence::Fence;
 pub(super) use self::force::force_times;
 use self::force::{Force, Sweep};
 use self::graceful::Graceful;
-pub(super) use self::marks::{condition_news, is_mark};
+pub(super) use self::marks::{FirstTry, condition_news, is_mark};
 pub(super) use self::pods::workload;
 pub(super) use self::residents::{forget_past_drain, remaining};
 pub(super) use self::stall::Stall;
@@ -83,11 +83,13 @@ impl Drain {
             None => self.evict(pass, occasion, started),
         };
         // A drain that gets on writes no status, and a restart then merely starts its timeout anew.
-        if let (Some(at), Progress::Stalled(_) | Progress::ForceFailed(_)) =
-            (self.first_try, &progress)
-        {
-            marks::store_first_try(pass, occasion.fence, at);
-        }
+        pass.first_try = match (&progress, self.first_try) {
+            (Progress::Stalled(_) | Progress::ForceFailed(_), Some(at)) => {
+                FirstTry::Store(occasion.fence, at)
+            }
+            (Progress::Done { forced: false }, _) => FirstTry::Forget,
+            _ => FirstTry::AsStored,
+        };
         // Nothing else stores the death of a deleted machine's Node. The caller stores a stall.
         if pass.machine.is_deleting() && matches!(progress, Progress::Working) {
             let step = pass.status_step(|_| {});

@@ -371,12 +371,45 @@ fn no_drain_waits_for_a_volume_that_a_pod_that_stays_keeps_attached() {
 }
 
 #[test]
-fn a_pod_that_overstays_on_a_node_that_is_down_is_no_failure() {
-    let mut world = with_pod(json!({}));
-    world.remove("m");
-    world.set_ready("m", "Unknown");
-    world.advance(minutes(4));
-    assert_eq!(world.state("m"), "Terminating Delete/Processing");
+fn a_pod_that_overstays_on_a_node_that_is_down_or_gone_is_no_failure() {
+    for is_gone in [false, true] {
+        let mut world = with_pod(json!({}));
+        world.remove("m");
+        if is_gone {
+            world.erase(Kind::Node, "node-m");
+        } else {
+            world.set_ready("m", "Unknown");
+        }
+        world.advance(minutes(4));
+        assert_eq!(world.state("m"), "Terminating Delete/Processing", "{is_gone}");
+    }
+}
+
+#[test]
+fn a_pod_that_waits_to_start_on_a_node_that_is_gone_holds_no_drain() {
+    for (phase, holds) in [("Pending", false), ("Running", true)] {
+        let mut world = with_pod(owned_by("ReplicaSet"));
+        world.apply(Kind::Pod, "web", json!({"status": {"phase": phase}}));
+        world.delete(Kind::Machine, "m");
+        world.erase(Kind::Node, "node-m");
+        world.advance(seconds(10));
+        assert_eq!(!is_drained(&world, Purpose::Deletion), holds, "{phase}");
+    }
+}
+
+#[test]
+fn the_first_try_is_forgotten_once_the_node_is_empty() {
+    let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
+    let is_stored =
+        |world: &World| world.json(Kind::Machine, "m").to_string().contains("DrainStarted");
+    for purpose in PURPOSES {
+        let mut world = guarded();
+        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": hook}}));
+        begin(&mut world, purpose);
+        assert!(is_stored(&world), "{purpose:?}");
+        world.end_pod("web");
+        assert!(!is_stored(&world), "{purpose:?}");
+    }
 }
 
 #[test]
