@@ -46,6 +46,10 @@ pub mod annotation {
         "node.machine.sapcloud.io/effective-creation-timeout";
     /// On a Machine: how long it took to join.
     pub const JOIN_DURATION: &str = "node.machine.sapcloud.io/machine-join-duration";
+    /// On a Machine: the name of its Node, if that is too long for the label `node`.
+    pub const NODE_NAME: &str = "machine.sapcloud.io/node-name";
+    /// On a Machine whose Node was deleted: `waiting` for its turn to go, or `held` for a person.
+    pub const DELETED_NODE: &str = "machine.sapcloud.io/deleted-node";
     /// On a Node: the node template that was applied last.
     pub const LAST_APPLIED_TEMPLATE: &str =
         "node.machine.sapcloud.io/last-applied-anno-labels-taints";

@@ -109,7 +109,9 @@ impl Machine {
 
     /// The name of the machine's Node, once it is known. The Node need not exist.
     pub fn node_name(&self) -> Option<&str> {
-        let name = self.metadata.labels.as_ref()?.get(keys::label::NODE)?;
-        (!name.is_empty()).then_some(name)
+        let labelled = self.metadata.labels.as_ref().and_then(|all| all.get(keys::label::NODE));
+        let annotated = || self.metadata.annotations.as_ref()?.get(keys::annotation::NODE_NAME);
+        let is_set = |name: &&String| !name.is_empty();
+        labelled.filter(is_set).or_else(|| annotated().filter(is_set)).map(String::as_str)
     }
 }

@@ -9,6 +9,7 @@ use mcm_api::keys::{annotation, label};
 
 use crate::meta::Meta;
 use crate::object::{Kind, Object};
+use crate::provider_id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Index {
@@ -22,6 +23,8 @@ pub(crate) enum Index {
     Group,
     /// Machines by their provider ID.
     ProviderId,
+    /// Machines and Nodes by what all spellings of their provider ID have in common.
+    Vm,
     /// Machines that are retained, or about to be, by the deployment or set that they leave.
     RetainedFrom,
     /// Nodes by the Machine that their label names.
@@ -58,5 +61,12 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, Cow<'_, str>)> {
             (Index::Volume, attachment.spec.source.persistent_volume_name.as_deref()),
         ]);
     }
-    entries.into_iter().filter_map(|(index, value)| Some((index, value?.into()))).collect()
+    let of_machine = object.get::<Machine>().map(|machine| machine.spec.provider_id.as_str());
+    let id = of_machine.or_else(|| object.get::<Node>().map(|node| provider_id::of_node(node)));
+    let vm = id.and_then(provider_id::key).map(|key| (Index::Vm, key));
+    entries
+        .into_iter()
+        .filter_map(|(index, value)| Some((index, value?.into())))
+        .chain(vm)
+        .collect()
 }

@@ -33,6 +33,7 @@ mod object;
 mod patch;
 mod plan;
 mod preserve;
+mod provider_id;
 mod publication;
 mod redact;
 mod replacement_limit;

@@ -10,6 +10,8 @@ use super::creation::{self, Creation};
 use super::deletion::{Deletion, Past};
 use super::drain::Drain;
 use super::health::Watch;
+use super::health::deleted_node::{DeletedNode, Response};
+use super::health::outage::Outage;
 use super::health::replacement::Replacements;
 use super::health::vanish::Inquiry;
 use super::pass::Pass;
@@ -28,7 +30,7 @@ use crate::retention;
 pub(super) struct Life {
     pub(super) uid: String,
     pub(super) answer: Option<Answer>,
-    pub(super) node_seen_to_vanish: bool,
+    pub(super) deleted_node: DeletedNode,
     /// When the controller last thawed, until the machine's health timeout has restarted.
     pub(super) thawed: Option<Timestamp>,
     token: Token,
@@ -42,8 +44,7 @@ pub(super) struct Life {
 /// What a machine shares with the others.
 pub(super) struct Fleet<'a> {
     pub(super) frozen: bool,
-    /// Whether the outage brake protects this machine.
-    pub(super) braked: bool,
+    pub(super) outage: &'a Outage,
     pub(super) advice: &'a mut Advice,
     pub(super) replacements: &'a mut Replacements,
 }
@@ -79,12 +80,18 @@ impl Life {
             fleet.replacements.give_up_turn(pass.machine);
             return pass.warn("Invalid", format!("The Machine is left alone: {why}"));
         }
-        if node::follow_deletion(pass, &mut self.node_seen_to_vanish) || fleet.frozen {
+        if fleet.frozen {
             self.inquiry = None;
             return;
         }
         advice::on_invalid_annotation(pass);
-        if node::restore_label(pass) {
+        if node::correct_label(pass) {
+            return;
+        }
+        let (outage, replacements) = (fleet.outage, &mut *fleet.replacements);
+        let mut watch = Watch { outage, replacements, inquiry: &mut self.inquiry };
+        let response = self.deleted_node.follow(pass, &mut watch);
+        if response == Response::Deleting || pass.plan.call.is_some() {
             return;
         }
 
@@ -95,7 +102,7 @@ impl Life {
             self.creation.get_or_insert_default().advance(pass, &self.token);
         } else {
             advice::on_late_node(pass, &mut self.told_of_late_node);
-            draining = self.after_creation(pass, fleet, &mut drain);
+            draining = self.after_creation(pass, fleet, &mut drain, response);
         }
         // A machine that is just recovering must not be drained for its failure.
         draining |= if pass.is_writing_status() {
@@ -112,7 +119,13 @@ impl Life {
     }
 
     /// True while it drains the Node for an in-place update.
-    fn after_creation(&mut self, pass: &mut Pass<'_>, fleet: Fleet<'_>, drain: &mut Drain) -> bool {
+    fn after_creation(
+        &mut self,
+        pass: &mut Pass<'_>,
+        fleet: Fleet<'_>,
+        drain: &mut Drain,
+        response: Response,
+    ) -> bool {
         // A call that outlived the deadline may still have brought a VM.
         let storing = self.creation.as_mut().is_some_and(|creation| creation.store_vm(pass));
         if !storing && *pass.phase() != Phase::Failed {
@@ -147,11 +160,12 @@ impl Life {
         // First, because the agent's verdict outranks a timeout that falls due with it.
         let draining = !retention::is_retained(pass.machine) && in_place::advance(pass, drain);
 
-        let Fleet { braked, replacements, .. } = fleet;
+        let Fleet { outage, replacements, .. } = fleet;
         health::judge(
             pass,
             &self.token,
-            Watch { braked, replacements, inquiry: &mut self.inquiry },
+            Watch { outage, replacements, inquiry: &mut self.inquiry },
+            response == Response::Waiting,
         );
         // A retained machine may never have joined, and now never will.
         if (*pass.phase() == Phase::Running && self.token.is_outstanding())
@@ -184,9 +198,12 @@ impl Life {
         let Some(answer) = self.answer.take() else { return };
         // Who asked shows in the call, and in the Machine as it was then.
         let asked_about = answer.call.machine();
-        let deleting = asked_about.is_some_and(Meta::is_deleting);
+        let is_listing = matches!(answer.call, Call::ListMachines(_));
+        let deleting = asked_about.is_some_and(Meta::is_deleting)
+            || (is_listing && self.deletion.as_ref().is_some_and(|it| it.awaits_listing));
         let creating = asked_about
-            .is_some_and(|m| creation::is_unfinished(m) || m.spec.provider_id.is_empty());
+            .is_some_and(|m| creation::is_unfinished(m) || m.spec.provider_id.is_empty())
+            || (is_listing && self.creation.as_ref().is_some_and(|it| it.awaits_listing()));
         match (&answer.call, &mut self.drain, &mut self.inquiry) {
             (Call::GetVolumeIds(_), Some(drain), _) => drain.absorb(answer),
             (Call::GetVolumeIds(_), None, _) => {}
@@ -219,10 +236,10 @@ impl Life {
     }
 }
 
-/// Its health is then not judged.
+/// With neither the label nor a Node that tells whose it is, health checks are skipped.
 pub(super) fn has_lost_its_node_label(pass: &Pass<'_>) -> bool {
     pass.settings.has_target
-        && pass.machine.node_name().is_none()
+        && pass.node_name().is_none()
         && matches!(pass.phase(), Phase::Running | Phase::Unknown | Phase::InPlaceUpdateFailed)
 }
 

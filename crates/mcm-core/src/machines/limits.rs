@@ -41,14 +41,16 @@ impl<'a> Limits<'a> {
             .map(|text| duration::parse(text).unwrap_or_default())
             .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
         let evictions = own.max_evict_retries.and_then(|count| u32::try_from(count).ok());
+        let health = or(&own.health_timeout, settings.health_timeout);
         Self {
             creation: CreationLimit::new(
                 machine.created(),
                 creation,
                 settings.autoscaler_provision_time,
             ),
-            health: or(&own.health_timeout, settings.health_timeout),
-            health_timeout_disabled: own.disable_health_timeout == Some(true),
+            health,
+            health_timeout_disabled: own.disable_health_timeout == Some(true)
+                || !health.is_positive(),
             in_place_update: or(&own.in_place_update_timeout, settings.in_place_update_timeout),
             drain: or(&own.drain_timeout, settings.drain_timeout),
             preserve: or(&own.machine_preserve_timeout, settings.preserve_timeout),

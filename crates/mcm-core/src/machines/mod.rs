@@ -1,5 +1,6 @@
 //! The machine controller: Machines, their Nodes, classes and Secrets.
 
+mod adoption;
 mod advice;
 mod class;
 mod creation;
@@ -31,7 +32,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use mcm_api::keys::annotation;
-use mcm_api::{Machine, MachineClass};
+use mcm_api::{Machine, MachineClass, MachineSet};
 use mcm_provider::{Code, DriverError};
 
 use self::advice::Advice;
@@ -45,6 +46,7 @@ pub(crate) use self::node::identity::node_of;
 use self::pass::Pass;
 pub(crate) use self::preservation::is_drained_for_keeping;
 use self::retry::Answer;
+use self::safety::blindness::Blindness;
 use self::safety::orphans::Sweep;
 use self::safety::probe::Probe;
 use self::safety::strays::Strays;
@@ -59,13 +61,14 @@ use crate::meta::Meta;
 use crate::metric::Sample;
 use crate::object::Kind;
 use crate::plan::Plan;
+use crate::provider_id;
 use crate::request::{ApiError, Reply, Request};
 use crate::time::stamp;
 
 impl Engine {
     /// The engine of the machine controller, for one namespace of the control cluster.
     pub fn for_machines(namespace: &str, settings: MachineSettings) -> Self {
-        let outage = Outage::new(settings.outage_threshold_percent);
+        let outage = Outage::new(&settings);
         Self::new(namespace, MachineController { settings, outage, ..MachineController::default() })
     }
 }
@@ -82,6 +85,7 @@ struct MachineController {
     advice: Advice,
     strays: Strays,
     probe: Probe,
+    blindness: Blindness,
 }
 
 impl MachineController {
@@ -91,10 +95,11 @@ impl MachineController {
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
         let mut pass = Pass::new(view, &self.settings, machine);
+        pass.watching_since = self.blindness.ended();
         self.outage.count_all_once(view.cluster);
         let fleet = Fleet {
             frozen: self.probe.is_frozen(),
-            braked: self.outage.brakes(machine),
+            outage: &self.outage,
             advice: &mut self.advice,
             replacements: &mut self.replacements,
         };
@@ -102,11 +107,11 @@ impl MachineController {
         pass.plan
     }
 
-    fn machine_changed(&mut self, change: &Change, wake: &mut Vec<Key>) {
+    fn machine_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
         let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
         let continues = old.map(Meta::id) == new.map(Meta::id);
         if let Some(old) = old {
-            self.replacements.changed(old, new, wake);
+            self.replacements.changed(cluster, old, new, wake);
         }
         if let Some(old) = old.filter(|_| !continues) {
             if let Some(at) = self.lives.remove(old.name()).and_then(|life| life.vm_deleted()) {
@@ -119,7 +124,10 @@ impl MachineController {
             self.lives.insert(new.name().to_owned(), Life::newborn(new.id()));
         }
         if old.and_then(Machine::node_name) != new.node_name() {
-            Self::life_of(&mut self.lives, new).node_seen_to_vanish = false;
+            Self::life_of(&mut self.lives, new).deleted_node.seen_to_vanish = false;
+        }
+        if old.is_some_and(|old| old.spec.provider_id != new.spec.provider_id) {
+            self.look_for_twin(cluster, new, wake);
         }
         // The driver has found several VMs under one name.
         let has_twins = |m: &Machine| {
@@ -127,6 +135,15 @@ impl MachineController {
         };
         if has_twins(new) && !old.is_some_and(has_twins) {
             self.request_sweep(new, wake);
+        }
+    }
+
+    /// A Node on another VM than its Machine's is the sign of a creation that ran twice.
+    fn look_for_twin(&mut self, cluster: &Cluster, machine: &Machine, wake: &mut Vec<Key>) {
+        let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
+        let id = &machine.spec.provider_id;
+        if node.is_some_and(|node| node::identity::runs_on(cluster, node, id) == Some(false)) {
+            self.request_sweep(machine, wake);
         }
     }
 
@@ -138,15 +155,33 @@ impl MachineController {
     }
 
     fn node_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-        let was_managed = change
-            .old::<Node>()
-            .is_some_and(|node| node.annotation(annotation::NOT_MANAGED).is_none());
-        let vanished = change.seen_deleted
-            && was_managed
-            && node::identity::has_one_machine(cluster, change.name());
+        let (old, new) = (change.old::<Node>(), change.current::<Node>());
+        let vanished = old.filter(|node| {
+            change.seen_deleted
+                && node.annotation(annotation::NOT_MANAGED).is_none()
+                && node::identity::has_one_machine(cluster, node)
+        });
+        let has_new_id = old.map(provider_id::of_node) != new.map(provider_id::of_node);
         for machine in cluster.find::<Machine>(Index::Node, change.name()) {
-            Self::life_of(&mut self.lives, machine).node_seen_to_vanish = vanished;
+            Self::life_of(&mut self.lives, machine).deleted_node.seen_to_vanish =
+                vanished.is_some_and(|node| node::identity::may_be_own(cluster, node, machine));
             self.outage.recount(cluster, machine.name(), wake);
+            if has_new_id {
+                self.look_for_twin(cluster, machine, wake);
+            }
+        }
+    }
+
+    /// The brake counts a set's machines under the set's own owner.
+    fn set_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        let (old, new) = (change.old::<MachineSet>(), change.current::<MachineSet>());
+        if old.and_then(Meta::controller) == new.and_then(Meta::controller) {
+            return;
+        }
+        for set in change.versions::<MachineSet>() {
+            for machine in cluster.find::<Machine>(Index::Controller, set.id()) {
+                self.outage.recount(cluster, machine.name(), wake);
+            }
         }
     }
 
@@ -180,7 +215,7 @@ impl Controller for MachineController {
     fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
         match change.kind {
             Kind::Machine => {
-                self.machine_changed(change, wake);
+                self.machine_changed(cluster, change, wake);
                 self.outage.recount(cluster, change.name(), wake);
                 triggers::machine_changed(cluster, change, wake);
             }
@@ -194,13 +229,19 @@ impl Controller for MachineController {
                 }
                 triggers::class_changed(cluster, change, wake);
             }
-            Kind::MachineSet => triggers::set_changed(cluster, change, wake),
+            Kind::MachineSet => {
+                self.set_changed(cluster, change, wake);
+                triggers::set_changed(cluster, change, wake);
+            }
             Kind::Secret => triggers::secret_changed(cluster, change, wake),
             _ => {}
         }
     }
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
+        if self.blindness.note_plan(&self.settings, view.now) {
+            self.sweeps.values_mut().for_each(Sweep::forget_suspects);
+        }
         let (cluster, name, settings) = (view.cluster, key.name.as_str(), &self.settings);
         let plan = match key.queue {
             Queue::Machine => cluster.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
@@ -229,6 +270,7 @@ impl Controller for MachineController {
         now: Timestamp,
         wake: &mut Vec<Key>,
     ) {
+        self.blindness.completed(&self.settings, request, outcome, now);
         if key.queue == Queue::ApiServer {
             if self.probe.completed(&self.settings, request, outcome, now) {
                 self.thaw(now, wake);

@@ -12,6 +12,7 @@ use super::class::Class;
 use super::limits::Limits;
 use super::node::identity;
 use super::operation::Operation;
+use super::safety::blindness;
 use super::{MachineSettings, drain, metrics};
 use crate::configuration;
 use crate::engine::View;
@@ -28,11 +29,13 @@ pub(super) struct Pass<'a> {
     pub(super) settings: &'a MachineSettings,
     pub(super) machine: &'a Machine,
     pub(super) status: &'a MachineStatus,
-    /// The Node that the machine names, unless it is absent or plainly another machine's.
+    /// The machine's own Node, whatever its label says.
     pub(super) node: Option<&'a Node>,
     pub(super) limits: Limits<'a>,
     /// What the next status write says of the drain's first try.
     pub(super) first_try: drain::FirstTry,
+    /// Since when the controller has watched without a break. `None` for someone who only looks.
+    pub(super) watching_since: Option<Timestamp>,
     pub(super) plan: Plan,
 }
 
@@ -47,6 +50,7 @@ impl<'a> Pass<'a> {
             node: identity::node_of(view.cluster, machine),
             limits: Limits::of(machine, settings),
             first_try: drain::FirstTry::AsStored,
+            watching_since: None,
             plan: Plan::default(),
         }
     }
@@ -77,9 +81,20 @@ impl<'a> Pass<'a> {
         self.is_due(after(since, span))
     }
 
+    /// Like [`Self::is_due`], for a timeout that fails a machine. What fell due while the
+    /// controller could not see the cluster is watched for a while first.
+    pub(super) fn is_due_as_watched(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
+        self.is_due(blindness::postpone(due, timeout, self.watching_since))
+    }
+
+    /// The name of the machine's Node, which need not exist.
+    pub(super) fn node_name(&self) -> Option<&'a str> {
+        self.node.map(Meta::name).or(self.machine.node_name())
+    }
+
     /// Whether a live read has just shown the machine's Node, or its absence, as the cache has it.
     pub(super) fn confirm_node(&mut self) -> bool {
-        let name = self.machine.node_name().filter(|_| self.settings.has_target);
+        let name = self.node_name().filter(|_| self.settings.has_target);
         name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
     }
 

@@ -17,7 +17,7 @@ pub struct MachineSettings {
     pub creation_timeout: SignedDuration,
     /// How long the autoscaler waits for a Node. Zero means that there is no autoscaler.
     pub autoscaler_provision_time: SignedDuration,
-    /// How long a machine may be unhealthy.
+    /// How long a machine may be unhealthy. Zero or less means for ever.
     pub health_timeout: SignedDuration,
     /// How long a drain honours disruption budgets.
     pub drain_timeout: SignedDuration,

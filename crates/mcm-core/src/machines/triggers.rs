@@ -1,7 +1,7 @@
 //! Which keys a change concerns. A Node's heartbeat concerns none.
 
 use k8s_openapi::api::core::v1::{Node, Secret};
-use mcm_api::keys::annotation;
+use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineClass, MachineSet};
 
 use super::class::{names_secret, secret_references};
@@ -25,6 +25,11 @@ pub(super) fn machine_changed(cluster: &Cluster, change: &Change, wake: &mut Vec
             wake.extend([Queue::Class.key(class), Queue::Orphans.key(class)]);
         }
     }
+    if old.map(|m| &m.spec.provider_id) != new.map(|m| &m.spec.provider_id) {
+        for machine in change.versions::<Machine>() {
+            machines(cluster, Index::ProviderId, &machine.spec.provider_id, wake);
+        }
+    }
     if old.and_then(Machine::node_name) != new.and_then(Machine::node_name) {
         for node in change.versions().filter_map(Machine::node_name) {
             machines(cluster, Index::Node, node, wake);
@@ -39,7 +44,10 @@ pub(super) fn node_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Ke
     }
     machines(cluster, Index::Node, change.name(), wake);
     if let Some(node) = change.current::<Node>() {
-        machines(cluster, Index::ProviderId, identity::provider_id(node), wake);
+        let on_vm = identity::machines_on(cluster, node).map(Meta::name);
+        let named = [Some(node.name()), node.label(label::MACHINE_NAME)].into_iter().flatten();
+        let named = named.filter(|name| cluster.get::<Machine>(name).is_some());
+        wake.extend(on_vm.chain(named).map(|name| Queue::Machine.key(name)));
     }
     if change.new.is_none() || cluster.find::<Machine>(Index::Node, change.name()).next().is_none()
     {

@@ -12,7 +12,7 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().creation_timeout))]
     creation_timeout: Span,
-    /// How long a machine may be unhealthy
+    /// How long a machine may be unhealthy; 0 or less for no limit
     #[arg(long = "machine-health-timeout", value_name = "DURATION")]
     #[arg(default_value_t = Span(defaults().health_timeout))]
     health_timeout: Span,
@@ -111,7 +111,6 @@ impl ControllerFlags for MachineFlags {
     const CONCURRENT_SYNCS: u16 = 50;
 
     fn check(&self, _: &ProcessFlags, problems: &mut Problems) {
-        problems.not_negative("machine-health-timeout", self.health_timeout);
         problems.not_negative("machine-drain-timeout", self.drain_timeout);
         problems.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);
         problems.not_negative("machine-max-evict-retries", self.max_evict_retries);

@@ -106,7 +106,6 @@ fn all_failed_checks_are_reported_together() {
         "--leader-elect-lease-duration=2s",
         "--leader-elect-renew-deadline=2s",
         "--leader-elect-resource-lock=endpoints",
-        "--machine-health-timeout=-1s",
         "--machine-max-evict-retries=-1",
         "--machine-pv-eviction-concurrency=0",
         "--machine-safety-apiserver-statuscheck-period=1s",

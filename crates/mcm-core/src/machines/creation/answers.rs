@@ -14,6 +14,9 @@ use crate::time::Backoff;
 
 impl Creation {
     pub(in crate::machines) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
+        if let Call::ListMachines(_) = answer.call {
+            return self.absorb_listing(answer.result);
+        }
         let result = answer.result.map(|reply| match reply {
             CallReply::Vm(vm) => vm,
             _ => Vm::default(),
@@ -39,6 +42,7 @@ impl Creation {
                 }
             },
             Call::InitializeMachine(_) => self.absorb_initialization(pass, result),
+            Call::DeleteMachine(permit) if permit.has_expired() => {}
             Call::DeleteMachine(_) => self.next = Next::GiveUp,
             Call::ListMachines(_) | Call::GetVolumeIds(_) => {}
         }
@@ -55,9 +59,7 @@ impl Creation {
                 complete(pass, Vm::new(error.provider_id, error.node_name)).map(|vm| (vm, true))
             }
             (Err(error), stored) if matches!(error.code, Code::NotFound | Code::Unimplemented) => {
-                let id = &pass.machine.spec.provider_id;
-                // With a provider ID there is a VM, even if its Node's name is not known.
-                match stored.or_else(|| (!id.is_empty()).then(|| Vm::new(id, ""))) {
+                match stored {
                     // No deadline would end the attempts on a lost VM. The health checks will.
                     Some(vm) if error.code == Code::NotFound && identity::has_served(pass) => {
                         Ok((vm, false))
@@ -106,7 +108,7 @@ impl Creation {
         self.next = if needs_initialization { Next::Initialize } else { Next::Finish };
     }
 
-    fn cloud_failed(&mut self, pass: &mut Pass<'_>, error: DriverError) {
+    pub(super) fn cloud_failed(&mut self, pass: &mut Pass<'_>, error: DriverError) {
         let backoff = retry::after_failed_creation(error.code, pass.settings);
         let text = format!("Cloud provider message - {}", description::quote(&error));
         self.failed(pass, error, text, backoff);
@@ -128,10 +130,9 @@ fn complete(pass: &Pass<'_>, mut vm: Vm) -> Result<Vm, DriverError> {
     if vm.node_name.is_empty() {
         vm.node_name = pass.machine.node_name().unwrap_or_default().to_owned();
     }
-    let lacking = match () {
-        () if vm.provider_id.is_empty() => "provider ID",
-        () if vm.node_name.is_empty() && pass.settings.has_target => "node name",
-        () => return Ok(vm),
-    };
-    Err(DriverError::new(Code::Internal, format!("the driver's reply has no {lacking}")))
+    // Without a node name, the Node is found by the ID.
+    if vm.provider_id.is_empty() {
+        return Err(DriverError::new(Code::Internal, "the driver's reply has no provider ID"));
+    }
+    Ok(vm)
 }

@@ -4,15 +4,19 @@
 
 mod answers;
 mod outcome;
+mod search;
 mod user_data;
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::annotation;
 use mcm_api::{Machine, Phase};
-use mcm_provider::Vm;
+use mcm_provider::{Code, DriverError, Vm};
 
 use self::outcome::Setback;
+use self::search::Search;
 use super::class::{Class, ClassProblem};
+use super::guard::{self, Attempt, Ground, Verdict};
+use super::health;
 use super::limits::CreationLimit;
 use super::node::identity;
 use super::pass::Pass;
@@ -20,7 +24,7 @@ use super::retry::Retry;
 use super::token::{self, Token};
 use crate::call::Call;
 use crate::meta::Meta;
-use crate::object::{Kind, ObjectRef};
+use crate::object::Kind;
 use crate::request::Verb;
 use crate::time::seconds;
 
@@ -44,6 +48,8 @@ pub(super) struct Creation {
     retry: Retry,
     /// The latest state that the driver has given, with a VM or with an error.
     last_known_state: String,
+    search: Search,
+    attempt: Attempt,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -61,9 +67,13 @@ pub(super) fn is_unfinished(machine: &Machine) -> bool {
     matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
 }
 
-/// A VM that has served as a Node holds data: no creation timeout may fail it.
-fn binding_limit(pass: &Pass<'_>) -> Option<CreationLimit> {
-    pass.limits.creation.filter(|_| !identity::has_served(pass))
+fn has_joined(pass: &Pass<'_>) -> bool {
+    identity::has_served(pass) || health::can_join(pass)
+}
+
+/// A VM that has joined as a Node holds data: no creation timeout may fail it.
+pub(super) fn binding_limit(pass: &Pass<'_>) -> Option<CreationLimit> {
+    pass.limits.creation.filter(|_| !has_joined(pass))
 }
 
 impl Creation {
@@ -88,7 +98,9 @@ impl Creation {
         if self.next == Next::GiveUp {
             return outcome::fail_for_stale_node(pass);
         }
+        let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
         if self.store_vm(pass)
+            || (is_giving_up && self.search_for_vm(pass))
             || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
         {
             return;
@@ -114,6 +126,7 @@ impl Creation {
             (_, Some(limit))
                 if pass.view.is_calling()
                     && !pass.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
+            (_, Some(_)) if self.search_for_vm(pass) => {}
             (_, Some(limit)) => outcome::time_out(pass, limit),
             (Ok(_), None) if pass.view.is_calling() => {}
             (Ok(class), None) => {
@@ -125,6 +138,10 @@ impl Creation {
 
     /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
     pub(super) fn ask_for_lost_id(&mut self, pass: &mut Pass<'_>) {
+        let is_denied = self.setback.as_ref().is_some_and(Setback::is_denial);
+        if is_denied && self.search_for_vm(pass) {
+            return;
+        }
         if let Some(setback) = self.setback.take() {
             pass.warn("ProviderIDMissing", setback.description());
         }
@@ -154,7 +171,7 @@ impl Creation {
             return;
         }
         let mut value = None;
-        if pass.settings.has_target && (self.next == Next::Create || !identity::has_served(pass)) {
+        if pass.settings.has_target && (self.next == Next::Create || !has_joined(pass)) {
             value = token.ensure(pass);
             if value.is_none() {
                 if let Some(error) = token::failure(pass) {
@@ -177,15 +194,26 @@ impl Creation {
 
     fn call(&mut self, pass: &mut Pass<'_>, call: Call) {
         self.last_call = Some(pass.now);
+        self.search = Search::default();
         pass.plan.call = Some(call);
     }
 
     /// Stores the VM's identity, before anything else is done with it. True while that is open.
     pub(super) fn store_vm(&mut self, pass: &mut Pass<'_>) -> bool {
         let Some(vm) = self.vm().cloned() else { return false };
-        if pass.machine.spec.provider_id.is_empty() && self.takes_a_stale_node(pass, &vm) {
-            self.discard(pass, &vm);
-            return true;
+        if pass.machine.spec.provider_id.is_empty() {
+            let holder = identity::other_holder(pass.view.cluster, &vm.provider_id, pass.machine);
+            if let Some(holder) = holder {
+                self.refuse_duplicate(pass, vm.provider_id, holder);
+                return false;
+            }
+            if self.takes_a_stale_node(pass, &vm) {
+                // The Node may be that of an earlier creation for this very machine.
+                if !self.search_for_vm(pass) {
+                    self.discard(pass, &vm);
+                }
+                return true;
+            }
         }
         let has_target = pass.settings.has_target;
         let writing = pass.edit(|machine| {
@@ -193,7 +221,7 @@ impl Creation {
                 machine.spec.provider_id = vm.provider_id;
             }
             if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
-                machine.set_label(label::NODE, vm.node_name);
+                identity::set_node_name(machine, &vm.node_name);
             }
             if machine.annotation(annotation::PRIORITY).is_none_or(str::is_empty) {
                 machine.set_annotation(annotation::PRIORITY, "3");
@@ -203,8 +231,7 @@ impl Creation {
             return writing;
         };
         pass.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
-        // A write that is refused for good, say for a node name that is no label value, must not
-        // outlast the deadline.
+        // A write that is refused for good must not outlast the deadline.
         match binding_limit(pass).filter(|_| is_unfinished(pass.machine)) {
             Some(limit) if pass.is_due(limit.deadline) => {
                 outcome::time_out(pass, limit);
@@ -218,26 +245,44 @@ impl Creation {
         let node = pass.view.cluster.get(&vm.node_name);
         (is_unfinished(pass.machine) || self.just_made)
             && node.is_some_and(|node| identity::is_stale(node, pass.machine, vm, self.just_made))
+            && identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_none()
+    }
+
+    /// The first machine's VM would go with the second machine.
+    fn refuse_duplicate(&mut self, pass: &mut Pass<'_>, id: String, holder: &Machine) {
+        let message =
+            format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
+        pass.warn(
+            "DuplicateProviderID",
+            super::description::quote(&format!("Not stored: {message}")),
+        );
+        (self.vm, self.failed_id) = (None, id);
+        // A host that is being given back has its ID for a moment longer.
+        let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
+        self.cloud_failed(pass, DriverError::new(code, message));
     }
 
     /// A VM whose Node name is taken can never join, and must not be judged by that Node.
     fn discard(&mut self, pass: &mut Pass<'_>, vm: &Vm) {
-        if pass.view.is_calling()
-            || !pass.view.confirm(ObjectRef::node(&vm.node_name), &mut pass.plan)
-        {
+        if pass.view.is_calling() {
             return;
         }
-        match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
-            Ok(class) => {
-                let mut machine = pass.machine.clone();
-                machine.spec.provider_id = vm.provider_id.clone();
-                let request = pass.request(machine, &class, class.secret(), SignedDuration::MAX);
-                self.call(
-                    pass,
-                    Call::DeleteMachine(crate::machines::DeletionPermit::new(request, pass.now)),
-                );
+        let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            Ok(class) => class,
+            Err(problem) => return outcome::wait_for(pass, &problem),
+        };
+        let (view, settings, ground) =
+            (pass.view, pass.settings, Ground::NameTaken(pass.machine, vm));
+        match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut pass.plan) {
+            Verdict::Allowed(permit) => {
+                self.last_call = Some(pass.now);
+                pass.plan.call = Some(Call::DeleteMachine(*permit));
             }
-            Err(problem) => outcome::wait_for(pass, &problem),
+            Verdict::Open => {}
+            Verdict::Refused(why) => {
+                pass.plan.wake_at(crate::time::after(pass.now, guard::RECHECK));
+                outcome::wait_for(pass, &format!("a VM whose node name is taken is kept: {why}"));
+            }
         }
     }
 }

@@ -47,6 +47,17 @@ impl Setback {
         })
     }
 
+    pub(super) fn is_final(&self) -> bool {
+        self.phase == Phase::Failed
+    }
+
+    /// Whether the driver knows of no VM, as opposed to being in trouble.
+    pub(super) fn is_denial(&self) -> bool {
+        [Code::NotFound, Code::Unimplemented]
+            .iter()
+            .any(|code| code.as_str() == self.operation.error_code)
+    }
+
     pub(super) fn description(self) -> String {
         self.operation.description
     }

@@ -1,9 +1,10 @@
 //! Takes a deleted Machine through its steps: drain, VM, Node, finalizer.
 //!
-//! The stored step may lag behind the work and never leads it. Every step can be repeated, so
-//! only the step to the VM's deletion and every stall are stored.
+//! Every step can be repeated, so only the step to the VM's deletion and every stall are stored.
+//! The stored step is a hint: the guard sends a deletion back to the drain if that is not done.
 
 mod drain;
+mod identify;
 mod node;
 mod vm;
 
@@ -14,15 +15,18 @@ use mcm_api::keys::{finalizer, label};
 use mcm_api::{OperationState, OperationType, Phase};
 use mcm_provider::Vm;
 
+use self::identify::{Identity, Search};
+use self::vm::Denial;
 use super::class::Class;
 use super::description::{self, DeletionStep};
 use super::drain::{Drain, Stall, has_removed};
+use super::guard::{self, Attempt, Ground, Refusal};
 use super::operation::Operation;
 use super::pass::Pass;
 use super::retry::Retry;
 use super::token::Token;
 use crate::meta::Meta;
-use crate::object::Kind;
+use crate::object::{Kind, ObjectRef};
 use crate::request::{ApiError, Reply, Request};
 
 /// What this process knows of a deletion beyond what the Machine stores.
@@ -34,9 +38,16 @@ pub(super) struct Deletion {
     node_seen_absent: bool,
     /// The Node was seen, or looked for by a live read, after the VM had gone.
     node_accounted_for: bool,
-    /// The VM as the driver named it, where the Machine does not.
-    vm: Option<Vm>,
-    asked_for_vm: Option<&'static str>,
+    search: Search,
+    attempt: Attempt,
+    /// The guard has sent the deletion back to the drain, behind the stored step.
+    went_back: bool,
+    /// The guard has refused on its live reads. The Machine shows that until the driver is called.
+    lacks_evidence: bool,
+    denial: Denial,
+    /// Whether the next listing checks a `NotFound`, rather than looks for the VM.
+    was_denied: bool,
+    pub(super) awaits_listing: bool,
     failure: Option<Stall>,
     last_known_state: String,
     retry: Retry,
@@ -61,6 +72,8 @@ pub(super) struct Past<'a> {
 
 enum Outcome {
     Next(DeletionStep, String),
+    /// The guard does not find the Node drained.
+    DrainAgain(Refusal),
     Working,
     Stalled(Stall),
 }
@@ -76,8 +89,8 @@ fn waiting(pass: &mut Pass<'_>, cause: String) -> Outcome {
 
 impl Deletion {
     pub(super) fn advance(&mut self, pass: &mut Pass<'_>, mut past: Past<'_>) {
-        if self.vm.is_none() {
-            self.vm = past.vm.cloned();
+        if self.search.vm.is_none() {
+            self.search.vm = past.vm.cloned();
         }
         if self.last_known_state.is_empty() {
             past.last_known_state.clone_into(&mut self.last_known_state);
@@ -89,13 +102,25 @@ impl Deletion {
         let Some(stored) = stored.filter(|_| *pass.phase() == Phase::Terminating) else {
             return self.begin(pass);
         };
-        let reached = self.reached.take().filter(|(step, _)| *step >= stored);
+        let reached = self.reached.take().filter(|(step, _)| *step >= stored || self.went_back);
         let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
+        let mut has_turned = false;
         loop {
-            match self.run(pass, &mut past, step, &note) {
+            let outcome = match self.run(pass, &mut past, step, &note) {
+                // Within one plan, the drain would only come to the same end again.
+                Outcome::DrainAgain(refusal) if has_turned => vm::refusal_shown(pass, &refusal),
+                outcome => outcome,
+            };
+            match outcome {
                 Outcome::Next(following, how) => {
                     (step, note) = (following, how);
-                    (self.failure, self.retry) = (None, Retry::default());
+                    self.forget_failures();
+                }
+                Outcome::DrainAgain(_) => {
+                    (step, has_turned) = (DeletionStep::Drain, true);
+                    (self.went_back, self.node_seen_absent) = (true, false);
+                    self.lacks_evidence = false;
+                    *past.drain = Drain::default();
                 }
                 Outcome::Working => break,
                 Outcome::Stalled(stall) => {
@@ -136,13 +161,27 @@ impl Deletion {
                 Ok(class) => class,
                 Err(problem) => return waiting(pass, format!("The deletion waits: {problem}")),
             };
+            match self.identify(pass, &class, past.failed_id) {
+                Identity::Settled => {}
+                Identity::Anothers(holder) => return leave_vm_to(pass, &holder, past.token),
+                Identity::Open(outcome) => return outcome,
+            }
+            let objection =
+                || guard::objection(pass.view, pass.settings, Ground::Deletion(pass.machine));
             match step {
-                DeletionStep::FindNode => return self.find_node(pass, &class),
-                DeletionStep::DeleteVm => {
-                    self.vm.get_or_insert_with(|| Vm::new(past.failed_id, ""));
-                    return self.delete_vm(pass, &class, note);
+                DeletionStep::DeleteVm => return self.delete_vm(pass, &class, note),
+                DeletionStep::FindNode if !pass.settings.has_target => {
+                    let note = "Running without target cluster, skipping node drain and volume \
+                                attachment deletion.";
+                    return next(DeletionStep::DeleteVm, note);
                 }
-                _ => {}
+                DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
+                // The pods may be those of the other Machine.
+                _ => {
+                    if let Some(refusal @ Refusal::SharedId(_)) = objection() {
+                        return vm::refusal_shown(pass, &refusal);
+                    }
+                }
             }
         }
         match step {
@@ -223,6 +262,19 @@ fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
     }
     let hooks = description::quote(&hooks.join(", "));
     Some(waiting(pass, format!("The deletion waits for the removal of the annotation {hooks}")))
+}
+
+/// The VM and its Node are another Machine's, so this one has nothing to delete.
+fn leave_vm_to(pass: &mut Pass<'_>, holder: &str, token: &Token) -> Outcome {
+    let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
+    pass.warn("DuplicateProviderID", message);
+    if pass.view.confirm(
+        ObjectRef::new(Kind::Machine, pass.view.cluster.namespace(), holder),
+        &mut pass.plan,
+    ) {
+        release(pass, token);
+    }
+    Outcome::Working
 }
 
 fn release(pass: &mut Pass<'_>, token: &Token) {

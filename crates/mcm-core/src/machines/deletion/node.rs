@@ -18,7 +18,7 @@ use crate::time::seconds;
 
 /// Pods stay bound to the name of a Node that is gone. But the name may be another machine's now.
 pub(super) fn name_to_drain<'a>(pass: &Pass<'a>) -> Option<&'a str> {
-    let name = pass.machine.node_name().filter(|_| pass.settings.has_target)?;
+    let name = pass.node_name().filter(|_| pass.settings.has_target)?;
     (pass.node.is_some() || pass.view.cluster.get::<Node>(name).is_none()).then_some(name)
 }
 
@@ -71,7 +71,7 @@ impl Deletion {
         {
             return Outcome::Working;
         }
-        let Some(name) = pass.machine.node_name() else {
+        let Some(name) = pass.node_name() else {
             let machine = pass.machine.name();
             let note = format!(
                 "Label \"node\" not present on machine {machine:?}, continuing deletion flow."

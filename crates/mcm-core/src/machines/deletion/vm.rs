@@ -1,79 +1,41 @@
-//! The steps of a deletion that call the driver.
+//! The step of a deletion that has the driver delete the VM.
+
+use std::sync::Arc;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, OperationState};
-use mcm_provider::{Code, DriverError, MachineRequest, Vm};
+use mcm_api::OperationState;
+use mcm_api::keys::annotation;
+use mcm_provider::{Code, DriverError, ListRequest, VmList};
 
-use super::{Deletion, Outcome, hook, next};
+use super::{Deletion, Outcome, hook, is_forced, next, waiting};
 use crate::call::{Call, CallReply};
-use crate::label_syntax::is_label;
 use crate::machines::class::Class;
 use crate::machines::description::{DeletionStep, quote};
 use crate::machines::drain::Stall;
+use crate::machines::guard::{self, Attempt, Ground, Refusal, Verdict};
+use crate::machines::health::conditions;
 use crate::machines::metrics;
-use crate::machines::node::identity;
 use crate::machines::pass::Pass;
-use crate::machines::retry::{self, Answer};
+use crate::machines::retry::{self, Answer, Retry};
 use crate::meta::Meta;
-use crate::object::Kind;
-use crate::request::Verb;
-use crate::time::{Backoff, seconds};
+use crate::provider_id::may_be_same_vm;
+use crate::time::{Backoff, after, seconds};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
+const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
+
+/// How far a `NotFound` from `DeleteMachine` has been checked. Credentials of the wrong account
+/// give that answer for every VM.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Denial {
+    #[default]
+    None,
+    Unchecked,
+    /// The Node was ready. The listing is made once it no longer is.
+    NodeIsReady,
+}
 
 impl Deletion {
-    pub(super) fn find_node(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Outcome {
-        // A creation in flight may yet bring a VM, which must be deleted too.
-        if pass.view.is_calling() {
-            return self.await_call(pass);
-        }
-        if !pass.settings.has_target {
-            let note = "Running without target cluster, skipping node drain and volume attachment \
-                        deletion.";
-            return next(DeletionStep::DeleteVm, note);
-        }
-        if pass.machine.node_name().is_some() {
-            return next(DeletionStep::Drain, "");
-        }
-        let cluster = pass.view.cluster;
-        let vm_id = self.vm.as_ref().map_or("", |vm| &vm.provider_id);
-        let known = identity::find_unnamed(cluster, pass.machine)
-            .filter(|node| identity::same_vm(identity::provider_id(node), vm_id) != Some(false));
-        let name = match (known, &self.vm, self.asked_for_vm) {
-            (Some(node), ..) => node.name(),
-            (None, Some(vm), _) => {
-                let node = cluster.get::<Node>(&vm.node_name);
-                let stale = node.is_some_and(|node| {
-                    identity::is_stale(node, pass.machine, vm, self.asked_for_vm.is_none())
-                });
-                if stale { "" } else { &vm.node_name }
-            }
-            (None, None, Some(note)) => return next(DeletionStep::Drain, note),
-            (None, None, None) => return self.call(pass, class, Call::GetMachineStatus),
-        };
-        // A name that is no label value never was this machine's Node.
-        if name.is_empty() || !is_label(label::NODE, name) {
-            return next(DeletionStep::Drain, "");
-        }
-        // A name can stand for several VMs, so a restart must know whose Node was drained.
-        pass.edit(|machine| {
-            machine.set_label(label::NODE, name);
-            self.name_found_vm(machine);
-        });
-        pass.view.failure(Verb::Patch, Kind::Machine).map_or(Outcome::Working, |error| {
-            let note = |cause: &str| format!("The name of the Node cannot be stored: {cause}.");
-            Outcome::Stalled(Stall::quoting(error, note))
-        })
-    }
-
-    fn name_found_vm(&self, machine: &mut Machine) {
-        if let Some(vm) = self.vm.as_ref().filter(|_| machine.spec.provider_id.is_empty()) {
-            machine.spec.provider_id = vm.provider_id.clone();
-        }
-    }
-
     pub(super) fn delete_vm(
         &mut self,
         pass: &mut Pass<'_>,
@@ -83,20 +45,77 @@ impl Deletion {
         if pass.view.is_calling() {
             return self.await_call(pass);
         }
-        if let Some(hook) = hook(pass, annotation::PRE_TERMINATE_HOOK_PREFIX) {
-            return hook;
+        if let Some(outcome) = self.check_denial(pass, class) {
+            return outcome;
         }
-        // This conditional write also proves that no hook was added behind the cache's back.
-        if self.failure.is_none() && self.store_progress(pass, DeletionStep::DeleteVm, note) {
+        let ground = Ground::Deletion(pass.machine);
+        if let Some(refusal) = guard::objection(pass.view, pass.settings, ground) {
+            self.attempt = Attempt::default();
+            return refused(pass, refusal);
+        }
+        if let Some(stalled) = self.await_retry(pass, class) {
+            self.attempt = Attempt::default();
+            return stalled;
+        }
+        // Once the watch shows this write, the cache of Machines is known to be current.
+        self.attempt.begin(pass.view);
+        if self.failure.is_none()
+            && !self.lacks_evidence
+            && self.store_progress(pass, DeletionStep::DeleteVm, note)
+        {
             return Outcome::Working;
         }
-        let now = pass.now;
-        self.call(pass, class, |request| {
-            Call::DeleteMachine(crate::machines::DeletionPermit::new(request, now))
-        })
+        let (view, settings) = (pass.view, pass.settings);
+        match guard::judge(view, settings, class, ground, &mut self.attempt, &mut pass.plan) {
+            Verdict::Allowed(permit) => {
+                (self.denial, self.lacks_evidence) = (Denial::None, false);
+                pass.plan.call = Some(Call::DeleteMachine(*permit));
+                Outcome::Working
+            }
+            Verdict::Open => Outcome::Working,
+            Verdict::Refused(refusal) => {
+                self.lacks_evidence = true;
+                refused(pass, refusal)
+            }
+        }
     }
 
-    fn await_call(&self, pass: &mut Pass<'_>) -> Outcome {
+    /// `None` if the VM's deletion is to be tried, now or after the back-off.
+    fn check_denial(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
+        let ready = pass.node.filter(|node| conditions::is_ready(node) && !is_forced(pass));
+        match (self.denial, ready) {
+            (Denial::None, _) | (Denial::NodeIsReady, Some(_)) => None,
+            (Denial::Unchecked, Some(node)) => {
+                self.denial = Denial::NodeIsReady;
+                let why = format!(
+                    "its Node {} is still ready. Check that the class's Secrets are of the VM's \
+                     account",
+                    node.name()
+                );
+                self.disbelieve(pass, &why);
+                None
+            }
+            // A listing has just shown no VM of this name.
+            _ if pass.machine.spec.provider_id.is_empty() => {
+                self.vm_is_gone(pass, NOT_FOUND);
+                Some(next(DeletionStep::DeleteNode, NOT_FOUND))
+            }
+            _ => {
+                self.denial = Denial::None;
+                self.start_listing(pass, class);
+                Some(Outcome::Working)
+            }
+        }
+    }
+
+    fn disbelieve(&mut self, pass: &mut Pass<'_>, why: &str) {
+        let cause = format!("The deletion waits: the driver does not find the VM, but {why}");
+        pass.warn("DeleteBlocked", cause.clone());
+        self.retry.postpone(pass, DELETE_RETRY);
+        self.failure = Some(Stall { quotes_error: true, ..Stall::waiting(cause) });
+    }
+
+    pub(super) fn await_call(&self, pass: &mut Pass<'_>) -> Outcome {
         let since = pass.operation().last_update_time.as_ref().map_or(pass.now, |time| time.0);
         if self.failure.is_none() && pass.has_lasted(since, seconds(30)) {
             let cause = "The deletion waits for the driver to answer a call".to_owned();
@@ -105,29 +124,54 @@ impl Deletion {
         Outcome::Working
     }
 
-    fn call(
-        &mut self,
-        pass: &mut Pass<'_>,
-        class: &Class<'_>,
-        call: impl FnOnce(MachineRequest) -> Call,
-    ) -> Outcome {
-        // The failure is stored before the next call, which needs the state that came with it.
-        let unstored = pass.operation().state != OperationState::Failed || self.has_new_state(pass);
+    /// The last failure, until it is stored and its back-off is over. The next call needs the
+    /// state that came with it.
+    fn await_retry(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
         let allowed = self.retry.allows_call(pass, class);
-        if let Some(failure) = self.failure.as_ref().filter(|_| unstored || !allowed) {
-            return Outcome::Stalled(failure.clone());
-        }
-        let mut machine = pass.machine.clone();
-        self.name_found_vm(&mut machine);
-        pass.plan.call =
-            Some(call(pass.request(machine, class, class.secret(), SignedDuration::MAX)));
-        Outcome::Working
+        let failure = self.failure.as_ref()?;
+        let unstored = self.has_new_state(pass)
+            || (pass.operation().state != failure.state && !self.lacks_evidence);
+        (unstored || !allowed).then(|| Outcome::Stalled(failure.clone()))
+    }
+
+    /// For calls that change nothing.
+    pub(super) fn call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, call: Call) -> Outcome {
+        self.await_retry(pass, class).unwrap_or_else(|| {
+            pass.plan.call = Some(call);
+            Outcome::Working
+        })
+    }
+
+    pub(super) fn list_vms(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Outcome {
+        self.await_retry(pass, class).unwrap_or_else(|| {
+            self.start_listing(pass, class);
+            Outcome::Working
+        })
+    }
+
+    fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) {
+        let timeout = pass.settings.call_timeout(SignedDuration::MAX);
+        let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
+        pass.plan.call = Some(Call::ListMachines(request));
+        self.awaits_listing = true;
     }
 
     pub(in crate::machines) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
         match (answer.call, answer.result) {
-            (Call::GetMachineStatus(_), Ok(CallReply::Vm(vm))) => self.found(Some(vm), ""),
-            (Call::GetMachineStatus(_), Err(error)) => self.absorb_status_error(pass, error),
+            (Call::GetMachineStatus(_), result) => self.absorb_status(pass, result),
+            (Call::ListMachines(_), result) => {
+                self.awaits_listing = false;
+                let listing = match result {
+                    Ok(CallReply::Listed(vms)) => Ok(vms),
+                    Err(error) if error.code != Code::Unimplemented => Err(error),
+                    _ => Ok(VmList::new()),
+                };
+                match std::mem::take(&mut self.was_denied) {
+                    true => self.absorb_listing_after_denial(pass, listing),
+                    false => self.absorb_search_listing(pass, listing),
+                }
+            }
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => {}
             (Call::DeleteMachine(_), Ok(reply)) => {
                 if let CallReply::Deleted(deleted) = reply {
                     self.keep_state(deleted.last_known_state);
@@ -141,7 +185,8 @@ impl Deletion {
                 let failed = format!("VM deletion failed due to - {}.", quote(&error));
                 let note = match error.code {
                     Code::NotFound => {
-                        return self.vm_is_gone(pass, "VM not found. Continuing deletion flow.");
+                        (self.denial, self.was_denied) = (Denial::Unchecked, true);
+                        return;
                     }
                     code if code.is_transient() => {
                         format!("{failed} However, will re-try in the next resync.")
@@ -154,32 +199,22 @@ impl Deletion {
         }
     }
 
-    fn absorb_status_error(&mut self, pass: &mut Pass<'_>, error: DriverError) {
-        let failed =
-            "Error occurred with decoding machine error status while getting VM status, aborting";
-        match error.code {
-            Code::Unimplemented => self.found(None, ""),
-            Code::NotFound => {
-                self.found(None, "VM was not found at provider. Moving forward to node drain.");
+    fn absorb_listing_after_denial(
+        &mut self,
+        pass: &mut Pass<'_>,
+        listing: Result<VmList, DriverError>,
+    ) {
+        let (own_id, own_name) = (&pass.machine.spec.provider_id, pass.machine.name());
+        let is_own = |(id, name): (&String, &String)| {
+            id == own_id || (name == own_name && may_be_same_vm(id, own_id))
+        };
+        match listing {
+            Ok(vms) if vms.iter().any(is_own) => self.disbelieve(pass, "it still lists it"),
+            Err(error) if !is_forced(pass) => {
+                self.disbelieve(pass, &format!("it cannot list the VMs: {}", quote(&error)));
             }
-            Code::Uninitialized => self.found(
-                Some(Vm::new(error.provider_id, error.node_name)),
-                "VM instance was not initialized. Moving forward to node drain.",
-            ),
-            code if code.is_transient() => {
-                let note = format!("{failed} with retry. {}", quote(&error));
-                self.failed(pass, note, retry::TRANSIENT);
-            }
-            _ => {
-                let note = format!("{failed} without retry. machine code: {}", quote(&error));
-                self.failed(pass, note, retry::fixed(retry::MEDIUM));
-            }
+            _ => self.vm_is_gone(pass, NOT_FOUND),
         }
-    }
-
-    fn found(&mut self, vm: Option<Vm>, note: &'static str) {
-        self.vm = vm;
-        self.asked_for_vm = Some(note);
     }
 
     fn vm_is_gone(&mut self, pass: &Pass<'_>, note: &str) {
@@ -187,10 +222,14 @@ impl Deletion {
         self.reached = Some((DeletionStep::DeleteNode, note.to_owned()));
     }
 
-    fn failed(&mut self, pass: &mut Pass<'_>, note: String, backoff: Backoff) {
+    pub(super) fn failed(&mut self, pass: &mut Pass<'_>, note: String, backoff: Backoff) {
         self.retry.postpone(pass, backoff);
         let (cause, state) = (note.clone(), OperationState::Failed);
         self.failure = Some(Stall { note, cause, state, quotes_error: true });
+    }
+
+    pub(super) fn forget_failures(&mut self) {
+        (self.failure, self.retry) = (None, Retry::default());
     }
 
     pub(super) fn has_new_state(&self, pass: &Pass<'_>) -> bool {
@@ -201,5 +240,30 @@ impl Deletion {
         if !state.is_empty() {
             self.last_known_state = state;
         }
+    }
+}
+
+fn refused(pass: &mut Pass<'_>, refusal: Refusal) -> Outcome {
+    match &refusal {
+        Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
+            if pass.node_name() == Some(node) =>
+        {
+            Outcome::DrainAgain(refusal)
+        }
+        Refusal::Hook(_) => {
+            hook(pass, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
+        }
+        _ => refusal_shown(pass, &refusal),
+    }
+}
+
+pub(super) fn refusal_shown(pass: &mut Pass<'_>, refusal: &Refusal) -> Outcome {
+    pass.plan.wake_at(after(pass.now, guard::RECHECK));
+    match waiting(pass, format!("The deletion waits: {refusal}")) {
+        Outcome::Stalled(stall) => {
+            let quotes_error = matches!(refusal, Refusal::Unreadable(_));
+            Outcome::Stalled(Stall { quotes_error, ..stall })
+        }
+        other => other,
     }
 }

@@ -7,11 +7,11 @@ use mcm_provider::Code;
 use super::lacks_class;
 use crate::machines::node::identity;
 use crate::machines::pass::Pass;
-use crate::machines::{description, health, retry};
+use crate::machines::{creation, description, health, retry};
 use crate::survey::Explanation;
 
 pub(super) fn of_vm(pass: &Pass<'_>, answer: &mut Explanation) {
-    if let Some(limit) = pass.limits.creation.filter(|_| !identity::has_served(pass)) {
+    if let Some(limit) = creation::binding_limit(pass) {
         answer.until("creation deadline", limit.deadline, "the machine fails");
     }
     let operation = pass.operation();

@@ -5,9 +5,10 @@ use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
 
 use crate::machines::description;
 use crate::machines::health::outage::is_unreachable;
-use crate::machines::health::replacement::Replacements;
-use crate::machines::health::{complaints, is_healthy};
+use crate::machines::health::replacement::{Cause, Replacements};
+use crate::machines::health::{complaints, deleted_node, is_healthy};
 use crate::machines::pass::Pass;
+use crate::meta::Meta;
 use crate::survey::Explanation;
 use crate::time::after;
 
@@ -27,7 +28,10 @@ pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanatio
         state
     };
     if pass.limits.health_timeout_disabled {
-        answer.then("No timeout runs, because spec.disableHealthTimeout is set.");
+        answer.then(match pass.limits.health.is_positive() {
+            true => "No timeout runs, because spec.disableHealthTimeout is set.",
+            false => "No timeout runs, because the health timeout is zero or less.",
+        });
         return;
     }
     let ends = after(pass.phase_since(), pass.limits.health);
@@ -39,14 +43,33 @@ pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanatio
         answer.then("The suspected outage is over, so a whole new health timeout starts.");
     } else if pass.now < ends {
         answer.until("health timeout", ends, "the machine fails, when it is its turn");
-    } else if let Err(why) = Replacements::default().take_turn(pass) {
+    } else if let Err(why) = Replacements::default().take_turn(pass, Cause::Unhealthy) {
         let state = format!("{state} The health timeout has passed, but {why}.");
         answer.suffers("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
         answer.advise(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
     } else {
         answer.until("health timeout", ends, "the machine fails");
+        answer.then(
+            "A controller that has just started, or regained an API server, first watches it for \
+             up to 5 minutes.",
+        );
     }
     if is_unreachable(pass.node) {
         answer.then("It fails without waiting if the cloud confirms that its VM has vanished.");
     }
+}
+
+pub(super) fn of_deleted_node(pass: &mut Pass<'_>, is_held: bool, answer: &mut Explanation) {
+    if is_held {
+        answer.suffers("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
+        answer
+            .waits_for("A person. A Node's deletion cannot be undone, but its pods keep running.");
+    } else {
+        let why = Replacements::default().take_turn(pass, Cause::DeletedNode).err();
+        let why = why.map(|why| format!(", but {why}")).unwrap_or_default();
+        answer.suffers("ReplacementWaiting", format!("Its Node was deleted{why}."));
+        answer.waits_for("Its turn to be replaced.");
+    }
+    let command = format!("kubectl delete machine {}", pass.machine.name());
+    answer.offer("Drain the Node and replace the machine now", command);
 }

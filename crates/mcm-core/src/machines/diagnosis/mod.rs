@@ -8,7 +8,7 @@ use mcm_api::{Machine, OperationType, Phase};
 
 use super::class::{Class, ClassProblem};
 use super::health::outage::Outage;
-use super::health::{complaints, is_healthy};
+use super::health::{complaints, deleted_node, is_healthy};
 use super::pass::Pass;
 use super::{MachineSettings, in_place, life};
 use crate::cluster::Cluster;
@@ -26,7 +26,7 @@ pub(crate) struct Examiner {
 
 impl Examiner {
     pub(crate) fn new(cluster: &Cluster, settings: MachineSettings) -> Self {
-        let mut outage = Outage::new(settings.outage_threshold_percent);
+        let mut outage = Outage::new(&settings);
         outage.count_all_once(cluster);
         Self { settings, outage }
     }
@@ -44,6 +44,8 @@ impl Examiner {
             let state = "The label node is missing, so its health is not judged. No timeout runs.";
             answer.suffers("NodeUnknown", state).waits_for("The label.");
             answer.advise("Label the Machine with node= and the name of its Node");
+        } else if let Some(is_held) = deleted_node::is_held(pass) {
+            health::of_deleted_node(pass, is_held, answer);
         } else {
             self.examine_phase(pass, answer);
         }

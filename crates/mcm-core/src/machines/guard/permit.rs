@@ -22,7 +22,7 @@ pub struct DeletionPermit {
 }
 
 impl DeletionPermit {
-    pub(in crate::machines) fn new(request: MachineRequest, oldest_evidence: Timestamp) -> Self {
+    pub(super) fn new(request: MachineRequest, oldest_evidence: Timestamp) -> Self {
         Self { request, oldest_evidence, in_time: Arc::default() }
     }
 

@@ -16,6 +16,10 @@ pub(in crate::machines) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a No
     of(node).iter().find(|condition| condition.type_ == kind)
 }
 
+pub(in crate::machines) fn is_ready(node: &Node) -> bool {
+    find(node, READY).is_some_and(|ready| ready.status == "True")
+}
+
 /// Whether the lists differ in more than heartbeats, messages and incidental reasons.
 pub(in crate::machines) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
     let alike = |x: &NodeCondition, y: &NodeCondition| {

@@ -1,6 +1,8 @@
 //! Moves a machine between `Pending`, `Running`, `Unknown` and `Failed` as its Node fares.
 
 pub(super) mod conditions;
+pub(super) mod deleted_node;
+mod group;
 pub(super) mod outage;
 pub(super) mod replacement;
 mod timeout;
@@ -11,6 +13,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, taint};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
+use self::outage::Outage;
 use self::replacement::Replacements;
 use self::vanish::Inquiry;
 use super::node::identity;
@@ -25,14 +28,20 @@ use crate::request::Verb;
 
 /// What judging a machine's health needs beyond the machine itself.
 pub(super) struct Watch<'a> {
-    /// Whether the outage brake protects the machine.
-    pub(super) braked: bool,
+    pub(super) outage: &'a Outage,
     pub(super) replacements: &'a mut Replacements,
     pub(super) inquiry: &'a mut Option<Box<Inquiry>>,
 }
 
-pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, mut watch: Watch<'_>) {
-    let inquiry = watch.inquiry.take();
+/// `node_is_deleted` suspends the health timeout, since that deletion decides when the machine goes.
+pub(super) fn judge(
+    pass: &mut Pass<'_>,
+    token: &Token,
+    mut watch: Watch<'_>,
+    node_is_deleted: bool,
+) {
+    let inquiry = watch.inquiry.take_if(|_| !node_is_deleted);
+    let braked = watch.outage.brakes(pass.machine);
     let healthy = is_healthy(pass);
     let never_joined = pass.operation().type_ == OperationType::Create
         && pass.operation().state != OperationState::Successful;
@@ -48,6 +57,8 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, mut watch: Watch<'_>) {
         // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
         Phase::Failed if in_place::is_unfinished(pass) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),
+        Phase::Unknown if !healthy && node_is_deleted => {}
+        Phase::InPlaceUpdateFailed if node_is_deleted => {}
         Phase::Unknown if !healthy => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
         Phase::InPlaceUpdateFailed => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
         Phase::Unknown
@@ -69,10 +80,8 @@ pub(super) fn judge(pass: &mut Pass<'_>, token: &Token, mut watch: Watch<'_>) {
     }
     // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
     let machine = pass.machine;
-    if watch.braked
-        || pass.node.is_some_and(|node| hold::is_held_for(node, machine, Reason::Outage))
-    {
-        pass.edit_node(|node| hold::keep(node, machine, Reason::Outage, watch.braked));
+    if braked || pass.node.is_some_and(|node| hold::is_held_for(node, machine, Reason::Outage)) {
+        pass.edit_node(|node| hold::keep(node, machine, Reason::Outage, braked));
     }
 }
 
@@ -105,7 +114,7 @@ pub(super) fn awaits_critical_components(node: &Node) -> bool {
     taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
 }
 
-fn can_join(pass: &Pass<'_>) -> bool {
+pub(super) fn can_join(pass: &Pass<'_>) -> bool {
     is_healthy(pass) && !pass.node.is_some_and(awaits_critical_components)
 }
 
@@ -136,7 +145,10 @@ fn await_join(pass: &mut Pass<'_>) {
     if identity::has_served(pass) {
         return become_unknown(pass);
     }
-    if !pass.confirm_node() {
+    // A Node that exists may have been kept from joining by the outage that we have just left.
+    if (pass.node.is_some() && !pass.is_due_as_watched(limit.deadline, limit.timeout))
+        || !pass.confirm_node()
+    {
         return;
     }
     let text = description::failed_to_join(pass.machine.name(), limit.timeout);

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
-use mcm_api::keys::label;
+use mcm_api::{Machine, Phase};
 
-use super::conditions;
+use super::{conditions, group};
 use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
+use crate::machines::MachineSettings;
 use crate::machines::node::identity;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
@@ -34,12 +34,14 @@ pub(in crate::machines) struct Outage {
 struct Member {
     group: Option<String>,
     unreachable: bool,
+    node_deleted: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Tally {
     joined: u64,
     unreachable: u64,
+    nodes_deleted: u64,
 }
 
 impl Tally {
@@ -53,13 +55,17 @@ impl Tally {
         self.joined = self.joined.saturating_add_signed(by);
         self.unreachable =
             self.unreachable.saturating_add_signed(by * i64::from(member.unreachable));
+        self.nodes_deleted =
+            self.nodes_deleted.saturating_add_signed(by * i64::from(member.node_deleted));
     }
 }
 
-/// Nothing is heard from the kubelet. One that reports trouble is reachable.
+/// Nothing is heard from the kubelet of a machine that has joined, or it has no Node to report to.
+/// One that reports trouble is reachable.
 pub(in crate::machines) fn is_unreachable(node: Option<&Node>) -> bool {
-    let ready = node.and_then(|node| conditions::find(node, conditions::READY));
-    ready.is_some_and(|ready| ready.status == "Unknown")
+    node.is_none_or(|node| {
+        conditions::find(node, conditions::READY).is_some_and(|ready| ready.status == "Unknown")
+    })
 }
 
 /// Whether live lists have just shown what the brake counts, if it could concern this machine. A
@@ -68,21 +74,28 @@ pub(super) fn confirm_counts(pass: &mut Pass<'_>) -> bool {
     // One after the other, so that the slower list does not outlast the other's validity.
     let is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
     pass.settings.outage_threshold_percent == 0
-        || !is_unreachable(pass.node)
+        || !(is_unreachable(pass.node) || pass.node.is_some_and(Meta::is_deleting))
         || [Kind::Node, Kind::Machine].into_iter().all(is_listed)
 }
 
 fn member(cluster: &Cluster, machine: &Machine) -> Option<Member> {
     let node = identity::node_of(cluster, machine);
+    // A failure that is kept says nothing about the network today.
     let counts = !machine.is_deleting()
+        && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
         && retention::once_joined(machine, node);
-    let group = || machine.label(label::GROUP).map(str::to_owned);
-    counts.then(|| Member { group: group(), unreachable: is_unreachable(node) })
+    counts.then(|| Member {
+        group: group::name(cluster, machine).map(str::to_owned),
+        unreachable: is_unreachable(node),
+        node_deleted: node.is_none_or(Meta::is_deleting),
+    })
 }
 
 impl Outage {
-    pub(in crate::machines) fn new(threshold_percent: u8) -> Self {
+    pub(in crate::machines) fn new(settings: &MachineSettings) -> Self {
+        let threshold_percent =
+            if settings.has_target { settings.outage_threshold_percent } else { 0 };
         Self { threshold_percent, ..Self::default() }
     }
 
@@ -109,12 +122,14 @@ impl Outage {
         }
         let groups = [members.get(name), new.as_ref()].map(|m| m.and_then(|m| m.group.clone()));
         let brakes = |this: &Self| {
-            [None, groups[0].as_deref(), groups[1].as_deref()].map(|group| this.is_suspected(group))
+            [None, groups[0].as_deref(), groups[1].as_deref()]
+                .map(|group| (this.is_suspected(group), this.is_mass_deletion(group)))
         };
         let before = brakes(self);
         self.replace(name, new);
         if before != brakes(self) {
-            let unreachable = self.members.iter().flatten().filter(|(_, m)| m.unreachable);
+            let unreachable =
+                self.members.iter().flatten().filter(|(_, m)| m.unreachable || m.node_deleted);
             wake.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
         }
     }
@@ -135,10 +150,29 @@ impl Outage {
         members.extend(new.map(|member| (name.to_owned(), member)));
     }
 
+    fn tallies(&self, group: Option<&str>) -> impl Iterator<Item = &Tally> {
+        group.and_then(|group| self.groups.get(group)).into_iter().chain([&self.namespace])
+    }
+
     fn is_suspected(&self, group: Option<&str>) -> bool {
-        let mut tallies =
-            group.and_then(|g| self.groups.get(g)).into_iter().chain([&self.namespace]);
-        tallies.any(|tally| tally.is_outage(self.threshold_percent))
+        self.tallies(group).any(|tally| tally.is_outage(self.threshold_percent))
+    }
+
+    fn is_mass_deletion(&self, group: Option<&str>) -> bool {
+        self.tallies(group).any(|tally| {
+            Tally { unreachable: tally.nodes_deleted, ..*tally }.is_outage(self.threshold_percent)
+        })
+    }
+
+    /// Whether the namespace has enough machines for the brake.
+    pub(super) fn could_engage(&self) -> bool {
+        self.threshold_percent > 0 && self.namespace.joined >= MIN_UNREACHABLE
+    }
+
+    /// Whether as many Nodes are deleted around this machine as the brake needs.
+    pub(super) fn sees_mass_deletion(&self, machine: &Machine) -> bool {
+        let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        self.is_mass_deletion(member.and_then(|member| member.group.as_deref()))
     }
 
     /// Whether the health timeout must spare this machine.
@@ -152,10 +186,9 @@ impl Outage {
     pub(in crate::machines) fn suspicions(&self) -> impl Iterator<Item = (&str, bool)> {
         let groups =
             self.groups.keys().filter(|name| !name.is_empty()).map(|name| Some(name.as_str()));
-        [None]
-            .into_iter()
-            .chain(groups)
-            .map(|group| (group.unwrap_or_default(), self.is_suspected(group)))
+        [None].into_iter().chain(groups).map(|group| {
+            (group.unwrap_or_default(), self.is_suspected(group) || self.is_mass_deletion(group))
+        })
     }
 }
 
@@ -173,7 +206,7 @@ mod tests {
             (10, 20, 55, false),
             (20, 20, 0, false),
         ] {
-            let suspected = Tally { joined, unreachable }.is_outage(threshold);
+            let suspected = Tally { joined, unreachable, nodes_deleted: 0 }.is_outage(threshold);
             assert_eq!(suspected, want, "{unreachable} of {joined} at {threshold}%");
         }
     }

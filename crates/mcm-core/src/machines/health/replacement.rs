@@ -1,13 +1,15 @@
-//! Limits how many machines of a group the health timeout fails at a time, so that no outage
-//! empties a pool.
+//! Limits how many machines of a group are replaced at a time for their health or for a deleted
+//! Node, so that no outage and no slip empties a pool.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineSet, Phase};
 
+use super::group;
+use crate::cluster::Cluster;
 use crate::engine::{Key, Queue};
-use crate::index::Index;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::object::Kind;
@@ -15,11 +17,24 @@ use crate::preserve;
 use crate::replacement_limit::ReplacementLimit;
 use crate::request::Scope;
 use crate::retention;
+use crate::time::{after, minutes};
+
+/// A Node that is deleted this soon after another of its group is no single one.
+const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::machines) enum Cause {
+    Unhealthy,
+    /// The machine may be at work, so it also waits for successors that do not exist yet.
+    DeletedNode,
+}
 
 #[derive(Default)]
 pub(in crate::machines) struct Replacements {
-    /// By group: the machines whose write of `Failed` is planned and not yet seen.
-    failing: BTreeMap<String, BTreeSet<String>>,
+    /// The machines whose failure or deletion is planned and not yet seen.
+    failing: BTreeSet<String>,
+    /// By group: the last machine that went for its deleted Node, and when.
+    deleted_nodes: BTreeMap<String, (String, Timestamp)>,
     /// By group: the machines to wake when it has room again.
     waiting: BTreeMap<String, BTreeSet<String>>,
 }
@@ -63,10 +78,10 @@ fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
 
 /// How many machines the group's sets have yet to make. Those that arrive may be the successors of
 /// machines that are long gone, and then those that leave are further replacements.
-fn vacancies(pass: &Pass<'_>, group: &str, leaving: &BTreeSet<&str>) -> usize {
+fn vacancies(pass: &Pass<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) -> usize {
     let cluster = pass.view.cluster;
     let mut staying = BTreeMap::<&str, usize>::new();
-    for member in cluster.find::<Machine>(Index::Group, group) {
+    for member in members {
         if let Some(set) = member.controller() {
             *staying.entry(&set.name).or_default() += usize::from(!leaving.contains(member.name()));
         }
@@ -80,76 +95,99 @@ fn vacancies(pass: &Pass<'_>, group: &str, leaving: &BTreeSet<&str>) -> usize {
 
 /// Whether a live list has just shown the machine's group. Others delete and create its members.
 pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
-    let Some(group) = pass.machine.label(label::GROUP) else { return true };
-    let labels = BTreeMap::from([(label::GROUP.to_owned(), group.to_owned())]);
-    pass.view.list(Scope::Labelled(Kind::Machine, labels), &mut pass.plan).is_some()
+    group::name(pass.view.cluster, pass.machine).is_none()
+        || pass.view.list(Scope::All(Kind::Machine), &mut pass.plan).is_some()
+}
+
+/// The names under which the machine waits, and under which it wakes those that wait.
+fn group_names<'a>(cluster: &'a Cluster, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
+    group::name(cluster, machine).into_iter().chain(machine.label(label::GROUP))
 }
 
 impl Replacements {
     /// Takes one of the group's turns, or says why there is none.
-    pub(in crate::machines) fn take_turn(&mut self, pass: &mut Pass<'_>) -> Result<(), String> {
-        let machine = pass.machine;
-        let group = machine.label(label::GROUP).filter(|_| !retention::is_retained(machine));
-        let Some(group) = group else { return Ok(()) };
+    pub(in crate::machines) fn take_turn(
+        &mut self,
+        pass: &mut Pass<'_>,
+        cause: Cause,
+    ) -> Result<(), String> {
+        let (cluster, machine) = (pass.view.cluster, pass.machine);
+        let members = group::members(cluster, machine);
+        if members.is_empty() || retention::is_retained(machine) {
+            return Ok(());
+        }
         // Two failed updates would otherwise wait for each other for ever.
         let both_failed_updates = |other: &Machine| {
             [other, machine]
                 .iter()
                 .all(|m| *m.phase() == Phase::InPlaceUpdateFailed && !m.is_deleting())
         };
-        let failing = self.failing.get(group).into_iter().flatten().map(String::as_str);
-        let mut leaving: BTreeSet<&str> = failing.filter(|name| *name != machine.name()).collect();
-        let mut arriving = BTreeSet::new();
-        let mut size = 0;
-        for member in pass.view.cluster.find::<Machine>(Index::Group, group) {
-            size += usize::from(!member.is_deleting() && !retention::is_retained(member));
-            match part(member)
-                .filter(|_| member.id() != machine.id() && !both_failed_updates(member))
-            {
+        let (mut leaving, mut arriving) = (BTreeSet::new(), BTreeSet::new());
+        for member in members.iter().filter(|member| member.id() != machine.id()) {
+            let is_failing = self.failing.contains(member.name());
+            match part(member).filter(|_| !both_failed_updates(member)) {
+                _ if is_failing => leaving.insert(member.name()),
                 Some(Part::Leaving) => leaving.insert(member.name()),
                 Some(Part::Arriving) => arriving.insert(member.name()),
                 None => false,
             };
         }
-        let limit = limit(pass, size);
-        let to_come = vacancies(pass, group, &leaving).min(leaving.len());
-        if leaving.len().max(arriving.len() + to_come) < limit {
-            self.failing.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
+        let stays = |member: &&&Machine| !member.is_deleting() && !retention::is_retained(member);
+        let limit = limit(pass, members.iter().filter(stays).count());
+        let to_come = match (vacancies(pass, &members, &leaving), cause) {
+            (vacant, Cause::Unhealthy) => vacant.min(leaving.len()),
+            (vacant, Cause::DeletedNode) => vacant,
+        };
+        if leaving.len().max(arriving.len().saturating_add(to_come)) < limit {
+            self.failing.insert(machine.name().to_owned());
             return Ok(());
         }
         let why = match leaving.first().or(arriving.first()) {
             Some(other) => {
                 format!("its group replaces {limit} at a time, and {other} is not running")
             }
-            None => "its group's limit for replacements is 0".to_owned(),
+            None if limit == 0 => "its group's limit for replacements is 0".to_owned(),
+            None => format!("its group replaces {limit} at a time, and a successor is missing"),
         };
-        self.waiting.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
+        self.give_up_turn(machine);
+        for group in group_names(cluster, machine) {
+            self.waiting.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
+        }
         Err(why)
     }
 
     pub(in crate::machines) fn give_up_turn(&mut self, machine: &Machine) -> bool {
-        let Some(group) = machine.label(label::GROUP) else { return false };
-        let had_turn =
-            self.failing.get_mut(group).is_some_and(|names| names.remove(machine.name()));
-        if had_turn {
-            self.failing.retain(|_, names| !names.is_empty());
-        }
-        had_turn
+        self.failing.remove(machine.name())
+    }
+
+    pub(super) fn note_deleted_node(&mut self, pass: &Pass<'_>) {
+        let Some(group) = group::name(pass.view.cluster, pass.machine) else { return };
+        self.failing.insert(pass.machine.name().to_owned());
+        self.deleted_nodes.retain(|_, (_, at)| pass.now < after(*at, DELETIONS_RELATED_FOR));
+        self.deleted_nodes.insert(group.to_owned(), (pass.machine.id().to_owned(), pass.now));
+    }
+
+    /// Whether another machine of the group has just gone for its deleted Node.
+    pub(super) fn follows_deleted_node(&self, pass: &Pass<'_>) -> bool {
+        let group = group::name(pass.view.cluster, pass.machine);
+        group.and_then(|group| self.deleted_nodes.get(group)).is_some_and(|(uid, at)| {
+            uid != pass.machine.id() && pass.now < after(*at, DELETIONS_RELATED_FOR)
+        })
     }
 
     pub(in crate::machines) fn changed(
         &mut self,
+        cluster: &Cluster,
         old: &Machine,
         new: Option<&Machine>,
         wake: &mut Vec<Key>,
     ) {
-        let Some(group) = old.label(label::GROUP) else { return };
-        let new = new.filter(|new| new.id() == old.id() && new.label(label::GROUP) == Some(group));
+        let new = new.filter(|new| new.id() == old.id());
         let moved_on = new.is_none_or(|new| new.phase() != old.phase() || new.is_deleting());
         let had_turn = (moved_on && self.give_up_turn(old)) || part(old).is_some();
         if had_turn && new.and_then(part).is_none() {
-            let waiting = self.waiting.remove(group).into_iter().flatten();
-            wake.extend(waiting.map(|name| Queue::Machine.key(&name)));
+            let waiting = group_names(cluster, old).filter_map(|group| self.waiting.remove(group));
+            wake.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));
         }
     }
 }

@@ -3,6 +3,7 @@
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::outage::{self, is_unreachable};
+use super::replacement::Cause;
 use super::vanish::Inquiry;
 use super::{Watch, complaints, replacement};
 use crate::machines::description;
@@ -21,10 +22,10 @@ pub(super) fn await_health(
     if pass.limits.health_timeout_disabled {
         return false;
     }
-    let name = pass.machine.name();
+    let (name, braked) = (pass.machine.name(), watch.outage.brakes(pass.machine));
     if is_unreachable(pass.node) && !retention::is_retained(pass.machine) {
         let inquiry = watch.inquiry.insert(inquiry.unwrap_or_default());
-        if inquiry.has_vanished(pass, watch.braked) {
+        if inquiry.has_vanished(pass, braked) {
             fail(
                 pass,
                 format!(
@@ -34,11 +35,13 @@ pub(super) fn await_health(
             return false;
         }
     }
-    if follow_brake(pass, watch.braked) || !pass.has_lasted(pass.phase_since(), pass.limits.health)
+    let timeout = pass.limits.health;
+    if follow_brake(pass, braked)
+        || !pass.is_due_as_watched(after(pass.phase_since(), timeout), timeout)
     {
         return false;
     }
-    if let Err(why) = watch.replacements.take_turn(pass) {
+    if let Err(why) = watch.replacements.take_turn(pass, Cause::Unhealthy) {
         let message = format!("The health timeout has passed, but the machine is kept: {why}");
         pass.warn("ReplacementWaiting", message);
         pass.plan.wake_at(after(pass.now, minutes(1)));

@@ -8,10 +8,10 @@ use mcm_provider::{Code, ListRequest, VmList};
 
 use crate::call::{Call, CallReply};
 use crate::machines::class::Class;
-use crate::machines::node::identity;
 use crate::machines::pass::Pass;
 use crate::machines::retry::Answer;
 use crate::meta::Meta;
+use crate::provider_id::{may_be_same_vm, same_vm};
 use crate::time::{Backoff, after, jitter, minutes, seconds};
 
 const PACE: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
@@ -26,11 +26,17 @@ pub(in crate::machines) struct Inquiry {
     /// `NotFound` answers in a row.
     not_found: u32,
     needs_list: bool,
+    is_urgent: bool,
     /// Set once a listing has omitted the VM: whether it showed another Machine's.
     list_showed_others: Option<bool>,
 }
 
 impl Inquiry {
+    /// Asks without the usual delay, for a Node that someone has already given up.
+    pub(super) fn hurry(&mut self, now: Timestamp) {
+        (self.next, self.is_urgent) = (Some(now), true);
+    }
+
     /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
     pub(super) fn has_vanished(&mut self, pass: &mut Pass<'_>, braked: bool) -> bool {
         if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
@@ -66,7 +72,11 @@ impl Inquiry {
     fn schedule(&mut self, pass: &Pass<'_>) -> Timestamp {
         self.rounds = self.rounds.saturating_add(1);
         // A first `NotFound` deserves a quick second look.
-        let wait = PACE.after_failures(if self.not_found == 1 { 1 } else { self.rounds });
+        let wait = match self.not_found {
+            1 if self.is_urgent => seconds(1),
+            1 => PACE.first,
+            _ => PACE.after_failures(self.rounds),
+        };
         *self.next.insert(after(pass.now, jitter(wait, pass.machine.id())))
     }
 
@@ -83,8 +93,7 @@ impl Inquiry {
             {
                 let known = |(id, name): (&String, &String)| {
                     let machine = pass.view.cluster.get::<Machine>(name);
-                    machine
-                        .is_some_and(|m| identity::same_vm(id, &m.spec.provider_id) == Some(true))
+                    machine.is_some_and(|m| same_vm(id, &m.spec.provider_id) == Some(true))
                 };
                 self.list_showed_others = Some(vms.iter().any(known));
             }
@@ -95,6 +104,5 @@ impl Inquiry {
 
 fn shows(vms: &VmList, machine: &Machine) -> bool {
     let id = &machine.spec.provider_id;
-    vms.iter()
-        .any(|(listed, name)| name == machine.name() || identity::same_vm(listed, id) == Some(true))
+    vms.iter().any(|(listed, name)| name == machine.name() || may_be_same_vm(listed, id))
 }

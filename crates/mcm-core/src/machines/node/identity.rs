@@ -1,64 +1,157 @@
-//! Whether a Node is a machine's own. Clouds reuse node names.
+//! Which Node is a machine's own. The provider ID decides; names and labels are hints, because
+//! people mistype them and clouds reuse them.
+
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
 use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, Phase};
 use mcm_provider::Vm;
 
 use crate::cluster::Cluster;
 use crate::index::Index;
 use crate::label_syntax::is_label;
+use crate::machines::health::conditions;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
+use crate::provider_id::{self, of_node};
 use crate::time::{after, seconds};
 
-pub(in crate::machines) fn provider_id(node: &Node) -> &str {
-    node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default()
-}
-
-/// `None` if either ID is empty. Drivers and kubelets spell all but the last segment differently.
-pub(in crate::machines) fn same_vm(a: &str, b: &str) -> Option<bool> {
-    fn tail(id: &str) -> Option<&str> {
-        id.rsplit('/').find(|segment| !segment.is_empty())
+/// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.
+pub(in crate::machines) fn runs_on(cluster: &Cluster, node: &Node, id: &str) -> Option<bool> {
+    let on_node = of_node(node);
+    match provider_id::same_vm(on_node, id)? {
+        true if on_node.eq_ignore_ascii_case(id) => Some(true),
+        // A last segment that several VMs share, such as `0`, identifies none of them.
+        true => {
+            let key = provider_id::key(id)?;
+            let mut nodes = cluster.find::<Node>(Index::Vm, &key);
+            let mut machines = cluster.find::<Machine>(Index::Vm, &key);
+            let is_shared = nodes.any(|other| of_node(other) != on_node)
+                || machines.any(|other| other.spec.provider_id != id);
+            (!is_shared).then_some(true)
+        }
+        false => provider_id::have_one_scheme(on_node, id).then_some(false),
     }
-    Some(tail(a)?.eq_ignore_ascii_case(tail(b)?))
 }
 
-pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
-    let node = cluster.get::<Node>(machine.node_name()?)?;
-    // A deletion can be stalled for long enough to see its Node's name pass to a stranger.
-    let is_strangers = machine.is_deleting()
-        && same_vm(provider_id(node), &machine.spec.provider_id) == Some(false)
-        && node.name() != machine.name()
-        && node.label(label::MACHINE_NAME) != Some(machine.name());
-    (!is_strangers && !is_anothers(cluster, node, machine)).then_some(node)
+/// The Nodes that run on a VM. There are several only if its kubelet has changed its name.
+pub(in crate::machines) fn nodes_on<'a>(
+    cluster: &'a Cluster,
+    id: &'a str,
+) -> impl Iterator<Item = &'a Node> {
+    let found = provider_id::key(id).map(|key| cluster.find::<Node>(Index::Vm, &key));
+    let nodes = found.into_iter().flatten().map(Arc::as_ref);
+    nodes.filter(move |node| runs_on(cluster, node, id) == Some(true))
 }
 
-/// The Node runs on the VM of another Machine that names it, and not on this one's.
-pub(in crate::machines) fn is_anothers(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
-    let runs_on =
-        |owner: &Machine| same_vm(provider_id(node), &owner.spec.provider_id) == Some(true);
-    !runs_on(machine)
-        && cluster.find::<Machine>(Index::Node, node.name()).any(|other| runs_on(other))
+/// The Machines whose provider ID is that of the Node's VM.
+pub(in crate::machines) fn machines_on<'a>(
+    cluster: &'a Cluster,
+    node: &'a Node,
+) -> impl Iterator<Item = &'a Machine> {
+    let found = provider_id::key(of_node(node)).map(|key| cluster.find::<Machine>(Index::Vm, &key));
+    let machines = found.into_iter().flatten().map(Arc::as_ref);
+    machines.filter(|machine| runs_on(cluster, node, &machine.spec.provider_id) == Some(true))
 }
 
-/// The Node of a machine that does not name one: by the Node's label, or else by its provider ID.
-pub(in crate::machines) fn find_unnamed<'a>(
+/// A Machine other than `machine` that has this provider ID.
+pub(in crate::machines) fn other_holder<'a>(
+    cluster: &'a Cluster,
+    id: &str,
+    machine: &Machine,
+) -> Option<&'a Machine> {
+    let mut holders = cluster.find::<Machine>(Index::ProviderId, id);
+    holders.find(|other| other.id() != machine.id()).map(Arc::as_ref)
+}
+
+/// The other Machine that the VM of this one's provider ID belongs to. Of several with one ID,
+/// the VM is of the one that its Node is labelled with, or else of the oldest.
+pub(in crate::machines) fn rightful_holder<'a>(
     cluster: &'a Cluster,
     machine: &Machine,
-) -> Option<&'a Node> {
-    let on_vm = |node: &Node| same_vm(provider_id(node), &machine.spec.provider_id);
-    let mut labelled = cluster.find::<Node>(Index::Machine, machine.name());
-    let found = labelled.find(|node| on_vm(node) != Some(false)).or_else(|| {
-        let has_id = !machine.spec.provider_id.is_empty();
-        cluster.all::<Node>().take_while(|_| has_id).find(|node| on_vm(node) == Some(true))
-    })?;
-    is_label(label::NODE, found.name()).then_some(found)
+) -> Option<&'a Machine> {
+    let id = &machine.spec.provider_id;
+    other_holder(cluster, id, machine)?;
+    let labelled = nodes_on(cluster, id).find_map(|node| node.label(label::MACHINE_NAME));
+    let holders = cluster.find::<Machine>(Index::ProviderId, id);
+    let first = holders.min_by_key(|holder| (Some(holder.name()) != labelled, holder.created()))?;
+    (first.id() != machine.id()).then_some(first)
 }
 
-/// Whether exactly one Machine names the Node.
-pub(in crate::machines) fn has_one_machine(cluster: &Cluster, node: &str) -> bool {
-    cluster.find::<Machine>(Index::Node, node).take(2).count() == 1
+/// The machine's Node: by provider ID, then by the label `node`, then by the Machine's name.
+pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
+    let id = machine.spec.provider_id.as_str();
+    let named = machine.node_name().and_then(|name| cluster.get::<Node>(name)).map(Arc::as_ref);
+    let on_vm = |node: &&Node| runs_on(cluster, node, id) == Some(true);
+    let by_id = named.filter(on_vm).or_else(|| {
+        let key = provider_id::key(id)?;
+        cluster.find::<Node>(Index::Vm, &key).map(Arc::as_ref).find(on_vm)
+    });
+    if let Some(node) = by_id.filter(|_| rightful_holder(cluster, machine).is_none()) {
+        return Some(node);
+    }
+    // Before a machine has a VM, a Node of its name is an earlier namesake's.
+    let may_have_node = !id.is_empty()
+        || machine.is_deleting()
+        || !matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed);
+    let by_name = || {
+        let is_possible = |node: &&Node| runs_on(cluster, node, id) != Some(false);
+        namesakes(cluster, machine).take_while(|_| may_have_node).find(is_possible)
+    };
+    match named.filter(|node| may_be_own(cluster, node, machine)) {
+        Some(node) if bears_name_of(node, machine) => Some(node),
+        named => by_name().or(named),
+    }
+}
+
+/// The Nodes that bear the Machine's name, as a label or as their own, and are no other's.
+pub(in crate::machines) fn namesakes<'a, 'm>(
+    cluster: &'a Cluster,
+    machine: &'m Machine,
+) -> impl Iterator<Item = &'a Node> + use<'a, 'm> {
+    let labelled = cluster.find::<Node>(Index::Machine, machine.name());
+    let nodes = labelled.chain(cluster.get::<Node>(machine.name())).map(Arc::as_ref);
+    nodes.filter(move |node| !is_anothers(cluster, node, machine))
+}
+
+fn bears_name_of(node: &Node, machine: &Machine) -> bool {
+    node.name() == machine.name() || node.label(label::MACHINE_NAME) == Some(machine.name())
+}
+
+/// Whether nothing speaks against a Node that the machine's label names.
+pub(in crate::machines) fn may_be_own(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
+    // A Node that bears the machine's name and has another ID may run on a twin of its VM.
+    let is_strangers = runs_on(cluster, node, &machine.spec.provider_id) == Some(false)
+        && !bears_name_of(node, machine);
+    !is_strangers && !is_anothers(cluster, node, machine)
+}
+
+/// Whether another Machine has the better claim: by its provider ID, or else by both labels.
+pub(in crate::machines) fn is_anothers(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
+    let mut holders = machines_on(cluster, node).filter(|m| rightful_holder(cluster, m).is_none());
+    let owner = holders.next().or_else(|| {
+        let labelled = cluster.get::<Machine>(node.label(label::MACHINE_NAME)?)?;
+        (labelled.node_name() == Some(node.name())).then_some(labelled.as_ref())
+    });
+    owner.is_some_and(|owner| owner.id() != machine.id())
+}
+
+/// Whether the Node is that of exactly one of the Machines that name it.
+pub(in crate::machines) fn has_one_machine(cluster: &Cluster, node: &Node) -> bool {
+    let namers = cluster.find::<Machine>(Index::Node, node.name());
+    namers.filter(|machine| may_be_own(cluster, node, machine)).take(2).count() == 1
+}
+
+/// Stores the Node's name: in the label `node`, or in an annotation if no label can hold it.
+pub(in crate::machines) fn set_node_name(machine: &mut Machine, name: &str) {
+    if is_label(label::NODE, name) {
+        machine.set_label(label::NODE, name);
+        machine.remove_annotation(annotation::NODE_NAME);
+    } else {
+        machine.set_annotation(annotation::NODE_NAME, name);
+        machine.remove_label(label::NODE);
+    }
 }
 
 /// Whether a machine that seems to be in creation has been a member before, and lost its status.
@@ -67,7 +160,7 @@ pub(in crate::machines) fn has_served(pass: &Pass<'_>) -> bool {
     pass.machine.annotation(annotation::JOIN_DURATION).is_some()
         || pass.node.is_some_and(|node| {
             node.created() < pass.machine.created()
-                && same_vm(provider_id(node), &pass.machine.spec.provider_id) != Some(false)
+                && runs_on(pass.view.cluster, node, &pass.machine.spec.provider_id) != Some(false)
         })
 }
 
@@ -81,12 +174,19 @@ pub(in crate::machines) fn is_stale(
     if node.name() == machine.name() || machine.node_name() == Some(node.name()) {
         return false;
     }
-    // Timestamps are cut to seconds, and come from the clocks of two clusters.
-    let predates_machine = after(node.created(), seconds(5)) < machine.created();
-    match same_vm(provider_id(node), &vm.provider_id) {
-        Some(false) => true,
-        // A repeated CreateMachine returns the first one's VM, whose Node may have joined since.
-        Some(true) | None => just_made && predates_machine,
+    match provider_id::same_vm(of_node(node), &vm.provider_id) {
+        Some(true) => false,
+        Some(false) if provider_id::have_one_scheme(of_node(node), &vm.provider_id) => true,
+        _ => {
+            // Timestamps are cut to seconds, and come from the clocks of two clusters.
+            let predates_machine = after(node.created(), seconds(5)) < machine.created();
+            // A repeated CreateMachine returns the first one's VM, which may be at work.
+            let is_foreign = match node.label(label::MACHINE_NAME) {
+                Some(owner) => owner != machine.name(),
+                None => !conditions::is_ready(node),
+            };
+            just_made && predates_machine && is_foreign
+        }
     }
 }
 
@@ -105,8 +205,10 @@ mod tests {
             ("another VM's, seen after a restart", "ip-1", "aws:///z/i-0", 120, false, true),
             ("joined before the call returned", "ip-1", "aws:///z/i-1", 120, true, false),
             ("the same, with no ID yet", "ip-1", "", 120, true, false),
+            ("the same, with an ID of another sort", "ip-1", "k3s://ip-1", 120, true, false),
             ("older than the machine", "ip-1", "", 10, true, true),
             ("of an adopted VM", "ip-1", "aws:///z/i-1", 10, false, false),
+            ("of the VM that a repeated creation returns", "ip-1", "aws:///z/i-1", 10, true, false),
             ("named like the machine", "m", "aws:///z/i-0", 10, true, false),
         ] {
             let node: Node = serde_json::from_value(json!({

@@ -5,62 +5,28 @@ pub(super) mod identity;
 mod quantity;
 mod template;
 
+use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
-use mcm_api::{MachineClass, Phase};
 
 use super::pass::Pass;
 use super::preservation;
 use crate::meta::Meta;
-use crate::notice::Event;
 use crate::object::Kind;
-use crate::plan::Step;
 use crate::request::{Cause, Verb};
 use crate::retention;
 
-/// Deleting a Node asks for its machine's deletion. True if that is under way.
-///
-/// `seen_to_vanish` means that the watch saw the Node go. One that is merely found absent may
-/// never have been deleted by anyone, and is left to the health timeout.
-pub(super) fn follow_deletion(pass: &mut Pass<'_>, seen_to_vanish: &mut bool) -> bool {
-    if preservation::outlives_its_node(pass) {
-        *seen_to_vanish = false;
-        return false;
-    }
-    let Some(name) = pass.machine.node_name() else { return false };
-    let deleted = match pass.node {
-        Some(node) => node.is_deleting() && node.annotation(annotation::NOT_MANAGED).is_none(),
-        None => *seen_to_vanish,
-    };
-    if !deleted || !identity::has_one_machine(pass.view.cluster, name) {
-        return false;
-    }
-    if preservation::confirm_policy(pass) & pass.confirm_node() {
-        let message = format!("Deleting the machine, because its Node {name} was deleted");
-        let event = Event::normal(pass.machine, "NodeDeleted", message);
-        pass.plan.push([Step::delete_unchanged(pass.machine).then(event)]);
-    }
-    true
-}
-
-/// Gives a machine back the `node` label that an edit or a restore has lost. True while it does.
-pub(super) fn restore_label(pass: &mut Pass<'_>) -> bool {
-    let machine = pass.machine;
-    let should_have_one = match machine.phase() {
-        Phase::Available => false,
-        Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed => {
-            !machine.spec.provider_id.is_empty()
-        }
-        _ => true,
-    };
-    let lost = should_have_one && machine.node_name().is_none();
-    let node = lost.then(|| identity::find_unnamed(pass.view.cluster, machine)).flatten();
-    node.is_some_and(|node| pass.edit(|machine| machine.set_label(label::NODE, node.name())))
+/// Corrects a `node` label that an edit or a restore has lost or changed. True while it does.
+pub(super) fn correct_label(pass: &mut Pass<'_>) -> bool {
+    let own = pass.node.map(Meta::name).filter(|own| pass.machine.node_name() != Some(own));
+    let writing = own.is_some_and(|own| pass.edit(|machine| identity::set_node_name(machine, own)));
+    // The Node is known without the label, so a refusal holds nothing up.
+    writing && pass.view.failure(Verb::Patch, Kind::Machine).is_none()
 }
 
 pub(super) fn sync(pass: &mut Pass<'_>) {
     let Some(node) = pass.node else { return };
     let machine = pass.machine;
-    if !identity::has_one_machine(pass.view.cluster, node.name()) {
+    if !identity::has_one_machine(pass.view.cluster, node) {
         let message = format!("Several Machines name Node {}, so none manages it", node.name());
         return pass.warn("NodeShared", message);
     }

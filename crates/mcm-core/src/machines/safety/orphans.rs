@@ -1,16 +1,16 @@
 //! Deletes VMs that no Machine accounts for, once that is beyond doubt.
 //!
-//! Two listings a grace period apart must show the VM as an orphan, a live read of the Machines
-//! must agree, and its Node must not be doing work.
+//! Two listings a grace period apart must show the VM as an orphan, and then the guard must agree.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, MachineClass};
-use mcm_provider::{Code, ListRequest, MachineRequest, VmList};
+use mcm_provider::{Code, ListRequest, VmList};
 
-use super::verdict::{is_orphan, working_node};
+use super::collection::Collection;
+use super::verdict::{carries_the_node, is_orphan};
 use crate::call::{Call, CallReply};
 use crate::engine::View;
 use crate::machines::MachineSettings;
@@ -19,9 +19,7 @@ use crate::machines::description::quote;
 use crate::machines::retry::{Answer, LONG, SHORT};
 use crate::meta::Meta;
 use crate::notice::Event;
-use crate::object::Kind;
-use crate::plan::Plan;
-use crate::request::Scope;
+use crate::plan::{Plan, Step};
 use crate::time::{after, seconds};
 
 /// However many machines go, a class is listed at most this often.
@@ -37,11 +35,13 @@ pub(in crate::machines) struct Sweep {
     /// By provider ID: when a listing first showed the VM as an orphan.
     suspects: BTreeMap<String, Timestamp>,
     /// Suspects whose grace is over, which this sweep has yet to deal with.
-    condemned: VmList,
+    collection: Collection,
+    /// Listed VMs that their Machines may have to take in place of a twin.
+    misplaced: VmList,
     last: Option<LastSweep>,
 }
 
-/// The sweep before a cluster's last class goes. It allows no grace.
+/// The sweep before a class goes. It allows no grace.
 struct LastSweep {
     since: Timestamp,
     last_progress: Timestamp,
@@ -65,14 +65,10 @@ impl Sweep {
         }
     }
 
-    pub(in crate::machines) fn is_last(&self) -> bool {
-        self.last.is_some()
-    }
-
     /// While the last sweep is unfinished: when it last got anywhere.
     pub(in crate::machines) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
         let last = self.last.as_ref()?;
-        (!last.listed || !self.condemned.is_empty() || calling).then_some(last.last_progress)
+        (!last.listed || !self.collection.is_done() || calling).then_some(last.last_progress)
     }
 
     /// Another try soon, if this is the last sweep.
@@ -90,7 +86,7 @@ impl Sweep {
     /// What was seen before an outage says nothing about the time after it.
     pub(in crate::machines) fn forget_suspects(&mut self) {
         self.suspects.clear();
-        self.condemned.clear();
+        self.collection = Collection::default();
     }
 
     pub(in crate::machines) fn plan(
@@ -104,7 +100,14 @@ impl Sweep {
             self.absorb(view, settings, class, answer, &mut plan);
         }
         let Ok(class) = Class::resolve(view.cluster, class.name()) else { return plan };
-        if view.is_calling() || self.collect(view, settings, &class, &mut plan) {
+        if view.is_calling() {
+            return plan;
+        }
+        self.give_machines_their_vms(view, &mut plan);
+        for id in self.collection.advance(view, settings, &class, &mut plan) {
+            self.suspects.remove(&id);
+        }
+        if !self.collection.is_done() {
             return plan;
         }
         let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
@@ -130,9 +133,15 @@ impl Sweep {
     ) {
         match (answer.call, answer.result) {
             (_, Ok(CallReply::Listed(vms))) => self.judge(view, settings, vms),
+            (Call::GetMachineStatus(request), result) => {
+                self.collection.absorb_status(&request.machine.spec.provider_id, result);
+            }
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => {}
             (Call::DeleteMachine(permit), result) => {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
-                plan.report(match result.err().filter(|error| error.code != Code::NotFound) {
+                // The VM was listed, so `NotFound` is as little to be believed as any error.
+                self.collection.finish(id, result.is_ok());
+                plan.report(match result.err() {
                     None => {
                         self.suspects.remove(id);
                         self.last.iter_mut().for_each(|last| last.last_progress = view.now);
@@ -162,8 +171,19 @@ impl Sweep {
         }
     }
 
-    fn judge(&mut self, view: View<'_>, settings: &MachineSettings, mut vms: VmList) {
-        vms.retain(|id, name| is_orphan(view.cluster, id, name));
+    fn judge(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
+        let (mut vms, mut due) = (VmList::new(), VmList::new());
+        self.misplaced.clear();
+        for (id, name) in &listing {
+            let machine = view.cluster.get::<Machine>(name);
+            if machine.is_some_and(|machine| carries_the_node(view.cluster, id, machine)) {
+                self.misplaced.insert(id.clone(), name.clone());
+            } else if is_orphan(view.cluster, id, name, &listing) {
+                vms.insert(id.clone(), name.clone());
+            }
+        }
+        // The VM that a Machine gives up is judged by the next listing.
+        self.requested |= !self.misplaced.is_empty();
         let began = self.began.unwrap_or(view.now);
         let earlier = std::mem::take(&mut self.suspects);
         let mut wait = settings.orphan_period;
@@ -180,53 +200,32 @@ impl Sweep {
             let grace_end = after(since.unwrap_or(view.now), settings.orphan_grace);
             self.suspects.insert(id.clone(), since.unwrap_or(view.now));
             if without_grace || (since.is_some() && began >= grace_end) {
-                self.condemned.insert(id, name);
+                due.insert(id, name);
             } else {
                 wait = wait.min(grace_end.duration_since(view.now));
             }
         }
+        self.collection = Collection::new(due, listing);
         self.next = Some(after(view.now, wait.max(seconds(1))));
     }
 
-    /// Deals with the condemned VMs one by one. True while that goes on.
-    fn collect(
-        &mut self,
-        view: View<'_>,
-        settings: &MachineSettings,
-        class: &Class<'_>,
-        plan: &mut Plan,
-    ) -> bool {
-        while let Some(entry) = self.condemned.first_entry() {
-            if view.list(Scope::All(Kind::Machine), plan).is_none() {
-                return true;
-            }
-            if !is_orphan(view.cluster, entry.key(), entry.get()) {
-                self.suspects.remove(&entry.remove_entry().0);
-                continue;
-            }
-            let Some(busy) = working_node(view, settings, entry.key(), entry.get(), plan) else {
-                return true;
+    /// After a creation that ran twice, a Machine takes the VM that its Node runs on.
+    fn give_machines_their_vms(&mut self, view: View<'_>, plan: &mut Plan) {
+        self.misplaced.retain(|id, name| {
+            // The driver may be deleting the VM that a deleted Machine names.
+            let machine = view.cluster.get::<Machine>(name).filter(|m| !m.is_deleting());
+            let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) else {
+                return false;
             };
-            let (id, name) = entry.remove_entry();
-            if let Some(node) = busy {
-                let message = format!(
-                    "No Machine accounts for VM {id}, but its Node {node} is ready and runs pods. \
-                     Drain the Node to have the VM deleted"
-                );
-                plan.report(Event::warning(class.object.as_ref(), "OrphanVMKept", message));
-                continue;
-            }
-            let mut stand_in = Machine::default();
-            stand_in.metadata.name = Some(name);
-            stand_in.metadata.namespace = Some(view.cluster.namespace().to_owned());
-            stand_in.spec.provider_id = id;
-            let timeout = settings.call_timeout(SignedDuration::MAX);
-            let request =
-                MachineRequest::new(stand_in, Arc::clone(class.object), class.secret(), timeout);
-            plan.call =
-                Some(Call::DeleteMachine(crate::machines::DeletionPermit::new(request, view.now)));
-            return true;
-        }
-        false
+            let message = format!(
+                "The provider ID is now {}, since the Node runs on that VM and not on {}",
+                quote(id),
+                quote(&machine.spec.provider_id)
+            );
+            let event = Event::warning(machine.as_ref(), "ProviderIDCorrected", message);
+            let step =
+                Step::edit(machine.as_ref(), |machine| machine.spec.provider_id = id.clone());
+            plan.push(step.map(|step| step.then(event)))
+        });
     }
 }

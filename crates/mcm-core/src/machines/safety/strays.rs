@@ -15,6 +15,7 @@ use crate::machines::{MachineSettings, creation};
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::plan::{Plan, Step};
+use crate::provider_id;
 use crate::request::Scope;
 use crate::time::{after, minutes, seconds};
 
@@ -54,7 +55,10 @@ impl Strays {
         node: &Node,
     ) -> Plan {
         let mut plan = Plan::default();
-        if view.cluster.find::<Machine>(Index::Node, node.name()).next().is_some() {
+        let mut namers = view.cluster.find::<Machine>(Index::Node, node.name());
+        if namers.any(|machine| identity::may_be_own(view.cluster, node, machine))
+            || identity::machines_on(view.cluster, node).next().is_some()
+        {
             return plan;
         }
         let timeout = Some(settings.creation_timeout).filter(SignedDuration::is_positive);
@@ -74,10 +78,11 @@ impl Strays {
             None
         };
         let namers = BTreeMap::from([(label::NODE.to_owned(), node.name().to_owned())]);
-        if step.is_some()
-            && (!is_label(label::NODE, node.name())
-                || view.list(Scope::Labelled(Kind::Machine, namers), &mut plan).is_some())
-        {
+        let scope = match is_label(label::NODE, node.name()) {
+            true => Scope::Labelled(Kind::Machine, namers),
+            false => Scope::All(Kind::Machine),
+        };
+        if step.is_some() && view.list(scope, &mut plan).is_some() {
             plan.push(step);
         }
         plan
@@ -85,8 +90,13 @@ impl Strays {
 
     fn has_lost_its_vm(&self, view: View<'_>, node: &Node, plan: &mut Plan) -> bool {
         let recent = |vm: &&DeletedVm| view.now < after(vm.at, SHUTDOWN);
-        let Some(vm) = self.deleted_vms.get(node.name()).filter(recent) else { return false };
-        let same_vm = identity::same_vm(identity::provider_id(node), &vm.provider_id);
+        let id = provider_id::of_node(node);
+        // The driver may have given no node name.
+        let by_id = || self.deleted_vms.values().find(|vm| !id.is_empty() && vm.provider_id == id);
+        let Some(vm) = self.deleted_vms.get(node.name()).or_else(by_id).filter(recent) else {
+            return false;
+        };
+        let same_vm = provider_id::same_vm(id, &vm.provider_id);
         if !same_vm.unwrap_or(vm.machine == node.name()) {
             return false;
         }

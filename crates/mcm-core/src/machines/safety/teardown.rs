@@ -1,17 +1,17 @@
-//! When a cluster is torn down, its last class is the last chance to find a leaked VM.
+//! A class that is being deleted is the last chance to find a VM that it has leaked.
 
 use jiff::SignedDuration;
+use mcm_api::MachineClass;
 use mcm_api::keys::finalizer;
-use mcm_api::{Machine, MachineClass};
 
 use super::orphans::Sweep;
 use crate::engine::View;
+use crate::index::Index;
 use crate::machines::{MachineSettings, finalizers};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
 use crate::plan::Plan;
-use crate::request::Scope;
 use crate::time::{after, minutes};
 
 /// A cloud that refuses must not keep a cluster from being deleted.
@@ -26,15 +26,8 @@ pub(in crate::machines) fn plan(
     frozen: bool,
 ) -> Plan {
     let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
-    let mut last = leaving && view.cluster.all::<Machine>().next().is_none();
-    if last && !sweep.is_last() {
-        let mut plan = Plan::default();
-        let Some(deployments) = view.list(Scope::All(Kind::MachineDeployment), &mut plan) else {
-            return plan;
-        };
-        last = deployments.iter().all(|object| object.metadata().deletion_timestamp.is_some());
-    }
-    sweep.set_last(last, view.now);
+    let is_unused = view.cluster.count(Kind::Machine, Index::Class, class.name()) == 0;
+    sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
     if let Some(progressed) = sweep.last_unfinished(view.is_calling() || plan.call.is_some()) {

@@ -289,6 +289,9 @@ fn a_machine_found_past_its_deadline_joins_if_its_node_is_healthy() {
         world.now += minutes(60);
         let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
         world.change(Kind::Node, "node-m", json!({"status": status}));
+        world.advance(seconds(299));
+        assert_ne!(world.phase("m"), Phase::Failed, "a controller that starts watches first");
+        world.advance(seconds(1));
         assert_eq!((world.phase("m"), world.cloud().made), (want, 0));
     }
 }
@@ -302,7 +305,7 @@ fn a_ready_node_does_not_stand_in_for_initialisation() {
     world.register("m");
     world.restart();
     world.advance(minutes(30));
-    assert_eq!(world.state("m"), "Failed Create/Failed Internal");
+    assert_eq!(world.state("m"), "CrashLoopBackOff Create/Failed Internal", "it has joined");
     world.assert_says("m", "Initialize VM Instance");
 }
 

@@ -14,6 +14,10 @@ fn a_kill_after_any_step_still_leaves_nothing() {
         }
         world.restart();
         world.settle();
+        // A repeated deletion is answered with `NotFound`, which a ready Node contradicts.
+        if world.get::<Node>("node-m").is_some() {
+            world.set_ready("m", "Unknown");
+        }
         assert!(world.is_gone("m") && world.all::<Node>().is_empty(), "after {plans} plans");
         assert!(world.cloud().vms.is_empty(), "after {plans} plans");
         if finished {
@@ -23,13 +27,13 @@ fn a_kill_after_any_step_still_leaves_nothing() {
 }
 
 #[test]
-fn a_deletion_resumes_at_the_stored_step() {
+fn a_deletion_resumes_at_the_stored_step_unless_a_vm_would_go_undrained() {
     for (description, evictions, vm_deletions) in [
         ("Deleting machine from cloud provider", 1, 1),
         ("Set machine status to termination. Now, getting VM Status", 1, 1),
         ("Initiate node drain", 1, 1),
-        ("Force Drain successful. Delete Volume Attachments", 0, 1),
-        ("Drain successful. Initiate VM deletion", 0, 1),
+        ("Force Drain successful. Delete Volume Attachments", 1, 1),
+        ("Drain successful. Initiate VM deletion", 1, 1),
         ("VM deletion was successful. Initiate node object deletion", 0, 0),
         ("Initiate machine object finalizer removal", 0, 0),
     ] {
@@ -262,7 +266,8 @@ fn a_node_that_cannot_be_read_is_not_taken_for_absent() {
     world.refuse("get Node node-m", Cause::InDoubt);
     world.heal_cloud();
     world.advance(minutes(1));
-    world.assert_says("m", "Retrieval of Node Object");
+    world.assert_says("m", "the evidence cannot be read");
+    assert_eq!(world.cloud().vms.len(), 1);
 
     world.refused.clear();
     world.advance(minutes(1));

@@ -45,6 +45,48 @@ fn a_disabled_health_timeout_never_fails_a_machine() {
 }
 
 #[test]
+fn a_health_timeout_of_zero_or_less_is_none() {
+    for (flag, own) in [(0, None), (-1, None), (10, Some("0s")), (10, Some("-5m"))] {
+        let mut world = world_with(|settings| settings.health_timeout = minutes(flag));
+        world.add_running("m", json!({"spec": {"healthTimeout": own}}));
+        world.set_ready("m", "False");
+        world.advance(minutes(600));
+        assert_eq!(world.phase("m"), Phase::Unknown, "{flag} {own:?}");
+    }
+}
+
+#[test]
+fn a_controller_that_could_not_see_first_watches_an_overdue_machine() {
+    type Blindness = fn(&mut World);
+    let cases: [(&str, Blindness); 3] = [
+        ("it was down", |w| {
+            w.restart();
+            w.now += minutes(60);
+        }),
+        ("its clock has jumped", |w| {
+            w.now += minutes(60);
+            w.apply(Kind::Machine, "m", json!({"metadata": {"annotations": {"wake": "up"}}}));
+        }),
+        ("an API server was away too briefly for a freeze", |w| {
+            w.advance(seconds(590));
+            w.refuse("get Node", Cause::InDoubt);
+            w.advance(seconds(30));
+            w.refused.clear();
+        }),
+    ];
+    for (case, blindness) in cases {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.set_ready("m", "False");
+        blindness(&mut world);
+        world.advance(seconds(299));
+        assert_eq!(world.phase("m"), Phase::Unknown, "{case}");
+        world.advance(seconds(10));
+        assert_eq!(world.phase("m"), Phase::Failed, "{case}");
+    }
+}
+
+#[test]
 fn a_group_loses_one_machine_at_a_time() {
     let mut world = world();
     for name in ["a", "b"] {

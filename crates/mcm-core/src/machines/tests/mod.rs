@@ -1,9 +1,11 @@
 //! The machine controller's engine against an API server in memory and a scripted cloud.
 
 mod creation;
+mod deleted_nodes;
 mod deletion;
 mod drain;
 mod drain_ends;
+mod guard;
 mod health;
 mod in_place;
 mod losses;
@@ -41,6 +43,12 @@ struct Cloud {
     needs_initialization: bool,
     names_nodes_like_machines: bool,
     initialized: BTreeSet<String>,
+    /// Every creation returns this ID, and makes a VM only if none has it.
+    gives_id: Option<&'static str>,
+    node_name: Option<String>,
+    /// The driver finds no VM by name, or finds VMs by nothing else.
+    needs_id: bool,
+    goes_by_name: bool,
     /// By the start of a call's text. `None` makes the call hang.
     faults: BTreeMap<&'static str, Option<DriverError>>,
 }
@@ -53,17 +61,19 @@ impl Cloud {
         }
         let name = call.machine().map_or("", Meta::name);
         let given = call.machine().map_or("", |machine| &machine.spec.provider_id);
-        let found =
-            self.vms.iter().find(|(id, n)| *id == given || (given.is_empty() && *n == name));
+        let by_name = self.goes_by_name || (given.is_empty() && !self.needs_id);
+        let found = self.vms.iter().find(|(id, n)| if by_name { *n == name } else { *id == given });
         let prefix = if self.names_nodes_like_machines { "" } else { "node-" };
-        let found = found.map(|(id, _)| Vm::new(id, format!("{prefix}{name}")));
+        let node = self.node_name.clone().unwrap_or(format!("{prefix}{name}"));
+        let found = found.map(|(id, _)| Vm::new(id, &node));
         let found = found.ok_or(DriverError::new(Code::NotFound, "no such VM"));
         Some(match call {
             Call::CreateMachine(_) => {
                 self.made += 1;
-                let id = format!("cloud:///{name}-{}", self.made);
-                self.vms.insert(id.clone(), name.to_owned());
-                let mut vm = Vm::new(id, format!("{prefix}{name}"));
+                let fresh = format!("cloud:///{name}-{}", self.made);
+                let id = self.gives_id.map_or(fresh, str::to_owned);
+                self.vms.entry(id.clone()).or_insert(name.to_owned());
+                let mut vm = Vm::new(id, node);
                 vm.last_known_state = self.state.to_owned();
                 Ok(CallReply::Vm(vm))
             }

@@ -126,5 +126,6 @@ fn a_class_is_not_released_on_the_word_of_a_lagging_cache() {
     world.lagging.insert(Kind::Machine);
     world.declare("b", json!({}));
     world.end_pod("web");
+    world.advance(seconds(2));
     assert!(world.is_gone("a") && !world.json(Kind::MachineClass, "small").is_null());
 }

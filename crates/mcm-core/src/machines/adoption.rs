@@ -1,0 +1,50 @@
+//! Chooses the VM of a Machine that has no provider ID of its own.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_provider::{Vm, VmList};
+
+use super::node::identity::{self, runs_on};
+use super::pass::Pass;
+use crate::meta::Meta;
+use crate::provider_id;
+
+/// The VM to adopt, out of the one that the driver has named and those listed under the Machine's
+/// name. One that a Node runs on comes first, and another Machine's is never chosen.
+pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: &VmList) -> Option<Vm> {
+    let (cluster, machine) = (pass.view.cluster, pass.machine);
+    let listed = listing.iter().filter(|(_, name)| *name == machine.name());
+    let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| Vm::new(id, "")));
+    let nodes = own_nodes(pass, named);
+    let rank = |vm: &Vm| {
+        let has_own_node =
+            nodes.iter().any(|node| runs_on(cluster, node, &vm.provider_id) == Some(true));
+        (identity::nodes_on(cluster, &vm.provider_id).next().is_none(), !has_own_node)
+    };
+    candidates.filter(|vm| is_free(pass, &vm.provider_id)).min_by_key(rank)
+}
+
+/// The VM by the word of a Node that bears the Machine's name, for when the driver knows none.
+pub(super) fn by_node(pass: &Pass<'_>) -> Option<Vm> {
+    let mut nodes = identity::namesakes(pass.view.cluster, pass.machine);
+    let node = nodes.find(|node| is_free(pass, provider_id::of_node(node)))?;
+    Some(Vm::new(provider_id::of_node(node), node.name()))
+}
+
+/// Whether a Node that seems to be the machine's runs on another VM than this one.
+pub(super) fn is_contradicted(pass: &Pass<'_>, vm: &Vm) -> bool {
+    let is_elsewhere =
+        |node: &&Node| runs_on(pass.view.cluster, node, &vm.provider_id) == Some(false);
+    own_nodes(pass, Some(vm)).iter().any(is_elsewhere)
+}
+
+fn own_nodes<'a>(pass: &Pass<'a>, vm: Option<&Vm>) -> Vec<&'a Node> {
+    let cluster = pass.view.cluster;
+    let named = vm.and_then(|vm| cluster.get::<Node>(&vm.node_name)).map(Arc::as_ref);
+    identity::namesakes(cluster, pass.machine).chain(pass.node).chain(named).collect()
+}
+
+fn is_free(pass: &Pass<'_>, id: &str) -> bool {
+    !id.is_empty() && identity::other_holder(pass.view.cluster, id, pass.machine).is_none()
+}

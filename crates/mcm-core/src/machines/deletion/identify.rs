@@ -1,0 +1,148 @@
+//! Finds the VM of a deleted Machine that has no provider ID of its own, and stores the ID: a name
+//! can stand for several VMs, and a restart must know whose Node was drained.
+
+use jiff::SignedDuration;
+use mcm_provider::{Code, DriverError, Vm, VmList};
+
+use super::{Deletion, Outcome, is_forced};
+use crate::call::{Call, CallReply};
+use crate::machines::adoption;
+use crate::machines::class::Class;
+use crate::machines::description::quote;
+use crate::machines::drain::Stall;
+use crate::machines::node::identity;
+use crate::machines::pass::Pass;
+use crate::machines::retry;
+use crate::meta::Meta;
+use crate::object::Kind;
+use crate::request::Verb;
+
+/// What the driver has said so far.
+#[derive(Default)]
+pub(super) struct Search {
+    /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
+    pub(super) vm: Option<Vm>,
+    asked: bool,
+    pub(super) listing: Option<VmList>,
+}
+
+pub(super) enum Identity {
+    /// The Machine has its VM's ID, or nobody knows of a VM.
+    Settled,
+    /// The only VM that it is known by belongs to this other Machine.
+    Anothers(String),
+    Open(Outcome),
+}
+
+impl Deletion {
+    /// `failed_id` came with a failed creation. The cloud may not show that VM yet.
+    pub(super) fn identify(
+        &mut self,
+        pass: &mut Pass<'_>,
+        class: &Class<'_>,
+        failed_id: &str,
+    ) -> Identity {
+        let (cluster, machine) = (pass.view.cluster, pass.machine);
+        let holder = identity::rightful_holder(cluster, machine);
+        if !machine.spec.provider_id.is_empty() && holder.is_none() {
+            return store(pass, None);
+        }
+        // A creation in flight may yet bring a VM, which must be deleted too.
+        if pass.view.is_calling() {
+            return Identity::Open(self.await_call(pass));
+        }
+        if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
+            let request = pass.request(machine.clone(), class, class.secret(), SignedDuration::MAX);
+            return Identity::Open(self.call(pass, class, Call::GetMachineStatus(request)));
+        }
+        let named = self.search.vm.as_ref();
+        let unlisted = VmList::new();
+        let Some(listing) = self.search.listing.as_ref().or_else(|| {
+            let vm = adoption::choose(pass, named, &unlisted)?;
+            (!adoption::is_contradicted(pass, &vm)).then_some(&unlisted)
+        }) else {
+            return Identity::Open(self.list_vms(pass, class));
+        };
+        let found = adoption::choose(pass, named, listing)
+            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), &unlisted))
+            .or_else(|| adoption::by_node(pass));
+        let given = named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id]);
+        let mut holders = given.filter_map(|id| identity::other_holder(cluster, id, machine));
+        match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
+            Some(other) => Identity::Anothers(other.name().to_owned()),
+            None => store(pass, found),
+        }
+    }
+
+    pub(super) fn absorb_status(
+        &mut self,
+        pass: &mut Pass<'_>,
+        result: Result<CallReply, DriverError>,
+    ) {
+        let failed =
+            "Error occurred with decoding machine error status while getting VM status, aborting";
+        self.search.vm = match result {
+            Ok(CallReply::Vm(vm)) => Some(vm),
+            Ok(_) => None,
+            Err(error) => match error.code {
+                // `OutOfRange` says that several VMs have the name, which the listing sorts out.
+                Code::Unimplemented | Code::NotFound | Code::OutOfRange => None,
+                Code::Uninitialized => Some(Vm::new(error.provider_id, error.node_name)),
+                code if code.is_transient() => {
+                    let note = format!("{failed} with retry. {}", quote(&error));
+                    return self.failed(pass, note, retry::TRANSIENT);
+                }
+                _ => {
+                    let note = format!("{failed} without retry. machine code: {}", quote(&error));
+                    return self.failed(pass, note, retry::fixed(retry::MEDIUM));
+                }
+            },
+        };
+        self.search.asked = true;
+        self.forget_failures();
+    }
+
+    pub(super) fn absorb_search_listing(
+        &mut self,
+        pass: &mut Pass<'_>,
+        result: Result<VmList, DriverError>,
+    ) {
+        match result {
+            Err(error) if !is_forced(pass) => {
+                let note = format!("The VMs cannot be listed: {}.", quote(&error));
+                self.failed(pass, note, retry::TRANSIENT);
+            }
+            result => {
+                self.search.listing = Some(result.unwrap_or_default());
+                self.forget_failures();
+            }
+        }
+    }
+}
+
+/// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
+fn store(pass: &mut Pass<'_>, found: Option<Vm>) -> Identity {
+    let (has_target, own_node) = (pass.settings.has_target, pass.node.map(Meta::name));
+    let is_needed = found.is_some() || !is_forced(pass);
+    let writing = is_needed
+        && pass.edit(|machine| match (found, own_node) {
+            (Some(vm), _) => {
+                machine.spec.provider_id = vm.provider_id;
+                if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
+                    identity::set_node_name(machine, &vm.node_name);
+                }
+            }
+            (None, Some(name)) => identity::set_node_name(machine, name),
+            (None, None) => {}
+        });
+    if !writing {
+        return Identity::Settled;
+    }
+    let failure = pass.view.failure(Verb::Patch, Kind::Machine);
+    Identity::Open(failure.map_or(Outcome::Working, |error| {
+        let note = |cause: &str| {
+            format!("The name of the Node cannot be stored with the provider ID: {cause}.")
+        };
+        Outcome::Stalled(Stall::quoting(error, note))
+    }))
+}

@@ -1,0 +1,380 @@
+//! Whoever asks, and whatever is stored, the guard looks for itself.
+
+use mcm_api::keys::annotation;
+
+use super::*;
+
+const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
+
+fn vms(world: &World) -> Vec<String> {
+    world.cloud().vms.keys().map(|id| id.trim_start_matches("cloud:///").to_owned()).collect()
+}
+
+fn plant(world: &World, id: &str, machine: &str) {
+    world.cloud().vms.insert(format!("cloud:///{id}"), machine.to_owned());
+}
+
+fn add_node(world: &mut World, name: &str, id: &str) {
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    let spec = json!({"providerID": format!("cloud:///{id}")});
+    world.change(Kind::Node, name, json!({"spec": spec, "status": status}));
+}
+
+#[test]
+fn a_permit_serves_one_attempt_and_only_soon() {
+    for (delay, want) in [(0, [true, false]), (31, [false, false]), (-31, [false, false])] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.cloud().faults.insert("DeleteMachine", None);
+        world.remove("m");
+        let Some((at, Call::DeleteMachine(permit))) = world.calls.last() else { panic!("no call") };
+        let tries =
+            [permit.clone(), permit.clone()].map(|p| p.redeem(*at + seconds(delay)).is_ok());
+        assert_eq!(tries, want, "after {delay} s");
+    }
+}
+
+#[test]
+fn the_guard_costs_two_reads_and_no_list_of_the_pool() {
+    let mut world = world();
+    world.add_running("other", json!({}));
+    world.add_running("m", json!({}));
+    world.requests.clear();
+    world.remove("m");
+    let reads = ["get Node", "list Pod", "get Machine", "list Node"].map(|r| world.count(r));
+    assert_eq!((reads, world.is_gone("m")), ([1, 2, 0, 0], true));
+    assert!(!world.requests.iter().any(|request| request.to_string() == "list Machine"));
+}
+
+#[test]
+fn what_arrives_while_a_deletion_waits_is_drained() {
+    type Arrival = fn(&mut World);
+    let cases: [(&str, Arrival); 3] = [
+        ("the Node joins", |w| w.register("m")),
+        ("it joins behind the cache's back", |w| {
+            w.lagging.insert(Kind::Node);
+            w.register("m");
+        }),
+        ("it joins under another name", |w| {
+            w.lagging.insert(Kind::Node);
+            add_node(w, "elsewhere", "m-1");
+            w.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "elsewhere"}}));
+        }),
+    ];
+    for (case, arrival) in cases {
+        let mut world = world();
+        world.add("m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+        world.remove("m");
+        world.add_pod("database", "m", json!({}));
+        arrival(&mut world);
+        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
+        world.advance(seconds(20));
+        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{case}");
+        world.end_pod("database");
+        world.advance(seconds(20));
+        assert!(world.is_gone("m") && vms(&world).is_empty(), "{case}");
+    }
+}
+
+#[test]
+fn each_retry_of_a_vm_deletion_needs_evidence_of_its_own() {
+    type Change = fn(&mut World);
+    let cases: [(&str, Change); 3] = [
+        ("a pod is bound", |w| w.add_pod("database", "m", json!({}))),
+        ("a hook is added", |w| {
+            w.apply(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+        }),
+        ("another Machine gets the ID", |w| {
+            w.declare("z", json!({"spec": {"providerID": "cloud:///m-1"}}));
+        }),
+    ];
+    for (case, change) in cases {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.fail("DeleteMachine", Code::Unavailable);
+        world.remove("m");
+        world.lagging.extend([Kind::Machine, Kind::Node]);
+        change(&mut world);
+        world.heal_cloud();
+        world.advance(minutes(10));
+        assert_eq!(vms(&world), ["m-1"], "{case}");
+    }
+}
+
+#[test]
+fn the_provider_id_says_which_node_is_drained() {
+    for typo in ["typo", "node-other", "foreign"] {
+        for is_seen_first in [true, false] {
+            let mut world = world();
+            add_node(&mut world, "foreign", "not-ours");
+            for name in ["m", "other"] {
+                world.add_running(name, json!({}));
+                world.add_pod(name, name, json!({}));
+            }
+            world.apply(Kind::Machine, "m", json!({"metadata": {"labels": {"node": typo}}}));
+            if is_seen_first {
+                world.settle();
+                assert_eq!(world.phase("m"), Phase::Running, "{typo}");
+            }
+            world.remove("m");
+            assert_eq!(
+                (world.count("evict Pod default/m"), world.count("evict")),
+                (1, 1),
+                "{typo}"
+            );
+            assert_eq!(vms(&world).len(), 2, "{typo}");
+            world.end_pod("m");
+            let nodes: Vec<_> = world.all::<Node>().iter().map(|n| n.name().to_owned()).collect();
+            assert_eq!(nodes, ["foreign", "node-other"], "{typo}");
+        }
+    }
+}
+
+#[test]
+fn a_last_segment_that_all_ids_share_makes_no_node_ours() {
+    let mut world = world();
+    world.cloud().gives_id = Some("cloud:///a/0");
+    world.add_running("a", json!({}));
+    world.add_pod("database", "a", json!({}));
+    world.cloud().gives_id = Some("cloud:///b/0");
+    world.add("b", json!({}));
+    assert_eq!(world.phase("b"), Phase::Pending);
+    world.remove("b");
+    assert_eq!((world.count("evict"), vms(&world)), (0, vec!["a/0".to_owned()]));
+}
+
+#[test]
+fn a_node_is_found_by_its_id_when_the_driver_gives_no_usable_name() {
+    let long = "n".repeat(64);
+    for (given, actual) in [("", "node-m"), (long.as_str(), long.as_str())] {
+        let mut world = world();
+        world.cloud().node_name = Some(given.to_owned());
+        world.add("m", json!({}));
+        add_node(&mut world, actual, "m-1");
+        world.advance(minutes(60));
+        assert_eq!(
+            (world.phase("m"), world.machine("m").node_name()),
+            (Phase::Running, Some(actual))
+        );
+        assert_eq!(world.machine("m").label("node").is_some(), actual.len() < 64);
+
+        world.add_pod("database", "m", json!({"spec": {"nodeName": actual}}));
+        world.remove("m");
+        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1));
+        world.end_pod("database");
+        assert!(world.is_gone("m") && world.all::<Node>().is_empty());
+    }
+}
+
+#[test]
+fn the_id_of_another_machine_is_neither_stored_nor_deleted() {
+    let mut world = world();
+    world.add_running("first", json!({}));
+    world.cloud().gives_id = Some("cloud:///first-1");
+    world.add("second", json!({}));
+    assert_eq!(world.machine("second").spec.provider_id, "");
+    world.assert_says("second", "which Machine first has");
+    world.advance(minutes(30));
+    assert_eq!(world.phase("second"), Phase::Failed);
+
+    world.remove("second");
+    assert!(world.is_gone("second") && world.called("DeleteMachine").is_empty());
+    assert_eq!((world.phase("first"), vms(&world).len()), (Phase::Running, 1));
+}
+
+#[test]
+fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
+    for order in [["first", "copy"], ["copy", "first"]] {
+        let mut world = world();
+        world.add_running("first", json!({}));
+        let fields = json!({"labels": {"node": "node-first"}});
+        world.add("copy", json!({"metadata": fields, "spec": {"providerID": "cloud:///first-1"}}));
+        world.remove(order[0]);
+        world.advance(minutes(1));
+        assert_eq!((vms(&world).len(), world.node("first").spec.unwrap().unschedulable), (1, None));
+        if order[0] == "first" {
+            world.assert_says("first", "Machine copy has the same provider ID");
+        }
+        world.remove(order[1]);
+        assert!(world.all::<Machine>().is_empty() && vms(&world).is_empty(), "{order:?}");
+    }
+}
+
+#[test]
+fn a_creation_adopts_what_it_finds_before_it_gives_up() {
+    for (node, lists) in [("elsewhere", true), ("m", true), ("m", false)] {
+        let mut world = world();
+        world.cloud().faults.insert("CreateMachine", None);
+        world.add("m", json!({}));
+        world.restart();
+        world.now += minutes(60);
+        plant(&world, "lost", "m");
+        world.cloud().needs_id = true;
+        if !lists {
+            world.fail("ListMachines", Code::Unimplemented);
+        }
+        add_node(&mut world, node, "lost");
+        world.advance(minutes(1));
+        let machine = world.machine("m");
+        assert_eq!(
+            (machine.phase(), &*machine.spec.provider_id, machine.node_name()),
+            (&Phase::Running, "cloud:///lost", Some(node))
+        );
+    }
+}
+
+#[test]
+fn a_deletion_finds_a_vm_that_the_driver_cannot_look_up_by_name() {
+    for (node, lists) in [("elsewhere", true), ("m", false)] {
+        let mut world = world();
+        world.fail("CreateMachine", Code::Unavailable);
+        world.cloud().needs_id = true;
+        world.add("m", json!({}));
+        plant(&world, "lost", "m");
+        if !lists {
+            world.fail("ListMachines", Code::Unimplemented);
+        }
+        add_node(&mut world, node, "lost");
+        world.add_pod("database", "m", json!({"spec": {"nodeName": node}}));
+        world.remove("m");
+        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{node}");
+        world.end_pod("database");
+        assert!(world.is_gone("m") && vms(&world).is_empty(), "{node}");
+    }
+}
+
+#[test]
+fn a_restored_machine_keeps_the_vm_that_a_repeated_creation_returns() {
+    let mut world = world();
+    plant(&world, "old", "m");
+    add_node(&mut world, "node-m", "old");
+    world.now += minutes(60);
+    world.fail("GetMachineStatus", Code::Unimplemented);
+    world.cloud().gives_id = Some("cloud:///old");
+    world.add("m", json!({}));
+    assert_eq!((world.phase("m"), vms(&world).len()), (Phase::Running, 1));
+}
+
+#[test]
+fn a_machine_takes_the_twin_that_its_node_runs_on_and_the_idle_one_goes() {
+    for named_like_machine in [true, false] {
+        let mut world = world();
+        world.cloud().names_nodes_like_machines = named_like_machine;
+        world.add("m", json!({}));
+        plant(&world, "first", "m");
+        add_node(&mut world, if named_like_machine { "m" } else { "node-m" }, "first");
+        world.advance(minutes(6));
+        assert_eq!(world.machine("m").spec.provider_id, "cloud:///first");
+        assert_eq!((world.phase("m"), vms(&world)), (Phase::Running, vec!["first".to_owned()]));
+    }
+}
+
+#[test]
+fn respelt_ids_make_no_orphans() {
+    for prefix in ["eu1.", "eu1-"] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.cloud().vms = BTreeMap::from([(format!("cloud:///{prefix}m-1"), "m".to_owned())]);
+        world.advance(minutes(60));
+        assert!(world.called("DeleteMachine").is_empty(), "{prefix}");
+    }
+}
+
+#[test]
+fn a_twin_goes_only_if_the_driver_tells_the_two_apart() {
+    for twin in ["a-twin", "z-twin"] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.cloud().goes_by_name = true;
+        plant(&world, twin, "m");
+        world.advance(minutes(60));
+        assert!(world.called("DeleteMachine").is_empty());
+        assert!(world.reported("OrphanVMKept")[0].contains("tells the two apart"));
+    }
+}
+
+#[test]
+fn only_a_pod_that_has_not_finished_keeps_an_orphan() {
+    for (ready, phase, stays) in
+        [("True", "Running", true), ("Unknown", "Running", true), ("True", "Succeeded", false)]
+    {
+        let mut world = world();
+        plant(&world, "orphan", "nobody");
+        add_node(&mut world, "node-nobody", "orphan");
+        world.set_ready("nobody", ready);
+        world.add_pod("job", "nobody", json!({"status": {"phase": phase}}));
+        world.advance(minutes(60));
+        let is_cordoned = world.node("nobody").spec.unwrap().unschedulable.is_some();
+        assert_eq!(
+            (vms(&world).len(), is_cordoned),
+            (usize::from(stays), !stays),
+            "{ready} {phase}"
+        );
+    }
+}
+
+#[test]
+fn not_found_is_believed_only_when_nothing_contradicts_it() {
+    for (case, ready, listed, forced, waits) in [
+        ("the Node is ready", "True", false, false, Some("still ready")),
+        ("the VM is listed", "Unknown", true, false, Some("still lists it")),
+        ("neither", "Unknown", false, false, None),
+        ("forced", "True", false, true, None),
+        ("forced, but listed", "True", true, true, Some("still lists it")),
+    ] {
+        let mut world = world();
+        world.add_running(
+            "m",
+            json!({"metadata": {"labels": {"force-deletion": forced.to_string()}}}),
+        );
+        world.set_ready("m", ready);
+        world.fail("DeleteMachine", Code::NotFound);
+        world.cloud().vms.retain(|_, _| listed);
+        world.remove("m");
+        let writes = world.writes();
+        world.advance(minutes(4));
+        assert_eq!((world.is_gone("m"), world.writes()), (waits.is_none(), writes), "{case}");
+        let Some(words) = waits else { continue };
+        world.assert_says("m", words);
+        assert_eq!(world.state("m"), "Terminating Delete/Processing", "{case}");
+
+        world.heal_cloud();
+        world.set_ready("m", "Unknown");
+        world.advance(minutes(11));
+        assert!(world.is_gone("m") && vms(&world).is_empty(), "{case}");
+    }
+}
+
+#[test]
+fn a_class_gets_its_last_sweep_beside_other_machines() {
+    let mut world = world();
+    world.add_class("old");
+    world.add_running("stays", json!({}));
+    world.add_running("m", json!({"spec": {"class": {"name": "old"}}}));
+    plant(&world, "leak", "nobody");
+    world.delete(Kind::MachineClass, "old");
+    world.remove("m");
+    assert!(world.json(Kind::MachineClass, "old").is_null());
+    assert_eq!(vms(&world), ["stays-1"]);
+}
+
+#[test]
+fn no_vm_goes_while_the_target_has_the_node_of_no_machine() {
+    let mut world = world();
+    plant(&world, "orphan", "nobody");
+    world.add_running("a", json!({}));
+    world.add_running("b", json!({}));
+    world.restart();
+    world.erase(Kind::Node, "node-a");
+    world.erase(Kind::Node, "node-b");
+    world.remove("a");
+    world.advance(minutes(60));
+    world.assert_says("a", "may name the wrong cluster");
+    assert_eq!(vms(&world).len(), 3);
+
+    world.register("b");
+    world.advance(minutes(1));
+    assert!(
+        world.is_gone("a") && world.machine("b").annotation(annotation::DELETED_NODE).is_none()
+    );
+}

@@ -1,0 +1,65 @@
+//! Compares provider IDs. Drivers and kubelets spell all but the last segment differently.
+
+use std::borrow::Cow;
+
+use k8s_openapi::api::core::v1::Node;
+
+/// Empty if the Node has none.
+pub(crate) fn of_node(node: &Node) -> &str {
+    node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default()
+}
+
+fn last_segment(id: &str) -> Option<&str> {
+    id.rsplit('/').find(|segment| !segment.is_empty())
+}
+
+/// What all spellings of one ID have in common.
+pub(crate) fn key(id: &str) -> Option<Cow<'_, str>> {
+    let segment = last_segment(id)?;
+    let is_lower = !segment.bytes().any(|byte| byte.is_ascii_uppercase());
+    Some(if is_lower { segment.into() } else { segment.to_ascii_lowercase().into() })
+}
+
+/// `None` if either ID is empty.
+pub(crate) fn same_vm(a: &str, b: &str) -> Option<bool> {
+    Some(last_segment(a)?.eq_ignore_ascii_case(last_segment(b)?))
+}
+
+/// Like [`same_vm`], and also true for `eu1.vm-1` and `vm-1`. Only ever a reason to spare a VM.
+pub(crate) fn may_be_same_vm(a: &str, b: &str) -> bool {
+    let (Some(a), Some(b)) = (key(a), key(b)) else { return false };
+    let extends = |long: &str, short: &str| {
+        long.strip_suffix(short).is_some_and(|rest| rest.ends_with(['.', ':', '_', '#']))
+    };
+    a == b || extends(&a, &b) || extends(&b, &a)
+}
+
+/// IDs of two schemes, such as `k3s://node` and `aws:///i-1`, may differ and still mean one VM.
+pub(crate) fn have_one_scheme(a: &str, b: &str) -> bool {
+    fn scheme(id: &str) -> Option<&str> {
+        Some(id.split_once("://")?.0)
+    }
+    scheme(a) == scheme(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_compared_by_their_last_segment() {
+        for (a, b, same, may_be) in [
+            ("aws:///eu-west-1/i-1", "aws:///eu-west-1a/i-1", Some(true), true),
+            ("azure:///eu/VM-1", "azure:///groups/g/vm-1/", Some(true), true),
+            ("x:///eu1.vm-1", "x:///vm-1", Some(false), true),
+            ("x:///a-vm-1", "x:///vm-1", Some(false), false),
+            ("x:///vm-11", "x:///1", Some(false), false),
+            ("", "x:///vm-1", None, false),
+            ("/", "/", None, false),
+        ] {
+            for (a, b) in [(a, b), (b, a)] {
+                assert_eq!((same_vm(a, b), may_be_same_vm(a, b)), (same, may_be), "{a} {b}");
+            }
+        }
+    }
+}
