@@ -58,7 +58,8 @@ impl Pools {
             let replicas = self.random.random_range(1..=MAX_REPLICAS);
             let step = self.random.random_range(1..CLASSES.len());
 
-            let deployment = world.wait_for(pool.name, "can be read", |_| true).await?;
+            let deployment: MachineDeployment =
+                world.wait_for(pool.name, "can be read", |_| true).await?;
             let present =
                 CLASSES.iter().position(|it| *it == deployment.spec.template.spec.class.name);
             let class = (present.unwrap_or(0) + step) % CLASSES.len();
