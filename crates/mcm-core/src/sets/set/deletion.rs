@@ -19,11 +19,11 @@ use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
 use crate::request::Verb;
-use crate::sets::SetSettings;
 use crate::sets::metrics::STALE_MACHINES;
 use crate::sets::ownership::{Selection, owner_of};
 use crate::sets::policy::{self, Policy};
 use crate::sets::tally::{is_failed, is_live, is_unhealthy_member};
+use crate::sets::{SetSettings, deployment};
 
 const MAX_BATCH: usize = 100;
 
@@ -51,6 +51,12 @@ pub(super) fn plan(
     let picks = auto_preservation::picks(set, machines, view);
     let Division { marked, surplus, mut kept } =
         Division::of(candidates, &picks, size, scaler_time, view.cluster, view.now);
+
+    // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
+    let has_choice = !surplus.is_empty()
+        && !kept.is_empty()
+        && owner_of::<MachineDeployment, _>(set, view.cluster)
+            .is_none_or(|owner| deployment::shares_template(owner, set));
 
     let policy = Policy::of_set(set, settings, view.cluster);
     let is_retained = |machine: &Machine| retention::applies(machine, policy, view.cluster);
@@ -81,9 +87,10 @@ pub(super) fn plan(
         confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
         confirmed &= preservation::confirm_wishes(machines, view, plan);
     }
-    // Someone may have asked on the Node, a moment ago, that the unhealthy machine be kept.
+    // Someone may have asked on the Node, a moment ago, that the machine be kept.
     let confirm = |machine: &Machine, plan: &mut Plan| {
-        let node = machine.node_name().filter(|_| settings.has_target && is_unhealthy(machine));
+        let may_be_spared = has_choice || is_unhealthy(machine);
+        let node = machine.node_name().filter(|_| settings.has_target && may_be_spared);
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
     for machine in doomed {

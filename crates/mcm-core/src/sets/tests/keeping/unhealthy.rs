@@ -49,8 +49,8 @@ fn a_scale_down_takes_a_healthy_machine_before_one_that_would_be_preserved() {
     ] {
         let mut bench = running_set(2);
         let first = bench.live().remove(0);
-        // A live read has to find what is asked for on an unhealthy machine's Node.
-        bench.lagging.extend((phase != "Running").then_some(Kind::Node));
+        // A live read has to find what is asked for on the Node.
+        bench.lagging.insert(Kind::Node);
         bench.annotate(kind, &first, json!({annotation::PRESERVE: value}));
         bench.set_phase(&first, phase);
         bench.change_set(json!({"replicas": 1}));
