@@ -34,6 +34,8 @@ pub struct Plan {
     pub(crate) watches: Vec<Scope>,
     /// The caches that this key needs to be proven current, and since which plan.
     pub(crate) wanted_proofs: Vec<(Kind, PlanNumber)>,
+    /// The live reads so far are too old, even if this plan asks for more.
+    pub(crate) forgets_reads: bool,
 }
 
 impl Plan {

@@ -34,12 +34,13 @@ pub(crate) fn may_be_same_vm(a: &str, b: &str) -> bool {
     a == b || extends(&a, &b) || extends(&b, &a)
 }
 
-/// IDs of two schemes, such as `k3s://node` and `aws:///i-1`, may differ and still mean one VM.
-pub(crate) fn have_one_scheme(a: &str, b: &str) -> bool {
+/// Whether two IDs surely mean two VMs. Those of two schemes, such as `k3s://node` and
+/// `aws:///i-1`, may differ and still mean one.
+pub(crate) fn are_distinct(a: &str, b: &str) -> bool {
     fn scheme(id: &str) -> Option<&str> {
         Some(id.split_once("://")?.0)
     }
-    scheme(a) == scheme(b)
+    same_vm(a, b) == Some(false) && !may_be_same_vm(a, b) && scheme(a) == scheme(b)
 }
 
 #[cfg(test)]

@@ -110,7 +110,7 @@ impl History {
                 _ => {}
             }
         }
-        if !plan.steps.iter().any(|step| step.request().is_read()) {
+        if plan.forgets_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
             self.reads = Reads::default();
         }
         plan.notices.retain(|notice| match notice {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::label;
 use mcm_provider::{Vm, VmList};
 
 use super::node::identity::{self, runs_on};
@@ -12,9 +13,9 @@ use crate::provider_id;
 
 /// The VM to adopt, out of the one that the driver has named and those listed under the Machine's
 /// name. One that a Node runs on comes first, and another Machine's is never chosen.
-pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: &VmList) -> Option<Vm> {
+pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: Option<&VmList>) -> Option<Vm> {
     let (cluster, machine) = (pass.view.cluster, pass.machine);
-    let listed = listing.iter().filter(|(_, name)| *name == machine.name());
+    let listed = listing.into_iter().flatten().filter(|(_, name)| *name == machine.name());
     let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| Vm::new(id, "")));
     let nodes = own_nodes(pass, named);
     let rank = |vm: &Vm| {
@@ -25,10 +26,15 @@ pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: &VmList) -> O
     candidates.filter(|vm| is_free(pass, &vm.provider_id)).min_by_key(rank)
 }
 
-/// The VM by the word of a Node that bears the Machine's name, for when the driver knows none.
-pub(super) fn by_node(pass: &Pass<'_>) -> Option<Vm> {
+/// The VM by the word of a Node that bears the Machine's name, for when the driver names none. If
+/// the VMs could be listed, a Node that is not labelled as the machine's must be among them.
+pub(super) fn by_node(pass: &Pass<'_>, listing: Option<&VmList>) -> Option<Vm> {
+    let is_credible = |node: &Node| {
+        let is_it = |id: &String| provider_id::may_be_same_vm(id, provider_id::of_node(node));
+        node.label(label::MACHINE_NAME).is_some() || listing.is_none_or(|vms| vms.keys().any(is_it))
+    };
     let mut nodes = identity::namesakes(pass.view.cluster, pass.machine);
-    let node = nodes.find(|node| is_free(pass, provider_id::of_node(node)))?;
+    let node = nodes.find(|node| is_free(pass, provider_id::of_node(node)) && is_credible(node))?;
     Some(Vm::new(provider_id::of_node(node), node.name()))
 }
 

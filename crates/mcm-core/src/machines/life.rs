@@ -200,7 +200,7 @@ impl Life {
         let asked_about = answer.call.machine();
         let is_listing = matches!(answer.call, Call::ListMachines(_));
         let deleting = asked_about.is_some_and(Meta::is_deleting)
-            || (is_listing && self.deletion.as_ref().is_some_and(|it| it.awaits_listing));
+            || (is_listing && self.deletion.as_ref().is_some_and(|it| it.awaits_listing()));
         let creating = asked_about
             .is_some_and(|m| creation::is_unfinished(m) || m.spec.provider_id.is_empty())
             || (is_listing && self.creation.as_ref().is_some_and(|it| it.awaits_listing()));

@@ -309,6 +309,7 @@ impl Controller for MachineController {
         }
         // The restored objects carry old times, as if the API server had been away since then.
         self.thaw(now, &mut Vec::new());
+        self.blindness.end(now);
     }
 
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {

@@ -15,7 +15,7 @@ use crate::time::Backoff;
 impl Creation {
     pub(in crate::machines) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
         if let Call::ListMachines(_) = answer.call {
-            return self.absorb_listing(answer.result);
+            return self.absorb_listing(pass, answer.result);
         }
         let result = answer.result.map(|reply| match reply {
             CallReply::Vm(vm) => vm,

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use mcm_provider::{DriverError, ListRequest, VmList};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use mcm_provider::{Code, DriverError, ListRequest, VmList};
 
 use super::{Creation, LAST_LOOK, Next};
 use crate::call::{Call, CallReply};
@@ -11,28 +13,53 @@ use crate::machines::class::Class;
 use crate::machines::health::conditions;
 use crate::machines::node::identity;
 use crate::machines::pass::Pass;
+use crate::time::{after, minutes, seconds};
+
+/// How long failing listings are repeated while a Node may be the machine's.
+const PATIENCE: SignedDuration = minutes(5);
+const LIST_AGAIN: SignedDuration = seconds(10);
 
 /// One search follows each other call to the driver at most.
 #[derive(Default)]
-pub(super) enum Search {
+pub(super) struct Search {
+    stage: Stage,
+    failing_since: Option<Timestamp>,
+}
+
+#[derive(Default)]
+enum Stage {
     #[default]
     Due,
+    DueAt(Timestamp),
     Listing,
-    Listed(VmList),
+    /// `None` if the VMs cannot be listed, which leaves the Nodes to go by.
+    Listed(Option<VmList>),
     Over,
 }
 
 impl Creation {
     pub(in crate::machines) fn awaits_listing(&self) -> bool {
-        matches!(self.search, Search::Listing)
+        matches!(self.search.stage, Stage::Listing)
     }
 
-    /// A listing that fails shows nothing, and leaves the Nodes to go by.
-    pub(super) fn absorb_listing(&mut self, result: Result<CallReply, DriverError>) {
-        self.search = Search::Listed(match result {
-            Ok(CallReply::Listed(vms)) => vms,
-            _ => VmList::new(),
-        });
+    pub(super) fn absorb_listing(
+        &mut self,
+        pass: &Pass<'_>,
+        result: Result<CallReply, DriverError>,
+    ) {
+        let since = *self.search.failing_since.get_or_insert(pass.now);
+        let is_unclaimed = |node: &Arc<Node>| identity::is_unclaimed_and_new(node, pass.machine);
+        self.search.stage = match result {
+            Ok(CallReply::Listed(vms)) => Stage::Listed(Some(vms)),
+            Err(error)
+                if error.code != Code::Unimplemented
+                    && pass.now < after(since, PATIENCE)
+                    && pass.view.cluster.all::<Node>().any(is_unclaimed) =>
+            {
+                Stage::DueAt(after(pass.now, LIST_AGAIN))
+            }
+            _ => Stage::Listed(None),
+        };
     }
 
     /// True while the search goes on, and when it has found a VM to store.
@@ -41,31 +68,30 @@ impl Creation {
             return false;
         }
         let class = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name);
-        let listing = match (std::mem::replace(&mut self.search, Search::Over), class) {
-            (Search::Over, _) => return false,
-            (Search::Listing, _) => {
-                self.search = Search::Listing;
-                return true;
-            }
+        let listing = match (&mut self.search.stage, class) {
+            (Stage::Over, _) => return false,
+            (Stage::Listing, _) => return true,
+            (Stage::DueAt(at), _) if !pass.is_due(*at) => return true,
             // A call that hangs past its timeout must not hold up the failure.
-            (Search::Due, Ok(class)) if !pass.view.is_calling() => {
+            (Stage::Due | Stage::DueAt(_), Ok(class)) if !pass.view.is_calling() => {
                 let timeout = pass.settings.call_timeout(LAST_LOOK);
                 let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
                 pass.plan.call = Some(Call::ListMachines(request));
-                self.search = Search::Listing;
+                self.search.stage = Stage::Listing;
                 return true;
             }
-            (Search::Due, _) => VmList::new(),
-            (Search::Listed(vms), _) => vms,
+            (Stage::Due | Stage::DueAt(_), _) => None,
+            (Stage::Listed(vms), _) => vms.take(),
         };
-        self.adopt(pass, &listing)
+        self.search.stage = Stage::Over;
+        self.adopt(pass, listing.as_ref())
     }
 
-    fn adopt(&mut self, pass: &mut Pass<'_>, listing: &VmList) -> bool {
+    fn adopt(&mut self, pass: &mut Pass<'_>, listing: Option<&VmList>) -> bool {
         let cluster = pass.view.cluster;
         let is_alive = |id: &str| identity::nodes_on(cluster, id).any(conditions::is_ready);
         // A dead Node of the machine's name may be an earlier namesake's.
-        let by_node = || adoption::by_node(pass).filter(|vm| is_alive(&vm.provider_id));
+        let by_node = || adoption::by_node(pass, listing).filter(|vm| is_alive(&vm.provider_id));
         let found = adoption::choose(pass, self.vm.as_ref(), listing).or_else(by_node);
         let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return false };
         if identity::nodes_on(cluster, &vm.provider_id).next().is_some() {

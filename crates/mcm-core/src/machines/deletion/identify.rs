@@ -4,6 +4,7 @@
 use jiff::SignedDuration;
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
+use super::vm::Denial;
 use super::{Deletion, Outcome, is_forced};
 use crate::call::{Call, CallReply};
 use crate::machines::adoption;
@@ -23,7 +24,9 @@ pub(super) struct Search {
     /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
     pub(super) vm: Option<Vm>,
     asked: bool,
-    pub(super) listing: Option<VmList>,
+    pub(super) has_listed: bool,
+    /// `None` if the driver cannot list.
+    listing: Option<VmList>,
 }
 
 pub(super) enum Identity {
@@ -56,16 +59,14 @@ impl Deletion {
             return Identity::Open(self.call(pass, class, Call::GetMachineStatus(request)));
         }
         let named = self.search.vm.as_ref();
-        let unlisted = VmList::new();
-        let Some(listing) = self.search.listing.as_ref().or_else(|| {
-            let vm = adoption::choose(pass, named, &unlisted)?;
-            (!adoption::is_contradicted(pass, &vm)).then_some(&unlisted)
-        }) else {
+        let is_certain = |vm: Vm| !adoption::is_contradicted(pass, &vm);
+        if !self.search.has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
             return Identity::Open(self.list_vms(pass, class));
-        };
+        }
+        let listing = self.search.listing.as_ref();
         let found = adoption::choose(pass, named, listing)
-            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), &unlisted))
-            .or_else(|| adoption::by_node(pass));
+            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), None))
+            .or_else(|| adoption::by_node(pass, listing));
         let given = named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id]);
         let mut holders = given.filter_map(|id| identity::other_holder(cluster, id, machine));
         match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
@@ -105,7 +106,7 @@ impl Deletion {
     pub(super) fn absorb_search_listing(
         &mut self,
         pass: &mut Pass<'_>,
-        result: Result<VmList, DriverError>,
+        result: Result<Option<VmList>, DriverError>,
     ) {
         match result {
             Err(error) if !is_forced(pass) => {
@@ -113,8 +114,10 @@ impl Deletion {
                 self.failed(pass, note, retry::TRANSIENT);
             }
             result => {
-                self.search.listing = Some(result.unwrap_or_default());
-                self.forget_failures();
+                (self.search.has_listed, self.search.listing) = (true, result.unwrap_or_default());
+                if self.denial == Denial::None {
+                    self.forget_failures();
+                }
             }
         }
     }

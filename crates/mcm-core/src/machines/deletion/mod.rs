@@ -16,7 +16,7 @@ use mcm_api::{OperationState, OperationType, Phase};
 use mcm_provider::Vm;
 
 use self::identify::{Identity, Search};
-use self::vm::Denial;
+use self::vm::{Denial, Listing};
 use super::class::Class;
 use super::description::{self, DeletionStep};
 use super::drain::{Drain, Stall, has_removed};
@@ -45,9 +45,9 @@ pub(super) struct Deletion {
     /// The guard has refused on its live reads. The Machine shows that until the driver is called.
     lacks_evidence: bool,
     denial: Denial,
-    /// Whether the next listing checks a `NotFound`, rather than looks for the VM.
-    was_denied: bool,
-    pub(super) awaits_listing: bool,
+    listing: Option<Listing>,
+    /// When a deletion that waits for the target cluster next looks whether its VM is gone.
+    relist_at: Option<Timestamp>,
     failure: Option<Stall>,
     last_known_state: String,
     retry: Retry,
@@ -134,6 +134,10 @@ impl Deletion {
             }
         }
         self.reached = Some((step, note));
+    }
+
+    pub(super) fn awaits_listing(&self) -> bool {
+        self.listing.is_some()
     }
 
     fn begin(&mut self, pass: &mut Pass<'_>) {

@@ -35,6 +35,15 @@ pub(super) enum Denial {
     NodeIsReady,
 }
 
+/// Why the VMs are being listed.
+#[derive(Clone, Copy)]
+pub(super) enum Listing {
+    ToFindTheVm,
+    AfterDenial,
+    /// The Nodes may be missing because this very deletion got further before a restart.
+    WithoutNodes,
+}
+
 impl Deletion {
     pub(super) fn delete_vm(
         &mut self,
@@ -51,6 +60,11 @@ impl Deletion {
         let ground = Ground::Deletion(pass.machine);
         if let Some(refusal) = guard::objection(pass.view, pass.settings, ground) {
             self.attempt = Attempt::default();
+            if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= pass.now) {
+                self.relist_at = Some(after(pass.now, retry::LONG));
+                self.start_listing(pass, class, Listing::WithoutNodes);
+                return Outcome::Working;
+            }
             return refused(pass, refusal);
         }
         if let Some(stalled) = self.await_retry(pass, class) {
@@ -93,6 +107,8 @@ impl Deletion {
                     node.name()
                 );
                 self.disbelieve(pass, &why);
+                // If the Machine has no ID, the cloud may not have shown its VM yet.
+                self.search.has_listed = false;
                 None
             }
             // A listing has just shown no VM of this name.
@@ -102,7 +118,7 @@ impl Deletion {
             }
             _ => {
                 self.denial = Denial::None;
-                self.start_listing(pass, class);
+                self.start_listing(pass, class, Listing::AfterDenial);
                 Some(Outcome::Working)
             }
         }
@@ -144,31 +160,41 @@ impl Deletion {
 
     pub(super) fn list_vms(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Outcome {
         self.await_retry(pass, class).unwrap_or_else(|| {
-            self.start_listing(pass, class);
+            self.start_listing(pass, class, Listing::ToFindTheVm);
             Outcome::Working
         })
     }
 
-    fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) {
+    fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, why: Listing) {
         let timeout = pass.settings.call_timeout(SignedDuration::MAX);
         let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
         pass.plan.call = Some(Call::ListMachines(request));
-        self.awaits_listing = true;
+        self.listing = Some(why);
     }
 
     pub(in crate::machines) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
         match (answer.call, answer.result) {
             (Call::GetMachineStatus(_), result) => self.absorb_status(pass, result),
             (Call::ListMachines(_), result) => {
-                self.awaits_listing = false;
                 let listing = match result {
-                    Ok(CallReply::Listed(vms)) => Ok(vms),
+                    Ok(CallReply::Listed(vms)) => Ok(Some(vms)),
                     Err(error) if error.code != Code::Unimplemented => Err(error),
-                    _ => Ok(VmList::new()),
+                    _ => Ok(None),
                 };
-                match std::mem::take(&mut self.was_denied) {
-                    true => self.absorb_listing_after_denial(pass, listing),
-                    false => self.absorb_search_listing(pass, listing),
+                match (self.listing.take(), listing) {
+                    (Some(Listing::ToFindTheVm), listing) => {
+                        self.absorb_search_listing(pass, listing)
+                    }
+                    (Some(Listing::AfterDenial), listing) => {
+                        self.absorb_listing_after_denial(pass, listing)
+                    }
+                    (Some(Listing::WithoutNodes), Ok(Some(vms)))
+                        if !shows_vm(pass, &vms)
+                            && !vms.values().any(|name| name == pass.machine.name()) =>
+                    {
+                        self.vm_is_gone(pass, NOT_FOUND);
+                    }
+                    _ => {}
                 }
             }
             (Call::DeleteMachine(permit), _) if permit.has_expired() => {}
@@ -184,10 +210,7 @@ impl Deletion {
                 self.keep_state(error.last_known_state.clone());
                 let failed = format!("VM deletion failed due to - {}.", quote(&error));
                 let note = match error.code {
-                    Code::NotFound => {
-                        (self.denial, self.was_denied) = (Denial::Unchecked, true);
-                        return;
-                    }
+                    Code::NotFound => return self.denial = Denial::Unchecked,
                     code if code.is_transient() => {
                         format!("{failed} However, will re-try in the next resync.")
                     }
@@ -202,14 +225,10 @@ impl Deletion {
     fn absorb_listing_after_denial(
         &mut self,
         pass: &mut Pass<'_>,
-        listing: Result<VmList, DriverError>,
+        listing: Result<Option<VmList>, DriverError>,
     ) {
-        let (own_id, own_name) = (&pass.machine.spec.provider_id, pass.machine.name());
-        let is_own = |(id, name): (&String, &String)| {
-            id == own_id || (name == own_name && may_be_same_vm(id, own_id))
-        };
         match listing {
-            Ok(vms) if vms.iter().any(is_own) => self.disbelieve(pass, "it still lists it"),
+            Ok(Some(vms)) if shows_vm(pass, &vms) => self.disbelieve(pass, "it still lists it"),
             Err(error) if !is_forced(pass) => {
                 self.disbelieve(pass, &format!("it cannot list the VMs: {}", quote(&error)));
             }
@@ -241,6 +260,14 @@ impl Deletion {
             self.last_known_state = state;
         }
     }
+}
+
+fn shows_vm(pass: &Pass<'_>, vms: &VmList) -> bool {
+    let (own_id, own_name) = (&pass.machine.spec.provider_id, pass.machine.name());
+    let is_own = |(id, name): (&String, &String)| {
+        id == own_id || (name == own_name && may_be_same_vm(id, own_id))
+    };
+    vms.iter().any(is_own)
 }
 
 fn refused(pass: &mut Pass<'_>, refusal: Refusal) -> Outcome {

@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::PRE_TERMINATE_HOOK_PREFIX;
+use mcm_api::keys::label;
 use mcm_provider::{MachineRequest, Vm, VmList};
 
 pub use self::permit::DeletionPermit;
@@ -85,13 +86,15 @@ pub(super) fn judge(
         Ok(None) => return case.failed_read().map_or(Verdict::Open, Verdict::Refused),
         Ok(Some(oldest)) if view.now.duration_since(oldest).abs() > permit::LIFETIME - MARGIN => {
             *attempt = Attempt::default();
-            // Waiting for a proof ends the validity of the old reads as well.
+            plan.forgets_reads = true;
             view.current(Kind::Machine, attempt.begin(view), plan);
             return Verdict::Open;
         }
         Ok(Some(oldest)) => {
             Verdict::Allowed(Box::new(DeletionPermit::new(case.request(class), oldest)))
         }
+        // The next orphan can use the same proof, or each kept one would cost a list.
+        Err(refusal) if case.machine().is_none() => return Verdict::Refused(refusal),
         Err(refusal) => Verdict::Refused(refusal),
     };
     *attempt = Attempt::default();
@@ -187,7 +190,9 @@ impl<'a> Case<'a> {
                 if let Some(why) = preservation::deletion_veto(&pass) {
                     return Err(Refusal::Kept(why));
                 }
-                if self.provider_id().is_empty() && adoption::by_node(&pass).is_some() {
+                if self.provider_id().is_empty()
+                    && adoption::by_node(&pass, Some(&VmList::new())).is_some()
+                {
                     return Err(Refusal::Unidentified);
                 }
                 machine.is_deleting()
@@ -212,7 +217,7 @@ impl<'a> Case<'a> {
     fn doubts_target(&self) -> bool {
         match self.ground {
             Ground::Deletion(machine) => {
-                nodes::has_had_node(machine) && nodes::all_missing(self.view.cluster) > 1
+                nodes::has_had_ready_node(machine) && nodes::all_missing(self.view.cluster) > 1
             }
             Ground::NameTaken(..) => false,
             Ground::Orphan { .. } => nodes::all_missing(self.view.cluster) > 0,
@@ -225,10 +230,14 @@ impl<'a> Case<'a> {
         let Some(mut oldest) = view.current(Kind::Machine, since, plan) else { return Ok(None) };
         let needs_machine = view.now.duration_since(oldest).abs() > MACHINE_READ_AFTER;
 
-        // A read can confirm a Node that is known by its ID, but not that there is no other.
+        // A read can confirm a Node that is known to be the VM's, but not that there is no other.
         let id = self.provider_id();
-        let by_id = |node: &&Node| identity::runs_on(view.cluster, node, id) == Some(true);
-        if self.needs_drain() && !nodes.iter().any(by_id) {
+        let is_known = |node: &&Node| {
+            let is_labelled = |m: &Machine| node.label(label::MACHINE_NAME) == Some(m.name());
+            identity::runs_on(view.cluster, node, id)
+                .unwrap_or(self.machine().is_some_and(is_labelled))
+        };
+        if self.needs_drain() && !nodes.iter().any(is_known) {
             let Some(proven) = view.current(Kind::Node, since, plan) else { return Ok(None) };
             oldest = oldest.min(proven);
         }

@@ -20,7 +20,15 @@ pub(super) fn of_machine<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<
     let own = node_of(cluster, machine);
     let others = identity::nodes_on(cluster, &machine.spec.provider_id)
         .filter(|node| Some(node.name()) != own.map(Meta::name) && conditions::is_ready(node));
-    own.into_iter().chain(others).collect()
+    // The label may be right although the IDs differ. That is no ground for a drain, but a doubt.
+    let doubtful = || {
+        let node: &Node = cluster.get(machine.node_name()?).map(Arc::as_ref)?;
+        let is_possible = conditions::is_ready(node)
+            && identity::is_unclaimed_and_new(node, machine)
+            && !identity::is_anothers(cluster, node, machine);
+        is_possible.then_some(node)
+    };
+    own.or_else(doubtful).into_iter().chain(others).collect()
 }
 
 /// A driver may have changed how it spells IDs, so a name counts unless the Node's ID is known to
@@ -50,11 +58,12 @@ pub(super) fn user<'a>(cluster: &'a Cluster, node: &'a Node, asker: &str) -> Opt
 }
 
 /// A Machine mirrors its Node's conditions, and keeps them when the Node goes.
-pub(super) fn has_had_node(machine: &Machine) -> bool {
-    machine.status_or_empty().conditions.iter().any(|it| it.type_ == conditions::READY)
+pub(super) fn has_had_ready_node(machine: &Machine) -> bool {
+    let mut mirrored = machine.status_or_empty().conditions.iter();
+    mirrored.any(|it| it.type_ == conditions::READY && it.status == "True")
 }
 
-/// How many Machines have lost a Node, if no Machine has one. Our finalizer keeps Nodes, so they
+/// How many Machines have lost a ready Node, if no Machine has one. Our finalizer keeps Nodes, so they
 /// do not all go by themselves.
 pub(super) fn all_missing(cluster: &Cluster) -> usize {
     if cluster.all::<Machine>().any(|machine| node_of(cluster, machine).is_some()) {
@@ -62,7 +71,7 @@ pub(super) fn all_missing(cluster: &Cluster) -> usize {
     }
     // The finalizer lets go of the Nodes of kept machines.
     let has_lost_one = |machine: &&Arc<Machine>| {
-        has_had_node(machine)
+        has_had_ready_node(machine)
             && !retention::is_promised(machine)
             && preserve::expiry(machine).is_none()
     };

@@ -9,7 +9,7 @@ use super::replacement::{self, Cause};
 use super::{Watch, conditions, group, outage};
 use crate::machines::node::identity;
 use crate::machines::pass::Pass;
-use crate::machines::preservation;
+use crate::machines::{creation, preservation};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::Step;
@@ -68,6 +68,10 @@ impl DeletedNode {
             return Response::Waiting;
         } else if may_go(pass, watch) {
             outage::confirm_counts(pass) && replacement::confirm_group(pass)
+        } else if creation::is_unfinished(pass.machine) || pass.machine.spec.provider_id.is_empty()
+        {
+            // The driver's answers about this machine belong to its creation.
+            return Response::Waiting;
         } else {
             // A Node that still reports contradicts a driver that finds no VM at all.
             let needs_more_proof = pass.node.is_some_and(conditions::is_ready);

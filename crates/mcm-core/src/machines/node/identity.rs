@@ -15,6 +15,7 @@ use crate::machines::health::conditions;
 use crate::machines::pass::Pass;
 use crate::meta::Meta;
 use crate::provider_id::{self, of_node};
+use crate::retention;
 use crate::time::{after, seconds};
 
 /// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.
@@ -31,7 +32,7 @@ pub(in crate::machines) fn runs_on(cluster: &Cluster, node: &Node, id: &str) -> 
                 || machines.any(|other| other.spec.provider_id != id);
             (!is_shared).then_some(true)
         }
-        false => provider_id::have_one_scheme(on_node, id).then_some(false),
+        false => provider_id::are_distinct(on_node, id).then_some(false),
     }
 }
 
@@ -61,8 +62,16 @@ pub(in crate::machines) fn other_holder<'a>(
     id: &str,
     machine: &Machine,
 ) -> Option<&'a Machine> {
-    let mut holders = cluster.find::<Machine>(Index::ProviderId, id);
-    holders.find(|other| other.id() != machine.id()).map(Arc::as_ref)
+    holders(cluster, id).find(|other| other.id() != machine.id())
+}
+
+fn holders<'a, 'i>(
+    cluster: &'a Cluster,
+    id: &'i str,
+) -> impl Iterator<Item = &'a Machine> + use<'a, 'i> {
+    let found = provider_id::key(id).map(|key| cluster.find::<Machine>(Index::Vm, &key));
+    let machines = found.into_iter().flatten().map(Arc::as_ref);
+    machines.filter(move |machine| machine.spec.provider_id.eq_ignore_ascii_case(id))
 }
 
 /// The other Machine that the VM of this one's provider ID belongs to. Of several with one ID,
@@ -74,8 +83,8 @@ pub(in crate::machines) fn rightful_holder<'a>(
     let id = &machine.spec.provider_id;
     other_holder(cluster, id, machine)?;
     let labelled = nodes_on(cluster, id).find_map(|node| node.label(label::MACHINE_NAME));
-    let holders = cluster.find::<Machine>(Index::ProviderId, id);
-    let first = holders.min_by_key(|holder| (Some(holder.name()) != labelled, holder.created()))?;
+    let first = holders(cluster, id)
+        .min_by_key(|holder| (Some(holder.name()) != labelled, holder.created()))?;
     (first.id() != machine.id()).then_some(first)
 }
 
@@ -83,6 +92,13 @@ pub(in crate::machines) fn rightful_holder<'a>(
 pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
     let id = machine.spec.provider_id.as_str();
     let named = machine.node_name().and_then(|name| cluster.get::<Node>(name)).map(Arc::as_ref);
+    // The usual case, in which ID and labels agree, needs no index.
+    if let Some(node) = named.filter(|node| {
+        node.label(label::MACHINE_NAME) == Some(machine.name())
+            && provider_id::same_vm(of_node(node), id) == Some(true)
+    }) {
+        return Some(node);
+    }
     let on_vm = |node: &&Node| runs_on(cluster, node, id) == Some(true);
     let by_id = named.filter(on_vm).or_else(|| {
         let key = provider_id::key(id)?;
@@ -111,8 +127,21 @@ pub(in crate::machines) fn namesakes<'a, 'm>(
     machine: &'m Machine,
 ) -> impl Iterator<Item = &'a Node> + use<'a, 'm> {
     let labelled = cluster.find::<Node>(Index::Machine, machine.name());
-    let nodes = labelled.chain(cluster.get::<Node>(machine.name())).map(Arc::as_ref);
+    // An older Node of the same name, or one that is labelled otherwise, is a stranger's.
+    let named =
+        cluster.get::<Node>(machine.name()).filter(|node| is_unclaimed_and_new(node, machine));
+    let nodes = labelled.chain(named).map(Arc::as_ref);
     nodes.filter(move |node| !is_anothers(cluster, node, machine))
+}
+
+/// Timestamps are cut to seconds, and come from the clocks of two clusters.
+fn predates(node: &Node, machine: &Machine) -> bool {
+    after(node.created(), seconds(5)) < machine.created()
+}
+
+/// Whether the Node looks like one that has just registered for this machine.
+pub(in crate::machines) fn is_unclaimed_and_new(node: &Node, machine: &Machine) -> bool {
+    node.label(label::MACHINE_NAME).is_none() && !predates(node, machine)
 }
 
 fn bears_name_of(node: &Node, machine: &Machine) -> bool {
@@ -121,9 +150,16 @@ fn bears_name_of(node: &Node, machine: &Machine) -> bool {
 
 /// Whether nothing speaks against a Node that the machine's label names.
 pub(in crate::machines) fn may_be_own(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
+    // Some kubelets give an ID that has nothing in common with the driver's.
+    let is_awaited = || {
+        !machine.is_deleting()
+            && !retention::once_joined(machine, None)
+            && is_unclaimed_and_new(node, machine)
+    };
     // A Node that bears the machine's name and has another ID may run on a twin of its VM.
     let is_strangers = runs_on(cluster, node, &machine.spec.provider_id) == Some(false)
-        && !bears_name_of(node, machine);
+        && !bears_name_of(node, machine)
+        && !is_awaited();
     !is_strangers && !is_anothers(cluster, node, machine)
 }
 
@@ -176,16 +212,14 @@ pub(in crate::machines) fn is_stale(
     }
     match provider_id::same_vm(of_node(node), &vm.provider_id) {
         Some(true) => false,
-        Some(false) if provider_id::have_one_scheme(of_node(node), &vm.provider_id) => true,
+        Some(false) if provider_id::are_distinct(of_node(node), &vm.provider_id) => true,
         _ => {
-            // Timestamps are cut to seconds, and come from the clocks of two clusters.
-            let predates_machine = after(node.created(), seconds(5)) < machine.created();
             // A repeated CreateMachine returns the first one's VM, which may be at work.
             let is_foreign = match node.label(label::MACHINE_NAME) {
                 Some(owner) => owner != machine.name(),
                 None => !conditions::is_ready(node),
             };
-            just_made && predates_machine && is_foreign
+            just_made && predates(node, machine) && is_foreign
         }
     }
 }

@@ -23,6 +23,10 @@ impl Blindness {
         self.ended
     }
 
+    pub(in crate::machines) fn end(&mut self, now: Timestamp) {
+        self.ended = Some(now);
+    }
+
     /// Notes that a plan is made. True if the process was suspended or the clock has jumped.
     pub(in crate::machines) fn note_plan(
         &mut self,
@@ -49,11 +53,14 @@ impl Blindness {
         let [control, target] = &mut self.unanswered_since;
         let since = if request.kind().side() == Side::Control { control } else { target };
         if outcome.as_ref().is_err_and(|error| error.cause == Cause::InDoubt) {
-            since.get_or_insert(now);
+            // A webhook or a budget can fail one write for hours on a server that is well.
+            if matches!(request, Request::Get(_)) {
+                since.get_or_insert(now);
+            }
             return;
         }
         // A single lost reply must not keep postponing every replacement.
-        let blip = settings.api_probe_timeout / 5;
+        let blip = settings.api_probe_timeout / 2;
         if since.take().is_some_and(|since| now.duration_since(since) > blip) {
             self.ended = Some(now);
         }

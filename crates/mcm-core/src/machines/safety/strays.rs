@@ -97,7 +97,9 @@ impl Strays {
             return false;
         };
         let same_vm = provider_id::same_vm(id, &vm.provider_id);
-        if !same_vm.unwrap_or(vm.machine == node.name()) {
+        // Any Node of the machine's own that is older went with the machine.
+        let is_late = after(node.created(), seconds(5)) >= vm.at;
+        if !same_vm.unwrap_or(vm.machine == node.name() && is_late) {
             return false;
         }
         // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.

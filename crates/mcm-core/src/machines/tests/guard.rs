@@ -378,3 +378,83 @@ fn no_vm_goes_while_the_target_has_the_node_of_no_machine() {
         world.is_gone("a") && world.machine("b").annotation(annotation::DELETED_NODE).is_none()
     );
 }
+
+#[test]
+fn a_node_whose_id_is_unlike_the_drivers_joins_and_is_drained() {
+    for id in ["eu1.m-1", "unrelated"] {
+        let mut world = world();
+        world.add("m", json!({}));
+        add_node(&mut world, "node-m", id);
+        world.advance(minutes(60));
+        assert_eq!(world.phase("m"), Phase::Running, "{id}");
+        world.add_pod("database", "m", json!({}));
+        world.requests.clear();
+        world.remove("m");
+        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{id}");
+    }
+}
+
+#[test]
+fn a_ready_node_that_may_be_the_vms_holds_its_deletion() {
+    let mut world = world();
+    world.add("m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+    world.remove("m");
+    add_node(&mut world, "node-m", "unrelated");
+    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
+    world.assert_says("m", "Node node-m is not cordoned");
+    assert_eq!(vms(&world).len(), 1);
+}
+
+#[test]
+fn a_strangers_node_of_the_same_name_gives_a_machine_no_vm() {
+    for is_older in [true, false] {
+        let mut world = world();
+        world.fail("CreateMachine", Code::ResourceExhausted);
+        if is_older {
+            add_node(&mut world, "m", "theirs");
+            world.advance(minutes(1));
+        }
+        world.add("m", json!({}));
+        add_node(&mut world, "m", "theirs");
+        world.advance(minutes(30));
+        assert_eq!(world.phase("m"), Phase::Failed);
+        world.remove("m");
+        world.advance(minutes(30));
+        let mut asked = world.calls.iter().filter_map(|(_, call)| call.machine());
+        assert!(asked.all(|machine| machine.spec.provider_id.is_empty()));
+        assert_eq!((world.is_gone("m"), world.all::<Node>().len()), (is_older, 1));
+    }
+}
+
+#[test]
+fn a_listing_that_fails_once_does_not_fail_a_machine_that_has_joined() {
+    let mut world = world();
+    world.cloud().faults.insert("CreateMachine", None);
+    world.add("m", json!({}));
+    world.restart();
+    world.now += minutes(60);
+    plant(&world, "lost", "m");
+    world.cloud().needs_id = true;
+    world.fail("ListMachines", Code::Unavailable);
+    add_node(&mut world, "elsewhere", "lost");
+    world.advance(minutes(1));
+    world.heal_cloud();
+    world.advance(minutes(1));
+    assert_eq!(world.phase("m"), Phase::Running);
+}
+
+#[test]
+fn a_teardown_that_is_killed_after_its_last_nodes_still_ends() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, json!({}));
+    }
+    world.refuse("patch Machine ", Cause::InDoubt);
+    world.remove("a");
+    world.remove("b");
+    assert!(world.all::<Node>().is_empty() && world.all::<Machine>().len() == 2);
+    world.refused.clear();
+    world.restart();
+    world.advance(minutes(1));
+    assert!(world.all::<Machine>().is_empty());
+}

@@ -87,6 +87,19 @@ fn a_controller_that_could_not_see_first_watches_an_overdue_machine() {
 }
 
 #[test]
+fn a_write_that_keeps_failing_postpones_no_replacement() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.add_running("other", json!({"metadata": {"labels": {"name": "other"}}}));
+    world.add_pod("web", "other", json!({}));
+    world.refuse("evict", Cause::InDoubt);
+    world.remove("other");
+    world.set_ready("m", "False");
+    world.advance(minutes(10));
+    assert_eq!(world.phase("m"), Phase::Failed);
+}
+
+#[test]
 fn a_group_loses_one_machine_at_a_time() {
     let mut world = world();
     for name in ["a", "b"] {
