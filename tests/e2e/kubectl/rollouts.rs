@@ -32,7 +32,7 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
 
     let paused = mcm(&world, "rollout pause pool").await?.succeeded()?;
     assert_eq!(paused.out, "machinedeployment/pool paused\n");
-    assert_has(&paused.err, &["note: Default flags are assumed"]);
+    assert!(!paused.err.contains("Default flags are assumed"), "{paused:?}");
     assert_eq!(data(&world, "rollout pause pool").await?["changed"], false);
     world.create_class("large", json!({})).await?;
     world.roll_to_class(POOL, "large").await?;
