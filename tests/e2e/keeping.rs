@@ -57,6 +57,11 @@ async fn wait_for_expiry(world: &World, name: &str) -> Result<Timestamp> {
     world.eventually(&what, async || Ok(expiry(&world.get(name).await?))).await
 }
 
+async fn set_expiry(world: &World, name: &str, time: &str) -> Result<()> {
+    let status = json!({"currentStatus": {"preserveExpiryTime": time}});
+    world.patch_status::<Machine>(name, status).await.map(drop)
+}
+
 fn annotated<'a>(object: &'a impl ResourceExt, key: &str) -> Option<&'a str> {
     object.annotations().get(key).map(String::as_str)
 }

@@ -4,12 +4,18 @@ use kube::api::{Patch, PatchParams};
 
 use super::*;
 
-#[tokio::test]
-async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ended() -> Result<()> {
+/// One machine runs, and a rollout to the class `large` never ends.
+async fn pool_that_cannot_roll() -> Result<(World, String)> {
     let world = World::start().await?;
     world.create_class("large", json!({})).await?;
     world.cloud().inject(Fault::new(Call::Create, Effect::NeverJoins).class("large")).await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    Ok((world, name))
+}
+
+#[tokio::test]
+async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ended() -> Result<()> {
+    let (world, name) = pool_that_cannot_roll().await?;
     let switch = async |reason: &str, on: bool| match reason {
         "rollout" => world.roll_to_class(POOL, if on { "large" } else { CLASS }).await.map(drop),
         _ => wish::<Node>(&world, &name, on.then_some("now")).await,
@@ -60,10 +66,7 @@ async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
 
 #[tokio::test]
 async fn a_hold_that_an_operator_applies_during_a_rollout_outlasts_it() -> Result<()> {
-    let world = World::start().await?;
-    world.create_class("large", json!({})).await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::NeverJoins).class("large")).await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let (world, name) = pool_that_cannot_roll().await?;
     world.roll_to_class(POOL, "large").await?;
     wait_for_hold(&world, &name, Some("rollout")).await?;
 

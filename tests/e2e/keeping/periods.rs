@@ -2,11 +2,6 @@
 
 use super::*;
 
-async fn set_expiry(world: &World, name: &str, time: &str) -> Result<()> {
-    let status = json!({"currentStatus": {"preserveExpiryTime": time}});
-    world.patch_status::<Machine>(name, status).await.map(drop)
-}
-
 #[tokio::test]
 async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Result<()> {
     let world = impatient().start().await?;

@@ -34,8 +34,7 @@ async fn fail_twice(world: &World, name: &str) -> Result<()> {
 
 async fn expire_soon(world: &World, name: &str) -> Result<()> {
     let soon = Timestamp::from_second(Timestamp::now().as_second() + 2)?;
-    let status = json!({"currentStatus": {"preserveExpiryTime": soon}});
-    world.patch_status::<Machine>(name, status).await.map(drop)
+    set_expiry(world, name, &soon.to_string()).await
 }
 
 #[tokio::test]
