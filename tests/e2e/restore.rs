@@ -29,6 +29,15 @@ async fn start_pool(builder: mcm_e2e::Builder) -> Result<(World, String)> {
     Ok((world, first))
 }
 
+/// A pool of two, after the cluster of its Nodes has gone back by many versions.
+async fn restored_pool(builder: mcm_e2e::Builder, api_server: ApiServer) -> Result<World> {
+    let (mut world, first) = start_pool(builder).await?;
+    let snapshot = world.target().snapshot().await?;
+    write_much(&world, &first).await?;
+    world.restore(User::Target, &snapshot, api_server).await?;
+    Ok(world)
+}
+
 /// Scales the pool, which must work within a minute and cost no VM.
 async fn scale_up(world: &World, replicas: usize) -> Result<()> {
     let scale = async || world.scale::<MachineDeployment>("pool", replicas.try_into()?).await;
@@ -52,11 +61,7 @@ async fn nodes_that_join_a_restored_target_are_seen_and_keep_their_vms() -> Resu
     let builder = World::builder()
         .separate_target()
         .flag(Controller::Machine, "--machine-creation-timeout=30s");
-    let (mut world, first) = start_pool(builder).await?;
-    let snapshot = world.target().snapshot().await?;
-    write_much(&world, &first).await?;
-    world.restore(User::Target, &snapshot, ApiServer::Restarted).await?;
-
+    let world = restored_pool(builder, ApiServer::Restarted).await?;
     scale_up(&world, 4).await?;
     assert_eq!(world.cloud().totals().await?.created, 4);
     world.finish()
@@ -64,11 +69,7 @@ async fn nodes_that_join_a_restored_target_are_seen_and_keep_their_vms() -> Resu
 
 #[tokio::test]
 async fn both_controllers_go_on_after_a_restore_of_their_one_cluster() -> Result<()> {
-    let (mut world, first) = start_pool(World::builder()).await?;
-    let snapshot = world.control().snapshot().await?;
-    write_much(&world, &first).await?;
-    world.restore(User::Control, &snapshot, ApiServer::Restarted).await?;
-
+    let world = restored_pool(World::builder(), ApiServer::Restarted).await?;
     scale_up(&world, 3).await?;
     assert_eq!(world.cloud().totals().await?.created, 3);
     world.finish()
@@ -76,17 +77,13 @@ async fn both_controllers_go_on_after_a_restore_of_their_one_cluster() -> Result
 
 #[tokio::test]
 async fn a_restore_is_noticed_although_no_watch_breaks() -> Result<()> {
-    let (mut world, first) = start_pool(World::builder()).await?;
-    let snapshot = world.control().snapshot().await?;
-    write_much(&world, &first).await?;
-    world.restore(User::Control, &snapshot, ApiServer::LeftRunning).await?;
-
+    let mut world = restored_pool(World::builder(), ApiServer::LeftRunning).await?;
     for controller in Controller::BOTH {
         let replica = world.replica(controller)?;
         let has_noticed = async || Ok(replica.log()?.contains("resource versions have gone back"));
         world.eventually_within(A_MINUTE, &format!("{controller} notices"), has_noticed).await?;
     }
-    // From etcd 3.5 on, even a list comes from the API server's outdated cache.
+    // On a recent etcd, even a list comes from the API server's outdated cache.
     world.restart_target_api_server().await?;
     scale_up(&world, 3).await?;
     world.finish()
