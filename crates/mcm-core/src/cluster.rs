@@ -3,9 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
-
 use crate::cache::{Cache, Change, Narrow, WatchEvent};
 use crate::cascade::Cascade;
 use crate::index::Index;
@@ -45,11 +42,6 @@ impl Cluster {
 
     pub(crate) fn get<K: Typed>(&self, name: &str) -> Option<&Arc<K>> {
         self.object(K::KIND, name)?.get()
-    }
-
-    /// The Node that a machine names, whether or not it runs on that machine's VM.
-    pub(crate) fn node_named_by(&self, machine: &Machine) -> Option<&Node> {
-        self.get(machine.node_name()?).map(Arc::as_ref)
     }
 
     /// In order of name.

@@ -42,7 +42,7 @@ pub use self::guard::DeletionPermit;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::life::{Fleet, Life};
-pub(crate) use self::node::identity::node_of;
+pub(crate) use self::node::identity::{node_name, node_of};
 use self::pass::Pass;
 pub(crate) use self::preservation::is_drained_for_keeping;
 use self::retry::Answer;

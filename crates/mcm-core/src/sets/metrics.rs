@@ -6,6 +6,7 @@ use super::deployment::{Limits, Method};
 use super::ownership::children;
 use crate::cluster::Cluster;
 use crate::hold::{self, Reason};
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::metric::{Metric, Sample, catalog, condition_value};
 use crate::retention::awaits_room;
@@ -281,7 +282,7 @@ pub(super) fn samples(cluster: &Cluster) -> Vec<Sample> {
 
 fn held_nodes(cluster: &Cluster) -> [Sample; Reason::ALL.len()] {
     let machines = cluster.all::<Machine>();
-    let nodes: Vec<_> = machines.filter_map(|m| Some((cluster.node_named_by(m)?, m))).collect();
+    let nodes: Vec<_> = machines.filter_map(|m| Some((node_of(cluster, m)?, m))).collect();
     Reason::ALL.map(|reason| {
         let held = nodes.iter().filter(|(node, machine)| hold::is_held_for(node, machine, reason));
         HELD.sample(&[reason.word()], held.count() as f64)

@@ -8,6 +8,7 @@ use mcm_api::{Machine, MachineSummary, OperationState, Phase};
 
 use super::retained::is_leaving;
 use crate::cluster::Cluster;
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::preserve;
 use crate::retention::{awaits_room, is_unhealthy};
@@ -32,7 +33,7 @@ pub(super) fn is_failed(machine: &Machine) -> bool {
 }
 
 pub(super) fn is_unhealthy_member(machine: &Machine, cluster: &Cluster) -> bool {
-    !machine.is_deleting() && is_unhealthy(machine, cluster.node_named_by(machine))
+    !machine.is_deleting() && is_unhealthy(machine, node_of(cluster, machine))
 }
 
 pub(super) fn has_expiry(machine: &Machine) -> bool {

@@ -121,6 +121,11 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
     }
 }
 
+/// The name of the machine's Node, which need not exist.
+pub(crate) fn node_name<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a str> {
+    node_of(cluster, machine).map(Meta::name).or(machine.node_name())
+}
+
 /// The Nodes that bear the Machine's name, as a label or as their own, and are no other's.
 pub(in crate::machines) fn namesakes<'a, 'm>(
     cluster: &'a Cluster,

@@ -11,6 +11,7 @@ use super::sizes::{Standing, Worth};
 use super::template::Identity;
 use crate::cluster::Cluster;
 use crate::engine::View;
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::sets::ownership::{Claim, Selection};
 use crate::sets::set::auto_preservation;
@@ -105,7 +106,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn node_of(&self, machine: &Machine) -> Option<&'a Node> {
-        self.cluster.node_named_by(machine)
+        node_of(self.cluster, machine)
     }
 }
 
@@ -171,7 +172,7 @@ fn settled_size(set: &MachineSet, machines: &[&Machine]) -> i64 {
 
 fn worth(machine: &Machine, cluster: &Cluster) -> Worth {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = cluster.node_named_by(machine).is_some_and(is_selected);
+    let selected = node_of(cluster, machine).is_some_and(is_selected);
     if restored || selected {
         Worth::Resting
     } else if tally::is_available(machine) {

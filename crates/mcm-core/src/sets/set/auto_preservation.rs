@@ -10,6 +10,7 @@ use super::preservation::{is_automatic, wish};
 use crate::cluster::Cluster;
 use crate::configuration;
 use crate::engine::View;
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::Kind;
@@ -42,7 +43,7 @@ pub(super) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
     is_failed(machine)
         && is_live(machine)
         && wish(machine, view.cluster).is_none()
-        && !has_no_vm(machine, view.cluster.node_named_by(machine))
+        && !has_no_vm(machine, node_of(view.cluster, machine))
         && !has_had_its_time(machine, view.now)
         && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
         && configuration::is_valid(machine, view.cluster)

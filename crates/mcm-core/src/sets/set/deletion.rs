@@ -14,6 +14,7 @@ use super::victims::{self, Division};
 use crate::cluster::Cluster;
 use crate::configuration;
 use crate::engine::View;
+use crate::machines::node_name;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
@@ -90,7 +91,8 @@ pub(super) fn plan(
     // Someone may have asked on the Node, a moment ago, that the machine be kept.
     let confirm = |machine: &Machine, plan: &mut Plan| {
         let may_be_spared = has_choice || is_unhealthy(machine);
-        let node = machine.node_name().filter(|_| settings.has_target && may_be_spared);
+        let node =
+            node_name(view.cluster, machine).filter(|_| settings.has_target && may_be_spared);
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
     for machine in doomed {

@@ -10,6 +10,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 use super::{status, victims};
 use crate::cluster::Cluster;
 use crate::engine::View;
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
@@ -96,7 +97,7 @@ impl Gauge {
         cluster: &Cluster,
     ) -> Vec<&'a Machine> {
         let has_fallen = |machine: &&&Machine| {
-            let node = || cluster.node_named_by(machine);
+            let node = || node_of(cluster, machine);
             if *machine.phase() == Phase::Failed {
                 return once_joined(machine, node());
             }

@@ -6,6 +6,7 @@ use mcm_api::Machine;
 
 use crate::cluster::Cluster;
 use crate::engine::View;
+use crate::machines::{node_name, node_of};
 use crate::object::ObjectRef;
 use crate::plan::Plan;
 use crate::preserve::{self, Wish, period};
@@ -28,7 +29,7 @@ pub(in crate::sets) fn protection(
     if let Some(expiry) = preserve::expiry(machine).filter(|expiry| now < *expiry) {
         return Some(Protection::Until(expiry));
     }
-    let node = cluster.node_named_by(machine);
+    let node = node_of(cluster, machine);
     let request = preserve::request(machine, node)?;
     let is_unhealthy =
         retention::is_unhealthy(machine, node) || preserve::is_restored_failure(machine, node);
@@ -44,7 +45,8 @@ pub(in crate::sets) fn confirm_wishes(
 ) -> bool {
     let pending =
         |m: &&&Machine| protection(m, view.cluster, view.now) == Some(Protection::Pending);
-    let nodes = machines.iter().filter(pending).filter_map(|machine| machine.node_name());
+    let nodes =
+        machines.iter().filter(pending).filter_map(|machine| node_name(view.cluster, machine));
     let cached = nodes.filter(|name| view.cluster.get::<Node>(name).is_some());
     cached.filter(|name| !view.confirm(ObjectRef::node(name), plan)).count() == 0
 }
@@ -54,5 +56,5 @@ pub(super) fn is_automatic(machine: &Machine) -> bool {
 }
 
 pub(super) fn wish(machine: &Machine, cluster: &Cluster) -> Option<Wish> {
-    preserve::effective(machine, cluster.node_named_by(machine))
+    preserve::effective(machine, node_of(cluster, machine))
 }

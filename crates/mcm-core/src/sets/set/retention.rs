@@ -13,6 +13,7 @@ use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
 use crate::cluster::Cluster;
+use crate::machines::node_of;
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::plan::{Plan, Step};
@@ -23,7 +24,7 @@ use crate::time::stamp;
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.
 pub(in crate::sets) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
-    let node = cluster.node_named_by(machine);
+    let node = node_of(cluster, machine);
     is_leaving(machine)
         || (policy.retains
             && !machine.is_deleting()

@@ -8,6 +8,7 @@ use mcm_api::{Machine, Phase};
 
 use super::preservation::{self, Protection};
 use crate::cluster::Cluster;
+use crate::machines::node_of;
 use crate::meta::Meta;
 
 pub(in crate::sets) const MARKED_PRIORITY: &str = "1";
@@ -76,7 +77,7 @@ fn rank<'a>(
     let protection = preservation::protection(machine, cluster, now);
     let protection = protection.or(picked.then_some(Protection::Pending));
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let node = cluster.node_named_by(machine);
+    let node = node_of(cluster, machine);
     let health = match machine.phase() {
         // It is being drained for an in-place update, and its phase will soon say so.
         _ if node.is_some_and(is_selected) => 0,
