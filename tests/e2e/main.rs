@@ -6,6 +6,7 @@ mod autoscaler;
 mod cost;
 mod deploy;
 mod dry_run;
+mod guard;
 mod keeping;
 mod kubectl;
 mod machines;

@@ -1,0 +1,163 @@
+//! No VM is destroyed on doubt, whatever the driver, a label or an API server says.
+//!
+//! These tests judge by the cloud's VMs and by the pods, not by what the controllers report.
+
+mod creation;
+mod deleted_nodes;
+mod health;
+mod identity;
+mod not_found;
+mod orphans;
+
+use jiff::Timestamp;
+use mcm_e2e::Builder;
+use mcm_e2e::prelude::*;
+use mcm_sim::cloud::CallRecord;
+
+const POOL: &str = "pool";
+/// How long a test watches for something that must not happen.
+const MOMENT: Duration = Duration::from_secs(2);
+/// Longer than any test.
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// A world in which nothing replaces or deletes a failed machine.
+fn without_sets() -> Builder {
+    World::builder().without(Controller::Set)
+}
+
+/// Lists the VMs every second, and condemns an orphan on the second listing.
+fn with_quick_sweeps(builder: Builder) -> Builder {
+    builder
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s")
+}
+
+/// Creates an ownerless Machine and waits until it runs.
+async fn run_machine(world: &World, name: &str) -> Result<Machine> {
+    world.create_machine(name, json!({})).await?;
+    world.wait_for_phase(name, Phase::Running).await
+}
+
+/// Waits until a deployment's or set's `count` machines run, and names them.
+async fn wait_for_members(world: &World, owner: &str, count: usize) -> Result<Vec<String>> {
+    let run = async || {
+        let mut machines = world.list::<Machine>().await?;
+        machines.retain(|it| it.name_any().starts_with(&format!("{owner}-")));
+        let runs = |it: &Machine| *it.phase() == Phase::Running && !is_deleting(it);
+        let all_run = machines.len() == count && machines.iter().all(runs);
+        Ok(all_run.then(|| machines.iter().map(Machine::name_any).collect()))
+    };
+    world.eventually(&format!("{count} machines of {owner} run"), run).await
+}
+
+/// Runs a pod on a ready Node, under a budget that allows no eviction. Both are named `pod`.
+async fn run_protected_pod(world: &World, pod: &str, node: &str) -> Result<()> {
+    world.wait_for_condition(node, "Ready", "True").await?;
+    world.create_budget(pod, json!({})).await?;
+    world.run_pod(pod, node, json!({})).await.map(drop)
+}
+
+/// Shortens a timeout only once the scene is set, so that a slow set-up cannot run into it.
+async fn restart_with(world: &World, flag: &str) -> Result<()> {
+    world.set_flag(Controller::Machine, flag);
+    world.restart(Controller::Machine).await.map(drop)
+}
+
+/// Runs `work`, and fails as soon as more than `allowed` VMs have been destroyed in this world.
+async fn destroying_at_most<T>(
+    world: &World,
+    allowed: usize,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let holds = async || {
+        let destroyed = world.cloud().totals().await?.deleted;
+        ensure!(destroyed <= allowed, "{destroyed} VMs are destroyed");
+        Ok(())
+    };
+    world.during(work, &format!("at most {allowed} VMs are destroyed"), holds).await
+}
+
+/// Follows the deletion of `machine`, whose Node runs the protected pod `pod`. The VM must stay
+/// while the budget refuses, and then go with its Node.
+async fn expect_drain(world: &World, machine: &str, node: &str, pod: &str) -> Result<()> {
+    let is_refused = async || Ok(evictions(world, pod)?.contains(&429));
+    let refusal = world.eventually("the budget refuses an eviction", is_refused);
+    let has_vm = async || world.cloud().vm(machine).await;
+    world.during(refusal, "the VM of an undrained Node exists", has_vm).await?;
+
+    world.allow_disruptions(pod, 1).await?;
+    // A new process asks again at once, where this one would wait for 20 s.
+    world.restart(Controller::Machine).await?;
+    world.wait_until_gone::<Machine>(machine).await?;
+    ensure!(evictions(world, pod)?.contains(&201), "{pod} was not evicted");
+    ensure!(world.find::<Pod>(pod).await?.is_none(), "{pod} has outlived its VM");
+    ensure!(world.cloud().vm(machine).await?.is_none(), "the VM of {machine} is left");
+    ensure!(world.find::<Node>(node).await?.is_none(), "the Node {node} is left");
+    Ok(())
+}
+
+/// The HTTP status of each request to evict `pod`.
+fn evictions(world: &World, pod: &str) -> Result<Vec<u16>> {
+    let requests = world.audit_log()?.into_iter();
+    Ok(requests
+        .filter(|it| it.subresource == "eviction" && it.name == pod)
+        .map(|it| it.code)
+        .collect())
+}
+
+async fn ensure_pod_is_untouched(world: &World, pod: &str) -> Result<()> {
+    ensure!(!is_deleting(&world.get::<Pod>(pod).await?), "{pod} was deleted");
+    ensure!(evictions(world, pod)?.is_empty(), "an eviction of {pod} was tried");
+    Ok(())
+}
+
+async fn calls(world: &World, call: Call) -> Result<Vec<CallRecord>> {
+    let mut calls = world.cloud().calls().await?;
+    calls.retain(|it| it.call == call);
+    Ok(calls)
+}
+
+/// Waits until the driver is asked to delete the machine's VM, and tells when that was.
+async fn wait_for_delete_call(world: &World, machine: &str) -> Result<Timestamp> {
+    let first = async || {
+        let calls = calls(world, Call::Delete).await?;
+        Ok(calls.iter().find(|it| it.machine == machine).map(|it| it.received))
+    };
+    world.eventually(&format!("DeleteMachine is called for {machine}"), first).await
+}
+
+/// Waits for more listings than [`with_quick_sweeps`] needs to delete an orphan.
+async fn wait_for_sweeps(world: &World) -> Result<()> {
+    let enough = calls(world, Call::List).await?.len() + 5;
+    let have_run = async || Ok(calls(world, Call::List).await?.len() >= enough);
+    world.eventually("five more sweeps have run", have_run).await
+}
+
+/// Waits for a Warning with `reason` about the object named `name`, whose message has `part`.
+async fn wait_for_warning(world: &World, name: &str, reason: &str, part: &str) -> Result<String> {
+    let message = async || {
+        let mut events = world.events(name).await?;
+        events.retain(|it| it.reason.as_deref() == Some(reason));
+        events.retain(|it| it.type_.as_deref() == Some("Warning"));
+        Ok(events.into_iter().filter_map(|it| it.message).find(|it| it.contains(part)))
+    };
+    world.eventually(&format!("{name} has a Warning {reason} with {part:?}"), message).await
+}
+
+async fn has_event(world: &World, name: &str, reason: &str) -> Result<bool> {
+    Ok(world.events(name).await?.iter().any(|it| it.reason.as_deref() == Some(reason)))
+}
+
+/// Lets `span` pass, as the work of a check that watches meanwhile.
+async fn pause(span: Duration) -> Result<()> {
+    tokio::time::sleep(span).await;
+    Ok(())
+}
+
+fn is_deleting(object: &impl ResourceExt) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+fn description(machine: &Machine) -> &str {
+    &machine.status_or_empty().last_operation.description
+}

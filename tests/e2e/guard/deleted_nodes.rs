@@ -1,0 +1,116 @@
+//! Deleting a Node asks for its machine's replacement, but many at once are an accident.
+
+use super::*;
+
+/// Runs a pool whose further VMs wait to be let in.
+async fn start(replicas: u8) -> Result<(World, Vec<String>)> {
+    let world = World::builder().proxy(Controller::Machine).start().await?;
+    world.create_deployment(POOL, replicas.into(), json!({})).await?;
+    let names = wait_for_members(&world, POOL, replicas.into()).await?;
+    for name in &names {
+        world.wait_for(name, "has our finalizer", is_held).await?;
+    }
+    world.cloud().configure(|it| it.host.joins = false).await?;
+    Ok((world, names))
+}
+
+fn is_held(node: &Node) -> bool {
+    node.finalizers().iter().any(|it| it == keys::finalizer::NODE)
+}
+
+/// However slowly the Nodes are deleted, the controller learns of all at once.
+async fn delete_nodes(world: &World, names: &[String]) -> Result<()> {
+    let proxy = world.proxy(Controller::Machine)?;
+    proxy.hold_watch("nodes");
+    for name in names {
+        world.delete::<Node>(name).await?;
+    }
+    proxy.release_watch("nodes");
+    Ok(())
+}
+
+/// Waits until exactly one Machine is `Pending`, and names it.
+async fn wait_for_successor(world: &World) -> Result<String> {
+    let only_pending = async || {
+        let mut machines = world.list::<Machine>().await?;
+        machines.retain(|it| *it.phase() == Phase::Pending);
+        Ok((machines.len() == 1).then(|| machines[0].name_any()))
+    };
+    world.eventually("one successor is pending", only_pending).await
+}
+
+#[tokio::test]
+async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() -> Result<()> {
+    let (world, names) = start(5).await?;
+    delete_nodes(&world, &names).await?;
+    let brake = async {
+        for name in &names {
+            wait_for_warning(&world, name, "OutageSuspected", "").await?;
+        }
+        world.restart(Controller::Machine).await?;
+        pause(2 * MOMENT).await
+    };
+    destroying_at_most(&world, 0, brake).await?;
+
+    let one_replacement = async {
+        world.delete::<Machine>(&names[0]).await?;
+        world.wait_until_gone::<Machine>(&names[0]).await?;
+        let successor = wait_for_successor(&world).await?;
+        world.cloud().let_in(&successor).await?;
+        world.wait_for_phase(&successor, Phase::Running).await?;
+        pause(MOMENT).await
+    };
+    destroying_at_most(&world, 1, one_replacement).await?;
+    assert_eq!(world.cloud().vm(&names[0]).await?, None);
+    for name in &names[1..] {
+        assert!(
+            is_held(&world.get(name).await?) && !is_deleting(&world.get::<Machine>(name).await?)
+        );
+    }
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined() -> Result<()> {
+    let (world, names) = start(3).await?;
+    let deleted = &names[..2];
+    delete_nodes(&world, deleted).await?;
+    let first_turn = async {
+        world
+            .eventually("one waits its turn", async || {
+                let waits = async |name| has_event(&world, name, "ReplacementWaiting").await;
+                Ok(waits(&deleted[0]).await? || waits(&deleted[1]).await?)
+            })
+            .await?;
+        let successor = wait_for_successor(&world).await?;
+        pause(MOMENT).await.map(|()| successor)
+    };
+    let successor = destroying_at_most(&world, 1, first_turn).await?;
+
+    world.cloud().configure(|it| it.host.joins = true).await?;
+    world.cloud().let_in(&successor).await?;
+    for name in deleted {
+        world.wait_until_gone::<Machine>(name).await?;
+    }
+    assert!(wait_for_members(&world, POOL, 3).await?.contains(&names[2]));
+    assert_eq!(world.cloud().totals().await?.deleted, 2);
+    world.finish()
+}
+
+#[tokio::test]
+async fn one_deleted_node_is_drained_and_replaced_without_waiting() -> Result<()> {
+    let (world, names) = start(3).await?;
+    let name = &names[0];
+    world.cloud().configure(|it| it.host.joins = true).await?;
+    run_protected_pod(&world, "database", name).await?;
+
+    // The health timeout is the default, which no wait of this test outlasts.
+    world.delete::<Node>(name).await?;
+    expect_drain(&world, name, name, "database").await?;
+    wait_for_members(&world, POOL, 3).await?;
+    for reason in ["ReplacementWaiting", "OutageSuspected"] {
+        assert!(!has_event(&world, name, reason).await?, "{reason}");
+    }
+    assert_eq!(world.cloud().totals().await?.deleted, 1);
+    world.finish()
+}

@@ -1,0 +1,96 @@
+//! A deletion drains the Node that runs on its VM, whatever the Machine has stored.
+
+use super::*;
+
+/// Changes a Machine and deletes it while no controller could undo the change.
+async fn delete_after_patch(world: &World, name: &str, patch: Value) -> Result<()> {
+    world.kill(Controller::Machine)?;
+    world.patch::<Machine>(name, patch).await?;
+    world.delete::<Machine>(name).await?;
+    world.start_controller(Controller::Machine).await.map(drop)
+}
+
+fn node_label(value: &str) -> Value {
+    json!({"metadata": {"labels": {keys::label::NODE: value}}})
+}
+
+#[tokio::test]
+async fn a_mistyped_node_label_skips_no_drain_and_is_corrected() -> Result<()> {
+    let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    run_machine(&world, "deleted").await?;
+    run_protected_pod(&world, "database", "ip-deleted").await?;
+    delete_after_patch(&world, "deleted", node_label("typo")).await?;
+    expect_drain(&world, "deleted", "ip-deleted", "database").await?;
+
+    run_machine(&world, "kept").await?;
+    world.patch::<Machine>("kept", node_label("typo")).await?;
+    let is_corrected =
+        |it: &Machine| it.node_name() == Some("ip-kept") && *it.phase() == Phase::Running;
+    world.wait_for("kept", "names its Node again", is_corrected).await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_node_label_never_makes_the_node_of_another_machine_ours() -> Result<()> {
+    let world = without_sets().start().await?;
+    for name in ["deleted", "bystander"] {
+        run_machine(&world, name).await?;
+        run_protected_pod(&world, name, name).await?;
+    }
+    delete_after_patch(&world, "deleted", node_label("bystander")).await?;
+    expect_drain(&world, "deleted", "deleted", "deleted").await?;
+
+    ensure_pod_is_untouched(&world, "bystander").await?;
+    let node = world.get::<Node>("bystander").await?;
+    assert!(!is_deleting(&node) && node.spec.is_some_and(|it| it.unschedulable != Some(true)));
+    assert_eq!(world.cloud().totals().await?.deleted, 1);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_node_whose_name_is_no_label_value_joins_and_is_drained() -> Result<()> {
+    let prefix = format!("{}.", "n".repeat(62));
+    let world = without_sets().cloud(|it| it.node_name_prefix = prefix.clone()).start().await?;
+    let node = format!("{prefix}a");
+    assert_eq!(node.len(), 64);
+    world.create_machine("a", json!({})).await?;
+    run_protected_pod(&world, "database", &node).await?;
+    world.delete::<Machine>("a").await?;
+    expect_drain(&world, "a", &node, "database").await?;
+
+    assert_eq!(run_machine(&world, "b").await?.labels().get(keys::label::NODE), None);
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_node_that_joins_while_its_deletion_waits_at_a_hook_is_drained() -> Result<()> {
+    let world = without_sets().cloud(|it| it.host.joins = false).start().await?;
+    let hook = format!("{}snapshot", keys::annotation::PRE_TERMINATE_HOOK_PREFIX);
+    world.create_machine("late", json!({"metadata": {"annotations": {&hook: ""}}})).await?;
+    world.wait_for_phase("late", Phase::Pending).await?;
+    world.delete::<Machine>("late").await?;
+    world.wait_for("late", "waits at the hook", |it| description(it).contains("snapshot")).await?;
+
+    // The pod must run before anything looks at its Node, since no budget protects it until then.
+    world.kill(Controller::Machine)?;
+    world.cloud().let_in("late").await?;
+    run_protected_pod(&world, "database", "late").await?;
+    world.start_controller(Controller::Machine).await?;
+    world.annotate::<Machine>("late", &hook, None).await?;
+    expect_drain(&world, "late", "late", "database").await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_machine_without_an_id_takes_that_of_its_node_and_is_not_deleted_by_name() -> Result<()> {
+    let world = without_sets().start().await?;
+    let id = run_machine(&world, "a").await?.spec.provider_id;
+    let namesake = world.cloud().plant_orphan("a").await?;
+    delete_after_patch(&world, "a", json!({"spec": {"providerID": null}})).await?;
+
+    destroying_at_most(&world, 1, world.wait_until_gone::<Machine>("a")).await?;
+    assert_eq!(world.cloud().vms().await?, [namesake]);
+    let deletions = calls(&world, Call::Delete).await?;
+    assert!(deletions.iter().all(|it| it.provider_id == id), "{deletions:?}");
+    world.finish()
+}

@@ -1,0 +1,60 @@
+//! A driver that says `NotFound` of a VM that runs, as with the Secret of another account.
+
+use mcm_e2e::own_program;
+use tokio::process::Command;
+
+use super::*;
+
+/// Deletes the Machine, and returns the Warning with which it stays although its VM is not found.
+async fn delete_in_vain(world: &World, name: &str) -> Result<String> {
+    let not_found = Fault::error(Call::Delete, Code::NotFound, "no such VM in this account");
+    world.cloud().inject(not_found).await?;
+    world.delete::<Machine>(name).await?;
+    let refusal = async {
+        wait_for_delete_call(world, name).await?;
+        wait_for_warning(world, name, "DeleteBlocked", "").await
+    };
+    let exists = async || world.find::<Machine>(name).await;
+    world.during(refusal, "the Machine of a running VM exists", exists).await
+}
+
+async fn explain(world: &World, name: &str) -> Result<String> {
+    let mut command = Command::new(own_program("kubectl-mcm")?);
+    command.env_clear().env("KUBECONFIG", world.control().kubeconfig(User::Admin));
+    let output = command.args(["explain", name, "-n", NAMESPACE]).output().await?;
+    ensure!(output.status.success(), "{output:?}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+#[tokio::test]
+async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> {
+    let world = without_sets().cloud(|it| it.host.joins = false).start().await?;
+    world.create_machine("a", json!({})).await?;
+    world.wait_for_phase("a", Phase::Pending).await?;
+    delete_in_vain(&world, "a").await?;
+
+    world.cloud().clear_faults().await?;
+    world.wait_until_gone::<Machine>("a").await?;
+    assert_eq!(world.cloud().vms().await?, []);
+    world.finish()
+}
+
+#[tokio::test]
+async fn not_found_is_not_believed_while_the_node_is_ready_unless_forced() -> Result<()> {
+    let world = without_sets().start().await?;
+    world.cloud().inject(Fault::new(Call::Create, Effect::ListedLate(HOUR))).await?;
+    run_machine(&world, "a").await?;
+    let reason = delete_in_vain(&world, "a").await?;
+
+    world.wait_for("a", "gives the Event's reason", |it| description(it).contains(&reason)).await?;
+    let explanation = explain(&world, "a").await?;
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words(&explanation).contains(&words(&reason)), "{explanation}\nlacks {reason:?}");
+    let is_repeated = async || Ok(calls(&world, Call::Delete).await?.len() > 1);
+    world.eventually("the deletion is tried again", is_repeated).await?;
+    world.get::<Node>("a").await?;
+
+    world.label::<Machine>("a", keys::label::FORCE_DELETION, Some("True")).await?;
+    world.wait_until_gone::<Machine>("a").await?;
+    world.finish()
+}
