@@ -107,7 +107,7 @@ impl Builder {
     ///
     /// Otherwise a Lease lasts an hour, and the harness frees it when it starts a replica after all
     /// others have ended. Then no leader ends in an outage, and no standby succeeds a killed one.
-    pub fn leader_election(self) -> Self {
+    pub fn default_lease_timing(self) -> Self {
         Controller::BOTH.into_iter().fold(self, |it, one| it.flag(one, "--leader-elect=true"))
     }
 

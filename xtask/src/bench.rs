@@ -69,7 +69,7 @@ struct Subject {
 
 impl Subject {
     async fn start(&self) -> Result<World> {
-        let mut world = Workload::world().leader_election().cloud_program(&self.cloud);
+        let mut world = Workload::world().default_lease_timing().cloud_program(&self.cloud);
         for controller in Controller::BOTH {
             world = world.program_from(controller, &self.controllers);
         }

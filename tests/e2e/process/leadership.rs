@@ -25,7 +25,7 @@ fn creations(replica: &Replica) -> Result<usize> {
 
 #[tokio::test]
 async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -> Result<()> {
-    let world = World::builder().leader_election().without_controllers().start().await?;
+    let world = World::builder().default_lease_timing().without_controllers().start().await?;
     let first = start_ready(&world, Controller::Set).await?;
     let first_identity = holder(&world, LEASE).await?;
     // So long that only a release lets the third replica in.
@@ -66,7 +66,7 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
 
 #[tokio::test]
 async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Result<()> {
-    let world = World::builder().leader_election().without_controllers().start().await?;
+    let world = World::builder().default_lease_timing().without_controllers().start().await?;
     let sleeper = start_ready(&world, Controller::Machine).await?;
     let sleepers_identity = holder(&world, "machine-controller").await?;
     sleeper.signal(Signal::STOP)?;

@@ -57,7 +57,7 @@ impl Stage {
         record: Option<PathBuf>,
         leaders: [Side; 2],
     ) -> Result<Self> {
-        let world = World::builder().leader_election().without_class().without_controllers();
+        let world = World::builder().default_lease_timing().without_class().without_controllers();
         let world = world.cloud(|cloud| cloud.host.join_delay = BOOT_TIME).start().await?;
         let lease = format!("--leader-elect-lease-duration={}s", LEASE_DURATION.as_secs());
         for controller in Controller::BOTH {
