@@ -11,7 +11,9 @@ const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\u{202e}";
 
 #[tokio::test]
 async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> {
-    let mut world = World::start().await?;
+    // Without a Lease there are no published settings, which gives the output a note to carry.
+    let builder = World::builder().flag(Controller::Machine, "--leader-elect=false");
+    let mut world = builder.start().await?;
     let empty = mcm(&world, "status").await?.succeeded()?;
     assert_eq!((&*empty.out, &*empty.err), ("", "No machines found in shoot--test namespace.\n"));
     let name = &run_pool(&world, "workers", 1, json!({})).await?[0];
