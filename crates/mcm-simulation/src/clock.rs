@@ -32,7 +32,12 @@ impl Clock {
 
     /// The wall clock as an API server stores it.
     pub(crate) fn stamp(&self) -> String {
-        Timestamp::from_second(self.wall() / SECOND).unwrap_or(Timestamp::MAX).to_string()
+        self.skewed_stamp(0)
+    }
+
+    /// The same, by a clock that is this far ahead.
+    pub(crate) fn skewed_stamp(&self, skew: Millis) -> String {
+        Timestamp::from_second((self.wall() + skew) / SECOND).unwrap_or(Timestamp::MAX).to_string()
     }
 
     /// The latest time that the wall clock has shown.

@@ -7,7 +7,7 @@ use mcm_core::CallReply;
 use mcm_provider::{Code, DriverError, VmList};
 
 use crate::clock::{Clock, Millis};
-use crate::history::CloudStyle;
+use crate::history::{CloudStyle, Lookup, NodeNames};
 
 pub(crate) type Answer = Result<CallReply, DriverError>;
 
@@ -26,6 +26,8 @@ pub(crate) struct Vm {
     pub(crate) hidden_until: Millis,
     /// A listing of its class has left it out although it existed.
     pub(crate) overlooked: bool,
+    /// When the controller last asked for a listing and got none that showed it.
+    pub(crate) unlisted_at: Option<Millis>,
     /// When a listing first and last showed it, on the apparent clock.
     pub(crate) listed: Option<(Millis, Millis)>,
     pub(crate) kubelet: Kubelet,
@@ -44,6 +46,8 @@ pub(crate) struct Cloud {
     pub(crate) vms: Vec<Vm>,
     /// Until then the credentials are those of an empty account.
     pub(crate) blind_until: Millis,
+    /// Listings spell the IDs in a new way. Calls take either spelling.
+    pub(crate) respells_ids: bool,
     /// The Machines of which the driver's last word, true or not, was that they have no VM.
     pub(crate) denied: BTreeSet<String>,
     /// The Machines for which a deletion has answered `NotFound`, true or not.
@@ -55,8 +59,8 @@ pub(crate) fn name_of(machine: &Machine) -> &str {
 }
 
 impl Vm {
-    pub(crate) fn reply(&self) -> CallReply {
-        CallReply::Vm(mcm_provider::Vm::new(&self.id, &self.node))
+    fn respelt_id(&self) -> String {
+        self.id.replace("vm-", "eu1.vm-")
     }
 }
 
@@ -66,9 +70,18 @@ impl Cloud {
             style,
             vms: Vec::new(),
             blind_until: 0,
+            respells_ids: false,
             denied: BTreeSet::new(),
             said_to_be_gone: BTreeSet::new(),
         }
+    }
+
+    fn node_name_told<'a>(&self, vm: &'a Vm) -> &'a str {
+        if self.style.tells_node_names { &vm.node } else { "" }
+    }
+
+    pub(crate) fn reply(&self, vm: &Vm) -> CallReply {
+        CallReply::Vm(mcm_provider::Vm::new(&vm.id, self.node_name_told(vm)))
     }
 
     pub(crate) fn existing(&self) -> impl Iterator<Item = (usize, &Vm)> {
@@ -100,18 +113,22 @@ impl Cloud {
 
     pub(crate) fn launch(&mut self, machine: &str, class: &str, hidden_until: Millis) -> usize {
         let index = self.vms.len();
-        let unique = self.style.names_are_unique;
         self.vms.push(Vm {
             id: format!("cloud:///vm-{index}"),
             machine: machine.to_owned(),
             class: class.to_owned(),
-            node: if unique { machine.to_owned() } else { format!("ip-{index}") },
+            node: match self.style.node_names {
+                NodeNames::Machine => machine.to_owned(),
+                NodeNames::Address => format!("ip-{index}"),
+                NodeNames::TooLongForALabel => format!("ip-{index:061}"),
+            },
             exists: true,
             vanished: false,
             initialized: !self.style.needs_initialization,
             passed_off: false,
             hidden_until,
             overlooked: false,
+            unlisted_at: None,
             listed: None,
             kubelet: Kubelet::default(),
         });
@@ -121,24 +138,41 @@ impl Cloud {
     /// The VMs that a call about this Machine finds: by ID if it has one, or else by name.
     pub(crate) fn find(&self, machine: &Machine, now: Millis) -> Vec<usize> {
         let is_meant = |vm: &Vm| match machine.spec.provider_id.as_str() {
-            "" => vm.machine == name_of(machine),
-            id => vm.id == id,
+            id if id.is_empty() || self.style.lookup == Lookup::OnlyByName => {
+                vm.machine == name_of(machine)
+            }
+            id => vm.id == id || (self.respells_ids && vm.respelt_id() == id),
         };
         let visible = |vm: &Vm| now >= vm.hidden_until.max(self.blind_until);
         self.existing().filter(|(_, vm)| is_meant(vm) && visible(vm)).map(|(i, _)| i).collect()
     }
 
     pub(crate) fn status(&mut self, machine: &Machine, initialize: bool, now: Millis) -> Answer {
-        let vm = match self.find(machine, now)[..] {
-            [] => return Err(DriverError::new(Code::NotFound, "no such VM")),
-            [only] => &mut self.vms[only],
-            _ => return Err(DriverError::new(Code::OutOfRange, "several VMs have this name")),
+        let is_lost = self.style.lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
+        let index = match self.find(machine, now)[..] {
+            [only] if !is_lost => only,
+            [first, ..] if self.style.lookup == Lookup::OnlyByName => first,
+            [_, _, ..] if !is_lost => {
+                return Err(DriverError::new(Code::OutOfRange, "several VMs have this name"));
+            }
+            _ => return Err(DriverError::new(Code::NotFound, "no such VM")),
         };
-        vm.initialized |= initialize;
+        self.vms[index].initialized |= initialize;
+        let vm = &self.vms[index];
         if vm.initialized {
-            Ok(vm.reply())
-        } else {
-            Err(DriverError::new(Code::Uninitialized, "not yet").with_vm(&vm.id, &vm.node))
+            return Ok(self.reply(vm));
+        }
+        let error = DriverError::new(Code::Uninitialized, "not yet");
+        Err(error.with_vm(&vm.id, self.node_name_told(vm)))
+    }
+
+    /// The controller has had this answer to a listing. `None` is an error.
+    pub(crate) fn listing_heard(&mut self, class: &str, list: Option<&VmList>, now: Millis) {
+        let covered = |vm: &&mut Vm| self.style.lists_all_classes || vm.class == class;
+        for vm in self.vms.iter_mut().filter(covered) {
+            if !list.is_some_and(|l| l.contains_key(&vm.id) || l.contains_key(&vm.respelt_id())) {
+                vm.unlisted_at = Some(now);
+            }
         }
     }
 
@@ -152,7 +186,8 @@ impl Cloud {
             } else {
                 let now = clock.apparent();
                 vm.listed = Some((vm.listed.map_or(now, |(first, _)| first), now));
-                list.insert(vm.id.clone(), vm.machine.clone());
+                let id = if self.respells_ids { vm.respelt_id() } else { vm.id.clone() };
+                list.insert(id, vm.machine.clone());
             }
         }
         list

@@ -19,10 +19,15 @@ macro_rules! features {
 features! {
     "action": Scale Roll Pause Resume RollBack PreserveMachine PreserveNode SetReclaimPolicy
         SetAutoPreserveCap LabelForced DeleteMachine DeleteNode DeleteSet DeleteDeployment
-        CreateDeployment AutoscalerUp AutoscalerDown BindPod CloseBudget Teardown;
+        CreateDeployment AutoscalerUp AutoscalerDown BindPod CloseBudget Teardown
+        DeleteManyNodes DropReplicas MistypeNodeLabel Hook RestoreFromManifest Migration;
     "fault": WatchHeld Relist Conflict LostReply RefusedRequest SlowRequest ApiOutage Crash
         DriverHang DriverReplyLost LateListing BlindCloud Partition SilentNode BrokenNode
-        NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack;
+        NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack ControlRestore TargetRestore
+        SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet;
+    "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
+        FalseNotFound;
+    "odd setting": NoHealthTimeout NoNameLabel;
     "machine deleted for": Surplus PreservedSurplus AutoscalersChoice Failure ExpiredPreservation
         SetDeletion NodeDeletion RetainedAtTeardown;
     "machine failed for": CreationTimeout HealthTimeout MissingVm;
@@ -30,7 +35,9 @@ features! {
     "budget bypassed for": ForceLabel DrainTimeout DeadNode EvictionLimit;
     "feature": SetGrownInRollout SetShrunkInRollout Eviction EvictionRefused Preserved
         AutoPreserved Recovered Retained AwaitingRetention NodeHeld OutageBrake
-        ReplacementWaited Thawed TwinVm BusyOrphanKept RetainedNodeDeleted;
+        ReplacementWaited Thawed TwinVm RetainedNodeDeleted RetainedWhileUnknown PodCameBack
+        FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed;
+    "left to a person": BusyOrphanDrained WaitingMachineDeleted AmbiguousTwinDeleted;
     "work": Plan Write DriverCall;
 }
 

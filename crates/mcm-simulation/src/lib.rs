@@ -10,6 +10,7 @@ mod cloud;
 mod coverage;
 mod history;
 mod oracle;
+mod past;
 mod random;
 mod record;
 mod replay;

@@ -1,11 +1,15 @@
 //! One stored version of an object. The oracle reads its JSON, and shares no code with the engines.
 
 use jiff::Timestamp;
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::{annotation, label, node_condition};
 use mcm_core::Object;
 use serde_json::Value;
 
 use crate::clock::Millis;
+use crate::past::Past;
+
+/// The label that counts how often a pod has come back to its Node.
+pub(crate) const RETURNS: &str = "returns";
 
 pub(crate) struct Record {
     pub(crate) json: Value,
@@ -13,6 +17,7 @@ pub(crate) struct Record {
     pub(crate) object: Object,
     /// The revision that created the object.
     pub(crate) born: u64,
+    pub(crate) past: Past,
 }
 
 pub(crate) fn text(value: &Value) -> &str {
@@ -67,7 +72,25 @@ impl Record {
     }
 
     pub(crate) fn replicas(&self) -> i64 {
-        self.json["spec"]["replicas"].as_i64().unwrap_or(0)
+        self.past.replicas
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.json["spec"]["paused"] == true
+    }
+
+    /// The deployment that a set or a Machine was made for.
+    pub(crate) fn pool(&self) -> &str {
+        self.name().split('-').next().unwrap_or_default()
+    }
+
+    pub(crate) fn is_forced(&self) -> bool {
+        self.label(label::FORCE_DELETION) == Some("True")
+    }
+
+    pub(crate) fn has_hook(&self, prefix: &str) -> bool {
+        let mut keys = self.object.metadata().annotations.iter().flatten().map(|(key, _)| key);
+        !self.is_forced() && keys.any(|key| key.starts_with(prefix))
     }
 
     pub(crate) fn provider_id(&self) -> &str {
@@ -127,8 +150,46 @@ impl Record {
         self.json["spec"]["unschedulable"] == true
     }
 
-    /// The Node that a pod is bound to.
+    /// The Machine for which a Node's VM was made. The controllers never read this field.
+    pub(crate) fn made_for(&self) -> &str {
+        text(&self.json["status"]["nodeInfo"]["machineID"])
+    }
+
+    /// How far a Node's update in place has come.
+    pub(crate) fn update_stage(&self) -> &str {
+        let mut conditions = items(&self.json["status"]["conditions"]).iter();
+        let found = conditions.find(|c| c["type"] == node_condition::IN_PLACE_UPDATE);
+        found.map_or("", |condition| text(&condition["reason"]))
+    }
+
+    /// The Node that a pod or a VolumeAttachment is bound to.
     pub(crate) fn host(&self) -> &str {
         text(&self.json["spec"]["nodeName"])
+    }
+
+    /// The volume of a VolumeAttachment.
+    pub(crate) fn volume(&self) -> &str {
+        text(&self.json["spec"]["source"]["persistentVolumeName"])
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.json["status"]["phase"] == "Succeeded"
+    }
+
+    pub(crate) fn is_of_daemon_set(&self) -> bool {
+        self.json["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
+    }
+
+    /// Whether somebody would miss this pod if its VM went.
+    pub(crate) fn is_workload(&self) -> bool {
+        !self.is_finished() && !self.is_of_daemon_set()
+    }
+
+    pub(crate) fn tolerates_everything(&self) -> bool {
+        !self.json["spec"]["tolerations"].is_null()
+    }
+
+    pub(crate) fn returns(&self) -> u32 {
+        self.label(RETURNS).and_then(|count| count.parse().ok()).unwrap_or(0)
     }
 }

@@ -59,7 +59,7 @@ impl Server<'_> {
         metadata["creationTimestamp"] = self.clock.stamp().into();
         metadata["generation"] = 1.into();
         drop_empty_members(&mut json);
-        Ok(reply(&*self.store.commit(kind, json, born, false)?))
+        Ok(reply(&*self.store.commit(kind, json, born, false, self.clock)?))
     }
 
     pub(crate) fn patch(&mut self, kind: Kind, name: &str, patch: &Value) -> Outcome {
@@ -70,6 +70,10 @@ impl Server<'_> {
         if json == old.json {
             return Ok(reply(&old));
         }
+        let mut labels = patch["metadata"]["labels"].as_object().into_iter().flatten();
+        if labels.any(|(_, value)| text(value).len() > 63) {
+            return Err(ApiError::new(Cause::Rejected, "a label value is too long"));
+        }
         if old.is_deleting() && kind != Kind::Pod {
             let [before, after] = [&old.json, &json].map(|j| items(&j["metadata"]["finalizers"]));
             if after.iter().any(|finalizer| !before.contains(finalizer)) {
@@ -78,14 +82,14 @@ impl Server<'_> {
             if after.is_empty() {
                 // The reply to the last write still has the version that it replaced.
                 let last = decode(kind, &json)?;
-                self.store.commit(kind, json, old.born, true)?;
+                self.store.commit(kind, json, old.born, true, self.clock)?;
                 return Ok(Reply::Object(last));
             }
         }
         if patch.get("spec").is_some() && json["spec"] != old.json["spec"] {
             raise_generation(&mut json);
         }
-        Ok(reply(&*self.store.commit(kind, json, old.born, false)?))
+        Ok(reply(&*self.store.commit(kind, json, old.born, false, self.clock)?))
     }
 
     /// A pod stays until its kubelet ends it, unless the options allow no grace period.
@@ -101,7 +105,7 @@ impl Server<'_> {
             json["metadata"]["deletionTimestamp"] = self.clock.stamp().into();
             raise_generation(&mut json);
         }
-        let new = self.store.commit(kind, json, old.born, !stays)?;
+        let new = self.store.commit(kind, json, old.born, !stays, self.clock)?;
         Ok(if stays { reply(&new) } else { Reply::Done })
     }
 

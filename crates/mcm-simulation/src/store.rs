@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use mcm_api::keys::label;
-use mcm_core::{ApiError, Cause, Kind, Object, WatchEvent};
+use mcm_core::{ApiError, Cause, Kind, Object, Side, WatchEvent};
 use serde_json::Value;
 
+use crate::clock::{Clock, Millis};
+use crate::past::Past;
 use crate::record::Record;
 
 /// From each revision on: the object, or that it is gone.
@@ -15,9 +17,21 @@ type Versions = Vec<(u64, Option<Rc<Record>>)>;
 #[derive(Default)]
 pub(crate) struct Store {
     objects: BTreeMap<Kind, BTreeMap<String, Versions>>,
+    /// Counts the changes of both clusters. Unlike a resource version, it never goes back.
     pub(crate) revision: u64,
+    /// One for each revision, from the first.
+    log: Vec<LogEntry>,
+    /// The revision of each cluster's last restore.
+    restored: [u64; 2],
     /// What the watches have yet to be told.
     pub(crate) news: Vec<(Kind, u64, WatchEvent)>,
+}
+
+#[derive(Clone, Copy)]
+struct LogEntry {
+    at: Millis,
+    /// Each cluster's resource version.
+    versions: [u64; 2],
 }
 
 /// The true state just after one revision.
@@ -25,6 +39,7 @@ pub(crate) struct Store {
 pub(crate) struct Moment<'a> {
     store: &'a Store,
     pub(crate) revision: u64,
+    hides_target: bool,
 }
 
 impl Store {
@@ -33,11 +48,49 @@ impl Store {
     }
 
     pub(crate) fn at(&self, revision: u64) -> Moment<'_> {
-        Moment { store: self, revision }
+        Moment { store: self, revision, hides_target: false }
+    }
+
+    /// The revision that was current at a time of the monotonic clock.
+    pub(crate) fn revision_at(&self, time: Millis) -> u64 {
+        self.log.partition_point(|entry| entry.at <= time) as u64
+    }
+
+    pub(crate) fn resource_version(&self, side: Side) -> u64 {
+        self.versions_at(self.revision)[side as usize]
+    }
+
+    fn versions_at(&self, revision: u64) -> [u64; 2] {
+        revision.checked_sub(1).map_or([1, 1], |index| self.log[index as usize].versions)
+    }
+
+    fn advance(&mut self, side: Side, version: u64, clock: &Clock) {
+        let mut versions = self.versions_at(self.revision);
+        versions[side as usize] = version;
+        self.log.push(LogEntry { at: clock.elapsed, versions });
+        self.revision += 1;
+    }
+
+    /// Puts one cluster back as it was at a revision. No watch is told.
+    pub(crate) fn restore(&mut self, side: Side, snapshot: u64, clock: &Clock) {
+        self.advance(side, self.versions_at(snapshot)[side as usize], clock);
+        self.restored[side as usize] = self.revision;
+        let kinds = self.objects.iter_mut().filter(|(kind, _)| kind.side() == side);
+        for versions in kinds.flat_map(|(_, all)| all.values_mut()) {
+            versions.push((self.revision, pick(versions, snapshot).cloned()));
+        }
+    }
+
+    pub(crate) fn was_restored_since(&self, side: Side, revision: u64) -> bool {
+        self.restored[side as usize] > revision
     }
 
     /// Oldest first.
-    pub(crate) fn versions(&self, kind: Kind, name: &str) -> impl Iterator<Item = (u64, &Record)> {
+    pub(crate) fn versions<'a>(
+        &'a self,
+        kind: Kind,
+        name: &str,
+    ) -> impl Iterator<Item = (u64, &'a Record)> + use<'a> {
         let versions = self.objects.get(&kind).and_then(|all| all.get(name)).into_iter().flatten();
         versions.filter_map(|(revision, record)| Some((*revision, record.as_deref()?)))
     }
@@ -49,11 +102,15 @@ impl Store {
         mut json: Value,
         born: u64,
         gone: bool,
+        clock: &Clock,
     ) -> Result<Rc<Record>, ApiError> {
-        let revision = self.revision + 1;
-        json["metadata"]["resourceVersion"] = revision.to_string().into();
-        let record = Rc::new(Record { object: decode(kind, &json)?, json, born });
-        self.revision = revision;
+        let (revision, version) = (self.revision + 1, self.resource_version(kind.side()) + 1);
+        json["metadata"]["resourceVersion"] = version.to_string().into();
+        let mut record = Record { object: decode(kind, &json)?, json, born, past: Past::default() };
+        let past = self.now().get(kind, record.name()).map_or(record.past, |old| old.past);
+        record.past = past.followed_by(&record, revision, clock);
+        let record = Rc::new(record);
+        self.advance(kind.side(), version, clock);
         let event = if gone { WatchEvent::Deleted } else { WatchEvent::Applied };
         self.news.push((kind, revision, event(record.object.clone())));
         let versions = self.objects.entry(kind).or_default().entry(record.name().to_owned());
@@ -67,14 +124,27 @@ pub(crate) fn decode(kind: Kind, json: &Value) -> Result<Object, ApiError> {
     Object::decode(kind, &text).map_err(|error| ApiError::new(Cause::Rejected, error.to_string()))
 }
 
+fn pick(versions: &Versions, until: u64) -> Option<&Rc<Record>> {
+    versions.iter().rev().find(|(revision, _)| *revision <= until)?.1.as_ref()
+}
+
 impl<'a> Moment<'a> {
+    /// As it looks with the kubeconfig of an empty target cluster, if `hidden`.
+    pub(crate) fn hiding_target(self, hidden: bool) -> Self {
+        Self { hides_target: hidden, ..self }
+    }
+
+    fn of_kind(self, kind: Kind) -> Option<&'a BTreeMap<String, Versions>> {
+        self.store.objects.get(&kind).filter(|_| !self.hides_target || kind.side() != Side::Target)
+    }
+
     pub(crate) fn get(self, kind: Kind, name: &str) -> Option<&'a Rc<Record>> {
-        self.pick(self.store.objects.get(&kind)?.get(name)?)
+        pick(self.of_kind(kind)?.get(name)?, self.revision)
     }
 
     pub(crate) fn all(self, kind: Kind) -> impl Iterator<Item = &'a Rc<Record>> {
-        let all = self.store.objects.get(&kind).into_iter().flat_map(BTreeMap::values);
-        all.filter_map(move |versions| self.pick(versions))
+        let all = self.of_kind(kind).into_iter().flat_map(BTreeMap::values);
+        all.filter_map(move |versions| pick(versions, self.revision))
     }
 
     pub(crate) fn children(
@@ -90,19 +160,37 @@ impl<'a> Moment<'a> {
         self.get(kind, child.owner()?.0).filter(|owner| child.is_owned_by(owner))
     }
 
-    pub(crate) fn node_of(self, machine: &Record) -> Option<&'a Record> {
-        self.get(Kind::Node, machine.label(label::NODE)?).map(Rc::as_ref)
+    /// Whether two Machines belong to one deployment, or to one set that has none.
+    pub(crate) fn share_a_group(self, one: &'a Record, other: &'a Record) -> bool {
+        let group = |machine: &'a Record| {
+            let set = self.owner_of(Kind::MachineSet, machine);
+            set.and_then(|set| set.owner()).or(machine.owner())
+        };
+        group(one).is_some() && group(one) == group(other)
     }
 
+    /// The Node on the Machine's VM. Failing that, one on a VM that was made for it, unless the
+    /// Machine has settled on another VM and name.
+    pub(crate) fn node_of(self, machine: &Record) -> Option<&'a Record> {
+        let (id, named) = (machine.provider_id(), machine.label(label::NODE));
+        let is_made_for = |node: &&Rc<Record>| {
+            node.made_for() == machine.name() && (id.is_empty() || named == Some(node.name()))
+        };
+        let on_vm = self.all(Kind::Node).find(|node| node.provider_id() == id);
+        on_vm.or_else(|| self.all(Kind::Node).find(is_made_for)).map(Rc::as_ref)
+    }
+
+    pub(crate) fn machine_with(self, provider_id: &str) -> Option<&'a Rc<Record>> {
+        self.all(Kind::Machine).find(|machine| machine.provider_id() == provider_id)
+    }
+
+    /// The Machine whose VM has, or last had, a Node of this name.
     pub(crate) fn machine_on(self, node: &str) -> Option<&'a Rc<Record>> {
-        self.all(Kind::Machine).find(|machine| machine.label(label::NODE) == Some(node))
+        let (_, node) = self.store.versions(Kind::Node, node).last()?;
+        self.machine_with(node.provider_id()).or_else(|| self.get(Kind::Machine, node.made_for()))
     }
 
     pub(crate) fn pods_on(self, node: &'a str) -> impl Iterator<Item = &'a Rc<Record>> {
         self.all(Kind::Pod).filter(move |pod| pod.host() == node)
-    }
-
-    fn pick(self, versions: &'a Versions) -> Option<&'a Rc<Record>> {
-        versions.iter().rev().find(|(revision, _)| *revision <= self.revision)?.1.as_ref()
     }
 }

@@ -9,7 +9,8 @@ use mcm_provider::Code;
 use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
-    CloudStyle, DriverFault, Entry, Fault, History, Input, Pool, Program, Setup, Spell, Strategy,
+    CloudStyle, DriverFault, Entry, Fault, History, Input, Lookup, NodeNames, PodKind, Pool,
+    Program, Setup, Spell, Strategy, hazards,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -33,13 +34,16 @@ impl History {
     pub(crate) fn generate(seed: u64) -> Self {
         let mut random = Random::new(Random::new(seed).next());
         let theme = random.one_of(&THEMES);
-        let setup = setup(&mut random, theme);
+        let mut setup = setup(&mut random, theme);
+        let hazards = random.one_of(&[0, 1, 1, 2]);
+        let scripts: Vec<_> =
+            (0..hazards).map(|_| hazards::draw(&mut setup, &mut random)).collect();
         let mut dice = Dice { random, pools: setup.pools.len() };
         // Most histories let the first machines join undisturbed.
         let early = dice.random.percent(if theme == Theme::Cloud { 70 } else { 10 });
         let mut at = if early { 0 } else { 30 * SECOND };
         let mut sequel = None;
-        let entries = (0..dice.random.within(4..=14)).map(|_| {
+        let entries = (0..dice.random.within(4 - hazards..=14 - 4 * hazards)).map(|_| {
             let input = match dice.random.below(100) {
                 0..55 => sequel.take().unwrap_or_else(|| dice.input(theme)),
                 55..88 => dice.machinery_fault(),
@@ -54,7 +58,16 @@ impl History {
             at += dice.random.within(0..=longest);
             entry
         });
-        Self { entries: entries.collect(), noise: seed, setup }
+        let mut entries: Vec<_> = entries.collect();
+        for script in scripts {
+            let mut at = 35 * SECOND + dice.random.within(0..=at);
+            for (input, pause) in script {
+                entries.push(Entry { at, noise: dice.random.next(), input });
+                at += pause;
+            }
+        }
+        entries.sort_by_key(|entry| entry.at);
+        Self { entries, noise: seed, setup }
     }
 }
 
@@ -63,13 +76,18 @@ fn setup(random: &mut Random, theme: Theme) -> Setup {
     if random.percent(20) {
         pools.push(Pool { replicas: random.within(1..=2), ..pool(random, theme) });
     }
+    let names_are_unique = random.percent(35);
+    let named_alike = random.percent(if names_are_unique { 80 } else { 10 });
     Setup {
         pools,
         cloud: CloudStyle {
-            names_are_unique: random.percent(35),
+            names_are_unique,
             needs_initialization: random.percent(30),
             is_slow_to_list: random.percent(if theme == Theme::Cloud { 60 } else { 20 }),
             lists_all_classes: random.percent(50),
+            node_names: if named_alike { NodeNames::Machine } else { NodeNames::Address },
+            tells_node_names: true,
+            lookup: Lookup::ByIdOrName,
         },
         creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
         health_timeout: random.one_of(&[10 * SECOND, 30 * SECOND, 2 * MINUTE]),
@@ -81,6 +99,8 @@ fn setup(random: &mut Random, theme: Theme) -> Setup {
         replacement_limit: random.one_of(&["1", "1", "2", "50%"]),
         delete_retained_nodes: random.percent(30),
         busy_percent: if theme == Theme::Drains { 90 } else { 25 },
+        has_odd_pods: theme == Theme::Drains && random.percent(30),
+        kubelet_skew: 0,
         teardown: random.percent(15),
     }
 }
@@ -99,6 +119,8 @@ fn pool(random: &mut Random, theme: Theme) -> Pool {
         auto_preserve: if preserves { random.within(1..=2) } else { 0 },
         replacement_limit: random.one_of(&[None, None, None, Some("1"), Some("2")]),
         keeps_old_sets: random.percent(70),
+        is_autoscaled: false,
+        has_name_label: random.percent(90),
     }
 }
 
@@ -165,7 +187,7 @@ impl Dice {
             (Theme::Drains, 28..52) => self.machine(M::Delete),
             (Theme::Drains, 52..58) => self.machine(M::DeleteNode),
             (Theme::Drains, 58..66) => self.machine(M::LabelForced),
-            (Theme::Drains, 66..74) => self.machine(M::BindPod),
+            (Theme::Drains, 66..74) => self.machine(M::BindPod(PodKind::Plain)),
             (Theme::Drains, 74..79) => self.pool(P::Roll(small)),
             (Theme::Drains, 79..90) => self.machine(M::Silence(4 * MINUTE + span)),
 

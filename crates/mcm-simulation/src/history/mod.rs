@@ -1,12 +1,15 @@
 //! A history: the settings, and what users and faults do at which times.
 
 mod generate;
+mod hazards;
 mod setup;
 
 use mcm_core::{Kind, Side};
 use mcm_provider::Code;
 
-pub(crate) use self::setup::{CloudStyle, Pool, Setup, Strategy, pool_name, template};
+pub(crate) use self::setup::{
+    CloudStyle, Lookup, NodeNames, Pool, Setup, Strategy, pool_name, template,
+};
 use crate::clock::Millis;
 
 #[derive(Clone, Debug)]
@@ -31,6 +34,7 @@ pub(crate) enum Input {
     Pool(usize, PoolAction),
     /// Something done to the n-th oldest Machine, counting round.
     Machine(usize, MachineAction),
+    NewestMachine(MachineAction),
     /// A fault that lasts for a time.
     Spell(Spell, Millis),
     Fault(Fault),
@@ -49,6 +53,8 @@ pub(crate) enum PoolAction {
     },
     AutoPreserve(i64),
     AutoscalerUp,
+    /// As applying a manifest without a count does.
+    DropReplicas,
     DeleteOldestSet,
     Delete,
     Create,
@@ -65,12 +71,37 @@ pub(crate) enum MachineAction {
     Delete,
     DeleteNode,
     AutoscalerDown,
-    BindPod,
+    BindPod(PodKind),
+    MistypeNodeLabel {
+        as_anothers: bool,
+    },
+    /// A hook that is there for this long.
+    Hook {
+        before_drain: bool,
+        span: Millis,
+    },
+    RestoreFromManifest,
     /// Its kubelet is not heard for this long.
     Silence(Millis),
     /// Its kubelet reports trouble for this long, or for good.
     Break(Option<Millis>),
     VanishVm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PodKind {
+    Plain,
+    WithVolume,
+    /// It tolerates every taint, and its successor comes back to the same Node.
+    Tolerating,
+    /// Its containers have ended, and a finalizer keeps it.
+    Finished,
+    OfDaemonSet,
+}
+
+impl PodKind {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Plain, Self::WithVolume, Self::Tolerating, Self::Finished, Self::OfDaemonSet];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +123,13 @@ pub(crate) enum Spell {
     /// The kubelets of one deployment, or all, are not heard.
     Partition(Option<usize>),
     NodesNeverJoin,
+    /// The kubelets of VMs without a Machine are not heard.
+    SilentOrphans,
+    /// A creation makes no VM, and answers with the ID of a running one.
+    DuplicateIds,
+    /// The machine controller runs with the kubeconfig of an empty cluster.
+    WrongTarget,
+    Down(Program),
     ClosedBudget {
         misconfigured: bool,
     },
@@ -118,4 +156,18 @@ pub(crate) enum Fault {
     /// A VM for which there never was a Machine.
     StrayVm,
     ClockStep(Millis),
+    /// The machine controller is killed inside its next creation.
+    CrashInCreation {
+        downtime: Millis,
+    },
+    /// One cluster's etcd goes back to a snapshot of this age.
+    Restore {
+        side: Side,
+        age: Millis,
+    },
+    Migration,
+    /// A new version of the driver lists the IDs in another spelling.
+    RespellIds,
+    /// Up to this many, in one command.
+    DeleteNodes(usize),
 }

@@ -23,18 +23,41 @@ pub(crate) struct Setup {
     pub(crate) delete_retained_nodes: bool,
     /// The share of new Nodes that get a pod at once.
     pub(crate) busy_percent: u64,
+    /// Whether those pods are of every kind.
+    pub(crate) has_odd_pods: bool,
+    /// How far the kubelets' clocks are ahead.
+    pub(crate) kubelet_skew: Millis,
     /// Whether the cluster is deleted once it has come to rest.
     pub(crate) teardown: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CloudStyle {
-    /// A second creation returns the first VM, and Nodes are named like their Machines.
+    /// A second creation returns the first VM.
     pub(crate) names_are_unique: bool,
     pub(crate) needs_initialization: bool,
     /// New VMs are always found late, and not only during a fault.
     pub(crate) is_slow_to_list: bool,
     pub(crate) lists_all_classes: bool,
+    pub(crate) node_names: NodeNames,
+    pub(crate) tells_node_names: bool,
+    pub(crate) lookup: Lookup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NodeNames {
+    Machine,
+    Address,
+    TooLongForALabel,
+}
+
+/// How the driver finds a Machine's VM.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Lookup {
+    ByIdOrName,
+    /// Only a deletion falls back on the name.
+    OnlyById,
+    OnlyByName,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +69,17 @@ pub(crate) struct Pool {
     pub(crate) auto_preserve: i64,
     pub(crate) replacement_limit: Option<&'static str>,
     pub(crate) keeps_old_sets: bool,
+    /// Whether it has the autoscaler's bounds.
+    pub(crate) is_autoscaled: bool,
+    /// Whether its machines have Gardener's label `name`.
+    pub(crate) has_name_label: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Strategy {
     Recreate,
     Rolling { surge: &'static str, unavailable: &'static str },
+    InPlace { surge: &'static str },
 }
 
 pub(crate) fn pool_name(number: usize) -> String {
@@ -101,7 +129,12 @@ impl Pool {
                 "type": "RollingUpdate",
                 "rollingUpdate": {"maxSurge": amount(surge), "maxUnavailable": amount(unavailable)},
             }),
+            Strategy::InPlace { surge } => json!({
+                "type": "InPlaceUpdate",
+                "inPlaceUpdate": {"maxSurge": amount(surge), "maxUnavailable": 1, "orchestrationType": "Auto"},
+            }),
         };
+        let key = if self.has_name_label { "name" } else { "app" };
         let mut manifest = json!({"metadata": {"name": name}, "spec": {"template": template(0)}});
         // A merge leaves out the members that are null.
         let rest = json!({
@@ -109,14 +142,16 @@ impl Pool {
                 annotation::RECLAIM_POLICY: self.retain.map(|_| "Retain"),
                 annotation::MAX_RETAINED_MACHINES: self.retain.map(|cap| cap.to_string()),
                 annotation::MAX_CONCURRENT_REPLACEMENTS: self.replacement_limit,
+                annotation::GROUP_MIN_SIZE: self.is_autoscaled.then_some("0"),
+                annotation::GROUP_MAX_SIZE: self.is_autoscaled.then_some("9"),
             }},
             "spec": {
                 "replicas": self.replicas,
                 "strategy": strategy,
                 "autoPreserveFailedMachineMax": self.auto_preserve,
                 "revisionHistoryLimit": (!self.keeps_old_sets).then_some(0),
-                "selector": {"matchLabels": {"name": name}},
-                "template": {"metadata": {"labels": {"name": name}}},
+                "selector": {"matchLabels": {key: name}},
+                "template": {"metadata": {"labels": {key: name}}},
             },
         });
         json_patch::merge(&mut manifest, &rest);

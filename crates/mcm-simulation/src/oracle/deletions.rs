@@ -4,7 +4,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
 use super::keeping::{self, is_preserved};
-use super::{Invariant, Oracle, Scene, Verdict};
+use super::{Invariant, Oracle, Scene, Verdict, brake};
 use crate::coverage::Feature;
 use crate::history::Program;
 use crate::record::{Record, parse_time};
@@ -27,18 +27,46 @@ impl Oracle {
         })
     }
 
-    fn by_machine_controller(&self, scene: &Scene<'_>, machine: &Record) -> Reason {
+    fn by_machine_controller(&mut self, scene: &Scene<'_>, machine: &Record) -> Reason {
         if machine.is_retained() || machine.awaits_retention() {
             return Err((Invariant::Retention, "it is retained, or waits to be"));
         }
-        let was_deleted =
-            machine.label(label::NODE).is_some_and(|n| self.deleted_nodes.contains(n));
-        let is_leaving =
-            |moment: Moment<'_>| moment.node_of(machine).is_none_or(Record::is_deleting);
-        if was_deleted && scene.confirmable().any(is_leaving) {
+        let vms = || scene.cloud.vms.iter().filter(|vm| vm.machine == machine.name());
+        let deleted_at = vms().filter_map(|vm| self.deleted_nodes.get(&vm.node)).max().copied();
+        let is_leaving = |at: Moment<'_>| at.node_of(machine).is_none_or(Record::is_deleting);
+        let Some(deleted_at) = deleted_at.filter(|_| scene.confirmable().any(is_leaving)) else {
+            return Err((Invariant::MachineDeletion, "its Node was not"));
+        };
+        if !scene.seems_to_have_no_vm(machine) {
+            self.judge_loss_of_node(scene, machine, deleted_at)?;
+        }
+        self.deleted_for_node.insert(machine.name().to_owned(), scene.store.revision);
+        Ok(Feature::NodeDeletion)
+    }
+
+    /// The first deleted Node takes its machine at once. The others wait for their turn.
+    fn judge_loss_of_node(&self, scene: &Scene<'_>, machine: &Record, deleted_at: u64) -> Reason {
+        let is_later = |(other, taken_at): (&String, &u64)| {
+            let other = scene.store.at(*taken_at).get(Kind::Machine, other);
+            other.is_some_and(|other| {
+                let lingers =
+                    scene.confirmable().all(|m| m.get(Kind::Machine, other.name()).is_some());
+                scene.before.share_a_group(machine, other) && (*taken_at > deleted_at || lingers)
+            })
+        };
+        let is_braked = |moment| brake::holds_for_deleted_nodes(scene.setup, machine, moment);
+        if machine.expiry().is_some_and(|expiry| scene.decision.now < expiry) {
+            Err((Invariant::Preservation, "it is preserved"))
+        } else if keeping::must_be_retained(scene, machine) {
+            Err((Invariant::Retention, "it is unhealthy under the policy Retain"))
+        } else if !machine.past.joined || !self.deleted_for_node.iter().any(is_later) {
             Ok(Feature::NodeDeletion)
+        } else if scene.confirmable().all(is_braked) {
+            Err((Invariant::OutageBrake, "most of its neighbours have lost their Node too"))
+        } else if !scene.confirmable().any(|moment| self.has_turn(scene, machine, moment)) {
+            Err((Invariant::ReplacementLimit, "its group is replacing all that it may"))
         } else {
-            Err((Invariant::MachineDeletion, "its Node was not"))
+            Ok(Feature::NodeDeletion)
         }
     }
 
@@ -47,7 +75,7 @@ impl Oracle {
             return Err((Invariant::MachineDeletion, "no set owns it"));
         };
         if keeping::must_be_retained(scene, machine) {
-            return Err((Invariant::Retention, "it has failed under the policy Retain"));
+            return Err((Invariant::Retention, "it is unhealthy under the policy Retain"));
         }
         if set.is_deleting() {
             return Ok(Feature::SetDeletion);
@@ -114,7 +142,7 @@ fn of_retained(scene: &Scene<'_>, machine: &Record) -> Reason {
         let deployment = moment.get(Kind::MachineDeployment, origin);
         deployment.is_none_or(|d| d.is_deleting() || d.replicas() == 0)
     };
-    if keeping::is_forced(machine) && scene.confirmable().any(is_wound_up) {
+    if machine.is_forced() && scene.confirmable().any(is_wound_up) {
         Ok(Feature::RetainedAtTeardown)
     } else {
         Err((Invariant::Retention, "it is retained"))

@@ -1,15 +1,51 @@
 //! Why a pod may be evicted, and why it may be deleted regardless of its budget.
 
-use mcm_api::keys::label;
-use mcm_core::Kind;
+use mcm_api::keys::{annotation, label};
+use mcm_core::{Key, Kind, Queue, Request, Side};
 
 use super::{Invariant, Oracle, Scene, Verdict};
-use crate::clock::MINUTE;
+use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::record::{Record, time};
 use crate::store::Moment;
 
+/// A stored time is cut to seconds, and is written one slow request before the try that it marks.
+const SLACK: Millis = 8 * SECOND;
+/// A pod that came back this often is being evicted in a loop.
+const MAX_RETURNS: u32 = 4;
+
+/// Whether the machine's Node is to be emptied.
+fn is_leaving_service(machine: &Record, moment: Moment<'_>) -> bool {
+    machine.is_deleting() || is_drained_without_deletion(machine, moment)
+}
+
+fn is_drained_without_deletion(machine: &Record, moment: Moment<'_>) -> bool {
+    let is_selected = |node: &Record| node.label(label::SELECTED_FOR_UPDATE).is_some();
+    machine.is_failed()
+        || machine.retained_for().is_some()
+        || moment.node_of(machine).is_some_and(is_selected)
+}
+
 impl Oracle {
+    /// Notes what a drain tries, whether or not the request gets through.
+    pub(crate) fn request_sent(
+        &mut self,
+        now: Moment<'_>,
+        clock: &Clock,
+        key: &Key,
+        request: &Request,
+    ) {
+        if key.queue != Queue::Machine || request.kind().side() != Side::Target {
+            return;
+        }
+        if now.get(Kind::Machine, &key.name).is_some_and(|m| is_leaving_service(m, now)) {
+            self.drain_began.entry(key.name.to_string()).or_insert(clock.apparent());
+        }
+        if let Request::Evict { object, .. } = request {
+            self.evicted_from.extend(now.get(Kind::Pod, &object.name).map(|p| p.host().to_owned()));
+        }
+    }
+
     pub(super) fn judge_pod_removal(
         &self,
         scene: &Scene<'_>,
@@ -20,51 +56,90 @@ impl Oracle {
             let detail = format!("{} was removed from {}, but {why}", pod.name(), pod.host());
             Err(Invariant::DisruptionBudget.broken(detail))
         };
-        let machines = || scene.watched().filter_map(|moment| moment.machine_on(pod.host()));
-        let is_drained = |m: &Record| m.is_deleting() || m.is_failed() || m.is_retained();
-        if !machines().any(|machine| is_drained(machine)) {
+        let machines = || scene.watched().filter_map(|at| Some((at.machine_on(pod.host())?, at)));
+        let is_at_hook = |machine: &Record, moment| {
+            machine.has_hook(annotation::PRE_DRAIN_HOOK_PREFIX)
+                && !is_drained_without_deletion(machine, moment)
+        };
+        if !machines().any(|(machine, moment)| is_leaving_service(machine, moment)) {
             return broken("its machine is in service");
-        }
-        if !bypass {
+        } else if machines().all(|(machine, moment)| is_at_hook(machine, moment)) {
+            return broken("a hook holds the drain");
+        } else if pod.is_of_daemon_set() {
+            return broken("it belongs to a DaemonSet");
+        } else if pod.returns() >= MAX_RETURNS {
+            return broken("it comes back every time");
+        } else if !bypass || pod.is_finished() {
             return Ok(Some(Feature::Eviction));
         }
         let refusals = self.refused_evictions.get(pod.name()).copied().unwrap_or(0);
-        let forced =
-            machines().find_map(|machine| force(scene, machine, scene.decision.confirmable));
+        let forced = machines().find_map(|(machine, _)| self.force(scene, machine, pod));
         match forced.or((refusals >= scene.setup.max_evictions).then_some(Feature::EvictionLimit)) {
             None => broken("nothing forces the drain"),
             reason => Ok(reason),
         }
     }
-}
 
-/// What forces the machine's drain, with its Node as at any moment since a revision.
-pub(super) fn force(scene: &Scene<'_>, machine: &Record, since: u64) -> Option<Feature> {
-    let (key, began) = match time(&machine.json["metadata"]["deletionTimestamp"]) {
-        Some(deleted) => (label::FORCE_DELETION, Some(deleted)),
-        None => (label::FORCE_DRAIN, machine.phase_since()),
-    };
-    let is_dead = |moment: Moment<'_>| {
-        let witness = moment.node_of(machine).unwrap_or(machine);
-        witness.readiness() != "True"
-            && scene.has_passed(time(&witness.ready()["lastTransitionTime"]), 5 * MINUTE)
-    };
-    if machine.label(key) == Some("True") {
-        Some(Feature::ForceLabel)
-    } else if scene.has_passed(began, scene.setup.drain_timeout) {
-        Some(Feature::DrainTimeout)
-    } else {
-        scene.since(since).any(is_dead).then_some(Feature::DeadNode)
+    /// What allows the machine's drain to disregard this pod's budget.
+    fn force(&self, scene: &Scene<'_>, machine: &Record, pod: &Record) -> Option<Feature> {
+        let key = if machine.is_deleting() { label::FORCE_DELETION } else { label::FORCE_DRAIN };
+        let began = self.drain_began.get(machine.name());
+        let is_overdue = began.is_some_and(|began| {
+            scene.clock.apparent() + SLACK >= began + scene.setup.drain_timeout
+        });
+        if machine.label(key) == Some("True") {
+            Some(Feature::ForceLabel)
+        } else if is_overdue && self.evicted_from.contains(pod.host()) {
+            Some(Feature::DrainTimeout)
+        } else {
+            is_dead(scene, pod.host()).then_some(Feature::DeadNode)
+        }
     }
 }
 
-/// A pod that should have left before the deleted Machine's VM goes.
-///
-/// Nothing can fence a Node that registers during the deletion, so its pods do not count.
-pub(super) fn undrained_pod<'a>(scene: &Scene<'a>, machine: &'a Record) -> Option<&'a str> {
-    let mut versions = scene.store.versions(Kind::Machine, machine.name());
-    let (began, _) = versions.find(|(_, version)| version.is_deleting())?;
-    let node = scene.before.node_of(machine).filter(|node| node.born < began)?;
-    let pod = scene.before.pods_on(node.name()).next()?;
-    force(scene, machine, began).is_none().then(|| pod.name())
+/// Whether the Node has truly not been ready for five minutes, or nothing runs under its name.
+pub(super) fn is_dead(scene: &Scene<'_>, node: &str) -> bool {
+    let is_dead = |node: &Record| {
+        let since = node.past.not_ready_since;
+        since.is_some_and(|since| scene.clock.apparent() + SECOND >= since + 5 * MINUTE)
+    };
+    let last = scene.store.versions(Kind::Node, node).last();
+    !scene.cloud.existing().any(|(_, vm)| vm.node == node)
+        || last.is_some_and(|(_, node)| is_dead(node))
+        || scene.confirmable().any(|at| at.get(Kind::Node, node).is_some_and(|node| is_dead(node)))
+}
+
+/// A pod that a drain must wait for. One that has got past the cordon would only come back.
+pub(super) fn pod_to_drain<'a>(moment: Moment<'a>, node: &'a str) -> Option<&'a str> {
+    let fenced = moment.get(Kind::Node, node).and_then(|node| node.past.fenced);
+    let came_late = |pod: &Record| {
+        let created = time(&pod.json["metadata"]["creationTimestamp"]);
+        fenced.is_some_and(|(revision, at)| pod.born > revision || created > Some(at - SECOND))
+    };
+    let mut pods = moment.pods_on(node).filter(|pod| pod.is_workload());
+    pods.find(|pod| !(pod.tolerates_everything() && came_late(pod))).map(|pod| pod.name())
+}
+
+/// The agent may reboot a Node that it is given for an update in place.
+pub(super) fn judge_handover(scene: &Scene<'_>, node: &Record) -> Verdict {
+    let fenced = node.past.fenced.map(|(revision, _)| revision);
+    let is_drained = |moment| pod_to_drain(moment, node.name()).is_none();
+    if fenced.is_some_and(|fenced| scene.since(fenced).any(is_drained)) {
+        return Ok(Some(Feature::UpdatedInPlace));
+    }
+    let detail = format!("{} was handed to its agent undrained", node.name());
+    Err(Invariant::DisruptionBudget.broken(detail))
+}
+
+pub(super) fn judge_detachment(scene: &Scene<'_>, attachment: &Record) -> Verdict {
+    let is_leaving = |moment: Moment<'_>| {
+        moment.machine_on(attachment.host()).is_some_and(|machine| {
+            let is_unused = moment.get(Kind::Pod, attachment.volume()).is_none();
+            machine.is_deleting() && (is_unused || machine.is_forced())
+        })
+    };
+    if scene.watched().any(is_leaving) {
+        return Ok(Some(Feature::VolumeDetachedByForce));
+    }
+    Err(Invariant::DisruptionBudget.broken(format!("{} was detached in use", attachment.name())))
 }

@@ -1,9 +1,10 @@
 //! Why a machine may become `Failed`, which is the first step to losing its VM.
 
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
-use super::{Invariant, Oracle, Scene, Verdict, amount};
+use super::{Invariant, Oracle, Scene, Verdict, amount, brake};
+use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
 use crate::record::{Record, time};
 use crate::store::Moment;
@@ -14,33 +15,49 @@ impl Oracle {
             Err(invariant.broken(format!("Machine {} failed, but {why}", machine.name())))
         };
         let created = time(&machine.json["metadata"]["creationTimestamp"]);
-        let timeout = scene.setup.creation_timeout;
+        let (creation, health) = (scene.setup.creation_timeout, scene.setup.health_timeout);
         let unhealthy = scene.confirmable().any(|moment| readiness(moment, machine) != "True");
+        let has_watched = |timeout: Millis| scene.decision.uptime >= timeout.min(5 * MINUTE);
+        let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
+        let is_hidden = || {
+            let mut own = scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
+            own.any(|(_, vm)| scene.has_hidden(vm, machine))
+        };
         match machine.phase() {
-            "" | "CrashLoopBackOff" if scene.has_passed(created, timeout * 3 / 4) => {
-                return Ok(Some(Feature::CreationTimeout));
-            }
-            "" | "CrashLoopBackOff" if scene.seems_to_have_a_stale_node(machine) => {
+            // A migration loses the status, and a failure that was preserved is put back.
+            "" | "Pending" if machine.past.joined && was_preserved(scene, machine) => {
                 return Ok(None);
             }
-            "Pending" if unhealthy && scene.has_passed(created, timeout) => {
-                return Ok(Some(Feature::CreationTimeout));
+            "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
+                return broken(Invariant::Failing, "it has joined, so its creation is over");
             }
-            "Unknown" if unhealthy => {}
-            "Unknown" | "Pending" if !unhealthy => {
+            "" | "CrashLoopBackOff" | "Pending" if !unhealthy && !is_hidden() => {
                 return broken(Invariant::Failing, "its Node is healthy");
             }
+            "" | "CrashLoopBackOff" if scene.has_passed(created, creation * 3 / 4) => {
+                return Ok(Some(Feature::CreationTimeout));
+            }
+            "Pending" if has_node && !has_watched(creation.min(health)) => {
+                return broken(Invariant::Failing, "the controller has only just started");
+            }
+            "Pending" if scene.has_passed(created, creation) => {
+                return Ok(Some(Feature::CreationTimeout));
+            }
+            "Unknown" if !unhealthy => return broken(Invariant::Failing, "its Node is healthy"),
+            "Unknown" | "InPlaceUpdateFailed" => {}
             _ => return broken(Invariant::Failing, "its creation has not timed out"),
         }
 
-        let braked = scene.confirmable().all(|moment| is_braked(scene, machine, moment));
+        let braked = scene.confirmable().all(|moment| brake::holds(scene.setup, machine, moment));
         let vm = scene.cloud.with_id(machine.provider_id());
         let seems_gone = scene.cloud.denied.contains(machine.name())
             && vm.is_none_or(|vm| !vm.exists || (vm.overlooked && !braked));
         if seems_gone {
             Ok(Some(Feature::MissingVm))
-        } else if !scene.has_passed(machine.phase_since(), scene.setup.health_timeout) {
+        } else if health <= 0 || !scene.has_passed(machine.phase_since(), health) {
             broken(Invariant::Failing, "its health timeout has not passed")
+        } else if !has_watched(health) {
+            broken(Invariant::Failing, "the controller has only just started")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
         } else if !scene.confirmable().any(|moment| self.has_turn(scene, machine, moment)) {
@@ -52,22 +69,29 @@ impl Oracle {
     }
 
     /// One replacement shows as a machine that leaves and as one that arrives, and counts once.
-    fn has_turn(&self, scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
+    pub(super) fn has_turn(&self, scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
         if machine.is_retained() {
             return true;
         }
         let (mut size, mut leaving, mut arriving) = (0, 0, 0);
-        for member in moment.all(Kind::Machine).filter(|m| in_group(machine, m) && !m.is_retained())
+        for member in moment
+            .all(Kind::Machine)
+            .filter(|m| moment.share_a_group(machine, m) && !m.is_retained())
         {
             size += i64::from(!member.is_deleting());
             // The controller knows of its own writes, however recent.
-            let failed_since = self.failed_by_timeout.get(member.name()) > Some(&moment.revision);
+            let is_later = |revision: Option<&u64>| revision > Some(&moment.revision);
+            let failed_since = is_later(self.failed_by_timeout.get(member.name()));
+            let deleted_since = is_later(self.deleted_for_node.get(member.name()));
             let is_kept = member.expiry().is_some() || member.awaits_retention();
             match member.phase() {
                 _ if member.name() == machine.name() => {}
-                _ if member.is_deleting() || (failed_since && !is_kept) => leaving += 1,
+                _ if member.is_deleting() || deleted_since || (failed_since && !is_kept) => {
+                    leaving += 1
+                }
                 _ if is_kept => {}
                 "Running" | "Unknown" => {}
+                "InPlaceUpdateFailed" if machine.phase() == member.phase() => {}
                 "Failed" => leaving += 1,
                 _ => arriving += 1,
             }
@@ -83,27 +107,7 @@ fn readiness<'a>(moment: Moment<'a>, machine: &Record) -> &'a str {
     moment.node_of(machine).map_or("", Record::readiness)
 }
 
-fn in_group(machine: &Record, other: &Record) -> bool {
-    machine.label(label::GROUP) == other.label(label::GROUP)
-}
-
-fn is_braked(scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
-    let percent = usize::from(scene.setup.outage_percent);
-    let is_unreachable = |member: &Record| readiness(moment, member) == "Unknown";
-    let is_outage = |only_group: bool| {
-        let (mut joined, mut unreachable) = (0, 0);
-        for member in moment.all(Kind::Machine).filter(|m| !only_group || in_group(machine, m)) {
-            let is_member = member.annotation(annotation::JOIN_DURATION).is_some()
-                || scene.has_joined(member, moment);
-            if is_member && !member.is_deleting() && !member.is_retained() {
-                joined += 1;
-                unreachable += usize::from(is_unreachable(member));
-            }
-        }
-        unreachable >= 3 && unreachable * 100 >= joined * percent
-    };
-    percent > 0
-        && !machine.is_retained()
-        && is_unreachable(machine)
-        && (is_outage(true) || is_outage(false))
+fn was_preserved(scene: &Scene<'_>, machine: &Record) -> bool {
+    let mut forerunners = scene.store.versions(Kind::Machine, machine.name());
+    forerunners.any(|(_, old)| old.born < machine.born && old.is_failed())
 }

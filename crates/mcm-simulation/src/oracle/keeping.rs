@@ -1,6 +1,6 @@
 //! Which machines are preserved or must be retained.
 
-use mcm_api::keys::{annotation, label};
+use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
 use super::{Invariant, Scene, Verdict, Violation};
@@ -59,6 +59,7 @@ pub(super) fn is_due_for_auto_preservation(
     };
     let cap = scene.confirmable().map(|moment| cap(moment).unwrap_or(0)).min().unwrap_or(0);
     machine.expiry().is_none()
+        && !scene.seems_to_have_no_vm(machine)
         && scene.confirmable().all(|moment| {
             let taken = moment.children(Kind::Machine, set).filter(|m| is_automatic(m)).count();
             (taken as u64) < cap && wish(machine, moment.node_of(machine)).is_none()
@@ -84,14 +85,20 @@ fn retains(owner: &Record) -> bool {
     owner.annotation(annotation::RECLAIM_POLICY) == Some("Retain")
 }
 
-pub(super) fn is_forced(machine: &Record) -> bool {
-    machine.label(label::FORCE_DELETION) == Some("True")
+impl Scene<'_> {
+    /// Its VM is gone, or the driver has said so and no listing has shown it.
+    pub(super) fn seems_to_have_no_vm(&self, machine: &Record) -> bool {
+        let is_denied = self.cloud.denied.contains(machine.name());
+        let vm = self.cloud.with_id(machine.provider_id());
+        vm.is_none_or(|vm| !vm.exists || (is_denied && vm.overlooked))
+    }
 }
 
 pub(super) fn must_be_retained(scene: &Scene<'_>, machine: &Record) -> bool {
-    machine.is_failed()
-        && !is_forced(machine)
-        && scene.has_joined(machine, scene.before)
+    matches!(machine.phase(), "Failed" | "Unknown")
+        && !machine.is_forced()
+        && machine.past.joined
+        && !scene.seems_to_have_no_vm(machine)
         && scene.confirmable().all(|moment| {
             moment.owner_of(Kind::MachineSet, machine).is_some_and(|set| retains(set))
         })
@@ -106,7 +113,10 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
             set.into_iter().chain(set.and_then(|set| moment.owner_of(Kind::MachineDeployment, set)))
         })
     };
-    if !old.is_failed() || is_forced(old) || !owners().any(|owner| retains(owner)) {
+    if !matches!(old.phase(), "Failed" | "Unknown")
+        || old.is_forced()
+        || !owners().any(|owner| retains(owner))
+    {
         return broken("was retained without cause");
     }
     let sets = || scene.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, old));
@@ -124,5 +134,10 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
         let others = moment.all(Kind::Machine).filter(|m| m.retained_for() == origin);
         Some(others.filter(|machine| !machine.is_deleting()).count()) < cap
     });
-    if had_to_go || had_room { Ok(Some(Feature::Retained)) } else { broken("exceeds the cap") }
+    match old.is_failed() {
+        true if had_to_go || had_room => Ok(Some(Feature::Retained)),
+        true => broken("exceeds the cap"),
+        false if had_to_go => Ok(Some(Feature::RetainedWhileUnknown)),
+        false => broken("was retained before its time"),
+    }
 }

@@ -9,6 +9,7 @@
 //! - What can be undone gets the *watched* window. It opens where the process's slowest watch
 //!   stood. Forgetting one's own writes is no excuse.
 
+pub(crate) mod brake;
 mod deletions;
 mod drains;
 mod failures;
@@ -34,8 +35,10 @@ use crate::store::{Moment, Store};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Invariant {
-    /// A VM is deleted only with its drained Machine, or as a confirmed orphan.
+    /// A VM is deleted only with its Machine, or as a confirmed orphan.
     VmDeletion,
+    /// No VM is deleted under a pod that no drain has dealt with.
+    Undrained,
     /// A Machine gets no second VM while the driver admits to the first.
     SingleVm,
     /// A Machine is deleted only for a reason that holds.
@@ -50,10 +53,12 @@ pub enum Invariant {
     Failing,
     /// No unreachable machine fails during an outage.
     OutageBrake,
-    /// The health timeout replaces no more machines at once than allowed.
+    /// Health timeouts and deleted Nodes replace no more machines at once than allowed.
     ReplacementLimit,
     /// No set or deployment makes more machines than allowed.
     Surge,
+    /// A paused deployment resizes its sets only for a new count.
+    Pause,
     /// A rollout keeps its minimum of available machines.
     Availability,
     /// Only a drain removes pods, and only a forced one bypasses their budget.
@@ -98,6 +103,11 @@ type Verdict = Result<Option<Feature>, Violation>;
 pub(crate) struct Decision {
     /// The wall clock.
     pub(crate) now: Millis,
+    /// The monotonic clock.
+    pub(crate) elapsed: Millis,
+    /// For how long the process has been running, on the apparent clock.
+    pub(crate) uptime: Millis,
+    pub(crate) has_wrong_target: bool,
     /// The revisions at which the two windows open.
     pub(crate) confirmable: u64,
     pub(crate) watched: u64,
@@ -116,8 +126,10 @@ pub(crate) struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     fn since(&self, revision: u64) -> impl Iterator<Item = Moment<'a>> + use<'a> {
-        let store = self.store;
-        (revision..=self.before.revision).rev().map(move |revision| store.at(revision))
+        let (store, hidden) = (self.store, self.decision.has_wrong_target);
+        (revision..=self.before.revision)
+            .rev()
+            .map(move |revision| store.at(revision).hiding_target(hidden))
     }
 
     fn confirmable(&self) -> impl Iterator<Item = Moment<'a>> + use<'a> {
@@ -131,18 +143,20 @@ impl<'a> Scene<'a> {
     fn has_passed(&self, start: Option<Millis>, span: Millis) -> bool {
         start.is_some_and(|start| self.clock.highest() >= start + span)
     }
-
-    fn has_joined(&self, machine: &Record, moment: Moment<'_>) -> bool {
-        let mut versions = self.store.versions(Kind::Machine, machine.name());
-        versions.any(|(revision, then)| revision <= moment.revision && then.phase() == "Running")
-    }
 }
 
 /// What the objects do not tell.
 #[derive(Default)]
 pub(crate) struct Oracle {
     chosen_by_autoscaler: BTreeSet<String>,
-    deleted_nodes: BTreeSet<String>,
+    /// With the revision of the deletion.
+    deleted_nodes: BTreeMap<String, u64>,
+    /// The Machines that went for their Node, with the revision at which they did.
+    deleted_for_node: BTreeMap<String, u64>,
+    /// By Machine: when its drain first tried anything, on the apparent clock.
+    drain_began: BTreeMap<String, Millis>,
+    /// The Nodes on which an eviction has been tried.
+    evicted_from: BTreeSet<String>,
     /// By pod.
     refused_evictions: BTreeMap<String, i32>,
     deleted_as_surplus: BTreeSet<String>,
@@ -157,8 +171,15 @@ impl Oracle {
     }
 
     /// Someone other than the controllers has deleted the Node.
-    pub(crate) fn node_deleted(&mut self, name: &str) {
-        self.deleted_nodes.insert(name.to_owned());
+    pub(crate) fn node_deleted(&mut self, name: &str, revision: u64) {
+        self.deleted_nodes.insert(name.to_owned(), revision);
+    }
+
+    /// What the controllers did to Machines since the snapshot has been undone.
+    pub(crate) fn control_restored(&mut self) {
+        self.deleted_as_surplus.clear();
+        self.deleted_for_node.clear();
+        self.failed_by_timeout.clear();
     }
 
     pub(crate) fn eviction_refused(&mut self, pod: &str) {
@@ -187,6 +208,14 @@ impl Oracle {
             }
             (Kind::Pod, Some(pod), _) => self.judge_pod_removal(scene, pod, deletion),
             (Kind::Node, Some(node), _) if deletion => vms::judge_node_deletion(scene, node),
+            (Kind::MachineDeployment, Some(old), Some(new)) => sizes::judge_count(old, new),
+            (Kind::VolumeAttachment, Some(old), _) => drains::judge_detachment(scene, old),
+            (Kind::Node, Some(old), Some(new))
+                if new.update_stage() == "ReadyForUpdate"
+                    && old.update_stage() != "ReadyForUpdate" =>
+            {
+                drains::judge_handover(scene, new)
+            }
             (Kind::Node, Some(old), Some(new)) => {
                 Ok(gains(old, new, annotation::HELD_FOR).then_some(Feature::NodeHeld))
             }

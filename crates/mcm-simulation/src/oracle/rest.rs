@@ -95,7 +95,11 @@ fn check_deployment(now: Moment<'_>, deployment: &Record) -> Result<(), Violatio
         name,
         "has the wrong number of machines",
     )?;
-    let current = machines.iter().all(|machine| machine.annotation("version") == version);
+    let is_current = |set: &Record| {
+        set.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str() == version
+    };
+    let mut sets = machines.iter().filter_map(|machine| now.owner_of(Kind::MachineSet, machine));
+    let current = sets.all(|set| is_current(set));
     require(current, Convergence, name, "has machines of an old template")?;
     let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
     let told = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
@@ -107,7 +111,7 @@ fn check_deployment(now: Moment<'_>, deployment: &Record) -> Result<(), Violatio
 }
 
 fn check_node(now: Moment<'_>, cloud: &Cloud, node: &Record) -> Result<(), Violation> {
-    let (name, machine) = (node.name(), now.machine_on(node.name()));
+    let (name, machine) = (node.name(), now.machine_with(node.provider_id()));
     let has_vm = cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
     require(machine.is_some() || has_vm, Leak, name, "has outlived its Machine and VM")?;
     let managed = machine.is_some_and(|machine| !machine.is_retained());

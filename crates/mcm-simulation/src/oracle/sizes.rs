@@ -3,8 +3,10 @@
 //! They bind what the controllers decide. Machines that fail, or that people delete, can take a
 //! deployment out of them at any time.
 
-use mcm_api::keys::annotation;
-use mcm_core::Kind;
+use std::rc::Rc;
+
+use mcm_api::keys::{annotation, label};
+use mcm_core::{Kind, Side};
 use serde_json::Value;
 
 use super::keeping::AUTOMATIC;
@@ -39,14 +41,60 @@ impl Bounds {
     }
 }
 
+/// Until its watches have listed again, a controller may build on what a restore has undone.
+fn is_unaware_of_restore(scene: &Scene<'_>) -> bool {
+    scene.store.was_restored_since(Side::Control, scene.decision.watched)
+}
+
+/// A controller may write down an absent count, and changes none.
+pub(super) fn judge_count(old: &Record, new: &Record) -> Verdict {
+    let (before, after) = (old.replicas(), new.replicas());
+    if before == after {
+        return Ok(None);
+    }
+    Err(Invariant::Availability.broken(format!("{} went from {before} to {after}", old.name())))
+}
+
+/// The deployment is paused, and has had the same count and sets since it was last complete.
+fn is_held_by_pause(scene: &Scene<'_>, set: &Record) -> bool {
+    let is_paused = |at: Moment<'_>| {
+        at.owner_of(Kind::MachineDeployment, set).is_some_and(|d| d.is_paused() && !d.is_deleting())
+    };
+    let deployment = scene.before.owner_of(Kind::MachineDeployment, set);
+    let Some(deployment) = deployment.filter(|_| scene.watched().all(is_paused)) else {
+        return false;
+    };
+    let count = deployment.replicas();
+    for moment in scene.since(0) {
+        let sets: Vec<_> = moment.children(Kind::MachineSet, deployment).collect();
+        let then = moment.owner_of(Kind::MachineDeployment, set);
+        if then.is_none_or(|d| d.replicas() != count) || sets.iter().any(|set| set.is_deleting()) {
+            return false;
+        }
+        let mut sizes = sets.iter().map(|set| set.replicas()).filter(|size| *size > 0);
+        if moment.revision <= scene.decision.watched
+            && (sizes.next(), sizes.next()) == (Some(count), None)
+        {
+            return true;
+        }
+    }
+    false
+}
+
 pub(super) fn judge_creation(scene: &Scene<'_>, machine: &Record) -> Verdict {
     let sets = || scene.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, machine));
     let size = sets().map(|set| set.replicas()).max().unwrap_or(0);
-    let siblings = scene.store.now().all(Kind::Machine).filter(|m| m.owner() == machine.owner());
+    // After a migration, the set's machines have no owner until it adopts them.
+    let hash = machine.label(label::TEMPLATE_HASH);
+    let is_sibling = |m: &&Rc<Record>| match m.owner() {
+        None => m.pool() == machine.pool() && m.label(label::TEMPLATE_HASH) == hash,
+        owner => owner == machine.owner(),
+    };
+    let siblings = scene.store.now().all(Kind::Machine).filter(is_sibling);
     let live = siblings
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())
         .count() as i64;
-    if live <= size {
+    if live <= size || is_unaware_of_restore(scene) {
         return Ok(None);
     }
     Err(Invariant::Surge.broken(format!("{} is machine {live} of a set of {size}", machine.name())))
@@ -63,7 +111,12 @@ pub(super) fn judge_set_deletion(scene: &Scene<'_>, set: &Record) -> Verdict {
 }
 
 pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Verdict {
-    if set.replicas() == old_size {
+    // In an update in place, sizes follow the machines that move from set to set.
+    let is_in_place = scene
+        .watched()
+        .filter_map(|at| at.owner_of(Kind::MachineDeployment, set))
+        .any(|deployment| deployment.json["spec"]["strategy"]["type"] == "InPlaceUpdate");
+    if set.replicas() == old_size || is_in_place {
         return Ok(None);
     }
     let siblings = scene.before.all(Kind::MachineSet).filter(|other| other.owner() == set.owner());
@@ -73,9 +126,12 @@ pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Ve
     let bounds =
         |moment: Moment<'_>| Some(Bounds::of(moment.owner_of(Kind::MachineDeployment, set)?));
     let change = format_args!("set {} went from {old_size} to {}", set.name(), set.replicas());
+    if is_held_by_pause(scene, set) {
+        return Err(Invariant::Pause.broken(format!("{change} during a pause")));
+    }
     if set.replicas() > old_size {
         let fits = |bounds| scene.watched().any(|moment| has_room(moment, set, &others, &bounds));
-        if !scene.watched().filter_map(bounds).any(fits) {
+        if !scene.watched().filter_map(bounds).any(fits) && !is_unaware_of_restore(scene) {
             return Err(Invariant::Surge.broken(format!("{change}, beyond the deployment's limit")));
         }
         return Ok(in_rollout.then_some(Feature::SetGrownInRollout));

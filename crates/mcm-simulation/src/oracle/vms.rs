@@ -1,14 +1,22 @@
 //! When a VM may be made or deleted, and its Node and Machine go.
 
+use std::rc::Rc;
+
+use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
-use super::{Invariant, Scene, Verdict, drains};
+use super::{Invariant, Scene, Verdict, brake, drains};
+use crate::clock::{MINUTE, Millis, SECOND};
 use crate::cloud::Vm;
 use crate::coverage::Feature;
-use crate::record::{Record, time};
+use crate::history::Lookup;
+use crate::record::Record;
 use crate::store::Moment;
 
-impl Scene<'_> {
+/// A VM is deleted within this time of the oldest reading that the deletion rests on.
+const EVIDENCE_LASTS: Millis = 30 * SECOND;
+
+impl<'a> Scene<'a> {
     /// `after_denial`: the driver had said that there is no VM, which nobody can disprove.
     pub(crate) fn judge_vm_creation(&self, name: &str, after_denial: bool) -> Verdict {
         let machine = self.store.at(self.decision.confirmable).get(Kind::Machine, name);
@@ -24,61 +32,113 @@ impl Scene<'_> {
         }
     }
 
-    /// By its timestamp the new VM's Node is one that an earlier VM left, so the VM cannot join.
-    pub(super) fn seems_to_have_a_stale_node(&self, machine: &Record) -> bool {
-        let created = |object: &Record| time(&object.json["metadata"]["creationTimestamp"]);
-        let vms = self.cloud.vms.iter().filter(|vm| vm.machine == machine.name());
-        let mut nodes = vms.flat_map(|vm| self.store.versions(Kind::Node, &vm.node));
-        machine.provider_id().is_empty() && nodes.any(|(_, node)| created(node) < created(machine))
-    }
-
-    /// `as_orphan`: the call has only a stand-in for a Machine.
-    pub(crate) fn judge_vm_deletion(&self, vm: &Vm, as_orphan: bool) -> Verdict {
-        let broken = |why: &str| {
-            Invariant::VmDeletion
-                .broken(format!("{} of {} was deleted, but {why}", vm.id, vm.machine))
+    /// Judges by the truth alone. It does not matter who asked, or for which VM.
+    pub(crate) fn judge_vm_deletion(&self, vm: &Vm) -> Verdict {
+        let broken = |invariant: Invariant, why: &str| {
+            Err(invariant.broken(format!("{} of {} was deleted, but {why}", vm.id, vm.machine)))
+        };
+        let lives = |m: &Record| !m.is_deleting() && m.provider_id() == vm.id;
+        if self.recent().all(|moment| moment.all(Kind::Machine).any(|m| lives(m))) {
+            return broken(Invariant::VmDeletion, "a Machine that lives has it");
+        }
+        // A call that hangs may take effect after the Machine has gone.
+        let deleted = || {
+            let machines = self.recent().filter_map(|at| at.get(Kind::Machine, &vm.machine));
+            machines.filter(|machine| machine.is_deleting())
         };
         let is_its_own = |m: &Record| m.provider_id() == vm.id || m.provider_id().is_empty();
-        // A call that hangs may take effect after the Machine has gone.
-        let newest = self.confirmable().find_map(|moment| moment.get(Kind::Machine, &vm.machine));
-        let newest = newest.filter(|_| !as_orphan);
-        if let Some(machine) = newest.filter(|m| m.is_deleting() && is_its_own(m)) {
-            return match drains::undrained_pod(self, machine) {
-                Some(pod) => Err(broken(&format!("{pod} is still there"))),
-                None => Ok(Some(Feature::ItsMachine)),
-            };
-        }
-
-        if newest.is_some_and(|machine| self.seems_to_have_a_stale_node(machine)) {
-            return Ok(None);
-        }
-
+        let by_name = self.setup.cloud.lookup == Lookup::OnlyByName;
+        let machine = deleted().find(|machine| is_its_own(machine) || by_name);
         let is_unclaimed = |moment: Moment<'_>| {
             moment.get(Kind::Machine, &vm.machine).is_none_or(|machine| {
-                let is_over = machine.is_failed() || machine.is_deleting();
-                !is_its_own(machine) || (machine.provider_id().is_empty() && is_over)
+                !is_its_own(machine) || (machine.provider_id().is_empty() && machine.is_failed())
             })
         };
-        let is_idle = |moment: Moment<'_>| {
-            moment.get(Kind::Node, &vm.node).is_none_or(|node| node.readiness() != "True")
-                || moment.pods_on(&vm.node).next().is_none()
-        };
-        if !self.confirmable().any(is_unclaimed) {
-            Err(broken("its Machine lives"))
+        if machine.is_some() {
+            if deleted().all(|machine| machine.has_hook(annotation::PRE_TERMINATE_HOOK_PREFIX)) {
+                return broken(Invariant::VmDeletion, "a hook holds it");
+            }
+        } else if !self.recent().any(is_unclaimed) {
+            return broken(Invariant::VmDeletion, "its Machine lives");
         } else if vm.listed.is_none_or(|(first, last)| last - first < self.setup.orphan_grace) {
-            Err(broken("no two listings a grace period apart showed it"))
-        } else if !self.confirmable().any(is_idle) {
-            Err(broken("its Node is ready and runs pods"))
-        } else {
-            Ok(Some(Feature::BeingOrphaned))
+            return broken(Invariant::VmDeletion, "no two listings a grace period apart showed it");
         }
+        match self.missing_drain(vm, machine.map(Rc::as_ref)) {
+            Some(why) => broken(Invariant::Undrained, &why),
+            None if machine.is_some() => Ok(Some(Feature::ItsMachine)),
+            None => Ok(Some(Feature::BeingOrphaned)),
+        }
+    }
+
+    /// The true moments that a deletion's evidence may come from.
+    fn recent(&self) -> impl Iterator<Item = Moment<'a>> + use<'a> {
+        let oldest = self.store.revision_at(self.decision.elapsed - EVIDENCE_LASTS);
+        self.since(oldest.min(self.decision.confirmable)).map(|at| at.hiding_target(false))
+    }
+
+    /// What should have been done to the VM's Node, and was not.
+    fn missing_drain(&self, vm: &Vm, machine: Option<&Record>) -> Option<String> {
+        let is_on_vm = |node: &Rc<Record>| node.provider_id() == vm.id;
+        let last = self.store.versions(Kind::Node, &vm.node).last();
+        if last.is_none_or(|(_, node)| node.provider_id() != vm.id)
+            || machine.is_some_and(|m| m.is_forced() || drains::is_dead(self, &vm.node))
+            || machine.is_some_and(|machine| self.has_hidden(vm, machine))
+            || self.is_plausibly_empty()
+        {
+            return None;
+        }
+        let pod = |moment| match machine {
+            Some(_) => drains::pod_to_drain(moment, &vm.node),
+            None => moment.pods_on(&vm.node).find(|pod| pod.is_workload()).map(|pod| pod.name()),
+        };
+        let is_open = |moment: Moment<'_>| {
+            moment.get(Kind::Node, &vm.node).is_some_and(|n| is_on_vm(n) && !n.is_cordoned())
+        };
+        if self.recent().all(|moment| pod(moment).is_some()) {
+            Some(format!("{} is still there", pod(self.before).unwrap_or_default()))
+        } else if machine.is_some_and(|m| m.provider_id() == vm.id) && self.recent().all(is_open) {
+            Some("its Node is not cordoned".to_owned())
+        } else {
+            None
+        }
+    }
+
+    /// Nothing ties the VM's Node to the Machine, and the driver has just kept the VM a secret.
+    pub(super) fn has_hidden(&self, vm: &Vm, machine: &Record) -> bool {
+        let is_marked = |node: &Rc<Record>| node.label(label::MACHINE_NAME) == Some(machine.name());
+        machine.provider_id() != vm.id
+            && vm.node != machine.name()
+            && !self.before.get(Kind::Node, &vm.node).is_some_and(is_marked)
+            && self.was_just_unlisted(vm)
+    }
+
+    fn was_just_unlisted(&self, vm: &Vm) -> bool {
+        vm.unlisted_at.is_some_and(|at| at + MINUTE >= self.decision.elapsed)
+    }
+
+    /// A wrong target looks like the right one, unless the brake's share of the Nodes is missing.
+    fn is_plausibly_empty(&self) -> bool {
+        let is_braked = |moment: Moment<'_>| {
+            moment.all(Kind::Machine).any(|machine| brake::holds(self.setup, machine, moment))
+        };
+        self.decision.has_wrong_target && !self.recent().all(|at| is_braked(at.hiding_target(true)))
+    }
+
+    /// The driver has denied a VM that exists, and neither a listing nor its Node gave it the lie.
+    fn seems_gone(&self, vm: &Vm, machine: Option<&Rc<Record>>) -> bool {
+        let mut nodes = self.store.versions(Kind::Node, &vm.node);
+        let was_down = self.decision.has_wrong_target
+            || self.recent().any(|moment| moment.get(Kind::Node, &vm.node).is_none())
+            || nodes.any(|(_, node)| node.readiness() != "True" || node.provider_id() != vm.id);
+        self.cloud.said_to_be_gone.contains(&vm.machine)
+            && (machine.is_some_and(|m| m.is_forced()) || (was_down && vm.unlisted_at.is_some()))
     }
 }
 
-/// A Machine goes only after its VM, unless the driver has denied that it exists.
-pub(super) fn judge_release(scene: &Scene<'_>, machine: &Record) -> Verdict {
-    match scene.cloud.with_id(machine.provider_id()) {
-        Some(vm) if vm.exists && !scene.cloud.said_to_be_gone.contains(machine.name()) => {
+/// A Machine goes only after its VM.
+pub(super) fn judge_release(scene: &Scene<'_>, machine: &Rc<Record>) -> Verdict {
+    match scene.cloud.with_id(machine.provider_id()).filter(|vm| vm.machine == machine.name()) {
+        Some(vm) if vm.exists && !scene.seems_gone(vm, Some(machine)) => {
             Err(Invariant::Leak.broken(format!("{} went before {}", machine.name(), vm.id)))
         }
         _ => Ok(None),
@@ -86,8 +146,8 @@ pub(super) fn judge_release(scene: &Scene<'_>, machine: &Record) -> Verdict {
 }
 
 pub(super) fn judge_node_deletion(scene: &Scene<'_>, node: &Record) -> Verdict {
-    let machine = scene.before.machine_on(node.name());
-    let is_gone = |vm: &Vm| !vm.exists || scene.cloud.said_to_be_gone.contains(&vm.machine);
+    let machine = scene.watched().find_map(|moment| moment.machine_on(node.name()));
+    let is_gone = |vm: &Vm| !vm.exists || scene.seems_gone(vm, machine);
     if scene.setup.delete_retained_nodes && machine.is_some_and(|m| m.is_retained()) {
         Ok(Some(Feature::RetainedNodeDeleted))
     } else if scene.cloud.with_id(node.provider_id()).is_none_or(is_gone) {

@@ -1,7 +1,7 @@
 //! Driver calls. One that fails, hangs or outlives its process may still take effect.
 
 use mcm_api::Machine;
-use mcm_core::{Call, CallReply, Key};
+use mcm_core::{Call, CallReply, Key, Kind};
 use mcm_provider::{Code, DriverError, VmDeleted};
 
 use super::process::Incarnation;
@@ -9,7 +9,7 @@ use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
 use crate::cloud::{Answer, name_of};
 use crate::coverage::Feature;
-use crate::history::Program;
+use crate::history::{Lookup, NodeNames, Program};
 use crate::oracle::{Decision, Invariant, Scene};
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl World<'_> {
         decision: Decision,
     ) {
         self.count(Feature::DriverCall);
-        let changes = !matches!(call, Call::GetMachineStatus(_) | Call::ListMachines(_));
+        let changes = !call.is_read();
         if changes {
             self.last_write = self.clock.elapsed;
         }
@@ -46,6 +46,12 @@ impl World<'_> {
         let after_denial = matches!(&call, Call::CreateMachine(r) if self.cloud.denied.remove(name_of(&r.machine)));
         let mut flight =
             Box::new(CallInFlight { who, key, call, decision, heard: false, after_denial });
+        if let Call::DeleteMachine(permit) = &flight.call
+            && let Err(refusal) = permit.redeem(self.clock.timestamp())
+        {
+            self.after(0, Task::Answer(flight, Box::new(Err(refusal))));
+            return;
+        }
         let (code, answer_in, effect_in) = match fault.map(|fault| fault.code) {
             None if takes < timeout => {
                 flight.heard = true;
@@ -82,8 +88,21 @@ impl World<'_> {
             Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
             Call::DeleteMachine(permit) => self.delete_vms(permit.machine(), flight.decision)?,
             Call::InitializeMachine(request) => self.cloud.status(&request.machine, true, now),
-            Call::GetMachineStatus(request) => self.cloud.status(&request.machine, false, now),
+            Call::GetMachineStatus(request) => {
+                let (lookup, id) = (self.setup.cloud.lookup, &request.machine.spec.provider_id);
+                self.count_if(
+                    lookup == Lookup::OnlyById && id.is_empty(),
+                    Feature::NoLookupWithoutId,
+                );
+                self.count_if(lookup == Lookup::OnlyByName, Feature::LookupByNameAlone);
+                self.cloud.status(&request.machine, false, now)
+            }
+            Call::GetVolumeIds(request) => {
+                let disks = request.specs.iter().filter_map(|spec| spec.csi.as_ref());
+                Ok(CallReply::VolumeIds(disks.map(|disk| disk.volume_handle.clone()).collect()))
+            }
             Call::ListMachines(request) => {
+                self.count_if(self.cloud.respells_ids, Feature::RespeltId);
                 let class = request.class.metadata.name.as_deref().unwrap_or_default();
                 Ok(CallReply::Listed(self.cloud.list(class, &self.clock)))
             }
@@ -104,22 +123,39 @@ impl World<'_> {
     fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<Answer> {
         let name = name_of(machine);
         if let Some(vm) = self.cloud.namesake(name) {
-            return Ok(Ok(vm.reply()));
+            return Ok(Ok(self.cloud.reply(vm)));
+        }
+        if let Some(id) = self.id_to_give_twice() {
+            self.count(Feature::DuplicateId);
+            return Ok(Ok(CallReply::Vm(mcm_provider::Vm::new(id, name))));
         }
         self.note(format_args!("cloud: creates a VM for {name}"));
         let seen = self.scene(flight.decision).judge_vm_creation(name, flight.after_denial)?;
         seen.into_iter().for_each(|feature| self.count(feature));
         let vm = self.launch(name, &machine.spec.class.name);
+        let style = self.setup.cloud;
+        self.count_if(!style.tells_node_names, Feature::NoNodeName);
+        self.count_if(style.node_names == NodeNames::TooLongForALabel, Feature::LongNodeName);
+        if let Some(downtime) = self.weather.crash_in_creation.take() {
+            self.count(Feature::CrashInCreation);
+            self.stop_for(Program::Machines, downtime);
+        }
         self.burn_fuse(Program::Machines);
-        Ok(Ok(self.cloud.vms[vm].reply()))
+        Ok(Ok(self.cloud.reply(&self.cloud.vms[vm])))
+    }
+
+    fn id_to_give_twice(&self) -> Option<String> {
+        let is_lying = self.clock.elapsed < self.weather.duplicate_ids_until;
+        let mut machines = self.store.now().all(Kind::Machine).filter(|_| is_lying);
+        let running = machines.find(|m| m.phase() == "Running" && !m.is_deleting())?;
+        Some(running.provider_id().to_owned())
     }
 
     fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<Answer> {
         let found = self.cloud.find(machine, self.clock.elapsed);
         for &vm in &found {
             self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
-            let as_orphan = machine.metadata.uid.is_none();
-            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm], as_orphan)?;
+            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
             reason.into_iter().for_each(|reason| self.count(reason));
             self.power_off(vm);
             self.burn_fuse(Program::Machines);
@@ -153,6 +189,14 @@ impl World<'_> {
             }
             (Call::DeleteMachine(permit), Some(Code::NotFound)) => {
                 self.cloud.said_to_be_gone.insert(name_of(permit.machine()).to_owned());
+                let vm = self.cloud.with_id(&permit.machine().spec.provider_id);
+                self.count_if(vm.is_some_and(|vm| vm.exists), Feature::FalseNotFound);
+            }
+            (Call::ListMachines(request), _) => {
+                let class = request.class.metadata.name.as_deref().unwrap_or_default();
+                let list =
+                    if let Ok(CallReply::Listed(list)) = &answer { Some(list) } else { None };
+                self.cloud.listing_heard(class, list, self.clock.elapsed);
             }
             _ => {}
         }

@@ -1,7 +1,5 @@
 //! What follows the last input: the faults end, and the system must come to rest.
 
-use std::rc::Rc;
-
 use mcm_api::keys::label;
 use mcm_core::Kind;
 use serde_json::json;
@@ -11,7 +9,6 @@ use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
 use crate::history::Program;
 use crate::oracle::{Invariant, Violation, rest};
-use crate::record::Record;
 
 /// Longer than the period at which every object is looked at again.
 const QUIET: Millis = 11 * MINUTE;
@@ -23,6 +20,7 @@ impl World<'_> {
         self.run_until(self.weather.calm_from.max(self.clock.elapsed + MINUTE))?;
         self.note(format_args!("FAULTS END"));
         self.processes.iter_mut().for_each(|process| process.fuse = None);
+        self.weather.crash_in_creation = None;
         self.settle(|world| rest::at_spec(world.store.now(), &world.cloud, world.setup))?;
 
         // Memory must not be what keeps the controllers quiet.
@@ -58,32 +56,6 @@ impl World<'_> {
             }
             self.do_what_only_people_can()?;
         }
-    }
-
-    fn all(&self, kind: Kind) -> Vec<Rc<Record>> {
-        self.store.now().all(kind).cloned().collect()
-    }
-
-    /// Ends the states in which the controllers wait for a person by design.
-    fn do_what_only_people_can(&mut self) -> Checked {
-        for deployment in self.all(Kind::MachineDeployment) {
-            if deployment.json["spec"]["paused"] == true {
-                let resume = json!({"spec": {"paused": null}});
-                self.patch(Kind::MachineDeployment, deployment.name(), &resume)?;
-            }
-        }
-        let machines = self.all(Kind::Machine);
-        for waiting in machines.iter().filter(|machine| machine.awaits_retention()) {
-            let group = waiting.label(label::GROUP);
-            let retained = machines.iter().find(|m| m.label(label::RETAINED_FROM) == group);
-            self.delete(Kind::Machine, retained.unwrap_or(waiting).name())?;
-        }
-        for pod in self.all(Kind::Pod) {
-            if self.store.now().machine_on(pod.host()).is_none() {
-                self.delete(Kind::Pod, pod.name())?;
-            }
-        }
-        Ok(())
     }
 
     /// As Gardener does it: all machines are labelled, and everything is deleted at once.

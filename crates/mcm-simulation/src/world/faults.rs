@@ -2,8 +2,8 @@
 
 use mcm_core::{Kind, Side};
 
-use super::{Checked, World};
-use crate::clock::Millis;
+use super::{Checked, Task, World};
+use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::{DriverFault, Fault, Program, Spell, pool_name};
 
@@ -14,6 +14,15 @@ pub(super) struct Weather {
     pub(super) late_listings_until: Millis,
     pub(super) no_joins_until: Millis,
     pub(super) budget_closed_until: Millis,
+    pub(super) duplicate_ids_until: Millis,
+    pub(super) wrong_target_until: Millis,
+    /// By program: it does not start before then.
+    pub(super) stopped_until: [Millis; 2],
+    /// For how long the next creation of a VM takes the machine controller down.
+    pub(super) crash_in_creation: Option<Millis>,
+    /// A restore or a wrong target has put the two clusters out of step.
+    pub(super) clusters_disagreed: bool,
+    pub(super) last_input_at: Millis,
     /// When the last fault that ends by itself does so.
     pub(super) calm_from: Millis,
     api_down_until: [Millis; 2],
@@ -22,6 +31,11 @@ pub(super) struct Weather {
 }
 
 impl Weather {
+    pub(super) fn lose_api_server(&mut self, side: Side, until: Millis) {
+        let down_until = &mut self.api_down_until[side as usize];
+        *down_until = until.max(*down_until);
+    }
+
     pub(super) fn api_down_until(&self, kind: Kind) -> Millis {
         self.api_down_until[kind.side() as usize]
     }
@@ -54,6 +68,17 @@ impl World<'_> {
             Spell::LateListings => weather.late_listings_until = until,
             Spell::BlindCloud => self.cloud.blind_until = until,
             Spell::NodesNeverJoin => weather.no_joins_until = until,
+            Spell::DuplicateIds => weather.duplicate_ids_until = until,
+            Spell::SilentOrphans => self.silence_orphans(span),
+            Spell::Down(program) => {
+                self.count(Feature::LongDowntime);
+                self.stop_for(program, span);
+            }
+            Spell::WrongTarget => {
+                (weather.wrong_target_until, weather.clusters_disagreed) = (until, true);
+                self.kill(Program::Machines);
+                self.after(span, Task::Restart(Program::Machines));
+            }
             Spell::ApiOutage(side) => self.cut_off(side, until),
             Spell::Partition(pool) => self.partition(pool, span),
             Spell::ClosedBudget { misconfigured } => {
@@ -66,7 +91,7 @@ impl World<'_> {
 
     /// Only the controllers lose the server. Their watches resume, or have to list again.
     fn cut_off(&mut self, side: Side, until: Millis) {
-        self.weather.api_down_until[side as usize] = until;
+        self.weather.lose_api_server(side, until);
         for program in [Program::Machines, Program::Sets] {
             if self.random.percent(50) {
                 self.relist(program, |kind| kind.side() == side);
@@ -84,8 +109,34 @@ impl World<'_> {
         cut_off.into_iter().for_each(|vm| self.silence(vm, span));
     }
 
+    fn silence_orphans(&mut self, span: Millis) {
+        let now = self.store.now();
+        let orphans = self.cloud.existing().filter(|(_, vm)| now.machine_with(&vm.id).is_none());
+        for vm in orphans.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.count(Feature::SilentOrphan);
+            self.silence(vm, span);
+        }
+    }
+
+    /// As `kubectl delete nodes` does it: one request after the other.
+    fn delete_nodes(&mut self, count: usize) {
+        self.count(Feature::DeleteManyNodes);
+        let gap = self.random.within(0..=SECOND / 5);
+        for (place, node) in (0..).zip(self.all(Kind::Node).iter().take(count)) {
+            self.after(place * gap, Task::RemoveNode(node.name().to_owned()));
+        }
+    }
+
     pub(super) fn inject(&mut self, fault: Fault) {
         match fault {
+            Fault::CrashInCreation { downtime } => self.weather.crash_in_creation = Some(downtime),
+            Fault::Restore { side, age } => self.restore(side, age),
+            Fault::Migration => self.begin_migration(),
+            Fault::DeleteNodes(count) => self.delete_nodes(count),
+            Fault::RespellIds => {
+                self.cloud.respells_ids = true;
+                self.kill(Program::Machines);
+            }
             Fault::Relist(program, cut) => self.relist(program, |kind| kind == cut),
             Fault::Crash { program, after_writes } => {
                 self.processes[program as usize].fuse = Some(after_writes + 1);

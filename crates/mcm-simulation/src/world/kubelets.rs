@@ -1,15 +1,14 @@
-//! The target cluster's own life: kubelets, pods, the disruption budget and the cloud controller.
+//! The target cluster's own life: kubelets, node agents and the cloud controller.
 
-use mcm_api::keys::taint;
+use mcm_api::keys::{label, taint, value};
 use mcm_core::Kind;
 use serde_json::json;
 
 use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
+use crate::cloud::Vm;
 use crate::coverage::Feature;
-use crate::record::items;
-
-const BUDGET: &str = "budget";
+use crate::record::{Record, items};
 
 impl World<'_> {
     pub(super) fn launch(&mut self, machine: &str, class: &str) -> usize {
@@ -20,7 +19,8 @@ impl World<'_> {
             hidden_until = now + self.random.within(SECOND..=40 * SECOND);
         }
         let vm = self.cloud.launch(machine, class, hidden_until);
-        if now < self.weather.no_joins_until {
+        // Under a wrong kubeconfig, its token is in the wrong cluster.
+        if now < self.weather.no_joins_until.max(self.weather.wrong_target_until) {
             self.count(Feature::NodeNeverJoins);
         } else {
             let boot = self.random.within(0..=20 * SECOND);
@@ -29,13 +29,15 @@ impl World<'_> {
         vm
     }
 
-    /// The cloud controller removes only Nodes that no Machine names, so that leaks show.
+    /// The cloud controller removes only Nodes that no Machine has, so that leaks show.
     pub(super) fn power_off(&mut self, vm: usize) {
         self.cloud.vms[vm].exists = false;
-        let node = &self.cloud.vms[vm].node;
-        let task = match self.store.now().machine_on(node) {
-            Some(_) => Task::ReportHealth(vm),
-            None => Task::RemoveNode(node.clone()),
+        let Vm { id, node, .. } = &self.cloud.vms[vm];
+        let now = self.store.now();
+        let has_node = now.get(Kind::Node, node).is_some_and(|node| node.provider_id() == id);
+        let task = match now.machine_with(id) {
+            None if has_node => Task::RemoveNode(node.clone()),
+            _ => Task::ReportHealth(vm),
         };
         self.after(20 * SECOND, task);
     }
@@ -53,7 +55,7 @@ impl World<'_> {
         self.after(span + noticed, Task::ReportHealth(vm));
     }
 
-    fn is_heard(&self, vm: usize) -> bool {
+    pub(super) fn is_heard(&self, vm: usize) -> bool {
         let vm = &self.cloud.vms[vm];
         vm.exists && vm.kubelet.booted && self.clock.elapsed >= vm.kubelet.silent_until
     }
@@ -66,21 +68,23 @@ impl World<'_> {
             true if self.clock.elapsed < vm.kubelet.broken_until => "False",
             true => "True",
         };
-        let ready =
-            json!({"type": "Ready", "status": status, "lastTransitionTime": self.clock.stamp()});
+        // `Unknown` is written by the node controller, whose clock is right.
+        let skew = if heard { self.setup.kubelet_skew } else { 0 };
+        let since = self.clock.skewed_stamp(skew);
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": since});
         let name = vm.node.clone();
         match self.store.now().get(Kind::Node, &name) {
             None if heard => {
                 let node = json!({
                     "metadata": {"name": name},
                     "spec": {"providerID": vm.id},
-                    "status": {"conditions": [ready]},
+                    "status": {"conditions": [ready], "nodeInfo": {"machineID": vm.machine}},
                 });
                 let is_stray = self.store.now().get(Kind::Machine, &vm.machine).is_none();
                 let busy_percent = if is_stray { 60 } else { self.setup.busy_percent };
                 self.create(Kind::Node, node)?;
                 if self.random.percent(busy_percent) {
-                    self.bind_pod(&name)?;
+                    self.bind_any_pod(&name)?;
                 }
             }
             Some(node) if node.provider_id() == vm.id && node.readiness() != status => {
@@ -89,68 +93,53 @@ impl World<'_> {
                 let conditions: Vec<_> = [&ready].into_iter().chain(others).collect();
                 let patch = json!({"status": {"conditions": conditions}});
                 self.patch(Kind::Node, &name, &patch)?;
+                self.count_if(skew != 0, Feature::SkewedKubelet);
             }
             _ => {}
         }
+        self.alert_node_agent(&name);
         let pods: Vec<_> = self.store.now().pods_on(&name).cloned().collect();
         pods.iter().try_for_each(|pod| self.end_pod(pod.name()))
     }
 
-    pub(super) fn bind_pod(&mut self, node: &str) -> Checked<bool> {
-        let open = self.store.now().get(Kind::Node, node).is_some_and(|node| {
-            !node.is_cordoned() && !node.taints().any(|key| key == taint::PRESERVED)
-        });
-        let name = format!("pod-{}", self.store.revision);
-        let pod = json!({
-            "metadata": {"name": name, "namespace": "default"},
-            "spec": {"nodeName": node, "containers": []},
-        });
-        Ok(open && self.create(Kind::Pod, pod)?)
-    }
-
-    pub(super) fn end_pod(&mut self, name: &str) -> Checked {
-        let pod = self.store.now().get(Kind::Pod, name).filter(|pod| pod.is_deleting());
-        let host = pod.and_then(|pod| self.cloud.existing().find(|(_, vm)| vm.node == pod.host()));
-        if host.is_some_and(|(vm, _)| self.is_heard(vm)) {
-            self.delete(Kind::Pod, name)?;
-        }
-        Ok(())
-    }
-
     pub(super) fn delete_node(&mut self, name: &str) -> Checked {
         if self.delete(Kind::Node, name)? {
-            self.oracle.node_deleted(name);
+            self.oracle.node_deleted(name, self.store.revision);
         }
         Ok(())
     }
 
-    /// One budget covers all pods. It exists only while it allows no eviction.
-    pub(super) fn close_budget(&mut self, misconfigured: bool, span: Millis) -> Checked {
-        self.delete(Kind::PodDisruptionBudget, BUDGET)?;
-        let budget = json!({
-            "metadata": {"name": BUDGET, "namespace": "default"},
-            "spec": {"selector": {}},
-            "status": {
-                "observedGeneration": 1, "expectedPods": 2, "desiredHealthy": 2,
-                "currentHealthy": if misconfigured { 2 } else { 1 }, "disruptionsAllowed": 0,
-            },
-        });
-        self.create(Kind::PodDisruptionBudget, budget)?;
-        self.count(Feature::CloseBudget);
-        self.after(span, Task::ReviewBudget);
-        Ok(())
+    /// Gives the agent time to act, if the Node waits for it.
+    pub(super) fn alert_node_agent(&mut self, name: &str) {
+        let node = self.store.now().get(Kind::Node, name);
+        if node.is_some_and(|node| awaits_update(node) || awaits_critical_pods(node)) {
+            let delay = self.random.within(SECOND..=30 * SECOND);
+            self.after(delay, Task::RunNodeAgent(name.to_owned()));
+        }
     }
 
-    pub(super) fn review_budget(&mut self) -> Checked {
-        if self.clock.elapsed >= self.weather.budget_closed_until {
-            self.delete(Kind::PodDisruptionBudget, BUDGET)?;
+    /// Gardener's part in an update in place: it updates the Node, and later lifts its taint.
+    pub(super) fn run_node_agent(&mut self, name: &str) -> Checked {
+        let Some(node) = self.store.now().get(Kind::Node, name).cloned() else { return Ok(()) };
+        if awaits_update(&node) {
+            let fails = self.clock.elapsed < self.weather.last_input_at && self.random.percent(25);
+            self.count_if(fails, Feature::UpdateFailed);
+            let result = if fails { "failed" } else { value::RESULT_SUCCESSFUL };
+            let patch = json!({"metadata": {"labels": {label::UPDATE_RESULT: result}}});
+            self.patch(Kind::Node, name, &patch)?;
+        } else if awaits_critical_pods(&node) {
+            let mut taints = items(&node.json["spec"]["taints"]).to_vec();
+            taints.retain(|taint| taint["key"] != taint::CRITICAL_COMPONENTS_NOT_READY);
+            self.patch(Kind::Node, name, &json!({"spec": {"taints": taints}}))?;
         }
         Ok(())
     }
+}
 
-    pub(super) fn budget_refuses(&self, pod: &str) -> bool {
-        let now = self.store.now();
-        now.get(Kind::PodDisruptionBudget, BUDGET).is_some()
-            && now.get(Kind::Pod, pod).is_some_and(|pod| !pod.is_deleting())
-    }
+fn awaits_update(node: &Record) -> bool {
+    node.update_stage() == "ReadyForUpdate" && node.label(label::UPDATE_RESULT).is_none()
+}
+
+fn awaits_critical_pods(node: &Record) -> bool {
+    node.taints().any(|key| key == taint::CRITICAL_COMPONENTS_NOT_READY)
 }

@@ -1,15 +1,19 @@
 //! Plays a history: the two controller processes, and everything around them.
 
+mod backups;
 mod calls;
 mod ending;
 mod faults;
 mod kubelets;
+mod operator;
+mod pods;
 mod process;
 mod requests;
 mod users;
 mod watches;
 
 use std::fmt::{self, Write};
+use std::rc::Rc;
 
 use mcm_core::{ApiError, Cause, Key, Kind, Reply, Scope};
 use serde_json::{Value, json};
@@ -21,9 +25,10 @@ use self::requests::RequestInFlight;
 use crate::clock::{Agenda, Clock, Millis, SECOND, Ticket};
 use crate::cloud::{Answer, Cloud};
 use crate::coverage::{Coverage, Feature};
-use crate::history::{History, Input, Program, Setup, pool_name};
+use crate::history::{History, Input, PodKind, Program, Setup, pool_name};
 use crate::oracle::{Invariant, Oracle, Violation};
 use crate::random::Random;
+use crate::record::Record;
 use crate::server::{NAMESPACE, Server};
 use crate::store::Store;
 
@@ -47,6 +52,14 @@ enum Task {
     RemoveNode(String),
     ReviewBudget,
     ExpireToken(String),
+    /// The runtime gives up on a watch that a restore has silenced.
+    EndSilence(Incarnation, Scope),
+    Restart(Program),
+    Migrate,
+    ReturnPod(String, u32),
+    MoveVolume(String, String),
+    RunNodeAgent(String),
+    RemoveHook(String, String),
 }
 
 pub(crate) struct World<'a> {
@@ -55,6 +68,8 @@ pub(crate) struct World<'a> {
     agenda: Agenda<Task>,
     random: Random,
     store: Store,
+    /// The cluster that a wrong kubeconfig leads to.
+    wrong_target: Store,
     cloud: Cloud,
     processes: [Process; 2],
     weather: Weather,
@@ -74,6 +89,7 @@ impl<'a> World<'a> {
             agenda: Agenda::new(),
             random: Random::new(history.noise),
             store: Store::default(),
+            wrong_target: Store::default(),
             cloud: Cloud::new(history.setup.cloud),
             processes: Default::default(),
             weather: Weather::default(),
@@ -87,6 +103,7 @@ impl<'a> World<'a> {
 
     pub(crate) fn play(&mut self, history: &History) -> Checked {
         self.found_cluster()?;
+        self.weather.last_input_at = history.entries.last().map_or(0, |entry| entry.at);
         for entry in &history.entries {
             self.run_until(entry.at)?;
             self.random = Random::new(entry.noise);
@@ -94,6 +111,10 @@ impl<'a> World<'a> {
             match entry.input {
                 Input::Pool(number, action) => self.act_on_pool(number, action)?,
                 Input::Machine(nth, action) => self.act_on_machine(nth, action)?,
+                Input::NewestMachine(action) => {
+                    let count = self.store.now().all(Kind::Machine).count();
+                    self.act_on_machine(count.saturating_sub(1), action)?;
+                }
                 Input::Spell(spell, span) => self.cast(spell, span)?,
                 Input::Fault(fault) => self.inject(fault),
             }
@@ -113,7 +134,9 @@ impl<'a> World<'a> {
         }
         for (number, pool) in self.setup.pools.iter().enumerate() {
             self.create(Kind::MachineDeployment, pool.manifest(&pool_name(number)))?;
+            self.count_if(!pool.has_name_label, Feature::NoNameLabel);
         }
+        self.count_if(self.setup.health_timeout <= 0, Feature::NoHealthTimeout);
         self.after(0, Task::Start(Program::Machines));
         self.after(0, Task::Start(Program::Sets));
         Ok(())
@@ -150,6 +173,13 @@ impl<'a> World<'a> {
             Task::RemoveNode(name) => return self.delete_node(&name),
             Task::ExpireToken(name) => _ = self.delete(Kind::BootstrapToken, &name)?,
             Task::ReviewBudget => return self.review_budget(),
+            Task::EndSilence(who, scope) => self.end_silence(who, scope),
+            Task::Restart(program) => self.kill(program),
+            Task::Migrate => return self.migrate(),
+            Task::ReturnPod(node, n) => _ = self.bind_pod(&node, PodKind::Tolerating, n)?,
+            Task::MoveVolume(volume, from) => return self.move_volume(&volume, &from),
+            Task::RunNodeAgent(node) => return self.run_node_agent(&node),
+            Task::RemoveHook(machine, key) => return self.remove_hook(&machine, &key),
         }
         Ok(())
     }
@@ -160,6 +190,16 @@ impl<'a> World<'a> {
 
     fn count(&mut self, feature: Feature) {
         self.coverage.count(feature);
+    }
+
+    fn count_if(&mut self, happened: bool, feature: Feature) {
+        if happened {
+            self.count(feature);
+        }
+    }
+
+    fn all(&self, kind: Kind) -> Vec<Rc<Record>> {
+        self.store.now().all(kind).cloned().collect()
     }
 
     fn note(&mut self, line: fmt::Arguments<'_>) {

@@ -33,6 +33,9 @@ pub(super) struct Running {
     pub(super) engine: Engine,
     pub(super) watches: BTreeMap<Scope, Watch>,
     workers: BTreeMap<Key, Worker>,
+    pub(super) has_wrong_target: bool,
+    /// On the apparent clock.
+    started: Millis,
 }
 
 #[derive(Default)]
@@ -61,15 +64,28 @@ impl World<'_> {
     }
 
     pub(super) fn start(&mut self, program: Program) {
+        let wait = self.weather.stopped_until[program as usize] - self.clock.elapsed;
+        if wait > 0 {
+            self.after(wait, Task::Start(program));
+            return;
+        }
         self.note(format_args!("{program:?} starts"));
+        let has_wrong_target =
+            program == Program::Machines && self.clock.elapsed < self.weather.wrong_target_until;
+        self.count_if(has_wrong_target, Feature::WrongTarget);
         let engine = match program {
             Program::Machines => Engine::for_machines(NAMESPACE, self.setup.machine_settings()),
             Program::Sets => Engine::for_sets(NAMESPACE, self.setup.set_settings()),
         };
         let scopes = engine.watches();
         let process = &mut self.processes[program as usize];
-        process.running =
-            Some(Running { engine, watches: BTreeMap::new(), workers: BTreeMap::new() });
+        process.running = Some(Running {
+            engine,
+            watches: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            has_wrong_target,
+            started: self.clock.apparent(),
+        });
         let who = process.incarnation(program);
         scopes.into_iter().for_each(|scope| self.list_and_watch(who, scope));
     }
@@ -85,6 +101,13 @@ impl World<'_> {
             let downtime = self.random.within(4 * SECOND..=longest);
             self.after(downtime, Task::Start(program));
         }
+    }
+
+    pub(super) fn stop_for(&mut self, program: Program, span: Millis) {
+        let until = self.lasts(span);
+        let stopped_until = &mut self.weather.stopped_until[program as usize];
+        *stopped_until = until.max(*stopped_until);
+        self.kill(program);
     }
 
     /// Notes that a write has taken effect, which may be the last thing that the process does.
@@ -124,7 +147,14 @@ impl World<'_> {
         worker.reading_since = reads.then_some(confirmable);
         let delivered = running.watches.values().filter_map(Watch::behind_at);
         let watched = delivered.fold(confirmable, u64::min);
-        let decision = Decision { now: self.clock.wall(), confirmable, watched };
+        let decision = Decision {
+            now: self.clock.wall(),
+            elapsed: self.clock.elapsed,
+            uptime: self.clock.apparent() - running.started,
+            has_wrong_target: running.has_wrong_target,
+            confirmable,
+            watched,
+        };
 
         worker.open_steps = plan.steps.len();
         worker.busy = !plan.steps.is_empty();
@@ -165,9 +195,6 @@ impl World<'_> {
             match event.reason {
                 "OutageSuspected" => self.count(Feature::OutageBrake),
                 "ReplacementWaiting" => self.count(Feature::ReplacementWaited),
-                "OrphanVMKept" if event.message.contains("runs pods") => {
-                    self.count(Feature::BusyOrphanKept);
-                }
                 _ => {}
             }
         }

@@ -1,6 +1,6 @@
 //! API requests on their way there and back. Each travels alone, so any order can come about.
 
-use mcm_core::{ApiError, Cause, Key, Kind, Reply, Request, Step};
+use mcm_core::{ApiError, Cause, Key, Kind, Reply, Request, Side, Step};
 use serde_json::json;
 
 use super::process::Incarnation;
@@ -8,6 +8,7 @@ use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::oracle::{Decision, Scene};
+use crate::server::Server;
 
 pub(super) struct RequestInFlight {
     who: Incarnation,
@@ -32,6 +33,7 @@ impl World<'_> {
         if !step.request().is_read() {
             self.last_write = self.clock.elapsed;
         }
+        self.oracle.request_sent(self.store.now(), &self.clock, &key, step.request());
         let delay = self.latency();
         self.after(delay, Task::Serve(Box::new(RequestInFlight { who, key, step, decision })));
     }
@@ -89,6 +91,9 @@ impl World<'_> {
 
     fn apply(&mut self, flight: &RequestInFlight) -> Checked<Outcome> {
         let request = flight.step.request();
+        if flight.decision.has_wrong_target && request.kind().side() == Side::Target {
+            return Ok(Server { store: &mut self.wrong_target, clock: &self.clock }.handle(request));
+        }
         if let Request::Evict { object, .. } = request
             && self.budget_refuses(&object.name)
         {
@@ -119,9 +124,10 @@ impl World<'_> {
                 return Err(violation);
             }
         }
-        if object.kind == Kind::Pod {
-            let grace = self.random.within(0..=15 * SECOND);
-            self.after(grace, Task::EndPod(object.name.clone()));
+        match (object.kind, self.store.at(before).get(object.kind, &object.name).cloned()) {
+            (Kind::Pod, Some(pod)) => self.follow_pod_removal(&pod),
+            (Kind::Node, _) => self.alert_node_agent(&object.name),
+            _ => {}
         }
         self.burn_fuse(flight.who.program);
         Ok(outcome)

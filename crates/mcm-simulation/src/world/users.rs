@@ -10,20 +10,14 @@ use crate::coverage::Feature;
 use crate::history::{MachineAction, PoolAction, pool_name, template};
 use crate::record::Record;
 
-/// If all VMs of three machines vanish, the outage brake rightly waits for a person.
-const MAX_VANISHED: usize = 2;
+/// Enough for the outage brake.
+const MAX_VANISHED: usize = 3;
 
 fn annotate(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
 impl World<'_> {
-    fn count_if(&mut self, happened: bool, feature: Feature) {
-        if happened {
-            self.count(feature);
-        }
-    }
-
     pub(super) fn act_on_pool(&mut self, number: usize, action: PoolAction) -> Checked {
         let (name, kind) = (pool_name(number), Kind::MachineDeployment);
         let Some(deployment) = self.store.now().get(kind, &name).cloned() else {
@@ -55,6 +49,14 @@ impl World<'_> {
                 (Feature::SetReclaimPolicy, annotate(annotations))
             }
             PoolAction::AutoscalerUp => (Feature::AutoscalerUp, self.rescale(&deployment, 1)),
+            // A count that the controller has not yet seen would be lost without a trace.
+            PoolAction::DropReplicas => {
+                let json = &deployment.json;
+                if json["status"]["observedGeneration"] != json["metadata"]["generation"] {
+                    return Ok(());
+                }
+                (Feature::DropReplicas, spec(json!({"replicas": null})))
+            }
             PoolAction::DeleteOldestSet => {
                 let sets = self.store.now().children(Kind::MachineSet, &deployment);
                 if let Some(set) = sets.min_by_key(|set| set.born).cloned() {
@@ -85,7 +87,8 @@ impl World<'_> {
         let mut machines: Vec<_> = self.store.now().all(Kind::Machine).cloned().collect();
         machines.sort_by_key(|machine| machine.born);
         let Some(machine) = machines.get(nth % machines.len().max(1)) else { return Ok(()) };
-        let (name, node) = (machine.name(), machine.label(label::NODE).unwrap_or_default());
+        let node = self.store.now().node_of(machine).map(|node| node.name().to_owned());
+        let (name, node) = (machine.name(), node.as_deref().unwrap_or_default());
         let vm = self.cloud.existing().find(|(_, vm)| vm.machine == name).map(|(index, _)| index);
         let (feature, happened) = match (action, vm) {
             (MachineAction::Preserve { on_node, value }, _) => {
@@ -109,7 +112,26 @@ impl World<'_> {
                 (Feature::DeleteNode, self.store.revision != before)
             }
             (MachineAction::AutoscalerDown, _) => (Feature::AutoscalerDown, self.choose(machine)?),
-            (MachineAction::BindPod, _) => (Feature::BindPod, self.bind_pod(node)?),
+            (MachineAction::BindPod(kind), _) => (Feature::BindPod, self.bind_pod(node, kind, 0)?),
+            (MachineAction::MistypeNodeLabel { as_anothers }, _) if !node.is_empty() => {
+                let others = machines.iter().filter(|other| as_anothers && other.name() != name);
+                let typo = others.filter_map(|other| other.label(label::NODE)).next();
+                let patch = json!({"metadata": {"labels": {label::NODE: typo.unwrap_or("typo")}}});
+                (Feature::MistypeNodeLabel, self.patch(Kind::Machine, name, &patch)?)
+            }
+            (MachineAction::Hook { before_drain, span }, _) if !machine.is_deleting() => {
+                let key = match before_drain {
+                    true => format!("{}backup", annotation::PRE_DRAIN_HOOK_PREFIX),
+                    false => format!("{}backup", annotation::PRE_TERMINATE_HOOK_PREFIX),
+                };
+                let patch = annotate(json!({&key: "team"}));
+                self.lasts(span);
+                self.after(span, Task::RemoveHook(name.to_owned(), key));
+                (Feature::Hook, self.patch(Kind::Machine, name, &patch)?)
+            }
+            (MachineAction::RestoreFromManifest, _) => {
+                (Feature::RestoreFromManifest, self.restore_from_manifest(machine)?)
+            }
             (MachineAction::Silence(span), Some(vm)) => {
                 self.lasts(span);
                 self.silence(vm, span);
@@ -133,6 +155,15 @@ impl World<'_> {
         };
         self.count_if(happened, feature);
         Ok(())
+    }
+
+    pub(super) fn remove_hook(&mut self, machine: &str, key: &str) -> Checked {
+        // A restore may yet bring the hook back.
+        if self.clock.elapsed < self.weather.last_input_at {
+            let delay = self.weather.last_input_at + 1 - self.clock.elapsed;
+            self.after(delay, Task::RemoveHook(machine.to_owned(), key.to_owned()));
+        }
+        self.patch(Kind::Machine, machine, &annotate(json!({key: null}))).map(drop)
     }
 
     /// The autoscaler names a machine and lowers the replicas, in one write.

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use mcm_core::{Kind, Scope, WatchEvent};
+use mcm_core::{Kind, Scope, Side, WatchEvent};
 
 use super::process::Incarnation;
 use super::{Task, World};
-use crate::clock::Ticket;
+use crate::clock::{MINUTE, Millis, Ticket};
 use crate::coverage::Feature;
 use crate::history::Program;
 use crate::server;
@@ -19,11 +19,25 @@ pub(super) struct Watch {
     /// While it is behind: the revision up to which it has delivered.
     position: u64,
     pub(super) delivery: Option<Ticket>,
+    silence: Option<Silence>,
+}
+
+/// After a restore, a watch resumes from a version that lies in the future.
+#[derive(Clone, Copy)]
+struct Silence {
+    /// The revision up to which it had delivered.
+    since: u64,
+    /// It reports only the changes after this resource version.
+    resumed_from: u64,
 }
 
 impl Watch {
     pub(super) fn behind_at(&self) -> Option<u64> {
-        (!self.listed || !self.backlog.is_empty()).then_some(self.position)
+        self.silence.map(|silence| silence.since).or(self.has_news().then_some(self.position))
+    }
+
+    fn has_news(&self) -> bool {
+        !self.listed || !self.backlog.is_empty()
     }
 }
 
@@ -54,6 +68,35 @@ impl World<'_> {
         }
     }
 
+    /// Call this just before a restore. The runtime lists again within a minute of the downtime.
+    pub(super) fn silence_watches(&mut self, side: Side, downtime: Millis) {
+        let (revision, resumed_from) = (self.store.revision, self.store.resource_version(side));
+        for (process, program) in self.processes.iter_mut().zip([Program::Machines, Program::Sets])
+        {
+            let who = process.incarnation(program);
+            let watches = process.running.iter_mut().flat_map(|running| &mut running.watches);
+            for (scope, watch) in watches.filter(|(scope, _)| scope.kind().side() == side) {
+                let since = watch.behind_at().unwrap_or(revision);
+                let mut lost = watch.backlog.drain(..);
+                if !watch.listed || lost.any(|(_, e)| matches!(e, WatchEvent::Listed { .. })) {
+                    watch.listed = false;
+                    continue;
+                }
+                watch.silence = Some(Silence { since, resumed_from });
+                let at = self.clock.elapsed + downtime + self.random.within(0..=MINUTE);
+                self.agenda.add(at, Task::EndSilence(who, scope.clone()));
+            }
+        }
+    }
+
+    pub(super) fn end_silence(&mut self, who: Incarnation, scope: Scope) {
+        let watch = self.running(who).and_then(|running| running.watches.get(&scope));
+        if watch.is_some_and(|watch| watch.silence.is_some()) {
+            self.count(Feature::SilentWatch);
+            self.list_and_watch(who, scope);
+        }
+    }
+
     pub(super) fn spread_news(&mut self) {
         for (kind, revision, event) in self.store.news.drain(..) {
             let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
@@ -63,8 +106,15 @@ impl World<'_> {
                 self.processes.iter_mut().zip([Program::Machines, Program::Sets])
             {
                 let who = process.incarnation(program);
-                for (scope, watch) in process.running.iter_mut().flat_map(|r| &mut r.watches) {
+                let running = process.running.as_mut();
+                let running =
+                    running.filter(|r| !r.has_wrong_target || kind.side() != Side::Target);
+                for (scope, watch) in running.into_iter().flat_map(|r| &mut r.watches) {
                     if scope.kind() != kind || !watch.listed || !scope.covers(object) {
+                        continue;
+                    }
+                    let version = || object.metadata().resource_version.as_ref()?.parse().ok();
+                    if watch.silence.is_some_and(|s| version() <= Some(s.resumed_from)) {
                         continue;
                     }
                     if watch.backlog.is_empty() {
@@ -97,14 +147,16 @@ impl World<'_> {
                 keys.extend(running.engine.observe(&scope, event));
             }
         } else {
-            let (objects, revision) = (server::list(&self.store, &scope), self.store.revision);
-            let list = WatchEvent::Listed { objects, version: revision.to_string() };
-            watch.backlog.push_back((revision, list));
+            let side = scope.kind().side();
+            let is_astray = running.has_wrong_target && side == Side::Target;
+            let store = if is_astray { &self.wrong_target } else { &self.store };
+            let (objects, version) = (server::list(store, &scope), store.resource_version(side));
+            let list = WatchEvent::Listed { objects, version: version.to_string() };
+            watch.backlog.push_back((self.store.revision, list));
             watch.listed = true;
         }
         let next = held_until.max(now) + delay;
-        watch.delivery =
-            watch.behind_at().map(|_| self.agenda.add(next, Task::Deliver(who, scope)));
+        watch.delivery = watch.has_news().then(|| self.agenda.add(next, Task::Deliver(who, scope)));
         self.wake(who, keys);
     }
 }

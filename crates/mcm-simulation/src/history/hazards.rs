@@ -1,0 +1,244 @@
+//! Hazards: rare settings and short runs of inputs, each of which can cost a healthy VM.
+//!
+//! A history gets at most two, among its ordinary inputs. That keeps it cheap, and still brings
+//! each hazard together with every other fault.
+
+use mcm_core::Side;
+use mcm_provider::Code;
+
+use super::MachineAction as M;
+use super::PoolAction as P;
+use super::{
+    DriverFault, Fault, Input, Lookup, NodeNames, PodKind, Program, Setup, Spell, Strategy,
+};
+use crate::clock::{MINUTE, Millis, SECOND};
+use crate::random::Random;
+
+/// Inputs, each with the time until the next.
+pub(super) type Script = Vec<(Input, Millis)>;
+
+type Hazard = fn(&mut Setup, &mut Random) -> Script;
+
+const HAZARDS: &[Hazard] = &[
+    restore,
+    restore,
+    wrong_target,
+    crash_in_creation,
+    duplicate_id,
+    odd_node_names,
+    respelt_ids,
+    mass_node_deletion,
+    no_health_timeout,
+    absent_replicas,
+    mistyped_label,
+    node_joins_at_a_hook,
+    hooks,
+    return_to_an_overdue_machine,
+    return_to_an_overdue_drain,
+    skewed_kubelets,
+    silent_orphan,
+    unlabelled_pool,
+    false_not_found,
+    restored_manifest,
+    twins,
+    odd_pods,
+    in_place_update,
+    migration,
+];
+
+pub(super) fn draw(setup: &mut Setup, random: &mut Random) -> Script {
+    random.one_of(HAZARDS)(setup, random)
+}
+
+fn first(action: M) -> Input {
+    Input::Machine(0, action)
+}
+
+fn pool(action: P) -> Input {
+    Input::Pool(0, action)
+}
+
+fn moment(random: &mut Random) -> Millis {
+    let longest = random.one_of(&[100, 5 * SECOND, 40 * SECOND]);
+    random.within(0..=longest)
+}
+
+fn closed_budget(span: Millis) -> (Input, Millis) {
+    (Input::Spell(Spell::ClosedBudget { misconfigured: false }, span), 0)
+}
+
+/// Something that makes or takes a machine.
+fn change(random: &mut Random) -> Input {
+    random.one_of(&[first(M::Delete), pool(P::Roll(1)), pool(P::Scale(4)), pool(P::Scale(1))])
+}
+
+fn restore(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.busy_percent = 90;
+    let side = random.one_of(&[Side::Control, Side::Target]);
+    let age = random.within(SECOND..=2 * MINUTE);
+    vec![
+        (change(random), random.within(0..=age)),
+        (Input::Fault(Fault::Restore { side, age }), moment(random)),
+        (change(random), 25 * SECOND),
+        (Input::Machine(random.below(5), M::Delete), 0),
+    ]
+}
+
+fn wrong_target(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.pools[0].replicas = random.within(3..=4);
+    setup.busy_percent = 90;
+    vec![(Input::Spell(Spell::WrongTarget, random.within(MINUTE..=6 * MINUTE)), moment(random))]
+}
+
+fn crash_in_creation(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.cloud.lookup = random.one_of(&[Lookup::OnlyById, Lookup::OnlyById, Lookup::ByIdOrName]);
+    setup.busy_percent = 90;
+    let downtime = setup.creation_timeout + moment(random);
+    vec![(Input::Fault(Fault::CrashInCreation { downtime }), 0), (pool(P::AutoscalerUp), MINUTE)]
+}
+
+fn duplicate_id(_: &mut Setup, random: &mut Random) -> Script {
+    let span = random.within(10 * SECOND..=5 * MINUTE);
+    vec![(Input::Spell(Spell::DuplicateIds, span), 0), (pool(P::AutoscalerUp), moment(random))]
+}
+
+fn odd_node_names(setup: &mut Setup, random: &mut Random) -> Script {
+    match random.percent(50) {
+        true => setup.cloud.tells_node_names = false,
+        false => setup.cloud.node_names = NodeNames::TooLongForALabel,
+    }
+    setup.busy_percent = 90;
+    vec![(first(M::Delete), moment(random))]
+}
+
+fn respelt_ids(_: &mut Setup, random: &mut Random) -> Script {
+    vec![(Input::Fault(Fault::RespellIds), moment(random))]
+}
+
+fn mass_node_deletion(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.pools[0].replicas = random.within(3..=5);
+    vec![(Input::Fault(Fault::DeleteNodes(random.one_of(&[2, 3, 9]))), moment(random))]
+}
+
+fn no_health_timeout(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.health_timeout = random.one_of(&[0, 0, -SECOND]);
+    vec![(first(M::Break(Some(SECOND + moment(random)))), 0)]
+}
+
+fn absent_replicas(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.pools[0].is_autoscaled = random.percent(85);
+    vec![(pool(P::DropReplicas), moment(random))]
+}
+
+fn mistyped_label(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.busy_percent = 90;
+    let mistype = first(M::MistypeNodeLabel { as_anothers: random.percent(50) });
+    let mut script = vec![(mistype, moment(random))];
+    script.extend(random.percent(70).then_some((first(M::Delete), 0)));
+    script
+}
+
+fn node_joins_at_a_hook(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.busy_percent = 90;
+    let hook = M::Hook { before_drain: random.percent(20), span: MINUTE + 4 * moment(random) };
+    vec![
+        (pool(P::AutoscalerUp), random.within(SECOND..=6 * SECOND)),
+        (Input::NewestMachine(hook), 0),
+        (Input::NewestMachine(M::Delete), 0),
+    ]
+}
+
+fn hooks(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.busy_percent = 90;
+    let span = random.within(SECOND..=5 * MINUTE);
+    let hook = M::Hook { before_drain: random.percent(50), span };
+    vec![(first(hook), moment(random)), (change(random), 0)]
+}
+
+fn return_to_an_overdue_machine(setup: &mut Setup, random: &mut Random) -> Script {
+    let away = setup.health_timeout.max(0) + moment(random);
+    vec![
+        (first(M::Break(Some(away + MINUTE))), 2 * SECOND),
+        (Input::Spell(Spell::Down(Program::Machines), away), 0),
+    ]
+}
+
+fn return_to_an_overdue_drain(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.busy_percent = 90;
+    let away = setup.drain_timeout + moment(random);
+    vec![
+        closed_budget(away + 2 * MINUTE),
+        (Input::Spell(Spell::Down(Program::Machines), away), 0),
+        (first(M::Delete), 0),
+    ]
+}
+
+fn skewed_kubelets(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.kubelet_skew = random.one_of(&[-10 * MINUTE, -10 * MINUTE, 10 * MINUTE]);
+    setup.busy_percent = 90;
+    vec![
+        closed_budget(3 * MINUTE),
+        (first(M::Delete), moment(random)),
+        (first(M::Break(Some(MINUTE))), 0),
+    ]
+}
+
+fn silent_orphan(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.orphan_grace = MINUTE;
+    setup.has_odd_pods = random.percent(50);
+    vec![
+        (Input::Fault(Fault::StrayVm), 30 * SECOND),
+        (Input::Spell(Spell::SilentOrphans, 5 * MINUTE), 0),
+        // A new process lists the VMs at once.
+        (Input::Spell(Spell::Down(Program::Machines), SECOND), 0),
+    ]
+}
+
+fn unlabelled_pool(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.pools[0].has_name_label = false;
+    setup.pools[0].replicas = random.within(3..=4);
+    let span = setup.health_timeout.max(0) + MINUTE;
+    match random.percent(50) {
+        true => vec![(Input::Spell(Spell::Partition(Some(0)), span), 0)],
+        false => (0..3).map(|nth| (Input::Machine(nth, M::Break(Some(span))), 0)).collect(),
+    }
+}
+
+fn false_not_found(_: &mut Setup, random: &mut Random) -> Script {
+    let fault = DriverFault { code: Some(Code::NotFound), percent: 100, only_changes: true };
+    let spell = random.one_of(&[Spell::Driver(fault), Spell::BlindCloud]);
+    vec![(Input::Spell(spell, 20 * SECOND + moment(random)), 0), (first(M::Delete), 0)]
+}
+
+fn restored_manifest(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.cloud.names_are_unique = random.percent(80);
+    setup.cloud.node_names = random.one_of(&[NodeNames::Address, setup.cloud.node_names]);
+    setup.cloud.lookup = random.one_of(&[Lookup::OnlyById, Lookup::OnlyById, Lookup::ByIdOrName]);
+    vec![(first(M::RestoreFromManifest), moment(random))]
+}
+
+fn twins(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.cloud.names_are_unique = false;
+    setup.cloud.is_slow_to_list = true;
+    setup.cloud.lookup = random.one_of(&[Lookup::OnlyByName, Lookup::ByIdOrName]);
+    setup.cloud.node_names = random.one_of(&[NodeNames::Machine, NodeNames::Address]);
+    let crash = Fault::CrashInCreation { downtime: 4 * SECOND };
+    vec![(Input::Fault(crash), 0), (pool(P::AutoscalerUp), MINUTE)]
+}
+
+fn odd_pods(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.has_odd_pods = true;
+    setup.busy_percent = 90;
+    let mut bind = || (first(M::BindPod(random.one_of(&PodKind::ALL))), 2 * SECOND);
+    vec![bind(), bind(), (first(M::BindPod(PodKind::WithVolume)), 0), (first(M::Delete), 0)]
+}
+
+fn in_place_update(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.pools[0].strategy = Strategy::InPlace { surge: random.one_of(&["0", "0", "1"]) };
+    setup.busy_percent = 90;
+    vec![(pool(P::Roll(2)), moment(random))]
+}
+
+fn migration(_: &mut Setup, random: &mut Random) -> Script {
+    vec![(Input::Fault(Fault::Migration), MINUTE + moment(random))]
+}

@@ -1,0 +1,109 @@
+//! What a person does once the controllers are quiet: only that for which they wait by design.
+
+use mcm_api::keys::{label, value};
+use mcm_core::Kind;
+use serde_json::json;
+
+use super::{Checked, World};
+use crate::coverage::Feature;
+use crate::history::Lookup;
+use crate::oracle::brake;
+
+impl World<'_> {
+    pub(super) fn do_what_only_people_can(&mut self) -> Checked {
+        self.resume_rollouts()?;
+        self.make_room_for_retention()?;
+        self.delete_machines_that_wait()?;
+        self.drain_orphans()?;
+        self.delete_ambiguous_twins();
+        if self.weather.clusters_disagreed {
+            self.tidy_nodes()?;
+        }
+        Ok(())
+    }
+
+    fn resume_rollouts(&mut self) -> Checked {
+        for deployment in self.all(Kind::MachineDeployment) {
+            if deployment.is_paused() {
+                let resume = json!({"spec": {"paused": null}});
+                self.patch(Kind::MachineDeployment, deployment.name(), &resume)?;
+            }
+        }
+        for node in self.all(Kind::Node) {
+            if node.label(label::UPDATE_RESULT) == Some("failed") {
+                let labels = json!({label::UPDATE_RESULT: value::RESULT_SUCCESSFUL});
+                self.patch(Kind::Node, node.name(), &json!({"metadata": {"labels": labels}}))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn make_room_for_retention(&mut self) -> Checked {
+        let machines = self.all(Kind::Machine);
+        for waiting in machines.iter().filter(|machine| machine.awaits_retention()) {
+            let retained = machines.iter().find(|m| m.is_retained() && m.pool() == waiting.pool());
+            self.delete(Kind::Machine, retained.unwrap_or(waiting).name())?;
+        }
+        Ok(())
+    }
+
+    /// Those under the brake, and unhealthy ones that no timeout will fail.
+    fn delete_machines_that_wait(&mut self) -> Checked {
+        let (now, setup) = (self.store.now(), self.setup);
+        let mut machines = self.all(Kind::Machine);
+        machines.retain(|machine| {
+            let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
+            let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
+            brake::holds_counting_deleted_nodes(setup, machine, now)
+                || (has_no_timeout && is_unhealthy && machine.past.joined)
+        });
+        for machine in machines {
+            let deleted = self.delete(Kind::Machine, machine.name())?;
+            self.count_if(deleted, Feature::WaitingMachineDeleted);
+        }
+        Ok(())
+    }
+
+    fn drain_orphans(&mut self) -> Checked {
+        for pod in self.all(Kind::Pod).iter().filter(|pod| pod.is_workload()) {
+            let node = self.store.now().get(Kind::Node, pod.host());
+            if node.is_none_or(|node| self.store.now().machine_with(node.provider_id()).is_none()) {
+                self.count_if(node.is_some(), Feature::BusyOrphanDrained);
+                self.delete(Kind::Pod, pod.name())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A driver that goes by names, or has respelt its IDs, cannot single out a Machine's twin.
+    fn delete_ambiguous_twins(&mut self) {
+        if self.setup.cloud.lookup != Lookup::OnlyByName && !self.cloud.respells_ids {
+            return;
+        }
+        let now = self.store.now();
+        let twins = self.cloud.existing().filter(|(_, vm)| {
+            now.get(Kind::Machine, &vm.machine).is_some() && now.machine_with(&vm.id).is_none()
+        });
+        for twin in twins.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.note(format_args!("a person deletes vm-{twin}"));
+            self.count(Feature::AmbiguousTwinDeleted);
+            self.power_off(twin);
+        }
+    }
+
+    /// One cluster has forgotten what the other shows: a cordon, or the Node of a deleted VM.
+    fn tidy_nodes(&mut self) -> Checked {
+        for node in self.all(Kind::Node) {
+            let has_vm = self.cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
+            match self.store.now().machine_with(node.provider_id()) {
+                None if !has_vm => self.delete_node(node.name())?,
+                Some(machine) if !machine.is_deleting() && node.is_cordoned() => {
+                    let patch = json!({"spec": {"unschedulable": null}});
+                    self.patch(Kind::Node, node.name(), &patch)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Pods, their volumes, and the disruption budget.
+
+use mcm_core::Kind;
+use serde_json::{Value, json};
+
+use super::{Checked, Task, World};
+use crate::clock::{Millis, SECOND};
+use crate::coverage::Feature;
+use crate::history::PodKind;
+use crate::record::{RETURNS, Record, items, text};
+
+const BUDGET: &str = "budget";
+
+impl World<'_> {
+    /// Gives a new Node its first pod.
+    pub(super) fn bind_any_pod(&mut self, node: &str) -> Checked<bool> {
+        let kinds = if self.setup.has_odd_pods { &PodKind::ALL[..] } else { &[PodKind::Plain] };
+        let kind = self.random.one_of(kinds);
+        self.bind_pod(node, kind, 0)
+    }
+
+    /// `returns`: how many forerunners of the pod were evicted from this Node.
+    pub(super) fn bind_pod(&mut self, node: &str, kind: PodKind, returns: u32) -> Checked<bool> {
+        let host = self.store.now().get(Kind::Node, node);
+        if !host.is_some_and(|host| host.past.fenced.is_none() || kind == PodKind::Tolerating) {
+            return Ok(false);
+        }
+        let name = format!("pod-{}", self.store.revision);
+        let owner = |kind| json!([{"apiVersion": "apps/v1", "kind": kind, "name": "app", "uid": "app", "controller": true}]);
+        let mut pod = json!({
+            "metadata": {"name": name, "namespace": "default"},
+            "spec": {"nodeName": node, "containers": []},
+            "status": {"phase": "Running"},
+        });
+        match kind {
+            PodKind::Plain => {}
+            PodKind::OfDaemonSet => pod["metadata"]["ownerReferences"] = owner("DaemonSet"),
+            PodKind::Tolerating => {
+                pod["metadata"]["ownerReferences"] = owner("ReplicaSet");
+                pod["metadata"]["labels"] = json!({RETURNS: returns.to_string()});
+                pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+                self.count_if(returns > 0, Feature::PodCameBack);
+            }
+            PodKind::Finished => {
+                pod["metadata"]["finalizers"] = json!(["batch.kubernetes.io/job-tracking"]);
+                pod["status"]["phase"] = "Succeeded".into();
+                self.count(Feature::FinishedPod);
+            }
+            PodKind::WithVolume => {
+                let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": name}});
+                pod["spec"]["volumes"] = json!([claim]);
+                self.provision_volume(&name)?;
+                self.attach_volume(&name, node)?;
+            }
+        }
+        self.create(Kind::Pod, pod)
+    }
+
+    /// The claim, the volume and the disk are all named like their pod.
+    fn provision_volume(&mut self, name: &str) -> Checked<bool> {
+        let metadata = json!({"name": name, "namespace": "default"});
+        let claim = json!({"metadata": metadata, "spec": {"volumeName": name}});
+        self.create(Kind::PersistentVolumeClaim, claim)?;
+        let spec = json!({"csi": {"driver": "cloud", "volumeHandle": format!("{name}-disk")}});
+        self.create(Kind::PersistentVolume, json!({"metadata": {"name": name}, "spec": spec}))
+    }
+
+    fn attach_volume(&mut self, volume: &str, node: &str) -> Checked {
+        let attachment = json!({
+            "metadata": {"name": format!("{volume}.{node}")},
+            "spec": {"attacher": "cloud", "nodeName": node, "source": {"persistentVolumeName": volume}},
+            "status": {"attached": true},
+        });
+        self.create(Kind::VolumeAttachment, attachment)?;
+        self.report_volumes(node)
+    }
+
+    fn report_volumes(&mut self, node: &str) -> Checked {
+        let here = self.store.now().all(Kind::VolumeAttachment).filter(|a| a.host() == node);
+        let entry = |volume| json!({"name": format!("csi/cloud^{volume}-disk"), "devicePath": ""});
+        let attached: Vec<Value> = here.map(|attachment| entry(attachment.volume())).collect();
+        self.patch(Kind::Node, node, &json!({"status": {"volumesAttached": attached}})).map(drop)
+    }
+
+    /// Detaches the volume of a pod that has gone. Mostly it then moves to another Node.
+    pub(super) fn move_volume(&mut self, volume: &str, from: &str) -> Checked {
+        if self.store.now().get(Kind::Pod, volume).is_some() {
+            return Ok(());
+        }
+        self.delete(Kind::VolumeAttachment, &format!("{volume}.{from}"))?;
+        self.report_volumes(from)?;
+        let next = self.store.now().all(Kind::Node).find(|node| node.past.fenced.is_none());
+        if let Some(next) = next.cloned().filter(|_| self.random.percent(80)) {
+            self.count(Feature::VolumeMoved);
+            self.attach_volume(volume, next.name())?;
+        }
+        Ok(())
+    }
+
+    /// What follows when a controller has evicted or deleted a pod.
+    pub(super) fn follow_pod_removal(&mut self, pod: &Record) {
+        let grace = self.random.within(0..=15 * SECOND);
+        self.after(grace, Task::EndPod(pod.name().to_owned()));
+        if pod.tolerates_everything() && !pod.is_deleting() {
+            let delay = self.random.within(SECOND..=3 * SECOND);
+            self.after(delay, Task::ReturnPod(pod.host().to_owned(), pod.returns() + 1));
+        }
+    }
+
+    pub(super) fn end_pod(&mut self, name: &str) -> Checked {
+        let pod = self.store.now().get(Kind::Pod, name).filter(|pod| pod.is_deleting());
+        let Some(pod) = pod.cloned() else { return Ok(()) };
+        if self.cloud.existing().any(|(index, vm)| vm.node == pod.host() && self.is_heard(index)) {
+            self.delete(Kind::Pod, name)?;
+            for volume in items(&pod.json["spec"]["volumes"]) {
+                let claim = text(&volume["persistentVolumeClaim"]["claimName"]).to_owned();
+                let delay = self.random.one_of(&[SECOND, 10 * SECOND, 200 * SECOND]);
+                self.after(delay, Task::MoveVolume(claim, pod.host().to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    /// One budget covers all pods. It exists only while it allows no eviction.
+    pub(super) fn close_budget(&mut self, misconfigured: bool, span: Millis) -> Checked {
+        self.delete(Kind::PodDisruptionBudget, BUDGET)?;
+        let budget = json!({
+            "metadata": {"name": BUDGET, "namespace": "default"},
+            "spec": {"selector": {}},
+            "status": {
+                "observedGeneration": 1, "expectedPods": 2, "desiredHealthy": 2,
+                "currentHealthy": if misconfigured { 2 } else { 1 }, "disruptionsAllowed": 0,
+            },
+        });
+        self.create(Kind::PodDisruptionBudget, budget)?;
+        self.count(Feature::CloseBudget);
+        self.after(span, Task::ReviewBudget);
+        Ok(())
+    }
+
+    pub(super) fn review_budget(&mut self) -> Checked {
+        if self.clock.elapsed >= self.weather.budget_closed_until {
+            self.delete(Kind::PodDisruptionBudget, BUDGET)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn budget_refuses(&self, pod: &str) -> bool {
+        let now = self.store.now();
+        now.get(Kind::PodDisruptionBudget, BUDGET).is_some()
+            && now.get(Kind::Pod, pod).is_some_and(|pod| !pod.is_deleting() && !pod.is_finished())
+    }
+}
