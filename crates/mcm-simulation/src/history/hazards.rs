@@ -22,6 +22,7 @@ type Hazard = fn(&mut Setup, &mut Random) -> Script;
 const HAZARDS: &[Hazard] = &[
     restore,
     restore,
+    recovery_behind_a_restore,
     wrong_target,
     crash_in_creation,
     duplicate_id,
@@ -81,6 +82,16 @@ fn restore(setup: &mut Setup, random: &mut Random) -> Script {
         (Input::Fault(Fault::Restore { side, age }), moment(random)),
         (change(random), 25 * SECOND),
         (Input::Machine(random.below(5), M::Delete), 0),
+    ]
+}
+
+/// The Node recovers while the watch is silent, and the health timeout runs out meanwhile.
+fn recovery_behind_a_restore(setup: &mut Setup, random: &mut Random) -> Script {
+    setup.health_timeout = 30 * SECOND;
+    let age = random.within(5 * SECOND..=30 * SECOND);
+    vec![
+        (first(M::Break(Some(10 * SECOND))), 3 * SECOND),
+        (Input::Fault(Fault::Restore { side: Side::Target, age }), 0),
     ]
 }
 
@@ -185,8 +196,9 @@ fn skewed_kubelets(setup: &mut Setup, random: &mut Random) -> Script {
 
 fn silent_orphan(setup: &mut Setup, random: &mut Random) -> Script {
     setup.orphan_grace = MINUTE;
-    setup.has_odd_pods = random.percent(50);
+    setup.has_odd_pods = random.percent(40);
     vec![
+        (Input::Fault(Fault::StrayVm), 0),
         (Input::Fault(Fault::StrayVm), 30 * SECOND),
         (Input::Spell(Spell::SilentOrphans, 5 * MINUTE), 0),
         // A new process lists the VMs at once.

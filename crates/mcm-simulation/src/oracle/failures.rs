@@ -17,7 +17,7 @@ impl Oracle {
         let created = time(&machine.json["metadata"]["creationTimestamp"]);
         let (creation, health) = (scene.setup.creation_timeout, scene.setup.health_timeout);
         let unhealthy = scene.confirmable().any(|moment| readiness(moment, machine) != "True");
-        let has_watched = |timeout: Millis| scene.decision.uptime >= timeout.min(5 * MINUTE);
+        let has_watched = |timeout: Millis| scene.decision.watching_for >= timeout.min(5 * MINUTE);
         let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
         let is_hidden = || {
             let mut own = scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
@@ -38,7 +38,7 @@ impl Oracle {
                 return Ok(Some(Feature::CreationTimeout));
             }
             "Pending" if has_node && !has_watched(creation.min(health)) => {
-                return broken(Invariant::Failing, "the controller has only just started");
+                return broken(Invariant::Failing, "the controller has only just begun to watch");
             }
             "Pending" if scene.has_passed(created, creation) => {
                 return Ok(Some(Feature::CreationTimeout));
@@ -57,7 +57,7 @@ impl Oracle {
         } else if health <= 0 || !scene.has_passed(machine.phase_since(), health) {
             broken(Invariant::Failing, "its health timeout has not passed")
         } else if !has_watched(health) {
-            broken(Invariant::Failing, "the controller has only just started")
+            broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
         } else if !scene.confirmable().any(|moment| self.has_turn(scene, machine, moment)) {

@@ -105,8 +105,8 @@ pub(crate) struct Decision {
     pub(crate) now: Millis,
     /// The monotonic clock.
     pub(crate) elapsed: Millis,
-    /// For how long the process has been running, on the apparent clock.
-    pub(crate) uptime: Millis,
+    /// For how long the process has been running with both API servers, on the apparent clock.
+    pub(crate) watching_for: Millis,
     pub(crate) has_wrong_target: bool,
     /// The revisions at which the two windows open.
     pub(crate) confirmable: u64,

@@ -91,7 +91,13 @@ pub(super) fn judge_creation(scene: &Scene<'_>, machine: &Record) -> Verdict {
         owner => owner == machine.owner(),
     };
     let siblings = scene.store.now().all(Kind::Machine).filter(is_sibling);
+    // A Machine that is restored from its manifest is absent for a moment.
+    let was_away = |m: &Record| {
+        let mut versions = scene.store.versions(Kind::Machine, m.name());
+        m.born > scene.decision.watched && versions.any(|(_, old)| old.born < m.born)
+    };
     let live = siblings
+        .filter(|sibling| !was_away(sibling))
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())
         .count() as i64;
     if live <= size || is_unaware_of_restore(scene) {

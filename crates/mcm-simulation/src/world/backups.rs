@@ -37,9 +37,6 @@ impl World<'_> {
                 self.after(0, Task::ReviewBudget);
             }
         }
-        for token in self.all(Kind::BootstrapToken) {
-            self.after(self.setup.creation_timeout, Task::ExpireToken(token.name().to_owned()));
-        }
     }
 
     /// Gardener stops both programs before it moves the objects.

@@ -3,9 +3,12 @@
 use mcm_core::{Kind, Side};
 
 use super::{Checked, Task, World};
-use crate::clock::{Millis, SECOND};
+use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::{DriverFault, Fault, Program, Spell, pool_name};
+
+/// The probes of the API servers cannot miss an outage of this length.
+const NOTICED_OUTAGE: Millis = 2 * MINUTE;
 
 #[derive(Default)]
 pub(super) struct Weather {
@@ -26,6 +29,8 @@ pub(super) struct Weather {
     /// When the last fault that ends by itself does so.
     pub(super) calm_from: Millis,
     api_down_until: [Millis; 2],
+    /// The end of each, on the monotonic and on the apparent clock.
+    long_outages: Vec<(Millis, Millis)>,
     held_watches: Vec<(Program, Kind, Millis)>,
     driver_faults: Vec<(DriverFault, Millis)>,
 }
@@ -43,6 +48,12 @@ impl Weather {
     pub(super) fn watch_held_until(&self, program: Program, kind: Kind) -> Millis {
         let holds = self.held_watches.iter().filter(|hold| (hold.0, hold.1) == (program, kind));
         holds.map(|hold| hold.2).fold(self.api_down_until(kind), Millis::max)
+    }
+
+    /// When an API server last came back from a long outage, on the apparent clock.
+    pub(super) fn api_regained(&self, now: Millis) -> Millis {
+        let over = self.long_outages.iter().filter(|(end, _)| *end <= now);
+        over.map(|(_, apparent)| *apparent).max().unwrap_or(0)
     }
 
     pub(super) fn driver_fault(&self, now: Millis) -> Option<DriverFault> {
@@ -92,6 +103,10 @@ impl World<'_> {
     /// Only the controllers lose the server. Their watches resume, or have to list again.
     fn cut_off(&mut self, side: Side, until: Millis) {
         self.weather.lose_api_server(side, until);
+        let span = until - self.clock.elapsed;
+        if span >= NOTICED_OUTAGE {
+            self.weather.long_outages.push((until, self.clock.apparent() + span));
+        }
         for program in [Program::Machines, Program::Sets] {
             if self.random.percent(50) {
                 self.relist(program, |kind| kind.side() == side);

@@ -18,6 +18,7 @@ impl World<'_> {
         self.delete_ambiguous_twins();
         if self.weather.clusters_disagreed {
             self.tidy_nodes()?;
+            self.collect_garbage()?;
         }
         Ok(())
     }
@@ -89,6 +90,20 @@ impl World<'_> {
             self.count(Feature::AmbiguousTwinDeleted);
             self.power_off(twin);
         }
+    }
+
+    /// Kubernetes does this by itself. Here it waits for a restore, so that other leaks show.
+    fn collect_garbage(&mut self) -> Checked {
+        use Kind::*;
+        for (kind, owner) in [(MachineSet, MachineDeployment), (Machine, MachineSet)] {
+            for child in self.all(kind) {
+                if child.owner().is_some() && self.store.now().owner_of(owner, &child).is_none() {
+                    self.delete(kind, child.name())?;
+                }
+            }
+        }
+        let expired = self.all(BootstrapToken);
+        expired.iter().try_for_each(|token| self.delete(BootstrapToken, token.name()).map(drop))
     }
 
     /// One cluster has forgotten what the other shows: a cordon, or the Node of a deleted VM.

@@ -150,7 +150,8 @@ impl World<'_> {
         let decision = Decision {
             now: self.clock.wall(),
             elapsed: self.clock.elapsed,
-            uptime: self.clock.apparent() - running.started,
+            watching_for: self.clock.apparent()
+                - running.started.max(self.weather.api_regained(self.clock.elapsed)),
             has_wrong_target: running.has_wrong_target,
             confirmable,
             watched,
@@ -164,7 +165,7 @@ impl World<'_> {
             let timer = Task::Timer(who, key.clone());
             worker.timer = Some(self.agenda.add(self.clock.elapsed + delay, timer));
         }
-        for scope in &plan.stop_watches {
+        for scope in plan.stop_watches.iter().filter(|scope| !plan.start_watches.contains(scope)) {
             self.agenda.cancel(running.watches.remove(scope).and_then(|watch| watch.delivery));
         }
 
