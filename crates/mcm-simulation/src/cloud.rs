@@ -157,6 +157,9 @@ impl Cloud {
             }
             _ => return Err(DriverError::new(Code::NotFound, "no such VM")),
         };
+        if self.vms[index].id != machine.spec.provider_id {
+            self.pass_off(machine);
+        }
         self.vms[index].initialized |= initialize;
         let vm = &self.vms[index];
         if vm.initialized {

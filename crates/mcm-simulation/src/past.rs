@@ -10,6 +10,8 @@ use crate::record::Record;
 pub(crate) struct Past {
     /// The Machine has been a working member of the cluster.
     pub(crate) joined: bool,
+    /// An earlier object had its name.
+    pub(crate) has_forerunner: bool,
     /// The size that a set or deployment is meant to have.
     pub(crate) replicas: i64,
     /// Since when the Node has not been ready, on the apparent clock.
@@ -23,6 +25,7 @@ impl Past {
         let is_autoscaled = new.annotation(annotation::GROUP_MAX_SIZE).is_some();
         let is_fenced = new.is_cordoned() || new.taints().any(|key| key == taint::PRESERVED);
         Self {
+            has_forerunner: self.has_forerunner,
             joined: self.joined
                 || new.phase() == "Running"
                 || new.annotation(annotation::JOIN_DURATION).is_some(),

@@ -113,6 +113,15 @@ impl Record {
         self.phase() == "Failed"
     }
 
+    pub(crate) fn is_unhealthy(&self) -> bool {
+        matches!(self.phase(), "Failed" | "Unknown" | "InPlaceUpdateFailed")
+    }
+
+    /// The Machine has served before, and has lost its status.
+    pub(crate) fn is_back_from_backup(&self) -> bool {
+        self.past.has_forerunner && matches!(self.phase(), "" | "Pending" | "CrashLoopBackOff")
+    }
+
     pub(crate) fn is_retained(&self) -> bool {
         self.label(label::RETAINED_FROM).is_some()
     }

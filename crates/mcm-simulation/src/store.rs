@@ -107,7 +107,9 @@ impl Store {
         let (revision, version) = (self.revision + 1, self.resource_version(kind.side()) + 1);
         json["metadata"]["resourceVersion"] = version.to_string().into();
         let mut record = Record { object: decode(kind, &json)?, json, born, past: Past::default() };
-        let past = self.now().get(kind, record.name()).map_or(record.past, |old| old.past);
+        let has_forerunner = self.versions(kind, record.name()).next().is_some();
+        let old = self.now().get(kind, record.name());
+        let past = old.map_or(Past { has_forerunner, ..Past::default() }, |old| old.past);
         record.past = past.followed_by(&record, revision, clock);
         let record = Rc::new(record);
         self.advance(kind.side(), version, clock);

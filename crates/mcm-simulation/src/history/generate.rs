@@ -92,7 +92,7 @@ fn setup(random: &mut Random, theme: Theme) -> Setup {
         creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
         health_timeout: random.one_of(&[10 * SECOND, 30 * SECOND, 2 * MINUTE]),
         drain_timeout: random.one_of(&[MINUTE, 3 * MINUTE, 8 * MINUTE]),
-        preserve_timeout: random.one_of(&[MINUTE, 4 * MINUTE, 9 * MINUTE]),
+        preserve_timeout: random.one_of(&[0, MINUTE, MINUTE, 4 * MINUTE, 4 * MINUTE, 9 * MINUTE]),
         orphan_grace: random.one_of(&[MINUTE, 5 * MINUTE]),
         max_evictions: random.one_of(&[2, 360]),
         outage_percent: random.one_of(&[55, 55, 55, 90, 0]),
@@ -234,7 +234,7 @@ impl Dice {
     }
 
     fn preserve(&mut self) -> Input {
-        let values = ["now", "now", "when-failed", "when-failed", "false", "yes please"];
+        let values = ["now", "Now ", "when-failed", "when-failed", "false", "yes please"];
         let value = self.random.percent(85).then(|| self.random.one_of(&values));
         let on_node = self.random.percent(50);
         self.machine(M::Preserve { on_node, value })

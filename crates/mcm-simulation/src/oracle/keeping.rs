@@ -11,22 +11,22 @@ use crate::store::Moment;
 pub(super) const AUTOMATIC: &str = "auto-preserved";
 const DEFAULT_CAP: usize = 2;
 
-/// The preserve value that counts. An unknown one is read as `when-failed`.
-pub(super) fn wish<'a>(machine: &'a Record, node: Option<&'a Record>) -> Option<&'a str> {
-    let is_known = |value: &&str| ["now", "when-failed", "false", AUTOMATIC].contains(value);
-    let own = machine.annotation(annotation::PRESERVE);
-    let nodes = node.and_then(|node| node.annotation(annotation::PRESERVE));
-    if nodes.as_ref().is_some_and(is_known) {
-        return nodes;
-    }
-    let remembered = machine.annotation(annotation::LAST_APPLIED_NODE_PRESERVE).filter(is_known);
-    let withdrawn = node.is_some() && remembered.is_some();
-    let known = match own.filter(is_known) {
-        own if withdrawn => own.filter(|own| *own == AUTOMATIC),
-        own => own.or(remembered),
+/// An unknown value is read as `when-failed`.
+fn read(value: &str) -> &'static str {
+    let mut known = ["now", "false", AUTOMATIC].into_iter();
+    known.find(|known| known.eq_ignore_ascii_case(value.trim())).unwrap_or("when-failed")
+}
+
+/// The preserve value that counts: the Node's, which outlasts the Node, and then the Machine's.
+pub(super) fn wish(machine: &Record, node: Option<&Record>) -> Option<&'static str> {
+    let own = machine.annotation(annotation::PRESERVE).map(read);
+    let remembered = machine.annotation(annotation::LAST_APPLIED_NODE_PRESERVE).map(read);
+    let nodes = match node {
+        Some(node) => node.annotation(annotation::PRESERVE).map(read),
+        None if own.is_some() && !(keeps(own) && keeps(remembered)) => None,
+        None => remembered,
     };
-    let mistyped = own.iter().chain(&nodes).any(|value| !is_known(value));
-    if mistyped && !keeps(known) { Some("when-failed") } else { known }
+    if own == Some("now") && keeps(nodes) { own } else { nodes.or(own) }
 }
 
 fn keeps(wish: Option<&str>) -> bool {
@@ -41,9 +41,10 @@ pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'
     }
 }
 
-/// It is to be preserved in any phase, and has no expiry yet. A set may already put it last.
+/// It has no expiry yet, but is on its way to one. A set may already put it last.
 pub(super) fn is_about_to_be(machine: &Record, moment: Moment<'_>) -> bool {
-    machine.expiry().is_none() && wish(machine, moment.node_of(machine)) == Some("now")
+    let wish = wish(machine, moment.node_of(machine));
+    machine.expiry().is_none() && (wish == Some("now") || (keeps(wish) && machine.is_unhealthy()))
 }
 
 /// Nobody has a wish for the failed machine, and its set has room to preserve it.
@@ -74,11 +75,12 @@ pub(super) fn judge_expiry(scene: &Scene<'_>, old: &Record, new: &Record) -> Res
     };
     let may_end =
         old.is_deleting() || scene.has_passed(Some(expiry), 0) || scene.watched().any(is_unwanted);
-    if new.expiry().is_none() && may_end {
+    let is_renewed = |moment: Moment<'_>| wish(old, moment.node_of(old)) == Some("now");
+    if may_end || (new.expiry() > Some(expiry) && scene.watched().any(is_renewed)) {
         return Ok(());
     }
     Err(Invariant::Preservation
-        .broken(format!("the expiry of {} was moved or dropped", old.name())))
+        .broken(format!("the expiry of {} was shortened, extended or dropped", old.name())))
 }
 
 fn retains(owner: &Record) -> bool {
@@ -95,7 +97,7 @@ impl Scene<'_> {
 }
 
 pub(super) fn must_be_retained(scene: &Scene<'_>, machine: &Record) -> bool {
-    matches!(machine.phase(), "Failed" | "Unknown")
+    machine.is_unhealthy()
         && !machine.is_forced()
         && machine.past.joined
         && !scene.seems_to_have_no_vm(machine)
@@ -113,7 +115,7 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
             set.into_iter().chain(set.and_then(|set| moment.owner_of(Kind::MachineDeployment, set)))
         })
     };
-    if !matches!(old.phase(), "Failed" | "Unknown")
+    if !(old.is_unhealthy() || old.is_back_from_backup())
         || old.is_forced()
         || !owners().any(|owner| retains(owner))
     {

@@ -92,10 +92,7 @@ pub(super) fn judge_creation(scene: &Scene<'_>, machine: &Record) -> Verdict {
     };
     let siblings = scene.store.now().all(Kind::Machine).filter(is_sibling);
     // A Machine that is restored from its manifest is absent for a moment.
-    let was_away = |m: &Record| {
-        let mut versions = scene.store.versions(Kind::Machine, m.name());
-        m.born > scene.decision.watched && versions.any(|(_, old)| old.born < m.born)
-    };
+    let was_away = |m: &Record| m.past.has_forerunner && m.born > scene.decision.watched;
     let live = siblings
         .filter(|sibling| !was_away(sibling))
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())

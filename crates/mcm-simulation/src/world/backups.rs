@@ -97,5 +97,8 @@ fn manifest_of(object: &Record) -> Value {
     let mut manifest = object.json.clone();
     let lost = json!({"metadata": {"ownerReferences": null, "finalizers": null}, "status": null});
     json_patch::merge(&mut manifest, &lost);
+    if object.replicas() > 0 {
+        manifest["spec"]["replicas"] = object.replicas().into();
+    }
     manifest
 }

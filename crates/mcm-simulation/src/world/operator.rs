@@ -1,6 +1,6 @@
 //! What a person does once the controllers are quiet: only that for which they wait by design.
 
-use mcm_api::keys::{label, value};
+use mcm_api::keys::{annotation, label, value};
 use mcm_core::Kind;
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use crate::oracle::brake;
 impl World<'_> {
     pub(super) fn do_what_only_people_can(&mut self) -> Checked {
         self.resume_rollouts()?;
+        self.release_machines_without_a_timeout()?;
         self.make_room_for_retention()?;
         self.delete_machines_that_wait()?;
         self.drain_orphans()?;
@@ -34,6 +35,18 @@ impl World<'_> {
             if node.label(label::UPDATE_RESULT) == Some("failed") {
                 let labels = json!({label::UPDATE_RESULT: value::RESULT_SUCCESSFUL});
                 self.patch(Kind::Node, node.name(), &json!({"metadata": {"labels": labels}}))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn release_machines_without_a_timeout(&mut self) -> Checked {
+        let release = json!({"metadata": {"annotations": {annotation::PRESERVE: "false"}}});
+        for machine in self.all(Kind::Machine) {
+            if self.setup.preserve_timeout <= 0 && machine.expiry().is_some() {
+                let node = self.store.now().node_of(&machine).map(|node| node.name().to_owned());
+                self.patch(Kind::Node, &node.unwrap_or_default(), &release)?;
+                self.patch(Kind::Machine, machine.name(), &release)?;
             }
         }
         Ok(())
