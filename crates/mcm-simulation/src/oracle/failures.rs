@@ -3,7 +3,7 @@
 use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
-use super::{Invariant, Oracle, Scene, Verdict, amount, brake};
+use super::{Decision, Invariant, Oracle, Scene, Verdict, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
 use crate::record::{Record, time};
@@ -17,7 +17,11 @@ impl Oracle {
         let created = time(&machine.json["metadata"]["creationTimestamp"]);
         let (creation, health) = (scene.setup.creation_timeout, scene.setup.health_timeout);
         let unhealthy = scene.confirmable().any(|moment| readiness(moment, machine) != "True");
-        let has_watched = |timeout: Millis| scene.decision.watching_for >= timeout.min(5 * MINUTE);
+        let has_watched = |start: Option<Millis>, timeout: Millis| {
+            let Decision { now, watching_for, .. } = scene.decision;
+            let was_overdue = start.is_some_and(|start| start + timeout < now - watching_for);
+            !was_overdue || watching_for >= timeout.min(5 * MINUTE)
+        };
         let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
         let is_hidden = || {
             let mut own = scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
@@ -37,7 +41,7 @@ impl Oracle {
             "" | "CrashLoopBackOff" if scene.has_passed(created, creation * 3 / 4) => {
                 return Ok(Some(Feature::CreationTimeout));
             }
-            "Pending" if has_node && !has_watched(creation.min(health)) => {
+            "Pending" if has_node && !has_watched(created, creation) => {
                 return broken(Invariant::Failing, "the controller has only just begun to watch");
             }
             "Pending" if scene.has_passed(created, creation) => {
@@ -56,7 +60,7 @@ impl Oracle {
             Ok(Some(Feature::MissingVm))
         } else if health <= 0 || !scene.has_passed(machine.phase_since(), health) {
             broken(Invariant::Failing, "its health timeout has not passed")
-        } else if !has_watched(health) {
+        } else if !has_watched(machine.phase_since(), health) {
             broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
