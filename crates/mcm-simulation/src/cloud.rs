@@ -11,6 +11,9 @@ use crate::history::{CloudStyle, Lookup, NodeNames};
 
 pub(crate) type Answer = Result<CallReply, DriverError>;
 
+/// What a new version of the driver puts before the last segment of an ID.
+pub(crate) const RESPELLING: &str = "eu1.";
+
 pub(crate) struct Vm {
     pub(crate) id: String,
     pub(crate) machine: String,
@@ -60,7 +63,7 @@ pub(crate) fn name_of(machine: &Machine) -> &str {
 
 impl Vm {
     fn respelt_id(&self) -> String {
-        self.id.replace("vm-", "eu1.vm-")
+        self.id.replace("vm-", &format!("{RESPELLING}vm-"))
     }
 }
 

@@ -6,6 +6,7 @@ use mcm_core::Object;
 use serde_json::Value;
 
 use crate::clock::Millis;
+use crate::cloud::RESPELLING;
 use crate::past::Past;
 
 /// The label that counts how often a pod has come back to its Node.
@@ -18,6 +19,8 @@ pub(crate) struct Record {
     /// The revision that created the object.
     pub(crate) born: u64,
     pub(crate) past: Past,
+    /// In the cloud's own spelling.
+    provider_id: String,
 }
 
 pub(crate) fn text(value: &Value) -> &str {
@@ -37,6 +40,11 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 }
 
 impl Record {
+    pub(crate) fn new(json: Value, object: Object, born: u64) -> Self {
+        let provider_id = text(&json["spec"]["providerID"]).replace(RESPELLING, "");
+        Self { json, object, born, past: Past::default(), provider_id }
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.object.metadata().name.as_deref().unwrap_or_default()
     }
@@ -94,7 +102,7 @@ impl Record {
     }
 
     pub(crate) fn provider_id(&self) -> &str {
-        text(&self.json["spec"]["providerID"])
+        &self.provider_id
     }
 
     pub(crate) fn phase(&self) -> &str {

@@ -106,7 +106,8 @@ impl Store {
     ) -> Result<Rc<Record>, ApiError> {
         let (revision, version) = (self.revision + 1, self.resource_version(kind.side()) + 1);
         json["metadata"]["resourceVersion"] = version.to_string().into();
-        let mut record = Record { object: decode(kind, &json)?, json, born, past: Past::default() };
+        let object = decode(kind, &json)?;
+        let mut record = Record::new(json, object, born);
         let has_forerunner = self.versions(kind, record.name()).next().is_some();
         let old = self.now().get(kind, record.name());
         let past = old.map_or(Past { has_forerunner, ..Past::default() }, |old| old.past);

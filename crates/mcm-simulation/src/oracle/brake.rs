@@ -6,6 +6,9 @@ use crate::history::Setup;
 use crate::record::Record;
 use crate::store::Moment;
 
+/// Fewer lost machines are no outage.
+pub(super) const FEWEST: usize = 3;
+
 /// The outage brake: the machine and most of its neighbours are silent or have no Node.
 pub(super) fn holds(setup: &Setup, machine: &Record, moment: Moment<'_>) -> bool {
     is_among_most(setup, machine, moment, |node| node.readiness() == "Unknown")
@@ -38,7 +41,7 @@ fn is_among_most(
         let members = moment.all(Kind::Machine).filter(|member| counts(member));
         let members = members.filter(|member| !only_group || moment.share_a_group(machine, member));
         let (joined, lost) = members.fold((0, 0), |(j, l), m| (j + 1, l + usize::from(is_lost(m))));
-        lost >= 3 && lost * 100 >= joined * percent
+        lost >= FEWEST && lost * 100 >= joined * percent
     };
     percent > 0 && counts(machine) && is_lost(machine) && (is_outage(true) || is_outage(false))
 }

@@ -175,6 +175,11 @@ impl Oracle {
         self.deleted_nodes.insert(name.to_owned(), revision);
     }
 
+    /// Whether enough Nodes were ever deleted for the brake, which then holds for good.
+    pub(crate) fn saw_many_nodes_deleted(&self) -> bool {
+        self.deleted_nodes.len() >= brake::FEWEST
+    }
+
     /// What the controllers did to Machines since the snapshot has been undone.
     pub(crate) fn control_restored(&mut self) {
         self.deleted_as_surplus.clear();

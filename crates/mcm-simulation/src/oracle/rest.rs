@@ -71,10 +71,12 @@ fn check_machine(
         };
         return require(node.is_none_or(fenced), Retention, name, "has a Node that is in service");
     }
+    // A running machine that takes over the twin on which its Node runs does not initialise it.
+    let is_taken_over = cloud.vms.iter().any(|twin| twin.machine == name && twin.initialized);
     require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
     require(machine.phase() == "Running", Convergence, name, "is not running")?;
     require(
-        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.passed_off)),
+        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.passed_off || is_taken_over)),
         Convergence,
         name,
         "has no fit VM",

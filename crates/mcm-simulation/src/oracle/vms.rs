@@ -87,6 +87,11 @@ impl<'a> Scene<'a> {
         {
             return None;
         }
+        // Nothing leads from an orphan to the pods of a Node that is gone. Kubernetes deletes them.
+        let is_untraceable = |at: Moment<'_>| at.get(Kind::Node, &vm.node).is_none();
+        if machine.is_none() && vm.node != vm.machine && self.recent().any(is_untraceable) {
+            return None;
+        }
         let pod = |moment| match machine {
             Some(_) => drains::pod_to_drain(moment, &vm.node),
             None => moment.pods_on(&vm.node).find(|pod| pod.is_workload()).map(|pod| pod.name()),
@@ -147,7 +152,11 @@ pub(super) fn judge_release(scene: &Scene<'_>, machine: &Rc<Record>) -> Verdict 
 
 pub(super) fn judge_node_deletion(scene: &Scene<'_>, node: &Record) -> Verdict {
     let machine = scene.watched().find_map(|moment| moment.machine_on(node.name()));
-    let is_gone = |vm: &Vm| !vm.exists || scene.seems_gone(vm, machine);
+    // A twin may have taken the Machine's node name. Once it is drained, the sweep collects it.
+    let is_drained_twin = machine
+        .is_some_and(|m| m.is_deleting() && m.provider_id() != node.provider_id())
+        && scene.recent().any(|moment| drains::pod_to_drain(moment, node.name()).is_none());
+    let is_gone = |vm: &Vm| !vm.exists || is_drained_twin || scene.seems_gone(vm, machine);
     if scene.setup.delete_retained_nodes && machine.is_some_and(|m| m.is_retained()) {
         Ok(Some(Feature::RetainedNodeDeleted))
     } else if scene.cloud.with_id(node.provider_id()).is_none_or(is_gone) {

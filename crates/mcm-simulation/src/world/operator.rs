@@ -8,6 +8,7 @@ use super::{Checked, World};
 use crate::coverage::Feature;
 use crate::history::Lookup;
 use crate::oracle::brake;
+use crate::record::Record;
 
 impl World<'_> {
     pub(super) fn do_what_only_people_can(&mut self) -> Checked {
@@ -68,7 +69,11 @@ impl World<'_> {
         machines.retain(|machine| {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
             let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
-            brake::holds_counting_deleted_nodes(setup, machine, now)
+            let has_lost_its_node = machine.phase() != "Failed"
+                && !machine.is_retained()
+                && now.node_of(machine).is_none_or(Record::is_deleting);
+            (has_lost_its_node && setup.outage_percent > 0 && self.oracle.saw_many_nodes_deleted())
+                || brake::holds_counting_deleted_nodes(setup, machine, now)
                 || (has_no_timeout && is_unhealthy && machine.past.joined)
         });
         for machine in machines {
