@@ -16,7 +16,7 @@ use crate::provider_id;
 pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: Option<&VmList>) -> Option<Vm> {
     let (cluster, machine) = (pass.view.cluster, pass.machine);
     let listed = listing.into_iter().flatten().filter(|(_, name)| *name == machine.name());
-    let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| Vm::new(id, "")));
+    let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| as_on_node(pass, id)));
     let nodes = own_nodes(pass, named);
     let rank = |vm: &Vm| {
         let has_own_node =
@@ -24,6 +24,20 @@ pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: Option<&VmLis
         (identity::nodes_on(cluster, &vm.provider_id).next().is_none(), !has_own_node)
     };
     candidates.filter(|vm| is_free(pass, &vm.provider_id)).min_by_key(rank)
+}
+
+/// A listing may spell an ID in a new way. The Machine takes its Node's spelling, or it would never
+/// find that Node.
+fn as_on_node(pass: &Pass<'_>, listed: &str) -> Vm {
+    let cluster = pass.view.cluster;
+    let ids = cluster.all::<Node>().map(|node| provider_id::of_node(node));
+    let mut alike = ids.filter(|id| provider_id::may_be_same_vm(id, listed));
+    match (alike.next(), alike.next()) {
+        (Some(only), None) if provider_id::same_vm(only, listed) == Some(false) => {
+            Vm::new(only, "")
+        }
+        _ => Vm::new(listed, ""),
+    }
 }
 
 /// The VM by the word of a Node that bears the Machine's name, for when the driver names none. If

@@ -20,7 +20,7 @@ use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
-use crate::request::Verb;
+use crate::request::{Scope, Verb};
 use crate::time::{after, stamp};
 
 pub(super) struct Pass<'a> {
@@ -96,6 +96,17 @@ impl<'a> Pass<'a> {
     pub(super) fn confirm_node(&mut self) -> bool {
         let name = self.node_name().filter(|_| self.settings.has_target);
         name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
+    }
+
+    /// Like [`Self::confirm_node`], and also for a Node that has joined under a name not yet known.
+    pub(super) fn confirm_any_node(&mut self) -> bool {
+        if self.node_name().is_some() || !self.settings.has_target {
+            self.confirm_node()
+        } else if self.machine.spec.provider_id.is_empty() {
+            self.view.confirm(ObjectRef::node(self.machine.name()), &mut self.plan)
+        } else {
+            self.view.list(Scope::All(Kind::Node), &mut self.plan).is_some()
+        }
     }
 
     /// Whether the plan is about to change the status, so that the phase may not last.

@@ -93,6 +93,10 @@ pub(super) fn wait_for(pass: &mut Pass<'_>, cause: &impl ToString) {
 }
 
 pub(super) fn time_out(pass: &mut Pass<'_>, limit: CreationLimit) {
+    // The cache may lack a Node that has joined.
+    if !pass.confirm_any_node() {
+        return;
+    }
     let last = pass.operation();
     let text = if last.error_code.is_empty() {
         let timeout = duration::format(limit.timeout);

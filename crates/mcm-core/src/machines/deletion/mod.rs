@@ -54,7 +54,8 @@ pub(super) struct Deletion {
     /// By UID. Their watch lags behind our deletions.
     deleted_attachments: BTreeSet<String>,
     attachments_awaited: Option<Timestamp>,
-    /// When this process saw the VM go.
+    /// When the driver said that it had deleted the VM. After `NotFound`, a Node that registers
+    /// shows that the VM lives.
     pub(super) vm_deleted: Option<Timestamp>,
 }
 

@@ -113,7 +113,7 @@ impl Deletion {
             }
             // A listing has just shown no VM of this name.
             _ if pass.machine.spec.provider_id.is_empty() => {
-                self.vm_is_gone(pass, NOT_FOUND);
+                self.vm_is_gone(NOT_FOUND);
                 Some(next(DeletionStep::DeleteNode, NOT_FOUND))
             }
             _ => {
@@ -192,7 +192,7 @@ impl Deletion {
                         if !shows_vm(pass, &vms)
                             && !vms.values().any(|name| name == pass.machine.name()) =>
                     {
-                        self.vm_is_gone(pass, NOT_FOUND);
+                        self.vm_is_gone(NOT_FOUND);
                     }
                     _ => {}
                 }
@@ -204,7 +204,8 @@ impl Deletion {
                 }
                 let took = pass.now.duration_since(pass.machine.deleted().unwrap_or(pass.now));
                 metrics::report_duration(pass, &metrics::DELETE_DURATION, took);
-                self.vm_is_gone(pass, "VM deletion was successful.");
+                self.vm_deleted = Some(pass.now);
+                self.vm_is_gone("VM deletion was successful.");
             }
             (Call::DeleteMachine(_), Err(error)) => {
                 self.keep_state(error.last_known_state.clone());
@@ -232,12 +233,11 @@ impl Deletion {
             Err(error) if !is_forced(pass) => {
                 self.disbelieve(pass, &format!("it cannot list the VMs: {}", quote(&error)));
             }
-            _ => self.vm_is_gone(pass, NOT_FOUND),
+            _ => self.vm_is_gone(NOT_FOUND),
         }
     }
 
-    fn vm_is_gone(&mut self, pass: &Pass<'_>, note: &str) {
-        self.vm_deleted = Some(pass.now);
+    fn vm_is_gone(&mut self, note: &str) {
         self.reached = Some((DeletionStep::DeleteNode, note.to_owned()));
     }
 

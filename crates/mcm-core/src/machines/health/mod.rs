@@ -147,7 +147,7 @@ fn await_join(pass: &mut Pass<'_>) {
     }
     // A Node that exists may have been kept from joining by the outage that we have just left.
     if (pass.node.is_some() && !pass.is_due_as_watched(limit.deadline, limit.timeout))
-        || !pass.confirm_node()
+        || !pass.confirm_any_node()
     {
         return;
     }

@@ -7,6 +7,7 @@ mod drain;
 mod drain_ends;
 mod guard;
 mod health;
+mod hidden_nodes;
 mod in_place;
 mod losses;
 mod node;

@@ -1,0 +1,76 @@
+//! A Node that the cache, the driver or a wrong kubeconfig hides costs no VM.
+
+use super::*;
+
+#[test]
+fn a_node_that_registers_after_not_found_is_left_alone() {
+    for (is_denied, stays) in [(true, true), (false, false)] {
+        let mut world = world();
+        world.add("m", json!({}));
+        let vms = world.cloud().vms.clone();
+        if is_denied {
+            world.cloud().vms.clear();
+        }
+        world.remove("m");
+        assert!(world.is_gone("m"));
+        if is_denied {
+            world.cloud().vms = vms;
+        }
+        let node = json!({"spec": {"providerID": "cloud:///m-1"}});
+        world.change(Kind::Node, "node-m", node);
+        assert_eq!(world.get::<Node>("node-m").is_some(), stays, "denied: {is_denied}");
+    }
+}
+
+#[test]
+fn a_creation_does_not_fail_while_the_cache_lacks_its_node() {
+    for (case, name, fails_initialization) in
+        [("in back-off", None, true), ("unnamed", Some(""), false), ("both", Some(""), true)]
+    {
+        let mut world = world();
+        world.cloud().node_name = name.map(str::to_owned);
+        world.cloud().needs_initialization = fails_initialization;
+        if fails_initialization {
+            world.fail("InitializeMachine", Code::Unavailable);
+        }
+        world.add("m", json!({}));
+        world.lagging.insert(Kind::Node);
+        world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
+        world.advance(minutes(30));
+        assert_ne!(world.phase("m"), Phase::Failed, "{case}");
+    }
+}
+
+#[test]
+fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::Unavailable);
+    world.cloud().needs_id = true;
+    world.add("m", json!({}));
+    world.cloud().vms.insert("cloud:///eu1.vm-1".to_owned(), "m".to_owned());
+    world.change(Kind::Node, "ip-1", ready_on("cloud:///vm-1"));
+    world.advance(minutes(30));
+    assert_eq!(world.machine("m").spec.provider_id, "cloud:///vm-1");
+    assert_eq!(world.phase("m"), Phase::Running);
+}
+
+#[test]
+fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_never_seen_to_join() {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, json!({}));
+    }
+    world.add("m", json!({}));
+    for node in ["node-a", "node-b"] {
+        world.erase(Kind::Node, node);
+    }
+    world.restart();
+    world.remove("m");
+    world.assert_says("m", "--target-kubeconfig");
+    assert_eq!(world.cloud().vms.len(), 3);
+}
+
+fn ready_on(id: &str) -> Value {
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"spec": {"providerID": id}, "status": status})
+}
