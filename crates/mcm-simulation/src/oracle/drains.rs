@@ -132,13 +132,9 @@ pub(super) fn judge_handover(scene: &Scene<'_>, node: &Record) -> Verdict {
 }
 
 pub(super) fn judge_detachment(scene: &Scene<'_>, attachment: &Record) -> Verdict {
-    let is_leaving = |moment: Moment<'_>| {
-        moment.machine_on(attachment.host()).is_some_and(|machine| {
-            let is_unused = moment.get(Kind::Pod, attachment.volume()).is_none();
-            machine.is_deleting() && (is_unused || machine.is_forced())
-        })
-    };
-    if scene.watched().any(is_leaving) {
+    let mut machines = scene.watched().filter_map(|moment| moment.machine_on(attachment.host()));
+    let is_unused = scene.before.get(Kind::Pod, attachment.volume()).is_none();
+    if machines.any(|machine| machine.is_deleting() && (is_unused || machine.is_forced())) {
         return Ok(Some(Feature::VolumeDetachedByForce));
     }
     Err(Invariant::DisruptionBudget.broken(format!("{} was detached in use", attachment.name())))

@@ -1,7 +1,7 @@
 //! Driver calls. One that fails, hangs or outlives its process may still take effect.
 
 use mcm_api::Machine;
-use mcm_core::{Call, CallReply, Key, Kind};
+use mcm_core::{Call, CallReply, Key, Kind, Side};
 use mcm_provider::{Code, DriverError, VmDeleted};
 
 use super::process::Incarnation;
@@ -157,6 +157,9 @@ impl World<'_> {
             self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
             let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
             reason.into_iter().for_each(|reason| self.count(reason));
+            // A restore may have brought the Machine back while the call was under way.
+            let is_undone = self.store.was_restored_since(Side::Control, decision.confirmable);
+            self.cloud.vms[vm].vanished |= is_undone;
             self.power_off(vm);
             self.burn_fuse(Program::Machines);
         }

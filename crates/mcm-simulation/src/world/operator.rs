@@ -101,7 +101,8 @@ impl World<'_> {
         }
         let now = self.store.now();
         let twins = self.cloud.existing().filter(|(_, vm)| {
-            now.get(Kind::Machine, &vm.machine).is_some() && now.machine_with(&vm.id).is_none()
+            let namesakes = self.cloud.existing().filter(|(_, other)| other.machine == vm.machine);
+            namesakes.count() > 1 && now.machine_with(&vm.id).is_none()
         });
         for twin in twins.map(|(index, _)| index).collect::<Vec<_>>() {
             self.note(format_args!("a person deletes vm-{twin}"));
