@@ -118,6 +118,15 @@ impl Cache {
         &self.cascades
     }
 
+    /// Whether the cached object is what the cache would make of the live one.
+    pub(crate) fn is_copy_of(&self, cached: &Object, live: &Object) -> bool {
+        cached.version() == live.version() && {
+            let mut live = live.clone();
+            self.narrow.inspect(|narrow| narrow(&mut live));
+            cached.is_same(&live)
+        }
+    }
+
     pub(crate) fn newest_version(&self) -> u64 {
         self.newest.max(self.position.unwrap_or(0))
     }
@@ -128,7 +137,7 @@ impl Cache {
         let is_gone = self.gone.contains(live.uid());
         let is_passed = self.position.is_some_and(|position| live.version() <= position);
         match self.objects.get(&key_of(live)) {
-            Some(ours) if ours.is_same(live) || ours.version() > known => false,
+            Some(ours) if ours.version() > known || self.is_copy_of(ours, live) => false,
             Some(ours) => is_gone || is_passed || live.version() <= ours.version(),
             None if was_absent => is_gone || (is_passed && live.version() <= known),
             // It may have been deleted since the request, unless the watch has stood still.
@@ -217,7 +226,7 @@ impl Cache {
             self.objects.keys().filter(|key| !wanted.contains_key(*key)).cloned().collect();
         let mut changes: Vec<_> = vanished.into_iter().filter_map(|k| self.put(k, None)).collect();
         for (key, object) in wanted {
-            if !self.objects.get(&key).is_some_and(|old| old.is_same(&object)) {
+            if !self.objects.get(&key).is_some_and(|old| self.is_copy_of(old, &object)) {
                 changes.extend(self.put(key, Some(object)));
             }
         }

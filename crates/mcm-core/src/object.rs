@@ -61,7 +61,7 @@ macro_rules! kinds {
             }
         }
 
-        #[derive(Clone)]
+        #[derive(Clone, PartialEq)]
         enum Body {
             $($kind(Arc<$kind>),)+
         }
@@ -148,9 +148,10 @@ impl Object {
         K::held_by_mut(self).map(Arc::make_mut)
     }
 
-    /// Whether both are the same version of the same object.
+    /// Whether both are the same version of the same object. A restored etcd gives out its
+    /// versions a second time, so the content counts too.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self.version() == other.version() && self.uid() == other.uid()
+        self.version() == other.version() && self.body == other.body
     }
 
     /// Which field could not be read, and why.

@@ -236,7 +236,11 @@ impl Engine {
     /// The cache's own copy if it holds this very version, so that a long list takes no room twice.
     pub fn share(&self, object: Object) -> Object {
         let cached = self.cluster.object(object.kind(), object.name());
-        cached.filter(|cached| cached.is_same(&object)).cloned().unwrap_or(object)
+        let cache = self.cluster.watched(&Scope::All(object.kind()));
+        cached
+            .filter(|cached| cache.is_some_and(|cache| cache.is_copy_of(cached, &object)))
+            .cloned()
+            .unwrap_or(object)
     }
 
     /// Takes in how a step of the key's last plan ended.

@@ -34,7 +34,7 @@ fn use_up_versions(bench: &mut Bench, count: u32) {
 /// What `b` goes through after the snapshot, and what after the restore.
 type Case = (&'static str, fn(&mut Bench), fn(&mut Bench), &'static str);
 
-const CASES: [Case; 5] = [
+const CASES: [Case; 6] = [
     ("a change is undone", |it| set_state(it, "b", "lost"), |_| {}, "saved"),
     ("a deletion is undone", |it| it.erase(Kind::Machine, "b"), |_| {}, "saved"),
     (
@@ -56,6 +56,12 @@ const CASES: [Case; 5] = [
             it.erase(Kind::Machine, "b");
             it.advance(REVISIT);
         },
+        |it| set_state(it, "b", "new"),
+        "new",
+    ),
+    (
+        "a version is given out again",
+        |it| set_state(it, "b", "lost"),
         |it| set_state(it, "b", "new"),
         "new",
     ),
