@@ -12,6 +12,7 @@ use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
+use crate::retention;
 use crate::sets::set::victims::MARKED_PRIORITY;
 use crate::sets::tally::{is_failed, is_live};
 use crate::time::stamp;
@@ -38,7 +39,7 @@ pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool
     let mut confirmed = true;
     for (name, time) in entries(list, &scaler_time) {
         match view.cluster.get::<Machine>(name) {
-            Some(machine) if machine.is_deleting() => {}
+            Some(machine) if machine.is_deleting() || retention::is_retained(machine) => {}
             Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
             Some(machine) => chosen.push((machine.as_ref(), time)),
             // Dropping the name of a machine that exists would cost another machine instead.

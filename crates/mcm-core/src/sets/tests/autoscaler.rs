@@ -113,3 +113,18 @@ fn in_a_paused_rollout_the_named_machine_goes_from_whichever_set() {
         assert_eq!((bench.deleted(), bench.count("create")), (vec![victim.name().to_owned()], 0));
     }
 }
+
+#[test]
+fn a_named_machine_that_is_retained_leaves_the_list() {
+    let mut bench = running_deployment(2, rolling(1, 0));
+    bench.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Retain"}));
+    let victim = bench.live().remove(1);
+    bench.annotate(Kind::Machine, &victim, json!({annotation::JOIN_DURATION: "1s"}));
+    bench.apply(Kind::Machine, &victim, json!({"spec": {"providerID": "cloud:///vm"}}));
+    bench.set_phase(&victim, "Unknown");
+    bench.rest();
+    remove(&mut bench, &format!("{victim}~{TIME}"), Some(TIME), 1);
+    bench.rest();
+    assert!(bench.deleted().is_empty());
+    assert_eq!(bench.deployment().annotation(annotation::TRIGGER_DELETION), None);
+}
