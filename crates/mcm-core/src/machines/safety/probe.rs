@@ -41,7 +41,11 @@ impl Probe {
         for (server, object) in
             [(&self.control, machine), (&self.target, ObjectRef::node(NO_SUCH_NAME))]
         {
-            match server.next_probe.filter(|next| view.now < *next) {
+            // A probe further off than any interval means that the clock has stepped back.
+            let longest =
+                settings.api_probe_period.max(settings.api_probe_timeout).max(MIN_INTERVAL);
+            let is_ahead = |next: &Timestamp| view.now < *next && *next <= after(view.now, longest);
+            match server.next_probe.filter(is_ahead) {
                 Some(next) => plan.wake_at(next),
                 None => plan.steps.push(Step::get(object)),
             }
@@ -63,7 +67,7 @@ impl Probe {
             server.down_since = None;
             settings.api_probe_period
         } else {
-            let since = *server.down_since.get_or_insert(now);
+            let since = *server.down_since.insert(server.down_since.map_or(now, |at| at.min(now)));
             self.frozen |= now.duration_since(since) > settings.api_probe_timeout;
             settings.api_probe_timeout / 5
         };

@@ -35,6 +35,16 @@ fn an_outage_freezes_the_controller_and_restarts_health_timeouts() {
 }
 
 #[test]
+fn the_probes_go_on_after_the_clock_has_stepped_back() {
+    let mut world = world();
+    world.settle();
+    world.now -= minutes(60);
+    let key = crate::Queue::ApiServer.key("");
+    let now = world.now;
+    assert_eq!(world.engine.plan(&key, now, &[0; 32]).steps.len(), 2);
+}
+
+#[test]
 fn brief_failures_of_the_probe_do_not_add_up() {
     let mut world = world();
     world.settle();
