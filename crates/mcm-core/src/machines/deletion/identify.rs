@@ -27,6 +27,15 @@ pub(super) struct Search {
     pub(super) has_listed: bool,
     /// `None` if the driver cannot list.
     listing: Option<VmList>,
+    /// A deletion has failed since, and its back-off outlasts the next listing.
+    is_repeated: bool,
+}
+
+impl Search {
+    /// A VM may show up before the next attempt, which would delete it by name and undrained.
+    pub(super) fn repeat(&mut self) {
+        (self.has_listed, self.is_repeated) = (false, true);
+    }
 }
 
 pub(super) enum Identity {
@@ -115,7 +124,7 @@ impl Deletion {
             }
             result => {
                 (self.search.has_listed, self.search.listing) = (true, result.unwrap_or_default());
-                if self.denial == Denial::None {
+                if self.denial == Denial::None && !self.search.is_repeated {
                     self.forget_failures();
                 }
             }

@@ -210,6 +210,9 @@ impl Deletion {
             (Call::DeleteMachine(_), Err(error)) => {
                 self.keep_state(error.last_known_state.clone());
                 let failed = format!("VM deletion failed due to - {}.", quote(&error));
+                if error.code != Code::NotFound {
+                    self.search.repeat();
+                }
                 let note = match error.code {
                     Code::NotFound => return self.denial = Denial::Unchecked,
                     code if code.is_transient() => {

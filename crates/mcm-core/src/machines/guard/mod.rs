@@ -217,7 +217,7 @@ impl<'a> Case<'a> {
     fn doubts_target(&self) -> bool {
         match self.ground {
             Ground::Deletion(machine) => {
-                nodes::may_have_ready_node(machine) && nodes::all_missing(self.view.cluster) > 1
+                nodes::may_have_node(machine) && nodes::all_missing(self.view.cluster) > 1
             }
             Ground::NameTaken(..) => false,
             Ground::Orphan { .. } => nodes::all_missing(self.view.cluster) > 0,

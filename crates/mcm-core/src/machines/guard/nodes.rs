@@ -57,11 +57,9 @@ pub(super) fn user<'a>(cluster: &'a Cluster, node: &'a Node, asker: &str) -> Opt
     machines_on(cluster, node).chain(namers).find(has_it)
 }
 
-/// The Machine's Node was last seen ready, or was never seen and may have joined another cluster.
-pub(super) fn may_have_ready_node(machine: &Machine) -> bool {
-    let mut mirrored = machine.status_or_empty().conditions.iter();
-    let last_seen = mirrored.find(|it| it.type_ == conditions::READY);
-    last_seen.map_or(!machine.spec.provider_id.is_empty(), |ready| ready.status == "True")
+/// A VM may have joined another cluster unseen, and a silent Node there may still run pods.
+pub(super) fn may_have_node(machine: &Machine) -> bool {
+    !machine.spec.provider_id.is_empty() || has_had_ready_node(machine)
 }
 
 /// A Machine mirrors its Node's conditions, and keeps them when the Node goes.

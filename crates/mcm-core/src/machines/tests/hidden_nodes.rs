@@ -55,19 +55,40 @@ fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
 }
 
 #[test]
-fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_never_seen_to_join() {
+fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
+    for was_silent in [false, true] {
+        let mut world = world();
+        let mut nodes = vec!["node-a", "node-b"];
+        for name in ["a", "b"] {
+            world.add_running(name, json!({}));
+        }
+        world.add("m", json!({}));
+        if was_silent {
+            world.register("m");
+            world.set_ready("m", "Unknown");
+            nodes.push("node-m");
+        }
+        nodes.into_iter().for_each(|node| world.erase(Kind::Node, node));
+        world.restart();
+        world.remove("m");
+        world.assert_says("m", "--target-kubeconfig");
+        assert_eq!(world.cloud().vms.len(), 3, "silent: {was_silent}");
+    }
+}
+
+#[test]
+fn a_deletion_by_name_searches_again_before_each_attempt() {
     let mut world = world();
-    for name in ["a", "b"] {
-        world.add_running(name, json!({}));
-    }
+    world.fail("CreateMachine", Code::Unavailable);
+    world.fail("DeleteMachine", Code::Unavailable);
     world.add("m", json!({}));
-    for node in ["node-a", "node-b"] {
-        world.erase(Kind::Node, node);
-    }
-    world.restart();
     world.remove("m");
-    world.assert_says("m", "--target-kubeconfig");
-    assert_eq!(world.cloud().vms.len(), 3);
+    world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
+    world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
+    world.add_pod("database", "m", json!({}));
+    world.heal_cloud();
+    world.advance(minutes(1));
+    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
 }
 
 fn ready_on(id: &str) -> Value {
