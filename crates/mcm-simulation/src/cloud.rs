@@ -25,6 +25,8 @@ pub(crate) struct Vm {
     pub(crate) initialized: bool,
     /// The driver was asked about it and did not say that it needs initialising.
     pub(crate) passed_off: bool,
+    /// A deletion that was meant for it took only its twin, and reported success.
+    pub(crate) said_to_be_deleted: bool,
     /// Until then, only its creator knows of it.
     pub(crate) hidden_until: Millis,
     /// A listing of its class has left it out although it existed.
@@ -129,6 +131,7 @@ impl Cloud {
             vanished: false,
             initialized: !self.style.needs_initialization,
             passed_off: false,
+            said_to_be_deleted: false,
             hidden_until,
             overlooked: false,
             unlisted_at: None,

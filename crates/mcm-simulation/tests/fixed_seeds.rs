@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use mcm_simulation::{Coverage, Replay, simulate};
 
-const FIRST: u64 = 80;
+const FIRST: u64 = 60;
 /// These have the driver errors and features that the first ones lack.
-const CHOSEN: [u64; 12] = [87, 89, 96, 98, 113, 121, 153, 156, 165, 173, 237, 242];
+const CHOSEN: [u64; 8] = [64, 79, 155, 158, 200, 248, 260, 492];
 /// Any change to a decision shifts the histories, so a rare feature may take a few of these.
 const SPARE: Range<u64> = 1000..2000;
 

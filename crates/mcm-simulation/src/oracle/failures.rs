@@ -25,11 +25,11 @@ impl Oracle {
         let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
         let is_hidden = || {
             let mut own = scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
-            own.any(|(_, vm)| scene.has_hidden(vm, machine))
+            own.any(|(_, vm)| machine.provider_id() != vm.id && scene.was_just_unlisted(vm))
         };
         match machine.phase() {
-            // A migration loses the status, and a failure that was preserved is put back.
-            "" | "Pending" if machine.past.joined && was_preserved(scene, machine) => {
+            // A migration loses the status, and a machine that was kept is failed again.
+            "" | "Pending" if machine.is_back_from_backup() && was_kept(scene, machine) => {
                 return Ok(None);
             }
             "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
@@ -111,7 +111,7 @@ fn readiness<'a>(moment: Moment<'a>, machine: &Record) -> &'a str {
     moment.node_of(machine).map_or("", Record::readiness)
 }
 
-fn was_preserved(scene: &Scene<'_>, machine: &Record) -> bool {
+fn was_kept(scene: &Scene<'_>, machine: &Record) -> bool {
     let mut forerunners = scene.store.versions(Kind::Machine, machine.name());
-    forerunners.any(|(_, old)| old.born < machine.born && old.is_failed())
+    machine.is_retained() || forerunners.any(|(_, old)| old.born < machine.born && old.is_failed())
 }

@@ -108,23 +108,30 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Nothing ties the VM's Node to the Machine, and the driver has just kept the VM a secret.
-    pub(super) fn has_hidden(&self, vm: &Vm, machine: &Record) -> bool {
+    /// Nothing ties the VM's Node to the Machine, and the driver has just kept the VM a secret,
+    /// or deletes it although it was given another ID.
+    fn has_hidden(&self, vm: &Vm, machine: &Record) -> bool {
         let is_marked = |node: &Rc<Record>| node.label(label::MACHINE_NAME) == Some(machine.name());
         machine.provider_id() != vm.id
             && vm.node != machine.name()
             && !self.before.get(Kind::Node, &vm.node).is_some_and(is_marked)
-            && self.was_just_unlisted(vm)
+            && (self.was_just_unlisted(vm) || !machine.provider_id().is_empty())
     }
 
-    fn was_just_unlisted(&self, vm: &Vm) -> bool {
+    pub(super) fn was_just_unlisted(&self, vm: &Vm) -> bool {
         vm.unlisted_at.is_some_and(|at| at + MINUTE >= self.decision.elapsed)
     }
 
-    /// A wrong target looks like the right one, unless the brake's share of the Nodes is missing.
+    /// A wrong target looks like the right one, unless the brake's share of the Nodes is missing, and
+    /// several of those were ready. A cloud-controller-manager deletes the Nodes of dead VMs.
     fn is_plausibly_empty(&self) -> bool {
         let is_braked = |moment: Moment<'_>| {
-            moment.all(Kind::Machine).any(|machine| brake::holds(self.setup, machine, moment))
+            let machines = || moment.all(Kind::Machine);
+            machines()
+                .filter(|m| m.readiness() == "True" && m.expiry().is_none() && !m.is_retained())
+                .count()
+                > 1
+                && machines().any(|machine| brake::holds(self.setup, machine, moment))
         };
         self.decision.has_wrong_target && !self.recent().all(|at| is_braked(at.hiding_target(true)))
     }
@@ -135,8 +142,12 @@ impl<'a> Scene<'a> {
         let was_down = self.decision.has_wrong_target
             || self.recent().any(|moment| moment.get(Kind::Node, &vm.node).is_none())
             || nodes.any(|(_, node)| node.readiness() != "True" || node.provider_id() != vm.id);
-        self.cloud.said_to_be_gone.contains(&vm.machine)
-            && (machine.is_some_and(|m| m.is_forced()) || (was_down && vm.unlisted_at.is_some()))
+        let was_denied =
+            self.decision.has_wrong_target || self.cloud.said_to_be_gone.contains(&vm.machine);
+        vm.said_to_be_deleted
+            || was_denied
+                && (machine.is_some_and(|m| m.is_forced())
+                    || (was_down && vm.unlisted_at.is_some()))
     }
 }
 

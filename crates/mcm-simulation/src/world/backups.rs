@@ -73,6 +73,7 @@ impl World<'_> {
         if machine.phase() != "Running" || machine.is_deleting() || machine.is_retained() {
             return Ok(false);
         }
+        self.weather.clusters_disagreed = true;
         let mut manifest = manifest_of(machine);
         let changes = json!({
             "metadata": {

@@ -163,6 +163,9 @@ impl World<'_> {
             self.power_off(vm);
             self.burn_fuse(Program::Machines);
         }
+        for own in self.cloud.vms.iter_mut().filter(|vm| vm.id == machine.spec.provider_id) {
+            own.said_to_be_deleted |= !found.is_empty();
+        }
         Ok(match found[..] {
             [] => Err(DriverError::new(Code::NotFound, "no such VM")),
             _ => Ok(CallReply::Deleted(VmDeleted::default())),
