@@ -168,7 +168,8 @@ pub(super) fn judge_node_deletion(scene: &Scene<'_>, node: &Record) -> Verdict {
         .is_some_and(|m| m.is_deleting() && m.provider_id() != node.provider_id())
         && scene.recent().any(|moment| drains::pod_to_drain(moment, node.name()).is_none());
     let is_gone = |vm: &Vm| !vm.exists || is_drained_twin || scene.seems_gone(vm, machine);
-    if scene.setup.delete_retained_nodes && machine.is_some_and(|m| m.is_retained()) {
+    let is_retained = |at: Moment<'_>| at.machine_on(node.name()).is_some_and(|m| m.is_retained());
+    if scene.setup.delete_retained_nodes && scene.watched().any(is_retained) {
         Ok(Some(Feature::RetainedNodeDeleted))
     } else if scene.cloud.with_id(node.provider_id()).is_none_or(is_gone) {
         Ok(None)

@@ -65,6 +65,12 @@ impl World<'_> {
                 }
                 return Ok(());
             }
+            // Sets that a migration has left without an owner would rightly stay.
+            PoolAction::Delete
+                if self.store.now().all(Kind::MachineSet).any(|set| set.owner().is_none()) =>
+            {
+                return Ok(());
+            }
             PoolAction::Delete => {
                 let deleted = self.delete(kind, &name)?;
                 self.count_if(deleted, Feature::DeleteDeployment);

@@ -98,9 +98,12 @@ impl Creation {
         if self.next == Next::GiveUp {
             return outcome::fail_for_stale_node(pass);
         }
+        if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(pass)) {
+            setback.allow_retry();
+        }
         let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
         if self.store_vm(pass)
-            || (is_giving_up && self.search_for_vm(pass))
+            || (is_giving_up && (self.search_for_vm(pass) || !pass.confirm_any_node()))
             || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
         {
             return;

@@ -51,6 +51,11 @@ impl Setback {
         self.phase == Phase::Failed
     }
 
+    /// For a machine whose Node has turned out to have joined.
+    pub(super) fn allow_retry(&mut self) {
+        self.phase = Phase::CrashLoopBackOff;
+    }
+
     /// Whether the driver knows of no VM, as opposed to being in trouble.
     pub(super) fn is_denial(&self) -> bool {
         [Code::NotFound, Code::Unimplemented]

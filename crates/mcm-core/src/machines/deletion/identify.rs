@@ -1,7 +1,7 @@
 //! Finds the VM of a deleted Machine that has no provider ID of its own, and stores the ID: a name
 //! can stand for several VMs, and a restart must know whose Node was drained.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
 use super::vm::Denial;
@@ -17,6 +17,10 @@ use crate::machines::retry;
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::Verb;
+use crate::time::seconds;
+
+/// A VM may show up while the deletion waits, say at a hook, so an older listing is made again.
+const LISTING_LIFETIME: SignedDuration = seconds(30);
 
 /// What the driver has said so far.
 #[derive(Default)]
@@ -24,7 +28,7 @@ pub(super) struct Search {
     /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
     pub(super) vm: Option<Vm>,
     asked: bool,
-    pub(super) has_listed: bool,
+    pub(super) listed_at: Option<Timestamp>,
     /// `None` if the driver cannot list.
     listing: Option<VmList>,
     /// A deletion has failed since, and its back-off outlasts the next listing.
@@ -34,7 +38,7 @@ pub(super) struct Search {
 impl Search {
     /// A VM may show up before the next attempt, which would delete it by name and undrained.
     pub(super) fn repeat(&mut self) {
-        (self.has_listed, self.is_repeated) = (false, true);
+        (self.listed_at, self.is_repeated) = (None, true);
     }
 }
 
@@ -69,7 +73,9 @@ impl Deletion {
         }
         let named = self.search.vm.as_ref();
         let is_certain = |vm: Vm| !adoption::is_contradicted(pass, &vm);
-        if !self.search.has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
+        let is_recent = |at| pass.now.duration_since(at).abs() <= LISTING_LIFETIME;
+        let has_listed = self.search.listed_at.is_some_and(is_recent);
+        if !has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
             return Identity::Open(self.list_vms(pass, class));
         }
         let listing = self.search.listing.as_ref();
@@ -123,7 +129,8 @@ impl Deletion {
                 self.failed(pass, note, retry::TRANSIENT);
             }
             result => {
-                (self.search.has_listed, self.search.listing) = (true, result.unwrap_or_default());
+                self.search.listed_at = Some(pass.now);
+                self.search.listing = result.unwrap_or_default();
                 if self.denial == Denial::None && !self.search.is_repeated {
                     self.forget_failures();
                 }

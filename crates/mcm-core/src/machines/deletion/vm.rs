@@ -108,7 +108,7 @@ impl Deletion {
                 );
                 self.disbelieve(pass, &why);
                 // If the Machine has no ID, the cloud may not have shown its VM yet.
-                self.search.has_listed = false;
+                self.search.listed_at = None;
                 None
             }
             // A listing has just shown no VM of this name.

@@ -272,7 +272,7 @@ impl<'a> Case<'a> {
     fn absent_node(&self, found: &[&Node]) -> Option<&'a str> {
         let name = match self.ground {
             _ if !found.is_empty() || !self.needs_drain() => return None,
-            Ground::Deletion(machine) => machine.node_name()?,
+            Ground::Deletion(machine) => machine.node_name().unwrap_or(machine.name()),
             Ground::NameTaken(..) => return None,
             Ground::Orphan { name, .. } => Some(name).filter(|name| is_node_name(name))?,
         };

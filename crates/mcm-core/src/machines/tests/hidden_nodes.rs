@@ -42,6 +42,20 @@ fn a_creation_does_not_fail_while_the_cache_lacks_its_node() {
 }
 
 #[test]
+fn a_last_attempt_that_fails_does_not_fail_a_machine_that_has_joined_unseen() {
+    for timeout in ["80s", "90s", "100s", "170s"] {
+        let mut world = world();
+        world.cloud().needs_initialization = true;
+        world.fail("InitializeMachine", Code::Unavailable);
+        world.add("m", json!({"spec": {"creationTimeout": timeout}}));
+        world.lagging.insert(Kind::Node);
+        world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
+        world.advance(minutes(5));
+        assert_ne!(world.phase("m"), Phase::Failed, "{timeout}");
+    }
+}
+
+#[test]
 fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
     let mut world = world();
     world.fail("CreateMachine", Code::Unavailable);
@@ -77,18 +91,34 @@ fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
 }
 
 #[test]
-fn a_deletion_by_name_searches_again_before_each_attempt() {
+fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
+    const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
+    for has_hook in [false, true] {
+        let mut world = world();
+        world.fail("CreateMachine", Code::Unavailable);
+        world.fail("DeleteMachine", Code::Unavailable);
+        world.add("m", json!({"metadata": {"annotations": {HOOK: has_hook.then_some("")}}}));
+        world.remove("m");
+        world.advance(seconds(if has_hook { 60 } else { 0 }));
+        world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
+        world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
+        world.add_pod("database", "m", json!({}));
+        world.heal_cloud();
+        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
+        world.advance(minutes(1));
+        assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1), "hook: {has_hook}");
+    }
+}
+
+#[test]
+fn pods_that_are_bound_to_the_name_of_a_machine_without_a_node_keep_its_vm() {
     let mut world = world();
-    world.fail("CreateMachine", Code::Unavailable);
-    world.fail("DeleteMachine", Code::Unavailable);
+    world.cloud().node_name = Some(String::new());
     world.add("m", json!({}));
+    world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "m"}}));
     world.remove("m");
-    world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
-    world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
-    world.add_pod("database", "m", json!({}));
-    world.heal_cloud();
-    world.advance(minutes(1));
-    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    world.assert_says("m", "1 pod(s)");
+    assert_eq!(world.cloud().vms.len(), 1);
 }
 
 fn ready_on(id: &str) -> Value {
