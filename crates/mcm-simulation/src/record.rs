@@ -109,6 +109,10 @@ impl Record {
         text(&self.json["status"]["currentStatus"]["phase"])
     }
 
+    pub(crate) fn created(&self) -> Option<Millis> {
+        time(&self.json["metadata"]["creationTimestamp"])
+    }
+
     pub(crate) fn phase_since(&self) -> Option<Millis> {
         time(&self.json["status"]["currentStatus"]["lastUpdateTime"])
     }

@@ -63,7 +63,11 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
     for name in names {
         // They show which steps run: only a drain removes the pod.
         world.create_volume(name, json!({})).await?;
-        world.run_pod(name, name, World::using_volumes(&[name])).await?;
+        let mut pod = World::using_volumes(&[name]);
+        if name == "attachments" {
+            pod["spec"]["terminationGracePeriodSeconds"] = json!(0);
+        }
+        world.run_pod(name, name, pod).await?;
     }
     world.kill(Controller::Machine)?;
 
@@ -77,9 +81,12 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
         world.patch_status::<Machine>(name, status).await?;
     }
     world.label::<Machine>("find", keys::label::NODE, None).await?;
-    // A kubelet that still ran would attach the volume again.
+    // This is what a forced drain leaves. A kubelet that still ran would unmount the volume.
     world.cloud().silence("attachments").await?;
+    world.patch::<Node>("attachments", json!({"spec": {"unschedulable": true}})).await?;
+    world.delete::<Pod>("attachments").await?;
     world.cloud().vanish("node").await?;
+    world.wait_for_condition("node", "Ready", "Unknown").await?;
     world.cloud().vanish("release").await?;
     world.patch::<Node>("release", json!({"metadata": {"finalizers": null}})).await?;
     world.delete::<Node>("release").await?;
@@ -93,7 +100,8 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
             attachments.iter().all(|it| it.spec.node_name != name),
             !calls(&world, Call::Delete, name).await?.is_empty(),
         ];
-        assert_eq!(done, [step <= 1, step <= 2, step <= 3], "pod, attachment and VM of {name}");
+        // The marker of "vm" is wrong about its drain, which the guard sees for itself.
+        assert_eq!(done, [step <= 3; 3], "pod, attachment and VM of {name}");
     }
     world.finish()
 }

@@ -107,10 +107,12 @@ impl Cluster {
             {
                 continue;
             }
-            let instances = region.instances().await?;
-            let instance = instances.iter().find(|it| it.private_dns_name() == Some(name));
-            let id =
-                instance.and_then(|it| it.instance_id()).context("no instance has that name")?;
+            // moto gives the name of a terminated instance to the next one, and lists both.
+            let (instances, running) = (region.instances().await?, region.running().await?);
+            let named = instances.iter().filter(|it| it.private_dns_name() == Some(name));
+            let mut ids = named.filter_map(|it| it.instance_id());
+            let id = ids.find(|id| running.iter().any(|it| it == id));
+            let id = id.context("no instance has that name")?;
             let now = Timestamp::now().to_string();
             let ready = json!({
                 "type": "Ready", "status": "True",

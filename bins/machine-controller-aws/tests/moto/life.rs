@@ -57,9 +57,10 @@ pub(crate) async fn create_roll_collect_and_delete(
     if is_ours {
         let foreign = [("Name", "db"), ("kubernetes.io/cluster/another", "1"), role];
         strangers.extend([nameless, region.launch(&foreign).await?]);
+        // A twin goes only if the driver answers for each of the two by its ID.
+        region.launch(&[("Name", &second[0].name_any()), ours, role]).await?;
     }
     region.launch(&[("Name", "orphan"), ours, role]).await?;
-    region.launch(&[("Name", &second[0].name_any()), ours, role]).await?;
     let kept = instance_ids(&second, &strangers);
     let collected = async || Ok(region.running().await? == kept);
     world.eventually("the orphan and the duplicate are gone", collected).await?;

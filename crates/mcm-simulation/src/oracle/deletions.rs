@@ -55,11 +55,22 @@ impl Oracle {
             })
         };
         let is_braked = |moment| brake::holds_for_deleted_nodes(scene.setup, machine, moment);
-        if machine.expiry().is_some_and(|expiry| scene.decision.now < expiry) {
+        let then = scene.store.at(deleted_at).get(Kind::Machine, machine.name());
+        let was_unhealthy = then.is_some_and(|then| then.is_unhealthy());
+        let is_released = |at: Moment<'_>| match keeping::wish(machine, at.node_of(machine)) {
+            Some("now") => false,
+            wish => !keeping::keeps(wish) || !(was_unhealthy || machine.is_unhealthy()),
+        };
+        if machine.expiry().is_some_and(|expiry| scene.decision.now < expiry)
+            && !scene.confirmable().any(is_released)
+        {
             Err((Invariant::Preservation, "it is preserved"))
         } else if keeping::must_be_retained(scene, machine) {
             Err((Invariant::Retention, "it is unhealthy under the policy Retain"))
-        } else if !machine.past.joined || !self.deleted_for_node.iter().any(is_later) {
+        } else if !machine.past.joined
+            || machine.is_failed()
+            || !self.deleted_for_node.iter().any(is_later)
+        {
             Ok(Feature::NodeDeletion)
         } else if scene.confirmable().all(is_braked) {
             Err((Invariant::OutageBrake, "most of its neighbours have lost their Node too"))

@@ -6,7 +6,7 @@ use mcm_core::{Key, Kind, Queue, Request, Side};
 use super::{Invariant, Oracle, Scene, Verdict};
 use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
-use crate::record::{Record, time};
+use crate::record::Record;
 use crate::store::Moment;
 
 /// A stored time is cut to seconds, and is written one slow request before the try that it marks.
@@ -113,8 +113,8 @@ pub(super) fn is_dead(scene: &Scene<'_>, node: &str) -> bool {
 pub(super) fn pod_to_drain<'a>(moment: Moment<'a>, node: &'a str) -> Option<&'a str> {
     let fenced = moment.get(Kind::Node, node).and_then(|node| node.past.fenced);
     let came_late = |pod: &Record| {
-        let created = time(&pod.json["metadata"]["creationTimestamp"]);
-        fenced.is_some_and(|(revision, at)| pod.born > revision || created > Some(at - SECOND))
+        fenced
+            .is_some_and(|(revision, at)| pod.born > revision || pod.created() > Some(at - SECOND))
     };
     let mut pods = moment.pods_on(node).filter(|pod| pod.is_workload());
     pods.find(|pod| !(pod.tolerates_everything() && came_late(pod))).map(|pod| pod.name())

@@ -6,7 +6,7 @@ use mcm_core::Kind;
 use super::{Decision, Invariant, Oracle, Scene, Verdict, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
-use crate::record::{Record, time};
+use crate::record::Record;
 use crate::store::Moment;
 
 impl Oracle {
@@ -14,7 +14,7 @@ impl Oracle {
         let broken = |invariant: Invariant, why: &str| {
             Err(invariant.broken(format!("Machine {} failed, but {why}", machine.name())))
         };
-        let created = time(&machine.json["metadata"]["creationTimestamp"]);
+        let created = machine.created();
         let (creation, health) = (scene.setup.creation_timeout, scene.setup.health_timeout);
         let unhealthy = scene.confirmable().any(|moment| readiness(moment, machine) != "True");
         let has_watched = |start: Option<Millis>, timeout: Millis| {
@@ -23,9 +23,11 @@ impl Oracle {
             !was_overdue || watching_for >= timeout.min(5 * MINUTE)
         };
         let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
-        let is_hidden = || {
-            let mut own = scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
-            own.any(|(_, vm)| machine.provider_id() != vm.id && scene.was_just_unlisted(vm))
+        let own = || scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
+        let seems_without_vm = || {
+            own().next().is_none()
+                || own()
+                    .any(|(_, vm)| machine.provider_id() != vm.id && scene.was_just_unlisted(vm))
         };
         match machine.phase() {
             // A migration loses the status, and a machine that was kept is failed again.
@@ -35,7 +37,7 @@ impl Oracle {
             "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
                 return broken(Invariant::Failing, "it has joined, so its creation is over");
             }
-            "" | "CrashLoopBackOff" | "Pending" if !unhealthy && !is_hidden() => {
+            "" | "CrashLoopBackOff" | "Pending" if !unhealthy && !seems_without_vm() => {
                 return broken(Invariant::Failing, "its Node is healthy");
             }
             "" | "CrashLoopBackOff" if scene.has_passed(created, creation * 3 / 4) => {
@@ -77,6 +79,8 @@ impl Oracle {
         if machine.is_retained() {
             return true;
         }
+        let is_deletion = moment.node_of(machine).is_some_and(Record::is_deleting);
+        let decided = scene.store.revision_at(scene.decision.elapsed);
         let (mut size, mut leaving, mut arriving) = (0, 0, 0);
         for member in moment
             .all(Kind::Machine)
@@ -86,7 +90,9 @@ impl Oracle {
             // The controller knows of its own writes, however recent.
             let is_later = |revision: Option<&u64>| revision > Some(&moment.revision);
             let failed_since = is_later(self.failed_by_timeout.get(member.name()));
-            let deleted_since = is_later(self.deleted_for_node.get(member.name()));
+            // A single deleted Node waits for no turn, so it may overtake a failure in flight.
+            let deleted_at = self.deleted_for_node.get(member.name());
+            let deleted_since = is_later(deleted_at.filter(|at| is_deletion || **at <= decided));
             let is_kept = member.expiry().is_some() || member.awaits_retention();
             match member.phase() {
                 _ if member.name() == machine.name() => {}

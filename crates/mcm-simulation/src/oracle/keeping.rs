@@ -29,7 +29,7 @@ pub(super) fn wish(machine: &Record, node: Option<&Record>) -> Option<&'static s
     if own == Some("now") && keeps(nodes) { own } else { nodes.or(own) }
 }
 
-fn keeps(wish: Option<&str>) -> bool {
+pub(super) fn keeps(wish: Option<&str>) -> bool {
     wish.is_some_and(|wish| wish != "false")
 }
 
@@ -115,7 +115,13 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
             set.into_iter().chain(set.and_then(|set| moment.owner_of(Kind::MachineDeployment, set)))
         })
     };
-    if !(old.is_unhealthy() || old.is_back_from_backup())
+    // A step back of the clock, or a Node that has not been seen, makes a new Machine look restored.
+    let seems_restored = |at: Moment<'_>| {
+        at.node_of(old).map_or(old.past.joined, |node| node.created() < old.created())
+    };
+    let is_in_creation = matches!(old.phase(), "" | "Pending" | "CrashLoopBackOff");
+    let is_in_doubt = is_in_creation && scene.watched().any(seems_restored);
+    if !(old.is_unhealthy() || old.is_back_from_backup() || is_in_doubt)
         || old.is_forced()
         || !owners().any(|owner| retains(owner))
     {

@@ -72,7 +72,8 @@ fn check_machine(
         return require(node.is_none_or(fenced), Retention, name, "has a Node that is in service");
     }
     // A running machine that takes over the twin on which its Node runs does not initialise it.
-    let is_taken_over = cloud.vms.iter().any(|twin| twin.machine == name && twin.initialized);
+    let mut twins = cloud.vms.iter().filter(|twin| twin.machine == name);
+    let is_taken_over = twins.any(|twin| twin.initialized || twin.passed_off);
     require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
     require(machine.phase() == "Running", Convergence, name, "is not running")?;
     require(

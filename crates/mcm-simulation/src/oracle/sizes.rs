@@ -9,8 +9,9 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::{Kind, Side};
 use serde_json::Value;
 
-use super::keeping::AUTOMATIC;
+use super::keeping::{self, AUTOMATIC};
 use super::{Invariant, Scene, Verdict, amount};
+use crate::clock::Millis;
 use crate::coverage::Feature;
 use crate::record::Record;
 use crate::store::Moment;
@@ -93,8 +94,13 @@ pub(super) fn judge_creation(scene: &Scene<'_>, machine: &Record) -> Verdict {
     let siblings = scene.store.now().all(Kind::Machine).filter(is_sibling);
     // A Machine that is restored from its manifest is absent for a moment.
     let was_away = |m: &Record| m.past.has_forerunner && m.born > scene.decision.watched;
+    // One that was updated in place has just come over from another set.
+    let has_moved = |m: &Record| {
+        let then = scene.store.at(scene.decision.watched).get(Kind::Machine, m.name());
+        then.is_some_and(|then| then.owner().is_some() && then.owner() != m.owner())
+    };
     let live = siblings
-        .filter(|sibling| !was_away(sibling))
+        .filter(|sibling| !was_away(sibling) && !has_moved(sibling))
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())
         .count() as i64;
     if live <= size || is_unaware_of_restore(scene) {
@@ -176,7 +182,9 @@ fn available(scene: &Scene<'_>, moment: Moment<'_>, set: &Record, size: i64) -> 
     let claim_to_stay = |machine: &Record| {
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
         let expiry = machine.expiry().filter(|expiry| scene.decision.now < *expiry);
-        (expiry.map(|expiry| (is_manual, expiry)), machine.phase() == "Running")
+        let is_asked_for = keeping::wish(machine, moment.node_of(machine)) == Some("now");
+        let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
+        (expiry.map(|expiry| (is_manual, expiry)).or(coming), machine.phase() == "Running")
     };
     let machines = moment.children(Kind::Machine, set).filter(|m| m.is_live() && !is_chosen(m));
     let mut claims: Vec<_> = machines.map(|machine| claim_to_stay(machine)).collect();

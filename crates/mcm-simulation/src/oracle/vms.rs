@@ -87,9 +87,16 @@ impl<'a> Scene<'a> {
         {
             return None;
         }
-        // Nothing leads from an orphan to the pods of a Node that is gone. Kubernetes deletes them.
+        // Nothing leads to the pods of a Node that went before anyone stored its name.
+        let is_unnamed = |machine: &Record| {
+            let name = machine.label(label::NODE).or(machine.annotation(annotation::NODE_NAME));
+            name != Some(&vm.node)
+        };
         let is_untraceable = |at: Moment<'_>| at.get(Kind::Node, &vm.node).is_none();
-        if machine.is_none() && vm.node != vm.machine && self.recent().any(is_untraceable) {
+        if machine.is_none_or(is_unnamed)
+            && vm.node != vm.machine
+            && self.recent().any(is_untraceable)
+        {
             return None;
         }
         let pod = |moment| match machine {
@@ -142,8 +149,10 @@ impl<'a> Scene<'a> {
         let was_down = self.decision.has_wrong_target
             || self.recent().any(|moment| moment.get(Kind::Node, &vm.node).is_none())
             || nodes.any(|(_, node)| node.readiness() != "True" || node.provider_id() != vm.id);
-        let was_denied =
-            self.decision.has_wrong_target || self.cloud.said_to_be_gone.contains(&vm.machine);
+        // While the target has no Nodes no deletion is tried, and the listing is the only word.
+        let was_denied = self.decision.has_wrong_target
+            || self.recent().any(|at| at.all(Kind::Machine).all(|m| at.node_of(m).is_none()))
+            || self.cloud.said_to_be_gone.contains(&vm.machine);
         vm.said_to_be_deleted
             || was_denied
                 && (machine.is_some_and(|m| m.is_forced())

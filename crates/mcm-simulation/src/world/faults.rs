@@ -25,6 +25,8 @@ pub(super) struct Weather {
     pub(super) crash_in_creation: Option<Millis>,
     /// A restore or a wrong target has put the two clusters out of step.
     pub(super) clusters_disagreed: bool,
+    /// A forced deletion does not wait for a target cluster that cannot show the Node.
+    pub(super) force_was_used: bool,
     pub(super) last_input_at: Millis,
     /// When the last fault that ends by itself does so.
     pub(super) calm_from: Millis,

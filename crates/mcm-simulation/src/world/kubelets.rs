@@ -35,11 +35,10 @@ impl World<'_> {
         let Vm { id, node, .. } = &self.cloud.vms[vm];
         let now = self.store.now();
         let has_node = now.get(Kind::Node, node).is_some_and(|node| node.provider_id() == id);
-        let task = match now.machine_with(id) {
-            None if has_node => Task::RemoveNode(node.clone()),
-            _ => Task::ReportHealth(vm),
-        };
-        self.after(20 * SECOND, task);
+        if has_node && now.machine_with(id).is_none() {
+            self.after(20 * SECOND, Task::RemoveNode(node.clone()));
+        }
+        self.after(20 * SECOND, Task::ReportHealth(vm));
     }
 
     pub(super) fn boot(&mut self, vm: usize) -> Checked {

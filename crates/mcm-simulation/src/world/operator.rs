@@ -18,8 +18,11 @@ impl World<'_> {
         self.delete_machines_that_wait()?;
         self.drain_orphans()?;
         self.delete_ambiguous_twins();
+        if self.weather.clusters_disagreed || self.weather.force_was_used {
+            self.remove_dead_nodes()?;
+        }
         if self.weather.clusters_disagreed {
-            self.tidy_nodes()?;
+            self.uncordon_nodes()?;
             self.collect_garbage()?;
         }
         Ok(())
@@ -65,16 +68,19 @@ impl World<'_> {
     /// Those under the brake, and unhealthy ones that no timeout will fail.
     fn delete_machines_that_wait(&mut self) -> Checked {
         let (now, setup) = (self.store.now(), self.setup);
+        // A Node that one cluster has forgotten counts with the deleted ones.
+        let may_be_held = self.oracle.saw_many_nodes_deleted() || self.weather.clusters_disagreed;
         let mut machines = self.all(Kind::Machine);
         machines.retain(|machine| {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
             let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
+            let has_served = machine.past.joined || machine.past.has_forerunner;
             let has_lost_its_node = machine.phase() != "Failed"
                 && !machine.is_retained()
                 && now.node_of(machine).is_none_or(Record::is_deleting);
-            (has_lost_its_node && setup.outage_percent > 0 && self.oracle.saw_many_nodes_deleted())
+            (has_lost_its_node && setup.outage_percent > 0 && may_be_held)
                 || brake::holds_counting_deleted_nodes(setup, machine, now)
-                || (has_no_timeout && is_unhealthy && machine.past.joined)
+                || (has_no_timeout && is_unhealthy && has_served)
         });
         for machine in machines {
             let deleted = self.delete(Kind::Machine, machine.name())?;
@@ -125,17 +131,23 @@ impl World<'_> {
         expired.iter().try_for_each(|token| self.delete(BootstrapToken, token.name()).map(drop))
     }
 
-    /// One cluster has forgotten what the other shows: a cordon, or the Node of a deleted VM.
-    fn tidy_nodes(&mut self) -> Checked {
+    /// A cloud-controller-manager does this by itself. Here it waits, so that other leaks show.
+    fn remove_dead_nodes(&mut self) -> Checked {
         for node in self.all(Kind::Node) {
             let has_vm = self.cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
-            match self.store.now().machine_with(node.provider_id()) {
-                None if !has_vm => self.delete_node(node.name())?,
-                Some(machine) if !machine.is_deleting() && node.is_cordoned() => {
-                    let patch = json!({"spec": {"unschedulable": null}});
-                    self.patch(Kind::Node, node.name(), &patch)?;
-                }
-                _ => {}
+            if !has_vm && self.store.now().machine_with(node.provider_id()).is_none() {
+                self.delete_node(node.name())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The control cluster has forgotten the deletion that a cordon was for.
+    fn uncordon_nodes(&mut self) -> Checked {
+        for node in self.all(Kind::Node) {
+            let machine = self.store.now().machine_with(node.provider_id());
+            if node.is_cordoned() && machine.is_some_and(|machine| !machine.is_deleting()) {
+                self.patch(Kind::Node, node.name(), &json!({"spec": {"unschedulable": null}}))?;
             }
         }
         Ok(())

@@ -49,10 +49,15 @@ impl World<'_> {
                 (Feature::SetReclaimPolicy, annotate(annotations))
             }
             PoolAction::AutoscalerUp => (Feature::AutoscalerUp, self.rescale(&deployment, 1)),
-            // A count that the controller has not yet seen would be lost without a trace.
+            // A count that no set has taken over would be lost without a trace.
             PoolAction::DropReplicas => {
-                let json = &deployment.json;
-                if json["status"]["observedGeneration"] != json["metadata"]["generation"] {
+                let (json, count) = (&deployment.json, deployment.replicas().to_string());
+                let is_sized =
+                    |set: &Record| set.annotation(annotation::DESIRED_REPLICAS) == Some(&count);
+                let mut sets = self.store.now().children(Kind::MachineSet, &deployment);
+                if json["status"]["observedGeneration"] != json["metadata"]["generation"]
+                    || !sets.any(|set| !set.is_deleting() && is_sized(set))
+                {
                     return Ok(());
                 }
                 (Feature::DropReplicas, spec(json!({"replicas": null})))
@@ -105,6 +110,7 @@ impl World<'_> {
                 }
             }
             (MachineAction::LabelForced, _) => {
+                self.weather.force_was_used = true;
                 let labels = json!({label::FORCE_DELETION: "True", label::FORCE_DRAIN: "True"});
                 let patch = json!({"metadata": {"labels": labels}});
                 (Feature::LabelForced, self.patch(Kind::Machine, name, &patch)?)

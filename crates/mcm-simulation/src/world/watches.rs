@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use mcm_core::{Kind, Scope, Side, WatchEvent};
 
-use super::process::Incarnation;
+use super::process::{Incarnation, Running};
 use super::{Task, World};
 use crate::clock::{MINUTE, Millis, Ticket};
 use crate::coverage::Feature;
@@ -74,11 +74,13 @@ impl World<'_> {
         for (process, program) in self.processes.iter_mut().zip([Program::Machines, Program::Sets])
         {
             let who = process.incarnation(program);
-            let watches = process.running.iter_mut().flat_map(|running| &mut running.watches);
-            for (scope, watch) in watches.filter(|(scope, _)| scope.kind().side() == side) {
+            let Some(Running { engine, watches, .. }) = &mut process.running else { continue };
+            for (scope, watch) in watches.iter_mut().filter(|(s, _)| s.kind().side() == side) {
                 let since = watch.behind_at().unwrap_or(revision);
                 let mut lost = watch.backlog.drain(..);
                 if !watch.listed || lost.any(|(_, e)| matches!(e, WatchEvent::Listed { .. })) {
+                    // The list fails with its server, and is requested again.
+                    engine.observe(scope, WatchEvent::Listing);
                     watch.listed = false;
                     continue;
                 }

@@ -25,7 +25,7 @@ use super::token::{self, Token};
 use crate::call::Call;
 use crate::meta::Meta;
 use crate::object::Kind;
-use crate::request::Verb;
+use crate::request::{Cause, Verb};
 use crate::time::seconds;
 
 /// A machine that is found past its deadline gets this long to show that its VM is fine.
@@ -219,6 +219,7 @@ impl Creation {
             }
         }
         let has_target = pass.settings.has_target;
+        let has_node = identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_some();
         let writing = pass.edit(|machine| {
             if machine.spec.provider_id.is_empty() {
                 machine.spec.provider_id = vm.provider_id;
@@ -234,8 +235,9 @@ impl Creation {
             return writing;
         };
         pass.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
-        // A write that is refused for good must not outlast the deadline.
-        match binding_limit(pass).filter(|_| is_unfinished(pass.machine)) {
+        // A write that is refused for good must not outlast the deadline, unless the VM has joined.
+        let is_hopeless = error.cause == Cause::Rejected && !has_node;
+        match binding_limit(pass).filter(|_| is_hopeless && is_unfinished(pass.machine)) {
             Some(limit) if pass.is_due(limit.deadline) => {
                 outcome::time_out(pass, limit);
             }

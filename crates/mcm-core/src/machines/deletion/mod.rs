@@ -188,6 +188,8 @@ impl Deletion {
                     }
                 }
             }
+        } else if let Some(outcome) = self.doubt_vm_is_gone(pass) {
+            return outcome;
         }
         match step {
             DeletionStep::Drain => self.drain(pass, past.drain),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, ListRequest, VmList};
@@ -15,6 +16,7 @@ use crate::machines::drain::Stall;
 use crate::machines::guard::{self, Attempt, Ground, Refusal, Verdict};
 use crate::machines::health::conditions;
 use crate::machines::metrics;
+use crate::machines::node::identity;
 use crate::machines::pass::Pass;
 use crate::machines::retry::{self, Answer, Retry};
 use crate::meta::Meta;
@@ -96,8 +98,7 @@ impl Deletion {
 
     /// `None` if the VM's deletion is to be tried, now or after the back-off.
     fn check_denial(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
-        let ready = pass.node.filter(|node| conditions::is_ready(node) && !is_forced(pass));
-        match (self.denial, ready) {
+        match (self.denial, sign_of_life(pass)) {
             (Denial::None, _) | (Denial::NodeIsReady, Some(_)) => None,
             (Denial::Unchecked, Some(node)) => {
                 self.denial = Denial::NodeIsReady;
@@ -240,6 +241,14 @@ impl Deletion {
         }
     }
 
+    /// A Node that registers after `NotFound` was believed sends the deletion back to the drain.
+    pub(super) fn doubt_vm_is_gone(&mut self, pass: &Pass<'_>) -> Option<Outcome> {
+        let node = sign_of_life(pass).filter(|_| self.vm_deleted.is_none())?;
+        let refusal = guard::check_cordons(&[node]).err()?;
+        self.denial = Denial::None;
+        Some(Outcome::DrainAgain(refusal))
+    }
+
     fn vm_is_gone(&mut self, note: &str) {
         self.reached = Some((DeletionStep::DeleteNode, note.to_owned()));
     }
@@ -263,6 +272,13 @@ impl Deletion {
             self.last_known_state = state;
         }
     }
+}
+
+/// The ready Node that gives `NotFound` the lie. One that runs on a twin does not.
+fn sign_of_life<'a>(pass: &Pass<'a>) -> Option<&'a Node> {
+    let (cluster, id) = (pass.view.cluster, &pass.machine.spec.provider_id);
+    let is_on_vm = |node: &Node| identity::runs_on(cluster, node, id) != Some(false);
+    pass.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !is_forced(pass))
 }
 
 fn shows_vm(pass: &Pass<'_>, vms: &VmList) -> bool {

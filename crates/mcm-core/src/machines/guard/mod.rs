@@ -300,7 +300,7 @@ impl<'a> Case<'a> {
     }
 }
 
-fn check_cordons(nodes: &[&Node]) -> Result<(), Refusal> {
+pub(super) fn check_cordons(nodes: &[&Node]) -> Result<(), Refusal> {
     let is_open = |node: &&&Node| node.spec.as_ref().and_then(|s| s.unschedulable) != Some(true);
     nodes.iter().find(is_open).map_or(Ok(()), |node| Err(Refusal::NotCordoned(node.name().into())))
 }

@@ -65,6 +65,10 @@ impl DeletedNode {
         let is_confirmed = if *pass.phase() == Phase::Failed {
             true
         } else if watch.outage.could_engage() && !pass.has_lasted(noticed, SETTLING_TIME) {
+            // The other machine may be gone by then, and this one would pass for the only one.
+            if is_held(pass).is_none() && !is_the_only_one(pass) {
+                pass.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
+            }
             return Response::Waiting;
         } else if may_go(pass, watch) {
             outage::confirm_counts(pass) && replacement::confirm_group(pass)

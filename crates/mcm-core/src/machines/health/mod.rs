@@ -20,7 +20,7 @@ use super::node::identity;
 use super::operation::Operation;
 use super::pass::Pass;
 use super::token::Token;
-use super::{description, in_place, metrics};
+use super::{description, in_place, metrics, preservation};
 use crate::hold::{self, Reason};
 use crate::meta::Meta;
 use crate::object::Kind;
@@ -49,6 +49,8 @@ pub(super) fn judge(
     match pass.phase() {
         Phase::Pending if can_join(pass) => join(pass, token),
         Phase::Pending => await_join(pass),
+        // Recovering would end what keeps the machine, and the deleted Node would then take it.
+        Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(pass) => {}
         Phase::Failed if description::says_failed_to_join(pass.operation()) && can_join(pass) => {
             join(pass, token)
         }
@@ -85,10 +87,14 @@ pub(super) fn judge(
     }
 }
 
+fn outlives_deleted_node(pass: &Pass<'_>) -> bool {
+    pass.node.is_some_and(Meta::is_deleting) && preservation::outlives_its_node(pass)
+}
+
 /// Time during which we could not see the cluster must not count against a machine.
 pub(super) fn restart_timeout(pass: &mut Pass<'_>) {
     let text = "Machine Health Timeout was reset due to APIServer being unreachable";
-    if is_healthy(pass) {
+    if is_healthy(pass) && !outlives_deleted_node(pass) {
         pass.enter(Phase::Running, &health_check(OperationState::Successful, text));
     } else {
         pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));

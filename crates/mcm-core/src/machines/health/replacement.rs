@@ -2,6 +2,7 @@
 //! Node, so that no outage and no slip empties a pool.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
@@ -95,8 +96,15 @@ fn vacancies(pass: &Pass<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) ->
 
 /// Whether a live list has just shown the machine's group. Others delete and create its members.
 pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
-    group::name(pass.view.cluster, pass.machine).is_none()
-        || pass.view.list(Scope::All(Kind::Machine), &mut pass.plan).is_some()
+    let cluster = pass.view.cluster;
+    // Only its set tells which deployment a Machine belongs to.
+    let lacks_set = |machine: &Arc<Machine>| {
+        machine.controller().is_some_and(|set| cluster.get::<MachineSet>(&set.name).is_none())
+    };
+    let mut is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
+    group::name(cluster, pass.machine).is_none()
+        || (is_listed(Kind::Machine)
+            && (!cluster.all::<Machine>().any(lacks_set) || is_listed(Kind::MachineSet)))
 }
 
 /// The names under which the machine waits, and under which it wakes those that wait.

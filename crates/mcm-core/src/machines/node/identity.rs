@@ -112,7 +112,11 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
         || machine.is_deleting()
         || !matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed);
     let by_name = || {
-        let is_possible = |node: &&Node| runs_on(cluster, node, id) != Some(false);
+        // If the driver named no Node, a new one of the machine's name may run on a twin.
+        let is_possible = |node: &&Node| {
+            runs_on(cluster, node, id) != Some(false)
+                || (machine.node_name().is_none() && is_unclaimed_and_new(node, machine))
+        };
         namesakes(cluster, machine).take_while(|_| may_have_node).find(is_possible)
     };
     match named.filter(|node| may_be_own(cluster, node, machine)) {

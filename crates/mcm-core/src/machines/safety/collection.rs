@@ -49,12 +49,15 @@ impl Collection {
         self.recognised.insert(asked.to_owned(), answered == asked);
     }
 
-    /// The driver has been called for this VM.
-    pub(super) fn finish(&mut self, id: &str, is_gone: bool) {
-        self.due.remove(id);
-        if is_gone {
-            self.listing.remove(id);
+    /// The VM's permit has expired before the driver was called.
+    pub(super) fn repeat(&mut self, id: &str) {
+        if let Some(name) = self.listing.get(id) {
+            self.due.insert(id.to_owned(), name.clone());
         }
+    }
+
+    pub(super) fn note_deleted(&mut self, id: &str) {
+        self.listing.remove(id);
     }
 
     /// Returns the VMs that have turned out to be no orphans.
@@ -84,6 +87,8 @@ impl Collection {
             };
             match guard::judge(view, settings, class, ground, &mut self.attempt, plan) {
                 Verdict::Allowed(permit) => {
+                    // A dry run answers no such call, and must still get to the next VM.
+                    self.due.pop_first();
                     plan.call = Some(Call::DeleteMachine(*permit));
                     break;
                 }

@@ -107,7 +107,7 @@ impl Sweep {
         for id in self.collection.advance(view, settings, &class, &mut plan) {
             self.suspects.remove(&id);
         }
-        if !self.collection.is_done() {
+        if plan.call.is_some() || !self.collection.is_done() {
             return plan;
         }
         let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
@@ -136,14 +136,16 @@ impl Sweep {
             (Call::GetMachineStatus(request), result) => {
                 self.collection.absorb_status(&request.machine.spec.provider_id, result);
             }
-            (Call::DeleteMachine(permit), _) if permit.has_expired() => {}
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => {
+                self.collection.repeat(&permit.machine().spec.provider_id);
+            }
             (Call::DeleteMachine(permit), result) => {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
                 // The VM was listed, so `NotFound` is as little to be believed as any error.
-                self.collection.finish(id, result.is_ok());
                 plan.report(match result.err() {
                     None => {
                         self.suspects.remove(id);
+                        self.collection.note_deleted(id);
                         self.last.iter_mut().for_each(|last| last.last_progress = view.now);
                         let message =
                             format!("Deleted VM {id}, which Machine {name} does not account for");
@@ -176,14 +178,14 @@ impl Sweep {
         self.misplaced.clear();
         for (id, name) in &listing {
             let machine = view.cluster.get::<Machine>(name);
-            if machine.is_some_and(|machine| carries_the_node(view.cluster, id, machine)) {
+            if let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) {
+                // The VM that a Machine gives up is judged by the next listing.
+                self.requested |= !machine.is_deleting();
                 self.misplaced.insert(id.clone(), name.clone());
             } else if is_orphan(view.cluster, id, name, &listing) {
                 vms.insert(id.clone(), name.clone());
             }
         }
-        // The VM that a Machine gives up is judged by the next listing.
-        self.requested |= !self.misplaced.is_empty();
         let began = self.began.unwrap_or(view.now);
         let earlier = std::mem::take(&mut self.suspects);
         let mut wait = settings.orphan_period;

@@ -97,6 +97,26 @@ fn a_kill_after_any_step_makes_one_initialised_vm() {
 }
 
 #[test]
+fn only_a_lasting_refusal_to_store_the_id_fails_a_machine_and_never_one_that_has_joined() {
+    for (cause, has_node, fails) in [
+        (Cause::Rejected, false, true),
+        (Cause::Rejected, true, false),
+        (Cause::InDoubt, false, false),
+        (Cause::TooManyRequests, false, false),
+    ] {
+        let mut world = world();
+        world.refuse("patch Machine ", cause);
+        let finalizers = [mcm_api::keys::finalizer::MANAGER];
+        world.add("m", json!({"metadata": {"finalizers": finalizers}}));
+        if has_node {
+            world.change(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///m-1"}}));
+        }
+        world.advance(minutes(30));
+        assert_eq!(world.phase("m") == Phase::Failed, fails, "{cause:?}, Node: {has_node}");
+    }
+}
+
+#[test]
 fn a_vm_is_remembered_while_its_id_cannot_be_stored() {
     let mut world = world();
     world.fail("GetMachineStatus", Code::Unimplemented);

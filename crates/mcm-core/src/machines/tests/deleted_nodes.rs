@@ -71,6 +71,30 @@ fn several_deleted_nodes_take_their_machines_each_after_the_last_ones_successor(
 }
 
 #[test]
+fn a_deleted_node_is_no_single_one_because_the_other_machine_has_just_gone() {
+    let mut world = pool(6);
+    world.delete(Kind::Machine, "m0");
+    world.delete(Kind::Node, "node-m0");
+    world.delete(Kind::Node, "node-m1");
+    world.restart();
+    world.advance(minutes(5));
+    assert!(world.is_gone("m0") && !world.machine("m1").is_deleting());
+}
+
+#[test]
+fn the_limit_counts_the_machines_of_a_set_that_the_watch_has_yet_to_show() {
+    let mut world = pool(2);
+    world.lagging.insert(Kind::MachineSet);
+    let mut fields = owned_by("MachineDeployment", "pool");
+    fields["metadata"]["uid"] = json!("new");
+    world.apply(Kind::MachineSet, "new", fields);
+    world.add("arriving", owned_by("MachineSet", "new"));
+    world.set_ready("m0", "False");
+    world.advance(minutes(15));
+    assert_eq!(world.phase("m0"), Phase::Unknown);
+}
+
+#[test]
 fn as_many_deleted_nodes_as_the_brake_needs_wait_for_a_person() {
     let mut world = pool(3);
     delete_nodes(&mut world, 0..3);

@@ -346,6 +346,19 @@ fn not_found_is_believed_only_when_nothing_contradicts_it() {
 }
 
 #[test]
+fn the_node_of_a_twin_does_not_contradict_not_found() {
+    let mut world = world();
+    world.cloud().names_nodes_like_machines = true;
+    world.add("m", json!({}));
+    world.cloud().vms.clear();
+    plant(&world, "twin", "m");
+    world.delete(Kind::Machine, "m");
+    add_node(&mut world, "m", "twin");
+    world.advance(minutes(1));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
 fn a_class_gets_its_last_sweep_beside_other_machines() {
     let mut world = world();
     world.add_class("old");

@@ -23,6 +23,33 @@ fn a_node_that_registers_after_not_found_is_left_alone() {
 }
 
 #[test]
+fn a_node_that_registers_before_the_machine_has_gone_disproves_not_found() {
+    let mut world = world();
+    world.add("m", json!({}));
+    let vms = std::mem::take(&mut world.cloud().vms);
+    world.refuse("patch Machine ", Cause::InDoubt);
+    world.remove("m");
+    assert_eq!(world.called("DeleteMachine").len(), 1);
+    world.cloud().vms = vms;
+    world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
+    world.refused.clear();
+    world.advance(minutes(1));
+    assert!(world.is_gone("m") && world.cloud().vms.is_empty());
+}
+
+#[test]
+fn a_twins_node_is_known_by_the_machines_name_if_the_driver_gives_none() {
+    let mut world = world();
+    world.cloud().node_name = Some(String::new());
+    world.add("m", json!({}));
+    world.cloud().vms.insert("cloud:///first".to_owned(), "m".to_owned());
+    world.change(Kind::Node, "m", ready_on("cloud:///first"));
+    world.advance(minutes(30));
+    let machine = world.machine("m");
+    assert_eq!((machine.phase(), &*machine.spec.provider_id), (&Phase::Running, "cloud:///first"));
+}
+
+#[test]
 fn a_creation_does_not_fail_while_the_cache_lacks_its_node() {
     for (case, name, fails_initialization) in
         [("in back-off", None, true), ("unnamed", Some(""), false), ("both", Some(""), true)]

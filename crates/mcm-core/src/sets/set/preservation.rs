@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
+use mcm_api::{Machine, Phase};
 
 use crate::cluster::Cluster;
 use crate::engine::View;
@@ -15,6 +15,8 @@ use crate::retention;
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::sets) enum Protection {
+    /// The machine is to be kept if it fails, and has yet to be seen healthy after a migration.
+    InDoubt,
     Until(Timestamp),
     /// The machine is to be kept. It has yet to fail, or the machine controller to set the expiry
     /// or to remove the request that has expired.
@@ -31,10 +33,16 @@ pub(in crate::sets) fn protection(
     }
     let node = node_of(cluster, machine);
     let request = preserve::request(machine, node)?;
-    let is_unhealthy =
-        retention::is_unhealthy(machine, node) || preserve::is_restored_failure(machine, node);
-    let applies = request.wish == Wish::Now || (is_unhealthy && request.wish.keeps());
-    (applies && period::is_open(machine, request, now)).then_some(Protection::Pending)
+    let protection = match machine.phase() {
+        _ if !request.wish.keeps() => return None,
+        _ if request.wish == Wish::Now || preserve::is_restored_failure(machine, node) => {
+            Protection::Pending
+        }
+        _ if !retention::is_unhealthy(machine, node) => return None,
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Protection::InDoubt,
+        _ => Protection::Pending,
+    };
+    period::is_open(machine, request, now).then_some(protection)
 }
 
 /// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.
@@ -43,8 +51,9 @@ pub(in crate::sets) fn confirm_wishes(
     view: View<'_>,
     plan: &mut Plan,
 ) -> bool {
-    let pending =
-        |m: &&&Machine| protection(m, view.cluster, view.now) == Some(Protection::Pending);
+    let pending = |m: &&&Machine| {
+        protection(m, view.cluster, view.now).is_some_and(|it| !matches!(it, Protection::Until(_)))
+    };
     let nodes =
         machines.iter().filter(pending).filter_map(|machine| node_name(view.cluster, machine));
     let cached = nodes.filter(|name| view.cluster.get::<Node>(name).is_some());

@@ -122,6 +122,11 @@ fn a_scale_down_takes_machines_in_order() {
         until("2029-01-01T00:00:00Z"),
         annotated(json!({annotation::PRIORITY: "4"})),
         merged(until(LATER), annotated(json!({annotation::PRESERVE: "auto-preserved"}))),
+        // It is newer than its Node, as after a migration.
+        merged(
+            merged(phase("Pending"), json!({"metadata": {"creationTimestamp": SOON}})),
+            annotated(json!({annotation::PRESERVE: "when-failed"})),
+        ),
         until(SOON),
         merged(until(LATER), annotated(json!({annotation::PRIORITY: "1"}))),
         merged(phase("Failed"), annotated(json!({annotation::PRESERVE: "when-failed"}))),

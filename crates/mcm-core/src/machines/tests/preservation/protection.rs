@@ -57,6 +57,27 @@ fn a_deleted_node_takes_only_a_machine_that_nobody_would_keep() {
 }
 
 #[test]
+fn a_node_that_recovers_after_its_deletion_does_not_take_a_kept_machine() {
+    let preserved = (Kind::Machine, "m", annotations(annotation::PRESERVE, "when-failed"));
+    for (kind, name, fields) in [preserved, (Kind::MachineSet, "s", retaining())] {
+        for minutes_down in [0, 1] {
+            let mut world = member_of_set();
+            world.change(kind, name, fields.clone());
+            world.set_ready("m", "False");
+            world.advance(minutes(minutes_down));
+            let ready = json!([{"type": "Ready", "status": "True"}]);
+            world.delete(Kind::Node, "node-m");
+            world.apply(Kind::Node, "node-m", json!({"status": {"conditions": ready}}));
+            world.restart();
+            world.advance(seconds(10));
+            assert!(world.all::<Node>().is_empty(), "{fields}");
+            world.register("m");
+            assert_eq!((world.phase("m"), world.cloud().vms.len()), (Phase::Running, 1));
+        }
+    }
+}
+
+#[test]
 fn a_nodes_request_outlasts_its_deletion_and_returns_with_it() {
     let mut world = member_of_set();
     wish(&mut world, Kind::Machine, "false");
