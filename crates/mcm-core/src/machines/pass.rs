@@ -15,13 +15,15 @@ use super::operation::Operation;
 use super::safety::blindness;
 use super::{MachineSettings, drain, metrics};
 use crate::configuration;
-use crate::engine::View;
+use crate::engine::{PlanNumber, View};
 use crate::meta::Meta;
 use crate::notice::Event;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::{Plan, Step};
 use crate::request::{Scope, Verb};
-use crate::time::{after, stamp};
+use crate::time::{after, seconds, stamp};
+
+const RECENT: SignedDuration = seconds(30);
 
 pub(super) struct Pass<'a> {
     pub(super) view: View<'a>,
@@ -98,15 +100,26 @@ impl<'a> Pass<'a> {
         name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
     }
 
-    /// Like [`Self::confirm_node`], and also for a Node that has joined under a name not yet known.
+    /// Like [`Self::confirm_node`], and also for a Node that has joined under another name than the
+    /// stored one, or before any was stored.
     pub(super) fn confirm_any_node(&mut self) -> bool {
-        if self.node_name().is_some() || !self.settings.has_target {
-            self.confirm_node()
-        } else if self.machine.spec.provider_id.is_empty() {
-            self.view.confirm(ObjectRef::node(self.machine.name()), &mut self.plan)
-        } else {
-            self.view.list(Scope::All(Kind::Node), &mut self.plan).is_some()
+        if self.node.is_some() || !self.settings.has_target {
+            return self.confirm_node();
         }
+        match (self.node_name(), self.machine.spec.provider_id.is_empty()) {
+            (Some(_), true) => self.confirm_node(),
+            (Some(_), false) => self.has_recent_nodes() && self.confirm_node(),
+            (None, true) => self.view.confirm(ObjectRef::node(self.machine.name()), &mut self.plan),
+            (None, false) => self.view.list(Scope::All(Kind::Node), &mut self.plan).is_some(),
+        }
+    }
+
+    /// Whether the cache of Nodes was lately shown to be current. Machines that time out together
+    /// share one proof, where a list for each would grow with the square of the pool.
+    fn has_recent_nodes(&mut self) -> bool {
+        let proven = self.view.current(Kind::Node, PlanNumber::default(), &mut Plan::default());
+        proven.is_some_and(|at| at <= self.now && self.now < after(at, RECENT))
+            || self.view.current(Kind::Node, self.view.plan_number(), &mut self.plan).is_some()
     }
 
     /// Whether the plan is about to change the status, so that the phase may not last.

@@ -72,6 +72,11 @@ fn is_held_by_pause(scene: &Scene<'_>, set: &Record) -> bool {
         if then.is_none_or(|d| d.replicas() != count) || sets.iter().any(|set| set.is_deleting()) {
             return false;
         }
+        // A count that went up and down again may have left a write of its own on the way.
+        let size_at = |at: Moment<'_>| at.get(Kind::MachineSet, set.name()).map(|s| s.replicas());
+        if size_at(moment) != size_at(scene.before) {
+            return false;
+        }
         let mut sizes = sets.iter().map(|set| set.replicas()).filter(|size| *size > 0);
         if moment.revision <= scene.decision.watched
             && (sizes.next(), sizes.next()) == (Some(count), None)

@@ -48,7 +48,7 @@ pub(super) fn judge(
     let mut wants_turn = false;
     match pass.phase() {
         Phase::Pending if can_join(pass) => join(pass, token),
-        Phase::Pending => await_join(pass),
+        Phase::Pending => await_join(pass, token),
         // Recovering would end what keeps the machine, and the deleted Node would then take it.
         Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(pass) => {}
         Phase::Failed if description::says_failed_to_join(pass.operation()) && can_join(pass) => {
@@ -143,13 +143,16 @@ fn join(pass: &mut Pass<'_>, token: &Token) {
     pass.plan.push(step.map(|step| step.then_all(sample)));
 }
 
-fn await_join(pass: &mut Pass<'_>) {
+fn await_join(pass: &mut Pass<'_>, token: &Token) {
     let Some(limit) = pass.limits.creation.filter(|limit| pass.is_due(limit.deadline)) else {
         return;
     };
     // A restored machine holds data, so it fails as a member does: in turn.
     if identity::has_served(pass) {
-        return become_unknown(pass);
+        if token.revoke(pass) {
+            become_unknown(pass);
+        }
+        return;
     }
     // A Node that exists may have been kept from joining by the outage that we have just left.
     if (pass.node.is_some() && !pass.is_due_as_watched(limit.deadline, limit.timeout))

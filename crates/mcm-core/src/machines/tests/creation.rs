@@ -362,6 +362,18 @@ fn a_restored_machine_runs_even_while_the_cloud_refuses() {
 }
 
 #[test]
+fn a_machine_that_counts_as_a_member_at_its_deadline_keeps_no_token() {
+    let mut world = world();
+    world.add("pool-abcde", json!({}));
+    assert!(token_field(&world, TOKEN, "token-id").is_some());
+    let annotations = json!({mcm_api::keys::annotation::JOIN_DURATION: "1m0s"});
+    world.change(Kind::Machine, "pool-abcde", json!({"metadata": {"annotations": annotations}}));
+    world.advance(minutes(21));
+    assert_eq!(world.phase("pool-abcde"), Phase::Unknown);
+    assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
+}
+
+#[test]
 fn without_a_target_a_machine_becomes_available() {
     let mut world = world_with(|settings| settings.has_target = false);
     world.add("m", json!({}));

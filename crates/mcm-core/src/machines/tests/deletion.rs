@@ -28,18 +28,21 @@ fn a_kill_after_any_step_still_leaves_nothing() {
 
 #[test]
 fn a_deletion_resumes_at_the_stored_step_unless_a_vm_would_go_undrained() {
-    for (description, evictions, vm_deletions) in [
-        ("Deleting machine from cloud provider", 1, 1),
-        ("Set machine status to termination. Now, getting VM Status", 1, 1),
-        ("Initiate node drain", 1, 1),
-        ("Force Drain successful. Delete Volume Attachments", 1, 1),
-        ("Drain successful. Initiate VM deletion", 1, 1),
-        ("VM deletion was successful. Initiate node object deletion", 0, 0),
-        ("Initiate machine object finalizer removal", 0, 0),
+    for (description, is_cordoned, evictions, vm_deletions) in [
+        ("Deleting machine from cloud provider", false, 1, 1),
+        ("Set machine status to termination. Now, getting VM Status", false, 1, 1),
+        ("Initiate node drain", false, 1, 1),
+        ("Force Drain successful. Delete Volume Attachments", false, 1, 1),
+        ("Drain successful. Initiate VM deletion", false, 1, 1),
+        ("VM deletion was successful. Initiate node object deletion", true, 0, 0),
+        ("VM deletion was successful. Initiate node object deletion", false, 1, 1),
+        ("Initiate machine object finalizer removal", true, 0, 0),
+        ("Initiate machine object finalizer removal", false, 1, 1),
     ] {
         let mut world = world();
         world.add_running("m", json!({}));
         world.add_pod("web", "m", json!({}));
+        world.change(Kind::Node, "node-m", json!({"spec": {"unschedulable": is_cordoned}}));
         world.restart();
         world.delete(Kind::Machine, "m");
         let operation =
@@ -49,7 +52,7 @@ fn a_deletion_resumes_at_the_stored_step_unless_a_vm_would_go_undrained() {
         world.end_pod("web");
         assert!(world.is_gone("m"), "{description}");
         let done = (world.count("evict"), world.called("DeleteMachine").len());
-        assert_eq!(done, (evictions, vm_deletions), "{description}");
+        assert_eq!(done, (evictions, vm_deletions), "{description}, cordoned: {is_cordoned}");
     }
 }
 

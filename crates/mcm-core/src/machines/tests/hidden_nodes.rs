@@ -69,6 +69,17 @@ fn a_creation_does_not_fail_while_the_cache_lacks_its_node() {
 }
 
 #[test]
+fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
+    let mut world = world();
+    world.add("m", json!({}));
+    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"node": "typo"}}}));
+    world.lagging.insert(Kind::Node);
+    world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
+    world.advance(minutes(30));
+    assert_eq!(world.phase("m"), Phase::Running);
+}
+
+#[test]
 fn a_last_attempt_that_fails_does_not_fail_a_machine_that_has_joined_unseen() {
     for timeout in ["80s", "90s", "100s", "170s"] {
         let mut world = world();
