@@ -19,8 +19,9 @@ const LONGEST_DOUBLING: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// Every provider ID that a Machine was seen to have.
-    claimed: BTreeSet<String>,
+    /// By machine: the provider ID that it was last seen to have. A Machine may give up an ID for
+    /// that of the twin on which its Node runs.
+    claimed: BTreeMap<String, String>,
     /// By machine: since when it has had several VMs.
     doubled: BTreeMap<String, Instant>,
     /// The provider IDs of the VMs that were deleted as orphans.
@@ -39,10 +40,9 @@ impl Ledger {
     pub(super) async fn check_machines(&mut self, world: &World) -> Result<()> {
         // A VM that was claimed before this listing and is not in it has been deleted.
         let vms = world.cloud().vms().await?;
-        let read = async || Ok(Some(world.list::<Machine>().await?));
-        for machine in world.eventually("the Machines can be listed", read).await? {
+        for machine in list_machines(world).await? {
             let (name, id) = (machine.name_any(), machine.spec.provider_id);
-            let is_known = !id.is_empty() && !self.claimed.insert(id.clone());
+            let is_known = self.claim(&name, &id);
             let is_live = machine.metadata.deletion_timestamp.is_none();
             let has_vm = vms.iter().any(|vm| vm.provider_id == id);
             let is_in_order = has_vm || self.deleted_before_restore.contains(&id);
@@ -58,6 +58,11 @@ impl Ledger {
         self.workloads.check(world, &self.deleted_before_restore).await
     }
 
+    /// Notes a Machine's provider ID, and tells whether it had that one before.
+    fn claim(&mut self, machine: &str, id: &str) -> bool {
+        !id.is_empty() && self.claimed.insert(machine.into(), id.into()).is_some_and(|it| it == id)
+    }
+
     /// Takes in the state after a restore. The VMs of the Machines that it has lost are orphans.
     pub(super) fn note_restore(
         &mut self,
@@ -65,7 +70,7 @@ impl Ledger {
         deleted_vms: BTreeSet<String>,
         tokens: &[Secret],
     ) {
-        self.claimed.retain(|id| machines.iter().any(|it| it.spec.provider_id == *id));
+        self.claimed.retain(|_, id| machines.iter().any(|it| it.spec.provider_id == *id));
         self.deleted_before_restore.extend(deleted_vms);
         self.stray_tokens.extend(tokens.iter().map(ResourceExt::name_any));
     }
@@ -86,10 +91,20 @@ impl Ledger {
     pub(super) async fn check_calls(&mut self, world: &World) -> Result<Vec<CallRecord>> {
         let calls = world.cloud().calls().await?;
         self.totals = world.cloud().totals().await?;
-        for call in calls.iter().filter(|it| it.call == Call::Delete && !it.machine_is_deleting) {
+        let deletions = calls.iter().filter(|it| it.call == Call::Delete);
+        let (of_machines, of_orphans): (Vec<_>, Vec<_>) =
+            deletions.partition(|it| it.machine_is_deleting);
+        // A Machine may have changed its ID since the last look, and may even have gone since.
+        let last_ids = of_machines.iter().map(|it| (it.machine.clone(), it.provider_id.clone()));
+        let machines = list_machines(world).await?;
+        let present_ids = machines.into_iter().map(|it| (it.name_any(), it.spec.provider_id));
+        for (name, id) in last_ids.chain(present_ids).filter(|(_, id)| !id.is_empty()) {
+            self.claimed.entry(name).and_modify(|claimed| *claimed = id);
+        }
+        for call in of_orphans {
             let (name, id) = (&call.machine, &call.provider_id);
             ensure!(
-                !id.is_empty() && !self.claimed.contains(id),
+                !id.is_empty() && self.claimed.values().all(|claimed| claimed != id),
                 "VM {id:?} was to be deleted at {}, although Machine {name} was not",
                 call.received
             );
@@ -123,6 +138,11 @@ impl Ledger {
     pub(super) fn made(&self) -> usize {
         self.totals.created
     }
+}
+
+async fn list_machines(world: &World) -> Result<Vec<Machine>> {
+    let read = async || Ok(Some(world.list::<Machine>().await?));
+    world.eventually("the Machines can be listed", read).await
 }
 
 /// The provider IDs of the VMs that a call has deleted, or is about to.
