@@ -6,7 +6,7 @@ use mcm_e2e::prelude::*;
 use mcm_sim::control_plane::{ApiServer, Snapshot};
 
 use super::ledger::{Ledger, deleted_vms};
-use super::pools::runs_on;
+use super::pools::{provider_id, runs_on};
 use super::replicas;
 use super::workloads::is_cordoned;
 
@@ -41,6 +41,9 @@ impl Backup {
         let read = async || Ok(Some((world.list::<Node>().await?, world.list::<Machine>().await?)));
         let (nodes, machines) = world.eventually("the restored cluster answers", read).await?;
         let deleted = &deleted_vms(world).await? - &self.finished;
+        for node in nodes.iter().filter(|node| deleted.contains(provider_id(node))) {
+            mark_silent(world, &node.name_any()).await?;
+        }
         ledger.note_restore(&machines, deleted, &world.bootstrap_tokens().await?);
 
         // The restore has taken these deletions back, and nothing lifts their cordons.
@@ -54,4 +57,14 @@ impl Backup {
         }
         Ok(self.user)
     }
+}
+
+/// Stands in for Kubernetes' node lifecycle controller. Without it, a restored Node whose VM is gone
+/// would stay ready, and its Machine's deletion would never believe `NotFound`.
+async fn mark_silent(world: &World, node: &str) -> Result<()> {
+    let silent = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+    if let Err(error) = world.patch_status::<Node>(node, silent).await {
+        ensure!(world.find::<Node>(node).await?.is_none(), error);
+    }
+    Ok(())
 }

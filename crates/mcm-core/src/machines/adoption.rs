@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
 use mcm_api::keys::label;
 use mcm_provider::{Vm, VmList};
 
@@ -23,7 +24,12 @@ pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: Option<&VmLis
             nodes.iter().any(|node| runs_on(cluster, node, &vm.provider_id) == Some(true));
         (identity::nodes_on(cluster, &vm.provider_id).next().is_none(), !has_own_node)
     };
-    candidates.filter(|vm| is_free(pass, &vm.provider_id)).min_by_key(rank)
+    let is_listed_for_another = |vm: &Vm| {
+        let name = listing.and_then(|vms| vms.get(&vm.provider_id));
+        name.is_some_and(|name| name != machine.name() && cluster.get::<Machine>(name).is_some())
+    };
+    let free = candidates.filter(|vm| is_free(pass, &vm.provider_id));
+    free.filter(|vm| !is_listed_for_another(vm)).min_by_key(rank)
 }
 
 /// A listing may spell an ID in a new way. The Machine takes its Node's spelling, or it would never

@@ -189,6 +189,7 @@ impl Life {
             vm: self.creation.as_ref().and_then(|creation| creation.vm()),
             last_known_state: self.creation.as_ref().map_or("", |c| c.last_known_state()),
             failed_id: self.creation.as_ref().map_or("", |c| c.failed_id()),
+            refused_id: self.creation.as_ref().map_or("", |c| c.refused_id()),
             driver_was_called: self.creation.as_ref().is_some_and(|c| c.has_called()),
         };
         self.deletion.get_or_insert_default().advance(pass, past);

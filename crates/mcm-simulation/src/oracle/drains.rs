@@ -104,7 +104,12 @@ pub(super) fn is_dead(scene: &Scene<'_>, node: &str) -> bool {
         since.is_some_and(|since| scene.clock.apparent() + SECOND >= since + 5 * MINUTE)
     };
     let last = scene.store.versions(Kind::Node, node).last();
+    // A restore may show the Node as ready for a moment, although its kubelet has not said so.
+    let is_undone = |revision| scene.store.was_restored_since(Side::Target, revision);
+    let undone = scene.store.versions(Kind::Node, node).filter(|(at, _)| is_undone(*at)).last();
+    let is_down = last.is_some_and(|(_, node)| node.readiness() != "True");
     !scene.cloud.existing().any(|(_, vm)| vm.node == node)
+        || (is_down && undone.is_some_and(|(_, node)| is_dead(node)))
         || last.is_some_and(|(_, node)| is_dead(node))
         || scene.confirmable().any(|at| at.get(Kind::Node, node).is_some_and(|node| is_dead(node)))
 }

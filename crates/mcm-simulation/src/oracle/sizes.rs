@@ -156,12 +156,15 @@ pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Ve
     let bounds = scene.confirmable().filter_map(bounds);
     let fewest =
         bounds.map(|b| if b.recreates { 0 } else { b.fewest_available }).min().unwrap_or(0);
-    let is_safe = |moment: Moment<'_>| {
-        let kept = |set: &Record, size| available(scene, moment, set, size);
+    let is_safe_with = |moment: Moment<'_>, nodes: Moment<'_>| {
+        let kept = |set: &Record, size| available(scene, moment, nodes, set, size);
         let elsewhere: i64 = others.iter().map(|other| kept(other, other.replicas())).sum();
         let left = kept(set, set.replicas());
         left == kept(set, old_size) || left + elsewhere >= fewest
     };
+    // A rollout reads no Node live, so it may not know of a request that a Node has just got.
+    let watched = scene.store.at(scene.decision.watched);
+    let is_safe = |moment| is_safe_with(moment, moment) || is_safe_with(moment, watched);
     if is_capped || set.is_deleting() || scene.confirmable().any(is_safe) {
         return Ok(in_rollout.then_some(Feature::SetShrunkInRollout));
     }
@@ -182,12 +185,19 @@ fn has_room(moment: Moment<'_>, set: &Record, others: &[&Record], bounds: &Bound
 
 /// How many running machines the set keeps at a size. Preserved ones stay first, fit or not: those
 /// of people before automatic ones, and the longest-lived first.
-fn available(scene: &Scene<'_>, moment: Moment<'_>, set: &Record, size: i64) -> i64 {
+fn available(
+    scene: &Scene<'_>,
+    moment: Moment<'_>,
+    nodes: Moment<'_>,
+    set: &Record,
+    size: i64,
+) -> i64 {
     let is_chosen = |m: &Record| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
     let claim_to_stay = |machine: &Record| {
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
         let expiry = machine.expiry().filter(|expiry| scene.decision.now < *expiry);
-        let is_asked_for = keeping::wish(machine, moment.node_of(machine)) == Some("now");
+        let node = nodes.node_of(machine).filter(|_| !machine.provider_id().is_empty());
+        let is_asked_for = keeping::wish(machine, node) == Some("now");
         let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
         (expiry.map(|expiry| (is_manual, expiry)).or(coming), machine.phase() == "Running")
     };

@@ -157,8 +157,8 @@ impl World<'_> {
             self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
             let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
             reason.into_iter().for_each(|reason| self.count(reason));
-            // A restore may have brought the Machine back while the call was under way.
-            let is_undone = self.store.was_restored_since(Side::Control, decision.confirmable);
+            // A restore may have brought the Machine back since the guard last heard of it.
+            let is_undone = self.store.was_restored_since(Side::Control, decision.watched);
             self.cloud.vms[vm].vanished |= is_undone;
             self.power_off(vm);
             self.burn_fuse(Program::Machines);

@@ -89,7 +89,10 @@ impl World<'_> {
     }
 
     fn rescale(&self, deployment: &Record, by: i64) -> Value {
-        let mut patch = annotate(json!({annotation::SCALER_TIME: self.clock.stamp()}));
+        // An earlier time would postpone the autoscaler's own requests until its next change.
+        let last = deployment.annotation(annotation::SCALER_TIME).unwrap_or_default();
+        let time = self.clock.stamp().max(last.to_owned());
+        let mut patch = annotate(json!({annotation::SCALER_TIME: time}));
         patch["spec"] = json!({"replicas": deployment.replicas() + by});
         patch
     }

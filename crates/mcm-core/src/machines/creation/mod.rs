@@ -41,6 +41,8 @@ pub(super) struct Creation {
     just_made: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
     failed_id: String,
+    /// A provider ID that the driver gave although another Machine had it.
+    refused_id: String,
     needs_initialization: bool,
     last_call: Option<Timestamp>,
     /// The last failure, until the Machine shows it.
@@ -90,6 +92,10 @@ impl Creation {
         &self.failed_id
     }
 
+    pub(super) fn refused_id(&self) -> &str {
+        &self.refused_id
+    }
+
     pub(super) fn has_called(&self) -> bool {
         self.last_call.is_some()
     }
@@ -101,9 +107,12 @@ impl Creation {
         if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(pass)) {
             setback.allow_retry();
         }
+        if self.store_vm(pass) {
+            return;
+        }
+        // Refusing a VM's provider ID is a setback too, so this comes after storing.
         let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
-        if self.store_vm(pass)
-            || (is_giving_up && (self.search_for_vm(pass) || !pass.confirm_any_node()))
+        if (is_giving_up && (self.search_for_vm(pass) || !pass.confirm_any_node()))
             || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
         {
             return;
@@ -261,7 +270,7 @@ impl Creation {
             "DuplicateProviderID",
             super::description::quote(&format!("Not stored: {message}")),
         );
-        (self.vm, self.failed_id) = (None, id);
+        (self.vm, self.refused_id) = (None, id);
         // A host that is being given back has its ID for a moment longer.
         let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
         self.cloud_failed(pass, DriverError::new(code, message));

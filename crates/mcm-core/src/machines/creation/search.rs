@@ -18,8 +18,9 @@ use crate::time::{after, minutes, seconds};
 /// How long failing listings are repeated while a Node may be the machine's.
 const PATIENCE: SignedDuration = minutes(5);
 const LIST_AGAIN: SignedDuration = seconds(10);
+/// A VM may show up while the write of the failure waits, say for an API server.
+const RESULT_LIFETIME: SignedDuration = seconds(30);
 
-/// One search follows each other call to the driver at most.
 #[derive(Default)]
 pub(super) struct Search {
     stage: Stage,
@@ -34,7 +35,7 @@ enum Stage {
     Listing,
     /// `None` if the VMs cannot be listed, which leaves the Nodes to go by.
     Listed(Option<VmList>),
-    Over,
+    Over(Timestamp),
 }
 
 impl Creation {
@@ -67,9 +68,14 @@ impl Creation {
         if !pass.machine.spec.provider_id.is_empty() {
             return false;
         }
+        if let Stage::Over(at) = self.search.stage
+            && pass.now.duration_since(at).abs() > RESULT_LIFETIME
+        {
+            self.search.stage = Stage::Due;
+        }
         let class = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name);
         let listing = match (&mut self.search.stage, class) {
-            (Stage::Over, _) => return false,
+            (Stage::Over(_), _) => return false,
             (Stage::Listing, _) => return true,
             (Stage::DueAt(at), _) if !pass.is_due(*at) => return true,
             // A call that hangs past its timeout must not hold up the failure.
@@ -83,7 +89,7 @@ impl Creation {
             (Stage::Due | Stage::DueAt(_), _) => None,
             (Stage::Listed(vms), _) => vms.take(),
         };
-        self.search.stage = Stage::Over;
+        self.search.stage = Stage::Over(pass.now);
         self.adopt(pass, listing.as_ref())
     }
 

@@ -52,11 +52,13 @@ pub(super) enum Identity {
 
 impl Deletion {
     /// `failed_id` came with a failed creation. The cloud may not show that VM yet.
+    /// `refused_id` was another Machine's, and is never adopted, even if that Machine has gone.
     pub(super) fn identify(
         &mut self,
         pass: &mut Pass<'_>,
         class: &Class<'_>,
         failed_id: &str,
+        refused_id: &str,
     ) -> Identity {
         let (cluster, machine) = (pass.view.cluster, pass.machine);
         let holder = identity::rightful_holder(cluster, machine);
@@ -80,9 +82,10 @@ impl Deletion {
         }
         let listing = self.search.listing.as_ref();
         let found = adoption::choose(pass, named, listing)
-            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), None))
+            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), listing))
             .or_else(|| adoption::by_node(pass, listing));
-        let given = named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id]);
+        let given =
+            named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id, refused_id]);
         let mut holders = given.filter_map(|id| identity::other_holder(cluster, id, machine));
         match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
             Some(other) => Identity::Anothers(other.name().to_owned()),

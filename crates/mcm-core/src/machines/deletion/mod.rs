@@ -69,6 +69,8 @@ pub(super) struct Past<'a> {
     pub(super) last_known_state: &'a str,
     /// The provider ID that came with a failed creation.
     pub(super) failed_id: &'a str,
+    /// Another Machine's provider ID, which the driver gave to this one too.
+    pub(super) refused_id: &'a str,
 }
 
 enum Outcome {
@@ -166,7 +168,7 @@ impl Deletion {
                 Ok(class) => class,
                 Err(problem) => return waiting(pass, format!("The deletion waits: {problem}")),
             };
-            match self.identify(pass, &class, past.failed_id) {
+            match self.identify(pass, &class, past.failed_id, past.refused_id) {
                 Identity::Settled => {}
                 Identity::Anothers(holder) => return leave_vm_to(pass, &holder, past.token),
                 Identity::Open(outcome) => return outcome,

@@ -46,13 +46,16 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     let kept = keeping.until.is_some() || keeping.retained;
     let fenced = keeping.failed || keeping.retained;
     let shows_keeping = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
-    // A migration loses the expiry and leaves the Node as it was.
-    let left_over = shows_keeping && (message.retained || *pass.phase() == Phase::Running);
-    let tidy = !kept && (keeping.ending || left_over);
     let held_for_retention = retention::is_promised(machine);
-    let has_work =
-        kept || tidy || held_for_retention || hold::is_held_for(node, machine, Reason::Retention);
-    if !has_work {
+    let is_held_for = |reason| hold::is_held_for(node, machine, reason);
+    // A migration or a restore loses what the Machine knew, and leaves the Node as it was. The
+    // hold and the taint are written before the condition.
+    let left_over = (shows_keeping && message.retained)
+        || (is_held_for(Reason::Retention) && !held_for_retention)
+        || ((shows_keeping || is_held_for(Reason::Preservation))
+            && *pass.phase() == Phase::Running);
+    let tidy = !kept && (keeping.ending || left_over);
+    if !(kept || tidy || held_for_retention) {
         return progress;
     }
 

@@ -183,6 +183,24 @@ fn the_id_of_another_machine_is_neither_stored_nor_deleted() {
 }
 
 #[test]
+fn a_refused_id_is_not_deleted_after_its_machine_has_lost_it() {
+    for is_replaced in [false, true] {
+        let mut world = world();
+        world.add_running("first", json!({}));
+        world.cloud().gives_id = Some("cloud:///first-1");
+        world.add("second", json!({}));
+        world.fail("CreateMachine", Code::Unavailable);
+        world.cloud().needs_id = true;
+        world.erase(Kind::Machine, "first");
+        if is_replaced {
+            world.add("first", json!({}));
+        }
+        world.remove("second");
+        assert_eq!((world.is_gone("second"), vms(&world).len()), (true, 1), "{is_replaced}");
+    }
+}
+
+#[test]
 fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
     for order in [["first", "copy"], ["copy", "first"]] {
         let mut world = world();

@@ -80,6 +80,35 @@ fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
 }
 
 #[test]
+fn a_mistyped_label_does_not_hide_a_node_that_runs_on_a_twin() {
+    let mut world = world();
+    world.add("m", json!({}));
+    world.change(Kind::Node, "node-m", ready_on("cloud:///m-0"));
+    assert_eq!(world.phase("m"), Phase::Running);
+    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"node": "typo"}}}));
+    assert_eq!(
+        (world.phase("m"), world.machine("m").node_name()),
+        (Phase::Running, Some("node-m"))
+    );
+}
+
+#[test]
+fn a_creation_searches_again_if_its_failure_had_to_wait() {
+    let mut world = world();
+    world.fail("CreateMachine", Code::Unavailable);
+    world.cloud().needs_id = true;
+    world.add("m", json!({"spec": {"creationTimeout": "2m"}}));
+    world.refuse("get Node", Cause::InDoubt);
+    world.advance(minutes(3));
+    world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
+    world.change(Kind::Node, "ip-1", ready_on("cloud:///late"));
+    world.advance(minutes(1));
+    world.refused.clear();
+    world.advance(minutes(1));
+    assert_eq!(world.phase("m"), Phase::Running);
+}
+
+#[test]
 fn a_last_attempt_that_fails_does_not_fail_a_machine_that_has_joined_unseen() {
     for timeout in ["80s", "90s", "100s", "170s"] {
         let mut world = world();

@@ -224,6 +224,23 @@ fn a_retained_machine_stays_apart_and_outlives_its_node() {
 }
 
 #[test]
+fn a_hold_and_a_taint_that_the_machine_has_forgotten_are_removed() {
+    for reason in ["retention", "preservation"] {
+        let mut world = world();
+        world.add_running("m", owned());
+        let annotations = json!({
+            annotation::SCALE_DOWN_DISABLED: "true",
+            annotation::SCALE_DOWN_DISABLED_BY_MCM: "true",
+            annotation::HELD_FOR: reason,
+        });
+        let taints = json!([{"key": mcm_api::keys::taint::PRESERVED, "effect": "NoSchedule"}]);
+        let left = json!({"metadata": {"annotations": annotations}, "spec": {"taints": taints}});
+        world.change(Kind::Node, "node-m", left);
+        assert_eq!(marks(&world), (false, false, Value::Null), "{reason}");
+    }
+}
+
+#[test]
 fn a_retained_node_can_be_deleted_whenever_it_returns() {
     let mut world = world_with(|settings| settings.delete_retained_nodes = true);
     world.add_running("m", owned());
