@@ -25,12 +25,15 @@ pub(crate) fn same_vm(a: &str, b: &str) -> Option<bool> {
     Some(last_segment(a)?.eq_ignore_ascii_case(last_segment(b)?))
 }
 
-/// Like [`same_vm`], and also true for `eu1.vm-1` and `vm-1`. Only ever a reason to spare a VM.
+/// The keys that this one may be a longer spelling of: `vm-1` for `eu1.vm-1`.
+pub(crate) fn endings(key: &str) -> impl Iterator<Item = &str> {
+    key.match_indices(['.', ':', '_', '#']).filter_map(|(at, _)| key.get(at + 1..))
+}
+
+/// Like [`same_vm`], and also true for `eu1.vm-1` and `vm-1`. Never a reason to delete a VM.
 pub(crate) fn may_be_same_vm(a: &str, b: &str) -> bool {
     let (Some(a), Some(b)) = (key(a), key(b)) else { return false };
-    let extends = |long: &str, short: &str| {
-        long.strip_suffix(short).is_some_and(|rest| rest.ends_with(['.', ':', '_', '#']))
-    };
+    let extends = |long: &str, short: &str| endings(long).any(|ending| ending == short);
     a == b || extends(&a, &b) || extends(&b, &a)
 }
 

@@ -123,8 +123,25 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
     };
     match named.filter(|node| may_be_own(cluster, node, machine)) {
         Some(node) if bears_name_of(node, machine) => Some(node),
-        named => by_name().or(named),
+        named => by_name().or(named).or_else(|| by_other_spelling(cluster, machine)),
     }
+}
+
+/// An ID that was adopted from a listing comes without a node name, and the listing may spell it
+/// differently from the kubelet. Only a deletion is worth a look at every Node.
+fn by_other_spelling<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
+    let id = &machine.spec.provider_id;
+    let key = provider_id::key(id).filter(|_| machine.node_name().is_none())?;
+    let shorter = provider_id::endings(&key).flat_map(|key| cluster.find::<Node>(Index::Vm, key));
+    let all = machine.is_deleting().then(|| cluster.all::<Node>()).into_iter().flatten();
+    let mut alike = shorter.chain(all).map(Arc::as_ref).filter(|node| {
+        is_unclaimed_and_new(node, machine)
+            && provider_id::same_vm(of_node(node), id) == Some(false)
+            && provider_id::may_be_same_vm(of_node(node), id)
+            && !is_anothers(cluster, node, machine)
+    });
+    let first = alike.next()?;
+    alike.all(|node| node.name() == first.name()).then_some(first)
 }
 
 /// The name of the machine's Node, which need not exist.

@@ -136,6 +136,23 @@ fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
 }
 
 #[test]
+fn a_node_that_spells_an_adopted_id_differently_is_drained() {
+    for (listed, on_node) in [("eu1.vm-1", "vm-1"), ("vm-1", "eu1.vm-1")] {
+        let mut world = world();
+        world.fail("CreateMachine", Code::Unavailable);
+        world.cloud().needs_id = true;
+        world.add("m", json!({}));
+        world.cloud().vms.insert(format!("cloud:///{listed}"), "m".to_owned());
+        world.advance(minutes(30));
+        assert_eq!(world.machine("m").spec.provider_id, format!("cloud:///{listed}"));
+        world.change(Kind::Node, "ip-1", ready_on(&format!("cloud:///{on_node}")));
+        world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "ip-1"}}));
+        world.remove("m");
+        assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1), "{listed}");
+    }
+}
+
+#[test]
 fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
     for was_silent in [false, true] {
         let mut world = world();
