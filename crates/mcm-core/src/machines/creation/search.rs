@@ -69,7 +69,7 @@ impl Creation {
             return false;
         }
         if let Stage::Over(at) = self.search.stage
-            && pass.now.duration_since(at).abs() > RESULT_LIFETIME
+            && !(at..=after(at, RESULT_LIFETIME)).contains(&pass.now)
         {
             self.search.stage = Stage::Due;
         }

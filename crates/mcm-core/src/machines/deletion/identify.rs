@@ -17,7 +17,7 @@ use crate::machines::retry;
 use crate::meta::Meta;
 use crate::object::Kind;
 use crate::request::Verb;
-use crate::time::seconds;
+use crate::time::{after, seconds};
 
 /// A VM may show up while the deletion waits, say at a hook, so an older listing is made again.
 const LISTING_LIFETIME: SignedDuration = seconds(30);
@@ -29,6 +29,8 @@ pub(super) struct Search {
     pub(super) vm: Option<Vm>,
     asked: bool,
     pub(super) listed_at: Option<Timestamp>,
+    /// The controller's `watching_since` at that listing. It changes when the clock jumps.
+    watching_since: Option<Timestamp>,
     /// `None` if the driver cannot list.
     listing: Option<VmList>,
     /// A deletion has failed since, and its back-off outlasts the next listing.
@@ -75,8 +77,9 @@ impl Deletion {
         }
         let named = self.search.vm.as_ref();
         let is_certain = |vm: Vm| !adoption::is_contradicted(pass, &vm);
-        let is_recent = |at| pass.now.duration_since(at).abs() <= LISTING_LIFETIME;
-        let has_listed = self.search.listed_at.is_some_and(is_recent);
+        let is_recent = |at| (at..=after(at, LISTING_LIFETIME)).contains(&pass.now);
+        let has_listed = self.search.listed_at.is_some_and(is_recent)
+            && self.search.watching_since == pass.watching_since;
         if !has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
             return Identity::Open(self.list_vms(pass, class));
         }
@@ -133,6 +136,7 @@ impl Deletion {
             }
             result => {
                 self.search.listed_at = Some(pass.now);
+                self.search.watching_since = pass.watching_since;
                 self.search.listing = result.unwrap_or_default();
                 if self.denial == Denial::None && !self.search.is_repeated {
                     self.forget_failures();

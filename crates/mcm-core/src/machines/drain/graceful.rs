@@ -76,12 +76,17 @@ impl Graceful {
             }
         }
         if !self.evictees.is_empty() {
-            first_try.get_or_insert(stamp(pass.now).0);
             if let Some(watched) = pass.view.cluster.watched(&scope) {
                 let watched = Vec::from_iter(watched.all());
                 self.observe(pass, occasion.fence, &watched, &mut obstacles);
             }
             self.evict(pass, &mut obstacles);
+            // A pod whose claims cannot be read has not been asked to leave.
+            if pass.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
+                || self.evictees.values().any(|it| !matches!(it.state, State::Untouched))
+            {
+                first_try.get_or_insert(stamp(pass.now).0);
+            }
         }
         if self.detach_timed_out.is_some_and(|at| !pass.has_lasted(at, SHORT)) {
             obstacles.failure =

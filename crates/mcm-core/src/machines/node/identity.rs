@@ -112,12 +112,13 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
         || machine.is_deleting()
         || !matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed);
     let by_name = || {
-        // A Node with another ID may run on a twin: one that was labelled for this machine, or a
-        // new one of its name if the driver named none.
+        // A new Node of the machine's name may run on a twin of its VM.
         let is_possible = |node: &&Node| {
             runs_on(cluster, node, id) != Some(false)
                 || (machine.node_name().is_none() && is_unclaimed_and_new(node, machine))
-                || (node.label(label::MACHINE_NAME).is_some() && !predates(node, machine))
+                || (node.name() == machine.name()
+                    && node.label(label::MACHINE_NAME).is_some()
+                    && !predates(node, machine))
         };
         namesakes(cluster, machine).take_while(|_| may_have_node).find(is_possible)
     };

@@ -71,8 +71,9 @@ impl Collection {
         let mut acquitted = Vec::new();
         while let Some((id, name)) = self.due.first_key_value() {
             // A driver that goes by the name alone would delete both twins, and gives one answer
-            // for both IDs.
-            let pair = twin_of(id, name, &self.listing).map(|twin| [id.as_str(), twin]);
+            // for both IDs. The VM that stays is asked for first: the other way round, an orphan
+            // that goes between the two questions would make both answers right.
+            let pair = twin_of(id, name, &self.listing).map(|twin| [twin, id.as_str()]);
             let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
             let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
             if let Some((unasked, None)) = doubt {

@@ -240,6 +240,21 @@ fn the_concurrency_says_how_many_pods_with_volumes_move_at_once() {
 }
 
 #[test]
+fn the_drain_timeout_does_not_run_while_unreadable_claims_hold_every_eviction() {
+    let mut world = world();
+    world.add_running("m", json!({"spec": {"drainTimeout": "5m"}}));
+    add_stateful_pod(&mut world, "db", "a", 0);
+    world.refuse("get PersistentVolume", Cause::InDoubt);
+    world.remove("m");
+    world.advance(minutes(10));
+    assert_eq!((world.count("evict"), world.count("delete Pod")), (0, 0));
+    world.refused.clear();
+    world.restart();
+    world.settle();
+    assert_eq!((world.count("evict"), world.count("delete Pod")), (1, 0));
+}
+
+#[test]
 fn a_volume_that_stays_attached_is_reported_and_left_behind() {
     let mut world = world();
     world.add_running("m", json!({}));

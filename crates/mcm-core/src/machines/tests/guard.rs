@@ -312,6 +312,20 @@ fn a_twin_goes_only_if_the_driver_tells_the_two_apart() {
 }
 
 #[test]
+fn the_vm_that_stays_is_asked_for_before_its_twin() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    plant(&world, "twin", "m");
+    world.advance(minutes(60));
+    let asked = world.calls.iter().filter_map(|(_, call)| match call {
+        crate::Call::GetMachineStatus(request) => Some(request.machine.spec.provider_id.as_str()),
+        _ => None,
+    });
+    let ids = Vec::from_iter(asked);
+    assert!(ids.ends_with(&["cloud:///m-1", "cloud:///twin"]), "{ids:?}");
+}
+
+#[test]
 fn only_a_pod_that_has_not_finished_keeps_an_orphan() {
     for (ready, phase, stays) in
         [("True", "Running", true), ("Unknown", "Running", true), ("True", "Succeeded", false)]

@@ -82,14 +82,24 @@ fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
 #[test]
 fn a_mistyped_label_does_not_hide_a_node_that_runs_on_a_twin() {
     let mut world = world();
+    world.cloud().node_name = Some("m".to_owned());
     world.add("m", json!({}));
-    world.change(Kind::Node, "node-m", ready_on("cloud:///m-0"));
+    world.change(Kind::Node, "m", ready_on("cloud:///m-0"));
     assert_eq!(world.phase("m"), Phase::Running);
     world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"node": "typo"}}}));
-    assert_eq!(
-        (world.phase("m"), world.machine("m").node_name()),
-        (Phase::Running, Some("node-m"))
-    );
+    assert_eq!((world.phase("m"), world.machine("m").node_name()), (Phase::Running, Some("m")));
+}
+
+#[test]
+fn the_node_of_a_twin_stays_when_the_machine_and_its_own_node_go() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    world.cloud().vms.insert("cloud:///twin".to_owned(), "m".to_owned());
+    let mut twin = ready_on("cloud:///twin");
+    twin["metadata"] = json!({"labels": {mcm_api::keys::label::MACHINE_NAME: "m"}});
+    world.change(Kind::Node, "ip-2", twin);
+    world.remove("m");
+    assert!(world.is_gone("m") && world.get::<Node>("ip-2").is_some());
 }
 
 #[test]
@@ -177,20 +187,25 @@ fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
 #[test]
 fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
     const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
-    for has_hook in [false, true] {
+    for (has_hook, clock_step) in [(false, 0), (true, 0), (true, -80)] {
         let mut world = world();
         world.fail("CreateMachine", Code::Unavailable);
         world.fail("DeleteMachine", Code::Unavailable);
         world.add("m", json!({"metadata": {"annotations": {HOOK: has_hook.then_some("")}}}));
         world.remove("m");
         world.advance(seconds(if has_hook { 60 } else { 0 }));
+        world.now += seconds(clock_step);
         world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
         world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
         world.add_pod("database", "m", json!({}));
         world.heal_cloud();
         world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
         world.advance(minutes(1));
-        assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1), "hook: {has_hook}");
+        assert_eq!(
+            (world.count("evict"), world.cloud().vms.len()),
+            (1, 1),
+            "{has_hook} {clock_step}"
+        );
     }
 }
 
