@@ -61,7 +61,9 @@ impl Oracle {
             machine.has_hook(annotation::PRE_DRAIN_HOOK_PREFIX)
                 && !is_drained_without_deletion(machine, moment)
         };
-        if !machines().any(|(machine, moment)| is_leaving_service(machine, moment)) {
+        // Machines and Nodes come by different watches, and a restore may undo one of them alone.
+        let is_leaving = |machine| scene.watched().any(|at| is_leaving_service(machine, at));
+        if !machines().any(|(machine, _)| is_leaving(machine)) {
             return broken("its machine is in service");
         } else if machines().all(|(machine, moment)| is_at_hook(machine, moment)) {
             return broken("a hook holds the drain");

@@ -41,10 +41,16 @@ pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'
     }
 }
 
-/// It has no expiry yet, but is on its way to one. A set may already put it last.
+/// Its wish has no expiry yet, but is on its way to one. A set may already put it last.
 pub(super) fn is_about_to_be(machine: &Record, moment: Moment<'_>) -> bool {
-    let wish = wish(machine, moment.node_of(machine));
-    machine.expiry().is_none() && (wish == Some("now") || (keeps(wish) && machine.is_unhealthy()))
+    let node = moment.node_of(machine);
+    let wish = wish(machine, node);
+    let on_node = node.and_then(|node| node.annotation(annotation::PRESERVE)).map(read);
+    let source = if on_node == wish { "node" } else { "machine" };
+    let request = format!("{source}={}", wish.unwrap_or_default());
+    let is_served = machine.expiry().is_some()
+        && machine.annotation(annotation::PRESERVED_FOR) == Some(&request);
+    !is_served && (wish == Some("now") || (keeps(wish) && machine.is_unhealthy()))
 }
 
 /// Nobody has a wish for the failed machine, and its set has room to preserve it.

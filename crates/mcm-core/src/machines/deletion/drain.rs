@@ -17,12 +17,16 @@ impl Deletion {
             return hook;
         }
         let forced_by_label = is_forced(pass);
-        // The cache may lack a Node that exists, which would then go unfenced.
-        if pass.node.is_none() && !self.node_seen_absent && !forced_by_label {
+        // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
+        if pass.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if !pass.confirm_node() {
-                return Stall::of_node_read(pass).map_or(Outcome::Working, Outcome::Stalled);
+                return match Stall::of_node_read(pass) {
+                    None => Outcome::Working,
+                    Some(stall) if forced_by_label => go_on_despite(&stall),
+                    Some(stall) => Outcome::Stalled(stall),
+                };
             }
-            self.node_seen_absent = true;
+            self.absent_node = Some(node.to_owned());
         }
         let fence = Fence::Terminate { was_failed: self.was_failed };
         match drain.advance(pass, &Occasion { node, fence, forced_by_label }) {
@@ -33,13 +37,17 @@ impl Deletion {
                 next(DeletionStep::DeleteAttachments, "Force Drain successful.")
             }
             Progress::ForceFailed(stall) if !forced_by_label => Outcome::Stalled(stall),
-            Progress::ForceFailed(Stall { cause, .. }) => next(
-                DeletionStep::DeleteAttachments,
-                format!(
-                    "Drain failed due to - {cause}. However, since it's a force deletion shall \
-                     continue deletion of VM."
-                ),
-            ),
+            Progress::ForceFailed(stall) => go_on_despite(&stall),
         }
     }
+}
+
+fn go_on_despite(Stall { cause, .. }: &Stall) -> Outcome {
+    next(
+        DeletionStep::DeleteAttachments,
+        format!(
+            "Drain failed due to - {cause}. However, since it's a force deletion shall continue \
+             deletion of VM."
+        ),
+    )
 }

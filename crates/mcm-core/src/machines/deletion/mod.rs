@@ -35,7 +35,8 @@ pub(super) struct Deletion {
     /// The step reached, and a note on how the one before it ended.
     reached: Option<(DeletionStep, String)>,
     was_failed: bool,
-    node_seen_absent: bool,
+    /// The name under which a live read has found no Node.
+    absent_node: Option<String>,
     /// The Node was seen, or looked for by a live read, after the VM had gone.
     node_accounted_for: bool,
     search: Search,
@@ -121,7 +122,7 @@ impl Deletion {
                 }
                 Outcome::DrainAgain(_) => {
                     (step, has_turned) = (DeletionStep::Drain, true);
-                    (self.went_back, self.node_seen_absent) = (true, false);
+                    (self.went_back, self.absent_node) = (true, None);
                     self.lacks_evidence = false;
                     *past.drain = Drain::default();
                 }

@@ -80,6 +80,27 @@ fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
 }
 
 #[test]
+fn a_forced_deletion_spares_the_pods_of_an_unseen_node_that_its_label_names() {
+    for is_readable in [true, false] {
+        let mut world = world();
+        world.add("m", json!({}));
+        world.add("other", json!({}));
+        world.lagging.insert(Kind::Node);
+        world.change(Kind::Node, "node-other", ready_on("cloud:///other-2"));
+        world.add_pod("database", "other", json!({}));
+        if !is_readable {
+            world.refuse("get Node", Cause::InDoubt);
+        }
+        let labels = json!({"node": "node-other", "force-deletion": "True"});
+        world.change(Kind::Machine, "m", json!({"metadata": {"labels": labels}}));
+        world.remove("m");
+        world.advance(minutes(1));
+        assert!(world.is_gone("m"), "readable: {is_readable}");
+        assert_eq!(world.count("delete Pod"), 0, "readable: {is_readable}");
+    }
+}
+
+#[test]
 fn a_mistyped_label_does_not_hide_a_node_that_runs_on_a_twin() {
     let mut world = world();
     world.cloud().node_name = Some("m".to_owned());

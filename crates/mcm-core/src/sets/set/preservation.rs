@@ -15,11 +15,12 @@ use crate::retention;
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::sets) enum Protection {
+    /// The expiry has passed, and the machine controller has yet to remove the request.
+    Expired,
     /// The machine is to be kept if it fails, and has yet to be seen healthy after a migration.
     InDoubt,
     Until(Timestamp),
-    /// The machine is to be kept. It has yet to fail, or the machine controller to set the expiry
-    /// or to remove the request that has expired.
+    /// The machine is to be kept. It has yet to fail, or the machine controller to set the expiry.
     Pending,
 }
 
@@ -42,7 +43,10 @@ pub(in crate::sets) fn protection(
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Protection::InDoubt,
         _ => Protection::Pending,
     };
-    period::is_open(machine, request, now).then_some(protection)
+    if period::is_owed(machine, request, now) {
+        return Some(protection);
+    }
+    period::is_open(machine, request, now).then_some(Protection::Expired)
 }
 
 /// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.

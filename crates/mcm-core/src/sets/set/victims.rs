@@ -76,6 +76,9 @@ fn rank<'a>(
 ) -> impl Ord + use<'a> {
     let protection = preservation::protection(machine, cluster, now);
     let protection = protection.or(picked.then_some(Protection::Pending));
+    let is_requested = |protection| {
+        protection != Protection::Expired && !picked && !preservation::is_automatic(machine)
+    };
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
     let node = node_of(cluster, machine);
     let health = match machine.phase() {
@@ -91,7 +94,7 @@ fn rank<'a>(
     };
     (
         cluster.problem(machine).is_some(),
-        protection.map(|protection| (!picked && !preservation::is_automatic(machine), protection)),
+        protection.map(|protection| (is_requested(protection), protection)),
         priority.unwrap_or(DEFAULT_PRIORITY),
         marked_at(machine).unwrap_or(Timestamp::MAX),
         health,

@@ -180,6 +180,22 @@ fn a_scale_down_in_the_pass_of_the_failure_spares_the_pick_even_if_its_write_fai
 }
 
 #[test]
+fn a_scale_down_takes_a_machine_whose_request_has_expired_before_a_preserved_one() {
+    let mut bench = preserving(2, 1);
+    let names = bench.live();
+    bench.annotate(Kind::Machine, &names[1], json!({annotation::PRESERVE: "now"}));
+    names.iter().for_each(|name| fail(&mut bench, name));
+    bench.rest();
+    expire_in(&mut bench, &names[0], Some(9000));
+    expire_in(&mut bench, &names[1], Some(-1));
+    bench.rest();
+    assert_eq!((automatic(&bench), bench.deleted()), (names[..1].to_vec(), vec![]));
+    bench.change_deployment(json!({"replicas": 1}));
+    bench.rest();
+    assert_eq!(bench.deleted(), names[1..]);
+}
+
+#[test]
 fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
     let mut bench = preserving(3, 1);
     let failed = bench.live().remove(0);
