@@ -56,6 +56,7 @@ struct Failure {
     error: Option<ApiError>,
     count: u32,
     round: u64,
+    failed_at: Timestamp,
     retry_at: Timestamp,
 }
 
@@ -100,10 +101,8 @@ impl History {
             let request = step.request();
             let scope = if let Request::List(scope) = request { Some(scope.clone()) } else { None };
             match self.failures.get(&Attempt::of(request)) {
-                // A retry further off than any back-off means that the clock has stepped back.
-                Some(f) if now < f.retry_at && f.retry_at < after(now, FAILURE_MEMORY) => {
-                    plan.wake_at(f.retry_at);
-                }
+                // A clock that has stepped back behind the failure must not prolong the wait.
+                Some(f) if (f.failed_at..f.retry_at).contains(&now) => plan.wake_at(f.retry_at),
                 _ if taken.insert((request.is_read(), request.object().cloned(), scope)) => {
                     plan.steps.push(step);
                 }
@@ -150,6 +149,7 @@ impl History {
         };
         let retry_at = after(now, jitter(wait, (&attempt, count)));
         let error = (!raced).then(|| error.clone());
-        self.failures.insert(attempt, Failure { error, count, round: self.round, retry_at });
+        self.failures
+            .insert(attempt, Failure { error, count, round: self.round, failed_at: now, retry_at });
     }
 }

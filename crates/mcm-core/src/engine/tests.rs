@@ -107,6 +107,22 @@ fn events_do_not_shorten_a_back_off() {
 }
 
 #[test]
+fn a_clock_that_steps_back_does_not_prolong_a_back_off() {
+    for step in [20, 50, 3600] {
+        let mut bench = bench(label_it);
+        bench.refused.push(("patch".into(), Cause::Rejected));
+        bench.apply(Kind::Machine, "a", json!({}));
+        bench.settle();
+        assert_eq!(bench.count("patch"), 1);
+        bench.refused.clear();
+        bench.now -= seconds(step);
+        bench.apply(Kind::Machine, "a", json!({"metadata": {"labels": {"n": "1"}}}));
+        bench.advance(seconds(1));
+        assert_eq!(bench.get::<Machine>("a").unwrap().label("seen"), Some("yes"), "{step} s");
+    }
+}
+
+#[test]
 fn a_live_list_corrects_the_cache() {
     let mut bench = bench(|machine, view, plan| {
         if machine.name() == "a" && view.list(Scope::All(Kind::Machine), plan).is_some() {

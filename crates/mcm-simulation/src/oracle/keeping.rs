@@ -35,9 +35,12 @@ pub(super) fn keeps(wish: Option<&str>) -> bool {
 
 /// Its expiry is live, or it has failed and is about to get one.
 pub(super) fn is_preserved(scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
+    // A Node is nobody's if its VM went before a Machine had the ID, and then keeps nothing.
+    let has_vm = || scene.cloud.existing().any(|(_, vm)| vm.machine == machine.name());
+    let node = || moment.node_of(machine).filter(|_| !machine.provider_id().is_empty() || has_vm());
     match machine.expiry() {
         Some(expiry) => scene.decision.now < expiry,
-        None => machine.is_failed() && keeps(wish(machine, moment.node_of(machine))),
+        None => machine.is_failed() && keeps(wish(machine, node())),
     }
 }
 

@@ -74,7 +74,10 @@ impl World<'_> {
         machines.retain(|machine| {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
             let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
-            let has_served = machine.past.joined || machine.past.has_forerunner;
+            // A step back of the clock makes a new Machine look restored.
+            let seems_restored =
+                now.node_of(machine).is_some_and(|node| node.created() < machine.created());
+            let has_served = machine.past.joined || machine.past.has_forerunner || seems_restored;
             let has_lost_its_node = machine.phase() != "Failed"
                 && !machine.is_retained()
                 && now.node_of(machine).is_none_or(Record::is_deleting);
