@@ -173,8 +173,9 @@ pub(super) fn judge_release(scene: &Scene<'_>, machine: &Rc<Record>) -> Verdict 
 pub(super) fn judge_node_deletion(scene: &Scene<'_>, node: &Record) -> Verdict {
     let machine = scene.watched().find_map(|moment| moment.machine_on(node.name()));
     // A twin may have taken the Machine's node name. Once it is drained, the sweep collects it.
-    let is_drained_twin = machine
-        .is_some_and(|m| m.is_deleting() && m.provider_id() != node.provider_id())
+    let mut machines = scene.watched().filter_map(|moment| moment.machine_on(node.name()));
+    let is_drained_twin = machines
+        .any(|m| m.is_deleting() && m.provider_id() != node.provider_id())
         && scene.recent().any(|moment| drains::pod_to_drain(moment, node.name()).is_none());
     let is_gone = |vm: &Vm| !vm.exists || is_drained_twin || scene.seems_gone(vm, machine);
     let is_retained = |at: Moment<'_>| at.machine_on(node.name()).is_some_and(|m| m.is_retained());
