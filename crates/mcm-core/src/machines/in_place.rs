@@ -97,14 +97,13 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
         next = answer(stage, node.label(label::SELECTED_FOR_UPDATE).is_some(), outcome(node));
     }
+    let mut is_draining = false;
     if next == stage {
         next = match (stage, pass.phase()) {
-            // The phase is stored before the agent is let loose, so that its timeout runs.
-            (Some(Stage::Selected), Phase::InPlaceUpdating) => Some(Stage::Drained),
             (Some(Stage::Selected), Phase::Pending | Phase::Failed) => stage,
             (Some(Stage::Selected), _) => {
-                drain_for_update(pass, drain, node);
-                return true;
+                is_draining = true;
+                if drain_for_update(pass, drain, node) { Some(Stage::Drained) } else { stage }
             }
             (Some(Stage::Drained), _) => Some(Stage::Ready),
             _ => stage,
@@ -120,7 +119,7 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
         let (kind, now) = (node_condition::IN_PLACE_UPDATE, pass.now);
         pass.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
     }
-    false
+    is_draining
 }
 
 /// The Node's condition, while that says that the Node is to be drained for its update.
@@ -129,13 +128,17 @@ pub(super) fn selection(node: &Node) -> Option<&NodeCondition> {
         .filter(|_| Stage::of(node) == Some(Stage::Selected))
 }
 
-fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) {
+/// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
+/// proves no drain: a restore of the target's etcd brings the pods back.
+fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) -> bool {
+    let is_updating = *pass.phase() == Phase::InPlaceUpdating;
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Cordon,
         forced_by_label: has_force_label(pass.machine),
     };
     match drain.advance(pass, &occasion) {
+        Progress::Done { .. } if is_updating => return true,
         Progress::Done { .. } => {
             let text = format!("Machine {} is undergoing an in-place update", pass.machine.name());
             pass.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
@@ -144,10 +147,16 @@ fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) {
             let text = DeletionStep::Drain.describe(&stall.note);
             let operation =
                 Operation::new(OperationType::DrainNode, OperationState::Processing, text);
-            pass.record(&Operation { quotes_error: stall.quotes_error, ..operation });
+            let operation = Operation { quotes_error: stall.quotes_error, ..operation };
+            if is_updating {
+                pass.enter(Phase::Running, &operation);
+            } else {
+                pass.record(&operation);
+            }
         }
         Progress::Working => {}
     }
+    false
 }
 
 fn follow_agent(pass: &mut Pass<'_>) {

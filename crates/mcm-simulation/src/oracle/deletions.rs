@@ -49,8 +49,10 @@ impl Oracle {
         let is_later = |(other, taken_at): (&String, &u64)| {
             let other = scene.store.at(*taken_at).get(Kind::Machine, other);
             other.is_some_and(|other| {
-                let lingers =
-                    scene.confirmable().all(|m| m.get(Kind::Machine, other.name()).is_some());
+                // Only the deleted Node shows a new process why the other machine goes.
+                let lingers = scene.confirmable().all(|at| {
+                    at.get(Kind::Machine, other.name()).is_some() && at.node_of(other).is_some()
+                });
                 scene.before.share_a_group(machine, other) && (*taken_at > deleted_at || lingers)
             })
         };

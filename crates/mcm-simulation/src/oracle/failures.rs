@@ -31,9 +31,7 @@ impl Oracle {
         };
         match machine.phase() {
             // A migration loses the status, and a machine that was kept is failed again.
-            "" | "Pending" if machine.is_back_from_backup() && was_kept(scene, machine) => {
-                return Ok(None);
-            }
+            "" | "Pending" if was_kept(scene, machine) => return Ok(None),
             "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
                 return broken(Invariant::Failing, "it has joined, so its creation is over");
             }

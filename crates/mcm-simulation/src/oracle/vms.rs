@@ -119,9 +119,12 @@ impl<'a> Scene<'a> {
     /// or deletes it although it was given another ID.
     fn has_hidden(&self, vm: &Vm, machine: &Record) -> bool {
         let is_marked = |node: &Rc<Record>| node.label(label::MACHINE_NAME) == Some(machine.name());
+        let node = self.before.get(Kind::Node, &vm.node);
+        // After a step back of the clock, a Node of the Machine's name looks like a stranger's.
+        let looks_older = node.is_some_and(|node| node.created() < machine.created());
         machine.provider_id() != vm.id
-            && vm.node != machine.name()
-            && !self.before.get(Kind::Node, &vm.node).is_some_and(is_marked)
+            && (vm.node != machine.name() || looks_older)
+            && !node.is_some_and(is_marked)
             && (self.was_just_unlisted(vm) || !machine.provider_id().is_empty())
     }
 

@@ -116,6 +116,8 @@ impl World<'_> {
         for twin in twins.map(|(index, _)| index).collect::<Vec<_>>() {
             self.note(format_args!("a person deletes vm-{twin}"));
             self.count(Feature::AmbiguousTwinDeleted);
+            // The sweep may be about to give its ID to the Machine.
+            self.cloud.vms[twin].vanished = true;
             self.power_off(twin);
         }
     }

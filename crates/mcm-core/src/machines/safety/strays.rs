@@ -10,6 +10,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 use crate::engine::View;
 use crate::index::Index;
 use crate::label_syntax::is_label;
+use crate::machines::health::conditions;
 use crate::machines::node::identity;
 use crate::machines::{MachineSettings, creation};
 use crate::meta::Meta;
@@ -99,7 +100,8 @@ impl Strays {
         let same_vm = provider_id::same_vm(id, &vm.provider_id);
         // Any Node of the machine's own that is older went with the machine.
         let is_late = after(node.created(), seconds(5)) >= vm.at;
-        if !same_vm.unwrap_or(vm.machine == node.name() && is_late) {
+        // Where only the name tells, a Node that reports may run on a twin of the deleted VM.
+        if !same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node)) {
             return false;
         }
         // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.

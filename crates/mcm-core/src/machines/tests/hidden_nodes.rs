@@ -38,6 +38,21 @@ fn a_node_that_registers_before_the_machine_has_gone_disproves_not_found() {
 }
 
 #[test]
+fn a_late_node_that_only_its_name_ties_to_a_deleted_vm_stays_while_it_reports() {
+    let mut world = world();
+    world.cloud().node_name = Some(String::new());
+    world.add("m", json!({}));
+    world.remove("m");
+    assert!(world.is_gone("m"));
+    world.change(Kind::Node, "m", ready_on(""));
+    world.advance(minutes(1));
+    assert!(world.get::<Node>("m").is_some());
+    let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    world.change(Kind::Node, "m", silent);
+    assert!(world.get::<Node>("m").is_none());
+}
+
+#[test]
 fn a_twins_node_is_known_by_the_machines_name_if_the_driver_gives_none() {
     let mut world = world();
     world.cloud().node_name = Some(String::new());

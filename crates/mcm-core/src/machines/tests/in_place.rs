@@ -60,6 +60,29 @@ fn the_agent_starts_only_after_the_drain_and_may_succeed_on_a_second_try() {
 }
 
 #[test]
+fn a_node_that_a_restore_takes_back_to_before_its_drain_is_drained_again() {
+    let mut world = world();
+    world.add_running("m", json!({}));
+    select(&mut world, "m");
+    assert_eq!(reason(&world), "ReadyForUpdate");
+
+    world.add_pod("web", "m", json!({}));
+    let conditions = json!([
+        {"type": "Ready", "status": "True"},
+        {"type": "InPlaceUpdate", "status": "True", "reason": "SelectedForUpdate"},
+    ]);
+    let earlier = json!({"spec": {"unschedulable": null}, "status": {"conditions": conditions}});
+    world.change(Kind::Node, "node-m", earlier);
+    world.advance(minutes(30));
+    assert_eq!(
+        (reason(&world), world.state("m").as_str()),
+        (json!("SelectedForUpdate"), "Running DrainNode/Processing")
+    );
+    world.end_pod("web");
+    assert_eq!(reason(&world), "ReadyForUpdate");
+}
+
+#[test]
 fn updates_that_time_out_fail_their_machines_one_at_a_time() {
     let mut world = world();
     for name in ["m", "n"] {
