@@ -129,6 +129,11 @@ impl Record {
         matches!(self.phase(), "Failed" | "Unknown" | "InPlaceUpdateFailed")
     }
 
+    /// By the timestamps, which a step back of the clock can reverse.
+    pub(crate) fn predates(&self, other: &Self) -> bool {
+        self.created() < other.created()
+    }
+
     /// The Machine has served before, and has lost its status.
     pub(crate) fn is_back_from_backup(&self) -> bool {
         self.past.has_forerunner && matches!(self.phase(), "" | "Pending" | "CrashLoopBackOff")

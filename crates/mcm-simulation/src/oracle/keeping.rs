@@ -125,9 +125,8 @@ pub(super) fn judge_retention(scene: &Scene<'_>, old: &Record, new: &Record) -> 
         })
     };
     // A step back of the clock, or a Node that has not been seen, makes a new Machine look restored.
-    let seems_restored = |at: Moment<'_>| {
-        at.node_of(old).map_or(old.past.joined, |node| node.created() < old.created())
-    };
+    let seems_restored =
+        |at: Moment<'_>| at.node_of(old).map_or(old.past.joined, |node| node.predates(old));
     let is_in_creation = matches!(old.phase(), "" | "Pending" | "CrashLoopBackOff");
     let is_in_doubt = is_in_creation && scene.watched().any(seems_restored);
     if !(old.is_unhealthy() || old.is_back_from_backup() || is_in_doubt)

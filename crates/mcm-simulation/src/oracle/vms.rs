@@ -121,7 +121,7 @@ impl<'a> Scene<'a> {
         let is_marked = |node: &Rc<Record>| node.label(label::MACHINE_NAME) == Some(machine.name());
         let node = self.before.get(Kind::Node, &vm.node);
         // After a step back of the clock, a Node of the Machine's name looks like a stranger's.
-        let looks_older = node.is_some_and(|node| node.created() < machine.created());
+        let looks_older = node.is_some_and(|node| node.predates(machine));
         machine.provider_id() != vm.id
             && (vm.node != machine.name() || looks_older)
             && !node.is_some_and(is_marked)

@@ -75,8 +75,7 @@ impl World<'_> {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
             let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
             // A step back of the clock makes a new Machine look restored.
-            let seems_restored =
-                now.node_of(machine).is_some_and(|node| node.created() < machine.created());
+            let seems_restored = now.node_of(machine).is_some_and(|node| node.predates(machine));
             let has_served = machine.past.joined || machine.past.has_forerunner || seems_restored;
             let has_lost_its_node = machine.phase() != "Failed"
                 && !machine.is_retained()
