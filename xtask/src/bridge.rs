@@ -3,8 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::workspace::{self, cargo};
+use xtask::workspace::{self, cargo};
 
 /// Fails early, before the other tests have taken their time.
 pub(crate) fn require_go() -> Result<()> {

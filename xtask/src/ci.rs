@@ -1,9 +1,9 @@
 //! `cargo xtask ci`: every check, the quick ones first.
 
 use anyhow::{Context, Result, ensure};
+use xtask::workspace::{self, cargo};
 
 use crate::crds;
-use crate::workspace::{self, cargo};
 
 /// Any of these in the core's dependencies would let it do I/O.
 const IMPURE_CRATES: [&str; 3] = ["tokio", "hyper", "kube-client"];
@@ -36,7 +36,8 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn compare_with_upstream() -> Result<()> {
-    match workspace::upstream_dir().map(|dir| dir.join("crds")).filter(|dir| dir.is_dir()) {
+    match xtask::upstream::beside_checkout().map(|dir| dir.join("crds")).filter(|dir| dir.is_dir())
+    {
         Some(dir) => crds::compare(&dir),
         None => {
             println!("Not compared: there is no copy of Gardener's CRDs beside this checkout");

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mcm_sim::control_plane::read_crds;
-
-use crate::workspace;
+use xtask::workspace;
 
 const FOLDER: &str = "deploy/crds";
 const HEADER: &str = "# Generated from crates/mcm-api by `cargo xtask crds`. Do not edit.\n";

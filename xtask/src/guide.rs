@@ -4,8 +4,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::workspace::{self, cargo, root};
+use xtask::workspace::{self, cargo, root};
 
 const REPOSITORY: &str = "https://git.example/machine-controller-manager";
 const SOURCES: [&str; 3] = ["src/lib.rs", "src/main.rs", "tests/conformance.rs"];

@@ -16,14 +16,14 @@ const VERSION: &str = "5.2.7";
 const COMPLETE_MARKER: &str = ".complete";
 
 /// A running moto. Dropping it ends it.
-pub(crate) struct Moto {
+pub struct Moto {
     _process: Process,
     port: Port,
     _folder: TempDir,
 }
 
 impl Moto {
-    pub(crate) fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let program = install()?;
         let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
         let mut command = Command::new(&program);
@@ -39,7 +39,7 @@ impl Moto {
     }
 
     /// Tells the tests that `command` runs where moto is, and keeps any AWS SDK in them to it.
-    pub(crate) fn serve(&self, command: &mut Command) {
+    pub fn serve(&self, command: &mut Command) {
         let url = format!("http://127.0.0.1:{}", self.port);
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("AWS_") {

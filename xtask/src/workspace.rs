@@ -6,18 +6,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) fn root() -> &'static Path {
+pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
 }
 
-/// Gardener's own `crds` and `examples`, if a copy lies beside the checkout.
-pub(crate) fn upstream_dir() -> Option<PathBuf> {
-    root().join("../shared/upstream").canonicalize().ok()
-}
-
 /// A cargo command that runs in the workspace's root. `arguments` is split at spaces.
-pub(crate) fn cargo(arguments: &str) -> Command {
+pub fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root()).args(arguments.split(' '));
     // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
@@ -31,16 +26,16 @@ pub(crate) fn cargo(arguments: &str) -> Command {
 }
 
 /// The programs that a build has made.
-pub(crate) struct Binaries(Vec<PathBuf>);
+pub struct Binaries(Vec<PathBuf>);
 
 impl Binaries {
-    pub(crate) fn command(&self, name: &str) -> Result<Command> {
+    pub fn command(&self, name: &str) -> Result<Command> {
         let path = self.0.iter().find(|path| path.ends_with(name));
         path.map(Command::new).with_context(|| format!("the build made no {name}"))
     }
 
     /// Cargo adds a hash to the name of a test target's program.
-    pub(crate) fn test_command(&self, target: &str) -> Result<Command> {
+    pub fn test_command(&self, target: &str) -> Result<Command> {
         let is_it = |path: &&PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             name.rsplit_once('-').is_some_and(|(stem, _hash)| stem == target)
@@ -51,12 +46,12 @@ impl Binaries {
 }
 
 /// Builds the binaries of the default members.
-pub(crate) fn build_binaries() -> Result<Binaries> {
+pub fn build_binaries() -> Result<Binaries> {
     build("--bins")
 }
 
 /// Builds the programs that `selection` names, and learns from cargo where they are.
-pub(crate) fn build(selection: &str) -> Result<Binaries> {
+pub fn build(selection: &str) -> Result<Binaries> {
     let arguments = format!("build {selection} --message-format=json-render-diagnostics");
     let messages = output(&mut cargo(&arguments))?;
     let executable = |line| {
@@ -67,12 +62,12 @@ pub(crate) fn build(selection: &str) -> Result<Binaries> {
 }
 
 /// Runs a command on our terminal, and fails if it does.
-pub(crate) fn run(command: &mut Command) -> Result<()> {
+pub fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
 }
 
 /// Returns what a command prints, and fails if the command does.
-pub(crate) fn output(command: &mut Command) -> Result<String> {
+pub fn output(command: &mut Command) -> Result<String> {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
     let line = words.join(" ".as_ref()).to_string_lossy().into_owned();

@@ -24,33 +24,10 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use mcm_e2e::Controller;
 use mcm_sim::programs::Programs;
+use xtask::cli::InteropOptions;
+use xtask::workspace;
 
-use crate::workspace;
 use stage::{Side, Stage};
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("peers").required(true).multiple(true))]
-pub(crate) struct Options {
-    /// A folder with Gardener's manager as `machineset-controller`, and its machine controller,
-    /// with a client for the remote driver protocol, as `machine-controller`
-    #[arg(long, value_name = "DIR", group = "peers")]
-    peer_bin: Option<PathBuf>,
-    /// A program that serves Gardener's AWS driver through the bridge. Its checks build the AWS
-    /// SDK, and run against moto
-    #[arg(long, value_name = "PATH", group = "peers")]
-    aws_provider_bin: Option<PathBuf>,
-    /// The stock cluster-autoscaler, 1.33 or later, with its externalgrpc provider
-    #[arg(long, value_name = "PATH", group = "peers")]
-    autoscaler_bin: Option<PathBuf>,
-    /// How many checks run at once, each on its own API server [default: two per processor]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
-    /// Save the objects and metrics that each side leaves before a switch, for comparison
-    #[arg(long, value_name = "DIR", requires = "peer_bin")]
-    record: Option<PathBuf>,
-    /// Run only the checks whose name contains this
-    filter: Option<String>,
-}
 
 /// Ends with a statement of what it has seen.
 struct Check {
@@ -58,7 +35,7 @@ struct Check {
     run: LocalBoxFuture<'static, Result<String>>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &InteropOptions) -> Result<()> {
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
     let provider = options.aws_provider_bin.as_deref().map(find_aws_provider).transpose()?;
     let mut checks = peer.map_or_else(Vec::new, |it| peer_checks(&it, options.record.as_deref()));

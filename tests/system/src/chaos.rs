@@ -16,8 +16,10 @@ use mcm_e2e::prelude::*;
 use mcm_sim::programs::Programs;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use xtask::cli::ChaosOptions;
+use xtask::workspace;
 
-use crate::{demo, workspace};
+use crate::demo;
 use faults::Faults;
 use ledger::Ledger;
 use pools::Pools;
@@ -44,17 +46,7 @@ const MACHINE_FLAGS: [&str; 7] = [
     "--machine-safety-orphan-vms-grace=1s",
 ];
 
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// How long the faults go on. A slow machine gets longer, until enough has happened
-    #[arg(long, default_value = "15m")]
-    duration: humantime::Duration,
-    /// Fixes the choice of faults and changes, though not their timing [default: random]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-}
-
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &ChaosOptions) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     Programs::find()?;
     workspace::build_binaries()?;

@@ -14,8 +14,7 @@ use mcm_sim::cloud::{self, Settings};
 use mcm_sim::control_plane::{ControlPlane, User};
 use mcm_sim::process::{Port, Process};
 use mcm_sim::programs::{Program, Programs};
-
-use crate::workspace::{self, root};
+use xtask::workspace::{self, root};
 
 const EXAMPLES: [&str; 3] = ["secret.yaml", "machine-classes.yaml", "machine-deployment.yaml"];
 

@@ -9,10 +9,10 @@ use mcm_sim::cloud::CloudClient;
 use mcm_sim::control_plane::{ControlPlane, User};
 use mcm_sim::process::{Port, Process};
 use mcm_sim::programs::{Program, Programs};
+use xtask::workspace::{self, Binaries};
 
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::workspace::{self, Binaries};
 
 /// The namespace of the objects in deploy/examples.
 pub(super) const NAMESPACE: &str = "default";

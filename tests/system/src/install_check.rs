@@ -10,28 +10,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-
-use crate::workspace::{self, cargo, root};
+use xtask::cli::InstallCheckOptions;
+use xtask::workspace::{self, cargo, root};
 
 /// Each is the name of a package and of its program.
 const PROGRAMS: [&str; 4] =
     ["machine-controller", "machineset-controller", "kubectl-mcm", "mcm-conformance"];
 const AWS_PROGRAM: &str = "machine-controller-aws";
 
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// Also install machine-controller-aws, whose SDK takes minutes and 9 GB to compile
-    #[arg(long)]
-    aws: bool,
-    /// Build with optimisation, as `cargo install` does by default. That takes much longer
-    #[arg(long)]
-    release: bool,
-    /// Where all the builds keep what they share [default: target/install-check]
-    #[arg(long, value_name = "DIR")]
-    target_dir: Option<PathBuf>,
-}
-
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &InstallCheckOptions) -> Result<()> {
     ensure!(root().join(".git").exists(), "the check needs a git checkout to install from");
     let outside = tempfile::tempdir()?;
     let outside = outside.path();
@@ -98,7 +85,7 @@ fn package(clone: &Path, folder: &Path) -> Result<Vec<Package>> {
 fn check(
     source: &str,
     outside: &Path,
-    options: &Options,
+    options: &InstallCheckOptions,
     name_source: impl Fn(&mut Command, &str) -> Result<()>,
 ) -> Result<()> {
     let (started, prefix) = (Instant::now(), tempfile::tempdir_in(outside)?);

@@ -1,15 +1,15 @@
 //! Gardener's AWS driver against moto. The checks are tests of `machine-controller-aws`, so that
-//! xtask needs no AWS SDK.
+//! this package needs no AWS SDK.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
+use xtask::moto::Moto;
+use xtask::{upstream, workspace};
 
 use super::Check;
-use crate::moto::Moto;
-use crate::{test, workspace};
 
 pub(super) struct AwsCheck {
     pub name: &'static str,
@@ -48,7 +48,7 @@ pub(super) struct Bench {
 impl Bench {
     /// Builds every program too.
     pub(super) fn prepare(provider: &Path) -> Result<Self> {
-        let upstream = test::find_upstream()?;
+        let upstream = upstream::find()?;
         let tests = workspace::build("--workspace --bins --test moto")?;
         Ok(Self { provider: provider.to_owned(), upstream, tests, moto: Moto::start()? })
     }
@@ -57,7 +57,7 @@ impl Bench {
         let mut command = self.tests.test_command("moto")?;
         command.args(["--ignored", "--exact", check.test]);
         command.env("MCM_AWS_GO_PROVIDER", &self.provider);
-        test::name_upstream(&mut command, self.upstream.as_deref());
+        upstream::pass_to(&mut command, self.upstream.as_deref());
         self.moto.serve(&mut command);
         let seen = check.seen;
         let run = async move {

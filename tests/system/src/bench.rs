@@ -8,54 +8,23 @@ mod targets;
 mod usage;
 
 use std::fs;
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mcm_e2e::workload::{PODS_PER_NODE, Patience, Workload};
+use mcm_e2e::workload::{Patience, Workload};
 use mcm_e2e::{Controller, World, own_program};
 use mcm_sim::programs::Programs;
+use xtask::cli::BenchOptions;
+use xtask::workspace;
 
 use crate::interop::{find_peer, require_program};
-use crate::workspace;
 use baseline::Baseline;
 use report::Report;
 
 const CLOUD: &str = "mcm-sim";
 /// Upstream's longest pause before a retry is ten minutes.
 const PEER_PATIENCE: Patience = Patience(Duration::from_secs(11 * 60));
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// The size of the pool
-    #[arg(long, value_name = "N", default_value = "500")]
-    machines: NonZeroU16,
-    /// How many pods each Node runs until it is replaced
-    #[arg(long, value_name = "P", default_value_t = PODS_PER_NODE)]
-    pods_per_node: usize,
-    /// How long the pool rests under its pods
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    idle: Duration,
-    /// Also measure Gardener's controllers in this folder, as for `interop`, and compare
-    #[arg(long, value_name = "DIR")]
-    peer_bin: Option<PathBuf>,
-    /// Build nothing, and take our controllers from this folder, and mcm-sim if it is there
-    #[arg(long, value_name = "DIR")]
-    bin_dir: Option<PathBuf>,
-    /// Where to write the results [default: target/bench/N.json]
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Also print each controller's CPU, memory and requests by verb and resource
-    #[arg(long)]
-    breakdown: bool,
-    /// Also measure one more machine, ten times the pods, and 300 more deployments
-    #[arg(long)]
-    growth: bool,
-    /// Compare the cost per machine with the results of a smaller pool, saved in this file
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
-}
 
 /// One implementation, and the work that it is given.
 struct Subject {
@@ -77,7 +46,7 @@ impl Subject {
     }
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
     let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
@@ -133,11 +102,24 @@ fn find_ours(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Fails now, rather than after the run, if the file cannot be written.
-fn json_path(options: &Options) -> Result<PathBuf> {
+fn json_path(options: &BenchOptions) -> Result<PathBuf> {
     let default = || workspace::root().join(format!("target/bench/{}.json", options.machines));
     let path = options.json.clone().unwrap_or_else(default);
     (path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| fs::File::options().create(true).append(true).open(&path))
         .with_context(|| format!("cannot write to {}", path.display()))?;
     Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use mcm_e2e::workload::PODS_PER_NODE;
+    use xtask::cli::Task;
+
+    #[test]
+    fn the_default_load_is_the_one_that_the_request_budgets_assume() {
+        let task = Task::parse_from(["xtask", "bench"]);
+        assert!(matches!(task, Task::Bench(options) if options.pods_per_node == PODS_PER_NODE));
+    }
 }

@@ -10,8 +10,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use mcm_sim::programs::Programs;
 use tokio::signal::unix::{SignalKind, signal};
+use xtask::workspace;
 
-use crate::workspace;
 use cluster::Cluster;
 use progress::Progress;
 use steps::Demo;

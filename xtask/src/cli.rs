@@ -1,0 +1,153 @@
+//! The command line of `cargo xtask`. The system tests are started with the same arguments.
+
+use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+/// Development tasks. Each one sets up what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+pub enum Task {
+    /// Show machines joining, healing, rolling and going away, on a local cluster
+    Demo {
+        /// Skip the teardown, and keep the cluster running until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run the unit, documentation and end-to-end tests
+    Test {
+        /// Run only the tests whose name contains this
+        filter: Option<String>,
+        /// Also run the tests that need more than Rust, or a long build
+        #[arg(long)]
+        all: bool,
+    },
+    /// Check that our controllers and Gardener's can replace each other, and work as a pair
+    Interop(InteropOptions),
+    /// Roll deployments while controllers are killed and the API server and the cloud misbehave
+    Chaos(ChaosOptions),
+    /// Run both controllers through generated histories of faults, on a virtual clock
+    #[command(disable_help_flag = true)]
+    Simulate(SimulateOptions),
+    /// Install the programs of the last commit from git and from packaged crates, and run them
+    InstallCheck(InstallCheckOptions),
+    /// Measure the time, CPU, memory and requests that a pool's life costs
+    Bench(BenchOptions),
+    /// Run every check that a change must pass
+    Ci,
+    /// Generate the manual's tables of flags and metrics from the programs
+    Docs {
+        /// Write nothing, and fail if a table is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Generate deploy/crds from the API types
+    Crds {
+        /// Write nothing, and fail if deploy/crds is stale
+        #[arg(long)]
+        check: bool,
+        /// Write nothing, and fail if the CRDs in DIR differ from ours in more than descriptions
+        #[arg(long, value_name = "DIR")]
+        compare: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("peers").required(true).multiple(true))]
+pub struct InteropOptions {
+    /// A folder with Gardener's manager as `machineset-controller`, and its machine controller,
+    /// with a client for the remote driver protocol, as `machine-controller`
+    #[arg(long, value_name = "DIR", group = "peers")]
+    pub peer_bin: Option<PathBuf>,
+    /// A program that serves Gardener's AWS driver through the bridge. Its checks build the AWS
+    /// SDK, and run against moto
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub aws_provider_bin: Option<PathBuf>,
+    /// The stock cluster-autoscaler, 1.33 or later, with its externalgrpc provider
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub autoscaler_bin: Option<PathBuf>,
+    /// How many checks run at once, each on its own API server [default: two per processor]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Save the objects and metrics that each side leaves before a switch, for comparison
+    #[arg(long, value_name = "DIR", requires = "peer_bin")]
+    pub record: Option<PathBuf>,
+    /// Run only the checks whose name contains this
+    pub filter: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ChaosOptions {
+    /// How long the faults go on. A slow machine gets longer, until enough has happened
+    #[arg(long, default_value = "15m")]
+    pub duration: humantime::Duration,
+    /// Fixes the choice of faults and changes, though not their timing [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct SimulateOptions {
+    /// `--seeds N`, `--from S`, `--seed S` and others, which `--help` lists
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct InstallCheckOptions {
+    /// Also install machine-controller-aws, whose SDK takes minutes and 9 GB to compile
+    #[arg(long)]
+    pub aws: bool,
+    /// Build with optimisation, as `cargo install` does by default. That takes much longer
+    #[arg(long)]
+    pub release: bool,
+    /// Where all the builds keep what they share [default: target/install-check]
+    #[arg(long, value_name = "DIR")]
+    pub target_dir: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct BenchOptions {
+    /// The size of the pool
+    #[arg(long, value_name = "N", default_value = "500")]
+    pub machines: NonZeroU16,
+    /// How many pods each Node runs until it is replaced
+    #[arg(long, value_name = "P", default_value = "10")]
+    pub pods_per_node: usize,
+    /// How long the pool rests under its pods
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub idle: Duration,
+    /// Also measure Gardener's controllers in this folder, as for `interop`, and compare
+    #[arg(long, value_name = "DIR")]
+    pub peer_bin: Option<PathBuf>,
+    /// Build nothing, and take our controllers from this folder, and mcm-sim if it is there
+    #[arg(long, value_name = "DIR")]
+    pub bin_dir: Option<PathBuf>,
+    /// Where to write the results [default: target/bench/N.json]
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Also print each controller's CPU, memory and requests by verb and resource
+    #[arg(long)]
+    pub breakdown: bool,
+    /// Also measure one more machine, ten times the pods, and 300 more deployments
+    #[arg(long)]
+    pub growth: bool,
+    /// Compare the cost per machine with the results of a smaller pool, saved in this file
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+}
+
+/// Runs the task that the command line names, and reports its failure.
+pub fn main(run: impl FnOnce(Task) -> anyhow::Result<()>) -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
