@@ -6,7 +6,7 @@ mod deletion;
 mod drain;
 mod drain_ends;
 mod health;
-mod main_job;
+mod lifecycle;
 mod node_sync;
 mod safety;
 mod tokens;

@@ -1,10 +1,10 @@
 //! The two programs as processes: flags, start-up, leadership, credentials, health and metrics.
 
+mod dependencies;
 mod gardener;
 mod leadership;
 mod metrics;
 mod startup;
-mod surroundings;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,10 +1,10 @@
 //! `cargo xtask chaos`: the real programs under rollouts, while everything around them fails.
 
+mod convergence;
 mod faults;
 mod ledger;
 mod pools;
 mod replicas;
-mod rest;
 mod restores;
 mod workloads;
 
@@ -90,10 +90,10 @@ async fn play(duration: Duration, seed: u64) -> Result<()> {
     let Run { world, pools, mut ledger, started, .. } = run;
     faults::stop(&world).await?;
     println!("The faults have stopped");
-    rest::reach(&world, &mut ledger).await?;
+    convergence::reach(&world, &mut ledger).await?;
     println!("The spec is reached, nothing is leaked, and nothing more is written");
     pools.delete(&world).await?;
-    rest::ensure_nothing_is_left(&world, &mut ledger).await?;
+    convergence::ensure_nothing_is_left(&world, &mut ledger).await?;
     println!("The teardown has left nothing\n{ledger}");
     replicas::revive(&world)?;
     world.finish()?;

@@ -1,9 +1,9 @@
 //! `cargo xtask demo`: the life of a MachineDeployment, on a real control plane.
 
 mod cluster;
-mod progress;
-mod snapshot;
 mod steps;
+mod terminal;
+mod view;
 
 use std::time::Instant;
 
@@ -13,8 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use xtask::workspace;
 
 use cluster::Cluster;
-use progress::Progress;
 use steps::Demo;
+use terminal::Progress;
 
 pub(crate) fn run(keep: bool) -> Result<()> {
     let programs = Programs::find()?;

@@ -1,7 +1,7 @@
 //! `cargo xtask install-check`: installs the last commit's programs as a user would, outside the
 //! checkout, and runs them.
 
-mod trial;
+mod smoke_test;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -106,7 +106,7 @@ fn check(
         let expected = env!("CARGO_PKG_VERSION");
         ensure!(version.contains(expected), "{name} --version prints {version:?}, not {expected}");
     }
-    (tokio::runtime::Runtime::new()?.block_on(trial::run_a_machine(&bin)))
+    (tokio::runtime::Runtime::new()?.block_on(smoke_test::run_a_machine(&bin)))
         .with_context(|| format!("the controllers from {source} run no machine"))?;
     println!("The programs from {source} work ({} s)", started.elapsed().as_secs());
     Ok(())

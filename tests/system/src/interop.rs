@@ -8,11 +8,11 @@ mod deletion;
 mod dry_run;
 mod exposition;
 mod fleet;
+mod handover;
 mod in_place;
 mod mixed;
 mod pool;
 mod rollout;
-mod stage;
 
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
@@ -27,7 +27,7 @@ use mcm_sim::programs::Programs;
 use xtask::cli::InteropOptions;
 use xtask::workspace;
 
-use stage::{Side, Stage};
+use handover::{Side, Stage};
 
 /// Ends with a statement of what it has seen.
 struct Check {

@@ -11,8 +11,8 @@ use mcm_sim::process::{Port, Process};
 use mcm_sim::programs::{Program, Programs};
 use xtask::workspace::{self, Binaries};
 
-use super::progress::Progress;
-use super::snapshot::Snapshot;
+use super::terminal::Progress;
+use super::view::Snapshot;
 
 /// The namespace of the objects in deploy/examples.
 pub(super) const NAMESPACE: &str = "default";

@@ -7,8 +7,8 @@ use mcm_api::keys::annotation::PRESERVE;
 use serde_json::json;
 
 use super::cluster::Cluster;
-use super::progress::Progress;
-use super::snapshot::{Keeping, Snapshot};
+use super::terminal::Progress;
+use super::view::{Keeping, Snapshot};
 
 const SECRET: &str = "deploy/examples/secret.yaml";
 const CLASSES: &str = "deploy/examples/machine-classes.yaml";

@@ -4,8 +4,8 @@ use mcm_e2e::prelude::*;
 
 use super::exposition;
 use super::fleet::{self, Facts};
+use super::handover::{Side, Stage};
 use super::pool::{self, FIRST_CLASS, SIZE};
-use super::stage::{Side, Stage};
 
 pub(super) async fn switch(stage: &Stage) -> Result<String> {
     let world = &stage.world;

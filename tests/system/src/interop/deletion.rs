@@ -3,8 +3,8 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet::{self, Facts};
+use super::handover::Stage;
 use super::pool::{self, POOL, SIZE};
-use super::stage::Stage;
 
 const DRAIN_MARKER: &str = "Initiate node drain";
 const VM_MARKER: &str = "Initiate VM deletion";

@@ -2,7 +2,7 @@
 
 use mcm_e2e::prelude::*;
 
-use super::stage::Stage;
+use super::handover::Stage;
 use super::{fleet, pool};
 
 /// Longer than a set holds back its status.

@@ -3,8 +3,8 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet;
+use super::handover::Stage;
 use super::pool::{self, FIRST_CLASS, POOL, SECOND_CLASS, SIZE};
-use super::stage::Stage;
 
 /// Switches each time that a Node waits for its agent.
 pub(super) async fn switch(stage: &Stage) -> Result<String> {

@@ -2,8 +2,8 @@
 
 use mcm_e2e::prelude::*;
 
+use super::handover::Stage;
 use super::pool::{self, FIRST_CLASS, POOL, SECOND_CLASS, SIZE};
-use super::stage::Stage;
 use super::{fleet, rollout};
 
 pub(super) async fn live_through(stage: &Stage) -> Result<String> {

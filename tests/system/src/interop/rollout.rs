@@ -3,8 +3,8 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet;
+use super::handover::Stage;
 use super::pool::{self, FIRST_CLASS, SECOND_CLASS, SIZE};
-use super::stage::Stage;
 
 pub(super) async fn switch(stage: &Stage) -> Result<String> {
     let world = &stage.world;
