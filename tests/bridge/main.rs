@@ -9,7 +9,7 @@ use k8s_openapi::ByteString;
 use mcm_conformance::{Rule, Verdict};
 use mcm_e2e::prelude::*;
 use mcm_provider_remote::RemoteDriver;
-use mcm_sim::process::Process;
+use mcm_sim::process::ChildProcess;
 use mcm_sim::programs::Programs;
 
 fn fake_provider() -> Result<PathBuf> {
@@ -24,7 +24,7 @@ async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
     let endpoint = format!("unix://{}", socket.display());
     let mut command = Command::new(fake_provider()?);
     command.env("MCM_PROVIDER_ENDPOINT", &endpoint);
-    let mut provider = Process::spawn(&mut command, folder.path().join("provider.log"))?;
+    let mut provider = ChildProcess::spawn(&mut command, folder.path().join("provider.log"))?;
     let driver = RemoteDriver::new(endpoint.parse()?);
     provider.wait_until_ready(|| async { driver.metrics().await.is_ok() }).await?;
 
@@ -44,9 +44,9 @@ async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
 #[tokio::test]
 async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
     let flag = format!("--provider-command={}", fake_provider()?.display());
-    let world = World::builder().no_target().without(Controller::Set);
-    let world = world.flag(Controller::Machine, &flag).start().await?;
-    let replica = world.replica(Controller::Machine)?;
+    let world = World::builder().no_target().without(Binary::Set);
+    let world = world.flag(Binary::Machine, &flag).start().await?;
+    let replica = world.replica(Binary::Machine)?;
 
     for (size, code, state) in
         [("cursed", "Internal", ""), ("sold-out", "ResourceExhausted", "disk made")]
@@ -84,6 +84,6 @@ async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
     assert!(matches!(lint.status.code(), Some(0 | 3)), "{lint:?}");
 
     assert_eq!(replica.log()?.matches("started the provider").count(), 1);
-    assert!(world.stop(Controller::Machine).await?.success());
+    assert!(world.stop(Binary::Machine).await?.success());
     world.finish()
 }

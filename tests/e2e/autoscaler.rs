@@ -8,11 +8,11 @@ mod groups;
 mod growth;
 
 use mcm_autoscaler::wire;
-use mcm_e2e::autoscaling::Endpoint;
+use mcm_e2e::autoscaling::AutoscalerEndpoint;
 use mcm_e2e::prelude::*;
 use tonic::Code as Grpc;
 
-use self::client::{Answer, Client};
+use self::client::{Client, GrpcResult};
 
 const POOL: &str = "pool";
 
@@ -20,24 +20,24 @@ const POOL: &str = "pool";
 struct Served {
     world: World,
     client: Client,
-    _endpoint: Endpoint,
+    _endpoint: AutoscalerEndpoint,
 }
 
-async fn serve(builder: mcm_e2e::Builder) -> Result<Served> {
-    let world = builder.without(Controller::Set).start().await?;
+async fn serve(builder: mcm_e2e::WorldBuilder) -> Result<Served> {
+    let world = builder.without(Binary::Set).start().await?;
     let endpoint = world.serve_autoscaler()?;
-    world.start_controller(Controller::Set).await?;
+    world.start_controller(Binary::Set).await?;
     let client = connect(&world, &endpoint).await?;
     Ok(Served { world, client, _endpoint: endpoint })
 }
 
-async fn connect(world: &World, endpoint: &Endpoint) -> Result<Client> {
+async fn connect(world: &World, endpoint: &AutoscalerEndpoint) -> Result<Client> {
     let (address, own) = (endpoint.address(), &endpoint.certificates);
     let connect = async || Client::over_tls(&address, own, Some(own)).await.map(Some);
     world.eventually("the endpoint answers", connect).await
 }
 
-fn code<T>(answer: Answer<T>) -> Grpc {
+fn code<T>(answer: GrpcResult<T>) -> Grpc {
     answer.map_or_else(|status| status.code(), |_| Grpc::Ok)
 }
 

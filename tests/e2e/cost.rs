@@ -2,7 +2,7 @@
 
 use mcm_e2e::prelude::*;
 use mcm_e2e::workload::{
-    DELETE_BUDGET, Meter, PODS_PER_NODE, Patience, ROLL_BUDGET, RequestKind, Tally, UP_BUDGET,
+    DELETE_BUDGET, PODS_PER_NODE, ROLL_BUDGET, RequestCounts, RequestKind, RequestMeter, UP_BUDGET,
     Workload,
 };
 
@@ -17,20 +17,20 @@ const ROLL_ALLOWANCE: usize = 300;
 #[tokio::test]
 async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
     let world = Workload::world().start().await?;
-    let pool = Workload::prepare(&world, MACHINES, Patience::default()).await?;
-    let mut meter = Meter::new(&world)?;
-    meter.settle().await?;
+    let pool = Workload::prepare(&world, MACHINES, DEADLINE).await?;
+    let mut meter = RequestMeter::new(&world)?;
+    meter.count_until_quiet().await?;
 
     pool.scale_up().await?;
     let tokens_are_gone = async || Ok(world.bootstrap_tokens().await?.is_empty());
     world.eventually("no bootstrap token is left", tokens_are_gone).await?;
-    let up = meter.settle().await?;
+    let up = meter.count_until_quiet().await?;
     pool.add_pods("load", MACHINES, PODS_PER_NODE).await?;
-    let idle = meter.settle().await?;
+    let idle = meter.count_until_quiet().await?;
     pool.roll().await?;
-    let roll = meter.settle().await?;
+    let roll = meter.count_until_quiet().await?;
     pool.delete().await?;
-    let delete = meter.settle().await?;
+    let delete = meter.count_until_quiet().await?;
 
     // A meter that misses requests would meet any budget.
     assert_eq!(successes(&up, "create", "machines"), MACHINES, "\n{up}");
@@ -39,33 +39,33 @@ async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
 
     world.finish()?;
 
-    for (name, tally, per_machine, allowance) in [
+    for (name, counts, per_machine, allowance) in [
         ("up", up, UP_BUDGET, ALLOWANCE),
         ("idle", idle, 0, 0),
         ("roll", roll, ROLL_BUDGET, ROLL_ALLOWANCE),
         ("delete", delete, DELETE_BUDGET, ALLOWANCE),
     ] {
-        let shared = shared_requests(&tally);
-        let (own, budget) = (tally.total() - shared, per_machine * MACHINES);
-        assert!(own <= budget, "{name}: {own} requests for machines, of {budget}\n{tally}");
-        assert!(shared <= allowance, "{name}: {shared} shared requests, of {allowance}\n{tally}");
+        let shared = shared_requests(&counts);
+        let (own, budget) = (counts.total() - shared, per_machine * MACHINES);
+        assert!(own <= budget, "{name}: {own} requests for machines, of {budget}\n{counts}");
+        assert!(shared <= allowance, "{name}: {shared} shared requests, of {allowance}\n{counts}");
     }
     Ok(())
 }
 
-fn shared_requests(tally: &Tally) -> usize {
+fn shared_requests(counts: &RequestCounts) -> usize {
     // This controller lists once for a whole set, and its Events are limited for each set.
     let is_about_a_set = |kind: &RequestKind| {
-        kind.controller == Controller::Set.to_string()
+        kind.controller == Binary::Set.to_string()
             && (kind.resource == "events" || kind.verb == "list")
     };
     let is_shared = |kind: &RequestKind| {
         is_about_a_set(kind) || SHARED.iter().any(|it| kind.resource.starts_with(it))
     };
-    tally.by_kind().filter(|(it, _)| is_shared(it)).map(|(_, count)| count).sum()
+    counts.by_kind().filter(|(it, _)| is_shared(it)).map(|(_, count)| count).sum()
 }
 
-fn successes(tally: &Tally, verb: &str, resource: &str) -> usize {
-    let chosen = tally.by_kind().filter(|(it, _)| it.verb == verb && it.resource == resource);
+fn successes(counts: &RequestCounts, verb: &str, resource: &str) -> usize {
+    let chosen = counts.by_kind().filter(|(it, _)| it.verb == verb && it.resource == resource);
     chosen.filter(|(it, _)| it.code < 300).map(|(_, count)| count).sum()
 }

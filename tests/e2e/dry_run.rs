@@ -17,12 +17,12 @@ struct DryRuns<'a> {
 impl<'a> DryRuns<'a> {
     /// Ends the real controllers, and leaves their Leases held.
     async fn take_over(world: &'a World) -> Result<Self> {
-        Controller::BOTH.into_iter().try_for_each(|controller| world.kill(controller))?;
+        Binary::BOTH.into_iter().try_for_each(|controller| world.kill(controller))?;
         world.wait_until_quiet(Duration::from_secs(1)).await?;
         let (requests_before, calls_before) =
             (world.audit_log()?.len(), world.cloud().calls().await?.len());
         let mut replicas = Vec::new();
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             world.set_flag(controller, "--dry-run");
             let replica = world.start_controller(controller).await?;
             let works = async || Ok(replica.log()?.contains("work begins"));
@@ -72,8 +72,8 @@ impl<'a> DryRuns<'a> {
         assert!(writes.is_empty(), "{writes:#?}");
 
         let mut calls = self.world.cloud().calls().await?.split_off(self.calls_before);
-        assert!(calls.iter().any(|record| record.call == Call::List));
-        calls.retain(|record| !matches!(record.call, Call::List | Call::GetStatus));
+        assert!(calls.iter().any(|record| record.call == Rpc::List));
+        calls.retain(|record| !matches!(record.call, Rpc::List | Rpc::GetStatus));
         assert!(calls.is_empty(), "{calls:#?}");
         Ok(())
     }
@@ -98,16 +98,16 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
     world.scale::<MachineDeployment>("pool", 3).await?;
     let resized = r#""spec":{"replicas":3}"#;
     dry.wait_for(resized).await?;
-    let doomed = machines[0].name_any();
-    world.delete::<Machine>(&doomed).await?;
-    let deletion = format!("machine/{doomed}: would patch the status of Machine");
+    let deleted = machines[0].name_any();
+    world.delete::<Machine>(&deleted).await?;
+    let deletion = format!("machine/{deleted}: would patch the status of Machine");
     let replacement = format!("would create Machine {NAMESPACE}/pool-");
     dry.wait_for(&deletion).await?;
     dry.wait_for(&replacement).await?;
 
     let plans_before = dry.sum("mcm_workqueue_adds_total").await?;
     for round in 0..3 {
-        world.annotate::<Machine>(&doomed, "round", Some(&round.to_string())).await?;
+        world.annotate::<Machine>(&deleted, "round", Some(&round.to_string())).await?;
     }
     let once_each = async || {
         let times = [resized, &deletion, &replacement].map(|text| dry.times_planned(text).ok());
@@ -136,12 +136,12 @@ async fn a_dry_run_asks_the_cloud_and_makes_no_call_eviction_or_deletion_that_it
     world.run_pod("db", "draining", json!({})).await?;
     world.delete::<Machine>("draining").await?;
     world.wait_for_event("draining", "DrainBlocked").await?;
-    world.cloud().inject(Fault::error(Call::Create, Code::ResourceExhausted, "no quota")).await?;
+    world.cloud().inject(Fault::error(Rpc::Create, Code::ResourceExhausted, "no quota")).await?;
     world.create_machine("wanted", json!({})).await?;
     world.wait_for_phase("wanted", Phase::CrashLoopBackOff).await?;
-    world.set_flag(Controller::Machine, "--resource-exhausted-retry=1s");
-    world.set_flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s");
-    world.set_flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+    world.set_flag(Binary::Machine, "--resource-exhausted-retry=1s");
+    world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s");
+    world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
 
     let dry = DryRuns::take_over(&world).await?;
     world.cloud().clear_faults().await?;

@@ -10,7 +10,7 @@ mod not_found;
 mod orphans;
 
 use jiff::Timestamp;
-use mcm_e2e::Builder;
+use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
@@ -21,15 +21,15 @@ const MOMENT: Duration = Duration::from_secs(2);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A world in which nothing replaces or deletes a failed machine.
-fn without_sets() -> Builder {
-    World::builder().without(Controller::Set)
+fn without_sets() -> WorldBuilder {
+    World::builder().without(Binary::Set)
 }
 
 /// Lists the VMs every second, and condemns an orphan on the second listing.
-fn with_quick_sweeps(builder: Builder) -> Builder {
+fn with_quick_sweeps(builder: WorldBuilder) -> WorldBuilder {
     builder
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
 }
 
 /// Creates an ownerless Machine and waits until it runs.
@@ -59,8 +59,8 @@ async fn run_protected_pod(world: &World, pod: &str, node: &str) -> Result<()> {
 
 /// Shortens a timeout only once the scene is set, so that a slow set-up cannot run into it.
 async fn restart_with(world: &World, flag: &str) -> Result<()> {
-    world.set_flag(Controller::Machine, flag);
-    world.restart(Controller::Machine).await.map(drop)
+    world.set_flag(Binary::Machine, flag);
+    world.restart(Binary::Machine).await.map(drop)
 }
 
 /// Runs `work`, and fails as soon as more than `allowed` VMs have been destroyed in this world.
@@ -87,7 +87,7 @@ async fn expect_drain(world: &World, machine: &str, node: &str, pod: &str) -> Re
 
     world.allow_disruptions(pod, 1).await?;
     // A new process asks again at once, where this one would wait for 20 s.
-    world.restart(Controller::Machine).await?;
+    world.restart(Binary::Machine).await?;
     world.wait_until_gone::<Machine>(machine).await?;
     ensure!(evictions(world, pod)?.contains(&201), "{pod} was not evicted");
     ensure!(world.find::<Pod>(pod).await?.is_none(), "{pod} has outlived its VM");
@@ -111,7 +111,7 @@ async fn ensure_pod_is_untouched(world: &World, pod: &str) -> Result<()> {
     Ok(())
 }
 
-async fn calls(world: &World, call: Call) -> Result<Vec<CallRecord>> {
+async fn calls(world: &World, call: Rpc) -> Result<Vec<CallRecord>> {
     let mut calls = world.cloud().calls().await?;
     calls.retain(|it| it.call == call);
     Ok(calls)
@@ -120,7 +120,7 @@ async fn calls(world: &World, call: Call) -> Result<Vec<CallRecord>> {
 /// Waits until the driver is asked to delete the machine's VM, and tells when that was.
 async fn wait_for_delete_call(world: &World, machine: &str) -> Result<Timestamp> {
     let first = async || {
-        let calls = calls(world, Call::Delete).await?;
+        let calls = calls(world, Rpc::Delete).await?;
         Ok(calls.iter().find(|it| it.machine == machine).map(|it| it.received))
     };
     world.eventually(&format!("DeleteMachine is called for {machine}"), first).await
@@ -128,8 +128,8 @@ async fn wait_for_delete_call(world: &World, machine: &str) -> Result<Timestamp>
 
 /// Waits for more listings than [`with_quick_sweeps`] needs to delete an orphan.
 async fn wait_for_sweeps(world: &World) -> Result<()> {
-    let enough = calls(world, Call::List).await?.len() + 5;
-    let have_run = async || Ok(calls(world, Call::List).await?.len() >= enough);
+    let enough = calls(world, Rpc::List).await?.len() + 5;
+    let have_run = async || Ok(calls(world, Rpc::List).await?.len() >= enough);
     world.eventually("five more sweeps have run", have_run).await
 }
 

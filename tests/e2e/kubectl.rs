@@ -13,14 +13,14 @@ use std::process::Stdio;
 
 use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::programs::{Executable, Programs};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 const POOL: &str = "pool";
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How a command has ended.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ fn kubectl(world: &World, line: &str) -> Result<Command> {
     let plugin = own_program("kubectl-mcm")?;
     let path: OsString =
         std::env::join_paths(plugin.parent().into_iter().chain([world.control().dir()]))?;
-    let mut command = Command::new(Programs::find()?.path(Program::Kubectl));
+    let mut command = Command::new(Programs::find()?.path(Executable::Kubectl));
     command.args(line.split_whitespace()).current_dir(world.control().dir());
     command.env_clear().env("PATH", path).env("HOME", world.control().dir());
     command.env("KUBECONFIG", world.control().kubeconfig(User::Admin));
@@ -64,7 +64,7 @@ async fn finish(mut child: Child, input: &str) -> Result<Ended> {
     if let Some(mut stdin) = child.stdin.take() {
         stdin.write_all(input.as_bytes()).await?;
     }
-    let output = timeout(PATIENCE, child.wait_with_output()).await??;
+    let output = timeout(TIMEOUT, child.wait_with_output()).await??;
     let (out, err) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     Ok(Ended { code: output.status.code(), out, err })
 }
@@ -82,12 +82,12 @@ async fn answering(world: &World, line: &str, input: &str) -> Result<Ended> {
 }
 
 /// The output of a command that must succeed.
-async fn said(world: &World, line: &str) -> Result<String> {
+async fn stdout_of(world: &World, line: &str) -> Result<String> {
     Ok(mcm(world, line).await?.succeeded()?.out)
 }
 
 async fn data(world: &World, line: &str) -> Result<Value> {
-    Ok(serde_json::from_str(&said(world, &format!("{line} -o json")).await?)?)
+    Ok(serde_json::from_str(&stdout_of(world, &format!("{line} -o json")).await?)?)
 }
 
 /// Starts a command whose output is read while it runs.
@@ -100,7 +100,7 @@ fn start(world: &World, line: &str) -> Result<(Child, impl AsyncBufRead + Unpin 
 async fn read_until(stream: &mut (impl AsyncBufRead + Unpin), words: &str) -> Result<()> {
     let mut seen = String::new();
     while !seen.contains(words) {
-        let read = timeout(PATIENCE, stream.read_line(&mut seen)).await;
+        let read = timeout(TIMEOUT, stream.read_line(&mut seen)).await;
         ensure!(matches!(read, Ok(Ok(1..))), "{words:?} did not follow {seen:?}");
     }
     Ok(())

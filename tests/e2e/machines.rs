@@ -14,7 +14,7 @@ mod volumes;
 mod worker_actuator;
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_e2e::Builder;
+use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
@@ -22,8 +22,8 @@ use mcm_sim::cloud::CallRecord;
 const MOMENT: Duration = Duration::from_millis(1500);
 
 /// A world in which nothing replaces or deletes a failed machine.
-fn without_sets() -> Builder {
-    World::builder().without(Controller::Set)
+fn without_sets() -> WorldBuilder {
+    World::builder().without(Binary::Set)
 }
 
 /// Creates ownerless machines and waits until they run.
@@ -80,13 +80,13 @@ async fn has_vm(world: &World, machine: &str) -> Result<bool> {
 }
 
 /// The calls of one kind about `machine`, which is empty for a listing.
-async fn calls(world: &World, call: Call, machine: &str) -> Result<Vec<CallRecord>> {
+async fn calls(world: &World, call: Rpc, machine: &str) -> Result<Vec<CallRecord>> {
     let mut calls = world.cloud().calls().await?;
     calls.retain(|it| it.call == call && it.machine == machine);
     Ok(calls)
 }
 
-async fn wait_for_more_calls(world: &World, more: usize, call: Call, machine: &str) -> Result<()> {
+async fn wait_for_more_calls(world: &World, more: usize, call: Rpc, machine: &str) -> Result<()> {
     let wanted = calls(world, call, machine).await?.len() + more;
     let what = format!("there are {wanted} calls {call:?} about {machine:?}");
     world.eventually(&what, async || Ok(calls(world, call, machine).await?.len() >= wanted)).await
@@ -101,7 +101,7 @@ async fn wait_for_removal(world: &World, name: &str) -> Result<()> {
 }
 
 /// The stored time from which the machine's drain timeout runs.
-pub(crate) fn first_try(machine: &Machine) -> Option<Timestamp> {
+pub(crate) fn drain_start(machine: &Machine) -> Option<Timestamp> {
     let mut conditions = machine.status_or_empty().conditions.iter();
     let started = conditions.find(|it| it.type_ == keys::machine_condition::DRAIN_STARTED)?;
     Some(started.last_transition_time.as_ref()?.0)

@@ -12,7 +12,7 @@ mod unhealthy;
 
 use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
-use mcm_e2e::Builder;
+use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 
 const POOL: &str = "pool";
@@ -20,12 +20,12 @@ const POOL: &str = "pool";
 const MOMENT: Duration = Duration::from_millis(1500);
 
 /// A world in which an unhealthy machine fails at once.
-fn impatient() -> Builder {
-    World::builder().flag(Controller::Machine, "--machine-health-timeout=1ms")
+fn failing_fast() -> WorldBuilder {
+    World::builder().flag(Binary::Machine, "--machine-health-timeout=1ms")
 }
 
-fn retaining(builder: Builder) -> Builder {
-    builder.flag(Controller::Set, "--machine-reclaim-policy=Retain")
+fn retaining(builder: WorldBuilder) -> WorldBuilder {
+    builder.flag(Binary::Set, "--machine-reclaim-policy=Retain")
 }
 
 /// Does the work, which must not cost a VM or a Machine.
@@ -44,7 +44,11 @@ async fn break_node(world: &World, name: &str) -> Result<()> {
     world.cloud().report(name, "Ready", "False").await
 }
 
-async fn wish<K: mcm_e2e::Kind>(world: &World, name: &str, value: Option<&str>) -> Result<()> {
+async fn annotate_preserve<K: mcm_e2e::KnownKind>(
+    world: &World,
+    name: &str,
+    value: Option<&str>,
+) -> Result<()> {
     world.annotate::<K>(name, annotation::PRESERVE, value).await.map(drop)
 }
 
@@ -70,19 +74,21 @@ fn is_retained(machine: &Machine) -> bool {
     machine.labels().contains_key(label::RETAINED_FROM)
 }
 
-fn is_fenced(node: &Node) -> bool {
+fn has_preserved_taint(node: &Node) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     taints.any(|taint| taint.key == keys::taint::PRESERVED)
 }
 
-/// Waits until the Node is tainted and drained, and its condition also says `keeping`.
-async fn wait_for_drain(world: &World, name: &str, keeping: &str) -> Result<Node> {
+/// Waits until the Node is tainted and drained, and its condition also says `state`.
+async fn wait_for_drain(world: &World, name: &str, state: &str) -> Result<Node> {
     let is_drained = |node: &Node| {
         let condition = condition(node, "Preserved").filter(|it| it.status == "True");
         let message = condition.and_then(|it| it.message.as_deref()).unwrap_or_default();
-        is_fenced(node) && message.contains("drained successfully") && message.contains(keeping)
+        has_preserved_taint(node)
+            && message.contains("drained successfully")
+            && message.contains(state)
     };
-    world.wait_for(name, &format!("is drained and {keeping}"), is_drained).await
+    world.wait_for(name, &format!("is drained and {state}"), is_drained).await
 }
 
 /// Waits until the Node is held for exactly these reasons, or with `None` is not held.
@@ -109,6 +115,6 @@ async fn wait_for_warning(world: &World, name: &str, reason: &str, part: &str) -
     world.eventually(&what, async || Ok(world.events(name).await?.iter().any(matches))).await
 }
 
-async fn metric(world: &World, of: Controller, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
+async fn metric(world: &World, of: Binary, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
     world.replica(of)?.metrics().await?.value(name, labels).with_context(|| format!("no {name}"))
 }

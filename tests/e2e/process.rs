@@ -13,7 +13,7 @@ use mcm_e2e::Replica;
 use mcm_e2e::prelude::*;
 
 /// A program with no arguments, and an environment that names no cluster and no proxy.
-fn bare_command(controller: Controller, home: &Path) -> Result<Command> {
+fn bare_command(controller: Binary, home: &Path) -> Result<Command> {
     let test = std::env::current_exe()?;
     let programs = test.ancestors().nth(2).context("the test is in no build folder")?;
     let mut command = Command::new(programs.join(controller.to_string()));

@@ -21,7 +21,7 @@ async fn write_much(world: &World, machine: &str) -> Result<()> {
     world.wait_until_quiet(Duration::from_secs(1)).await
 }
 
-async fn start_pool(builder: mcm_e2e::Builder) -> Result<(World, String)> {
+async fn start_pool(builder: mcm_e2e::WorldBuilder) -> Result<(World, String)> {
     let world = builder.start().await?;
     world.create_deployment("pool", 2, json!({})).await?;
     world.wait_for_rollout("pool").await?;
@@ -30,7 +30,7 @@ async fn start_pool(builder: mcm_e2e::Builder) -> Result<(World, String)> {
 }
 
 /// A pool of two, after the cluster of its Nodes has gone back by many versions.
-async fn restored_pool(builder: mcm_e2e::Builder, api_server: ApiServer) -> Result<World> {
+async fn restored_pool(builder: mcm_e2e::WorldBuilder, api_server: ApiServer) -> Result<World> {
     let (mut world, first) = start_pool(builder).await?;
     let snapshot = world.target().snapshot().await?;
     write_much(&world, &first).await?;
@@ -48,7 +48,7 @@ async fn scale_up(world: &World, replicas: usize) -> Result<()> {
     });
     let none_deleted = async || Ok(world.cloud().totals().await?.deleted == 0);
     world.during(all_run, "no VM is destroyed", none_deleted).await?;
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let replica = world.replica(controller)?;
         let is_ready = async || Ok(replica.http_get("/readyz").await?.0 == 200);
         world.eventually(&format!("{controller} is ready"), is_ready).await?;
@@ -58,9 +58,8 @@ async fn scale_up(world: &World, replicas: usize) -> Result<()> {
 
 #[tokio::test]
 async fn nodes_that_join_a_restored_target_are_seen_and_keep_their_vms() -> Result<()> {
-    let builder = World::builder()
-        .separate_target()
-        .flag(Controller::Machine, "--machine-creation-timeout=30s");
+    let builder =
+        World::builder().separate_target().flag(Binary::Machine, "--machine-creation-timeout=30s");
     let world = restored_pool(builder, ApiServer::Restarted).await?;
     scale_up(&world, 4).await?;
     assert_eq!(world.cloud().totals().await?.created, 4);
@@ -78,7 +77,7 @@ async fn both_controllers_go_on_after_a_restore_of_their_one_cluster() -> Result
 #[tokio::test]
 async fn a_restore_is_noticed_although_no_watch_breaks() -> Result<()> {
     let mut world = restored_pool(World::builder(), ApiServer::LeftRunning).await?;
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let replica = world.replica(controller)?;
         let has_noticed = async || Ok(replica.log()?.contains("resource versions have gone back"));
         world.eventually_within(A_MINUTE, &format!("{controller} notices"), has_noticed).await?;
@@ -93,8 +92,8 @@ async fn a_restore_is_noticed_although_no_watch_breaks() -> Result<()> {
 async fn the_vm_of_a_machine_that_a_restore_has_lost_is_kept_for_its_pod() -> Result<()> {
     let builder = World::builder()
         .separate_target()
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
     let (mut world, _) = start_pool(builder).await?;
     let snapshot = world.control().snapshot().await?;
     let saved = world.list::<Machine>().await?;

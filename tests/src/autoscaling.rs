@@ -9,7 +9,7 @@ use mcm_sim::process::Port;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 
-use crate::{Controller, World};
+use crate::{Binary, World};
 
 /// The annotation with a node group's lower bound.
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
@@ -49,13 +49,13 @@ impl Certificates {
 
 /// Where a machineset controller answers the autoscaler.
 #[derive(Debug)]
-pub struct Endpoint {
+pub struct AutoscalerEndpoint {
     port: Port,
     /// What the controller presents and accepts.
     pub certificates: Certificates,
 }
 
-impl Endpoint {
+impl AutoscalerEndpoint {
     /// `HOST:PORT`, on loopback.
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
@@ -64,15 +64,15 @@ impl Endpoint {
 
 impl World {
     /// Makes the machineset controllers started from now on serve the autoscaler, with mutual TLS.
-    pub fn serve_autoscaler(&self) -> Result<Endpoint> {
+    pub fn serve_autoscaler(&self) -> Result<AutoscalerEndpoint> {
         let certificates = Certificates::issue(&self.control().dir().join("autoscaler-tls"))?;
-        let endpoint = Endpoint { port: Port::reserve()?, certificates };
-        self.set_flag(Controller::Set, &format!("--autoscaler-address={}", endpoint.address()));
+        let endpoint = AutoscalerEndpoint { port: Port::reserve()?, certificates };
+        self.set_flag(Binary::Set, &format!("--autoscaler-address={}", endpoint.address()));
         for (flag, file) in
             [("tls-cert", "server.crt"), ("tls-key", "server.key"), ("client-ca", "ca.crt")]
         {
             let path = endpoint.certificates.file(file);
-            self.set_flag(Controller::Set, &format!("--autoscaler-{flag}={}", path.display()));
+            self.set_flag(Binary::Set, &format!("--autoscaler-{flag}={}", path.display()));
         }
         Ok(endpoint)
     }

@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::Result;
 use mcm_sim::cloud::{CloudClient, Settings};
 use mcm_sim::control_plane::{self, ControlPlane, User};
-use mcm_sim::process::Process;
+use mcm_sim::process::ChildProcess;
 use mcm_sim::proxy::Proxy;
 use serde_json::json;
 
-use crate::controllers::{Launch, own_program};
-use crate::{CLASS, Controller, NAMESPACE, World};
+use crate::controllers::{LaunchOptions, own_program};
+use crate::{Binary, CLASS, NAMESPACE, World};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Layout {
@@ -29,32 +29,32 @@ pub(crate) enum Layout {
 /// The default is one API server, the CRDs, the class [`CLASS`], the cloud and both controllers.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Builder {
+pub struct WorldBuilder {
     layout: Layout,
-    target: control_plane::Builder,
+    target: control_plane::ControlPlaneBuilder,
     has_controller_manager: bool,
     without_crds: bool,
     without_class: bool,
     cloud: Settings,
     cloud_program: Option<PathBuf>,
-    launches: BTreeMap<Controller, Launch>,
-    proxied: BTreeSet<Controller>,
-    unstarted: BTreeSet<Controller>,
+    launches: BTreeMap<Binary, LaunchOptions>,
+    proxied: BTreeSet<Binary>,
+    unstarted: BTreeSet<Binary>,
 }
 
 impl World {
-    /// Starts the default world; see [`Builder`].
+    /// Starts the default world; see [`WorldBuilder`].
     pub async fn start() -> Result<Self> {
         Self::builder().start().await
     }
 
     /// Begins to describe a world.
-    pub fn builder() -> Builder {
-        Builder::default().cloud(|cloud| cloud.host.unknown_after = Some(Duration::ZERO))
+    pub fn builder() -> WorldBuilder {
+        WorldBuilder::default().cloud(|cloud| cloud.host.unknown_after = Some(Duration::ZERO))
     }
 }
 
-impl Builder {
+impl WorldBuilder {
     /// Gives the Nodes an API server of their own.
     pub fn separate_target(self) -> Self {
         Self { layout: Layout::SeparateTarget, ..self }
@@ -97,7 +97,7 @@ impl Builder {
     }
 
     /// Passes `--name=value` to a controller, in place of any other flag of that name.
-    pub fn flag(mut self, controller: Controller, flag: &str) -> Self {
+    pub fn flag(mut self, controller: Binary, flag: &str) -> Self {
         self.launches.entry(controller).or_default().flags.push(flag.to_owned());
         self
     }
@@ -108,36 +108,36 @@ impl Builder {
     /// Otherwise a Lease lasts an hour, and the harness frees it when it starts a replica after all
     /// others have ended. Then no leader ends in an outage, and no standby succeeds a killed one.
     pub fn default_lease_timing(self) -> Self {
-        Controller::BOTH.into_iter().fold(self, |it, one| it.flag(one, "--leader-elect=true"))
+        Binary::BOTH.into_iter().fold(self, |it, one| it.flag(one, "--leader-elect=true"))
     }
 
     /// Takes a controller's program from `folder` instead of from this build.
-    pub fn program_from(mut self, controller: Controller, folder: impl Into<PathBuf>) -> Self {
+    pub fn program_from(mut self, controller: Binary, folder: impl Into<PathBuf>) -> Self {
         self.launches.entry(controller).or_default().folder = Some(folder.into());
         self
     }
 
     /// Runs `program` of this build as the machine controller. It does not use the simulated cloud.
     pub fn built_in_provider(mut self, program: &str) -> Self {
-        self.launches.entry(Controller::Machine).or_default().program = Some(program.to_owned());
+        self.launches.entry(Binary::Machine).or_default().program = Some(program.to_owned());
         self
     }
 
     /// Puts a [`Proxy`] between a controller and each API server.
-    pub fn proxy(mut self, controller: Controller) -> Self {
+    pub fn proxy(mut self, controller: Binary) -> Self {
         self.proxied.insert(controller);
         self
     }
 
     /// Leaves it to the test to start a controller, if at all.
-    pub fn without(mut self, controller: Controller) -> Self {
+    pub fn without(mut self, controller: Binary) -> Self {
         self.unstarted.insert(controller);
         self
     }
 
     /// Leaves it to the test to start the controllers, if at all.
     pub fn without_controllers(self) -> Self {
-        Controller::BOTH.into_iter().fold(self, Self::without)
+        Binary::BOTH.into_iter().fold(self, Self::without)
     }
 
     /// Starts everything, and waits until it answers.
@@ -187,7 +187,7 @@ impl Builder {
         if !self.without_class {
             world.create_class(CLASS, json!({})).await?;
         }
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             if !self.unstarted.contains(&controller) {
                 world.start_controller(controller).await?;
             }
@@ -207,7 +207,7 @@ async fn start_cloud(
     program: &Path,
     folder: &Path,
     target: Option<&ControlPlane>,
-) -> Result<(Process, CloudClient)> {
+) -> Result<(ChildProcess, CloudClient)> {
     let endpoint = format!("unix://{}", folder.join("cloud.sock").display());
     let mut command = Command::new(program);
     command.args(["--verbose", "--listen", &endpoint]);
@@ -215,7 +215,7 @@ async fn start_cloud(
         command.arg("--kubeconfig").arg(target.kubeconfig(User::Admin));
     }
     let client = CloudClient::new(endpoint.parse()?);
-    let mut process = Process::spawn(&mut command, folder.join("cloud.log"))?;
+    let mut process = ChildProcess::spawn(&mut command, folder.join("cloud.log"))?;
     process.wait_until_ready(|| async { client.totals().await.is_ok() }).await?;
     Ok((process, client))
 }

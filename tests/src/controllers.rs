@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use mcm_sim::control_plane::User;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 
 use crate::builder::Layout;
 use crate::world::lock;
@@ -15,19 +15,19 @@ use crate::{NAMESPACE, Replica, World};
 
 /// One of the two programs under test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Controller {
+pub enum Binary {
     /// `machine-controller`
     Machine,
     /// `machineset-controller`
     Set,
 }
 
-impl Controller {
+impl Binary {
     /// Both of them.
     pub const BOTH: [Self; 2] = [Self::Machine, Self::Set];
 }
 
-impl fmt::Display for Controller {
+impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Machine => "machine-controller",
@@ -38,7 +38,7 @@ impl fmt::Display for Controller {
 
 /// How a test wants a controller started.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Launch {
+pub(crate) struct LaunchOptions {
     pub folder: Option<PathBuf>,
     /// The name of a program that has its provider built in.
     pub program: Option<String>,
@@ -47,7 +47,7 @@ pub(crate) struct Launch {
 
 impl World {
     /// Starts a replica, beside any that run, and waits until its `/healthz` answers.
-    pub async fn start_controller(&self, controller: Controller) -> Result<Replica> {
+    pub async fn start_controller(&self, controller: Binary) -> Result<Replica> {
         let replica = self.spawn_controller(controller)?;
         let answers = async || replica.healthz().await.map(drop);
         self.eventually(&format!("{controller} answers on /healthz"), answers).await?;
@@ -55,43 +55,43 @@ impl World {
     }
 
     /// Starts a replica and does not wait, for a start that is meant to fail.
-    pub fn spawn_controller(&self, controller: Controller) -> Result<Replica> {
+    pub fn spawn_controller(&self, controller: Binary) -> Result<Replica> {
         self.free_abandoned_lease(controller)?;
         let port = Port::reserve()?;
         let mut command = self.command(controller, &port)?;
         let mut replicas = lock(&self.replicas);
         let log = self.control.dir().join(format!("{controller}-{}.log", replicas.len()));
-        let replica = Replica::new(controller, Process::spawn(&mut command, log)?, port);
+        let replica = Replica::new(controller, ChildProcess::spawn(&mut command, log)?, port);
         replicas.push(replica.clone());
         Ok(replica)
     }
 
     /// The replica of `controller` that was started last.
-    pub fn replica(&self, controller: Controller) -> Result<Replica> {
+    pub fn replica(&self, controller: Binary) -> Result<Replica> {
         let last = lock(&self.replicas).iter().rfind(|it| it.controller() == controller).cloned();
         last.with_context(|| format!("{controller} was never started"))
     }
 
     /// Ends every replica of `controller` with SIGKILL. Fails if one had died by itself.
-    pub fn kill(&self, controller: Controller) -> Result<()> {
+    pub fn kill(&self, controller: Binary) -> Result<()> {
         let replicas = lock(&self.replicas);
         replicas.iter().filter(|it| it.controller() == controller).try_for_each(Replica::kill)
     }
 
     /// Sends SIGTERM to the last replica of `controller`, and waits for its end.
-    pub async fn stop(&self, controller: Controller) -> Result<ExitStatus> {
+    pub async fn stop(&self, controller: Binary) -> Result<ExitStatus> {
         self.replica(controller)?.stop().await
     }
 
     /// Kills `controller` and starts it again.
-    pub async fn restart(&self, controller: Controller) -> Result<Replica> {
+    pub async fn restart(&self, controller: Binary) -> Result<Replica> {
         self.kill(controller)?;
         self.start_controller(controller).await
     }
 
     /// Kills the last replica of `controller`, and without waiting starts one that takes its place
     /// and continues its log. So however often this is done, nothing piles up.
-    pub fn kill_and_respawn(&self, controller: Controller) -> Result<()> {
+    pub fn kill_and_respawn(&self, controller: Binary) -> Result<()> {
         self.replica(controller)?.kill()?;
         self.free_abandoned_lease(controller)?;
         let port = Port::reserve()?;
@@ -99,22 +99,22 @@ impl World {
         let mut replicas = lock(&self.replicas);
         let last = replicas.iter_mut().rfind(|it| it.controller() == controller);
         let last = last.with_context(|| format!("{controller} was never started"))?;
-        *last = Replica::new(controller, Process::spawn(&mut command, last.log_path())?, port);
+        *last = Replica::new(controller, ChildProcess::spawn(&mut command, last.log_path())?, port);
         Ok(())
     }
 
     /// Passes `--name=value` to the replicas started from now on.
-    pub fn set_flag(&self, controller: Controller, flag: &str) {
+    pub fn set_flag(&self, controller: Binary, flag: &str) {
         lock(&self.launches).entry(controller).or_default().flags.push(flag.to_owned());
     }
 
     /// Takes the replicas started from now on from `folder`, or with `None` from this build.
-    pub fn set_program_folder(&self, controller: Controller, folder: Option<PathBuf>) {
+    pub fn set_program_folder(&self, controller: Binary, folder: Option<PathBuf>) {
         lock(&self.launches).entry(controller).or_default().folder = folder;
     }
 
     /// The kubeconfig with which `controller` acts as `user`, through its proxy if it has one.
-    pub fn kubeconfig(&self, controller: Controller, user: User) -> Result<PathBuf> {
+    pub fn kubeconfig(&self, controller: Binary, user: User) -> Result<PathBuf> {
         let (plane, proxy) = match user {
             User::Target => (self.target(), self.target_proxy(controller)),
             _ => (self.control(), self.proxy(controller)),
@@ -125,11 +125,11 @@ impl World {
         }
     }
 
-    pub(crate) fn launch(&self, controller: Controller) -> Launch {
+    pub(crate) fn launch(&self, controller: Binary) -> LaunchOptions {
         lock(&self.launches).get(&controller).cloned().unwrap_or_default()
     }
 
-    fn command(&self, controller: Controller, port: &Port) -> Result<Command> {
+    fn command(&self, controller: Binary, port: &Port) -> Result<Command> {
         let launch = self.launch(controller);
         let target = match self.layout {
             Layout::NoTarget => "none".into(),
@@ -147,7 +147,7 @@ impl World {
             "--v=3".to_owned(),
         ];
         let has_child = launch.flags.iter().any(|flag| flag.starts_with("--provider-command="));
-        if controller == Controller::Machine && launch.program.is_none() && !has_child {
+        if controller == Binary::Machine && launch.program.is_none() && !has_child {
             flags.push(format!("--provider-endpoint={}", self.cloud.endpoint()));
         }
         flags.extend(launch.lease_flags().iter().map(ToString::to_string));

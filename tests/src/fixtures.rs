@@ -6,7 +6,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
 use serde_json::{Value, json};
 
-use crate::{Kind, NAMESPACE, World};
+use crate::{KnownKind, NAMESPACE, World};
 
 /// The class that every world has, and that machines use by default.
 pub const CLASS: &str = "small";
@@ -135,7 +135,7 @@ impl World {
         self.patch_status(name, status).await
     }
 
-    async fn create_from<K: Kind>(
+    async fn create_from<K: KnownKind>(
         &self,
         name: &str,
         mut object: Value,

@@ -17,15 +17,15 @@ use kube::{Api, Client, Config};
 use mcm_sim::control_plane::User;
 use serde_json::json;
 
-use crate::controllers::Launch;
+use crate::controllers::LaunchOptions;
 use crate::world::lock;
-use crate::{Controller, NAMESPACE, World};
+use crate::{Binary, NAMESPACE, World};
 
 const LONG_LEASE: [&str; 2] =
     ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m"];
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Launch {
+impl LaunchOptions {
     /// The harness's election flags. A dry run takes no Lease, and so gets none.
     pub(crate) fn lease_flags(&self) -> &'static [&'static str] {
         let opts_out = |flag: &String| flag.starts_with("--leader-elect") || flag == "--dry-run";
@@ -35,7 +35,7 @@ impl Launch {
 
 impl World {
     /// Frees the controller's Lease if it has had replicas, and all of them have ended.
-    pub(crate) fn free_abandoned_lease(&self, controller: Controller) -> Result<()> {
+    pub(crate) fn free_abandoned_lease(&self, controller: Binary) -> Result<()> {
         let mut replicas = lock(&self.replicas).clone();
         replicas.retain(|it| it.controller() == controller);
         let is_abandoned = !replicas.is_empty() && replicas.iter().all(|it| it.has_ended());
@@ -43,8 +43,8 @@ impl World {
             return Ok(());
         }
         let name = match controller {
-            Controller::Machine => "machine-controller",
-            Controller::Set => "machine-controller-manager",
+            Binary::Machine => "machine-controller",
+            Binary::Set => "machine-controller-manager",
         };
         // Starting a replica is synchronous and blocks the test's runtime, so this needs another.
         let kubeconfig = self.control.kubeconfig(User::Admin);

@@ -7,7 +7,7 @@
 //! use mcm_e2e::prelude::*;
 //!
 //! # async fn example() -> Result<()> {
-//! let world = World::builder().flag(Controller::Machine, "--machine-health-timeout=2s").start().await?;
+//! let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=2s").start().await?;
 //! world.create_deployment("pool", 2, json!({})).await?;
 //! let victim = world.wait_for_running(2).await?[0].name_any();
 //!
@@ -40,13 +40,13 @@ mod waiting;
 pub mod workload;
 mod world;
 
-pub use builder::Builder;
-pub use controllers::{Controller, own_program};
+pub use builder::WorldBuilder;
+pub use controllers::{Binary, own_program};
 pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
-pub use metrics::Metrics;
-pub use objects::{Kind, condition};
+pub use metrics::Scrape;
+pub use objects::{KnownKind, condition};
 pub use replica::Replica;
-pub use waiting::Observation;
+pub use waiting::{DEADLINE, Observation};
 pub use world::{NAMESPACE, World};
 
 /// All that a test usually names.
@@ -61,10 +61,10 @@ pub mod prelude {
     pub use kube::ResourceExt;
     pub use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase, keys};
     pub use mcm_provider::Code;
-    pub use mcm_sim::cloud::{Call, Effect, Failure, Fault, Outcome, UpdateAgent};
+    pub use mcm_sim::cloud::{Effect, Fault, InjectedError, Rpc, RpcOutcome, UpdateAgent};
     pub use mcm_sim::control_plane::User;
     pub use mcm_sim::proxy::Requests;
     pub use serde_json::{Value, json};
 
-    pub use crate::{CLASS, Controller, NAMESPACE, World, condition};
+    pub use crate::{Binary, CLASS, DEADLINE, NAMESPACE, World, condition};
 }

@@ -13,14 +13,14 @@ use serde_json::{Value, json};
 use crate::{NAMESPACE, World};
 
 /// A kind whose cluster and namespace go without saying.
-pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {
+pub trait KnownKind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {
     /// Where the world keeps objects of this kind.
     fn api(world: &World) -> Api<Self>;
 }
 
 macro_rules! kinds {
     (|$world:ident| $api:expr; $($kind:ty),+) => {
-        $(impl Kind for $kind {
+        $(impl KnownKind for $kind {
             fn api($world: &World) -> Api<Self> {
                 $api
             }
@@ -39,12 +39,12 @@ kinds!(|world| Api::all(world.target().client());
 
 impl World {
     /// The API of a kind, for whatever has no shorter way.
-    pub fn api<K: Kind>(&self) -> Api<K> {
+    pub fn api<K: KnownKind>(&self) -> Api<K> {
         K::api(self)
     }
 
     /// Creates `object` as it is, adding only its `apiVersion` and `kind`.
-    pub async fn create<K: Kind>(&self, mut object: Value) -> Result<K> {
+    pub async fn create<K: KnownKind>(&self, mut object: Value) -> Result<K> {
         let kind = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&())});
         json_patch::merge(&mut object, &kind);
         let api = self.api::<K>();
@@ -55,56 +55,66 @@ impl World {
     }
 
     /// The object, which must exist.
-    pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
+    pub async fn get<K: KnownKind>(&self, name: &str) -> Result<K> {
         self.api().get(name).await.with_context(|| cannot::<K>("get", name))
     }
 
     /// The object, if it exists.
-    pub async fn find<K: Kind>(&self, name: &str) -> Result<Option<K>> {
+    pub async fn find<K: KnownKind>(&self, name: &str) -> Result<Option<K>> {
         self.api().get_opt(name).await.with_context(|| cannot::<K>("get", name))
     }
 
     /// All objects of a kind, by name.
-    pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
+    pub async fn list<K: KnownKind>(&self) -> Result<Vec<K>> {
         self.select("").await
     }
 
     /// The objects that match a label selector, such as `name=pool`.
-    pub async fn select<K: Kind>(&self, selector: &str) -> Result<Vec<K>> {
+    pub async fn select<K: KnownKind>(&self, selector: &str) -> Result<Vec<K>> {
         let list = self.api::<K>().list(&ListParams::default().labels(selector)).await;
         Ok(list.with_context(|| cannot::<K>("list", selector))?.items)
     }
 
     /// Applies a JSON merge patch.
-    pub async fn patch<K: Kind>(&self, name: &str, patch: Value) -> Result<K> {
+    pub async fn patch<K: KnownKind>(&self, name: &str, patch: Value) -> Result<K> {
         let patched = self.api().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await;
         patched.with_context(|| cannot::<K>("patch", name))
     }
 
     /// Merges `status` into the object's status.
-    pub async fn patch_status<K: Kind>(&self, name: &str, status: Value) -> Result<K> {
+    pub async fn patch_status<K: KnownKind>(&self, name: &str, status: Value) -> Result<K> {
         let patch = Patch::Merge(json!({"status": status}));
         let patched = self.api().patch_status(name, &PatchParams::default(), &patch).await;
         patched.with_context(|| cannot::<K>("patch the status of", name))
     }
 
     /// Sets a label, or with `None` removes it.
-    pub async fn label<K: Kind>(&self, name: &str, key: &str, value: Option<&str>) -> Result<K> {
+    pub async fn label<K: KnownKind>(
+        &self,
+        name: &str,
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<K> {
         self.patch(name, json!({"metadata": {"labels": {key: value}}})).await
     }
 
     /// Sets an annotation, or with `None` removes it.
-    pub async fn annotate<K: Kind>(&self, name: &str, key: &str, value: Option<&str>) -> Result<K> {
+    pub async fn annotate<K: KnownKind>(
+        &self,
+        name: &str,
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<K> {
         self.patch(name, json!({"metadata": {"annotations": {key: value}}})).await
     }
 
     /// Sets `spec.replicas`.
-    pub async fn scale<K: Kind>(&self, name: &str, replicas: i32) -> Result<K> {
+    pub async fn scale<K: KnownKind>(&self, name: &str, replicas: i32) -> Result<K> {
         self.patch(name, json!({"spec": {"replicas": replicas}})).await
     }
 
     /// Asks for the object's deletion, and does not wait.
-    pub async fn delete<K: Kind>(&self, name: &str) -> Result<()> {
+    pub async fn delete<K: KnownKind>(&self, name: &str) -> Result<()> {
         let deleted = self.api::<K>().delete(name, &DeleteParams::default()).await;
         deleted.map(drop).with_context(|| cannot::<K>("delete", name))
     }
@@ -151,6 +161,6 @@ pub fn condition<'a>(node: &'a core::v1::Node, type_: &str) -> Option<&'a core::
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
 }
 
-fn cannot<K: Kind>(verb: &str, name: &str) -> String {
+fn cannot<K: KnownKind>(verb: &str, name: &str) -> String {
     format!("cannot {verb} {} {name}", K::kind(&()))
 }

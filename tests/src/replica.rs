@@ -8,35 +8,38 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use http::Request;
 use mcm_provider_remote::Endpoint;
-use mcm_sim::process::{Port, Process, Signal};
+use mcm_sim::process::{ChildProcess, Port, Signal};
 
 use crate::waiting::{DEADLINE, POLL_PERIOD};
 use crate::world::lock;
-use crate::{Controller, Metrics};
+use crate::{Binary, Scrape};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A handle on one process of a controller, which may have ended.
 #[derive(Clone, Debug)]
 pub struct Replica {
-    controller: Controller,
-    state: Arc<Mutex<State>>,
+    controller: Binary,
+    state: Arc<Mutex<ReplicaState>>,
 }
 
 #[derive(Debug)]
-struct State {
-    process: Process,
+struct ReplicaState {
+    process: ChildProcess,
     port: Port,
     may_end: bool,
 }
 
 impl Replica {
-    pub(crate) fn new(controller: Controller, process: Process, port: Port) -> Self {
-        Self { controller, state: Arc::new(Mutex::new(State { process, port, may_end: false })) }
+    pub(crate) fn new(controller: Binary, process: ChildProcess, port: Port) -> Self {
+        Self {
+            controller,
+            state: Arc::new(Mutex::new(ReplicaState { process, port, may_end: false })),
+        }
     }
 
     /// Which program this is.
-    pub fn controller(&self) -> Controller {
+    pub fn controller(&self) -> Binary {
         self.controller
     }
 
@@ -61,7 +64,7 @@ impl Replica {
 
     /// Ends it with SIGKILL. Fails if it had died by itself.
     pub fn kill(&self) -> Result<()> {
-        self.ensure_no_surprise()?;
+        self.ensure_no_unexpected_exit()?;
         self.expect_exit();
         lock(&self.state).process.kill();
         Ok(())
@@ -69,7 +72,7 @@ impl Replica {
 
     /// Sends SIGTERM and waits for its end.
     pub async fn stop(&self) -> Result<ExitStatus> {
-        self.ensure_no_surprise()?;
+        self.ensure_no_unexpected_exit()?;
         self.signal(Signal::TERM)?;
         self.wait_for_exit().await
     }
@@ -96,7 +99,7 @@ impl Replica {
         matches!(lock(&self.state).process.exit_status(), Ok(Some(_)))
     }
 
-    pub(crate) fn ensure_no_surprise(&self) -> Result<()> {
+    pub(crate) fn ensure_no_unexpected_exit(&self) -> Result<()> {
         let mut state = lock(&self.state);
         if state.may_end { Ok(()) } else { state.process.ensure_running() }
     }
@@ -117,9 +120,9 @@ impl Replica {
     }
 
     /// Scrapes `/metrics`.
-    pub async fn metrics(&self) -> Result<Metrics> {
+    pub async fn metrics(&self) -> Result<Scrape> {
         let (status, text) = self.http_get("/metrics").await?;
         ensure!(status == 200, "/metrics of {} answers {status}: {text}", self.controller);
-        Ok(Metrics(text))
+        Ok(Scrape(text))
     }
 }

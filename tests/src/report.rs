@@ -9,7 +9,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use serde_json::json;
 
 use crate::world::lock;
-use crate::{Kind, Replica, World};
+use crate::{KnownKind, Replica, World};
 
 const MAX_LINES: usize = 30;
 
@@ -35,7 +35,10 @@ impl World {
         Ok(lines.join("\n"))
     }
 
-    async fn describe_kind<K: Kind>(&self, details: impl Fn(&K) -> String) -> Result<Vec<String>> {
+    async fn describe_kind<K: KnownKind>(
+        &self,
+        details: impl Fn(&K) -> String,
+    ) -> Result<Vec<String>> {
         let objects = self.list::<K>().await?;
         let line = |object: &K| {
             let deleted =

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mcm_sim::control_plane::{ApiServer, Snapshot, User};
+use mcm_sim::control_plane::{ApiServer, EtcdSnapshot, User};
 
 use crate::World;
 
@@ -12,7 +12,7 @@ impl World {
     pub async fn restore(
         &mut self,
         user: User,
-        snapshot: &Snapshot,
+        snapshot: &EtcdSnapshot,
         api_server: ApiServer,
     ) -> Result<()> {
         let has_nodes = user == User::Target || self.separate_target.is_none();

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::world::lock;
-use crate::{Controller, Replica, World};
+use crate::{Binary, Replica, World};
 
 impl World {
     /// The replicas of `controller`, whether or not they still run.
-    pub fn replicas(&self, controller: Controller) -> Vec<Replica> {
+    pub fn replicas(&self, controller: Binary) -> Vec<Replica> {
         lock(&self.replicas).iter().filter(|it| it.controller() == controller).cloned().collect()
     }
 
@@ -30,9 +30,9 @@ impl Replica {
             return Ok(false);
         }
         let log = self.log()?;
-        let last_words: Vec<_> = log.lines().rev().take(20).collect();
-        let is_lost = last_words.iter().any(|line| line.contains("lost the Lease"));
-        ensure!(is_lost, "{} has ended: {last_words:#?}", self.controller());
+        let last_lines: Vec<_> = log.lines().rev().take(20).collect();
+        let is_lost = last_lines.iter().any(|line| line.contains("lost the Lease"));
+        ensure!(is_lost, "{} has ended: {last_lines:#?}", self.controller());
         Ok(true)
     }
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use mcm_api::{Machine, MachineDeployment, Phase};
 
-use crate::{Kind, World, condition};
+use crate::{KnownKind, World, condition};
 
 /// Generous, since only a failing test waits this long.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// What a check returns. `true`, `Some` and `()` mean that its condition holds.
@@ -128,7 +128,7 @@ impl World {
     }
 
     /// Waits until the object exists and `holds`. `what` continues its name: "is cordoned".
-    pub async fn wait_for<K: Kind>(
+    pub async fn wait_for<K: KnownKind>(
         &self,
         name: &str,
         what: &str,
@@ -139,13 +139,13 @@ impl World {
     }
 
     /// Waits until the object does not exist.
-    pub async fn wait_until_gone<K: Kind>(&self, name: &str) -> Result<()> {
+    pub async fn wait_until_gone<K: KnownKind>(&self, name: &str) -> Result<()> {
         let what = format!("{} {name} is gone", K::kind(&()));
         self.eventually(&what, async || Ok(self.find::<K>(name).await?.is_none())).await
     }
 
     /// Waits until there are exactly `count` objects of a kind.
-    pub async fn wait_for_count<K: Kind>(&self, count: usize) -> Result<Vec<K>> {
+    pub async fn wait_for_count<K: KnownKind>(&self, count: usize) -> Result<Vec<K>> {
         self.eventually(&format!("there are {count} {}", K::plural(&())), async || {
             let objects = self.list::<K>().await?;
             ensure!(objects.len() == count, "there are {}", objects.len());

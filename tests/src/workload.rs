@@ -11,12 +11,12 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
-use mcm_sim::cloud::{Call, Effect, Fault};
+use mcm_sim::cloud::{Effect, Fault, Rpc};
 use serde_json::json;
 
-use crate::{Builder, CLASS, Controller, World};
-pub use progress::{Patience, Progress};
-pub use requests::{Meter, RequestKind, Tally};
+use crate::{Binary, CLASS, World, WorldBuilder};
+pub use progress::StepProgress;
+pub use requests::{RequestCounts, RequestKind, RequestMeter};
 
 /// The name of the deployment.
 pub const POOL: &str = "pool";
@@ -37,13 +37,13 @@ const NEXT_CLASS: &str = "large";
 const CONCURRENT_CREATIONS: usize = 16;
 
 /// Those of Gardener's arguments that differ from the defaults or from the harness's.
-const GARDENER_FLAGS: [(Controller, &str); 6] = [
-    (Controller::Set, "--concurrent-syncs=30"),
-    (Controller::Set, "--kube-api-qps=150"),
-    (Controller::Set, "--kube-api-burst=200"),
-    (Controller::Machine, "--kube-api-qps=100"),
-    (Controller::Machine, "--kube-api-burst=200"),
-    (Controller::Machine, "--machine-safety-orphan-vms-period=30m"),
+const GARDENER_FLAGS: [(Binary, &str); 6] = [
+    (Binary::Set, "--concurrent-syncs=30"),
+    (Binary::Set, "--kube-api-qps=150"),
+    (Binary::Set, "--kube-api-burst=200"),
+    (Binary::Machine, "--kube-api-qps=100"),
+    (Binary::Machine, "--kube-api-burst=200"),
+    (Binary::Machine, "--machine-safety-orphan-vms-period=30m"),
 ];
 
 /// A pool in a world of its own. Each step returns when its outcome is visible, and none lists
@@ -51,12 +51,13 @@ const GARDENER_FLAGS: [(Controller, &str); 6] = [
 pub struct Workload<'a> {
     world: &'a World,
     machines: usize,
-    patience: Patience,
+    /// How long a step may make no progress before it fails.
+    stall_timeout: Duration,
 }
 
 impl<'a> Workload<'a> {
     /// A world with Gardener's rate limits and concurrency, and a cloud that takes its time.
-    pub fn world() -> Builder {
+    pub fn world() -> WorldBuilder {
         let builder = World::builder().without_class().cloud(|cloud| {
             cloud.host.join_delay = JOIN_TIME;
             cloud.host.images = 30;
@@ -68,8 +69,12 @@ impl<'a> Workload<'a> {
     }
 
     /// Creates the pool with no machines, and waits until both controllers are at work.
-    pub async fn prepare(world: &'a World, machines: usize, patience: Patience) -> Result<Self> {
-        world.cloud().inject(Fault::new(Call::Create, Effect::Latency(CREATE_TIME))).await?;
+    pub async fn prepare(
+        world: &'a World,
+        machines: usize,
+        stall_timeout: Duration,
+    ) -> Result<Self> {
+        world.cloud().inject(Fault::new(Rpc::Create, Effect::Latency(CREATE_TIME))).await?;
         for class in [CLASS, NEXT_CLASS] {
             // Gardener's classes have this, and its machine controller crashes on one without.
             let template = json!({
@@ -84,10 +89,10 @@ impl<'a> Workload<'a> {
         let strategy = json!({"spec": {"strategy": {"rollingUpdate": limits}}});
         world.create_deployment(POOL, 0, strategy).await?;
         world.wait_for_count::<MachineSet>(1).await?;
-        let mut meter = Meter::new(world)?;
+        let mut meter = RequestMeter::new(world)?;
         let has_probed = async || Ok(meter.read()?.probes() > 0);
         world.eventually("the machine controller probes the API server", has_probed).await?;
-        Ok(Self { world, machines, patience })
+        Ok(Self { world, machines, stall_timeout })
     }
 
     /// Scales from no machines to all.
@@ -114,7 +119,7 @@ impl<'a> Workload<'a> {
         let running = self.follow("adding pods", async || {
             let count = self.count::<Pod>().await?;
             let done = count == wanted && world.api::<Pod>().list(&waiting).await?.items.is_empty();
-            Ok(Progress { done, state: format!("{count} of {wanted} pods exist") })
+            Ok(StepProgress { done, state: format!("{count} of {wanted} pods exist") })
         });
         tokio::try_join!(creation, running).map(drop)
     }
@@ -134,7 +139,7 @@ impl<'a> Workload<'a> {
                 && self.world.find::<MachineDeployment>(POOL).await?.is_none()
                 && self.count::<MachineSet>().await? == 0
                 && self.has_machines_and_nodes(0).await?;
-            Ok(Progress { done, state: format!("{vms} VMs are left") })
+            Ok(StepProgress { done, state: format!("{vms} VMs are left") })
         })
         .await
     }
@@ -152,7 +157,7 @@ impl<'a> Workload<'a> {
                 "{} machines are available; {} VMs were made and {} deleted",
                 status.available_replicas, vms.created, vms.deleted
             );
-            Ok(Progress { done, state })
+            Ok(StepProgress { done, state })
         })
         .await
     }

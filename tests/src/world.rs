@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use mcm_sim::cloud::CloudClient;
 use mcm_sim::control_plane::{AuditEntry, ControlPlane, User};
-use mcm_sim::process::Process;
+use mcm_sim::process::ChildProcess;
 use mcm_sim::proxy::Proxy;
 
 use crate::builder::Layout;
-use crate::controllers::Launch;
-use crate::{CREDENTIAL, Controller, Replica};
+use crate::controllers::LaunchOptions;
+use crate::{Binary, CREDENTIAL, Replica};
 
 /// The namespace of the Machines. Pods and their kin are in `default`.
 pub const NAMESPACE: &str = "shoot--test";
@@ -22,9 +22,9 @@ pub const NAMESPACE: &str = "shoot--test";
 pub struct World {
     // In the order of dropping: the control planes own the folder that the others use.
     pub(crate) replicas: Mutex<Vec<Replica>>,
-    pub(crate) launches: Mutex<BTreeMap<Controller, Launch>>,
-    pub(crate) proxies: BTreeMap<(Controller, User), Proxy>,
-    pub(crate) cloud_process: Mutex<Process>,
+    pub(crate) launches: Mutex<BTreeMap<Binary, LaunchOptions>>,
+    pub(crate) proxies: BTreeMap<(Binary, User), Proxy>,
+    pub(crate) cloud_process: Mutex<ChildProcess>,
     pub(crate) cloud: CloudClient,
     pub(crate) layout: Layout,
     pub(crate) has_controller_manager: bool,
@@ -53,13 +53,13 @@ impl World {
 
     /// The proxy between a controller and the control cluster. With one API server, it carries all
     /// of the controller's requests.
-    pub fn proxy(&self, controller: Controller) -> Result<&Proxy> {
+    pub fn proxy(&self, controller: Binary) -> Result<&Proxy> {
         (self.proxies.get(&(controller, User::Control)))
             .with_context(|| format!("the world was built without a proxy for {controller}"))
     }
 
     /// The proxy between a controller and the target cluster.
-    pub fn target_proxy(&self, controller: Controller) -> Result<&Proxy> {
+    pub fn target_proxy(&self, controller: Binary) -> Result<&Proxy> {
         self.proxies.get(&(controller, User::Target)).map_or_else(|| self.proxy(controller), Ok)
     }
 
@@ -133,7 +133,7 @@ impl World {
 
     pub(crate) fn ensure_processes_run(&self) -> Result<()> {
         lock(&self.cloud_process).ensure_running()?;
-        lock(&self.replicas).iter().try_for_each(Replica::ensure_no_surprise)
+        lock(&self.replicas).iter().try_for_each(Replica::ensure_no_unexpected_exit)
     }
 }
 

@@ -8,9 +8,9 @@ use crate::crds;
 /// Any of these in the core's dependencies would let it do I/O.
 const IMPURE_CRATES: [&str; 3] = ["tokio", "hyper", "kube-client"];
 
-type Check = fn() -> Result<()>;
+type CiCheck = fn() -> Result<()>;
 
-const CHECKS: &[(&str, Check)] = &[
+const CHECKS: &[(&str, CiCheck)] = &[
     ("formatting", || workspace::run(&mut cargo("fmt --all --check"))),
     ("generated CRDs", crds::check),
     ("compatibility of the CRDs", compare_with_upstream),

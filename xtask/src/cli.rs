@@ -11,7 +11,7 @@ use clap::Parser;
 /// Development tasks. Each one sets up what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
-pub enum Task {
+pub enum DevTask {
     /// Show machines joining, healing, rolling and going away, on a local cluster
     Demo {
         /// Skip the teardown, and keep the cluster running until Ctrl-C
@@ -142,8 +142,8 @@ pub struct BenchOptions {
 }
 
 /// Runs the task that the command line names, and reports its failure.
-pub fn main(run: impl FnOnce(Task) -> anyhow::Result<()>) -> ExitCode {
-    match run(Task::parse()) {
+pub fn main(run: impl FnOnce(DevTask) -> anyhow::Result<()>) -> ExitCode {
+    match run(DevTask::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

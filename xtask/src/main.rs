@@ -13,21 +13,21 @@ use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use xtask::cli::{self, Task};
+use xtask::cli::{self, DevTask};
 use xtask::workspace::cargo;
 
 fn main() -> ExitCode {
     cli::main(|task| match task {
-        Task::Test { filter, all } => test::run(filter.as_deref(), all),
-        Task::Simulate(options) => simulate::run(&options),
-        Task::Ci => ci::run(),
-        Task::Docs { check } => docs::run(check),
-        Task::Crds { check, compare } => crds::run(check, compare.as_deref()),
-        Task::Demo { .. }
-        | Task::Interop(_)
-        | Task::Chaos(_)
-        | Task::InstallCheck(_)
-        | Task::Bench(_) => exec_system_test(),
+        DevTask::Test { filter, all } => test::run(filter.as_deref(), all),
+        DevTask::Simulate(options) => simulate::run(&options),
+        DevTask::Ci => ci::run(),
+        DevTask::Docs { check } => docs::run(check),
+        DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),
+        DevTask::Demo { .. }
+        | DevTask::Interop(_)
+        | DevTask::Chaos(_)
+        | DevTask::InstallCheck(_)
+        | DevTask::Bench(_) => exec_system_test(),
     })
 }
 

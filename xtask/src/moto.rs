@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 use tempfile::TempDir;
 
 use crate::workspace;
@@ -17,7 +17,7 @@ const COMPLETE_MARKER: &str = ".complete";
 
 /// A running moto. Dropping it ends it.
 pub struct Moto {
-    _process: Process,
+    _process: ChildProcess,
     port: Port,
     _folder: TempDir,
 }
@@ -31,7 +31,7 @@ impl Moto {
         // The developer's AWS settings are none of its business, and tests register their images.
         command.env_clear().env("HOME", folder.path()).env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
         command.env("AWS_EC2_METADATA_DISABLED", "true");
-        let mut process = Process::spawn(&mut command, folder.path().join("moto.log"))?;
+        let mut process = ChildProcess::spawn(&mut command, folder.path().join("moto.log"))?;
         let listens = || async { TcpStream::connect((Ipv4Addr::LOCALHOST, port.number())).is_ok() };
         tokio::runtime::Runtime::new()?.block_on(process.wait_until_ready(listens))?;
         println!("Using {} on port {port}", program.display());

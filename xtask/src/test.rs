@@ -1,7 +1,7 @@
 //! `cargo xtask test`.
 
 use anyhow::Result;
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::programs::{Executable, Programs};
 use xtask::moto::Moto;
 use xtask::upstream;
 use xtask::workspace::{self, cargo};
@@ -20,10 +20,10 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
     }
     // The tests find the programs for themselves. Installing them now shows the progress.
     let programs = Programs::find()?;
-    for program in Program::ALL {
+    for program in Executable::ALL {
         println!("Using {}", programs.path(program).display());
     }
-    for tool in Program::TOOLS {
+    for tool in Executable::TOOLS {
         println!("Using {}", Programs::find_tool(tool)?.display());
     }
 

@@ -4,11 +4,11 @@
 //!
 //! ```no_run
 //! use mcm_provider::Code;
-//! use mcm_sim::cloud::{Call, CloudClient, Fault};
+//! use mcm_sim::cloud::{Rpc, CloudClient, Fault};
 //!
 //! # async fn example() -> anyhow::Result<()> {
 //! let cloud = CloudClient::new("unix:///tmp/cloud.sock".parse()?);
-//! cloud.inject(Fault::error(Call::Create, Code::Unavailable, "try later").times(2)).await?;
+//! cloud.inject(Fault::error(Rpc::Create, Code::Unavailable, "try later").times(2)).await?;
 //! cloud.change_host("pool-abcde", |host| host.silent = true).await?;
 //! assert_eq!(cloud.totals().await?.created, 3);
 //! # Ok(())
@@ -28,12 +28,12 @@ use std::sync::Arc;
 
 use mcm_provider_remote::Server;
 
-use crate::kubelet::Cluster;
+use crate::kubelet::KubeletCluster;
 pub use client::CloudClient;
-use driver::Cloud;
-pub use fault::{Call, Effect, Failure, Fault, FaultId};
-pub use records::{CallRecord, Outcome, Totals, VmRecord};
-pub use settings::{Host, Lookup, Settings, UpdateAgent};
+use driver::SimulatedCloud;
+pub use fault::{Effect, Fault, FaultId, InjectedError, Rpc};
+pub use records::{CallRecord, RpcOutcome, Totals, VmRecord};
+pub use settings::{Host, Settings, UpdateAgent, VmLookup};
 
 /// Runs a cloud on `server`. Its VMs join the cluster that `target` administers, if there is one.
 pub async fn serve(
@@ -41,7 +41,7 @@ pub async fn serve(
     target: Option<kube::Client>,
     settings: Settings,
 ) -> std::io::Result<()> {
-    let cloud = Cloud::new(settings, target.map(Cluster::watch));
+    let cloud = SimulatedCloud::new(settings, target.map(KubeletCluster::watch));
     let calls = mcm_provider_remote::routes(Arc::new(cloud.clone()))
         .layer(axum::middleware::from_fn(driver::drop_lost_replies));
     server.serve_routes(calls.merge(control::routes(cloud))).await

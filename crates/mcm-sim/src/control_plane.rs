@@ -32,19 +32,19 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use tempfile::TempDir;
 
-use crate::process::Process;
+use crate::process::ChildProcess;
 use crate::programs::Programs;
 pub use audit::{AuditEntry, AuditReader};
 use components::Components;
 pub use crds::read_crds;
-use credentials::Credentials;
+use credentials::PlaneCredentials;
 pub use credentials::User;
-pub use restore::{ApiServer, Snapshot};
+pub use restore::{ApiServer, EtcdSnapshot};
 
 /// Chooses what a [`ControlPlane`] consists of.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder {
+pub struct ControlPlaneBuilder {
     dir: Option<PathBuf>,
     programs: Option<Programs>,
     controller_manager: bool,
@@ -52,7 +52,7 @@ pub struct Builder {
     scheduler: bool,
 }
 
-impl Builder {
+impl ControlPlaneBuilder {
     /// Keeps data and logs in `dir`, which must be new or empty and is left in place. The default
     /// is a temporary folder.
     pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
@@ -127,9 +127,9 @@ impl Builder {
 /// ends them.
 pub struct ControlPlane {
     // In the order of dropping: the processes go before their ports and their folder.
-    api_server: Option<Process>,
-    others: Vec<Process>,
-    etcd: Option<Process>,
+    api_server: Option<ChildProcess>,
+    others: Vec<ChildProcess>,
+    etcd: Option<ChildProcess>,
     /// The flags of kube-controller-manager, if it runs.
     controller_manager: Option<Vec<String>>,
     scheduler: bool,
@@ -141,8 +141,8 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Without further choices, only etcd and kube-apiserver are started.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub fn builder() -> ControlPlaneBuilder {
+        ControlPlaneBuilder::default()
     }
 
     /// The folder with the logs (`*.log`) and credentials. Callers may add their own files.
@@ -256,7 +256,7 @@ impl ControlPlane {
     /// Fails, quoting its log, if a component has ended without being asked to.
     pub fn ensure_running(&mut self) -> Result<()> {
         let servers = self.api_server.iter_mut().chain(&mut self.etcd);
-        servers.chain(&mut self.others).try_for_each(Process::ensure_running)
+        servers.chain(&mut self.others).try_for_each(ChildProcess::ensure_running)
     }
 
     async fn start_others(&mut self) -> Result<()> {
@@ -270,7 +270,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    fn credentials(&self) -> &Credentials {
+    fn credentials(&self) -> &PlaneCredentials {
         self.components.credentials()
     }
 }

@@ -15,24 +15,24 @@ use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
 
 use crate::cloud::{Host, VmRecord};
-pub(crate) use cluster::Cluster;
+pub(crate) use cluster::KubeletCluster;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-const PASS_TIMEOUT: Duration = Duration::from_secs(60);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The VM's end of a kubelet. Dropping it cuts the power.
-pub(crate) struct Kubelet {
+pub(crate) struct HollowKubelet {
     host: watch::Sender<Host>,
     registering: Arc<Mutex<()>>,
 }
 
-impl Kubelet {
+impl HollowKubelet {
     pub(crate) fn new(host: Host) -> Self {
         Self { host: watch::Sender::new(host), registering: Arc::default() }
     }
 
-    pub(crate) fn start(&self, cluster: &Arc<Cluster>, vm: &VmRecord) {
-        let worker = Worker {
+    pub(crate) fn start(&self, cluster: &Arc<KubeletCluster>, vm: &VmRecord) {
+        let worker = KubeletTask {
             cluster: cluster.clone(),
             vm: vm.clone(),
             host: self.host.subscribe(),
@@ -64,8 +64,8 @@ impl Kubelet {
     }
 }
 
-struct Worker {
-    cluster: Arc<Cluster>,
+struct KubeletTask {
+    cluster: Arc<KubeletCluster>,
     vm: VmRecord,
     host: watch::Receiver<Host>,
     registering: Arc<Mutex<()>>,
@@ -81,10 +81,10 @@ struct Worker {
 
 /// The time until the earliest delay that a pass found still running.
 #[derive(Default)]
-struct Alarm(Option<Duration>);
+struct Requeue(Option<Duration>);
 
-impl Alarm {
-    fn ring_in(&mut self, time: Duration) {
+impl Requeue {
+    fn after(&mut self, time: Duration) {
         self.0 = Some(self.0.map_or(time, |earlier| earlier.min(time)));
     }
 
@@ -92,32 +92,32 @@ impl Alarm {
     fn is_due(&mut self, since: Instant, delay: Duration) -> bool {
         let left = delay.saturating_sub(since.elapsed());
         if !left.is_zero() {
-            self.ring_in(left);
+            self.after(left);
         }
         left.is_zero()
     }
 }
 
-impl Worker {
+impl KubeletTask {
     async fn run(mut self) {
-        let mut bell = self.cluster.bell(&self.vm.node_name);
+        let mut changes = self.cluster.subscribe(&self.vm.node_name);
         loop {
             let powered = self.is_powered();
             if !powered {
                 self.cluster.free_disks_of(&self.vm.provider_id);
             }
-            let mut alarm = Alarm::default();
-            if let Err(error) = self.take_turn(&mut alarm).await {
+            let mut requeue = Requeue::default();
+            if let Err(error) = self.sync_with_permit(&mut requeue).await {
                 tracing::debug!("kubelet {}: {error:#}", self.vm.node_name);
-                alarm.ring_in(RETRY_DELAY);
+                requeue.after(RETRY_DELAY);
             }
-            if !powered && alarm.0.is_none() {
+            if !powered && requeue.0.is_none() {
                 return;
             }
             tokio::select! {
-                _ = bell.changed() => {}
+                _ = changes.changed() => {}
                 _ = self.host.changed(), if powered => {}
-                () = tokio::time::sleep(alarm.0.unwrap_or(Duration::MAX)) => {}
+                () = tokio::time::sleep(requeue.0.unwrap_or(Duration::MAX)) => {}
             }
         }
     }
@@ -126,17 +126,17 @@ impl Worker {
         self.host.has_changed().is_ok()
     }
 
-    async fn take_turn(&mut self, alarm: &mut Alarm) -> Result<()> {
+    async fn sync_with_permit(&mut self, requeue: &mut Requeue) -> Result<()> {
         let cluster = self.cluster.clone();
-        let _turn = cluster.turns.acquire().await?;
+        let _permit = cluster.sync_permits.acquire().await?;
         let host = self.host.borrow_and_update().clone();
-        let pass = tokio::time::timeout(PASS_TIMEOUT, self.pass(&host, alarm));
-        pass.await.context("the API server does not answer")?
+        let sync = tokio::time::timeout(SYNC_TIMEOUT, self.sync(&host, requeue));
+        sync.await.context("the API server does not answer")?
     }
 
-    async fn pass(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+    async fn sync(&mut self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         if host.silent || !self.is_powered() {
-            return self.pass_in_silence(host, alarm).await;
+            return self.sync_silent_node(host, requeue).await;
         }
         self.silent_since = None;
         let restarts = self.cluster.restarts();
@@ -145,28 +145,28 @@ impl Worker {
             self.pods = pods::Pods::default();
         }
         if !self.registered {
-            if host.joins && alarm.is_due(self.booted, host.join_delay) {
+            if host.joins && requeue.is_due(self.booted, host.join_delay) {
                 self.register(host).await?;
                 // No event follows if the Node was there already.
-                alarm.ring_in(Duration::ZERO);
+                requeue.after(Duration::ZERO);
             }
             return Ok(());
         }
         // One duty that keeps failing must not starve the others.
         let outcomes = [
-            self.renew_lease(host, alarm).await,
+            self.renew_lease(host, requeue).await,
             self.report_conditions(host).await,
             self.answer_update_request(host).await,
-            self.sync_volumes(host, alarm).await,
-            self.sync_pods(host, alarm).await,
+            self.sync_volumes(host, requeue).await,
+            self.sync_pods(host, requeue).await,
         ];
         outcomes.into_iter().collect()
     }
 
     /// What Kubernetes' own controllers would do about a node that has stopped answering.
-    async fn pass_in_silence(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+    async fn sync_silent_node(&mut self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         let since = *self.silent_since.get_or_insert_with(Instant::now);
-        if self.registered && host.unknown_after.is_some_and(|delay| alarm.is_due(since, delay)) {
+        if self.registered && host.unknown_after.is_some_and(|delay| requeue.is_due(since, delay)) {
             self.mark_conditions_unknown(host).await?;
         }
         if self.is_powered() {

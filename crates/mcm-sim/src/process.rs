@@ -17,20 +17,20 @@ pub use port::Port;
 pub use rustix::process::Signal;
 
 /// Generous, because a loaded machine is slow and a process that dies is noticed at once.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 const POLL_PERIOD: Duration = Duration::from_millis(25);
 const TAIL_LINES: usize = 20;
 
 /// A running program. Dropping it kills the program and its descendants.
 #[derive(Debug)]
-pub struct Process {
+pub struct ChildProcess {
     name: String,
     log_path: PathBuf,
     child: Child,
-    group: Group,
+    group: KillGroup,
 }
 
-impl Process {
+impl ChildProcess {
     /// Starts `command`, appending its output and errors to the file `log_path`.
     pub fn spawn(command: &mut Command, log_path: impl Into<PathBuf>) -> Result<Self> {
         let log_path = log_path.into();
@@ -38,7 +38,7 @@ impl Process {
         let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let log = (File::options().create(true).append(true).open(&log_path))
             .with_context(|| format!("cannot open {}", log_path.display()))?;
-        let group = Group::new().with_context(|| format!("cannot start sh to watch {name}"))?;
+        let group = KillGroup::new().with_context(|| format!("cannot start sh to watch {name}"))?;
         let child = command
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -102,26 +102,26 @@ impl Process {
         F: Future<Output = bool>,
     {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             self.ensure_running()?;
             if tokio::time::timeout(Duration::from_secs(10), is_ready()).await == Ok(true) {
                 return Ok(());
             }
             tokio::time::sleep(POLL_PERIOD.saturating_mul(2)).await;
         }
-        Err(self.failure(&format!("is not ready after {PATIENCE:?}")))
+        Err(self.failure(&format!("is not ready after {TIMEOUT:?}")))
     }
 
     /// Waits for the program to end by itself. Fails, quoting the log, if that takes minutes.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             if let Some(status) = self.exit_status()? {
                 return Ok(status);
             }
             tokio::time::sleep(POLL_PERIOD).await;
         }
-        Err(self.failure(&format!("still runs after {PATIENCE:?}")))
+        Err(self.failure(&format!("still runs after {TIMEOUT:?}")))
     }
 
     /// Sends SIGTERM and waits for the program to end.
@@ -143,7 +143,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         self.kill();
     }
@@ -154,11 +154,11 @@ impl Drop for Process {
 /// Its leader is a shell that blocks on a pipe from us, and kills the group when the pipe closes.
 /// The leader is reaped last, so the group's id cannot pass to a stranger while we use it.
 #[derive(Debug)]
-struct Group {
+struct KillGroup {
     leader: Child,
 }
 
-impl Group {
+impl KillGroup {
     fn new() -> std::io::Result<Self> {
         let leader = Command::new("/bin/sh")
             .args(["-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"])
@@ -180,7 +180,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for KillGroup {
     fn drop(&mut self) {
         self.kill();
         let _ = self.leader.wait();

@@ -14,7 +14,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use cache::Cache;
+use cache::InstallDir;
 use release::Releases;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
@@ -25,7 +25,7 @@ const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 /// A program that a local control plane consists of, or is used with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Program {
+pub enum Executable {
     /// `etcd`
     Etcd,
     /// `etcdctl`
@@ -46,7 +46,7 @@ pub enum Program {
     Helm,
 }
 
-impl Program {
+impl Executable {
     /// Every program that [`Programs::find`] looks for.
     pub const ALL: [Self; 6] = [
         Self::Etcd,
@@ -79,7 +79,7 @@ impl Program {
     }
 }
 
-impl fmt::Display for Program {
+impl fmt::Display for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
@@ -94,16 +94,16 @@ enum Bundle {
 }
 
 impl Bundle {
-    fn of(program: Program) -> Self {
+    fn of(program: Executable) -> Self {
         let has_it = |bundle: &Self| bundle.programs().contains(&program);
         [Self::Prometheus, Self::Helm].into_iter().find(has_it).unwrap_or(Self::Kubernetes)
     }
 
-    fn programs(self) -> &'static [Program] {
+    fn programs(self) -> &'static [Executable] {
         match self {
-            Self::Kubernetes => &Program::ALL,
-            Self::Prometheus => &[Program::Prometheus, Program::Promtool],
-            Self::Helm => &[Program::Helm],
+            Self::Kubernetes => &Executable::ALL,
+            Self::Prometheus => &[Executable::Prometheus, Executable::Promtool],
+            Self::Helm => &[Executable::Helm],
         }
     }
 
@@ -142,10 +142,10 @@ impl fmt::Display for Bundle {
     }
 }
 
-/// Where each [`Program`] is.
+/// Where each [`Executable`] is.
 #[derive(Clone, Debug)]
 pub struct Programs {
-    found: Vec<(Program, PathBuf)>,
+    found: Vec<(Executable, PathBuf)>,
     /// The folder that holds those that were not found.
     installed: PathBuf,
 }
@@ -162,17 +162,17 @@ impl Programs {
 
     /// Finds or installs one program in the same way. Prometheus and promtool come from the
     /// distribution's package if apt-get is on `PATH`, and never from conda-forge.
-    pub fn find_tool(program: Program) -> Result<PathBuf> {
+    pub fn find_tool(program: Executable) -> Result<PathBuf> {
         Ok(Sources::from_environment().find_bundle(Bundle::of(program))?.path(program))
     }
 
     /// [`find_tool`](Self::find_tool) for `promtool`.
     pub fn find_promtool() -> Result<PathBuf> {
-        Self::find_tool(Program::Promtool)
+        Self::find_tool(Executable::Promtool)
     }
 
     /// The absolute path of `program`.
-    pub fn path(&self, program: Program) -> PathBuf {
+    pub fn path(&self, program: Executable) -> PathBuf {
         match self.found.iter().find(|(candidate, _)| *candidate == program) {
             Some((_, path)) => path.clone(),
             None => self.installed.join(program.name()),
@@ -232,7 +232,7 @@ impl Sources {
 
     fn install(&self, bundle: Bundle) -> Result<PathBuf> {
         let root = self.cache.as_ref().context("neither XDG_CACHE_HOME nor HOME is set")?;
-        let cache = Cache::lock(root, bundle)?;
+        let cache = InstallDir::lock(root, bundle)?;
         if cache.is_filled() {
             return Ok(cache.bin());
         }

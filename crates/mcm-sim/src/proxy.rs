@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 pub use rules::Requests;
-use rules::{Gate, Rules, Verdict};
+use rules::{ProxyAction, Rules, WriteLimit};
 
 /// A running proxy. Dropping it closes its port and its connections.
 ///
@@ -82,12 +82,13 @@ impl Proxy {
 
     /// Answers `requests` with the HTTP status `code`, without passing them on.
     pub fn fail(&self, requests: Requests, code: u16) {
-        self.rules.send_modify(|rules| rules.disturbances.push((requests, Verdict::Fail(code))));
+        self.rules
+            .send_modify(|rules| rules.disturbances.push((requests, ProxyAction::Fail(code))));
     }
 
     /// Passes `requests` on, and hangs up once they have taken effect.
     pub fn lose_reply(&self, requests: Requests) {
-        self.rules.send_modify(|rules| rules.disturbances.push((requests, Verdict::LoseReply)));
+        self.rules.send_modify(|rules| rules.disturbances.push((requests, ProxyAction::LoseReply)));
     }
 
     /// How many requests were failed or have lost their reply.
@@ -115,14 +116,15 @@ impl Proxy {
     /// The last write gets no reply, no watch event is delivered, and later requests hang and are
     /// never passed on. A client that is then killed has died right after that write.
     pub fn block_after_writes(&self, count: usize) {
-        let gate = if count == 0 { Gate::Blocked } else { Gate::ClosesAfter(count) };
-        self.rules.send_modify(|rules| rules.gate = gate);
+        let write_limit =
+            if count == 0 { WriteLimit::Blocked } else { WriteLimit::ClosesAfter(count) };
+        self.rules.send_modify(|rules| rules.write_limit = write_limit);
     }
 
     /// Whether the last write that [`block_after_writes`](Self::block_after_writes) allows has
     /// taken effect.
     pub fn is_blocked(&self) -> bool {
-        self.rules.borrow().gate == Gate::Blocked
+        self.rules.borrow().write_limit == WriteLimit::Blocked
     }
 
     /// Ends every disturbance, and hangs up on the requests that were blocked.

@@ -19,12 +19,12 @@ async fn only_a_client_with_a_current_certificate_is_answered() -> Result<()> {
     };
 
     install(&first, &["server.crt", "ca.crt"])?;
-    let refused = world.spawn_controller(Controller::Set)?;
+    let refused = world.spawn_controller(Binary::Set)?;
     assert_eq!(refused.wait_for_exit().await?.code(), Some(1));
     assert!(refused.log()?.contains("server.key: it does not go with"), "{}", refused.log()?);
 
     install(&first, &["server.key"])?;
-    let replica = world.start_controller(Controller::Set).await?;
+    let replica = world.start_controller(Binary::Set).await?;
     let with = async |trusted, identity| Client::over_tls(&address, trusted, identity).await;
     let admitted = async || with(&first, Some(&first)).await.map(Some);
     let established = world.eventually("the endpoint answers", admitted).await?;
@@ -46,21 +46,21 @@ async fn only_a_client_with_a_current_certificate_is_answered() -> Result<()> {
 
 #[tokio::test]
 async fn only_a_leader_with_filled_caches_listens() -> Result<()> {
-    let builder = World::builder().without_controllers().proxy(Controller::Set);
-    let world = builder.flag(Controller::Set, "--autoscaler-insecure").start().await?;
+    let builder = World::builder().without_controllers().proxy(Binary::Set);
+    let world = builder.flag(Binary::Set, "--autoscaler-insecure").start().await?;
     world.create_group(POOL, [0, 0, 1], json!({})).await?;
     let ports = [Port::reserve()?, Port::reserve()?];
     let [first, second] = ports.each_ref().map(|port| format!("127.0.0.1:{port}"));
     let start = async |address: &str| {
-        world.set_flag(Controller::Set, &format!("--autoscaler-address={address}"));
-        world.start_controller(Controller::Set).await
+        world.set_flag(Binary::Set, &format!("--autoscaler-address={address}"));
+        world.start_controller(Binary::Set).await
     };
     let groups_at = async |address: &str| {
         let connect = async || Client::in_plaintext(address).await.map(Some);
         anyhow::Ok(world.eventually("the leader answers", connect).await?.groups().await?.len())
     };
 
-    let proxy = world.proxy(Controller::Set)?;
+    let proxy = world.proxy(Binary::Set)?;
     proxy.fail(Requests::matching("GET", "/machinedeployments"), 503);
     let leader = start(&first).await?;
     world.eventually("its list has failed", async || Ok(proxy.disturbed() > 0)).await?;

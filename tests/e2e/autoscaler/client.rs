@@ -21,7 +21,7 @@ use tonic_prost::ProstCodec;
 
 const SERVICE: &str = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
 
-pub(super) type Answer<T> = Result<T, Status>;
+pub(super) type GrpcResult<T> = Result<T, Status>;
 
 #[derive(Clone)]
 pub(super) struct Client {
@@ -68,7 +68,7 @@ impl Client {
         Ok(client)
     }
 
-    pub(super) async fn call<Q, A>(&self, name: &str, question: Q) -> Answer<A>
+    pub(super) async fn call<Q, A>(&self, name: &str, question: Q) -> GrpcResult<A>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
@@ -86,32 +86,32 @@ impl Client {
         &self,
         name: &str,
         id: &str,
-    ) -> Answer<A> {
+    ) -> GrpcResult<A> {
         self.call(name, wire::GroupQuestion { id: id.to_owned() }).await
     }
 
     /// Each group's id, minimum and maximum.
-    pub(super) async fn groups(&self) -> Answer<Vec<(String, i32, i32)>> {
+    pub(super) async fn groups(&self) -> GrpcResult<Vec<(String, i32, i32)>> {
         let wire::NodeGroups { node_groups } = self.call("NodeGroups", ()).await?;
         Ok(node_groups.into_iter().map(|it| (it.id, it.min_size, it.max_size)).collect())
     }
 
-    pub(super) async fn group_of(&self, node: wire::Node) -> Answer<String> {
+    pub(super) async fn group_of(&self, node: wire::Node) -> GrpcResult<String> {
         let question = wire::NodeQuestion { node: Some(node) };
         let wire::GroupOfNode { node_group } = self.call("NodeGroupForNode", question).await?;
         Ok(node_group.unwrap_or_default().id)
     }
 
-    pub(super) async fn target_size(&self, id: &str) -> Answer<i32> {
+    pub(super) async fn target_size(&self, id: &str) -> GrpcResult<i32> {
         Ok(self.about::<wire::TargetSize>("NodeGroupTargetSize", id).await?.target_size)
     }
 
-    pub(super) async fn instances(&self, id: &str) -> Answer<Vec<wire::Instance>> {
+    pub(super) async fn instances(&self, id: &str) -> GrpcResult<Vec<wire::Instance>> {
         Ok(self.about::<wire::Instances>("NodeGroupNodes", id).await?.instances)
     }
 
     /// Each instance's state, followed by the class and code of any error. Sorted.
-    pub(super) async fn states(&self, id: &str) -> Answer<Vec<String>> {
+    pub(super) async fn states(&self, id: &str) -> GrpcResult<Vec<String>> {
         let describe = |instance: wire::Instance| {
             let status = instance.status.unwrap_or_default();
             let state: InstanceState = status.state();
@@ -125,16 +125,16 @@ impl Client {
         Ok(states)
     }
 
-    pub(super) async fn increase(&self, id: &str, delta: i32) -> Answer<()> {
+    pub(super) async fn increase(&self, id: &str, delta: i32) -> GrpcResult<()> {
         self.call("NodeGroupIncreaseSize", wire::SizeChange { delta, id: id.to_owned() }).await
     }
 
-    pub(super) async fn decrease(&self, id: &str, delta: i32) -> Answer<()> {
+    pub(super) async fn decrease(&self, id: &str, delta: i32) -> GrpcResult<()> {
         self.call("NodeGroupDecreaseTargetSize", wire::SizeChange { delta, id: id.to_owned() })
             .await
     }
 
-    pub(super) async fn delete(&self, id: &str, nodes: &[&wire::Node]) -> Answer<()> {
+    pub(super) async fn delete(&self, id: &str, nodes: &[&wire::Node]) -> GrpcResult<()> {
         let nodes = nodes.iter().copied().cloned().collect();
         self.call("NodeGroupDeleteNodes", wire::Deletion { nodes, id: id.to_owned() }).await
     }

@@ -8,9 +8,8 @@ const HOOK: &str = "pre-drain.hook.machine.sapcloud.io/test";
 
 #[tokio::test]
 async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> Result<()> {
-    let Served { world, client, _endpoint } =
-        serve(World::builder().proxy(Controller::Set)).await?;
-    let proxy = world.proxy(Controller::Set)?;
+    let Served { world, client, _endpoint } = serve(World::builder().proxy(Binary::Set)).await?;
+    let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 3, 5], json!({})).await?;
     world.create_group("pool-2", [0, 1, 5], json!({})).await?;
     world.wait_for_running(4).await?;
@@ -59,9 +58,9 @@ async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> 
 
 #[tokio::test]
 async fn a_victim_that_fails_before_it_is_marked_costs_no_bystander() -> Result<()> {
-    let builder = World::builder().flag(Controller::Machine, "--machine-health-timeout=1s");
-    let Served { world, client, _endpoint } = serve(builder.proxy(Controller::Set)).await?;
-    let proxy = world.proxy(Controller::Set)?;
+    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
+    let Served { world, client, _endpoint } = serve(builder.proxy(Binary::Set)).await?;
+    let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 2, 5], json!({})).await?;
     let machines = world.wait_for_running(2).await?;
     wait_for_states(&world, &client, POOL, &["Running"; 2]).await?;
@@ -80,9 +79,8 @@ async fn a_victim_that_fails_before_it_is_marked_costs_no_bystander() -> Result<
 
 #[tokio::test]
 async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
-    let Served { world, client, _endpoint } =
-        serve(World::builder().proxy(Controller::Set)).await?;
-    let proxy = world.proxy(Controller::Set)?;
+    let Served { world, client, _endpoint } = serve(World::builder().proxy(Binary::Set)).await?;
+    let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 2, 5], json!({})).await?;
     let machines = world.wait_for_running(2).await?;
     wait_for_states(&world, &client, POOL, &["Running"; 2]).await?;
@@ -100,7 +98,7 @@ async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
     assert_eq!(replicas(&world, POOL).await?, 2);
 
     world.create_class("large", json!({})).await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::Quota(0)).class("large")).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::Quota(0)).class("large")).await?;
     world.roll_to_class(POOL, "large").await?;
     let is_refused = |it: &Machine| *it.phase() == Phase::CrashLoopBackOff;
     let surge = async || Ok(world.list::<Machine>().await?.into_iter().find(is_refused));

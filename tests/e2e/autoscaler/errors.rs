@@ -6,12 +6,12 @@ const NO_QUOTA: &str = "Creating 1 ResourceExhausted";
 
 #[tokio::test]
 async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Result<()> {
-    let builder = World::builder().flag(Controller::Set, "--autoscaler-error-grace=1h");
+    let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1h");
     let Served { world, client, _endpoint } = serve(builder).await?;
     world.create_class("broken", json!({})).await?;
     let cloud = world.cloud();
-    cloud.inject(Fault::error(Call::Create, Code::Internal, "no image").class("broken")).await?;
-    cloud.inject(Fault::new(Call::Create, Effect::Quota(0)).class(CLASS)).await?;
+    cloud.inject(Fault::error(Rpc::Create, Code::Internal, "no image").class("broken")).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::Quota(0)).class(CLASS)).await?;
     let class = json!({"spec": {"template": {"spec": {"class": {"name": "broken"}}}}});
     world.create_group("broken", [0, 1, 1], class).await?;
     let broken = world.wait_for_count::<Machine>(1).await?.remove(0);
@@ -57,12 +57,12 @@ async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Resul
 
 #[tokio::test]
 async fn a_lasting_error_is_reported_and_a_machine_that_recovers_stays() -> Result<()> {
-    let builder = World::builder().flag(Controller::Set, "--autoscaler-error-grace=1s");
-    let builder = builder.flag(Controller::Set, "--autoscaler-join-timeout=1s");
+    let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1s");
+    let builder = builder.flag(Binary::Set, "--autoscaler-join-timeout=1s");
     let Served { world, client, _endpoint } = serve(builder).await?;
     let cloud = world.cloud();
-    let error = cloud.inject(Fault::error(Call::Create, Code::Unavailable, "no image")).await?;
-    cloud.inject(Fault::new(Call::Create, Effect::NeverJoins)).await?;
+    let error = cloud.inject(Fault::error(Rpc::Create, Code::Unavailable, "no image")).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::NeverJoins)).await?;
     world.create_group(POOL, [0, 2, 2], json!({})).await?;
     wait_for_states(&world, &client, POOL, &["Creating 99 Unavailable"; 2]).await?;
     let status = client.instances(POOL).await?.remove(0).status.unwrap();

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use mcm_e2e::prelude::*;
 use mcm_sim::control_plane::ControlPlane;
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::programs::{Executable, Programs};
 
 pub(super) const RELEASE: &str = "mcm";
 
@@ -30,7 +30,7 @@ pub(super) fn run(arguments: &[&str], overrides: &Value) -> Result<String> {
     json_patch::merge(&mut values, overrides);
     let home = tempfile::tempdir()?;
     std::fs::write(home.path().join("values.json"), values.to_string())?;
-    let mut helm = Command::new(Programs::find_tool(Program::Helm)?);
+    let mut helm = Command::new(Programs::find_tool(Executable::Helm)?);
     helm.env_clear().env("HOME", home.path()).current_dir(home.path());
     helm.args(arguments).arg(chart()).args(["--values=values.json", "--namespace", NAMESPACE]);
     output_of(&mut helm)

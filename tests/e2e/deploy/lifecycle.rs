@@ -14,7 +14,7 @@ use super::helm::{self, RELEASE};
 use super::pods::{Release, http_get, kubeconfig_of, pod_spec, port_named};
 
 /// Checks requests such as `delete nodes`, or `get secrets in default`.
-async fn ensure_refused(plane: &ControlPlane, controller: Controller, asks: &[&str]) -> Result<()> {
+async fn ensure_refused(plane: &ControlPlane, controller: Binary, asks: &[&str]) -> Result<()> {
     for ask in asks {
         let (request, namespace) = ask.split_once(" in ").unwrap_or((ask, NAMESPACE));
         let (verb, resource) = request.split_once(' ').unwrap();
@@ -37,7 +37,7 @@ async fn ensure_pods_are_confined(plane: &ControlPlane) -> Result<()> {
     namespaces.patch(NAMESPACE, &PatchParams::default(), &Patch::Merge(strict)).await?;
     let pods = Api::<Pod>::namespaced(plane.client(), NAMESPACE);
     let trial = PostParams { dry_run: true, ..PostParams::default() };
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let spec = pod_spec(plane, controller).await?;
         for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
             let context = container.security_context.as_ref().unwrap();
@@ -115,8 +115,8 @@ async fn in_one_cluster_a_dry_run_is_upgraded_and_takes_a_pool_through_its_life(
     let of_neither = ["get secrets in default", "list secrets in kube-system", "delete secrets"];
     let of_sets = ["get secrets", "get machineclasses", "delete nodes", "list pods"];
     let of_machines = ["create machines", "patch machinedeployments", "list machines in default"];
-    ensure_refused(plane, Controller::Set, &[&of_neither[..], &of_sets].concat()).await?;
-    ensure_refused(plane, Controller::Machine, &[&of_neither[..], &of_machines].concat()).await?;
+    ensure_refused(plane, Binary::Set, &[&of_neither[..], &of_sets].concat()).await?;
+    ensure_refused(plane, Binary::Machine, &[&of_neither[..], &of_machines].concat()).await?;
     ensure_pods_are_confined(plane).await?;
     world.finish()
 }
@@ -126,7 +126,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     let world = World::builder().separate_target().without_controllers().start().await?;
     let (control, target) = (world.control(), world.target());
     helm::install(target, &json!({"layout": "targetCluster"}))?;
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let kubeconfig = kubeconfig_of(target, &format!("{RELEASE}-{controller}")).await?;
         let mut kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
         // As docs/install.md has it, the token lies beside the kubeconfig.
@@ -157,7 +157,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     let services = Api::<Service>::namespaced(control.client(), NAMESPACE);
     let service = services.get(&format!("{RELEASE}-autoscaler")).await?.spec.unwrap();
     assert_eq!(service.cluster_ip.as_deref(), Some("None"));
-    let served = port_named(&pod_spec(control, Controller::Set).await?.containers[0], "autoscaler");
+    let served = port_named(&pod_spec(control, Binary::Set).await?.containers[0], "autoscaler");
     let listens = async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", served)).await.is_ok());
     world.eventually("the leader listens for the autoscaler", listens).await?;
 
@@ -165,7 +165,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     world.wait_until_gone::<MachineDeployment>("pool").await?;
     assert_eq!(world.cloud().totals().await?.existing, 0);
     release.stop().await?;
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         ensure_refused(control, controller, &["get nodes", "get secrets in kube-system"]).await?;
         ensure_refused(target, controller, &["get machines", "get secrets"]).await?;
     }

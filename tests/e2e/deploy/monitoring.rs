@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{Port, Process};
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::process::{ChildProcess, Port};
+use mcm_sim::programs::{Executable, Programs};
 
 use super::helm::{chart, output_of};
 use super::pods::{Release, http_get};
@@ -29,7 +29,7 @@ fn alerts() -> Result<Vec<Value>> {
 
 #[test]
 fn each_alert_is_tested_firing_and_silent_and_has_a_section_in_the_runbook() -> Result<()> {
-    let mut promtool = Command::new(Programs::find_tool(Program::Promtool)?);
+    let mut promtool = Command::new(Programs::find_tool(Executable::Promtool)?);
     output_of(promtool.args(["test", "rules"]).arg(path_of("alerts.test.yaml")))?;
 
     let tests = read("alerts.test.yaml")?;
@@ -51,7 +51,7 @@ fn each_alert_is_tested_firing_and_silent_and_has_a_section_in_the_runbook() -> 
 }
 
 struct Prometheus {
-    _process: Process,
+    _process: ChildProcess,
     port: Port,
 }
 
@@ -73,11 +73,11 @@ impl Prometheus {
         });
         let (dir, port) = (world.control().dir(), Port::reserve()?);
         fs::write(dir.join("prometheus.yaml"), configuration.to_string())?;
-        let mut command = Command::new(Programs::find_tool(Program::Prometheus)?);
+        let mut command = Command::new(Programs::find_tool(Executable::Prometheus)?);
         command.env_clear().current_dir(dir);
         command.args(["--config.file=prometheus.yaml", "--storage.tsdb.path=prometheus"]);
         command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
-        let mut process = Process::spawn(&mut command, dir.join("prometheus.log"))?;
+        let mut process = ChildProcess::spawn(&mut command, dir.join("prometheus.log"))?;
         let is_ready = || async { http_get(port.number(), "/-/ready").await.is_ok() };
         process.wait_until_ready(is_ready).await?;
         Ok(Self { _process: process, port })
@@ -111,7 +111,7 @@ async fn running_members(world: &World, pool: &str, count: usize) -> Result<Vec<
 async fn make_trouble(world: &World) -> Result<()> {
     let cloud = world.cloud();
     for (pool, code) in [("full", Code::ResourceExhausted), ("broken", Code::Unavailable)] {
-        cloud.inject(Fault::error(Call::Create, code, "no").class(pool)).await?;
+        cloud.inject(Fault::error(Rpc::Create, code, "no").class(pool)).await?;
         world.create_class(pool, json!({})).await?;
         let template = json!({"spec": {"class": {"name": pool}}});
         world.create_deployment(pool, 1, json!({"spec": {"template": template}})).await?;
@@ -183,8 +183,8 @@ async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_da
             prometheus.wait_for_series(&world, &was_raised(name)).await?;
         }
     }
-    release.pods.retain(|pod| pod.controller == Controller::Machine);
-    let leaderless = format!(r#"ALERTS{{alertname="{}", job="{}"}}"#, last[1], Controller::Set);
+    release.pods.retain(|pod| pod.controller == Binary::Machine);
+    let leaderless = format!(r#"ALERTS{{alertname="{}", job="{}"}}"#, last[1], Binary::Set);
     prometheus.wait_for_series(&world, &leaderless).await?;
     world.stop_target_api_server();
     prometheus.wait_for_series(&world, &was_raised(last[0])).await?;

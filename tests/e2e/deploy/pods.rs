@@ -17,7 +17,7 @@ use mcm_e2e::prelude::*;
 use mcm_e2e::{CREDENTIAL, own_program};
 use mcm_provider_remote::Endpoint;
 use mcm_sim::control_plane::ControlPlane;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 use tempfile::TempDir;
 
 use super::helm::{self, RELEASE};
@@ -29,9 +29,9 @@ pub(super) struct Release {
 }
 
 pub(super) struct RunningPod {
-    pub(super) controller: Controller,
+    pub(super) controller: Binary,
     pub(super) port: u16,
-    process: Process,
+    process: ChildProcess,
     _volumes: TempDir,
 }
 
@@ -47,7 +47,7 @@ impl Release {
         helm::install(world.control(), &values)?;
 
         let mut pods = Vec::new();
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             pods.push(RunningPod::start(world, controller).await?);
         }
         Ok(Self { pods, _ports: ports })
@@ -77,7 +77,7 @@ impl Drop for Release {
 }
 
 impl RunningPod {
-    async fn start(world: &World, controller: Controller) -> Result<Self> {
+    async fn start(world: &World, controller: Binary) -> Result<Self> {
         let plane = world.control();
         let spec = pod_spec(plane, controller).await?;
         let container = &spec.containers[0];
@@ -102,7 +102,7 @@ impl RunningPod {
         command.env_clear().env("KUBECONFIG", &account);
         command.args(container.args.iter().flatten().map(relocate));
         let log = plane.dir().join(format!("pod-of-{controller}.log"));
-        let mut process = Process::spawn(&mut command, log)?;
+        let mut process = ChildProcess::spawn(&mut command, log)?;
 
         for probe in [&container.liveness_probe, &container.readiness_probe] {
             let (port, path) = probed_by(probe.as_ref().unwrap(), container);
@@ -112,7 +112,7 @@ impl RunningPod {
     }
 }
 
-pub(super) async fn pod_spec(plane: &ControlPlane, controller: Controller) -> Result<PodSpec> {
+pub(super) async fn pod_spec(plane: &ControlPlane, controller: Binary) -> Result<PodSpec> {
     let deployments = Api::<Deployment>::namespaced(plane.client(), NAMESPACE);
     let deployment = deployments.get(&format!("{RELEASE}-{controller}")).await?;
     deployment.spec.and_then(|spec| spec.template.spec).context("the Deployment has no pod")

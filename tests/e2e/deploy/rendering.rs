@@ -112,7 +112,7 @@ fn the_monitor_names_each_job_after_its_program_and_the_files_arrive_whole() -> 
             assert!(container["args"].as_array().unwrap().contains(&address));
         }
     }
-    assert_eq!(jobs, Controller::BOTH.map(|it| it.to_string()));
+    assert_eq!(jobs, Binary::BOTH.map(|it| it.to_string()));
 
     let file = |name: &str| fs::read_to_string(chart().join("monitoring").join(name));
     let alerts: Value = serde_saphyr::from_str(&file("alerts.yaml")?)?;

@@ -1,6 +1,6 @@
 //! Creations that are interrupted, or that get an odd answer.
 
-use mcm_sim::cloud::{Lookup, VmRecord};
+use mcm_sim::cloud::{VmLookup, VmRecord};
 
 use super::*;
 
@@ -12,23 +12,23 @@ async fn wait_for_vms(world: &World, count: usize) -> Result<Vec<VmRecord>> {
 
 /// Starts the machine controller anew, with every Machine past its creation deadline.
 async fn restart_past_the_deadline(world: &World) -> Result<()> {
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     pause(Duration::from_secs(1)).await?;
     restart_with(world, "--machine-creation-timeout=1s").await
 }
 
 #[tokio::test]
 async fn a_vm_whose_id_was_never_stored_is_adopted_after_the_deadline() -> Result<()> {
-    let world = World::builder().cloud(|it| it.lookup = Lookup::StatusNeedsId).start().await?;
+    let world = World::builder().cloud(|it| it.lookup = VmLookup::StatusNeedsId).start().await?;
     let cloud = world.cloud();
-    cloud.inject(Fault::new(Call::Create, Effect::HeldReply).times(2)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::HeldReply).times(2)).await?;
     world.create_set("named", 1, json!({})).await?;
     wait_for_vms(&world, 1).await?;
     // Only the listing ties this one's Node to its Machine.
     cloud.configure(|it| it.node_name_prefix = "ip-".to_owned()).await?;
     world.create_set("prefixed", 1, json!({})).await?;
     let vms = wait_for_vms(&world, 2).await?;
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     for vm in &vms {
         assert_eq!(world.get::<Machine>(&vm.machine).await?.spec.provider_id, "");
         run_protected_pod(&world, &vm.machine, &vm.node_name).await?;
@@ -49,7 +49,7 @@ async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()>
     let world = without_sets().start().await?;
     let id = run_machine(&world, "first").await?.spec.provider_id;
     run_protected_pod(&world, "database", "first").await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::WrongId(id.clone()))).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::WrongId(id.clone()))).await?;
 
     let life = async {
         world.create_machine("second", json!({})).await?;
@@ -96,7 +96,7 @@ async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Resu
     const AGE: Duration = Duration::from_secs(7);
     let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
     let cloud = world.cloud();
-    for call in [Call::GetStatus, Call::List] {
+    for call in [Rpc::GetStatus, Rpc::List] {
         cloud.inject(Fault::error(call, Code::Unimplemented, "no such call")).await?;
     }
     let vm = cloud.plant("restored").await?;
@@ -115,11 +115,11 @@ async fn of_two_vms_a_machine_keeps_the_one_that_its_node_runs_on() -> Result<()
     let builder = with_quick_sweeps(without_sets()).cloud(|it| it.host.joins = false);
     let world = builder.cloud(|it| it.create_is_not_idempotent = true).start().await?;
     let cloud = world.cloud();
-    cloud.inject(Fault::new(Call::Create, Effect::ListedLate(HOUR))).await?;
-    cloud.inject(Fault::new(Call::Create, Effect::HeldReply).times(1)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::ListedLate(HOUR))).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::HeldReply).times(1)).await?;
     world.create_machine("a", json!({})).await?;
     let first = wait_for_vms(&world, 1).await?.remove(0);
-    world.restart(Controller::Machine).await?;
+    world.restart(Binary::Machine).await?;
     let second = wait_for_vms(&world, 2).await?.remove(1);
     let pending = world.wait_for_phase("a", Phase::Pending).await?;
     assert_eq!(pending.spec.provider_id, second.provider_id);

@@ -4,7 +4,7 @@ use super::*;
 
 /// Runs a pool whose further VMs wait to be let in.
 async fn start(replicas: u8) -> Result<(World, Vec<String>)> {
-    let world = World::builder().proxy(Controller::Machine).start().await?;
+    let world = World::builder().proxy(Binary::Machine).start().await?;
     world.create_deployment(POOL, replicas.into(), json!({})).await?;
     let names = wait_for_members(&world, POOL, replicas.into()).await?;
     for name in &names {
@@ -20,7 +20,7 @@ fn is_held(node: &Node) -> bool {
 
 /// However slowly the Nodes are deleted, the controller learns of all at once.
 async fn delete_nodes(world: &World, names: &[String]) -> Result<()> {
-    let proxy = world.proxy(Controller::Machine)?;
+    let proxy = world.proxy(Binary::Machine)?;
     proxy.hold_watch("nodes");
     for name in names {
         world.delete::<Node>(name).await?;
@@ -47,7 +47,7 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
         for name in &names {
             wait_for_warning(&world, name, "OutageSuspected", "").await?;
         }
-        world.restart(Controller::Machine).await?;
+        world.restart(Binary::Machine).await?;
         pause(2 * MOMENT).await
     };
     destroying_at_most(&world, 0, brake).await?;
@@ -75,7 +75,7 @@ async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined()
     let (world, names) = start(3).await?;
     let deleted = &names[..2];
     delete_nodes(&world, deleted).await?;
-    let first_turn = async {
+    let first_replacement = async {
         world
             .eventually("one waits its turn", async || {
                 let waits = async |name| has_event(&world, name, "ReplacementWaiting").await;
@@ -85,7 +85,7 @@ async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined()
         let successor = wait_for_successor(&world).await?;
         pause(MOMENT).await.map(|()| successor)
     };
-    let successor = destroying_at_most(&world, 1, first_turn).await?;
+    let successor = destroying_at_most(&world, 1, first_replacement).await?;
 
     world.cloud().configure(|it| it.host.joins = true).await?;
     world.cloud().let_in(&successor).await?;

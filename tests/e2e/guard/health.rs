@@ -42,7 +42,7 @@ async fn expect_brake(world: &World, names: &[String]) -> Result<()> {
 
 #[tokio::test]
 async fn the_kubeconfig_of_an_empty_cluster_engages_the_brake() -> Result<()> {
-    let world = World::builder().flag(Controller::Machine, SHORT_TIMEOUT).start();
+    let world = World::builder().flag(Binary::Machine, SHORT_TIMEOUT).start();
     let (world, empty) = tokio::try_join!(world, ControlPlane::builder().start())?;
     empty.grant_target_roles().await?;
     for pool in ["east", "west"] {
@@ -64,7 +64,7 @@ async fn the_kubeconfig_of_an_empty_cluster_engages_the_brake() -> Result<()> {
 
 /// Breaks one machine for each `healthTimeout`. Only that with `timed` may be replaced.
 async fn only_a_positive_timeout_runs(flag: &str, timed: Value, untimed: &[Value]) -> Result<()> {
-    let world = World::builder().flag(Controller::Machine, flag).start().await?;
+    let world = World::builder().flag(Binary::Machine, flag).start().await?;
     let mut names = Vec::new();
     for (number, timeout) in untimed.iter().chain([&timed]).enumerate() {
         let (set, template) = (format!("set{number}"), json!({"spec": {"healthTimeout": timeout}}));
@@ -106,10 +106,10 @@ async fn a_health_timeout_of_zero_or_less_in_the_spec_means_none() -> Result<()>
 async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_secs(5);
     let set_flags = |world: &World, flags: &[&str]| {
-        flags.iter().for_each(|flag| world.set_flag(Controller::Machine, flag));
+        flags.iter().for_each(|flag| world.set_flag(Binary::Machine, flag));
     };
-    let world = World::builder().proxy(Controller::Machine).start().await?;
-    let (cloud, proxy) = (world.cloud(), world.proxy(Controller::Machine)?);
+    let world = World::builder().proxy(Binary::Machine).start().await?;
+    let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     world.create_set("joined", 1, json!({})).await?;
     let mut names = wait_for_members(&world, "joined", 1).await?;
     break_nodes(&world, &names, "False").await?;
@@ -122,14 +122,14 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
     let overdue = tokio::time::sleep(TIMEOUT);
 
     // The Lease is short only now, when the leader is meant to lose it.
-    world.stop(Controller::Machine).await?;
+    world.stop(Binary::Machine).await?;
     let short_lease = [
         "--leader-elect-lease-duration=3s",
         "--leader-elect-renew-deadline=2500ms",
         "--leader-elect-retry-period=200ms",
     ];
     set_flags(&world, &short_lease);
-    let leader = world.spawn_controller(Controller::Machine)?;
+    let leader = world.spawn_controller(Binary::Machine)?;
     leader.expect_exit();
     let leads = async || {
         let log = leader.log()?;
@@ -145,7 +145,7 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
     for kind in ["health", "creation"] {
         set_flags(&world, &[&format!("--machine-{kind}-timeout={TIMEOUT:?}")]);
     }
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     let mut deletions = Vec::new();
     for name in &names {
         deletions.push(wait_for_delete_call(&world, name).await?);
@@ -173,11 +173,11 @@ async fn machines_without_the_label_name_are_replaced_one_at_a_time() -> Result<
         }
         Ok(waiting >= 4 && world.cloud().totals().await?.deleted == 1)
     };
-    let first_turn = async {
+    let first_replacement = async {
         world.eventually("one VM is replaced, and four wait", four_wait).await?;
         pause(MOMENT).await
     };
-    destroying_at_most(&world, 1, first_turn).await?;
+    destroying_at_most(&world, 1, first_replacement).await?;
     world.finish()
 }
 
@@ -196,7 +196,7 @@ async fn the_brake_holds_for_an_owner_whose_machines_lack_the_label_name() -> Re
 
 #[tokio::test]
 async fn preserved_failures_do_not_count_for_the_brake() -> Result<()> {
-    let world = World::builder().flag(Controller::Machine, SHORT_TIMEOUT).start().await?;
+    let world = World::builder().flag(Binary::Machine, SHORT_TIMEOUT).start().await?;
     world.create_deployment(POOL, 5, json!({})).await?;
     let names = wait_for_members(&world, POOL, 5).await?;
     for name in &names[..2] {

@@ -4,10 +4,10 @@ use super::*;
 
 /// Changes a Machine and deletes it while no controller could undo the change.
 async fn delete_after_patch(world: &World, name: &str, patch: Value) -> Result<()> {
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     world.patch::<Machine>(name, patch).await?;
     world.delete::<Machine>(name).await?;
-    world.start_controller(Controller::Machine).await.map(drop)
+    world.start_controller(Binary::Machine).await.map(drop)
 }
 
 fn node_label(value: &str) -> Value {
@@ -72,10 +72,10 @@ async fn a_node_that_joins_while_its_deletion_waits_at_a_hook_is_drained() -> Re
     world.wait_for("late", "waits at the hook", |it| description(it).contains("snapshot")).await?;
 
     // The pod must run before anything looks at its Node, since no budget protects it until then.
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     world.cloud().let_in("late").await?;
     run_protected_pod(&world, "database", "late").await?;
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     world.annotate::<Machine>("late", &hook, None).await?;
     expect_drain(&world, "late", "late", "database").await?;
     world.finish()
@@ -90,7 +90,7 @@ async fn a_machine_without_an_id_takes_that_of_its_node_and_is_not_deleted_by_na
 
     destroying_at_most(&world, 1, world.wait_until_gone::<Machine>("a")).await?;
     assert_eq!(world.cloud().vms().await?, [namesake]);
-    let deletions = calls(&world, Call::Delete).await?;
+    let deletions = calls(&world, Rpc::Delete).await?;
     assert!(deletions.iter().all(|it| it.provider_id == id), "{deletions:?}");
     world.finish()
 }

@@ -6,8 +6,8 @@ use tokio::process::Command;
 use super::*;
 
 /// Deletes the Machine, and returns the Warning with which it stays although its VM is not found.
-async fn delete_in_vain(world: &World, name: &str) -> Result<String> {
-    let not_found = Fault::error(Call::Delete, Code::NotFound, "no such VM in this account");
+async fn delete_while_not_found(world: &World, name: &str) -> Result<String> {
+    let not_found = Fault::error(Rpc::Delete, Code::NotFound, "no such VM in this account");
     world.cloud().inject(not_found).await?;
     world.delete::<Machine>(name).await?;
     let refusal = async {
@@ -31,7 +31,7 @@ async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> 
     let world = without_sets().cloud(|it| it.host.joins = false).start().await?;
     world.create_machine("a", json!({})).await?;
     world.wait_for_phase("a", Phase::Pending).await?;
-    delete_in_vain(&world, "a").await?;
+    delete_while_not_found(&world, "a").await?;
 
     world.cloud().clear_faults().await?;
     world.wait_until_gone::<Machine>("a").await?;
@@ -42,15 +42,15 @@ async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> 
 #[tokio::test]
 async fn not_found_is_not_believed_while_the_node_is_ready_unless_forced() -> Result<()> {
     let world = without_sets().start().await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::ListedLate(HOUR))).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::ListedLate(HOUR))).await?;
     run_machine(&world, "a").await?;
-    let reason = delete_in_vain(&world, "a").await?;
+    let reason = delete_while_not_found(&world, "a").await?;
 
     world.wait_for("a", "gives the Event's reason", |it| description(it).contains(&reason)).await?;
     let explanation = explain(&world, "a").await?;
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words(&explanation).contains(&words(&reason)), "{explanation}\nlacks {reason:?}");
-    let is_repeated = async || Ok(calls(&world, Call::Delete).await?.len() > 1);
+    let is_repeated = async || Ok(calls(&world, Rpc::Delete).await?.len() > 1);
     world.eventually("the deletion is tried again", is_repeated).await?;
     world.get::<Node>("a").await?;
 

@@ -1,6 +1,6 @@
 //! Listed VMs that look like orphans or like second VMs of a Machine.
 
-use mcm_sim::cloud::Lookup;
+use mcm_sim::cloud::VmLookup;
 
 use super::*;
 
@@ -26,10 +26,10 @@ async fn a_new_spelling_of_the_ids_makes_no_vm_an_orphan() -> Result<()> {
 
 #[tokio::test]
 async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<()> {
-    let world = with_quick_sweeps(without_sets()).without(Controller::Machine).start().await?;
+    let world = with_quick_sweeps(without_sets()).without(Binary::Machine).start().await?;
     let vm = world.cloud().plant("busy").await?;
     world.run_pod("database", "busy", json!({})).await?;
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     wait_for_warning(&world, CLASS, "OrphanVMKept", &vm.provider_id).await?;
 
     world.cloud().silence("busy").await?;
@@ -43,12 +43,12 @@ async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<(
 
 #[tokio::test]
 async fn a_finished_pod_keeps_no_orphan() -> Result<()> {
-    let world = with_quick_sweeps(without_sets()).without(Controller::Machine).start().await?;
+    let world = with_quick_sweeps(without_sets()).without(Binary::Machine).start().await?;
     world.cloud().plant("done").await?;
     world.run_pod("job", "done", json!({"spec": {"restartPolicy": "Never"}})).await?;
     world.patch_status::<Pod>("job", json!({"phase": "Succeeded"})).await?;
 
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     let is_not_kept = async || Ok(!has_event(&world, CLASS, "OrphanVMKept").await?);
     let collection =
         world.eventually("the VM is collected", async || Ok(world.cloud().vms().await?.is_empty()));
@@ -62,7 +62,7 @@ async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Resul
     let cloud = world.cloud();
     let twin = if twin_is_older {
         // Neither call finds the twin, so the Machine gets a VM of its own.
-        for call in [Call::GetStatus, Call::List] {
+        for call in [Rpc::GetStatus, Rpc::List] {
             cloud.inject(Fault::error(call, Code::Unimplemented, "no such call")).await?;
         }
         let twin = cloud.plant_orphan("a").await?;
@@ -75,8 +75,8 @@ async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Resul
     };
     run_protected_pod(&world, "database", "a").await?;
 
-    cloud.configure(|it| it.lookup = Lookup::NameOnly).await?;
-    world.set_flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s");
+    cloud.configure(|it| it.lookup = VmLookup::NameOnly).await?;
+    world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s");
     restart_with(&world, "--machine-safety-orphan-vms-grace=1s").await?;
     let sweeps = async {
         wait_for_sweeps(&world).await?;
@@ -99,11 +99,11 @@ async fn a_twin_is_only_reported_if_the_driver_answers_for_it_by_chance() -> Res
 
 #[tokio::test]
 async fn a_class_gets_its_last_sweep_while_machines_of_another_exist() -> Result<()> {
-    let builder = without_sets().flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+    let builder = without_sets().flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
     let world = builder.start().await?;
     let cloud = world.cloud();
     // As if the other class were of another account, its sweep cannot find the orphan.
-    let blind = Fault::error(Call::List, Code::Unimplemented, "no such call");
+    let blind = Fault::error(Rpc::List, Code::Unimplemented, "no such call");
     cloud.inject(blind.class(CLASS)).await?;
     run_machine(&world, "staying").await?;
     let staying = cloud.vms().await?;

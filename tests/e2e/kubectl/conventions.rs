@@ -4,7 +4,7 @@ use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
 use tokio::io::BufReader;
 
-use super::{assert_has, data, kubectl, mcm, plugin, read_until, run, run_pool, said, start};
+use super::{assert_has, data, kubectl, mcm, plugin, read_until, run, run_pool, start, stdout_of};
 
 /// It would clear the screen, set the title, and reverse the rest of the line.
 const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\u{202e}";
@@ -12,13 +12,13 @@ const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\u{202e}";
 #[tokio::test]
 async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> {
     // Without a Lease there are no published settings, which gives the output a note to carry.
-    let builder = World::builder().flag(Controller::Machine, "--leader-elect=false");
+    let builder = World::builder().flag(Binary::Machine, "--leader-elect=false");
     let mut world = builder.start().await?;
     let empty = mcm(&world, "status").await?.succeeded()?;
     assert_eq!((&*empty.out, &*empty.err), ("", "No machines found in shoot--test namespace.\n"));
     let name = &run_pool(&world, "workers", 1, json!({})).await?[0];
 
-    let yaml: Value = serde_saphyr::from_str(&said(&world, "status -o yaml").await?)?;
+    let yaml: Value = serde_saphyr::from_str(&stdout_of(&world, "status -o yaml").await?)?;
     assert_eq!(yaml, data(&world, "status").await?);
     assert_eq!(yaml["items"][0]["children"][0]["children"][0]["name"], json!(name));
     assert_has(&yaml["notes"].to_string(), &["Default flags are assumed for machine-controller"]);
@@ -31,7 +31,7 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
     mcm(&world, "replace mcd/workers").await?.assert_fails_with("it must be a Machine");
     mcm(&world, "status --context=typo").await?.assert_fails_with("no context \"typo\"");
     mcm(&world, "status --target-context=typo").await?.assert_fails_with("no context \"typo\"");
-    assert_has(&said(&world, "--help").await?, &["Usage: kubectl mcm"]);
+    assert_has(&stdout_of(&world, "--help").await?, &["Usage: kubectl mcm"]);
 
     let coloured = run(plugin(&world, "status")?.env("CLICOLOR_FORCE", "1")).await?;
     assert_has(&coloured.out, &["\x1b[32mRunning"]);
@@ -39,7 +39,7 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
         run(plugin(&world, "status")?.envs([("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")])).await?;
     assert!(plain.out.contains("Running") && !plain.out.contains('\x1b'), "{plain:?}");
 
-    let error = Fault::error(Call::Create, Code::Internal, &format!("before{ESCAPES}after"));
+    let error = Fault::error(Rpc::Create, Code::Internal, &format!("before{ESCAPES}after"));
     world.cloud().inject(error.machine("noisy")).await?;
     world.create_machine("noisy", json!({})).await?;
     world.wait_for_phase("noisy", Phase::CrashLoopBackOff).await?;

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_e2e::prelude::*;
 
-use super::{POOL, assert_has, data, expiry, kubectl, mcm, run, run_pool, said, vm_of};
+use super::{POOL, assert_has, data, expiry, kubectl, mcm, run, run_pool, stdout_of, vm_of};
 
 /// None of these is the default, so a right answer comes from the running controller.
 async fn world() -> Result<World> {
@@ -13,7 +13,7 @@ async fn world() -> Result<World> {
         "--machine-health-timeout=13m",
         "--machine-preserve-timeout=5h",
     ];
-    flags.iter().fold(World::builder(), |it, flag| it.flag(Controller::Machine, flag)).start().await
+    flags.iter().fold(World::builder(), |it, flag| it.flag(Binary::Machine, flag)).start().await
 }
 
 async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {
@@ -43,7 +43,7 @@ async fn paste(world: &World, answer: &Value, words: &str) -> Result<String> {
 #[tokio::test]
 async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()> {
     let world = world().await?;
-    let full = Fault::error(Call::Create, Code::ResourceExhausted, "all 64 cores are in use");
+    let full = Fault::error(Rpc::Create, Code::ResourceExhausted, "all 64 cores are in use");
     world.cloud().inject(full.machine("starved")).await?;
     let starved = world.create_machine("starved", json!({})).await?;
     let lost = world.create_machine("lost", json!({"spec": {"class": {"name": "large"}}})).await?;
@@ -54,7 +54,7 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     let answer = explained(&world, "starved", "ResourceExhausted").await?;
     assert_timeout(&answer, "creation deadline", starved.creation_timestamp().unwrap().0, 17);
     let parts = ["all 64 cores are in use", "about every 10m0s", "Raise the quota"];
-    assert_has(&said(&world, "explain machine/starved").await?, &parts);
+    assert_has(&stdout_of(&world, "explain machine/starved").await?, &parts);
 
     let answer = explained(&world, "lost", "ClassMissing").await?;
     assert_timeout(&answer, "creation deadline", lost.creation_timestamp().unwrap().0, 17);
@@ -68,10 +68,10 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     world.run_pod("db", "guarded", json!({})).await?;
     world.delete::<Machine>("guarded").await?;
     let answer = explained(&world, "guarded", "DrainBlocked").await?;
-    let began = crate::machines::first_try(&world.get::<Machine>("guarded").await?).unwrap();
+    let began = crate::machines::drain_start(&world.get::<Machine>("guarded").await?).unwrap();
     assert_timeout(&answer, "drain timeout", began, 37);
     let parts = ["pod default/db by disruption budget default/db", "The drain timeout ends in"];
-    assert_has(&said(&world, "explain guarded").await?, &parts);
+    assert_has(&stdout_of(&world, "explain guarded").await?, &parts);
     paste(&world, &answer, "force-deletion").await?;
     world.wait_until_gone::<Machine>("guarded").await?;
 
@@ -106,7 +106,7 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     assert_eq!(answer["timeouts"], json!([]));
     assert!(!answer.to_string().contains("mcm replace"), "{answer:#}");
     assert_has(
-        &said(&world, "explain mcd/pool").await?,
+        &stdout_of(&world, "explain mcd/pool").await?,
         &[&format!("{first}: An outage is suspected")],
     );
 
@@ -123,10 +123,10 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     assert_timeout(&answer, "preservation", expiry(&preserved).unwrap(), 0);
     let parts =
         ["Failed and preserved", "Then its set deletes it with its VM", "kubectl mcm release"];
-    assert_has(&said(&world, &format!("explain {victim}")).await?, &parts);
+    assert_has(&stdout_of(&world, &format!("explain {victim}")).await?, &parts);
 
     // Without a leader nobody vouches for the settings.
-    world.stop(Controller::Machine).await?;
+    world.stop(Binary::Machine).await?;
     let ended = mcm(&world, &format!("explain {victim}")).await?.succeeded()?;
     assert_has(&ended.err, &["No machine-controller has held", "Default flags are assumed"]);
     world.finish()

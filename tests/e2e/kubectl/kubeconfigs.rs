@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 
 use super::{assert_has, kubectl, run};
 
@@ -62,19 +62,18 @@ fn save(world: &World, folder: &Path) -> Result<[&'static str; 4]> {
 
 /// Taking the Lease needs the address, the authority and the token.
 async fn controllers_lead(world: &World, files: &str, flags: &[String]) -> Result<()> {
-    for (controller, lease) in [
-        (Controller::Machine, "machine-controller"),
-        (Controller::Set, "machine-controller-manager"),
-    ] {
+    for (controller, lease) in
+        [(Binary::Machine, "machine-controller"), (Binary::Set, "machine-controller-manager")]
+    {
         let (folder, port) = (world.control().dir(), Port::reserve()?);
         let mut command = std::process::Command::new(own_program(&controller.to_string())?);
         command.current_dir(folder).env_clear().env("KUBECONFIG", files).args(flags);
         command.args(["--namespace", NAMESPACE, "--address=127.0.0.1", &format!("--port={port}")]);
-        if controller == Controller::Machine {
+        if controller == Binary::Machine {
             command.arg(format!("--provider-endpoint={}", world.cloud().endpoint()));
         }
         let mut process =
-            Process::spawn(&mut command, folder.join(format!("{controller}-{port}.log")))?;
+            ChildProcess::spawn(&mut command, folder.join(format!("{controller}-{port}.log")))?;
         let leads = process.wait_until_ready(|| async { world.get::<Lease>(lease).await.is_ok() });
         leads.await.with_context(|| format!("{controller} with {files:?} {flags:?}"))?;
         drop(process);

@@ -6,7 +6,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 
 use super::{
     POOL, answering, assert_has, data, expiry, finish, is_untouched, mcm, members, plugin,
-    read_until, run_pool, said, start, vm_of,
+    read_until, run_pool, start, stdout_of, vm_of,
 };
 
 async fn wait_for_preservation(world: &World, name: &str, is_wanted: bool) -> Result<()> {
@@ -16,9 +16,9 @@ async fn wait_for_preservation(world: &World, name: &str, is_wanted: bool) -> Re
 
 #[tokio::test]
 async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> Result<()> {
-    let impatient = World::builder().flag(Controller::Machine, "--machine-health-timeout=1ms");
+    let failing_fast = World::builder().flag(Binary::Machine, "--machine-health-timeout=1ms");
     // Between whole days, so that the time left starts with "3d" however soon it is read.
-    let builder = impatient.flag(Controller::Machine, "--machine-preserve-timeout=84h");
+    let builder = failing_fast.flag(Binary::Machine, "--machine-preserve-timeout=84h");
     let world = builder.separate_target().start().await?;
     let target =
         format!("--target-kubeconfig={}", world.target().kubeconfig(User::Admin).display());
@@ -28,7 +28,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
     read_until(&mut watched, second).await?;
 
     assert_eq!(
-        said(&world, &format!("preserve {first}")).await?,
+        stdout_of(&world, &format!("preserve {first}")).await?,
         format!("machine/{first} preserved\n")
     );
     read_until(&mut watched, "preservation").await?;
@@ -40,7 +40,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
     let blind = mcm(&world, "status").await?.succeeded()?;
     assert_has(&blind.out, &["machinedeployment/pool", "2/2", "└─machineset/", "preserved for 3d"]);
     assert_has(&blind.err, &["Give --target-kubeconfig"]);
-    said(&world, &format!("release {first}")).await?;
+    stdout_of(&world, &format!("release {first}")).await?;
     wait_for_preservation(&world, first, false).await?;
 
     world.annotate::<Node>(second, annotation::PRESERVE, Some("now")).await?;
@@ -48,10 +48,10 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
         |it: &Machine| it.annotations().contains_key(annotation::LAST_APPLIED_NODE_PRESERVE);
     world.wait_for(second, "follows its Node", remembers).await?;
     mcm(&world, &format!("release {second}")).await?.assert_fails_with("give --target-kubeconfig");
-    said(&world, &format!("release {second} {target}")).await?;
+    stdout_of(&world, &format!("release {second} {target}")).await?;
     wait_for_preservation(&world, second, false).await?;
 
-    said(&world, &format!("preserve {first} --when-failed")).await?;
+    stdout_of(&world, &format!("preserve {first} --when-failed")).await?;
     world.cloud().report(first, "Ready", "False").await?;
     wait_for_preservation(&world, first, true).await?;
     read_until(&mut watched, "! Failed and preserved").await?;
@@ -68,7 +68,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
     let has_policy =
         async || Ok(world.list::<MachineSet>().await?[0].annotations().contains_key(policy));
     world.eventually("the set has the policy", has_policy).await?;
-    assert_has(&said(&world, &release).await?, &["retained with its VM"]);
+    assert_has(&stdout_of(&world, &release).await?, &["retained with its VM"]);
     let is_retained = |it: &Machine| it.labels().contains_key(label::RETAINED_FROM);
     world.wait_for(first, "is retained", is_retained).await?;
     read_until(&mut watched, "is retained from pool").await?;
@@ -82,7 +82,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
 
 #[tokio::test]
 async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
-    let world = World::builder().proxy(Controller::Set).start().await?;
+    let world = World::builder().proxy(Binary::Set).start().await?;
     let name = &run_pool(&world, POOL, 1, json!({})).await?[0];
     let (replace, vm) = (format!("replace {name}"), vm_of(&world, name).await?);
     for answer in ["", "\n", "no\n", "yes, but\n"] {
@@ -95,7 +95,7 @@ async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     let mut asking = plugin(&world, &replace)?.spawn()?;
     let mut questions = BufReader::new(asking.stderr.take().unwrap());
     read_until(&mut questions, &vm).await?;
-    said(&world, &format!("preserve {name}")).await?;
+    stdout_of(&world, &format!("preserve {name}")).await?;
     wait_for_preservation(&world, name, true).await?;
     asking.stdin.as_mut().unwrap().write_all(b"y\n").await?;
     read_until(&mut questions, "Things have changed meanwhile").await?;
@@ -104,7 +104,7 @@ async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     assert!(is_untouched(&world, name).await?);
 
     // A write that is overtaken is worked out again.
-    let proxy = world.proxy(Controller::Set)?;
+    let proxy = world.proxy(Binary::Set)?;
     let proxied = world.control().kubeconfig_via(User::Admin, &proxy.url())?;
     proxy.fail(Requests::matching("DELETE", name).times(2), 409);
     let done = data(&world, &format!("{replace} --yes --kubeconfig={}", proxied.display())).await?;

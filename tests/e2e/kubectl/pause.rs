@@ -2,7 +2,7 @@
 
 use mcm_e2e::prelude::*;
 
-use super::{POOL, assert_has, is_untouched, run_pool, said};
+use super::{POOL, assert_has, is_untouched, run_pool, stdout_of};
 
 /// Longer than the deployment takes to act on a change.
 const MOMENT: Duration = Duration::from_secs(2);
@@ -12,7 +12,7 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     let world = World::start().await?;
     let old = run_pool(&world, POOL, 2, json!({})).await?;
     world.create_class("bad", json!({})).await?;
-    world.cloud().inject(Fault::new(Call::Delete, Effect::Hang)).await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.roll_to_class(POOL, "bad").await?;
     let find_leaving = async || {
         let mut machines = world.list::<Machine>().await?.into_iter();
@@ -21,7 +21,7 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     let leaving = world.eventually("an old machine is being deleted", find_leaving).await?;
     let good = old.iter().find(|name| **name != leaving).context("no old machine is left")?;
 
-    said(&world, "rollout pause pool").await?;
+    stdout_of(&world, "rollout pause pool").await?;
     let is_observed = |it: &MachineDeployment| {
         Some(it.status_or_empty().observed_generation) == it.metadata.generation
     };
@@ -35,14 +35,14 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     };
     world.throughout(MOMENT, "no machine is made or deleted", holds).await?;
 
-    assert_has(&said(&world, "rollout undo pool").await?, &["rolled back to revision 1"]);
+    assert_has(&stdout_of(&world, "rollout undo pool").await?, &["rolled back to revision 1"]);
     let is_back =
         |it: &MachineDeployment| it.spec.paused && it.spec.template.spec.class.name == CLASS;
     let undone = world.wait_for(POOL, "has the good template", is_back);
     world.during(undone, "no machine is made or deleted", holds).await?;
 
-    said(&world, "rollout resume pool --yes").await?;
-    said(&world, "rollout status pool").await?;
+    stdout_of(&world, "rollout resume pool --yes").await?;
+    stdout_of(&world, "rollout status pool").await?;
     let machines = world.wait_for_running(2).await?;
     assert!(
         machines.iter().all(|it| it.spec.class.name == CLASS) && is_untouched(&world, good).await?

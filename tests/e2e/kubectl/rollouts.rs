@@ -3,8 +3,8 @@
 use mcm_e2e::prelude::*;
 
 use super::{
-    POOL, answering, assert_has, data, finish, mcm, members, read_until, run_pool, said, start,
-    vm_of,
+    POOL, answering, assert_has, data, finish, mcm, members, read_until, run_pool, start,
+    stdout_of, vm_of,
 };
 
 async fn classes(world: &World) -> Result<Vec<String>> {
@@ -26,7 +26,7 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
 
     answering(&world, "rollout restart mcd/pool", "y\n").await?.succeeded()?;
     let done = "machinedeployment/pool is rolled out: 2 of 2 up-to-date machines are available\n";
-    assert!(said(&world, "rollout status pool").await?.ends_with(done));
+    assert!(stdout_of(&world, "rollout status pool").await?.ends_with(done));
     let after = members(&world, POOL).await?;
     assert!(after.len() == 2 && after.iter().all(|name| !before.contains(name)), "{after:?}");
 
@@ -47,19 +47,19 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     let (following, mut progress) = start(&world, "rollout status pool")?;
     read_until(&mut progress, "is paused").await?;
     mcm(&world, "rollout resume pool").await?.assert_fails_with(&vm_of(&world, &after[0]).await?);
-    said(&world, "rollout resume pool --yes").await?;
+    stdout_of(&world, "rollout resume pool --yes").await?;
     read_until(&mut progress, done).await?;
     finish(following, "").await?.succeeded()?;
     assert_eq!(classes(&world).await?, ["large"; 2]);
 
     mcm(&world, "rollout undo pool --to-revision=9").await?.assert_fails_with("only [1, 2, 3]");
-    assert_has(&said(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
-    said(&world, "rollout status pool").await?;
+    assert_has(&stdout_of(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
+    stdout_of(&world, "rollout status pool").await?;
     assert_eq!(classes(&world).await?, [CLASS; 2]);
 
     let template = json!({"spec": {"class": {"name": "missing"}}});
-    let doomed = json!({"spec": {"progressDeadlineSeconds": 1, "template": template}});
-    world.patch::<MachineDeployment>(POOL, doomed).await?;
+    let stalling = json!({"spec": {"progressDeadlineSeconds": 1, "template": template}});
+    world.patch::<MachineDeployment>(POOL, stalling).await?;
     mcm(&world, "rollout status pool").await?.assert_fails_with("no progress within its deadline");
     world.finish()
 }

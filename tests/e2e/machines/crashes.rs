@@ -7,7 +7,7 @@ use mcm_e2e::prelude::*;
 use super::{has_vm, join, wait_for_removal, without_sets};
 
 async fn start() -> Result<World> {
-    let builder = without_sets().proxy(Controller::Machine);
+    let builder = without_sets().proxy(Binary::Machine);
     builder.cloud(|it| it.create_is_not_idempotent = true).start().await
 }
 
@@ -30,7 +30,7 @@ async fn live_and_die(world: &World, name: &str) -> Result<()> {
 #[tokio::test]
 async fn a_kill_after_any_write_neither_doubles_nor_leaks_anything() -> Result<()> {
     let world = start().await?;
-    let proxy = world.proxy(Controller::Machine)?;
+    let proxy = world.proxy(Binary::Machine)?;
     // Keeps the class in use, so that every round has the same writes.
     join(&world, &["bystander"]).await?;
 
@@ -44,9 +44,9 @@ async fn a_kill_after_any_write_neither_doubles_nor_leaks_anything() -> Result<(
             blocked = world.eventually("the write is made", async || Ok(proxy.is_blocked())) => blocked?,
             ended = &mut life => break ended?,
         }
-        world.kill(Controller::Machine)?;
+        world.kill(Binary::Machine)?;
         proxy.heal();
-        world.start_controller(Controller::Machine).await?;
+        world.start_controller(Binary::Machine).await?;
         life.await.with_context(|| format!("after a kill at write {}", kills + 1))?;
         kills += 1;
     }
@@ -57,18 +57,18 @@ async fn a_kill_after_any_write_neither_doubles_nor_leaks_anything() -> Result<(
 #[tokio::test]
 async fn a_lost_answer_makes_no_second_vm() -> Result<()> {
     let world = start().await?;
-    let (cloud, proxy) = (world.cloud(), world.proxy(Controller::Machine)?);
+    let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     let create_unanswered = async |name: &str| {
-        let held = cloud.inject(Fault::new(Call::Create, Effect::HeldReply).machine(name)).await?;
+        let held = cloud.inject(Fault::new(Rpc::Create, Effect::HeldReply).machine(name)).await?;
         world.create_machine(name, json!({})).await?;
         world.eventually("the VM exists", async || has_vm(&world, name).await).await?;
         anyhow::Ok(held)
     };
 
     create_unanswered("killed").await?;
-    world.restart(Controller::Machine).await?;
+    world.restart(Binary::Machine).await?;
 
-    cloud.inject(Fault::new(Call::Create, Effect::LostReply).machine("cut-off").times(1)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::LostReply).machine("cut-off").times(1)).await?;
     world.create_machine("cut-off", json!({})).await?;
 
     let held = create_unanswered("unconfirmed").await?;
@@ -76,7 +76,7 @@ async fn a_lost_answer_makes_no_second_vm() -> Result<()> {
     cloud.clear(held).await?;
 
     // Without a status call, only the controller's memory knows of this VM.
-    let blind = Fault::error(Call::GetStatus, Code::Unimplemented, "no such call");
+    let blind = Fault::error(Rpc::GetStatus, Code::Unimplemented, "no such call");
     cloud.inject(blind.machine("unstored")).await?;
     let held = create_unanswered("unstored").await?;
     proxy.fail(Requests::matching("*", "/machines/unstored").times(1), 500);

@@ -14,7 +14,7 @@ async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Resul
     let waits_for = async |missing: &str| -> Result<()> {
         let machine = wait_for_description(&world, "early", missing).await?;
         assert_eq!(operation(&machine), ["Create", "Processing", ""]);
-        assert_eq!(calls(&world, Call::Create, "early").await?, []);
+        assert_eq!(calls(&world, Rpc::Create, "early").await?, []);
         Ok(())
     };
 
@@ -48,7 +48,7 @@ async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() ->
 
     world
         .cloud()
-        .inject(Fault::error(Call::Initialize, Code::Internal, "no address").machine("a"))
+        .inject(Fault::error(Rpc::Initialize, Code::Internal, "no address").machine("a"))
         .await?;
     world.create_machine("a", json!({})).await?;
     let machine = world.wait_for_phase("a", Phase::CrashLoopBackOff).await?;
@@ -77,17 +77,17 @@ async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() ->
 
 #[tokio::test]
 async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Result<()> {
-    let builder = without_sets().flag(Controller::Machine, "--resource-exhausted-retry=200ms");
+    let builder = without_sets().flag(Binary::Machine, "--resource-exhausted-retry=200ms");
     let world = builder.start().await?;
     let cases = [
-        ("full", Call::Create, Code::ResourceExhausted),
-        ("flaky", Call::Create, Code::Unavailable),
-        ("invalid", Call::Create, Code::InvalidArgument),
-        ("locked-out", Call::GetStatus, Code::Unauthenticated),
+        ("full", Rpc::Create, Code::ResourceExhausted),
+        ("flaky", Rpc::Create, Code::Unavailable),
+        ("invalid", Rpc::Create, Code::InvalidArgument),
+        ("locked-out", Rpc::GetStatus, Code::Unauthenticated),
     ];
     for (name, call, code) in cases {
         let failure =
-            Failure::new(code, "no [luck], request {request}").with_last_known_state("half");
+            InjectedError::new(code, "no [luck], request {request}").with_last_known_state("half");
         world.cloud().inject(Fault::new(call, Effect::Error(failure)).machine(name)).await?;
         world.create_machine(name, json!({})).await?;
     }
@@ -98,15 +98,15 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
         assert!(description(&machine).contains(&error), "{}", description(&machine));
     }
 
-    wait_for_more_calls(&world, 1, Call::Create, "full").await?;
+    wait_for_more_calls(&world, 1, Rpc::Create, "full").await?;
     let before = world.list::<Machine>().await?;
     let writes = world.writes()?.len();
-    wait_for_more_calls(&world, 1, Call::Create, "flaky").await?;
-    wait_for_more_calls(&world, 5, Call::Create, "full").await?;
+    wait_for_more_calls(&world, 1, Rpc::Create, "flaky").await?;
+    wait_for_more_calls(&world, 5, Rpc::Create, "full").await?;
     assert_eq!(world.list::<Machine>().await?, before);
     assert_eq!(world.writes()?.split_off(writes), []);
-    assert_eq!(calls(&world, Call::Create, "full").await?.pop().unwrap().last_known_state, "half");
-    assert_eq!(calls(&world, Call::Create, "locked-out").await?, []);
+    assert_eq!(calls(&world, Rpc::Create, "full").await?.pop().unwrap().last_known_state, "half");
+    assert_eq!(calls(&world, Rpc::Create, "locked-out").await?, []);
 
     // Two of them would otherwise wait for longer than this test does.
     world.cloud().clear_faults().await?;
@@ -129,9 +129,9 @@ async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -
     assert!(description(&machine).contains("VM using old node obj"), "{}", description(&machine));
     assert_eq!((machine.spec.provider_id.as_str(), machine.node_name()), ("", None));
     world.eventually("its VM is deleted", async || Ok(!has_vm(&world, "late").await?)).await?;
-    world.restart(Controller::Machine).await?;
+    world.restart(Binary::Machine).await?;
 
-    world.cloud().inject(Fault::new(Call::Create, Effect::HeldReply)).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::HeldReply)).await?;
     world.create_machine("eager", json!({})).await?;
     world.wait_for_condition("ip-eager", "Ready", "True").await?;
     world.cloud().clear_faults().await?;

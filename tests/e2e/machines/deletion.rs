@@ -56,7 +56,7 @@ async fn hooks_hold_their_step_until_they_are_removed_or_the_deletion_is_forced(
 
 #[tokio::test]
 async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
-    let builder = without_sets().flag(Controller::Machine, "--machine-pv-reattach-timeout=1s");
+    let builder = without_sets().flag(Binary::Machine, "--machine-pv-reattach-timeout=1s");
     let world = builder.start().await?;
     let names = ["find", "drain", "attachments", "vm", "node", "release"];
     join(&world, &names).await?;
@@ -69,7 +69,7 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
         }
         world.run_pod(name, name, pod).await?;
     }
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
 
     for (name, marker) in names.into_iter().zip(MARKERS) {
         world.delete::<Machine>(name).await?;
@@ -91,14 +91,14 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
     world.patch::<Node>("release", json!({"metadata": {"finalizers": null}})).await?;
     world.delete::<Node>("release").await?;
 
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     for (step, name) in names.into_iter().enumerate() {
         wait_for_removal(&world, name).await?;
         let attachments = world.list::<VolumeAttachment>().await?;
         let done = [
             world.find::<Pod>(name).await?.is_none(),
             attachments.iter().all(|it| it.spec.node_name != name),
-            !calls(&world, Call::Delete, name).await?.is_empty(),
+            !calls(&world, Rpc::Delete, name).await?.is_empty(),
         ];
         // The marker of "vm" is wrong about its drain, which the guard sees for itself.
         assert_eq!(done, [step <= 3; 3], "pod, attachment and VM of {name}");
@@ -108,8 +108,8 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
 
 #[tokio::test]
 async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> {
-    let world = without_sets().proxy(Controller::Machine).start().await?;
-    let (cloud, proxy) = (world.cloud(), world.proxy(Controller::Machine)?);
+    let world = without_sets().proxy(Binary::Machine).start().await?;
+    let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     let wait_for_call = async |call, name: &str| {
         world
             .eventually("the call is made", async || {
@@ -118,9 +118,9 @@ async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> 
             .await
     };
 
-    cloud.inject(Fault::new(Call::Create, Effect::Hang)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::Hang)).await?;
     world.create_machine("late-vm", json!({})).await?;
-    wait_for_call(Call::Create, "late-vm").await?;
+    wait_for_call(Rpc::Create, "late-vm").await?;
     world.delete::<Machine>("late-vm").await?;
     let waits = async || world.get::<Machine>("late-vm").await.map(drop);
     world.throughout(MOMENT, "the deletion waits for the creation", waits).await?;
@@ -128,11 +128,11 @@ async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> 
     wait_for_removal(&world, "late-vm").await?;
 
     cloud.configure(|it| it.host.joins = false).await?;
-    cloud.inject(Fault::new(Call::Delete, Effect::Hang)).await?;
+    cloud.inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.create_machine("late-node", json!({})).await?;
     world.wait_for_phase("late-node", Phase::Pending).await?;
     world.delete::<Machine>("late-node").await?;
-    wait_for_call(Call::Delete, "late-node").await?;
+    wait_for_call(Rpc::Delete, "late-node").await?;
     // The controller's cache never shows this Node.
     proxy.hold_watch("nodes");
     cloud.let_in("late-node").await?;
@@ -153,14 +153,14 @@ async fn a_refused_vm_deletion_is_shown_and_retried() -> Result<()> {
 
     // A marker in the cloud's words must not be taken for progress.
     let message = format!("protected, request {{request}}. {}", MARKERS[4]);
-    world.cloud().inject(Fault::error(Call::Delete, Code::PermissionDenied, &message)).await?;
+    world.cloud().inject(Fault::error(Rpc::Delete, Code::PermissionDenied, &message)).await?;
     world.delete::<Machine>("a").await?;
     let refused =
         wait_for_description(&world, "a", "[PermissionDenied] message = [protected").await?;
     assert_eq!(operation(&refused)[..2], ["Delete", "Failed"]);
     assert_eq!(markers(&refused), ["Initiate VM deletion"]);
 
-    wait_for_more_calls(&world, 1, Call::Delete, "a").await?;
+    wait_for_more_calls(&world, 1, Rpc::Delete, "a").await?;
     let is_unchanged = async || Ok(world.get::<Machine>("a").await? == refused);
     world.throughout(MOMENT, "the same error is not written again", is_unchanged).await?;
     assert!(world.find::<Node>("a").await?.is_some());

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use mcm_e2e::prelude::*;
 
 use super::{
-    MOMENT, calls, description, first_try, has_finalizer, has_vm, is_cordoned, is_untouched, join,
-    operation, run_guarded_pod, seconds_after, wait_for_description, wait_for_removal,
+    MOMENT, calls, description, drain_start, has_finalizer, has_vm, is_cordoned, is_untouched,
+    join, operation, run_guarded_pod, seconds_after, wait_for_description, wait_for_removal,
     without_sets,
 };
 
@@ -77,7 +77,7 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     world.allow_disruptions("cache-budget", 1).await?;
     world.label::<Machine>("forced", keys::label::FORCE_DELETION, Some("True")).await?;
     // Set only now, so that a slow start cannot use the timeout up.
-    let began = first_try(&world.get::<Machine>("timed").await?).unwrap();
+    let began = drain_start(&world.get::<Machine>("timed").await?).unwrap();
     let timeout = Timestamp::now().duration_since(began).as_secs() + 4;
     world
         .patch::<Machine>("timed", json!({"spec": {"drainTimeout": format!("{timeout}s")}}))
@@ -93,7 +93,7 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     };
     let deadline = seconds_after(began, timeout);
     assert!(deletion_of("db")?.unwrap() >= deadline);
-    assert!(calls(&world, Call::Delete, "timed").await?[0].received >= deadline);
+    assert!(calls(&world, Rpc::Delete, "timed").await?[0].received >= deadline);
     assert_eq!(deletion_of("cache")?, None, "a pod that may be evicted is not deleted");
     world.finish()
 }
@@ -101,8 +101,8 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
 #[tokio::test]
 async fn two_hundred_blocked_drains_delay_no_other_machine() -> Result<()> {
     let builder = without_sets().cloud(|it| it.host.lease_interval = Duration::from_secs(3600));
-    let world = builder.flag(Controller::Machine, "--concurrent-syncs=5").start().await?;
-    let patience = Duration::from_secs(600);
+    let world = builder.flag(Binary::Machine, "--concurrent-syncs=5").start().await?;
+    let timeout = Duration::from_secs(600);
     let blocked: Vec<_> = (0..200).map(|number| format!("blocked-{number:03}")).collect();
     let each = || stream::iter(&blocked).map(anyhow::Ok);
     let world_ref = &world;
@@ -127,7 +127,7 @@ async fn two_hundred_blocked_drains_delay_no_other_machine() -> Result<()> {
         ensure!(count == 200, "{count} are");
         Ok(())
     };
-    world.eventually_within(patience, "200 drains are blocked", are_blocked).await?;
+    world.eventually_within(timeout, "200 drains are blocked", are_blocked).await?;
 
     let new: Vec<_> = (0..10).map(|number| format!("new-{number}")).collect();
     join(&world, &new.iter().map(String::as_str).collect::<Vec<_>>()).await?;

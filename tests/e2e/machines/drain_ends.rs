@@ -31,18 +31,18 @@ async fn first_report(world: &World, name: &str) -> Result<Option<Machine>> {
 
 #[tokio::test]
 async fn the_drain_timeout_runs_from_the_first_eviction_and_not_from_the_deletion() -> Result<()> {
-    let builder = without_sets().flag(Controller::Machine, "--machine-drain-timeout=4s");
+    let builder = without_sets().flag(Binary::Machine, "--machine-drain-timeout=4s");
     let world = builder.start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
-    world.stop(Controller::Machine).await?;
+    world.stop(Binary::Machine).await?;
     world.delete::<Machine>("a").await?;
     let deleted = world.get::<Machine>("a").await?.metadata.deletion_timestamp.unwrap().0;
     let is_overdue = async || Ok(Timestamp::now() > seconds_after(deleted, 6));
     world.eventually("the deletion is older than the timeout", is_overdue).await?;
 
     let returned = Timestamp::now();
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     wait_for_removal(&world, "a").await?;
     assert!(!evictions(&world, "db")?.is_empty(), "no eviction was tried");
     let forced = world.writes()?.into_iter().find(|it| it.verb == "delete" && it.name == "db");
@@ -71,11 +71,11 @@ async fn a_kubelet_whose_clock_is_behind_does_not_get_its_drain_forced() -> Resu
 
 #[tokio::test]
 async fn a_forced_drain_that_cannot_delete_its_pods_keeps_the_vm_and_tries_again() -> Result<()> {
-    let builder = without_sets().flag(Controller::Machine, "--machine-drain-timeout=1s");
-    let world = builder.proxy(Controller::Machine).start().await?;
+    let builder = without_sets().flag(Binary::Machine, "--machine-drain-timeout=1s");
+    let world = builder.proxy(Binary::Machine).start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
-    let proxy = world.proxy(Controller::Machine)?;
+    let proxy = world.proxy(Binary::Machine)?;
     proxy.fail(Requests::matching("DELETE", "/pods/db"), 503);
 
     world.delete::<Machine>("a").await?;

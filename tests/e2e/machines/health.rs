@@ -44,10 +44,10 @@ async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Res
     assert_eq!(operation(&machine), ["HealthCheck", "Failed", ""]);
 
     // Nobody saw this Node go, so nobody can tell that its machine was meant to go with it.
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     world.patch::<Node>("lost", json!({"metadata": {"finalizers": null}})).await?;
     world.delete::<Node>("lost").await?;
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     let machine = wait_for_description(&world, "lost", "Node object went missing").await?;
     assert_eq!(machine.phase(), &Phase::Unknown);
     let are_kept = async || Ok(has_vm(&world, "a").await? && has_vm(&world, "lost").await?);
@@ -57,7 +57,7 @@ async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Res
 
 #[tokio::test]
 async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
-    let builder = World::builder().flag(Controller::Machine, "--machine-health-timeout=1s");
+    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
     let world = builder.start().await?;
     let cloud = world.cloud();
     world.create_deployment("pool", 3, json!({})).await?;

@@ -1,7 +1,7 @@
 //! A deployment from its creation to its deletion.
 
 use mcm_e2e::prelude::*;
-use mcm_e2e::{Builder, USER_DATA};
+use mcm_e2e::{USER_DATA, WorldBuilder};
 
 use super::{MOMENT, calls, has_finalizer, operation};
 
@@ -15,8 +15,8 @@ async fn it_does_the_same_with_its_nodes_in_another_cluster() -> Result<()> {
     whole_life(World::builder().separate_target()).await
 }
 
-async fn whole_life(builder: Builder) -> Result<()> {
-    let builder = builder.flag(Controller::Machine, "--machine-health-timeout=1s");
+async fn whole_life(builder: WorldBuilder) -> Result<()> {
+    let builder = builder.flag(Binary::Machine, "--machine-health-timeout=1s");
     let world = builder.cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
 
     world.create_deployment("pool", 3, json!({})).await?;
@@ -82,14 +82,14 @@ async fn wait_for_nodes(world: &World, class: &str) -> Result<Vec<Machine>> {
 /// A restart makes the controllers look at every object again.
 async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
     world.wait_until_quiet(2 * MOMENT).await?;
-    let (writes, listings) = (world.writes()?.len(), calls(world, Call::List, "").await?.len());
-    for controller in Controller::BOTH {
+    let (writes, listings) = (world.writes()?.len(), calls(world, Rpc::List, "").await?.len());
+    for controller in Binary::BOTH {
         let replica = world.restart(controller).await?;
         world
             .eventually("it is ready", async || Ok(replica.http_get("/readyz").await?.0 == 200))
             .await?;
     }
-    let swept = async || Ok(calls(world, Call::List, "").await?.len() > listings);
+    let swept = async || Ok(calls(world, Rpc::List, "").await?.len() > listings);
     world.eventually("the new process has looked for orphans", swept).await?;
     let quiet = async || {
         let new = world.writes()?.split_off(writes);

@@ -74,13 +74,13 @@ async fn the_node_follows_its_templates_and_keeps_what_others_put_on_it() -> Res
     let is_recorded =
         |it: &Node| it.annotations().contains_key(keys::annotation::LAST_APPLIED_VIRTUAL_CAPACITY);
     world.wait_for("a", "has its records", is_recorded).await?;
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     let labels = json!({"example.com/tier": "silver", "example.com/team": null});
     let metadata = json!({"labels": labels, "annotations": null});
     set_template(json!({"metadata": metadata, "spec": {"taints": [soft]}})).await?;
     let capacity = json!({"example.com/dongle": "3000m", "example.com/licence": null});
     set_class_template(json!({"virtualCapacity": capacity})).await?;
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     let wanted = json!({
         "labels": {"foreign": "kept", "tier": "silver"},
         "annotations": {},

@@ -9,7 +9,7 @@ use super::{
 };
 
 async fn wait_for_metric(world: &World, name: &str, value: f64) -> Result<()> {
-    let replica = world.replica(Controller::Machine)?;
+    let replica = world.replica(Binary::Machine)?;
     let has_value = async || Ok(replica.metrics().await?.value(name, &[]) == Some(value));
     world.eventually(&format!("{name} is {value}"), has_value).await
 }
@@ -24,13 +24,13 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
     const FROZEN: &str = "mcm_machine_controller_frozen";
     let builder = without_sets()
         .separate_target()
-        .proxy(Controller::Machine)
-        .flag(Controller::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
-        .flag(Controller::Machine, "--machine-safety-apiserver-statuscheck-timeout=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=500ms")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+        .proxy(Binary::Machine)
+        .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
+        .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-timeout=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
     let world = builder.start().await?;
-    let (cloud, target) = (world.cloud(), world.target_proxy(Controller::Machine)?);
+    let (cloud, target) = (world.cloud(), world.target_proxy(Binary::Machine)?);
     join(&world, &["well", "sick", "healed"]).await?;
     for name in ["sick", "healed"] {
         cloud.report(name, "Ready", "False").await?;
@@ -75,14 +75,14 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
 #[tokio::test]
 async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Result<()> {
     let builder = without_sets()
-        .without(Controller::Machine)
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=3s");
+        .without(Binary::Machine)
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s");
     let world = builder.start().await?;
     let cloud = world.cloud();
     let busy = cloud.plant("busy").await?;
     world.run_pod("web", "busy", json!({})).await?;
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     join(&world, &["owned"]).await?;
     let own_vm = cloud.vm("owned").await?.unwrap();
 
@@ -90,7 +90,7 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     cloud.plant_orphan("lost").await?;
     let duplicate = cloud.plant_orphan("owned").await?;
     wait_until_collected(&world, "lost").await?;
-    assert!(calls(&world, Call::Delete, "lost").await?[0].received >= seconds_after(planted_at, 3));
+    assert!(calls(&world, Rpc::Delete, "lost").await?[0].received >= seconds_after(planted_at, 3));
     let is_gone = async || Ok(!cloud.vms().await?.contains(&duplicate));
     world.eventually("the duplicate is collected", is_gone).await?;
 
@@ -102,7 +102,7 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     };
     world.eventually("the class reports the VM that is kept", is_reported).await?;
     wait_for_metric(&world, "mcm_machine_orphan_vms", 1.0).await?;
-    wait_for_more_calls(&world, 2, Call::List, "").await?;
+    wait_for_more_calls(&world, 2, Rpc::List, "").await?;
     assert_eq!(cloud.vms().await?, [busy, own_vm.clone()]);
 
     world.delete::<Pod>("web").await?;
@@ -114,12 +114,12 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
 #[tokio::test]
 async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
     let builder = without_sets()
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=500ms")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1h")
-        .flag(Controller::Machine, "--machine-creation-timeout=1s");
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1h")
+        .flag(Binary::Machine, "--machine-creation-timeout=1s");
     let world = builder.start().await?;
     let mark = |node: &Node| node.annotations().get(keys::annotation::NOT_MANAGED).cloned();
-    let patient = json!({"spec": {"creationTimeout": "1h"}});
+    let without_deadline = json!({"spec": {"creationTimeout": "1h"}});
 
     let finalizers = [keys::finalizer::NODE, "example.com/inventory"];
     world
@@ -131,7 +131,7 @@ async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
     assert_eq!(mark(&foreign).unwrap(), "1");
     assert_eq!(foreign.finalizers(), ["example.com/inventory"]);
 
-    world.create_machine("unclaimed", patient).await?;
+    world.create_machine("unclaimed", without_deadline).await?;
     let is_managed = |it: &Node| mark(it).is_none() && has_finalizer(it, keys::finalizer::NODE);
     world.wait_for("unclaimed", "is managed", is_managed).await?;
     world.wait_for_phase("unclaimed", Phase::Running).await?;

@@ -56,8 +56,8 @@ async fn wait_for_tokens(world: &World, tokens: &[&String]) -> Result<()> {
 async fn each_machine_has_a_working_token_of_its_own_until_it_joins_or_goes() -> Result<()> {
     let builder = without_sets()
         .cloud(|it| it.host.joins = false)
-        .flag(Controller::Machine, &format!("--bootstrap-token-auth-extra-groups={GROUP}"))
-        .flag(Controller::Machine, "--v=9");
+        .flag(Binary::Machine, &format!("--bootstrap-token-auth-extra-groups={GROUP}"))
+        .flag(Binary::Machine, "--v=9");
     let world = builder.start().await?;
 
     let before = Timestamp::now();
@@ -92,8 +92,8 @@ async fn each_machine_has_a_working_token_of_its_own_until_it_joins_or_goes() ->
     wait_for_tokens(&world, &[&second, &third, &short]).await?;
 
     // The process that deletes a token need not be the one that made it.
-    let log = world.replica(Controller::Machine)?.log()?;
-    world.restart(Controller::Machine).await?;
+    let log = world.replica(Binary::Machine)?.log()?;
+    world.restart(Binary::Machine).await?;
     world.cloud().let_in("two-abcde").await?;
     wait_for_tokens(&world, &[&third, &short]).await?;
     world.delete::<Machine>("three-abcxy").await?;

@@ -10,8 +10,8 @@ use super::{
 #[tokio::test]
 async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> Result<()> {
     let builder = without_sets()
-        .flag(Controller::Machine, "--machine-pv-detach-timeout=1h")
-        .flag(Controller::Machine, "--machine-pv-reattach-timeout=1h");
+        .flag(Binary::Machine, "--machine-pv-detach-timeout=1h")
+        .flag(Binary::Machine, "--machine-pv-reattach-timeout=1h");
     let world = builder.start().await?;
     let hold_detach =
         async |hold| world.cloud().change_host("old", |it| it.hold_detach = hold).await;

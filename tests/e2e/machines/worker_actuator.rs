@@ -1,7 +1,7 @@
 //! Gardener's flows, with the objects that its worker actuator writes and the states it waits for.
 
 use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, Kind};
+use mcm_e2e::{CREDENTIAL, KnownKind};
 use serde::Serialize;
 
 use super::{has_finalizer, run_guarded_pod, wait_for_more_calls};
@@ -14,8 +14,8 @@ async fn start() -> Result<World> {
     let builder = World::builder()
         .without_class()
         .cloud(|it| it.node_name_prefix = "ip-".into())
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s");
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
     let world = builder.start().await?;
     let credentials =
         json!({"metadata": {"name": CREDENTIALS}, "stringData": {"apiKey": CREDENTIAL}});
@@ -115,7 +115,7 @@ async fn guard_a_pod_and_force_deletion(world: &World, pod: &str) -> Result<()> 
     Ok(())
 }
 
-async fn delete_all<K: Kind>(world: &World, selector: &str) -> Result<()> {
+async fn delete_all<K: KnownKind>(world: &World, selector: &str) -> Result<()> {
     let selector = kube::api::ListParams::default().labels(selector);
     world.api::<K>().delete_collection(&kube::api::DeleteParams::default(), &selector).await?;
     Ok(())
@@ -150,7 +150,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
     assert_eq!(vm_classes(&world).await?, ["v1"; 2]);
 
     create_class(&world, "v2").await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::Hang)).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::Hang)).await?;
     for zone in ZONES {
         world.roll_to_class(zone, "v2").await?;
     }
@@ -165,7 +165,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
     world.wait_until_gone::<Secret>("v1").await?;
 
     // Gardener stops the controllers as soon as the count is zero, so slow VMs must be in it.
-    world.cloud().inject(Fault::new(Call::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
     guard_a_pod_and_force_deletion(&world, "before-sleep").await?;
     world.scale::<MachineDeployment>(ZONES[0], 0).await?;
     let is_asleep = async || {
@@ -174,10 +174,10 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
         Ok(())
     };
     actuator_waits(&world, "the pool is asleep", is_asleep).await?;
-    Controller::BOTH.into_iter().try_for_each(|it| world.kill(it))?;
+    Binary::BOTH.into_iter().try_for_each(|it| world.kill(it))?;
     assert_eq!(world.cloud().vms().await?, []);
 
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         world.start_controller(controller).await?;
     }
     for zone in ZONES {
@@ -192,7 +192,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
 }
 
 /// Removes every object of a kind, and returns what a migration keeps of each.
-async fn take_away<K: Kind + Serialize>(world: &World) -> Result<Vec<Value>> {
+async fn take_away<K: KnownKind + Serialize>(world: &World) -> Result<Vec<Value>> {
     let mut saved = Vec::new();
     for object in world.list::<K>().await? {
         let name = object.name_any();
@@ -213,7 +213,7 @@ async fn a_restore_after_a_migration_makes_and_deletes_no_vm() -> Result<()> {
     wait_until_awake(&world, "v1").await?;
     let vms = world.cloud().vms().await?;
 
-    Controller::BOTH.into_iter().try_for_each(|it| world.kill(it))?;
+    Binary::BOTH.into_iter().try_for_each(|it| world.kill(it))?;
     take_away::<MachineDeployment>(&world).await?;
     let sets = take_away::<MachineSet>(&world).await?;
     let machines = take_away::<Machine>(&world).await?;
@@ -229,7 +229,7 @@ async fn a_restore_after_a_migration_makes_and_deletes_no_vm() -> Result<()> {
         world.create::<Machine>(machine).await?;
     }
     create_deployments(&world, "v1", [2, 1]).await?;
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         world.start_controller(controller).await?;
     }
     wait_until_awake(&world, "v1").await?;
@@ -240,7 +240,7 @@ async fn a_restore_after_a_migration_makes_and_deletes_no_vm() -> Result<()> {
         let owner = &machine.owner_references()[0];
         assert!(sets.iter().any(|set| set.uid().as_ref() == Some(&owner.uid)));
     }
-    wait_for_more_calls(&world, 3, Call::List, "").await?;
+    wait_for_more_calls(&world, 3, Rpc::List, "").await?;
     let totals = world.cloud().totals().await?;
     assert_eq!((totals.created, totals.deleted), (3, 0));
     assert_eq!(world.cloud().vms().await?, vms);

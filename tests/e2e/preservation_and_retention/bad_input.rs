@@ -4,13 +4,13 @@ use super::*;
 
 #[tokio::test]
 async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let names = run_pool(&world, 4, json!({})).await?;
     let [on_node, on_machine, timed, last] = names.as_slice() else { unreachable!() };
 
     let mistakes = async {
-        wish::<Node>(&world, on_node, Some("true")).await?;
-        wish::<Machine>(&world, on_machine, Some("yes")).await?;
+        annotate_preserve::<Node>(&world, on_node, Some("true")).await?;
+        annotate_preserve::<Machine>(&world, on_machine, Some("yes")).await?;
         for name in [on_node, on_machine] {
             wait_for_warning(&world, name, "InvalidAnnotation", "now, when-failed and false")
                 .await?;
@@ -30,12 +30,12 @@ async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() 
         wait_for_drain(&world, last, "retained").await?;
 
         // A running set would put the template's timeout back.
-        world.kill(Controller::Set)?;
+        world.kill(Binary::Set)?;
         break_node(&world, timed).await?;
         world.wait_for_phase(timed, Phase::Failed).await?;
         world.patch::<Machine>(timed, json!({"spec": {"machinePreserveTimeout": "4d"}})).await?;
         world.annotate::<MachineDeployment>(POOL, annotation::RECLAIM_POLICY, None).await?;
-        world.start_controller(Controller::Set).await?;
+        world.start_controller(Binary::Set).await?;
         wait_for_warning(&world, timed, "Invalid", "units h, m, s or ms").await?;
         let has_no_policy = async || {
             let sets = world.list::<MachineSet>().await?;

@@ -7,7 +7,7 @@ use super::*;
 #[tokio::test]
 async fn a_foreground_deletion_leaves_the_vm_of_a_failed_machine_until_it_is_forced() -> Result<()>
 {
-    let builder = retaining(impatient()).flag(Controller::Set, "--max-retained-machines=0");
+    let builder = retaining(failing_fast()).flag(Binary::Set, "--max-retained-machines=0");
     let world = builder.controller_manager().start().await?;
     let names = run_pool(&world, 2, json!({})).await?;
     let [failed, healthy] = names.as_slice() else { unreachable!() };
@@ -16,11 +16,11 @@ async fn a_foreground_deletion_leaves_the_vm_of_a_failed_machine_until_it_is_for
 
     let cascade = async {
         // Without the set controller, the garbage collector is sure to be the first.
-        world.kill(Controller::Set)?;
+        world.kill(Binary::Set)?;
         world.api::<MachineDeployment>().delete(POOL, &DeleteParams::foreground()).await?;
         wait_for_warning(&world, failed, "DeleteBlocked", "force-deletion=True").await?;
         world.wait_until_gone::<Machine>(healthy).await?;
-        world.start_controller(Controller::Set).await?;
+        world.start_controller(Binary::Set).await?;
         world.wait_until_gone::<MachineDeployment>(POOL).await?;
         world.wait_until_quiet(MOMENT).await
     };
@@ -40,13 +40,13 @@ async fn a_set_that_was_orphaned_unseen_releases_the_rest_of_its_machines() -> R
     let world = World::start().await?;
     world.create_set(POOL, 3, json!({})).await?;
     let first = world.wait_for_running(3).await?[0].name_any();
-    world.kill(Controller::Set)?;
+    world.kill(Binary::Set)?;
     world.api::<MachineSet>().delete(POOL, &DeleteParams::orphan()).await?;
     world.patch::<Machine>(&first, json!({"metadata": {"ownerReferences": null}})).await?;
     let finalizers = json!({"finalizers": [keys::finalizer::MANAGER]});
     world.patch::<MachineSet>(POOL, json!({"metadata": finalizers})).await?;
 
-    world.start_controller(Controller::Set).await?;
+    world.start_controller(Binary::Set).await?;
     losing_nothing(&world, world.wait_until_gone::<MachineSet>(POOL)).await?;
     let machines = world.wait_for_running(3).await?;
     assert!(machines.iter().all(|machine| machine.owner_references().is_empty()));

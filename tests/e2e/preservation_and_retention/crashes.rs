@@ -7,7 +7,7 @@ use mcm_e2e::USER_DATA;
 use super::*;
 
 /// Lets each process of the controller make one write. Returns only with an error.
-async fn kill_after_each_write(world: &World, of: Controller, kills: &Cell<u32>) -> Result<()> {
+async fn kill_after_each_write(world: &World, of: Binary, kills: &Cell<u32>) -> Result<()> {
     let proxy = world.proxy(of)?;
     loop {
         world.eventually("a write is made", async || Ok(proxy.is_blocked())).await?;
@@ -19,8 +19,8 @@ async fn kill_after_each_write(world: &World, of: Controller, kills: &Cell<u32>)
     }
 }
 
-async fn no_kill_does_harm(victim: Controller, fewest_writes: u32) -> Result<()> {
-    let builder = impatient().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
+async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
+    let builder = failing_fast().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
     let world = builder.start().await?;
     let overrides = json!({
         "metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}},
@@ -34,7 +34,7 @@ async fn no_kill_does_harm(victim: Controller, fewest_writes: u32) -> Result<()>
     let life = async {
         break_node(&world, &name).await?;
         wait_for_drain(&world, &name, "preserved until").await?;
-        wish::<Machine>(&world, &name, Some("false")).await?;
+        annotate_preserve::<Machine>(&world, &name, Some("false")).await?;
         wait_for_drain(&world, &name, "retained").await?;
         wait_for_hold(&world, &name, Some("retention")).await
     };
@@ -67,10 +67,10 @@ async fn no_kill_does_harm(victim: Controller, fewest_writes: u32) -> Result<()>
 
 #[tokio::test]
 async fn killing_the_machine_controller_after_each_write_loses_nothing() -> Result<()> {
-    no_kill_does_harm(Controller::Machine, 8).await
+    no_kill_does_harm(Binary::Machine, 8).await
 }
 
 #[tokio::test]
 async fn killing_the_set_controller_after_each_write_loses_nothing() -> Result<()> {
-    no_kill_does_harm(Controller::Set, 3).await
+    no_kill_does_harm(Binary::Set, 3).await
 }

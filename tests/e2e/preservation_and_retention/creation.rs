@@ -13,7 +13,7 @@ fn operation(machine: &Machine) -> [&str; 3] {
 
 async fn creations(world: &World, machine: &str) -> Result<usize> {
     let calls = world.cloud().calls().await?;
-    Ok(calls.iter().filter(|it| it.call == Call::Create && it.machine == machine).count())
+    Ok(calls.iter().filter(|it| it.call == Rpc::Create && it.machine == machine).count())
 }
 
 async fn time_out_after(world: &World, name: &str, timeout: &str) -> Result<Machine> {
@@ -24,10 +24,10 @@ async fn time_out_after(world: &World, name: &str, timeout: &str) -> Result<Mach
 /// the deadline can end these creations.
 #[tokio::test]
 async fn a_creation_that_hangs_or_keeps_failing_fails_at_its_deadline() -> Result<()> {
-    let world = World::builder().without(Controller::Set).start().await?;
+    let world = World::builder().without(Binary::Set).start().await?;
     let cloud = world.cloud();
-    cloud.inject(Fault::new(Call::Create, Effect::Hang).machine("hanging")).await?;
-    let full = Fault::error(Call::Create, Code::ResourceExhausted, "no capacity");
+    cloud.inject(Fault::new(Rpc::Create, Effect::Hang).machine("hanging")).await?;
+    let full = Fault::error(Rpc::Create, Code::ResourceExhausted, "no capacity");
     cloud.inject(full.machine("failing")).await?;
 
     world.create_machine("hanging", json!({"spec": {"creationTimeout": "5s"}})).await?;
@@ -48,9 +48,9 @@ async fn a_creation_that_hangs_or_keeps_failing_fails_at_its_deadline() -> Resul
 
 #[tokio::test]
 async fn a_short_timeout_with_a_failing_cloud_makes_new_machines_ever_more_slowly() -> Result<()> {
-    let builder = World::builder().flag(Controller::Machine, "--machine-creation-timeout=1s");
+    let builder = World::builder().flag(Binary::Machine, "--machine-creation-timeout=1s");
     let world = builder.start().await?;
-    world.cloud().inject(Fault::error(Call::Create, Code::Internal, "broken")).await?;
+    world.cloud().inject(Fault::error(Rpc::Create, Code::Internal, "broken")).await?;
     world.create_deployment(POOL, 1, json!({})).await?;
 
     let mut born = BTreeMap::new();
@@ -69,17 +69,17 @@ async fn a_short_timeout_with_a_failing_cloud_makes_new_machines_ever_more_slowl
 
 #[tokio::test]
 async fn without_a_timeout_a_machine_waits_and_can_still_join() -> Result<()> {
-    let builder = World::builder().without(Controller::Set).cloud(|it| it.host.joins = false);
-    let world = builder.flag(Controller::Machine, "--machine-creation-timeout=-1s").start().await?;
-    let patient = [("by-flag", None), ("zero", Some("0s")), ("negative", Some("-1s"))];
-    for (name, timeout) in patient.into_iter().chain([("limited", None)]) {
+    let builder = World::builder().without(Binary::Set).cloud(|it| it.host.joins = false);
+    let world = builder.flag(Binary::Machine, "--machine-creation-timeout=-1s").start().await?;
+    let without_timeout = [("by-flag", None), ("zero", Some("0s")), ("negative", Some("-1s"))];
+    for (name, timeout) in without_timeout.into_iter().chain([("limited", None)]) {
         world.create_machine(name, json!({"spec": {"creationTimeout": timeout}})).await?;
         world.wait_for_phase(name, Phase::Pending).await?;
     }
     time_out_after(&world, "limited", "2s").await?;
     world.wait_for_phase("limited", Phase::Failed).await?;
 
-    for (name, _) in patient {
+    for (name, _) in without_timeout {
         assert_eq!(world.get::<Machine>(name).await?.phase(), &Phase::Pending, "{name}");
         world.cloud().let_in(name).await?;
         world.wait_for_phase(name, Phase::Running).await?;
@@ -91,7 +91,7 @@ async fn without_a_timeout_a_machine_waits_and_can_still_join() -> Result<()> {
 async fn a_quota_error_shows_after_the_first_attempt_and_stays_across_retries() -> Result<()> {
     const TRIPLE: [&str; 3] = ["Create", "Failed", "ResourceExhausted"];
     let world = World::start().await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::Quota(0))).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::Quota(0))).await?;
     world.create_deployment(POOL, 1, json!({})).await?;
     let name = world.wait_for_count::<Machine>(1).await?[0].name_any();
     world.wait_for(&name, "shows the error", |it: &Machine| operation(it) == TRIPLE).await?;
@@ -105,7 +105,7 @@ async fn a_quota_error_shows_after_the_first_attempt_and_stays_across_retries() 
             let is_retried = async || Ok(creations(&world, &name).await? >= attempt);
             world.eventually("the creation is retried", is_retried).await?;
         }
-        world.restart(Controller::Machine).await?;
+        world.restart(Binary::Machine).await?;
         world.wait_until_quiet(MOMENT).await
     };
     let shows = async || {
@@ -117,8 +117,7 @@ async fn a_quota_error_shows_after_the_first_attempt_and_stays_across_retries() 
     world.patch::<Secret>(CLASS, json!({"stringData": {"attempt": "last"}})).await?;
     let labels = [("code", "ResourceExhausted"), ("class", "OutOfResources")];
     let errors = "mcm_machine_create_errors_total";
-    let is_counted =
-        async || Ok(metric(&world, Controller::Machine, errors, &labels).await? >= 1.0);
+    let is_counted = async || Ok(metric(&world, Binary::Machine, errors, &labels).await? >= 1.0);
     world.eventually("the error is counted", is_counted).await?;
     world.finish()
 }

@@ -8,7 +8,7 @@ use super::*;
 async fn pool_that_cannot_roll() -> Result<(World, String)> {
     let world = World::start().await?;
     world.create_class("large", json!({})).await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::NeverJoins).class("large")).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::NeverJoins).class("large")).await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
     Ok((world, name))
 }
@@ -18,7 +18,7 @@ async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ende
     let (world, name) = pool_that_cannot_roll().await?;
     let switch = async |reason: &str, on: bool| match reason {
         "rollout" => world.roll_to_class(POOL, if on { "large" } else { CLASS }).await.map(drop),
-        _ => wish::<Node>(&world, &name, on.then_some("now")).await,
+        _ => annotate_preserve::<Node>(&world, &name, on.then_some("now")).await,
     };
 
     for (first, last) in [("rollout", "preservation"), ("preservation", "rollout")] {
@@ -49,7 +49,7 @@ async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ende
 
 #[tokio::test]
 async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let failed = run_pool(&world, 1, json!({})).await?.remove(0);
     world.create_budget("database", json!({})).await?;
     world.run_pod("database", &failed, json!({})).await?;
@@ -90,11 +90,11 @@ async fn a_hold_overrides_the_node_templates_false_and_puts_it_back() -> Result<
     let is_free = |node: &Node| annotated(node, annotation::SCALE_DOWN_DISABLED) == Some("false");
     world.wait_for(&name, "has the template's value", is_free).await?;
 
-    wish::<Node>(&world, &name, Some("now")).await?;
+    annotate_preserve::<Node>(&world, &name, Some("now")).await?;
     let node = world.wait_for_condition(&name, "Preserved", "True").await?;
     assert_eq!(annotated(&node, annotation::SCALE_DOWN_DISABLED), Some("true"));
     world.wait_until_quiet(MOMENT).await?;
-    wish::<Node>(&world, &name, None).await?;
+    annotate_preserve::<Node>(&world, &name, None).await?;
     let node = world.wait_for(&name, "has the template's value again", is_free).await?;
     assert_eq!(annotated(&node, annotation::HELD_FOR), None);
     world.finish()

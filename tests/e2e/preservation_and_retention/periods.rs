@@ -4,13 +4,13 @@ use super::*;
 
 #[tokio::test]
 async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
     let history = async {
-        wish::<Machine>(&world, &name, Some("when-failed")).await?;
-        wish::<Node>(&world, &name, Some("now")).await?;
+        annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
+        annotate_preserve::<Node>(&world, &name, Some("now")).await?;
         world.wait_for_condition(&name, "Preserved", "True").await?;
-        wish::<Node>(&world, &name, None).await?;
+        annotate_preserve::<Node>(&world, &name, None).await?;
         world.wait_for(&name, "has no expiry", |it: &Machine| expiry(it).is_none()).await?;
         break_node(&world, &name).await?;
         wait_for_drain(&world, &name, "preserved until").await
@@ -21,17 +21,17 @@ async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Res
 
 #[tokio::test]
 async fn a_new_now_begins_a_new_period_at_the_retention_cap() -> Result<()> {
-    let builder = retaining(impatient()).flag(Controller::Set, "--max-retained-machines=0");
+    let builder = retaining(failing_fast()).flag(Binary::Set, "--max-retained-machines=0");
     let world = builder.start().await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
-    wish::<Machine>(&world, &name, Some("when-failed")).await?;
+    annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
     break_node(&world, &name).await?;
     wait_for_drain(&world, &name, "preserved until").await?;
     set_expiry(&world, &name, "2020-01-01T00:00:00Z").await?;
     world.wait_for_event(&name, "PreservationEnded").await?;
     world.wait_for_event(&name, "RetentionLimitReached").await?;
 
-    wish::<Machine>(&world, &name, Some("now")).await?;
+    annotate_preserve::<Machine>(&world, &name, Some("now")).await?;
     let is_preserved = |it: &Machine| expiry(it) > Some(Timestamp::now());
     let is_wanted = async || {
         Ok(annotated(&world.get::<Machine>(&name).await?, annotation::PRESERVE) == Some("now"))
@@ -42,7 +42,7 @@ async fn a_new_now_begins_a_new_period_at_the_retention_cap() -> Result<()> {
 }
 
 async fn pool_without_timeout(node_annotations: Value) -> Result<(World, String)> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let node = json!({"metadata": {"annotations": node_annotations}});
     let machine = json!({"spec": {"machinePreserveTimeout": "0s", "nodeTemplate": node}});
     let name = run_pool(&world, 1, json!({"spec": {"template": machine}})).await?.remove(0);
@@ -53,13 +53,13 @@ async fn pool_without_timeout(node_annotations: Value) -> Result<(World, String)
 async fn a_timeout_of_zero_preserves_a_failure_until_it_is_released() -> Result<()> {
     let (world, name) = pool_without_timeout(json!({})).await?;
     let failure = async {
-        wish::<Machine>(&world, &name, Some("when-failed")).await?;
+        annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
         break_node(&world, &name).await?;
         wait_for_drain(&world, &name, "preserved until").await?;
         world.wait_until_quiet(MOMENT).await
     };
     losing_nothing(&world, failure).await?;
-    wish::<Machine>(&world, &name, Some("false")).await?;
+    annotate_preserve::<Machine>(&world, &name, Some("false")).await?;
     world.wait_until_gone::<Machine>(&name).await?;
     world.finish()
 }
@@ -76,9 +76,9 @@ async fn a_timeout_of_zero_with_now_in_the_node_template_comes_to_rest() -> Resu
 
 #[tokio::test]
 async fn an_expiry_on_the_last_day_of_the_year_9999_works() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
-    wish::<Machine>(&world, &name, Some("now")).await?;
+    annotate_preserve::<Machine>(&world, &name, Some("now")).await?;
     wait_for_expiry(&world, &name).await?;
     set_expiry(&world, &name, "9999-12-31T23:59:59Z").await?;
     break_node(&world, &name).await?;

@@ -7,7 +7,7 @@ use super::*;
 async fn wait_for_stop(world: &World, name: &str) -> Result<Node> {
     world.wait_for(name, "has no expiry", |machine: &Machine| expiry(machine).is_none()).await?;
     let node = world.wait_for_condition(name, "Preserved", "False").await?;
-    ensure!(!is_fenced(&node), "{name} is still tainted");
+    ensure!(!has_preserved_taint(&node), "{name} is still tainted");
     Ok(node)
 }
 
@@ -39,9 +39,9 @@ async fn expire_soon(world: &World, name: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_machine_is_kept_through_two_failures_and_replaced_at_its_expiry() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
-    wish::<Node>(&world, &name, Some("when-failed")).await?;
+    annotate_preserve::<Node>(&world, &name, Some("when-failed")).await?;
 
     let is_alone =
         async || Ok(no_vm_is_deleted(&world).await? && world.cloud().totals().await?.created == 1);
@@ -64,8 +64,7 @@ async fn a_machine_is_kept_through_two_failures_and_replaced_at_its_expiry() -> 
 
 #[tokio::test]
 async fn a_person_s_cordon_and_hold_survive_everything() -> Result<()> {
-    let world =
-        impatient().flag(Controller::Set, "--machine-reclaim-policy=Retain").start().await?;
+    let world = failing_fast().flag(Binary::Set, "--machine-reclaim-policy=Retain").start().await?;
     world.create_class("large", json!({})).await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
     let own = json!({annotation::SCALE_DOWN_DISABLED: "true"});
@@ -73,18 +72,18 @@ async fn a_person_s_cordon_and_hold_survive_everything() -> Result<()> {
     world.patch::<Node>(&name, edit).await?;
 
     let everything = async {
-        world.cloud().inject(Fault::new(Call::Create, Effect::NeverJoins).class("large")).await?;
+        world.cloud().inject(Fault::new(Rpc::Create, Effect::NeverJoins).class("large")).await?;
         world.roll_to_class(POOL, "large").await?;
         world.wait_for_count::<Machine>(2).await?;
         world.roll_to_class(POOL, CLASS).await?;
         world.wait_for_rollout(POOL).await?;
 
-        wish::<Machine>(&world, &name, Some("now")).await?;
+        annotate_preserve::<Machine>(&world, &name, Some("now")).await?;
         world.wait_for_condition(&name, "Preserved", "True").await?;
         expire_soon(&world, &name).await?;
         wait_for_stop(&world, &name).await?;
 
-        wish::<Machine>(&world, &name, Some("when-failed")).await?;
+        annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
         fail_twice(&world, &name).await?;
         expire_soon(&world, &name).await?;
         wait_for_drain(&world, &name, "retained").await
@@ -114,14 +113,14 @@ async fn a_machine_whose_node_never_registered_is_preserved_for_its_whole_time()
     world.wait_for_event(&name, "Preserved").await?;
     world.wait_until_gone::<Machine>(&name).await?;
     let calls = world.cloud().calls().await?;
-    let deletion = calls.iter().find(|it| it.call == Call::Delete && it.machine == name).unwrap();
+    let deletion = calls.iter().find(|it| it.call == Rpc::Delete && it.machine == name).unwrap();
     assert!(deletion.received >= earliest, "deleted at {}, before {earliest}", deletion.received);
     world.finish()
 }
 
 #[tokio::test]
 async fn a_lower_cap_releases_exactly_the_surplus() -> Result<()> {
-    let world = impatient().start().await?;
+    let world = failing_fast().start().await?;
     let cap = |cap: i32| json!({"spec": {"autoPreserveFailedMachineMax": cap}});
     let names = run_pool(&world, 3, cap(3)).await?;
     for name in &names {

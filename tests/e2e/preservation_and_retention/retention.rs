@@ -13,8 +13,8 @@ async fn wait_for_replacements(world: &World, created: usize, running: usize) ->
 
 #[tokio::test]
 async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
-    let builder = impatient().flag(Controller::Set, "--machine-delete-policy=Orphan");
-    let world = builder.flag(Controller::Set, "--max-retained-machines=2").start().await?;
+    let builder = failing_fast().flag(Binary::Set, "--machine-delete-policy=Orphan");
+    let world = builder.flag(Binary::Set, "--max-retained-machines=2").start().await?;
     let names = run_pool(&world, 5, json!({})).await?;
     world.run_pod("database", &names[0], json!({})).await?;
 
@@ -32,7 +32,7 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
         let node = world.get::<Node>(&names[0]).await?;
         ensure!(annotated(&node, annotation::NOT_MANAGED) == Some("1"));
         ensure!(world.find::<Pod>("database").await?.is_none());
-        let set = Controller::Set;
+        let set = Binary::Set;
         ensure!(metric(&world, set, "mcm_machine_set_awaiting_retention", &[]).await? == 3.0);
         let all_are_held = async || {
             Ok(metric(&world, set, "mcm_machine_held_nodes", &[("reason", "retention")]).await?
@@ -67,7 +67,7 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
 #[tokio::test]
 async fn the_node_of_a_retained_machine_is_deleted_on_request_and_whenever_it_returns() -> Result<()>
 {
-    let world = impatient().flag(Controller::Machine, "--delete-retained-nodes").start().await?;
+    let world = failing_fast().flag(Binary::Machine, "--delete-retained-nodes").start().await?;
     let policy = json!({"metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}}});
     let name = run_pool(&world, 1, policy).await?.remove(0);
     world.run_pod("database", &name, json!({})).await?;
@@ -93,9 +93,9 @@ async fn the_node_of_a_retained_machine_is_deleted_on_request_and_whenever_it_re
 
 #[tokio::test]
 async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Result<()> {
-    let builder = impatient().controller_manager();
-    let builder = builder.flag(Controller::Set, "--machine-reclaim-policy=Retain");
-    let world = builder.flag(Controller::Set, "--max-retained-machines=0").start().await?;
+    let builder = failing_fast().controller_manager();
+    let builder = builder.flag(Binary::Set, "--machine-reclaim-policy=Retain");
+    let world = builder.flag(Binary::Set, "--max-retained-machines=0").start().await?;
     let force =
         async |name| world.label::<Machine>(name, label::FORCE_DELETION, Some("True")).await;
     let replicas_are = async |count| {
@@ -119,7 +119,7 @@ async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Resul
     let nothing_goes = async || no_vm_is_deleted(&world).await;
     world.throughout(MOMENT, "the label alone deletes nothing", nothing_goes).await?;
 
-    let slow = world.cloud().inject(Fault::new(Call::Delete, Effect::Hang)).await?;
+    let slow = world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.scale::<MachineDeployment>(POOL, 0).await?;
     world.wait_for(second, "is retained", is_retained).await?;
     world.wait_for_phase(&first, Phase::Terminating).await?;

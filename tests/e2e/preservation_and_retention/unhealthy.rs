@@ -49,7 +49,7 @@ async fn lose_node(world: &World, name: &str) -> Result<()> {
 async fn a_preserved_machine_outlives_its_node() -> Result<()> {
     let world = World::start().await?;
     let name = run_pool(&world, 1, json!({})).await?.remove(0);
-    wish::<Node>(&world, &name, Some("now")).await?;
+    annotate_preserve::<Node>(&world, &name, Some("now")).await?;
     let until = wait_for_expiry(&world, &name).await?;
     losing_nothing(&world, lose_node(&world, &name)).await?;
 
@@ -78,7 +78,7 @@ async fn a_scale_down_spares(value: &str, is_unknown: bool) -> Result<()> {
     let world = World::start().await?;
     let names = run_pool(&world, 2, json!({})).await?;
     world.annotate::<Machine>(&names[0], annotation::PRIORITY, Some("2")).await?;
-    wish::<Node>(&world, &names[0], Some(value)).await?;
+    annotate_preserve::<Node>(&world, &names[0], Some(value)).await?;
     if is_unknown {
         make_unknown(&world, &names[0]).await?;
     }
@@ -102,7 +102,7 @@ async fn a_scale_down_spares_an_unknown_machine_that_its_failure_would_preserve(
 /// its own covers. So this one writes that verdict itself.
 #[tokio::test]
 async fn a_machine_whose_vm_has_vanished_takes_no_place_under_the_cap() -> Result<()> {
-    let builder = retaining(World::builder()).flag(Controller::Set, "--max-retained-machines=1");
+    let builder = retaining(World::builder()).flag(Binary::Set, "--max-retained-machines=1");
     let world = builder.start().await?;
     let names = run_pool(&world, 3, json!({})).await?;
     for name in &names[..2] {
@@ -126,7 +126,7 @@ async fn a_machine_whose_vm_has_vanished_takes_no_place_under_the_cap() -> Resul
 #[tokio::test]
 async fn a_machine_that_never_got_a_vm_is_not_preserved_automatically() -> Result<()> {
     let world = World::start().await?;
-    world.cloud().inject(Fault::error(Call::Create, Code::Internal, "broken")).await?;
+    world.cloud().inject(Fault::error(Rpc::Create, Code::Internal, "broken")).await?;
     let spec =
         json!({"autoPreserveFailedMachineMax": 1, "template": {"spec": {"creationTimeout": "2s"}}});
     world.create_deployment(POOL, 1, json!({"spec": spec})).await?;

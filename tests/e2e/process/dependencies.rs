@@ -14,13 +14,13 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
     let world = World::builder().without_controllers().start().await?;
     let dir = world.control().dir();
     let late = dir.join("late.sock");
-    world.set_flag(Controller::Machine, &format!("--provider-endpoint=unix://{}", late.display()));
-    world.set_flag(Controller::Machine, "--v=10");
+    world.set_flag(Binary::Machine, &format!("--provider-endpoint=unix://{}", late.display()));
+    world.set_flag(Binary::Machine, "--v=10");
     let created = world.create_machine("early", json!({})).await?;
 
-    let impatient = world.start_controller(Controller::Machine).await?;
-    assert_eq!(impatient.stop().await?.code(), Some(0));
-    let replica = world.start_controller(Controller::Machine).await?;
+    let stopped_early = world.start_controller(Binary::Machine).await?;
+    assert_eq!(stopped_early.stop().await?.code(), Some(0));
+    let replica = world.start_controller(Binary::Machine).await?;
     wait_for_readiness(&world, &replica, "waiting for the provider").await?;
     assert_eq!(replica.http_get("/readyz").await?.0, 503);
     assert_eq!(replica.http_get("/healthz").await?, (200, "OK".to_owned()));
@@ -29,7 +29,7 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
     let untouched = async || Ok(world.get::<Machine>("early").await? == created);
     world.throughout(Duration::from_secs(1), "the Machine is untouched", untouched).await?;
 
-    let leak = Fault::error(Call::Create, Code::Unavailable, &format!("bad key {CREDENTIAL}"));
+    let leak = Fault::error(Rpc::Create, Code::Unavailable, &format!("bad key {CREDENTIAL}"));
     let leak = world.cloud().inject(leak.machine("leaky")).await?;
     std::os::unix::fs::symlink(dir.join("cloud.sock"), late)?;
     world.wait_for_phase("early", Phase::Running).await?;
@@ -58,9 +58,8 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
 
 #[tokio::test]
 async fn an_outage_or_a_later_refusal_is_logged_once_and_outlasted() -> Result<()> {
-    let world =
-        World::builder().proxy(Controller::Set).without(Controller::Machine).start().await?;
-    let (replica, proxy) = (world.replica(Controller::Set)?, world.proxy(Controller::Set)?);
+    let world = World::builder().proxy(Binary::Set).without(Binary::Machine).start().await?;
+    let (replica, proxy) = (world.replica(Binary::Set)?, world.proxy(Binary::Set)?);
     world.create_set("pool", 1, json!({})).await?;
     world.wait_for_count::<Machine>(1).await?;
 
@@ -103,7 +102,7 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
     let file = world.control().token_file(User::Control);
     let successor = std::fs::read_to_string(&file)?;
     std::fs::write(&file, issued.status.context("no token was issued")?.token)?;
-    let replica = world.start_controller(Controller::Set).await?;
+    let replica = world.start_controller(Binary::Set).await?;
     world.create_set("pool", 1, json!({})).await?;
     world.wait_for_count::<Machine>(1).await?;
 
@@ -119,12 +118,12 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
 
 #[tokio::test]
 async fn a_stop_does_not_wait_for_a_driver_call_that_hangs() -> Result<()> {
-    let world = World::builder().without(Controller::Set).start().await?;
-    world.cloud().inject(Fault::new(Call::Create, Effect::HeldReply)).await?;
+    let world = World::builder().without(Binary::Set).start().await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::HeldReply)).await?;
     world.create_machine("slow", json!({})).await?;
     world.eventually("the VM exists", async || world.cloud().vm("slow").await).await?;
 
-    assert_eq!(world.stop(Controller::Machine).await?.code(), Some(0));
+    assert_eq!(world.stop(Binary::Machine).await?.code(), Some(0));
     let lease = world.get::<Lease>("machine-controller").await?;
     assert_eq!(lease.spec.and_then(|spec| spec.holder_identity).as_deref(), Some(""));
     world.finish()

@@ -1,7 +1,7 @@
 //! The command lines with which Gardener starts the two containers.
 
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 
 use super::bare_command;
 
@@ -48,7 +48,7 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
     let world = World::builder().without_controllers().start().await?;
     let dir = world.control().dir();
     let mut running = Vec::new();
-    for (controller, list) in [(Controller::Set, MANAGER), (Controller::Machine, SIDECAR)] {
+    for (controller, list) in [(Binary::Set, MANAGER), (Binary::Machine, SIDECAR)] {
         let (port, mut command) = (Port::reserve()?, bare_command(controller, dir)?);
         let kubeconfig = |user| world.control().kubeconfig(user).display().to_string();
         command
@@ -58,7 +58,7 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
             .arg(format!("--control-kubeconfig={}", kubeconfig(User::Control)))
             .arg(format!("--target-kubeconfig={}", kubeconfig(User::Target)));
         let log = dir.join(format!("{controller}-gardener.log"));
-        running.push((Process::spawn(&mut command, log)?, port));
+        running.push((ChildProcess::spawn(&mut command, log)?, port));
     }
 
     world.create_deployment("pool", 2, json!({})).await?;

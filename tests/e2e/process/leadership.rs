@@ -13,7 +13,7 @@ async fn holder(world: &World, lease: &str) -> Result<String> {
     Ok(spec.and_then(|spec| spec.holder_identity).unwrap_or_default())
 }
 
-async fn start_ready(world: &World, controller: Controller) -> Result<Replica> {
+async fn start_ready(world: &World, controller: Binary) -> Result<Replica> {
     let replica = world.start_controller(controller).await?;
     wait_for_readiness(world, &replica, "OK").await?;
     Ok(replica)
@@ -26,11 +26,11 @@ fn creations(replica: &Replica) -> Result<usize> {
 #[tokio::test]
 async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -> Result<()> {
     let world = World::builder().default_lease_timing().without_controllers().start().await?;
-    let first = start_ready(&world, Controller::Set).await?;
+    let first = start_ready(&world, Binary::Set).await?;
     let first_identity = holder(&world, LEASE).await?;
     // So long that only a release lets the third replica in.
-    world.set_flag(Controller::Set, "--leader-elect-lease-duration=1h");
-    let second = start_ready(&world, Controller::Set).await?;
+    world.set_flag(Binary::Set, "--leader-elect-lease-duration=1h");
+    let second = start_ready(&world, Binary::Set).await?;
 
     world.create_set("pool", 2, json!({})).await?;
     world.eventually("the leader creates", async || Ok(creations(&first)? == 2)).await?;
@@ -43,11 +43,11 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
     let second_identity = holder(&world, LEASE).await?;
     assert_ne!(second_identity, first_identity);
 
-    let bystander = start_ready(&world, Controller::Set).await?;
+    let bystander = start_ready(&world, Binary::Set).await?;
     assert_eq!(bystander.stop().await?.code(), Some(0));
     assert_eq!(holder(&world, LEASE).await?, second_identity);
 
-    let third = start_ready(&world, Controller::Set).await?;
+    let third = start_ready(&world, Binary::Set).await?;
     assert_eq!(second.stop().await?.code(), Some(0));
     world.scale::<MachineSet>("pool", 4).await?;
     world.eventually("the third creates", async || Ok(creations(&third)? == 1)).await?;
@@ -58,8 +58,8 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
 
     let events = world.events(LEASE).await?;
     let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
-    for deed in ["became leader", "stopped leading"] {
-        assert!(messages.contains(&format!("{second_identity} {deed}")), "{messages:?}");
+    for transition in ["became leader", "stopped leading"] {
+        assert!(messages.contains(&format!("{second_identity} {transition}")), "{messages:?}");
     }
     world.finish()
 }
@@ -67,10 +67,10 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
 #[tokio::test]
 async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Result<()> {
     let world = World::builder().default_lease_timing().without_controllers().start().await?;
-    let sleeper = start_ready(&world, Controller::Machine).await?;
+    let sleeper = start_ready(&world, Binary::Machine).await?;
     let sleepers_identity = holder(&world, "machine-controller").await?;
     sleeper.signal(Signal::STOP)?;
-    let successor = world.start_controller(Controller::Machine).await?;
+    let successor = world.start_controller(Binary::Machine).await?;
     let replaced = async || Ok(holder(&world, "machine-controller").await? != sleepers_identity);
     world.eventually("the Lease changes hands", replaced).await?;
     assert_eq!(successor.stop().await?.code(), Some(0));
@@ -87,7 +87,7 @@ async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Res
 
 #[tokio::test]
 async fn a_controller_works_without_a_lease_if_the_election_is_off() -> Result<()> {
-    let builder = World::builder().no_target().flag(Controller::Set, "--leader-elect=false");
+    let builder = World::builder().no_target().flag(Binary::Set, "--leader-elect=false");
     let world = builder.start().await?;
     world.create_set("pool", 1, json!({})).await?;
     let name = world.wait_for_count::<Machine>(1).await?[0].name_any();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
-use mcm_e2e::{Metrics, Replica};
+use mcm_e2e::{Replica, Scrape};
 use mcm_sim::programs::Programs;
 
 /// A prefix, and the ends of the names that have it.
@@ -66,7 +66,7 @@ const INHERITED: &[&str] = &[
     "mcm_machine_num_failed_join counter metrics",
 ];
 
-async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<Metrics> {
+async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<Scrape> {
     let complete = async || {
         let metrics = replica.metrics().await?;
         let names = own.iter().chain(OF_BOTH).flat_map(|(prefix, ends)| {
@@ -79,7 +79,7 @@ async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<
     world.eventually(&format!("{} has every metric", replica.controller()), complete).await
 }
 
-fn lint(world: &World, metrics: &Metrics) -> Result<()> {
+fn lint(world: &World, metrics: &Scrape) -> Result<()> {
     let path = world.control().dir().join("metrics.txt");
     std::fs::write(&path, metrics.text())?;
     let mut promtool = Command::new(Programs::find_promtool()?);
@@ -94,8 +94,8 @@ fn lint(world: &World, metrics: &Metrics) -> Result<()> {
 
 #[tokio::test]
 async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts() -> Result<()> {
-    let world = World::builder().flag(Controller::Machine, "--machine-health-timeout=1s");
-    let world = world.proxy(Controller::Set).start().await?;
+    let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
+    let world = world.proxy(Binary::Set).start().await?;
     let limits = json!({"spec": {"revisionHistoryLimit": 1, "progressDeadlineSeconds": 600}});
     world.create_deployment("pool", 1, limits).await?;
     let stale = world.wait_for_running(1).await?[0].name_any();
@@ -104,7 +104,7 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
     let healthy = world.wait_for_running(1).await?[0].name_any();
 
     // Some series exist only in trouble, or only while a field is set.
-    world.cloud().inject(Fault::error(Call::Create, Code::ResourceExhausted, "no quota")).await?;
+    world.cloud().inject(Fault::error(Rpc::Create, Code::ResourceExhausted, "no quota")).await?;
     world.scale::<MachineDeployment>("pool", 2).await?;
     // Without a strategy the deployment is invalid, so the rollback is never answered.
     let waiting =
@@ -112,11 +112,11 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
     world.create_deployment("paused", 0, waiting).await?;
     world.patch_status::<MachineDeployment>("paused", json!({"collisionCount": 1})).await?;
     world.wait_for_count::<Machine>(2).await?;
-    world.proxy(Controller::Set)?.fail(Requests::matching("POST", "/machines"), 403);
+    world.proxy(Binary::Set)?.fail(Requests::matching("POST", "/machines"), 403);
     world.create_set("refused", 1, json!({})).await?;
 
-    let sets = scrape_with(&world, &world.replica(Controller::Set)?, OF_SETS).await?;
-    let machines = scrape_with(&world, &world.replica(Controller::Machine)?, OF_MACHINES).await?;
+    let sets = scrape_with(&world, &world.replica(Binary::Set)?, OF_SETS).await?;
+    let machines = scrape_with(&world, &world.replica(Binary::Machine)?, OF_MACHINES).await?;
     assert_eq!(sets.value("mcm_machine_stale_machines_total", &[]), Some(1.0));
     let phase = |name| machines.value("mcm_machine_current_status_phase", &[("name", name)]);
     assert_eq!((phase(&healthy), phase(&stale)), (Some(1.0), None));

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 
 use super::bare_command;
 
@@ -16,7 +16,7 @@ async fn a_wrong_flag_or_kubeconfig_is_named_in_one_line() -> Result<()> {
     let (port, occupant) = (Port::reserve()?, TcpListener::bind("127.0.0.1:0")?);
     let occupied = format!("--port={}", occupant.local_addr()?.port());
 
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let run = |flags: &[&str]| {
             let mut command = bare_command(controller, home.path())?;
             command.current_dir(home.path()).env("MCM_PROVIDER_ENDPOINT", "unix:///absent.sock");
@@ -60,12 +60,12 @@ async fn the_cluster_of_kubeconfig_is_waited_for_until_a_signal_comes() -> Resul
     std::fs::write(home.path().join("config"), kubeconfig.to_string())?;
 
     for (elects, awaited) in [(true, "get leases"), (false, "list machinesets")] {
-        let mut command = bare_command(Controller::Set, home.path())?;
+        let mut command = bare_command(Binary::Set, home.path())?;
         command.current_dir(home.path()).env("KUBECONFIG", "absent:config");
         command.args(["--address=127.0.0.1", &format!("--port={port}")]);
         command.arg(format!("--leader-elect={elects}"));
         let log = home.path().join(format!("{elects}.log"));
-        let mut process = Process::spawn(&mut command, &log)?;
+        let mut process = ChildProcess::spawn(&mut command, &log)?;
         let complains = || std::fs::read_to_string(&log).is_ok_and(|log| log.contains(awaited));
         process.wait_until_ready(|| async { complains() }).await?;
         assert_eq!(process.terminate().await?.code(), Some(0), "{}", process.log_tail());
@@ -86,10 +86,7 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
         anyhow::Ok(())
     };
     let missing = ["the CRD machine", ".machine.sapcloud.io is not installed", "control cluster"];
-    tokio::try_join!(
-        fails_with(Controller::Machine, &missing),
-        fails_with(Controller::Set, &missing)
-    )?;
+    tokio::try_join!(fails_with(Binary::Machine, &missing), fails_with(Binary::Set, &missing))?;
 
     world.control().install_crds().await?;
     let roles = Api::<ClusterRole>::all(world.target().client());
@@ -101,11 +98,10 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
         }
     }
     roles.replace(&name, &Default::default(), &role).await?;
-    fails_with(Controller::Machine, &["cannot watch nodes in the target cluster", "forbidden"])
-        .await?;
+    fails_with(Binary::Machine, &["cannot watch nodes in the target cluster", "forbidden"]).await?;
 
-    world.set_flag(Controller::Set, "--namespace=default");
+    world.set_flag(Binary::Set, "--namespace=default");
     let lease = ["cannot get leases.coordination.k8s.io in the control cluster", "forbidden"];
-    fails_with(Controller::Set, &lease).await?;
+    fails_with(Binary::Set, &lease).await?;
     world.finish_despite_refusals()
 }

@@ -56,9 +56,9 @@ async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<(
     let (folder, script) = (folder.path(), folder.path().join("provider"));
     fs::write(&script, SCRIPT.replace("CLOUD", &own_program("mcm-sim")?.to_string_lossy()))?;
     fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
-    let world = World::builder().no_target().without(Controller::Set);
+    let world = World::builder().no_target().without(Binary::Set);
     let flag = format!("--provider-command={}", script.display());
-    let world = world.flag(Controller::Machine, &flag).start().await?;
+    let world = world.flag(Binary::Machine, &flag).start().await?;
 
     let mut first = Provider::of_start(0, &world, folder).await?;
     assert_eq!(fs::metadata(first.folder())?.permissions().mode() & 0o777, 0o700);
@@ -66,24 +66,24 @@ async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<(
     first.wait_for_end(&world).await?;
 
     let mut second = Provider::of_start(1, &world, folder).await?;
-    let log = world.replica(Controller::Machine)?.log()?;
+    let log = world.replica(Binary::Machine)?.log()?;
     assert!(log.contains("the provider ended with exit status: 3"), "{log}");
     world.create_machine("one", json!({})).await?;
     world.wait_for_phase("one", Phase::Available).await?;
-    assert!(world.stop(Controller::Machine).await?.success());
+    assert!(world.stop(Binary::Machine).await?.success());
     assert!(folder.join("terminated").exists() && !second.folder().exists());
     second.wait_for_end(&world).await?;
 
-    world.start_controller(Controller::Machine).await?;
+    world.start_controller(Binary::Machine).await?;
     let mut third = Provider::of_start(2, &world, folder).await?;
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     third.wait_for_end(&world).await?;
     assert!(!third.folder().exists());
 
     for (program, cause) in [("absent", "No such file"), ("starts", "Permission denied")] {
         let program = folder.join(program).display().to_string();
-        world.set_flag(Controller::Machine, &format!("--provider-command={program}"));
-        let replica = world.spawn_controller(Controller::Machine)?;
+        world.set_flag(Binary::Machine, &format!("--provider-command={program}"));
+        let replica = world.spawn_controller(Binary::Machine)?;
         assert_eq!(replica.wait_for_exit().await?.code(), Some(1));
         let log = replica.log()?;
         assert!(log.contains(&format!("cannot start the provider {program}: {cause}")), "{log}");

@@ -6,7 +6,7 @@ use std::process::Command;
 use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::process::Process;
+use mcm_sim::process::ChildProcess;
 
 const MANIFESTS: &str = "kind: MachineClass\nmetadata: {name: small}\n---\n\
                          apiVersion: v1\nkind: Secret\nstringData: {userData: hello}\n";
@@ -26,7 +26,7 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
     let cloud = CloudClient::new(endpoint.parse()?);
     let mut command = Command::new(own_program("mcm-sim")?);
     let log = folder.path().join("cloud.log");
-    let mut process = Process::spawn(command.args(["--listen", &endpoint]), log)?;
+    let mut process = ChildProcess::spawn(command.args(["--listen", &endpoint]), log)?;
     process.wait_until_ready(|| async { cloud.totals().await.is_ok() }).await?;
     let stranger = cloud.plant_orphan("stranger").await?.provider_id;
     let manifests = folder.path().join("manifests.yaml");
@@ -36,9 +36,9 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
 
     std::fs::write(&manifests, MANIFESTS)?;
     cloud.configure(|settings| settings.needs_initialization = true).await?;
-    cloud.inject(Fault::new(Call::Create, Effect::ListedLate(Duration::from_millis(300)))).await?;
-    cloud.inject(Fault::new(Call::Create, Effect::LostReply).times(1)).await?;
-    cloud.inject(Fault::error(Call::Delete, Code::Unavailable, "later").times(1)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::ListedLate(Duration::from_millis(300)))).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::LostReply).times(1)).await?;
+    cloud.inject(Fault::error(Rpc::Delete, Code::Unavailable, "later").times(1)).await?;
     let (status, text) = check(&cloud, &manifests).await?;
     assert_eq!(status, Some(0), "{text}");
     assert!(text.starts_with("ok") && text.ends_with("The driver passes.\n"), "{text}");

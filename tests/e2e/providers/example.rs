@@ -9,11 +9,11 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
     std::fs::write(&orphan, "")?;
     let world = World::builder()
         .no_target()
-        .without(Controller::Set)
+        .without(Binary::Set)
         .built_in_provider("machine-controller-files")
-        .flag(Controller::Machine, &format!("--folder={}", cloud.path().display()))
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=1s")
-        .flag(Controller::Machine, "--machine-safety-orphan-vms-period=1s")
+        .flag(Binary::Machine, &format!("--folder={}", cloud.path().display()))
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
         .start()
         .await?;
 
@@ -23,7 +23,7 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
     world.eventually("the orphan is collected", async || Ok(!orphan.exists())).await?;
     assert_eq!(std::fs::read_to_string(&vm)?, CLASS);
 
-    let metrics = world.replica(Controller::Machine)?.metrics().await?;
+    let metrics = world.replica(Binary::Machine)?.metrics().await?;
     assert_eq!(metrics.value("mcm_cloud_api_requests_total", &[("service", "create")]), Some(1.0));
     assert_eq!(metrics.value("files_layout_version", &[]), Some(1.0));
     assert_eq!(metrics.value("mcm_machine_items_total", &[]), Some(1.0));

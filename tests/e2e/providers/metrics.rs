@@ -30,9 +30,9 @@ async fn a_providers_metrics_are_merged_and_never_break_a_scrape() -> Result<()>
     let (socket, (reply, replies)) = (folder.path().join("provider.sock"), watch::channel(SOUND));
     let provider = tokio::spawn(serve(UnixListener::bind(&socket)?, replies));
     let flag = format!("--provider-endpoint=unix://{}", socket.display());
-    let world = World::builder().no_target().without_class().without(Controller::Set);
-    let world = world.flag(Controller::Machine, &flag).start().await?;
-    let replica = world.replica(Controller::Machine)?;
+    let world = World::builder().no_target().without_class().without(Binary::Set);
+    let world = world.flag(Binary::Machine, &flag).start().await?;
+    let replica = world.replica(Binary::Machine)?;
 
     let merged = async || {
         let metrics = replica.metrics().await?;

@@ -10,7 +10,7 @@ use super::description;
 
 const MACHINES: usize = 500;
 /// Everything here is done 500 times.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// Each class, the code with which its driver reports bad credentials, and the first retry.
 const DRIVERS: [(&str, Code, SignedDuration); 2] = [
     ("precise", Code::Unauthenticated, SignedDuration::from_mins(3)),
@@ -21,7 +21,7 @@ const DRIVERS: [(&str, Code, SignedDuration); 2] = [
 async fn attempts(world: &World, class: &str) -> Result<BTreeMap<String, Vec<Timestamp>>> {
     let mut attempts = BTreeMap::<_, Vec<_>>::new();
     for call in world.cloud().calls().await? {
-        if call.call == Call::GetStatus && call.class == class {
+        if call.call == Rpc::GetStatus && call.class == class {
             attempts.entry(call.machine).or_default().push(call.received);
         }
     }
@@ -35,7 +35,7 @@ async fn wait_for_all(world: &World, count: usize, phase: Phase) -> Result<Vec<M
         ensure!(machines.len() == count, "{} are", machines.len());
         Ok(Some(machines))
     };
-    world.eventually_within(PATIENCE, &format!("{count} machines are {phase}"), all_are).await
+    world.eventually_within(TIMEOUT, &format!("{count} machines are {phase}"), all_are).await
 }
 
 #[tokio::test]
@@ -43,7 +43,7 @@ async fn five_hundred_machines_on_bad_credentials_fall_quiet_and_recover_at_once
     let world = World::builder().no_target().start().await?;
     let secret = json!({"secretRef": {"name": CLASS, "namespace": NAMESPACE}});
     for (class, code, _) in DRIVERS {
-        let refusal = Fault::error(Call::GetStatus, code, "the key is refused, request {request}");
+        let refusal = Fault::error(Rpc::GetStatus, code, "the key is refused, request {request}");
         world.cloud().inject(refusal.class(class).credential(CREDENTIAL)).await?;
         world.create_class(class, secret.clone()).await?;
         let template = json!({"spec": {"class": {"name": class}}});
@@ -61,7 +61,7 @@ async fn five_hundred_machines_on_bad_credentials_fall_quiet_and_recover_at_once
         let now = attempts(&world, "vague").await?;
         Ok(earlier.iter().all(|(name, times)| now[name].len() > times.len().max(2)))
     };
-    world.eventually_within(PATIENCE, "each machine has met a new error", have_retried).await?;
+    world.eventually_within(TIMEOUT, "each machine has met a new error", have_retried).await?;
     assert_eq!(world.writes()?[writes..], []);
     for (class, code, first_wait) in DRIVERS {
         let attempts = attempts(&world, class).await?;

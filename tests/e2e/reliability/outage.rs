@@ -12,7 +12,7 @@ const CLUSTER: &str = "";
 
 /// Silences or revives kubelets. However slowly that goes, the controller learns of all at once.
 async fn set_silent(world: &World, names: &[String], silent: bool) -> Result<()> {
-    let proxy = world.proxy(Controller::Machine)?;
+    let proxy = world.proxy(Binary::Machine)?;
     proxy.hold_watch("nodes");
     for name in names {
         world.cloud().change_host(name, |host| host.silent = silent).await?;
@@ -26,7 +26,7 @@ async fn set_silent(world: &World, names: &[String], silent: bool) -> Result<()>
 
 /// Waits until the gauge is 1 for exactly `suspected`, and exactly `held` are held for the outage.
 async fn wait_for_brake(world: &World, suspected: &[&str], held: &[String]) -> Result<()> {
-    let replica = world.replica(Controller::Machine)?;
+    let replica = world.replica(Binary::Machine)?;
     let shows = async || {
         let metrics = replica.metrics().await?;
         for name in ZONES.into_iter().chain([CLUSTER]) {
@@ -69,7 +69,7 @@ async fn outlast(
 #[tokio::test]
 async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() -> Result<()> {
     let timeout = format!("--machine-health-timeout={}s", HEALTH_TIMEOUT.as_secs());
-    let builder = World::builder().proxy(Controller::Machine).flag(Controller::Machine, &timeout);
+    let builder = World::builder().proxy(Binary::Machine).flag(Binary::Machine, &timeout);
     let world = builder.start().await?;
     let cloud = world.cloud();
     for zone in ZONES {
@@ -80,7 +80,7 @@ async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() 
 
     set_silent(&world, &all, true).await?;
     wait_for_brake(&world, &[CLUSTER, ZONES[0], ZONES[1], ZONES[2]], &all).await?;
-    outlast(&world, &all, async { world.restart(Controller::Machine).await.map(drop) }).await?;
+    outlast(&world, &all, async { world.restart(Binary::Machine).await.map(drop) }).await?;
     set_silent(&world, &all, false).await?;
     world.wait_for_running(9).await?;
     wait_for_brake(&world, &[], &[]).await?;
@@ -103,7 +103,7 @@ async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() 
     wait_for_brake(&world, &[], &[]).await?;
 
     let mut deletions = cloud.calls().await?;
-    deletions.retain(|it| it.call == Call::Delete);
+    deletions.retain(|it| it.call == Rpc::Delete);
     assert!(deletions.iter().all(|it| it.machine == dead), "{deletions:?}");
     // Stored times are whole seconds.
     assert!(deletions[0].received >= died + (HEALTH_TIMEOUT - Duration::from_secs(1)));

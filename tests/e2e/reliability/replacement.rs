@@ -6,7 +6,7 @@ use super::{MOMENT, members};
 
 #[tokio::test]
 async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()> {
-    let builder = World::builder().flag(Controller::Machine, "--machine-health-timeout=24h");
+    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=24h");
     let world = builder.start().await?;
     let cloud = world.cloud();
     world.create_deployment("pool", 2, json!({})).await?;
@@ -37,8 +37,8 @@ async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()
 async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> Result<()> {
     const LIMIT: &str = keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
     let builder = World::builder()
-        .flag(Controller::Machine, "--machine-health-timeout=1s")
-        .flag(Controller::Machine, "--max-concurrent-replacements=2");
+        .flag(Binary::Machine, "--machine-health-timeout=1s")
+        .flag(Binary::Machine, "--max-concurrent-replacements=2");
     let world = builder.start().await?;
     let cloud = world.cloud();
     world.create_deployment("pool", 6, json!({})).await?;
@@ -90,14 +90,13 @@ async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> 
 
 #[tokio::test]
 async fn at_teardown_the_last_class_stays_until_its_orphans_are_collected() -> Result<()> {
-    let builder =
-        World::builder().flag(Controller::Machine, "--machine-safety-orphan-vms-grace=24h");
+    let builder = World::builder().flag(Binary::Machine, "--machine-safety-orphan-vms-grace=24h");
     let world = builder.start().await?;
     let cloud = world.cloud();
     world.create_deployment("pool", 1, json!({})).await?;
     world.wait_for_running(1).await?;
     let orphan = cloud.plant_orphan("leaked").await?;
-    let refusal = cloud.inject(Fault::error(Call::List, Code::Unavailable, "not now")).await?;
+    let refusal = cloud.inject(Fault::error(Rpc::List, Code::Unavailable, "not now")).await?;
 
     world.delete::<Secret>(CLASS).await?;
     world.delete::<MachineClass>(CLASS).await?;

@@ -6,7 +6,7 @@ use super::{MOMENT, members};
 
 #[tokio::test]
 async fn a_set_whose_new_machines_keep_leaving_its_selector_stops_and_says_why() -> Result<()> {
-    let world = World::builder().no_target().without(Controller::Machine).start().await?;
+    let world = World::builder().no_target().without(Binary::Machine).start().await?;
     world.create_set("pool", 1, json!({})).await?;
     let member = async || {
         let first = async || Ok(members(&world, "pool").await?.pop());

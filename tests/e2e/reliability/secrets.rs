@@ -23,8 +23,8 @@ fn spellings(secret: &str) -> Vec<String> {
 async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result<()> {
     let builder = World::builder()
         .without_class()
-        .flag(Controller::Machine, "--v=10")
-        .flag(Controller::Set, "--v=10");
+        .flag(Binary::Machine, "--v=10")
+        .flag(Binary::Set, "--v=10");
     let world = builder.start().await?;
     let cloud = world.cloud();
     let data = json!({
@@ -36,13 +36,13 @@ async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result
     let secret = json!({"metadata": {"annotations": applied}, "stringData": data});
     world.create_secret(CLASS, secret).await?;
     let echo = |call, form: &str| Fault::error(call, Code::Unknown, &format!("echo {form} end"));
-    cloud.inject(echo(Call::List, &FORMS.join(" "))).await?;
+    cloud.inject(echo(Rpc::List, &FORMS.join(" "))).await?;
     let class = json!({"secretRef": {"name": CLASS, "namespace": NAMESPACE}});
     world.create_class(CLASS, class).await?;
 
     cloud.configure(|it| it.host.joins = false).await?;
     let mut names = Vec::new();
-    for call in [Call::GetStatus, Call::Create, Call::Initialize, Call::Delete] {
+    for call in [Rpc::GetStatus, Rpc::Create, Rpc::Initialize, Rpc::Delete] {
         for form in FORMS {
             let name = format!("{call:?}-{}", names.len()).to_lowercase();
             cloud.inject(echo(call, form).machine(&name)).await?;
@@ -59,7 +59,7 @@ async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result
         world.wait_for(name, "quotes the error", quotes).await?;
     }
     // Sets and deployments copy the errors of their machines.
-    cloud.inject(echo(Call::Create, &FORMS.join(" "))).await?;
+    cloud.inject(echo(Rpc::Create, &FORMS.join(" "))).await?;
     world.create_deployment("pool", 1, json!({})).await?;
     let copies = |it: &MachineDeployment| json!(it.status).to_string().contains("[echo ");
     world.wait_for("pool", "quotes the error", copies).await?;
@@ -80,13 +80,13 @@ async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result
             json!(world.list::<MachineSet>().await?).to_string(),
             json!(world.list::<MachineDeployment>().await?).to_string(),
             json!(world.list::<Event>().await?).to_string(),
-            world.replica(Controller::Machine)?.log()?,
+            world.replica(Binary::Machine)?.log()?,
         ];
         Ok(places.iter().all(|text| text.contains("[redacted]")).then_some(places))
     };
     let mut places = world.eventually("every place quotes an error", quoting_places).await?;
-    places.push(world.replica(Controller::Set)?.log()?);
-    for controller in Controller::BOTH {
+    places.push(world.replica(Binary::Set)?.log()?);
+    for controller in Binary::BOTH {
         places.push(world.replica(controller)?.metrics().await?.text().to_owned());
     }
     for spelling in secrets.iter().flat_map(|secret| spellings(secret)) {

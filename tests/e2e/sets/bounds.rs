@@ -8,13 +8,13 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use mcm_e2e::prelude::*;
 
 /// The Machines after one change.
-pub(super) struct Moment {
+pub(super) struct MachinesAfterChange {
     pub(super) machines: Vec<Machine>,
     /// Whether the change was a creation.
     pub(super) created: bool,
 }
 
-impl Moment {
+impl MachinesAfterChange {
     fn available(&self) -> usize {
         let serves = |it: &&Machine| {
             let mut conditions = it.status_or_empty().conditions.iter();
@@ -29,7 +29,7 @@ impl Moment {
 pub(super) async fn record(
     world: &World,
     work: impl Future<Output = Result<()>>,
-) -> Result<Vec<Moment>> {
+) -> Result<Vec<MachinesAfterChange>> {
     let api = world.api::<Machine>();
     let start = api.list(&ListParams::default()).await?;
     work.await?;
@@ -40,8 +40,10 @@ pub(super) async fn record(
         start.items.into_iter().map(|it| (it.name_any(), it)).collect();
     let version = start.metadata.resource_version.context("the list has no version")?;
     let mut events = Box::pin(api.watch(&WatchParams::default(), &version).await?);
-    let mut moments =
-        vec![Moment { machines: machines.values().cloned().collect(), created: false }];
+    let mut history = vec![MachinesAfterChange {
+        machines: machines.values().cloned().collect(),
+        created: false,
+    }];
     loop {
         let event = events.try_next().await?.context("the watch ended early")?;
         let created = matches!(event, WatchEvent::Added(_));
@@ -54,11 +56,12 @@ pub(super) async fn record(
             WatchEvent::Bookmark(_) => continue,
             WatchEvent::Error(error) => anyhow::bail!("the watch failed: {error:?}"),
         };
-        moments.push(Moment { machines: machines.values().cloned().collect(), created });
+        history
+            .push(MachinesAfterChange { machines: machines.values().cloned().collect(), created });
     }
     world.delete::<Machine>("end").await?;
     world.wait_until_gone::<Machine>("end").await?;
-    Ok(moments)
+    Ok(history)
 }
 
 /// Runs `work`, and fails if a creation took the Machines above the end of `bounds`, or any change
@@ -68,9 +71,9 @@ pub(super) async fn within(
     bounds: RangeInclusive<usize>,
     work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let moments = record(world, work).await?;
-    ensure!(moments.len() > 1, "no Machine changed");
-    for (before, after) in moments.iter().zip(&moments[1..]) {
+    let history = record(world, work).await?;
+    ensure!(history.len() > 1, "no Machine changed");
+    for (before, after) in history.iter().zip(&history[1..]) {
         let (count, available) = (after.machines.len(), after.available());
         ensure!(
             !after.created || count <= *bounds.end(),

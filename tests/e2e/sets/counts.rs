@@ -8,11 +8,11 @@ use super::{POOL, machine_names, set_of, wait_for_reason, world_with_pool};
 #[tokio::test]
 async fn a_large_scale_up_is_exact_although_the_watch_lags_and_replies_get_lost() -> Result<()> {
     let builder = World::builder().cloud(|cloud| cloud.create_is_not_idempotent = true);
-    let world = builder.proxy(Controller::Set).start().await?;
+    let world = builder.proxy(Binary::Set).start().await?;
     world.create_deployment(POOL, 3, json!({})).await?;
     world.wait_for_rollout(POOL).await?;
 
-    let proxy = world.proxy(Controller::Set)?;
+    let proxy = world.proxy(Binary::Set)?;
     proxy.delay_watch("machines", Duration::from_secs(5));
     proxy.lose_reply(Requests::matching("POST", "/machines").times(2));
     world.scale::<MachineDeployment>(POOL, 131).await?;
@@ -63,7 +63,7 @@ async fn the_autoscaler_deletes_the_machine_that_it_names_in_either_format() -> 
 async fn a_set_whose_machines_pile_up_is_frozen_until_they_have_gone() -> Result<()> {
     let world = world_with_pool(1, json!({})).await?;
     let set = set_of(&world, CLASS).await?.name_any();
-    world.cloud().inject(Fault::new(Call::Delete, Effect::Hang)).await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     let is_live = |it: &Machine| it.metadata.deletion_timestamp.is_none();
     let delete_the_live_one = async || {
         let running = async || {
@@ -80,7 +80,7 @@ async fn a_set_whose_machines_pile_up_is_frozen_until_they_have_gone() -> Result
     }
     wait_for_reason(&world, "Frozen", Some("OverShootingReplicaCount")).await?;
     world.wait_for_event(&set, "FrozeMachineSet").await?;
-    world.restart(Controller::Set).await?;
+    world.restart(Binary::Set).await?;
     let four = async || Ok(world.list::<Machine>().await?.len() == 4);
     world.throughout(Duration::from_secs(2), "no machine is made", four).await?;
     assert_eq!(world.get::<MachineSet>(&set).await?.labels()[label::FREEZE], "True");

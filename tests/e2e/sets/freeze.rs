@@ -10,8 +10,8 @@ const MOST_VMS: usize = 6;
 #[tokio::test]
 async fn restarts_do_not_let_machines_that_never_join_pile_up() -> Result<()> {
     let world = World::builder().cloud(|cloud| cloud.host.joins = false);
-    let world = world.flag(Controller::Machine, "--machine-creation-timeout=2s").start().await?;
-    world.cloud().inject(Fault::error(Call::Delete, Code::Internal, "out of order")).await?;
+    let world = world.flag(Binary::Machine, "--machine-creation-timeout=2s").start().await?;
+    world.cloud().inject(Fault::error(Rpc::Delete, Code::Internal, "out of order")).await?;
     world.create_deployment(POOL, 2, json!({})).await?;
 
     // Each controller lives until it has replaced a failed machine, or has frozen the set.
@@ -26,7 +26,7 @@ async fn restarts_do_not_let_machines_that_never_join_pile_up() -> Result<()> {
         let (is_frozen, count) = world.eventually("the set grows or freezes", has_acted).await?;
         assert!(count <= MOST_VMS, "there are {count} machines for 2 replicas");
         before = count;
-        world.restart(Controller::Set).await?;
+        world.restart(Binary::Set).await?;
         if is_frozen {
             break;
         }

@@ -54,7 +54,7 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
     let names = machine_names(&world).await?;
     within(&world, 2..=4, async {
         roll_until_updating(&world, LARGE, 2).await?;
-        world.restart(Controller::Set).await?;
+        world.restart(Binary::Set).await?;
         set_agents(&world, UpdateAgent::Succeed).await?;
         wait_until_all_are_released(&world).await?;
 

@@ -96,7 +96,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     }
 
     let memory = async || {
-        let metrics = world.replica(Controller::Set)?.metrics().await?;
+        let metrics = world.replica(Binary::Set)?.metrics().await?;
         metrics.value("process_resident_memory_bytes", &[]).context("the memory is not reported")
     };
     let before = memory().await?;

@@ -50,7 +50,7 @@ async fn a_rolling_update_keeps_its_bounds_while_the_spec_changes() -> Result<()
     within(&world, 3..=4, async {
         roll_halfway(&world, LARGE).await?;
         wait_for_marked_nodes(&world, 2, 3).await?;
-        world.restart(Controller::Set).await?;
+        world.restart(Binary::Set).await?;
         finish_rollout(&world, LARGE, 3).await
     })
     .await?;
@@ -91,7 +91,7 @@ async fn a_rollout_that_is_taken_back_waits_for_the_machines_that_still_drain() 
         Some(it.status_or_empty().observed_generation) == it.metadata.generation
     };
     within(&world, 2..=4, async {
-        world.cloud().inject(Fault::error(Call::Delete, Code::Unavailable, "not now")).await?;
+        world.cloud().inject(Fault::error(Rpc::Delete, Code::Unavailable, "not now")).await?;
         world.roll_to_class(POOL, LARGE).await?;
         let two_drain = async || {
             let machines = world.list::<Machine>().await?;
@@ -113,15 +113,15 @@ async fn recreate_never_has_machines_of_both_templates() -> Result<()> {
     let world =
         world_with_pool(3, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}))
             .await?;
-    world.cloud().inject(Fault::new(Call::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
     for class in [LARGE, CLASS] {
-        let moments = record(&world, async {
+        let history = record(&world, async {
             world.roll_to_class(POOL, class).await?;
             finish_rollout(&world, class, 3).await
         })
         .await?;
-        assert!(moments.iter().any(|moment| moment.machines.is_empty()));
-        assert!(moments.iter().all(|moment| moment.machines.len() <= 3));
+        assert!(history.iter().any(|state| state.machines.is_empty()));
+        assert!(history.iter().all(|state| state.machines.len() <= 3));
     }
     assert_eq!(world.cloud().totals().await?.created, 9);
     world.finish()

@@ -19,7 +19,7 @@ async fn listed(driver: &RemoteDriver) -> Result<Vec<String>> {
     Ok(list.into_values().collect())
 }
 
-async fn wait_for_call(cloud: &CloudClient, machine: &str, outcome: Outcome) -> Result<()> {
+async fn wait_for_call(cloud: &CloudClient, machine: &str, outcome: RpcOutcome) -> Result<()> {
     let poll = async {
         while !cloud.calls().await?.iter().any(|it| it.machine == machine && it.outcome == outcome)
         {
@@ -67,10 +67,11 @@ async fn a_vm_is_created_initialised_found_and_deleted() -> Result<()> {
 #[tokio::test]
 async fn errors_strike_the_chosen_calls_the_chosen_number_of_times() -> Result<()> {
     let (cloud, driver) = start().await?;
-    let failure = Failure::new(Code::Aborted, "busy, {request}").with_last_known_state("half");
-    cloud.inject(Fault::new(Call::Create, Effect::Error(failure)).machine("a").times(2)).await?;
-    cloud.inject(Fault::error(Call::Create, Code::Internal, "broken").class("other")).await?;
-    let quota = cloud.inject(Fault::new(Call::Create, Effect::Quota(2))).await?;
+    let failure =
+        InjectedError::new(Code::Aborted, "busy, {request}").with_last_known_state("half");
+    cloud.inject(Fault::new(Rpc::Create, Effect::Error(failure)).machine("a").times(2)).await?;
+    cloud.inject(Fault::error(Rpc::Create, Code::Internal, "broken").class("other")).await?;
+    let quota = cloud.inject(Fault::new(Rpc::Create, Effect::Quota(2))).await?;
 
     driver.create_machine(&request("b")).await?;
     let first = driver.create_machine(&request("a")).await.unwrap_err();
@@ -83,8 +84,8 @@ async fn errors_strike_the_chosen_calls_the_chosen_number_of_times() -> Result<(
     driver.create_machine(&request("c")).await?;
 
     let outcomes: Vec<_> = cloud.calls().await?.into_iter().map(|call| call.outcome).collect();
-    let [busy, full] = [Code::Aborted, Code::ResourceExhausted].map(Outcome::Failed);
-    let done = Outcome::Succeeded;
+    let [busy, full] = [Code::Aborted, Code::ResourceExhausted].map(RpcOutcome::Failed);
+    let done = RpcOutcome::Succeeded;
     assert_eq!(outcomes, [done, busy, busy, done, full, done]);
     Ok(())
 }
@@ -94,7 +95,7 @@ async fn a_lost_reply_and_a_late_listing_can_double_a_vm() -> Result<()> {
     let ((cloud, driver), a) = (start().await?, request("a"));
     cloud.configure(|it| it.create_is_not_idempotent = true).await?;
     for effect in [Effect::LostReply, Effect::ListedLate(Duration::MAX)] {
-        cloud.inject(Fault::new(Call::Create, effect).times(1)).await?;
+        cloud.inject(Fault::new(Rpc::Create, effect).times(1)).await?;
     }
     assert_eq!(driver.create_machine(&a).await.unwrap_err().code, Code::Unknown);
     assert_eq!(driver.get_machine_status(&a).await.unwrap_err().code, Code::NotFound);
@@ -118,17 +119,17 @@ async fn slow_calls_end_when_released_and_outlive_their_caller() -> Result<()> {
     for (machine, effect) in
         [("hung", Effect::Hang), ("held", Effect::HeldReply), ("slow", latency)]
     {
-        cloud.inject(Fault::new(Call::Create, effect).machine(machine)).await?;
+        cloud.inject(Fault::new(Rpc::Create, effect).machine(machine)).await?;
     }
     let (hung, held, slow) = (create("hung"), create("held"), create("slow"));
-    wait_for_call(&cloud, "hung", Outcome::Unfinished).await?;
-    wait_for_call(&cloud, "held", Outcome::Succeeded).await?;
+    wait_for_call(&cloud, "hung", RpcOutcome::Unfinished).await?;
+    wait_for_call(&cloud, "held", RpcOutcome::Succeeded).await?;
     tokio::select! {
-        waiting = wait_for_call(&cloud, "slow", Outcome::Unfinished) => waiting?,
-        over = wait_for_call(&cloud, "slow", Outcome::Succeeded) => over?,
+        waiting = wait_for_call(&cloud, "slow", RpcOutcome::Unfinished) => waiting?,
+        over = wait_for_call(&cloud, "slow", RpcOutcome::Succeeded) => over?,
     }
     slow.abort();
-    wait_for_call(&cloud, "slow", Outcome::Succeeded).await?;
+    wait_for_call(&cloud, "slow", RpcOutcome::Succeeded).await?;
     assert!(!hung.is_finished() && !held.is_finished());
     assert_eq!(cloud.totals().await?.created, 2);
 

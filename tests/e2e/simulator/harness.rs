@@ -6,13 +6,13 @@ use super::MOMENT;
 /// Runs a shell script in place of the set controller.
 fn spawn_stand_in(world: &World, script: &str) -> Result<mcm_e2e::Replica> {
     let folder = world.control().dir().to_owned();
-    let program = folder.join(Controller::Set.to_string());
+    let program = folder.join(Binary::Set.to_string());
     // Written by another process: a descriptor of ours could leak into a fork and block the start.
     let install = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;
     let mut shell = std::process::Command::new("/bin/sh");
     ensure!(shell.args(["-c", install]).arg(program).arg(script).status()?.success());
-    world.set_program_folder(Controller::Set, Some(folder));
-    world.spawn_controller(Controller::Set)
+    world.set_program_folder(Binary::Set, Some(folder));
+    world.spawn_controller(Binary::Set)
 }
 
 /// The failure of `finish`, without the logs that it leaves behind.
@@ -32,8 +32,8 @@ async fn a_failed_wait_describes_the_world_and_a_refusal_fails_the_test() -> Res
     assert_eq!(machine.spec.class.name, CLASS);
     world.patch_status::<Machine>("stuck", json!({"currentStatus": {"phase": "Pending"}})).await?;
 
-    let in_vain = world.eventually_within(MOMENT, "pigs fly", async || Ok(false)).await;
-    let report = in_vain.unwrap_err().to_string();
+    let timed_out = world.eventually_within(MOMENT, "pigs fly", async || Ok(false)).await;
+    let report = timed_out.unwrap_err().to_string();
     for part in ["pigs fly", "pool: wants 2", "set: wants 3", "stuck: Pending"] {
         assert!(report.contains(part), "{report}");
     }
@@ -51,7 +51,7 @@ async fn a_failed_wait_describes_the_world_and_a_refusal_fails_the_test() -> Res
 
 #[tokio::test]
 async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
-    let builder = World::builder().flag(Controller::Set, "--v=5");
+    let builder = World::builder().flag(Binary::Set, "--v=5");
     let world = builder.without_crds().without_controllers().start().await?;
 
     let replica = spawn_stand_in(&world, r#"echo "$@"; echo "panicked at here"; exit 3"#)?;
@@ -62,7 +62,7 @@ async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
     assert!(flags.contains("--v=5") && !flags.contains("--v=3"));
 
     let replica = spawn_stand_in(&world, "exec sleep 600")?;
-    assert!(!world.stop(Controller::Set).await?.success());
+    assert!(!world.stop(Binary::Set).await?.success());
     replica.kill()?;
     assert!(verdict(world)?.contains("shows a panic"));
     Ok(())
@@ -76,12 +76,12 @@ async fn replicas_are_started_scraped_and_killed() -> Result<()> {
     let find_port = "for flag; do case $flag in --port=*) port=${flag#*=};; esac; done";
     let script = format!("{find_port}; exec {cloud:?} --listen http://127.0.0.1:$port");
     let first = spawn_stand_in(&world, &script)?;
-    let second = world.start_controller(Controller::Set).await?;
+    let second = world.start_controller(Binary::Set).await?;
     assert_eq!(second.healthz().await?, 404);
     assert!(second.metrics().await.unwrap_err().to_string().contains("answers 404"));
 
-    let third = world.restart(Controller::Set).await?;
+    let third = world.restart(Binary::Set).await?;
     assert!(first.healthz().await.is_err() && second.healthz().await.is_err());
-    assert_eq!(world.replica(Controller::Set)?.id(), third.id());
+    assert_eq!(world.replica(Binary::Set)?.id(), third.id());
     world.finish()
 }

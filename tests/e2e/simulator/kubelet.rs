@@ -28,7 +28,7 @@ async fn a_node_joins_once_reports_its_health_and_leaves_the_rest_alone() -> Res
     let world = builder.without_controllers().start().await?;
     let (cloud, absent) = (world.cloud(), async || Ok(world.find::<Node>("a").await?.is_none()));
 
-    cloud.inject(Fault::new(Call::Create, Effect::NeverJoins).times(1)).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::NeverJoins).times(1)).await?;
     let vm = driver(&world).create_machine(&request("a")).await?;
     world.throughout(MOMENT, "the Node is kept out", absent).await?;
     cloud.let_in("a").await?;

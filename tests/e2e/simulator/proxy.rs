@@ -8,12 +8,12 @@ use mcm_e2e::prelude::*;
 
 use super::{MOMENT, request};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A world, and the Machines as the set controller would reach them.
 async fn start() -> Result<(World, Api<Machine>)> {
-    let world = World::builder().proxy(Controller::Set).without_controllers().start().await?;
-    let file = Kubeconfig::read_from(world.kubeconfig(Controller::Set, User::Control)?)?;
+    let world = World::builder().proxy(Binary::Set).without_controllers().start().await?;
+    let file = Kubeconfig::read_from(world.kubeconfig(Binary::Set, User::Control)?)?;
     let mut config =
         kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     (config.default_retry, config.proxy_url) = (false, None);
@@ -27,11 +27,11 @@ async fn create(machines: &Api<Machine>, name: &str) -> kube::Result<Machine> {
 #[tokio::test]
 async fn watches_are_held_delayed_and_cut() -> Result<()> {
     let (world, machines) = start().await?;
-    let proxy = world.proxy(Controller::Set)?;
+    let proxy = world.proxy(Binary::Set)?;
     let mut events =
         machines.watch(&WatchParams::default().disable_bookmarks(), "0").await?.boxed();
-    let mut next = async |patience| -> Result<Option<String>> {
-        Ok(match tokio::time::timeout(patience, events.try_next()).await? {
+    let mut next = async |timeout| -> Result<Option<String>> {
+        Ok(match tokio::time::timeout(timeout, events.try_next()).await? {
             Ok(Some(WatchEvent::Added(machine))) => Some(machine.name_any()),
             _ => None,
         })
@@ -39,29 +39,29 @@ async fn watches_are_held_delayed_and_cut() -> Result<()> {
 
     proxy.hold_watch("machinesets");
     create(&machines, "a").await?;
-    assert_eq!(next(PATIENCE).await?.unwrap(), "a");
+    assert_eq!(next(TIMEOUT).await?.unwrap(), "a");
 
     proxy.hold_watch("machines");
     create(&machines, "b").await?;
     assert!(next(MOMENT).await.is_err());
     proxy.release_watch("machines");
-    assert_eq!(next(PATIENCE).await?.unwrap(), "b");
+    assert_eq!(next(TIMEOUT).await?.unwrap(), "b");
 
     proxy.delay_watch("machines", MOMENT);
     let before = Instant::now();
     create(&machines, "c").await?;
-    assert_eq!(next(PATIENCE).await?.unwrap(), "c");
+    assert_eq!(next(TIMEOUT).await?.unwrap(), "c");
     assert!(before.elapsed() >= MOMENT);
 
     proxy.cut_watches();
-    assert_eq!(next(PATIENCE).await?, None);
+    assert_eq!(next(TIMEOUT).await?, None);
     world.finish()
 }
 
 #[tokio::test]
 async fn requests_fail_lose_their_reply_and_are_blocked() -> Result<()> {
     let (world, machines) = start().await?;
-    let proxy = world.proxy(Controller::Set)?;
+    let proxy = world.proxy(Binary::Set)?;
 
     proxy.fail(Requests::matching("POST", "/machines").times(1), 409);
     let refusal = create(&machines, "failed").await;

@@ -6,24 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::api::ListParams;
 
 use super::Workload;
-use crate::Kind;
-use crate::waiting::{DEADLINE, POLL_PERIOD};
+use crate::KnownKind;
+use crate::waiting::POLL_PERIOD;
 
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
-/// How long a step may stand still before it fails.
-#[derive(Clone, Copy, Debug)]
-pub struct Patience(pub Duration);
-
-impl Default for Patience {
-    fn default() -> Self {
-        Self(DEADLINE)
-    }
-}
-
 /// How far a step has come.
 #[derive(Debug)]
-pub struct Progress {
+pub struct StepProgress {
     /// Whether it has ended.
     pub done: bool,
     /// For people. While this changes, the step counts as advancing.
@@ -36,17 +26,17 @@ impl Workload<'_> {
     pub async fn follow(
         &self,
         what: &str,
-        mut look: impl AsyncFnMut() -> Result<Progress>,
+        mut look: impl AsyncFnMut() -> Result<StepProgress>,
     ) -> Result<()> {
-        let Patience(patience) = self.patience;
+        let stall_timeout = self.stall_timeout;
         let started = Instant::now();
         let (mut state, mut advanced, mut reported) = (String::new(), started, started);
         loop {
             let asked = Instant::now();
-            let seen = tokio::time::timeout(patience, look()).await.context("the check hangs");
+            let seen = tokio::time::timeout(stall_timeout, look()).await.context("the check hangs");
             let cause = match seen.flatten() {
-                Ok(Progress { done: true, .. }) => return Ok(()),
-                Ok(Progress { state: now, .. }) => {
+                Ok(StepProgress { done: true, .. }) => return Ok(()),
+                Ok(StepProgress { state: now, .. }) => {
                     if now != state {
                         (state, advanced) = (now, Instant::now());
                     }
@@ -55,8 +45,8 @@ impl Workload<'_> {
                 Err(error) => error,
             };
             self.world.ensure_processes_run().with_context(|| format!("while {what}"))?;
-            if advanced.elapsed() > patience {
-                let verdict = format!("{what} has stood still for {patience:?}");
+            if advanced.elapsed() > stall_timeout {
+                let verdict = format!("{what} has stood still for {stall_timeout:?}");
                 return Err(self.world.failure(&verdict, &cause).await);
             }
             if reported.elapsed() > REPORT_PERIOD {
@@ -71,7 +61,7 @@ impl Workload<'_> {
     }
 
     /// How many objects of a kind there are, for the price of listing one.
-    pub async fn count<K: Kind>(&self) -> Result<usize> {
+    pub async fn count<K: KnownKind>(&self) -> Result<usize> {
         let page = self.world.api::<K>().list_metadata(&ListParams::default().limit(1)).await;
         let page = page.with_context(|| format!("cannot count the {}", K::plural(&())))?;
         let remaining = usize::try_from(page.metadata.remaining_item_count.unwrap_or(0))?;

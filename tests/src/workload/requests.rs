@@ -14,9 +14,9 @@ const PROBED_NAME: &str = "dummy_name";
 /// Longer than a large set rests.
 const QUIET_ROUNDS: u32 = 28;
 const ROUND: Duration = Duration::from_millis(250);
-const LONGEST_AFTERMATH: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-/// What tells requests apart in a [`Tally`].
+/// What tells requests apart in a [`RequestCounts`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct RequestKind {
@@ -33,12 +33,12 @@ pub struct RequestKind {
 /// All requests but watches and those for Leases. The safety probe follows the clock rather than
 /// the work, and is counted apart.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct RequestCounts {
     kinds: BTreeMap<RequestKind, usize>,
     probes: usize,
 }
 
-impl Tally {
+impl RequestCounts {
     /// How many requests there were, without the probe's.
     pub fn total(&self) -> usize {
         self.kinds.values().sum()
@@ -74,7 +74,7 @@ impl Tally {
 }
 
 /// One line for each kind of request.
-impl fmt::Display for Tally {
+impl fmt::Display for RequestCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.by_kind().try_for_each(|(RequestKind { controller, verb, resource, code }, count)| {
             writeln!(f, "{count:>8}  {controller:<22} {verb:<7} {resource:<26} {code}")
@@ -83,38 +83,38 @@ impl fmt::Display for Tally {
 }
 
 /// Divides the audit log of a world with one API server into consecutive tallies.
-pub struct Meter<'a> {
+pub struct RequestMeter<'a> {
     world: &'a World,
     log: AuditReader,
-    tally: Tally,
+    counts: RequestCounts,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> RequestMeter<'a> {
     /// The first tally begins with the world.
     pub fn new(world: &'a World) -> Result<Self> {
-        Ok(Self { world, log: world.control().audit_reader()?, tally: Tally::default() })
+        Ok(Self { world, log: world.control().audit_reader()?, counts: RequestCounts::default() })
     }
 
     /// Waits until the controllers have been silent for 7 s, and ends the tally. So a step is
     /// charged for what follows its visible end, for up to a minute.
-    pub async fn settle(&mut self) -> Result<Tally> {
+    pub async fn count_until_quiet(&mut self) -> Result<RequestCounts> {
         let mut total = self.read()?.total();
         let (started, mut quiet_rounds) = (Instant::now(), 0);
         // In rounds that each need an answer, so that a stalled computer does not pass for silence.
-        while quiet_rounds < QUIET_ROUNDS && started.elapsed() < LONGEST_AFTERMATH {
+        while quiet_rounds < QUIET_ROUNDS && started.elapsed() < LONGEST_WAIT {
             tokio::time::sleep(ROUND).await;
             self.world.control().client().apiserver_version().await?;
             let before = std::mem::replace(&mut total, self.read()?.total());
             quiet_rounds = if total == before { quiet_rounds + 1 } else { 0 };
         }
         self.world.ensure_processes_run()?;
-        Ok(std::mem::take(&mut self.tally))
+        Ok(std::mem::take(&mut self.counts))
     }
 
-    pub(super) fn read(&mut self) -> Result<&Tally> {
+    pub(super) fn read(&mut self) -> Result<&RequestCounts> {
         while let Some(entry) = self.log.next_entry()? {
-            self.tally.add(entry);
+            self.counts.add(entry);
         }
-        Ok(&self.tally)
+        Ok(&self.counts)
     }
 }

@@ -12,34 +12,34 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mcm_e2e::workload::{Patience, Workload};
-use mcm_e2e::{Controller, World, own_program};
+use mcm_e2e::workload::Workload;
+use mcm_e2e::{Binary, DEADLINE, World, own_program};
 use mcm_sim::programs::Programs;
 use xtask::cli::BenchOptions;
 use xtask::workspace;
 
 use crate::interop::{find_peer, require_program};
 use baseline::Baseline;
-use report::Report;
+use report::BenchReport;
 
 const CLOUD: &str = "mcm-sim";
 /// Upstream's longest pause before a retry is ten minutes.
-const PEER_PATIENCE: Patience = Patience(Duration::from_secs(11 * 60));
+const PEER_STALL_TIMEOUT: Duration = Duration::from_secs(11 * 60);
 
 /// One implementation, and the work that it is given.
-struct Subject {
+struct Implementation {
     controllers: PathBuf,
     cloud: PathBuf,
-    patience: Patience,
+    stall_timeout: Duration,
     machines: usize,
     pods_per_node: usize,
     idle_time: Duration,
 }
 
-impl Subject {
+impl Implementation {
     async fn start(&self) -> Result<World> {
         let mut world = Workload::world().default_lease_timing().cloud_program(&self.cloud);
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             world = world.program_from(controller, &self.controllers);
         }
         world.start().await
@@ -58,13 +58,14 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     Programs::find()?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (patience, idle_time) = (Patience::default(), options.idle);
-    let us = Subject { controllers, cloud, patience, machines, pods_per_node, idle_time };
+    let (stall_timeout, idle_time) = (DEADLINE, options.idle);
+    let us =
+        Implementation { controllers, cloud, stall_timeout, machines, pods_per_node, idle_time };
     eprintln!("Measuring {}", us.controllers.display());
     let ours = runtime.block_on(stages::measure(&us))?;
     print!("\n{}", report::run_table("Ours", &ours, options.breakdown));
     // Saved after each part, so that a later failure loses nothing.
-    let mut report = Report { ours, peer: None, growth: None, baseline };
+    let mut report = BenchReport { ours, peer: None, growth: None, baseline };
     report.save(&json)?;
 
     if options.growth {
@@ -76,7 +77,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     }
     if let Some(controllers) = peer {
         eprintln!("\nMeasuring {}", controllers.display());
-        let peer = Subject { controllers, patience: PEER_PATIENCE, ..us };
+        let peer = Implementation { controllers, stall_timeout: PEER_STALL_TIMEOUT, ..us };
         let theirs = runtime.block_on(stages::measure(&peer))?;
         print!("\n{}", report::run_table("The peer", &theirs, options.breakdown));
         report.peer = Some(theirs);
@@ -88,14 +89,14 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
 
 /// The cloud is optimised too, because it shares the processors with what is measured.
 fn build_release() -> Result<PathBuf> {
-    let packages = format!("-p {} -p {} -p {CLOUD}", Controller::Machine, Controller::Set);
+    let packages = format!("-p {} -p {} -p {CLOUD}", Binary::Machine, Binary::Set);
     let cloud = workspace::build(&format!("--release --bins {packages}"))?.command(CLOUD)?;
     let folder = Path::new(cloud.get_program()).parent();
     folder.map(Path::to_owned).context("cargo names no folder for its programs")
 }
 
 fn find_ours(folder: &Path) -> Result<PathBuf> {
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         require_program(&folder.join(controller.to_string()), "--bin-dir lacks")?;
     }
     Ok(std::path::absolute(folder)?)
@@ -115,11 +116,11 @@ fn json_path(options: &BenchOptions) -> Result<PathBuf> {
 mod tests {
     use clap::Parser;
     use mcm_e2e::workload::PODS_PER_NODE;
-    use xtask::cli::Task;
+    use xtask::cli::DevTask;
 
     #[test]
     fn the_default_load_is_the_one_that_the_request_budgets_assume() {
-        let task = Task::parse_from(["xtask", "bench"]);
-        assert!(matches!(task, Task::Bench(options) if options.pods_per_node == PODS_PER_NODE));
+        let task = DevTask::parse_from(["xtask", "bench"]);
+        assert!(matches!(task, DevTask::Bench(options) if options.pods_per_node == PODS_PER_NODE));
     }
 }

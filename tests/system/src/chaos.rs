@@ -20,7 +20,7 @@ use xtask::cli::ChaosOptions;
 use xtask::workspace;
 
 use crate::demo;
-use faults::Faults;
+use faults::FaultSchedule;
 use ledger::Ledger;
 use pools::Pools;
 
@@ -30,7 +30,7 @@ const ROUND: Range<Duration> = Duration::from_millis(200)..Duration::from_millis
 const TIME_PER_KILL: Duration = Duration::from_millis(4500);
 const TIME_PER_ROLLOUT: Duration = Duration::from_secs(60);
 /// The lead that covers a restart of the API server, during which nothing is killed.
-const KILLS_IN_HAND: usize = 10;
+const KILLS_AHEAD: usize = 10;
 /// How much longer than its duration a run may take to reach those counts on a slow machine.
 const OVERTIME: Duration = Duration::from_secs(600);
 const REPORT_PERIOD: Duration = Duration::from_secs(30);
@@ -55,7 +55,7 @@ pub(crate) fn run(options: &ChaosOptions) -> Result<()> {
         let interruption = demo::interruption()?;
         // Whichever way this ends, dropping the world ends its processes.
         tokio::select! {
-            outcome = play(*options.duration, seed) => {
+            outcome = run_with_seed(*options.duration, seed) => {
                 outcome.with_context(|| format!("the run with seed {seed} failed"))
             }
             () = interruption => bail!("interrupted; everything has been stopped"),
@@ -63,21 +63,21 @@ pub(crate) fn run(options: &ChaosOptions) -> Result<()> {
     })
 }
 
-struct Run {
+struct ChaosRun {
     world: World,
     random: StdRng,
-    faults: Faults,
+    faults: FaultSchedule,
     pools: Pools,
     ledger: Ledger,
     started: Instant,
 }
 
-async fn play(duration: Duration, seed: u64) -> Result<()> {
+async fn run_with_seed(duration: Duration, seed: u64) -> Result<()> {
     let mut random = StdRng::seed_from_u64(seed);
     let world = start_world().await?;
-    let mut run = Run {
+    let mut run = ChaosRun {
         pools: Pools::create(&world, random.random()).await?,
-        faults: Faults::new(random.random()),
+        faults: FaultSchedule::new(random.random()),
         ledger: Ledger::default(),
         started: Instant::now(),
         random,
@@ -87,15 +87,15 @@ async fn play(duration: Duration, seed: u64) -> Result<()> {
     println!("{}", run.summary());
     outcome?;
 
-    let Run { world, pools, mut ledger, started, .. } = run;
+    let ChaosRun { world, pools, mut ledger, started, .. } = run;
     faults::stop(&world).await?;
     println!("The faults have stopped");
-    convergence::reach(&world, &mut ledger).await?;
+    convergence::wait_for_spec(&world, &mut ledger).await?;
     println!("The spec is reached, nothing is leaked, and nothing more is written");
     pools.delete(&world).await?;
     convergence::ensure_nothing_is_left(&world, &mut ledger).await?;
     println!("The teardown has left nothing\n{ledger}");
-    replicas::revive(&world)?;
+    replicas::restart_ended(&world)?;
     world.finish()?;
     println!("The run with seed {seed} passed in {} s", started.elapsed().as_secs());
     Ok(())
@@ -108,10 +108,10 @@ async fn start_world() -> Result<World> {
         cloud.host.join_delay = Duration::from_millis(500);
         cloud.host.pod_stop_delay = Duration::from_millis(500);
     });
-    let builder = Controller::BOTH.into_iter().fold(builder, mcm_e2e::Builder::proxy);
-    let with_flag = |it: mcm_e2e::Builder, flag| it.flag(Controller::Machine, flag);
+    let builder = Binary::BOTH.into_iter().fold(builder, mcm_e2e::WorldBuilder::proxy);
+    let with_flag = |it: mcm_e2e::WorldBuilder, flag| it.flag(Binary::Machine, flag);
     let mut builder = MACHINE_FLAGS.into_iter().fold(builder, with_flag);
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         builder =
             replicas::ELECTION_FLAGS.iter().fold(builder, |it, flag| it.flag(controller, flag));
     }
@@ -120,14 +120,14 @@ async fn start_world() -> Result<World> {
     Ok(world)
 }
 
-impl Run {
+impl ChaosRun {
     async fn disturb(&mut self, duration: Duration) -> Result<()> {
         let mut reported = Instant::now();
         loop {
             let place = async || self.ledger.workloads.place(&self.world).await;
             self.world.eventually("new Nodes have their pods", place).await?;
-            self.pools.tend(&self.world).await?;
-            self.faults.strike(&mut self.world, &mut self.ledger).await?;
+            self.pools.roll_and_scale(&self.world).await?;
+            self.faults.inject_round(&mut self.world, &mut self.ledger).await?;
             tokio::time::sleep(self.random.random_range(ROUND)).await;
             self.catch_up_on_kills().await?;
             self.ledger.check_machines(&self.world).await?;
@@ -147,14 +147,14 @@ impl Run {
                     self.ledger.made(),
                 );
             }
-            let lacking = self.lacking(duration);
-            if is_over && lacking.is_empty() {
+            let unmet_quotas = self.unmet_quotas(duration);
+            if is_over && unmet_quotas.is_empty() {
                 return Ok(());
             }
             ensure!(
                 self.started.elapsed() < duration.saturating_add(OVERTIME),
                 "too little has happened: {}\n{}",
-                lacking.join("; "),
+                unmet_quotas.join("; "),
                 self.world.describe().await?
             );
         }
@@ -162,9 +162,9 @@ impl Run {
 
     /// Makes up for slow rounds, a few kills at a time so that the controllers still get on.
     async fn catch_up_on_kills(&mut self) -> Result<()> {
-        let due = quota(self.started.elapsed(), TIME_PER_KILL) + KILLS_IN_HAND;
+        let due = quota(self.started.elapsed(), TIME_PER_KILL) + KILLS_AHEAD;
         let behind = due.saturating_sub(self.faults.kills());
-        for victim in Controller::BOTH.into_iter().take(behind) {
+        for victim in Binary::BOTH.into_iter().take(behind) {
             self.faults.kill(&self.world, victim).await?;
             tokio::time::sleep(ROUND.end / 2).await;
         }
@@ -172,7 +172,7 @@ impl Run {
     }
 
     /// What has yet to happen for the run to prove anything.
-    fn lacking(&self, duration: Duration) -> Vec<String> {
+    fn unmet_quotas(&self, duration: Duration) -> Vec<String> {
         let counts = [
             ("kills", self.faults.kills(), TIME_PER_KILL),
             ("finished rollouts", self.pools.finished_rollouts(), TIME_PER_ROLLOUT),

@@ -12,9 +12,9 @@ use mcm_sim::programs::Programs;
 use tokio::signal::unix::{SignalKind, signal};
 use xtask::workspace;
 
-use cluster::Cluster;
+use cluster::DemoCluster;
 use steps::Demo;
-use terminal::Progress;
+use terminal::Terminal;
 
 pub(crate) fn run(keep: bool) -> Result<()> {
     let programs = Programs::find()?;
@@ -23,7 +23,7 @@ pub(crate) fn run(keep: bool) -> Result<()> {
         let mut interruption = std::pin::pin!(interruption()?);
         // Whichever way this block ends, dropping the cluster ends its processes.
         let mut demo = tokio::select! {
-            demo = play(programs, &binaries, keep) => demo?,
+            demo = start_and_run(programs, &binaries, keep) => demo?,
             () = &mut interruption => anyhow::bail!("interrupted; everything has been stopped"),
         };
         if keep {
@@ -37,12 +37,16 @@ pub(crate) fn run(keep: bool) -> Result<()> {
     })
 }
 
-async fn play(programs: Programs, binaries: &workspace::Binaries, keep: bool) -> Result<Demo> {
+async fn start_and_run(
+    programs: Programs,
+    binaries: &workspace::Binaries,
+    keep: bool,
+) -> Result<Demo> {
     let started = Instant::now();
-    let mut progress = Progress::new();
-    progress.heading("Start Kubernetes, a simulated cloud and both controllers");
-    let cluster = Cluster::start(programs, binaries, &mut progress).await?;
-    let mut demo = Demo::new(cluster, progress);
+    let mut terminal = Terminal::new();
+    terminal.heading("Start Kubernetes, a simulated cloud and both controllers");
+    let cluster = DemoCluster::start(programs, binaries, &mut terminal).await?;
+    let mut demo = Demo::new(cluster, terminal);
     if let Err(error) = run_steps(&mut demo, keep).await {
         return Err(demo.cluster.keep_logs(error));
     }
@@ -79,7 +83,7 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
-fn print_things_to_try(cluster: &Cluster) {
+fn print_things_to_try(cluster: &DemoCluster) {
     let kubectl = cluster.kubectl_path();
     println!(
         "

@@ -22,15 +22,15 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use mcm_e2e::Controller;
+use mcm_e2e::Binary;
 use mcm_sim::programs::Programs;
 use xtask::cli::InteropOptions;
 use xtask::workspace;
 
-use handover::{Side, Stage};
+use handover::{Handover, Vendor};
 
 /// Ends with a statement of what it has seen.
-struct Check {
+struct InteropCheck {
     name: String,
     run: LocalBoxFuture<'static, Result<String>>,
 }
@@ -50,10 +50,10 @@ pub(crate) fn run(options: &InteropOptions) -> Result<()> {
     ensure!(!checks.is_empty() || provider.is_some(), "no check has \"{filter}\" in its name");
 
     Programs::find()?;
-    let bench = provider.as_deref().map(aws::Bench::prepare).transpose()?;
-    if let Some(bench) = &bench {
+    let aws = provider.as_deref().map(aws::AwsSetup::prepare).transpose()?;
+    if let Some(aws) = &aws {
         for check in aws_checks {
-            checks.push(bench.check(check)?);
+            checks.push(aws.check(check)?);
         }
     } else {
         workspace::build_binaries()?;
@@ -72,7 +72,7 @@ pub(crate) fn run(options: &InteropOptions) -> Result<()> {
     Ok(())
 }
 
-async fn report(check: Check) -> bool {
+async fn report(check: InteropCheck) -> bool {
     let started = Instant::now();
     let outcome = check.run.await;
     let (name, seconds) = (check.name, started.elapsed().as_secs());
@@ -83,54 +83,55 @@ async fn report(check: Check) -> bool {
     outcome.is_ok()
 }
 
-type Scenario = for<'a> fn(&'a Stage) -> LocalBoxFuture<'a, Result<String>>;
+type HandoverScenario = for<'a> fn(&'a Handover) -> LocalBoxFuture<'a, Result<String>>;
 
-const MIXED: [(&str, Scenario); 2] = [
-    ("a pool's life", |stage| mixed::live_through(stage).boxed_local()),
-    ("an in-place update", |stage| in_place::without_switch(stage).boxed_local()),
+const MIXED: [(&str, HandoverScenario); 2] = [
+    ("a pool's life", |handover| mixed::live_through(handover).boxed_local()),
+    ("an in-place update", |handover| in_place::without_switch(handover).boxed_local()),
 ];
 
-const SWITCHES: [(&str, Scenario); 6] = [
-    ("at rest", |stage| at_rest::switch(stage).boxed_local()),
-    ("in mid-rollout", |stage| rollout::switch(stage).boxed_local()),
-    ("in mid-update in place", |stage| in_place::switch(stage).boxed_local()),
-    ("in mid-drain", |stage| deletion::switch_in_drain(stage).boxed_local()),
-    ("in mid-deletion of a VM", |stage| deletion::switch_in_vm_deletion(stage).boxed_local()),
-    ("in a failing creation", |stage| creation::switch(stage).boxed_local()),
+const SWITCHES: [(&str, HandoverScenario); 6] = [
+    ("at rest", |handover| at_rest::switch(handover).boxed_local()),
+    ("in mid-rollout", |handover| rollout::switch(handover).boxed_local()),
+    ("in mid-update in place", |handover| in_place::switch(handover).boxed_local()),
+    ("in mid-drain", |handover| deletion::switch_in_drain(handover).boxed_local()),
+    ("in mid-deletion of a VM", |handover| deletion::switch_in_vm_deletion(handover).boxed_local()),
+    ("in a failing creation", |handover| creation::switch(handover).boxed_local()),
 ];
 
-fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<Check> {
-    let check = |name: String, sides: [Side; 2], scenario: Scenario| {
+fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
+    let check = |name: String, sides: [Vendor; 2], scenario: HandoverScenario| {
         let folder = name.replace([',', '\''], "").replace(' ', "-");
         let (peer, record) = (peer.to_owned(), record.map(|it| it.join(folder)));
         let run = async move {
-            let stage = Stage::start(peer, record, sides).await?;
-            let seen = scenario(&stage).await?;
-            stage.world.finish().map(|()| seen)
+            let handover = Handover::start(peer, record, sides).await?;
+            let seen = scenario(&handover).await?;
+            handover.world.finish().map(|()| seen)
         };
-        Check { name, run: run.boxed_local() }
+        InteropCheck { name, run: run.boxed_local() }
     };
     let mixed = MIXED.into_iter().flat_map(|(subject, scenario)| {
-        Side::BOTH.map(|machines| {
+        Vendor::BOTH.map(|machines| {
             let sets = machines.other();
             let name = format!("machines by {machines} and sets by {sets}, {subject}");
             check(name, [machines, sets], scenario)
         })
     });
     let switches = SWITCHES.into_iter().flat_map(|(moment, scenario)| {
-        Side::BOTH.map(|first| {
+        Vendor::BOTH.map(|first| {
             let name = format!("{first} to {} and back, {moment}", first.other());
             check(name, [first; 2], scenario)
         })
     });
-    let dry_run = check("a dry run beside upstream".to_owned(), [Side::Upstream; 2], |stage| {
-        dry_run::beside_upstream(stage).boxed_local()
-    });
+    let dry_run =
+        check("a dry run beside upstream".to_owned(), [Vendor::Upstream; 2], |handover| {
+            dry_run::beside_upstream(handover).boxed_local()
+        });
     mixed.into_iter().chain(switches).chain([dry_run]).collect()
 }
 
 pub(crate) fn find_peer(folder: &Path) -> Result<PathBuf> {
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         let path = folder.join(controller.to_string());
         require_program(&path, "--peer-bin lacks upstream's")?;
     }

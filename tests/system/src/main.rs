@@ -8,15 +8,15 @@ mod interop;
 
 use std::process::ExitCode;
 
-use xtask::cli::{self, Task};
+use xtask::cli::{self, DevTask};
 
 fn main() -> ExitCode {
     cli::main(|task| match task {
-        Task::Demo { keep } => demo::run(keep),
-        Task::Interop(options) => interop::run(&options),
-        Task::Chaos(options) => chaos::run(&options),
-        Task::InstallCheck(options) => install_check::run(&options),
-        Task::Bench(options) => bench::run(&options),
+        DevTask::Demo { keep } => demo::run(keep),
+        DevTask::Interop(options) => interop::run(&options),
+        DevTask::Chaos(options) => chaos::run(&options),
+        DevTask::InstallCheck(options) => install_check::run(&options),
+        DevTask::Bench(options) => bench::run(&options),
         _ => anyhow::bail!("this task is no system test; run it with `cargo xtask`"),
     })
 }

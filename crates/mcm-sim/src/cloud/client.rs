@@ -5,7 +5,7 @@ use http::{Request, header};
 use mcm_provider_remote::Endpoint;
 use serde::de::DeserializeOwned;
 
-use super::control::{self, Command};
+use super::control::{self, ControlCommand};
 use super::{CallRecord, Fault, FaultId, Host, Settings, Totals, VmRecord};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ impl CloudClient {
 
     /// The VMs that exist, listed or not, by the name of their machine.
     pub async fn vms(&self) -> Result<Vec<VmRecord>> {
-        self.send(Command::Vms).await
+        self.send(ControlCommand::Vms).await
     }
 
     /// The machine's oldest VM.
@@ -39,36 +39,36 @@ impl CloudClient {
 
     /// How many VMs were made and deleted.
     pub async fn totals(&self) -> Result<Totals> {
-        self.send(Command::Totals).await
+        self.send(ControlCommand::Totals).await
     }
 
     /// Starts [`Totals::peak`] anew from the present count.
     pub async fn reset_peak(&self) -> Result<()> {
-        self.send(Command::ResetPeak).await
+        self.send(ControlCommand::ResetPeak).await
     }
 
     /// Restarts every kubelet, as is done after a restore of etcd. It registers a lost Node again.
     pub async fn restart_kubelets(&self) -> Result<()> {
-        self.send(Command::RestartKubelets).await
+        self.send(ControlCommand::RestartKubelets).await
     }
 
     /// Every driver call so far, oldest first.
     pub async fn calls(&self) -> Result<Vec<CallRecord>> {
-        self.send(Command::Calls).await
+        self.send(ControlCommand::Calls).await
     }
 
     /// Changes the settings. Of two changes at the same time, one may be lost.
     pub async fn configure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
-        let mut settings = self.send(Command::Settings).await?;
+        let mut settings = self.send(ControlCommand::Settings).await?;
         change(&mut settings);
-        self.send(Command::SetSettings(settings)).await
+        self.send(ControlCommand::SetSettings(settings)).await
     }
 
     /// Changes how the machine's VM behaves. Of two changes at the same time, one may be lost.
     pub async fn change_host(&self, machine: &str, change: impl FnOnce(&mut Host)) -> Result<()> {
-        let mut host = self.send(Command::Host { machine: machine.to_owned() }).await?;
+        let mut host = self.send(ControlCommand::Host { machine: machine.to_owned() }).await?;
         change(&mut host);
-        self.send(Command::SetHost { machine: machine.to_owned(), host }).await
+        self.send(ControlCommand::SetHost { machine: machine.to_owned(), host }).await
     }
 
     /// Lets a VM join that was kept out.
@@ -78,12 +78,12 @@ impl CloudClient {
 
     /// Lets one of a machine's several VMs join.
     pub async fn let_in_vm(&self, provider_id: &str) -> Result<()> {
-        self.send(Command::LetInVm { provider_id: provider_id.to_owned() }).await
+        self.send(ControlCommand::LetInVm { provider_id: provider_id.to_owned() }).await
     }
 
     /// Ends the time for which [`Effect::ListedLate`](super::Effect::ListedLate) hides any VM.
     pub async fn reveal_all(&self) -> Result<()> {
-        self.send(Command::RevealAll).await
+        self.send(ControlCommand::RevealAll).await
     }
 
     /// Makes the machine's kubelet stop doing anything.
@@ -103,35 +103,35 @@ impl CloudClient {
 
     /// Removes the machine's VM behind the controller's back. Its Node stays.
     pub async fn vanish(&self, machine: &str) -> Result<()> {
-        self.send(Command::Vanish { machine: machine.to_owned() }).await
+        self.send(ControlCommand::Vanish { machine: machine.to_owned() }).await
     }
 
     /// Adds a VM that no call asked for, and that does not join until it is let in.
     pub async fn plant_orphan(&self, machine: &str) -> Result<VmRecord> {
-        self.send(Command::Plant { machine: machine.to_owned(), joins: false }).await
+        self.send(ControlCommand::Plant { machine: machine.to_owned(), joins: false }).await
     }
 
     /// Adds a VM that no call asked for, and that joins.
     pub async fn plant(&self, machine: &str) -> Result<VmRecord> {
-        self.send(Command::Plant { machine: machine.to_owned(), joins: true }).await
+        self.send(ControlCommand::Plant { machine: machine.to_owned(), joins: true }).await
     }
 
     /// Adds a fault to the calls from now on.
     pub async fn inject(&self, fault: Fault) -> Result<FaultId> {
-        self.send(Command::Inject(fault)).await
+        self.send(ControlCommand::Inject(fault)).await
     }
 
     /// Ends a fault, and releases the calls that it holds.
     pub async fn clear(&self, fault: FaultId) -> Result<()> {
-        self.send(Command::Clear(Some(fault))).await
+        self.send(ControlCommand::Clear(Some(fault))).await
     }
 
     /// Ends every injected fault.
     pub async fn clear_faults(&self) -> Result<()> {
-        self.send(Command::Clear(None)).await
+        self.send(ControlCommand::Clear(None)).await
     }
 
-    async fn send<T: DeserializeOwned>(&self, command: Command) -> Result<T> {
+    async fn send<T: DeserializeOwned>(&self, command: ControlCommand) -> Result<T> {
         let request = Request::post(control::PATH)
             .header(header::CONTENT_TYPE, "application/json")
             .body(serde_json::to_vec(&command)?.into())?;

@@ -1,4 +1,4 @@
-//! The control API: one route that takes a [`Command`] and answers with JSON.
+//! The control API: one route that takes a [`ControlCommand`] and answers with JSON.
 
 use axum::extract::State;
 use axum::routing::post;
@@ -7,13 +7,13 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::driver::Cloud;
+use super::driver::SimulatedCloud;
 use super::{Fault, FaultId, Host, Settings};
 
 pub(super) const PATH: &str = "/control";
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Command {
+pub(super) enum ControlCommand {
     Vms,
     Totals,
     ResetPeak,
@@ -31,53 +31,54 @@ pub(super) enum Command {
     RevealAll,
 }
 
-pub(super) fn routes(cloud: Cloud) -> Router {
-    let handler = async |State(cloud): State<Cloud>, Json(command): Json<Command>| {
+pub(super) fn routes(cloud: SimulatedCloud) -> Router {
+    let handler = async |State(cloud): State<SimulatedCloud>,
+                         Json(command): Json<ControlCommand>| {
         execute(&cloud, command).map(Json).map_err(|cause| (StatusCode::NOT_FOUND, cause))
     };
     Router::new().route(PATH, post(handler)).with_state(cloud)
 }
 
-fn execute(cloud: &Cloud, command: Command) -> Result<Value, String> {
-    if let Command::Host { machine }
-    | Command::SetHost { machine, .. }
-    | Command::Vanish { machine } = &command
+fn execute(cloud: &SimulatedCloud, command: ControlCommand) -> Result<Value, String> {
+    if let ControlCommand::Host { machine }
+    | ControlCommand::SetHost { machine, .. }
+    | ControlCommand::Vanish { machine } = &command
         && cloud.state().fleet.of_machine(machine).is_empty()
     {
         return Err(format!("the machine {machine} has no VM"));
     }
     match command {
-        Command::Vms => {
+        ControlCommand::Vms => {
             return Ok(cloud.state().fleet.all().map(|vm| json!(vm.record)).collect());
         }
-        Command::Totals => return Ok(json!(cloud.state().fleet.totals())),
-        Command::Calls => return Ok(json!(cloud.state().calls)),
-        Command::Settings => return Ok(json!(cloud.state().fleet.settings)),
-        Command::Host { machine } => {
+        ControlCommand::Totals => return Ok(json!(cloud.state().fleet.totals())),
+        ControlCommand::Calls => return Ok(json!(cloud.state().calls)),
+        ControlCommand::Settings => return Ok(json!(cloud.state().fleet.settings)),
+        ControlCommand::Host { machine } => {
             let host = cloud.state().fleet.of_machine(&machine).first().map(|vm| vm.kubelet.host());
             return Ok(json!(host));
         }
-        Command::Inject(fault) => return Ok(json!(cloud.state().faults.add(fault))),
-        Command::Plant { machine, joins } => {
+        ControlCommand::Inject(fault) => return Ok(json!(cloud.state().faults.add(fault))),
+        ControlCommand::Plant { machine, joins } => {
             return Ok(json!(cloud.state().fleet.plant(&machine, joins)));
         }
-        Command::ResetPeak => cloud.state().fleet.reset_peak(),
-        Command::RestartKubelets => cloud.state().fleet.restart_kubelets(),
-        Command::SetSettings(settings) => cloud.state().fleet.settings = settings,
-        Command::SetHost { machine, host } => {
+        ControlCommand::ResetPeak => cloud.state().fleet.reset_peak(),
+        ControlCommand::RestartKubelets => cloud.state().fleet.restart_kubelets(),
+        ControlCommand::SetSettings(settings) => cloud.state().fleet.settings = settings,
+        ControlCommand::SetHost { machine, host } => {
             for vm in cloud.state().fleet.of_machine(&machine) {
                 vm.kubelet.set_host(host.clone());
             }
         }
-        Command::LetInVm { provider_id } => {
+        ControlCommand::LetInVm { provider_id } => {
             let state = cloud.state();
             let vm = state.fleet.all().find(|vm| vm.record.provider_id == provider_id);
             let kubelet = &vm.ok_or_else(|| format!("there is no VM {provider_id}"))?.kubelet;
             kubelet.set_host(Host { joins: true, ..kubelet.host() });
         }
-        Command::RevealAll => cloud.state().fleet.reveal_all(),
-        Command::Clear(only) => cloud.clear_faults(only),
-        Command::Vanish { machine } => drop(cloud.state().fleet.remove(&machine, |_| true)),
+        ControlCommand::RevealAll => cloud.state().fleet.reveal_all(),
+        ControlCommand::Clear(only) => cloud.clear_faults(only),
+        ControlCommand::Vanish { machine } => drop(cloud.state().fleet.remove(&machine, |_| true)),
     }
     Ok(Value::Null)
 }

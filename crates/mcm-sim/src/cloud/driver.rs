@@ -16,10 +16,10 @@ use mcm_provider::{
 };
 use tokio::sync::watch;
 
-use super::fault::{Faults, Strike, Subject};
-use super::fleet::Fleet;
-use super::{Call, CallRecord, FaultId, Outcome, Settings, echo};
-use crate::kubelet::Cluster;
+use super::fault::{CombinedFaults, InjectedFaults, RpcSubject};
+use super::fleet::VmFleet;
+use super::{CallRecord, FaultId, Rpc, RpcOutcome, Settings, echo};
+use crate::kubelet::KubeletCluster;
 
 tokio::task_local! {
     static REPLY_LOST: Cell<bool>;
@@ -39,25 +39,25 @@ pub(super) async fn drop_lost_replies(request: Request, next: Next) -> Response 
 }
 
 #[derive(Clone)]
-pub(super) struct Cloud {
-    state: Arc<Mutex<State>>,
+pub(super) struct SimulatedCloud {
+    state: Arc<Mutex<CloudState>>,
     faults_cleared: watch::Sender<()>,
 }
 
-pub(super) struct State {
-    pub fleet: Fleet,
-    pub faults: Faults,
+pub(super) struct CloudState {
+    pub fleet: VmFleet,
+    pub faults: InjectedFaults,
     pub calls: Vec<CallRecord>,
 }
 
-impl Cloud {
-    pub(super) fn new(settings: Settings, cluster: Option<Arc<Cluster>>) -> Self {
-        let fleet = Fleet::new(settings, cluster);
-        let state = State { fleet, faults: Faults::default(), calls: Vec::new() };
+impl SimulatedCloud {
+    pub(super) fn new(settings: Settings, cluster: Option<Arc<KubeletCluster>>) -> Self {
+        let fleet = VmFleet::new(settings, cluster);
+        let state = CloudState { fleet, faults: InjectedFaults::default(), calls: Vec::new() };
         Self { state: Arc::new(Mutex::new(state)), faults_cleared: watch::Sender::new(()) }
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, CloudState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -74,11 +74,11 @@ impl Cloud {
     /// Returns the call's place in the log, and its faults.
     fn admit(
         &self,
-        call: Call,
+        call: Rpc,
         machine: Option<&Machine>,
         class: Option<(&MachineClass, &Secret)>,
-    ) -> (usize, Strike) {
-        let subject = Subject {
+    ) -> (usize, CombinedFaults) {
+        let subject = RpcSubject {
             call,
             machine: machine.and_then(|it| it.metadata.name.clone()).unwrap_or_default(),
             class: class.and_then(|(it, _)| it.metadata.name.clone()).unwrap_or_default(),
@@ -86,8 +86,8 @@ impl Cloud {
         };
         let last_known_state = machine.map(|it| it.status_or_empty().last_known_state.clone());
         let mut state = self.state();
-        let (index, mut strike) = (state.calls.len(), state.faults.strike(&subject));
-        if let Some(failure) = &mut strike.failure {
+        let (index, mut effects) = (state.calls.len(), state.faults.take_matching(&subject));
+        if let Some(failure) = &mut effects.failure {
             failure.message = echo::fill_in(&failure.message, &subject.secret);
         }
         state.calls.push(CallRecord {
@@ -97,29 +97,29 @@ impl Cloud {
             provider_id: machine.map(|it| it.spec.provider_id.clone()).unwrap_or_default(),
             last_known_state: last_known_state.unwrap_or_default(),
             received: Timestamp::now(),
-            outcome: Outcome::Unfinished,
-            reply_lost: strike.loses_reply,
-            delayed: !strike.latency.is_zero(),
-            listed_late: !strike.unlisted_for.is_zero(),
+            outcome: RpcOutcome::Unfinished,
+            reply_lost: effects.loses_reply,
+            delayed: !effects.latency.is_zero(),
+            listed_late: !effects.unlisted_for.is_zero(),
             machine_is_deleting: machine.is_some_and(|it| it.metadata.deletion_timestamp.is_some()),
         });
-        (index, strike)
+        (index, effects)
     }
 
     async fn perform<T: Send + 'static>(
         &self,
-        (index, strike): (usize, Strike),
-        effect: impl FnOnce(&mut Fleet, &Strike) -> Result<T, DriverError> + Send + 'static,
+        (index, effects): (usize, CombinedFaults),
+        effect: impl FnOnce(&mut VmFleet, &CombinedFaults) -> Result<T, DriverError> + Send + 'static,
     ) -> Result<T, DriverError> {
-        self.until_cleared(&strike.hangs).await;
-        let (reply_holds, loses_reply) = (strike.reply_holds.clone(), strike.loses_reply);
+        self.until_cleared(&effects.hangs).await;
+        let (reply_holds, loses_reply) = (effects.reply_holds.clone(), effects.loses_reply);
         let cloud = self.clone();
         // On a task of its own, since a cloud finishes what it has begun when the caller goes.
         let result = tokio::spawn(async move {
-            tokio::time::sleep(strike.latency).await;
+            tokio::time::sleep(effects.latency).await;
             let mut state = cloud.state();
-            let result = match &strike.failure {
-                None => effect(&mut state.fleet, &strike),
+            let result = match &effects.failure {
+                None => effect(&mut state.fleet, &effects),
                 Some(failure) => {
                     let message = failure.message.replace("{request}", &format!("req-{index:06}"));
                     let error = DriverError::new(failure.code, message);
@@ -128,7 +128,7 @@ impl Cloud {
             };
             if let Some(record) = state.calls.get_mut(index) {
                 let code = result.as_ref().err().map(|error| error.code);
-                record.outcome = code.map_or(Outcome::Succeeded, Outcome::Failed);
+                record.outcome = code.map_or(RpcOutcome::Succeeded, RpcOutcome::Failed);
             }
             result
         });
@@ -140,48 +140,48 @@ impl Cloud {
 
     async fn perform_for_machine<T: Send + 'static>(
         &self,
-        call: Call,
+        call: Rpc,
         request: &MachineRequest,
-        effect: fn(&mut Fleet, &MachineRequest, &Strike) -> Result<T, DriverError>,
+        effect: fn(&mut VmFleet, &MachineRequest, &CombinedFaults) -> Result<T, DriverError>,
     ) -> Result<T, DriverError> {
         let admitted =
             self.admit(call, Some(&request.machine), Some((&request.class, &request.secret)));
         let request = request.clone();
-        self.perform(admitted, move |fleet, strike| effect(fleet, &request, strike)).await
+        self.perform(admitted, move |fleet, effects| effect(fleet, &request, effects)).await
     }
 }
 
 #[async_trait]
-impl Driver for Cloud {
+impl Driver for SimulatedCloud {
     async fn create_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.perform_for_machine(Call::Create, request, Fleet::create).await
+        self.perform_for_machine(Rpc::Create, request, VmFleet::create).await
     }
 
     async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError> {
-        let delete = |fleet: &mut Fleet, request: &MachineRequest, _: &Strike| {
+        let delete = |fleet: &mut VmFleet, request: &MachineRequest, _: &CombinedFaults| {
             Ok(fleet.delete(request)?.into_iter().map(|it| it.kubelet.power_off()).collect())
         };
-        let shutdowns: Vec<_> = self.perform_for_machine(Call::Delete, request, delete).await?;
+        let shutdowns: Vec<_> = self.perform_for_machine(Rpc::Delete, request, delete).await?;
         futures::future::join_all(shutdowns).await;
         Ok(VmDeleted::default())
     }
 
     async fn initialize_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.perform_for_machine(Call::Initialize, request, |it, vm, _| it.initialize(vm)).await
+        self.perform_for_machine(Rpc::Initialize, request, |it, vm, _| it.initialize(vm)).await
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.perform_for_machine(Call::GetStatus, request, |it, vm, _| it.status(vm)).await
+        self.perform_for_machine(Rpc::GetStatus, request, |it, vm, _| it.status(vm)).await
     }
 
     async fn list_machines(&self, request: &ListRequest) -> Result<VmList, DriverError> {
-        let admitted = self.admit(Call::List, None, Some((&request.class, &request.secret)));
+        let admitted = self.admit(Rpc::List, None, Some((&request.class, &request.secret)));
         self.perform(admitted, |fleet, _| Ok(fleet.list())).await
     }
 
     async fn get_volume_ids(&self, request: &VolumeRequest) -> Result<Vec<String>, DriverError> {
         let volumes = request.specs.iter().filter_map(|spec| spec.csi.as_ref());
         let handles = volumes.map(|csi| csi.volume_handle.clone()).collect();
-        self.perform(self.admit(Call::GetVolumeIds, None, None), |_, _| Ok(handles)).await
+        self.perform(self.admit(Rpc::GetVolumeIds, None, None), |_, _| Ok(handles)).await
     }
 }

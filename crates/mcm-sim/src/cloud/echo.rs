@@ -15,7 +15,7 @@ pub(super) fn data_of(secret: &Secret) -> Data {
     entries.map(|(key, value)| (key.clone(), String::from_utf8_lossy(&value.0).into())).collect()
 }
 
-/// Fills in the placeholders that [`Failure::message`](super::Failure::message) lists.
+/// Fills in the placeholders that [`InjectedError::message`](super::InjectedError::message) lists.
 pub(super) fn fill_in(message: &str, data: &Data) -> String {
     let values = || data.values().map(String::as_str);
     let json = json!(data).to_string();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A call of the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Call {
+pub enum Rpc {
     /// `CreateMachine`
     Create,
     /// `InitializeMachine`
@@ -26,7 +26,7 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Fault {
-    call: Call,
+    call: Rpc,
     effect: Effect,
     machine: Option<String>,
     class: Option<String>,
@@ -39,7 +39,7 @@ pub struct Fault {
 #[non_exhaustive]
 pub enum Effect {
     /// It fails and changes nothing. If several errors match, the oldest is used up first.
-    Error(Failure),
+    Error(InjectedError),
     /// It takes effect after this time, even if the caller has gone by then.
     Latency(Duration),
     /// It does nothing until the fault is cleared, and nothing at all if the caller goes first.
@@ -61,7 +61,7 @@ pub enum Effect {
 /// The error of an [`Effect::Error`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Failure {
+pub struct InjectedError {
     /// The error's code.
     #[serde(with = "code_name")]
     pub code: Code,
@@ -74,7 +74,7 @@ pub struct Failure {
     pub last_known_state: String,
 }
 
-impl Failure {
+impl InjectedError {
     /// An error without a last known state.
     pub fn new(code: Code, message: &str) -> Self {
         Self { code, message: message.to_owned(), last_known_state: String::new() }
@@ -89,13 +89,13 @@ impl Failure {
 
 impl Fault {
     /// Strikes every `call` until it is cleared.
-    pub fn new(call: Call, effect: Effect) -> Self {
+    pub fn new(call: Rpc, effect: Effect) -> Self {
         Self { call, effect, machine: None, class: None, credential: None, times: None }
     }
 
     /// Short for an [`Effect::Error`]. In `message`, `{request}` stands for a changing ID.
-    pub fn error(call: Call, code: Code, message: &str) -> Self {
-        Self::new(call, Effect::Error(Failure::new(code, message)))
+    pub fn error(call: Rpc, code: Code, message: &str) -> Self {
+        Self::new(call, Effect::Error(InjectedError::new(code, message)))
     }
 
     /// Strikes only calls about this machine.
@@ -118,7 +118,7 @@ impl Fault {
         Self { times: Some(count), ..self }
     }
 
-    fn matches(&self, subject: &Subject) -> bool {
+    fn matches(&self, subject: &RpcSubject) -> bool {
         self.call == subject.call
             && self.times != Some(0)
             && self.machine.as_ref().is_none_or(|name| *name == subject.machine)
@@ -133,8 +133,8 @@ pub struct FaultId(usize);
 
 /// What a call is about. A name that does not apply is empty.
 #[derive(Clone, Debug)]
-pub(super) struct Subject {
-    pub call: Call,
+pub(super) struct RpcSubject {
+    pub call: Rpc,
     pub machine: String,
     pub class: String,
     pub secret: super::echo::Data,
@@ -142,12 +142,12 @@ pub(super) struct Subject {
 
 /// Indexed by [`FaultId`]; a cleared fault leaves a gap.
 #[derive(Default)]
-pub(super) struct Faults(Vec<Option<Fault>>);
+pub(super) struct InjectedFaults(Vec<Option<Fault>>);
 
 /// The sum of the faults that strike one call.
 #[derive(Default)]
-pub(super) struct Strike {
-    pub failure: Option<Failure>,
+pub(super) struct CombinedFaults {
+    pub failure: Option<InjectedError>,
     pub latency: Duration,
     pub hangs: Vec<FaultId>,
     pub reply_holds: Vec<FaultId>,
@@ -159,7 +159,7 @@ pub(super) struct Strike {
     pub wrong_id: Option<String>,
 }
 
-impl Faults {
+impl InjectedFaults {
     pub(super) fn add(&mut self, fault: Fault) -> FaultId {
         let id = FaultId(self.0.len());
         self.0.push(Some(fault));
@@ -177,27 +177,27 @@ impl Faults {
         ids.iter().all(|id| !matches!(self.0.get(id.0), Some(Some(_))))
     }
 
-    pub(super) fn strike(&mut self, subject: &Subject) -> Strike {
-        let mut strike = Strike::default();
+    pub(super) fn take_matching(&mut self, subject: &RpcSubject) -> CombinedFaults {
+        let mut effects = CombinedFaults::default();
         for (index, fault) in self.0.iter_mut().enumerate() {
             let Some(fault) = fault.as_mut().filter(|fault| fault.matches(subject)) else {
                 continue;
             };
             match &fault.effect {
-                Effect::Error(_) if strike.failure.is_some() => continue,
-                Effect::Error(failure) => strike.failure = Some(failure.clone()),
-                Effect::Latency(time) => strike.latency = strike.latency.saturating_add(*time),
-                Effect::Hang => strike.hangs.push(FaultId(index)),
-                Effect::HeldReply => strike.reply_holds.push(FaultId(index)),
-                Effect::LostReply => strike.loses_reply = true,
-                Effect::Quota(limit) => strike.quotas.push((*limit, fault.class.clone())),
-                Effect::ListedLate(time) => strike.unlisted_for = strike.unlisted_for.max(*time),
-                Effect::NeverJoins => strike.never_joins = true,
-                Effect::WrongId(id) => strike.wrong_id = Some(id.clone()),
+                Effect::Error(_) if effects.failure.is_some() => continue,
+                Effect::Error(failure) => effects.failure = Some(failure.clone()),
+                Effect::Latency(time) => effects.latency = effects.latency.saturating_add(*time),
+                Effect::Hang => effects.hangs.push(FaultId(index)),
+                Effect::HeldReply => effects.reply_holds.push(FaultId(index)),
+                Effect::LostReply => effects.loses_reply = true,
+                Effect::Quota(limit) => effects.quotas.push((*limit, fault.class.clone())),
+                Effect::ListedLate(time) => effects.unlisted_for = effects.unlisted_for.max(*time),
+                Effect::NeverJoins => effects.never_joins = true,
+                Effect::WrongId(id) => effects.wrong_id = Some(id.clone()),
             }
             fault.times = fault.times.map(|left| left.saturating_sub(1));
         }
-        strike
+        effects
     }
 }
 

@@ -9,31 +9,31 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use mcm_api::keys::USER_DATA;
 use mcm_provider::{Code, DriverError, MachineRequest, Vm, VmList};
 
-use super::fault::Strike;
-use super::{Host, Lookup, Settings, Totals, VmRecord};
-use crate::kubelet::{Cluster, Kubelet};
+use super::fault::CombinedFaults;
+use super::{Host, Settings, Totals, VmLookup, VmRecord};
+use crate::kubelet::{HollowKubelet, KubeletCluster};
 
 /// The lowest address of 10.0.0.0/8.
 const NETWORK: u32 = 10 << 24;
 const SCHEME: &str = "sim:///";
 
-pub(super) struct Fleet {
+pub(super) struct VmFleet {
     pub settings: Settings,
-    cluster: Option<Arc<Cluster>>,
+    cluster: Option<Arc<KubeletCluster>>,
     /// By the name of their machine, oldest first. No entry is empty.
-    instances: BTreeMap<String, Vec<Instance>>,
+    instances: BTreeMap<String, Vec<SimulatedVm>>,
     totals: Totals,
     serial: u32,
 }
 
-pub(super) struct Instance {
+pub(super) struct SimulatedVm {
     pub record: VmRecord,
-    pub kubelet: Kubelet,
+    pub kubelet: HollowKubelet,
     created: Instant,
     unlisted_for: Duration,
 }
 
-impl Instance {
+impl SimulatedVm {
     fn is_listed(&self) -> bool {
         self.created.elapsed() >= self.unlisted_for
     }
@@ -46,21 +46,21 @@ impl Instance {
         }
     }
 
-    fn spelt_id(&self, settings: &Settings) -> String {
+    fn reported_id(&self, settings: &Settings) -> String {
         self.record.provider_id.replacen(SCHEME, &format!("{SCHEME}{}", settings.id_prefix), 1)
     }
 
     fn reply(&self, settings: &Settings) -> Vm {
         let node_name = if settings.omits_node_name { "" } else { &self.record.node_name };
-        let mut vm = Vm::new(self.spelt_id(settings), node_name);
+        let mut vm = Vm::new(self.reported_id(settings), node_name);
         let address = self.record.address.clone();
         vm.addresses = vec![NodeAddress { type_: "InternalIP".to_owned(), address }];
         vm
     }
 }
 
-impl Fleet {
-    pub(super) fn new(settings: Settings, cluster: Option<Arc<Cluster>>) -> Self {
+impl VmFleet {
+    pub(super) fn new(settings: Settings, cluster: Option<Arc<KubeletCluster>>) -> Self {
         Self { settings, cluster, instances: BTreeMap::new(), totals: Totals::default(), serial: 0 }
     }
 
@@ -71,10 +71,10 @@ impl Fleet {
     pub(super) fn create(
         &mut self,
         request: &MachineRequest,
-        strike: &Strike,
+        effects: &CombinedFaults,
     ) -> Result<Vm, DriverError> {
         let machine = machine_name(request);
-        if let Some(id) = &strike.wrong_id {
+        if let Some(id) = &effects.wrong_id {
             return Ok(Vm::new(id, self.node_name(machine)));
         }
         if let Some(existing) = self.of_machine(machine).first()
@@ -82,8 +82,8 @@ impl Fleet {
         {
             return Ok(existing.reply(&self.settings));
         }
-        for (limit, class) in &strike.quotas {
-            let counts = |vm: &&Instance| class.as_ref().is_none_or(|it| *it == vm.record.class);
+        for (limit, class) in &effects.quotas {
+            let counts = |vm: &&SimulatedVm| class.as_ref().is_none_or(|it| *it == vm.record.class);
             if self.all().filter(counts).count() >= *limit {
                 let message = format!("the quota of {limit} VMs is used up");
                 return Err(DriverError::new(Code::ResourceExhausted, message));
@@ -100,9 +100,9 @@ impl Fleet {
             ..self.next_record(machine)
         };
         let mut host = self.settings.host.clone();
-        host.joins &= !strike.never_joins;
+        host.joins &= !effects.never_joins;
         self.totals.created = self.totals.created.saturating_add(1);
-        Ok(self.launch(record, host, strike.unlisted_for))
+        Ok(self.launch(record, host, effects.unlisted_for))
     }
 
     pub(super) fn plant(&mut self, machine: &str, joins: bool) -> VmRecord {
@@ -129,8 +129,12 @@ impl Fleet {
 
     fn launch(&mut self, record: VmRecord, host: Host, unlisted_for: Duration) -> Vm {
         tracing::info!("started {} for {}", record.provider_id, record.machine);
-        let instance =
-            Instance { record, kubelet: Kubelet::new(host), created: Instant::now(), unlisted_for };
+        let instance = SimulatedVm {
+            record,
+            kubelet: HollowKubelet::new(host),
+            created: Instant::now(),
+            unlisted_for,
+        };
         if let Some(cluster) = self.cluster.as_ref().filter(|_| instance.record.initialized) {
             instance.kubelet.start(cluster, &instance.record);
         }
@@ -153,7 +157,8 @@ impl Fleet {
 
     pub(super) fn status(&mut self, request: &MachineRequest) -> Result<Vm, DriverError> {
         let settings = self.settings.clone();
-        if settings.lookup == Lookup::StatusNeedsId && request.machine.spec.provider_id.is_empty() {
+        if settings.lookup == VmLookup::StatusNeedsId && request.machine.spec.provider_id.is_empty()
+        {
             return Err(not_found(request));
         }
         let instance = self.find(request)?;
@@ -170,16 +175,16 @@ impl Fleet {
 
     /// The plain spelling of the ID by which the driver looks. Empty if it looks by name.
     fn sought_id(&self, request: &MachineRequest) -> String {
-        if self.settings.lookup == Lookup::NameOnly {
+        if self.settings.lookup == VmLookup::NameOnly {
             return String::new();
         }
-        let respelt = format!("{SCHEME}{}", self.settings.id_prefix);
-        request.machine.spec.provider_id.replacen(&respelt, SCHEME, 1)
+        let prefixed = format!("{SCHEME}{}", self.settings.id_prefix);
+        request.machine.spec.provider_id.replacen(&prefixed, SCHEME, 1)
     }
 
-    fn find(&mut self, request: &MachineRequest) -> Result<&mut Instance, DriverError> {
+    fn find(&mut self, request: &MachineRequest) -> Result<&mut SimulatedVm, DriverError> {
         let (machine, id) = (machine_name(request), self.sought_id(request));
-        let takes_oldest = self.settings.lookup == Lookup::NameOnly;
+        let takes_oldest = self.settings.lookup == VmLookup::NameOnly;
         let candidates = self.instances.get_mut(machine).into_iter().flatten();
         let mut found = candidates.filter(|instance| instance.answers_to(&id));
         match (found.next(), found.next()) {
@@ -192,7 +197,7 @@ impl Fleet {
     pub(super) fn delete(
         &mut self,
         request: &MachineRequest,
-    ) -> Result<Vec<Instance>, DriverError> {
+    ) -> Result<Vec<SimulatedVm>, DriverError> {
         // As in a real cloud, an ID finds its VM whichever machine the request names.
         let id = self.sought_id(request);
         // The machine's own VMs come first, which spares a search among thousands.
@@ -207,8 +212,8 @@ impl Fleet {
     pub(super) fn remove(
         &mut self,
         machine: &str,
-        chosen: impl Fn(&Instance) -> bool,
-    ) -> Vec<Instance> {
+        chosen: impl Fn(&SimulatedVm) -> bool,
+    ) -> Vec<SimulatedVm> {
         let candidates = self.instances.remove(machine).unwrap_or_default();
         let (removed, kept): (Vec<_>, Vec<_>) = candidates.into_iter().partition(chosen);
         if !kept.is_empty() {
@@ -223,7 +228,7 @@ impl Fleet {
 
     pub(super) fn list(&self) -> VmList {
         let listed = self.all().filter(|instance| instance.is_listed());
-        listed.map(|it| (it.spelt_id(&self.settings), it.record.machine.clone())).collect()
+        listed.map(|it| (it.reported_id(&self.settings), it.record.machine.clone())).collect()
     }
 
     pub(super) fn reveal_all(&mut self) {
@@ -232,11 +237,11 @@ impl Fleet {
         }
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Instance> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &SimulatedVm> {
         self.instances.values().flatten()
     }
 
-    pub(super) fn of_machine(&self, machine: &str) -> &[Instance] {
+    pub(super) fn of_machine(&self, machine: &str) -> &[SimulatedVm] {
         self.instances.get(machine).map_or(&[], Vec::as_slice)
     }
 

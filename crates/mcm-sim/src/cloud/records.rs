@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_provider::Code;
 use serde::{Deserialize, Serialize};
 
-use super::fault::{Call, code_name};
+use super::fault::{Rpc, code_name};
 
 /// A VM that exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub struct Totals {
 #[non_exhaustive]
 pub struct CallRecord {
     /// Which call it was.
-    pub call: Call,
+    pub call: Rpc,
     /// The name of the request's machine.
     pub machine: String,
     /// The name of the request's class.
@@ -59,7 +59,7 @@ pub struct CallRecord {
     /// When the call arrived.
     pub received: Timestamp,
     /// What the cloud made of it, whether or not the caller learnt that.
-    pub outcome: Outcome,
+    pub outcome: RpcOutcome,
     /// The connection was dropped instead of an answer.
     pub reply_lost: bool,
     /// A fault has made it slow.
@@ -72,7 +72,7 @@ pub struct CallRecord {
 
 /// What became of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum RpcOutcome {
     /// It is delayed or hangs, or its caller gave up while it hung.
     Unfinished,
     /// It took effect.

@@ -22,14 +22,14 @@ pub struct Settings {
     /// of a driver might. Requests may use either spelling, and Nodes keep the plain one.
     pub id_prefix: String,
     /// How a request finds its VM.
-    pub lookup: Lookup,
+    pub lookup: VmLookup,
     /// What each new VM starts with. A change does not reach the VMs that exist.
     pub host: Host,
 }
 
 /// How the driver finds the VM that a request is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lookup {
+pub enum VmLookup {
     /// By the provider ID, and without one by the machine's name.
     #[default]
     IdOrName,

@@ -50,7 +50,7 @@ impl AuditEntry {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Event {
+struct AuditEvent {
     #[serde(rename = "auditID")]
     id: String,
     verb: String,
@@ -58,7 +58,7 @@ struct Event {
     uri: String,
     user: UserInfo,
     user_agent: String,
-    object_ref: ObjectRef,
+    object_ref: AuditObjectRef,
     response_status: ResponseStatus,
     request_received_timestamp: Timestamp,
 }
@@ -70,7 +70,7 @@ struct UserInfo {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ObjectRef {
+struct AuditObjectRef {
     resource: String,
     subresource: String,
     namespace: String,
@@ -128,7 +128,7 @@ impl AuditReader {
             if !self.line.ends_with(b"\n") {
                 return Ok(None);
             }
-            let event: Event = serde_json::from_slice(&std::mem::take(&mut self.line))
+            let event: AuditEvent = serde_json::from_slice(&std::mem::take(&mut self.line))
                 .with_context(|| format!("{path} has a line that is no audit event"))?;
             if event.verb != "watch" || self.watches.insert(event.id.clone()) {
                 return event.into_entry().map(Some);
@@ -137,11 +137,11 @@ impl AuditReader {
     }
 }
 
-impl Event {
+impl AuditEvent {
     fn into_entry(self) -> Result<AuditEntry> {
         let user = (User::ALL.into_iter().find(|user| user.name() == self.user.username))
             .with_context(|| format!("the audit log names the user {:?}", self.user.username))?;
-        let ObjectRef { resource, subresource, namespace, name } = self.object_ref;
+        let AuditObjectRef { resource, subresource, namespace, name } = self.object_ref;
         Ok(AuditEntry {
             user,
             verb: self.verb,

@@ -6,9 +6,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::audit;
-use super::credentials::{Credentials, User};
-use crate::process::{Port, Process};
-use crate::programs::{Program, Programs};
+use super::credentials::{PlaneCredentials, User};
+use crate::process::{ChildProcess, Port};
+use crate::programs::{Executable, Programs};
 
 /// Every API that is served costs time at start-up. Nothing here uses these.
 const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
@@ -21,7 +21,7 @@ const CONTROLLERS: &str = "daemonset,deployment,disruption,garbagecollector,job,
 pub(super) struct Components {
     programs: Programs,
     dir: PathBuf,
-    credentials: Credentials,
+    credentials: PlaneCredentials,
     has_controller_manager: bool,
     etcd_port: Port,
     etcd_peer_port: Port,
@@ -39,7 +39,7 @@ impl Components {
         Ok(Self {
             programs,
             dir: dir.to_owned(),
-            credentials: Credentials::generate(dir)?,
+            credentials: PlaneCredentials::generate(dir)?,
             has_controller_manager,
             etcd_port: Port::reserve()?,
             etcd_peer_port: Port::reserve()?,
@@ -49,7 +49,7 @@ impl Components {
         })
     }
 
-    pub(super) fn credentials(&self) -> &Credentials {
+    pub(super) fn credentials(&self) -> &PlaneCredentials {
         &self.credentials
     }
 
@@ -66,7 +66,7 @@ impl Components {
     }
 
     pub(super) async fn save_snapshot(&self, file: &Path) -> Result<()> {
-        let mut command = self.command(Program::Etcdctl);
+        let mut command = self.command(Executable::Etcdctl);
         command
             .arg(format!("--endpoints={}", self.etcd_url()))
             .args(["snapshot", "save"])
@@ -77,9 +77,9 @@ impl Components {
     /// Replaces the data of etcd, which must not be running.
     pub(super) async fn restore_snapshot(&self, file: &Path) -> Result<()> {
         std::fs::remove_dir_all(self.dir.join("etcd")).context("cannot remove the data of etcd")?;
-        let mut command = self.command(Program::Etcdctl);
+        let mut command = self.command(Executable::Etcdctl);
         // From etcd 3.6 on, only etcdutl can restore.
-        let etcdutl = self.programs.path(Program::Etcdctl).with_file_name("etcdutl");
+        let etcdutl = self.programs.path(Executable::Etcdctl).with_file_name("etcdutl");
         if etcdutl.is_file() {
             command = Command::new(etcdutl);
             command.current_dir(&self.dir).env_clear();
@@ -93,15 +93,15 @@ impl Components {
     }
 
     async fn run_etcdctl(&self, command: &mut Command) -> Result<()> {
-        let mut process = Process::spawn(command, self.dir.join("etcdctl.log"))?;
+        let mut process = ChildProcess::spawn(command, self.dir.join("etcdctl.log"))?;
         let status = process.wait().await?;
         ensure!(status.success(), "etcdctl ended with {status}:\n{}", process.log_tail());
         Ok(())
     }
 
-    pub(super) async fn start_etcd(&self) -> Result<Process> {
+    pub(super) async fn start_etcd(&self) -> Result<ChildProcess> {
         let peer_url = self.etcd_peer_url();
-        let mut command = self.command(Program::Etcd);
+        let mut command = self.command(Executable::Etcd);
         command
             .args(["--data-dir=etcd", "--unsafe-no-fsync"])
             // The history of thousands of machines outgrows the default of 2 GiB.
@@ -117,12 +117,12 @@ impl Components {
             // Before 3.5, etcd refuses to run on Arm without this.
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
-        self.start(Program::Etcd, &mut command, &self.etcd_url(), "/health").await
+        self.start(Executable::Etcd, &mut command, &self.etcd_url(), "/health").await
     }
 
-    pub(super) async fn start_api_server(&self) -> Result<Process> {
+    pub(super) async fn start_api_server(&self) -> Result<ChildProcess> {
         let credentials = &self.credentials;
-        let mut command = self.serving_command(Program::ApiServer, &self.api_server_port);
+        let mut command = self.serving_command(Executable::ApiServer, &self.api_server_port);
         command
             .arg(format!("--etcd-servers={}", self.etcd_url()))
             .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
@@ -141,15 +141,15 @@ impl Components {
             // Nothing would lift the taint that this puts on new Nodes.
             command.arg("--disable-admission-plugins=TaintNodesByCondition");
         }
-        self.start(Program::ApiServer, &mut command, &self.api_server_url(), "/readyz").await
+        self.start(Executable::ApiServer, &mut command, &self.api_server_url(), "/readyz").await
     }
 
     pub(super) async fn start_controller_manager(
         &self,
         kubeconfig: &Path,
         flags: &[String],
-    ) -> Result<Process> {
-        let (program, port) = (Program::ControllerManager, &self.controller_manager_port);
+    ) -> Result<ChildProcess> {
+        let (program, port) = (Executable::ControllerManager, &self.controller_manager_port);
         let mut command = self.serving_command(program, port);
         command
             .args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"])
@@ -159,14 +159,14 @@ impl Components {
         self.start(program, &mut command, &https_url(port), "/healthz").await
     }
 
-    pub(super) async fn start_scheduler(&self, kubeconfig: &Path) -> Result<Process> {
-        let (program, port) = (Program::Scheduler, &self.scheduler_port);
+    pub(super) async fn start_scheduler(&self, kubeconfig: &Path) -> Result<ChildProcess> {
+        let (program, port) = (Executable::Scheduler, &self.scheduler_port);
         let mut command = self.serving_command(program, port);
         command.args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"]);
         self.start(program, &mut command, &https_url(port), "/readyz").await
     }
 
-    fn command(&self, program: Program) -> Command {
+    fn command(&self, program: Executable) -> Command {
         let mut command = Command::new(self.programs.path(program));
         // Settings such as ETCD_* or KUBERNETES_SERVICE_HOST are meant for some other cluster.
         // Collecting garbage less often makes the start much cheaper.
@@ -176,7 +176,7 @@ impl Components {
         command
     }
 
-    fn serving_command(&self, program: Program, port: &Port) -> Command {
+    fn serving_command(&self, program: Executable, port: &Port) -> Command {
         let mut command = self.command(program);
         command
             .args(["--bind-address=127.0.0.1", "--profiling=false"])
@@ -188,14 +188,14 @@ impl Components {
 
     async fn start(
         &self,
-        program: Program,
+        program: Executable,
         command: &mut Command,
         url: &str,
         probe_path: &str,
-    ) -> Result<Process> {
+    ) -> Result<ChildProcess> {
         let client = self.credentials.client(User::Admin, url)?;
         let probe = http::Request::get(probe_path).body(Vec::new())?;
-        let mut process = Process::spawn(command, self.dir.join(format!("{program}.log")))?;
+        let mut process = ChildProcess::spawn(command, self.dir.join(format!("{program}.log")))?;
         let is_ready = || async { client.request_text(probe.clone()).await.is_ok() };
         process.wait_until_ready(is_ready).await?;
         Ok(process)

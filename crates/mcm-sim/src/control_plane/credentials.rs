@@ -37,7 +37,7 @@ impl User {
     }
 }
 
-pub(super) struct Credentials {
+pub(super) struct PlaneCredentials {
     dir: PathBuf,
     authority: rcgen::Certificate,
     pub(super) serving_certificate: PathBuf,
@@ -47,7 +47,7 @@ pub(super) struct Credentials {
     pub(super) token_table: PathBuf,
 }
 
-impl Credentials {
+impl PlaneCredentials {
     /// Uses elliptic keys: left alone, each component would spend long on making RSA keys.
     pub(super) fn generate(dir: &Path) -> Result<Self> {
         let write = |name: &str, text: &str| {

@@ -11,9 +11,9 @@ use super::{ControlPlane, wait_until};
 
 /// A file that `etcdctl snapshot save` has written. Dropping it removes the file.
 #[derive(Debug)]
-pub struct Snapshot(TempDir);
+pub struct EtcdSnapshot(TempDir);
 
-impl Snapshot {
+impl EtcdSnapshot {
     fn file(&self) -> PathBuf {
         self.0.path().join("snapshot.db")
     }
@@ -30,14 +30,14 @@ pub enum ApiServer {
 
 impl ControlPlane {
     /// Saves all that etcd holds.
-    pub async fn snapshot(&self) -> Result<Snapshot> {
-        let snapshot = Snapshot(TempDir::with_prefix_in("snapshot-", &self.dir)?);
+    pub async fn snapshot(&self) -> Result<EtcdSnapshot> {
+        let snapshot = EtcdSnapshot(TempDir::with_prefix_in("snapshot-", &self.dir)?);
         self.components.save_snapshot(&snapshot.file()).await?;
         Ok(snapshot)
     }
 
     /// Takes etcd back to the snapshot, resource versions and all, and waits until it is served.
-    pub async fn restore(&mut self, snapshot: &Snapshot, api_server: ApiServer) -> Result<()> {
+    pub async fn restore(&mut self, snapshot: &EtcdSnapshot, api_server: ApiServer) -> Result<()> {
         if api_server == ApiServer::Restarted {
             self.others.clear();
             self.stop_api_server();

@@ -6,11 +6,11 @@ use kube::api::{Patch, PatchParams};
 use mcm_api::keys::{annotation, label, node_condition};
 use serde_json::json;
 
-use super::Worker;
+use super::KubeletTask;
 use super::node::find_condition;
 use crate::cloud::{Host, UpdateAgent};
 
-impl Worker {
+impl KubeletTask {
     pub(super) async fn answer_update_request(&self, host: &Host) -> Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
         let stage = find_condition(&node, node_condition::IN_PLACE_UPDATE)

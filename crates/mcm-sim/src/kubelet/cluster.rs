@@ -16,26 +16,26 @@ use tokio::sync::{Semaphore, watch};
 use super::RETRY_DELAY;
 
 /// Thousands of kubelets must not open thousands of connections.
-const CONCURRENT_PASSES: usize = 32;
+const CONCURRENT_SYNCS: usize = 32;
 
-pub(crate) struct Cluster {
+pub(crate) struct KubeletCluster {
     pub(super) client: Client,
-    pub(super) turns: Semaphore,
+    pub(super) sync_permits: Semaphore,
     pub(super) nodes: ByNode<Node>,
     pub(super) pods: ByNode<Pod>,
     pub(super) attachments: ByNode<VolumeAttachment>,
     /// How often the kubelets have been restarted.
     restarts: watch::Sender<usize>,
-    bells: Mutex<HashMap<String, watch::Sender<()>>>,
+    subscribers: Mutex<HashMap<String, watch::Sender<()>>>,
     /// The provider ID of the VM that holds each PersistentVolume.
     disks: Mutex<HashMap<String, String>>,
 }
 
 /// Objects by the name of their node, then by their UID.
-type Index<K> = HashMap<String, BTreeMap<String, Arc<K>>>;
+type NodeIndex<K> = HashMap<String, BTreeMap<String, Arc<K>>>;
 
 #[derive(Default)]
-pub(super) struct ByNode<K>(Mutex<Index<K>>);
+pub(super) struct ByNode<K>(Mutex<NodeIndex<K>>);
 
 impl<K> ByNode<K> {
     pub(super) fn on(&self, node: &str) -> Vec<Arc<K>> {
@@ -45,7 +45,7 @@ impl<K> ByNode<K> {
 
 trait OnNode: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
     fn node(&self) -> Option<String>;
-    fn index(cluster: &Cluster) -> &ByNode<Self>;
+    fn index(cluster: &KubeletCluster) -> &ByNode<Self>;
 }
 
 impl OnNode for Node {
@@ -53,7 +53,7 @@ impl OnNode for Node {
         self.metadata.name.clone()
     }
 
-    fn index(cluster: &Cluster) -> &ByNode<Self> {
+    fn index(cluster: &KubeletCluster) -> &ByNode<Self> {
         &cluster.nodes
     }
 }
@@ -63,7 +63,7 @@ impl OnNode for Pod {
         self.spec.as_ref()?.node_name.clone()
     }
 
-    fn index(cluster: &Cluster) -> &ByNode<Self> {
+    fn index(cluster: &KubeletCluster) -> &ByNode<Self> {
         &cluster.pods
     }
 }
@@ -73,22 +73,22 @@ impl OnNode for VolumeAttachment {
         Some(self.spec.node_name.clone())
     }
 
-    fn index(cluster: &Cluster) -> &ByNode<Self> {
+    fn index(cluster: &KubeletCluster) -> &ByNode<Self> {
         &cluster.attachments
     }
 }
 
-impl Cluster {
+impl KubeletCluster {
     /// Starts the watches, which last as long as the runtime.
     pub(crate) fn watch(client: Client) -> Arc<Self> {
         let cluster = Arc::new(Self {
             client,
-            turns: Semaphore::new(CONCURRENT_PASSES),
+            sync_permits: Semaphore::new(CONCURRENT_SYNCS),
             nodes: ByNode::default(),
             pods: ByNode::default(),
             attachments: ByNode::default(),
             restarts: watch::Sender::default(),
-            bells: Mutex::default(),
+            subscribers: Mutex::default(),
             disks: Mutex::default(),
         });
         tokio::spawn(cluster.clone().follow::<Node>());
@@ -120,7 +120,7 @@ impl Cluster {
     async fn list_and_watch<K: OnNode>(&self) {
         let api = Api::<K>::all(self.client.clone());
         let mut events = pin!(watcher::watcher(api, watcher::Config::default()));
-        let mut relisted = Index::new();
+        let mut relisted = NodeIndex::new();
         let mut failing = false;
         while let Some(event) = events.next().await {
             let index = &K::index(self).0;
@@ -130,15 +130,15 @@ impl Cluster {
                 Ok(Event::InitDone) => {
                     failing = false;
                     *lock(index) = std::mem::take(&mut relisted);
-                    lock(&self.bells).retain(|_, bell| bell.send(()).is_ok());
+                    lock(&self.subscribers).retain(|_, sender| sender.send(()).is_ok());
                 }
                 Ok(Event::Apply(object)) => {
                     let node = insert(&mut lock(index), object);
-                    self.ring(node);
+                    self.notify(node);
                 }
                 Ok(Event::Delete(object)) => {
                     let node = remove(&mut lock(index), &object);
-                    self.ring(node);
+                    self.notify(node);
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -151,15 +151,15 @@ impl Cluster {
     }
 
     /// Changes whenever an object on `node` does.
-    pub(super) fn bell(&self, node: &str) -> watch::Receiver<()> {
-        lock(&self.bells).entry(node.to_owned()).or_default().subscribe()
+    pub(super) fn subscribe(&self, node: &str) -> watch::Receiver<()> {
+        lock(&self.subscribers).entry(node.to_owned()).or_default().subscribe()
     }
 
-    fn ring(&self, node: Option<String>) {
+    fn notify(&self, node: Option<String>) {
         if let Some(node) = node
-            && let Some(bell) = lock(&self.bells).get(&node)
+            && let Some(sender) = lock(&self.subscribers).get(&node)
         {
-            bell.send_replace(());
+            sender.send_replace(());
         }
     }
 
@@ -178,14 +178,14 @@ impl Cluster {
     }
 }
 
-fn insert<K: OnNode>(index: &mut Index<K>, mut object: K) -> Option<String> {
+fn insert<K: OnNode>(index: &mut NodeIndex<K>, mut object: K) -> Option<String> {
     let node = object.node()?;
     object.meta_mut().managed_fields = None;
     index.entry(node.clone()).or_default().insert(object.uid()?, Arc::new(object));
     Some(node)
 }
 
-fn remove<K: OnNode>(index: &mut Index<K>, object: &K) -> Option<String> {
+fn remove<K: OnNode>(index: &mut NodeIndex<K>, object: &K) -> Option<String> {
     let node = object.node()?;
     let objects = index.get_mut(&node)?;
     objects.remove(&object.uid()?);

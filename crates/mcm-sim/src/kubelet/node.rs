@@ -12,10 +12,10 @@ use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{Alarm, Worker, tolerate};
+use super::{KubeletTask, Requeue, tolerate};
 use crate::cloud::Host;
 
-impl Worker {
+impl KubeletTask {
     pub(super) fn nodes(&self) -> Api<Node> {
         Api::all(self.cluster.client.clone())
     }
@@ -113,9 +113,9 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) async fn renew_lease(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+    pub(super) async fn renew_lease(&mut self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
-        if self.lease_renewed.is_some_and(|last| !alarm.is_due(last, host.lease_interval)) {
+        if self.lease_renewed.is_some_and(|last| !requeue.is_due(last, host.lease_interval)) {
             return Ok(());
         }
         let name = &self.vm.node_name;
@@ -134,7 +134,7 @@ impl Worker {
         let leases = Api::<Lease>::namespaced(self.cluster.client.clone(), "kube-node-lease");
         leases.patch(name, &PatchParams::apply("hollow-kubelet").force(), &lease).await?;
         self.lease_renewed = Some(Instant::now());
-        alarm.ring_in(host.lease_interval);
+        requeue.after(host.lease_interval);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::{Alarm, Worker, tolerate};
+use super::{KubeletTask, Requeue, tolerate};
 use crate::cloud::Host;
 
 #[derive(Default)]
@@ -23,8 +23,8 @@ pub(super) struct Pods {
     handled: HashMap<Option<String>, Option<String>>,
 }
 
-impl Worker {
-    pub(super) async fn sync_pods(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+impl KubeletTask {
+    pub(super) async fn sync_pods(&mut self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         let pods = self.cluster.pods.on(&self.vm.node_name);
         let exists = |uid: &Option<String>| pods.iter().any(|pod| pod.metadata.uid == *uid);
         self.pods.stopping.retain(|uid, _| exists(uid));
@@ -42,7 +42,7 @@ impl Worker {
                 None | Some(0) => continue,
                 Some(_) => {
                     let since = *self.pods.stopping.entry(pod.uid()).or_insert_with(Instant::now);
-                    if host.hold_pods || !alarm.is_due(since, host.pod_stop_delay) {
+                    if host.hold_pods || !requeue.is_due(since, host.pod_stop_delay) {
                         continue;
                     }
                     self.end_pod(pod).await

@@ -17,13 +17,13 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::pods::has_finished;
-use super::{Alarm, RETRY_DELAY, Worker, tolerate};
+use super::{KubeletTask, RETRY_DELAY, Requeue, tolerate};
 use crate::cloud::Host;
 
 #[derive(Default)]
 pub(super) struct Volumes {
     /// The CSI volumes of each pod whose claims are all bound, by the pod's UID.
-    of_pod: HashMap<Option<String>, Vec<Volume>>,
+    of_pod: HashMap<Option<String>, Vec<CsiVolume>>,
     /// The volumes that this VM holds, by name.
     held: BTreeMap<String, Held>,
     /// The Node's list may differ from `held`.
@@ -31,7 +31,7 @@ pub(super) struct Volumes {
 }
 
 #[derive(Clone)]
-struct Volume {
+struct CsiVolume {
     name: String,
     csi: CSIPersistentVolumeSource,
     /// The name of its VolumeAttachment on this node.
@@ -39,24 +39,24 @@ struct Volume {
 }
 
 struct Held {
-    volume: Volume,
+    volume: CsiVolume,
     attached: bool,
     unused_since: Option<Instant>,
 }
 
 impl Volumes {
     pub(super) fn are_attached_for(&self, pod: &Pod) -> bool {
-        let is_attached = |volume: &Volume| self.is_attached(volume) && !self.unpublished;
+        let is_attached = |volume: &CsiVolume| self.is_attached(volume) && !self.unpublished;
         self.of_pod.get(&pod.metadata.uid).is_some_and(|volumes| volumes.iter().all(is_attached))
     }
 
-    fn is_attached(&self, volume: &Volume) -> bool {
+    fn is_attached(&self, volume: &CsiVolume) -> bool {
         self.held.get(&volume.name).is_some_and(|held| held.attached)
     }
 }
 
-impl Worker {
-    pub(super) async fn sync_volumes(&mut self, host: &Host, alarm: &mut Alarm) -> Result<()> {
+impl KubeletTask {
+    pub(super) async fn sync_volumes(&mut self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         let resolved = self.resolve_claims().await;
         self.notice_forced_detaches().await?;
         let used: Vec<_> = self.volumes.of_pod.values().flatten().cloned().collect();
@@ -68,7 +68,7 @@ impl Worker {
                 continue;
             }
             let since = *held.unused_since.get_or_insert_with(Instant::now);
-            if !host.hold_detach && alarm.is_due(since, host.detach_delay) {
+            if !host.hold_detach && requeue.is_due(since, host.detach_delay) {
                 due.push(held.volume.clone());
             }
         }
@@ -85,7 +85,7 @@ impl Worker {
             if self.cluster.claim_disk(&volume.name, &self.vm.provider_id) {
                 self.attach(volume).await?;
             } else {
-                alarm.ring_in(RETRY_DELAY);
+                requeue.after(RETRY_DELAY);
             }
         }
         self.publish_volumes().await.and(resolved)
@@ -106,7 +106,7 @@ impl Worker {
         outcome
     }
 
-    async fn volumes_of(&self, pod: &Pod) -> Result<Vec<Volume>> {
+    async fn volumes_of(&self, pod: &Pod) -> Result<Vec<CsiVolume>> {
         let (client, namespace) = (&self.cluster.client, pod.namespace().unwrap_or_default());
         let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
         let sources = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref());
@@ -118,7 +118,7 @@ impl Worker {
             let spec = Api::<PersistentVolume>::all(client.clone()).get(&name).await?.spec;
             let Some(csi) = spec.and_then(|spec| spec.csi) else { continue };
             let key = format!("{}{}{}", csi.volume_handle, csi.driver, self.vm.node_name);
-            volumes.push(Volume {
+            volumes.push(CsiVolume {
                 name,
                 csi,
                 attachment: format!("csi-{:x}", Sha256::digest(key)),
@@ -127,7 +127,7 @@ impl Worker {
         Ok(volumes)
     }
 
-    async fn attach(&mut self, volume: Volume) -> Result<()> {
+    async fn attach(&mut self, volume: CsiVolume) -> Result<()> {
         let (name, attachment) = (volume.name.clone(), volume.attachment.clone());
         let object = serde_json::from_value(json!({
             "metadata": {"name": attachment},
@@ -176,10 +176,11 @@ impl Worker {
     pub(super) async fn publish_volumes(&mut self) -> Result<()> {
         if let Some(node) = self.node().filter(|_| self.volumes.unpublished) {
             let attached = self.volumes.held.values().filter(|held| held.attached);
-            let entries = attached.map(|Held { volume: Volume { csi, .. }, .. }| AttachedVolume {
-                name: format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle),
-                device_path: String::new(),
-            });
+            let entries =
+                attached.map(|Held { volume: CsiVolume { csi, .. }, .. }| AttachedVolume {
+                    name: format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle),
+                    device_path: String::new(),
+                });
             let status = json!({"volumesAttached": entries.collect::<Vec<_>>()});
             self.patch_node_status(&node, status).await?;
             self.volumes.unpublished = false;

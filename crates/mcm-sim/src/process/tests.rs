@@ -4,14 +4,14 @@ use tempfile::TempDir;
 
 use super::*;
 
-fn shell(script: &str, dir: &TempDir) -> Process {
+fn shell(script: &str, dir: &TempDir) -> ChildProcess {
     let mut command = Command::new("sh");
     command.args(["-c", script]).current_dir(dir);
-    Process::spawn(&mut command, dir.path().join("sh.log")).unwrap()
+    ChildProcess::spawn(&mut command, dir.path().join("sh.log")).unwrap()
 }
 
 /// Starts a child and a grandchild that hold a pipe open for as long as either lives.
-fn family(dir: &TempDir) -> (Process, File) {
+fn family(dir: &TempDir) -> (ChildProcess, File) {
     let pipe = dir.path().join("pipe");
     assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let process = shell("(sleep 120; echo survived) > pipe & wait", dir);
@@ -19,9 +19,9 @@ fn family(dir: &TempDir) -> (Process, File) {
 }
 
 fn assert_writers_are_killed(mut pipe: File) {
-    let mut last_words = String::new();
-    pipe.read_to_string(&mut last_words).unwrap();
-    assert_eq!(last_words, "");
+    let mut output = String::new();
+    pipe.read_to_string(&mut output).unwrap();
+    assert_eq!(output, "");
 }
 
 #[test]
@@ -62,6 +62,7 @@ async fn an_early_exit_is_reported_with_the_end_of_the_log() {
 fn a_missing_program_is_named() {
     let dir = TempDir::new().unwrap();
     let program = dir.path().join("absent");
-    let error = Process::spawn(&mut Command::new(&program), dir.path().join("log")).unwrap_err();
+    let error =
+        ChildProcess::spawn(&mut Command::new(&program), dir.path().join("log")).unwrap_err();
     assert_eq!(error.to_string(), format!("cannot start {}", program.display()));
 }

@@ -13,13 +13,13 @@ use super::{Bundle, is_executable};
 const COMPLETE_MARKER: &str = ".complete";
 
 /// One installation, locked against other threads and processes.
-pub(super) struct Cache {
+pub(super) struct InstallDir {
     prefix: PathBuf,
     bundle: Bundle,
     _lock: File,
 }
 
-impl Cache {
+impl InstallDir {
     /// Waits for whoever is filling the cache. The lock ends with its holder, however that ends.
     pub(super) fn lock(root: &Path, bundle: Bundle) -> Result<Self> {
         let name = &bundle.folder();

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::process::Process;
+use crate::process::ChildProcess;
 
 pub(super) fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();
     let log = NamedTempFile::new()?;
-    // As a `Process`, it cannot go on writing to the cache after our lock has ended with us.
-    let mut process = Process::spawn(command, log.path())?;
+    // As a `ChildProcess`, it cannot go on writing to the cache after our lock has ended with us.
+    let mut process = ChildProcess::spawn(command, log.path())?;
     loop {
         if let Some(status) = process.exit_status()? {
             ensure!(status.success(), "{name} ended with {status}:\n{}", process.log_tail());

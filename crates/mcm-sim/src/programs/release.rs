@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
-use super::{Bundle, HELM_VERSION, KUBERNETES_VERSION, PROMETHEUS_VERSION, Program};
+use super::{Bundle, Executable, HELM_VERSION, KUBERNETES_VERSION, PROMETHEUS_VERSION};
 
 const ETCD_VERSION: &str = "3.5.21";
 
@@ -89,10 +89,10 @@ impl Releases {
         let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
         let folder = format!("etcd-v{ETCD_VERSION}-linux-{arch}");
         let url = format!("{release}/{folder}.tar.gz");
-        self.unpack(&url, &format!("{release}/SHA256SUMS"), &folder, &Program::OF_ETCD, bin)?;
+        self.unpack(&url, &format!("{release}/SHA256SUMS"), &folder, &Executable::OF_ETCD, bin)?;
 
         let release = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes_url);
-        for program in Program::ALL.into_iter().filter(|it| !Program::OF_ETCD.contains(it)) {
+        for program in Executable::ALL.into_iter().filter(|it| !Executable::OF_ETCD.contains(it)) {
             let url = format!("{release}/bin/linux/{arch}/{program}");
             let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
             write_executable(file, &bin.join(program.name()))?;
@@ -106,7 +106,7 @@ impl Releases {
         url: &str,
         checksums_url: &str,
         folder: &str,
-        programs: &[Program],
+        programs: &[Executable],
         bin: &Path,
     ) -> Result<()> {
         let archive = self.fetch(url, checksums_url, bin)?;

@@ -30,13 +30,13 @@ struct Site {
 }
 
 /// A machine with empty folders for `PATH`, assets and the cache, and a local release server.
-struct Host {
+struct Workstation {
     root: TempDir,
     url: String,
     site: Arc<Mutex<Site>>,
 }
 
-impl Host {
+impl Workstation {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
         fs::create_dir(root.path().join("path")).unwrap();
@@ -84,7 +84,7 @@ impl Host {
 fn release_files() -> HashMap<String, Vec<u8>> {
     let digest = |bytes: &[u8]| format!("{:x}", Sha256::digest(bytes));
     let mut files = HashMap::new();
-    for program in Program::ALL.into_iter().filter(|it| !Program::OF_ETCD.contains(it)) {
+    for program in Executable::ALL.into_iter().filter(|it| !Executable::OF_ETCD.contains(it)) {
         let path = format!("/k8s/v1.34.3/bin/linux/amd64/{program}");
         let content = format!("released {program}").into_bytes();
         files.insert(format!("{path}.sha256"), digest(&content).into_bytes());
@@ -128,7 +128,7 @@ fn serve(listener: &TcpListener, site: &Mutex<Site>) {
 }
 
 fn assert_released(programs: &Programs) {
-    for program in Program::ALL {
+    for program in Executable::ALL {
         let path = programs.path(program);
         assert_eq!(fs::read_to_string(&path).unwrap(), format!("released {program}"));
         assert!(is_executable(&path));
@@ -144,29 +144,29 @@ fn assert_fails_with(sources: &Sources, fragments: &[&str]) {
 
 #[test]
 fn assets_come_before_path_and_nothing_is_installed() {
-    let host = Host::new();
-    for program in Program::ALL {
+    let host = Workstation::new();
+    for program in Executable::ALL {
         host.add_script(&format!("path/{program}"), "");
     }
     let etcd = host.add_script("assets/etcd", "");
     fs::write(host.root.path().join("assets/kubectl"), "not executable").unwrap();
 
     let programs = host.sources().find().unwrap();
-    assert_eq!(programs.path(Program::Etcd), etcd);
-    assert_eq!(programs.path(Program::Kubectl), host.root.path().join("path/kubectl"));
+    assert_eq!(programs.path(Executable::Etcd), etcd);
+    assert_eq!(programs.path(Executable::Kubectl), host.root.path().join("path/kubectl"));
     assert!(!host.root.path().join("cache").exists());
 }
 
 #[test]
 fn a_mistyped_assets_folder_is_named() {
-    let host = Host::new();
+    let host = Workstation::new();
     let sources = Sources { assets: Some(host.root.path().join("typo")), ..host.sources() };
     assert_fails_with(&sources, &["KUBEBUILDER_ASSETS", "typo: no such folder"]);
 }
 
 #[test]
 fn the_first_installer_that_works_supplies_what_is_missing_once() {
-    let host = Host::new();
+    let host = Workstation::new();
     let etcd = host.add_script("assets/etcd", "");
     host.add_script("path/micromamba", "exit 1");
     host.add_script("path/mamba", "exit 0");
@@ -174,23 +174,24 @@ fn the_first_installer_that_works_supplies_what_is_missing_once() {
 
     host.sources().find().unwrap();
     let programs = host.sources().find().unwrap();
-    assert_eq!(programs.path(Program::Etcd), etcd);
-    assert_eq!(fs::read_to_string(programs.path(Program::Scheduler)).unwrap(), "from conda\n");
+    assert_eq!(programs.path(Executable::Etcd), etcd);
+    assert_eq!(fs::read_to_string(programs.path(Executable::Scheduler)).unwrap(), "from conda\n");
     let calls = fs::read_to_string(conda.with_extension("calls")).unwrap();
     assert_eq!(calls.lines().count(), 1);
     assert!(calls.ends_with("kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16\n"));
     assert!(host.site().requests.is_empty());
 }
 
-fn content_of(host: &Host, program: Program) -> String {
+fn content_of(host: &Workstation, program: Executable) -> String {
     let programs = host.sources().find_bundle(Bundle::of(program)).unwrap();
     fs::read_to_string(programs.path(program)).unwrap()
 }
 
 #[test]
 fn prometheus_comes_from_one_or_two_packages_of_apt_or_else_from_its_release() {
-    let contents =
-        |host: &Host| [Program::Prometheus, Program::Promtool].map(|it| content_of(host, it));
+    let contents = |host: &Workstation| {
+        [Executable::Prometheus, Executable::Promtool].map(|it| content_of(host, it))
+    };
     // A package here lists its programs, and each program is a copy of that list.
     let unpack = r#"mkdir -p "$3/usr/bin"
 for name in $(cat "$2"); do install "$2" "$3/usr/bin/$name"; done"#;
@@ -200,13 +201,13 @@ for name in $(cat "$2"); do install "$2" "$3/usr/bin/$name"; done"#;
     for (apt, want) in
         [(joint, ["prometheus promtool\n"; 2]), (split, ["prometheus\n", "promtool\n"])]
     {
-        let host = Host::new();
+        let host = Workstation::new();
         host.add_script("path/apt-get", apt);
         host.add_script("path/dpkg-deb", unpack);
         assert_eq!(contents(&host), want);
     }
 
-    let (host, folder) = (Host::new(), "prometheus-2.42.0.linux-amd64");
+    let (host, folder) = (Workstation::new(), "prometheus-2.42.0.linux-amd64");
     let archive = archive(folder, ["prometheus", "promtool"]);
     let sums = format!("{:x}  {folder}.tar.gz\n", Sha256::digest(&archive));
     host.site().files = HashMap::from([
@@ -219,25 +220,25 @@ for name in $(cat "$2"); do install "$2" "$3/usr/bin/$name"; done"#;
 
 #[test]
 fn helm_comes_from_conda_or_else_from_its_release() {
-    let host = Host::new();
+    let host = Workstation::new();
     let conda = host.add_script("path/conda", &WORKING_INSTALLER.replace("etcd", "helm"));
-    assert_eq!(content_of(&host, Program::Helm), "from conda\n");
+    assert_eq!(content_of(&host, Executable::Helm), "from conda\n");
     let calls = fs::read_to_string(conda.with_extension("calls")).unwrap();
     assert!(calls.ends_with(" kubernetes-helm=4.2.0\n"));
 
-    let (host, file) = (Host::new(), "helm-v4.2.0-linux-amd64.tar.gz");
+    let (host, file) = (Workstation::new(), "helm-v4.2.0-linux-amd64.tar.gz");
     let archive = archive("linux-amd64", ["LICENSE", "helm"]);
     let sums = format!("{:x}  {file}\n", Sha256::digest(&archive));
     host.site().files = HashMap::from([
         (format!("/helm/{file}.sha256sum"), sums.into_bytes()),
         (format!("/helm/{file}"), archive),
     ]);
-    assert_eq!(content_of(&host, Program::Helm), "released helm");
+    assert_eq!(content_of(&host, Executable::Helm), "released helm");
 }
 
 #[test]
 fn concurrent_callers_download_each_release_once() {
-    let host = Host::new();
+    let host = Workstation::new();
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| assert_released(&host.sources().find().unwrap()));
@@ -249,7 +250,7 @@ fn concurrent_callers_download_each_release_once() {
 
 #[test]
 fn a_download_with_the_wrong_checksum_is_not_kept() {
-    let host = Host::new();
+    let host = Workstation::new();
     host.site().files.insert(API_SERVER.to_owned(), b"damaged".to_vec());
     assert_fails_with(&host.sources(), &["kube-apiserver has the checksum"]);
     assert!(!host.root.path().join("cache/kubernetes-1.34.3/bin/kube-apiserver").exists());
@@ -257,7 +258,7 @@ fn a_download_with_the_wrong_checksum_is_not_kept() {
 
 #[test]
 fn a_pinned_checksum_overrules_the_published_one() {
-    let host = Host::new();
+    let host = Workstation::new();
     let mut sources = host.sources();
     sources.releases.pinned_digests = Releases::official().pinned_digests;
     assert_fails_with(&sources, &["linux-amd64.tar.gz has the checksum", "not adddda4b"]);
@@ -265,14 +266,14 @@ fn a_pinned_checksum_overrules_the_published_one() {
 
 #[test]
 fn a_release_without_a_checksum_is_refused() {
-    let host = Host::new();
+    let host = Workstation::new();
     host.site().files.insert(ETCD_SUMS.to_owned(), b"<html>\nSign in\n</html>".to_vec());
     assert_fails_with(&host.sources(), &["SHA256SUMS has no checksum for"]);
 }
 
 #[test]
 fn a_failed_tls_handshake_is_an_error() {
-    let host = Host::new();
+    let host = Workstation::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut sources = host.sources();
     sources.releases.etcd_url = format!("https://{}", listener.local_addr().unwrap());
@@ -282,7 +283,7 @@ fn a_failed_tls_handshake_is_an_error() {
 
 #[test]
 fn a_truncated_download_fails_and_the_next_try_succeeds() {
-    let host = Host::new();
+    let host = Workstation::new();
     host.site().truncated = Some(API_SERVER);
     assert_fails_with(&host.sources(), &[&format!("cannot download {}{API_SERVER}", host.url)]);
     host.site().truncated = None;
@@ -291,10 +292,10 @@ fn a_truncated_download_fails_and_the_next_try_succeeds() {
 
 #[test]
 fn an_interrupted_or_damaged_cache_is_filled_again() {
-    let host = Host::new();
+    let host = Workstation::new();
     let prefix = host.root.path().join("cache/kubernetes-1.34.3");
     fs::create_dir_all(prefix.join("bin")).unwrap();
-    for program in Program::ALL {
+    for program in Executable::ALL {
         host.add_script(&format!("cache/kubernetes-1.34.3/bin/{program}"), "half written");
     }
     assert_released(&host.sources().find().unwrap());
@@ -304,7 +305,7 @@ fn an_interrupted_or_damaged_cache_is_filled_again() {
 
 #[test]
 fn when_nothing_works_the_error_says_why_and_what_to_install() {
-    let host = Host::new();
+    let host = Workstation::new();
     host.add_script("path/kubectl", "");
     host.site().files.clear();
     let missing = "etcd, etcdctl, kube-apiserver, kube-controller-manager, kube-scheduler. Put";

@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::rules::{self, Gate, Rules, Verdict};
+use super::rules::{self, ProxyAction, Rules, WriteLimit};
 
 pub(super) async fn serve(listener: TcpListener, upstream: Client, rules: watch::Sender<Rules>) {
     // Dropped with this task, which closes every connection.
@@ -50,15 +50,15 @@ async fn handle(
         head.headers.remove(name);
     }
     let watched = rules::is_watch(&head.uri).then(|| rules::resource(&head.uri).to_owned());
-    let (mut verdict, mut cuts) = (Verdict::Pass, 0);
+    let (mut action, mut cuts) = (ProxyAction::Pass, 0);
     rules.send_if_modified(|rules| {
-        (verdict, cuts) = (rules.judge(&head.method, &head.uri), rules.cuts);
-        verdict == Verdict::PassThenBlock
+        (action, cuts) = (rules.action_for(&head.method, &head.uri), rules.cuts);
+        action == ProxyAction::PassThenBlock
     });
     let passing = upstream.send(Request::from_parts(head, body.into()));
 
-    match verdict {
-        Verdict::Pass => {
+    match action {
+        ProxyAction::Pass => {
             let response = passing.await?.map(Body::new);
             let succeeded = response.status().is_success();
             rules.send_if_modified(|rules| {
@@ -70,29 +70,29 @@ async fn handle(
                 None => response,
             });
         }
-        Verdict::Fail(code) => return failure(code),
-        Verdict::HangUp => {}
-        Verdict::LoseReply => drop(passing.await),
-        Verdict::PassThenBlock => {
-            let _closed = ClosesGate(&rules);
+        ProxyAction::Fail(code) => return failure(code),
+        ProxyAction::HangUp => {}
+        ProxyAction::LoseReply => drop(passing.await),
+        ProxyAction::PassThenBlock => {
+            let _closed = BlockOnDrop(&rules);
             drop(passing.await);
         }
-        Verdict::Block => {}
+        ProxyAction::Block => {}
     }
-    if matches!(verdict, Verdict::PassThenBlock | Verdict::Block) {
-        rules.subscribe().wait_for(|rules| !rules.gate.is_shut()).await?;
+    if matches!(action, ProxyAction::PassThenBlock | ProxyAction::Block) {
+        rules.subscribe().wait_for(|rules| !rules.write_limit.is_reached()).await?;
     }
     bail!("the proxy hangs up")
 }
 
 /// Completes the block when the last write has ended, also if its client has left meanwhile.
-struct ClosesGate<'a>(&'a watch::Sender<Rules>);
+struct BlockOnDrop<'a>(&'a watch::Sender<Rules>);
 
-impl Drop for ClosesGate<'_> {
+impl Drop for BlockOnDrop<'_> {
     fn drop(&mut self) {
         self.0.send_modify(|rules| {
-            if rules.gate == Gate::Closing {
-                rules.gate = Gate::Blocked;
+            if rules.write_limit == WriteLimit::Closing {
+                rules.write_limit = WriteLimit::Blocked;
             }
         });
     }
@@ -121,18 +121,18 @@ fn relay(events: Body, resource: String, cuts: usize, rules: &watch::Sender<Rule
             let _ = sender.send((Instant::now(), chunk));
         }
     });
-    let relay = Relay { arrivals, resource, cuts, rules: rules.subscribe() };
+    let relay = WatchRelay { arrivals, resource, cuts, rules: rules.subscribe() };
     Body::from_stream(stream::unfold(relay, async |mut relay| Some((relay.next().await?, relay))))
 }
 
-struct Relay {
+struct WatchRelay {
     arrivals: mpsc::UnboundedReceiver<(Instant, Result<Bytes, axum::Error>)>,
     resource: String,
     cuts: usize,
     rules: watch::Receiver<Rules>,
 }
 
-impl Relay {
+impl WatchRelay {
     async fn next(&mut self) -> Option<Result<Bytes>> {
         let cut = || Some(Err(anyhow!("the proxy cuts the watch")));
         let (arrived, chunk) = tokio::select! {

@@ -45,7 +45,7 @@ impl Requests {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum ProxyAction {
     Pass,
     HangUp,
     Fail(u16),
@@ -56,7 +56,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Gate {
+pub(super) enum WriteLimit {
     #[default]
     Open,
     ClosesAfter(usize),
@@ -65,8 +65,8 @@ pub(super) enum Gate {
     Blocked,
 }
 
-impl Gate {
-    pub(super) fn is_shut(self) -> bool {
+impl WriteLimit {
+    pub(super) fn is_reached(self) -> bool {
         matches!(self, Self::Closing | Self::Blocked)
     }
 }
@@ -74,9 +74,9 @@ impl Gate {
 #[derive(Debug, Default)]
 pub(super) struct Rules {
     pub delays: HashMap<String, Duration>,
-    pub disturbances: Vec<(Requests, Verdict)>,
+    pub disturbances: Vec<(Requests, ProxyAction)>,
     pub outage: bool,
-    pub gate: Gate,
+    pub write_limit: WriteLimit,
     /// A watch ends when this differs from what it was at its start.
     pub cuts: usize,
     pub writes: usize,
@@ -86,40 +86,41 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn judge(&mut self, method: &Method, uri: &Uri) -> Verdict {
+    pub(super) fn action_for(&mut self, method: &Method, uri: &Uri) -> ProxyAction {
         if self.outage {
-            return Verdict::HangUp;
+            return ProxyAction::HangUp;
         }
-        if self.gate.is_shut() {
-            return Verdict::Block;
+        if self.write_limit.is_reached() {
+            return ProxyAction::Block;
         }
         let mut disturbances = self.disturbances.iter_mut();
-        let verdict =
-            disturbances.find_map(|(it, verdict)| it.take(method, uri).then_some(*verdict));
-        self.disturbed = self.disturbed.saturating_add(verdict.is_some().into());
-        let verdict = verdict.unwrap_or(Verdict::Pass);
-        self.failed = self.failed.saturating_add(matches!(verdict, Verdict::Fail(_)).into());
+        let action = disturbances.find_map(|(it, action)| it.take(method, uri).then_some(*action));
+        self.disturbed = self.disturbed.saturating_add(action.is_some().into());
+        let action = action.unwrap_or(ProxyAction::Pass);
+        self.failed = self.failed.saturating_add(matches!(action, ProxyAction::Fail(_)).into());
 
         let is_bookkeeping = matches!(resource(uri), "events" | "leases");
-        if method.is_safe() || is_bookkeeping || matches!(verdict, Verdict::Fail(_)) {
-            return verdict;
+        if method.is_safe() || is_bookkeeping || matches!(action, ProxyAction::Fail(_)) {
+            return action;
         }
         self.writes = self.writes.saturating_add(1);
-        match self.gate {
-            Gate::ClosesAfter(0 | 1) => {
-                self.gate = Gate::Closing;
-                return Verdict::PassThenBlock;
+        match self.write_limit {
+            WriteLimit::ClosesAfter(0 | 1) => {
+                self.write_limit = WriteLimit::Closing;
+                return ProxyAction::PassThenBlock;
             }
-            Gate::ClosesAfter(left) => self.gate = Gate::ClosesAfter(left.saturating_sub(1)),
+            WriteLimit::ClosesAfter(left) => {
+                self.write_limit = WriteLimit::ClosesAfter(left.saturating_sub(1))
+            }
             _ => {}
         }
-        verdict
+        action
     }
 
     /// How long a watch event of `resource` is kept back.
     pub(super) fn delay(&self, resource: &str) -> Duration {
         let delay = self.delays.get(resource).copied().unwrap_or_default();
-        if self.gate.is_shut() { Duration::MAX } else { delay }
+        if self.write_limit.is_reached() { Duration::MAX } else { delay }
     }
 
     pub(super) fn cut_watches(&mut self) {

@@ -36,8 +36,8 @@ impl Baseline {
 
 #[cfg(test)]
 mod tests {
-    use super::super::report::Report;
-    use super::super::stages::{Run, Stage};
+    use super::super::report::BenchReport;
+    use super::super::stages::{BenchRun, StageCost};
     use super::super::usage::Usage;
     use super::*;
 
@@ -51,8 +51,12 @@ mod tests {
         }
 
         let usage = [Usage { cpu_seconds: 1.0, ..Usage::default() }; 2];
-        let ours = Run { machines: 4, up: Stage { usage, ..Stage::default() }, ..Run::default() };
-        Report { ours, peer: None, growth: None, baseline: None }.save(file.path())?;
+        let ours = BenchRun {
+            machines: 4,
+            up: StageCost { usage, ..StageCost::default() },
+            ..BenchRun::default()
+        };
+        BenchReport { ours, peer: None, growth: None, baseline: None }.save(file.path())?;
         let expected =
             Baseline { machines: 4, cpu_seconds_per_machine: 0.5, requests_per_machine: [0.0; 3] };
         assert_eq!(Baseline::read(file.path())?, expected);

@@ -7,11 +7,11 @@ use anyhow::bail;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use mcm_e2e::prelude::*;
-use mcm_e2e::workload::{CLOUD_TIME, Meter, POOL, Progress, Workload};
+use mcm_e2e::workload::{CLOUD_TIME, POOL, RequestMeter, StepProgress, Workload};
 
-use super::Subject;
-use super::stages::{Stage, stage};
-use super::usage::Gauge;
+use super::Implementation;
+use super::stages::{StageCost, stage};
+use super::usage::UsageMeter;
 
 pub(super) const DEPLOYMENTS: usize = 300;
 const EXTRA_MACHINES: usize = 9;
@@ -26,9 +26,9 @@ pub(super) struct Growth {
     pub(super) few_pods: (usize, f64),
     pub(super) many_pods: (usize, f64),
     /// From the creation of the first empty deployment until each has its set.
-    pub(super) deployments: Stage,
+    pub(super) deployments: StageCost,
     /// The same for deployments of one machine, whose creation shares the rate limit.
-    pub(super) populated_deployments: Stage,
+    pub(super) populated_deployments: StageCost,
 }
 
 impl Growth {
@@ -38,28 +38,29 @@ impl Growth {
 }
 
 /// Runs in a world of its own, so that it adds nothing to the figures of the stages.
-pub(super) async fn measure(subject: &Subject) -> Result<Growth> {
-    let world = subject.start().await?;
-    let pool = Workload::prepare(&world, subject.machines, subject.patience).await?;
-    let mut meter = Meter::new(&world)?;
+pub(super) async fn measure(implementation: &Implementation) -> Result<Growth> {
+    let world = implementation.start().await?;
+    let pool =
+        Workload::prepare(&world, implementation.machines, implementation.stall_timeout).await?;
+    let mut meter = RequestMeter::new(&world)?;
     pool.scale_up().await?;
-    meter.settle().await?;
+    meter.count_until_quiet().await?;
 
     let mut delays_ms = Vec::new();
     for extra in 1..=EXTRA_MACHINES {
-        let time = time_one_more(&world, subject.machines + extra);
-        let time = tokio::time::timeout(subject.patience.0, time).await;
+        let time = time_one_more(&world, implementation.machines + extra);
+        let time = tokio::time::timeout(implementation.stall_timeout, time).await;
         let time = time.context("one more machine does not come to run")??;
         delays_ms.push((time.as_secs_f64() - CLOUD_TIME.as_secs_f64()) * 1000.0);
         world.wait_for_rollout(POOL).await?;
     }
     delays_ms.sort_by(f64::total_cmp);
 
-    let (gauge, per_node) = (Gauge::start(&world)?, subject.pods_per_node.max(1));
+    let (usage, per_node) = (UsageMeter::start(&world)?, implementation.pods_per_node.max(1));
     let mut memory_after = async |batch, per_node| {
         pool.add_pods(batch, LOADED_NODES, per_node).await?;
-        meter.settle().await?;
-        anyhow::Ok((pool.count::<Pod>().await?, gauge.resident_mib()?))
+        meter.count_until_quiet().await?;
+        anyhow::Ok((pool.count::<Pod>().await?, usage.resident_mib()?))
     };
     let few_pods = memory_after("few", per_node).await?;
     let many_pods = memory_after("many", per_node.saturating_mul(9)).await?;
@@ -111,7 +112,7 @@ async fn add_deployments(
     stream::iter(0..DEPLOYMENTS).map(Ok).try_for_each_concurrent(8, create).await?;
     pool.follow("adding deployments", async || {
         let sets = pool.count::<MachineSet>().await?.saturating_sub(sets_before);
-        Ok(Progress { done: sets == DEPLOYMENTS, state: format!("{sets} have their set") })
+        Ok(StepProgress { done: sets == DEPLOYMENTS, state: format!("{sets} have their set") })
     })
     .await
 }

@@ -4,24 +4,24 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use mcm_e2e::Controller;
+use mcm_e2e::Binary;
 use serde_json::{Value, json};
 
 use super::baseline::Baseline;
 use super::growth::{DEPLOYMENTS, Growth};
-use super::stages::{Run, Stage};
-use super::targets::{self, Limit, Target};
+use super::stages::{BenchRun, StageCost};
+use super::targets::{self, Limit, PerformanceTarget};
 use super::usage::Usage;
 
-pub(super) struct Report {
-    pub(super) ours: Run,
-    pub(super) peer: Option<Run>,
+pub(super) struct BenchReport {
+    pub(super) ours: BenchRun,
+    pub(super) peer: Option<BenchRun>,
     pub(super) growth: Option<Growth>,
     pub(super) baseline: Option<Baseline>,
 }
 
-impl Report {
-    fn targets(&self) -> Vec<Target> {
+impl BenchReport {
+    fn targets(&self) -> Vec<PerformanceTarget> {
         let mut all = targets::of_stages(&self.ours, self.peer.as_ref());
         all.extend(self.growth.iter().flat_map(targets::of_growth));
         all.extend(self.baseline.iter().flat_map(|it| targets::of_scale(&self.ours, it)));
@@ -29,7 +29,7 @@ impl Report {
     }
 
     pub(super) fn target_table(&self) -> String {
-        let row = |target: Target| {
+        let row = |target: PerformanceTarget| {
             let limit = match target.limit {
                 Limit::Value(value) => value.to_string(),
                 Limit::Share(share) => format!("{share:.3} of the peer"),
@@ -59,8 +59,8 @@ impl Report {
     }
 }
 
-pub(super) fn run_table(title: &str, run: &Run, with_breakdown: bool) -> String {
-    let row = |(name, stage): (&str, &Stage)| {
+pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> String {
+    let row = |(name, stage): (&str, &StageCost)| {
         [
             name.to_owned(),
             format!("{:.1}", stage.seconds),
@@ -85,10 +85,10 @@ pub(super) fn run_table(title: &str, run: &Run, with_breakdown: bool) -> String 
     )
 }
 
-fn breakdown(run: &Run) -> String {
+fn breakdown(run: &BenchRun) -> String {
     let usage = run.stages().map(|(name, stage)| (name, stage.usage));
     let usage = [("empty", run.empty)].into_iter().chain(usage).flat_map(|(name, usage)| {
-        Controller::BOTH.into_iter().zip(usage).map(move |(controller, it)| {
+        Binary::BOTH.into_iter().zip(usage).map(move |(controller, it)| {
             let Usage { cpu_seconds: cpu, peak_mib: peak, resident_mib: end } = it;
             let [cpu, peak, end] = [cpu, peak, end].map(|figure| format!("{figure:.2}"));
             [format!("{name:<6} {controller}"), cpu, peak, end]
@@ -143,7 +143,7 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
     rows.iter().map(|row| line(row) + "\n").collect()
 }
 
-fn run_json(run: &Run) -> Value {
+fn run_json(run: &BenchRun) -> Value {
     let stages = run.stages().map(|(name, stage)| (name, stage_json(run, stage)));
     json!({
         "emptyMiB": run.empty_mib(),
@@ -154,8 +154,8 @@ fn run_json(run: &Run) -> Value {
     })
 }
 
-fn stage_json(run: &Run, stage: &Stage) -> Value {
-    let controllers = Controller::BOTH.into_iter().zip(stage.usage).map(|(controller, it)| {
+fn stage_json(run: &BenchRun, stage: &StageCost) -> Value {
+    let controllers = Binary::BOTH.into_iter().zip(stage.usage).map(|(controller, it)| {
         (controller.to_string(), json!({"cpuSeconds": it.cpu_seconds, "peakMiB": it.peak_mib}))
     });
     let requests = stage.requests.by_kind().map(|(kind, count)| {
@@ -193,7 +193,7 @@ fn growth_json(growth: &Growth) -> Value {
     })
 }
 
-fn target_json(target: &Target) -> Value {
+fn target_json(target: &PerformanceTarget) -> Value {
     let limit = match target.limit {
         Limit::Value(value) => json!({"value": value}),
         Limit::Share(share) => json!({"ratio": share}),

@@ -4,34 +4,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mcm_e2e::World;
-use mcm_e2e::workload::{Meter, Tally, Workload};
+use mcm_e2e::workload::{RequestCounts, RequestMeter, Workload};
 
-use super::Subject;
-use super::usage::{Gauge, Usage};
+use super::Implementation;
+use super::usage::{Usage, UsageMeter};
 
 #[derive(Debug, Default)]
-pub(super) struct Run {
+pub(super) struct BenchRun {
     pub(super) machines: usize,
     pub(super) pods_per_node: usize,
     pub(super) idle_time: Duration,
     /// With a deployment of no machines.
     pub(super) empty: [Usage; 2],
-    pub(super) up: Stage,
+    pub(super) up: StageCost,
     /// Includes the start of the pods.
-    pub(super) idle: Stage,
-    pub(super) roll: Stage,
-    pub(super) delete: Stage,
+    pub(super) idle: StageCost,
+    pub(super) roll: StageCost,
+    pub(super) delete: StageCost,
 }
 
 /// The time ends when the outcome is visible, all else when the controllers have fallen silent.
 #[derive(Debug, Default)]
-pub(super) struct Stage {
+pub(super) struct StageCost {
     pub(super) seconds: f64,
     pub(super) usage: [Usage; 2],
-    pub(super) requests: Tally,
+    pub(super) requests: RequestCounts,
 }
 
-impl Stage {
+impl StageCost {
     pub(super) fn cpu_seconds(&self) -> f64 {
         self.usage.iter().map(|it| it.cpu_seconds).sum()
     }
@@ -42,8 +42,8 @@ impl Stage {
     }
 }
 
-impl Run {
-    pub(super) fn stages(&self) -> [(&'static str, &Stage); 4] {
+impl BenchRun {
+    pub(super) fn stages(&self) -> [(&'static str, &StageCost); 4] {
         [("up", &self.up), ("idle", &self.idle), ("roll", &self.roll), ("delete", &self.delete)]
     }
 
@@ -63,30 +63,30 @@ impl Run {
         amount / self.machines as f64
     }
 
-    pub(super) fn requests_per_machine(&self, stage: &Stage) -> f64 {
+    pub(super) fn requests_per_machine(&self, stage: &StageCost) -> f64 {
         self.per_machine(stage.requests.total() as f64)
     }
 }
 
-pub(super) async fn measure(subject: &Subject) -> Result<Run> {
-    let Subject { machines, pods_per_node, idle_time, patience, .. } = *subject;
-    let world = subject.start().await?;
-    let pool = Workload::prepare(&world, machines, patience).await?;
-    let mut meter = Meter::new(&world)?;
-    meter.settle().await?;
+pub(super) async fn measure(implementation: &Implementation) -> Result<BenchRun> {
+    let Implementation { machines, pods_per_node, idle_time, stall_timeout, .. } = *implementation;
+    let world = implementation.start().await?;
+    let pool = Workload::prepare(&world, machines, stall_timeout).await?;
+    let mut meter = RequestMeter::new(&world)?;
+    meter.count_until_quiet().await?;
 
-    let rest_under_load = async {
+    let idle_under_load = async {
         pool.add_pods("load", machines, pods_per_node).await?;
         tokio::time::sleep(idle_time).await;
         Ok(())
     };
-    let run = Run {
+    let run = BenchRun {
         machines,
         pods_per_node,
         idle_time,
-        empty: Gauge::start(&world)?.read()?,
+        empty: UsageMeter::start(&world)?.read()?,
         up: stage("up", &world, &mut meter, pool.scale_up()).await?,
-        idle: stage("idle", &world, &mut meter, rest_under_load).await?,
+        idle: stage("idle", &world, &mut meter, idle_under_load).await?,
         roll: stage("roll", &world, &mut meter, pool.roll()).await?,
         delete: stage("delete", &world, &mut meter, pool.delete()).await?,
     };
@@ -97,14 +97,14 @@ pub(super) async fn measure(subject: &Subject) -> Result<Run> {
 pub(super) async fn stage(
     name: &str,
     world: &World,
-    meter: &mut Meter<'_>,
+    meter: &mut RequestMeter<'_>,
     work: impl Future<Output = Result<()>>,
-) -> Result<Stage> {
-    let (gauge, started) = (Gauge::start(world)?, Instant::now());
+) -> Result<StageCost> {
+    let (usage, started) = (UsageMeter::start(world)?, Instant::now());
     work.await?;
     let seconds = started.elapsed().as_secs_f64();
-    let requests = meter.settle().await?;
-    let stage = Stage { seconds, requests, usage: gauge.read()? };
+    let requests = meter.count_until_quiet().await?;
+    let stage = StageCost { seconds, requests, usage: usage.read()? };
     let (cpu, peak, requests) = (stage.cpu_seconds(), stage.peak_mib(), stage.requests.total());
     eprintln!("{name}: {seconds:.1} s, {cpu:.2} s of CPU, {peak:.1} MiB, {requests} requests");
     Ok(stage)

@@ -4,7 +4,7 @@ use mcm_e2e::workload::{DELETE_BUDGET, ROLL_BUDGET, UP_BUDGET};
 
 use super::baseline::Baseline;
 use super::growth::{DEPLOYMENTS, Growth};
-use super::stages::Run;
+use super::stages::BenchRun;
 
 /// Up to this size the rate limits hardly bind, and a rollout has to be much faster.
 const SMALL_POOL: usize = 50;
@@ -15,7 +15,7 @@ const SCALE_LIMIT: f64 = 1.5;
 const MEMORY_NOISE_MIB: f64 = 0.5;
 
 #[derive(Debug)]
-pub(super) struct Target {
+pub(super) struct PerformanceTarget {
     pub(super) name: String,
     pub(super) ours: f64,
     pub(super) peer: Option<f64>,
@@ -29,7 +29,7 @@ pub(super) enum Limit {
     Share(f64),
 }
 
-impl Target {
+impl PerformanceTarget {
     pub(super) fn ratio(&self) -> Option<f64> {
         self.peer.filter(|peer| *peer > 0.0).map(|peer| self.ours / peer)
     }
@@ -43,10 +43,10 @@ impl Target {
     }
 }
 
-pub(super) fn of_stages(ours: &Run, peer: Option<&Run>) -> Vec<Target> {
+pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<PerformanceTarget> {
     use Limit::{Share, Value};
 
-    let target = |name: &str, figure: fn(&Run) -> f64, limit| Target {
+    let target = |name: &str, figure: fn(&BenchRun) -> f64, limit| PerformanceTarget {
         name: name.to_owned(),
         ours: figure(ours),
         peer: peer.map(figure),
@@ -59,30 +59,35 @@ pub(super) fn of_stages(ours: &Run, peer: Option<&Run>) -> Vec<Target> {
         target("Requests per machine, roll", |it| it.requests_per_machine(&it.roll), roll),
         target("Requests per machine, delete", |it| it.requests_per_machine(&it.delete), delete),
         target("Requests while idle", |it| it.idle.requests.total() as f64, Value(0.0)),
-        target("CPU over all stages (s)", Run::cpu_seconds, Share(0.125)),
-        target("Peak memory (MiB)", Run::peak_mib, Share(0.25)),
-        target("Memory with no machines (MiB)", Run::empty_mib, Share(1.0 / 3.0)),
+        target("CPU over all stages (s)", BenchRun::cpu_seconds, Share(0.125)),
+        target("Peak memory (MiB)", BenchRun::peak_mib, Share(0.25)),
+        target("Memory with no machines (MiB)", BenchRun::empty_mib, Share(1.0 / 3.0)),
         target("Up (s)", |it| it.up.seconds, Share(1.0)),
         target("Roll (s)", |it| it.roll.seconds, Share(roll_share)),
         target("Delete (s)", |it| it.delete.seconds, Share(0.6)),
     ];
     if ours.machines >= LARGE_POOL {
-        targets.push(target("Peak memory of a large pool (MiB)", Run::peak_mib, Value(150.0)));
+        targets.push(target("Peak memory of a large pool (MiB)", BenchRun::peak_mib, Value(150.0)));
     }
     targets
 }
 
-pub(super) fn of_growth(growth: &Growth) -> [Target; 3] {
+pub(super) fn of_growth(growth: &Growth) -> [PerformanceTarget; 3] {
     let for_pods = growth.many_pods.1 - growth.few_pods.1;
     [
         ("One more machine, beyond the cloud (ms)".to_owned(), growth.median_delay_ms(), 200.0),
         ("Memory for ten times the pods (MiB)".to_owned(), for_pods, MEMORY_NOISE_MIB),
         (format!("Sets for {DEPLOYMENTS} empty deployments (s)"), growth.deployments.seconds, 10.0),
     ]
-    .map(|(name, ours, limit)| Target { name, ours, peer: None, limit: Limit::Value(limit) })
+    .map(|(name, ours, limit)| PerformanceTarget {
+        name,
+        ours,
+        peer: None,
+        limit: Limit::Value(limit),
+    })
 }
 
-pub(super) fn of_scale(ours: &Run, baseline: &Baseline) -> [Target; 4] {
+pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarget; 4] {
     let [up, roll, delete] = baseline.requests_per_machine;
     [
         ("CPU", ours.per_machine(ours.cpu_seconds()) / baseline.cpu_seconds_per_machine),
@@ -90,7 +95,7 @@ pub(super) fn of_scale(ours: &Run, baseline: &Baseline) -> [Target; 4] {
         ("Requests, roll", ours.requests_per_machine(&ours.roll) / roll),
         ("Requests, delete", ours.requests_per_machine(&ours.delete) / delete),
     ]
-    .map(|(cost, factor)| Target {
+    .map(|(cost, factor)| PerformanceTarget {
         name: format!("{cost}, per machine (times that with {})", baseline.machines),
         ours: factor,
         peer: None,
@@ -100,7 +105,7 @@ pub(super) fn of_scale(ours: &Run, baseline: &Baseline) -> [Target; 4] {
 
 #[cfg(test)]
 mod tests {
-    use super::super::stages::Stage;
+    use super::super::stages::StageCost;
     use super::*;
 
     #[test]
@@ -115,7 +120,7 @@ mod tests {
             (1.0, None, Share(0.25), None, None),
             (f64::NAN, None, Value(200.0), Some(false), None),
         ] {
-            let target = Target { name: String::new(), ours, peer, limit };
+            let target = PerformanceTarget { name: String::new(), ours, peer, limit };
             assert_eq!((target.is_met(), target.ratio()), (is_met, ratio), "{target:?}");
         }
     }
@@ -123,10 +128,10 @@ mod tests {
     #[test]
     fn a_small_pool_has_to_roll_faster() {
         for (machines, is_met) in [(50, false), (500, true)] {
-            let run = |seconds| Run {
+            let run = |seconds| BenchRun {
                 machines,
-                roll: Stage { seconds, ..Stage::default() },
-                ..Run::default()
+                roll: StageCost { seconds, ..StageCost::default() },
+                ..BenchRun::default()
             };
             let targets = of_stages(&run(30.0), Some(&run(100.0)));
             let roll = targets.iter().find(|it| it.name == "Roll (s)").unwrap();

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use mcm_e2e::{Controller, World};
+use mcm_e2e::{Binary, World};
 
 /// `USER_HZ`, the unit of the times in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -17,11 +17,11 @@ pub(super) struct Usage {
 }
 
 /// Measures both controllers from a moment on.
-pub(super) struct Gauge([(u32, Usage); 2]);
+pub(super) struct UsageMeter([(u32, Usage); 2]);
 
-impl Gauge {
+impl UsageMeter {
     pub(super) fn start(world: &World) -> Result<Self> {
-        let [first, second] = Controller::BOTH.map(|controller| {
+        let [first, second] = Binary::BOTH.map(|controller| {
             let id = world.replica(controller)?.id();
             // This makes the kernel forget the peak so far. Sampling would miss short peaks.
             let path = format!("/proc/{id}/clear_refs");
@@ -31,7 +31,7 @@ impl Gauge {
         Ok(Self([first?, second?]))
     }
 
-    /// In the order of [`Controller::BOTH`].
+    /// In the order of [`Binary::BOTH`].
     pub(super) fn read(&self) -> Result<[Usage; 2]> {
         let [first, second] = self.0.map(|(id, before)| {
             read(id).map(|now| Usage { cpu_seconds: now.cpu_seconds - before.cpu_seconds, ..now })

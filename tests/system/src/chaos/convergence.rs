@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use mcm_e2e::Kind;
+use mcm_e2e::KnownKind;
 use mcm_e2e::prelude::*;
 
 use super::ledger::Ledger;
@@ -11,25 +11,25 @@ use super::pools::{is_rolled_out, runs_on};
 use super::{faults, replicas};
 
 /// Longer than the longest back-off that the faults can have left behind.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 /// A status may be written this long after its cause, and a slow call may take as long.
-const AFTERMATH: Duration = Duration::from_secs(8);
+const LATEST_WRITE: Duration = Duration::from_secs(8);
 const SILENCE: Duration = Duration::from_secs(10);
 
 /// Waits until the spec is reached and nothing is leaked. From then on nothing may be written.
-pub(super) async fn reach(world: &World, ledger: &mut Ledger) -> Result<()> {
+pub(super) async fn wait_for_spec(world: &World, ledger: &mut Ledger) -> Result<()> {
     ledger.remove_stray_tokens(world).await?;
     let mut unchanged = (writes(world)?, Instant::now());
-    let at_rest = async || {
+    let has_converged = async || {
         let outcome = ensure_spec(world).await;
         if outcome.is_err() || writes(world)? != unchanged.0 {
             unchanged = (writes(world)?, Instant::now());
         }
-        ensure!(outcome.is_err() || unchanged.1.elapsed() > AFTERMATH, "the writes do not stop");
+        ensure!(outcome.is_err() || unchanged.1.elapsed() > LATEST_WRITE, "the writes do not stop");
         outcome
     };
-    wait(world, ledger, at_rest).await.context("the cluster does not come to rest")?;
+    wait(world, ledger, has_converged).await.context("the cluster does not come to rest")?;
 
     let before = (writes(world)?, world.cloud().totals().await?);
     let is_silent = async || Ok((writes(world)?, world.cloud().totals().await?) == before);
@@ -59,18 +59,18 @@ async fn wait(
 ) -> Result<()> {
     let started = Instant::now();
     loop {
-        replicas::revive(world)?;
+        replicas::restart_ended(world)?;
         ledger.check_machines(world).await?;
         ledger.check_calls(world).await?;
         ledger.remove_nodes_of_orphans(world).await?;
         let Err(cause) = check().await else { return Ok(()) };
-        ensure!(started.elapsed() < PATIENCE, "{cause:#}\n{}", world.describe().await?);
+        ensure!(started.elapsed() < TIMEOUT, "{cause:#}\n{}", world.describe().await?);
         world.throughout(POLL_PERIOD, "the controllers run", async || Ok(())).await?;
     }
 }
 
 fn writes(world: &World) -> Result<usize> {
-    Ok(faults::proxies(world, &Controller::BOTH)?.iter().map(|proxy| proxy.writes()).sum())
+    Ok(faults::proxies(world, &Binary::BOTH)?.iter().map(|proxy| proxy.writes()).sum())
 }
 
 async fn ensure_spec(world: &World) -> Result<()> {
@@ -122,7 +122,7 @@ fn ensure_unmarked(node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn ensure_none<K: Kind>(world: &World) -> Result<()> {
+async fn ensure_none<K: KnownKind>(world: &World) -> Result<()> {
     let left = names(&world.list::<K>().await?);
     ensure!(left.is_empty(), "the {} {left:?} are left", K::plural(&()));
     Ok(())

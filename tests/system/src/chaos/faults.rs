@@ -37,9 +37,9 @@ const CODES: [Code; 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
-    KillLeader(Controller),
-    KillStandby(Controller),
+pub(super) enum ChaosFault {
+    KillLeader(Binary),
+    KillStandby(Binary),
     Restore(User),
     Restart,
     RotatedToken,
@@ -52,9 +52,9 @@ pub(super) enum Kind {
     LateListing,
 }
 
-impl Kind {
+impl ChaosFault {
     /// Dealt like cards, so that each comes up in a short run too.
-    const DECK: [Self; 7] = [
+    const SHUFFLED: [Self; 7] = [
         Self::CutWatches,
         Self::ExpiredVersion,
         Self::LostApiReply,
@@ -66,15 +66,18 @@ impl Kind {
 
     fn all() -> impl Iterator<Item = Self> {
         let restores = SNAPSHOTS.map(|(_, user)| Self::Restore(user));
-        Self::kills().chain(restores).chain([Self::Restart, Self::RotatedToken]).chain(Self::DECK)
+        Self::kills()
+            .chain(restores)
+            .chain([Self::Restart, Self::RotatedToken])
+            .chain(Self::SHUFFLED)
     }
 
     fn kills() -> impl Iterator<Item = Self> {
-        Controller::BOTH.into_iter().flat_map(|it| [Self::KillLeader(it), Self::KillStandby(it)])
+        Binary::BOTH.into_iter().flat_map(|it| [Self::KillLeader(it), Self::KillStandby(it)])
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ChaosFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::KillLeader(controller) => return write!(f, "kills of the leading {controller}"),
@@ -94,31 +97,31 @@ impl fmt::Display for Kind {
     }
 }
 
-pub(super) struct Faults {
+pub(super) struct FaultSchedule {
     random: StdRng,
     rounds: usize,
-    deck: Vec<Kind>,
+    upcoming: Vec<ChaosFault>,
     backup: Option<Backup>,
-    counts: BTreeMap<Kind, usize>,
+    counts: BTreeMap<ChaosFault, usize>,
 }
 
-impl Faults {
+impl FaultSchedule {
     pub(super) fn new(seed: u64) -> Self {
-        let counts = Kind::all().map(|kind| (kind, 0)).collect();
+        let counts = ChaosFault::all().map(|kind| (kind, 0)).collect();
         Self {
             random: StdRng::seed_from_u64(seed),
             rounds: 0,
-            deck: Vec::new(),
+            upcoming: Vec::new(),
             backup: None,
             counts,
         }
     }
 
     /// Kills one replica. The first kill goes to the leader, so that a short run has one too.
-    pub(super) async fn kill(&mut self, world: &World, victim: Controller) -> Result<()> {
-        replicas::revive(world)?;
+    pub(super) async fn kill(&mut self, world: &World, victim: Binary) -> Result<()> {
+        replicas::restart_ended(world)?;
         let wants_leader = self.random.random_bool(CHANCE_OF_KILLING_THE_LEADER)
-            || self.missing().any(|kind| kind == Kind::KillLeader(victim));
+            || self.missing().any(|kind| kind == ChaosFault::KillLeader(victim));
         let mut chosen = None;
         for replica in world.replicas(victim) {
             let leads = replicas::leads(&replica).await;
@@ -127,13 +130,20 @@ impl Faults {
             }
         }
         let (replica, leads) = chosen.with_context(|| format!("{victim} has no replica"))?;
-        self.add(if leads { Kind::KillLeader(victim) } else { Kind::KillStandby(victim) }, 1);
+        self.add(
+            if leads { ChaosFault::KillLeader(victim) } else { ChaosFault::KillStandby(victim) },
+            1,
+        );
         replicas::respawn(world, &replica)
     }
 
     /// Kills one replica, and adds another fault.
-    pub(super) async fn strike(&mut self, world: &mut World, ledger: &mut Ledger) -> Result<()> {
-        let [mut victim, mut survivor] = Controller::BOTH;
+    pub(super) async fn inject_round(
+        &mut self,
+        world: &mut World,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        let [mut victim, mut survivor] = Binary::BOTH;
         if self.random.random() {
             (victim, survivor) = (survivor, victim);
         }
@@ -145,26 +155,26 @@ impl Faults {
             self.backup = Some(Backup::take(world, user).await?);
         } else if let Some(backup) = self.backup.take_if(|_| RESTORES.contains(&round)) {
             let user = backup.restore(world, ledger).await?;
-            self.add(Kind::Restore(user), 1);
+            self.add(ChaosFault::Restore(user), 1);
             return Ok(());
         } else if round == NEW_TOKENS {
             return self.restart_with_new_tokens(world).await;
         }
-        if self.deck.is_empty() {
-            self.deck.extend(Kind::DECK);
-            self.deck.shuffle(&mut self.random);
+        if self.upcoming.is_empty() {
+            self.upcoming.extend(ChaosFault::SHUFFLED);
+            self.upcoming.shuffle(&mut self.random);
         }
-        match self.deck.pop().context("there is no fault to choose from")? {
-            Kind::CutWatches => self.cut_watches(world, survivor).await,
-            Kind::ExpiredVersion => self.expire_version(world, survivor).await,
-            Kind::LostApiReply => {
+        match self.upcoming.pop().context("there is no fault to choose from")? {
+            ChaosFault::CutWatches => self.cut_watches(world, survivor).await,
+            ChaosFault::ExpiredVersion => self.expire_version(world, survivor).await,
+            ChaosFault::LostApiReply => {
                 let method = self.pick(&["POST", "PATCH", "DELETE"])?;
                 world.proxy(victim)?.lose_reply(Requests::matching(method, "/machine").times(1));
                 Ok(())
             }
-            Kind::LateListing if self.random.random_bool(CHANCE_OF_DOUBLING) => {
+            ChaosFault::LateListing if self.random.random_bool(CHANCE_OF_DOUBLING) => {
                 for effect in [Effect::LostReply, Effect::ListedLate(LONGEST_DELAY)] {
-                    world.cloud().inject(Fault::new(Call::Create, effect).times(1)).await?;
+                    world.cloud().inject(Fault::new(Rpc::Create, effect).times(1)).await?;
                 }
                 Ok(())
             }
@@ -173,28 +183,29 @@ impl Faults {
         self.count_lost_replies(world)
     }
 
-    fn cloud_fault(&mut self, kind: Kind) -> Result<Fault> {
+    fn cloud_fault(&mut self, kind: ChaosFault) -> Result<Fault> {
         let time = self.random.random_range(Duration::from_millis(500)..LONGEST_DELAY);
-        let changing = self.pick(&[Call::Create, Call::Delete])?;
-        let any =
-            self.pick(&[changing, changing, Call::Initialize, Call::GetStatus, Call::List])?;
+        let changing = self.pick(&[Rpc::Create, Rpc::Delete])?;
+        let any = self.pick(&[changing, changing, Rpc::Initialize, Rpc::GetStatus, Rpc::List])?;
         Ok(match kind {
-            Kind::CloudError => Fault::error(any, self.pick(&CODES)?, "flaky, request {request}"),
-            Kind::CloudLatency => Fault::new(any, Effect::Latency(time)),
-            Kind::LostCloudReply => Fault::new(changing, Effect::LostReply),
-            _ => Fault::new(Call::Create, Effect::ListedLate(time)),
+            ChaosFault::CloudError => {
+                Fault::error(any, self.pick(&CODES)?, "flaky, request {request}")
+            }
+            ChaosFault::CloudLatency => Fault::new(any, Effect::Latency(time)),
+            ChaosFault::LostCloudReply => Fault::new(changing, Effect::LostReply),
+            _ => Fault::new(Rpc::Create, Effect::ListedLate(time)),
         })
     }
 
-    async fn cut_watches(&mut self, world: &World, controller: Controller) -> Result<()> {
+    async fn cut_watches(&mut self, world: &World, controller: Binary) -> Result<()> {
         wait_until_watching(world, controller).await?;
         proxies(world, &[controller])?.into_iter().for_each(Proxy::cut_watches);
-        self.add(Kind::CutWatches, 1);
+        self.add(ChaosFault::CutWatches, 1);
         Ok(())
     }
 
     /// The watch of the Machines falls behind, and then cannot be resumed.
-    async fn expire_version(&mut self, world: &World, controller: Controller) -> Result<()> {
+    async fn expire_version(&mut self, world: &World, controller: Binary) -> Result<()> {
         let proxy = world.proxy(controller)?;
         wait_until_watching(world, controller).await?;
         proxy.hold_watch("machines");
@@ -205,25 +216,25 @@ impl Faults {
         proxy.release_watch("machines");
         let refused = async || Ok(proxy.failed() > before);
         replicas::eventually(world, &format!("{controller} watches again"), refused).await?;
-        self.add(Kind::ExpiredVersion, 1);
+        self.add(ChaosFault::ExpiredVersion, 1);
         Ok(())
     }
 
     /// The same processes must carry on afterwards, so none is killed until both have.
     async fn restart_with_new_tokens(&mut self, world: &mut World) -> Result<()> {
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             wait_until_watching(world, controller).await?;
         }
         let retired = world.restart_target_api_server_with_new_tokens().await?;
-        self.add(Kind::Restart, 1);
+        self.add(ChaosFault::Restart, 1);
         for client in retired {
             match Api::<Namespace>::all(client).get(NAMESPACE).await {
                 Err(kube::Error::Api(status)) if status.code == 401 => {}
                 other => anyhow::bail!("an old token is still known: {other:?}"),
             }
-            self.add(Kind::RotatedToken, 1);
+            self.add(ChaosFault::RotatedToken, 1);
         }
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             let proxy = world.target_proxy(controller)?;
             let before = proxy.successes();
             // A controller that has its watches back already may have nothing else to ask.
@@ -237,11 +248,11 @@ impl Faults {
 
     fn count_lost_replies(&mut self, world: &World) -> Result<()> {
         let mut lost = 0;
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             let proxy = world.proxy(controller)?;
             lost += proxy.disturbed().saturating_sub(proxy.failed());
         }
-        self.counts.insert(Kind::LostApiReply, lost);
+        self.counts.insert(ChaosFault::LostApiReply, lost);
         Ok(())
     }
 
@@ -249,23 +260,29 @@ impl Faults {
     pub(super) fn count_in_cloud(&mut self, calls: &[CallRecord]) {
         let count = |met: fn(&CallRecord) -> bool| calls.iter().filter(|call| met(call)).count();
         self.counts.extend([
-            (Kind::CloudError, count(|it| CODES.map(Outcome::Failed).contains(&it.outcome))),
-            (Kind::CloudLatency, count(|it| it.delayed)),
-            (Kind::LostCloudReply, count(|it| it.reply_lost)),
-            (Kind::LateListing, count(|it| it.listed_late && it.outcome == Outcome::Succeeded)),
+            (
+                ChaosFault::CloudError,
+                count(|it| CODES.map(RpcOutcome::Failed).contains(&it.outcome)),
+            ),
+            (ChaosFault::CloudLatency, count(|it| it.delayed)),
+            (ChaosFault::LostCloudReply, count(|it| it.reply_lost)),
+            (
+                ChaosFault::LateListing,
+                count(|it| it.listed_late && it.outcome == RpcOutcome::Succeeded),
+            ),
         ]);
     }
 
     pub(super) fn kills(&self) -> usize {
-        Kind::kills().filter_map(|kind| self.counts.get(&kind)).sum()
+        ChaosFault::kills().filter_map(|kind| self.counts.get(&kind)).sum()
     }
 
     /// The kinds that have never struck.
-    pub(super) fn missing(&self) -> impl Iterator<Item = Kind> {
+    pub(super) fn missing(&self) -> impl Iterator<Item = ChaosFault> {
         self.counts.iter().filter(|(_, count)| **count == 0).map(|(kind, _)| *kind)
     }
 
-    fn add(&mut self, kind: Kind, count: usize) {
+    fn add(&mut self, kind: ChaosFault, count: usize) {
         *self.counts.entry(kind).or_default() += count;
     }
 
@@ -274,7 +291,7 @@ impl Faults {
     }
 }
 
-impl fmt::Display for Faults {
+impl fmt::Display for FaultSchedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.counts.iter().try_for_each(|(kind, count)| writeln!(f, "{count:>6} {kind}"))
     }
@@ -282,11 +299,11 @@ impl fmt::Display for Faults {
 
 /// Withdraws the faults that have yet to strike. The controllers are not restarted.
 pub(super) async fn stop(world: &World) -> Result<()> {
-    proxies(world, &Controller::BOTH)?.into_iter().for_each(Proxy::heal);
+    proxies(world, &Binary::BOTH)?.into_iter().for_each(Proxy::heal);
     world.cloud().clear_faults().await
 }
 
 /// The proxies between these controllers and both clusters.
-pub(super) fn proxies<'a>(world: &'a World, controllers: &[Controller]) -> Result<Vec<&'a Proxy>> {
+pub(super) fn proxies<'a>(world: &'a World, controllers: &[Binary]) -> Result<Vec<&'a Proxy>> {
     controllers.iter().flat_map(|it| [world.proxy(*it), world.target_proxy(*it)]).collect()
 }

@@ -91,7 +91,7 @@ impl Ledger {
     pub(super) async fn check_calls(&mut self, world: &World) -> Result<Vec<CallRecord>> {
         let calls = world.cloud().calls().await?;
         self.totals = world.cloud().totals().await?;
-        let deletions = calls.iter().filter(|it| it.call == Call::Delete);
+        let deletions = calls.iter().filter(|it| it.call == Rpc::Delete);
         let (of_machines, of_orphans): (Vec<_>, Vec<_>) =
             deletions.partition(|it| it.machine_is_deleting);
         // A Machine may have changed its ID since the last look, and may even have gone since.
@@ -108,7 +108,7 @@ impl Ledger {
                 "VM {id:?} was to be deleted at {}, although Machine {name} was not",
                 call.received
             );
-            if call.outcome == Outcome::Succeeded {
+            if call.outcome == RpcOutcome::Succeeded {
                 self.collected.insert(id.clone());
             }
         }
@@ -148,7 +148,7 @@ async fn list_machines(world: &World) -> Result<Vec<Machine>> {
 /// The provider IDs of the VMs that a call has deleted, or is about to.
 pub(super) async fn deleted_vms(world: &World) -> Result<BTreeSet<String>> {
     let deletes =
-        |it: &CallRecord| it.call == Call::Delete && !matches!(it.outcome, Outcome::Failed(_));
+        |it: &CallRecord| it.call == Rpc::Delete && !matches!(it.outcome, RpcOutcome::Failed(_));
     Ok(world.cloud().calls().await?.into_iter().filter(deletes).map(|it| it.provider_id).collect())
 }
 

@@ -14,13 +14,13 @@ const CHANCE_OF_ROLLING_AGAIN: f64 = 0.02;
 
 pub(super) struct Pools {
     random: StdRng,
-    pools: Vec<Pool>,
+    pools: Vec<RollingPool>,
     begun: usize,
     finished: usize,
     scalings: usize,
 }
 
-struct Pool {
+struct RollingPool {
     name: &'static str,
     is_rolling: bool,
 }
@@ -40,7 +40,7 @@ impl Pools {
             // With this history, a rollout now makes a set and now returns to an old one.
             let spec = json!({"strategy": strategy, "revisionHistoryLimit": 1});
             world.create_deployment(name, 2, json!({"spec": spec})).await?;
-            pools.push(Pool { name, is_rolling: false });
+            pools.push(RollingPool { name, is_rolling: false });
         }
         for pool in &pools {
             world.wait_for_rollout(pool.name).await?;
@@ -50,7 +50,7 @@ impl Pools {
     }
 
     /// Gives each idle deployment a rollout, and changes some others.
-    pub(super) async fn tend(&mut self, world: &World) -> Result<()> {
+    pub(super) async fn roll_and_scale(&mut self, world: &World) -> Result<()> {
         for pool in &mut self.pools {
             // All is drawn whatever the state, so that timing does not shift later choices.
             let rolls_again = self.random.random_bool(CHANCE_OF_ROLLING_AGAIN);

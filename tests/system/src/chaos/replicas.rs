@@ -12,10 +12,10 @@ pub(super) const ELECTION_FLAGS: [&str; 4] = [
 ];
 
 pub(super) async fn start(world: &World) -> Result<()> {
-    for controller in Controller::BOTH.into_iter().flat_map(|it| [it; 2]) {
+    for controller in Binary::BOTH.into_iter().flat_map(|it| [it; 2]) {
         world.spawn_controller(controller)?.expect_exit();
     }
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         wait_until_watching(world, controller).await?;
     }
     Ok(())
@@ -27,8 +27,8 @@ pub(super) fn respawn(world: &World, replica: &Replica) -> Result<()> {
 }
 
 /// Replaces the leaders that have ended, as they must, without a Lease. Any other end is an error.
-pub(super) fn revive(world: &World) -> Result<()> {
-    for replica in Controller::BOTH.into_iter().flat_map(|it| world.replicas(it)) {
+pub(super) fn restart_ended(world: &World) -> Result<()> {
+    for replica in Binary::BOTH.into_iter().flat_map(|it| world.replicas(it)) {
         if replica.has_lost_its_lease()? {
             respawn(world, &replica)?;
         }
@@ -42,11 +42,11 @@ pub(super) async fn eventually<O: Observation>(
     what: &str,
     mut check: impl AsyncFnMut() -> Result<O>,
 ) -> Result<O::Value> {
-    let revive_and_check = async || {
-        revive(world)?;
+    let restart_and_check = async || {
+        restart_ended(world)?;
         check().await
     };
-    world.eventually(what, revive_and_check).await
+    world.eventually(what, restart_and_check).await
 }
 
 /// Only a leader has work queues. A replica that does not answer yet has none.
@@ -55,7 +55,7 @@ pub(super) async fn leads(replica: &Replica) -> bool {
 }
 
 /// Waits until one replica leads with its caches filled, and the other stands by.
-pub(super) async fn wait_until_watching(world: &World, controller: Controller) -> Result<()> {
+pub(super) async fn wait_until_watching(world: &World, controller: Binary) -> Result<()> {
     let is_watching = async || {
         let mut leaders = 0;
         for replica in world.replicas(controller) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::control_plane::{ApiServer, Snapshot};
+use mcm_sim::control_plane::{ApiServer, EtcdSnapshot};
 
 use super::ledger::{Ledger, deleted_vms};
 use super::pools::{provider_id, runs_on};
@@ -13,7 +13,7 @@ use super::workloads::is_cordoned;
 /// A snapshot of the cluster in which `user` acts.
 pub(super) struct Backup {
     user: User,
-    snapshot: Snapshot,
+    snapshot: EtcdSnapshot,
     /// The VMs whose deletion was over before the snapshot, so that the restore excuses nothing.
     finished: BTreeSet<String>,
 }
@@ -30,7 +30,7 @@ impl Backup {
 
     /// Returns the user of the cluster that was restored.
     pub(super) async fn restore(self, world: &mut World, ledger: &mut Ledger) -> Result<User> {
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             replicas::wait_until_watching(world, controller).await?;
         }
         ledger.check_machines(world).await?;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use mcm_sim::cloud::CloudClient;
 use mcm_sim::control_plane::{ControlPlane, User};
-use mcm_sim::process::{Port, Process};
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::process::{ChildProcess, Port};
+use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, Binaries};
 
-use super::terminal::Progress;
-use super::view::Snapshot;
+use super::terminal::Terminal;
+use super::view::ClusterView;
 
 /// The namespace of the objects in deploy/examples.
 pub(super) const NAMESPACE: &str = "default";
@@ -21,41 +21,41 @@ pub(super) const NAMESPACE: &str = "default";
 const HEALTH_TIMEOUT_FLAG: &str = "--machine-health-timeout=5s";
 
 /// One control plane that is both the control and the target cluster, and all that runs on it.
-pub(super) struct Cluster {
+pub(super) struct DemoCluster {
     // Dropped before the control plane, whose folder holds their logs.
-    processes: Vec<Process>,
+    processes: Vec<ChildProcess>,
     ports: Vec<Port>,
     pub(super) plane: ControlPlane,
     pub(super) cloud: CloudClient,
     programs: Programs,
 }
 
-impl Cluster {
+impl DemoCluster {
     pub(super) async fn start(
         programs: Programs,
         binaries: &Binaries,
-        progress: &mut Progress,
+        terminal: &mut Terminal,
     ) -> Result<Self> {
         let builder = ControlPlane::builder().programs(programs.clone()).scheduler();
         let starting = builder.controller_manager_flag("--node-monitor-period=1s").start();
-        let plane = progress.during("starting the control plane", starting).await?;
-        progress.event("etcd, kube-apiserver, kube-controller-manager and kube-scheduler are up");
+        let plane = terminal.during("starting the control plane", starting).await?;
+        terminal.event("etcd, kube-apiserver, kube-controller-manager and kube-scheduler are up");
 
         plane.install_crds().await?;
         plane.grant_control_role(NAMESPACE).await?;
         plane.grant_target_roles().await?;
-        progress.event("the CRDs and Gardener's roles are installed");
+        terminal.event("the CRDs and Gardener's roles are installed");
 
         let endpoint = format!("unix://{}", plane.dir().join("cloud.sock").display());
         let cloud = CloudClient::new(endpoint.parse()?);
         let mut cluster = Self { processes: Vec::new(), ports: Vec::new(), plane, cloud, programs };
         cluster.start_cloud(binaries).await?;
-        progress.event("the simulated cloud is up");
+        terminal.event("the simulated cloud is up");
 
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
         cluster.start_controller(binaries, "machine-controller", &machine_flags)?;
         cluster.start_controller(binaries, "machineset-controller", &[])?;
-        progress.event("machine-controller and machineset-controller are started");
+        terminal.event("machine-controller and machineset-controller are started");
         Ok(cluster)
     }
 
@@ -86,12 +86,12 @@ impl Cluster {
         Ok(())
     }
 
-    fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+    fn spawn(&self, name: &str, command: &mut Command) -> Result<ChildProcess> {
         // A proxy could not reach our loopback.
         for variable in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             command.env_remove(variable);
         }
-        Process::spawn(command, self.dir().join(format!("{name}.log")))
+        ChildProcess::spawn(command, self.dir().join(format!("{name}.log")))
     }
 
     /// Runs kubectl as the administrator, in the workspace's root.
@@ -109,10 +109,10 @@ impl Cluster {
     }
 
     /// Also fails if a process has ended.
-    pub(super) async fn observe(&mut self) -> Result<Snapshot> {
+    pub(super) async fn observe(&mut self) -> Result<ClusterView> {
         self.ensure_running()?;
-        let snapshot = Snapshot::take(self.plane.client(), &self.cloud);
-        (tokio::time::timeout(Duration::from_secs(30), snapshot).await)
+        let view = ClusterView::take(self.plane.client(), &self.cloud);
+        (tokio::time::timeout(Duration::from_secs(30), view).await)
             .context("the cluster does not answer")?
     }
 
@@ -141,11 +141,11 @@ impl Cluster {
     }
 
     pub(super) fn kubectl_path(&self) -> PathBuf {
-        self.programs.path(Program::Kubectl)
+        self.programs.path(Executable::Kubectl)
     }
 
     fn ensure_running(&mut self) -> Result<()> {
         self.plane.ensure_running()?;
-        self.processes.iter_mut().try_for_each(Process::ensure_running)
+        self.processes.iter_mut().try_for_each(ChildProcess::ensure_running)
     }
 }

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use mcm_api::keys::annotation::PRESERVE;
 use serde_json::json;
 
-use super::cluster::Cluster;
-use super::terminal::Progress;
-use super::view::{Keeping, Snapshot};
+use super::cluster::DemoCluster;
+use super::terminal::Terminal;
+use super::view::{ClusterView, KeptAs};
 
 const SECRET: &str = "deploy/examples/secret.yaml";
 const CLASSES: &str = "deploy/examples/machine-classes.yaml";
@@ -22,7 +22,7 @@ const MACHINES: usize = 3;
 const PODS: usize = 6;
 const NEW_CLASS: &str = "workers-v2";
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(200);
 
 pub(super) async fn create_machines(demo: &mut Demo) -> Result<String> {
@@ -33,7 +33,7 @@ pub(super) async fn create_machines(demo: &mut Demo) -> Result<String> {
 
 pub(super) async fn run_workload(demo: &mut Demo) -> Result<String> {
     demo.kubectl(&["apply", "-f", WORKLOAD]).await?;
-    demo.wait_until("all pods run", is_settled).await?;
+    demo.wait_until("all pods run", is_healthy).await?;
     Ok(format!("{PODS} pods run"))
 }
 
@@ -47,7 +47,9 @@ pub(super) async fn preserve_failed_machine(demo: &mut Demo) -> Result<String> {
     demo.kubectl(&["apply", "-f", PRESERVATION]).await?;
     let victim = demo.break_busiest_machine().await?;
     demo.wait_until("the machine is preserved and drained", |now| {
-        now.keeps(&victim, Keeping::Preserved) && now.has_running_pods(PODS) && now.vms == MACHINES
+        now.is_drained_and_kept(&victim, KeptAs::Preserved)
+            && now.has_running_pods(PODS)
+            && now.vms == MACHINES
     })
     .await?;
     let release = format!("{PRESERVE}=false");
@@ -60,7 +62,7 @@ pub(super) async fn retain_failed_machine(demo: &mut Demo) -> Result<String> {
     demo.kubectl(&["apply", "-f", RETENTION]).await?;
     let victim = demo.break_busiest_machine().await?;
     demo.wait_until("the machine is retained, drained and replaced", |now| {
-        now.keeps(&victim, Keeping::Retained)
+        now.is_drained_and_kept(&victim, KeptAs::Retained)
             && now.has_running_pods(PODS)
             && (now.running_machines(), now.vms) == (MACHINES, MACHINES + 1)
     })
@@ -76,7 +78,7 @@ pub(super) async fn roll_to_new_class(demo: &mut Demo) -> Result<String> {
     let mut fewest = MACHINES;
     demo.wait_until("all machines have the new class", |now| {
         fewest = fewest.min(now.running_machines());
-        now.machines.values().all(|machine| machine.class == NEW_CLASS) && is_settled(now)
+        now.machines.values().all(|machine| machine.class == NEW_CLASS) && is_healthy(now)
     })
     .await?;
     ensure!(
@@ -108,20 +110,20 @@ pub(super) async fn check_permissions(demo: &mut Demo) -> Result<String> {
     Ok(format!("none of the controllers' {} requests was forbidden", requests.len()))
 }
 
-fn is_settled(now: &Snapshot) -> bool {
+fn is_healthy(now: &ClusterView) -> bool {
     now.has_healthy_machines(MACHINES) && now.has_running_pods(PODS)
 }
 
 /// What the steps work with.
 pub(super) struct Demo {
-    pub(super) cluster: Cluster,
-    progress: Progress,
-    latest: Snapshot,
+    pub(super) cluster: DemoCluster,
+    terminal: Terminal,
+    latest: ClusterView,
 }
 
 impl Demo {
-    pub(super) fn new(cluster: Cluster, progress: Progress) -> Self {
-        Self { cluster, progress, latest: Snapshot::default() }
+    pub(super) fn new(cluster: DemoCluster, terminal: Terminal) -> Self {
+        Self { cluster, terminal, latest: ClusterView::default() }
     }
 
     pub(super) async fn step(
@@ -129,23 +131,23 @@ impl Demo {
         title: &str,
         step: impl AsyncFnOnce(&mut Self) -> Result<String>,
     ) -> Result<()> {
-        self.progress.heading(title);
+        self.terminal.heading(title);
         let shown = step(self).await.with_context(|| format!("the step \"{title}\" failed"))?;
-        self.progress.success(&shown);
+        self.terminal.success(&shown);
         Ok(())
     }
 
     async fn break_busiest_machine(&mut self) -> Result<String> {
         let busiest = self.latest.machines.iter().max_by_key(|(_, machine)| machine.pods);
         let victim = busiest.context("there is no machine to break")?.0.clone();
-        self.progress
+        self.terminal
             .event(&format!("breaking {victim}: its kubelet reports that it is not ready"));
         self.cluster.cloud.report(&victim, "Ready", "False").await?;
         Ok(victim)
     }
 
     async fn wait_until_replaced(&mut self, victim: &str) -> Result<()> {
-        let is_replaced = |now: &Snapshot| !now.machines.contains_key(victim) && is_settled(now);
+        let is_replaced = |now: &ClusterView| !now.machines.contains_key(victim) && is_healthy(now);
         self.wait_until("the machine is gone and replaced", is_replaced).await
     }
 
@@ -155,31 +157,31 @@ impl Demo {
             false => (*word).to_owned(),
         };
         let words: Vec<_> = arguments.iter().map(quoted).collect();
-        self.progress.command(&format!("kubectl {}", words.join(" ")));
-        self.progress.during(&self.latest.to_string(), self.cluster.kubectl(arguments)).await
+        self.terminal.command(&format!("kubectl {}", words.join(" ")));
+        self.terminal.during(&self.latest.to_string(), self.cluster.kubectl(arguments)).await
     }
 
     /// Shows what happens to the machines until `holds`.
     async fn wait_until(
         &mut self,
         what: &str,
-        mut holds: impl FnMut(&Snapshot) -> bool,
+        mut holds: impl FnMut(&ClusterView) -> bool,
     ) -> Result<()> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             let next = async {
                 tokio::time::sleep(POLL_PERIOD).await;
                 self.cluster.observe().await
             };
-            let now = self.progress.during(&self.latest.to_string(), next).await?;
+            let now = self.terminal.during(&self.latest.to_string(), next).await?;
             for change in now.changes_since(&self.latest) {
-                self.progress.event(&change);
+                self.terminal.event(&change);
             }
             self.latest = now;
             if holds(&self.latest) {
                 return Ok(());
             }
         }
-        bail!("waited {PATIENCE:?} in vain until {what}: {}", self.latest)
+        bail!("waited {TIMEOUT:?} in vain until {what}: {}", self.latest)
     }
 }

@@ -15,7 +15,7 @@ const DIM: u8 = 2;
 const GREEN: u8 = 32;
 const CYAN: u8 = 36;
 
-pub(super) struct Progress {
+pub(super) struct Terminal {
     started: Instant,
     steps: usize,
     frames: usize,
@@ -23,7 +23,7 @@ pub(super) struct Progress {
     has_colour: bool,
 }
 
-impl Progress {
+impl Terminal {
     pub(super) fn new() -> Self {
         let is_terminal = stdout().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb");
         let has_colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
@@ -73,7 +73,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Terminal {
     fn drop(&mut self) {
         if self.is_terminal {
             write(ERASE_LINE);

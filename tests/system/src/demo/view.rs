@@ -14,7 +14,7 @@ use mcm_sim::cloud::CloudClient;
 use super::cluster::NAMESPACE;
 
 #[derive(Default)]
-pub(super) struct Snapshot {
+pub(super) struct ClusterView {
     pub(super) machines: BTreeMap<String, MachineView>,
     pub(super) nodes: usize,
     pub(super) vms: usize,
@@ -29,14 +29,14 @@ pub(super) struct MachineView {
     pub(super) class: String,
     phase: Phase,
     is_deleted: bool,
-    keeping: Option<Keeping>,
+    kept_as: Option<KeptAs>,
     node: NodeState,
     /// Those that run and are not being deleted.
     pub(super) pods: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Keeping {
+pub(super) enum KeptAs {
     Preserved,
     Retained,
 }
@@ -49,7 +49,7 @@ enum NodeState {
     Ready,
 }
 
-impl Snapshot {
+impl ClusterView {
     pub(super) async fn take(client: Client, cloud: &CloudClient) -> Result<Self> {
         let all = ListParams::default();
         let machines = list::<Machine>(&client).await?;
@@ -84,8 +84,8 @@ impl Snapshot {
     }
 
     /// The machine is kept in this way, and no pod runs on it.
-    pub(super) fn keeps(&self, name: &str, keeping: Keeping) -> bool {
-        self.machines.get(name).is_some_and(|it| it.keeping == Some(keeping) && it.pods == 0)
+    pub(super) fn is_drained_and_kept(&self, name: &str, kept_as: KeptAs) -> bool {
+        self.machines.get(name).is_some_and(|it| it.kept_as == Some(kept_as) && it.pods == 0)
     }
 
     fn running_pods(&self) -> usize {
@@ -104,7 +104,7 @@ impl Snapshot {
     }
 }
 
-impl fmt::Display for Snapshot {
+impl fmt::Display for ClusterView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "machines {}/{} running, ", self.running_machines(), self.machines.len())?;
         write!(f, "VMs {}, Nodes {}, ", self.vms, self.nodes)?;
@@ -122,9 +122,9 @@ impl MachineView {
                 && pod.metadata.deletion_timestamp.is_none()
         };
         let expiry = &machine.status_or_empty().current_status.preserve_expiry_time;
-        let retained = machine.labels().get(label::RETAINED_FROM).map(|_| Keeping::Retained);
+        let retained = machine.labels().get(label::RETAINED_FROM).map(|_| KeptAs::Retained);
         Self {
-            keeping: retained.or(expiry.as_ref().map(|_| Keeping::Preserved)),
+            kept_as: retained.or(expiry.as_ref().map(|_| KeptAs::Preserved)),
             class: machine.spec.class.name.clone(),
             phase: machine.phase().clone(),
             is_deleted: machine.metadata.deletion_timestamp.is_some(),
@@ -148,7 +148,7 @@ impl fmt::Display for MachineView {
             NodeState::Ready => "Node ready",
         };
         write!(f, "{}  {phase:<11}  {node:<14}  pods {}", self.class, self.pods)?;
-        self.keeping.map_or(Ok(()), |keeping| write!(f, "  {keeping:?}"))
+        self.kept_as.map_or(Ok(()), |kept_as| write!(f, "  {kept_as:?}"))
     }
 }
 

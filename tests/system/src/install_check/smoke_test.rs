@@ -12,8 +12,8 @@ use mcm_api::{Machine, Phase};
 use mcm_provider_remote::Server;
 use mcm_sim::cloud::{self, Settings};
 use mcm_sim::control_plane::{ControlPlane, User};
-use mcm_sim::process::{Port, Process};
-use mcm_sim::programs::{Program, Programs};
+use mcm_sim::process::{ChildProcess, Port};
+use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, root};
 
 const EXAMPLES: [&str; 3] = ["secret.yaml", "machine-classes.yaml", "machine-deployment.yaml"];
@@ -28,7 +28,7 @@ pub(super) async fn run_a_machine(bin: &Path) -> Result<()> {
     let server = Server::bind(&endpoint.parse()?).await?;
     tokio::spawn(cloud::serve(server, Some(plane.client()), Settings::default()));
 
-    let mut kubectl = Command::new(programs.path(Program::Kubectl));
+    let mut kubectl = Command::new(programs.path(Executable::Kubectl));
     kubectl.env_clear().env("HOME", plane.dir()).current_dir(root().join("deploy/examples"));
     kubectl.arg("--kubeconfig").arg(plane.kubeconfig(User::Admin));
     kubectl.args(["create", "--validate=false"]);
@@ -40,7 +40,10 @@ pub(super) async fn run_a_machine(bin: &Path) -> Result<()> {
         command.args(["--address=127.0.0.1", &format!("--port={port}"), "--v=2"]);
         command.arg("--control-kubeconfig").arg(plane.kubeconfig(User::Control));
         command.arg("--target-kubeconfig").arg(plane.kubeconfig(User::Target));
-        anyhow::Ok((Process::spawn(&mut command, plane.dir().join(format!("{name}.log")))?, port))
+        anyhow::Ok((
+            ChildProcess::spawn(&mut command, plane.dir().join(format!("{name}.log")))?,
+            port,
+        ))
     };
     let (mut sets, _set_port) = start("machineset-controller")?;
     let (mut machines, _machine_port) = start("machine-controller")?;

@@ -4,33 +4,33 @@ use mcm_e2e::prelude::*;
 
 use super::exposition;
 use super::fleet::{self, Facts};
-use super::handover::{Side, Stage};
+use super::handover::{Handover, Vendor};
 use super::pool::{self, FIRST_CLASS, SIZE};
 
-pub(super) async fn switch(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn switch(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     pool::create(world).await?;
     let original = fleet::identities(world).await?;
-    let first_scrapes = stage.scrapes().await?;
+    let first_scrapes = handover.scrapes().await?;
 
     for edition in [1, 2] {
-        fleet::unchanged_by(world, stage.switch_after_standing_by(), meaning).await?;
+        fleet::unchanged_by(world, handover.switch_after_standing_by(), object_states).await?;
         // Shows that the successor acts on the set, and reads its predecessor's records.
         pool::move_to_edition(world, edition).await?;
-        pool::wait_until_settled(world, FIRST_CLASS, edition).await?;
+        pool::wait_until_converged(world, FIRST_CLASS, edition).await?;
         fleet::ensure_same(&original, &fleet::identities(world).await?)?;
         if edition == 1 {
-            compare_metrics(stage, &first_scrapes).await?;
+            compare_metrics(handover, &first_scrapes).await?;
         }
     }
     Ok(format!("{}; same set, Nodes and metrics", fleet::account(world, SIZE, 0).await?))
 }
 
-async fn compare_metrics(stage: &Stage, earlier: &[String; 2]) -> Result<()> {
-    for (earlier, now) in earlier.iter().zip(&stage.scrapes().await?) {
-        let (upstream, ours) = match stage.leader() {
-            Side::Upstream => (exposition::series(now), exposition::series(earlier)),
-            Side::Us => (exposition::lasting_series(earlier), exposition::series(now)),
+async fn compare_metrics(handover: &Handover, earlier: &[String; 2]) -> Result<()> {
+    for (earlier, now) in earlier.iter().zip(&handover.scrapes().await?) {
+        let (upstream, ours) = match handover.leader() {
+            Vendor::Upstream => (exposition::series(now), exposition::series(earlier)),
+            Vendor::Us => (exposition::lasting_series(earlier), exposition::series(now)),
         };
         let missing: Vec<_> = upstream.difference(&ours).collect();
         ensure!(missing.is_empty(), "only upstream has the metrics {missing:#?}");
@@ -38,7 +38,7 @@ async fn compare_metrics(stage: &Stage, earlier: &[String; 2]) -> Result<()> {
     Ok(())
 }
 
-async fn meaning(world: &World) -> Result<Facts> {
+async fn object_states(world: &World) -> Result<Facts> {
     let mut facts = fleet::identities(world).await?;
     for it in world.list::<Machine>().await? {
         let state = json!([it.phase(), it.labels(), it.finalizers(), it.spec]);

@@ -10,48 +10,48 @@ use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::PostParams;
-use mcm_e2e::autoscaling::Endpoint;
+use mcm_e2e::autoscaling::AutoscalerEndpoint;
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{Port, Process};
+use mcm_sim::process::{ChildProcess, Port};
 
-use super::Check;
+use super::InteropCheck;
 
 /// Comes first, and has a taint that no pod tolerates.
 const RESERVED: &str = "reserved";
 const PREFERRED: &str = "preferred";
 const FALLBACK: &str = "fallback";
 const FALLBACK_LIMIT: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
-type Scenario = for<'a> fn(&'a Stage) -> LocalBoxFuture<'a, Result<String>>;
+type AutoscalerScenario = for<'a> fn(&'a AutoscalerWorld) -> LocalBoxFuture<'a, Result<String>>;
 
-const SCENARIOS: [(&str, Scenario); 3] = [
-    ("from zero and back", |stage| grow_and_shrink(stage).boxed_local()),
-    ("a pool without quota", |stage| evade_lack_of_quota(stage).boxed_local()),
-    ("a broken pool", |stage| evade_lasting_error(stage).boxed_local()),
+const SCENARIOS: [(&str, AutoscalerScenario); 3] = [
+    ("from zero and back", |setup| grow_and_shrink(setup).boxed_local()),
+    ("a pool without quota", |setup| evade_lack_of_quota(setup).boxed_local()),
+    ("a broken pool", |setup| evade_lasting_error(setup).boxed_local()),
 ];
 
-pub(super) fn checks(program: &Path) -> impl Iterator<Item = Check> {
+pub(super) fn checks(program: &Path) -> impl Iterator<Item = InteropCheck> {
     SCENARIOS.into_iter().map(|(subject, scenario)| {
         let program = program.to_owned();
         let run = async move {
-            let mut stage = Stage::start(program).await?;
-            let seen = scenario(&stage).await;
-            stage.autoscaler.ensure_running()?;
-            let seen = format!("{} {}", stage.version()?, seen?);
-            stage.autoscaler.kill();
-            stage.world.finish().map(|()| seen)
+            let mut setup = AutoscalerWorld::start(program).await?;
+            let seen = scenario(&setup).await;
+            setup.autoscaler.ensure_running()?;
+            let seen = format!("{} {}", setup.version()?, seen?);
+            setup.autoscaler.kill();
+            setup.world.finish().map(|()| seen)
         };
-        Check { name: format!("cluster-autoscaler, {subject}"), run: run.boxed_local() }
+        InteropCheck { name: format!("cluster-autoscaler, {subject}"), run: run.boxed_local() }
     })
 }
 
-async fn grow_and_shrink(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+async fn grow_and_shrink(setup: &AutoscalerWorld) -> Result<String> {
+    let world = &setup.world;
     // Only the template's labels can tell that this pool alone fits.
     let selective = json!({"spec": {"nodeSelector": {"pool": FALLBACK}}});
-    let waited = stage.run_pods(selective).await?;
-    let machines = stage.expect_machines(FALLBACK).await?;
+    let waited = setup.run_pods(selective).await?;
+    let machines = setup.expect_machines(FALLBACK).await?;
     let [kept, spare] = machines.each_ref().map(|it| it.node_name().unwrap_or_default());
 
     world.annotate::<Node>(kept, keys::annotation::PRESERVE, Some("now")).await?;
@@ -61,7 +61,7 @@ async fn grow_and_shrink(stage: &Stage) -> Result<String> {
         world.delete::<Pod>(&pod.name_any()).await?;
     }
     let is_gone = async || Ok(world.find::<Node>(spare).await?.is_none());
-    world.eventually_within(PATIENCE, "the empty Node is gone", is_gone).await?;
+    world.eventually_within(TIMEOUT, "the empty Node is gone", is_gone).await?;
     let stays = async || {
         let replicas = world.get::<MachineDeployment>(FALLBACK).await?.spec.replicas;
         Ok(replicas == 1 && world.get::<Node>(kept).await?.metadata.deletion_timestamp.is_none())
@@ -74,31 +74,31 @@ async fn grow_and_shrink(stage: &Stage) -> Result<String> {
     ))
 }
 
-async fn evade_lack_of_quota(stage: &Stage) -> Result<String> {
-    let waited = stage.fall_back(Effect::Quota(0), "OutOfResource").await?;
+async fn evade_lack_of_quota(setup: &AutoscalerWorld) -> Result<String> {
+    let waited = setup.fall_back(Effect::Quota(0), "OutOfResource").await?;
     ensure!(waited < FALLBACK_LIMIT, "the pods waited for {waited:?}");
     Ok(format!("ran the pods on the second pool after {} s", waited.as_secs()))
 }
 
-async fn evade_lasting_error(stage: &Stage) -> Result<String> {
-    let error = Effect::Error(Failure::new(Code::InvalidArgument, "there is no such image"));
-    let waited = stage.fall_back(error, "Other").await?;
+async fn evade_lasting_error(setup: &AutoscalerWorld) -> Result<String> {
+    let error = Effect::Error(InjectedError::new(Code::InvalidArgument, "there is no such image"));
+    let waited = setup.fall_back(error, "Other").await?;
     Ok(format!("ran the pods on the second pool after {} s", waited.as_secs()))
 }
 
 /// Three empty pools, and an autoscaler with its default scan interval.
-struct Stage {
-    autoscaler: Process,
+struct AutoscalerWorld {
+    autoscaler: ChildProcess,
     world: World,
-    _ports: (Endpoint, Port),
+    _ports: (AutoscalerEndpoint, Port),
 }
 
-impl Stage {
+impl AutoscalerWorld {
     async fn start(program: PathBuf) -> Result<Self> {
-        let builder = World::builder().scheduler().controller_manager().without(Controller::Set);
+        let builder = World::builder().scheduler().controller_manager().without(Binary::Set);
         let world = builder.start().await?;
         let endpoint = world.serve_autoscaler()?;
-        let controller = world.start_controller(Controller::Set).await?;
+        let controller = world.start_controller(Binary::Set).await?;
         for pool in [RESERVED, PREFERRED, FALLBACK] {
             create_pool(&world, pool).await?;
         }
@@ -113,10 +113,10 @@ impl Stage {
 
         let metrics = Port::reserve()?;
         let autoscaler = spawn(&program, &world, &endpoint, &metrics)?;
-        let mut stage = Self { autoscaler, world, _ports: (endpoint, metrics) };
-        let has_scanned = async || Ok(stage.status().await?.contains(FALLBACK));
-        let scanned = stage.world.eventually("the autoscaler knows the pools", has_scanned).await;
-        stage.autoscaler.ensure_running().and(scanned).map(|()| stage)
+        let mut setup = Self { autoscaler, world, _ports: (endpoint, metrics) };
+        let has_scanned = async || Ok(setup.status().await?.contains(FALLBACK));
+        let scanned = setup.world.eventually("the autoscaler knows the pools", has_scanned).await;
+        setup.autoscaler.ensure_running().and(scanned).map(|()| setup)
     }
 
     fn version(&self) -> Result<String> {
@@ -144,7 +144,7 @@ impl Stage {
         let runs =
             |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
         let both_run = async || Ok(self.world.list::<Pod>().await?.iter().all(runs));
-        self.world.eventually_within(PATIENCE, "both pods run", both_run).await?;
+        self.world.eventually_within(TIMEOUT, "both pods run", both_run).await?;
         Ok(started.elapsed())
     }
 
@@ -158,7 +158,7 @@ impl Stage {
     /// Lets every creation in the preferred pool fail. `class` is the autoscaler's word for that.
     async fn fall_back(&self, effect: Effect, class: &str) -> Result<Duration> {
         let world = &self.world;
-        world.cloud().inject(Fault::new(Call::Create, effect).class(PREFERRED)).await?;
+        world.cloud().inject(Fault::new(Rpc::Create, effect).class(PREFERRED)).await?;
         let waited = self.run_pods(json!({})).await?;
         self.expect_machines(FALLBACK).await?;
         let replicas = world.get::<MachineDeployment>(PREFERRED).await?.spec.replicas;
@@ -190,7 +190,12 @@ async fn create_pool(world: &World, name: &str) -> Result<()> {
     world.create_group(name, [0, 0, 5], deployment).await.map(drop)
 }
 
-fn spawn(program: &Path, world: &World, endpoint: &Endpoint, metrics: &Port) -> Result<Process> {
+fn spawn(
+    program: &Path,
+    world: &World,
+    endpoint: &AutoscalerEndpoint,
+    metrics: &Port,
+) -> Result<ChildProcess> {
     let (folder, file) = (world.control().dir(), |name| endpoint.certificates.file(name));
     let config = json!({
         "address": endpoint.address(),
@@ -213,5 +218,5 @@ fn spawn(program: &Path, world: &World, endpoint: &Endpoint, metrics: &Port) -> 
         "--unremovable-node-recheck-timeout=5s",
         "--v=4",
     ]);
-    Process::spawn(&mut command, folder.join("cluster-autoscaler.log"))
+    ChildProcess::spawn(&mut command, folder.join("cluster-autoscaler.log"))
 }

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use xtask::moto::Moto;
 use xtask::{upstream, workspace};
 
-use super::Check;
+use super::InteropCheck;
 
 pub(super) struct AwsCheck {
     pub name: &'static str,
@@ -38,14 +38,14 @@ pub(super) const CHECKS: [AwsCheck; 3] = [
 ];
 
 /// What the checks share. Dropping it ends moto.
-pub(super) struct Bench {
+pub(super) struct AwsSetup {
     provider: PathBuf,
     upstream: Option<PathBuf>,
     tests: workspace::Binaries,
     moto: Moto,
 }
 
-impl Bench {
+impl AwsSetup {
     /// Builds every program too.
     pub(super) fn prepare(provider: &Path) -> Result<Self> {
         let upstream = upstream::find()?;
@@ -53,7 +53,7 @@ impl Bench {
         Ok(Self { provider: provider.to_owned(), upstream, tests, moto: Moto::start()? })
     }
 
-    pub(super) fn check(&self, check: &AwsCheck) -> Result<Check> {
+    pub(super) fn check(&self, check: &AwsCheck) -> Result<InteropCheck> {
         let mut command = self.tests.test_command("moto")?;
         command.args(["--ignored", "--exact", check.test]);
         command.env("MCM_AWS_GO_PROVIDER", &self.provider);
@@ -64,7 +64,7 @@ impl Bench {
             tokio::task::spawn_blocking(move || pass_one_test(&mut command)).await??;
             Ok(seen.to_owned())
         };
-        Ok(Check { name: check.name.to_owned(), run: run.boxed_local() })
+        Ok(InteropCheck { name: check.name.to_owned(), run: run.boxed_local() })
     }
 }
 

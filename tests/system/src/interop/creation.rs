@@ -3,22 +3,22 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet;
-use super::handover::Stage;
+use super::handover::Handover;
 use super::pool::{self, FIRST_CLASS, POOL, SIZE};
 
-pub(super) async fn switch(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
-    let outage = Fault::error(Call::Create, Code::Unavailable, "the zone is down");
+pub(super) async fn switch(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
+    let outage = Fault::error(Rpc::Create, Code::Unavailable, "the zone is down");
     world.cloud().inject(outage).await?;
     pool::order(world).await?;
 
     let mut refused = Vec::new();
     for _ in 0..2 {
         refused = wait_for_refusals(world).await?;
-        fleet::unchanged_by(world, stage.switch(), fleet::identities).await?;
+        fleet::unchanged_by(world, handover.switch(), fleet::identities).await?;
     }
     world.cloud().clear_faults().await?;
-    let machines = pool::wait_until_settled(world, FIRST_CLASS, 0).await?;
+    let machines = pool::wait_until_converged(world, FIRST_CLASS, 0).await?;
     ensure!(machines.iter().map(Machine::name_any).eq(refused), "a machine was replaced");
     wait_for_failure_count(world, 0).await?;
     Ok(format!("{}; the same machines recovered", fleet::account(world, SIZE, 0).await?))

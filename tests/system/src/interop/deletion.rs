@@ -3,15 +3,15 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet::{self, Facts};
-use super::handover::Stage;
+use super::handover::Handover;
 use super::pool::{self, POOL, SIZE};
 
 const DRAIN_MARKER: &str = "Initiate node drain";
 const VM_MARKER: &str = "Initiate VM deletion";
 
 /// Two budgets hold the drain. Each side gets to evict one pod after the other side has tried.
-pub(super) async fn switch_in_drain(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn switch_in_drain(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     let victim = Victim::choose(world).await?;
     let pods = ["database", "queue"];
     for pod in pods {
@@ -25,7 +25,7 @@ pub(super) async fn switch_in_drain(stage: &Stage) -> Result<String> {
 
     for pod in pods {
         victim.wait_for_marker(world, DRAIN_MARKER).await?;
-        fleet::unchanged_by(world, stage.switch(), with_pods).await?;
+        fleet::unchanged_by(world, handover.switch(), with_pods).await?;
         world.allow_disruptions(pod, 1).await?;
         world.wait_until_gone::<Pod>(pod).await?;
     }
@@ -37,23 +37,23 @@ pub(super) async fn switch_in_drain(stage: &Stage) -> Result<String> {
 }
 
 /// The first switch comes before the cloud acts, the second before its answer arrives.
-pub(super) async fn switch_in_vm_deletion(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn switch_in_vm_deletion(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     let victim = Victim::choose(world).await?;
-    world.cloud().inject(Fault::new(Call::Delete, Effect::Hang).times(1)).await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang).times(1)).await?;
     victim.scale_away(world).await?;
     let is_asked =
-        async || Ok(world.cloud().calls().await?.iter().any(|it| it.call == Call::Delete));
+        async || Ok(world.cloud().calls().await?.iter().any(|it| it.call == Rpc::Delete));
     world.eventually("DeleteMachine is called", is_asked).await?;
     victim.wait_for_marker(world, VM_MARKER).await?;
 
-    world.cloud().inject(Fault::new(Call::Delete, Effect::HeldReply).times(1)).await?;
-    stage.switch().await?;
+    world.cloud().inject(Fault::new(Rpc::Delete, Effect::HeldReply).times(1)).await?;
+    handover.switch().await?;
     let is_gone = async || Ok(world.cloud().vm(&victim.name).await?.is_none());
     world.eventually("the VM is gone", is_gone).await?;
     victim.wait_for_marker(world, VM_MARKER).await?;
 
-    stage.switch().await?;
+    handover.switch().await?;
     Ok(format!("{}; resumed twice", victim.wait_until_gone(world).await?))
 }
 

@@ -2,19 +2,19 @@
 
 use mcm_e2e::prelude::*;
 
-use super::handover::Stage;
+use super::handover::Handover;
 use super::{fleet, pool};
 
 /// Longer than a set holds back its status.
 const LONG_ENOUGH: Duration = Duration::from_secs(7);
 
-pub(super) async fn beside_upstream(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn beside_upstream(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     pool::create(world).await?;
     world.wait_for_rollout(pool::POOL).await?;
 
     let mut replicas = Vec::new();
-    for controller in Controller::BOTH {
+    for controller in Binary::BOTH {
         world.set_flag(controller, "--dry-run");
         world.set_program_folder(controller, None);
         let replica = world.start_controller(controller).await?;

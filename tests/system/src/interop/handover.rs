@@ -12,12 +12,12 @@ const BOOT_TIME: Duration = Duration::from_secs(4);
 
 /// Whose implementation a controller is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Side {
+pub(super) enum Vendor {
     Upstream,
     Us,
 }
 
-impl Side {
+impl Vendor {
     pub(super) const BOTH: [Self; 2] = [Self::Upstream, Self::Us];
 
     pub(super) fn other(self) -> Self {
@@ -32,7 +32,7 @@ impl Side {
     }
 }
 
-impl fmt::Display for Side {
+impl fmt::Display for Vendor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Upstream => "upstream",
@@ -41,39 +41,39 @@ impl fmt::Display for Side {
     }
 }
 
-pub(super) struct Stage {
+pub(super) struct Handover {
     pub(super) world: World,
     peer: PathBuf,
     record: Option<PathBuf>,
-    /// In the order of [`Controller::BOTH`].
-    leaders: Cell<[Side; 2]>,
+    /// In the order of [`Binary::BOTH`].
+    leaders: Cell<[Vendor; 2]>,
     switches: Cell<usize>,
 }
 
-impl Stage {
+impl Handover {
     /// Starts the machine controller of the first side, and the set controller of the second.
     pub(super) async fn start(
         peer: PathBuf,
         record: Option<PathBuf>,
-        leaders: [Side; 2],
+        leaders: [Vendor; 2],
     ) -> Result<Self> {
         let world = World::builder().default_lease_timing().without_class().without_controllers();
         let world = world.cloud(|cloud| cloud.host.join_delay = BOOT_TIME).start().await?;
         let lease = format!("--leader-elect-lease-duration={}s", LEASE_DURATION.as_secs());
-        for controller in Controller::BOTH {
+        for controller in Binary::BOTH {
             world.set_flag(controller, &lease);
             world.set_flag(controller, "--leader-elect-renew-deadline=7s");
             world.set_flag(controller, "--leader-elect-retry-period=1s");
         }
         let groups = "--bootstrap-token-auth-extra-groups=system:bootstrappers:workers";
-        world.set_flag(Controller::Machine, groups);
-        let stage = Self { world, peer, record, leaders: leaders.into(), switches: 0.into() };
-        stage.start_controllers().await?;
-        Ok(stage)
+        world.set_flag(Binary::Machine, groups);
+        let handover = Self { world, peer, record, leaders: leaders.into(), switches: 0.into() };
+        handover.start_controllers().await?;
+        Ok(handover)
     }
 
     /// The side whose machine controller leads.
-    pub(super) fn leader(&self) -> Side {
+    pub(super) fn leader(&self) -> Vendor {
         let [machines, _] = self.leaders.get();
         machines
     }
@@ -92,9 +92,9 @@ impl Stage {
         let world = &self.world;
         self.record().await?;
         let holders = self.holders().await?;
-        let old = [world.replica(Controller::Machine)?, world.replica(Controller::Set)?];
+        let old = [world.replica(Binary::Machine)?, world.replica(Binary::Set)?];
 
-        self.leaders.set(self.leaders.get().map(Side::other));
+        self.leaders.set(self.leaders.get().map(Vendor::other));
         self.switches.set(self.switches.get().saturating_add(1));
         self.start_controllers().await?;
         let kept = async || Ok(self.holders().await? == holders && self.acting().await? == 0);
@@ -107,13 +107,13 @@ impl Stage {
         let passed = async || {
             let now = self.holders().await?;
             ensure!(now.iter().zip(&holders).all(|(now, then)| now != then), "{now:?} hold them");
-            Ok(self.acting().await? == Controller::BOTH.len())
+            Ok(self.acting().await? == Binary::BOTH.len())
         };
         world.eventually(&what, passed).await
     }
 
     async fn start_controllers(&self) -> Result<()> {
-        for (controller, side) in Controller::BOTH.into_iter().zip(self.leaders.get()) {
+        for (controller, side) in Binary::BOTH.into_iter().zip(self.leaders.get()) {
             self.world.set_program_folder(controller, side.folder(&self.peer));
             self.world.start_controller(controller).await?;
         }
@@ -134,7 +134,7 @@ impl Stage {
     async fn acting(&self) -> Result<usize> {
         let gauges = ["mcm_machine_items_total", "mcm_machine_set_items_total"];
         let mut counts = Vec::new();
-        for (controller, gauge) in Controller::BOTH.into_iter().zip(gauges) {
+        for (controller, gauge) in Binary::BOTH.into_iter().zip(gauges) {
             counts.extend(self.world.replica(controller)?.metrics().await?.value(gauge, &[]));
         }
         Ok(counts.into_iter().filter(|count| *count > 0.0).count())
@@ -148,7 +148,7 @@ impl Stage {
             replica.metrics().await?;
             anyhow::Ok(replica.metrics().await?.text().to_owned())
         };
-        Ok([scrape(Controller::Machine).await?, scrape(Controller::Set).await?])
+        Ok([scrape(Binary::Machine).await?, scrape(Binary::Set).await?])
     }
 
     async fn record(&self) -> Result<()> {

@@ -3,18 +3,18 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet;
-use super::handover::Stage;
+use super::handover::Handover;
 use super::pool::{self, FIRST_CLASS, POOL, SECOND_CLASS, SIZE};
 
 /// Switches each time that a Node waits for its agent.
-pub(super) async fn switch(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
-    update(world, async || fleet::unchanged_by(world, stage.switch(), fleet::identities).await)
+pub(super) async fn switch(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
+    update(world, async || fleet::unchanged_by(world, handover.switch(), fleet::identities).await)
         .await
 }
 
-pub(super) async fn without_switch(stage: &Stage) -> Result<String> {
-    update(&stage.world, async || Ok(())).await
+pub(super) async fn without_switch(handover: &Handover) -> Result<String> {
+    update(&handover.world, async || Ok(())).await
 }
 
 async fn update(world: &World, while_waiting: impl AsyncFn() -> Result<()>) -> Result<String> {
@@ -26,7 +26,7 @@ async fn update(world: &World, while_waiting: impl AsyncFn() -> Result<()>) -> R
     pool::start_rollout(world).await?;
 
     for _ in 0..SIZE {
-        let node = wait_for_turn(world).await?;
+        let node = wait_for_updatable_node(world).await?;
         while_waiting().await?;
         let machine =
             node.labels().get(keys::label::MACHINE_NAME).context("no machine is named")?;
@@ -36,7 +36,7 @@ async fn update(world: &World, while_waiting: impl AsyncFn() -> Result<()>) -> R
     }
 
     // A machine that is updated in place keeps the name of its first class.
-    let machines = pool::wait_until_settled(world, FIRST_CLASS, 0).await?;
+    let machines = pool::wait_until_converged(world, FIRST_CLASS, 0).await?;
     let set = world.list::<MachineSet>().await?.pop().context("there is no set")?;
     ensure!(set.spec.template.spec.class.name == SECOND_CLASS, "the old set has survived");
     let has_moved = |it: &Machine| it.owner_references().iter().any(|it| it.name == set.name_any());
@@ -44,7 +44,7 @@ async fn update(world: &World, while_waiting: impl AsyncFn() -> Result<()>) -> R
     Ok(format!("{}; updated one at a time", fleet::account(world, SIZE, 0).await?))
 }
 
-async fn wait_for_turn(world: &World) -> Result<Node> {
+async fn wait_for_updatable_node(world: &World) -> Result<Node> {
     let waits = |node: &Node| {
         let update = condition(node, keys::node_condition::IN_PLACE_UPDATE);
         update.and_then(|it| it.reason.as_deref()) == Some("ReadyForUpdate")

@@ -2,12 +2,12 @@
 
 use mcm_e2e::prelude::*;
 
-use super::handover::Stage;
+use super::handover::Handover;
 use super::pool::{self, FIRST_CLASS, POOL, SECOND_CLASS, SIZE};
 use super::{fleet, rollout};
 
-pub(super) async fn live_through(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn live_through(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     let machines = pool::create(world).await.context("in the creation")?;
     let victim = machines.first().context("the pool is empty")?.name_any();
     heal(world, &victim).await.context("in the healing")?;
@@ -20,14 +20,14 @@ pub(super) async fn live_through(stage: &Stage) -> Result<String> {
 async fn heal(world: &World, victim: &str) -> Result<()> {
     world.cloud().report(victim, "Ready", "False").await?;
     world.wait_until_gone::<Machine>(victim).await?;
-    pool::wait_until_settled(world, FIRST_CLASS, 0).await?;
+    pool::wait_until_converged(world, FIRST_CLASS, 0).await?;
     fleet::account(world, SIZE + 1, 1).await.map(drop)
 }
 
 async fn roll(world: &World) -> Result<()> {
     let work = async {
         pool::start_rollout(world).await?;
-        pool::wait_until_settled(world, SECOND_CLASS, 0).await.map(drop)
+        pool::wait_until_converged(world, SECOND_CLASS, 0).await.map(drop)
     };
     rollout::within_limits(world, work).await
 }

@@ -15,7 +15,7 @@ const EDITION_PREFIX: &str = "example.com/edition-";
 /// Creates the pool, and waits until its Nodes are complete.
 pub(super) async fn create(world: &World) -> Result<Vec<Machine>> {
     order(world).await?;
-    wait_until_settled(world, FIRST_CLASS, 0).await
+    wait_until_converged(world, FIRST_CLASS, 0).await
 }
 
 /// Creates the pool's class and deployment.
@@ -74,12 +74,12 @@ pub(super) async fn move_to_edition(world: &World, edition: usize) -> Result<()>
 }
 
 /// Waits for one set of running machines of `class`, and Nodes that show no trace of a rollout.
-pub(super) async fn wait_until_settled(
+pub(super) async fn wait_until_converged(
     world: &World,
     class: &str,
     edition: usize,
 ) -> Result<Vec<Machine>> {
-    let settled = async || {
+    let converged = async || {
         let machines = world.list::<Machine>().await?;
         let is_done = |it: &Machine| it.spec.class.name == class && *it.phase() == Phase::Running;
         ensure!(machines.len() == SIZE && machines.iter().all(is_done), "the machines differ");
@@ -93,7 +93,7 @@ pub(super) async fn wait_until_settled(
         Ok(Some(machines))
     };
     let what = format!("the pool has settled on {class} and edition {edition}");
-    let machines = world.eventually_within(Duration::from_secs(240), &what, settled).await?;
+    let machines = world.eventually_within(Duration::from_secs(240), &what, converged).await?;
     world.wait_for_rollout(POOL).await?;
     Ok(machines)
 }

@@ -3,11 +3,11 @@
 use mcm_e2e::prelude::*;
 
 use super::fleet;
-use super::handover::Stage;
+use super::handover::Handover;
 use super::pool::{self, FIRST_CLASS, SECOND_CLASS, SIZE};
 
-pub(super) async fn switch(stage: &Stage) -> Result<String> {
-    let world = &stage.world;
+pub(super) async fn switch(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
     pool::create(world).await?;
     world.cloud().configure(|cloud| cloud.host.joins = false).await?;
     pool::start_rollout(world).await?;
@@ -16,11 +16,11 @@ pub(super) async fn switch(stage: &Stage) -> Result<String> {
         let mut new_vms = fleet::Facts::new();
         for _ in 0..SIZE {
             let machine = wait_for_newcomer(world, &new_vms).await?;
-            fleet::unchanged_by(world, stage.switch(), fleet::identities).await?;
+            fleet::unchanged_by(world, handover.switch(), fleet::identities).await?;
             world.cloud().let_in(&machine.name_any()).await?;
             new_vms.insert(machine.spec.provider_id);
         }
-        let machines = pool::wait_until_settled(world, SECOND_CLASS, 0).await?;
+        let machines = pool::wait_until_converged(world, SECOND_CLASS, 0).await?;
         fleet::ensure_same(&new_vms, &machines.into_iter().map(|it| it.spec.provider_id).collect())
     };
     within_limits(world, roll).await?;
