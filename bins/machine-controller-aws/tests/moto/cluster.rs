@@ -68,9 +68,9 @@ impl Cluster {
         driver.choose(folder.path(), endpoint)?;
         let world = World::builder()
             .without_class()
-            .program_from(Controller::Machine, folder.path())
-            .flag(Controller::Machine, "--machine-safety-orphan-vms-period=3s")
-            .flag(Controller::Machine, "--machine-safety-orphan-vms-grace=3s");
+            .program_from(Binary::Machine, folder.path())
+            .flag(Binary::Machine, "--machine-safety-orphan-vms-period=3s")
+            .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s");
         let world = world.start().await?;
 
         let mut secret = read_yaml(&example("secret.yaml"))?;
@@ -82,7 +82,7 @@ impl Cluster {
 
     pub(crate) async fn restart_with(&self, driver: &Driver, endpoint: &str) -> Result<()> {
         driver.choose(self.folder.path(), endpoint)?;
-        self.world.restart(Controller::Machine).await.map(drop)
+        self.world.restart(Binary::Machine).await.map(drop)
     }
 
     pub(crate) async fn create_class(&self, name: &str, mut class: Value) -> Result<()> {

@@ -108,7 +108,7 @@ async fn leave_four_instances(cluster: &Cluster, maker: &Driver, region: &Region
     world.create_machine("unrecorded", json!({})).await?;
     world.create_machine("abandoned", json!({})).await?;
     world.eventually("four instances run", async || Ok(region.running().await?.len() == 4)).await?;
-    world.kill(Controller::Machine)?;
+    world.kill(Binary::Machine)?;
     for name in ["unrecorded", "abandoned"] {
         assert_eq!(world.get::<Machine>(name).await?.spec.provider_id, "");
     }
@@ -124,7 +124,7 @@ async fn leave_four_instances(cluster: &Cluster, maker: &Driver, region: &Region
 
 /// How many calls of `operation` have succeeded since the controller started.
 async fn calls(world: &World, operation: &str) -> Result<f64> {
-    let metrics = world.replica(Controller::Machine)?.metrics().await?;
+    let metrics = world.replica(Binary::Machine)?.metrics().await?;
     let name = "mcm_cloud_api_driver_request_duration_seconds_count";
     Ok(metrics.value(name, &[("operation", operation)]).unwrap_or_default())
 }

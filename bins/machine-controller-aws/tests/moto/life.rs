@@ -74,7 +74,7 @@ pub(crate) async fn create_roll_collect_and_delete(
     world.wait_for_count::<Node>(0).await?;
     assert_eq!(region.running().await?, instance_ids(&[], &strangers));
 
-    let metrics = world.replica(Controller::Machine)?.metrics().await?;
+    let metrics = world.replica(Binary::Machine)?.metrics().await?;
     let requests = |service| {
         metrics.value("mcm_cloud_api_requests_total", &[("provider", "aws"), ("service", service)])
     };
