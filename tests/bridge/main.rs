@@ -10,7 +10,7 @@ use mcm_conformance::{Rule, Verdict};
 use mcm_e2e::prelude::*;
 use mcm_provider_remote::RemoteDriver;
 use mcm_sim::process::ChildProcess;
-use mcm_sim::programs::Programs;
+use mcm_sim::programs::{Executable, Programs};
 
 fn fake_provider() -> Result<PathBuf> {
     let path = std::env::var_os("MCM_FAKE_GO_PROVIDER").map(PathBuf::from);
@@ -78,7 +78,7 @@ async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
 
     let scrape = world.control().dir().join("metrics.txt");
     std::fs::write(&scrape, metrics.text())?;
-    let mut promtool = Command::new(Programs::find_promtool()?);
+    let mut promtool = Command::new(Programs::find_tool(Executable::Promtool)?);
     let lint = promtool.args(["check", "metrics"]).stdin(std::fs::File::open(scrape)?).output()?;
     // Status 3 stands for remarks on a text that could be parsed.
     assert!(matches!(lint.status.code(), Some(0 | 3)), "{lint:?}");

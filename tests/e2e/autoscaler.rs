@@ -8,7 +8,7 @@ mod groups;
 mod growth;
 
 use mcm_autoscaler::wire;
-use mcm_e2e::autoscaling::AutoscalerEndpoint;
+use mcm_e2e::autoscaling::AutoscalerServer;
 use mcm_e2e::prelude::*;
 use tonic::Code as Grpc;
 
@@ -20,10 +20,10 @@ const POOL: &str = "pool";
 struct Served {
     world: World,
     client: Client,
-    _endpoint: AutoscalerEndpoint,
+    _endpoint: AutoscalerServer,
 }
 
-async fn serve(builder: mcm_e2e::WorldBuilder) -> Result<Served> {
+async fn serve(builder: WorldBuilder) -> Result<Served> {
     let world = builder.without(Binary::Set).start().await?;
     let endpoint = world.serve_autoscaler()?;
     world.start_controller(Binary::Set).await?;
@@ -31,7 +31,7 @@ async fn serve(builder: mcm_e2e::WorldBuilder) -> Result<Served> {
     Ok(Served { world, client, _endpoint: endpoint })
 }
 
-async fn connect(world: &World, endpoint: &AutoscalerEndpoint) -> Result<Client> {
+async fn connect(world: &World, endpoint: &AutoscalerServer) -> Result<Client> {
     let (address, own) = (endpoint.address(), &endpoint.certificates);
     let connect = async || Client::over_tls(&address, own, Some(own)).await.map(Some);
     world.eventually("the endpoint answers", connect).await

@@ -22,8 +22,7 @@ async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
     meter.count_until_quiet().await?;
 
     pool.scale_up().await?;
-    let tokens_are_gone = async || Ok(world.bootstrap_tokens().await?.is_empty());
-    world.eventually("no bootstrap token is left", tokens_are_gone).await?;
+    world.wait_for_no_tokens().await?;
     let up = meter.count_until_quiet().await?;
     pool.add_pods("load", MACHINES, PODS_PER_NODE).await?;
     let idle = meter.count_until_quiet().await?;

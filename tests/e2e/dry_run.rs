@@ -1,7 +1,6 @@
 //! `--dry-run` beside a cluster that is settled, and beside work that nobody does.
 
 use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, Replica};
 
 /// Longer than a set holds back its status, and than a dry run pauses after a write.
 const LONG_ENOUGH: Duration = Duration::from_secs(7);
@@ -25,8 +24,7 @@ impl<'a> DryRuns<'a> {
         for controller in Binary::BOTH {
             world.set_flag(controller, "--dry-run");
             let replica = world.start_controller(controller).await?;
-            let works = async || Ok(replica.log()?.contains("work begins"));
-            world.eventually("the dry run plans", works).await?;
+            world.wait_for_log(&replica, "work begins").await?;
             replicas.push(replica);
         }
         Ok(Self { world, replicas, requests_before, calls_before })
@@ -82,8 +80,7 @@ impl<'a> DryRuns<'a> {
 #[tokio::test]
 async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<()> {
     let world = World::builder().start().await?;
-    world.create_deployment("pool", 2, json!({})).await?;
-    let machines = world.wait_for_running(2).await?;
+    let deleted = world.run_pool("pool", 2, json!({})).await?.remove(0);
     world.wait_for_rollout("pool").await?;
     world.wait_until_quiet(Duration::from_secs(2)).await?;
 
@@ -98,7 +95,6 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
     world.scale::<MachineDeployment>("pool", 3).await?;
     let resized = r#""spec":{"replicas":3}"#;
     dry.wait_for(resized).await?;
-    let deleted = machines[0].name_any();
     world.delete::<Machine>(&deleted).await?;
     let deletion = format!("machine/{deleted}: would patch the status of Machine");
     let replacement = format!("would create Machine {NAMESPACE}/pool-");

@@ -9,8 +9,6 @@ mod identity;
 mod not_found;
 mod orphans;
 
-use jiff::Timestamp;
-use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
@@ -19,36 +17,6 @@ const POOL: &str = "pool";
 const MOMENT: Duration = Duration::from_secs(2);
 /// Longer than any test.
 const HOUR: Duration = Duration::from_secs(3600);
-
-/// A world in which nothing replaces or deletes a failed machine.
-fn without_sets() -> WorldBuilder {
-    World::builder().without(Binary::Set)
-}
-
-/// Lists the VMs every second, and condemns an orphan on the second listing.
-fn with_quick_sweeps(builder: WorldBuilder) -> WorldBuilder {
-    builder
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
-}
-
-/// Creates an ownerless Machine and waits until it runs.
-async fn run_machine(world: &World, name: &str) -> Result<Machine> {
-    world.create_machine(name, json!({})).await?;
-    world.wait_for_phase(name, Phase::Running).await
-}
-
-/// Waits until a deployment's or set's `count` machines run, and names them.
-async fn wait_for_members(world: &World, owner: &str, count: usize) -> Result<Vec<String>> {
-    let run = async || {
-        let mut machines = world.list::<Machine>().await?;
-        machines.retain(|it| it.name_any().starts_with(&format!("{owner}-")));
-        let runs = |it: &Machine| *it.phase() == Phase::Running && !is_deleting(it);
-        let all_run = machines.len() == count && machines.iter().all(runs);
-        Ok(all_run.then(|| machines.iter().map(Machine::name_any).collect()))
-    };
-    world.eventually(&format!("{count} machines of {owner} run"), run).await
-}
 
 /// Runs a pod on a ready Node, under a budget that allows no eviction. Both are named `pod`.
 async fn run_protected_pod(world: &World, pod: &str, node: &str) -> Result<()> {
@@ -126,38 +94,15 @@ async fn wait_for_delete_call(world: &World, machine: &str) -> Result<Timestamp>
     world.eventually(&format!("DeleteMachine is called for {machine}"), first).await
 }
 
-/// Waits for more listings than [`with_quick_sweeps`] needs to delete an orphan.
+/// Waits for more listings than `quick_orphan_sweeps` needs to delete an orphan.
 async fn wait_for_sweeps(world: &World) -> Result<()> {
     let enough = calls(world, Rpc::List).await?.len() + 5;
     let have_run = async || Ok(calls(world, Rpc::List).await?.len() >= enough);
     world.eventually("five more sweeps have run", have_run).await
 }
 
-/// Waits for a Warning with `reason` about the object named `name`, whose message has `part`.
-async fn wait_for_warning(world: &World, name: &str, reason: &str, part: &str) -> Result<String> {
-    let message = async || {
-        let mut events = world.events(name).await?;
-        events.retain(|it| it.reason.as_deref() == Some(reason));
-        events.retain(|it| it.type_.as_deref() == Some("Warning"));
-        Ok(events.into_iter().filter_map(|it| it.message).find(|it| it.contains(part)))
-    };
-    world.eventually(&format!("{name} has a Warning {reason} with {part:?}"), message).await
-}
-
-async fn has_event(world: &World, name: &str, reason: &str) -> Result<bool> {
-    Ok(world.events(name).await?.iter().any(|it| it.reason.as_deref() == Some(reason)))
-}
-
 /// Lets `span` pass, as the work of a check that watches meanwhile.
 async fn pause(span: Duration) -> Result<()> {
     tokio::time::sleep(span).await;
     Ok(())
-}
-
-fn is_deleting(object: &impl ResourceExt) -> bool {
-    object.meta().deletion_timestamp.is_some()
-}
-
-fn description(machine: &Machine) -> &str {
-    &machine.status_or_empty().last_operation.description
 }

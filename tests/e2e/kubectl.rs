@@ -11,7 +11,6 @@ mod rollouts;
 use std::ffi::OsString;
 use std::process::Stdio;
 
-use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
 use mcm_sim::programs::{Executable, Programs};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -19,8 +18,6 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 const POOL: &str = "pool";
-/// Only a failing test waits this long.
-const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How a command has ended.
 #[derive(Debug)]
@@ -64,7 +61,7 @@ async fn finish(mut child: Child, input: &str) -> Result<Ended> {
     if let Some(mut stdin) = child.stdin.take() {
         stdin.write_all(input.as_bytes()).await?;
     }
-    let output = timeout(TIMEOUT, child.wait_with_output()).await??;
+    let output = timeout(DEADLINE, child.wait_with_output()).await??;
     let (out, err) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     Ok(Ended { code: output.status.code(), out, err })
 }
@@ -100,7 +97,7 @@ fn start(world: &World, line: &str) -> Result<(Child, impl AsyncBufRead + Unpin 
 async fn read_until(stream: &mut (impl AsyncBufRead + Unpin), words: &str) -> Result<()> {
     let mut seen = String::new();
     while !seen.contains(words) {
-        let read = timeout(TIMEOUT, stream.read_line(&mut seen)).await;
+        let read = timeout(DEADLINE, stream.read_line(&mut seen)).await;
         ensure!(matches!(read, Ok(Ok(1..))), "{words:?} did not follow {seen:?}");
     }
     Ok(())
@@ -122,12 +119,7 @@ async fn run_pool(
 ) -> Result<Vec<String>> {
     world.create_deployment(name, replicas, overrides).await?;
     world.wait_for_rollout(name).await?;
-    members(world, name).await
-}
-
-async fn members(world: &World, pool: &str) -> Result<Vec<String>> {
-    let machines = world.select::<Machine>(&format!("name={pool}")).await?;
-    Ok(machines.iter().map(Machine::name_any).collect())
+    world.members(name).await
 }
 
 async fn vm_of(world: &World, machine: &str) -> Result<String> {
@@ -135,9 +127,5 @@ async fn vm_of(world: &World, machine: &str) -> Result<String> {
 }
 
 async fn is_untouched(world: &World, machine: &str) -> Result<bool> {
-    Ok(world.get::<Machine>(machine).await?.metadata.deletion_timestamp.is_none())
-}
-
-fn expiry(machine: &Machine) -> Option<jiff::Timestamp> {
-    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
+    Ok(!is_deleting(&world.get::<Machine>(machine).await?))
 }

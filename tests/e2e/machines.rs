@@ -13,18 +13,11 @@ mod tokens;
 mod volumes;
 mod worker_actuator;
 
-use jiff::{SignedDuration, Timestamp};
-use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
 /// How long a test watches for something that must not happen.
 const MOMENT: Duration = Duration::from_millis(1500);
-
-/// A world in which nothing replaces or deletes a failed machine.
-fn without_sets() -> WorldBuilder {
-    World::builder().without(Binary::Set)
-}
 
 /// Creates ownerless machines and waits until they run.
 async fn join(world: &World, names: &[&str]) -> Result<()> {
@@ -44,30 +37,12 @@ async fn run_guarded_pod(world: &World, pod: &str, node: &str, overrides: Value)
     world.run_pod(pod, node, overrides).await.map(drop)
 }
 
-/// The type, state and error code of the last operation.
-fn operation(machine: &Machine) -> [&str; 3] {
-    let operation = &machine.status_or_empty().last_operation;
-    [operation.type_.as_str(), operation.state.as_str(), &operation.error_code]
-}
-
-fn description(machine: &Machine) -> &str {
-    &machine.status_or_empty().last_operation.description
-}
-
 async fn wait_for_description(world: &World, name: &str, part: &str) -> Result<Machine> {
     world.wait_for(name, &format!("says {part:?}"), |it| description(it).contains(part)).await
 }
 
 async fn is_in_phase(world: &World, name: &str, phase: Phase) -> Result<bool> {
     Ok(*world.get::<Machine>(name).await?.phase() == phase)
-}
-
-fn has_finalizer(object: &impl ResourceExt, finalizer: &str) -> bool {
-    object.finalizers().iter().any(|it| it == finalizer)
-}
-
-fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }
 
 /// Whether the pod exists and nobody has asked for its end.

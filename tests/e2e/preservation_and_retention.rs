@@ -10,9 +10,7 @@ mod preservation;
 mod retention;
 mod unhealthy;
 
-use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
-use mcm_e2e::WorldBuilder;
 use mcm_e2e::prelude::*;
 
 const POOL: &str = "pool";
@@ -33,27 +31,16 @@ async fn losing_nothing<T>(world: &World, work: impl Future<Output = Result<T>>)
     world.during(work, "no VM is deleted", async || no_vm_is_deleted(world).await).await
 }
 
-/// Creates the deployment in a world without machines, and names them once they run.
-async fn run_pool(world: &World, replicas: u8, overrides: Value) -> Result<Vec<String>> {
-    world.create_deployment(POOL, replicas.into(), overrides).await?;
-    let machines = world.wait_for_running(replicas.into()).await?;
-    Ok(machines.iter().map(Machine::name_any).collect())
-}
-
 async fn break_node(world: &World, name: &str) -> Result<()> {
     world.cloud().report(name, "Ready", "False").await
 }
 
-async fn annotate_preserve<K: mcm_e2e::KnownKind>(
+async fn annotate_preserve<K: KnownKind>(
     world: &World,
     name: &str,
     value: Option<&str>,
 ) -> Result<()> {
     world.annotate::<K>(name, annotation::PRESERVE, value).await.map(drop)
-}
-
-fn expiry(machine: &Machine) -> Option<Timestamp> {
-    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
 }
 
 async fn wait_for_expiry(world: &World, name: &str) -> Result<Timestamp> {
@@ -70,21 +57,12 @@ fn annotated<'a>(object: &'a impl ResourceExt, key: &str) -> Option<&'a str> {
     object.annotations().get(key).map(String::as_str)
 }
 
-fn is_retained(machine: &Machine) -> bool {
-    machine.labels().contains_key(label::RETAINED_FROM)
-}
-
-fn has_preserved_taint(node: &Node) -> bool {
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.any(|taint| taint.key == keys::taint::PRESERVED)
-}
-
 /// Waits until the Node is tainted and drained, and its condition also says `state`.
 async fn wait_for_drain(world: &World, name: &str, state: &str) -> Result<Node> {
     let is_drained = |node: &Node| {
         let condition = condition(node, "Preserved").filter(|it| it.status == "True");
         let message = condition.and_then(|it| it.message.as_deref()).unwrap_or_default();
-        has_preserved_taint(node)
+        has_taint(node, keys::taint::PRESERVED)
             && message.contains("drained successfully")
             && message.contains(state)
     };
@@ -102,19 +80,5 @@ async fn wait_for_hold(world: &World, name: &str, reasons: Option<&str>) -> Resu
 
 async fn no_vm_is_deleted(world: &World) -> Result<bool> {
     let machines = world.list::<Machine>().await?;
-    Ok(world.cloud().totals().await?.deleted == 0
-        && machines.iter().all(|machine| machine.metadata.deletion_timestamp.is_none()))
-}
-
-async fn wait_for_warning(world: &World, name: &str, reason: &str, part: &str) -> Result<()> {
-    let matches = |event: &Event| {
-        (event.type_.as_deref(), event.reason.as_deref()) == (Some("Warning"), Some(reason))
-            && event.message.as_ref().is_some_and(|message| message.contains(part))
-    };
-    let what = format!("{name} has a warning {reason} that says {part:?}");
-    world.eventually(&what, async || Ok(world.events(name).await?.iter().any(matches))).await
-}
-
-async fn metric(world: &World, of: Binary, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
-    world.replica(of)?.metrics().await?.value(name, labels).with_context(|| format!("no {name}"))
+    Ok(world.cloud().totals().await?.deleted == 0 && !machines.iter().any(is_deleting))
 }

@@ -21,7 +21,7 @@ async fn write_much(world: &World, machine: &str) -> Result<()> {
     world.wait_until_quiet(Duration::from_secs(1)).await
 }
 
-async fn start_pool(builder: mcm_e2e::WorldBuilder) -> Result<(World, String)> {
+async fn start_pool(builder: WorldBuilder) -> Result<(World, String)> {
     let world = builder.start().await?;
     world.create_deployment("pool", 2, json!({})).await?;
     world.wait_for_rollout("pool").await?;
@@ -30,7 +30,7 @@ async fn start_pool(builder: mcm_e2e::WorldBuilder) -> Result<(World, String)> {
 }
 
 /// A pool of two, after the cluster of its Nodes has gone back by many versions.
-async fn restored_pool(builder: mcm_e2e::WorldBuilder, api_server: ApiServer) -> Result<World> {
+async fn restored_pool(builder: WorldBuilder, api_server: ApiServer) -> Result<World> {
     let (mut world, first) = start_pool(builder).await?;
     let snapshot = world.target().snapshot().await?;
     write_much(&world, &first).await?;
@@ -49,9 +49,7 @@ async fn scale_up(world: &World, replicas: usize) -> Result<()> {
     let none_deleted = async || Ok(world.cloud().totals().await?.deleted == 0);
     world.during(all_run, "no VM is destroyed", none_deleted).await?;
     for controller in Binary::BOTH {
-        let replica = world.replica(controller)?;
-        let is_ready = async || Ok(replica.http_get("/readyz").await?.0 == 200);
-        world.eventually(&format!("{controller} is ready"), is_ready).await?;
+        world.wait_until_ready(&world.replica(controller)?).await?;
     }
     Ok(())
 }
@@ -90,10 +88,7 @@ async fn a_restore_is_noticed_although_no_watch_breaks() -> Result<()> {
 
 #[tokio::test]
 async fn the_vm_of_a_machine_that_a_restore_has_lost_is_kept_for_its_pod() -> Result<()> {
-    let builder = World::builder()
-        .separate_target()
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
+    let builder = World::builder().separate_target().quick_orphan_sweeps();
     let (mut world, _) = start_pool(builder).await?;
     let snapshot = world.control().snapshot().await?;
     let saved = world.list::<Machine>().await?;

@@ -37,7 +37,7 @@ async fn wait_for_reason(world: &World, type_: &str, reason: Option<&str>) -> Re
 }
 
 async fn machine_names(world: &World) -> Result<Vec<String>> {
-    Ok(world.list::<Machine>().await?.iter().map(ResourceExt::name_any).collect())
+    Ok(names_of(&world.list::<Machine>().await?))
 }
 
 async fn set_of(world: &World, class: &str) -> Result<MachineSet> {
@@ -48,8 +48,7 @@ async fn set_of(world: &World, class: &str) -> Result<MachineSet> {
 /// Waits until so many Nodes have the rollout's taint, and so many are held against scale-down.
 async fn wait_for_marked_nodes(world: &World, tainted: usize, held: usize) -> Result<()> {
     let is_tainted = |node: &&Node| has_taint(node, keys::taint::PREFER_NO_SCHEDULE);
-    let is_held =
-        |node: &&Node| node.annotations().contains_key(keys::annotation::SCALE_DOWN_DISABLED);
+    let is_held = |node: &&Node| has_scale_down_disabled(node);
     let check = async || {
         let nodes = world.list::<Node>().await?;
         let found = (nodes.iter().filter(is_tainted).count(), nodes.iter().filter(is_held).count());
@@ -57,8 +56,4 @@ async fn wait_for_marked_nodes(world: &World, tainted: usize, held: usize) -> Re
         Ok(())
     };
     world.eventually(&format!("{tainted} Nodes are tainted and {held} held"), check).await
-}
-
-fn has_taint(node: &Node, key: &str) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == key)
 }

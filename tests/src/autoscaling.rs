@@ -49,13 +49,13 @@ impl Certificates {
 
 /// Where a machineset controller answers the autoscaler.
 #[derive(Debug)]
-pub struct AutoscalerEndpoint {
+pub struct AutoscalerServer {
     port: Port,
     /// What the controller presents and accepts.
     pub certificates: Certificates,
 }
 
-impl AutoscalerEndpoint {
+impl AutoscalerServer {
     /// `HOST:PORT`, on loopback.
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
@@ -64,9 +64,9 @@ impl AutoscalerEndpoint {
 
 impl World {
     /// Makes the machineset controllers started from now on serve the autoscaler, with mutual TLS.
-    pub fn serve_autoscaler(&self) -> Result<AutoscalerEndpoint> {
+    pub fn serve_autoscaler(&self) -> Result<AutoscalerServer> {
         let certificates = Certificates::issue(&self.control().dir().join("autoscaler-tls"))?;
-        let endpoint = AutoscalerEndpoint { port: Port::reserve()?, certificates };
+        let endpoint = AutoscalerServer { port: Port::reserve()?, certificates };
         self.set_flag(Binary::Set, &format!("--autoscaler-address={}", endpoint.address()));
         for (flag, file) in
             [("tls-cert", "server.crt"), ("tls-key", "server.key"), ("client-ca", "ca.crt")]

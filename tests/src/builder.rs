@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use mcm_sim::cloud::{CloudClient, Settings};
 use mcm_sim::control_plane::{self, ControlPlane, User};
-use mcm_sim::process::ChildProcess;
 use mcm_sim::proxy::Proxy;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::controllers::{LaunchOptions, own_program};
@@ -46,6 +45,11 @@ impl World {
     /// Starts the default world; see [`WorldBuilder`].
     pub async fn start() -> Result<Self> {
         Self::builder().start().await
+    }
+
+    /// Begins to describe a world in which nothing replaces or deletes a failed machine.
+    pub fn without_sets() -> WorldBuilder {
+        Self::builder().without(Binary::Set)
     }
 
     /// Begins to describe a world.
@@ -100,6 +104,17 @@ impl WorldBuilder {
     pub fn flag(mut self, controller: Binary, flag: &str) -> Self {
         self.launches.entry(controller).or_default().flags.push(flag.to_owned());
         self
+    }
+
+    /// [`flag`](Self::flag) for several flags.
+    pub fn flags(self, controller: Binary, flags: &[&str]) -> Self {
+        flags.iter().fold(self, |it, flag| it.flag(controller, flag))
+    }
+
+    /// Lists the VMs every second, and deletes an orphan on the second listing.
+    pub fn quick_orphan_sweeps(self) -> Self {
+        self.flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+            .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
     }
 
     /// Leaves the election to the controllers, with their default timing. Any `--leader-elect…`
@@ -159,7 +174,12 @@ impl WorldBuilder {
         if !self.without_crds {
             install_crds(&control).await?;
         }
-        let (cloud_process, cloud) = start_cloud(&cloud_program, control.dir(), target).await?;
+        let mut mcm_sim = Command::new(cloud_program);
+        mcm_sim.arg("--verbose");
+        if let Some(target) = target {
+            mcm_sim.arg("--kubeconfig").arg(target.kubeconfig(User::Admin));
+        }
+        let (cloud_process, cloud) = CloudClient::spawn(&mut mcm_sim, control.dir()).await?;
         cloud.configure(|settings| *settings = self.cloud).await?;
 
         let mut proxies = BTreeMap::new();
@@ -201,21 +221,4 @@ async fn install_crds(plane: &ControlPlane) -> Result<()> {
         Some(folder) => plane.install_crds_from(&Path::new(&folder).join("crds")).await,
         None => plane.install_crds().await,
     }
-}
-
-async fn start_cloud(
-    program: &Path,
-    folder: &Path,
-    target: Option<&ControlPlane>,
-) -> Result<(ChildProcess, CloudClient)> {
-    let endpoint = format!("unix://{}", folder.join("cloud.sock").display());
-    let mut command = Command::new(program);
-    command.args(["--verbose", "--listen", &endpoint]);
-    if let Some(target) = target {
-        command.arg("--kubeconfig").arg(target.kubeconfig(User::Admin));
-    }
-    let client = CloudClient::new(endpoint.parse()?);
-    let mut process = ChildProcess::spawn(&mut command, folder.join("cloud.log"))?;
-    process.wait_until_ready(|| async { client.totals().await.is_ok() }).await?;
-    Ok((process, client))
 }

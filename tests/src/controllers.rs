@@ -10,7 +10,6 @@ use mcm_sim::control_plane::User;
 use mcm_sim::process::{ChildProcess, Port};
 
 use crate::builder::Layout;
-use crate::world::lock;
 use crate::{NAMESPACE, Replica, World};
 
 /// One of the two programs under test.
@@ -25,6 +24,14 @@ pub enum Binary {
 impl Binary {
     /// Both of them.
     pub const BOTH: [Self; 2] = [Self::Machine, Self::Set];
+
+    /// The name of the Lease that its leader holds.
+    pub fn lease(self) -> &'static str {
+        match self {
+            Self::Machine => "machine-controller",
+            Self::Set => "machine-controller-manager",
+        }
+    }
 }
 
 impl fmt::Display for Binary {
@@ -56,26 +63,41 @@ impl World {
 
     /// Starts a replica and does not wait, for a start that is meant to fail.
     pub fn spawn_controller(&self, controller: Binary) -> Result<Replica> {
+        let log = format!("{controller}-{}.log", self.replicas.lock().len());
+        self.spawn_replica(controller, self.control.dir().join(log))
+    }
+
+    /// Kills a replica, and without waiting starts one that takes its place and continues its log.
+    /// So however often this is done, nothing piles up.
+    pub fn respawn(&self, replica: &Replica) -> Result<Replica> {
+        replica.kill()?;
+        self.spawn_replica(replica.controller(), replica.log_path())
+    }
+
+    fn spawn_replica(&self, controller: Binary, log: PathBuf) -> Result<Replica> {
         self.free_abandoned_lease(controller)?;
         let port = Port::reserve()?;
-        let mut command = self.command(controller, &port)?;
-        let mut replicas = lock(&self.replicas);
-        let log = self.control.dir().join(format!("{controller}-{}.log", replicas.len()));
-        let replica = Replica::new(controller, ChildProcess::spawn(&mut command, log)?, port);
+        let process = ChildProcess::spawn(&mut self.command(controller, &port)?, &log)?;
+        let replica = Replica::new(controller, process, port);
+        let mut replicas = self.replicas.lock();
+        replicas.retain(|it| it.log_path() != log);
         replicas.push(replica.clone());
         Ok(replica)
     }
 
+    /// The replicas of `controller`, whether or not they still run.
+    pub fn replicas(&self, controller: Binary) -> Vec<Replica> {
+        self.replicas.lock().iter().filter(|it| it.controller() == controller).cloned().collect()
+    }
+
     /// The replica of `controller` that was started last.
     pub fn replica(&self, controller: Binary) -> Result<Replica> {
-        let last = lock(&self.replicas).iter().rfind(|it| it.controller() == controller).cloned();
-        last.with_context(|| format!("{controller} was never started"))
+        self.replicas(controller).pop().with_context(|| format!("{controller} was never started"))
     }
 
     /// Ends every replica of `controller` with SIGKILL. Fails if one had died by itself.
     pub fn kill(&self, controller: Binary) -> Result<()> {
-        let replicas = lock(&self.replicas);
-        replicas.iter().filter(|it| it.controller() == controller).try_for_each(Replica::kill)
+        self.replicas(controller).iter().try_for_each(Replica::kill)
     }
 
     /// Sends SIGTERM to the last replica of `controller`, and waits for its end.
@@ -89,28 +111,14 @@ impl World {
         self.start_controller(controller).await
     }
 
-    /// Kills the last replica of `controller`, and without waiting starts one that takes its place
-    /// and continues its log. So however often this is done, nothing piles up.
-    pub fn kill_and_respawn(&self, controller: Binary) -> Result<()> {
-        self.replica(controller)?.kill()?;
-        self.free_abandoned_lease(controller)?;
-        let port = Port::reserve()?;
-        let mut command = self.command(controller, &port)?;
-        let mut replicas = lock(&self.replicas);
-        let last = replicas.iter_mut().rfind(|it| it.controller() == controller);
-        let last = last.with_context(|| format!("{controller} was never started"))?;
-        *last = Replica::new(controller, ChildProcess::spawn(&mut command, last.log_path())?, port);
-        Ok(())
-    }
-
     /// Passes `--name=value` to the replicas started from now on.
     pub fn set_flag(&self, controller: Binary, flag: &str) {
-        lock(&self.launches).entry(controller).or_default().flags.push(flag.to_owned());
+        self.launches.lock().entry(controller).or_default().flags.push(flag.to_owned());
     }
 
     /// Takes the replicas started from now on from `folder`, or with `None` from this build.
     pub fn set_program_folder(&self, controller: Binary, folder: Option<PathBuf>) {
-        lock(&self.launches).entry(controller).or_default().folder = folder;
+        self.launches.lock().entry(controller).or_default().folder = folder;
     }
 
     /// The kubeconfig with which `controller` acts as `user`, through its proxy if it has one.
@@ -126,7 +134,7 @@ impl World {
     }
 
     pub(crate) fn launch(&self, controller: Binary) -> LaunchOptions {
-        lock(&self.launches).get(&controller).cloned().unwrap_or_default()
+        self.launches.lock().get(&controller).cloned().unwrap_or_default()
     }
 
     fn command(&self, controller: Binary, port: &Port) -> Result<Command> {

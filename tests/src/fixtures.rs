@@ -1,9 +1,11 @@
 //! Objects with sensible defaults. Each `overrides` is a JSON merge patch on the whole object.
 
 use anyhow::Result;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
+use mcm_api::keys::machine_condition::NODE_DEAD;
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
 
 use crate::{KnownKind, NAMESPACE, World};
@@ -40,6 +42,12 @@ impl World {
         self.create_from(name, json!({"spec": machine_spec()}), overrides).await
     }
 
+    /// Creates such a Machine and waits until it runs.
+    pub async fn run_machine(&self, name: &str) -> Result<Machine> {
+        self.create_machine(name, json!({})).await?;
+        self.wait_for_phase(name, Phase::Running).await
+    }
+
     /// A set of machines of [`CLASS`], with the label and selector `name=<name>`.
     pub async fn create_set(
         &self,
@@ -63,6 +71,12 @@ impl World {
         let strategy = json!({"type": "RollingUpdate", "rollingUpdate": limits});
         json_patch::merge(&mut deployment, &json!({"spec": {"strategy": strategy}}));
         self.create_from(name, deployment, overrides).await
+    }
+
+    /// Creates such a deployment, and names its machines once they run.
+    pub async fn run_pool(&self, name: &str, size: u8, overrides: Value) -> Result<Vec<String>> {
+        self.create_deployment(name, size.into(), overrides).await?;
+        self.wait_for_members(name, size.into()).await
     }
 
     /// Starts a rollout by changing the class of the deployment's template.
@@ -144,6 +158,20 @@ impl World {
         json_patch::merge(&mut object, &json!({"metadata": {"name": name}}));
         json_patch::merge(&mut object, &overrides);
         self.create(object).await
+    }
+
+    /// Waits until the controller has seen the machine's Node dead, and dates that 10 minutes back.
+    /// No flag shortens the wait that follows.
+    pub async fn age_dead_node(&self, machine: &str) -> Result<()> {
+        let conditions = |it: &Machine| it.status_or_empty().conditions.clone();
+        let is_dead = |it: &Machine| conditions(it).iter().any(|it| it.type_ == NODE_DEAD);
+        let mut conditions = conditions(&self.wait_for(machine, "has a dead Node", is_dead).await?);
+        for condition in conditions.iter_mut().filter(|it| it.type_ == NODE_DEAD) {
+            if let Some(time) = &mut condition.last_transition_time {
+                time.0 = time.0.checked_sub(SignedDuration::from_mins(10))?;
+            }
+        }
+        self.patch_status::<Machine>(machine, json!({"conditions": conditions})).await.map(drop)
     }
 }
 

@@ -12,13 +12,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
-use mcm_sim::control_plane::User;
+use kube::{Api, Client};
+use mcm_sim::control_plane::{User, read_config};
 use serde_json::json;
 
 use crate::controllers::LaunchOptions;
-use crate::world::lock;
 use crate::{Binary, NAMESPACE, World};
 
 const LONG_LEASE: [&str; 2] =
@@ -36,16 +34,12 @@ impl LaunchOptions {
 impl World {
     /// Frees the controller's Lease if it has had replicas, and all of them have ended.
     pub(crate) fn free_abandoned_lease(&self, controller: Binary) -> Result<()> {
-        let mut replicas = lock(&self.replicas).clone();
-        replicas.retain(|it| it.controller() == controller);
+        let replicas = self.replicas(controller);
         let is_abandoned = !replicas.is_empty() && replicas.iter().all(|it| it.has_ended());
         if !is_abandoned || self.launch(controller).lease_flags().is_empty() {
             return Ok(());
         }
-        let name = match controller {
-            Binary::Machine => "machine-controller",
-            Binary::Set => "machine-controller-manager",
-        };
+        let name = controller.lease();
         // Starting a replica is synchronous and blocks the test's runtime, so this needs another.
         let kubeconfig = self.control.kubeconfig(User::Admin);
         let thread = std::thread::spawn(move || {
@@ -60,9 +54,8 @@ impl World {
 }
 
 async fn free(kubeconfig: &Path, name: &str) -> Result<()> {
-    let file = Kubeconfig::read_from(kubeconfig)?;
-    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-    config.proxy_url = None;
+    let mut config = read_config(kubeconfig).await?;
+    config.default_retry = true;
     // The new time makes this a change in any case, so a claim that is still in flight conflicts.
     let lease = Patch::Apply(json!({
         "apiVersion": "coordination.k8s.io/v1",

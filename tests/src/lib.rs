@@ -8,8 +8,7 @@
 //!
 //! # async fn example() -> Result<()> {
 //! let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=2s").start().await?;
-//! world.create_deployment("pool", 2, json!({})).await?;
-//! let victim = world.wait_for_running(2).await?[0].name_any();
+//! let victim = world.run_pool("pool", 2, json!({})).await?.remove(0);
 //!
 //! world.cloud().silence(&victim).await?;
 //! world.wait_until_gone::<Machine>(&victim).await?;
@@ -24,7 +23,8 @@
 
 #![warn(missing_docs)]
 
-mod aging;
+#[allow(missing_docs, reason = "most names say all")]
+pub mod accessors;
 pub mod autoscaling;
 mod builder;
 mod controllers;
@@ -34,8 +34,6 @@ mod metrics;
 mod objects;
 mod replica;
 mod report;
-mod restore;
-mod supervision;
 mod waiting;
 pub mod workload;
 mod world;
@@ -43,9 +41,9 @@ mod world;
 pub use builder::WorldBuilder;
 pub use controllers::{Binary, own_program};
 pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
-pub use metrics::Scrape;
-pub use objects::{KnownKind, condition};
-pub use replica::Replica;
+pub use metrics::MetricsPage;
+pub use objects::KnownKind;
+pub use replica::{Replica, http_get};
 pub use waiting::{DEADLINE, Observation};
 pub use world::{NAMESPACE, World};
 
@@ -54,11 +52,12 @@ pub mod prelude {
     pub use std::time::Duration;
 
     pub use anyhow::{Context, Result, ensure};
+    pub use jiff::{SignedDuration, Timestamp};
     pub use k8s_openapi::api::coordination::v1::Lease;
     pub use k8s_openapi::api::core::v1::{Event, Node, Pod, Secret};
     pub use k8s_openapi::api::policy::v1::PodDisruptionBudget;
     pub use k8s_openapi::api::storage::v1::VolumeAttachment;
-    pub use kube::ResourceExt;
+    pub use kube::{Api, ResourceExt};
     pub use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase, keys};
     pub use mcm_provider::Code;
     pub use mcm_sim::cloud::{Effect, Fault, InjectedError, Rpc, RpcOutcome, UpdateAgent};
@@ -66,5 +65,9 @@ pub mod prelude {
     pub use mcm_sim::proxy::Requests;
     pub use serde_json::{Value, json};
 
-    pub use crate::{Binary, CLASS, DEADLINE, NAMESPACE, World, condition};
+    pub use crate::accessors::*;
+    pub use crate::{
+        Binary, CLASS, CREDENTIAL, DEADLINE, KnownKind, NAMESPACE, Replica, USER_DATA, World,
+        WorldBuilder, own_program,
+    };
 }

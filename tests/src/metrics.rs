@@ -2,9 +2,9 @@
 
 /// One scrape, in Prometheus' text format.
 #[derive(Clone, Debug)]
-pub struct Scrape(pub(crate) String);
+pub struct MetricsPage(pub(crate) String);
 
-impl Scrape {
+impl MetricsPage {
     /// The scrape as it was served.
     pub fn text(&self) -> &str {
         &self.0
@@ -32,7 +32,7 @@ mod tests {
     fn series_are_selected_by_their_whole_name_and_labels() {
         let text = "# HELP up 9\nup 1\nup_total 2\n\
                     info{name=\"a b\",node_name=\"n\"} 3\ninfo{name=\"c\",node_name=\"n\"} -1\n";
-        let metrics = Scrape(text.to_owned());
+        let metrics = MetricsPage(text.to_owned());
         assert_eq!(metrics.value("up", &[]), Some(1.0));
         assert_eq!(metrics.value("info", &[("name", "a b")]), Some(3.0));
         assert_eq!(metrics.value("info", &[("node_name", "n")]), Some(2.0));

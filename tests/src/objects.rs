@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{apps, coordination, core, policy, storage};
 use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
@@ -10,6 +10,7 @@ use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::accessors::names_of;
 use crate::{NAMESPACE, World};
 
 /// A kind whose cluster and namespace go without saying.
@@ -119,6 +120,19 @@ impl World {
         deleted.map(drop).with_context(|| cannot::<K>("delete", name))
     }
 
+    /// [`delete`](Self::delete) for an object that may be gone already.
+    pub async fn delete_if_exists<K: KnownKind>(&self, name: &str) -> Result<()> {
+        if let Err(error) = self.delete::<K>(name).await {
+            ensure!(self.find::<K>(name).await?.is_none(), error);
+        }
+        Ok(())
+    }
+
+    /// The names of the machines with the label `name=<owner>`.
+    pub async fn members(&self, owner: &str) -> Result<Vec<String>> {
+        Ok(names_of(&self.select::<Machine>(&format!("name={owner}")).await?))
+    }
+
     /// Asks for a pod's eviction. Returns false if a budget refuses it.
     pub async fn evict(&self, pod: &str) -> Result<bool> {
         match self.api::<core::v1::Pod>().evict(pod, &EvictParams::default()).await {
@@ -148,17 +162,17 @@ impl World {
         Ok(events)
     }
 
+    /// Whether the object named `name` has an Event with `reason`.
+    pub async fn has_event(&self, name: &str, reason: &str) -> Result<bool> {
+        Ok(self.events(name).await?.iter().any(|it| it.reason.as_deref() == Some(reason)))
+    }
+
     /// The bootstrap token Secrets of the target cluster.
     pub async fn bootstrap_tokens(&self) -> Result<Vec<core::v1::Secret>> {
         let secrets = Api::namespaced(self.target().client(), "kube-system");
         let tokens = ListParams::default().fields("type=bootstrap.kubernetes.io/token");
         Ok(secrets.list(&tokens).await.context("cannot list bootstrap tokens")?.items)
     }
-}
-
-/// The Node's condition of a type.
-pub fn condition<'a>(node: &'a core::v1::Node, type_: &str) -> Option<&'a core::v1::NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
 }
 
 fn cannot<K: KnownKind>(verb: &str, name: &str) -> String {

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use http::Request;
 use mcm_provider_remote::Endpoint;
 use mcm_sim::process::{ChildProcess, Port, Signal};
+use parking_lot::Mutex;
 
 use crate::waiting::{DEADLINE, POLL_PERIOD};
-use crate::world::lock;
-use crate::{Binary, Scrape};
+use crate::{Binary, MetricsPage};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -45,28 +45,28 @@ impl Replica {
 
     /// The operating system's process id.
     pub fn id(&self) -> u32 {
-        lock(&self.state).process.id()
+        self.state.lock().process.id()
     }
 
     /// All that it has logged.
     pub fn log(&self) -> Result<String> {
-        lock(&self.state).process.log()
+        self.state.lock().process.log()
     }
 
     pub(crate) fn log_path(&self) -> PathBuf {
-        lock(&self.state).process.log_path().to_owned()
+        self.state.lock().process.log_path().to_owned()
     }
 
     /// Sends a signal, such as `STOP` or `CONT`.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        lock(&self.state).process.signal(signal)
+        self.state.lock().process.signal(signal)
     }
 
     /// Ends it with SIGKILL. Fails if it had died by itself.
     pub fn kill(&self) -> Result<()> {
         self.ensure_no_unexpected_exit()?;
         self.expect_exit();
-        lock(&self.state).process.kill();
+        self.state.lock().process.kill();
         Ok(())
     }
 
@@ -79,7 +79,7 @@ impl Replica {
 
     /// From now on its end is no failure of the test.
     pub fn expect_exit(&self) {
-        lock(&self.state).may_end = true;
+        self.state.lock().may_end = true;
     }
 
     /// Waits until it ends by itself.
@@ -87,7 +87,7 @@ impl Replica {
         self.expect_exit();
         let started = Instant::now();
         loop {
-            if let Some(status) = lock(&self.state).process.exit_status()? {
+            if let Some(status) = self.state.lock().process.exit_status()? {
                 return Ok(status);
             }
             ensure!(started.elapsed() < DEADLINE, "{} does not end", self.controller);
@@ -95,23 +95,33 @@ impl Replica {
         }
     }
 
+    /// Whether it has ended because it lost its Lease. Fails if it has ended for another reason.
+    pub fn has_lost_its_lease(&self) -> Result<bool> {
+        if !self.has_ended() {
+            return Ok(false);
+        }
+        let log = self.log()?;
+        let last_lines: Vec<_> = log.lines().rev().take(20).collect();
+        let is_lost = last_lines.iter().any(|line| line.contains("lost the Lease"));
+        ensure!(is_lost, "{} has ended: {last_lines:#?}", self.controller());
+        Ok(true)
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
-        matches!(lock(&self.state).process.exit_status(), Ok(Some(_)))
+        matches!(self.state.lock().process.exit_status(), Ok(Some(_)))
     }
 
     pub(crate) fn ensure_no_unexpected_exit(&self) -> Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.may_end { Ok(()) } else { state.process.ensure_running() }
     }
 
     /// The status and body of a `GET` on its HTTP port.
     pub async fn http_get(&self, path: &str) -> Result<(u16, String)> {
-        let endpoint: Endpoint = format!("http://127.0.0.1:{}", lock(&self.state).port).parse()?;
-        let exchange = endpoint.exchange(Request::get(path).body(Default::default())?, usize::MAX);
-        let failed = || format!("{} does not answer on {path}", self.controller);
-        let reply = tokio::time::timeout(HTTP_TIMEOUT, exchange).await;
-        let reply = reply.with_context(failed)?.with_context(failed)?;
-        Ok((reply.status().as_u16(), String::from_utf8_lossy(reply.body()).into_owned()))
+        let port = self.state.lock().port.number();
+        http_get(port, path)
+            .await
+            .with_context(|| format!("{} does not answer on {path}", self.controller))
     }
 
     /// The status of `/healthz`.
@@ -120,9 +130,17 @@ impl Replica {
     }
 
     /// Scrapes `/metrics`.
-    pub async fn metrics(&self) -> Result<Scrape> {
+    pub async fn metrics(&self) -> Result<MetricsPage> {
         let (status, text) = self.http_get("/metrics").await?;
         ensure!(status == 200, "/metrics of {} answers {status}: {text}", self.controller);
-        Ok(Scrape(text))
+        Ok(MetricsPage(text))
     }
+}
+
+/// The status and body of a `GET` on a loopback port.
+pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
+    let endpoint: Endpoint = format!("http://127.0.0.1:{port}").parse()?;
+    let exchange = endpoint.exchange(Request::get(path).body(Default::default())?, usize::MAX);
+    let reply = tokio::time::timeout(HTTP_TIMEOUT, exchange).await??;
+    Ok((reply.status().as_u16(), String::from_utf8_lossy(reply.body()).into_owned()))
 }

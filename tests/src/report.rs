@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 use serde_json::json;
 
-use crate::world::lock;
+use crate::accessors::is_deleting;
 use crate::{KnownKind, Replica, World};
 
 const MAX_LINES: usize = 30;
@@ -41,8 +41,7 @@ impl World {
     ) -> Result<Vec<String>> {
         let objects = self.list::<K>().await?;
         let line = |object: &K| {
-            let deleted =
-                if object.meta().deletion_timestamp.is_some() { " (deleted)" } else { "" };
+            let deleted = if is_deleting(object) { " (deleted)" } else { "" };
             format!("  {}{deleted}: {}", object.name_any(), details(object))
         };
         let heading = format!("{} {}:", objects.len(), K::plural(&()));
@@ -60,8 +59,8 @@ impl World {
 
     /// The logs of the cloud and of every replica.
     pub(crate) fn logs(&self) -> Vec<(PathBuf, String)> {
-        let mut paths = vec![lock(&self.cloud_process).log_path().to_owned()];
-        paths.extend(lock(&self.replicas).iter().map(Replica::log_path));
+        let mut paths = vec![self.cloud_process.lock().log_path().to_owned()];
+        paths.extend(self.replicas.lock().iter().map(Replica::log_path));
         let read = |path: PathBuf| {
             let bytes = std::fs::read(&path).unwrap_or_else(|error| error.to_string().into());
             (path, String::from_utf8_lossy(&bytes).into_owned())

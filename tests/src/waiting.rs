@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use kube::ResourceExt;
 use mcm_api::{Machine, MachineDeployment, Phase};
 
-use crate::{KnownKind, World, condition};
+use crate::accessors::{condition, is_in_service, is_rolled_out, is_running, names_of};
+use crate::{Binary, KnownKind, Replica, World};
 
 /// Generous, since only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);
@@ -161,25 +163,42 @@ impl World {
 
     /// Waits until there are exactly `count` Machines, all `Running` and none being deleted.
     pub async fn wait_for_running(&self, count: usize) -> Result<Vec<Machine>> {
-        let runs = |it: &Machine| {
-            *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none()
-        };
         self.eventually(&format!("exactly {count} machines exist and run"), async || {
             let machines = self.list::<Machine>().await?;
-            Ok((machines.len() == count && machines.iter().all(runs)).then_some(machines))
+            Ok((machines.len() == count && machines.iter().all(is_in_service)).then_some(machines))
         })
         .await
     }
 
+    /// Waits until the deployment or set has exactly `count` machines, all in service. Names them.
+    pub async fn wait_for_members(&self, owner: &str, count: usize) -> Result<Vec<String>> {
+        let run = async || {
+            let mut machines = self.list::<Machine>().await?;
+            machines.retain(|it| it.name_any().starts_with(&format!("{owner}-")));
+            let all_run = machines.len() == count && machines.iter().all(is_in_service);
+            Ok(all_run.then(|| names_of(&machines)))
+        };
+        self.eventually(&format!("{count} machines of {owner} run"), run).await
+    }
+
+    /// Waits until exactly `count` Machines are in `phase`, and returns those.
+    pub async fn wait_for_count_in(&self, phase: Phase, count: usize) -> Result<Vec<Machine>> {
+        let are_in_phase = async || {
+            let mut machines = self.list::<Machine>().await?;
+            machines.retain(|it| *it.phase() == phase);
+            Ok(Some(machines).filter(|it| it.len() == count))
+        };
+        self.eventually(&format!("{count} machines are {phase}"), are_in_phase).await
+    }
+
+    /// Waits for any Machine of which `holds` is true.
+    pub async fn wait_for_any(&self, what: &str, holds: fn(&Machine) -> bool) -> Result<Machine> {
+        self.eventually(what, async || Ok(self.list().await?.into_iter().find(holds))).await
+    }
+
     /// Waits until the deployment's status is current, and counts only new, available machines.
     pub async fn wait_for_rollout(&self, name: &str) -> Result<MachineDeployment> {
-        self.wait_for(name, "is rolled out", |it: &MachineDeployment| {
-            let status = it.status_or_empty();
-            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-            Some(status.observed_generation) == it.metadata.generation
-                && counts == [it.spec.replicas; 3]
-        })
-        .await
+        self.wait_for(name, "is rolled out", is_rolled_out).await
     }
 
     /// Waits until the Node has the condition `type_` with `status`.
@@ -190,9 +209,7 @@ impl World {
 
     /// Waits until the pod runs.
     pub async fn wait_for_pod(&self, name: &str) -> Result<Pod> {
-        let runs =
-            |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
-        self.wait_for(name, "runs", runs).await
+        self.wait_for(name, "runs", is_running).await
     }
 
     /// Waits for an Event with `reason` about the object named `name`.
@@ -201,6 +218,48 @@ impl World {
             Ok(self.events(name).await?.into_iter().find(|it| it.reason.as_deref() == Some(reason)))
         })
         .await
+    }
+
+    /// Waits for a Warning with `reason` whose message has `part`, and returns the message.
+    pub async fn wait_for_warning(&self, name: &str, reason: &str, part: &str) -> Result<String> {
+        let message = async || {
+            let mut events = self.events(name).await?;
+            events.retain(|it| it.reason.as_deref() == Some(reason));
+            events.retain(|it| it.type_.as_deref() == Some("Warning"));
+            Ok(events.into_iter().filter_map(|it| it.message).find(|it| it.contains(part)))
+        };
+        self.eventually(&format!("{name} has a Warning {reason} with {part:?}"), message).await
+    }
+
+    /// Waits until the replica has logged `text`.
+    pub async fn wait_for_log(&self, replica: &Replica, text: &str) -> Result<()> {
+        let what = format!("{} logs {text:?}", replica.controller());
+        self.eventually(&what, async || Ok(replica.log()?.contains(text))).await
+    }
+
+    /// Waits until the replica's `/readyz` answers 200.
+    pub async fn wait_until_ready(&self, replica: &Replica) -> Result<()> {
+        let is_ready = async || Ok(replica.http_get("/readyz").await?.0 == 200);
+        self.eventually(&format!("{} is ready", replica.controller()), is_ready).await
+    }
+
+    /// Waits until the series of `name` that have `labels` add up to `value`.
+    pub async fn wait_for_metric(
+        &self,
+        of: Binary,
+        name: &str,
+        labels: &[(&str, &str)],
+        value: f64,
+    ) -> Result<()> {
+        let replica = self.replica(of)?;
+        let has_value = async || Ok(replica.metrics().await?.value(name, labels) == Some(value));
+        self.eventually(&format!("{name} is {value}"), has_value).await
+    }
+
+    /// Waits until every bootstrap token is deleted.
+    pub async fn wait_for_no_tokens(&self) -> Result<()> {
+        let are_gone = async || Ok(self.bootstrap_tokens().await?.is_empty());
+        self.eventually("no bootstrap token is left", are_gone).await
     }
 
     /// Waits until the controllers have written nothing for `span`.

@@ -14,6 +14,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use mcm_sim::cloud::{Effect, Fault, Rpc};
 use serde_json::json;
 
+use crate::accessors::is_rolled_out;
 use crate::{Binary, CLASS, World, WorldBuilder};
 pub use progress::StepProgress;
 pub use requests::{RequestCounts, RequestKind, RequestMeter};
@@ -148,9 +149,7 @@ impl<'a> Workload<'a> {
         self.follow(what, async || {
             let pool = self.world.get::<MachineDeployment>(POOL).await?;
             let (status, vms) = (pool.status_or_empty(), self.world.cloud().totals().await?);
-            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-            let done = Some(status.observed_generation) == pool.metadata.generation
-                && counts == [pool.spec.replicas; 3]
+            let done = is_rolled_out(&pool)
                 && vms.existing == self.machines
                 && self.has_machines_and_nodes(self.machines).await?;
             let state = format!(

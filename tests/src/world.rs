@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::control_plane::{AuditEntry, ControlPlane, User};
+use mcm_sim::control_plane::{ApiServer, AuditEntry, ControlPlane, EtcdSnapshot, User};
 use mcm_sim::process::ChildProcess;
 use mcm_sim::proxy::Proxy;
+use parking_lot::Mutex;
 
 use crate::builder::Layout;
 use crate::controllers::LaunchOptions;
@@ -132,8 +132,27 @@ impl World {
     }
 
     pub(crate) fn ensure_processes_run(&self) -> Result<()> {
-        lock(&self.cloud_process).ensure_running()?;
-        lock(&self.replicas).iter().try_for_each(Replica::ensure_no_unexpected_exit)
+        self.cloud_process.lock().ensure_running()?;
+        self.replicas.lock().iter().try_for_each(Replica::ensure_no_unexpected_exit)
+    }
+
+    /// Takes the cluster in which `user` acts back to a snapshot of it. If the API server of the
+    /// Nodes is restarted, so are the kubelets.
+    pub async fn restore(
+        &mut self,
+        user: User,
+        snapshot: &EtcdSnapshot,
+        api_server: ApiServer,
+    ) -> Result<()> {
+        let has_nodes = user == User::Target || self.separate_target.is_none();
+        let target = self.separate_target.as_mut().filter(|_| has_nodes);
+        let begun = Timestamp::now();
+        target.unwrap_or(&mut self.control).restore(snapshot, api_server).await?;
+        self.restarts.push(begun..Timestamp::now());
+        if has_nodes && api_server == ApiServer::Restarted {
+            self.cloud.restart_kubelets().await?;
+        }
+        Ok(())
     }
 }
 
@@ -148,8 +167,4 @@ impl Drop for World {
             eprintln!("The test did not finish. Its logs stay in {}", plane.dir().display());
         }
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -26,10 +26,11 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
 use tempfile::TempDir;
 
 use crate::process::ChildProcess;
@@ -39,33 +40,19 @@ use components::Components;
 pub use crds::read_crds;
 use credentials::PlaneCredentials;
 pub use credentials::User;
+pub use rbac::is_allowed;
 pub use restore::{ApiServer, EtcdSnapshot};
 
 /// Chooses what a [`ControlPlane`] consists of.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ControlPlaneBuilder {
-    dir: Option<PathBuf>,
-    programs: Option<Programs>,
     controller_manager: bool,
     controller_manager_flags: Vec<String>,
     scheduler: bool,
 }
 
 impl ControlPlaneBuilder {
-    /// Keeps data and logs in `dir`, which must be new or empty and is left in place. The default
-    /// is a temporary folder.
-    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.dir = Some(dir.into());
-        self
-    }
-
-    /// Uses these programs instead of calling [`Programs::find`].
-    pub fn programs(mut self, programs: Programs) -> Self {
-        self.programs = Some(programs);
-        self
-    }
-
     /// Also runs kube-controller-manager, with the controllers for workloads, disruption budgets,
     /// node health, namespaces and garbage collection.
     pub fn controller_manager(mut self) -> Self {
@@ -90,16 +77,14 @@ impl ControlPlaneBuilder {
         // rustls picks no provider by itself once any dependency enables a second one.
         #[allow(deprecated, reason = "post-quantum key exchange is of no use on loopback")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let programs = match self.programs {
-            Some(programs) => programs,
-            None => tokio::task::spawn_blocking(Programs::find).await??,
-        };
-        let (dir, temporary) = prepare_dir(self.dir)?;
-        let components = Components::prepare(programs, &dir, self.controller_manager)?;
+        let programs = tokio::task::spawn_blocking(Programs::find).await??;
+        let folder = TempDir::with_prefix("mcm-").context("cannot make a temporary folder")?;
+        let dir = folder.path();
+        let components = Components::prepare(programs, dir, self.controller_manager)?;
         let url = components.api_server_url();
         let credentials = components.credentials();
         for user in User::ALL {
-            credentials.write_kubeconfig(user, &url, &kubeconfig_path(&dir, user))?;
+            credentials.write_kubeconfig(user, &url, &kubeconfig_path(dir, user))?;
         }
         let client = credentials.client(User::Admin, &url)?;
 
@@ -112,8 +97,7 @@ impl ControlPlaneBuilder {
             scheduler: self.scheduler,
             components,
             client,
-            dir,
-            temporary,
+            folder,
         };
         plane.start_others().await?;
         // The API server makes these too, but may report that it is ready before it has.
@@ -135,8 +119,7 @@ pub struct ControlPlane {
     scheduler: bool,
     components: Components,
     client: Client,
-    dir: PathBuf,
-    temporary: Option<TempDir>,
+    folder: TempDir,
 }
 
 impl ControlPlane {
@@ -147,14 +130,12 @@ impl ControlPlane {
 
     /// The folder with the logs (`*.log`) and credentials. Callers may add their own files.
     pub fn dir(&self) -> &Path {
-        &self.dir
+        self.folder.path()
     }
 
     /// Leaves the folder in place when this is dropped, so that its logs can be read.
     pub fn keep_dir(&mut self) {
-        if let Some(temporary) = &mut self.temporary {
-            temporary.disable_cleanup(true);
-        }
+        self.folder.disable_cleanup(true);
     }
 
     /// The API server's address, `https://127.0.0.1:PORT`.
@@ -174,13 +155,13 @@ impl ControlPlane {
 
     /// The kubeconfig of `user`. Like Gardener's, it embeds the CA and names a `tokenFile`.
     pub fn kubeconfig(&self, user: User) -> PathBuf {
-        kubeconfig_path(&self.dir, user)
+        kubeconfig_path(self.dir(), user)
     }
 
     /// Writes another kubeconfig for `user`, which reaches the API server through `server_url`.
     pub fn kubeconfig_via(&self, user: User, server_url: &str) -> Result<PathBuf> {
         let suffix = server_url.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let path = self.dir.join(format!("{}-via-{suffix}.kubeconfig", user.name()));
+        let path = self.dir().join(format!("{}-via-{suffix}.kubeconfig", user.name()));
         self.credentials().write_kubeconfig(user, server_url, &path)?;
         Ok(path)
     }
@@ -232,7 +213,7 @@ impl ControlPlane {
 
     /// Reads the same requests one by one, and those that are still to come.
     pub fn audit_reader(&self) -> Result<AuditReader> {
-        AuditReader::open(&self.dir)
+        AuditReader::open(self.dir())
     }
 
     /// Kills the API server. Its port stays reserved and etcd keeps the data.
@@ -275,20 +256,18 @@ impl ControlPlane {
     }
 }
 
-fn kubeconfig_path(dir: &Path, user: User) -> PathBuf {
-    dir.join(format!("{}.kubeconfig", user.name()))
+/// Reads a kubeconfig for a client that neither retries nor asks a proxy of the environment.
+pub async fn read_config(kubeconfig: &Path) -> Result<Config> {
+    let unusable = || format!("cannot use the kubeconfig {}", kubeconfig.display());
+    let file = Kubeconfig::read_from(kubeconfig).with_context(unusable)?;
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    let mut config = config.with_context(unusable)?;
+    (config.default_retry, config.proxy_url) = (false, None);
+    Ok(config)
 }
 
-fn prepare_dir(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>)> {
-    let Some(dir) = given else {
-        let temporary = TempDir::with_prefix("mcm-").context("cannot make a temporary folder")?;
-        return Ok((temporary.path().to_owned(), Some(temporary)));
-    };
-    let mut entries = std::fs::create_dir_all(&dir)
-        .and_then(|()| dir.read_dir())
-        .with_context(|| format!("cannot use the folder {}", dir.display()))?;
-    ensure!(entries.next().is_none(), "the folder {} is not empty", dir.display());
-    Ok((std::path::absolute(dir)?, None))
+fn kubeconfig_path(dir: &Path, user: User) -> PathBuf {
+    dir.join(format!("{}.kubeconfig", user.name()))
 }
 
 /// Polls until the API server has caught up with one of our writes.

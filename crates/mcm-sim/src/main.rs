@@ -1,15 +1,15 @@
 //! Runs the simulated cloud.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use mcm_provider_remote::{Endpoint, Server};
 use mcm_sim::cloud::{self, Settings};
+use mcm_sim::control_plane::read_config;
 use tracing::Level;
 
 /// A simulated cloud whose VMs are hollow kubelets. They last as long as this process.
@@ -62,7 +62,8 @@ async fn run(flags: Flags) -> Result<()> {
         None => None,
         Some(path) => {
             let unusable = || format!("cannot use the kubeconfig {}", path.display());
-            Some(connect(path).await.with_context(unusable)?)
+            // The kubelets retry by themselves, and the cluster is local.
+            Some(read_config(path).await?.try_into().with_context(unusable)?)
         }
     };
     let server = Server::bind(&flags.listen).await?;
@@ -79,13 +80,4 @@ fn start_logging(verbose: bool) {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal());
     tracing_subscriber::registry().with(lines).with(levels).init();
-}
-
-async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
-    let (file, options) = (Kubeconfig::read_from(kubeconfig)?, KubeConfigOptions::default());
-    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await?;
-    // The kubelets retry by themselves, and the cluster is local.
-    config.default_retry = false;
-    config.proxy_url = None;
-    Ok(config.try_into()?)
 }

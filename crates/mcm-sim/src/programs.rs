@@ -26,23 +26,14 @@ const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Executable {
-    /// `etcd`
     Etcd,
-    /// `etcdctl`
     Etcdctl,
-    /// `kube-apiserver`
     ApiServer,
-    /// `kube-controller-manager`
     ControllerManager,
-    /// `kube-scheduler`
     Scheduler,
-    /// `kubectl`
     Kubectl,
-    /// `promtool`
     Promtool,
-    /// `prometheus`
     Prometheus,
-    /// `helm`
     Helm,
 }
 
@@ -164,11 +155,6 @@ impl Programs {
     /// distribution's package if apt-get is on `PATH`, and never from conda-forge.
     pub fn find_tool(program: Executable) -> Result<PathBuf> {
         Ok(Sources::from_environment().find_bundle(Bundle::of(program))?.path(program))
-    }
-
-    /// [`find_tool`](Self::find_tool) for `promtool`.
-    pub fn find_promtool() -> Result<PathBuf> {
-        Self::find_tool(Executable::Promtool)
     }
 
     /// The absolute path of `program`.

@@ -9,12 +9,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use anyhow::Result;
+use kube::config::AuthInfo;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use crate::control_plane::read_config;
 pub use rules::Requests;
 use rules::{ProxyAction, Rules, WriteLimit};
 
@@ -31,15 +32,9 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy for the server of `kubeconfig`, of which it uses only the address and the CA.
     pub async fn start(kubeconfig: &Path) -> Result<Self> {
-        let unusable = || format!("cannot use the kubeconfig {}", kubeconfig.display());
-        let file = Kubeconfig::read_from(kubeconfig).with_context(unusable)?;
-        let options = KubeConfigOptions::default();
-        let config = kube::Config::from_custom_kubeconfig(file, &options).await;
-        let mut config = config.with_context(unusable)?;
+        let mut config = read_config(kubeconfig).await?;
         config.auth_info = AuthInfo::default();
-        config.default_retry = false;
-        config.proxy_url = None;
-        let upstream = kube::Client::try_from(config).with_context(unusable)?;
+        let upstream = kube::Client::try_from(config)?;
 
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, rules) = (listener.local_addr()?, watch::Sender::new(Rules::default()));

@@ -69,8 +69,7 @@ async fn only_a_leader_with_filled_caches_listens() -> Result<()> {
     assert_eq!(groups_at(&first).await?, 1);
 
     let standby = start(&second).await?;
-    let stands_by = async || Ok(standby.http_get("/readyz").await?.0 == 200);
-    world.eventually("the second replica stands by", stands_by).await?;
+    world.wait_until_ready(&standby).await?;
     assert!(Client::in_plaintext(&second).await.is_err());
     leader.stop().await?;
     assert_eq!(groups_at(&second).await?, 1);

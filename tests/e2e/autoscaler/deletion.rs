@@ -1,6 +1,6 @@
 //! Exactly the named machines go, once, and only if nothing keeps them.
 
-use keys::annotation::{PRESERVE, SCALE_DOWN_DISABLED, SCALER_TIME, TRIGGER_DELETION};
+use keys::annotation::{PRESERVE, SCALER_TIME, TRIGGER_DELETION};
 
 use super::*;
 
@@ -49,8 +49,7 @@ async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> 
     world.wait_until_gone::<Machine>(&name).await?;
     delete_again("when it is gone").await?;
 
-    let names = |all: &[Machine]| all.iter().map(ResourceExt::name_any).collect::<Vec<_>>();
-    assert_eq!(names(&machines_of(&world, POOL).await?), names(&machines));
+    assert_eq!(world.members(POOL).await?, names_of(&machines));
     assert_eq!(world.cloud().totals().await?.created, 4, "nothing was replaced");
     assert!(world.wait_for_event(POOL, "Autoscaled").await?.message.unwrap().contains(&name));
     world.finish()
@@ -101,10 +100,8 @@ async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
     world.cloud().inject(Fault::new(Rpc::Create, Effect::Quota(0)).class("large")).await?;
     world.roll_to_class(POOL, "large").await?;
     let is_refused = |it: &Machine| *it.phase() == Phase::CrashLoopBackOff;
-    let surge = async || Ok(world.list::<Machine>().await?.into_iter().find(is_refused));
-    let surge = world.eventually("the new machine lacks quota", surge).await?;
-    let is_held = |node: &Node| node.annotations().contains_key(SCALE_DOWN_DISABLED);
-    world.wait_for(&other.name, "is held", is_held).await?;
+    let surge = world.wait_for_any("the new machine lacks quota", is_refused).await?;
+    world.wait_for(&other.name, "is held", has_scale_down_disabled).await?;
     for answer in [
         client.delete(POOL, &[&other]).await,
         client.delete(POOL, &[&fake(&surge, "unregistered")]).await,

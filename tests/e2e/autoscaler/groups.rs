@@ -19,8 +19,7 @@ async fn groups_are_described_and_bad_input_changes_nothing() -> Result<()> {
     let wordy = json!({"metadata": {"annotations": {MIN_SIZE: "0", MAX_SIZE: "many"}}});
     world.create_deployment("wordy", 0, wordy).await?;
     for pool in ["upside-down", "wordy"] {
-        let event = world.wait_for_event(pool, "InvalidNodeGroup").await?;
-        assert_eq!(event.type_.as_deref(), Some("Warning"));
+        world.wait_for_warning(pool, "InvalidNodeGroup", "").await?;
     }
     world.wait_for_running(2).await?;
     wait_for_states(&world, &client, POOL, &["Running"]).await?;

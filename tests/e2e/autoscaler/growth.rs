@@ -28,9 +28,6 @@ async fn an_increase_counts_once_and_a_decrease_takes_only_vacant_replicas() -> 
 
     client.decrease(POOL, -20).await?;
     assert_eq!(replicas(&world, POOL).await?, 1, "as far as the minimum");
-    let is_observed = |it: &MachineDeployment| {
-        Some(it.status_or_empty().observed_generation) == it.metadata.generation
-    };
     world.wait_for(POOL, "has no write pending that could conflict", is_observed).await?;
     proxy.lose_reply(pool_writes());
     assert_eq!(code(client.increase(POOL, 1).await), Grpc::Unknown);

@@ -2,12 +2,10 @@
 
 use std::fs;
 
-use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::core::v1::{Namespace, Service};
-use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcm_e2e::prelude::*;
-use mcm_sim::control_plane::ControlPlane;
+use mcm_sim::control_plane::{ControlPlane, is_allowed};
 use mcm_sim::process::Port;
 
 use super::helm::{self, RELEASE};
@@ -19,13 +17,10 @@ async fn ensure_refused(plane: &ControlPlane, controller: Binary, asks: &[&str])
         let (request, namespace) = ask.split_once(" in ").unwrap_or((ask, NAMESPACE));
         let (verb, resource) = request.split_once(' ').unwrap();
         let group = if resource.starts_with("machine") { "machine.sapcloud.io" } else { "" };
-        let review: SubjectAccessReview = serde_json::from_value(json!({"spec": {
-            "user": format!("system:serviceaccount:{NAMESPACE}:{RELEASE}-{controller}"),
-            "resourceAttributes":
-                {"verb": verb, "group": group, "resource": resource, "namespace": namespace},
-        }}))?;
-        let answer = Api::all(plane.client()).create(&PostParams::default(), &review).await?;
-        ensure!(!answer.status.unwrap().allowed, "{controller} may {ask}");
+        let user = format!("system:serviceaccount:{NAMESPACE}:{RELEASE}-{controller}");
+        let request =
+            json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+        ensure!(!is_allowed(&plane.client(), &user, &request).await?, "{controller} may {ask}");
     }
     Ok(())
 }
@@ -151,8 +146,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
             {"enabled": true, "address": "127.0.0.1", "port": port.number(), "tlsSecret": "tls"},
     });
     let release = Release::start(&world, values).await?;
-    world.create_deployment("pool", 1, json!({})).await?;
-    world.wait_for_running(1).await?;
+    world.run_pool("pool", 1, json!({})).await?;
 
     let services = Api::<Service>::namespaced(control.client(), NAMESPACE);
     let service = services.get(&format!("{RELEASE}-autoscaler")).await?.spec.unwrap();

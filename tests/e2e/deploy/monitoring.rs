@@ -100,9 +100,8 @@ impl Prometheus {
 async fn running_members(world: &World, pool: &str, count: usize) -> Result<Vec<String>> {
     let members = async || {
         let mut machines = world.select::<Machine>(&format!("name={pool}")).await?;
-        machines
-            .retain(|it| *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none());
-        Ok((machines.len() == count).then(|| machines.iter().map(Machine::name_any).collect()))
+        machines.retain(is_in_service);
+        Ok((machines.len() == count).then(|| names_of(&machines)))
     };
     world.eventually(&format!("{count} machines of {pool} run"), members).await
 }

@@ -11,11 +11,8 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::Api;
 use kube::api::PostParams;
 use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, own_program};
-use mcm_provider_remote::Endpoint;
 use mcm_sim::control_plane::ControlPlane;
 use mcm_sim::process::{ChildProcess, Port};
 use tempfile::TempDir;
@@ -166,11 +163,7 @@ pub(super) fn port_named(container: &Container, name: &str) -> u16 {
 
 /// The body of an answer with status 200.
 pub(super) async fn http_get(port: u16, path: &str) -> Result<String> {
-    let endpoint: Endpoint = format!("http://127.0.0.1:{port}").parse()?;
-    let exchange =
-        endpoint.exchange(http::Request::get(path).body(Default::default())?, usize::MAX);
-    let reply = tokio::time::timeout(Duration::from_secs(30), exchange).await??;
-    let body = String::from_utf8_lossy(reply.body()).into_owned();
-    ensure!(reply.status() == 200, "{}: {body}", reply.status());
+    let (status, body) = mcm_e2e::http_get(port, path).await?;
+    ensure!(status == 200, "{status}: {body}");
     Ok(body)
 }

@@ -46,8 +46,8 @@ async fn a_vm_whose_id_was_never_stored_is_adopted_after_the_deadline() -> Resul
 
 #[tokio::test]
 async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()> {
-    let world = without_sets().start().await?;
-    let id = run_machine(&world, "first").await?.spec.provider_id;
+    let world = World::without_sets().start().await?;
+    let id = world.run_machine("first").await?.spec.provider_id;
     run_protected_pod(&world, "database", "first").await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::WrongId(id.clone()))).await?;
 
@@ -65,7 +65,7 @@ async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()>
         assert_eq!(machine.spec.provider_id, "");
         assert!(description(&machine).contains(&id), "{}", description(&machine));
     }
-    wait_for_warning(&world, "second", "DuplicateProviderID", "first").await?;
+    world.wait_for_warning("second", "DuplicateProviderID", "first").await?;
     ensure_pod_is_untouched(&world, "database").await?;
     assert_eq!(world.get::<Machine>("first").await?.phase(), &Phase::Running);
     world.finish()
@@ -94,7 +94,8 @@ async fn without_a_node_name_the_node_is_found_by_the_id() -> Result<()> {
 async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Result<()> {
     /// More than the controller allows for the clocks of two clusters.
     const AGE: Duration = Duration::from_secs(7);
-    let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    let world =
+        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
     let cloud = world.cloud();
     for call in [Rpc::GetStatus, Rpc::List] {
         cloud.inject(Fault::error(call, Code::Unimplemented, "no such call")).await?;
@@ -103,7 +104,7 @@ async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Resu
     run_protected_pod(&world, "database", &vm.node_name).await?;
     pause(AGE).await?;
 
-    let machine = destroying_at_most(&world, 0, run_machine(&world, "restored")).await?;
+    let machine = destroying_at_most(&world, 0, world.run_machine("restored")).await?;
     assert_eq!(machine.spec.provider_id, vm.provider_id);
     assert_eq!(cloud.vms().await?, [vm]);
     ensure_pod_is_untouched(&world, "database").await?;
@@ -112,7 +113,7 @@ async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Resu
 
 #[tokio::test]
 async fn of_two_vms_a_machine_keeps_the_one_that_its_node_runs_on() -> Result<()> {
-    let builder = with_quick_sweeps(without_sets()).cloud(|it| it.host.joins = false);
+    let builder = World::without_sets().quick_orphan_sweeps().cloud(|it| it.host.joins = false);
     let world = builder.cloud(|it| it.create_is_not_idempotent = true).start().await?;
     let cloud = world.cloud();
     cloud.inject(Fault::new(Rpc::Create, Effect::ListedLate(HOUR))).await?;

@@ -5,8 +5,7 @@ use super::*;
 /// Runs a pool whose further VMs wait to be let in.
 async fn start(replicas: u8) -> Result<(World, Vec<String>)> {
     let world = World::builder().proxy(Binary::Machine).start().await?;
-    world.create_deployment(POOL, replicas.into(), json!({})).await?;
-    let names = wait_for_members(&world, POOL, replicas.into()).await?;
+    let names = world.run_pool(POOL, replicas, json!({})).await?;
     for name in &names {
         world.wait_for(name, "has our finalizer", is_held).await?;
     }
@@ -15,7 +14,7 @@ async fn start(replicas: u8) -> Result<(World, Vec<String>)> {
 }
 
 fn is_held(node: &Node) -> bool {
-    node.finalizers().iter().any(|it| it == keys::finalizer::NODE)
+    has_finalizer(node, keys::finalizer::NODE)
 }
 
 /// However slowly the Nodes are deleted, the controller learns of all at once.
@@ -29,23 +28,13 @@ async fn delete_nodes(world: &World, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Waits until exactly one Machine is `Pending`, and names it.
-async fn wait_for_successor(world: &World) -> Result<String> {
-    let only_pending = async || {
-        let mut machines = world.list::<Machine>().await?;
-        machines.retain(|it| *it.phase() == Phase::Pending);
-        Ok((machines.len() == 1).then(|| machines[0].name_any()))
-    };
-    world.eventually("one successor is pending", only_pending).await
-}
-
 #[tokio::test]
 async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() -> Result<()> {
     let (world, names) = start(5).await?;
     delete_nodes(&world, &names).await?;
     let brake = async {
         for name in &names {
-            wait_for_warning(&world, name, "OutageSuspected", "").await?;
+            world.wait_for_warning(name, "OutageSuspected", "").await?;
         }
         world.restart(Binary::Machine).await?;
         pause(2 * MOMENT).await
@@ -55,7 +44,7 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
     let one_replacement = async {
         world.delete::<Machine>(&names[0]).await?;
         world.wait_until_gone::<Machine>(&names[0]).await?;
-        let successor = wait_for_successor(&world).await?;
+        let successor = world.wait_for_count_in(Phase::Pending, 1).await?[0].name_any();
         world.cloud().let_in(&successor).await?;
         world.wait_for_phase(&successor, Phase::Running).await?;
         pause(MOMENT).await
@@ -76,13 +65,10 @@ async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined()
     let deleted = &names[..2];
     delete_nodes(&world, deleted).await?;
     let first_replacement = async {
-        world
-            .eventually("one waits its turn", async || {
-                let waits = async |name| has_event(&world, name, "ReplacementWaiting").await;
-                Ok(waits(&deleted[0]).await? || waits(&deleted[1]).await?)
-            })
-            .await?;
-        let successor = wait_for_successor(&world).await?;
+        let waits = async |name| world.has_event(name, "ReplacementWaiting").await;
+        let one_waits = async || Ok(waits(&deleted[0]).await? || waits(&deleted[1]).await?);
+        world.eventually("one replacement waits", one_waits).await?;
+        let successor = world.wait_for_count_in(Phase::Pending, 1).await?[0].name_any();
         pause(MOMENT).await.map(|()| successor)
     };
     let successor = destroying_at_most(&world, 1, first_replacement).await?;
@@ -92,7 +78,7 @@ async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined()
     for name in deleted {
         world.wait_until_gone::<Machine>(name).await?;
     }
-    assert!(wait_for_members(&world, POOL, 3).await?.contains(&names[2]));
+    assert!(world.wait_for_members(POOL, 3).await?.contains(&names[2]));
     assert_eq!(world.cloud().totals().await?.deleted, 2);
     world.finish()
 }
@@ -107,9 +93,9 @@ async fn one_deleted_node_is_drained_and_replaced_without_waiting() -> Result<()
     // The health timeout is the default, which no wait of this test outlasts.
     world.delete::<Node>(name).await?;
     expect_drain(&world, name, name, "database").await?;
-    wait_for_members(&world, POOL, 3).await?;
+    world.wait_for_members(POOL, 3).await?;
     for reason in ["ReplacementWaiting", "OutageSuspected"] {
-        assert!(!has_event(&world, name, reason).await?, "{reason}");
+        assert!(!world.has_event(name, reason).await?, "{reason}");
     }
     assert_eq!(world.cloud().totals().await?.deleted, 1);
     world.finish()

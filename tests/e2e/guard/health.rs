@@ -26,14 +26,14 @@ async fn run_unnamed_set(world: &World, name: &str, replicas: u8) -> Result<Vec<
     let spec =
         json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
     world.create_set(name, replicas.into(), json!({"spec": spec})).await?;
-    wait_for_members(world, name, replicas.into()).await
+    world.wait_for_members(name, replicas.into()).await
 }
 
 /// Fails unless the brake holds each of the machines, and no VM is destroyed meanwhile.
 async fn expect_brake(world: &World, names: &[String]) -> Result<()> {
     let brake = async {
         for name in names {
-            wait_for_warning(world, name, "OutageSuspected", "").await?;
+            world.wait_for_warning(name, "OutageSuspected", "").await?;
         }
         pause(2 * MOMENT).await
     };
@@ -48,7 +48,7 @@ async fn the_kubeconfig_of_an_empty_cluster_engages_the_brake() -> Result<()> {
     for pool in ["east", "west"] {
         world.create_deployment(pool, 2, json!({})).await?;
     }
-    let names: Vec<_> = world.wait_for_running(4).await?.iter().map(Machine::name_any).collect();
+    let names = names_of(&world.wait_for_running(4).await?);
     let vms = world.cloud().vms().await?;
     let target = |plane: &ControlPlane| {
         format!("--target-kubeconfig={}", plane.kubeconfig(User::Target).display())
@@ -69,7 +69,7 @@ async fn only_a_positive_timeout_runs(flag: &str, timed: Value, untimed: &[Value
     for (number, timeout) in untimed.iter().chain([&timed]).enumerate() {
         let (set, template) = (format!("set{number}"), json!({"spec": {"healthTimeout": timeout}}));
         world.create_set(&set, 1, json!({"spec": {"template": template}})).await?;
-        names.extend(wait_for_members(&world, &set, 1).await?);
+        names.extend(world.wait_for_members(&set, 1).await?);
     }
     let (timed, untimed) = names.split_last().context("no machines")?;
 
@@ -111,7 +111,7 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
     let world = World::builder().proxy(Binary::Machine).start().await?;
     let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     world.create_set("joined", 1, json!({})).await?;
-    let mut names = wait_for_members(&world, "joined", 1).await?;
+    let mut names = world.wait_for_members("joined", 1).await?;
     break_nodes(&world, &names, "False").await?;
     cloud.configure(|it| it.host.report("Ready", "False")).await?;
     world.create_set("pending", 1, json!({})).await?;
@@ -169,7 +169,7 @@ async fn machines_without_the_label_name_are_replaced_one_at_a_time() -> Result<
     let four_wait = async || {
         let mut waiting = 0;
         for name in &names {
-            waiting += usize::from(has_event(&world, name, "ReplacementWaiting").await?);
+            waiting += usize::from(world.has_event(name, "ReplacementWaiting").await?);
         }
         Ok(waiting >= 4 && world.cloud().totals().await?.deleted == 1)
     };
@@ -197,21 +197,17 @@ async fn the_brake_holds_for_an_owner_whose_machines_lack_the_label_name() -> Re
 #[tokio::test]
 async fn preserved_failures_do_not_count_for_the_brake() -> Result<()> {
     let world = World::builder().flag(Binary::Machine, SHORT_TIMEOUT).start().await?;
-    world.create_deployment(POOL, 5, json!({})).await?;
-    let names = wait_for_members(&world, POOL, 5).await?;
+    let names = world.run_pool(POOL, 5, json!({})).await?;
     for name in &names[..2] {
         world.annotate::<Machine>(name, keys::annotation::PRESERVE, Some("when-failed")).await?;
         world.cloud().silence(name).await?;
-        let is_preserved = |it: &Machine| {
-            *it.phase() == Phase::Failed
-                && it.status_or_empty().current_status.preserve_expiry_time.is_some()
-        };
+        let is_preserved = |it: &Machine| *it.phase() == Phase::Failed && expiry(it).is_some();
         world.wait_for(name, "is a preserved failure", is_preserved).await?;
     }
 
     let third = &names[2];
     world.cloud().silence(third).await?;
-    let is_unbraked = async || Ok(!has_event(&world, third, "OutageSuspected").await?);
+    let is_unbraked = async || Ok(!world.has_event(third, "OutageSuspected").await?);
     let replacement = world.wait_until_gone::<Machine>(third);
     world.during(replacement, "no outage is suspected", is_unbraked).await?;
     assert_eq!(world.cloud().vm(third).await?, None);

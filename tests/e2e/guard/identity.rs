@@ -16,13 +16,14 @@ fn node_label(value: &str) -> Value {
 
 #[tokio::test]
 async fn a_mistyped_node_label_skips_no_drain_and_is_corrected() -> Result<()> {
-    let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
-    run_machine(&world, "deleted").await?;
+    let world =
+        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    world.run_machine("deleted").await?;
     run_protected_pod(&world, "database", "ip-deleted").await?;
     delete_after_patch(&world, "deleted", node_label("typo")).await?;
     expect_drain(&world, "deleted", "ip-deleted", "database").await?;
 
-    run_machine(&world, "kept").await?;
+    world.run_machine("kept").await?;
     world.patch::<Machine>("kept", node_label("typo")).await?;
     let is_corrected =
         |it: &Machine| it.node_name() == Some("ip-kept") && *it.phase() == Phase::Running;
@@ -32,9 +33,9 @@ async fn a_mistyped_node_label_skips_no_drain_and_is_corrected() -> Result<()> {
 
 #[tokio::test]
 async fn a_node_label_never_makes_the_node_of_another_machine_ours() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     for name in ["deleted", "bystander"] {
-        run_machine(&world, name).await?;
+        world.run_machine(name).await?;
         run_protected_pod(&world, name, name).await?;
     }
     delete_after_patch(&world, "deleted", node_label("bystander")).await?;
@@ -42,7 +43,7 @@ async fn a_node_label_never_makes_the_node_of_another_machine_ours() -> Result<(
 
     ensure_pod_is_untouched(&world, "bystander").await?;
     let node = world.get::<Node>("bystander").await?;
-    assert!(!is_deleting(&node) && node.spec.is_some_and(|it| it.unschedulable != Some(true)));
+    assert!(!is_deleting(&node) && !is_cordoned(&node));
     assert_eq!(world.cloud().totals().await?.deleted, 1);
     world.finish()
 }
@@ -50,7 +51,8 @@ async fn a_node_label_never_makes_the_node_of_another_machine_ours() -> Result<(
 #[tokio::test]
 async fn a_node_whose_name_is_no_label_value_joins_and_is_drained() -> Result<()> {
     let prefix = format!("{}.", "n".repeat(62));
-    let world = without_sets().cloud(|it| it.node_name_prefix = prefix.clone()).start().await?;
+    let world =
+        World::without_sets().cloud(|it| it.node_name_prefix = prefix.clone()).start().await?;
     let node = format!("{prefix}a");
     assert_eq!(node.len(), 64);
     world.create_machine("a", json!({})).await?;
@@ -58,13 +60,13 @@ async fn a_node_whose_name_is_no_label_value_joins_and_is_drained() -> Result<()
     world.delete::<Machine>("a").await?;
     expect_drain(&world, "a", &node, "database").await?;
 
-    assert_eq!(run_machine(&world, "b").await?.labels().get(keys::label::NODE), None);
+    assert_eq!(world.run_machine("b").await?.labels().get(keys::label::NODE), None);
     world.finish()
 }
 
 #[tokio::test]
 async fn a_node_that_joins_while_its_deletion_waits_at_a_hook_is_drained() -> Result<()> {
-    let world = without_sets().cloud(|it| it.host.joins = false).start().await?;
+    let world = World::without_sets().cloud(|it| it.host.joins = false).start().await?;
     let hook = format!("{}snapshot", keys::annotation::PRE_TERMINATE_HOOK_PREFIX);
     world.create_machine("late", json!({"metadata": {"annotations": {&hook: ""}}})).await?;
     world.wait_for_phase("late", Phase::Pending).await?;
@@ -83,8 +85,8 @@ async fn a_node_that_joins_while_its_deletion_waits_at_a_hook_is_drained() -> Re
 
 #[tokio::test]
 async fn a_machine_without_an_id_takes_that_of_its_node_and_is_not_deleted_by_name() -> Result<()> {
-    let world = without_sets().start().await?;
-    let id = run_machine(&world, "a").await?.spec.provider_id;
+    let world = World::without_sets().start().await?;
+    let id = world.run_machine("a").await?.spec.provider_id;
     let namesake = world.cloud().plant_orphan("a").await?;
     delete_after_patch(&world, "a", json!({"spec": {"providerID": null}})).await?;
 

@@ -1,6 +1,5 @@
 //! A driver that says `NotFound` of a VM that runs, as with the Secret of another account.
 
-use mcm_e2e::own_program;
 use tokio::process::Command;
 
 use super::*;
@@ -12,7 +11,7 @@ async fn delete_while_not_found(world: &World, name: &str) -> Result<String> {
     world.delete::<Machine>(name).await?;
     let refusal = async {
         wait_for_delete_call(world, name).await?;
-        wait_for_warning(world, name, "DeleteBlocked", "").await
+        world.wait_for_warning(name, "DeleteBlocked", "").await
     };
     let exists = async || world.find::<Machine>(name).await;
     world.during(refusal, "the Machine of a running VM exists", exists).await
@@ -28,7 +27,7 @@ async fn explain(world: &World, name: &str) -> Result<String> {
 
 #[tokio::test]
 async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> {
-    let world = without_sets().cloud(|it| it.host.joins = false).start().await?;
+    let world = World::without_sets().cloud(|it| it.host.joins = false).start().await?;
     world.create_machine("a", json!({})).await?;
     world.wait_for_phase("a", Phase::Pending).await?;
     delete_while_not_found(&world, "a").await?;
@@ -41,9 +40,9 @@ async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> 
 
 #[tokio::test]
 async fn not_found_is_not_believed_while_the_node_is_ready_unless_forced() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::ListedLate(HOUR))).await?;
-    run_machine(&world, "a").await?;
+    world.run_machine("a").await?;
     let reason = delete_while_not_found(&world, "a").await?;
 
     world.wait_for("a", "gives the Event's reason", |it| description(it).contains(&reason)).await?;

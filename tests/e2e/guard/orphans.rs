@@ -6,11 +6,10 @@ use super::*;
 
 #[tokio::test]
 async fn a_new_spelling_of_the_ids_makes_no_vm_an_orphan() -> Result<()> {
-    let world = with_quick_sweeps(World::builder()).start().await?;
+    let world = World::builder().quick_orphan_sweeps().start().await?;
     let cloud = world.cloud();
-    world.create_deployment(POOL, 4, json!({})).await?;
     // The other two are idle, so that no pod saves them.
-    for name in &wait_for_members(&world, POOL, 4).await?[..2] {
+    for name in &world.run_pool(POOL, 4, json!({})).await?[..2] {
         world.run_pod(name, name, json!({})).await?;
     }
     let vms = cloud.vms().await?;
@@ -26,11 +25,12 @@ async fn a_new_spelling_of_the_ids_makes_no_vm_an_orphan() -> Result<()> {
 
 #[tokio::test]
 async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<()> {
-    let world = with_quick_sweeps(without_sets()).without(Binary::Machine).start().await?;
+    let world =
+        World::without_sets().quick_orphan_sweeps().without(Binary::Machine).start().await?;
     let vm = world.cloud().plant("busy").await?;
     world.run_pod("database", "busy", json!({})).await?;
     world.start_controller(Binary::Machine).await?;
-    wait_for_warning(&world, CLASS, "OrphanVMKept", &vm.provider_id).await?;
+    world.wait_for_warning(CLASS, "OrphanVMKept", &vm.provider_id).await?;
 
     world.cloud().silence("busy").await?;
     let silence = async {
@@ -43,13 +43,14 @@ async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<(
 
 #[tokio::test]
 async fn a_finished_pod_keeps_no_orphan() -> Result<()> {
-    let world = with_quick_sweeps(without_sets()).without(Binary::Machine).start().await?;
+    let world =
+        World::without_sets().quick_orphan_sweeps().without(Binary::Machine).start().await?;
     world.cloud().plant("done").await?;
     world.run_pod("job", "done", json!({"spec": {"restartPolicy": "Never"}})).await?;
     world.patch_status::<Pod>("job", json!({"phase": "Succeeded"})).await?;
 
     world.start_controller(Binary::Machine).await?;
-    let is_not_kept = async || Ok(!has_event(&world, CLASS, "OrphanVMKept").await?);
+    let is_not_kept = async || Ok(!world.has_event(CLASS, "OrphanVMKept").await?);
     let collection =
         world.eventually("the VM is collected", async || Ok(world.cloud().vms().await?.is_empty()));
     world.during(collection, "the VM is not kept", is_not_kept).await?;
@@ -58,7 +59,8 @@ async fn a_finished_pod_keeps_no_orphan() -> Result<()> {
 
 /// Gives a running Machine an idle twin, and then a driver that goes by the name alone.
 async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Result<()> {
-    let world = without_sets().cloud(|it| it.create_is_not_idempotent = true).start().await?;
+    let world =
+        World::without_sets().cloud(|it| it.create_is_not_idempotent = true).start().await?;
     let cloud = world.cloud();
     let twin = if twin_is_older {
         // Neither call finds the twin, so the Machine gets a VM of its own.
@@ -66,11 +68,11 @@ async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Resul
             cloud.inject(Fault::error(call, Code::Unimplemented, "no such call")).await?;
         }
         let twin = cloud.plant_orphan("a").await?;
-        run_machine(&world, "a").await?;
+        world.run_machine("a").await?;
         cloud.clear_faults().await?;
         twin
     } else {
-        run_machine(&world, "a").await?;
+        world.run_machine("a").await?;
         cloud.plant_orphan("a").await?
     };
     run_protected_pod(&world, "database", "a").await?;
@@ -80,7 +82,7 @@ async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Resul
     restart_with(&world, "--machine-safety-orphan-vms-grace=1s").await?;
     let sweeps = async {
         wait_for_sweeps(&world).await?;
-        wait_for_warning(&world, CLASS, "OrphanVMKept", &twin.provider_id).await
+        world.wait_for_warning(CLASS, "OrphanVMKept", &twin.provider_id).await
     };
     destroying_at_most(&world, 0, sweeps).await?;
     assert_eq!(cloud.totals().await?.existing, 2);
@@ -99,13 +101,14 @@ async fn a_twin_is_only_reported_if_the_driver_answers_for_it_by_chance() -> Res
 
 #[tokio::test]
 async fn a_class_gets_its_last_sweep_while_machines_of_another_exist() -> Result<()> {
-    let builder = without_sets().flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
+    let builder =
+        World::without_sets().flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
     let world = builder.start().await?;
     let cloud = world.cloud();
     // As if the other class were of another account, its sweep cannot find the orphan.
     let blind = Fault::error(Rpc::List, Code::Unimplemented, "no such call");
     cloud.inject(blind.class(CLASS)).await?;
-    run_machine(&world, "staying").await?;
+    world.run_machine("staying").await?;
     let staying = cloud.vms().await?;
     world.create_class("retired", json!({})).await?;
     world.create_machine("leaving", json!({"spec": {"class": {"name": "retired"}}})).await?;

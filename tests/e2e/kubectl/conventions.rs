@@ -1,10 +1,8 @@
 //! What a user of kubectl expects of any command.
 
-use mcm_e2e::own_program;
-use mcm_e2e::prelude::*;
 use tokio::io::BufReader;
 
-use super::{assert_has, data, kubectl, mcm, plugin, read_until, run, run_pool, start, stdout_of};
+use super::*;
 
 /// It would clear the screen, set the title, and reverse the rest of the line.
 const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\u{202e}";

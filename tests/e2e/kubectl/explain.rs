@@ -1,9 +1,6 @@
 //! `explain` names the cause and the real timeout, and its remedies work when they are pasted.
 
-use jiff::{SignedDuration, Timestamp};
-use mcm_e2e::prelude::*;
-
-use super::{POOL, assert_has, data, expiry, kubectl, mcm, run, run_pool, stdout_of, vm_of};
+use super::*;
 
 /// None of these is the default, so a right answer comes from the running controller.
 async fn world() -> Result<World> {
@@ -13,7 +10,7 @@ async fn world() -> Result<World> {
         "--machine-health-timeout=13m",
         "--machine-preserve-timeout=5h",
     ];
-    flags.iter().fold(World::builder(), |it, flag| it.flag(Binary::Machine, flag)).start().await
+    World::builder().flags(Binary::Machine, &flags).start().await
 }
 
 async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {

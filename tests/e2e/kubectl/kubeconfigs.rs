@@ -4,11 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mcm_e2e::own_program;
-use mcm_e2e::prelude::*;
 use mcm_sim::process::{ChildProcess, Port};
 
-use super::{assert_has, kubectl, run};
+use super::*;
 
 /// What kubectl leaves when the last entry is removed.
 const EMPTIED: &str = "apiVersion: v1\nclusters: null\ncontexts: null\ncurrent-context: \"\"\n";
@@ -62,9 +60,8 @@ fn save(world: &World, folder: &Path) -> Result<[&'static str; 4]> {
 
 /// Taking the Lease needs the address, the authority and the token.
 async fn controllers_lead(world: &World, files: &str, flags: &[String]) -> Result<()> {
-    for (controller, lease) in
-        [(Binary::Machine, "machine-controller"), (Binary::Set, "machine-controller-manager")]
-    {
+    for controller in Binary::BOTH {
+        let lease = controller.lease();
         let (folder, port) = (world.control().dir(), Port::reserve()?);
         let mut command = std::process::Command::new(own_program(&controller.to_string())?);
         command.current_dir(folder).env_clear().env("KUBECONFIG", files).args(flags);

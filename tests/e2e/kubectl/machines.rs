@@ -1,13 +1,9 @@
 //! `status`, `preserve`, `release` and `replace`.
 
-use mcm_api::keys::{annotation, label};
-use mcm_e2e::prelude::*;
+use mcm_api::keys::annotation;
 use tokio::io::{AsyncWriteExt, BufReader};
 
-use super::{
-    POOL, answering, assert_has, data, expiry, finish, is_untouched, mcm, members, plugin,
-    read_until, run_pool, start, stdout_of, vm_of,
-};
+use super::*;
 
 async fn wait_for_preservation(world: &World, name: &str, is_wanted: bool) -> Result<()> {
     let what = format!("has an expiry: {is_wanted}");
@@ -69,7 +65,6 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
         async || Ok(world.list::<MachineSet>().await?[0].annotations().contains_key(policy));
     world.eventually("the set has the policy", has_policy).await?;
     assert_has(&stdout_of(&world, &release).await?, &["retained with its VM"]);
-    let is_retained = |it: &Machine| it.labels().contains_key(label::RETAINED_FROM);
     world.wait_for(first, "is retained", is_retained).await?;
     read_until(&mut watched, "is retained from pool").await?;
     mcm(&world, &release).await?.assert_fails_with("a script must give --yes");
@@ -112,6 +107,6 @@ async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     assert_eq!(proxy.failed(), 2);
     world.wait_until_gone::<Machine>(name).await?;
     world.wait_for_running(1).await?;
-    assert_ne!(&members(&world, POOL).await?[0], name);
+    assert_ne!(&world.members(POOL).await?[0], name);
     world.finish()
 }

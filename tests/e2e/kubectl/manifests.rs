@@ -1,8 +1,6 @@
 //! Manifests without `spec.replicas`, applied with the real kubectl.
 
-use mcm_e2e::prelude::*;
-
-use super::{POOL, kubectl, members, run};
+use super::*;
 
 async fn send(world: &World, verb: &str, replicas: Option<i32>) -> Result<()> {
     let labels = json!({"name": POOL});
@@ -36,7 +34,7 @@ async fn an_absent_count_empties_only_a_pool_without_the_autoscalers_bounds() ->
     let world = World::start().await?;
     send(&world, "apply", Some(3)).await?;
     world.wait_for_rollout(POOL).await?;
-    let names = members(&world, POOL).await?;
+    let names = world.members(POOL).await?;
     for key in [keys::annotation::GROUP_MIN_SIZE, keys::annotation::GROUP_MAX_SIZE] {
         world.annotate::<MachineDeployment>(POOL, key, Some("3")).await?;
     }
@@ -47,7 +45,7 @@ async fn an_absent_count_empties_only_a_pool_without_the_autoscalers_bounds() ->
         send(&world, verb, None).await?;
         let pool = world.wait_for_rollout(POOL).await?;
         assert_eq!(world.cloud().totals().await?.deleted, 0, "VMs were deleted after {verb}");
-        assert_eq!((pool.spec.replicas, &members(&world, POOL).await?), (3, &names), "{verb}");
+        assert_eq!((pool.spec.replicas, &world.members(POOL).await?), (3, &names), "{verb}");
     }
     world.wait_for_event(POOL, "ReplicasRestored").await?;
 

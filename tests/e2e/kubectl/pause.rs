@@ -1,8 +1,6 @@
 //! The way out of a bad rollout: pause, undo, resume.
 
-use mcm_e2e::prelude::*;
-
-use super::{POOL, assert_has, is_untouched, run_pool, stdout_of};
+use super::*;
 
 /// Longer than the deployment takes to act on a change.
 const MOMENT: Duration = Duration::from_secs(2);
@@ -14,17 +12,10 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     world.create_class("bad", json!({})).await?;
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.roll_to_class(POOL, "bad").await?;
-    let find_leaving = async || {
-        let mut machines = world.list::<Machine>().await?.into_iter();
-        Ok(machines.find(|it| it.metadata.deletion_timestamp.is_some()).map(|it| it.name_any()))
-    };
-    let leaving = world.eventually("an old machine is being deleted", find_leaving).await?;
+    let leaving = world.wait_for_any("an old machine is deleted", is_deleting).await?.name_any();
     let good = old.iter().find(|name| **name != leaving).context("no old machine is left")?;
 
     stdout_of(&world, "rollout pause pool").await?;
-    let is_observed = |it: &MachineDeployment| {
-        Some(it.status_or_empty().observed_generation) == it.metadata.generation
-    };
     world.wait_for(POOL, "has seen the pause", is_observed).await?;
     world.cloud().clear_faults().await?;
     world.wait_until_gone::<Machine>(&leaving).await?;

@@ -1,11 +1,6 @@
 //! `rollout`.
 
-use mcm_e2e::prelude::*;
-
-use super::{
-    POOL, answering, assert_has, data, finish, mcm, members, read_until, run_pool, start,
-    stdout_of, vm_of,
-};
+use super::*;
 
 async fn classes(world: &World) -> Result<Vec<String>> {
     Ok(world.cloud().vms().await?.into_iter().map(|vm| vm.class).collect())
@@ -27,7 +22,7 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     answering(&world, "rollout restart mcd/pool", "y\n").await?.succeeded()?;
     let done = "machinedeployment/pool is rolled out: 2 of 2 up-to-date machines are available\n";
     assert!(stdout_of(&world, "rollout status pool").await?.ends_with(done));
-    let after = members(&world, POOL).await?;
+    let after = world.members(POOL).await?;
     assert!(after.len() == 2 && after.iter().all(|name| !before.contains(name)), "{after:?}");
 
     let paused = mcm(&world, "rollout pause pool").await?.succeeded()?;

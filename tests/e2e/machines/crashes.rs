@@ -2,20 +2,17 @@
 
 use std::pin::pin;
 
-use mcm_e2e::prelude::*;
-
-use super::{has_vm, join, wait_for_removal, without_sets};
+use super::*;
 
 async fn start() -> Result<World> {
-    let builder = without_sets().proxy(Binary::Machine);
+    let builder = World::without_sets().proxy(Binary::Machine);
     builder.cloud(|it| it.create_is_not_idempotent = true).start().await
 }
 
 async fn live_and_die(world: &World, name: &str) -> Result<()> {
     let before = world.cloud().totals().await?.created;
     join(world, &[name]).await?;
-    let no_token = async || Ok(world.bootstrap_tokens().await?.is_empty());
-    world.eventually("the token is deleted", no_token).await?;
+    world.wait_for_no_tokens().await?;
     let pod = format!("on-{name}");
     world.run_pod(&pod, name, json!({})).await?;
 

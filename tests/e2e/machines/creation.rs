@@ -1,16 +1,10 @@
 //! From a new Machine to a running one, and what can stand in the way.
 
-use mcm_e2e::USER_DATA;
-use mcm_e2e::prelude::*;
-
-use super::{
-    MOMENT, calls, description, has_vm, is_in_phase, operation, wait_for_description,
-    wait_for_more_calls, without_sets,
-};
+use super::*;
 
 #[tokio::test]
 async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Result<()> {
-    let world = without_sets().without_class().start().await?;
+    let world = World::without_sets().without_class().start().await?;
     let waits_for = async |missing: &str| -> Result<()> {
         let machine = wait_for_description(&world, "early", missing).await?;
         assert_eq!(operation(&machine), ["Create", "Processing", ""]);
@@ -42,14 +36,12 @@ async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Resul
 async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() -> Result<()> {
     let key = keys::taint::CRITICAL_COMPONENTS_NOT_READY;
     let taint = serde_json::from_value(json!({"key": key, "effect": "NoSchedule"}))?;
-    let builder =
-        without_sets().cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]));
+    let builder = World::without_sets()
+        .cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]));
     let world = builder.start().await?;
 
-    world
-        .cloud()
-        .inject(Fault::error(Rpc::Initialize, Code::Internal, "no address").machine("a"))
-        .await?;
+    let no_address = Fault::error(Rpc::Initialize, Code::Internal, "no address");
+    world.cloud().inject(no_address.machine("a")).await?;
     world.create_machine("a", json!({})).await?;
     let machine = world.wait_for_phase("a", Phase::CrashLoopBackOff).await?;
     assert_eq!(operation(&machine), ["Create", "Failed", "Internal"]);
@@ -77,7 +69,7 @@ async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() ->
 
 #[tokio::test]
 async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Result<()> {
-    let builder = without_sets().flag(Binary::Machine, "--resource-exhausted-retry=200ms");
+    let builder = World::without_sets().flag(Binary::Machine, "--resource-exhausted-retry=200ms");
     let world = builder.start().await?;
     let cases = [
         ("full", Rpc::Create, Code::ResourceExhausted),
@@ -120,7 +112,8 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
 
 #[tokio::test]
 async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -> Result<()> {
-    let world = without_sets().cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
+    let world =
+        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
 
     let stale = json!({"metadata": {"name": "ip-late"}, "spec": {"providerID": "sim:///earlier"}});
     world.create::<Node>(stale).await?;

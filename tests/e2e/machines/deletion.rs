@@ -1,13 +1,8 @@
 //! The steps of a deletion other than the drain, and taking a deletion over.
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use mcm_e2e::prelude::*;
 
-use super::{
-    MOMENT, calls, description, has_finalizer, has_vm, is_cordoned, is_untouched, join, operation,
-    wait_for_description, wait_for_more_calls, wait_for_removal, without_sets,
-};
+use super::*;
 
 /// What upstream writes into a description to name the next step, in their order.
 const MARKERS: [&str; 6] = [
@@ -25,7 +20,7 @@ fn markers(machine: &Machine) -> Vec<&'static str> {
 
 #[tokio::test]
 async fn hooks_hold_their_step_until_they_are_removed_or_the_deletion_is_forced() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     let before_drain = format!("{}evacuate", keys::annotation::PRE_DRAIN_HOOK_PREFIX);
     let before_vm = format!("{}snapshot", keys::annotation::PRE_TERMINATE_HOOK_PREFIX);
     join(&world, &["a", "forced"]).await?;
@@ -56,7 +51,7 @@ async fn hooks_hold_their_step_until_they_are_removed_or_the_deletion_is_forced(
 
 #[tokio::test]
 async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
-    let builder = without_sets().flag(Binary::Machine, "--machine-pv-reattach-timeout=1s");
+    let builder = World::without_sets().flag(Binary::Machine, "--machine-pv-reattach-timeout=1s");
     let world = builder.start().await?;
     let names = ["find", "drain", "attachments", "vm", "node", "release"];
     join(&world, &names).await?;
@@ -108,14 +103,11 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
 
 #[tokio::test]
 async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> {
-    let world = without_sets().proxy(Binary::Machine).start().await?;
+    let world = World::without_sets().proxy(Binary::Machine).start().await?;
     let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     let wait_for_call = async |call, name: &str| {
-        world
-            .eventually("the call is made", async || {
-                Ok(!calls(&world, call, name).await?.is_empty())
-            })
-            .await
+        let is_made = async || Ok(!calls(&world, call, name).await?.is_empty());
+        world.eventually("the call is made", is_made).await
     };
 
     cloud.inject(Fault::new(Rpc::Create, Effect::Hang)).await?;
@@ -147,7 +139,7 @@ async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> 
 
 #[tokio::test]
 async fn a_refused_vm_deletion_is_shown_and_retried() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     world.create_machine("a", json!({"metadata": {"finalizers": ["example.com/audit"]}})).await?;
     world.wait_for_phase("a", Phase::Running).await?;
 

@@ -1,18 +1,12 @@
 //! Emptying a Node before its VM is deleted.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
-use mcm_e2e::prelude::*;
 
-use super::{
-    MOMENT, calls, description, drain_start, has_finalizer, has_vm, is_cordoned, is_untouched,
-    join, operation, run_guarded_pod, seconds_after, wait_for_description, wait_for_removal,
-    without_sets,
-};
+use super::*;
 
 #[tokio::test]
 async fn deleting_a_node_drains_it_and_then_deletes_its_machine() -> Result<()> {
-    let world = without_sets().cloud(|it| it.host.hold_pods = true).start().await?;
+    let world = World::without_sets().cloud(|it| it.host.hold_pods = true).start().await?;
     join(&world, &["a", "neighbour"]).await?;
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
     world.run_pod("agent", "a", json!({"metadata": {"ownerReferences": [owner]}})).await?;
@@ -45,7 +39,7 @@ async fn deleting_a_node_drains_it_and_then_deletes_its_machine() -> Result<()> 
 
 #[tokio::test]
 async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     let cases = [("timed", "db"), ("forced", "queue"), ("allowed", "cache")];
     join(&world, &cases.map(|(machine, _)| machine)).await?;
     for (machine, pod) in cases {
@@ -56,9 +50,8 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
         let budget = format!("default/{pod}-budget");
         let blocked = wait_for_description(&world, machine, &budget).await?;
         assert_eq!(operation(&blocked), ["Delete", "Processing", ""]);
-        let event = world.wait_for_event(machine, "DrainBlocked").await?;
-        assert_eq!(event.type_.as_deref(), Some("Warning"));
-        for text in [description(&blocked), event.message.as_deref().unwrap()] {
+        let message = world.wait_for_warning(machine, "DrainBlocked", "").await?;
+        for text in [description(&blocked), &message] {
             assert!(text.contains(&budget), "{text}");
             assert!(text.replace(&budget, "").contains(&format!("default/{pod}")), "{text}");
         }
@@ -100,7 +93,8 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
 
 #[tokio::test]
 async fn two_hundred_blocked_drains_delay_no_other_machine() -> Result<()> {
-    let builder = without_sets().cloud(|it| it.host.lease_interval = Duration::from_secs(3600));
+    let builder =
+        World::without_sets().cloud(|it| it.host.lease_interval = Duration::from_secs(3600));
     let world = builder.flag(Binary::Machine, "--concurrent-syncs=5").start().await?;
     let timeout = Duration::from_secs(600);
     let blocked: Vec<_> = (0..200).map(|number| format!("blocked-{number:03}")).collect();

@@ -1,16 +1,10 @@
 //! A drain is not forced before its time, and does not wait for what cannot happen.
 
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use kube::api::{DeleteParams, PostParams};
-use mcm_e2e::prelude::*;
 
-use super::{
-    MOMENT, description, has_vm, is_untouched, join, operation, run_guarded_pod, seconds_after,
-    wait_for_description, wait_for_removal, without_sets,
-};
+use super::*;
 
 /// When the controller asked for evictions of the pods whose names start like this.
 fn evictions(world: &World, pods: &str) -> Result<Vec<Timestamp>> {
@@ -31,7 +25,7 @@ async fn first_report(world: &World, name: &str) -> Result<Option<Machine>> {
 
 #[tokio::test]
 async fn the_drain_timeout_runs_from_the_first_eviction_and_not_from_the_deletion() -> Result<()> {
-    let builder = without_sets().flag(Binary::Machine, "--machine-drain-timeout=4s");
+    let builder = World::without_sets().flag(Binary::Machine, "--machine-drain-timeout=4s");
     let world = builder.start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
@@ -54,7 +48,8 @@ async fn the_drain_timeout_runs_from_the_first_eviction_and_not_from_the_deletio
 #[tokio::test]
 async fn a_kubelet_whose_clock_is_behind_does_not_get_its_drain_forced() -> Result<()> {
     let behind = Duration::from_secs(600);
-    let world = without_sets().cloud(|it| it.host.backdate_conditions = behind).start().await?;
+    let world =
+        World::without_sets().cloud(|it| it.host.backdate_conditions = behind).start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
     world.cloud().report("a", "Ready", "False").await?;
@@ -71,7 +66,7 @@ async fn a_kubelet_whose_clock_is_behind_does_not_get_its_drain_forced() -> Resu
 
 #[tokio::test]
 async fn a_forced_drain_that_cannot_delete_its_pods_keeps_the_vm_and_tries_again() -> Result<()> {
-    let builder = without_sets().flag(Binary::Machine, "--machine-drain-timeout=1s");
+    let builder = World::without_sets().flag(Binary::Machine, "--machine-drain-timeout=1s");
     let world = builder.proxy(Binary::Machine).start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
@@ -90,7 +85,7 @@ async fn a_forced_drain_that_cannot_delete_its_pods_keeps_the_vm_and_tries_again
 
 #[tokio::test]
 async fn pods_that_come_back_through_the_cordon_do_not_hold_the_drain() -> Result<()> {
-    let builder = without_sets().controller_manager().scheduler();
+    let builder = World::without_sets().controller_manager().scheduler();
     let world = builder.cloud(|it| it.host.pod_stop_delay = MOMENT).start().await?;
     join(&world, &["a"]).await?;
     let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
@@ -118,7 +113,7 @@ async fn pods_that_come_back_through_the_cordon_do_not_hold_the_drain() -> Resul
 
 #[tokio::test]
 async fn neither_an_ended_pod_nor_a_volume_that_stays_in_use_holds_the_drain() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     join(&world, &["ended", "shared"]).await?;
     let held = json!({"metadata": {"finalizers": ["jobs.example/tracking"]}});
     world.run_pod("job", "ended", held.clone()).await?;
@@ -149,7 +144,7 @@ async fn neither_an_ended_pod_nor_a_volume_that_stays_in_use_holds_the_drain() -
 
 #[tokio::test]
 async fn a_pod_whose_namespace_is_being_deleted_is_no_failure() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     join(&world, &["a"]).await?;
     let namespaces = Api::<Namespace>::all(world.target().client());
     let namespace = serde_json::from_value(json!({"metadata": {"name": "leaving"}}))?;
@@ -178,7 +173,7 @@ async fn a_pod_whose_namespace_is_being_deleted_is_no_failure() -> Result<()> {
 
 #[tokio::test]
 async fn a_pod_under_two_budgets_is_named_with_both() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     join(&world, &["a"]).await?;
     run_guarded_pod(&world, "db", "a", json!({})).await?;
     let selector = json!({"spec": {"selector": {"matchLabels": {"app": "db"}}}});

@@ -1,14 +1,10 @@
 //! Machines that fall ill, recover or are replaced.
 
-use mcm_e2e::prelude::*;
-
-use super::{
-    MOMENT, description, has_vm, is_in_phase, join, operation, wait_for_description, without_sets,
-};
+use super::*;
 
 #[tokio::test]
 async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     let cloud = world.cloud();
     let configure = async |spec: Value| world.patch::<Machine>("a", json!({"spec": spec})).await;
     join(&world, &["a", "lost"]).await?;
@@ -60,8 +56,7 @@ async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
     let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    world.create_deployment("pool", 3, json!({})).await?;
-    let sick: Vec<_> = world.wait_for_running(3).await?.iter().map(Machine::name_any).collect();
+    let sick = world.run_pool("pool", 3, json!({})).await?;
 
     cloud.configure(|it| it.host.joins = false).await?;
     for name in &sick {

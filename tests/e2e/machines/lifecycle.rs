@@ -1,9 +1,6 @@
 //! A deployment from its creation to its deletion.
 
-use mcm_e2e::prelude::*;
-use mcm_e2e::{USER_DATA, WorldBuilder};
-
-use super::{MOMENT, calls, has_finalizer, operation};
+use super::*;
 
 #[tokio::test]
 async fn a_deployment_runs_heals_rolls_and_goes_away() -> Result<()> {
@@ -74,8 +71,7 @@ async fn wait_for_nodes(world: &World, class: &str) -> Result<Vec<Machine>> {
         world.wait_for(&name, "has its join duration", is_timed).await?;
     }
     assert_eq!((world.list::<Node>().await?.len(), world.cloud().vms().await?.len()), (3, 3));
-    let no_token = async || Ok(world.bootstrap_tokens().await?.is_empty());
-    world.eventually("no token is left", no_token).await?;
+    world.wait_for_no_tokens().await?;
     Ok(machines)
 }
 
@@ -84,10 +80,7 @@ async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
     world.wait_until_quiet(2 * MOMENT).await?;
     let (writes, listings) = (world.writes()?.len(), calls(world, Rpc::List, "").await?.len());
     for controller in Binary::BOTH {
-        let replica = world.restart(controller).await?;
-        world
-            .eventually("it is ready", async || Ok(replica.http_get("/readyz").await?.0 == 200))
-            .await?;
+        world.wait_until_ready(&world.restart(controller).await?).await?;
     }
     let swept = async || Ok(calls(world, Rpc::List, "").await?.len() > listings);
     world.eventually("the new process has looked for orphans", swept).await?;

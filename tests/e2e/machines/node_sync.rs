@@ -1,8 +1,6 @@
 //! What a Machine and its class put on the Node, and take off again.
 
-use mcm_e2e::prelude::*;
-
-use super::{MOMENT, without_sets};
+use super::*;
 
 /// The Node's entries under `example.com/`.
 fn entries(node: &Node) -> Value {
@@ -36,7 +34,7 @@ async fn the_node_follows_its_templates_and_keeps_what_others_put_on_it() -> Res
     let hard = json!({"key": "dedicated", "value": "batch", "effect": "NoSchedule"});
     let soft = json!({"key": "dedicated", "value": "batch", "effect": "PreferNoSchedule"});
     let taint = serde_json::from_value(foreign.clone())?;
-    let builder = without_sets().without_class().cloud(|it| {
+    let builder = World::without_sets().without_class().cloud(|it| {
         it.host.taints = vec![taint];
         it.host.labels.insert("example.com/foreign".into(), "kept".into());
     });

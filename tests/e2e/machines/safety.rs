@@ -1,18 +1,6 @@
 //! The freeze during an outage, VMs without a Machine, and Nodes without one.
 
-use jiff::Timestamp;
-use mcm_e2e::prelude::*;
-
-use super::{
-    MOMENT, calls, has_finalizer, has_vm, is_in_phase, join, seconds_after, wait_for_more_calls,
-    without_sets,
-};
-
-async fn wait_for_metric(world: &World, name: &str, value: f64) -> Result<()> {
-    let replica = world.replica(Binary::Machine)?;
-    let has_value = async || Ok(replica.metrics().await?.value(name, &[]) == Some(value));
-    world.eventually(&format!("{name} is {value}"), has_value).await
-}
+use super::*;
 
 async fn wait_until_collected(world: &World, machine: &str) -> Result<()> {
     let what = format!("the VM of {machine} is collected");
@@ -22,7 +10,7 @@ async fn wait_until_collected(world: &World, machine: &str) -> Result<()> {
 #[tokio::test]
 async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected() -> Result<()> {
     const FROZEN: &str = "mcm_machine_controller_frozen";
-    let builder = without_sets()
+    let builder = World::without_sets()
         .separate_target()
         .proxy(Binary::Machine)
         .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
@@ -36,10 +24,10 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
         cloud.report(name, "Ready", "False").await?;
         world.wait_for_phase(name, Phase::Unknown).await?;
     }
-    wait_for_metric(&world, FROZEN, 0.0).await?;
+    world.wait_for_metric(Binary::Machine, FROZEN, &[], 0.0).await?;
 
     target.outage();
-    wait_for_metric(&world, FROZEN, 1.0).await?;
+    world.wait_for_metric(Binary::Machine, FROZEN, &[], 1.0).await?;
     for name in ["sick", "healed"] {
         world.patch::<Machine>(name, json!({"spec": {"healthTimeout": "3s"}})).await?;
     }
@@ -58,7 +46,7 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
     let healed_at = Timestamp::now();
     target.heal();
     let thaw = async {
-        wait_for_metric(&world, FROZEN, 0.0).await?;
+        world.wait_for_metric(Binary::Machine, FROZEN, &[], 0.0).await?;
         world.wait_for_phase("healed", Phase::Running).await?;
         world.wait_for_phase("sick", Phase::Failed).await
     };
@@ -74,7 +62,7 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
 
 #[tokio::test]
 async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Result<()> {
-    let builder = without_sets()
+    let builder = World::without_sets()
         .without(Binary::Machine)
         .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
         .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s");
@@ -94,14 +82,8 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     let is_gone = async || Ok(!cloud.vms().await?.contains(&duplicate));
     world.eventually("the duplicate is collected", is_gone).await?;
 
-    let is_reported = async || {
-        let mut events = world.events(CLASS).await?.into_iter();
-        let names_it =
-            |it: &Event| it.message.as_ref().is_some_and(|it| it.contains(&busy.provider_id));
-        Ok(events.any(|it| names_it(&it) && it.type_.as_deref() == Some("Warning")))
-    };
-    world.eventually("the class reports the VM that is kept", is_reported).await?;
-    wait_for_metric(&world, "mcm_machine_orphan_vms", 1.0).await?;
+    world.wait_for_warning(CLASS, "OrphanVMKept", &busy.provider_id).await?;
+    world.wait_for_metric(Binary::Machine, "mcm_machine_orphan_vms", &[], 1.0).await?;
     wait_for_more_calls(&world, 2, Rpc::List, "").await?;
     assert_eq!(cloud.vms().await?, [busy, own_vm.clone()]);
 
@@ -113,7 +95,7 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
 
 #[tokio::test]
 async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
-    let builder = without_sets()
+    let builder = World::without_sets()
         .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
         .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1h")
         .flag(Binary::Machine, "--machine-creation-timeout=1s");

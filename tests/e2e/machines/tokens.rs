@@ -1,14 +1,11 @@
 //! The bootstrap token with which a new VM joins.
 
-use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
-use kube::Api;
 use kube::api::PostParams;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
-use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, USER_DATA};
+use kube::config::AuthInfo;
+use mcm_sim::control_plane::read_config;
 
-use super::{seconds_after, wait_for_removal, without_sets};
+use super::*;
 
 const GROUP: &str = "system:bootstrappers:workers";
 
@@ -26,11 +23,8 @@ async fn token_of(world: &World, machine: &str) -> Result<String> {
 
 /// Whom the target cluster takes the bearer of `token` for.
 async fn log_in(world: &World, token: &str) -> Result<UserInfo> {
-    let file = Kubeconfig::read_from(world.target().kubeconfig(User::Target))?;
-    let options = KubeConfigOptions::default();
-    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await?;
+    let mut config = read_config(&world.target().kubeconfig(User::Target)).await?;
     config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
-    config.proxy_url = None;
     let reviews = Api::<SelfSubjectReview>::all(config.try_into()?);
     let review = async || {
         let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await?;
@@ -54,7 +48,7 @@ async fn wait_for_tokens(world: &World, tokens: &[&String]) -> Result<()> {
 
 #[tokio::test]
 async fn each_machine_has_a_working_token_of_its_own_until_it_joins_or_goes() -> Result<()> {
-    let builder = without_sets()
+    let builder = World::without_sets()
         .cloud(|it| it.host.joins = false)
         .flag(Binary::Machine, &format!("--bootstrap-token-auth-extra-groups={GROUP}"))
         .flag(Binary::Machine, "--v=9");

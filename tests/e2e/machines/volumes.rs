@@ -1,15 +1,10 @@
 //! Draining pods that have persistent volumes.
 
-use mcm_e2e::prelude::*;
-
-use super::{
-    MOMENT, has_vm, is_untouched, join, run_guarded_pod, wait_for_description, wait_for_removal,
-    without_sets,
-};
+use super::*;
 
 #[tokio::test]
 async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> Result<()> {
-    let builder = without_sets()
+    let builder = World::without_sets()
         .flag(Binary::Machine, "--machine-pv-detach-timeout=1h")
         .flag(Binary::Machine, "--machine-pv-reattach-timeout=1h");
     let world = builder.start().await?;
@@ -53,7 +48,7 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
 
 #[tokio::test]
 async fn a_dead_node_loses_its_pods_and_attachments_despite_budgets() -> Result<()> {
-    let world = without_sets().start().await?;
+    let world = World::without_sets().start().await?;
     let names = ["dead", "dying", "alive"];
     join(&world, &names).await?;
     for name in names {

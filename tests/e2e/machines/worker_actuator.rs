@@ -1,10 +1,8 @@
 //! Gardener's flows, with the objects that its worker actuator writes and the states it waits for.
 
-use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, KnownKind};
 use serde::Serialize;
 
-use super::{has_finalizer, run_guarded_pod, wait_for_more_calls};
+use super::*;
 
 const ZONES: [&str; 2] = ["pool-z1", "pool-z2"];
 const CREDENTIALS: &str = "cloudprovider";
@@ -14,8 +12,7 @@ async fn start() -> Result<World> {
     let builder = World::builder()
         .without_class()
         .cloud(|it| it.node_name_prefix = "ip-".into())
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
+        .quick_orphan_sweeps();
     let world = builder.start().await?;
     let credentials =
         json!({"metadata": {"name": CREDENTIALS}, "stringData": {"apiKey": CREDENTIAL}});
@@ -25,12 +22,8 @@ async fn start() -> Result<World> {
 
 async fn create_class(world: &World, name: &str) -> Result<()> {
     let labels = json!({"gardener.cloud/purpose": "machineclass"});
-    world
-        .create_secret(
-            name,
-            json!({"metadata": {"labels": labels}, "stringData": {"apiKey": null}}),
-        )
-        .await?;
+    let secret = json!({"metadata": {"labels": labels}, "stringData": {"apiKey": null}});
+    world.create_secret(name, secret).await?;
     let references = json!({
         "secretRef": {"name": name, "namespace": NAMESPACE},
         "credentialsSecretRef": {"name": CREDENTIALS, "namespace": NAMESPACE},
@@ -59,7 +52,7 @@ fn ensure_healthy(deployment: &MachineDeployment) -> Result<()> {
     let status = deployment.status_or_empty();
     let condition =
         |type_| status.conditions.iter().find(|it| it.type_ == type_).map(|it| it.status.as_str());
-    ensure!(Some(status.observed_generation) == deployment.metadata.generation);
+    ensure!(is_observed(deployment));
     ensure!(condition("Available") == Some("True"));
     ensure!(matches!(condition("Progressing"), None | Some("True")));
     ensure!(matches!(condition("ReplicaFailure"), None | Some("False")));

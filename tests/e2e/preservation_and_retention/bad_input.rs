@@ -5,15 +5,14 @@ use super::*;
 #[tokio::test]
 async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() -> Result<()> {
     let world = failing_fast().start().await?;
-    let names = run_pool(&world, 4, json!({})).await?;
+    let names = world.run_pool(POOL, 4, json!({})).await?;
     let [on_node, on_machine, timed, last] = names.as_slice() else { unreachable!() };
 
     let mistakes = async {
         annotate_preserve::<Node>(&world, on_node, Some("true")).await?;
         annotate_preserve::<Machine>(&world, on_machine, Some("yes")).await?;
         for name in [on_node, on_machine] {
-            wait_for_warning(&world, name, "InvalidAnnotation", "now, when-failed and false")
-                .await?;
+            world.wait_for_warning(name, "InvalidAnnotation", "now, when-failed and false").await?;
             break_node(&world, name).await?;
             wait_for_drain(&world, name, "preserved until").await?;
         }
@@ -25,8 +24,8 @@ async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() 
         let policy = json!({"metadata": {"annotations": annotations}});
         world.patch::<MachineDeployment>(POOL, policy).await?;
         break_node(&world, last).await?;
-        wait_for_warning(&world, POOL, "InvalidAnnotation", "are Delete and Retain").await?;
-        wait_for_warning(&world, POOL, "InvalidAnnotation", "are 0, 1, 2").await?;
+        world.wait_for_warning(POOL, "InvalidAnnotation", "are Delete and Retain").await?;
+        world.wait_for_warning(POOL, "InvalidAnnotation", "are 0, 1, 2").await?;
         wait_for_drain(&world, last, "retained").await?;
 
         // A running set would put the template's timeout back.
@@ -36,7 +35,7 @@ async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() 
         world.patch::<Machine>(timed, json!({"spec": {"machinePreserveTimeout": "4d"}})).await?;
         world.annotate::<MachineDeployment>(POOL, annotation::RECLAIM_POLICY, None).await?;
         world.start_controller(Binary::Set).await?;
-        wait_for_warning(&world, timed, "Invalid", "units h, m, s or ms").await?;
+        world.wait_for_warning(timed, "Invalid", "units h, m, s or ms").await?;
         let has_no_policy = async || {
             let sets = world.list::<MachineSet>().await?;
             Ok(annotated(&sets[0], annotation::RECLAIM_POLICY).is_none())
@@ -46,9 +45,9 @@ async fn a_mistyped_value_is_reported_with_the_valid_ones_and_deletes_nothing() 
 
         let template = json!({"template": {"spec": {"creationTimeout": "soon"}}});
         world.patch::<MachineDeployment>(POOL, json!({"spec": template})).await?;
-        wait_for_warning(&world, POOL, "InvalidSpec", "units h, m, s or ms").await
+        world.wait_for_warning(POOL, "InvalidSpec", "units h, m, s or ms").await
     };
-    world.during(mistakes, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+    losing_nothing(&world, mistakes).await?;
     assert!(!is_retained(&world.get(timed).await?));
     world.finish()
 }

@@ -9,7 +9,7 @@ async fn a_foreground_deletion_leaves_the_vm_of_a_failed_machine_until_it_is_for
 {
     let builder = retaining(failing_fast()).flag(Binary::Set, "--max-retained-machines=0");
     let world = builder.controller_manager().start().await?;
-    let names = run_pool(&world, 2, json!({})).await?;
+    let names = world.run_pool(POOL, 2, json!({})).await?;
     let [failed, healthy] = names.as_slice() else { unreachable!() };
     break_node(&world, failed).await?;
     wait_for_hold(&world, failed, Some("retention")).await?;
@@ -18,7 +18,7 @@ async fn a_foreground_deletion_leaves_the_vm_of_a_failed_machine_until_it_is_for
         // Without the set controller, the garbage collector is sure to be the first.
         world.kill(Binary::Set)?;
         world.api::<MachineDeployment>().delete(POOL, &DeleteParams::foreground()).await?;
-        wait_for_warning(&world, failed, "DeleteBlocked", "force-deletion=True").await?;
+        world.wait_for_warning(failed, "DeleteBlocked", "force-deletion=True").await?;
         world.wait_until_gone::<Machine>(healthy).await?;
         world.start_controller(Binary::Set).await?;
         world.wait_until_gone::<MachineDeployment>(POOL).await?;

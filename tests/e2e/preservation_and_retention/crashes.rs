@@ -2,8 +2,6 @@
 
 use std::cell::Cell;
 
-use mcm_e2e::USER_DATA;
-
 use super::*;
 
 /// Lets each process of the controller make one write. Returns only with an error.
@@ -26,7 +24,7 @@ async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
         "metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}},
         "spec": {"autoPreserveFailedMachineMax": 1},
     });
-    let name = run_pool(&world, 1, overrides).await?.remove(0);
+    let name = world.run_pool(POOL, 1, overrides).await?.remove(0);
     world.run_pod("database", &name, json!({})).await?;
     // The replacement's creation waits, so that it does not compete for the one write.
     world.patch::<Secret>(CLASS, json!({"data": {"userData": null}})).await?;

@@ -2,14 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
-
 use super::*;
-
-fn operation(machine: &Machine) -> [&str; 3] {
-    let operation = &machine.status_or_empty().last_operation;
-    [operation.type_.as_str(), operation.state.as_str(), &operation.error_code]
-}
 
 async fn creations(world: &World, machine: &str) -> Result<usize> {
     let calls = world.cloud().calls().await?;
@@ -24,7 +17,7 @@ async fn time_out_after(world: &World, name: &str, timeout: &str) -> Result<Mach
 /// the deadline can end these creations.
 #[tokio::test]
 async fn a_creation_that_hangs_or_keeps_failing_fails_at_its_deadline() -> Result<()> {
-    let world = World::builder().without(Binary::Set).start().await?;
+    let world = World::without_sets().start().await?;
     let cloud = world.cloud();
     cloud.inject(Fault::new(Rpc::Create, Effect::Hang).machine("hanging")).await?;
     let full = Fault::error(Rpc::Create, Code::ResourceExhausted, "no capacity");
@@ -69,7 +62,7 @@ async fn a_short_timeout_with_a_failing_cloud_makes_new_machines_ever_more_slowl
 
 #[tokio::test]
 async fn without_a_timeout_a_machine_waits_and_can_still_join() -> Result<()> {
-    let builder = World::builder().without(Binary::Set).cloud(|it| it.host.joins = false);
+    let builder = World::without_sets().cloud(|it| it.host.joins = false);
     let world = builder.flag(Binary::Machine, "--machine-creation-timeout=-1s").start().await?;
     let without_timeout = [("by-flag", None), ("zero", Some("0s")), ("negative", Some("-1s"))];
     for (name, timeout) in without_timeout.into_iter().chain([("limited", None)]) {
@@ -117,7 +110,8 @@ async fn a_quota_error_shows_after_the_first_attempt_and_stays_across_retries() 
     world.patch::<Secret>(CLASS, json!({"stringData": {"attempt": "last"}})).await?;
     let labels = [("code", "ResourceExhausted"), ("class", "OutOfResources")];
     let errors = "mcm_machine_create_errors_total";
-    let is_counted = async || Ok(metric(&world, Binary::Machine, errors, &labels).await? >= 1.0);
+    let replica = world.replica(Binary::Machine)?;
+    let is_counted = async || Ok(replica.metrics().await?.value(errors, &labels) >= Some(1.0));
     world.eventually("the error is counted", is_counted).await?;
     world.finish()
 }

@@ -9,7 +9,7 @@ async fn pool_that_cannot_roll() -> Result<(World, String)> {
     let world = World::start().await?;
     world.create_class("large", json!({})).await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::NeverJoins).class("large")).await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     Ok((world, name))
 }
 
@@ -50,7 +50,7 @@ async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ende
 #[tokio::test]
 async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
     let world = failing_fast().start().await?;
-    let failed = run_pool(&world, 1, json!({})).await?.remove(0);
+    let failed = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     world.create_budget("database", json!({})).await?;
     world.run_pod("database", &failed, json!({})).await?;
     break_node(&world, &failed).await?;
@@ -86,7 +86,7 @@ async fn a_hold_overrides_the_node_templates_false_and_puts_it_back() -> Result<
     let world = World::start().await?;
     let node = json!({"metadata": {"annotations": {annotation::SCALE_DOWN_DISABLED: "false"}}});
     let template = json!({"template": {"spec": {"nodeTemplate": node}}});
-    let name = run_pool(&world, 1, json!({"spec": template})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({"spec": template})).await?.remove(0);
     let is_free = |node: &Node| annotated(node, annotation::SCALE_DOWN_DISABLED) == Some("false");
     world.wait_for(&name, "has the template's value", is_free).await?;
 

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Result<()> {
     let world = failing_fast().start().await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     let history = async {
         annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
         annotate_preserve::<Node>(&world, &name, Some("now")).await?;
@@ -23,7 +23,7 @@ async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Res
 async fn a_new_now_begins_a_new_period_at_the_retention_cap() -> Result<()> {
     let builder = retaining(failing_fast()).flag(Binary::Set, "--max-retained-machines=0");
     let world = builder.start().await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
     break_node(&world, &name).await?;
     wait_for_drain(&world, &name, "preserved until").await?;
@@ -45,7 +45,7 @@ async fn pool_without_timeout(node_annotations: Value) -> Result<(World, String)
     let world = failing_fast().start().await?;
     let node = json!({"metadata": {"annotations": node_annotations}});
     let machine = json!({"spec": {"machinePreserveTimeout": "0s", "nodeTemplate": node}});
-    let name = run_pool(&world, 1, json!({"spec": {"template": machine}})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({"spec": {"template": machine}})).await?.remove(0);
     Ok((world, name))
 }
 
@@ -77,15 +77,13 @@ async fn a_timeout_of_zero_with_now_in_the_node_template_comes_to_rest() -> Resu
 #[tokio::test]
 async fn an_expiry_on_the_last_day_of_the_year_9999_works() -> Result<()> {
     let world = failing_fast().start().await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     annotate_preserve::<Machine>(&world, &name, Some("now")).await?;
     wait_for_expiry(&world, &name).await?;
     set_expiry(&world, &name, "9999-12-31T23:59:59Z").await?;
     break_node(&world, &name).await?;
 
-    let is_valid = async || {
-        Ok(world.events(&name).await?.iter().all(|it| it.reason.as_deref() != Some("Invalid")))
-    };
+    let is_valid = async || Ok(!world.has_event(&name, "Invalid").await?);
     let failure = wait_for_drain(&world, &name, "preserved until 9999");
     world.during(failure, "the Machine is valid", is_valid).await?;
     world.finish()

@@ -1,13 +1,11 @@
 //! Machines that are kept for a while.
 
-use jiff::SignedDuration;
-
 use super::*;
 
 async fn wait_for_stop(world: &World, name: &str) -> Result<Node> {
     world.wait_for(name, "has no expiry", |machine: &Machine| expiry(machine).is_none()).await?;
     let node = world.wait_for_condition(name, "Preserved", "False").await?;
-    ensure!(!has_preserved_taint(&node), "{name} is still tainted");
+    ensure!(!has_taint(&node, keys::taint::PRESERVED), "{name} is still tainted");
     Ok(node)
 }
 
@@ -40,7 +38,7 @@ async fn expire_soon(world: &World, name: &str) -> Result<()> {
 #[tokio::test]
 async fn a_machine_is_kept_through_two_failures_and_replaced_at_its_expiry() -> Result<()> {
     let world = failing_fast().start().await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     annotate_preserve::<Node>(&world, &name, Some("when-failed")).await?;
 
     let is_alone =
@@ -64,9 +62,9 @@ async fn a_machine_is_kept_through_two_failures_and_replaced_at_its_expiry() -> 
 
 #[tokio::test]
 async fn a_person_s_cordon_and_hold_survive_everything() -> Result<()> {
-    let world = failing_fast().flag(Binary::Set, "--machine-reclaim-policy=Retain").start().await?;
+    let world = retaining(failing_fast()).start().await?;
     world.create_class("large", json!({})).await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     let own = json!({annotation::SCALE_DOWN_DISABLED: "true"});
     let edit = json!({"metadata": {"annotations": own}, "spec": {"unschedulable": true}});
     world.patch::<Node>(&name, edit).await?;
@@ -91,8 +89,7 @@ async fn a_person_s_cordon_and_hold_survive_everything() -> Result<()> {
     let are_there = async || {
         let node = world.get::<Node>(&name).await?;
         let keys = [annotation::SCALE_DOWN_DISABLED, annotation::SCALE_DOWN_DISABLED_BY_MCM];
-        Ok(keys.map(|key| annotated(&node, key)) == [Some("true"), None]
-            && node.spec.is_some_and(|spec| spec.unschedulable == Some(true)))
+        Ok(keys.map(|key| annotated(&node, key)) == [Some("true"), None] && is_cordoned(&node))
     };
     world.during(everything, "the cordon and the annotation are the person's", are_there).await?;
     world.finish()
@@ -122,7 +119,7 @@ async fn a_machine_whose_node_never_registered_is_preserved_for_its_whole_time()
 async fn a_lower_cap_releases_exactly_the_surplus() -> Result<()> {
     let world = failing_fast().start().await?;
     let cap = |cap: i32| json!({"spec": {"autoPreserveFailedMachineMax": cap}});
-    let names = run_pool(&world, 3, cap(3)).await?;
+    let names = world.run_pool(POOL, 3, cap(3)).await?;
     for name in &names {
         break_node(&world, name).await?;
     }

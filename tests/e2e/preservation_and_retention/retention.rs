@@ -15,7 +15,7 @@ async fn wait_for_replacements(world: &World, created: usize, running: usize) ->
 async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
     let builder = failing_fast().flag(Binary::Set, "--machine-delete-policy=Orphan");
     let world = builder.flag(Binary::Set, "--max-retained-machines=2").start().await?;
-    let names = run_pool(&world, 5, json!({})).await?;
+    let names = world.run_pool(POOL, 5, json!({})).await?;
     world.run_pod("database", &names[0], json!({})).await?;
 
     let failures = async {
@@ -26,19 +26,20 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
         }
         for name in &names[2..] {
             break_node(&world, name).await?;
-            wait_for_warning(&world, name, "RetentionLimitReached", "may have 2").await?;
+            world.wait_for_warning(name, "RetentionLimitReached", "may have 2").await?;
             wait_for_hold(&world, name, Some("retention")).await?;
         }
         let node = world.get::<Node>(&names[0]).await?;
         ensure!(annotated(&node, annotation::NOT_MANAGED) == Some("1"));
         ensure!(world.find::<Pod>("database").await?.is_none());
-        let set = Binary::Set;
-        ensure!(metric(&world, set, "mcm_machine_set_awaiting_retention", &[]).await? == 3.0);
-        let all_are_held = async || {
-            Ok(metric(&world, set, "mcm_machine_held_nodes", &[("reason", "retention")]).await?
-                == 5.0)
-        };
-        world.eventually("five Nodes are held", all_are_held).await?;
+        let awaiting = world
+            .replica(Binary::Set)?
+            .metrics()
+            .await?
+            .value("mcm_machine_set_awaiting_retention", &[]);
+        ensure!(awaiting == Some(3.0));
+        let reason = [("reason", "retention")];
+        world.wait_for_metric(Binary::Set, "mcm_machine_held_nodes", &reason, 5.0).await?;
 
         // Neither a recovery nor the deletion of the Node ends a retention, or the wait for one.
         world.cloud().recover(&names[0]).await?;
@@ -52,7 +53,7 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
         wait_for_drain(&world, &names[0], "retained").await?;
         wait_for_replacements(&world, 7, 2).await
     };
-    world.during(failures, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+    losing_nothing(&world, failures).await?;
 
     world.delete::<Machine>(&names[0]).await?;
     world.wait_until_gone::<Machine>(&names[0]).await?;
@@ -69,7 +70,7 @@ async fn the_node_of_a_retained_machine_is_deleted_on_request_and_whenever_it_re
 {
     let world = failing_fast().flag(Binary::Machine, "--delete-retained-nodes").start().await?;
     let policy = json!({"metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}}});
-    let name = run_pool(&world, 1, policy).await?.remove(0);
+    let name = world.run_pool(POOL, 1, policy).await?.remove(0);
     world.run_pod("database", &name, json!({})).await?;
 
     let deletions = async {
@@ -86,34 +87,31 @@ async fn the_node_of_a_retained_machine_is_deleted_on_request_and_whenever_it_re
         world.wait_until_gone::<Node>(&name).await?;
         world.wait_until_quiet(MOMENT).await
     };
-    world.during(deletions, "no VM is deleted", async || no_vm_is_deleted(&world).await).await?;
+    losing_nothing(&world, deletions).await?;
     assert!(is_retained(&world.get(&name).await?));
     world.finish()
 }
 
 #[tokio::test]
 async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Result<()> {
-    let builder = failing_fast().controller_manager();
-    let builder = builder.flag(Binary::Set, "--machine-reclaim-policy=Retain");
+    let builder = retaining(failing_fast()).controller_manager();
     let world = builder.flag(Binary::Set, "--max-retained-machines=0").start().await?;
     let force =
         async |name| world.label::<Machine>(name, label::FORCE_DELETION, Some("True")).await;
     let replicas_are = async |count| {
         let holds = |pool: &MachineDeployment| {
-            let status = pool.status_or_empty();
-            status.replicas == count && Some(status.observed_generation) == pool.metadata.generation
+            is_observed(pool) && pool.status_or_empty().replicas == count
         };
         world.wait_for(POOL, &format!("counts {count} replicas"), holds).await
     };
-    let names = run_pool(&world, 2, json!({})).await?;
+    let names = world.run_pool(POOL, 2, json!({})).await?;
     for name in &names {
         break_node(&world, name).await?;
         world.wait_for_event(name, "RetentionLimitReached").await?;
     }
 
     world.scale::<MachineDeployment>(POOL, 1).await?;
-    let one_is_retained = async || Ok(world.list().await?.into_iter().find(is_retained));
-    let first = world.eventually("the scale-down retains one", one_is_retained).await?.name_any();
+    let first = world.wait_for_any("the scale-down retains one", is_retained).await?.name_any();
     let second = names.iter().find(|name| **name != first).unwrap();
     force(&first).await?;
     let nothing_goes = async || no_vm_is_deleted(&world).await;
@@ -129,17 +127,14 @@ async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Resul
     assert_eq!(world.cloud().vm(&first).await?, None);
 
     world.scale::<MachineDeployment>(POOL, 1).await?;
-    let runs = async || {
-        Ok(world.list::<Machine>().await?.into_iter().find(|it| *it.phase() == Phase::Running))
-    };
-    let third = world.eventually("a new machine runs", runs).await?.name_any();
+    let third = world.wait_for_any("a new machine runs", is_in_service).await?.name_any();
     break_node(&world, &third).await?;
     world.wait_for_event(&third, "RetentionLimitReached").await?;
     world.delete::<MachineDeployment>(POOL).await?;
     world.wait_until_gone::<MachineDeployment>(POOL).await?;
     let both_stay = async || {
         let machines = world.list::<Machine>().await?;
-        let stays = |it: &&Machine| is_retained(it) && it.metadata.deletion_timestamp.is_none();
+        let stays = |it: &&Machine| is_retained(it) && !is_deleting(*it);
         Ok(machines.iter().filter(stays).count() == 2)
     };
     world.throughout(MOMENT, "retained machines outlive their deployment", both_stay).await?;

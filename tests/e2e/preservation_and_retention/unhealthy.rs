@@ -11,7 +11,7 @@ async fn make_unknown(world: &World, name: &str) -> Result<()> {
 async fn a_scale_down_a_rollout_and_a_deletion_retain_an_unknown_machine() -> Result<()> {
     let world = retaining(World::builder()).start().await?;
     world.create_class("large", json!({})).await?;
-    let names = run_pool(&world, 2, json!({})).await?;
+    let names = world.run_pool(POOL, 2, json!({})).await?;
     let exits = async {
         make_unknown(&world, &names[0]).await?;
         world.scale::<MachineDeployment>(POOL, 1).await?;
@@ -48,7 +48,7 @@ async fn lose_node(world: &World, name: &str) -> Result<()> {
 #[tokio::test]
 async fn a_preserved_machine_outlives_its_node() -> Result<()> {
     let world = World::start().await?;
-    let name = run_pool(&world, 1, json!({})).await?.remove(0);
+    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
     annotate_preserve::<Node>(&world, &name, Some("now")).await?;
     let until = wait_for_expiry(&world, &name).await?;
     losing_nothing(&world, lose_node(&world, &name)).await?;
@@ -64,7 +64,7 @@ async fn a_preserved_machine_outlives_its_node() -> Result<()> {
 #[tokio::test]
 async fn under_retain_only_an_unhealthy_machine_outlives_its_node() -> Result<()> {
     let world = retaining(World::builder()).start().await?;
-    let names = run_pool(&world, 2, json!({})).await?;
+    let names = world.run_pool(POOL, 2, json!({})).await?;
     make_unknown(&world, &names[0]).await?;
     losing_nothing(&world, lose_node(&world, &names[0])).await?;
 
@@ -76,7 +76,7 @@ async fn under_retain_only_an_unhealthy_machine_outlives_its_node() -> Result<()
 
 async fn a_scale_down_spares(value: &str, is_unknown: bool) -> Result<()> {
     let world = World::start().await?;
-    let names = run_pool(&world, 2, json!({})).await?;
+    let names = world.run_pool(POOL, 2, json!({})).await?;
     world.annotate::<Machine>(&names[0], annotation::PRIORITY, Some("2")).await?;
     annotate_preserve::<Node>(&world, &names[0], Some(value)).await?;
     if is_unknown {
@@ -104,7 +104,7 @@ async fn a_scale_down_spares_an_unknown_machine_that_its_failure_would_preserve(
 async fn a_machine_whose_vm_has_vanished_takes_no_place_under_the_cap() -> Result<()> {
     let builder = retaining(World::builder()).flag(Binary::Set, "--max-retained-machines=1");
     let world = builder.start().await?;
-    let names = run_pool(&world, 3, json!({})).await?;
+    let names = world.run_pool(POOL, 3, json!({})).await?;
     for name in &names[..2] {
         make_unknown(&world, name).await?;
         world.cloud().vanish(name).await?;
@@ -113,12 +113,8 @@ async fn a_machine_whose_vm_has_vanished_takes_no_place_under_the_cap() -> Resul
         let status = json!({"currentStatus": {"phase": "Failed"}, "lastOperation": operation});
         world.patch_status::<Machine>(name, status).await?;
     }
-    let is_replaced = async || {
-        let machines = world.list::<Machine>().await?;
-        Ok(machines.len() == 3 && machines.iter().all(|it| *it.phase() == Phase::Running))
-    };
     let none_is_retained = async || Ok(!world.list().await?.iter().any(is_retained));
-    let replacement = world.eventually("the pool is whole again", is_replaced);
+    let replacement = world.wait_for_running(3);
     world.during(replacement, "no machine is retained", none_is_retained).await?;
     world.finish()
 }

@@ -3,11 +3,8 @@
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::RoleBinding;
-use kube::Api;
-use mcm_e2e::prelude::*;
-use mcm_e2e::{CREDENTIAL, USER_DATA};
 
-use super::wait_for_readiness;
+use super::*;
 
 #[tokio::test]
 async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<()> {
@@ -21,7 +18,8 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
     let stopped_early = world.start_controller(Binary::Machine).await?;
     assert_eq!(stopped_early.stop().await?.code(), Some(0));
     let replica = world.start_controller(Binary::Machine).await?;
-    wait_for_readiness(&world, &replica, "waiting for the provider").await?;
+    let waits = async || Ok(replica.http_get("/readyz").await?.1 == "waiting for the provider");
+    world.eventually("/readyz names the provider", waits).await?;
     assert_eq!(replica.http_get("/readyz").await?.0, 503);
     assert_eq!(replica.http_get("/healthz").await?, (200, "OK".to_owned()));
     assert_eq!(replica.http_get("/configz").await?, (200, "{}".to_owned()));
@@ -39,9 +37,7 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
     assert_eq!(metrics.value("mcm_cloud_api_driver_requests_failed_total", &failures), None);
 
     world.create_machine("leaky", json!({})).await?;
-    world
-        .eventually("the error is logged", async || Ok(replica.log()?.contains("bad key")))
-        .await?;
+    world.wait_for_log(&replica, "bad key").await?;
     let mut secrets = vec![CREDENTIAL.to_owned(), USER_DATA[..12].to_owned()];
     for user in [User::Control, User::Target] {
         secrets.push(std::fs::read_to_string(world.control().token_file(user))?);
@@ -65,8 +61,7 @@ async fn an_outage_or_a_later_refusal_is_logged_once_and_outlasted() -> Result<(
 
     proxy.outage();
     world.scale::<MachineSet>("pool", 2).await?;
-    let noticed = async || Ok(replica.log()?.contains("cannot watch machinesets"));
-    world.eventually("the outage is logged", noticed).await?;
+    world.wait_for_log(&replica, "cannot watch machinesets").await?;
     assert_eq!(replica.healthz().await?, 200);
     proxy.heal();
     world.wait_for_count::<Machine>(2).await?;
@@ -118,7 +113,7 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
 
 #[tokio::test]
 async fn a_stop_does_not_wait_for_a_driver_call_that_hangs() -> Result<()> {
-    let world = World::builder().without(Binary::Set).start().await?;
+    let world = World::without_sets().start().await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::HeldReply)).await?;
     world.create_machine("slow", json!({})).await?;
     world.eventually("the VM exists", async || world.cloud().vm("slow").await).await?;

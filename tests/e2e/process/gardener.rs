@@ -1,9 +1,8 @@
 //! The command lines with which Gardener starts the two containers.
 
-use mcm_e2e::prelude::*;
 use mcm_sim::process::{ChildProcess, Port};
 
-use super::bare_command;
+use super::*;
 
 const TARGET: &str = "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
 
@@ -61,8 +60,7 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
         running.push((ChildProcess::spawn(&mut command, log)?, port));
     }
 
-    world.create_deployment("pool", 2, json!({})).await?;
-    world.wait_for_running(2).await?;
+    world.run_pool("pool", 2, json!({})).await?;
     let set = world.wait_for_count::<MachineSet>(1).await?[0].name_any();
     for (name, reason, component) in [
         (set.as_str(), "SuccessfulCreate", "machineset-controller"),

@@ -1,10 +1,8 @@
 //! Several replicas of one controller.
 
-use mcm_e2e::Replica;
-use mcm_e2e::prelude::*;
 use mcm_sim::process::Signal;
 
-use super::wait_for_readiness;
+use super::*;
 
 const LEASE: &str = "machine-controller-manager";
 
@@ -15,7 +13,7 @@ async fn holder(world: &World, lease: &str) -> Result<String> {
 
 async fn start_ready(world: &World, controller: Binary) -> Result<Replica> {
     let replica = world.start_controller(controller).await?;
-    wait_for_readiness(world, &replica, "OK").await?;
+    world.wait_until_ready(&replica).await?;
     Ok(replica)
 }
 

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::process::Command;
 
+use mcm_e2e::MetricsPage;
 use mcm_e2e::prelude::*;
-use mcm_e2e::{Replica, Scrape};
-use mcm_sim::programs::Programs;
+use mcm_sim::programs::{Executable, Programs};
 
 /// A prefix, and the ends of the names that have it.
 type Names = (&'static str, &'static str);
@@ -66,7 +66,7 @@ const INHERITED: &[&str] = &[
     "mcm_machine_num_failed_join counter metrics",
 ];
 
-async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<Scrape> {
+async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<MetricsPage> {
     let complete = async || {
         let metrics = replica.metrics().await?;
         let names = own.iter().chain(OF_BOTH).flat_map(|(prefix, ends)| {
@@ -79,10 +79,10 @@ async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<
     world.eventually(&format!("{} has every metric", replica.controller()), complete).await
 }
 
-fn lint(world: &World, metrics: &Scrape) -> Result<()> {
+fn lint(world: &World, metrics: &MetricsPage) -> Result<()> {
     let path = world.control().dir().join("metrics.txt");
     std::fs::write(&path, metrics.text())?;
-    let mut promtool = Command::new(Programs::find_promtool()?);
+    let mut promtool = Command::new(Programs::find_tool(Executable::Promtool)?);
     let output = promtool.args(["check", "metrics"]).stdin(File::open(path)?).output()?;
     let report = String::from_utf8([output.stdout, output.stderr].concat())?;
     let inherited = |line: &str| INHERITED.iter().any(|start| line.starts_with(start));
@@ -97,8 +97,7 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
     let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
     let world = world.proxy(Binary::Set).start().await?;
     let limits = json!({"spec": {"revisionHistoryLimit": 1, "progressDeadlineSeconds": 600}});
-    world.create_deployment("pool", 1, limits).await?;
-    let stale = world.wait_for_running(1).await?[0].name_any();
+    let stale = world.run_pool("pool", 1, limits).await?.remove(0);
     world.cloud().silence(&stale).await?;
     world.wait_until_gone::<Machine>(&stale).await?;
     let healthy = world.wait_for_running(1).await?[0].name_any();

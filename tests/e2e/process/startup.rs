@@ -3,11 +3,9 @@
 use std::net::TcpListener;
 
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::Api;
-use mcm_e2e::prelude::*;
 use mcm_sim::process::{ChildProcess, Port};
 
-use super::bare_command;
+use super::*;
 
 #[tokio::test]
 async fn a_wrong_flag_or_kubeconfig_is_named_in_one_line() -> Result<()> {

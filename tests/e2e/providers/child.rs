@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
 use tokio::io::AsyncReadExt;

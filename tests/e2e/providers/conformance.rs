@@ -3,10 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use mcm_e2e::own_program;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::process::ChildProcess;
 
 const MANIFESTS: &str = "kind: MachineClass\nmetadata: {name: small}\n---\n\
                          apiVersion: v1\nkind: Secret\nstringData: {userData: hello}\n";
@@ -22,12 +20,8 @@ async fn check(cloud: &CloudClient, manifests: &Path) -> Result<(Option<i32>, St
 #[tokio::test]
 async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let endpoint = format!("unix://{}", folder.path().join("cloud.sock").display());
-    let cloud = CloudClient::new(endpoint.parse()?);
-    let mut command = Command::new(own_program("mcm-sim")?);
-    let log = folder.path().join("cloud.log");
-    let mut process = ChildProcess::spawn(command.args(["--listen", &endpoint]), log)?;
-    process.wait_until_ready(|| async { cloud.totals().await.is_ok() }).await?;
+    let mut mcm_sim = Command::new(own_program("mcm-sim")?);
+    let (_process, cloud) = CloudClient::spawn(&mut mcm_sim, folder.path()).await?;
     let stranger = cloud.plant_orphan("stranger").await?.provider_id;
     let manifests = folder.path().join("manifests.yaml");
 

@@ -12,8 +12,7 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
         .without(Binary::Set)
         .built_in_provider("machine-controller-files")
         .flag(Binary::Machine, &format!("--folder={}", cloud.path().display()))
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
+        .quick_orphan_sweeps()
         .start()
         .await?;
 

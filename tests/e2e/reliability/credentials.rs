@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
-use mcm_e2e::CREDENTIAL;
-use mcm_e2e::prelude::*;
-
-use super::description;
+use super::*;
 
 const MACHINES: usize = 500;
 /// Everything here is done 500 times.

@@ -1,9 +1,6 @@
 //! The outage brake.
 
-use jiff::Timestamp;
-use mcm_e2e::prelude::*;
-
-use super::{count_in_phase, members};
+use super::*;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
@@ -54,8 +51,7 @@ async fn outlast(
 ) -> Result<()> {
     for name in silent {
         world.wait_for_phase(name, Phase::Unknown).await?;
-        let event = world.wait_for_event(name, "OutageSuspected").await?;
-        assert_eq!(event.type_.as_deref(), Some("Warning"));
+        world.wait_for_warning(name, "OutageSuspected", "").await?;
     }
     let are_spared = async || {
         let mut machines = world.list::<Machine>().await?;
@@ -75,7 +71,7 @@ async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() 
     for zone in ZONES {
         world.create_deployment(zone, 3, json!({})).await?;
     }
-    let all: Vec<_> = world.wait_for_running(9).await?.iter().map(Machine::name_any).collect();
+    let all = names_of(&world.wait_for_running(9).await?);
     let mut vms = cloud.vms().await?;
 
     set_silent(&world, &all, true).await?;
@@ -86,16 +82,15 @@ async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() 
     wait_for_brake(&world, &[], &[]).await?;
     assert_eq!((cloud.totals().await?.deleted, &cloud.vms().await?), (0, &vms));
 
-    let zone = members(&world, ZONES[0]).await?;
-    let dead = members(&world, ZONES[1]).await?.remove(0);
+    let zone = world.members(ZONES[0]).await?;
+    let dead = world.members(ZONES[1]).await?.remove(0);
     set_silent(&world, &zone, true).await?;
     wait_for_brake(&world, &[ZONES[0]], &zone).await?;
     let died = Timestamp::now();
     let replacement = async {
         cloud.silence(&dead).await?;
         world.wait_until_gone::<Machine>(&dead).await?;
-        let is_replaced = async || Ok(count_in_phase(&world, Phase::Running).await? == 6);
-        world.eventually("the dead machine is replaced", is_replaced).await
+        world.wait_for_count_in(Phase::Running, 6).await.map(drop)
     };
     outlast(&world, &zone, replacement).await?;
     set_silent(&world, &zone, false).await?;

@@ -1,32 +1,30 @@
 //! Vanished VMs, the limit on replacements, and the last search for VMs.
 
-use mcm_e2e::prelude::*;
-
-use super::{MOMENT, members};
+use super::*;
 
 #[tokio::test]
 async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()> {
     let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=24h");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    world.create_deployment("pool", 2, json!({})).await?;
-    world.wait_for_running(2).await?;
-    let [silent, vanished] = <[String; 2]>::try_from(members(&world, "pool").await?).unwrap();
+    let [silent, vanished] = &world.run_pool("pool", 2, json!({})).await?[..] else {
+        unreachable!()
+    };
 
-    cloud.silence(&silent).await?;
-    world.wait_for_phase(&silent, Phase::Unknown).await?;
-    cloud.vanish(&vanished).await?;
+    cloud.silence(silent).await?;
+    world.wait_for_phase(silent, Phase::Unknown).await?;
+    cloud.vanish(vanished).await?;
     // The cloud is asked twice, half a minute apart.
-    let is_gone = async || Ok(world.find::<Machine>(&vanished).await?.is_none());
+    let is_gone = async || Ok(world.find::<Machine>(vanished).await?.is_none());
     world.eventually_within(Duration::from_secs(300), "the Machine is gone", is_gone).await?;
-    assert!(world.find::<Node>(&vanished).await?.is_none());
+    assert!(world.find::<Node>(vanished).await?.is_none());
     let says_why =
         |it: &Event| it.message.as_ref().is_some_and(|it| it.contains("no longer exists"));
-    let is_reported = async || Ok(world.events(&vanished).await?.iter().any(says_why));
+    let is_reported = async || Ok(world.events(vanished).await?.iter().any(says_why));
     world.eventually("an Event names the cause", is_reported).await?;
 
-    assert_eq!(world.get::<Machine>(&silent).await?.phase(), &Phase::Unknown);
-    cloud.recover(&silent).await?;
+    assert_eq!(world.get::<Machine>(silent).await?.phase(), &Phase::Unknown);
+    cloud.recover(silent).await?;
     world.wait_for_running(2).await?;
     let totals = cloud.totals().await?;
     assert_eq!((totals.created, totals.deleted), (3, 0));
@@ -41,8 +39,7 @@ async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> 
         .flag(Binary::Machine, "--max-concurrent-replacements=2");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    world.create_deployment("pool", 6, json!({})).await?;
-    world.wait_for_running(6).await?;
+    world.run_pool("pool", 6, json!({})).await?;
     let stays_at = async |pending: usize, waiting: usize| {
         let holds = async || {
             let machines = world.list::<Machine>().await?;
@@ -57,7 +54,7 @@ async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> 
     };
 
     cloud.configure(|it| it.host.joins = false).await?;
-    for name in members(&world, "pool").await? {
+    for name in world.members("pool").await? {
         cloud.report(&name, "Ready", "False").await?;
     }
     stays_at(2, 4).await?;
@@ -72,8 +69,7 @@ async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> 
     world.eventually("the one set loses the annotation", is_withdrawn).await?;
     // The machine controller must have seen that before there is room by the old limit.
     stays_at(5, 1).await?;
-    let mut pending = world.list::<Machine>().await?;
-    pending.retain(|it| *it.phase() == Phase::Pending);
+    let mut pending = world.wait_for_count_in(Phase::Pending, 5).await?;
     for machine in pending.drain(..3) {
         cloud.let_in(&machine.name_any()).await?;
     }
@@ -93,8 +89,7 @@ async fn at_teardown_the_last_class_stays_until_its_orphans_are_collected() -> R
     let builder = World::builder().flag(Binary::Machine, "--machine-safety-orphan-vms-grace=24h");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    world.create_deployment("pool", 1, json!({})).await?;
-    world.wait_for_running(1).await?;
+    world.run_pool("pool", 1, json!({})).await?;
     let orphan = cloud.plant_orphan("leaked").await?;
     let refusal = cloud.inject(Fault::error(Rpc::List, Code::Unavailable, "not now")).await?;
 

@@ -1,15 +1,13 @@
 //! A set whose machines are taken from it as fast as it makes them.
 
-use mcm_e2e::prelude::*;
-
-use super::{MOMENT, members};
+use super::*;
 
 #[tokio::test]
 async fn a_set_whose_new_machines_keep_leaving_its_selector_stops_and_says_why() -> Result<()> {
     let world = World::builder().no_target().without(Binary::Machine).start().await?;
     world.create_set("pool", 1, json!({})).await?;
     let member = async || {
-        let first = async || Ok(members(&world, "pool").await?.pop());
+        let first = async || Ok(world.members("pool").await?.pop());
         world.eventually("the set has a machine", first).await
     };
     let mut strays = Vec::new();
@@ -22,9 +20,8 @@ async fn a_set_whose_new_machines_keep_leaving_its_selector_stops_and_says_why()
     let says_why = |text: &str| {
         text.contains("keep leaving spec.selector") && strays.iter().all(|it| text.contains(it))
     };
-    let event = world.wait_for_event("pool", "FailedCreate").await?;
-    assert_eq!(event.type_.as_deref(), Some("Warning"));
-    assert!(says_why(event.message.as_deref().unwrap()), "{event:?}");
+    let message = world.wait_for_warning("pool", "FailedCreate", "").await?;
+    assert!(says_why(&message), "{message}");
     let has_cause =
         |set: &MachineSet| set.status_or_empty().conditions.iter().any(|it| says_why(&it.message));
     world.wait_for("pool", "names the cause in its status", has_cause).await?;

@@ -2,9 +2,8 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use mcm_e2e::prelude::*;
 
-use super::description;
+use super::*;
 
 /// Part of every secret value. It is too short and plain to be taken for a key.
 const MARK: &str = "zqxmarkjvw";

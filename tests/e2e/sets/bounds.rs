@@ -19,7 +19,7 @@ impl MachinesAfterChange {
         let serves = |it: &&Machine| {
             let mut conditions = it.status_or_empty().conditions.iter();
             let selected = conditions.any(|c| c.reason.as_deref() == Some("SelectedForUpdate"));
-            *it.phase() == Phase::Running && it.metadata.deletion_timestamp.is_none() && !selected
+            is_in_service(it) && !selected
         };
         self.machines.iter().filter(serves).count()
     }

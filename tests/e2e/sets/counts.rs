@@ -1,9 +1,8 @@
 //! Exactly the right machines are made and deleted.
 
 use keys::{annotation, label};
-use mcm_e2e::prelude::*;
 
-use super::{POOL, machine_names, set_of, wait_for_reason, world_with_pool};
+use super::*;
 
 #[tokio::test]
 async fn a_large_scale_up_is_exact_although_the_watch_lags_and_replies_get_lost() -> Result<()> {
@@ -64,19 +63,11 @@ async fn a_set_whose_machines_pile_up_is_frozen_until_they_have_gone() -> Result
     let world = world_with_pool(1, json!({})).await?;
     let set = set_of(&world, CLASS).await?.name_any();
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
-    let is_live = |it: &Machine| it.metadata.deletion_timestamp.is_none();
-    let delete_the_live_one = async || {
-        let running = async || {
-            let mut machines = world.list::<Machine>().await?.into_iter();
-            Ok(machines.find(|it| is_live(it) && *it.phase() == Phase::Running))
-        };
-        let machine = world.eventually("a machine runs", running).await?;
-        world.delete::<Machine>(&machine.name_any()).await
-    };
 
     // One replica, a surge of one and a margin of two: the fourth machine is the limit.
     for _ in 0..4 {
-        delete_the_live_one().await?;
+        let machine = world.wait_for_any("a machine runs", is_in_service).await?;
+        world.delete::<Machine>(&machine.name_any()).await?;
     }
     wait_for_reason(&world, "Frozen", Some("OverShootingReplicaCount")).await?;
     world.wait_for_event(&set, "FrozeMachineSet").await?;

@@ -1,8 +1,6 @@
 //! The overshoot freeze of a controller that keeps being killed.
 
-use mcm_e2e::prelude::*;
-
-use super::{POOL, wait_for_reason};
+use super::*;
 
 /// Two replicas, a surge of one and a margin of two. Two machines may be made in one batch.
 const MOST_VMS: usize = 6;

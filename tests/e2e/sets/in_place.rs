@@ -1,13 +1,9 @@
 //! In-place updates, with the hollow kubelet as the node agent.
 
 use keys::{label, taint};
-use mcm_e2e::prelude::*;
 
 use super::bounds::within;
-use super::{
-    LARGE, POOL, change_pool, has_taint, machine_names, set_of, wait_for_marked_nodes,
-    world_with_pool,
-};
+use super::*;
 
 fn strategy(orchestration: &str, surge: i32, unavailable: i32) -> Value {
     let limits = json!({"orchestrationType": orchestration, "maxSurge": surge, "maxUnavailable": unavailable});
@@ -31,9 +27,7 @@ async fn wait_until_all_are_released(world: &World) -> Result<()> {
     world.wait_for_rollout(POOL).await?;
     wait_for_nodes_with(world, label::CANDIDATE_FOR_UPDATE, 0).await?;
     wait_for_marked_nodes(world, 0, 0).await?;
-    let cordoned =
-        |node: &Node| node.spec.as_ref().is_some_and(|it| it.unschedulable == Some(true));
-    ensure!(!world.list::<Node>().await?.iter().any(cordoned), "a Node is still cordoned");
+    ensure!(!world.list::<Node>().await?.iter().any(is_cordoned), "a Node is still cordoned");
     Ok(())
 }
 
@@ -41,11 +35,7 @@ async fn wait_until_all_are_released(world: &World) -> Result<()> {
 async fn roll_until_updating(world: &World, class: &str, count: usize) -> Result<()> {
     set_agents(world, UpdateAgent::Hold).await?;
     world.roll_to_class(POOL, class).await?;
-    let check = async || {
-        let machines = world.list::<Machine>().await?;
-        Ok(machines.iter().filter(|it| *it.phase() == Phase::InPlaceUpdating).count() == count)
-    };
-    world.eventually(&format!("{count} machines are being updated"), check).await
+    world.wait_for_count_in(Phase::InPlaceUpdating, count).await.map(drop)
 }
 
 #[tokio::test]

@@ -1,9 +1,8 @@
 //! Adoption, release, deletion, and objects that are not valid.
 
 use kube::api::DeleteParams;
-use mcm_e2e::prelude::*;
 
-use super::{POOL, machine_names};
+use super::*;
 
 #[tokio::test]
 async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
@@ -90,9 +89,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
 
     let cases = deployments.iter().map(|(name, _, field)| (*name, *field));
     for (name, field) in cases.chain([("no-selector", "spec.selector")]) {
-        let event = world.wait_for_event(name, "InvalidSpec").await?;
-        assert_eq!(event.type_.as_deref(), Some("Warning"));
-        assert!(event.message.as_ref().is_some_and(|it| it.contains(field)), "{event:?}");
+        world.wait_for_warning(name, "InvalidSpec", field).await?;
     }
 
     let memory = async || {
@@ -103,9 +100,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     world.create_set("vast-set", 2_000_000_000, json!({})).await?;
     world.create_deployment("vast", 2_000_000_000, json!({})).await?;
     for name in ["vast-set", "vast"] {
-        let event = world.wait_for_event(name, "InvalidSpec").await?;
-        assert_eq!(event.type_.as_deref(), Some("Warning"));
-        assert!(event.message.as_ref().is_some_and(|it| it.contains("spec.replicas")), "{event:?}");
+        world.wait_for_warning(name, "InvalidSpec", "spec.replicas").await?;
     }
     for replicas in [2, 1] {
         world.scale::<MachineDeployment>(POOL, replicas).await?;

@@ -1,12 +1,7 @@
 //! RollingUpdate and Recreate, and what an operator can do to a rollout.
 
-use mcm_e2e::prelude::*;
-
 use super::bounds::{record, within};
-use super::{
-    LARGE, POOL, change_pool, machine_names, set_of, wait_for_marked_nodes, wait_for_reason,
-    world_with_pool,
-};
+use super::*;
 
 async fn let_new_machines_join(world: &World, joins: bool) -> Result<()> {
     world.cloud().configure(|cloud| cloud.host.joins = joins).await?;
@@ -69,10 +64,7 @@ async fn a_rolling_update_keeps_its_bounds_while_the_spec_changes() -> Result<()
         within(&world, before..=before + 1, roll_halfway(&world, class)).await?;
         within(&world, after..=after + 1, async {
             change_pool(&world, json!({"replicas": after})).await?;
-            let noticed = |it: &MachineDeployment| {
-                Some(it.status_or_empty().observed_generation) == it.metadata.generation
-            };
-            world.wait_for(POOL, "has been scaled", noticed).await?;
+            world.wait_for(POOL, "has been scaled", is_observed).await?;
             if after > before {
                 wait_for_vms_of(&world, class, 4).await?;
             }
@@ -87,19 +79,12 @@ async fn a_rolling_update_keeps_its_bounds_while_the_spec_changes() -> Result<()
 async fn a_rollout_that_is_taken_back_waits_for_the_machines_that_still_drain() -> Result<()> {
     let limits = json!({"maxSurge": 0, "maxUnavailable": 2});
     let world = world_with_pool(4, json!({"strategy": {"rollingUpdate": limits}})).await?;
-    let is_noticed = |it: &MachineDeployment| {
-        Some(it.status_or_empty().observed_generation) == it.metadata.generation
-    };
     within(&world, 2..=4, async {
         world.cloud().inject(Fault::error(Rpc::Delete, Code::Unavailable, "not now")).await?;
         world.roll_to_class(POOL, LARGE).await?;
-        let two_drain = async || {
-            let machines = world.list::<Machine>().await?;
-            Ok(machines.iter().filter(|it| *it.phase() == Phase::Terminating).count() == 2)
-        };
-        world.eventually("two machines are being deleted", two_drain).await?;
+        world.wait_for_count_in(Phase::Terminating, 2).await?;
         world.roll_to_class(POOL, CLASS).await?;
-        world.wait_for(POOL, "has been taken back", is_noticed).await?;
+        world.wait_for(POOL, "has been taken back", is_observed).await?;
         assert_eq!(set_of(&world, CLASS).await?.spec.replicas, 2);
         world.cloud().clear_faults().await?;
         finish_rollout(&world, CLASS, 4).await

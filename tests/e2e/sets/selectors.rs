@@ -1,9 +1,7 @@
 //! A deployment whose selector changes.
 
-use mcm_e2e::prelude::*;
-
 use super::bounds::within;
-use super::{POOL, change_pool, world_with_pool};
+use super::*;
 
 #[tokio::test]
 async fn a_label_that_is_added_to_selector_and_template_rolls_the_machines() -> Result<()> {

@@ -1,9 +1,8 @@
-use mcm_e2e::prelude::*;
 use mcm_provider::{Driver, ListRequest, VolumeRequest};
 use mcm_provider_remote::{RemoteDriver, Server};
 use mcm_sim::cloud::{CloudClient, Settings};
 
-use super::request;
+use super::*;
 
 /// Without Nodes the cloud needs no API server.
 async fn start() -> Result<(CloudClient, RemoteDriver)> {

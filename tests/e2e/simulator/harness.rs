@@ -1,10 +1,7 @@
-use kube::Api;
-use mcm_e2e::prelude::*;
-
-use super::MOMENT;
+use super::*;
 
 /// Runs a shell script in place of the set controller.
-fn spawn_stand_in(world: &World, script: &str) -> Result<mcm_e2e::Replica> {
+fn spawn_stand_in(world: &World, script: &str) -> Result<Replica> {
     let folder = world.control().dir().to_owned();
     let program = folder.join(Binary::Set.to_string());
     // Written by another process: a descriptor of ours could leak into a fork and block the start.

@@ -1,9 +1,7 @@
-use kube::Api;
 use kube::api::{Patch, PatchParams};
-use mcm_e2e::prelude::*;
 use mcm_provider::Driver;
 
-use super::{MOMENT, driver, request};
+use super::*;
 
 async fn join(world: &World, name: &str) -> Result<Node> {
     driver(world).create_machine(&request(name)).await?;

@@ -1,22 +1,15 @@
 use std::time::Instant;
 
 use futures::{StreamExt, TryStreamExt};
-use kube::Api;
 use kube::api::{PostParams, WatchEvent, WatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::read_config;
 
-use super::{MOMENT, request};
-
-const TIMEOUT: Duration = Duration::from_secs(120);
+use super::*;
 
 /// A world, and the Machines as the set controller would reach them.
 async fn start() -> Result<(World, Api<Machine>)> {
     let world = World::builder().proxy(Binary::Set).without_controllers().start().await?;
-    let file = Kubeconfig::read_from(world.kubeconfig(Binary::Set, User::Control)?)?;
-    let mut config =
-        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-    (config.default_retry, config.proxy_url) = (false, None);
+    let config = read_config(&world.kubeconfig(Binary::Set, User::Control)?).await?;
     Ok((world, Api::namespaced(config.try_into()?, NAMESPACE)))
 }
 
@@ -39,22 +32,22 @@ async fn watches_are_held_delayed_and_cut() -> Result<()> {
 
     proxy.hold_watch("machinesets");
     create(&machines, "a").await?;
-    assert_eq!(next(TIMEOUT).await?.unwrap(), "a");
+    assert_eq!(next(DEADLINE).await?.unwrap(), "a");
 
     proxy.hold_watch("machines");
     create(&machines, "b").await?;
     assert!(next(MOMENT).await.is_err());
     proxy.release_watch("machines");
-    assert_eq!(next(TIMEOUT).await?.unwrap(), "b");
+    assert_eq!(next(DEADLINE).await?.unwrap(), "b");
 
     proxy.delay_watch("machines", MOMENT);
     let before = Instant::now();
     create(&machines, "c").await?;
-    assert_eq!(next(TIMEOUT).await?.unwrap(), "c");
+    assert_eq!(next(DEADLINE).await?.unwrap(), "c");
     assert!(before.elapsed() >= MOMENT);
 
     proxy.cut_watches();
-    assert_eq!(next(TIMEOUT).await?, None);
+    assert_eq!(next(DEADLINE).await?, None);
     world.finish()
 }
 
@@ -93,7 +86,7 @@ async fn requests_fail_lose_their_reply_and_are_blocked() -> Result<()> {
     healed?;
     assert!(last.is_err() && blocked?.is_err());
 
-    let names: Vec<_> = world.list::<Machine>().await?.iter().map(Machine::name_any).collect();
+    let names = names_of(&world.list::<Machine>().await?);
     assert_eq!(names, ["first", "last", "lost"]);
     assert_eq!(proxy.writes(), 3);
     world.eventually("three writes are audited", async || Ok(world.writes()?.len() == 3)).await?;

@@ -108,12 +108,9 @@ async fn start_world() -> Result<World> {
         cloud.host.join_delay = Duration::from_millis(500);
         cloud.host.pod_stop_delay = Duration::from_millis(500);
     });
-    let builder = Binary::BOTH.into_iter().fold(builder, mcm_e2e::WorldBuilder::proxy);
-    let with_flag = |it: mcm_e2e::WorldBuilder, flag| it.flag(Binary::Machine, flag);
-    let mut builder = MACHINE_FLAGS.into_iter().fold(builder, with_flag);
+    let mut builder = builder.flags(Binary::Machine, &MACHINE_FLAGS);
     for controller in Binary::BOTH {
-        builder =
-            replicas::ELECTION_FLAGS.iter().fold(builder, |it, flag| it.flag(controller, flag));
+        builder = builder.proxy(controller).flags(controller, &replicas::ELECTION_FLAGS);
     }
     let world = builder.without_controllers().start().await?;
     replicas::start(&world).await?;

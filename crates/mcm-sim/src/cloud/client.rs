@@ -1,3 +1,5 @@
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -7,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::control::{self, ControlCommand};
 use super::{CallRecord, Fault, FaultId, Host, Settings, Totals, VmRecord};
+use crate::process::ChildProcess;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -20,6 +23,16 @@ impl CloudClient {
     /// A client for the cloud that listens at `endpoint`.
     pub fn new(endpoint: Endpoint) -> Self {
         Self { endpoint }
+    }
+
+    /// Starts `mcm-sim` with its socket and its log in `folder`, and waits until it answers.
+    pub async fn spawn(mcm_sim: &mut Command, folder: &Path) -> Result<(ChildProcess, Self)> {
+        let endpoint = format!("unix://{}", folder.join("cloud.sock").display());
+        let client = Self::new(endpoint.parse()?);
+        mcm_sim.args(["--listen", &endpoint]);
+        let mut process = ChildProcess::spawn(mcm_sim, folder.join("mcm-sim.log"))?;
+        process.wait_until_ready(|| async { client.totals().await.is_ok() }).await?;
+        Ok((process, client))
     }
 
     /// Where the cloud listens, for drivers too.
@@ -40,11 +53,6 @@ impl CloudClient {
     /// How many VMs were made and deleted.
     pub async fn totals(&self) -> Result<Totals> {
         self.send(ControlCommand::Totals).await
-    }
-
-    /// Starts [`Totals::peak`] anew from the present count.
-    pub async fn reset_peak(&self) -> Result<()> {
-        self.send(ControlCommand::ResetPeak).await
     }
 
     /// Restarts every kubelet, as is done after a restore of etcd. It registers a lost Node again.

@@ -16,7 +16,6 @@ pub(super) const PATH: &str = "/control";
 pub(super) enum ControlCommand {
     Vms,
     Totals,
-    ResetPeak,
     RestartKubelets,
     Calls,
     Settings,
@@ -62,7 +61,6 @@ fn execute(cloud: &SimulatedCloud, command: ControlCommand) -> Result<Value, Str
         ControlCommand::Plant { machine, joins } => {
             return Ok(json!(cloud.state().fleet.plant(&machine, joins)));
         }
-        ControlCommand::ResetPeak => cloud.state().fleet.reset_peak(),
         ControlCommand::RestartKubelets => cloud.state().fleet.restart_kubelets(),
         ControlCommand::SetSettings(settings) => cloud.state().fleet.settings = settings,
         ControlCommand::SetHost { machine, host } => {

@@ -1,7 +1,7 @@
 //! The cloud as a driver: each call is logged, passes its faults, and reaches the fleet.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
@@ -14,6 +14,7 @@ use mcm_provider::{
     Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest,
     async_trait,
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::fault::{CombinedFaults, InjectedFaults, RpcSubject};
@@ -58,7 +59,7 @@ impl SimulatedCloud {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, CloudState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub(super) fn clear_faults(&self, only: Option<FaultId>) {

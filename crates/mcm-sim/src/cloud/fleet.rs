@@ -248,10 +248,6 @@ impl VmFleet {
     pub(super) fn totals(&self) -> Totals {
         self.totals
     }
-
-    pub(super) fn reset_peak(&mut self) {
-        self.totals.peak = self.totals.existing;
-    }
 }
 
 pub(super) fn machine_name(request: &MachineRequest) -> &str {

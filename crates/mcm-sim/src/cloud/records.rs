@@ -38,7 +38,7 @@ pub struct Totals {
     pub deleted: usize,
     /// VMs that exist now.
     pub existing: usize,
-    /// The most that existed at once, since the start or the last reset.
+    /// The most that existed at once.
     pub peak: usize,
 }
 

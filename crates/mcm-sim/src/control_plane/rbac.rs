@@ -71,16 +71,18 @@ async fn grant(
     apply(client, role_kind, namespace, &name, json!({"rules": rules})).await?;
     apply(client, &format!("{role_kind}Binding"), namespace, &name, binding).await?;
 
-    let review: SubjectAccessReview = serde_json::from_value(json!({"spec": {
-        "user": user.name(),
-        "resourceAttributes": {"namespace": namespace, "verb": "list", "resource": witness},
-    }}))?;
+    let request = json!({"namespace": namespace, "verb": "list", "resource": witness});
+    let is_in_force = || is_allowed(client, user.name(), &request);
+    wait_until(&format!("the {role_kind} {name} is in force"), is_in_force).await
+}
+
+/// Asks the authoriser about a request, given as the `resourceAttributes` of an access review.
+pub async fn is_allowed(client: &Client, user: &str, request: &Value) -> kube::Result<bool> {
+    let review = json!({"spec": {"user": user, "resourceAttributes": request}});
+    let review = serde_json::from_value(review).map_err(kube::Error::SerdeError)?;
     let reviews = Api::<SubjectAccessReview>::all(client.clone());
-    wait_until(&format!("the {role_kind} {name} is in force"), || async {
-        let answer = reviews.create(&PostParams::default(), &review).await?;
-        Ok(answer.status.is_some_and(|status| status.allowed))
-    })
-    .await
+    let answer = reviews.create(&PostParams::default(), &review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 async fn apply(

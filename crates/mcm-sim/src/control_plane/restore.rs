@@ -31,7 +31,7 @@ pub enum ApiServer {
 impl ControlPlane {
     /// Saves all that etcd holds.
     pub async fn snapshot(&self) -> Result<EtcdSnapshot> {
-        let snapshot = EtcdSnapshot(TempDir::with_prefix_in("snapshot-", &self.dir)?);
+        let snapshot = EtcdSnapshot(TempDir::with_prefix_in("snapshot-", self.dir())?);
         self.components.save_snapshot(&snapshot.file()).await?;
         Ok(snapshot)
     }

@@ -2,7 +2,6 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::api::{ListParams, WatchParams};
-use kube::config::Kubeconfig;
 use mcm_api::Machine;
 use serde_json::json;
 
@@ -108,12 +107,4 @@ async fn the_optional_components_make_and_schedule_pods() {
     let on_worker = ListParams::default().fields("spec.nodeName=worker");
     let is_placed = || async { Ok(pods.list(&on_worker).await?.items.len() == 1) };
     wait_until("the pod is scheduled", is_placed).await.unwrap();
-}
-
-#[tokio::test]
-async fn a_folder_that_is_in_use_is_refused() {
-    let dir = TempDir::new().unwrap();
-    std::fs::write(dir.path().join("precious"), "").unwrap();
-    let error = ControlPlane::builder().dir(dir.path()).start().await.err().unwrap();
-    assert!(error.to_string().ends_with("is not empty"), "{error}");
 }

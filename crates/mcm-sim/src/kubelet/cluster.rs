@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
 
@@ -39,7 +40,7 @@ pub(super) struct ByNode<K>(Mutex<NodeIndex<K>>);
 
 impl<K> ByNode<K> {
     pub(super) fn on(&self, node: &str) -> Vec<Arc<K>> {
-        lock(&self.0).get(node).into_iter().flat_map(BTreeMap::values).cloned().collect()
+        self.0.lock().get(node).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 }
 
@@ -129,15 +130,15 @@ impl KubeletCluster {
                 Ok(Event::InitApply(object)) => drop(insert(&mut relisted, object)),
                 Ok(Event::InitDone) => {
                     failing = false;
-                    *lock(index) = std::mem::take(&mut relisted);
-                    lock(&self.subscribers).retain(|_, sender| sender.send(()).is_ok());
+                    *index.lock() = std::mem::take(&mut relisted);
+                    self.subscribers.lock().retain(|_, sender| sender.send(()).is_ok());
                 }
                 Ok(Event::Apply(object)) => {
-                    let node = insert(&mut lock(index), object);
+                    let node = insert(&mut index.lock(), object);
                     self.notify(node);
                 }
                 Ok(Event::Delete(object)) => {
-                    let node = remove(&mut lock(index), &object);
+                    let node = remove(&mut index.lock(), &object);
                     self.notify(node);
                 }
                 Err(error) => {
@@ -152,12 +153,12 @@ impl KubeletCluster {
 
     /// Changes whenever an object on `node` does.
     pub(super) fn subscribe(&self, node: &str) -> watch::Receiver<()> {
-        lock(&self.subscribers).entry(node.to_owned()).or_default().subscribe()
+        self.subscribers.lock().entry(node.to_owned()).or_default().subscribe()
     }
 
     fn notify(&self, node: Option<String>) {
         if let Some(node) = node
-            && let Some(sender) = lock(&self.subscribers).get(&node)
+            && let Some(sender) = self.subscribers.lock().get(&node)
         {
             sender.send_replace(());
         }
@@ -165,16 +166,16 @@ impl KubeletCluster {
 
     /// Gives the volume to the VM, unless another one holds it.
     pub(super) fn claim_disk(&self, volume: &str, provider_id: &str) -> bool {
-        let mut disks = lock(&self.disks);
+        let mut disks = self.disks.lock();
         disks.entry(volume.to_owned()).or_insert_with(|| provider_id.to_owned()) == provider_id
     }
 
     pub(super) fn free_disk(&self, volume: &str) {
-        lock(&self.disks).remove(volume);
+        self.disks.lock().remove(volume);
     }
 
     pub(super) fn free_disks_of(&self, provider_id: &str) {
-        lock(&self.disks).retain(|_, holder| holder != provider_id);
+        self.disks.lock().retain(|_, holder| holder != provider_id);
     }
 }
 
@@ -193,8 +194,4 @@ fn remove<K: OnNode>(index: &mut NodeIndex<K>, object: &K) -> Option<String> {
         index.remove(&node);
     }
     Some(node)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use mcm_e2e::KnownKind;
 use mcm_e2e::prelude::*;
 
 use super::ledger::Ledger;
-use super::pools::{is_rolled_out, runs_on};
+use super::pools::runs_on;
 use super::{faults, replicas};
 
 /// Longer than the longest back-off that the faults can have left behind.
@@ -104,7 +103,7 @@ async fn ensure_spec(world: &World) -> Result<()> {
         ensure_unmarked(node).with_context(|| format!("Node {name}"))?;
     }
     ensure!(nodes.len() == wanted, "there are {} Nodes for {wanted} machines", nodes.len());
-    let tokens = names(&world.bootstrap_tokens().await?);
+    let tokens = names_of(&world.bootstrap_tokens().await?);
     ensure!(tokens.is_empty(), "{tokens:?} are left");
     Ok(())
 }
@@ -123,11 +122,7 @@ fn ensure_unmarked(node: &Node) -> Result<()> {
 }
 
 async fn ensure_none<K: KnownKind>(world: &World) -> Result<()> {
-    let left = names(&world.list::<K>().await?);
+    let left = names_of(&world.list::<K>().await?);
     ensure!(left.is_empty(), "the {} {left:?} are left", K::plural(&()));
     Ok(())
-}
-
-fn names(objects: &[impl ResourceExt]) -> Vec<String> {
-    objects.iter().map(ResourceExt::name_any).collect()
 }

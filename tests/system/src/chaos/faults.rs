@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 use mcm_sim::proxy::Proxy;

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Instant;
 
-use kube::Api;
 use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::{CallRecord, Totals};
@@ -126,9 +125,7 @@ impl Ledger {
                 && node.metadata.deletion_timestamp.is_none()
                 && machines.iter().all(|machine| machine.name_any() != name)
             {
-                if let Err(error) = world.delete::<Node>(&name).await {
-                    ensure!(world.find::<Node>(&name).await?.is_none(), error);
-                }
+                world.delete_if_exists::<Node>(&name).await?;
                 self.removed_nodes += 1;
             }
         }

@@ -107,18 +107,9 @@ impl fmt::Display for Pools {
     }
 }
 
-pub(super) fn is_rolled_out(deployment: &MachineDeployment) -> bool {
-    let status = deployment.status_or_empty();
-    let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-    Some(status.observed_generation) == deployment.metadata.generation
-        && counts == [deployment.spec.replicas; 3]
-}
-
 /// Whether the machine is in service, and the Node is that of its VM.
 pub(super) fn runs_on(machine: &Machine, node: &Node) -> bool {
-    *machine.phase() == Phase::Running
-        && machine.metadata.deletion_timestamp.is_none()
-        && provider_id(node) == machine.spec.provider_id
+    is_in_service(machine) && provider_id(node) == machine.spec.provider_id
 }
 
 pub(super) fn provider_id(node: &Node) -> &str {

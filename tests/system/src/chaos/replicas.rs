@@ -1,7 +1,7 @@
 //! Two replicas of each controller, which are started again when they lose their Lease.
 
+use mcm_e2e::Observation;
 use mcm_e2e::prelude::*;
-use mcm_e2e::{Observation, Replica};
 
 /// Short, so that a standby takes over between two kills.
 pub(super) const ELECTION_FLAGS: [&str; 4] = [

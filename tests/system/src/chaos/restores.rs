@@ -8,7 +8,6 @@ use mcm_sim::control_plane::{ApiServer, EtcdSnapshot};
 use super::ledger::{Ledger, deleted_vms};
 use super::pools::{provider_id, runs_on};
 use super::replicas;
-use super::workloads::is_cordoned;
 
 /// A snapshot of the cluster in which `user` acts.
 pub(super) struct Backup {
@@ -49,10 +48,8 @@ impl Backup {
         // The restore has taken these deletions back, and nothing lifts their cordons.
         for machine in &machines {
             let is_half_deleted = nodes.iter().any(|it| runs_on(machine, it) && is_cordoned(it));
-            if is_half_deleted
-                && let Err(error) = world.delete::<Machine>(&machine.name_any()).await
-            {
-                ensure!(world.find::<Machine>(&machine.name_any()).await?.is_none(), error);
+            if is_half_deleted {
+                world.delete_if_exists::<Machine>(&machine.name_any()).await?;
             }
         }
         Ok(self.user)

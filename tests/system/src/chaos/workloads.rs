@@ -85,10 +85,6 @@ impl fmt::Display for Workloads {
     }
 }
 
-pub(super) fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
-}
-
 async fn remove(world: &World, pod: &Pod) -> Result<()> {
     let at_once = DeleteParams::default().grace_period(0);
     match world.api::<Pod>().delete(&pod.name_any(), &at_once).await {

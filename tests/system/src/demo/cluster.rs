@@ -36,7 +36,7 @@ impl DemoCluster {
         binaries: &Binaries,
         terminal: &mut Terminal,
     ) -> Result<Self> {
-        let builder = ControlPlane::builder().programs(programs.clone()).scheduler();
+        let builder = ControlPlane::builder().scheduler();
         let starting = builder.controller_manager_flag("--node-monitor-period=1s").start();
         let plane = terminal.during("starting the control plane", starting).await?;
         terminal.event("etcd, kube-apiserver, kube-controller-manager and kube-scheduler are up");
@@ -46,10 +46,14 @@ impl DemoCluster {
         plane.grant_target_roles().await?;
         terminal.event("the CRDs and Gardener's roles are installed");
 
-        let endpoint = format!("unix://{}", plane.dir().join("cloud.sock").display());
-        let cloud = CloudClient::new(endpoint.parse()?);
-        let mut cluster = Self { processes: Vec::new(), ports: Vec::new(), plane, cloud, programs };
-        cluster.start_cloud(binaries).await?;
+        let mut mcm_sim = binaries.command("mcm-sim")?;
+        mcm_sim.arg("--kubeconfig").arg(plane.kubeconfig(User::Admin));
+        // Long enough to see a machine boot.
+        mcm_sim.arg("--join-delay=2s");
+        let (process, cloud) = CloudClient::spawn(&mut mcm_sim, plane.dir()).await?;
+        let endpoint = cloud.endpoint().clone();
+        let mut cluster =
+            Self { processes: vec![process], ports: Vec::new(), plane, cloud, programs };
         terminal.event("the simulated cloud is up");
 
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
@@ -57,19 +61,6 @@ impl DemoCluster {
         cluster.start_controller(binaries, "machineset-controller", &[])?;
         terminal.event("machine-controller and machineset-controller are started");
         Ok(cluster)
-    }
-
-    async fn start_cloud(&mut self, binaries: &Binaries) -> Result<()> {
-        let mut command = binaries.command("mcm-sim")?;
-        command
-            .arg(format!("--listen={}", self.cloud.endpoint()))
-            .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
-            // Long enough to see a machine boot.
-            .arg("--join-delay=2s");
-        let mut process = self.spawn("mcm-sim", &mut command)?;
-        process.wait_until_ready(|| async { self.cloud.totals().await.is_ok() }).await?;
-        self.processes.push(process);
-        Ok(())
     }
 
     fn start_controller(&mut self, binaries: &Binaries, name: &str, flags: &[&str]) -> Result<()> {

@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::Client;
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
-use mcm_api::keys::label;
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
+use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
 
 use super::cluster::NAMESPACE;
@@ -118,16 +115,15 @@ impl MachineView {
         let node = nodes.iter().find(|node| node.metadata.name.as_deref() == node_name);
         let runs_here = |pod: &&Pod| {
             pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == node_name
-                && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
-                && pod.metadata.deletion_timestamp.is_none()
+                && is_running(pod)
+                && !is_deleting(*pod)
         };
-        let expiry = &machine.status_or_empty().current_status.preserve_expiry_time;
-        let retained = machine.labels().get(label::RETAINED_FROM).map(|_| KeptAs::Retained);
+        let retained = is_retained(machine).then_some(KeptAs::Retained);
         Self {
-            kept_as: retained.or(expiry.as_ref().map(|_| KeptAs::Preserved)),
+            kept_as: retained.or(expiry(machine).map(|_| KeptAs::Preserved)),
             class: machine.spec.class.name.clone(),
             phase: machine.phase().clone(),
-            is_deleted: machine.metadata.deletion_timestamp.is_some(),
+            is_deleted: is_deleting(machine),
             node: node.map_or(NodeState::Absent, NodeState::of),
             pods: pods.iter().filter(runs_here).count(),
         }
@@ -154,10 +150,9 @@ impl fmt::Display for MachineView {
 
 impl NodeState {
     fn of(node: &Node) -> Self {
-        let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
-        if !conditions.any(|it| it.type_ == "Ready" && it.status == "True") {
+        if condition(node, "Ready").is_none_or(|it| it.status != "True") {
             Self::NotReady
-        } else if node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
+        } else if is_cordoned(node) {
             Self::Cordoned
         } else {
             Self::Ready
@@ -167,8 +162,7 @@ impl NodeState {
 
 async fn list<K>(client: &Client) -> kube::Result<Vec<K>>
 where
-    K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
-    K: Clone + fmt::Debug + k8s_openapi::serde::de::DeserializeOwned,
+    K: KnownKind<Scope = k8s_openapi::NamespaceResourceScope>,
 {
     Ok(Api::namespaced(client.clone(), NAMESPACE).list(&ListParams::default()).await?.items)
 }

@@ -20,7 +20,7 @@ const EXAMPLES: [&str; 3] = ["secret.yaml", "machine-classes.yaml", "machine-dep
 
 pub(super) async fn run_a_machine(bin: &Path) -> Result<()> {
     let programs = Programs::find()?;
-    let plane = ControlPlane::builder().programs(programs.clone()).start().await?;
+    let plane = ControlPlane::builder().start().await?;
     plane.install_crds().await?;
     plane.grant_control_role("default").await?;
     plane.grant_target_roles().await?;

@@ -8,9 +8,8 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use kube::api::PostParams;
-use mcm_e2e::autoscaling::AutoscalerEndpoint;
+use mcm_e2e::autoscaling::AutoscalerServer;
 use mcm_e2e::prelude::*;
 use mcm_sim::process::{ChildProcess, Port};
 
@@ -55,8 +54,7 @@ async fn grow_and_shrink(setup: &AutoscalerWorld) -> Result<String> {
     let [kept, spare] = machines.each_ref().map(|it| it.node_name().unwrap_or_default());
 
     world.annotate::<Node>(kept, keys::annotation::PRESERVE, Some("now")).await?;
-    let is_held = |it: &Node| it.annotations().contains_key(keys::annotation::SCALE_DOWN_DISABLED);
-    world.wait_for(kept, "is held", is_held).await?;
+    world.wait_for(kept, "is held", has_scale_down_disabled).await?;
     for pod in world.list::<Pod>().await? {
         world.delete::<Pod>(&pod.name_any()).await?;
     }
@@ -90,7 +88,7 @@ async fn evade_lasting_error(setup: &AutoscalerWorld) -> Result<String> {
 struct AutoscalerWorld {
     autoscaler: ChildProcess,
     world: World,
-    _ports: (AutoscalerEndpoint, Port),
+    _ports: (AutoscalerServer, Port),
 }
 
 impl AutoscalerWorld {
@@ -108,8 +106,7 @@ impl AutoscalerWorld {
             "data": {"priorities": priorities},
         }))?;
         config_maps(&world).create(&PostParams::default(), &priorities).await?;
-        let listens = async || Ok(controller.log()?.contains("serving the autoscaler"));
-        world.eventually("the endpoint is open", listens).await?;
+        world.wait_for_log(&controller, "serving the autoscaler").await?;
 
         let metrics = Port::reserve()?;
         let autoscaler = spawn(&program, &world, &endpoint, &metrics)?;
@@ -141,9 +138,7 @@ impl AutoscalerWorld {
         for name in ["first", "second"] {
             self.world.create_pod(name, "", overrides.clone()).await?;
         }
-        let runs =
-            |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
-        let both_run = async || Ok(self.world.list::<Pod>().await?.iter().all(runs));
+        let both_run = async || Ok(self.world.list::<Pod>().await?.iter().all(is_running));
         self.world.eventually_within(TIMEOUT, "both pods run", both_run).await?;
         Ok(started.elapsed())
     }
@@ -193,7 +188,7 @@ async fn create_pool(world: &World, name: &str) -> Result<()> {
 fn spawn(
     program: &Path,
     world: &World,
-    endpoint: &AutoscalerEndpoint,
+    endpoint: &AutoscalerServer,
     metrics: &Port,
 ) -> Result<ChildProcess> {
     let (folder, file) = (world.control().dir(), |name| endpoint.certificates.file(name));

@@ -29,8 +29,7 @@ async fn wait_for_refusals(world: &World) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for machine in world.wait_for_count::<Machine>(SIZE).await? {
         let is_refused = |it: &Machine| {
-            *it.phase() == Phase::CrashLoopBackOff
-                && it.status_or_empty().last_operation.error_code == Code::Unavailable.as_str()
+            *it.phase() == Phase::CrashLoopBackOff && operation(it)[2] == Code::Unavailable.as_str()
         };
         names.push(world.wait_for(&machine.name_any(), "is refused", is_refused).await?.name_any());
     }

@@ -19,7 +19,6 @@ pub(super) async fn switch_in_drain(handover: &Handover) -> Result<String> {
         world.create_budget(pod, json!({})).await?;
     }
     victim.scale_away(world).await?;
-    let is_cordoned = |it: &Node| it.spec.as_ref().is_some_and(|it| it.unschedulable == Some(true));
     world.wait_for(&victim.node, "is cordoned", is_cordoned).await?;
     world.wait_for_condition(&victim.node, keys::node_condition::TERMINATING, "True").await?;
 
@@ -95,10 +94,8 @@ impl Victim {
     }
 
     async fn wait_for_marker(&self, world: &World, marker: &str) -> Result<()> {
-        let has = |it: &Machine| {
-            *it.phase() == Phase::Terminating
-                && it.status_or_empty().last_operation.description.contains(marker)
-        };
+        let has =
+            |it: &Machine| *it.phase() == Phase::Terminating && description(it).contains(marker);
         world.wait_for(&self.name, &format!("says \"{marker}\""), has).await.map(drop)
     }
 

@@ -18,8 +18,7 @@ pub(super) async fn beside_upstream(handover: &Handover) -> Result<String> {
         world.set_flag(controller, "--dry-run");
         world.set_program_folder(controller, None);
         let replica = world.start_controller(controller).await?;
-        let works = async || Ok(replica.log()?.contains("work begins"));
-        world.eventually("the dry run plans", works).await?;
+        world.wait_for_log(&replica, "work begins").await?;
         replicas.push(replica);
     }
     let plans_nothing = async || {

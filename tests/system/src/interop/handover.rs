@@ -122,7 +122,7 @@ impl Handover {
 
     async fn holders(&self) -> Result<Vec<String>> {
         let mut holders = Vec::new();
-        for name in ["machine-controller", "machine-controller-manager"] {
+        for name in Binary::BOTH.map(Binary::lease) {
             let spec = self.world.get::<Lease>(name).await?.spec;
             let holder = spec.and_then(|it| it.holder_identity).filter(|it| !it.is_empty());
             holders.push(holder.with_context(|| format!("nobody holds the Lease {name}"))?);

@@ -59,6 +59,5 @@ async fn wait_for_updatable_node(world: &World) -> Result<Node> {
 fn is_released(node: &Node) -> bool {
     use keys::label::{CANDIDATE_FOR_UPDATE, SELECTED_FOR_UPDATE, UPDATE_RESULT};
     let labels = [CANDIDATE_FOR_UPDATE, SELECTED_FOR_UPDATE, UPDATE_RESULT];
-    !labels.iter().any(|key| node.labels().contains_key(*key))
-        && node.spec.as_ref().is_some_and(|spec| spec.unschedulable != Some(true))
+    !labels.iter().any(|key| node.labels().contains_key(*key)) && !is_cordoned(node)
 }

@@ -98,16 +98,13 @@ pub(super) async fn wait_until_converged(
     Ok(machines)
 }
 
-pub(super) fn taint_keys(node: &Node) -> Vec<&String> {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|it| &it.key).collect()
-}
-
 fn check_node(node: &Node, edition: usize) -> Result<()> {
+    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     let capacity = node.status.iter().flat_map(|status| status.capacity.iter().flatten());
     for (part, mut keys) in [
-        ("labels", node.labels().keys().collect()),
+        ("labels", Vec::from_iter(node.labels().keys())),
         ("annotations", node.annotations().keys().collect()),
-        ("taints", taint_keys(node)),
+        ("taints", taints.map(|it| &it.key).collect()),
         ("capacity", capacity.map(|(key, _)| key).collect()),
     ] {
         let of_rollout = [keys::taint::PREFER_NO_SCHEDULE, keys::annotation::SCALE_DOWN_DISABLED];

@@ -34,8 +34,7 @@ pub(super) async fn within_limits(
 ) -> Result<()> {
     let holds = async || {
         let mut machines = world.list::<Machine>().await?;
-        machines.retain(|it| it.metadata.deletion_timestamp.is_none());
-        machines.retain(|it| *it.phase() == Phase::Running);
+        machines.retain(is_in_service);
         ensure!(machines.len() >= SIZE, "only {} machines run", machines.len());
         let peak = world.cloud().totals().await?.peak;
         ensure!(peak <= SIZE + 1, "there were {peak} VMs at once");
@@ -52,9 +51,8 @@ async fn wait_for_newcomer(world: &World, known: &fleet::Facts) -> Result<Machin
         let machines = world.list::<Machine>().await?;
         for old in machines.iter().filter(|it| it.spec.class.name == FIRST_CLASS) {
             let node = world.get::<Node>(old.node_name().unwrap_or_default()).await?;
-            let is_tainted =
-                pool::taint_keys(&node).iter().any(|key| *key == keys::taint::PREFER_NO_SCHEDULE);
-            let is_held = node.annotations().contains_key(keys::annotation::SCALE_DOWN_DISABLED);
+            let is_tainted = has_taint(&node, keys::taint::PREFER_NO_SCHEDULE);
+            let is_held = has_scale_down_disabled(&node);
             ensure!(is_tainted && is_held, "Node {} is not marked", node.name_any());
         }
         let is_new =
