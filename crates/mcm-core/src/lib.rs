@@ -14,51 +14,31 @@
 
 #![warn(missing_docs)]
 
-mod autoscaler;
-mod cache;
-mod call;
-mod cascade;
-mod cluster;
-mod configuration;
-mod decode;
+pub mod autoscaler;
+mod domain;
 mod engine;
-mod hold;
-mod index;
-mod label_syntax;
-mod machines;
-mod meta;
-mod metric;
-mod notice;
+pub mod inspect;
+mod machine_controller;
 mod object;
-mod patch;
 mod plan;
-mod preserve;
-mod provider_id;
-mod publication;
-mod redact;
-mod replacement_limit;
-mod request;
-mod retention;
-#[cfg(test)]
-mod seeded;
-mod sets;
-pub mod survey;
+mod set_controller;
+mod store;
 #[cfg(test)]
 mod testing;
-mod time;
 
-pub use autoscaler::{ErrorClass, InstanceError, InstanceState};
-pub use cache::WatchEvent;
-pub use call::{Call, CallReply};
-pub use decode::DecodeError;
+pub use domain::instance_state::{ErrorClass, InstanceError, InstanceState};
+pub use domain::preservation::period::is_until_released;
+pub use domain::published_settings::Publication;
+pub use domain::replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use engine::{Aftermath, Engine, Key, Queue};
-pub use machines::{DeletionPermit, MachineSettings};
-pub use metric::{Metric, MetricKind, Sample};
-pub use notice::{Event, Notice};
+pub use machine_controller::MachineSettings;
+pub use object::decode::DecodeError;
 pub use object::{Kind, Object, ObjectRef, Side};
+pub use plan::call::{Call, CallReply};
+pub use plan::metric::{Metric, MetricKind, Sample};
+pub use plan::notice::{Event, Notice};
+pub use plan::permit::DeletionPermit;
+pub use plan::request::{ApiError, Cause, Detail, Reply, Request, Scope};
 pub use plan::{Plan, Step};
-pub use preserve::period::is_until_released;
-pub use publication::Publication;
-pub use replacement_limit::{InvalidLimit, ReplacementLimit};
-pub use request::{ApiError, Cause, Detail, Reply, Request, Scope};
-pub use sets::{InvalidPolicy, ReclaimPolicy, SetSettings, groups};
+pub use set_controller::{InvalidPolicy, ReclaimPolicy, SetSettings};
+pub use store::cache::WatchEvent;

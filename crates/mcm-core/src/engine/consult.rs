@@ -3,12 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::MachineDeployment;
 
-use super::history::{History, Reads};
+use super::request_state::{History, Reads};
 use super::{Aftermath, Engine, Key, Queue, View, outcome, refresh_outdated};
-use crate::meta::Meta;
+use crate::autoscaler::{Groups, Order, Refusal};
+use crate::object::meta::Meta;
 use crate::plan::Step;
-use crate::request::{ApiError, Cause, Reply};
-use crate::sets::groups::{Groups, Order, Refusal};
+use crate::plan::request::{ApiError, Cause, Reply};
 
 /// Each conflict is another's write between our read and our own.
 const MAX_CONFLICTS: u32 = 8;

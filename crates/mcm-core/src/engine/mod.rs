@@ -1,14 +1,14 @@
 //! Runs a controller's decisions over the caches, and keeps the books that all of them share.
 
 mod consult;
-mod currency;
-mod history;
+mod freshness;
 mod key;
 mod outcome;
-mod rest;
+mod request_state;
 mod restore;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,22 +17,22 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
 pub use self::consult::Resizing;
-use self::currency::Currency;
-pub(crate) use self::currency::PlanNumber;
-use self::history::History;
+use self::freshness::Currency;
+pub(crate) use self::freshness::PlanNumber;
 pub use self::key::{Key, Queue};
+use self::request_state::History;
 use self::restore::Restore;
 pub(crate) use self::view::View;
-use crate::cache::{Change, Narrow, WatchEvent};
-use crate::call::{Call, CallReply};
-use crate::cluster::Cluster;
-use crate::metric::Sample;
-use crate::notice::Notice;
+use crate::object::time::{after, minutes};
 use crate::object::{Kind, Object};
+use crate::plan::call::{Call, CallReply};
+use crate::plan::metric::Sample;
+use crate::plan::notice::Notice;
+use crate::plan::request::{ApiError, Reply, Request, Scope};
 use crate::plan::{Plan, Step};
-use crate::request::{ApiError, Reply, Request, Scope};
-use crate::sets::SetSettings;
-use crate::time::{after, minutes};
+use crate::set_controller::SetSettings;
+use crate::store::cache::{Change, Narrow, WatchEvent};
+use crate::store::cluster::Cluster;
 
 /// Every object is looked at this often, in case a trigger was missed.
 const REVISIT: SignedDuration = minutes(10);
@@ -277,7 +277,8 @@ impl Engine {
         now: Timestamp,
     ) -> Option<DriverError> {
         self.histories.entry(key.clone()).or_default().calling = false;
-        let answer = answer.map_err(|error| crate::redact::driver_error(error, call.secret()));
+        let answer =
+            answer.map_err(|error| crate::plan::redact::driver_error(error, call.secret()));
         let error = answer.as_ref().err().cloned();
         self.controller.answered(key, call, answer, now);
         error

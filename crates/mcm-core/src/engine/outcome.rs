@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::history::{History, Reads};
-use crate::cache::Change;
-use crate::cluster::Cluster;
+use super::request_state::{History, Reads};
 use crate::object::Object;
 use crate::plan::Step;
-use crate::request::{ApiError, Cause, Reply, Request, Scope};
+use crate::plan::request::{ApiError, Cause, Reply, Request, Scope};
+use crate::store::cache::Change;
+use crate::store::cluster::Cluster;
 
 pub(super) fn take_in(
     cluster: &mut Cluster,

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::history::Reads;
+use super::request_state::Reads;
 use super::{Engine, Key};
+use crate::object::time::{Backoff, after, minutes, seconds};
 use crate::object::{Object, ObjectRef};
+use crate::plan::request::{ApiError, Cause, Reply, Scope};
 use crate::plan::{Plan, Step};
-use crate::request::{ApiError, Cause, Reply, Scope};
-use crate::time::{Backoff, after, minutes, seconds};
 
 /// Names the key that does the relisting. No object can have this name.
 const RELIST_KEY: &str = "_relist";

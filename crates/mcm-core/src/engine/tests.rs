@@ -6,11 +6,11 @@ use mcm_api::Machine;
 use serde_json::json;
 
 use super::*;
-use crate::meta::Meta;
-use crate::notice::Event;
-use crate::request::Cause;
+use crate::object::meta::Meta;
+use crate::object::time::seconds;
+use crate::plan::notice::Event;
+use crate::plan::request::Cause;
 use crate::testing::{Bench, NAMESPACE};
-use crate::time::seconds;
 
 type Decide = fn(&Machine, View<'_>, &mut Plan);
 

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::currency::{Currency, PlanNumber};
-use super::history::History;
-use crate::cluster::Cluster;
+use super::freshness::{Currency, PlanNumber};
+use super::request_state::History;
 use crate::object::{Kind, Object, ObjectRef};
+use crate::plan::request::{ApiError, Scope, Verb};
 use crate::plan::{Plan, Step};
-use crate::request::{ApiError, Scope, Verb};
+use crate::store::cluster::Cluster;
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {

@@ -1,5 +1,6 @@
 //! Runs an engine against an API server in memory, on a virtual clock.
 
+pub(crate) mod seeded;
 mod server;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::time::stamp;
+use crate::object::time::stamp;
 use crate::{ApiError, Cause, Kind, Object, ObjectRef, Reply, Request, Scope, WatchEvent};
 
 #[derive(Clone, Default)]

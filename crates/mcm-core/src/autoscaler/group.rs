@@ -1,0 +1,99 @@
+//! Which deployments are node groups.
+
+use mcm_api::MachineDeployment;
+use mcm_api::keys::annotation::{GROUP_MAX_SIZE, GROUP_MIN_SIZE};
+
+use super::{Groups, Refusal};
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::plan::request::Scope;
+use crate::set_controller::validity;
+
+/// A deployment that the autoscaler may resize.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeGroup {
+    /// The deployment's name.
+    pub name: String,
+    /// The fewest replicas that the autoscaler may give it.
+    pub min_size: i32,
+    /// The most.
+    pub max_size: i32,
+    /// Its replicas.
+    pub target_size: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Bounds {
+    pub(super) min: i32,
+    pub(super) max: i32,
+}
+
+impl Bounds {
+    /// `None` if the deployment has neither annotation.
+    pub(crate) fn of(deployment: &MachineDeployment) -> Option<Result<Self, String>> {
+        let size = |key| {
+            let text = deployment.annotation(key).ok_or_else(|| format!("{key} is missing"))?;
+            let size = text.parse::<i32>().ok().filter(|size| *size >= 0);
+            size.ok_or_else(|| format!("{key} is {text:?}, which is not a number of machines"))
+        };
+        deployment.annotation(GROUP_MIN_SIZE).or(deployment.annotation(GROUP_MAX_SIZE))?;
+        Some(match (size(GROUP_MIN_SIZE), size(GROUP_MAX_SIZE)) {
+            (Ok(min), Ok(max)) if min <= max => Ok(Self { min, max }),
+            (Ok(min), Ok(max)) => Err(format!("its minimum {min} is above its maximum {max}")),
+            (Err(problem), _) | (_, Err(problem)) => Err(problem),
+        })
+    }
+}
+
+pub(super) struct Group<'a> {
+    pub(super) deployment: &'a MachineDeployment,
+    pub(super) bounds: Bounds,
+    /// Covers its machines.
+    pub(super) scope: Scope,
+}
+
+impl<'a> Group<'a> {
+    pub(super) fn named(name: &str, groups: Groups<'a>) -> Result<Self, Refusal> {
+        let deployment = groups.view.cluster.get::<MachineDeployment>(name);
+        let group = match deployment {
+            Some(deployment) => Self::of(deployment, groups),
+            None => Err("there is no such MachineDeployment".to_owned()),
+        };
+        group.map_err(|why| Refusal::UnknownGroup(format!("{name:.253} is no node group: {why}")))
+    }
+
+    /// An invalid deployment is none: it would take every order, and act on none.
+    pub(super) fn of(
+        deployment: &'a MachineDeployment,
+        groups: Groups<'_>,
+    ) -> Result<Self, String> {
+        let Bounds { min, max } = Bounds::of(deployment).ok_or("it has no bounds")??;
+        if deployment.is_deleting() {
+            return Err("it is being deleted".to_owned());
+        }
+        let Groups { settings, view, .. } = groups;
+        let (selection, _) = validity::of_deployment(deployment, settings, view.cluster)?;
+        // More replicas would make the deployment invalid.
+        let limit = settings.max_replicas;
+        let bounds = Bounds { min: min.min(limit), max: max.min(limit) };
+        Ok(Self { deployment, bounds, scope: selection.scope(Kind::Machine) })
+    }
+
+    pub(super) fn name(&self) -> &'a str {
+        self.deployment.name()
+    }
+
+    pub(super) fn replicas(&self) -> i32 {
+        self.deployment.spec.replicas
+    }
+
+    pub(super) fn summary(&self) -> NodeGroup {
+        NodeGroup {
+            name: self.name().to_owned(),
+            min_size: self.bounds.min,
+            max_size: self.bounds.max,
+            target_size: self.replicas(),
+        }
+    }
+}

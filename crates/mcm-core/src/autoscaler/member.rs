@@ -1,0 +1,133 @@
+//! One machine of a node group.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
+
+use super::{Groups, lookup};
+use crate::domain::instance_state::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
+use crate::domain::preservation::Wish;
+use crate::domain::preservation::protection::protection;
+use crate::domain::retention::{awaits_room, once_joined};
+use crate::domain::{configuration, preservation};
+use crate::object::meta::Meta;
+use crate::object::time::after;
+use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
+use crate::set_controller::tally::{is_failed, is_live};
+
+/// A machine as the autoscaler is told of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its Node's provider ID, or until there is one `requested://` and its name.
+    pub id: String,
+    /// How far it has come.
+    pub progress: Progress,
+}
+
+/// The states of an instance that the autoscaler knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has no Node.
+    Creating,
+    /// It has no Node, for this cause and with this description. The autoscaler backs off from the
+    /// group, and asks for the machine's deletion.
+    Failing(InstanceError, String),
+    /// It has a Node.
+    Running,
+    /// It is on its way out.
+    Deleting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It fills one of the replicas, and may be chosen.
+    Live,
+    /// It fills one, and must stay: it is preserved, or has a field that cannot be used.
+    Kept,
+    /// It has failed, and its set is going to replace it.
+    Spent,
+    /// It is named, marked or being deleted.
+    Leaving,
+}
+
+pub(super) struct Member<'a> {
+    pub(super) machine: &'a Machine,
+    pub(super) node: Option<&'a Node>,
+    pub(super) standing: Standing,
+    /// Why it does not come up, once that is worth the machine.
+    pub(super) error: Option<InstanceError>,
+}
+
+impl<'a> Member<'a> {
+    /// `named` are the machines in the deployment's list of victims, and `picks` those that their
+    /// set is about to preserve.
+    pub(super) fn of(
+        machine: &'a Machine,
+        named: &BTreeSet<&str>,
+        picks: &[&Machine],
+        groups: Groups<'a>,
+    ) -> Self {
+        let (cluster, now) = (groups.view.cluster, groups.view.now);
+        let is_marked = machine.annotation(PRIORITY) == Some(MARKED_PRIORITY)
+            && machine.annotation(MARKED_FOR_DELETION_TIME).is_some();
+        let node = lookup::joined_node(machine, cluster);
+        let standing = if !is_live(machine) || is_marked || named.contains(machine.name()) {
+            Standing::Leaving
+        } else if protection(machine, cluster, now).is_some()
+            || awaits_room(machine)
+            || picks.iter().any(|pick| pick.name() == machine.name())
+            || !configuration::is_valid(machine, cluster)
+            || (machine.node_name().is_none()
+                && preservation::effective(machine, node) == Some(Wish::Now))
+        {
+            Standing::Kept
+        } else if is_failed(machine) {
+            Standing::Spent
+        } else {
+            Standing::Live
+        };
+        let mut member = Self { machine, node, standing, error: None };
+        if standing == Standing::Live && !member.has_joined() {
+            member.error = lasting_error(machine, groups);
+        }
+        member
+    }
+
+    /// Whether it has or has had a Node, and so may hold data.
+    pub(super) fn has_joined(&self) -> bool {
+        self.node.is_some() || once_joined(self.machine, None)
+    }
+
+    pub(super) fn instance(&self, with_error: bool) -> Instance {
+        let progress = match &self.error {
+            _ if matches!(self.standing, Standing::Spent | Standing::Leaving) => Progress::Deleting,
+            _ if self.node.is_some() => Progress::Running,
+            Some(error) if with_error => Progress::Failing(error.clone(), self.describe(error)),
+            _ => Progress::Creating,
+        };
+        Instance { id: lookup::instance_id(self.machine, self.node), progress }
+    }
+
+    fn describe(&self, error: &InstanceError) -> String {
+        if error.code == NODE_NOT_JOINED {
+            format!("The VM of {} runs, and no Node has joined", self.machine.name())
+        } else {
+            self.machine.status_or_empty().last_operation.description.clone()
+        }
+    }
+}
+
+fn lasting_error(machine: &Machine, groups: Groups<'_>) -> Option<InstanceError> {
+    let (patience, now) = (groups.patience, groups.view.now);
+    let state = InstanceState::of(machine, false, patience.join_timeout, now);
+    let InstanceState::Creating(Some(error)) = state else { return None };
+    // An error is written once, however often it recurs.
+    let operation = &machine.status_or_empty().last_operation;
+    let since = operation.last_update_time.as_ref().map_or(machine.created(), |time| time.0);
+    let has_lasted = now >= after(since, patience.error_grace);
+    let needs_no_grace = error.class == ErrorClass::OutOfResources || error.code == NODE_NOT_JOINED;
+    (has_lasted || needs_no_grace).then_some(error)
+}

@@ -1,0 +1,119 @@
+//! Deployments as the node groups of cluster-autoscaler.
+//!
+//! [`Engine::consult`](crate::Engine::consult) answers the autoscaler's questions from the caches.
+//! A [`Resizing`] carries out one of its orders, which ends in one write to the deployment.
+
+pub(crate) mod group;
+mod lookup;
+mod member;
+mod members;
+mod resize;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use jiff::SignedDuration;
+use mcm_api::MachineDeployment;
+use serde::{Deserialize, Serialize};
+
+use self::group::Group;
+pub use self::group::NodeGroup;
+pub use self::lookup::NodeRef;
+pub use self::member::{Instance, Progress};
+use self::members::Roster;
+pub use self::resize::Order;
+pub use self::template::NodeTemplate;
+pub use crate::domain::node_group::Options;
+pub use crate::engine::Resizing;
+use crate::engine::View;
+use crate::object::time::minutes;
+use crate::set_controller::SetSettings;
+
+/// When a machine's trouble is reported to the autoscaler, which then has the machine deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Patience {
+    /// How long a create error other than `ResourceExhausted` must have lasted.
+    pub error_grace: SignedDuration,
+    /// How long a VM must have been without a Node. Zero is for ever.
+    pub join_timeout: SignedDuration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { error_grace: minutes(1), join_timeout: minutes(10) }
+    }
+}
+
+/// Why a question has no answer, or an order was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// No node group has this name.
+    #[error("{0}")]
+    UnknownGroup(String),
+    /// The order is wrong in any state of the group.
+    #[error("{0}")]
+    Invalid(String),
+    /// The group's state forbids the order.
+    #[error("{0}")]
+    NotNow(String),
+    /// The group's class does not describe its Nodes.
+    #[error("{0}")]
+    NoTemplate(String),
+    /// Nothing has changed, and a later attempt may succeed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The write may have taken effect.
+    #[error("{0}")]
+    InDoubt(String),
+}
+
+/// The node groups at one instant.
+#[derive(Clone, Copy)]
+pub struct Groups<'a> {
+    view: View<'a>,
+    settings: &'a SetSettings,
+    patience: Patience,
+}
+
+impl<'a> Groups<'a> {
+    /// `None` unless the settings serve the autoscaler.
+    pub(crate) fn new(view: View<'a>, settings: &'a SetSettings) -> Option<Self> {
+        Some(Self { view, settings, patience: settings.autoscaler? })
+    }
+
+    /// In order of name.
+    pub fn all(self) -> Vec<NodeGroup> {
+        let deployments = self.view.cluster.all::<MachineDeployment>();
+        deployments.filter_map(|it| Some(Group::of(it, self).ok()?.summary())).collect()
+    }
+
+    /// The group of this name.
+    pub fn named(self, name: &str) -> Result<NodeGroup, Refusal> {
+        Group::named(name, self).map(|group| group.summary())
+    }
+
+    /// The group of the node's machine.
+    pub fn of_node(self, node: &NodeRef) -> Option<NodeGroup> {
+        let cluster = self.view.cluster;
+        let deployment = lookup::deployment_of(node.machines(cluster).first()?, cluster)?;
+        Some(Group::of(deployment, self).ok()?.summary())
+    }
+
+    /// Each of the group's machines.
+    pub fn instances(self, name: &str) -> Result<Vec<Instance>, Refusal> {
+        Ok(Roster::of(Group::named(name, self)?, self).instances())
+    }
+
+    /// What a new Node of the group would look like.
+    pub fn template(self, name: &str) -> Result<NodeTemplate, Refusal> {
+        NodeTemplate::of(Group::named(name, self)?.deployment, self.view.cluster)
+    }
+
+    /// The options in which the group departs from the autoscaler's flags.
+    pub fn options(self, name: &str) -> Result<Options, Refusal> {
+        Ok(Options::of(Group::named(name, self)?.deployment).0)
+    }
+}

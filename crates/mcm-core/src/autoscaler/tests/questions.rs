@@ -1,0 +1,258 @@
+//! Groups, instances, templates and options.
+
+use super::*;
+use crate::object::time::minutes;
+
+/// Each instance's state, or its error's class and code.
+fn states(bench: &mut Bench) -> Vec<String> {
+    let instances = ask(bench, |groups| groups.instances(POOL)).unwrap();
+    let state = |instance: Instance| match instance.progress {
+        Progress::Failing(error, _) => format!("{} {}", error.class.word(), error.code),
+        other => format!("{other:?}"),
+    };
+    instances.into_iter().map(state).collect()
+}
+
+#[test]
+fn only_a_valid_deployment_with_both_bounds_is_a_group() {
+    for (min, max, want, warning) in [
+        (Some("0"), Some("3"), Some((0, 3)), None),
+        (Some("2"), Some("2"), Some((2, 2)), None),
+        (Some("0"), Some("99999"), Some((0, 10_000)), None),
+        (None, None, None, None),
+        (Some("1"), None, None, Some("max-size is missing")),
+        (Some("4"), Some("3"), None, Some("minimum 4 is above its maximum 3")),
+        (Some("-1"), Some("3"), None, Some("min-size is \"-1\"")),
+        (Some("0"), Some("many"), None, Some("max-size is \"many\"")),
+        (Some("0"), Some("2147483648"), None, Some("max-size is \"2147483648\"")),
+    ] {
+        let (mut bench, _) = pool([0, 1, 1]);
+        let bounds = json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max});
+        annotate(&mut bench, Kind::MachineDeployment, POOL, bounds);
+        bench.settle();
+        let groups = ask(&mut bench, |groups| Ok(groups.all())).unwrap();
+        assert_eq!(groups.first().map(|it| (it.min_size, it.max_size)), want, "{min:?} {max:?}");
+        match (&bench.reported("InvalidNodeGroup")[..], warning) {
+            ([], None) => {}
+            ([message], Some(part)) if message.contains(part) => {}
+            other => panic!("{min:?} {max:?}: {other:?}"),
+        }
+    }
+
+    let (mut bench, _) = pool([0, 1, 1]);
+    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": "two"}}));
+    assert_eq!(word(ask(&mut bench, |groups| groups.named(POOL))), "UnknownGroup");
+    let (mut bench, _) = pool([0, 1, 1]);
+    bench.delete(Kind::MachineDeployment, POOL);
+    assert_eq!(word(ask(&mut bench, |groups| groups.named(POOL))), "UnknownGroup");
+    bench.restart();
+    assert_eq!(word(ask(&mut bench, |groups| Ok(groups.all()))), "Unavailable");
+}
+
+#[test]
+fn a_node_leads_to_its_group_by_any_of_its_ids_and_by_owners() {
+    let (mut bench, names) = pool([0, 3, 3]);
+    let [joined, nameless, new] = [0, 1, 2].map(|place| &*names[place]);
+    join(&mut bench, joined);
+    boot(&mut bench, nameless);
+    bench.apply(Kind::Node, &format!("node-{nameless}"), json!({}));
+    bench.apply(Kind::Machine, "pool-stray", json!({}));
+    join(&mut bench, "pool-stray");
+
+    let ids = ask(&mut bench, |groups| groups.instances(POOL)).unwrap();
+    let ids: Vec<_> = ids.into_iter().map(|instance| instance.id).collect();
+    let requested = |name| format!("requested://{name}");
+    assert_eq!(ids, [format!("kubelet:///zone/{joined}"), requested(nameless), requested(new)]);
+
+    for (case, node, is_ours) in [
+        ("the kubelet's id", real(joined), true),
+        ("that id as the name, too", node(&ids[0], &ids[0]), true),
+        ("the driver's id", node("", &format!("driver:///{joined}")), true),
+        ("the first id", fake(joined, ""), true),
+        ("a machine without a VM", fake(new, "create-error"), true),
+        ("a Node without an id", node(&format!("node-{nameless}"), ""), true),
+        ("another VM under a known name", node(&format!("node-{joined}"), "x:///other"), false),
+        ("a stranger without an id", node("stranger", ""), false),
+        ("nothing", node("", ""), false),
+        ("a machine that is only named alike", real("pool-stray"), false),
+    ] {
+        let group = ask(&mut bench, |groups| Ok(groups.of_node(&node))).unwrap();
+        assert_eq!(group.map(|group| group.name), is_ours.then(|| POOL.to_owned()), "{case}");
+    }
+}
+
+#[test]
+fn an_error_is_reported_once_it_is_worth_the_machine() {
+    type Prepare = fn(&mut Bench, &str);
+    let cases: [(&str, Prepare, i64, &str); 14] = [
+        ("new", |_, _| {}, 9999, "Creating"),
+        ("no quota", |b, m| fail_creation(b, m, FULL), 0, "OutOfResources ResourceExhausted"),
+        ("within the grace", |b, m| fail_creation(b, m, "Internal"), 59, "Creating"),
+        ("after it", |b, m| fail_creation(b, m, "Internal"), 60, "Other Internal"),
+        ("booting", boot, 599, "Creating"),
+        ("never joined", boot, 600, "Other NodeNotJoined"),
+        ("joined", join, 9999, "Running"),
+        (
+            "registered and not ready",
+            |b, m| {
+                boot(b, m);
+                register(b, m);
+            },
+            9999,
+            "Running",
+        ),
+        (
+            "restored, after it had served",
+            |b, m| {
+                fail_creation(b, m, FULL);
+                annotate(b, Kind::Machine, m, json!({annotation::JOIN_DURATION: "1m"}));
+            },
+            9999,
+            "Creating",
+        ),
+        (
+            "preserved",
+            |b, m| {
+                fail_creation(b, m, FULL);
+                annotate(b, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
+            },
+            0,
+            "Creating",
+        ),
+        ("failed", |b, m| set_status(b, m, "Failed", ["Create", "Failed", FULL]), 0, "Deleting"),
+        ("being deleted", |b, m| b.delete(Kind::Machine, m), 0, "Deleting"),
+        (
+            "named",
+            |b, m| {
+                annotate(b, Kind::MachineDeployment, POOL, json!({annotation::TRIGGER_DELETION: m}))
+            },
+            0,
+            "Deleting",
+        ),
+        (
+            "in a rollout",
+            |b, m| {
+                fail_creation(b, m, FULL);
+                roll(b);
+            },
+            0,
+            "Creating",
+        ),
+    ];
+    for (case, prepare, age, want) in cases {
+        let (mut bench, names) = pool([0, 1, 1]);
+        prepare(&mut bench, &names[0]);
+        bench.now += seconds(age);
+        assert_eq!(states(&mut bench), [want], "{case}");
+    }
+}
+
+#[test]
+fn a_node_that_joins_after_a_failed_call_is_its_machines() {
+    for is_labelled in [true, false] {
+        let (mut bench, names) = pool([0, 1, 1]);
+        let machine = &names[0];
+        fail_creation(&mut bench, machine, FULL);
+        let node = if is_labelled {
+            register_unnamed(&mut bench, machine);
+            real(machine)
+        } else {
+            bench.apply(Kind::Node, machine, json!({"spec": {"providerID": "vm"}}));
+            node(machine, "vm")
+        };
+        assert_eq!(states(&mut bench), ["Running"]);
+        assert!(ask(&mut bench, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
+        annotate(&mut bench, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
+        assert_eq!(word(give(&mut bench, Order::Delete(vec![node]))), "NotNow");
+    }
+}
+
+#[test]
+fn only_as_many_errors_are_reported_as_the_minimum_lets_go() {
+    for (min, want) in [(0, 3), (1, 2), (3, 0), (4, 0)] {
+        let (mut bench, names) = pool([min, 3, 5]);
+        names.iter().for_each(|name| fail_creation(&mut bench, name, FULL));
+        let states = states(&mut bench);
+        let errored = names.iter().zip(states).filter(|(_, state)| state.contains(FULL));
+        let nodes: Vec<_> = errored.map(|(name, _)| fake(name, "create-error")).collect();
+        assert_eq!(nodes.len(), want, "at least {min}");
+        assert_eq!(give(&mut bench, Order::Delete(nodes)), Ok(()));
+    }
+}
+
+#[test]
+fn the_template_joins_the_class_and_the_deployment() {
+    let (mut bench, _) = pool([0, 0, 1]);
+    let template = |bench: &mut Bench| ask(bench, |groups| groups.template(POOL));
+    assert_eq!(word(template(&mut bench)), "NoTemplate");
+    bench.apply(Kind::MachineClass, "a", json!({"provider": "p"}));
+    assert_eq!(word(template(&mut bench)), "NoTemplate");
+
+    let shape = json!({
+        "capacity": {"cpu": 4, "gpu": "1", "memory": "16Gi"},
+        "virtualCapacity": {"example.com/dongle": "2"},
+        "instanceType": "large", "region": "", "zone": "a",
+    });
+    bench.apply(Kind::MachineClass, "a", json!({"nodeTemplate": shape}));
+    let taints = json!([{"key": "k", "effect": "NoSchedule"}]);
+    let node = json!({"metadata": {"labels": {label::ZONE: "b"}}, "spec": {"taints": taints}});
+    let spec = json!({"template": {"spec": {"nodeTemplate": node}}});
+    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+    let template = template(&mut bench).unwrap();
+    let labels = json!({
+        "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
+        "node.kubernetes.io/instance-type": "large", label::ZONE: "b",
+    });
+    let resources = json!({
+        "cpu": "4", "memory": "16Gi", "nvidia.com/gpu": "1", "pods": "110", "example.com/dongle": "2",
+    });
+    assert_eq!(
+        [json!(template.labels), json!(template.taints), json!(template.resources)],
+        [labels, taints, resources]
+    );
+}
+
+#[test]
+fn an_unusable_option_keeps_the_default_and_is_reported() {
+    for (share, time, want) in [
+        ("0.25", "1m30s", (Some(0.25), Some(seconds(90)))),
+        ("0", "0s", (Some(0.0), Some(seconds(0)))),
+        ("NaN", "90", (None, None)),
+        ("50", "-1m", (None, None)),
+    ] {
+        let (mut bench, _) = pool([0, 0, 1]);
+        let options = json!({
+            "autoscaler.gardener.cloud/scale-down-utilization-threshold": share,
+            "autoscaler.gardener.cloud/scale-down-unneeded-time": time,
+        });
+        annotate(&mut bench, Kind::MachineDeployment, POOL, options);
+        bench.settle();
+        let own = ask(&mut bench, |groups| groups.options(POOL)).unwrap();
+        assert_eq!((own.scale_down_utilization_threshold, own.scale_down_unneeded_time), want);
+        let warnings = bench.reported("InvalidNodeGroupOption").len();
+        assert_eq!(warnings, if want.0.is_some() { 0 } else { 2 }, "{share} {time}");
+    }
+}
+
+#[test]
+fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
+    for (timeout, heard, own, warns) in [
+        (None, 15, None, false),
+        (None, 20, None, true),
+        (Some("10m"), 15, None, true),
+        (Some("10m"), 15, Some("5m"), false),
+        (Some("16m"), 15, Some("1h"), true),
+        (Some("0s"), 15, None, false),
+    ] {
+        let (mut bench, _) = pool([0, 0, 1]);
+        assert_eq!([0, 1].map(|_| bench.engine.hear_provision_time(minutes(heard)).len()), [1, 0]);
+        let deployment = json!({
+            "metadata": {"annotations": {"autoscaler.gardener.cloud/max-node-provision-time": own}},
+            "spec": {"template": {"spec": {"creationTimeout": timeout}}},
+        });
+        bench.apply(Kind::MachineDeployment, POOL, deployment);
+        bench.advance(minutes(10));
+        let warnings = bench.reported("ShortCreationTimeout");
+        assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {heard} {own:?}");
+    }
+}

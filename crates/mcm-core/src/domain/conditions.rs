@@ -1,0 +1,135 @@
+//! Reads and sets Node conditions.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use mcm_api::keys::node_condition;
+
+use crate::object::time::stamp;
+
+pub(crate) const READY: &str = "Ready";
+
+pub(crate) fn of(node: &Node) -> &[NodeCondition] {
+    node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
+}
+
+pub(crate) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+    of(node).iter().find(|condition| condition.type_ == kind)
+}
+
+pub(crate) fn is_ready(node: &Node) -> bool {
+    find(node, READY).is_some_and(|ready| ready.status == "True")
+}
+
+/// Whether the lists differ in more than heartbeats, messages and incidental reasons.
+pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
+    let alike = |x: &NodeCondition, y: &NodeCondition| {
+        (&x.type_, &x.status) == (&y.type_, &y.status)
+            && (x.type_ != node_condition::IN_PLACE_UPDATE || x.reason == y.reason)
+    };
+    let within = |some: &[NodeCondition], all: &[NodeCondition]| {
+        some.iter().all(|x| all.iter().any(|y| alike(x, y)))
+    };
+    !within(a, b) || !within(b, a)
+}
+
+/// `bad` is the comma-separated list of conditions that must be `False`.
+pub(crate) fn are_healthy(conditions: &[NodeCondition], bad: &str) -> bool {
+    !conditions.is_empty() && offending(conditions, bad).next().is_none()
+}
+
+fn offending<'a>(
+    conditions: &'a [NodeCondition],
+    bad: &'a str,
+) -> impl Iterator<Item = &'a NodeCondition> {
+    conditions.iter().filter(move |condition| {
+        (condition.type_ == READY && condition.status != "True")
+            || (condition.status != "False" && bad.split(',').any(|kind| kind == condition.type_))
+    })
+}
+
+/// The conditions that make a Node unhealthy, for people.
+pub(crate) fn complaints(conditions: &[NodeCondition], bad: &str) -> String {
+    let each = offending(conditions, bad).map(|condition| match condition.reason.as_deref() {
+        None | Some("") => format!("{}={}", condition.type_, condition.status),
+        Some(reason) => format!("{}={} ({reason})", condition.type_, condition.status),
+    });
+    let all = each.collect::<Vec<_>>().join(", ");
+    if all.is_empty() { "none reported".to_owned() } else { super::description::quote(&all) }
+}
+
+/// Sets a condition of ours. Its transition time moves with its status or reason.
+pub(crate) fn set(
+    node: &mut Node,
+    kind: &str,
+    status: bool,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) {
+    let status = if status { "True" } else { "False" };
+    let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
+    let mut wanted = NodeCondition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: Some(reason.to_owned()),
+        message: (!message.is_empty()).then(|| message.to_owned()),
+        last_heartbeat_time: (kind != node_condition::IN_PLACE_UPDATE).then(|| stamp(now)),
+        last_transition_time: Some(stamp(now)),
+    };
+    match conditions.iter_mut().find(|condition| condition.type_ == kind) {
+        Some(stored) if (&stored.status, &stored.reason) != (&wanted.status, &wanted.reason) => {
+            *stored = wanted;
+        }
+        Some(stored) if stored.message.as_deref().unwrap_or_default() != message => {
+            wanted.last_transition_time = stored.last_transition_time.take();
+            *stored = wanted;
+        }
+        Some(_) => {}
+        None => conditions.push(wanted),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From `Type=Status` or `Type=Status/Reason`.
+    fn list(texts: &[&str]) -> Vec<NodeCondition> {
+        let parse = |text: &&str| {
+            let mut parts = text.split(['=', '/']).map(str::to_owned);
+            let (type_, status) = (parts.next().unwrap(), parts.next().unwrap());
+            NodeCondition { type_, status, reason: parts.next(), ..NodeCondition::default() }
+        };
+        texts.iter().map(parse).collect()
+    }
+
+    #[test]
+    fn health_needs_readiness_and_no_bad_condition() {
+        for (conditions, want) in [
+            (&["Ready=True", "DiskPressure=False"][..], true),
+            (&["Ready=True", "MemoryPressure=True"], true),
+            (&["DiskPressure=False"], true),
+            (&["Ready=True", "KernelDeadlock=True"], true),
+            (&["Ready=True", "DiskPressure=True"], false),
+            (&["Ready=True", "DiskPressure=Unknown"], false),
+            (&["Ready=Unknown"], false),
+            (&[], false),
+        ] {
+            let healthy = are_healthy(&list(conditions), "DiskPressure, KernelDeadlock");
+            assert_eq!(healthy, want, "{conditions:?}");
+        }
+    }
+
+    #[test]
+    fn only_types_statuses_and_the_update_reason_count_as_news() {
+        let stored = list(&["Ready=True/A", "InPlaceUpdate=True/A"]);
+        for (current, want) in [
+            (&["InPlaceUpdate=True/A", "Ready=True/B"][..], false),
+            (&["Ready=False/A", "InPlaceUpdate=True/A"], true),
+            (&["Ready=True/A", "InPlaceUpdate=True/B"], true),
+            (&["Ready=True/A"], true),
+        ] {
+            assert_eq!(differ(&stored, &list(current)), want, "{current:?}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What makes the settings of a Machine, or of a template, unusable.
+
+use mcm_api::{Machine, MachineSpec};
+
+use crate::store::cluster::Cluster;
+
+/// Names the first duration that cannot be read, relative to the spec.
+pub(crate) fn invalid_duration(spec: &MachineSpec) -> Option<String> {
+    let own = &spec.configuration;
+    let durations = [
+        ("creationTimeout", &own.creation_timeout),
+        ("healthTimeout", &own.health_timeout),
+        ("drainTimeout", &own.drain_timeout),
+        ("inPlaceUpdateTimeout", &own.in_place_update_timeout),
+        ("machinePreserveTimeout", &own.machine_preserve_timeout),
+    ];
+    durations
+        .into_iter()
+        .find_map(|(name, field)| Some(format!("{name}: {}", field.as_ref()?.value().err()?)))
+}
+
+/// A driver in Go cannot decode a Machine that has one, and so could never delete its VM.
+pub(crate) fn remove_invalid_durations(spec: &mut MachineSpec) {
+    let own = &mut spec.configuration;
+    for field in [
+        &mut own.creation_timeout,
+        &mut own.health_timeout,
+        &mut own.drain_timeout,
+        &mut own.in_place_update_timeout,
+        &mut own.machine_preserve_timeout,
+    ] {
+        field.take_if(|duration| duration.value().is_err());
+    }
+}
+
+/// Names the first field of the spec whose value cannot be used.
+pub(crate) fn invalid_field(machine: &Machine) -> Option<String> {
+    invalid_duration(&machine.spec).map(|problem| format!("spec.{problem}"))
+}
+
+pub(crate) fn is_valid(machine: &Machine, cluster: &Cluster) -> bool {
+    cluster.problem(machine).is_none() && invalid_field(machine).is_none()
+}

@@ -1,0 +1,224 @@
+//! The parts of descriptions and condition messages that are state, as upstream keeps it there.
+//!
+//! Nothing outside this module reads a description.
+
+use jiff::Timestamp;
+use mcm_api::{LastOperation, OperationState, OperationType, duration};
+
+/// The first unfinished step of a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum DeletionStep {
+    FindNode,
+    Drain,
+    DeleteAttachments,
+    DeleteVm,
+    DeleteNode,
+    Release,
+}
+
+const MAX_ERROR_BYTES: usize = 1024;
+const INITIALIZATION_FAILED: &str = "Initialize VM Instance";
+const FAILED_TO_JOIN: &str = "failed to join the cluster in";
+const CANNOT_START: &str = "Waiting to create the VM: ";
+
+impl DeletionStep {
+    const ALL: [Self; 6] = [
+        Self::FindNode,
+        Self::Drain,
+        Self::DeleteAttachments,
+        Self::DeleteVm,
+        Self::DeleteNode,
+        Self::Release,
+    ];
+
+    fn marker(self) -> &'static str {
+        match self {
+            Self::FindNode => "Set machine status to termination. Now, getting VM Status",
+            Self::Drain => "Initiate node drain",
+            Self::DeleteAttachments => "Delete Volume Attachments",
+            Self::DeleteVm => "Initiate VM deletion",
+            Self::DeleteNode => "Initiate node object deletion",
+            Self::Release => "Initiate machine object finalizer removal",
+        }
+    }
+
+    pub(crate) fn stored_in(operation: &LastOperation) -> Option<Self> {
+        Self::ALL.into_iter().find(|step| operation.description.contains(step.marker()))
+    }
+
+    /// What a description says besides its marker.
+    pub(crate) fn note_in(operation: &LastOperation) -> &str {
+        let text = operation.description.as_str();
+        let note = Self::stored_in(operation).and_then(|step| text.strip_suffix(step.marker()));
+        note.unwrap_or(text).trim_end()
+    }
+
+    /// A description with this step's marker and no other, whatever the note quotes.
+    pub(crate) fn describe(self, note: &str) -> String {
+        let mut defused = note.to_owned();
+        // Defusing one marker may complete another that ends in its first letter.
+        while let Some(step) = Self::ALL.into_iter().find(|step| defused.contains(step.marker())) {
+            defused = defused.replace(step.marker(), &step.marker().to_lowercase());
+        }
+        format!("{defused} {}", self.marker()).trim_start().to_owned()
+    }
+}
+
+/// An error's text, cut so that it cannot bloat the Machine and its owners.
+pub(crate) fn quote(error: &impl ToString) -> String {
+    let mut text = error.to_string();
+    if text.len() > MAX_ERROR_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES - '…'.len_utf8()));
+        text.push('…');
+    }
+    text
+}
+
+pub(crate) fn initialization_failed(error: &impl ToString) -> String {
+    format!("Provider error: {}. {INITIALIZATION_FAILED}", quote(error))
+}
+
+pub(crate) fn says_initialization_failed(operation: &LastOperation) -> bool {
+    is_failed_creation(operation) && operation.description.contains(INITIALIZATION_FAILED)
+}
+
+pub(crate) fn failed_to_join(machine: &str, timeout: jiff::SignedDuration) -> String {
+    format!("Machine {machine} {FAILED_TO_JOIN} {} minutes.", duration::format(timeout))
+}
+
+/// Whether the VM was complete, and only its Node was late.
+pub(crate) fn says_failed_to_join(operation: &LastOperation) -> bool {
+    is_failed_creation(operation)
+        && operation.error_code.is_empty()
+        && operation.description.contains(FAILED_TO_JOIN)
+}
+
+pub(crate) fn cannot_start(cause: &impl ToString) -> String {
+    format!("{CANNOT_START}{}", quote(cause))
+}
+
+/// Whether creation has been held up before the driver could be called.
+pub(crate) fn says_cannot_start(operation: &LastOperation) -> bool {
+    operation.error_code.is_empty() && operation.description.contains(CANNOT_START)
+}
+
+/// Whether something other than the drain has held a deletion up.
+pub(crate) fn says_deletion_waits(operation: &LastOperation) -> bool {
+    operation.description.starts_with("The deletion waits")
+}
+
+pub(crate) fn says_hook_holds(operation: &LastOperation) -> bool {
+    says_deletion_waits(operation) && operation.description.contains("removal of the annotation")
+}
+
+pub(crate) fn says_budget_refuses(operation: &LastOperation) -> bool {
+    operation.description.contains("disruption budget")
+}
+
+fn is_failed_creation(operation: &LastOperation) -> bool {
+    operation.type_ == OperationType::Create && operation.state == OperationState::Failed
+}
+
+pub(crate) const BRAKED: &str = "An outage is suspected, because many machines are unreachable at \
+    once. The health timeout is suspended until enough of them return";
+
+pub(crate) fn says_braked(operation: &LastOperation) -> bool {
+    operation.description.starts_with("An outage is suspected")
+}
+
+/// Whether the health check has failed the machine because the cloud no longer has its VM.
+pub(crate) fn says_vm_vanished(machine: &mcm_api::Machine) -> bool {
+    let text = &machine.status_or_empty().last_operation.description;
+    text.starts_with("The VM of machine ") && text.contains(" no longer exists.")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Drained {
+    No,
+    Yes,
+    Failed,
+}
+
+/// What the message of a Node's `Preserved` condition says.
+pub(crate) struct PreservedMessage {
+    pub(crate) drained: Drained,
+    pub(crate) retained: bool,
+    pub(crate) until: Option<Timestamp>,
+}
+
+impl PreservedMessage {
+    const DRAINED: &str = "Preserved node drained successfully.";
+    const NOT_DRAINED: &str = "Preserved node could not be drained.";
+    const UNTIL: &str = "Machine preserved until ";
+    const RETAINED: &str = "Machine retained until it is deleted.";
+
+    pub(crate) fn read(message: Option<&str>) -> Self {
+        let says = |words| message.is_some_and(|message| message.contains(words));
+        let drained = match (says(Self::DRAINED), says(Self::NOT_DRAINED)) {
+            (true, _) => Drained::Yes,
+            (_, true) => Drained::Failed,
+            _ => Drained::No,
+        };
+        let time = message.and_then(|text| text.split_once(Self::UNTIL)?.1.split_once(" +0000"));
+        let until = time.and_then(|(time, _)| format!("{time}Z").parse().ok());
+        Self { drained, retained: says(Self::RETAINED), until }
+    }
+
+    /// Without an expiry, the machine is retained.
+    pub(crate) fn write(drained: Drained, until: Option<Timestamp>) -> String {
+        let keeping = until.map_or(Self::RETAINED.to_owned(), |until| {
+            format!("{}{} +0000 UTC.", Self::UNTIL, until.strftime("%Y-%m-%d %H:%M:%S"))
+        });
+        match drained {
+            Drained::No => keeping,
+            Drained::Yes => format!("{} {keeping}", Self::DRAINED),
+            Drained::Failed => format!("{} {keeping}", Self::NOT_DRAINED),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(description: String) -> Option<DeletionStep> {
+        let mut operation = LastOperation::default();
+        operation.description = description;
+        DeletionStep::stored_in(&operation)
+    }
+
+    #[test]
+    fn no_quoted_text_can_redirect_a_deletion() {
+        for step in DeletionStep::ALL {
+            for quoted in DeletionStep::ALL {
+                let description = step.describe(&format!("The cloud said: {}.", quoted.marker()));
+                let markers = DeletionStep::ALL.map(|s| description.matches(s.marker()).count());
+                assert_eq!(markers.iter().sum::<usize>(), 1, "{description}");
+                assert_eq!(stored(description), Some(step));
+            }
+        }
+    }
+
+    #[test]
+    fn defusing_one_marker_completes_no_other() {
+        let description = DeletionStep::Release.describe("Initiate node draInitiate VM deletion");
+        assert_eq!(stored(description), Some(DeletionStep::Release));
+    }
+
+    #[test]
+    fn of_several_markers_the_earliest_step_wins() {
+        let description = "Initiate VM deletion, after Initiate node drain".to_owned();
+        assert_eq!(stored(description), Some(DeletionStep::Drain));
+        assert_eq!(stored("Deleting machine from cloud provider".to_owned()), None);
+    }
+
+    #[test]
+    fn a_long_error_is_cut_and_the_marker_survives() {
+        let error = quote(&"ü".repeat(5000));
+        assert!(error.len() <= MAX_ERROR_BYTES && error.ends_with("ü…"));
+        assert_eq!(stored(DeletionStep::DeleteVm.describe(&error)), Some(DeletionStep::DeleteVm));
+    }
+}
+
+#[cfg(test)]
+mod properties;

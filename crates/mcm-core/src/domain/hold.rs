@@ -1,0 +1,208 @@
+//! Holds a Node against the autoscaler's scale-down for as long as any reason applies.
+//!
+//! Both controllers hold Nodes. Each edits only its own reasons in the Node's list, so one reason
+//! ending never drops the hold of another.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::{
+    HELD_FOR, HOLD_OVERRIDES, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
+};
+
+use super::preservation;
+use crate::object::field_managers;
+use crate::object::meta::Meta;
+
+/// Why a Node is held. Words in the list that this version does not know keep the hold too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Rollout,
+    Preservation,
+    Retention,
+    /// Unreachable while an outage is suspected.
+    Outage,
+    /// It stands in for a failed machine that is still being drained.
+    Replacement,
+}
+
+impl Reason {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Rollout, Self::Preservation, Self::Retention, Self::Outage, Self::Replacement];
+
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Rollout => "rollout",
+            Self::Preservation => "preservation",
+            Self::Retention => "retention",
+            Self::Outage => "outage",
+            Self::Replacement => "replacement",
+        }
+    }
+}
+
+/// Whether [`hold`] would change the Node.
+pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: Reason) -> bool {
+    node.annotation(SCALE_DOWN_DISABLED) != Some("true")
+        || (is_ours(node) && !is_held_for(node, machine, reason))
+}
+
+/// Whether [`release`] would change the Node.
+pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: Reason) -> bool {
+    reasons(node, machine).contains(reason.word())
+}
+
+/// Adds a reason. A `true` without our marker is someone else's hold, and is left alone.
+///
+/// The autoscaler heeds no other value, so any other is overridden until the hold ends.
+pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: Reason) {
+    if needs_hold(node, machine, reason) {
+        let mut words = reasons(node, machine);
+        words.insert(reason.word());
+        let list = Vec::from_iter(words).join(",");
+        match node.annotation(SCALE_DOWN_DISABLED).map(str::to_owned) {
+            Some(value) if value != "true" => node.set_annotation(HOLD_OVERRIDES, value),
+            None if !is_ours(node) => node.remove_annotation(HOLD_OVERRIDES),
+            _ => {}
+        }
+        node.set_annotation(HELD_FOR, list);
+        node.set_annotation(SCALE_DOWN_DISABLED, "true");
+        node.set_annotation(SCALE_DOWN_DISABLED_BY_MCM, "true");
+    }
+}
+
+/// Removes a reason, and with the last one the hold.
+pub(crate) fn release(node: &mut Node, machine: &Machine, reason: Reason) {
+    let mut words = reasons(node, machine);
+    if !words.remove(reason.word()) {
+        return;
+    }
+    let list = Vec::from_iter(words).join(",");
+    if list.is_empty() {
+        if node.annotation(SCALE_DOWN_DISABLED) == Some("true")
+            && !field_managers::has_another(node)
+        {
+            move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
+        }
+        for key in [HELD_FOR, HOLD_OVERRIDES, SCALE_DOWN_DISABLED_BY_MCM] {
+            node.remove_annotation(key);
+        }
+    } else {
+        node.set_annotation(HELD_FOR, list);
+    }
+}
+
+/// Holds or releases.
+pub(crate) fn keep(node: &mut Node, machine: &Machine, reason: Reason, wanted: bool) {
+    if wanted { hold(node, machine, reason) } else { release(node, machine, reason) }
+}
+
+/// Edits the Node as it will be once our hold ends, and leaves that hold in place.
+pub(crate) fn edit_beneath(node: &mut Node, edit: impl FnOnce(&mut Node)) {
+    if !is_ours(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
+        return edit(node);
+    }
+    move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
+    edit(node);
+    move_annotation(node, SCALE_DOWN_DISABLED, HOLD_OVERRIDES);
+    node.set_annotation(SCALE_DOWN_DISABLED, "true");
+}
+
+/// An absent annotation moves too, and leaves the other key absent.
+fn move_annotation(node: &mut Node, from: &str, to: &str) {
+    match node.annotations_mut().remove(from) {
+        Some(value) => node.set_annotation(to, value),
+        None => node.remove_annotation(to),
+    }
+}
+
+pub(crate) fn is_ours(node: &Node) -> bool {
+    node.annotation(SCALE_DOWN_DISABLED_BY_MCM).is_some()
+}
+
+/// Upstream sets and removes the marker without knowing of the list.
+fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
+    if !is_ours(node) {
+        return BTreeSet::new();
+    }
+    let listed = node.annotation(HELD_FOR).unwrap_or_default().split(',').map(str::trim);
+    let mut words: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
+    if words.is_empty() {
+        let preserved = preservation::expiry(machine).is_some();
+        words.insert(if preserved { Reason::Preservation } else { Reason::Rollout }.word());
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// The autoscaler's annotation, our marker and the list.
+    type Annotations = [Option<&'static str>; 3];
+    const FREE: Annotations = [None; 3];
+    const UPSTREAMS: Annotations = [Some("true"), Some("true"), None];
+
+    fn held(list: &'static str) -> Annotations {
+        [Some("true"), Some("true"), Some(list)]
+    }
+
+    fn node(values: Annotations) -> Node {
+        let mut node = Node::default();
+        node.metadata.annotations = Some(Default::default());
+        let keys = [SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM, HELD_FOR];
+        for (key, value) in keys.into_iter().zip(values) {
+            value.into_iter().for_each(|value| node.set_annotation(key, value));
+        }
+        node
+    }
+
+    #[test]
+    fn a_rollout_edits_only_its_own_reason() {
+        let users = [Some("true"), None, None];
+        let both = held("preservation,rollout");
+        for (case, preserved, before, after_hold, after_release) in [
+            ("free", false, FREE, held("rollout"), FREE),
+            ("a user's", false, users, users, users),
+            ("preserved", true, held("preservation"), both, held("preservation")),
+            ("an unknown reason", false, held("x"), held("rollout,x"), held("x")),
+            ("upstream's rollout", false, UPSTREAMS, UPSTREAMS, FREE),
+            ("upstream's preservation", true, UPSTREAMS, both, held("preservation")),
+            ("a list that upstream left", false, [None, None, Some("x")], held("rollout"), FREE),
+            ("half removed", false, [None, Some("true"), Some("rollout")], held("rollout"), FREE),
+        ] {
+            let expiry = preserved.then_some("2030-01-01T00:00:00Z");
+            let status = json!({"currentStatus": {"preserveExpiryTime": expiry}});
+            let machine =
+                from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+            let mut edited = node(before);
+            hold(&mut edited, &machine, Reason::Rollout);
+            assert_eq!(edited, node(after_hold), "{case}");
+            release(&mut edited, &machine, Reason::Rollout);
+            assert_eq!(edited, node(after_release), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_hold_overrides_any_other_value_and_puts_it_back() {
+        for value in ["false", "True", ""] {
+            let (before, machine) = (node([Some(value), None, None]), Machine::default());
+            let mut edited = before.clone();
+            for (reason, wanted) in
+                [(Reason::Rollout, true), (Reason::Outage, true), (Reason::Rollout, false)]
+            {
+                keep(&mut edited, &machine, reason, wanted);
+                assert_eq!(edited.annotation(SCALE_DOWN_DISABLED), Some("true"), "{value}");
+            }
+            release(&mut edited, &machine, Reason::Outage);
+            assert_eq!(edited, before, "{value}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties;

@@ -1,0 +1,261 @@
+//! Whether someone wants a machine preserved. Both controllers must read that alike.
+
+pub(crate) mod decision;
+pub(crate) mod period;
+pub(crate) mod protection;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::{finalizer, taint};
+use mcm_api::{Machine, Phase};
+
+use super::retention;
+use crate::object::meta::Meta;
+use crate::object::time::stamp;
+
+const EFFECT: &str = "NoSchedule";
+
+/// A value of the preserve annotation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wish {
+    /// In any phase.
+    Now,
+    WhenFailed,
+    /// For this one failure. A set writes it.
+    Automatic,
+    /// Not even automatically.
+    Never,
+}
+
+impl Wish {
+    const ALL: [Self; 4] = [Self::Now, Self::WhenFailed, Self::Automatic, Self::Never];
+
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Now => "now",
+            Self::WhenFailed => "when-failed",
+            Self::Automatic => "auto-preserved",
+            Self::Never => "false",
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|wish| wish.word().eq_ignore_ascii_case(text.trim()))
+    }
+
+    /// The valid value on a Machine or Node.
+    pub(crate) fn on(object: &impl Meta) -> Option<Self> {
+        Self::parse(object.annotation(PRESERVE)?)
+    }
+
+    /// Whoever wrote an unknown value most likely wanted the machine kept.
+    fn meant_by(object: &impl Meta) -> Option<Self> {
+        Self::on(object).or(unknown_value(object).map(|_| Self::WhenFailed))
+    }
+
+    /// Whether it keeps a machine that has failed.
+    pub(crate) fn keeps(self) -> bool {
+        self != Self::Never
+    }
+}
+
+/// Which object carries a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Machine,
+    Node,
+}
+
+/// The value of the preserve annotation that counts, and where it was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PreserveRequest {
+    pub(crate) wish: Wish,
+    pub(crate) source: Source,
+}
+
+impl PreserveRequest {
+    /// A request from the node template cannot be removed: the template would put it back.
+    pub(crate) fn is_templated(self, machine: &Machine) -> bool {
+        self.source == Source::Node && templated(machine).is_some()
+    }
+}
+
+/// A value that is neither valid nor empty.
+pub(crate) fn unknown_value(object: &impl Meta) -> Option<&str> {
+    let is_unknown = |text: &&str| !text.trim().is_empty() && Wish::parse(text).is_none();
+    object.annotation(PRESERVE).filter(is_unknown)
+}
+
+pub(crate) fn last_applied(machine: &Machine) -> Option<&str> {
+    machine.annotation(LAST_APPLIED_NODE_PRESERVE).filter(|text| !text.is_empty())
+}
+
+/// When the machine's preservation ends, or has ended.
+pub(crate) fn expiry(machine: &Machine) -> Option<Timestamp> {
+    Some(machine.status_or_empty().current_status.preserve_expiry_time.as_ref()?.0)
+}
+
+/// The value that the machine's template puts on its Node, and puts back after any change.
+pub(crate) fn templated(machine: &Machine) -> Option<&str> {
+    machine.spec.node_template.metadata.annotations.get(PRESERVE).map(String::as_str)
+}
+
+/// The taint of a Node whose machine is kept after its failure.
+pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.find(|taint| is_ours(taint))
+}
+
+/// A taint, not a cordon: a person's own cordon must outlast us.
+pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
+    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    if !wanted {
+        taints.retain(|taint| !is_ours(taint));
+    } else if !taints.iter().any(is_ours) {
+        let (key, effect) = (taint::PRESERVED.to_owned(), EFFECT.to_owned());
+        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
+    }
+}
+
+fn is_ours(taint: &Taint) -> bool {
+    taint.key == taint::PRESERVED && taint.effect == EFFECT
+}
+
+/// Whether the machine was being kept after a failure when a migration took its status.
+pub(crate) fn is_restored_failure(machine: &Machine, node: Option<&Node>) -> bool {
+    let is_set_apart = node.and_then(taint_on).is_some();
+    *machine.phase() == Phase::Unset
+        && !machine.spec.provider_id.is_empty()
+        && (retention::is_promised(machine)
+            || effective(machine, node)
+                .is_some_and(|wish| wish == Wish::Automatic || (wish.keeps() && is_set_apart)))
+}
+
+/// The wish that counts. `node` is the machine's Node, if that exists.
+pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<Wish> {
+    request(machine, node).map(|request| request.wish)
+}
+
+/// The Node's request outranks the Machine's, which counts again once the Node's is gone.
+/// Only `now` is never weakened by another request to keep the machine.
+pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<PreserveRequest> {
+    let (wish, source) = match (of_node(machine, node), Wish::meant_by(machine)) {
+        (Some(Wish::WhenFailed | Wish::Automatic), Some(Wish::Now)) => (Wish::Now, Source::Machine),
+        (Some(wish), _) => (wish, Source::Node),
+        (None, own) => (own?, Source::Machine),
+    };
+    Some(PreserveRequest { wish, source })
+}
+
+/// The Node's value. It outlasts the Node object, unless the Machine's own contradicts it.
+pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<Wish> {
+    node.and_then(Wish::meant_by).or_else(|| {
+        let remembered = Wish::parse(last_applied(machine)?)?;
+        let own = Wish::meant_by(machine);
+        let stands = match node {
+            Some(node) => remembered.keeps() && is_new_or_restored(node, machine),
+            None => remembered.keeps() || own.is_none(),
+        };
+        (stands && own != Some(Wish::Never)).then_some(remembered)
+    })
+}
+
+/// A Node that lacks our own marks has registered again, or comes from a backup. So it has lost
+/// its annotation, and nobody has withdrawn that.
+fn is_new_or_restored(node: &Node, machine: &Machine) -> bool {
+    let should_be_tainted = *machine.phase() == Phase::Failed && expiry(machine).is_some();
+    !retention::is_retained(machine)
+        && (!node.has_finalizer(finalizer::NODE) || (should_be_tainted && taint_on(node).is_none()))
+}
+
+/// Gives a Node back the request that it has lost, unless that has expired meanwhile.
+pub(crate) fn restore_request(node: &mut Node, machine: &Machine, now: Timestamp) {
+    if Wish::meant_by(node).is_none()
+        && expiry(machine).is_none_or(|until| now < until)
+        && let Some(wish) = of_node(machine, Some(node))
+    {
+        node.set_annotation(PRESERVE, wish.word());
+    }
+}
+
+/// Copies the Node's value to the Machine, where it outlasts the Node.
+pub(crate) fn remember_node(machine: &mut Machine, node: &Node) {
+    let Some(on_node) = of_node(machine, Some(node)) else {
+        if last_applied(machine).is_some() {
+            machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+        }
+        return;
+    };
+    machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, on_node.word());
+    let is_superseded = match Wish::on(machine) {
+        // A set's pick would keep its place under the cap for nothing.
+        Some(Wish::Automatic) => true,
+        // Without the Node, this `false` would pass for a release.
+        Some(Wish::Never) => on_node.keeps() && node.is_deleting(),
+        _ => false,
+    };
+    if is_superseded {
+        machine.remove_annotation(PRESERVE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(own: &str, remembered: &str) -> Machine {
+        let mut machine = Machine::default();
+        machine.set_annotation(PRESERVE, own);
+        machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, remembered);
+        machine
+    }
+
+    #[test]
+    fn the_nodes_wish_outranks_the_machines() {
+        use Wish::*;
+        // `None` for the Node's value means that there is no Node.
+        for (case, own, remembered, on_node, want) in [
+            ("nobody's", "", "", Some(""), None),
+            ("the machine's", "now", "", Some(""), Some(Now)),
+            ("the Node's", "now", "", Some("false"), Some(Never)),
+            ("now beside a weaker wish", "now", "", Some("when-failed"), Some(Now)),
+            ("withdrawn on the Node", "", "now", Some(""), None),
+            ("the machine's after that", "when-failed", "now", Some(""), Some(WhenFailed)),
+            ("picked by the set after that", "auto-preserved", "now", Some(""), Some(Automatic)),
+            ("a Node that vanished", "", "now", None, Some(Now)),
+            ("the same, over the machine's", "when-failed", "now", None, Some(Now)),
+            ("released without a Node", "false", "now", None, Some(Never)),
+            ("asked for without a Node", "now", "false", None, Some(Now)),
+            ("in another case", "", "", Some("Now"), Some(Now)),
+            ("with spaces", " When-Failed\n", "", None, Some(WhenFailed)),
+            ("only spaces", "", "", Some(" "), None),
+            ("mistyped on the machine", "yes", "", None, Some(WhenFailed)),
+            ("mistyped on the Node", "false", "", Some("nov"), Some(WhenFailed)),
+            ("mistyped beside a stronger wish", "now", "", Some("true"), Some(Now)),
+            ("mistyped under the Node's refusal", "yes", "", Some("false"), Some(Never)),
+        ] {
+            let node = on_node.map(|value| {
+                let mut node = Node::default();
+                node.set_annotation(PRESERVE, value);
+                node.add_finalizer(finalizer::NODE);
+                node
+            });
+            assert_eq!(effective(&machine(own, remembered), node.as_ref()), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_node_that_registers_again_gets_back_only_a_request_to_keep() {
+        for (own, remembered, want) in
+            [("", "now", Some("now")), ("", "false", None), ("false", "now", None), ("", "", None)]
+        {
+            let mut node = Node::default();
+            restore_request(&mut node, &machine(own, remembered), Timestamp::UNIX_EPOCH);
+            assert_eq!(node.annotation(PRESERVE), want, "{own}, {remembered}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties;

@@ -1,0 +1,131 @@
+//! Which request a machine's preservation expiry belongs to.
+//!
+//! An expiry ends only the request that it was set for. Any other one gets a period of its own,
+//! so the Machine records the request in an annotation: `node=now`, or `none` once it is gone.
+//! The annotation and the expiry take two writes. While a period is being replaced, the annotation
+//! therefore also names the old expiry: `node=now,2030-01-01T00:00:00Z`.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::Machine;
+use mcm_api::keys::annotation::PRESERVED_FOR;
+
+use super::{PreserveRequest, Source, Wish, expiry};
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds, stamp};
+
+/// The expiry of a machine that is preserved until it is released: the last that can be stored.
+const UNTIL_RELEASED: Timestamp = Timestamp::constant(253_402_207_200, 0);
+const NO_REQUEST: &str = "none";
+
+/// The end of a period that begins now. Zero or less means until released.
+pub(crate) fn end(now: Timestamp, timeout: SignedDuration) -> Timestamp {
+    // An expiry is stored in whole seconds, and must not be past when it is written.
+    if timeout.is_positive() {
+        stamp(after(now, timeout.max(seconds(1)))).0
+    } else {
+        UNTIL_RELEASED
+    }
+}
+
+/// Whether a preservation with this expiry lasts until the machine is released.
+pub fn is_until_released(expiry: Timestamp) -> bool {
+    expiry >= UNTIL_RELEASED
+}
+
+fn key(request: PreserveRequest) -> String {
+    let source = match request.source {
+        Source::Machine => "machine",
+        Source::Node => "node",
+    };
+    format!("{source}={}", request.wish.word())
+}
+
+/// Whether the request has yet to be given its expiry.
+///
+/// A new `now` always gets one. Other requests share a period that still runs.
+pub(crate) fn is_owed(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
+    let Some(until) = expiry(machine) else { return true };
+    // Gardener's implementation records nothing, and has only one request at a time.
+    let Some(record) = machine.annotation(PRESERVED_FOR) else { return false };
+    let (recorded, replaced) = record.split_once(',').unwrap_or((record, ""));
+    if recorded == key(request) {
+        replaced.parse().is_ok_and(|replaced: Timestamp| replaced == until)
+    } else {
+        // A set whose clock is behind picks the machine again, which must not renew the period.
+        request.wish == Wish::Now || (request.wish == Wish::WhenFailed && until <= now)
+    }
+}
+
+/// Whether the machine still has to be kept for the request, although its expiry is unset or past.
+///
+/// The machine controller removes an expired request. Waiting for that takes both controllers'
+/// clocks to end a preservation, and spares a request that the expired one has hidden.
+pub(crate) fn is_open(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
+    !request.is_templated(machine) || is_owed(machine, request, now)
+}
+
+/// Records the request for which the machine is preserved now, if any.
+pub(crate) fn record(machine: &mut Machine, request: Option<PreserveRequest>, now: Timestamp) {
+    let text = match (request, expiry(machine)) {
+        (None, None) => return machine.remove_annotation(PRESERVED_FOR),
+        (None, Some(_)) => NO_REQUEST.to_owned(),
+        (Some(request), Some(until)) if is_owed(machine, request, now) => {
+            format!("{},{until}", key(request))
+        }
+        (Some(request), _) => key(request),
+    };
+    machine.set_annotation(PRESERVED_FOR, text);
+}
+
+/// Records a request whose period is owed as served by the expiry that the machine has.
+pub(crate) fn keep_expiry(machine: &mut Machine, request: PreserveRequest) {
+    machine.set_annotation(PRESERVED_FOR, key(request));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::testing::START;
+
+    #[test]
+    fn a_request_is_owed_a_period_unless_the_expiry_is_its_own_or_can_be_shared() {
+        let (live, past) = (START + seconds(1), START);
+        let replacing = format!("node=now,{past}");
+        for (case, record, until, wish, want) in [
+            ("no expiry", Some("node=now"), None, Wish::Now, true),
+            ("its own", Some("node=now"), Some(past), Wish::Now, false),
+            ("unrecorded", None, Some(past), Wish::Now, false),
+            ("after an expired one", Some("none"), Some(past), Wish::Now, true),
+            ("during another's", Some("machine=when-failed"), Some(live), Wish::Now, true),
+            (
+                "a weaker one during another's",
+                Some("node=now"),
+                Some(live),
+                Wish::WhenFailed,
+                false,
+            ),
+            ("a weaker one after another's", Some("node=now"), Some(past), Wish::WhenFailed, true),
+            ("picked again", Some("none"), Some(past), Wish::Automatic, false),
+            ("half replaced", Some(replacing.as_str()), Some(past), Wish::Now, true),
+            ("replaced", Some(replacing.as_str()), Some(live), Wish::Now, false),
+        ] {
+            let status = json!({"currentStatus": {"preserveExpiryTime": until}});
+            let mut machine: Machine =
+                from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+            record.into_iter().for_each(|record| machine.set_annotation(PRESERVED_FOR, record));
+            let request = PreserveRequest { wish, source: Source::Node };
+            assert_eq!(is_owed(&machine, request, START), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_period_ends_in_the_future_or_never() {
+        let now = START + SignedDuration::from_millis(500);
+        assert_eq!(end(now, SignedDuration::from_millis(1)), START + seconds(1));
+        for timeout in [seconds(0), seconds(-1), SignedDuration::MAX] {
+            assert!(is_until_released(end(now, timeout)), "{timeout}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How a leader tells its settings: in an annotation of its Lease, which it writes anyway.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use mcm_api::keys::annotation::SETTINGS;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes, seconds, stamp};
+
+/// The leader's clock is not the reader's.
+const CLOCK_MARGIN: SignedDuration = minutes(1);
+
+/// A controller's settings, ready to be put on its Lease.
+#[derive(Clone, Debug)]
+pub struct Publication(Value);
+
+#[derive(Deserialize)]
+struct Stored<S> {
+    /// Another implementation that takes the Lease over leaves the annotation in place.
+    holder: String,
+    settings: S,
+}
+
+impl Publication {
+    /// Takes a [`MachineSettings`](crate::MachineSettings) or a [`SetSettings`](crate::SetSettings).
+    pub fn of(settings: &impl Serialize) -> Self {
+        Self(serde_json::to_value(settings).unwrap_or_default())
+    }
+
+    /// Says on the Lease that its holder has these settings.
+    pub fn put_on(&self, lease: &mut Lease) {
+        let text = json!({"holder": holder(lease), "settings": self.0}).to_string();
+        lease.set_annotation(SETTINGS, text);
+    }
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+/// The settings of the Lease's holder, or else the defaults and a note that says so.
+pub(crate) fn read<S: DeserializeOwned + Default>(
+    lease: Option<&Lease>,
+    program: &str,
+    now: Timestamp,
+    notes: &mut Vec<String>,
+) -> S {
+    if let Some(since) = lease.and_then(|lease| abandoned_since(lease, now)) {
+        notes.push(format!(
+            "No {program} has held its Lease since {since}. Unless one runs without leader \
+             election, its work waits."
+        ));
+    }
+    let published = lease.and_then(|lease| {
+        let stored: Stored<S> = serde_json::from_str(lease.annotation(SETTINGS)?).ok()?;
+        (stored.holder == holder(lease) && !stored.holder.is_empty()).then_some(stored.settings)
+    });
+    published.unwrap_or_else(|| {
+        notes.push(format!(
+            "Default flags are assumed for {program}: no leader's settings can be read from its \
+             Lease."
+        ));
+        S::default()
+    })
+}
+
+fn abandoned_since(lease: &Lease, now: Timestamp) -> Option<Timestamp> {
+    let spec = lease.spec.as_ref()?;
+    let renewed = spec.renew_time.as_ref()?.0;
+    let term = seconds(spec.lease_duration_seconds.unwrap_or(0).into());
+    let has_lapsed = now > after(renewed, term.saturating_add(CLOCK_MARGIN));
+    (has_lapsed || holder(lease).is_empty()).then(|| stamp(renewed).0)
+}

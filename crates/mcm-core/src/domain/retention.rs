@@ -1,0 +1,81 @@
+//! How a Machine shows that it is retained. The set controller decides, and both controllers read.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::{Machine, OperationState, OperationType, Phase};
+
+use super::description::says_vm_vanished;
+use crate::object::meta::Meta;
+
+/// It has left its set, and lives until a person deletes it.
+pub(crate) fn is_retained(machine: &Machine) -> bool {
+    machine.label(label::RETAINED_FROM).is_some()
+}
+
+/// It has failed and stays in its set, unreplaced, until there is room to retain it.
+pub(crate) fn awaits_room(machine: &Machine) -> bool {
+    // A migration restores it without a phase.
+    matches!(machine.phase(), Phase::Failed | Phase::Unset)
+        && machine.annotation(annotation::AWAITING_RETENTION).is_some()
+}
+
+/// It is retained, or is still in its set only until it can be. Its Node's end is not its own.
+pub(crate) fn is_promised(machine: &Machine) -> bool {
+    is_retained(machine)
+        || awaits_room(machine)
+        || machine.annotation(annotation::LEAVING_FOR_RETENTION).is_some()
+}
+
+/// Whether the machine has been a member of the cluster, and so may hold data.
+pub(crate) fn once_joined(machine: &Machine, node: Option<&Node>) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    let past_creation = match operation.type_ {
+        OperationType::Unset => false,
+        OperationType::Create => operation.state == OperationState::Successful,
+        _ => true,
+    };
+    past_creation
+        || machine.annotation(annotation::JOIN_DURATION).is_some()
+        || node.is_some_and(|node| node.created() < machine.created())
+}
+
+/// Whether the machine has failed, or is on its way there.
+pub(crate) fn is_unhealthy(machine: &Machine, node: Option<&Node>) -> bool {
+    match machine.phase() {
+        Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed => true,
+        // A migration has restored it without its status, and it has not been seen healthy since.
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => match node {
+            Some(node) => node.created() < machine.created(),
+            None => machine.annotation(annotation::JOIN_DURATION).is_some(),
+        },
+        _ => false,
+    }
+}
+
+/// Whether the machine's VM has vanished, or was never made. There is nothing to keep then.
+pub(crate) fn has_no_vm(machine: &Machine, node: Option<&Node>) -> bool {
+    let never_made = machine.spec.provider_id.is_empty()
+        && machine.node_name().is_none()
+        && !once_joined(machine, node);
+    never_made || (*machine.phase() == Phase::Failed && says_vm_vanished(machine))
+}
+
+/// Whether the machine's VM may hold data of the cluster.
+pub(crate) fn may_hold_data(machine: &Machine, node: Option<&Node>) -> bool {
+    once_joined(machine, node) && !has_no_vm(machine, node)
+}
+
+/// Whether Kubernetes' garbage collector deletes the children of this owner itself.
+pub(crate) fn is_deleted_in_foreground(owner: &impl Meta) -> bool {
+    owner.is_deleting() && owner.has_finalizer(finalizer::FOREGROUND_DELETION)
+}
+
+/// A deletion of the Machine may be the garbage collector's, and so confirms nothing.
+pub(crate) fn is_kept_from_cascade(machine: &Machine) -> bool {
+    machine.annotation(annotation::KEPT_FROM_CASCADE).is_some()
+}
+
+/// Whether the mark still holds: `force-deletion=True` is the confirmation.
+pub(crate) fn is_held_from_cascade(machine: &Machine) -> bool {
+    is_kept_from_cascade(machine) && machine.label(label::FORCE_DELETION) != Some("True")
+}

@@ -1,0 +1,156 @@
+//! Proves that a cache is current, so that what it lacks can count as absent.
+//!
+//! A watch that has shown a write of our own has shown everything before that write, so the proof
+//! is usually free. Otherwise one full list serves every key that waits for it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Key;
+use crate::object::Kind;
+use crate::object::time::{after, seconds};
+use crate::plan::request::{ApiError, Reply, Request, Scope};
+use crate::plan::{Plan, Step};
+use crate::store::cluster::Cluster;
+
+/// How long a watch may take to show our write before a list is made instead.
+const WATCH_LAG: SignedDuration = seconds(2);
+/// How long other keys wait for a list that one key has asked for.
+const LIST_TIMEOUT: SignedDuration = seconds(10);
+/// Bounds the memory that a stalled watch costs.
+const MAX_UNSEEN_WRITES: usize = 1024;
+
+/// Counts the engine's plans. Unlike the wall clock, it never goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PlanNumber(u64);
+
+/// The cache shows every change that was made before a plan.
+#[derive(Clone, Copy)]
+struct Proof {
+    plan: PlanNumber,
+    /// When the API server answered that plan's request.
+    answered: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Currency {
+    plan: PlanNumber,
+    kinds: BTreeMap<Kind, Proofs>,
+}
+
+#[derive(Default)]
+struct Proofs {
+    latest: Option<Proof>,
+    /// Our writes that the watch has yet to show, with their resource versions.
+    unseen: VecDeque<(u64, Proof)>,
+    /// From when, and for how long, no further list is made.
+    list_pause: Option<(Timestamp, SignedDuration)>,
+    waiting: BTreeSet<Key>,
+}
+
+impl Currency {
+    pub(super) fn begin_plan(&mut self) {
+        self.plan.0 += 1;
+    }
+
+    pub(super) fn plan_number(&self) -> PlanNumber {
+        self.plan
+    }
+
+    /// When the cache was shown to be current, if that was by a request of plan `since` or later.
+    pub(super) fn proven(&self, kind: Kind, since: PlanNumber) -> Option<Timestamp> {
+        let proof = self.kinds.get(&kind)?.latest?;
+        (proof.plan >= since).then_some(proof.answered)
+    }
+
+    /// Voids what was proven of a cache, and the writes that might yet prove something.
+    pub(super) fn forget(&mut self, kind: Kind) {
+        if let Some(proofs) = self.kinds.get_mut(&kind) {
+            proofs.latest = None;
+            proofs.unseen.clear();
+        }
+    }
+
+    /// Gets the key the proofs that its plan wants: by waiting, or by adding a list to the plan.
+    pub(super) fn arrange(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
+        for (kind, since) in std::mem::take(&mut plan.wanted_proofs) {
+            let proofs = self.kinds.entry(kind).or_default();
+            proofs.waiting.insert(key.clone());
+            let write = proofs.unseen.iter().find(|(_, write)| write.plan >= since);
+            let waits = write.map(|(_, write)| (write.answered, WATCH_LAG)).into_iter();
+            let ends = waits.chain(proofs.list_pause).filter(|(from, _)| *from <= now);
+            match ends.map(|(from, span)| after(from, span)).find(|end| now < *end) {
+                Some(end) => plan.wake_at(end),
+                None => {
+                    proofs.list_pause = Some((now, LIST_TIMEOUT));
+                    plan.push([Step::list(Scope::All(kind))]);
+                }
+            }
+        }
+    }
+
+    /// Takes in how a step ended, and names the keys that a new proof concerns.
+    pub(super) fn completed(
+        &mut self,
+        cluster: &Cluster,
+        step: &Step,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) -> BTreeSet<Key> {
+        let kind = step.request().kind();
+        if !cluster.permanent_kinds().contains(&kind) {
+            return BTreeSet::new();
+        }
+        let proofs = self.kinds.entry(kind).or_default();
+        let proof = Proof { plan: step.planned, answered: now };
+        match (step.request(), outcome) {
+            (Request::List(Scope::All(_)), Ok(Reply::List(objects))) => {
+                proofs.list_pause = Some((now, pause_after_list(objects.len())));
+                proofs.accept(proof)
+            }
+            (Request::List(Scope::All(_)), Err(_)) => {
+                proofs.list_pause = None;
+                BTreeSet::new()
+            }
+            // A patch that changed nothing returns an old version, which proves nothing.
+            (Request::Patch { .. }, Ok(Reply::Object(object)))
+                if step.basis.as_ref().is_some_and(|(_, before)| object.version() > *before) =>
+            {
+                if proofs.unseen.len() == MAX_UNSEEN_WRITES {
+                    proofs.unseen.pop_front();
+                }
+                proofs.unseen.push_back((object.version(), proof));
+                self.observed(cluster, kind)
+            }
+            _ => BTreeSet::new(),
+        }
+    }
+
+    /// Takes in how far the watch has come, and names the keys that a new proof concerns.
+    pub(super) fn observed(&mut self, cluster: &Cluster, kind: Kind) -> BTreeSet<Key> {
+        let position = cluster.watched(&Scope::All(kind)).and_then(|cache| cache.position());
+        let Some((proofs, position)) = self.kinds.get_mut(&kind).zip(position) else {
+            return BTreeSet::new();
+        };
+        let shown = proofs.unseen.iter().filter(|(version, _)| *version <= position);
+        let newest = shown.map(|(_, proof)| *proof).max_by_key(|proof| proof.plan);
+        proofs.unseen.retain(|(version, _)| *version > position);
+        newest.map(|proof| proofs.accept(proof)).unwrap_or_default()
+    }
+}
+
+impl Proofs {
+    fn accept(&mut self, proof: Proof) -> BTreeSet<Key> {
+        if self.latest.is_none_or(|latest| latest.plan <= proof.plan) {
+            self.latest = Some(proof);
+        }
+        std::mem::take(&mut self.waiting)
+    }
+}
+
+/// The longer a list, the more keys should share the next one.
+fn pause_after_list(objects: usize) -> SignedDuration {
+    let steps = i64::try_from(objects / 20).unwrap_or(i64::MAX);
+    SignedDuration::from_millis(steps.saturating_mul(100)).min(seconds(5))
+}

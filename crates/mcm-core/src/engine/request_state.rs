@@ -1,0 +1,155 @@
+//! What the engine remembers of one key's requests: live reads, failures and reports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::throttle::Rest;
+use crate::object::time::{Backoff, after, jitter, minutes, seconds};
+use crate::object::{Kind, Object, ObjectRef};
+use crate::plan::Plan;
+use crate::plan::notice::{Event, Notice};
+use crate::plan::request::{ApiError, Cause, Request, Scope, Verb};
+
+/// Live reads confirm nothing if the next plan comes later than this after the last reply.
+const READ_LIFETIME: SignedDuration = seconds(10);
+/// Events expire after an hour, so one about a lasting state is repeated before that.
+const REPORT_AGAIN: SignedDuration = minutes(30);
+const FAILURE_MEMORY: SignedDuration = minutes(1);
+const RETRY: Backoff = Backoff { first: SignedDuration::from_millis(200), limit: seconds(5) };
+const RETRY_REJECTED: Backoff = Backoff { limit: seconds(30), ..RETRY };
+
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) reads: Reads,
+    /// Objects whose cached version is known or feared to be outdated, with that version.
+    pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
+    pub(super) calling: bool,
+    pub(super) watches: BTreeSet<Scope>,
+    pub(super) rest: Rest,
+    failures: BTreeMap<Attempt, Failure>,
+    reported: BTreeMap<Event, Timestamp>,
+    round: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
+    pub(super) lists: BTreeMap<Scope, Vec<Object>>,
+    since: Option<Timestamp>,
+    pub(super) oldest: Option<Timestamp>,
+}
+
+/// Requests that share one back-off. New objects have new names, so creations go by kind.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Attempt(Verb, Kind, Option<ObjectRef>);
+
+impl Attempt {
+    fn of(request: &Request) -> Self {
+        let object = request.object().filter(|_| request.verb() != Verb::Create);
+        Self(request.verb(), request.kind(), object.cloned())
+    }
+}
+
+struct Failure {
+    /// `None` once decisions no longer see it. The back-off outlives that.
+    error: Option<ApiError>,
+    count: u32,
+    round: u64,
+    failed_at: Timestamp,
+    retry_at: Timestamp,
+}
+
+impl History {
+    pub(super) fn awaits_nothing(&self) -> bool {
+        !self.calling && self.watches.is_empty()
+    }
+
+    /// Whether a fresh history would do as well, once a plan has had no steps.
+    pub(super) fn is_blank(&self) -> bool {
+        self.awaits_nothing()
+            && self.rest.owes_nothing()
+            && self.outdated.is_empty()
+            && self.failures.is_empty()
+            && self.reported.is_empty()
+    }
+
+    pub(super) fn failure(&self, verb: Verb, kind: Kind) -> Option<&ApiError> {
+        let mut failures = self.failures.iter().filter(|(a, _)| (a.0, a.1) == (verb, kind));
+        failures.find_map(|(_, failure)| failure.error.as_ref())
+    }
+
+    pub(super) fn begin_round(&mut self, now: Timestamp) {
+        self.round += 1;
+        if self.reads.since.is_some_and(|since| now.duration_since(since).abs() > READ_LIFETIME) {
+            self.reads = Reads::default();
+        }
+        self.failures.retain(|_, f| f.error.is_some() || now < after(f.retry_at, FAILURE_MEMORY));
+        self.reported.retain(|_, at| now < after(*at, REPORT_AGAIN));
+    }
+
+    /// Hides all failures from decisions, and tells whether any was visible.
+    pub(super) fn retire_failures(&mut self) -> bool {
+        self.failures.values_mut().filter_map(|failure| failure.error.take()).count() > 0
+    }
+
+    /// Takes out of a plan what must wait: requests in back-off, a second write to one object
+    /// (its precondition could not hold), and Events that were just reported.
+    pub(super) fn thin_out(&mut self, plan: &mut Plan, now: Timestamp) {
+        let mut taken = BTreeSet::new();
+        for step in std::mem::take(&mut plan.steps) {
+            let request = step.request();
+            let scope = if let Request::List(scope) = request { Some(scope.clone()) } else { None };
+            match self.failures.get(&Attempt::of(request)) {
+                // A clock that has stepped back behind the failure must not prolong the wait.
+                Some(f) if (f.failed_at..f.retry_at).contains(&now) => plan.wake_at(f.retry_at),
+                _ if taken.insert((request.is_read(), request.object().cloned(), scope)) => {
+                    plan.steps.push(step);
+                }
+                _ => {}
+            }
+        }
+        if plan.forgets_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
+            self.reads = Reads::default();
+        }
+        plan.notices.retain(|notice| match notice {
+            Notice::Event(event) if self.reported.contains_key(event) => false,
+            Notice::Event(event) => self.reported.insert(event.clone(), now).is_none(),
+            Notice::Sample(_) => true,
+        });
+    }
+
+    pub(super) fn succeeded(&mut self, request: &Request, now: Timestamp) {
+        // A sibling of the same round may have failed, and its back-off stands.
+        let attempt = Attempt::of(request);
+        if self.failures.get(&attempt).is_some_and(|failure| failure.round < self.round) {
+            self.failures.remove(&attempt);
+        }
+        self.reads.since = Some(now);
+        if request.is_read() {
+            self.reads.oldest.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {
+        let attempt = Attempt::of(request);
+        let count = match self.failures.get(&attempt) {
+            Some(earlier) if earlier.round == self.round => earlier.count,
+            Some(earlier) => earlier.count.saturating_add(1),
+            None => 1,
+        };
+        let raced = matches!(error.cause, Cause::Conflict | Cause::AlreadyExists)
+            || (error.cause == Cause::NotFound && request.verb() != Verb::Create);
+        let wait = match error.cause {
+            // The object is read afresh first, so the first retry has every chance.
+            _ if raced && count == 1 => SignedDuration::ZERO,
+            _ if raced => RETRY.after_failures(count - 1),
+            Cause::Rejected => RETRY_REJECTED.after_failures(count),
+            _ => RETRY.after_failures(count),
+        };
+        let retry_at = after(now, jitter(wait, (&attempt, count)));
+        let error = (!raced).then(|| error.clone());
+        self.failures
+            .insert(attempt, Failure { error, count, round: self.round, failed_at: now, retry_at });
+    }
+}

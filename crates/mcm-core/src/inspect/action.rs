@@ -1,0 +1,391 @@
+//! Turns an operator's order into conditional writes, and names the VMs that it would cost.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::{Machine, MachineDeployment, Phase, RollbackTo};
+use serde::Serialize;
+
+use super::overview::phase_of;
+use super::{NotFound, Survey, keeping};
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::Wish;
+use crate::domain::preservation::period::is_until_released;
+use crate::domain::{preservation, retention};
+use crate::object::meta::Meta;
+use crate::object::time::stamp;
+use crate::plan::Step;
+use crate::plan::request::Request;
+use crate::set_controller::machine_deployment::Method;
+use crate::set_controller::machine_deployment::summary::{Outlook, SetOutlook};
+use crate::set_controller::machine_set::failure_outcome::Ending;
+use crate::store::cluster::Cluster;
+
+/// The annotation with which kubectl restarts a workload.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
+
+/// What an operator wants of a machine or, from `Restart` on, of a deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Preserve it from now on.
+    Preserve,
+    /// Preserve it whenever it fails.
+    PreserveWhenFailed,
+    /// End its preservation or retention.
+    Release,
+    /// Delete it, so that its set makes another.
+    Replace,
+    /// Roll all machines.
+    Restart,
+    /// Stop rolling.
+    Pause,
+    /// Go on rolling.
+    Resume,
+    /// Return to a revision, or with 0 to the previous one.
+    Undo(i64),
+}
+
+/// How to carry out an [`Order`].
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Action {
+    /// The writes. Each fails with a conflict if its object has changed since the survey.
+    #[serde(skip)]
+    pub requests: Vec<Request>,
+    /// What has happened once they are done, in words that follow the object's name.
+    pub outcome: String,
+    /// What the operator must agree to first. It introduces the losses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// The machines whose VMs are at stake.
+    pub losses: Vec<Loss>,
+}
+
+/// A machine whose VM an [`Action`] may destroy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The name of the Machine.
+    pub machine: String,
+    /// Its UID.
+    pub uid: String,
+    /// The provider ID of its VM, which is empty while it has none.
+    pub vm: String,
+    /// Its phase.
+    pub phase: String,
+    /// `retained`, `preserved` or `preserved when it fails`, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<&'static str>,
+}
+
+/// Why an [`Order`] cannot be carried out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Its object does not exist.
+    #[error(transparent)]
+    NotFound(#[from] NotFound),
+    /// It does not fit the state of its object.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+fn unfit<T>(object: &impl Meta, why: &str) -> Result<T, Refusal> {
+    Err(Refusal::Unfit(format!("{} {why}", object.name())))
+}
+
+impl Action {
+    /// Whether agreeing to this action is agreeing to `later`, worked out from a newer survey.
+    pub fn covers(&self, later: &Self) -> bool {
+        (&self.warning, &self.outcome) == (&later.warning, &later.outcome)
+            && later.losses.iter().all(|loss| self.losses.contains(loss))
+    }
+
+    fn new(steps: impl IntoIterator<Item = Step>, outcome: impl Into<String>) -> Self {
+        let requests = steps.into_iter().map(|step| step.request().clone()).collect();
+        Self { requests, outcome: outcome.into(), ..Self::default() }
+    }
+
+    fn costing<'a>(
+        self,
+        warning: &str,
+        machines: impl IntoIterator<Item = &'a Machine>,
+        cluster: &Cluster,
+    ) -> Self {
+        let losses: Vec<_> = machines.into_iter().map(|it| Loss::of(it, cluster)).collect();
+        Self { warning: (!losses.is_empty()).then(|| warning.to_owned()), losses, ..self }
+    }
+}
+
+impl Loss {
+    fn of(machine: &Machine, cluster: &Cluster) -> Self {
+        let wish = preservation::effective(machine, node_of(cluster, machine));
+        let preserved = match (preservation::expiry(machine), wish) {
+            (Some(_), _) | (_, Some(Wish::Now | Wish::Automatic)) => Some("preserved"),
+            (None, Some(Wish::WhenFailed)) => Some("preserved when it fails"),
+            (None, Some(Wish::Never) | None) => None,
+        };
+        Self {
+            machine: machine.name().to_owned(),
+            uid: machine.id().to_owned(),
+            vm: machine.spec.provider_id.clone(),
+            phase: phase_of(machine).to_owned(),
+            kept: retention::is_promised(machine).then_some("retained").or(preserved),
+        }
+    }
+}
+
+impl Survey {
+    /// Works out how to carry out the order on the object of that name.
+    pub fn action(&self, order: Order, name: &str) -> Result<Action, Refusal> {
+        match order {
+            Order::Preserve => self.preserve(self.named(name)?, Wish::Now),
+            Order::PreserveWhenFailed => self.preserve(self.named(name)?, Wish::WhenFailed),
+            Order::Release => self.release(self.named(name)?),
+            Order::Replace => self.replace(self.named(name)?),
+            Order::Pause => Ok(match Step::edit(self.named(name)?, pause(true)) {
+                Some(step) => Action::new([step], "paused"),
+                None => Action::new([], "is paused already"),
+            }),
+            Order::Restart => self.roll(name, Self::restart),
+            Order::Resume => self.roll(name, Self::resume),
+            Order::Undo(revision) => self.roll(name, |_, it, outlook| undo(it, outlook, revision)),
+        }
+    }
+
+    fn preserve(&self, machine: &Machine, wish: Wish) -> Result<Action, Refusal> {
+        let current = preservation::effective(machine, node_of(&self.cluster, machine));
+        // Writing the same value again changes nothing, so it would be removed as the expired one.
+        let has_expired = preservation::expiry(machine).is_some_and(|until| until <= self.now)
+            && current == Some(wish);
+        if machine.is_deleting() {
+            return unfit(machine, "is being deleted, which cannot be undone");
+        } else if retention::is_retained(machine) {
+            return unfit(machine, "is retained, and stays until it is released");
+        } else if has_expired {
+            return unfit(machine, "has a preservation that has just expired, and would end anew");
+        }
+        // The weaker wish would end the preservation that runs.
+        if (wish, current) == (Wish::WhenFailed, Some(Wish::Now)) {
+            return Ok(Action::new([], "is preserved already; release it first"));
+        }
+        let outcome = match (wish, preservation::expiry(machine)) {
+            (Wish::WhenFailed, _) if *machine.phase() != Phase::Failed => {
+                "is preserved whenever it fails".to_owned()
+            }
+            (_, Some(until)) if is_until_released(until) => {
+                "is preserved until it is released".to_owned()
+            }
+            (_, Some(until))
+                if self.now < until && (wish != Wish::Now || current == Some(wish)) =>
+            {
+                format!("is preserved until {until}, as before")
+            }
+            _ => "preserved".to_owned(),
+        };
+        let outcome =
+            self.doom(machine).into_iter().fold(outcome, |it, doom| format!("{it}. {doom}"));
+        Ok(Action::new(self.write_wish(machine, Some(wish))?, outcome))
+    }
+
+    fn release(&self, machine: &Machine) -> Result<Action, Refusal> {
+        // The mark would hold the deletion. It goes first, and the deletion then only needs the UID.
+        let unmark = Step::edit(machine, |machine| machine.remove_annotation(KEPT_FROM_CASCADE));
+        if let Some(unmark) = unmark {
+            let deletion = (!machine.is_deleting()).then(|| Step::delete(machine));
+            let action = Action::new([unmark].into_iter().chain(deletion), "deleted");
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
+        }
+        if machine.is_deleting() {
+            return Ok(Action::new([], "is being deleted already"));
+        }
+        // One that only waits to be retained may be preserved meanwhile, and that ends first.
+        let fate = self.fate(machine);
+        if retention::is_retained(machine)
+            || (retention::is_promised(machine) && !fate.is_preserved)
+        {
+            let action = Action::new([Step::delete_unchanged(machine)], "deleted");
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
+        }
+        let wish = preservation::effective(machine, node_of(&self.cluster, machine));
+        if !wish.is_some_and(Wish::keeps) && preservation::expiry(machine).is_none() {
+            return Ok(Action::new([], "is neither preserved nor retained"));
+        }
+        // Without `false`, the set might pick the failure again. On any other machine, `false`
+        // would rule that out for good.
+        let has_failed = *machine.phase() == Phase::Failed;
+        let steps = self.write_wish(machine, has_failed.then_some(Wish::Never))?;
+        let ending = fate.ending;
+        let outcome = match has_failed {
+            true => format!("released: {}", keeping::words(ending)),
+            false => "released".to_owned(),
+        };
+        let warning = match (machine.phase(), ending) {
+            _ if self.is_retained_when_given_up(machine) => return Ok(Action::new(steps, outcome)),
+            (Phase::Failed, Ending::Retained | Ending::AwaitsRoom { .. })
+            | (_, Ending::Unowned) => {
+                return Ok(Action::new(steps, outcome));
+            }
+            (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
+            _ if self.doom(machine).is_some() => {
+                "This machine is due to go, so its set may now delete it and its VM:"
+            }
+            (Phase::Running | Phase::Available, _) => return Ok(Action::new(steps, outcome)),
+            _ => "This machine is not well, so its set may delete it and its VM:",
+        };
+        Ok(Action::new(steps, outcome).costing(warning, [machine], &self.cluster))
+    }
+
+    /// Writes on the Machine, where a set's deletion cannot overtake the write, unless the Node has
+    /// had a say, which outranks it.
+    fn write_wish(&self, machine: &Machine, wish: Option<Wish>) -> Result<Vec<Step>, Refusal> {
+        fn put<K: Meta>(wish: Option<Wish>) -> impl Fn(&mut K) {
+            move |object| match wish {
+                Some(wish) => object.set_annotation(PRESERVE, wish.word()),
+                None => object.remove_annotation(PRESERVE),
+            }
+        }
+        let has_a_say = |node: &&Node| {
+            node.annotation(PRESERVE).is_some_and(|value| !value.is_empty())
+                || preservation::last_applied(machine).is_some()
+        };
+        let node = node_of(&self.cluster, machine);
+        let has_lost_its_node =
+            self.sees_nodes && node.is_none() && *machine.phase() == Phase::Failed;
+        if let Some(value) = preservation::templated(machine).filter(|_| !has_lost_its_node)
+            && Some(value) != wish.map(Wish::word)
+        {
+            let why = format!(
+                "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
+                 that in its deployment's template"
+            );
+            return unfit(machine, &why);
+        }
+        if !self.sees_nodes && preservation::last_applied(machine).is_some() {
+            return unfit(machine, "follows an annotation on its Node; give --target-kubeconfig");
+        }
+        match node.filter(has_a_say) {
+            None => Ok(Vec::from_iter(Step::edit(machine, |machine| {
+                put(wish)(machine);
+                // The wish of a Node that has gone would count again.
+                machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+            }))),
+            Some(node) => {
+                let forget = |machine: &mut Machine| {
+                    machine.remove_annotation(PRESERVE);
+                    machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+                };
+                let on_machine = Step::edit(machine, forget).filter(|_| wish.is_none());
+                Ok(Step::edit(node, put(wish)).into_iter().chain(on_machine).collect())
+            }
+        }
+    }
+
+    fn replace(&self, machine: &Machine) -> Result<Action, Refusal> {
+        if machine.is_deleting() {
+            return Ok(Action::new([], "is being deleted already"));
+        } else if retention::is_retained(machine) {
+            return unfit(machine, "is retained and has been replaced; release it to delete it");
+        }
+        let Some(set) = SetOutlook::around(machine, &self.set_settings, &self.cluster) else {
+            return unfit(machine, "has no set, so nothing would replace it");
+        };
+        let warning = match &set.trouble {
+            Some(trouble) => format!(
+                "Its set may be unable to replace it ({trouble}). This drains the machine and \
+                 deletes its VM:"
+            ),
+            None => "This drains the machine and deletes its VM:".to_owned(),
+        };
+        let outcome = format!("deleted, for {} to replace", set.set.name());
+        Ok(Action::new([Step::delete_unchanged(machine)], outcome).costing(
+            &warning,
+            [machine],
+            &self.cluster,
+        ))
+    }
+
+    fn roll(
+        &self,
+        name: &str,
+        act: impl FnOnce(&Self, &MachineDeployment, &Outlook<'_>) -> Result<Action, Refusal>,
+    ) -> Result<Action, Refusal> {
+        let deployment: &MachineDeployment = self.named(name)?;
+        self.with_outlook(deployment, |outlook| match &outlook.invalidity {
+            _ if deployment.is_deleting() => unfit(deployment, "is being deleted"),
+            Some(problem) => unfit(deployment, &format!("is invalid: {problem}")),
+            None => act(self, deployment, outlook),
+        })
+    }
+
+    fn restart(&self, it: &MachineDeployment, outlook: &Outlook<'_>) -> Result<Action, Refusal> {
+        if it.spec.paused {
+            return unfit(it, "is paused; resume it first");
+        }
+        let step = Step::edit(it, |deployment| {
+            let annotations = &mut deployment.spec.template.metadata.annotations;
+            annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
+        });
+        let Some(step) = step else { return unfit(it, "was restarted within this second") };
+        Ok(rolling(Action::new([step], "restarted"), outlook, |_| false))
+    }
+
+    fn resume(&self, it: &MachineDeployment, outlook: &Outlook<'_>) -> Result<Action, Refusal> {
+        let Some(step) = Step::edit(it, pause(false)) else {
+            return Ok(Action::new([], "is not paused"));
+        };
+        let rollback = it.spec.rollback_to.as_ref().and_then(|to| outlook.rollback(to.revision));
+        let stays = |set: &SetOutlook<'_>| match rollback {
+            Some((_, target)) => target.set.id() == set.set.id(),
+            None => set.is_new,
+        };
+        Ok(rolling(Action::new([step], "resumed"), outlook, stays))
+    }
+}
+
+fn pause(paused: bool) -> impl Fn(&mut MachineDeployment) {
+    move |deployment| deployment.spec.paused = paused
+}
+
+fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Action, Refusal> {
+    let Some((revision, target)) = outlook.rollback(asked) else {
+        let known: Vec<_> = outlook.revisions().iter().map(i64::to_string).collect();
+        return match asked {
+            0 => unfit(it, "has no earlier revision"),
+            _ => unfit(it, &format!("has no revision {asked}, only [{}]", known.join(", "))),
+        };
+    };
+    if target.is_new {
+        return Ok(Action::new([], format!("is at revision {revision} already")));
+    }
+    // By number, so that the controller returns to the revision that the operator has agreed to.
+    let mut to = RollbackTo::default();
+    to.revision = revision;
+    let step = Step::edit(it, |deployment| deployment.spec.rollback_to = Some(to));
+    if it.spec.paused {
+        let outcome =
+            format!("rolled back to revision {revision}; no machine moves until it is resumed");
+        return Ok(Action::new(step, outcome));
+    }
+    let action = Action::new(step, format!("rolled back to revision {revision}"));
+    Ok(rolling(action, outlook, |set| set.set.id() == target.set.id()))
+}
+
+fn rolling(
+    action: Action,
+    outlook: &Outlook<'_>,
+    stays: impl Fn(&SetOutlook<'_>) -> bool,
+) -> Action {
+    let warning = match outlook.method {
+        Method::Rolling => "This replaces these machines, and deletes their VMs:",
+        Method::Recreate => "This deletes these machines and their VMs, all at once:",
+        Method::InPlaceAuto | Method::InPlaceManual => {
+            "This drains these machines and updates them in place. A surge deletes as many VMs as \
+             it adds:"
+        }
+    };
+    let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.expendable);
+    action.costing(warning, leaving.copied(), outlook.cluster())
+}

@@ -1,0 +1,200 @@
+//! Adds to a machine's diagnosis what preservation, retention and its set make of a failure.
+
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
+
+use super::{Explanation, Survey};
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::expiry;
+use crate::domain::preservation::period::is_until_released;
+use crate::domain::retention;
+use crate::machine_controller::is_drained_for_keeping;
+use crate::object::meta::Meta;
+use crate::set_controller::machine_deployment::Method;
+use crate::set_controller::machine_deployment::summary::SetOutlook;
+use crate::set_controller::machine_set::failure_outcome::{Ending, Fate};
+
+pub(super) fn words(ending: Ending) -> String {
+    match ending {
+        Ending::Deleted => "its set deletes it with its VM, and replaces it".to_owned(),
+        Ending::Retained => "it is replaced, and retained with its VM".to_owned(),
+        Ending::AwaitsRoom { cap } => format!(
+            "it is neither deleted nor replaced, because the limit of {cap} retained machines is \
+             reached"
+        ),
+        Ending::Stuck => "it stays until it and its set are valid".to_owned(),
+        Ending::Unowned => "it stays, because no set owns it".to_owned(),
+    }
+}
+
+fn tell_of_cascade(machine: &Machine, answer: &mut Explanation) {
+    let (name, force) = (machine.name(), label::FORCE_DELETION);
+    let state = "A foreground deletion of its owner has reached the machine, and the reclaim \
+        policy Retain keeps its VM.";
+    *answer = Explanation::of(machine);
+    answer.suffers("Retained", state).waits_for("A person to confirm it. No timeout runs.");
+    answer.offer(
+        "When its data is safe, drain it and delete its VM",
+        format!("kubectl mcm release {name}"),
+    );
+    answer.offer(
+        "Delete its VM without a drain",
+        format!("kubectl label machine {name} {force}=True"),
+    );
+}
+
+impl Survey {
+    pub(super) fn fate(&self, machine: &Machine) -> Fate {
+        self.look(|view| Fate::of(machine, &self.set_settings, view))
+    }
+
+    /// Whether a set that gave the machine up now would retain it.
+    pub(super) fn is_retained_when_given_up(&self, machine: &Machine) -> bool {
+        let set = SetOutlook::around(machine, &self.set_settings, &self.cluster);
+        set.is_some_and(|set| set.expendable.iter().all(|other| other.id() != machine.id()))
+    }
+
+    /// What will take the machine out of its set, be it healthy or preserved.
+    pub(super) fn doom(&self, machine: &Machine) -> Option<&'static str> {
+        let set = self.cluster.get::<MachineSet>(&machine.controller()?.name)?;
+        let is_retained = self.is_retained_when_given_up(machine);
+        if machine.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some() {
+            return Some(match is_retained {
+                true => "The autoscaler has chosen it, so it leaves its set and is retained.",
+                false => "The autoscaler has chosen it for deletion, which no preservation stops.",
+            });
+        }
+        let deployment = self.cluster.get::<MachineDeployment>(&set.controller()?.name)?;
+        let is_replaced = self.with_outlook(deployment, |outlook| {
+            matches!(outlook.method, Method::Rolling | Method::Recreate)
+                && outlook.old_machines().any(|old| old.id() == machine.id())
+        });
+        is_replaced.then_some(match deployment.spec.paused {
+            _ if is_retained => "Its set is old: the rollout retains it, unless it recovers first.",
+            true => "Its set is old: once resumed, the rollout replaces it, even if preserved.",
+            false => "Its set is old: the rollout replaces it, even if preserved.",
+        })
+    }
+
+    /// Enough for an overview: what would become of a machine that has not failed is left out.
+    pub(super) fn diagnose(&self, machine: &Machine) -> Explanation {
+        let mut answer = self.look(|view| self.examiner.examine(view, machine));
+        if machine.is_deleting() && retention::is_held_from_cascade(machine) {
+            tell_of_cascade(machine, &mut answer);
+        } else if retention::is_retained(machine) && !machine.is_deleting() {
+            self.tell_of_retention(machine, &mut answer);
+        } else if *machine.phase() == Phase::Failed && !machine.is_deleting() {
+            self.tell_of_failure(machine, &mut answer);
+        }
+        answer
+    }
+
+    pub(super) fn explain_machine(&self, machine: &Machine) -> Explanation {
+        let mut answer = self.diagnose(machine);
+        let doom = self.doom(machine).filter(|_| !machine.is_deleting());
+        answer.next.splice(..0, doom.map(str::to_owned));
+        if machine.is_deleting()
+            || retention::is_retained(machine)
+            || *machine.phase() == Phase::Failed
+        {
+            return answer;
+        }
+        let (name, fate) = (machine.name(), self.fate(machine));
+        if let Some(until) = expiry(machine) {
+            if !answer.amiss {
+                let state = format!("{} The machine is preserved.", answer.state);
+                answer.is("Preserved", state);
+            }
+            if is_until_released(until) {
+                answer.then("It is preserved until it is released.");
+            } else {
+                answer.until("preservation", until, "the machine is an ordinary one again");
+            }
+            answer.offer("End the preservation", format!("kubectl mcm release {name}"));
+        }
+        let ending = words(fate.ending);
+        answer.then(match fate.is_preserved {
+            true => format!("If it fails, it is drained and preserved. After that {ending}."),
+            false => format!("If it fails, {ending}."),
+        });
+        if doom.is_none() && self.is_retained_when_given_up(machine) {
+            answer.then("While it is unhealthy, a scale-down or a rollout retains it too.");
+        }
+        if answer.amiss && fate.ending == Ending::Deleted && !fate.is_preserved {
+            if !machine.spec.provider_id.is_empty() {
+                let command = format!("kubectl mcm preserve {name} --when-failed");
+                answer.offer("Keep its VM for inspection", command);
+            }
+            if *machine.phase() == Phase::Unknown && answer.reason != "OutageSuspected" {
+                answer.offer("Replace it now", format!("kubectl mcm replace {name}"));
+            }
+        }
+        answer
+    }
+
+    fn tell_of_retention(&self, machine: &Machine, answer: &mut Explanation) {
+        let origin = machine.label(label::RETAINED_FROM).unwrap_or_default();
+        let state =
+            format!("The machine was unhealthy, and is retained from {origin} with its VM.");
+        *answer = Explanation::of(machine);
+        answer.suffers("Retained", state).waits_for("A person to delete it. No timeout runs.");
+        self.tell_of_drain(machine, answer);
+        let command = format!("kubectl mcm release {}", machine.name());
+        answer.offer("When its data is safe, delete it and its VM", command);
+    }
+
+    fn tell_of_failure(&self, machine: &Machine, answer: &mut Explanation) {
+        let (name, fate) = (machine.name(), self.fate(machine));
+        let (ending, failure) = (words(fate.ending), answer.state.clone());
+        if fate.is_preserved {
+            answer
+                .suffers("Preserved", format!("Failed and preserved, so not replaced. {failure}"));
+            answer.waits_for("The end of its preservation, or its recovery.");
+            self.tell_of_drain(machine, answer);
+            answer.offer("End the preservation now", format!("kubectl mcm release {name}"));
+            match expiry(machine) {
+                Some(until) if is_until_released(until) => {
+                    answer.then(format!("It is preserved until it is released. Then {ending}."));
+                }
+                Some(until) if self.now < until => {
+                    answer.until("preservation", until, &ending).advise(
+                        "To keep it longer, patch status.currentStatus.preserveExpiryTime with \
+                         --subresource=status",
+                    );
+                }
+                Some(_) => {
+                    answer.then(format!(
+                        "The expiry has passed, and machine-controller removes the request that \
+                         it was set for. Unless another request stands, {ending}."
+                    ));
+                }
+                None => {}
+            }
+        } else if fate.awaits_picks {
+            answer.waits_for("Its set to annotate the machines picked for automatic preservation.");
+            answer.then(format!("It is kept until then. If no place falls to it, {ending}."));
+        } else if let Ending::AwaitsRoom { cap } = fate.ending {
+            answer.suffers("RetentionLimitReached", format!("Failed, and {ending}. {failure}"));
+            answer.waits_for("Room among the retained machines. No timeout runs.");
+            let retained = format!("kubectl get machines -l {}", label::RETAINED_FROM);
+            answer.offer("Release one of the retained machines", retained);
+            let key = annotation::MAX_RETAINED_MACHINES;
+            answer.advise(format!("Set {key} on its deployment to more than {cap}"));
+        } else {
+            answer.then(format!("Now {ending}."));
+        }
+    }
+
+    fn tell_of_drain(&self, machine: &Machine, answer: &mut Explanation) {
+        let Some(node) = node_of(&self.cluster, machine).filter(|_| self.sees_nodes) else {
+            return;
+        };
+        if is_drained_for_keeping(node) {
+            answer.then("Its Node stays tainted and drained.");
+        } else {
+            answer.then("Its Node is being drained.");
+            let command = format!("kubectl events --for machine/{}", machine.name());
+            answer.offer("See whether that drain is blocked", command);
+        }
+    }
+}

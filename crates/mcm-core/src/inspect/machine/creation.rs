@@ -1,0 +1,74 @@
+//! A machine that has yet to get its VM, or its Node.
+
+use mcm_api::duration;
+use mcm_api::keys::taint;
+use mcm_provider::Code;
+
+use super::lacks_class;
+use crate::domain::{description, node_identity};
+use crate::inspect::Explanation;
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::{creation, health, retry};
+
+pub(super) fn of_vm(pass: &Pass<'_>, answer: &mut Explanation) {
+    if let Some(limit) = creation::binding_limit(pass) {
+        answer.until("creation deadline", limit.deadline, "the machine fails");
+    }
+    let operation = pass.operation();
+    if lacks_class(pass, "create the VM", answer) {
+        return;
+    }
+    if description::says_cannot_start(operation) {
+        answer.suffers("CreateBlocked", &operation.description);
+        answer.then("The controller goes on as soon as that is put right.");
+    } else if operation.error_code.is_empty() {
+        answer.is("Creating", "The VM is being created.").waits_for("The cloud's answer.");
+    } else {
+        cloud_error(pass, answer);
+    }
+}
+
+fn cloud_error(pass: &Pass<'_>, answer: &mut Explanation) {
+    let operation = pass.operation();
+    let code = operation.error_code.parse().unwrap_or(Code::Unknown);
+    if code == Code::ResourceExhausted {
+        let state = format!("The cloud has no quota or capacity. {}", operation.description);
+        answer.suffers("ResourceExhausted", state).waits_for("Quota or capacity in the cloud.");
+        answer.advise("Raise the quota, or choose another instance type or zone");
+    } else {
+        let state = format!("The VM cannot be created. {}", operation.description);
+        answer.suffers("CreateFailed", state).waits_for("An attempt that succeeds.");
+        answer.advise("Check the class and the credentials in its Secrets");
+    }
+    let backoff = match description::says_initialization_failed(operation) {
+        true => retry::TRANSIENT,
+        false => retry::after_failed_creation(code, pass.settings),
+    };
+    let (first, limit) = (duration::format(backoff.first), duration::format(backoff.limit));
+    let pace = match backoff.first == backoff.limit {
+        true => format!("about every {first}"),
+        false => format!("after {first}, doubling up to {limit}"),
+    };
+    answer.then(format!(
+        "The controller tries again {pace}, and at once if the class or its Secrets change."
+    ));
+}
+
+pub(super) fn of_node(pass: &Pass<'_>, answer: &mut Explanation) {
+    answer.is("Joining", "The VM exists, and its Node has not joined yet.");
+    answer.waits_for(match pass.node {
+        None => format!("Node {} to register.", pass.machine.node_name().unwrap_or("(unnamed)")),
+        Some(node) if health::is_healthy(pass) && health::awaits_critical_components(node) => {
+            format!("The removal of the Node's taint {}.", taint::CRITICAL_COMPONENTS_NOT_READY)
+        }
+        Some(_) if health::is_healthy(pass) => "machine-controller to see the Node.".to_owned(),
+        Some(_) => format!("The Node to become healthy: {}.", health::complaints(pass)),
+    });
+    if let Some(limit) = pass.limits.creation {
+        let then = match node_identity::has_served(pass) {
+            true => "the health timeout starts",
+            false => "the machine fails",
+        };
+        answer.until("creation deadline", limit.deadline, then);
+    }
+}

@@ -1,0 +1,166 @@
+//! The tree of deployments, sets and machines.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
+use serde::Serialize;
+
+use super::{NotFound, Survey, deployment};
+use crate::domain::hold::Reason;
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::Wish;
+use crate::domain::{hold, preservation, retention};
+use crate::object::Typed;
+use crate::object::meta::Meta;
+use crate::set_controller::machine_deployment::summary::SetOutlook;
+
+/// One object of the tree. Its texts quote the cluster, unescaped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Row {
+    /// The object's kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// When it was created.
+    pub created: Timestamp,
+    /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's situation.
+    pub state: String,
+    /// How many machines a set or deployment wants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<i32>,
+    /// How many of its machines are available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available: Option<i32>,
+    /// A set's revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The name of a machine's Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The value of the preserve annotation that counts, if it keeps the machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preserve: Option<&'static str>,
+    /// When its preservation ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preserved_until: Option<Timestamp>,
+    /// `retained`, or `awaiting-retention` while it is still in its set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<&'static str>,
+    /// Why its Node is held against the autoscaler. `other` is a hold that is not ours.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<&'static str>,
+    /// What is amiss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// A deployment's sets and retained machines, or a set's machines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Row>,
+}
+
+impl Row {
+    fn of<K: Typed>(object: &K, state: &str) -> Self {
+        Self {
+            kind: K::kind(&()).into_owned(),
+            name: object.name().to_owned(),
+            created: object.created(),
+            state: state.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    fn collect_names(&self, names: &mut BTreeSet<(String, String)>) {
+        names.insert((self.kind.clone(), self.name.clone()));
+        self.children.iter().for_each(|child| child.collect_names(names));
+    }
+}
+
+impl Survey {
+    /// The deployment of that name, or else all, followed by the sets and machines of none.
+    pub fn overview(&self, deployment: Option<&str>) -> Result<Vec<Row>, NotFound> {
+        if let Some(name) = deployment {
+            return Ok(vec![self.deployment_row(self.named(name)?)]);
+        }
+        let deployments = self.cluster.all::<MachineDeployment>();
+        let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
+        self.add_rest(&mut rows, |set: &MachineSet| {
+            self.set_row(&SetOutlook::alone(set, &self.set_settings, &self.cluster), "")
+        });
+        self.add_rest(&mut rows, |machine| self.machine_row(machine));
+        Ok(rows)
+    }
+
+    fn add_rest<K: Typed>(&self, rows: &mut Vec<Row>, row: impl Fn(&K) -> Row) {
+        let mut shown = BTreeSet::new();
+        rows.iter().for_each(|row| row.collect_names(&mut shown));
+        let is_new = |it: &&K| !shown.contains(&(K::kind(&()).into_owned(), it.name().to_owned()));
+        rows.extend(self.cluster.all::<K>().map(AsRef::as_ref).filter(is_new).map(row));
+    }
+
+    fn deployment_row(&self, deployment: &MachineDeployment) -> Row {
+        self.with_outlook(deployment, |outlook| {
+            let verdict = deployment::judge(deployment, outlook);
+            let sets = outlook.sets.iter().rev();
+            let sets =
+                sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
+            let retained = outlook.retained.iter().map(|machine| self.machine_row(machine));
+            Row {
+                wanted: Some(deployment.spec.replicas),
+                available: Some(outlook.sets.iter().map(|set| set.available).sum()),
+                problem: verdict.amiss.then_some(verdict.state),
+                children: sets.chain(retained).collect(),
+                ..Row::of(deployment, verdict.reason)
+            }
+        })
+    }
+
+    fn set_row(&self, outlook: &SetOutlook<'_>, state: &str) -> Row {
+        let set = outlook.set;
+        Row {
+            wanted: Some(set.spec.replicas),
+            available: Some(outlook.available),
+            revision: set.annotation(annotation::REVISION).map(str::to_owned),
+            problem: outlook.trouble.clone(),
+            children: outlook.machines.iter().map(|machine| self.machine_row(machine)).collect(),
+            ..Row::of(set, if set.is_deleting() { "Deleting" } else { state })
+        }
+    }
+
+    fn machine_row(&self, machine: &Machine) -> Row {
+        let (diagnosis, node) = (self.diagnose(machine), node_of(&self.cluster, machine));
+        let mut holds = Vec::new();
+        if let Some(node) = node {
+            let ours = Reason::ALL.into_iter().filter(|it| hold::is_held_for(node, machine, *it));
+            holds.extend(ours.map(Reason::word));
+            if holds.is_empty() && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
+            {
+                holds.push("other");
+            }
+        }
+        let wish = preservation::effective(machine, node).filter(|_| !machine.is_deleting());
+        let retention = match retention::is_retained(machine) {
+            true => Some("retained"),
+            false => retention::is_promised(machine).then_some("awaiting-retention"),
+        };
+        Row {
+            node: machine.node_name().map(str::to_owned),
+            preserve: wish.filter(|wish| wish.keeps()).map(Wish::word),
+            preserved_until: preservation::expiry(machine),
+            retention,
+            holds,
+            problem: diagnosis.amiss.then_some(diagnosis.state),
+            ..Row::of(machine, phase_of(machine))
+        }
+    }
+}
+
+pub(super) fn phase_of(machine: &Machine) -> &str {
+    match machine.phase() {
+        _ if machine.is_deleting() => "Terminating",
+        Phase::Unset => "Creating",
+        phase => phase.as_str(),
+    }
+}

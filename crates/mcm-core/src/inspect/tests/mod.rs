@@ -1,0 +1,161 @@
+//! Surveys of what the real engines leave on the bench, checked against what they do next.
+
+mod keeping;
+mod machines;
+mod orders;
+mod sets;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{finalizer, label};
+use mcm_api::{MachineClass, MachineSet, Phase};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::object::time::{seconds, stamp};
+use crate::testing::{Bench, NAMESPACE};
+use crate::{Engine, Publication};
+
+const POOL: &str = "pool";
+
+fn observe(bench: &Bench) -> Observed {
+    fn list<K: Typed>(bench: &Bench) -> (Kind, Vec<Object>) {
+        let decode = |it: &K| Object::decode(K::KIND, &json!(it).to_string()).unwrap();
+        (K::KIND, bench.all::<K>().iter().map(decode).collect())
+    }
+    let lists = vec![
+        list::<MachineDeployment>(bench),
+        list::<MachineSet>(bench),
+        list::<Machine>(bench),
+        list::<MachineClass>(bench),
+        list::<Node>(bench),
+    ];
+    Observed { namespace: NAMESPACE.to_owned(), lists, ..Observed::default() }
+}
+
+fn survey(bench: &Bench) -> Survey {
+    Survey::new(observe(bench), bench.now)
+}
+
+fn lease(settings: &impl serde::Serialize, now: Timestamp) -> Option<Lease> {
+    let spec = json!({"holderIdentity": "us", "renewTime": format!("{now:.6}"), "leaseDurationSeconds": 15});
+    let mut lease = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+    Publication::of(settings).put_on(&mut lease);
+    Some(lease)
+}
+
+fn merged(mut base: Value, changes: Value) -> Value {
+    json_patch::merge(&mut base, &changes);
+    base
+}
+
+fn annotations(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+#[track_caller]
+fn assert_mentions(answer: &impl serde::Serialize, words: &str) {
+    let text = json!(answer).to_string();
+    assert!(text.contains(words), "{text} lacks {words:?}");
+}
+
+/// The set controller with a deployment of two machines that run. Returns their names too.
+fn pool(changes: Value) -> (Bench, [String; 2]) {
+    let mut bench = Bench::new(|| Engine::for_sets(NAMESPACE, SetSettings::default()));
+    let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
+    let deployment = json!({"spec": {
+        "replicas": 2,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": limits},
+        "selector": {"matchLabels": {"name": POOL}},
+        "template": {
+            "metadata": {"labels": {"name": POOL}, "finalizers": [finalizer::MANAGER]},
+            "spec": {"class": {"kind": "MachineClass", "name": "a"}},
+        },
+    }});
+    bench.apply(Kind::MachineClass, "a", json!({"providerSpec": {}}));
+    bench.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
+    converge(&mut bench);
+    let names = Vec::from_iter(survey(&bench).names(Kind::Machine).map(str::to_owned));
+    (bench, names.try_into().unwrap())
+}
+
+/// Plays the machine controller: new machines join, and deleted ones go.
+fn converge(bench: &mut Bench) {
+    for _ in 0..12 {
+        rest(bench);
+        for machine in bench.all::<Machine>() {
+            let name = machine.name();
+            if machine.is_deleting() {
+                bench.erase(Kind::Machine, name);
+            } else if *machine.phase() == Phase::Unset {
+                let conditions = json!([{"type": "Ready", "status": "True"}]);
+                let node = format!("node-{name}");
+                let labels = json!({"labels": {label::MACHINE_NAME: name}});
+                let status = json!({"conditions": conditions});
+                bench.apply(Kind::Node, &node, json!({"metadata": labels, "status": status}));
+                let joined = json!({
+                    "metadata": {"labels": {label::NODE: node}},
+                    "spec": {"providerID": format!("cloud:///{name}")},
+                    "status": {"conditions": conditions, "lastOperation": {"type": "HealthCheck"}},
+                });
+                bench.apply(Kind::Machine, name, joined);
+                set_phase(bench, name, "Running");
+            }
+        }
+    }
+}
+
+fn rest(bench: &mut Bench) {
+    bench.advance(seconds(12));
+}
+
+fn set_phase(bench: &mut Bench, name: &str, phase: &str) {
+    let current = json!({"phase": phase, "lastUpdateTime": stamp(bench.now)});
+    bench.apply(Kind::Machine, name, json!({"status": {"currentStatus": current}}));
+}
+
+#[test]
+fn a_mistyped_name_suggests_the_nearest() {
+    let (bench, [first, _]) = pool(json!({}));
+    let node = format!("node-{first}");
+    for (kind, asked, want) in [
+        (None, "polo", Some(POOL)),
+        (Some(Kind::Machine), &first[1..], Some(&first)),
+        (Some(Kind::Machine), &node, Some(&first)),
+        (Some(Kind::MachineDeployment), &node, None),
+        (None, "unheard-of", None),
+    ] {
+        let error = survey(&bench).explain(kind, asked).unwrap_err();
+        assert_eq!(error.nearest.as_deref(), want, "{error}");
+    }
+}
+
+#[test]
+fn whatever_is_assumed_is_noted() {
+    let (bench, _) = pool(json!({}));
+    let now = bench.now;
+    let mut known = observe(&bench);
+    known.machine_lease = lease(&MachineSettings::default(), now);
+    known.set_lease = lease(&SetSettings::default(), now);
+    type Change = fn(&mut Observed);
+    let taken_over: Change = |it| {
+        it.set_lease.as_mut().unwrap().spec.as_mut().unwrap().holder_identity = Some("them".into());
+    };
+    let cases: [(Change, i64, &[&str]); 5] = [
+        (|_| {}, 0, &[]),
+        (|it| it.machine_lease = None, 0, &["Default flags are assumed for machine-controller"]),
+        (taken_over, 0, &["Default flags are assumed for machineset-controller"]),
+        (|_| {}, 600, &["No machine-controller has held", "No machineset-controller has held"]),
+        (
+            |it| it.lists.retain(|(kind, _)| *kind != Kind::Node),
+            0,
+            &["The machines' Nodes are not"],
+        ),
+    ];
+    for (change, later, want) in cases {
+        let mut observed = known.clone();
+        change(&mut observed);
+        let notes = Survey::new(observed, now + seconds(later)).notes;
+        assert_eq!(notes.len(), want.len(), "{notes:?}");
+        assert!(notes.iter().zip(want).all(|(note, want)| note.starts_with(want)), "{notes:?}");
+    }
+}

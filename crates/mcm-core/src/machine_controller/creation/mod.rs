@@ -1,0 +1,304 @@
+//! Makes the VM, or finds the one that exists, and brings the machine to `Pending`.
+//!
+//! Every attempt starts by asking for the VM, so being killed at any point doubles nothing.
+
+mod answers;
+mod outcome;
+mod search;
+mod user_data;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, Phase};
+use mcm_provider::{Code, DriverError, Vm};
+
+use self::outcome::Setback;
+use self::search::Search;
+use super::class::{Class, ClassProblem};
+use super::context::Pass;
+use super::guard::{self, Attempt, Ground, Verdict};
+use super::health;
+use super::limits::CreationLimit;
+use super::retry::Retry;
+use super::token::{self, Token};
+use crate::domain::node_identity;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::seconds;
+use crate::plan::call::Call;
+use crate::plan::request::{Cause, Verb};
+
+/// A machine that is found past its deadline gets this long to show that its VM is fine.
+const LAST_LOOK: SignedDuration = seconds(30);
+
+/// What this process knows of a creation beyond what the Machine stores.
+#[derive(Default)]
+pub(super) struct Creation {
+    next: Next,
+    /// What the driver has said of the VM. It outlives a failed write and a failed attempt.
+    vm: Option<Vm>,
+    /// Whether CreateMachine returned that VM, rather than GetMachineStatus.
+    just_made: bool,
+    /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
+    failed_id: String,
+    /// A provider ID that the driver gave although another Machine had it.
+    refused_id: String,
+    needs_initialization: bool,
+    last_call: Option<Timestamp>,
+    /// The last failure, until the Machine shows it.
+    setback: Option<Setback>,
+    retry: Retry,
+    /// The latest state that the driver has given, with a VM or with an error.
+    last_known_state: String,
+    search: Search,
+    attempt: Attempt,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Next {
+    #[default]
+    Ask,
+    Create,
+    Initialize,
+    Finish,
+    /// The VM was deleted because its Node name is taken.
+    GiveUp,
+}
+
+pub(super) fn is_unfinished(machine: &Machine) -> bool {
+    matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
+}
+
+fn has_joined(pass: &Pass<'_>) -> bool {
+    node_identity::has_served(pass) || health::can_join(pass)
+}
+
+/// A VM that has joined as a Node holds data: no creation timeout may fail it.
+pub(crate) fn binding_limit(pass: &Pass<'_>) -> Option<CreationLimit> {
+    pass.limits.creation.filter(|_| !has_joined(pass))
+}
+
+impl Creation {
+    /// The VM, for a deletion that overtakes the write of its ID.
+    pub(super) fn vm(&self) -> Option<&Vm> {
+        self.vm.as_ref().filter(|_| self.next != Next::GiveUp)
+    }
+
+    pub(super) fn last_known_state(&self) -> &str {
+        &self.last_known_state
+    }
+
+    pub(super) fn failed_id(&self) -> &str {
+        &self.failed_id
+    }
+
+    pub(super) fn refused_id(&self) -> &str {
+        &self.refused_id
+    }
+
+    pub(super) fn has_called(&self) -> bool {
+        self.last_call.is_some()
+    }
+
+    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, token: &Token) {
+        if self.next == Next::GiveUp {
+            return outcome::fail_for_stale_node(pass);
+        }
+        if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(pass)) {
+            setback.allow_retry();
+        }
+        if self.store_vm(pass) {
+            return;
+        }
+        // Refusing a VM's provider ID is a setback too, so this comes after storing.
+        let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
+        if (is_giving_up && (self.search_for_vm(pass) || !pass.confirm_any_node()))
+            || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
+        {
+            return;
+        }
+        let limit = binding_limit(pass);
+        let overdue = limit.filter(|limit| pass.is_due(limit.deadline));
+        if self.next == Next::Finish {
+            return outcome::finish(pass, self.vm.as_ref());
+        }
+        let class = Class::resolve_for_creation(pass.view.cluster, &pass.machine.spec.class.name);
+        match (class, overdue) {
+            (Err(ClassProblem::Unprotected(_)), None)
+                if !pass.has_lasted(pass.machine.created(), seconds(10)) => {}
+            (Err(problem), None) => outcome::wait_for(pass, &problem),
+            (Err(problem @ ClassProblem::Unprotected(_)), Some(_)) if !self.has_called() => {
+                outcome::wait_for(pass, &problem);
+            }
+            (Ok(class), Some(_)) if !self.has_called() => {
+                let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
+                self.call(pass, Call::GetMachineStatus(request));
+            }
+            // A call in flight ends by itself at the deadline, and may bring a VM to store.
+            (_, Some(limit))
+                if pass.view.is_calling()
+                    && !pass.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
+            (_, Some(_)) if self.search_for_vm(pass) => {}
+            (_, Some(limit)) => outcome::time_out(pass, limit),
+            (Ok(_), None) if pass.view.is_calling() => {}
+            (Ok(class), None) => {
+                let left = limit.map(|limit| limit.deadline.duration_since(pass.now));
+                self.call_next(pass, &class, token, left.unwrap_or(SignedDuration::MAX));
+            }
+        }
+    }
+
+    /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
+    pub(super) fn ask_for_lost_id(&mut self, pass: &mut Pass<'_>) {
+        let is_denied = self.setback.as_ref().is_some_and(Setback::is_denial);
+        if is_denied && self.search_for_vm(pass) {
+            return;
+        }
+        if let Some(setback) = self.setback.take() {
+            pass.warn("ProviderIDMissing", setback.description());
+        }
+        let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) else {
+            return;
+        };
+        if !pass.view.is_calling() && self.retry.allows_call(pass, &class) {
+            let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
+            self.call(pass, Call::GetMachineStatus(request));
+        }
+    }
+
+    /// When the call in flight should have ended.
+    fn last_look_end(&self, deadline: Timestamp) -> Timestamp {
+        let late = self.last_call.filter(|called| *called >= deadline);
+        late.map_or(deadline, |called| crate::object::time::after(called, LAST_LOOK))
+    }
+
+    fn call_next(
+        &mut self,
+        pass: &mut Pass<'_>,
+        class: &Class<'_>,
+        token: &Token,
+        left: SignedDuration,
+    ) {
+        if !self.retry.allows_call(pass, class) {
+            return;
+        }
+        let mut value = None;
+        if pass.settings.has_target && (self.next == Next::Create || !has_joined(pass)) {
+            value = token.ensure(pass);
+            if value.is_none() {
+                if let Some(error) = token::failure(pass) {
+                    outcome::wait_for(pass, &format!("no bootstrap token: {error}"));
+                }
+                return;
+            }
+        }
+        let mut secret = class.secret();
+        user_data::fill_in(&mut secret, pass.machine.name(), value);
+        let request = pass.request(pass.machine.clone(), class, secret, left);
+        let call = match self.next {
+            Next::Ask => Call::GetMachineStatus(request),
+            Next::Create => Call::CreateMachine(request),
+            Next::Initialize => Call::InitializeMachine(request),
+            Next::Finish | Next::GiveUp => return,
+        };
+        self.call(pass, call);
+    }
+
+    fn call(&mut self, pass: &mut Pass<'_>, call: Call) {
+        self.last_call = Some(pass.now);
+        self.search = Search::default();
+        pass.plan.call = Some(call);
+    }
+
+    /// Stores the VM's identity, before anything else is done with it. True while that is open.
+    pub(super) fn store_vm(&mut self, pass: &mut Pass<'_>) -> bool {
+        let Some(vm) = self.vm().cloned() else { return false };
+        if pass.machine.spec.provider_id.is_empty() {
+            let holder =
+                node_identity::other_holder(pass.view.cluster, &vm.provider_id, pass.machine);
+            if let Some(holder) = holder {
+                self.refuse_duplicate(pass, vm.provider_id, holder);
+                return false;
+            }
+            if self.takes_a_stale_node(pass, &vm) {
+                // The Node may be that of an earlier creation for this very machine.
+                if !self.search_for_vm(pass) {
+                    self.discard(pass, &vm);
+                }
+                return true;
+            }
+        }
+        let has_target = pass.settings.has_target;
+        let has_node = node_identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_some();
+        let writing = pass.edit(|machine| {
+            if machine.spec.provider_id.is_empty() {
+                machine.spec.provider_id = vm.provider_id;
+            }
+            if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
+                node_identity::set_node_name(machine, &vm.node_name);
+            }
+            if machine.annotation(annotation::PRIORITY).is_none_or(str::is_empty) {
+                machine.set_annotation(annotation::PRIORITY, "3");
+            }
+        });
+        let Some(error) = pass.view.failure(Verb::Patch, Kind::Machine).filter(|_| writing) else {
+            return writing;
+        };
+        pass.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
+        // A write that is refused for good must not outlast the deadline, unless the VM has joined.
+        let is_hopeless = error.cause == Cause::Rejected && !has_node;
+        match binding_limit(pass).filter(|_| is_hopeless && is_unfinished(pass.machine)) {
+            Some(limit) if pass.is_due(limit.deadline) => {
+                outcome::time_out(pass, limit);
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn takes_a_stale_node(&self, pass: &Pass<'_>, vm: &Vm) -> bool {
+        let node = pass.view.cluster.get(&vm.node_name);
+        (is_unfinished(pass.machine) || self.just_made)
+            && node
+                .is_some_and(|node| node_identity::is_stale(node, pass.machine, vm, self.just_made))
+            && node_identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_none()
+    }
+
+    /// The first machine's VM would go with the second machine.
+    fn refuse_duplicate(&mut self, pass: &mut Pass<'_>, id: String, holder: &Machine) {
+        let message =
+            format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
+        pass.warn(
+            "DuplicateProviderID",
+            crate::domain::description::quote(&format!("Not stored: {message}")),
+        );
+        (self.vm, self.refused_id) = (None, id);
+        // A host that is being given back has its ID for a moment longer.
+        let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
+        self.cloud_failed(pass, DriverError::new(code, message));
+    }
+
+    /// A VM whose Node name is taken can never join, and must not be judged by that Node.
+    fn discard(&mut self, pass: &mut Pass<'_>, vm: &Vm) {
+        if pass.view.is_calling() {
+            return;
+        }
+        let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            Ok(class) => class,
+            Err(problem) => return outcome::wait_for(pass, &problem),
+        };
+        let (view, settings, ground) =
+            (pass.view, pass.settings, Ground::NameTaken(pass.machine, vm));
+        match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut pass.plan) {
+            Verdict::Allowed(permit) => {
+                self.last_call = Some(pass.now);
+                pass.plan.call = Some(Call::DeleteMachine(*permit));
+            }
+            Verdict::Open => {}
+            Verdict::Refused(why) => {
+                pass.plan.wake_at(crate::object::time::after(pass.now, guard::RECHECK));
+                outcome::wait_for(pass, &format!("a VM whose node name is taken is kept: {why}"));
+            }
+        }
+    }
+}

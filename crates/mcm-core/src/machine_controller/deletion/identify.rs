@@ -1,0 +1,173 @@
+//! Finds the VM of a deleted Machine that has no provider ID of its own, and stores the ID: a name
+//! can stand for several VMs, and a restart must know whose Node was drained.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_provider::{Code, DriverError, Vm, VmList};
+
+use super::vm::Denial;
+use super::{Deletion, Outcome, is_forced};
+use crate::domain::description::quote;
+use crate::domain::node_identity;
+use crate::machine_controller::class::Class;
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::drain::Stall;
+use crate::machine_controller::{adoption, retry};
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds};
+use crate::plan::call::{Call, CallReply};
+use crate::plan::request::Verb;
+
+/// A VM may show up while the deletion waits, say at a hook, so an older listing is made again.
+const LISTING_LIFETIME: SignedDuration = seconds(30);
+
+/// What the driver has said so far.
+#[derive(Default)]
+pub(super) struct Search {
+    /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
+    pub(super) vm: Option<Vm>,
+    asked: bool,
+    pub(super) listed_at: Option<Timestamp>,
+    /// The controller's `watching_since` at that listing. It changes when the clock jumps.
+    watching_since: Option<Timestamp>,
+    /// `None` if the driver cannot list.
+    listing: Option<VmList>,
+    /// A deletion has failed since, and its back-off outlasts the next listing.
+    is_repeated: bool,
+}
+
+impl Search {
+    /// A VM may show up before the next attempt, which would delete it by name and undrained.
+    pub(super) fn repeat(&mut self) {
+        (self.listed_at, self.is_repeated) = (None, true);
+    }
+}
+
+pub(super) enum Identity {
+    /// The Machine has its VM's ID, or nobody knows of a VM.
+    Settled,
+    /// The only VM that it is known by belongs to this other Machine.
+    Anothers(String),
+    Open(Outcome),
+}
+
+impl Deletion {
+    /// `failed_id` came with a failed creation. The cloud may not show that VM yet.
+    /// `refused_id` was another Machine's, and is never adopted, even if that Machine has gone.
+    pub(super) fn identify(
+        &mut self,
+        pass: &mut Pass<'_>,
+        class: &Class<'_>,
+        failed_id: &str,
+        refused_id: &str,
+    ) -> Identity {
+        let (cluster, machine) = (pass.view.cluster, pass.machine);
+        let holder = node_identity::rightful_holder(cluster, machine);
+        if !machine.spec.provider_id.is_empty() && holder.is_none() {
+            return store(pass, None);
+        }
+        // A creation in flight may yet bring a VM, which must be deleted too.
+        if pass.view.is_calling() {
+            return Identity::Open(self.await_call(pass));
+        }
+        if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
+            let request = pass.request(machine.clone(), class, class.secret(), SignedDuration::MAX);
+            return Identity::Open(self.call(pass, class, Call::GetMachineStatus(request)));
+        }
+        let named = self.search.vm.as_ref();
+        let is_certain = |vm: Vm| !adoption::is_contradicted(pass, &vm);
+        let is_recent = |at| (at..=after(at, LISTING_LIFETIME)).contains(&pass.now);
+        let has_listed = self.search.listed_at.is_some_and(is_recent)
+            && self.search.watching_since == pass.watching_since;
+        if !has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
+            return Identity::Open(self.list_vms(pass, class));
+        }
+        let listing = self.search.listing.as_ref();
+        let found = adoption::choose(pass, named, listing)
+            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), listing))
+            .or_else(|| adoption::by_node(pass, listing));
+        let given =
+            named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id, refused_id]);
+        let mut holders = given.filter_map(|id| node_identity::other_holder(cluster, id, machine));
+        match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
+            Some(other) => Identity::Anothers(other.name().to_owned()),
+            None => store(pass, found),
+        }
+    }
+
+    pub(super) fn absorb_status(
+        &mut self,
+        pass: &mut Pass<'_>,
+        result: Result<CallReply, DriverError>,
+    ) {
+        let failed =
+            "Error occurred with decoding machine error status while getting VM status, aborting";
+        self.search.vm = match result {
+            Ok(CallReply::Vm(vm)) => Some(vm),
+            Ok(_) => None,
+            Err(error) => match error.code {
+                // `OutOfRange` says that several VMs have the name, which the listing sorts out.
+                Code::Unimplemented | Code::NotFound | Code::OutOfRange => None,
+                Code::Uninitialized => Some(Vm::new(error.provider_id, error.node_name)),
+                code if code.is_transient() => {
+                    let note = format!("{failed} with retry. {}", quote(&error));
+                    return self.failed(pass, note, retry::TRANSIENT);
+                }
+                _ => {
+                    let note = format!("{failed} without retry. machine code: {}", quote(&error));
+                    return self.failed(pass, note, retry::fixed(retry::MEDIUM));
+                }
+            },
+        };
+        self.search.asked = true;
+        self.forget_failures();
+    }
+
+    pub(super) fn absorb_search_listing(
+        &mut self,
+        pass: &mut Pass<'_>,
+        result: Result<Option<VmList>, DriverError>,
+    ) {
+        match result {
+            Err(error) if !is_forced(pass) => {
+                let note = format!("The VMs cannot be listed: {}.", quote(&error));
+                self.failed(pass, note, retry::TRANSIENT);
+            }
+            result => {
+                self.search.listed_at = Some(pass.now);
+                self.search.watching_since = pass.watching_since;
+                self.search.listing = result.unwrap_or_default();
+                if self.denial == Denial::None && !self.search.is_repeated {
+                    self.forget_failures();
+                }
+            }
+        }
+    }
+}
+
+/// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
+fn store(pass: &mut Pass<'_>, found: Option<Vm>) -> Identity {
+    let (has_target, own_node) = (pass.settings.has_target, pass.node.map(Meta::name));
+    let is_needed = found.is_some() || !is_forced(pass);
+    let writing = is_needed
+        && pass.edit(|machine| match (found, own_node) {
+            (Some(vm), _) => {
+                machine.spec.provider_id = vm.provider_id;
+                if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
+                    node_identity::set_node_name(machine, &vm.node_name);
+                }
+            }
+            (None, Some(name)) => node_identity::set_node_name(machine, name),
+            (None, None) => {}
+        });
+    if !writing {
+        return Identity::Settled;
+    }
+    let failure = pass.view.failure(Verb::Patch, Kind::Machine);
+    Identity::Open(failure.map_or(Outcome::Working, |error| {
+        let note = |cause: &str| {
+            format!("The name of the Node cannot be stored with the provider ID: {cause}.")
+        };
+        Outcome::Stalled(Stall::quoting(error, note))
+    }))
+}

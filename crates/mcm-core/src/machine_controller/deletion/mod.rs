@@ -1,0 +1,302 @@
+//! Takes a deleted Machine through its steps: drain, VM, Node, finalizer.
+//!
+//! Every step can be repeated, so only the step to the VM's deletion and every stall are stored.
+//! The stored step is a hint: the guard sends a deletion back to the drain if that is not done.
+
+mod drain;
+mod identify;
+mod node;
+mod vm;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use mcm_api::keys::{finalizer, label};
+use mcm_api::{OperationState, OperationType, Phase};
+use mcm_provider::Vm;
+
+use self::identify::{Identity, Search};
+use self::vm::{Denial, Listing};
+use super::class::Class;
+use super::context::Pass;
+use super::drain::{Drain, Stall, has_removed};
+use super::guard::{self, Attempt, Ground, Refusal};
+use super::operation::Operation;
+use super::retry::Retry;
+use super::token::Token;
+use crate::domain::description;
+use crate::domain::description::DeletionStep;
+use crate::object::meta::Meta;
+use crate::object::{Kind, ObjectRef};
+use crate::plan::request::{ApiError, Reply, Request};
+
+/// What this process knows of a deletion beyond what the Machine stores.
+#[derive(Default)]
+pub(super) struct Deletion {
+    /// The step reached, and a note on how the one before it ended.
+    reached: Option<(DeletionStep, String)>,
+    was_failed: bool,
+    /// The name under which a live read has found no Node.
+    absent_node: Option<String>,
+    /// The Node was seen, or looked for by a live read, after the VM had gone.
+    node_accounted_for: bool,
+    search: Search,
+    attempt: Attempt,
+    /// The guard has sent the deletion back to the drain, behind the stored step.
+    went_back: bool,
+    /// The guard has refused on its live reads. The Machine shows that until the driver is called.
+    lacks_evidence: bool,
+    denial: Denial,
+    listing: Option<Listing>,
+    /// When a deletion that waits for the target cluster next looks whether its VM is gone.
+    relist_at: Option<Timestamp>,
+    failure: Option<Stall>,
+    last_known_state: String,
+    retry: Retry,
+    /// By UID. Their watch lags behind our deletions.
+    deleted_attachments: BTreeSet<String>,
+    attachments_awaited: Option<Timestamp>,
+    /// When the driver said that it had deleted the VM. After `NotFound`, a Node that registers
+    /// shows that the VM lives.
+    pub(super) vm_deleted: Option<Timestamp>,
+}
+
+/// What a deletion borrows from the rest of the machine's life.
+pub(super) struct Past<'a> {
+    pub(super) token: &'a Token,
+    pub(super) drain: &'a mut Drain,
+    pub(super) vm: Option<&'a Vm>,
+    pub(super) driver_was_called: bool,
+    /// From a creation that the deletion has overtaken.
+    pub(super) last_known_state: &'a str,
+    /// The provider ID that came with a failed creation.
+    pub(super) failed_id: &'a str,
+    /// Another Machine's provider ID, which the driver gave to this one too.
+    pub(super) refused_id: &'a str,
+}
+
+enum Outcome {
+    Next(DeletionStep, String),
+    /// The guard does not find the Node drained.
+    DrainAgain(Refusal),
+    Working,
+    Stalled(Stall),
+}
+
+fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
+    Outcome::Next(step, note.into())
+}
+
+fn waiting(pass: &mut Pass<'_>, cause: String) -> Outcome {
+    pass.warn("DeleteBlocked", cause.clone());
+    Outcome::Stalled(Stall::waiting(cause))
+}
+
+impl Deletion {
+    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, mut past: Past<'_>) {
+        if self.search.vm.is_none() {
+            self.search.vm = past.vm.cloned();
+        }
+        if self.last_known_state.is_empty() {
+            past.last_known_state.clone_into(&mut self.last_known_state);
+        }
+        if !past.driver_was_called && never_had_a_vm(pass) {
+            return release(pass, past.token);
+        }
+        let stored = DeletionStep::stored_in(pass.operation());
+        let Some(stored) = stored.filter(|_| *pass.phase() == Phase::Terminating) else {
+            return self.begin(pass);
+        };
+        let reached = self.reached.take().filter(|(step, _)| *step >= stored || self.went_back);
+        let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
+        let mut has_turned = false;
+        loop {
+            let outcome = match self.run(pass, &mut past, step, &note) {
+                // Within one plan, the drain would only come to the same end again.
+                Outcome::DrainAgain(refusal) if has_turned => vm::refusal_shown(pass, &refusal),
+                outcome => outcome,
+            };
+            match outcome {
+                Outcome::Next(following, how) => {
+                    (step, note) = (following, how);
+                    self.forget_failures();
+                }
+                Outcome::DrainAgain(_) => {
+                    (step, has_turned) = (DeletionStep::Drain, true);
+                    (self.went_back, self.absent_node) = (true, None);
+                    self.lacks_evidence = false;
+                    *past.drain = Drain::default();
+                }
+                Outcome::Working => break,
+                Outcome::Stalled(stall) => {
+                    let operation = Operation {
+                        quotes_error: stall.quotes_error,
+                        ..operation(stall.state, step, &stall.note)
+                    };
+                    self.store(pass, step, &operation);
+                    break;
+                }
+            }
+        }
+        self.reached = Some((step, note));
+    }
+
+    pub(super) fn awaits_listing(&self) -> bool {
+        self.listing.is_some()
+    }
+
+    fn begin(&mut self, pass: &mut Pass<'_>) {
+        self.was_failed |= *pass.phase() == Phase::Failed;
+        let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");
+        let step = pass.entering(Phase::Terminating, &operation, |status| {
+            status.current_status.preserve_expiry_time = None;
+        });
+        pass.plan.push(step);
+    }
+
+    fn run(
+        &mut self,
+        pass: &mut Pass<'_>,
+        past: &mut Past<'_>,
+        step: DeletionStep,
+        note: &str,
+    ) -> Outcome {
+        if step <= DeletionStep::DeleteVm {
+            if let Some(why) = super::preserved::deletion_veto(pass) {
+                return waiting(pass, format!("The deletion waits: {why}"));
+            }
+            // Emptying a Node whose VM cannot be deleted would only lose capacity.
+            let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+                Ok(class) => class,
+                Err(problem) => return waiting(pass, format!("The deletion waits: {problem}")),
+            };
+            match self.identify(pass, &class, past.failed_id, past.refused_id) {
+                Identity::Settled => {}
+                Identity::Anothers(holder) => return leave_vm_to(pass, &holder, past.token),
+                Identity::Open(outcome) => return outcome,
+            }
+            let objection =
+                || guard::objection(pass.view, pass.settings, Ground::Deletion(pass.machine));
+            match step {
+                DeletionStep::DeleteVm => return self.delete_vm(pass, &class, note),
+                DeletionStep::FindNode if !pass.settings.has_target => {
+                    let note = "Running without target cluster, skipping node drain and volume \
+                                attachment deletion.";
+                    return next(DeletionStep::DeleteVm, note);
+                }
+                DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
+                // The pods may be those of the other Machine.
+                _ => {
+                    if let Some(refusal @ Refusal::SharedId(_)) = objection() {
+                        return vm::refusal_shown(pass, &refusal);
+                    }
+                }
+            }
+        } else if let Some(outcome) = self.doubt_vm_is_gone(pass) {
+            return outcome;
+        }
+        match step {
+            DeletionStep::Drain => self.drain(pass, past.drain),
+            DeletionStep::DeleteAttachments => self.delete_attachments(pass),
+            DeletionStep::DeleteNode => self.delete_node(pass, note),
+            _ => self.finish(pass, past.token, note),
+        }
+    }
+
+    fn finish(&mut self, pass: &mut Pass<'_>, token: &Token, note: &str) -> Outcome {
+        // A Node may register while its VM shuts down.
+        if node::left_to_delete(pass).is_some() {
+            return next(DeletionStep::DeleteNode, "");
+        }
+        // A Machine that others still hold should not seem to wait for us.
+        let lingers = pass.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
+        if !(lingers && self.store_progress(pass, DeletionStep::Release, note)) {
+            release(pass, token);
+        }
+        Outcome::Working
+    }
+
+    /// True while the Machine has yet to show that the step is reached and no longer stalled.
+    fn store_progress(&self, pass: &mut Pass<'_>, step: DeletionStep, note: &str) -> bool {
+        self.store(pass, step, &operation(OperationState::Processing, step, note))
+    }
+
+    fn store(&self, pass: &mut Pass<'_>, step: DeletionStep, operation: &Operation) -> bool {
+        let told = DeletionStep::stored_in(pass.operation()) == Some(step)
+            && operation.is_told_by(pass.operation(), pass.now);
+        let write = pass.status_step(|status| {
+            if !told {
+                status.last_operation = operation.written_at(pass.now);
+            }
+            if !self.last_known_state.is_empty() {
+                status.last_known_state = self.last_known_state.clone();
+            }
+        });
+        pass.plan.push(write)
+    }
+
+    pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
+        if request.kind() == Kind::VolumeAttachment && has_removed(outcome) {
+            self.deleted_attachments.extend(request.victim().map(str::to_owned));
+        }
+    }
+}
+
+fn operation(state: OperationState, step: DeletionStep, note: &str) -> Operation {
+    Operation::new(OperationType::Delete, state, step.describe(note))
+}
+
+/// Without this, a Machine with a mistyped class could never be deleted.
+fn never_had_a_vm(pass: &Pass<'_>) -> bool {
+    let class = &pass.machine.spec.class.name;
+    pass.machine.spec.provider_id.is_empty()
+        && pass.machine.node_name().is_none()
+        && (class.is_empty() || description::says_cannot_start(pass.operation()))
+        && Class::resolve(pass.view.cluster, class).is_err()
+}
+
+pub(crate) fn is_forced(pass: &Pass<'_>) -> bool {
+    let value = pass.machine.label(label::FORCE_DELETION);
+    matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+}
+
+/// The annotations of one kind that hold the deletion up.
+pub(crate) fn hooks<'a>(pass: &Pass<'a>, prefix: &str) -> Vec<&'a str> {
+    let keys = pass.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
+    keys.filter(|key| key.starts_with(prefix) && !is_forced(pass)).collect()
+}
+
+fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
+    let hooks = hooks(pass, prefix);
+    if hooks.is_empty() {
+        return None;
+    }
+    let hooks = description::quote(&hooks.join(", "));
+    Some(waiting(pass, format!("The deletion waits for the removal of the annotation {hooks}")))
+}
+
+/// The VM and its Node are another Machine's, so this one has nothing to delete.
+fn leave_vm_to(pass: &mut Pass<'_>, holder: &str, token: &Token) -> Outcome {
+    let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
+    pass.warn("DuplicateProviderID", message);
+    if pass.view.confirm(
+        ObjectRef::new(Kind::Machine, pass.view.cluster.namespace(), holder),
+        &mut pass.plan,
+    ) {
+        release(pass, token);
+    }
+    Outcome::Working
+}
+
+fn release(pass: &mut Pass<'_>, token: &Token) {
+    if !token.revoke(pass) {
+        return;
+    }
+    // Nothing else would ever remove a token that has no expiration.
+    let is_lasting = pass.limits.creation.is_none() && !is_forced(pass);
+    if let Some(error) = super::token::failure(pass).filter(|_| is_lasting) {
+        pass.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
+    } else {
+        pass.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
+    }
+}

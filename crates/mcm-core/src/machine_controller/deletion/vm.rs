@@ -1,0 +1,314 @@
+//! The step of a deletion that has the driver delete the VM.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::OperationState;
+use mcm_api::keys::annotation;
+use mcm_provider::{Code, DriverError, ListRequest, VmList};
+
+use super::{Deletion, Outcome, hook, is_forced, next, waiting};
+use crate::domain::description::{DeletionStep, quote};
+use crate::domain::{conditions, node_identity};
+use crate::machine_controller::class::Class;
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::drain::Stall;
+use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
+use crate::machine_controller::retry::{Answer, Retry};
+use crate::machine_controller::{guard, metrics, retry};
+use crate::object::meta::Meta;
+use crate::object::provider_id::may_be_same_vm;
+use crate::object::time::{Backoff, after, seconds};
+use crate::plan::call::{Call, CallReply};
+
+const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
+const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
+
+/// How far a `NotFound` from `DeleteMachine` has been checked. Credentials of the wrong account
+/// give that answer for every VM.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Denial {
+    #[default]
+    None,
+    Unchecked,
+    /// The Node was ready. The listing is made once it no longer is.
+    NodeIsReady,
+}
+
+/// Why the VMs are being listed.
+#[derive(Clone, Copy)]
+pub(super) enum Listing {
+    ToFindTheVm,
+    AfterDenial,
+    /// The Nodes may be missing because this very deletion got further before a restart.
+    WithoutNodes,
+}
+
+impl Deletion {
+    pub(super) fn delete_vm(
+        &mut self,
+        pass: &mut Pass<'_>,
+        class: &Class<'_>,
+        note: &str,
+    ) -> Outcome {
+        if pass.view.is_calling() {
+            return self.await_call(pass);
+        }
+        if let Some(outcome) = self.check_denial(pass, class) {
+            return outcome;
+        }
+        let ground = Ground::Deletion(pass.machine);
+        if let Some(refusal) = guard::objection(pass.view, pass.settings, ground) {
+            self.attempt = Attempt::default();
+            if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= pass.now) {
+                self.relist_at = Some(after(pass.now, retry::LONG));
+                self.start_listing(pass, class, Listing::WithoutNodes);
+                return Outcome::Working;
+            }
+            return refused(pass, refusal);
+        }
+        if let Some(stalled) = self.await_retry(pass, class) {
+            self.attempt = Attempt::default();
+            return stalled;
+        }
+        // Once the watch shows this write, the cache of Machines is known to be current.
+        self.attempt.begin(pass.view);
+        if self.failure.is_none()
+            && !self.lacks_evidence
+            && self.store_progress(pass, DeletionStep::DeleteVm, note)
+        {
+            return Outcome::Working;
+        }
+        let (view, settings) = (pass.view, pass.settings);
+        match guard::judge(view, settings, class, ground, &mut self.attempt, &mut pass.plan) {
+            Verdict::Allowed(permit) => {
+                (self.denial, self.lacks_evidence) = (Denial::None, false);
+                pass.plan.call = Some(Call::DeleteMachine(*permit));
+                Outcome::Working
+            }
+            Verdict::Open => Outcome::Working,
+            Verdict::Refused(refusal) => {
+                self.lacks_evidence = true;
+                refused(pass, refusal)
+            }
+        }
+    }
+
+    /// `None` if the VM's deletion is to be tried, now or after the back-off.
+    fn check_denial(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
+        match (self.denial, sign_of_life(pass)) {
+            (Denial::None, _) | (Denial::NodeIsReady, Some(_)) => None,
+            (Denial::Unchecked, Some(node)) => {
+                self.denial = Denial::NodeIsReady;
+                let why = format!(
+                    "its Node {} is still ready. Check that the class's Secrets are of the VM's \
+                     account",
+                    node.name()
+                );
+                self.disbelieve(pass, &why);
+                // If the Machine has no ID, the cloud may not have shown its VM yet.
+                self.search.listed_at = None;
+                None
+            }
+            // A listing has just shown no VM of this name.
+            _ if pass.machine.spec.provider_id.is_empty() => {
+                self.vm_is_gone(NOT_FOUND);
+                Some(next(DeletionStep::DeleteNode, NOT_FOUND))
+            }
+            _ => {
+                self.denial = Denial::None;
+                self.start_listing(pass, class, Listing::AfterDenial);
+                Some(Outcome::Working)
+            }
+        }
+    }
+
+    fn disbelieve(&mut self, pass: &mut Pass<'_>, why: &str) {
+        let cause = format!("The deletion waits: the driver does not find the VM, but {why}");
+        pass.warn("DeleteBlocked", cause.clone());
+        self.retry.postpone(pass, DELETE_RETRY);
+        self.failure = Some(Stall { quotes_error: true, ..Stall::waiting(cause) });
+    }
+
+    pub(super) fn await_call(&self, pass: &mut Pass<'_>) -> Outcome {
+        let since = pass.operation().last_update_time.as_ref().map_or(pass.now, |time| time.0);
+        if self.failure.is_none() && pass.has_lasted(since, seconds(30)) {
+            let cause = "The deletion waits for the driver to answer a call".to_owned();
+            return Outcome::Stalled(Stall::waiting(cause));
+        }
+        Outcome::Working
+    }
+
+    /// The last failure, until it is stored and its back-off is over. The next call needs the
+    /// state that came with it.
+    fn await_retry(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
+        let allowed = self.retry.allows_call(pass, class);
+        let failure = self.failure.as_ref()?;
+        let unstored = self.has_new_state(pass)
+            || (pass.operation().state != failure.state && !self.lacks_evidence);
+        (unstored || !allowed).then(|| Outcome::Stalled(failure.clone()))
+    }
+
+    /// For calls that change nothing.
+    pub(super) fn call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, call: Call) -> Outcome {
+        self.await_retry(pass, class).unwrap_or_else(|| {
+            pass.plan.call = Some(call);
+            Outcome::Working
+        })
+    }
+
+    pub(super) fn list_vms(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Outcome {
+        self.await_retry(pass, class).unwrap_or_else(|| {
+            self.start_listing(pass, class, Listing::ToFindTheVm);
+            Outcome::Working
+        })
+    }
+
+    fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, why: Listing) {
+        let timeout = pass.settings.call_timeout(SignedDuration::MAX);
+        let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
+        pass.plan.call = Some(Call::ListMachines(request));
+        self.listing = Some(why);
+    }
+
+    pub(crate) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
+        match (answer.call, answer.result) {
+            (Call::GetMachineStatus(_), result) => self.absorb_status(pass, result),
+            (Call::ListMachines(_), result) => {
+                let listing = match result {
+                    Ok(CallReply::Listed(vms)) => Ok(Some(vms)),
+                    Err(error) if error.code != Code::Unimplemented => Err(error),
+                    _ => Ok(None),
+                };
+                match (self.listing.take(), listing) {
+                    (Some(Listing::ToFindTheVm), listing) => {
+                        self.absorb_search_listing(pass, listing)
+                    }
+                    (Some(Listing::AfterDenial), listing) => {
+                        self.absorb_listing_after_denial(pass, listing)
+                    }
+                    (Some(Listing::WithoutNodes), Ok(Some(vms)))
+                        if !shows_vm(pass, &vms)
+                            && !vms.values().any(|name| name == pass.machine.name()) =>
+                    {
+                        self.vm_is_gone(NOT_FOUND);
+                    }
+                    _ => {}
+                }
+            }
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => {}
+            (Call::DeleteMachine(_), Ok(reply)) => {
+                if let CallReply::Deleted(deleted) = reply {
+                    self.keep_state(deleted.last_known_state);
+                }
+                let took = pass.now.duration_since(pass.machine.deleted().unwrap_or(pass.now));
+                metrics::report_duration(pass, &metrics::DELETE_DURATION, took);
+                self.vm_deleted = Some(pass.now);
+                self.vm_is_gone("VM deletion was successful.");
+            }
+            (Call::DeleteMachine(_), Err(error)) => {
+                self.keep_state(error.last_known_state.clone());
+                let failed = format!("VM deletion failed due to - {}.", quote(&error));
+                if error.code != Code::NotFound {
+                    self.search.repeat();
+                }
+                let note = match error.code {
+                    Code::NotFound => return self.denial = Denial::Unchecked,
+                    code if code.is_transient() => {
+                        format!("{failed} However, will re-try in the next resync.")
+                    }
+                    _ => format!("{failed} Aborting operation."),
+                };
+                self.failed(pass, note, DELETE_RETRY);
+            }
+            _ => {}
+        }
+    }
+
+    fn absorb_listing_after_denial(
+        &mut self,
+        pass: &mut Pass<'_>,
+        listing: Result<Option<VmList>, DriverError>,
+    ) {
+        match listing {
+            Ok(Some(vms)) if shows_vm(pass, &vms) => self.disbelieve(pass, "it still lists it"),
+            Err(error) if !is_forced(pass) => {
+                self.disbelieve(pass, &format!("it cannot list the VMs: {}", quote(&error)));
+            }
+            _ => self.vm_is_gone(NOT_FOUND),
+        }
+    }
+
+    /// A Node that registers after `NotFound` was believed sends the deletion back to the drain.
+    pub(super) fn doubt_vm_is_gone(&mut self, pass: &Pass<'_>) -> Option<Outcome> {
+        let node = sign_of_life(pass).filter(|_| self.vm_deleted.is_none())?;
+        let refusal = guard::check_cordons(&[node]).err()?;
+        self.denial = Denial::None;
+        Some(Outcome::DrainAgain(refusal))
+    }
+
+    fn vm_is_gone(&mut self, note: &str) {
+        self.reached = Some((DeletionStep::DeleteNode, note.to_owned()));
+    }
+
+    pub(super) fn failed(&mut self, pass: &mut Pass<'_>, note: String, backoff: Backoff) {
+        self.retry.postpone(pass, backoff);
+        let (cause, state) = (note.clone(), OperationState::Failed);
+        self.failure = Some(Stall { note, cause, state, quotes_error: true });
+    }
+
+    pub(super) fn forget_failures(&mut self) {
+        (self.failure, self.retry) = (None, Retry::default());
+    }
+
+    pub(super) fn has_new_state(&self, pass: &Pass<'_>) -> bool {
+        !self.last_known_state.is_empty() && self.last_known_state != pass.status.last_known_state
+    }
+
+    fn keep_state(&mut self, state: String) {
+        if !state.is_empty() {
+            self.last_known_state = state;
+        }
+    }
+}
+
+/// The ready Node that gives `NotFound` the lie. One that runs on a twin does not.
+fn sign_of_life<'a>(pass: &Pass<'a>) -> Option<&'a Node> {
+    let (cluster, id) = (pass.view.cluster, &pass.machine.spec.provider_id);
+    let is_on_vm = |node: &Node| node_identity::runs_on(cluster, node, id) != Some(false);
+    pass.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !is_forced(pass))
+}
+
+fn shows_vm(pass: &Pass<'_>, vms: &VmList) -> bool {
+    let (own_id, own_name) = (&pass.machine.spec.provider_id, pass.machine.name());
+    let is_own = |(id, name): (&String, &String)| {
+        id == own_id || (name == own_name && may_be_same_vm(id, own_id))
+    };
+    vms.iter().any(is_own)
+}
+
+fn refused(pass: &mut Pass<'_>, refusal: Refusal) -> Outcome {
+    match &refusal {
+        Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
+            if pass.node_name() == Some(node) =>
+        {
+            Outcome::DrainAgain(refusal)
+        }
+        Refusal::Hook(_) => {
+            hook(pass, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
+        }
+        _ => refusal_shown(pass, &refusal),
+    }
+}
+
+pub(super) fn refusal_shown(pass: &mut Pass<'_>, refusal: &Refusal) -> Outcome {
+    pass.plan.wake_at(after(pass.now, guard::RECHECK));
+    match waiting(pass, format!("The deletion waits: {refusal}")) {
+        Outcome::Stalled(stall) => {
+            let quotes_error = matches!(refusal, Refusal::Unreadable(_));
+            Outcome::Stalled(Stall { quotes_error, ..stall })
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,179 @@
+//! Follows a pod's claims to the cloud's volumes, and those volumes to their next Node.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{
+    PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
+};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use mcm_provider::VolumeRequest;
+
+use super::pods;
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::retry::Answer;
+use crate::object::meta::Meta;
+use crate::object::time::seconds;
+use crate::object::{Kind, Object, ObjectRef};
+use crate::plan::call::{Call, CallReply};
+use crate::plan::request::Scope;
+use crate::store::index::Index;
+
+/// The call is a look-up in the spec, and the machine's other calls wait behind it.
+const LOOK_UP_TIMEOUT: SignedDuration = seconds(30);
+
+#[derive(Clone)]
+pub(super) struct Volume {
+    /// The name of the PersistentVolume.
+    name: String,
+    cloud_id: String,
+    claim: ObjectRef,
+}
+
+enum LookUp {
+    /// Only this pod, by UID, is known to use the claim.
+    Claim(String),
+    Bound(String),
+    Spec(String, Box<PersistentVolumeSpec>),
+    Asked(String),
+    Tracked(Volume),
+    /// Missing, unknown to the driver, or shared and so not going to detach with one pod.
+    Untracked,
+}
+
+#[derive(Default)]
+pub(super) struct Claims {
+    look_ups: BTreeMap<ObjectRef, LookUp>,
+}
+
+impl Claims {
+    /// Call this once for each pod of the drain.
+    pub(super) fn register(&mut self, pod: &Pod) {
+        for claim in pods::claims(pod) {
+            let look_up = match self.look_ups.get(&claim) {
+                None => LookUp::Claim(pod.id().to_owned()),
+                Some(LookUp::Claim(user)) if user == pod.id() => continue,
+                Some(_) => LookUp::Untracked,
+            };
+            self.look_ups.insert(claim, look_up);
+        }
+    }
+
+    /// The volumes of a pod that stays on the Node will not detach, whoever else uses them.
+    pub(super) fn keep_attached(&mut self, pod: &Pod) {
+        self.look_ups.extend(pods::claims(pod).map(|claim| (claim, LookUp::Untracked)));
+    }
+
+    /// The pod's tracked volumes. `None` means that the plan works towards them.
+    pub(super) fn volumes(&mut self, pass: &mut Pass<'_>, pod: &Pod) -> Option<Vec<Volume>> {
+        let mut volumes = Some(Vec::new());
+        for claim in pods::claims(pod) {
+            let Some(look_up) = self.look_ups.get_mut(&claim) else { continue };
+            while let Some(next) = look_further(pass, &claim, look_up) {
+                *look_up = next;
+            }
+            match (look_up, &mut volumes) {
+                (LookUp::Tracked(volume), Some(volumes)) => volumes.push(volume.clone()),
+                (LookUp::Tracked(_) | LookUp::Untracked, _) => {}
+                _ => volumes = None,
+            }
+        }
+        volumes
+    }
+
+    pub(super) fn absorb(&mut self, answer: Answer) {
+        let mut cloud_id = match answer.result {
+            Ok(CallReply::VolumeIds(ids)) => ids.into_iter().next().filter(|id| !id.is_empty()),
+            _ => None,
+        };
+        for (claim, look_up) in &mut self.look_ups {
+            if let LookUp::Asked(name) = look_up {
+                let volume = cloud_id.take().map(|cloud_id| Volume {
+                    name: name.clone(),
+                    cloud_id,
+                    claim: claim.clone(),
+                });
+                *look_up = volume.map_or(LookUp::Untracked, LookUp::Tracked);
+            }
+        }
+    }
+}
+
+fn look_further(pass: &mut Pass<'_>, claim: &ObjectRef, look_up: &LookUp) -> Option<LookUp> {
+    let next = match look_up {
+        LookUp::Claim(_) => {
+            let claim = pass.view.read(claim.clone(), &mut pass.plan)?;
+            let spec = claim.and_then(|claim| claim.get::<PersistentVolumeClaim>()?.spec.as_ref());
+            spec.and_then(|spec| spec.volume_name.clone())
+                .filter(|n| !n.is_empty())
+                .map(LookUp::Bound)
+        }
+        LookUp::Bound(name) => {
+            let volume = ObjectRef::new(Kind::PersistentVolume, "", name);
+            let volume = pass.view.read(volume, &mut pass.plan)?;
+            let spec = volume.and_then(|volume| volume.get::<PersistentVolume>()?.spec.clone());
+            spec.map(|spec| LookUp::Spec(name.clone(), Box::new(spec)))
+        }
+        LookUp::Spec(name, spec) if !pass.view.is_calling() && pass.plan.call.is_none() => {
+            let timeout = pass.settings.call_timeout(LOOK_UP_TIMEOUT);
+            let request = VolumeRequest::new(vec![spec.as_ref().clone()], timeout);
+            pass.plan.call = Some(Call::GetVolumeIds(request));
+            Some(LookUp::Asked(name.clone()))
+        }
+        _ => return None,
+    };
+    Some(next.unwrap_or(LookUp::Untracked))
+}
+
+/// The volumes of an evicted pod on their way to another Node.
+pub(super) struct Move {
+    volumes: Vec<Volume>,
+    detach_by: Timestamp,
+    detached: Option<Timestamp>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum MoveState {
+    Detaching,
+    DetachTimedOut,
+    Reattaching,
+    Over,
+}
+
+impl Move {
+    pub(super) fn new(volumes: Vec<Volume>, detach_by: Timestamp) -> Self {
+        Self { volumes, detach_by, detached: None }
+    }
+
+    pub(super) fn follow(&mut self, pass: &mut Pass<'_>, claims: &Claims) -> MoveState {
+        // Another pod of the Node may have taken a volume over since the eviction.
+        self.volumes
+            .retain(|it| matches!(claims.look_ups.get(&it.claim), Some(LookUp::Tracked(_))));
+        let Some(node) = pass.node.filter(|_| !self.volumes.is_empty()) else {
+            return MoveState::Over;
+        };
+        let mut attached = node.status.iter().flat_map(|s| s.volumes_attached.iter().flatten());
+        if self.detached.is_none()
+            && attached.any(|a| self.volumes.iter().any(|volume| a.name.contains(&volume.cloud_id)))
+        {
+            let late = pass.is_due(self.detach_by);
+            return if late { MoveState::DetachTimedOut } else { MoveState::Detaching };
+        }
+        let detached = *self.detached.get_or_insert(pass.now);
+        if pass.has_lasted(detached, pass.settings.volume_reattach_timeout) {
+            return MoveState::Over;
+        }
+        let scope = Scope::All(Kind::VolumeAttachment);
+        let is_elsewhere = |object: &Object| {
+            object.get::<VolumeAttachment>().is_some_and(|attachment| {
+                attachment.spec.node_name != node.name()
+                    && attachment.status.as_ref().is_some_and(|status| status.attached)
+            })
+        };
+        let arrived = pass.view.cluster.watched(&scope).is_some_and(|attachments| {
+            self.volumes.iter().all(|v| attachments.find(Index::Volume, &v.name).any(is_elsewhere))
+        });
+        pass.plan.watch(scope);
+        if arrived { MoveState::Over } else { MoveState::Reattaching }
+    }
+}

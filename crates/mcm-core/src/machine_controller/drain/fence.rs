@@ -1,0 +1,108 @@
+//! Keeps new pods off a Node before its pods are removed.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::node_condition::TERMINATING;
+use mcm_api::keys::value::UNHEALTHY;
+use mcm_api::keys::{annotation, taint};
+
+use super::Stall;
+use crate::domain::{conditions, preservation};
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::in_place;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::plan::request::Verb;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Fence {
+    /// The `Terminating` condition, then a cordon.
+    Terminate {
+        was_failed: bool,
+    },
+    Cordon,
+    /// The caller has tainted the Node.
+    Standing,
+}
+
+impl Fence {
+    pub(super) const ALL: [Self; 3] =
+        [Self::Terminate { was_failed: false }, Self::Cordon, Self::Standing];
+
+    pub(super) fn purpose(self) -> &'static str {
+        match self {
+            Self::Terminate { .. } => "deletion",
+            Self::Cordon => "in-place update",
+            Self::Standing => "preservation",
+        }
+    }
+
+    /// The taint that a pod has to tolerate to be scheduled through the fence.
+    pub(super) fn taint(self) -> &'static str {
+        match self {
+            Self::Terminate { .. } | Self::Cordon => taint::UNSCHEDULABLE,
+            Self::Standing => taint::PRESERVED,
+        }
+    }
+
+    /// Tells a drain from the Node's earlier ones. `None` if the Node shows no such drain.
+    pub(super) fn id_on(self, node: &Node) -> Option<String> {
+        let time = match self {
+            Self::Terminate { .. } => {
+                conditions::find(node, TERMINATING)?.last_transition_time.as_ref()
+            }
+            Self::Cordon => in_place::selection(node)?.last_transition_time.as_ref(),
+            Self::Standing => preservation::taint_on(node)?.time_added.as_ref(),
+        };
+        let time = time.map(|time| format!(" of {}", time.0)).unwrap_or_default();
+        Some(format!("For the {}{time}", self.purpose()))
+    }
+}
+
+/// True once the fence stands. An absent Node needs none.
+///
+/// An `urgent` fence does without a `Terminating` condition that cannot be written.
+pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, urgent: bool) -> Result<bool, Stall> {
+    if let Fence::Standing = fence {
+        return Ok(true);
+    }
+    if let Fence::Terminate { was_failed } = fence {
+        let failure = pass.view.failure(Verb::PatchStatus, Kind::Node);
+        if !(urgent && failure.is_some()) && announce_termination(pass, was_failed) {
+            return failure.map_or(Ok(false), |error| {
+                Err(Stall::quoting(error, |cause| {
+                    format!(
+                        "Drain failed due to failure in update of node conditions - {cause}. \
+                         Will retry in next sync."
+                    )
+                }))
+            });
+        }
+    }
+    let cordon = |node: &mut Node| {
+        // Any pod may have come while the Node was open, so an earlier record of them is void.
+        if node.spec.get_or_insert_default().unschedulable.replace(true) != Some(true) {
+            node.remove_annotation(annotation::DRAIN_RESIDENTS);
+        }
+    };
+    if !pass.edit_node(cordon) {
+        return Ok(true);
+    }
+    let failure = pass.view.failure(Verb::Patch, Kind::Node);
+    failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
+}
+
+/// True while the condition has yet to be written.
+fn announce_termination(pass: &mut Pass<'_>, was_failed: bool) -> bool {
+    let stored = pass.node.and_then(|node| conditions::find(node, TERMINATING));
+    let (reason, message) = match stored {
+        Some(condition) if condition.status == "True" => return false,
+        Some(condition) => (
+            condition.reason.as_deref().unwrap_or_default(),
+            condition.message.as_deref().unwrap_or_default(),
+        ),
+        None if was_failed => (UNHEALTHY, "Machine Controller is terminating failed machine"),
+        None => ("ScaleDown", "Machine Controller is scaling down machine"),
+    };
+    let now = pass.now;
+    pass.edit_node_status(|node| conditions::set(node, TERMINATING, true, reason, message, now))
+}

@@ -1,0 +1,123 @@
+//! When a drain stops honouring disruption budgets, and what it does then.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::residents::Residents;
+use super::{Fence, Occasion, Progress, Stall, has_removed, marks, pods};
+use crate::machine_controller::context::Pass;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+use crate::plan::Step;
+use crate::plan::notice::Event;
+use crate::plan::request::{ApiError, Reply, Request, Verb};
+
+/// No kubelet will end the pods of a Node that has been dead for this long.
+const DEAD_AFTER: SignedDuration = minutes(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Force {
+    Label,
+    Timeout,
+    NodeIsDead,
+}
+
+pub(super) fn judge(
+    pass: &mut Pass<'_>,
+    occasion: &Occasion<'_>,
+    first_try: Option<Timestamp>,
+) -> Option<Force> {
+    let timeout = pass.limits.drain;
+    if occasion.forced_by_label {
+        Some(Force::Label)
+    } else if !timeout.is_positive() || first_try.is_some_and(|at| pass.has_lasted(at, timeout)) {
+        Some(Force::Timeout)
+    } else {
+        pass.is_due(dead_from(pass)?).then_some(Force::NodeIsDead)
+    }
+}
+
+/// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
+/// is down.
+pub(crate) fn force_times(pass: &Pass<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
+    let first_try = Fence::ALL.into_iter().find_map(|fence| marks::first_try(pass, fence));
+    (first_try.map(|at| after(at, pass.limits.drain)), dead_from(pass))
+}
+
+fn dead_from(pass: &Pass<'_>) -> Option<Timestamp> {
+    marks::dead_since(pass).map(|since| after(since, DEAD_AFTER))
+}
+
+/// Deletes every pod once, and waits for none.
+#[derive(Default)]
+pub(super) struct Sweep {
+    remaining: Option<Vec<Arc<Pod>>>,
+    /// Until the Node has this record, no pod is deleted.
+    unstored: Option<Residents>,
+}
+
+impl Sweep {
+    pub(super) fn has_begun(&self) -> bool {
+        self.remaining.is_some()
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        pass: &mut Pass<'_>,
+        occasion: &Occasion<'_>,
+        force: Force,
+    ) -> Progress {
+        let remaining = match &mut self.remaining {
+            Some(remaining) => remaining,
+            None => match pods::list(pass, occasion.node) {
+                Ok(Some(listed)) => {
+                    let mut residents = Residents::find(pass.node, occasion.fence, listed);
+                    let pods = pods::deletable(listed);
+                    pods.iter().for_each(|pod| residents.remove_for_the_last_time(pod));
+                    self.unstored = Some(residents);
+                    announce(pass, force, pods.len());
+                    self.remaining.insert(pods.into_iter().cloned().collect())
+                }
+                Ok(None) => return Progress::Working,
+                Err(stall) => return Progress::ForceFailed(stall),
+            },
+        };
+        // The label outranks any pod that comes back, and must not wait for a write.
+        if let Some(residents) = self.unstored.as_ref().filter(|_| force != Force::Label) {
+            match residents.store(pass, occasion.fence, &Vec::from_iter(remaining.iter())) {
+                Ok(true) => self.unstored = None,
+                Ok(false) => return Progress::Working,
+                Err(stall) => return Progress::ForceFailed(stall),
+            }
+        }
+        if !pass.plan.push(remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()))) {
+            return Progress::Done { forced: true };
+        }
+        let failure = pass.view.failure(Verb::Delete, Kind::Pod);
+        failure.map_or(Progress::Working, |e| Progress::ForceFailed(Stall::request_failed(e)))
+    }
+
+    pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
+        if let Some(remaining) = &mut self.remaining
+            && request.verb() == Verb::Delete
+            && has_removed(outcome)
+        {
+            remaining.retain(|pod| Some(pod.id()) != request.victim());
+        }
+    }
+}
+
+fn announce(pass: &mut Pass<'_>, force: Force, pods: usize) {
+    let why = match force {
+        Force::Label => "the machine's label asks for it",
+        Force::Timeout => "the drain timeout has passed",
+        Force::NodeIsDead => "the Node has been dead for over 5 minutes",
+    };
+    if pods > 0 {
+        let message = format!("Deleting {pods} pod(s) regardless of disruption budgets: {why}");
+        pass.plan.report(Event::warning(pass.machine, "DrainForced", message));
+    }
+}

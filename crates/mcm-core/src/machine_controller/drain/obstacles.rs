@@ -1,0 +1,87 @@
+//! What one round of a graceful drain found in its way, in words for people.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::budget::Budget;
+use super::{Progress, Stall, pods};
+use crate::machine_controller::context::Pass;
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds, stamp};
+
+/// A drain that merely waits says so after this long. A routine one causes no status write.
+const QUIET_PERIOD: SignedDuration = seconds(10);
+const NAMED_PODS: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Obstacles {
+    pub(super) failure: Option<Stall>,
+    blocked: Vec<String>,
+    /// A refusal that passes by itself.
+    pub(super) passing: Option<String>,
+    pub(super) awaited: Vec<String>,
+}
+
+impl Obstacles {
+    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<&Budget>) {
+        let name = pods::full_name(pod);
+        let Some(budget) = budget else {
+            return self.blocked.push(format!("pod {name} by a disruption budget"));
+        };
+        self.blocked.push(format!("pod {name} by disruption budget {}", budget.name));
+        if budget.misconfigured {
+            self.failure.get_or_insert(Stall::failed(&format!(
+                "error while evicting pod {:?}: pod disruption budget {} is misconfigured and \
+                 requires zero voluntary evictions",
+                pod.name(),
+                budget.name
+            )));
+        }
+    }
+
+    /// The API server evicts no pod that several budgets select, until a person changes them.
+    pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[Budget]) {
+        let name = pods::full_name(pod);
+        let names: Vec<_> = budgets.iter().map(|budget| budget.name.clone()).collect();
+        // The watch of the budgets may lag, or be forbidden.
+        let names = if names.len() > 1 { format!(" ({})", listing(&names)) } else { String::new() };
+        self.blocked.push(format!("pod {name} by several disruption budgets{names}"));
+        self.failure.get_or_insert(Stall::failed(&format!(
+            "pod {name} cannot be evicted while more than one disruption budget selects it{names}"
+        )));
+    }
+
+    pub(super) fn tell(self, pass: &mut Pass<'_>, first_try: Timestamp) -> Progress {
+        let forced_at = stamp(after(first_try, pass.limits.drain)).0;
+        pass.is_due(forced_at);
+        let blocked = (!self.blocked.is_empty()).then(|| {
+            format!(
+                "The drain is blocked until {forced_at} at the latest: {}",
+                listing(&self.blocked)
+            )
+        });
+        if let Some(blocked) = &blocked {
+            pass.warn("DrainBlocked", blocked);
+        }
+        match (self.failure, blocked.or(self.passing)) {
+            (Some(failure), _) => Progress::Stalled(failure),
+            (None, Some(blocked)) => Progress::Stalled(Stall::waiting(blocked)),
+            (None, None)
+                if !self.awaited.is_empty() && pass.has_lasted(first_try, QUIET_PERIOD) =>
+            {
+                // The first only, so that a Node with many pods causes few writes.
+                let first = self.awaited.into_iter().next().unwrap_or_default();
+                Progress::Stalled(Stall::waiting(format!("The drain waits for {first}")))
+            }
+            (None, None) => Progress::Working,
+        }
+    }
+}
+
+fn listing(items: &[String]) -> String {
+    let named = items.iter().take(NAMED_PODS).map(String::as_str).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(NAMED_PODS) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

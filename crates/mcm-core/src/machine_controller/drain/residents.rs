@@ -1,0 +1,106 @@
+//! Tells the pods that a drain has to remove from those that come back through its fence.
+//!
+//! No timestamp decides this, because the pods and the fence are dated by different clocks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use mcm_api::keys::annotation::DRAIN_RESIDENTS;
+use serde::{Deserialize, Serialize};
+
+use super::{Fence, Stall, pods};
+use crate::machine_controller::context::Pass;
+use crate::object::meta::Meta;
+use crate::object::{Kind, Object};
+use crate::plan::request::Verb;
+
+/// Stored on the Node, and only if some pod gets through the fence.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Residents {
+    /// The drain that this record belongs to.
+    drain: String,
+    /// The UIDs of the pods that were found behind the fence. Each is removed, whatever it tolerates.
+    pods: BTreeSet<String>,
+    /// The UIDs of the controllers whose new pods name the Node themselves, so that no fence helps.
+    returning_owners: BTreeSet<String>,
+}
+
+/// The pods that the drain of a deletion has yet to remove.
+pub(crate) fn remaining<'a>(
+    node: Option<&Node>,
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> Vec<&'a Arc<Pod>> {
+    let fence = Fence::Terminate { was_failed: false };
+    let residents = node.and_then(|node| Residents::stored(node, fence));
+    let mut pods = pods::to_remove(node, objects);
+    pods.retain(|pod| residents.as_ref().is_none_or(|residents| residents.covers(pod, fence)));
+    pods
+}
+
+/// Removes the record of a drain that is over.
+pub(crate) fn forget_past_drain(node: &mut Node) {
+    if Fence::ALL.into_iter().all(|fence| Residents::stored(node, fence).is_none()) {
+        node.remove_annotation(DRAIN_RESIDENTS);
+    }
+}
+
+impl Residents {
+    /// The stored record of this drain, or else one of the pods that a live list has just shown.
+    pub(super) fn find(node: Option<&Node>, fence: Fence, listed: &[Object]) -> Self {
+        node.and_then(|node| Self::stored(node, fence)).unwrap_or_else(|| Self {
+            drain: node.map(|node| drain_id(node, fence)).unwrap_or_default(),
+            pods: pods::workload(listed).iter().map(|pod| pod.id().to_owned()).collect(),
+            returning_owners: BTreeSet::new(),
+        })
+    }
+
+    fn stored(node: &Node, fence: Fence) -> Option<Self> {
+        let stored: Self = serde_json::from_str(node.annotation(DRAIN_RESIDENTS)?).ok()?;
+        (stored.drain == drain_id(node, fence)).then_some(stored)
+    }
+
+    pub(super) fn includes(&self, pod: &Pod) -> bool {
+        self.pods.contains(pod.id())
+    }
+
+    /// Whether the drain removes the pod. A latecomer that slipped past the fence is removed too.
+    pub(super) fn covers(&self, pod: &Pod, fence: Fence) -> bool {
+        let returns = pod.controller().is_some_and(|it| self.returning_owners.contains(&it.uid));
+        self.includes(pod) || !(returns || pods::tolerates(pod, fence.taint()))
+    }
+
+    /// Leaves the later pods of this pod's controller alone.
+    pub(super) fn spare_successors(&mut self, pod: &Pod) {
+        self.returning_owners.extend(pod.controller().map(|owner| owner.uid.clone()));
+    }
+
+    /// Makes sure that the pod is removed, and none that replaces it.
+    pub(super) fn remove_for_the_last_time(&mut self, pod: &Pod) {
+        self.pods.insert(pod.id().to_owned());
+        self.spare_successors(pod);
+    }
+
+    /// True once the Node has the record, or needs none for these pods.
+    pub(super) fn store(
+        &self,
+        pass: &mut Pass<'_>,
+        fence: Fence,
+        present: &[&Arc<Pod>],
+    ) -> Result<bool, Stall> {
+        let is_needed = !self.returning_owners.is_empty()
+            || present.iter().any(|pod| pods::tolerates(pod, fence.taint()));
+        let record = || serde_json::to_string(self).unwrap_or_default();
+        if !(is_needed && pass.edit_node(|node| node.set_annotation(DRAIN_RESIDENTS, record()))) {
+            return Ok(true);
+        }
+        let failure = pass.view.failure(Verb::Patch, Kind::Node);
+        failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
+    }
+}
+
+/// A deletion may have had to go on without its condition on the Node.
+fn drain_id(node: &Node, fence: Fence) -> String {
+    fence.id_on(node).unwrap_or_else(|| fence.purpose().to_owned())
+}

@@ -1,0 +1,54 @@
+//! Why a drain does not get on.
+
+use mcm_api::OperationState;
+
+use crate::domain::description::quote;
+use crate::machine_controller::context::Pass;
+use crate::object::Kind;
+use crate::plan::request::{ApiError, Cause, Verb};
+
+#[derive(Clone)]
+pub(crate) struct Stall {
+    /// Whole sentences for the description.
+    pub(crate) note: String,
+    /// The bare cause.
+    pub(crate) cause: String,
+    /// `Failed` aborts Gardener's reconciliation, so it is kept for what will not pass by itself.
+    pub(crate) state: OperationState,
+    pub(crate) quotes_error: bool,
+}
+
+impl Stall {
+    pub(crate) fn waiting(cause: String) -> Self {
+        let note = format!("{cause}.");
+        Self { note, cause, state: OperationState::Processing, quotes_error: false }
+    }
+
+    pub(super) fn failed(cause: &str) -> Self {
+        let cause = quote(&cause);
+        let note = format!("Drain failed due to - {cause}. Will retry in next sync.");
+        Self { note, cause, state: OperationState::Failed, quotes_error: false }
+    }
+
+    pub(super) fn request_failed(error: &ApiError) -> Self {
+        Self { state: state_after(error), quotes_error: true, ..Self::failed(&error.message) }
+    }
+
+    /// Why the Node cannot be confirmed, if its read is failing.
+    pub(crate) fn of_node_read(pass: &Pass<'_>) -> Option<Self> {
+        pass.view.failure(Verb::Get, Kind::Node).map(Self::request_failed)
+    }
+
+    /// A failed request of any deletion step, in the words that `note` puts around its text.
+    pub(crate) fn quoting(error: &ApiError, note: impl FnOnce(&str) -> String) -> Self {
+        let stall = Self::request_failed(error);
+        Self { note: note(&stall.cause), ..stall }
+    }
+}
+
+fn state_after(error: &ApiError) -> OperationState {
+    match error.cause {
+        Cause::Rejected => OperationState::Failed,
+        _ => OperationState::Processing,
+    }
+}

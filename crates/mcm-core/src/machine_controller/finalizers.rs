@@ -1,0 +1,38 @@
+//! Keeps classes and Secrets for as long as a VM's deletion may need them.
+
+use k8s_openapi::api::core::v1::Secret;
+use mcm_api::keys::finalizer;
+use mcm_api::{Machine, MachineClass};
+
+use super::class::names_secret;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::{Kind, Typed};
+use crate::plan::request::Scope;
+use crate::plan::{Plan, Step};
+use crate::store::index::Index;
+
+pub(super) fn plan_class(view: View<'_>, class: &MachineClass) -> Plan {
+    let needed = view.cluster.find::<Machine>(Index::Class, class.name()).next().is_some();
+    keep_while(view, class, finalizer::MANAGER, needed, Kind::Machine)
+}
+
+pub(super) fn plan_secret(view: View<'_>, secret: &Secret) -> Plan {
+    let needed = view.cluster.all::<MachineClass>().any(|class| names_secret(class, secret.name()));
+    keep_while(view, secret, finalizer::SECRET, needed, Kind::MachineClass)
+}
+
+fn keep_while<K: Typed>(view: View<'_>, object: &K, name: &str, needed: bool, users: Kind) -> Plan {
+    let mut plan = Plan::default();
+    match (needed, object.has_finalizer(name)) {
+        (true, false) if !object.is_deleting() => {
+            plan.push(Step::edit(object, |object| object.add_finalizer(name)));
+        }
+        // The cache may not show a new user yet.
+        (false, true) if view.list(Scope::All(users), &mut plan).is_some() => {
+            plan.push(Step::edit(object, |object| object.remove_finalizer(name)));
+        }
+        _ => {}
+    }
+    plan
+}

@@ -1,0 +1,84 @@
+//! Finds every Node that may run on a VM, whose pods the VM's deletion would end.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+use mcm_api::keys::label;
+use mcm_provider::VmList;
+
+use crate::domain::node_identity::{machines_on, node_of};
+use crate::domain::{conditions, node_identity, preservation, retention};
+use crate::object::meta::Meta;
+use crate::object::provider_id;
+use crate::object::provider_id::may_be_same_vm;
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+/// The machine's Node, and any other on its VM that is alive.
+pub(super) fn of_machine<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<&'a Node> {
+    let own = node_of(cluster, machine);
+    let others = node_identity::nodes_on(cluster, &machine.spec.provider_id)
+        .filter(|node| Some(node.name()) != own.map(Meta::name) && conditions::is_ready(node));
+    // The label may be right although the IDs differ. That is no ground for a drain, but a doubt.
+    let doubtful = || {
+        let node: &Node = cluster.get(machine.node_name()?).map(Arc::as_ref)?;
+        let is_possible = conditions::is_ready(node)
+            && node_identity::is_unclaimed_and_new(node, machine)
+            && !node_identity::is_anothers(cluster, node, machine);
+        is_possible.then_some(node)
+    };
+    own.or_else(doubtful).into_iter().chain(others).collect()
+}
+
+/// A driver may have changed how it spells IDs, so a name counts unless the Node's ID is known to
+/// be another VM's.
+pub(super) fn of_orphan<'a>(
+    cluster: &'a Cluster,
+    id: &str,
+    name: &str,
+    listing: &VmList,
+) -> Vec<&'a Node> {
+    let is_candidate = |node: &&Node| {
+        let on_node = provider_id::of_node(node);
+        let is_named = node.name() == name || node.label(label::MACHINE_NAME) == Some(name);
+        let is_elsewhere = || listing.keys().any(|other| may_be_same_vm(other, on_node));
+        may_be_same_vm(on_node, id) || (is_named && !is_elsewhere())
+    };
+    cluster.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
+}
+
+/// A Machine, other than `asker`, whose Node this is.
+pub(super) fn user<'a>(cluster: &'a Cluster, node: &'a Node, asker: &str) -> Option<&'a Machine> {
+    let namers = cluster.find::<Machine>(Index::Node, node.name()).map(Arc::as_ref);
+    let has_it = |machine: &&Machine| {
+        machine.id() != asker && node_of(cluster, machine).map(Meta::name) == Some(node.name())
+    };
+    machines_on(cluster, node).chain(namers).find(has_it)
+}
+
+/// A VM may have joined another cluster unseen, and a silent Node there may still run pods.
+pub(super) fn may_have_node(machine: &Machine) -> bool {
+    !machine.spec.provider_id.is_empty() || has_had_ready_node(machine)
+}
+
+/// A Machine mirrors its Node's conditions, and keeps them when the Node goes.
+fn has_had_ready_node(machine: &Machine) -> bool {
+    let mut mirrored = machine.status_or_empty().conditions.iter();
+    mirrored.any(|it| it.type_ == conditions::READY && it.status == "True")
+}
+
+/// How many Machines have lost a ready Node, if no Machine has one. Our finalizer keeps Nodes, so they
+/// do not all go by themselves.
+pub(super) fn all_missing(cluster: &Cluster) -> usize {
+    if cluster.all::<Machine>().any(|machine| node_of(cluster, machine).is_some()) {
+        return 0;
+    }
+    // The finalizer lets go of the Nodes of kept machines.
+    let has_lost_one = |machine: &&Arc<Machine>| {
+        has_had_ready_node(machine)
+            && !retention::is_promised(machine)
+            && preservation::expiry(machine).is_none()
+    };
+    cluster.all::<Machine>().filter(has_lost_one).count()
+}

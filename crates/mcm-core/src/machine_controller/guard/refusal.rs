@@ -1,0 +1,40 @@
+//! Why a VM may not be destroyed now.
+
+use crate::domain::description::quote;
+use crate::plan::request::ApiError;
+
+/// Each text continues "The deletion waits: " or "The VM is kept: ".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the reason to delete the VM no longer holds")]
+    Withdrawn,
+    #[error(
+        "Machine {0} has the same provider ID. Delete that Machine too, or remove its \
+         spec.providerID"
+    )]
+    SharedId(String),
+    #[error("{0}")]
+    Kept(String),
+    #[error("the annotation {0} holds it")]
+    Hook(String),
+    #[error("the Machine has a Node and no provider ID, and a name can stand for several VMs")]
+    Unidentified,
+    #[error("its Node {0} is not cordoned")]
+    NotCordoned(String),
+    #[error("its Node {node} has {pods} pod(s). Drain the Node to have the VM deleted")]
+    NotDrained { node: String, pods: usize },
+    #[error("its Node may be {node}, which belongs to Machine {machine}")]
+    NodeInUse { node: String, machine: String },
+    #[error(
+        "another VM has the same name, and the driver has not shown that it tells the two apart \
+         by provider ID. Delete this one in the cloud"
+    )]
+    Indistinguishable,
+    #[error(
+        "the target cluster has the Node of no Machine, so --target-kubeconfig may name the wrong \
+         cluster"
+    )]
+    WrongTarget,
+    #[error("the evidence cannot be read: {}", quote(.0))]
+    Unreadable(ApiError),
+}

@@ -1,0 +1,35 @@
+//! Which machines share an outage brake and a replacement limit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use mcm_api::keys::label;
+use mcm_api::{Machine, MachineSet};
+
+use crate::object::meta::Meta;
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+/// The machine's deployment, or else its set.
+fn owner<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a OwnerReference> {
+    let set = machine.controller()?;
+    cluster.get::<MachineSet>(&set.name).and_then(|set| set.controller()).or(Some(set))
+}
+
+/// The name of the machine's owner. Without one, the label `name` makes the group.
+pub(super) fn name<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a str> {
+    owner(cluster, machine).map(|owner| owner.name.as_str()).or(machine.label(label::GROUP))
+}
+
+/// The machines of its owner and those that share its label `name`, in order of name.
+pub(super) fn members<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<&'a Machine> {
+    let owner = owner(cluster, machine).map(|owner| owner.uid.as_str());
+    let sets = owner.into_iter().flat_map(|uid| cluster.find::<MachineSet>(Index::Controller, uid));
+    let owners = sets.map(|set| set.id()).chain(owner);
+    let owned = owners.flat_map(|uid| cluster.find::<Machine>(Index::Controller, uid));
+    let label = machine.label(label::GROUP).into_iter();
+    let labelled = label.flat_map(|group| cluster.find::<Machine>(Index::Group, group));
+    let by_name: BTreeMap<_, _> = owned.chain(labelled).map(|m| (m.name(), m)).collect();
+    by_name.into_values().map(Arc::as_ref).collect()
+}

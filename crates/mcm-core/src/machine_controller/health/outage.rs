@@ -1,0 +1,207 @@
+//! The outage brake. When most of a group is unreachable at once, the network is the likelier
+//! culprit, and the VMs are probably alive.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{Machine, Phase};
+
+use super::group;
+use crate::domain::{conditions, node_identity, retention};
+use crate::engine::{Key, Queue};
+use crate::machine_controller::MachineSettings;
+use crate::machine_controller::context::Pass;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::plan::request::Scope;
+use crate::store::cluster::Cluster;
+
+/// Fewer unreachable machines are no pattern.
+const MIN_UNREACHABLE: u64 = 3;
+
+/// Counts that follow each change, so that judging one machine does not scan the fleet.
+#[derive(Default)]
+pub(crate) struct Outage {
+    threshold_percent: u8,
+    /// The machines that have joined, by name. `None` until they have first been counted.
+    members: Option<BTreeMap<String, Member>>,
+    namespace: Tally,
+    groups: BTreeMap<String, Tally>,
+}
+
+#[derive(PartialEq)]
+struct Member {
+    group: Option<String>,
+    unreachable: bool,
+    node_deleted: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    joined: u64,
+    unreachable: u64,
+    nodes_deleted: u64,
+}
+
+impl Tally {
+    fn is_outage(self, threshold_percent: u8) -> bool {
+        threshold_percent > 0
+            && self.unreachable >= MIN_UNREACHABLE
+            && self.unreachable * 100 >= self.joined * u64::from(threshold_percent)
+    }
+
+    fn count(&mut self, member: &Member, by: i64) {
+        self.joined = self.joined.saturating_add_signed(by);
+        self.unreachable =
+            self.unreachable.saturating_add_signed(by * i64::from(member.unreachable));
+        self.nodes_deleted =
+            self.nodes_deleted.saturating_add_signed(by * i64::from(member.node_deleted));
+    }
+}
+
+/// Nothing is heard from the kubelet of a machine that has joined, or it has no Node to report to.
+/// One that reports trouble is reachable.
+pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
+    node.is_none_or(|node| {
+        conditions::find(node, conditions::READY).is_some_and(|ready| ready.status == "Unknown")
+    })
+}
+
+/// Whether live lists have just shown what the brake counts, if it could concern this machine. A
+/// watch that stalls as an outage begins would otherwise make the first victim look like the only.
+pub(super) fn confirm_counts(pass: &mut Pass<'_>) -> bool {
+    // One after the other, so that the slower list does not outlast the other's validity.
+    let is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
+    pass.settings.outage_threshold_percent == 0
+        || !(is_unreachable(pass.node) || pass.node.is_some_and(Meta::is_deleting))
+        || [Kind::Node, Kind::Machine].into_iter().all(is_listed)
+}
+
+fn member(cluster: &Cluster, machine: &Machine) -> Option<Member> {
+    let node = node_identity::node_of(cluster, machine);
+    // A failure that is kept says nothing about the network today.
+    let counts = !machine.is_deleting()
+        && *machine.phase() != Phase::Failed
+        && !retention::is_retained(machine)
+        && retention::once_joined(machine, node);
+    counts.then(|| Member {
+        group: group::name(cluster, machine).map(str::to_owned),
+        unreachable: is_unreachable(node),
+        node_deleted: node.is_none_or(Meta::is_deleting),
+    })
+}
+
+impl Outage {
+    pub(crate) fn new(settings: &MachineSettings) -> Self {
+        let threshold_percent =
+            if settings.has_target { settings.outage_threshold_percent } else { 0 };
+        Self { threshold_percent, ..Self::default() }
+    }
+
+    pub(crate) fn count_all_once(&mut self, cluster: &Cluster) {
+        if self.members.is_none() {
+            self.members = Some(BTreeMap::new());
+            for machine in cluster.all::<Machine>() {
+                self.replace(machine.name(), member(cluster, machine));
+            }
+        }
+    }
+
+    /// Counts one machine afresh, and wakes those for which the brake engages or lifts.
+    pub(crate) fn recount(&mut self, cluster: &Cluster, name: &str, wake: &mut Vec<Key>) {
+        let Some(members) = &self.members else { return };
+        let new = cluster.get::<Machine>(name).and_then(|machine| member(cluster, machine));
+        if members.get(name) == new.as_ref() {
+            return;
+        }
+        let groups = [members.get(name), new.as_ref()].map(|m| m.and_then(|m| m.group.clone()));
+        let brakes = |this: &Self| {
+            [None, groups[0].as_deref(), groups[1].as_deref()]
+                .map(|group| (this.is_suspected(group), this.is_mass_deletion(group)))
+        };
+        let before = brakes(self);
+        self.replace(name, new);
+        if before != brakes(self) {
+            let unreachable =
+                self.members.iter().flatten().filter(|(_, m)| m.unreachable || m.node_deleted);
+            wake.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
+        }
+    }
+
+    fn replace(&mut self, name: &str, new: Option<Member>) {
+        let Some(members) = &mut self.members else { return };
+        let old = members.remove(name);
+        for (member, by) in old.iter().zip([-1]).chain(new.iter().zip([1])) {
+            self.namespace.count(member, by);
+            if let Some(group) = &member.group {
+                let tally = self.groups.entry(group.clone()).or_default();
+                tally.count(member, by);
+                if tally.joined == 0 {
+                    self.groups.remove(group);
+                }
+            }
+        }
+        members.extend(new.map(|member| (name.to_owned(), member)));
+    }
+
+    fn tallies(&self, group: Option<&str>) -> impl Iterator<Item = &Tally> {
+        group.and_then(|group| self.groups.get(group)).into_iter().chain([&self.namespace])
+    }
+
+    fn is_suspected(&self, group: Option<&str>) -> bool {
+        self.tallies(group).any(|tally| tally.is_outage(self.threshold_percent))
+    }
+
+    fn is_mass_deletion(&self, group: Option<&str>) -> bool {
+        self.tallies(group).any(|tally| {
+            Tally { unreachable: tally.nodes_deleted, ..*tally }.is_outage(self.threshold_percent)
+        })
+    }
+
+    /// Whether the namespace has enough machines for the brake.
+    pub(super) fn could_engage(&self) -> bool {
+        self.threshold_percent > 0 && self.namespace.joined >= MIN_UNREACHABLE
+    }
+
+    /// Whether as many Nodes are deleted around this machine as the brake needs.
+    pub(super) fn sees_mass_deletion(&self, machine: &Machine) -> bool {
+        let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        self.is_mass_deletion(member.and_then(|member| member.group.as_deref()))
+    }
+
+    /// Whether the health timeout must spare this machine.
+    pub(crate) fn brakes(&self, machine: &Machine) -> bool {
+        let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        member
+            .is_some_and(|member| member.unreachable && self.is_suspected(member.group.as_deref()))
+    }
+
+    /// The namespace, as the empty name, and each group.
+    pub(crate) fn suspicions(&self) -> impl Iterator<Item = (&str, bool)> {
+        let groups =
+            self.groups.keys().filter(|name| !name.is_empty()).map(|name| Some(name.as_str()));
+        [None].into_iter().chain(groups).map(|group| {
+            (group.unwrap_or_default(), self.is_suspected(group) || self.is_mass_deletion(group))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_takes_three_machines_and_the_threshold() {
+        for (unreachable, joined, threshold, want) in [
+            (2, 2, 55, false),
+            (3, 5, 55, true),
+            (3, 6, 55, false),
+            (11, 20, 55, true),
+            (10, 20, 55, false),
+            (20, 20, 0, false),
+        ] {
+            let suspected = Tally { joined, unreachable, nodes_deleted: 0 }.is_outage(threshold);
+            assert_eq!(suspected, want, "{unreachable} of {joined} at {threshold}%");
+        }
+    }
+}

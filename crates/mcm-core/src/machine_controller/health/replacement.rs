@@ -1,0 +1,196 @@
+//! Limits how many machines of a group are replaced at a time for their health or for a deleted
+//! Node, so that no outage and no slip empties a pool.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineSet, Phase};
+
+use super::group;
+use crate::domain::replacement_limit::ReplacementLimit;
+use crate::domain::{preservation, retention};
+use crate::engine::{Key, Queue};
+use crate::machine_controller::context::Pass;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+use crate::plan::request::Scope;
+use crate::store::cluster::Cluster;
+
+/// A Node that is deleted this soon after another of its group is no single one.
+const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cause {
+    Unhealthy,
+    /// The machine may be at work, so it also waits for successors that do not exist yet.
+    DeletedNode,
+}
+
+#[derive(Default)]
+pub(crate) struct Replacements {
+    /// The machines whose failure or deletion is planned and not yet seen.
+    failing: BTreeSet<String>,
+    /// By group: the last machine that went for its deleted Node, and when.
+    deleted_nodes: BTreeMap<String, (String, Timestamp)>,
+    /// By group: the machines to wake when it has room again.
+    waiting: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// One replacement shows twice: as the machine that leaves, and as the one that arrives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    Leaving,
+    Arriving,
+}
+
+fn part(machine: &Machine) -> Option<Part> {
+    let is_kept = preservation::expiry(machine).is_some() || retention::awaits_room(machine);
+    match machine.phase() {
+        _ if retention::is_retained(machine) => None,
+        _ if machine.is_deleting() => Some(Part::Leaving),
+        Phase::Terminating => Some(Part::Leaving),
+        Phase::Running | Phase::Unknown => None,
+        _ if is_kept => None,
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Some(Part::Arriving),
+        _ => Some(Part::Leaving),
+    }
+}
+
+fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
+    let by_flag = pass.settings.max_concurrent_replacements.of_group(group_size);
+    let set = pass
+        .machine
+        .controller()
+        .and_then(|owner| pass.view.cluster.get::<MachineSet>(&owner.name));
+    let key = annotation::MAX_CONCURRENT_REPLACEMENTS;
+    match set.and_then(|set| set.annotation(key)).map(str::parse::<ReplacementLimit>) {
+        None => by_flag,
+        Some(Ok(limit)) => limit.of_group(group_size),
+        Some(Err(error)) => {
+            pass.warn("InvalidAnnotation", format!("{key} on the machine's set: {error}"));
+            by_flag.min(1)
+        }
+    }
+}
+
+/// How many machines the group's sets have yet to make. Those that arrive may be the successors of
+/// machines that are long gone, and then those that leave are further replacements.
+fn vacancies(pass: &Pass<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) -> usize {
+    let cluster = pass.view.cluster;
+    let mut staying = BTreeMap::<&str, usize>::new();
+    for member in members {
+        if let Some(set) = member.controller() {
+            *staying.entry(&set.name).or_default() += usize::from(!leaving.contains(member.name()));
+        }
+    }
+    let lacking = |(set, staying): (&str, usize)| {
+        let replicas = usize::try_from(cluster.get::<MachineSet>(set)?.spec.replicas).ok()?;
+        replicas.checked_sub(staying)
+    };
+    staying.into_iter().filter_map(lacking).fold(0, usize::saturating_add)
+}
+
+/// Whether a live list has just shown the machine's group. Others delete and create its members.
+pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
+    let cluster = pass.view.cluster;
+    // Only its set tells which deployment a Machine belongs to.
+    let lacks_set = |machine: &Arc<Machine>| {
+        machine.controller().is_some_and(|set| cluster.get::<MachineSet>(&set.name).is_none())
+    };
+    let mut is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
+    group::name(cluster, pass.machine).is_none()
+        || (is_listed(Kind::Machine)
+            && (!cluster.all::<Machine>().any(lacks_set) || is_listed(Kind::MachineSet)))
+}
+
+/// The names under which the machine waits, and under which it wakes those that wait.
+fn group_names<'a>(cluster: &'a Cluster, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
+    group::name(cluster, machine).into_iter().chain(machine.label(label::GROUP))
+}
+
+impl Replacements {
+    /// Takes one of the group's turns, or says why there is none.
+    pub(crate) fn take_turn(&mut self, pass: &mut Pass<'_>, cause: Cause) -> Result<(), String> {
+        let (cluster, machine) = (pass.view.cluster, pass.machine);
+        let members = group::members(cluster, machine);
+        if members.is_empty() || retention::is_retained(machine) {
+            return Ok(());
+        }
+        // Two failed updates would otherwise wait for each other for ever.
+        let both_failed_updates = |other: &Machine| {
+            [other, machine]
+                .iter()
+                .all(|m| *m.phase() == Phase::InPlaceUpdateFailed && !m.is_deleting())
+        };
+        let (mut leaving, mut arriving) = (BTreeSet::new(), BTreeSet::new());
+        for member in members.iter().filter(|member| member.id() != machine.id()) {
+            let is_failing = self.failing.contains(member.name());
+            match part(member).filter(|_| !both_failed_updates(member)) {
+                _ if is_failing => leaving.insert(member.name()),
+                Some(Part::Leaving) => leaving.insert(member.name()),
+                Some(Part::Arriving) => arriving.insert(member.name()),
+                None => false,
+            };
+        }
+        let stays = |member: &&&Machine| !member.is_deleting() && !retention::is_retained(member);
+        let limit = limit(pass, members.iter().filter(stays).count());
+        let to_come = match (vacancies(pass, &members, &leaving), cause) {
+            (vacant, Cause::Unhealthy) => vacant.min(leaving.len()),
+            (vacant, Cause::DeletedNode) => vacant,
+        };
+        if leaving.len().max(arriving.len().saturating_add(to_come)) < limit {
+            self.failing.insert(machine.name().to_owned());
+            return Ok(());
+        }
+        let why = match leaving.first().or(arriving.first()) {
+            Some(other) => {
+                format!("its group replaces {limit} at a time, and {other} is not running")
+            }
+            None if limit == 0 => "its group's limit for replacements is 0".to_owned(),
+            None => format!("its group replaces {limit} at a time, and a successor is missing"),
+        };
+        self.give_up_turn(machine);
+        for group in group_names(cluster, machine) {
+            self.waiting.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
+        }
+        Err(why)
+    }
+
+    pub(crate) fn give_up_turn(&mut self, machine: &Machine) -> bool {
+        self.failing.remove(machine.name())
+    }
+
+    pub(super) fn note_deleted_node(&mut self, pass: &Pass<'_>) {
+        let Some(group) = group::name(pass.view.cluster, pass.machine) else { return };
+        self.failing.insert(pass.machine.name().to_owned());
+        self.deleted_nodes.retain(|_, (_, at)| pass.now < after(*at, DELETIONS_RELATED_FOR));
+        self.deleted_nodes.insert(group.to_owned(), (pass.machine.id().to_owned(), pass.now));
+    }
+
+    /// Whether another machine of the group has just gone for its deleted Node.
+    pub(super) fn follows_deleted_node(&self, pass: &Pass<'_>) -> bool {
+        let group = group::name(pass.view.cluster, pass.machine);
+        group.and_then(|group| self.deleted_nodes.get(group)).is_some_and(|(uid, at)| {
+            uid != pass.machine.id() && pass.now < after(*at, DELETIONS_RELATED_FOR)
+        })
+    }
+
+    pub(crate) fn changed(
+        &mut self,
+        cluster: &Cluster,
+        old: &Machine,
+        new: Option<&Machine>,
+        wake: &mut Vec<Key>,
+    ) {
+        let new = new.filter(|new| new.id() == old.id());
+        let moved_on = new.is_none_or(|new| new.phase() != old.phase() || new.is_deleting());
+        let had_turn = (moved_on && self.give_up_turn(old)) || part(old).is_some();
+        if had_turn && new.and_then(part).is_none() {
+            let waiting = group_names(cluster, old).filter_map(|group| self.waiting.remove(group));
+            wake.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds out whether an unreachable machine's VM is gone, so that nobody waits for it in vain.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::Machine;
+use mcm_provider::{Code, ListRequest, VmList};
+
+use crate::machine_controller::class::Class;
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::retry::Answer;
+use crate::object::meta::Meta;
+use crate::object::provider_id::{may_be_same_vm, same_vm};
+use crate::object::time::{Backoff, after, jitter, minutes, seconds};
+use crate::plan::call::{Call, CallReply};
+
+const PACE: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
+/// The machine's deletion waits behind any call.
+const CALL_TIMEOUT: SignedDuration = minutes(1);
+
+/// The questions about one spell of being unreachable.
+#[derive(Default)]
+pub(crate) struct Inquiry {
+    next: Option<Timestamp>,
+    rounds: u32,
+    /// `NotFound` answers in a row.
+    not_found: u32,
+    needs_list: bool,
+    is_urgent: bool,
+    /// Set once a listing has omitted the VM: whether it showed another Machine's.
+    list_showed_others: Option<bool>,
+}
+
+impl Inquiry {
+    /// Asks without the usual delay, for a Node that someone has already given up.
+    pub(super) fn hurry(&mut self, now: Timestamp) {
+        (self.next, self.is_urgent) = (Some(now), true);
+    }
+
+    /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
+    pub(super) fn has_vanished(&mut self, pass: &mut Pass<'_>, braked: bool) -> bool {
+        if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
+            return others || super::outage::confirm_counts(pass);
+        }
+        // The brake may lift while the account is still wrong, so such a listing is not kept.
+        self.list_showed_others = None;
+        let next = match self.next {
+            Some(next) => next,
+            None => self.schedule(pass),
+        };
+        if pass.view.is_calling()
+            || pass.plan.call.is_some()
+            || !(self.needs_list || pass.is_due(next))
+        {
+            return false;
+        }
+        if let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            let request = pass.request(pass.machine.clone(), &class, class.secret(), CALL_TIMEOUT);
+            pass.plan.call = Some(if std::mem::take(&mut self.needs_list) {
+                Call::ListMachines(ListRequest::new(
+                    Arc::clone(class.object),
+                    request.secret,
+                    request.timeout,
+                ))
+            } else {
+                Call::GetMachineStatus(request)
+            });
+        }
+        false
+    }
+
+    fn schedule(&mut self, pass: &Pass<'_>) -> Timestamp {
+        self.rounds = self.rounds.saturating_add(1);
+        // A first `NotFound` deserves a quick second look.
+        let wait = match self.not_found {
+            1 if self.is_urgent => seconds(1),
+            1 => PACE.first,
+            _ => PACE.after_failures(self.rounds),
+        };
+        *self.next.insert(after(pass.now, jitter(wait, pass.machine.id())))
+    }
+
+    pub(crate) fn absorb(&mut self, pass: &Pass<'_>, answer: Answer) {
+        match (answer.call, answer.result) {
+            (Call::GetMachineStatus(_), result) => {
+                let not_found = result.is_err_and(|error| error.code == Code::NotFound);
+                self.not_found = if not_found { self.not_found.saturating_add(1) } else { 0 };
+                self.needs_list = self.not_found >= 2;
+                self.schedule(pass);
+            }
+            (_, Ok(CallReply::Listed(vms)))
+                if self.not_found >= 2 && !shows(&vms, pass.machine) =>
+            {
+                let known = |(id, name): (&String, &String)| {
+                    let machine = pass.view.cluster.get::<Machine>(name);
+                    machine.is_some_and(|m| same_vm(id, &m.spec.provider_id) == Some(true))
+                };
+                self.list_showed_others = Some(vms.iter().any(known));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn shows(vms: &VmList, machine: &Machine) -> bool {
+    let id = &machine.spec.provider_id;
+    vms.iter().any(|(listed, name)| name == machine.name() || may_be_same_vm(listed, id))
+}

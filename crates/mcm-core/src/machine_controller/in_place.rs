@@ -1,0 +1,220 @@
+//! The machine's part in an in-place update: it drains the Node and relays the handshake.
+//!
+//! The deployment and the Node's agent speak through labels. We answer with the reason of the
+//! Node's `InPlaceUpdate` condition.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use mcm_api::keys::{annotation, label, node_condition, value};
+use mcm_api::{OperationState, OperationType, Phase, duration};
+
+use super::context::Pass;
+use super::drain::{Drain, Fence, Occasion, Progress, has_force_label};
+use super::operation::Operation;
+use crate::domain::description::DeletionStep;
+use crate::domain::{conditions, description};
+use crate::object::meta::Meta;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    Candidate,
+    Selected,
+    Drained,
+    Ready,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Successful,
+    Failed,
+}
+
+impl Stage {
+    const ALL: [Self; 6] = [
+        Self::Candidate,
+        Self::Selected,
+        Self::Drained,
+        Self::Ready,
+        Self::Succeeded,
+        Self::Failed,
+    ];
+
+    fn reason_and_message(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Candidate => ("CandidateForUpdate", "Node is a candidate for in-place update"),
+            Self::Selected => ("SelectedForUpdate", "Node is selected for in-place update"),
+            Self::Drained => ("DrainSuccessful", "Node draining successful"),
+            Self::Ready => ("ReadyForUpdate", "Node is ready for in-place update"),
+            Self::Succeeded => (value::UPDATE_SUCCESSFUL, "Node in-place update successful"),
+            Self::Failed => ("UpdateFailed", "Node in-place update failed"),
+        }
+    }
+
+    fn of(node: &Node) -> Option<Self> {
+        let condition = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
+        let reason = condition.reason.as_deref()?;
+        Self::ALL.into_iter().find(|stage| stage.reason_and_message().0 == reason)
+    }
+}
+
+fn outcome(node: &Node) -> Option<Outcome> {
+    match node.label(label::UPDATE_RESULT)? {
+        value::RESULT_SUCCESSFUL => Some(Outcome::Successful),
+        "failed" => Some(Outcome::Failed),
+        _ => None,
+    }
+}
+
+fn why_failed(node: &Node) -> String {
+    description::quote(&node.annotation(annotation::UPDATE_FAILED_REASON).unwrap_or_default())
+}
+
+/// The stage that a candidate Node's labels call for.
+fn answer(stage: Option<Stage>, selected: bool, outcome: Option<Outcome>) -> Option<Stage> {
+    match (stage, selected, outcome) {
+        (None, ..) | (Some(Stage::Succeeded), _, None) => Some(Stage::Candidate),
+        (Some(Stage::Candidate | Stage::Selected), true, _) => Some(Stage::Selected),
+        (.., Some(Outcome::Successful)) => Some(Stage::Succeeded),
+        (.., Some(Outcome::Failed)) => Some(Stage::Failed),
+        (.., None) => stage,
+    }
+}
+
+/// Whether the machine's last operation was an update that has not succeeded.
+pub(super) fn is_unfinished(pass: &Pass<'_>) -> bool {
+    let released = pass.node.and_then(Stage::of);
+    pass.operation().type_ == OperationType::InPlaceUpdate
+        && matches!(released, Some(Stage::Ready | Stage::Failed))
+}
+
+/// True while it drains the Node.
+pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
+    follow_agent(pass);
+    let Some(node) = pass.node else { return false };
+    let stage = Stage::of(node);
+    let mut next = stage;
+    if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
+        next = answer(stage, node.label(label::SELECTED_FOR_UPDATE).is_some(), outcome(node));
+    }
+    let mut is_draining = false;
+    if next == stage {
+        next = match (stage, pass.phase()) {
+            (Some(Stage::Selected), Phase::Pending | Phase::Failed) => stage,
+            (Some(Stage::Selected), _) => {
+                is_draining = true;
+                if drain_for_update(pass, drain, node) { Some(Stage::Drained) } else { stage }
+            }
+            (Some(Stage::Drained), _) => Some(Stage::Ready),
+            _ => stage,
+        };
+    }
+    if let Some(next) = next.filter(|next| Some(*next) != stage || *next == Stage::Failed) {
+        let (reason, text) = next.reason_and_message();
+        let message = match next {
+            Stage::Failed if outcome(node).is_none() => return false,
+            Stage::Failed => format!("{text}: {}", why_failed(node)),
+            _ => text.to_owned(),
+        };
+        let (kind, now) = (node_condition::IN_PLACE_UPDATE, pass.now);
+        pass.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
+    }
+    is_draining
+}
+
+/// The Node's condition, while that says that the Node is to be drained for its update.
+pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
+    conditions::find(node, node_condition::IN_PLACE_UPDATE)
+        .filter(|_| Stage::of(node) == Some(Stage::Selected))
+}
+
+/// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
+/// proves no drain: a restore of the target's etcd brings the pods back.
+fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) -> bool {
+    let is_updating = *pass.phase() == Phase::InPlaceUpdating;
+    let occasion = Occasion {
+        node: node.name(),
+        fence: Fence::Cordon,
+        forced_by_label: has_force_label(pass.machine),
+    };
+    match drain.advance(pass, &occasion) {
+        Progress::Done { .. } if is_updating => return true,
+        Progress::Done { .. } => {
+            let text = format!("Machine {} is undergoing an in-place update", pass.machine.name());
+            pass.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
+        }
+        Progress::Stalled(stall) | Progress::ForceFailed(stall) => {
+            let text = DeletionStep::Drain.describe(&stall.note);
+            let operation =
+                Operation::new(OperationType::DrainNode, OperationState::Processing, text);
+            let operation = Operation { quotes_error: stall.quotes_error, ..operation };
+            if is_updating {
+                pass.enter(Phase::Running, &operation);
+            } else {
+                pass.record(&operation);
+            }
+        }
+        Progress::Working => {}
+    }
+    false
+}
+
+fn follow_agent(pass: &mut Pass<'_>) {
+    let name = pass.machine.name();
+    let timeout = pass.limits.in_place_update;
+    let (phase, state, text) = match (pass.phase(), pass.node.and_then(|n| Some((n, outcome(n)?))))
+    {
+        (Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed, Some((_, Outcome::Successful))) => (
+            Phase::InPlaceUpdateSuccessful,
+            OperationState::Successful,
+            format!("Machine {name} successfully updated dependencies"),
+        ),
+        (Phase::InPlaceUpdating, Some((node, Outcome::Failed))) => (
+            Phase::InPlaceUpdateFailed,
+            OperationState::Failed,
+            format!("Machine {name} failed to update dependencies: {}", why_failed(node)),
+        ),
+        (Phase::InPlaceUpdating, None) if pass.has_lasted(pass.phase_since(), timeout) => (
+            Phase::InPlaceUpdateFailed,
+            OperationState::Failed,
+            format!(
+                "Machine {name} failed to in-place update in {} minutes.",
+                duration::format(timeout)
+            ),
+        ),
+        _ => return,
+    };
+    pass.enter(phase, &update(state, text));
+}
+
+fn update(state: OperationState, text: String) -> Operation {
+    Operation::new(OperationType::InPlaceUpdate, state, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_condition_answers_the_labels() {
+        use Stage::*;
+        let (good, bad) = (Some(Outcome::Successful), Some(Outcome::Failed));
+        for (stage, selected, outcome, want) in [
+            (None, true, good, Candidate),
+            (Some(Succeeded), false, None, Candidate),
+            (Some(Candidate), false, None, Candidate),
+            (Some(Candidate), true, None, Selected),
+            (Some(Selected), true, good, Selected),
+            (Some(Ready), true, None, Ready),
+            (Some(Ready), true, good, Succeeded),
+            (Some(Ready), true, bad, Failed),
+            (Some(Failed), true, good, Succeeded),
+        ] {
+            assert_eq!(
+                answer(stage, selected, outcome),
+                Some(want),
+                "{stage:?} {selected} {outcome:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The timeouts and limits of one machine: its own where it has them, else the flags'.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::keys::annotation;
+use mcm_api::{GoDuration, Machine, duration};
+
+use super::MachineSettings;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+
+pub(crate) struct Limits<'a> {
+    /// `None` means that the machine may take for ever.
+    pub(crate) creation: Option<CreationLimit>,
+    pub(crate) health: SignedDuration,
+    pub(crate) health_timeout_disabled: bool,
+    pub(crate) in_place_update: SignedDuration,
+    pub(crate) drain: SignedDuration,
+    pub(crate) preserve: SignedDuration,
+    pub(crate) evictions: u32,
+    pub(crate) bad_conditions: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CreationLimit {
+    pub(crate) timeout: SignedDuration,
+    pub(crate) deadline: Timestamp,
+    /// From here on, an attempt that cannot be repeated in time fails the machine.
+    pub(crate) give_up_from: Timestamp,
+}
+
+impl<'a> Limits<'a> {
+    /// An invalid field counts as absent here; [`crate::domain::configuration::invalid_field`] tells of it.
+    pub(crate) fn of(machine: &'a Machine, settings: &'a MachineSettings) -> Self {
+        let own = &machine.spec.configuration;
+        let or = |field: &Option<GoDuration>, flag| {
+            field.as_ref().and_then(|field| field.value().ok()).unwrap_or(flag)
+        };
+        let annotated = machine.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
+        // Whoever wrote `1d` or `never` there wants the machine kept.
+        let creation = annotated
+            .map(|text| duration::parse(text).unwrap_or_default())
+            .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
+        let evictions = own.max_evict_retries.and_then(|count| u32::try_from(count).ok());
+        let health = or(&own.health_timeout, settings.health_timeout);
+        Self {
+            creation: CreationLimit::new(
+                machine.created(),
+                creation,
+                settings.autoscaler_provision_time,
+            ),
+            health,
+            health_timeout_disabled: own.disable_health_timeout == Some(true)
+                || !health.is_positive(),
+            in_place_update: or(&own.in_place_update_timeout, settings.in_place_update_timeout),
+            drain: or(&own.drain_timeout, settings.drain_timeout),
+            preserve: or(&own.machine_preserve_timeout, settings.preserve_timeout),
+            evictions: evictions.unwrap_or(settings.max_evict_retries.unsigned_abs()),
+            bad_conditions: own.node_conditions.as_deref().unwrap_or(&settings.node_conditions),
+        }
+    }
+}
+
+impl CreationLimit {
+    /// A machine that is replaced before the autoscaler gives up on it hides the failure, and the
+    /// autoscaler then never backs off. So a timeout that is meant to match the autoscaler's ends
+    /// a minute after it. A shorter one is a deliberate choice.
+    fn new(created: Timestamp, timeout: SignedDuration, provision: SignedDuration) -> Option<Self> {
+        let has_floor = provision.is_positive() && timeout >= provision;
+        let floor =
+            if has_floor { provision.saturating_add(minutes(1)) } else { SignedDuration::ZERO };
+        timeout.is_positive().then(|| Self {
+            timeout,
+            deadline: after(created, timeout.max(floor)),
+            give_up_from: after(created, (timeout - timeout / 4).max(floor)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_creation_deadline_respects_the_autoscaler_unless_told_otherwise() {
+        for (case, timeout, provision, want) in [
+            ("the defaults", 20, 20, Some((21, 21))),
+            ("well above the floor", 60, 20, Some((60, 45))),
+            ("deliberately short", 8, 20, Some((8, 6))),
+            ("no autoscaler", 20, 0, Some((20, 15))),
+            ("zero", 0, 20, None),
+            ("negative", -1, 20, None),
+        ] {
+            let limit =
+                CreationLimit::new(Timestamp::UNIX_EPOCH, minutes(timeout), minutes(provision));
+            let got = limit.map(|l| (l.deadline.as_second() / 60, l.give_up_from.as_second() / 60));
+            assert_eq!(got, want, "{case}");
+        }
+    }
+
+    #[test]
+    fn the_first_source_of_the_creation_timeout_wins() {
+        for (annotated, in_spec, want) in [
+            (Some("1m"), Some("2m"), Some(1)),
+            (Some("1d"), Some("2m"), None),
+            (None, Some("2m"), Some(2)),
+            (None, None, Some(20)),
+        ] {
+            let annotations = annotated.map(|v| json!({annotation::EFFECTIVE_CREATION_TIMEOUT: v}));
+            let machine: Machine = serde_json::from_value(json!({
+                "metadata": {"annotations": annotations}, "spec": {"creationTimeout": in_spec},
+            }))
+            .unwrap();
+            let limit = Limits::of(&machine, &MachineSettings::default()).creation;
+            assert_eq!(limit.map(|limit| limit.timeout), want.map(minutes));
+        }
+    }
+}

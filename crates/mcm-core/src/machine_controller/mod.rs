@@ -1,0 +1,323 @@
+//! The machine controller: Machines, their Nodes, classes and Secrets.
+
+mod adoption;
+mod advice;
+pub(crate) mod class;
+pub(crate) mod context;
+pub(crate) mod creation;
+pub(crate) mod deletion;
+pub(crate) mod drain;
+mod finalizers;
+mod guard;
+pub(crate) mod health;
+pub(crate) mod in_place;
+mod limits;
+mod metrics;
+mod node;
+mod operation;
+mod preserved;
+pub(crate) mod reconcile;
+pub(crate) mod retry;
+mod safety;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod token;
+mod triggers;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Secret};
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, MachineClass, MachineSet};
+use mcm_provider::{Code, DriverError};
+
+use self::advice::Advice;
+use self::context::Pass;
+use self::health::outage::Outage;
+use self::health::replacement::Replacements;
+pub(crate) use self::preserved::is_drained_for_keeping;
+use self::reconcile::{Fleet, Life};
+use self::retry::Answer;
+use self::safety::blindness::Blindness;
+use self::safety::orphans::Sweep;
+use self::safety::probe::Probe;
+use self::safety::strays::Strays;
+use self::safety::teardown;
+pub use self::settings::MachineSettings;
+use crate::domain::node_identity;
+use crate::engine::{Controller, Engine, Key, Queue, View};
+use crate::object::meta::Meta;
+use crate::object::time::stamp;
+use crate::object::{Kind, provider_id};
+use crate::plan::Plan;
+use crate::plan::call::{Call, CallReply};
+use crate::plan::metric::Sample;
+use crate::plan::request::{ApiError, Reply, Request};
+use crate::store::cache::Change;
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+impl Engine {
+    /// The engine of the machine controller, for one namespace of the control cluster.
+    pub fn for_machines(namespace: &str, settings: MachineSettings) -> Self {
+        let outage = Outage::new(&settings);
+        Self::new(namespace, MachineController { settings, outage, ..MachineController::default() })
+    }
+}
+
+#[derive(Default)]
+struct MachineController {
+    settings: MachineSettings,
+    /// By the Machine's name.
+    lives: BTreeMap<String, Life>,
+    /// By the class's name.
+    sweeps: BTreeMap<String, Sweep>,
+    replacements: Replacements,
+    outage: Outage,
+    advice: Advice,
+    strays: Strays,
+    probe: Probe,
+    blindness: Blindness,
+}
+
+impl MachineController {
+    fn life_of<'a>(lives: &'a mut BTreeMap<String, Life>, machine: &Machine) -> &'a mut Life {
+        lives.entry(machine.name().to_owned()).or_insert_with(|| Life::found(machine.id()))
+    }
+
+    fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
+        let mut pass = Pass::new(view, &self.settings, machine);
+        pass.watching_since = self.blindness.ended();
+        self.outage.count_all_once(view.cluster);
+        let fleet = Fleet {
+            frozen: self.probe.is_frozen(),
+            outage: &self.outage,
+            advice: &mut self.advice,
+            replacements: &mut self.replacements,
+        };
+        Self::life_of(&mut self.lives, machine).advance(&mut pass, fleet);
+        pass.plan
+    }
+
+    fn machine_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
+        let continues = old.map(Meta::id) == new.map(Meta::id);
+        if let Some(old) = old {
+            self.replacements.changed(cluster, old, new, wake);
+        }
+        if let Some(old) = old.filter(|_| !continues) {
+            if let Some(at) = self.lives.remove(old.name()).and_then(|life| life.vm_deleted()) {
+                self.strays.vm_deleted(old, at);
+            }
+            self.request_sweep(old, wake);
+        }
+        let Some(new) = new else { return };
+        if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
+            self.lives.insert(new.name().to_owned(), Life::newborn(new.id()));
+        }
+        if old.and_then(Machine::node_name) != new.node_name() {
+            Self::life_of(&mut self.lives, new).deleted_node.seen_to_vanish = false;
+        }
+        if old.is_some_and(|old| old.spec.provider_id != new.spec.provider_id) {
+            self.look_for_twin(cluster, new, wake);
+        }
+        // The driver has found several VMs under one name.
+        let has_twins = |m: &Machine| {
+            m.status_or_empty().last_operation.error_code == Code::OutOfRange.as_str()
+        };
+        if has_twins(new) && !old.is_some_and(has_twins) {
+            self.request_sweep(new, wake);
+        }
+    }
+
+    /// A Node on another VM than its Machine's is the sign of a creation that ran twice.
+    fn look_for_twin(&mut self, cluster: &Cluster, machine: &Machine, wake: &mut Vec<Key>) {
+        let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
+        let id = &machine.spec.provider_id;
+        if node.is_some_and(|node| node_identity::runs_on(cluster, node, id) == Some(false)) {
+            self.request_sweep(machine, wake);
+        }
+    }
+
+    fn request_sweep(&mut self, machine: &Machine, wake: &mut Vec<Key>) {
+        if let Some(sweep) = self.sweeps.get_mut(&machine.spec.class.name) {
+            sweep.request();
+            wake.push(Queue::Orphans.key(&machine.spec.class.name));
+        }
+    }
+
+    fn node_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        let (old, new) = (change.old::<Node>(), change.current::<Node>());
+        let vanished = old.filter(|node| {
+            change.seen_deleted
+                && node.annotation(annotation::NOT_MANAGED).is_none()
+                && node_identity::has_one_machine(cluster, node)
+        });
+        let has_new_id = old.map(provider_id::of_node) != new.map(provider_id::of_node);
+        for machine in cluster.find::<Machine>(Index::Node, change.name()) {
+            Self::life_of(&mut self.lives, machine).deleted_node.seen_to_vanish =
+                vanished.is_some_and(|node| node_identity::may_be_own(cluster, node, machine));
+            self.outage.recount(cluster, machine.name(), wake);
+            if has_new_id {
+                self.look_for_twin(cluster, machine, wake);
+            }
+        }
+    }
+
+    /// The brake counts a set's machines under the set's own owner.
+    fn set_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        let (old, new) = (change.old::<MachineSet>(), change.current::<MachineSet>());
+        if old.and_then(Meta::controller) == new.and_then(Meta::controller) {
+            return;
+        }
+        for set in change.versions::<MachineSet>() {
+            for machine in cluster.find::<Machine>(Index::Controller, set.id()) {
+                self.outage.recount(cluster, machine.name(), wake);
+            }
+        }
+    }
+
+    fn thaw(&mut self, now: Timestamp, wake: &mut Vec<Key>) {
+        for (name, life) in &mut self.lives {
+            life.thawed = Some(stamp(now).0);
+            wake.push(Queue::Machine.key(name));
+        }
+        for (name, sweep) in &mut self.sweeps {
+            sweep.forget_suspects();
+            wake.push(Queue::Orphans.key(name));
+        }
+    }
+}
+
+impl Controller for MachineController {
+    fn kinds(&self) -> Vec<Kind> {
+        // Sets matter only for their limit on replacements, and so only with Nodes.
+        let nodes = self.settings.has_target.then_some([Kind::Node, Kind::MachineSet]);
+        [Kind::Machine, Kind::MachineClass, Kind::Secret]
+            .into_iter()
+            .chain(nodes.into_iter().flatten())
+            .collect()
+    }
+
+    fn queues(&self) -> Vec<Queue> {
+        use Queue::*;
+        vec![Class, Secret, Machine, Node, Orphans, ApiServer]
+    }
+
+    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        match change.kind {
+            Kind::Machine => {
+                self.machine_changed(cluster, change, wake);
+                self.outage.recount(cluster, change.name(), wake);
+                triggers::machine_changed(cluster, change, wake);
+            }
+            Kind::Node => {
+                self.node_changed(cluster, change, wake);
+                triggers::node_changed(cluster, change, wake);
+            }
+            Kind::MachineClass => {
+                if change.new.is_none() {
+                    self.sweeps.remove(change.name());
+                }
+                triggers::class_changed(cluster, change, wake);
+            }
+            Kind::MachineSet => {
+                self.set_changed(cluster, change, wake);
+                triggers::set_changed(cluster, change, wake);
+            }
+            Kind::Secret => triggers::secret_changed(cluster, change, wake),
+            _ => {}
+        }
+    }
+
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
+        if self.blindness.note_plan(&self.settings, view.now) {
+            self.sweeps.values_mut().for_each(Sweep::forget_suspects);
+        }
+        let (cluster, name, settings) = (view.cluster, key.name.as_str(), &self.settings);
+        let plan = match key.queue {
+            Queue::Machine => cluster.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
+            Queue::Node => cluster.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
+            // A class that is being deleted may be due a last sweep, so that queue releases it.
+            Queue::Class => cluster
+                .get::<MachineClass>(name)
+                .filter(|class| !class.is_deleting())
+                .map(|class| finalizers::plan_class(view, class)),
+            Queue::Secret => cluster.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
+            Queue::Orphans => cluster.get::<MachineClass>(name).map(|class| {
+                let sweep = self.sweeps.entry(name.to_owned()).or_default();
+                teardown::plan(view, settings, class, sweep, self.probe.is_frozen())
+            }),
+            Queue::ApiServer => Some(self.probe.plan(view, settings)),
+            _ => None,
+        };
+        plan.unwrap_or_default()
+    }
+
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        wake: &mut Vec<Key>,
+    ) {
+        self.blindness.completed(&self.settings, request, outcome, now);
+        if key.queue == Queue::ApiServer {
+            if self.probe.completed(&self.settings, request, outcome, now) {
+                self.thaw(now, wake);
+            }
+        } else if let Some(life) =
+            self.lives.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
+        {
+            life.completed(&key.name, request, outcome, now);
+        }
+    }
+
+    fn answered(
+        &mut self,
+        key: &Key,
+        call: &Call,
+        result: Result<CallReply, DriverError>,
+        _: Timestamp,
+    ) {
+        // The Machine may have been replaced by a namesake while the driver worked.
+        let is_about =
+            |life: &&mut Life| call.machine().is_none_or(|machine| machine.id() == life.uid);
+        let inbox = match key.queue {
+            Queue::Orphans => self.sweeps.get_mut(&key.name).map(|sweep| &mut sweep.answer),
+            _ => self.lives.get_mut(&key.name).filter(is_about).map(|life| &mut life.answer),
+        };
+        if let Some(inbox) = inbox {
+            *inbox = Some(Answer { call: call.clone(), result });
+        }
+    }
+
+    fn restored(&mut self, now: Timestamp) {
+        for life in self.lives.values_mut() {
+            let answer = life.answer.take();
+            *life = Life::found(&life.uid);
+            life.answer = answer;
+        }
+        // The restored objects carry old times, as if the API server had been away since then.
+        self.thaw(now, &mut Vec::new());
+        self.blindness.end(now);
+    }
+
+    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
+        let mut samples = metrics::of_machines(cluster);
+        let draining = self.lives.iter().filter(|(_, life)| life.is_draining());
+        let namespace = cluster.namespace();
+        samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
+        samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
+        samples.extend(
+            self.outage.suspicions().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),
+        );
+        samples.extend(self.sweeps.iter().map(|(class, sweep)| {
+            metrics::ORPHANS.sample(&[class], u32::try_from(sweep.orphans()).unwrap_or(u32::MAX))
+        }));
+        samples
+    }
+}

@@ -1,0 +1,105 @@
+//! A `lastOperation` that we want stored, and whether storing it would tell anything new.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::{LastOperation, OperationState, OperationType};
+
+use crate::object::time::{after, minutes, stamp};
+
+/// An error that merely resembles the stored one replaces it after this long.
+const RESEMBLANCE_LASTS: SignedDuration = minutes(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Operation {
+    pub(super) kind: OperationType,
+    pub(super) state: OperationState,
+    pub(super) description: String,
+    pub(super) error_code: String,
+    /// The description quotes an error, which may differ each time in a request id.
+    pub(super) quotes_error: bool,
+}
+
+impl Operation {
+    pub(super) fn new(
+        kind: OperationType,
+        state: OperationState,
+        description: impl Into<String>,
+    ) -> Self {
+        let description = description.into();
+        Self { kind, state, description, error_code: String::new(), quotes_error: false }
+    }
+
+    pub(super) fn written_at(&self, now: Timestamp) -> LastOperation {
+        let mut stored = LastOperation::default();
+        stored.type_ = self.kind.clone();
+        stored.state = self.state.clone();
+        stored.description = self.description.clone();
+        stored.error_code = self.error_code.clone();
+        stored.last_update_time = Some(stamp(now));
+        stored
+    }
+
+    pub(super) fn is_told_by(&self, stored: &LastOperation, now: Timestamp) -> bool {
+        let (ours, theirs) = (self.description.as_str(), stored.description.as_str());
+        let recent = || {
+            stored.last_update_time.as_ref().is_some_and(|at| now < after(at.0, RESEMBLANCE_LASTS))
+        };
+        (&self.kind, &self.state, &self.error_code)
+            == (&stored.type_, &stored.state, &stored.error_code)
+            && (ours == theirs
+                || (self.quotes_error
+                    && (plain_words(ours).eq(plain_words(theirs))
+                        || (recent() && resemble(ours, theirs)))))
+    }
+}
+
+/// The words without ids, counts and times.
+fn plain_words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| c.is_whitespace() || ",;()[]\"'".contains(c));
+    words.filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+}
+
+fn resemble(a: &str, b: &str) -> bool {
+    let mean_length = (a.len() + b.len()) / 2;
+    a.len().abs_diff(b.len()) * 4 < mean_length && strsim::levenshtein(a, b) * 4 < mean_length
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_materially_different_error_is_written() {
+        let failure = |text: &str| Operation {
+            quotes_error: true,
+            ..Operation::new(OperationType::Create, OperationState::Failed, text)
+        };
+        let start = Timestamp::UNIX_EPOCH;
+        let stored =
+            failure("the credentials were refused by the cloud, request 4f2a").written_at(start);
+        for (case, text, age, told) in [
+            (
+                "another id",
+                "the credentials were refused by the cloud, request 91c07e55d1",
+                999,
+                true,
+            ),
+            (
+                "an id of letters",
+                "the credentials were refused by the cloud, request xkcd",
+                29,
+                true,
+            ),
+            (
+                "the same, much later",
+                "the credentials were refused by the cloud, request xkcd",
+                31,
+                false,
+            ),
+            ("another error", "there is no such image", 0, false),
+        ] {
+            assert_eq!(failure(text).is_told_by(&stored, start + minutes(age)), told, "{case}");
+        }
+        let recoded = Operation { error_code: "Internal".into(), ..failure(&stored.description) };
+        assert!(!recoded.is_told_by(&stored, start));
+    }
+}

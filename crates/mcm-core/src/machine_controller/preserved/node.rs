@@ -1,0 +1,146 @@
+//! The Node of a preserved or retained machine: its hold, taint, drain and condition.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::node_condition;
+use mcm_api::{OperationState, Phase};
+
+use crate::domain::description::{Drained, PreservedMessage};
+use crate::domain::hold::Reason;
+use crate::domain::{conditions, hold, preservation, retention};
+use crate::machine_controller::context::Pass;
+use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, has_force_label};
+use crate::object::meta::Meta;
+use crate::plan::Step;
+use crate::plan::notice::Event;
+
+const STOPPED: &str = "Preservation stopped.";
+
+/// What the Node should show.
+pub(super) struct Keeping {
+    /// The expiry, while the machine is preserved.
+    pub(super) until: Option<Timestamp>,
+    pub(super) automatic: bool,
+    /// Preserved in phase `Failed`.
+    pub(super) failed: bool,
+    pub(super) retained: bool,
+    /// A preservation is over, and its expiry still stored.
+    pub(super) ending: bool,
+}
+
+pub(super) struct NodeProgress {
+    /// The Node needs no more writes for now.
+    pub(super) node_is_written: bool,
+    pub(super) draining: bool,
+}
+
+pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain) -> NodeProgress {
+    let mut progress = NodeProgress { node_is_written: true, draining: false };
+    let Some(node) = pass.node else { return progress };
+    let (machine, now) = (pass.machine, pass.now);
+    let condition = conditions::find(node, node_condition::PRESERVED);
+    let message = message_on(node);
+
+    let kept = keeping.until.is_some() || keeping.retained;
+    let fenced = keeping.failed || keeping.retained;
+    let shows_keeping = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
+    let held_for_retention = retention::is_promised(machine);
+    let is_held_for = |reason| hold::is_held_for(node, machine, reason);
+    // A migration or a restore loses what the Machine knew, and leaves the Node as it was. The
+    // hold and the taint are written before the condition.
+    let left_over = (shows_keeping && message.retained)
+        || (is_held_for(Reason::Retention) && !held_for_retention)
+        || ((shows_keeping || is_held_for(Reason::Preservation))
+            && *pass.phase() == Phase::Running);
+    let tidy = !kept && (keeping.ending || left_over);
+    if !(kept || tidy || held_for_retention) {
+        return progress;
+    }
+
+    let writing = pass.edit_node(|node| {
+        hold::keep(node, machine, Reason::Retention, held_for_retention);
+        if kept || tidy {
+            hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
+            preservation::set_taint(node, fenced, now);
+        }
+    });
+    progress.node_is_written = !writing;
+    if writing {
+        return progress;
+    }
+
+    let mut drained = Drained::No;
+    if fenced {
+        drained = message.drained;
+        progress.draining = drained != Drained::Yes;
+    }
+    if progress.draining {
+        drained = empty(pass, node, drain).unwrap_or(drained);
+    }
+    if kept {
+        show(pass, keeping, drained);
+    } else if tidy {
+        let stop = |node: &mut Node| {
+            conditions::set(node, node_condition::PRESERVED, false, STOPPED, "", now)
+        };
+        progress.node_is_written = !pass.edit_node_status(stop);
+    }
+    if keeping.retained
+        && pass.settings.delete_retained_nodes
+        && message.retained
+        && message.drained == Drained::Yes
+        && !node.is_deleting()
+    {
+        let message = format!("Deleted the Node object {}. The VM is kept", node.name());
+        pass.plan.push([Step::delete(node).then(Event::normal(
+            machine,
+            "RetainedNodeDeleted",
+            message,
+        ))]);
+    }
+    progress
+}
+
+pub(super) fn message_on(node: &Node) -> PreservedMessage {
+    let condition = conditions::find(node, node_condition::PRESERVED);
+    PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
+}
+
+/// Whether the Node of a preserved or retained machine has been emptied.
+pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
+    message_on(node).drained == Drained::Yes
+}
+
+/// `None` if there is no news.
+fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
+    let occasion = Occasion {
+        node: node.name(),
+        fence: Fence::Standing,
+        forced_by_label: has_force_label(pass.machine),
+    };
+    match drain.advance(pass, &occasion) {
+        Progress::Done { .. } => Some(Drained::Yes),
+        Progress::Stalled(stall) | Progress::ForceFailed(stall)
+            if stall.state == OperationState::Failed =>
+        {
+            pass.warn("DrainBlocked", stall.cause);
+            Some(Drained::Failed)
+        }
+        _ => None,
+    }
+}
+
+fn show(pass: &mut Pass<'_>, keeping: &Keeping, drained: Drained) {
+    // Gardener's health checks pass over a retained Node only while this is true.
+    let status = keeping.retained || drained != Drained::Failed;
+    let reason = if keeping.automatic || keeping.retained {
+        "Preserved by MCM."
+    } else {
+        "Preserved by user."
+    };
+    let message = PreservedMessage::write(drained, keeping.until.filter(|_| !keeping.retained));
+    let now = pass.now;
+    pass.edit_node_status(|node| {
+        conditions::set(node, node_condition::PRESERVED, status, reason, &message, now)
+    });
+}

@@ -1,0 +1,63 @@
+//! When a failed driver call may be repeated. Watch events do not shorten the wait.
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_provider::{Code, DriverError};
+
+use super::MachineSettings;
+use super::class::Class;
+use super::context::Pass;
+use crate::object::meta::Meta;
+use crate::object::time::{Backoff, after, jitter, minutes, seconds};
+use crate::plan::call::{Call, CallReply};
+
+pub(super) const SHORT: SignedDuration = seconds(5);
+pub(super) const MEDIUM: SignedDuration = minutes(3);
+pub(super) const LONG: SignedDuration = minutes(10);
+pub(crate) const TRANSIENT: Backoff = Backoff { first: SHORT, limit: MEDIUM };
+
+/// How a driver call ended.
+pub(super) struct Answer {
+    pub(super) call: Call,
+    pub(super) result: Result<CallReply, DriverError>,
+}
+
+#[derive(Default)]
+pub(super) struct Retry {
+    failures: u32,
+    not_before: Option<Timestamp>,
+    /// The class and Secrets that the last call was made with.
+    inputs: u64,
+}
+
+impl Retry {
+    /// Whether to call now. Corrected credentials or a corrected class end the wait.
+    pub(super) fn allows_call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> bool {
+        let inputs = class.fingerprint();
+        if inputs != self.inputs {
+            *self = Self { inputs, ..Self::default() };
+        }
+        self.not_before.is_none_or(|instant| pass.is_due(instant))
+    }
+
+    /// Counts a failure, and returns the time of the next attempt.
+    pub(super) fn postpone(&mut self, pass: &Pass<'_>, backoff: Backoff) -> Timestamp {
+        self.failures = self.failures.saturating_add(1);
+        let wait =
+            jitter(backoff.after_failures(self.failures), (pass.machine.id(), self.failures));
+        *self.not_before.insert(after(pass.now, wait))
+    }
+}
+
+pub(crate) fn after_failed_creation(code: Code, settings: &MachineSettings) -> Backoff {
+    let configured = settings.resource_exhausted_retry;
+    match code {
+        code if code.is_transient() => TRANSIENT,
+        Code::ResourceExhausted if configured.is_positive() => fixed(configured),
+        Code::ResourceExhausted => fixed(LONG),
+        _ => fixed(MEDIUM),
+    }
+}
+
+pub(super) fn fixed(wait: SignedDuration) -> Backoff {
+    Backoff { first: wait, limit: wait }
+}

@@ -1,0 +1,95 @@
+//! Since when the controller has watched without a break. What fell due before that may have been
+//! caused by the very outage that blinded it.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::machine_controller::MachineSettings;
+use crate::object::Side;
+use crate::object::time::{after, minutes};
+use crate::plan::request::{ApiError, Cause, Reply, Request};
+
+const LONGEST_WATCH: SignedDuration = minutes(5);
+
+#[derive(Default)]
+pub(crate) struct Blindness {
+    ended: Option<Timestamp>,
+    last_plan: Option<Timestamp>,
+    /// For the control and the target cluster: since when no request has been answered.
+    unanswered_since: [Option<Timestamp>; 2],
+}
+
+impl Blindness {
+    pub(crate) fn ended(&self) -> Option<Timestamp> {
+        self.ended
+    }
+
+    pub(crate) fn end(&mut self, now: Timestamp) {
+        self.ended = Some(now);
+    }
+
+    /// Notes that a plan is made. True if the process was suspended or the clock has jumped.
+    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> bool {
+        // The probe of the API servers makes a plan in each of its periods.
+        let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
+        let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
+        let jumped = settings.has_target && gap.is_some_and(|gap| gap.abs() > longest_gap);
+        if gap.is_none() || jumped {
+            self.ended = Some(now);
+        }
+        jumped
+    }
+
+    pub(crate) fn completed(
+        &mut self,
+        settings: &MachineSettings,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) {
+        let [control, target] = &mut self.unanswered_since;
+        let since = if request.kind().side() == Side::Control { control } else { target };
+        if outcome.as_ref().is_err_and(|error| error.cause == Cause::InDoubt) {
+            // A webhook or a budget can fail one write for hours on a server that is well.
+            if matches!(request, Request::Get(_)) {
+                since.get_or_insert(now);
+            }
+            return;
+        }
+        // A single lost reply must not keep postponing every replacement.
+        let blip = settings.api_probe_timeout / 2;
+        if since.take().is_some_and(|since| now.duration_since(since) > blip) {
+            self.ended = Some(now);
+        }
+    }
+}
+
+/// When a timeout that falls `due` may act, for a controller that has watched since `ended`.
+pub(crate) fn postpone(
+    due: Timestamp,
+    timeout: SignedDuration,
+    ended: Option<Timestamp>,
+) -> Timestamp {
+    let Some(ended) = ended else { return due };
+    let watch = timeout.min(LONGEST_WATCH);
+    // A machine that was nearly overdue gets the time that its kubelet needs to report again.
+    if due <= ended { after(ended, watch) } else { due.max(after(ended, watch / 5)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overdue_machine_is_watched_first() {
+        let at = |minute| Timestamp::UNIX_EPOCH + minutes(minute);
+        for (case, due, timeout, ended, want) in [
+            ("watched all along", 60, 10, 0, 60),
+            ("overdue at the start", 60, 10, 70, 75),
+            ("with a short timeout", 60, 2, 70, 72),
+            ("due a while after the start", 60, 10, 57, 60),
+            ("due at the start", 60, 10, 60, 65),
+        ] {
+            assert_eq!(postpone(at(due), minutes(timeout), Some(at(ended))), at(want), "{case}");
+        }
+    }
+}

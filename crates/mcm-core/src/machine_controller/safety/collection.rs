@@ -1,0 +1,133 @@
+//! Takes the orphans whose grace is over to the guard, one by one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+use mcm_provider::{Code, DriverError, MachineRequest, VmList};
+
+use super::verdict::twin_of;
+use crate::domain::description::quote;
+use crate::engine::View;
+use crate::machine_controller::class::Class;
+use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
+use crate::machine_controller::{MachineSettings, guard};
+use crate::object::Kind;
+use crate::object::time::minutes;
+use crate::plan::call::{Call, CallReply};
+use crate::plan::notice::Event;
+use crate::plan::request::Verb;
+use crate::plan::{Plan, Step};
+
+#[derive(Default)]
+pub(super) struct Collection {
+    /// Machine names by provider ID.
+    due: VmList,
+    /// The listing that showed them as orphans.
+    listing: VmList,
+    /// By provider ID: whether the driver, asked about that ID, answered with it.
+    recognised: BTreeMap<String, bool>,
+    attempt: Attempt,
+}
+
+impl Collection {
+    pub(super) fn new(due: VmList, listing: VmList) -> Self {
+        if due.is_empty() { Self::default() } else { Self { due, listing, ..Self::default() } }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    pub(super) fn absorb_status(&mut self, asked: &str, result: Result<CallReply, DriverError>) {
+        let answered = match result {
+            Ok(CallReply::Vm(vm)) => vm.provider_id,
+            Err(error) if error.code == Code::Uninitialized => error.provider_id,
+            _ => String::new(),
+        };
+        self.recognised.insert(asked.to_owned(), answered == asked);
+    }
+
+    /// The VM's permit has expired before the driver was called.
+    pub(super) fn repeat(&mut self, id: &str) {
+        if let Some(name) = self.listing.get(id) {
+            self.due.insert(id.to_owned(), name.clone());
+        }
+    }
+
+    pub(super) fn note_deleted(&mut self, id: &str) {
+        self.listing.remove(id);
+    }
+
+    /// Returns the VMs that have turned out to be no orphans.
+    pub(super) fn advance(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &Class<'_>,
+        plan: &mut Plan,
+    ) -> Vec<String> {
+        let mut acquitted = Vec::new();
+        while let Some((id, name)) = self.due.first_key_value() {
+            // A driver that goes by the name alone would delete both twins, and gives one answer
+            // for both IDs. The VM that stays is asked for first: the other way round, an orphan
+            // that goes between the two questions would make both answers right.
+            let pair = twin_of(id, name, &self.listing).map(|twin| [twin, id.as_str()]);
+            let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
+            let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
+            if let Some((unasked, None)) = doubt {
+                plan.call = Some(status_call(view, settings, class, unasked, name));
+                break;
+            }
+            let is_told_apart = doubt.is_none();
+            let ground = Ground::Orphan { id, name, listing: &self.listing, is_told_apart };
+            let kept = |why: &Refusal| {
+                let message = format!("No Machine accounts for VM {}, but {why}", quote(id));
+                Event::warning(class.object.as_ref(), "OrphanVMKept", message)
+            };
+            match guard::judge(view, settings, class, ground, &mut self.attempt, plan) {
+                Verdict::Allowed(permit) => {
+                    // A dry run answers no such call, and must still get to the next VM.
+                    self.due.pop_first();
+                    plan.call = Some(Call::DeleteMachine(*permit));
+                    break;
+                }
+                Verdict::Open => break,
+                Verdict::Refused(Refusal::Withdrawn) => acquitted.push(id.clone()),
+                Verdict::Refused(why @ Refusal::Unreadable(_)) => {
+                    plan.report(kept(&why));
+                    break;
+                }
+                Verdict::Refused(Refusal::NotCordoned(node)) if cordon(view, &node, plan) => break,
+                Verdict::Refused(why) => plan.report(kept(&why)),
+            }
+            self.due.pop_first();
+        }
+        acquitted
+    }
+}
+
+/// The Node is idle, and must stay so. False if the API server refuses.
+fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> bool {
+    let node = view.cluster.get::<Node>(node).map(Arc::as_ref);
+    let cordon = |node: &mut Node| node.spec.get_or_insert_default().unschedulable = Some(true);
+    view.failure(Verb::Patch, Kind::Node).is_none()
+        && plan.push(node.and_then(|node| Step::edit(node, cordon)))
+}
+
+fn status_call(
+    view: View<'_>,
+    settings: &MachineSettings,
+    class: &Class<'_>,
+    id: &str,
+    name: &str,
+) -> Call {
+    let mut machine = Machine::default();
+    machine.metadata.name = Some(name.to_owned());
+    machine.metadata.namespace = Some(view.cluster.namespace().to_owned());
+    id.clone_into(&mut machine.spec.provider_id);
+    let (class, secret, timeout) =
+        (Arc::clone(class.object), class.secret(), settings.call_timeout(minutes(1)));
+    Call::GetMachineStatus(MachineRequest::new(machine, class, secret, timeout))
+}

@@ -1,0 +1,233 @@
+//! Deletes VMs that no Machine accounts for, once that is beyond doubt.
+//!
+//! Two listings a grace period apart must show the VM as an orphan, and then the guard must agree.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::{Machine, MachineClass};
+use mcm_provider::{Code, ListRequest, VmList};
+
+use super::collection::Collection;
+use super::verdict::{carries_the_node, is_orphan};
+use crate::domain::description::quote;
+use crate::engine::View;
+use crate::machine_controller::MachineSettings;
+use crate::machine_controller::class::Class;
+use crate::machine_controller::retry::{Answer, LONG, SHORT};
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds};
+use crate::plan::call::{Call, CallReply};
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+
+/// However many machines go, a class is listed at most this often.
+const MIN_INTERVAL: SignedDuration = seconds(10);
+
+/// The search among the VMs of one class.
+#[derive(Default)]
+pub(crate) struct Sweep {
+    began: Option<Timestamp>,
+    next: Option<Timestamp>,
+    requested: bool,
+    pub(crate) answer: Option<Answer>,
+    /// By provider ID: when a listing first showed the VM as an orphan.
+    suspects: BTreeMap<String, Timestamp>,
+    /// Suspects whose grace is over, which this sweep has yet to deal with.
+    collection: Collection,
+    /// Listed VMs that their Machines may have to take in place of a twin.
+    misplaced: VmList,
+    last: Option<LastSweep>,
+}
+
+/// The sweep before a class goes. It allows no grace.
+struct LastSweep {
+    since: Timestamp,
+    last_progress: Timestamp,
+    /// A listing begun since then has been judged, and no deletion has failed after it.
+    listed: bool,
+}
+
+impl Sweep {
+    /// Asks for a sweep soon.
+    pub(crate) fn request(&mut self) {
+        self.requested = true;
+    }
+
+    /// Makes the next sweep the last one, or takes that back.
+    pub(crate) fn set_last(&mut self, last: bool, now: Timestamp) {
+        if !last {
+            self.last = None;
+        } else if self.last.is_none() {
+            self.last = Some(LastSweep { since: now, last_progress: now, listed: false });
+            self.next = Some(now);
+        }
+    }
+
+    /// While the last sweep is unfinished: when it last got anywhere.
+    pub(crate) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
+        let last = self.last.as_ref()?;
+        (!last.listed || !self.collection.is_done() || calling).then_some(last.last_progress)
+    }
+
+    /// Another try soon, if this is the last sweep.
+    fn repeat_last(&mut self, now: Timestamp) {
+        if let Some(last) = &mut self.last {
+            last.listed = false;
+            self.next = Some(after(now, SHORT));
+        }
+    }
+
+    pub(crate) fn orphans(&self) -> usize {
+        self.suspects.len()
+    }
+
+    /// What was seen before an outage says nothing about the time after it.
+    pub(crate) fn forget_suspects(&mut self) {
+        self.suspects.clear();
+        self.collection = Collection::default();
+    }
+
+    pub(crate) fn plan(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &MachineClass,
+    ) -> Plan {
+        let mut plan = Plan::default();
+        if let Some(answer) = self.answer.take() {
+            self.absorb(view, settings, class, answer, &mut plan);
+        }
+        let Ok(class) = Class::resolve(view.cluster, class.name()) else { return plan };
+        if view.is_calling() {
+            return plan;
+        }
+        self.give_machines_their_vms(view, &mut plan);
+        for id in self.collection.advance(view, settings, &class, &mut plan) {
+            self.suspects.remove(&id);
+        }
+        if plan.call.is_some() || !self.collection.is_done() {
+            return plan;
+        }
+        let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
+        match self.next.into_iter().chain(soon).min().filter(|next| view.now < *next) {
+            Some(next) => plan.wake_at(next),
+            None => {
+                (self.began, self.requested) = (Some(view.now), false);
+                let timeout = settings.call_timeout(SignedDuration::MAX);
+                let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
+                plan.call = Some(Call::ListMachines(request));
+            }
+        }
+        plan
+    }
+
+    fn absorb(
+        &mut self,
+        view: View<'_>,
+        settings: &MachineSettings,
+        class: &MachineClass,
+        answer: Answer,
+        plan: &mut Plan,
+    ) {
+        match (answer.call, answer.result) {
+            (_, Ok(CallReply::Listed(vms))) => self.judge(view, settings, vms),
+            (Call::GetMachineStatus(request), result) => {
+                self.collection.absorb_status(&request.machine.spec.provider_id, result);
+            }
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => {
+                self.collection.repeat(&permit.machine().spec.provider_id);
+            }
+            (Call::DeleteMachine(permit), result) => {
+                let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
+                // The VM was listed, so `NotFound` is as little to be believed as any error.
+                plan.report(match result.err() {
+                    None => {
+                        self.suspects.remove(id);
+                        self.collection.note_deleted(id);
+                        self.last.iter_mut().for_each(|last| last.last_progress = view.now);
+                        let message =
+                            format!("Deleted VM {id}, which Machine {name} does not account for");
+                        Event::normal(class, "OrphanVMDeleted", message)
+                    }
+                    Some(error) => {
+                        self.repeat_last(view.now);
+                        let message =
+                            format!("Orphaned VM {id} cannot be deleted: {}", quote(&error));
+                        Event::warning(class, "OrphanVMKept", message)
+                    }
+                });
+            }
+            (_, result) => {
+                self.next = Some(after(view.now, LONG));
+                if let Some(error) = result.err().filter(|error| error.code != Code::Unimplemented)
+                {
+                    self.repeat_last(view.now);
+                    let message = format!("The VMs cannot be listed: {}", quote(&error));
+                    plan.report(Event::warning(class, "OrphanSweepFailed", message));
+                } else if let Some(last) = &mut self.last {
+                    last.listed = true;
+                }
+            }
+        }
+    }
+
+    fn judge(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
+        let (mut vms, mut due) = (VmList::new(), VmList::new());
+        self.misplaced.clear();
+        for (id, name) in &listing {
+            let machine = view.cluster.get::<Machine>(name);
+            if let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) {
+                // The VM that a Machine gives up is judged by the next listing.
+                self.requested |= !machine.is_deleting();
+                self.misplaced.insert(id.clone(), name.clone());
+            } else if is_orphan(view.cluster, id, name, &listing) {
+                vms.insert(id.clone(), name.clone());
+            }
+        }
+        let began = self.began.unwrap_or(view.now);
+        let earlier = std::mem::take(&mut self.suspects);
+        let mut wait = settings.orphan_period;
+        let mut without_grace = false;
+        if let Some(last) = &mut self.last {
+            last.listed = began >= last.since;
+            without_grace = last.listed;
+            if !last.listed {
+                wait = SignedDuration::ZERO;
+            }
+        }
+        for (id, name) in vms {
+            let since = earlier.get(&id).copied();
+            let grace_end = after(since.unwrap_or(view.now), settings.orphan_grace);
+            self.suspects.insert(id.clone(), since.unwrap_or(view.now));
+            if without_grace || (since.is_some() && began >= grace_end) {
+                due.insert(id, name);
+            } else {
+                wait = wait.min(grace_end.duration_since(view.now));
+            }
+        }
+        self.collection = Collection::new(due, listing);
+        self.next = Some(after(view.now, wait.max(seconds(1))));
+    }
+
+    /// After a creation that ran twice, a Machine takes the VM that its Node runs on.
+    fn give_machines_their_vms(&mut self, view: View<'_>, plan: &mut Plan) {
+        self.misplaced.retain(|id, name| {
+            // The driver may be deleting the VM that a deleted Machine names.
+            let machine = view.cluster.get::<Machine>(name).filter(|m| !m.is_deleting());
+            let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) else {
+                return false;
+            };
+            let message = format!(
+                "The provider ID is now {}, since the Node runs on that VM and not on {}",
+                quote(id),
+                quote(&machine.spec.provider_id)
+            );
+            let event = Event::warning(machine.as_ref(), "ProviderIDCorrected", message);
+            let step =
+                Step::edit(machine.as_ref(), |machine| machine.spec.provider_id = id.clone());
+            plan.push(step.map(|step| step.then(event)))
+        });
+    }
+}

@@ -1,0 +1,78 @@
+//! Freezes the controller while an API server is down, when every Node would look unhealthy.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::engine::View;
+use crate::machine_controller::MachineSettings;
+use crate::object::time::after;
+use crate::object::{Kind, ObjectRef};
+use crate::plan::request::{ApiError, Cause, Reply, Request};
+use crate::plan::{Plan, Step};
+
+/// No object can have this name, so a probe is answered with "not found".
+const NO_SUCH_NAME: &str = "dummy_name";
+const MIN_INTERVAL: SignedDuration = SignedDuration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct Probe {
+    control: Server,
+    target: Server,
+    frozen: bool,
+}
+
+#[derive(Default)]
+struct Server {
+    next_probe: Option<Timestamp>,
+    down_since: Option<Timestamp>,
+}
+
+impl Probe {
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    pub(crate) fn plan(&self, view: View<'_>, settings: &MachineSettings) -> Plan {
+        let mut plan = Plan::default();
+        // Without Nodes there is no health to misjudge.
+        if !settings.has_target {
+            return plan;
+        }
+        let machine = ObjectRef::new(Kind::Machine, view.cluster.namespace(), NO_SUCH_NAME);
+        for (server, object) in
+            [(&self.control, machine), (&self.target, ObjectRef::node(NO_SUCH_NAME))]
+        {
+            // A probe further off than any interval means that the clock has stepped back.
+            let longest =
+                settings.api_probe_period.max(settings.api_probe_timeout).max(MIN_INTERVAL);
+            let is_ahead = |next: &Timestamp| view.now < *next && *next <= after(view.now, longest);
+            match server.next_probe.filter(is_ahead) {
+                Some(next) => plan.wake_at(next),
+                None => plan.steps.push(Step::get(object)),
+            }
+        }
+        plan
+    }
+
+    /// True if the freeze has just lifted.
+    pub(crate) fn completed(
+        &mut self,
+        settings: &MachineSettings,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) -> bool {
+        let server =
+            if request.kind() == Kind::Node { &mut self.target } else { &mut self.control };
+        let interval = if outcome.as_ref().err().is_none_or(|e| e.cause == Cause::NotFound) {
+            server.down_since = None;
+            settings.api_probe_period
+        } else {
+            let since = *server.down_since.insert(server.down_since.map_or(now, |at| at.min(now)));
+            self.frozen |= now.duration_since(since) > settings.api_probe_timeout;
+            settings.api_probe_timeout / 5
+        };
+        server.next_probe = Some(after(now, interval.max(MIN_INTERVAL)));
+        let all_up = self.control.down_since.is_none() && self.target.down_since.is_none();
+        all_up && std::mem::take(&mut self.frozen)
+    }
+}

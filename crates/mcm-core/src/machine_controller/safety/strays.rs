@@ -1,0 +1,110 @@
+//! Nodes that no Machine names: we let go of them, and delete only those whose VM we deleted.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::Machine;
+use mcm_api::keys::{annotation, finalizer, label};
+
+use crate::domain::{conditions, node_identity};
+use crate::engine::View;
+use crate::machine_controller::{MachineSettings, creation};
+use crate::object::label_syntax::is_label;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes, seconds};
+use crate::object::{Kind, provider_id};
+use crate::plan::request::Scope;
+use crate::plan::{Plan, Step};
+use crate::store::index::Index;
+
+/// For this long after its deletion, a VM may still be up enough to register.
+const SHUTDOWN: SignedDuration = minutes(10);
+/// A Node's time to be claimed if there is no creation timeout.
+const DEFAULT_AGE: SignedDuration = minutes(20);
+
+#[derive(Default)]
+pub(crate) struct Strays {
+    /// By node name.
+    deleted_vms: BTreeMap<String, DeletedVm>,
+    pruned: Option<Timestamp>,
+}
+
+struct DeletedVm {
+    machine: String,
+    provider_id: String,
+    at: Timestamp,
+}
+
+impl Strays {
+    pub(crate) fn vm_deleted(&mut self, machine: &Machine, at: Timestamp) {
+        if self.pruned.is_none_or(|pruned| at > after(pruned, SHUTDOWN)) {
+            self.deleted_vms.retain(|_, vm| at < after(vm.at, SHUTDOWN));
+            self.pruned = Some(at);
+        }
+        let (name, provider_id) = (machine.name(), machine.spec.provider_id.clone());
+        let vm = DeletedVm { machine: name.to_owned(), provider_id, at };
+        self.deleted_vms.insert(machine.node_name().unwrap_or(name).to_owned(), vm);
+    }
+
+    pub(crate) fn plan(&self, view: View<'_>, settings: &MachineSettings, node: &Node) -> Plan {
+        let mut plan = Plan::default();
+        let mut namers = view.cluster.find::<Machine>(Index::Node, node.name());
+        if namers.any(|machine| node_identity::may_be_own(view.cluster, node, machine))
+            || node_identity::machines_on(view.cluster, node).next().is_some()
+        {
+            return plan;
+        }
+        let timeout = Some(settings.creation_timeout).filter(SignedDuration::is_positive);
+        let unclaimed_from = after(node.created(), timeout.unwrap_or(DEFAULT_AGE));
+        let release = |node: &mut Node| node.remove_finalizer(finalizer::NODE);
+        let step = if node.is_deleting() {
+            Step::edit(node, release)
+        } else if self.has_lost_its_vm(view, node, &mut plan) {
+            Some(Step::delete_unchanged(node))
+        } else if view.now >= unclaimed_from {
+            Step::edit(node, |node| {
+                release(node);
+                node.set_annotation(annotation::NOT_MANAGED, "1");
+            })
+        } else {
+            plan.wake_at(unclaimed_from);
+            None
+        };
+        let namers = BTreeMap::from([(label::NODE.to_owned(), node.name().to_owned())]);
+        let scope = match is_label(label::NODE, node.name()) {
+            true => Scope::Labelled(Kind::Machine, namers),
+            false => Scope::All(Kind::Machine),
+        };
+        if step.is_some() && view.list(scope, &mut plan).is_some() {
+            plan.push(step);
+        }
+        plan
+    }
+
+    fn has_lost_its_vm(&self, view: View<'_>, node: &Node, plan: &mut Plan) -> bool {
+        let recent = |vm: &&DeletedVm| view.now < after(vm.at, SHUTDOWN);
+        let id = provider_id::of_node(node);
+        // The driver may have given no node name.
+        let by_id = || self.deleted_vms.values().find(|vm| !id.is_empty() && vm.provider_id == id);
+        let Some(vm) = self.deleted_vms.get(node.name()).or_else(by_id).filter(recent) else {
+            return false;
+        };
+        let same_vm = provider_id::same_vm(id, &vm.provider_id);
+        // Any Node of the machine's own that is older went with the machine.
+        let is_late = after(node.created(), seconds(5)) >= vm.at;
+        // Where only the name tells, a Node that reports may run on a twin of the deleted VM.
+        if !same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node)) {
+            return false;
+        }
+        // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.
+        let mut machines = view.cluster.all::<Machine>();
+        if machines
+            .any(|m| m.node_name().is_none() && creation::is_unfinished(m) && !m.is_deleting())
+        {
+            plan.wake_at(after(view.now, seconds(5)));
+            return false;
+        }
+        true
+    }
+}

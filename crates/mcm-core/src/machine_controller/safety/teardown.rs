@@ -1,0 +1,47 @@
+//! A class that is being deleted is the last chance to find a VM that it has leaked.
+
+use jiff::SignedDuration;
+use mcm_api::MachineClass;
+use mcm_api::keys::finalizer;
+
+use super::orphans::Sweep;
+use crate::engine::View;
+use crate::machine_controller::{MachineSettings, finalizers};
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+use crate::plan::Plan;
+use crate::plan::notice::Event;
+use crate::store::index::Index;
+
+/// A cloud that refuses must not keep a cluster from being deleted.
+const PATIENCE: SignedDuration = minutes(2);
+
+/// Sweeps the class's VMs, and releases the class if it is being deleted.
+pub(crate) fn plan(
+    view: View<'_>,
+    settings: &MachineSettings,
+    class: &MachineClass,
+    sweep: &mut Sweep,
+    frozen: bool,
+) -> Plan {
+    let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
+    let is_unused = view.cluster.count(Kind::Machine, Index::Class, class.name()) == 0;
+    sweep.set_last(leaving && is_unused, view.now);
+
+    let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
+    if let Some(progressed) = sweep.last_unfinished(view.is_calling() || plan.call.is_some()) {
+        let give_up_at = after(progressed, PATIENCE);
+        if view.now < give_up_at {
+            plan.wake_at(give_up_at);
+            return plan;
+        }
+        let message = "The class is released although its last search for orphaned VMs has not \
+                       finished. Check the cloud for VMs of this cluster";
+        plan.report(Event::warning(class, "OrphanSweepFailed", message));
+    }
+    if leaving {
+        plan.push(finalizers::plan_class(view, class).steps);
+    }
+    plan
+}

@@ -1,0 +1,100 @@
+//! What the machine controller's flags decide.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::replacement_limit::ReplacementLimit;
+use crate::object::time::{minutes, seconds};
+
+/// The settings of the machine controller. The defaults are those of its flags.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MachineSettings {
+    /// False if there is no target cluster, and so no Nodes.
+    pub has_target: bool,
+    /// How long a machine may take to join. Zero or less means for ever.
+    pub creation_timeout: SignedDuration,
+    /// How long the autoscaler waits for a Node. Zero means that there is no autoscaler.
+    pub autoscaler_provision_time: SignedDuration,
+    /// How long a machine may be unhealthy. Zero or less means for ever.
+    pub health_timeout: SignedDuration,
+    /// How long a drain honours disruption budgets.
+    pub drain_timeout: SignedDuration,
+    /// How long an in-place update may take.
+    pub in_place_update_timeout: SignedDuration,
+    /// How long a preserved machine is kept.
+    pub preserve_timeout: SignedDuration,
+    /// How often an eviction may be refused before the pod is deleted.
+    pub max_evict_retries: i32,
+    /// How long a pod's volumes may take to detach, beyond its grace period.
+    pub volume_detach_timeout: SignedDuration,
+    /// How long a drain waits for them to attach elsewhere.
+    pub volume_reattach_timeout: SignedDuration,
+    /// How many pods with claims a drain evicts at a time.
+    pub volume_eviction_concurrency: usize,
+    /// How often each class is searched for orphaned VMs.
+    pub orphan_period: SignedDuration,
+    /// How long a VM must have been an orphan before it is deleted.
+    pub orphan_grace: SignedDuration,
+    /// How often both API servers are probed.
+    pub api_probe_period: SignedDuration,
+    /// How long an API server may be down before the controller freezes.
+    pub api_probe_timeout: SignedDuration,
+    /// Comma-separated Node conditions that must be `False` on a healthy machine.
+    pub node_conditions: String,
+    /// The `auth-extra-groups` of bootstrap tokens.
+    pub token_extra_groups: String,
+    /// The wait after `ResourceExhausted`. Zero means ten minutes.
+    pub resource_exhausted_retry: SignedDuration,
+    /// Whether the Node object of a retained machine is deleted once it is drained.
+    pub delete_retained_nodes: bool,
+    /// After this long without a Node, a VM counts as an error for the autoscaler. Zero means never.
+    pub autoscaler_join_timeout: SignedDuration,
+    /// The percentage of unreachable machines that suggests an outage. Zero switches that off.
+    pub outage_threshold_percent: u8,
+    /// How many machines of a group the health timeout may have in replacement at once.
+    pub max_concurrent_replacements: ReplacementLimit,
+    /// How long a driver call may take.
+    pub driver_timeout: SignedDuration,
+}
+
+impl Default for MachineSettings {
+    fn default() -> Self {
+        Self {
+            has_target: true,
+            creation_timeout: minutes(20),
+            autoscaler_provision_time: minutes(20),
+            health_timeout: minutes(10),
+            drain_timeout: minutes(120),
+            in_place_update_timeout: minutes(20),
+            preserve_timeout: minutes(96 * 60),
+            max_evict_retries: 360,
+            volume_detach_timeout: minutes(2),
+            volume_reattach_timeout: seconds(90),
+            volume_eviction_concurrency: 1,
+            orphan_period: minutes(15),
+            orphan_grace: minutes(5),
+            api_probe_period: minutes(1),
+            api_probe_timeout: seconds(30),
+            node_conditions: "KernelDeadlock,ReadonlyFilesystem,DiskPressure,NetworkUnavailable"
+                .to_owned(),
+            token_extra_groups: String::new(),
+            resource_exhausted_retry: minutes(10),
+            delete_retained_nodes: false,
+            autoscaler_join_timeout: minutes(10),
+            outage_threshold_percent: 55,
+            max_concurrent_replacements: ReplacementLimit::ONE,
+            driver_timeout: minutes(20),
+        }
+    }
+}
+
+impl MachineSettings {
+    /// The driver timeout, or `limit` if that is shorter. Zero switches the driver timeout off.
+    pub(super) fn call_timeout(&self, limit: SignedDuration) -> std::time::Duration {
+        const A_YEAR: SignedDuration = minutes(365 * 24 * 60);
+        let own = if self.driver_timeout.is_positive() { self.driver_timeout } else { A_YEAR };
+        own.min(limit).max(SignedDuration::ZERO).unsigned_abs()
+    }
+}

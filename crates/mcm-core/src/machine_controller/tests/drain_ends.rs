@@ -1,0 +1,457 @@
+//! When a drain may be forced, and what it does not wait for, in each of the three kinds of drain.
+
+use mcm_api::keys::{annotation, label, taint};
+
+use super::drain::{add_stateful_pod, has_pod, is_leaving, set_attached};
+use super::*;
+use crate::machine_controller::drain::remaining;
+use crate::{Detail, Object};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Purpose {
+    Deletion,
+    Preservation,
+    Update,
+}
+
+const PURPOSES: [Purpose; 3] = [Purpose::Deletion, Purpose::Preservation, Purpose::Update];
+
+/// A running machine `m` with a drain timeout of 30 minutes and the pod `web`.
+fn with_pod(pod: Value) -> World {
+    let mut world = world();
+    let metadata = json!({"annotations": {annotation::PRESERVE: "when-failed"}});
+    world.add_running("m", json!({"metadata": metadata, "spec": {"drainTimeout": "30m"}}));
+    world.add_pod("web", "m", pod);
+    world
+}
+
+fn guarded() -> World {
+    let mut world = with_pod(json!({}));
+    world.refuse("evict", Cause::TooManyRequests);
+    world
+}
+
+/// Adds or replaces one condition of the Node, and does not run the engine.
+fn report(world: &mut World, kind: &str, status: &str, age: jiff::SignedDuration) {
+    let stored = world.json(Kind::Node, "node-m")["status"]["conditions"].clone();
+    let mut conditions = stored.as_array().cloned().unwrap_or_default();
+    conditions.retain(|condition| condition["type"] != kind);
+    let time = stamp(world.now - age);
+    conditions.push(json!({"type": kind, "status": status, "lastTransitionTime": time}));
+    world.apply(Kind::Node, "node-m", json!({"status": {"conditions": conditions}}));
+}
+
+/// Gives the cause for a drain, and does not run the engine.
+fn call_for(world: &mut World, purpose: Purpose) {
+    match purpose {
+        Purpose::Deletion => world.delete(Kind::Machine, "m"),
+        Purpose::Preservation => {
+            report(world, "DiskPressure", "True", seconds(0));
+            let current = json!({"phase": "Failed", "lastUpdateTime": stamp(world.now)});
+            world.apply(Kind::Machine, "m", json!({"status": {"currentStatus": current}}));
+        }
+        Purpose::Update => {
+            let labels =
+                json!({label::CANDIDATE_FOR_UPDATE: "true", label::SELECTED_FOR_UPDATE: "true"});
+            world.apply(Kind::Node, "node-m", json!({"metadata": {"labels": labels}}));
+        }
+    }
+}
+
+fn begin(world: &mut World, purpose: Purpose) {
+    call_for(world, purpose);
+    world.settle();
+}
+
+fn is_drained(world: &World, purpose: Purpose) -> bool {
+    match purpose {
+        Purpose::Deletion => world.cloud().vms.is_empty(),
+        Purpose::Preservation => world.condition("m", "Preserved").to_string().contains("success"),
+        Purpose::Update => world.phase("m") == Phase::InPlaceUpdating,
+    }
+}
+
+#[track_caller]
+fn assert_forced_in(world: &mut World, wait: jiff::SignedDuration, case: impl std::fmt::Debug) {
+    world.advance(wait - seconds(1));
+    assert!(has_pod(world, "web"), "{case:?}: too early");
+    world.advance(seconds(1));
+    assert!(!has_pod(world, "web"), "{case:?}: too late");
+}
+
+fn owned_by(kind: &str) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "o", "uid": kind, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+fn tolerant() -> Value {
+    json!({"spec": {"tolerations": [{"operator": "Exists"}]}})
+}
+
+#[test]
+fn time_before_the_first_eviction_does_not_count_wherever_the_controller_dies() {
+    for purpose in PURPOSES {
+        for plans in 0.. {
+            let mut world = guarded();
+            call_for(&mut world, purpose);
+            world.run(plans);
+            if world.count("evict") > 0 {
+                break;
+            }
+            world.restart();
+            world.now += minutes(60);
+            assert_forced_in(&mut world, minutes(30), (purpose, plans));
+        }
+    }
+}
+
+#[test]
+fn the_first_try_outlasts_a_restart_and_the_node() {
+    let cases = PURPOSES.map(|purpose| (purpose, false));
+    for (purpose, node_is_gone) in cases.into_iter().chain([(Purpose::Deletion, true)]) {
+        let mut world = guarded();
+        call_for(&mut world, purpose);
+        if node_is_gone {
+            world.erase(Kind::Node, "node-m");
+        }
+        world.advance(minutes(20));
+        world.restart();
+        assert_forced_in(&mut world, minutes(10), (purpose, node_is_gone));
+    }
+}
+
+#[test]
+fn time_at_a_hook_or_without_a_list_of_pods_does_not_count() {
+    let hook = |value| json!({"metadata": {"annotations": {"pre-drain.hook.machine.sapcloud.io/a": value}}});
+    let mut world = guarded();
+    world.change(Kind::Machine, "m", hook(json!("")));
+    world.remove("m");
+    world.advance(minutes(60));
+    world.refuse("list Pod", Cause::InDoubt);
+    world.change(Kind::Machine, "m", hook(json!(null)));
+    world.advance(minutes(60));
+    world.refused.pop();
+    world.restart();
+    assert_forced_in(&mut world, minutes(30), "a hook");
+}
+
+#[test]
+fn an_earlier_drain_leaves_a_later_one_its_whole_timeout() {
+    use Purpose::{Deletion, Preservation, Update};
+    for (first, second) in [
+        (Update, Deletion),
+        (Preservation, Deletion),
+        (Update, Preservation),
+        (Preservation, Preservation),
+    ] {
+        let mut world = guarded();
+        begin(&mut world, first);
+        world.advance(minutes(20));
+        if first == second {
+            report(&mut world, "DiskPressure", "False", seconds(0));
+            world.advance(minutes(1));
+        }
+        call_for(&mut world, second);
+        assert_forced_in(&mut world, minutes(30), (first, second));
+    }
+}
+
+#[test]
+fn a_kubelets_clock_proves_no_death() {
+    for purpose in PURPOSES {
+        for (kind, status, age) in
+            [("Ready", "False", 600), ("Ready", "False", -600), ("ReadonlyFilesystem", "True", 600)]
+        {
+            let mut world = guarded();
+            begin(&mut world, purpose);
+            report(&mut world, kind, status, minutes(age));
+            world.advance(minutes(3));
+            world.restart();
+            assert_forced_in(&mut world, minutes(2), (purpose, kind, age));
+        }
+    }
+}
+
+#[test]
+fn a_node_that_recovered_unseen_is_dead_only_from_when_it_is_seen_again() {
+    let mut world = guarded();
+    world.set_ready("m", "False");
+    world.restart();
+    world.now += minutes(60);
+    report(&mut world, "Ready", "False", minutes(30));
+    call_for(&mut world, Purpose::Deletion);
+    assert_forced_in(&mut world, minutes(5), "a second spell");
+}
+
+#[test]
+fn a_failed_machine_is_forced_at_once_only_if_its_node_was_dead_meanwhile() {
+    for (kind, status, forced) in [("Ready", "Unknown", true), ("DiskPressure", "True", false)] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.add_pod("web", "m", json!({}));
+        report(&mut world, kind, status, seconds(0));
+        world.advance(minutes(10));
+        assert_eq!(world.phase("m"), Phase::Failed);
+        if !forced {
+            report(&mut world, "Ready", "False", minutes(60));
+        }
+        world.delete(Kind::Machine, "m");
+        while world.phase("m") != Phase::Terminating {
+            world.run(1);
+        }
+        world.restart();
+        world.settle();
+        assert_eq!(!has_pod(&world, "web"), forced, "{kind}");
+    }
+}
+
+#[test]
+fn a_forced_drain_that_fails_is_tried_again_unless_the_deletion_has_the_label() {
+    for purpose in PURPOSES {
+        let mut world = guarded();
+        world.refuse("delete Pod", Cause::InDoubt);
+        begin(&mut world, purpose);
+        world.advance(minutes(40));
+        assert!(!is_drained(&world, purpose) && world.count("delete Pod") > 1, "{purpose:?}");
+        if purpose == Purpose::Deletion {
+            world.assert_says("m", "Drain failed due to - refused by the test. Will retry");
+            world.apply(
+                Kind::Machine,
+                "m",
+                json!({"metadata": {"labels": {"force-deletion": "True"}}}),
+            );
+        } else {
+            world.refused.pop();
+        }
+        world.advance(seconds(10));
+        assert!(is_drained(&world, purpose), "{purpose:?}");
+    }
+}
+
+#[test]
+fn a_terminating_condition_that_cannot_be_written_holds_no_drain_for_good() {
+    let mut world = with_pod(json!({}));
+    world.refuse("patch the status of Node", Cause::Rejected);
+    world.remove("m");
+    world.advance(minutes(30));
+    assert!(is_leaving(&world, "web"));
+}
+
+#[test]
+fn a_tolerating_pod_is_evicted_once_and_its_successor_is_left_alone() {
+    for (purpose, restarts) in PURPOSES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut world = with_pod(tolerant());
+        begin(&mut world, purpose);
+        assert!(is_leaving(&world, "web"), "{purpose:?}");
+        if restarts {
+            world.restart();
+        }
+        world.add_pod("successor", "m", tolerant());
+        world.add_pod("raced", "m", json!({}));
+        world.end_pod("web");
+        assert!(is_leaving(&world, "raced") && !is_drained(&world, purpose), "{purpose:?}");
+        world.end_pod("raced");
+        assert!(is_drained(&world, purpose) && !is_leaving(&world, "successor"), "{purpose:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_one_drain_has_spared_is_evicted_by_the_next() {
+    for first in [Purpose::Update, Purpose::Preservation] {
+        let mut world = with_pod(tolerant());
+        begin(&mut world, first);
+        world.add_pod("successor", "m", tolerant());
+        world.end_pod("web");
+        world.remove("m");
+        assert!(is_leaving(&world, "successor"), "{first:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_comes_while_the_cordon_is_lifted_is_evicted() {
+    let mut world = with_pod(tolerant());
+    world.remove("m");
+    world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": null}}));
+    world.add_pod("second", "m", tolerant());
+    world.settle();
+    assert!(is_leaving(&world, "second"));
+}
+
+#[test]
+fn pods_that_name_the_node_themselves_are_not_evicted_for_ever() {
+    for purpose in PURPOSES {
+        let mut world = with_pod(owned_by("ReplicaSet"));
+        begin(&mut world, purpose);
+        for (evicted, successor) in [("web", "second"), ("second", "third")] {
+            assert!(is_leaving(&world, evicted), "{purpose:?} {evicted}");
+            world.add_pod(successor, "m", owned_by("ReplicaSet"));
+            world.end_pod(evicted);
+        }
+        assert!(is_drained(&world, purpose) && !is_leaving(&world, "third"), "{purpose:?}");
+    }
+}
+
+#[test]
+fn nothing_remains_after_a_forced_drain_whatever_comes_back() {
+    let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
+    let mut world = with_pod(owned_by("ReplicaSet"));
+    world.add_pod("held", "m", json!({"metadata": {"finalizers": ["a.example/b"]}}));
+    let forced = json!({"metadata": {"annotations": hook}, "spec": {"drainTimeout": "0s"}});
+    world.change(Kind::Machine, "m", forced);
+    world.remove("m");
+    world.add_pod("pinned", "m", owned_by("ReplicaSet"));
+    world.add_pod("tolerant", "m", tolerant());
+    world.add_pod("stranger", "m", json!({}));
+    let decode =
+        |name| Object::decode(Kind::Pod, &world.json(Kind::Pod, name).to_string()).unwrap();
+    let pods = ["held", "pinned", "tolerant", "stranger"].map(decode);
+    let left = remaining(Some(&world.node("m")), &pods);
+    assert_eq!(Vec::from_iter(left.iter().map(|pod| pod.name())), ["stranger"]);
+}
+
+#[test]
+fn only_a_toleration_of_the_cordon_spares_a_latecomer() {
+    let key = taint::UNSCHEDULABLE;
+    for (toleration, spared) in [
+        (json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}), true),
+        (json!({"key": key}), true),
+        (json!({"operator": "Exists", "effect": "NoSchedule"}), true),
+        (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+        (json!({"key": key, "value": "true"}), false),
+        (json!({"key": taint::PRESERVED, "operator": "Exists"}), false),
+    ] {
+        let mut world = with_pod(json!({}));
+        world.remove("m");
+        world.add_pod("late", "m", json!({"spec": {"tolerations": [toleration]}}));
+        world.end_pod("web");
+        assert_eq!(
+            (world.is_gone("m"), is_leaving(&world, "late")),
+            (spared, !spared),
+            "{toleration}"
+        );
+    }
+}
+
+#[test]
+fn no_drain_waits_for_a_pod_whose_containers_have_ended() {
+    for purpose in PURPOSES {
+        for end in [
+            json!({"status": {"phase": "Succeeded"}}),
+            json!({"status": {"phase": "Failed"}}),
+            json!({"metadata": {"deletionGracePeriodSeconds": 0}}),
+        ] {
+            let mut world = with_pod(json!({"metadata": {"finalizers": ["a.example/b"]}}));
+            begin(&mut world, purpose);
+            assert!(!is_drained(&world, purpose), "{purpose:?}");
+            world.change(Kind::Pod, "web", end.clone());
+            assert!(is_drained(&world, purpose), "{purpose:?} {end}");
+        }
+    }
+}
+
+#[test]
+fn no_drain_waits_for_a_volume_that_a_pod_that_stays_keeps_attached() {
+    for purpose in PURPOSES {
+        for (mut stays, comes_late) in [(owned_by("DaemonSet"), false), (tolerant(), true)] {
+            let mut world = with_pod(json!({}));
+            add_stateful_pod(&mut world, "web", "data", 0);
+            set_attached(&mut world, &["data"]);
+            if comes_late {
+                begin(&mut world, purpose);
+            }
+            stays["spec"]["volumes"] = world.json(Kind::Pod, "web")["spec"]["volumes"].clone();
+            world.add_pod("stays", "m", stays);
+            if !comes_late {
+                begin(&mut world, purpose);
+            }
+            world.end_pod("web");
+            assert!(is_drained(&world, purpose), "{purpose:?} {comes_late}");
+        }
+    }
+}
+
+#[test]
+fn a_pod_that_overstays_on_a_node_that_is_down_or_gone_is_no_failure() {
+    for is_gone in [false, true] {
+        let mut world = with_pod(json!({}));
+        world.remove("m");
+        if is_gone {
+            world.erase(Kind::Node, "node-m");
+        } else {
+            world.set_ready("m", "Unknown");
+        }
+        world.advance(minutes(4));
+        assert_eq!(world.state("m"), "Terminating Delete/Processing", "{is_gone}");
+    }
+}
+
+#[test]
+fn a_pod_that_waits_to_start_on_a_node_that_is_gone_holds_no_drain() {
+    for (phase, holds) in [("Pending", false), ("Running", true)] {
+        let mut world = with_pod(owned_by("ReplicaSet"));
+        world.apply(Kind::Pod, "web", json!({"status": {"phase": phase}}));
+        world.delete(Kind::Machine, "m");
+        world.erase(Kind::Node, "node-m");
+        world.advance(seconds(10));
+        assert_eq!(!is_drained(&world, Purpose::Deletion), holds, "{phase}");
+    }
+}
+
+#[test]
+fn the_first_try_is_forgotten_once_the_node_is_empty() {
+    let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
+    let is_stored =
+        |world: &World| world.json(Kind::Machine, "m").to_string().contains("DrainStarted");
+    for purpose in PURPOSES {
+        let mut world = guarded();
+        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": hook}}));
+        begin(&mut world, purpose);
+        assert!(is_stored(&world), "{purpose:?}");
+        world.end_pod("web");
+        assert!(!is_stored(&world), "{purpose:?}");
+    }
+}
+
+#[test]
+fn a_refused_eviction_is_a_failure_only_if_it_lasts_until_a_person_acts() {
+    use Cause::{InDoubt, Rejected};
+    let both = "pod default/web cannot be evicted while more than one disruption budget selects \
+                it (default/a, default/b)";
+    for (cause, detail, fails, words) in [
+        (
+            Rejected,
+            Some(Detail::NamespaceTerminating),
+            false,
+            "default/web to go with its namespace",
+        ),
+        (Rejected, Some(Detail::DisruptionBudget), false, "by disruption budget default/a"),
+        (InDoubt, Some(Detail::SeveralBudgets), true, both),
+        (InDoubt, None, false, "refused by the test"),
+        (Rejected, None, true, "refused by the test"),
+    ] {
+        for purpose in PURPOSES {
+            let mut world = with_pod(json!({}));
+            for name in ["a", "b"] {
+                world.apply(Kind::PodDisruptionBudget, name, json!({"spec": {"selector": {}}}));
+            }
+            world.refuse("evict", cause);
+            world.detail = detail;
+            begin(&mut world, purpose);
+            world.advance(minutes(1));
+            let case = format!("{purpose:?} {cause:?} {detail:?}");
+            if purpose == Purpose::Preservation {
+                assert_eq!(world.condition("m", "Preserved")["status"] == "False", fails, "{case}");
+            } else {
+                world.assert_says("m", words);
+                let fails = fails && purpose == Purpose::Deletion;
+                assert_eq!(world.state("m").ends_with("Failed"), fails, "{case}");
+            }
+            if words == both {
+                assert!(
+                    world.reported("DrainBlocked")[0].contains("(default/a, default/b)"),
+                    "{case}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! The machine controller's engine against an API server in memory and a scripted cloud.
+
+mod creation;
+mod deleted_nodes;
+mod deletion;
+mod drain;
+mod drain_ends;
+mod guard;
+mod health;
+mod hidden_nodes;
+mod in_place;
+mod losses;
+mod node;
+mod outage;
+mod preservation;
+mod safety;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{LastOperation, Machine, Phase};
+use mcm_provider::{Code, DriverError, Vm, VmDeleted};
+use serde_json::{Value, json};
+
+use super::MachineSettings;
+use crate::object::meta::Meta;
+use crate::object::time::{minutes, seconds, stamp};
+use crate::testing::{Bench, NAMESPACE, START};
+use crate::{Call, CallReply, Cause, Engine, Kind};
+
+/// Each CreateMachine makes another VM, so that a repeated call shows.
+#[derive(Default)]
+struct Cloud {
+    /// Machine names by provider ID.
+    vms: BTreeMap<String, String>,
+    made: usize,
+    /// The last known state that comes with a new VM.
+    state: &'static str,
+    needs_initialization: bool,
+    names_nodes_like_machines: bool,
+    initialized: BTreeSet<String>,
+    /// Every creation returns this ID, and makes a VM only if none has it.
+    gives_id: Option<&'static str>,
+    node_name: Option<String>,
+    /// The driver finds no VM by name, or finds VMs by nothing else.
+    needs_id: bool,
+    goes_by_name: bool,
+    /// By the start of a call's text. `None` makes the call hang.
+    faults: BTreeMap<&'static str, Option<DriverError>>,
+}
+
+impl Cloud {
+    fn answer(&mut self, call: &Call) -> Option<Result<CallReply, DriverError>> {
+        let text = call.to_string();
+        if let Some((_, fault)) = self.faults.iter().find(|(start, _)| text.starts_with(**start)) {
+            return fault.clone().map(Err);
+        }
+        let name = call.machine().map_or("", Meta::name);
+        let given = call.machine().map_or("", |machine| &machine.spec.provider_id);
+        let by_name = self.goes_by_name || (given.is_empty() && !self.needs_id);
+        let found = self.vms.iter().find(|(id, n)| if by_name { *n == name } else { *id == given });
+        let prefix = if self.names_nodes_like_machines { "" } else { "node-" };
+        let node = self.node_name.clone().unwrap_or(format!("{prefix}{name}"));
+        let found = found.map(|(id, _)| Vm::new(id, &node));
+        let found = found.ok_or(DriverError::new(Code::NotFound, "no such VM"));
+        Some(match call {
+            Call::CreateMachine(_) => {
+                self.made += 1;
+                let fresh = format!("cloud:///{name}-{}", self.made);
+                let id = self.gives_id.map_or(fresh, str::to_owned);
+                self.vms.entry(id.clone()).or_insert(name.to_owned());
+                let mut vm = Vm::new(id, node);
+                vm.last_known_state = self.state.to_owned();
+                Ok(CallReply::Vm(vm))
+            }
+            Call::InitializeMachine(_) => {
+                self.initialized.insert(name.to_owned());
+                found.map(CallReply::Vm)
+            }
+            Call::GetMachineStatus(_) => found.and_then(|vm| {
+                if self.needs_initialization && !self.initialized.contains(name) {
+                    let error = DriverError::new(Code::Uninitialized, "not yet");
+                    return Err(error.with_vm(vm.provider_id, vm.node_name));
+                }
+                Ok(CallReply::Vm(vm))
+            }),
+            Call::DeleteMachine(_) => found.map(|vm| {
+                self.vms.remove(&vm.provider_id);
+                CallReply::Deleted(VmDeleted::default())
+            }),
+            Call::ListMachines(_) => Ok(CallReply::Listed(self.vms.clone())),
+            Call::GetVolumeIds(request) => {
+                let handles = request.specs.iter().filter_map(|spec| spec.csi.clone());
+                Ok(CallReply::VolumeIds(handles.map(|csi| csi.volume_handle).collect()))
+            }
+        })
+    }
+}
+
+struct World {
+    bench: Bench,
+    cloud: Rc<RefCell<Cloud>>,
+}
+
+impl Deref for World {
+    type Target = Bench;
+
+    fn deref(&self) -> &Bench {
+        &self.bench
+    }
+}
+
+impl DerefMut for World {
+    fn deref_mut(&mut self) -> &mut Bench {
+        &mut self.bench
+    }
+}
+
+fn world() -> World {
+    world_with(|_| {})
+}
+
+/// Has the class `small` and its Secret.
+fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> World {
+    let mut settings = MachineSettings::default();
+    adjust(&mut settings);
+    let mut bench = Bench::new(move || Engine::for_machines(NAMESPACE, settings.clone()));
+    let cloud = Rc::new(RefCell::new(Cloud::default()));
+    let shared = Rc::clone(&cloud);
+    bench.cloud = Box::new(move |call| shared.borrow_mut().answer(call));
+    let mut world = World { bench, cloud };
+    world.set_secret("cloud", "userData", "join <<BOOTSTRAP_TOKEN>> as <<MACHINE_NAME>>");
+    world.add_class("small");
+    world
+}
+
+impl World {
+    fn cloud(&self) -> RefMut<'_, Cloud> {
+        self.cloud.borrow_mut()
+    }
+
+    fn fail(&self, call: &'static str, code: Code) {
+        self.cloud().faults.insert(call, Some(DriverError::new(code, "the cloud says no")));
+    }
+
+    fn heal_cloud(&self) {
+        self.cloud().faults.clear();
+    }
+
+    fn refuse(&mut self, request: &str, cause: Cause) {
+        self.refused.push((request.to_owned(), cause));
+    }
+
+    /// The seconds since the start at which such a call was made.
+    fn called(&self, start: &str) -> Vec<i64> {
+        let calls = self.calls.iter().filter(|(_, call)| call.to_string().starts_with(start));
+        calls.map(|(at, _)| at.duration_since(START).as_secs()).collect()
+    }
+
+    fn writes(&self) -> usize {
+        self.requests.iter().filter(|request| !request.is_read()).count()
+    }
+
+    fn set_secret(&mut self, name: &str, key: &str, value: &str) {
+        self.apply(Kind::Secret, name, json!({"data": {key: STANDARD.encode(value)}}));
+    }
+
+    fn add_class(&mut self, name: &str) {
+        let secret = json!({"name": "cloud", "namespace": NAMESPACE});
+        self.apply(Kind::MachineClass, name, json!({"providerSpec": {}, "secretRef": secret}));
+    }
+
+    /// Adds a Machine of the group `pool`, and does not run the engine.
+    fn declare(&mut self, name: &str, fields: Value) {
+        let mut machine = json!({
+            "metadata": {"labels": {"name": "pool"}},
+            "spec": {"class": {"kind": "MachineClass", "name": "small"}},
+        });
+        json_patch::merge(&mut machine, &fields);
+        self.apply(Kind::Machine, name, machine);
+    }
+
+    fn add(&mut self, name: &str, fields: Value) {
+        self.declare(name, fields);
+        self.settle();
+    }
+
+    fn change(&mut self, kind: Kind, name: &str, fields: Value) {
+        self.apply(kind, name, fields);
+        self.settle();
+    }
+
+    /// Registers the machine's Node, ready.
+    fn register(&mut self, name: &str) {
+        let id = self.machine(name).spec.provider_id;
+        self.apply(Kind::Node, &format!("node-{name}"), json!({"spec": {"providerID": id}}));
+        self.set_ready(name, "True");
+    }
+
+    fn add_running(&mut self, name: &str, fields: Value) {
+        self.add(name, fields);
+        self.register(name);
+        assert_eq!(self.phase(name), Phase::Running);
+    }
+
+    fn set_ready(&mut self, name: &str, status: &str) {
+        let node = format!("node-{name}");
+        let stored = self.json(Kind::Node, &node)["status"]["conditions"].clone();
+        let mut conditions = stored.as_array().cloned().unwrap_or_default();
+        conditions.retain(|condition| condition["type"] != "Ready");
+        conditions.push(
+            json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(self.now)}),
+        );
+        self.change(Kind::Node, &node, json!({"status": {"conditions": conditions}}));
+    }
+
+    fn add_pod(&mut self, name: &str, machine: &str, fields: Value) {
+        let mut pod = json!({"spec": {"nodeName": format!("node-{machine}"), "containers": []}});
+        json_patch::merge(&mut pod, &fields);
+        self.apply(Kind::Pod, name, pod);
+    }
+
+    fn end_pod(&mut self, name: &str) {
+        self.erase(Kind::Pod, name);
+        self.settle();
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.delete(Kind::Machine, name);
+        self.settle();
+    }
+
+    fn machine(&self, name: &str) -> Machine {
+        self.get(name).unwrap()
+    }
+
+    fn is_gone(&self, name: &str) -> bool {
+        self.get::<Machine>(name).is_none()
+    }
+
+    fn node(&self, machine: &str) -> Node {
+        self.get(&format!("node-{machine}")).unwrap()
+    }
+
+    /// A condition of the machine's Node as JSON, or null.
+    fn condition(&self, machine: &str, kind: &str) -> Value {
+        let node = self.node(machine);
+        json!(crate::domain::conditions::find(&node, kind))
+    }
+
+    fn phase(&self, name: &str) -> Phase {
+        self.machine(name).phase().clone()
+    }
+
+    fn operation(&self, name: &str) -> LastOperation {
+        self.machine(name).status_or_empty().last_operation.clone()
+    }
+
+    /// Phase, operation and error code, such as `Failed Create/Failed Internal`.
+    fn state(&self, name: &str) -> String {
+        let LastOperation { type_, state, error_code, .. } = self.operation(name);
+        format!("{} {type_}/{state} {error_code}", self.phase(name)).trim().to_owned()
+    }
+
+    #[track_caller]
+    fn assert_says(&self, name: &str, words: &str) {
+        let description = self.operation(name).description;
+        assert!(description.contains(words), "{description:?} lacks {words:?}");
+    }
+}

@@ -1,0 +1,180 @@
+//! Reads what can be read of an object, and drops the fields that no decision uses.
+
+pub(crate) mod lean;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, PodStatus, Secret};
+use mcm_api::keys::annotation;
+use serde_json::Value;
+use serde_path_to_error::{Path, Segment};
+
+use super::{Kind, Typed};
+
+/// JSON that is no Kubernetes object at all.
+#[derive(Debug, thiserror::Error)]
+#[error("the API server sent something that is not an object: {0}")]
+pub struct DecodeError(String);
+
+/// After this many bad fields, only the metadata is kept.
+const MAX_BAD_FIELDS: usize = 8;
+
+pub(crate) fn salvage<K: Typed, B>(
+    json: &str,
+    read: fn(&str) -> serde_json::Result<K>,
+    trim: fn(&mut K),
+    hold: fn(Arc<K>) -> B,
+) -> Result<(B, Option<Arc<str>>), DecodeError> {
+    let (mut object, problem) = match read(json) {
+        Ok(object) => (object, None),
+        Err(_) => without_bad_fields(json)?,
+    };
+    if object.meta().name.is_none() {
+        return Err(DecodeError("it has no name".to_owned()));
+    }
+    // `trim_node` keeps the few entries that matter to a hold.
+    if K::KIND != Kind::Node {
+        object.meta_mut().managed_fields = None;
+    }
+    trim(&mut object);
+    Ok((hold(Arc::new(object)), problem.map(Arc::from)))
+}
+
+fn without_bad_fields<K: Typed>(json: &str) -> Result<(K, Option<String>), DecodeError> {
+    let mut value: Value = serde_json::from_str(json).map_err(|e| DecodeError(e.to_string()))?;
+    let mut problem = None;
+    for _ in 0..MAX_BAD_FIELDS {
+        // The schema lets `spec` be absent, and the Rust types do not.
+        if let Some(members) = value.as_object_mut() {
+            members.entry("spec").or_insert_with(|| serde_json::json!({}));
+        }
+        let error = match serde_path_to_error::deserialize::<_, K>(&value) {
+            Ok(object) => return Ok((object, problem)),
+            Err(error) => error,
+        };
+        problem.get_or_insert_with(|| match K::KIND {
+            // The cause may quote the value.
+            Kind::Secret => format!("{} cannot be read", error.path()),
+            _ => error.to_string(),
+        });
+        if !remove_nearest_member(&mut value, error.path()) {
+            break;
+        }
+    }
+    let bare = serde_json::json!({ "metadata": value.get("metadata"), "spec": {} });
+    let object = serde_json::from_value(bare).map_err(|e| DecodeError(e.to_string()))?;
+    Ok((object, problem))
+}
+
+/// Removes the innermost object member on the path.
+fn remove_nearest_member(value: &mut Value, path: &Path) -> bool {
+    let segments: Vec<&Segment> = path.iter().collect();
+    let Some(last) = segments.iter().rposition(|s| matches!(s, Segment::Map { .. })) else {
+        return false;
+    };
+    let parent = segments.iter().take(last).try_fold(value, |value, segment| match segment {
+        Segment::Map { key } => value.get_mut(key),
+        Segment::Seq { index } => value.get_mut(index),
+        Segment::Enum { .. } | Segment::Unknown => None,
+    });
+    match (parent.and_then(Value::as_object_mut), segments.get(last)) {
+        (Some(members), Some(Segment::Map { key })) => members.remove(key).is_some(),
+        _ => false,
+    }
+}
+
+pub(crate) fn whole<K: Typed>(json: &str) -> serde_json::Result<K> {
+    serde_json::from_str(json)
+}
+
+pub(crate) fn omits_replicas(json: &str) -> bool {
+    serde_json::from_str::<Value>(json)
+        .is_ok_and(|object| object.pointer("/spec/replicas").is_none_or(Value::is_null))
+}
+
+pub(crate) fn keep<K>(_: &mut K) {}
+
+/// `kubectl apply` keeps a second copy of the data in an annotation.
+pub(crate) fn trim_secret(secret: &mut Secret) {
+    secret.metadata.annotations = None;
+}
+
+pub(crate) fn trim_node(node: &mut Node) {
+    super::field_managers::trim(node);
+    node.status = node.status.take().map(|status| NodeStatus {
+        capacity: status.capacity,
+        conditions: status.conditions,
+        volumes_attached: status.volumes_attached,
+        ..NodeStatus::default()
+    });
+}
+
+pub(crate) fn trim_pod(pod: &mut Pod) {
+    if let Some(annotations) = &mut pod.metadata.annotations {
+        annotations.retain(|key, _| key == annotation::MIRROR_POD);
+    }
+    pod.status =
+        pod.status.take().map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });
+    pod.spec = pod.spec.take().map(|spec| {
+        let volumes = spec.volumes.into_iter().flatten();
+        PodSpec {
+            node_name: spec.node_name,
+            priority: spec.priority,
+            termination_grace_period_seconds: spec.termination_grace_period_seconds,
+            tolerations: spec.tolerations.map(|mut all| {
+                // Nearly every pod has two of `NoExecute`, which say nothing about a cordon.
+                all.retain(|it| it.effect.as_deref() != Some("NoExecute"));
+                all.shrink_to_fit();
+                all
+            }),
+            volumes: Some(volumes.filter(|v| v.persistent_volume_claim.is_some()).collect()),
+            ..PodSpec::default()
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use mcm_api::MachineSet;
+    use serde_json::json;
+
+    use crate::{Kind, Object};
+
+    fn decode_set(spec: serde_json::Value) -> Object {
+        let set = json!({"metadata": {"name": "a", "finalizers": ["f"]}, "spec": spec});
+        Object::decode(Kind::MachineSet, &set.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_bad_field_is_named_and_the_rest_is_kept() {
+        let object =
+            decode_set(json!({"replicas": 3, "template": {"metadata": {"labels": {"a": 1}}}}));
+        let problem = object.problem().unwrap();
+        assert!(problem.starts_with("spec.template.metadata.labels.a: invalid type"), "{problem}");
+        assert_eq!(object.get::<MachineSet>().unwrap().spec.replicas, 3);
+    }
+
+    #[test]
+    fn an_object_with_many_bad_fields_keeps_its_metadata() {
+        let labels: serde_json::Map<_, _> = (0..20).map(|n| (format!("l{n}"), json!(n))).collect();
+        let object = decode_set(json!({"template": {"metadata": {"labels": labels}}}));
+        assert!(object.problem().is_some());
+        assert_eq!(object.metadata().finalizers, Some(vec!["f".to_owned()]));
+    }
+
+    #[test]
+    fn an_absent_spec_is_an_empty_one() {
+        let object = Object::decode(Kind::Machine, r#"{"metadata": {"name": "a"}}"#).unwrap();
+        assert_eq!(object.problem(), None);
+    }
+
+    #[test]
+    fn what_is_no_object_is_an_error() {
+        for json in ["", "[]", "{}", r#"{"metadata": 3}"#, "<html>"] {
+            assert!(Object::decode(Kind::Machine, json).is_err(), "{json}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod properties;

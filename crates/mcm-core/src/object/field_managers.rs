@@ -1,0 +1,77 @@
+//! Whether someone else has applied `scale-down-disabled=true` to a Node that we hold.
+//!
+//! The value is the same as ours, so only the records of `kubectl apply` show it.
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use mcm_api::keys::annotation::{
+    KUBECTL_LAST_APPLIED, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
+};
+use serde_json::Value;
+
+use super::meta::Meta;
+
+pub(crate) fn has_another(node: &Node) -> bool {
+    let by_client = node.annotation(KUBECTL_LAST_APPLIED).map(serde_json::from_str::<Value>);
+    let is_applied = |applied: Value| {
+        let annotations = applied.pointer("/metadata/annotations");
+        annotations.and_then(|all| all.get(SCALE_DOWN_DISABLED)?.as_str()) == Some("true")
+    };
+    node.metadata.managed_fields.iter().flatten().any(is_anothers)
+        || by_client.and_then(Result::ok).is_some_and(is_applied)
+}
+
+/// Drops all `managedFields` but those that a release of our hold has to know.
+pub(crate) fn trim(node: &mut Node) {
+    let entries =
+        node.metadata.managed_fields.take().filter(|_| crate::domain::hold::is_ours(node));
+    let others: Vec<_> = entries.into_iter().flatten().filter(is_anothers).collect();
+    node.metadata.managed_fields = (!others.is_empty()).then_some(others);
+}
+
+/// A controller owns the value without the marker if it has repaired the other controller's hold.
+fn is_anothers(entry: &ManagedFieldsEntry) -> bool {
+    let fields = entry.fields_v1.as_ref().and_then(|it| it.0.pointer("/f:metadata/f:annotations"));
+    let owns = |key: &str| fields.is_some_and(|fields| fields.get(format!("f:{key}")).is_some());
+    let is_controller = entry.operation.as_deref() == Some("Update")
+        && entry.manager.as_deref().is_some_and(|name| name.starts_with("machine"));
+    owns(SCALE_DOWN_DISABLED) && !owns(SCALE_DOWN_DISABLED_BY_MCM) && !is_controller
+}
+
+#[cfg(test)]
+mod tests {
+    use mcm_api::Machine;
+    use serde_json::json;
+
+    use super::*;
+    use crate::domain::hold::{Reason, release};
+    use crate::{Kind, Object};
+
+    #[test]
+    fn a_value_that_another_has_applied_outlasts_our_hold() {
+        let (value, marker) = (SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM);
+        let entry = |manager: &str, operation: &str, keys: &[&str]| {
+            let keys: serde_json::Map<_, _> =
+                keys.iter().map(|key| (format!("f:{key}"), json!({}))).collect();
+            let fields = json!({"f:metadata": {"f:annotations": keys}});
+            json!({"managedFields": [{"manager": manager, "operation": operation, "fieldsV1": fields}]})
+        };
+        let by_client = json!({"metadata": {"annotations": {value: "true"}}}).to_string();
+        for (case, mut metadata, stays) in [
+            ("ours", entry("provider", "Update", &[value, marker]), false),
+            ("repaired by us", entry("machine-controller", "Update", &[value]), false),
+            ("another annotation", entry("kubectl", "Apply", &["note"]), false),
+            ("applied", entry("kubectl", "Apply", &[value]), true),
+            ("written", entry("kubectl-annotate", "Update", &[value]), true),
+            ("client-side", json!({"annotations": {KUBECTL_LAST_APPLIED: by_client}}), true),
+        ] {
+            let held = json!({"name": "n", "annotations": {value: "true", marker: "true"}});
+            json_patch::merge(&mut metadata, &held);
+            let object = Object::decode(Kind::Node, &json!({"metadata": metadata}).to_string());
+            let mut node = Node::clone(object.unwrap().get().unwrap());
+            release(&mut node, &Machine::default(), Reason::Rollout);
+            let left = (node.annotation(value).is_some(), node.annotation(marker));
+            assert_eq!(left, (stays, None), "{case}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What a controller tells people: Events and measurements.
+
+use super::metric::Sample;
+use crate::object::meta::Meta;
+use crate::object::{ObjectRef, Typed};
+
+/// Something to report. Reporting it may fail or lag, and never holds up work.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// An Event for the control cluster.
+    Event(Event),
+    /// Adds to a counter, or sets a gauge.
+    Sample(Sample),
+}
+
+/// A Kubernetes Event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Event {
+    /// The object that it is about.
+    pub object: ObjectRef,
+    /// That object's UID.
+    pub uid: String,
+    /// Whether its type is `Warning` rather than `Normal`.
+    pub warning: bool,
+    /// The cause, as one word.
+    pub reason: &'static str,
+    /// The cause, for people.
+    pub message: String,
+}
+
+impl Event {
+    pub(crate) fn normal<K: Typed>(
+        object: &K,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        let (object, uid) = (ObjectRef::of(object), object.id().to_owned());
+        Self { object, uid, warning: false, reason, message: message.into() }
+    }
+
+    pub(crate) fn warning<K: Typed>(
+        object: &K,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { warning: true, ..Self::normal(object, reason, message) }
+    }
+}
+
+impl From<Event> for Notice {
+    fn from(event: Event) -> Self {
+        Self::Event(event)
+    }
+}
+
+impl From<Sample> for Notice {
+    fn from(sample: Sample) -> Self {
+        Self::Sample(sample)
+    }
+}

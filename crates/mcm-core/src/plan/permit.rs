@@ -1,0 +1,58 @@
+//! The only value from which the runtime gets a request to delete a VM.
+
+use std::sync::{Arc, OnceLock};
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::{Machine, MachineClass};
+use mcm_provider::{Code, DriverError, MachineRequest};
+
+use crate::object::time::seconds;
+
+/// How long after its oldest evidence a permit serves. A busy client needs some of this time to
+/// gather the rest.
+pub(crate) const LIFETIME: SignedDuration = seconds(30);
+
+/// The guard's leave to call `delete_machine` once, soon. Nothing else can make one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeletionPermit {
+    request: MachineRequest,
+    oldest_evidence: Timestamp,
+    /// Whether the first try to redeem it came in time. Clones share this.
+    in_time: Arc<OnceLock<bool>>,
+}
+
+impl DeletionPermit {
+    pub(crate) fn new(request: MachineRequest, oldest_evidence: Timestamp) -> Self {
+        Self { request, oldest_evidence, in_time: Arc::default() }
+    }
+
+    /// The request for the driver. Ask directly before the call, and answer the call with the
+    /// error if there is one: the engine then gathers new evidence.
+    pub fn redeem(&self, now: Timestamp) -> Result<&MachineRequest, DriverError> {
+        let in_time = now.duration_since(self.oldest_evidence).abs() <= LIFETIME;
+        match self.in_time.set(in_time) {
+            Ok(()) if in_time => Ok(&self.request),
+            Ok(()) => Err(DriverError::new(Code::Aborted, "the permit to delete has expired")),
+            Err(_) => Err(DriverError::new(Code::Aborted, "the permit to delete is used up")),
+        }
+    }
+
+    /// The Machine whose VM may go. For an orphan it has only a name and a provider ID.
+    pub fn machine(&self) -> &Machine {
+        &self.request.machine
+    }
+
+    /// The class of the VM.
+    pub fn class(&self) -> &MachineClass {
+        &self.request.class
+    }
+
+    pub(crate) fn request(&self) -> &MachineRequest {
+        &self.request
+    }
+
+    /// Whether the driver was never called, because the permit was too old.
+    pub(crate) fn has_expired(&self) -> bool {
+        self.in_time.get() == Some(&false)
+    }
+}

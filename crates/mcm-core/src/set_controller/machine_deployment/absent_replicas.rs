@@ -1,0 +1,54 @@
+//! Gives an autoscaled deployment its `spec.replicas` back when a manifest has removed the field.
+//!
+//! On any other deployment an absent count is 0: that is how Gardener hibernates a cluster.
+
+use mcm_api::keys::annotation::{DESIRED_REPLICAS, GROUP_MAX_SIZE, GROUP_MIN_SIZE};
+use mcm_api::{MachineDeployment, MachineSet};
+
+use super::{claim, history};
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::plan::Step;
+use crate::plan::notice::Event;
+use crate::store::cluster::Cluster;
+
+/// The annotations that make a deployment the autoscaler's.
+pub(super) const BOUNDS: [&str; 2] = [GROUP_MIN_SIZE, GROUP_MAX_SIZE];
+
+/// The count that is yet to be written back. Until then `spec.replicas` reads 0, and is not.
+pub(crate) fn pending(deployment: &MachineDeployment, cluster: &Cluster) -> Option<i32> {
+    let object = cluster.object(Kind::MachineDeployment, deployment.name())?;
+    if !object.omits_replicas() || deployment.is_deleting() {
+        return None;
+    }
+    let claim = claim::sets(deployment, cluster);
+    let sets = [claim.owned, claim.adoptable].concat();
+    let latest = *sets.iter().max_by_key(|set| (history::revision(set), set.created()))?;
+    // `kubectl replace` removes the bounds together with the count. The set still has its copy.
+    let is_autoscaled = has_bounds(deployment) || has_bounds(latest);
+    Some(present_size(&sets, latest)).filter(|size| is_autoscaled && *size > 0)
+}
+
+pub(super) fn restore(deployment: &MachineDeployment, cluster: &Cluster) -> Option<Step> {
+    let replicas = pending(deployment, cluster)?;
+    let message = format!(
+        "spec.replicas was absent from an autoscaled deployment, and is set to the present size \
+         of {replicas}. To remove all machines, set it to 0"
+    );
+    let step = Step::edit(deployment, |deployment| deployment.spec.replicas = replicas)?;
+    Some(step.then(Event::warning(deployment, "ReplicasRestored", message)))
+}
+
+fn has_bounds(object: &impl Meta) -> bool {
+    BOUNDS.iter().any(|key| object.annotation(key).is_some())
+}
+
+/// In a rollout the sizes do not add up to the replicas, so the count that the sets were last
+/// sized for comes first. Under `Recreate` all sizes are 0 for a while.
+fn present_size(sets: &[&MachineSet], latest: &MachineSet) -> i32 {
+    let sized_for = |set: &MachineSet| set.annotation(DESIRED_REPLICAS)?.parse::<i32>().ok();
+    let active = || sets.iter().filter(|set| set.spec.replicas > 0);
+    let total = active().map(|set| set.spec.replicas).fold(0, i32::saturating_add);
+    let counts = active().map(|set| sized_for(set).unwrap_or(total).max(set.spec.replicas));
+    counts.max().or_else(|| sized_for(latest)).unwrap_or(0)
+}

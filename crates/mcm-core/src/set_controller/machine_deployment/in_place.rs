@@ -1,0 +1,118 @@
+//! In-place updates: machines keep their VMs, and move to the new set once their agent is done.
+//!
+//! A move is four writes, and the objects show after each what is left: the Machine changes owner
+//! and gets a label that protects it, the sets' sizes follow, the label goes, the Node is released.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, label, node_condition, taint, value};
+use mcm_api::{Machine, MachineSet, Phase};
+
+use super::fleet::{Fleet, Member};
+use super::limits::Method;
+use super::{Pass, nodes, sizes};
+use crate::object::meta::Meta;
+use crate::plan::{Plan, Step};
+use crate::set_controller::machine_set::victims::{is_arrival, is_selected};
+use crate::set_controller::ownership::{Selection, put_under};
+use crate::set_controller::tally::{is_available, is_live};
+
+pub(super) const NEEDS_TARGET: &str =
+    "in-place updates are not supported if running without a target cluster";
+
+/// How far the update of a Node has come.
+pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
+    conditions.iter().find(|c| c.type_ == node_condition::IN_PLACE_UPDATE)?.reason.as_deref()
+}
+
+/// Moves and selects machines, and tells whether there were any. The sets must have their sizes.
+pub(super) fn plan(pass: Pass<'_>, plan: &mut Plan) -> bool {
+    let fleet = pass.fleet;
+    let machines = fleet.members.iter().flat_map(|member| &member.machines);
+    let arrivals = machines.filter(|machine| is_arrival(machine) && is_live(machine));
+    if plan.push(arrivals.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT))))
+    {
+        return true;
+    }
+    let rolling = fleet.limits.method.is_in_place() && !fleet.is_paused();
+    let Some(new) = fleet.new_set().filter(|new| rolling && !new.set.is_deleting()) else {
+        return false;
+    };
+    let updated = fleet.old_sets().flat_map(|old| &old.kept).filter(|machine| {
+        update_reason(&machine.status_or_empty().conditions) == Some(value::UPDATE_SUCCESSFUL)
+            && fleet.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
+    });
+    if plan.push(updated.filter_map(|machine| transfer(machine, new.set))) {
+        return true;
+    }
+    let chosen = choose(fleet, new);
+    if !chosen.is_empty() && pass.confirm_disruption(plan) {
+        let select = |node: &mut Node| node.set_label(label::SELECTED_FOR_UPDATE, "true");
+        plan.push(chosen.iter().filter_map(|node| Step::edit(*node, select)));
+    }
+    !chosen.is_empty()
+}
+
+/// The machine controller needs the Node's label until it has moved the phase on.
+fn has_succeeded(node: &Node, machine: &Machine) -> bool {
+    node.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
+        && !matches!(machine.phase(), Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed)
+}
+
+fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
+    let selection = Selection::of(new.spec.selector.as_ref()).ok()?;
+    let mut labels = machine.labels().clone();
+    labels.extend(selection.labels().map(|(key, value)| (key.clone(), value.clone())));
+    if !selection.matches(&labels) {
+        labels.extend(new.spec.template.metadata.labels.clone());
+    }
+    labels.insert(label::UPDATE_RESULT.to_owned(), value::RESULT_SUCCESSFUL.to_owned());
+    // The new set would release a machine that it does not select.
+    selection.matches(&labels).then_some(())?;
+    Step::edit(machine, |machine| {
+        machine.metadata.labels = Some(labels);
+        put_under(machine, new);
+    })
+}
+
+/// The Nodes whose turn it is. A selected machine counts as unavailable, and only once.
+fn choose<'a>(fleet: &Fleet<'a>, new: &Member<'a>) -> Vec<&'a Node> {
+    if fleet.limits.method != Method::InPlaceAuto {
+        return Vec::new();
+    }
+    let mut waiting = Vec::new();
+    let mut updating = 0;
+    for (age, old) in fleet.old_sets().enumerate() {
+        for (machine, node) in old.kept.iter().filter_map(|m| Some((m, fleet.node_of(m)?))) {
+            if is_selected(node) {
+                updating += 1;
+            } else if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
+                waiting.push(((!is_available(machine), age, machine.name()), node));
+            }
+        }
+    }
+    let (standings, limits) = (fleet.standings(), &fleet.limits);
+    let room =
+        (limits.replicas - new.standing.size).min(sizes::budget(&standings, limits)) - updating;
+    let allowed = room.min(sizes::spare(&standings, limits));
+    waiting.sort_by_key(|(order, _)| *order);
+    waiting.into_iter().take(allowed.try_into().unwrap_or(0)).map(|(_, node)| node).collect()
+}
+
+/// Whether a Node of the new set has been updated, and can go back into service.
+pub(super) fn awaits_release(node: &Node, machine: &Machine) -> bool {
+    let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
+    has_succeeded(node, machine)
+        && !is_arrival(machine)
+        && conditions.and_then(update_reason) == Some(value::UPDATE_SUCCESSFUL)
+}
+
+/// Gardener lifts the taint once the Node's critical pods are ready again.
+pub(super) fn release(node: &mut Node) {
+    for key in [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT] {
+        node.remove_label(key);
+    }
+    node.remove_annotation(annotation::UPDATE_FAILED_REASON);
+    node.spec.get_or_insert_default().unschedulable = None;
+    nodes::add_taint(node, taint::CRITICAL_COMPONENTS_NOT_READY, None, "NoSchedule");
+}

@@ -1,0 +1,127 @@
+//! A deployment's strategy, resolved to numbers of machines.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mcm_api::{MachineDeploymentSpec, Orchestration, StrategyType};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Method {
+    Rolling,
+    Recreate,
+    InPlaceAuto,
+    InPlaceManual,
+}
+
+impl Method {
+    pub(super) fn is_in_place(self) -> bool {
+        matches!(self, Self::InPlaceAuto | Self::InPlaceManual)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Limits {
+    pub(crate) method: Method,
+    pub(crate) replicas: i64,
+    pub(crate) surge: i64,
+    pub(crate) unavailable: i64,
+}
+
+impl Limits {
+    /// Nothing has a default.
+    pub(crate) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
+        let strategy = &spec.strategy;
+        let missing = |block| format!("spec.strategy.{block} is missing");
+        let (method, block, surge, unavailable) = match &strategy.type_ {
+            StrategyType::Recreate => return Ok(Self::without_leeway(spec)),
+            StrategyType::RollingUpdate => {
+                let block = "rollingUpdate";
+                let given = strategy.rolling_update.as_ref().ok_or_else(|| missing(block))?;
+                (Method::Rolling, block, &given.max_surge, &given.max_unavailable)
+            }
+            StrategyType::InPlaceUpdate => {
+                let block = "inPlaceUpdate";
+                let given = strategy.in_place_update.as_ref().ok_or_else(|| missing(block))?;
+                let method = match &given.orchestration_type {
+                    Orchestration::Auto => Method::InPlaceAuto,
+                    Orchestration::Manual => Method::InPlaceManual,
+                    other => {
+                        return Err(format!(
+                            "spec.strategy.{block}.orchestrationType is \"{other}\", and must be Auto or Manual"
+                        ));
+                    }
+                };
+                (method, block, &given.max_surge, &given.max_unavailable)
+            }
+            other => {
+                return Err(format!(
+                    "spec.strategy.type is \"{other}\", and must be RollingUpdate, Recreate or InPlaceUpdate"
+                ));
+            }
+        };
+        let field = |name, value: &Option<IntOrString>, rounding| {
+            resolve(value.as_ref(), spec.replicas, rounding)
+                .map_err(|problem| format!("spec.strategy.{block}.{name} {problem}"))
+        };
+        let surge = field("maxSurge", surge, Round::Up)?;
+        let surge = if method == Method::InPlaceManual { 0 } else { surge };
+        let unavailable = field("maxUnavailable", unavailable, Round::Down)?;
+        let replicas = i64::from(spec.replicas);
+        // With no leeway at all, a rollout could never begin.
+        let unavailable = if surge == 0 { unavailable.max(1) } else { unavailable }.min(replicas);
+        Ok(Self { method, replicas, surge, unavailable })
+    }
+
+    pub(super) fn without_leeway(spec: &MachineDeploymentSpec) -> Self {
+        Self { method: Method::Recreate, replicas: spec.replicas.into(), surge: 0, unavailable: 0 }
+    }
+
+    /// How many machines must stay available.
+    pub(super) fn minimum(&self) -> i64 {
+        self.replicas - self.unavailable
+    }
+
+    /// How many machines may exist.
+    pub(super) fn maximum(&self) -> i64 {
+        self.replicas + self.surge
+    }
+}
+
+/// The surge of whichever block exists, whatever the strategy's type. Without one it is 0.
+pub(crate) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
+    let rolling = spec.strategy.rolling_update.as_ref().map(|block| &block.max_surge);
+    let in_place = spec.strategy.in_place_update.as_ref().map(|block| &block.max_surge);
+    let surges = rolling.into_iter().chain(in_place);
+    surges
+        .filter_map(|surge| resolve(surge.as_ref(), spec.replicas, Round::Up).ok())
+        .max()
+        .unwrap_or(0)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    Up,
+    Down,
+}
+
+fn resolve(value: Option<&IntOrString>, replicas: i32, rounding: Round) -> Result<i64, String> {
+    let (given, machines) = match value.ok_or("is missing")? {
+        IntOrString::Int(count) => (*count, i64::from(*count)),
+        IntOrString::String(text) => {
+            let percent = text.strip_suffix('%').and_then(|number| number.parse::<i32>().ok());
+            let percent = percent.ok_or_else(|| {
+                format!("is {text:?}, and must be a number or a percentage such as \"25%\"")
+            })?;
+            let hundredths = i64::from(percent) * i64::from(replicas);
+            (percent, (hundredths + if rounding == Round::Up { 99 } else { 0 }) / 100)
+        }
+    };
+    if given < 0 {
+        Err("must not be negative".to_owned())
+    } else if i32::try_from(machines).is_err() {
+        Err("is too large".to_owned())
+    } else {
+        Ok(machines)
+    }
+}
+
+#[cfg(test)]
+mod properties;

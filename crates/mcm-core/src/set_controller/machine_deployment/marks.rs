@@ -1,0 +1,110 @@
+//! Marks the machines that the autoscaler names, and prunes its list.
+
+use jiff::Timestamp;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::{
+    MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
+};
+
+use super::fleet::Fleet;
+use crate::domain::retention;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::time::stamp;
+use crate::object::{Kind, ObjectRef};
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
+use crate::set_controller::tally::{is_failed, is_live};
+
+/// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
+pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool {
+    let deployment = fleet.deployment;
+    let Some(list) = deployment.annotation(TRIGGER_DELETION).filter(|list| !list.is_empty()) else {
+        return true;
+    };
+    let stored_time = deployment.annotation(SCALER_TIME).filter(|time| is_time(time));
+    let scaler_time = stored_time.map_or_else(|| stamp(view.now).0.to_string(), str::to_owned);
+
+    let is_ours = |machine: &Machine| {
+        let owner = machine.controller().map(|owner| owner.uid.as_str());
+        fleet.members.iter().any(|member| Some(member.set.id()) == owner)
+    };
+    // Without its mark a failed machine may be preserved, and its set would give up another.
+    let needs_mark = |machine: &Machine, time: &str| {
+        is_ours(machine) && is_live(machine) && mark(machine, time).is_some()
+    };
+
+    let mut chosen = Vec::new();
+    let mut confirmed = true;
+    for (name, time) in entries(list, &scaler_time) {
+        match view.cluster.get::<Machine>(name) {
+            Some(machine) if machine.is_deleting() || retention::is_retained(machine) => {}
+            Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
+            Some(machine) => chosen.push((machine.as_ref(), time)),
+            // Dropping the name of a machine that exists would cost another machine instead.
+            None => {
+                confirmed &= view
+                    .confirm(ObjectRef::new(Kind::Machine, view.cluster.namespace(), name), plan);
+            }
+        }
+    }
+    if !confirmed {
+        return false;
+    }
+
+    let pruned: Vec<_> =
+        chosen.iter().map(|(machine, time)| format!("{}~{time}", machine.name())).collect();
+    let rewrite = Step::edit(deployment, |deployment| {
+        deployment.set_annotation(SCALER_TIME, &scaler_time);
+        match pruned.join(",") {
+            list if list.is_empty() => deployment.remove_annotation(TRIGGER_DELETION),
+            list => deployment.set_annotation(TRIGGER_DELETION, list),
+        }
+    });
+    if plan.push(rewrite) {
+        return false;
+    }
+
+    let mut done = true;
+    for (machine, time) in chosen {
+        if is_ours(machine) {
+            done &= !plan.push(mark(machine, time));
+        } else {
+            let message =
+                format!("Machine {} is not deleted: it is not of this deployment", machine.name());
+            plan.report(Event::warning(deployment, "ForeignMachine", message));
+        }
+    }
+    done
+}
+
+fn mark(machine: &Machine, time: &str) -> Option<Step> {
+    Step::edit(machine, |machine| {
+        machine.set_annotation(PRIORITY, MARKED_PRIORITY);
+        if !machine.annotation(MARKED_FOR_DELETION_TIME).is_some_and(is_time) {
+            machine.set_annotation(MARKED_FOR_DELETION_TIME, time);
+        }
+    })
+}
+
+/// The well-formed entries, as names and times. Older autoscalers write the name alone.
+fn entries<'a>(list: &'a str, scaler_time: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let split = move |entry: &'a str| entry.split_once('~').unwrap_or((entry, scaler_time));
+    list.split(',').map(str::trim).map(split).filter(|(name, time)| is_name(name) && is_time(time))
+}
+
+/// The name ends up in the path of a request.
+fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253
+        && text.starts_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}
+
+fn is_time(text: &str) -> bool {
+    text.parse::<Timestamp>().is_ok()
+}
+
+#[cfg(test)]
+mod properties;

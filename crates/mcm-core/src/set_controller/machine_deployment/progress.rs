@@ -1,0 +1,118 @@
+//! The `Progressing` condition. The autoscaler and Gardener both go by its exact reasons.
+
+use jiff::Timestamp;
+use mcm_api::{MachineDeployment, MachineDeploymentStatus};
+
+use super::fleet::Fleet;
+use super::status::{Findings, Statement, condition};
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds};
+use crate::plan::Plan;
+
+const PROGRESSING: &str = "Progressing";
+pub(super) const COMPLETE: &str = "NewMachineSetAvailable";
+pub(super) const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+const PAUSED: &str = "DeploymentPaused";
+const CREATE_ERROR: &str = "MachineSetCreateError";
+
+/// What has happened since the status was last written.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) created_set: bool,
+    /// By the time of the write, an old machine may have left and evened out the counts.
+    advanced: bool,
+}
+
+pub(super) fn stored_reason(deployment: &MachineDeployment) -> Option<&str> {
+    condition(deployment.status_or_empty(), PROGRESSING).map(|condition| condition.reason.as_str())
+}
+
+fn progressing(
+    status: &'static str,
+    reason: &'static str,
+    message: impl Into<String>,
+) -> Statement<'static> {
+    Statement { type_: PROGRESSING, status, reason, message: message.into() }
+}
+
+/// `status` has the current counts and the stored conditions.
+pub(super) fn update(
+    fleet: &Fleet<'_>,
+    findings: &Findings,
+    news: &mut News,
+    status: &mut MachineDeploymentStatus,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
+    let deployment = fleet.deployment;
+    let reason = stored_reason(deployment);
+    let new = fleet.new_set().map(|new| new.set.name());
+    news.advanced |= has_advanced(deployment.status_or_empty(), status);
+    if fleet.is_paused() {
+        if reason != Some(TIMED_OUT) {
+            progressing("Unknown", PAUSED, "Deployment is paused").put(status, now);
+        }
+        return;
+    }
+    if let Some(refusal) = &findings.refusal {
+        return progressing("False", CREATE_ERROR, refusal).put(status, now);
+    }
+    match (new, reason) {
+        (Some(set), _) if news.created_set => {
+            let message = format!("Created new machine set \"{set}\"");
+            return progressing("True", "NewMachineSetCreated", message).renew(status, now);
+        }
+        (Some(set), None | Some(CREATE_ERROR)) => {
+            let message = format!("Found new machine set \"{set}\"");
+            return progressing("True", "FoundNewMachineSet", message).put(status, now);
+        }
+        (_, Some(PAUSED)) => {
+            return progressing("Unknown", "DeploymentResumed", "Deployment is resumed")
+                .put(status, now);
+        }
+        // Scaling and repairs must not look like a rollout, or the autoscaler stops.
+        (_, Some(COMPLETE)) if status.replicas == status.updated_replicas => return,
+        _ if deployment.spec.rollback_to.is_some() => return,
+        _ => {}
+    }
+
+    let subject = match new {
+        Some(set) => format!("MachineSet \"{set}\""),
+        None => format!("Machine Deployment \"{}\"", deployment.name()),
+    };
+    if fleet.is_complete() {
+        let message = format!("{subject} has successfully progressed.");
+        return progressing("True", COMPLETE, message).put(status, now);
+    }
+    if reason == Some(COMPLETE) || news.advanced {
+        let message = format!("{subject} is progressing.");
+        return progressing("True", "MachineSetUpdated", message).renew(status, now);
+    }
+    if let Some(deadline) = deadline(deployment, status)
+        && reason != Some(TIMED_OUT)
+    {
+        if now > deadline {
+            let message = format!("{subject} has timed out progressing.");
+            progressing("False", TIMED_OUT, message).put(status, now);
+        } else {
+            plan.wake_at(after(deadline, seconds(1)));
+        }
+    }
+}
+
+pub(super) fn deadline(
+    deployment: &MachineDeployment,
+    status: &MachineDeploymentStatus,
+) -> Option<Timestamp> {
+    let updated = condition(status, PROGRESSING)?.last_update_time.as_ref()?;
+    Some(after(updated.0, seconds(deployment.spec.progress_deadline_seconds?.into())))
+}
+
+fn has_advanced(before: &MachineDeploymentStatus, now: &MachineDeploymentStatus) -> bool {
+    let outdated =
+        |status: &MachineDeploymentStatus| status.replicas.saturating_sub(status.updated_replicas);
+    now.updated_replicas > before.updated_replicas
+        || now.ready_replicas > before.ready_replicas
+        || now.available_replicas > before.available_replicas
+        || outdated(now) < outdated(before)
+}

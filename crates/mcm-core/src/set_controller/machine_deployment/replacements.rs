@@ -1,0 +1,33 @@
+//! Finds the machines that stand in for failed ones whose pods have yet to move.
+//!
+//! Such a machine is empty, so the autoscaler would remove it just before it is needed.
+
+use std::collections::BTreeSet;
+
+use super::fleet::Fleet;
+use crate::machine_controller::is_drained_for_keeping;
+use crate::object::meta::Meta;
+use crate::set_controller::retained;
+use crate::set_controller::tally::{is_live, is_terminating_after_failure};
+
+/// Their names. Each deletion or retention is paired with the first machine that was made after it.
+pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
+    let machines = || fleet.members.iter().flat_map(|member| member.machines.iter().copied());
+    let mut departures: Vec<_> = machines()
+        .filter_map(|machine| Some((machine.deleted()?, fleet.node_of(machine)?)))
+        .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
+        .collect();
+    let origin = retained::origin_named(fleet.deployment.name());
+    departures.extend(retained::from(&origin, fleet.cluster).filter_map(|machine| {
+        let failed = machine.status_or_empty().current_status.last_update_time.as_ref()?;
+        (!machine.is_deleting() && !is_drained_for_keeping(fleet.node_of(machine)?))
+            .then_some(failed.0)
+    }));
+    departures.sort();
+    let Some(&first) = departures.first() else { return BTreeSet::new() };
+    let mut younger: Vec<_> = machines().filter(|m| is_live(m) && m.created() >= first).collect();
+    younger.sort_by_key(|machine| machine.created());
+    let mut younger = younger.into_iter();
+    let paired = departures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
+    paired.map(Meta::name).collect()
+}

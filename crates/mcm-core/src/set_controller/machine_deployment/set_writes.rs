@@ -1,0 +1,119 @@
+//! Brings each set of a deployment to what it should be, in one write.
+//!
+//! The size and the autoscaler's time must arrive together: either alone makes a set delete the
+//! wrong machine.
+
+use kube::ResourceExt;
+use mcm_api::MachineSet;
+use mcm_api::keys::{annotation, label};
+
+use super::fleet::{Fleet, Member};
+use super::limits::{Limits, Method};
+use super::{Pass, absent_replicas, hash_label, history, nodes, sizes};
+use crate::object::meta::Meta;
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+
+/// Annotations that stay on the object that has them.
+const NOT_COPIED: [&str; 9] = [
+    annotation::EFFECTIVE_RECLAIM_POLICY,
+    annotation::KUBECTL_LAST_APPLIED,
+    annotation::REVISION,
+    annotation::REVISION_HISTORY,
+    annotation::DESIRED_REPLICAS,
+    annotation::MAX_REPLICAS,
+    annotation::PREFER_NO_SCHEDULE,
+    annotation::UNFREEZE,
+    annotation::TRIGGER_DELETION,
+];
+
+pub(super) fn is_copied(key: &str) -> bool {
+    !NOT_COPIED.contains(&key)
+}
+
+/// Plans the writes, and tells whether none is due.
+pub(super) fn settle(pass: Pass<'_>, plan: &mut Plan) -> bool {
+    let fleet = pass.fleet;
+    let standings = fleet.standings();
+    let sizes = sizes::next(&standings, &fleet.limits, fleet.is_paused());
+    let reached = sizes::replicas_reached(&standings, &sizes, &fleet.limits, fleet.is_paused());
+    let targets =
+        || fleet.members.iter().zip(sizes.iter().copied()).filter(|(m, _)| m.problem.is_none());
+    let shrinks = targets().any(|(member, size)| size < member.set.spec.replicas.into());
+    if shrinks && !pass.confirm_disruption(plan) {
+        return false;
+    }
+    !plan.push(targets().filter_map(|(member, size)| write(fleet, member, size, reached)))
+}
+
+fn write(fleet: &Fleet<'_>, member: &Member<'_>, size: i64, reached: i64) -> Option<Step> {
+    let before = member.set.spec.replicas;
+    let mut after = before;
+    let step = Step::edit(member.set, |set| {
+        if member.is_new() {
+            bring_up_to_date(set, fleet);
+        } else if member.standing.marked > 0
+            && let Some(time) = fleet.deployment.annotation(annotation::SCALER_TIME)
+        {
+            set.set_annotation(annotation::SCALER_TIME, time);
+        }
+        // While all sets are empty, only the latest one tells what the replicas were.
+        if size > 0 || before > 0 || member.standing.is_latest {
+            resize(set, size, &fleet.limits);
+            set.set_annotation(annotation::DESIRED_REPLICAS, reached.to_string());
+            after = set.spec.replicas;
+        }
+        let hands_over =
+            fleet.limits.method.is_in_place() && !fleet.is_paused() && !member.is_new();
+        if !hands_over {
+            set.remove_label(label::SCALE_UP_DISABLED);
+        } else if fleet.has_old_machines() {
+            set.set_label(label::SCALE_UP_DISABLED, "true");
+        }
+        nodes::record_taints(set, fleet, member);
+        hash_label::advance(set, fleet, member);
+    })?;
+    Some(announce(step, fleet, member.set, before, after))
+}
+
+pub(super) fn announce(
+    step: Step,
+    fleet: &Fleet<'_>,
+    set: &MachineSet,
+    before: i32,
+    after: i32,
+) -> Step {
+    if after == before {
+        return step;
+    }
+    let direction = if after > before { "up" } else { "down" };
+    let message = format!("Scaled {direction} machine set {} to {after}", set.name());
+    step.then(Event::normal(fleet.deployment, "ScalingMachineSet", message))
+}
+
+pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &Limits) {
+    let maximum = if limits.method == Method::Rolling { limits.maximum() } else { limits.replicas };
+    set.spec.replicas = size.try_into().unwrap_or(set.spec.replicas);
+    set.set_annotation(annotation::DESIRED_REPLICAS, limits.replicas.to_string());
+    set.set_annotation(annotation::MAX_REPLICAS, maximum.to_string());
+}
+
+/// Gives the new set all that changes without a rollout.
+pub(super) fn bring_up_to_date(set: &mut MachineSet, fleet: &Fleet<'_>) {
+    let spec = &fleet.deployment.spec;
+    set.spec.min_ready_seconds = spec.min_ready_seconds;
+    set.spec.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;
+    let (own, wanted) = (&mut set.spec.template.spec, &spec.template.spec);
+    own.class.kind.clone_from(&wanted.class.kind);
+    own.node_template.clone_from(&wanted.node_template);
+    if own.configuration != wanted.configuration {
+        own.configuration.clone_from(&wanted.configuration);
+    }
+
+    set.remove_annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
+    absent_replicas::BOUNDS.iter().for_each(|key| set.remove_annotation(key));
+    for (key, value) in fleet.deployment.annotations().iter().filter(|(key, _)| is_copied(key)) {
+        set.set_annotation(key, value);
+    }
+    history::raise_revision(set, fleet);
+}

@@ -1,0 +1,148 @@
+//! A deployment and its sets as the controller sees them, for those who only look.
+
+use jiff::Timestamp;
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+
+use super::fleet::Fleet;
+use super::limits::{Limits, Method};
+use super::{claim, history, progress};
+use crate::domain::retention::is_retained;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
+use crate::set_controller::machine_set::{overshoot, release};
+use crate::set_controller::ownership::{children, owner_of};
+use crate::set_controller::policy::Policy;
+use crate::set_controller::{SetSettings, retained, tally, validity};
+use crate::store::cluster::Cluster;
+
+pub(crate) struct Outlook<'a> {
+    /// Oldest first.
+    pub(crate) sets: Vec<SetOutlook<'a>>,
+    pub(crate) retained: Vec<&'a Machine>,
+    pub(crate) method: Method,
+    pub(crate) most_machines: i64,
+    pub(crate) least_available: i64,
+    /// Why the deployment, or a set that halts it, is invalid.
+    pub(crate) invalidity: Option<String>,
+    /// Whether the controller has acted on the deployment's spec.
+    pub(crate) is_observed: bool,
+    pub(crate) is_complete: bool,
+    pub(crate) has_timed_out: bool,
+    /// Only while it runs.
+    pub(crate) progress_deadline: Option<Timestamp>,
+    fleet: Fleet<'a>,
+}
+
+pub(crate) struct SetOutlook<'a> {
+    pub(crate) set: &'a MachineSet,
+    pub(crate) machines: Vec<&'a Machine>,
+    /// The machines that would be deleted if the set shrank to nothing.
+    pub(crate) expendable: Vec<&'a Machine>,
+    pub(crate) available: i32,
+    pub(crate) is_new: bool,
+    pub(crate) is_frozen: bool,
+    /// Why it cannot create or delete machines.
+    pub(crate) trouble: Option<String>,
+}
+
+impl<'a> Outlook<'a> {
+    pub(crate) fn of(
+        deployment: &'a MachineDeployment,
+        settings: &SetSettings,
+        view: View<'a>,
+    ) -> Self {
+        let (spec, cluster) = (&deployment.spec, view.cluster);
+        let claim = claim::sets(deployment, cluster);
+        let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
+        let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
+        let invalidity =
+            validity::of_deployment(deployment, settings, cluster).err().or_else(|| {
+                let halting =
+                    fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
+                Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
+            });
+        let sets = fleet.members.iter().map(|member| SetOutlook {
+            is_new: member.is_new(),
+            ..SetOutlook::of(member.set, member.machines.clone(), settings, cluster)
+        });
+        let status = deployment.status_or_empty();
+        let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
+            && spec.rollback_to.is_none();
+        let reason = progress::stored_reason(deployment);
+        let is_timed =
+            !spec.paused && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
+        let retained = retained::from(&retained::origin_named(deployment.name()), cluster);
+        Self {
+            sets: sets.collect(),
+            retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
+            method: limits.method,
+            most_machines: limits.replicas + limits.surge,
+            least_available: limits.minimum(),
+            invalidity,
+            is_observed,
+            is_complete: is_observed && fleet.is_complete(),
+            has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
+            progress_deadline: progress::deadline(deployment, status).filter(|_| is_timed),
+            fleet,
+        }
+    }
+
+    pub(crate) fn cluster(&self) -> &'a Cluster {
+        self.fleet.cluster
+    }
+
+    pub(crate) fn old_machines(&self) -> impl Iterator<Item = &'a Machine> {
+        self.sets.iter().filter(|set| !set.is_new).flat_map(|set| set.machines.iter().copied())
+    }
+
+    /// The revision and the set that `spec.rollbackTo` would lead to.
+    pub(crate) fn rollback(&self, asked: i64) -> Option<(i64, &SetOutlook<'a>)> {
+        let (revision, target) = history::target(&self.fleet, asked)?;
+        Some((revision, self.sets.iter().find(|set| set.set.id() == target.set.id())?))
+    }
+
+    pub(crate) fn revisions(&self) -> Vec<i64> {
+        let mut all = Vec::from_iter(self.sets.iter().filter_map(|set| history::revision(set.set)));
+        all.sort_unstable();
+        all
+    }
+}
+
+impl<'a> SetOutlook<'a> {
+    /// A set without regard to any deployment.
+    pub(crate) fn alone(set: &'a MachineSet, settings: &SetSettings, cluster: &'a Cluster) -> Self {
+        Self::of(set, children(set, cluster).collect(), settings, cluster)
+    }
+
+    /// The set that owns the machine.
+    pub(crate) fn around(
+        machine: &Machine,
+        settings: &SetSettings,
+        cluster: &'a Cluster,
+    ) -> Option<Self> {
+        Some(Self::alone(owner_of(machine, cluster)?, settings, cluster))
+    }
+
+    fn of(
+        set: &'a MachineSet,
+        machines: Vec<&'a Machine>,
+        settings: &SetSettings,
+        cluster: &Cluster,
+    ) -> Self {
+        let policy = Policy::of_set(set, settings, cluster);
+        let mut expendable = machines.clone();
+        expendable.retain(|it| !it.is_deleting() && !release::applies(it, policy, cluster));
+        let is_frozen = overshoot::is_frozen(set);
+        let trouble = match validity::of_set(set, settings, cluster) {
+            Err(problem) => Some(format!("Invalid: {problem}")),
+            Ok(_) if is_frozen => {
+                let why = overshoot::condition(set).map_or("", |frozen| &frozen.message);
+                Some(format!("Frozen, and creates no machines. {why}").trim_end().to_owned())
+            }
+            Ok(_) => condition(set, REPLICA_FAILURE).map(|failure| failure.message.clone()),
+        };
+        let available = tally::count(&machines, tally::is_available);
+        Self { set, machines, expendable, available, is_new: false, is_frozen, trouble }
+    }
+}

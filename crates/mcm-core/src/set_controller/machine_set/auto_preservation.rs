@@ -1,0 +1,118 @@
+//! Picks failed machines for preservation, up to the set's cap.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::Wish;
+use crate::domain::preservation::protection::{is_automatic, wish};
+use crate::domain::retention::has_no_vm;
+use crate::domain::{configuration, preservation};
+use crate::engine::View;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::plan::notice::Event;
+use crate::plan::request::Verb;
+use crate::plan::{Plan, Step};
+use crate::set_controller::ownership::{Selection, owner_of};
+use crate::set_controller::tally::{is_failed, is_live};
+use crate::set_controller::{machine_deployment, policy};
+use crate::store::cluster::Cluster;
+
+/// A higher cap counts as soon as the deployment has it, a moment before its new set does.
+pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
+    let own = set.spec.auto_preserve_failed_machine_max;
+    let raising = owner_of::<MachineDeployment, _>(set, cluster).filter(|owner| {
+        owner.spec.auto_preserve_failed_machine_max > own
+            && machine_deployment::shares_template(owner, set)
+    });
+    raising.map_or(own, |owner| owner.spec.auto_preserve_failed_machine_max).try_into().unwrap_or(0)
+}
+
+fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
+    machines.iter().copied().filter(|m| is_live(m) && is_automatic(m)).collect()
+}
+
+fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
+    preservation::expiry(machine).is_some_and(|expiry| expiry <= now)
+}
+
+pub(super) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
+    is_failed(machine)
+        && is_live(machine)
+        && wish(machine, view.cluster).is_none()
+        && !has_no_vm(machine, node_of(view.cluster, machine))
+        && !has_had_its_time(machine, view.now)
+        && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
+        && configuration::is_valid(machine, view.cluster)
+}
+
+/// The machines that are about to be annotated. Every decision spares them as if they were.
+pub(crate) fn picks<'a>(
+    set: &MachineSet,
+    machines: &[&'a Machine],
+    view: View<'_>,
+) -> Vec<&'a Machine> {
+    let spare = cap(set, view.cluster).saturating_sub(holders(machines).len());
+    if spare == 0 {
+        return Vec::new();
+    }
+    let mut eligible: Vec<_> = machines.iter().copied().filter(|m| is_eligible(m, view)).collect();
+    eligible.sort_by_key(|machine| Reverse(machine.created()));
+    eligible.truncate(spare);
+    eligible
+}
+
+pub(super) fn plan(
+    set: &MachineSet,
+    selection: &Selection<'_>,
+    machines: &[&Machine],
+    view: View<'_>,
+    plan: &mut Plan,
+) {
+    let cap = cap(set, view.cluster);
+    let picks = picks(set, machines, view);
+    if let Some((pick, error)) = picks.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
+        let message = format!(
+            "Failed machines are kept until {} can be annotated for preservation: {error}",
+            pick.name()
+        );
+        plan.report(Event::warning(set, "FailedAutoPreserve", message));
+    }
+    for machine in picks {
+        let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
+        let step = Step::edit(machine, |m| m.set_annotation(PRESERVE, Wish::Automatic.word()));
+        plan.push(step.map(|step| step.then(Event::normal(machine, "AutoPreserved", message))));
+    }
+
+    let mut surplus = holders(machines);
+    // A machine that no longer needs its place must not cost another one its own.
+    surplus.sort_by_key(|m| (is_failed(m) && !has_had_its_time(m, view.now), m.created()));
+    surplus.truncate(surplus.len().saturating_sub(cap));
+    if !surplus.is_empty()
+        && view.list(selection.scope(Kind::Machine), plan).is_some()
+        && policy::confirm(set, view, plan)
+    {
+        plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));
+    }
+
+    let recovered = machines.iter().filter(|machine| {
+        machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_some()
+            && is_live(machine)
+            && !is_failed(machine)
+    });
+    let forget = |machine: &mut Machine| machine.remove_annotation(AUTO_PRESERVATION_WITHDRAWN);
+    plan.push(recovered.filter_map(|machine| Step::edit(*machine, forget)));
+}
+
+fn withdraw(machine: &Machine, cap: usize) -> Option<Step> {
+    let step = Step::edit(machine, |machine| {
+        machine.remove_annotation(PRESERVE);
+        machine.set_annotation(AUTO_PRESERVATION_WITHDRAWN, "true");
+    })?;
+    let message = format!("No longer preserved: autoPreserveFailedMachineMax is {cap}");
+    Some(step.then(Event::normal(machine, "AutoPreservationWithdrawn", message)))
+}

@@ -1,0 +1,199 @@
+//! Makes the machines that a set lacks, each exactly once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::{Machine, MachineSet, duration};
+
+use super::overshoot;
+use super::status::Failure;
+use crate::domain::retention::is_retained;
+use crate::engine::View;
+use crate::object::Kind;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+use crate::plan::notice::Event;
+use crate::plan::request::{Cause, Verb};
+use crate::plan::{Plan, Step};
+use crate::set_controller::ownership::{Selection, put_under};
+use crate::set_controller::tally::is_live;
+use crate::store::index::Index;
+
+const MAX_BATCH: usize = 100;
+/// The API server's rules for generated names.
+const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const MAX_PREFIX: usize = 58;
+const RANDOM_CHARACTERS: usize = 5;
+/// A set stops creating when this many machines, each younger than `YOUNG`, have left its
+/// selector within `STRAY_WINDOW`. Each of them is a VM that nobody owns.
+const MAX_STRAYS: usize = 3;
+const YOUNG: SignedDuration = minutes(20);
+const STRAY_WINDOW: SignedDuration = minutes(60);
+
+#[derive(Default)]
+pub(super) struct Creations {
+    /// Successes since the set last lacked nothing. One more is the next batch: 1, 2, 4 and so on.
+    streak: usize,
+    /// Names whose creation may yet take effect. Using them again cannot double a machine.
+    in_doubt: BTreeSet<String>,
+    strays: BTreeMap<String, Timestamp>,
+    /// The strays from before this controller started have been looked for.
+    has_recalled: bool,
+    generation: Option<i64>,
+    /// A live list has shown what there is to adopt, however late the watch is.
+    pub(super) has_listed: bool,
+}
+
+impl Creations {
+    pub(super) fn completed(&mut self, name: &str, outcome: Result<(), Cause>) {
+        self.streak = if outcome.is_ok() { self.streak.saturating_add(1) } else { 0 };
+        if outcome.is_ok() {
+            self.in_doubt.remove(name);
+        } else if outcome == Err(Cause::InDoubt) {
+            self.in_doubt.insert(name.to_owned());
+        }
+    }
+
+    pub(super) fn lost(&self, machine: &str) -> bool {
+        self.strays.contains_key(machine)
+    }
+
+    pub(super) fn note_strays(&mut self, set: &MachineSet, strayed: &[&Machine], now: Timestamp) {
+        if std::mem::replace(&mut self.generation, set.metadata.generation) != self.generation {
+            self.strays.clear();
+        }
+        for machine in strayed.iter().filter(|machine| now < after(machine.created(), YOUNG)) {
+            self.strays.retain(|_, left| now < after(*left, STRAY_WINDOW));
+            self.strays.insert(machine.name().to_owned(), now);
+        }
+    }
+
+    /// Finds the young machines that the set made and released before a restart. Otherwise each
+    /// restart would allow as many strays again.
+    fn recall_strays(&mut self, set: &MachineSet, view: View<'_>) {
+        if std::mem::replace(&mut self.has_recalled, true) {
+            return;
+        }
+        let prefix = name_prefix(set);
+        let strays = view.cluster.find::<Machine>(Index::Controller, "").filter(|machine| {
+            machine.metadata.generate_name.as_ref() == Some(&prefix)
+                && machine.created() >= set.created()
+                && view.now < after(machine.created(), YOUNG)
+                && !is_retained(machine)
+        });
+        self.strays.extend(strays.map(|machine| (machine.name().to_owned(), view.now)));
+    }
+
+    /// Plans the next batch, and tells what keeps the set from creating.
+    pub(super) fn plan(
+        &mut self,
+        set: &MachineSet,
+        selection: &Selection<'_>,
+        machines: &[&Machine],
+        view: View<'_>,
+        plan: &mut Plan,
+    ) -> Option<Failure> {
+        self.recall_strays(set, view);
+        let find = |name: &str| view.cluster.get::<Machine>(name);
+        self.in_doubt.retain(|name| find(name).is_none());
+        self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
+
+        let deficit = deficit(set, machines);
+        if deficit == 0 {
+            self.streak = 0;
+            return None;
+        }
+
+        let problem = self.obstacle(set, selection).or_else(|| {
+            if !self.has_listed {
+                view.list(selection.scope(Kind::Machine), plan)?;
+                self.has_listed = true;
+            }
+            let error = view.failure(Verb::Create, Kind::Machine);
+            let batch = if error.is_some() { 1 } else { self.streak.saturating_add(1) };
+            let served = machines.iter().any(|machine| is_served(machine, set));
+            let fresh = (0..).map(|draw| fresh_name(set, draw, view));
+            for name in
+                self.in_doubt.iter().cloned().chain(fresh).take(batch.min(deficit).min(MAX_BATCH))
+            {
+                let event =
+                    Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
+                let mut machine = machine_for(set, name);
+                // It saves the machine controller a write.
+                if served {
+                    machine.add_finalizer(finalizer::MANAGER);
+                }
+                plan.push([Step::create(&machine).then(event)]);
+            }
+            // A creation whose reply was lost has not failed if its Machine has turned up.
+            let error = error.filter(|e| e.cause != Cause::InDoubt || !self.in_doubt.is_empty());
+            error.map(ToString::to_string)
+        })?;
+        plan.report(Event::warning(set, "FailedCreate", format!("Error creating: {problem}")));
+        Some(Failure { reason: "FailedCreate", message: problem })
+    }
+
+    fn obstacle(&self, set: &MachineSet, selection: &Selection<'_>) -> Option<String> {
+        let labels = &set.spec.template.metadata.labels;
+        if labels.is_empty() {
+            Some("unable to create machines, no labels".to_owned())
+        } else if !selection.matches(labels) {
+            Some("spec.selector does not select the labels of spec.template".to_owned())
+        } else if self.strays.len() >= MAX_STRAYS {
+            let names: Vec<_> = self.strays.keys().take(MAX_STRAYS).map(String::as_str).collect();
+            Some(format!(
+                "new machines keep leaving spec.selector ({}); find what changes their labels, \
+                 then delete them or restore the labels",
+                names.join(", ")
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+/// How many machines the set lacks and may create.
+pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
+    if overshoot::has_label(set) || set.label(label::SCALE_UP_DISABLED).is_some() {
+        return 0;
+    }
+    let live = machines.iter().filter(|machine| is_live(machine)).count();
+    usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live)
+}
+
+/// Whether the machine shows that a machine controller serves the set's class. Without one, nobody
+/// would take its finalizer off again.
+fn is_served(machine: &Machine, set: &MachineSet) -> bool {
+    machine.has_finalizer(finalizer::MANAGER)
+        && !machine.spec.provider_id.is_empty()
+        && machine.spec.class.name == set.spec.template.spec.class.name
+}
+
+fn name_prefix(set: &MachineSet) -> String {
+    format!("{}-", set.name())
+}
+
+fn fresh_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
+    let prefix: String = name_prefix(set).chars().take(MAX_PREFIX).collect();
+    prefix + &view.random_text(draw, NAME_ALPHABET, RANDOM_CHARACTERS)
+}
+
+fn machine_for(set: &MachineSet, name: String) -> Machine {
+    let template = &set.spec.template;
+    let mut machine = Machine::new(&name, template.spec.clone());
+    machine.metadata.generate_name = Some(name_prefix(set));
+    machine.metadata.namespace = set.namespace();
+    machine.labels_mut().clone_from(&template.metadata.labels);
+    machine.annotations_mut().clone_from(&template.metadata.annotations);
+    machine.finalizers_mut().clone_from(&template.metadata.finalizers);
+    put_under(&mut machine, set);
+    if let Some(timeout) = set.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT) {
+        machine.set_annotation(annotation::EFFECTIVE_CREATION_TIMEOUT, timeout);
+        if let Ok(timeout) = duration::parse(timeout) {
+            machine.spec.configuration.creation_timeout = Some(timeout.into());
+        }
+    }
+    machine
+}

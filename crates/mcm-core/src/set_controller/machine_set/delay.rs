@@ -1,0 +1,62 @@
+//! Slows down the replacement of machines that keep failing before they join.
+//!
+//! It is the deletion that waits, so that the failure stays in sight and keeps its group's turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use mcm_api::{Machine, OperationType};
+
+use crate::domain::retention::once_joined;
+use crate::object::meta::Meta;
+use crate::object::time::{Backoff, after, minutes, seconds};
+use crate::set_controller::tally::{is_available, is_failed};
+
+const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };
+
+#[derive(Default)]
+pub(super) struct Delays {
+    /// Rounds of failures since the last join. Machines that were made together are one round.
+    rounds: u32,
+    /// The machines that existed, and had not joined, when the last round was counted.
+    last_round: BTreeSet<String>,
+    /// The machines whose join would end the series.
+    joining: BTreeSet<String>,
+    due: BTreeMap<String, Timestamp>,
+}
+
+impl Delays {
+    pub(super) fn observe(&mut self, machines: &[&Machine], now: Timestamp) {
+        if machines.iter().any(|m| is_available(m) && self.joining.contains(m.name())) {
+            *self = Self::default();
+        }
+        let unjoined = || machines.iter().filter(|m| !is_available(m) && !once_joined(m, None));
+        self.joining = unjoined().map(|machine| machine.name().to_owned()).collect();
+        self.due.retain(|name, _| self.joining.contains(name));
+        for machine in unjoined().filter(|machine| failed_in_creation(machine)) {
+            if self.due.contains_key(machine.name()) {
+                continue;
+            }
+            if !self.last_round.contains(machine.name()) {
+                self.rounds = self.rounds.saturating_add(1);
+                self.last_round.clone_from(&self.joining);
+            }
+            let due = match self.rounds.saturating_sub(1) {
+                0 => Timestamp::MIN,
+                repeats => after(now, DELAY.after_failures(repeats)),
+            };
+            self.due.insert(machine.name().to_owned(), due);
+        }
+    }
+
+    /// Until when the machine's deletion has to wait, if it still does.
+    pub(super) fn pending(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
+        // A time further off than any delay means that the clock has stepped back.
+        let waits = |due: &Timestamp| now < *due && *due <= after(now, DELAY.limit);
+        self.due.get(machine.name()).copied().filter(waits)
+    }
+}
+
+fn failed_in_creation(machine: &Machine) -> bool {
+    is_failed(machine) && machine.status_or_empty().last_operation.type_ == OperationType::Create
+}

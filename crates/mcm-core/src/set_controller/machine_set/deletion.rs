@@ -1,0 +1,157 @@
+//! Deletes a set's marked, surplus and failed machines, once live reads agree.
+//!
+//! A machine that is to be retained is released instead, and no plan ever deletes it.
+
+use mcm_api::keys::annotation;
+use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
+
+use super::delay::Delays;
+use super::release::Reservations;
+use super::status::Failure;
+use super::victims::{self, Division};
+use super::{auto_preservation, release};
+use crate::domain::configuration;
+use crate::domain::node_identity::node_name;
+use crate::domain::preservation::protection;
+use crate::domain::preservation::protection::Protection;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::{Kind, ObjectRef};
+use crate::plan::notice::Event;
+use crate::plan::request::Verb;
+use crate::plan::{Plan, Step};
+use crate::set_controller::metrics::STALE_MACHINES;
+use crate::set_controller::ownership::{Selection, owner_of};
+use crate::set_controller::policy::Policy;
+use crate::set_controller::tally::{is_failed, is_live, is_unhealthy_member};
+use crate::set_controller::{SetSettings, machine_deployment, policy};
+use crate::store::cluster::Cluster;
+
+const MAX_BATCH: usize = 100;
+
+/// One look at a valid set that has claimed its machines.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub(super) set: &'a MachineSet,
+    pub(super) selection: &'a Selection<'a>,
+    pub(super) machines: &'a [&'a Machine],
+    pub(super) settings: &'a SetSettings,
+    pub(super) view: View<'a>,
+}
+
+/// Plans the next deletions, and tells whether they are failing.
+pub(super) fn plan(
+    pass: Pass<'_>,
+    delays: &Delays,
+    reservations: &mut Reservations,
+    plan: &mut Plan,
+) -> Option<Failure> {
+    let Pass { set, selection, machines, settings, view } = pass;
+    let candidates = machines.iter().copied().filter(|m| is_live(m) && !victims::is_arrival(m));
+    let scaler_time = victims::scaler_time(set).filter(|_| !awaits_resize(set, view.cluster));
+    let size = set.spec.replicas.into();
+    let picks = auto_preservation::picks(set, machines, view);
+    let Division { marked, surplus, mut kept } =
+        Division::of(candidates, &picks, size, scaler_time, view.cluster, view.now);
+
+    // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
+    let has_choice = !surplus.is_empty()
+        && !kept.is_empty()
+        && owner_of::<MachineDeployment, _>(set, view.cluster)
+            .is_none_or(|owner| machine_deployment::shares_template(owner, set));
+
+    let policy = Policy::of_set(set, settings, view.cluster);
+    let is_retained = |machine: &Machine| release::applies(machine, policy, view.cluster);
+    kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
+    let (to_retain, mut failed): (Vec<_>, Vec<_>) =
+        spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
+    // Until a pick is written, its place may still fall to one of these.
+    if !picks.is_empty() {
+        failed.retain(|machine| !auto_preservation::is_eligible(machine, view));
+    }
+    let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
+    waiting.into_iter().for_each(|machine| release::wait(set, machine, policy, plan));
+    plan.push(release::tidy(machines, policy, view.cluster));
+
+    let doomed: Vec<_> = marked.iter().chain(&surplus).chain(&failed).take(MAX_BATCH).collect();
+    if doomed.is_empty() && admitted.is_empty() {
+        return None;
+    }
+    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
+    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|m| is_unhealthy(m)) {
+        view.confirm(ObjectRef::of(set), plan)
+    } else {
+        policy::confirm(set, view, plan)
+    };
+    // A place for automatic preservation may have come free behind the cache's back.
+    let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.cluster) > 0;
+    if !surplus.is_empty() || lacks_a_place {
+        confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
+        confirmed &= protection::confirm_wishes(machines, view, plan);
+    }
+    // Someone may have asked on the Node, a moment ago, that the machine be kept.
+    let confirm = |machine: &Machine, plan: &mut Plan| {
+        let may_be_spared = has_choice || is_unhealthy(machine);
+        let node =
+            node_name(view.cluster, machine).filter(|_| settings.has_target && may_be_spared);
+        node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
+    };
+    for machine in doomed {
+        match (confirm(machine, plan), is_retained(machine)) {
+            (true, true) => _ = plan.push(release::release(set, machine)),
+            (true, false) => _ = plan.push([step(set, machine)]),
+            (false, _) => {}
+        }
+    }
+    for machine in admitted {
+        if confirm(machine, plan) {
+            plan.push(reservations.admit(set, machine));
+        }
+    }
+    failure(set, view, plan)
+}
+
+/// The failed machines that nothing keeps in the set any longer.
+fn spent<'a>(
+    machines: Vec<&'a Machine>,
+    delays: &Delays,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> Vec<&'a Machine> {
+    let mut spent = Vec::new();
+    for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
+        let protection = protection::protection(machine, view.cluster, view.now);
+        match (protection, delays.pending(machine, view.now)) {
+            (Some(Protection::Until(end)), _) | (None, Some(end)) => plan.wake_at(end),
+            (None, None) if configuration::is_valid(machine, view.cluster) => spent.push(machine),
+            _ => {}
+        }
+    }
+    spent
+}
+
+/// Marks are written before the size that goes with them. Acting in between would replace the
+/// marked machine, and then delete another.
+fn awaits_resize(set: &MachineSet, cluster: &Cluster) -> bool {
+    let desired = set.annotation(annotation::DESIRED_REPLICAS).and_then(|text| text.parse().ok());
+    let deployment = owner_of::<MachineDeployment, _>(set, cluster);
+    deployment.zip(desired).is_some_and(|(d, desired): (_, i32)| d.spec.replicas != desired)
+}
+
+pub(super) fn step(set: &MachineSet, machine: &Machine) -> Step {
+    let message = format!("Deleted machine: {}", machine.name());
+    let step =
+        Step::delete_unchanged(machine).then(Event::normal(set, "SuccessfulDelete", message));
+    let operation = &machine.status_or_empty().last_operation;
+    if is_failed(machine) && operation.type_ == OperationType::HealthCheck {
+        step.then(STALE_MACHINES.sample(&[], 1))
+    } else {
+        step
+    }
+}
+
+pub(super) fn failure(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Option<Failure> {
+    let error = view.failure(Verb::Delete, Kind::Machine)?;
+    plan.report(Event::warning(set, "FailedDelete", format!("Error deleting: {error}")));
+    Some(Failure { reason: "FailedDelete", message: error.to_string() })
+}

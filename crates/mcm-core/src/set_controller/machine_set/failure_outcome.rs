@@ -1,0 +1,78 @@
+//! What a set would do with a machine if it were failed. It asks what the set itself asks.
+
+use mcm_api::{Machine, MachineSet, Phase};
+
+use super::release::Reservations;
+use super::{auto_preservation, release};
+use crate::domain::configuration;
+use crate::domain::preservation::protection;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::set_controller::ownership::{children, owner_of};
+use crate::set_controller::policy::Policy;
+use crate::set_controller::retained::is_leaving;
+use crate::set_controller::{SetSettings, validity};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fate {
+    /// Whether a preservation comes before the ending.
+    pub(crate) is_preserved: bool,
+    /// The set has picked others for preservation, and keeps this one until that is written.
+    pub(crate) awaits_picks: bool,
+    pub(crate) ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Deleted,
+    Retained,
+    AwaitsRoom {
+        cap: usize,
+    },
+    /// The machine or its set is invalid.
+    Stuck,
+    Unowned,
+}
+
+impl Fate {
+    pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
+        let mut failed = machine.clone();
+        failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
+        let is_wanted = protection::protection(&failed, view.cluster, view.now).is_some();
+        let Some(set) = owner_of::<MachineSet, _>(machine, view.cluster) else {
+            return Self { is_preserved: is_wanted, awaits_picks: false, ending: Ending::Unowned };
+        };
+        let mut picks = Vec::new();
+        if auto_preservation::cap(set, view.cluster) > 0 {
+            let members = children::<Machine, _>(set, view.cluster);
+            let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
+            picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
+        }
+        let is_preserved = is_wanted || picks.iter().any(|pick| pick.id() == machine.id());
+        let ending = ending(&failed, set, settings, view);
+        let awaits_picks = !is_preserved
+            && !picks.is_empty()
+            && ending == Ending::Deleted
+            && auto_preservation::is_eligible(&failed, view);
+        Self { is_preserved, awaits_picks, ending }
+    }
+}
+
+fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View<'_>) -> Ending {
+    let cluster = view.cluster;
+    if validity::of_set(set, settings, cluster).is_err()
+        || !configuration::is_valid(failed, cluster)
+    {
+        return Ending::Stuck;
+    }
+    let policy = Policy::of_set(set, settings, cluster);
+    if !release::applies(failed, policy, cluster) {
+        return Ending::Deleted;
+    }
+    let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, cluster);
+    if waiting.is_empty() || is_leaving(failed) {
+        Ending::Retained
+    } else {
+        Ending::AwaitsRoom { cap: policy.cap }
+    }
+}

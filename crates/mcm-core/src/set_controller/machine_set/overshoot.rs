@@ -1,0 +1,198 @@
+//! Freezes a set that has far more machines than it should, so that a fault cannot fill a cloud.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use kube::Resource;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
+
+use super::{status, victims};
+use crate::domain::node_identity::node_of;
+use crate::domain::retention::once_joined;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::time::after;
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+use crate::set_controller::ownership::owner_of;
+use crate::set_controller::retained::is_leaving;
+use crate::set_controller::tally::{count, is_live, is_terminating_after_failure};
+use crate::set_controller::{SetSettings, machine_deployment};
+use crate::store::cluster::Cluster;
+
+pub(crate) const FROZEN: &str = "Frozen";
+pub(crate) const LABEL_VALUE: &str = "True";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Freeze {
+    Unchanged,
+    /// With the condition's message.
+    Impose(String),
+    Lift,
+}
+
+pub(crate) fn has_label(object: &impl Resource) -> bool {
+    object.label(label::FREEZE) == Some(LABEL_VALUE)
+}
+
+pub(crate) fn condition(set: &MachineSet) -> Option<&SetCondition> {
+    status::condition(set, FROZEN)
+}
+
+pub(crate) fn is_frozen(set: &MachineSet) -> bool {
+    has_label(set) || condition(set).is_some()
+}
+
+#[derive(Default)]
+pub(super) struct Gauge {
+    /// The set's size at the last check.
+    size: Option<i64>,
+    /// How many machines are on their way out because the size fell.
+    excused: i64,
+    /// After a thaw by hand: until when, and up to how many machines, the set stays thawed.
+    reprieve: Option<(Timestamp, i64)>,
+    /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts.
+    fallen: BTreeSet<String>,
+}
+
+impl Gauge {
+    pub(super) fn check(
+        &mut self,
+        set: &MachineSet,
+        machines: &[&Machine],
+        settings: &SetSettings,
+        view: View<'_>,
+        plan: &mut Plan,
+    ) -> Freeze {
+        let machines = self.without_replaced_members(machines, view.cluster);
+        let count = self.count(set, &machines, settings);
+        if set.annotation(annotation::UNFREEZE).is_some() {
+            self.reprieve = Some((after(view.now, settings.overshoot_period), count));
+            return Freeze::Lift;
+        }
+        self.reprieve.take_if(|(until, limit)| view.now >= *until || count > *limit);
+
+        let upper = (due(set, view.cluster) + i64::from(settings.safety_up)).max(1);
+        let lower = (upper - i64::from(settings.safety_down.max(1))).max(0);
+        let frozen = is_frozen(set);
+        if count <= lower || (count < upper && !frozen) {
+            return Freeze::Lift;
+        }
+        if let Some((until, _)) = self.reprieve.filter(|_| !frozen) {
+            plan.wake_at(until);
+            return Freeze::Lift;
+        }
+        Freeze::Impose(format!(
+            "The number of machines backing MachineSet: {} is {count} >= {upper} which is the \
+             Max-ScaleUp-Limit",
+            set.name()
+        ))
+    }
+
+    /// The machine controller limits how fast members fail, so their replacement is no runaway.
+    fn without_replaced_members<'a>(
+        &mut self,
+        machines: &[&'a Machine],
+        cluster: &Cluster,
+    ) -> Vec<&'a Machine> {
+        let has_fallen = |machine: &&&Machine| {
+            let node = || node_of(cluster, machine);
+            if *machine.phase() == Phase::Failed {
+                return once_joined(machine, node());
+            }
+            machine.is_deleting()
+                && (self.fallen.contains(machine.id())
+                    || (machine.annotation(annotation::JOIN_DURATION).is_some()
+                        && node().is_some_and(is_terminating_after_failure)))
+        };
+        self.fallen = machines.iter().filter(has_fallen).map(|m| m.id().to_owned()).collect();
+        let is_replaced =
+            |m: &Machine| is_leaving(m) || (m.is_deleting() && self.fallen.contains(m.id()));
+        machines.iter().copied().filter(|machine| !is_replaced(machine)).collect()
+    }
+
+    /// The machines that count against the limit: all but those of an ordinary scale-down.
+    fn count(&mut self, set: &MachineSet, machines: &[&Machine], settings: &SetSettings) -> i64 {
+        let scaler_time = victims::scaler_time(set);
+        let unmarked = |machine: &Machine| !victims::is_marked(machine, scaler_time);
+        let all = i64::from(count(machines, unmarked));
+        let live = i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
+        let size = i64::from(set.spec.replicas);
+        let leaving = all - live.min(size);
+        self.excused = match self.size.replace(size) {
+            Some(earlier) => (self.excused + (earlier - size).max(0)).min(leaving),
+            None if is_frozen(set) => 0,
+            None => {
+                let machines: Vec<_> = machines.iter().copied().filter(|m| unmarked(m)).collect();
+                let by_history = leaving - replaced(&machines) - (size - live).max(0);
+                by_history.max((live - size).max(0) + sound_at_deletion(&machines, settings))
+            }
+        };
+        all - self.excused
+    }
+}
+
+/// How many draining machines have a successor, made since their deletion began.
+///
+/// A controller that has just started does not know why machines drain, and excusing them all
+/// would allow a runaway one more round with each restart. It excuses those that nothing replaces.
+fn replaced(machines: &[&Machine]) -> i64 {
+    let mut deletions: Vec<_> = machines.iter().filter_map(|machine| machine.deleted()).collect();
+    let mut creations: Vec<_> = machines.iter().map(|machine| machine.created()).collect();
+    deletions.sort();
+    creations.sort();
+    let mut creations = creations.into_iter();
+    deletions.into_iter().map(|deleted| i64::from(creations.any(|made| made >= deleted))).sum()
+}
+
+/// How many draining machines are no failed creations, and no successors of one that still drains.
+/// A scale-down and a later scale-up explain these, although they seem to have been replaced.
+fn sound_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
+    let first_deletion = machines.iter().filter_map(|machine| machine.deleted()).min();
+    let is_successor = |machine: &Machine| {
+        machine.deleted() != first_deletion && Some(machine.created()) >= first_deletion
+    };
+    let was_sound = |machine: &Machine| {
+        !matches!(machine.phase(), Phase::Failed | Phase::Terminating)
+            || machine.annotation(annotation::JOIN_DURATION).is_some()
+            || (!settings.has_target && !machine.spec.provider_id.is_empty())
+    };
+    count(machines, |it| it.is_deleting() && was_sound(it) && !is_successor(it)).into()
+}
+
+/// How many machines the set may have without anything being wrong.
+fn due(set: &MachineSet, cluster: &Cluster) -> i64 {
+    let size = i64::from(set.spec.replicas);
+    match owner_of::<MachineDeployment, _>(set, cluster) {
+        // The deployment's replicas fall a moment before the set's.
+        Some(owner) => {
+            size.max(i64::from(owner.spec.replicas) + machine_deployment::any_surge(&owner.spec))
+        }
+        None => 2 * size,
+    }
+}
+
+/// The label follows the condition.
+pub(super) fn relabel(set: &MachineSet, freeze: &Freeze) -> Option<Step> {
+    let name = set.name();
+    match (freeze, condition(set)) {
+        (Freeze::Impose(_), Some(_)) if !has_label(set) => {
+            let message =
+                format!("SafetyController: Froze MachineSet {name} due to replica overshooting");
+            let step = Step::edit(set, |set| set.set_label(label::FREEZE, LABEL_VALUE))?;
+            Some(step.then(Event::normal(set, "FrozeMachineSet", message)))
+        }
+        (Freeze::Lift, None)
+            if has_label(set) || set.annotation(annotation::UNFREEZE).is_some() =>
+        {
+            let step = Step::edit(set, |set| {
+                set.remove_label(label::FREEZE);
+                set.remove_annotation(annotation::UNFREEZE);
+            })?;
+            let message = format!("SafetyController: Unfroze MachineSet {name}");
+            Some(step.then(Event::normal(set, "UnfrozeMachineSet", message)))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,154 @@
+//! Lets a failed machine leave its set instead of deleting it.
+//!
+//! An ordinary failure takes three writes: the machine is given a place under the cap, its
+//! replacement is created, and it is released. In that order the machine controller's limit on
+//! replacements always sees one of the two, and a restart finds on the Machine what is left to do.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use mcm_api::keys::annotation::{AWAITING_RETENTION, KEPT_FROM_CASCADE, LEAVING_FOR_RETENTION};
+use mcm_api::keys::label;
+use mcm_api::{Machine, MachineSet};
+
+use crate::domain::node_identity::node_of;
+use crate::domain::retention::{awaits_room, is_held_from_cascade, is_unhealthy, may_hold_data};
+use crate::object::meta::Meta;
+use crate::object::time::stamp;
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+use crate::set_controller::policy::Policy;
+use crate::set_controller::retained;
+use crate::set_controller::retained::{is_forced, is_leaving};
+use crate::store::cluster::Cluster;
+
+/// Whether the machine must be retained wherever it would otherwise be deleted.
+pub(crate) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
+    let node = node_of(cluster, machine);
+    is_leaving(machine)
+        || (policy.retains
+            && !machine.is_deleting()
+            && (is_unhealthy(machine, node) || awaits_room(machine))
+            && !is_forced(machine)
+            && may_hold_data(machine, node))
+        || (machine.is_deleting() && is_held_from_cascade(machine))
+}
+
+/// The places under a cap whose writes are planned and not yet seen. All sets share them.
+#[derive(Default)]
+pub(crate) struct Reservations(BTreeMap<String, Reservation>);
+
+struct Reservation {
+    origin: String,
+    /// The write can take effect only while the Machine has this version.
+    version: Option<String>,
+}
+
+impl Reservations {
+    /// Ends the machine's reservation if its write is now seen or impossible, and tells the origin.
+    pub(crate) fn settle(&mut self, name: &str, now: Option<&Machine>) -> Option<String> {
+        let version = &self.0.get(name)?.version;
+        if now.is_some_and(|machine| machine.metadata.resource_version == *version) {
+            return None;
+        }
+        self.0.remove(name).map(|reservation| reservation.origin)
+    }
+
+    /// Divides failed machines into those for which there is room, and those that must wait.
+    pub(super) fn divide<'a>(
+        &self,
+        set: &MachineSet,
+        mut machines: Vec<&'a Machine>,
+        policy: Policy,
+        cluster: &Cluster,
+    ) -> (Vec<&'a Machine>, Vec<&'a Machine>) {
+        let origin = retained::origin_of_set(set);
+        let placed = retained::from(&origin, cluster).filter(|m| !m.is_deleting()).count();
+        let reserved = self.0.iter().filter(|(name, reservation)| {
+            reservation.origin == origin && !machines.iter().any(|m| m.name() == *name)
+        });
+        let room = policy.cap.saturating_sub(placed + reserved.count());
+        machines.sort_by_key(|machine| {
+            let since = &machine.status_or_empty().current_status.last_update_time;
+            (!self.0.contains_key(machine.name()), since.as_ref().map(|time| time.0))
+        });
+        let waiting = machines.split_off(room.min(machines.len()));
+        (machines, waiting)
+    }
+
+    /// Gives the machine its place. From that write on it is retained, even if it recovers: its
+    /// replacement would otherwise make a healthy machine the surplus.
+    pub(super) fn admit(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
+        let origin = retained::origin_of_set(set);
+        let step = Step::edit(machine, |m| m.set_annotation(LEAVING_FOR_RETENTION, &origin));
+        let version = machine.metadata.resource_version.clone();
+        self.0.insert(machine.name().to_owned(), Reservation { origin, version });
+        step
+    }
+}
+
+pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: Policy, plan: &mut Plan) {
+    let message = format!(
+        "The machine is neither deleted nor replaced: {} may have {} retained machines. Delete one \
+         of them, or raise the limit",
+        retained::origin_of_set(set),
+        policy.cap
+    );
+    plan.report(Event::warning(machine, "RetentionLimitReached", message));
+    plan.push(Step::edit(machine, |machine| machine.set_annotation(AWAITING_RETENTION, "true")));
+}
+
+/// Removes our annotations from the machines that are no longer to be retained.
+pub(super) fn tidy(machines: &[&Machine], policy: Policy, cluster: &Cluster) -> Vec<Step> {
+    let keys = [AWAITING_RETENTION, LEAVING_FOR_RETENTION];
+    let outdated = machines.iter().filter(|machine| {
+        keys.iter().any(|key| machine.annotation(key).is_some())
+            && !machine.is_deleting()
+            && !applies(machine, policy, cluster)
+    });
+    let clear = |machine: &mut Machine| keys.iter().for_each(|key| machine.remove_annotation(key));
+    outdated.filter_map(|machine| Step::edit(*machine, clear)).collect()
+}
+
+/// Gardener's migration saves a Machine by its group label, and the Node is found by the other.
+const KEPT_LABELS: [&str; 2] = [label::GROUP, label::NODE];
+
+pub(super) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
+    release_with(set, machine, |_| {})
+}
+
+/// The garbage collector reads a Machine and then deletes it, with only its UID as a precondition.
+/// A release in between does not stop that deletion, so the Machine is marked to outlast it.
+pub(super) fn release_from_cascade(
+    set: &MachineSet,
+    machine: &Machine,
+    now: Timestamp,
+) -> Option<Step> {
+    release_with(set, machine, |it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))
+}
+
+fn release_with(
+    set: &MachineSet,
+    machine: &Machine,
+    also: impl FnOnce(&mut Machine),
+) -> Option<Step> {
+    let origin = retained::origin_of_set(set);
+    let selected = set.spec.selector.iter().flat_map(|s| s.match_labels.iter().flatten());
+    let step = Step::edit(machine, |machine| {
+        machine.owner_references_mut().retain(|reference| reference.uid != set.id());
+        for (key, _) in selected.filter(|(key, _)| !KEPT_LABELS.contains(&key.as_str())) {
+            machine.remove_label(key);
+        }
+        machine.set_label(label::RETAINED_FROM, &origin);
+        machine.remove_annotation(AWAITING_RETENTION);
+        machine.remove_annotation(LEAVING_FOR_RETENTION);
+        also(machine);
+    })?;
+    let end = if machine.is_deleting() { "labelled force-deletion=True" } else { "deleted" };
+    let own = format!("The machine has left {origin}. Its VM is kept until the Machine is {end}");
+    Some(step.then_all([
+        Event::normal(machine, "Retained", own),
+        Event::normal(set, "RetainedMachine", format!("Retained machine: {}", machine.name())),
+    ]))
+}

@@ -1,0 +1,114 @@
+//! A set's status.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use mcm_api::{Machine, MachineSet, MachineSetStatus, SetCondition};
+
+use super::overshoot::{FROZEN, Freeze};
+use crate::domain::preservation::protection;
+use crate::object::time::stamp;
+use crate::plan::{Plan, Step};
+use crate::set_controller::status_throttle::{Haste, Pace};
+use crate::set_controller::tally;
+use crate::set_controller::tally::count;
+
+pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+/// Why the set cannot create or delete machines.
+pub(super) struct Failure {
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+}
+
+pub(super) struct Findings {
+    pub(super) failure: Option<Failure>,
+    pub(super) freeze: Freeze,
+    /// Whether machines are being claimed, created or deleted.
+    pub(super) busy: bool,
+}
+
+pub(crate) fn condition<'a>(set: &'a MachineSet, type_: &str) -> Option<&'a SetCondition> {
+    set.status_or_empty().conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// Whether the set has acted on its spec, so that no request from before a change is in flight.
+pub(crate) fn is_current(set: &MachineSet) -> bool {
+    set.status_or_empty().observed_generation >= set.metadata.generation.unwrap_or(0)
+}
+
+pub(super) fn plan(
+    set: &MachineSet,
+    machines: &[&Machine],
+    findings: &Findings,
+    pace: &mut Pace,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
+    let stored = set.status_or_empty();
+    let mut status = counted(set, machines);
+    let failure = findings.failure.as_ref().map(|failure| (failure.reason, &*failure.message));
+    put_condition(&mut status, REPLICA_FAILURE, failure, now);
+    let frozen = |status: &MachineSetStatus| status.conditions.iter().any(|c| c.type_ == FROZEN);
+    match &findings.freeze {
+        Freeze::Impose(message) => {
+            put_condition(&mut status, FROZEN, Some(("OverShootingReplicaCount", message)), now);
+        }
+        Freeze::Lift => put_condition(&mut status, FROZEN, None, now),
+        Freeze::Unchanged => {}
+    }
+
+    let haste = if frozen(&status) != frozen(stored) {
+        Haste::AtOnce
+    } else if findings.busy {
+        Haste::AfterWork
+    } else if !is_current(set) || status.conditions != stored.conditions {
+        Haste::AtOnce
+    } else {
+        Haste::Paced
+    };
+    let write = (status != *stored).then(|| {
+        status.last_operation.last_update_time = Some(stamp(now));
+        Step::edit_status(set, |set| set.status = Some(status))
+    });
+    pace.admit(write.flatten(), haste, now, plan);
+}
+
+fn counted(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
+    let labels = &set.spec.template.metadata.labels;
+    let fully_labelled = |machine: &Machine| {
+        labels.iter().all(|(key, value)| machine.labels().get(key) == Some(value))
+    };
+    let mut status = set.status_or_empty().clone();
+    status.observed_generation = set.metadata.generation.unwrap_or(0);
+    status.replicas = count(machines, |_| true);
+    status.fully_labeled_replicas = count(machines, fully_labelled);
+    status.available_replicas = count(machines, tally::is_available);
+    status.ready_replicas = count(machines, tally::is_ready);
+    status.preserved_failed_replicas = count(machines, tally::is_preserved_failure);
+    status.auto_preserve_failed_machine_count = count(machines, protection::is_automatic);
+    status.failed_machines = tally::failures(machines);
+    status
+}
+
+/// Sets a condition to `True` with a reason and a message, or removes it. While the reason stays,
+/// so does the message, which may hold a request ID.
+fn put_condition(
+    status: &mut MachineSetStatus,
+    type_: &str,
+    cause: Option<(&str, &str)>,
+    now: Timestamp,
+) {
+    let holds = |c: &SetCondition| c.status == "True" && cause.is_some_and(|(r, _)| c.reason == r);
+    status.conditions.retain(|condition| condition.type_ != type_ || holds(condition));
+    if let Some((reason, message)) = cause
+        && !status.conditions.iter().any(|condition| condition.type_ == type_)
+    {
+        let mut condition = SetCondition::default();
+        condition.type_ = type_.to_owned();
+        condition.status = "True".to_owned();
+        condition.reason = reason.to_owned();
+        condition.message = message.to_owned();
+        condition.last_transition_time = Some(stamp(now));
+        status.conditions.push(condition);
+    }
+}

@@ -1,0 +1,105 @@
+//! Which machines a set of a given size gives up, and in what order.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::Resource;
+use mcm_api::keys::{annotation, label, value};
+use mcm_api::{Machine, Phase};
+
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::protection;
+use crate::domain::preservation::protection::Protection;
+use crate::object::meta::Meta;
+use crate::store::cluster::Cluster;
+
+pub(crate) const MARKED_PRIORITY: &str = "1";
+const DEFAULT_PRIORITY: i64 = 3;
+
+/// A set's live machines, each list in the order of deletion.
+pub(crate) struct Division<'a> {
+    /// Chosen by the autoscaler, and due.
+    pub(crate) marked: Vec<&'a Machine>,
+    pub(crate) surplus: Vec<&'a Machine>,
+    pub(crate) kept: Vec<&'a Machine>,
+}
+
+impl<'a> Division<'a> {
+    /// Marked machines count towards a scale-down, so that it takes no bystander along.
+    pub(crate) fn of(
+        machines: impl Iterator<Item = &'a Machine>,
+        picks: &[&Machine],
+        size: i64,
+        scaler_time: Option<Timestamp>,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> Self {
+        let mut machines: Vec<_> = machines.collect();
+        machines.sort_by_cached_key(|machine| {
+            let picked = picks.iter().any(|pick| pick.name() == machine.name());
+            rank(machine, picked, cluster, now)
+        });
+        let (marked, mut surplus): (_, Vec<_>) =
+            machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
+        let kept = surplus.split_off(surplus.len().saturating_sub(size.try_into().unwrap_or(0)));
+        Self { marked, surplus, kept }
+    }
+}
+
+/// An in-place update has moved the machine here, and the set may not have grown for it yet.
+pub(crate) fn is_arrival(machine: &Machine) -> bool {
+    machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
+}
+
+/// The Node's turn for an in-place update has come.
+pub(crate) fn is_selected(node: &Node) -> bool {
+    node.label(label::SELECTED_FOR_UPDATE).is_some()
+}
+
+pub(crate) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
+    object.annotation(annotation::SCALER_TIME)?.parse().ok()
+}
+
+pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bool {
+    machine.annotation(annotation::PRIORITY) == Some(MARKED_PRIORITY)
+        && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)
+}
+
+fn marked_at(machine: &Machine) -> Option<Timestamp> {
+    machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
+}
+
+/// The lowest goes first. What cannot be read may be anything, and goes last.
+fn rank<'a>(
+    machine: &'a Machine,
+    picked: bool,
+    cluster: &Cluster,
+    now: Timestamp,
+) -> impl Ord + use<'a> {
+    let protection = protection::protection(machine, cluster, now);
+    let protection = protection.or(picked.then_some(Protection::Pending));
+    let is_requested = |protection| {
+        protection != Protection::Expired && !picked && !protection::is_automatic(machine)
+    };
+    let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
+    let node = node_of(cluster, machine);
+    let health = match machine.phase() {
+        // It is being drained for an in-place update, and its phase will soon say so.
+        _ if node.is_some_and(is_selected) => 0,
+        Phase::Failed => 1,
+        Phase::CrashLoopBackOff => 2,
+        Phase::Unknown => 3,
+        Phase::Pending => 4,
+        Phase::Available => 5,
+        Phase::Running => 6,
+        _ => 0,
+    };
+    (
+        cluster.problem(machine).is_some(),
+        protection.map(|protection| (is_requested(protection), protection)),
+        priority.unwrap_or(DEFAULT_PRIORITY),
+        marked_at(machine).unwrap_or(Timestamp::MAX),
+        health,
+        machine.created(),
+        machine.name(),
+    )
+}

@@ -1,0 +1,342 @@
+//! The metrics of sets and deployments, under upstream's names.
+
+use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
+
+use super::machine_deployment::{Limits, Method};
+use super::ownership::children;
+use crate::domain::hold;
+use crate::domain::hold::Reason;
+use crate::domain::node_identity::node_of;
+use crate::domain::retention::awaits_room;
+use crate::object::meta::Meta;
+use crate::plan::metric::{Metric, Sample, catalog, condition_value};
+use crate::store::cluster::Cluster;
+
+const OBJECT: &[&str] = &["name", "namespace"];
+const CONDITION: &[&str] = &["name", "namespace", "condition"];
+const FAILURE: &[&str] = &[
+    "name",
+    "namespace",
+    "failed_machine_name",
+    "failed_machine_provider_id",
+    "failed_machine_owner_ref",
+    "failed_machine_last_operation_state",
+    "failed_machine_last_operation_machine_operation_type",
+];
+
+catalog! {
+    pub(super) static STALE_MACHINES: Metric = Metric::counter(
+        "mcm_machine_stale_machines_total",
+        "Machines that a set deleted because they failed their health check.",
+        &[],
+    );
+    static HELD: Metric = Metric::gauge(
+        "mcm_machine_held_nodes",
+        "Nodes that are held against the autoscaler's scale-down, by reason.",
+        &["reason"],
+    );
+    static SETS: Metric =
+        Metric::gauge("mcm_machine_set_items_total", "The number of MachineSets.", &[]);
+    static SET_INFO: Metric = Metric::gauge(
+        "mcm_machine_set_info",
+        "1 for each MachineSet.",
+        &[
+            "name",
+            "namespace",
+            "createdAt",
+            "spec_machine_class_api_group",
+            "spec_machine_class_kind",
+            "spec_machine_class_name",
+        ],
+    );
+    static SET_CONDITION: Metric = Metric::gauge(
+        "mcm_machine_set_status_condition",
+        "A condition of the set: False 0, True 1, Unknown 2.",
+        CONDITION,
+    );
+    static SET_FAILURES: Metric = Metric::gauge(
+        "mcm_machine_set_failed_machines",
+        "1 for each machine that the set's status lists as failed.",
+        FAILURE,
+    );
+    static AWAITING_RETENTION: Metric = Metric::gauge(
+        "mcm_machine_set_awaiting_retention",
+        "Failed machines of the set that wait, unreplaced, for room to be retained.",
+        OBJECT,
+    );
+    static DEPLOYMENTS: Metric = Metric::gauge(
+        "mcm_machine_deployment_items_total",
+        "The number of MachineDeployments.",
+        &[],
+    );
+    static DEPLOYMENT_INFO: Metric = Metric::gauge(
+        "mcm_machine_deployment_info",
+        "1 for each MachineDeployment.",
+        &["name", "namespace", "createdAt", "spec_strategy_type"],
+    );
+    static DEPLOYMENT_CONDITION: Metric = Metric::gauge(
+        "mcm_machine_deployment_status_condition",
+        "A condition of the deployment: False 0, True 1, Unknown 2.",
+        CONDITION,
+    );
+    static DEPLOYMENT_FAILURES: Metric = Metric::gauge(
+        "mcm_machine_deployment_failed_machines",
+        "1 for each machine that the deployment's status lists as failed.",
+        FAILURE,
+    );
+}
+
+/// A gauge that shows one field of an object. An absent value has no sample.
+type Field<K> = (Metric, fn(&K) -> Option<i64>);
+
+static SET_FIELDS: [Field<MachineSet>; 6] = [
+    (
+        Metric::gauge("mcm_machine_set_info_spec_replicas", "Machines that the set wants.", OBJECT),
+        |it| Some(it.spec.replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_set_info_spec_min_ready_seconds",
+            "The set's minReadySeconds.",
+            OBJECT,
+        ),
+        |it| Some(it.spec.min_ready_seconds.into()),
+    ),
+    (
+        Metric::gauge("mcm_machine_set_status_replicas", "Machines that the set has.", OBJECT),
+        |it| Some(it.status_or_empty().replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_set_status_ready_replicas",
+            "Running machines of the set.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().ready_replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_set_status_available_replicas",
+            "Available machines of the set.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().available_replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_set_status_fully_labelled_replicas",
+            "Machines of the set that carry every label of its template.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().fully_labeled_replicas.into()),
+    ),
+];
+
+static DEPLOYMENT_FIELDS: [Field<MachineDeployment>; 14] = [
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_replicas",
+            "Machines that the deployment wants.",
+            OBJECT,
+        ),
+        |it| Some(it.spec.replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_min_ready_seconds",
+            "The deployment's minReadySeconds.",
+            OBJECT,
+        ),
+        |it| Some(it.spec.min_ready_seconds.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_paused",
+            "1 while the deployment is paused.",
+            OBJECT,
+        ),
+        |it| Some(it.spec.paused.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_rolling_update_max_surge",
+            "Extra machines that a rolling update may have.",
+            OBJECT,
+        ),
+        |it| Some(rolling_limits(it)?.surge),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_rolling_update_max_unavailable",
+            "Machines that a rolling update may lack.",
+            OBJECT,
+        ),
+        |it| Some(rolling_limits(it)?.unavailable),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_revision_history_limit",
+            "Old sets that the deployment keeps.",
+            OBJECT,
+        ),
+        |it| it.spec.revision_history_limit.map(Into::into),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_progress_deadline_seconds",
+            "How long a rollout may make no progress.",
+            OBJECT,
+        ),
+        |it| it.spec.progress_deadline_seconds.map(Into::into),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_info_spec_rollback_to_revision",
+            "The revision that the deployment is asked to return to.",
+            OBJECT,
+        ),
+        |it| Some(it.spec.rollback_to.as_ref()?.revision),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_collision_count",
+            "How often the name of a new set was taken.",
+            OBJECT,
+        ),
+        |it| it.status_or_empty().collision_count.map(Into::into),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_replicas",
+            "Machines that the deployment has.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_ready_replicas",
+            "Running machines of the deployment.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().ready_replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_available_replicas",
+            "Available machines of the deployment.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().available_replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_updated_replicas",
+            "Up-to-date machines of the deployment.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().updated_replicas.into()),
+    ),
+    (
+        Metric::gauge(
+            "mcm_machine_deployment_status_unavailable_replicas",
+            "Machines that the deployment's sets want and that are not available.",
+            OBJECT,
+        ),
+        |it| Some(it.status_or_empty().unavailable_replicas.into()),
+    ),
+];
+
+impl Metric {
+    /// Every metric that the engine of sets and deployments reports.
+    pub fn of_machineset_controller() -> Vec<&'static Self> {
+        let of_sets = SET_FIELDS.iter().map(|(metric, _)| metric);
+        let of_deployments = DEPLOYMENT_FIELDS.iter().map(|(metric, _)| metric);
+        CATALOG.iter().copied().chain(of_sets).chain(of_deployments).collect()
+    }
+}
+
+fn rolling_limits(deployment: &MachineDeployment) -> Option<Limits> {
+    Limits::of(&deployment.spec).ok().filter(|limits| limits.method == Method::Rolling)
+}
+
+pub(super) fn samples(cluster: &Cluster) -> Vec<Sample> {
+    let mut samples = vec![
+        STALE_MACHINES.sample(&[], 0),
+        SETS.sample(&[], cluster.all::<MachineSet>().count() as f64),
+        DEPLOYMENTS.sample(&[], cluster.all::<MachineDeployment>().count() as f64),
+    ];
+    let namespace = cluster.namespace();
+    for set in cluster.all::<MachineSet>() {
+        let waiting = children::<Machine, _>(set.as_ref(), cluster).filter(|m| awaits_room(m));
+        let mut series = Series { name: set.name(), namespace, samples: &mut samples };
+        series.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
+        describe_set(set, series);
+    }
+    for deployment in cluster.all::<MachineDeployment>() {
+        let series = Series { name: deployment.name(), namespace, samples: &mut samples };
+        describe_deployment(deployment, series);
+    }
+    samples.extend(held_nodes(cluster));
+    samples
+}
+
+fn held_nodes(cluster: &Cluster) -> [Sample; Reason::ALL.len()] {
+    let machines = cluster.all::<Machine>();
+    let nodes: Vec<_> = machines.filter_map(|m| Some((node_of(cluster, m)?, m))).collect();
+    Reason::ALL.map(|reason| {
+        let held = nodes.iter().filter(|(node, machine)| hold::is_held_for(node, machine, reason));
+        HELD.sample(&[reason.word()], held.count() as f64)
+    })
+}
+
+/// The samples of one object.
+struct Series<'a> {
+    name: &'a str,
+    namespace: &'a str,
+    samples: &'a mut Vec<Sample>,
+}
+
+impl Series<'_> {
+    fn add(&mut self, metric: &'static Metric, labels: &[&str], value: impl Into<f64>) {
+        self.samples.push(metric.sample(&[&[self.name, self.namespace], labels].concat(), value));
+    }
+
+    fn add_fields<K>(&mut self, fields: &'static [Field<K>], object: &K) {
+        for (metric, read) in fields {
+            if let Some(value) = read(object) {
+                self.add(metric, &[], value as f64);
+            }
+        }
+    }
+
+    fn add_failures(&mut self, metric: &'static Metric, failures: &[MachineSummary]) {
+        for machine in failures {
+            let (state, type_) = (&machine.last_operation.state, &machine.last_operation.type_);
+            let (name, id, owner) = (&machine.name, &machine.provider_id, &machine.owner_ref);
+            self.add(metric, &[name, id, owner, state.as_str(), type_.as_str()], 1);
+        }
+    }
+}
+
+fn describe_set(set: &MachineSet, mut series: Series<'_>) {
+    let (class, status) = (&set.spec.machine_class, set.status_or_empty());
+    let created = set.created().as_second().to_string();
+    series.add(&SET_INFO, &[&created, &class.api_group, &class.kind, &class.name], 1);
+    series.add_fields(&SET_FIELDS, set);
+    for condition in &status.conditions {
+        series.add(&SET_CONDITION, &[&condition.type_], condition_value(&condition.status));
+    }
+    series.add_failures(&SET_FAILURES, &status.failed_machines);
+}
+
+fn describe_deployment(deployment: &MachineDeployment, mut series: Series<'_>) {
+    let status = deployment.status_or_empty();
+    let created = deployment.created().as_second().to_string();
+    series.add(&DEPLOYMENT_INFO, &[&created, deployment.spec.strategy.type_.as_str()], 1);
+    series.add_fields(&DEPLOYMENT_FIELDS, deployment);
+    for condition in &status.conditions {
+        series.add(&DEPLOYMENT_CONDITION, &[&condition.type_], condition_value(&condition.status));
+    }
+    series.add_failures(&DEPLOYMENT_FAILURES, &status.failed_machines);
+}

@@ -1,0 +1,210 @@
+//! The machineset controller: MachineSets and MachineDeployments.
+//!
+//! A deployment only ever writes the sizes of its sets, and a set creates and deletes Machines.
+//! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
+
+pub(crate) mod machine_deployment;
+pub(crate) mod machine_set;
+mod metrics;
+pub(crate) mod ownership;
+mod policy;
+mod retained;
+mod settings;
+mod status_throttle;
+pub(crate) mod tally;
+mod teardown;
+#[cfg(test)]
+mod tests;
+mod transform;
+mod triggers;
+pub(crate) mod validity;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+
+use self::machine_set::release::Reservations;
+pub use self::policy::{InvalidPolicy, ReclaimPolicy};
+pub use self::settings::SetSettings;
+use crate::engine::{Controller, Engine, Key, Queue, View};
+use crate::object::meta::Meta;
+use crate::object::{Kind, Typed};
+use crate::plan::Plan;
+use crate::plan::metric::Sample;
+use crate::plan::notice::Event;
+use crate::plan::request::{ApiError, Cause, Reply, Request, Verb};
+use crate::store::cache::{Change, Narrow};
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+impl Engine {
+    /// The engine of the machineset controller, for the objects of one control namespace.
+    pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
+        let (sets, deployments, reservations, provision_time) = Default::default();
+        let controller =
+            SetController { settings, sets, deployments, reservations, provision_time };
+        Self::new(namespace, controller)
+    }
+}
+
+struct SetController {
+    settings: SetSettings,
+    sets: Memories<machine_set::Memory>,
+    deployments: Memories<machine_deployment::Memory>,
+    reservations: Reservations,
+    /// How long the autoscaler waits for a machine, once it has said so.
+    provision_time: Option<SignedDuration>,
+}
+
+impl Controller for SetController {
+    fn kinds(&self) -> Vec<Kind> {
+        let mut kinds = vec![Kind::Machine, Kind::MachineSet, Kind::MachineDeployment];
+        kinds.extend(self.settings.has_target.then_some(Kind::Node));
+        kinds.extend(self.settings.autoscaler.map(|_| Kind::MachineClass));
+        kinds
+    }
+
+    fn queues(&self) -> Vec<Queue> {
+        let mut queues = vec![Queue::Set, Queue::Deployment, Queue::Machine];
+        queues.extend(self.settings.has_target.then_some(Queue::Node));
+        queues
+    }
+
+    fn narrowing(&self) -> Option<Narrow> {
+        Some(transform::narrow)
+    }
+
+    fn breadth(&self, key: &Key, cluster: &Cluster) -> usize {
+        let machines = |set: &MachineSet| cluster.count(Kind::Machine, Index::Controller, set.id());
+        match key.queue {
+            Queue::Set => cluster.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
+            Queue::Deployment => cluster
+                .get::<MachineDeployment>(&key.name)
+                .map_or(0, |owner| ownership::children(&**owner, cluster).map(machines).sum()),
+            _ => 0,
+        }
+    }
+
+    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+        triggers::concerned_by(cluster, change, wake);
+        if change.kind == Kind::Machine
+            && let Some(origin) = self.reservations.settle(change.name(), change.current())
+        {
+            triggers::sharing_cap(cluster, &origin, wake);
+        }
+        if change.kind == Kind::Machine && change.new.is_none() {
+            let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));
+            wake.extend(sets.map(|(name, _)| Queue::Set.key(name)));
+        }
+    }
+
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
+        let mut plan = Plan::default();
+        let Self { settings, sets, deployments, reservations, provision_time } = self;
+        match key.queue {
+            Queue::Set => {
+                if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
+                    machine_set::plan(set, memory, reservations, settings, view, &mut plan);
+                    plan.push(policy::publish(set, settings, view.cluster));
+                    report_refusal(set, view, &mut plan);
+                }
+            }
+            Queue::Deployment => {
+                let found = deployments.recall::<MachineDeployment>(view.cluster, &key.name);
+                if let Some((deployment, memory)) = found {
+                    machine_deployment::plan(deployment, memory, settings, view, &mut plan);
+                    report_refusal(deployment, view, &mut plan);
+                    if settings.autoscaler.is_some() {
+                        machine_deployment::autoscaler_warnings::warn(
+                            deployment,
+                            *provision_time,
+                            &mut plan,
+                        );
+                    }
+                }
+            }
+            Queue::Machine => {
+                if let Some(machine) = view.cluster.get::<Machine>(&key.name) {
+                    retained::plan(machine, view, &mut plan);
+                }
+            }
+            _ => {
+                let node = view.cluster.get::<Node>(&key.name);
+                plan.push(
+                    node.and_then(|node| machine_deployment::sweep(node, settings, view.cluster)),
+                );
+            }
+        }
+        plan
+    }
+
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        _: &mut Vec<Key>,
+    ) {
+        let outcome = outcome.as_ref().map(drop).map_err(|error| error.cause);
+        match (key.queue, self.sets.0.get_mut(&key.name), self.deployments.0.get_mut(&key.name)) {
+            (Queue::Set, Some((_, memory)), _) => memory.completed(request, outcome, now),
+            (Queue::Deployment, _, Some((_, memory))) => memory.completed(request, outcome, now),
+            _ => {}
+        }
+    }
+
+    fn restored(&mut self, _: Timestamp) {
+        (self.sets, self.deployments, self.reservations) = Default::default();
+    }
+
+    fn set_settings(&self) -> Option<&SetSettings> {
+        Some(&self.settings)
+    }
+
+    fn hear_provision_time(&mut self, time: SignedDuration) -> bool {
+        self.provision_time.replace(time) != Some(time)
+    }
+
+    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
+        metrics::samples(cluster)
+    }
+}
+
+/// What is remembered of each object, by its name and together with its UID.
+#[derive(Default)]
+struct Memories<M>(BTreeMap<String, (String, M)>);
+
+impl<M: Default> Memories<M> {
+    /// Finds an object and its memory, and forgets what was known of one that is gone.
+    fn recall<'a, K: Typed>(
+        &mut self,
+        cluster: &'a Cluster,
+        name: &str,
+    ) -> Option<(&'a K, &mut M)> {
+        let Some(object) = cluster.get::<K>(name) else {
+            self.0.remove(name);
+            return None;
+        };
+        let entry = self.0.entry(name.to_owned()).or_default();
+        if entry.0 != object.id() {
+            *entry = (object.id().to_owned(), M::default());
+        }
+        Some((object, &mut entry.1))
+    }
+}
+
+/// Shows why work stalls. Creations and the deletion of Machines have Events of their own.
+fn report_refusal<K: Typed>(subject: &K, view: View<'_>, plan: &mut Plan) {
+    let attempts = plan.steps.iter().map(|step| (step.request().verb(), step.request().kind()));
+    let refusal = attempts
+        .filter(|attempt| !matches!(attempt, (Verb::Create, _) | (Verb::Delete, Kind::Machine)))
+        .filter_map(|(verb, kind)| view.failure(verb, kind).map(|error| (kind, error)))
+        .find(|(_, error)| error.cause == Cause::Rejected);
+    if let Some((kind, error)) = refusal {
+        let message = format!("The API server refuses a request for a {kind:?}: {error}");
+        plan.report(Event::warning(subject, "RequestRefused", message));
+    }
+}

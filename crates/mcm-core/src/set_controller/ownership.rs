@@ -1,0 +1,131 @@
+//! Which children belong to an owner: Machines to a set, and sets to a deployment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use mcm_api::keys::label;
+
+use crate::engine::View;
+use crate::object::label_syntax::is_label;
+use crate::object::meta::Meta;
+use crate::object::{Kind, ObjectRef, Typed};
+use crate::plan::request::Scope;
+use crate::plan::{Plan, Step};
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+/// A selector that is well-formed and does not select everything.
+pub(crate) struct Selection<'a> {
+    selector: Selector,
+    labels: Option<&'a BTreeMap<String, String>>,
+}
+
+impl<'a> Selection<'a> {
+    pub(crate) fn of(given: Option<&'a LabelSelector>) -> Result<Self, String> {
+        let given = given.ok_or("spec.selector is missing")?;
+        let selector = Selector::try_from(given.clone())
+            .map_err(|error| format!("spec.selector.matchExpressions: {}", error.0))?;
+        if selector.selects_all() {
+            return Err("spec.selector is empty".to_owned());
+        }
+        let labels = given.match_labels.as_ref().filter(|labels| !labels.is_empty());
+        match labels.into_iter().flatten().find(|(key, value)| !is_label(key, value)) {
+            Some((key, value)) => {
+                Err(format!("spec.selector.matchLabels: {key}={value} is not a valid label"))
+            }
+            None => Ok(Self { selector, labels }),
+        }
+    }
+
+    pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    /// The labels that every selected object carries.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
+        self.labels.into_iter().flatten()
+    }
+
+    /// A scope that covers at least what is selected.
+    pub(crate) fn scope(&self, kind: Kind) -> Scope {
+        self.labels.map_or(Scope::All(kind), |labels| Scope::Labelled(kind, labels.clone()))
+    }
+}
+
+/// The children of one owner, each list in order of name.
+pub(crate) struct Claim<'a, C> {
+    pub(crate) owned: Vec<&'a C>,
+    /// Ownerless and selected.
+    pub(crate) adoptable: Vec<&'a C>,
+    /// Controlled by the owner, but no longer selected.
+    pub(crate) strayed: Vec<&'a C>,
+}
+
+impl<'a, C: Typed + 'a> Claim<'a, C> {
+    /// Without a usable selector, the owner references alone decide.
+    pub(crate) fn of<O: Typed>(
+        owner: &O,
+        selection: Option<&Selection<'_>>,
+        cluster: &'a Cluster,
+    ) -> Self {
+        let selected = |child: &&C| selection.is_none_or(|s| s.matches(child.labels()));
+        let (owned, strayed) = children(owner, cluster).partition(selected);
+        let adoptable = if selection.is_some() && !owner.is_deleting() {
+            let ownerless = cluster.find::<C>(Index::Controller, "").map(Arc::as_ref);
+            let is_free = |c: &&C| !c.is_deleting() && c.label(label::RETAINED_FROM).is_none();
+            ownerless.filter(is_free).filter(selected).collect()
+        } else {
+            Vec::new()
+        };
+        Self { owned, adoptable, strayed }
+    }
+
+    /// Plans the adoptions and releases, and tells whether none is due.
+    pub(crate) fn settle<O: Typed>(&self, owner: &O, view: View<'_>, plan: &mut Plan) -> bool {
+        if self.adoptable.is_empty() && self.strayed.is_empty() {
+            return true;
+        }
+        // A child adopted by an owner that is gone would be collected as garbage.
+        if view.confirm(ObjectRef::of(owner), plan) {
+            for child in &self.adoptable {
+                plan.push(Step::edit(*child, |child| put_under(child, owner)));
+            }
+            plan.push(self.strayed.iter().filter_map(|child| release(*child, owner)));
+        }
+        false
+    }
+}
+
+/// Makes `owner` the controller, and keeps other owners. The autoscaler reads only the first.
+pub(crate) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
+    let references = child.owner_references_mut();
+    references.retain(|other| other.controller != Some(true) && other.uid != owner.id());
+    let reference = OwnerReference {
+        api_version: O::api_version(&()).into_owned(),
+        kind: O::kind(&()).into_owned(),
+        name: owner.name().to_owned(),
+        uid: owner.id().to_owned(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    };
+    references.insert(0, reference);
+}
+
+pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
+    Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
+}
+
+pub(crate) fn children<'a, C: Typed + 'a, O: Typed>(
+    owner: &O,
+    cluster: &'a Cluster,
+) -> impl Iterator<Item = &'a C> + use<'a, C, O> {
+    cluster.find::<C>(Index::Controller, owner.id()).map(Arc::as_ref)
+}
+
+pub(crate) fn owner_of<'a, O: Typed, C: Typed>(child: &C, cluster: &'a Cluster) -> Option<&'a O> {
+    let reference = child.controller()?;
+    cluster.get::<O>(&reference.name).map(Arc::as_ref).filter(|owner| owner.id() == reference.uid)
+}

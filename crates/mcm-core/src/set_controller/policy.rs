@@ -1,0 +1,173 @@
+//! The annotations that outrank the flags. A deployment has them, and each of its sets a copy.
+
+use std::str::FromStr;
+
+use mcm_api::keys::annotation::{
+    DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
+    MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES, RECLAIM_POLICY,
+};
+use mcm_api::keys::finalizer;
+use mcm_api::{MachineDeployment, MachineSet, duration};
+use serde::{Deserialize, Serialize};
+
+use super::SetSettings;
+use super::ownership::owner_of;
+use crate::domain::replacement_limit::ReplacementLimit;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::{Kind, ObjectRef, Typed};
+use crate::plan::notice::Event;
+use crate::plan::{Plan, Step};
+use crate::store::cluster::Cluster;
+
+pub(super) const KEYS: [&str; 4] =
+    [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
+
+/// What becomes of a failed machine that was once a member of the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ReclaimPolicy {
+    /// It is deleted with its VM.
+    #[default]
+    Delete,
+    /// It leaves its set, and lives until a person deletes it.
+    Retain,
+}
+
+/// Text that is no [`ReclaimPolicy`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("valid values are Delete and Retain (also spelt Orphan)")]
+#[non_exhaustive]
+pub struct InvalidPolicy;
+
+impl FromStr for ReclaimPolicy {
+    type Err = InvalidPolicy;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPolicy> {
+        match text {
+            "Delete" => Ok(Self::Delete),
+            "Retain" | "Orphan" => Ok(Self::Retain),
+            _ => Err(InvalidPolicy),
+        }
+    }
+}
+
+/// How one set treats its failed machines.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Policy {
+    pub(super) retains: bool,
+    pub(super) cap: usize,
+}
+
+impl Policy {
+    /// While the set's copy differs from its deployment's, either of them can keep a machine.
+    pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, cluster: &Cluster) -> Self {
+        let own = Self::on(set, settings);
+        owner_of::<MachineDeployment, _>(set, cluster).map_or(own, |deployment| {
+            let wanted = Self::on(deployment, settings);
+            Self { retains: own.retains || wanted.retains, cap: wanted.cap }
+        })
+    }
+
+    fn on(object: &impl Meta, settings: &SetSettings) -> Self {
+        let policy = object.annotation(RECLAIM_POLICY).map(str::parse);
+        let cap = object.annotation(MAX_RETAINED_MACHINES).and_then(|text| text.parse().ok());
+        Self {
+            retains: policy.unwrap_or(Ok(settings.reclaim_policy)) != Ok(ReclaimPolicy::Delete),
+            cap: cap.unwrap_or(settings.max_retained_machines),
+        }
+    }
+}
+
+/// The name of the set's deployment, whether or not the cache has that.
+pub(super) fn deployment_name(set: &MachineSet) -> Option<&str> {
+    set.controller().filter(|owner| owner.kind == "MachineDeployment").map(|owner| &*owner.name)
+}
+
+/// Whether the set and its deployment have just been read live. If not, the plan reads them.
+pub(super) fn confirm(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> bool {
+    let deployment = deployment_name(set).is_none_or(|name| {
+        view.confirm(ObjectRef::new(Kind::MachineDeployment, view.cluster.namespace(), name), plan)
+    });
+    view.confirm(ObjectRef::of(set), plan) && deployment
+}
+
+pub(super) fn allows_holds(deployment: &MachineDeployment) -> bool {
+    deployment.annotation(DISABLE_HOLDS) != Some("true")
+}
+
+pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<Step> {
+    if KEYS.iter().all(|key| set.annotation(key) == deployment.annotation(key)) {
+        return None;
+    }
+    Step::edit(set, |set| {
+        for key in KEYS {
+            match deployment.annotation(key) {
+                Some(value) => set.set_annotation(key, value),
+                None => set.remove_annotation(key),
+            }
+        }
+    })
+}
+
+/// Tells the machine controller, which knows neither our flags nor the deployment, that the set
+/// retains its machines.
+pub(super) fn publish(set: &MachineSet, settings: &SetSettings, cluster: &Cluster) -> Option<Step> {
+    let retains = Policy::of_set(set, settings, cluster).retains;
+    let is_published = set.annotation(EFFECTIVE_RECLAIM_POLICY).is_some();
+    if retains == is_published || !set.has_finalizer(finalizer::MANAGER) {
+        return None;
+    }
+    Step::edit(set, |set| match retains {
+        true => set.set_annotation(EFFECTIVE_RECLAIM_POLICY, "Retain"),
+        false => set.remove_annotation(EFFECTIVE_RECLAIM_POLICY),
+    })
+}
+
+/// A migration loses the deployment's annotations, and keeps those of its sets.
+pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet]) -> Option<Step> {
+    if adoptable.is_empty() {
+        return None;
+    }
+    Step::edit(deployment, |heir| {
+        for key in KEYS.into_iter().filter(|key| deployment.annotation(key).is_none()) {
+            let values = adoptable.iter().filter_map(|set| Some((set.annotation(key)?, set)));
+            // Where the sets disagree, the newest is right, unless it is the one that deletes.
+            let chosen = values.max_by_key(|(value, set)| (*value != "Delete", set.created()));
+            chosen.into_iter().for_each(|(value, _)| heir.set_annotation(key, value));
+        }
+    })
+}
+
+pub(super) fn warn_of_invalid_values<K: Typed>(object: &K, plan: &mut Plan) {
+    for key in KEYS.into_iter().chain([EFFECTIVE_CREATION_TIMEOUT]) {
+        let Some(value) = object.annotation(key) else { continue };
+        if let Some(advice) = advice(key, value) {
+            let shown: String = value.chars().take(64).collect();
+            let message = format!("{key} is {shown:?}, and {advice}");
+            plan.report(Event::warning(object, "InvalidAnnotation", message));
+        }
+    }
+}
+
+fn advice(key: &str, value: &str) -> Option<&'static str> {
+    match key {
+        RECLAIM_POLICY if value.parse::<ReclaimPolicy>().is_err() => {
+            Some("is read as Retain. Valid values are Delete and Retain")
+        }
+        MAX_RETAINED_MACHINES if value.parse::<usize>().is_err() => {
+            Some("--max-retained-machines applies instead. Valid values are 0, 1, 2 and so on")
+        }
+        MAX_CONCURRENT_REPLACEMENTS if value.parse::<ReplacementLimit>().is_err() => Some(
+            "is read as at most 1. Valid values are a number such as 2, or a percentage from 0% \
+             to 100%",
+        ),
+        EFFECTIVE_CREATION_TIMEOUT if duration::parse(value).is_err() => {
+            Some("is read as no timeout. Valid values are numbers with h, m or s, such as 1h30m")
+        }
+        DISABLE_HOLDS if !matches!(value, "true" | "false") => {
+            Some("is read as false. Valid values are true and false")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,127 @@
+//! The machines that have left their sets: where each is from, and the one case in which it is
+//! deleted without a person.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+use sha2::{Digest, Sha256};
+
+use super::machine_deployment::absent_replicas;
+use super::policy;
+use crate::domain::retention::is_retained;
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::time::{after, minutes};
+use crate::object::{Kind, Typed};
+use crate::plan::notice::Event;
+use crate::plan::request::Scope;
+use crate::plan::{Plan, Step};
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+const MAX_LABEL_VALUE: usize = 63;
+/// The API server ends a request after a minute, and the collector's client may be throttled.
+const COLLECTOR_DELAY: SignedDuration = minutes(2);
+
+/// The label value that stands for a deployment or set, whose name may be too long for one.
+pub(super) fn origin_named(name: &str) -> String {
+    if name.len() <= MAX_LABEL_VALUE {
+        return name.to_owned();
+    }
+    let digest = Sha256::digest(name);
+    let suffix: String = digest.iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+    let prefix: String = name.chars().take(MAX_LABEL_VALUE - suffix.len() - 1).collect();
+    format!("{prefix}-{suffix}")
+}
+
+pub(super) fn origin_of_set(set: &MachineSet) -> String {
+    origin_named(policy::deployment_name(set).unwrap_or(set.name()))
+}
+
+/// Under whose cap a machine counts that is retained, or about to be.
+pub(super) fn origin_of(machine: &Machine) -> Option<&str> {
+    machine.label(label::RETAINED_FROM).or(machine.annotation(annotation::LEAVING_FOR_RETENTION))
+}
+
+pub(super) fn from<'a>(
+    origin: &str,
+    cluster: &'a Cluster,
+) -> impl Iterator<Item = &'a Machine> + use<'a> {
+    cluster.find::<Machine>(Index::RetainedFrom, origin).map(Arc::as_ref)
+}
+
+/// Gardener labels every Machine so before it hibernates or deletes a cluster.
+pub(super) fn is_forced(machine: &Machine) -> bool {
+    machine.label(label::FORCE_DELETION) == Some("True")
+}
+
+/// Its retention is decided, and it stays in its set only until its replacement exists.
+pub(super) fn is_leaving(machine: &Machine) -> bool {
+    machine.controller().is_some()
+        && !machine.is_deleting()
+        && origin_of(machine).is_some()
+        && (is_retained(machine) || !is_forced(machine))
+}
+
+/// Replicas that cannot be read look like zero, and are not.
+fn wants_machines<K: Typed>(owner: &K, replicas: i32, cluster: &Cluster) -> bool {
+    !owner.is_deleting() && (replicas != 0 || cluster.problem(owner).is_some())
+}
+
+/// The retained machines that a hibernation or teardown of the deployment has to wait for.
+pub(super) fn going_with<'a>(
+    deployment: &MachineDeployment,
+    cluster: &'a Cluster,
+) -> Vec<&'a Machine> {
+    if wants_machines(deployment, deployment.spec.replicas, cluster) {
+        return Vec::new();
+    }
+    let machines = from(&origin_named(deployment.name()), cluster);
+    machines.filter(|m| is_retained(m) && is_forced(m) && m.controller().is_none()).collect()
+}
+
+pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
+    let Some(origin) = machine.label(label::RETAINED_FROM) else { return };
+    if machine.is_deleting() {
+        return;
+    }
+    if !is_forced(machine) || is_in_service(origin, view.cluster) {
+        return forget_cascade(machine, view.now, plan);
+    }
+    let lists = [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.list(Scope::All(k), plan));
+    if lists.iter().all(Option::is_some) {
+        let message = format!(
+            "Deleting the retained machine: it is labelled {}=True, and {origin} is being deleted, \
+             is gone or has zero replicas",
+            label::FORCE_DELETION
+        );
+        let event = Event::normal(machine, "RetentionEnded", message);
+        plan.push([Step::delete_unchanged(machine).then(event)]);
+    }
+}
+
+/// Once the garbage collector's deletion can no longer arrive, any deletion is a person's again.
+fn forget_cascade(machine: &Machine, now: Timestamp, plan: &mut Plan) {
+    let key = annotation::KEPT_FROM_CASCADE;
+    let Some(released) = machine.annotation(key).and_then(|text| text.parse().ok()) else { return };
+    let end = after(released, COLLECTOR_DELAY);
+    if now < end {
+        plan.wake_at(end);
+    } else {
+        plan.push(Step::edit(machine, |machine| machine.remove_annotation(key)));
+    }
+}
+
+/// The label does not say whether it names a deployment or a set, so either one counts.
+fn is_in_service(origin: &str, cluster: &Cluster) -> bool {
+    let mut deployments = cluster.all::<MachineDeployment>();
+    deployments.any(|d| {
+        let replicas = || absent_replicas::pending(d, cluster).unwrap_or(d.spec.replicas);
+        origin_named(d.name()) == origin && wants_machines(d.as_ref(), replicas(), cluster)
+    }) || cluster.all::<MachineSet>().any(|set| {
+        origin_named(set.name()) == origin
+            && wants_machines(set.as_ref(), set.spec.replicas, cluster)
+    })
+}

@@ -1,0 +1,80 @@
+//! How machines are counted.
+//!
+//! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{node_condition, value};
+use mcm_api::{Machine, MachineSummary, OperationState, Phase};
+
+use super::retained::is_leaving;
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation;
+use crate::domain::retention::{awaits_room, is_unhealthy};
+use crate::object::meta::Meta;
+use crate::store::cluster::Cluster;
+
+/// More entries would tell nothing new, and bloat every write of the status.
+const MAX_FAILURES_LISTED: usize = 20;
+
+pub(crate) fn is_live(machine: &Machine) -> bool {
+    !machine.is_deleting() && *machine.phase() != Phase::Terminating && !is_leaving(machine)
+}
+
+pub(super) fn is_ready(machine: &Machine) -> bool {
+    !machine.is_deleting() && *machine.phase() == Phase::Running
+}
+
+pub(super) fn is_available(machine: &Machine) -> bool {
+    !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
+}
+
+pub(crate) fn is_failed(machine: &Machine) -> bool {
+    !machine.is_deleting() && *machine.phase() == Phase::Failed
+}
+
+pub(super) fn is_unhealthy_member(machine: &Machine, cluster: &Cluster) -> bool {
+    !machine.is_deleting() && is_unhealthy(machine, node_of(cluster, machine))
+}
+
+pub(super) fn has_expiry(machine: &Machine) -> bool {
+    preservation::expiry(machine).is_some()
+}
+
+pub(super) fn is_preserved_failure(machine: &Machine) -> bool {
+    is_failed(machine) && (has_expiry(machine) || awaits_room(machine))
+}
+
+/// Once a deletion has begun, only the Node still tells that its machine had failed.
+pub(super) fn is_terminating_after_failure(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| {
+        condition.type_ == node_condition::TERMINATING
+            && condition.reason.as_deref() == Some(value::UNHEALTHY)
+    })
+}
+
+pub(super) fn count(machines: &[&Machine], test: impl Fn(&Machine) -> bool) -> i32 {
+    i32::try_from(machines.iter().filter(|machine| test(machine)).count()).unwrap_or(i32::MAX)
+}
+
+/// The first machines by name whose last operation failed, in the order given.
+pub(super) fn failures(machines: &[&Machine]) -> Vec<MachineSummary> {
+    let has_failed = |machine: &&Machine| {
+        machine.status_or_empty().last_operation.state == OperationState::Failed
+            && !is_preserved_failure(machine)
+    };
+    let mut failed: Vec<_> = machines.iter().copied().filter(has_failed).enumerate().collect();
+    failed.sort_by_key(|(_, machine)| machine.name());
+    failed.truncate(MAX_FAILURES_LISTED);
+    failed.sort_by_key(|(position, _)| *position);
+    failed.into_iter().map(|(_, machine)| summary(machine)).collect()
+}
+
+fn summary(machine: &Machine) -> MachineSummary {
+    let mut summary = MachineSummary::default();
+    summary.name = machine.name().to_owned();
+    summary.provider_id = machine.spec.provider_id.clone();
+    summary.last_operation = machine.status_or_empty().last_operation.clone();
+    summary.owner_ref = machine.controller().map(|owner| owner.name.clone()).unwrap_or_default();
+    summary
+}

@@ -1,0 +1,125 @@
+//! The finalizer of a set or deployment, and the deletion or release of its children.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, finalizer, label};
+
+use super::ownership::{self, Selection};
+use crate::engine::View;
+use crate::object::meta::Meta;
+use crate::object::time::{after, seconds};
+use crate::object::{Kind, ObjectRef, Typed};
+use crate::plan::request::Scope;
+use crate::plan::{Plan, Step};
+use crate::store::cascade::Cascade;
+use crate::store::index::Index;
+
+/// Tells whether the owner has our finalizer, and plans it if not.
+///
+/// A live list comes first, so that children that were made before their owner are adopted
+/// rather than made again, however late their watch is.
+pub(super) fn ensure_finalizer<O: Typed>(
+    owner: &O,
+    children: Scope,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> bool {
+    let held = owner.has_finalizer(finalizer::MANAGER);
+    if !held && view.list(children, plan).is_some() {
+        plan.push(Step::edit(owner, |owner| owner.add_finalizer(finalizer::MANAGER)));
+    }
+    held
+}
+
+/// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
+pub(super) fn takes_children<O: Typed, C: Typed>(
+    owner: &O,
+    selection: Option<&Selection<'_>>,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> bool {
+    if !owner.has_finalizer(finalizer::MANAGER) {
+        return false;
+    }
+    match view.cluster.cascade(owner) {
+        Some(Cascade::Delete) => return true,
+        Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
+        Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selection, view) => {
+            orphan::<O, C>(owner, view, plan);
+        }
+        Some(Cascade::Unseen) => {
+            let mut children = ownership::children::<C, O>(owner, view.cluster);
+            return children.all(Meta::is_deleting)
+                || view.list(scope(selection, C::KIND), plan).is_some();
+        }
+        // The watch's event will be older than the cache, and so wake nobody.
+        None => plan.wake_at(after(view.now, seconds(1))),
+    }
+    false
+}
+
+/// Whether an object that the owner would have adopted has no owner, as after an orphaning.
+///
+/// Gardener labels every Machine `force-deletion` before a teardown, which must not stop halfway.
+fn has_released_child<O: Typed, C: Typed>(
+    owner: &O,
+    selection: Option<&Selection<'_>>,
+    view: View<'_>,
+) -> bool {
+    let Some(selection) = selection else { return false };
+    view.cluster.find::<C>(Index::Controller, "").map(Arc::as_ref).any(|child| {
+        selection.matches(child.labels())
+            && Some(child.created()) <= owner.deleted()
+            && child.label(label::RETAINED_FROM).is_none()
+            && child.label(label::FORCE_DELETION) != Some("True")
+    })
+}
+
+/// Releases the children of a deleted owner, and lets the owner go after the last.
+///
+/// The garbage collector releases only the children that its own cache shows, and deletes the
+/// others once the owner is gone. So this cannot be left to it.
+fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
+    // The mark outlasts the garbage collector's finalizer, for a restart.
+    let mark = Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id()));
+    let children = ownership::children::<C, O>(owner, view.cluster);
+    if !plan.push(mark)
+        && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
+        && view.list(Scope::All(C::KIND), plan).is_some()
+    {
+        plan.push(let_go(owner));
+    }
+}
+
+/// Deletes the children of a deleted owner, and lets the owner go after the last.
+///
+/// `delete` must be conditional on the child's version: the garbage collector may have orphaned
+/// the child a moment ago. A child for which it gives no step holds the owner until it has left.
+pub(super) fn plan<O: Typed, C: Typed>(
+    owner: &O,
+    selection: Option<&Selection<'_>>,
+    children: &[&C],
+    delete: impl Fn(&C) -> Option<Step>,
+    view: View<'_>,
+    plan: &mut Plan,
+) {
+    if children.is_empty() {
+        if view.list(scope(selection, C::KIND), plan).is_some() {
+            plan.push(let_go(owner));
+        }
+    } else {
+        let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
+        if remaining.peek().is_some() && view.confirm(ObjectRef::of(owner), plan) {
+            plan.push(remaining.filter_map(|child| delete(child)));
+        }
+    }
+}
+
+fn let_go<O: Typed>(owner: &O) -> Option<Step> {
+    Step::edit(owner, |owner| owner.remove_finalizer(finalizer::MANAGER))
+}
+
+fn scope(selection: Option<&Selection<'_>>, kind: Kind) -> Scope {
+    selection.map_or(Scope::All(kind), |selection| selection.scope(kind))
+}

@@ -1,0 +1,42 @@
+//! Revisions are numbers in annotations, which anyone can edit.
+
+use proptest::prelude::*;
+use proptest::strategy::Strategy;
+
+use super::*;
+
+fn revision() -> impl Strategy<Value = String> {
+    prop_oneof!["-?[0-9]{1,2}", "[0-9]{18}", "[1-9][0-9]{19,25}", ".{0,4}"]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, ..crate::testing::seeded::config() })]
+
+    #[test]
+    fn a_set_that_is_returned_to_gets_the_highest_revision_and_a_short_history(
+        (own, other) in (revision(), revision()),
+        history in "([0-9x ]{0,2},){0,30}",
+    ) {
+        let mut bench = running_deployment(0, rolling(1, 0));
+        bench.roll_to("b");
+        bench.rest();
+        let (a, b) = (bench.set_of("a"), bench.set_of("b"));
+        let stored = json!({annotation::REVISION: own, annotation::REVISION_HISTORY: history});
+        bench.annotate(Kind::MachineSet, a.name(), stored);
+        bench.annotate(Kind::MachineSet, b.name(), json!({annotation::REVISION: other}));
+        bench.rest();
+        let number = |set: &MachineSet| set.annotation(annotation::REVISION)?.parse::<i64>().ok();
+        let replaced = number(&bench.set_of("b")).unwrap();
+        prop_assert!(replaced > own.parse().unwrap_or(0).max(0));
+
+        bench.roll_to("a");
+        bench.rest();
+        let a = bench.set_of("a");
+        prop_assert_eq!(number(&a), Some(replaced + 1));
+        if let Ok(own) = own.parse::<i64>() {
+            let history = a.annotation(annotation::REVISION_HISTORY).unwrap();
+            let entries: Vec<_> = history.split(',').collect();
+            prop_assert!(entries.len() <= 20 && entries.last() == Some(&own.to_string().as_str()));
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Which keys a change concerns.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
+
+use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason};
+use super::ownership::{Selection, children, owner_of};
+use super::tally::is_terminating_after_failure;
+use super::{policy, retained};
+use crate::engine::{Key, Queue};
+use crate::machine_controller::is_drained_for_keeping;
+use crate::object::meta::Meta;
+use crate::object::{Kind, Typed};
+use crate::store::cache::Change;
+use crate::store::cluster::Cluster;
+use crate::store::index::Index;
+
+pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    let mut waker = Waker { cluster, wake };
+    match change.kind {
+        Kind::Machine => waker.machine_changed(change),
+        Kind::MachineSet => waker.set_changed(change),
+        Kind::MachineDeployment => waker.deployment_changed(change),
+        Kind::Node => waker.node_changed(change),
+        _ => {}
+    }
+}
+
+/// Wakes the deployment and the sets whose retained machines have this origin.
+pub(super) fn sharing_cap(cluster: &Cluster, origin: &str, wake: &mut Vec<Key>) {
+    let mut waker = Waker { cluster, wake };
+    let sets = cluster.all::<MachineSet>().filter(|set| retained::origin_of_set(set) == origin);
+    sets.for_each(|set| waker.set_and_deployment(set));
+    wake.push(Queue::Deployment.key(origin));
+}
+
+/// Whether the object came, went, or changed in this aspect.
+fn differs<'a, K: Typed + 'a, T: PartialEq>(
+    change: &'a Change,
+    aspect: impl Fn(&'a K) -> T,
+) -> bool {
+    change.old().map(&aspect) != change.current().map(&aspect)
+}
+
+struct Waker<'a> {
+    cluster: &'a Cluster,
+    wake: &'a mut Vec<Key>,
+}
+
+impl Waker<'_> {
+    fn machine_changed(&mut self, change: &Change) {
+        let identity = differs(change, |machine: &Machine| {
+            (machine.id(), machine.labels(), machine.controller(), machine.deleted())
+        });
+        let state = differs(change, |machine: &Machine| {
+            let status = machine.status_or_empty();
+            let operation = &status.last_operation;
+            let failure = (operation.state == OperationState::Failed).then_some(operation);
+            let expiry = &status.current_status.preserve_expiry_time;
+            let reason = update_reason(&status.conditions);
+            (machine.annotations(), &machine.spec, machine.phase(), expiry, failure, reason)
+        });
+        let legibility =
+            [&change.old, &change.new].into_iter().flatten().any(|o| o.problem().is_some());
+        if !(identity || state || legibility) {
+            return;
+        }
+        for machine in change.versions::<Machine>() {
+            if let Some(set) = owner_of(machine, self.cluster) {
+                self.set_and_deployment(set);
+            } else if identity && machine.controller().is_none() {
+                for set in self.cluster.all::<MachineSet>() {
+                    let selection = Selection::of(set.spec.selector.as_ref());
+                    if selection.is_ok_and(|selection| selection.matches(machine.labels())) {
+                        self.set_and_deployment(set);
+                    }
+                }
+            }
+            if let Some(origin) = retained::origin_of(machine) {
+                sharing_cap(self.cluster, origin, self.wake);
+                self.wake.push(Queue::Machine.key(machine.name()));
+            }
+            self.sweep_node_of(machine);
+        }
+    }
+
+    fn retained_from(&mut self, name: &str) {
+        let machines = retained::from(&retained::origin_named(name), self.cluster);
+        self.wake.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
+    }
+
+    fn set_changed(&mut self, change: &Change) {
+        self.retained_from(change.name());
+        let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
+        for set in change.versions::<MachineSet>() {
+            self.set_and_deployment(set);
+            if identity && set.controller().is_none() {
+                for deployment in self.cluster.all::<MachineDeployment>() {
+                    let selection = Selection::of(deployment.spec.selector.as_ref());
+                    if selection.is_ok_and(|selection| selection.matches(set.labels())) {
+                        self.wake.push(Queue::Deployment.key(deployment.name()));
+                    }
+                }
+            }
+            if identity {
+                self.sweep_nodes_of(set);
+            }
+        }
+    }
+
+    fn deployment_changed(&mut self, change: &Change) {
+        self.wake.push(Queue::Deployment.key(change.name()));
+        self.retained_from(change.name());
+        let life = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
+        let wishes = differs(change, |d: &MachineDeployment| {
+            (&d.spec, policy::KEYS.map(|key| d.annotation(key)))
+        });
+        if !life && !wishes {
+            return;
+        }
+        for deployment in change.versions::<MachineDeployment>() {
+            for set in children::<MachineSet, _>(deployment, self.cluster) {
+                self.wake.push(Queue::Set.key(set.name()));
+                if life {
+                    self.sweep_nodes_of(set);
+                }
+            }
+        }
+    }
+
+    fn node_changed(&mut self, change: &Change) {
+        let preservation = differs(change, |node: &Node| node.annotation(annotation::PRESERVE));
+        let rollout = differs(change, |node: &Node| {
+            let labels =
+                [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT];
+            let annotations = [
+                annotation::SCALE_DOWN_DISABLED,
+                annotation::SCALE_DOWN_DISABLED_BY_MCM,
+                annotation::HELD_FOR,
+            ];
+            let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
+            (
+                labels.map(|key| node.label(key)),
+                annotations.map(|key| node.annotation(key)),
+                is_tainted(node),
+                is_terminating_after_failure(node),
+                is_drained_for_keeping(node),
+                conditions.and_then(update_reason),
+            )
+        });
+        if !(preservation || rollout) {
+            return;
+        }
+        for machine in self.cluster.find::<Machine>(Index::Node, change.name()) {
+            match owner_of::<MachineSet, Machine>(machine, self.cluster) {
+                Some(set) if preservation => self.set_and_deployment(set),
+                Some(set) => self.deployment_of(set),
+                None => self.wake.extend(
+                    retained::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
+                ),
+            }
+            self.sweep_node_of(machine);
+        }
+    }
+
+    fn set_and_deployment(&mut self, set: &MachineSet) {
+        self.wake.push(Queue::Set.key(set.name()));
+        self.deployment_of(set);
+    }
+
+    fn deployment_of(&mut self, set: &MachineSet) {
+        let deployment = owner_of::<MachineDeployment, _>(set, self.cluster);
+        self.wake.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
+    }
+
+    fn sweep_nodes_of(&mut self, set: &MachineSet) {
+        children(set, self.cluster).for_each(|machine| self.sweep_node_of(machine));
+    }
+
+    fn sweep_node_of(&mut self, machine: &Machine) {
+        let node = machine.node_name().and_then(|name| self.cluster.get::<Node>(name));
+        let marked = node.filter(|node| bears_rollout_traces(node, machine));
+        self.wake.extend(marked.map(|node| Queue::Node.key(node.name())));
+    }
+}

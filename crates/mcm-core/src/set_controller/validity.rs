@@ -1,0 +1,94 @@
+//! What makes a set or a deployment fit to act on.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
+use mcm_api::keys::label::RETAINED_FROM;
+use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
+
+use super::SetSettings;
+use super::machine_deployment::{Limits, absent_replicas};
+use super::ownership::Selection;
+use crate::domain::configuration;
+use crate::object::Typed;
+use crate::plan::notice::Event;
+use crate::store::cluster::Cluster;
+
+pub(super) fn of_set<'a>(
+    set: &'a MachineSet,
+    settings: &SetSettings,
+    cluster: &Cluster,
+) -> Result<Selection<'a>, String> {
+    readable(set, cluster)?;
+    of_spec(set.spec.replicas, set.spec.selector.as_ref(), &set.spec.template, settings)
+}
+
+pub(crate) fn of_deployment<'a>(
+    deployment: &'a MachineDeployment,
+    settings: &SetSettings,
+    cluster: &Cluster,
+) -> Result<(Selection<'a>, Limits), String> {
+    readable(deployment, cluster)?;
+    if let Some(size) = absent_replicas::pending(deployment, cluster) {
+        return Err(format!(
+            "spec.replicas is absent, and the controller has yet to restore {size}"
+        ));
+    }
+    let spec = &deployment.spec;
+    let selection = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
+    not_negative("spec.revisionHistoryLimit", spec.revision_history_limit)?;
+    not_negative("spec.progressDeadlineSeconds", spec.progress_deadline_seconds)?;
+    Ok((selection, Limits::of(spec)?))
+}
+
+pub(super) fn complaint<K: Typed>(object: &K, problem: &str) -> Event {
+    Event::warning(object, "InvalidSpec", format!("Nothing is done until this is fixed: {problem}"))
+}
+
+fn readable<K: Typed>(object: &K, cluster: &Cluster) -> Result<(), String> {
+    cluster.problem(object).map_or(Ok(()), |problem| Err(problem.to_owned()))
+}
+
+fn not_negative(field: &str, value: Option<i32>) -> Result<(), String> {
+    match value {
+        Some(value @ ..0) => Err(format!("{field} is {value}, and must not be negative")),
+        _ => Ok(()),
+    }
+}
+
+fn of_spec<'a>(
+    replicas: i32,
+    selector: Option<&'a LabelSelector>,
+    template: &MachineTemplate,
+    settings: &SetSettings,
+) -> Result<Selection<'a>, String> {
+    not_negative("spec.replicas", Some(replicas))?;
+    if replicas > settings.max_replicas {
+        let limit = settings.max_replicas;
+        return Err(format!(
+            "spec.replicas is {replicas}, which is above --max-replicas ({limit})"
+        ));
+    }
+    let selection = Selection::of(selector)?;
+    let labels = &template.metadata.labels;
+    if let Some((key, value)) = selection.labels().find(|(k, v)| labels.get(*k) != Some(v)) {
+        return Err(format!("spec.template.metadata.labels lacks the selector's {key}={value}"));
+    }
+    let class = &template.spec.class;
+    for (field, value) in [("kind", &class.kind), ("name", &class.name)] {
+        if value.is_empty() {
+            return Err(format!("spec.template.spec.class.{field} is missing"));
+        }
+    }
+    if let Some(problem) = configuration::invalid_duration(&template.spec) {
+        return Err(format!("spec.template.spec.{problem}"));
+    }
+    // Each new machine would leave at once, and be replaced without end.
+    if labels.contains_key(RETAINED_FROM)
+        || template.metadata.annotations.contains_key(LEAVING_FOR_RETENTION)
+    {
+        return Err(format!(
+            "spec.template.metadata must have neither {RETAINED_FROM} nor {LEAVING_FOR_RETENTION}"
+        ));
+    }
+    Ok(selection)
+}
