@@ -1,12 +1,12 @@
 //! Which deployments are node groups.
 
 use mcm_api::MachineDeployment;
-use mcm_api::keys::annotation::{GROUP_MAX_SIZE, GROUP_MIN_SIZE};
 
 use super::{Groups, Refusal};
+use crate::domain::node_group::Bounds;
 use crate::object::Kind;
 use crate::object::meta::Meta;
-use crate::plan::request::Scope;
+use crate::object::scope::Scope;
 use crate::set_controller::validity;
 
 /// A deployment that the autoscaler may resize.
@@ -21,29 +21,6 @@ pub struct NodeGroup {
     pub max_size: i32,
     /// Its replicas.
     pub target_size: i32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bounds {
-    pub(super) min: i32,
-    pub(super) max: i32,
-}
-
-impl Bounds {
-    /// `None` if the deployment has neither annotation.
-    pub(crate) fn of(deployment: &MachineDeployment) -> Option<Result<Self, String>> {
-        let size = |key| {
-            let text = deployment.annotation(key).ok_or_else(|| format!("{key} is missing"))?;
-            let size = text.parse::<i32>().ok().filter(|size| *size >= 0);
-            size.ok_or_else(|| format!("{key} is {text:?}, which is not a number of machines"))
-        };
-        deployment.annotation(GROUP_MIN_SIZE).or(deployment.annotation(GROUP_MAX_SIZE))?;
-        Some(match (size(GROUP_MIN_SIZE), size(GROUP_MAX_SIZE)) {
-            (Ok(min), Ok(max)) if min <= max => Ok(Self { min, max }),
-            (Ok(min), Ok(max)) => Err(format!("its minimum {min} is above its maximum {max}")),
-            (Err(problem), _) | (_, Err(problem)) => Err(problem),
-        })
-    }
 }
 
 pub(super) struct Group<'a> {

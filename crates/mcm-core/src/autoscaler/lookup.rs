@@ -9,9 +9,9 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::domain::node_identity::node_of;
 use crate::object::meta::Meta;
-use crate::set_controller::ownership::owner_of;
 use crate::store::cluster::Cluster;
 use crate::store::index::Index;
+use crate::store::owners::owner_of;
 
 /// Followed by its name, the id of a machine whose Node has none.
 const REQUESTED: &str = "requested://";

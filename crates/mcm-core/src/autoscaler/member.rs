@@ -10,12 +10,12 @@ use super::{Groups, lookup};
 use crate::domain::instance_state::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
 use crate::domain::preservation::Wish;
 use crate::domain::preservation::protection::protection;
+use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::{awaits_room, once_joined};
 use crate::domain::{configuration, preservation};
 use crate::object::meta::Meta;
 use crate::object::time::after;
 use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
-use crate::set_controller::tally::{is_failed, is_live};
 
 /// A machine as the autoscaler is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]

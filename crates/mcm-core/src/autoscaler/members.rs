@@ -11,7 +11,8 @@ use super::{Groups, Refusal};
 use crate::object::meta::Meta;
 use crate::set_controller::machine_deployment::{claim, shares_template};
 use crate::set_controller::machine_set::auto_preservation;
-use crate::set_controller::ownership::{Claim, Selection, children};
+use crate::set_controller::ownership::{Claim, Selection};
+use crate::store::owners::children;
 
 pub(super) struct Roster<'a> {
     pub(super) group: Group<'a>,

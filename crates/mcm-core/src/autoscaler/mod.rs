@@ -8,13 +8,12 @@ mod lookup;
 mod member;
 mod members;
 mod resize;
+mod service;
 mod template;
 #[cfg(test)]
 mod tests;
 
-use jiff::SignedDuration;
 use mcm_api::MachineDeployment;
-use serde::{Deserialize, Serialize};
 
 use self::group::Group;
 pub use self::group::NodeGroup;
@@ -22,29 +21,12 @@ pub use self::lookup::NodeRef;
 pub use self::member::{Instance, Progress};
 use self::members::Roster;
 pub use self::resize::Order;
+pub use self::service::Resizing;
 pub use self::template::NodeTemplate;
 pub use crate::domain::node_group::Options;
-pub use crate::engine::Resizing;
 use crate::engine::View;
-use crate::object::time::minutes;
 use crate::set_controller::SetSettings;
-
-/// When a machine's trouble is reported to the autoscaler, which then has the machine deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Patience {
-    /// How long a create error other than `ResourceExhausted` must have lasted.
-    pub error_grace: SignedDuration,
-    /// How long a VM must have been without a Node. Zero is for ever.
-    pub join_timeout: SignedDuration,
-}
-
-impl Default for Patience {
-    fn default() -> Self {
-        Self { error_grace: minutes(1), join_timeout: minutes(10) }
-    }
-}
+pub use crate::set_controller::settings::Patience;
 
 /// Why a question has no answer, or an order was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -15,10 +15,10 @@ use super::{Groups, Refusal};
 use crate::domain::configuration::invalid_field;
 use crate::object::label_syntax::is_label;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::stamp;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::notice::Event;
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::victims::scaler_time;
 

@@ -1,8 +1,13 @@
 //! What makes the settings of a Machine, or of a template, unusable.
 
+use jiff::SignedDuration;
 use mcm_api::{Machine, MachineSpec};
 
+use crate::object::time::minutes;
 use crate::store::cluster::Cluster;
+
+/// The default of `--machine-creation-timeout`. The machineset controller cannot see that flag.
+pub(crate) const DEFAULT_CREATION_TIMEOUT: SignedDuration = minutes(20);
 
 /// Names the first duration that cannot be read, relative to the spec.
 pub(crate) fn invalid_duration(spec: &MachineSpec) -> Option<String> {

@@ -14,6 +14,7 @@ use mcm_api::keys::annotation::{
 
 use super::preservation;
 use crate::object::field_managers;
+use crate::object::field_managers::has_our_hold;
 use crate::object::meta::Meta;
 
 /// Why a Node is held. Words in the list that this version does not know keep the hold too.
@@ -46,7 +47,7 @@ impl Reason {
 /// Whether [`hold`] would change the Node.
 pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: Reason) -> bool {
     node.annotation(SCALE_DOWN_DISABLED) != Some("true")
-        || (is_ours(node) && !is_held_for(node, machine, reason))
+        || (has_our_hold(node) && !is_held_for(node, machine, reason))
 }
 
 /// Whether [`release`] would change the Node.
@@ -64,7 +65,7 @@ pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: Reason) {
         let list = Vec::from_iter(words).join(",");
         match node.annotation(SCALE_DOWN_DISABLED).map(str::to_owned) {
             Some(value) if value != "true" => node.set_annotation(HOLD_OVERRIDES, value),
-            None if !is_ours(node) => node.remove_annotation(HOLD_OVERRIDES),
+            None if !has_our_hold(node) => node.remove_annotation(HOLD_OVERRIDES),
             _ => {}
         }
         node.set_annotation(HELD_FOR, list);
@@ -101,7 +102,7 @@ pub(crate) fn keep(node: &mut Node, machine: &Machine, reason: Reason, wanted: b
 
 /// Edits the Node as it will be once our hold ends, and leaves that hold in place.
 pub(crate) fn edit_beneath(node: &mut Node, edit: impl FnOnce(&mut Node)) {
-    if !is_ours(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
+    if !has_our_hold(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
         return edit(node);
     }
     move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
@@ -118,13 +119,9 @@ fn move_annotation(node: &mut Node, from: &str, to: &str) {
     }
 }
 
-pub(crate) fn is_ours(node: &Node) -> bool {
-    node.annotation(SCALE_DOWN_DISABLED_BY_MCM).is_some()
-}
-
 /// Upstream sets and removes the marker without knowing of the list.
 fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
-    if !is_ours(node) {
+    if !has_our_hold(node) {
         return BTreeSet::new();
     }
     let listed = node.annotation(HELD_FOR).unwrap_or_default().split(',').map(str::trim);

@@ -9,5 +9,6 @@ pub(crate) mod node_group;
 pub(crate) mod node_identity;
 pub(crate) mod preservation;
 pub(crate) mod published_settings;
+pub(crate) mod readiness;
 pub(crate) mod replacement_limit;
 pub(crate) mod retention;

@@ -1,7 +1,7 @@
-//! The autoscaler's options that a deployment's annotations set.
+//! The autoscaler's bounds and options, as a deployment's annotations set them.
 
 use jiff::SignedDuration;
-use mcm_api::keys::annotation::GROUP_OPTION_PREFIX;
+use mcm_api::keys::annotation::{GROUP_MAX_SIZE, GROUP_MIN_SIZE, GROUP_OPTION_PREFIX};
 use mcm_api::{MachineDeployment, duration};
 
 use crate::object::meta::Meta;
@@ -62,5 +62,28 @@ impl Reader<'_> {
             self.problems.push(format!("{key} is {text:?}, which is not {what}"));
         }
         value
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Bounds {
+    pub(crate) min: i32,
+    pub(crate) max: i32,
+}
+
+impl Bounds {
+    /// `None` if the deployment has neither annotation.
+    pub(crate) fn of(deployment: &MachineDeployment) -> Option<Result<Self, String>> {
+        let size = |key| {
+            let text = deployment.annotation(key).ok_or_else(|| format!("{key} is missing"))?;
+            let size = text.parse::<i32>().ok().filter(|size| *size >= 0);
+            size.ok_or_else(|| format!("{key} is {text:?}, which is not a number of machines"))
+        };
+        deployment.annotation(GROUP_MIN_SIZE).or(deployment.annotation(GROUP_MAX_SIZE))?;
+        Some(match (size(GROUP_MIN_SIZE), size(GROUP_MAX_SIZE)) {
+            (Ok(min), Ok(max)) if min <= max => Ok(Self { min, max }),
+            (Ok(min), Ok(max)) => Err(format!("its minimum {min} is above its maximum {max}")),
+            (Err(problem), _) | (_, Err(problem)) => Err(problem),
+        })
     }
 }

@@ -9,7 +9,6 @@ use mcm_api::{Machine, Phase};
 use mcm_provider::Vm;
 
 use super::{conditions, retention};
-use crate::machine_controller::context::Pass;
 use crate::object::label_syntax::is_label;
 use crate::object::meta::Meta;
 use crate::object::provider_id;
@@ -211,16 +210,6 @@ pub(crate) fn set_node_name(machine: &mut Machine, name: &str) {
         machine.set_annotation(annotation::NODE_NAME, name);
         machine.remove_label(label::NODE);
     }
-}
-
-/// Whether a machine that seems to be in creation has been a member before, and lost its status.
-/// A Node that is older than its Machine marks one that was restored from a backup.
-pub(crate) fn has_served(pass: &Pass<'_>) -> bool {
-    pass.machine.annotation(annotation::JOIN_DURATION).is_some()
-        || pass.node.is_some_and(|node| {
-            node.created() < pass.machine.created()
-                && runs_on(pass.view.cluster, node, &pass.machine.spec.provider_id) != Some(false)
-        })
 }
 
 /// Whether the Node that has a new VM's name was left by another VM.

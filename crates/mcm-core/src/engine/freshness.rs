@@ -9,9 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Key;
 use crate::object::Kind;
+use crate::object::scope::Scope;
 use crate::object::time::{after, seconds};
-use crate::plan::request::{ApiError, Reply, Request, Scope};
-use crate::plan::{Plan, Step};
+use crate::plan::request::{ApiError, Reply, Request};
+use crate::plan::{Plan, PlanNumber, Step};
 use crate::store::cluster::Cluster;
 
 /// How long a watch may take to show our write before a list is made instead.
@@ -20,10 +21,6 @@ const WATCH_LAG: SignedDuration = seconds(2);
 const LIST_TIMEOUT: SignedDuration = seconds(10);
 /// Bounds the memory that a stalled watch costs.
 const MAX_UNSEEN_WRITES: usize = 1024;
-
-/// Counts the engine's plans. Unlike the wall clock, it never goes back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PlanNumber(u64);
 
 /// The cache shows every change that was made before a plan.
 #[derive(Clone, Copy)]

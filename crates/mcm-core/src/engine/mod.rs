@@ -1,6 +1,6 @@
 //! Runs a controller's decisions over the caches, and keeps the books that all of them share.
 
-mod consult;
+mod external;
 mod freshness;
 mod key;
 mod outcome;
@@ -11,26 +11,26 @@ mod tests;
 mod throttle;
 mod view;
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
-pub use self::consult::Resizing;
+pub(crate) use self::external::ExternalState;
 use self::freshness::Currency;
-pub(crate) use self::freshness::PlanNumber;
 pub use self::key::{Key, Queue};
 use self::request_state::History;
 use self::restore::Restore;
 pub(crate) use self::view::View;
+use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Object};
 use crate::plan::call::{Call, CallReply};
 use crate::plan::metric::Sample;
 use crate::plan::notice::Notice;
-use crate::plan::request::{ApiError, Reply, Request, Scope};
+use crate::plan::request::{ApiError, Reply, Request};
 use crate::plan::{Plan, Step};
-use crate::set_controller::SetSettings;
 use crate::store::cache::{Change, Narrow, WatchEvent};
 use crate::store::cluster::Cluster;
 
@@ -38,7 +38,7 @@ use crate::store::cluster::Cluster;
 const REVISIT: SignedDuration = minutes(10);
 
 /// The decisions of one process.
-pub(crate) trait Controller: Send {
+pub(crate) trait Controller: Any + Send {
     /// The kinds to watch permanently.
     fn kinds(&self) -> Vec<Kind>;
 
@@ -75,16 +75,6 @@ pub(crate) trait Controller: Send {
 
     /// Forgets what it remembers from before a restore of etcd. Every key is planned afterwards.
     fn restored(&mut self, _: Timestamp) {}
-
-    /// The settings by which the autoscaler is answered, if this is the controller to do so.
-    fn set_settings(&self) -> Option<&SetSettings> {
-        None
-    }
-
-    /// Learns how long the autoscaler waits for a machine, and tells whether that is news.
-    fn hear_provision_time(&mut self, _: SignedDuration) -> bool {
-        false
-    }
 
     /// The metrics that describe the current state.
     fn samples(&self, cluster: &Cluster) -> Vec<Sample>;

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::request_state::{History, Reads};
 use crate::object::Object;
+use crate::object::scope::Scope;
 use crate::plan::Step;
-use crate::plan::request::{ApiError, Cause, Reply, Request, Scope};
+use crate::plan::request::{ApiError, Cause, Reply, Request};
 use crate::store::cache::Change;
 use crate::store::cluster::Cluster;
 

@@ -9,9 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::request_state::Reads;
 use super::{Engine, Key};
+use crate::object::scope::Scope;
 use crate::object::time::{Backoff, after, minutes, seconds};
 use crate::object::{Object, ObjectRef};
-use crate::plan::request::{ApiError, Cause, Reply, Scope};
+use crate::plan::request::{ApiError, Cause, Reply};
 use crate::plan::{Plan, Step};
 
 /// Names the key that does the relisting. No object can have this name.

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::freshness::{Currency, PlanNumber};
+use super::freshness::Currency;
 use super::request_state::History;
+use crate::object::scope::Scope;
 use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::request::{ApiError, Scope, Verb};
-use crate::plan::{Plan, Step};
+use crate::plan::request::{ApiError, Verb};
+use crate::plan::{Plan, PlanNumber, Step};
 use crate::store::cluster::Cluster;
 
 #[derive(Clone, Copy)]

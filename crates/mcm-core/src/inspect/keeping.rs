@@ -5,10 +5,9 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
 use super::{Explanation, Survey};
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation::expiry;
 use crate::domain::preservation::period::is_until_released;
+use crate::domain::preservation::{expiry, is_drained_for_keeping};
 use crate::domain::retention;
-use crate::machine_controller::is_drained_for_keeping;
 use crate::object::meta::Meta;
 use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::SetOutlook;

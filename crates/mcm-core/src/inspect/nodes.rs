@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::domain::preservation;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::{Kind, Object};
-use crate::plan::request::Scope;
 use crate::store::cluster::Cluster;
 
 pub(super) const UNSEEN: &str = "The machines' Nodes are not in view, so their conditions are \

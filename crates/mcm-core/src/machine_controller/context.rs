@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
-use mcm_api::keys::label;
+use mcm_api::keys::{annotation, label};
 use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, OperationType, Phase};
 use mcm_provider::MachineRequest;
 
@@ -14,13 +14,14 @@ use super::operation::Operation;
 use super::safety::blindness;
 use super::{MachineSettings, drain, metrics};
 use crate::domain::{configuration, node_identity};
-use crate::engine::{PlanNumber, View};
+use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, ObjectRef};
 use crate::plan::notice::Event;
-use crate::plan::request::{Scope, Verb};
-use crate::plan::{Plan, Step};
+use crate::plan::request::Verb;
+use crate::plan::{Plan, PlanNumber, Step};
 
 const RECENT: SignedDuration = seconds(30);
 
@@ -86,6 +87,20 @@ impl<'a> Pass<'a> {
     /// controller could not see the cluster is watched for a while first.
     pub(crate) fn is_due_as_watched(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
         self.is_due(blindness::postpone(due, timeout, self.watching_since))
+    }
+
+    /// Whether a machine that seems to be in creation has been a member before, and lost its status.
+    /// A Node that is older than its Machine marks one that was restored from a backup.
+    pub(crate) fn has_served(&self) -> bool {
+        self.machine.annotation(annotation::JOIN_DURATION).is_some()
+            || self.node.is_some_and(|node| {
+                node.created() < self.machine.created()
+                    && node_identity::runs_on(
+                        self.view.cluster,
+                        node,
+                        &self.machine.spec.provider_id,
+                    ) != Some(false)
+            })
     }
 
     /// The name of the machine's Node, which need not exist.

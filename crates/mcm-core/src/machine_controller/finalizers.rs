@@ -7,8 +7,8 @@ use mcm_api::{Machine, MachineClass};
 use super::class::names_secret;
 use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::{Kind, Typed};
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::store::index::Index;
 

@@ -37,7 +37,6 @@ use self::advice::Advice;
 use self::context::Pass;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
-pub(crate) use self::preserved::is_drained_for_keeping;
 use self::reconcile::{Fleet, Life};
 use self::retry::Answer;
 use self::safety::blindness::Blindness;

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::configuration::DEFAULT_CREATION_TIMEOUT;
 use crate::domain::replacement_limit::ReplacementLimit;
 use crate::object::time::{minutes, seconds};
 
@@ -63,7 +64,7 @@ impl Default for MachineSettings {
     fn default() -> Self {
         Self {
             has_target: true,
-            creation_timeout: minutes(20),
+            creation_timeout: DEFAULT_CREATION_TIMEOUT,
             autoscaler_provision_time: minutes(20),
             health_timeout: minutes(10),
             drain_timeout: minutes(120),

@@ -23,8 +23,7 @@ pub(crate) fn has_another(node: &Node) -> bool {
 
 /// Drops all `managedFields` but those that a release of our hold has to know.
 pub(crate) fn trim(node: &mut Node) {
-    let entries =
-        node.metadata.managed_fields.take().filter(|_| crate::domain::hold::is_ours(node));
+    let entries = node.metadata.managed_fields.take().filter(|_| has_our_hold(node));
     let others: Vec<_> = entries.into_iter().flatten().filter(is_anothers).collect();
     node.metadata.managed_fields = (!others.is_empty()).then_some(others);
 }
@@ -36,6 +35,11 @@ fn is_anothers(entry: &ManagedFieldsEntry) -> bool {
     let is_controller = entry.operation.as_deref() == Some("Update")
         && entry.manager.as_deref().is_some_and(|name| name.starts_with("machine"));
     owns(SCALE_DOWN_DISABLED) && !owns(SCALE_DOWN_DISABLED_BY_MCM) && !is_controller
+}
+
+/// Whether the Node carries the marker of a hold by one of our controllers.
+pub(crate) fn has_our_hold(node: &Node) -> bool {
+    node.annotation(SCALE_DOWN_DISABLED_BY_MCM).is_some()
 }
 
 #[cfg(test)]

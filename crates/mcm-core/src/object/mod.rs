@@ -6,6 +6,7 @@ pub(crate) mod label_syntax;
 pub(crate) mod meta;
 pub(crate) mod patch;
 pub(crate) mod provider_id;
+pub(crate) mod scope;
 pub(crate) mod time;
 
 use std::fmt;

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use self::call::Call;
 use self::notice::{Event, Notice};
-use self::request::{Request, Scope};
-use crate::engine::PlanNumber;
+use self::request::Request;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::{Kind, ObjectRef, Typed, patch};
 
 /// The next things to do for one key.
@@ -187,3 +187,7 @@ impl Step {
 fn to_json<K: Typed>(object: &K) -> Value {
     serde_json::to_value(object).unwrap_or_default()
 }
+
+/// Counts the engine's plans. Unlike the wall clock, it never goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PlanNumber(pub(crate) u64);

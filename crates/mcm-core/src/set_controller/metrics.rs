@@ -3,7 +3,6 @@
 use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
 use super::machine_deployment::{Limits, Method};
-use super::ownership::children;
 use crate::domain::hold;
 use crate::domain::hold::Reason;
 use crate::domain::node_identity::node_of;
@@ -11,6 +10,7 @@ use crate::domain::retention::awaits_room;
 use crate::object::meta::Meta;
 use crate::plan::metric::{Metric, Sample, catalog, condition_value};
 use crate::store::cluster::Cluster;
+use crate::store::owners::children;
 
 const OBJECT: &[&str] = &["name", "namespace"];
 const CONDITION: &[&str] = &["name", "namespace", "condition"];

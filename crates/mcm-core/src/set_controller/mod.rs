@@ -9,7 +9,7 @@ mod metrics;
 pub(crate) mod ownership;
 mod policy;
 mod retained;
-mod settings;
+pub(crate) mod settings;
 mod status_throttle;
 pub(crate) mod tally;
 mod teardown;
@@ -26,7 +26,6 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::machine_set::release::Reservations;
-pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub use self::settings::SetSettings;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::meta::Meta;
@@ -38,6 +37,7 @@ use crate::plan::request::{ApiError, Cause, Reply, Request, Verb};
 use crate::store::cache::{Change, Narrow};
 use crate::store::cluster::Cluster;
 use crate::store::index::Index;
+use crate::store::owners::children;
 
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
@@ -49,13 +49,13 @@ impl Engine {
     }
 }
 
-struct SetController {
-    settings: SetSettings,
+pub(crate) struct SetController {
+    pub(crate) settings: SetSettings,
     sets: Memories<machine_set::Memory>,
     deployments: Memories<machine_deployment::Memory>,
     reservations: Reservations,
     /// How long the autoscaler waits for a machine, once it has said so.
-    provision_time: Option<SignedDuration>,
+    pub(crate) provision_time: Option<SignedDuration>,
 }
 
 impl Controller for SetController {
@@ -82,7 +82,7 @@ impl Controller for SetController {
             Queue::Set => cluster.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
             Queue::Deployment => cluster
                 .get::<MachineDeployment>(&key.name)
-                .map_or(0, |owner| ownership::children(&**owner, cluster).map(machines).sum()),
+                .map_or(0, |owner| children(&**owner, cluster).map(machines).sum()),
             _ => 0,
         }
     }
@@ -158,14 +158,6 @@ impl Controller for SetController {
 
     fn restored(&mut self, _: Timestamp) {
         (self.sets, self.deployments, self.reservations) = Default::default();
-    }
-
-    fn set_settings(&self) -> Option<&SetSettings> {
-        Some(&self.settings)
-    }
-
-    fn hear_provision_time(&mut self, time: SignedDuration) -> bool {
-        self.provision_time.replace(time) != Some(time)
     }
 
     fn samples(&self, cluster: &Cluster) -> Vec<Sample> {

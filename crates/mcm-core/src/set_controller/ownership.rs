@@ -11,11 +11,12 @@ use mcm_api::keys::label;
 use crate::engine::View;
 use crate::object::label_syntax::is_label;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::{Kind, ObjectRef, Typed};
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::store::cluster::Cluster;
 use crate::store::index::Index;
+use crate::store::owners::children;
 
 /// A selector that is well-formed and does not select everything.
 pub(crate) struct Selection<'a> {
@@ -116,16 +117,4 @@ pub(crate) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
 
 pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
     Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
-}
-
-pub(crate) fn children<'a, C: Typed + 'a, O: Typed>(
-    owner: &O,
-    cluster: &'a Cluster,
-) -> impl Iterator<Item = &'a C> + use<'a, C, O> {
-    cluster.find::<C>(Index::Controller, owner.id()).map(Arc::as_ref)
-}
-
-pub(crate) fn owner_of<'a, O: Typed, C: Typed>(child: &C, cluster: &'a Cluster) -> Option<&'a O> {
-    let reference = child.controller()?;
-    cluster.get::<O>(&reference.name).map(Arc::as_ref).filter(|owner| owner.id() == reference.uid)
 }

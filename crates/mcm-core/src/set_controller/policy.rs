@@ -1,63 +1,25 @@
 //! The annotations that outrank the flags. A deployment has them, and each of its sets a copy.
 
-use std::str::FromStr;
-
 use mcm_api::keys::annotation::{
     DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
     MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES, RECLAIM_POLICY,
 };
 use mcm_api::keys::finalizer;
 use mcm_api::{MachineDeployment, MachineSet, duration};
-use serde::{Deserialize, Serialize};
 
 use super::SetSettings;
-use super::ownership::owner_of;
 use crate::domain::replacement_limit::ReplacementLimit;
+use crate::domain::retention::{Policy, ReclaimPolicy};
 use crate::engine::View;
 use crate::object::meta::Meta;
 use crate::object::{Kind, ObjectRef, Typed};
 use crate::plan::notice::Event;
 use crate::plan::{Plan, Step};
 use crate::store::cluster::Cluster;
+use crate::store::owners::{deployment_name, owner_of};
 
 pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
-
-/// What becomes of a failed machine that was once a member of the cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum ReclaimPolicy {
-    /// It is deleted with its VM.
-    #[default]
-    Delete,
-    /// It leaves its set, and lives until a person deletes it.
-    Retain,
-}
-
-/// Text that is no [`ReclaimPolicy`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("valid values are Delete and Retain (also spelt Orphan)")]
-#[non_exhaustive]
-pub struct InvalidPolicy;
-
-impl FromStr for ReclaimPolicy {
-    type Err = InvalidPolicy;
-
-    fn from_str(text: &str) -> Result<Self, InvalidPolicy> {
-        match text {
-            "Delete" => Ok(Self::Delete),
-            "Retain" | "Orphan" => Ok(Self::Retain),
-            _ => Err(InvalidPolicy),
-        }
-    }
-}
-
-/// How one set treats its failed machines.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Policy {
-    pub(super) retains: bool,
-    pub(super) cap: usize,
-}
 
 impl Policy {
     /// While the set's copy differs from its deployment's, either of them can keep a machine.
@@ -77,11 +39,6 @@ impl Policy {
             cap: cap.unwrap_or(settings.max_retained_machines),
         }
     }
-}
-
-/// The name of the set's deployment, whether or not the cache has that.
-pub(super) fn deployment_name(set: &MachineSet) -> Option<&str> {
-    set.controller().filter(|owner| owner.kind == "MachineDeployment").map(|owner| &*owner.name)
 }
 
 /// Whether the set and its deployment have just been read live. If not, the plan reads them.

@@ -1,69 +1,24 @@
 //! The machines that have left their sets: where each is from, and the one case in which it is
 //! deleted without a person.
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::machine_deployment::absent_replicas;
-use super::policy;
-use crate::domain::retention::is_retained;
+use crate::domain::retention::{is_forced, is_retained, origin_named, retained_from};
 use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Typed};
 use crate::plan::notice::Event;
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::store::cluster::Cluster;
-use crate::store::index::Index;
 
-const MAX_LABEL_VALUE: usize = 63;
 /// The API server ends a request after a minute, and the collector's client may be throttled.
 const COLLECTOR_DELAY: SignedDuration = minutes(2);
-
-/// The label value that stands for a deployment or set, whose name may be too long for one.
-pub(super) fn origin_named(name: &str) -> String {
-    if name.len() <= MAX_LABEL_VALUE {
-        return name.to_owned();
-    }
-    let digest = Sha256::digest(name);
-    let suffix: String = digest.iter().take(5).map(|byte| format!("{byte:02x}")).collect();
-    let prefix: String = name.chars().take(MAX_LABEL_VALUE - suffix.len() - 1).collect();
-    format!("{prefix}-{suffix}")
-}
-
-pub(super) fn origin_of_set(set: &MachineSet) -> String {
-    origin_named(policy::deployment_name(set).unwrap_or(set.name()))
-}
-
-/// Under whose cap a machine counts that is retained, or about to be.
-pub(super) fn origin_of(machine: &Machine) -> Option<&str> {
-    machine.label(label::RETAINED_FROM).or(machine.annotation(annotation::LEAVING_FOR_RETENTION))
-}
-
-pub(super) fn from<'a>(
-    origin: &str,
-    cluster: &'a Cluster,
-) -> impl Iterator<Item = &'a Machine> + use<'a> {
-    cluster.find::<Machine>(Index::RetainedFrom, origin).map(Arc::as_ref)
-}
-
-/// Gardener labels every Machine so before it hibernates or deletes a cluster.
-pub(super) fn is_forced(machine: &Machine) -> bool {
-    machine.label(label::FORCE_DELETION) == Some("True")
-}
-
-/// Its retention is decided, and it stays in its set only until its replacement exists.
-pub(super) fn is_leaving(machine: &Machine) -> bool {
-    machine.controller().is_some()
-        && !machine.is_deleting()
-        && origin_of(machine).is_some()
-        && (is_retained(machine) || !is_forced(machine))
-}
 
 /// Replicas that cannot be read look like zero, and are not.
 fn wants_machines<K: Typed>(owner: &K, replicas: i32, cluster: &Cluster) -> bool {
@@ -78,7 +33,7 @@ pub(super) fn going_with<'a>(
     if wants_machines(deployment, deployment.spec.replicas, cluster) {
         return Vec::new();
     }
-    let machines = from(&origin_named(deployment.name()), cluster);
+    let machines = retained_from(&origin_named(deployment.name()), cluster);
     machines.filter(|m| is_retained(m) && is_forced(m) && m.controller().is_none()).collect()
 }
 

@@ -3,8 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::ReclaimPolicy;
-use crate::autoscaler::Patience;
+use crate::domain::retention::ReclaimPolicy;
 use crate::object::time::minutes;
 
 /// The settings of the machineset controller. The defaults are those of its flags.
@@ -45,5 +44,22 @@ impl Default for SetSettings {
             max_retained_machines: 2,
             autoscaler: None,
         }
+    }
+}
+
+/// When a machine's trouble is reported to the autoscaler, which then has the machine deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Patience {
+    /// How long a create error other than `ResourceExhausted` must have lasted.
+    pub error_grace: SignedDuration,
+    /// How long a VM must have been without a Node. Zero is for ever.
+    pub join_timeout: SignedDuration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { error_grace: minutes(1), join_timeout: minutes(10) }
     }
 }

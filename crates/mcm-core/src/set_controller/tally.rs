@@ -1,36 +1,18 @@
 //! How machines are counted.
-//!
-//! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{node_condition, value};
-use mcm_api::{Machine, MachineSummary, OperationState, Phase};
+use mcm_api::{Machine, MachineSummary, OperationState};
 
-use super::retained::is_leaving;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation;
+use crate::domain::readiness::is_failed;
 use crate::domain::retention::{awaits_room, is_unhealthy};
 use crate::object::meta::Meta;
 use crate::store::cluster::Cluster;
 
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;
-
-pub(crate) fn is_live(machine: &Machine) -> bool {
-    !machine.is_deleting() && *machine.phase() != Phase::Terminating && !is_leaving(machine)
-}
-
-pub(super) fn is_ready(machine: &Machine) -> bool {
-    !machine.is_deleting() && *machine.phase() == Phase::Running
-}
-
-pub(super) fn is_available(machine: &Machine) -> bool {
-    !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
-}
-
-pub(crate) fn is_failed(machine: &Machine) -> bool {
-    !machine.is_deleting() && *machine.phase() == Phase::Failed
-}
 
 pub(super) fn is_unhealthy_member(machine: &Machine, cluster: &Cluster) -> bool {
     !machine.is_deleting() && is_unhealthy(machine, node_of(cluster, machine))

@@ -8,12 +8,13 @@ use mcm_api::keys::{annotation, finalizer, label};
 use super::ownership::{self, Selection};
 use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, ObjectRef, Typed};
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::store::cascade::Cascade;
 use crate::store::index::Index;
+use crate::store::owners::children;
 
 /// Tells whether the owner has our finalizer, and plans it if not.
 ///
@@ -49,7 +50,7 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
             orphan::<O, C>(owner, view, plan);
         }
         Some(Cascade::Unseen) => {
-            let mut children = ownership::children::<C, O>(owner, view.cluster);
+            let mut children = children::<C, O>(owner, view.cluster);
             return children.all(Meta::is_deleting)
                 || view.list(scope(selection, C::KIND), plan).is_some();
         }
@@ -83,7 +84,7 @@ fn has_released_child<O: Typed, C: Typed>(
 fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
     // The mark outlasts the garbage collector's finalizer, for a restart.
     let mark = Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id()));
-    let children = ownership::children::<C, O>(owner, view.cluster);
+    let children = children::<C, O>(owner, view.cluster);
     if !plan.push(mark)
         && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
         && view.list(Scope::All(C::KIND), plan).is_some()

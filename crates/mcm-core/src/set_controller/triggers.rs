@@ -6,16 +6,18 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason};
-use super::ownership::{Selection, children, owner_of};
+use super::ownership::Selection;
+use super::policy;
 use super::tally::is_terminating_after_failure;
-use super::{policy, retained};
+use crate::domain::preservation::is_drained_for_keeping;
+use crate::domain::retention;
 use crate::engine::{Key, Queue};
-use crate::machine_controller::is_drained_for_keeping;
 use crate::object::meta::Meta;
 use crate::object::{Kind, Typed};
 use crate::store::cache::Change;
 use crate::store::cluster::Cluster;
 use crate::store::index::Index;
+use crate::store::owners::{children, owner_of};
 
 pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
     let mut waker = Waker { cluster, wake };
@@ -31,7 +33,7 @@ pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Ke
 /// Wakes the deployment and the sets whose retained machines have this origin.
 pub(super) fn sharing_cap(cluster: &Cluster, origin: &str, wake: &mut Vec<Key>) {
     let mut waker = Waker { cluster, wake };
-    let sets = cluster.all::<MachineSet>().filter(|set| retained::origin_of_set(set) == origin);
+    let sets = cluster.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
     sets.for_each(|set| waker.set_and_deployment(set));
     wake.push(Queue::Deployment.key(origin));
 }
@@ -78,7 +80,7 @@ impl Waker<'_> {
                     }
                 }
             }
-            if let Some(origin) = retained::origin_of(machine) {
+            if let Some(origin) = retention::origin_of(machine) {
                 sharing_cap(self.cluster, origin, self.wake);
                 self.wake.push(Queue::Machine.key(machine.name()));
             }
@@ -87,7 +89,7 @@ impl Waker<'_> {
     }
 
     fn retained_from(&mut self, name: &str) {
-        let machines = retained::from(&retained::origin_named(name), self.cluster);
+        let machines = retention::retained_from(&retention::origin_named(name), self.cluster);
         self.wake.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
     }
 
@@ -158,7 +160,7 @@ impl Waker<'_> {
                 Some(set) if preservation => self.set_and_deployment(set),
                 Some(set) => self.deployment_of(set),
                 None => self.wake.extend(
-                    retained::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
+                    retention::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
                 ),
             }
             self.sweep_node_of(machine);

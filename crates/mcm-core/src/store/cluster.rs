@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::cache::{Cache, Change, Narrow, WatchEvent};
 use super::cascade::Cascade;
 use super::index::Index;
+use crate::object::scope::Scope;
 use crate::object::{Kind, Object, ObjectRef, Typed};
-use crate::plan::request::Scope;
 
 pub(crate) struct Cluster {
     namespace: String,

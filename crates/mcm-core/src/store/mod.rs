@@ -4,3 +4,4 @@ pub(crate) mod cache;
 pub(crate) mod cascade;
 pub(crate) mod cluster;
 pub(crate) mod index;
+pub(crate) mod owners;

@@ -1,20 +1,20 @@
 //! Whether someone wants a machine preserved. Both controllers must read that alike.
 
+pub(crate) mod automatic;
 pub(crate) mod decision;
+mod node;
 pub(crate) mod period;
 pub(crate) mod protection;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
-use mcm_api::keys::{finalizer, taint};
+use mcm_api::keys::finalizer;
 use mcm_api::{Machine, Phase};
 
+pub(crate) use self::node::{is_drained_for_keeping, message_on, set_taint, taint_on};
 use super::retention;
 use crate::object::meta::Meta;
-use crate::object::time::stamp;
-
-const EFFECT: &str = "NoSchedule";
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,27 +99,6 @@ pub(crate) fn expiry(machine: &Machine) -> Option<Timestamp> {
 /// The value that the machine's template puts on its Node, and puts back after any change.
 pub(crate) fn templated(machine: &Machine) -> Option<&str> {
     machine.spec.node_template.metadata.annotations.get(PRESERVE).map(String::as_str)
-}
-
-/// The taint of a Node whose machine is kept after its failure.
-pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.find(|taint| is_ours(taint))
-}
-
-/// A taint, not a cordon: a person's own cordon must outlast us.
-pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
-    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
-    if !wanted {
-        taints.retain(|taint| !is_ours(taint));
-    } else if !taints.iter().any(is_ours) {
-        let (key, effect) = (taint::PRESERVED.to_owned(), EFFECT.to_owned());
-        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
-    }
-}
-
-fn is_ours(taint: &Taint) -> bool {
-    taint.key == taint::PRESERVED && taint.effect == EFFECT
 }
 
 /// Whether the machine was being kept after a failure when a migration took its status.

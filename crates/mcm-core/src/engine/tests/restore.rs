@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::object::ObjectRef;
+use crate::plan::PlanNumber;
 
 /// The Machine `a` has `b` confirmed, and reports what the cache then holds of it.
 fn confirm_by_read(machine: &Machine, view: View<'_>, plan: &mut Plan) {

@@ -5,7 +5,7 @@ use mcm_api::keys::taint;
 use mcm_provider::Code;
 
 use super::lacks_class;
-use crate::domain::{description, node_identity};
+use crate::domain::description;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::{creation, health, retry};
@@ -65,7 +65,7 @@ pub(super) fn of_node(pass: &Pass<'_>, answer: &mut Explanation) {
         Some(_) => format!("The Node to become healthy: {}.", health::complaints(pass)),
     });
     if let Some(limit) = pass.limits.creation {
-        let then = match node_identity::has_served(pass) {
+        let then = match pass.has_served() {
             true => "the health timeout starts",
             false => "the machine fails",
         };

@@ -15,8 +15,8 @@ use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
 use crate::machine_controller::{MachineSettings, in_place, reconcile};
 use crate::object::Kind;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::after;
-use crate::plan::request::Scope;
 use crate::store::cluster::Cluster;
 
 pub(crate) struct Examiner {

@@ -4,7 +4,7 @@ use mcm_provider::{Code, DriverError, Vm};
 
 use super::outcome::Setback;
 use super::{Creation, Next};
-use crate::domain::{description, node_identity};
+use crate::domain::description;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::Answer;
 use crate::machine_controller::{metrics, retry};
@@ -61,7 +61,7 @@ impl Creation {
             (Err(error), stored) if matches!(error.code, Code::NotFound | Code::Unimplemented) => {
                 match stored {
                     // No deadline would end the attempts on a lost VM. The health checks will.
-                    Some(vm) if error.code == Code::NotFound && node_identity::has_served(pass) => {
+                    Some(vm) if error.code == Code::NotFound && pass.has_served() => {
                         Ok((vm, false))
                     }
                     Some(vm) => Ok((vm, unfinished)),
@@ -70,7 +70,7 @@ impl Creation {
                 }
             }
             // The cloud's trouble is no reason to give up on a VM that is a Node already.
-            (Err(_), Some(vm)) if node_identity::has_served(pass) => Ok((vm, false)),
+            (Err(_), Some(vm)) if pass.has_served() => Ok((vm, false)),
             (Err(_), Some(vm)) if overdue && !unfinished && pass.node.is_some() => Ok((vm, false)),
             (Err(error), _) => Err(error),
         };

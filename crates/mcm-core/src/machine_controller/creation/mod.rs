@@ -70,7 +70,7 @@ pub(super) fn is_unfinished(machine: &Machine) -> bool {
 }
 
 fn has_joined(pass: &Pass<'_>) -> bool {
-    node_identity::has_served(pass) || health::can_join(pass)
+    pass.has_served() || health::can_join(pass)
 }
 
 /// A VM that has joined as a Node holds data: no creation timeout may fail it.

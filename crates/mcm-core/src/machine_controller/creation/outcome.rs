@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use mcm_api::{MachineStatus, OperationState, OperationType, Phase, duration};
 use mcm_provider::{Code, DriverError, Vm};
 
-use crate::domain::{description, node_identity, preservation};
+use crate::domain::{description, preservation};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::limits::CreationLimit;
 use crate::machine_controller::operation::Operation;
@@ -122,7 +122,7 @@ pub(super) fn fail_for_stale_node(pass: &mut Pass<'_>) {
 pub(super) fn finish(pass: &mut Pass<'_>, vm: Option<&Vm>) {
     // As `Pending` it would lose its protection. If its Node is healthy, it recovers from here.
     if pass.settings.has_target
-        && node_identity::has_served(pass)
+        && pass.has_served()
         && preservation::is_restored_failure(pass.machine, pass.node)
     {
         let text = "The machine had failed before it was restored";

@@ -13,10 +13,10 @@ use super::pods;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::Answer;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::seconds;
 use crate::object::{Kind, Object, ObjectRef};
 use crate::plan::call::{Call, CallReply};
-use crate::plan::request::Scope;
 use crate::store::index::Index;
 
 /// The call is a look-up in the spec, and the machine's other calls wait behind it.

@@ -9,9 +9,10 @@ use mcm_api::keys::annotation;
 use super::Stall;
 use crate::machine_controller::context::Pass;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::seconds;
 use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::request::{Scope, Verb};
+use crate::plan::request::Verb;
 
 /// All but mirror pods and those of DaemonSets, which would come straight back, and those that
 /// were deleted with no grace period, which only a finalizer keeps.

@@ -23,13 +23,14 @@ use super::safety::verdict;
 use super::{MachineSettings, adoption, drain, preserved};
 use crate::domain::description::quote;
 use crate::domain::{configuration, node_identity};
-use crate::engine::{PlanNumber, View};
+use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::seconds;
 use crate::object::{Kind, ObjectRef};
-use crate::plan::Plan;
 use crate::plan::permit::DeletionPermit;
-use crate::plan::request::{Scope, Verb};
+use crate::plan::request::Verb;
+use crate::plan::{Plan, PlanNumber};
 
 /// A refusal may end through a change that wakes nobody, so whoever is refused asks again.
 pub(super) const RECHECK: SignedDuration = seconds(10);

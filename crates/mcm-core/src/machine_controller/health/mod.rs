@@ -20,7 +20,7 @@ use super::operation::Operation;
 use super::token::Token;
 use super::{in_place, metrics, preserved};
 use crate::domain::hold::Reason;
-use crate::domain::{conditions, description, hold, node_identity};
+use crate::domain::{conditions, description, hold};
 use crate::object::Kind;
 use crate::object::meta::Meta;
 use crate::plan::request::Verb;
@@ -147,7 +147,7 @@ fn await_join(pass: &mut Pass<'_>, token: &Token) {
         return;
     };
     // A restored machine holds data, so it fails as a member does: in turn.
-    if node_identity::has_served(pass) {
+    if pass.has_served() {
         if token.revoke(pass) {
             become_unknown(pass);
         }

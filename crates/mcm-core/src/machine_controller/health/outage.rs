@@ -13,7 +13,7 @@ use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::Pass;
 use crate::object::Kind;
 use crate::object::meta::Meta;
-use crate::plan::request::Scope;
+use crate::object::scope::Scope;
 use crate::store::cluster::Cluster;
 
 /// Fewer unreachable machines are no pattern.

@@ -15,8 +15,8 @@ use crate::engine::{Key, Queue};
 use crate::machine_controller::context::Pass;
 use crate::object::Kind;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
-use crate::plan::request::Scope;
 use crate::store::cluster::Cluster;
 
 /// A Node that is deleted this soon after another of its group is no single one.

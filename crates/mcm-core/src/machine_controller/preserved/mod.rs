@@ -11,7 +11,6 @@ use mcm_api::Phase;
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_FOR};
 
 use self::node::Keeping;
-pub(crate) use self::node::is_drained_for_keeping;
 pub(super) use self::protection::{
     confirm_policy, deletion_veto, lets_node_go, mark_cascade, outlives_its_node,
 };
@@ -107,7 +106,7 @@ fn begin(pass: &mut Pass<'_>, request: PreserveRequest) {
     let stored = preservation::expiry(pass.machine);
     // After a migration only the Node knows the expiry, which a person may have moved.
     let is_restored = |node: &&Node| stored.is_none() && node.created() < pass.machine.created();
-    let shown = pass.node.filter(is_restored).and_then(|node| node::message_on(node).until);
+    let shown = pass.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
     let earlier = shown.filter(|until| pass.now < *until);
     let until = earlier.unwrap_or(period::end(pass.now, pass.limits.preserve));
     // A new period never shortens the one that runs.

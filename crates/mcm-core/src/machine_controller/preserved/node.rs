@@ -39,7 +39,7 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
     let Some(node) = pass.node else { return progress };
     let (machine, now) = (pass.machine, pass.now);
     let condition = conditions::find(node, node_condition::PRESERVED);
-    let message = message_on(node);
+    let message = preservation::message_on(node);
 
     let kept = keeping.until.is_some() || keeping.retained;
     let fenced = keeping.failed || keeping.retained;
@@ -99,16 +99,6 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
         ))]);
     }
     progress
-}
-
-pub(super) fn message_on(node: &Node) -> PreservedMessage {
-    let condition = conditions::find(node, node_condition::PRESERVED);
-    PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
-}
-
-/// Whether the Node of a preserved or retained machine has been emptied.
-pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
-    message_on(node).drained == Drained::Yes
 }
 
 /// `None` if there is no news.

@@ -1,7 +1,7 @@
 //! What preservation and retention forbid the rest of the machine controller to do.
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::annotation::{EFFECTIVE_RECLAIM_POLICY, KEPT_FROM_CASCADE, RECLAIM_POLICY};
+use mcm_api::keys::annotation::KEPT_FROM_CASCADE;
 use mcm_api::keys::label;
 use mcm_api::{MachineDeployment, MachineSet, Phase};
 
@@ -13,10 +13,11 @@ use crate::machine_controller::deletion::is_forced;
 use crate::machine_controller::health::is_healthy;
 use crate::machine_controller::node;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::stamp;
 use crate::object::{Kind, Object};
 use crate::plan::Plan;
-use crate::plan::request::Scope;
+use crate::store::owners::owner_of;
 
 /// Whether the machine stays when its Node is deleted.
 ///
@@ -27,7 +28,11 @@ pub(crate) fn outlives_its_node(pass: &Pass<'_>) -> bool {
     let is_kept_if_it_fails = || match wish {
         Some(wish) if wish.keeps() => true,
         _ if retention::has_no_vm(machine, node) => false,
-        None if set_of(pass).is_some_and(|it| it.spec.auto_preserve_failed_machine_max > 0) => true,
+        None if owner_of::<MachineSet, _>(pass.machine, pass.view.cluster)
+            .is_some_and(|it| it.spec.auto_preserve_failed_machine_max > 0) =>
+        {
+            true
+        }
         _ => is_under_retain(pass),
     };
     retention::is_promised(machine)
@@ -73,9 +78,10 @@ pub(crate) fn mark_cascade(pass: &mut Pass<'_>) -> bool {
         return true;
     }
     // A Machine that was deleted before its set was deleted by someone who meant it.
-    let is_collected = set_of(pass).is_some_and(|set| {
-        retention::is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
-    });
+    let is_collected =
+        owner_of::<MachineSet, _>(pass.machine, pass.view.cluster).is_some_and(|set| {
+            retention::is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
+        });
     is_collected
         && (!list_owners(pass, &[Kind::MachineDeployment])
             || ((is_promised || is_under_retain(pass))
@@ -101,12 +107,6 @@ fn is_unhealthy(pass: &Pass<'_>) -> bool {
             && retention::once_joined(pass.machine, pass.node))
 }
 
-fn set_of<'a>(pass: &Pass<'a>) -> Option<&'a MachineSet> {
-    let owner = pass.machine.controller()?;
-    let set = pass.view.cluster.get::<MachineSet>(&owner.name)?;
-    (set.id() == owner.uid).then_some(set.as_ref())
-}
-
 /// These are lists, because the machine controller may not get single sets and deployments.
 fn list_owners(pass: &mut Pass<'_>, kinds: &[Kind]) -> bool {
     let has_set = pass.settings.has_target && pass.machine.controller().is_some();
@@ -117,16 +117,13 @@ fn list_owners(pass: &mut Pass<'_>, kinds: &[Kind]) -> bool {
 /// The deployment counts if it has just been listed: the set controller may not have copied its
 /// annotation yet.
 fn is_under_retain(pass: &Pass<'_>) -> bool {
-    let Some(set) = set_of(pass) else { return false };
+    let Some(set) = owner_of::<MachineSet, _>(pass.machine, pass.view.cluster) else {
+        return false;
+    };
     let listed = pass.view.list(Scope::All(Kind::MachineDeployment), &mut Plan::default());
     let mut deployments = listed.into_iter().flatten().filter_map(Object::get::<MachineDeployment>);
     let deployment = deployments.find(|it| set.controller().is_some_and(|o| o.uid == it.id()));
-    let policies = [
-        set.annotation(EFFECTIVE_RECLAIM_POLICY),
-        set.annotation(RECLAIM_POLICY),
-        deployment.and_then(|deployment| deployment.annotation(RECLAIM_POLICY)),
-    ];
-    policies.into_iter().flatten().any(|policy| policy != "Delete")
+    retention::is_annotated_to_retain(set, deployment.map(AsRef::as_ref))
         && retention::may_hold_data(pass.machine, pass.node)
         && !is_forced(pass)
 }

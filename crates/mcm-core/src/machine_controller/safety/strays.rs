@@ -12,9 +12,9 @@ use crate::engine::View;
 use crate::machine_controller::{MachineSettings, creation};
 use crate::object::label_syntax::is_label;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, provider_id};
-use crate::plan::request::Scope;
 use crate::plan::{Plan, Step};
 use crate::store::index::Index;
 

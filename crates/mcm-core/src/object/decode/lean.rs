@@ -93,7 +93,7 @@ pub(crate) fn node(json: &str) -> serde_json::Result<Node> {
     });
     let mut node = Node { metadata: metadata.into(), spec, status };
     // The end of a hold depends on who else manages its annotation.
-    if crate::domain::hold::is_ours(&node) {
+    if crate::object::field_managers::has_our_hold(&node) {
         #[derive(Deserialize)]
         struct Whole {
             metadata: ObjectMeta,

@@ -4,9 +4,8 @@ use jiff::SignedDuration;
 use mcm_api::keys::annotation::EFFECTIVE_CREATION_TIMEOUT;
 use mcm_api::{MachineDeployment, duration};
 
-use crate::autoscaler::Options;
-use crate::autoscaler::group::Bounds;
-use crate::machine_controller::MachineSettings;
+use crate::domain::configuration::DEFAULT_CREATION_TIMEOUT;
+use crate::domain::node_group::{Bounds, Options};
 use crate::object::meta::Meta;
 use crate::plan::Plan;
 use crate::plan::notice::Event;
@@ -42,7 +41,7 @@ fn short_timeout(deployment: &MachineDeployment, provision_time: SignedDuration)
     let field = deployment.spec.template.spec.configuration.creation_timeout.as_ref();
     let own = (annotated.map(|text| duration::parse(text).unwrap_or_default()))
         .or_else(|| field?.value().ok());
-    let timeout = own.unwrap_or_else(|| MachineSettings::default().creation_timeout);
+    let timeout = own.unwrap_or(DEFAULT_CREATION_TIMEOUT);
     let source = if own.is_some() { "" } else { ", unless --machine-creation-timeout is set" };
     (timeout.is_positive() && timeout <= provision_time).then(|| {
         format!(

@@ -8,8 +8,8 @@ use mcm_api::{MachineDeployment, MachineSet};
 use super::fleet::Fleet;
 use crate::object::Kind;
 use crate::object::meta::Meta;
+use crate::object::scope::Scope;
 use crate::plan::notice::Event;
-use crate::plan::request::Scope;
 use crate::set_controller::ownership::{Claim, Selection};
 use crate::store::cluster::Cluster;
 

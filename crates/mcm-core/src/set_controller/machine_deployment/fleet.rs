@@ -10,14 +10,16 @@ use super::limits::Limits;
 use super::sizes::{Standing, Worth};
 use super::template::Identity;
 use crate::domain::node_identity::node_of;
+use crate::domain::readiness;
+use crate::domain::readiness::is_live;
 use crate::engine::View;
 use crate::object::meta::Meta;
 use crate::set_controller::machine_set::status::is_current;
 use crate::set_controller::machine_set::victims::{Division, is_selected};
 use crate::set_controller::machine_set::{auto_preservation, victims};
 use crate::set_controller::ownership::{Claim, Selection};
-use crate::set_controller::tally::{count, is_live};
-use crate::set_controller::{SetSettings, tally, validity};
+use crate::set_controller::tally::count;
+use crate::set_controller::{SetSettings, validity};
 use crate::store::cluster::Cluster;
 
 pub(super) struct Fleet<'a> {
@@ -100,7 +102,7 @@ impl<'a> Fleet<'a> {
         let wanted = self.deployment.spec.replicas;
         !self.old_sets().any(Member::is_in_play)
             && self.new_set().is_some_and(|new| {
-                [count(&new.machines, |_| true), count(&new.machines, tally::is_available)]
+                [count(&new.machines, |_| true), count(&new.machines, readiness::is_available)]
                     == [wanted; 2]
             })
     }
@@ -175,7 +177,7 @@ fn worth(machine: &Machine, cluster: &Cluster) -> Worth {
     let selected = node_of(cluster, machine).is_some_and(is_selected);
     if restored || selected {
         Worth::Resting
-    } else if tally::is_available(machine) {
+    } else if readiness::is_available(machine) {
         Worth::Available
     } else {
         Worth::Unavailable

@@ -11,11 +11,11 @@ use mcm_api::{Machine, MachineSet, Phase};
 use super::fleet::{Fleet, Member};
 use super::limits::Method;
 use super::{Pass, nodes, sizes};
+use crate::domain::readiness::{is_available, is_live};
 use crate::object::meta::Meta;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::victims::{is_arrival, is_selected};
 use crate::set_controller::ownership::{Selection, put_under};
-use crate::set_controller::tally::{is_available, is_live};
 
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";

@@ -7,6 +7,7 @@ use mcm_api::keys::annotation::{
 };
 
 use super::fleet::Fleet;
+use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention;
 use crate::engine::View;
 use crate::object::meta::Meta;
@@ -15,7 +16,6 @@ use crate::object::{Kind, ObjectRef};
 use crate::plan::notice::Event;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
-use crate::set_controller::tally::{is_failed, is_live};
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
 pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool {

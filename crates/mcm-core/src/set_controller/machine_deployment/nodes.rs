@@ -11,14 +11,15 @@ use super::limits::Method;
 use super::{in_place, progress, replacements};
 use crate::domain::hold;
 use crate::domain::hold::Reason;
+use crate::domain::readiness::is_live;
 use crate::object::meta::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::victims::is_selected;
-use crate::set_controller::ownership::owner_of;
-use crate::set_controller::tally::{has_expiry, is_live};
+use crate::set_controller::tally::has_expiry;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::cluster::Cluster;
 use crate::store::index::Index;
+use crate::store::owners::owner_of;
 
 const EFFECT: &str = "PreferNoSchedule";
 

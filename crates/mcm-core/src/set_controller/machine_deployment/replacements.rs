@@ -5,10 +5,11 @@
 use std::collections::BTreeSet;
 
 use super::fleet::Fleet;
-use crate::machine_controller::is_drained_for_keeping;
+use crate::domain::preservation::is_drained_for_keeping;
+use crate::domain::readiness::is_live;
+use crate::domain::retention;
 use crate::object::meta::Meta;
-use crate::set_controller::retained;
-use crate::set_controller::tally::{is_live, is_terminating_after_failure};
+use crate::set_controller::tally::is_terminating_after_failure;
 
 /// Their names. Each deletion or retention is paired with the first machine that was made after it.
 pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
@@ -17,8 +18,8 @@ pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
         .filter_map(|machine| Some((machine.deleted()?, fleet.node_of(machine)?)))
         .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
         .collect();
-    let origin = retained::origin_named(fleet.deployment.name());
-    departures.extend(retained::from(&origin, fleet.cluster).filter_map(|machine| {
+    let origin = retention::origin_named(fleet.deployment.name());
+    departures.extend(retention::retained_from(&origin, fleet.cluster).filter_map(|machine| {
         let failed = machine.status_or_empty().current_status.last_update_time.as_ref()?;
         (!machine.is_deleting() && !is_drained_for_keeping(fleet.node_of(machine)?))
             .then_some(failed.0)

@@ -9,6 +9,7 @@ use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 use super::fleet::Fleet;
 use super::progress::{self, News};
 use super::{Memory, freeze};
+use crate::domain::readiness;
 use crate::object::meta::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
@@ -122,8 +123,8 @@ fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
     let retained = retained::going_with(fleet.deployment, fleet.cluster);
     status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
     status.updated_replicas = fleet.new_set().map_or(0, |new| count(&new.machines, |_| true));
-    status.ready_replicas = count(&machines, tally::is_ready);
-    status.available_replicas = count(&machines, tally::is_available);
+    status.ready_replicas = count(&machines, readiness::is_ready);
+    status.available_replicas = count(&machines, readiness::is_available);
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
     status.preserved_failed_replicas = count(&machines, tally::is_preserved_failure);
     status.failed_machines = tally::failures(&machines);

@@ -6,15 +6,15 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use super::fleet::Fleet;
 use super::limits::{Limits, Method};
 use super::{claim, history, progress};
-use crate::domain::retention::is_retained;
+use crate::domain::retention::{Policy, is_retained};
+use crate::domain::{readiness, retention};
 use crate::engine::View;
 use crate::object::meta::Meta;
+use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
-use crate::set_controller::machine_set::{overshoot, release};
-use crate::set_controller::ownership::{children, owner_of};
-use crate::set_controller::policy::Policy;
-use crate::set_controller::{SetSettings, retained, tally, validity};
+use crate::set_controller::{SetSettings, tally, validity};
 use crate::store::cluster::Cluster;
+use crate::store::owners::{children, owner_of};
 
 pub(crate) struct Outlook<'a> {
     /// Oldest first.
@@ -72,7 +72,8 @@ impl<'a> Outlook<'a> {
         let reason = progress::stored_reason(deployment);
         let is_timed =
             !spec.paused && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
-        let retained = retained::from(&retained::origin_named(deployment.name()), cluster);
+        let retained =
+            retention::retained_from(&retention::origin_named(deployment.name()), cluster);
         Self {
             sets: sets.collect(),
             retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
@@ -132,7 +133,7 @@ impl<'a> SetOutlook<'a> {
     ) -> Self {
         let policy = Policy::of_set(set, settings, cluster);
         let mut expendable = machines.clone();
-        expendable.retain(|it| !it.is_deleting() && !release::applies(it, policy, cluster));
+        expendable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, cluster));
         let is_frozen = overshoot::is_frozen(set);
         let trouble = match validity::of_set(set, settings, cluster) {
             Err(problem) => Some(format!("Invalid: {problem}")),
@@ -142,7 +143,7 @@ impl<'a> SetOutlook<'a> {
             }
             Ok(_) => condition(set, REPLICA_FAILURE).map(|failure| failure.message.clone()),
         };
-        let available = tally::count(&machines, tally::is_available);
+        let available = tally::count(&machines, readiness::is_available);
         Self { set, machines, expendable, available, is_new: false, is_frozen, trouble }
     }
 }

@@ -1,26 +1,21 @@
 //! Picks failed machines for preservation, up to the set's cap.
 
-use std::cmp::Reverse;
-
-use jiff::Timestamp;
 use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use crate::domain::node_identity::node_of;
 use crate::domain::preservation::Wish;
-use crate::domain::preservation::protection::{is_automatic, wish};
-use crate::domain::retention::has_no_vm;
-use crate::domain::{configuration, preservation};
+use crate::domain::preservation::automatic::{self, has_had_its_time, holders};
+use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
 use crate::object::Kind;
 use crate::object::meta::Meta;
 use crate::plan::notice::Event;
 use crate::plan::request::Verb;
 use crate::plan::{Plan, Step};
-use crate::set_controller::ownership::{Selection, owner_of};
-use crate::set_controller::tally::{is_failed, is_live};
+use crate::set_controller::ownership::Selection;
 use crate::set_controller::{machine_deployment, policy};
 use crate::store::cluster::Cluster;
+use crate::store::owners::owner_of;
 
 /// A higher cap counts as soon as the deployment has it, a moment before its new set does.
 pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
@@ -32,38 +27,13 @@ pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
     raising.map_or(own, |owner| owner.spec.auto_preserve_failed_machine_max).try_into().unwrap_or(0)
 }
 
-fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
-    machines.iter().copied().filter(|m| is_live(m) && is_automatic(m)).collect()
-}
-
-fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
-    preservation::expiry(machine).is_some_and(|expiry| expiry <= now)
-}
-
-pub(super) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
-    is_failed(machine)
-        && is_live(machine)
-        && wish(machine, view.cluster).is_none()
-        && !has_no_vm(machine, node_of(view.cluster, machine))
-        && !has_had_its_time(machine, view.now)
-        && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
-        && configuration::is_valid(machine, view.cluster)
-}
-
 /// The machines that are about to be annotated. Every decision spares them as if they were.
 pub(crate) fn picks<'a>(
     set: &MachineSet,
     machines: &[&'a Machine],
     view: View<'_>,
 ) -> Vec<&'a Machine> {
-    let spare = cap(set, view.cluster).saturating_sub(holders(machines).len());
-    if spare == 0 {
-        return Vec::new();
-    }
-    let mut eligible: Vec<_> = machines.iter().copied().filter(|m| is_eligible(m, view)).collect();
-    eligible.sort_by_key(|machine| Reverse(machine.created()));
-    eligible.truncate(spare);
-    eligible
+    automatic::choose(cap(set, view.cluster), machines, view)
 }
 
 pub(super) fn plan(

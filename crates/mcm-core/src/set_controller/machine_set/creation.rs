@@ -9,6 +9,7 @@ use mcm_api::{Machine, MachineSet, duration};
 
 use super::overshoot;
 use super::status::Failure;
+use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
 use crate::engine::View;
 use crate::object::Kind;
@@ -18,7 +19,6 @@ use crate::plan::notice::Event;
 use crate::plan::request::{Cause, Verb};
 use crate::plan::{Plan, Step};
 use crate::set_controller::ownership::{Selection, put_under};
-use crate::set_controller::tally::is_live;
 use crate::store::index::Index;
 
 const MAX_BATCH: usize = 100;

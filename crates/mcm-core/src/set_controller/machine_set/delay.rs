@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use mcm_api::{Machine, OperationType};
 
+use crate::domain::readiness::{is_available, is_failed};
 use crate::domain::retention::once_joined;
 use crate::object::meta::Meta;
 use crate::object::time::{Backoff, after, minutes, seconds};
-use crate::set_controller::tally::{is_available, is_failed};
 
 const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };
 

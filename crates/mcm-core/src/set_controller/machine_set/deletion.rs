@@ -10,10 +10,12 @@ use super::release::Reservations;
 use super::status::Failure;
 use super::victims::{self, Division};
 use super::{auto_preservation, release};
-use crate::domain::configuration;
 use crate::domain::node_identity::node_name;
-use crate::domain::preservation::protection;
 use crate::domain::preservation::protection::Protection;
+use crate::domain::preservation::{automatic, protection};
+use crate::domain::readiness::{is_failed, is_live};
+use crate::domain::retention::Policy;
+use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::meta::Meta;
 use crate::object::{Kind, ObjectRef};
@@ -21,11 +23,11 @@ use crate::plan::notice::Event;
 use crate::plan::request::Verb;
 use crate::plan::{Plan, Step};
 use crate::set_controller::metrics::STALE_MACHINES;
-use crate::set_controller::ownership::{Selection, owner_of};
-use crate::set_controller::policy::Policy;
-use crate::set_controller::tally::{is_failed, is_live, is_unhealthy_member};
+use crate::set_controller::ownership::Selection;
+use crate::set_controller::tally::is_unhealthy_member;
 use crate::set_controller::{SetSettings, machine_deployment, policy};
 use crate::store::cluster::Cluster;
+use crate::store::owners::owner_of;
 
 const MAX_BATCH: usize = 100;
 
@@ -61,13 +63,13 @@ pub(super) fn plan(
             .is_none_or(|owner| machine_deployment::shares_template(owner, set));
 
     let policy = Policy::of_set(set, settings, view.cluster);
-    let is_retained = |machine: &Machine| release::applies(machine, policy, view.cluster);
+    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.cluster);
     kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) =
         spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
     // Until a pick is written, its place may still fall to one of these.
     if !picks.is_empty() {
-        failed.retain(|machine| !auto_preservation::is_eligible(machine, view));
+        failed.retain(|machine| !automatic::is_eligible(machine, view));
     }
     let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
     waiting.into_iter().for_each(|machine| release::wait(set, machine, policy, plan));

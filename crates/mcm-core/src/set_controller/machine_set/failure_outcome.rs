@@ -2,16 +2,15 @@
 
 use mcm_api::{Machine, MachineSet, Phase};
 
+use super::auto_preservation;
 use super::release::Reservations;
-use super::{auto_preservation, release};
-use crate::domain::configuration;
-use crate::domain::preservation::protection;
+use crate::domain::preservation::{automatic, protection};
+use crate::domain::retention::{Policy, is_leaving};
+use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::meta::Meta;
-use crate::set_controller::ownership::{children, owner_of};
-use crate::set_controller::policy::Policy;
-use crate::set_controller::retained::is_leaving;
 use crate::set_controller::{SetSettings, validity};
+use crate::store::owners::{children, owner_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fate {
@@ -53,7 +52,7 @@ impl Fate {
         let awaits_picks = !is_preserved
             && !picks.is_empty()
             && ending == Ending::Deleted
-            && auto_preservation::is_eligible(&failed, view);
+            && automatic::is_eligible(&failed, view);
         Self { is_preserved, awaits_picks, ending }
     }
 }
@@ -66,7 +65,7 @@ fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View
         return Ending::Stuck;
     }
     let policy = Policy::of_set(set, settings, cluster);
-    if !release::applies(failed, policy, cluster) {
+    if !retention::must_retain(failed, policy, cluster) {
         return Ending::Deleted;
     }
     let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, cluster);

@@ -20,18 +20,18 @@ use self::deletion::Pass;
 use self::overshoot::{Freeze, Gauge};
 use self::release::Reservations;
 use self::status::Findings;
-use super::ownership::{Claim, Selection, owner_of};
-use super::policy::{self, Policy};
-use super::retained::is_leaving;
+use super::ownership::{Claim, Selection};
 use super::status_throttle::Pace;
 use super::tally::is_unhealthy_member;
-use super::{SetSettings, teardown, validity};
-use crate::domain::retention::is_deleted_in_foreground;
+use super::{SetSettings, policy, teardown, validity};
+use crate::domain::retention;
+use crate::domain::retention::{Policy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
 use crate::object::Kind;
 use crate::object::meta::Meta;
 use crate::plan::Plan;
 use crate::plan::request::{Cause, Request, Verb};
+use crate::store::owners::{deployment_name, owner_of};
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -69,7 +69,7 @@ pub(super) fn plan(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if policy::deployment_name(set).is_none() {
+    if deployment_name(set).is_none() {
         policy::warn_of_invalid_values(set, plan);
     }
     let validity = validity::of_set(set, settings, view.cluster);
@@ -125,7 +125,7 @@ fn plan_deletion(
     let Claim { owned: mut machines, strayed, .. } =
         Claim::<Machine>::of(set, selection.as_ref(), view.cluster);
     let policy = Policy::of_set(set, settings, view.cluster);
-    let is_retained = |machine: &Machine| release::applies(machine, policy, view.cluster);
+    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.cluster);
     // The garbage collector goes by the owner reference, whatever the selector says.
     machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
     // No read comes first: in a foreground deletion the garbage collector is after them too.

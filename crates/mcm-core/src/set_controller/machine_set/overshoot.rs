@@ -9,17 +9,17 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
 use super::{status, victims};
 use crate::domain::node_identity::node_of;
-use crate::domain::retention::once_joined;
+use crate::domain::readiness::is_live;
+use crate::domain::retention::{is_leaving, once_joined};
 use crate::engine::View;
 use crate::object::meta::Meta;
 use crate::object::time::after;
 use crate::plan::notice::Event;
 use crate::plan::{Plan, Step};
-use crate::set_controller::ownership::owner_of;
-use crate::set_controller::retained::is_leaving;
-use crate::set_controller::tally::{count, is_live, is_terminating_after_failure};
+use crate::set_controller::tally::{count, is_terminating_after_failure};
 use crate::set_controller::{SetSettings, machine_deployment};
 use crate::store::cluster::Cluster;
+use crate::store::owners::owner_of;
 
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const LABEL_VALUE: &str = "True";

@@ -3,9 +3,9 @@
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineSet, MachineSpec, duration};
 
+use crate::domain::readiness::{is_failed, is_live};
 use crate::object::meta::Meta;
 use crate::plan::Step;
-use crate::set_controller::tally::{is_failed, is_live};
 use crate::store::cluster::Cluster;
 
 pub(super) fn writes(set: &MachineSet, machines: &[&Machine], cluster: &Cluster) -> Vec<Step> {

@@ -12,28 +12,13 @@ use mcm_api::keys::annotation::{AWAITING_RETENTION, KEPT_FROM_CASCADE, LEAVING_F
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
-use crate::domain::node_identity::node_of;
-use crate::domain::retention::{awaits_room, is_held_from_cascade, is_unhealthy, may_hold_data};
+use crate::domain::retention;
+use crate::domain::retention::Policy;
 use crate::object::meta::Meta;
 use crate::object::time::stamp;
 use crate::plan::notice::Event;
 use crate::plan::{Plan, Step};
-use crate::set_controller::policy::Policy;
-use crate::set_controller::retained;
-use crate::set_controller::retained::{is_forced, is_leaving};
 use crate::store::cluster::Cluster;
-
-/// Whether the machine must be retained wherever it would otherwise be deleted.
-pub(crate) fn applies(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
-    let node = node_of(cluster, machine);
-    is_leaving(machine)
-        || (policy.retains
-            && !machine.is_deleting()
-            && (is_unhealthy(machine, node) || awaits_room(machine))
-            && !is_forced(machine)
-            && may_hold_data(machine, node))
-        || (machine.is_deleting() && is_held_from_cascade(machine))
-}
 
 /// The places under a cap whose writes are planned and not yet seen. All sets share them.
 #[derive(Default)]
@@ -63,8 +48,9 @@ impl Reservations {
         policy: Policy,
         cluster: &Cluster,
     ) -> (Vec<&'a Machine>, Vec<&'a Machine>) {
-        let origin = retained::origin_of_set(set);
-        let placed = retained::from(&origin, cluster).filter(|m| !m.is_deleting()).count();
+        let origin = retention::origin_of_set(set);
+        let placed =
+            retention::retained_from(&origin, cluster).filter(|m| !m.is_deleting()).count();
         let reserved = self.0.iter().filter(|(name, reservation)| {
             reservation.origin == origin && !machines.iter().any(|m| m.name() == *name)
         });
@@ -80,7 +66,7 @@ impl Reservations {
     /// Gives the machine its place. From that write on it is retained, even if it recovers: its
     /// replacement would otherwise make a healthy machine the surplus.
     pub(super) fn admit(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
-        let origin = retained::origin_of_set(set);
+        let origin = retention::origin_of_set(set);
         let step = Step::edit(machine, |m| m.set_annotation(LEAVING_FOR_RETENTION, &origin));
         let version = machine.metadata.resource_version.clone();
         self.0.insert(machine.name().to_owned(), Reservation { origin, version });
@@ -92,7 +78,7 @@ pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: Policy, plan: &m
     let message = format!(
         "The machine is neither deleted nor replaced: {} may have {} retained machines. Delete one \
          of them, or raise the limit",
-        retained::origin_of_set(set),
+        retention::origin_of_set(set),
         policy.cap
     );
     plan.report(Event::warning(machine, "RetentionLimitReached", message));
@@ -105,7 +91,7 @@ pub(super) fn tidy(machines: &[&Machine], policy: Policy, cluster: &Cluster) -> 
     let outdated = machines.iter().filter(|machine| {
         keys.iter().any(|key| machine.annotation(key).is_some())
             && !machine.is_deleting()
-            && !applies(machine, policy, cluster)
+            && !retention::must_retain(machine, policy, cluster)
     });
     let clear = |machine: &mut Machine| keys.iter().for_each(|key| machine.remove_annotation(key));
     outdated.filter_map(|machine| Step::edit(*machine, clear)).collect()
@@ -133,7 +119,7 @@ fn release_with(
     machine: &Machine,
     also: impl FnOnce(&mut Machine),
 ) -> Option<Step> {
-    let origin = retained::origin_of_set(set);
+    let origin = retention::origin_of_set(set);
     let selected = set.spec.selector.iter().flat_map(|s| s.match_labels.iter().flatten());
     let step = Step::edit(machine, |machine| {
         machine.owner_references_mut().retain(|reference| reference.uid != set.id());

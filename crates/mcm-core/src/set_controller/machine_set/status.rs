@@ -6,6 +6,7 @@ use mcm_api::{Machine, MachineSet, MachineSetStatus, SetCondition};
 
 use super::overshoot::{FROZEN, Freeze};
 use crate::domain::preservation::protection;
+use crate::domain::readiness;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
 use crate::set_controller::status_throttle::{Haste, Pace};
@@ -82,8 +83,8 @@ fn counted(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
     status.observed_generation = set.metadata.generation.unwrap_or(0);
     status.replicas = count(machines, |_| true);
     status.fully_labeled_replicas = count(machines, fully_labelled);
-    status.available_replicas = count(machines, tally::is_available);
-    status.ready_replicas = count(machines, tally::is_ready);
+    status.available_replicas = count(machines, readiness::is_available);
+    status.ready_replicas = count(machines, readiness::is_ready);
     status.preserved_failed_replicas = count(machines, tally::is_preserved_failure);
     status.auto_preserve_failed_machine_count = count(machines, protection::is_automatic);
     status.failed_machines = tally::failures(machines);

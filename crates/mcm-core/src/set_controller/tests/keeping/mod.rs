@@ -9,8 +9,7 @@ mod retention;
 mod unhealthy;
 
 use super::*;
-use crate::domain::retention::{awaits_room, is_retained};
-use crate::set_controller::ReclaimPolicy;
+use crate::domain::retention::{ReclaimPolicy, awaits_room, is_retained};
 
 /// A running deployment, under flags that retain up to `cap` machines.
 fn retaining(replicas: i32, cap: usize) -> Bench {

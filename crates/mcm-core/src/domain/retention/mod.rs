@@ -1,9 +1,15 @@
 //! How a Machine shows that it is retained. The set controller decides, and both controllers read.
 
+mod origin;
+mod policy;
+
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, OperationState, OperationType, Phase};
 
+pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_from};
+pub use self::policy::{InvalidPolicy, ReclaimPolicy};
+pub(crate) use self::policy::{Policy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
 use crate::object::meta::Meta;
 
@@ -78,4 +84,17 @@ pub(crate) fn is_kept_from_cascade(machine: &Machine) -> bool {
 /// Whether the mark still holds: `force-deletion=True` is the confirmation.
 pub(crate) fn is_held_from_cascade(machine: &Machine) -> bool {
     is_kept_from_cascade(machine) && machine.label(label::FORCE_DELETION) != Some("True")
+}
+
+/// Gardener labels every Machine so before it hibernates or deletes a cluster.
+pub(crate) fn is_forced(machine: &Machine) -> bool {
+    machine.label(label::FORCE_DELETION) == Some("True")
+}
+
+/// Its retention is decided, and it stays in its set only until its replacement exists.
+pub(crate) fn is_leaving(machine: &Machine) -> bool {
+    machine.controller().is_some()
+        && !machine.is_deleting()
+        && origin_of(machine).is_some()
+        && (is_retained(machine) || !is_forced(machine))
 }

@@ -1,0 +1,45 @@
+//! Which failed machines a set preserves unasked, under `autoPreserveFailedMachineMax`.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::AUTO_PRESERVATION_WITHDRAWN;
+
+use super::protection::{is_automatic, wish};
+use crate::domain::configuration;
+use crate::domain::node_identity::node_of;
+use crate::domain::readiness::{is_failed, is_live};
+use crate::domain::retention::has_no_vm;
+use crate::engine::View;
+use crate::object::meta::Meta;
+
+pub(crate) fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
+    machines.iter().copied().filter(|m| is_live(m) && is_automatic(m)).collect()
+}
+
+pub(crate) fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
+    super::expiry(machine).is_some_and(|expiry| expiry <= now)
+}
+
+pub(crate) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
+    is_failed(machine)
+        && is_live(machine)
+        && wish(machine, view.cluster).is_none()
+        && !has_no_vm(machine, node_of(view.cluster, machine))
+        && !has_had_its_time(machine, view.now)
+        && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
+        && configuration::is_valid(machine, view.cluster)
+}
+
+/// The failed machines that get the free places under the cap: the newest first.
+pub(crate) fn choose<'a>(cap: usize, machines: &[&'a Machine], view: View<'_>) -> Vec<&'a Machine> {
+    let spare = cap.saturating_sub(holders(machines).len());
+    if spare == 0 {
+        return Vec::new();
+    }
+    let mut eligible: Vec<_> = machines.iter().copied().filter(|m| is_eligible(m, view)).collect();
+    eligible.sort_by_key(|machine| Reverse(machine.created()));
+    eligible.truncate(spare);
+    eligible
+}

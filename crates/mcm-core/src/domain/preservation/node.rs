@@ -1,0 +1,42 @@
+//! How the Node of a preserved or retained machine shows that: a taint and a condition.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use mcm_api::keys::{node_condition, taint};
+
+use crate::domain::conditions;
+use crate::domain::description::{Drained, PreservedMessage};
+use crate::object::time::stamp;
+
+const EFFECT: &str = "NoSchedule";
+
+/// The taint of a Node whose machine is kept after its failure.
+pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.find(|taint| is_ours(taint))
+}
+
+/// A taint, not a cordon: a person's own cordon must outlast us.
+pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
+    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    if !wanted {
+        taints.retain(|taint| !is_ours(taint));
+    } else if !taints.iter().any(is_ours) {
+        let (key, effect) = (taint::PRESERVED.to_owned(), EFFECT.to_owned());
+        taints.push(Taint { key, effect, value: None, time_added: Some(stamp(now)) });
+    }
+}
+
+fn is_ours(taint: &Taint) -> bool {
+    taint.key == taint::PRESERVED && taint.effect == EFFECT
+}
+
+pub(crate) fn message_on(node: &Node) -> PreservedMessage {
+    let condition = conditions::find(node, node_condition::PRESERVED);
+    PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
+}
+
+/// Whether the Node of a preserved or retained machine has been emptied.
+pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
+    message_on(node).drained == Drained::Yes
+}

@@ -1,0 +1,73 @@
+//! Whether a failed machine is deleted or retained.
+
+use std::str::FromStr;
+
+use mcm_api::keys::annotation::{EFFECTIVE_RECLAIM_POLICY, RECLAIM_POLICY};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    awaits_room, is_forced, is_held_from_cascade, is_leaving, is_unhealthy, may_hold_data,
+};
+use crate::domain::node_identity::node_of;
+use crate::object::meta::Meta;
+use crate::store::cluster::Cluster;
+
+/// What becomes of a failed machine that was once a member of the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ReclaimPolicy {
+    /// It is deleted with its VM.
+    #[default]
+    Delete,
+    /// It leaves its set, and lives until a person deletes it.
+    Retain,
+}
+
+/// Text that is no [`ReclaimPolicy`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("valid values are Delete and Retain (also spelt Orphan)")]
+#[non_exhaustive]
+pub struct InvalidPolicy;
+
+impl FromStr for ReclaimPolicy {
+    type Err = InvalidPolicy;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPolicy> {
+        match text {
+            "Delete" => Ok(Self::Delete),
+            "Retain" | "Orphan" => Ok(Self::Retain),
+            _ => Err(InvalidPolicy),
+        }
+    }
+}
+
+/// How one set treats its failed machines.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Policy {
+    pub(crate) retains: bool,
+    pub(crate) cap: usize,
+}
+
+/// Whether the machine must be retained wherever it would otherwise be deleted.
+pub(crate) fn must_retain(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
+    let node = node_of(cluster, machine);
+    is_leaving(machine)
+        || (policy.retains
+            && !machine.is_deleting()
+            && (is_unhealthy(machine, node) || awaits_room(machine))
+            && !is_forced(machine)
+            && may_hold_data(machine, node))
+        || (machine.is_deleting() && is_held_from_cascade(machine))
+}
+
+/// Whether any annotation asks to retain the set's machines. This is how the machine controller
+/// learns the policy, since it cannot see the flags of the machineset controller.
+pub(crate) fn is_annotated_to_retain(set: &MachineSet, owner: Option<&MachineDeployment>) -> bool {
+    let policies = [
+        set.annotation(EFFECTIVE_RECLAIM_POLICY),
+        set.annotation(RECLAIM_POLICY),
+        owner.and_then(|deployment| deployment.annotation(RECLAIM_POLICY)),
+    ];
+    policies.into_iter().flatten().any(|policy| policy != "Delete")
+}

@@ -1,0 +1,77 @@
+//! Lets a caller outside the work queues, such as the autoscaler's service, decide over the caches.
+
+use std::any::Any;
+
+use jiff::Timestamp;
+
+use super::request_state::{History, Reads};
+use super::{Aftermath, Controller, Engine, View, outcome, refresh_outdated};
+use crate::plan::request::{ApiError, Reply};
+use crate::plan::{Plan, Step};
+use crate::store::cluster::Cluster;
+
+/// The live reads and failures of one caller, which the engine keeps by itself for a queued key.
+#[derive(Default)]
+pub(crate) struct ExternalState(History);
+
+impl ExternalState {
+    /// Makes the next plan repeat its live reads, as it must after a conflict.
+    pub(crate) fn forget_reads(&mut self) {
+        self.0.reads = Reads::default();
+    }
+}
+
+impl Engine {
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// `None` if the engine runs another controller.
+    pub(crate) fn controller<C: Controller>(&self) -> Option<&C> {
+        (&*self.controller as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn controller_mut<C: Controller>(&mut self) -> Option<&mut C> {
+        (&mut *self.controller as &mut dyn Any).downcast_mut()
+    }
+
+    /// The view has no entropy, so a caller must not create objects or tokens from it.
+    pub(crate) fn view<'a>(&'a self, state: &'a ExternalState, now: Timestamp) -> View<'a> {
+        let Self { cluster, currency, .. } = self;
+        View { cluster, now, entropy: &[0; 32], history: &state.0, currency }
+    }
+
+    /// Like [`Engine::plan`], with `decide` in the place of the controller.
+    pub(crate) fn plan_external<E>(
+        &self,
+        state: &mut ExternalState,
+        now: Timestamp,
+        decide: impl FnOnce(View<'_>, &mut Plan) -> Result<(), E>,
+    ) -> Result<Vec<Step>, E> {
+        state.0.begin_round(now);
+        let mut plan = refresh_outdated(&self.cluster, &mut state.0);
+        if plan.steps.is_empty() {
+            decide(self.view(state, now), &mut plan)?;
+        }
+        self.note_bases(&mut plan);
+        Ok(plan.steps)
+    }
+
+    /// Like [`Engine::complete`]. It also returns the request's error, which includes a reply that
+    /// was rejected as being from before a restore of etcd.
+    pub(crate) fn complete_external(
+        &mut self,
+        state: &mut ExternalState,
+        step: &Step,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+    ) -> (Aftermath, Option<ApiError>) {
+        let mut wake = Vec::new();
+        let disbelieved = self.disbelieve(step, outcome, &mut wake);
+        let outcome = disbelieved.as_ref().unwrap_or(outcome);
+        let changes = outcome::take_in(&mut self.cluster, &mut state.0, step, outcome, now);
+        let notices = if outcome.is_ok() { step.on_success.clone() } else { Vec::new() };
+        wake.extend(self.concerned_by(&changes));
+        (Aftermath { wake, notices }, outcome.as_ref().err().cloned())
+    }
+}
