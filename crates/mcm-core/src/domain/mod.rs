@@ -3,6 +3,7 @@
 pub(crate) mod conditions;
 pub(crate) mod configuration;
 pub(crate) mod description;
+pub(crate) mod disruption;
 pub(crate) mod hold;
 pub(crate) mod instance_state;
 pub(crate) mod node_group;

@@ -26,7 +26,7 @@ pub(crate) use self::view::View;
 use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Object};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{CallReply, PlannedCall};
 use crate::plan::metric::Sample;
 use crate::plan::notice::Notice;
 use crate::plan::request::{ApiError, Reply, Request};
@@ -71,7 +71,14 @@ pub(crate) trait Controller: Any + Send {
     );
 
     /// Learns how a driver call ended.
-    fn answered(&mut self, _: &Key, _: &Call, _: Result<CallReply, DriverError>, _: Timestamp) {}
+    fn answered(
+        &mut self,
+        _: &Key,
+        _: &PlannedCall,
+        _: Result<CallReply, DriverError>,
+        _: Timestamp,
+    ) {
+    }
 
     /// Forgets what it remembers from before a restore of etcd. Every key is planned afterwards.
     fn restored(&mut self, _: Timestamp) {}
@@ -262,15 +269,15 @@ impl Engine {
     pub fn answer(
         &mut self,
         key: &Key,
-        call: &Call,
+        planned: &PlannedCall,
         answer: Result<CallReply, DriverError>,
         now: Timestamp,
     ) -> Option<DriverError> {
         self.histories.entry(key.clone()).or_default().calling = false;
         let answer =
-            answer.map_err(|error| crate::plan::redact::driver_error(error, call.secret()));
+            answer.map_err(|error| crate::plan::redact::driver_error(error, planned.call.secret()));
         let error = answer.as_ref().err().cloned();
-        self.controller.answered(key, call, answer, now);
+        self.controller.answered(key, planned, answer, now);
         error
     }
 

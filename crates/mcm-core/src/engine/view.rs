@@ -7,6 +7,7 @@ use super::freshness::Currency;
 use super::request_state::History;
 use crate::object::scope::Scope;
 use crate::object::{Kind, Object, ObjectRef};
+use crate::plan::flow::{Flow, stop_if};
 use crate::plan::request::{ApiError, Verb};
 use crate::plan::{Plan, PlanNumber, Step};
 use crate::store::cluster::Cluster;
@@ -35,6 +36,16 @@ impl<'a> View<'a> {
     /// If not, the plan gets that read, and the next plan finds it done.
     pub(crate) fn confirm(&self, object: ObjectRef, plan: &mut Plan) -> bool {
         self.read(object, plan).is_some()
+    }
+
+    /// Stops the reconcile for a live read of the object, unless one has just refreshed the cache.
+    pub(crate) fn refresh(&self, object: ObjectRef, plan: &mut Plan) -> Flow {
+        stop_if(self.read(object, plan).is_none())
+    }
+
+    /// Stops the reconcile for a live list, unless one has just refreshed the cache.
+    pub(crate) fn refresh_all(&self, scope: Scope, plan: &mut Plan) -> Flow {
+        stop_if(self.list(scope, plan).is_none())
     }
 
     /// What a live read has just found. `None` means that the plan now asks for that read.

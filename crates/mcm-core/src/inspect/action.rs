@@ -7,12 +7,14 @@ use serde::Serialize;
 
 use super::overview::phase_of;
 use super::{NotFound, Survey, keeping};
+use crate::domain::disruption::take_out_of_service;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::Wish;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
 use crate::object::meta::Meta;
 use crate::object::time::stamp;
+use crate::plan::DisruptionReason::Requested;
 use crate::plan::Step;
 use crate::plan::request::Request;
 use crate::set_controller::machine_deployment::Method;
@@ -194,7 +196,8 @@ impl Survey {
         // The mark would hold the deletion. It goes first, and the deletion then only needs the UID.
         let unmark = Step::edit(machine, |machine| machine.remove_annotation(KEPT_FROM_CASCADE));
         if let Some(unmark) = unmark {
-            let deletion = (!machine.is_deleting()).then(|| Step::delete(machine));
+            let deletion = (!machine.is_deleting())
+                .then(|| take_out_of_service(machine, Requested).at_any_version());
             let action = Action::new([unmark].into_iter().chain(deletion), "deleted");
             return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
         }
@@ -206,7 +209,7 @@ impl Survey {
         if retention::is_retained(machine)
             || (retention::is_promised(machine) && !fate.is_preserved)
         {
-            let action = Action::new([Step::delete_unchanged(machine)], "deleted");
+            let action = Action::new([take_out_of_service(machine, Requested)], "deleted");
             return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
         }
         let wish = preservation::effective(machine, node_of(&self.cluster, machine));
@@ -300,7 +303,7 @@ impl Survey {
             None => "This drains the machine and deletes its VM:".to_owned(),
         };
         let outcome = format!("deleted, for {} to replace", set.set.name());
-        Ok(Action::new([Step::delete_unchanged(machine)], outcome).costing(
+        Ok(Action::new([take_out_of_service(machine, Requested)], outcome).costing(
             &warning,
             [machine],
             &self.cluster,

@@ -51,7 +51,7 @@ use crate::object::meta::Meta;
 use crate::object::time::stamp;
 use crate::object::{Kind, provider_id};
 use crate::plan::Plan;
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{CallReply, PlannedCall};
 use crate::plan::metric::Sample;
 use crate::plan::request::{ApiError, Reply, Request};
 use crate::store::cache::Change;
@@ -278,7 +278,7 @@ impl Controller for MachineController {
     fn answered(
         &mut self,
         key: &Key,
-        call: &Call,
+        PlannedCall { purpose, call }: &PlannedCall,
         result: Result<CallReply, DriverError>,
         _: Timestamp,
     ) {
@@ -290,7 +290,7 @@ impl Controller for MachineController {
             _ => self.lives.get_mut(&key.name).filter(is_about).map(|life| &mut life.answer),
         };
         if let Some(inbox) = inbox {
-            *inbox = Some(Answer { call: call.clone(), result });
+            *inbox = Some(Answer { purpose: *purpose, call: call.clone(), result });
         }
     }
 

@@ -21,7 +21,7 @@ use super::{health, in_place, node, preserved};
 use crate::domain::{configuration, retention};
 use crate::object::Kind;
 use crate::object::meta::Meta;
-use crate::plan::call::Call;
+use crate::plan::call::CallPurpose;
 use crate::plan::request::{ApiError, Reply, Request};
 
 /// What this process remembers of a machine. Losing it costs work, and never correctness.
@@ -196,24 +196,17 @@ impl Life {
 
     fn absorb_answer(&mut self, pass: &mut Pass<'_>) {
         let Some(answer) = self.answer.take() else { return };
-        // Who asked shows in the call, and in the Machine as it was then.
-        let asked_about = answer.call.machine();
-        let is_listing = matches!(answer.call, Call::ListMachines(_));
-        let deleting = asked_about.is_some_and(Meta::is_deleting)
-            || (is_listing && self.deletion.as_ref().is_some_and(|it| it.awaits_listing()));
-        let creating = asked_about
-            .is_some_and(|m| creation::is_unfinished(m) || m.spec.provider_id.is_empty())
-            || (is_listing && self.creation.as_ref().is_some_and(|it| it.awaits_listing()));
-        match (&answer.call, &mut self.drain, &mut self.inquiry) {
-            (Call::GetVolumeIds(_), Some(drain), _) => drain.absorb(answer),
-            (Call::GetVolumeIds(_), None, _) => {}
-            _ if deleting => self.deletion.get_or_insert_default().absorb(pass, answer),
-            (Call::GetMachineStatus(_) | Call::ListMachines(_), _, inquiry) if !creating => {
-                if let Some(inquiry) = inquiry {
-                    inquiry.absorb(pass, answer);
-                }
+        match (answer.purpose, &mut self.drain, &mut self.inquiry) {
+            (CallPurpose::Creation, ..) => {
+                self.creation.get_or_insert_default().absorb(pass, answer)
             }
-            _ => self.creation.get_or_insert_default().absorb(pass, answer),
+            (CallPurpose::Deletion, ..) => {
+                self.deletion.get_or_insert_default().absorb(pass, answer)
+            }
+            (CallPurpose::Drain, Some(drain), _) => drain.absorb(answer),
+            (CallPurpose::VmExistenceCheck, _, Some(inquiry)) => inquiry.absorb(pass, answer),
+            // The drain or the check has ended while the driver worked.
+            _ => {}
         }
     }
 

@@ -8,7 +8,7 @@ use super::class::Class;
 use super::context::Pass;
 use crate::object::meta::Meta;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 
 pub(super) const SHORT: SignedDuration = seconds(5);
 pub(super) const MEDIUM: SignedDuration = minutes(3);
@@ -17,6 +17,7 @@ pub(crate) const TRANSIENT: Backoff = Backoff { first: SHORT, limit: MEDIUM };
 
 /// How a driver call ended.
 pub(super) struct Answer {
+    pub(super) purpose: CallPurpose,
     pub(super) call: Call,
     pub(super) result: Result<CallReply, DriverError>,
 }

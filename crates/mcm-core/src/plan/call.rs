@@ -9,6 +9,32 @@ use mcm_provider::{ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeReq
 use super::permit::DeletionPermit;
 use crate::object::meta::Meta;
 
+/// A driver call, and which stage of the controller gets its answer.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PlannedCall {
+    /// Why the call is made.
+    pub purpose: CallPurpose,
+    /// The call.
+    pub call: Call,
+}
+
+/// The stage that makes a driver call. Several stages make the same calls for different reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CallPurpose {
+    /// Creates a machine's VM, or finds the one that it has.
+    Creation,
+    /// Finds out whether an unreachable machine's VM still exists.
+    VmExistenceCheck,
+    /// Identifies the volumes that a drain must wait for.
+    Drain,
+    /// Finds and deletes the VM of a deleted Machine.
+    Deletion,
+    /// Finds and deletes VMs that no Machine accounts for.
+    OrphanCollection,
+}
+
 /// One call of `mcm_provider::Driver`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

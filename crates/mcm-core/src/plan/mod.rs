@@ -1,6 +1,7 @@
 //! What a controller wants done next.
 
 pub(crate) mod call;
+pub(crate) mod flow;
 pub(crate) mod metric;
 pub(crate) mod notice;
 pub(crate) mod permit;
@@ -10,7 +11,8 @@ pub(crate) mod request;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::call::Call;
+use self::call::{Call, CallPurpose, PlannedCall};
+use self::flow::{Flow, stop_if};
 use self::notice::{Event, Notice};
 use self::request::Request;
 use crate::object::meta::Meta;
@@ -27,7 +29,7 @@ pub struct Plan {
     /// API requests. Report each to [`Engine::complete`](crate::Engine::complete).
     pub steps: Vec<Step>,
     /// A driver call. Start it without waiting, and report to [`Engine::answer`](crate::Engine::answer).
-    pub call: Option<Call>,
+    pub call: Option<PlannedCall>,
     /// What to report now.
     pub notices: Vec<Notice>,
     /// When to plan again if nothing happens before.
@@ -52,6 +54,17 @@ impl Plan {
         self.steps.len() > before
     }
 
+    /// Adds steps, and stops the reconcile if there are any: later stages must see their result.
+    pub(crate) fn stop_for(&mut self, steps: impl IntoIterator<Item = Step>) -> Flow {
+        let before = self.steps.len();
+        self.steps.extend(steps);
+        stop_if(self.steps.len() > before)
+    }
+
+    pub(crate) fn call_driver(&mut self, purpose: CallPurpose, call: Call) {
+        self.call = Some(PlannedCall { purpose, call });
+    }
+
     /// The earliest wake-up wins.
     pub(crate) fn wake_at(&mut self, time: Timestamp) {
         self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
@@ -72,6 +85,7 @@ impl Plan {
 #[derive(Clone, Debug)]
 pub struct Step {
     request: Request,
+    disruption: Option<DisruptionReason>,
     pub(crate) on_success: Vec<Notice>,
     /// The UID and version of the object that the cache held when the step was planned.
     pub(crate) basis: Option<(String, u64)>,
@@ -88,9 +102,36 @@ impl Step {
         &self.request
     }
 
+    /// Why the step takes a machine out of service, if it does.
+    pub fn disruption(&self) -> Option<DisruptionReason> {
+        self.disruption
+    }
+
+    pub(crate) fn because(self, reason: DisruptionReason) -> Self {
+        Self { disruption: Some(reason), ..self }
+    }
+
+    /// Drops the resource version from a deletion's preconditions, for one that follows our own write.
+    pub(crate) fn at_any_version(mut self) -> Self {
+        if let Request::Delete { body, .. } = &mut self.request
+            && let Some(Value::Object(preconditions)) = body.get_mut("preconditions")
+        {
+            preconditions.remove("resourceVersion");
+        }
+        self
+    }
+
     fn new(request: Request) -> Self {
         let planned = PlanNumber::default();
-        Self { request, on_success: Vec::new(), basis: None, planned, newest_version: 0, epoch: 0 }
+        Self {
+            request,
+            disruption: None,
+            on_success: Vec::new(),
+            basis: None,
+            planned,
+            newest_version: 0,
+            epoch: 0,
+        }
     }
 
     /// Reports something if, and only if, the request succeeds.
@@ -191,3 +232,27 @@ fn to_json<K: Typed>(object: &K) -> Value {
 /// Counts the engine's plans. Unlike the wall clock, it never goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PlanNumber(pub(crate) u64);
+
+/// Why a machine is taken out of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DisruptionReason {
+    /// Its template is no longer its deployment's.
+    Rollout,
+    /// Its set has more machines than replicas.
+    ScaleDown,
+    /// The cluster autoscaler has marked it.
+    Autoscaler,
+    /// It has failed its health check.
+    Unhealthy,
+    /// The cloud no longer has its VM.
+    VmVanished,
+    /// It never joined the cluster.
+    CreationFailed,
+    /// An operator has asked for it through the plugin.
+    Requested,
+    /// Its Node was deleted.
+    NodeDeleted,
+    /// Its set or deployment is being deleted or, if it is retained, hibernated.
+    OwnerDeleted,
+}

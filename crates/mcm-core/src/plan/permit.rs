@@ -21,8 +21,18 @@ pub struct DeletionPermit {
     in_time: Arc<OnceLock<bool>>,
 }
 
+/// Lets only the guard make a permit, although this layer cannot name it. The guard holds the one
+/// implementation that the compiler allows, and picks a type that only it can construct.
+pub(crate) trait NeedsApproval {
+    type Approval;
+}
+
 impl DeletionPermit {
-    pub(crate) fn new(request: MachineRequest, oldest_evidence: Timestamp) -> Self {
+    pub(crate) fn new(
+        _: <Self as NeedsApproval>::Approval,
+        request: MachineRequest,
+        oldest_evidence: Timestamp,
+    ) -> Self {
         Self { request, oldest_evidence, in_time: Arc::default() }
     }
 

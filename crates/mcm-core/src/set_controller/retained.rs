@@ -7,6 +7,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use sha2::Digest;
 
 use super::machine_deployment::absent_replicas;
+use crate::domain::disruption::take_out_of_service;
 use crate::domain::retention::{is_forced, is_retained, origin_named, retained_from};
 use crate::engine::View;
 use crate::object::meta::Meta;
@@ -14,7 +15,7 @@ use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Typed};
 use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::plan::{DisruptionReason, Plan, Step};
 use crate::store::cluster::Cluster;
 
 /// The API server ends a request after a minute, and the collector's client may be throttled.
@@ -53,7 +54,7 @@ pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
             label::FORCE_DELETION
         );
         let event = Event::normal(machine, "RetentionEnded", message);
-        plan.push([Step::delete_unchanged(machine).then(event)]);
+        plan.push([take_out_of_service(machine, DisruptionReason::OwnerDeleted).then(event)]);
     }
 }
 

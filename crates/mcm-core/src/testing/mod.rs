@@ -12,8 +12,8 @@ use serde_json::Value;
 use self::server::Server;
 use crate::object::Typed;
 use crate::{
-    ApiError, Call, CallReply, Cause, Engine, Event, Key, Kind, Notice, ObjectRef, Plan, Request,
-    Sample, Scope, Step, WatchEvent,
+    ApiError, Call, CallReply, Cause, DisruptionReason, Engine, Event, Key, Kind, Notice,
+    ObjectRef, Plan, PlannedCall, Request, Sample, Scope, Step, WatchEvent,
 };
 
 pub(crate) const NAMESPACE: &str = "shoot";
@@ -29,6 +29,8 @@ pub(crate) struct Bench {
     pub(crate) requests: Vec<Request>,
     /// Every driver call made, in order, with its time.
     pub(crate) calls: Vec<(Timestamp, Call)>,
+    /// The reason of every deletion of a Machine, in order.
+    pub(crate) disruptions: Vec<DisruptionReason>,
     pub(crate) events: Vec<Event>,
     pub(crate) samples: Vec<Sample>,
     /// How many plans have opened a drain.
@@ -50,7 +52,7 @@ pub(crate) struct Bench {
     watches: BTreeSet<Scope>,
     due: VecDeque<Key>,
     timers: BTreeMap<Key, Timestamp>,
-    hanging: Vec<(Timestamp, Key, Call)>,
+    hanging: Vec<(Timestamp, Key, PlannedCall)>,
     plans: u64,
 }
 
@@ -60,6 +62,7 @@ impl Bench {
             now: START,
             requests: Vec::new(),
             calls: Vec::new(),
+            disruptions: Vec::new(),
             events: Vec::new(),
             samples: Vec::new(),
             openings: 0,
@@ -262,14 +265,14 @@ impl Bench {
             self.due.push_front(key.clone());
         }
         plan.steps.into_iter().for_each(|step| self.send(&key, step));
-        if let Some(call) = plan.call {
-            self.calls.push((self.now, call.clone()));
-            match (self.cloud)(&call) {
+        if let Some(planned) = plan.call {
+            self.calls.push((self.now, planned.call.clone()));
+            match (self.cloud)(&planned.call) {
                 Some(answer) => {
-                    self.engine.answer(&key, &call, answer, self.now);
+                    self.engine.answer(&key, &planned, answer, self.now);
                     self.wake([key]);
                 }
-                None => self.hanging.push((self.now + call.timeout(), key, call)),
+                None => self.hanging.push((self.now + planned.call.timeout(), key, planned)),
             }
         }
     }
@@ -277,6 +280,8 @@ impl Bench {
     fn send(&mut self, key: &Key, step: Step) {
         let text = step.request().to_string();
         self.requests.push(step.request().clone());
+        assert_eq!(text.starts_with("delete Machine "), step.disruption().is_some(), "{text}");
+        self.disruptions.extend(step.disruption());
         let mut outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
             Some((_, cause @ Cause::TooManyRequests)) if text.starts_with("evict") => {
                 Err(ApiError::new(*cause, "it would violate the pod's disruption budget")

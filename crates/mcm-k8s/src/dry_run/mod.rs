@@ -46,7 +46,7 @@ impl DryRun {
         if !actions.is_empty() {
             plan.wake = plan.wake.map(|wake| wake.max(after(now, PAUSE_AFTER_WRITE)));
         }
-        let call = plan.call.take_if(|call| !call.is_read());
+        let call = plan.call.take_if(|it| !it.call.is_read()).map(|it| it.call);
         actions.extend(call.as_ref().map(Action::call));
         plan.notices.retain(|notice| {
             let Notice::Event(event) = notice else { return true };

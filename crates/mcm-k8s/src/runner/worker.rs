@@ -1,5 +1,6 @@
 //! Works on keys: plans, sends the steps, starts the driver call, and plans again.
 
+use mcm_core::PlannedCall;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -97,20 +98,20 @@ impl Runner {
         self.report(aftermath.notices);
     }
 
-    fn start_call(self: &Arc<Self>, key: Key, call: Call) {
+    fn start_call(self: &Arc<Self>, key: Key, planned: PlannedCall) {
         if self.stopping.load(Ordering::Relaxed) {
             return;
         }
         let (runner, in_progress) = (self.clone(), self.calls.clone());
         self.world.tasks.spawn(async move {
-            let world = &runner.world;
+            let (world, call) = (&runner.world, &planned.call);
             world.mandate.wait_until_valid().await;
             let answer = match &world.driver {
-                Some(driver) => call::make(&**driver, &call, &world.metrics.cloud).await,
+                Some(driver) => call::make(&**driver, call, &world.metrics.cloud).await,
                 None => Err(DriverError::new(Code::Internal, "this process has no driver")),
             };
-            let redacted = runner.lock().engine.answer(&key, &call, answer, Timestamp::now());
-            match &call {
+            let redacted = runner.lock().engine.answer(&key, &planned, answer, Timestamp::now());
+            match call {
                 // The options of a volume may hold a password.
                 Call::GetVolumeIds(_) => log_action(&key, &format_args!("{call}"), redacted),
                 _ => log_action(&key, &call, redacted),

@@ -1,6 +1,7 @@
 //! Driver calls. One that fails, hangs or outlives its process may still take effect.
 
 use mcm_api::Machine;
+use mcm_core::PlannedCall;
 use mcm_core::{Call, CallReply, Key, Kind, Side};
 use mcm_provider::{Code, DriverError, VmDeleted};
 
@@ -16,7 +17,7 @@ use crate::oracle::{Decision, Invariant, Scene};
 pub(super) struct CallInFlight {
     who: Incarnation,
     key: Key,
-    call: Call,
+    planned: PlannedCall,
     decision: Decision,
     /// Whether the caller will hear the cloud's own answer.
     heard: bool,
@@ -29,9 +30,10 @@ impl World<'_> {
         &mut self,
         who: Incarnation,
         key: Key,
-        call: Call,
+        planned: PlannedCall,
         decision: Decision,
     ) {
+        let call = &planned.call;
         self.count(Feature::DriverCall);
         let changes = !call.is_read();
         if changes {
@@ -43,10 +45,11 @@ impl World<'_> {
         let fault =
             fault.filter(|f| (changes || !f.only_changes) && self.random.percent(f.percent));
         // One denial covers one creation, since even a failed one may have made a VM.
-        let after_denial = matches!(&call, Call::CreateMachine(r) if self.cloud.denied.remove(name_of(&r.machine)));
+        let after_denial =
+            matches!(call, Call::CreateMachine(r) if self.cloud.denied.remove(name_of(&r.machine)));
         let mut flight =
-            Box::new(CallInFlight { who, key, call, decision, heard: false, after_denial });
-        if let Call::DeleteMachine(permit) = &flight.call
+            Box::new(CallInFlight { who, key, planned, decision, heard: false, after_denial });
+        if let Call::DeleteMachine(permit) = &flight.planned.call
             && let Err(refusal) = permit.redeem(self.clock.timestamp())
         {
             self.after(0, Task::Answer(flight, Box::new(Err(refusal))));
@@ -84,7 +87,7 @@ impl World<'_> {
         if now < self.cloud.blind_until {
             self.count(Feature::BlindCloud);
         }
-        let answer = match &flight.call {
+        let answer = match &flight.planned.call {
             Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
             Call::DeleteMachine(permit) => self.delete_vms(permit.machine(), flight.decision)?,
             Call::InitializeMachine(request) => self.cloud.status(&request.machine, true, now),
@@ -173,7 +176,8 @@ impl World<'_> {
     }
 
     pub(super) fn answer(&mut self, flight: CallInFlight, answer: Answer) {
-        let (CallInFlight { who, key, call, .. }, now) = (flight, self.clock.timestamp());
+        let (CallInFlight { who, key, planned, .. }, now) = (flight, self.clock.timestamp());
+        let call = &planned.call;
         if self.running(who).is_none() {
             return;
         }
@@ -182,7 +186,7 @@ impl World<'_> {
             Err(error) => self.note(format_args!("{key}: {call} gives {}", error.code)),
         }
         // The oracle does not blame a controller for believing its driver.
-        match (&call, answer.as_ref().err().map(|error| error.code)) {
+        match (call, answer.as_ref().err().map(|error| error.code)) {
             (Call::GetMachineStatus(request), code) => {
                 let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
                 self.cloud.deny(name_of(&request.machine), absent);
@@ -207,7 +211,7 @@ impl World<'_> {
             _ => {}
         }
         if let Some(running) = self.running(who) {
-            running.engine.answer(&key, &call, answer, now);
+            running.engine.answer(&key, &planned, answer, now);
         }
         self.wake(who, [key]);
     }

@@ -25,7 +25,7 @@ use crate::domain::node_identity;
 use crate::object::Kind;
 use crate::object::meta::Meta;
 use crate::object::time::seconds;
-use crate::plan::call::Call;
+use crate::plan::call::{Call, CallPurpose};
 use crate::plan::request::{Cause, Verb};
 
 /// A machine that is found past its deadline gets this long to show that its VM is fine.
@@ -207,7 +207,7 @@ impl Creation {
     fn call(&mut self, pass: &mut Pass<'_>, call: Call) {
         self.last_call = Some(pass.now);
         self.search = Search::default();
-        pass.plan.call = Some(call);
+        pass.plan.call_driver(CallPurpose::Creation, call);
     }
 
     /// Stores the VM's identity, before anything else is done with it. True while that is open.
@@ -292,7 +292,7 @@ impl Creation {
         match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut pass.plan) {
             Verdict::Allowed(permit) => {
                 self.last_call = Some(pass.now);
-                pass.plan.call = Some(Call::DeleteMachine(*permit));
+                pass.plan.call_driver(CallPurpose::Creation, Call::DeleteMachine(*permit));
             }
             Verdict::Open => {}
             Verdict::Refused(why) => {

@@ -12,7 +12,7 @@ use crate::machine_controller::adoption;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::Pass;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 
 /// How long failing listings are repeated while a Node may be the machine's.
 const PATIENCE: SignedDuration = minutes(5);
@@ -38,15 +38,15 @@ enum Stage {
 }
 
 impl Creation {
-    pub(crate) fn awaits_listing(&self) -> bool {
-        matches!(self.search.stage, Stage::Listing)
-    }
-
     pub(super) fn absorb_listing(
         &mut self,
         pass: &Pass<'_>,
         result: Result<CallReply, DriverError>,
     ) {
+        // A restore of etcd has reset the search that asked.
+        if !matches!(self.search.stage, Stage::Listing) {
+            return;
+        }
         let since = *self.search.failing_since.get_or_insert(pass.now);
         let is_unclaimed =
             |node: &Arc<Node>| node_identity::is_unclaimed_and_new(node, pass.machine);
@@ -82,7 +82,7 @@ impl Creation {
             (Stage::Due | Stage::DueAt(_), Ok(class)) if !pass.view.is_calling() => {
                 let timeout = pass.settings.call_timeout(LAST_LOOK);
                 let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-                pass.plan.call = Some(Call::ListMachines(request));
+                pass.plan.call_driver(CallPurpose::Creation, Call::ListMachines(request));
                 self.search.stage = Stage::Listing;
                 return true;
             }

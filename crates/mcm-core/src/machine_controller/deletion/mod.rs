@@ -141,10 +141,6 @@ impl Deletion {
         self.reached = Some((step, note));
     }
 
-    pub(super) fn awaits_listing(&self) -> bool {
-        self.listing.is_some()
-    }
-
     fn begin(&mut self, pass: &mut Pass<'_>) {
         self.was_failed |= *pass.phase() == Phase::Failed;
         let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");

@@ -20,7 +20,7 @@ use crate::machine_controller::{guard, metrics, retry};
 use crate::object::meta::Meta;
 use crate::object::provider_id::may_be_same_vm;
 use crate::object::time::{Backoff, after, seconds};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
 const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
@@ -84,7 +84,7 @@ impl Deletion {
         match guard::judge(view, settings, class, ground, &mut self.attempt, &mut pass.plan) {
             Verdict::Allowed(permit) => {
                 (self.denial, self.lacks_evidence) = (Denial::None, false);
-                pass.plan.call = Some(Call::DeleteMachine(*permit));
+                pass.plan.call_driver(CallPurpose::Deletion, Call::DeleteMachine(*permit));
                 Outcome::Working
             }
             Verdict::Open => Outcome::Working,
@@ -153,7 +153,7 @@ impl Deletion {
     /// For calls that change nothing.
     pub(super) fn call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, call: Call) -> Outcome {
         self.await_retry(pass, class).unwrap_or_else(|| {
-            pass.plan.call = Some(call);
+            pass.plan.call_driver(CallPurpose::Deletion, call);
             Outcome::Working
         })
     }
@@ -168,7 +168,7 @@ impl Deletion {
     fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, why: Listing) {
         let timeout = pass.settings.call_timeout(SignedDuration::MAX);
         let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-        pass.plan.call = Some(Call::ListMachines(request));
+        pass.plan.call_driver(CallPurpose::Deletion, Call::ListMachines(request));
         self.listing = Some(why);
     }
 

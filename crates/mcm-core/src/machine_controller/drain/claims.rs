@@ -16,7 +16,7 @@ use crate::object::meta::Meta;
 use crate::object::scope::Scope;
 use crate::object::time::seconds;
 use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 use crate::store::index::Index;
 
 /// The call is a look-up in the spec, and the machine's other calls wait behind it.
@@ -117,7 +117,7 @@ fn look_further(pass: &mut Pass<'_>, claim: &ObjectRef, look_up: &LookUp) -> Opt
         LookUp::Spec(name, spec) if !pass.view.is_calling() && pass.plan.call.is_none() => {
             let timeout = pass.settings.call_timeout(LOOK_UP_TIMEOUT);
             let request = VolumeRequest::new(vec![spec.as_ref().clone()], timeout);
-            pass.plan.call = Some(Call::GetVolumeIds(request));
+            pass.plan.call_driver(CallPurpose::Drain, Call::GetVolumeIds(request));
             Some(LookUp::Asked(name.clone()))
         }
         _ => return None,

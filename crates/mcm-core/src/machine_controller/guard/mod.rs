@@ -28,7 +28,7 @@ use crate::object::meta::Meta;
 use crate::object::scope::Scope;
 use crate::object::time::seconds;
 use crate::object::{Kind, ObjectRef};
-use crate::plan::permit::DeletionPermit;
+use crate::plan::permit::{DeletionPermit, NeedsApproval};
 use crate::plan::request::Verb;
 use crate::plan::{Plan, PlanNumber};
 
@@ -38,6 +38,13 @@ pub(super) const RECHECK: SignedDuration = seconds(10);
 const MARGIN: SignedDuration = seconds(5);
 /// A hook may be added at the last moment, so an older proof does not vouch for the Machine itself.
 const MACHINE_READ_AFTER: SignedDuration = seconds(2);
+
+/// What it takes to make a [`DeletionPermit`]. Its private field keeps that to this module.
+pub(crate) struct Approval(());
+
+impl NeedsApproval for DeletionPermit {
+    type Approval = Approval;
+}
 
 /// Why a VM is to go.
 #[derive(Clone, Copy)]
@@ -91,9 +98,11 @@ pub(super) fn judge(
             view.current(Kind::Machine, attempt.begin(view), plan);
             return Verdict::Open;
         }
-        Ok(Some(oldest)) => {
-            Verdict::Allowed(Box::new(DeletionPermit::new(case.request(class), oldest)))
-        }
+        Ok(Some(oldest)) => Verdict::Allowed(Box::new(DeletionPermit::new(
+            Approval(()),
+            case.request(class),
+            oldest,
+        ))),
         // The next orphan can use the same proof, or each kept one would cost a list.
         Err(refusal) if case.machine().is_none() => return Verdict::Refused(refusal),
         Err(refusal) => Verdict::Refused(refusal),

@@ -7,12 +7,13 @@ use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
 use super::replacement::{self, Cause};
 use super::{Watch, group, outage};
+use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::{creation, preserved};
 use crate::object::meta::Meta;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::Step;
+use crate::plan::DisruptionReason;
 use crate::plan::notice::Event;
 
 /// A command that deletes many Nodes sends one request after the other.
@@ -84,7 +85,9 @@ impl DeletedNode {
             watch.replacements.note_deleted_node(pass);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
             let event = Event::normal(pass.machine, "NodeDeleted", message);
-            pass.plan.push([Step::delete_unchanged(pass.machine).then(event)]);
+            pass.plan.push([
+                take_out_of_service(pass.machine, DisruptionReason::NodeDeleted).then(event)
+            ]);
         }
         Response::Deleting
     }

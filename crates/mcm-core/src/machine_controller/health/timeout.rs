@@ -22,7 +22,9 @@ pub(super) fn await_health(
         return false;
     }
     let (name, braked) = (pass.machine.name(), watch.outage.brakes(pass.machine));
-    if is_unreachable(pass.node) && !retention::is_retained(pass.machine) {
+    // Without a provider ID, the driver's `NotFound` may only mean that it cannot go by name.
+    let has_id = !pass.machine.spec.provider_id.is_empty();
+    if has_id && is_unreachable(pass.node) && !retention::is_retained(pass.machine) {
         let inquiry = watch.inquiry.insert(inquiry.unwrap_or_default());
         if inquiry.has_vanished(pass, braked) {
             fail(

@@ -12,7 +12,7 @@ use crate::machine_controller::retry::Answer;
 use crate::object::meta::Meta;
 use crate::object::provider_id::{may_be_same_vm, same_vm};
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 
 const PACE: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
 /// The machine's deletion waits behind any call.
@@ -56,15 +56,18 @@ impl Inquiry {
         }
         if let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
             let request = pass.request(pass.machine.clone(), &class, class.secret(), CALL_TIMEOUT);
-            pass.plan.call = Some(if std::mem::take(&mut self.needs_list) {
-                Call::ListMachines(ListRequest::new(
-                    Arc::clone(class.object),
-                    request.secret,
-                    request.timeout,
-                ))
-            } else {
-                Call::GetMachineStatus(request)
-            });
+            pass.plan.call_driver(
+                CallPurpose::VmExistenceCheck,
+                if std::mem::take(&mut self.needs_list) {
+                    Call::ListMachines(ListRequest::new(
+                        Arc::clone(class.object),
+                        request.secret,
+                        request.timeout,
+                    ))
+                } else {
+                    Call::GetMachineStatus(request)
+                },
+            );
         }
         false
     }

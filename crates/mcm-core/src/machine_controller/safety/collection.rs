@@ -15,7 +15,7 @@ use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
 use crate::object::time::minutes;
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 use crate::plan::notice::Event;
 use crate::plan::request::Verb;
 use crate::plan::{Plan, Step};
@@ -77,7 +77,10 @@ impl Collection {
             let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
             let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
             if let Some((unasked, None)) = doubt {
-                plan.call = Some(status_call(view, settings, class, unasked, name));
+                plan.call_driver(
+                    CallPurpose::OrphanCollection,
+                    status_call(view, settings, class, unasked, name),
+                );
                 break;
             }
             let is_told_apart = doubt.is_none();
@@ -90,7 +93,7 @@ impl Collection {
                 Verdict::Allowed(permit) => {
                     // A dry run answers no such call, and must still get to the next VM.
                     self.due.pop_first();
-                    plan.call = Some(Call::DeleteMachine(*permit));
+                    plan.call_driver(CallPurpose::OrphanCollection, Call::DeleteMachine(*permit));
                     break;
                 }
                 Verdict::Open => break,

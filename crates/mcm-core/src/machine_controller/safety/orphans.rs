@@ -18,7 +18,7 @@ use crate::machine_controller::class::Class;
 use crate::machine_controller::retry::{Answer, LONG, SHORT};
 use crate::object::meta::Meta;
 use crate::object::time::{after, seconds};
-use crate::plan::call::{Call, CallReply};
+use crate::plan::call::{Call, CallPurpose, CallReply};
 use crate::plan::notice::Event;
 use crate::plan::{Plan, Step};
 
@@ -117,7 +117,7 @@ impl Sweep {
                 (self.began, self.requested) = (Some(view.now), false);
                 let timeout = settings.call_timeout(SignedDuration::MAX);
                 let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-                plan.call = Some(Call::ListMachines(request));
+                plan.call_driver(CallPurpose::OrphanCollection, Call::ListMachines(request));
             }
         }
         plan

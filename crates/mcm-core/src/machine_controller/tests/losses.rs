@@ -47,6 +47,22 @@ fn a_running_machine_survives_the_loss_of_any_field() {
 }
 
 #[test]
+fn an_unreachable_machine_without_a_provider_id_is_not_taken_for_vanished_and_calls_back_off() {
+    for code in [Code::NotFound, Code::Unavailable] {
+        let mut world = world();
+        world.add_running("m", json!({}));
+        world.fail("GetMachineStatus", code);
+        world.change(Kind::Node, "node-m", json!({"spec": {"providerID": null}}));
+        world.cloud().vms.clear();
+        world.change(Kind::Machine, "m", json!({"spec": {"providerID": null}}));
+        world.set_ready("m", "Unknown");
+        world.advance(minutes(9));
+        assert_eq!(world.phase("m"), Phase::Unknown, "{code}");
+        assert!(world.called("GetMachineStatus").len() < 15, "{code}");
+    }
+}
+
+#[test]
 fn a_drain_is_not_skipped_because_the_nodes_name_cannot_be_stored() {
     let mut world = world();
     world.add_running("m", json!({}));

@@ -10,6 +10,7 @@ use super::release::Reservations;
 use super::status::Failure;
 use super::victims::{self, Division};
 use super::{auto_preservation, release};
+use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::node_name;
 use crate::domain::preservation::protection::Protection;
 use crate::domain::preservation::{automatic, protection};
@@ -21,7 +22,7 @@ use crate::object::meta::Meta;
 use crate::object::{Kind, ObjectRef};
 use crate::plan::notice::Event;
 use crate::plan::request::Verb;
-use crate::plan::{Plan, Step};
+use crate::plan::{DisruptionReason, Plan, Step};
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::ownership::Selection;
 use crate::set_controller::tally::is_unhealthy_member;
@@ -57,10 +58,10 @@ pub(super) fn plan(
         Division::of(candidates, &picks, size, scaler_time, view.cluster, view.now);
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
-    let has_choice = !surplus.is_empty()
-        && !kept.is_empty()
+    let is_rolled = !surplus.is_empty()
         && owner_of::<MachineDeployment, _>(set, view.cluster)
-            .is_none_or(|owner| machine_deployment::shares_template(owner, set));
+            .is_some_and(|owner| !machine_deployment::shares_template(owner, set));
+    let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_rolled;
 
     let policy = Policy::of_set(set, settings, view.cluster);
     let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.cluster);
@@ -75,12 +76,17 @@ pub(super) fn plan(
     waiting.into_iter().for_each(|machine| release::wait(set, machine, policy, plan));
     plan.push(release::tidy(machines, policy, view.cluster));
 
-    let doomed: Vec<_> = marked.iter().chain(&surplus).chain(&failed).take(MAX_BATCH).collect();
+    let shrinking = if is_rolled { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
+    let doomed: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
+        .chain(surplus.iter().map(|machine| (machine, shrinking)))
+        .chain(failed.iter().map(|machine| (machine, reason_of_failure(machine))))
+        .take(MAX_BATCH)
+        .collect();
     if doomed.is_empty() && admitted.is_empty() {
         return None;
     }
     let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
-    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|m| is_unhealthy(m)) {
+    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|(m, _)| is_unhealthy(m)) {
         view.confirm(ObjectRef::of(set), plan)
     } else {
         policy::confirm(set, view, plan)
@@ -98,10 +104,10 @@ pub(super) fn plan(
             node_name(view.cluster, machine).filter(|_| settings.has_target && may_be_spared);
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
-    for machine in doomed {
+    for (machine, reason) in doomed {
         match (confirm(machine, plan), is_retained(machine)) {
             (true, true) => _ = plan.push(release::release(set, machine)),
-            (true, false) => _ = plan.push([step(set, machine)]),
+            (true, false) => _ = plan.push([step(set, machine, reason)]),
             (false, _) => {}
         }
     }
@@ -140,10 +146,10 @@ fn awaits_resize(set: &MachineSet, cluster: &Cluster) -> bool {
     deployment.zip(desired).is_some_and(|(d, desired): (_, i32)| d.spec.replicas != desired)
 }
 
-pub(super) fn step(set: &MachineSet, machine: &Machine) -> Step {
+pub(super) fn step(set: &MachineSet, machine: &Machine, reason: DisruptionReason) -> Step {
     let message = format!("Deleted machine: {}", machine.name());
     let step =
-        Step::delete_unchanged(machine).then(Event::normal(set, "SuccessfulDelete", message));
+        take_out_of_service(machine, reason).then(Event::normal(set, "SuccessfulDelete", message));
     let operation = &machine.status_or_empty().last_operation;
     if is_failed(machine) && operation.type_ == OperationType::HealthCheck {
         step.then(STALE_MACHINES.sample(&[], 1))

@@ -29,8 +29,8 @@ use crate::domain::retention::{Policy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
 use crate::object::Kind;
 use crate::object::meta::Meta;
-use crate::plan::Plan;
 use crate::plan::request::{Cause, Request, Verb};
+use crate::plan::{DisruptionReason, Plan};
 use crate::store::owners::{deployment_name, owner_of};
 
 #[derive(Default)]
@@ -142,7 +142,7 @@ fn plan_deletion(
         && policy::confirm(set, view, plan);
     let delete = |machine: &Machine| {
         let may_go = !is_retained(machine) && (confirmed || !is_unhealthy(machine));
-        may_go.then(|| deletion::step(set, machine))
+        may_go.then(|| deletion::step(set, machine, DisruptionReason::OwnerDeleted))
     };
     // A machine outside the selector may have failed since the cache last saw it.
     let listed = selection.as_ref().filter(|_| !policy.retains);

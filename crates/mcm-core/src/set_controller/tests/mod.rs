@@ -4,6 +4,7 @@ mod absent_replicas;
 mod autoscaler;
 mod cost;
 mod deployments;
+mod disruption;
 mod exploration;
 mod in_place;
 mod keeping;
