@@ -33,14 +33,10 @@ pub use domain::replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use domain::retention::{InvalidPolicy, ReclaimPolicy};
 pub use engine::{Aftermath, Engine, Key, Queue};
 pub use machine_controller::MachineSettings;
-pub use object::decode::DecodeError;
-pub use object::scope::Scope;
-pub use object::{Kind, Object, ObjectRef, Side};
-pub use plan::call::{Call, CallPurpose, CallReply, PlannedCall};
-pub use plan::metric::{Metric, MetricKind, Sample};
-pub use plan::notice::{Event, Notice};
-pub use plan::permit::DeletionPermit;
-pub use plan::request::{ApiError, Cause, Detail, Reply, Request};
-pub use plan::{DisruptionReason, Plan, Step};
+pub use object::{DecodeError, Kind, Object, ObjectRef, Scope, Side};
+pub use plan::{
+    ApiError, Call, CallPurpose, CallReply, Cause, DeletionPermit, Detail, DisruptionReason, Event,
+    Metric, MetricKind, Notice, Plan, PlannedCall, Reply, Request, Sample, Step,
+};
 pub use set_controller::SetSettings;
-pub use store::cache::WatchEvent;
+pub use store::WatchEvent;

@@ -4,9 +4,7 @@ use mcm_api::MachineDeployment;
 
 use super::{Groups, Refusal};
 use crate::domain::node_group::Bounds;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
+use crate::object::{Kind, Meta, Scope};
 use crate::set_controller::validity;
 
 /// A deployment that the autoscaler may resize.

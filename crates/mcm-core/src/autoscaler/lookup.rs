@@ -8,10 +8,8 @@ use mcm_api::keys::label;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::domain::node_identity::node_of;
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::owner_of;
+use crate::object::Meta;
+use crate::store::{Cluster, Index, owner_of};
 
 /// Followed by its name, the id of a machine whose Node has none.
 const REQUESTED: &str = "requested://";

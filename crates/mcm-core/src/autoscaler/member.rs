@@ -13,7 +13,7 @@ use crate::domain::preservation::protection::protection;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::{awaits_room, once_joined};
 use crate::domain::{configuration, preservation};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::after;
 use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
 

@@ -8,11 +8,11 @@ use mcm_api::{Machine, MachineSet};
 use super::group::Group;
 use super::member::{Instance, Member};
 use super::{Groups, Refusal};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::machine_deployment::{claim, shares_template};
 use crate::set_controller::machine_set::auto_preservation;
 use crate::set_controller::ownership::{Claim, Selection};
-use crate::store::owners::children;
+use crate::store::children;
 
 pub(super) struct Roster<'a> {
     pub(super) group: Group<'a>,

@@ -13,13 +13,9 @@ use super::member::{Member, Standing};
 use super::members::Roster;
 use super::{Groups, Refusal};
 use crate::domain::configuration::invalid_field;
-use crate::object::label_syntax::is_label;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::stamp;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta, ObjectRef, Scope, is_label};
+use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::victims::scaler_time;
 
 /// Beyond this many machines, two lists replace their reads: the autoscaler waits 5 s.

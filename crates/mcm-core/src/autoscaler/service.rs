@@ -5,9 +5,8 @@ use mcm_api::MachineDeployment;
 
 use super::{Groups, Order, Refusal};
 use crate::engine::{Aftermath, Engine, ExternalState, Key, Queue, View};
-use crate::object::meta::Meta;
-use crate::plan::Step;
-use crate::plan::request::{ApiError, Cause, Reply};
+use crate::object::Meta;
+use crate::plan::{ApiError, Cause, Reply, Step};
 use crate::set_controller::SetController;
 
 /// How often a resize is decided again after another writer changed the deployment first.

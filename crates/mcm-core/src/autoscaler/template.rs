@@ -7,7 +7,7 @@ use mcm_api::keys::label;
 use mcm_api::{MachineClass, MachineDeployment};
 
 use super::Refusal;
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 /// The kubelet's own default.
 const MAX_PODS: &str = "110";

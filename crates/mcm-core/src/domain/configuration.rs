@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use mcm_api::{Machine, MachineSpec};
 
 use crate::object::time::minutes;
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 /// The default of `--machine-creation-timeout`. The machineset controller cannot see that flag.
 pub(crate) const DEFAULT_CREATION_TIMEOUT: SignedDuration = minutes(20);

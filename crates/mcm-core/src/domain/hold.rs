@@ -13,9 +13,8 @@ use mcm_api::keys::annotation::{
 };
 
 use super::preservation;
-use crate::object::field_managers;
 use crate::object::field_managers::has_our_hold;
-use crate::object::meta::Meta;
+use crate::object::{Meta, field_managers};
 
 /// Why a Node is held. Words in the list that this version does not know keep the hold too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

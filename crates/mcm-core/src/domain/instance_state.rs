@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, OperationState, OperationType, Phase};
 use mcm_provider::Code;
 
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::after;
 
 /// The state of a machine's instance.

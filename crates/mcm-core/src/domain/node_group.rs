@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use mcm_api::keys::annotation::{GROUP_MAX_SIZE, GROUP_MIN_SIZE, GROUP_OPTION_PREFIX};
 use mcm_api::{MachineDeployment, duration};
 
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 /// A group's own options. `None` leaves one to the autoscaler's flag of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

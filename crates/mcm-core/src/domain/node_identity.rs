@@ -9,13 +9,10 @@ use mcm_api::{Machine, Phase};
 use mcm_provider::Vm;
 
 use super::{conditions, retention};
-use crate::object::label_syntax::is_label;
-use crate::object::meta::Meta;
-use crate::object::provider_id;
 use crate::object::provider_id::of_node;
 use crate::object::time::{after, seconds};
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::object::{Meta, is_label, provider_id};
+use crate::store::{Cluster, Index};
 
 /// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.
 pub(crate) fn runs_on(cluster: &Cluster, node: &Node, id: &str) -> Option<bool> {

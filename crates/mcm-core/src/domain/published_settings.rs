@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds, stamp};
 
 /// The leader's clock is not the reader's.

@@ -5,7 +5,7 @@
 use mcm_api::{Machine, Phase};
 
 use super::retention::is_leaving;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 pub(crate) fn is_live(machine: &Machine) -> bool {
     !machine.is_deleting() && *machine.phase() != Phase::Terminating && !is_leaving(machine)

@@ -6,9 +6,8 @@ use jiff::Timestamp;
 
 use super::request_state::{History, Reads};
 use super::{Aftermath, Controller, Engine, View, outcome, refresh_outdated};
-use crate::plan::request::{ApiError, Reply};
-use crate::plan::{Plan, Step};
-use crate::store::cluster::Cluster;
+use crate::plan::{ApiError, Plan, Reply, Step};
+use crate::store::Cluster;
 
 /// The live reads and failures of one caller, which the engine keeps by itself for a queued key.
 #[derive(Default)]

@@ -8,12 +8,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Key;
-use crate::object::Kind;
-use crate::object::scope::Scope;
 use crate::object::time::{after, seconds};
-use crate::plan::request::{ApiError, Reply, Request};
-use crate::plan::{Plan, PlanNumber, Step};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Scope};
+use crate::plan::{ApiError, Plan, PlanNumber, Reply, Request, Step};
+use crate::store::Cluster;
 
 /// How long a watch may take to show our write before a list is made instead.
 const WATCH_LAG: SignedDuration = seconds(2);

@@ -23,16 +23,10 @@ pub use self::key::{Key, Queue};
 use self::request_state::History;
 use self::restore::Restore;
 pub(crate) use self::view::View;
-use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Object};
-use crate::plan::call::{CallReply, PlannedCall};
-use crate::plan::metric::Sample;
-use crate::plan::notice::Notice;
-use crate::plan::request::{ApiError, Reply, Request};
-use crate::plan::{Plan, Step};
-use crate::store::cache::{Change, Narrow, WatchEvent};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Object, Scope};
+use crate::plan::{ApiError, CallReply, Notice, Plan, PlannedCall, Reply, Request, Sample, Step};
+use crate::store::{Change, Cluster, Narrow, WatchEvent};
 
 /// Every object is looked at this often, in case a trigger was missed.
 const REVISIT: SignedDuration = minutes(10);

@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::request_state::{History, Reads};
-use crate::object::Object;
-use crate::object::scope::Scope;
-use crate::plan::Step;
-use crate::plan::request::{ApiError, Cause, Reply, Request};
-use crate::store::cache::Change;
-use crate::store::cluster::Cluster;
+use crate::object::{Object, Scope};
+use crate::plan::{ApiError, Cause, Reply, Request, Step};
+use crate::store::{Change, Cluster};
 
 pub(super) fn take_in(
     cluster: &mut Cluster,

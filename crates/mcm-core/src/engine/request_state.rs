@@ -5,12 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::throttle::Rest;
-use crate::object::scope::Scope;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::Plan;
-use crate::plan::notice::{Event, Notice};
-use crate::plan::request::{ApiError, Cause, Request, Verb};
+use crate::object::{Kind, Object, ObjectRef, Scope};
+use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Verb};
 
 /// Live reads confirm nothing if the next plan comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);

@@ -9,11 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::request_state::Reads;
 use super::{Engine, Key};
-use crate::object::scope::Scope;
 use crate::object::time::{Backoff, after, minutes, seconds};
-use crate::object::{Object, ObjectRef};
-use crate::plan::request::{ApiError, Cause, Reply};
-use crate::plan::{Plan, Step};
+use crate::object::{Object, ObjectRef, Scope};
+use crate::plan::{ApiError, Cause, Plan, Reply, Step};
 
 /// Names the key that does the relisting. No object can have this name.
 const RELIST_KEY: &str = "_relist";

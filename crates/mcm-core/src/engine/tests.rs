@@ -6,10 +6,9 @@ use mcm_api::Machine;
 use serde_json::json;
 
 use super::*;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::seconds;
-use crate::plan::notice::Event;
-use crate::plan::request::Cause;
+use crate::plan::{Cause, Event};
 use crate::testing::{Bench, NAMESPACE};
 
 type Decide = fn(&Machine, View<'_>, &mut Plan);

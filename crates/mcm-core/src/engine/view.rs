@@ -5,12 +5,9 @@ use sha2::{Digest, Sha256};
 
 use super::freshness::Currency;
 use super::request_state::History;
-use crate::object::scope::Scope;
-use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::flow::{Flow, stop_if};
-use crate::plan::request::{ApiError, Verb};
-use crate::plan::{Plan, PlanNumber, Step};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Object, ObjectRef, Scope};
+use crate::plan::{ApiError, Flow, Plan, PlanNumber, Step, Verb, stop_if};
+use crate::store::Cluster;
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {

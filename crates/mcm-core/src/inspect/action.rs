@@ -12,15 +12,14 @@ use crate::domain::node_identity::node_of;
 use crate::domain::preservation::Wish;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::DisruptionReason::Requested;
-use crate::plan::Step;
-use crate::plan::request::Request;
+use crate::plan::{Request, Step};
 use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::{Outlook, SetOutlook};
 use crate::set_controller::machine_set::failure_outcome::Ending;
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 /// The annotation with which kubectl restarts a workload.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";

@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineDeployment, Phase};
 use serde::Serialize;
 
 use super::{Explanation, NotFound, Survey};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::Outlook;
 

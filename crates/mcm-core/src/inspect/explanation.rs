@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::object::Typed;
-use crate::object::meta::Meta;
 use crate::object::time::stamp;
+use crate::object::{Meta, Typed};
 
 /// How a Machine or MachineDeployment stands. Its texts quote the cluster, unescaped.
 #[derive(Clone, Debug, PartialEq, Serialize)]

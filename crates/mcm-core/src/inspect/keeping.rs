@@ -8,7 +8,7 @@ use crate::domain::node_identity::node_of;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::preservation::{expiry, is_drained_for_keeping};
 use crate::domain::retention;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::SetOutlook;
 use crate::set_controller::machine_set::failure_outcome::{Ending, Fate};

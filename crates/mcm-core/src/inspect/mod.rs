@@ -25,12 +25,9 @@ pub use self::overview::Row;
 use crate::domain::published_settings;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::object::{Kind, Object, Typed};
+use crate::object::{Kind, Meta, Object, Scope, Typed};
 use crate::set_controller::SetSettings;
-use crate::store::cache::WatchEvent;
-use crate::store::cluster::Cluster;
+use crate::store::{Cluster, WatchEvent};
 
 /// What has been read from the clusters.
 #[derive(Clone, Debug, Default)]

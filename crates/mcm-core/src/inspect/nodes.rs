@@ -8,10 +8,8 @@ use mcm_api::{Machine, Phase};
 use serde_json::json;
 
 use crate::domain::preservation;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::object::{Kind, Object};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta, Object, Scope};
+use crate::store::Cluster;
 
 pub(super) const UNSEEN: &str = "The machines' Nodes are not in view, so their conditions are \
     taken from the Machines, and holds are unknown. Give --target-kubeconfig a file that may list \

@@ -12,8 +12,7 @@ use crate::domain::hold::Reason;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::Wish;
 use crate::domain::{hold, preservation, retention};
-use crate::object::Typed;
-use crate::object::meta::Meta;
+use crate::object::{Meta, Typed};
 use crate::set_controller::machine_deployment::summary::SetOutlook;
 
 /// One object of the tree. Its texts quote the cluster, unescaped.

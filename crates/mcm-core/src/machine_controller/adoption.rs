@@ -10,8 +10,7 @@ use mcm_provider::{Vm, VmList};
 use super::context::Pass;
 use crate::domain::node_identity;
 use crate::domain::node_identity::runs_on;
-use crate::object::meta::Meta;
-use crate::object::provider_id;
+use crate::object::{Meta, provider_id};
 
 /// The VM to adopt, out of the one that the driver has named and those listed under the Machine's
 /// name. One that a Node runs on comes first, and another Machine's is never chosen.

@@ -9,7 +9,7 @@ use mcm_api::keys::{annotation, label};
 use super::context::Pass;
 use super::metrics;
 use crate::domain::instance_state::{NODE_NOT_JOINED, join_overdue_at};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 /// Advice that is given once per group, not once per machine.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use kube::core::ObjectMeta;
 use mcm_api::MachineClass;
 use mcm_api::keys::{USER_DATA, finalizer};
 
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
+use crate::object::Meta;
+use crate::store::Cluster;
 
 /// A class together with all the Secrets that it names.
 pub(crate) struct Class<'a> {

@@ -15,13 +15,9 @@ use super::safety::blindness;
 use super::{MachineSettings, drain, metrics};
 use crate::domain::{configuration, node_identity};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, seconds, stamp};
-use crate::object::{Kind, ObjectRef};
-use crate::plan::notice::Event;
-use crate::plan::request::Verb;
-use crate::plan::{Plan, PlanNumber, Step};
+use crate::object::{Kind, Meta, ObjectRef, Scope};
+use crate::plan::{Event, Plan, PlanNumber, Step, Verb};
 
 const RECENT: SignedDuration = seconds(30);
 

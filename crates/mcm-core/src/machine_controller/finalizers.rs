@@ -6,11 +6,9 @@ use mcm_api::{Machine, MachineClass};
 
 use super::class::names_secret;
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::object::{Kind, Typed};
+use crate::object::{Kind, Meta, Scope, Typed};
 use crate::plan::{Plan, Step};
-use crate::store::index::Index;
+use crate::store::Index;
 
 pub(super) fn plan_class(view: View<'_>, class: &MachineClass) -> Plan {
     let needed = view.cluster.find::<Machine>(Index::Class, class.name()).next().is_some();

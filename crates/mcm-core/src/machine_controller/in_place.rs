@@ -12,7 +12,7 @@ use super::drain::{Drain, Fence, Occasion, Progress, has_force_label};
 use super::operation::Operation;
 use crate::domain::description::DeletionStep;
 use crate::domain::{conditions, description};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {

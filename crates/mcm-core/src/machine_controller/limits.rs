@@ -5,7 +5,7 @@ use mcm_api::keys::annotation;
 use mcm_api::{GoDuration, Machine, duration};
 
 use super::MachineSettings;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
 pub(crate) struct Limits<'a> {

@@ -6,9 +6,9 @@ use mcm_api::{Machine, MachineClass, Phase};
 
 use super::context::Pass;
 use crate::domain::instance_state::ErrorClass;
-use crate::object::meta::Meta;
-use crate::plan::metric::{Metric, Sample, catalog, condition_value};
-use crate::store::cluster::Cluster;
+use crate::object::Meta;
+use crate::plan::{Metric, Sample, catalog, condition_value};
+use crate::store::Cluster;
 
 const LIFECYCLE: &[&str] = &["namespace", "machine_deployment", "instance_type", "zone"];
 

@@ -47,16 +47,10 @@ use self::safety::teardown;
 pub use self::settings::MachineSettings;
 use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
-use crate::object::meta::Meta;
 use crate::object::time::stamp;
-use crate::object::{Kind, provider_id};
-use crate::plan::Plan;
-use crate::plan::call::{CallReply, PlannedCall};
-use crate::plan::metric::Sample;
-use crate::plan::request::{ApiError, Reply, Request};
-use crate::store::cache::Change;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::object::{Kind, Meta, provider_id};
+use crate::plan::{ApiError, CallReply, Plan, PlannedCall, Reply, Request, Sample};
+use crate::store::{Change, Cluster, Index};
 
 impl Engine {
     /// The engine of the machine controller, for one namespace of the control cluster.

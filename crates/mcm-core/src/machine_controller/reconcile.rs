@@ -19,10 +19,8 @@ use super::retry::Answer;
 use super::token::Token;
 use super::{health, in_place, node, preserved};
 use crate::domain::{configuration, retention};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::call::CallPurpose;
-use crate::plan::request::{ApiError, Reply, Request};
+use crate::object::{Kind, Meta};
+use crate::plan::{ApiError, CallPurpose, Reply, Request};
 
 /// What this process remembers of a machine. Losing it costs work, and never correctness.
 #[derive(Default)]

@@ -6,9 +6,9 @@ use mcm_provider::{Code, DriverError};
 use super::MachineSettings;
 use super::class::Class;
 use super::context::Pass;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::call::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply};
 
 pub(super) const SHORT: SignedDuration = seconds(5);
 pub(super) const MEDIUM: SignedDuration = minutes(3);

@@ -9,11 +9,9 @@ use kube::core::ObjectMeta;
 use sha2::{Digest, Sha256};
 
 use super::context::Pass;
-use crate::object::meta::Meta;
 use crate::object::time::{after, seconds, stamp};
-use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::Step;
-use crate::plan::request::{ApiError, Cause, Reply, Request, Verb};
+use crate::object::{Kind, Meta, Object, ObjectRef};
+use crate::plan::{ApiError, Cause, Reply, Request, Step, Verb};
 
 const NAMESPACE: &str = "kube-system";
 const ALPHABET: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";

@@ -7,10 +7,8 @@ use mcm_api::{Machine, MachineClass, MachineSet};
 use super::class::{names_secret, secret_references};
 use crate::domain::{conditions, node_identity};
 use crate::engine::{Key, Queue};
-use crate::object::meta::Meta;
-use crate::store::cache::Change;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::object::Meta;
+use crate::store::{Change, Cluster, Index};
 
 fn machines(cluster: &Cluster, index: Index, value: &str, wake: &mut Vec<Key>) {
     wake.extend(cluster.find::<Machine>(index, value).map(|m| Queue::Machine.key(m.name())));

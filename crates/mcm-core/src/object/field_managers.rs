@@ -9,7 +9,7 @@ use mcm_api::keys::annotation::{
 };
 use serde_json::Value;
 
-use super::meta::Meta;
+use super::Meta;
 
 pub(crate) fn has_another(node: &Node) -> bool {
     let by_client = node.annotation(KUBECTL_LAST_APPLIED).map(serde_json::from_str::<Value>);

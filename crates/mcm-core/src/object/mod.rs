@@ -1,12 +1,12 @@
 //! The kinds of object that the controllers read, behind one type.
 
-pub(crate) mod decode;
+mod decode;
 pub(crate) mod field_managers;
-pub(crate) mod label_syntax;
-pub(crate) mod meta;
+mod label_syntax;
+mod meta;
 pub(crate) mod patch;
 pub(crate) mod provider_id;
-pub(crate) mod scope;
+mod scope;
 pub(crate) mod time;
 
 use std::fmt;
@@ -21,7 +21,11 @@ use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::decode::{DecodeError, lean, whole};
+pub use self::decode::DecodeError;
+use self::decode::{lean, whole};
+pub(crate) use self::label_syntax::is_label;
+pub(crate) use self::meta::Meta;
+pub use self::scope::Scope;
 
 /// Which cluster an object lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use mcm_provider::{ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest};
 
-use super::permit::DeletionPermit;
-use crate::object::meta::Meta;
+use super::DeletionPermit;
+use crate::object::Meta;
 
 /// A driver call, and which stage of the controller gets its answer.
 #[derive(Clone, Debug, PartialEq)]

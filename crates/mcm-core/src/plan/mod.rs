@@ -1,23 +1,26 @@
 //! What a controller wants done next.
 
-pub(crate) mod call;
-pub(crate) mod flow;
-pub(crate) mod metric;
-pub(crate) mod notice;
+mod call;
+mod flow;
+mod metric;
+mod notice;
 pub(crate) mod permit;
 pub(crate) mod redact;
-pub(crate) mod request;
+mod request;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::call::{Call, CallPurpose, PlannedCall};
-use self::flow::{Flow, stop_if};
-use self::notice::{Event, Notice};
-use self::request::Request;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::object::{Kind, ObjectRef, Typed, patch};
+pub use self::call::{Call, CallPurpose, CallReply, PlannedCall};
+pub(crate) use self::flow::{CONTINUE, Flow, STOP, stop_if, together};
+pub use self::metric::{Metric, MetricKind, Sample};
+pub(crate) use self::metric::{catalog, condition_value};
+pub use self::notice::{Event, Notice};
+pub use self::permit::DeletionPermit;
+pub(crate) use self::permit::NeedsApproval;
+pub(crate) use self::request::Verb;
+pub use self::request::{ApiError, Cause, Detail, Reply, Request};
+use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, patch};
 
 /// The next things to do for one key.
 ///

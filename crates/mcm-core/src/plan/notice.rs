@@ -1,8 +1,7 @@
 //! What a controller tells people: Events and measurements.
 
-use super::metric::Sample;
-use crate::object::meta::Meta;
-use crate::object::{ObjectRef, Typed};
+use super::Sample;
+use crate::object::{Meta, ObjectRef, Typed};
 
 /// Something to report. Reporting it may fail or lag, and never holds up work.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::object::scope::Scope;
-use crate::object::{Kind, Object, ObjectRef};
+use crate::object::{Kind, Object, ObjectRef, Scope};
 
 /// One request to an API server. Neither its `Display` nor its `Debug` form shows a secret.
 #[derive(Clone, PartialEq)]

@@ -7,10 +7,9 @@ use crate::domain::hold;
 use crate::domain::hold::Reason;
 use crate::domain::node_identity::node_of;
 use crate::domain::retention::awaits_room;
-use crate::object::meta::Meta;
-use crate::plan::metric::{Metric, Sample, catalog, condition_value};
-use crate::store::cluster::Cluster;
-use crate::store::owners::children;
+use crate::object::Meta;
+use crate::plan::{Metric, Sample, catalog, condition_value};
+use crate::store::{Cluster, children};
 
 const OBJECT: &[&str] = &["name", "namespace"];
 const CONDITION: &[&str] = &["name", "namespace", "condition"];

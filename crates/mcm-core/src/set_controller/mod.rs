@@ -28,16 +28,9 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use self::machine_set::release::Reservations;
 pub use self::settings::SetSettings;
 use crate::engine::{Controller, Engine, Key, Queue, View};
-use crate::object::meta::Meta;
-use crate::object::{Kind, Typed};
-use crate::plan::Plan;
-use crate::plan::metric::Sample;
-use crate::plan::notice::Event;
-use crate::plan::request::{ApiError, Cause, Reply, Request, Verb};
-use crate::store::cache::{Change, Narrow};
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::children;
+use crate::object::{Kind, Meta, Typed};
+use crate::plan::{ApiError, Cause, Event, Plan, Reply, Request, Sample, Verb};
+use crate::store::{Change, Cluster, Index, Narrow, children};
 
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.

@@ -9,14 +9,9 @@ use kube::core::{Selector, SelectorExt};
 use mcm_api::keys::label;
 
 use crate::engine::View;
-use crate::object::label_syntax::is_label;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::object::{Kind, ObjectRef, Typed};
+use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, is_label};
 use crate::plan::{Plan, Step};
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::children;
+use crate::store::{Cluster, Index, children};
 
 /// A selector that is well-formed and does not select everything.
 pub(crate) struct Selection<'a> {

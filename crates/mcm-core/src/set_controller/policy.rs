@@ -11,12 +11,9 @@ use super::SetSettings;
 use crate::domain::replacement_limit::ReplacementLimit;
 use crate::domain::retention::{Policy, ReclaimPolicy};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::{Kind, ObjectRef, Typed};
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
-use crate::store::cluster::Cluster;
-use crate::store::owners::{deployment_name, owner_of};
+use crate::object::{Kind, Meta, ObjectRef, Typed};
+use crate::plan::{Event, Plan, Step};
+use crate::store::{Cluster, deployment_name, owner_of};
 
 pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];

@@ -4,19 +4,15 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
-use sha2::Digest;
 
 use super::machine_deployment::absent_replicas;
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::retention::{is_forced, is_retained, origin_named, retained_from};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Typed};
-use crate::plan::notice::Event;
-use crate::plan::{DisruptionReason, Plan, Step};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta, Scope, Typed};
+use crate::plan::{DisruptionReason, Event, Plan, Step};
+use crate::store::Cluster;
 
 /// The API server ends a request after a minute, and the collector's client may be throttled.
 const COLLECTOR_DELAY: SignedDuration = minutes(2);

@@ -8,8 +8,8 @@ use crate::domain::node_identity::node_of;
 use crate::domain::preservation;
 use crate::domain::readiness::is_failed;
 use crate::domain::retention::{awaits_room, is_unhealthy};
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
+use crate::object::Meta;
+use crate::store::Cluster;
 
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;

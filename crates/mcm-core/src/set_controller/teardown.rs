@@ -7,14 +7,10 @@ use mcm_api::keys::{annotation, finalizer, label};
 
 use super::ownership::{self, Selection};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, seconds};
-use crate::object::{Kind, ObjectRef, Typed};
+use crate::object::{Kind, Meta, ObjectRef, Scope, Typed};
 use crate::plan::{Plan, Step};
-use crate::store::cascade::Cascade;
-use crate::store::index::Index;
-use crate::store::owners::children;
+use crate::store::{Cascade, Index, children};
 
 /// Tells whether the owner has our finalizer, and plans it if not.
 ///

@@ -12,12 +12,8 @@ use super::tally::is_terminating_after_failure;
 use crate::domain::preservation::is_drained_for_keeping;
 use crate::domain::retention;
 use crate::engine::{Key, Queue};
-use crate::object::meta::Meta;
-use crate::object::{Kind, Typed};
-use crate::store::cache::Change;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::{children, owner_of};
+use crate::object::{Kind, Meta, Typed};
+use crate::store::{Change, Cluster, Index, children, owner_of};
 
 pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
     let mut waker = Waker { cluster, wake };

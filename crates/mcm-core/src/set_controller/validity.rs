@@ -10,8 +10,8 @@ use super::machine_deployment::{Limits, absent_replicas};
 use super::ownership::Selection;
 use crate::domain::configuration;
 use crate::object::Typed;
-use crate::plan::notice::Event;
-use crate::store::cluster::Cluster;
+use crate::plan::Event;
+use crate::store::Cluster;
 
 pub(super) fn of_set<'a>(
     set: &'a MachineSet,

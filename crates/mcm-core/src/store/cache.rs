@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cascade::Cascades;
-use super::index;
-use super::index::Index;
+use super::{Index, index};
 use crate::object::{Kind, Object, Side, parse_version};
 
 /// What a list-then-watch loop reports.

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::core::ObjectMeta;
 use mcm_api::keys::{annotation, finalizer};
 
-use super::cache::WatchEvent;
+use super::WatchEvent;
 use crate::object::{Kind, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

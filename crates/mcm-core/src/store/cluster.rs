@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::cache::{Cache, Change, Narrow, WatchEvent};
-use super::cascade::Cascade;
-use super::index::Index;
-use crate::object::scope::Scope;
-use crate::object::{Kind, Object, ObjectRef, Typed};
+use super::cache::Cache;
+use super::{Cascade, Change, Index, Narrow, WatchEvent};
+use crate::object::{Kind, Object, ObjectRef, Scope, Typed};
 
 pub(crate) struct Cluster {
     namespace: String,

@@ -7,8 +7,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, label};
 
-use crate::object::meta::Meta;
-use crate::object::{Kind, Object, provider_id};
+use crate::object::{Kind, Meta, Object, provider_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Index {

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use mcm_api::MachineSet;
 
-use super::cluster::Cluster;
-use super::index::Index;
-use crate::object::Typed;
-use crate::object::meta::Meta;
+use super::{Cluster, Index};
+use crate::object::{Meta, Typed};
 
 pub(crate) fn children<'a, C: Typed + 'a, O: Typed>(
     owner: &O,

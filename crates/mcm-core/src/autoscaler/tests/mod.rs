@@ -10,7 +10,7 @@ use mcm_api::{Machine, MachineDeployment};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::seconds;
 use crate::testing::{Bench, NAMESPACE};
 use crate::{ApiError, Cause, Engine, Kind, Object, Reply, Request};

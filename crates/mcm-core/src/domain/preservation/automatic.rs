@@ -12,7 +12,7 @@ use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::has_no_vm;
 use crate::engine::View;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 pub(crate) fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
     machines.iter().copied().filter(|m| is_live(m) && is_automatic(m)).collect()

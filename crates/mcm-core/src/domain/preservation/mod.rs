@@ -14,7 +14,7 @@ use mcm_api::{Machine, Phase};
 
 pub(crate) use self::node::{is_drained_for_keeping, message_on, set_taint, taint_on};
 use super::retention;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

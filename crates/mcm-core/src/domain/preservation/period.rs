@@ -10,7 +10,7 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation::PRESERVED_FOR;
 
 use super::{PreserveRequest, Source, Wish, expiry};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
 /// The expiry of a machine that is preserved until it is released: the last that can be stored.

@@ -10,7 +10,7 @@ use crate::domain::{preservation, retention};
 use crate::engine::View;
 use crate::object::ObjectRef;
 use crate::plan::Plan;
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

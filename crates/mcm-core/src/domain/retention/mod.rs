@@ -11,7 +11,7 @@ pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_f
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{Policy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 /// It has left its set, and lives until a person deletes it.
 pub(crate) fn is_retained(machine: &Machine) -> bool {

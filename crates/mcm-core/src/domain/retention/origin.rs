@@ -6,10 +6,8 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineSet};
 use sha2::{Digest, Sha256};
 
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::deployment_name;
+use crate::object::Meta;
+use crate::store::{Cluster, Index, deployment_name};
 
 const MAX_LABEL_VALUE: usize = 63;
 

@@ -10,8 +10,8 @@ use super::{
     awaits_room, is_forced, is_held_from_cascade, is_leaving, is_unhealthy, may_hold_data,
 };
 use crate::domain::node_identity::node_of;
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
+use crate::object::Meta;
+use crate::store::Cluster;
 
 /// What becomes of a failed machine that was once a member of the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::inspect::Explanation;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::deletion::{hooks, is_forced};
 use crate::machine_controller::drain::force_times;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
 pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {

@@ -9,7 +9,7 @@ use crate::machine_controller::context::Pass;
 use crate::machine_controller::health::outage::is_unreachable;
 use crate::machine_controller::health::replacement::{Cause, Replacements};
 use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::after;
 
 pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanation) {

@@ -13,11 +13,9 @@ use crate::machine_controller::context::Pass;
 use crate::machine_controller::health::outage::Outage;
 use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
 use crate::machine_controller::{MachineSettings, in_place, reconcile};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::after;
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta, Scope};
+use crate::store::Cluster;
 
 pub(crate) struct Examiner {
     settings: MachineSettings,

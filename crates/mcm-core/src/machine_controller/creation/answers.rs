@@ -8,9 +8,9 @@ use crate::domain::description;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::Answer;
 use crate::machine_controller::{metrics, retry};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::Backoff;
-use crate::plan::call::{Call, CallReply};
+use crate::plan::{Call, CallReply};
 
 impl Creation {
     pub(crate) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {

@@ -22,11 +22,9 @@ use super::limits::CreationLimit;
 use super::retry::Retry;
 use super::token::{self, Token};
 use crate::domain::node_identity;
-use crate::object::Kind;
-use crate::object::meta::Meta;
 use crate::object::time::seconds;
-use crate::plan::call::{Call, CallPurpose};
-use crate::plan::request::{Cause, Verb};
+use crate::object::{Kind, Meta};
+use crate::plan::{Call, CallPurpose, Cause, Verb};
 
 /// A machine that is found past its deadline gets this long to show that its VM is fine.
 const LAST_LOOK: SignedDuration = seconds(30);

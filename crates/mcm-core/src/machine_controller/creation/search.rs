@@ -12,7 +12,7 @@ use crate::machine_controller::adoption;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::Pass;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::call::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply};
 
 /// How long failing listings are repeated while a Node may be the machine's.
 const PATIENCE: SignedDuration = minutes(5);

@@ -12,11 +12,9 @@ use crate::machine_controller::class::Class;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::drain::Stall;
 use crate::machine_controller::{adoption, retry};
-use crate::object::Kind;
-use crate::object::meta::Meta;
 use crate::object::time::{after, seconds};
-use crate::plan::call::{Call, CallReply};
-use crate::plan::request::Verb;
+use crate::object::{Kind, Meta};
+use crate::plan::{Call, CallReply, Verb};
 
 /// A VM may show up while the deletion waits, say at a hook, so an older listing is made again.
 const LISTING_LIFETIME: SignedDuration = seconds(30);

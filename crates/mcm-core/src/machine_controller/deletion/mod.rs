@@ -26,9 +26,8 @@ use super::retry::Retry;
 use super::token::Token;
 use crate::domain::description;
 use crate::domain::description::DeletionStep;
-use crate::object::meta::Meta;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::request::{ApiError, Reply, Request};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{ApiError, Reply, Request};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]

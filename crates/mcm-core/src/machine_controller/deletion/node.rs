@@ -9,13 +9,10 @@ use super::{Deletion, Outcome, next};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::drain::Stall;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::seconds;
-use crate::object::{Kind, Object};
-use crate::plan::Step;
-use crate::plan::request::Verb;
-use crate::store::index::Index;
+use crate::object::{Kind, Meta, Object, Scope};
+use crate::plan::{Step, Verb};
+use crate::store::Index;
 
 /// Pods stay bound to the name of a Node that is gone. But the name may be another machine's now.
 pub(super) fn name_to_drain<'a>(pass: &Pass<'a>) -> Option<&'a str> {

@@ -17,10 +17,10 @@ use crate::machine_controller::drain::Stall;
 use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
 use crate::machine_controller::retry::{Answer, Retry};
 use crate::machine_controller::{guard, metrics, retry};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::provider_id::may_be_same_vm;
 use crate::object::time::{Backoff, after, seconds};
-use crate::plan::call::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
 const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";

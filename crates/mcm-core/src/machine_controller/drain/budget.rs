@@ -5,9 +5,8 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-use crate::object::Object;
-use crate::object::meta::Meta;
-use crate::store::cache::Cache;
+use crate::object::{Meta, Object};
+use crate::store::Cache;
 
 pub(super) struct Budget {
     /// `<namespace>/<name>`.

@@ -12,12 +12,10 @@ use mcm_provider::VolumeRequest;
 use super::pods;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::Answer;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::seconds;
-use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::call::{Call, CallPurpose, CallReply};
-use crate::store::index::Index;
+use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
+use crate::plan::{Call, CallPurpose, CallReply};
+use crate::store::Index;
 
 /// The call is a look-up in the spec, and the machine's other calls wait behind it.
 const LOOK_UP_TIMEOUT: SignedDuration = seconds(30);

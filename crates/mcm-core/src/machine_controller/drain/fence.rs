@@ -9,9 +9,8 @@ use super::Stall;
 use crate::domain::{conditions, preservation};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::in_place;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::request::Verb;
+use crate::object::{Kind, Meta};
+use crate::plan::Verb;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Fence {

@@ -8,12 +8,9 @@ use k8s_openapi::api::core::v1::Pod;
 use super::residents::Residents;
 use super::{Fence, Occasion, Progress, Stall, has_removed, marks, pods};
 use crate::machine_controller::context::Pass;
-use crate::object::Kind;
-use crate::object::meta::Meta;
 use crate::object::time::{after, minutes};
-use crate::plan::Step;
-use crate::plan::notice::Event;
-use crate::plan::request::{ApiError, Reply, Request, Verb};
+use crate::object::{Kind, Meta};
+use crate::plan::{ApiError, Event, Reply, Request, Step, Verb};
 
 /// No kubelet will end the pods of a Node that has been dead for this long.
 const DEAD_AFTER: SignedDuration = minutes(5);

@@ -13,13 +13,9 @@ use super::residents::Residents;
 use super::{Fence, Occasion, Progress, Stall, budget, marks, pods};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::SHORT;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, seconds, stamp};
-use crate::object::{Kind, Object};
-use crate::plan::Step;
-use crate::plan::notice::Event;
-use crate::plan::request::{ApiError, Cause, Detail, Reply, Request, Verb};
+use crate::object::{Kind, Meta, Object, Scope};
+use crate::plan::{ApiError, Cause, Detail, Event, Reply, Request, Step, Verb};
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);
 /// What a pod may take beyond its grace period.

@@ -10,7 +10,7 @@ use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
 use super::Fence;
 use crate::domain::conditions;
 use crate::machine_controller::context::Pass;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::stamp;
 
 /// What becomes of the condition `DrainStarted`.

@@ -28,8 +28,8 @@ pub(crate) use self::stall::Stall;
 use super::context::Pass;
 use super::metrics;
 use super::retry::Answer;
-use crate::object::meta::Meta;
-use crate::plan::request::{ApiError, Cause, Reply, Request};
+use crate::object::Meta;
+use crate::plan::{ApiError, Cause, Reply, Request};
 
 pub(super) struct Occasion<'a> {
     pub(super) node: &'a str,

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::budget::Budget;
 use super::{Progress, Stall, pods};
 use crate::machine_controller::context::Pass;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
 /// A drain that merely waits says so after this long. A routine one causes no status write.

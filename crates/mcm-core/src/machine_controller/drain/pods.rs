@@ -8,11 +8,9 @@ use mcm_api::keys::annotation;
 
 use super::Stall;
 use crate::machine_controller::context::Pass;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::seconds;
-use crate::object::{Kind, Object, ObjectRef};
-use crate::plan::request::Verb;
+use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
+use crate::plan::Verb;
 
 /// All but mirror pods and those of DaemonSets, which would come straight back, and those that
 /// were deleted with no grace period, which only a finalizer keeps.

@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fence, Stall, pods};
 use crate::machine_controller::context::Pass;
-use crate::object::meta::Meta;
-use crate::object::{Kind, Object};
-use crate::plan::request::Verb;
+use crate::object::{Kind, Meta, Object};
+use crate::plan::Verb;
 
 /// Stored on the Node, and only if some pod gets through the fence.
 #[derive(Default, Deserialize, Serialize)]

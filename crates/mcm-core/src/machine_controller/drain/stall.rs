@@ -5,7 +5,7 @@ use mcm_api::OperationState;
 use crate::domain::description::quote;
 use crate::machine_controller::context::Pass;
 use crate::object::Kind;
-use crate::plan::request::{ApiError, Cause, Verb};
+use crate::plan::{ApiError, Cause, Verb};
 
 #[derive(Clone)]
 pub(crate) struct Stall {

@@ -24,13 +24,9 @@ use super::{MachineSettings, adoption, drain, preserved};
 use crate::domain::description::quote;
 use crate::domain::{configuration, node_identity};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::seconds;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::permit::{DeletionPermit, NeedsApproval};
-use crate::plan::request::Verb;
-use crate::plan::{Plan, PlanNumber};
+use crate::object::{Kind, Meta, ObjectRef, Scope};
+use crate::plan::{DeletionPermit, NeedsApproval, Plan, PlanNumber, Verb};
 
 /// A refusal may end through a change that wakes nobody, so whoever is refused asks again.
 pub(super) const RECHECK: SignedDuration = seconds(10);

@@ -9,11 +9,9 @@ use mcm_provider::VmList;
 
 use crate::domain::node_identity::{machines_on, node_of};
 use crate::domain::{conditions, node_identity, preservation, retention};
-use crate::object::meta::Meta;
-use crate::object::provider_id;
 use crate::object::provider_id::may_be_same_vm;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::object::{Meta, provider_id};
+use crate::store::{Cluster, Index};
 
 /// The machine's Node, and any other on its VM that is alive.
 pub(super) fn of_machine<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<&'a Node> {

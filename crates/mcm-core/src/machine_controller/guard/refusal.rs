@@ -1,7 +1,7 @@
 //! Why a VM may not be destroyed now.
 
 use crate::domain::description::quote;
-use crate::plan::request::ApiError;
+use crate::plan::ApiError;
 
 /// Each text continues "The deletion waits: " or "The VM is kept: ".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -11,10 +11,9 @@ use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::{creation, preserved};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::DisruptionReason;
-use crate::plan::notice::Event;
+use crate::plan::{DisruptionReason, Event};
 
 /// A command that deletes many Nodes sends one request after the other.
 const SETTLING_TIME: SignedDuration = seconds(2);

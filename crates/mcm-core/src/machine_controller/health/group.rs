@@ -7,9 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::object::Meta;
+use crate::store::{Cluster, Index};
 
 /// The machine's deployment, or else its set.
 fn owner<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a OwnerReference> {

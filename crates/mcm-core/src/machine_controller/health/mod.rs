@@ -21,9 +21,8 @@ use super::token::Token;
 use super::{in_place, metrics, preserved};
 use crate::domain::hold::Reason;
 use crate::domain::{conditions, description, hold};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::request::Verb;
+use crate::object::{Kind, Meta};
+use crate::plan::Verb;
 
 /// What judging a machine's health needs beyond the machine itself.
 pub(crate) struct Watch<'a> {

@@ -11,10 +11,8 @@ use crate::domain::{conditions, node_identity, retention};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::Pass;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta, Scope};
+use crate::store::Cluster;
 
 /// Fewer unreachable machines are no pattern.
 const MIN_UNREACHABLE: u64 = 3;

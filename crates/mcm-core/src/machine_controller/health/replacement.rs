@@ -13,11 +13,9 @@ use crate::domain::replacement_limit::ReplacementLimit;
 use crate::domain::{preservation, retention};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::context::Pass;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, minutes};
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta, Scope};
+use crate::store::Cluster;
 
 /// A Node that is deleted this soon after another of its group is no single one.
 const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);

@@ -9,7 +9,7 @@ use super::{Watch, complaints, replacement};
 use crate::domain::{description, retention};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::operation::Operation;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
 /// True while the machine holds one of its group's turns to fail.

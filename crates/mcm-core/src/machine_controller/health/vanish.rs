@@ -9,10 +9,10 @@ use mcm_provider::{Code, ListRequest, VmList};
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::retry::Answer;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::provider_id::{may_be_same_vm, same_vm};
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::call::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply};
 
 const PACE: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
 /// The machine's deletion waits behind any call.

@@ -8,7 +8,7 @@ use mcm_api::MachineClass;
 use mcm_api::keys::annotation::LAST_APPLIED_VIRTUAL_CAPACITY as RECORD;
 
 use super::quantity;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 type Resources = BTreeMap<String, Quantity>;
 

@@ -10,9 +10,8 @@ use mcm_api::keys::{annotation, finalizer, label};
 use super::context::Pass;
 use super::preserved;
 use crate::domain::{node_identity, retention};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::request::{Cause, Verb};
+use crate::object::{Kind, Meta};
+use crate::plan::{Cause, Verb};
 
 /// Corrects a `node` label that an edit or a restore has lost or changed. True while it does.
 pub(super) fn correct_label(pass: &mut Pass<'_>) -> bool {

@@ -9,7 +9,7 @@ use mcm_api::{NodeTemplate, TemplateMeta};
 use serde::Serialize;
 
 use crate::domain::hold;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 
 pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
     let stored = node.annotation(LAST_APPLIED_TEMPLATE).map(serde_json::from_str::<NodeTemplate>);

@@ -20,9 +20,9 @@ use crate::domain::description::quote;
 use crate::domain::preservation::decision::{Expiry, Verdict};
 use crate::domain::preservation::{PreserveRequest, Source, Wish, decision, period};
 use crate::domain::{preservation, retention};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::stamp;
-use crate::plan::notice::Event;
+use crate::plan::Event;
 
 /// True while it drains the Node.
 pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {

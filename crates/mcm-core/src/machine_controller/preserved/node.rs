@@ -10,9 +10,8 @@ use crate::domain::hold::Reason;
 use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::Pass;
 use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, has_force_label};
-use crate::object::meta::Meta;
-use crate::plan::Step;
-use crate::plan::notice::Event;
+use crate::object::Meta;
+use crate::plan::{Event, Step};
 
 const STOPPED: &str = "Preservation stopped.";
 

@@ -12,12 +12,10 @@ use crate::machine_controller::context::Pass;
 use crate::machine_controller::deletion::is_forced;
 use crate::machine_controller::health::is_healthy;
 use crate::machine_controller::node;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::stamp;
-use crate::object::{Kind, Object};
+use crate::object::{Kind, Meta, Object, Scope};
 use crate::plan::Plan;
-use crate::store::owners::owner_of;
+use crate::store::owner_of;
 
 /// Whether the machine stays when its Node is deleted.
 ///

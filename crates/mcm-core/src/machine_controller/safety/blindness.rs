@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::machine_controller::MachineSettings;
 use crate::object::Side;
 use crate::object::time::{after, minutes};
-use crate::plan::request::{ApiError, Cause, Reply, Request};
+use crate::plan::{ApiError, Cause, Reply, Request};
 
 const LONGEST_WATCH: SignedDuration = minutes(5);
 

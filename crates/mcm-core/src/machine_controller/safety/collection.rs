@@ -15,10 +15,7 @@ use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
 use crate::object::time::minutes;
-use crate::plan::call::{Call, CallPurpose, CallReply};
-use crate::plan::notice::Event;
-use crate::plan::request::Verb;
-use crate::plan::{Plan, Step};
+use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step, Verb};
 
 #[derive(Default)]
 pub(super) struct Collection {

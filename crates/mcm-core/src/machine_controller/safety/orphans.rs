@@ -16,11 +16,9 @@ use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::retry::{Answer, LONG, SHORT};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, seconds};
-use crate::plan::call::{Call, CallPurpose, CallReply};
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step};
 
 /// However many machines go, a class is listed at most this often.
 const MIN_INTERVAL: SignedDuration = seconds(10);

@@ -6,8 +6,7 @@ use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::object::time::after;
 use crate::object::{Kind, ObjectRef};
-use crate::plan::request::{ApiError, Cause, Reply, Request};
-use crate::plan::{Plan, Step};
+use crate::plan::{ApiError, Cause, Plan, Reply, Request, Step};
 
 /// No object can have this name, so a probe is answered with "not found".
 const NO_SUCH_NAME: &str = "dummy_name";

@@ -10,13 +10,10 @@ use mcm_api::keys::{annotation, finalizer, label};
 use crate::domain::{conditions, node_identity};
 use crate::engine::View;
 use crate::machine_controller::{MachineSettings, creation};
-use crate::object::label_syntax::is_label;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
 use crate::object::time::{after, minutes, seconds};
-use crate::object::{Kind, provider_id};
+use crate::object::{Kind, Meta, Scope, is_label, provider_id};
 use crate::plan::{Plan, Step};
-use crate::store::index::Index;
+use crate::store::Index;
 
 /// For this long after its deletion, a VM may still be up enough to register.
 const SHUTDOWN: SignedDuration = minutes(10);

@@ -7,12 +7,10 @@ use mcm_api::keys::finalizer;
 use super::orphans::Sweep;
 use crate::engine::View;
 use crate::machine_controller::{MachineSettings, finalizers};
-use crate::object::Kind;
-use crate::object::meta::Meta;
 use crate::object::time::{after, minutes};
-use crate::plan::Plan;
-use crate::plan::notice::Event;
-use crate::store::index::Index;
+use crate::object::{Kind, Meta};
+use crate::plan::{Event, Plan};
+use crate::store::Index;
 
 /// A cloud that refuses must not keep a cluster from being deleted.
 const PATIENCE: SignedDuration = minutes(2);

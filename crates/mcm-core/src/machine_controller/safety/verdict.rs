@@ -8,8 +8,7 @@ use mcm_provider::VmList;
 use crate::domain::node_identity::runs_on;
 use crate::domain::{configuration, node_identity, preservation, retention};
 use crate::object::provider_id::may_be_same_vm;
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
+use crate::store::{Cluster, Index};
 
 /// `name` is that of the Machine for which the VM was made.
 pub(crate) fn is_orphan(cluster: &Cluster, id: &str, name: &str, listing: &VmList) -> bool {

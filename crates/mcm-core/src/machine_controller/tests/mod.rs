@@ -28,7 +28,7 @@ use mcm_provider::{Code, DriverError, Vm, VmDeleted};
 use serde_json::{Value, json};
 
 use super::MachineSettings;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{minutes, seconds, stamp};
 use crate::testing::{Bench, NAMESPACE, START};
 use crate::{Call, CallReply, Cause, Engine, Kind};

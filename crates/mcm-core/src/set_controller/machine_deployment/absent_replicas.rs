@@ -6,11 +6,9 @@ use mcm_api::keys::annotation::{DESIRED_REPLICAS, GROUP_MAX_SIZE, GROUP_MIN_SIZE
 use mcm_api::{MachineDeployment, MachineSet};
 
 use super::{claim, history};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::Step;
-use crate::plan::notice::Event;
-use crate::store::cluster::Cluster;
+use crate::object::{Kind, Meta};
+use crate::plan::{Event, Step};
+use crate::store::Cluster;
 
 /// The annotations that make a deployment the autoscaler's.
 pub(super) const BOUNDS: [&str; 2] = [GROUP_MIN_SIZE, GROUP_MAX_SIZE];

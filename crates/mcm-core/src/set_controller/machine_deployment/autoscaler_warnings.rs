@@ -6,9 +6,8 @@ use mcm_api::{MachineDeployment, duration};
 
 use crate::domain::configuration::DEFAULT_CREATION_TIMEOUT;
 use crate::domain::node_group::{Bounds, Options};
-use crate::object::meta::Meta;
-use crate::plan::Plan;
-use crate::plan::notice::Event;
+use crate::object::Meta;
+use crate::plan::{Event, Plan};
 
 /// `provision_time` is the autoscaler's `--max-node-provision-time`, once it has told that.
 pub(crate) fn warn(

@@ -6,12 +6,10 @@ use kube::ResourceExt;
 use mcm_api::{MachineDeployment, MachineSet};
 
 use super::fleet::Fleet;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::object::scope::Scope;
-use crate::plan::notice::Event;
+use crate::object::{Kind, Meta, Scope};
+use crate::plan::Event;
 use crate::set_controller::ownership::{Claim, Selection};
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 /// A deployment keeps the sets that its own change of selector has left behind, and rolls them.
 /// It releases only a set that someone has relabelled.

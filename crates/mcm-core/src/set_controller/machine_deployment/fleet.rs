@@ -13,14 +13,14 @@ use crate::domain::node_identity::node_of;
 use crate::domain::readiness;
 use crate::domain::readiness::is_live;
 use crate::engine::View;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::machine_set::status::is_current;
 use crate::set_controller::machine_set::victims::{Division, is_selected};
 use crate::set_controller::machine_set::{auto_preservation, victims};
 use crate::set_controller::ownership::{Claim, Selection};
 use crate::set_controller::tally::count;
 use crate::set_controller::{SetSettings, validity};
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 pub(super) struct Fleet<'a> {
     pub(super) deployment: &'a MachineDeployment,

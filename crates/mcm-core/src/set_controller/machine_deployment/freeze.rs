@@ -5,7 +5,7 @@ use mcm_api::{MachineDeployment, MachineSet};
 
 use super::fleet::Fleet;
 use super::status::Statement;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::overshoot::{FROZEN, LABEL_VALUE};

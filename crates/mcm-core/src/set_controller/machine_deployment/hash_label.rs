@@ -8,7 +8,7 @@ use mcm_api::keys::label::TEMPLATE_HASH;
 
 use super::fleet::{Fleet, Member};
 use super::template::Identity;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::status::is_current;
 

@@ -12,7 +12,7 @@ use super::fleet::{Fleet, Member};
 use super::limits::Method;
 use super::{Pass, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::victims::{is_arrival, is_selected};
 use crate::set_controller::ownership::{Selection, put_under};

@@ -10,11 +10,9 @@ use super::fleet::Fleet;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention;
 use crate::engine::View;
-use crate::object::meta::Meta;
 use crate::object::time::stamp;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.

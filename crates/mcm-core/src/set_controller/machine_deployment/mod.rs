@@ -41,11 +41,8 @@ use super::status_throttle::Pace;
 use super::{SetSettings, policy, teardown, validity};
 use crate::domain::preservation::protection::confirm_wishes;
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::notice::Event;
-use crate::plan::request::{Cause, Request, Verb};
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{Cause, Event, Plan, Request, Step, Verb};
 
 #[derive(Default)]
 pub(super) struct Memory {

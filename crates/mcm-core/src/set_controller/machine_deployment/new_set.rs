@@ -9,13 +9,10 @@ use super::limits::Method;
 use super::status::Findings;
 use super::template::{self, Identity};
 use super::{Pass, hash_label, in_place, set_writes, sizes};
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::notice::Event;
-use crate::plan::request::Verb;
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta};
+use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::put_under;
-use crate::store::index::Index;
+use crate::store::Index;
 
 /// With this many ownerless sets of its template about, a deployment makes no more.
 const MAX_STRAYS: usize = 3;

@@ -12,14 +12,12 @@ use super::{in_place, progress, replacements};
 use crate::domain::hold;
 use crate::domain::hold::Reason;
 use crate::domain::readiness::is_live;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::victims::is_selected;
 use crate::set_controller::tally::has_expiry;
 use crate::set_controller::{SetSettings, policy};
-use crate::store::cluster::Cluster;
-use crate::store::index::Index;
-use crate::store::owners::owner_of;
+use crate::store::{Cluster, Index, owner_of};
 
 const EFFECT: &str = "PreferNoSchedule";
 

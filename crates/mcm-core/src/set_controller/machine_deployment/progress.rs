@@ -5,7 +5,7 @@ use mcm_api::{MachineDeployment, MachineDeploymentStatus};
 
 use super::fleet::Fleet;
 use super::status::{Findings, Statement, condition};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::Plan;
 

@@ -8,7 +8,7 @@ use super::fleet::Fleet;
 use crate::domain::preservation::is_drained_for_keeping;
 use crate::domain::readiness::is_live;
 use crate::domain::retention;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::tally::is_terminating_after_failure;
 
 /// Their names. Each deletion or retention is paired with the first machine that was made after it.

@@ -10,9 +10,8 @@ use mcm_api::keys::{annotation, label};
 use super::fleet::{Fleet, Member};
 use super::limits::{Limits, Method};
 use super::{Pass, absent_replicas, hash_label, history, nodes, sizes};
-use crate::object::meta::Meta;
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::object::Meta;
+use crate::plan::{Event, Plan, Step};
 
 /// Annotations that stay on the object that has them.
 const NOT_COPIED: [&str; 9] = [

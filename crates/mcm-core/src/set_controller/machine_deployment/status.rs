@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 use super::progress::{self, News};
 use super::{Memory, freeze};
 use crate::domain::readiness;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::overshoot::FROZEN;

@@ -9,12 +9,11 @@ use super::{claim, history, progress};
 use crate::domain::retention::{Policy, is_retained};
 use crate::domain::{readiness, retention};
 use crate::engine::View;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::{SetSettings, tally, validity};
-use crate::store::cluster::Cluster;
-use crate::store::owners::{children, owner_of};
+use crate::store::{Cluster, children, owner_of};
 
 pub(crate) struct Outlook<'a> {
     /// Oldest first.

@@ -7,15 +7,11 @@ use crate::domain::preservation::Wish;
 use crate::domain::preservation::automatic::{self, has_had_its_time, holders};
 use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::notice::Event;
-use crate::plan::request::Verb;
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta};
+use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::Selection;
 use crate::set_controller::{machine_deployment, policy};
-use crate::store::cluster::Cluster;
-use crate::store::owners::owner_of;
+use crate::store::{Cluster, owner_of};
 
 /// A higher cap counts as soon as the deployment has it, a moment before its new set does.
 pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {

@@ -12,14 +12,11 @@ use super::status::Failure;
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
 use crate::engine::View;
-use crate::object::Kind;
-use crate::object::meta::Meta;
 use crate::object::time::{after, minutes};
-use crate::plan::notice::Event;
-use crate::plan::request::{Cause, Verb};
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta};
+use crate::plan::{Cause, Event, Plan, Step, Verb};
 use crate::set_controller::ownership::{Selection, put_under};
-use crate::store::index::Index;
+use crate::store::Index;
 
 const MAX_BATCH: usize = 100;
 /// The API server's rules for generated names.

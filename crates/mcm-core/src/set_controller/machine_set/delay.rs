@@ -9,7 +9,7 @@ use mcm_api::{Machine, OperationType};
 
 use crate::domain::readiness::{is_available, is_failed};
 use crate::domain::retention::once_joined;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::{Backoff, after, minutes, seconds};
 
 const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };

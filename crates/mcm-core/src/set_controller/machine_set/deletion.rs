@@ -18,17 +18,13 @@ use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::Policy;
 use crate::domain::{configuration, retention};
 use crate::engine::View;
-use crate::object::meta::Meta;
-use crate::object::{Kind, ObjectRef};
-use crate::plan::notice::Event;
-use crate::plan::request::Verb;
-use crate::plan::{DisruptionReason, Plan, Step};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{DisruptionReason, Event, Plan, Step, Verb};
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::ownership::Selection;
 use crate::set_controller::tally::is_unhealthy_member;
 use crate::set_controller::{SetSettings, machine_deployment, policy};
-use crate::store::cluster::Cluster;
-use crate::store::owners::owner_of;
+use crate::store::{Cluster, owner_of};
 
 const MAX_BATCH: usize = 100;
 

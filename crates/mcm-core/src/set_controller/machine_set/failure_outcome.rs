@@ -8,9 +8,9 @@ use crate::domain::preservation::{automatic, protection};
 use crate::domain::retention::{Policy, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::set_controller::{SetSettings, validity};
-use crate::store::owners::{children, owner_of};
+use crate::store::{children, owner_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fate {

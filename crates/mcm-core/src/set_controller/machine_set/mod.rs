@@ -27,11 +27,9 @@ use super::{SetSettings, policy, teardown, validity};
 use crate::domain::retention;
 use crate::domain::retention::{Policy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
-use crate::object::Kind;
-use crate::object::meta::Meta;
-use crate::plan::request::{Cause, Request, Verb};
-use crate::plan::{DisruptionReason, Plan};
-use crate::store::owners::{deployment_name, owner_of};
+use crate::object::{Kind, Meta};
+use crate::plan::{Cause, DisruptionReason, Plan, Request, Verb};
+use crate::store::{deployment_name, owner_of};
 
 #[derive(Default)]
 pub(super) struct Memory {

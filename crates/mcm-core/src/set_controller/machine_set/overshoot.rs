@@ -12,14 +12,12 @@ use crate::domain::node_identity::node_of;
 use crate::domain::readiness::is_live;
 use crate::domain::retention::{is_leaving, once_joined};
 use crate::engine::View;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::after;
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
+use crate::plan::{Event, Plan, Step};
 use crate::set_controller::tally::{count, is_terminating_after_failure};
 use crate::set_controller::{SetSettings, machine_deployment};
-use crate::store::cluster::Cluster;
-use crate::store::owners::owner_of;
+use crate::store::{Cluster, owner_of};
 
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const LABEL_VALUE: &str = "True";

@@ -4,9 +4,9 @@ use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineSet, MachineSpec, duration};
 
 use crate::domain::readiness::{is_failed, is_live};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::plan::Step;
-use crate::store::cluster::Cluster;
+use crate::store::Cluster;
 
 pub(super) fn writes(set: &MachineSet, machines: &[&Machine], cluster: &Cluster) -> Vec<Step> {
     let readable = machines.iter().filter(|machine| cluster.problem(**machine).is_none());

@@ -14,11 +14,10 @@ use mcm_api::{Machine, MachineSet};
 
 use crate::domain::retention;
 use crate::domain::retention::Policy;
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::stamp;
-use crate::plan::notice::Event;
-use crate::plan::{Plan, Step};
-use crate::store::cluster::Cluster;
+use crate::plan::{Event, Plan, Step};
+use crate::store::Cluster;
 
 /// The places under a cap whose writes are planned and not yet seen. All sets share them.
 #[derive(Default)]

@@ -9,8 +9,8 @@ use mcm_api::{Machine, Phase};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::protection;
 use crate::domain::preservation::protection::Protection;
-use crate::object::meta::Meta;
-use crate::store::cluster::Cluster;
+use crate::object::Meta;
+use crate::store::Cluster;
 
 pub(crate) const MARKED_PRIORITY: &str = "1";
 const DEFAULT_PRIORITY: i64 = 3;

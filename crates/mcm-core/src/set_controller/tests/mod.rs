@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 
 use super::SetSettings;
 use super::machine_deployment::{is_tainted, update_reason};
-use crate::object::meta::Meta;
+use crate::object::Meta;
 use crate::object::time::seconds;
 use crate::testing::{Bench, NAMESPACE};
 use crate::{Cause, Engine, Kind};
