@@ -93,8 +93,8 @@ async fn names(typed: &[String], kinds: &[Kind]) -> Result<Vec<String>> {
     let matches = Flags::command().ignore_errors(true).try_get_matches_from(line)?;
     let mut place = Place::from_arg_matches(&matches)?;
     place.request_timeout = Some(PATIENCE);
-    let survey = place.open().await?.survey().await?;
-    Ok(kinds.iter().flat_map(|kind| survey.names(*kind)).map(str::to_owned).collect())
+    let snapshot = place.open().await?.snapshot().await?;
+    Ok(kinds.iter().flat_map(|kind| snapshot.names(*kind)).map(str::to_owned).collect())
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mcm_core::survey::Explanation;
+use mcm_core::inspect::Explanation;
 use mcm_k8s::Console;
 use serde::Serialize;
 
@@ -18,16 +18,16 @@ struct Report<'a> {
 }
 
 pub(crate) async fn run(console: &Console, object: &Target, flags: &Flags) -> Result<()> {
-    let survey = console.survey().await?;
-    let mut explanation = survey.explain(object.kind, &object.name)?;
+    let snapshot = console.snapshot().await?;
+    let mut explanation = snapshot.explain(object.kind, &object.name)?;
     for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
         *command = flags.place.aim(command);
     }
     if let Some(format) = flags.output {
-        return format.print(&Report { explanation: &explanation, notes: survey.notes() });
+        return format.print(&Report { explanation: &explanation, notes: snapshot.notes() });
     }
-    describe(&explanation, survey.time()).print()?;
-    output::print_notes(survey.notes());
+    describe(&explanation, snapshot.time()).print()?;
+    output::print_notes(snapshot.notes());
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! `kubectl mcm`. Its answers come from `mcm_core::survey`; this program asks, shows and writes.
+//! `kubectl mcm`. Its answers come from `mcm_core::inspect`; this program asks, shows and writes.
 
 mod completion;
 mod explain;
@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use mcm_core::survey::Order;
+use mcm_core::inspect::OperatorCommand;
 
 use crate::flags::{Command, Flags, RolloutCommand};
 
@@ -53,19 +53,23 @@ async fn run(flags: &Flags) -> Result<()> {
             let waiting = rollout::Waiting { watch: *watch, timeout: *timeout };
             return rollout::run(console, deployment, waiting, format).await;
         }
-        Command::Preserve { machine, when_failed: false } => (Order::Preserve, machine, false),
-        Command::Preserve { machine, .. } => (Order::PreserveWhenFailed, machine, false),
-        Command::Release { machine, consent } => (Order::Release, machine, consent.yes),
-        Command::Replace { machine, consent } => (Order::Replace, machine, consent.yes),
-        Command::Rollout(RolloutCommand::Pause { deployment }) => (Order::Pause, deployment, false),
+        Command::Preserve { machine, when_failed: false } => {
+            (OperatorCommand::Preserve, machine, false)
+        }
+        Command::Preserve { machine, .. } => (OperatorCommand::PreserveWhenFailed, machine, false),
+        Command::Release { machine, consent } => (OperatorCommand::Release, machine, consent.yes),
+        Command::Replace { machine, consent } => (OperatorCommand::Replace, machine, consent.yes),
+        Command::Rollout(RolloutCommand::Pause { deployment }) => {
+            (OperatorCommand::Pause, deployment, false)
+        }
         Command::Rollout(RolloutCommand::Resume { deployment, consent }) => {
-            (Order::Resume, deployment, consent.yes)
+            (OperatorCommand::Resume, deployment, consent.yes)
         }
         Command::Rollout(RolloutCommand::Restart { deployment, consent }) => {
-            (Order::Restart, deployment, consent.yes)
+            (OperatorCommand::Restart, deployment, consent.yes)
         }
         Command::Rollout(RolloutCommand::Undo { deployment, to_revision, consent }) => {
-            (Order::Undo((*to_revision).into()), deployment, consent.yes)
+            (OperatorCommand::Undo((*to_revision).into()), deployment, consent.yes)
         }
     };
     order::run(console, order, target, yes, format).await

@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Context, Result, bail};
-use mcm_core::survey::{Action, Order};
+use mcm_core::inspect::{OperatorCommand, PlannedChange};
 use mcm_k8s::{Console, ConsoleError};
 use serde::Serialize;
 
@@ -18,27 +18,27 @@ struct Report<'a> {
     object: String,
     changed: bool,
     #[serde(flatten)]
-    action: &'a Action,
+    action: &'a PlannedChange,
 }
 
 pub(crate) async fn run(
     console: &Console,
-    order: Order,
+    order: OperatorCommand,
     target: &Target,
     yes: bool,
     format: Option<Format>,
 ) -> Result<()> {
-    let mut agreed: Option<Action> = None;
+    let mut agreed: Option<PlannedChange> = None;
     for attempt in 0..ATTEMPTS {
-        let survey = console.survey().await?;
-        let action = survey.action(order, &target.name)?;
+        let snapshot = console.snapshot().await?;
+        let action = snapshot.action(order, &target.name)?;
         if attempt == 0 {
-            output::print_notes(survey.notes());
+            output::print_notes(snapshot.notes());
         }
         if action.warning.is_some() && !agreed.as_ref().is_some_and(|it| it.covers(&action)) {
             warn(&action, agreed.is_some());
             if !yes {
-                ask(survey.namespace())?;
+                ask(snapshot.namespace())?;
             }
             agreed = Some(action.clone());
             // The answer may have taken long, and the write's precondition covers only one object.
@@ -55,14 +55,14 @@ pub(crate) async fn run(
     bail!("{target} keeps changing; try again")
 }
 
-async fn write(console: &Console, action: &Action) -> Result<(), ConsoleError> {
+async fn write(console: &Console, action: &PlannedChange) -> Result<(), ConsoleError> {
     for request in &action.requests {
         console.write(request).await?;
     }
     Ok(())
 }
 
-fn warn(action: &Action, is_again: bool) {
+fn warn(action: &PlannedChange, is_again: bool) {
     let mut text = Text::default();
     if is_again {
         text.line(HEADING, "Things have changed meanwhile.");
@@ -93,7 +93,7 @@ fn ask(namespace: &str) -> Result<()> {
     }
 }
 
-fn report(target: &Target, action: &Action, format: Option<Format>) -> Result<()> {
+fn report(target: &Target, action: &PlannedChange, format: Option<Format>) -> Result<()> {
     let (object, changed) = (target.to_string(), !action.requests.is_empty());
     match format {
         Some(format) => format.print(&Report { object, changed, action }),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use mcm_core::survey::{Rollout, RolloutStage, Survey};
+use mcm_core::inspect::{Rollout, RolloutStage, Snapshot};
 use mcm_k8s::Console;
 
 use crate::flags::Target;
@@ -28,9 +28,9 @@ pub(crate) async fn run(
     let bar = has_bar.then(new_bar).transpose()?;
     let mut progress = Progress { deployment, format, bar, shown: None, notes: Vec::new() };
     if !watch {
-        return progress.show(&console.survey().await?).map(drop);
+        return progress.show(&console.snapshot().await?).map(drop);
     }
-    let following = console.follow(|survey| match progress.show(survey) {
+    let following = console.follow(|snapshot| match progress.show(snapshot) {
         Ok(false) => ControlFlow::Continue(()),
         end => ControlFlow::Break(end.map(drop)),
     });
@@ -62,12 +62,12 @@ struct Progress<'a> {
 
 impl Progress<'_> {
     /// True once the rollout is complete. One that is stuck is an error.
-    fn show(&mut self, survey: &Survey) -> Result<bool> {
+    fn show(&mut self, snapshot: &Snapshot) -> Result<bool> {
         let deployment = self.deployment;
-        let rollout = survey.rollout(&deployment.name)?;
+        let rollout = snapshot.rollout(&deployment.name)?;
         let is_complete = rollout.stage == RolloutStage::Complete;
-        if !is_complete && self.notes != survey.notes() {
-            self.notes = survey.notes().to_vec();
+        if !is_complete && self.notes != snapshot.notes() {
+            self.notes = snapshot.notes().to_vec();
             let print = || output::print_notes(&self.notes);
             self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
         }

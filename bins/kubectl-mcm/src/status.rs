@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anstyle::Style;
 use anyhow::Result;
 use jiff::Timestamp;
-use mcm_core::survey::{Row, Survey};
+use mcm_core::inspect::{Snapshot, StatusRow};
 use mcm_k8s::Console;
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ const LONGEST_PROBLEM: usize = 240;
 #[derive(PartialEq, Serialize)]
 struct Report {
     namespace: String,
-    items: Vec<Row>,
+    items: Vec<StatusRow>,
     notes: Vec<String>,
 }
 
@@ -32,9 +32,9 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let redraws = watch && format.is_none() && io::stdout().is_terminal();
     let mut shown = None;
-    let mut show = |survey: &Survey| -> Result<()> {
-        let (namespace, notes) = (survey.namespace().to_owned(), survey.notes().to_vec());
-        let report = Report { namespace, items: survey.overview(deployment)?, notes };
+    let mut show = |snapshot: &Snapshot| -> Result<()> {
+        let (namespace, notes) = (snapshot.namespace().to_owned(), snapshot.notes().to_vec());
+        let report = Report { namespace, items: snapshot.overview(deployment)?, notes };
         if redraws {
             output::clear_screen()?;
         } else if shown.as_ref() == Some(&report) {
@@ -42,13 +42,13 @@ pub(crate) async fn run(
         } else if shown.is_some() && format.is_none() {
             Text::default().line(PLAIN, "").print()?;
         }
-        shown.insert(report).print(format, survey.time())
+        shown.insert(report).print(format, snapshot.time())
     };
     if !watch {
-        return show(&console.survey().await?);
+        return show(&console.snapshot().await?);
     }
     let until_it_fails =
-        |survey: &Survey| show(survey).map_or_else(ControlFlow::Break, ControlFlow::Continue);
+        |snapshot: &Snapshot| show(snapshot).map_or_else(ControlFlow::Break, ControlFlow::Continue);
     Err(console.follow(until_it_fails).await?)
 }
 
@@ -75,7 +75,7 @@ struct Line<'a> {
     problem: Option<(String, &'a str)>,
 }
 
-fn table(rows: &[Row], now: Timestamp) -> Text {
+fn table(rows: &[StatusRow], now: Timestamp) -> Text {
     let cells = COLUMNS.map(str::to_owned);
     let mut lines = vec![Line { cells, styles: [HEADING; _], problem: None }];
     rows.iter().for_each(|row| add_lines(row, ("", ""), now, &mut lines));
@@ -105,7 +105,7 @@ fn table(rows: &[Row], now: Timestamp) -> Text {
 
 /// `branch` leads to the row itself, and `indent` to what hangs below it.
 fn add_lines<'a>(
-    row: &'a Row,
+    row: &'a StatusRow,
     (branch, indent): (&str, &str),
     now: Timestamp,
     lines: &mut Vec<Line<'a>>,
@@ -139,7 +139,7 @@ fn add_lines<'a>(
     }
 }
 
-fn keeping(row: &Row, now: Timestamp) -> String {
+fn keeping(row: &StatusRow, now: Timestamp) -> String {
     let preservation = match (row.preserved_until, row.preserve) {
         (Some(until), _) if mcm_core::is_until_released(until) => {
             Some("preserved until released".to_owned())
@@ -157,8 +157,8 @@ fn keeping(row: &Row, now: Timestamp) -> String {
 mod tests {
     use super::*;
 
-    fn row(kind: &str, name: &str, state: &str, edit: impl FnOnce(&mut Row)) -> Row {
-        let mut row = Row::default();
+    fn row(kind: &str, name: &str, state: &str, edit: impl FnOnce(&mut StatusRow)) -> StatusRow {
+        let mut row = StatusRow::default();
         (row.kind, row.name, row.state) = (kind.into(), name.into(), state.into());
         edit(&mut row);
         row

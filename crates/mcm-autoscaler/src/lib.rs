@@ -1,6 +1,6 @@
 //! Serves cluster-autoscaler's `externalgrpc` protocol.
 //!
-//! This crate translates and transports. Every decision is made in [`mcm_core::groups`], which a
+//! This crate translates and transports. Every decision is made in [`mcm_core::autoscaler`], which a
 //! [`Backend`] reaches.
 //!
 //! ```text
@@ -17,7 +17,7 @@ mod translate;
 pub mod wire;
 
 use jiff::SignedDuration;
-use mcm_core::groups::{Groups, Refusal, Resizing};
+use mcm_core::autoscaler::{NodeGroupError, NodeGroups, ResizeOperation};
 
 pub use self::server::{Security, serve};
 pub use self::tls::{MutualTls, TlsError, TlsFiles};
@@ -25,14 +25,17 @@ pub use self::tls::{MutualTls, TlsError, TlsFiles};
 /// The controller behind the server. A call that passes its deadline is dropped.
 pub trait Backend: Send + Sync + 'static {
     /// Answers a question about the node groups.
-    fn consult<T: Send>(
+    fn query_node_groups<T: Send>(
         &self,
-        ask: impl FnOnce(Groups<'_>) -> Result<T, Refusal> + Send,
-    ) -> impl Future<Output = Result<T, Refusal>> + Send;
+        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
+    ) -> impl Future<Output = Result<T, NodeGroupError>> + Send;
 
     /// Carries out an order, after any earlier one for the same group.
-    fn resize(&self, resizing: Resizing) -> impl Future<Output = Result<(), Refusal>> + Send;
+    fn resize(
+        &self,
+        resizing: ResizeOperation,
+    ) -> impl Future<Output = Result<(), NodeGroupError>> + Send;
 
     /// Takes in the autoscaler's `--max-node-provision-time`.
-    fn hear_provision_time(&self, time: SignedDuration);
+    fn set_provision_time(&self, time: SignedDuration);
 }

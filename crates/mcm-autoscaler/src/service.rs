@@ -3,7 +3,7 @@
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Request, Response};
-use mcm_core::groups::{Order, Refusal, Resizing};
+use mcm_core::autoscaler::{NodeGroupError, ResizeOperation, ResizeRequest};
 use prost::Message;
 use tonic::body::Body;
 use tonic::codec::{Codec, EncodeBody, Streaming};
@@ -43,11 +43,11 @@ async fn dispatch(
     path: &str,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Status> {
-    let resize = |id, order| backend.resize(Resizing::new(id, order));
+    let resize = |id, order| backend.resize(ResizeOperation::new(id, order));
     match path.strip_prefix(wire::PATH_PREFIX).unwrap_or_default() {
         "Refresh" | "Cleanup" | "GetAvailableGPUTypes" => {
             receive::<()>(request).await?;
-            send(backend.consult(|_| Ok(())).await)
+            send(backend.query_node_groups(|_| Ok(())).await)
         }
         "GPULabel" => {
             receive::<()>(request).await?;
@@ -55,49 +55,49 @@ async fn dispatch(
         }
         "NodeGroups" => {
             receive::<()>(request).await?;
-            send(backend.consult(|groups| Ok(translate::groups(groups.all()))).await)
+            send(backend.query_node_groups(|groups| Ok(translate::groups(groups.all()))).await)
         }
         "NodeGroupForNode" => {
             let wire::NodeQuestion { node } = receive(request).await?;
             let node = translate::node(node.unwrap_or_default());
-            let group = backend.consult(|groups| Ok(groups.of_node(&node))).await;
+            let group = backend.query_node_groups(|groups| Ok(groups.of_node(&node))).await;
             send(group.map(translate::group_of_node))
         }
         "NodeGroupTargetSize" => {
             let wire::GroupQuestion { id } = receive(request).await?;
-            let group = backend.consult(|groups| groups.named(&id)).await;
+            let group = backend.query_node_groups(|groups| groups.named(&id)).await;
             send(group.map(|group| wire::TargetSize { target_size: group.target_size }))
         }
         "NodeGroupNodes" => {
             let wire::GroupQuestion { id } = receive(request).await?;
-            let instances = backend.consult(|groups| groups.instances(&id)).await;
+            let instances = backend.query_node_groups(|groups| groups.instances(&id)).await;
             send(instances.map(translate::instances))
         }
         "NodeGroupTemplateNodeInfo" => {
             let wire::GroupQuestion { id } = receive(request).await?;
-            let template = backend.consult(|groups| groups.template(&id)).await;
+            let template = backend.query_node_groups(|groups| groups.template(&id)).await;
             send(template.map(|template| translate::template(&id, template)))
         }
         "NodeGroupGetOptions" => {
             let wire::OptionsQuestion { id, defaults } = receive(request).await?;
             if let Some(time) = defaults.as_ref().and_then(translate::provision_time) {
-                backend.hear_provision_time(time);
+                backend.set_provision_time(time);
             }
-            let own = backend.consult(|groups| groups.options(&id)).await;
+            let own = backend.query_node_groups(|groups| groups.options(&id)).await;
             send(own.map(|own| translate::options(defaults, own)))
         }
         "NodeGroupIncreaseSize" => {
             let wire::SizeChange { id, delta } = receive(request).await?;
-            send(resize(id, Order::Increase(delta)).await)
+            send(resize(id, ResizeRequest::Increase(delta)).await)
         }
         "NodeGroupDecreaseTargetSize" => {
             let wire::SizeChange { id, delta } = receive(request).await?;
-            send(resize(id, Order::Decrease(delta)).await)
+            send(resize(id, ResizeRequest::Decrease(delta)).await)
         }
         "NodeGroupDeleteNodes" => {
             let wire::Deletion { id, nodes } = receive(request).await?;
             let nodes = nodes.into_iter().map(translate::node).collect();
-            send(resize(id, Order::Delete(nodes)).await)
+            send(resize(id, ResizeRequest::Delete(nodes)).await)
         }
         // Among them the two about prices.
         _ => Err(Status::unimplemented("there is no such call here")),
@@ -119,7 +119,7 @@ async fn receive<M: Message + Default + 'static>(request: Request<Incoming>) -> 
     }
 }
 
-fn send<M: Message + 'static>(answer: Result<M, Refusal>) -> Result<Response<Body>, Status> {
+fn send<M: Message + 'static>(answer: Result<M, NodeGroupError>) -> Result<Response<Body>, Status> {
     let message = answer.map_err(translate::status)?;
     let encoder = ProstCodec::<M, ()>::default().encoder();
     let messages = tonic::codegen::tokio_stream::once(Ok(message));

@@ -2,20 +2,22 @@
 
 use jiff::SignedDuration;
 use mcm_core::ErrorClass;
-use mcm_core::groups::{Instance, NodeGroup, NodeRef, NodeTemplate, Options, Progress, Refusal};
+use mcm_core::autoscaler::{
+    Instance, InstanceProgress, NodeGroup, NodeGroupError, NodeGroupOptions, NodeRef, TemplateNode,
+};
 use prost::Message;
 use tonic::{Code, Status};
 
 use crate::wire::{self, InstanceState, kubernetes};
 
-pub(crate) fn status(refusal: Refusal) -> Status {
+pub(crate) fn status(refusal: NodeGroupError) -> Status {
     let code = match refusal {
-        Refusal::UnknownGroup(_) => Code::NotFound,
-        Refusal::Invalid(_) => Code::InvalidArgument,
-        Refusal::NotNow(_) => Code::FailedPrecondition,
+        NodeGroupError::UnknownGroup(_) => Code::NotFound,
+        NodeGroupError::Invalid(_) => Code::InvalidArgument,
+        NodeGroupError::NotNow(_) => Code::FailedPrecondition,
         // The only code with which the autoscaler passes over one group and goes on.
-        Refusal::NoTemplate(_) => Code::Unimplemented,
-        Refusal::Unavailable(_) => Code::Unavailable,
+        NodeGroupError::NoTemplate(_) => Code::Unimplemented,
+        NodeGroupError::Unavailable(_) => Code::Unavailable,
         // Not `Unavailable`, which invites a proxy to repeat the call.
         _ => Code::Unknown,
     };
@@ -45,10 +47,10 @@ pub(crate) fn instances(instances: Vec<Instance>) -> wire::Instances {
 
 fn instance(Instance { id, progress, .. }: Instance) -> wire::Instance {
     let (state, error_info) = match progress {
-        Progress::Creating => (InstanceState::Creating, None),
-        Progress::Running => (InstanceState::Running, None),
-        Progress::Deleting => (InstanceState::Deleting, None),
-        Progress::Failing(error, error_message) => {
+        InstanceProgress::Creating => (InstanceState::Creating, None),
+        InstanceProgress::Running => (InstanceState::Running, None),
+        InstanceProgress::Deleting => (InstanceState::Deleting, None),
+        InstanceProgress::Failing(error, error_message) => {
             let class = match error.class {
                 ErrorClass::OutOfResources => wire::OUT_OF_RESOURCES,
                 _ => wire::OTHER_ERROR,
@@ -60,8 +62,8 @@ fn instance(Instance { id, progress, .. }: Instance) -> wire::Instance {
     wire::Instance { id, status: Some(wire::InstanceStatus { state: state.into(), error_info }) }
 }
 
-pub(crate) fn template(group: &str, template: NodeTemplate) -> wire::Template {
-    let NodeTemplate { labels, taints, resources, .. } = template;
+pub(crate) fn template(group: &str, template: TemplateNode) -> wire::Template {
+    let TemplateNode { labels, taints, resources, .. } = template;
     let taints = taints.into_iter().map(|taint| kubernetes::Taint {
         key: taint.key,
         value: taint.value.unwrap_or_default(),
@@ -88,7 +90,10 @@ pub(crate) fn provision_time(defaults: &wire::Options) -> Option<SignedDuration>
 }
 
 /// The answer replaces the defaults whole, and a duration that it lacks crashes older autoscalers.
-pub(crate) fn options(defaults: Option<wire::Options>, own: Options) -> wire::OptionsAnswer {
+pub(crate) fn options(
+    defaults: Option<wire::Options>,
+    own: NodeGroupOptions,
+) -> wire::OptionsAnswer {
     let Some(mut all) = defaults else { return wire::OptionsAnswer { options: None } };
     for (own, share) in [
         (own.scale_down_utilization_threshold, &mut all.utilization_threshold),
@@ -124,7 +129,7 @@ mod tests {
     /// The bytes are written out, since no other test here would notice a wrong field number.
     #[test]
     fn options_are_answered_in_the_fields_of_both_generations() {
-        let mut own = Options::default();
+        let mut own = NodeGroupOptions::default();
         own.scale_down_unready_time = Some(SignedDuration::from_nanos(9));
         let old_request: &[u8] = &[0x1a, 2, 8, 1, 0x22, 2, 8, 2, 0x2a, 2, 8, 3, 0x38, 1];
         let new_request: &[u8] = &[0x38, 1, 0x42, 2, 16, 1, 0x4a, 2, 16, 2, 0x52, 2, 16, 3];
@@ -145,7 +150,7 @@ mod tests {
     fn a_duration_at_the_limit_overflows_nothing() {
         let longest = Some(wire::Duration { seconds: i64::MAX, nanos: i32::MAX });
         let defaults = wire::Options { unneeded_duration: longest, ..wire::Options::default() };
-        let answer = options(Some(defaults), Options::default()).options.unwrap();
+        let answer = options(Some(defaults), NodeGroupOptions::default()).options.unwrap();
         let nanoseconds = |time: Option<kubernetes::Duration>| time.unwrap().nanoseconds;
         assert_eq!([answer.unneeded_time, answer.unready_time].map(nanoseconds), [i64::MAX, 0]);
     }

@@ -28,10 +28,10 @@ mod testing;
 
 pub use domain::instance_state::{ErrorClass, InstanceError, InstanceState};
 pub use domain::preservation::period::is_until_released;
-pub use domain::published_settings::Publication;
+pub use domain::published_settings::PublishedSettings;
 pub use domain::replacement_limit::{InvalidLimit, ReplacementLimit};
 pub use domain::retention::{InvalidPolicy, ReclaimPolicy};
-pub use engine::{Aftermath, Engine, Key, Queue};
+pub use engine::{Engine, Key, Queue, StepOutcome};
 pub use machine_controller::MachineSettings;
 pub use object::{DecodeError, Kind, Object, ObjectRef, Scope, Side};
 pub use plan::{

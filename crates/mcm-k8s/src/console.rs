@@ -10,7 +10,7 @@ use futures::future::{join_all, select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
-use mcm_core::survey::{Observed, Survey};
+use mcm_core::inspect::{Snapshot, SnapshotInput};
 use mcm_core::{Cause, Kind, Object, Reply, Request, Scope, Side, WatchEvent};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -89,14 +89,14 @@ impl Console {
     }
 
     /// Looks at the namespace once.
-    pub async fn survey(&self) -> Result<Survey, ConsoleError> {
-        Ok(Survey::new(self.observe().await?, Timestamp::now()))
+    pub async fn snapshot(&self) -> Result<Snapshot, ConsoleError> {
+        Ok(Snapshot::new(self.observe().await?, Timestamp::now()))
     }
 
     /// Shows `look` the namespace now, after each change and every few seconds, until it breaks.
     pub async fn follow<T>(
         &self,
-        mut look: impl FnMut(&Survey) -> ControlFlow<T>,
+        mut look: impl FnMut(&Snapshot) -> ControlFlow<T>,
     ) -> Result<T, ConsoleError> {
         let mut observed = self.observe().await?;
         let scopes = Vec::from_iter(observed.lists.iter().map(|(kind, _)| Scope::All(*kind)));
@@ -114,8 +114,8 @@ impl Console {
         let looks = async {
             loop {
                 observed.lists = mirror.lock().lists();
-                let survey = Survey::new(observed.clone(), Timestamp::now());
-                if let ControlFlow::Break(result) = look(&survey) {
+                let snapshot = Snapshot::new(observed.clone(), Timestamp::now());
+                if let ControlFlow::Break(result) = look(&snapshot) {
                     return result;
                 }
                 let _ = timeout(LOOK_AGAIN, changed.notified()).await;
@@ -148,7 +148,7 @@ impl Console {
         self.target.as_ref().filter(|_| kind.side() == Side::Target).unwrap_or(&self.control)
     }
 
-    async fn observe(&self) -> Result<Observed, ConsoleError> {
+    async fn observe(&self) -> Result<SnapshotInput, ConsoleError> {
         let list = async |(kind, is_vital): (Kind, bool)| {
             let is_named = kind.side() == Side::Target && self.target.is_some();
             let (connection, request) = (self.side_of(kind), Request::List(Scope::All(kind)));
@@ -166,8 +166,8 @@ impl Console {
                 }
             }
         };
-        let mut observed = Observed::default();
-        for list in join_all(Survey::KINDS.map(list)).await {
+        let mut observed = SnapshotInput::default();
+        for list in join_all(Snapshot::KINDS.map(list)).await {
             observed.lists.extend(list?);
         }
         observed.namespace = self.control.namespace().to_owned();
@@ -177,7 +177,7 @@ impl Console {
     }
 
     /// A watch outlasts an outage in silence, so these reads are what shows one.
-    async fn read_leases(&self, observed: &mut Observed) {
+    async fn read_leases(&self, observed: &mut SnapshotInput) {
         match tokio::try_join!(self.lease(role::MACHINES.lease), self.lease(role::SETS.lease)) {
             Ok(both) => {
                 ((observed.machine_lease, observed.set_lease), observed.doubt) = (both, None)

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::core::ApiResource;
-use mcm_core::{Cause, Publication};
+use mcm_core::{Cause, PublishedSettings};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -40,7 +40,7 @@ pub(crate) struct Elector {
     identity: String,
     timing: Timing,
     mandate: Mandate,
-    settings: Publication,
+    settings: PublishedSettings,
     /// The Lease as we last saw it, and since when its spec has been like that.
     seen: Option<(Lease, Instant)>,
     /// When we sent the last write that the server accepted.
@@ -57,7 +57,7 @@ impl Elector {
         name: &'static str,
         timing: Timing,
         mandate: Mandate,
-        settings: Publication,
+        settings: PublishedSettings,
     ) -> Self {
         // Half, so that a request that hangs leaves time for another.
         let connection = connection.with_deadline(timing.renew_deadline / 2);

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use mcm_core::{Engine, Publication, Side};
+use mcm_core::{Engine, PublishedSettings, Side};
 use mcm_provider::Driver;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -46,7 +46,7 @@ pub(crate) struct Process {
     pub(crate) role: &'static Role,
     pub(crate) flags: ProcessFlags,
     pub(crate) engine: Engine,
-    pub(crate) published: Publication,
+    pub(crate) published: PublishedSettings,
     pub(crate) make_driver: Option<DriverFactory>,
     pub(crate) autoscaler: Option<AutoscalerEndpoint>,
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Command, CommandFactory, Parser};
-use mcm_core::{Engine, Publication};
+use mcm_core::{Engine, PublishedSettings};
 use mcm_provider::Driver;
 
 use crate::flags::{self, CommandLine, MachineFlags, NoStart, SetFlags};
@@ -43,7 +43,7 @@ where
             })
         });
         let settings = controller.into_settings(flags.has_target());
-        let published = Publication::of(&settings);
+        let published = PublishedSettings::of(&settings);
         let engine = Engine::for_machines(&flags.namespace, settings);
         let (role, make_driver) = (&role::MACHINES, Some(make_driver));
         Ok(Process { user_agent, role, flags, engine, published, make_driver, autoscaler: None })
@@ -62,7 +62,7 @@ pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
         Ok(CommandLine { process: flags, controller, .. }) => {
             let autoscaler = controller.autoscaler.endpoint();
             let settings = controller.into_settings(flags.has_target());
-            let published = Publication::of(&settings);
+            let published = PublishedSettings::of(&settings);
             let engine = Engine::for_sets(&flags.namespace, settings);
             let user_agent = user_agent(&Program::command());
             let (role, make_driver) = (&role::SETS, None);

@@ -2,8 +2,8 @@
 
 use mcm_api::MachineDeployment;
 
-use super::{Groups, Refusal};
-use crate::domain::node_group::Bounds;
+use super::{NodeGroupError, NodeGroups};
+use crate::domain::node_group::NodeGroupBounds;
 use crate::object::{Kind, Meta, Scope};
 use crate::set_controller::validity;
 
@@ -23,35 +23,38 @@ pub struct NodeGroup {
 
 pub(super) struct Group<'a> {
     pub(super) deployment: &'a MachineDeployment,
-    pub(super) bounds: Bounds,
+    pub(super) bounds: NodeGroupBounds,
     /// Covers its machines.
     pub(super) scope: Scope,
 }
 
 impl<'a> Group<'a> {
-    pub(super) fn named(name: &str, groups: Groups<'a>) -> Result<Self, Refusal> {
-        let deployment = groups.view.cluster.get::<MachineDeployment>(name);
+    pub(super) fn named(name: &str, groups: NodeGroups<'a>) -> Result<Self, NodeGroupError> {
+        let deployment = groups.view.store.get::<MachineDeployment>(name);
         let group = match deployment {
             Some(deployment) => Self::of(deployment, groups),
             None => Err("there is no such MachineDeployment".to_owned()),
         };
-        group.map_err(|why| Refusal::UnknownGroup(format!("{name:.253} is no node group: {why}")))
+        group.map_err(|why| {
+            NodeGroupError::UnknownGroup(format!("{name:.253} is no node group: {why}"))
+        })
     }
 
     /// An invalid deployment is none: it would take every order, and act on none.
     pub(super) fn of(
         deployment: &'a MachineDeployment,
-        groups: Groups<'_>,
+        groups: NodeGroups<'_>,
     ) -> Result<Self, String> {
-        let Bounds { min, max } = Bounds::of(deployment).ok_or("it has no bounds")??;
+        let NodeGroupBounds { min, max } =
+            NodeGroupBounds::of(deployment).ok_or("it has no bounds")??;
         if deployment.is_deleting() {
             return Err("it is being deleted".to_owned());
         }
-        let Groups { settings, view, .. } = groups;
-        let (selection, _) = validity::of_deployment(deployment, settings, view.cluster)?;
+        let NodeGroups { settings, view, .. } = groups;
+        let (selection, _) = validity::of_deployment(deployment, settings, view.store)?;
         // More replicas would make the deployment invalid.
         let limit = settings.max_replicas;
-        let bounds = Bounds { min: min.min(limit), max: max.min(limit) };
+        let bounds = NodeGroupBounds { min: min.min(limit), max: max.min(limit) };
         Ok(Self { deployment, bounds, scope: selection.scope(Kind::Machine) })
     }
 

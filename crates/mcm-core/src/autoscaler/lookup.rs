@@ -9,7 +9,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::domain::node_identity::node_of;
 use crate::object::Meta;
-use crate::store::{Cluster, Index, owner_of};
+use crate::store::{Index, Store, owner_of};
 
 /// Followed by its name, the id of a machine whose Node has none.
 const REQUESTED: &str = "requested://";
@@ -49,20 +49,20 @@ impl NodeRef {
 
     /// The machines that the node may stand for, those that are being deleted last. There are
     /// several only while a name or an id is passing from one to the next.
-    pub(super) fn machines<'a>(&self, cluster: &'a Cluster) -> Vec<&'a Machine> {
+    pub(super) fn machines<'a>(&self, store: &'a Store) -> Vec<&'a Machine> {
         if let Some(name) = self.provider_id.strip_prefix(REQUESTED) {
-            return Vec::from_iter(cluster.get::<Machine>(name).map(Arc::as_ref));
+            return Vec::from_iter(store.get::<Machine>(name).map(Arc::as_ref));
         }
-        let find = |index, value: &str| cluster.find::<Machine>(index, value).map(Arc::as_ref);
+        let find = |index, value: &str| store.find::<Machine>(index, value).map(Arc::as_ref);
         let mut machines: Vec<_> = find(Index::ProviderId, &self.provider_id).collect();
         if machines.is_empty()
-            && let Some(node) = self.node(cluster)
+            && let Some(node) = self.node(store)
         {
             let name = node.label(label::MACHINE_NAME).unwrap_or(node.name());
-            let unnamed = cluster.get::<Machine>(name).filter(|it| it.node_name().is_none());
+            let unnamed = store.get::<Machine>(name).filter(|it| it.node_name().is_none());
             let claimants = find(Index::Node, node.name()).chain(unnamed.map(Arc::as_ref));
             let owns = |machine: &&Machine| {
-                joined_node(machine, cluster).is_some_and(|own| own.name() == node.name())
+                joined_node(machine, store).is_some_and(|own| own.name() == node.name())
             };
             machines.extend(claimants.filter(owns));
         }
@@ -72,12 +72,12 @@ impl NodeRef {
 
     /// A kubelet may spell the id differently from the driver. Clouds reuse names, so a name
     /// counts only together with the id.
-    fn node<'a>(&self, cluster: &'a Cluster) -> Option<&'a Node> {
+    fn node<'a>(&self, store: &'a Store) -> Option<&'a Node> {
         let id = Some(self.provider_id.as_str()).filter(|id| !id.is_empty());
         let matches = |node: &&Arc<Node>| id.is_none() || provider_id(node) == id;
-        let found = match cluster.get::<Node>(&self.name) {
+        let found = match store.get::<Node>(&self.name) {
             Some(node) => Some(node).filter(matches),
-            None => id.and_then(|_| cluster.all::<Node>().find(matches)),
+            None => id.and_then(|_| store.all::<Node>().find(matches)),
         };
         found.map(Arc::as_ref)
     }
@@ -85,12 +85,12 @@ impl NodeRef {
 
 /// A creation that the driver reported as failed may have left a VM, whose Node then joins before
 /// the machine names it.
-pub(super) fn joined_node<'a>(machine: &Machine, cluster: &'a Cluster) -> Option<&'a Node> {
+pub(super) fn joined_node<'a>(machine: &Machine, store: &'a Store) -> Option<&'a Node> {
     if machine.node_name().is_some() {
-        return node_of(cluster, machine);
+        return node_of(store, machine);
     }
-    let labelled = cluster.find::<Node>(Index::Machine, machine.name()).next();
-    labelled.or_else(|| cluster.get(machine.name())).map(Arc::as_ref)
+    let labelled = store.find::<Node>(Index::Machine, machine.name()).next();
+    labelled.or_else(|| store.get(machine.name())).map(Arc::as_ref)
 }
 
 /// The autoscaler takes an instance as registered when a Node has exactly this id.
@@ -104,7 +104,7 @@ fn provider_id(node: &Node) -> Option<&str> {
 
 pub(super) fn deployment_of<'a>(
     machine: &Machine,
-    cluster: &'a Cluster,
+    store: &'a Store,
 ) -> Option<&'a MachineDeployment> {
-    owner_of(owner_of::<MachineSet, _>(machine, cluster)?, cluster)
+    owner_of(owner_of::<MachineSet, _>(machine, store)?, store)
 }

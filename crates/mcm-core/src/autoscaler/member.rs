@@ -6,12 +6,12 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
-use super::{Groups, lookup};
+use super::{NodeGroups, lookup};
 use crate::domain::instance_state::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
-use crate::domain::preservation::Wish;
+use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::protection::protection;
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention::{awaits_room, once_joined};
+use crate::domain::retention::{awaits_retention, has_joined};
 use crate::domain::{configuration, preservation};
 use crate::object::Meta;
 use crate::object::time::after;
@@ -24,12 +24,12 @@ pub struct Instance {
     /// Its Node's provider ID, or until there is one `requested://` and its name.
     pub id: String,
     /// How far it has come.
-    pub progress: Progress,
+    pub progress: InstanceProgress,
 }
 
 /// The states of an instance that the autoscaler knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum InstanceProgress {
     /// It has no Node.
     Creating,
     /// It has no Node, for this cause and with this description. The autoscaler backs off from the
@@ -68,20 +68,20 @@ impl<'a> Member<'a> {
         machine: &'a Machine,
         named: &BTreeSet<&str>,
         picks: &[&Machine],
-        groups: Groups<'a>,
+        groups: NodeGroups<'a>,
     ) -> Self {
-        let (cluster, now) = (groups.view.cluster, groups.view.now);
+        let (store, now) = (groups.view.store, groups.view.now);
         let is_marked = machine.annotation(PRIORITY) == Some(MARKED_PRIORITY)
             && machine.annotation(MARKED_FOR_DELETION_TIME).is_some();
-        let node = lookup::joined_node(machine, cluster);
+        let node = lookup::joined_node(machine, store);
         let standing = if !is_live(machine) || is_marked || named.contains(machine.name()) {
             Standing::Leaving
-        } else if protection(machine, cluster, now).is_some()
-            || awaits_room(machine)
+        } else if protection(machine, store, now).is_some()
+            || awaits_retention(machine)
             || picks.iter().any(|pick| pick.name() == machine.name())
-            || !configuration::is_valid(machine, cluster)
+            || !configuration::is_valid(machine, store)
             || (machine.node_name().is_none()
-                && preservation::effective(machine, node) == Some(Wish::Now))
+                && preservation::effective(machine, node) == Some(PreserveMode::Now))
         {
             Standing::Kept
         } else if is_failed(machine) {
@@ -98,15 +98,19 @@ impl<'a> Member<'a> {
 
     /// Whether it has or has had a Node, and so may hold data.
     pub(super) fn has_joined(&self) -> bool {
-        self.node.is_some() || once_joined(self.machine, None)
+        self.node.is_some() || has_joined(self.machine, None)
     }
 
     pub(super) fn instance(&self, with_error: bool) -> Instance {
         let progress = match &self.error {
-            _ if matches!(self.standing, Standing::Spent | Standing::Leaving) => Progress::Deleting,
-            _ if self.node.is_some() => Progress::Running,
-            Some(error) if with_error => Progress::Failing(error.clone(), self.describe(error)),
-            _ => Progress::Creating,
+            _ if matches!(self.standing, Standing::Spent | Standing::Leaving) => {
+                InstanceProgress::Deleting
+            }
+            _ if self.node.is_some() => InstanceProgress::Running,
+            Some(error) if with_error => {
+                InstanceProgress::Failing(error.clone(), self.describe(error))
+            }
+            _ => InstanceProgress::Creating,
         };
         Instance { id: lookup::instance_id(self.machine, self.node), progress }
     }
@@ -120,14 +124,14 @@ impl<'a> Member<'a> {
     }
 }
 
-fn lasting_error(machine: &Machine, groups: Groups<'_>) -> Option<InstanceError> {
-    let (patience, now) = (groups.patience, groups.view.now);
-    let state = InstanceState::of(machine, false, patience.join_timeout, now);
+fn lasting_error(machine: &Machine, groups: NodeGroups<'_>) -> Option<InstanceError> {
+    let (timeouts, now) = (groups.timeouts, groups.view.now);
+    let state = InstanceState::of(machine, false, timeouts.join_timeout, now);
     let InstanceState::Creating(Some(error)) = state else { return None };
     // An error is written once, however often it recurs.
     let operation = &machine.status_or_empty().last_operation;
     let since = operation.last_update_time.as_ref().map_or(machine.created(), |time| time.0);
-    let has_lasted = now >= after(since, patience.error_grace);
+    let has_lasted = now >= after(since, timeouts.error_grace);
     let needs_no_grace = error.class == ErrorClass::OutOfResources || error.code == NODE_NOT_JOINED;
     (has_lasted || needs_no_grace).then_some(error)
 }

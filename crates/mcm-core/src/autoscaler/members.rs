@@ -7,14 +7,14 @@ use mcm_api::{Machine, MachineSet};
 
 use super::group::Group;
 use super::member::{Instance, Member};
-use super::{Groups, Refusal};
+use super::{NodeGroupError, NodeGroups};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::{claim, shares_template};
 use crate::set_controller::machine_set::auto_preservation;
 use crate::set_controller::ownership::{Claim, Selection};
 use crate::store::children;
 
-pub(super) struct Roster<'a> {
+pub(super) struct NodeGroupMembers<'a> {
     pub(super) group: Group<'a>,
     /// In order of name.
     pub(super) members: Vec<Member<'a>>,
@@ -24,22 +24,22 @@ pub(super) struct Roster<'a> {
     is_adopting: bool,
 }
 
-impl<'a> Roster<'a> {
-    pub(super) fn of(group: Group<'a>, groups: Groups<'a>) -> Self {
+impl<'a> NodeGroupMembers<'a> {
+    pub(super) fn of(group: Group<'a>, groups: NodeGroups<'a>) -> Self {
         let (deployment, view) = (group.deployment, groups.view);
         let entries = deployment.annotation(TRIGGER_DELETION).unwrap_or_default().split(',');
         let named: BTreeSet<_> = entries.filter_map(|it| it.trim().split('~').next()).collect();
-        let sets: Vec<&MachineSet> = children(deployment, view.cluster).collect();
+        let sets: Vec<&MachineSet> = children(deployment, view.store).collect();
         let current = sets.iter().filter(|set| shares_template(deployment, set));
         let new_set = current.min_by_key(|set| set.created()).map(|set| set.id());
 
         let (mut members, mut old_set) = (Vec::new(), None);
-        let mut is_adopting = !claim::sets(deployment, view.cluster).adoptable.is_empty();
+        let mut is_adopting = !claim::sets(deployment, view.store).adoptable.is_empty();
         for set in sets {
             let selection = Selection::of(set.spec.selector.as_ref()).ok();
             is_adopting |=
-                !Claim::<Machine>::of(set, selection.as_ref(), view.cluster).adoptable.is_empty();
-            let machines: Vec<&Machine> = children(set, view.cluster).collect();
+                !Claim::<Machine>::of(set, selection.as_ref(), view.store).adoptable.is_empty();
+            let machines: Vec<&Machine> = children(set, view.store).collect();
             if Some(set.id()) != new_set && (set.spec.replicas != 0 || !machines.is_empty()) {
                 old_set = Some(set);
             }
@@ -56,20 +56,21 @@ impl<'a> Roster<'a> {
     }
 
     /// By how many replicas the group may shrink, which is at least one.
-    pub(super) fn leeway(&self) -> Result<usize, Refusal> {
+    pub(super) fn leeway(&self) -> Result<usize, NodeGroupError> {
         let (name, min) = (self.group.name(), self.group.bounds.min);
         // A rollout spreads a lower count over its sets, whichever of them holds the victim.
         if let Some(set) = self.old_set {
             let why = format!("{name} cannot shrink while it rolls off MachineSet {}", set.name());
-            return Err(Refusal::NotNow(why));
+            return Err(NodeGroupError::NotNow(why));
         }
         // The replicas of running machines would look vacant.
         if self.is_adopting {
             let why = format!("{name} cannot shrink before it has adopted its sets and machines");
-            return Err(Refusal::NotNow(why));
+            return Err(NodeGroupError::NotNow(why));
         }
         let leeway = usize::try_from(self.group.replicas().saturating_sub(min)).ok();
-        let at_minimum = || Refusal::NotNow(format!("{name} cannot go below its minimum of {min}"));
+        let at_minimum =
+            || NodeGroupError::NotNow(format!("{name} cannot go below its minimum of {min}"));
         leeway.filter(|leeway| *leeway > 0).ok_or_else(at_minimum)
     }
 

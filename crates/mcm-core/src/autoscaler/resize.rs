@@ -10,8 +10,8 @@ use mcm_api::keys::label::MACHINE_NAME;
 use super::group::Group;
 use super::lookup::{self, Nature, NodeRef};
 use super::member::{Member, Standing};
-use super::members::Roster;
-use super::{Groups, Refusal};
+use super::members::NodeGroupMembers;
+use super::{NodeGroupError, NodeGroups};
 use crate::domain::configuration::invalid_field;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef, Scope, is_label};
@@ -26,7 +26,7 @@ const MAX_NAMED: usize = 10;
 /// What the autoscaler wants of a node group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Order {
+pub enum ResizeRequest {
     /// Add this many replicas.
     Increase(i32),
     /// Add this negative number of replicas, as far as no machine fills them.
@@ -35,14 +35,23 @@ pub enum Order {
     Delete(Vec<NodeRef>),
 }
 
-impl Groups<'_> {
+impl NodeGroups<'_> {
     /// Plans the live reads on which the order rests, or after them its write, or nothing.
-    pub(crate) fn plan(self, name: &str, order: &Order, plan: &mut Plan) -> Result<(), Refusal> {
+    pub(crate) fn plan(
+        self,
+        name: &str,
+        order: &ResizeRequest,
+        plan: &mut Plan,
+    ) -> Result<(), NodeGroupError> {
         let group = Group::named(name, self)?;
         let write = match order {
-            Order::Increase(delta) => increase(&group, *delta)?,
-            Order::Decrease(delta) => self.decrease(&Roster::of(group, self), *delta, plan)?,
-            Order::Delete(nodes) => self.delete(&Roster::of(group, self), nodes, plan)?,
+            ResizeRequest::Increase(delta) => increase(&group, *delta)?,
+            ResizeRequest::Decrease(delta) => {
+                self.decrease(&NodeGroupMembers::of(group, self), *delta, plan)?
+            }
+            ResizeRequest::Delete(nodes) => {
+                self.delete(&NodeGroupMembers::of(group, self), nodes, plan)?
+            }
         };
         if plan.steps.is_empty() {
             plan.push(write);
@@ -53,19 +62,24 @@ impl Groups<'_> {
     /// After a timeout the autoscaler sends both this and the deletion of the same machines.
     fn decrease(
         self,
-        roster: &Roster<'_>,
+        members: &NodeGroupMembers<'_>,
         delta: i32,
         plan: &mut Plan,
-    ) -> Result<Option<Step>, Refusal> {
+    ) -> Result<Option<Step>, NodeGroupError> {
         if delta >= 0 {
-            return Err(Refusal::Invalid(format!("a decrease must be negative, not {delta}")));
+            return Err(NodeGroupError::Invalid(format!(
+                "a decrease must be negative, not {delta}"
+            )));
         }
-        let (group, leeway) = (&roster.group, roster.leeway()?);
-        let having = |standing| roster.members.iter().filter(move |it| it.standing == standing);
+        let (group, leeway) = (&members.group, members.leeway()?);
+        let having = |standing| members.members.iter().filter(move |it| it.standing == standing);
         let filled = having(Standing::Live).count() + having(Standing::Kept).count();
         let vacant = usize::try_from(group.replicas()).unwrap_or(0).saturating_sub(filled);
         if vacant == 0 {
-            return Err(Refusal::NotNow(format!("each replica of {} has a machine", group.name())));
+            return Err(NodeGroupError::NotNow(format!(
+                "each replica of {} has a machine",
+                group.name()
+            )));
         }
         let count = usize::try_from(delta.unsigned_abs()).unwrap_or(0).min(vacant).min(leeway);
 
@@ -80,23 +94,23 @@ impl Groups<'_> {
 
     fn delete(
         self,
-        roster: &Roster<'_>,
+        members: &NodeGroupMembers<'_>,
         nodes: &[NodeRef],
         plan: &mut Plan,
-    ) -> Result<Option<Step>, Refusal> {
+    ) -> Result<Option<Step>, NodeGroupError> {
         let mut victims = BTreeMap::new();
         for node in nodes {
-            victims.extend(self.victim(roster, node)?.map(|it| (it.machine.name(), it)));
+            victims.extend(self.victim(members, node)?.map(|it| (it.machine.name(), it)));
         }
         if victims.is_empty() {
             return Ok(None);
         }
         let (names, victims): (Vec<_>, Vec<_>) = victims.into_iter().unzip();
-        let group = &roster.group;
-        if victims.len() > roster.leeway()? {
+        let group = &members.group;
+        if victims.len() > members.leeway()? {
             let (name, count, min) = (group.name(), victims.len(), group.bounds.min);
             let why = format!("{name} cannot lose {count} machines: its minimum is {min}");
-            return Err(Refusal::NotNow(why));
+            return Err(NodeGroupError::NotNow(why));
         }
         self.confirm(group, &victims, plan);
         let listed: Vec<_> = names.iter().copied().take(MAX_NAMED).collect();
@@ -110,29 +124,34 @@ impl Groups<'_> {
     /// has judged by an outdated list.
     fn victim<'r, 'm>(
         self,
-        roster: &'r Roster<'m>,
+        members: &'r NodeGroupMembers<'m>,
         node: &NodeRef,
-    ) -> Result<Option<&'r Member<'m>>, Refusal> {
-        let cluster = self.view.cluster;
-        let machines = node.machines(cluster);
+    ) -> Result<Option<&'r Member<'m>>, NodeGroupError> {
+        let store = self.view.store;
+        let machines = node.machines(store);
         let Some(&machine) = machines.first() else { return Ok(None) };
         if let Some(other) = machines.get(1).filter(|other| !other.is_deleting()) {
             let (node, one, other) = (node.name(), machine.name(), other.name());
-            return Err(Refusal::NotNow(format!("both {one} and {other} claim {node:.253}")));
+            return Err(NodeGroupError::NotNow(format!(
+                "both {one} and {other} claim {node:.253}"
+            )));
         }
-        let Some(member) = roster.member(machine) else {
-            if machine.is_deleting() && lookup::deployment_of(machine, cluster).is_none() {
+        let Some(member) = members.member(machine) else {
+            if machine.is_deleting() && lookup::deployment_of(machine, store).is_none() {
                 return Ok(None);
             }
-            let why = format!("Machine {} is not of {}", machine.name(), roster.group.name());
-            return Err(Refusal::Invalid(why));
+            let why = format!("Machine {} is not of {}", machine.name(), members.group.name());
+            return Err(NodeGroupError::Invalid(why));
         };
         let goes = match (member.standing, node.nature) {
             (Standing::Kept, Nature::Real) => {
                 let invalid = invalid_field(machine);
-                let problem = cluster.problem(machine).or(invalid.as_deref());
+                let problem = store.decode_error(machine).or(invalid.as_deref());
                 let why = problem.unwrap_or("it is preserved");
-                return Err(Refusal::NotNow(format!("Machine {} stays: {why}", machine.name())));
+                return Err(NodeGroupError::NotNow(format!(
+                    "Machine {} stays: {why}",
+                    machine.name()
+                )));
             }
             (Standing::Kept | Standing::Spent | Standing::Leaving, _) => false,
             (Standing::Live, Nature::Real) => true,
@@ -147,8 +166,8 @@ impl Groups<'_> {
     fn confirm(self, group: &Group<'_>, members: &[&Member<'_>], plan: &mut Plan) {
         let (view, machines) = (self.view, members.iter().map(|member| member.machine));
         if members.len() > MAX_READS {
-            view.list(group.scope.clone(), plan);
-            view.list(Scope::All(Kind::Node), plan);
+            view.live_list(group.scope.clone(), plan);
+            view.live_list(Scope::All(Kind::Node), plan);
             return;
         }
         for machine in machines {
@@ -157,19 +176,19 @@ impl Groups<'_> {
                 view.confirm(ObjectRef::node(node), plan);
             } else if is_label(MACHINE_NAME, machine.name()) {
                 let labels = [(MACHINE_NAME.to_owned(), machine.name().to_owned())];
-                view.list(Scope::Labelled(Kind::Node, labels.into()), plan);
+                view.live_list(Scope::Labelled(Kind::Node, labels.into()), plan);
             }
         }
     }
 }
 
-fn increase(group: &Group<'_>, delta: i32) -> Result<Option<Step>, Refusal> {
+fn increase(group: &Group<'_>, delta: i32) -> Result<Option<Step>, NodeGroupError> {
     let (name, replicas, max) = (group.name(), group.replicas(), group.bounds.max);
     if delta <= 0 {
-        Err(Refusal::Invalid(format!("an increase must be positive, not {delta}")))
+        Err(NodeGroupError::Invalid(format!("an increase must be positive, not {delta}")))
     } else if delta > max.saturating_sub(replicas) {
         let why = format!("{name} cannot grow from {replicas} by {delta}: its maximum is {max}");
-        Err(Refusal::NotNow(why))
+        Err(NodeGroupError::NotNow(why))
     } else {
         Ok(resize(group, delta, "", |_| {}))
     }

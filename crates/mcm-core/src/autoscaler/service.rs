@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::MachineDeployment;
 
-use super::{Groups, Order, Refusal};
-use crate::engine::{Aftermath, Engine, ExternalState, Key, Queue, View};
+use super::{NodeGroupError, NodeGroups, ResizeRequest};
+use crate::engine::{Engine, ExternalState, Key, Queue, StepOutcome, View};
 use crate::object::Meta;
 use crate::plan::{ApiError, Cause, Reply, Step};
 use crate::set_controller::SetController;
@@ -14,19 +14,19 @@ const MAX_CONFLICTS: u32 = 8;
 
 /// One resize request of the autoscaler while it is carried out.
 ///
-/// Ask [`Engine::plan_resizing`] for steps and report each to [`Engine::complete_resizing`], until
+/// Ask [`Engine::plan_resize`] for steps and report each to [`Engine::complete_resize`], until
 /// there are none or the request is refused. A node group takes one request at a time.
-pub struct Resizing {
+pub struct ResizeOperation {
     group: String,
-    order: Order,
+    order: ResizeRequest,
     state: ExternalState,
     conflicts: u32,
-    end: Option<Result<(), Refusal>>,
+    end: Option<Result<(), NodeGroupError>>,
 }
 
-impl Resizing {
+impl ResizeOperation {
     /// Begins a resize of the node group of this name.
-    pub fn new(group: String, order: Order) -> Self {
+    pub fn new(group: String, order: ResizeRequest) -> Self {
         Self { group, order, state: ExternalState::default(), conflicts: 0, end: None }
     }
 
@@ -36,7 +36,11 @@ impl Resizing {
     }
 
     /// Only a write that surely had no effect is decided again: an increase must not count twice.
-    fn end_after(&mut self, step: &Step, error: Option<ApiError>) -> Option<Result<(), Refusal>> {
+    fn end_after(
+        &mut self,
+        step: &Step,
+        error: Option<ApiError>,
+    ) -> Option<Result<(), NodeGroupError>> {
         let request = step.request();
         let Some(error) = error else { return (!request.is_read()).then_some(Ok(())) };
         let why = format!("cannot {request}: {error}");
@@ -47,39 +51,39 @@ impl Resizing {
                 self.state.forget_reads();
                 None
             }
-            Cause::InDoubt if !request.is_read() => Some(Err(Refusal::InDoubt(why))),
-            _ => Some(Err(Refusal::Unavailable(why))),
+            Cause::InDoubt if !request.is_read() => Some(Err(NodeGroupError::InDoubt(why))),
+            _ => Some(Err(NodeGroupError::Unavailable(why))),
         }
     }
 }
 
 impl Engine {
     /// Answers a question about the node groups from the caches, which show our own writes.
-    pub fn consult<T>(
+    pub fn query_node_groups<T>(
         &self,
         now: Timestamp,
-        ask: impl FnOnce(Groups<'_>) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
+    ) -> Result<T, NodeGroupError> {
         ask(self.groups(self.view(&ExternalState::default(), now))?)
     }
 
     /// Records the autoscaler's `--max-node-provision-time`, and returns the keys to enqueue.
-    pub fn hear_provision_time(&mut self, time: SignedDuration) -> Vec<Key> {
+    pub fn set_provision_time(&mut self, time: SignedDuration) -> Vec<Key> {
         let controller = self.controller_mut::<SetController>();
         if controller.is_none_or(|it| it.provision_time.replace(time) == Some(time)) {
             return Vec::new();
         }
-        let deployments = self.cluster().all::<MachineDeployment>();
+        let deployments = self.store().all::<MachineDeployment>();
         deployments.map(|deployment| Queue::Deployment.key(deployment.name())).collect()
     }
 
     /// The next requests, which may run at the same time. None means that the resize is done.
-    pub fn plan_resizing(
+    pub fn plan_resize(
         &self,
-        resizing: &mut Resizing,
+        resize: &mut ResizeOperation,
         now: Timestamp,
-    ) -> Result<Vec<Step>, Refusal> {
-        let Resizing { group, order, state, end, .. } = resizing;
+    ) -> Result<Vec<Step>, NodeGroupError> {
+        let ResizeOperation { group, order, state, end, .. } = resize;
         if let Some(end) = end {
             return end.clone().map(|()| Vec::new());
         }
@@ -87,22 +91,22 @@ impl Engine {
     }
 
     /// Records how a step of the resize ended.
-    pub fn complete_resizing(
+    pub fn complete_resize(
         &mut self,
-        resizing: &mut Resizing,
+        resize: &mut ResizeOperation,
         step: Step,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
-    ) -> Aftermath {
-        let (aftermath, error) = self.complete_external(&mut resizing.state, &step, outcome, now);
-        if resizing.end.is_none() {
-            resizing.end = resizing.end_after(&step, error);
+    ) -> StepOutcome {
+        let (step_outcome, error) = self.complete_external(&mut resize.state, &step, outcome, now);
+        if resize.end.is_none() {
+            resize.end = resize.end_after(&step, error);
         }
-        aftermath
+        step_outcome
     }
 
-    fn groups<'a>(&'a self, view: View<'a>) -> Result<Groups<'a>, Refusal> {
-        let unavailable = |why: &str| Refusal::Unavailable(why.to_owned());
+    fn groups<'a>(&'a self, view: View<'a>) -> Result<NodeGroups<'a>, NodeGroupError> {
+        let unavailable = |why: &str| NodeGroupError::Unavailable(why.to_owned());
         if !self.is_ready() {
             return Err(unavailable("the caches are not filled yet"));
         }
@@ -110,7 +114,7 @@ impl Engine {
             return Err(unavailable("the caches are being filled again after a restore of etcd"));
         }
         let groups =
-            self.controller().and_then(|it: &SetController| Groups::new(view, &it.settings));
+            self.controller().and_then(|it: &SetController| NodeGroups::new(view, &it.settings));
         groups.ok_or_else(|| unavailable("this controller does not serve the autoscaler"))
     }
 }

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Taint;
 use mcm_api::keys::label;
 use mcm_api::{MachineClass, MachineDeployment};
 
-use super::Refusal;
-use crate::store::Cluster;
+use super::NodeGroupError;
+use crate::store::Store;
 
 /// The kubelet's own default.
 const MAX_PODS: &str = "110";
@@ -15,7 +15,7 @@ const MAX_PODS: &str = "110";
 /// What a new Node of a group would look like.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct NodeTemplate {
+pub struct TemplateNode {
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// Its taints.
@@ -24,13 +24,17 @@ pub struct NodeTemplate {
     pub resources: BTreeMap<String, String>,
 }
 
-impl NodeTemplate {
-    pub(super) fn of(deployment: &MachineDeployment, cluster: &Cluster) -> Result<Self, Refusal> {
+impl TemplateNode {
+    pub(super) fn of(
+        deployment: &MachineDeployment,
+        store: &Store,
+    ) -> Result<Self, NodeGroupError> {
         let spec = &deployment.spec.template.spec;
-        let lacks = |why: &str| Refusal::NoTemplate(format!("class {}: {why}", spec.class.name));
-        let class = cluster.get::<MachineClass>(&spec.class.name);
+        let lacks =
+            |why: &str| NodeGroupError::NoTemplate(format!("class {}: {why}", spec.class.name));
+        let class = store.get::<MachineClass>(&spec.class.name);
         let class = class.ok_or_else(|| lacks("it does not exist"))?;
-        if let Some(problem) = cluster.problem(&**class) {
+        if let Some(problem) = store.decode_error(&**class) {
             return Err(lacks(problem));
         }
         let shape = class.spec.node_template.as_ref();

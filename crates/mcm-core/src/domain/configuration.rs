@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use mcm_api::{Machine, MachineSpec};
 
 use crate::object::time::minutes;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The default of `--machine-creation-timeout`. The machineset controller cannot see that flag.
 pub(crate) const DEFAULT_CREATION_TIMEOUT: SignedDuration = minutes(20);
@@ -43,6 +43,6 @@ pub(crate) fn invalid_field(machine: &Machine) -> Option<String> {
     invalid_duration(&machine.spec).map(|problem| format!("spec.{problem}"))
 }
 
-pub(crate) fn is_valid(machine: &Machine, cluster: &Cluster) -> bool {
-    cluster.problem(machine).is_none() && invalid_field(machine).is_none()
+pub(crate) fn is_valid(machine: &Machine, store: &Store) -> bool {
+    store.decode_error(machine).is_none() && invalid_field(machine).is_none()
 }

@@ -18,7 +18,7 @@ use crate::object::{Meta, field_managers};
 
 /// Why a Node is held. Words in the list that this version does not know keep the hold too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub(crate) enum HoldReason {
     Rollout,
     Preservation,
     Retention,
@@ -28,11 +28,11 @@ pub(crate) enum Reason {
     Replacement,
 }
 
-impl Reason {
+impl HoldReason {
     pub(crate) const ALL: [Self; 5] =
         [Self::Rollout, Self::Preservation, Self::Retention, Self::Outage, Self::Replacement];
 
-    pub(crate) fn word(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Rollout => "rollout",
             Self::Preservation => "preservation",
@@ -44,23 +44,23 @@ impl Reason {
 }
 
 /// Whether [`hold`] would change the Node.
-pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: Reason) -> bool {
+pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: HoldReason) -> bool {
     node.annotation(SCALE_DOWN_DISABLED) != Some("true")
         || (has_our_hold(node) && !is_held_for(node, machine, reason))
 }
 
 /// Whether [`release`] would change the Node.
-pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: Reason) -> bool {
-    reasons(node, machine).contains(reason.word())
+pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: HoldReason) -> bool {
+    reasons(node, machine).contains(reason.as_str())
 }
 
 /// Adds a reason. A `true` without our marker is someone else's hold, and is left alone.
 ///
 /// The autoscaler heeds no other value, so any other is overridden until the hold ends.
-pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: Reason) {
+pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: HoldReason) {
     if needs_hold(node, machine, reason) {
         let mut words = reasons(node, machine);
-        words.insert(reason.word());
+        words.insert(reason.as_str());
         let list = Vec::from_iter(words).join(",");
         match node.annotation(SCALE_DOWN_DISABLED).map(str::to_owned) {
             Some(value) if value != "true" => node.set_annotation(HOLD_OVERRIDES, value),
@@ -74,9 +74,9 @@ pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: Reason) {
 }
 
 /// Removes a reason, and with the last one the hold.
-pub(crate) fn release(node: &mut Node, machine: &Machine, reason: Reason) {
+pub(crate) fn release(node: &mut Node, machine: &Machine, reason: HoldReason) {
     let mut words = reasons(node, machine);
-    if !words.remove(reason.word()) {
+    if !words.remove(reason.as_str()) {
         return;
     }
     let list = Vec::from_iter(words).join(",");
@@ -95,12 +95,12 @@ pub(crate) fn release(node: &mut Node, machine: &Machine, reason: Reason) {
 }
 
 /// Holds or releases.
-pub(crate) fn keep(node: &mut Node, machine: &Machine, reason: Reason, wanted: bool) {
+pub(crate) fn set_held(node: &mut Node, machine: &Machine, reason: HoldReason, wanted: bool) {
     if wanted { hold(node, machine, reason) } else { release(node, machine, reason) }
 }
 
 /// Edits the Node as it will be once our hold ends, and leaves that hold in place.
-pub(crate) fn edit_beneath(node: &mut Node, edit: impl FnOnce(&mut Node)) {
+pub(crate) fn edit_without_hold(node: &mut Node, edit: impl FnOnce(&mut Node)) {
     if !has_our_hold(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
         return edit(node);
     }
@@ -127,7 +127,9 @@ fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
     let mut words: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
     if words.is_empty() {
         let preserved = preservation::expiry(machine).is_some();
-        words.insert(if preserved { Reason::Preservation } else { Reason::Rollout }.word());
+        words.insert(
+            if preserved { HoldReason::Preservation } else { HoldReason::Rollout }.as_str(),
+        );
     }
     words
 }
@@ -176,9 +178,9 @@ mod tests {
             let machine =
                 from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
             let mut edited = node(before);
-            hold(&mut edited, &machine, Reason::Rollout);
+            hold(&mut edited, &machine, HoldReason::Rollout);
             assert_eq!(edited, node(after_hold), "{case}");
-            release(&mut edited, &machine, Reason::Rollout);
+            release(&mut edited, &machine, HoldReason::Rollout);
             assert_eq!(edited, node(after_release), "{case}");
         }
     }
@@ -188,13 +190,15 @@ mod tests {
         for value in ["false", "True", ""] {
             let (before, machine) = (node([Some(value), None, None]), Machine::default());
             let mut edited = before.clone();
-            for (reason, wanted) in
-                [(Reason::Rollout, true), (Reason::Outage, true), (Reason::Rollout, false)]
-            {
-                keep(&mut edited, &machine, reason, wanted);
+            for (reason, wanted) in [
+                (HoldReason::Rollout, true),
+                (HoldReason::Outage, true),
+                (HoldReason::Rollout, false),
+            ] {
+                set_held(&mut edited, &machine, reason, wanted);
                 assert_eq!(edited.annotation(SCALE_DOWN_DISABLED), Some("true"), "{value}");
             }
-            release(&mut edited, &machine, Reason::Outage);
+            release(&mut edited, &machine, HoldReason::Outage);
             assert_eq!(edited, before, "{value}");
         }
     }

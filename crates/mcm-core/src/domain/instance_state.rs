@@ -46,7 +46,7 @@ impl ErrorClass {
         if code == Code::ResourceExhausted.as_str() { Self::OutOfResources } else { Self::Other }
     }
 
-    pub(crate) fn word(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::OutOfResources => "OutOfResources",
             Self::Other => "Other",

@@ -9,7 +9,7 @@ use crate::object::Meta;
 /// A group's own options. `None` leaves one to the autoscaler's flag of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Options {
+pub struct NodeGroupOptions {
     /// Below this share of requested resources, a Node may be removed.
     pub scale_down_utilization_threshold: Option<f64>,
     /// The same for a Node with GPUs.
@@ -22,7 +22,7 @@ pub struct Options {
     pub max_node_provision_time: Option<SignedDuration>,
 }
 
-impl Options {
+impl NodeGroupOptions {
     /// Also tells what is wrong with the annotations that it passes over.
     pub(crate) fn of(deployment: &MachineDeployment) -> (Self, Vec<String>) {
         let mut reader = Reader { deployment, problems: Vec::new() };
@@ -66,12 +66,12 @@ impl Reader<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bounds {
+pub(crate) struct NodeGroupBounds {
     pub(crate) min: i32,
     pub(crate) max: i32,
 }
 
-impl Bounds {
+impl NodeGroupBounds {
     /// `None` if the deployment has neither annotation.
     pub(crate) fn of(deployment: &MachineDeployment) -> Option<Result<Self, String>> {
         let size = |key| {

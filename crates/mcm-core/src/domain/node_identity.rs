@@ -12,18 +12,18 @@ use super::{conditions, retention};
 use crate::object::provider_id::of_node;
 use crate::object::time::{after, seconds};
 use crate::object::{Meta, is_label, provider_id};
-use crate::store::{Cluster, Index};
+use crate::store::{Index, Store};
 
 /// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.
-pub(crate) fn runs_on(cluster: &Cluster, node: &Node, id: &str) -> Option<bool> {
+pub(crate) fn runs_on(store: &Store, node: &Node, id: &str) -> Option<bool> {
     let on_node = of_node(node);
     match provider_id::same_vm(on_node, id)? {
         true if on_node.eq_ignore_ascii_case(id) => Some(true),
         // A last segment that several VMs share, such as `0`, identifies none of them.
         true => {
             let key = provider_id::key(id)?;
-            let mut nodes = cluster.find::<Node>(Index::Vm, &key);
-            let mut machines = cluster.find::<Machine>(Index::Vm, &key);
+            let mut nodes = store.find::<Node>(Index::Vm, &key);
+            let mut machines = store.find::<Machine>(Index::Vm, &key);
             let is_shared = nodes.any(|other| of_node(other) != on_node)
                 || machines.any(|other| other.spec.provider_id != id);
             (!is_shared).then_some(true)
@@ -33,55 +33,55 @@ pub(crate) fn runs_on(cluster: &Cluster, node: &Node, id: &str) -> Option<bool> 
 }
 
 /// The Nodes that run on a VM. There are several only if its kubelet has changed its name.
-pub(crate) fn nodes_on<'a>(cluster: &'a Cluster, id: &'a str) -> impl Iterator<Item = &'a Node> {
-    let found = provider_id::key(id).map(|key| cluster.find::<Node>(Index::Vm, &key));
+pub(crate) fn nodes_on<'a>(store: &'a Store, id: &'a str) -> impl Iterator<Item = &'a Node> {
+    let found = provider_id::key(id).map(|key| store.find::<Node>(Index::Vm, &key));
     let nodes = found.into_iter().flatten().map(Arc::as_ref);
-    nodes.filter(move |node| runs_on(cluster, node, id) == Some(true))
+    nodes.filter(move |node| runs_on(store, node, id) == Some(true))
 }
 
 /// The Machines whose provider ID is that of the Node's VM.
 pub(crate) fn machines_on<'a>(
-    cluster: &'a Cluster,
+    store: &'a Store,
     node: &'a Node,
 ) -> impl Iterator<Item = &'a Machine> {
-    let found = provider_id::key(of_node(node)).map(|key| cluster.find::<Machine>(Index::Vm, &key));
+    let found = provider_id::key(of_node(node)).map(|key| store.find::<Machine>(Index::Vm, &key));
     let machines = found.into_iter().flatten().map(Arc::as_ref);
-    machines.filter(|machine| runs_on(cluster, node, &machine.spec.provider_id) == Some(true))
+    machines.filter(|machine| runs_on(store, node, &machine.spec.provider_id) == Some(true))
 }
 
 /// A Machine other than `machine` that has this provider ID.
-pub(crate) fn other_holder<'a>(
-    cluster: &'a Cluster,
+pub(crate) fn other_machine_with_id<'a>(
+    store: &'a Store,
     id: &str,
     machine: &Machine,
 ) -> Option<&'a Machine> {
-    holders(cluster, id).find(|other| other.id() != machine.id())
+    holders(store, id).find(|other| other.id() != machine.id())
 }
 
 fn holders<'a, 'i>(
-    cluster: &'a Cluster,
+    store: &'a Store,
     id: &'i str,
 ) -> impl Iterator<Item = &'a Machine> + use<'a, 'i> {
-    let found = provider_id::key(id).map(|key| cluster.find::<Machine>(Index::Vm, &key));
+    let found = provider_id::key(id).map(|key| store.find::<Machine>(Index::Vm, &key));
     let machines = found.into_iter().flatten().map(Arc::as_ref);
     machines.filter(move |machine| machine.spec.provider_id.eq_ignore_ascii_case(id))
 }
 
 /// The other Machine that the VM of this one's provider ID belongs to. Of several with one ID,
 /// the VM is of the one that its Node is labelled with, or else of the oldest.
-pub(crate) fn rightful_holder<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Machine> {
+pub(crate) fn other_owner_of_vm<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Machine> {
     let id = &machine.spec.provider_id;
-    other_holder(cluster, id, machine)?;
-    let labelled = nodes_on(cluster, id).find_map(|node| node.label(label::MACHINE_NAME));
-    let first = holders(cluster, id)
+    other_machine_with_id(store, id, machine)?;
+    let labelled = nodes_on(store, id).find_map(|node| node.label(label::MACHINE_NAME));
+    let first = holders(store, id)
         .min_by_key(|holder| (Some(holder.name()) != labelled, holder.created()))?;
     (first.id() != machine.id()).then_some(first)
 }
 
 /// The machine's Node: by provider ID, then by the label `node`, then by the Machine's name.
-pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
+pub(crate) fn node_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Node> {
     let id = machine.spec.provider_id.as_str();
-    let named = machine.node_name().and_then(|name| cluster.get::<Node>(name)).map(Arc::as_ref);
+    let named = machine.node_name().and_then(|name| store.get::<Node>(name)).map(Arc::as_ref);
     // The usual case, in which ID and labels agree, needs no index.
     if let Some(node) = named.filter(|node| {
         node.label(label::MACHINE_NAME) == Some(machine.name())
@@ -89,12 +89,12 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
     }) {
         return Some(node);
     }
-    let on_vm = |node: &&Node| runs_on(cluster, node, id) == Some(true);
+    let on_vm = |node: &&Node| runs_on(store, node, id) == Some(true);
     let by_id = named.filter(on_vm).or_else(|| {
         let key = provider_id::key(id)?;
-        cluster.find::<Node>(Index::Vm, &key).map(Arc::as_ref).find(on_vm)
+        store.find::<Node>(Index::Vm, &key).map(Arc::as_ref).find(on_vm)
     });
-    if let Some(node) = by_id.filter(|_| rightful_holder(cluster, machine).is_none()) {
+    if let Some(node) = by_id.filter(|_| other_owner_of_vm(store, machine).is_none()) {
         return Some(node);
     }
     // Before a machine has a VM, a Node of its name is an earlier namesake's.
@@ -104,53 +104,53 @@ pub(crate) fn node_of<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a
     let by_name = || {
         // A new Node of the machine's name may run on a twin of its VM.
         let is_possible = |node: &&Node| {
-            runs_on(cluster, node, id) != Some(false)
+            runs_on(store, node, id) != Some(false)
                 || (machine.node_name().is_none() && is_unclaimed_and_new(node, machine))
                 || (node.name() == machine.name()
                     && node.label(label::MACHINE_NAME).is_some()
                     && !predates(node, machine))
         };
-        namesakes(cluster, machine).take_while(|_| may_have_node).find(is_possible)
+        nodes_named_after(store, machine).take_while(|_| may_have_node).find(is_possible)
     };
-    match named.filter(|node| may_be_own(cluster, node, machine)) {
+    match named.filter(|node| may_be_own(store, node, machine)) {
         Some(node) if bears_name_of(node, machine) => Some(node),
-        named => by_name().or(named).or_else(|| by_other_spelling(cluster, machine)),
+        named => by_name().or(named).or_else(|| by_other_spelling(store, machine)),
     }
 }
 
 /// An ID that was adopted from a listing comes without a node name, and the listing may spell it
 /// differently from the kubelet. Only a deletion is worth a look at every Node.
-fn by_other_spelling<'a>(cluster: &'a Cluster, machine: &Machine) -> Option<&'a Node> {
+fn by_other_spelling<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Node> {
     let id = &machine.spec.provider_id;
     let key = provider_id::key(id).filter(|_| machine.node_name().is_none())?;
-    let shorter = provider_id::endings(&key).flat_map(|key| cluster.find::<Node>(Index::Vm, key));
-    let all = machine.is_deleting().then(|| cluster.all::<Node>()).into_iter().flatten();
+    let shorter = provider_id::endings(&key).flat_map(|key| store.find::<Node>(Index::Vm, key));
+    let all = machine.is_deleting().then(|| store.all::<Node>()).into_iter().flatten();
     let mut alike = shorter.chain(all).map(Arc::as_ref).filter(|node| {
         is_unclaimed_and_new(node, machine)
             && provider_id::same_vm(of_node(node), id) == Some(false)
             && provider_id::may_be_same_vm(of_node(node), id)
-            && !is_anothers(cluster, node, machine)
+            && !belongs_to_other_machine(store, node, machine)
     });
     let first = alike.next()?;
     alike.all(|node| node.name() == first.name()).then_some(first)
 }
 
 /// The name of the machine's Node, which need not exist.
-pub(crate) fn node_name<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a str> {
-    node_of(cluster, machine).map(Meta::name).or(machine.node_name())
+pub(crate) fn node_name<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a str> {
+    node_of(store, machine).map(Meta::name).or(machine.node_name())
 }
 
 /// The Nodes that bear the Machine's name, as a label or as their own, and are no other's.
-pub(crate) fn namesakes<'a, 'm>(
-    cluster: &'a Cluster,
+pub(crate) fn nodes_named_after<'a, 'm>(
+    store: &'a Store,
     machine: &'m Machine,
 ) -> impl Iterator<Item = &'a Node> + use<'a, 'm> {
-    let labelled = cluster.find::<Node>(Index::Machine, machine.name());
+    let labelled = store.find::<Node>(Index::Machine, machine.name());
     // An older Node of the same name, or one that is labelled otherwise, is a stranger's.
     let named =
-        cluster.get::<Node>(machine.name()).filter(|node| is_unclaimed_and_new(node, machine));
+        store.get::<Node>(machine.name()).filter(|node| is_unclaimed_and_new(node, machine));
     let nodes = labelled.chain(named).map(Arc::as_ref);
-    nodes.filter(move |node| !is_anothers(cluster, node, machine))
+    nodes.filter(move |node| !belongs_to_other_machine(store, node, machine))
 }
 
 /// Timestamps are cut to seconds, and come from the clocks of two clusters.
@@ -168,34 +168,34 @@ fn bears_name_of(node: &Node, machine: &Machine) -> bool {
 }
 
 /// Whether nothing speaks against a Node that the machine's label names.
-pub(crate) fn may_be_own(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
+pub(crate) fn may_be_own(store: &Store, node: &Node, machine: &Machine) -> bool {
     // Some kubelets give an ID that has nothing in common with the driver's.
     let is_awaited = || {
         !machine.is_deleting()
-            && !retention::once_joined(machine, None)
+            && !retention::has_joined(machine, None)
             && is_unclaimed_and_new(node, machine)
     };
     // A Node that bears the machine's name and has another ID may run on a twin of its VM.
-    let is_strangers = runs_on(cluster, node, &machine.spec.provider_id) == Some(false)
+    let is_strangers = runs_on(store, node, &machine.spec.provider_id) == Some(false)
         && !bears_name_of(node, machine)
         && !is_awaited();
-    !is_strangers && !is_anothers(cluster, node, machine)
+    !is_strangers && !belongs_to_other_machine(store, node, machine)
 }
 
 /// Whether another Machine has the better claim: by its provider ID, or else by both labels.
-pub(crate) fn is_anothers(cluster: &Cluster, node: &Node, machine: &Machine) -> bool {
-    let mut holders = machines_on(cluster, node).filter(|m| rightful_holder(cluster, m).is_none());
+pub(crate) fn belongs_to_other_machine(store: &Store, node: &Node, machine: &Machine) -> bool {
+    let mut holders = machines_on(store, node).filter(|m| other_owner_of_vm(store, m).is_none());
     let owner = holders.next().or_else(|| {
-        let labelled = cluster.get::<Machine>(node.label(label::MACHINE_NAME)?)?;
+        let labelled = store.get::<Machine>(node.label(label::MACHINE_NAME)?)?;
         (labelled.node_name() == Some(node.name())).then_some(labelled.as_ref())
     });
     owner.is_some_and(|owner| owner.id() != machine.id())
 }
 
 /// Whether the Node is that of exactly one of the Machines that name it.
-pub(crate) fn has_one_machine(cluster: &Cluster, node: &Node) -> bool {
-    let namers = cluster.find::<Machine>(Index::Node, node.name());
-    namers.filter(|machine| may_be_own(cluster, node, machine)).take(2).count() == 1
+pub(crate) fn has_one_machine(store: &Store, node: &Node) -> bool {
+    let namers = store.find::<Machine>(Index::Node, node.name());
+    namers.filter(|machine| may_be_own(store, node, machine)).take(2).count() == 1
 }
 
 /// Stores the Node's name: in the label `node`, or in an annotation if no label can hold it.

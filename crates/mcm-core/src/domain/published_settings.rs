@@ -15,7 +15,7 @@ const CLOCK_MARGIN: SignedDuration = minutes(1);
 
 /// A controller's settings, ready to be put on its Lease.
 #[derive(Clone, Debug)]
-pub struct Publication(Value);
+pub struct PublishedSettings(Value);
 
 #[derive(Deserialize)]
 struct Stored<S> {
@@ -24,7 +24,7 @@ struct Stored<S> {
     settings: S,
 }
 
-impl Publication {
+impl PublishedSettings {
     /// Takes a [`MachineSettings`](crate::MachineSettings) or a [`SetSettings`](crate::SetSettings).
     pub fn of(settings: &impl Serialize) -> Self {
         Self(serde_json::to_value(settings).unwrap_or_default())

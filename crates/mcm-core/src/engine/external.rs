@@ -4,25 +4,25 @@ use std::any::Any;
 
 use jiff::Timestamp;
 
-use super::request_state::{History, Reads};
-use super::{Aftermath, Controller, Engine, View, outcome, refresh_outdated};
+use super::request_state::{LiveReads, RequestState};
+use super::{Controller, Engine, StepOutcome, View, outcome, refresh_outdated};
 use crate::plan::{ApiError, Plan, Reply, Step};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The live reads and failures of one caller, which the engine keeps by itself for a queued key.
 #[derive(Default)]
-pub(crate) struct ExternalState(History);
+pub(crate) struct ExternalState(RequestState);
 
 impl ExternalState {
     /// Makes the next plan repeat its live reads, as it must after a conflict.
     pub(crate) fn forget_reads(&mut self) {
-        self.0.reads = Reads::default();
+        self.0.reads = LiveReads::default();
     }
 }
 
 impl Engine {
-    pub(crate) fn cluster(&self) -> &Cluster {
-        &self.cluster
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
     }
 
     /// `None` if the engine runs another controller.
@@ -36,8 +36,8 @@ impl Engine {
 
     /// The view has no entropy, so a caller must not create objects or tokens from it.
     pub(crate) fn view<'a>(&'a self, state: &'a ExternalState, now: Timestamp) -> View<'a> {
-        let Self { cluster, currency, .. } = self;
-        View { cluster, now, entropy: &[0; 32], history: &state.0, currency }
+        let Self { store, freshness, .. } = self;
+        View { store, now, entropy: &[0; 32], requests: &state.0, freshness }
     }
 
     /// Like [`Engine::plan`], with `decide` in the place of the controller.
@@ -48,7 +48,7 @@ impl Engine {
         decide: impl FnOnce(View<'_>, &mut Plan) -> Result<(), E>,
     ) -> Result<Vec<Step>, E> {
         state.0.begin_round(now);
-        let mut plan = refresh_outdated(&self.cluster, &mut state.0);
+        let mut plan = refresh_outdated(&self.store, &mut state.0);
         if plan.steps.is_empty() {
             decide(self.view(state, now), &mut plan)?;
         }
@@ -64,13 +64,13 @@ impl Engine {
         step: &Step,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
-    ) -> (Aftermath, Option<ApiError>) {
-        let mut wake = Vec::new();
-        let disbelieved = self.disbelieve(step, outcome, &mut wake);
+    ) -> (StepOutcome, Option<ApiError>) {
+        let mut enqueue = Vec::new();
+        let disbelieved = self.disbelieve(step, outcome, &mut enqueue);
         let outcome = disbelieved.as_ref().unwrap_or(outcome);
-        let changes = outcome::take_in(&mut self.cluster, &mut state.0, step, outcome, now);
+        let changes = outcome::take_in(&mut self.store, &mut state.0, step, outcome, now);
         let notices = if outcome.is_ok() { step.on_success.clone() } else { Vec::new() };
-        wake.extend(self.concerned_by(&changes));
-        (Aftermath { wake, notices }, outcome.as_ref().err().cloned())
+        enqueue.extend(self.concerned_by(&changes));
+        (StepOutcome { enqueue, notices }, outcome.as_ref().err().cloned())
     }
 }

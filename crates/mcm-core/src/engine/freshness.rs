@@ -11,7 +11,7 @@ use super::Key;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Scope};
 use crate::plan::{ApiError, Plan, PlanNumber, Reply, Request, Step};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// How long a watch may take to show our write before a list is made instead.
 const WATCH_LAG: SignedDuration = seconds(2);
@@ -29,7 +29,7 @@ struct Proof {
 }
 
 #[derive(Default)]
-pub(super) struct Currency {
+pub(super) struct Freshness {
     plan: PlanNumber,
     kinds: BTreeMap<Kind, Proofs>,
 }
@@ -44,7 +44,7 @@ struct Proofs {
     waiting: BTreeSet<Key>,
 }
 
-impl Currency {
+impl Freshness {
     pub(super) fn begin_plan(&mut self) {
         self.plan.0 += 1;
     }
@@ -69,14 +69,14 @@ impl Currency {
 
     /// Gets the key the proofs that its plan wants: by waiting, or by adding a list to the plan.
     pub(super) fn arrange(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
-        for (kind, since) in std::mem::take(&mut plan.wanted_proofs) {
+        for (kind, since) in std::mem::take(&mut plan.freshness_requests) {
             let proofs = self.kinds.entry(kind).or_default();
             proofs.waiting.insert(key.clone());
             let write = proofs.unseen.iter().find(|(_, write)| write.plan >= since);
             let waits = write.map(|(_, write)| (write.answered, WATCH_LAG)).into_iter();
             let ends = waits.chain(proofs.list_pause).filter(|(from, _)| *from <= now);
             match ends.map(|(from, span)| after(from, span)).find(|end| now < *end) {
-                Some(end) => plan.wake_at(end),
+                Some(end) => plan.requeue_at(end),
                 None => {
                     proofs.list_pause = Some((now, LIST_TIMEOUT));
                     plan.push([Step::list(Scope::All(kind))]);
@@ -88,13 +88,13 @@ impl Currency {
     /// Takes in how a step ended, and names the keys that a new proof concerns.
     pub(super) fn completed(
         &mut self,
-        cluster: &Cluster,
+        store: &Store,
         step: &Step,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
     ) -> BTreeSet<Key> {
         let kind = step.request().kind();
-        if !cluster.permanent_kinds().contains(&kind) {
+        if !store.permanent_kinds().contains(&kind) {
             return BTreeSet::new();
         }
         let proofs = self.kinds.entry(kind).or_default();
@@ -116,15 +116,15 @@ impl Currency {
                     proofs.unseen.pop_front();
                 }
                 proofs.unseen.push_back((object.version(), proof));
-                self.observed(cluster, kind)
+                self.observed(store, kind)
             }
             _ => BTreeSet::new(),
         }
     }
 
     /// Takes in how far the watch has come, and names the keys that a new proof concerns.
-    pub(super) fn observed(&mut self, cluster: &Cluster, kind: Kind) -> BTreeSet<Key> {
-        let position = cluster.watched(&Scope::All(kind)).and_then(|cache| cache.position());
+    pub(super) fn observed(&mut self, store: &Store, kind: Kind) -> BTreeSet<Key> {
+        let position = store.watched(&Scope::All(kind)).and_then(|cache| cache.position());
         let Some((proofs, position)) = self.kinds.get_mut(&kind).zip(position) else {
             return BTreeSet::new();
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::throttle::Rest;
+use super::throttle::ReconcileThrottle;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Verb};
@@ -18,20 +18,20 @@ const RETRY: Backoff = Backoff { first: SignedDuration::from_millis(200), limit:
 const RETRY_REJECTED: Backoff = Backoff { limit: seconds(30), ..RETRY };
 
 #[derive(Default)]
-pub(super) struct History {
-    pub(super) reads: Reads,
+pub(super) struct RequestState {
+    pub(super) reads: LiveReads,
     /// Objects whose cached version is known or feared to be outdated, with that version.
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
     pub(super) calling: bool,
     pub(super) watches: BTreeSet<Scope>,
-    pub(super) rest: Rest,
-    failures: BTreeMap<Attempt, Failure>,
+    pub(super) throttle: ReconcileThrottle,
+    failures: BTreeMap<RetryKey, RequestFailure>,
     reported: BTreeMap<Event, Timestamp>,
     round: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Reads {
+pub(super) struct LiveReads {
     pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
     pub(super) lists: BTreeMap<Scope, Vec<Object>>,
     since: Option<Timestamp>,
@@ -40,16 +40,16 @@ pub(super) struct Reads {
 
 /// Requests that share one back-off. New objects have new names, so creations go by kind.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Attempt(Verb, Kind, Option<ObjectRef>);
+struct RetryKey(Verb, Kind, Option<ObjectRef>);
 
-impl Attempt {
+impl RetryKey {
     fn of(request: &Request) -> Self {
         let object = request.object().filter(|_| request.verb() != Verb::Create);
         Self(request.verb(), request.kind(), object.cloned())
     }
 }
 
-struct Failure {
+struct RequestFailure {
     /// `None` once decisions no longer see it. The back-off outlives that.
     error: Option<ApiError>,
     count: u32,
@@ -58,7 +58,7 @@ struct Failure {
     retry_at: Timestamp,
 }
 
-impl History {
+impl RequestState {
     pub(super) fn awaits_nothing(&self) -> bool {
         !self.calling && self.watches.is_empty()
     }
@@ -66,7 +66,7 @@ impl History {
     /// Whether a fresh history would do as well, once a plan has had no steps.
     pub(super) fn is_blank(&self) -> bool {
         self.awaits_nothing()
-            && self.rest.owes_nothing()
+            && self.throttle.owes_nothing()
             && self.outdated.is_empty()
             && self.failures.is_empty()
             && self.reported.is_empty()
@@ -80,7 +80,7 @@ impl History {
     pub(super) fn begin_round(&mut self, now: Timestamp) {
         self.round += 1;
         if self.reads.since.is_some_and(|since| now.duration_since(since).abs() > READ_LIFETIME) {
-            self.reads = Reads::default();
+            self.reads = LiveReads::default();
         }
         self.failures.retain(|_, f| f.error.is_some() || now < after(f.retry_at, FAILURE_MEMORY));
         self.reported.retain(|_, at| now < after(*at, REPORT_AGAIN));
@@ -98,17 +98,17 @@ impl History {
         for step in std::mem::take(&mut plan.steps) {
             let request = step.request();
             let scope = if let Request::List(scope) = request { Some(scope.clone()) } else { None };
-            match self.failures.get(&Attempt::of(request)) {
+            match self.failures.get(&RetryKey::of(request)) {
                 // A clock that has stepped back behind the failure must not prolong the wait.
-                Some(f) if (f.failed_at..f.retry_at).contains(&now) => plan.wake_at(f.retry_at),
+                Some(f) if (f.failed_at..f.retry_at).contains(&now) => plan.requeue_at(f.retry_at),
                 _ if taken.insert((request.is_read(), request.object().cloned(), scope)) => {
                     plan.steps.push(step);
                 }
                 _ => {}
             }
         }
-        if plan.forgets_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
-            self.reads = Reads::default();
+        if plan.discards_live_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
+            self.reads = LiveReads::default();
         }
         plan.notices.retain(|notice| match notice {
             Notice::Event(event) if self.reported.contains_key(event) => false,
@@ -119,7 +119,7 @@ impl History {
 
     pub(super) fn succeeded(&mut self, request: &Request, now: Timestamp) {
         // A sibling of the same round may have failed, and its back-off stands.
-        let attempt = Attempt::of(request);
+        let attempt = RetryKey::of(request);
         if self.failures.get(&attempt).is_some_and(|failure| failure.round < self.round) {
             self.failures.remove(&attempt);
         }
@@ -130,7 +130,7 @@ impl History {
     }
 
     pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {
-        let attempt = Attempt::of(request);
+        let attempt = RetryKey::of(request);
         let count = match self.failures.get(&attempt) {
             Some(earlier) if earlier.round == self.round => earlier.count,
             Some(earlier) => earlier.count.saturating_add(1),
@@ -147,7 +147,9 @@ impl History {
         };
         let retry_at = after(now, jitter(wait, (&attempt, count)));
         let error = (!raced).then(|| error.clone());
-        self.failures
-            .insert(attempt, Failure { error, count, round: self.round, failed_at: now, retry_at });
+        self.failures.insert(
+            attempt,
+            RequestFailure { error, count, round: self.round, failed_at: now, retry_at },
+        );
     }
 }

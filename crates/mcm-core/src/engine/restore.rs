@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::request_state::Reads;
+use super::request_state::LiveReads;
 use super::{Engine, Key};
 use crate::object::time::{Backoff, after, minutes, seconds};
 use crate::object::{Object, ObjectRef, Scope};
@@ -22,10 +22,10 @@ const BACKOFF_MEMORY: SignedDuration = minutes(1);
 const CHECK_AGAIN: SignedDuration = seconds(1);
 
 #[derive(Default)]
-pub(super) struct Restore {
+pub(super) struct RestoreDetector {
     /// Counts the signs of a restore. A reply to a step of an earlier epoch is not believed.
     pub(super) epoch: u64,
-    stage: Stage,
+    stage: RestoreStage,
     /// The object whose reply contradicted the cache. The new list must agree with a read of it.
     witness: Option<ObjectRef>,
     /// When the last relist began, and how many have come in a row.
@@ -35,7 +35,7 @@ pub(super) struct Restore {
 }
 
 #[derive(Default, PartialEq)]
-enum Stage {
+enum RestoreStage {
     #[default]
     Trusted,
     /// The watches have yet to be restarted.
@@ -53,14 +53,14 @@ impl Engine {
     /// plan. Their plans restart every watch.
     pub fn suspect_restore(&mut self) -> Vec<Key> {
         self.restore.epoch += 1;
-        self.restore.stage = Stage::Suspected;
-        self.histories.values_mut().for_each(|history| history.reads = Reads::default());
+        self.restore.stage = RestoreStage::Suspected;
+        self.request_states.values_mut().for_each(|requests| requests.reads = LiveReads::default());
         Vec::from_iter(self.relist_key())
     }
 
     /// Whether the caches are known to be from before a restore, so that nothing is decided.
     pub fn is_relisting(&self) -> bool {
-        !matches!(self.restore.stage, Stage::Trusted | Stage::Relisted)
+        !matches!(self.restore.stage, RestoreStage::Trusted | RestoreStage::Relisted)
     }
 
     fn relist_key(&self) -> Option<Key> {
@@ -70,8 +70,8 @@ impl Engine {
     /// Whether a list of this scope that goes back would be news.
     pub(super) fn trusts(&self, scope: &Scope) -> bool {
         match &self.restore.stage {
-            Stage::Suspected => false,
-            Stage::Listing(awaited) => {
+            RestoreStage::Suspected => false,
+            RestoreStage::Listing(awaited) => {
                 !awaited.contains(scope) && !self.watchers.contains_key(scope)
             }
             _ => true,
@@ -80,12 +80,12 @@ impl Engine {
 
     /// Takes in that a watch has delivered its list, and names the keys to plan.
     pub(super) fn note_list(&mut self, scope: &Scope) -> Vec<Key> {
-        let Stage::Listing(awaited) = &mut self.restore.stage else { return Vec::new() };
+        let RestoreStage::Listing(awaited) = &mut self.restore.stage else { return Vec::new() };
         awaited.remove(scope);
         if !awaited.is_empty() {
             Vec::new()
         } else if self.restore.witness.is_some() {
-            self.restore.stage = Stage::Checking(None);
+            self.restore.stage = RestoreStage::Checking(None);
             Vec::from_iter(self.relist_key())
         } else {
             self.resume()
@@ -94,8 +94,8 @@ impl Engine {
 
     /// The plan that takes the place of the controller's, if there is one.
     pub(super) fn plan_relist(&mut self, key: &Key, now: Timestamp) -> Option<Plan> {
-        if self.restore.stage == Stage::Relisted {
-            self.restore.stage = Stage::Trusted;
+        if self.restore.stage == RestoreStage::Relisted {
+            self.restore.stage = RestoreStage::Trusted;
             self.controller.restored(now);
         }
         if key.name != RELIST_KEY {
@@ -106,11 +106,11 @@ impl Engine {
         }
         let mut plan = Plan::default();
         match self.restore.stage {
-            Stage::Suspected => self.restart_watches(now, &mut plan),
-            Stage::Checking(Some(at)) if now < at && at <= after(now, CHECK_AGAIN) => {
-                plan.wake_at(at);
+            RestoreStage::Suspected => self.restart_watches(now, &mut plan),
+            RestoreStage::Checking(Some(at)) if now < at && at <= after(now, CHECK_AGAIN) => {
+                plan.requeue_at(at);
             }
-            Stage::Checking(_) => {
+            RestoreStage::Checking(_) => {
                 plan.push(self.restore.witness.clone().map(Step::get));
                 self.note_bases(&mut plan);
             }
@@ -124,15 +124,15 @@ impl Engine {
         let (last, count) = self.restore.relisted.filter(is_recent).unwrap_or((now, 0));
         let due = after(last, RELIST_AGAIN.after_failures(count));
         if count > 0 && now < due {
-            return plan.wake_at(due);
+            return plan.requeue_at(due);
         }
         self.restore.relisted = Some((now, count.saturating_add(1)));
         // Both clusters are listed, because they may be one.
         plan.start_watches = self.watches();
-        self.restore.stage = Stage::Listing(plan.start_watches.iter().cloned().collect());
+        self.restore.stage = RestoreStage::Listing(plan.start_watches.iter().cloned().collect());
         for scope in self.watchers.keys() {
-            self.cluster.close(scope);
-            self.cluster.open(scope.clone());
+            self.store.close(scope);
+            self.store.open(scope.clone());
             plan.start_watches.push(scope.clone());
         }
         plan.stop_watches = plan.start_watches.clone();
@@ -144,11 +144,11 @@ impl Engine {
         &mut self,
         step: &Step,
         outcome: &Result<Reply, ApiError>,
-        wake: &mut Vec<Key>,
+        enqueue: &mut Vec<Key>,
     ) -> Option<Result<Reply, ApiError>> {
         if step.epoch == self.restore.epoch {
             self.restore.witness = Some(self.contradiction(step, outcome.as_ref().ok()?)?);
-            wake.extend(self.suspect_restore());
+            enqueue.extend(self.suspect_restore());
         }
         let why = "resource versions have gone back, as after a restore of etcd";
         Some(Err(ApiError::new(Cause::InDoubt, why)))
@@ -156,7 +156,7 @@ impl Engine {
 
     fn contradiction(&self, step: &Step, reply: &Reply) -> Option<ObjectRef> {
         let contradicts = |object: &Object, was_absent| {
-            self.cluster.is_contradicted_by(object, step.newest_version, was_absent)
+            self.store.is_contradicted_by(object, step.newest_version, was_absent)
         };
         let found = match reply {
             Reply::Object(object) => Some(object).filter(|object| match &step.basis {
@@ -178,9 +178,9 @@ impl Engine {
     ) -> Option<Vec<Key>> {
         let is_answered = outcome.as_ref().err().is_none_or(|e| e.cause == Cause::NotFound);
         (key.name == RELIST_KEY).then(|| match self.restore.stage {
-            Stage::Checking(_) if is_answered => self.resume(),
-            Stage::Checking(_) => {
-                self.restore.stage = Stage::Checking(Some(after(now, CHECK_AGAIN)));
+            RestoreStage::Checking(_) if is_answered => self.resume(),
+            RestoreStage::Checking(_) => {
+                self.restore.stage = RestoreStage::Checking(Some(after(now, CHECK_AGAIN)));
                 Vec::new()
             }
             _ => Vec::new(),
@@ -188,7 +188,7 @@ impl Engine {
     }
 
     fn resume(&mut self) -> Vec<Key> {
-        (self.restore.stage, self.restore.witness) = (Stage::Relisted, None);
+        (self.restore.stage, self.restore.witness) = (RestoreStage::Relisted, None);
         let mut keys = std::mem::take(&mut self.restore.deferred);
         keys.extend(self.all_keys());
         keys.into_iter().collect()

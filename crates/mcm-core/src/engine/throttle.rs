@@ -16,7 +16,7 @@ const CREDIT: SignedDuration = seconds(2);
 const LONGEST_REST: SignedDuration = seconds(5);
 
 #[derive(Default)]
-pub(super) struct Rest {
+pub(super) struct ReconcileThrottle {
     paid_off_at: Option<Timestamp>,
     /// That of the key's object at the last plan.
     generation: Option<i64>,
@@ -24,7 +24,7 @@ pub(super) struct Rest {
     in_turn: bool,
 }
 
-impl Rest {
+impl ReconcileThrottle {
     /// When the rest ends, if the key has to take one. A new spec never waits.
     pub(super) fn end(&self, generation: Option<i64>, now: Timestamp) -> Option<Timestamp> {
         let paid_off_at = self.paid_off_at.filter(|_| !self.in_turn)?;
@@ -70,9 +70,9 @@ mod tests {
             ("not with a new spec", 5000, 99, false, 2, 0, None),
             ("not after a step of the clock", 5000, 99, false, 1, -3600, None),
         ] {
-            let mut rest = Rest::default();
-            (0..plans).for_each(|_| rest.planned(machines, Some(1), has_steps, START));
-            let end = rest.end(Some(generation), after(START, seconds(clock)));
+            let mut throttle = ReconcileThrottle::default();
+            (0..plans).for_each(|_| throttle.planned(machines, Some(1), has_steps, START));
+            let end = throttle.end(Some(generation), after(START, seconds(clock)));
             assert_eq!(end, want.map(|wait| after(START, seconds(wait))), "{case}");
         }
     }

@@ -3,51 +3,55 @@
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::freshness::Currency;
-use super::request_state::History;
+use super::freshness::Freshness;
+use super::request_state::RequestState;
 use crate::object::{Kind, Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Flow, Plan, PlanNumber, Step, Verb, stop_if};
-use crate::store::Cluster;
+use crate::store::Store;
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
-    pub(crate) cluster: &'a Cluster,
+    pub(crate) store: &'a Store,
     pub(crate) now: Timestamp,
     pub(super) entropy: &'a [u8; 32],
-    pub(super) history: &'a History,
-    pub(super) currency: &'a Currency,
+    pub(super) requests: &'a RequestState,
+    pub(super) freshness: &'a Freshness,
 }
 
 impl<'a> View<'a> {
     /// For someone who only looks, and so has made no requests.
-    pub(crate) fn without_history<T>(
-        cluster: &Cluster,
+    pub(crate) fn read_only<T>(
+        store: &Store,
         now: Timestamp,
         look: impl FnOnce(View<'_>) -> T,
     ) -> T {
-        let (history, currency) = (&History::default(), &Currency::default());
-        look(View { cluster, now, entropy: &[0; 32], history, currency })
+        let (requests, freshness) = (&RequestState::default(), &Freshness::default());
+        look(View { store, now, entropy: &[0; 32], requests, freshness })
     }
 
     /// Whether a live read has just refreshed the cache's copy of the object, or its absence.
     /// If not, the plan gets that read, and the next plan finds it done.
     pub(crate) fn confirm(&self, object: ObjectRef, plan: &mut Plan) -> bool {
-        self.read(object, plan).is_some()
+        self.live_get(object, plan).is_some()
     }
 
     /// Stops the reconcile for a live read of the object, unless one has just refreshed the cache.
     pub(crate) fn refresh(&self, object: ObjectRef, plan: &mut Plan) -> Flow {
-        stop_if(self.read(object, plan).is_none())
+        stop_if(self.live_get(object, plan).is_none())
     }
 
     /// Stops the reconcile for a live list, unless one has just refreshed the cache.
     pub(crate) fn refresh_all(&self, scope: Scope, plan: &mut Plan) -> Flow {
-        stop_if(self.list(scope, plan).is_none())
+        stop_if(self.live_list(scope, plan).is_none())
     }
 
     /// What a live read has just found. `None` means that the plan now asks for that read.
-    pub(crate) fn read(&self, object: ObjectRef, plan: &mut Plan) -> Option<Option<&'a Object>> {
-        let found = self.history.reads.objects.get(&object).map(Option::as_ref);
+    pub(crate) fn live_get(
+        &self,
+        object: ObjectRef,
+        plan: &mut Plan,
+    ) -> Option<Option<&'a Object>> {
+        let found = self.requests.reads.objects.get(&object).map(Option::as_ref);
         if found.is_none() {
             plan.push([Step::get(object)]);
         }
@@ -57,8 +61,8 @@ impl<'a> View<'a> {
     /// What a live list has just found. `None` means that the plan now asks for that list.
     ///
     /// The cache of a permanently watched kind agrees with the list, or is newer.
-    pub(crate) fn list(&self, scope: Scope, plan: &mut Plan) -> Option<&'a [Object]> {
-        let found = self.history.reads.lists.get(&scope).map(Vec::as_slice);
+    pub(crate) fn live_list(&self, scope: Scope, plan: &mut Plan) -> Option<&'a [Object]> {
+        let found = self.requests.reads.lists.get(&scope).map(Vec::as_slice);
         if found.is_none() {
             plan.push([Step::list(scope)]);
         }
@@ -67,24 +71,24 @@ impl<'a> View<'a> {
 
     /// When the first of the live reads that still count was answered.
     pub(crate) fn oldest_read(&self) -> Option<Timestamp> {
-        self.history.reads.oldest
+        self.requests.reads.oldest
     }
 
     pub(crate) fn plan_number(&self) -> PlanNumber {
-        self.currency.plan_number()
+        self.freshness.plan_number()
     }
 
     /// When the cache of a kind was shown to hold every change from before plan `since`. `None`
     /// means that the key is woken once that is shown. The cache may still hold deleted objects.
-    pub(crate) fn current(
+    pub(crate) fn fresh_since(
         &self,
         kind: Kind,
         since: PlanNumber,
         plan: &mut Plan,
     ) -> Option<Timestamp> {
-        let proven = self.currency.proven(kind, since);
+        let proven = self.freshness.proven(kind, since);
         if proven.is_none() {
-            plan.wanted_proofs.push((kind, since));
+            plan.freshness_requests.push((kind, since));
         }
         proven
     }
@@ -94,12 +98,12 @@ impl<'a> View<'a> {
     /// Keep asking for the request: the engine holds it back until its retry is due, and forgets
     /// the failure once a plan asks for nothing.
     pub(crate) fn failure(&self, verb: Verb, kind: Kind) -> Option<&'a ApiError> {
-        self.history.failure(verb, kind)
+        self.requests.failure(verb, kind)
     }
 
     /// Whether a driver call of this key has yet to be answered. There is one at a time.
-    pub(crate) fn is_calling(&self) -> bool {
-        self.history.calling
+    pub(crate) fn has_call_in_flight(&self) -> bool {
+        self.requests.calling
     }
 
     /// Up to 20 unpredictable characters. Within one plan, each `draw` gives other ones.

@@ -6,10 +6,10 @@ use mcm_api::{Machine, MachineDeployment, Phase, RollbackTo};
 use serde::Serialize;
 
 use super::overview::phase_of;
-use super::{NotFound, Survey, keeping};
+use super::{NotFound, Snapshot, keeping};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation::Wish;
+use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
@@ -17,9 +17,9 @@ use crate::object::time::stamp;
 use crate::plan::DisruptionReason::Requested;
 use crate::plan::{Request, Step};
 use crate::set_controller::machine_deployment::Method;
-use crate::set_controller::machine_deployment::summary::{Outlook, SetOutlook};
+use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
 use crate::set_controller::machine_set::failure_outcome::Ending;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The annotation with which kubectl restarts a workload.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -29,7 +29,7 @@ const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
 /// What an operator wants of a machine or, from `Restart` on, of a deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Order {
+pub enum OperatorCommand {
     /// Preserve it from now on.
     Preserve,
     /// Preserve it whenever it fails.
@@ -48,10 +48,10 @@ pub enum Order {
     Undo(i64),
 }
 
-/// How to carry out an [`Order`].
+/// How to carry out an [`OperatorCommand`].
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Action {
+pub struct PlannedChange {
     /// The writes. Each fails with a conflict if its object has changed since the survey.
     #[serde(skip)]
     pub requests: Vec<Request>,
@@ -64,7 +64,7 @@ pub struct Action {
     pub losses: Vec<Loss>,
 }
 
-/// A machine whose VM an [`Action`] may destroy.
+/// A machine whose VM an [`PlannedChange`] may destroy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Loss {
@@ -81,10 +81,10 @@ pub struct Loss {
     pub kept: Option<&'static str>,
 }
 
-/// Why an [`Order`] cannot be carried out.
+/// Why an [`OperatorCommand`] cannot be carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum CommandError {
     /// Its object does not exist.
     #[error(transparent)]
     NotFound(#[from] NotFound),
@@ -93,11 +93,11 @@ pub enum Refusal {
     Unfit(String),
 }
 
-fn unfit<T>(object: &impl Meta, why: &str) -> Result<T, Refusal> {
-    Err(Refusal::Unfit(format!("{} {why}", object.name())))
+fn unfit<T>(object: &impl Meta, why: &str) -> Result<T, CommandError> {
+    Err(CommandError::Unfit(format!("{} {why}", object.name())))
 }
 
-impl Action {
+impl PlannedChange {
     /// Whether agreeing to this action is agreeing to `later`, worked out from a newer survey.
     pub fn covers(&self, later: &Self) -> bool {
         (&self.warning, &self.outcome) == (&later.warning, &later.outcome)
@@ -113,54 +113,68 @@ impl Action {
         self,
         warning: &str,
         machines: impl IntoIterator<Item = &'a Machine>,
-        cluster: &Cluster,
+        store: &Store,
     ) -> Self {
-        let losses: Vec<_> = machines.into_iter().map(|it| Loss::of(it, cluster)).collect();
+        let losses: Vec<_> = machines.into_iter().map(|it| Loss::of(it, store)).collect();
         Self { warning: (!losses.is_empty()).then(|| warning.to_owned()), losses, ..self }
     }
 }
 
 impl Loss {
-    fn of(machine: &Machine, cluster: &Cluster) -> Self {
-        let wish = preservation::effective(machine, node_of(cluster, machine));
-        let preserved = match (preservation::expiry(machine), wish) {
-            (Some(_), _) | (_, Some(Wish::Now | Wish::Automatic)) => Some("preserved"),
-            (None, Some(Wish::WhenFailed)) => Some("preserved when it fails"),
-            (None, Some(Wish::Never) | None) => None,
+    fn of(machine: &Machine, store: &Store) -> Self {
+        let mode = preservation::effective(machine, node_of(store, machine));
+        let preserved = match (preservation::expiry(machine), mode) {
+            (Some(_), _) | (_, Some(PreserveMode::Now | PreserveMode::Automatic)) => {
+                Some("preserved")
+            }
+            (None, Some(PreserveMode::WhenFailed)) => Some("preserved when it fails"),
+            (None, Some(PreserveMode::Never) | None) => None,
         };
         Self {
             machine: machine.name().to_owned(),
             uid: machine.id().to_owned(),
             vm: machine.spec.provider_id.clone(),
             phase: phase_of(machine).to_owned(),
-            kept: retention::is_promised(machine).then_some("retained").or(preserved),
+            kept: retention::is_retained_or_pending(machine).then_some("retained").or(preserved),
         }
     }
 }
 
-impl Survey {
+impl Snapshot {
     /// Works out how to carry out the order on the object of that name.
-    pub fn action(&self, order: Order, name: &str) -> Result<Action, Refusal> {
+    pub fn action(
+        &self,
+        order: OperatorCommand,
+        name: &str,
+    ) -> Result<PlannedChange, CommandError> {
         match order {
-            Order::Preserve => self.preserve(self.named(name)?, Wish::Now),
-            Order::PreserveWhenFailed => self.preserve(self.named(name)?, Wish::WhenFailed),
-            Order::Release => self.release(self.named(name)?),
-            Order::Replace => self.replace(self.named(name)?),
-            Order::Pause => Ok(match Step::edit(self.named(name)?, pause(true)) {
-                Some(step) => Action::new([step], "paused"),
-                None => Action::new([], "is paused already"),
+            OperatorCommand::Preserve => self.preserve(self.named(name)?, PreserveMode::Now),
+            OperatorCommand::PreserveWhenFailed => {
+                self.preserve(self.named(name)?, PreserveMode::WhenFailed)
+            }
+            OperatorCommand::Release => self.release(self.named(name)?),
+            OperatorCommand::Replace => self.replace(self.named(name)?),
+            OperatorCommand::Pause => Ok(match Step::edit(self.named(name)?, pause(true)) {
+                Some(step) => PlannedChange::new([step], "paused"),
+                None => PlannedChange::new([], "is paused already"),
             }),
-            Order::Restart => self.roll(name, Self::restart),
-            Order::Resume => self.roll(name, Self::resume),
-            Order::Undo(revision) => self.roll(name, |_, it, outlook| undo(it, outlook, revision)),
+            OperatorCommand::Restart => self.roll(name, Self::restart),
+            OperatorCommand::Resume => self.roll(name, Self::resume),
+            OperatorCommand::Undo(revision) => {
+                self.roll(name, |_, it, outlook| undo(it, outlook, revision))
+            }
         }
     }
 
-    fn preserve(&self, machine: &Machine, wish: Wish) -> Result<Action, Refusal> {
-        let current = preservation::effective(machine, node_of(&self.cluster, machine));
+    fn preserve(
+        &self,
+        machine: &Machine,
+        mode: PreserveMode,
+    ) -> Result<PlannedChange, CommandError> {
+        let current = preservation::effective(machine, node_of(&self.store, machine));
         // Writing the same value again changes nothing, so it would be removed as the expired one.
         let has_expired = preservation::expiry(machine).is_some_and(|until| until <= self.now)
-            && current == Some(wish);
+            && current == Some(mode);
         if machine.is_deleting() {
             return unfit(machine, "is being deleted, which cannot be undone");
         } else if retention::is_retained(machine) {
@@ -169,18 +183,18 @@ impl Survey {
             return unfit(machine, "has a preservation that has just expired, and would end anew");
         }
         // The weaker wish would end the preservation that runs.
-        if (wish, current) == (Wish::WhenFailed, Some(Wish::Now)) {
-            return Ok(Action::new([], "is preserved already; release it first"));
+        if (mode, current) == (PreserveMode::WhenFailed, Some(PreserveMode::Now)) {
+            return Ok(PlannedChange::new([], "is preserved already; release it first"));
         }
-        let outcome = match (wish, preservation::expiry(machine)) {
-            (Wish::WhenFailed, _) if *machine.phase() != Phase::Failed => {
+        let outcome = match (mode, preservation::expiry(machine)) {
+            (PreserveMode::WhenFailed, _) if *machine.phase() != Phase::Failed => {
                 "is preserved whenever it fails".to_owned()
             }
             (_, Some(until)) if is_until_released(until) => {
                 "is preserved until it is released".to_owned()
             }
             (_, Some(until))
-                if self.now < until && (wish != Wish::Now || current == Some(wish)) =>
+                if self.now < until && (mode != PreserveMode::Now || current == Some(mode)) =>
             {
                 format!("is preserved until {until}, as before")
             }
@@ -188,64 +202,72 @@ impl Survey {
         };
         let outcome =
             self.doom(machine).into_iter().fold(outcome, |it, doom| format!("{it}. {doom}"));
-        Ok(Action::new(self.write_wish(machine, Some(wish))?, outcome))
+        Ok(PlannedChange::new(self.write_wish(machine, Some(mode))?, outcome))
     }
 
-    fn release(&self, machine: &Machine) -> Result<Action, Refusal> {
+    fn release(&self, machine: &Machine) -> Result<PlannedChange, CommandError> {
         // The mark would hold the deletion. It goes first, and the deletion then only needs the UID.
         let unmark = Step::edit(machine, |machine| machine.remove_annotation(KEPT_FROM_CASCADE));
         if let Some(unmark) = unmark {
             let deletion = (!machine.is_deleting())
                 .then(|| take_out_of_service(machine, Requested).at_any_version());
-            let action = Action::new([unmark].into_iter().chain(deletion), "deleted");
-            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
+            let action = PlannedChange::new([unmark].into_iter().chain(deletion), "deleted");
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.store));
         }
         if machine.is_deleting() {
-            return Ok(Action::new([], "is being deleted already"));
+            return Ok(PlannedChange::new([], "is being deleted already"));
         }
         // One that only waits to be retained may be preserved meanwhile, and that ends first.
         let fate = self.fate(machine);
         if retention::is_retained(machine)
-            || (retention::is_promised(machine) && !fate.is_preserved)
+            || (retention::is_retained_or_pending(machine) && !fate.is_preserved)
         {
-            let action = Action::new([take_out_of_service(machine, Requested)], "deleted");
-            return Ok(action.costing(DELETES_RETAINED, [machine], &self.cluster));
+            let action = PlannedChange::new([take_out_of_service(machine, Requested)], "deleted");
+            return Ok(action.costing(DELETES_RETAINED, [machine], &self.store));
         }
-        let wish = preservation::effective(machine, node_of(&self.cluster, machine));
-        if !wish.is_some_and(Wish::keeps) && preservation::expiry(machine).is_none() {
-            return Ok(Action::new([], "is neither preserved nor retained"));
+        let mode = preservation::effective(machine, node_of(&self.store, machine));
+        if !mode.is_some_and(PreserveMode::preserves) && preservation::expiry(machine).is_none() {
+            return Ok(PlannedChange::new([], "is neither preserved nor retained"));
         }
         // Without `false`, the set might pick the failure again. On any other machine, `false`
         // would rule that out for good.
         let has_failed = *machine.phase() == Phase::Failed;
-        let steps = self.write_wish(machine, has_failed.then_some(Wish::Never))?;
+        let steps = self.write_wish(machine, has_failed.then_some(PreserveMode::Never))?;
         let ending = fate.ending;
         let outcome = match has_failed {
             true => format!("released: {}", keeping::words(ending)),
             false => "released".to_owned(),
         };
         let warning = match (machine.phase(), ending) {
-            _ if self.is_retained_when_given_up(machine) => return Ok(Action::new(steps, outcome)),
+            _ if self.is_retained_when_given_up(machine) => {
+                return Ok(PlannedChange::new(steps, outcome));
+            }
             (Phase::Failed, Ending::Retained | Ending::AwaitsRoom { .. })
             | (_, Ending::Unowned) => {
-                return Ok(Action::new(steps, outcome));
+                return Ok(PlannedChange::new(steps, outcome));
             }
             (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
             _ if self.doom(machine).is_some() => {
                 "This machine is due to go, so its set may now delete it and its VM:"
             }
-            (Phase::Running | Phase::Available, _) => return Ok(Action::new(steps, outcome)),
+            (Phase::Running | Phase::Available, _) => {
+                return Ok(PlannedChange::new(steps, outcome));
+            }
             _ => "This machine is not well, so its set may delete it and its VM:",
         };
-        Ok(Action::new(steps, outcome).costing(warning, [machine], &self.cluster))
+        Ok(PlannedChange::new(steps, outcome).costing(warning, [machine], &self.store))
     }
 
     /// Writes on the Machine, where a set's deletion cannot overtake the write, unless the Node has
     /// had a say, which outranks it.
-    fn write_wish(&self, machine: &Machine, wish: Option<Wish>) -> Result<Vec<Step>, Refusal> {
-        fn put<K: Meta>(wish: Option<Wish>) -> impl Fn(&mut K) {
-            move |object| match wish {
-                Some(wish) => object.set_annotation(PRESERVE, wish.word()),
+    fn write_wish(
+        &self,
+        machine: &Machine,
+        mode: Option<PreserveMode>,
+    ) -> Result<Vec<Step>, CommandError> {
+        fn put<K: Meta>(mode: Option<PreserveMode>) -> impl Fn(&mut K) {
+            move |object| match mode {
+                Some(mode) => object.set_annotation(PRESERVE, mode.as_str()),
                 None => object.remove_annotation(PRESERVE),
             }
         }
@@ -253,11 +275,11 @@ impl Survey {
             node.annotation(PRESERVE).is_some_and(|value| !value.is_empty())
                 || preservation::last_applied(machine).is_some()
         };
-        let node = node_of(&self.cluster, machine);
+        let node = node_of(&self.store, machine);
         let has_lost_its_node =
             self.sees_nodes && node.is_none() && *machine.phase() == Phase::Failed;
-        if let Some(value) = preservation::templated(machine).filter(|_| !has_lost_its_node)
-            && Some(value) != wish.map(Wish::word)
+        if let Some(value) = preservation::template_value(machine).filter(|_| !has_lost_its_node)
+            && Some(value) != mode.map(PreserveMode::as_str)
         {
             let why = format!(
                 "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
@@ -270,7 +292,7 @@ impl Survey {
         }
         match node.filter(has_a_say) {
             None => Ok(Vec::from_iter(Step::edit(machine, |machine| {
-                put(wish)(machine);
+                put(mode)(machine);
                 // The wish of a Node that has gone would count again.
                 machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
             }))),
@@ -279,19 +301,19 @@ impl Survey {
                     machine.remove_annotation(PRESERVE);
                     machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
                 };
-                let on_machine = Step::edit(machine, forget).filter(|_| wish.is_none());
-                Ok(Step::edit(node, put(wish)).into_iter().chain(on_machine).collect())
+                let on_machine = Step::edit(machine, forget).filter(|_| mode.is_none());
+                Ok(Step::edit(node, put(mode)).into_iter().chain(on_machine).collect())
             }
         }
     }
 
-    fn replace(&self, machine: &Machine) -> Result<Action, Refusal> {
+    fn replace(&self, machine: &Machine) -> Result<PlannedChange, CommandError> {
         if machine.is_deleting() {
-            return Ok(Action::new([], "is being deleted already"));
+            return Ok(PlannedChange::new([], "is being deleted already"));
         } else if retention::is_retained(machine) {
             return unfit(machine, "is retained and has been replaced; release it to delete it");
         }
-        let Some(set) = SetOutlook::around(machine, &self.set_settings, &self.cluster) else {
+        let Some(set) = SetSummary::around(machine, &self.set_settings, &self.store) else {
             return unfit(machine, "has no set, so nothing would replace it");
         };
         let warning = match &set.trouble {
@@ -302,18 +324,22 @@ impl Survey {
             None => "This drains the machine and deletes its VM:".to_owned(),
         };
         let outcome = format!("deleted, for {} to replace", set.set.name());
-        Ok(Action::new([take_out_of_service(machine, Requested)], outcome).costing(
+        Ok(PlannedChange::new([take_out_of_service(machine, Requested)], outcome).costing(
             &warning,
             [machine],
-            &self.cluster,
+            &self.store,
         ))
     }
 
     fn roll(
         &self,
         name: &str,
-        act: impl FnOnce(&Self, &MachineDeployment, &Outlook<'_>) -> Result<Action, Refusal>,
-    ) -> Result<Action, Refusal> {
+        act: impl FnOnce(
+            &Self,
+            &MachineDeployment,
+            &DeploymentSummary<'_>,
+        ) -> Result<PlannedChange, CommandError>,
+    ) -> Result<PlannedChange, CommandError> {
         let deployment: &MachineDeployment = self.named(name)?;
         self.with_outlook(deployment, |outlook| match &outlook.invalidity {
             _ if deployment.is_deleting() => unfit(deployment, "is being deleted"),
@@ -322,7 +348,11 @@ impl Survey {
         })
     }
 
-    fn restart(&self, it: &MachineDeployment, outlook: &Outlook<'_>) -> Result<Action, Refusal> {
+    fn restart(
+        &self,
+        it: &MachineDeployment,
+        outlook: &DeploymentSummary<'_>,
+    ) -> Result<PlannedChange, CommandError> {
         if it.spec.paused {
             return unfit(it, "is paused; resume it first");
         }
@@ -331,19 +361,23 @@ impl Survey {
             annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
         });
         let Some(step) = step else { return unfit(it, "was restarted within this second") };
-        Ok(rolling(Action::new([step], "restarted"), outlook, |_| false))
+        Ok(rolling(PlannedChange::new([step], "restarted"), outlook, |_| false))
     }
 
-    fn resume(&self, it: &MachineDeployment, outlook: &Outlook<'_>) -> Result<Action, Refusal> {
+    fn resume(
+        &self,
+        it: &MachineDeployment,
+        outlook: &DeploymentSummary<'_>,
+    ) -> Result<PlannedChange, CommandError> {
         let Some(step) = Step::edit(it, pause(false)) else {
-            return Ok(Action::new([], "is not paused"));
+            return Ok(PlannedChange::new([], "is not paused"));
         };
         let rollback = it.spec.rollback_to.as_ref().and_then(|to| outlook.rollback(to.revision));
-        let stays = |set: &SetOutlook<'_>| match rollback {
+        let stays = |set: &SetSummary<'_>| match rollback {
             Some((_, target)) => target.set.id() == set.set.id(),
             None => set.is_new,
         };
-        Ok(rolling(Action::new([step], "resumed"), outlook, stays))
+        Ok(rolling(PlannedChange::new([step], "resumed"), outlook, stays))
     }
 }
 
@@ -351,7 +385,11 @@ fn pause(paused: bool) -> impl Fn(&mut MachineDeployment) {
     move |deployment| deployment.spec.paused = paused
 }
 
-fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Action, Refusal> {
+fn undo(
+    it: &MachineDeployment,
+    outlook: &DeploymentSummary<'_>,
+    asked: i64,
+) -> Result<PlannedChange, CommandError> {
     let Some((revision, target)) = outlook.rollback(asked) else {
         let known: Vec<_> = outlook.revisions().iter().map(i64::to_string).collect();
         return match asked {
@@ -360,7 +398,7 @@ fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Act
         };
     };
     if target.is_new {
-        return Ok(Action::new([], format!("is at revision {revision} already")));
+        return Ok(PlannedChange::new([], format!("is at revision {revision} already")));
     }
     // By number, so that the controller returns to the revision that the operator has agreed to.
     let mut to = RollbackTo::default();
@@ -369,17 +407,17 @@ fn undo(it: &MachineDeployment, outlook: &Outlook<'_>, asked: i64) -> Result<Act
     if it.spec.paused {
         let outcome =
             format!("rolled back to revision {revision}; no machine moves until it is resumed");
-        return Ok(Action::new(step, outcome));
+        return Ok(PlannedChange::new(step, outcome));
     }
-    let action = Action::new(step, format!("rolled back to revision {revision}"));
+    let action = PlannedChange::new(step, format!("rolled back to revision {revision}"));
     Ok(rolling(action, outlook, |set| set.set.id() == target.set.id()))
 }
 
 fn rolling(
-    action: Action,
-    outlook: &Outlook<'_>,
-    stays: impl Fn(&SetOutlook<'_>) -> bool,
-) -> Action {
+    action: PlannedChange,
+    outlook: &DeploymentSummary<'_>,
+    stays: impl Fn(&SetSummary<'_>) -> bool,
+) -> PlannedChange {
     let warning = match outlook.method {
         Method::Rolling => "This replaces these machines, and deletes their VMs:",
         Method::Recreate => "This deletes these machines and their VMs, all at once:",
@@ -389,5 +427,5 @@ fn rolling(
         }
     };
     let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.expendable);
-    action.costing(warning, leaving.copied(), outlook.cluster())
+    action.costing(warning, leaving.copied(), outlook.store())
 }

@@ -6,10 +6,10 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, Phase};
 use serde::Serialize;
 
-use super::{Explanation, NotFound, Survey};
+use super::{Explanation, NotFound, Snapshot};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::Method;
-use crate::set_controller::machine_deployment::summary::Outlook;
+use crate::set_controller::machine_deployment::summary::DeploymentSummary;
 
 /// More machines than this would tell nothing new.
 const NAMED_MACHINES: usize = 5;
@@ -60,7 +60,7 @@ impl fmt::Display for Rollout {
 }
 
 impl Rollout {
-    fn of(deployment: &MachineDeployment, outlook: &Outlook<'_>) -> Self {
+    fn of(deployment: &MachineDeployment, outlook: &DeploymentSummary<'_>) -> Self {
         let problem = if deployment.is_deleting() {
             Some("it is being deleted".to_owned())
         } else if let Some(problem) = &outlook.invalidity {
@@ -83,7 +83,7 @@ impl Rollout {
     }
 }
 
-impl Survey {
+impl Snapshot {
     /// How far the deployment of that name has come.
     pub fn rollout(&self, name: &str) -> Result<Rollout, NotFound> {
         let deployment = self.named(name)?;
@@ -93,9 +93,9 @@ impl Survey {
     pub(super) fn with_outlook<T>(
         &self,
         deployment: &MachineDeployment,
-        read: impl FnOnce(&Outlook<'_>) -> T,
+        read: impl FnOnce(&DeploymentSummary<'_>) -> T,
     ) -> T {
-        self.look(|view| read(&Outlook::of(deployment, &self.set_settings, view)))
+        self.look(|view| read(&DeploymentSummary::of(deployment, &self.set_settings, view)))
     }
 
     pub(super) fn explain_deployment(&self, deployment: &MachineDeployment) -> Explanation {
@@ -113,7 +113,7 @@ impl Survey {
         })
     }
 
-    fn name_laggards(&self, outlook: &Outlook<'_>, answer: &mut Explanation) {
+    fn name_laggards(&self, outlook: &DeploymentSummary<'_>, answer: &mut Explanation) {
         let machines = outlook.sets.iter().flat_map(|set| &set.machines);
         let is_settled = |machine: &Machine| {
             !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
@@ -143,7 +143,10 @@ impl Survey {
 }
 
 /// What the deployment and its sets show, without a look at single machines.
-pub(super) fn judge(deployment: &MachineDeployment, outlook: &Outlook<'_>) -> Explanation {
+pub(super) fn judge(
+    deployment: &MachineDeployment,
+    outlook: &DeploymentSummary<'_>,
+) -> Explanation {
     let (name, rollout) = (deployment.name(), Rollout::of(deployment, outlook));
     let mut answer = Explanation::of(deployment);
     if deployment.is_deleting() {
@@ -196,7 +199,7 @@ pub(super) fn judge(deployment: &MachineDeployment, outlook: &Outlook<'_>) -> Ex
     answer
 }
 
-fn pace(outlook: &Outlook<'_>) -> String {
+fn pace(outlook: &DeploymentSummary<'_>) -> String {
     let (most, least) = (outlook.most_machines, outlook.least_available);
     match outlook.method {
         Method::Rolling => format!(

@@ -3,15 +3,15 @@
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
-use super::{Explanation, Survey};
+use super::{Explanation, Snapshot};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::period::is_until_released;
-use crate::domain::preservation::{expiry, is_drained_for_keeping};
+use crate::domain::preservation::{expiry, is_drained_while_preserved};
 use crate::domain::retention;
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::Method;
-use crate::set_controller::machine_deployment::summary::SetOutlook;
-use crate::set_controller::machine_set::failure_outcome::{Ending, Fate};
+use crate::set_controller::machine_deployment::summary::SetSummary;
+use crate::set_controller::machine_set::failure_outcome::{Ending, FailureOutcome};
 
 pub(super) fn words(ending: Ending) -> String {
     match ending {
@@ -42,20 +42,20 @@ fn tell_of_cascade(machine: &Machine, answer: &mut Explanation) {
     );
 }
 
-impl Survey {
-    pub(super) fn fate(&self, machine: &Machine) -> Fate {
-        self.look(|view| Fate::of(machine, &self.set_settings, view))
+impl Snapshot {
+    pub(super) fn fate(&self, machine: &Machine) -> FailureOutcome {
+        self.look(|view| FailureOutcome::of(machine, &self.set_settings, view))
     }
 
     /// Whether a set that gave the machine up now would retain it.
     pub(super) fn is_retained_when_given_up(&self, machine: &Machine) -> bool {
-        let set = SetOutlook::around(machine, &self.set_settings, &self.cluster);
+        let set = SetSummary::around(machine, &self.set_settings, &self.store);
         set.is_some_and(|set| set.expendable.iter().all(|other| other.id() != machine.id()))
     }
 
     /// What will take the machine out of its set, be it healthy or preserved.
     pub(super) fn doom(&self, machine: &Machine) -> Option<&'static str> {
-        let set = self.cluster.get::<MachineSet>(&machine.controller()?.name)?;
+        let set = self.store.get::<MachineSet>(&machine.controller()?.name)?;
         let is_retained = self.is_retained_when_given_up(machine);
         if machine.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some() {
             return Some(match is_retained {
@@ -63,7 +63,7 @@ impl Survey {
                 false => "The autoscaler has chosen it for deletion, which no preservation stops.",
             });
         }
-        let deployment = self.cluster.get::<MachineDeployment>(&set.controller()?.name)?;
+        let deployment = self.store.get::<MachineDeployment>(&set.controller()?.name)?;
         let is_replaced = self.with_outlook(deployment, |outlook| {
             matches!(outlook.method, Method::Rolling | Method::Recreate)
                 && outlook.old_machines().any(|old| old.id() == machine.id())
@@ -77,8 +77,8 @@ impl Survey {
 
     /// Enough for an overview: what would become of a machine that has not failed is left out.
     pub(super) fn diagnose(&self, machine: &Machine) -> Explanation {
-        let mut answer = self.look(|view| self.examiner.examine(view, machine));
-        if machine.is_deleting() && retention::is_held_from_cascade(machine) {
+        let mut answer = self.look(|view| self.explainer.examine(view, machine));
+        if machine.is_deleting() && retention::is_protected_from_cascade(machine) {
             tell_of_cascade(machine, &mut answer);
         } else if retention::is_retained(machine) && !machine.is_deleting() {
             self.tell_of_retention(machine, &mut answer);
@@ -185,10 +185,10 @@ impl Survey {
     }
 
     fn tell_of_drain(&self, machine: &Machine, answer: &mut Explanation) {
-        let Some(node) = node_of(&self.cluster, machine).filter(|_| self.sees_nodes) else {
+        let Some(node) = node_of(&self.store, machine).filter(|_| self.sees_nodes) else {
             return;
         };
-        if is_drained_for_keeping(node) {
+        if is_drained_while_preserved(node) {
             answer.then("Its Node stays tainted and drained.");
         } else {
             answer.then("Its Node is being drained.");

@@ -1,6 +1,6 @@
 //! What an operator asks about a namespace, answered by the controllers' own decisions.
 //!
-//! A [`Survey`] is one look at the objects. It tells how they stand, what each waits for, and
+//! A [`Snapshot`] is one look at the objects. It tells how they stand, what each waits for, and
 //! which conditional writes would bring about what the operator wants.
 
 mod action;
@@ -17,25 +17,25 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use mcm_api::{Machine, MachineDeployment};
 
-pub use self::action::{Action, Loss, Order, Refusal};
+pub use self::action::{CommandError, Loss, OperatorCommand, PlannedChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
-use self::machine::Examiner;
-pub use self::overview::Row;
+use self::machine::MachineExplainer;
+pub use self::overview::StatusRow;
 use crate::domain::published_settings;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::object::{Kind, Meta, Object, Scope, Typed};
 use crate::set_controller::SetSettings;
-use crate::store::{Cluster, WatchEvent};
+use crate::store::{Store, WatchEvent};
 
 /// What has been read from the clusters.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Observed {
+pub struct SnapshotInput {
     /// The namespace in the control cluster.
     pub namespace: String,
-    /// Each kind that could be listed, with its objects: [`Survey::KINDS`] at most.
+    /// Each kind that could be listed, with its objects: [`Snapshot::KINDS`] at most.
     pub lists: Vec<(Kind, Vec<Object>)>,
     /// Whether the Nodes come from a cluster that the operator has named as the target.
     pub target_is_named: bool,
@@ -48,9 +48,9 @@ pub struct Observed {
 }
 
 /// One look at a namespace.
-pub struct Survey {
-    cluster: Cluster,
-    examiner: Examiner,
+pub struct Snapshot {
+    store: Store,
+    explainer: MachineExplainer,
     set_settings: SetSettings,
     /// If not, the cluster has stand-ins made from what the Machines tell of their Nodes.
     sees_nodes: bool,
@@ -69,7 +69,7 @@ pub struct NotFound {
     nearest: Option<String>,
 }
 
-impl Survey {
+impl Snapshot {
     /// The kinds to list, each with whether a survey is impossible without it.
     pub const KINDS: [(Kind, bool); 5] = [
         (Kind::MachineDeployment, true),
@@ -80,8 +80,8 @@ impl Survey {
     ];
 
     /// Takes in what has been read.
-    pub fn new(observed: Observed, now: Timestamp) -> Self {
-        let Observed { namespace, lists, target_is_named, machine_lease, set_lease, doubt } =
+    pub fn new(observed: SnapshotInput, now: Timestamp) -> Self {
+        let SnapshotInput { namespace, lists, target_is_named, machine_lease, set_lease, doubt } =
             observed;
         let mut notes = Vec::from_iter(doubt);
         let machine_settings: MachineSettings =
@@ -89,19 +89,18 @@ impl Survey {
         let set_settings =
             published_settings::read(set_lease.as_ref(), "machineset-controller", now, &mut notes);
 
-        let mut cluster =
-            Cluster::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
-        lists.into_iter().for_each(|(kind, objects)| fill(&mut cluster, kind, objects));
-        let sees_nodes = nodes::are_the_machines(&cluster, target_is_named);
+        let mut store = Store::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
+        lists.into_iter().for_each(|(kind, objects)| fill(&mut store, kind, objects));
+        let sees_nodes = nodes::are_the_machines(&store, target_is_named);
         if !sees_nodes {
-            let stand_ins = nodes::stand_ins(&cluster);
+            let stand_ins = nodes::stand_ins(&store);
             if !stand_ins.is_empty() {
                 notes.push(nodes::UNSEEN.to_owned());
             }
-            fill(&mut cluster, Kind::Node, stand_ins);
+            fill(&mut store, Kind::Node, stand_ins);
         }
-        let examiner = Examiner::new(&cluster, machine_settings);
-        Self { cluster, examiner, set_settings, sees_nodes, notes, now }
+        let explainer = MachineExplainer::new(&store, machine_settings);
+        Self { store, explainer, set_settings, sees_nodes, notes, now }
     }
 
     /// When the look was taken.
@@ -116,19 +115,19 @@ impl Survey {
 
     /// The namespace in the control cluster.
     pub fn namespace(&self) -> &str {
-        self.cluster.namespace()
+        self.store.namespace()
     }
 
     /// The names of all objects of a kind, in order.
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {
-        self.cluster.objects(kind).map(Object::name)
+        self.store.objects(kind).map(Object::name)
     }
 
     /// Explains the Machine or MachineDeployment of that name. `kind` rules out the other.
     pub fn explain(&self, kind: Option<Kind>, name: &str) -> Result<Explanation, NotFound> {
         let mut kinds = vec![Kind::Machine, Kind::MachineDeployment];
         kinds.retain(|candidate| kind.is_none_or(|kind| kind == *candidate));
-        let mut found = kinds.iter().filter_map(|kind| self.cluster.object(*kind, name));
+        let mut found = kinds.iter().filter_map(|kind| self.store.object(*kind, name));
         let explain = |object: &Object| {
             let machine = object.get::<Machine>().map(|machine| self.explain_machine(machine));
             machine.or_else(|| Some(self.explain_deployment(object.get::<MachineDeployment>()?)))
@@ -137,11 +136,11 @@ impl Survey {
     }
 
     fn look<T>(&self, look: impl FnOnce(View<'_>) -> T) -> T {
-        View::without_history(&self.cluster, self.now, look)
+        View::read_only(&self.store, self.now, look)
     }
 
     fn named<K: Typed>(&self, name: &str) -> Result<&K, NotFound> {
-        let found = self.cluster.get::<K>(name).map(AsRef::as_ref);
+        let found = self.store.get::<K>(name).map(AsRef::as_ref);
         found.ok_or_else(|| self.not_found(&[K::KIND], name))
     }
 
@@ -152,18 +151,18 @@ impl Survey {
             *distance <= (known.len() / 3).max(2) || (name.len() > 3 && known.contains(name))
         });
         // People often have the name of a Node at hand.
-        let mut machines = self.cluster.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));
+        let mut machines = self.store.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));
         let by_node = machines.find(|machine| machine.node_name() == Some(name));
         let nearest = by_node.map(|machine| machine.name()).or(similar.min().map(|(_, name)| name));
         NotFound {
             kinds: Vec::from_iter(kinds.iter().map(|kind| format!("{kind:?}"))).join(" or "),
             name: name.to_owned(),
-            namespace: self.cluster.namespace().to_owned(),
+            namespace: self.store.namespace().to_owned(),
             nearest: nearest.map(str::to_owned),
         }
     }
 }
 
-fn fill(cluster: &mut Cluster, kind: Kind, objects: Vec<Object>) {
-    cluster.observe(&Scope::All(kind), WatchEvent::Listed { objects, version: String::new() });
+fn fill(store: &mut Store, kind: Kind, objects: Vec<Object>) {
+    store.observe(&Scope::All(kind), WatchEvent::Listed { objects, version: String::new() });
 }

@@ -7,19 +7,19 @@ use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::{NotFound, Survey, deployment};
-use crate::domain::hold::Reason;
+use super::{NotFound, Snapshot, deployment};
+use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation::Wish;
+use crate::domain::preservation::PreserveMode;
 use crate::domain::{hold, preservation, retention};
 use crate::object::{Meta, Typed};
-use crate::set_controller::machine_deployment::summary::SetOutlook;
+use crate::set_controller::machine_deployment::summary::SetSummary;
 
 /// One object of the tree. Its texts quote the cluster, unescaped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Row {
+pub struct StatusRow {
     /// The object's kind.
     pub kind: String,
     /// Its name.
@@ -57,10 +57,10 @@ pub struct Row {
     pub problem: Option<String>,
     /// A deployment's sets and retained machines, or a set's machines.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub children: Vec<Row>,
+    pub children: Vec<StatusRow>,
 }
 
-impl Row {
+impl StatusRow {
     fn of<K: Typed>(object: &K, state: &str) -> Self {
         Self {
             kind: K::kind(&()).into_owned(),
@@ -77,81 +77,82 @@ impl Row {
     }
 }
 
-impl Survey {
+impl Snapshot {
     /// The deployment of that name, or else all, followed by the sets and machines of none.
-    pub fn overview(&self, deployment: Option<&str>) -> Result<Vec<Row>, NotFound> {
+    pub fn overview(&self, deployment: Option<&str>) -> Result<Vec<StatusRow>, NotFound> {
         if let Some(name) = deployment {
             return Ok(vec![self.deployment_row(self.named(name)?)]);
         }
-        let deployments = self.cluster.all::<MachineDeployment>();
+        let deployments = self.store.all::<MachineDeployment>();
         let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
         self.add_rest(&mut rows, |set: &MachineSet| {
-            self.set_row(&SetOutlook::alone(set, &self.set_settings, &self.cluster), "")
+            self.set_row(&SetSummary::alone(set, &self.set_settings, &self.store), "")
         });
         self.add_rest(&mut rows, |machine| self.machine_row(machine));
         Ok(rows)
     }
 
-    fn add_rest<K: Typed>(&self, rows: &mut Vec<Row>, row: impl Fn(&K) -> Row) {
+    fn add_rest<K: Typed>(&self, rows: &mut Vec<StatusRow>, row: impl Fn(&K) -> StatusRow) {
         let mut shown = BTreeSet::new();
         rows.iter().for_each(|row| row.collect_names(&mut shown));
         let is_new = |it: &&K| !shown.contains(&(K::kind(&()).into_owned(), it.name().to_owned()));
-        rows.extend(self.cluster.all::<K>().map(AsRef::as_ref).filter(is_new).map(row));
+        rows.extend(self.store.all::<K>().map(AsRef::as_ref).filter(is_new).map(row));
     }
 
-    fn deployment_row(&self, deployment: &MachineDeployment) -> Row {
+    fn deployment_row(&self, deployment: &MachineDeployment) -> StatusRow {
         self.with_outlook(deployment, |outlook| {
             let verdict = deployment::judge(deployment, outlook);
             let sets = outlook.sets.iter().rev();
             let sets =
                 sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
             let retained = outlook.retained.iter().map(|machine| self.machine_row(machine));
-            Row {
+            StatusRow {
                 wanted: Some(deployment.spec.replicas),
                 available: Some(outlook.sets.iter().map(|set| set.available).sum()),
                 problem: verdict.amiss.then_some(verdict.state),
                 children: sets.chain(retained).collect(),
-                ..Row::of(deployment, verdict.reason)
+                ..StatusRow::of(deployment, verdict.reason)
             }
         })
     }
 
-    fn set_row(&self, outlook: &SetOutlook<'_>, state: &str) -> Row {
+    fn set_row(&self, outlook: &SetSummary<'_>, state: &str) -> StatusRow {
         let set = outlook.set;
-        Row {
+        StatusRow {
             wanted: Some(set.spec.replicas),
             available: Some(outlook.available),
             revision: set.annotation(annotation::REVISION).map(str::to_owned),
             problem: outlook.trouble.clone(),
             children: outlook.machines.iter().map(|machine| self.machine_row(machine)).collect(),
-            ..Row::of(set, if set.is_deleting() { "Deleting" } else { state })
+            ..StatusRow::of(set, if set.is_deleting() { "Deleting" } else { state })
         }
     }
 
-    fn machine_row(&self, machine: &Machine) -> Row {
-        let (diagnosis, node) = (self.diagnose(machine), node_of(&self.cluster, machine));
+    fn machine_row(&self, machine: &Machine) -> StatusRow {
+        let (diagnosis, node) = (self.diagnose(machine), node_of(&self.store, machine));
         let mut holds = Vec::new();
         if let Some(node) = node {
-            let ours = Reason::ALL.into_iter().filter(|it| hold::is_held_for(node, machine, *it));
-            holds.extend(ours.map(Reason::word));
+            let ours =
+                HoldReason::ALL.into_iter().filter(|it| hold::is_held_for(node, machine, *it));
+            holds.extend(ours.map(HoldReason::as_str));
             if holds.is_empty() && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
             {
                 holds.push("other");
             }
         }
-        let wish = preservation::effective(machine, node).filter(|_| !machine.is_deleting());
+        let mode = preservation::effective(machine, node).filter(|_| !machine.is_deleting());
         let retention = match retention::is_retained(machine) {
             true => Some("retained"),
-            false => retention::is_promised(machine).then_some("awaiting-retention"),
+            false => retention::is_retained_or_pending(machine).then_some("awaiting-retention"),
         };
-        Row {
+        StatusRow {
             node: machine.node_name().map(str::to_owned),
-            preserve: wish.filter(|wish| wish.keeps()).map(Wish::word),
+            preserve: mode.filter(|mode| mode.preserves()).map(PreserveMode::as_str),
             preserved_until: preservation::expiry(machine),
             retention,
             holds,
             problem: diagnosis.amiss.then_some(diagnosis.state),
-            ..Row::of(machine, phase_of(machine))
+            ..StatusRow::of(machine, phase_of(machine))
         }
     }
 }

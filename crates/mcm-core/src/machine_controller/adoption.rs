@@ -7,36 +7,40 @@ use mcm_api::Machine;
 use mcm_api::keys::label;
 use mcm_provider::{Vm, VmList};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use crate::domain::node_identity;
 use crate::domain::node_identity::runs_on;
 use crate::object::{Meta, provider_id};
 
 /// The VM to adopt, out of the one that the driver has named and those listed under the Machine's
 /// name. One that a Node runs on comes first, and another Machine's is never chosen.
-pub(super) fn choose(pass: &Pass<'_>, named: Option<&Vm>, listing: Option<&VmList>) -> Option<Vm> {
-    let (cluster, machine) = (pass.view.cluster, pass.machine);
+pub(super) fn choose(
+    ctx: &ReconcileContext<'_>,
+    named: Option<&Vm>,
+    listing: Option<&VmList>,
+) -> Option<Vm> {
+    let (store, machine) = (ctx.view.store, ctx.machine);
     let listed = listing.into_iter().flatten().filter(|(_, name)| *name == machine.name());
-    let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| as_on_node(pass, id)));
-    let nodes = own_nodes(pass, named);
+    let candidates = named.cloned().into_iter().chain(listed.map(|(id, _)| as_on_node(ctx, id)));
+    let nodes = own_nodes(ctx, named);
     let rank = |vm: &Vm| {
         let has_own_node =
-            nodes.iter().any(|node| runs_on(cluster, node, &vm.provider_id) == Some(true));
-        (node_identity::nodes_on(cluster, &vm.provider_id).next().is_none(), !has_own_node)
+            nodes.iter().any(|node| runs_on(store, node, &vm.provider_id) == Some(true));
+        (node_identity::nodes_on(store, &vm.provider_id).next().is_none(), !has_own_node)
     };
     let is_listed_for_another = |vm: &Vm| {
         let name = listing.and_then(|vms| vms.get(&vm.provider_id));
-        name.is_some_and(|name| name != machine.name() && cluster.get::<Machine>(name).is_some())
+        name.is_some_and(|name| name != machine.name() && store.get::<Machine>(name).is_some())
     };
-    let free = candidates.filter(|vm| is_free(pass, &vm.provider_id));
+    let free = candidates.filter(|vm| is_free(ctx, &vm.provider_id));
     free.filter(|vm| !is_listed_for_another(vm)).min_by_key(rank)
 }
 
 /// A listing may spell an ID in a new way. The Machine takes its Node's spelling, or it would never
 /// find that Node.
-fn as_on_node(pass: &Pass<'_>, listed: &str) -> Vm {
-    let cluster = pass.view.cluster;
-    let ids = cluster.all::<Node>().map(|node| provider_id::of_node(node));
+fn as_on_node(ctx: &ReconcileContext<'_>, listed: &str) -> Vm {
+    let store = ctx.view.store;
+    let ids = store.all::<Node>().map(|node| provider_id::of_node(node));
     let mut alike = ids.filter(|id| provider_id::may_be_same_vm(id, listed));
     match (alike.next(), alike.next()) {
         (Some(only), None) if provider_id::same_vm(only, listed) == Some(false) => {
@@ -48,29 +52,29 @@ fn as_on_node(pass: &Pass<'_>, listed: &str) -> Vm {
 
 /// The VM by the word of a Node that bears the Machine's name, for when the driver names none. If
 /// the VMs could be listed, a Node that is not labelled as the machine's must be among them.
-pub(super) fn by_node(pass: &Pass<'_>, listing: Option<&VmList>) -> Option<Vm> {
+pub(super) fn by_node(ctx: &ReconcileContext<'_>, listing: Option<&VmList>) -> Option<Vm> {
     let is_credible = |node: &Node| {
         let is_it = |id: &String| provider_id::may_be_same_vm(id, provider_id::of_node(node));
         node.label(label::MACHINE_NAME).is_some() || listing.is_none_or(|vms| vms.keys().any(is_it))
     };
-    let mut nodes = node_identity::namesakes(pass.view.cluster, pass.machine);
-    let node = nodes.find(|node| is_free(pass, provider_id::of_node(node)) && is_credible(node))?;
+    let mut nodes = node_identity::nodes_named_after(ctx.view.store, ctx.machine);
+    let node = nodes.find(|node| is_free(ctx, provider_id::of_node(node)) && is_credible(node))?;
     Some(Vm::new(provider_id::of_node(node), node.name()))
 }
 
 /// Whether a Node that seems to be the machine's runs on another VM than this one.
-pub(super) fn is_contradicted(pass: &Pass<'_>, vm: &Vm) -> bool {
-    let is_elsewhere =
-        |node: &&Node| runs_on(pass.view.cluster, node, &vm.provider_id) == Some(false);
-    own_nodes(pass, Some(vm)).iter().any(is_elsewhere)
+pub(super) fn is_contradicted(ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
+    let is_elsewhere = |node: &&Node| runs_on(ctx.view.store, node, &vm.provider_id) == Some(false);
+    own_nodes(ctx, Some(vm)).iter().any(is_elsewhere)
 }
 
-fn own_nodes<'a>(pass: &Pass<'a>, vm: Option<&Vm>) -> Vec<&'a Node> {
-    let cluster = pass.view.cluster;
-    let named = vm.and_then(|vm| cluster.get::<Node>(&vm.node_name)).map(Arc::as_ref);
-    node_identity::namesakes(cluster, pass.machine).chain(pass.node).chain(named).collect()
+fn own_nodes<'a>(ctx: &ReconcileContext<'a>, vm: Option<&Vm>) -> Vec<&'a Node> {
+    let store = ctx.view.store;
+    let named = vm.and_then(|vm| store.get::<Node>(&vm.node_name)).map(Arc::as_ref);
+    node_identity::nodes_named_after(store, ctx.machine).chain(ctx.node).chain(named).collect()
 }
 
-fn is_free(pass: &Pass<'_>, id: &str) -> bool {
-    !id.is_empty() && node_identity::other_holder(pass.view.cluster, id, pass.machine).is_none()
+fn is_free(ctx: &ReconcileContext<'_>, id: &str) -> bool {
+    !id.is_empty()
+        && node_identity::other_machine_with_id(ctx.view.store, id, ctx.machine).is_none()
 }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use mcm_api::duration;
 use mcm_api::keys::{annotation, label};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::metrics;
 use crate::domain::instance_state::{NODE_NOT_JOINED, join_overdue_at};
 use crate::object::Meta;
@@ -18,13 +18,13 @@ pub(super) struct Advice {
 }
 
 impl Advice {
-    pub(super) fn on_short_timeout(&mut self, pass: &mut Pass<'_>) {
-        let provision = pass.settings.autoscaler_provision_time;
-        let Some(timeout) = pass.limits.creation.map(|l| l.timeout).filter(|t| *t < provision)
+    pub(super) fn on_short_timeout(&mut self, ctx: &mut ReconcileContext<'_>) {
+        let provision = ctx.settings.autoscaler_provision_time;
+        let Some(timeout) = ctx.limits.creation.map(|l| l.timeout).filter(|t| *t < provision)
         else {
             return;
         };
-        let group = pass.machine.label(label::GROUP).unwrap_or_default();
+        let group = ctx.machine.label(label::GROUP).unwrap_or_default();
         if self.short_timeouts.insert((group.to_owned(), timeout)) {
             let message = format!(
                 "The creation timeout of {} is shorter than the {} that the autoscaler waits for a \
@@ -34,26 +34,26 @@ impl Advice {
                 duration::format(timeout),
                 duration::format(provision),
             );
-            pass.warn("ShortCreationTimeout", message);
+            ctx.warn("ShortCreationTimeout", message);
         }
     }
 }
 
-pub(super) fn on_late_node(pass: &mut Pass<'_>, told: &mut bool) {
-    let timeout = pass.settings.autoscaler_join_timeout;
-    let overdue_at = join_overdue_at(pass.machine, timeout).filter(|_| pass.node.is_none());
-    if overdue_at.is_some_and(|at| pass.is_due(at)) {
+pub(super) fn on_late_node(ctx: &mut ReconcileContext<'_>, told: &mut bool) {
+    let timeout = ctx.settings.autoscaler_join_timeout;
+    let overdue_at = join_overdue_at(ctx.machine, timeout).filter(|_| ctx.node.is_none());
+    if overdue_at.is_some_and(|at| ctx.is_due(at)) {
         let message = format!("The VM has had no Node for {}", duration::format(timeout));
-        pass.warn(NODE_NOT_JOINED, message);
+        ctx.warn(NODE_NOT_JOINED, message);
         if !std::mem::replace(told, true) {
-            metrics::report_create_error(pass, NODE_NOT_JOINED);
+            metrics::report_create_error(ctx, NODE_NOT_JOINED);
         }
     }
 }
 
-pub(super) fn on_invalid_annotation(pass: &mut Pass<'_>) {
+pub(super) fn on_invalid_annotation(ctx: &mut ReconcileContext<'_>) {
     let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
-    if let Some(Err(error)) = pass.machine.annotation(key).map(duration::parse) {
-        pass.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
+    if let Some(Err(error)) = ctx.machine.annotation(key).map(duration::parse) {
+        ctx.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
     }
 }

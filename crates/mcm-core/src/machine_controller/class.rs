@@ -8,7 +8,7 @@ use mcm_api::MachineClass;
 use mcm_api::keys::{USER_DATA, finalizer};
 
 use crate::object::Meta;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// A class together with all the Secrets that it names.
 pub(crate) struct Class<'a> {
@@ -47,31 +47,26 @@ pub(super) fn names_secret(class: &MachineClass, secret: &str) -> bool {
 
 impl<'a> Class<'a> {
     /// Enough to find, list or delete VMs.
-    pub(crate) fn resolve(cluster: &'a Cluster, name: &str) -> Result<Self, ClassProblem> {
+    pub(crate) fn resolve(store: &'a Store, name: &str) -> Result<Self, ClassProblem> {
         let class = || name.to_owned();
-        let object = cluster.get(name).ok_or_else(|| ClassProblem::Missing(class()))?;
+        let object = store.get(name).ok_or_else(|| ClassProblem::Missing(class()))?;
         let secrets = secret_references(object).map(|reference| {
             let secret = reference.name.clone().unwrap_or_default();
-            let namespace = cluster.namespace();
+            let namespace = store.namespace();
             if reference.namespace.as_ref().is_some_and(|n| !n.is_empty() && n != namespace) {
                 let namespace = namespace.to_owned();
                 return Err(ClassProblem::SecretElsewhere { class: class(), secret, namespace });
             }
-            cluster
-                .get(&secret)
-                .ok_or_else(|| ClassProblem::SecretMissing { class: class(), secret })
+            store.get(&secret).ok_or_else(|| ClassProblem::SecretMissing { class: class(), secret })
         });
         Ok(Self { object, secrets: secrets.collect::<Result<_, _>>()? })
     }
 
     /// Enough to make a VM, and sure to be there when that VM is deleted.
-    pub(super) fn resolve_for_creation(
-        cluster: &'a Cluster,
-        name: &str,
-    ) -> Result<Self, ClassProblem> {
-        let class = Self::resolve(cluster, name)?;
+    pub(super) fn resolve_for_creation(store: &'a Store, name: &str) -> Result<Self, ClassProblem> {
+        let class = Self::resolve(store, name)?;
         let name = name.to_owned();
-        let unreadable = cluster.problem(class.object.as_ref()).map(str::to_owned);
+        let unreadable = store.decode_error(class.object.as_ref()).map(str::to_owned);
         let has_user_data =
             |secret: &&Arc<Secret>| secret.data.as_ref().is_some_and(|d| d.contains_key(USER_DATA));
         if let Some(why) = unreadable.or_else(|| incomplete_node_template(class.object)) {

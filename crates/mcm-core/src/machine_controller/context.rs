@@ -21,7 +21,7 @@ use crate::plan::{Event, Plan, PlanNumber, Step, Verb};
 
 const RECENT: SignedDuration = seconds(30);
 
-pub(crate) struct Pass<'a> {
+pub(crate) struct ReconcileContext<'a> {
     pub(crate) view: View<'a>,
     pub(crate) now: Timestamp,
     pub(crate) settings: &'a MachineSettings,
@@ -37,7 +37,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) plan: Plan,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> ReconcileContext<'a> {
     pub(crate) fn new(view: View<'a>, settings: &'a MachineSettings, machine: &'a Machine) -> Self {
         Self {
             view,
@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
             settings,
             machine,
             status: machine.status_or_empty(),
-            node: node_identity::node_of(view.cluster, machine),
+            node: node_identity::node_of(view.store, machine),
             limits: Limits::of(machine, settings),
             first_try: drain::FirstTry::AsStored,
             watching_since: None,
@@ -70,7 +70,7 @@ impl<'a> Pass<'a> {
     /// Whether the instant has come. If not, the machine is looked at again when it does.
     pub(crate) fn is_due(&mut self, instant: Timestamp) -> bool {
         if self.now < instant {
-            self.plan.wake_at(instant);
+            self.plan.requeue_at(instant);
         }
         self.now >= instant
     }
@@ -91,11 +91,8 @@ impl<'a> Pass<'a> {
         self.machine.annotation(annotation::JOIN_DURATION).is_some()
             || self.node.is_some_and(|node| {
                 node.created() < self.machine.created()
-                    && node_identity::runs_on(
-                        self.view.cluster,
-                        node,
-                        &self.machine.spec.provider_id,
-                    ) != Some(false)
+                    && node_identity::runs_on(self.view.store, node, &self.machine.spec.provider_id)
+                        != Some(false)
             })
     }
 
@@ -120,16 +117,16 @@ impl<'a> Pass<'a> {
             (Some(_), true) => self.confirm_node(),
             (Some(_), false) => self.has_recent_nodes() && self.confirm_node(),
             (None, true) => self.view.confirm(ObjectRef::node(self.machine.name()), &mut self.plan),
-            (None, false) => self.view.list(Scope::All(Kind::Node), &mut self.plan).is_some(),
+            (None, false) => self.view.live_list(Scope::All(Kind::Node), &mut self.plan).is_some(),
         }
     }
 
     /// Whether the cache of Nodes was lately shown to be current. Machines that time out together
     /// share one proof, where a list for each would grow with the square of the pool.
     fn has_recent_nodes(&mut self) -> bool {
-        let proven = self.view.current(Kind::Node, PlanNumber::default(), &mut Plan::default());
+        let proven = self.view.fresh_since(Kind::Node, PlanNumber::default(), &mut Plan::default());
         proven.is_some_and(|at| at <= self.now && self.now < after(at, RECENT))
-            || self.view.current(Kind::Node, self.view.plan_number(), &mut self.plan).is_some()
+            || self.view.fresh_since(Kind::Node, self.view.plan_number(), &mut self.plan).is_some()
     }
 
     /// Whether the plan is about to change the status, so that the phase may not last.

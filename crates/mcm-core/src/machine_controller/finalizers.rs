@@ -11,12 +11,12 @@ use crate::plan::{Plan, Step};
 use crate::store::Index;
 
 pub(super) fn plan_class(view: View<'_>, class: &MachineClass) -> Plan {
-    let needed = view.cluster.find::<Machine>(Index::Class, class.name()).next().is_some();
+    let needed = view.store.find::<Machine>(Index::Class, class.name()).next().is_some();
     keep_while(view, class, finalizer::MANAGER, needed, Kind::Machine)
 }
 
 pub(super) fn plan_secret(view: View<'_>, secret: &Secret) -> Plan {
-    let needed = view.cluster.all::<MachineClass>().any(|class| names_secret(class, secret.name()));
+    let needed = view.store.all::<MachineClass>().any(|class| names_secret(class, secret.name()));
     keep_while(view, secret, finalizer::SECRET, needed, Kind::MachineClass)
 }
 
@@ -27,7 +27,7 @@ fn keep_while<K: Typed>(view: View<'_>, object: &K, name: &str, needed: bool, us
             plan.push(Step::edit(object, |object| object.add_finalizer(name)));
         }
         // The cache may not show a new user yet.
-        (false, true) if view.list(Scope::All(users), &mut plan).is_some() => {
+        (false, true) if view.live_list(Scope::All(users), &mut plan).is_some() => {
             plan.push(Step::edit(object, |object| object.remove_finalizer(name)));
         }
         _ => {}

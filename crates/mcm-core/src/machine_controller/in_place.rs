@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::keys::{annotation, label, node_condition, value};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::drain::{Drain, Fence, Occasion, Progress, has_force_label};
 use super::operation::Operation;
 use crate::domain::description::DeletionStep;
@@ -82,16 +82,16 @@ fn answer(stage: Option<Stage>, selected: bool, outcome: Option<Outcome>) -> Opt
 }
 
 /// Whether the machine's last operation was an update that has not succeeded.
-pub(super) fn is_unfinished(pass: &Pass<'_>) -> bool {
-    let released = pass.node.and_then(Stage::of);
-    pass.operation().type_ == OperationType::InPlaceUpdate
+pub(super) fn is_unfinished(ctx: &ReconcileContext<'_>) -> bool {
+    let released = ctx.node.and_then(Stage::of);
+    ctx.operation().type_ == OperationType::InPlaceUpdate
         && matches!(released, Some(Stage::Ready | Stage::Failed))
 }
 
 /// True while it drains the Node.
-pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
-    follow_agent(pass);
-    let Some(node) = pass.node else { return false };
+pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool {
+    follow_agent(ctx);
+    let Some(node) = ctx.node else { return false };
     let stage = Stage::of(node);
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
@@ -99,11 +99,11 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
     }
     let mut is_draining = false;
     if next == stage {
-        next = match (stage, pass.phase()) {
+        next = match (stage, ctx.phase()) {
             (Some(Stage::Selected), Phase::Pending | Phase::Failed) => stage,
             (Some(Stage::Selected), _) => {
                 is_draining = true;
-                if drain_for_update(pass, drain, node) { Some(Stage::Drained) } else { stage }
+                if drain_for_update(ctx, drain, node) { Some(Stage::Drained) } else { stage }
             }
             (Some(Stage::Drained), _) => Some(Stage::Ready),
             _ => stage,
@@ -116,8 +116,8 @@ pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
             Stage::Failed => format!("{text}: {}", why_failed(node)),
             _ => text.to_owned(),
         };
-        let (kind, now) = (node_condition::IN_PLACE_UPDATE, pass.now);
-        pass.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
+        let (kind, now) = (node_condition::IN_PLACE_UPDATE, ctx.now);
+        ctx.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
     }
     is_draining
 }
@@ -130,18 +130,18 @@ pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
 
 /// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
 /// proves no drain: a restore of the target's etcd brings the pods back.
-fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) -> bool {
-    let is_updating = *pass.phase() == Phase::InPlaceUpdating;
+fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> bool {
+    let is_updating = *ctx.phase() == Phase::InPlaceUpdating;
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Cordon,
-        forced_by_label: has_force_label(pass.machine),
+        forced_by_label: has_force_label(ctx.machine),
     };
-    match drain.advance(pass, &occasion) {
+    match drain.advance(ctx, &occasion) {
         Progress::Done { .. } if is_updating => return true,
         Progress::Done { .. } => {
-            let text = format!("Machine {} is undergoing an in-place update", pass.machine.name());
-            pass.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
+            let text = format!("Machine {} is undergoing an in-place update", ctx.machine.name());
+            ctx.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
         }
         Progress::Stalled(stall) | Progress::ForceFailed(stall) => {
             let text = DeletionStep::Drain.describe(&stall.note);
@@ -149,9 +149,9 @@ fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) -> bool
                 Operation::new(OperationType::DrainNode, OperationState::Processing, text);
             let operation = Operation { quotes_error: stall.quotes_error, ..operation };
             if is_updating {
-                pass.enter(Phase::Running, &operation);
+                ctx.enter(Phase::Running, &operation);
             } else {
-                pass.record(&operation);
+                ctx.record(&operation);
             }
         }
         Progress::Working => {}
@@ -159,11 +159,10 @@ fn drain_for_update(pass: &mut Pass<'_>, drain: &mut Drain, node: &Node) -> bool
     false
 }
 
-fn follow_agent(pass: &mut Pass<'_>) {
-    let name = pass.machine.name();
-    let timeout = pass.limits.in_place_update;
-    let (phase, state, text) = match (pass.phase(), pass.node.and_then(|n| Some((n, outcome(n)?))))
-    {
+fn follow_agent(ctx: &mut ReconcileContext<'_>) {
+    let name = ctx.machine.name();
+    let timeout = ctx.limits.in_place_update;
+    let (phase, state, text) = match (ctx.phase(), ctx.node.and_then(|n| Some((n, outcome(n)?)))) {
         (Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed, Some((_, Outcome::Successful))) => (
             Phase::InPlaceUpdateSuccessful,
             OperationState::Successful,
@@ -174,7 +173,7 @@ fn follow_agent(pass: &mut Pass<'_>) {
             OperationState::Failed,
             format!("Machine {name} failed to update dependencies: {}", why_failed(node)),
         ),
-        (Phase::InPlaceUpdating, None) if pass.has_lasted(pass.phase_since(), timeout) => (
+        (Phase::InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => (
             Phase::InPlaceUpdateFailed,
             OperationState::Failed,
             format!(
@@ -184,7 +183,7 @@ fn follow_agent(pass: &mut Pass<'_>) {
         ),
         _ => return,
     };
-    pass.enter(phase, &update(state, text));
+    ctx.enter(phase, &update(state, text));
 }
 
 fn update(state: OperationState, text: String) -> Operation {

@@ -4,11 +4,11 @@ use jiff::SignedDuration;
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineClass, Phase};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use crate::domain::instance_state::ErrorClass;
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
-use crate::store::Cluster;
+use crate::store::Store;
 
 const LIFECYCLE: &[&str] = &["namespace", "machine_deployment", "instance_type", "zone"];
 
@@ -122,35 +122,43 @@ pub(super) fn whole_seconds(duration: SignedDuration) -> f64 {
 }
 
 /// `None` for a machine outside any deployment.
-pub(super) fn lifecycle(pass: &Pass<'_>, metric: &'static Metric, value: f64) -> Option<Sample> {
-    let spec = &pass.machine.spec;
-    let class = pass.view.cluster.get::<MachineClass>(&spec.class.name);
+pub(super) fn lifecycle(
+    ctx: &ReconcileContext<'_>,
+    metric: &'static Metric,
+    value: f64,
+) -> Option<Sample> {
+    let spec = &ctx.machine.spec;
+    let class = ctx.view.store.get::<MachineClass>(&spec.class.name);
     let template = class.and_then(|class| class.spec.node_template.as_ref());
     let labels = [
-        pass.view.cluster.namespace(),
-        pass.machine.label(label::GROUP)?,
+        ctx.view.store.namespace(),
+        ctx.machine.label(label::GROUP)?,
         template.map_or("", |template| &template.instance_type),
         spec.node_template.metadata.labels.get(label::ZONE).map_or("", String::as_str),
     ];
     Some(metric.sample(labels.get(..metric.labels.len())?, value))
 }
 
-pub(super) fn report_duration(pass: &mut Pass<'_>, metric: &'static Metric, took: SignedDuration) {
-    let sample = lifecycle(pass, metric, whole_seconds(took));
-    pass.plan.notices.extend(sample.map(Into::into));
+pub(super) fn report_duration(
+    ctx: &mut ReconcileContext<'_>,
+    metric: &'static Metric,
+    took: SignedDuration,
+) {
+    let sample = lifecycle(ctx, metric, whole_seconds(took));
+    ctx.plan.notices.extend(sample.map(Into::into));
 }
 
-pub(super) fn report_create_error(pass: &mut Pass<'_>, code: &str) {
-    let class = ErrorClass::of(code).word();
-    let deployment = pass.machine.label(label::GROUP).unwrap_or_default();
-    pass.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
+pub(super) fn report_create_error(ctx: &mut ReconcileContext<'_>, code: &str) {
+    let class = ErrorClass::of(code).as_str();
+    let deployment = ctx.machine.label(label::GROUP).unwrap_or_default();
+    ctx.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
 }
 
-pub(super) fn of_machines(cluster: &Cluster) -> Vec<Sample> {
-    let namespace = cluster.namespace();
+pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
+    let namespace = store.namespace();
     let mut samples = Vec::new();
     let mut count = 0u32;
-    for machine in cluster.all::<Machine>() {
+    for machine in store.all::<Machine>() {
         count += 1;
         let (name, class) = (machine.name(), &machine.spec.class);
         let phase = match machine.phase() {

@@ -34,10 +34,10 @@ use mcm_api::{Machine, MachineClass, MachineSet};
 use mcm_provider::{Code, DriverError};
 
 use self::advice::Advice;
-use self::context::Pass;
+use self::context::ReconcileContext;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
-use self::reconcile::{Fleet, Life};
+use self::reconcile::{Fleet, MachineState};
 use self::retry::Answer;
 use self::safety::blindness::Blindness;
 use self::safety::orphans::Sweep;
@@ -50,7 +50,7 @@ use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, provider_id};
 use crate::plan::{ApiError, CallReply, Plan, PlannedCall, Reply, Request, Sample};
-use crate::store::{Change, Cluster, Index};
+use crate::store::{Change, Index, Store};
 
 impl Engine {
     /// The engine of the machine controller, for one namespace of the control cluster.
@@ -64,7 +64,7 @@ impl Engine {
 struct MachineController {
     settings: MachineSettings,
     /// By the Machine's name.
-    lives: BTreeMap<String, Life>,
+    lives: BTreeMap<String, MachineState>,
     /// By the class's name.
     sweeps: BTreeMap<String, Sweep>,
     replacements: Replacements,
@@ -76,110 +76,113 @@ struct MachineController {
 }
 
 impl MachineController {
-    fn life_of<'a>(lives: &'a mut BTreeMap<String, Life>, machine: &Machine) -> &'a mut Life {
-        lives.entry(machine.name().to_owned()).or_insert_with(|| Life::found(machine.id()))
+    fn life_of<'a>(
+        lives: &'a mut BTreeMap<String, MachineState>,
+        machine: &Machine,
+    ) -> &'a mut MachineState {
+        lives.entry(machine.name().to_owned()).or_insert_with(|| MachineState::found(machine.id()))
     }
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
-        let mut pass = Pass::new(view, &self.settings, machine);
-        pass.watching_since = self.blindness.ended();
-        self.outage.count_all_once(view.cluster);
+        let mut ctx = ReconcileContext::new(view, &self.settings, machine);
+        ctx.watching_since = self.blindness.ended();
+        self.outage.count_all_once(view.store);
         let fleet = Fleet {
             frozen: self.probe.is_frozen(),
             outage: &self.outage,
             advice: &mut self.advice,
             replacements: &mut self.replacements,
         };
-        Self::life_of(&mut self.lives, machine).advance(&mut pass, fleet);
-        pass.plan
+        Self::life_of(&mut self.lives, machine).advance(&mut ctx, fleet);
+        ctx.plan
     }
 
-    fn machine_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    fn machine_changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
         let continues = old.map(Meta::id) == new.map(Meta::id);
         if let Some(old) = old {
-            self.replacements.changed(cluster, old, new, wake);
+            self.replacements.changed(store, old, new, enqueue);
         }
         if let Some(old) = old.filter(|_| !continues) {
             if let Some(at) = self.lives.remove(old.name()).and_then(|life| life.vm_deleted()) {
                 self.strays.vm_deleted(old, at);
             }
-            self.request_sweep(old, wake);
+            self.request_sweep(old, enqueue);
         }
         let Some(new) = new else { return };
         if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
-            self.lives.insert(new.name().to_owned(), Life::newborn(new.id()));
+            self.lives.insert(new.name().to_owned(), MachineState::newborn(new.id()));
         }
         if old.and_then(Machine::node_name) != new.node_name() {
             Self::life_of(&mut self.lives, new).deleted_node.seen_to_vanish = false;
         }
         if old.is_some_and(|old| old.spec.provider_id != new.spec.provider_id) {
-            self.look_for_twin(cluster, new, wake);
+            self.look_for_twin(store, new, enqueue);
         }
         // The driver has found several VMs under one name.
         let has_twins = |m: &Machine| {
             m.status_or_empty().last_operation.error_code == Code::OutOfRange.as_str()
         };
         if has_twins(new) && !old.is_some_and(has_twins) {
-            self.request_sweep(new, wake);
+            self.request_sweep(new, enqueue);
         }
     }
 
     /// A Node on another VM than its Machine's is the sign of a creation that ran twice.
-    fn look_for_twin(&mut self, cluster: &Cluster, machine: &Machine, wake: &mut Vec<Key>) {
-        let node = machine.node_name().and_then(|name| cluster.get::<Node>(name));
+    fn look_for_twin(&mut self, store: &Store, machine: &Machine, enqueue: &mut Vec<Key>) {
+        let node = machine.node_name().and_then(|name| store.get::<Node>(name));
         let id = &machine.spec.provider_id;
-        if node.is_some_and(|node| node_identity::runs_on(cluster, node, id) == Some(false)) {
-            self.request_sweep(machine, wake);
+        if node.is_some_and(|node| node_identity::runs_on(store, node, id) == Some(false)) {
+            self.request_sweep(machine, enqueue);
         }
     }
 
-    fn request_sweep(&mut self, machine: &Machine, wake: &mut Vec<Key>) {
+    fn request_sweep(&mut self, machine: &Machine, enqueue: &mut Vec<Key>) {
         if let Some(sweep) = self.sweeps.get_mut(&machine.spec.class.name) {
             sweep.request();
-            wake.push(Queue::Orphans.key(&machine.spec.class.name));
+            enqueue.push(Queue::Orphans.key(&machine.spec.class.name));
         }
     }
 
-    fn node_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    fn node_changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         let (old, new) = (change.old::<Node>(), change.current::<Node>());
         let vanished = old.filter(|node| {
             change.seen_deleted
                 && node.annotation(annotation::NOT_MANAGED).is_none()
-                && node_identity::has_one_machine(cluster, node)
+                && node_identity::has_one_machine(store, node)
         });
         let has_new_id = old.map(provider_id::of_node) != new.map(provider_id::of_node);
-        for machine in cluster.find::<Machine>(Index::Node, change.name()) {
+        for machine in store.find::<Machine>(Index::Node, change.name()) {
             Self::life_of(&mut self.lives, machine).deleted_node.seen_to_vanish =
-                vanished.is_some_and(|node| node_identity::may_be_own(cluster, node, machine));
-            self.outage.recount(cluster, machine.name(), wake);
+                vanished.is_some_and(|node| node_identity::may_be_own(store, node, machine));
+            self.outage.recount(store, machine.name(), enqueue);
             if has_new_id {
-                self.look_for_twin(cluster, machine, wake);
+                self.look_for_twin(store, machine, enqueue);
             }
         }
     }
 
     /// The brake counts a set's machines under the set's own owner.
-    fn set_changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    fn set_changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         let (old, new) = (change.old::<MachineSet>(), change.current::<MachineSet>());
         if old.and_then(Meta::controller) == new.and_then(Meta::controller) {
             return;
         }
         for set in change.versions::<MachineSet>() {
-            for machine in cluster.find::<Machine>(Index::Controller, set.id()) {
-                self.outage.recount(cluster, machine.name(), wake);
+            for machine in store.find::<Machine>(Index::Controller, set.id()) {
+                self.outage.recount(store, machine.name(), enqueue);
             }
         }
     }
 
-    fn thaw(&mut self, now: Timestamp, wake: &mut Vec<Key>) {
+    fn thaw(&mut self, now: Timestamp, enqueue: &mut Vec<Key>) {
         for (name, life) in &mut self.lives {
             life.thawed = Some(stamp(now).0);
-            wake.push(Queue::Machine.key(name));
+            enqueue.push(Queue::Machine.key(name));
         }
         for (name, sweep) in &mut self.sweeps {
             sweep.forget_suspects();
-            wake.push(Queue::Orphans.key(name));
+            enqueue.push(Queue::Orphans.key(name));
         }
     }
 }
@@ -199,28 +202,28 @@ impl Controller for MachineController {
         vec![Class, Secret, Machine, Node, Orphans, ApiServer]
     }
 
-    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+    fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         match change.kind {
             Kind::Machine => {
-                self.machine_changed(cluster, change, wake);
-                self.outage.recount(cluster, change.name(), wake);
-                triggers::machine_changed(cluster, change, wake);
+                self.machine_changed(store, change, enqueue);
+                self.outage.recount(store, change.name(), enqueue);
+                triggers::machine_changed(store, change, enqueue);
             }
             Kind::Node => {
-                self.node_changed(cluster, change, wake);
-                triggers::node_changed(cluster, change, wake);
+                self.node_changed(store, change, enqueue);
+                triggers::node_changed(store, change, enqueue);
             }
             Kind::MachineClass => {
                 if change.new.is_none() {
                     self.sweeps.remove(change.name());
                 }
-                triggers::class_changed(cluster, change, wake);
+                triggers::class_changed(store, change, enqueue);
             }
             Kind::MachineSet => {
-                self.set_changed(cluster, change, wake);
-                triggers::set_changed(cluster, change, wake);
+                self.set_changed(store, change, enqueue);
+                triggers::set_changed(store, change, enqueue);
             }
-            Kind::Secret => triggers::secret_changed(cluster, change, wake),
+            Kind::Secret => triggers::secret_changed(store, change, enqueue),
             _ => {}
         }
     }
@@ -229,17 +232,17 @@ impl Controller for MachineController {
         if self.blindness.note_plan(&self.settings, view.now) {
             self.sweeps.values_mut().for_each(Sweep::forget_suspects);
         }
-        let (cluster, name, settings) = (view.cluster, key.name.as_str(), &self.settings);
+        let (store, name, settings) = (view.store, key.name.as_str(), &self.settings);
         let plan = match key.queue {
-            Queue::Machine => cluster.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
-            Queue::Node => cluster.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
+            Queue::Machine => store.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
+            Queue::Node => store.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
             // A class that is being deleted may be due a last sweep, so that queue releases it.
-            Queue::Class => cluster
+            Queue::Class => store
                 .get::<MachineClass>(name)
                 .filter(|class| !class.is_deleting())
                 .map(|class| finalizers::plan_class(view, class)),
-            Queue::Secret => cluster.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
-            Queue::Orphans => cluster.get::<MachineClass>(name).map(|class| {
+            Queue::Secret => store.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
+            Queue::Orphans => store.get::<MachineClass>(name).map(|class| {
                 let sweep = self.sweeps.entry(name.to_owned()).or_default();
                 teardown::plan(view, settings, class, sweep, self.probe.is_frozen())
             }),
@@ -255,12 +258,12 @@ impl Controller for MachineController {
         request: &Request,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
-        wake: &mut Vec<Key>,
+        enqueue: &mut Vec<Key>,
     ) {
         self.blindness.completed(&self.settings, request, outcome, now);
         if key.queue == Queue::ApiServer {
             if self.probe.completed(&self.settings, request, outcome, now) {
-                self.thaw(now, wake);
+                self.thaw(now, enqueue);
             }
         } else if let Some(life) =
             self.lives.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
@@ -277,8 +280,9 @@ impl Controller for MachineController {
         _: Timestamp,
     ) {
         // The Machine may have been replaced by a namesake while the driver worked.
-        let is_about =
-            |life: &&mut Life| call.machine().is_none_or(|machine| machine.id() == life.uid);
+        let is_about = |life: &&mut MachineState| {
+            call.machine().is_none_or(|machine| machine.id() == life.uid)
+        };
         let inbox = match key.queue {
             Queue::Orphans => self.sweeps.get_mut(&key.name).map(|sweep| &mut sweep.answer),
             _ => self.lives.get_mut(&key.name).filter(is_about).map(|life| &mut life.answer),
@@ -291,7 +295,7 @@ impl Controller for MachineController {
     fn restored(&mut self, now: Timestamp) {
         for life in self.lives.values_mut() {
             let answer = life.answer.take();
-            *life = Life::found(&life.uid);
+            *life = MachineState::found(&life.uid);
             life.answer = answer;
         }
         // The restored objects carry old times, as if the API server had been away since then.
@@ -299,10 +303,10 @@ impl Controller for MachineController {
         self.blindness.end(now);
     }
 
-    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
-        let mut samples = metrics::of_machines(cluster);
+    fn samples(&self, store: &Store) -> Vec<Sample> {
+        let mut samples = metrics::of_machines(store);
         let draining = self.lives.iter().filter(|(_, life)| life.is_draining());
-        let namespace = cluster.namespace();
+        let namespace = store.namespace();
         samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
         samples.extend(

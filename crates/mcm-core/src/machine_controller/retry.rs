@@ -5,7 +5,7 @@ use mcm_provider::{Code, DriverError};
 
 use super::MachineSettings;
 use super::class::Class;
-use super::context::Pass;
+use super::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::plan::{Call, CallPurpose, CallReply};
@@ -32,20 +32,23 @@ pub(super) struct Retry {
 
 impl Retry {
     /// Whether to call now. Corrected credentials or a corrected class end the wait.
-    pub(super) fn allows_call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> bool {
+    pub(super) fn allows_call(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+    ) -> bool {
         let inputs = class.fingerprint();
         if inputs != self.inputs {
             *self = Self { inputs, ..Self::default() };
         }
-        self.not_before.is_none_or(|instant| pass.is_due(instant))
+        self.not_before.is_none_or(|instant| ctx.is_due(instant))
     }
 
     /// Counts a failure, and returns the time of the next attempt.
-    pub(super) fn postpone(&mut self, pass: &Pass<'_>, backoff: Backoff) -> Timestamp {
+    pub(super) fn postpone(&mut self, ctx: &ReconcileContext<'_>, backoff: Backoff) -> Timestamp {
         self.failures = self.failures.saturating_add(1);
-        let wait =
-            jitter(backoff.after_failures(self.failures), (pass.machine.id(), self.failures));
-        *self.not_before.insert(after(pass.now, wait))
+        let wait = jitter(backoff.after_failures(self.failures), (ctx.machine.id(), self.failures));
+        *self.not_before.insert(after(ctx.now, wait))
     }
 }
 

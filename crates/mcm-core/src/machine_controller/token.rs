@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 use sha2::{Digest, Sha256};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, ObjectRef};
 use crate::plan::{ApiError, Cause, Reply, Request, Step, Verb};
@@ -64,42 +64,42 @@ impl Token {
     }
 
     /// The token as `<id>.<secret>`. `None` means that the plan works towards it.
-    pub(super) fn ensure(&self, pass: &mut Pass<'_>) -> Option<&str> {
-        let slots = || self.slots.iter().zip(ids(pass.machine.name()));
+    pub(super) fn ensure(&self, ctx: &mut ReconcileContext<'_>) -> Option<&str> {
+        let slots = || self.slots.iter().zip(ids(ctx.machine.name()));
         let ours = slots().find(|(slot, _)| matches!(slot, Slot::Ours { .. }));
         // An earlier process may have made the token under either name.
         let unknown = slots().filter(|(slot, _)| ours.is_none() && matches!(slot, Slot::Unknown));
-        if pass.plan.push(unknown.map(|(_, id)| Step::get(reference(&id)))) {
+        if ctx.plan.push(unknown.map(|(_, id)| Step::get(reference(&id)))) {
             return None;
         }
         let usable = || slots().find(|(slot, _)| !matches!(slot, Slot::Theirs { .. }));
         let (slot, id) = ours.or_else(usable).or_else(|| slots().next_back())?;
         let step = match slot {
-            Slot::Ours { value, expires, .. } if expires.is_none_or(|end| pass.now < end) => {
+            Slot::Ours { value, expires, .. } if expires.is_none_or(|end| ctx.now < end) => {
                 return Some(value);
             }
             Slot::Ours { uid, .. } => Step::delete_as(reference(&id), uid),
-            Slot::Unknown | Slot::Clear => Step::create_as(reference(&id), &new_secret(pass, &id)),
-            Slot::Theirs { checked } if !pass.has_lasted(*checked, seconds(5)) => return None,
+            Slot::Unknown | Slot::Clear => Step::create_as(reference(&id), &new_secret(ctx, &id)),
+            Slot::Theirs { checked } if !ctx.has_lasted(*checked, seconds(5)) => return None,
             Slot::Occupied | Slot::Theirs { .. } => Step::get(reference(&id)),
         };
-        pass.plan.push([step]);
+        ctx.plan.push([step]);
         None
     }
 
     /// Deletes the machine's token and no other. True once that is done, or is failing: a token
     /// holds up nothing.
-    pub(super) fn revoke(&self, pass: &mut Pass<'_>) -> bool {
-        if !pass.settings.has_target {
+    pub(super) fn revoke(&self, ctx: &mut ReconcileContext<'_>) -> bool {
+        if !ctx.settings.has_target {
             return true;
         }
-        let slots = self.slots.iter().zip(ids(pass.machine.name()));
+        let slots = self.slots.iter().zip(ids(ctx.machine.name()));
         let steps = slots.filter_map(|(slot, id)| match slot {
             Slot::Unknown | Slot::Occupied => Some(Step::get(reference(&id))),
             Slot::Ours { uid, .. } => Some(Step::delete_as(reference(&id), uid)),
             Slot::Clear | Slot::Theirs { .. } => None,
         });
-        !pass.plan.push(steps) || failure(pass).is_some()
+        !ctx.plan.push(steps) || failure(ctx).is_some()
     }
 
     /// Whether a revocation that failed is still owed.
@@ -130,9 +130,9 @@ impl Token {
     }
 }
 
-pub(super) fn failure<'a>(pass: &Pass<'a>) -> Option<&'a ApiError> {
+pub(super) fn failure<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a ApiError> {
     let verbs = [Verb::Create, Verb::Get, Verb::Delete];
-    verbs.into_iter().find_map(|verb| pass.view.failure(verb, Kind::BootstrapToken))
+    verbs.into_iter().find_map(|verb| ctx.view.failure(verb, Kind::BootstrapToken))
 }
 
 /// `None` if the Secret is not this machine's token.
@@ -146,19 +146,19 @@ fn read(machine: &str, object: &Object) -> Option<Slot> {
     })
 }
 
-fn new_secret(pass: &Pass<'_>, id: &str) -> Secret {
+fn new_secret(ctx: &ReconcileContext<'_>, id: &str) -> Secret {
     // The margin keeps a timeout of under a second from making tokens that are born expired.
-    let expiration = pass.limits.creation.map(|limit| {
-        let end = after(pass.now, limit.timeout.max(seconds(2))).max(limit.deadline);
+    let expiration = ctx.limits.creation.map(|limit| {
+        let end = after(ctx.now, limit.timeout.max(seconds(2))).max(limit.deadline);
         ("expiration", stamp(end).0.to_string())
     });
     let data = [
         ("token-id", id.to_owned()),
-        ("token-secret", pass.view.random_text(0, ALPHABET, 16)),
+        ("token-secret", ctx.view.random_text(0, ALPHABET, 16)),
         ("usage-bootstrap-authentication", "true".to_owned()),
         ("usage-bootstrap-signing", "true".to_owned()),
-        ("auth-extra-groups", pass.settings.token_extra_groups.clone()),
-        ("description", description(pass.machine.name())),
+        ("auth-extra-groups", ctx.settings.token_extra_groups.clone()),
+        ("description", description(ctx.machine.name())),
     ];
     let data = data.into_iter().chain(expiration);
     Secret {

@@ -8,47 +8,46 @@ use super::class::{names_secret, secret_references};
 use crate::domain::{conditions, node_identity};
 use crate::engine::{Key, Queue};
 use crate::object::Meta;
-use crate::store::{Change, Cluster, Index};
+use crate::store::{Change, Index, Store};
 
-fn machines(cluster: &Cluster, index: Index, value: &str, wake: &mut Vec<Key>) {
-    wake.extend(cluster.find::<Machine>(index, value).map(|m| Queue::Machine.key(m.name())));
+fn machines(store: &Store, index: Index, value: &str, enqueue: &mut Vec<Key>) {
+    enqueue.extend(store.find::<Machine>(index, value).map(|m| Queue::Machine.key(m.name())));
 }
 
-pub(super) fn machine_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-    wake.push(Queue::Machine.key(change.name()));
+pub(super) fn machine_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+    enqueue.push(Queue::Machine.key(change.name()));
     let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
     if old.map(|m| &m.spec.class.name) != new.map(|m| &m.spec.class.name) {
         for class in change.versions::<Machine>().map(|machine| &machine.spec.class.name) {
-            wake.extend([Queue::Class.key(class), Queue::Orphans.key(class)]);
+            enqueue.extend([Queue::Class.key(class), Queue::Orphans.key(class)]);
         }
     }
     if old.map(|m| &m.spec.provider_id) != new.map(|m| &m.spec.provider_id) {
         for machine in change.versions::<Machine>() {
-            machines(cluster, Index::ProviderId, &machine.spec.provider_id, wake);
+            machines(store, Index::ProviderId, &machine.spec.provider_id, enqueue);
         }
     }
     if old.and_then(Machine::node_name) != new.and_then(Machine::node_name) {
         for node in change.versions().filter_map(Machine::node_name) {
-            machines(cluster, Index::Node, node, wake);
-            wake.extend(cluster.get::<Node>(node).map(|_| Queue::Node.key(node)));
+            machines(store, Index::Node, node, enqueue);
+            enqueue.extend(store.get::<Node>(node).map(|_| Queue::Node.key(node)));
         }
     }
 }
 
-pub(super) fn node_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+pub(super) fn node_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
     if change.old().zip(change.current()).is_some_and(|(old, new)| is_heartbeat(old, new)) {
         return;
     }
-    machines(cluster, Index::Node, change.name(), wake);
+    machines(store, Index::Node, change.name(), enqueue);
     if let Some(node) = change.current::<Node>() {
-        let on_vm = node_identity::machines_on(cluster, node).map(Meta::name);
+        let on_vm = node_identity::machines_on(store, node).map(Meta::name);
         let named = [Some(node.name()), node.label(label::MACHINE_NAME)].into_iter().flatten();
-        let named = named.filter(|name| cluster.get::<Machine>(name).is_some());
-        wake.extend(on_vm.chain(named).map(|name| Queue::Machine.key(name)));
+        let named = named.filter(|name| store.get::<Machine>(name).is_some());
+        enqueue.extend(on_vm.chain(named).map(|name| Queue::Machine.key(name)));
     }
-    if change.new.is_none() || cluster.find::<Machine>(Index::Node, change.name()).next().is_none()
-    {
-        wake.push(Queue::Node.key(change.name()));
+    if change.new.is_none() || store.find::<Machine>(Index::Node, change.name()).next().is_none() {
+        enqueue.push(Queue::Node.key(change.name()));
     }
 }
 
@@ -62,32 +61,32 @@ fn is_heartbeat(old: &Node, new: &Node) -> bool {
         && rest(old) == rest(new)
 }
 
-pub(super) fn set_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
+pub(super) fn set_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
     fn limit(set: &MachineSet) -> Option<&str> {
         set.annotation(annotation::MAX_CONCURRENT_REPLACEMENTS)
     }
     if let Some(set) = change.current().filter(|set| change.old().and_then(limit) != limit(set)) {
-        machines(cluster, Index::Controller, set.id(), wake);
+        machines(store, Index::Controller, set.id(), enqueue);
     }
 }
 
-pub(super) fn class_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-    wake.push(Queue::Class.key(change.name()));
-    class_users(cluster, change.name(), wake);
+pub(super) fn class_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+    enqueue.push(Queue::Class.key(change.name()));
+    class_users(store, change.name(), enqueue);
     let secrets = change.versions().flat_map(secret_references);
-    wake.extend(secrets.filter_map(|secret| Some(Queue::Secret.key(secret.name.as_ref()?))));
+    enqueue.extend(secrets.filter_map(|secret| Some(Queue::Secret.key(secret.name.as_ref()?))));
 }
 
-pub(super) fn secret_changed(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-    wake.push(Queue::Secret.key(change.name()));
+pub(super) fn secret_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+    enqueue.push(Queue::Secret.key(change.name()));
     if change.old::<Secret>().map(|s| &s.data) != change.current::<Secret>().map(|s| &s.data) {
-        for class in cluster.all::<MachineClass>().filter(|c| names_secret(c, change.name())) {
-            class_users(cluster, class.name(), wake);
+        for class in store.all::<MachineClass>().filter(|c| names_secret(c, change.name())) {
+            class_users(store, class.name(), enqueue);
         }
     }
 }
 
-fn class_users(cluster: &Cluster, class: &str, wake: &mut Vec<Key>) {
-    machines(cluster, Index::Class, class, wake);
-    wake.push(Queue::Orphans.key(class));
+fn class_users(store: &Store, class: &str, enqueue: &mut Vec<Key>) {
+    machines(store, Index::Class, class, enqueue);
+    enqueue.push(Queue::Orphans.key(class));
 }

@@ -48,7 +48,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::hold::{Reason, release};
+    use crate::domain::hold::{HoldReason, release};
     use crate::{Kind, Object};
 
     #[test]
@@ -73,7 +73,7 @@ mod tests {
             json_patch::merge(&mut metadata, &held);
             let object = Object::decode(Kind::Node, &json!({"metadata": metadata}).to_string());
             let mut node = Node::clone(object.unwrap().get().unwrap());
-            release(&mut node, &Machine::default(), Reason::Rollout);
+            release(&mut node, &Machine::default(), HoldReason::Rollout);
             let left = (node.annotation(value).is_some(), node.annotation(marker));
             assert_eq!(left, (stays, None), "{case}");
         }

@@ -168,7 +168,7 @@ impl Object {
     }
 
     /// Which field could not be read, and why.
-    pub(crate) fn problem(&self) -> Option<&str> {
+    pub(crate) fn decode_error(&self) -> Option<&str> {
         self.problem.as_deref()
     }
 

@@ -31,12 +31,12 @@ use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, patch};
 pub struct Plan {
     /// API requests. Report each to [`Engine::complete`](crate::Engine::complete).
     pub steps: Vec<Step>,
-    /// A driver call. Start it without waiting, and report to [`Engine::answer`](crate::Engine::answer).
+    /// A driver call. Start it without waiting, and report to [`Engine::complete_call`](crate::Engine::complete_call).
     pub call: Option<PlannedCall>,
     /// What to report now.
     pub notices: Vec<Notice>,
     /// When to plan again if nothing happens before.
-    pub wake: Option<Timestamp>,
+    pub requeue: Option<Timestamp>,
     /// Watches to start.
     pub start_watches: Vec<Scope>,
     /// Watches to end, before any is started. One that is in both lists begins anew, with a list.
@@ -44,9 +44,9 @@ pub struct Plan {
     /// The watches that this key needs. The engine turns them into starts and stops.
     pub(crate) watches: Vec<Scope>,
     /// The caches that this key needs to be proven current, and since which plan.
-    pub(crate) wanted_proofs: Vec<(Kind, PlanNumber)>,
+    pub(crate) freshness_requests: Vec<(Kind, PlanNumber)>,
     /// The live reads so far are too old, even if this plan asks for more.
-    pub(crate) forgets_reads: bool,
+    pub(crate) discards_live_reads: bool,
 }
 
 impl Plan {
@@ -69,8 +69,8 @@ impl Plan {
     }
 
     /// The earliest wake-up wins.
-    pub(crate) fn wake_at(&mut self, time: Timestamp) {
-        self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
+    pub(crate) fn requeue_at(&mut self, time: Timestamp) {
+        self.requeue = Some(self.requeue.map_or(time, |earlier| earlier.min(time)));
     }
 
     /// Reports a state. The engine drops repeats, so do this for as long as the state lasts.

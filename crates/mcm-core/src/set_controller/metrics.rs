@@ -4,12 +4,12 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
 use super::machine_deployment::{Limits, Method};
 use crate::domain::hold;
-use crate::domain::hold::Reason;
+use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
-use crate::domain::retention::awaits_room;
+use crate::domain::retention::awaits_retention;
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
-use crate::store::{Cluster, children};
+use crate::store::{Store, children};
 
 const OBJECT: &[&str] = &["name", "namespace"];
 const CONDITION: &[&str] = &["name", "namespace", "condition"];
@@ -259,33 +259,33 @@ fn rolling_limits(deployment: &MachineDeployment) -> Option<Limits> {
     Limits::of(&deployment.spec).ok().filter(|limits| limits.method == Method::Rolling)
 }
 
-pub(super) fn samples(cluster: &Cluster) -> Vec<Sample> {
+pub(super) fn samples(store: &Store) -> Vec<Sample> {
     let mut samples = vec![
         STALE_MACHINES.sample(&[], 0),
-        SETS.sample(&[], cluster.all::<MachineSet>().count() as f64),
-        DEPLOYMENTS.sample(&[], cluster.all::<MachineDeployment>().count() as f64),
+        SETS.sample(&[], store.all::<MachineSet>().count() as f64),
+        DEPLOYMENTS.sample(&[], store.all::<MachineDeployment>().count() as f64),
     ];
-    let namespace = cluster.namespace();
-    for set in cluster.all::<MachineSet>() {
-        let waiting = children::<Machine, _>(set.as_ref(), cluster).filter(|m| awaits_room(m));
+    let namespace = store.namespace();
+    for set in store.all::<MachineSet>() {
+        let waiting = children::<Machine, _>(set.as_ref(), store).filter(|m| awaits_retention(m));
         let mut series = Series { name: set.name(), namespace, samples: &mut samples };
         series.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
         describe_set(set, series);
     }
-    for deployment in cluster.all::<MachineDeployment>() {
+    for deployment in store.all::<MachineDeployment>() {
         let series = Series { name: deployment.name(), namespace, samples: &mut samples };
         describe_deployment(deployment, series);
     }
-    samples.extend(held_nodes(cluster));
+    samples.extend(held_nodes(store));
     samples
 }
 
-fn held_nodes(cluster: &Cluster) -> [Sample; Reason::ALL.len()] {
-    let machines = cluster.all::<Machine>();
-    let nodes: Vec<_> = machines.filter_map(|m| Some((node_of(cluster, m)?, m))).collect();
-    Reason::ALL.map(|reason| {
+fn held_nodes(store: &Store) -> [Sample; HoldReason::ALL.len()] {
+    let machines = store.all::<Machine>();
+    let nodes: Vec<_> = machines.filter_map(|m| Some((node_of(store, m)?, m))).collect();
+    HoldReason::ALL.map(|reason| {
         let held = nodes.iter().filter(|(node, machine)| hold::is_held_for(node, machine, reason));
-        HELD.sample(&[reason.word()], held.count() as f64)
+        HELD.sample(&[reason.as_str()], held.count() as f64)
     })
 }
 

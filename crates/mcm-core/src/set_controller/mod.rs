@@ -30,7 +30,7 @@ pub use self::settings::SetSettings;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::{Kind, Meta, Typed};
 use crate::plan::{ApiError, Cause, Event, Plan, Reply, Request, Sample, Verb};
-use crate::store::{Change, Cluster, Index, Narrow, children};
+use crate::store::{Change, Index, Store, Transform, children};
 
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
@@ -65,31 +65,31 @@ impl Controller for SetController {
         queues
     }
 
-    fn narrowing(&self) -> Option<Narrow> {
-        Some(transform::narrow)
+    fn transform(&self) -> Option<Transform> {
+        Some(transform::transform)
     }
 
-    fn breadth(&self, key: &Key, cluster: &Cluster) -> usize {
-        let machines = |set: &MachineSet| cluster.count(Kind::Machine, Index::Controller, set.id());
+    fn breadth(&self, key: &Key, store: &Store) -> usize {
+        let machines = |set: &MachineSet| store.count(Kind::Machine, Index::Controller, set.id());
         match key.queue {
-            Queue::Set => cluster.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
-            Queue::Deployment => cluster
+            Queue::Set => store.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
+            Queue::Deployment => store
                 .get::<MachineDeployment>(&key.name)
-                .map_or(0, |owner| children(&**owner, cluster).map(machines).sum()),
+                .map_or(0, |owner| children(&**owner, store).map(machines).sum()),
             _ => 0,
         }
     }
 
-    fn changed(&mut self, cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-        triggers::concerned_by(cluster, change, wake);
+    fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+        triggers::concerned_by(store, change, enqueue);
         if change.kind == Kind::Machine
             && let Some(origin) = self.reservations.settle(change.name(), change.current())
         {
-            triggers::sharing_cap(cluster, &origin, wake);
+            triggers::sharing_cap(store, &origin, enqueue);
         }
         if change.kind == Kind::Machine && change.new.is_none() {
             let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));
-            wake.extend(sets.map(|(name, _)| Queue::Set.key(name)));
+            enqueue.extend(sets.map(|(name, _)| Queue::Set.key(name)));
         }
     }
 
@@ -98,14 +98,14 @@ impl Controller for SetController {
         let Self { settings, sets, deployments, reservations, provision_time } = self;
         match key.queue {
             Queue::Set => {
-                if let Some((set, memory)) = sets.recall::<MachineSet>(view.cluster, &key.name) {
+                if let Some((set, memory)) = sets.recall::<MachineSet>(view.store, &key.name) {
                     machine_set::plan(set, memory, reservations, settings, view, &mut plan);
-                    plan.push(policy::publish(set, settings, view.cluster));
+                    plan.push(policy::publish(set, settings, view.store));
                     report_refusal(set, view, &mut plan);
                 }
             }
             Queue::Deployment => {
-                let found = deployments.recall::<MachineDeployment>(view.cluster, &key.name);
+                let found = deployments.recall::<MachineDeployment>(view.store, &key.name);
                 if let Some((deployment, memory)) = found {
                     machine_deployment::plan(deployment, memory, settings, view, &mut plan);
                     report_refusal(deployment, view, &mut plan);
@@ -119,14 +119,14 @@ impl Controller for SetController {
                 }
             }
             Queue::Machine => {
-                if let Some(machine) = view.cluster.get::<Machine>(&key.name) {
+                if let Some(machine) = view.store.get::<Machine>(&key.name) {
                     retained::plan(machine, view, &mut plan);
                 }
             }
             _ => {
-                let node = view.cluster.get::<Node>(&key.name);
+                let node = view.store.get::<Node>(&key.name);
                 plan.push(
-                    node.and_then(|node| machine_deployment::sweep(node, settings, view.cluster)),
+                    node.and_then(|node| machine_deployment::sweep(node, settings, view.store)),
                 );
             }
         }
@@ -153,8 +153,8 @@ impl Controller for SetController {
         (self.sets, self.deployments, self.reservations) = Default::default();
     }
 
-    fn samples(&self, cluster: &Cluster) -> Vec<Sample> {
-        metrics::samples(cluster)
+    fn samples(&self, store: &Store) -> Vec<Sample> {
+        metrics::samples(store)
     }
 }
 
@@ -164,12 +164,8 @@ struct Memories<M>(BTreeMap<String, (String, M)>);
 
 impl<M: Default> Memories<M> {
     /// Finds an object and its memory, and forgets what was known of one that is gone.
-    fn recall<'a, K: Typed>(
-        &mut self,
-        cluster: &'a Cluster,
-        name: &str,
-    ) -> Option<(&'a K, &mut M)> {
-        let Some(object) = cluster.get::<K>(name) else {
+    fn recall<'a, K: Typed>(&mut self, store: &'a Store, name: &str) -> Option<(&'a K, &mut M)> {
+        let Some(object) = store.get::<K>(name) else {
             self.0.remove(name);
             return None;
         };

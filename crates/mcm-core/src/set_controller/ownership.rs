@@ -11,7 +11,7 @@ use mcm_api::keys::label;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, is_label};
 use crate::plan::{Plan, Step};
-use crate::store::{Cluster, Index, children};
+use crate::store::{Index, Store, children};
 
 /// A selector that is well-formed and does not select everything.
 pub(crate) struct Selection<'a> {
@@ -65,12 +65,12 @@ impl<'a, C: Typed + 'a> Claim<'a, C> {
     pub(crate) fn of<O: Typed>(
         owner: &O,
         selection: Option<&Selection<'_>>,
-        cluster: &'a Cluster,
+        store: &'a Store,
     ) -> Self {
         let selected = |child: &&C| selection.is_none_or(|s| s.matches(child.labels()));
-        let (owned, strayed) = children(owner, cluster).partition(selected);
+        let (owned, strayed) = children(owner, store).partition(selected);
         let adoptable = if selection.is_some() && !owner.is_deleting() {
-            let ownerless = cluster.find::<C>(Index::Controller, "").map(Arc::as_ref);
+            let ownerless = store.find::<C>(Index::Controller, "").map(Arc::as_ref);
             let is_free = |c: &&C| !c.is_deleting() && c.label(label::RETAINED_FROM).is_none();
             ownerless.filter(is_free).filter(selected).collect()
         } else {

@@ -9,20 +9,20 @@ use mcm_api::{MachineDeployment, MachineSet, duration};
 
 use super::SetSettings;
 use crate::domain::replacement_limit::ReplacementLimit;
-use crate::domain::retention::{Policy, ReclaimPolicy};
+use crate::domain::retention::{ReclaimPolicy, RetentionPolicy};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Typed};
 use crate::plan::{Event, Plan, Step};
-use crate::store::{Cluster, deployment_name, owner_of};
+use crate::store::{Store, deployment_name, owner_of};
 
 pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
 
-impl Policy {
+impl RetentionPolicy {
     /// While the set's copy differs from its deployment's, either of them can keep a machine.
-    pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, cluster: &Cluster) -> Self {
+    pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, store: &Store) -> Self {
         let own = Self::on(set, settings);
-        owner_of::<MachineDeployment, _>(set, cluster).map_or(own, |deployment| {
+        owner_of::<MachineDeployment, _>(set, store).map_or(own, |deployment| {
             let wanted = Self::on(deployment, settings);
             Self { retains: own.retains || wanted.retains, cap: wanted.cap }
         })
@@ -41,7 +41,7 @@ impl Policy {
 /// Whether the set and its deployment have just been read live. If not, the plan reads them.
 pub(super) fn confirm(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> bool {
     let deployment = deployment_name(set).is_none_or(|name| {
-        view.confirm(ObjectRef::new(Kind::MachineDeployment, view.cluster.namespace(), name), plan)
+        view.confirm(ObjectRef::new(Kind::MachineDeployment, view.store.namespace(), name), plan)
     });
     view.confirm(ObjectRef::of(set), plan) && deployment
 }
@@ -66,8 +66,8 @@ pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<S
 
 /// Tells the machine controller, which knows neither our flags nor the deployment, that the set
 /// retains its machines.
-pub(super) fn publish(set: &MachineSet, settings: &SetSettings, cluster: &Cluster) -> Option<Step> {
-    let retains = Policy::of_set(set, settings, cluster).retains;
+pub(super) fn publish(set: &MachineSet, settings: &SetSettings, store: &Store) -> Option<Step> {
+    let retains = RetentionPolicy::of_set(set, settings, store).retains;
     let is_published = set.annotation(EFFECTIVE_RECLAIM_POLICY).is_some();
     if retains == is_published || !set.has_finalizer(finalizer::MANAGER) {
         return None;

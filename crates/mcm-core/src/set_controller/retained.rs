@@ -7,31 +7,30 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::machine_deployment::absent_replicas;
 use crate::domain::disruption::take_out_of_service;
-use crate::domain::retention::{is_forced, is_retained, origin_named, retained_from};
+use crate::domain::retention::{has_force_label_true, is_retained, origin_named, retained_from};
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, Scope, Typed};
 use crate::plan::{DisruptionReason, Event, Plan, Step};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The API server ends a request after a minute, and the collector's client may be throttled.
 const COLLECTOR_DELAY: SignedDuration = minutes(2);
 
 /// Replicas that cannot be read look like zero, and are not.
-fn wants_machines<K: Typed>(owner: &K, replicas: i32, cluster: &Cluster) -> bool {
-    !owner.is_deleting() && (replicas != 0 || cluster.problem(owner).is_some())
+fn wants_machines<K: Typed>(owner: &K, replicas: i32, store: &Store) -> bool {
+    !owner.is_deleting() && (replicas != 0 || store.decode_error(owner).is_some())
 }
 
 /// The retained machines that a hibernation or teardown of the deployment has to wait for.
-pub(super) fn going_with<'a>(
-    deployment: &MachineDeployment,
-    cluster: &'a Cluster,
-) -> Vec<&'a Machine> {
-    if wants_machines(deployment, deployment.spec.replicas, cluster) {
+pub(super) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -> Vec<&'a Machine> {
+    if wants_machines(deployment, deployment.spec.replicas, store) {
         return Vec::new();
     }
-    let machines = retained_from(&origin_named(deployment.name()), cluster);
-    machines.filter(|m| is_retained(m) && is_forced(m) && m.controller().is_none()).collect()
+    let machines = retained_from(&origin_named(deployment.name()), store);
+    machines
+        .filter(|m| is_retained(m) && has_force_label_true(m) && m.controller().is_none())
+        .collect()
 }
 
 pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
@@ -39,10 +38,11 @@ pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     if machine.is_deleting() {
         return;
     }
-    if !is_forced(machine) || is_in_service(origin, view.cluster) {
+    if !has_force_label_true(machine) || is_in_service(origin, view.store) {
         return forget_cascade(machine, view.now, plan);
     }
-    let lists = [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.list(Scope::All(k), plan));
+    let lists =
+        [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.live_list(Scope::All(k), plan));
     if lists.iter().all(Option::is_some) {
         let message = format!(
             "Deleting the retained machine: it is labelled {}=True, and {origin} is being deleted, \
@@ -60,20 +60,19 @@ fn forget_cascade(machine: &Machine, now: Timestamp, plan: &mut Plan) {
     let Some(released) = machine.annotation(key).and_then(|text| text.parse().ok()) else { return };
     let end = after(released, COLLECTOR_DELAY);
     if now < end {
-        plan.wake_at(end);
+        plan.requeue_at(end);
     } else {
         plan.push(Step::edit(machine, |machine| machine.remove_annotation(key)));
     }
 }
 
 /// The label does not say whether it names a deployment or a set, so either one counts.
-fn is_in_service(origin: &str, cluster: &Cluster) -> bool {
-    let mut deployments = cluster.all::<MachineDeployment>();
+fn is_in_service(origin: &str, store: &Store) -> bool {
+    let mut deployments = store.all::<MachineDeployment>();
     deployments.any(|d| {
-        let replicas = || absent_replicas::pending(d, cluster).unwrap_or(d.spec.replicas);
-        origin_named(d.name()) == origin && wants_machines(d.as_ref(), replicas(), cluster)
-    }) || cluster.all::<MachineSet>().any(|set| {
-        origin_named(set.name()) == origin
-            && wants_machines(set.as_ref(), set.spec.replicas, cluster)
+        let replicas = || absent_replicas::pending(d, store).unwrap_or(d.spec.replicas);
+        origin_named(d.name()) == origin && wants_machines(d.as_ref(), replicas(), store)
+    }) || store.all::<MachineSet>().any(|set| {
+        origin_named(set.name()) == origin && wants_machines(set.as_ref(), set.spec.replicas, store)
     })
 }

@@ -28,7 +28,7 @@ pub struct SetSettings {
     /// How many machines a deployment retains before it stops replacing failed ones.
     pub max_retained_machines: usize,
     /// `None` unless the stock autoscaler is served.
-    pub autoscaler: Option<Patience>,
+    pub autoscaler: Option<AutoscalerTimeouts>,
 }
 
 impl Default for SetSettings {
@@ -51,14 +51,14 @@ impl Default for SetSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Patience {
+pub struct AutoscalerTimeouts {
     /// How long a create error other than `ResourceExhausted` must have lasted.
     pub error_grace: SignedDuration,
     /// How long a VM must have been without a Node. Zero is for ever.
     pub join_timeout: SignedDuration,
 }
 
-impl Default for Patience {
+impl Default for AutoscalerTimeouts {
     fn default() -> Self {
         Self { error_grace: minutes(1), join_timeout: minutes(10) }
     }

@@ -18,12 +18,12 @@ pub(super) enum Haste {
 }
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct StatusThrottle {
     written: Option<Timestamp>,
     owed_since: Option<Timestamp>,
 }
 
-impl Pace {
+impl StatusThrottle {
     /// Plans the status write, if there is one, or a wake-up for when it is due.
     pub(super) fn admit(
         &mut self,
@@ -44,7 +44,7 @@ impl Pace {
         };
         // A time further off means that the clock has stepped back.
         match due.filter(|due| now < *due && *due <= after(now, LONGEST_DELAY)) {
-            Some(due) => plan.wake_at(due),
+            Some(due) => plan.requeue_at(due),
             None => plan.steps.extend(write),
         }
     }

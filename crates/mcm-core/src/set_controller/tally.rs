@@ -7,15 +7,15 @@ use mcm_api::{Machine, MachineSummary, OperationState};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation;
 use crate::domain::readiness::is_failed;
-use crate::domain::retention::{awaits_room, is_unhealthy};
+use crate::domain::retention::{awaits_retention, is_unhealthy};
 use crate::object::Meta;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;
 
-pub(super) fn is_unhealthy_member(machine: &Machine, cluster: &Cluster) -> bool {
-    !machine.is_deleting() && is_unhealthy(machine, node_of(cluster, machine))
+pub(super) fn is_unhealthy_member(machine: &Machine, store: &Store) -> bool {
+    !machine.is_deleting() && is_unhealthy(machine, node_of(store, machine))
 }
 
 pub(super) fn has_expiry(machine: &Machine) -> bool {
@@ -23,7 +23,7 @@ pub(super) fn has_expiry(machine: &Machine) -> bool {
 }
 
 pub(super) fn is_preserved_failure(machine: &Machine) -> bool {
-    is_failed(machine) && (has_expiry(machine) || awaits_room(machine))
+    is_failed(machine) && (has_expiry(machine) || awaits_retention(machine))
 }
 
 /// Once a deletion has begun, only the Node still tells that its machine had failed.

@@ -23,7 +23,7 @@ pub(super) fn ensure_finalizer<O: Typed>(
     plan: &mut Plan,
 ) -> bool {
     let held = owner.has_finalizer(finalizer::MANAGER);
-    if !held && view.list(children, plan).is_some() {
+    if !held && view.live_list(children, plan).is_some() {
         plan.push(Step::edit(owner, |owner| owner.add_finalizer(finalizer::MANAGER)));
     }
     held
@@ -39,19 +39,19 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
     if !owner.has_finalizer(finalizer::MANAGER) {
         return false;
     }
-    match view.cluster.cascade(owner) {
+    match view.store.cascade(owner) {
         Some(Cascade::Delete) => return true,
         Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
         Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selection, view) => {
             orphan::<O, C>(owner, view, plan);
         }
         Some(Cascade::Unseen) => {
-            let mut children = children::<C, O>(owner, view.cluster);
+            let mut children = children::<C, O>(owner, view.store);
             return children.all(Meta::is_deleting)
-                || view.list(scope(selection, C::KIND), plan).is_some();
+                || view.live_list(scope(selection, C::KIND), plan).is_some();
         }
         // The watch's event will be older than the cache, and so wake nobody.
-        None => plan.wake_at(after(view.now, seconds(1))),
+        None => plan.requeue_at(after(view.now, seconds(1))),
     }
     false
 }
@@ -65,7 +65,7 @@ fn has_released_child<O: Typed, C: Typed>(
     view: View<'_>,
 ) -> bool {
     let Some(selection) = selection else { return false };
-    view.cluster.find::<C>(Index::Controller, "").map(Arc::as_ref).any(|child| {
+    view.store.find::<C>(Index::Controller, "").map(Arc::as_ref).any(|child| {
         selection.matches(child.labels())
             && Some(child.created()) <= owner.deleted()
             && child.label(label::RETAINED_FROM).is_none()
@@ -80,10 +80,10 @@ fn has_released_child<O: Typed, C: Typed>(
 fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
     // The mark outlasts the garbage collector's finalizer, for a restart.
     let mark = Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id()));
-    let children = children::<C, O>(owner, view.cluster);
+    let children = children::<C, O>(owner, view.store);
     if !plan.push(mark)
         && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
-        && view.list(Scope::All(C::KIND), plan).is_some()
+        && view.live_list(Scope::All(C::KIND), plan).is_some()
     {
         plan.push(let_go(owner));
     }
@@ -102,7 +102,7 @@ pub(super) fn plan<O: Typed, C: Typed>(
     plan: &mut Plan,
 ) {
     if children.is_empty() {
-        if view.list(scope(selection, C::KIND), plan).is_some() {
+        if view.live_list(scope(selection, C::KIND), plan).is_some() {
             plan.push(let_go(owner));
         }
     } else {

@@ -11,7 +11,7 @@ use crate::object::Object;
 const CONDITIONS_READ: [&str; 3] =
     [node_condition::IN_PLACE_UPDATE, node_condition::PRESERVED, node_condition::TERMINATING];
 
-pub(super) fn narrow(object: &mut Object) {
+pub(super) fn transform(object: &mut Object) {
     if let Some(status) = object.get_mut::<Machine>().and_then(|m| m.status.as_mut()) {
         narrow_conditions(&mut status.conditions);
     }

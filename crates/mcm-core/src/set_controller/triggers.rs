@@ -9,14 +9,14 @@ use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason}
 use super::ownership::Selection;
 use super::policy;
 use super::tally::is_terminating_after_failure;
-use crate::domain::preservation::is_drained_for_keeping;
+use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::retention;
 use crate::engine::{Key, Queue};
 use crate::object::{Kind, Meta, Typed};
-use crate::store::{Change, Cluster, Index, children, owner_of};
+use crate::store::{Change, Index, Store, children, owner_of};
 
-pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Key>) {
-    let mut waker = Waker { cluster, wake };
+pub(super) fn concerned_by(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+    let mut waker = Waker { store, enqueue };
     match change.kind {
         Kind::Machine => waker.machine_changed(change),
         Kind::MachineSet => waker.set_changed(change),
@@ -27,11 +27,11 @@ pub(super) fn concerned_by(cluster: &Cluster, change: &Change, wake: &mut Vec<Ke
 }
 
 /// Wakes the deployment and the sets whose retained machines have this origin.
-pub(super) fn sharing_cap(cluster: &Cluster, origin: &str, wake: &mut Vec<Key>) {
-    let mut waker = Waker { cluster, wake };
-    let sets = cluster.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
+pub(super) fn sharing_cap(store: &Store, origin: &str, enqueue: &mut Vec<Key>) {
+    let mut waker = Waker { store, enqueue };
+    let sets = store.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
     sets.for_each(|set| waker.set_and_deployment(set));
-    wake.push(Queue::Deployment.key(origin));
+    enqueue.push(Queue::Deployment.key(origin));
 }
 
 /// Whether the object came, went, or changed in this aspect.
@@ -43,8 +43,8 @@ fn differs<'a, K: Typed + 'a, T: PartialEq>(
 }
 
 struct Waker<'a> {
-    cluster: &'a Cluster,
-    wake: &'a mut Vec<Key>,
+    store: &'a Store,
+    enqueue: &'a mut Vec<Key>,
 }
 
 impl Waker<'_> {
@@ -61,15 +61,15 @@ impl Waker<'_> {
             (machine.annotations(), &machine.spec, machine.phase(), expiry, failure, reason)
         });
         let legibility =
-            [&change.old, &change.new].into_iter().flatten().any(|o| o.problem().is_some());
+            [&change.old, &change.new].into_iter().flatten().any(|o| o.decode_error().is_some());
         if !(identity || state || legibility) {
             return;
         }
         for machine in change.versions::<Machine>() {
-            if let Some(set) = owner_of(machine, self.cluster) {
+            if let Some(set) = owner_of(machine, self.store) {
                 self.set_and_deployment(set);
             } else if identity && machine.controller().is_none() {
-                for set in self.cluster.all::<MachineSet>() {
+                for set in self.store.all::<MachineSet>() {
                     let selection = Selection::of(set.spec.selector.as_ref());
                     if selection.is_ok_and(|selection| selection.matches(machine.labels())) {
                         self.set_and_deployment(set);
@@ -77,16 +77,16 @@ impl Waker<'_> {
                 }
             }
             if let Some(origin) = retention::origin_of(machine) {
-                sharing_cap(self.cluster, origin, self.wake);
-                self.wake.push(Queue::Machine.key(machine.name()));
+                sharing_cap(self.store, origin, self.enqueue);
+                self.enqueue.push(Queue::Machine.key(machine.name()));
             }
             self.sweep_node_of(machine);
         }
     }
 
     fn retained_from(&mut self, name: &str) {
-        let machines = retention::retained_from(&retention::origin_named(name), self.cluster);
-        self.wake.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
+        let machines = retention::retained_from(&retention::origin_named(name), self.store);
+        self.enqueue.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
     }
 
     fn set_changed(&mut self, change: &Change) {
@@ -95,10 +95,10 @@ impl Waker<'_> {
         for set in change.versions::<MachineSet>() {
             self.set_and_deployment(set);
             if identity && set.controller().is_none() {
-                for deployment in self.cluster.all::<MachineDeployment>() {
+                for deployment in self.store.all::<MachineDeployment>() {
                     let selection = Selection::of(deployment.spec.selector.as_ref());
                     if selection.is_ok_and(|selection| selection.matches(set.labels())) {
-                        self.wake.push(Queue::Deployment.key(deployment.name()));
+                        self.enqueue.push(Queue::Deployment.key(deployment.name()));
                     }
                 }
             }
@@ -109,7 +109,7 @@ impl Waker<'_> {
     }
 
     fn deployment_changed(&mut self, change: &Change) {
-        self.wake.push(Queue::Deployment.key(change.name()));
+        self.enqueue.push(Queue::Deployment.key(change.name()));
         self.retained_from(change.name());
         let life = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
         let wishes = differs(change, |d: &MachineDeployment| {
@@ -119,8 +119,8 @@ impl Waker<'_> {
             return;
         }
         for deployment in change.versions::<MachineDeployment>() {
-            for set in children::<MachineSet, _>(deployment, self.cluster) {
-                self.wake.push(Queue::Set.key(set.name()));
+            for set in children::<MachineSet, _>(deployment, self.store) {
+                self.enqueue.push(Queue::Set.key(set.name()));
                 if life {
                     self.sweep_nodes_of(set);
                 }
@@ -144,18 +144,18 @@ impl Waker<'_> {
                 annotations.map(|key| node.annotation(key)),
                 is_tainted(node),
                 is_terminating_after_failure(node),
-                is_drained_for_keeping(node),
+                is_drained_while_preserved(node),
                 conditions.and_then(update_reason),
             )
         });
         if !(preservation || rollout) {
             return;
         }
-        for machine in self.cluster.find::<Machine>(Index::Node, change.name()) {
-            match owner_of::<MachineSet, Machine>(machine, self.cluster) {
+        for machine in self.store.find::<Machine>(Index::Node, change.name()) {
+            match owner_of::<MachineSet, Machine>(machine, self.store) {
                 Some(set) if preservation => self.set_and_deployment(set),
                 Some(set) => self.deployment_of(set),
-                None => self.wake.extend(
+                None => self.enqueue.extend(
                     retention::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
                 ),
             }
@@ -164,22 +164,22 @@ impl Waker<'_> {
     }
 
     fn set_and_deployment(&mut self, set: &MachineSet) {
-        self.wake.push(Queue::Set.key(set.name()));
+        self.enqueue.push(Queue::Set.key(set.name()));
         self.deployment_of(set);
     }
 
     fn deployment_of(&mut self, set: &MachineSet) {
-        let deployment = owner_of::<MachineDeployment, _>(set, self.cluster);
-        self.wake.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
+        let deployment = owner_of::<MachineDeployment, _>(set, self.store);
+        self.enqueue.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
     }
 
     fn sweep_nodes_of(&mut self, set: &MachineSet) {
-        children(set, self.cluster).for_each(|machine| self.sweep_node_of(machine));
+        children(set, self.store).for_each(|machine| self.sweep_node_of(machine));
     }
 
     fn sweep_node_of(&mut self, machine: &Machine) {
-        let node = machine.node_name().and_then(|name| self.cluster.get::<Node>(name));
+        let node = machine.node_name().and_then(|name| self.store.get::<Node>(name));
         let marked = node.filter(|node| bears_rollout_traces(node, machine));
-        self.wake.extend(marked.map(|node| Queue::Node.key(node.name())));
+        self.enqueue.extend(marked.map(|node| Queue::Node.key(node.name())));
     }
 }

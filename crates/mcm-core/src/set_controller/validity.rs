@@ -11,24 +11,24 @@ use super::ownership::Selection;
 use crate::domain::configuration;
 use crate::object::Typed;
 use crate::plan::Event;
-use crate::store::Cluster;
+use crate::store::Store;
 
 pub(super) fn of_set<'a>(
     set: &'a MachineSet,
     settings: &SetSettings,
-    cluster: &Cluster,
+    store: &Store,
 ) -> Result<Selection<'a>, String> {
-    readable(set, cluster)?;
+    readable(set, store)?;
     of_spec(set.spec.replicas, set.spec.selector.as_ref(), &set.spec.template, settings)
 }
 
 pub(crate) fn of_deployment<'a>(
     deployment: &'a MachineDeployment,
     settings: &SetSettings,
-    cluster: &Cluster,
+    store: &Store,
 ) -> Result<(Selection<'a>, Limits), String> {
-    readable(deployment, cluster)?;
-    if let Some(size) = absent_replicas::pending(deployment, cluster) {
+    readable(deployment, store)?;
+    if let Some(size) = absent_replicas::pending(deployment, store) {
         return Err(format!(
             "spec.replicas is absent, and the controller has yet to restore {size}"
         ));
@@ -44,8 +44,8 @@ pub(super) fn complaint<K: Typed>(object: &K, problem: &str) -> Event {
     Event::warning(object, "InvalidSpec", format!("Nothing is done until this is fixed: {problem}"))
 }
 
-fn readable<K: Typed>(object: &K, cluster: &Cluster) -> Result<(), String> {
-    cluster.problem(object).map_or(Ok(()), |problem| Err(problem.to_owned()))
+fn readable<K: Typed>(object: &K, store: &Store) -> Result<(), String> {
+    store.decode_error(object).map_or(Ok(()), |problem| Err(problem.to_owned()))
 }
 
 fn not_negative(field: &str, value: Option<i32>) -> Result<(), String> {

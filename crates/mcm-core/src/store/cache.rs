@@ -43,7 +43,7 @@ pub(crate) struct Change {
 }
 
 /// Drops from an object what one controller never reads.
-pub(crate) type Narrow = fn(&mut Object);
+pub(crate) type Transform = fn(&mut Object);
 
 #[derive(Default)]
 pub(crate) struct Cache {
@@ -51,7 +51,7 @@ pub(crate) struct Cache {
     /// The keys are sorted. Most values have one, for which a set would take ten times the room.
     indexes: BTreeMap<Index, BTreeMap<Box<str>, Vec<Arc<str>>>>,
     /// Applied to each object on its way in.
-    narrow: Option<Narrow>,
+    transform: Option<Transform>,
     /// The watch has delivered everything up to this version. `None` before the first list.
     position: Option<u64>,
     /// The highest version that the watch or a reply has shown since the last list.
@@ -82,8 +82,8 @@ fn key_of(object: &Object) -> Arc<str> {
 }
 
 impl Cache {
-    pub(crate) fn narrowed_by(narrow: Option<Narrow>) -> Self {
-        Self { narrow, ..Self::default() }
+    pub(crate) fn with_transform(transform: Option<Transform>) -> Self {
+        Self { transform, ..Self::default() }
     }
 
     pub(crate) fn is_filled(&self) -> bool {
@@ -122,7 +122,7 @@ impl Cache {
     pub(crate) fn is_copy_of(&self, cached: &Object, live: &Object) -> bool {
         cached.version() == live.version() && {
             let mut live = live.clone();
-            self.narrow.inspect(|narrow| narrow(&mut live));
+            self.transform.inspect(|transform| transform(&mut live));
             cached.is_same(&live)
         }
     }
@@ -248,8 +248,8 @@ impl Cache {
     }
 
     fn put(&mut self, key: Arc<str>, mut new: Option<Object>) -> Option<Change> {
-        if let Some((narrow, new)) = self.narrow.zip(new.as_mut()) {
-            narrow(new);
+        if let Some((transform, new)) = self.transform.zip(new.as_mut()) {
+            transform(new);
         }
         let (key, old) = match self.objects.remove_entry(&key) {
             Some((shared_key, old)) => (shared_key, Some(old)),

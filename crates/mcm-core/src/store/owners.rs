@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use mcm_api::MachineSet;
 
-use super::{Cluster, Index};
+use super::{Index, Store};
 use crate::object::{Meta, Typed};
 
 pub(crate) fn children<'a, C: Typed + 'a, O: Typed>(
     owner: &O,
-    cluster: &'a Cluster,
+    store: &'a Store,
 ) -> impl Iterator<Item = &'a C> + use<'a, C, O> {
-    cluster.find::<C>(Index::Controller, owner.id()).map(Arc::as_ref)
+    store.find::<C>(Index::Controller, owner.id()).map(Arc::as_ref)
 }
 
-pub(crate) fn owner_of<'a, O: Typed, C: Typed>(child: &C, cluster: &'a Cluster) -> Option<&'a O> {
+pub(crate) fn owner_of<'a, O: Typed, C: Typed>(child: &C, store: &'a Store) -> Option<&'a O> {
     let reference = child.controller()?;
-    cluster.get::<O>(&reference.name).map(Arc::as_ref).filter(|owner| owner.id() == reference.uid)
+    store.get::<O>(&reference.name).map(Arc::as_ref).filter(|owner| owner.id() == reference.uid)
 }
 
 /// The name of the set's deployment, whether or not the cache has that.

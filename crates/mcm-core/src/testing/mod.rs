@@ -23,7 +23,7 @@ pub(crate) const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 /// Answers a driver call. `None` leaves it hanging until its timeout.
 type Cloud = Box<dyn FnMut(&Call) -> Option<Result<CallReply, DriverError>>>;
 
-pub(crate) struct Bench {
+pub(crate) struct Harness {
     pub(crate) now: Timestamp,
     /// Every request sent, in order.
     pub(crate) requests: Vec<Request>,
@@ -56,7 +56,7 @@ pub(crate) struct Bench {
     plans: u64,
 }
 
-impl Bench {
+impl Harness {
     pub(crate) fn new(make_engine: impl Fn() -> Engine + 'static) -> Self {
         Self {
             now: START,
@@ -154,7 +154,7 @@ impl Bench {
     }
 
     /// Works until nothing is left to do at this instant.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn run_until_idle(&mut self) {
         assert!(
             self.run(20_000),
             "no end of work: {:#?}",
@@ -175,7 +175,7 @@ impl Bench {
             let mut entropy = [0; 32];
             entropy[..8].copy_from_slice(&self.plans.to_le_bytes());
             let plan = self.engine.plan(&key, self.now, &entropy);
-            self.openings += usize::from(self.engine.opens_drain(&key, &plan.steps));
+            self.openings += usize::from(self.engine.starts_drain(&key, &plan.steps));
             self.carry_out(key, plan);
         }
         false
@@ -185,7 +185,7 @@ impl Bench {
     pub(crate) fn advance(&mut self, span: SignedDuration) {
         let end = self.now + span;
         loop {
-            self.settle();
+            self.run_until_idle();
             let timeouts = self.hanging.iter().map(|(at, ..)| at);
             let Some(&next) = self.timers.values().chain(timeouts).min().filter(|at| **at <= end)
             else {
@@ -193,18 +193,18 @@ impl Bench {
             };
             self.now = next;
             let woken: Vec<_> = self.timers.extract_if(.., |_, at| *at <= next).collect();
-            self.wake(woken.into_iter().map(|(key, _)| key));
+            self.enqueue(woken.into_iter().map(|(key, _)| key));
             let cut: Vec<_> = self.hanging.extract_if(.., |(at, ..)| *at <= next).collect();
             for (_, key, call) in cut {
                 let error = DriverError::new(mcm_provider::Code::DeadlineExceeded, "no answer");
-                self.engine.answer(&key, &call, Err(error), self.now);
-                self.wake([key]);
+                self.engine.complete_call(&key, &call, Err(error), self.now);
+                self.enqueue([key]);
             }
         }
         self.now = end;
     }
 
-    fn wake(&mut self, keys: impl IntoIterator<Item = Key>) {
+    fn enqueue(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
             if !self.due.contains(&key) {
                 self.due.push_back(key);
@@ -234,7 +234,7 @@ impl Bench {
         self.engine.observe(&scope, WatchEvent::Listing);
         let list = self.listed_from.as_ref().unwrap_or(&self.server).listed(&scope);
         let keys = self.engine.observe(&scope, list);
-        self.wake(keys);
+        self.enqueue(keys);
         self.watches.insert(scope);
     }
 
@@ -248,15 +248,15 @@ impl Bench {
             let scopes = self.watches.iter().filter(|s| s.kind() == kind && s.covers(object));
             for scope in scopes.cloned().collect::<Vec<_>>() {
                 let keys = self.engine.observe(&scope, event.clone());
-                self.wake(keys);
+                self.enqueue(keys);
             }
         }
     }
 
     fn carry_out(&mut self, key: Key, plan: Plan) {
-        assert!(plan.wake.is_none_or(|at| at > self.now), "{key} would spin: {plan:?}");
+        assert!(plan.requeue.is_none_or(|at| at > self.now), "{key} would spin: {plan:?}");
         self.timers.remove(&key);
-        self.timers.extend(plan.wake.map(|at| (key.clone(), at)));
+        self.timers.extend(plan.requeue.map(|at| (key.clone(), at)));
         self.watches.retain(|scope| !plan.stop_watches.contains(scope));
         plan.start_watches.into_iter().for_each(|scope| self.start_watch(scope));
         self.take(plan.notices);
@@ -269,8 +269,8 @@ impl Bench {
             self.calls.push((self.now, planned.call.clone()));
             match (self.cloud)(&planned.call) {
                 Some(answer) => {
-                    self.engine.answer(&key, &planned, answer, self.now);
-                    self.wake([key]);
+                    self.engine.complete_call(&key, &planned, answer, self.now);
+                    self.enqueue([key]);
                 }
                 None => self.hanging.push((self.now + planned.call.timeout(), key, planned)),
             }
@@ -295,9 +295,9 @@ impl Bench {
         if self.lose_reply.take_if(|start| text.starts_with(start.as_str())).is_some() {
             outcome = Err(ApiError::new(Cause::InDoubt, "the reply was lost"));
         }
-        let aftermath = self.engine.complete(key, step, &outcome, self.now);
-        self.wake(aftermath.wake);
-        self.take(aftermath.notices);
+        let step_outcome = self.engine.complete(key, step, &outcome, self.now);
+        self.enqueue(step_outcome.enqueue);
+        self.take(step_outcome.notices);
     }
 
     fn take(&mut self, notices: Vec<Notice>) {

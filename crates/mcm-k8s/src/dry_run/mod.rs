@@ -44,7 +44,7 @@ impl DryRun {
         let writes = plan.steps.extract_if(.., |step| !step.request().is_read());
         let mut actions: Vec<_> = writes.map(|step| Action::write(step.request())).collect();
         if !actions.is_empty() {
-            plan.wake = plan.wake.map(|wake| wake.max(after(now, PAUSE_AFTER_WRITE)));
+            plan.requeue = plan.requeue.map(|wake| wake.max(after(now, PAUSE_AFTER_WRITE)));
         }
         let call = plan.call.take_if(|it| !it.call.is_read()).map(|it| it.call);
         actions.extend(call.as_ref().map(Action::call));
@@ -58,7 +58,7 @@ impl DryRun {
         if call.is_some() {
             // More calls may wait behind a new one, as the deletions of orphaned VMs do.
             let is_new = news.iter().any(|action| action.sort == Sort::Call);
-            plan.wake = Some(if is_new { now } else { after(now, PAUSE_AFTER_CALL) });
+            plan.requeue = Some(if is_new { now } else { after(now, PAUSE_AFTER_CALL) });
         }
         for action in news {
             tracing::info!("dry run: {key}: would {}", action.text);

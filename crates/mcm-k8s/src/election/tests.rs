@@ -12,7 +12,7 @@ const TIMING: Timing = Timing {
 
 fn elector() -> (Elector, Server) {
     let (connection, server) = scripted::connect();
-    let settings = Publication::of(&mcm_core::SetSettings::default());
+    let settings = PublishedSettings::of(&mcm_core::SetSettings::default());
     (Elector::new(connection, "lock", TIMING, Mandate::unlimited(), settings), server)
 }
 

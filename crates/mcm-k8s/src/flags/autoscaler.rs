@@ -4,7 +4,7 @@ use std::net::{AddrParseError, SocketAddr};
 use std::path::PathBuf;
 
 use mcm_autoscaler::TlsFiles;
-use mcm_core::groups::Patience;
+use mcm_core::autoscaler::AutoscalerTimeouts;
 
 use super::syntax::Span;
 use super::{Problems, ProcessFlags};
@@ -28,10 +28,10 @@ pub(crate) struct AutoscalerFlags {
     #[arg(long)]
     autoscaler_insecure: bool,
     /// How long a create error other than ResourceExhausted lasts before the autoscaler is told
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Patience::default().error_grace))]
+    #[arg(long, value_name = "DURATION", default_value_t = Span(AutoscalerTimeouts::default().error_grace))]
     autoscaler_error_grace: Span,
     /// How long a VM is without a Node before the autoscaler is told; 0 for never
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Patience::default().join_timeout))]
+    #[arg(long, value_name = "DURATION", default_value_t = Span(AutoscalerTimeouts::default().join_timeout))]
     autoscaler_join_timeout: Span,
 }
 
@@ -89,8 +89,8 @@ impl AutoscalerFlags {
         require(!process.dry_run, "contradicts --dry-run");
     }
 
-    pub(super) fn patience(&self) -> Option<Patience> {
-        let mut patience = Patience::default();
+    pub(super) fn patience(&self) -> Option<AutoscalerTimeouts> {
+        let mut patience = AutoscalerTimeouts::default();
         patience.error_grace = self.autoscaler_error_grace.0;
         patience.join_timeout = self.autoscaler_join_timeout.0;
         self.autoscaler_address.map(|_| patience)

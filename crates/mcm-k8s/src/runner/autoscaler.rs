@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use mcm_autoscaler::{Backend, MutualTls, Security};
-use mcm_core::groups::{Groups, Refusal, Resizing};
+use mcm_core::autoscaler::{NodeGroupError, NodeGroups, ResizeOperation};
 use mcm_core::{Side, Step};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
@@ -81,10 +81,10 @@ impl Leader {
     }
 
     /// A leader that may have been replaced has outdated caches, and must not answer from them.
-    async fn ensure_in_office(&self) -> Result<(), Refusal> {
+    async fn ensure_in_office(&self) -> Result<(), NodeGroupError> {
         self.runner.world.mandate.wait_until_valid().await;
         if self.runner.stopping.load(Ordering::Relaxed) {
-            return Err(Refusal::Unavailable("the controller is stopping".to_owned()));
+            return Err(NodeGroupError::Unavailable("the controller is stopping".to_owned()));
         }
         Ok(())
     }
@@ -98,22 +98,22 @@ impl Leader {
 }
 
 impl Backend for Leader {
-    async fn consult<T: Send>(
+    async fn query_node_groups<T: Send>(
         &self,
-        ask: impl FnOnce(Groups<'_>) -> Result<T, Refusal> + Send,
-    ) -> Result<T, Refusal> {
+        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
+    ) -> Result<T, NodeGroupError> {
         self.ensure_in_office().await?;
-        self.runner.lock().engine.consult(Timestamp::now(), ask)
+        self.runner.lock().engine.query_node_groups(Timestamp::now(), ask)
     }
 
-    async fn resize(&self, mut resizing: Resizing) -> Result<(), Refusal> {
+    async fn resize(&self, mut resizing: ResizeOperation) -> Result<(), NodeGroupError> {
         let runner = &self.runner;
         let turn = self.turn_of(resizing.group());
         let _my_turn = turn.lock().await;
         let _in_progress = runner.calls.clone();
         self.ensure_in_office().await?;
         loop {
-            let steps = runner.lock().engine.plan_resizing(&mut resizing, Timestamp::now())?;
+            let steps = runner.lock().engine.plan_resize(&mut resizing, Timestamp::now())?;
             if steps.is_empty() {
                 return Ok(());
             }
@@ -125,17 +125,17 @@ impl Backend for Leader {
                 }
                 let now = Timestamp::now();
                 let mut state = runner.lock();
-                let aftermath = state.engine.complete_resizing(&mut resizing, step, &outcome, now);
+                let step_outcome = state.engine.complete_resize(&mut resizing, step, &outcome, now);
                 runner.publish_readiness(&state);
                 drop(state);
-                runner.wake(aftermath.wake);
-                runner.report(aftermath.notices);
+                runner.wake(step_outcome.enqueue);
+                runner.report(step_outcome.notices);
             }
         }
     }
 
-    fn hear_provision_time(&self, time: SignedDuration) {
-        let keys = self.runner.lock().engine.hear_provision_time(time);
+    fn set_provision_time(&self, time: SignedDuration) {
+        let keys = self.runner.lock().engine.set_provision_time(time);
         self.runner.wake(keys);
     }
 }

@@ -33,9 +33,9 @@ impl Runner {
             self.world.tasks.spawn(async move {
                 let wake = runner.work_on(&key).await;
                 let wake = wake.and_then(|at| timer(at, Timestamp::now(), Instant::now()));
-                let is_midway = runner.lock().engine.is_midway(&key);
+                let has_open_watch = runner.lock().engine.has_open_watch(&key);
                 if let Some(keys) = runner.queues.get(&queue) {
-                    keys.done(key, wake, if is_midway { Work::Begun } else { Work::New });
+                    keys.done(key, wake, if has_open_watch { Work::Begun } else { Work::New });
                 }
                 drop(worker);
             });
@@ -52,9 +52,9 @@ impl Runner {
                 self.start_call(key.clone(), call);
             }
             if plan.steps.is_empty() {
-                return plan.wake;
+                return plan.requeue;
             }
-            if place.is_none() && self.lock().engine.opens_drain(key, &plan.steps) {
+            if place.is_none() && self.lock().engine.starts_drain(key, &plan.steps) {
                 place = Some(self.openings.enter().await);
             }
             let steps = futures::stream::iter(plan.steps);
@@ -91,11 +91,11 @@ impl Runner {
             log_action(key, request, outcome.as_ref().err());
         }
         let mut state = self.lock();
-        let aftermath = state.engine.complete(key, step, &outcome, Timestamp::now());
+        let step_outcome = state.engine.complete(key, step, &outcome, Timestamp::now());
         self.publish_readiness(&state);
         drop(state);
-        self.wake(aftermath.wake);
-        self.report(aftermath.notices);
+        self.wake(step_outcome.enqueue);
+        self.report(step_outcome.notices);
     }
 
     fn start_call(self: &Arc<Self>, key: Key, planned: PlannedCall) {
@@ -110,7 +110,8 @@ impl Runner {
                 Some(driver) => call::make(&**driver, call, &world.metrics.cloud).await,
                 None => Err(DriverError::new(Code::Internal, "this process has no driver")),
             };
-            let redacted = runner.lock().engine.answer(&key, &planned, answer, Timestamp::now());
+            let redacted =
+                runner.lock().engine.complete_call(&key, &planned, answer, Timestamp::now());
             match call {
                 // The options of a volume may hold a password.
                 Call::GetVolumeIds(_) => log_action(&key, &format_args!("{call}"), redacted),

@@ -211,7 +211,7 @@ impl World<'_> {
             _ => {}
         }
         if let Some(running) = self.running(who) {
-            running.engine.answer(&key, &planned, answer, now);
+            running.engine.complete_call(&key, &planned, answer, now);
         }
         self.wake(who, [key]);
     }

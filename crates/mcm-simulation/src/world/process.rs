@@ -160,7 +160,7 @@ impl World<'_> {
         worker.open_steps = plan.steps.len();
         worker.busy = !plan.steps.is_empty();
         self.agenda.cancel(worker.timer.take());
-        if let Some(wake) = plan.wake.filter(|_| !worker.busy) {
+        if let Some(wake) = plan.requeue.filter(|_| !worker.busy) {
             let delay = (wake.as_millisecond() + 1 - self.clock.wall()).max(SHORTEST_TIMER);
             let timer = Task::Timer(who, key.clone());
             worker.timer = Some(self.agenda.add(self.clock.elapsed + delay, timer));

@@ -136,9 +136,9 @@ impl World<'_> {
     pub(super) fn complete(&mut self, flight: RequestInFlight, outcome: &Outcome) {
         let (RequestInFlight { who, key, step, .. }, now) = (flight, self.clock.timestamp());
         let Some(running) = self.running(who) else { return };
-        let aftermath = running.engine.complete(&key, step, outcome, now);
-        self.report(&aftermath.notices);
-        self.wake(who, aftermath.wake);
+        let step_outcome = running.engine.complete(&key, step, outcome, now);
+        self.report(&step_outcome.notices);
+        self.wake(who, step_outcome.enqueue);
         self.step_completed(who, key);
     }
 }

@@ -12,22 +12,23 @@ use serde_json::{Value, json};
 use super::*;
 use crate::object::Meta;
 use crate::object::time::seconds;
-use crate::testing::{Bench, NAMESPACE};
+use crate::testing::{Harness, NAMESPACE};
 use crate::{ApiError, Cause, Engine, Kind, Object, Reply, Request};
 
 const POOL: &str = "pool";
 const FULL: &str = "ResourceExhausted";
 
 /// A group with its minimum, replicas and maximum, and the names of its machines. They have no VM.
-fn pool(sizes: [i32; 3]) -> (Bench, Vec<String>) {
-    let settings = SetSettings { autoscaler: Some(Patience::default()), ..SetSettings::default() };
-    let mut bench = Bench::new(move || Engine::for_sets(NAMESPACE, settings.clone()));
-    add_group(&mut bench, POOL, sizes);
-    let names = staying(&bench);
-    (bench, names)
+fn pool(sizes: [i32; 3]) -> (Harness, Vec<String>) {
+    let settings =
+        SetSettings { autoscaler: Some(AutoscalerTimeouts::default()), ..SetSettings::default() };
+    let mut harness = Harness::new(move || Engine::for_sets(NAMESPACE, settings.clone()));
+    add_group(&mut harness, POOL, sizes);
+    let names = staying(&harness);
+    (harness, names)
 }
 
-fn add_group(bench: &mut Bench, name: &str, [min, replicas, max]: [i32; 3]) {
+fn add_group(harness: &mut Harness, name: &str, [min, replicas, max]: [i32; 3]) {
     let deployment = json!({
         "metadata": {"annotations": {
             annotation::GROUP_MIN_SIZE: min.to_string(),
@@ -43,72 +44,72 @@ fn add_group(bench: &mut Bench, name: &str, [min, replicas, max]: [i32; 3]) {
             },
         },
     });
-    bench.apply(Kind::MachineDeployment, name, deployment);
-    bench.advance(seconds(12));
+    harness.apply(Kind::MachineDeployment, name, deployment);
+    harness.advance(seconds(12));
 }
 
-fn staying(bench: &Bench) -> Vec<String> {
-    let machines = bench.all::<Machine>();
+fn staying(harness: &Harness) -> Vec<String> {
+    let machines = harness.all::<Machine>();
     machines.iter().filter(|it| !it.is_deleting()).map(|it| it.name().to_owned()).collect()
 }
 
-fn replicas(bench: &Bench) -> i32 {
-    bench.get::<MachineDeployment>(POOL).unwrap().spec.replicas
+fn replicas(harness: &Harness) -> i32 {
+    harness.get::<MachineDeployment>(POOL).unwrap().spec.replicas
 }
 
-fn annotate(bench: &mut Bench, kind: Kind, name: &str, annotations: Value) {
-    bench.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
+fn annotate(harness: &mut Harness, kind: Kind, name: &str, annotations: Value) {
+    harness.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
 }
 
-fn roll(bench: &mut Bench) {
+fn roll(harness: &mut Harness) {
     let template = json!({"spec": {"class": {"name": "b"}}});
-    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"template": template}}));
+    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": {"template": template}}));
 }
 
 /// The operation is its type, its state and its error code.
-fn set_status(bench: &mut Bench, machine: &str, phase: &str, [kind, state, code]: [&str; 3]) {
+fn set_status(harness: &mut Harness, machine: &str, phase: &str, [kind, state, code]: [&str; 3]) {
     let status = json!({
-        "currentStatus": {"phase": phase, "lastUpdateTime": bench.now},
+        "currentStatus": {"phase": phase, "lastUpdateTime": harness.now},
         "lastOperation": {
             "type": kind, "state": state, "errorCode": code,
-            "description": "the cloud says no", "lastUpdateTime": bench.now,
+            "description": "the cloud says no", "lastUpdateTime": harness.now,
         },
     });
-    bench.apply(Kind::Machine, machine, json!({"status": status}));
+    harness.apply(Kind::Machine, machine, json!({"status": status}));
 }
 
-fn fail_creation(bench: &mut Bench, machine: &str, code: &str) {
-    set_status(bench, machine, "CrashLoopBackOff", ["Create", "Failed", code]);
+fn fail_creation(harness: &mut Harness, machine: &str, code: &str) {
+    set_status(harness, machine, "CrashLoopBackOff", ["Create", "Failed", code]);
 }
 
-fn fail_health(bench: &mut Bench, machine: &str) {
-    set_status(bench, machine, "Failed", ["HealthCheck", "Failed", ""]);
+fn fail_health(harness: &mut Harness, machine: &str) {
+    set_status(harness, machine, "Failed", ["HealthCheck", "Failed", ""]);
 }
 
-fn boot(bench: &mut Bench, machine: &str) {
+fn boot(harness: &mut Harness, machine: &str) {
     let labels = json!({label::NODE: format!("node-{machine}")});
     let spec = json!({"providerID": format!("driver:///{machine}")});
-    bench.apply(Kind::Machine, machine, json!({"metadata": {"labels": labels}, "spec": spec}));
-    set_status(bench, machine, "Pending", ["Create", "Processing", ""]);
+    harness.apply(Kind::Machine, machine, json!({"metadata": {"labels": labels}, "spec": spec}));
+    set_status(harness, machine, "Pending", ["Create", "Processing", ""]);
 }
 
 /// The kubelet spells the VM's id differently from the driver.
-fn register(bench: &mut Bench, machine: &str) {
+fn register(harness: &mut Harness, machine: &str) {
     let spec = json!({"providerID": format!("kubelet:///zone/{machine}")});
-    bench.apply(Kind::Node, &format!("node-{machine}"), json!({"spec": spec}));
+    harness.apply(Kind::Node, &format!("node-{machine}"), json!({"spec": spec}));
 }
 
 /// The driver has reported a failure, and the VM has come up all the same.
-fn register_unnamed(bench: &mut Bench, machine: &str) {
-    register(bench, machine);
+fn register_unnamed(harness: &mut Harness, machine: &str) {
+    register(harness, machine);
     let labels = json!({"labels": {label::MACHINE_NAME: machine}});
-    bench.apply(Kind::Node, &format!("node-{machine}"), json!({"metadata": labels}));
+    harness.apply(Kind::Node, &format!("node-{machine}"), json!({"metadata": labels}));
 }
 
-fn join(bench: &mut Bench, machine: &str) {
-    boot(bench, machine);
-    register(bench, machine);
-    set_status(bench, machine, "Running", ["Create", "Successful", ""]);
+fn join(harness: &mut Harness, machine: &str) {
+    boot(harness, machine);
+    register(harness, machine);
+    set_status(harness, machine, "Running", ["Create", "Successful", ""]);
 }
 
 fn node(name: &str, id: &str) -> NodeRef {
@@ -127,56 +128,56 @@ fn fake(machine: &str, reason: &str) -> NodeRef {
 
 /// No controller acts in between, so the answer is about exactly the state that the test made.
 fn ask<T>(
-    bench: &mut Bench,
-    ask: impl FnOnce(Groups<'_>) -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
-    bench.deliver();
-    bench.engine.consult(bench.now, ask)
+    harness: &mut Harness,
+    ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
+) -> Result<T, NodeGroupError> {
+    harness.deliver();
+    harness.engine.query_node_groups(harness.now, ask)
 }
 
-fn give(bench: &mut Bench, order: Order) -> Result<(), Refusal> {
-    bench.deliver();
-    bench.requests.clear();
-    let mut resizing = Resizing::new(POOL.to_owned(), order);
+fn give(harness: &mut Harness, order: ResizeRequest) -> Result<(), NodeGroupError> {
+    harness.deliver();
+    harness.requests.clear();
+    let mut resize = ResizeOperation::new(POOL.to_owned(), order);
     for _ in 0..50 {
-        let steps = bench.engine.plan_resizing(&mut resizing, bench.now)?;
+        let steps = harness.engine.plan_resize(&mut resize, harness.now)?;
         if steps.is_empty() {
             return Ok(());
         }
         for step in steps {
-            let outcome = serve(bench, step.request());
-            bench.engine.complete_resizing(&mut resizing, step, &outcome, bench.now);
+            let outcome = serve(harness, step.request());
+            harness.engine.complete_resize(&mut resize, step, &outcome, harness.now);
         }
     }
-    panic!("no end of work: {:?}", bench.requests);
+    panic!("no end of work: {:?}", harness.requests);
 }
 
-fn serve(bench: &mut Bench, request: &Request) -> Result<Reply, ApiError> {
-    bench.requests.push(request.clone());
+fn serve(harness: &mut Harness, request: &Request) -> Result<Reply, ApiError> {
+    harness.requests.push(request.clone());
     let text = request.to_string();
-    if let Some((_, cause)) = bench.refused.iter().find(|(start, _)| text.starts_with(start)) {
+    if let Some((_, cause)) = harness.refused.iter().find(|(start, _)| text.starts_with(start)) {
         return Err(ApiError::new(*cause, "refused by the test"));
     }
     let kind = request.kind();
     let read =
-        |bench: &Bench, name: &str| Object::decode(kind, &bench.json(kind, name).to_string());
+        |harness: &Harness, name: &str| Object::decode(kind, &harness.json(kind, name).to_string());
     let Some(name) = request.object().map(|object| &object.name) else {
         let prefix = if kind == Kind::Node { "node-" } else { "" };
-        let names = staying(bench).into_iter().map(|name| format!("{prefix}{name}"));
-        return Ok(Reply::List(names.filter_map(|name| read(bench, &name).ok()).collect()));
+        let names = staying(harness).into_iter().map(|name| format!("{prefix}{name}"));
+        return Ok(Reply::List(names.filter_map(|name| read(harness, &name).ok()).collect()));
     };
     if let Request::Patch { body, .. } = request {
         let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-        if version(body) != version(&bench.json(kind, name)) {
+        if version(body) != version(&harness.json(kind, name)) {
             return Err(ApiError::new(Cause::Conflict, "it has changed"));
         }
-        bench.apply(kind, name, body.clone());
+        harness.apply(kind, name, body.clone());
     }
-    read(bench, name).map(Reply::Object).map_err(|_| ApiError::new(Cause::NotFound, "it is gone"))
+    read(harness, name).map(Reply::Object).map_err(|_| ApiError::new(Cause::NotFound, "it is gone"))
 }
 
 /// The name of the refusal's variant, or `Ok`.
-fn word<T>(outcome: Result<T, Refusal>) -> String {
+fn word<T>(outcome: Result<T, NodeGroupError>) -> String {
     let text = outcome.map_or_else(|refusal| format!("{refusal:?}"), |_| "Ok".to_owned());
     text.split('(').next().unwrap().to_owned()
 }

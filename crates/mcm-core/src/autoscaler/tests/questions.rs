@@ -4,10 +4,10 @@ use super::*;
 use crate::object::time::minutes;
 
 /// Each instance's state, or its error's class and code.
-fn states(bench: &mut Bench) -> Vec<String> {
-    let instances = ask(bench, |groups| groups.instances(POOL)).unwrap();
+fn states(harness: &mut Harness) -> Vec<String> {
+    let instances = ask(harness, |groups| groups.instances(POOL)).unwrap();
     let state = |instance: Instance| match instance.progress {
-        Progress::Failing(error, _) => format!("{} {}", error.class.word(), error.code),
+        InstanceProgress::Failing(error, _) => format!("{} {}", error.class.as_str(), error.code),
         other => format!("{other:?}"),
     };
     instances.into_iter().map(state).collect()
@@ -26,40 +26,40 @@ fn only_a_valid_deployment_with_both_bounds_is_a_group() {
         (Some("0"), Some("many"), None, Some("max-size is \"many\"")),
         (Some("0"), Some("2147483648"), None, Some("max-size is \"2147483648\"")),
     ] {
-        let (mut bench, _) = pool([0, 1, 1]);
+        let (mut harness, _) = pool([0, 1, 1]);
         let bounds = json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max});
-        annotate(&mut bench, Kind::MachineDeployment, POOL, bounds);
-        bench.settle();
-        let groups = ask(&mut bench, |groups| Ok(groups.all())).unwrap();
+        annotate(&mut harness, Kind::MachineDeployment, POOL, bounds);
+        harness.run_until_idle();
+        let groups = ask(&mut harness, |groups| Ok(groups.all())).unwrap();
         assert_eq!(groups.first().map(|it| (it.min_size, it.max_size)), want, "{min:?} {max:?}");
-        match (&bench.reported("InvalidNodeGroup")[..], warning) {
+        match (&harness.reported("InvalidNodeGroup")[..], warning) {
             ([], None) => {}
             ([message], Some(part)) if message.contains(part) => {}
             other => panic!("{min:?} {max:?}: {other:?}"),
         }
     }
 
-    let (mut bench, _) = pool([0, 1, 1]);
-    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": "two"}}));
-    assert_eq!(word(ask(&mut bench, |groups| groups.named(POOL))), "UnknownGroup");
-    let (mut bench, _) = pool([0, 1, 1]);
-    bench.delete(Kind::MachineDeployment, POOL);
-    assert_eq!(word(ask(&mut bench, |groups| groups.named(POOL))), "UnknownGroup");
-    bench.restart();
-    assert_eq!(word(ask(&mut bench, |groups| Ok(groups.all()))), "Unavailable");
+    let (mut harness, _) = pool([0, 1, 1]);
+    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": "two"}}));
+    assert_eq!(word(ask(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
+    let (mut harness, _) = pool([0, 1, 1]);
+    harness.delete(Kind::MachineDeployment, POOL);
+    assert_eq!(word(ask(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
+    harness.restart();
+    assert_eq!(word(ask(&mut harness, |groups| Ok(groups.all()))), "Unavailable");
 }
 
 #[test]
 fn a_node_leads_to_its_group_by_any_of_its_ids_and_by_owners() {
-    let (mut bench, names) = pool([0, 3, 3]);
+    let (mut harness, names) = pool([0, 3, 3]);
     let [joined, nameless, new] = [0, 1, 2].map(|place| &*names[place]);
-    join(&mut bench, joined);
-    boot(&mut bench, nameless);
-    bench.apply(Kind::Node, &format!("node-{nameless}"), json!({}));
-    bench.apply(Kind::Machine, "pool-stray", json!({}));
-    join(&mut bench, "pool-stray");
+    join(&mut harness, joined);
+    boot(&mut harness, nameless);
+    harness.apply(Kind::Node, &format!("node-{nameless}"), json!({}));
+    harness.apply(Kind::Machine, "pool-stray", json!({}));
+    join(&mut harness, "pool-stray");
 
-    let ids = ask(&mut bench, |groups| groups.instances(POOL)).unwrap();
+    let ids = ask(&mut harness, |groups| groups.instances(POOL)).unwrap();
     let ids: Vec<_> = ids.into_iter().map(|instance| instance.id).collect();
     let requested = |name| format!("requested://{name}");
     assert_eq!(ids, [format!("kubelet:///zone/{joined}"), requested(nameless), requested(new)]);
@@ -76,14 +76,14 @@ fn a_node_leads_to_its_group_by_any_of_its_ids_and_by_owners() {
         ("nothing", node("", ""), false),
         ("a machine that is only named alike", real("pool-stray"), false),
     ] {
-        let group = ask(&mut bench, |groups| Ok(groups.of_node(&node))).unwrap();
+        let group = ask(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap();
         assert_eq!(group.map(|group| group.name), is_ours.then(|| POOL.to_owned()), "{case}");
     }
 }
 
 #[test]
 fn an_error_is_reported_once_it_is_worth_the_machine() {
-    type Prepare = fn(&mut Bench, &str);
+    type Prepare = fn(&mut Harness, &str);
     let cases: [(&str, Prepare, i64, &str); 14] = [
         ("new", |_, _| {}, 9999, "Creating"),
         ("no quota", |b, m| fail_creation(b, m, FULL), 0, "OutOfResources ResourceExhausted"),
@@ -140,65 +140,65 @@ fn an_error_is_reported_once_it_is_worth_the_machine() {
         ),
     ];
     for (case, prepare, age, want) in cases {
-        let (mut bench, names) = pool([0, 1, 1]);
-        prepare(&mut bench, &names[0]);
-        bench.now += seconds(age);
-        assert_eq!(states(&mut bench), [want], "{case}");
+        let (mut harness, names) = pool([0, 1, 1]);
+        prepare(&mut harness, &names[0]);
+        harness.now += seconds(age);
+        assert_eq!(states(&mut harness), [want], "{case}");
     }
 }
 
 #[test]
 fn a_node_that_joins_after_a_failed_call_is_its_machines() {
     for is_labelled in [true, false] {
-        let (mut bench, names) = pool([0, 1, 1]);
+        let (mut harness, names) = pool([0, 1, 1]);
         let machine = &names[0];
-        fail_creation(&mut bench, machine, FULL);
+        fail_creation(&mut harness, machine, FULL);
         let node = if is_labelled {
-            register_unnamed(&mut bench, machine);
+            register_unnamed(&mut harness, machine);
             real(machine)
         } else {
-            bench.apply(Kind::Node, machine, json!({"spec": {"providerID": "vm"}}));
+            harness.apply(Kind::Node, machine, json!({"spec": {"providerID": "vm"}}));
             node(machine, "vm")
         };
-        assert_eq!(states(&mut bench), ["Running"]);
-        assert!(ask(&mut bench, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
-        annotate(&mut bench, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
-        assert_eq!(word(give(&mut bench, Order::Delete(vec![node]))), "NotNow");
+        assert_eq!(states(&mut harness), ["Running"]);
+        assert!(ask(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
+        annotate(&mut harness, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
+        assert_eq!(word(give(&mut harness, ResizeRequest::Delete(vec![node]))), "NotNow");
     }
 }
 
 #[test]
 fn only_as_many_errors_are_reported_as_the_minimum_lets_go() {
     for (min, want) in [(0, 3), (1, 2), (3, 0), (4, 0)] {
-        let (mut bench, names) = pool([min, 3, 5]);
-        names.iter().for_each(|name| fail_creation(&mut bench, name, FULL));
-        let states = states(&mut bench);
+        let (mut harness, names) = pool([min, 3, 5]);
+        names.iter().for_each(|name| fail_creation(&mut harness, name, FULL));
+        let states = states(&mut harness);
         let errored = names.iter().zip(states).filter(|(_, state)| state.contains(FULL));
         let nodes: Vec<_> = errored.map(|(name, _)| fake(name, "create-error")).collect();
         assert_eq!(nodes.len(), want, "at least {min}");
-        assert_eq!(give(&mut bench, Order::Delete(nodes)), Ok(()));
+        assert_eq!(give(&mut harness, ResizeRequest::Delete(nodes)), Ok(()));
     }
 }
 
 #[test]
 fn the_template_joins_the_class_and_the_deployment() {
-    let (mut bench, _) = pool([0, 0, 1]);
-    let template = |bench: &mut Bench| ask(bench, |groups| groups.template(POOL));
-    assert_eq!(word(template(&mut bench)), "NoTemplate");
-    bench.apply(Kind::MachineClass, "a", json!({"provider": "p"}));
-    assert_eq!(word(template(&mut bench)), "NoTemplate");
+    let (mut harness, _) = pool([0, 0, 1]);
+    let template = |harness: &mut Harness| ask(harness, |groups| groups.template(POOL));
+    assert_eq!(word(template(&mut harness)), "NoTemplate");
+    harness.apply(Kind::MachineClass, "a", json!({"provider": "p"}));
+    assert_eq!(word(template(&mut harness)), "NoTemplate");
 
     let shape = json!({
         "capacity": {"cpu": 4, "gpu": "1", "memory": "16Gi"},
         "virtualCapacity": {"example.com/dongle": "2"},
         "instanceType": "large", "region": "", "zone": "a",
     });
-    bench.apply(Kind::MachineClass, "a", json!({"nodeTemplate": shape}));
+    harness.apply(Kind::MachineClass, "a", json!({"nodeTemplate": shape}));
     let taints = json!([{"key": "k", "effect": "NoSchedule"}]);
     let node = json!({"metadata": {"labels": {label::ZONE: "b"}}, "spec": {"taints": taints}});
     let spec = json!({"template": {"spec": {"nodeTemplate": node}}});
-    bench.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
-    let template = template(&mut bench).unwrap();
+    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+    let template = template(&mut harness).unwrap();
     let labels = json!({
         "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
         "node.kubernetes.io/instance-type": "large", label::ZONE: "b",
@@ -220,16 +220,16 @@ fn an_unusable_option_keeps_the_default_and_is_reported() {
         ("NaN", "90", (None, None)),
         ("50", "-1m", (None, None)),
     ] {
-        let (mut bench, _) = pool([0, 0, 1]);
+        let (mut harness, _) = pool([0, 0, 1]);
         let options = json!({
             "autoscaler.gardener.cloud/scale-down-utilization-threshold": share,
             "autoscaler.gardener.cloud/scale-down-unneeded-time": time,
         });
-        annotate(&mut bench, Kind::MachineDeployment, POOL, options);
-        bench.settle();
-        let own = ask(&mut bench, |groups| groups.options(POOL)).unwrap();
+        annotate(&mut harness, Kind::MachineDeployment, POOL, options);
+        harness.run_until_idle();
+        let own = ask(&mut harness, |groups| groups.options(POOL)).unwrap();
         assert_eq!((own.scale_down_utilization_threshold, own.scale_down_unneeded_time), want);
-        let warnings = bench.reported("InvalidNodeGroupOption").len();
+        let warnings = harness.reported("InvalidNodeGroupOption").len();
         assert_eq!(warnings, if want.0.is_some() { 0 } else { 2 }, "{share} {time}");
     }
 }
@@ -244,15 +244,15 @@ fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
         (Some("16m"), 15, Some("1h"), true),
         (Some("0s"), 15, None, false),
     ] {
-        let (mut bench, _) = pool([0, 0, 1]);
-        assert_eq!([0, 1].map(|_| bench.engine.hear_provision_time(minutes(heard)).len()), [1, 0]);
+        let (mut harness, _) = pool([0, 0, 1]);
+        assert_eq!([0, 1].map(|_| harness.engine.set_provision_time(minutes(heard)).len()), [1, 0]);
         let deployment = json!({
             "metadata": {"annotations": {"autoscaler.gardener.cloud/max-node-provision-time": own}},
             "spec": {"template": {"spec": {"creationTimeout": timeout}}},
         });
-        bench.apply(Kind::MachineDeployment, POOL, deployment);
-        bench.advance(minutes(10));
-        let warnings = bench.reported("ShortCreationTimeout");
+        harness.apply(Kind::MachineDeployment, POOL, deployment);
+        harness.advance(minutes(10));
+        let warnings = harness.reported("ShortCreationTimeout");
         assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {heard} {own:?}");
     }
 }

@@ -3,10 +3,10 @@ use proptest::sample::select;
 
 use super::*;
 
-const REASONS: [Reason; 4] =
-    [Reason::Rollout, Reason::Preservation, Reason::Retention, Reason::Outage];
+const REASONS: [HoldReason; 4] =
+    [HoldReason::Rollout, HoldReason::Preservation, HoldReason::Retention, HoldReason::Outage];
 
-fn changes() -> impl Strategy<Value = Vec<(Reason, bool)>> {
+fn changes() -> impl Strategy<Value = Vec<(HoldReason, bool)>> {
     prop::collection::vec((select(&REASONS[..]), any::<bool>()), 0..12)
 }
 
@@ -27,8 +27,8 @@ proptest! {
         }
         let mut model: BTreeSet<&str> = unknown.iter().map(String::as_str).collect();
         for (reason, wanted) in changes {
-            keep(&mut node, &machine, reason, wanted);
-            if wanted { model.insert(reason.word()) } else { model.remove(reason.word()) };
+            set_held(&mut node, &machine, reason, wanted);
+            if wanted { model.insert(reason.as_str()) } else { model.remove(reason.as_str()) };
             prop_assert_eq!(&reasons(&node, &machine), &model);
             for key in [HELD_FOR, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM] {
                 prop_assert_eq!(node.annotation(key).is_none(), model.is_empty());
@@ -43,7 +43,7 @@ proptest! {
         node.set_annotation(HELD_FOR, list);
         let before = node.clone();
         for (reason, wanted) in changes {
-            keep(&mut node, &Machine::default(), reason, wanted);
+            set_held(&mut node, &Machine::default(), reason, wanted);
             prop_assert_eq!(&node, &before);
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::AUTO_PRESERVATION_WITHDRAWN;
 
-use super::protection::{is_automatic, wish};
+use super::protection::{is_automatic, mode};
 use crate::domain::configuration;
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
@@ -18,18 +18,18 @@ pub(crate) fn holders<'a>(machines: &[&'a Machine]) -> Vec<&'a Machine> {
     machines.iter().copied().filter(|m| is_live(m) && is_automatic(m)).collect()
 }
 
-pub(crate) fn has_had_its_time(machine: &Machine, now: Timestamp) -> bool {
+pub(crate) fn is_period_over(machine: &Machine, now: Timestamp) -> bool {
     super::expiry(machine).is_some_and(|expiry| expiry <= now)
 }
 
 pub(crate) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
     is_failed(machine)
         && is_live(machine)
-        && wish(machine, view.cluster).is_none()
-        && !has_no_vm(machine, node_of(view.cluster, machine))
-        && !has_had_its_time(machine, view.now)
+        && mode(machine, view.store).is_none()
+        && !has_no_vm(machine, node_of(view.store, machine))
+        && !is_period_over(machine, view.now)
         && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
-        && configuration::is_valid(machine, view.cluster)
+        && configuration::is_valid(machine, view.store)
 }
 
 /// The failed machines that get the free places under the cap: the newest first.

@@ -1,6 +1,6 @@
 //! The preservation decision table.
 
-use super::Wish;
+use super::PreserveMode;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Expiry {
@@ -10,7 +10,7 @@ pub(crate) enum Expiry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum PreservationAction {
     Nothing,
     Preserve,
     PreserveAndDrain,
@@ -20,15 +20,21 @@ pub(crate) enum Verdict {
     StopAndClear,
 }
 
-pub(crate) fn decide(wish: Option<Wish>, failed: bool, expiry: Expiry) -> Verdict {
-    match (wish, failed, expiry) {
-        (None | Some(Wish::Never), _, Expiry::Unset) => Verdict::Nothing,
-        (None | Some(Wish::Never), ..) => Verdict::Stop,
-        (Some(Wish::WhenFailed), false, Expiry::Unset) => Verdict::Nothing,
-        (Some(Wish::WhenFailed), false, _) => Verdict::Stop,
-        (_, _, Expiry::Past) | (Some(Wish::Automatic), false, _) => Verdict::StopAndClear,
-        (_, true, _) => Verdict::PreserveAndDrain,
-        (Some(Wish::Now), false, _) => Verdict::Preserve,
+pub(crate) fn decide(
+    mode: Option<PreserveMode>,
+    failed: bool,
+    expiry: Expiry,
+) -> PreservationAction {
+    match (mode, failed, expiry) {
+        (None | Some(PreserveMode::Never), _, Expiry::Unset) => PreservationAction::Nothing,
+        (None | Some(PreserveMode::Never), ..) => PreservationAction::Stop,
+        (Some(PreserveMode::WhenFailed), false, Expiry::Unset) => PreservationAction::Nothing,
+        (Some(PreserveMode::WhenFailed), false, _) => PreservationAction::Stop,
+        (_, _, Expiry::Past) | (Some(PreserveMode::Automatic), false, _) => {
+            PreservationAction::StopAndClear
+        }
+        (_, true, _) => PreservationAction::PreserveAndDrain,
+        (Some(PreserveMode::Now), false, _) => PreservationAction::Preserve,
     }
 }
 
@@ -38,20 +44,20 @@ mod tests {
 
     #[test]
     fn every_combination_has_its_verdict() {
-        use Verdict::*;
+        use PreservationAction::*;
         let keep_failed = [PreserveAndDrain, PreserveAndDrain, StopAndClear];
         // The expiry is unset, live and past: first for a machine that has not failed.
-        for (wish, not_failed, failed) in [
+        for (mode, not_failed, failed) in [
             (None, [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
-            (Some(Wish::Never), [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
-            (Some(Wish::Now), [Preserve, Preserve, StopAndClear], keep_failed),
-            (Some(Wish::WhenFailed), [Nothing, Stop, Stop], keep_failed),
-            (Some(Wish::Automatic), [StopAndClear; 3], keep_failed),
+            (Some(PreserveMode::Never), [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
+            (Some(PreserveMode::Now), [Preserve, Preserve, StopAndClear], keep_failed),
+            (Some(PreserveMode::WhenFailed), [Nothing, Stop, Stop], keep_failed),
+            (Some(PreserveMode::Automatic), [StopAndClear; 3], keep_failed),
         ] {
             let row = |failed| {
-                [Expiry::Unset, Expiry::Live, Expiry::Past].map(|e| decide(wish, failed, e))
+                [Expiry::Unset, Expiry::Live, Expiry::Past].map(|e| decide(mode, failed, e))
             };
-            assert_eq!((row(false), row(true)), (not_failed, failed), "{wish:?}");
+            assert_eq!((row(false), row(true)), (not_failed, failed), "{mode:?}");
         }
     }
 }

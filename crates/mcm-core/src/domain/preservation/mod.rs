@@ -12,13 +12,13 @@ use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
 use mcm_api::keys::finalizer;
 use mcm_api::{Machine, Phase};
 
-pub(crate) use self::node::{is_drained_for_keeping, message_on, set_taint, taint_on};
+pub(crate) use self::node::{is_drained_while_preserved, message_on, set_taint, taint_on};
 use super::retention;
 use crate::object::Meta;
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wish {
+pub(crate) enum PreserveMode {
     /// In any phase.
     Now,
     WhenFailed,
@@ -28,10 +28,10 @@ pub(crate) enum Wish {
     Never,
 }
 
-impl Wish {
+impl PreserveMode {
     const ALL: [Self; 4] = [Self::Now, Self::WhenFailed, Self::Automatic, Self::Never];
 
-    pub(crate) fn word(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Now => "now",
             Self::WhenFailed => "when-failed",
@@ -41,7 +41,7 @@ impl Wish {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|wish| wish.word().eq_ignore_ascii_case(text.trim()))
+        Self::ALL.into_iter().find(|mode| mode.as_str().eq_ignore_ascii_case(text.trim()))
     }
 
     /// The valid value on a Machine or Node.
@@ -50,19 +50,19 @@ impl Wish {
     }
 
     /// Whoever wrote an unknown value most likely wanted the machine kept.
-    fn meant_by(object: &impl Meta) -> Option<Self> {
+    fn intended_by(object: &impl Meta) -> Option<Self> {
         Self::on(object).or(unknown_value(object).map(|_| Self::WhenFailed))
     }
 
     /// Whether it keeps a machine that has failed.
-    pub(crate) fn keeps(self) -> bool {
+    pub(crate) fn preserves(self) -> bool {
         self != Self::Never
     }
 }
 
 /// Which object carries a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum PreserveSource {
     Machine,
     Node,
 }
@@ -70,20 +70,20 @@ pub(crate) enum Source {
 /// The value of the preserve annotation that counts, and where it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PreserveRequest {
-    pub(crate) wish: Wish,
-    pub(crate) source: Source,
+    pub(crate) mode: PreserveMode,
+    pub(crate) source: PreserveSource,
 }
 
 impl PreserveRequest {
     /// A request from the node template cannot be removed: the template would put it back.
     pub(crate) fn is_templated(self, machine: &Machine) -> bool {
-        self.source == Source::Node && templated(machine).is_some()
+        self.source == PreserveSource::Node && template_value(machine).is_some()
     }
 }
 
 /// A value that is neither valid nor empty.
 pub(crate) fn unknown_value(object: &impl Meta) -> Option<&str> {
-    let is_unknown = |text: &&str| !text.trim().is_empty() && Wish::parse(text).is_none();
+    let is_unknown = |text: &&str| !text.trim().is_empty() && PreserveMode::parse(text).is_none();
     object.annotation(PRESERVE).filter(is_unknown)
 }
 
@@ -97,7 +97,7 @@ pub(crate) fn expiry(machine: &Machine) -> Option<Timestamp> {
 }
 
 /// The value that the machine's template puts on its Node, and puts back after any change.
-pub(crate) fn templated(machine: &Machine) -> Option<&str> {
+pub(crate) fn template_value(machine: &Machine) -> Option<&str> {
     machine.spec.node_template.metadata.annotations.get(PRESERVE).map(String::as_str)
 }
 
@@ -106,37 +106,40 @@ pub(crate) fn is_restored_failure(machine: &Machine, node: Option<&Node>) -> boo
     let is_set_apart = node.and_then(taint_on).is_some();
     *machine.phase() == Phase::Unset
         && !machine.spec.provider_id.is_empty()
-        && (retention::is_promised(machine)
-            || effective(machine, node)
-                .is_some_and(|wish| wish == Wish::Automatic || (wish.keeps() && is_set_apart)))
+        && (retention::is_retained_or_pending(machine)
+            || effective(machine, node).is_some_and(|mode| {
+                mode == PreserveMode::Automatic || (mode.preserves() && is_set_apart)
+            }))
 }
 
 /// The wish that counts. `node` is the machine's Node, if that exists.
-pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<Wish> {
-    request(machine, node).map(|request| request.wish)
+pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<PreserveMode> {
+    request(machine, node).map(|request| request.mode)
 }
 
 /// The Node's request outranks the Machine's, which counts again once the Node's is gone.
 /// Only `now` is never weakened by another request to keep the machine.
 pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<PreserveRequest> {
-    let (wish, source) = match (of_node(machine, node), Wish::meant_by(machine)) {
-        (Some(Wish::WhenFailed | Wish::Automatic), Some(Wish::Now)) => (Wish::Now, Source::Machine),
-        (Some(wish), _) => (wish, Source::Node),
-        (None, own) => (own?, Source::Machine),
+    let (mode, source) = match (of_node(machine, node), PreserveMode::intended_by(machine)) {
+        (Some(PreserveMode::WhenFailed | PreserveMode::Automatic), Some(PreserveMode::Now)) => {
+            (PreserveMode::Now, PreserveSource::Machine)
+        }
+        (Some(mode), _) => (mode, PreserveSource::Node),
+        (None, own) => (own?, PreserveSource::Machine),
     };
-    Some(PreserveRequest { wish, source })
+    Some(PreserveRequest { mode, source })
 }
 
 /// The Node's value. It outlasts the Node object, unless the Machine's own contradicts it.
-pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<Wish> {
-    node.and_then(Wish::meant_by).or_else(|| {
-        let remembered = Wish::parse(last_applied(machine)?)?;
-        let own = Wish::meant_by(machine);
+pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<PreserveMode> {
+    node.and_then(PreserveMode::intended_by).or_else(|| {
+        let remembered = PreserveMode::parse(last_applied(machine)?)?;
+        let own = PreserveMode::intended_by(machine);
         let stands = match node {
-            Some(node) => remembered.keeps() && is_new_or_restored(node, machine),
-            None => remembered.keeps() || own.is_none(),
+            Some(node) => remembered.preserves() && is_new_or_restored(node, machine),
+            None => remembered.preserves() || own.is_none(),
         };
-        (stands && own != Some(Wish::Never)).then_some(remembered)
+        (stands && own != Some(PreserveMode::Never)).then_some(remembered)
     })
 }
 
@@ -150,28 +153,28 @@ fn is_new_or_restored(node: &Node, machine: &Machine) -> bool {
 
 /// Gives a Node back the request that it has lost, unless that has expired meanwhile.
 pub(crate) fn restore_request(node: &mut Node, machine: &Machine, now: Timestamp) {
-    if Wish::meant_by(node).is_none()
+    if PreserveMode::intended_by(node).is_none()
         && expiry(machine).is_none_or(|until| now < until)
-        && let Some(wish) = of_node(machine, Some(node))
+        && let Some(mode) = of_node(machine, Some(node))
     {
-        node.set_annotation(PRESERVE, wish.word());
+        node.set_annotation(PRESERVE, mode.as_str());
     }
 }
 
 /// Copies the Node's value to the Machine, where it outlasts the Node.
-pub(crate) fn remember_node(machine: &mut Machine, node: &Node) {
+pub(crate) fn copy_node_request(machine: &mut Machine, node: &Node) {
     let Some(on_node) = of_node(machine, Some(node)) else {
         if last_applied(machine).is_some() {
             machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
         }
         return;
     };
-    machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, on_node.word());
-    let is_superseded = match Wish::on(machine) {
+    machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, on_node.as_str());
+    let is_superseded = match PreserveMode::on(machine) {
         // A set's pick would keep its place under the cap for nothing.
-        Some(Wish::Automatic) => true,
+        Some(PreserveMode::Automatic) => true,
         // Without the Node, this `false` would pass for a release.
-        Some(Wish::Never) => on_node.keeps() && node.is_deleting(),
+        Some(PreserveMode::Never) => on_node.preserves() && node.is_deleting(),
         _ => false,
     };
     if is_superseded {
@@ -192,7 +195,7 @@ mod tests {
 
     #[test]
     fn the_nodes_wish_outranks_the_machines() {
-        use Wish::*;
+        use PreserveMode::*;
         // `None` for the Node's value means that there is no Node.
         for (case, own, remembered, on_node, want) in [
             ("nobody's", "", "", Some(""), None),

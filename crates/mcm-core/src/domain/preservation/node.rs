@@ -37,6 +37,6 @@ pub(crate) fn message_on(node: &Node) -> PreservedMessage {
 }
 
 /// Whether the Node of a preserved or retained machine has been emptied.
-pub(crate) fn is_drained_for_keeping(node: &Node) -> bool {
+pub(crate) fn is_drained_while_preserved(node: &Node) -> bool {
     message_on(node).drained == Drained::Yes
 }

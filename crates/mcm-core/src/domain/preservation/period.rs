@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
 use mcm_api::keys::annotation::PRESERVED_FOR;
 
-use super::{PreserveRequest, Source, Wish, expiry};
+use super::{PreserveMode, PreserveRequest, PreserveSource, expiry};
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
@@ -34,16 +34,16 @@ pub fn is_until_released(expiry: Timestamp) -> bool {
 
 fn key(request: PreserveRequest) -> String {
     let source = match request.source {
-        Source::Machine => "machine",
-        Source::Node => "node",
+        PreserveSource::Machine => "machine",
+        PreserveSource::Node => "node",
     };
-    format!("{source}={}", request.wish.word())
+    format!("{source}={}", request.mode.as_str())
 }
 
 /// Whether the request has yet to be given its expiry.
 ///
 /// A new `now` always gets one. Other requests share a period that still runs.
-pub(crate) fn is_owed(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
+pub(crate) fn needs_expiry(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
     let Some(until) = expiry(machine) else { return true };
     // Gardener's implementation records nothing, and has only one request at a time.
     let Some(record) = machine.annotation(PRESERVED_FOR) else { return false };
@@ -52,7 +52,8 @@ pub(crate) fn is_owed(machine: &Machine, request: PreserveRequest, now: Timestam
         replaced.parse().is_ok_and(|replaced: Timestamp| replaced == until)
     } else {
         // A set whose clock is behind picks the machine again, which must not renew the period.
-        request.wish == Wish::Now || (request.wish == Wish::WhenFailed && until <= now)
+        request.mode == PreserveMode::Now
+            || (request.mode == PreserveMode::WhenFailed && until <= now)
     }
 }
 
@@ -61,7 +62,7 @@ pub(crate) fn is_owed(machine: &Machine, request: PreserveRequest, now: Timestam
 /// The machine controller removes an expired request. Waiting for that takes both controllers'
 /// clocks to end a preservation, and spares a request that the expired one has hidden.
 pub(crate) fn is_open(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
-    !request.is_templated(machine) || is_owed(machine, request, now)
+    !request.is_templated(machine) || needs_expiry(machine, request, now)
 }
 
 /// Records the request for which the machine is preserved now, if any.
@@ -69,7 +70,7 @@ pub(crate) fn record(machine: &mut Machine, request: Option<PreserveRequest>, no
     let text = match (request, expiry(machine)) {
         (None, None) => return machine.remove_annotation(PRESERVED_FOR),
         (None, Some(_)) => NO_REQUEST.to_owned(),
-        (Some(request), Some(until)) if is_owed(machine, request, now) => {
+        (Some(request), Some(until)) if needs_expiry(machine, request, now) => {
             format!("{},{until}", key(request))
         }
         (Some(request), _) => key(request),
@@ -93,30 +94,36 @@ mod tests {
     fn a_request_is_owed_a_period_unless_the_expiry_is_its_own_or_can_be_shared() {
         let (live, past) = (START + seconds(1), START);
         let replacing = format!("node=now,{past}");
-        for (case, record, until, wish, want) in [
-            ("no expiry", Some("node=now"), None, Wish::Now, true),
-            ("its own", Some("node=now"), Some(past), Wish::Now, false),
-            ("unrecorded", None, Some(past), Wish::Now, false),
-            ("after an expired one", Some("none"), Some(past), Wish::Now, true),
-            ("during another's", Some("machine=when-failed"), Some(live), Wish::Now, true),
+        for (case, record, until, mode, want) in [
+            ("no expiry", Some("node=now"), None, PreserveMode::Now, true),
+            ("its own", Some("node=now"), Some(past), PreserveMode::Now, false),
+            ("unrecorded", None, Some(past), PreserveMode::Now, false),
+            ("after an expired one", Some("none"), Some(past), PreserveMode::Now, true),
+            ("during another's", Some("machine=when-failed"), Some(live), PreserveMode::Now, true),
             (
                 "a weaker one during another's",
                 Some("node=now"),
                 Some(live),
-                Wish::WhenFailed,
+                PreserveMode::WhenFailed,
                 false,
             ),
-            ("a weaker one after another's", Some("node=now"), Some(past), Wish::WhenFailed, true),
-            ("picked again", Some("none"), Some(past), Wish::Automatic, false),
-            ("half replaced", Some(replacing.as_str()), Some(past), Wish::Now, true),
-            ("replaced", Some(replacing.as_str()), Some(live), Wish::Now, false),
+            (
+                "a weaker one after another's",
+                Some("node=now"),
+                Some(past),
+                PreserveMode::WhenFailed,
+                true,
+            ),
+            ("picked again", Some("none"), Some(past), PreserveMode::Automatic, false),
+            ("half replaced", Some(replacing.as_str()), Some(past), PreserveMode::Now, true),
+            ("replaced", Some(replacing.as_str()), Some(live), PreserveMode::Now, false),
         ] {
             let status = json!({"currentStatus": {"preserveExpiryTime": until}});
             let mut machine: Machine =
                 from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
             record.into_iter().for_each(|record| machine.set_annotation(PRESERVED_FOR, record));
-            let request = PreserveRequest { wish, source: Source::Node };
-            assert_eq!(is_owed(&machine, request, START), want, "{case}");
+            let request = PreserveRequest { mode, source: PreserveSource::Node };
+            assert_eq!(needs_expiry(&machine, request, START), want, "{case}");
         }
     }
 

@@ -13,7 +13,7 @@ proptest! {
         node.set_annotation(PRESERVE, &text);
         let text = text.trim().to_ascii_lowercase();
         let is_valid = ["now", "when-failed", "auto-preserved", "false"].contains(&text.as_str());
-        prop_assert_eq!(Wish::on(&node).map(Wish::word), is_valid.then_some(text.as_str()));
+        prop_assert_eq!(PreserveMode::on(&node).map(PreserveMode::as_str), is_valid.then_some(text.as_str()));
         prop_assert_eq!(unknown_value(&node).is_some(), !is_valid && !text.is_empty());
     }
 
@@ -30,7 +30,7 @@ proptest! {
             node.set_annotation(PRESERVE, value);
             node
         });
-        let is_kept = effective(&machine, node.as_ref()).is_some_and(Wish::keeps);
+        let is_kept = effective(&machine, node.as_ref()).is_some_and(PreserveMode::preserves);
         match on_node.as_deref().map(str::trim) {
             Some("false") => prop_assert!(!is_kept),
             Some("") | None => prop_assert!(is_kept || unknown_value(&machine).is_none()),

@@ -4,17 +4,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, Phase};
 
-use super::{Wish, period};
+use super::{PreserveMode, period};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::{preservation, retention};
 use crate::engine::View;
 use crate::object::ObjectRef;
 use crate::plan::Plan;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// Ordered by which ends first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Protection {
+pub(crate) enum PreservationState {
     /// The expiry has passed, and the machine controller has yet to remove the request.
     Expired,
     /// The machine is to be kept if it fails, and has yet to be seen healthy after a migration.
@@ -26,44 +26,51 @@ pub(crate) enum Protection {
 
 pub(crate) fn protection(
     machine: &Machine,
-    cluster: &Cluster,
+    store: &Store,
     now: Timestamp,
-) -> Option<Protection> {
+) -> Option<PreservationState> {
     if let Some(expiry) = preservation::expiry(machine).filter(|expiry| now < *expiry) {
-        return Some(Protection::Until(expiry));
+        return Some(PreservationState::Until(expiry));
     }
-    let node = node_of(cluster, machine);
+    let node = node_of(store, machine);
     let request = preservation::request(machine, node)?;
     let protection = match machine.phase() {
-        _ if !request.wish.keeps() => return None,
-        _ if request.wish == Wish::Now || preservation::is_restored_failure(machine, node) => {
-            Protection::Pending
+        _ if !request.mode.preserves() => return None,
+        _ if request.mode == PreserveMode::Now
+            || preservation::is_restored_failure(machine, node) =>
+        {
+            PreservationState::Pending
         }
         _ if !retention::is_unhealthy(machine, node) => return None,
-        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Protection::InDoubt,
-        _ => Protection::Pending,
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => PreservationState::InDoubt,
+        _ => PreservationState::Pending,
     };
-    if period::is_owed(machine, request, now) {
+    if period::needs_expiry(machine, request, now) {
         return Some(protection);
     }
-    period::is_open(machine, request, now).then_some(Protection::Expired)
+    period::is_open(machine, request, now).then_some(PreservationState::Expired)
 }
 
 /// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.
-pub(crate) fn confirm_wishes(machines: &[&Machine], view: View<'_>, plan: &mut Plan) -> bool {
+pub(crate) fn confirm_preserve_requests(
+    machines: &[&Machine],
+    view: View<'_>,
+    plan: &mut Plan,
+) -> bool {
     let pending = |m: &&&Machine| {
-        protection(m, view.cluster, view.now).is_some_and(|it| !matches!(it, Protection::Until(_)))
+        protection(m, view.store, view.now)
+            .is_some_and(|it| !matches!(it, PreservationState::Until(_)))
     };
     let nodes =
-        machines.iter().filter(pending).filter_map(|machine| node_name(view.cluster, machine));
-    let cached = nodes.filter(|name| view.cluster.get::<Node>(name).is_some());
+        machines.iter().filter(pending).filter_map(|machine| node_name(view.store, machine));
+    let cached = nodes.filter(|name| view.store.get::<Node>(name).is_some());
     cached.filter(|name| !view.confirm(ObjectRef::node(name), plan)).count() == 0
 }
 
 pub(crate) fn is_automatic(machine: &Machine) -> bool {
-    Wish::on(machine) == Some(Wish::Automatic)
+    PreserveMode::on(machine) == Some(PreserveMode::Automatic)
 }
 
-pub(crate) fn wish(machine: &Machine, cluster: &Cluster) -> Option<Wish> {
-    preservation::effective(machine, node_of(cluster, machine))
+pub(crate) fn mode(machine: &Machine, store: &Store) -> Option<PreserveMode> {
+    preservation::effective(machine, node_of(store, machine))
 }

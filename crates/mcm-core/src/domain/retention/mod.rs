@@ -9,7 +9,7 @@ use mcm_api::{Machine, OperationState, OperationType, Phase};
 
 pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_from};
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
-pub(crate) use self::policy::{Policy, is_annotated_to_retain, must_retain};
+pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
 use crate::object::Meta;
 
@@ -19,21 +19,21 @@ pub(crate) fn is_retained(machine: &Machine) -> bool {
 }
 
 /// It has failed and stays in its set, unreplaced, until there is room to retain it.
-pub(crate) fn awaits_room(machine: &Machine) -> bool {
+pub(crate) fn awaits_retention(machine: &Machine) -> bool {
     // A migration restores it without a phase.
     matches!(machine.phase(), Phase::Failed | Phase::Unset)
         && machine.annotation(annotation::AWAITING_RETENTION).is_some()
 }
 
 /// It is retained, or is still in its set only until it can be. Its Node's end is not its own.
-pub(crate) fn is_promised(machine: &Machine) -> bool {
+pub(crate) fn is_retained_or_pending(machine: &Machine) -> bool {
     is_retained(machine)
-        || awaits_room(machine)
+        || awaits_retention(machine)
         || machine.annotation(annotation::LEAVING_FOR_RETENTION).is_some()
 }
 
 /// Whether the machine has been a member of the cluster, and so may hold data.
-pub(crate) fn once_joined(machine: &Machine, node: Option<&Node>) -> bool {
+pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
     let operation = &machine.status_or_empty().last_operation;
     let past_creation = match operation.type_ {
         OperationType::Unset => false,
@@ -62,13 +62,13 @@ pub(crate) fn is_unhealthy(machine: &Machine, node: Option<&Node>) -> bool {
 pub(crate) fn has_no_vm(machine: &Machine, node: Option<&Node>) -> bool {
     let never_made = machine.spec.provider_id.is_empty()
         && machine.node_name().is_none()
-        && !once_joined(machine, node);
+        && !has_joined(machine, node);
     never_made || (*machine.phase() == Phase::Failed && says_vm_vanished(machine))
 }
 
 /// Whether the machine's VM may hold data of the cluster.
 pub(crate) fn may_hold_data(machine: &Machine, node: Option<&Node>) -> bool {
-    once_joined(machine, node) && !has_no_vm(machine, node)
+    has_joined(machine, node) && !has_no_vm(machine, node)
 }
 
 /// Whether Kubernetes' garbage collector deletes the children of this owner itself.
@@ -77,17 +77,17 @@ pub(crate) fn is_deleted_in_foreground(owner: &impl Meta) -> bool {
 }
 
 /// A deletion of the Machine may be the garbage collector's, and so confirms nothing.
-pub(crate) fn is_kept_from_cascade(machine: &Machine) -> bool {
+pub(crate) fn has_cascade_mark(machine: &Machine) -> bool {
     machine.annotation(annotation::KEPT_FROM_CASCADE).is_some()
 }
 
 /// Whether the mark still holds: `force-deletion=True` is the confirmation.
-pub(crate) fn is_held_from_cascade(machine: &Machine) -> bool {
-    is_kept_from_cascade(machine) && machine.label(label::FORCE_DELETION) != Some("True")
+pub(crate) fn is_protected_from_cascade(machine: &Machine) -> bool {
+    has_cascade_mark(machine) && machine.label(label::FORCE_DELETION) != Some("True")
 }
 
 /// Gardener labels every Machine so before it hibernates or deletes a cluster.
-pub(crate) fn is_forced(machine: &Machine) -> bool {
+pub(crate) fn has_force_label_true(machine: &Machine) -> bool {
     machine.label(label::FORCE_DELETION) == Some("True")
 }
 
@@ -96,5 +96,5 @@ pub(crate) fn is_leaving(machine: &Machine) -> bool {
     machine.controller().is_some()
         && !machine.is_deleting()
         && origin_of(machine).is_some()
-        && (is_retained(machine) || !is_forced(machine))
+        && (is_retained(machine) || !has_force_label_true(machine))
 }

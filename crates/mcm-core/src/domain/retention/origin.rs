@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineSet};
 use sha2::{Digest, Sha256};
 
 use crate::object::Meta;
-use crate::store::{Cluster, Index, deployment_name};
+use crate::store::{Index, Store, deployment_name};
 
 const MAX_LABEL_VALUE: usize = 63;
 
@@ -33,7 +33,7 @@ pub(crate) fn origin_of(machine: &Machine) -> Option<&str> {
 
 pub(crate) fn retained_from<'a>(
     origin: &str,
-    cluster: &'a Cluster,
+    store: &'a Store,
 ) -> impl Iterator<Item = &'a Machine> + use<'a> {
-    cluster.find::<Machine>(Index::RetainedFrom, origin).map(Arc::as_ref)
+    store.find::<Machine>(Index::RetainedFrom, origin).map(Arc::as_ref)
 }

@@ -7,11 +7,12 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    awaits_room, is_forced, is_held_from_cascade, is_leaving, is_unhealthy, may_hold_data,
+    awaits_retention, has_force_label_true, is_leaving, is_protected_from_cascade, is_unhealthy,
+    may_hold_data,
 };
 use crate::domain::node_identity::node_of;
 use crate::object::Meta;
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// What becomes of a failed machine that was once a member of the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,21 +45,21 @@ impl FromStr for ReclaimPolicy {
 
 /// How one set treats its failed machines.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Policy {
+pub(crate) struct RetentionPolicy {
     pub(crate) retains: bool,
     pub(crate) cap: usize,
 }
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.
-pub(crate) fn must_retain(machine: &Machine, policy: Policy, cluster: &Cluster) -> bool {
-    let node = node_of(cluster, machine);
+pub(crate) fn must_retain(machine: &Machine, policy: RetentionPolicy, store: &Store) -> bool {
+    let node = node_of(store, machine);
     is_leaving(machine)
         || (policy.retains
             && !machine.is_deleting()
-            && (is_unhealthy(machine, node) || awaits_room(machine))
-            && !is_forced(machine)
+            && (is_unhealthy(machine, node) || awaits_retention(machine))
+            && !has_force_label_true(machine)
             && may_hold_data(machine, node))
-        || (machine.is_deleting() && is_held_from_cascade(machine))
+        || (machine.is_deleting() && is_protected_from_cascade(machine))
 }
 
 /// Whether any annotation asks to retain the set's machines. This is how the machine controller

@@ -13,27 +13,27 @@ fn confirm_by_read(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 }
 
 fn confirm_by_list(machine: &Machine, view: View<'_>, plan: &mut Plan) {
-    if machine.name() == "a" && view.list(Scope::All(Kind::Machine), plan).is_some() {
+    if machine.name() == "a" && view.live_list(Scope::All(Kind::Machine), plan).is_some() {
         report_other(machine, view, plan);
     }
 }
 
 fn report_other(machine: &Machine, view: View<'_>, plan: &mut Plan) {
-    let state = view.cluster.get::<Machine>("b").and_then(|other| other.label("state"));
+    let state = view.store.get::<Machine>("b").and_then(|other| other.label("state"));
     plan.report(Event::normal(machine, "Saw", format!("{} {}", view.now, state.unwrap_or("none"))));
 }
 
-fn set_state(bench: &mut Bench, name: &str, state: &str) {
-    bench.apply(Kind::Machine, name, json!({"metadata": {"labels": {"state": state}}}));
+fn set_state(harness: &mut Harness, name: &str, state: &str) {
+    harness.apply(Kind::Machine, name, json!({"metadata": {"labels": {"state": state}}}));
 }
 
-fn use_up_versions(bench: &mut Bench, count: u32) {
-    let change = |n: u32| bench.apply(Kind::Secret, "other", json!({"type": n.to_string()}));
+fn use_up_versions(harness: &mut Harness, count: u32) {
+    let change = |n: u32| harness.apply(Kind::Secret, "other", json!({"type": n.to_string()}));
     (0..count).for_each(change);
 }
 
 /// What `b` goes through after the snapshot, and what after the restore.
-type Case = (&'static str, fn(&mut Bench), fn(&mut Bench), &'static str);
+type Case = (&'static str, fn(&mut Harness), fn(&mut Harness), &'static str);
 
 const CASES: [Case; 6] = [
     ("a change is undone", |it| set_state(it, "b", "lost"), |_| {}, "saved"),
@@ -68,33 +68,33 @@ const CASES: [Case; 6] = [
     ),
 ];
 
-fn restored(decide: Decide, (_, before, after, _): Case) -> Bench {
-    let mut bench = bench(decide);
-    set_state(&mut bench, "b", "saved");
-    bench.settle();
-    let snapshot = bench.snapshot();
-    before(&mut bench);
-    bench.advance(seconds(1));
-    bench.restore(&snapshot);
-    after(&mut bench);
-    bench.events.clear();
-    bench
+fn restored(decide: Decide, (_, before, after, _): Case) -> Harness {
+    let mut harness = harness(decide);
+    set_state(&mut harness, "b", "saved");
+    harness.run_until_idle();
+    let snapshot = harness.snapshot();
+    before(&mut harness);
+    harness.advance(seconds(1));
+    harness.restore(&snapshot);
+    after(&mut harness);
+    harness.events.clear();
+    harness
 }
 
 #[test]
 fn a_read_that_contradicts_the_cache_confirms_nothing_until_all_is_listed_again() {
     for decide in [confirm_by_read, confirm_by_list] {
         for case @ (name, .., want) in CASES {
-            let mut bench = restored(decide, case);
-            bench.advance(REVISIT);
-            let seen = bench.reported("Saw");
+            let mut harness = restored(decide, case);
+            harness.advance(REVISIT);
+            let seen = harness.reported("Saw");
             let is_true = |report: &&str| report.ends_with(want);
             assert!(!seen.is_empty() && seen.iter().all(is_true), "{name}: {seen:?}");
 
-            bench.lagging.clear();
-            set_state(&mut bench, "c", "watched");
-            bench.settle();
-            assert!(bench.engine.cluster.get::<Machine>("c").is_some(), "{name}");
+            harness.lagging.clear();
+            set_state(&mut harness, "c", "watched");
+            harness.run_until_idle();
+            assert!(harness.engine.store.get::<Machine>("c").is_some(), "{name}");
         }
     }
 }
@@ -102,120 +102,122 @@ fn a_read_that_contradicts_the_cache_confirms_nothing_until_all_is_listed_again(
 #[test]
 fn one_list_that_goes_back_stops_all_decisions() {
     for case @ (name, ..) in CASES {
-        let mut bench = restored(confirm_by_read, case);
-        bench.relist(Kind::Machine);
-        assert!(bench.engine.is_relisting(), "{name}");
-        let plan = bench.engine.plan(&Queue::Machine.key("a"), bench.now, &[0; 32]);
+        let mut harness = restored(confirm_by_read, case);
+        harness.relist(Kind::Machine);
+        assert!(harness.engine.is_relisting(), "{name}");
+        let plan = harness.engine.plan(&Queue::Machine.key("a"), harness.now, &[0; 32]);
         assert!(plan.steps.is_empty(), "{name}");
-        bench.settle();
-        assert!(!bench.engine.is_relisting() && bench.reported("Saw").len() == 1, "{name}");
+        harness.run_until_idle();
+        assert!(!harness.engine.is_relisting() && harness.reported("Saw").len() == 1, "{name}");
     }
 }
 
 #[test]
 fn neither_a_late_watch_nor_an_ordinary_list_looks_like_a_restore() {
     for decide in [confirm_by_read, confirm_by_list, label_it] {
-        let mut bench = bench(decide);
-        bench.settle();
-        bench.lagging.insert(Kind::Machine);
+        let mut harness = harness(decide);
+        harness.run_until_idle();
+        harness.lagging.insert(Kind::Machine);
         for round in 0..6 {
-            set_state(&mut bench, "b", &round.to_string());
+            set_state(&mut harness, "b", &round.to_string());
             if round % 2 == 1 {
-                bench.erase(Kind::Machine, "b");
+                harness.erase(Kind::Machine, "b");
             }
-            bench.advance(REVISIT);
+            harness.advance(REVISIT);
             if round % 3 == 0 {
-                bench.relist(Kind::Machine);
+                harness.relist(Kind::Machine);
             }
         }
-        assert_eq!(bench.engine.restore.epoch, 0);
+        assert_eq!(harness.engine.restore.epoch, 0);
     }
 }
 
 #[test]
 fn a_reply_from_before_the_restore_does_not_enter_the_new_cache() {
-    let mut bench = bench(confirm_by_read);
-    let snapshot = bench.snapshot();
-    set_state(&mut bench, "b", "lost");
-    bench.settle();
+    let mut harness = harness(confirm_by_read);
+    let snapshot = harness.snapshot();
+    set_state(&mut harness, "b", "lost");
+    harness.run_until_idle();
     let key = Queue::Machine.key("a");
-    let step = bench.engine.plan(&key, bench.now, &[0; 32]).steps.remove(0);
-    let reply = Reply::Object(bench.engine.cluster.object(Kind::Machine, "b").unwrap().clone());
+    let step = harness.engine.plan(&key, harness.now, &[0; 32]).steps.remove(0);
+    let reply = Reply::Object(harness.engine.store.object(Kind::Machine, "b").unwrap().clone());
 
-    bench.restore(&snapshot);
-    bench.relist(Kind::Machine);
-    bench.settle();
-    bench.engine.complete(&key, step, &Ok(reply), bench.now);
-    assert!(bench.engine.cluster.get::<Machine>("b").is_none());
+    harness.restore(&snapshot);
+    harness.relist(Kind::Machine);
+    harness.run_until_idle();
+    harness.engine.complete(&key, step, &Ok(reply), harness.now);
+    assert!(harness.engine.store.get::<Machine>("b").is_none());
 }
 
 #[test]
 fn nothing_is_decided_while_lists_still_show_the_state_from_before_the_restore() {
-    let mut bench = bench(confirm_by_read);
-    set_state(&mut bench, "b", "saved");
-    let snapshot = bench.snapshot();
-    set_state(&mut bench, "b", "lost");
-    bench.settle();
-    bench.listed_from = Some(bench.snapshot());
-    bench.restore(&snapshot);
-    bench.events.clear();
+    let mut harness = harness(confirm_by_read);
+    set_state(&mut harness, "b", "saved");
+    let snapshot = harness.snapshot();
+    set_state(&mut harness, "b", "lost");
+    harness.run_until_idle();
+    harness.listed_from = Some(harness.snapshot());
+    harness.restore(&snapshot);
+    harness.events.clear();
 
-    bench.advance(REVISIT + minutes(5));
-    assert!(bench.engine.is_relisting() && bench.events.is_empty());
-    assert!(bench.engine.restore.epoch < 20, "there is no back-off");
+    harness.advance(REVISIT + minutes(5));
+    assert!(harness.engine.is_relisting() && harness.events.is_empty());
+    assert!(harness.engine.restore.epoch < 20, "there is no back-off");
 
-    bench.listed_from = None;
-    bench.advance(seconds(30));
-    assert!(matches!(bench.reported("Saw")[..], [only] if only.ends_with("saved")));
+    harness.listed_from = None;
+    harness.advance(seconds(30));
+    assert!(matches!(harness.reported("Saw")[..], [only] if only.ends_with("saved")));
 }
 
 #[test]
 fn a_short_lived_watch_is_restarted_too() {
     let pods = Scope::PodsOn("node".into());
-    let mut bench = bench(|_, _, plan| plan.watch(Scope::PodsOn("node".into())));
-    let snapshot = bench.snapshot();
-    bench.apply(Kind::Pod, "lost", json!({"spec": {"nodeName": "node", "containers": []}}));
-    set_state(&mut bench, "a", "lost");
-    bench.settle();
-    let count = |bench: &Bench| bench.engine.cluster.watched(&pods).map(|it| it.all().count());
-    assert_eq!(count(&bench), Some(1));
+    let mut harness = harness(|_, _, plan| plan.watch(Scope::PodsOn("node".into())));
+    let snapshot = harness.snapshot();
+    harness.apply(Kind::Pod, "lost", json!({"spec": {"nodeName": "node", "containers": []}}));
+    set_state(&mut harness, "a", "lost");
+    harness.run_until_idle();
+    let count = |harness: &Harness| harness.engine.store.watched(&pods).map(|it| it.all().count());
+    assert_eq!(count(&harness), Some(1));
 
-    bench.restore(&snapshot);
-    bench.relist(Kind::Machine);
-    bench.settle();
-    assert_eq!(count(&bench), Some(0));
+    harness.restore(&snapshot);
+    harness.relist(Kind::Machine);
+    harness.run_until_idle();
+    assert_eq!(count(&harness), Some(0));
 }
 
 /// The Machine `a` has the cache proven current once, and reports what it then holds of `b`.
 fn confirm_by_proof(machine: &Machine, view: View<'_>, plan: &mut Plan) {
-    if machine.name() == "a" && view.current(Kind::Machine, PlanNumber::default(), plan).is_some() {
+    if machine.name() == "a"
+        && view.fresh_since(Kind::Machine, PlanNumber::default(), plan).is_some()
+    {
         report_other(machine, view, plan);
     }
 }
 
 #[test]
 fn a_restore_keeps_no_proof_that_a_cache_is_current() {
-    let mut bench = restored(confirm_by_proof, CASES[0]);
-    let lists = bench.count("list");
-    bench.relist(Kind::Machine);
-    bench.advance(seconds(10));
-    assert_eq!(bench.count("list"), lists + 1);
-    assert!(matches!(bench.reported("Saw")[..], [only] if only.ends_with("saved")));
+    let mut harness = restored(confirm_by_proof, CASES[0]);
+    let lists = harness.count("list");
+    harness.relist(Kind::Machine);
+    harness.advance(seconds(10));
+    assert_eq!(harness.count("list"), lists + 1);
+    assert!(matches!(harness.reported("Saw")[..], [only] if only.ends_with("saved")));
 }
 
 #[test]
 fn neither_a_list_nor_a_write_proves_a_cache_from_before_the_restore() {
     for (case, decide) in [("list", confirm_by_proof as Decide), ("write", label_it)] {
-        let mut bench = bench(decide);
-        set_state(&mut bench, "b", "saved");
-        let snapshot = bench.snapshot();
-        use_up_versions(&mut bench, 50);
-        bench.erase(Kind::Machine, "b");
-        bench.run(0);
-        bench.restore(&snapshot);
+        let mut harness = harness(decide);
+        set_state(&mut harness, "b", "saved");
+        let snapshot = harness.snapshot();
+        use_up_versions(&mut harness, 50);
+        harness.erase(Kind::Machine, "b");
+        harness.run(0);
+        harness.restore(&snapshot);
 
-        bench.run(1);
-        let proof = bench.engine.currency.proven(Kind::Machine, PlanNumber::default());
-        assert!(bench.engine.is_relisting() && proof.is_none(), "{case}");
+        harness.run(1);
+        let proof = harness.engine.freshness.proven(Kind::Machine, PlanNumber::default());
+        assert!(harness.engine.is_relisting() && proof.is_none(), "{case}");
     }
 }

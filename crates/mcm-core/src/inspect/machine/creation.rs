@@ -7,15 +7,15 @@ use mcm_provider::Code;
 use super::lacks_class;
 use crate::domain::description;
 use crate::inspect::Explanation;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::{creation, health, retry};
 
-pub(super) fn of_vm(pass: &Pass<'_>, answer: &mut Explanation) {
-    if let Some(limit) = creation::binding_limit(pass) {
+pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    if let Some(limit) = creation::binding_limit(ctx) {
         answer.until("creation deadline", limit.deadline, "the machine fails");
     }
-    let operation = pass.operation();
-    if lacks_class(pass, "create the VM", answer) {
+    let operation = ctx.operation();
+    if lacks_class(ctx, "create the VM", answer) {
         return;
     }
     if description::says_cannot_start(operation) {
@@ -24,12 +24,12 @@ pub(super) fn of_vm(pass: &Pass<'_>, answer: &mut Explanation) {
     } else if operation.error_code.is_empty() {
         answer.is("Creating", "The VM is being created.").waits_for("The cloud's answer.");
     } else {
-        cloud_error(pass, answer);
+        cloud_error(ctx, answer);
     }
 }
 
-fn cloud_error(pass: &Pass<'_>, answer: &mut Explanation) {
-    let operation = pass.operation();
+fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    let operation = ctx.operation();
     let code = operation.error_code.parse().unwrap_or(Code::Unknown);
     if code == Code::ResourceExhausted {
         let state = format!("The cloud has no quota or capacity. {}", operation.description);
@@ -42,7 +42,7 @@ fn cloud_error(pass: &Pass<'_>, answer: &mut Explanation) {
     }
     let backoff = match description::says_initialization_failed(operation) {
         true => retry::TRANSIENT,
-        false => retry::after_failed_creation(code, pass.settings),
+        false => retry::after_failed_creation(code, ctx.settings),
     };
     let (first, limit) = (duration::format(backoff.first), duration::format(backoff.limit));
     let pace = match backoff.first == backoff.limit {
@@ -54,18 +54,18 @@ fn cloud_error(pass: &Pass<'_>, answer: &mut Explanation) {
     ));
 }
 
-pub(super) fn of_node(pass: &Pass<'_>, answer: &mut Explanation) {
+pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     answer.is("Joining", "The VM exists, and its Node has not joined yet.");
-    answer.waits_for(match pass.node {
-        None => format!("Node {} to register.", pass.machine.node_name().unwrap_or("(unnamed)")),
-        Some(node) if health::is_healthy(pass) && health::awaits_critical_components(node) => {
+    answer.waits_for(match ctx.node {
+        None => format!("Node {} to register.", ctx.machine.node_name().unwrap_or("(unnamed)")),
+        Some(node) if health::is_healthy(ctx) && health::awaits_critical_components(node) => {
             format!("The removal of the Node's taint {}.", taint::CRITICAL_COMPONENTS_NOT_READY)
         }
-        Some(_) if health::is_healthy(pass) => "machine-controller to see the Node.".to_owned(),
-        Some(_) => format!("The Node to become healthy: {}.", health::complaints(pass)),
+        Some(_) if health::is_healthy(ctx) => "machine-controller to see the Node.".to_owned(),
+        Some(_) => format!("The Node to become healthy: {}.", health::complaints(ctx)),
     });
-    if let Some(limit) = pass.limits.creation {
-        let then = match pass.has_served() {
+    if let Some(limit) = ctx.limits.creation {
+        let then = match ctx.has_served() {
             true => "the health timeout starts",
             false => "the machine fails",
         };

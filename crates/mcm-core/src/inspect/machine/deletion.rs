@@ -9,14 +9,14 @@ use super::lacks_class;
 use crate::domain::description;
 use crate::domain::description::DeletionStep;
 use crate::inspect::Explanation;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::deletion::{hooks, is_forced};
 use crate::machine_controller::drain::force_times;
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
-pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
-    let (machine, operation) = (pass.machine, pass.operation());
+pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    let (machine, operation) = (ctx.machine, ctx.operation());
     if !machine.has_finalizer(finalizer::MANAGER) {
         let others = machine.finalizers().join(", ");
         answer.suffers(
@@ -27,33 +27,33 @@ pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
         return;
     }
     // A drain that gets on is not stored.
-    let has_node = pass.settings.has_target && machine.node_name().is_some();
+    let has_node = ctx.settings.has_target && machine.node_name().is_some();
     let step = match DeletionStep::stored_in(operation) {
         None | Some(DeletionStep::FindNode) if has_node => DeletionStep::Drain,
         stored => stored.unwrap_or(DeletionStep::FindNode),
     };
-    if step <= DeletionStep::DeleteVm && lacks_class(pass, "delete the VM", answer) {
+    if step <= DeletionStep::DeleteVm && lacks_class(ctx, "delete the VM", answer) {
         return;
     }
-    let since = machine.deleted().unwrap_or(pass.now);
-    let before_drain = hooks(pass, PRE_DRAIN_HOOK_PREFIX);
-    let before_vm = hooks(pass, PRE_TERMINATE_HOOK_PREFIX);
+    let since = machine.deleted().unwrap_or(ctx.now);
+    let before_drain = hooks(ctx, PRE_DRAIN_HOOK_PREFIX);
+    let before_vm = hooks(ctx, PRE_TERMINATE_HOOK_PREFIX);
     // The description stays until the next stall, and so outlasts a hook.
     let is_told =
         DeletionStep::stored_in(operation).is_some() && !description::says_hook_holds(operation);
     let told = if is_told { DeletionStep::note_in(operation) } else { "" };
     let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
     if step == DeletionStep::Drain && !before_drain.is_empty() {
-        hooked(pass, &before_drain, "the Node is drained", answer);
+        hooked(ctx, &before_drain, "the Node is drained", answer);
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
-        hooked(pass, &before_vm, "the VM is deleted", answer);
+        hooked(ctx, &before_vm, "the VM is deleted", answer);
     } else if is_told && description::says_deletion_waits(operation) {
         answer.suffers("DeleteBlocked", told);
         answer.then("The controller goes on as soon as that is put right. No timeout runs.");
-    } else if step == DeletionStep::Drain && is_forced(pass) {
+    } else if step == DeletionStep::Drain && is_forced(ctx) {
         answer.is("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
-        drain(pass, is_told, answer);
+        drain(ctx, is_told, answer);
         answer.then(match before_vm.is_empty() {
             true => "When the Node is empty, the VM and the Node are deleted.".to_owned(),
             false => format!("When the Node is empty, {} holds the VM.", before_vm.join(", ")),
@@ -66,7 +66,7 @@ pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
     } else if operation.state == OperationState::Failed {
         answer.suffers("DeleteFailed", told).waits_for("An attempt that succeeds.");
         answer.then("The controller tries again, with growing pauses. No timeout runs.");
-    } else if !told.is_empty() && pass.now > after(written, minutes(1)) {
+    } else if !told.is_empty() && ctx.now > after(written, minutes(1)) {
         answer
             .suffers("DeleteSlow", format!("The deletion has not got on since {written}. {told}"));
         answer.then("The controller keeps trying. No timeout runs.");
@@ -75,40 +75,40 @@ pub(super) fn examine(pass: &Pass<'_>, answer: &mut Explanation) {
     }
 }
 
-fn hooked(pass: &Pass<'_>, hooks: &[&str], before: &str, answer: &mut Explanation) {
+fn hooked(ctx: &ReconcileContext<'_>, hooks: &[&str], before: &str, answer: &mut Explanation) {
     answer.suffers(
         "Hook",
         format!("A hook holds the deletion before {before}: {}.", hooks.join(", ")),
     );
     answer.then(format!("Once no hook is left, {before}. Hooks have no timeout."));
     for hook in hooks {
-        let owner = pass.machine.annotation(hook).unwrap_or_default();
+        let owner = ctx.machine.annotation(hook).unwrap_or_default();
         answer.waits_for(format!("The removal of the annotation {hook}={owner}"));
-        let command = format!("kubectl annotate machine {} {hook}-", pass.machine.name());
+        let command = format!("kubectl annotate machine {} {hook}-", ctx.machine.name());
         answer.offer("If its owner is done, remove the hook", command);
     }
 }
 
 /// `is_told` says whether the last operation is about this drain.
-pub(super) fn drain(pass: &Pass<'_>, is_told: bool, answer: &mut Explanation) {
-    let told = if is_told { DeletionStep::note_in(pass.operation()) } else { "" };
-    let node = pass.machine.node_name().unwrap_or_default();
+pub(super) fn drain(ctx: &ReconcileContext<'_>, is_told: bool, answer: &mut Explanation) {
+    let told = if is_told { DeletionStep::note_in(ctx.operation()) } else { "" };
+    let node = ctx.machine.node_name().unwrap_or_default();
     answer.waits_for(format!("The pods of Node {node} to leave."));
     if told.is_empty() {
         answer.is("Draining", "The Node is being drained.");
     } else {
         answer.suffers("DrainBlocked", told);
     }
-    if is_told && description::says_budget_refuses(pass.operation()) {
+    if is_told && description::says_budget_refuses(ctx.operation()) {
         answer.then(format!(
             "A pod whose eviction is refused {} times is deleted, unless its budget could never \
              allow one.",
-            pass.limits.evictions
+            ctx.limits.evictions
         ));
         answer.advise("In the target cluster, let the pod go: add a replica, or relax its budget");
     }
     let then = "the pods are deleted, regardless of disruption budgets";
-    match force_times(pass) {
+    match force_times(ctx) {
         (timeout, Some(dead)) if timeout.is_none_or(|timeout| dead < timeout) => {
             answer.until("wait for a dead Node", dead, then)
         }

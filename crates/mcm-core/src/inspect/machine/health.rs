@@ -5,45 +5,45 @@ use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
 
 use crate::domain::description;
 use crate::inspect::Explanation;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::outage::is_unreachable;
 use crate::machine_controller::health::replacement::{Cause, Replacements};
 use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
 use crate::object::Meta;
 use crate::object::time::after;
 
-pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanation) {
-    let told = &pass.operation().description;
-    let state = if *pass.phase() == Phase::InPlaceUpdateFailed {
+pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut Explanation) {
+    let told = &ctx.operation().description;
+    let state = if *ctx.phase() == Phase::InPlaceUpdateFailed {
         answer.suffers("InPlaceUpdateFailed", told);
         answer.waits_for("The agent on the Node to succeed after all.");
         told.clone()
     } else {
         // A stand-in for a Node that has gone still shows its last conditions.
-        let state = match is_healthy(pass) {
+        let state = match is_healthy(ctx) {
             true => told.clone(),
-            false => format!("The machine is unhealthy: {}.", complaints(pass)),
+            false => format!("The machine is unhealthy: {}.", complaints(ctx)),
         };
         answer.suffers("Unhealthy", &state).waits_for("The Node to become healthy.");
         state
     };
-    if pass.limits.health_timeout_disabled {
-        answer.then(match pass.limits.health.is_positive() {
+    if ctx.limits.health_timeout_disabled {
+        answer.then(match ctx.limits.health.is_positive() {
             true => "No timeout runs, because spec.disableHealthTimeout is set.",
             false => "No timeout runs, because the health timeout is zero or less.",
         });
         return;
     }
-    let ends = after(pass.phase_since(), pass.limits.health);
+    let ends = after(ctx.phase_since(), ctx.limits.health);
     if braked {
         answer.suffers("OutageSuspected", format!("{}.", description::BRAKED));
         answer.then("When the outage is over, a whole new health timeout starts.");
         answer.advise("Check the network between the Nodes and their API server");
-    } else if description::says_braked(pass.operation()) {
+    } else if description::says_braked(ctx.operation()) {
         answer.then("The suspected outage is over, so a whole new health timeout starts.");
-    } else if pass.now < ends {
+    } else if ctx.now < ends {
         answer.until("health timeout", ends, "the machine fails, when it is its turn");
-    } else if let Err(why) = Replacements::default().take_turn(pass, Cause::Unhealthy) {
+    } else if let Err(why) = Replacements::default().take_turn(ctx, Cause::Unhealthy) {
         let state = format!("{state} The health timeout has passed, but {why}.");
         answer.suffers("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
         answer.advise(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
@@ -54,22 +54,26 @@ pub(super) fn examine(pass: &mut Pass<'_>, braked: bool, answer: &mut Explanatio
              up to 5 minutes.",
         );
     }
-    if is_unreachable(pass.node) {
+    if is_unreachable(ctx.node) {
         answer.then("It fails without waiting if the cloud confirms that its VM has vanished.");
     }
 }
 
-pub(super) fn of_deleted_node(pass: &mut Pass<'_>, is_held: bool, answer: &mut Explanation) {
+pub(super) fn of_deleted_node(
+    ctx: &mut ReconcileContext<'_>,
+    is_held: bool,
+    answer: &mut Explanation,
+) {
     if is_held {
         answer.suffers("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
         answer
             .waits_for("A person. A Node's deletion cannot be undone, but its pods keep running.");
     } else {
-        let why = Replacements::default().take_turn(pass, Cause::DeletedNode).err();
+        let why = Replacements::default().take_turn(ctx, Cause::DeletedNode).err();
         let why = why.map(|why| format!(", but {why}")).unwrap_or_default();
         answer.suffers("ReplacementWaiting", format!("Its Node was deleted{why}."));
         answer.waits_for("Its turn to be replaced.");
     }
-    let command = format!("kubectl delete machine {}", pass.machine.name());
+    let command = format!("kubectl delete machine {}", ctx.machine.name());
     answer.offer("Drain the Node and replace the machine now", command);
 }

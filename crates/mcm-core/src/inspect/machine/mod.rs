@@ -9,74 +9,75 @@ use mcm_api::{Machine, OperationType, Phase};
 use super::Explanation;
 use crate::engine::View;
 use crate::machine_controller::class::{Class, ClassProblem};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::outage::Outage;
 use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
 use crate::machine_controller::{MachineSettings, in_place, reconcile};
 use crate::object::time::after;
 use crate::object::{Kind, Meta, Scope};
-use crate::store::Cluster;
+use crate::store::Store;
 
-pub(crate) struct Examiner {
+pub(crate) struct MachineExplainer {
     settings: MachineSettings,
     outage: Outage,
 }
 
-impl Examiner {
-    pub(crate) fn new(cluster: &Cluster, settings: MachineSettings) -> Self {
+impl MachineExplainer {
+    pub(crate) fn new(store: &Store, settings: MachineSettings) -> Self {
         let mut outage = Outage::new(&settings);
-        outage.count_all_once(cluster);
+        outage.count_all_once(store);
         Self { settings, outage }
     }
 
     /// What becomes of a failed machine is its set's business, and is left out.
     pub(crate) fn examine(&self, view: View<'_>, machine: &Machine) -> Explanation {
         let mut explanation = Explanation::of(machine);
-        let (pass, answer) = (&mut Pass::new(view, &self.settings, machine), &mut explanation);
+        let (ctx, answer) =
+            (&mut ReconcileContext::new(view, &self.settings, machine), &mut explanation);
         if machine.is_deleting() {
-            deletion::examine(pass, answer);
-        } else if let Some(why) = reconcile::invalidity(pass) {
+            deletion::examine(ctx, answer);
+        } else if let Some(why) = reconcile::invalidity(ctx) {
             answer.suffers("Invalid", format!("The Machine is left alone: {why}."));
             answer.offer("Correct it", format!("kubectl edit machine {}", machine.name()));
-        } else if reconcile::has_lost_its_node_label(pass) {
+        } else if reconcile::has_lost_its_node_label(ctx) {
             let state = "The label node is missing, so its health is not judged. No timeout runs.";
             answer.suffers("NodeUnknown", state).waits_for("The label.");
             answer.advise("Label the Machine with node= and the name of its Node");
-        } else if let Some(is_held) = deleted_node::is_held(pass) {
-            health::of_deleted_node(pass, is_held, answer);
+        } else if let Some(is_held) = deleted_node::is_held(ctx) {
+            health::of_deleted_node(ctx, is_held, answer);
         } else {
-            self.examine_phase(pass, answer);
+            self.examine_phase(ctx, answer);
         }
         explanation
     }
 
-    fn examine_phase(&self, pass: &mut Pass<'_>, answer: &mut Explanation) {
-        let told = &pass.operation().description;
-        match pass.phase() {
-            Phase::Unset | Phase::CrashLoopBackOff => creation::of_vm(pass, answer),
-            Phase::Pending => creation::of_node(pass, answer),
+    fn examine_phase(&self, ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {
+        let told = &ctx.operation().description;
+        match ctx.phase() {
+            Phase::Unset | Phase::CrashLoopBackOff => creation::of_vm(ctx, answer),
+            Phase::Pending => creation::of_node(ctx, answer),
             Phase::Unknown | Phase::InPlaceUpdateFailed => {
-                health::examine(pass, self.outage.brakes(pass.machine), answer);
+                health::examine(ctx, self.outage.brakes(ctx.machine), answer);
             }
             Phase::Failed => _ = answer.suffers("Failed", told),
             Phase::InPlaceUpdating => {
                 answer.is("InPlaceUpdating", "The Node is drained, and is being updated in place.");
                 answer.waits_for("The verdict of the agent on the Node.");
-                let ends = after(pass.phase_since(), pass.limits.in_place_update);
+                let ends = after(ctx.phase_since(), ctx.limits.in_place_update);
                 answer.until("in-place update timeout", ends, "the update has failed");
             }
-            Phase::Running => match pass.node.and_then(in_place::selection) {
+            Phase::Running => match ctx.node.and_then(in_place::selection) {
                 Some(_) => {
-                    let is_told = pass.operation().type_ == OperationType::DrainNode;
-                    deletion::drain(pass, is_told, answer);
+                    let is_told = ctx.operation().type_ == OperationType::DrainNode;
+                    deletion::drain(ctx, is_told, answer);
                     answer.then("When the Node is empty, its agent updates it in place.");
                 }
-                None if pass.node.is_some() && !is_healthy(pass) => {
-                    let state = format!("The machine is unhealthy: {}.", complaints(pass));
+                None if ctx.node.is_some() && !is_healthy(ctx) => {
+                    let state = format!("The machine is unhealthy: {}.", complaints(ctx));
                     answer.suffers("Unhealthy", state);
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
                 }
-                None if lacks_class(pass, "ever delete the VM", answer) => {}
+                None if lacks_class(ctx, "ever delete the VM", answer) => {}
                 None => _ = answer.is("Running", "The machine runs."),
             },
             Phase::Available => _ = answer.is("Available", "The VM exists, and needs no Node."),
@@ -87,14 +88,14 @@ impl Examiner {
 }
 
 /// Tells of a class that does not exist. Secrets are not read, so only the status tells of those.
-fn lacks_class(pass: &Pass<'_>, needed_to: &str, answer: &mut Explanation) -> bool {
-    let cluster = pass.view.cluster;
+fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explanation) -> bool {
+    let store = ctx.view.store;
     let Err(problem @ ClassProblem::Missing(_)) =
-        Class::resolve(cluster, &pass.machine.spec.class.name)
+        Class::resolve(store, &ctx.machine.spec.class.name)
     else {
         return false;
     };
-    let is_known = cluster.watched(&Scope::All(Kind::MachineClass)).is_some();
+    let is_known = store.watched(&Scope::All(Kind::MachineClass)).is_some();
     if is_known {
         answer.suffers("ClassMissing", format!("{problem}, and is needed to {needed_to}."));
         answer.waits_for("The class.").then("The controller goes on as soon as the class exists.");

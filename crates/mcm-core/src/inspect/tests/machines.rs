@@ -20,9 +20,9 @@ fn settings() -> MachineSettings {
 }
 
 /// The cloud has no room for the class `full`, and refuses to delete the class `sticky`.
-fn bench() -> Bench {
-    let mut bench = Bench::new(|| Engine::for_machines(NAMESPACE, settings()));
-    bench.cloud = Box::new(|call| {
+fn harness() -> Harness {
+    let mut harness = Harness::new(|| Engine::for_machines(NAMESPACE, settings()));
+    harness.cloud = Box::new(|call| {
         let Some(machine) = call.machine() else {
             return Some(Ok(CallReply::Listed(Default::default())));
         };
@@ -39,57 +39,62 @@ fn bench() -> Bench {
             _ => Ok(CallReply::Vm(Vm::new(format!("cloud:///{name}"), name))),
         })
     });
-    bench.apply(Kind::Secret, "cloud", json!({"data": {"userData": "am9pbg=="}}));
+    harness.apply(Kind::Secret, "cloud", json!({"data": {"userData": "am9pbg=="}}));
     for class in ["small", "full", "sticky"] {
         let secret = json!({"name": "cloud", "namespace": NAMESPACE});
-        bench.apply(Kind::MachineClass, class, json!({"providerSpec": {}, "secretRef": secret}));
+        harness.apply(Kind::MachineClass, class, json!({"providerSpec": {}, "secretRef": secret}));
     }
-    bench
+    harness
 }
 
-fn add(bench: &mut Bench, name: &str, class: &str) {
+fn add(harness: &mut Harness, name: &str, class: &str) {
     let spec = json!({"class": {"kind": "MachineClass", "name": class}});
-    bench.apply(Kind::Machine, name, json!({"metadata": {"labels": {"name": POOL}}, "spec": spec}));
-    bench.settle();
+    harness.apply(
+        Kind::Machine,
+        name,
+        json!({"metadata": {"labels": {"name": POOL}}, "spec": spec}),
+    );
+    harness.run_until_idle();
 }
 
-fn set_ready(bench: &mut Bench, name: &str, status: &str) {
-    let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(bench.now)});
+fn set_ready(harness: &mut Harness, name: &str, status: &str) {
+    let ready =
+        json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(harness.now)});
     let spec = json!({"providerID": format!("cloud:///{name}")});
-    bench.apply(Kind::Node, name, json!({"spec": spec, "status": {"conditions": [ready]}}));
-    bench.settle();
+    harness.apply(Kind::Node, name, json!({"spec": spec, "status": {"conditions": [ready]}}));
+    harness.run_until_idle();
 }
 
-fn run(bench: &mut Bench, name: &str) {
-    add(bench, name, "small");
-    set_ready(bench, name, "True");
+fn run(harness: &mut Harness, name: &str) {
+    add(harness, name, "small");
+    set_ready(harness, name, "True");
 }
 
-fn delete_with(bench: &mut Bench, changes: Value) {
-    run(bench, "m");
-    bench.apply(Kind::Machine, "m", changes);
-    bench.delete(Kind::Machine, "m");
+fn delete_with(harness: &mut Harness, changes: Value) {
+    run(harness, "m");
+    harness.apply(Kind::Machine, "m", changes);
+    harness.delete(Kind::Machine, "m");
 }
 
-fn guard_pod(bench: &mut Bench) {
-    bench.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
-    bench.refused.push(("evict".to_owned(), Cause::TooManyRequests));
+fn guard_pod(harness: &mut Harness) {
+    harness.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
+    harness.refused.push(("evict".to_owned(), Cause::TooManyRequests));
 }
 
 fn hook(prefix: &str) -> Value {
     annotations(&format!("{prefix}backup"), "etcd")
 }
 
-fn explain(bench: &Bench, sees_nodes: bool) -> Option<Explanation> {
-    let mut observed = observe(bench);
-    observed.machine_lease = lease(&settings(), bench.now);
+fn explain(harness: &Harness, sees_nodes: bool) -> Option<Explanation> {
+    let mut observed = observe(harness);
+    observed.machine_lease = lease(&settings(), harness.now);
     observed.lists.retain(|(kind, _)| sees_nodes || *kind != Kind::Node);
-    Survey::new(observed, bench.now).explain(None, "m").ok()
+    Snapshot::new(observed, harness.now).explain(None, "m").ok()
 }
 
 struct Case {
     reason: &'static str,
-    arrange: fn(&mut Bench),
+    arrange: fn(&mut Harness),
     mentions: &'static [&'static str],
     /// The timeout, and the reason once it has ended. `None` is a situation that lasts.
     ending: Option<(&'static str, &'static str)>,
@@ -263,34 +268,36 @@ const CASES: &[Case] = &[
 #[test]
 fn the_controller_does_what_was_said_at_the_second_that_was_said() {
     for (number, case) in CASES.iter().enumerate() {
-        let mut bench = bench();
-        (case.arrange)(&mut bench);
-        bench.advance(seconds(5));
-        let answer = explain(&bench, true).unwrap();
+        let mut harness = harness();
+        (case.arrange)(&mut harness);
+        harness.advance(seconds(5));
+        let answer = explain(&harness, true).unwrap();
         assert_eq!(answer.reason, case.reason, "{number}: {answer:#?}");
         case.mentions.iter().for_each(|words| assert_mentions(&answer, words));
         let timeouts = Vec::from_iter(answer.timeouts.iter().map(|timeout| timeout.name));
         assert_eq!(timeouts, Vec::from_iter(case.ending.map(|(name, _)| name)), "{number}");
 
-        let blind = explain(&bench, false).unwrap();
+        let blind = explain(&harness, false).unwrap();
         assert_eq!((blind.reason, &blind.timeouts), (answer.reason, &answer.timeouts), "{number}");
 
-        let reason = |bench: &Bench| explain(bench, true).map_or(GONE, |answer| answer.reason);
-        let ends = answer.timeouts.first().map_or(bench.now + minutes(180), |timeout| timeout.ends);
-        bench.advance(ends.duration_since(bench.now) - seconds(1));
-        assert_eq!(reason(&bench), case.reason, "{number}: just before");
-        bench.advance(seconds(1));
-        assert_eq!(reason(&bench), case.ending.map_or(case.reason, |(_, then)| then), "{number}");
+        let reason =
+            |harness: &Harness| explain(harness, true).map_or(GONE, |answer| answer.reason);
+        let ends =
+            answer.timeouts.first().map_or(harness.now + minutes(180), |timeout| timeout.ends);
+        harness.advance(ends.duration_since(harness.now) - seconds(1));
+        assert_eq!(reason(&harness), case.reason, "{number}: just before");
+        harness.advance(seconds(1));
+        assert_eq!(reason(&harness), case.ending.map_or(case.reason, |(_, then)| then), "{number}");
     }
 }
 
 #[test]
 fn a_hook_that_has_gone_is_not_blamed_for_the_drain() {
-    let mut bench = bench();
-    bench.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
-    delete_with(&mut bench, hook(PRE_DRAIN_HOOK_PREFIX));
-    bench.settle();
-    bench.apply(Kind::Machine, "m", json!({"metadata": {"annotations": null}}));
-    let answer = explain(&bench, true).unwrap();
+    let mut harness = harness();
+    harness.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
+    delete_with(&mut harness, hook(PRE_DRAIN_HOOK_PREFIX));
+    harness.run_until_idle();
+    harness.apply(Kind::Machine, "m", json!({"metadata": {"annotations": null}}));
+    let answer = explain(&harness, true).unwrap();
     assert_eq!((answer.reason, answer.amiss), ("Draining", false));
 }

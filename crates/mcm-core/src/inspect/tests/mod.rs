@@ -12,34 +12,34 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::object::time::{seconds, stamp};
-use crate::testing::{Bench, NAMESPACE};
-use crate::{Engine, Publication};
+use crate::testing::{Harness, NAMESPACE};
+use crate::{Engine, PublishedSettings};
 
 const POOL: &str = "pool";
 
-fn observe(bench: &Bench) -> Observed {
-    fn list<K: Typed>(bench: &Bench) -> (Kind, Vec<Object>) {
+fn observe(harness: &Harness) -> SnapshotInput {
+    fn list<K: Typed>(harness: &Harness) -> (Kind, Vec<Object>) {
         let decode = |it: &K| Object::decode(K::KIND, &json!(it).to_string()).unwrap();
-        (K::KIND, bench.all::<K>().iter().map(decode).collect())
+        (K::KIND, harness.all::<K>().iter().map(decode).collect())
     }
     let lists = vec![
-        list::<MachineDeployment>(bench),
-        list::<MachineSet>(bench),
-        list::<Machine>(bench),
-        list::<MachineClass>(bench),
-        list::<Node>(bench),
+        list::<MachineDeployment>(harness),
+        list::<MachineSet>(harness),
+        list::<Machine>(harness),
+        list::<MachineClass>(harness),
+        list::<Node>(harness),
     ];
-    Observed { namespace: NAMESPACE.to_owned(), lists, ..Observed::default() }
+    SnapshotInput { namespace: NAMESPACE.to_owned(), lists, ..SnapshotInput::default() }
 }
 
-fn survey(bench: &Bench) -> Survey {
-    Survey::new(observe(bench), bench.now)
+fn survey(harness: &Harness) -> Snapshot {
+    Snapshot::new(observe(harness), harness.now)
 }
 
 fn lease(settings: &impl serde::Serialize, now: Timestamp) -> Option<Lease> {
     let spec = json!({"holderIdentity": "us", "renewTime": format!("{now:.6}"), "leaseDurationSeconds": 15});
     let mut lease = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-    Publication::of(settings).put_on(&mut lease);
+    PublishedSettings::of(settings).put_on(&mut lease);
     Some(lease)
 }
 
@@ -59,8 +59,8 @@ fn assert_mentions(answer: &impl serde::Serialize, words: &str) {
 }
 
 /// The set controller with a deployment of two machines that run. Returns their names too.
-fn pool(changes: Value) -> (Bench, [String; 2]) {
-    let mut bench = Bench::new(|| Engine::for_sets(NAMESPACE, SetSettings::default()));
+fn pool(changes: Value) -> (Harness, [String; 2]) {
+    let mut harness = Harness::new(|| Engine::for_sets(NAMESPACE, SetSettings::default()));
     let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
     let deployment = json!({"spec": {
         "replicas": 2,
@@ -71,51 +71,51 @@ fn pool(changes: Value) -> (Bench, [String; 2]) {
             "spec": {"class": {"kind": "MachineClass", "name": "a"}},
         },
     }});
-    bench.apply(Kind::MachineClass, "a", json!({"providerSpec": {}}));
-    bench.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
-    converge(&mut bench);
-    let names = Vec::from_iter(survey(&bench).names(Kind::Machine).map(str::to_owned));
-    (bench, names.try_into().unwrap())
+    harness.apply(Kind::MachineClass, "a", json!({"providerSpec": {}}));
+    harness.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
+    converge(&mut harness);
+    let names = Vec::from_iter(survey(&harness).names(Kind::Machine).map(str::to_owned));
+    (harness, names.try_into().unwrap())
 }
 
 /// Plays the machine controller: new machines join, and deleted ones go.
-fn converge(bench: &mut Bench) {
+fn converge(harness: &mut Harness) {
     for _ in 0..12 {
-        rest(bench);
-        for machine in bench.all::<Machine>() {
+        rest(harness);
+        for machine in harness.all::<Machine>() {
             let name = machine.name();
             if machine.is_deleting() {
-                bench.erase(Kind::Machine, name);
+                harness.erase(Kind::Machine, name);
             } else if *machine.phase() == Phase::Unset {
                 let conditions = json!([{"type": "Ready", "status": "True"}]);
                 let node = format!("node-{name}");
                 let labels = json!({"labels": {label::MACHINE_NAME: name}});
                 let status = json!({"conditions": conditions});
-                bench.apply(Kind::Node, &node, json!({"metadata": labels, "status": status}));
+                harness.apply(Kind::Node, &node, json!({"metadata": labels, "status": status}));
                 let joined = json!({
                     "metadata": {"labels": {label::NODE: node}},
                     "spec": {"providerID": format!("cloud:///{name}")},
                     "status": {"conditions": conditions, "lastOperation": {"type": "HealthCheck"}},
                 });
-                bench.apply(Kind::Machine, name, joined);
-                set_phase(bench, name, "Running");
+                harness.apply(Kind::Machine, name, joined);
+                set_phase(harness, name, "Running");
             }
         }
     }
 }
 
-fn rest(bench: &mut Bench) {
-    bench.advance(seconds(12));
+fn rest(harness: &mut Harness) {
+    harness.advance(seconds(12));
 }
 
-fn set_phase(bench: &mut Bench, name: &str, phase: &str) {
-    let current = json!({"phase": phase, "lastUpdateTime": stamp(bench.now)});
-    bench.apply(Kind::Machine, name, json!({"status": {"currentStatus": current}}));
+fn set_phase(harness: &mut Harness, name: &str, phase: &str) {
+    let current = json!({"phase": phase, "lastUpdateTime": stamp(harness.now)});
+    harness.apply(Kind::Machine, name, json!({"status": {"currentStatus": current}}));
 }
 
 #[test]
 fn a_mistyped_name_suggests_the_nearest() {
-    let (bench, [first, _]) = pool(json!({}));
+    let (harness, [first, _]) = pool(json!({}));
     let node = format!("node-{first}");
     for (kind, asked, want) in [
         (None, "polo", Some(POOL)),
@@ -124,19 +124,19 @@ fn a_mistyped_name_suggests_the_nearest() {
         (Some(Kind::MachineDeployment), &node, None),
         (None, "unheard-of", None),
     ] {
-        let error = survey(&bench).explain(kind, asked).unwrap_err();
+        let error = survey(&harness).explain(kind, asked).unwrap_err();
         assert_eq!(error.nearest.as_deref(), want, "{error}");
     }
 }
 
 #[test]
 fn whatever_is_assumed_is_noted() {
-    let (bench, _) = pool(json!({}));
-    let now = bench.now;
-    let mut known = observe(&bench);
+    let (harness, _) = pool(json!({}));
+    let now = harness.now;
+    let mut known = observe(&harness);
     known.machine_lease = lease(&MachineSettings::default(), now);
     known.set_lease = lease(&SetSettings::default(), now);
-    type Change = fn(&mut Observed);
+    type Change = fn(&mut SnapshotInput);
     let taken_over: Change = |it| {
         it.set_lease.as_mut().unwrap().spec.as_mut().unwrap().holder_identity = Some("them".into());
     };
@@ -154,7 +154,7 @@ fn whatever_is_assumed_is_noted() {
     for (change, later, want) in cases {
         let mut observed = known.clone();
         change(&mut observed);
-        let notes = Survey::new(observed, now + seconds(later)).notes;
+        let notes = Snapshot::new(observed, now + seconds(later)).notes;
         assert_eq!(notes.len(), want.len(), "{notes:?}");
         assert!(notes.iter().zip(want).all(|(note, want)| note.starts_with(want)), "{notes:?}");
     }

@@ -11,7 +11,7 @@ fn retaining(cap: &str) -> Value {
 #[test]
 fn a_failure_ends_as_was_foretold() {
     let automatic = json!({"spec": {"autoPreserveFailedMachineMax": 1}});
-    for (deployment, wish, foretold, want) in [
+    for (deployment, mode, foretold, want) in [
         (json!({}), "", "If it fails, its set deletes it", "Draining"),
         (json!({}), "when-failed", "it is drained and preserved", "Preserved"),
         (automatic.clone(), "", "it is drained and preserved", "Preserved"),
@@ -19,12 +19,12 @@ fn a_failure_ends_as_was_foretold() {
         (retaining("1"), "", "If it fails, it is replaced, and retained", "Retained"),
         (retaining("0"), "", "the limit of 0 retained machines", "RetentionLimitReached"),
     ] {
-        let (mut bench, [name, _]) = pool(deployment);
-        bench.apply(Kind::Machine, &name, annotations(PRESERVE, wish));
-        assert_mentions(&survey(&bench).explain(None, &name).unwrap().next, foretold);
-        set_phase(&mut bench, &name, "Failed");
-        rest(&mut bench);
-        assert_eq!(survey(&bench).explain(None, &name).unwrap().reason, want, "{foretold}");
+        let (mut harness, [name, _]) = pool(deployment);
+        harness.apply(Kind::Machine, &name, annotations(PRESERVE, mode));
+        assert_mentions(&survey(&harness).explain(None, &name).unwrap().next, foretold);
+        set_phase(&mut harness, &name, "Failed");
+        rest(&mut harness);
+        assert_eq!(survey(&harness).explain(None, &name).unwrap().reason, want, "{foretold}");
     }
 }
 
@@ -57,13 +57,13 @@ fn a_deployment_tells_how_far_it_has_come() {
         ),
         (json!({"strategy": {"type": "Swap"}}), "Invalid", Stuck, 2, 0, "Swap"),
     ] {
-        let (mut bench, _) = pool(json!({}));
-        bench.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+        let (mut harness, _) = pool(json!({}));
+        harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
         if stage != Complete {
-            assert_ne!(survey(&bench).rollout(POOL).unwrap().stage, Complete, "not yet acted on");
+            assert_ne!(survey(&harness).rollout(POOL).unwrap().stage, Complete, "not yet acted on");
         }
-        rest(&mut bench);
-        let survey = survey(&bench);
+        rest(&mut harness);
+        let survey = survey(&harness);
         let (answer, rollout) =
             (survey.explain(None, POOL).unwrap(), survey.rollout(POOL).unwrap());
         let got = (answer.reason, rollout.stage, rollout.available, rollout.old);
@@ -74,16 +74,16 @@ fn a_deployment_tells_how_far_it_has_come() {
 
 #[test]
 fn the_tree_has_every_machine_once() {
-    let (mut bench, [retained, preserved]) = pool(retaining("1"));
-    set_phase(&mut bench, &retained, "Failed");
-    bench.apply(Kind::Machine, &preserved, annotations(PRESERVE, "now"));
-    converge(&mut bench);
-    bench.apply(Kind::Machine, "stray", json!({"spec": {}}));
+    let (mut harness, [retained, preserved]) = pool(retaining("1"));
+    set_phase(&mut harness, &retained, "Failed");
+    harness.apply(Kind::Machine, &preserved, annotations(PRESERVE, "now"));
+    converge(&mut harness);
+    harness.apply(Kind::Machine, "stray", json!({"spec": {}}));
     let roll = json!({"spec": {"template": {"spec": {"class": {"name": "b"}}}}});
-    bench.apply(Kind::MachineDeployment, POOL, roll);
-    rest(&mut bench);
+    harness.apply(Kind::MachineDeployment, POOL, roll);
+    rest(&mut harness);
 
-    let rows = survey(&bench).overview(None).unwrap();
+    let rows = survey(&harness).overview(None).unwrap();
     let [pool, stray] = &rows[..] else { panic!("{rows:#?}") };
     assert_eq!(
         (pool.state.as_str(), pool.available, pool.wanted),
@@ -96,5 +96,5 @@ fn the_tree_has_every_machine_once() {
     assert_eq!((&kept.name, kept.retention), (&retained, Some("retained")));
     let row = old.children.iter().find(|row| row.name == preserved).unwrap();
     assert_eq!((row.preserve, &row.holds[..]), (Some("now"), &["rollout"][..]));
-    assert_eq!(survey(&bench).overview(Some(POOL)).unwrap(), rows[..1]);
+    assert_eq!(survey(&harness).overview(Some(POOL)).unwrap(), rows[..1]);
 }

@@ -15,7 +15,7 @@ use mcm_provider::{Code, DriverError, Vm};
 use self::outcome::Setback;
 use self::search::Search;
 use super::class::{Class, ClassProblem};
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::guard::{self, Attempt, Ground, Verdict};
 use super::health;
 use super::limits::CreationLimit;
@@ -67,13 +67,13 @@ pub(super) fn is_unfinished(machine: &Machine) -> bool {
     matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
 }
 
-fn has_joined(pass: &Pass<'_>) -> bool {
-    pass.has_served() || health::can_join(pass)
+fn has_joined(ctx: &ReconcileContext<'_>) -> bool {
+    ctx.has_served() || health::can_join(ctx)
 }
 
 /// A VM that has joined as a Node holds data: no creation timeout may fail it.
-pub(crate) fn binding_limit(pass: &Pass<'_>) -> Option<CreationLimit> {
-    pass.limits.creation.filter(|_| !has_joined(pass))
+pub(crate) fn binding_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimit> {
+    ctx.limits.creation.filter(|_| !has_joined(ctx))
 }
 
 impl Creation {
@@ -98,69 +98,69 @@ impl Creation {
         self.last_call.is_some()
     }
 
-    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, token: &Token) {
+    pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
         if self.next == Next::GiveUp {
-            return outcome::fail_for_stale_node(pass);
+            return outcome::fail_for_stale_node(ctx);
         }
-        if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(pass)) {
+        if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(ctx)) {
             setback.allow_retry();
         }
-        if self.store_vm(pass) {
+        if self.store_vm(ctx) {
             return;
         }
         // Refusing a VM's provider ID is a setback too, so this comes after storing.
         let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
-        if (is_giving_up && (self.search_for_vm(pass) || !pass.confirm_any_node()))
-            || outcome::store_news(pass, &mut self.setback, &self.last_known_state)
+        if (is_giving_up && (self.search_for_vm(ctx) || !ctx.confirm_any_node()))
+            || outcome::store_news(ctx, &mut self.setback, &self.last_known_state)
         {
             return;
         }
-        let limit = binding_limit(pass);
-        let overdue = limit.filter(|limit| pass.is_due(limit.deadline));
+        let limit = binding_limit(ctx);
+        let overdue = limit.filter(|limit| ctx.is_due(limit.deadline));
         if self.next == Next::Finish {
-            return outcome::finish(pass, self.vm.as_ref());
+            return outcome::finish(ctx, self.vm.as_ref());
         }
-        let class = Class::resolve_for_creation(pass.view.cluster, &pass.machine.spec.class.name);
+        let class = Class::resolve_for_creation(ctx.view.store, &ctx.machine.spec.class.name);
         match (class, overdue) {
             (Err(ClassProblem::Unprotected(_)), None)
-                if !pass.has_lasted(pass.machine.created(), seconds(10)) => {}
-            (Err(problem), None) => outcome::wait_for(pass, &problem),
+                if !ctx.has_lasted(ctx.machine.created(), seconds(10)) => {}
+            (Err(problem), None) => outcome::wait_for(ctx, &problem),
             (Err(problem @ ClassProblem::Unprotected(_)), Some(_)) if !self.has_called() => {
-                outcome::wait_for(pass, &problem);
+                outcome::wait_for(ctx, &problem);
             }
             (Ok(class), Some(_)) if !self.has_called() => {
-                let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
-                self.call(pass, Call::GetMachineStatus(request));
+                let request = ctx.request(ctx.machine.clone(), &class, class.secret(), LAST_LOOK);
+                self.call(ctx, Call::GetMachineStatus(request));
             }
             // A call in flight ends by itself at the deadline, and may bring a VM to store.
             (_, Some(limit))
-                if pass.view.is_calling()
-                    && !pass.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
-            (_, Some(_)) if self.search_for_vm(pass) => {}
-            (_, Some(limit)) => outcome::time_out(pass, limit),
-            (Ok(_), None) if pass.view.is_calling() => {}
+                if ctx.view.has_call_in_flight()
+                    && !ctx.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
+            (_, Some(_)) if self.search_for_vm(ctx) => {}
+            (_, Some(limit)) => outcome::time_out(ctx, limit),
+            (Ok(_), None) if ctx.view.has_call_in_flight() => {}
             (Ok(class), None) => {
-                let left = limit.map(|limit| limit.deadline.duration_since(pass.now));
-                self.call_next(pass, &class, token, left.unwrap_or(SignedDuration::MAX));
+                let left = limit.map(|limit| limit.deadline.duration_since(ctx.now));
+                self.call_next(ctx, &class, token, left.unwrap_or(SignedDuration::MAX));
             }
         }
     }
 
     /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
-    pub(super) fn ask_for_lost_id(&mut self, pass: &mut Pass<'_>) {
+    pub(super) fn ask_for_lost_id(&mut self, ctx: &mut ReconcileContext<'_>) {
         let is_denied = self.setback.as_ref().is_some_and(Setback::is_denial);
-        if is_denied && self.search_for_vm(pass) {
+        if is_denied && self.search_for_vm(ctx) {
             return;
         }
         if let Some(setback) = self.setback.take() {
-            pass.warn("ProviderIDMissing", setback.description());
+            ctx.warn("ProviderIDMissing", setback.description());
         }
-        let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) else {
+        let Ok(class) = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) else {
             return;
         };
-        if !pass.view.is_calling() && self.retry.allows_call(pass, &class) {
-            let request = pass.request(pass.machine.clone(), &class, class.secret(), LAST_LOOK);
-            self.call(pass, Call::GetMachineStatus(request));
+        if !ctx.view.has_call_in_flight() && self.retry.allows_call(ctx, &class) {
+            let request = ctx.request(ctx.machine.clone(), &class, class.secret(), LAST_LOOK);
+            self.call(ctx, Call::GetMachineStatus(request));
         }
     }
 
@@ -172,63 +172,63 @@ impl Creation {
 
     fn call_next(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         token: &Token,
         left: SignedDuration,
     ) {
-        if !self.retry.allows_call(pass, class) {
+        if !self.retry.allows_call(ctx, class) {
             return;
         }
         let mut value = None;
-        if pass.settings.has_target && (self.next == Next::Create || !has_joined(pass)) {
-            value = token.ensure(pass);
+        if ctx.settings.has_target && (self.next == Next::Create || !has_joined(ctx)) {
+            value = token.ensure(ctx);
             if value.is_none() {
-                if let Some(error) = token::failure(pass) {
-                    outcome::wait_for(pass, &format!("no bootstrap token: {error}"));
+                if let Some(error) = token::failure(ctx) {
+                    outcome::wait_for(ctx, &format!("no bootstrap token: {error}"));
                 }
                 return;
             }
         }
         let mut secret = class.secret();
-        user_data::fill_in(&mut secret, pass.machine.name(), value);
-        let request = pass.request(pass.machine.clone(), class, secret, left);
+        user_data::fill_in(&mut secret, ctx.machine.name(), value);
+        let request = ctx.request(ctx.machine.clone(), class, secret, left);
         let call = match self.next {
             Next::Ask => Call::GetMachineStatus(request),
             Next::Create => Call::CreateMachine(request),
             Next::Initialize => Call::InitializeMachine(request),
             Next::Finish | Next::GiveUp => return,
         };
-        self.call(pass, call);
+        self.call(ctx, call);
     }
 
-    fn call(&mut self, pass: &mut Pass<'_>, call: Call) {
-        self.last_call = Some(pass.now);
+    fn call(&mut self, ctx: &mut ReconcileContext<'_>, call: Call) {
+        self.last_call = Some(ctx.now);
         self.search = Search::default();
-        pass.plan.call_driver(CallPurpose::Creation, call);
+        ctx.plan.call_driver(CallPurpose::Creation, call);
     }
 
     /// Stores the VM's identity, before anything else is done with it. True while that is open.
-    pub(super) fn store_vm(&mut self, pass: &mut Pass<'_>) -> bool {
+    pub(super) fn store_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> bool {
         let Some(vm) = self.vm().cloned() else { return false };
-        if pass.machine.spec.provider_id.is_empty() {
+        if ctx.machine.spec.provider_id.is_empty() {
             let holder =
-                node_identity::other_holder(pass.view.cluster, &vm.provider_id, pass.machine);
+                node_identity::other_machine_with_id(ctx.view.store, &vm.provider_id, ctx.machine);
             if let Some(holder) = holder {
-                self.refuse_duplicate(pass, vm.provider_id, holder);
+                self.refuse_duplicate(ctx, vm.provider_id, holder);
                 return false;
             }
-            if self.takes_a_stale_node(pass, &vm) {
+            if self.takes_a_stale_node(ctx, &vm) {
                 // The Node may be that of an earlier creation for this very machine.
-                if !self.search_for_vm(pass) {
-                    self.discard(pass, &vm);
+                if !self.search_for_vm(ctx) {
+                    self.discard(ctx, &vm);
                 }
                 return true;
             }
         }
-        let has_target = pass.settings.has_target;
-        let has_node = node_identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_some();
-        let writing = pass.edit(|machine| {
+        let has_target = ctx.settings.has_target;
+        let has_node = node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_some();
+        let writing = ctx.edit(|machine| {
             if machine.spec.provider_id.is_empty() {
                 machine.spec.provider_id = vm.provider_id;
             }
@@ -239,63 +239,62 @@ impl Creation {
                 machine.set_annotation(annotation::PRIORITY, "3");
             }
         });
-        let Some(error) = pass.view.failure(Verb::Patch, Kind::Machine).filter(|_| writing) else {
+        let Some(error) = ctx.view.failure(Verb::Patch, Kind::Machine).filter(|_| writing) else {
             return writing;
         };
-        pass.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
+        ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
         // A write that is refused for good must not outlast the deadline, unless the VM has joined.
         let is_hopeless = error.cause == Cause::Rejected && !has_node;
-        match binding_limit(pass).filter(|_| is_hopeless && is_unfinished(pass.machine)) {
-            Some(limit) if pass.is_due(limit.deadline) => {
-                outcome::time_out(pass, limit);
+        match binding_limit(ctx).filter(|_| is_hopeless && is_unfinished(ctx.machine)) {
+            Some(limit) if ctx.is_due(limit.deadline) => {
+                outcome::time_out(ctx, limit);
             }
             _ => {}
         }
         true
     }
 
-    fn takes_a_stale_node(&self, pass: &Pass<'_>, vm: &Vm) -> bool {
-        let node = pass.view.cluster.get(&vm.node_name);
-        (is_unfinished(pass.machine) || self.just_made)
+    fn takes_a_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
+        let node = ctx.view.store.get(&vm.node_name);
+        (is_unfinished(ctx.machine) || self.just_made)
             && node
-                .is_some_and(|node| node_identity::is_stale(node, pass.machine, vm, self.just_made))
-            && node_identity::nodes_on(pass.view.cluster, &vm.provider_id).next().is_none()
+                .is_some_and(|node| node_identity::is_stale(node, ctx.machine, vm, self.just_made))
+            && node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_none()
     }
 
     /// The first machine's VM would go with the second machine.
-    fn refuse_duplicate(&mut self, pass: &mut Pass<'_>, id: String, holder: &Machine) {
+    fn refuse_duplicate(&mut self, ctx: &mut ReconcileContext<'_>, id: String, holder: &Machine) {
         let message =
             format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
-        pass.warn(
+        ctx.warn(
             "DuplicateProviderID",
             crate::domain::description::quote(&format!("Not stored: {message}")),
         );
         (self.vm, self.refused_id) = (None, id);
         // A host that is being given back has its ID for a moment longer.
         let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
-        self.cloud_failed(pass, DriverError::new(code, message));
+        self.cloud_failed(ctx, DriverError::new(code, message));
     }
 
     /// A VM whose Node name is taken can never join, and must not be judged by that Node.
-    fn discard(&mut self, pass: &mut Pass<'_>, vm: &Vm) {
-        if pass.view.is_calling() {
+    fn discard(&mut self, ctx: &mut ReconcileContext<'_>, vm: &Vm) {
+        if ctx.view.has_call_in_flight() {
             return;
         }
-        let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+        let class = match Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
             Ok(class) => class,
-            Err(problem) => return outcome::wait_for(pass, &problem),
+            Err(problem) => return outcome::wait_for(ctx, &problem),
         };
-        let (view, settings, ground) =
-            (pass.view, pass.settings, Ground::NameTaken(pass.machine, vm));
-        match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut pass.plan) {
+        let (view, settings, ground) = (ctx.view, ctx.settings, Ground::NameTaken(ctx.machine, vm));
+        match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut ctx.plan) {
             Verdict::Allowed(permit) => {
-                self.last_call = Some(pass.now);
-                pass.plan.call_driver(CallPurpose::Creation, Call::DeleteMachine(*permit));
+                self.last_call = Some(ctx.now);
+                ctx.plan.call_driver(CallPurpose::Creation, Call::DeleteMachine(*permit));
             }
             Verdict::Open => {}
             Verdict::Refused(why) => {
-                pass.plan.wake_at(crate::object::time::after(pass.now, guard::RECHECK));
-                outcome::wait_for(pass, &format!("a VM whose node name is taken is kept: {why}"));
+                ctx.plan.requeue_at(crate::object::time::after(ctx.now, guard::RECHECK));
+                outcome::wait_for(ctx, &format!("a VM whose node name is taken is kept: {why}"));
             }
         }
     }

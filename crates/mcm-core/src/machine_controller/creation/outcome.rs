@@ -6,7 +6,7 @@ use mcm_api::{MachineStatus, OperationState, OperationType, Phase, duration};
 use mcm_provider::{Code, DriverError, Vm};
 
 use crate::domain::{description, preservation};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::limits::CreationLimit;
 use crate::machine_controller::operation::Operation;
 
@@ -19,22 +19,20 @@ pub(super) struct Setback {
 impl Setback {
     /// `None` for a call that our own deadline cut off, which must not hide the cloud's last code.
     pub(super) fn new(
-        pass: &Pass<'_>,
+        ctx: &ReconcileContext<'_>,
         error: DriverError,
         description: String,
         retry_at: Timestamp,
     ) -> Option<Self> {
-        let limit = super::binding_limit(pass);
-        let overdue = limit.is_some_and(|limit| pass.now >= limit.deadline);
-        if overdue
-            && error.code == Code::DeadlineExceeded
-            && !pass.operation().error_code.is_empty()
+        let limit = super::binding_limit(ctx);
+        let overdue = limit.is_some_and(|limit| ctx.now >= limit.deadline);
+        if overdue && error.code == Code::DeadlineExceeded && !ctx.operation().error_code.is_empty()
         {
             return None;
         }
         // The autoscaler can withdraw a machine that lacks capacity only until it is `Failed`.
         let hopeless = error.code != Code::ResourceExhausted
-            && limit.is_some_and(|l| pass.now >= l.give_up_from && retry_at > l.deadline);
+            && limit.is_some_and(|l| ctx.now >= l.give_up_from && retry_at > l.deadline);
         Some(Self {
             phase: if overdue || hopeless { Phase::Failed } else { Phase::CrashLoopBackOff },
             operation: Operation {
@@ -67,40 +65,43 @@ impl Setback {
 }
 
 /// Stores a failure and the driver's state, which its next call needs. True while that is open.
-pub(super) fn store_news(pass: &mut Pass<'_>, setback: &mut Option<Setback>, state: &str) -> bool {
-    let has_new_state = !state.is_empty() && state != pass.status.last_known_state;
+pub(super) fn store_news(
+    ctx: &mut ReconcileContext<'_>,
+    setback: &mut Option<Setback>,
+    state: &str,
+) -> bool {
+    let has_new_state = !state.is_empty() && state != ctx.status.last_known_state;
     let keep_state = |status: &mut MachineStatus| {
         if has_new_state {
             status.last_known_state = state.to_owned();
         }
     };
-    setback.take_if(|s| {
-        *pass.phase() == s.phase && s.operation.is_told_by(pass.operation(), pass.now)
-    });
+    setback
+        .take_if(|s| *ctx.phase() == s.phase && s.operation.is_told_by(ctx.operation(), ctx.now));
     let step = match setback {
-        Some(Setback { phase, operation }) => pass.entering(phase.clone(), operation, keep_state),
-        None if has_new_state => pass.status_step(keep_state),
+        Some(Setback { phase, operation }) => ctx.entering(phase.clone(), operation, keep_state),
+        None if has_new_state => ctx.status_step(keep_state),
         None => None,
     };
-    pass.plan.push(step)
+    ctx.plan.push(step)
 }
 
 /// Not a failed operation: Gardener would abort its reconciliation over what may pass in a moment.
-pub(super) fn wait_for(pass: &mut Pass<'_>, cause: &impl ToString) {
+pub(super) fn wait_for(ctx: &mut ReconcileContext<'_>, cause: &impl ToString) {
     let text = description::cannot_start(cause);
-    pass.warn("CreateBlocked", text.clone());
+    ctx.warn("CreateBlocked", text.clone());
     // The autoscaler must keep seeing a cloud's error until an attempt ends differently.
-    if pass.operation().error_code.is_empty() {
-        pass.record(&Operation::new(OperationType::Create, OperationState::Processing, text));
+    if ctx.operation().error_code.is_empty() {
+        ctx.record(&Operation::new(OperationType::Create, OperationState::Processing, text));
     }
 }
 
-pub(super) fn time_out(pass: &mut Pass<'_>, limit: CreationLimit) {
+pub(super) fn time_out(ctx: &mut ReconcileContext<'_>, limit: CreationLimit) {
     // The cache may lack a Node that has joined.
-    if !pass.confirm_any_node() {
+    if !ctx.confirm_any_node() {
         return;
     }
-    let last = pass.operation();
+    let last = ctx.operation();
     let text = if last.error_code.is_empty() {
         let timeout = duration::format(limit.timeout);
         format!("The VM was not created in {timeout}. {}", last.description).trim_end().to_owned()
@@ -111,37 +112,37 @@ pub(super) fn time_out(pass: &mut Pass<'_>, limit: CreationLimit) {
         error_code: last.error_code.clone(),
         ..Operation::new(OperationType::Create, OperationState::Failed, text)
     };
-    pass.enter(Phase::Failed, &operation);
+    ctx.enter(Phase::Failed, &operation);
 }
 
-pub(super) fn fail_for_stale_node(pass: &mut Pass<'_>) {
+pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
     let text = "VM using old node obj";
-    pass.enter(Phase::Failed, &Operation::new(OperationType::Create, OperationState::Failed, text));
+    ctx.enter(Phase::Failed, &Operation::new(OperationType::Create, OperationState::Failed, text));
 }
 
-pub(super) fn finish(pass: &mut Pass<'_>, vm: Option<&Vm>) {
+pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
     // As `Pending` it would lose its protection. If its Node is healthy, it recovers from here.
-    if pass.settings.has_target
-        && pass.has_served()
-        && preservation::is_restored_failure(pass.machine, pass.node)
+    if ctx.settings.has_target
+        && ctx.has_served()
+        && preservation::is_restored_failure(ctx.machine, ctx.node)
     {
         let text = "The machine had failed before it was restored";
         let operation = Operation::new(OperationType::HealthCheck, OperationState::Failed, text);
-        return pass.enter(Phase::Failed, &operation);
+        return ctx.enter(Phase::Failed, &operation);
     }
-    let has_target = pass.settings.has_target;
+    let has_target = ctx.settings.has_target;
     let (phase, state, text) = if has_target {
         (Phase::Pending, OperationState::Processing, "Creating machine on cloud provider")
     } else {
         (Phase::Available, OperationState::Successful, "Created machine on cloud provider")
     };
     let operation = Operation::new(OperationType::Create, state, text);
-    let step = pass.entering(phase, &operation, |status| {
+    let step = ctx.entering(phase, &operation, |status| {
         if let Some(vm) = vm.filter(|_| !has_target) {
             add_addresses(&mut status.addresses, vm);
         }
     });
-    pass.plan.push(step);
+    ctx.plan.push(step);
 }
 
 fn add_addresses(addresses: &mut Vec<NodeAddress>, vm: &Vm) {

@@ -10,7 +10,7 @@ use super::{Creation, LAST_LOOK, Next};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::adoption;
 use crate::machine_controller::class::Class;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
 use crate::plan::{Call, CallPurpose, CallReply};
 
@@ -40,71 +40,71 @@ enum Stage {
 impl Creation {
     pub(super) fn absorb_listing(
         &mut self,
-        pass: &Pass<'_>,
+        ctx: &ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
     ) {
         // A restore of etcd has reset the search that asked.
         if !matches!(self.search.stage, Stage::Listing) {
             return;
         }
-        let since = *self.search.failing_since.get_or_insert(pass.now);
+        let since = *self.search.failing_since.get_or_insert(ctx.now);
         let is_unclaimed =
-            |node: &Arc<Node>| node_identity::is_unclaimed_and_new(node, pass.machine);
+            |node: &Arc<Node>| node_identity::is_unclaimed_and_new(node, ctx.machine);
         self.search.stage = match result {
             Ok(CallReply::Listed(vms)) => Stage::Listed(Some(vms)),
             Err(error)
                 if error.code != Code::Unimplemented
-                    && pass.now < after(since, PATIENCE)
-                    && pass.view.cluster.all::<Node>().any(is_unclaimed) =>
+                    && ctx.now < after(since, PATIENCE)
+                    && ctx.view.store.all::<Node>().any(is_unclaimed) =>
             {
-                Stage::DueAt(after(pass.now, LIST_AGAIN))
+                Stage::DueAt(after(ctx.now, LIST_AGAIN))
             }
             _ => Stage::Listed(None),
         };
     }
 
     /// True while the search goes on, and when it has found a VM to store.
-    pub(super) fn search_for_vm(&mut self, pass: &mut Pass<'_>) -> bool {
-        if !pass.machine.spec.provider_id.is_empty() {
+    pub(super) fn search_for_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> bool {
+        if !ctx.machine.spec.provider_id.is_empty() {
             return false;
         }
         if let Stage::Over(at) = self.search.stage
-            && !(at..=after(at, RESULT_LIFETIME)).contains(&pass.now)
+            && !(at..=after(at, RESULT_LIFETIME)).contains(&ctx.now)
         {
             self.search.stage = Stage::Due;
         }
-        let class = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name);
+        let class = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name);
         let listing = match (&mut self.search.stage, class) {
             (Stage::Over(_), _) => return false,
             (Stage::Listing, _) => return true,
-            (Stage::DueAt(at), _) if !pass.is_due(*at) => return true,
+            (Stage::DueAt(at), _) if !ctx.is_due(*at) => return true,
             // A call that hangs past its timeout must not hold up the failure.
-            (Stage::Due | Stage::DueAt(_), Ok(class)) if !pass.view.is_calling() => {
-                let timeout = pass.settings.call_timeout(LAST_LOOK);
+            (Stage::Due | Stage::DueAt(_), Ok(class)) if !ctx.view.has_call_in_flight() => {
+                let timeout = ctx.settings.call_timeout(LAST_LOOK);
                 let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-                pass.plan.call_driver(CallPurpose::Creation, Call::ListMachines(request));
+                ctx.plan.call_driver(CallPurpose::Creation, Call::ListMachines(request));
                 self.search.stage = Stage::Listing;
                 return true;
             }
             (Stage::Due | Stage::DueAt(_), _) => None,
             (Stage::Listed(vms), _) => vms.take(),
         };
-        self.search.stage = Stage::Over(pass.now);
-        self.adopt(pass, listing.as_ref())
+        self.search.stage = Stage::Over(ctx.now);
+        self.adopt(ctx, listing.as_ref())
     }
 
-    fn adopt(&mut self, pass: &mut Pass<'_>, listing: Option<&VmList>) -> bool {
-        let cluster = pass.view.cluster;
-        let is_alive = |id: &str| node_identity::nodes_on(cluster, id).any(conditions::is_ready);
+    fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, listing: Option<&VmList>) -> bool {
+        let store = ctx.view.store;
+        let is_alive = |id: &str| node_identity::nodes_on(store, id).any(conditions::is_ready);
         // A dead Node of the machine's name may be an earlier namesake's.
-        let by_node = || adoption::by_node(pass, listing).filter(|vm| is_alive(&vm.provider_id));
-        let found = adoption::choose(pass, self.vm.as_ref(), listing).or_else(by_node);
+        let by_node = || adoption::by_node(ctx, listing).filter(|vm| is_alive(&vm.provider_id));
+        let found = adoption::choose(ctx, self.vm.as_ref(), listing).or_else(by_node);
         let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return false };
-        if node_identity::nodes_on(cluster, &vm.provider_id).next().is_some() {
+        if node_identity::nodes_on(store, &vm.provider_id).next().is_some() {
             // With the ID, the driver can tell whether the VM is complete.
             (self.setback, self.last_call, self.retry) = (None, None, Default::default());
         }
         (self.vm, self.next, self.just_made) = (Some(vm), Next::Ask, false);
-        self.store_vm(pass)
+        self.store_vm(ctx)
     }
 }

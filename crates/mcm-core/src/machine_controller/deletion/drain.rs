@@ -4,23 +4,23 @@ use mcm_api::keys::annotation;
 
 use super::{Deletion, Outcome, hook, is_forced, next, node};
 use crate::domain::description::DeletionStep;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, Stall};
 
 impl Deletion {
-    pub(super) fn drain(&mut self, pass: &mut Pass<'_>, drain: &mut Drain) -> Outcome {
-        let Some(node) = node::name_to_drain(pass) else {
+    pub(super) fn drain(&mut self, ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Outcome {
+        let Some(node) = node::name_to_drain(ctx) else {
             let note = "Skipping drain as nodeName is not a valid one for machine.";
             return next(DeletionStep::DeleteVm, note);
         };
-        if let Some(hook) = hook(pass, annotation::PRE_DRAIN_HOOK_PREFIX) {
+        if let Some(hook) = hook(ctx, annotation::PRE_DRAIN_HOOK_PREFIX) {
             return hook;
         }
-        let forced_by_label = is_forced(pass);
+        let forced_by_label = is_forced(ctx);
         // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
-        if pass.node.is_none() && self.absent_node.as_deref() != Some(node) {
-            if !pass.confirm_node() {
-                return match Stall::of_node_read(pass) {
+        if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
+            if !ctx.confirm_node() {
+                return match Stall::of_node_read(ctx) {
                     None => Outcome::Working,
                     Some(stall) if forced_by_label => go_on_despite(&stall),
                     Some(stall) => Outcome::Stalled(stall),
@@ -29,7 +29,7 @@ impl Deletion {
             self.absent_node = Some(node.to_owned());
         }
         let fence = Fence::Terminate { was_failed: self.was_failed };
-        match drain.advance(pass, &Occasion { node, fence, forced_by_label }) {
+        match drain.advance(ctx, &Occasion { node, fence, forced_by_label }) {
             Progress::Working => Outcome::Working,
             Progress::Stalled(stall) => Outcome::Stalled(stall),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),

@@ -9,7 +9,7 @@ use super::{Deletion, Outcome, is_forced};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::class::Class;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Stall;
 use crate::machine_controller::{adoption, retry};
 use crate::object::time::{after, seconds};
@@ -54,48 +54,49 @@ impl Deletion {
     /// `refused_id` was another Machine's, and is never adopted, even if that Machine has gone.
     pub(super) fn identify(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         failed_id: &str,
         refused_id: &str,
     ) -> Identity {
-        let (cluster, machine) = (pass.view.cluster, pass.machine);
-        let holder = node_identity::rightful_holder(cluster, machine);
+        let (store, machine) = (ctx.view.store, ctx.machine);
+        let holder = node_identity::other_owner_of_vm(store, machine);
         if !machine.spec.provider_id.is_empty() && holder.is_none() {
-            return store(pass, None);
+            return store_vm_id(ctx, None);
         }
         // A creation in flight may yet bring a VM, which must be deleted too.
-        if pass.view.is_calling() {
-            return Identity::Open(self.await_call(pass));
+        if ctx.view.has_call_in_flight() {
+            return Identity::Open(self.await_call(ctx));
         }
         if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
-            let request = pass.request(machine.clone(), class, class.secret(), SignedDuration::MAX);
-            return Identity::Open(self.call(pass, class, Call::GetMachineStatus(request)));
+            let request = ctx.request(machine.clone(), class, class.secret(), SignedDuration::MAX);
+            return Identity::Open(self.call(ctx, class, Call::GetMachineStatus(request)));
         }
         let named = self.search.vm.as_ref();
-        let is_certain = |vm: Vm| !adoption::is_contradicted(pass, &vm);
-        let is_recent = |at| (at..=after(at, LISTING_LIFETIME)).contains(&pass.now);
+        let is_certain = |vm: Vm| !adoption::is_contradicted(ctx, &vm);
+        let is_recent = |at| (at..=after(at, LISTING_LIFETIME)).contains(&ctx.now);
         let has_listed = self.search.listed_at.is_some_and(is_recent)
-            && self.search.watching_since == pass.watching_since;
-        if !has_listed && !adoption::choose(pass, named, None).is_some_and(is_certain) {
-            return Identity::Open(self.list_vms(pass, class));
+            && self.search.watching_since == ctx.watching_since;
+        if !has_listed && !adoption::choose(ctx, named, None).is_some_and(is_certain) {
+            return Identity::Open(self.list_vms(ctx, class));
         }
         let listing = self.search.listing.as_ref();
-        let found = adoption::choose(pass, named, listing)
-            .or_else(|| adoption::choose(pass, Some(&Vm::new(failed_id, "")), listing))
-            .or_else(|| adoption::by_node(pass, listing));
+        let found = adoption::choose(ctx, named, listing)
+            .or_else(|| adoption::choose(ctx, Some(&Vm::new(failed_id, "")), listing))
+            .or_else(|| adoption::by_node(ctx, listing));
         let given =
             named.map(|vm| vm.provider_id.as_str()).into_iter().chain([failed_id, refused_id]);
-        let mut holders = given.filter_map(|id| node_identity::other_holder(cluster, id, machine));
+        let mut holders =
+            given.filter_map(|id| node_identity::other_machine_with_id(store, id, machine));
         match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
             Some(other) => Identity::Anothers(other.name().to_owned()),
-            None => store(pass, found),
+            None => store_vm_id(ctx, found),
         }
     }
 
     pub(super) fn absorb_status(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
     ) {
         let failed =
@@ -109,11 +110,11 @@ impl Deletion {
                 Code::Uninitialized => Some(Vm::new(error.provider_id, error.node_name)),
                 code if code.is_transient() => {
                     let note = format!("{failed} with retry. {}", quote(&error));
-                    return self.failed(pass, note, retry::TRANSIENT);
+                    return self.failed(ctx, note, retry::TRANSIENT);
                 }
                 _ => {
                     let note = format!("{failed} without retry. machine code: {}", quote(&error));
-                    return self.failed(pass, note, retry::fixed(retry::MEDIUM));
+                    return self.failed(ctx, note, retry::fixed(retry::MEDIUM));
                 }
             },
         };
@@ -123,17 +124,17 @@ impl Deletion {
 
     pub(super) fn absorb_search_listing(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         result: Result<Option<VmList>, DriverError>,
     ) {
         match result {
-            Err(error) if !is_forced(pass) => {
+            Err(error) if !is_forced(ctx) => {
                 let note = format!("The VMs cannot be listed: {}.", quote(&error));
-                self.failed(pass, note, retry::TRANSIENT);
+                self.failed(ctx, note, retry::TRANSIENT);
             }
             result => {
-                self.search.listed_at = Some(pass.now);
-                self.search.watching_since = pass.watching_since;
+                self.search.listed_at = Some(ctx.now);
+                self.search.watching_since = ctx.watching_since;
                 self.search.listing = result.unwrap_or_default();
                 if self.denial == Denial::None && !self.search.is_repeated {
                     self.forget_failures();
@@ -144,11 +145,11 @@ impl Deletion {
 }
 
 /// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
-fn store(pass: &mut Pass<'_>, found: Option<Vm>) -> Identity {
-    let (has_target, own_node) = (pass.settings.has_target, pass.node.map(Meta::name));
-    let is_needed = found.is_some() || !is_forced(pass);
+fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> Identity {
+    let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
+    let is_needed = found.is_some() || !is_forced(ctx);
     let writing = is_needed
-        && pass.edit(|machine| match (found, own_node) {
+        && ctx.edit(|machine| match (found, own_node) {
             (Some(vm), _) => {
                 machine.spec.provider_id = vm.provider_id;
                 if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
@@ -161,7 +162,7 @@ fn store(pass: &mut Pass<'_>, found: Option<Vm>) -> Identity {
     if !writing {
         return Identity::Settled;
     }
-    let failure = pass.view.failure(Verb::Patch, Kind::Machine);
+    let failure = ctx.view.failure(Verb::Patch, Kind::Machine);
     Identity::Open(failure.map_or(Outcome::Working, |error| {
         let note = |cause: &str| {
             format!("The name of the Node cannot be stored with the provider ID: {cause}.")

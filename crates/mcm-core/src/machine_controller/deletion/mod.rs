@@ -18,7 +18,7 @@ use mcm_provider::Vm;
 use self::identify::{Identity, Search};
 use self::vm::{Denial, Listing};
 use super::class::Class;
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::drain::{Drain, Stall, has_removed};
 use super::guard::{self, Attempt, Ground, Refusal};
 use super::operation::Operation;
@@ -86,33 +86,33 @@ fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
     Outcome::Next(step, note.into())
 }
 
-fn waiting(pass: &mut Pass<'_>, cause: String) -> Outcome {
-    pass.warn("DeleteBlocked", cause.clone());
+fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> Outcome {
+    ctx.warn("DeleteBlocked", cause.clone());
     Outcome::Stalled(Stall::waiting(cause))
 }
 
 impl Deletion {
-    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, mut past: Past<'_>) {
+    pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, mut past: Past<'_>) {
         if self.search.vm.is_none() {
             self.search.vm = past.vm.cloned();
         }
         if self.last_known_state.is_empty() {
             past.last_known_state.clone_into(&mut self.last_known_state);
         }
-        if !past.driver_was_called && never_had_a_vm(pass) {
-            return release(pass, past.token);
+        if !past.driver_was_called && never_had_a_vm(ctx) {
+            return release(ctx, past.token);
         }
-        let stored = DeletionStep::stored_in(pass.operation());
-        let Some(stored) = stored.filter(|_| *pass.phase() == Phase::Terminating) else {
-            return self.begin(pass);
+        let stored = DeletionStep::stored_in(ctx.operation());
+        let Some(stored) = stored.filter(|_| *ctx.phase() == Phase::Terminating) else {
+            return self.begin(ctx);
         };
         let reached = self.reached.take().filter(|(step, _)| *step >= stored || self.went_back);
         let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
         let mut has_turned = false;
         loop {
-            let outcome = match self.run(pass, &mut past, step, &note) {
+            let outcome = match self.run(ctx, &mut past, step, &note) {
                 // Within one plan, the drain would only come to the same end again.
-                Outcome::DrainAgain(refusal) if has_turned => vm::refusal_shown(pass, &refusal),
+                Outcome::DrainAgain(refusal) if has_turned => vm::refusal_shown(ctx, &refusal),
                 outcome => outcome,
             };
             match outcome {
@@ -132,7 +132,7 @@ impl Deletion {
                         quotes_error: stall.quotes_error,
                         ..operation(stall.state, step, &stall.note)
                     };
-                    self.store(pass, step, &operation);
+                    self.store(ctx, step, &operation);
                     break;
                 }
             }
@@ -140,41 +140,41 @@ impl Deletion {
         self.reached = Some((step, note));
     }
 
-    fn begin(&mut self, pass: &mut Pass<'_>) {
-        self.was_failed |= *pass.phase() == Phase::Failed;
+    fn begin(&mut self, ctx: &mut ReconcileContext<'_>) {
+        self.was_failed |= *ctx.phase() == Phase::Failed;
         let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");
-        let step = pass.entering(Phase::Terminating, &operation, |status| {
+        let step = ctx.entering(Phase::Terminating, &operation, |status| {
             status.current_status.preserve_expiry_time = None;
         });
-        pass.plan.push(step);
+        ctx.plan.push(step);
     }
 
     fn run(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         past: &mut Past<'_>,
         step: DeletionStep,
         note: &str,
     ) -> Outcome {
         if step <= DeletionStep::DeleteVm {
-            if let Some(why) = super::preserved::deletion_veto(pass) {
-                return waiting(pass, format!("The deletion waits: {why}"));
+            if let Some(why) = super::preserved::deletion_veto(ctx) {
+                return waiting(ctx, format!("The deletion waits: {why}"));
             }
             // Emptying a Node whose VM cannot be deleted would only lose capacity.
-            let class = match Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
+            let class = match Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
                 Ok(class) => class,
-                Err(problem) => return waiting(pass, format!("The deletion waits: {problem}")),
+                Err(problem) => return waiting(ctx, format!("The deletion waits: {problem}")),
             };
-            match self.identify(pass, &class, past.failed_id, past.refused_id) {
+            match self.identify(ctx, &class, past.failed_id, past.refused_id) {
                 Identity::Settled => {}
-                Identity::Anothers(holder) => return leave_vm_to(pass, &holder, past.token),
+                Identity::Anothers(holder) => return leave_vm_to(ctx, &holder, past.token),
                 Identity::Open(outcome) => return outcome,
             }
             let objection =
-                || guard::objection(pass.view, pass.settings, Ground::Deletion(pass.machine));
+                || guard::objection(ctx.view, ctx.settings, Ground::Deletion(ctx.machine));
             match step {
-                DeletionStep::DeleteVm => return self.delete_vm(pass, &class, note),
-                DeletionStep::FindNode if !pass.settings.has_target => {
+                DeletionStep::DeleteVm => return self.delete_vm(ctx, &class, note),
+                DeletionStep::FindNode if !ctx.settings.has_target => {
                     let note = "Running without target cluster, skipping node drain and volume \
                                 attachment deletion.";
                     return next(DeletionStep::DeleteVm, note);
@@ -183,51 +183,61 @@ impl Deletion {
                 // The pods may be those of the other Machine.
                 _ => {
                     if let Some(refusal @ Refusal::SharedId(_)) = objection() {
-                        return vm::refusal_shown(pass, &refusal);
+                        return vm::refusal_shown(ctx, &refusal);
                     }
                 }
             }
-        } else if let Some(outcome) = self.doubt_vm_is_gone(pass) {
+        } else if let Some(outcome) = self.doubt_vm_is_gone(ctx) {
             return outcome;
         }
         match step {
-            DeletionStep::Drain => self.drain(pass, past.drain),
-            DeletionStep::DeleteAttachments => self.delete_attachments(pass),
-            DeletionStep::DeleteNode => self.delete_node(pass, note),
-            _ => self.finish(pass, past.token, note),
+            DeletionStep::Drain => self.drain(ctx, past.drain),
+            DeletionStep::DeleteAttachments => self.delete_attachments(ctx),
+            DeletionStep::DeleteNode => self.delete_node(ctx, note),
+            _ => self.finish(ctx, past.token, note),
         }
     }
 
-    fn finish(&mut self, pass: &mut Pass<'_>, token: &Token, note: &str) -> Outcome {
+    fn finish(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token, note: &str) -> Outcome {
         // A Node may register while its VM shuts down.
-        if node::left_to_delete(pass).is_some() {
+        if node::left_to_delete(ctx).is_some() {
             return next(DeletionStep::DeleteNode, "");
         }
         // A Machine that others still hold should not seem to wait for us.
-        let lingers = pass.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
-        if !(lingers && self.store_progress(pass, DeletionStep::Release, note)) {
-            release(pass, token);
+        let lingers = ctx.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
+        if !(lingers && self.store_progress(ctx, DeletionStep::Release, note)) {
+            release(ctx, token);
         }
         Outcome::Working
     }
 
     /// True while the Machine has yet to show that the step is reached and no longer stalled.
-    fn store_progress(&self, pass: &mut Pass<'_>, step: DeletionStep, note: &str) -> bool {
-        self.store(pass, step, &operation(OperationState::Processing, step, note))
+    fn store_progress(
+        &self,
+        ctx: &mut ReconcileContext<'_>,
+        step: DeletionStep,
+        note: &str,
+    ) -> bool {
+        self.store(ctx, step, &operation(OperationState::Processing, step, note))
     }
 
-    fn store(&self, pass: &mut Pass<'_>, step: DeletionStep, operation: &Operation) -> bool {
-        let told = DeletionStep::stored_in(pass.operation()) == Some(step)
-            && operation.is_told_by(pass.operation(), pass.now);
-        let write = pass.status_step(|status| {
+    fn store(
+        &self,
+        ctx: &mut ReconcileContext<'_>,
+        step: DeletionStep,
+        operation: &Operation,
+    ) -> bool {
+        let told = DeletionStep::stored_in(ctx.operation()) == Some(step)
+            && operation.is_told_by(ctx.operation(), ctx.now);
+        let write = ctx.status_step(|status| {
             if !told {
-                status.last_operation = operation.written_at(pass.now);
+                status.last_operation = operation.written_at(ctx.now);
             }
             if !self.last_known_state.is_empty() {
                 status.last_known_state = self.last_known_state.clone();
             }
         });
-        pass.plan.push(write)
+        ctx.plan.push(write)
     }
 
     pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
@@ -242,56 +252,56 @@ fn operation(state: OperationState, step: DeletionStep, note: &str) -> Operation
 }
 
 /// Without this, a Machine with a mistyped class could never be deleted.
-fn never_had_a_vm(pass: &Pass<'_>) -> bool {
-    let class = &pass.machine.spec.class.name;
-    pass.machine.spec.provider_id.is_empty()
-        && pass.machine.node_name().is_none()
-        && (class.is_empty() || description::says_cannot_start(pass.operation()))
-        && Class::resolve(pass.view.cluster, class).is_err()
+fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
+    let class = &ctx.machine.spec.class.name;
+    ctx.machine.spec.provider_id.is_empty()
+        && ctx.machine.node_name().is_none()
+        && (class.is_empty() || description::says_cannot_start(ctx.operation()))
+        && Class::resolve(ctx.view.store, class).is_err()
 }
 
-pub(crate) fn is_forced(pass: &Pass<'_>) -> bool {
-    let value = pass.machine.label(label::FORCE_DELETION);
+pub(crate) fn is_forced(ctx: &ReconcileContext<'_>) -> bool {
+    let value = ctx.machine.label(label::FORCE_DELETION);
     matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
 }
 
 /// The annotations of one kind that hold the deletion up.
-pub(crate) fn hooks<'a>(pass: &Pass<'a>, prefix: &str) -> Vec<&'a str> {
-    let keys = pass.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
-    keys.filter(|key| key.starts_with(prefix) && !is_forced(pass)).collect()
+pub(crate) fn hooks<'a>(ctx: &ReconcileContext<'a>, prefix: &str) -> Vec<&'a str> {
+    let keys = ctx.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
+    keys.filter(|key| key.starts_with(prefix) && !is_forced(ctx)).collect()
 }
 
-fn hook(pass: &mut Pass<'_>, prefix: &str) -> Option<Outcome> {
-    let hooks = hooks(pass, prefix);
+fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
+    let hooks = hooks(ctx, prefix);
     if hooks.is_empty() {
         return None;
     }
     let hooks = description::quote(&hooks.join(", "));
-    Some(waiting(pass, format!("The deletion waits for the removal of the annotation {hooks}")))
+    Some(waiting(ctx, format!("The deletion waits for the removal of the annotation {hooks}")))
 }
 
 /// The VM and its Node are another Machine's, so this one has nothing to delete.
-fn leave_vm_to(pass: &mut Pass<'_>, holder: &str, token: &Token) -> Outcome {
+fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &Token) -> Outcome {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
-    pass.warn("DuplicateProviderID", message);
-    if pass.view.confirm(
-        ObjectRef::new(Kind::Machine, pass.view.cluster.namespace(), holder),
-        &mut pass.plan,
-    ) {
-        release(pass, token);
+    ctx.warn("DuplicateProviderID", message);
+    if ctx
+        .view
+        .confirm(ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder), &mut ctx.plan)
+    {
+        release(ctx, token);
     }
     Outcome::Working
 }
 
-fn release(pass: &mut Pass<'_>, token: &Token) {
-    if !token.revoke(pass) {
+fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
+    if !token.revoke(ctx) {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.
-    let is_lasting = pass.limits.creation.is_none() && !is_forced(pass);
-    if let Some(error) = super::token::failure(pass).filter(|_| is_lasting) {
-        pass.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
+    let is_lasting = ctx.limits.creation.is_none() && !is_forced(ctx);
+    if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
+        ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
     } else {
-        pass.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
+        ctx.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
     }
 }

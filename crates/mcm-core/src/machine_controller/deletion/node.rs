@@ -7,7 +7,7 @@ use mcm_api::keys::finalizer;
 
 use super::{Deletion, Outcome, next};
 use crate::domain::description::DeletionStep;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Stall;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, Scope};
@@ -15,22 +15,22 @@ use crate::plan::{Step, Verb};
 use crate::store::Index;
 
 /// Pods stay bound to the name of a Node that is gone. But the name may be another machine's now.
-pub(super) fn name_to_drain<'a>(pass: &Pass<'a>) -> Option<&'a str> {
-    let name = pass.node_name().filter(|_| pass.settings.has_target)?;
-    (pass.node.is_some() || pass.view.cluster.get::<Node>(name).is_none()).then_some(name)
+pub(super) fn name_to_drain<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a str> {
+    let name = ctx.node_name().filter(|_| ctx.settings.has_target)?;
+    (ctx.node.is_some() || ctx.view.store.get::<Node>(name).is_none()).then_some(name)
 }
 
 /// The machine's Node, unless it is gone or only others hold it.
-pub(super) fn left_to_delete<'a>(pass: &Pass<'a>) -> Option<&'a Node> {
-    pass.node.filter(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
+pub(super) fn left_to_delete<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
+    ctx.node.filter(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
 }
 
 impl Deletion {
     /// After a forced drain no kubelet unmounts, so the volumes would stay attached for minutes.
-    pub(super) fn delete_attachments(&mut self, pass: &mut Pass<'_>) -> Outcome {
+    pub(super) fn delete_attachments(&mut self, ctx: &mut ReconcileContext<'_>) -> Outcome {
         let done =
             |how: String| next(DeletionStep::DeleteVm, format!("{how}. Moving to VM Deletion."));
-        let Some(node) = pass.node else {
+        let Some(node) = ctx.node else {
             return done("Skipping deleteNodeVolAttachments due to - the Node is gone".to_owned());
         };
         let attached = node.status.as_ref().and_then(|status| status.volumes_attached.as_ref());
@@ -38,50 +38,50 @@ impl Deletion {
             return done(format!("Node Volumes for node: {} are already detached", node.name()));
         }
         let scope = Scope::All(Kind::VolumeAttachment);
-        let attachments = pass.view.cluster.watched(&scope);
-        pass.plan.watch(scope);
+        let attachments = ctx.view.store.watched(&scope);
+        ctx.plan.watch(scope);
         let Some(attachments) = attachments else {
             let cause = "The deletion waits for the list of VolumeAttachments".to_owned();
             let late =
-                pass.has_lasted(*self.attachments_awaited.get_or_insert(pass.now), seconds(30));
+                ctx.has_lasted(*self.attachments_awaited.get_or_insert(ctx.now), seconds(30));
             return if late { Outcome::Stalled(Stall::waiting(cause)) } else { Outcome::Working };
         };
         let live = attachments
             .find(Index::Node, node.name())
             .filter_map(Object::get::<VolumeAttachment>)
             .filter(|a| !a.is_deleting() && !self.deleted_attachments.contains(a.id()));
-        if !pass.plan.push(live.map(|attachment| Step::delete(attachment.as_ref()))) {
+        if !ctx.plan.push(live.map(|attachment| Step::delete(attachment.as_ref()))) {
             return done(format!("No Live VolumeAttachments for node: {}", node.name()));
         }
-        pass.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(Outcome::Working, |error| {
+        ctx.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(Outcome::Working, |error| {
             let note = |cause: &str| format!("A VolumeAttachment cannot be deleted: {cause}.");
             Outcome::Stalled(Stall::quoting(error, note))
         })
     }
 
-    pub(super) fn delete_node(&mut self, pass: &mut Pass<'_>, note: &str) -> Outcome {
-        let failure = [Verb::Patch, Verb::Delete].map(|verb| pass.view.failure(verb, Kind::Node));
+    pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> Outcome {
+        let failure = [Verb::Patch, Verb::Delete].map(|verb| ctx.view.failure(verb, Kind::Node));
         // An earlier failure of the driver must not stay on show, nor its last word be lost.
-        let outdated = pass.operation().state == OperationState::Failed
-            && DeletionStep::stored_in(pass.operation()) < Some(DeletionStep::DeleteNode);
-        if (outdated || self.has_new_state(pass))
-            && self.store_progress(pass, DeletionStep::DeleteNode, note)
+        let outdated = ctx.operation().state == OperationState::Failed
+            && DeletionStep::stored_in(ctx.operation()) < Some(DeletionStep::DeleteNode);
+        if (outdated || self.has_new_state(ctx))
+            && self.store_progress(ctx, DeletionStep::DeleteNode, note)
         {
             return Outcome::Working;
         }
-        let Some(name) = pass.node_name() else {
-            let machine = pass.machine.name();
+        let Some(name) = ctx.node_name() else {
+            let machine = ctx.machine.name();
             let note = format!(
                 "Label \"node\" not present on machine {machine:?}, continuing deletion flow."
             );
             return next(DeletionStep::Release, note);
         };
         // The cache may lack a Node that registered while its VM was being deleted.
-        let unreadable = pass.view.failure(Verb::Get, Kind::Node);
+        let unreadable = ctx.view.failure(Verb::Get, Kind::Node);
         self.node_accounted_for = self.node_accounted_for
-            || pass.node.is_some()
-            || (unreadable.is_some() && super::is_forced(pass))
-            || pass.confirm_node();
+            || ctx.node.is_some()
+            || (unreadable.is_some() && super::is_forced(ctx))
+            || ctx.confirm_node();
         if !self.node_accounted_for {
             return unreadable.map_or(Outcome::Working, |error| {
                 Outcome::Stalled(Stall::quoting(error, |cause| {
@@ -91,14 +91,14 @@ impl Deletion {
                 }))
             });
         }
-        let Some(node) = left_to_delete(pass) else {
+        let Some(node) = left_to_delete(ctx) else {
             let note = format!("Deletion of Node Object {name:?} is successful.");
             return next(DeletionStep::Release, note);
         };
-        let (what, failure) = if pass.edit_node(|node| node.remove_finalizer(finalizer::NODE)) {
+        let (what, failure) = if ctx.edit_node(|node| node.remove_finalizer(finalizer::NODE)) {
             ("Removal of finalizers from", failure[0])
         } else {
-            pass.plan.push([Step::delete(node)]);
+            ctx.plan.push([Step::delete(node)]);
             ("Deletion of", failure[1])
         };
         failure.map_or(Outcome::Working, |error| {

@@ -12,7 +12,7 @@ use super::{Deletion, Outcome, hook, is_forced, next, waiting};
 use crate::domain::description::{DeletionStep, quote};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::class::Class;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Stall;
 use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
 use crate::machine_controller::retry::{Answer, Retry};
@@ -48,56 +48,60 @@ pub(super) enum Listing {
 impl Deletion {
     pub(super) fn delete_vm(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         note: &str,
     ) -> Outcome {
-        if pass.view.is_calling() {
-            return self.await_call(pass);
+        if ctx.view.has_call_in_flight() {
+            return self.await_call(ctx);
         }
-        if let Some(outcome) = self.check_denial(pass, class) {
+        if let Some(outcome) = self.check_denial(ctx, class) {
             return outcome;
         }
-        let ground = Ground::Deletion(pass.machine);
-        if let Some(refusal) = guard::objection(pass.view, pass.settings, ground) {
+        let ground = Ground::Deletion(ctx.machine);
+        if let Some(refusal) = guard::objection(ctx.view, ctx.settings, ground) {
             self.attempt = Attempt::default();
-            if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= pass.now) {
-                self.relist_at = Some(after(pass.now, retry::LONG));
-                self.start_listing(pass, class, Listing::WithoutNodes);
+            if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= ctx.now) {
+                self.relist_at = Some(after(ctx.now, retry::LONG));
+                self.start_listing(ctx, class, Listing::WithoutNodes);
                 return Outcome::Working;
             }
-            return refused(pass, refusal);
+            return refused(ctx, refusal);
         }
-        if let Some(stalled) = self.await_retry(pass, class) {
+        if let Some(stalled) = self.await_retry(ctx, class) {
             self.attempt = Attempt::default();
             return stalled;
         }
         // Once the watch shows this write, the cache of Machines is known to be current.
-        self.attempt.begin(pass.view);
+        self.attempt.begin(ctx.view);
         if self.failure.is_none()
             && !self.lacks_evidence
-            && self.store_progress(pass, DeletionStep::DeleteVm, note)
+            && self.store_progress(ctx, DeletionStep::DeleteVm, note)
         {
             return Outcome::Working;
         }
-        let (view, settings) = (pass.view, pass.settings);
-        match guard::judge(view, settings, class, ground, &mut self.attempt, &mut pass.plan) {
+        let (view, settings) = (ctx.view, ctx.settings);
+        match guard::judge(view, settings, class, ground, &mut self.attempt, &mut ctx.plan) {
             Verdict::Allowed(permit) => {
                 (self.denial, self.lacks_evidence) = (Denial::None, false);
-                pass.plan.call_driver(CallPurpose::Deletion, Call::DeleteMachine(*permit));
+                ctx.plan.call_driver(CallPurpose::Deletion, Call::DeleteMachine(*permit));
                 Outcome::Working
             }
             Verdict::Open => Outcome::Working,
             Verdict::Refused(refusal) => {
                 self.lacks_evidence = true;
-                refused(pass, refusal)
+                refused(ctx, refusal)
             }
         }
     }
 
     /// `None` if the VM's deletion is to be tried, now or after the back-off.
-    fn check_denial(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
-        match (self.denial, sign_of_life(pass)) {
+    fn check_denial(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+    ) -> Option<Outcome> {
+        match (self.denial, sign_of_life(ctx)) {
             (Denial::None, _) | (Denial::NodeIsReady, Some(_)) => None,
             (Denial::Unchecked, Some(node)) => {
                 self.denial = Denial::NodeIsReady;
@@ -106,34 +110,34 @@ impl Deletion {
                      account",
                     node.name()
                 );
-                self.disbelieve(pass, &why);
+                self.disbelieve(ctx, &why);
                 // If the Machine has no ID, the cloud may not have shown its VM yet.
                 self.search.listed_at = None;
                 None
             }
             // A listing has just shown no VM of this name.
-            _ if pass.machine.spec.provider_id.is_empty() => {
+            _ if ctx.machine.spec.provider_id.is_empty() => {
                 self.vm_is_gone(NOT_FOUND);
                 Some(next(DeletionStep::DeleteNode, NOT_FOUND))
             }
             _ => {
                 self.denial = Denial::None;
-                self.start_listing(pass, class, Listing::AfterDenial);
+                self.start_listing(ctx, class, Listing::AfterDenial);
                 Some(Outcome::Working)
             }
         }
     }
 
-    fn disbelieve(&mut self, pass: &mut Pass<'_>, why: &str) {
+    fn disbelieve(&mut self, ctx: &mut ReconcileContext<'_>, why: &str) {
         let cause = format!("The deletion waits: the driver does not find the VM, but {why}");
-        pass.warn("DeleteBlocked", cause.clone());
-        self.retry.postpone(pass, DELETE_RETRY);
+        ctx.warn("DeleteBlocked", cause.clone());
+        self.retry.postpone(ctx, DELETE_RETRY);
         self.failure = Some(Stall { quotes_error: true, ..Stall::waiting(cause) });
     }
 
-    pub(super) fn await_call(&self, pass: &mut Pass<'_>) -> Outcome {
-        let since = pass.operation().last_update_time.as_ref().map_or(pass.now, |time| time.0);
-        if self.failure.is_none() && pass.has_lasted(since, seconds(30)) {
+    pub(super) fn await_call(&self, ctx: &mut ReconcileContext<'_>) -> Outcome {
+        let since = ctx.operation().last_update_time.as_ref().map_or(ctx.now, |time| time.0);
+        if self.failure.is_none() && ctx.has_lasted(since, seconds(30)) {
             let cause = "The deletion waits for the driver to answer a call".to_owned();
             return Outcome::Stalled(Stall::waiting(cause));
         }
@@ -142,39 +146,52 @@ impl Deletion {
 
     /// The last failure, until it is stored and its back-off is over. The next call needs the
     /// state that came with it.
-    fn await_retry(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Option<Outcome> {
-        let allowed = self.retry.allows_call(pass, class);
+    fn await_retry(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+    ) -> Option<Outcome> {
+        let allowed = self.retry.allows_call(ctx, class);
         let failure = self.failure.as_ref()?;
-        let unstored = self.has_new_state(pass)
-            || (pass.operation().state != failure.state && !self.lacks_evidence);
+        let unstored = self.has_new_state(ctx)
+            || (ctx.operation().state != failure.state && !self.lacks_evidence);
         (unstored || !allowed).then(|| Outcome::Stalled(failure.clone()))
     }
 
     /// For calls that change nothing.
-    pub(super) fn call(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, call: Call) -> Outcome {
-        self.await_retry(pass, class).unwrap_or_else(|| {
-            pass.plan.call_driver(CallPurpose::Deletion, call);
+    pub(super) fn call(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+        call: Call,
+    ) -> Outcome {
+        self.await_retry(ctx, class).unwrap_or_else(|| {
+            ctx.plan.call_driver(CallPurpose::Deletion, call);
             Outcome::Working
         })
     }
 
-    pub(super) fn list_vms(&mut self, pass: &mut Pass<'_>, class: &Class<'_>) -> Outcome {
-        self.await_retry(pass, class).unwrap_or_else(|| {
-            self.start_listing(pass, class, Listing::ToFindTheVm);
+    pub(super) fn list_vms(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+    ) -> Outcome {
+        self.await_retry(ctx, class).unwrap_or_else(|| {
+            self.start_listing(ctx, class, Listing::ToFindTheVm);
             Outcome::Working
         })
     }
 
-    fn start_listing(&mut self, pass: &mut Pass<'_>, class: &Class<'_>, why: Listing) {
-        let timeout = pass.settings.call_timeout(SignedDuration::MAX);
+    fn start_listing(&mut self, ctx: &mut ReconcileContext<'_>, class: &Class<'_>, why: Listing) {
+        let timeout = ctx.settings.call_timeout(SignedDuration::MAX);
         let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-        pass.plan.call_driver(CallPurpose::Deletion, Call::ListMachines(request));
+        ctx.plan.call_driver(CallPurpose::Deletion, Call::ListMachines(request));
         self.listing = Some(why);
     }
 
-    pub(crate) fn absorb(&mut self, pass: &mut Pass<'_>, answer: Answer) {
+    pub(crate) fn absorb(&mut self, ctx: &mut ReconcileContext<'_>, answer: Answer) {
         match (answer.call, answer.result) {
-            (Call::GetMachineStatus(_), result) => self.absorb_status(pass, result),
+            (Call::GetMachineStatus(_), result) => self.absorb_status(ctx, result),
             (Call::ListMachines(_), result) => {
                 let listing = match result {
                     Ok(CallReply::Listed(vms)) => Ok(Some(vms)),
@@ -183,14 +200,14 @@ impl Deletion {
                 };
                 match (self.listing.take(), listing) {
                     (Some(Listing::ToFindTheVm), listing) => {
-                        self.absorb_search_listing(pass, listing)
+                        self.absorb_search_listing(ctx, listing)
                     }
                     (Some(Listing::AfterDenial), listing) => {
-                        self.absorb_listing_after_denial(pass, listing)
+                        self.absorb_listing_after_denial(ctx, listing)
                     }
                     (Some(Listing::WithoutNodes), Ok(Some(vms)))
-                        if !shows_vm(pass, &vms)
-                            && !vms.values().any(|name| name == pass.machine.name()) =>
+                        if !shows_vm(ctx, &vms)
+                            && !vms.values().any(|name| name == ctx.machine.name()) =>
                     {
                         self.vm_is_gone(NOT_FOUND);
                     }
@@ -202,9 +219,9 @@ impl Deletion {
                 if let CallReply::Deleted(deleted) = reply {
                     self.keep_state(deleted.last_known_state);
                 }
-                let took = pass.now.duration_since(pass.machine.deleted().unwrap_or(pass.now));
-                metrics::report_duration(pass, &metrics::DELETE_DURATION, took);
-                self.vm_deleted = Some(pass.now);
+                let took = ctx.now.duration_since(ctx.machine.deleted().unwrap_or(ctx.now));
+                metrics::report_duration(ctx, &metrics::DELETE_DURATION, took);
+                self.vm_deleted = Some(ctx.now);
                 self.vm_is_gone("VM deletion was successful.");
             }
             (Call::DeleteMachine(_), Err(error)) => {
@@ -220,7 +237,7 @@ impl Deletion {
                     }
                     _ => format!("{failed} Aborting operation."),
                 };
-                self.failed(pass, note, DELETE_RETRY);
+                self.failed(ctx, note, DELETE_RETRY);
             }
             _ => {}
         }
@@ -228,21 +245,21 @@ impl Deletion {
 
     fn absorb_listing_after_denial(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         listing: Result<Option<VmList>, DriverError>,
     ) {
         match listing {
-            Ok(Some(vms)) if shows_vm(pass, &vms) => self.disbelieve(pass, "it still lists it"),
-            Err(error) if !is_forced(pass) => {
-                self.disbelieve(pass, &format!("it cannot list the VMs: {}", quote(&error)));
+            Ok(Some(vms)) if shows_vm(ctx, &vms) => self.disbelieve(ctx, "it still lists it"),
+            Err(error) if !is_forced(ctx) => {
+                self.disbelieve(ctx, &format!("it cannot list the VMs: {}", quote(&error)));
             }
             _ => self.vm_is_gone(NOT_FOUND),
         }
     }
 
     /// A Node that registers after `NotFound` was believed sends the deletion back to the drain.
-    pub(super) fn doubt_vm_is_gone(&mut self, pass: &Pass<'_>) -> Option<Outcome> {
-        let node = sign_of_life(pass).filter(|_| self.vm_deleted.is_none())?;
+    pub(super) fn doubt_vm_is_gone(&mut self, ctx: &ReconcileContext<'_>) -> Option<Outcome> {
+        let node = sign_of_life(ctx).filter(|_| self.vm_deleted.is_none())?;
         let refusal = guard::check_cordons(&[node]).err()?;
         self.denial = Denial::None;
         Some(Outcome::DrainAgain(refusal))
@@ -252,8 +269,13 @@ impl Deletion {
         self.reached = Some((DeletionStep::DeleteNode, note.to_owned()));
     }
 
-    pub(super) fn failed(&mut self, pass: &mut Pass<'_>, note: String, backoff: Backoff) {
-        self.retry.postpone(pass, backoff);
+    pub(super) fn failed(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        note: String,
+        backoff: Backoff,
+    ) {
+        self.retry.postpone(ctx, backoff);
         let (cause, state) = (note.clone(), OperationState::Failed);
         self.failure = Some(Stall { note, cause, state, quotes_error: true });
     }
@@ -262,8 +284,8 @@ impl Deletion {
         (self.failure, self.retry) = (None, Retry::default());
     }
 
-    pub(super) fn has_new_state(&self, pass: &Pass<'_>) -> bool {
-        !self.last_known_state.is_empty() && self.last_known_state != pass.status.last_known_state
+    pub(super) fn has_new_state(&self, ctx: &ReconcileContext<'_>) -> bool {
+        !self.last_known_state.is_empty() && self.last_known_state != ctx.status.last_known_state
     }
 
     fn keep_state(&mut self, state: String) {
@@ -274,37 +296,37 @@ impl Deletion {
 }
 
 /// The ready Node that gives `NotFound` the lie. One that runs on a twin does not.
-fn sign_of_life<'a>(pass: &Pass<'a>) -> Option<&'a Node> {
-    let (cluster, id) = (pass.view.cluster, &pass.machine.spec.provider_id);
-    let is_on_vm = |node: &Node| node_identity::runs_on(cluster, node, id) != Some(false);
-    pass.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !is_forced(pass))
+fn sign_of_life<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
+    let (store, id) = (ctx.view.store, &ctx.machine.spec.provider_id);
+    let is_on_vm = |node: &Node| node_identity::runs_on(store, node, id) != Some(false);
+    ctx.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !is_forced(ctx))
 }
 
-fn shows_vm(pass: &Pass<'_>, vms: &VmList) -> bool {
-    let (own_id, own_name) = (&pass.machine.spec.provider_id, pass.machine.name());
+fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
+    let (own_id, own_name) = (&ctx.machine.spec.provider_id, ctx.machine.name());
     let is_own = |(id, name): (&String, &String)| {
         id == own_id || (name == own_name && may_be_same_vm(id, own_id))
     };
     vms.iter().any(is_own)
 }
 
-fn refused(pass: &mut Pass<'_>, refusal: Refusal) -> Outcome {
+fn refused(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {
     match &refusal {
         Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
-            if pass.node_name() == Some(node) =>
+            if ctx.node_name() == Some(node) =>
         {
             Outcome::DrainAgain(refusal)
         }
         Refusal::Hook(_) => {
-            hook(pass, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
+            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
         }
-        _ => refusal_shown(pass, &refusal),
+        _ => refusal_shown(ctx, &refusal),
     }
 }
 
-pub(super) fn refusal_shown(pass: &mut Pass<'_>, refusal: &Refusal) -> Outcome {
-    pass.plan.wake_at(after(pass.now, guard::RECHECK));
-    match waiting(pass, format!("The deletion waits: {refusal}")) {
+pub(super) fn refusal_shown(ctx: &mut ReconcileContext<'_>, refusal: &Refusal) -> Outcome {
+    ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
+    match waiting(ctx, format!("The deletion waits: {refusal}")) {
         Outcome::Stalled(stall) => {
             let quotes_error = matches!(refusal, Refusal::Unreadable(_));
             Outcome::Stalled(Stall { quotes_error, ..stall })

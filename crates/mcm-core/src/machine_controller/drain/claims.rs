@@ -10,7 +10,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_provider::VolumeRequest;
 
 use super::pods;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::Answer;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
@@ -63,11 +63,15 @@ impl Claims {
     }
 
     /// The pod's tracked volumes. `None` means that the plan works towards them.
-    pub(super) fn volumes(&mut self, pass: &mut Pass<'_>, pod: &Pod) -> Option<Vec<Volume>> {
+    pub(super) fn volumes(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        pod: &Pod,
+    ) -> Option<Vec<Volume>> {
         let mut volumes = Some(Vec::new());
         for claim in pods::claims(pod) {
             let Some(look_up) = self.look_ups.get_mut(&claim) else { continue };
-            while let Some(next) = look_further(pass, &claim, look_up) {
+            while let Some(next) = look_further(ctx, &claim, look_up) {
                 *look_up = next;
             }
             match (look_up, &mut volumes) {
@@ -97,10 +101,14 @@ impl Claims {
     }
 }
 
-fn look_further(pass: &mut Pass<'_>, claim: &ObjectRef, look_up: &LookUp) -> Option<LookUp> {
+fn look_further(
+    ctx: &mut ReconcileContext<'_>,
+    claim: &ObjectRef,
+    look_up: &LookUp,
+) -> Option<LookUp> {
     let next = match look_up {
         LookUp::Claim(_) => {
-            let claim = pass.view.read(claim.clone(), &mut pass.plan)?;
+            let claim = ctx.view.live_get(claim.clone(), &mut ctx.plan)?;
             let spec = claim.and_then(|claim| claim.get::<PersistentVolumeClaim>()?.spec.as_ref());
             spec.and_then(|spec| spec.volume_name.clone())
                 .filter(|n| !n.is_empty())
@@ -108,14 +116,14 @@ fn look_further(pass: &mut Pass<'_>, claim: &ObjectRef, look_up: &LookUp) -> Opt
         }
         LookUp::Bound(name) => {
             let volume = ObjectRef::new(Kind::PersistentVolume, "", name);
-            let volume = pass.view.read(volume, &mut pass.plan)?;
+            let volume = ctx.view.live_get(volume, &mut ctx.plan)?;
             let spec = volume.and_then(|volume| volume.get::<PersistentVolume>()?.spec.clone());
             spec.map(|spec| LookUp::Spec(name.clone(), Box::new(spec)))
         }
-        LookUp::Spec(name, spec) if !pass.view.is_calling() && pass.plan.call.is_none() => {
-            let timeout = pass.settings.call_timeout(LOOK_UP_TIMEOUT);
+        LookUp::Spec(name, spec) if !ctx.view.has_call_in_flight() && ctx.plan.call.is_none() => {
+            let timeout = ctx.settings.call_timeout(LOOK_UP_TIMEOUT);
             let request = VolumeRequest::new(vec![spec.as_ref().clone()], timeout);
-            pass.plan.call_driver(CallPurpose::Drain, Call::GetVolumeIds(request));
+            ctx.plan.call_driver(CallPurpose::Drain, Call::GetVolumeIds(request));
             Some(LookUp::Asked(name.clone()))
         }
         _ => return None,
@@ -143,22 +151,22 @@ impl Move {
         Self { volumes, detach_by, detached: None }
     }
 
-    pub(super) fn follow(&mut self, pass: &mut Pass<'_>, claims: &Claims) -> MoveState {
+    pub(super) fn follow(&mut self, ctx: &mut ReconcileContext<'_>, claims: &Claims) -> MoveState {
         // Another pod of the Node may have taken a volume over since the eviction.
         self.volumes
             .retain(|it| matches!(claims.look_ups.get(&it.claim), Some(LookUp::Tracked(_))));
-        let Some(node) = pass.node.filter(|_| !self.volumes.is_empty()) else {
+        let Some(node) = ctx.node.filter(|_| !self.volumes.is_empty()) else {
             return MoveState::Over;
         };
         let mut attached = node.status.iter().flat_map(|s| s.volumes_attached.iter().flatten());
         if self.detached.is_none()
             && attached.any(|a| self.volumes.iter().any(|volume| a.name.contains(&volume.cloud_id)))
         {
-            let late = pass.is_due(self.detach_by);
+            let late = ctx.is_due(self.detach_by);
             return if late { MoveState::DetachTimedOut } else { MoveState::Detaching };
         }
-        let detached = *self.detached.get_or_insert(pass.now);
-        if pass.has_lasted(detached, pass.settings.volume_reattach_timeout) {
+        let detached = *self.detached.get_or_insert(ctx.now);
+        if ctx.has_lasted(detached, ctx.settings.volume_reattach_timeout) {
             return MoveState::Over;
         }
         let scope = Scope::All(Kind::VolumeAttachment);
@@ -168,10 +176,10 @@ impl Move {
                     && attachment.status.as_ref().is_some_and(|status| status.attached)
             })
         };
-        let arrived = pass.view.cluster.watched(&scope).is_some_and(|attachments| {
+        let arrived = ctx.view.store.watched(&scope).is_some_and(|attachments| {
             self.volumes.iter().all(|v| attachments.find(Index::Volume, &v.name).any(is_elsewhere))
         });
-        pass.plan.watch(scope);
+        ctx.plan.watch(scope);
         if arrived { MoveState::Over } else { MoveState::Reattaching }
     }
 }

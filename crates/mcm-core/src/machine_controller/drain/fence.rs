@@ -7,7 +7,7 @@ use mcm_api::keys::{annotation, taint};
 
 use super::Stall;
 use crate::domain::{conditions, preservation};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::in_place;
 use crate::object::{Kind, Meta};
 use crate::plan::Verb;
@@ -60,13 +60,17 @@ impl Fence {
 /// True once the fence stands. An absent Node needs none.
 ///
 /// An `urgent` fence does without a `Terminating` condition that cannot be written.
-pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, urgent: bool) -> Result<bool, Stall> {
+pub(super) fn raise(
+    ctx: &mut ReconcileContext<'_>,
+    fence: Fence,
+    urgent: bool,
+) -> Result<bool, Stall> {
     if let Fence::Standing = fence {
         return Ok(true);
     }
     if let Fence::Terminate { was_failed } = fence {
-        let failure = pass.view.failure(Verb::PatchStatus, Kind::Node);
-        if !(urgent && failure.is_some()) && announce_termination(pass, was_failed) {
+        let failure = ctx.view.failure(Verb::PatchStatus, Kind::Node);
+        if !(urgent && failure.is_some()) && announce_termination(ctx, was_failed) {
             return failure.map_or(Ok(false), |error| {
                 Err(Stall::quoting(error, |cause| {
                     format!(
@@ -83,16 +87,16 @@ pub(super) fn raise(pass: &mut Pass<'_>, fence: Fence, urgent: bool) -> Result<b
             node.remove_annotation(annotation::DRAIN_RESIDENTS);
         }
     };
-    if !pass.edit_node(cordon) {
+    if !ctx.edit_node(cordon) {
         return Ok(true);
     }
-    let failure = pass.view.failure(Verb::Patch, Kind::Node);
+    let failure = ctx.view.failure(Verb::Patch, Kind::Node);
     failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
 }
 
 /// True while the condition has yet to be written.
-fn announce_termination(pass: &mut Pass<'_>, was_failed: bool) -> bool {
-    let stored = pass.node.and_then(|node| conditions::find(node, TERMINATING));
+fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> bool {
+    let stored = ctx.node.and_then(|node| conditions::find(node, TERMINATING));
     let (reason, message) = match stored {
         Some(condition) if condition.status == "True" => return false,
         Some(condition) => (
@@ -102,6 +106,6 @@ fn announce_termination(pass: &mut Pass<'_>, was_failed: bool) -> bool {
         None if was_failed => (UNHEALTHY, "Machine Controller is terminating failed machine"),
         None => ("ScaleDown", "Machine Controller is scaling down machine"),
     };
-    let now = pass.now;
-    pass.edit_node_status(|node| conditions::set(node, TERMINATING, true, reason, message, now))
+    let now = ctx.now;
+    ctx.edit_node_status(|node| conditions::set(node, TERMINATING, true, reason, message, now))
 }

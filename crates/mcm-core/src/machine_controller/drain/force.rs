@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::residents::Residents;
 use super::{Fence, Occasion, Progress, Stall, has_removed, marks, pods};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, Event, Reply, Request, Step, Verb};
@@ -23,29 +23,29 @@ pub(super) enum Force {
 }
 
 pub(super) fn judge(
-    pass: &mut Pass<'_>,
+    ctx: &mut ReconcileContext<'_>,
     occasion: &Occasion<'_>,
     first_try: Option<Timestamp>,
 ) -> Option<Force> {
-    let timeout = pass.limits.drain;
+    let timeout = ctx.limits.drain;
     if occasion.forced_by_label {
         Some(Force::Label)
-    } else if !timeout.is_positive() || first_try.is_some_and(|at| pass.has_lasted(at, timeout)) {
+    } else if !timeout.is_positive() || first_try.is_some_and(|at| ctx.has_lasted(at, timeout)) {
         Some(Force::Timeout)
     } else {
-        pass.is_due(dead_from(pass)?).then_some(Force::NodeIsDead)
+        ctx.is_due(dead_from(ctx)?).then_some(Force::NodeIsDead)
     }
 }
 
 /// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
 /// is down.
-pub(crate) fn force_times(pass: &Pass<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
-    let first_try = Fence::ALL.into_iter().find_map(|fence| marks::first_try(pass, fence));
-    (first_try.map(|at| after(at, pass.limits.drain)), dead_from(pass))
+pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
+    let first_try = Fence::ALL.into_iter().find_map(|fence| marks::first_try(ctx, fence));
+    (first_try.map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
 }
 
-fn dead_from(pass: &Pass<'_>) -> Option<Timestamp> {
-    marks::dead_since(pass).map(|since| after(since, DEAD_AFTER))
+fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
+    marks::dead_since(ctx).map(|since| after(since, DEAD_AFTER))
 }
 
 /// Deletes every pod once, and waits for none.
@@ -63,19 +63,19 @@ impl Sweep {
 
     pub(super) fn advance(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         occasion: &Occasion<'_>,
         force: Force,
     ) -> Progress {
         let remaining = match &mut self.remaining {
             Some(remaining) => remaining,
-            None => match pods::list(pass, occasion.node) {
+            None => match pods::list(ctx, occasion.node) {
                 Ok(Some(listed)) => {
-                    let mut residents = Residents::find(pass.node, occasion.fence, listed);
+                    let mut residents = Residents::find(ctx.node, occasion.fence, listed);
                     let pods = pods::deletable(listed);
                     pods.iter().for_each(|pod| residents.remove_for_the_last_time(pod));
                     self.unstored = Some(residents);
-                    announce(pass, force, pods.len());
+                    announce(ctx, force, pods.len());
                     self.remaining.insert(pods.into_iter().cloned().collect())
                 }
                 Ok(None) => return Progress::Working,
@@ -84,16 +84,16 @@ impl Sweep {
         };
         // The label outranks any pod that comes back, and must not wait for a write.
         if let Some(residents) = self.unstored.as_ref().filter(|_| force != Force::Label) {
-            match residents.store(pass, occasion.fence, &Vec::from_iter(remaining.iter())) {
+            match residents.store(ctx, occasion.fence, &Vec::from_iter(remaining.iter())) {
                 Ok(true) => self.unstored = None,
                 Ok(false) => return Progress::Working,
                 Err(stall) => return Progress::ForceFailed(stall),
             }
         }
-        if !pass.plan.push(remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()))) {
+        if !ctx.plan.push(remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()))) {
             return Progress::Done { forced: true };
         }
-        let failure = pass.view.failure(Verb::Delete, Kind::Pod);
+        let failure = ctx.view.failure(Verb::Delete, Kind::Pod);
         failure.map_or(Progress::Working, |e| Progress::ForceFailed(Stall::request_failed(e)))
     }
 
@@ -107,7 +107,7 @@ impl Sweep {
     }
 }
 
-fn announce(pass: &mut Pass<'_>, force: Force, pods: usize) {
+fn announce(ctx: &mut ReconcileContext<'_>, force: Force, pods: usize) {
     let why = match force {
         Force::Label => "the machine's label asks for it",
         Force::Timeout => "the drain timeout has passed",
@@ -115,6 +115,6 @@ fn announce(pass: &mut Pass<'_>, force: Force, pods: usize) {
     };
     if pods > 0 {
         let message = format!("Deleting {pods} pod(s) regardless of disruption budgets: {why}");
-        pass.plan.report(Event::warning(pass.machine, "DrainForced", message));
+        ctx.plan.report(Event::warning(ctx.machine, "DrainForced", message));
     }
 }

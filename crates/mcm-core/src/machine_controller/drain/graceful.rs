@@ -11,7 +11,7 @@ use super::claims::{Claims, Move, MoveState};
 use super::obstacles::Obstacles;
 use super::residents::Residents;
 use super::{Fence, Occasion, Progress, Stall, budget, marks, pods};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
@@ -54,60 +54,59 @@ enum State {
 impl Graceful {
     pub(super) fn advance(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         occasion: &Occasion<'_>,
         first_try: &mut Option<Timestamp>,
     ) -> Progress {
         let mut obstacles = Obstacles::default();
         let scope = Scope::PodsOn(occasion.node.to_owned());
         if !self.evictees.is_empty() {
-            pass.plan.watch(scope.clone());
+            ctx.plan.watch(scope.clone());
         }
         if self.residents.is_none() {
-            match pods::list(pass, occasion.node) {
+            match pods::list(ctx, occasion.node) {
                 Ok(Some(listed)) => {
-                    self.residents = Some(Residents::find(pass.node, occasion.fence, listed));
+                    self.residents = Some(Residents::find(ctx.node, occasion.fence, listed));
                 }
                 Ok(None) => return Progress::Working,
                 Err(stall) => return Progress::Stalled(stall),
             }
         }
         if !self.evictees.is_empty() {
-            if let Some(watched) = pass.view.cluster.watched(&scope) {
+            if let Some(watched) = ctx.view.store.watched(&scope) {
                 let watched = Vec::from_iter(watched.all());
-                self.observe(pass, occasion.fence, &watched, &mut obstacles);
+                self.observe(ctx, occasion.fence, &watched, &mut obstacles);
             }
-            self.evict(pass, &mut obstacles);
+            self.evict(ctx, &mut obstacles);
             // A pod whose claims cannot be read has not been asked to leave.
-            if pass.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
+            if ctx.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
                 || self.evictees.values().any(|it| !matches!(it.state, State::Untouched))
             {
-                first_try.get_or_insert(stamp(pass.now).0);
+                first_try.get_or_insert(stamp(ctx.now).0);
             }
         }
-        if self.detach_timed_out.is_some_and(|at| !pass.has_lasted(at, SHORT)) {
+        if self.detach_timed_out.is_some_and(|at| !ctx.has_lasted(at, SHORT)) {
             obstacles.failure =
                 Some(Stall::failed("timeout while waiting for PVs to detach from node"));
         } else if self.evictees.values().all(|evictee| evictee.gone && evictee.volumes_done) {
             // Only a list made now shows a pod that was bound just before the fence.
-            match pods::list(pass, occasion.node) {
+            match pods::list(ctx, occasion.node) {
                 Ok(Some(listed)) => {
                     let listed = Vec::from_iter(listed);
-                    let (left, is_stored) =
-                        self.left(pass, occasion.fence, &listed, &mut obstacles);
+                    let (left, is_stored) = self.left(ctx, occasion.fence, &listed, &mut obstacles);
                     if left.is_empty() && is_stored {
                         return Progress::Done { forced: false };
                     } else if !left.is_empty() && self.evictees.is_empty() {
-                        self.track(&left, &listed, pass.now);
-                        return self.advance(pass, occasion, first_try);
+                        self.track(&left, &listed, ctx.now);
+                        return self.advance(ctx, occasion, first_try);
                     }
-                    pass.plan.wake_at(after(pass.now, SHORT));
+                    ctx.plan.requeue_at(after(ctx.now, SHORT));
                 }
                 Ok(None) => {}
                 Err(stall) => return Progress::Stalled(stall),
             }
         }
-        obstacles.tell(pass, first_try.unwrap_or(pass.now))
+        obstacles.tell(ctx, first_try.unwrap_or(ctx.now))
     }
 
     /// For when the fence is found open: whatever has come meanwhile is to be evicted.
@@ -117,7 +116,7 @@ impl Graceful {
 
     fn observe(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         fence: Fence,
         watched: &[&Object],
         obstacles: &mut Obstacles,
@@ -136,21 +135,21 @@ impl Graceful {
                 }
             }
         }
-        let (left, _) = self.left(pass, fence, watched, obstacles);
-        self.track(&left, watched, pass.now);
+        let (left, _) = self.left(ctx, fence, watched, obstacles);
+        self.track(&left, watched, ctx.now);
     }
 
     /// The pods that have yet to go, and whether the Node's record lets others see it that way.
     fn left<'a>(
         &self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         fence: Fence,
         all: &[&'a Object],
         obstacles: &mut Obstacles,
     ) -> (Vec<&'a Arc<Pod>>, bool) {
-        let mut left = pods::to_remove(pass.node, all.iter().copied());
+        let mut left = pods::to_remove(ctx.node, all.iter().copied());
         let Some(residents) = &self.residents else { return (left, true) };
-        let is_stored = residents.store(pass, fence, &left).unwrap_or_else(|stall| {
+        let is_stored = residents.store(ctx, fence, &left).unwrap_or_else(|stall| {
             obstacles.failure.get_or_insert(stall);
             false
         });
@@ -190,22 +189,22 @@ impl Graceful {
         }
     }
 
-    fn evict(&mut self, pass: &mut Pass<'_>, obstacles: &mut Obstacles) {
+    fn evict(&mut self, ctx: &mut ReconcileContext<'_>, obstacles: &mut Obstacles) {
         let mut open: Vec<_> =
             self.evictees.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
         open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), pods::full_name(&e.pod)));
 
-        let mut turns = pass.settings.volume_eviction_concurrency.max(1);
+        let mut turns = ctx.settings.volume_eviction_concurrency.max(1);
         let mut due = Vec::new();
         for evictee in open {
             let has_claims = pods::claims(&evictee.pod).next().is_some();
             let has_turn = match evictee.state {
                 State::Leaving { since } => {
-                    let moving = evictee.follow_volumes(pass, &mut self.claims, since, obstacles);
+                    let moving = evictee.follow_volumes(ctx, &mut self.claims, since, obstacles);
                     if moving == MoveState::DetachTimedOut {
-                        self.detach_timed_out = Some(pass.now);
+                        self.detach_timed_out = Some(ctx.now);
                     }
-                    evictee.await_exit(pass, since, obstacles) || !evictee.volumes_done
+                    evictee.await_exit(ctx, since, obstacles) || !evictee.volumes_done
                 }
                 _ => {
                     // An eviction without an answer may have been accepted, as the watch soon shows.
@@ -213,11 +212,11 @@ impl Graceful {
                         State::Errored { at, error }
                             if error.cause == Cause::InDoubt && error.detail.is_none() =>
                         {
-                            !pass.has_lasted(*at, SHORT)
+                            !ctx.has_lasted(*at, SHORT)
                         }
                         _ => false,
                     };
-                    match evictee.next_step(pass, obstacles) {
+                    match evictee.next_step(ctx, obstacles) {
                         Some(step) => {
                             let tried = matches!(evictee.state, State::Errored { .. });
                             due.push((step, has_claims.then_some(&evictee.pod), tried));
@@ -236,14 +235,14 @@ impl Graceful {
                 let Some(left) = turns.checked_sub(1) else { continue };
                 turns = left;
                 // The claims may go with the pod, so they are followed first.
-                if self.claims.volumes(pass, pod).is_none() {
+                if self.claims.volumes(ctx, pod).is_none() {
                     continue;
                 }
             }
-            pass.plan.push([step]);
+            ctx.plan.push([step]);
         }
         let kinds = [Kind::PersistentVolumeClaim, Kind::PersistentVolume];
-        if let Some(error) = kinds.into_iter().find_map(|kind| pass.view.failure(Verb::Get, kind)) {
+        if let Some(error) = kinds.into_iter().find_map(|kind| ctx.view.failure(Verb::Get, kind)) {
             obstacles.failure.get_or_insert(Stall::request_failed(error));
         }
     }
@@ -271,35 +270,39 @@ impl Graceful {
 }
 
 /// The budgets that select a pod. `None` until their watch has started.
-fn budgets_of(pass: &mut Pass<'_>, pod: &Pod) -> Option<Vec<budget::Budget>> {
+fn budgets_of(ctx: &mut ReconcileContext<'_>, pod: &Pod) -> Option<Vec<budget::Budget>> {
     let scope = Scope::All(Kind::PodDisruptionBudget);
-    let budgets = pass.view.cluster.watched(&scope).map(|all| budget::selecting(all, pod));
-    pass.plan.watch(scope);
+    let budgets = ctx.view.store.watched(&scope).map(|all| budget::selecting(all, pod));
+    ctx.plan.watch(scope);
     budgets
 }
 
 impl Evictee {
     /// The eviction, or the deletion that ends the attempts, if one is due.
-    fn next_step(&mut self, pass: &mut Pass<'_>, obstacles: &mut Obstacles) -> Option<Step> {
+    fn next_step(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        obstacles: &mut Obstacles,
+    ) -> Option<Step> {
         let pod = self.pod.as_ref();
-        let asked = self.first_answer.unwrap_or(pass.now);
-        let mut exhausted = self.refusals >= pass.limits.evictions;
+        let asked = self.first_answer.unwrap_or(ctx.now);
+        let mut exhausted = self.refusals >= ctx.limits.evictions;
         let due = match &mut self.state {
             State::Untouched => true,
             State::Leaving { .. } => false,
             State::Errored { at, error } if error.detail == Some(Detail::SeveralBudgets) => {
-                let budgets = budgets_of(pass, pod);
-                if budgets.is_some() || pass.has_lasted(asked, SHORT) {
+                let budgets = budgets_of(ctx, pod);
+                if budgets.is_some() || ctx.has_lasted(asked, SHORT) {
                     obstacles.selected_twice(pod, &budgets.unwrap_or_default());
                 }
-                pass.has_lasted(*at, EVICTION_INTERVAL)
+                ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
             State::Errored { at, error } if error.detail == Some(Detail::NamespaceTerminating) => {
                 let name = pods::full_name(pod);
                 obstacles.passing.get_or_insert(format!(
                     "The drain waits for pod {name} to go with its namespace, which is being deleted"
                 ));
-                pass.has_lasted(*at, EVICTION_INTERVAL)
+                ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
             State::Errored { at, error } => {
                 if error.cause != Cause::Conflict {
@@ -307,22 +310,22 @@ impl Evictee {
                 }
                 // A pod with claims lets the others have their turn in between.
                 let has_claims = pods::claims(pod).next().is_some();
-                pass.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
+                ctx.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
             }
             State::Refused { at, counted } => {
                 exhausted = false;
-                if let Some(budgets) = budgets_of(pass, pod) {
+                if let Some(budgets) = budgets_of(ctx, pod) {
                     let budget = budgets.first();
                     let misconfigured = budget.is_some_and(|budget| budget.misconfigured);
                     if !std::mem::replace(counted, true) && !misconfigured {
                         self.refusals += 1;
                     }
-                    exhausted = !misconfigured && self.refusals >= pass.limits.evictions;
+                    exhausted = !misconfigured && self.refusals >= ctx.limits.evictions;
                     obstacles.refused(pod, budget);
-                } else if pass.has_lasted(asked, SHORT) {
+                } else if ctx.has_lasted(asked, SHORT) {
                     obstacles.refused(pod, None);
                 }
-                pass.has_lasted(*at, EVICTION_INTERVAL)
+                ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
         };
         due.then(|| {
@@ -331,21 +334,26 @@ impl Evictee {
             }
             let (name, count) = (pods::full_name(pod), self.refusals);
             let message = format!("Deleted pod {name} after {count} refused eviction(s)");
-            Step::delete_at_once(pod).then(Event::warning(pass.machine, "DrainForced", message))
+            Step::delete_at_once(pod).then(Event::warning(ctx.machine, "DrainForced", message))
         })
     }
 
     /// True while the pod is there and has time left.
-    fn await_exit(&self, pass: &mut Pass<'_>, since: Timestamp, obstacles: &mut Obstacles) -> bool {
+    fn await_exit(
+        &self,
+        ctx: &mut ReconcileContext<'_>,
+        since: Timestamp,
+        obstacles: &mut Obstacles,
+    ) -> bool {
         if self.gone {
             return false;
         }
         let name = pods::full_name(&self.pod);
-        let allowed = pods::grace_period(&self.pod).min(pass.limits.drain);
-        let is_late = pass.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
+        let allowed = pods::grace_period(&self.pod).min(ctx.limits.drain);
+        let is_late = ctx.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
         // A Node that is down returns or has its drain forced, and Kubernetes collects the pods of
         // one that is gone. So nobody needs to act.
-        if is_late && pass.node.is_some() && marks::dead_since(pass).is_none() {
+        if is_late && ctx.node.is_some() && marks::dead_since(ctx).is_none() {
             let cause = format!("pod {name} is still there after its grace period");
             obstacles.failure.get_or_insert(Stall::failed(&cause));
         } else {
@@ -356,7 +364,7 @@ impl Evictee {
 
     fn follow_volumes(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         claims: &mut Claims,
         since: Timestamp,
         obstacles: &mut Obstacles,
@@ -366,14 +374,12 @@ impl Evictee {
         }
         if self.volumes.is_none() {
             let allowed =
-                pods::grace_period(&self.pod).saturating_add(pass.settings.volume_detach_timeout);
+                pods::grace_period(&self.pod).saturating_add(ctx.settings.volume_detach_timeout);
             self.volumes =
-                claims.volumes(pass, &self.pod).map(|v| Move::new(v, after(since, allowed)));
+                claims.volumes(ctx, &self.pod).map(|v| Move::new(v, after(since, allowed)));
         }
-        let state = self
-            .volumes
-            .as_mut()
-            .map_or(MoveState::Detaching, |moving| moving.follow(pass, claims));
+        let state =
+            self.volumes.as_mut().map_or(MoveState::Detaching, |moving| moving.follow(ctx, claims));
         let name = pods::full_name(&self.pod);
         match state {
             MoveState::Detaching => {

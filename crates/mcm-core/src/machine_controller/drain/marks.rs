@@ -9,7 +9,7 @@ use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
 
 use super::Fence;
 use crate::domain::conditions;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::stamp;
 
@@ -23,15 +23,15 @@ pub(crate) enum FirstTry {
 }
 
 /// The conditions that the Machine's status should have, unless it has them.
-pub(crate) fn condition_news(pass: &Pass<'_>) -> Option<Vec<NodeCondition>> {
-    let stored = pass.status.conditions.as_slice();
-    let mirrored = pass.node.filter(|_| !pass.machine.is_deleting()).map_or(stored, conditions::of);
-    let started = match pass.first_try {
-        FirstTry::AsStored => drain_started(pass).cloned(),
-        FirstTry::Store(fence, at) => drain_id(pass, fence).map(|id| mark(DRAIN_STARTED, id, at)),
+pub(crate) fn condition_news(ctx: &ReconcileContext<'_>) -> Option<Vec<NodeCondition>> {
+    let stored = ctx.status.conditions.as_slice();
+    let mirrored = ctx.node.filter(|_| !ctx.machine.is_deleting()).map_or(stored, conditions::of);
+    let started = match ctx.first_try {
+        FirstTry::AsStored => drain_started(ctx).cloned(),
+        FirstTry::Store(fence, at) => drain_id(ctx, fence).map(|id| mark(DRAIN_STARTED, id, at)),
         FirstTry::Forget => None,
     };
-    let marks: Vec<_> = node_dead(pass).into_iter().chain(started).collect();
+    let marks: Vec<_> = node_dead(ctx).into_iter().chain(started).collect();
     let wanted = mirrored.iter().filter(|condition| !is_mark(condition)).chain(&marks);
     let wanted: Vec<_> = wanted.cloned().collect();
     let is_news = conditions::differ(stored, &wanted) || !marks.iter().all(|m| stored.contains(m));
@@ -44,21 +44,21 @@ pub(crate) fn is_mark(condition: &NodeCondition) -> bool {
 }
 
 /// When the controller first saw the Node in its present spell of being dead.
-pub(super) fn dead_since(pass: &Pass<'_>) -> Option<Timestamp> {
-    Some(node_dead(pass)?.last_transition_time?.0)
+pub(super) fn dead_since(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
+    Some(node_dead(ctx)?.last_transition_time?.0)
 }
 
 /// The stored first try of this kind of drain. A failed machine may still be selected for update.
-pub(super) fn first_try(pass: &Pass<'_>, fence: Fence) -> Option<Timestamp> {
-    let mark = drain_started(pass).filter(|mark| mark.message == drain_id(pass, fence))?;
+pub(super) fn first_try(ctx: &ReconcileContext<'_>, fence: Fence) -> Option<Timestamp> {
+    let mark = drain_started(ctx).filter(|mark| mark.message == drain_id(ctx, fence))?;
     Some(mark.last_transition_time.as_ref()?.0)
 }
 
 /// The Node's own transition time only tells one spell from the next, as when it recovered and
 /// died again while no controller ran. The kubelet's clock may be wrong, so it measures nothing.
-fn node_dead(pass: &Pass<'_>) -> Option<NodeCondition> {
-    let stored = stored(pass, NODE_DEAD);
-    let Some(node) = pass.node else { return stored.cloned() };
+fn node_dead(ctx: &ReconcileContext<'_>) -> Option<NodeCondition> {
+    let stored = stored(ctx, NODE_DEAD);
+    let Some(node) = ctx.node else { return stored.cloned() };
     let fatal = conditions::of(node).iter().filter(|condition| match condition.type_.as_str() {
         conditions::READY => condition.status != "True",
         "ReadonlyFilesystem" => condition.status != "False",
@@ -71,26 +71,26 @@ fn node_dead(pass: &Pass<'_>) -> Option<NodeCondition> {
     let spells: Vec<_> = fatal.map(spell).collect();
     let lasts = |mark: &&NodeCondition| mark.message.as_ref().is_some_and(|m| spells.contains(m));
     let lasting = stored.filter(lasts).cloned();
-    lasting.or_else(|| Some(mark(NODE_DEAD, spells.into_iter().next()?, pass.now)))
+    lasting.or_else(|| Some(mark(NODE_DEAD, spells.into_iter().next()?, ctx.now)))
 }
 
 /// The stored mark, unless an earlier drain has left it.
-fn drain_started<'a>(pass: &Pass<'a>) -> Option<&'a NodeCondition> {
-    let stored = stored(pass, DRAIN_STARTED).filter(|mark| mark.message.is_some())?;
-    Fence::ALL.into_iter().any(|fence| drain_id(pass, fence) == stored.message).then_some(stored)
+fn drain_started<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a NodeCondition> {
+    let stored = stored(ctx, DRAIN_STARTED).filter(|mark| mark.message.is_some())?;
+    Fence::ALL.into_iter().any(|fence| drain_id(ctx, fence) == stored.message).then_some(stored)
 }
 
 /// Tells a drain from the machine's earlier ones. `None` if nothing calls for such a drain.
-fn drain_id(pass: &Pass<'_>, fence: Fence) -> Option<String> {
-    match (fence, pass.machine.deleted()) {
+fn drain_id(ctx: &ReconcileContext<'_>, fence: Fence) -> Option<String> {
+    match (fence, ctx.machine.deleted()) {
         (Fence::Terminate { .. }, deleted) => Some(format!("For the deletion of {}", deleted?)),
         (_, Some(_)) => None,
-        (_, None) => fence.id_on(pass.node?),
+        (_, None) => fence.id_on(ctx.node?),
     }
 }
 
-fn stored<'a>(pass: &Pass<'a>, kind: &str) -> Option<&'a NodeCondition> {
-    pass.status.conditions.iter().find(|condition| condition.type_ == kind)
+fn stored<'a>(ctx: &ReconcileContext<'a>, kind: &str) -> Option<&'a NodeCondition> {
+    ctx.status.conditions.iter().find(|condition| condition.type_ == kind)
 }
 
 fn mark(kind: &str, message: String, at: Timestamp) -> NodeCondition {

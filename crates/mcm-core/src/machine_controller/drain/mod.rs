@@ -25,7 +25,7 @@ pub(crate) use self::marks::{FirstTry, condition_news, is_mark};
 pub(crate) use self::pods::workload;
 pub(crate) use self::residents::{forget_past_drain, remaining};
 pub(crate) use self::stall::Stall;
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::metrics;
 use super::retry::Answer;
 use crate::object::Meta;
@@ -72,18 +72,22 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub(super) fn advance(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>) -> Progress {
+    pub(super) fn advance(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        occasion: &Occasion<'_>,
+    ) -> Progress {
         if self.purpose != occasion.fence.purpose() {
             *self = Self { purpose: occasion.fence.purpose(), ..Self::default() };
         }
-        let started = *self.started.get_or_insert(pass.now);
-        self.first_try = self.first_try.or_else(|| marks::first_try(pass, occasion.fence));
-        let progress = match force::judge(pass, occasion, self.first_try) {
-            Some(force) => self.force(pass, occasion, force),
-            None => self.evict(pass, occasion, started),
+        let started = *self.started.get_or_insert(ctx.now);
+        self.first_try = self.first_try.or_else(|| marks::first_try(ctx, occasion.fence));
+        let progress = match force::judge(ctx, occasion, self.first_try) {
+            Some(force) => self.force(ctx, occasion, force),
+            None => self.evict(ctx, occasion, started),
         };
         // A drain that gets on writes no status, and a restart then merely starts its timeout anew.
-        pass.first_try = match (&progress, self.first_try) {
+        ctx.first_try = match (&progress, self.first_try) {
             (Progress::Stalled(_) | Progress::ForceFailed(_), Some(at)) => {
                 FirstTry::Store(occasion.fence, at)
             }
@@ -91,42 +95,47 @@ impl Drain {
             _ => FirstTry::AsStored,
         };
         // Nothing else stores the death of a deleted machine's Node. The caller stores a stall.
-        if pass.machine.is_deleting() && matches!(progress, Progress::Working) {
-            let step = pass.status_step(|_| {});
-            pass.plan.push(step);
+        if ctx.machine.is_deleting() && matches!(progress, Progress::Working) {
+            let step = ctx.status_step(|_| {});
+            ctx.plan.push(step);
         }
         self.is_done = matches!(progress, Progress::Done { .. });
         if self.is_done && !std::mem::replace(&mut self.reported, true) {
-            let took = pass.now.duration_since(started);
-            metrics::report_duration(pass, &metrics::DRAIN_DURATION, took);
+            let took = ctx.now.duration_since(started);
+            metrics::report_duration(ctx, &metrics::DRAIN_DURATION, took);
         }
         progress
     }
 
     fn evict(
         &mut self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         occasion: &Occasion<'_>,
         started: Timestamp,
     ) -> Progress {
         // A Node that has come back to life may get other pods before the drain is forced again.
         self.sweep = Sweep::default();
-        let urgent = pass.has_lasted(started, pass.limits.drain);
-        let fenced = fence::raise(pass, occasion.fence, urgent);
+        let urgent = ctx.has_lasted(started, ctx.limits.drain);
+        let fenced = fence::raise(ctx, occasion.fence, urgent);
         if let Ok(true) = fenced {
-            return self.graceful.advance(pass, occasion, &mut self.first_try);
+            return self.graceful.advance(ctx, occasion, &mut self.first_try);
         }
         self.graceful.forget_residents();
         fenced.map_or_else(Progress::Stalled, |_| Progress::Working)
     }
 
-    fn force(&mut self, pass: &mut Pass<'_>, occasion: &Occasion<'_>, force: Force) -> Progress {
+    fn force(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        occasion: &Occasion<'_>,
+        force: Force,
+    ) -> Progress {
         // Budgets are about to be bypassed on the word of a cache.
-        if force == Force::NodeIsDead && !self.sweep.has_begun() && !pass.confirm_node() {
-            return Stall::of_node_read(pass).map_or(Progress::Working, Progress::Stalled);
+        if force == Force::NodeIsDead && !self.sweep.has_begun() && !ctx.confirm_node() {
+            return Stall::of_node_read(ctx).map_or(Progress::Working, Progress::Stalled);
         }
-        match fence::raise(pass, occasion.fence, true) {
-            Ok(true) => self.sweep.advance(pass, occasion, force),
+        match fence::raise(ctx, occasion.fence, true) {
+            Ok(true) => self.sweep.advance(ctx, occasion, force),
             Ok(false) => Progress::Working,
             Err(stall) => Progress::ForceFailed(stall),
         }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::budget::Budget;
 use super::{Progress, Stall, pods};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
@@ -51,9 +51,9 @@ impl Obstacles {
         )));
     }
 
-    pub(super) fn tell(self, pass: &mut Pass<'_>, first_try: Timestamp) -> Progress {
-        let forced_at = stamp(after(first_try, pass.limits.drain)).0;
-        pass.is_due(forced_at);
+    pub(super) fn tell(self, ctx: &mut ReconcileContext<'_>, first_try: Timestamp) -> Progress {
+        let forced_at = stamp(after(first_try, ctx.limits.drain)).0;
+        ctx.is_due(forced_at);
         let blocked = (!self.blocked.is_empty()).then(|| {
             format!(
                 "The drain is blocked until {forced_at} at the latest: {}",
@@ -61,14 +61,12 @@ impl Obstacles {
             )
         });
         if let Some(blocked) = &blocked {
-            pass.warn("DrainBlocked", blocked);
+            ctx.warn("DrainBlocked", blocked);
         }
         match (self.failure, blocked.or(self.passing)) {
             (Some(failure), _) => Progress::Stalled(failure),
             (None, Some(blocked)) => Progress::Stalled(Stall::waiting(blocked)),
-            (None, None)
-                if !self.awaited.is_empty() && pass.has_lasted(first_try, QUIET_PERIOD) =>
-            {
+            (None, None) if !self.awaited.is_empty() && ctx.has_lasted(first_try, QUIET_PERIOD) => {
                 // The first only, so that a Node with many pods causes few writes.
                 let first = self.awaited.into_iter().next().unwrap_or_default();
                 Progress::Stalled(Stall::waiting(format!("The drain waits for {first}")))

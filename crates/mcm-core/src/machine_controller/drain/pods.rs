@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation;
 
 use super::Stall;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
 use crate::plan::Verb;
@@ -66,9 +66,12 @@ pub(super) fn tolerates(pod: &Pod, taint: &str) -> bool {
 }
 
 /// The Node's pods by a live list. `None` means that the plan now asks for that list.
-pub(super) fn list<'a>(pass: &mut Pass<'a>, node: &str) -> Result<Option<&'a [Object]>, Stall> {
-    let listed = pass.view.list(Scope::PodsOn(node.to_owned()), &mut pass.plan);
-    match (listed, pass.view.failure(Verb::List, Kind::Pod)) {
+pub(super) fn list<'a>(
+    ctx: &mut ReconcileContext<'a>,
+    node: &str,
+) -> Result<Option<&'a [Object]>, Stall> {
+    let listed = ctx.view.live_list(Scope::PodsOn(node.to_owned()), &mut ctx.plan);
+    match (listed, ctx.view.failure(Verb::List, Kind::Pod)) {
         (None, Some(error)) => Err(Stall::request_failed(error)),
         _ => Ok(listed),
     }

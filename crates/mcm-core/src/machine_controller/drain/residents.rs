@@ -10,7 +10,7 @@ use mcm_api::keys::annotation::DRAIN_RESIDENTS;
 use serde::{Deserialize, Serialize};
 
 use super::{Fence, Stall, pods};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::{Kind, Meta, Object};
 use crate::plan::Verb;
 
@@ -84,17 +84,17 @@ impl Residents {
     /// True once the Node has the record, or needs none for these pods.
     pub(super) fn store(
         &self,
-        pass: &mut Pass<'_>,
+        ctx: &mut ReconcileContext<'_>,
         fence: Fence,
         present: &[&Arc<Pod>],
     ) -> Result<bool, Stall> {
         let is_needed = !self.returning_owners.is_empty()
             || present.iter().any(|pod| pods::tolerates(pod, fence.taint()));
         let record = || serde_json::to_string(self).unwrap_or_default();
-        if !(is_needed && pass.edit_node(|node| node.set_annotation(DRAIN_RESIDENTS, record()))) {
+        if !(is_needed && ctx.edit_node(|node| node.set_annotation(DRAIN_RESIDENTS, record()))) {
             return Ok(true);
         }
-        let failure = pass.view.failure(Verb::Patch, Kind::Node);
+        let failure = ctx.view.failure(Verb::Patch, Kind::Node);
         failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
     }
 }

@@ -3,7 +3,7 @@
 use mcm_api::OperationState;
 
 use crate::domain::description::quote;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::Kind;
 use crate::plan::{ApiError, Cause, Verb};
 
@@ -35,8 +35,8 @@ impl Stall {
     }
 
     /// Why the Node cannot be confirmed, if its read is failing.
-    pub(crate) fn of_node_read(pass: &Pass<'_>) -> Option<Self> {
-        pass.view.failure(Verb::Get, Kind::Node).map(Self::request_failed)
+    pub(crate) fn of_node_read(ctx: &ReconcileContext<'_>) -> Option<Self> {
+        ctx.view.failure(Verb::Get, Kind::Node).map(Self::request_failed)
     }
 
     /// A failed request of any deletion step, in the words that `note` puts around its text.

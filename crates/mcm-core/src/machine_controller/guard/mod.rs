@@ -17,7 +17,7 @@ use mcm_provider::{MachineRequest, Vm, VmList};
 
 pub(super) use self::refusal::Refusal;
 use super::class::Class;
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::deletion::{hooks, is_forced};
 use super::safety::verdict;
 use super::{MachineSettings, adoption, drain, preserved};
@@ -90,8 +90,8 @@ pub(super) fn judge(
             if view.now.duration_since(oldest).abs() > crate::plan::permit::LIFETIME - MARGIN =>
         {
             *attempt = Attempt::default();
-            plan.forgets_reads = true;
-            view.current(Kind::Machine, attempt.begin(view), plan);
+            plan.discards_live_reads = true;
+            view.fresh_since(Kind::Machine, attempt.begin(view), plan);
             return Verdict::Open;
         }
         Ok(Some(oldest)) => Verdict::Allowed(Box::new(DeletionPermit::new(
@@ -138,40 +138,38 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn pass(&self, machine: &'a Machine) -> Pass<'a> {
-        Pass::new(self.view, self.settings, machine)
+    fn ctx(&self, machine: &'a Machine) -> ReconcileContext<'a> {
+        ReconcileContext::new(self.view, self.settings, machine)
     }
 
     fn needs_drain(&self) -> bool {
-        let is_waived = matches!(self.ground, Ground::Deletion(m) if is_forced(&self.pass(m)));
+        let is_waived = matches!(self.ground, Ground::Deletion(m) if is_forced(&self.ctx(m)));
         self.settings.has_target && !is_waived
     }
 
     fn nodes(&self) -> Vec<&'a Node> {
-        let cluster = self.view.cluster;
+        let store = self.view.store;
         match self.ground {
             _ if !self.needs_drain() => Vec::new(),
-            Ground::Deletion(machine) => nodes::of_machine(cluster, machine),
-            Ground::NameTaken(_, vm) => node_identity::nodes_on(cluster, &vm.provider_id).collect(),
-            Ground::Orphan { id, name, listing, .. } => {
-                nodes::of_orphan(cluster, id, name, listing)
-            }
+            Ground::Deletion(machine) => nodes::of_machine(store, machine),
+            Ground::NameTaken(_, vm) => node_identity::nodes_on(store, &vm.provider_id).collect(),
+            Ground::Orphan { id, name, listing, .. } => nodes::of_orphan(store, id, name, listing),
         }
     }
 
     fn objection(&self) -> Result<(), Refusal> {
-        let cluster = self.view.cluster;
+        let store = self.view.store;
         self.check_ground()?;
         let other = self
             .machine()
-            .and_then(|m| node_identity::other_holder(cluster, self.provider_id(), m));
+            .and_then(|m| node_identity::other_machine_with_id(store, self.provider_id(), m));
         if let Some(other) = other {
             return Err(Refusal::SharedId(other.name().to_owned()));
         }
         let nodes = self.nodes();
         for node in &nodes {
             let asker = self.machine().map_or("", Meta::id);
-            if let Some(user) = nodes::user(cluster, node, asker) {
+            if let Some(user) = nodes::user(store, node, asker) {
                 let (node, machine) = (node.name().to_owned(), user.name().to_owned());
                 return Err(Refusal::NodeInUse { node, machine });
             }
@@ -182,7 +180,7 @@ impl<'a> Case<'a> {
         let Ground::Deletion(machine) = self.ground else { return Ok(()) };
         // A hook expects a drained Node, so that comes first.
         check_cordons(&nodes)?;
-        match hooks(&self.pass(machine), PRE_TERMINATE_HOOK_PREFIX).as_slice() {
+        match hooks(&self.ctx(machine), PRE_TERMINATE_HOOK_PREFIX).as_slice() {
             [] => Ok(()),
             hooks => Err(Refusal::Hook(quote(&hooks.join(", ")))),
         }
@@ -190,15 +188,15 @@ impl<'a> Case<'a> {
 
     /// Whether what the decision rested on is still true.
     fn check_ground(&self) -> Result<(), Refusal> {
-        let cluster = self.view.cluster;
+        let store = self.view.store;
         let holds = match self.ground {
             Ground::Deletion(machine) => {
-                let pass = self.pass(machine);
-                if let Some(why) = preserved::deletion_veto(&pass) {
+                let ctx = self.ctx(machine);
+                if let Some(why) = preserved::deletion_veto(&ctx) {
                     return Err(Refusal::Kept(why));
                 }
                 if self.provider_id().is_empty()
-                    && adoption::by_node(&pass, Some(&VmList::new())).is_some()
+                    && adoption::by_node(&ctx, Some(&VmList::new())).is_some()
                 {
                     return Err(Refusal::Unidentified);
                 }
@@ -207,10 +205,10 @@ impl<'a> Case<'a> {
             Ground::NameTaken(machine, vm) => {
                 let is_stale = |node: &Arc<Node>| node_identity::is_stale(node, machine, vm, true);
                 machine.spec.provider_id.is_empty()
-                    && cluster.get(&vm.node_name).is_some_and(is_stale)
+                    && store.get(&vm.node_name).is_some_and(is_stale)
             }
             Ground::Orphan { id, name, listing, is_told_apart } => {
-                let is_orphan = verdict::is_orphan(cluster, id, name, listing);
+                let is_orphan = verdict::is_orphan(store, id, name, listing);
                 if is_orphan && !is_told_apart && verdict::twin_of(id, name, listing).is_some() {
                     return Err(Refusal::Indistinguishable);
                 }
@@ -224,28 +222,30 @@ impl<'a> Case<'a> {
     fn doubts_target(&self) -> bool {
         match self.ground {
             Ground::Deletion(machine) => {
-                nodes::may_have_node(machine) && nodes::all_missing(self.view.cluster) > 1
+                nodes::may_have_node(machine) && nodes::all_missing(self.view.store) > 1
             }
             Ground::NameTaken(..) => false,
-            Ground::Orphan { .. } => nodes::all_missing(self.view.cluster) > 0,
+            Ground::Orphan { .. } => nodes::all_missing(self.view.store) > 0,
         }
     }
 
     /// The time of the oldest evidence, once the caches that [`Self::objection`] read are proven.
     fn gather(&self, since: PlanNumber, plan: &mut Plan) -> Result<Option<Timestamp>, Refusal> {
         let (view, nodes) = (self.view, self.nodes());
-        let Some(mut oldest) = view.current(Kind::Machine, since, plan) else { return Ok(None) };
+        let Some(mut oldest) = view.fresh_since(Kind::Machine, since, plan) else {
+            return Ok(None);
+        };
         let needs_machine = view.now.duration_since(oldest).abs() > MACHINE_READ_AFTER;
 
         // A read can confirm a Node that is known to be the VM's, but not that there is no other.
         let id = self.provider_id();
         let is_known = |node: &&Node| {
             let is_labelled = |m: &Machine| node.label(label::MACHINE_NAME) == Some(m.name());
-            node_identity::runs_on(view.cluster, node, id)
+            node_identity::runs_on(view.store, node, id)
                 .unwrap_or(self.machine().is_some_and(is_labelled))
         };
         if self.needs_drain() && !nodes.iter().any(is_known) {
-            let Some(proven) = view.current(Kind::Node, since, plan) else { return Ok(None) };
+            let Some(proven) = view.fresh_since(Kind::Node, since, plan) else { return Ok(None) };
             oldest = oldest.min(proven);
         }
 
@@ -256,7 +256,7 @@ impl<'a> Case<'a> {
         let present = nodes.iter().map(|node| (node.name(), Some(*node)));
         for (name, node) in present.chain(self.absent_node(&nodes).map(|name| (name, None))) {
             complete &= node.is_none() || view.confirm(ObjectRef::node(name), plan);
-            let Some(listed) = view.list(Scope::PodsOn(name.to_owned()), plan) else {
+            let Some(listed) = view.live_list(Scope::PodsOn(name.to_owned()), plan) else {
                 complete = false;
                 continue;
             };
@@ -283,7 +283,7 @@ impl<'a> Case<'a> {
             Ground::NameTaken(..) => return None,
             Ground::Orphan { name, .. } => Some(name).filter(|name| is_node_name(name))?,
         };
-        self.view.cluster.get::<Node>(name).is_none().then_some(name)
+        self.view.store.get::<Node>(name).is_none().then_some(name)
     }
 
     fn failed_read(&self) -> Option<Refusal> {
@@ -298,7 +298,7 @@ impl<'a> Case<'a> {
         let mut machine = self.machine().cloned().unwrap_or_default();
         if let Ground::Orphan { name, .. } = self.ground {
             machine.metadata.name = Some(name.to_owned());
-            machine.metadata.namespace = Some(self.view.cluster.namespace().to_owned());
+            machine.metadata.namespace = Some(self.view.store.namespace().to_owned());
         }
         self.provider_id().clone_into(&mut machine.spec.provider_id);
         configuration::remove_invalid_durations(&mut machine.spec);

@@ -11,19 +11,19 @@ use crate::domain::node_identity::{machines_on, node_of};
 use crate::domain::{conditions, node_identity, preservation, retention};
 use crate::object::provider_id::may_be_same_vm;
 use crate::object::{Meta, provider_id};
-use crate::store::{Cluster, Index};
+use crate::store::{Index, Store};
 
 /// The machine's Node, and any other on its VM that is alive.
-pub(super) fn of_machine<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<&'a Node> {
-    let own = node_of(cluster, machine);
-    let others = node_identity::nodes_on(cluster, &machine.spec.provider_id)
+pub(super) fn of_machine<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Node> {
+    let own = node_of(store, machine);
+    let others = node_identity::nodes_on(store, &machine.spec.provider_id)
         .filter(|node| Some(node.name()) != own.map(Meta::name) && conditions::is_ready(node));
     // The label may be right although the IDs differ. That is no ground for a drain, but a doubt.
     let doubtful = || {
-        let node: &Node = cluster.get(machine.node_name()?).map(Arc::as_ref)?;
+        let node: &Node = store.get(machine.node_name()?).map(Arc::as_ref)?;
         let is_possible = conditions::is_ready(node)
             && node_identity::is_unclaimed_and_new(node, machine)
-            && !node_identity::is_anothers(cluster, node, machine);
+            && !node_identity::belongs_to_other_machine(store, node, machine);
         is_possible.then_some(node)
     };
     own.or_else(doubtful).into_iter().chain(others).collect()
@@ -32,7 +32,7 @@ pub(super) fn of_machine<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<
 /// A driver may have changed how it spells IDs, so a name counts unless the Node's ID is known to
 /// be another VM's.
 pub(super) fn of_orphan<'a>(
-    cluster: &'a Cluster,
+    store: &'a Store,
     id: &str,
     name: &str,
     listing: &VmList,
@@ -43,16 +43,16 @@ pub(super) fn of_orphan<'a>(
         let is_elsewhere = || listing.keys().any(|other| may_be_same_vm(other, on_node));
         may_be_same_vm(on_node, id) || (is_named && !is_elsewhere())
     };
-    cluster.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
+    store.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
 }
 
 /// A Machine, other than `asker`, whose Node this is.
-pub(super) fn user<'a>(cluster: &'a Cluster, node: &'a Node, asker: &str) -> Option<&'a Machine> {
-    let namers = cluster.find::<Machine>(Index::Node, node.name()).map(Arc::as_ref);
+pub(super) fn user<'a>(store: &'a Store, node: &'a Node, asker: &str) -> Option<&'a Machine> {
+    let namers = store.find::<Machine>(Index::Node, node.name()).map(Arc::as_ref);
     let has_it = |machine: &&Machine| {
-        machine.id() != asker && node_of(cluster, machine).map(Meta::name) == Some(node.name())
+        machine.id() != asker && node_of(store, machine).map(Meta::name) == Some(node.name())
     };
-    machines_on(cluster, node).chain(namers).find(has_it)
+    machines_on(store, node).chain(namers).find(has_it)
 }
 
 /// A VM may have joined another cluster unseen, and a silent Node there may still run pods.
@@ -68,15 +68,15 @@ fn has_had_ready_node(machine: &Machine) -> bool {
 
 /// How many Machines have lost a ready Node, if no Machine has one. Our finalizer keeps Nodes, so they
 /// do not all go by themselves.
-pub(super) fn all_missing(cluster: &Cluster) -> usize {
-    if cluster.all::<Machine>().any(|machine| node_of(cluster, machine).is_some()) {
+pub(super) fn all_missing(store: &Store) -> usize {
+    if store.all::<Machine>().any(|machine| node_of(store, machine).is_some()) {
         return 0;
     }
     // The finalizer lets go of the Nodes of kept machines.
     let has_lost_one = |machine: &&Arc<Machine>| {
         has_had_ready_node(machine)
-            && !retention::is_promised(machine)
+            && !retention::is_retained_or_pending(machine)
             && preservation::expiry(machine).is_none()
     };
-    cluster.all::<Machine>().filter(has_lost_one).count()
+    store.all::<Machine>().filter(has_lost_one).count()
 }

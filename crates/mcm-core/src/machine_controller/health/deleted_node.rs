@@ -6,10 +6,10 @@ use mcm_api::Phase;
 use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
 use super::replacement::{self, Cause};
-use super::{Watch, group, outage};
+use super::{HealthContext, group, outage};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::{creation, preserved};
 use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
@@ -41,97 +41,97 @@ pub(crate) enum Response {
 }
 
 /// Whether the machine waits for a person, if its deleted Node has had to wait at all.
-pub(crate) fn is_held(pass: &Pass<'_>) -> Option<bool> {
-    pass.machine.annotation(DELETED_NODE).map(|value| value != WAITING)
+pub(crate) fn is_held(ctx: &ReconcileContext<'_>) -> Option<bool> {
+    ctx.machine.annotation(DELETED_NODE).map(|value| value != WAITING)
 }
 
 impl DeletedNode {
-    pub(crate) fn follow(&mut self, pass: &mut Pass<'_>, watch: &mut Watch<'_>) -> Response {
-        let Some(name) = self.deleted_name(pass) else {
+    pub(crate) fn follow(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        watch: &mut HealthContext<'_>,
+    ) -> Response {
+        let Some(name) = self.deleted_name(ctx) else {
             *self = Self::default();
-            if is_held(pass).is_some() {
-                pass.edit(|machine| machine.remove_annotation(DELETED_NODE));
+            if is_held(ctx).is_some() {
+                ctx.edit(|machine| machine.remove_annotation(DELETED_NODE));
             }
             return Response::None;
         };
         let noticed = *self.noticed.get_or_insert_with(|| {
-            watch.inquiry.get_or_insert_default().hurry(pass.now);
-            pass.now
+            watch.inquiry.get_or_insert_default().hurry(ctx.now);
+            ctx.now
         });
-        let is_confirmed = if *pass.phase() == Phase::Failed {
+        let is_confirmed = if *ctx.phase() == Phase::Failed {
             true
-        } else if watch.outage.could_engage() && !pass.has_lasted(noticed, SETTLING_TIME) {
+        } else if watch.outage.could_engage() && !ctx.has_lasted(noticed, SETTLING_TIME) {
             // The other machine may be gone by then, and this one would pass for the only one.
-            if is_held(pass).is_none() && !is_the_only_one(pass) {
-                pass.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
+            if is_held(ctx).is_none() && !is_the_only_one(ctx) {
+                ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
             }
             return Response::Waiting;
-        } else if may_go(pass, watch) {
-            outage::confirm_counts(pass) && replacement::confirm_group(pass)
-        } else if creation::is_unfinished(pass.machine) || pass.machine.spec.provider_id.is_empty()
-        {
+        } else if may_go(ctx, watch) {
+            outage::confirm_counts(ctx) && replacement::confirm_group(ctx)
+        } else if creation::is_unfinished(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
             // The driver's answers about this machine belong to its creation.
             return Response::Waiting;
         } else {
             // A Node that still reports contradicts a driver that finds no VM at all.
-            let needs_more_proof = pass.node.is_some_and(conditions::is_ready);
-            if !watch.inquiry.get_or_insert_default().has_vanished(pass, needs_more_proof) {
+            let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
+            if !watch.inquiry.get_or_insert_default().has_vanished(ctx, needs_more_proof) {
                 return Response::Waiting;
             }
             true
         };
-        if is_confirmed && (preserved::confirm_policy(pass) & pass.confirm_node()) {
-            watch.replacements.note_deleted_node(pass);
+        if is_confirmed && (preserved::confirm_policy(ctx) & ctx.confirm_node()) {
+            watch.replacements.note_deleted_node(ctx);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
-            let event = Event::normal(pass.machine, "NodeDeleted", message);
-            pass.plan.push([
-                take_out_of_service(pass.machine, DisruptionReason::NodeDeleted).then(event)
+            let event = Event::normal(ctx.machine, "NodeDeleted", message);
+            ctx.plan.push([
+                take_out_of_service(ctx.machine, DisruptionReason::NodeDeleted).then(event)
             ]);
         }
         Response::Deleting
     }
 
-    fn deleted_name<'a>(&self, pass: &Pass<'a>) -> Option<&'a str> {
-        let is_deleted = match pass.node {
+    fn deleted_name<'a>(&self, ctx: &ReconcileContext<'a>) -> Option<&'a str> {
+        let is_deleted = match ctx.node {
             Some(node) => {
                 node.is_deleting()
                     && node.annotation(NOT_MANAGED).is_none()
-                    && node_identity::has_one_machine(pass.view.cluster, node)
+                    && node_identity::has_one_machine(ctx.view.store, node)
             }
-            None => self.seen_to_vanish || is_held(pass).is_some(),
+            None => self.seen_to_vanish || is_held(ctx).is_some(),
         };
-        pass.node_name().filter(|_| is_deleted && !preserved::outlives_its_node(pass))
+        ctx.node_name().filter(|_| is_deleted && !preserved::outlives_its_node(ctx))
     }
 }
 
 /// If the machine may not go yet, that is stored: the count of deleted Nodes falls as their
 /// machines go, and neither that nor a restart may set the rest free.
-fn may_go(pass: &mut Pass<'_>, watch: &mut Watch<'_>) -> bool {
-    if is_held(pass) == Some(true) || watch.outage.sees_mass_deletion(pass.machine) {
-        watch.replacements.give_up_turn(pass.machine);
-        pass.warn("OutageSuspected", HELD_TEXT);
-        pass.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));
+fn may_go(ctx: &mut ReconcileContext<'_>, watch: &mut HealthContext<'_>) -> bool {
+    if is_held(ctx) == Some(true) || watch.outage.sees_mass_deletion(ctx.machine) {
+        watch.replacements.give_up_turn(ctx.machine);
+        ctx.warn("OutageSuspected", HELD_TEXT);
+        ctx.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));
         return false;
     }
-    if is_the_only_one(pass) && !watch.replacements.follows_deleted_node(pass) {
+    if is_the_only_one(ctx) && !watch.replacements.follows_deleted_node(ctx) {
         return true;
     }
-    let Err(why) = watch.replacements.take_turn(pass, Cause::DeletedNode) else { return true };
-    pass.warn(
-        "ReplacementWaiting",
-        format!("Its Node was deleted, but the machine is kept: {why}"),
-    );
-    pass.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
-    pass.plan.wake_at(after(pass.now, minutes(1)));
+    let Err(why) = watch.replacements.take_turn(ctx, Cause::DeletedNode) else { return true };
+    ctx.warn("ReplacementWaiting", format!("Its Node was deleted, but the machine is kept: {why}"));
+    ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
+    ctx.plan.requeue_at(after(ctx.now, minutes(1)));
     false
 }
 
-fn is_the_only_one(pass: &Pass<'_>) -> bool {
-    let cluster = pass.view.cluster;
-    let mut members = group::members(cluster, pass.machine).into_iter();
+fn is_the_only_one(ctx: &ReconcileContext<'_>) -> bool {
+    let store = ctx.view.store;
+    let mut members = group::members(store, ctx.machine).into_iter();
     !members.any(|member| {
         member.annotation(DELETED_NODE).is_some()
-            || (member.id() != pass.machine.id()
-                && node_identity::node_of(cluster, member).is_some_and(Meta::is_deleting))
+            || (member.id() != ctx.machine.id()
+                && node_identity::node_of(store, member).is_some_and(Meta::is_deleting))
     })
 }

@@ -8,27 +8,27 @@ use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
 use crate::object::Meta;
-use crate::store::{Cluster, Index};
+use crate::store::{Index, Store};
 
 /// The machine's deployment, or else its set.
-fn owner<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a OwnerReference> {
+fn owner<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a OwnerReference> {
     let set = machine.controller()?;
-    cluster.get::<MachineSet>(&set.name).and_then(|set| set.controller()).or(Some(set))
+    store.get::<MachineSet>(&set.name).and_then(|set| set.controller()).or(Some(set))
 }
 
 /// The name of the machine's owner. Without one, the label `name` makes the group.
-pub(super) fn name<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Option<&'a str> {
-    owner(cluster, machine).map(|owner| owner.name.as_str()).or(machine.label(label::GROUP))
+pub(super) fn name<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a str> {
+    owner(store, machine).map(|owner| owner.name.as_str()).or(machine.label(label::GROUP))
 }
 
 /// The machines of its owner and those that share its label `name`, in order of name.
-pub(super) fn members<'a>(cluster: &'a Cluster, machine: &'a Machine) -> Vec<&'a Machine> {
-    let owner = owner(cluster, machine).map(|owner| owner.uid.as_str());
-    let sets = owner.into_iter().flat_map(|uid| cluster.find::<MachineSet>(Index::Controller, uid));
+pub(super) fn members<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Machine> {
+    let owner = owner(store, machine).map(|owner| owner.uid.as_str());
+    let sets = owner.into_iter().flat_map(|uid| store.find::<MachineSet>(Index::Controller, uid));
     let owners = sets.map(|set| set.id()).chain(owner);
-    let owned = owners.flat_map(|uid| cluster.find::<Machine>(Index::Controller, uid));
+    let owned = owners.flat_map(|uid| store.find::<Machine>(Index::Controller, uid));
     let label = machine.label(label::GROUP).into_iter();
-    let labelled = label.flat_map(|group| cluster.find::<Machine>(Index::Group, group));
+    let labelled = label.flat_map(|group| store.find::<Machine>(Index::Group, group));
     let by_name: BTreeMap<_, _> = owned.chain(labelled).map(|m| (m.name(), m)).collect();
     by_name.into_values().map(Arc::as_ref).collect()
 }

@@ -14,53 +14,53 @@ use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use self::outage::Outage;
 use self::replacement::Replacements;
-use self::vanish::Inquiry;
-use super::context::Pass;
+use self::vanish::VmExistenceCheck;
+use super::context::ReconcileContext;
 use super::operation::Operation;
 use super::token::Token;
 use super::{in_place, metrics, preserved};
-use crate::domain::hold::Reason;
+use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, description, hold};
 use crate::object::{Kind, Meta};
 use crate::plan::Verb;
 
 /// What judging a machine's health needs beyond the machine itself.
-pub(crate) struct Watch<'a> {
+pub(crate) struct HealthContext<'a> {
     pub(super) outage: &'a Outage,
     pub(super) replacements: &'a mut Replacements,
-    pub(super) inquiry: &'a mut Option<Box<Inquiry>>,
+    pub(super) inquiry: &'a mut Option<Box<VmExistenceCheck>>,
 }
 
 /// `node_is_deleted` suspends the health timeout, since that deletion decides when the machine goes.
 pub(super) fn judge(
-    pass: &mut Pass<'_>,
+    ctx: &mut ReconcileContext<'_>,
     token: &Token,
-    mut watch: Watch<'_>,
+    mut watch: HealthContext<'_>,
     node_is_deleted: bool,
 ) {
     let inquiry = watch.inquiry.take_if(|_| !node_is_deleted);
-    let braked = watch.outage.brakes(pass.machine);
-    let healthy = is_healthy(pass);
-    let never_joined = pass.operation().type_ == OperationType::Create
-        && pass.operation().state != OperationState::Successful;
+    let braked = watch.outage.brakes(ctx.machine);
+    let healthy = is_healthy(ctx);
+    let never_joined = ctx.operation().type_ == OperationType::Create
+        && ctx.operation().state != OperationState::Successful;
     let mut wants_turn = false;
-    match pass.phase() {
-        Phase::Pending if can_join(pass) => join(pass, token),
-        Phase::Pending => await_join(pass, token),
+    match ctx.phase() {
+        Phase::Pending if can_join(ctx) => join(ctx, token),
+        Phase::Pending => await_join(ctx, token),
         // Recovering would end what keeps the machine, and the deleted Node would then take it.
-        Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(pass) => {}
-        Phase::Failed if description::says_failed_to_join(pass.operation()) && can_join(pass) => {
-            join(pass, token)
+        Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(ctx) => {}
+        Phase::Failed if description::says_failed_to_join(ctx.operation()) && can_join(ctx) => {
+            join(ctx, token)
         }
         // Any other failed creation has left a VM that may not be fully set up.
         Phase::Failed if never_joined => {}
         // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
-        Phase::Failed if in_place::is_unfinished(pass) => {}
-        Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(pass),
+        Phase::Failed if in_place::is_unfinished(ctx) => {}
+        Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(ctx),
         Phase::Unknown if !healthy && node_is_deleted => {}
         Phase::InPlaceUpdateFailed if node_is_deleted => {}
-        Phase::Unknown if !healthy => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
-        Phase::InPlaceUpdateFailed => wants_turn = timeout::await_health(pass, &mut watch, inquiry),
+        Phase::Unknown if !healthy => wants_turn = timeout::await_health(ctx, &mut watch, inquiry),
+        Phase::InPlaceUpdateFailed => wants_turn = timeout::await_health(ctx, &mut watch, inquiry),
         Phase::Unknown
         | Phase::Failed
         | Phase::Available
@@ -69,33 +69,32 @@ pub(super) fn judge(
         | Phase::Other(_)
             if healthy =>
         {
-            let text =
-                format!("Machine {} successfully re-joined the cluster", pass.machine.name());
-            pass.enter(Phase::Running, &health_check(OperationState::Successful, text));
+            let text = format!("Machine {} successfully re-joined the cluster", ctx.machine.name());
+            ctx.enter(Phase::Running, &health_check(OperationState::Successful, text));
         }
         _ => {}
     }
     if !wants_turn {
-        watch.replacements.give_up_turn(pass.machine);
+        watch.replacements.give_up_turn(ctx.machine);
     }
     // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
-    let machine = pass.machine;
-    if braked || pass.node.is_some_and(|node| hold::is_held_for(node, machine, Reason::Outage)) {
-        pass.edit_node(|node| hold::keep(node, machine, Reason::Outage, braked));
+    let machine = ctx.machine;
+    if braked || ctx.node.is_some_and(|node| hold::is_held_for(node, machine, HoldReason::Outage)) {
+        ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, braked));
     }
 }
 
-fn outlives_deleted_node(pass: &Pass<'_>) -> bool {
-    pass.node.is_some_and(Meta::is_deleting) && preserved::outlives_its_node(pass)
+fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
+    ctx.node.is_some_and(Meta::is_deleting) && preserved::outlives_its_node(ctx)
 }
 
 /// Time during which we could not see the cluster must not count against a machine.
-pub(super) fn restart_timeout(pass: &mut Pass<'_>) {
+pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
     let text = "Machine Health Timeout was reset due to APIServer being unreachable";
-    if is_healthy(pass) && !outlives_deleted_node(pass) {
-        pass.enter(Phase::Running, &health_check(OperationState::Successful, text));
+    if is_healthy(ctx) && !outlives_deleted_node(ctx) {
+        ctx.enter(Phase::Running, &health_check(OperationState::Successful, text));
     } else {
-        pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+        ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
     }
 }
 
@@ -103,14 +102,14 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
     Operation::new(OperationType::HealthCheck, state, text)
 }
 
-pub(crate) fn is_healthy(pass: &Pass<'_>) -> bool {
-    let bad = pass.limits.bad_conditions;
-    pass.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
+pub(crate) fn is_healthy(ctx: &ReconcileContext<'_>) -> bool {
+    let bad = ctx.limits.bad_conditions;
+    ctx.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
 }
 
-pub(crate) fn complaints(pass: &Pass<'_>) -> String {
-    let complain = |node| conditions::complaints(conditions::of(node), pass.limits.bad_conditions);
-    pass.node.map_or("the Node does not exist".to_owned(), complain)
+pub(crate) fn complaints(ctx: &ReconcileContext<'_>) -> String {
+    let complain = |node| conditions::complaints(conditions::of(node), ctx.limits.bad_conditions);
+    ctx.node.map_or("the Node does not exist".to_owned(), complain)
 }
 
 pub(crate) fn awaits_critical_components(node: &Node) -> bool {
@@ -118,59 +117,59 @@ pub(crate) fn awaits_critical_components(node: &Node) -> bool {
     taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
 }
 
-pub(super) fn can_join(pass: &Pass<'_>) -> bool {
-    is_healthy(pass) && !pass.node.is_some_and(awaits_critical_components)
+pub(super) fn can_join(ctx: &ReconcileContext<'_>) -> bool {
+    is_healthy(ctx) && !ctx.node.is_some_and(awaits_critical_components)
 }
 
 /// `Running` is written last, so that a restart repeats the rest. Their failure holds nothing up.
-fn join(pass: &mut Pass<'_>, token: &Token) {
-    let took = pass.now.duration_since(pass.machine.created()).max(SignedDuration::ZERO);
+fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
+    let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
     let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
-    let revoked = token.revoke(pass);
-    let annotating = pass.machine.annotation(annotation::JOIN_DURATION).is_none()
-        && pass.view.failure(Verb::Patch, Kind::Machine).is_none()
-        && pass.edit(|machine| machine.set_annotation(annotation::JOIN_DURATION, &took_text));
+    let revoked = token.revoke(ctx);
+    let annotating = ctx.machine.annotation(annotation::JOIN_DURATION).is_none()
+        && ctx.view.failure(Verb::Patch, Kind::Machine).is_none()
+        && ctx.edit(|machine| machine.set_annotation(annotation::JOIN_DURATION, &took_text));
     if !revoked || annotating {
         return;
     }
-    let name = pass.machine.name();
+    let name = ctx.machine.name();
     let text = format!("Machine {name} successfully joined the cluster in {took_text}");
     let operation = Operation::new(OperationType::Create, OperationState::Successful, text);
-    let sample = metrics::lifecycle(pass, &metrics::JOIN_DURATION, metrics::whole_seconds(took));
-    let step = pass.entering(Phase::Running, &operation, |_| {});
-    pass.plan.push(step.map(|step| step.then_all(sample)));
+    let sample = metrics::lifecycle(ctx, &metrics::JOIN_DURATION, metrics::whole_seconds(took));
+    let step = ctx.entering(Phase::Running, &operation, |_| {});
+    ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
 
-fn await_join(pass: &mut Pass<'_>, token: &Token) {
-    let Some(limit) = pass.limits.creation.filter(|limit| pass.is_due(limit.deadline)) else {
+fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
+    let Some(limit) = ctx.limits.creation.filter(|limit| ctx.is_due(limit.deadline)) else {
         return;
     };
     // A restored machine holds data, so it fails as a member does: in turn.
-    if pass.has_served() {
-        if token.revoke(pass) {
-            become_unknown(pass);
+    if ctx.has_served() {
+        if token.revoke(ctx) {
+            become_unknown(ctx);
         }
         return;
     }
     // A Node that exists may have been kept from joining by the outage that we have just left.
-    if (pass.node.is_some() && !pass.is_due_as_watched(limit.deadline, limit.timeout))
-        || !pass.confirm_any_node()
+    if (ctx.node.is_some() && !ctx.is_due_as_watched(limit.deadline, limit.timeout))
+        || !ctx.confirm_any_node()
     {
         return;
     }
-    let text = description::failed_to_join(pass.machine.name(), limit.timeout);
+    let text = description::failed_to_join(ctx.machine.name(), limit.timeout);
     let operation = Operation::new(OperationType::Create, OperationState::Failed, text);
-    let sample = metrics::lifecycle(pass, &metrics::FAILED_JOINS, 1.0);
-    let step = pass.entering(Phase::Failed, &operation, |_| {});
-    pass.plan.push(step.map(|step| step.then_all(sample)));
+    let sample = metrics::lifecycle(ctx, &metrics::FAILED_JOINS, 1.0);
+    let step = ctx.entering(Phase::Failed, &operation, |_| {});
+    ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
 
-fn become_unknown(pass: &mut Pass<'_>) {
+fn become_unknown(ctx: &mut ReconcileContext<'_>) {
     let change =
-        format!("Machine {} is unhealthy - changing MachinePhase to Unknown", pass.machine.name());
-    let text = match pass.node {
-        Some(_) => format!("{change}. Node conditions: {}", complaints(pass)),
+        format!("Machine {} is unhealthy - changing MachinePhase to Unknown", ctx.machine.name());
+    let text = match ctx.node {
+        Some(_) => format!("{change}. Node conditions: {}", complaints(ctx)),
         None => format!("Node object went missing. {change}"),
     };
-    pass.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+    ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
 }

@@ -10,9 +10,9 @@ use super::group;
 use crate::domain::{conditions, node_identity, retention};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::{Kind, Meta, Scope};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// Fewer unreachable machines are no pattern.
 const MIN_UNREACHABLE: u64 = 3;
@@ -67,23 +67,23 @@ pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
 
 /// Whether live lists have just shown what the brake counts, if it could concern this machine. A
 /// watch that stalls as an outage begins would otherwise make the first victim look like the only.
-pub(super) fn confirm_counts(pass: &mut Pass<'_>) -> bool {
+pub(super) fn confirm_counts(ctx: &mut ReconcileContext<'_>) -> bool {
     // One after the other, so that the slower list does not outlast the other's validity.
-    let is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
-    pass.settings.outage_threshold_percent == 0
-        || !(is_unreachable(pass.node) || pass.node.is_some_and(Meta::is_deleting))
+    let is_listed = |kind| ctx.view.live_list(Scope::All(kind), &mut ctx.plan).is_some();
+    ctx.settings.outage_threshold_percent == 0
+        || !(is_unreachable(ctx.node) || ctx.node.is_some_and(Meta::is_deleting))
         || [Kind::Node, Kind::Machine].into_iter().all(is_listed)
 }
 
-fn member(cluster: &Cluster, machine: &Machine) -> Option<Member> {
-    let node = node_identity::node_of(cluster, machine);
+fn member(store: &Store, machine: &Machine) -> Option<Member> {
+    let node = node_identity::node_of(store, machine);
     // A failure that is kept says nothing about the network today.
     let counts = !machine.is_deleting()
         && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
-        && retention::once_joined(machine, node);
+        && retention::has_joined(machine, node);
     counts.then(|| Member {
-        group: group::name(cluster, machine).map(str::to_owned),
+        group: group::name(store, machine).map(str::to_owned),
         unreachable: is_unreachable(node),
         node_deleted: node.is_none_or(Meta::is_deleting),
     })
@@ -96,19 +96,19 @@ impl Outage {
         Self { threshold_percent, ..Self::default() }
     }
 
-    pub(crate) fn count_all_once(&mut self, cluster: &Cluster) {
+    pub(crate) fn count_all_once(&mut self, store: &Store) {
         if self.members.is_none() {
             self.members = Some(BTreeMap::new());
-            for machine in cluster.all::<Machine>() {
-                self.replace(machine.name(), member(cluster, machine));
+            for machine in store.all::<Machine>() {
+                self.replace(machine.name(), member(store, machine));
             }
         }
     }
 
     /// Counts one machine afresh, and wakes those for which the brake engages or lifts.
-    pub(crate) fn recount(&mut self, cluster: &Cluster, name: &str, wake: &mut Vec<Key>) {
+    pub(crate) fn recount(&mut self, store: &Store, name: &str, enqueue: &mut Vec<Key>) {
         let Some(members) = &self.members else { return };
-        let new = cluster.get::<Machine>(name).and_then(|machine| member(cluster, machine));
+        let new = store.get::<Machine>(name).and_then(|machine| member(store, machine));
         if members.get(name) == new.as_ref() {
             return;
         }
@@ -122,7 +122,7 @@ impl Outage {
         if before != brakes(self) {
             let unreachable =
                 self.members.iter().flatten().filter(|(_, m)| m.unreachable || m.node_deleted);
-            wake.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
+            enqueue.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
         }
     }
 

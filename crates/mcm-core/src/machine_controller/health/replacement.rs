@@ -12,10 +12,10 @@ use super::group;
 use crate::domain::replacement_limit::ReplacementLimit;
 use crate::domain::{preservation, retention};
 use crate::engine::{Key, Queue};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, Scope};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// A Node that is deleted this soon after another of its group is no single one.
 const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);
@@ -45,7 +45,7 @@ enum Part {
 }
 
 fn part(machine: &Machine) -> Option<Part> {
-    let is_kept = preservation::expiry(machine).is_some() || retention::awaits_room(machine);
+    let is_kept = preservation::expiry(machine).is_some() || retention::awaits_retention(machine);
     match machine.phase() {
         _ if retention::is_retained(machine) => None,
         _ if machine.is_deleting() => Some(Part::Leaving),
@@ -57,18 +57,16 @@ fn part(machine: &Machine) -> Option<Part> {
     }
 }
 
-fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
-    let by_flag = pass.settings.max_concurrent_replacements.of_group(group_size);
-    let set = pass
-        .machine
-        .controller()
-        .and_then(|owner| pass.view.cluster.get::<MachineSet>(&owner.name));
+fn limit(ctx: &mut ReconcileContext<'_>, group_size: usize) -> usize {
+    let by_flag = ctx.settings.max_concurrent_replacements.of_group(group_size);
+    let set =
+        ctx.machine.controller().and_then(|owner| ctx.view.store.get::<MachineSet>(&owner.name));
     let key = annotation::MAX_CONCURRENT_REPLACEMENTS;
     match set.and_then(|set| set.annotation(key)).map(str::parse::<ReplacementLimit>) {
         None => by_flag,
         Some(Ok(limit)) => limit.of_group(group_size),
         Some(Err(error)) => {
-            pass.warn("InvalidAnnotation", format!("{key} on the machine's set: {error}"));
+            ctx.warn("InvalidAnnotation", format!("{key} on the machine's set: {error}"));
             by_flag.min(1)
         }
     }
@@ -76,8 +74,8 @@ fn limit(pass: &mut Pass<'_>, group_size: usize) -> usize {
 
 /// How many machines the group's sets have yet to make. Those that arrive may be the successors of
 /// machines that are long gone, and then those that leave are further replacements.
-fn vacancies(pass: &Pass<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) -> usize {
-    let cluster = pass.view.cluster;
+fn vacancies(ctx: &ReconcileContext<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) -> usize {
+    let store = ctx.view.store;
     let mut staying = BTreeMap::<&str, usize>::new();
     for member in members {
         if let Some(set) = member.controller() {
@@ -85,35 +83,39 @@ fn vacancies(pass: &Pass<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) ->
         }
     }
     let lacking = |(set, staying): (&str, usize)| {
-        let replicas = usize::try_from(cluster.get::<MachineSet>(set)?.spec.replicas).ok()?;
+        let replicas = usize::try_from(store.get::<MachineSet>(set)?.spec.replicas).ok()?;
         replicas.checked_sub(staying)
     };
     staying.into_iter().filter_map(lacking).fold(0, usize::saturating_add)
 }
 
 /// Whether a live list has just shown the machine's group. Others delete and create its members.
-pub(super) fn confirm_group(pass: &mut Pass<'_>) -> bool {
-    let cluster = pass.view.cluster;
+pub(super) fn confirm_group(ctx: &mut ReconcileContext<'_>) -> bool {
+    let store = ctx.view.store;
     // Only its set tells which deployment a Machine belongs to.
     let lacks_set = |machine: &Arc<Machine>| {
-        machine.controller().is_some_and(|set| cluster.get::<MachineSet>(&set.name).is_none())
+        machine.controller().is_some_and(|set| store.get::<MachineSet>(&set.name).is_none())
     };
-    let mut is_listed = |kind| pass.view.list(Scope::All(kind), &mut pass.plan).is_some();
-    group::name(cluster, pass.machine).is_none()
+    let mut is_listed = |kind| ctx.view.live_list(Scope::All(kind), &mut ctx.plan).is_some();
+    group::name(store, ctx.machine).is_none()
         || (is_listed(Kind::Machine)
-            && (!cluster.all::<Machine>().any(lacks_set) || is_listed(Kind::MachineSet)))
+            && (!store.all::<Machine>().any(lacks_set) || is_listed(Kind::MachineSet)))
 }
 
 /// The names under which the machine waits, and under which it wakes those that wait.
-fn group_names<'a>(cluster: &'a Cluster, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
-    group::name(cluster, machine).into_iter().chain(machine.label(label::GROUP))
+fn group_names<'a>(store: &'a Store, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
+    group::name(store, machine).into_iter().chain(machine.label(label::GROUP))
 }
 
 impl Replacements {
     /// Takes one of the group's turns, or says why there is none.
-    pub(crate) fn take_turn(&mut self, pass: &mut Pass<'_>, cause: Cause) -> Result<(), String> {
-        let (cluster, machine) = (pass.view.cluster, pass.machine);
-        let members = group::members(cluster, machine);
+    pub(crate) fn take_turn(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        cause: Cause,
+    ) -> Result<(), String> {
+        let (store, machine) = (ctx.view.store, ctx.machine);
+        let members = group::members(store, machine);
         if members.is_empty() || retention::is_retained(machine) {
             return Ok(());
         }
@@ -134,8 +136,8 @@ impl Replacements {
             };
         }
         let stays = |member: &&&Machine| !member.is_deleting() && !retention::is_retained(member);
-        let limit = limit(pass, members.iter().filter(stays).count());
-        let to_come = match (vacancies(pass, &members, &leaving), cause) {
+        let limit = limit(ctx, members.iter().filter(stays).count());
+        let to_come = match (vacancies(ctx, &members, &leaving), cause) {
             (vacant, Cause::Unhealthy) => vacant.min(leaving.len()),
             (vacant, Cause::DeletedNode) => vacant,
         };
@@ -151,7 +153,7 @@ impl Replacements {
             None => format!("its group replaces {limit} at a time, and a successor is missing"),
         };
         self.give_up_turn(machine);
-        for group in group_names(cluster, machine) {
+        for group in group_names(store, machine) {
             self.waiting.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
         }
         Err(why)
@@ -161,34 +163,34 @@ impl Replacements {
         self.failing.remove(machine.name())
     }
 
-    pub(super) fn note_deleted_node(&mut self, pass: &Pass<'_>) {
-        let Some(group) = group::name(pass.view.cluster, pass.machine) else { return };
-        self.failing.insert(pass.machine.name().to_owned());
-        self.deleted_nodes.retain(|_, (_, at)| pass.now < after(*at, DELETIONS_RELATED_FOR));
-        self.deleted_nodes.insert(group.to_owned(), (pass.machine.id().to_owned(), pass.now));
+    pub(super) fn note_deleted_node(&mut self, ctx: &ReconcileContext<'_>) {
+        let Some(group) = group::name(ctx.view.store, ctx.machine) else { return };
+        self.failing.insert(ctx.machine.name().to_owned());
+        self.deleted_nodes.retain(|_, (_, at)| ctx.now < after(*at, DELETIONS_RELATED_FOR));
+        self.deleted_nodes.insert(group.to_owned(), (ctx.machine.id().to_owned(), ctx.now));
     }
 
     /// Whether another machine of the group has just gone for its deleted Node.
-    pub(super) fn follows_deleted_node(&self, pass: &Pass<'_>) -> bool {
-        let group = group::name(pass.view.cluster, pass.machine);
+    pub(super) fn follows_deleted_node(&self, ctx: &ReconcileContext<'_>) -> bool {
+        let group = group::name(ctx.view.store, ctx.machine);
         group.and_then(|group| self.deleted_nodes.get(group)).is_some_and(|(uid, at)| {
-            uid != pass.machine.id() && pass.now < after(*at, DELETIONS_RELATED_FOR)
+            uid != ctx.machine.id() && ctx.now < after(*at, DELETIONS_RELATED_FOR)
         })
     }
 
     pub(crate) fn changed(
         &mut self,
-        cluster: &Cluster,
+        store: &Store,
         old: &Machine,
         new: Option<&Machine>,
-        wake: &mut Vec<Key>,
+        enqueue: &mut Vec<Key>,
     ) {
         let new = new.filter(|new| new.id() == old.id());
         let moved_on = new.is_none_or(|new| new.phase() != old.phase() || new.is_deleting());
         let had_turn = (moved_on && self.give_up_turn(old)) || part(old).is_some();
         if had_turn && new.and_then(part).is_none() {
-            let waiting = group_names(cluster, old).filter_map(|group| self.waiting.remove(group));
-            wake.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));
+            let waiting = group_names(store, old).filter_map(|group| self.waiting.remove(group));
+            enqueue.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));
         }
     }
 }

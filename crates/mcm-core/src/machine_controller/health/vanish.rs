@@ -7,7 +7,7 @@ use mcm_api::Machine;
 use mcm_provider::{Code, ListRequest, VmList};
 
 use crate::machine_controller::class::Class;
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::Answer;
 use crate::object::Meta;
 use crate::object::provider_id::{may_be_same_vm, same_vm};
@@ -20,7 +20,7 @@ const CALL_TIMEOUT: SignedDuration = minutes(1);
 
 /// The questions about one spell of being unreachable.
 #[derive(Default)]
-pub(crate) struct Inquiry {
+pub(crate) struct VmExistenceCheck {
     next: Option<Timestamp>,
     rounds: u32,
     /// `NotFound` answers in a row.
@@ -31,32 +31,32 @@ pub(crate) struct Inquiry {
     list_showed_others: Option<bool>,
 }
 
-impl Inquiry {
+impl VmExistenceCheck {
     /// Asks without the usual delay, for a Node that someone has already given up.
     pub(super) fn hurry(&mut self, now: Timestamp) {
         (self.next, self.is_urgent) = (Some(now), true);
     }
 
     /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
-    pub(super) fn has_vanished(&mut self, pass: &mut Pass<'_>, braked: bool) -> bool {
+    pub(super) fn has_vanished(&mut self, ctx: &mut ReconcileContext<'_>, braked: bool) -> bool {
         if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
-            return others || super::outage::confirm_counts(pass);
+            return others || super::outage::confirm_counts(ctx);
         }
         // The brake may lift while the account is still wrong, so such a listing is not kept.
         self.list_showed_others = None;
         let next = match self.next {
             Some(next) => next,
-            None => self.schedule(pass),
+            None => self.schedule(ctx),
         };
-        if pass.view.is_calling()
-            || pass.plan.call.is_some()
-            || !(self.needs_list || pass.is_due(next))
+        if ctx.view.has_call_in_flight()
+            || ctx.plan.call.is_some()
+            || !(self.needs_list || ctx.is_due(next))
         {
             return false;
         }
-        if let Ok(class) = Class::resolve(pass.view.cluster, &pass.machine.spec.class.name) {
-            let request = pass.request(pass.machine.clone(), &class, class.secret(), CALL_TIMEOUT);
-            pass.plan.call_driver(
+        if let Ok(class) = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
+            let request = ctx.request(ctx.machine.clone(), &class, class.secret(), CALL_TIMEOUT);
+            ctx.plan.call_driver(
                 CallPurpose::VmExistenceCheck,
                 if std::mem::take(&mut self.needs_list) {
                     Call::ListMachines(ListRequest::new(
@@ -72,7 +72,7 @@ impl Inquiry {
         false
     }
 
-    fn schedule(&mut self, pass: &Pass<'_>) -> Timestamp {
+    fn schedule(&mut self, ctx: &ReconcileContext<'_>) -> Timestamp {
         self.rounds = self.rounds.saturating_add(1);
         // A first `NotFound` deserves a quick second look.
         let wait = match self.not_found {
@@ -80,22 +80,20 @@ impl Inquiry {
             1 => PACE.first,
             _ => PACE.after_failures(self.rounds),
         };
-        *self.next.insert(after(pass.now, jitter(wait, pass.machine.id())))
+        *self.next.insert(after(ctx.now, jitter(wait, ctx.machine.id())))
     }
 
-    pub(crate) fn absorb(&mut self, pass: &Pass<'_>, answer: Answer) {
+    pub(crate) fn absorb(&mut self, ctx: &ReconcileContext<'_>, answer: Answer) {
         match (answer.call, answer.result) {
             (Call::GetMachineStatus(_), result) => {
                 let not_found = result.is_err_and(|error| error.code == Code::NotFound);
                 self.not_found = if not_found { self.not_found.saturating_add(1) } else { 0 };
                 self.needs_list = self.not_found >= 2;
-                self.schedule(pass);
+                self.schedule(ctx);
             }
-            (_, Ok(CallReply::Listed(vms)))
-                if self.not_found >= 2 && !shows(&vms, pass.machine) =>
-            {
+            (_, Ok(CallReply::Listed(vms))) if self.not_found >= 2 && !shows(&vms, ctx.machine) => {
                 let known = |(id, name): (&String, &String)| {
-                    let machine = pass.view.cluster.get::<Machine>(name);
+                    let machine = ctx.view.store.get::<Machine>(name);
                     machine.is_some_and(|m| same_vm(id, &m.spec.provider_id) == Some(true))
                 };
                 self.list_showed_others = Some(vms.iter().any(known));

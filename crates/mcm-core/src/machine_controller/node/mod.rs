@@ -7,33 +7,33 @@ mod template;
 use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
 
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::preserved;
 use crate::domain::{node_identity, retention};
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Verb};
 
 /// Corrects a `node` label that an edit or a restore has lost or changed. True while it does.
-pub(super) fn correct_label(pass: &mut Pass<'_>) -> bool {
-    let own = pass.node.map(Meta::name).filter(|own| pass.machine.node_name() != Some(own));
+pub(super) fn correct_label(ctx: &mut ReconcileContext<'_>) -> bool {
+    let own = ctx.node.map(Meta::name).filter(|own| ctx.machine.node_name() != Some(own));
     let writing =
-        own.is_some_and(|own| pass.edit(|machine| node_identity::set_node_name(machine, own)));
+        own.is_some_and(|own| ctx.edit(|machine| node_identity::set_node_name(machine, own)));
     // The Node is known without the label, so a refusal holds nothing up.
-    writing && pass.view.failure(Verb::Patch, Kind::Machine).is_none()
+    writing && ctx.view.failure(Verb::Patch, Kind::Machine).is_none()
 }
 
-pub(super) fn sync(pass: &mut Pass<'_>) {
-    let Some(node) = pass.node else { return };
-    let machine = pass.machine;
-    if !node_identity::has_one_machine(pass.view.cluster, node) {
+pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
+    let Some(node) = ctx.node else { return };
+    let machine = ctx.machine;
+    if !node_identity::has_one_machine(ctx.view.store, node) {
         let message = format!("Several Machines name Node {}, so none manages it", node.name());
-        return pass.warn("NodeShared", message);
+        return ctx.warn("NodeShared", message);
     }
-    let class = pass.view.cluster.get::<MachineClass>(&machine.spec.class.name);
+    let class = ctx.view.store.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::Wanted::of(class));
 
-    let (may_go, now) = (preserved::lets_node_go(pass, node), pass.now);
-    let mut writing = pass.edit_node(|node| {
+    let (may_go, now) = (preserved::lets_node_go(ctx, node), ctx.now);
+    let mut writing = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
@@ -53,12 +53,12 @@ pub(super) fn sync(pass: &mut Pass<'_>) {
         }
     });
     if let Some(wanted) = wanted.filter(|wanted| !wanted.is_applied(node)) {
-        writing |= pass.edit_node_status(|node| wanted.apply(node));
+        writing |= ctx.edit_node_status(|node| wanted.apply(node));
     }
 
-    let failures = [Verb::Patch, Verb::PatchStatus].map(|verb| pass.view.failure(verb, Kind::Node));
+    let failures = [Verb::Patch, Verb::PatchStatus].map(|verb| ctx.view.failure(verb, Kind::Node));
     let refusal = failures.into_iter().flatten().find(|error| error.cause == Cause::Rejected);
     if let Some(error) = refusal.filter(|_| writing) {
-        pass.warn("NodeSyncFailed", format!("Node {} cannot be updated: {error}", node.name()));
+        ctx.warn("NodeSyncFailed", format!("Node {} cannot be updated: {error}", node.name()));
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
     let (old, new) = (&earlier.metadata, &template.metadata);
     apply_map(&mut node.metadata.labels, &old.labels, &new.labels);
     // While we hold the Node, the hold outranks the template. Each would undo the other for ever.
-    hold::edit_beneath(node, |node| {
+    hold::edit_without_hold(node, |node| {
         apply_map(&mut node.metadata.annotations, &old.annotations, &new.annotations);
     });
     apply_taints(node, taints(&earlier), taints(template));

@@ -14,131 +14,136 @@ use self::node::Keeping;
 pub(super) use self::protection::{
     confirm_policy, deletion_veto, lets_node_go, mark_cascade, outlives_its_node,
 };
-use super::context::Pass;
+use super::context::ReconcileContext;
 use super::drain::Drain;
 use crate::domain::description::quote;
-use crate::domain::preservation::decision::{Expiry, Verdict};
-use crate::domain::preservation::{PreserveRequest, Source, Wish, decision, period};
+use crate::domain::preservation::decision::{Expiry, PreservationAction};
+use crate::domain::preservation::{
+    PreserveMode, PreserveRequest, PreserveSource, decision, period,
+};
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::Event;
 
 /// True while it drains the Node.
-pub(super) fn advance(pass: &mut Pass<'_>, drain: &mut Drain) -> bool {
-    warn_of_unknown_values(pass);
-    let (machine, node, now) = (pass.machine, pass.node, pass.now);
+pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool {
+    warn_of_unknown_values(ctx);
+    let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
     // Its phase is about to be found out again, and until then all stays as it was.
     if preservation::is_restored_failure(machine, node) {
         return false;
     }
-    let failed = *pass.phase() == Phase::Failed;
+    let failed = *ctx.phase() == Phase::Failed;
     let request = preservation::request(machine, node);
-    let active = request.filter(|it| it.wish == Wish::Now || (failed && it.wish.keeps()));
-    let owed = active.filter(|request| period::is_owed(machine, *request, now));
+    let active =
+        request.filter(|it| it.mode == PreserveMode::Now || (failed && it.mode.preserves()));
+    let owed = active.filter(|request| period::needs_expiry(machine, *request, now));
     let until = preservation::expiry(machine);
     let expiry = match until {
         _ if owed.is_some() => Expiry::Unset,
         None => Expiry::Unset,
-        Some(until) if pass.is_due(until) => Expiry::Past,
+        Some(until) if ctx.is_due(until) => Expiry::Past,
         Some(_) => Expiry::Live,
     };
-    let verdict = decision::decide(request.map(|it| it.wish), failed, expiry);
+    let action = decision::decide(request.map(|it| it.mode), failed, expiry);
 
     // The requests are recorded before anything rests on them.
-    let spent = request.filter(|it| verdict == Verdict::StopAndClear && !it.is_templated(machine));
+    let spent = request
+        .filter(|it| action == PreservationAction::StopAndClear && !it.is_templated(machine));
     let is_recording = match spent {
-        Some(request) => erase(pass, request),
+        Some(request) => erase(ctx, request),
         None => {
-            pass.edit(|machine| {
-                node.into_iter().for_each(|node| preservation::remember_node(machine, node));
+            ctx.edit(|machine| {
+                node.into_iter().for_each(|node| preservation::copy_node_request(machine, node));
                 period::record(machine, active, now);
             }) || (preservation::last_applied(machine).is_some()
-                && pass.edit_node(|node| preservation::restore_request(node, machine, now)))
+                && ctx.edit_node(|node| preservation::restore_request(node, machine, now)))
         }
     };
     if is_recording {
         return drain.has_begun();
     }
     if let Some(request) = owed {
-        begin(pass, request);
+        begin(ctx, request);
         return drain.has_begun();
     }
 
-    let preserving = matches!(verdict, Verdict::Preserve | Verdict::PreserveAndDrain);
+    let preserving =
+        matches!(action, PreservationAction::Preserve | PreservationAction::PreserveAndDrain);
     let keeping = Keeping {
         until: until.filter(|_| preserving),
-        automatic: request.is_some_and(|it| it.wish == Wish::Automatic),
-        failed: verdict == Verdict::PreserveAndDrain,
+        automatic: request.is_some_and(|it| it.mode == PreserveMode::Automatic),
+        failed: action == PreservationAction::PreserveAndDrain,
         retained: retention::is_retained(machine),
         ending: until.is_some() && !preserving,
     };
-    let progress = node::converge(pass, &keeping, drain);
+    let progress = node::converge(ctx, &keeping, drain);
     if let Some(until) = until.filter(|_| keeping.ending && progress.node_is_written) {
-        end(pass, until, failed);
+        end(ctx, until, failed);
     }
     progress.draining
 }
 
 /// Removes the one request that has expired, and tells whether that takes a write.
-fn erase(pass: &mut Pass<'_>, request: PreserveRequest) -> bool {
-    let now = pass.now;
+fn erase(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> bool {
+    let now = ctx.now;
     let key = match request.source {
-        Source::Machine => PRESERVE,
-        Source::Node => LAST_APPLIED_NODE_PRESERVE,
+        PreserveSource::Machine => PRESERVE,
+        PreserveSource::Node => LAST_APPLIED_NODE_PRESERVE,
     };
     // Without a record, the next request in line would be taken for the expired one.
-    let is_unrecorded = pass.machine.annotation(PRESERVED_FOR).is_none();
-    if request.source == Source::Node
-        && ((is_unrecorded && pass.edit(|machine| period::keep_expiry(machine, request)))
-            || pass.edit_node(|node| node.remove_annotation(PRESERVE)))
+    let is_unrecorded = ctx.machine.annotation(PRESERVED_FOR).is_none();
+    if request.source == PreserveSource::Node
+        && ((is_unrecorded && ctx.edit(|machine| period::keep_expiry(machine, request)))
+            || ctx.edit_node(|node| node.remove_annotation(PRESERVE)))
     {
         return true;
     }
-    pass.edit(|machine| {
+    ctx.edit(|machine| {
         machine.remove_annotation(key);
         period::record(machine, None, now);
     })
 }
 
 /// The phase's own time stays, or a running health timeout would start again.
-fn begin(pass: &mut Pass<'_>, request: PreserveRequest) {
-    let stored = preservation::expiry(pass.machine);
+fn begin(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) {
+    let stored = preservation::expiry(ctx.machine);
     // After a migration only the Node knows the expiry, which a person may have moved.
-    let is_restored = |node: &&Node| stored.is_none() && node.created() < pass.machine.created();
-    let shown = pass.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
-    let earlier = shown.filter(|until| pass.now < *until);
-    let until = earlier.unwrap_or(period::end(pass.now, pass.limits.preserve));
+    let is_restored = |node: &&Node| stored.is_none() && node.created() < ctx.machine.created();
+    let shown = ctx.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
+    let earlier = shown.filter(|until| ctx.now < *until);
+    let until = earlier.unwrap_or(period::end(ctx.now, ctx.limits.preserve));
     // A new period never shortens the one that runs.
     if stored.is_some_and(|stored| until <= stored) {
-        pass.edit(|machine| period::keep_expiry(machine, request));
+        ctx.edit(|machine| period::keep_expiry(machine, request));
         return;
     }
     let message = match period::is_until_released(until) {
         true => "Preserved until it is released".to_owned(),
         false => format!("Preserved until {until}"),
     };
-    let event = Event::normal(pass.machine, "Preserved", message);
+    let event = Event::normal(ctx.machine, "Preserved", message);
     let step =
-        pass.status_step(|status| status.current_status.preserve_expiry_time = Some(stamp(until)));
-    pass.plan.push(step.map(|step| step.then(event)));
+        ctx.status_step(|status| status.current_status.preserve_expiry_time = Some(stamp(until)));
+    ctx.plan.push(step.map(|step| step.then(event)));
 }
 
-fn end(pass: &mut Pass<'_>, until: Timestamp, failed: bool) {
-    let expired = pass.now >= until;
+fn end(ctx: &mut ReconcileContext<'_>, until: Timestamp, failed: bool) {
+    let expired = ctx.now >= until;
     let how = if expired { "has expired" } else { "has been stopped" };
-    let event = Event::normal(pass.machine, "PreservationEnded", format!("The preservation {how}"));
+    let event = Event::normal(ctx.machine, "PreservationEnded", format!("The preservation {how}"));
     // The past expiry tells the set that this failure has had its time.
-    if expired && failed && pass.machine.controller().is_some() {
-        return pass.plan.report(event);
+    if expired && failed && ctx.machine.controller().is_some() {
+        return ctx.plan.report(event);
     }
-    let step = pass.status_step(|status| status.current_status.preserve_expiry_time = None);
-    pass.plan.push(step.map(|step| step.then(event)));
+    let step = ctx.status_step(|status| status.current_status.preserve_expiry_time = None);
+    ctx.plan.push(step.map(|step| step.then(event)));
 }
 
-fn warn_of_unknown_values(pass: &mut Pass<'_>) {
-    let on_node = pass.node.and_then(preservation::unknown_value);
-    for (kind, value) in [("Machine", preservation::unknown_value(pass.machine)), ("Node", on_node)]
+fn warn_of_unknown_values(ctx: &mut ReconcileContext<'_>) {
+    let on_node = ctx.node.and_then(preservation::unknown_value);
+    for (kind, value) in [("Machine", preservation::unknown_value(ctx.machine)), ("Node", on_node)]
     {
         let Some(value) = value else { continue };
         let message = format!(
@@ -146,6 +151,6 @@ fn warn_of_unknown_values(pass: &mut Pass<'_>) {
              when-failed and false",
             quote(&value)
         );
-        pass.warn("InvalidAnnotation", message);
+        ctx.warn("InvalidAnnotation", message);
     }
 }

@@ -6,9 +6,9 @@ use mcm_api::keys::node_condition;
 use mcm_api::{OperationState, Phase};
 
 use crate::domain::description::{Drained, PreservedMessage};
-use crate::domain::hold::Reason;
+use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, hold, preservation, retention};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, has_force_label};
 use crate::object::Meta;
 use crate::plan::{Event, Step};
@@ -33,33 +33,37 @@ pub(super) struct NodeProgress {
     pub(super) draining: bool,
 }
 
-pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain) -> NodeProgress {
+pub(super) fn converge(
+    ctx: &mut ReconcileContext<'_>,
+    keeping: &Keeping,
+    drain: &mut Drain,
+) -> NodeProgress {
     let mut progress = NodeProgress { node_is_written: true, draining: false };
-    let Some(node) = pass.node else { return progress };
-    let (machine, now) = (pass.machine, pass.now);
+    let Some(node) = ctx.node else { return progress };
+    let (machine, now) = (ctx.machine, ctx.now);
     let condition = conditions::find(node, node_condition::PRESERVED);
     let message = preservation::message_on(node);
 
     let kept = keeping.until.is_some() || keeping.retained;
     let fenced = keeping.failed || keeping.retained;
     let shows_keeping = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
-    let held_for_retention = retention::is_promised(machine);
+    let held_for_retention = retention::is_retained_or_pending(machine);
     let is_held_for = |reason| hold::is_held_for(node, machine, reason);
     // A migration or a restore loses what the Machine knew, and leaves the Node as it was. The
     // hold and the taint are written before the condition.
     let left_over = (shows_keeping && message.retained)
-        || (is_held_for(Reason::Retention) && !held_for_retention)
-        || ((shows_keeping || is_held_for(Reason::Preservation))
-            && *pass.phase() == Phase::Running);
+        || (is_held_for(HoldReason::Retention) && !held_for_retention)
+        || ((shows_keeping || is_held_for(HoldReason::Preservation))
+            && *ctx.phase() == Phase::Running);
     let tidy = !kept && (keeping.ending || left_over);
     if !(kept || tidy || held_for_retention) {
         return progress;
     }
 
-    let writing = pass.edit_node(|node| {
-        hold::keep(node, machine, Reason::Retention, held_for_retention);
+    let writing = ctx.edit_node(|node| {
+        hold::set_held(node, machine, HoldReason::Retention, held_for_retention);
         if kept || tidy {
-            hold::keep(node, machine, Reason::Preservation, keeping.until.is_some());
+            hold::set_held(node, machine, HoldReason::Preservation, keeping.until.is_some());
             preservation::set_taint(node, fenced, now);
         }
     });
@@ -74,24 +78,24 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
         progress.draining = drained != Drained::Yes;
     }
     if progress.draining {
-        drained = empty(pass, node, drain).unwrap_or(drained);
+        drained = empty(ctx, node, drain).unwrap_or(drained);
     }
     if kept {
-        show(pass, keeping, drained);
+        show(ctx, keeping, drained);
     } else if tidy {
         let stop = |node: &mut Node| {
             conditions::set(node, node_condition::PRESERVED, false, STOPPED, "", now)
         };
-        progress.node_is_written = !pass.edit_node_status(stop);
+        progress.node_is_written = !ctx.edit_node_status(stop);
     }
     if keeping.retained
-        && pass.settings.delete_retained_nodes
+        && ctx.settings.delete_retained_nodes
         && message.retained
         && message.drained == Drained::Yes
         && !node.is_deleting()
     {
         let message = format!("Deleted the Node object {}. The VM is kept", node.name());
-        pass.plan.push([Step::delete(node).then(Event::normal(
+        ctx.plan.push([Step::delete(node).then(Event::normal(
             machine,
             "RetainedNodeDeleted",
             message,
@@ -101,25 +105,25 @@ pub(super) fn converge(pass: &mut Pass<'_>, keeping: &Keeping, drain: &mut Drain
 }
 
 /// `None` if there is no news.
-fn empty(pass: &mut Pass<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
+fn empty(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
     let occasion = Occasion {
         node: node.name(),
         fence: Fence::Standing,
-        forced_by_label: has_force_label(pass.machine),
+        forced_by_label: has_force_label(ctx.machine),
     };
-    match drain.advance(pass, &occasion) {
+    match drain.advance(ctx, &occasion) {
         Progress::Done { .. } => Some(Drained::Yes),
         Progress::Stalled(stall) | Progress::ForceFailed(stall)
             if stall.state == OperationState::Failed =>
         {
-            pass.warn("DrainBlocked", stall.cause);
+            ctx.warn("DrainBlocked", stall.cause);
             Some(Drained::Failed)
         }
         _ => None,
     }
 }
 
-fn show(pass: &mut Pass<'_>, keeping: &Keeping, drained: Drained) {
+fn show(ctx: &mut ReconcileContext<'_>, keeping: &Keeping, drained: Drained) {
     // Gardener's health checks pass over a retained Node only while this is true.
     let status = keeping.retained || drained != Drained::Failed;
     let reason = if keeping.automatic || keeping.retained {
@@ -128,8 +132,8 @@ fn show(pass: &mut Pass<'_>, keeping: &Keeping, drained: Drained) {
         "Preserved by user."
     };
     let message = PreservedMessage::write(drained, keeping.until.filter(|_| !keeping.retained));
-    let now = pass.now;
-    pass.edit_node_status(|node| {
+    let now = ctx.now;
+    ctx.edit_node_status(|node| {
         conditions::set(node, node_condition::PRESERVED, status, reason, &message, now)
     });
 }

@@ -5,10 +5,10 @@ use mcm_api::keys::annotation::KEPT_FROM_CASCADE;
 use mcm_api::keys::label;
 use mcm_api::{MachineDeployment, MachineSet, Phase};
 
-use crate::domain::hold::Reason;
-use crate::domain::preservation::Wish;
+use crate::domain::hold::HoldReason;
+use crate::domain::preservation::PreserveMode;
 use crate::domain::{hold, preservation, retention};
-use crate::machine_controller::context::Pass;
+use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::deletion::is_forced;
 use crate::machine_controller::health::is_healthy;
 use crate::machine_controller::node;
@@ -20,75 +20,74 @@ use crate::store::owner_of;
 /// Whether the machine stays when its Node is deleted.
 ///
 /// A cloud-controller-manager deletes unhealthy Nodes by itself, so that is nobody's decision.
-pub(crate) fn outlives_its_node(pass: &Pass<'_>) -> bool {
-    let (machine, node) = (pass.machine, pass.node);
-    let wish = preservation::effective(machine, node);
-    let is_kept_if_it_fails = || match wish {
-        Some(wish) if wish.keeps() => true,
+pub(crate) fn outlives_its_node(ctx: &ReconcileContext<'_>) -> bool {
+    let (machine, node) = (ctx.machine, ctx.node);
+    let mode = preservation::effective(machine, node);
+    let is_kept_if_it_fails = || match mode {
+        Some(mode) if mode.preserves() => true,
         _ if retention::has_no_vm(machine, node) => false,
-        None if owner_of::<MachineSet, _>(pass.machine, pass.view.cluster)
+        None if owner_of::<MachineSet, _>(ctx.machine, ctx.view.store)
             .is_some_and(|it| it.spec.auto_preserve_failed_machine_max > 0) =>
         {
             true
         }
-        _ => is_under_retain(pass),
+        _ => is_under_retain(ctx),
     };
-    retention::is_promised(machine)
-        || wish == Some(Wish::Now)
-        || (is_unhealthy(pass) && is_kept_if_it_fails())
+    retention::is_retained_or_pending(machine)
+        || mode == Some(PreserveMode::Now)
+        || (is_unhealthy(ctx) && is_kept_if_it_fails())
 }
 
 /// Whether live lists have just shown the policy, where [`outlives_its_node`] depends on it.
-pub(crate) fn confirm_policy(pass: &mut Pass<'_>) -> bool {
-    !is_unhealthy(pass) || list_owners(pass, &[Kind::MachineSet, Kind::MachineDeployment])
+pub(crate) fn confirm_policy(ctx: &mut ReconcileContext<'_>) -> bool {
+    !is_unhealthy(ctx) || list_owners(ctx, &[Kind::MachineSet, Kind::MachineDeployment])
 }
 
 /// Whether our finalizer may come off a deleted Node whose machine stays. What keeps the machine
 /// must first be stored on the Machine, or it would go with the Node.
-pub(crate) fn lets_node_go(pass: &Pass<'_>, node: &Node) -> bool {
+pub(crate) fn lets_node_go(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
     let is_remembered = || {
-        let mut machine = pass.machine.clone();
-        preservation::remember_node(&mut machine, node);
-        machine == *pass.machine
+        let mut machine = ctx.machine.clone();
+        preservation::copy_node_request(&mut machine, node);
+        machine == *ctx.machine
     };
-    node.is_deleting() && outlives_its_node(pass) && !pass.is_writing_status() && is_remembered()
+    node.is_deleting() && outlives_its_node(ctx) && !ctx.is_writing_status() && is_remembered()
 }
 
 /// Marks a Machine that the garbage collector has deleted although its set would retain it.
 /// True while that is being found out or written.
 ///
 /// This must come before the phase `Terminating`, which hides that the machine was unhealthy.
-pub(crate) fn mark_cascade(pass: &mut Pass<'_>) -> bool {
-    let (machine, now) = (pass.machine, pass.now);
-    if deletion_veto(pass).is_some() {
-        pass.edit_node(|node| hold::hold(node, machine, Reason::Retention));
-        node::sync(pass);
+pub(crate) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> bool {
+    let (machine, now) = (ctx.machine, ctx.now);
+    if deletion_veto(ctx).is_some() {
+        ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
+        node::sync(ctx);
         return false;
     }
-    let is_promised = retention::is_promised(machine);
-    let may_be_retained = is_promised
-        || (retention::is_unhealthy(machine, pass.node)
-            && retention::may_hold_data(machine, pass.node));
-    if !may_be_retained || *pass.phase() == Phase::Terminating || is_forced(pass) {
+    let is_retained_or_pending = retention::is_retained_or_pending(machine);
+    let may_be_retained = is_retained_or_pending
+        || (retention::is_unhealthy(machine, ctx.node)
+            && retention::may_hold_data(machine, ctx.node));
+    if !may_be_retained || *ctx.phase() == Phase::Terminating || is_forced(ctx) {
         return false;
     }
-    if !list_owners(pass, &[Kind::MachineSet]) {
+    if !list_owners(ctx, &[Kind::MachineSet]) {
         return true;
     }
     // A Machine that was deleted before its set was deleted by someone who meant it.
-    let is_collected =
-        owner_of::<MachineSet, _>(pass.machine, pass.view.cluster).is_some_and(|set| {
-            retention::is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
-        });
+    let is_collected = owner_of::<MachineSet, _>(ctx.machine, ctx.view.store).is_some_and(|set| {
+        retention::is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
+    });
     is_collected
-        && (!list_owners(pass, &[Kind::MachineDeployment])
-            || ((is_promised || is_under_retain(pass))
-                && pass.edit(|it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))))
+        && (!list_owners(ctx, &[Kind::MachineDeployment])
+            || ((is_retained_or_pending || is_under_retain(ctx))
+                && ctx.edit(|it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))))
 }
 
 /// Why a deleted Machine keeps its VM for now, as words that continue "The deletion waits: ".
-pub(crate) fn deletion_veto(pass: &Pass<'_>) -> Option<String> {
-    retention::is_held_from_cascade(pass.machine).then(|| {
+pub(crate) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
+    retention::is_protected_from_cascade(ctx.machine).then(|| {
         format!(
             "a foreground deletion of its owner has reached the machine, and the reclaim policy \
              Retain keeps its VM. To delete that, label the Machine {}=True",
@@ -98,30 +97,29 @@ pub(crate) fn deletion_veto(pass: &Pass<'_>) -> Option<String> {
 }
 
 /// The Node may be deleted before the phase has followed its conditions.
-fn is_unhealthy(pass: &Pass<'_>) -> bool {
-    retention::is_unhealthy(pass.machine, pass.node)
-        || (pass.node.is_some()
-            && !is_healthy(pass)
-            && retention::once_joined(pass.machine, pass.node))
+fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
+    retention::is_unhealthy(ctx.machine, ctx.node)
+        || (ctx.node.is_some() && !is_healthy(ctx) && retention::has_joined(ctx.machine, ctx.node))
 }
 
 /// These are lists, because the machine controller may not get single sets and deployments.
-fn list_owners(pass: &mut Pass<'_>, kinds: &[Kind]) -> bool {
-    let has_set = pass.settings.has_target && pass.machine.controller().is_some();
-    let mut is_unlisted = |kind: &Kind| pass.view.list(Scope::All(*kind), &mut pass.plan).is_none();
+fn list_owners(ctx: &mut ReconcileContext<'_>, kinds: &[Kind]) -> bool {
+    let has_set = ctx.settings.has_target && ctx.machine.controller().is_some();
+    let mut is_unlisted =
+        |kind: &Kind| ctx.view.live_list(Scope::All(*kind), &mut ctx.plan).is_none();
     !has_set || kinds.iter().filter(|kind| is_unlisted(kind)).count() == 0
 }
 
 /// The deployment counts if it has just been listed: the set controller may not have copied its
 /// annotation yet.
-fn is_under_retain(pass: &Pass<'_>) -> bool {
-    let Some(set) = owner_of::<MachineSet, _>(pass.machine, pass.view.cluster) else {
+fn is_under_retain(ctx: &ReconcileContext<'_>) -> bool {
+    let Some(set) = owner_of::<MachineSet, _>(ctx.machine, ctx.view.store) else {
         return false;
     };
-    let listed = pass.view.list(Scope::All(Kind::MachineDeployment), &mut Plan::default());
+    let listed = ctx.view.live_list(Scope::All(Kind::MachineDeployment), &mut Plan::default());
     let mut deployments = listed.into_iter().flatten().filter_map(Object::get::<MachineDeployment>);
     let deployment = deployments.find(|it| set.controller().is_some_and(|o| o.uid == it.id()));
     retention::is_annotated_to_retain(set, deployment.map(AsRef::as_ref))
-        && retention::may_hold_data(pass.machine, pass.node)
-        && !is_forced(pass)
+        && retention::may_hold_data(ctx.machine, ctx.node)
+        && !is_forced(ctx)
 }

@@ -110,7 +110,7 @@ impl Collection {
 
 /// The Node is idle, and must stay so. False if the API server refuses.
 fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> bool {
-    let node = view.cluster.get::<Node>(node).map(Arc::as_ref);
+    let node = view.store.get::<Node>(node).map(Arc::as_ref);
     let cordon = |node: &mut Node| node.spec.get_or_insert_default().unschedulable = Some(true);
     view.failure(Verb::Patch, Kind::Node).is_none()
         && plan.push(node.and_then(|node| Step::edit(node, cordon)))
@@ -125,7 +125,7 @@ fn status_call(
 ) -> Call {
     let mut machine = Machine::default();
     machine.metadata.name = Some(name.to_owned());
-    machine.metadata.namespace = Some(view.cluster.namespace().to_owned());
+    machine.metadata.namespace = Some(view.store.namespace().to_owned());
     id.clone_into(&mut machine.spec.provider_id);
     let (class, secret, timeout) =
         (Arc::clone(class.object), class.secret(), settings.call_timeout(minutes(1)));

@@ -97,8 +97,8 @@ impl Sweep {
         if let Some(answer) = self.answer.take() {
             self.absorb(view, settings, class, answer, &mut plan);
         }
-        let Ok(class) = Class::resolve(view.cluster, class.name()) else { return plan };
-        if view.is_calling() {
+        let Ok(class) = Class::resolve(view.store, class.name()) else { return plan };
+        if view.has_call_in_flight() {
             return plan;
         }
         self.give_machines_their_vms(view, &mut plan);
@@ -110,7 +110,7 @@ impl Sweep {
         }
         let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
         match self.next.into_iter().chain(soon).min().filter(|next| view.now < *next) {
-            Some(next) => plan.wake_at(next),
+            Some(next) => plan.requeue_at(next),
             None => {
                 (self.began, self.requested) = (Some(view.now), false);
                 let timeout = settings.call_timeout(SignedDuration::MAX);
@@ -175,12 +175,12 @@ impl Sweep {
         let (mut vms, mut due) = (VmList::new(), VmList::new());
         self.misplaced.clear();
         for (id, name) in &listing {
-            let machine = view.cluster.get::<Machine>(name);
-            if let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) {
+            let machine = view.store.get::<Machine>(name);
+            if let Some(machine) = machine.filter(|m| carries_the_node(view.store, id, m)) {
                 // The VM that a Machine gives up is judged by the next listing.
                 self.requested |= !machine.is_deleting();
                 self.misplaced.insert(id.clone(), name.clone());
-            } else if is_orphan(view.cluster, id, name, &listing) {
+            } else if is_orphan(view.store, id, name, &listing) {
                 vms.insert(id.clone(), name.clone());
             }
         }
@@ -213,8 +213,8 @@ impl Sweep {
     fn give_machines_their_vms(&mut self, view: View<'_>, plan: &mut Plan) {
         self.misplaced.retain(|id, name| {
             // The driver may be deleting the VM that a deleted Machine names.
-            let machine = view.cluster.get::<Machine>(name).filter(|m| !m.is_deleting());
-            let Some(machine) = machine.filter(|m| carries_the_node(view.cluster, id, m)) else {
+            let machine = view.store.get::<Machine>(name).filter(|m| !m.is_deleting());
+            let Some(machine) = machine.filter(|m| carries_the_node(view.store, id, m)) else {
                 return false;
             };
             let message = format!(

@@ -36,7 +36,7 @@ impl Probe {
         if !settings.has_target {
             return plan;
         }
-        let machine = ObjectRef::new(Kind::Machine, view.cluster.namespace(), NO_SUCH_NAME);
+        let machine = ObjectRef::new(Kind::Machine, view.store.namespace(), NO_SUCH_NAME);
         for (server, object) in
             [(&self.control, machine), (&self.target, ObjectRef::node(NO_SUCH_NAME))]
         {
@@ -45,7 +45,7 @@ impl Probe {
                 settings.api_probe_period.max(settings.api_probe_timeout).max(MIN_INTERVAL);
             let is_ahead = |next: &Timestamp| view.now < *next && *next <= after(view.now, longest);
             match server.next_probe.filter(is_ahead) {
-                Some(next) => plan.wake_at(next),
+                Some(next) => plan.requeue_at(next),
                 None => plan.steps.push(Step::get(object)),
             }
         }

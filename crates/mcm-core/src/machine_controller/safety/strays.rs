@@ -46,9 +46,9 @@ impl Strays {
 
     pub(crate) fn plan(&self, view: View<'_>, settings: &MachineSettings, node: &Node) -> Plan {
         let mut plan = Plan::default();
-        let mut namers = view.cluster.find::<Machine>(Index::Node, node.name());
-        if namers.any(|machine| node_identity::may_be_own(view.cluster, node, machine))
-            || node_identity::machines_on(view.cluster, node).next().is_some()
+        let mut namers = view.store.find::<Machine>(Index::Node, node.name());
+        if namers.any(|machine| node_identity::may_be_own(view.store, node, machine))
+            || node_identity::machines_on(view.store, node).next().is_some()
         {
             return plan;
         }
@@ -65,7 +65,7 @@ impl Strays {
                 node.set_annotation(annotation::NOT_MANAGED, "1");
             })
         } else {
-            plan.wake_at(unclaimed_from);
+            plan.requeue_at(unclaimed_from);
             None
         };
         let namers = BTreeMap::from([(label::NODE.to_owned(), node.name().to_owned())]);
@@ -73,7 +73,7 @@ impl Strays {
             true => Scope::Labelled(Kind::Machine, namers),
             false => Scope::All(Kind::Machine),
         };
-        if step.is_some() && view.list(scope, &mut plan).is_some() {
+        if step.is_some() && view.live_list(scope, &mut plan).is_some() {
             plan.push(step);
         }
         plan
@@ -95,11 +95,11 @@ impl Strays {
             return false;
         }
         // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.
-        let mut machines = view.cluster.all::<Machine>();
+        let mut machines = view.store.all::<Machine>();
         if machines
             .any(|m| m.node_name().is_none() && creation::is_unfinished(m) && !m.is_deleting())
         {
-            plan.wake_at(after(view.now, seconds(5)));
+            plan.requeue_at(after(view.now, seconds(5)));
             return false;
         }
         true

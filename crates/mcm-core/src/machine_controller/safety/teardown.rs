@@ -24,14 +24,16 @@ pub(crate) fn plan(
     frozen: bool,
 ) -> Plan {
     let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
-    let is_unused = view.cluster.count(Kind::Machine, Index::Class, class.name()) == 0;
+    let is_unused = view.store.count(Kind::Machine, Index::Class, class.name()) == 0;
     sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
-    if let Some(progressed) = sweep.last_unfinished(view.is_calling() || plan.call.is_some()) {
+    if let Some(progressed) =
+        sweep.last_unfinished(view.has_call_in_flight() || plan.call.is_some())
+    {
         let give_up_at = after(progressed, PATIENCE);
         if view.now < give_up_at {
-            plan.wake_at(give_up_at);
+            plan.requeue_at(give_up_at);
             return plan;
         }
         let message = "The class is released although its last search for orphaned VMs has not \

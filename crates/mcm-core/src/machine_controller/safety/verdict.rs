@@ -8,31 +8,31 @@ use mcm_provider::VmList;
 use crate::domain::node_identity::runs_on;
 use crate::domain::{configuration, node_identity, preservation, retention};
 use crate::object::provider_id::may_be_same_vm;
-use crate::store::{Cluster, Index};
+use crate::store::{Index, Store};
 
 /// `name` is that of the Machine for which the VM was made.
-pub(crate) fn is_orphan(cluster: &Cluster, id: &str, name: &str, listing: &VmList) -> bool {
+pub(crate) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -> bool {
     // Without an ID the driver would delete by name, and so perhaps a Machine's own VM.
-    if id.is_empty() || cluster.find::<Machine>(Index::ProviderId, id).next().is_some() {
+    if id.is_empty() || store.find::<Machine>(Index::ProviderId, id).next().is_some() {
         return false;
     }
-    let Some(machine) = cluster.get::<Machine>(name) else {
+    let Some(machine) = store.get::<Machine>(name) else {
         let has_it = |machine: &Arc<Machine>| may_be_same_vm(id, &machine.spec.provider_id);
-        return !cluster.all::<Machine>().any(has_it);
+        return !store.all::<Machine>().any(has_it);
     };
     // A new version of the driver may spell the ID of the Machine's own VM differently.
     let own = &machine.spec.provider_id;
     let is_twin = !may_be_same_vm(id, own) && listing.keys().any(|id| may_be_same_vm(id, own));
-    is_twin && !is_kept(cluster, machine) && configuration::is_valid(machine, cluster)
+    is_twin && !is_kept(store, machine) && configuration::is_valid(machine, store)
 }
 
-fn is_kept(cluster: &Cluster, machine: &Machine) -> bool {
+fn is_kept(store: &Store, machine: &Machine) -> bool {
     preservation::expiry(machine).is_some()
-        || retention::is_promised(machine)
-        || preservation::effective(machine, node_identity::node_of(cluster, machine)).is_some_and(
-            |wish| {
-                wish == preservation::Wish::Now
-                    || (wish.keeps() && *machine.phase() == Phase::Failed)
+        || retention::is_retained_or_pending(machine)
+        || preservation::effective(machine, node_identity::node_of(store, machine)).is_some_and(
+            |mode| {
+                mode == preservation::PreserveMode::Now
+                    || (mode.preserves() && *machine.phase() == Phase::Failed)
             },
         )
 }
@@ -44,14 +44,14 @@ pub(crate) fn twin_of<'a>(id: &str, name: &str, listing: &'a VmList) -> Option<&
 }
 
 /// Whether the Machine that a VM was made for has another's ID, while its Node runs on this VM.
-pub(super) fn carries_the_node(cluster: &Cluster, id: &str, machine: &Machine) -> bool {
+pub(super) fn carries_the_node(store: &Store, id: &str, machine: &Machine) -> bool {
     let own = &machine.spec.provider_id;
-    let node = node_identity::node_of(cluster, machine).or_else(|| {
-        let named = cluster.get(machine.node_name()?)?;
-        (!node_identity::is_anothers(cluster, named, machine)).then_some(named.as_ref())
+    let node = node_identity::node_of(store, machine).or_else(|| {
+        let named = store.get(machine.node_name()?)?;
+        (!node_identity::belongs_to_other_machine(store, named, machine)).then_some(named.as_ref())
     });
-    node_identity::other_holder(cluster, id, machine).is_none()
+    node_identity::other_machine_with_id(store, id, machine).is_none()
         && node.is_some_and(|node| {
-            (runs_on(cluster, node, own), runs_on(cluster, node, id)) == (Some(false), Some(true))
+            (runs_on(store, node, own), runs_on(store, node, id)) == (Some(false), Some(true))
         })
 }

@@ -61,7 +61,7 @@ fn a_restart_finds_the_token_without_trying_to_make_another() {
     world.fail("CreateMachine", Code::Internal);
     world.add("pool-abcde", json!({}));
     world.restart();
-    world.settle();
+    world.run_until_idle();
     assert_eq!((world.called("CreateMachine").len(), world.count("create BootstrapToken")), (2, 1));
 }
 
@@ -84,7 +84,7 @@ fn a_kill_after_any_step_makes_one_initialised_vm() {
         world.declare("pool-abcde", json!({}));
         let finished = world.run(plans);
         world.restart();
-        world.settle();
+        world.run_until_idle();
         world.register("pool-abcde");
         assert_eq!(world.phase("pool-abcde"), Phase::Running, "after {plans} plans");
         assert_eq!(world.cloud().made, 1, "after {plans} plans");
@@ -172,7 +172,7 @@ fn a_corrected_secret_ends_the_wait() {
     world.add("m", json!({}));
     world.heal_cloud();
     world.set_secret("cloud", "key", "a better one");
-    world.settle();
+    world.run_until_idle();
     assert_eq!(world.state("m"), "Pending Create/Processing");
 }
 
@@ -231,7 +231,7 @@ fn what_is_missing_shows_on_the_machine_until_it_appears() {
         world.assert_says("m", words);
         assert!(world.called("CreateMachine").is_empty());
         mend_it(&mut world);
-        world.settle();
+        world.run_until_idle();
         assert_eq!(world.phase("m"), Phase::Pending, "{words}");
     }
 }

@@ -13,7 +13,7 @@ fn a_kill_after_any_step_still_leaves_nothing() {
             world.assert_says("m", "Initiate VM deletion");
         }
         world.restart();
-        world.settle();
+        world.run_until_idle();
         // A repeated deletion is answered with `NotFound`, which a ready Node contradicts.
         if world.get::<Node>("node-m").is_some() {
             world.set_ready("m", "Unknown");
@@ -203,7 +203,7 @@ fn a_missing_class_holds_up_only_a_machine_that_may_have_a_vm() {
     world.remove("m");
     world.assert_says("m", "MachineClass \"small\" does not exist");
     world.add_class("small");
-    world.settle();
+    world.run_until_idle();
     assert!(world.is_gone("m") && world.cloud().vms.is_empty());
 }
 

@@ -27,14 +27,14 @@ pub(super) fn is_leaving(world: &World, name: &str) -> bool {
 fn a_drain_opens_once_and_is_midway_until_its_pods_are_gone() {
     let mut world = blocked(json!({}), 2);
     let key = crate::Queue::Machine.key("m");
-    assert_eq!((world.openings, world.engine.is_midway(&key)), (0, false));
+    assert_eq!((world.openings, world.engine.has_open_watch(&key)), (0, false));
     world.delete(Kind::Machine, "m");
     world.advance(minutes(1));
-    assert_eq!((world.openings, world.engine.is_midway(&key)), (1, true));
+    assert_eq!((world.openings, world.engine.has_open_watch(&key)), (1, true));
     world.erase(Kind::Pod, "web");
     world.advance(minutes(1));
     assert!(world.json(Kind::Machine, "m").is_null());
-    assert_eq!((world.openings, world.engine.is_midway(&key)), (1, false));
+    assert_eq!((world.openings, world.engine.has_open_watch(&key)), (1, false));
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
     world.advance(minutes(1));
     assert!(world.called("DeleteMachine").is_empty());
     world.lagging.clear();
-    world.settle();
+    world.run_until_idle();
     assert!(is_leaving(&world, "late"));
 }
 
@@ -250,7 +250,7 @@ fn the_drain_timeout_does_not_run_while_unreadable_claims_hold_every_eviction() 
     assert_eq!((world.count("evict"), world.count("delete Pod")), (0, 0));
     world.refused.clear();
     world.restart();
-    world.settle();
+    world.run_until_idle();
     assert_eq!((world.count("evict"), world.count("delete Pod")), (1, 0));
 }
 

@@ -60,7 +60,7 @@ fn call_for(world: &mut World, purpose: Purpose) {
 
 fn begin(world: &mut World, purpose: Purpose) {
     call_for(world, purpose);
-    world.settle();
+    world.run_until_idle();
 }
 
 fn is_drained(world: &World, purpose: Purpose) -> bool {
@@ -200,7 +200,7 @@ fn a_failed_machine_is_forced_at_once_only_if_its_node_was_dead_meanwhile() {
             world.run(1);
         }
         world.restart();
-        world.settle();
+        world.run_until_idle();
         assert_eq!(!has_pod(&world, "web"), forced, "{kind}");
     }
 }
@@ -273,7 +273,7 @@ fn a_pod_that_comes_while_the_cordon_is_lifted_is_evicted() {
     world.remove("m");
     world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": null}}));
     world.add_pod("second", "m", tolerant());
-    world.settle();
+    world.run_until_idle();
     assert!(is_leaving(&world, "second"));
 }
 

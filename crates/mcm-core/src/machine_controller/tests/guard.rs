@@ -113,7 +113,7 @@ fn the_provider_id_says_which_node_is_drained() {
             }
             world.apply(Kind::Machine, "m", json!({"metadata": {"labels": {"node": typo}}}));
             if is_seen_first {
-                world.settle();
+                world.run_until_idle();
                 assert_eq!(world.phase("m"), Phase::Running, "{typo}");
             }
             world.remove("m");

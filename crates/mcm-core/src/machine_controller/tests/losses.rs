@@ -8,7 +8,7 @@ fn a_node_that_a_relist_lacks_is_left_to_the_health_timeout() {
     world.add_running("m", json!({}));
     world.erase(Kind::Node, "node-m");
     world.relist(Kind::Node);
-    world.settle();
+    world.run_until_idle();
     assert_eq!((world.phase("m"), world.machine("m").is_deleting()), (Phase::Unknown, false));
 }
 
@@ -102,7 +102,7 @@ fn the_state_that_comes_with_a_vm_reaches_the_drivers_next_call() {
         if deleted_meanwhile {
             world.delete(Kind::Machine, "m");
         }
-        world.settle();
+        world.run_until_idle();
         let (_, call) =
             world.calls.iter().find(|(_, c)| c.to_string().starts_with(next_call)).unwrap();
         assert_eq!(call.machine().unwrap().status_or_empty().last_known_state, "disk made");

@@ -30,7 +30,7 @@ use serde_json::{Value, json};
 use super::MachineSettings;
 use crate::object::Meta;
 use crate::object::time::{minutes, seconds, stamp};
-use crate::testing::{Bench, NAMESPACE, START};
+use crate::testing::{Harness, NAMESPACE, START};
 use crate::{Call, CallReply, Cause, Engine, Kind};
 
 /// Each CreateMachine makes another VM, so that a repeated call shows.
@@ -103,21 +103,21 @@ impl Cloud {
 }
 
 struct World {
-    bench: Bench,
+    harness: Harness,
     cloud: Rc<RefCell<Cloud>>,
 }
 
 impl Deref for World {
-    type Target = Bench;
+    type Target = Harness;
 
-    fn deref(&self) -> &Bench {
-        &self.bench
+    fn deref(&self) -> &Harness {
+        &self.harness
     }
 }
 
 impl DerefMut for World {
-    fn deref_mut(&mut self) -> &mut Bench {
-        &mut self.bench
+    fn deref_mut(&mut self) -> &mut Harness {
+        &mut self.harness
     }
 }
 
@@ -129,11 +129,11 @@ fn world() -> World {
 fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> World {
     let mut settings = MachineSettings::default();
     adjust(&mut settings);
-    let mut bench = Bench::new(move || Engine::for_machines(NAMESPACE, settings.clone()));
+    let mut harness = Harness::new(move || Engine::for_machines(NAMESPACE, settings.clone()));
     let cloud = Rc::new(RefCell::new(Cloud::default()));
     let shared = Rc::clone(&cloud);
-    bench.cloud = Box::new(move |call| shared.borrow_mut().answer(call));
-    let mut world = World { bench, cloud };
+    harness.cloud = Box::new(move |call| shared.borrow_mut().answer(call));
+    let mut world = World { harness, cloud };
     world.set_secret("cloud", "userData", "join <<BOOTSTRAP_TOKEN>> as <<MACHINE_NAME>>");
     world.add_class("small");
     world
@@ -187,12 +187,12 @@ impl World {
 
     fn add(&mut self, name: &str, fields: Value) {
         self.declare(name, fields);
-        self.settle();
+        self.run_until_idle();
     }
 
     fn change(&mut self, kind: Kind, name: &str, fields: Value) {
         self.apply(kind, name, fields);
-        self.settle();
+        self.run_until_idle();
     }
 
     /// Registers the machine's Node, ready.
@@ -227,12 +227,12 @@ impl World {
 
     fn end_pod(&mut self, name: &str) {
         self.erase(Kind::Pod, name);
-        self.settle();
+        self.run_until_idle();
     }
 
     fn remove(&mut self, name: &str) {
         self.delete(Kind::Machine, name);
-        self.settle();
+        self.run_until_idle();
     }
 
     fn machine(&self, name: &str) -> Machine {

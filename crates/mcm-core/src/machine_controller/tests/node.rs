@@ -60,7 +60,7 @@ fn deleting_a_node_deletes_its_machine_after_a_drain() {
     world.add_running("m", json!({}));
     world.add_pod("web", "m", json!({}));
     world.delete(Kind::Node, "node-m");
-    world.settle();
+    world.run_until_idle();
     assert_eq!((world.phase("m"), world.count("evict")), (Phase::Terminating, 1));
     world.end_pod("web");
     assert!(world.is_gone("m") && world.all::<Node>().is_empty());
@@ -75,7 +75,7 @@ fn a_vanished_node_deletes_its_machine_only_if_we_saw_it_go() {
             world.restart();
         }
         world.erase(Kind::Node, "node-m");
-        world.settle();
+        world.run_until_idle();
         assert_eq!(world.is_gone("m"), watching);
         if !watching {
             world.assert_says("m", "Node object went missing.");
@@ -109,7 +109,7 @@ fn a_class_and_its_secret_are_held_while_they_are_needed() {
     world.add_running("m", json!({}));
     world.delete(Kind::Secret, "cloud");
     world.delete(Kind::MachineClass, "small");
-    world.settle();
+    world.run_until_idle();
     assert!(!world.json(Kind::MachineClass, "small").is_null());
     world.remove("m");
     assert!(world.cloud().vms.is_empty() && world.json(Kind::MachineClass, "small").is_null());

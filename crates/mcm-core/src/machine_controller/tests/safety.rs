@@ -37,7 +37,7 @@ fn an_outage_freezes_the_controller_and_restarts_health_timeouts() {
 #[test]
 fn the_probes_go_on_after_the_clock_has_stepped_back() {
     let mut world = world();
-    world.settle();
+    world.run_until_idle();
     world.now -= minutes(60);
     let key = crate::Queue::ApiServer.key("");
     let now = world.now;
@@ -47,7 +47,7 @@ fn the_probes_go_on_after_the_clock_has_stepped_back() {
 #[test]
 fn brief_failures_of_the_probe_do_not_add_up() {
     let mut world = world();
-    world.settle();
+    world.run_until_idle();
     for _ in 0..5 {
         let probes = world.count("get Machine");
         world.refuse("get Machine", Cause::InDoubt);
@@ -94,7 +94,7 @@ fn twins_that_block_their_machines_deletion_are_collected() {
 fn a_working_node_that_the_cache_has_missed_saves_its_vm() {
     let mut world = world();
     plant(&world, "orphan", "nobody");
-    world.settle();
+    world.run_until_idle();
     world.lagging.insert(Kind::Node);
     world.apply(Kind::Node, "node-nobody", json!({"spec": {"providerID": "cloud:///orphan"}}));
     world.set_ready("nobody", "True");

@@ -149,7 +149,7 @@ mod tests {
     fn a_bad_field_is_named_and_the_rest_is_kept() {
         let object =
             decode_set(json!({"replicas": 3, "template": {"metadata": {"labels": {"a": 1}}}}));
-        let problem = object.problem().unwrap();
+        let problem = object.decode_error().unwrap();
         assert!(problem.starts_with("spec.template.metadata.labels.a: invalid type"), "{problem}");
         assert_eq!(object.get::<MachineSet>().unwrap().spec.replicas, 3);
     }
@@ -158,14 +158,14 @@ mod tests {
     fn an_object_with_many_bad_fields_keeps_its_metadata() {
         let labels: serde_json::Map<_, _> = (0..20).map(|n| (format!("l{n}"), json!(n))).collect();
         let object = decode_set(json!({"template": {"metadata": {"labels": labels}}}));
-        assert!(object.problem().is_some());
+        assert!(object.decode_error().is_some());
         assert_eq!(object.metadata().finalizers, Some(vec!["f".to_owned()]));
     }
 
     #[test]
     fn an_absent_spec_is_an_empty_one() {
         let object = Object::decode(Kind::Machine, r#"{"metadata": {"name": "a"}}"#).unwrap();
-        assert_eq!(object.problem(), None);
+        assert_eq!(object.decode_error(), None);
     }
 
     #[test]

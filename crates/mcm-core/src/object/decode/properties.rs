@@ -52,7 +52,7 @@ proptest! {
         for kind in KINDS {
             let object = Object::decode(kind, &json.to_string())?;
             prop_assert_eq!(&json!(object.metadata()), &json["metadata"]);
-            let problem = object.problem().unwrap_or_default();
+            let problem = object.decode_error().unwrap_or_default();
             prop_assert!(kind != Kind::Secret || !problem.contains(SECRET), "{problem}");
         }
     }
@@ -71,7 +71,7 @@ proptest! {
         let mut json = set();
         *json.pointer_mut(&format!("/{}", field.replace('.', "/"))).unwrap() = json!([inner]);
         let object = Object::decode(Kind::MachineSet, &json.to_string())?;
-        prop_assert!(object.problem().is_some_and(|it| it.starts_with(field)), "{:?}", object.problem());
+        prop_assert!(object.decode_error().is_some_and(|it| it.starts_with(field)), "{:?}", object.decode_error());
         prop_assert_eq!(object.get::<MachineSet>().unwrap().spec.replicas, 7);
     }
 

@@ -8,18 +8,18 @@ use mcm_api::{MachineDeployment, MachineSet};
 use super::{claim, history};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Step};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The annotations that make a deployment the autoscaler's.
 pub(super) const BOUNDS: [&str; 2] = [GROUP_MIN_SIZE, GROUP_MAX_SIZE];
 
 /// The count that is yet to be written back. Until then `spec.replicas` reads 0, and is not.
-pub(crate) fn pending(deployment: &MachineDeployment, cluster: &Cluster) -> Option<i32> {
-    let object = cluster.object(Kind::MachineDeployment, deployment.name())?;
+pub(crate) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i32> {
+    let object = store.object(Kind::MachineDeployment, deployment.name())?;
     if !object.omits_replicas() || deployment.is_deleting() {
         return None;
     }
-    let claim = claim::sets(deployment, cluster);
+    let claim = claim::sets(deployment, store);
     let sets = [claim.owned, claim.adoptable].concat();
     let latest = *sets.iter().max_by_key(|set| (history::revision(set), set.created()))?;
     // `kubectl replace` removes the bounds together with the count. The set still has its copy.
@@ -27,8 +27,8 @@ pub(crate) fn pending(deployment: &MachineDeployment, cluster: &Cluster) -> Opti
     Some(present_size(&sets, latest)).filter(|size| is_autoscaled && *size > 0)
 }
 
-pub(super) fn restore(deployment: &MachineDeployment, cluster: &Cluster) -> Option<Step> {
-    let replicas = pending(deployment, cluster)?;
+pub(super) fn restore(deployment: &MachineDeployment, store: &Store) -> Option<Step> {
+    let replicas = pending(deployment, store)?;
     let message = format!(
         "spec.replicas was absent from an autoscaled deployment, and is set to the present size \
          of {replicas}. To remove all machines, set it to 0"

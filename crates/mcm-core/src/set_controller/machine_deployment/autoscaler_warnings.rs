@@ -5,7 +5,7 @@ use mcm_api::keys::annotation::EFFECTIVE_CREATION_TIMEOUT;
 use mcm_api::{MachineDeployment, duration};
 
 use crate::domain::configuration::DEFAULT_CREATION_TIMEOUT;
-use crate::domain::node_group::{Bounds, Options};
+use crate::domain::node_group::{NodeGroupBounds, NodeGroupOptions};
 use crate::object::Meta;
 use crate::plan::{Event, Plan};
 
@@ -16,13 +16,13 @@ pub(crate) fn warn(
     plan: &mut Plan,
 ) {
     let mut warn = |reason, message| plan.report(Event::warning(deployment, reason, message));
-    match Bounds::of(deployment) {
+    match NodeGroupBounds::of(deployment) {
         None => {}
         Some(Err(problem)) => {
             warn("InvalidNodeGroup", format!("The autoscaler leaves it alone: {problem}"));
         }
         Some(Ok(_)) => {
-            let (options, problems) = Options::of(deployment);
+            let (options, problems) = NodeGroupOptions::of(deployment);
             for problem in problems {
                 warn("InvalidNodeGroupOption", format!("The autoscaler's flag applies: {problem}"));
             }

@@ -9,16 +9,13 @@ use super::fleet::Fleet;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::Event;
 use crate::set_controller::ownership::{Claim, Selection};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// A deployment keeps the sets that its own change of selector has left behind, and rolls them.
 /// It releases only a set that someone has relabelled.
-pub(crate) fn sets<'a>(
-    deployment: &MachineDeployment,
-    cluster: &'a Cluster,
-) -> Claim<'a, MachineSet> {
+pub(crate) fn sets<'a>(deployment: &MachineDeployment, store: &'a Store) -> Claim<'a, MachineSet> {
     let selection = Selection::of(deployment.spec.selector.as_ref()).ok();
-    let mut claim = Claim::of(deployment, selection.as_ref(), cluster);
+    let mut claim = Claim::of(deployment, selection.as_ref(), store);
     claim.owned.extend(claim.strayed.extract_if(.., |set| has_original_labels(set)));
     claim.owned.sort_by_key(|set| set.name());
     claim

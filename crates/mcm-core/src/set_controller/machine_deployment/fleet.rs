@@ -20,7 +20,7 @@ use crate::set_controller::machine_set::{auto_preservation, victims};
 use crate::set_controller::ownership::{Claim, Selection};
 use crate::set_controller::tally::count;
 use crate::set_controller::{SetSettings, validity};
-use crate::store::Cluster;
+use crate::store::Store;
 
 pub(super) struct Fleet<'a> {
     pub(super) deployment: &'a MachineDeployment,
@@ -28,7 +28,7 @@ pub(super) struct Fleet<'a> {
     pub(super) identity: Identity,
     /// Oldest first.
     pub(super) members: Vec<Member<'a>>,
-    pub(super) cluster: &'a Cluster,
+    pub(super) store: &'a Store,
 }
 
 pub(super) struct Member<'a> {
@@ -63,7 +63,7 @@ impl<'a> Fleet<'a> {
         }
         let latest = members.iter_mut().max_by_key(|m| (m.is_new(), history::revision(m.set)));
         latest.into_iter().for_each(|member| member.standing.is_latest = true);
-        Self { deployment, limits, identity, members, cluster: view.cluster }
+        Self { deployment, limits, identity, members, store: view.store }
     }
 
     /// The oldest set that has the deployment's template.
@@ -108,7 +108,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn node_of(&self, machine: &Machine) -> Option<&'a Node> {
-        node_of(self.cluster, machine)
+        node_of(self.store, machine)
     }
 }
 
@@ -119,9 +119,9 @@ impl<'a> Member<'a> {
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
-        let problem = validity::of_set(set, settings, view.cluster).err();
+        let problem = validity::of_set(set, settings, view.store).err();
         let selection = Selection::of(set.spec.selector.as_ref()).ok();
-        let claim = Claim::<Machine>::of(set, selection.as_ref(), view.cluster);
+        let claim = Claim::<Machine>::of(set, selection.as_ref(), view.store);
         let is_claiming = problem.is_none() && !claim.adoptable.is_empty();
         let machines = [claim.owned, claim.adoptable].concat();
 
@@ -130,7 +130,7 @@ impl<'a> Member<'a> {
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
         let picks = auto_preservation::picks(set, &machines, view);
         let Division { marked, kept, .. } =
-            Division::of(staying, &picks, size, scaler_time, view.cluster, view.now);
+            Division::of(staying, &picks, size, scaler_time, view.store, view.now);
 
         let marked = i64::from(count(&marked, |_| true));
         let all = i64::from(count(&machines, |_| true));
@@ -141,7 +141,7 @@ impl<'a> Member<'a> {
             is_new: false,
             is_latest: false,
             size,
-            kept: kept.iter().map(|machine| worth(machine, view.cluster)).collect(),
+            kept: kept.iter().map(|machine| worth(machine, view.store)).collect(),
             footprint: (all + lacking).max(set.status_or_empty().replicas.into()),
             marked,
             sized_for: number(annotation::DESIRED_REPLICAS),
@@ -172,9 +172,9 @@ fn settled_size(set: &MachineSet, machines: &[&Machine]) -> i64 {
     }
 }
 
-fn worth(machine: &Machine, cluster: &Cluster) -> Worth {
+fn worth(machine: &Machine, store: &Store) -> Worth {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = node_of(cluster, machine).is_some_and(is_selected);
+    let selected = node_of(store, machine).is_some_and(is_selected);
     if restored || selected {
         Worth::Resting
     } else if readiness::is_available(machine) {

@@ -7,7 +7,7 @@ use mcm_api::{MachineDeployment, MachineSet};
 use super::fleet::{Fleet, Member};
 use super::set_writes::is_copied;
 use super::template::Identity;
-use super::{Pass, absent_replicas};
+use super::{DeploymentContext, absent_replicas};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::status::is_current;
@@ -104,8 +104,8 @@ fn take_over(deployment: &mut MachineDeployment, set: &MachineSet) {
 }
 
 /// Deletes the oldest sets beyond the history limit, as far as they are empty.
-pub(super) fn trim(pass: Pass<'_>, plan: &mut Plan) {
-    let fleet = pass.fleet;
+pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) {
+    let fleet = ctx.fleet;
     let spec = &fleet.deployment.spec;
     let Some(limit) = spec.revision_history_limit.and_then(|limit| usize::try_from(limit).ok())
     else {
@@ -119,7 +119,7 @@ pub(super) fn trim(pass: Pass<'_>, plan: &mut Plan) {
     // A paused deployment may have no new set, and then scales its latest one.
     old.retain(|m| !m.standing.is_latest);
     old.retain(|m| m.standing.footprint == 0 && m.problem.is_none() && is_current(m.set));
-    if !old.is_empty() && pass.confirm_deployment(plan) {
+    if !old.is_empty() && ctx.confirm_deployment(plan) {
         plan.push(old.into_iter().map(|member| Step::delete_unchanged(member.set)));
     }
 }

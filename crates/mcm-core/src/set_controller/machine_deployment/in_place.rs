@@ -10,7 +10,7 @@ use mcm_api::{Machine, MachineSet, Phase};
 
 use super::fleet::{Fleet, Member};
 use super::limits::Method;
-use super::{Pass, nodes, sizes};
+use super::{DeploymentContext, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
 use crate::plan::{Plan, Step};
@@ -26,8 +26,8 @@ pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
 }
 
 /// Moves and selects machines, and tells whether there were any. The sets must have their sizes.
-pub(super) fn plan(pass: Pass<'_>, plan: &mut Plan) -> bool {
-    let fleet = pass.fleet;
+pub(super) fn plan(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
+    let fleet = ctx.fleet;
     let machines = fleet.members.iter().flat_map(|member| &member.machines);
     let arrivals = machines.filter(|machine| is_arrival(machine) && is_live(machine));
     if plan.push(arrivals.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT))))
@@ -46,7 +46,7 @@ pub(super) fn plan(pass: Pass<'_>, plan: &mut Plan) -> bool {
         return true;
     }
     let chosen = choose(fleet, new);
-    if !chosen.is_empty() && pass.confirm_disruption(plan) {
+    if !chosen.is_empty() && ctx.confirm_disruption(plan) {
         let select = |node: &mut Node| node.set_label(label::SELECTED_FOR_UPDATE, "true");
         plan.push(chosen.iter().filter_map(|node| Step::edit(*node, select)));
     }

@@ -36,14 +36,14 @@ pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool
     let mut chosen = Vec::new();
     let mut confirmed = true;
     for (name, time) in entries(list, &scaler_time) {
-        match view.cluster.get::<Machine>(name) {
+        match view.store.get::<Machine>(name) {
             Some(machine) if machine.is_deleting() || retention::is_retained(machine) => {}
             Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
             Some(machine) => chosen.push((machine.as_ref(), time)),
             // Dropping the name of a machine that exists would cost another machine instead.
             None => {
-                confirmed &= view
-                    .confirm(ObjectRef::new(Kind::Machine, view.cluster.namespace(), name), plan);
+                confirmed &=
+                    view.confirm(ObjectRef::new(Kind::Machine, view.store.namespace(), name), plan);
             }
         }
     }

@@ -37,9 +37,9 @@ use self::status::Findings;
 use self::template::Identity;
 use super::machine_set::status::is_current;
 use super::ownership::Selection;
-use super::status_throttle::Pace;
+use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validity};
-use crate::domain::preservation::protection::confirm_wishes;
+use crate::domain::preservation::protection::confirm_preserve_requests;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{Cause, Event, Plan, Request, Step, Verb};
@@ -47,7 +47,7 @@ use crate::plan::{Cause, Event, Plan, Request, Step, Verb};
 #[derive(Default)]
 pub(super) struct Memory {
     news: News,
-    pace: Pace,
+    pace: StatusThrottle,
     intake: Intake,
 }
 
@@ -91,15 +91,15 @@ pub(super) fn plan(
     if deployment.is_deleting() {
         return plan_deletion(deployment, memory, settings, view, plan);
     }
-    if plan.push(absent_replicas::restore(deployment, view.cluster)) {
+    if plan.push(absent_replicas::restore(deployment, view.store)) {
         return;
     }
-    let (selection, limits) = match validity::of_deployment(deployment, settings, view.cluster) {
+    let (selection, limits) = match validity::of_deployment(deployment, settings, view.store) {
         Ok(valid) => valid,
         Err(problem) => return reject(deployment, &problem, plan),
     };
 
-    let claim = claim::sets(deployment, view.cluster);
+    let claim = claim::sets(deployment, view.store);
     claim.strayed.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let mut findings = Findings { refusal: None, busy: true };
@@ -109,8 +109,14 @@ pub(super) fn plan(
         && claim.settle(deployment, view, plan)
     {
         findings.busy = false;
-        let pass = Pass { fleet: &fleet, selection: &selection, settings, view, just_taken_in };
-        pass.steer(&mut findings, plan);
+        let ctx = DeploymentContext {
+            fleet: &fleet,
+            selection: &selection,
+            settings,
+            view,
+            just_taken_in,
+        };
+        ctx.steer(&mut findings, plan);
         let awaits_set = fleet.new_set().is_some_and(|new| !is_current(new.set));
         findings.busy |= !plan.steps.is_empty() || (memory.news.created_set && awaits_set);
 
@@ -130,7 +136,7 @@ pub(crate) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) 
 
 /// One look at a valid deployment that has claimed its sets.
 #[derive(Clone, Copy)]
-struct Pass<'a> {
+struct DeploymentContext<'a> {
     fleet: &'a Fleet<'a>,
     selection: &'a Selection<'a>,
     settings: &'a SetSettings,
@@ -139,7 +145,7 @@ struct Pass<'a> {
     just_taken_in: bool,
 }
 
-impl Pass<'_> {
+impl DeploymentContext<'_> {
     /// Plans the first stage that has anything to do.
     fn steer(self, findings: &mut Findings, plan: &mut Plan) {
         let fleet = self.fleet;
@@ -186,9 +192,13 @@ impl Pass<'_> {
     /// a rollout the machines that stay must still be available.
     fn confirm_disruption(self, plan: &mut Plan) -> bool {
         let machines = !self.fleet.has_old_machines()
-            || self.view.list(claim::machine_scope(self.fleet, self.selection), plan).is_some();
+            || self
+                .view
+                .live_list(claim::machine_scope(self.fleet, self.selection), plan)
+                .is_some();
         let mut members = self.fleet.members.iter();
-        let wishes = members.all(|member| confirm_wishes(&member.machines, self.view, plan));
+        let wishes =
+            members.all(|member| confirm_preserve_requests(&member.machines, self.view, plan));
         self.confirm_deployment(plan) && machines && wishes
     }
 }
@@ -233,7 +243,7 @@ fn plan_deletion(
     if !teardown::takes_children::<_, MachineSet>(deployment, selection.as_ref(), view, plan) {
         return;
     }
-    let claim = claim::sets(deployment, view.cluster);
+    let claim = claim::sets(deployment, view.store);
     teardown::plan(
         deployment,
         selection.as_ref(),

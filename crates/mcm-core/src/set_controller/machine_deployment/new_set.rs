@@ -8,7 +8,7 @@ use super::fleet::Fleet;
 use super::limits::Method;
 use super::status::Findings;
 use super::template::{self, Identity};
-use super::{Pass, hash_label, in_place, set_writes, sizes};
+use super::{DeploymentContext, hash_label, in_place, set_writes, sizes};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::put_under;
@@ -18,27 +18,27 @@ use crate::store::Index;
 const MAX_STRAYS: usize = 3;
 
 /// Plans the creation. Returns true if the old sets have to be emptied first.
-pub(super) fn plan(pass: Pass<'_>, findings: &mut Findings, plan: &mut Plan) -> bool {
-    let Pass { fleet, view, .. } = pass;
+pub(super) fn plan(ctx: DeploymentContext<'_>, findings: &mut Findings, plan: &mut Plan) -> bool {
+    let DeploymentContext { fleet, view, .. } = ctx;
     let collisions = fleet.deployment.status_or_empty().collision_count.unwrap_or(0);
     let hash = fleet.identity.hash(collisions);
     let set = draft(fleet, &hash);
 
-    let mut problem = obstacle(pass, &set);
+    let mut problem = obstacle(ctx, &set);
     if problem.is_none() {
         let occupied = fleet.members.iter().any(|m| m.is_in_play() || m.standing.footprint > 0);
         if fleet.limits.method == Method::Recreate && occupied {
             return true;
         }
         let mut hashes = fleet.members.iter().filter_map(|member| hash_label::of(member.set));
-        if view.cluster.get::<MachineSet>(set.name()).is_some() || hashes.any(|h| h == hash) {
+        if view.store.get::<MachineSet>(set.name()).is_some() || hashes.any(|h| h == hash) {
             plan.push(Step::edit_status(fleet.deployment, |deployment| {
                 deployment.status.get_or_insert_default().collision_count =
                     Some(collisions.wrapping_add(1));
             }));
             return false;
         }
-        if pass.just_taken_in || confirm_need(pass, plan) {
+        if ctx.just_taken_in || confirm_need(ctx, plan) {
             plan.push([set_writes::announce(
                 Step::create(&set),
                 fleet,
@@ -59,18 +59,18 @@ pub(super) fn plan(pass: Pass<'_>, findings: &mut Findings, plan: &mut Plan) -> 
 }
 
 /// A set with this template may exist under another name, and not be in the cache yet.
-fn confirm_need(pass: Pass<'_>, plan: &mut Plan) -> bool {
-    let listed = pass.view.list(pass.selection.scope(Kind::MachineSet), plan).is_some();
-    pass.confirm_deployment(plan) && listed
+fn confirm_need(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
+    let listed = ctx.view.live_list(ctx.selection.scope(Kind::MachineSet), plan).is_some();
+    ctx.confirm_deployment(plan) && listed
 }
 
 /// A set that the deployment does not select would be released and made again, without end.
-fn obstacle(pass: Pass<'_>, set: &MachineSet) -> Option<String> {
-    let ownerless = pass.view.cluster.find::<MachineSet>(Index::Controller, "");
-    let strays = ownerless.filter(|set| Identity::of(&set.spec.template) == pass.fleet.identity);
-    if pass.lacks_target() {
+fn obstacle(ctx: DeploymentContext<'_>, set: &MachineSet) -> Option<String> {
+    let ownerless = ctx.view.store.find::<MachineSet>(Index::Controller, "");
+    let strays = ownerless.filter(|set| Identity::of(&set.spec.template) == ctx.fleet.identity);
+    if ctx.lacks_target() {
         Some(in_place::NEEDS_TARGET.to_owned())
-    } else if !pass.selection.matches(set.labels()) {
+    } else if !ctx.selection.matches(set.labels()) {
         Some("spec.selector does not select the labels of spec.template".to_owned())
     } else if strays.count() >= MAX_STRAYS {
         Some("sets with this template keep leaving spec.selector".to_owned())

@@ -95,7 +95,7 @@ pub(super) fn update(
             let message = format!("{subject} has timed out progressing.");
             progressing("False", TIMED_OUT, message).put(status, now);
         } else {
-            plan.wake_at(after(deadline, seconds(1)));
+            plan.requeue_at(after(deadline, seconds(1)));
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::fleet::Fleet;
-use crate::domain::preservation::is_drained_for_keeping;
+use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::is_live;
 use crate::domain::retention;
 use crate::object::Meta;
@@ -19,9 +19,9 @@ pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
         .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
         .collect();
     let origin = retention::origin_named(fleet.deployment.name());
-    departures.extend(retention::retained_from(&origin, fleet.cluster).filter_map(|machine| {
+    departures.extend(retention::retained_from(&origin, fleet.store).filter_map(|machine| {
         let failed = machine.status_or_empty().current_status.last_update_time.as_ref()?;
-        (!machine.is_deleting() && !is_drained_for_keeping(fleet.node_of(machine)?))
+        (!machine.is_deleting() && !is_drained_while_preserved(fleet.node_of(machine)?))
             .then_some(failed.0)
     }));
     departures.sort();

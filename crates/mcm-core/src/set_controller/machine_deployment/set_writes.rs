@@ -9,7 +9,7 @@ use mcm_api::keys::{annotation, label};
 
 use super::fleet::{Fleet, Member};
 use super::limits::{Limits, Method};
-use super::{Pass, absent_replicas, hash_label, history, nodes, sizes};
+use super::{DeploymentContext, absent_replicas, hash_label, history, nodes, sizes};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 
@@ -31,15 +31,15 @@ pub(super) fn is_copied(key: &str) -> bool {
 }
 
 /// Plans the writes, and tells whether none is due.
-pub(super) fn settle(pass: Pass<'_>, plan: &mut Plan) -> bool {
-    let fleet = pass.fleet;
+pub(super) fn settle(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
+    let fleet = ctx.fleet;
     let standings = fleet.standings();
     let sizes = sizes::next(&standings, &fleet.limits, fleet.is_paused());
     let reached = sizes::replicas_reached(&standings, &sizes, &fleet.limits, fleet.is_paused());
     let targets =
         || fleet.members.iter().zip(sizes.iter().copied()).filter(|(m, _)| m.problem.is_none());
     let shrinks = targets().any(|(member, size)| size < member.set.spec.replicas.into());
-    if shrinks && !pass.confirm_disruption(plan) {
+    if shrinks && !ctx.confirm_disruption(plan) {
         return false;
     }
     !plan.push(targets().filter_map(|(member, size)| write(fleet, member, size, reached)))

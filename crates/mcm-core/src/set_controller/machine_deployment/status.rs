@@ -120,7 +120,7 @@ fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
         fleet.members.iter().map(|member| member.set.spec.replicas).fold(0, i32::saturating_add);
     let mut status = fleet.deployment.status_or_empty().clone();
     status.observed_generation = fleet.deployment.metadata.generation.unwrap_or(0);
-    let retained = retained::going_with(fleet.deployment, fleet.cluster);
+    let retained = retained::going_with(fleet.deployment, fleet.store);
     status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
     status.updated_replicas = fleet.new_set().map_or(0, |new| count(&new.machines, |_| true));
     status.ready_replicas = count(&machines, readiness::is_ready);

@@ -6,18 +6,18 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use super::fleet::Fleet;
 use super::limits::{Limits, Method};
 use super::{claim, history, progress};
-use crate::domain::retention::{Policy, is_retained};
+use crate::domain::retention::{RetentionPolicy, is_retained};
 use crate::domain::{readiness, retention};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::{SetSettings, tally, validity};
-use crate::store::{Cluster, children, owner_of};
+use crate::store::{Store, children, owner_of};
 
-pub(crate) struct Outlook<'a> {
+pub(crate) struct DeploymentSummary<'a> {
     /// Oldest first.
-    pub(crate) sets: Vec<SetOutlook<'a>>,
+    pub(crate) sets: Vec<SetSummary<'a>>,
     pub(crate) retained: Vec<&'a Machine>,
     pub(crate) method: Method,
     pub(crate) most_machines: i64,
@@ -33,7 +33,7 @@ pub(crate) struct Outlook<'a> {
     fleet: Fleet<'a>,
 }
 
-pub(crate) struct SetOutlook<'a> {
+pub(crate) struct SetSummary<'a> {
     pub(crate) set: &'a MachineSet,
     pub(crate) machines: Vec<&'a Machine>,
     /// The machines that would be deleted if the set shrank to nothing.
@@ -45,25 +45,23 @@ pub(crate) struct SetOutlook<'a> {
     pub(crate) trouble: Option<String>,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> DeploymentSummary<'a> {
     pub(crate) fn of(
         deployment: &'a MachineDeployment,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
-        let (spec, cluster) = (&deployment.spec, view.cluster);
-        let claim = claim::sets(deployment, cluster);
+        let (spec, store) = (&deployment.spec, view.store);
+        let claim = claim::sets(deployment, store);
         let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
         let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-        let invalidity =
-            validity::of_deployment(deployment, settings, cluster).err().or_else(|| {
-                let halting =
-                    fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
-                Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
-            });
-        let sets = fleet.members.iter().map(|member| SetOutlook {
+        let invalidity = validity::of_deployment(deployment, settings, store).err().or_else(|| {
+            let halting = fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
+            Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
+        });
+        let sets = fleet.members.iter().map(|member| SetSummary {
             is_new: member.is_new(),
-            ..SetOutlook::of(member.set, member.machines.clone(), settings, cluster)
+            ..SetSummary::of(member.set, member.machines.clone(), settings, store)
         });
         let status = deployment.status_or_empty();
         let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
@@ -71,8 +69,7 @@ impl<'a> Outlook<'a> {
         let reason = progress::stored_reason(deployment);
         let is_timed =
             !spec.paused && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
-        let retained =
-            retention::retained_from(&retention::origin_named(deployment.name()), cluster);
+        let retained = retention::retained_from(&retention::origin_named(deployment.name()), store);
         Self {
             sets: sets.collect(),
             retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
@@ -88,8 +85,8 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    pub(crate) fn cluster(&self) -> &'a Cluster {
-        self.fleet.cluster
+    pub(crate) fn store(&self) -> &'a Store {
+        self.fleet.store
     }
 
     pub(crate) fn old_machines(&self) -> impl Iterator<Item = &'a Machine> {
@@ -97,7 +94,7 @@ impl<'a> Outlook<'a> {
     }
 
     /// The revision and the set that `spec.rollbackTo` would lead to.
-    pub(crate) fn rollback(&self, asked: i64) -> Option<(i64, &SetOutlook<'a>)> {
+    pub(crate) fn rollback(&self, asked: i64) -> Option<(i64, &SetSummary<'a>)> {
         let (revision, target) = history::target(&self.fleet, asked)?;
         Some((revision, self.sets.iter().find(|set| set.set.id() == target.set.id())?))
     }
@@ -109,32 +106,32 @@ impl<'a> Outlook<'a> {
     }
 }
 
-impl<'a> SetOutlook<'a> {
+impl<'a> SetSummary<'a> {
     /// A set without regard to any deployment.
-    pub(crate) fn alone(set: &'a MachineSet, settings: &SetSettings, cluster: &'a Cluster) -> Self {
-        Self::of(set, children(set, cluster).collect(), settings, cluster)
+    pub(crate) fn alone(set: &'a MachineSet, settings: &SetSettings, store: &'a Store) -> Self {
+        Self::of(set, children(set, store).collect(), settings, store)
     }
 
     /// The set that owns the machine.
     pub(crate) fn around(
         machine: &Machine,
         settings: &SetSettings,
-        cluster: &'a Cluster,
+        store: &'a Store,
     ) -> Option<Self> {
-        Some(Self::alone(owner_of(machine, cluster)?, settings, cluster))
+        Some(Self::alone(owner_of(machine, store)?, settings, store))
     }
 
     fn of(
         set: &'a MachineSet,
         machines: Vec<&'a Machine>,
         settings: &SetSettings,
-        cluster: &Cluster,
+        store: &Store,
     ) -> Self {
-        let policy = Policy::of_set(set, settings, cluster);
+        let policy = RetentionPolicy::of_set(set, settings, store);
         let mut expendable = machines.clone();
-        expendable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, cluster));
+        expendable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, store));
         let is_frozen = overshoot::is_frozen(set);
-        let trouble = match validity::of_set(set, settings, cluster) {
+        let trouble = match validity::of_set(set, settings, store) {
             Err(problem) => Some(format!("Invalid: {problem}")),
             Ok(_) if is_frozen => {
                 let why = overshoot::condition(set).map_or("", |frozen| &frozen.message);

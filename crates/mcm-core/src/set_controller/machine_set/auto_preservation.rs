@@ -3,20 +3,20 @@
 use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use crate::domain::preservation::Wish;
-use crate::domain::preservation::automatic::{self, has_had_its_time, holders};
+use crate::domain::preservation::PreserveMode;
+use crate::domain::preservation::automatic::{self, holders, is_period_over};
 use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::Selection;
 use crate::set_controller::{machine_deployment, policy};
-use crate::store::{Cluster, owner_of};
+use crate::store::{Store, owner_of};
 
 /// A higher cap counts as soon as the deployment has it, a moment before its new set does.
-pub(super) fn cap(set: &MachineSet, cluster: &Cluster) -> usize {
+pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
     let own = set.spec.auto_preserve_failed_machine_max;
-    let raising = owner_of::<MachineDeployment, _>(set, cluster).filter(|owner| {
+    let raising = owner_of::<MachineDeployment, _>(set, store).filter(|owner| {
         owner.spec.auto_preserve_failed_machine_max > own
             && machine_deployment::shares_template(owner, set)
     });
@@ -29,7 +29,7 @@ pub(crate) fn picks<'a>(
     machines: &[&'a Machine],
     view: View<'_>,
 ) -> Vec<&'a Machine> {
-    automatic::choose(cap(set, view.cluster), machines, view)
+    automatic::choose(cap(set, view.store), machines, view)
 }
 
 pub(super) fn plan(
@@ -39,7 +39,7 @@ pub(super) fn plan(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let cap = cap(set, view.cluster);
+    let cap = cap(set, view.store);
     let picks = picks(set, machines, view);
     if let Some((pick, error)) = picks.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
         let message = format!(
@@ -50,16 +50,17 @@ pub(super) fn plan(
     }
     for machine in picks {
         let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
-        let step = Step::edit(machine, |m| m.set_annotation(PRESERVE, Wish::Automatic.word()));
+        let step =
+            Step::edit(machine, |m| m.set_annotation(PRESERVE, PreserveMode::Automatic.as_str()));
         plan.push(step.map(|step| step.then(Event::normal(machine, "AutoPreserved", message))));
     }
 
     let mut surplus = holders(machines);
     // A machine that no longer needs its place must not cost another one its own.
-    surplus.sort_by_key(|m| (is_failed(m) && !has_had_its_time(m, view.now), m.created()));
+    surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, view.now), m.created()));
     surplus.truncate(surplus.len().saturating_sub(cap));
     if !surplus.is_empty()
-        && view.list(selection.scope(Kind::Machine), plan).is_some()
+        && view.live_list(selection.scope(Kind::Machine), plan).is_some()
         && policy::confirm(set, view, plan)
     {
         plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));

@@ -74,7 +74,7 @@ impl Creations {
             return;
         }
         let prefix = name_prefix(set);
-        let strays = view.cluster.find::<Machine>(Index::Controller, "").filter(|machine| {
+        let strays = view.store.find::<Machine>(Index::Controller, "").filter(|machine| {
             machine.metadata.generate_name.as_ref() == Some(&prefix)
                 && machine.created() >= set.created()
                 && view.now < after(machine.created(), YOUNG)
@@ -93,7 +93,7 @@ impl Creations {
         plan: &mut Plan,
     ) -> Option<Failure> {
         self.recall_strays(set, view);
-        let find = |name: &str| view.cluster.get::<Machine>(name);
+        let find = |name: &str| view.store.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
 
@@ -105,7 +105,7 @@ impl Creations {
 
         let problem = self.obstacle(set, selection).or_else(|| {
             if !self.has_listed {
-                view.list(selection.scope(Kind::Machine), plan)?;
+                view.live_list(selection.scope(Kind::Machine), plan)?;
                 self.has_listed = true;
             }
             let error = view.failure(Verb::Create, Kind::Machine);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use mcm_api::{Machine, OperationType};
 
 use crate::domain::readiness::{is_available, is_failed};
-use crate::domain::retention::once_joined;
+use crate::domain::retention::has_joined;
 use crate::object::Meta;
 use crate::object::time::{Backoff, after, minutes, seconds};
 
@@ -30,7 +30,7 @@ impl Delays {
         if machines.iter().any(|m| is_available(m) && self.joining.contains(m.name())) {
             *self = Self::default();
         }
-        let unjoined = || machines.iter().filter(|m| !is_available(m) && !once_joined(m, None));
+        let unjoined = || machines.iter().filter(|m| !is_available(m) && !has_joined(m, None));
         self.joining = unjoined().map(|machine| machine.name().to_owned()).collect();
         self.due.retain(|name, _| self.joining.contains(name));
         for machine in unjoined().filter(|machine| failed_in_creation(machine)) {

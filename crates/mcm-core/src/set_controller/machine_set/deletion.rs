@@ -12,10 +12,10 @@ use super::victims::{self, Division};
 use super::{auto_preservation, release};
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::node_name;
-use crate::domain::preservation::protection::Protection;
+use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention::Policy;
+use crate::domain::retention::RetentionPolicy;
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
@@ -24,13 +24,13 @@ use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::ownership::Selection;
 use crate::set_controller::tally::is_unhealthy_member;
 use crate::set_controller::{SetSettings, machine_deployment, policy};
-use crate::store::{Cluster, owner_of};
+use crate::store::{Store, owner_of};
 
 const MAX_BATCH: usize = 100;
 
 /// One look at a valid set that has claimed its machines.
 #[derive(Clone, Copy)]
-pub(super) struct Pass<'a> {
+pub(super) struct SetContext<'a> {
     pub(super) set: &'a MachineSet,
     pub(super) selection: &'a Selection<'a>,
     pub(super) machines: &'a [&'a Machine],
@@ -40,27 +40,27 @@ pub(super) struct Pass<'a> {
 
 /// Plans the next deletions, and tells whether they are failing.
 pub(super) fn plan(
-    pass: Pass<'_>,
+    ctx: SetContext<'_>,
     delays: &Delays,
     reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> Option<Failure> {
-    let Pass { set, selection, machines, settings, view } = pass;
+    let SetContext { set, selection, machines, settings, view } = ctx;
     let candidates = machines.iter().copied().filter(|m| is_live(m) && !victims::is_arrival(m));
-    let scaler_time = victims::scaler_time(set).filter(|_| !awaits_resize(set, view.cluster));
+    let scaler_time = victims::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
     let picks = auto_preservation::picks(set, machines, view);
     let Division { marked, surplus, mut kept } =
-        Division::of(candidates, &picks, size, scaler_time, view.cluster, view.now);
+        Division::of(candidates, &picks, size, scaler_time, view.store, view.now);
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
     let is_rolled = !surplus.is_empty()
-        && owner_of::<MachineDeployment, _>(set, view.cluster)
+        && owner_of::<MachineDeployment, _>(set, view.store)
             .is_some_and(|owner| !machine_deployment::shares_template(owner, set));
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_rolled;
 
-    let policy = Policy::of_set(set, settings, view.cluster);
-    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.cluster);
+    let policy = RetentionPolicy::of_set(set, settings, view.store);
+    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) =
         spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
@@ -68,9 +68,9 @@ pub(super) fn plan(
     if !picks.is_empty() {
         failed.retain(|machine| !automatic::is_eligible(machine, view));
     }
-    let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.cluster);
+    let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.store);
     waiting.into_iter().for_each(|machine| release::wait(set, machine, policy, plan));
-    plan.push(release::tidy(machines, policy, view.cluster));
+    plan.push(release::tidy(machines, policy, view.store));
 
     let shrinking = if is_rolled { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
     let doomed: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
@@ -81,23 +81,22 @@ pub(super) fn plan(
     if doomed.is_empty() && admitted.is_empty() {
         return None;
     }
-    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
+    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.store);
     let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|(m, _)| is_unhealthy(m)) {
         view.confirm(ObjectRef::of(set), plan)
     } else {
         policy::confirm(set, view, plan)
     };
     // A place for automatic preservation may have come free behind the cache's back.
-    let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.cluster) > 0;
+    let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
     if !surplus.is_empty() || lacks_a_place {
-        confirmed &= view.list(selection.scope(Kind::Machine), plan).is_some();
-        confirmed &= protection::confirm_wishes(machines, view, plan);
+        confirmed &= view.live_list(selection.scope(Kind::Machine), plan).is_some();
+        confirmed &= protection::confirm_preserve_requests(machines, view, plan);
     }
     // Someone may have asked on the Node, a moment ago, that the machine be kept.
     let confirm = |machine: &Machine, plan: &mut Plan| {
         let may_be_spared = has_choice || is_unhealthy(machine);
-        let node =
-            node_name(view.cluster, machine).filter(|_| settings.has_target && may_be_spared);
+        let node = node_name(view.store, machine).filter(|_| settings.has_target && may_be_spared);
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
     for (machine, reason) in doomed {
@@ -124,10 +123,10 @@ fn spent<'a>(
 ) -> Vec<&'a Machine> {
     let mut spent = Vec::new();
     for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
-        let protection = protection::protection(machine, view.cluster, view.now);
+        let protection = protection::protection(machine, view.store, view.now);
         match (protection, delays.pending(machine, view.now)) {
-            (Some(Protection::Until(end)), _) | (None, Some(end)) => plan.wake_at(end),
-            (None, None) if configuration::is_valid(machine, view.cluster) => spent.push(machine),
+            (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),
+            (None, None) if configuration::is_valid(machine, view.store) => spent.push(machine),
             _ => {}
         }
     }
@@ -136,9 +135,9 @@ fn spent<'a>(
 
 /// Marks are written before the size that goes with them. Acting in between would replace the
 /// marked machine, and then delete another.
-fn awaits_resize(set: &MachineSet, cluster: &Cluster) -> bool {
+fn awaits_resize(set: &MachineSet, store: &Store) -> bool {
     let desired = set.annotation(annotation::DESIRED_REPLICAS).and_then(|text| text.parse().ok());
-    let deployment = owner_of::<MachineDeployment, _>(set, cluster);
+    let deployment = owner_of::<MachineDeployment, _>(set, store);
     deployment.zip(desired).is_some_and(|(d, desired): (_, i32)| d.spec.replicas != desired)
 }
 

@@ -5,7 +5,7 @@ use mcm_api::{Machine, MachineSet, Phase};
 use super::auto_preservation;
 use super::release::Reservations;
 use crate::domain::preservation::{automatic, protection};
-use crate::domain::retention::{Policy, is_leaving};
+use crate::domain::retention::{RetentionPolicy, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::Meta;
@@ -13,7 +13,7 @@ use crate::set_controller::{SetSettings, validity};
 use crate::store::{children, owner_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Fate {
+pub(crate) struct FailureOutcome {
     /// Whether a preservation comes before the ending.
     pub(crate) is_preserved: bool,
     /// The set has picked others for preservation, and keeps this one until that is written.
@@ -33,17 +33,17 @@ pub(crate) enum Ending {
     Unowned,
 }
 
-impl Fate {
+impl FailureOutcome {
     pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
         let mut failed = machine.clone();
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
-        let is_wanted = protection::protection(&failed, view.cluster, view.now).is_some();
-        let Some(set) = owner_of::<MachineSet, _>(machine, view.cluster) else {
+        let is_wanted = protection::protection(&failed, view.store, view.now).is_some();
+        let Some(set) = owner_of::<MachineSet, _>(machine, view.store) else {
             return Self { is_preserved: is_wanted, awaits_picks: false, ending: Ending::Unowned };
         };
         let mut picks = Vec::new();
-        if auto_preservation::cap(set, view.cluster) > 0 {
-            let members = children::<Machine, _>(set, view.cluster);
+        if auto_preservation::cap(set, view.store) > 0 {
+            let members = children::<Machine, _>(set, view.store);
             let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
             picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
         }
@@ -58,17 +58,15 @@ impl Fate {
 }
 
 fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View<'_>) -> Ending {
-    let cluster = view.cluster;
-    if validity::of_set(set, settings, cluster).is_err()
-        || !configuration::is_valid(failed, cluster)
-    {
+    let store = view.store;
+    if validity::of_set(set, settings, store).is_err() || !configuration::is_valid(failed, store) {
         return Ending::Stuck;
     }
-    let policy = Policy::of_set(set, settings, cluster);
-    if !retention::must_retain(failed, policy, cluster) {
+    let policy = RetentionPolicy::of_set(set, settings, store);
+    if !retention::must_retain(failed, policy, store) {
         return Ending::Deleted;
     }
-    let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, cluster);
+    let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, store);
     if waiting.is_empty() || is_leaving(failed) {
         Ending::Retained
     } else {

@@ -16,16 +16,16 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::creation::Creations;
 use self::delay::Delays;
-use self::deletion::Pass;
-use self::overshoot::{Freeze, Gauge};
+use self::deletion::SetContext;
+use self::overshoot::{Freeze, OvershootTracker};
 use self::release::Reservations;
 use self::status::Findings;
 use super::ownership::{Claim, Selection};
-use super::status_throttle::Pace;
+use super::status_throttle::StatusThrottle;
 use super::tally::is_unhealthy_member;
 use super::{SetSettings, policy, teardown, validity};
 use crate::domain::retention;
-use crate::domain::retention::{Policy, is_deleted_in_foreground, is_leaving};
+use crate::domain::retention::{RetentionPolicy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Plan, Request, Verb};
@@ -35,8 +35,8 @@ use crate::store::{deployment_name, owner_of};
 pub(super) struct Memory {
     creations: Creations,
     delays: Delays,
-    gauge: Gauge,
-    pace: Pace,
+    gauge: OvershootTracker,
+    pace: StatusThrottle,
 }
 
 impl Memory {
@@ -70,7 +70,7 @@ pub(super) fn plan(
     if deployment_name(set).is_none() {
         policy::warn_of_invalid_values(set, plan);
     }
-    let validity = validity::of_set(set, settings, view.cluster);
+    let validity = validity::of_set(set, settings, view.store);
     if set.is_deleting() {
         return plan_deletion(set, validity.is_ok(), memory, settings, view, plan);
     }
@@ -79,7 +79,7 @@ pub(super) fn plan(
         Err(problem) => return plan.report(validity::complaint(set, &problem)),
     };
 
-    let claim = Claim::<Machine>::of(set, Some(&selection), view.cluster);
+    let claim = Claim::<Machine>::of(set, Some(&selection), view.store);
     let machines = claim.owned.as_slice();
     memory.creations.note_strays(set, &claim.strayed, view.now);
     let mut findings = Findings { failure: None, freeze: Freeze::Unchanged, busy: true };
@@ -89,8 +89,8 @@ pub(super) fn plan(
         findings.freeze = memory.gauge.check(set, machines, settings, view, plan);
         memory.delays.observe(machines, view.now);
         auto_preservation::plan(set, &selection, machines, view, plan);
-        let pass = Pass { set, selection: &selection, machines, settings, view };
-        let deleting = deletion::plan(pass, &memory.delays, reservations, plan);
+        let ctx = SetContext { set, selection: &selection, machines, settings, view };
+        let deleting = deletion::plan(ctx, &memory.delays, reservations, plan);
         let creating = match findings.freeze {
             Freeze::Impose(_) => None,
             _ => memory.creations.plan(set, &selection, machines, view, plan),
@@ -103,7 +103,7 @@ pub(super) fn plan(
         findings.failure = creating.or(deleting);
         findings.busy = !plan.steps.is_empty();
         plan.push(overshoot::relabel(set, &findings.freeze));
-        plan.push(propagation::writes(set, machines, view.cluster));
+        plan.push(propagation::writes(set, machines, view.store));
     }
     status::plan(set, machines, &findings, &mut memory.pace, view.now, plan);
 }
@@ -121,21 +121,21 @@ fn plan_deletion(
         return;
     }
     let Claim { owned: mut machines, strayed, .. } =
-        Claim::<Machine>::of(set, selection.as_ref(), view.cluster);
-    let policy = Policy::of_set(set, settings, view.cluster);
-    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.cluster);
+        Claim::<Machine>::of(set, selection.as_ref(), view.store);
+    let policy = RetentionPolicy::of_set(set, settings, view.store);
+    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
     machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
     // No read comes first: in a foreground deletion the garbage collector is after them too.
     let retained = machines.iter().filter(|machine| is_retained(machine));
-    let deployment = owner_of::<MachineDeployment, _>(set, view.cluster);
+    let deployment = owner_of::<MachineDeployment, _>(set, view.store);
     let is_collected =
         is_deleted_in_foreground(set) || deployment.is_some_and(is_deleted_in_foreground);
     plan.push(retained.filter_map(|machine| match is_collected {
         true => release::release_from_cascade(set, machine, view.now),
         false => release::release(set, machine),
     }));
-    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.cluster);
+    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.store);
     let confirmed = machines.iter().any(|machine| is_unhealthy(machine) && !is_retained(machine))
         && policy::confirm(set, view, plan);
     let delete = |machine: &Machine| {
@@ -148,7 +148,7 @@ fn plan_deletion(
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::failure(set, view, plan) } else { None };
     if valid {
-        plan.push(propagation::writes(set, &machines, view.cluster));
+        plan.push(propagation::writes(set, &machines, view.store));
     }
     let findings = Findings { failure, freeze: Freeze::Unchanged, busy };
     status::plan(set, &machines, &findings, &mut memory.pace, view.now, plan);

@@ -10,14 +10,14 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 use super::{status, victims};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::is_live;
-use crate::domain::retention::{is_leaving, once_joined};
+use crate::domain::retention::{has_joined, is_leaving};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::tally::{count, is_terminating_after_failure};
 use crate::set_controller::{SetSettings, machine_deployment};
-use crate::store::{Cluster, owner_of};
+use crate::store::{Store, owner_of};
 
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const LABEL_VALUE: &str = "True";
@@ -43,7 +43,7 @@ pub(crate) fn is_frozen(set: &MachineSet) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct OvershootTracker {
     /// The set's size at the last check.
     size: Option<i64>,
     /// How many machines are on their way out because the size fell.
@@ -54,7 +54,7 @@ pub(super) struct Gauge {
     fallen: BTreeSet<String>,
 }
 
-impl Gauge {
+impl OvershootTracker {
     pub(super) fn check(
         &mut self,
         set: &MachineSet,
@@ -63,7 +63,7 @@ impl Gauge {
         view: View<'_>,
         plan: &mut Plan,
     ) -> Freeze {
-        let machines = self.without_replaced_members(machines, view.cluster);
+        let machines = self.without_replaced_members(machines, view.store);
         let count = self.count(set, &machines, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {
             self.reprieve = Some((after(view.now, settings.overshoot_period), count));
@@ -71,14 +71,14 @@ impl Gauge {
         }
         self.reprieve.take_if(|(until, limit)| view.now >= *until || count > *limit);
 
-        let upper = (due(set, view.cluster) + i64::from(settings.safety_up)).max(1);
+        let upper = (due(set, view.store) + i64::from(settings.safety_up)).max(1);
         let lower = (upper - i64::from(settings.safety_down.max(1))).max(0);
         let frozen = is_frozen(set);
         if count <= lower || (count < upper && !frozen) {
             return Freeze::Lift;
         }
         if let Some((until, _)) = self.reprieve.filter(|_| !frozen) {
-            plan.wake_at(until);
+            plan.requeue_at(until);
             return Freeze::Lift;
         }
         Freeze::Impose(format!(
@@ -92,12 +92,12 @@ impl Gauge {
     fn without_replaced_members<'a>(
         &mut self,
         machines: &[&'a Machine],
-        cluster: &Cluster,
+        store: &Store,
     ) -> Vec<&'a Machine> {
         let has_fallen = |machine: &&&Machine| {
-            let node = || node_of(cluster, machine);
+            let node = || node_of(store, machine);
             if *machine.phase() == Phase::Failed {
-                return once_joined(machine, node());
+                return has_joined(machine, node());
             }
             machine.is_deleting()
                 && (self.fallen.contains(machine.id())
@@ -160,9 +160,9 @@ fn sound_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
 }
 
 /// How many machines the set may have without anything being wrong.
-fn due(set: &MachineSet, cluster: &Cluster) -> i64 {
+fn due(set: &MachineSet, store: &Store) -> i64 {
     let size = i64::from(set.spec.replicas);
-    match owner_of::<MachineDeployment, _>(set, cluster) {
+    match owner_of::<MachineDeployment, _>(set, store) {
         // The deployment's replicas fall a moment before the set's.
         Some(owner) => {
             size.max(i64::from(owner.spec.replicas) + machine_deployment::any_surge(&owner.spec))

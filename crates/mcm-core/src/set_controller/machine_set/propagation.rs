@@ -6,10 +6,10 @@ use mcm_api::{Machine, MachineSet, MachineSpec, duration};
 use crate::domain::readiness::{is_failed, is_live};
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::store::Cluster;
+use crate::store::Store;
 
-pub(super) fn writes(set: &MachineSet, machines: &[&Machine], cluster: &Cluster) -> Vec<Step> {
-    let readable = machines.iter().filter(|machine| cluster.problem(**machine).is_none());
+pub(super) fn writes(set: &MachineSet, machines: &[&Machine], store: &Store) -> Vec<Step> {
+    let readable = machines.iter().filter(|machine| store.decode_error(**machine).is_none());
     readable.filter_map(|machine| write(&set.spec.template.spec, machine)).collect()
 }
 

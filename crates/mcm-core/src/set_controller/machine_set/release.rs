@@ -13,11 +13,11 @@ use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
 use crate::domain::retention;
-use crate::domain::retention::Policy;
+use crate::domain::retention::RetentionPolicy;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Event, Plan, Step};
-use crate::store::Cluster;
+use crate::store::Store;
 
 /// The places under a cap whose writes are planned and not yet seen. All sets share them.
 #[derive(Default)]
@@ -44,12 +44,11 @@ impl Reservations {
         &self,
         set: &MachineSet,
         mut machines: Vec<&'a Machine>,
-        policy: Policy,
-        cluster: &Cluster,
+        policy: RetentionPolicy,
+        store: &Store,
     ) -> (Vec<&'a Machine>, Vec<&'a Machine>) {
         let origin = retention::origin_of_set(set);
-        let placed =
-            retention::retained_from(&origin, cluster).filter(|m| !m.is_deleting()).count();
+        let placed = retention::retained_from(&origin, store).filter(|m| !m.is_deleting()).count();
         let reserved = self.0.iter().filter(|(name, reservation)| {
             reservation.origin == origin && !machines.iter().any(|m| m.name() == *name)
         });
@@ -73,7 +72,7 @@ impl Reservations {
     }
 }
 
-pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: Policy, plan: &mut Plan) {
+pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy, plan: &mut Plan) {
     let message = format!(
         "The machine is neither deleted nor replaced: {} may have {} retained machines. Delete one \
          of them, or raise the limit",
@@ -85,12 +84,12 @@ pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: Policy, plan: &m
 }
 
 /// Removes our annotations from the machines that are no longer to be retained.
-pub(super) fn tidy(machines: &[&Machine], policy: Policy, cluster: &Cluster) -> Vec<Step> {
+pub(super) fn tidy(machines: &[&Machine], policy: RetentionPolicy, store: &Store) -> Vec<Step> {
     let keys = [AWAITING_RETENTION, LEAVING_FOR_RETENTION];
     let outdated = machines.iter().filter(|machine| {
         keys.iter().any(|key| machine.annotation(key).is_some())
             && !machine.is_deleting()
-            && !retention::must_retain(machine, policy, cluster)
+            && !retention::must_retain(machine, policy, store)
     });
     let clear = |machine: &mut Machine| keys.iter().for_each(|key| machine.remove_annotation(key));
     outdated.filter_map(|machine| Step::edit(*machine, clear)).collect()

@@ -9,7 +9,7 @@ use crate::domain::preservation::protection;
 use crate::domain::readiness;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
-use crate::set_controller::status_throttle::{Haste, Pace};
+use crate::set_controller::status_throttle::{Haste, StatusThrottle};
 use crate::set_controller::tally;
 use crate::set_controller::tally::count;
 
@@ -41,7 +41,7 @@ pub(super) fn plan(
     set: &MachineSet,
     machines: &[&Machine],
     findings: &Findings,
-    pace: &mut Pace,
+    pace: &mut StatusThrottle,
     now: Timestamp,
     plan: &mut Plan,
 ) {

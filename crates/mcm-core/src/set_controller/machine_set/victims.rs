@@ -8,9 +8,9 @@ use mcm_api::{Machine, Phase};
 
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::protection;
-use crate::domain::preservation::protection::Protection;
+use crate::domain::preservation::protection::PreservationState;
 use crate::object::Meta;
-use crate::store::Cluster;
+use crate::store::Store;
 
 pub(crate) const MARKED_PRIORITY: &str = "1";
 const DEFAULT_PRIORITY: i64 = 3;
@@ -30,13 +30,13 @@ impl<'a> Division<'a> {
         picks: &[&Machine],
         size: i64,
         scaler_time: Option<Timestamp>,
-        cluster: &Cluster,
+        store: &Store,
         now: Timestamp,
     ) -> Self {
         let mut machines: Vec<_> = machines.collect();
         machines.sort_by_cached_key(|machine| {
             let picked = picks.iter().any(|pick| pick.name() == machine.name());
-            rank(machine, picked, cluster, now)
+            rank(machine, picked, store, now)
         });
         let (marked, mut surplus): (_, Vec<_>) =
             machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
@@ -72,16 +72,16 @@ fn marked_at(machine: &Machine) -> Option<Timestamp> {
 fn rank<'a>(
     machine: &'a Machine,
     picked: bool,
-    cluster: &Cluster,
+    store: &Store,
     now: Timestamp,
 ) -> impl Ord + use<'a> {
-    let protection = protection::protection(machine, cluster, now);
-    let protection = protection.or(picked.then_some(Protection::Pending));
+    let protection = protection::protection(machine, store, now);
+    let protection = protection.or(picked.then_some(PreservationState::Pending));
     let is_requested = |protection| {
-        protection != Protection::Expired && !picked && !protection::is_automatic(machine)
+        protection != PreservationState::Expired && !picked && !protection::is_automatic(machine)
     };
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let node = node_of(cluster, machine);
+    let node = node_of(store, machine);
     let health = match machine.phase() {
         // It is being drained for an in-place update, and its phase will soon say so.
         _ if node.is_some_and(is_selected) => 0,
@@ -94,7 +94,7 @@ fn rank<'a>(
         _ => 0,
     };
     (
-        cluster.problem(machine).is_some(),
+        store.decode_error(machine).is_some(),
         protection.map(|protection| (is_requested(protection), protection)),
         priority.unwrap_or(DEFAULT_PRIORITY),
         marked_at(machine).unwrap_or(Timestamp::MAX),

@@ -6,11 +6,11 @@ fn bounds(min: Option<&str>, max: Option<&str>) -> Value {
     json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max})
 }
 
-fn autoscaled(strategy: Value) -> Bench {
-    let mut bench = running_deployment(3, strategy);
-    bench.annotate(Kind::MachineDeployment, POOL, bounds(Some("1"), Some("9")));
-    bench.rest();
-    bench
+fn autoscaled(strategy: Value) -> Harness {
+    let mut harness = running_deployment(3, strategy);
+    harness.annotate(Kind::MachineDeployment, POOL, bounds(Some("1"), Some("9")));
+    harness.rest();
+    harness
 }
 
 #[test]
@@ -24,27 +24,27 @@ fn an_absent_count_is_zero_only_without_the_autoscalers_bounds() {
         (bounds(None, None), Some(0), 0),
     ] {
         let case = format!("{replicas:?} with {annotations}");
-        let mut bench = autoscaled(rolling(1, 0));
-        bench.annotate(Kind::MachineDeployment, POOL, annotations);
-        bench.rest();
-        let names = bench.live();
-        bench.change_deployment(json!({"replicas": replicas}));
-        bench.converge();
-        assert_eq!(bench.live(), names[..want], "{case}");
-        assert_eq!(bench.deployment().spec.replicas as usize, want, "{case}");
-        assert_eq!(bench.reported("ReplicasRestored").len(), usize::from(want > 0), "{case}");
-        assert_quiet(&mut bench);
+        let mut harness = autoscaled(rolling(1, 0));
+        harness.annotate(Kind::MachineDeployment, POOL, annotations);
+        harness.rest();
+        let names = harness.live();
+        harness.change_deployment(json!({"replicas": replicas}));
+        harness.converge();
+        assert_eq!(harness.live(), names[..want], "{case}");
+        assert_eq!(harness.deployment().spec.replicas as usize, want, "{case}");
+        assert_eq!(harness.reported("ReplicasRestored").len(), usize::from(want > 0), "{case}");
+        assert_quiet(&mut harness);
     }
 }
 
 #[test]
 fn a_manifest_that_removes_the_bounds_along_with_the_count_deletes_nothing() {
-    let mut bench = autoscaled(rolling(1, 0));
-    let names = bench.live();
-    bench.annotate(Kind::MachineDeployment, POOL, bounds(None, None));
-    bench.change_deployment(json!({"replicas": null}));
-    bench.converge();
-    assert_eq!((bench.live(), bench.deployment().spec.replicas), (names, 3));
+    let mut harness = autoscaled(rolling(1, 0));
+    let names = harness.live();
+    harness.annotate(Kind::MachineDeployment, POOL, bounds(None, None));
+    harness.change_deployment(json!({"replicas": null}));
+    harness.converge();
+    assert_eq!((harness.live(), harness.deployment().spec.replicas), (names, 3));
 }
 
 #[test]
@@ -53,13 +53,13 @@ fn the_count_comes_back_at_any_point_of_a_rollout() {
         [rolling(2, 0), rolling(0, 2), json!({"type": "Recreate"}), in_place("Auto", 1, 1)]
     {
         for plans in [0, 2, 5, 50] {
-            let mut bench = autoscaled(strategy.clone());
-            bench.roll_to("b");
-            bench.run(plans);
-            bench.change_deployment(json!({"replicas": null}));
-            bench.restart();
-            bench.converge();
-            let got = (bench.deployment().spec.replicas, bench.sizes(["a", "b"]));
+            let mut harness = autoscaled(strategy.clone());
+            harness.roll_to("b");
+            harness.run(plans);
+            harness.change_deployment(json!({"replicas": null}));
+            harness.restart();
+            harness.converge();
+            let got = (harness.deployment().spec.replicas, harness.sizes(["a", "b"]));
             assert_eq!(got, (3, [0, 3]), "{strategy} after {plans} plans");
         }
     }
@@ -67,46 +67,46 @@ fn the_count_comes_back_at_any_point_of_a_rollout() {
 
 #[test]
 fn a_pool_that_was_scaled_to_zero_stays_there() {
-    let mut bench = autoscaled(rolling(0, 1));
-    bench.roll_to("b");
+    let mut harness = autoscaled(rolling(0, 1));
+    harness.roll_to("b");
     for replicas in [Some(3), Some(0), None] {
-        bench.change_deployment(json!({"replicas": replicas}));
-        bench.rest();
+        harness.change_deployment(json!({"replicas": replicas}));
+        harness.rest();
     }
-    assert_eq!((bench.deployment().spec.replicas, bench.live().len()), (0, 0));
+    assert_eq!((harness.deployment().spec.replicas, harness.live().len()), (0, 0));
 }
 
 #[test]
 fn nothing_shrinks_while_the_count_cannot_be_written() {
-    let mut bench = autoscaled(rolling(1, 0));
-    bench.refuse("patch MachineDeployment ");
-    bench.change_deployment(json!({"replicas": null}));
-    bench.rest();
-    assert_eq!((bench.sizes(["a"]), bench.reported("RequestRefused").len()), ([3], 1));
+    let mut harness = autoscaled(rolling(1, 0));
+    harness.refuse("patch MachineDeployment ");
+    harness.change_deployment(json!({"replicas": null}));
+    harness.rest();
+    assert_eq!((harness.sizes(["a"]), harness.reported("RequestRefused").len()), ([3], 1));
 }
 
 #[test]
 fn a_deployment_that_is_created_without_a_count_takes_that_of_the_set_it_adopts() {
-    let mut bench = running_set(2);
-    let names = bench.live();
-    bench.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
-    bench.rest();
+    let mut harness = running_set(2);
+    let names = harness.live();
+    harness.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
+    harness.rest();
     let metadata = json!({"annotations": bounds(Some("0"), Some("9"))});
     let changes =
         json!({"metadata": metadata, "spec": {"replicas": null, "strategy": rolling(1, 0)}});
-    bench.apply(Kind::MachineDeployment, POOL, merged(group(0), changes));
-    bench.converge();
-    assert_eq!((bench.live(), bench.deployment().spec.replicas), (names, 2));
+    harness.apply(Kind::MachineDeployment, POOL, merged(group(0), changes));
+    harness.converge();
+    assert_eq!((harness.live(), harness.deployment().spec.replicas), (names, 2));
 }
 
 #[test]
 fn a_rollback_keeps_todays_bounds() {
-    let mut bench = autoscaled(rolling(1, 0));
-    bench.roll_to("b");
-    bench.converge();
-    bench.annotate(Kind::MachineDeployment, POOL, bounds(Some("3"), Some("9")));
-    bench.change_deployment(json!({"rollbackTo": {"revision": 1}}));
-    bench.converge();
-    assert_eq!(bench.sizes(["a", "b"]), [3, 0]);
-    assert_eq!(bench.deployment().annotation(annotation::GROUP_MIN_SIZE), Some("3"));
+    let mut harness = autoscaled(rolling(1, 0));
+    harness.roll_to("b");
+    harness.converge();
+    harness.annotate(Kind::MachineDeployment, POOL, bounds(Some("3"), Some("9")));
+    harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
+    harness.converge();
+    assert_eq!(harness.sizes(["a", "b"]), [3, 0]);
+    assert_eq!(harness.deployment().annotation(annotation::GROUP_MIN_SIZE), Some("3"));
 }

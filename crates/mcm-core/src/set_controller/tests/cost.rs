@@ -11,55 +11,58 @@ fn machines_are_born_with_the_finalizer_only_once_a_controller_serves_their_clas
         ("no VM yet", held.clone(), "", "a", false),
         ("another class", held, "vm", "b", false),
     ] {
-        let mut bench = bench();
+        let mut harness = harness();
         let bare = json!({"spec": {"template": {"metadata": {"finalizers": null}}}});
-        bench.apply(Kind::MachineSet, POOL, merged(group(1), bare));
-        bench.rest();
-        let first = bench.live().remove(0);
-        assert!(!bench.get::<Machine>(&first).unwrap().has_finalizer(finalizer::MANAGER), "{case}");
+        harness.apply(Kind::MachineSet, POOL, merged(group(1), bare));
+        harness.rest();
+        let first = harness.live().remove(0);
+        assert!(
+            !harness.get::<Machine>(&first).unwrap().has_finalizer(finalizer::MANAGER),
+            "{case}"
+        );
 
         let spec = json!({"providerID": provider_id, "class": {"name": class}});
         let sibling = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
-        bench.apply(Kind::Machine, &first, sibling);
-        bench.change_set(json!({"replicas": 2}));
-        bench.rest();
-        let second = bench.all::<Machine>().into_iter().find(|m| m.name() != first).unwrap();
+        harness.apply(Kind::Machine, &first, sibling);
+        harness.change_set(json!({"replicas": 2}));
+        harness.rest();
+        let second = harness.all::<Machine>().into_iter().find(|m| m.name() != first).unwrap();
         assert_eq!(second.has_finalizer(finalizer::MANAGER), want, "{case}");
     }
 }
 
 #[test]
 fn a_large_set_rests_amid_many_changes_and_then_misses_none() {
-    let mut bench = running_set(200);
-    let machines = bench.live();
+    let mut harness = running_set(200);
+    let machines = harness.live();
     for machine in &machines[..100] {
-        bench.set_phase(machine, "Unknown");
-        bench.settle();
+        harness.set_phase(machine, "Unknown");
+        harness.run_until_idle();
     }
-    bench.set_phase(&machines[0], "Failed");
-    bench.settle();
-    assert_eq!(bench.deleted(), [""; 0]);
-    bench.advance(seconds(1));
-    assert_eq!(bench.deleted(), machines[..1]);
-    assert_eq!(bench.live().len(), 200);
+    harness.set_phase(&machines[0], "Failed");
+    harness.run_until_idle();
+    assert_eq!(harness.deleted(), [""; 0]);
+    harness.advance(seconds(1));
+    assert_eq!(harness.deleted(), machines[..1]);
+    assert_eq!(harness.live().len(), 200);
 }
 
 #[test]
 fn what_the_caches_drop_survives_a_rollouts_writes() {
-    let mut bench = running_deployment(1, rolling(1, 0));
-    let name = bench.live().remove(0);
+    let mut harness = running_deployment(1, rolling(1, 0));
+    let name = harness.live().remove(0);
     let conditions = json!([{"type": "Ready", "status": "True"}]);
     let status = json!({"capacity": {"cpu": "2"}, "conditions": conditions});
-    bench.apply(Kind::Node, &name, json!({"status": status}));
-    bench.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
-    bench.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
-    bench.rest();
-    bench.roll_to("b");
-    bench.rest();
+    harness.apply(Kind::Node, &name, json!({"status": status}));
+    harness.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
+    harness.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
+    harness.rest();
+    harness.roll_to("b");
+    harness.rest();
 
-    assert_eq!(bench.marked_nodes().0, 1);
-    assert_eq!(bench.json(Kind::Node, &name)["status"], status);
-    let machine = bench.json(Kind::Machine, &name);
+    assert_eq!(harness.marked_nodes().0, 1);
+    assert_eq!(harness.json(Kind::Node, &name)["status"], status);
+    let machine = harness.json(Kind::Machine, &name);
     assert_eq!(machine["spec"]["drainTimeout"], "1m0s");
     assert_eq!(machine["status"]["conditions"], conditions);
 }
@@ -71,36 +74,36 @@ fn a_new_deployment_reads_its_sets_once_unless_something_comes_in_between() {
         ("the write's reply is lost", json!([]), true, 2),
         ("one that has the finalizer", json!([finalizer::MANAGER]), false, 1),
     ] {
-        let mut bench = bench();
-        bench.lose_reply = lose_reply.then(|| "patch MachineDeployment".to_owned());
+        let mut harness = harness();
+        harness.lose_reply = lose_reply.then(|| "patch MachineDeployment".to_owned());
         let spec = json!({"strategy": rolling(1, 0)});
         let own = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
-        bench.apply(Kind::MachineDeployment, POOL, merged(group(0), own));
-        bench.rest();
-        assert_eq!(bench.all::<MachineSet>().len(), 1, "{case}");
-        assert_eq!(bench.count("list MachineSet"), want, "{case}");
+        harness.apply(Kind::MachineDeployment, POOL, merged(group(0), own));
+        harness.rest();
+        assert_eq!(harness.all::<MachineSet>().len(), 1, "{case}");
+        assert_eq!(harness.count("list MachineSet"), want, "{case}");
     }
 }
 
 #[test]
 fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
     for (replicas, lists) in [(0, 0), (1, 1)] {
-        let bench = running_deployment(replicas, rolling(1, 0));
-        assert!(bench.set_of("a").has_finalizer(finalizer::MANAGER));
+        let harness = running_deployment(replicas, rolling(1, 0));
+        assert!(harness.set_of("a").has_finalizer(finalizer::MANAGER));
         let of_machines = |r: &&crate::Request| r.is_read() && r.kind() == Kind::Machine;
-        assert_eq!(bench.requests.iter().filter(of_machines).count(), lists, "{replicas}");
+        assert_eq!(harness.requests.iter().filter(of_machines).count(), lists, "{replicas}");
     }
 }
 
 #[test]
 fn a_set_that_was_born_empty_adopts_machines_that_its_watch_has_yet_to_show() {
-    let mut bench = running_deployment(0, rolling(1, 0));
-    let template = bench.set_of("a").spec.template;
-    bench.lagging.insert(Kind::Machine);
+    let mut harness = running_deployment(0, rolling(1, 0));
+    let template = harness.set_of("a").spec.template;
+    harness.lagging.insert(Kind::Machine);
     let restored = json!({"metadata": {"labels": template.metadata.labels}, "spec": template.spec});
-    bench.apply(Kind::Machine, "restored", restored);
-    bench.change_deployment(json!({"replicas": 1}));
-    bench.rest();
-    assert_eq!(bench.live(), ["restored"]);
-    assert!(bench.get::<Machine>("restored").unwrap().controller().is_some());
+    harness.apply(Kind::Machine, "restored", restored);
+    harness.change_deployment(json!({"replicas": 1}));
+    harness.rest();
+    assert_eq!(harness.live(), ["restored"]);
+    assert!(harness.get::<Machine>("restored").unwrap().controller().is_some());
 }

@@ -3,21 +3,21 @@
 use super::*;
 use crate::DisruptionReason::{self, *};
 
-fn fail_first(bench: &mut Bench, type_: &str, description: &str) {
+fn fail_first(harness: &mut Harness, type_: &str, description: &str) {
     let operation = json!({"type": type_, "state": "Failed", "description": description});
     let status = json!({"currentStatus": {"phase": "Failed"}, "lastOperation": operation});
-    bench.apply(Kind::Machine, &bench.live()[0], json!({"status": status}));
+    harness.apply(Kind::Machine, &harness.live()[0], json!({"status": status}));
 }
 
-fn mark_first(bench: &mut Bench) {
-    let annotations = json!({annotation::TRIGGER_DELETION: bench.live()[0]});
+fn mark_first(harness: &mut Harness) {
+    let annotations = json!({annotation::TRIGGER_DELETION: harness.live()[0]});
     let change = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": 1}});
-    bench.apply(Kind::MachineDeployment, POOL, change);
+    harness.apply(Kind::MachineDeployment, POOL, change);
 }
 
 #[test]
 fn each_cause_of_a_deletion_has_its_own_reason() {
-    type Trigger = fn(&mut Bench);
+    type Trigger = fn(&mut Harness);
     let cases: [(Trigger, DisruptionReason, usize); 7] = [
         (|b| b.roll_to("b"), Rollout, 2),
         (|b| b.change_deployment(json!({"replicas": 1})), ScaleDown, 1),
@@ -28,9 +28,9 @@ fn each_cause_of_a_deletion_has_its_own_reason() {
         (|b| b.delete(Kind::MachineDeployment, POOL), OwnerDeleted, 2),
     ];
     for (cause, reason, machines) in cases {
-        let mut bench = running_deployment(2, rolling(1, 0));
-        cause(&mut bench);
-        bench.converge();
-        assert_eq!(bench.disruptions, vec![reason; machines]);
+        let mut harness = running_deployment(2, rolling(1, 0));
+        cause(&mut harness);
+        harness.converge();
+        assert_eq!(harness.disruptions, vec![reason; machines]);
     }
 }

@@ -10,7 +10,7 @@ use crate::set_controller::machine_deployment::Limits;
 const KINDS: [Kind; 4] = [Kind::Machine, Kind::MachineSet, Kind::MachineDeployment, Kind::Node];
 
 struct Run {
-    bench: Bench,
+    harness: Harness,
     seed: u64,
     state: u64,
     /// The widest bounds since the controller last had the time to act on the spec.
@@ -32,30 +32,31 @@ impl Run {
 
     fn widen_bounds(&mut self) {
         let Limits { replicas, surge, unavailable, .. } =
-            Limits::of(&self.bench.deployment().spec).unwrap();
+            Limits::of(&self.harness.deployment().spec).unwrap();
         self.minimum = self.minimum.min(replicas - unavailable);
         self.maximum = self.maximum.max(replicas + surge);
     }
 
     fn is_serving(&self, machine: &Machine) -> bool {
-        let node = self.bench.json(Kind::Node, machine.name());
+        let node = self.harness.json(Kind::Node, machine.name());
         is_available(machine) && node["metadata"]["labels"][label::SELECTED_FOR_UPDATE].is_null()
     }
 
     fn serving(&self) -> i64 {
-        self.bench.all::<Machine>().iter().filter(|machine| self.is_serving(machine)).count() as i64
+        self.harness.all::<Machine>().iter().filter(|machine| self.is_serving(machine)).count()
+            as i64
     }
 
     /// Carries out plans one by one, and tells whether that was all the work.
     fn work(&mut self, plans: usize) -> bool {
         let mut serving = self.serving();
         for _ in 0..plans {
-            self.bench.requests.clear();
-            if self.bench.run(1) {
+            self.harness.requests.clear();
+            if self.harness.run(1) {
                 return true;
             }
-            if self.bench.count("create Machine ") > 0 {
-                let machines = self.bench.all::<Machine>();
+            if self.harness.count("create Machine ") > 0 {
+                let machines = self.harness.all::<Machine>();
                 let sets: BTreeSet<_> =
                     machines.iter().map(|m| &m.controller().unwrap().uid).collect();
                 let within = machines.len() as i64 <= self.maximum;
@@ -67,7 +68,7 @@ impl Run {
                 );
                 self.checks += 1;
             }
-            if self.bench.count("delete Machine ") + self.bench.count("patch Node") > 0 {
+            if self.harness.count("delete Machine ") + self.harness.count("patch Node") > 0 {
                 let before = std::mem::replace(&mut serving, self.serving());
                 assert!(
                     serving >= before.min(self.minimum),
@@ -82,48 +83,49 @@ impl Run {
 
     /// Time passes by a restart, so that no wake-up carries out a plan unchecked.
     fn catch_up(&mut self) {
-        self.bench.lagging.clear();
-        self.bench.lose_reply = None;
-        self.bench.now += seconds(10);
-        self.bench.restart();
+        self.harness.lagging.clear();
+        self.harness.lose_reply = None;
+        self.harness.now += seconds(10);
+        self.harness.restart();
         assert!(self.work(1000), "seed {}: no end of work", self.seed);
         (self.minimum, self.maximum, self.scaled_up) = (i64::MAX, 0, false);
         self.widen_bounds();
     }
 
     fn disturb(&mut self) {
-        let machines = self.bench.all::<Machine>();
+        let machines = self.harness.all::<Machine>();
         let machine = (!machines.is_empty()).then(|| self.pick(&machines));
         match (self.pick(&Vec::from_iter(0..24)), machine) {
             (0, _) => {
                 let replicas = self.pick(&[1, 2, 3, 4, 5, 6]);
-                self.scaled_up |= replicas > self.bench.deployment().spec.replicas;
-                self.bench.change_deployment(json!({"replicas": replicas}));
+                self.scaled_up |= replicas > self.harness.deployment().spec.replicas;
+                self.harness.change_deployment(json!({"replicas": replicas}));
                 self.widen_bounds();
             }
             (1, _) => {
                 let class = self.pick(&["a", "b", "b", "c"]);
-                self.bench.roll_to(class);
+                self.harness.roll_to(class);
             }
             (2 | 3, _) => {
                 let kind = self.pick(&KINDS);
-                self.bench.lagging.insert(kind);
+                self.harness.lagging.insert(kind);
             }
-            (4, _) => self.bench.lagging.clear(),
+            (4, _) => self.harness.lagging.clear(),
             (5, _) => {
-                self.bench.lose_reply = Some(self.pick(&["create", "patch", "delete"]).into())
+                self.harness.lose_reply = Some(self.pick(&["create", "patch", "delete"]).into())
             }
-            (6, _) => self.bench.restart(),
+            (6, _) => self.harness.restart(),
             (7, _) => self.catch_up(),
             // Nothing can be promised for a machine that fails after a deletion was decided.
             (8, Some(machine)) => {
                 self.catch_up();
-                if self.bench.get(machine.name()).is_some_and(|machine| self.is_serving(&machine)) {
-                    self.bench.lagging.insert(Kind::Machine);
-                    self.bench.set_phase(machine.name(), "Unknown");
+                if self.harness.get(machine.name()).is_some_and(|machine| self.is_serving(&machine))
+                {
+                    self.harness.lagging.insert(Kind::Machine);
+                    self.harness.set_phase(machine.name(), "Unknown");
                 }
             }
-            (_, machine) => _ = machine.map(|machine| self.bench.tend(&machine)),
+            (_, machine) => _ = machine.map(|machine| self.harness.tend(&machine)),
         }
     }
 
@@ -131,22 +133,22 @@ impl Run {
         for _ in 0..100 {
             self.catch_up();
             self.catch_up();
-            if self.bench.all::<Machine>().iter().filter(|m| self.bench.tend(m)).count() == 0 {
+            if self.harness.all::<Machine>().iter().filter(|m| self.harness.tend(m)).count() == 0 {
                 break;
             }
         }
-        self.bench.rest();
-        let (seed, spec) = (self.seed, self.bench.deployment().spec);
-        let set = self.bench.set_of(&spec.template.spec.class.name);
+        self.harness.rest();
+        let (seed, spec) = (self.seed, self.harness.deployment().spec);
+        let set = self.harness.set_of(&spec.template.spec.class.name);
         assert_eq!(set.status_or_empty().available_replicas, spec.replicas, "seed {seed}");
-        assert_eq!(self.bench.all::<Machine>().len(), spec.replicas as usize, "seed {seed}");
-        assert_eq!(self.bench.marked_nodes(), (0, 0), "seed {seed}");
+        assert_eq!(self.harness.all::<Machine>().len(), spec.replicas as usize, "seed {seed}");
+        assert_eq!(self.harness.marked_nodes(), (0, 0), "seed {seed}");
         assert_eq!(
-            self.bench.condition("Progressing").unwrap(),
+            self.harness.condition("Progressing").unwrap(),
             "True NewMachineSetAvailable",
             "seed {seed}"
         );
-        assert_eq!(self.bench.reported("FrozeMachineSet"), [""; 0], "seed {seed}");
+        assert_eq!(self.harness.reported("FrozeMachineSet"), [""; 0], "seed {seed}");
     }
 }
 
@@ -157,11 +159,11 @@ fn explore(strategy: fn(Value, Value) -> Value) {
     let seeds = std::env::var("MCM_SEEDS").map_or(15, |count| count.parse().unwrap());
     let mut checks = 0;
     for (seed, limits) in (0..seeds).zip(limits.iter().cycle()) {
-        let bench = running_deployment(4, strategy(limits[0].clone(), limits[1].clone()));
+        let harness = running_deployment(4, strategy(limits[0].clone(), limits[1].clone()));
         let mut run =
-            Run { bench, seed, state: seed, minimum: 0, maximum: 0, scaled_up: false, checks: 0 };
+            Run { harness, seed, state: seed, minimum: 0, maximum: 0, scaled_up: false, checks: 0 };
         run.catch_up();
-        run.bench.roll_to("b");
+        run.harness.roll_to("b");
         for _ in 0..120 {
             let plans = run.pick(&[0, 1, 2, 5, 30]);
             run.work(plans);

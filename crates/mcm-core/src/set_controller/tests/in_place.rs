@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn labelled(bench: &Bench, key: &str) -> Vec<String> {
-    let nodes = bench.all::<Node>();
+fn labelled(harness: &Harness, key: &str) -> Vec<String> {
+    let nodes = harness.all::<Node>();
     nodes
         .iter()
         .filter(|node| node.label(key).is_some())
@@ -11,8 +11,8 @@ fn labelled(bench: &Bench, key: &str) -> Vec<String> {
         .collect()
 }
 
-fn select(bench: &mut Bench, node: &str) {
-    bench.apply(
+fn select(harness: &mut Harness, node: &str) {
+    harness.apply(
         Kind::Node,
         node,
         json!({"metadata": {"labels": {label::SELECTED_FOR_UPDATE: "true"}}}),
@@ -22,107 +22,114 @@ fn select(bench: &mut Bench, node: &str) {
 #[test]
 fn every_vm_is_kept_wherever_the_controller_is_killed() {
     for plans in 0..16 {
-        let mut bench = running_deployment(2, in_place("Auto", 0, 1));
-        let names = bench.live();
-        bench.requests.clear();
-        bench.roll_to("b");
+        let mut harness = running_deployment(2, in_place("Auto", 0, 1));
+        let names = harness.live();
+        harness.requests.clear();
+        harness.roll_to("b");
         for _ in 0..8 {
-            bench.run(plans);
-            bench.restart();
-            bench.rest();
-            bench.all::<Machine>().iter().for_each(|machine| _ = bench.tend(machine));
+            harness.run(plans);
+            harness.restart();
+            harness.rest();
+            harness.all::<Machine>().iter().for_each(|machine| _ = harness.tend(machine));
         }
-        bench.converge();
-        assert_eq!((bench.live(), bench.sizes(["a", "b"])), (names, [0, 2]), "after {plans} plans");
-        assert_eq!((bench.count("create Machine "), bench.count("delete")), (0, 0));
+        harness.converge();
+        assert_eq!(
+            (harness.live(), harness.sizes(["a", "b"])),
+            (names, [0, 2]),
+            "after {plans} plans"
+        );
+        assert_eq!((harness.count("create Machine "), harness.count("delete")), (0, 0));
     }
 }
 
 #[test]
 fn an_updated_node_is_released_with_the_readiness_taint_alone() {
-    let mut bench = running_deployment(1, in_place("Auto", 0, 1));
-    let name = bench.live().remove(0);
+    let mut harness = running_deployment(1, in_place("Auto", 0, 1));
+    let name = harness.live().remove(0);
     for class in ["b", "a"] {
-        bench.roll_to(class);
-        bench.converge();
-        let node = bench.get::<Node>(&name).unwrap();
+        harness.roll_to(class);
+        harness.converge();
+        let node = harness.get::<Node>(&name).unwrap();
         let taints = json!([{"key": mcm_api::keys::taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"}]);
         assert_eq!(json!(node.spec), json!({"taints": taints}));
         assert_eq!(node.metadata.labels.unwrap_or_default().len(), 0);
         assert_eq!(node.metadata.annotations.unwrap_or_default().len(), 0);
 
-        let (machine, set) = (bench.get::<Machine>(&name).unwrap(), bench.set_of(class));
+        let (machine, set) = (harness.get::<Machine>(&name).unwrap(), harness.set_of(class));
         assert_eq!(machine.controller().unwrap().uid, set.id());
         assert_eq!(machine.label(label::TEMPLATE_HASH), set.label(label::TEMPLATE_HASH));
         assert_eq!(update_reason(&machine.status_or_empty().conditions), Some("UpdateSuccessful"));
         assert_eq!((machine.label(label::UPDATE_RESULT), &*machine.spec.class.name), (None, "a"));
         assert_eq!(set.label(label::SCALE_UP_DISABLED), None);
     }
-    assert_quiet(&mut bench);
+    assert_quiet(&mut harness);
 }
 
 #[test]
 fn an_updating_machine_is_counted_once_and_a_failed_update_keeps_its_slot() {
-    let mut bench = running_deployment(5, in_place("Auto", 0, 2));
-    let names = bench.live();
-    bench.roll_to("b");
-    bench.rest();
-    assert_eq!(labelled(&bench, label::SELECTED_FOR_UPDATE), names[..2]);
-    assert_eq!(labelled(&bench, label::CANDIDATE_FOR_UPDATE), names);
-    bench.set_phase(&names[0], "InPlaceUpdateFailed");
-    bench.converge();
-    assert_eq!(labelled(&bench, label::SELECTED_FOR_UPDATE), names[..1]);
-    assert_eq!(bench.sizes(["a", "b"]), [1, 4]);
+    let mut harness = running_deployment(5, in_place("Auto", 0, 2));
+    let names = harness.live();
+    harness.roll_to("b");
+    harness.rest();
+    assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE), names[..2]);
+    assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE), names);
+    harness.set_phase(&names[0], "InPlaceUpdateFailed");
+    harness.converge();
+    assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE), names[..1]);
+    assert_eq!(harness.sizes(["a", "b"]), [1, 4]);
 }
 
 #[test]
 fn a_surge_machine_replaces_the_last_old_one_once_it_runs() {
-    let mut bench = running_deployment(1, in_place("Auto", 1, 0));
-    let old = bench.live().remove(0);
-    bench.roll_to("b");
-    bench.rest();
-    assert_eq!((bench.live().len(), labelled(&bench, label::SELECTED_FOR_UPDATE).len()), (2, 0));
-    bench.converge_only(|machine| !machine.is_deleting());
-    assert_eq!(bench.deleted(), [old]);
+    let mut harness = running_deployment(1, in_place("Auto", 1, 0));
+    let old = harness.live().remove(0);
+    harness.roll_to("b");
+    harness.rest();
+    assert_eq!(
+        (harness.live().len(), labelled(&harness, label::SELECTED_FOR_UPDATE).len()),
+        (2, 0)
+    );
+    harness.converge_only(|machine| !machine.is_deleting());
+    assert_eq!(harness.deleted(), [old]);
 }
 
 #[test]
 fn a_manual_update_waits_for_a_person_and_scales_meanwhile() {
-    let mut bench = running_deployment(3, in_place("Manual", 1, 1));
-    let names = bench.live();
-    bench.roll_to("b");
-    bench.converge();
+    let mut harness = running_deployment(3, in_place("Manual", 1, 1));
+    let names = harness.live();
+    harness.roll_to("b");
+    harness.converge();
     assert_eq!(
-        (bench.sizes(["a", "b"]), labelled(&bench, label::CANDIDATE_FOR_UPDATE)),
+        (harness.sizes(["a", "b"]), labelled(&harness, label::CANDIDATE_FOR_UPDATE)),
         ([3, 0], names.clone())
     );
-    assert_quiet(&mut bench);
+    assert_quiet(&mut harness);
 
-    select(&mut bench, &names[2]);
-    bench.converge();
-    assert_eq!((bench.sizes(["a", "b"]), bench.live()), ([2, 1], names.clone()));
-    bench.delete(Kind::Machine, &names[0]);
-    bench.converge();
-    assert_eq!(bench.sizes(["a", "b"]), [1, 2]);
+    select(&mut harness, &names[2]);
+    harness.converge();
+    assert_eq!((harness.sizes(["a", "b"]), harness.live()), ([2, 1], names.clone()));
+    harness.delete(Kind::Machine, &names[0]);
+    harness.converge();
+    assert_eq!(harness.sizes(["a", "b"]), [1, 2]);
     for (replicas, want) in [(4, [1, 3]), (3, [0, 3])] {
-        bench.change_deployment(json!({"replicas": replicas}));
-        bench.converge();
-        assert_eq!(bench.sizes(["a", "b"]), want);
+        harness.change_deployment(json!({"replicas": replicas}));
+        harness.converge();
+        assert_eq!(harness.sizes(["a", "b"]), want);
     }
 }
 
 #[test]
 fn an_abandoned_update_leaves_no_candidates() {
-    let mut bench = running_deployment(2, in_place("Manual", 0, 1));
-    let names = bench.live();
-    bench.roll_to("b");
-    bench.rest();
-    select(&mut bench, &names[0]);
-    bench.roll_to("a");
-    bench.converge();
+    let mut harness = running_deployment(2, in_place("Manual", 0, 1));
+    let names = harness.live();
+    harness.roll_to("b");
+    harness.rest();
+    select(&mut harness, &names[0]);
+    harness.roll_to("a");
+    harness.converge();
     assert_eq!(
-        (labelled(&bench, label::CANDIDATE_FOR_UPDATE).len(), bench.marked_nodes()),
+        (labelled(&harness, label::CANDIDATE_FOR_UPDATE).len(), harness.marked_nodes()),
         (0, (0, 0))
     );
-    assert_eq!((bench.live(), bench.sizes(["a", "b"])), (names, [2, 0]));
+    assert_eq!((harness.live(), harness.sizes(["a", "b"])), (names, [2, 0]));
 }

@@ -25,18 +25,18 @@ use super::SetSettings;
 use super::machine_deployment::{is_tainted, update_reason};
 use crate::object::Meta;
 use crate::object::time::seconds;
-use crate::testing::{Bench, NAMESPACE};
+use crate::testing::{Harness, NAMESPACE};
 use crate::{Cause, Engine, Kind};
 
 /// The name of the set or deployment under test.
 const POOL: &str = "pool";
 
-fn bench() -> Bench {
-    bench_with(SetSettings::default())
+fn harness() -> Harness {
+    harness_with(SetSettings::default())
 }
 
-fn bench_with(settings: SetSettings) -> Bench {
-    Bench::new(move || Engine::for_sets(NAMESPACE, settings.clone()))
+fn harness_with(settings: SetSettings) -> Harness {
+    Harness::new(move || Engine::for_sets(NAMESPACE, settings.clone()))
 }
 
 fn merged(mut base: Value, changes: Value) -> Value {
@@ -68,20 +68,20 @@ fn in_place(orchestration: &str, surge: impl Into<Value>, unavailable: impl Into
 }
 
 /// A set whose machines run.
-fn running_set(replicas: i32) -> Bench {
-    let mut bench = bench();
-    bench.apply(Kind::MachineSet, POOL, group(replicas));
-    bench.converge();
-    bench
+fn running_set(replicas: i32) -> Harness {
+    let mut harness = harness();
+    harness.apply(Kind::MachineSet, POOL, group(replicas));
+    harness.converge();
+    harness
 }
 
 /// A deployment whose machines run.
-fn running_deployment(replicas: i32, strategy: Value) -> Bench {
-    let mut bench = bench();
+fn running_deployment(replicas: i32, strategy: Value) -> Harness {
+    let mut harness = harness();
     let deployment = merged(group(replicas), json!({"spec": {"strategy": strategy}}));
-    bench.apply(Kind::MachineDeployment, POOL, deployment);
-    bench.converge();
-    bench
+    harness.apply(Kind::MachineDeployment, POOL, deployment);
+    harness.converge();
+    harness
 }
 
 /// What the scenarios do and look at.
@@ -112,7 +112,7 @@ trait Scenario {
     fn marked_nodes(&self) -> (usize, usize);
 }
 
-impl Scenario for Bench {
+impl Scenario for Harness {
     fn rest(&mut self) {
         self.advance(seconds(12));
     }
@@ -137,11 +137,11 @@ impl Scenario for Bench {
         let name = machine.name();
         let node = self.json(Kind::Node, name);
         let has = |key: &str| !node["metadata"]["labels"][key].is_null();
-        let reach = |bench: &mut Bench, reason: &str, phase: &str| {
+        let reach = |harness: &mut Harness, reason: &str, phase: &str| {
             let conditions = json!([{"type": "InPlaceUpdate", "status": "True", "reason": reason}]);
-            bench.apply(Kind::Node, name, json!({"status": {"conditions": conditions}}));
+            harness.apply(Kind::Node, name, json!({"status": {"conditions": conditions}}));
             let status = json!({"conditions": conditions, "currentStatus": {"phase": phase}});
-            bench.apply(Kind::Machine, name, json!({"status": status}));
+            harness.apply(Kind::Machine, name, json!({"status": status}));
         };
         match machine.phase() {
             _ if machine.is_deleting() => {
@@ -238,11 +238,11 @@ impl Scenario for Bench {
     }
 }
 
-fn assert_quiet(bench: &mut Bench) {
-    bench.rest();
-    bench.requests.clear();
-    bench.advance(crate::object::time::minutes(25));
-    bench.restart();
-    bench.rest();
-    assert_eq!(bench.requests, []);
+fn assert_quiet(harness: &mut Harness) {
+    harness.rest();
+    harness.requests.clear();
+    harness.advance(crate::object::time::minutes(25));
+    harness.restart();
+    harness.rest();
+    assert_eq!(harness.requests, []);
 }

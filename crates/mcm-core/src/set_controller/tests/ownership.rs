@@ -5,88 +5,88 @@ use kube::core::ObjectMeta;
 use super::*;
 use crate::object::Typed;
 
-fn owners(bench: &Bench, machine: &str) -> Vec<String> {
-    let references = bench.get::<Machine>(machine).unwrap().metadata.owner_references;
+fn owners(harness: &Harness, machine: &str) -> Vec<String> {
+    let references = harness.get::<Machine>(machine).unwrap().metadata.owner_references;
     references.into_iter().flatten().map(|owner| owner.name).collect()
 }
 
-fn metadata<K: Typed>(bench: &Bench) -> Vec<ObjectMeta> {
-    bench.all::<K>().iter().map(|object| object.meta().clone()).collect()
+fn metadata<K: Typed>(harness: &Harness) -> Vec<ObjectMeta> {
+    harness.all::<K>().iter().map(|object| object.meta().clone()).collect()
 }
 
 /// All objects of an owner's kind, and all of its children's kind.
-fn family(bench: &Bench, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) {
+fn family(harness: &Harness, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) {
     match owner {
-        Kind::MachineSet => (metadata::<MachineSet>(bench), metadata::<Machine>(bench)),
-        _ => (metadata::<MachineDeployment>(bench), metadata::<MachineSet>(bench)),
+        Kind::MachineSet => (metadata::<MachineSet>(harness), metadata::<Machine>(harness)),
+        _ => (metadata::<MachineDeployment>(harness), metadata::<MachineSet>(harness)),
     }
 }
 
 /// The garbage collector takes its finalizer off the owner.
-fn end_collection(bench: &mut Bench, owner: Kind) {
-    bench.apply(owner, POOL, json!({"metadata": {"finalizers": [finalizer::MANAGER]}}));
+fn end_collection(harness: &mut Harness, owner: Kind) {
+    harness.apply(owner, POOL, json!({"metadata": {"finalizers": [finalizer::MANAGER]}}));
 }
 
-fn relabel(bench: &mut Bench, machine: &str, value: &str) {
-    bench.apply(Kind::Machine, machine, json!({"metadata": {"labels": {"name": value}}}));
+fn relabel(harness: &mut Harness, machine: &str, value: &str) {
+    harness.apply(Kind::Machine, machine, json!({"metadata": {"labels": {"name": value}}}));
 }
 
 #[test]
 fn adoption_and_release_touch_only_our_reference() {
-    let mut bench = running_set(0);
+    let mut harness = running_set(0);
     let owner = |controller| json!([{"apiVersion": "v1", "kind": "Pod", "name": "other", "uid": "o", "controller": controller}]);
     for (name, controller) in [("shared", false), ("taken", true)] {
         let metadata = json!({"labels": {"name": POOL}, "ownerReferences": owner(controller)});
-        bench.apply(Kind::Machine, name, json!({"metadata": metadata}));
+        harness.apply(Kind::Machine, name, json!({"metadata": metadata}));
     }
-    bench.change_set(json!({"replicas": 1}));
-    bench.rest();
-    assert_eq!(bench.live(), ["shared", "taken"]);
-    assert_eq!(owners(&bench, "shared"), [POOL, "other"]);
-    assert_eq!(owners(&bench, "taken"), ["other"]);
+    harness.change_set(json!({"replicas": 1}));
+    harness.rest();
+    assert_eq!(harness.live(), ["shared", "taken"]);
+    assert_eq!(owners(&harness, "shared"), [POOL, "other"]);
+    assert_eq!(owners(&harness, "taken"), ["other"]);
 
-    relabel(&mut bench, "shared", "debug");
-    bench.rest();
-    assert_eq!(owners(&bench, "shared"), ["other"]);
-    assert_eq!(bench.live().len(), 3);
-    assert_quiet(&mut bench);
+    relabel(&mut harness, "shared", "debug");
+    harness.rest();
+    assert_eq!(owners(&harness, "shared"), ["other"]);
+    assert_eq!(harness.live().len(), 3);
+    assert_quiet(&mut harness);
 }
 
 #[test]
 fn a_set_that_is_gone_adopts_nothing() {
-    let mut bench = running_set(0);
-    bench.lagging.insert(Kind::MachineSet);
-    bench.erase(Kind::MachineSet, POOL);
-    relabel(&mut bench, "loose", POOL);
-    bench.rest();
-    assert_eq!(owners(&bench, "loose"), [""; 0]);
+    let mut harness = running_set(0);
+    harness.lagging.insert(Kind::MachineSet);
+    harness.erase(Kind::MachineSet, POOL);
+    relabel(&mut harness, "loose", POOL);
+    harness.rest();
+    assert_eq!(owners(&harness, "loose"), [""; 0]);
 }
 
 #[test]
 fn a_new_set_adopts_what_the_watch_has_not_shown() {
-    let mut bench = bench();
-    bench.settle();
-    bench.lagging.insert(Kind::Machine);
-    relabel(&mut bench, "loose", POOL);
-    bench.apply(Kind::MachineSet, POOL, group(1));
-    bench.rest();
-    assert_eq!(bench.live(), ["loose"]);
+    let mut harness = harness();
+    harness.run_until_idle();
+    harness.lagging.insert(Kind::Machine);
+    relabel(&mut harness, "loose", POOL);
+    harness.apply(Kind::MachineSet, POOL, group(1));
+    harness.rest();
+    assert_eq!(harness.live(), ["loose"]);
 }
 
 #[test]
 fn a_set_stops_creating_machines_that_leave_it() {
-    let mut bench = running_set(1);
+    let mut harness = running_set(1);
     for _ in 0..6 {
-        bench.live().iter().for_each(|name| relabel(&mut bench, name, "elsewhere"));
-        bench.rest();
-        bench.restart();
-        bench.rest();
+        harness.live().iter().for_each(|name| relabel(&mut harness, name, "elsewhere"));
+        harness.rest();
+        harness.restart();
+        harness.rest();
     }
-    assert_eq!(bench.live().len(), 3);
-    assert!(bench.reported("FailedCreate")[0].contains("keep leaving spec.selector"));
-    bench.erase(Kind::Machine, &bench.live()[0]);
-    bench.rest();
-    assert_eq!(bench.count("create"), 4);
+    assert_eq!(harness.live().len(), 3);
+    assert!(harness.reported("FailedCreate")[0].contains("keep leaving spec.selector"));
+    harness.erase(Kind::Machine, &harness.live()[0]);
+    harness.rest();
+    assert_eq!(harness.count("create"), 4);
 }
 
 #[test]
@@ -97,82 +97,84 @@ fn a_selector_that_excludes_the_template_makes_nothing() {
     for (kind, reason) in
         [(Kind::MachineSet, "FailedCreate"), (Kind::MachineDeployment, "MachineSetCreateError")]
     {
-        let mut bench = bench();
-        bench.apply(kind, POOL, object.clone());
-        bench.rest();
-        assert_eq!(bench.count("create"), 0);
-        assert!(bench.reported(reason)[0].contains("does not select"));
+        let mut harness = harness();
+        harness.apply(kind, POOL, object.clone());
+        harness.rest();
+        assert_eq!(harness.count("create"), 0);
+        assert!(harness.reported(reason)[0].contains("does not select"));
     }
 }
 
 #[test]
 fn a_deployment_goes_after_its_last_machine() {
-    let mut bench = running_deployment(2, rolling(1, 0));
-    bench.roll_to("b");
-    bench.rest();
-    bench.delete(Kind::MachineDeployment, POOL);
-    bench.rest();
-    assert_eq!((bench.deleted().len(), bench.deployment().status_or_empty().replicas), (3, 3));
-    assert_eq!(bench.marked_nodes().1, 0);
-    bench.converge();
-    assert!(bench.all::<MachineSet>().is_empty() && bench.all::<MachineDeployment>().is_empty());
+    let mut harness = running_deployment(2, rolling(1, 0));
+    harness.roll_to("b");
+    harness.rest();
+    harness.delete(Kind::MachineDeployment, POOL);
+    harness.rest();
+    assert_eq!((harness.deleted().len(), harness.deployment().status_or_empty().replicas), (3, 3));
+    assert_eq!(harness.marked_nodes().1, 0);
+    harness.converge();
+    assert!(
+        harness.all::<MachineSet>().is_empty() && harness.all::<MachineDeployment>().is_empty()
+    );
 }
 
 #[test]
 fn a_copied_mark_of_orphaning_keeps_no_machine() {
-    let mut bench = running_set(2);
-    bench.annotate(Kind::MachineSet, POOL, json!({annotation::ORPHANING: "another-uid"}));
-    bench.delete(Kind::MachineSet, POOL);
-    bench.converge();
-    assert_eq!(family(&bench, Kind::MachineSet), (vec![], vec![]));
+    let mut harness = running_set(2);
+    harness.annotate(Kind::MachineSet, POOL, json!({annotation::ORPHANING: "another-uid"}));
+    harness.delete(Kind::MachineSet, POOL);
+    harness.converge();
+    assert_eq!(family(&harness, Kind::MachineSet), (vec![], vec![]));
 }
 
 #[test]
 fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
-    type Trouble = fn(&mut Bench, Kind, Kind);
+    type Trouble = fn(&mut Harness, Kind, Kind);
     let troubles: [(&str, Trouble, &[&str]); 6] = [
         ("none", |_, _, _| {}, &[finalizer::ORPHAN]),
-        ("a restart", |bench, _, _| bench.restart(), &[finalizer::ORPHAN]),
+        ("a restart", |harness, _, _| harness.restart(), &[finalizer::ORPHAN]),
         (
             "the garbage collector knows of no child, and is done at once",
-            |bench, owner, _| end_collection(bench, owner),
+            |harness, owner, _| end_collection(harness, owner),
             &[],
         ),
         (
             "a live read skips the version with the finalizer",
-            |bench, owner, child| {
-                bench.lagging.insert(owner);
-                end_collection(bench, owner);
+            |harness, owner, child| {
+                harness.lagging.insert(owner);
+                end_collection(harness, owner);
                 // The released child looks adoptable, so the owner reads itself.
-                let first = family(bench, owner).1.remove(0).name.unwrap();
-                bench.apply(child, &first, json!({"metadata": {"ownerReferences": null}}));
-                bench.rest();
-                assert!(bench.count("get") > 0);
-                bench.lagging.clear();
+                let first = family(harness, owner).1.remove(0).name.unwrap();
+                harness.apply(child, &first, json!({"metadata": {"ownerReferences": null}}));
+                harness.rest();
+                assert!(harness.count("get") > 0);
+                harness.lagging.clear();
             },
             &[],
         ),
         (
             "releases are refused, the garbage collector is done, and then a restart",
-            |bench, owner, child| {
-                bench.refuse(&format!("patch {child:?} "));
-                bench.rest();
-                end_collection(bench, owner);
-                bench.restart();
-                bench.rest();
-                assert_eq!(family(bench, owner).0.len(), 1);
-                bench.refused.clear();
-                bench.advance(seconds(60));
+            |harness, owner, child| {
+                harness.refuse(&format!("patch {child:?} "));
+                harness.rest();
+                end_collection(harness, owner);
+                harness.restart();
+                harness.rest();
+                assert_eq!(family(harness, owner).0.len(), 1);
+                harness.refused.clear();
+                harness.advance(seconds(60));
             },
             &[],
         ),
         (
             "our cache lacks a child that is not selected",
-            |bench, owner, child| {
-                let uid = &bench.json(owner, POOL)["metadata"]["uid"];
+            |harness, owner, child| {
+                let uid = &harness.json(owner, POOL)["metadata"]["uid"];
                 let reference = json!({"apiVersion": "v", "kind": "k", "name": POOL, "uid": uid, "controller": true});
-                bench.lagging.insert(child);
-                bench.apply(child, "late", json!({"metadata": {"ownerReferences": [reference]}}));
+                harness.lagging.insert(child);
+                harness.apply(child, "late", json!({"metadata": {"ownerReferences": [reference]}}));
             },
             &[finalizer::ORPHAN],
         ),
@@ -181,41 +183,45 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
         for (owner, child) in
             [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
         {
-            let mut bench = match owner {
+            let mut harness = match owner {
                 Kind::MachineSet => running_set(2),
                 _ => running_deployment(2, rolling(1, 0)),
             };
-            bench.requests.clear();
+            harness.requests.clear();
             let finalizers = [finalizer::MANAGER, finalizer::ORPHAN];
-            bench.apply(owner, POOL, json!({"metadata": {"finalizers": finalizers}}));
-            bench.delete(owner, POOL);
-            trouble(&mut bench, owner, child);
-            bench.rest();
+            harness.apply(owner, POOL, json!({"metadata": {"finalizers": finalizers}}));
+            harness.delete(owner, POOL);
+            trouble(&mut harness, owner, child);
+            harness.rest();
 
-            let (left, children) = family(&bench, owner);
+            let (left, children) = family(&harness, owner);
             let left: Vec<_> = left.into_iter().filter_map(|it| it.finalizers).flatten().collect();
             assert_eq!(left, finalizers_left, "{case}, {owner:?}");
             let owned = children.iter().flat_map(|it| it.owner_references.iter().flatten());
             assert_eq!((children.is_empty(), owned.count()), (false, 0), "{case}, {owner:?}");
-            assert_eq!((bench.count("delete"), bench.count("create")), (0, 0), "{case}, {owner:?}");
+            assert_eq!(
+                (harness.count("delete"), harness.count("create")),
+                (0, 0),
+                "{case}, {owner:?}"
+            );
         }
     }
 }
 
 #[test]
 fn a_machine_orphaned_behind_the_caches_back_survives() {
-    let mut bench = running_set(1);
-    let name = bench.live().remove(0);
-    bench.lagging.insert(Kind::Machine);
-    bench.apply(Kind::Machine, &name, json!({"metadata": {"ownerReferences": null}}));
-    bench.delete(Kind::MachineSet, POOL);
-    bench.rest();
-    assert_eq!((bench.live(), bench.all::<MachineSet>().len()), (vec![name], 0));
+    let mut harness = running_set(1);
+    let name = harness.live().remove(0);
+    harness.lagging.insert(Kind::Machine);
+    harness.apply(Kind::Machine, &name, json!({"metadata": {"ownerReferences": null}}));
+    harness.delete(Kind::MachineSet, POOL);
+    harness.rest();
+    assert_eq!((harness.live(), harness.all::<MachineSet>().len()), (vec![name], 0));
 }
 
 /// A new control cluster with what a migration keeps.
-fn migrate(source: &Bench) -> Bench {
-    let mut target = bench();
+fn migrate(source: &Harness) -> Harness {
+    let mut target = harness();
     let mut copy = |kind, name: &str| {
         let object = source.json(kind, name);
         let metadata = &object["metadata"];
@@ -252,35 +258,38 @@ fn a_restore_makes_and_deletes_nothing_whoever_adopts_first() {
         });
         for slower in ["nobody", "patch Machine ", "patch MachineSet ", "patch MachineDeployment "]
         {
-            let mut bench = migrate(&source);
-            bench.refuse(slower);
-            bench.rest();
-            bench.refused.clear();
-            bench.advance(crate::object::time::minutes(1));
+            let mut harness = migrate(&source);
+            harness.refuse(slower);
+            harness.rest();
+            harness.refused.clear();
+            harness.advance(crate::object::time::minutes(1));
             let case = format!("{strategy}, midway: {midway}, slower: {slower}");
-            assert_eq!((bench.count("create"), bench.count("delete")), (0, 0), "{case}");
-            assert!(bench.all::<Machine>().iter().all(|m| m.controller().is_some()), "{case}");
-            assert_eq!(bench.deployment().status_or_empty().replicas as usize, source.live().len());
+            assert_eq!((harness.count("create"), harness.count("delete")), (0, 0), "{case}");
+            assert!(harness.all::<Machine>().iter().all(|m| m.controller().is_some()), "{case}");
+            assert_eq!(
+                harness.deployment().status_or_empty().replicas as usize,
+                source.live().len()
+            );
         }
     }
 }
 
 #[test]
 fn an_adopted_set_gets_a_hash_and_keeps_its_machines() {
-    let mut bench = running_set(2);
-    let names = bench.live();
-    bench.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
-    bench.apply(
+    let mut harness = running_set(2);
+    let names = harness.live();
+    harness.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
+    harness.apply(
         Kind::MachineDeployment,
         POOL,
         merged(group(2), json!({"spec": {"strategy": rolling(1, 0)}})),
     );
-    bench.rest();
-    let set = bench.json(Kind::MachineSet, POOL);
+    harness.rest();
+    let set = harness.json(Kind::MachineSet, POOL);
     let labels = &set["metadata"]["labels"];
     assert!(labels[label::TEMPLATE_HASH].is_string());
     assert_eq!(set["spec"]["selector"]["matchLabels"], *labels);
     assert_eq!(set["spec"]["template"]["metadata"]["labels"], *labels);
-    assert_eq!((bench.live(), bench.all::<MachineSet>().len()), (names, 1));
-    assert_eq!(bench.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+    assert_eq!((harness.live(), harness.all::<MachineSet>().len()), (names, 1));
+    assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
 }

@@ -17,21 +17,21 @@ proptest! {
         (own, other) in (revision(), revision()),
         history in "([0-9x ]{0,2},){0,30}",
     ) {
-        let mut bench = running_deployment(0, rolling(1, 0));
-        bench.roll_to("b");
-        bench.rest();
-        let (a, b) = (bench.set_of("a"), bench.set_of("b"));
+        let mut harness = running_deployment(0, rolling(1, 0));
+        harness.roll_to("b");
+        harness.rest();
+        let (a, b) = (harness.set_of("a"), harness.set_of("b"));
         let stored = json!({annotation::REVISION: own, annotation::REVISION_HISTORY: history});
-        bench.annotate(Kind::MachineSet, a.name(), stored);
-        bench.annotate(Kind::MachineSet, b.name(), json!({annotation::REVISION: other}));
-        bench.rest();
+        harness.annotate(Kind::MachineSet, a.name(), stored);
+        harness.annotate(Kind::MachineSet, b.name(), json!({annotation::REVISION: other}));
+        harness.rest();
         let number = |set: &MachineSet| set.annotation(annotation::REVISION)?.parse::<i64>().ok();
-        let replaced = number(&bench.set_of("b")).unwrap();
+        let replaced = number(&harness.set_of("b")).unwrap();
         prop_assert!(replaced > own.parse().unwrap_or(0).max(0));
 
-        bench.roll_to("a");
-        bench.rest();
-        let a = bench.set_of("a");
+        harness.roll_to("a");
+        harness.rest();
+        let a = harness.set_of("a");
         prop_assert_eq!(number(&a), Some(replaced + 1));
         if let Ok(own) = own.parse::<i64>() {
             let history = a.annotation(annotation::REVISION_HISTORY).unwrap();

@@ -2,9 +2,9 @@
 
 use super::*;
 
-fn select(bench: &mut Bench, labels: Value) {
+fn select(harness: &mut Harness, labels: Value) {
     let template = json!({"metadata": {"labels": labels}, "spec": {"class": {"name": "b"}}});
-    bench.change_deployment(json!({"selector": {"matchLabels": labels}, "template": template}));
+    harness.change_deployment(json!({"selector": {"matchLabels": labels}, "template": template}));
 }
 
 fn changes() -> [Value; 3] {
@@ -16,23 +16,23 @@ fn a_change_of_selector_and_template_is_a_rollout_that_can_be_undone() {
     for strategy in [rolling(1, 0), json!({"type": "Recreate"}), in_place("Auto", 0, 1)] {
         for labels in changes() {
             let case = format!("{labels} under {strategy}");
-            let mut bench = running_deployment(2, strategy.clone());
-            let selector = bench.deployment().spec.selector;
-            select(&mut bench, labels);
-            bench.rest();
-            assert!(bench.all::<Machine>().len() <= 3, "{case}");
-            bench.converge();
-            assert_eq!((bench.sizes(["a", "b"]), bench.live().len()), ([0, 2], 2), "{case}");
-            assert_quiet(&mut bench);
+            let mut harness = running_deployment(2, strategy.clone());
+            let selector = harness.deployment().spec.selector;
+            select(&mut harness, labels);
+            harness.rest();
+            assert!(harness.all::<Machine>().len() <= 3, "{case}");
+            harness.converge();
+            assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([0, 2], 2), "{case}");
+            assert_quiet(&mut harness);
 
-            bench.change_deployment(json!({"rollbackTo": {"revision": 0}}));
-            bench.converge();
-            assert_eq!((bench.sizes(["a", "b"]), bench.live().len()), ([2, 0], 2), "{case}");
-            assert_eq!(bench.deployment().spec.selector, selector, "{case}");
+            harness.change_deployment(json!({"rollbackTo": {"revision": 0}}));
+            harness.converge();
+            assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([2, 0], 2), "{case}");
+            assert_eq!(harness.deployment().spec.selector, selector, "{case}");
 
-            bench.delete(Kind::MachineDeployment, POOL);
-            bench.converge();
-            assert_eq!(bench.all::<MachineSet>().len(), 0, "{case}");
+            harness.delete(Kind::MachineDeployment, POOL);
+            harness.converge();
+            assert_eq!(harness.all::<MachineSet>().len(), 0, "{case}");
         }
     }
 }
@@ -40,30 +40,30 @@ fn a_change_of_selector_and_template_is_a_rollout_that_can_be_undone() {
 #[test]
 fn the_live_list_before_a_deletion_covers_machines_outside_the_selector() {
     for labels in changes() {
-        let mut bench = running_deployment(2, rolling(1, 0));
-        let old = bench.live();
+        let mut harness = running_deployment(2, rolling(1, 0));
+        let old = harness.live();
         // The set gives up the first machine, whatever the health of the second.
-        bench.annotate(Kind::Machine, &old[0], json!({annotation::PRIORITY: "2"}));
-        select(&mut bench, labels.clone());
-        bench.converge_only(|machine| *machine.phase() == Phase::Unset);
-        let new = bench.live().into_iter().find(|name| !old.contains(name)).unwrap();
-        bench.set_phase(&new, "Running");
-        bench.restart();
-        bench.run(0);
-        bench.lagging.insert(Kind::Machine);
-        bench.set_phase(&old[1], "Unknown");
-        bench.rest();
-        assert_eq!(bench.sizes(["a", "b"]), [2, 1], "{labels}");
+        harness.annotate(Kind::Machine, &old[0], json!({annotation::PRIORITY: "2"}));
+        select(&mut harness, labels.clone());
+        harness.converge_only(|machine| *machine.phase() == Phase::Unset);
+        let new = harness.live().into_iter().find(|name| !old.contains(name)).unwrap();
+        harness.set_phase(&new, "Running");
+        harness.restart();
+        harness.run(0);
+        harness.lagging.insert(Kind::Machine);
+        harness.set_phase(&old[1], "Unknown");
+        harness.rest();
+        assert_eq!(harness.sizes(["a", "b"]), [2, 1], "{labels}");
     }
 }
 
 #[test]
 fn a_relabelled_set_is_released_with_its_machines_and_a_warning() {
-    let mut bench = running_deployment(2, rolling(1, 0));
-    let (set, names) = (bench.set_of("a").name().to_owned(), bench.live());
-    bench.apply(Kind::MachineSet, &set, json!({"metadata": {"labels": {"name": "debug"}}}));
-    bench.converge();
-    assert!(bench.get::<MachineSet>(&set).unwrap().controller().is_none());
-    assert!(bench.live().len() == 4 && names.iter().all(|name| bench.live().contains(name)));
-    assert!(bench.reported("MachineSetReleased")[0].contains(&set));
+    let mut harness = running_deployment(2, rolling(1, 0));
+    let (set, names) = (harness.set_of("a").name().to_owned(), harness.live());
+    harness.apply(Kind::MachineSet, &set, json!({"metadata": {"labels": {"name": "debug"}}}));
+    harness.converge();
+    assert!(harness.get::<MachineSet>(&set).unwrap().controller().is_none());
+    assert!(harness.live().len() == 4 && names.iter().all(|name| harness.live().contains(name)));
+    assert!(harness.reported("MachineSetReleased")[0].contains(&set));
 }

@@ -6,7 +6,7 @@ use super::*;
 mod periods;
 mod protection;
 
-fn wish(world: &mut World, kind: Kind, value: impl serde::Serialize) {
+fn mode(world: &mut World, kind: Kind, value: impl serde::Serialize) {
     let name = if kind == Kind::Node { "node-m" } else { "m" };
     world.change(kind, name, json!({"metadata": {"annotations": {annotation::PRESERVE: value}}}));
 }
@@ -44,7 +44,7 @@ fn a_machine_is_preserved_fails_recovers_fails_again_and_expires() {
     let mut world = world();
     world.add_running("m", owned());
     world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": true}}));
-    wish(&mut world, Kind::Node, "now");
+    mode(&mut world, Kind::Node, "now");
     assert_eq!(marks(&world), (true, false, json!("True")));
     assert_eq!(message(&world), "Machine preserved until 2030-01-01 01:00:00 +0000 UTC.");
     assert_eq!(world.condition("m", "Preserved")["reason"], "Preserved by user.");
@@ -80,7 +80,7 @@ fn a_recovery_ends_the_preservation_and_spends_only_an_automatic_wish() {
         let mut world = world();
         world.add_running("m", owned());
         break_down(&mut world);
-        wish(&mut world, Kind::Machine, value);
+        mode(&mut world, Kind::Machine, value);
         assert!(expiry(&world).is_some());
         world.set_ready("m", "True");
         assert_eq!((expiry(&world), marks(&world)), (None, (false, false, json!("False"))));
@@ -92,11 +92,11 @@ fn a_recovery_ends_the_preservation_and_spends_only_an_automatic_wish() {
 fn a_withdrawal_on_the_node_is_noticed_across_a_restart() {
     let mut world = world();
     world.add_running("m", owned());
-    wish(&mut world, Kind::Node, "now");
+    mode(&mut world, Kind::Node, "now");
     world.restart();
-    wish(&mut world, Kind::Node, Value::Null);
+    mode(&mut world, Kind::Node, Value::Null);
     assert_eq!((expiry(&world), marks(&world)), (None, (false, false, json!("False"))));
-    wish(&mut world, Kind::Machine, "now");
+    mode(&mut world, Kind::Machine, "now");
     assert!(expiry(&world).is_some());
 }
 
@@ -117,7 +117,7 @@ fn a_kill_after_any_step_moves_no_expiry_and_leaves_no_trace() {
             let before = expiry(&world);
             world.restart();
             world.now += seconds(7);
-            world.settle();
+            world.run_until_idle();
             if value == "false" {
                 assert_eq!((expiry(&world), marks(&world)), (None, (false, false, json!("False"))));
             } else {
@@ -139,7 +139,7 @@ fn preserving_restarts_no_timeout_and_creation_errors_keep_the_expiry() {
     world.fail("CreateMachine", Code::Unavailable);
     world.add("m", json!({"metadata": {"labels": {"name": "other"}}}));
     world.advance(minutes(5));
-    wish(&mut world, Kind::Machine, "now");
+    mode(&mut world, Kind::Machine, "now");
     world.change(
         Kind::Machine,
         "n",
@@ -160,7 +160,7 @@ fn a_persons_own_hold_survives() {
     world.add_running("m", owned());
     let own = json!({"metadata": {"annotations": {annotation::SCALE_DOWN_DISABLED: "true"}}});
     world.apply(Kind::Node, "node-m", own);
-    wish(&mut world, Kind::Machine, "now");
+    mode(&mut world, Kind::Machine, "now");
     world.advance(minutes(61));
     assert_eq!((expiry(&world), marks(&world)), (None, (true, false, json!("False"))));
 }
@@ -169,7 +169,7 @@ fn a_persons_own_hold_survives() {
 fn a_mistyped_wish_is_reported_and_keeps_the_failed_machine() {
     let mut world = world();
     world.add_running("m", owned());
-    wish(&mut world, Kind::Node, "yes");
+    mode(&mut world, Kind::Node, "yes");
     assert!(
         world.reported("InvalidAnnotation")[0]
             .contains("Valid values are now, when-failed and false")
@@ -185,7 +185,7 @@ fn a_drain_that_fails_shows_on_the_node_and_is_tried_again() {
     world.add_running("m", owned());
     world.add_pod("web", "m", json!({}));
     world.refuse("evict", Cause::Rejected);
-    wish(&mut world, Kind::Machine, "when-failed");
+    mode(&mut world, Kind::Machine, "when-failed");
     break_down(&mut world);
     assert_eq!(marks(&world), (true, true, json!("False")));
     assert!(message(&world).starts_with("Preserved node could not be drained."));
@@ -314,13 +314,13 @@ fn a_kill_after_any_step_of_an_expiry_does_not_start_another_period() {
     for plans in 0.. {
         let mut world = world();
         world.add_running("m", owned());
-        wish(&mut world, Kind::Node, "now");
+        mode(&mut world, Kind::Node, "now");
         break_down(&mut world);
         world.restart();
         world.now += minutes(60);
         let finished = world.run(plans);
         world.restart();
-        world.settle();
+        world.run_until_idle();
         assert_eq!(expiry(&world), Some(START + minutes(60)), "after {plans} plans");
         assert_eq!(marks(&world), (false, false, json!("False")), "after {plans} plans");
         if finished {
@@ -364,6 +364,6 @@ fn a_machine_on_its_way_to_retention_outlives_its_node() {
     world.change(Kind::Machine, "m", json!({"metadata": {"annotations": leaving}}));
     assert!(marks(&world).0);
     world.delete(Kind::Node, "node-m");
-    world.settle();
+    world.run_until_idle();
     assert!(world.all::<Node>().is_empty() && !world.machine("m").is_deleting());
 }

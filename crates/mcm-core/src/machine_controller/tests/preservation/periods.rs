@@ -13,11 +13,11 @@ fn the_machines_request_outlasts_the_nodes() {
     for expires in [false, true] {
         let mut world = world();
         world.add_running("m", owned());
-        wish(&mut world, Kind::Machine, "when-failed");
-        wish(&mut world, Kind::Node, "now");
+        mode(&mut world, Kind::Machine, "when-failed");
+        mode(&mut world, Kind::Node, "now");
         match expires {
             true => world.advance(minutes(60)),
-            false => wish(&mut world, Kind::Node, Value::Null),
+            false => mode(&mut world, Kind::Node, Value::Null),
         }
         assert_eq!((expiry(&world), requests(&world)), (None, [Some("when-failed".into()), None]));
         assert_eq!(world.machine("m").annotation(annotation::PRESERVED_FOR), None);
@@ -31,14 +31,14 @@ fn a_request_that_an_expired_one_has_hidden_gets_its_own_period_whenever_we_are_
     for plans in 0.. {
         let mut world = world();
         world.add_running("m", owned());
-        wish(&mut world, Kind::Machine, "when-failed");
-        wish(&mut world, Kind::Node, "now");
+        mode(&mut world, Kind::Machine, "when-failed");
+        mode(&mut world, Kind::Node, "now");
         break_down(&mut world);
         world.restart();
         world.now = START + minutes(60);
         let finished = world.run(plans);
         world.restart();
-        world.settle();
+        world.run_until_idle();
         assert_eq!(expiry(&world), Some(START + minutes(120)), "after {plans} plans");
         assert_eq!(requests(&world), [Some("when-failed".into()), None], "after {plans} plans");
         world.advance(minutes(61));
@@ -64,14 +64,14 @@ fn a_new_now_begins_a_new_period() {
             let mut world = world();
             world.add_running("m", owned());
             break_down(&mut world);
-            wish(&mut world, earlier, first);
+            mode(&mut world, earlier, first);
             if is_down {
                 world.restart();
                 world.now += minutes(wait);
             } else {
                 world.advance(minutes(wait));
             }
-            wish(&mut world, later, "now");
+            mode(&mut world, later, "now");
             let want = (Some(world.now + minutes(60)), (true, true, json!("True")));
             assert_eq!((expiry(&world), marks(&world)), want, "{case}: {earlier:?}, {later:?}");
         }
@@ -83,10 +83,10 @@ fn a_new_period_does_not_shorten_one_that_a_person_has_extended() {
     let mut world = world();
     world.add_running("m", owned());
     break_down(&mut world);
-    wish(&mut world, Kind::Machine, "when-failed");
+    mode(&mut world, Kind::Machine, "when-failed");
     let status = json!({"currentStatus": {"preserveExpiryTime": "9999-12-31T23:59:59Z"}});
     world.change(Kind::Machine, "m", json!({"status": status}));
-    wish(&mut world, Kind::Node, "now");
+    mode(&mut world, Kind::Node, "now");
     world.advance(minutes(600));
     assert!(expiry(&world).is_some_and(is_until_released));
     assert_eq!((world.reported("Invalid").len(), marks(&world)), (0, (true, true, json!("True"))));
@@ -116,7 +116,7 @@ fn a_node_that_comes_from_a_backup_has_not_withdrawn_its_request() {
     let mut world = world();
     world.add_running("m", owned());
     break_down(&mut world);
-    wish(&mut world, Kind::Node, "when-failed");
+    mode(&mut world, Kind::Node, "when-failed");
     let before = expiry(&world);
     let backup = json!({"metadata": {"annotations": null}, "spec": {"taints": null}});
     world.change(Kind::Node, "node-m", backup);

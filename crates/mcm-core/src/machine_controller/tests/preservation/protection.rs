@@ -80,7 +80,7 @@ fn a_node_that_recovers_after_its_deletion_does_not_take_a_kept_machine() {
 #[test]
 fn a_nodes_request_outlasts_its_deletion_and_returns_with_it() {
     let mut world = member_of_set();
-    wish(&mut world, Kind::Machine, "false");
+    mode(&mut world, Kind::Machine, "false");
     world.refuse("patch Machine", Cause::Rejected);
     world.apply(Kind::Node, "node-m", annotations(annotation::PRESERVE, "now"));
     world.delete(Kind::Node, "node-m");

@@ -1,21 +1,21 @@
 //! Deletions of a set or deployment in which the garbage collector takes part.
 
 use super::*;
-use crate::domain::retention::is_kept_from_cascade;
+use crate::domain::retention::has_cascade_mark;
 use crate::object::time::minutes;
 
-fn published(bench: &Bench) -> Option<String> {
-    bench.set_of("a").annotation(annotation::EFFECTIVE_RECLAIM_POLICY).map(str::to_owned)
+fn published(harness: &Harness) -> Option<String> {
+    harness.set_of("a").annotation(annotation::EFFECTIVE_RECLAIM_POLICY).map(str::to_owned)
 }
 
 #[test]
 fn a_set_tells_the_machine_controller_that_it_retains() {
-    let mut bench = retaining(1, 1);
-    assert_eq!(published(&bench).as_deref(), Some("Retain"));
-    bench.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
-    bench.rest();
-    assert_eq!(published(&bench), None);
-    assert_quiet(&mut bench);
+    let mut harness = retaining(1, 1);
+    assert_eq!(published(&harness).as_deref(), Some("Retain"));
+    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
+    harness.rest();
+    assert_eq!(published(&harness), None);
+    assert_quiet(&mut harness);
 }
 
 #[test]
@@ -23,25 +23,29 @@ fn a_machine_released_in_a_foreground_deletion_is_marked_while_the_collector_may
     for (case, in_foreground, is_collected) in
         [("background", false, false), ("released first", true, false), ("too late", true, true)]
     {
-        let mut bench = retaining(1, 0);
-        let (name, set) = (bench.live().remove(0), bench.set_of("a").name().to_owned());
-        fail(&mut bench, &name);
-        bench.rest();
+        let mut harness = retaining(1, 0);
+        let (name, set) = (harness.live().remove(0), harness.set_of("a").name().to_owned());
+        fail(&mut harness, &name);
+        harness.rest();
         if in_foreground {
             let finalizers = [finalizer::MANAGER, finalizer::FOREGROUND_DELETION];
-            bench.apply(Kind::MachineSet, &set, json!({"metadata": {"finalizers": finalizers}}));
+            harness.apply(Kind::MachineSet, &set, json!({"metadata": {"finalizers": finalizers}}));
         }
-        bench.delete(Kind::MachineSet, &set);
+        harness.delete(Kind::MachineSet, &set);
         if is_collected {
-            bench.delete(Kind::Machine, &name);
-            bench.annotate(Kind::Machine, &name, json!({annotation::KEPT_FROM_CASCADE: bench.now}));
+            harness.delete(Kind::Machine, &name);
+            harness.annotate(
+                Kind::Machine,
+                &name,
+                json!({annotation::KEPT_FROM_CASCADE: harness.now}),
+            );
         }
-        bench.rest();
-        let machine = bench.get::<Machine>(&name).unwrap();
+        harness.rest();
+        let machine = harness.get::<Machine>(&name).unwrap();
         assert!(is_retained(&machine) && machine.controller().is_none(), "{case}");
-        assert_eq!(is_kept_from_cascade(&machine), in_foreground, "{case}");
-        bench.advance(minutes(2));
-        assert_eq!(is_kept_from_cascade(&bench.get(&name).unwrap()), is_collected, "{case}");
+        assert_eq!(has_cascade_mark(&machine), in_foreground, "{case}");
+        harness.advance(minutes(2));
+        assert_eq!(has_cascade_mark(&harness.get(&name).unwrap()), is_collected, "{case}");
     }
 }
 
@@ -59,29 +63,29 @@ fn an_orphaning_that_nobody_saw_shows_in_a_released_child() {
         for (owner, child) in
             [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
         {
-            let (mut bench, first) = if owner == Kind::MachineSet {
-                let bench = running_set(2);
-                let first = bench.live().remove(0);
-                (bench, first)
+            let (mut harness, first) = if owner == Kind::MachineSet {
+                let harness = running_set(2);
+                let first = harness.live().remove(0);
+                (harness, first)
             } else {
-                let mut bench = running_deployment(1, rolling(1, 0));
-                bench.roll_to("b");
-                bench.converge();
-                let first = bench.set_of("a").name().to_owned();
-                (bench, first)
+                let mut harness = running_deployment(1, rolling(1, 0));
+                harness.roll_to("b");
+                harness.converge();
+                let first = harness.set_of("a").name().to_owned();
+                (harness, first)
             };
-            bench.requests.clear();
+            harness.requests.clear();
             // The watch of the children is late, too.
-            bench.lagging.insert(child);
-            bench.delete(owner, POOL);
-            bench.apply(child, &first, json!({"metadata": metadata}));
+            harness.lagging.insert(child);
+            harness.delete(owner, POOL);
+            harness.apply(child, &first, json!({"metadata": metadata}));
             if !is_seen {
-                bench.relist(owner);
+                harness.relist(owner);
             }
-            bench.rest();
-            assert_eq!(bench.count("delete") == 0, is_orphaning, "{case}, {owner:?}");
+            harness.rest();
+            assert_eq!(harness.count("delete") == 0, is_orphaning, "{case}, {owner:?}");
             if is_orphaning {
-                assert_eq!(bench.json(owner, POOL), Value::Null, "{case}, {owner:?}");
+                assert_eq!(harness.json(owner, POOL), Value::Null, "{case}, {owner:?}");
             }
         }
     }

@@ -6,50 +6,54 @@ use crate::object::time::minutes;
 #[test]
 fn a_failed_member_is_replaced_and_then_released_whenever_the_controller_is_killed() {
     for plans in 0..12 {
-        let mut bench = retaining(2, 1);
-        let names = bench.live();
-        fail(&mut bench, &names[1]);
+        let mut harness = retaining(2, 1);
+        let names = harness.live();
+        fail(&mut harness, &names[1]);
         for _ in 0..plans {
-            bench.run(1);
-            assert!(members(&bench).len() >= 2, "released before it was replaced");
+            harness.run(1);
+            assert!(members(&harness).len() >= 2, "released before it was replaced");
         }
-        bench.restart();
-        bench.converge();
-        assert_eq!((retained(&bench), members(&bench).len()), (names[1..].to_vec(), 2), "{plans}");
-        assert_eq!((bench.count("create Machine "), bench.count("delete")), (3, 0), "{plans}");
-        assert_eq!(bench.reported("FrozeMachineSet"), [""; 0]);
+        harness.restart();
+        harness.converge();
+        assert_eq!(
+            (retained(&harness), members(&harness).len()),
+            (names[1..].to_vec(), 2),
+            "{plans}"
+        );
+        assert_eq!((harness.count("create Machine "), harness.count("delete")), (3, 0), "{plans}");
+        assert_eq!(harness.reported("FrozeMachineSet"), [""; 0]);
 
-        let metadata = bench.json(Kind::Machine, &names[1])["metadata"].take();
+        let metadata = harness.json(Kind::Machine, &names[1])["metadata"].take();
         let labels = json!({"name": POOL, "node": names[1], label::RETAINED_FROM: POOL});
         assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&labels, &json!([])));
         assert!(metadata["annotations"][annotation::LEAVING_FOR_RETENTION].is_null());
-        assert_eq!(bench.reported("Retained").len(), 1);
-        assert_quiet(&mut bench);
+        assert_eq!(harness.reported("Retained").len(), 1);
+        assert_quiet(&mut harness);
     }
 }
 
 #[test]
 fn a_recovery_after_the_replacement_was_made_costs_no_machine() {
-    let mut bench = retaining(2, 1);
-    let names = bench.live();
-    fail(&mut bench, &names[1]);
-    while members(&bench).len() < 3 {
-        assert!(!bench.run(1));
+    let mut harness = retaining(2, 1);
+    let names = harness.live();
+    fail(&mut harness, &names[1]);
+    while members(&harness).len() < 3 {
+        assert!(!harness.run(1));
     }
-    bench.set_phase(&names[1], "Running");
-    bench.restart();
-    bench.converge();
-    assert_eq!((retained(&bench), bench.count("delete")), (names[1..].to_vec(), 0));
+    harness.set_phase(&names[1], "Running");
+    harness.restart();
+    harness.converge();
+    assert_eq!((retained(&harness), harness.count("delete")), (names[1..].to_vec(), 0));
 }
 
 #[test]
 fn a_set_that_cannot_create_releases_all_the_same() {
-    let mut bench = retaining(1, 1);
-    let names = bench.live();
-    bench.refuse("create");
-    fail(&mut bench, &names[0]);
-    bench.rest();
-    assert_eq!((retained(&bench), members(&bench).len()), (names, 0));
+    let mut harness = retaining(1, 1);
+    let names = harness.live();
+    harness.refuse("create");
+    fail(&mut harness, &names[0]);
+    harness.rest();
+    assert_eq!((retained(&harness), members(&harness).len()), (names, 0));
 }
 
 #[test]
@@ -65,155 +69,165 @@ fn only_a_machine_that_once_joined_and_is_not_forced_is_retained() {
         ("unhealthy", "HealthCheck", json!({}), true),
         ("forced", "HealthCheck", forced, false),
     ] {
-        let mut bench = retaining(1, 1);
-        let names = bench.live();
-        bench.apply(Kind::Machine, &names[0], fields);
-        fail_in(&mut bench, &names[0], operation);
-        bench.rest();
-        assert_eq!((retained(&bench) == names, bench.deleted() == names), (kept, !kept), "{case}");
+        let mut harness = retaining(1, 1);
+        let names = harness.live();
+        harness.apply(Kind::Machine, &names[0], fields);
+        fail_in(&mut harness, &names[0], operation);
+        harness.rest();
+        assert_eq!(
+            (retained(&harness) == names, harness.deleted() == names),
+            (kept, !kept),
+            "{case}"
+        );
     }
 }
 
 #[test]
 fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
-    let mut bench = retaining(5, 1);
-    let names = bench.live();
+    let mut harness = retaining(5, 1);
+    let names = harness.live();
     for name in names[..4].iter().rev() {
-        fail(&mut bench, name);
-        bench.converge();
+        fail(&mut harness, name);
+        harness.converge();
     }
-    assert_eq!((retained(&bench), waiting(&bench)), (names[3..4].to_vec(), names[..3].to_vec()));
-    assert_eq!((bench.count("create Machine "), bench.count("delete")), (6, 0));
-    assert_eq!(bench.reported("RetentionLimitReached").len(), 3);
-    let status = bench.deployment().status.unwrap();
+    assert_eq!(
+        (retained(&harness), waiting(&harness)),
+        (names[3..4].to_vec(), names[..3].to_vec())
+    );
+    assert_eq!((harness.count("create Machine "), harness.count("delete")), (6, 0));
+    assert_eq!(harness.reported("RetentionLimitReached").len(), 3);
+    let status = harness.deployment().status.unwrap();
     assert_eq!((status.preserved_failed_replicas, status.failed_machines.len()), (3, 0));
-    let set = bench.set_of("a");
-    assert_eq!(gauge(&bench, "mcm_machine_set_awaiting_retention", set.name()), 3.0);
-    assert_quiet(&mut bench);
+    let set = harness.set_of("a");
+    assert_eq!(gauge(&harness, "mcm_machine_set_awaiting_retention", set.name()), 3.0);
+    assert_quiet(&mut harness);
 
-    bench.delete(Kind::Machine, &names[3]);
-    bench.settle();
-    assert_eq!((retained(&bench), waiting(&bench)), (names[2..3].to_vec(), names[..2].to_vec()));
+    harness.delete(Kind::Machine, &names[3]);
+    harness.run_until_idle();
+    assert_eq!(
+        (retained(&harness), waiting(&harness)),
+        (names[2..3].to_vec(), names[..2].to_vec())
+    );
 
-    bench.set_phase(&names[1], "Running");
-    bench.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
-    bench.converge();
-    let annotated = those(&bench, |m| m.annotation(annotation::AWAITING_RETENTION).is_some());
-    assert_eq!((annotated.len(), retained(&bench)), (0, names[2..3].to_vec()));
-    assert!(bench.get::<Machine>(&names[0]).is_none() && members(&bench).contains(&names[1]));
+    harness.set_phase(&names[1], "Running");
+    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
+    harness.converge();
+    let annotated = those(&harness, |m| m.annotation(annotation::AWAITING_RETENTION).is_some());
+    assert_eq!((annotated.len(), retained(&harness)), (0, names[2..3].to_vec()));
+    assert!(harness.get::<Machine>(&names[0]).is_none() && members(&harness).contains(&names[1]));
 }
 
 #[test]
 fn two_sets_share_the_cap_although_a_write_is_in_doubt() {
-    let mut bench = retaining(2, 1);
-    let old = bench.live().remove(0);
-    bench.roll_to("b");
-    bench.rest();
-    bench.change_deployment(json!({"paused": true}));
-    bench.converge();
-    let new = those(&bench, |machine| machine.spec.class.name == "b").remove(0);
+    let mut harness = retaining(2, 1);
+    let old = harness.live().remove(0);
+    harness.roll_to("b");
+    harness.rest();
+    harness.change_deployment(json!({"paused": true}));
+    harness.converge();
+    let new = those(&harness, |machine| machine.spec.class.name == "b").remove(0);
 
-    bench.refused.push((format!("patch Machine shoot/{new}"), Cause::InDoubt));
-    fail(&mut bench, &new);
-    bench.rest();
-    fail(&mut bench, &old);
-    bench.rest();
-    assert_eq!((retained(&bench).len(), waiting(&bench)), (0, vec![old.clone()]));
+    harness.refused.push((format!("patch Machine shoot/{new}"), Cause::InDoubt));
+    fail(&mut harness, &new);
+    harness.rest();
+    fail(&mut harness, &old);
+    harness.rest();
+    assert_eq!((retained(&harness).len(), waiting(&harness)), (0, vec![old.clone()]));
 
-    bench.set_phase(&new, "Running");
-    bench.settle();
-    assert_eq!(retained(&bench), [old]);
+    harness.set_phase(&new, "Running");
+    harness.run_until_idle();
+    assert_eq!(retained(&harness), [old]);
 }
 
 #[test]
 fn a_preserved_machine_is_retained_when_its_time_is_over() {
-    let mut bench = retaining(1, 1);
-    let names = bench.live();
-    bench.lagging.insert(Kind::Node);
-    bench.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: "when-failed"}));
-    fail(&mut bench, &names[0]);
-    bench.rest();
-    expire_in(&mut bench, &names[0], Some(60));
-    bench.advance(seconds(600));
-    assert_eq!(members(&bench), names, "the machine controller's clock has a say too");
-    bench.lagging.clear();
-    bench.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: null}));
-    bench.settle();
-    assert_eq!(retained(&bench), names);
+    let mut harness = retaining(1, 1);
+    let names = harness.live();
+    harness.lagging.insert(Kind::Node);
+    harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: "when-failed"}));
+    fail(&mut harness, &names[0]);
+    harness.rest();
+    expire_in(&mut harness, &names[0], Some(60));
+    harness.advance(seconds(600));
+    assert_eq!(members(&harness), names, "the machine controller's clock has a say too");
+    harness.lagging.clear();
+    harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: null}));
+    harness.run_until_idle();
+    assert_eq!(retained(&harness), names);
 }
 
 #[test]
 fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refused() {
-    type Exit = fn(&mut Bench, &str);
+    type Exit = fn(&mut Harness, &str);
     let exits: [(&str, Exit); 6] = [
-        ("scale-down", |bench, _| bench.change_deployment(json!({"replicas": 0}))),
-        ("preserved", |bench, name| {
-            expire_in(bench, name, Some(9000));
-            bench.change_deployment(json!({"replicas": 0}));
+        ("scale-down", |harness, _| harness.change_deployment(json!({"replicas": 0}))),
+        ("preserved", |harness, name| {
+            expire_in(harness, name, Some(9000));
+            harness.change_deployment(json!({"replicas": 0}));
         }),
-        ("marked", |bench, name| {
-            let time = bench.now;
+        ("marked", |harness, name| {
+            let time = harness.now;
             let mark =
                 json!({annotation::PRIORITY: "1", annotation::MARKED_FOR_DELETION_TIME: time});
-            bench.annotate(Kind::Machine, name, mark);
-            bench.annotate(Kind::MachineDeployment, POOL, json!({annotation::SCALER_TIME: time}));
+            harness.annotate(Kind::Machine, name, mark);
+            harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::SCALER_TIME: time}));
         }),
-        ("rollout", |bench, _| bench.roll_to("b")),
-        ("set deleted", |bench, _| {
-            let set = bench.set_of("a");
-            bench.delete(Kind::MachineSet, set.name());
+        ("rollout", |harness, _| harness.roll_to("b")),
+        ("set deleted", |harness, _| {
+            let set = harness.set_of("a");
+            harness.delete(Kind::MachineSet, set.name());
         }),
-        ("deployment deleted", |bench, _| bench.delete(Kind::MachineDeployment, POOL)),
+        ("deployment deleted", |harness, _| harness.delete(Kind::MachineDeployment, POOL)),
     ];
     for (case, exit) in exits {
-        let mut bench = retaining(2, 0);
-        let name = bench.live().remove(0);
-        fail(&mut bench, &name);
-        bench.rest();
-        bench.refuse(&format!("patch Machine shoot/{name}"));
-        exit(&mut bench, &name);
-        bench.converge();
-        bench.refused.clear();
-        bench.advance(minutes(1));
-        bench.converge();
-        assert_eq!(retained(&bench), [name.as_str()], "{case}");
-        assert_eq!(bench.count(&format!("delete Machine shoot/{name}")), 0, "{case}");
-        let kept = retained(&bench).remove(0);
-        finish_drain(&mut bench, &kept);
-        assert_eq!(bench.marked_nodes(), (0, 0), "{case}");
-        assert_quiet(&mut bench);
+        let mut harness = retaining(2, 0);
+        let name = harness.live().remove(0);
+        fail(&mut harness, &name);
+        harness.rest();
+        harness.refuse(&format!("patch Machine shoot/{name}"));
+        exit(&mut harness, &name);
+        harness.converge();
+        harness.refused.clear();
+        harness.advance(minutes(1));
+        harness.converge();
+        assert_eq!(retained(&harness), [name.as_str()], "{case}");
+        assert_eq!(harness.count(&format!("delete Machine shoot/{name}")), 0, "{case}");
+        let kept = retained(&harness).remove(0);
+        finish_drain(&mut harness, &kept);
+        assert_eq!(harness.marked_nodes(), (0, 0), "{case}");
+        assert_quiet(&mut harness);
     }
 }
 
 #[test]
 fn a_set_that_still_selects_a_retained_machine_does_not_adopt_it() {
-    let mut bench = bench();
+    let mut harness = harness();
     let name = "n".repeat(70);
     let policy = json!({"metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}}});
-    bench.apply(Kind::MachineSet, &name, merged(group(1), policy));
-    bench.converge();
-    let names = bench.live();
-    fail(&mut bench, &names[0]);
-    force(&mut bench, "unrelated");
-    bench.converge();
-    assert_eq!((retained(&bench), members(&bench).len()), (names.clone(), 1));
-    let machine = bench.get::<Machine>(&names[0]).unwrap();
+    harness.apply(Kind::MachineSet, &name, merged(group(1), policy));
+    harness.converge();
+    let names = harness.live();
+    fail(&mut harness, &names[0]);
+    force(&mut harness, "unrelated");
+    harness.converge();
+    assert_eq!((retained(&harness), members(&harness).len()), (names.clone(), 1));
+    let machine = harness.get::<Machine>(&names[0]).unwrap();
     assert_eq!(machine.label(label::RETAINED_FROM).unwrap().len(), 63);
 
-    force(&mut bench, &names[0]);
-    bench.rest();
-    assert_eq!(retained(&bench), names);
-    bench.apply(Kind::MachineSet, &name, json!({"spec": {"replicas": 0}}));
-    bench.converge();
-    assert_eq!(bench.live(), ["unrelated"]);
+    force(&mut harness, &names[0]);
+    harness.rest();
+    assert_eq!(retained(&harness), names);
+    harness.apply(Kind::MachineSet, &name, json!({"spec": {"replicas": 0}}));
+    harness.converge();
+    assert_eq!(harness.live(), ["unrelated"]);
 }
 
 #[test]
 fn a_retained_machine_goes_only_with_the_label_and_an_emptied_deployment() {
-    type Change = fn(&mut Bench);
-    let hibernate: Change = |bench| bench.change_deployment(json!({"replicas": 0}));
-    let remove: Change = |bench| bench.delete(Kind::MachineDeployment, POOL);
-    let garble: Change = |bench| bench.change_deployment(json!({"replicas": "none"}));
+    type Change = fn(&mut Harness);
+    let hibernate: Change = |harness| harness.change_deployment(json!({"replicas": 0}));
+    let remove: Change = |harness| harness.delete(Kind::MachineDeployment, POOL);
+    let garble: Change = |harness| harness.change_deployment(json!({"replicas": "none"}));
     for (case, change, forced, goes) in [
         ("in service", (|_| {}) as Change, true, false),
         ("unreadable replicas", garble, true, false),
@@ -222,41 +236,41 @@ fn a_retained_machine_goes_only_with_the_label_and_an_emptied_deployment() {
         ("hibernated", hibernate, true, true),
         ("torn down", remove, true, true),
     ] {
-        let mut bench = retaining(1, 1);
-        let names = bench.live();
-        fail(&mut bench, &names[0]);
-        bench.converge();
-        change(&mut bench);
-        bench.converge();
+        let mut harness = retaining(1, 1);
+        let names = harness.live();
+        fail(&mut harness, &names[0]);
+        harness.converge();
+        change(&mut harness);
+        harness.converge();
         if forced {
-            force(&mut bench, &names[0]);
+            force(&mut harness, &names[0]);
         }
-        bench.rest();
-        assert_eq!(bench.deleted() == names, goes, "{case}");
+        harness.rest();
+        assert_eq!(harness.deleted() == names, goes, "{case}");
     }
 }
 
 #[test]
 fn a_hibernation_waits_for_the_retained_machine_and_rests_on_a_live_reading() {
-    let mut bench = retaining(1, 1);
-    let names = bench.live();
-    fail(&mut bench, &names[0]);
-    bench.converge();
-    bench.change_deployment(json!({"replicas": 0}));
-    bench.converge();
+    let mut harness = retaining(1, 1);
+    let names = harness.live();
+    fail(&mut harness, &names[0]);
+    harness.converge();
+    harness.change_deployment(json!({"replicas": 0}));
+    harness.converge();
 
-    bench.lagging.insert(Kind::MachineDeployment);
-    bench.change_deployment(json!({"replicas": 1}));
-    force(&mut bench, &names[0]);
-    bench.converge();
-    assert_eq!(retained(&bench), names);
+    harness.lagging.insert(Kind::MachineDeployment);
+    harness.change_deployment(json!({"replicas": 1}));
+    force(&mut harness, &names[0]);
+    harness.converge();
+    assert_eq!(retained(&harness), names);
 
-    bench.lagging.clear();
-    bench.change_deployment(json!({"replicas": 0}));
-    bench.converge_only(|machine| !is_retained(machine));
-    assert_eq!((bench.deleted(), bench.deployment().status.unwrap().replicas), (names, 1));
-    bench.converge();
-    assert_eq!(bench.deployment().status.unwrap().replicas, 0);
+    harness.lagging.clear();
+    harness.change_deployment(json!({"replicas": 0}));
+    harness.converge_only(|machine| !is_retained(machine));
+    assert_eq!((harness.deleted(), harness.deployment().status.unwrap().replicas), (names, 1));
+    harness.converge();
+    assert_eq!(harness.deployment().status.unwrap().replicas, 0);
 }
 
 #[test]
@@ -266,34 +280,38 @@ fn a_scale_down_spares_a_machine_whose_keeping_the_status_does_not_show() {
         (annotation::PRESERVE, "auto-preserved"),
         (annotation::PRESERVE, "now"),
     ] {
-        let mut bench = retaining(2, 0);
-        bench.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
-        bench.rest();
-        let kept = bench.live().remove(0);
-        bench.annotate(Kind::Machine, &kept, json!({key: value, annotation::JOIN_DURATION: "1m"}));
+        let mut harness = retaining(2, 0);
+        harness.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
+        harness.rest();
+        let kept = harness.live().remove(0);
+        harness.annotate(
+            Kind::Machine,
+            &kept,
+            json!({key: value, annotation::JOIN_DURATION: "1m"}),
+        );
         let restored = json!({"spec": {"providerID": "cloud:///1"}, "status": null});
-        bench.apply(Kind::Machine, &kept, restored);
-        bench.change_deployment(json!({"replicas": 1}));
-        bench.rest();
-        assert!(bench.get::<Machine>(&kept).is_some_and(|m| !m.is_deleting()), "{value}");
+        harness.apply(Kind::Machine, &kept, restored);
+        harness.change_deployment(json!({"replicas": 1}));
+        harness.rest();
+        assert!(harness.get::<Machine>(&kept).is_some_and(|m| !m.is_deleting()), "{value}");
     }
 }
 
 #[test]
 fn a_set_that_is_deleted_with_a_wrong_selector_still_retains() {
     for failure_is_cached in [true, false] {
-        let mut bench = retaining(1, 0);
-        let failed = bench.live().remove(0);
+        let mut harness = retaining(1, 0);
+        let failed = harness.live().remove(0);
         if !failure_is_cached {
-            bench.lagging.insert(Kind::Machine);
+            harness.lagging.insert(Kind::Machine);
         }
-        fail(&mut bench, &failed);
-        bench.rest();
-        let set = bench.set_of("a").name().to_owned();
+        fail(&mut harness, &failed);
+        harness.rest();
+        let set = harness.set_of("a").name().to_owned();
         let selector = json!({"matchLabels": {"name": "typo"}});
-        bench.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));
-        bench.delete(Kind::MachineSet, &set);
-        bench.settle();
-        assert_eq!(retained(&bench), [failed], "cached: {failure_is_cached}");
+        harness.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));
+        harness.delete(Kind::MachineSet, &set);
+        harness.run_until_idle();
+        assert_eq!(retained(&harness), [failed], "cached: {failure_is_cached}");
     }
 }

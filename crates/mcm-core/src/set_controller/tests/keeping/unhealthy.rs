@@ -4,11 +4,11 @@ use super::*;
 
 #[test]
 fn a_set_that_gives_up_an_unhealthy_member_retains_it() {
-    type Exit = fn(&mut Bench);
+    type Exit = fn(&mut Harness);
     let exits: [(&str, Exit); 3] = [
-        ("scale-down", |bench| bench.change_deployment(json!({"replicas": 0}))),
-        ("rollout", |bench| bench.roll_to("b")),
-        ("deletion", |bench| bench.delete(Kind::MachineDeployment, POOL)),
+        ("scale-down", |harness| harness.change_deployment(json!({"replicas": 0}))),
+        ("rollout", |harness| harness.roll_to("b")),
+        ("deletion", |harness| harness.delete(Kind::MachineDeployment, POOL)),
     ];
     let joined = json!({"metadata": {"annotations": {annotation::JOIN_DURATION: "1m0s"}}});
     let restored = json!({"metadata": {"creationTimestamp": "2030-01-02T00:00:00Z"}});
@@ -23,15 +23,15 @@ fn a_set_that_gives_up_an_unhealthy_member_retains_it() {
             ("Running", &joined, false),
             ("Unknown", &forced, false),
         ] {
-            let mut bench = retaining(1, 0);
-            let names = bench.live();
-            bench.apply(Kind::Machine, &names[0], fields.clone());
-            bench.set_phase(&names[0], phase);
-            bench.rest();
-            assert_eq!((members(&bench), waiting(&bench).len()), (names.clone(), 0), "{phase}");
-            exit(&mut bench);
-            bench.converge_only(|machine| machine.spec.class.name == "b");
-            let got = (retained(&bench) == names, bench.deleted() == names);
+            let mut harness = retaining(1, 0);
+            let names = harness.live();
+            harness.apply(Kind::Machine, &names[0], fields.clone());
+            harness.set_phase(&names[0], phase);
+            harness.rest();
+            assert_eq!((members(&harness), waiting(&harness).len()), (names.clone(), 0), "{phase}");
+            exit(&mut harness);
+            harness.converge_only(|machine| machine.spec.class.name == "b");
+            let got = (retained(&harness) == names, harness.deleted() == names);
             assert_eq!(got, (is_kept, !is_kept), "{way}, {phase}, {fields}");
         }
     }
@@ -47,15 +47,15 @@ fn a_scale_down_takes_a_healthy_machine_before_one_that_would_be_preserved() {
         (Kind::Node, "when-failed", "Running", false),
         (Kind::Node, "False", "Unknown", false),
     ] {
-        let mut bench = running_set(2);
-        let first = bench.live().remove(0);
+        let mut harness = running_set(2);
+        let first = harness.live().remove(0);
         // A live read has to find what is asked for on the Node.
-        bench.lagging.insert(Kind::Node);
-        bench.annotate(kind, &first, json!({annotation::PRESERVE: value}));
-        bench.set_phase(&first, phase);
-        bench.change_set(json!({"replicas": 1}));
-        bench.rest();
-        assert_eq!(bench.live() == [first], is_spared, "{value}, {phase}");
+        harness.lagging.insert(Kind::Node);
+        harness.annotate(kind, &first, json!({annotation::PRESERVE: value}));
+        harness.set_phase(&first, phase);
+        harness.change_set(json!({"replicas": 1}));
+        harness.rest();
+        assert_eq!(harness.live() == [first], is_spared, "{value}, {phase}");
     }
 }
 
@@ -71,14 +71,14 @@ fn a_machine_without_a_vm_is_neither_retained_nor_preserved_automatically() {
             ("vanished", "HealthCheck", &vanished, true),
             ("never made", "Create", &never_made, true),
         ] {
-            let mut bench = retaining(1, 0);
-            bench.change_deployment(json!({"autoPreserveFailedMachineMax": automatic}));
-            bench.rest();
-            let names = bench.live();
-            bench.apply(Kind::Machine, &names[0], fields.clone());
-            fail_in(&mut bench, &names[0], operation);
-            bench.rest();
-            assert_eq!(bench.deleted() == names, goes, "{case}, {automatic}");
+            let mut harness = retaining(1, 0);
+            harness.change_deployment(json!({"autoPreserveFailedMachineMax": automatic}));
+            harness.rest();
+            let names = harness.live();
+            harness.apply(Kind::Machine, &names[0], fields.clone());
+            fail_in(&mut harness, &names[0], operation);
+            harness.rest();
+            assert_eq!(harness.deleted() == names, goes, "{case}, {automatic}");
         }
     }
 }
@@ -86,23 +86,23 @@ fn a_machine_without_a_vm_is_neither_retained_nor_preserved_automatically() {
 #[test]
 fn a_failure_is_kept_past_its_expiry_while_a_request_has_yet_to_be_served() {
     let template = json!({"metadata": {"annotations": {annotation::PRESERVE: "when-failed"}}});
-    for (case, on_node, record, templated, is_kept) in [
+    for (case, on_node, record, template_value, is_kept) in [
         ("expired and removed", None, "none", false, false),
         ("a new now", Some("now"), "none", false, true),
         ("expired by our clock alone", Some("now"), "node=now", false, true),
         ("expired, and held by the template", Some("when-failed"), "node=when-failed", true, false),
         ("the template's is next in line", Some("when-failed"), "none", true, true),
     ] {
-        let mut bench = running_set(1);
-        let names = bench.live();
-        if templated {
-            bench.apply(Kind::Machine, &names[0], json!({"spec": {"nodeTemplate": template}}));
+        let mut harness = running_set(1);
+        let names = harness.live();
+        if template_value {
+            harness.apply(Kind::Machine, &names[0], json!({"spec": {"nodeTemplate": template}}));
         }
-        bench.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: on_node}));
-        bench.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVED_FOR: record}));
-        fail(&mut bench, &names[0]);
-        expire_in(&mut bench, &names[0], Some(-1));
-        bench.rest();
-        assert_eq!(bench.live() == names, is_kept, "{case}");
+        harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: on_node}));
+        harness.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVED_FOR: record}));
+        fail(&mut harness, &names[0]);
+        expire_in(&mut harness, &names[0], Some(-1));
+        harness.rest();
+        assert_eq!(harness.live() == names, is_kept, "{case}");
     }
 }

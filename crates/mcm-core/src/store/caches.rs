@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cache::Cache;
-use super::{Cascade, Change, Index, Narrow, WatchEvent};
+use super::{Cascade, Change, Index, Transform, WatchEvent};
 use crate::object::{Kind, Object, ObjectRef, Scope, Typed};
 
-pub(crate) struct Cluster {
+pub(crate) struct Store {
     namespace: String,
     /// Kinds that are watched for as long as the process runs.
     permanent: Vec<Kind>,
     caches: BTreeMap<Scope, Cache>,
 }
 
-impl Cluster {
-    pub(crate) fn new(namespace: &str, permanent: Vec<Kind>, narrow: Option<Narrow>) -> Self {
-        let cache = |kind: &Kind| (Scope::All(*kind), Cache::narrowed_by(narrow));
+impl Store {
+    pub(crate) fn new(namespace: &str, permanent: Vec<Kind>, transform: Option<Transform>) -> Self {
+        let cache = |kind: &Kind| (Scope::All(*kind), Cache::with_transform(transform));
         let caches = permanent.iter().map(cache).collect();
         Self { namespace: namespace.to_owned(), permanent, caches }
     }
@@ -62,8 +62,8 @@ impl Cluster {
     }
 
     /// Which of the object's fields could not be read. Those fields look absent.
-    pub(crate) fn problem<K: Typed>(&self, object: &K) -> Option<&str> {
-        self.object(K::KIND, object.meta().name.as_deref()?)?.problem()
+    pub(crate) fn decode_error<K: Typed>(&self, object: &K) -> Option<&str> {
+        self.object(K::KIND, object.meta().name.as_deref()?)?.decode_error()
     }
 
     /// What becomes of a deleted owner's children, once that is known.
