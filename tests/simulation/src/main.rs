@@ -7,7 +7,7 @@ use std::time::Instant;
 use std::{panic, thread};
 
 use clap::Parser;
-use mcm_simulation::{Coverage, Replay, Violation, simulate};
+use mcm_seeded_test::{Coverage, Replay, Violation, simulate};
 
 /// The work is mostly the making and dropping of small JSON values.
 #[global_allocator]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mcm_simulation::{Coverage, Replay, simulate};
+use mcm_seeded_test::{Coverage, Replay, simulate};
 
 const FIRST: u64 = 60;
 /// These have the driver errors and features that the first ones lack.
