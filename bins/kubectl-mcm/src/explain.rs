@@ -34,11 +34,11 @@ pub(crate) async fn run(console: &Console, object: &Target, flags: &Flags) -> Re
 fn describe(it: &Explanation, now: Timestamp) -> Text {
     let mut text = Text::default();
     text.add(HEADING, &format!("{}/{}: ", it.kind.to_lowercase(), it.name));
-    text.line(if it.amiss { AMISS } else { WELL }, it.reason);
+    text.line(if it.is_problem { AMISS } else { WELL }, it.reason);
     text.add(PLAIN, "  ").line(PLAIN, &it.state);
 
     let timeouts = it.timeouts.iter().map(|timeout| {
-        let (name, ends, then) = (timeout.name, timeout.ends, &timeout.then);
+        let (name, ends, then) = (timeout.name, timeout.ends, &timeout.effect);
         let verb = if ends > now { "ends" } else { "ended" };
         format!("The {name} {verb} {}, at {ends}. Then {then}.", span::relative(ends, now))
     });

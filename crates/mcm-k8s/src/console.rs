@@ -171,7 +171,7 @@ impl Console {
             observed.lists.extend(list?);
         }
         observed.namespace = self.control.namespace().to_owned();
-        observed.target_is_named = self.target.is_some();
+        observed.has_explicit_target = self.target.is_some();
         self.read_leases(&mut observed).await;
         Ok(observed)
     }
@@ -180,9 +180,9 @@ impl Console {
     async fn read_leases(&self, observed: &mut SnapshotInput) {
         match tokio::try_join!(self.lease(role::MACHINES.lease), self.lease(role::SETS.lease)) {
             Ok(both) => {
-                ((observed.machine_lease, observed.set_lease), observed.doubt) = (both, None)
+                ((observed.machine_lease, observed.set_lease), observed.warning) = (both, None)
             }
-            Err(failure) => observed.doubt = Some(format!("This may be out of date: {failure}")),
+            Err(failure) => observed.warning = Some(format!("This may be out of date: {failure}")),
         }
     }
 

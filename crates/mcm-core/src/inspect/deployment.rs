@@ -105,9 +105,9 @@ impl Snapshot {
             if !outlook.retained.is_empty() {
                 let count = outlook.retained.len();
                 answer
-                    .then(format!("Retained machines stay until they are released: {count} now."));
+                    .next(format!("Retained machines stay until they are released: {count} now."));
                 let command = format!("kubectl get machines -l {}", label::RETAINED_FROM);
-                answer.offer("List the retained machines", command);
+                answer.command("List the retained machines", command);
             }
             answer
         })
@@ -120,8 +120,8 @@ impl Snapshot {
         };
         let diagnoses = machines.map(|machine| (is_settled(machine), self.diagnose(machine)));
         let mut laggards: Vec<_> =
-            diagnoses.filter(|(settled, it)| it.amiss || !settled).map(|(_, it)| it).collect();
-        laggards.sort_by_key(|laggard| !laggard.amiss);
+            diagnoses.filter(|(settled, it)| it.is_problem || !settled).map(|(_, it)| it).collect();
+        laggards.sort_by_key(|laggard| !laggard.is_problem);
         for laggard in laggards.iter().take(NAMED_MACHINES) {
             answer.waits_for(format!("{}: {}", laggard.name, laggard.state));
         }
@@ -129,15 +129,16 @@ impl Snapshot {
             answer.waits_for(format!("And {more} more."));
         }
         if let Some(first) = laggards.first() {
-            answer.amiss |= first.amiss;
-            answer.offer("Ask about a machine", format!("kubectl mcm explain {}", first.name));
+            answer.is_problem |= first.is_problem;
+            answer.command("Ask about a machine", format!("kubectl mcm explain {}", first.name));
         }
         if outlook.old_machines().next().is_some()
             && let Some(preserved) = laggards.iter().find(|laggard| laggard.reason == "Preserved")
         {
-            answer.then("A preserved failure counts as unavailable and goes last.");
+            answer.next("A preserved failure counts as unavailable and goes last.");
             let command = format!("kubectl mcm release {}", preserved.name);
-            answer.offer("If it holds the rollout up, raise maxUnavailable or release it", command);
+            answer
+                .command("If it holds the rollout up, raise maxUnavailable or release it", command);
         }
     }
 }
@@ -150,50 +151,51 @@ pub(super) fn judge(
     let (name, rollout) = (deployment.name(), Rollout::of(deployment, outlook));
     let mut answer = Explanation::of(deployment);
     if deployment.is_deleting() {
-        answer.is("Deleting", "The deployment is being deleted.");
-        answer.then("It goes when its sets and their machines have gone.");
+        answer.state("Deleting", "The deployment is being deleted.");
+        answer.next("It goes when its sets and their machines have gone.");
         return answer;
     }
     if let Some(problem) = &outlook.invalidity {
-        answer.suffers("Invalid", format!("Nothing is done until this is fixed: {problem}."));
-        answer.offer("Correct it", format!("kubectl edit machinedeployment {name}"));
+        answer.problem("Invalid", format!("Nothing is done until this is fixed: {problem}."));
+        answer.command("Correct it", format!("kubectl edit machinedeployment {name}"));
         return answer;
     }
     let is_rolling = rollout.old > 0;
     if deployment.spec.paused {
-        answer.is("Paused", format!("The deployment is paused: {rollout}."));
-        answer.then("Scaling and repairs go on. A new template waits.");
-        answer.offer("Go on", format!("kubectl mcm rollout resume {name}"));
+        answer.state("Paused", format!("The deployment is paused: {rollout}."));
+        answer.next("Scaling and repairs go on. A new template waits.");
+        answer.command("Go on", format!("kubectl mcm rollout resume {name}"));
     } else if rollout.stage == RolloutStage::Complete {
-        answer.is("Complete", format!("Nothing is to be done: {rollout}."));
+        answer.state("Complete", format!("Nothing is to be done: {rollout}."));
     } else if rollout.stage == RolloutStage::Stuck {
         let state = format!("No progress within the deadline: {rollout}.");
-        answer.suffers("ProgressDeadlineExceeded", state).then("The controller keeps trying.");
+        answer.problem("ProgressDeadlineExceeded", state).next("The controller keeps trying.");
     } else if is_rolling {
-        answer.is("RollingOut", format!("A rollout is under way: {rollout}."));
+        answer.state("RollingOut", format!("A rollout is under way: {rollout}."));
     } else {
-        answer.is("Incomplete", format!("No rollout is under way, and {rollout}."));
+        answer.state("Incomplete", format!("No rollout is under way, and {rollout}."));
     }
     if !outlook.is_observed {
         answer.waits_for("machineset-controller to act on the latest change.");
     }
     if is_rolling && !deployment.spec.paused {
-        answer.then(pace(outlook));
-        answer.offer("Stop where it is", format!("kubectl mcm rollout pause {name}"));
-        answer.offer("Return to the previous template", format!("kubectl mcm rollout undo {name}"));
+        answer.next(pace(outlook));
+        answer.command("Stop where it is", format!("kubectl mcm rollout pause {name}"));
+        answer
+            .command("Return to the previous template", format!("kubectl mcm rollout undo {name}"));
     }
     if let Some(deadline) = outlook.progress_deadline {
         let then = "the status says so unless a machine comes or goes first; nothing stops";
-        answer.until("progress deadline", deadline, then);
+        answer.timeout("progress deadline", deadline, then);
     }
     if let Some(set) = outlook.sets.iter().find(|set| set.trouble.is_some()) {
         let trouble = set.trouble.as_deref().unwrap_or_default();
         let reason = if set.is_frozen { "Frozen" } else { "ReplicaFailure" };
-        answer.suffers(reason, format!("MachineSet {}: {trouble}", set.set.name()));
+        answer.problem(reason, format!("MachineSet {}: {trouble}", set.set.name()));
         if set.is_frozen {
             let command =
                 format!("kubectl annotate machinedeployment {name} {}=true", annotation::UNFREEZE);
-            answer.offer("Let it create machines once more", command);
+            answer.command("Let it create machines once more", command);
         }
     }
     answer

@@ -18,7 +18,8 @@ pub struct Explanation {
     /// Its situation, as one word.
     pub reason: &'static str,
     /// Whether that deserves a person's attention.
-    pub amiss: bool,
+    #[serde(rename = "amiss")]
+    pub is_problem: bool,
     /// Its situation, for people.
     pub state: String,
     /// What it waits for.
@@ -40,7 +41,8 @@ pub struct Timeout {
     /// When it ends.
     pub ends: Timestamp,
     /// What happens then.
-    pub then: String,
+    #[serde(rename = "then")]
+    pub effect: String,
 }
 
 /// Something that the operator can do.
@@ -60,7 +62,7 @@ impl Explanation {
             kind: K::kind(&()).into_owned(),
             name: object.name().to_owned(),
             reason: "",
-            amiss: false,
+            is_problem: false,
             state: String::new(),
             waits_for: Vec::new(),
             timeouts: Vec::new(),
@@ -69,13 +71,13 @@ impl Explanation {
         }
     }
 
-    pub(crate) fn is(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
-        (self.reason, self.state, self.amiss) = (reason, state.into(), false);
+    pub(crate) fn state(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
+        (self.reason, self.state, self.is_problem) = (reason, state.into(), false);
         self
     }
 
-    pub(crate) fn suffers(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
-        self.is(reason, state).amiss = true;
+    pub(crate) fn problem(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
+        self.state(reason, state).is_problem = true;
         self
     }
 
@@ -84,23 +86,28 @@ impl Explanation {
         self
     }
 
-    pub(crate) fn until(&mut self, name: &'static str, ends: Timestamp, then: &str) -> &mut Self {
-        self.timeouts.push(Timeout { name, ends: stamp(ends).0, then: then.to_owned() });
+    pub(crate) fn timeout(
+        &mut self,
+        name: &'static str,
+        ends: Timestamp,
+        effect: &str,
+    ) -> &mut Self {
+        self.timeouts.push(Timeout { name, ends: stamp(ends).0, effect: effect.to_owned() });
         self
     }
 
-    pub(crate) fn then(&mut self, what: impl Into<String>) -> &mut Self {
+    pub(crate) fn next(&mut self, what: impl Into<String>) -> &mut Self {
         self.next.push(what.into());
         self
     }
 
-    pub(crate) fn advise(&mut self, advice: impl Into<String>) -> &mut Self {
+    pub(crate) fn advice(&mut self, advice: impl Into<String>) -> &mut Self {
         self.remedies.push(Remedy { advice: advice.into(), command: None });
         self
     }
 
     /// The command must quote nothing but names and keys that the API server has validated.
-    pub(crate) fn offer(&mut self, advice: &str, command: String) -> &mut Self {
+    pub(crate) fn command(&mut self, advice: &str, command: String) -> &mut Self {
         self.remedies.push(Remedy { advice: advice.to_owned(), command: Some(command) });
         self
     }

@@ -31,12 +31,12 @@ fn tell_of_cascade(machine: &Machine, answer: &mut Explanation) {
     let state = "A foreground deletion of its owner has reached the machine, and the reclaim \
         policy Retain keeps its VM.";
     *answer = Explanation::of(machine);
-    answer.suffers("Retained", state).waits_for("A person to confirm it. No timeout runs.");
-    answer.offer(
+    answer.problem("Retained", state).waits_for("A person to confirm it. No timeout runs.");
+    answer.command(
         "When its data is safe, drain it and delete its VM",
         format!("kubectl mcm release {name}"),
     );
-    answer.offer(
+    answer.command(
         "Delete its VM without a drain",
         format!("kubectl label machine {name} {force}=True"),
     );
@@ -100,32 +100,32 @@ impl Snapshot {
         }
         let (name, fate) = (machine.name(), self.fate(machine));
         if let Some(until) = expiry(machine) {
-            if !answer.amiss {
+            if !answer.is_problem {
                 let state = format!("{} The machine is preserved.", answer.state);
-                answer.is("Preserved", state);
+                answer.state("Preserved", state);
             }
             if is_until_released(until) {
-                answer.then("It is preserved until it is released.");
+                answer.next("It is preserved until it is released.");
             } else {
-                answer.until("preservation", until, "the machine is an ordinary one again");
+                answer.timeout("preservation", until, "the machine is an ordinary one again");
             }
-            answer.offer("End the preservation", format!("kubectl mcm release {name}"));
+            answer.command("End the preservation", format!("kubectl mcm release {name}"));
         }
         let ending = words(fate.ending);
-        answer.then(match fate.is_preserved {
+        answer.next(match fate.is_preserved {
             true => format!("If it fails, it is drained and preserved. After that {ending}."),
             false => format!("If it fails, {ending}."),
         });
         if doom.is_none() && self.is_retained_when_given_up(machine) {
-            answer.then("While it is unhealthy, a scale-down or a rollout retains it too.");
+            answer.next("While it is unhealthy, a scale-down or a rollout retains it too.");
         }
-        if answer.amiss && fate.ending == Ending::Deleted && !fate.is_preserved {
+        if answer.is_problem && fate.ending == Ending::Deleted && !fate.is_preserved {
             if !machine.spec.provider_id.is_empty() {
                 let command = format!("kubectl mcm preserve {name} --when-failed");
-                answer.offer("Keep its VM for inspection", command);
+                answer.command("Keep its VM for inspection", command);
             }
             if *machine.phase() == Phase::Unknown && answer.reason != "OutageSuspected" {
-                answer.offer("Replace it now", format!("kubectl mcm replace {name}"));
+                answer.command("Replace it now", format!("kubectl mcm replace {name}"));
             }
         }
         answer
@@ -136,10 +136,10 @@ impl Snapshot {
         let state =
             format!("The machine was unhealthy, and is retained from {origin} with its VM.");
         *answer = Explanation::of(machine);
-        answer.suffers("Retained", state).waits_for("A person to delete it. No timeout runs.");
+        answer.problem("Retained", state).waits_for("A person to delete it. No timeout runs.");
         self.tell_of_drain(machine, answer);
         let command = format!("kubectl mcm release {}", machine.name());
-        answer.offer("When its data is safe, delete it and its VM", command);
+        answer.command("When its data is safe, delete it and its VM", command);
     }
 
     fn tell_of_failure(&self, machine: &Machine, answer: &mut Explanation) {
@@ -147,22 +147,22 @@ impl Snapshot {
         let (ending, failure) = (words(fate.ending), answer.state.clone());
         if fate.is_preserved {
             answer
-                .suffers("Preserved", format!("Failed and preserved, so not replaced. {failure}"));
+                .problem("Preserved", format!("Failed and preserved, so not replaced. {failure}"));
             answer.waits_for("The end of its preservation, or its recovery.");
             self.tell_of_drain(machine, answer);
-            answer.offer("End the preservation now", format!("kubectl mcm release {name}"));
+            answer.command("End the preservation now", format!("kubectl mcm release {name}"));
             match expiry(machine) {
                 Some(until) if is_until_released(until) => {
-                    answer.then(format!("It is preserved until it is released. Then {ending}."));
+                    answer.next(format!("It is preserved until it is released. Then {ending}."));
                 }
                 Some(until) if self.now < until => {
-                    answer.until("preservation", until, &ending).advise(
+                    answer.timeout("preservation", until, &ending).advice(
                         "To keep it longer, patch status.currentStatus.preserveExpiryTime with \
                          --subresource=status",
                     );
                 }
                 Some(_) => {
-                    answer.then(format!(
+                    answer.next(format!(
                         "The expiry has passed, and machine-controller removes the request that \
                          it was set for. Unless another request stands, {ending}."
                     ));
@@ -171,16 +171,16 @@ impl Snapshot {
             }
         } else if fate.awaits_picks {
             answer.waits_for("Its set to annotate the machines picked for automatic preservation.");
-            answer.then(format!("It is kept until then. If no place falls to it, {ending}."));
+            answer.next(format!("It is kept until then. If no place falls to it, {ending}."));
         } else if let Ending::AwaitsRoom { cap } = fate.ending {
-            answer.suffers("RetentionLimitReached", format!("Failed, and {ending}. {failure}"));
+            answer.problem("RetentionLimitReached", format!("Failed, and {ending}. {failure}"));
             answer.waits_for("Room among the retained machines. No timeout runs.");
             let retained = format!("kubectl get machines -l {}", label::RETAINED_FROM);
-            answer.offer("Release one of the retained machines", retained);
+            answer.command("Release one of the retained machines", retained);
             let key = annotation::MAX_RETAINED_MACHINES;
-            answer.advise(format!("Set {key} on its deployment to more than {cap}"));
+            answer.advice(format!("Set {key} on its deployment to more than {cap}"));
         } else {
-            answer.then(format!("Now {ending}."));
+            answer.next(format!("Now {ending}."));
         }
     }
 
@@ -189,11 +189,11 @@ impl Snapshot {
             return;
         };
         if is_drained_while_preserved(node) {
-            answer.then("Its Node stays tainted and drained.");
+            answer.next("Its Node stays tainted and drained.");
         } else {
-            answer.then("Its Node is being drained.");
+            answer.next("Its Node is being drained.");
             let command = format!("kubectl events --for machine/{}", machine.name());
-            answer.offer("See whether that drain is blocked", command);
+            answer.command("See whether that drain is blocked", command);
         }
     }
 }

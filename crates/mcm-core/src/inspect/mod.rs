@@ -38,13 +38,13 @@ pub struct SnapshotInput {
     /// Each kind that could be listed, with its objects: [`Snapshot::KINDS`] at most.
     pub lists: Vec<(Kind, Vec<Object>)>,
     /// Whether the Nodes come from a cluster that the operator has named as the target.
-    pub target_is_named: bool,
+    pub has_explicit_target: bool,
     /// The Lease of the machine controller, if it could be read.
     pub machine_lease: Option<Lease>,
     /// The Lease of the machineset controller, if it could be read.
     pub set_lease: Option<Lease>,
     /// Why all this may be out of date.
-    pub doubt: Option<String>,
+    pub warning: Option<String>,
 }
 
 /// One look at a namespace.
@@ -81,9 +81,15 @@ impl Snapshot {
 
     /// Takes in what has been read.
     pub fn new(observed: SnapshotInput, now: Timestamp) -> Self {
-        let SnapshotInput { namespace, lists, target_is_named, machine_lease, set_lease, doubt } =
-            observed;
-        let mut notes = Vec::from_iter(doubt);
+        let SnapshotInput {
+            namespace,
+            lists,
+            has_explicit_target,
+            machine_lease,
+            set_lease,
+            warning,
+        } = observed;
+        let mut notes = Vec::from_iter(warning);
         let machine_settings: MachineSettings =
             published_settings::read(machine_lease.as_ref(), "machine-controller", now, &mut notes);
         let set_settings =
@@ -91,7 +97,7 @@ impl Snapshot {
 
         let mut store = Store::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
         lists.into_iter().for_each(|(kind, objects)| fill(&mut store, kind, objects));
-        let sees_nodes = nodes::are_the_machines(&store, target_is_named);
+        let sees_nodes = nodes::are_the_machines(&store, has_explicit_target);
         if !sees_nodes {
             let stand_ins = nodes::stand_ins(&store);
             if !stand_ins.is_empty() {

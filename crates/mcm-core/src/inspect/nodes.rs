@@ -15,7 +15,7 @@ pub(super) const UNSEEN: &str = "The machines' Nodes are not in view, so their c
     taken from the Machines, and holds are unknown. Give --target-kubeconfig a file that may list \
     them.";
 
-pub(super) fn are_the_machines(store: &Store, target_is_named: bool) -> bool {
+pub(super) fn are_the_machines(store: &Store, has_explicit_target: bool) -> bool {
     let has_its_node = |machine: &Machine| {
         let node = machine.node_name().and_then(|name| store.get::<Node>(name));
         node.is_some_and(|node| node.label(label::MACHINE_NAME) == Some(machine.name()))
@@ -23,7 +23,7 @@ pub(super) fn are_the_machines(store: &Store, target_is_named: bool) -> bool {
     let all_may_be_gone = || store.all::<Machine>().all(|m| *m.phase() != Phase::Running);
     store.watched(&Scope::All(Kind::Node)).is_some()
         && (store.all::<Machine>().any(|machine| has_its_node(machine))
-            || (target_is_named && all_may_be_gone()))
+            || (has_explicit_target && all_may_be_gone()))
 }
 
 /// A Machine mirrors its Node's conditions and its wish for preservation.

@@ -109,7 +109,7 @@ impl Snapshot {
             StatusRow {
                 wanted: Some(deployment.spec.replicas),
                 available: Some(outlook.sets.iter().map(|set| set.available).sum()),
-                problem: verdict.amiss.then_some(verdict.state),
+                problem: verdict.is_problem.then_some(verdict.state),
                 children: sets.chain(retained).collect(),
                 ..StatusRow::of(deployment, verdict.reason)
             }
@@ -151,7 +151,7 @@ impl Snapshot {
             preserved_until: preservation::expiry(machine),
             retention,
             holds,
-            problem: diagnosis.amiss.then_some(diagnosis.state),
+            problem: diagnosis.is_problem.then_some(diagnosis.state),
             ..StatusRow::of(machine, phase_of(machine))
         }
     }

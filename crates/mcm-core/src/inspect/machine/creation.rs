@@ -12,17 +12,17 @@ use crate::machine_controller::{creation, health, retry};
 
 pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     if let Some(limit) = creation::binding_limit(ctx) {
-        answer.until("creation deadline", limit.deadline, "the machine fails");
+        answer.timeout("creation deadline", limit.deadline, "the machine fails");
     }
     let operation = ctx.operation();
     if lacks_class(ctx, "create the VM", answer) {
         return;
     }
     if description::says_cannot_start(operation) {
-        answer.suffers("CreateBlocked", &operation.description);
-        answer.then("The controller goes on as soon as that is put right.");
+        answer.problem("CreateBlocked", &operation.description);
+        answer.next("The controller goes on as soon as that is put right.");
     } else if operation.error_code.is_empty() {
-        answer.is("Creating", "The VM is being created.").waits_for("The cloud's answer.");
+        answer.state("Creating", "The VM is being created.").waits_for("The cloud's answer.");
     } else {
         cloud_error(ctx, answer);
     }
@@ -33,12 +33,12 @@ fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let code = operation.error_code.parse().unwrap_or(Code::Unknown);
     if code == Code::ResourceExhausted {
         let state = format!("The cloud has no quota or capacity. {}", operation.description);
-        answer.suffers("ResourceExhausted", state).waits_for("Quota or capacity in the cloud.");
-        answer.advise("Raise the quota, or choose another instance type or zone");
+        answer.problem("ResourceExhausted", state).waits_for("Quota or capacity in the cloud.");
+        answer.advice("Raise the quota, or choose another instance type or zone");
     } else {
         let state = format!("The VM cannot be created. {}", operation.description);
-        answer.suffers("CreateFailed", state).waits_for("An attempt that succeeds.");
-        answer.advise("Check the class and the credentials in its Secrets");
+        answer.problem("CreateFailed", state).waits_for("An attempt that succeeds.");
+        answer.advice("Check the class and the credentials in its Secrets");
     }
     let backoff = match description::says_initialization_failed(operation) {
         true => retry::TRANSIENT,
@@ -49,13 +49,13 @@ fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         true => format!("about every {first}"),
         false => format!("after {first}, doubling up to {limit}"),
     };
-    answer.then(format!(
+    answer.next(format!(
         "The controller tries again {pace}, and at once if the class or its Secrets change."
     ));
 }
 
 pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
-    answer.is("Joining", "The VM exists, and its Node has not joined yet.");
+    answer.state("Joining", "The VM exists, and its Node has not joined yet.");
     answer.waits_for(match ctx.node {
         None => format!("Node {} to register.", ctx.machine.node_name().unwrap_or("(unnamed)")),
         Some(node) if health::is_healthy(ctx) && health::awaits_critical_components(node) => {
@@ -69,6 +69,6 @@ pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             true => "the health timeout starts",
             false => "the machine fails",
         };
-        answer.until("creation deadline", limit.deadline, then);
+        answer.timeout("creation deadline", limit.deadline, then);
     }
 }

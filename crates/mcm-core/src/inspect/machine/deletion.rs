@@ -19,7 +19,7 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let (machine, operation) = (ctx.machine, ctx.operation());
     if !machine.has_finalizer(finalizer::MANAGER) {
         let others = machine.finalizers().join(", ");
-        answer.suffers(
+        answer.problem(
             "ForeignFinalizer",
             format!("Only the finalizers of others are left: {others}."),
         );
@@ -48,44 +48,44 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
         hooked(ctx, &before_vm, "the VM is deleted", answer);
     } else if is_told && description::says_deletion_waits(operation) {
-        answer.suffers("DeleteBlocked", told);
-        answer.then("The controller goes on as soon as that is put right. No timeout runs.");
+        answer.problem("DeleteBlocked", told);
+        answer.next("The controller goes on as soon as that is put right. No timeout runs.");
     } else if step == DeletionStep::Drain && is_forced(ctx) {
-        answer.is("Draining", "The pods are being deleted, regardless of disruption budgets.");
+        answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
         drain(ctx, is_told, answer);
-        answer.then(match before_vm.is_empty() {
+        answer.next(match before_vm.is_empty() {
             true => "When the Node is empty, the VM and the Node are deleted.".to_owned(),
             false => format!("When the Node is empty, {} holds the VM.", before_vm.join(", ")),
         });
-        if answer.amiss {
+        if answer.is_problem {
             let command =
                 format!("kubectl label machine {} {}=True", machine.name(), label::FORCE_DELETION);
-            answer.offer("Delete the pods and the VM now, ignoring budgets and hooks", command);
+            answer.command("Delete the pods and the VM now, ignoring budgets and hooks", command);
         }
     } else if operation.state == OperationState::Failed {
-        answer.suffers("DeleteFailed", told).waits_for("An attempt that succeeds.");
-        answer.then("The controller tries again, with growing pauses. No timeout runs.");
+        answer.problem("DeleteFailed", told).waits_for("An attempt that succeeds.");
+        answer.next("The controller tries again, with growing pauses. No timeout runs.");
     } else if !told.is_empty() && ctx.now > after(written, minutes(1)) {
         answer
-            .suffers("DeleteSlow", format!("The deletion has not got on since {written}. {told}"));
-        answer.then("The controller keeps trying. No timeout runs.");
+            .problem("DeleteSlow", format!("The deletion has not got on since {written}. {told}"));
+        answer.next("The controller keeps trying. No timeout runs.");
     } else {
-        answer.is("Deleting", format!("The machine is being deleted. {told}").trim_end());
+        answer.state("Deleting", format!("The machine is being deleted. {told}").trim_end());
     }
 }
 
 fn hooked(ctx: &ReconcileContext<'_>, hooks: &[&str], before: &str, answer: &mut Explanation) {
-    answer.suffers(
+    answer.problem(
         "Hook",
         format!("A hook holds the deletion before {before}: {}.", hooks.join(", ")),
     );
-    answer.then(format!("Once no hook is left, {before}. Hooks have no timeout."));
+    answer.next(format!("Once no hook is left, {before}. Hooks have no timeout."));
     for hook in hooks {
         let owner = ctx.machine.annotation(hook).unwrap_or_default();
         answer.waits_for(format!("The removal of the annotation {hook}={owner}"));
         let command = format!("kubectl annotate machine {} {hook}-", ctx.machine.name());
-        answer.offer("If its owner is done, remove the hook", command);
+        answer.command("If its owner is done, remove the hook", command);
     }
 }
 
@@ -95,24 +95,24 @@ pub(super) fn drain(ctx: &ReconcileContext<'_>, is_told: bool, answer: &mut Expl
     let node = ctx.machine.node_name().unwrap_or_default();
     answer.waits_for(format!("The pods of Node {node} to leave."));
     if told.is_empty() {
-        answer.is("Draining", "The Node is being drained.");
+        answer.state("Draining", "The Node is being drained.");
     } else {
-        answer.suffers("DrainBlocked", told);
+        answer.problem("DrainBlocked", told);
     }
     if is_told && description::says_budget_refuses(ctx.operation()) {
-        answer.then(format!(
+        answer.next(format!(
             "A pod whose eviction is refused {} times is deleted, unless its budget could never \
              allow one.",
             ctx.limits.evictions
         ));
-        answer.advise("In the target cluster, let the pod go: add a replica, or relax its budget");
+        answer.advice("In the target cluster, let the pod go: add a replica, or relax its budget");
     }
     let then = "the pods are deleted, regardless of disruption budgets";
     match force_times(ctx) {
         (timeout, Some(dead)) if timeout.is_none_or(|timeout| dead < timeout) => {
-            answer.until("wait for a dead Node", dead, then)
+            answer.timeout("wait for a dead Node", dead, then)
         }
-        (Some(timeout), _) => answer.until("drain timeout", timeout, then),
-        (None, _) => answer.then("The drain timeout runs from the first eviction that is tried."),
+        (Some(timeout), _) => answer.timeout("drain timeout", timeout, then),
+        (None, _) => answer.next("The drain timeout runs from the first eviction that is tried."),
     };
 }

@@ -15,7 +15,7 @@ use crate::object::time::after;
 pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut Explanation) {
     let told = &ctx.operation().description;
     let state = if *ctx.phase() == Phase::InPlaceUpdateFailed {
-        answer.suffers("InPlaceUpdateFailed", told);
+        answer.problem("InPlaceUpdateFailed", told);
         answer.waits_for("The agent on the Node to succeed after all.");
         told.clone()
     } else {
@@ -24,11 +24,11 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
             true => told.clone(),
             false => format!("The machine is unhealthy: {}.", complaints(ctx)),
         };
-        answer.suffers("Unhealthy", &state).waits_for("The Node to become healthy.");
+        answer.problem("Unhealthy", &state).waits_for("The Node to become healthy.");
         state
     };
     if ctx.limits.health_timeout_disabled {
-        answer.then(match ctx.limits.health.is_positive() {
+        answer.next(match ctx.limits.health.is_positive() {
             true => "No timeout runs, because spec.disableHealthTimeout is set.",
             false => "No timeout runs, because the health timeout is zero or less.",
         });
@@ -36,26 +36,26 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     }
     let ends = after(ctx.phase_since(), ctx.limits.health);
     if braked {
-        answer.suffers("OutageSuspected", format!("{}.", description::BRAKED));
-        answer.then("When the outage is over, a whole new health timeout starts.");
-        answer.advise("Check the network between the Nodes and their API server");
+        answer.problem("OutageSuspected", format!("{}.", description::BRAKED));
+        answer.next("When the outage is over, a whole new health timeout starts.");
+        answer.advice("Check the network between the Nodes and their API server");
     } else if description::says_braked(ctx.operation()) {
-        answer.then("The suspected outage is over, so a whole new health timeout starts.");
+        answer.next("The suspected outage is over, so a whole new health timeout starts.");
     } else if ctx.now < ends {
-        answer.until("health timeout", ends, "the machine fails, when it is its turn");
+        answer.timeout("health timeout", ends, "the machine fails, when it is its turn");
     } else if let Err(why) = Replacements::default().take_turn(ctx, Cause::Unhealthy) {
         let state = format!("{state} The health timeout has passed, but {why}.");
-        answer.suffers("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
-        answer.advise(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
+        answer.problem("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
+        answer.advice(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
     } else {
-        answer.until("health timeout", ends, "the machine fails");
-        answer.then(
+        answer.timeout("health timeout", ends, "the machine fails");
+        answer.next(
             "A controller that has just started, or regained an API server, first watches it for \
              up to 5 minutes.",
         );
     }
     if is_unreachable(ctx.node) {
-        answer.then("It fails without waiting if the cloud confirms that its VM has vanished.");
+        answer.next("It fails without waiting if the cloud confirms that its VM has vanished.");
     }
 }
 
@@ -65,15 +65,15 @@ pub(super) fn of_deleted_node(
     answer: &mut Explanation,
 ) {
     if is_held {
-        answer.suffers("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
+        answer.problem("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
         answer
             .waits_for("A person. A Node's deletion cannot be undone, but its pods keep running.");
     } else {
         let why = Replacements::default().take_turn(ctx, Cause::DeletedNode).err();
         let why = why.map(|why| format!(", but {why}")).unwrap_or_default();
-        answer.suffers("ReplacementWaiting", format!("Its Node was deleted{why}."));
+        answer.problem("ReplacementWaiting", format!("Its Node was deleted{why}."));
         answer.waits_for("Its turn to be replaced.");
     }
     let command = format!("kubectl delete machine {}", ctx.machine.name());
-    answer.offer("Drain the Node and replace the machine now", command);
+    answer.command("Drain the Node and replace the machine now", command);
 }

@@ -37,12 +37,12 @@ impl MachineExplainer {
         if machine.is_deleting() {
             deletion::examine(ctx, answer);
         } else if let Some(why) = reconcile::invalidity(ctx) {
-            answer.suffers("Invalid", format!("The Machine is left alone: {why}."));
-            answer.offer("Correct it", format!("kubectl edit machine {}", machine.name()));
+            answer.problem("Invalid", format!("The Machine is left alone: {why}."));
+            answer.command("Correct it", format!("kubectl edit machine {}", machine.name()));
         } else if reconcile::has_lost_its_node_label(ctx) {
             let state = "The label node is missing, so its health is not judged. No timeout runs.";
-            answer.suffers("NodeUnknown", state).waits_for("The label.");
-            answer.advise("Label the Machine with node= and the name of its Node");
+            answer.problem("NodeUnknown", state).waits_for("The label.");
+            answer.advice("Label the Machine with node= and the name of its Node");
         } else if let Some(is_held) = deleted_node::is_held(ctx) {
             health::of_deleted_node(ctx, is_held, answer);
         } else {
@@ -59,30 +59,33 @@ impl MachineExplainer {
             Phase::Unknown | Phase::InPlaceUpdateFailed => {
                 health::examine(ctx, self.outage.brakes(ctx.machine), answer);
             }
-            Phase::Failed => _ = answer.suffers("Failed", told),
+            Phase::Failed => _ = answer.problem("Failed", told),
             Phase::InPlaceUpdating => {
-                answer.is("InPlaceUpdating", "The Node is drained, and is being updated in place.");
+                answer.state(
+                    "InPlaceUpdating",
+                    "The Node is drained, and is being updated in place.",
+                );
                 answer.waits_for("The verdict of the agent on the Node.");
                 let ends = after(ctx.phase_since(), ctx.limits.in_place_update);
-                answer.until("in-place update timeout", ends, "the update has failed");
+                answer.timeout("in-place update timeout", ends, "the update has failed");
             }
             Phase::Running => match ctx.node.and_then(in_place::selection) {
                 Some(_) => {
                     let is_told = ctx.operation().type_ == OperationType::DrainNode;
                     deletion::drain(ctx, is_told, answer);
-                    answer.then("When the Node is empty, its agent updates it in place.");
+                    answer.next("When the Node is empty, its agent updates it in place.");
                 }
                 None if ctx.node.is_some() && !is_healthy(ctx) => {
                     let state = format!("The machine is unhealthy: {}.", complaints(ctx));
-                    answer.suffers("Unhealthy", state);
+                    answer.problem("Unhealthy", state);
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
                 }
                 None if lacks_class(ctx, "ever delete the VM", answer) => {}
-                None => _ = answer.is("Running", "The machine runs."),
+                None => _ = answer.state("Running", "The machine runs."),
             },
-            Phase::Available => _ = answer.is("Available", "The VM exists, and needs no Node."),
-            Phase::InPlaceUpdateSuccessful => _ = answer.is("InPlaceUpdateSuccessful", told),
-            phase => _ = answer.suffers("UnexpectedPhase", format!("The phase is {phase}. {told}")),
+            Phase::Available => _ = answer.state("Available", "The VM exists, and needs no Node."),
+            Phase::InPlaceUpdateSuccessful => _ = answer.state("InPlaceUpdateSuccessful", told),
+            phase => _ = answer.problem("UnexpectedPhase", format!("The phase is {phase}. {told}")),
         }
     }
 }
@@ -97,9 +100,9 @@ fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explana
     };
     let is_known = store.watched(&Scope::All(Kind::MachineClass)).is_some();
     if is_known {
-        answer.suffers("ClassMissing", format!("{problem}, and is needed to {needed_to}."));
-        answer.waits_for("The class.").then("The controller goes on as soon as the class exists.");
-        answer.offer("Create it, or find its real name", "kubectl get machineclasses".to_owned());
+        answer.problem("ClassMissing", format!("{problem}, and is needed to {needed_to}."));
+        answer.waits_for("The class.").next("The controller goes on as soon as the class exists.");
+        answer.command("Create it, or find its real name", "kubectl get machineclasses".to_owned());
     }
     is_known
 }

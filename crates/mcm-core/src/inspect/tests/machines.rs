@@ -299,5 +299,5 @@ fn a_hook_that_has_gone_is_not_blamed_for_the_drain() {
     harness.run_until_idle();
     harness.apply(Kind::Machine, "m", json!({"metadata": {"annotations": null}}));
     let answer = explain(&harness, true).unwrap();
-    assert_eq!((answer.reason, answer.amiss), ("Draining", false));
+    assert_eq!((answer.reason, answer.is_problem), ("Draining", false));
 }
