@@ -5,10 +5,13 @@
 //! outcome back. The same engine therefore runs in production and under a virtual clock.
 //!
 //! ```text
-//! watches ──observe──▶ Engine ──plan──▶ API requests, a driver call, Events, a wake-up
+//! watches ──observe──▶ Engine ──plan──▶ API requests, a driver call, Events, a requeue
 //!                        ▲                     │
-//!                        └──complete, answer───┘
+//!                        └──────complete───────┘
 //! ```
+//!
+//! Each layer imports only earlier ones: `object`, `store`, `plan`, `engine`, `domain`, the two
+//! controllers, [`autoscaler`], [`inspect`]. The controllers never import each other.
 //!
 //! Providers do not need this crate: they implement `mcm_provider::Driver`.
 

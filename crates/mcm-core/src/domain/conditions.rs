@@ -20,7 +20,8 @@ pub(crate) fn is_ready(node: &Node) -> bool {
     find(node, READY).is_some_and(|ready| ready.status == "True")
 }
 
-/// Whether the lists differ in more than heartbeats, messages and incidental reasons.
+/// Whether the lists differ in more than heartbeat times, messages and reasons. Only the reason of
+/// the in-place update condition counts, because it carries that update's state.
 pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
     let alike = |x: &NodeCondition, y: &NodeCondition| {
         (&x.type_, &x.status) == (&y.type_, &y.status)
@@ -32,7 +33,8 @@ pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
     !within(a, b) || !within(b, a)
 }
 
-/// `bad` is the comma-separated list of conditions that must be `False`.
+/// Whether a Node with these conditions is healthy: `Ready` is not anything but `True`, and each
+/// type in the comma-separated list `bad` is `False` or absent. No conditions at all is unhealthy.
 pub(crate) fn are_healthy(conditions: &[NodeCondition], bad: &str) -> bool {
     !conditions.is_empty() && offending(conditions, bad).next().is_none()
 }
@@ -47,7 +49,7 @@ fn offending<'a>(
     })
 }
 
-/// The conditions that make a Node unhealthy, for people.
+/// Lists the conditions that make a Node unhealthy, for a status message.
 pub(crate) fn complaints(conditions: &[NodeCondition], bad: &str) -> String {
     let each = offending(conditions, bad).map(|condition| match condition.reason.as_deref() {
         None | Some("") => format!("{}={}", condition.type_, condition.status),
@@ -121,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn only_types_statuses_and_the_update_reason_count_as_news() {
+    fn only_types_statuses_and_the_update_reason_count_as_a_change() {
         let stored = list(&["Ready=True/A", "InPlaceUpdate=True/A"]);
         for (current, want) in [
             (&["InPlaceUpdate=True/A", "Ready=True/B"][..], false),

@@ -1,4 +1,4 @@
-//! What makes the settings of a Machine, or of a template, unusable.
+//! Validates the durations in the spec of a Machine or a template.
 
 use jiff::SignedDuration;
 use mcm_api::{Machine, MachineSpec};
@@ -24,7 +24,8 @@ pub(crate) fn invalid_duration(spec: &MachineSpec) -> Option<String> {
         .find_map(|(name, field)| Some(format!("{name}: {}", field.as_ref()?.value().err()?)))
 }
 
-/// A driver in Go cannot decode a Machine that has one, and so could never delete its VM.
+/// Removes unreadable durations before a driver call. A driver in Go cannot decode a Machine that
+/// has one, and so could never delete its VM.
 pub(crate) fn remove_invalid_durations(spec: &mut MachineSpec) {
     let own = &mut spec.configuration;
     for field in [

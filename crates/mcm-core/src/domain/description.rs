@@ -1,6 +1,7 @@
-//! The parts of descriptions and condition messages that are state, as upstream keeps it there.
+//! The state that Gardener's Go implementation stores as text, in `lastOperation.description` and
+//! in condition messages. We read and write the same texts, so that either can take over.
 //!
-//! Nothing outside this module reads a description.
+//! Only this module parses them.
 
 use jiff::Timestamp;
 use mcm_api::{LastOperation, OperationState, OperationType, duration};
@@ -46,17 +47,19 @@ impl DeletionStep {
         Self::ALL.into_iter().find(|step| operation.description.contains(step.marker()))
     }
 
-    /// What a description says besides its marker.
+    /// The description without its step marker.
     pub(crate) fn note_in(operation: &LastOperation) -> &str {
         let text = operation.description.as_str();
         let note = Self::stored_in(operation).and_then(|step| text.strip_suffix(step.marker()));
         note.unwrap_or(text).trim_end()
     }
 
-    /// A description with this step's marker and no other, whatever the note quotes.
+    /// Builds a description that contains this step's marker and no other, even if the note quotes
+    /// one.
     pub(crate) fn describe(self, note: &str) -> String {
         let mut defused = note.to_owned();
-        // Defusing one marker may complete another that ends in its first letter.
+        // Lower-casing one marker may complete another that ends in its first letter, hence the
+        // loop.
         while let Some(step) = Self::ALL.into_iter().find(|step| defused.contains(step.marker())) {
             defused = defused.replace(step.marker(), &step.marker().to_lowercase());
         }
@@ -139,7 +142,7 @@ pub(crate) enum Drained {
     Failed,
 }
 
-/// What the message of a Node's `Preserved` condition says.
+/// The state that is stored in the message of a Node's `Preserved` condition.
 pub(crate) struct PreservedMessage {
     pub(crate) drained: Drained,
     pub(crate) retained: bool,
@@ -164,15 +167,15 @@ impl PreservedMessage {
         Self { drained, retained: says(Self::RETAINED), until }
     }
 
-    /// Without an expiry, the machine is retained.
+    /// Formats the message. No expiry means that the machine is retained.
     pub(crate) fn write(drained: Drained, until: Option<Timestamp>) -> String {
-        let keeping = until.map_or(Self::RETAINED.to_owned(), |until| {
+        let period = until.map_or(Self::RETAINED.to_owned(), |until| {
             format!("{}{} +0000 UTC.", Self::UNTIL, until.strftime("%Y-%m-%d %H:%M:%S"))
         });
         match drained {
-            Drained::No => keeping,
-            Drained::Yes => format!("{} {keeping}", Self::DRAINED),
-            Drained::Failed => format!("{} {keeping}", Self::NOT_DRAINED),
+            Drained::No => period,
+            Drained::Yes => format!("{} {period}", Self::DRAINED),
+            Drained::Failed => format!("{} {period}", Self::NOT_DRAINED),
         }
     }
 }

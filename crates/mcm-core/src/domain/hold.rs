@@ -1,7 +1,8 @@
-//! Holds a Node against the autoscaler's scale-down for as long as any reason applies.
+//! Holds: the annotation `scale-down-disabled=true`, which keeps the autoscaler from removing a
+//! Node.
 //!
-//! Both controllers hold Nodes. Each edits only its own reasons in the Node's list, so one reason
-//! ending never drops the hold of another.
+//! Both controllers set holds, so a second annotation lists the reasons. Each controller edits only
+//! its own reasons, and the hold ends with the last one.
 
 use std::collections::BTreeSet;
 
@@ -16,15 +17,15 @@ use super::preservation;
 use crate::object::field_managers::has_our_hold;
 use crate::object::{Meta, field_managers};
 
-/// Why a Node is held. Words in the list that this version does not know keep the hold too.
+/// Why a Node is held. A listed reason that this version does not know also keeps the hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HoldReason {
     Rollout,
     Preservation,
     Retention,
-    /// Unreachable while an outage is suspected.
+    /// The Node is unreachable while an outage is suspected.
     Outage,
-    /// It stands in for a failed machine that is still being drained.
+    /// The Node replaces that of a failed machine, whose pods are still being moved.
     Replacement,
 }
 
@@ -59,9 +60,9 @@ pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: HoldReason) ->
 /// The autoscaler heeds no other value, so any other is overridden until the hold ends.
 pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: HoldReason) {
     if needs_hold(node, machine, reason) {
-        let mut words = reasons(node, machine);
-        words.insert(reason.as_str());
-        let list = Vec::from_iter(words).join(",");
+        let mut listed_reasons = reasons(node, machine);
+        listed_reasons.insert(reason.as_str());
+        let list = Vec::from_iter(listed_reasons).join(",");
         match node.annotation(SCALE_DOWN_DISABLED).map(str::to_owned) {
             Some(value) if value != "true" => node.set_annotation(HOLD_OVERRIDES, value),
             None if !has_our_hold(node) => node.remove_annotation(HOLD_OVERRIDES),
@@ -75,14 +76,14 @@ pub(crate) fn hold(node: &mut Node, machine: &Machine, reason: HoldReason) {
 
 /// Removes a reason, and with the last one the hold.
 pub(crate) fn release(node: &mut Node, machine: &Machine, reason: HoldReason) {
-    let mut words = reasons(node, machine);
-    if !words.remove(reason.as_str()) {
+    let mut listed_reasons = reasons(node, machine);
+    if !listed_reasons.remove(reason.as_str()) {
         return;
     }
-    let list = Vec::from_iter(words).join(",");
+    let list = Vec::from_iter(listed_reasons).join(",");
     if list.is_empty() {
         if node.annotation(SCALE_DOWN_DISABLED) == Some("true")
-            && !field_managers::has_another(node)
+            && !field_managers::is_applied_by_others(node)
         {
             move_annotation(node, HOLD_OVERRIDES, SCALE_DOWN_DISABLED);
         }
@@ -94,12 +95,12 @@ pub(crate) fn release(node: &mut Node, machine: &Machine, reason: HoldReason) {
     }
 }
 
-/// Holds or releases.
+/// Calls [`hold`] if `wanted`, and [`release`] otherwise.
 pub(crate) fn set_held(node: &mut Node, machine: &Machine, reason: HoldReason, wanted: bool) {
     if wanted { hold(node, machine, reason) } else { release(node, machine, reason) }
 }
 
-/// Edits the Node as it will be once our hold ends, and leaves that hold in place.
+/// Applies `edit` to the Node as it will be once our hold ends, and leaves the hold in place.
 pub(crate) fn edit_without_hold(node: &mut Node, edit: impl FnOnce(&mut Node)) {
     if !has_our_hold(node) || node.annotation(SCALE_DOWN_DISABLED) != Some("true") {
         return edit(node);
@@ -110,7 +111,7 @@ pub(crate) fn edit_without_hold(node: &mut Node, edit: impl FnOnce(&mut Node)) {
     node.set_annotation(SCALE_DOWN_DISABLED, "true");
 }
 
-/// An absent annotation moves too, and leaves the other key absent.
+/// Moves an annotation's value to another key. If `from` is absent, `to` is removed.
 fn move_annotation(node: &mut Node, from: &str, to: &str) {
     match node.annotations_mut().remove(from) {
         Some(value) => node.set_annotation(to, value),
@@ -118,20 +119,21 @@ fn move_annotation(node: &mut Node, from: &str, to: &str) {
     }
 }
 
-/// Upstream sets and removes the marker without knowing of the list.
+/// The reasons of our hold. Gardener's Go implementation sets the marker without a list of reasons,
+/// so for an empty list the reason is inferred.
 fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
     if !has_our_hold(node) {
         return BTreeSet::new();
     }
     let listed = node.annotation(HELD_FOR).unwrap_or_default().split(',').map(str::trim);
-    let mut words: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
-    if words.is_empty() {
+    let mut listed_reasons: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
+    if listed_reasons.is_empty() {
         let preserved = preservation::expiry(machine).is_some();
-        words.insert(
+        listed_reasons.insert(
             if preserved { HoldReason::Preservation } else { HoldReason::Rollout }.as_str(),
         );
     }
-    words
+    listed_reasons
 }
 
 #[cfg(test)]

@@ -11,11 +11,11 @@ use crate::object::time::after;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum InstanceState {
-    /// It has no Node yet. With an error, the autoscaler backs off from the pool.
+    /// The machine has no Node yet. An error makes the autoscaler back off from the node group.
     Creating(Option<InstanceError>),
-    /// It has a Node, or has had one.
+    /// The machine has a Node, or has had one.
     Running,
-    /// It is being deleted.
+    /// The machine is being deleted.
     Deleting,
 }
 
@@ -23,7 +23,7 @@ pub enum InstanceState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InstanceError {
-    /// The autoscaler's class.
+    /// How the autoscaler classifies the error.
     pub class: ErrorClass,
     /// The driver's code, or `NodeNotJoined`. Never empty: the autoscaler would drop the error.
     pub code: String,
@@ -55,7 +55,7 @@ impl ErrorClass {
 }
 
 impl InstanceState {
-    /// A VM that has been without a Node for `join_timeout` counts as an error.
+    /// The state of this machine. A VM without a Node for `join_timeout` counts as an error.
     pub fn of(
         machine: &Machine,
         has_node: bool,
@@ -83,7 +83,7 @@ impl InstanceState {
     }
 }
 
-/// When a machine that has its VM should have had a Node. Never, if the timeout is zero.
+/// When a `Pending` machine's Node is overdue. `None` in other phases, or if the timeout is zero.
 pub(crate) fn join_overdue_at(machine: &Machine, timeout: SignedDuration) -> Option<Timestamp> {
     let since = machine.status_or_empty().current_status.last_update_time.as_ref()?;
     (*machine.phase() == Phase::Pending && timeout.is_positive()).then(|| after(since.0, timeout))

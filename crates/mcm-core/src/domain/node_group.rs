@@ -6,26 +6,26 @@ use mcm_api::{MachineDeployment, duration};
 
 use crate::object::Meta;
 
-/// A group's own options. `None` leaves one to the autoscaler's flag of the same name.
+/// A node group's own options. For `None`, the autoscaler's flag of the same name applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct NodeGroupOptions {
     /// Below this share of requested resources, a Node may be removed.
     pub scale_down_utilization_threshold: Option<f64>,
-    /// The same for a Node with GPUs.
+    /// The utilization threshold for a Node with GPUs.
     pub scale_down_gpu_utilization_threshold: Option<f64>,
     /// How long a Node is unneeded before it is removed.
     pub scale_down_unneeded_time: Option<SignedDuration>,
-    /// The same for a Node that is not ready.
+    /// How long a Node that is not ready is unneeded before it is removed.
     pub scale_down_unready_time: Option<SignedDuration>,
     /// How long a new machine may take to become a Node.
     pub max_node_provision_time: Option<SignedDuration>,
 }
 
 impl NodeGroupOptions {
-    /// Also tells what is wrong with the annotations that it passes over.
+    /// Reads the options, and returns a message for each annotation that is invalid and so ignored.
     pub(crate) fn of(deployment: &MachineDeployment) -> (Self, Vec<String>) {
-        let mut reader = Reader { deployment, problems: Vec::new() };
+        let mut reader = OptionReader { deployment, problems: Vec::new() };
         let options = Self {
             scale_down_utilization_threshold: reader.share("scale-down-utilization-threshold"),
             scale_down_gpu_utilization_threshold: reader
@@ -38,12 +38,12 @@ impl NodeGroupOptions {
     }
 }
 
-struct Reader<'a> {
+struct OptionReader<'a> {
     deployment: &'a MachineDeployment,
     problems: Vec<String>,
 }
 
-impl Reader<'_> {
+impl OptionReader<'_> {
     fn share(&mut self, name: &str) -> Option<f64> {
         let parse = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
         self.read(name, "a number from 0 to 1", parse)
@@ -72,7 +72,7 @@ pub(crate) struct NodeGroupBounds {
 }
 
 impl NodeGroupBounds {
-    /// `None` if the deployment has neither annotation.
+    /// Reads the minimum and maximum size. `None` if the deployment has neither annotation.
     pub(crate) fn of(deployment: &MachineDeployment) -> Option<Result<Self, String>> {
         let size = |key| {
             let text = deployment.annotation(key).ok_or_else(|| format!("{key} is missing"))?;

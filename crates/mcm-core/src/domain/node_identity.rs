@@ -55,10 +55,10 @@ pub(crate) fn other_machine_with_id<'a>(
     id: &str,
     machine: &Machine,
 ) -> Option<&'a Machine> {
-    holders(store, id).find(|other| other.id() != machine.id())
+    machines_with_id(store, id).find(|other| other.id() != machine.id())
 }
 
-fn holders<'a, 'i>(
+fn machines_with_id<'a, 'i>(
     store: &'a Store,
     id: &'i str,
 ) -> impl Iterator<Item = &'a Machine> + use<'a, 'i> {
@@ -67,13 +67,13 @@ fn holders<'a, 'i>(
     machines.filter(move |machine| machine.spec.provider_id.eq_ignore_ascii_case(id))
 }
 
-/// The other Machine that the VM of this one's provider ID belongs to. Of several with one ID,
-/// the VM is of the one that its Node is labelled with, or else of the oldest.
+/// The other Machine that owns the VM, if several have this machine's provider ID. The owner is the
+/// one that the VM's Node is labelled with, or else the oldest.
 pub(crate) fn other_owner_of_vm<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Machine> {
     let id = &machine.spec.provider_id;
     other_machine_with_id(store, id, machine)?;
     let labelled = nodes_on(store, id).find_map(|node| node.label(label::MACHINE_NAME));
-    let first = holders(store, id)
+    let first = machines_with_id(store, id)
         .min_by_key(|holder| (Some(holder.name()) != labelled, holder.created()))?;
     (first.id() != machine.id()).then_some(first)
 }
@@ -97,12 +97,13 @@ pub(crate) fn node_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Nod
     if let Some(node) = by_id.filter(|_| other_owner_of_vm(store, machine).is_none()) {
         return Some(node);
     }
-    // Before a machine has a VM, a Node of its name is an earlier namesake's.
+    // Before a machine has a VM, a Node with its name belongs to an earlier Machine of that name.
     let may_have_node = !id.is_empty()
         || machine.is_deleting()
         || !matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff | Phase::Failed);
     let by_name = || {
-        // A new Node of the machine's name may run on a twin of its VM.
+        // A new Node with the machine's name may run on a twin: a second VM made for the same
+        // Machine.
         let is_possible = |node: &&Node| {
             runs_on(store, node, id) != Some(false)
                 || (machine.node_name().is_none() && is_unclaimed_and_new(node, machine))
@@ -118,8 +119,9 @@ pub(crate) fn node_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Nod
     }
 }
 
-/// An ID that was adopted from a listing comes without a node name, and the listing may spell it
-/// differently from the kubelet. Only a deletion is worth a look at every Node.
+/// Finds the Node by a longer or shorter spelling of the provider ID. An ID that was adopted from a
+/// listing comes without a node name, and the kubelet may spell it differently. All Nodes are
+/// scanned only for a deletion, because that is costly.
 fn by_other_spelling<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Node> {
     let id = &machine.spec.provider_id;
     let key = provider_id::key(id).filter(|_| machine.node_name().is_none())?;
@@ -140,20 +142,22 @@ pub(crate) fn node_name<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'
     node_of(store, machine).map(Meta::name).or(machine.node_name())
 }
 
-/// The Nodes that bear the Machine's name, as a label or as their own, and are no other's.
+/// The Nodes that have the Machine's name as a label or as their own name, unless they belong to
+/// another Machine.
 pub(crate) fn nodes_named_after<'a, 'm>(
     store: &'a Store,
     machine: &'m Machine,
 ) -> impl Iterator<Item = &'a Node> + use<'a, 'm> {
     let labelled = store.find::<Node>(Index::Machine, machine.name());
-    // An older Node of the same name, or one that is labelled otherwise, is a stranger's.
+    // A Node of the same name that is older than the Machine, or labelled already, is not its own.
     let named =
         store.get::<Node>(machine.name()).filter(|node| is_unclaimed_and_new(node, machine));
     let nodes = labelled.chain(named).map(Arc::as_ref);
     nodes.filter(move |node| !belongs_to_other_machine(store, node, machine))
 }
 
-/// Timestamps are cut to seconds, and come from the clocks of two clusters.
+/// Whether the Node is older than the Machine. The margin allows for timestamps that are cut to
+/// seconds and come from the clocks of two clusters.
 fn predates(node: &Node, machine: &Machine) -> bool {
     after(node.created(), seconds(5)) < machine.created()
 }
@@ -167,7 +171,7 @@ fn bears_name_of(node: &Node, machine: &Machine) -> bool {
     node.name() == machine.name() || node.label(label::MACHINE_NAME) == Some(machine.name())
 }
 
-/// Whether nothing speaks against a Node that the machine's label names.
+/// Whether the Node that the machine's `node` label names can be its own.
 pub(crate) fn may_be_own(store: &Store, node: &Node, machine: &Machine) -> bool {
     // Some kubelets give an ID that has nothing in common with the driver's.
     let is_awaited = || {
@@ -176,26 +180,28 @@ pub(crate) fn may_be_own(store: &Store, node: &Node, machine: &Machine) -> bool 
             && is_unclaimed_and_new(node, machine)
     };
     // A Node that bears the machine's name and has another ID may run on a twin of its VM.
-    let is_strangers = runs_on(store, node, &machine.spec.provider_id) == Some(false)
+    let is_other_vms = runs_on(store, node, &machine.spec.provider_id) == Some(false)
         && !bears_name_of(node, machine)
         && !is_awaited();
-    !is_strangers && !belongs_to_other_machine(store, node, machine)
+    !is_other_vms && !belongs_to_other_machine(store, node, machine)
 }
 
-/// Whether another Machine has the better claim: by its provider ID, or else by both labels.
+/// Whether the Node belongs to another Machine: by provider ID, or else because their labels name
+/// each other.
 pub(crate) fn belongs_to_other_machine(store: &Store, node: &Node, machine: &Machine) -> bool {
-    let mut holders = machines_on(store, node).filter(|m| other_owner_of_vm(store, m).is_none());
-    let owner = holders.next().or_else(|| {
+    let mut machines_with_id =
+        machines_on(store, node).filter(|m| other_owner_of_vm(store, m).is_none());
+    let owner = machines_with_id.next().or_else(|| {
         let labelled = store.get::<Machine>(node.label(label::MACHINE_NAME)?)?;
         (labelled.node_name() == Some(node.name())).then_some(labelled.as_ref())
     });
     owner.is_some_and(|owner| owner.id() != machine.id())
 }
 
-/// Whether the Node is that of exactly one of the Machines that name it.
+/// Whether exactly one of the Machines whose `node` label names this Node can own it.
 pub(crate) fn has_one_machine(store: &Store, node: &Node) -> bool {
-    let namers = store.find::<Machine>(Index::Node, node.name());
-    namers.filter(|machine| may_be_own(store, node, machine)).take(2).count() == 1
+    let machines = store.find::<Machine>(Index::Node, node.name());
+    machines.filter(|machine| may_be_own(store, node, machine)).take(2).count() == 1
 }
 
 /// Stores the Node's name: in the label `node`, or in an annotation if no label can hold it.
@@ -218,7 +224,8 @@ pub(crate) fn is_stale(node: &Node, machine: &Machine, vm: &Vm, just_made: bool)
         Some(true) => false,
         Some(false) if provider_id::are_distinct(of_node(node), &vm.provider_id) => true,
         _ => {
-            // A repeated CreateMachine returns the first one's VM, which may be at work.
+            // A repeated CreateMachine returns the VM of the first call, whose Node may be running
+            // pods.
             let is_foreign = match node.label(label::MACHINE_NAME) {
                 Some(owner) => owner != machine.name(),
                 None => !conditions::is_ready(node),

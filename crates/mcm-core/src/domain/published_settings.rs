@@ -1,4 +1,5 @@
-//! How a leader tells its settings: in an annotation of its Lease, which it writes anyway.
+//! A leader publishes its settings in an annotation of its Lease, which it writes anyway. The
+//! kubectl plugin reads them from there.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds, stamp};
 
-/// The leader's clock is not the reader's.
+/// Allows for skew between the leader's clock and the reader's.
 const CLOCK_MARGIN: SignedDuration = minutes(1);
 
 /// A controller's settings, ready to be put on its Lease.
@@ -18,8 +19,9 @@ const CLOCK_MARGIN: SignedDuration = minutes(1);
 pub struct PublishedSettings(Value);
 
 #[derive(Deserialize)]
-struct Stored<S> {
-    /// Another implementation that takes the Lease over leaves the annotation in place.
+struct PublishedAnnotation<S> {
+    /// Who published. Another implementation that takes the Lease over leaves the annotation in
+    /// place.
     holder: String,
     settings: S,
 }
@@ -55,7 +57,8 @@ pub(crate) fn read<S: DeserializeOwned + Default>(
         ));
     }
     let published = lease.and_then(|lease| {
-        let stored: Stored<S> = serde_json::from_str(lease.annotation(SETTINGS)?).ok()?;
+        let stored: PublishedAnnotation<S> =
+            serde_json::from_str(lease.annotation(SETTINGS)?).ok()?;
         (stored.holder == holder(lease) && !stored.holder.is_empty()).then_some(stored.settings)
     });
     published.unwrap_or_else(|| {

@@ -9,7 +9,7 @@ use super::{Controller, Engine, StepOutcome, View, outcome, refresh_outdated};
 use crate::plan::{ApiError, Plan, Reply, Step};
 use crate::store::Store;
 
-/// The live reads and failures of one caller, which the engine keeps by itself for a queued key.
+/// The live reads and failed requests of one external caller.
 #[derive(Default)]
 pub(crate) struct ExternalState(RequestState);
 
@@ -52,7 +52,7 @@ impl Engine {
         if plan.steps.is_empty() {
             decide(self.view(state, now), &mut plan)?;
         }
-        self.note_bases(&mut plan);
+        self.record_cache_state(&mut plan);
         Ok(plan.steps)
     }
 
@@ -66,11 +66,11 @@ impl Engine {
         now: Timestamp,
     ) -> (StepOutcome, Option<ApiError>) {
         let mut enqueue = Vec::new();
-        let disbelieved = self.disbelieve(step, outcome, &mut enqueue);
-        let outcome = disbelieved.as_ref().unwrap_or(outcome);
-        let changes = outcome::take_in(&mut self.store, &mut state.0, step, outcome, now);
+        let rejected = self.reject_after_restore(step, outcome, &mut enqueue);
+        let outcome = rejected.as_ref().unwrap_or(outcome);
+        let changes = outcome::apply(&mut self.store, &mut state.0, step, outcome, now);
         let notices = if outcome.is_ok() { step.on_success.clone() } else { Vec::new() };
-        enqueue.extend(self.concerned_by(&changes));
+        enqueue.extend(self.enqueue_for(&changes));
         (StepOutcome { enqueue, notices }, outcome.as_ref().err().cloned())
     }
 }

@@ -1,7 +1,8 @@
-//! Proves that a cache is current, so that what it lacks can count as absent.
+//! Proves that a cache is up to date, so that an object which it lacks can be taken as absent.
 //!
-//! A watch that has shown a write of our own has shown everything before that write, so the proof
-//! is usually free. Otherwise one full list serves every key that waits for it.
+//! A watch that has delivered a write of our own has also delivered every change before that write,
+//! so the proof usually costs no request. Otherwise one full list serves every key that waits for a
+//! proof.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,10 +18,10 @@ use crate::store::Store;
 const WATCH_LAG: SignedDuration = seconds(2);
 /// How long other keys wait for a list that one key has asked for.
 const LIST_TIMEOUT: SignedDuration = seconds(10);
-/// Bounds the memory that a stalled watch costs.
+/// Bounds the memory for writes that a stalled watch never delivers.
 const MAX_UNSEEN_WRITES: usize = 1024;
 
-/// The cache shows every change that was made before a plan.
+/// Evidence that the cache shows every change that was made before `plan`.
 #[derive(Clone, Copy)]
 struct Proof {
     plan: PlanNumber,
@@ -39,7 +40,7 @@ struct Proofs {
     latest: Option<Proof>,
     /// Our writes that the watch has yet to show, with their resource versions.
     unseen: VecDeque<(u64, Proof)>,
-    /// From when, and for how long, no further list is made.
+    /// The start and length of a pause between lists, so that keys share one list.
     list_pause: Option<(Timestamp, SignedDuration)>,
     waiting: BTreeSet<Key>,
 }
@@ -59,7 +60,7 @@ impl Freshness {
         (proof.plan >= since).then_some(proof.answered)
     }
 
-    /// Voids what was proven of a cache, and the writes that might yet prove something.
+    /// Discards the proof for a kind, and the pending writes that might yet give one.
     pub(super) fn forget(&mut self, kind: Kind) {
         if let Some(proofs) = self.kinds.get_mut(&kind) {
             proofs.latest = None;
@@ -67,8 +68,9 @@ impl Freshness {
         }
     }
 
-    /// Gets the key the proofs that its plan wants: by waiting, or by adding a list to the plan.
-    pub(super) fn arrange(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
+    /// Serves the plan's freshness requests: the key waits for a pending write to be delivered, or
+    /// else its plan gets a list.
+    pub(super) fn serve_requests(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
         for (kind, since) in std::mem::take(&mut plan.freshness_requests) {
             let proofs = self.kinds.entry(kind).or_default();
             proofs.waiting.insert(key.clone());
@@ -85,7 +87,8 @@ impl Freshness {
         }
     }
 
-    /// Takes in how a step ended, and names the keys that a new proof concerns.
+    /// Records how a step ended, and returns the keys that were waiting for the proof that it
+    /// gives.
     pub(super) fn completed(
         &mut self,
         store: &Store,
@@ -122,7 +125,7 @@ impl Freshness {
         }
     }
 
-    /// Takes in how far the watch has come, and names the keys that a new proof concerns.
+    /// Records how far the watch has come, and returns the keys that were waiting for that.
     pub(super) fn observed(&mut self, store: &Store, kind: Kind) -> BTreeSet<Key> {
         let position = store.watched(&Scope::All(kind)).and_then(|cache| cache.position());
         let Some((proofs, position)) = self.kinds.get_mut(&kind).zip(position) else {
@@ -144,7 +147,7 @@ impl Proofs {
     }
 }
 
-/// The longer a list, the more keys should share the next one.
+/// The pause grows with the list, so that more keys share a costly list.
 fn pause_after_list(objects: usize) -> SignedDuration {
     let steps = i64::try_from(objects / 20).unwrap_or(i64::MAX);
     SignedDuration::from_millis(steps.saturating_mul(100)).min(seconds(5))

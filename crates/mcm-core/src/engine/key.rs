@@ -1,14 +1,14 @@
-//! Names a unit of work.
+//! The work queues, and the keys in them.
 
 use std::fmt;
 
 use crate::object::Kind;
 
-/// A line of work with workers of its own.
+/// A work queue. Each has its own workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Queue {
-    /// A Machine's life, from creation to deletion.
+    /// Machines, from creation to deletion.
     Machine,
     /// A Node that no Machine accounts for.
     Node,
@@ -59,13 +59,13 @@ impl Queue {
     }
 }
 
-/// One unit of work. A key is never worked on twice at once.
+/// What to reconcile, like a controller-runtime `Request`. A key is never reconciled twice at once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Key {
-    /// Its queue.
+    /// The work queue.
     pub queue: Queue,
-    /// The name of its object.
+    /// The name of the object.
     pub name: String,
 }
 

@@ -1,5 +1,9 @@
-//! Runs a controller's decisions over the caches, and keeps the books that all of them share.
+//! Runs a [`Controller`] over the store, like controller-runtime's manager without the I/O.
+//!
+//! The engine keeps the state that every reconcile needs: live reads, back-off and short-lived
+//! watches. It knows neither of the two controllers.
 
+mod controller;
 mod external;
 mod freshness;
 mod key;
@@ -11,12 +15,12 @@ mod tests;
 mod throttle;
 mod view;
 
-use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
+pub(crate) use self::controller::Controller;
 pub(crate) use self::external::ExternalState;
 use self::freshness::Freshness;
 pub use self::key::{Key, Queue};
@@ -26,68 +30,18 @@ pub(crate) use self::view::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Object, Scope};
 use crate::plan::{ApiError, CallReply, Notice, Plan, PlannedCall, Reply, Request, Sample, Step};
-use crate::store::{Change, Store, Transform, WatchEvent};
+use crate::store::{Change, Store, WatchEvent};
 
-/// Every object is looked at this often, in case a trigger was missed.
-const REVISIT: SignedDuration = minutes(10);
+/// The resync period: every object is reconciled this often, in case a trigger was missed.
+const RESYNC_PERIOD: SignedDuration = minutes(10);
 
-/// The decisions of one process.
-pub(crate) trait Controller: Any + Send {
-    /// The kinds to watch permanently.
-    fn kinds(&self) -> Vec<Kind>;
-
-    fn queues(&self) -> Vec<Queue>;
-
-    fn transform(&self) -> Option<Transform> {
-        None
-    }
-
-    /// How many machines a plan of this key looks at, beyond the key's own object.
-    fn breadth(&self, _: &Key, _: &Store) -> usize {
-        0
-    }
-
-    /// Names the keys that a change concerns. The cluster already shows the change, whether a
-    /// watch or one of our own requests brought it.
-    fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>);
-
-    /// Decides. It may be asked twice in a row, and not every step that it wants is sent.
-    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan;
-
-    /// Learns how a step ended. The cluster already shows the outcome.
-    fn completed(
-        &mut self,
-        key: &Key,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        now: Timestamp,
-        enqueue: &mut Vec<Key>,
-    );
-
-    /// Learns how a driver call ended.
-    fn answered(
-        &mut self,
-        _: &Key,
-        _: &PlannedCall,
-        _: Result<CallReply, DriverError>,
-        _: Timestamp,
-    ) {
-    }
-
-    /// Forgets what it remembers from before a restore of etcd. Every key is planned afterwards.
-    fn restored(&mut self, _: Timestamp) {}
-
-    /// The metrics that describe the current state.
-    fn samples(&self, store: &Store) -> Vec<Sample>;
-}
-
-/// What follows from a completed step.
+/// What the runtime must do after a step has completed.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct StepOutcome {
-    /// Keys to plan.
+    /// The keys to reconcile.
     pub enqueue: Vec<Key>,
-    /// What to report.
+    /// The Events and metric samples to report.
     pub notices: Vec<Notice>,
 }
 
@@ -97,7 +51,7 @@ pub struct Engine {
     controller: Box<dyn Controller>,
     request_states: BTreeMap<Key, RequestState>,
     freshness: Freshness,
-    /// Who needs each of the watches that come and go.
+    /// The keys that need each short-lived watch.
     watchers: BTreeMap<Scope, BTreeSet<Key>>,
     ready: bool,
     restore: RestoreDetector,
@@ -131,7 +85,8 @@ impl Engine {
         self.ready
     }
 
-    /// Takes in what a watch saw, and names the keys to plan. No object is among them until it is ready.
+    /// Applies a watch event, and returns the keys to enqueue. There are none until all caches have
+    /// synced.
     pub fn observe(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
         let is_list = matches!(event, WatchEvent::Listed { .. });
         if matches!(event, WatchEvent::Listing) {
@@ -140,14 +95,14 @@ impl Engine {
         }
         let is_rewound = self.trusts(scope) && self.store.is_rewound_by(scope, &event);
         let mut keys = if is_rewound { self.suspect_restore() } else { Vec::new() };
-        keys.extend(self.take_in_event(scope, event));
+        keys.extend(self.apply_event(scope, event));
         if is_list {
-            keys.extend(self.note_list(scope));
+            keys.extend(self.list_completed(scope));
         }
         keys
     }
 
-    fn take_in_event(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
+    fn apply_event(&mut self, scope: &Scope, event: WatchEvent) -> Vec<Key> {
         let filled = matches!(event, WatchEvent::Listed { .. });
         let changes = self.store.observe(scope, event);
         if !self.ready {
@@ -157,13 +112,13 @@ impl Engine {
         let mut keys = match self.watchers.get(scope) {
             Some(keys) if filled || !changes.is_empty() => keys.iter().cloned().collect(),
             Some(_) => Vec::new(),
-            None => self.concerned_by(&changes),
+            None => self.enqueue_for(&changes),
         };
         keys.extend(self.freshness.observed(&self.store, scope.kind()));
         keys
     }
 
-    /// Decides what to do next for a key.
+    /// Reconciles a key: returns what to do next, without doing it.
     ///
     /// `entropy` must be fresh from a cryptographic source: tokens and names are drawn from it.
     pub fn plan(&mut self, key: &Key, now: Timestamp, entropy: &[u8; 32]) -> Plan {
@@ -178,7 +133,7 @@ impl Engine {
         let requests = request_states.entry(key.clone()).or_default();
         let subject = key.queue.subject().and_then(|kind| store.object(kind, &key.name));
         let generation = subject.and_then(|object| object.metadata().generation);
-        if let Some(end) = requests.throttle.end(generation, now) {
+        if let Some(end) = requests.throttle.throttled_until(generation, now) {
             return Plan { requeue: Some(end), ..Plan::default() };
         }
         requests.begin_round(now);
@@ -187,45 +142,46 @@ impl Engine {
         if plan.steps.is_empty() {
             plan = controller.plan(key, View { store, now, entropy, requests, freshness });
             let is_idle = plan.steps.is_empty() && plan.freshness_requests.is_empty();
-            if is_idle && plan.call.is_none() && requests.retire_failures() {
+            if is_idle && plan.call.is_none() && requests.hide_failures() > 0 {
                 let notices = plan.notices;
                 plan = controller.plan(key, View { store, now, entropy, requests, freshness });
                 plan.notices.extend(notices);
             }
-            freshness.arrange(key, &mut plan, now);
-            requests.thin_out(&mut plan, now);
-            requests.calling |= plan.call.is_some();
+            freshness.serve_requests(key, &mut plan, now);
+            requests.hold_back(&mut plan, now);
+            requests.has_call_in_flight |= plan.call.is_some();
             let breadth = controller.breadth(key, store);
             requests.throttle.planned(breadth, generation, !plan.steps.is_empty(), now);
             self.adjust_watches(key, &mut plan);
         }
-        self.note_bases(&mut plan);
+        self.record_cache_state(&mut plan);
 
         let exists = |kind| self.store.object(kind, &key.name).is_some();
         if key.queue.subject().is_none_or(exists) {
-            plan.requeue_at(after(now, REVISIT));
+            plan.requeue_at(after(now, RESYNC_PERIOD));
         }
-        let is_spent =
-            |h: &RequestState| h.is_blank() || (plan.requeue.is_none() && h.awaits_nothing());
-        if plan.steps.is_empty() && self.request_states.get(key).is_some_and(is_spent) {
+        let can_drop = |h: &RequestState| h.is_empty() || (plan.requeue.is_none() && h.is_idle());
+        if plan.steps.is_empty() && self.request_states.get(key).is_some_and(can_drop) {
             self.request_states.remove(key);
         }
         plan
     }
 
-    /// Whether the key holds something open, such as a drain's watch, until it has been served.
+    /// Whether the key has a short-lived watch open, as a drain does. Such keys go first, so that
+    /// few watches are open at once.
     pub fn has_open_watch(&self, key: &Key) -> bool {
         self.request_states.get(key).is_some_and(|requests| !requests.watches.is_empty())
     }
 
-    /// Whether these steps only take a first look at a Node's pods. They can wait without harm,
-    /// and what follows them in the same turn is costly.
+    /// Whether these steps only list a Node's pods to start a drain. The runtime limits how many
+    /// drains start at once, because the evictions that follow are costly.
     pub fn starts_drain(&self, key: &Key, steps: &[Step]) -> bool {
         matches!(steps, [only] if matches!(only.request(), Request::List(Scope::PodsOn(_))))
             && !self.has_open_watch(key)
     }
 
-    /// The cache's own copy if it holds this very version, so that a long list takes no room twice.
+    /// Swaps a listed object for the cache's copy of the same version, so that a long list is not
+    /// held in memory twice.
     pub fn share(&self, object: Object) -> Object {
         let cached = self.store.object(object.kind(), object.name());
         let cache = self.store.watched(&Scope::All(object.kind()));
@@ -235,7 +191,7 @@ impl Engine {
             .unwrap_or(object)
     }
 
-    /// Takes in how a step of the key's last plan ended.
+    /// Records how a step of the key's last plan ended.
     pub fn complete(
         &mut self,
         key: &Key,
@@ -244,23 +200,23 @@ impl Engine {
         now: Timestamp,
     ) -> StepOutcome {
         let mut enqueue = Vec::new();
-        let disbelieved = self.disbelieve(&step, outcome, &mut enqueue);
-        let outcome = disbelieved.as_ref().unwrap_or(outcome);
-        if let Some(resumed) = self.complete_check(key, outcome, now) {
+        let rejected = self.reject_after_restore(&step, outcome, &mut enqueue);
+        let outcome = rejected.as_ref().unwrap_or(outcome);
+        if let Some(resumed) = self.complete_witness_read(key, outcome, now) {
             enqueue.extend(resumed);
             return StepOutcome { enqueue, notices: Vec::new() };
         }
         let requests = self.request_states.entry(key.clone()).or_default();
-        let changes = outcome::take_in(&mut self.store, requests, &step, outcome, now);
+        let changes = outcome::apply(&mut self.store, requests, &step, outcome, now);
         enqueue.extend(self.freshness.completed(&self.store, &step, outcome, now));
         self.controller.completed(key, step.request(), outcome, now, &mut enqueue);
-        enqueue.extend(self.concerned_by(&changes));
+        enqueue.extend(self.enqueue_for(&changes));
         StepOutcome { enqueue, notices: if outcome.is_ok() { step.on_success } else { Vec::new() } }
     }
 
-    /// Takes in how a driver call ended. Plan the key again afterwards.
+    /// Records how a driver call ended. Reconcile the key again afterwards.
     ///
-    /// Returns the error, if any, with the call's secrets blanked out, which makes it fit to log.
+    /// Returns the error, if any, with the call's secrets redacted, so that it can be logged.
     pub fn complete_call(
         &mut self,
         key: &Key,
@@ -268,7 +224,7 @@ impl Engine {
         answer: Result<CallReply, DriverError>,
         now: Timestamp,
     ) -> Option<DriverError> {
-        self.request_states.entry(key.clone()).or_default().calling = false;
+        self.request_states.entry(key.clone()).or_default().has_call_in_flight = false;
         let answer =
             answer.map_err(|error| crate::plan::redact::driver_error(error, planned.call.secret()));
         let error = answer.as_ref().err().cloned();
@@ -276,9 +232,9 @@ impl Engine {
         error
     }
 
-    /// Takes in that the driver call of the key's last plan is not made, and gets no answer.
+    /// Records that the driver call of the key's last plan is not made, as in a dry run.
     pub fn withdraw_call(&mut self, key: &Key) {
-        self.request_states.entry(key.clone()).or_default().calling = false;
+        self.request_states.entry(key.clone()).or_default().has_call_in_flight = false;
     }
 
     /// The metrics that describe the current state. There are none until the engine is ready.
@@ -286,7 +242,7 @@ impl Engine {
         if self.ready { self.controller.samples(&self.store) } else { Vec::new() }
     }
 
-    fn note_bases(&self, plan: &mut Plan) {
+    fn record_cache_state(&self, plan: &mut Plan) {
         for step in &mut plan.steps {
             let cached = step.request().object().and_then(|o| self.store.object(o.kind, &o.name));
             step.basis = cached.map(|object| (object.uid().to_owned(), object.version()));
@@ -304,7 +260,7 @@ impl Engine {
         self.queues().into_iter().flat_map(keys_of).collect()
     }
 
-    fn concerned_by(&mut self, changes: &[Change]) -> Vec<Key> {
+    fn enqueue_for(&mut self, changes: &[Change]) -> Vec<Key> {
         let mut keys = Vec::new();
         for change in changes {
             self.controller.changed(&self.store, change, &mut keys);
@@ -337,7 +293,8 @@ impl Engine {
     }
 }
 
-/// Reads, once, what the watch has not brought up to date by itself.
+/// Plans one live read of each object whose cached copy is suspect, unless the watch has updated it
+/// meanwhile.
 fn refresh_outdated(store: &Store, requests: &mut RequestState) -> Plan {
     let outdated =
         std::mem::take(&mut requests.outdated).into_iter().filter(|(object, version)| {

@@ -1,4 +1,4 @@
-//! Takes the outcome of a request into the caches and the key's history.
+//! Applies the outcome of a request to the store and to the key's request state.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::object::{Object, Scope};
 use crate::plan::{ApiError, Cause, Reply, Request, Step};
 use crate::store::{Change, Store};
 
-pub(super) fn take_in(
+pub(super) fn apply(
     store: &mut Store,
     requests: &mut RequestState,
     step: &Step,
@@ -19,8 +19,8 @@ pub(super) fn take_in(
     let request = step.request();
     let absent = match outcome {
         Ok(reply) => matches!((reply, request), (Reply::Done, Request::Delete { .. })),
-        // The 404 of a creation is about the namespace, and that of a patch may be about the
-        // subresource.
+        // Only these 404s show that the object is gone. That of a creation is about the namespace,
+        // and that of a patch may be about the subresource.
         Err(error) => {
             error.cause == Cause::NotFound
                 && !matches!(request, Request::Create { .. } | Request::Patch { .. })
@@ -32,19 +32,21 @@ pub(super) fn take_in(
             requests.reads.objects.insert(object.clone(), None);
         }
         let known = request.object().zip(step.basis.as_ref());
-        return Vec::from_iter(known.and_then(|(object, (uid, _))| store.learn_gone(object, uid)));
+        return Vec::from_iter(
+            known.and_then(|(object, (uid, _))| store.apply_absence(object, uid)),
+        );
     }
     match (outcome, request) {
         (Ok(Reply::List(objects)), Request::List(scope)) => {
             requests.succeeded(request, now);
-            take_in_list(store, requests, scope, objects)
+            apply_list(store, requests, scope, objects)
         }
         (Ok(Reply::Object(object)), _) => {
-            let change = store.learn(object.clone());
+            let change = store.apply_reply(object.clone());
             let same = |(_, version): &(String, u64)| *version == object.version();
-            let unmoved = change.is_none() && step.basis.as_ref().is_some_and(same);
+            let is_unchanged = change.is_none() && step.basis.as_ref().is_some_and(same);
             let remains = store.object(object.kind(), object.name()).is_some();
-            if matches!(request, Request::Patch { .. }) && unmoved && remains {
+            if matches!(request, Request::Patch { .. }) && is_unchanged && remains {
                 // Without a back-off, the same patch would be sent again for ever.
                 let why =
                     "the API server dropped the change: is the CRD older than the controller?";
@@ -77,7 +79,7 @@ pub(super) fn take_in(
     }
 }
 
-fn take_in_list(
+fn apply_list(
     store: &mut Store,
     requests: &mut RequestState,
     scope: &Scope,
@@ -87,13 +89,15 @@ fn take_in_list(
     if !store.permanent_kinds().contains(&scope.kind()) {
         return Vec::new();
     }
-    // Deleted, relabelled or newer than the list: only a read of each one tells.
+    // A cached object that the list lacks is deleted, relabelled or newer than the list. A live
+    // read tells which.
     let uids: BTreeSet<&str> = listed.iter().map(Object::uid).collect();
     let unlisted =
         store.objects(scope.kind()).filter(|o| scope.covers(o) && !uids.contains(o.uid()));
     requests.outdated.extend(unlisted.map(|object| (object.reference(), Some(object.version()))));
-    let changes = listed.iter().filter_map(|object| store.learn(object.clone())).collect();
-    // Deleted since the list, or brought back by a restore of etcd: again only a read tells.
+    let changes = listed.iter().filter_map(|object| store.apply_reply(object.clone())).collect();
+    // A listed object that the cache refuses was deleted since, or brought back by a restore of
+    // etcd. A live read tells which.
     let dropped = listed.iter().filter(|o| store.object(o.kind(), o.name()).is_none());
     requests.outdated.extend(dropped.map(|object| (object.reference(), None)));
     changes

@@ -1,4 +1,4 @@
-//! What the engine remembers of one key's requests: live reads, failures and reports.
+//! What the engine remembers of one key's requests: live reads, failures and reported Events.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,10 +9,10 @@ use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Verb};
 
-/// Live reads confirm nothing if the next plan comes later than this after the last reply.
+/// Live reads are discarded if the next reconcile comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);
 /// Events expire after an hour, so one about a lasting state is repeated before that.
-const REPORT_AGAIN: SignedDuration = minutes(30);
+const EVENT_REPEAT_PERIOD: SignedDuration = minutes(30);
 const FAILURE_MEMORY: SignedDuration = minutes(1);
 const RETRY: Backoff = Backoff { first: SignedDuration::from_millis(200), limit: seconds(5) };
 const RETRY_REJECTED: Backoff = Backoff { limit: seconds(30), ..RETRY };
@@ -22,7 +22,7 @@ pub(super) struct RequestState {
     pub(super) reads: LiveReads,
     /// Objects whose cached version is known or feared to be outdated, with that version.
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
-    pub(super) calling: bool,
+    pub(super) has_call_in_flight: bool,
     pub(super) watches: BTreeSet<Scope>,
     pub(super) throttle: ReconcileThrottle,
     failures: BTreeMap<RetryKey, RequestFailure>,
@@ -50,7 +50,7 @@ impl RetryKey {
 }
 
 struct RequestFailure {
-    /// `None` once decisions no longer see it. The back-off outlives that.
+    /// `None` once the failure is hidden from reconciles. Its back-off still applies.
     error: Option<ApiError>,
     count: u32,
     round: u64,
@@ -59,14 +59,14 @@ struct RequestFailure {
 }
 
 impl RequestState {
-    pub(super) fn awaits_nothing(&self) -> bool {
-        !self.calling && self.watches.is_empty()
+    pub(super) fn is_idle(&self) -> bool {
+        !self.has_call_in_flight && self.watches.is_empty()
     }
 
-    /// Whether a fresh history would do as well, once a plan has had no steps.
-    pub(super) fn is_blank(&self) -> bool {
-        self.awaits_nothing()
-            && self.throttle.owes_nothing()
+    /// Whether nothing needs remembering, so that the engine can drop this state.
+    pub(super) fn is_empty(&self) -> bool {
+        self.is_idle()
+            && self.throttle.is_empty()
             && self.outdated.is_empty()
             && self.failures.is_empty()
             && self.reported.is_empty()
@@ -83,17 +83,17 @@ impl RequestState {
             self.reads = LiveReads::default();
         }
         self.failures.retain(|_, f| f.error.is_some() || now < after(f.retry_at, FAILURE_MEMORY));
-        self.reported.retain(|_, at| now < after(*at, REPORT_AGAIN));
+        self.reported.retain(|_, at| now < after(*at, EVENT_REPEAT_PERIOD));
     }
 
-    /// Hides all failures from decisions, and tells whether any was visible.
-    pub(super) fn retire_failures(&mut self) -> bool {
-        self.failures.values_mut().filter_map(|failure| failure.error.take()).count() > 0
+    /// Hides all failures from reconciles, and returns how many were visible.
+    pub(super) fn hide_failures(&mut self) -> usize {
+        self.failures.values_mut().filter_map(|failure| failure.error.take()).count()
     }
 
-    /// Takes out of a plan what must wait: requests in back-off, a second write to one object
-    /// (its precondition could not hold), and Events that were just reported.
-    pub(super) fn thin_out(&mut self, plan: &mut Plan, now: Timestamp) {
+    /// Removes from a plan what must wait: requests in back-off, a second write to one object (its
+    /// precondition could not hold), and Events that were just reported.
+    pub(super) fn hold_back(&mut self, plan: &mut Plan, now: Timestamp) {
         let mut taken = BTreeSet::new();
         for step in std::mem::take(&mut plan.steps) {
             let request = step.request();
@@ -118,7 +118,8 @@ impl RequestState {
     }
 
     pub(super) fn succeeded(&mut self, request: &Request, now: Timestamp) {
-        // A sibling of the same round may have failed, and its back-off stands.
+        // Another request of the same plan may share this back-off and have failed, so that one
+        // stays.
         let attempt = RetryKey::of(request);
         if self.failures.get(&attempt).is_some_and(|failure| failure.round < self.round) {
             self.failures.remove(&attempt);
@@ -139,7 +140,8 @@ impl RequestState {
         let raced = matches!(error.cause, Cause::Conflict | Cause::AlreadyExists)
             || (error.cause == Cause::NotFound && request.verb() != Verb::Create);
         let wait = match error.cause {
-            // The object is read afresh first, so the first retry has every chance.
+            // The first retry after a conflict needs no wait, because the object is read afresh
+            // before it.
             _ if raced && count == 1 => SignedDuration::ZERO,
             _ if raced => RETRY.after_failures(count - 1),
             Cause::Rejected => RETRY_REJECTED.after_failures(count),

@@ -13,24 +13,25 @@ use crate::object::time::{Backoff, after, minutes, seconds};
 use crate::object::{Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Cause, Plan, Reply, Step};
 
-/// Names the key that does the relisting. No object can have this name.
+/// The name of the special key whose plans restart the watches. No object can have this name.
 const RELIST_KEY: &str = "_relist";
-/// An API server that was not restarted may go on listing the state from before the restore.
-const RELIST_AGAIN: Backoff = Backoff { first: seconds(1), limit: seconds(30) };
-/// Relists that are further apart than this share no back-off.
+/// Relists back off, because an API server that was not restarted may go on listing the state from
+/// before the restore.
+const RELIST_BACKOFF: Backoff = Backoff { first: seconds(1), limit: seconds(30) };
+/// The back-off starts over if the last relist is longer ago than this.
 const BACKOFF_MEMORY: SignedDuration = minutes(1);
-const CHECK_AGAIN: SignedDuration = seconds(1);
+const WITNESS_RETRY: SignedDuration = seconds(1);
 
 #[derive(Default)]
 pub(super) struct RestoreDetector {
-    /// Counts the signs of a restore. A reply to a step of an earlier epoch is not believed.
+    /// Counts the signs of a restore. A reply to a step of an earlier epoch is discarded.
     pub(super) epoch: u64,
     stage: RestoreStage,
     /// The object whose reply contradicted the cache. The new list must agree with a read of it.
     witness: Option<ObjectRef>,
     /// When the last relist began, and how many have come in a row.
     relisted: Option<(Timestamp, u32)>,
-    /// The keys whose plans were refused meanwhile.
+    /// The keys whose reconciles were put off during the relist.
     deferred: BTreeSet<Key>,
 }
 
@@ -42,15 +43,15 @@ enum RestoreStage {
     Suspected,
     /// These watches have yet to deliver their lists.
     Listing(BTreeSet<Scope>),
-    /// The witness has yet to be read, and not before this time.
+    /// The witness has yet to be read. After a failed read, this is the time of the retry.
     Checking(Option<Timestamp>),
-    /// The caches are good, and the controller has yet to forget what it remembers.
+    /// The caches are good again, and the controller has yet to drop its in-memory state.
     Relisted,
 }
 
 impl Engine {
-    /// Takes in a sign from outside that resource versions have gone back, and names the keys to
-    /// plan. Their plans restart every watch.
+    /// Records a sign that resource versions have gone back, and returns the key whose plan
+    /// restarts every watch.
     pub fn suspect_restore(&mut self) -> Vec<Key> {
         self.restore.epoch += 1;
         self.restore.stage = RestoreStage::Suspected;
@@ -67,7 +68,8 @@ impl Engine {
         self.queues().first().map(|queue| queue.key(RELIST_KEY))
     }
 
-    /// Whether a list of this scope that goes back would be news.
+    /// Whether this scope's cache is believed, so that a list which contradicts it is a new sign of
+    /// a restore.
     pub(super) fn trusts(&self, scope: &Scope) -> bool {
         match &self.restore.stage {
             RestoreStage::Suspected => false,
@@ -78,8 +80,8 @@ impl Engine {
         }
     }
 
-    /// Takes in that a watch has delivered its list, and names the keys to plan.
-    pub(super) fn note_list(&mut self, scope: &Scope) -> Vec<Key> {
+    /// Records that a watch has delivered its list, and returns the keys to enqueue.
+    pub(super) fn list_completed(&mut self, scope: &Scope) -> Vec<Key> {
         let RestoreStage::Listing(awaited) = &mut self.restore.stage else { return Vec::new() };
         awaited.remove(scope);
         if !awaited.is_empty() {
@@ -92,7 +94,7 @@ impl Engine {
         }
     }
 
-    /// The plan that takes the place of the controller's, if there is one.
+    /// During a relist, the plan that replaces the controller's. `None` at other times.
     pub(super) fn plan_relist(&mut self, key: &Key, now: Timestamp) -> Option<Plan> {
         if self.restore.stage == RestoreStage::Relisted {
             self.restore.stage = RestoreStage::Trusted;
@@ -107,12 +109,12 @@ impl Engine {
         let mut plan = Plan::default();
         match self.restore.stage {
             RestoreStage::Suspected => self.restart_watches(now, &mut plan),
-            RestoreStage::Checking(Some(at)) if now < at && at <= after(now, CHECK_AGAIN) => {
+            RestoreStage::Checking(Some(at)) if now < at && at <= after(now, WITNESS_RETRY) => {
                 plan.requeue_at(at);
             }
             RestoreStage::Checking(_) => {
                 plan.push(self.restore.witness.clone().map(Step::get));
-                self.note_bases(&mut plan);
+                self.record_cache_state(&mut plan);
             }
             _ => {}
         }
@@ -122,7 +124,7 @@ impl Engine {
     fn restart_watches(&mut self, now: Timestamp, plan: &mut Plan) {
         let is_recent = |(at, _): &(Timestamp, u32)| *at <= now && now < after(*at, BACKOFF_MEMORY);
         let (last, count) = self.restore.relisted.filter(is_recent).unwrap_or((now, 0));
-        let due = after(last, RELIST_AGAIN.after_failures(count));
+        let due = after(last, RELIST_BACKOFF.after_failures(count));
         if count > 0 && now < due {
             return plan.requeue_at(due);
         }
@@ -138,9 +140,9 @@ impl Engine {
         plan.stop_watches = plan.start_watches.clone();
     }
 
-    /// The error that takes the place of an outcome which cannot be believed, or which the cache
-    /// would drop although it is the truth. Either counts as a lost reply, and confirms nothing.
-    pub(super) fn disbelieve(
+    /// Replaces a reply with an error if it predates a restore of etcd, or reveals one by
+    /// contradicting the cache. The error counts as a lost reply, so nothing is decided on it.
+    pub(super) fn reject_after_restore(
         &mut self,
         step: &Step,
         outcome: &Result<Reply, ApiError>,
@@ -169,8 +171,8 @@ impl Engine {
         found.map(Object::reference)
     }
 
-    /// Takes in how the read of the witness ended. `None` if the step was another key's.
-    pub(super) fn complete_check(
+    /// Records how the read of the witness ended. `None` if the step was another key's.
+    pub(super) fn complete_witness_read(
         &mut self,
         key: &Key,
         outcome: &Result<Reply, ApiError>,
@@ -180,7 +182,7 @@ impl Engine {
         (key.name == RELIST_KEY).then(|| match self.restore.stage {
             RestoreStage::Checking(_) if is_answered => self.resume(),
             RestoreStage::Checking(_) => {
-                self.restore.stage = RestoreStage::Checking(Some(after(now, CHECK_AGAIN)));
+                self.restore.stage = RestoreStage::Checking(Some(after(now, WITNESS_RETRY)));
                 Vec::new()
             }
             _ => Vec::new(),

@@ -11,11 +11,11 @@ use crate::object::time::seconds;
 use crate::plan::{Cause, Event};
 use crate::testing::{Harness, NAMESPACE};
 
-type Decide = fn(&Machine, View<'_>, &mut Plan);
+type Reconciler = fn(&Machine, View<'_>, &mut Plan);
 
-struct Toy(Decide);
+struct TestController(Reconciler);
 
-impl Controller for Toy {
+impl Controller for TestController {
     fn kinds(&self) -> Vec<Kind> {
         vec![Kind::Machine]
     }
@@ -51,8 +51,8 @@ impl Controller for Toy {
     }
 }
 
-fn harness(decide: Decide) -> Harness {
-    let mut harness = Harness::new(move || Engine::new(NAMESPACE, Toy(decide)));
+fn harness(decide: Reconciler) -> Harness {
+    let mut harness = Harness::new(move || Engine::new(NAMESPACE, TestController(decide)));
     harness.apply(Kind::Machine, "a", json!({"spec": {"fromTheFuture": 1}}));
     harness
 }
@@ -71,7 +71,7 @@ fn a_write_is_made_once_however_late_the_watch_is() {
 }
 
 #[test]
-fn a_conflict_is_settled_by_a_read_and_loses_nothing() {
+fn a_conflict_is_followed_by_a_read_and_loses_nothing() {
     let mut harness = harness(label_it);
     harness.run(0);
     harness.lagging.insert(Kind::Machine);
@@ -83,7 +83,7 @@ fn a_conflict_is_settled_by_a_read_and_loses_nothing() {
 }
 
 #[test]
-fn a_lost_reply_is_settled_by_a_read() {
+fn a_lost_reply_is_followed_by_a_read() {
     let mut harness = harness(label_it);
     harness.lagging.insert(Kind::Machine);
     harness.lose_reply = Some("patch".into());

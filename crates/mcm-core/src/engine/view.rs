@@ -1,4 +1,4 @@
-//! All that a decision may look at.
+//! What a reconcile may read: the store, the time, and the results of its key's live reads.
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -19,7 +19,7 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// For someone who only looks, and so has made no requests.
+    /// A view for a reader that makes no requests, such as the kubectl plugin.
     pub(crate) fn read_only<T>(
         store: &Store,
         now: Timestamp,
@@ -45,7 +45,8 @@ impl<'a> View<'a> {
         stop_if(self.live_list(scope, plan).is_none())
     }
 
-    /// What a live read has just found. `None` means that the plan now asks for that read.
+    /// The result of a live read, where the inner `None` means that the object does not exist. If
+    /// there is no result yet, this adds the read to the plan and returns `None`.
     pub(crate) fn live_get(
         &self,
         object: ObjectRef,
@@ -58,7 +59,8 @@ impl<'a> View<'a> {
         found
     }
 
-    /// What a live list has just found. `None` means that the plan now asks for that list.
+    /// The result of a live list. If there is none yet, this adds the list to the plan and returns
+    /// `None`.
     ///
     /// The cache of a permanently watched kind agrees with the list, or is newer.
     pub(crate) fn live_list(&self, scope: Scope, plan: &mut Plan) -> Option<&'a [Object]> {
@@ -69,7 +71,7 @@ impl<'a> View<'a> {
         found
     }
 
-    /// When the first of the live reads that still count was answered.
+    /// When the oldest of the valid live reads was answered.
     pub(crate) fn oldest_read(&self) -> Option<Timestamp> {
         self.requests.reads.oldest
     }
@@ -78,8 +80,9 @@ impl<'a> View<'a> {
         self.freshness.plan_number()
     }
 
-    /// When the cache of a kind was shown to hold every change from before plan `since`. `None`
-    /// means that the key is woken once that is shown. The cache may still hold deleted objects.
+    /// When the cache of a kind was proven to hold every change from before plan `since`. If it has
+    /// not been, this returns `None`, and the key is enqueued once it is. The cache may still hold
+    /// deleted objects.
     pub(crate) fn fresh_since(
         &self,
         kind: Kind,
@@ -93,17 +96,18 @@ impl<'a> View<'a> {
         proven
     }
 
-    /// A request of this key that has failed and not succeeded since. Conflicts do not count.
+    /// The error of a request of this key that has failed and not succeeded since. Conflicts do not
+    /// count.
     ///
-    /// Keep asking for the request: the engine holds it back until its retry is due, and forgets
-    /// the failure once a plan asks for nothing.
+    /// Keep planning the request: the engine holds it back until its retry is due, and forgets the
+    /// failure once a plan asks for nothing.
     pub(crate) fn failure(&self, verb: Verb, kind: Kind) -> Option<&'a ApiError> {
         self.requests.failure(verb, kind)
     }
 
     /// Whether a driver call of this key has yet to be answered. There is one at a time.
     pub(crate) fn has_call_in_flight(&self) -> bool {
-        self.requests.calling
+        self.requests.has_call_in_flight
     }
 
     /// Up to 20 unpredictable characters. Within one plan, each `draw` gives other ones.

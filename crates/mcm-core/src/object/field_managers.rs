@@ -1,6 +1,7 @@
-//! Whether someone else has applied `scale-down-disabled=true` to a Node that we hold.
+//! Whether someone else has also applied `scale-down-disabled=true` to a Node that we hold.
 //!
-//! The value is the same as ours, so only the records of `kubectl apply` show it.
+//! The value is the same as ours, so only `managedFields` and kubectl's last-applied annotation
+//! show it. Releasing our hold must then leave the value in place.
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -11,25 +12,26 @@ use serde_json::Value;
 
 use super::Meta;
 
-pub(crate) fn has_another(node: &Node) -> bool {
+pub(crate) fn is_applied_by_others(node: &Node) -> bool {
     let by_client = node.annotation(KUBECTL_LAST_APPLIED).map(serde_json::from_str::<Value>);
     let is_applied = |applied: Value| {
         let annotations = applied.pointer("/metadata/annotations");
         annotations.and_then(|all| all.get(SCALE_DOWN_DISABLED)?.as_str()) == Some("true")
     };
-    node.metadata.managed_fields.iter().flatten().any(is_anothers)
+    node.metadata.managed_fields.iter().flatten().any(is_other_manager)
         || by_client.and_then(Result::ok).is_some_and(is_applied)
 }
 
 /// Drops all `managedFields` but those that a release of our hold has to know.
 pub(crate) fn trim(node: &mut Node) {
     let entries = node.metadata.managed_fields.take().filter(|_| has_our_hold(node));
-    let others: Vec<_> = entries.into_iter().flatten().filter(is_anothers).collect();
+    let others: Vec<_> = entries.into_iter().flatten().filter(is_other_manager).collect();
     node.metadata.managed_fields = (!others.is_empty()).then_some(others);
 }
 
-/// A controller owns the value without the marker if it has repaired the other controller's hold.
-fn is_anothers(entry: &ManagedFieldsEntry) -> bool {
+/// Whether another field manager owns the annotation. Our own controllers do not count: one owns
+/// the value without the marker if it has repaired the other's hold.
+fn is_other_manager(entry: &ManagedFieldsEntry) -> bool {
     let fields = entry.fields_v1.as_ref().and_then(|it| it.0.pointer("/f:metadata/f:annotations"));
     let owns = |key: &str| fields.is_some_and(|fields| fields.get(format!("f:{key}")).is_some());
     let is_controller = entry.operation.as_deref() == Some("Update")

@@ -1,4 +1,4 @@
-//! Reading and editing object metadata without `Option` noise.
+//! Reads and edits object metadata, treating absent maps and lists as empty. `id` is the UID.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;

@@ -1,4 +1,4 @@
-//! The kinds of object that the controllers read, behind one type.
+//! Kubernetes objects: their kinds behind one type, decoding, metadata, patches and time.
 
 mod decode;
 pub(crate) mod field_managers;
@@ -86,9 +86,9 @@ macro_rules! kinds {
             /// looks like an absent one. Only JSON without usable metadata is an error.
             pub fn decode(kind: Kind, json: &str) -> Result<Self, DecodeError> {
                 let (body, problem) = match kind {
-                    $(Kind::$kind => decode::salvage(json, $read, $trim, Body::$kind)?,)+
+                    $(Kind::$kind => decode::decode_leniently(json, $read, $trim, Body::$kind)?,)+
                     Kind::BootstrapToken => {
-                        decode::salvage(json, whole, decode::trim_secret, Body::Secret)?
+                        decode::decode_leniently(json, whole, decode::trim_secret, Body::Secret)?
                     }
                 };
                 let omits_replicas = matches!(&body, Body::MachineDeployment(it) if it.spec.replicas == 0)
@@ -156,7 +156,7 @@ impl Object {
         K::held_by(self)
     }
 
-    /// Other clones of the object stay as they are.
+    /// Copies the object first if it is shared, so other clones stay as they are.
     pub(crate) fn get_mut<K: Typed>(&mut self) -> Option<&mut K> {
         K::held_by_mut(self).map(Arc::make_mut)
     }
@@ -167,7 +167,7 @@ impl Object {
         self.version() == other.version() && self.body == other.body
     }
 
-    /// Which field could not be read, and why.
+    /// Which field could not be decoded, and why.
     pub(crate) fn decode_error(&self) -> Option<&str> {
         self.problem.as_deref()
     }
@@ -208,11 +208,11 @@ impl fmt::Debug for Object {
 /// Names one object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
-    /// Its kind.
+    /// The object's kind.
     pub kind: Kind,
-    /// Its namespace, which is empty for a cluster-wide kind.
+    /// The object's namespace, which is empty for a cluster-wide kind.
     pub namespace: String,
-    /// Its name.
+    /// The object's name.
     pub name: String,
 }
 

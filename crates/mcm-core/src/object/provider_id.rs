@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::Node;
 
-/// Empty if the Node has none.
+/// The Node's provider ID, or the empty string.
 pub(crate) fn of_node(node: &Node) -> &str {
     node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default()
 }
@@ -13,14 +13,14 @@ fn last_segment(id: &str) -> Option<&str> {
     id.rsplit('/').find(|segment| !segment.is_empty())
 }
 
-/// What all spellings of one ID have in common.
+/// The index key of an ID: its last segment in lower case, which all its spellings share.
 pub(crate) fn key(id: &str) -> Option<Cow<'_, str>> {
     let segment = last_segment(id)?;
     let is_lower = !segment.bytes().any(|byte| byte.is_ascii_uppercase());
     Some(if is_lower { segment.into() } else { segment.to_ascii_lowercase().into() })
 }
 
-/// `None` if either ID is empty.
+/// Whether two IDs have the same last segment. `None` if either ID is empty.
 pub(crate) fn same_vm(a: &str, b: &str) -> Option<bool> {
     Some(last_segment(a)?.eq_ignore_ascii_case(last_segment(b)?))
 }

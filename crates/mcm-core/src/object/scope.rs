@@ -1,4 +1,4 @@
-//! The objects that a list or a watch covers.
+//! Label and field selectors for lists and watches.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::{Kind, Object};
 pub enum Scope {
     /// Every object of a kind.
     All(Kind),
-    /// Those that carry all these labels.
+    /// The objects of a kind that carry all these labels.
     Labelled(Kind, BTreeMap<String, String>),
     /// The pods that are bound to a node.
     PodsOn(String),

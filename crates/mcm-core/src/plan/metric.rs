@@ -4,9 +4,9 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MetricKind {
-    /// They add up.
+    /// The samples add up.
     Counter,
-    /// The latest one stands.
+    /// The latest sample replaces earlier ones.
     Gauge,
 }
 

@@ -3,7 +3,7 @@
 use super::Sample;
 use crate::object::{Meta, ObjectRef, Typed};
 
-/// Something to report. Reporting it may fail or lag, and never holds up work.
+/// An Event or a metric sample. Reporting it may fail or lag, and never holds up a reconcile.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Notice {

@@ -8,16 +8,16 @@ use mcm_provider::{Code, DriverError, MachineRequest};
 
 use crate::object::time::seconds;
 
-/// How long after its oldest evidence a permit serves. A busy client needs some of this time to
-/// gather the rest.
+/// A permit expires this long after the oldest live read that the guard relied on. A busy client
+/// needs some of that time for the other reads.
 pub(crate) const LIFETIME: SignedDuration = seconds(30);
 
-/// The guard's leave to call `delete_machine` once, soon. Nothing else can make one.
+/// The guard's permission to call `delete_machine` once, and soon. Nothing else can make one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeletionPermit {
     request: MachineRequest,
     oldest_evidence: Timestamp,
-    /// Whether the first try to redeem it came in time. Clones share this.
+    /// Set by the first call of `redeem`: whether that came in time. Clones share it.
     in_time: Arc<OnceLock<bool>>,
 }
 
@@ -36,8 +36,8 @@ impl DeletionPermit {
         Self { request, oldest_evidence, in_time: Arc::default() }
     }
 
-    /// The request for the driver. Ask directly before the call, and answer the call with the
-    /// error if there is one: the engine then gathers new evidence.
+    /// Uses up the permit, and returns the request for the driver. Call this directly before the
+    /// driver. Report an error as the call's result: the guard then checks again.
     pub fn redeem(&self, now: Timestamp) -> Result<&MachineRequest, DriverError> {
         let in_time = now.duration_since(self.oldest_evidence).abs() <= LIFETIME;
         match self.in_time.set(in_time) {

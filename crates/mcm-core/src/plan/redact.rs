@@ -10,7 +10,8 @@ use mcm_api::keys::USER_DATA;
 use mcm_provider::DriverError;
 
 const BLANK: &str = "[redacted]";
-/// Shorter values, such as a region, are too likely to be ordinary words of the error.
+/// Shorter values are not redacted: like a region, they are likely to be ordinary words of the
+/// error.
 const MIN_VALUE_LENGTH: usize = 6;
 /// A part of a value is blanked from this length on, if it looks like a key rather than a word.
 const MIN_PART_LENGTH: usize = 16;
@@ -42,7 +43,7 @@ pub(crate) fn driver_error(mut error: DriverError, secret: Option<&Secret>) -> D
     error
 }
 
-/// What gives a value away in a text of `room` bytes.
+/// The strings that would reveal a Secret's value in a message of `room` bytes.
 fn needles(key: &str, value: &[u8], room: usize) -> Vec<String> {
     let text = String::from_utf8_lossy(value);
     let whole = Some(text.trim()).filter(|whole| whole.len() >= MIN_VALUE_LENGTH);

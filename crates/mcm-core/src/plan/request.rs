@@ -161,7 +161,7 @@ pub enum Cause {
     Conflict,
     /// Status 429: a disruption budget, or an overloaded server.
     TooManyRequests,
-    /// Any other refusal, after which nothing has changed.
+    /// Any other rejection. The request had no effect.
     Rejected,
     /// No answer, or a server error. The request may have taken effect.
     InDoubt,
@@ -184,16 +184,16 @@ pub enum Detail {
 #[error("{message}")]
 #[non_exhaustive]
 pub struct ApiError {
-    /// Why, for decisions.
+    /// The class of the error, on which a reconcile acts.
     pub cause: Cause,
     /// A finer reason, if the answer gives one that we know.
     pub detail: Option<Detail>,
-    /// Why, for people.
+    /// The message for logs, statuses and Events.
     pub message: String,
 }
 
 impl ApiError {
-    /// Puts an error together.
+    /// An error without a finer reason.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, detail: None, message: message.into() }
     }

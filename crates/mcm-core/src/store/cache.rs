@@ -1,8 +1,8 @@
-//! The objects of one watch, together with what our own requests have shown since.
+//! One informer cache, with read-your-writes.
 //!
-//! A watch lags. Every reply to a write or a live read is therefore put into the cache at once,
-//! and the watch's older events for that object are ignored until it has caught up.
-//! Only `cascade` still reads them.
+//! A watch lags. Every reply to a write or a live read is therefore put into the cache at once, and
+//! the watch's older events for that object are ignored until it has caught up. Only `cascade`
+//! still reads those.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -42,13 +42,14 @@ pub(crate) struct Change {
     pub(crate) seen_deleted: bool,
 }
 
-/// Drops from an object what one controller never reads.
+/// Drops the fields that a controller never reads, like client-go's `TransformFunc`.
 pub(crate) type Transform = fn(&mut Object);
 
 #[derive(Default)]
 pub(crate) struct Cache {
     objects: BTreeMap<Arc<str>, Object>,
-    /// The keys are sorted. Most values have one, for which a set would take ten times the room.
+    /// For each index value, the sorted keys of its objects. Most values have one key, for which a
+    /// set would take ten times the memory of a vector.
     indexes: BTreeMap<Index, BTreeMap<Box<str>, Vec<Arc<str>>>>,
     /// Applied to each object on its way in.
     transform: Option<Transform>,
@@ -58,13 +59,13 @@ pub(crate) struct Cache {
     newest: u64,
     /// UIDs that we know to be gone, while the watch has yet to say so.
     gone: BTreeSet<String>,
-    /// What our requests showed while a list was under way, which that list may predate.
-    during_list: Option<Learnt>,
+    /// What our own requests showed while a list was under way. The list may be older than that.
+    during_list: Option<RepliesDuringList>,
     cascades: Cascades,
 }
 
 #[derive(Default)]
-struct Learnt {
+struct RepliesDuringList {
     /// The cache's newest version when the list was requested.
     newest_before: u64,
     present: BTreeSet<Arc<str>>,
@@ -131,8 +132,8 @@ impl Cache {
         self.newest.max(self.position.unwrap_or(0))
     }
 
-    /// Whether the cache would drop this live object for the sake of something that it knew before
-    /// the request, when its newest version was `known`. Only a restore brings that about.
+    /// Whether a live object is older than what the cache held before the request, which only a
+    /// restore of etcd can cause. `known` is the cache's newest version at that time.
     pub(crate) fn is_contradicted_by(&self, live: &Object, known: u64, was_absent: bool) -> bool {
         let is_gone = self.gone.contains(live.uid());
         let is_passed = self.position.is_some_and(|position| live.version() <= position);
@@ -140,16 +141,20 @@ impl Cache {
             Some(ours) if ours.version() > known || self.is_copy_of(ours, live) => false,
             Some(ours) => is_gone || is_passed || live.version() <= ours.version(),
             None if was_absent => is_gone || (is_passed && live.version() <= known),
-            // It may have been deleted since the request, unless the watch has stood still.
+            // The object may have been deleted since the request, unless the watch has not moved
+            // since.
             None => !is_gone && is_passed && self.position.is_some_and(|at| at <= known),
         }
     }
 
-    /// Whether the event shows a restore. The revision may since have overtaken ours, so each
-    /// listed object is compared too.
+    /// Whether the event shows a restore of etcd. The restored revision may have overtaken ours by
+    /// now, so each listed object is compared too.
     pub(crate) fn is_rewound_by(&self, event: &WatchEvent) -> bool {
         match (event, &self.during_list) {
-            (WatchEvent::Listed { objects, version }, Some(Learnt { newest_before, gone, .. })) => {
+            (
+                WatchEvent::Listed { objects, version },
+                Some(RepliesDuringList { newest_before, gone, .. }),
+            ) => {
                 let contradicts = |object: &Object| {
                     self.is_contradicted_by(object, *newest_before, !gone.contains(object.uid()))
                 };
@@ -164,7 +169,8 @@ impl Cache {
         match event {
             WatchEvent::Listing => {
                 let newest_before = self.newest_version();
-                self.during_list = Some(Learnt { newest_before, ..Learnt::default() });
+                self.during_list =
+                    Some(RepliesDuringList { newest_before, ..RepliesDuringList::default() });
                 Vec::new()
             }
             WatchEvent::Rewound => Vec::new(),
@@ -184,41 +190,42 @@ impl Cache {
         }
     }
 
-    /// Takes in an object that a write or a live read returned.
-    pub(crate) fn learn(&mut self, object: Object) -> Option<Change> {
-        // The watch has passed this version, so it may have delivered the deletion too.
+    /// Stores an object that a write or a live read returned.
+    pub(crate) fn apply_reply(&mut self, object: Object) -> Option<Change> {
+        // The watch has passed this version and may have delivered the deletion too, so the reply
+        // could bring the object back.
         if self.position.is_some_and(|position| object.version() <= position) {
             return None;
         }
         self.newest = self.newest.max(object.version());
-        if let Some(learnt) = &mut self.during_list {
-            learnt.present.insert(key_of(&object));
+        if let Some(replies) = &mut self.during_list {
+            replies.present.insert(key_of(&object));
         }
         self.insert_if_newer(object)
     }
 
-    /// Takes in that the object with this UID no longer exists.
-    pub(crate) fn learn_gone(&mut self, key: &str, uid: &str) -> Option<Change> {
+    /// Removes the object with this UID, which a request has found to be gone.
+    pub(crate) fn apply_absence(&mut self, key: &str, uid: &str) -> Option<Change> {
         let change = self.remove(key, uid)?;
         self.gone.insert(uid.to_owned());
-        if let Some(learnt) = &mut self.during_list {
-            learnt.gone.insert(uid.to_owned());
+        if let Some(replies) = &mut self.during_list {
+            replies.gone.insert(uid.to_owned());
         }
         Some(change)
     }
 
-    /// The list wins over all that we knew before it began, even a higher version: the API
-    /// server may have been restored from a backup.
+    /// Replaces the content with a list. The list wins over all that we knew before it began, even
+    /// a higher version, because etcd may have been restored from a backup.
     fn replace_all(&mut self, listed: Vec<Object>, version: u64) -> Vec<Change> {
-        let learnt = self.during_list.take().unwrap_or_default();
+        let replies = self.during_list.take().unwrap_or_default();
         let mut wanted: BTreeMap<_, _> = listed.into_iter().map(|o| (key_of(&o), o)).collect();
-        wanted.retain(|_, object| !learnt.gone.contains(object.uid()));
-        for key in learnt.present {
+        wanted.retain(|_, object| !replies.gone.contains(object.uid()));
+        for key in replies.present {
             if let Some(ours) = self.objects.get(&key).filter(|ours| ours.version() > version) {
                 wanted.insert(key, ours.clone());
             }
         }
-        self.gone = learnt.gone;
+        self.gone = replies.gone;
         self.position = Some(version);
         self.newest = wanted.values().map(Object::version).max().unwrap_or(0);
 
@@ -290,7 +297,7 @@ mod tests {
 
     /// One thing that reaches the cache, about the Machine `m`: its UID and a version.
     #[derive(Clone, Copy)]
-    enum Input {
+    enum CacheInput {
         Watched(&'static str, u64),
         WatchedGone(&'static str, u64),
         Replied(&'static str, u64),
@@ -298,7 +305,7 @@ mod tests {
         ListBegins,
         ListEnds(Option<(&'static str, u64)>, u64),
     }
-    use Input::*;
+    use CacheInput::*;
 
     fn machine(uid: &str, version: u64) -> Object {
         let metadata = json!({
@@ -308,14 +315,14 @@ mod tests {
         Object::decode(Kind::Machine, &json!({"metadata": metadata}).to_string()).unwrap()
     }
 
-    fn feed(inputs: &[Input]) -> Cache {
+    fn feed(inputs: &[CacheInput]) -> Cache {
         let mut cache = Cache::default();
         for input in [ListBegins, ListEnds(None, 10)].iter().chain(inputs) {
             match *input {
                 Watched(uid, at) => drop(cache.observe(WatchEvent::Applied(machine(uid, at)))),
                 WatchedGone(uid, at) => drop(cache.observe(WatchEvent::Deleted(machine(uid, at)))),
-                Replied(uid, at) => drop(cache.learn(machine(uid, at))),
-                RepliedGone(uid) => drop(cache.learn_gone("m", uid)),
+                Replied(uid, at) => drop(cache.apply_reply(machine(uid, at))),
+                RepliedGone(uid) => drop(cache.apply_absence("m", uid)),
                 ListBegins => drop(cache.observe(WatchEvent::Listing)),
                 ListEnds(listed, at) => {
                     let objects = Vec::from_iter(listed.map(|(uid, at)| machine(uid, at)));
@@ -328,7 +335,7 @@ mod tests {
 
     #[test]
     fn the_cache_holds_the_newest_knowledge_in_any_order() {
-        type Case = (&'static str, &'static [Input], Option<u64>);
+        type Case = (&'static str, &'static [CacheInput], Option<u64>);
         let cases: &[Case] = &[
             ("our creation shows at once", &[Replied("a", 11)], Some(11)),
             (

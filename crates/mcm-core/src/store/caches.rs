@@ -1,4 +1,4 @@
-//! All that a process knows of its two clusters.
+//! All informer caches of a process, for both the control and the target cluster.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,12 +42,12 @@ impl Store {
         self.object(K::KIND, name)?.get()
     }
 
-    /// In order of name.
+    /// All objects of a kind, in order of name.
     pub(crate) fn all<'a, K: Typed + 'a>(&'a self) -> impl Iterator<Item = &'a Arc<K>> {
         self.objects(K::KIND).filter_map(Object::get)
     }
 
-    /// In order of name.
+    /// The objects under an index value, in order of name.
     pub(crate) fn find<'a, K: Typed + 'a>(
         &'a self,
         index: Index,
@@ -61,7 +61,7 @@ impl Store {
         self.caches.get(&Scope::All(kind)).map_or(0, |cache| cache.keys_under(index, value).len())
     }
 
-    /// Which of the object's fields could not be read. Those fields look absent.
+    /// Which of the object's fields could not be decoded. Those fields look absent.
     pub(crate) fn decode_error<K: Typed>(&self, object: &K) -> Option<&str> {
         self.object(K::KIND, object.meta().name.as_deref()?)?.decode_error()
     }
@@ -71,7 +71,7 @@ impl Store {
         self.caches.get(&Scope::All(O::KIND))?.cascades().of(owner.meta())
     }
 
-    /// The cache of a watch that a plan has asked for, once it is filled.
+    /// The cache of a watch, once it has synced.
     pub(crate) fn watched(&self, scope: &Scope) -> Option<&Cache> {
         self.caches.get(scope).filter(|cache| cache.is_filled())
     }
@@ -97,7 +97,8 @@ impl Store {
         self.caches.get(scope).is_some_and(|cache| cache.is_rewound_by(event))
     }
 
-    /// See [`Cache::is_contradicted_by`]. Only permanently watched kinds take in replies.
+    /// See [`Cache::is_contradicted_by`]. Only the caches of permanently watched kinds store
+    /// replies.
     pub(crate) fn is_contradicted_by(&self, live: &Object, known: u64, was_absent: bool) -> bool {
         let cache = self.caches.get(&Scope::All(live.kind()));
         self.permanent.contains(&live.kind())
@@ -105,16 +106,16 @@ impl Store {
             && cache.is_some_and(|cache| cache.is_contradicted_by(live, known, was_absent))
     }
 
-    /// Takes in an object that a request returned, if its kind is watched permanently.
-    pub(crate) fn learn(&mut self, object: Object) -> Option<Change> {
+    /// Stores an object that a request returned, if its kind is watched permanently.
+    pub(crate) fn apply_reply(&mut self, object: Object) -> Option<Change> {
         if has_disappeared(&object) {
-            return self.learn_gone(&object.reference(), object.uid());
+            return self.apply_absence(&object.reference(), object.uid());
         }
-        self.permanent_cache(object.kind())?.learn(object)
+        self.permanent_cache(object.kind())?.apply_reply(object)
     }
 
-    pub(crate) fn learn_gone(&mut self, object: &ObjectRef, uid: &str) -> Option<Change> {
-        self.permanent_cache(object.kind)?.learn_gone(&object.name, uid)
+    pub(crate) fn apply_absence(&mut self, object: &ObjectRef, uid: &str) -> Option<Change> {
+        self.permanent_cache(object.kind)?.apply_absence(&object.name, uid)
     }
 
     fn permanent_cache(&mut self, kind: Kind) -> Option<&mut Cache> {
@@ -122,7 +123,8 @@ impl Store {
     }
 }
 
-/// Removing the last finalizer returns the object that it has just made disappear.
+/// Whether the reply shows an object that is gone: the patch that removes the last finalizer still
+/// returns the object.
 fn has_disappeared(object: &Object) -> bool {
     let metadata = object.metadata();
     metadata.deletion_timestamp.is_some() && metadata.finalizers.as_ref().is_none_or(Vec::is_empty)

@@ -22,7 +22,7 @@ pub(crate) enum Cascade {
 }
 
 impl Cascade {
-    /// What one version of a deleted owner says outright.
+    /// The propagation policy that this version of a deleted owner shows, if it shows one.
     fn stated_by(owner: &ObjectMeta) -> Option<Self> {
         let has = |name: &str| owner.finalizers.iter().flatten().any(|held| held == name);
         if has(finalizer::ORPHAN) || is_marked(owner) {
@@ -33,18 +33,20 @@ impl Cascade {
     }
 }
 
-/// The mark holds the UID, so that it means nothing on a copy or after a restore.
+/// Whether we have annotated the owner as orphaning. The annotation holds the UID, so that it means
+/// nothing on a copy or after a restore.
 fn is_marked(owner: &ObjectMeta) -> bool {
     let mark = owner.annotations.as_ref().and_then(|all| all.get(annotation::ORPHANING));
     mark.is_some() && mark == owner.uid.as_ref()
 }
 
-/// The deletions that one watch has shown, by UID. Events that the cache ignores count too.
+/// The propagation policy of each deleted owner that a watch has shown, by UID. Events that the
+/// cache ignores count too.
 #[derive(Default)]
 pub(crate) struct Cascades(BTreeMap<String, Cascade>);
 
 impl Cascades {
-    /// `None` while only a reply has shown the deletion, and has not said which kind it is.
+    /// The owner's propagation policy. `None` if only a reply has shown the deletion, without it.
     pub(crate) fn of(&self, deleted_owner: &ObjectMeta) -> Option<Cascade> {
         let watched = deleted_owner.uid.as_ref().and_then(|uid| self.0.get(uid)).copied();
         match watched {

@@ -1,4 +1,4 @@
-//! The questions that a cache answers without a scan.
+//! The indexes of the caches, like client-go's indexers.
 
 use std::borrow::Cow;
 

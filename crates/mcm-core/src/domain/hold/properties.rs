@@ -37,7 +37,7 @@ proptest! {
     }
 
     #[test]
-    fn anothers_hold_is_never_touched(list in ".{0,9}|rollout", changes in changes()) {
+    fn someone_elses_hold_is_never_touched(list in ".{0,9}|rollout", changes in changes()) {
         let mut node = Node::default();
         node.set_annotation(SCALE_DOWN_DISABLED, "true");
         node.set_annotation(HELD_FOR, list);

@@ -1,4 +1,4 @@
-//! Which failed machines a set preserves unasked, under `autoPreserveFailedMachineMax`.
+//! Which failed machines a set preserves by itself, up to `autoPreserveFailedMachineMax`.
 
 use std::cmp::Reverse;
 

@@ -1,4 +1,4 @@
-//! The preservation decision table.
+//! What the machine controller does about a preserve request, as a decision table.
 
 use super::PreserveMode;
 
@@ -14,9 +14,9 @@ pub(crate) enum PreservationAction {
     Nothing,
     Preserve,
     PreserveAndDrain,
-    /// End the preservation, and leave the wish for the next failure.
+    /// End the preservation, and leave the annotation for the next failure.
     Stop,
-    /// End the preservation, and remove the wish, which is spent.
+    /// End the preservation, and remove the annotation, which has served its purpose.
     StopAndClear,
 }
 
@@ -43,10 +43,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_combination_has_its_verdict() {
+    fn every_combination_has_its_action() {
         use PreservationAction::*;
         let keep_failed = [PreserveAndDrain, PreserveAndDrain, StopAndClear];
-        // The expiry is unset, live and past: first for a machine that has not failed.
+        // Each array has the actions for an unset, a future and a past expiry.
         for (mode, not_failed, failed) in [
             (None, [Nothing, Stop, Stop], [Nothing, Stop, Stop]),
             (Some(PreserveMode::Never), [Nothing, Stop, Stop], [Nothing, Stop, Stop]),

@@ -1,4 +1,8 @@
-//! Whether someone wants a machine preserved. Both controllers must read that alike.
+//! The rules of preservation: a machine stays in its set for a limited time, so that someone can
+//! look at it, and is neither deleted nor scaled down meanwhile.
+//!
+//! This file finds the request that is in force, from the `preserve` annotations of the Machine and
+//! its Node. The controllers only carry out what this folder decides.
 
 pub(crate) mod automatic;
 pub(crate) mod decision;
@@ -19,12 +23,12 @@ use crate::object::Meta;
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PreserveMode {
-    /// In any phase.
+    /// Preserve the machine in any phase.
     Now,
     WhenFailed,
-    /// For this one failure. A set writes it.
+    /// Preserve the machine for its present failure. Its set writes this value.
     Automatic,
-    /// Not even automatically.
+    /// Never preserve the machine, not even automatically.
     Never,
 }
 
@@ -49,12 +53,13 @@ impl PreserveMode {
         Self::parse(object.annotation(PRESERVE)?)
     }
 
-    /// Whoever wrote an unknown value most likely wanted the machine kept.
+    /// Like [`Self::on`], but reads an unknown value as `when-failed`: its writer most likely
+    /// wanted the machine kept.
     fn intended_by(object: &impl Meta) -> Option<Self> {
         Self::on(object).or(unknown_value(object).map(|_| Self::WhenFailed))
     }
 
-    /// Whether it keeps a machine that has failed.
+    /// Whether this mode preserves a machine that has failed.
     pub(crate) fn preserves(self) -> bool {
         self != Self::Never
     }
@@ -75,13 +80,14 @@ pub(crate) struct PreserveRequest {
 }
 
 impl PreserveRequest {
-    /// A request from the node template cannot be removed: the template would put it back.
+    /// Whether the request comes from the node template. Removing it is futile then, because the
+    /// template would put it back.
     pub(crate) fn is_templated(self, machine: &Machine) -> bool {
         self.source == PreserveSource::Node && template_value(machine).is_some()
     }
 }
 
-/// A value that is neither valid nor empty.
+/// The annotation's value, if it is neither valid nor empty.
 pub(crate) fn unknown_value(object: &impl Meta) -> Option<&str> {
     let is_unknown = |text: &&str| !text.trim().is_empty() && PreserveMode::parse(text).is_none();
     object.annotation(PRESERVE).filter(is_unknown)
@@ -101,24 +107,25 @@ pub(crate) fn template_value(machine: &Machine) -> Option<&str> {
     machine.spec.node_template.metadata.annotations.get(PRESERVE).map(String::as_str)
 }
 
-/// Whether the machine was being kept after a failure when a migration took its status.
+/// Whether the machine had failed and was preserved or retained when a control plane migration
+/// removed its status.
 pub(crate) fn is_restored_failure(machine: &Machine, node: Option<&Node>) -> bool {
-    let is_set_apart = node.and_then(taint_on).is_some();
+    let is_tainted = node.and_then(taint_on).is_some();
     *machine.phase() == Phase::Unset
         && !machine.spec.provider_id.is_empty()
         && (retention::is_retained_or_pending(machine)
             || effective(machine, node).is_some_and(|mode| {
-                mode == PreserveMode::Automatic || (mode.preserves() && is_set_apart)
+                mode == PreserveMode::Automatic || (mode.preserves() && is_tainted)
             }))
 }
 
-/// The wish that counts. `node` is the machine's Node, if that exists.
+/// The mode of [`request`]. `node` is the machine's Node, if that exists.
 pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<PreserveMode> {
     request(machine, node).map(|request| request.mode)
 }
 
-/// The Node's request outranks the Machine's, which counts again once the Node's is gone.
-/// Only `now` is never weakened by another request to keep the machine.
+/// The request that is in force. The Node's outranks the Machine's, except that a Machine's `now`
+/// beats a Node's `when-failed` or `auto-preserved`.
 pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<PreserveRequest> {
     let (mode, source) = match (of_node(machine, node), PreserveMode::intended_by(machine)) {
         (Some(PreserveMode::WhenFailed | PreserveMode::Automatic), Some(PreserveMode::Now)) => {
@@ -130,7 +137,8 @@ pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<Preserve
     Some(PreserveRequest { mode, source })
 }
 
-/// The Node's value. It outlasts the Node object, unless the Machine's own contradicts it.
+/// The mode that the Node requests. A copy on the Machine still counts after the Node object has
+/// gone or lost its annotation, unless the Machine's own annotation contradicts it.
 pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<PreserveMode> {
     node.and_then(PreserveMode::intended_by).or_else(|| {
         let remembered = PreserveMode::parse(last_applied(machine)?)?;
@@ -143,8 +151,8 @@ pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<Preserve
     })
 }
 
-/// A Node that lacks our own marks has registered again, or comes from a backup. So it has lost
-/// its annotation, and nobody has withdrawn that.
+/// Whether the Node lacks our finalizer or taint. It has then registered again or come from a
+/// backup, so a missing annotation was lost, not withdrawn.
 fn is_new_or_restored(node: &Node, machine: &Machine) -> bool {
     let should_be_tainted = *machine.phase() == Phase::Failed && expiry(machine).is_some();
     !retention::is_retained(machine)
@@ -171,9 +179,9 @@ pub(crate) fn copy_node_request(machine: &mut Machine, node: &Node) {
     };
     machine.set_annotation(LAST_APPLIED_NODE_PRESERVE, on_node.as_str());
     let is_superseded = match PreserveMode::on(machine) {
-        // A set's pick would keep its place under the cap for nothing.
+        // The set's automatic pick is no longer needed, and would use up a place under the cap.
         Some(PreserveMode::Automatic) => true,
-        // Without the Node, this `false` would pass for a release.
+        // Once the Node is gone, the Machine's `false` would be read as a release.
         Some(PreserveMode::Never) => on_node.preserves() && node.is_deleting(),
         _ => false,
     };
@@ -194,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn the_nodes_wish_outranks_the_machines() {
+    fn the_nodes_request_outranks_the_machines() {
         use PreserveMode::*;
         // `None` for the Node's value means that there is no Node.
         for (case, own, remembered, on_node, want) in [

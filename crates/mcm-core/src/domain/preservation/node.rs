@@ -10,13 +10,13 @@ use crate::object::time::stamp;
 
 const EFFECT: &str = "NoSchedule";
 
-/// The taint of a Node whose machine is kept after its failure.
+/// The taint of a Node whose failed machine is preserved or retained.
 pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     taints.find(|taint| is_ours(taint))
 }
 
-/// A taint, not a cordon: a person's own cordon must outlast us.
+/// Sets or removes the taint. A cordon is not used, since lifting it would undo a person's own.
 pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
     let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
     if !wanted {
@@ -36,7 +36,7 @@ pub(crate) fn message_on(node: &Node) -> PreservedMessage {
     PreservedMessage::read(condition.and_then(|condition| condition.message.as_deref()))
 }
 
-/// Whether the Node of a preserved or retained machine has been emptied.
+/// Whether the Node of a preserved or retained machine has been drained.
 pub(crate) fn is_drained_while_preserved(node: &Node) -> bool {
     message_on(node).drained == Drained::Yes
 }

@@ -51,21 +51,22 @@ pub(crate) fn needs_expiry(machine: &Machine, request: PreserveRequest, now: Tim
     if recorded == key(request) {
         replaced.parse().is_ok_and(|replaced: Timestamp| replaced == until)
     } else {
-        // A set whose clock is behind picks the machine again, which must not renew the period.
+        // A set whose clock is behind picks the machine again, so `auto-preserved` never renews the
+        // period.
         request.mode == PreserveMode::Now
             || (request.mode == PreserveMode::WhenFailed && until <= now)
     }
 }
 
-/// Whether the machine still has to be kept for the request, although its expiry is unset or past.
+/// Whether the request still protects the machine, although the expiry is unset or past.
 ///
-/// The machine controller removes an expired request. Waiting for that takes both controllers'
-/// clocks to end a preservation, and spares a request that the expired one has hidden.
+/// It does until the machine controller removes it. So the clocks of both controllers must agree
+/// that a preservation is over, and a second request behind the expired one is not missed.
 pub(crate) fn is_open(machine: &Machine, request: PreserveRequest, now: Timestamp) -> bool {
     !request.is_templated(machine) || needs_expiry(machine, request, now)
 }
 
-/// Records the request for which the machine is preserved now, if any.
+/// Stores on the Machine which request its expiry belongs to.
 pub(crate) fn record(machine: &mut Machine, request: Option<PreserveRequest>, now: Timestamp) {
     let text = match (request, expiry(machine)) {
         (None, None) => return machine.remove_annotation(PRESERVED_FOR),
@@ -78,7 +79,7 @@ pub(crate) fn record(machine: &mut Machine, request: Option<PreserveRequest>, no
     machine.set_annotation(PRESERVED_FOR, text);
 }
 
-/// Records a request whose period is owed as served by the expiry that the machine has.
+/// Assigns the machine's present expiry to a new request, in place of starting a new period.
 pub(crate) fn keep_expiry(machine: &mut Machine, request: PreserveRequest) {
     machine.set_annotation(PRESERVED_FOR, key(request));
 }
@@ -91,7 +92,7 @@ mod tests {
     use crate::testing::START;
 
     #[test]
-    fn a_request_is_owed_a_period_unless_the_expiry_is_its_own_or_can_be_shared() {
+    fn a_request_needs_an_expiry_unless_the_stored_one_is_its_own_or_can_be_shared() {
         let (live, past) = (START + seconds(1), START);
         let replacing = format!("node=now,{past}");
         for (case, record, until, mode, want) in [

@@ -8,7 +8,7 @@ proptest! {
     #![proptest_config(crate::testing::seeded::config())]
 
     #[test]
-    fn a_value_is_empty_a_wish_or_unknown(text in VALUES) {
+    fn a_value_is_empty_valid_or_unknown(text in VALUES) {
         let mut node = Node::default();
         node.set_annotation(PRESERVE, &text);
         let text = text.trim().to_ascii_lowercase();
@@ -18,7 +18,7 @@ proptest! {
     }
 
     #[test]
-    fn only_the_nodes_refusal_lets_a_mistyped_wish_go(
+    fn only_false_on_the_node_overrides_a_mistyped_value(
         (own, remembered) in (VALUES, VALUES),
         on_node in prop::option::of(VALUES),
     ) {

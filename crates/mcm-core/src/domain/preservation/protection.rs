@@ -12,15 +12,15 @@ use crate::object::ObjectRef;
 use crate::plan::Plan;
 use crate::store::Store;
 
-/// Ordered by which ends first.
+/// How a machine is preserved. States that end sooner sort first, and are scaled down first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PreservationState {
     /// The expiry has passed, and the machine controller has yet to remove the request.
     Expired,
-    /// The machine is to be kept if it fails, and has yet to be seen healthy after a migration.
+    /// The machine is to be preserved if it fails, and has not been seen healthy since a migration.
     InDoubt,
     Until(Timestamp),
-    /// The machine is to be kept. It has yet to fail, or the machine controller to set the expiry.
+    /// The machine is to be preserved, and the machine controller has not set the expiry yet.
     Pending,
 }
 

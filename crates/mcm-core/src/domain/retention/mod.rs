@@ -1,4 +1,7 @@
-//! How a Machine shows that it is retained. The set controller decides, and both controllers read.
+//! The rules of retention: under the reclaim policy `Retain`, a failed machine that may hold data
+//! leaves its set, and keeps its VM until a person deletes it.
+//!
+//! This file reads a Machine's retention state. The set controller writes that state.
 
 mod origin;
 mod policy;
@@ -13,19 +16,20 @@ pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_reta
 use super::description::says_vm_vanished;
 use crate::object::Meta;
 
-/// It has left its set, and lives until a person deletes it.
+/// Whether the machine has left its set to be retained.
 pub(crate) fn is_retained(machine: &Machine) -> bool {
     machine.label(label::RETAINED_FROM).is_some()
 }
 
-/// It has failed and stays in its set, unreplaced, until there is room to retain it.
+/// Whether the failed machine waits in its set, unreplaced, because the cap on retained machines is
+/// reached.
 pub(crate) fn awaits_retention(machine: &Machine) -> bool {
-    // A migration restores it without a phase.
+    // A control plane migration restores a Machine without its phase.
     matches!(machine.phase(), Phase::Failed | Phase::Unset)
         && machine.annotation(annotation::AWAITING_RETENTION).is_some()
 }
 
-/// It is retained, or is still in its set only until it can be. Its Node's end is not its own.
+/// Whether the machine is retained or about to be. Deleting its Node then does not delete it.
 pub(crate) fn is_retained_or_pending(machine: &Machine) -> bool {
     is_retained(machine)
         || awaits_retention(machine)
@@ -45,11 +49,12 @@ pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
         || node.is_some_and(|node| node.created() < machine.created())
 }
 
-/// Whether the machine has failed, or is on its way there.
+/// Whether the machine has failed, or may be about to fail.
 pub(crate) fn is_unhealthy(machine: &Machine, node: Option<&Node>) -> bool {
     match machine.phase() {
         Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed => true,
-        // A migration has restored it without its status, and it has not been seen healthy since.
+        // A migration has restored the Machine without its status, and it has not been seen healthy
+        // since.
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => match node {
             Some(node) => node.created() < machine.created(),
             None => machine.annotation(annotation::JOIN_DURATION).is_some(),
@@ -58,7 +63,7 @@ pub(crate) fn is_unhealthy(machine: &Machine, node: Option<&Node>) -> bool {
     }
 }
 
-/// Whether the machine's VM has vanished, or was never made. There is nothing to keep then.
+/// Whether the machine's VM has vanished or was never made, so that there is nothing to retain.
 pub(crate) fn has_no_vm(machine: &Machine, node: Option<&Node>) -> bool {
     let never_made = machine.spec.provider_id.is_empty()
         && machine.node_name().is_none()
@@ -76,22 +81,24 @@ pub(crate) fn is_deleted_in_foreground(owner: &impl Meta) -> bool {
     owner.is_deleting() && owner.has_finalizer(finalizer::FOREGROUND_DELETION)
 }
 
-/// A deletion of the Machine may be the garbage collector's, and so confirms nothing.
+/// Whether the Machine is marked because a foreground deletion of its owner may delete it. Such a
+/// deletion is the garbage collector's, and does not show that a person wants the VM gone.
 pub(crate) fn has_cascade_mark(machine: &Machine) -> bool {
     machine.annotation(annotation::KEPT_FROM_CASCADE).is_some()
 }
 
-/// Whether the mark still holds: `force-deletion=True` is the confirmation.
+/// Whether the cascade mark blocks the VM's deletion. The label `force-deletion=True` lifts that.
 pub(crate) fn is_protected_from_cascade(machine: &Machine) -> bool {
     has_cascade_mark(machine) && machine.label(label::FORCE_DELETION) != Some("True")
 }
 
-/// Gardener labels every Machine so before it hibernates or deletes a cluster.
+/// Whether `force-deletion` is exactly `True`, as Gardener sets it on every Machine before it
+/// hibernates or deletes a cluster.
 pub(crate) fn has_force_label_true(machine: &Machine) -> bool {
     machine.label(label::FORCE_DELETION) == Some("True")
 }
 
-/// Its retention is decided, and it stays in its set only until its replacement exists.
+/// Whether the machine is to be retained, and stays in its set only until its replacement exists.
 pub(crate) fn is_leaving(machine: &Machine) -> bool {
     machine.controller().is_some()
         && !machine.is_deleting()

@@ -26,7 +26,7 @@ pub(crate) fn origin_of_set(set: &MachineSet) -> String {
     origin_named(deployment_name(set).unwrap_or(set.name()))
 }
 
-/// Under whose cap a machine counts that is retained, or about to be.
+/// The origin of a machine that is retained or about to be.
 pub(crate) fn origin_of(machine: &Machine) -> Option<&str> {
     machine.label(label::RETAINED_FROM).or(machine.annotation(annotation::LEAVING_FOR_RETENTION))
 }

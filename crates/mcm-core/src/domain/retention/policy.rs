@@ -18,10 +18,10 @@ use crate::store::Store;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ReclaimPolicy {
-    /// It is deleted with its VM.
+    /// The machine is deleted with its VM.
     #[default]
     Delete,
-    /// It leaves its set, and lives until a person deletes it.
+    /// The machine leaves its set, and lives until a person deletes it.
     Retain,
 }
 
@@ -43,7 +43,7 @@ impl FromStr for ReclaimPolicy {
     }
 }
 
-/// How one set treats its failed machines.
+/// Whether a set retains its failed machines, and how many at most.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RetentionPolicy {
     pub(crate) retains: bool,

@@ -4,7 +4,7 @@ use super::*;
 use crate::object::ObjectRef;
 use crate::plan::PlanNumber;
 
-/// The Machine `a` has `b` confirmed, and reports what the cache then holds of it.
+/// Reconciling the Machine `a` reads `b` live, and reports what the cache then holds of `b`.
 fn confirm_by_read(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     let other = ObjectRef::new(Kind::Machine, NAMESPACE, "b");
     if machine.name() == "a" && view.confirm(other, plan) {
@@ -33,9 +33,9 @@ fn use_up_versions(harness: &mut Harness, count: u32) {
 }
 
 /// What `b` goes through after the snapshot, and what after the restore.
-type Case = (&'static str, fn(&mut Harness), fn(&mut Harness), &'static str);
+type RestoreCase = (&'static str, fn(&mut Harness), fn(&mut Harness), &'static str);
 
-const CASES: [Case; 6] = [
+const CASES: [RestoreCase; 6] = [
     ("a change is undone", |it| set_state(it, "b", "lost"), |_| {}, "saved"),
     ("a deletion is undone", |it| it.erase(Kind::Machine, "b"), |_| {}, "saved"),
     (
@@ -55,7 +55,7 @@ const CASES: [Case; 6] = [
         |it| {
             it.lagging.insert(Kind::Machine);
             it.erase(Kind::Machine, "b");
-            it.advance(REVISIT);
+            it.advance(RESYNC_PERIOD);
         },
         |it| set_state(it, "b", "new"),
         "new",
@@ -68,7 +68,7 @@ const CASES: [Case; 6] = [
     ),
 ];
 
-fn restored(decide: Decide, (_, before, after, _): Case) -> Harness {
+fn restored(decide: Reconciler, (_, before, after, _): RestoreCase) -> Harness {
     let mut harness = harness(decide);
     set_state(&mut harness, "b", "saved");
     harness.run_until_idle();
@@ -86,7 +86,7 @@ fn a_read_that_contradicts_the_cache_confirms_nothing_until_all_is_listed_again(
     for decide in [confirm_by_read, confirm_by_list] {
         for case @ (name, .., want) in CASES {
             let mut harness = restored(decide, case);
-            harness.advance(REVISIT);
+            harness.advance(RESYNC_PERIOD);
             let seen = harness.reported("Saw");
             let is_true = |report: &&str| report.ends_with(want);
             assert!(!seen.is_empty() && seen.iter().all(is_true), "{name}: {seen:?}");
@@ -123,7 +123,7 @@ fn neither_a_late_watch_nor_an_ordinary_list_looks_like_a_restore() {
             if round % 2 == 1 {
                 harness.erase(Kind::Machine, "b");
             }
-            harness.advance(REVISIT);
+            harness.advance(RESYNC_PERIOD);
             if round % 3 == 0 {
                 harness.relist(Kind::Machine);
             }
@@ -160,7 +160,7 @@ fn nothing_is_decided_while_lists_still_show_the_state_from_before_the_restore()
     harness.restore(&snapshot);
     harness.events.clear();
 
-    harness.advance(REVISIT + minutes(5));
+    harness.advance(RESYNC_PERIOD + minutes(5));
     assert!(harness.engine.is_relisting() && harness.events.is_empty());
     assert!(harness.engine.restore.epoch < 20, "there is no back-off");
 
@@ -186,7 +186,7 @@ fn a_short_lived_watch_is_restarted_too() {
     assert_eq!(count(&harness), Some(0));
 }
 
-/// The Machine `a` has the cache proven current once, and reports what it then holds of `b`.
+/// Reconciling the Machine `a` has the cache proven fresh once, and reports what it holds of `b`.
 fn confirm_by_proof(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     if machine.name() == "a"
         && view.fresh_since(Kind::Machine, PlanNumber::default(), plan).is_some()
@@ -207,7 +207,7 @@ fn a_restore_keeps_no_proof_that_a_cache_is_current() {
 
 #[test]
 fn neither_a_list_nor_a_write_proves_a_cache_from_before_the_restore() {
-    for (case, decide) in [("list", confirm_by_proof as Decide), ("write", label_it)] {
+    for (case, decide) in [("list", confirm_by_proof as Reconciler), ("write", label_it)] {
         let mut harness = harness(decide);
         set_state(&mut harness, "b", "saved");
         let snapshot = harness.snapshot();

@@ -1,4 +1,4 @@
-//! Reads the kinds that come by the thousand without building what would be thrown away.
+//! Decodes Machines, Nodes and pods without allocating the fields that would be dropped anyway.
 //!
 //! Most of such an object's JSON is `managedFields`, a Node's images, or a pod's containers.
 
@@ -14,15 +14,15 @@ use mcm_api::{Machine, MachineSpec, MachineStatus};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-struct Parts<Spec, Status> {
-    metadata: Metadata,
+struct LeanObject<Spec, Status> {
+    metadata: LeanMetadata,
     spec: Option<Spec>,
     status: Option<Status>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+struct LeanMetadata {
     annotations: Option<BTreeMap<String, String>>,
     creation_timestamp: Option<Time>,
     deletion_grace_period_seconds: Option<i64>,
@@ -39,21 +39,21 @@ struct Metadata {
     uid: Option<String>,
 }
 
-impl From<Metadata> for ObjectMeta {
-    fn from(read: Metadata) -> Self {
+impl From<LeanMetadata> for ObjectMeta {
+    fn from(read: LeanMetadata) -> Self {
         Self {
             annotations: read.annotations,
             creation_timestamp: read.creation_timestamp,
             deletion_grace_period_seconds: read.deletion_grace_period_seconds,
             deletion_timestamp: read.deletion_timestamp,
-            finalizers: read.finalizers.map(snug),
+            finalizers: read.finalizers.map(without_spare_capacity),
             generate_name: read.generate_name,
             generation: read.generation,
             labels: read.labels,
             managed_fields: None,
             name: read.name,
             namespace: read.namespace,
-            owner_references: read.owner_references.map(snug),
+            owner_references: read.owner_references.map(without_spare_capacity),
             resource_version: read.resource_version,
             self_link: read.self_link,
             uid: read.uid,
@@ -61,14 +61,14 @@ impl From<Metadata> for ObjectMeta {
     }
 }
 
-/// A list grows in leaps while it is read, and a cache would keep the spare room.
-fn snug<T>(mut items: Vec<T>) -> Vec<T> {
+/// Drops a vector's spare capacity, which the cache would otherwise keep for every object.
+fn without_spare_capacity<T>(mut items: Vec<T>) -> Vec<T> {
     items.shrink_to_fit();
     items
 }
 
 pub(crate) fn machine(json: &str) -> serde_json::Result<Machine> {
-    let Parts::<MachineSpec, MachineStatus> { metadata, spec, mut status } =
+    let LeanObject::<MachineSpec, MachineStatus> { metadata, spec, mut status } =
         serde_json::from_str(json)?;
     status.iter_mut().for_each(|status| status.conditions.shrink_to_fit());
     Ok(Machine { metadata: metadata.into(), spec: spec.unwrap_or_default(), status })
@@ -77,22 +77,24 @@ pub(crate) fn machine(json: &str) -> serde_json::Result<Machine> {
 pub(crate) fn node(json: &str) -> serde_json::Result<Node> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Status {
+    struct LeanNodeStatus {
         capacity: Option<BTreeMap<String, Quantity>>,
         conditions: Option<Vec<NodeCondition>>,
         volumes_attached: Option<Vec<AttachedVolume>>,
     }
 
-    let Parts::<NodeSpec, Status> { metadata, mut spec, status } = serde_json::from_str(json)?;
+    let LeanObject::<NodeSpec, LeanNodeStatus> { metadata, mut spec, status } =
+        serde_json::from_str(json)?;
     spec.iter_mut().flat_map(|spec| &mut spec.taints).for_each(Vec::shrink_to_fit);
     let status = status.map(|status| NodeStatus {
         capacity: status.capacity,
-        conditions: status.conditions.map(snug),
+        conditions: status.conditions.map(without_spare_capacity),
         volumes_attached: status.volumes_attached,
         ..NodeStatus::default()
     });
     let mut node = Node { metadata: metadata.into(), spec, status };
-    // The end of a hold depends on who else manages its annotation.
+    // Releasing a hold needs `managedFields`, to see whether someone else has set the annotation
+    // too.
     if crate::object::field_managers::has_our_hold(&node) {
         #[derive(Deserialize)]
         struct Whole {
@@ -106,26 +108,27 @@ pub(crate) fn node(json: &str) -> serde_json::Result<Node> {
 pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Spec {
+    struct LeanPodSpec {
         node_name: Option<String>,
         priority: Option<i32>,
         termination_grace_period_seconds: Option<i64>,
         tolerations: Option<Vec<Toleration>>,
-        volumes: Option<Vec<Claim>>,
+        volumes: Option<Vec<LeanVolume>>,
     }
     #[derive(Deserialize)]
-    struct Status {
+    struct LeanPodStatus {
         phase: Option<String>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Claim {
+    struct LeanVolume {
         name: String,
         persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
     }
 
-    let Parts::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
-    let volume = |claim: Claim| {
+    let LeanObject::<LeanPodSpec, LeanPodStatus> { metadata, spec, status } =
+        serde_json::from_str(json)?;
+    let volume = |claim: LeanVolume| {
         let persistent_volume_claim = Some(claim.persistent_volume_claim?);
         Some(Volume { name: claim.name, persistent_volume_claim, ..Volume::default() })
     };
@@ -134,7 +137,9 @@ pub(crate) fn pod(json: &str) -> serde_json::Result<Pod> {
         priority: spec.priority,
         termination_grace_period_seconds: spec.termination_grace_period_seconds,
         tolerations: spec.tolerations,
-        volumes: spec.volumes.map(|all| snug(all.into_iter().filter_map(volume).collect())),
+        volumes: spec
+            .volumes
+            .map(|all| without_spare_capacity(all.into_iter().filter_map(volume).collect())),
         ..PodSpec::default()
     });
     let status = status.map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });
@@ -151,7 +156,7 @@ mod tests {
     use crate::object::Typed;
     use crate::object::decode::{keep, trim_node, trim_pod};
 
-    /// A damaged object takes the slow way, and must come out the same.
+    /// A damaged object is decoded in full and then trimmed, which must give the same result.
     fn assert_agrees<K: Typed + Debug>(
         read: fn(&str) -> serde_json::Result<K>,
         trim: fn(&mut K),

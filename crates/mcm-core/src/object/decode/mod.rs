@@ -1,4 +1,5 @@
-//! Reads what can be read of an object, and drops the fields that no decision uses.
+//! Decodes objects leniently: a field that cannot be read is noted and left out, and fields that no
+//! reconcile uses are dropped.
 
 pub(crate) mod lean;
 
@@ -19,7 +20,7 @@ pub struct DecodeError(String);
 /// After this many bad fields, only the metadata is kept.
 const MAX_BAD_FIELDS: usize = 8;
 
-pub(crate) fn salvage<K: Typed, B>(
+pub(crate) fn decode_leniently<K: Typed, B>(
     json: &str,
     read: fn(&str) -> serde_json::Result<K>,
     trim: fn(&mut K),
@@ -53,7 +54,7 @@ fn without_bad_fields<K: Typed>(json: &str) -> Result<(K, Option<String>), Decod
             Err(error) => error,
         };
         problem.get_or_insert_with(|| match K::KIND {
-            // The cause may quote the value.
+            // Serde's message may quote the Secret's value, so only the path is given.
             Kind::Secret => format!("{} cannot be read", error.path()),
             _ => error.to_string(),
         });
@@ -122,7 +123,8 @@ pub(crate) fn trim_pod(pod: &mut Pod) {
             priority: spec.priority,
             termination_grace_period_seconds: spec.termination_grace_period_seconds,
             tolerations: spec.tolerations.map(|mut all| {
-                // Nearly every pod has two of `NoExecute`, which say nothing about a cordon.
+                // Nearly every pod has two `NoExecute` tolerations, which do not matter to a
+                // drain's cordon.
                 all.retain(|it| it.effect.as_deref() != Some("NoExecute"));
                 all.shrink_to_fit();
                 all

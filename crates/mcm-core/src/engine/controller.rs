@@ -1,0 +1,62 @@
+//! What the engine needs from a controller.
+
+use std::any::Any;
+
+use jiff::Timestamp;
+use mcm_provider::DriverError;
+
+use super::{Key, Queue, View};
+use crate::object::Kind;
+use crate::plan::{ApiError, CallReply, Plan, PlannedCall, Reply, Request, Sample};
+use crate::store::{Change, Store, Transform};
+
+/// The reconcilers and event handlers of one process.
+pub(crate) trait Controller: Any + Send {
+    /// The kinds to watch permanently.
+    fn kinds(&self) -> Vec<Kind>;
+
+    fn queues(&self) -> Vec<Queue>;
+
+    fn transform(&self) -> Option<Transform> {
+        None
+    }
+
+    /// How many machines a reconcile of this key reads, which is what the throttle charges for.
+    fn breadth(&self, _: &Key, _: &Store) -> usize {
+        0
+    }
+
+    /// The event handler: enqueues the keys that a change concerns. The store already shows the
+    /// change, whether a watch or one of our own requests brought it.
+    fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>);
+
+    /// Reconciles a key. It may be called twice in a row, and the engine may hold back steps, so it
+    /// must not assume that a planned step is sent.
+    fn plan(&mut self, key: &Key, view: View<'_>) -> Plan;
+
+    /// Records how a step ended. The store already shows the outcome.
+    fn completed(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        outcome: &Result<Reply, ApiError>,
+        now: Timestamp,
+        enqueue: &mut Vec<Key>,
+    );
+
+    /// Records how a driver call ended.
+    fn answered(
+        &mut self,
+        _: &Key,
+        _: &PlannedCall,
+        _: Result<CallReply, DriverError>,
+        _: Timestamp,
+    ) {
+    }
+
+    /// Drops all in-memory state after a restore of etcd. Every key is reconciled afterwards.
+    fn restored(&mut self, _: Timestamp) {}
+
+    /// The metrics that describe the current state.
+    fn samples(&self, store: &Store) -> Vec<Sample>;
+}
