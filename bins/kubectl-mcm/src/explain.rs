@@ -6,9 +6,9 @@ use mcm_core::inspect::Explanation;
 use mcm_k8s::Console;
 use serde::Serialize;
 
+use crate::duration;
 use crate::flags::{Flags, Target};
 use crate::output::{self, AMISS, COMMAND, HEADING, PLAIN, Text, WELL};
-use crate::span;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -40,7 +40,7 @@ fn describe(it: &Explanation, now: Timestamp) -> Text {
     let timeouts = it.timeouts.iter().map(|timeout| {
         let (name, ends, then) = (timeout.name, timeout.ends, &timeout.effect);
         let verb = if ends > now { "ends" } else { "ended" };
-        format!("The {name} {verb} {}, at {ends}. Then {then}.", span::relative(ends, now))
+        format!("The {name} {verb} {}, at {ends}. Then {then}.", duration::relative(ends, now))
     });
     let timeouts: Vec<_> = timeouts.collect();
     for (heading, lines) in

@@ -1,12 +1,12 @@
 //! `kubectl mcm`. Its answers come from `mcm_core::inspect`; this program asks, shows and writes.
 
+mod change;
 mod completion;
+mod duration;
 mod explain;
 mod flags;
-mod order;
 mod output;
 mod rollout;
-mod span;
 mod status;
 
 use std::io::{self, Write};
@@ -72,5 +72,5 @@ async fn run(flags: &Flags) -> Result<()> {
             (OperatorCommand::Undo((*to_revision).into()), deployment, consent.yes)
         }
     };
-    order::run(console, order, target, yes, format).await
+    change::run(console, order, target, yes, format).await
 }

@@ -10,8 +10,8 @@ use mcm_core::inspect::{Snapshot, StatusRow};
 use mcm_k8s::Console;
 use serde::Serialize;
 
+use crate::duration;
 use crate::output::{self, AMISS, BUSY, FAINT, Format, HEADING, PLAIN, Text, WELL};
-use crate::span;
 
 const COLUMNS: [&str; 7] = ["NAME", "STATE", "AVAILABLE", "NODE", "AGE", "KEPT", "HOLDS"];
 /// `explain` has the rest.
@@ -117,7 +117,7 @@ fn add_lines<'a>(
         format!("{} {}", row.state, revision.unwrap_or_default()).trim().to_owned(),
         available.unwrap_or_default(),
         row.node.clone().unwrap_or_default(),
-        span::between(row.created.min(now), now),
+        duration::between(row.created.min(now), now),
         keeping(row, now),
         row.holds.join(","),
     ];
@@ -145,7 +145,7 @@ fn keeping(row: &StatusRow, now: Timestamp) -> String {
             Some("preserved until released".to_owned())
         }
         (Some(until), _) if until > now => {
-            Some(format!("preserved for {}", span::between(now, until)))
+            Some(format!("preserved for {}", duration::between(now, until)))
         }
         (Some(_), _) => Some("preservation over".to_owned()),
         (None, wish) => wish.map(|wish| format!("preserve={wish}")),

@@ -6,7 +6,7 @@ use mcm_api::keys::annotation::TRIGGER_DELETION;
 use mcm_api::{Machine, MachineSet};
 
 use super::group::Group;
-use super::member::{Instance, Member};
+use super::instance::{Instance, Member};
 use super::{NodeGroupError, NodeGroups};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::{claim, shares_template};

@@ -4,8 +4,8 @@
 //! A [`ResizeOperation`] carries out one of its orders, which ends in one write to the deployment.
 
 pub(crate) mod group;
+mod instance;
 mod lookup;
-mod member;
 mod members;
 mod resize;
 mod service;
@@ -17,8 +17,8 @@ use mcm_api::MachineDeployment;
 
 use self::group::Group;
 pub use self::group::NodeGroup;
+pub use self::instance::{Instance, InstanceProgress};
 pub use self::lookup::NodeRef;
-pub use self::member::{Instance, InstanceProgress};
 use self::members::NodeGroupMembers;
 pub use self::resize::ResizeRequest;
 pub use self::service::ResizeOperation;

@@ -8,8 +8,8 @@ use mcm_api::keys::annotation::{SCALER_TIME, TRIGGER_DELETION};
 use mcm_api::keys::label::MACHINE_NAME;
 
 use super::group::Group;
+use super::instance::{Member, Standing};
 use super::lookup::{self, Nature, NodeRef};
-use super::member::{Member, Standing};
 use super::members::NodeGroupMembers;
 use super::{NodeGroupError, NodeGroups};
 use crate::domain::configuration::invalid_field;

@@ -3,13 +3,13 @@
 //! A [`Snapshot`] is one look at the objects. It tells how they stand, what each waits for, and
 //! which conditional writes would bring about what the operator wants.
 
-mod action;
+mod command;
 mod deployment;
 mod explanation;
-mod keeping;
+mod failure_handling;
 mod machine;
 mod nodes;
-mod overview;
+mod status;
 #[cfg(test)]
 mod tests;
 
@@ -17,11 +17,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use mcm_api::{Machine, MachineDeployment};
 
-pub use self::action::{CommandError, Loss, OperatorCommand, PlannedChange};
+pub use self::command::{CommandError, Loss, OperatorCommand, PlannedChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
 use self::machine::MachineExplainer;
-pub use self::overview::StatusRow;
+pub use self::status::StatusRow;
 use crate::domain::published_settings;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;

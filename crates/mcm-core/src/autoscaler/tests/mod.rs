@@ -1,7 +1,7 @@
 //! The autoscaler's questions and orders, on the bench.
 
-mod orders;
-mod questions;
+mod queries;
+mod resizes;
 
 use std::collections::BTreeMap;
 

@@ -1,9 +1,9 @@
 //! Surveys of what the real engines leave on the bench, checked against what they do next.
 
-mod keeping;
+mod commands;
+mod deployments;
+mod failure_handling;
 mod machines;
-mod orders;
-mod sets;
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{finalizer, label};

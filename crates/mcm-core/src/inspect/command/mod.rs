@@ -5,8 +5,8 @@ use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, P
 use mcm_api::{Machine, MachineDeployment, Phase, RollbackTo};
 use serde::Serialize;
 
-use super::overview::phase_of;
-use super::{NotFound, Snapshot, keeping};
+use super::status::phase_of;
+use super::{NotFound, Snapshot, failure_handling};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::PreserveMode;
@@ -235,7 +235,7 @@ impl Snapshot {
         let steps = self.write_wish(machine, has_failed.then_some(PreserveMode::Never))?;
         let ending = fate.ending;
         let outcome = match has_failed {
-            true => format!("released: {}", keeping::words(ending)),
+            true => format!("released: {}", failure_handling::words(ending)),
             false => "released".to_owned(),
         };
         let warning = match (machine.phase(), ending) {
