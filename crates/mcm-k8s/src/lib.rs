@@ -37,26 +37,16 @@
 
 #![warn(missing_docs)]
 
-mod api;
-mod console;
-mod dry_run;
-mod election;
-mod endpoints;
-mod events;
-mod fatal;
-mod flags;
-mod gate;
-mod log;
-mod mandate;
-mod metrics;
+mod client;
+mod operator;
 mod process;
-mod reference;
-mod role;
-mod runner;
-mod start;
-mod tasks;
-mod watchdog;
+mod runtime;
+mod telemetry;
 
-pub use console::{Console, ConsoleError, Destination};
-pub use metrics::CloudMetrics;
-pub use start::{BoxError, run_machine_controller, run_machineset_controller};
+pub use operator::Console;
+pub use operator::ConsoleError;
+pub use operator::Destination;
+pub use process::start::BoxError;
+pub use process::start::run_machine_controller;
+pub use process::start::run_machineset_controller;
+pub use telemetry::metrics::CloudMetrics;

@@ -1,0 +1,193 @@
+//! Turns kubeconfig flags into addresses and credentials.
+
+mod file;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kube::config::{self, KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use super::failure::with_sources;
+use super::token::TokenFile;
+use crate::operator::Destination;
+
+/// As the target's kubeconfig: there is no target cluster.
+pub(crate) const NO_TARGET: &str = "none";
+const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig holds";
+const IN_CLUSTER: &str = "inClusterConfig";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {origin}: {cause}")]
+pub(crate) struct KubeconfigError {
+    origin: String,
+    cause: String,
+}
+
+/// The address of a cluster, and credentials for it.
+#[derive(Clone)]
+pub(crate) struct Access {
+    origin: String,
+    config: Config,
+    pub(super) token: Option<Arc<TokenFile>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Source {
+    File(PathBuf),
+    InCluster,
+    /// The pod's account if there is one, and otherwise what kubectl would use.
+    Surroundings,
+}
+
+/// The control cluster, and the target cluster if there is one.
+pub(crate) async fn locate_clusters(
+    control: &str,
+    target: &str,
+) -> Result<(Access, Option<Access>), KubeconfigError> {
+    let (control, target) = sources(control, target);
+    let control = load(control).await?;
+    Ok((control, if let Some(target) = target { Some(load(target).await?) } else { None }))
+}
+
+impl Destination {
+    /// The control cluster, and the target cluster if it is named.
+    pub(crate) async fn locate(&self) -> Result<(Access, Option<Access>), KubeconfigError> {
+        let file = self.kubeconfig.as_deref();
+        let control = locate_like_kubectl(file, self.context.as_deref()).await?;
+        let target = match (self.target_kubeconfig.as_deref(), self.target_context.as_deref()) {
+            (None, None) => None,
+            (own, context) => Some(locate_like_kubectl(own.or(file), context).await?),
+        };
+        Ok((control, target))
+    }
+}
+
+/// The cluster that kubectl would choose with `--kubeconfig` and `--context`.
+async fn locate_like_kubectl(
+    file: Option<&Path>,
+    context: Option<&str>,
+) -> Result<Access, KubeconfigError> {
+    let files = file.map_or_else(files_of_kubectl, |file| vec![file.to_owned()]);
+    if file.is_none() && context.is_none() && !files.iter().any(|file| file.exists()) {
+        return load(Source::Surroundings).await;
+    }
+    from_files(&files, context).await
+}
+
+fn sources(control: &str, target: &str) -> (Source, Option<Source>) {
+    let named = |flag: &str| match flag {
+        "" | IN_CLUSTER => Source::InCluster,
+        path => Source::File(path.into()),
+    };
+    match (control, target) {
+        ("", "") => (Source::Surroundings, Some(Source::Surroundings)),
+        (_, NO_TARGET) => (named(control), None),
+        ("", _) => (named(target), Some(named(target))),
+        _ => (named(control), Some(named(target))),
+    }
+}
+
+async fn load(source: Source) -> Result<Access, KubeconfigError> {
+    let account = "the in-cluster service account".to_owned();
+    match source {
+        Source::File(path) => from_files(&[path], None).await,
+        Source::InCluster => match Config::incluster() {
+            Ok(config) => Access::new(account, config),
+            Err(error) => {
+                let advice = "outside a pod, give --target-kubeconfig a path, and \
+                              --control-kubeconfig a path or nothing";
+                Err(KubeconfigError { origin: account, cause: format!("{error}; {advice}") })
+            }
+        },
+        Source::Surroundings => match Config::incluster() {
+            Ok(config) => Access::new(account, config),
+            Err(_) => from_files(&files_of_kubectl(), None).await,
+        },
+    }
+}
+
+/// Like kubectl, this passes over the files in `KUBECONFIG` that do not exist.
+fn files_of_kubectl() -> Vec<PathBuf> {
+    let list = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut paths: Vec<_> = std::env::split_paths(&list).filter(|p| p != Path::new("")).collect();
+    if paths.iter().any(|path| path.exists()) {
+        paths.retain(|path| path.exists());
+    } else if paths.is_empty() {
+        paths.push(std::env::home_dir().unwrap_or_default().join(".kube/config"));
+    }
+    paths
+}
+
+async fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Access, KubeconfigError> {
+    let origin = |paths: &[PathBuf]| {
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        format!("the kubeconfig {}", names.join(", "))
+    };
+    let failed = |paths, cause| KubeconfigError { origin: origin(paths), cause };
+    let mut merged = Kubeconfig::default();
+    for path in paths {
+        merged = file::read(path)
+            .and_then(|next| merged.merge(next).map_err(explain))
+            .map_err(|error| failed(std::slice::from_ref(path), error))?;
+    }
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+    let config = Config::from_custom_kubeconfig(merged, &options).await;
+    Access::new(origin(paths), config.map_err(|error| failed(paths, explain(error)))?)
+}
+
+fn explain(error: config::KubeconfigError) -> String {
+    match error {
+        // The parser's own text quotes the file, credentials and all.
+        config::KubeconfigError::Parse(cause) => match cause.location() {
+            Some(at) => format!("line {}, column {} {MALFORMED}", at.line(), at.column()),
+            None => format!("it {MALFORMED}"),
+        },
+        config::KubeconfigError::CurrentContextNotSet => "it sets no current-context".to_owned(),
+        config::KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
+        other => with_sources(&other),
+    }
+}
+
+impl Access {
+    fn new(origin: String, mut config: Config) -> Result<Self, KubeconfigError> {
+        let failed = |cause| KubeconfigError { origin: origin.clone(), cause };
+        if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+            return Err(failed("its server must start with https://".to_owned()));
+        }
+        // The engine decides what to repeat: a 429 may be a disruption budget's lasting answer.
+        config.default_retry = false;
+        // kube would neither trim the file nor read it again after a 401.
+        let mut token = None;
+        if let Some(path) = config.auth_info.token_file.take().filter(|path| !path.is_empty()) {
+            let file = TokenFile::open(path.as_str().into())
+                .map_err(|error| failed(format!("cannot read its token file {path}: {error}")))?;
+            token = Some(Arc::new(file));
+            config.auth_info.token = None;
+        }
+        Ok(Self { origin, config, token })
+    }
+
+    /// The client's connections belong to the runtime on which this is called.
+    pub(super) fn client(&self) -> Result<Client, KubeconfigError> {
+        // This fails if a provider has chosen its own cryptography, which is just as good.
+        #[allow(deprecated, reason = "kube is built with ring")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Client::try_from(self.config.clone())
+            .map_err(|e| KubeconfigError { origin: self.origin.clone(), cause: with_sources(&e) })
+    }
+
+    /// The namespace of the context, or else `default`.
+    pub(crate) fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    pub(super) fn host(&self) -> String {
+        let url = &self.config.cluster_url;
+        let host = url.host().unwrap_or_default();
+        url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,173 @@
+//! The flags that both controllers have.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::Problems;
+use super::syntax::Span;
+use crate::client::Limiter;
+use crate::client::NO_TARGET;
+use crate::runtime::election::Timing;
+use crate::telemetry::log::LogFormat;
+
+/// What Kubernetes clients make of a burst of 0.
+const FALLBACK_BURST: u32 = 10;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Process")]
+pub(crate) struct ProcessFlags {
+    /// Kubeconfig of the cluster with the Nodes; empty for in-cluster, `none` for no such cluster
+    #[arg(long, value_name = "PATH", default_value = "", hide_default_value = true)]
+    pub(crate) target_kubeconfig: String,
+    /// Kubeconfig of the cluster with the Machines, or `inClusterConfig`; empty for the target's
+    #[arg(long, value_name = "PATH", default_value = "", hide_default_value = true)]
+    pub(crate) control_kubeconfig: String,
+    /// Namespace of the Machines in the control cluster
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub(crate) namespace: String,
+    /// Address on which health and metrics are served
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    address: IpAddr,
+    /// Port on which health and metrics are served
+    #[arg(long, required = false)]
+    port: i32,
+    /// Workers per queue; a driver call occupies none
+    #[arg(long, value_name = "N", required = false)]
+    concurrent_syncs: i32,
+    /// Requests per second to each cluster
+    #[arg(long, value_name = "RATE", default_value_t = 20.0)]
+    kube_api_qps: f32,
+    /// Requests that may go to each cluster at once, beyond that rate
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    kube_api_burst: i32,
+    /// Log what would be done, change nothing, and take no Lease
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Act only while holding the Lease
+    #[arg(long, default_value = "true")]
+    leader_elect: bool,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    leader_elect_lease_duration: Span,
+    /// How long the leader acts without a renewal, before it ends with status 1
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    leader_elect_renew_deadline: Span,
+    /// How often the Lease is renewed or tried for
+    #[arg(long, value_name = "DURATION", default_value = "2s")]
+    leader_elect_retry_period: Span,
+    /// Verbosity: 2 logs each write and driver call, 4 adds reads and details
+    #[arg(
+        long = "v",
+        short,
+        value_name = "LEVEL",
+        default_value_t = 0,
+        allow_negative_numbers = true
+    )]
+    pub(crate) verbosity: i32,
+    /// Form of the log on standard error
+    #[arg(long, value_name = "FORMAT", value_enum, default_value = "klog")]
+    pub(crate) log_format: LogFormat,
+
+    // These have no effect. They are read so that existing manifests keep working.
+    #[arg(long, hide = true, default_value = "leases")]
+    leader_elect_resource_lock: String,
+    #[arg(long, hide = true, default_value = "12h")]
+    min_resync_period: Span,
+    #[arg(long, hide = true, default_value = "0s")]
+    controller_start_interval: Span,
+    #[arg(long, hide = true, default_value = "application/vnd.kubernetes.protobuf")]
+    kube_api_content_type: String,
+    #[arg(long, hide = true)]
+    profiling: bool,
+    #[arg(long, hide = true)]
+    contention_profiling: bool,
+    #[arg(long, hide = true)]
+    cloud_provider: Option<String>,
+    #[arg(long, hide = true)]
+    vmodule: Option<String>,
+    #[arg(long, hide = true)]
+    log_flush_frequency: Option<Span>,
+}
+
+impl ProcessFlags {
+    pub(super) fn check(&self, problems: &mut Problems) {
+        problems.require((1..=65535).contains(&self.port), "port", "must be from 1 to 65535");
+        problems.positive("concurrent-syncs", self.concurrent_syncs);
+        problems.positive("kube-api-qps", self.kube_api_qps);
+        problems.not_negative("kube-api-burst", self.kube_api_burst);
+        problems.not_negative("min-resync-period", self.min_resync_period);
+        problems.not_negative("controller-start-interval", self.controller_start_interval);
+        problems.require(
+            is_namespace(&self.namespace),
+            "namespace",
+            "must be 1 to 63 lower-case letters, digits and inner hyphens",
+        );
+        problems.require(
+            is_media_type(&self.kube_api_content_type),
+            "kube-api-content-type",
+            "must be a media type",
+        );
+        problems.require(
+            self.profiling || !self.contention_profiling,
+            "contention-profiling",
+            "needs --profiling",
+        );
+        problems.require(
+            self.has_target() || !self.control_kubeconfig.is_empty(),
+            "control-kubeconfig",
+            "is needed with --target-kubeconfig=none",
+        );
+        let Some(timing) = self.election() else { return };
+        problems.positive("leader-elect-retry-period", timing.retry_period);
+        problems.require(
+            timing.lease_duration > timing.renew_deadline,
+            "leader-elect-lease-duration",
+            "must exceed --leader-elect-renew-deadline",
+        );
+        problems.require(
+            timing.renew_deadline.as_secs_f64() > 1.2 * timing.retry_period.as_secs_f64(),
+            "leader-elect-renew-deadline",
+            "must exceed 1.2 times --leader-elect-retry-period",
+        );
+        problems.require(
+            self.leader_elect_resource_lock == "leases",
+            "leader-elect-resource-lock",
+            "must be leases",
+        );
+    }
+
+    pub(crate) fn has_target(&self) -> bool {
+        self.target_kubeconfig != NO_TARGET
+    }
+
+    pub(crate) fn listen_address(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port.try_into().unwrap_or_default())
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.concurrent_syncs.try_into().unwrap_or(1)
+    }
+
+    pub(crate) fn limiter(&self) -> Limiter {
+        let burst = u32::try_from(self.kube_api_burst).ok().filter(|burst| *burst > 0);
+        Limiter::new(self.kube_api_qps.min(f32::MAX).into(), burst.unwrap_or(FALLBACK_BURST))
+    }
+
+    pub(crate) fn election(&self) -> Option<Timing> {
+        (self.leader_elect && !self.dry_run).then(|| Timing {
+            lease_duration: self.leader_elect_lease_duration.unsigned(),
+            renew_deadline: self.leader_elect_renew_deadline.unsigned(),
+            retry_period: self.leader_elect_retry_period.unsigned(),
+        })
+    }
+}
+
+fn is_namespace(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
+}
+
+fn is_media_type(text: &str) -> bool {
+    let essence = text.split(';').next().unwrap_or_default().trim();
+    let is_token = |part: &str| http::HeaderName::try_from(part).is_ok();
+    text.is_empty() || essence.splitn(2, '/').all(is_token)
+}

@@ -1,0 +1,83 @@
+//! The two entry points, each the whole of a `main`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Command, CommandFactory, Parser};
+use mcm_core::{Engine, PublishedSettings};
+use mcm_provider::Driver;
+
+use super::DriverFactory;
+use super::Process;
+use super::flags;
+use super::flags::CommandLine;
+use super::flags::MachineFlags;
+use super::flags::NoStart;
+use super::flags::SetFlags;
+use super::reference;
+use crate::runtime::role;
+use crate::telemetry::metrics::CloudMetrics;
+
+/// Why a driver could not be set up. Its text is logged, so it must hold no secret.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs the machine controller until a signal or a fatal error ends it.
+///
+/// `Flags` gives the program its name, its version and the provider's own flags, to which the
+/// controller's are added. While `make_driver` runs, health probes are answered and no Lease is
+/// taken, so it may wait for as long as the driver needs.
+///
+/// This starts the async runtime and the log, so call it from a plain `main`.
+pub fn run_machine_controller<Flags, Making, D>(
+    make_driver: impl FnOnce(Flags, CloudMetrics) -> Making + Send + 'static,
+) -> ExitCode
+where
+    Flags: Parser + Send + 'static,
+    Making: Future<Output = Result<D, BoxError>> + Send,
+    D: Driver + 'static,
+{
+    let prepare = || {
+        reference::answer_if_asked::<MachineFlags>(Flags::command, &role::MACHINES)?;
+        let user_agent = user_agent(&Flags::command());
+        let CommandLine { process: flags, controller, matches } =
+            flags::parse::<MachineFlags>(Flags::command(), std::env::args_os().skip(1))?;
+        let own_flags = Flags::from_arg_matches(&matches)?;
+        let make_driver: DriverFactory = Box::new(|metrics| {
+            Box::pin(async {
+                let driver: Arc<dyn Driver> = Arc::new(make_driver(own_flags, metrics).await?);
+                Ok(driver)
+            })
+        });
+        let settings = controller.into_settings(flags.has_target());
+        let published = PublishedSettings::of(&settings);
+        let engine = Engine::for_machines(&flags.namespace, settings);
+        let (role, make_driver) = (&role::MACHINES, Some(make_driver));
+        Ok(Process { user_agent, role, flags, engine, published, make_driver, autoscaler: None })
+    };
+    prepare().map_or_else(NoStart::print, Process::run)
+}
+
+/// Runs the controller of MachineSets and MachineDeployments until a signal or a fatal error
+/// ends it.
+///
+/// `Program` gives the program its name and version. This starts the async runtime and the log,
+/// so call it from a plain `main`.
+pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
+    let parse = |()| flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1));
+    match reference::answer_if_asked::<SetFlags>(Program::command, &role::SETS).and_then(parse) {
+        Ok(CommandLine { process: flags, controller, .. }) => {
+            let autoscaler = controller.autoscaler.endpoint();
+            let settings = controller.into_settings(flags.has_target());
+            let published = PublishedSettings::of(&settings);
+            let engine = Engine::for_sets(&flags.namespace, settings);
+            let user_agent = user_agent(&Program::command());
+            let (role, make_driver) = (&role::SETS, None);
+            Process { user_agent, role, flags, engine, published, make_driver, autoscaler }.run()
+        }
+        Err(no_start) => no_start.print(),
+    }
+}
+
+fn user_agent(program: &Command) -> String {
+    format!("{}/{}", program.get_name(), program.get_version().unwrap_or("unknown"))
+}

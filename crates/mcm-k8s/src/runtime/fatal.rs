@@ -1,0 +1,37 @@
+//! What ends a process with a failure.
+
+use std::io;
+use std::net::SocketAddr;
+
+use super::election::Loss;
+use crate::BoxError;
+use crate::client::Failure;
+use crate::client::KubeconfigError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fatal {
+    #[error("cannot set up the process: {0}")]
+    System(#[from] io::Error),
+    #[error("cannot set up the metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error("cannot set up the driver: {0:#}")]
+    Driver(BoxError),
+    #[error("cannot serve the autoscaler: {0}")]
+    Certificates(#[from] mcm_autoscaler::TlsError),
+    #[error(transparent)]
+    Refused(#[from] Failure),
+    #[error("lost the Lease: {0}")]
+    LeaseLost(#[from] Loss),
+    #[error("a task panicked: {0}")]
+    Panic(String),
+}
+
+impl From<tokio::task::JoinError> for Fatal {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Panic(error.to_string())
+    }
+}

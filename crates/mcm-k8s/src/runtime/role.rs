@@ -1,0 +1,36 @@
+//! The names by which each of the two controllers is known in a cluster.
+
+use mcm_core::Metric;
+
+use super::events::Component;
+
+pub(crate) struct Role {
+    /// Every implementation of the controller contends for this same Lease.
+    pub(crate) lease: &'static str,
+    pub(crate) component: Component,
+    /// The labels of `mcm_misc_scrape_failure_total`.
+    pub(crate) binary_label: &'static str,
+    pub(crate) scraped_kinds: &'static [&'static str],
+    pub(crate) engine_metrics: fn() -> Vec<&'static Metric>,
+}
+
+pub(crate) const MACHINES: Role = Role {
+    lease: "machine-controller",
+    component: |_| "machine-controller",
+    binary_label: "machine-controller-manager-provider",
+    scraped_kinds: &["Machine-count"],
+    engine_metrics: Metric::of_machine_controller,
+};
+
+pub(crate) const SETS: Role = Role {
+    lease: "machine-controller-manager",
+    component: |reason| match reason {
+        "SuccessfulCreate" | "FailedCreate" | "SuccessfulDelete" | "FailedDelete" => {
+            "machineset-controller"
+        }
+        _ => "machine-controller-manager",
+    },
+    binary_label: "machine-controller-manager",
+    scraped_kinds: &["Machineset-count", "Machinedeployment-count"],
+    engine_metrics: Metric::of_machineset_controller,
+};

@@ -1,0 +1,84 @@
+//! Starts and stops watches, and passes on what they see.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use mcm_core::{Kind, Plan, Scope, WatchEvent};
+use tokio_util::sync::CancellationToken;
+
+use super::{Runner, State};
+use crate::client::Checks;
+use crate::client::Watch;
+
+impl Runner {
+    /// Must run under the same hold of the lock as the planning, to keep the engine's order.
+    pub(super) fn adjust_watches(self: &Arc<Self>, state: &mut State, plan: &mut Plan) {
+        for scope in plan.stop_watches.drain(..) {
+            if let Some(stop) = state.watches.remove(&scope) {
+                stop.cancel();
+            }
+        }
+        for scope in plan.start_watches.drain(..) {
+            self.start_watch(state, scope, false);
+        }
+    }
+
+    /// If a `vital` watch is refused from the start, the process ends.
+    pub(super) fn start_watch(self: &Arc<Self>, state: &mut State, scope: Scope, vital: bool) {
+        let stop = CancellationToken::new();
+        if let Some(earlier) = state.watches.insert(scope.clone(), stop.clone()) {
+            earlier.cancel();
+        }
+        let checks = match scope.kind() {
+            _ if !state.engine.watches().contains(&scope) => Checks::None,
+            Kind::Machine | Kind::Node => Checks::AtEachRenewal,
+            _ => Checks::AtEachList,
+        };
+        let runner = self.clone();
+        self.world.tasks.spawn(async move {
+            let Some(connection) = runner.connection(scope.kind()) else {
+                return tracing::error!("cannot watch {scope:?} without a target cluster");
+            };
+            let watch =
+                Watch::new(connection, &scope, |event| runner.deliver(&scope, &stop, event));
+            let watch = watch.with_checks(checks);
+            if let Some(refusal) = stop.run_until_cancelled(watch.run(vital)).await {
+                runner.world.tasks.end_process(refusal.into());
+            }
+        });
+    }
+
+    pub(super) fn deliver(&self, scope: &Scope, stop: &CancellationToken, event: WatchEvent) {
+        let mut state = self.lock();
+        // Checked under the lock: by now another watch may be feeding a new cache of this scope.
+        if stop.is_cancelled() {
+            return;
+        }
+        let keys = state.engine.observe(scope, event);
+        self.publish_readiness(&state);
+        drop(state);
+        self.wake(keys);
+    }
+
+    /// Has everything listed again, because resource versions were seen to go back.
+    pub(crate) fn suspect_restore(&self) {
+        let mut state = self.lock();
+        let keys = state.engine.suspect_restore();
+        self.publish_readiness(&state);
+        drop(state);
+        self.wake(keys);
+    }
+
+    /// Must follow whatever may fill the caches or show a restore, under the same hold of the lock.
+    pub(super) fn publish_readiness(&self, state: &State) {
+        let ready = state.engine.is_ready() && !state.engine.is_relisting();
+        match (self.ready.swap(ready, Ordering::Relaxed), ready) {
+            (false, true) => tracing::info!("the caches are filled, and work begins"),
+            (true, false) => tracing::warn!(
+                "resource versions have gone back, as after a restore of etcd: work stops until \
+                 everything is listed again. If this lasts, restart the API server"
+            ),
+            _ => {}
+        }
+    }
+}

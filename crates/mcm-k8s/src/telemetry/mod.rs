@@ -1,0 +1,5 @@
+//! Logs, metrics, and the watchdog behind the liveness probe.
+
+pub(crate) mod log;
+pub(crate) mod metrics;
+pub(crate) mod watchdog;
