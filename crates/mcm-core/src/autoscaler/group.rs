@@ -5,7 +5,7 @@ use mcm_api::MachineDeployment;
 use super::{NodeGroupError, NodeGroups};
 use crate::domain::node_group::NodeGroupBounds;
 use crate::object::{Kind, Meta, Scope};
-use crate::set_controller::validity;
+use crate::set_controller::validation;
 
 /// A deployment that the autoscaler may resize.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl<'a> Group<'a> {
             return Err("it is being deleted".to_owned());
         }
         let NodeGroups { settings, view, .. } = groups;
-        let (selection, _) = validity::of_deployment(deployment, settings, view.store)?;
+        let (selection, _) = validation::of_deployment(deployment, settings, view.store)?;
         // More replicas would make the deployment invalid.
         let limit = settings.max_replicas;
         let bounds = NodeGroupBounds { min: min.min(limit), max: max.min(limit) };

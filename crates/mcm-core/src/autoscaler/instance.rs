@@ -15,7 +15,7 @@ use crate::domain::retention::{awaits_retention, has_joined};
 use crate::domain::{configuration, preservation};
 use crate::object::Meta;
 use crate::object::time::after;
-use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
+use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// A machine as the autoscaler is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]

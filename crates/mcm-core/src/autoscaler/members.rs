@@ -9,9 +9,9 @@ use super::group::Group;
 use super::instance::{Instance, Member};
 use super::{NodeGroupError, NodeGroups};
 use crate::object::Meta;
-use crate::set_controller::machine_deployment::{claim, shares_template};
 use crate::set_controller::machine_set::auto_preservation;
-use crate::set_controller::ownership::{Claim, Selection};
+use crate::set_controller::ownership::{Claim, Selection, claim_sets};
+use crate::set_controller::template::shares_template;
 use crate::store::children;
 
 pub(super) struct NodeGroupMembers<'a> {
@@ -34,7 +34,7 @@ impl<'a> NodeGroupMembers<'a> {
         let new_set = current.min_by_key(|set| set.created()).map(|set| set.id());
 
         let (mut members, mut old_set) = (Vec::new(), None);
-        let mut is_adopting = !claim::sets(deployment, view.store).adoptable.is_empty();
+        let mut is_adopting = !claim_sets(deployment, view.store).adoptable.is_empty();
         for set in sets {
             let selection = Selection::of(set.spec.selector.as_ref()).ok();
             is_adopting |=

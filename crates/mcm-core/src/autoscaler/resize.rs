@@ -16,7 +16,7 @@ use crate::domain::configuration::invalid_field;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef, Scope, is_label};
 use crate::plan::{Event, Plan, Step};
-use crate::set_controller::machine_set::victims::scaler_time;
+use crate::set_controller::machine_set::scale_down::scaler_time;
 
 /// Beyond this many machines, two lists replace their reads: the autoscaler waits 5 s.
 const MAX_READS: usize = 40;

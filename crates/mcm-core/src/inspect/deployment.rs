@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::{Explanation, NotFound, Snapshot};
 use crate::object::Meta;
-use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
+use crate::set_controller::strategy::Method;
 
 /// More machines than this would tell nothing new.
 const NAMED_MACHINES: usize = 5;

@@ -9,9 +9,9 @@ use crate::domain::preservation::period::is_until_released;
 use crate::domain::preservation::{expiry, is_drained_while_preserved};
 use crate::domain::retention;
 use crate::object::Meta;
-use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::{Ending, FailureOutcome};
+use crate::set_controller::strategy::Method;
 
 pub(super) fn words(ending: Ending) -> String {
     match ending {

@@ -2,7 +2,7 @@
 
 use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
-use super::machine_deployment::{Limits, Method};
+use super::strategy::{Limits, Method};
 use crate::domain::hold;
 use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;

@@ -3,21 +3,24 @@
 //! A deployment only ever writes the sizes of its sets, and a set creates and deletes Machines.
 //! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
 
+mod absent_replicas;
+pub(crate) mod counts;
+mod event_handlers;
 pub(crate) mod machine_deployment;
 pub(crate) mod machine_set;
 mod metrics;
 pub(crate) mod ownership;
 mod policy;
-mod retained;
+mod retention;
 pub(crate) mod settings;
 mod status_throttle;
-pub(crate) mod tally;
+pub(crate) mod strategy;
 mod teardown;
+pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod transform;
-mod triggers;
-pub(crate) mod validity;
+pub(crate) mod validation;
 
 use std::collections::BTreeMap;
 
@@ -25,7 +28,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use self::machine_set::release::Reservations;
+use self::retention::release::Reservations;
+use self::retention::retained;
 pub use self::settings::SetSettings;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::{Kind, Meta, Typed};
@@ -81,11 +85,11 @@ impl Controller for SetController {
     }
 
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
-        triggers::concerned_by(store, change, enqueue);
+        event_handlers::concerned_by(store, change, enqueue);
         if change.kind == Kind::Machine
             && let Some(origin) = self.reservations.settle(change.name(), change.current())
         {
-            triggers::sharing_cap(store, &origin, enqueue);
+            event_handlers::sharing_cap(store, &origin, enqueue);
         }
         if change.kind == Kind::Machine && change.new.is_none() {
             let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));

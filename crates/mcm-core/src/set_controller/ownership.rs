@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReferen
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use mcm_api::keys::label;
+use mcm_api::{MachineDeployment, MachineSet};
 
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, is_label};
@@ -112,4 +113,22 @@ pub(crate) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
 
 pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
     Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
+}
+
+/// A deployment keeps the sets that its own change of selector has left behind, and rolls them.
+/// It releases only a set that someone has relabelled.
+pub(crate) fn claim_sets<'a>(
+    deployment: &MachineDeployment,
+    store: &'a Store,
+) -> Claim<'a, MachineSet> {
+    let selection = Selection::of(deployment.spec.selector.as_ref()).ok();
+    let mut claim = Claim::of(deployment, selection.as_ref(), store);
+    claim.owned.extend(claim.strayed.extract_if(.., |set| has_original_labels(set)));
+    claim.owned.sort_by_key(|set| set.name());
+    claim
+}
+
+/// A deployment makes each set with labels that the set's own selector matches.
+fn has_original_labels(set: &MachineSet) -> bool {
+    Selection::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
 }

@@ -16,9 +16,9 @@ use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::DisruptionReason::Requested;
 use crate::plan::{Request, Step};
-use crate::set_controller::machine_deployment::Method;
 use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
 use crate::set_controller::machine_set::failure_outcome::Ending;
+use crate::set_controller::strategy::Method;
 use crate::store::Store;
 
 /// The annotation with which kubectl restarts a workload.

@@ -5,26 +5,10 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::fleet::Fleet;
+use super::state::Fleet;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::Event;
-use crate::set_controller::ownership::{Claim, Selection};
-use crate::store::Store;
-
-/// A deployment keeps the sets that its own change of selector has left behind, and rolls them.
-/// It releases only a set that someone has relabelled.
-pub(crate) fn sets<'a>(deployment: &MachineDeployment, store: &'a Store) -> Claim<'a, MachineSet> {
-    let selection = Selection::of(deployment.spec.selector.as_ref()).ok();
-    let mut claim = Claim::of(deployment, selection.as_ref(), store);
-    claim.owned.extend(claim.strayed.extract_if(.., |set| has_original_labels(set)));
-    claim.owned.sort_by_key(|set| set.name());
-    claim
-}
-
-/// A deployment makes each set with labels that the set's own selector matches.
-fn has_original_labels(set: &MachineSet) -> bool {
-    Selection::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
-}
+use crate::set_controller::ownership::Selection;
 
 pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) -> Event {
     let message = format!(

@@ -3,7 +3,7 @@
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::fleet::Fleet;
+use super::state::Fleet;
 use super::status::Statement;
 use crate::object::Meta;
 use crate::plan::Step;

@@ -6,11 +6,11 @@
 use mcm_api::MachineSet;
 use mcm_api::keys::label::TEMPLATE_HASH;
 
-use super::fleet::{Fleet, Member};
-use super::template::Identity;
+use super::state::{Fleet, Member};
 use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::status::is_current;
+use crate::set_controller::template::Identity;
 
 /// The hash in the set's template.
 pub(super) fn of(set: &MachineSet) -> Option<&str> {

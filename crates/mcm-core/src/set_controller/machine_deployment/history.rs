@@ -4,21 +4,17 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::fleet::{Fleet, Member};
-use super::set_writes::is_copied;
-use super::template::Identity;
-use super::{DeploymentContext, absent_replicas};
+use super::DeploymentContext;
+use super::state::{Fleet, Member};
+use super::sync_sets::is_copied;
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::status::is_current;
 use crate::set_controller::ownership::Selection;
-use crate::set_controller::policy;
+use crate::set_controller::template::{Identity, revision};
+use crate::set_controller::{absent_replicas, policy};
 
 const MAX_FORMER_REVISIONS: usize = 20;
-
-pub(super) fn revision(set: &MachineSet) -> Option<i64> {
-    set.annotation(annotation::REVISION)?.parse().ok()
-}
 
 /// Puts the new set's revision above those of all old sets.
 pub(super) fn raise_revision(new: &mut MachineSet, fleet: &Fleet<'_>) {

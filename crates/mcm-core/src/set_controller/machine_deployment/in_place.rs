@@ -8,14 +8,14 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::fleet::{Fleet, Member};
-use super::limits::Method;
+use super::state::{Fleet, Member};
 use super::{DeploymentContext, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
 use crate::plan::{Plan, Step};
-use crate::set_controller::machine_set::victims::{is_arrival, is_selected};
+use crate::set_controller::machine_set::scale_down::{is_arrival, is_selected};
 use crate::set_controller::ownership::{Selection, put_under};
+use crate::set_controller::strategy::Method;
 
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";

@@ -1,44 +1,39 @@
 //! A MachineDeployment: moves machines from one template to the next by sizing its sets.
 
-pub(super) mod absent_replicas;
 pub(super) mod autoscaler_warnings;
-pub(crate) mod claim;
-mod fleet;
+mod claim;
 mod freeze;
 mod hash_label;
 mod history;
 mod in_place;
-mod limits;
-mod marks;
 mod new_set;
 mod nodes;
 mod progress;
 mod replacements;
-mod set_writes;
 mod sizes;
+mod state;
 mod status;
 pub(crate) mod summary;
-mod template;
+mod sync_sets;
 #[cfg(test)]
 mod tests;
+mod trigger_deletion;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation;
 use mcm_api::{MachineDeployment, MachineSet};
 
-use self::fleet::Fleet;
 pub(super) use self::in_place::update_reason;
-pub(crate) use self::limits::Method;
-pub(super) use self::limits::{Limits, any_surge};
 pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
 use self::progress::News;
+use self::state::Fleet;
 use self::status::Findings;
-use self::template::Identity;
 use super::machine_set::status::is_current;
-use super::ownership::Selection;
+use super::ownership::{Selection, claim_sets};
 use super::status_throttle::StatusThrottle;
-use super::{SetSettings, policy, teardown, validity};
+use super::strategy::Limits;
+use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::preservation::protection::confirm_preserve_requests;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
@@ -94,12 +89,12 @@ pub(super) fn plan(
     if plan.push(absent_replicas::restore(deployment, view.store)) {
         return;
     }
-    let (selection, limits) = match validity::of_deployment(deployment, settings, view.store) {
+    let (selection, limits) = match validation::of_deployment(deployment, settings, view.store) {
         Ok(valid) => valid,
         Err(problem) => return reject(deployment, &problem, plan),
     };
 
-    let claim = claim::sets(deployment, view.store);
+    let claim = claim_sets(deployment, view.store);
     claim.strayed.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let mut findings = Findings { refusal: None, busy: true };
@@ -130,10 +125,6 @@ pub(super) fn plan(
     status::plan(&fleet, &findings, memory, view.now, plan);
 }
 
-pub(crate) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) -> bool {
-    Identity::of(&deployment.spec.template) == Identity::of(&set.spec.template)
-}
-
 /// One look at a valid deployment that has claimed its sets.
 #[derive(Clone, Copy)]
 struct DeploymentContext<'a> {
@@ -156,9 +147,10 @@ impl DeploymentContext<'_> {
         let mut in_play = fleet.members.iter().filter(|member| member.is_in_play());
         if let Some((set, problem)) = in_play.find_map(|m| Some((m.set, m.problem.as_ref()?))) {
             let problem = format!("in MachineSet {}, {problem}", set.name());
-            return plan.report(validity::complaint(fleet.deployment, &problem));
+            return plan.report(validation::complaint(fleet.deployment, &problem));
         }
-        if !marks::settle(fleet, self.view, plan) || plan.push(history::roll_back(fleet)) {
+        if !trigger_deletion::settle(fleet, self.view, plan) || plan.push(history::roll_back(fleet))
+        {
             return;
         }
         if fleet.is_unsettled() {
@@ -172,10 +164,11 @@ impl DeploymentContext<'_> {
                     return;
                 }
             } else if self.lacks_target() && fleet.has_old_machines() && fleet.limits.replicas > 0 {
-                return plan.report(validity::complaint(fleet.deployment, in_place::NEEDS_TARGET));
+                return plan
+                    .report(validation::complaint(fleet.deployment, in_place::NEEDS_TARGET));
             }
         }
-        if set_writes::settle(self, plan) && !in_place::plan(self, plan) {
+        if sync_sets::settle(self, plan) && !in_place::plan(self, plan) {
             history::trim(self, plan);
         }
     }
@@ -221,7 +214,7 @@ fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
             == 0
     };
     if !deployment.spec.selector.as_ref().is_some_and(is_empty) {
-        return plan.report(validity::complaint(deployment, problem));
+        return plan.report(validation::complaint(deployment, problem));
     }
     let message = "This deployment is selecting all machines. A non-empty selector is required.";
     plan.report(Event::warning(deployment, "SelectingAll", message));
@@ -243,7 +236,7 @@ fn plan_deletion(
     if !teardown::takes_children::<_, MachineSet>(deployment, selection.as_ref(), view, plan) {
         return;
     }
-    let claim = claim::sets(deployment, view.store);
+    let claim = claim_sets(deployment, view.store);
     teardown::plan(
         deployment,
         selection.as_ref(),

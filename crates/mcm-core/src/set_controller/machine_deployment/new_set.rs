@@ -4,14 +4,15 @@ use kube::ResourceExt;
 use mcm_api::keys::{finalizer, label};
 use mcm_api::{MachineSet, MachineSetSpec};
 
-use super::fleet::Fleet;
-use super::limits::Method;
+use super::state::Fleet;
 use super::status::Findings;
-use super::template::{self, Identity};
-use super::{DeploymentContext, hash_label, in_place, set_writes, sizes};
+use super::{DeploymentContext, hash_label, in_place, sizes, sync_sets};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::put_under;
+use crate::set_controller::strategy::Method;
+use crate::set_controller::template;
+use crate::set_controller::template::Identity;
 use crate::store::Index;
 
 /// With this many ownerless sets of its template about, a deployment makes no more.
@@ -39,13 +40,7 @@ pub(super) fn plan(ctx: DeploymentContext<'_>, findings: &mut Findings, plan: &m
             return false;
         }
         if ctx.just_taken_in || confirm_need(ctx, plan) {
-            plan.push([set_writes::announce(
-                Step::create(&set),
-                fleet,
-                &set,
-                0,
-                set.spec.replicas,
-            )]);
+            plan.push([sync_sets::announce(Step::create(&set), fleet, &set, 0, set.spec.replicas)]);
         }
         let error = view.failure(Verb::Create, Kind::MachineSet).map(ToString::to_string);
         problem = error.filter(|error| !error.contains("because it is being terminated"));
@@ -91,7 +86,7 @@ fn draft(fleet: &Fleet<'_>, hash: &str) -> MachineSet {
     hash_label::select_by(&mut set, hash);
     put_under(&mut set, deployment);
     set.add_finalizer(finalizer::MANAGER);
-    set_writes::bring_up_to_date(&mut set, fleet);
-    set_writes::resize(&mut set, sizes::initial(&fleet.standings(), &fleet.limits), &fleet.limits);
+    sync_sets::bring_up_to_date(&mut set, fleet);
+    sync_sets::resize(&mut set, sizes::initial(&fleet.standings(), &fleet.limits), &fleet.limits);
     set
 }

@@ -6,16 +6,16 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::fleet::{Fleet, Member};
-use super::limits::Method;
+use super::state::{Fleet, Member};
 use super::{in_place, progress, replacements};
 use crate::domain::hold;
 use crate::domain::hold::HoldReason;
 use crate::domain::readiness::is_live;
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::set_controller::machine_set::victims::is_selected;
-use crate::set_controller::tally::has_expiry;
+use crate::set_controller::counts::has_expiry;
+use crate::set_controller::machine_set::scale_down::is_selected;
+use crate::set_controller::strategy::Method;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::{Index, Store, owner_of};
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mcm_api::{MachineDeployment, MachineDeploymentStatus};
 
-use super::fleet::Fleet;
+use super::state::Fleet;
 use super::status::{Findings, Statement, condition};
 use crate::object::Meta;
 use crate::object::time::{after, seconds};

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use super::fleet::Fleet;
+use super::state::Fleet;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::is_live;
 use crate::domain::retention;
 use crate::object::Meta;
-use crate::set_controller::tally::is_terminating_after_failure;
+use crate::set_controller::counts::is_terminating_after_failure;
 
 /// Their names. Each deletion or retention is paired with the first machine that was made after it.
 pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {

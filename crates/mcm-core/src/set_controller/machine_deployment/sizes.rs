@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use super::limits::{Limits, Method};
+use crate::set_controller::strategy::{Limits, Method};
 
 /// What the deployment loses with a machine.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,19 +6,20 @@
 use jiff::Timestamp;
 use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 
-use super::fleet::Fleet;
 use super::progress::{self, News};
+use super::state::Fleet;
 use super::{Memory, freeze};
 use crate::domain::readiness;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
+use crate::set_controller::counts;
+use crate::set_controller::counts::count;
 use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status as set_status;
 use crate::set_controller::machine_set::status::REPLICA_FAILURE;
+use crate::set_controller::retention::retained;
 use crate::set_controller::status_throttle::Haste;
-use crate::set_controller::tally::count;
-use crate::set_controller::{retained, tally};
 
 pub(super) struct Findings {
     /// Why the new set cannot be created.
@@ -126,8 +127,8 @@ fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
     status.ready_replicas = count(&machines, readiness::is_ready);
     status.available_replicas = count(&machines, readiness::is_available);
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
-    status.preserved_failed_replicas = count(&machines, tally::is_preserved_failure);
-    status.failed_machines = tally::failures(&machines);
+    status.preserved_failed_replicas = count(&machines, counts::is_preserved_failure);
+    status.failed_machines = counts::failures(&machines);
     status
 }
 

@@ -3,16 +3,18 @@
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::fleet::Fleet;
-use super::limits::{Limits, Method};
-use super::{claim, history, progress};
+use super::state::Fleet;
+use super::{history, progress};
 use crate::domain::retention::{RetentionPolicy, is_retained};
 use crate::domain::{readiness, retention};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
-use crate::set_controller::{SetSettings, tally, validity};
+use crate::set_controller::ownership::claim_sets;
+use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::template::revision;
+use crate::set_controller::{SetSettings, counts, validation};
 use crate::store::{Store, children, owner_of};
 
 pub(crate) struct DeploymentSummary<'a> {
@@ -52,13 +54,15 @@ impl<'a> DeploymentSummary<'a> {
         view: View<'a>,
     ) -> Self {
         let (spec, store) = (&deployment.spec, view.store);
-        let claim = claim::sets(deployment, store);
+        let claim = claim_sets(deployment, store);
         let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
         let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-        let invalidity = validity::of_deployment(deployment, settings, store).err().or_else(|| {
-            let halting = fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
-            Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
-        });
+        let invalidity =
+            validation::of_deployment(deployment, settings, store).err().or_else(|| {
+                let halting =
+                    fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
+                Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
+            });
         let sets = fleet.members.iter().map(|member| SetSummary {
             is_new: member.is_new(),
             ..SetSummary::of(member.set, member.machines.clone(), settings, store)
@@ -100,7 +104,7 @@ impl<'a> DeploymentSummary<'a> {
     }
 
     pub(crate) fn revisions(&self) -> Vec<i64> {
-        let mut all = Vec::from_iter(self.sets.iter().filter_map(|set| history::revision(set.set)));
+        let mut all = Vec::from_iter(self.sets.iter().filter_map(|set| revision(set.set)));
         all.sort_unstable();
         all
     }
@@ -131,7 +135,7 @@ impl<'a> SetSummary<'a> {
         let mut expendable = machines.clone();
         expendable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, store));
         let is_frozen = overshoot::is_frozen(set);
-        let trouble = match validity::of_set(set, settings, store) {
+        let trouble = match validation::of_set(set, settings, store) {
             Err(problem) => Some(format!("Invalid: {problem}")),
             Ok(_) if is_frozen => {
                 let why = overshoot::condition(set).map_or("", |frozen| &frozen.message);
@@ -139,7 +143,7 @@ impl<'a> SetSummary<'a> {
             }
             Ok(_) => condition(set, REPLICA_FAILURE).map(|failure| failure.message.clone()),
         };
-        let available = tally::count(&machines, readiness::is_available);
+        let available = counts::count(&machines, readiness::is_available);
         Self { set, machines, expendable, available, is_new: false, is_frozen, trouble }
     }
 }

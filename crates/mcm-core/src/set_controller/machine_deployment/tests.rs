@@ -2,9 +2,9 @@
 
 use serde_json::{Value, from_value, json};
 
-use super::limits::{Limits, Method};
 use super::sizes::{self, Standing, Worth};
-use super::template::{Identity, suffix};
+use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::template::{Identity, suffix};
 
 fn limits_of(replicas: i32, strategy: Value) -> Result<Limits, String> {
     Limits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())

@@ -10,15 +10,15 @@ use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::Selection;
-use crate::set_controller::{machine_deployment, policy};
+use crate::set_controller::policy;
+use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
 
 /// A higher cap counts as soon as the deployment has it, a moment before its new set does.
 pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
     let own = set.spec.auto_preserve_failed_machine_max;
     let raising = owner_of::<MachineDeployment, _>(set, store).filter(|owner| {
-        owner.spec.auto_preserve_failed_machine_max > own
-            && machine_deployment::shares_template(owner, set)
+        owner.spec.auto_preserve_failed_machine_max > own && shares_template(owner, set)
     });
     raising.map_or(own, |owner| owner.spec.auto_preserve_failed_machine_max).try_into().unwrap_or(0)
 }

@@ -5,11 +5,10 @@
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
-use super::delay::Delays;
-use super::release::Reservations;
+use super::replacement_backoff::Delays;
+use super::scale_down::Division;
 use super::status::Failure;
-use super::victims::{self, Division};
-use super::{auto_preservation, release};
+use super::{auto_preservation, scale_down};
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::node_name;
 use crate::domain::preservation::protection::PreservationState;
@@ -20,10 +19,13 @@ use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{DisruptionReason, Event, Plan, Step, Verb};
+use crate::set_controller::counts::is_unhealthy_member;
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::ownership::Selection;
-use crate::set_controller::tally::is_unhealthy_member;
-use crate::set_controller::{SetSettings, machine_deployment, policy};
+use crate::set_controller::retention::release;
+use crate::set_controller::retention::release::Reservations;
+use crate::set_controller::template::shares_template;
+use crate::set_controller::{SetSettings, policy};
 use crate::store::{Store, owner_of};
 
 const MAX_BATCH: usize = 100;
@@ -46,8 +48,8 @@ pub(super) fn plan(
     plan: &mut Plan,
 ) -> Option<Failure> {
     let SetContext { set, selection, machines, settings, view } = ctx;
-    let candidates = machines.iter().copied().filter(|m| is_live(m) && !victims::is_arrival(m));
-    let scaler_time = victims::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
+    let candidates = machines.iter().copied().filter(|m| is_live(m) && !scale_down::is_arrival(m));
+    let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
     let picks = auto_preservation::picks(set, machines, view);
     let Division { marked, surplus, mut kept } =
@@ -56,7 +58,7 @@ pub(super) fn plan(
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
     let is_rolled = !surplus.is_empty()
         && owner_of::<MachineDeployment, _>(set, view.store)
-            .is_some_and(|owner| !machine_deployment::shares_template(owner, set));
+            .is_some_and(|owner| !shares_template(owner, set));
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_rolled;
 
     let policy = RetentionPolicy::of_set(set, settings, view.store);

@@ -3,13 +3,13 @@
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::auto_preservation;
-use super::release::Reservations;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::retention::{RetentionPolicy, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::Meta;
-use crate::set_controller::{SetSettings, validity};
+use crate::set_controller::retention::release::Reservations;
+use crate::set_controller::{SetSettings, validation};
 use crate::store::{children, owner_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +59,8 @@ impl FailureOutcome {
 
 fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View<'_>) -> Ending {
     let store = view.store;
-    if validity::of_set(set, settings, store).is_err() || !configuration::is_valid(failed, store) {
+    if validation::of_set(set, settings, store).is_err() || !configuration::is_valid(failed, store)
+    {
         return Ending::Stuck;
     }
     let policy = RetentionPolicy::of_set(set, settings, store);

@@ -2,28 +2,28 @@
 
 pub(crate) mod auto_preservation;
 mod creation;
-mod delay;
 mod deletion;
 pub(crate) mod failure_outcome;
 pub(super) mod overshoot;
 mod propagation;
-pub(super) mod release;
+mod replacement_backoff;
+pub(crate) mod scale_down;
 pub(super) mod status;
-pub(crate) mod victims;
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::creation::Creations;
-use self::delay::Delays;
 use self::deletion::SetContext;
 use self::overshoot::{Freeze, OvershootTracker};
-use self::release::Reservations;
+use self::replacement_backoff::Delays;
 use self::status::Findings;
+use super::counts::is_unhealthy_member;
 use super::ownership::{Claim, Selection};
+use super::retention::release;
+use super::retention::release::Reservations;
 use super::status_throttle::StatusThrottle;
-use super::tally::is_unhealthy_member;
-use super::{SetSettings, policy, teardown, validity};
+use super::{SetSettings, policy, teardown, validation};
 use crate::domain::retention;
 use crate::domain::retention::{RetentionPolicy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
@@ -70,13 +70,13 @@ pub(super) fn plan(
     if deployment_name(set).is_none() {
         policy::warn_of_invalid_values(set, plan);
     }
-    let validity = validity::of_set(set, settings, view.store);
+    let validity = validation::of_set(set, settings, view.store);
     if set.is_deleting() {
         return plan_deletion(set, validity.is_ok(), memory, settings, view, plan);
     }
     let selection = match validity {
         Ok(selection) => selection,
-        Err(problem) => return plan.report(validity::complaint(set, &problem)),
+        Err(problem) => return plan.report(validation::complaint(set, &problem)),
     };
 
     let claim = Claim::<Machine>::of(set, Some(&selection), view.store);

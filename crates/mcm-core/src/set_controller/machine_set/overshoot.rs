@@ -7,7 +7,7 @@ use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
-use super::{status, victims};
+use super::{scale_down, status};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::is_live;
 use crate::domain::retention::{has_joined, is_leaving};
@@ -15,8 +15,9 @@ use crate::engine::View;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
-use crate::set_controller::tally::{count, is_terminating_after_failure};
-use crate::set_controller::{SetSettings, machine_deployment};
+use crate::set_controller::SetSettings;
+use crate::set_controller::counts::{count, is_terminating_after_failure};
+use crate::set_controller::strategy::any_surge;
 use crate::store::{Store, owner_of};
 
 pub(crate) const FROZEN: &str = "Frozen";
@@ -112,8 +113,8 @@ impl OvershootTracker {
 
     /// The machines that count against the limit: all but those of an ordinary scale-down.
     fn count(&mut self, set: &MachineSet, machines: &[&Machine], settings: &SetSettings) -> i64 {
-        let scaler_time = victims::scaler_time(set);
-        let unmarked = |machine: &Machine| !victims::is_marked(machine, scaler_time);
+        let scaler_time = scale_down::scaler_time(set);
+        let unmarked = |machine: &Machine| !scale_down::is_marked(machine, scaler_time);
         let all = i64::from(count(machines, unmarked));
         let live = i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
         let size = i64::from(set.spec.replicas);
@@ -164,9 +165,7 @@ fn due(set: &MachineSet, store: &Store) -> i64 {
     let size = i64::from(set.spec.replicas);
     match owner_of::<MachineDeployment, _>(set, store) {
         // The deployment's replicas fall a moment before the set's.
-        Some(owner) => {
-            size.max(i64::from(owner.spec.replicas) + machine_deployment::any_surge(&owner.spec))
-        }
+        Some(owner) => size.max(i64::from(owner.spec.replicas) + any_surge(&owner.spec)),
         None => 2 * size,
     }
 }

@@ -9,9 +9,9 @@ use crate::domain::preservation::protection;
 use crate::domain::readiness;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
+use crate::set_controller::counts;
+use crate::set_controller::counts::count;
 use crate::set_controller::status_throttle::{Haste, StatusThrottle};
-use crate::set_controller::tally;
-use crate::set_controller::tally::count;
 
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
 
@@ -85,9 +85,9 @@ fn counted(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
     status.fully_labeled_replicas = count(machines, fully_labelled);
     status.available_replicas = count(machines, readiness::is_available);
     status.ready_replicas = count(machines, readiness::is_ready);
-    status.preserved_failed_replicas = count(machines, tally::is_preserved_failure);
+    status.preserved_failed_replicas = count(machines, counts::is_preserved_failure);
     status.auto_preserve_failed_machine_count = count(machines, protection::is_automatic);
-    status.failed_machines = tally::failures(machines);
+    status.failed_machines = counts::failures(machines);
     status
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::domain::readiness::is_available;
-use crate::set_controller::machine_deployment::Limits;
+use crate::set_controller::strategy::Limits;
 
 const KINDS: [Kind; 4] = [Kind::Machine, Kind::MachineSet, Kind::MachineDeployment, Kind::Node];
 

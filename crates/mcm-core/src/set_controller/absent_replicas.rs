@@ -5,7 +5,8 @@
 use mcm_api::keys::annotation::{DESIRED_REPLICAS, GROUP_MAX_SIZE, GROUP_MIN_SIZE};
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::{claim, history};
+use super::ownership::claim_sets;
+use super::template::revision;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Step};
 use crate::store::Store;
@@ -19,9 +20,9 @@ pub(crate) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i
     if !object.omits_replicas() || deployment.is_deleting() {
         return None;
     }
-    let claim = claim::sets(deployment, store);
+    let claim = claim_sets(deployment, store);
     let sets = [claim.owned, claim.adoptable].concat();
-    let latest = *sets.iter().max_by_key(|set| (history::revision(set), set.created()))?;
+    let latest = *sets.iter().max_by_key(|set| (revision(set), set.created()))?;
     // `kubectl replace` removes the bounds together with the count. The set still has its copy.
     let is_autoscaled = has_bounds(deployment) || has_bounds(latest);
     Some(present_size(&sets, latest)).filter(|size| is_autoscaled && *size > 0)

@@ -1,9 +1,11 @@
 //! What tells one template from another, and the hash that names it.
 
-use mcm_api::MachineTemplate;
-use mcm_api::keys::label;
+use mcm_api::keys::{annotation, label};
+use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
+
+use crate::object::Meta;
 
 /// The members of Kubernetes' object metadata that have no field in our template type.
 const OTHER_METADATA: [&str; 12] = [
@@ -64,4 +66,12 @@ fn without_blanks(value: &Value) -> Option<Value> {
         other => other.clone(),
     };
     (![json!(null), json!(""), json!(0), json!([]), json!({})].contains(&value)).then_some(value)
+}
+
+pub(crate) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) -> bool {
+    Identity::of(&deployment.spec.template) == Identity::of(&set.spec.template)
+}
+
+pub(super) fn revision(set: &MachineSet) -> Option<i64> {
+    set.annotation(annotation::REVISION)?.parse().ok()
 }

@@ -6,14 +6,14 @@ use mcm_api::keys::annotation::{
     MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
 };
 
-use super::fleet::Fleet;
+use super::state::Fleet;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention;
 use crate::engine::View;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{Event, Plan, Step};
-use crate::set_controller::machine_set::victims::MARKED_PRIORITY;
+use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
 pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool {

@@ -5,9 +5,9 @@ use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
 use mcm_api::keys::label::RETAINED_FROM;
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 
-use super::SetSettings;
-use super::machine_deployment::{Limits, absent_replicas};
 use super::ownership::Selection;
+use super::strategy::Limits;
+use super::{SetSettings, absent_replicas};
 use crate::domain::configuration;
 use crate::object::Typed;
 use crate::plan::Event;

@@ -5,21 +5,20 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
-use super::history;
-use super::limits::Limits;
 use super::sizes::{Standing, Worth};
-use super::template::Identity;
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness;
 use crate::domain::readiness::is_live;
 use crate::engine::View;
 use crate::object::Meta;
+use crate::set_controller::counts::count;
+use crate::set_controller::machine_set::scale_down::{Division, is_selected};
 use crate::set_controller::machine_set::status::is_current;
-use crate::set_controller::machine_set::victims::{Division, is_selected};
-use crate::set_controller::machine_set::{auto_preservation, victims};
+use crate::set_controller::machine_set::{auto_preservation, scale_down};
 use crate::set_controller::ownership::{Claim, Selection};
-use crate::set_controller::tally::count;
-use crate::set_controller::{SetSettings, validity};
+use crate::set_controller::strategy::Limits;
+use crate::set_controller::template::{Identity, revision};
+use crate::set_controller::{SetSettings, validation};
 use crate::store::Store;
 
 pub(super) struct Fleet<'a> {
@@ -61,7 +60,7 @@ impl<'a> Fleet<'a> {
         {
             new.standing.is_new = true;
         }
-        let latest = members.iter_mut().max_by_key(|m| (m.is_new(), history::revision(m.set)));
+        let latest = members.iter_mut().max_by_key(|m| (m.is_new(), revision(m.set)));
         latest.into_iter().for_each(|member| member.standing.is_latest = true);
         Self { deployment, limits, identity, members, store: view.store }
     }
@@ -119,14 +118,15 @@ impl<'a> Member<'a> {
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
-        let problem = validity::of_set(set, settings, view.store).err();
+        let problem = validation::of_set(set, settings, view.store).err();
         let selection = Selection::of(set.spec.selector.as_ref()).ok();
         let claim = Claim::<Machine>::of(set, selection.as_ref(), view.store);
         let is_claiming = problem.is_none() && !claim.adoptable.is_empty();
         let machines = [claim.owned, claim.adoptable].concat();
 
         let size = settled_size(set, &machines);
-        let scaler_time = victims::scaler_time(deployment).or_else(|| victims::scaler_time(set));
+        let scaler_time =
+            scale_down::scaler_time(deployment).or_else(|| scale_down::scaler_time(set));
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
         let picks = auto_preservation::picks(set, &machines, view);
         let Division { marked, kept, .. } =
@@ -163,7 +163,7 @@ impl<'a> Member<'a> {
 /// The set's size once it accounts for the machines that an in-place update has moved.
 fn settled_size(set: &MachineSet, machines: &[&Machine]) -> i64 {
     let live = count(machines, is_live);
-    let arrivals = count(machines, |machine| is_live(machine) && victims::is_arrival(machine));
+    let arrivals = count(machines, |machine| is_live(machine) && scale_down::is_arrival(machine));
     let (size, live) = (i64::from(set.spec.replicas), i64::from(live));
     if live >= size || set.labels().contains_key(label::SCALE_UP_DISABLED) {
         live.min(size + i64::from(arrivals))

@@ -40,7 +40,7 @@ impl Reservations {
     }
 
     /// Divides failed machines into those for which there is room, and those that must wait.
-    pub(super) fn divide<'a>(
+    pub(crate) fn divide<'a>(
         &self,
         set: &MachineSet,
         mut machines: Vec<&'a Machine>,
@@ -63,7 +63,7 @@ impl Reservations {
 
     /// Gives the machine its place. From that write on it is retained, even if it recovers: its
     /// replacement would otherwise make a healthy machine the surplus.
-    pub(super) fn admit(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
+    pub(crate) fn admit(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
         let origin = retention::origin_of_set(set);
         let step = Step::edit(machine, |m| m.set_annotation(LEAVING_FOR_RETENTION, &origin));
         let version = machine.metadata.resource_version.clone();
@@ -72,7 +72,7 @@ impl Reservations {
     }
 }
 
-pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy, plan: &mut Plan) {
+pub(crate) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy, plan: &mut Plan) {
     let message = format!(
         "The machine is neither deleted nor replaced: {} may have {} retained machines. Delete one \
          of them, or raise the limit",
@@ -84,7 +84,7 @@ pub(super) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy,
 }
 
 /// Removes our annotations from the machines that are no longer to be retained.
-pub(super) fn tidy(machines: &[&Machine], policy: RetentionPolicy, store: &Store) -> Vec<Step> {
+pub(crate) fn tidy(machines: &[&Machine], policy: RetentionPolicy, store: &Store) -> Vec<Step> {
     let keys = [AWAITING_RETENTION, LEAVING_FOR_RETENTION];
     let outdated = machines.iter().filter(|machine| {
         keys.iter().any(|key| machine.annotation(key).is_some())
@@ -98,13 +98,13 @@ pub(super) fn tidy(machines: &[&Machine], policy: RetentionPolicy, store: &Store
 /// Gardener's migration saves a Machine by its group label, and the Node is found by the other.
 const KEPT_LABELS: [&str; 2] = [label::GROUP, label::NODE];
 
-pub(super) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
+pub(crate) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
     release_with(set, machine, |_| {})
 }
 
 /// The garbage collector reads a Machine and then deletes it, with only its UID as a precondition.
 /// A release in between does not stop that deletion, so the Machine is marked to outlast it.
-pub(super) fn release_from_cascade(
+pub(crate) fn release_from_cascade(
     set: &MachineSet,
     machine: &Machine,
     now: Timestamp,

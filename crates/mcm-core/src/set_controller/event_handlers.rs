@@ -5,10 +5,10 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
+use super::counts::is_terminating_after_failure;
 use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason};
 use super::ownership::Selection;
 use super::policy;
-use super::tally::is_terminating_after_failure;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::retention;
 use crate::engine::{Key, Queue};

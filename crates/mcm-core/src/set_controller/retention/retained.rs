@@ -5,13 +5,13 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::machine_deployment::absent_replicas;
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::retention::{has_force_label_true, is_retained, origin_named, retained_from};
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, Scope, Typed};
 use crate::plan::{DisruptionReason, Event, Plan, Step};
+use crate::set_controller::absent_replicas;
 use crate::store::Store;
 
 /// The API server ends a request after a minute, and the collector's client may be throttled.
@@ -23,7 +23,7 @@ fn wants_machines<K: Typed>(owner: &K, replicas: i32, store: &Store) -> bool {
 }
 
 /// The retained machines that a hibernation or teardown of the deployment has to wait for.
-pub(super) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -> Vec<&'a Machine> {
+pub(crate) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -> Vec<&'a Machine> {
     if wants_machines(deployment, deployment.spec.replicas, store) {
         return Vec::new();
     }
@@ -33,7 +33,7 @@ pub(super) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -
         .collect()
 }
 
-pub(super) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
+pub(crate) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     let Some(origin) = machine.label(label::RETAINED_FROM) else { return };
     if machine.is_deleting() {
         return;

@@ -7,11 +7,12 @@ use kube::ResourceExt;
 use mcm_api::MachineSet;
 use mcm_api::keys::{annotation, label};
 
-use super::fleet::{Fleet, Member};
-use super::limits::{Limits, Method};
-use super::{DeploymentContext, absent_replicas, hash_label, history, nodes, sizes};
+use super::state::{Fleet, Member};
+use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
+use crate::set_controller::absent_replicas;
+use crate::set_controller::strategy::{Limits, Method};
 
 /// Annotations that stay on the object that has them.
 const NOT_COPIED: [&str; 9] = [
