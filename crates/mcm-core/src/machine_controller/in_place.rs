@@ -3,82 +3,21 @@
 //! The deployment and the Node's agent speak through labels. We answer with the reason of the
 //! Node's `InPlaceUpdate` condition.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use mcm_api::keys::{annotation, label, node_condition, value};
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::context::ReconcileContext;
-use super::drain::{Drain, Fence, Occasion, Progress, has_force_label};
+use super::drain::{Drain, Occasion, Progress, has_force_label};
+use super::drain_purpose::Fence;
 use super::operation::Operation;
+use super::update_stage::{Outcome, Stage, answer, outcome};
 use crate::domain::description::DeletionStep;
 use crate::domain::{conditions, description};
 use crate::object::Meta;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    Candidate,
-    Selected,
-    Drained,
-    Ready,
-    Succeeded,
-    Failed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Outcome {
-    Successful,
-    Failed,
-}
-
-impl Stage {
-    const ALL: [Self; 6] = [
-        Self::Candidate,
-        Self::Selected,
-        Self::Drained,
-        Self::Ready,
-        Self::Succeeded,
-        Self::Failed,
-    ];
-
-    fn reason_and_message(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Candidate => ("CandidateForUpdate", "Node is a candidate for in-place update"),
-            Self::Selected => ("SelectedForUpdate", "Node is selected for in-place update"),
-            Self::Drained => ("DrainSuccessful", "Node draining successful"),
-            Self::Ready => ("ReadyForUpdate", "Node is ready for in-place update"),
-            Self::Succeeded => (value::UPDATE_SUCCESSFUL, "Node in-place update successful"),
-            Self::Failed => ("UpdateFailed", "Node in-place update failed"),
-        }
-    }
-
-    fn of(node: &Node) -> Option<Self> {
-        let condition = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
-        let reason = condition.reason.as_deref()?;
-        Self::ALL.into_iter().find(|stage| stage.reason_and_message().0 == reason)
-    }
-}
-
-fn outcome(node: &Node) -> Option<Outcome> {
-    match node.label(label::UPDATE_RESULT)? {
-        value::RESULT_SUCCESSFUL => Some(Outcome::Successful),
-        "failed" => Some(Outcome::Failed),
-        _ => None,
-    }
-}
-
 fn why_failed(node: &Node) -> String {
     description::quote(&node.annotation(annotation::UPDATE_FAILED_REASON).unwrap_or_default())
-}
-
-/// The stage that a candidate Node's labels call for.
-fn answer(stage: Option<Stage>, selected: bool, outcome: Option<Outcome>) -> Option<Stage> {
-    match (stage, selected, outcome) {
-        (None, ..) | (Some(Stage::Succeeded), _, None) => Some(Stage::Candidate),
-        (Some(Stage::Candidate | Stage::Selected), true, _) => Some(Stage::Selected),
-        (.., Some(Outcome::Successful)) => Some(Stage::Succeeded),
-        (.., Some(Outcome::Failed)) => Some(Stage::Failed),
-        (.., None) => stage,
-    }
 }
 
 /// Whether the machine's last operation was an update that has not succeeded.
@@ -120,12 +59,6 @@ pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool
         ctx.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
     }
     is_draining
-}
-
-/// The Node's condition, while that says that the Node is to be drained for its update.
-pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
-    conditions::find(node, node_condition::IN_PLACE_UPDATE)
-        .filter(|_| Stage::of(node) == Some(Stage::Selected))
 }
 
 /// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
@@ -188,32 +121,4 @@ fn follow_agent(ctx: &mut ReconcileContext<'_>) {
 
 fn update(state: OperationState, text: String) -> Operation {
     Operation::new(OperationType::InPlaceUpdate, state, text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_condition_answers_the_labels() {
-        use Stage::*;
-        let (good, bad) = (Some(Outcome::Successful), Some(Outcome::Failed));
-        for (stage, selected, outcome, want) in [
-            (None, true, good, Candidate),
-            (Some(Succeeded), false, None, Candidate),
-            (Some(Candidate), false, None, Candidate),
-            (Some(Candidate), true, None, Selected),
-            (Some(Selected), true, good, Selected),
-            (Some(Ready), true, None, Ready),
-            (Some(Ready), true, good, Succeeded),
-            (Some(Ready), true, bad, Failed),
-            (Some(Failed), true, good, Succeeded),
-        ] {
-            assert_eq!(
-                answer(stage, selected, outcome),
-                Some(want),
-                "{stage:?} {selected} {outcome:?}"
-            );
-        }
-    }
 }

@@ -2,10 +2,8 @@
 
 use jiff::SignedDuration;
 use mcm_api::keys::label;
-use mcm_api::{Machine, MachineClass, Phase};
+use mcm_api::{Machine, Phase};
 
-use super::context::ReconcileContext;
-use crate::domain::instance_state::ErrorClass;
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
 use crate::store::Store;
@@ -48,7 +46,7 @@ catalog! {
         "Machines whose Node did not join in time.",
         LIFECYCLE,
     );
-    static CREATE_ERRORS: Metric = Metric::counter(
+    pub(super) static CREATE_ERRORS: Metric = Metric::counter(
         "mcm_machine_create_errors_total",
         "Failed attempts to create a VM, by the driver's code and the autoscaler's class.",
         &["machine_deployment", "code", "class"],
@@ -121,39 +119,6 @@ pub(super) fn whole_seconds(duration: SignedDuration) -> f64 {
     duration.as_secs_f64().max(0.0).round()
 }
 
-/// `None` for a machine outside any deployment.
-pub(super) fn lifecycle(
-    ctx: &ReconcileContext<'_>,
-    metric: &'static Metric,
-    value: f64,
-) -> Option<Sample> {
-    let spec = &ctx.machine.spec;
-    let class = ctx.view.store.get::<MachineClass>(&spec.class.name);
-    let template = class.and_then(|class| class.spec.node_template.as_ref());
-    let labels = [
-        ctx.view.store.namespace(),
-        ctx.machine.label(label::GROUP)?,
-        template.map_or("", |template| &template.instance_type),
-        spec.node_template.metadata.labels.get(label::ZONE).map_or("", String::as_str),
-    ];
-    Some(metric.sample(labels.get(..metric.labels.len())?, value))
-}
-
-pub(super) fn report_duration(
-    ctx: &mut ReconcileContext<'_>,
-    metric: &'static Metric,
-    took: SignedDuration,
-) {
-    let sample = lifecycle(ctx, metric, whole_seconds(took));
-    ctx.plan.notices.extend(sample.map(Into::into));
-}
-
-pub(super) fn report_create_error(ctx: &mut ReconcileContext<'_>, code: &str) {
-    let class = ErrorClass::of(code).as_str();
-    let deployment = ctx.machine.label(label::GROUP).unwrap_or_default();
-    ctx.plan.notices.push(CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
-}
-
 pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
     let namespace = store.namespace();
     let mut samples = Vec::new();
@@ -184,7 +149,7 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
         let conditions = machine.status_or_empty().conditions.iter();
-        samples.extend(conditions.filter(|it| !super::drain::is_mark(it)).map(|condition| {
+        samples.extend(conditions.filter(|it| !super::drain_times::is_mark(it)).map(|condition| {
             CONDITION
                 .sample(&[name, namespace, &condition.type_], condition_value(&condition.status))
         }));

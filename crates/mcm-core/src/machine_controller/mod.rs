@@ -1,12 +1,13 @@
 //! The machine controller: Machines, their Nodes, classes and Secrets.
 
 mod adoption;
-mod advice;
 pub(crate) mod class;
 pub(crate) mod context;
 pub(crate) mod creation;
 pub(crate) mod deletion;
 pub(crate) mod drain;
+mod drain_purpose;
+mod drain_times;
 mod finalizers;
 mod guard;
 pub(crate) mod health;
@@ -15,7 +16,9 @@ mod limits;
 mod metrics;
 mod node;
 mod operation;
+mod orphan_rules;
 mod preserved;
+mod protection;
 pub(crate) mod reconcile;
 pub(crate) mod retry;
 mod safety;
@@ -24,6 +27,9 @@ mod settings;
 mod tests;
 mod token;
 mod triggers;
+pub(crate) mod update_stage;
+mod warnings;
+mod watch_gaps;
 
 use std::collections::BTreeMap;
 
@@ -33,18 +39,18 @@ use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineClass, MachineSet};
 use mcm_provider::{Code, DriverError};
 
-use self::advice::Advice;
 use self::context::ReconcileContext;
 use self::health::outage::Outage;
 use self::health::replacement::Replacements;
 use self::reconcile::{Fleet, MachineState};
 use self::retry::Answer;
-use self::safety::blindness::Blindness;
+use self::safety::api_probe::Probe;
+use self::safety::class_release;
 use self::safety::orphans::Sweep;
-use self::safety::probe::Probe;
-use self::safety::strays::Strays;
-use self::safety::teardown;
+use self::safety::unclaimed_nodes::Strays;
 pub use self::settings::MachineSettings;
+use self::warnings::Advice;
+use self::watch_gaps::Blindness;
 use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
@@ -244,7 +250,7 @@ impl Controller for MachineController {
             Queue::Secret => store.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
             Queue::Orphans => store.get::<MachineClass>(name).map(|class| {
                 let sweep = self.sweeps.entry(name.to_owned()).or_default();
-                teardown::plan(view, settings, class, sweep, self.probe.is_frozen())
+                class_release::plan(view, settings, class, sweep, self.probe.is_frozen())
             }),
             Queue::ApiServer => Some(self.probe.plan(view, settings)),
             _ => None,

@@ -9,7 +9,7 @@ use crate::object::time::{after, minutes, stamp};
 const RESEMBLANCE_LASTS: SignedDuration = minutes(30);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Operation {
+pub(crate) struct Operation {
     pub(super) kind: OperationType,
     pub(super) state: OperationState,
     pub(super) description: String,

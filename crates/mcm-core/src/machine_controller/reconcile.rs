@@ -4,21 +4,24 @@ use jiff::Timestamp;
 use mcm_api::Phase;
 use mcm_api::keys::finalizer;
 
-use super::advice::{self, Advice};
 use super::class::Class;
 use super::context::ReconcileContext;
-use super::creation::{self, Creation};
+use super::creation::Creation;
 use super::deletion::{Deletion, Past};
 use super::drain::Drain;
 use super::health::HealthContext;
 use super::health::deleted_node::{DeletedNode, Response};
 use super::health::outage::Outage;
 use super::health::replacement::Replacements;
-use super::health::vanish::VmExistenceCheck;
+use super::health::vm_existence::VmExistenceCheck;
 use super::retry::Answer;
 use super::token::Token;
-use super::{health, in_place, node, preserved};
+use super::warnings::Advice;
+use super::{health, in_place, node, preserved, warnings};
+use crate::domain::hold::{self, HoldReason};
 use crate::domain::{configuration, retention};
+use crate::machine_controller::context::is_being_created;
+use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, CallPurpose, Reply, Request};
 
@@ -81,7 +84,7 @@ impl MachineState {
             self.inquiry = None;
             return;
         }
-        advice::on_invalid_annotation(ctx);
+        warnings::on_invalid_annotation(ctx);
         if node::correct_label(ctx) {
             return;
         }
@@ -94,11 +97,11 @@ impl MachineState {
 
         let mut drain = self.drain.take().unwrap_or_default();
         let mut draining = false;
-        if creation::is_unfinished(ctx.machine) {
+        if is_being_created(ctx.machine) {
             fleet.advice.on_short_timeout(ctx);
             self.creation.get_or_insert_default().advance(ctx, &self.token);
         } else {
-            advice::on_late_node(ctx, &mut self.told_of_late_node);
+            warnings::on_late_node(ctx, &mut self.told_of_late_node);
             draining = self.after_creation(ctx, fleet, &mut drain, response);
         }
         // A machine that is just recovering must not be drained for its failure.
@@ -174,8 +177,13 @@ impl MachineState {
     }
 
     fn delete(&mut self, ctx: &mut ReconcileContext<'_>) {
-        if !ctx.machine.has_finalizer(finalizer::MANAGER) || preserved::mark_cascade(ctx) {
+        if !ctx.machine.has_finalizer(finalizer::MANAGER) || protection::mark_cascade(ctx) {
             return;
+        }
+        if protection::deletion_veto(ctx).is_some() {
+            let machine = ctx.machine;
+            ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
+            node::sync(ctx);
         }
         if self.deletion.is_none() {
             self.drain = None;

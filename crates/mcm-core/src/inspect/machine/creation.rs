@@ -7,8 +7,8 @@ use mcm_provider::Code;
 use super::lacks_class;
 use crate::domain::description;
 use crate::inspect::Explanation;
-use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::{creation, health, retry};
+use crate::machine_controller::context::{ReconcileContext, awaits_critical_components};
+use crate::machine_controller::{creation, retry};
 
 pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     if let Some(limit) = creation::binding_limit(ctx) {
@@ -58,11 +58,11 @@ pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     answer.state("Joining", "The VM exists, and its Node has not joined yet.");
     answer.waits_for(match ctx.node {
         None => format!("Node {} to register.", ctx.machine.node_name().unwrap_or("(unnamed)")),
-        Some(node) if health::is_healthy(ctx) && health::awaits_critical_components(node) => {
+        Some(node) if ctx.is_healthy() && awaits_critical_components(node) => {
             format!("The removal of the Node's taint {}.", taint::CRITICAL_COMPONENTS_NOT_READY)
         }
-        Some(_) if health::is_healthy(ctx) => "machine-controller to see the Node.".to_owned(),
-        Some(_) => format!("The Node to become healthy: {}.", health::complaints(ctx)),
+        Some(_) if ctx.is_healthy() => "machine-controller to see the Node.".to_owned(),
+        Some(_) => format!("The Node to become healthy: {}.", ctx.complaints()),
     });
     if let Some(limit) = ctx.limits.creation {
         let then = match ctx.has_served() {

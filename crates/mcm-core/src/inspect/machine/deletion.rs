@@ -10,7 +10,6 @@ use crate::domain::description;
 use crate::domain::description::DeletionStep;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::deletion::{hooks, is_forced};
 use crate::machine_controller::drain::force_times;
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
@@ -36,8 +35,8 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         return;
     }
     let since = machine.deleted().unwrap_or(ctx.now);
-    let before_drain = hooks(ctx, PRE_DRAIN_HOOK_PREFIX);
-    let before_vm = hooks(ctx, PRE_TERMINATE_HOOK_PREFIX);
+    let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
+    let before_vm = ctx.hooks(PRE_TERMINATE_HOOK_PREFIX);
     // The description stays until the next stall, and so outlasts a hook.
     let is_told =
         DeletionStep::stored_in(operation).is_some() && !description::says_hook_holds(operation);
@@ -50,7 +49,7 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     } else if is_told && description::says_deletion_waits(operation) {
         answer.problem("DeleteBlocked", told);
         answer.next("The controller goes on as soon as that is put right. No timeout runs.");
-    } else if step == DeletionStep::Drain && is_forced(ctx) {
+    } else if step == DeletionStep::Drain && ctx.is_forced() {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
         drain(ctx, is_told, answer);

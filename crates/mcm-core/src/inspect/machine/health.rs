@@ -6,9 +6,9 @@ use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
 use crate::domain::description;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::health::outage::is_unreachable;
 use crate::machine_controller::health::replacement::{Cause, Replacements};
-use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
 use crate::object::Meta;
 use crate::object::time::after;
 
@@ -20,9 +20,9 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
         told.clone()
     } else {
         // A stand-in for a Node that has gone still shows its last conditions.
-        let state = match is_healthy(ctx) {
+        let state = match ctx.is_healthy() {
             true => told.clone(),
-            false => format!("The machine is unhealthy: {}.", complaints(ctx)),
+            false => format!("The machine is unhealthy: {}.", ctx.complaints()),
         };
         answer.problem("Unhealthy", &state).waits_for("The Node to become healthy.");
         state

@@ -10,9 +10,9 @@ use super::Explanation;
 use crate::engine::View;
 use crate::machine_controller::class::{Class, ClassProblem};
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::health::outage::Outage;
-use crate::machine_controller::health::{complaints, deleted_node, is_healthy};
-use crate::machine_controller::{MachineSettings, in_place, reconcile};
+use crate::machine_controller::{MachineSettings, reconcile, update_stage};
 use crate::object::time::after;
 use crate::object::{Kind, Meta, Scope};
 use crate::store::Store;
@@ -69,14 +69,14 @@ impl MachineExplainer {
                 let ends = after(ctx.phase_since(), ctx.limits.in_place_update);
                 answer.timeout("in-place update timeout", ends, "the update has failed");
             }
-            Phase::Running => match ctx.node.and_then(in_place::selection) {
+            Phase::Running => match ctx.node.and_then(update_stage::selection) {
                 Some(_) => {
                     let is_told = ctx.operation().type_ == OperationType::DrainNode;
                     deletion::drain(ctx, is_told, answer);
                     answer.next("When the Node is empty, its agent updates it in place.");
                 }
-                None if ctx.node.is_some() && !is_healthy(ctx) => {
-                    let state = format!("The machine is unhealthy: {}.", complaints(ctx));
+                None if ctx.node.is_some() && !ctx.is_healthy() => {
+                    let state = format!("The machine is unhealthy: {}.", ctx.complaints());
                     answer.problem("Unhealthy", state);
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
                 }

@@ -2,10 +2,10 @@
 
 use mcm_provider::{Code, DriverError, Vm};
 
-use super::outcome::Setback;
+use super::status::Setback;
 use super::{Creation, Next};
 use crate::domain::description;
-use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::retry::Answer;
 use crate::machine_controller::{metrics, retry};
 use crate::object::Meta;
@@ -30,7 +30,7 @@ impl Creation {
             Call::CreateMachine(_) => match result.and_then(|vm| complete(ctx, vm)) {
                 Ok(vm) => {
                     let took = ctx.now.duration_since(ctx.machine.created());
-                    metrics::report_duration(ctx, &metrics::CREATE_DURATION, took);
+                    ctx.report_duration(&metrics::CREATE_DURATION, took);
                     self.just_made = true;
                     self.found(vm, true);
                 }
@@ -63,7 +63,7 @@ impl Creation {
                     // No deadline would end the attempts on a lost VM. The health checks will.
                     Some(vm) if error.code == Code::NotFound && ctx.has_served() => Ok((vm, false)),
                     Some(vm) => Ok((vm, unfinished)),
-                    None if super::is_unfinished(ctx.machine) => return self.next = Next::Create,
+                    None if is_being_created(ctx.machine) => return self.next = Next::Create,
                     None => Err(error),
                 }
             }
@@ -92,7 +92,7 @@ impl Creation {
             }
         };
         let took = ctx.now.duration_since(self.last_call.unwrap_or(ctx.now));
-        metrics::report_duration(ctx, &metrics::INITIALIZE_DURATION, took);
+        ctx.report_duration(&metrics::INITIALIZE_DURATION, took);
         if let Some(vm) = &mut self.vm {
             vm.addresses.extend(addresses);
         }
@@ -123,7 +123,7 @@ impl Creation {
         text: String,
         backoff: Backoff,
     ) {
-        metrics::report_create_error(ctx, error.code.as_str());
+        ctx.report_create_error(error.code.as_str());
         self.next = Next::Ask;
         let retry_at = self.retry.postpone(ctx, backoff);
         self.setback = Setback::new(ctx, error, text, retry_at);

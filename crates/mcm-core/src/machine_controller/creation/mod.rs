@@ -3,25 +3,25 @@
 //! Every attempt starts by asking for the VM, so being killed at any point doubles nothing.
 
 mod answers;
-mod outcome;
 mod search;
+mod status;
 mod user_data;
 
 use jiff::{SignedDuration, Timestamp};
+use mcm_api::Machine;
 use mcm_api::keys::annotation;
-use mcm_api::{Machine, Phase};
 use mcm_provider::{Code, DriverError, Vm};
 
-use self::outcome::Setback;
 use self::search::Search;
+use self::status::Setback;
 use super::class::{Class, ClassProblem};
 use super::context::ReconcileContext;
 use super::guard::{self, Attempt, Ground, Verdict};
-use super::health;
 use super::limits::CreationLimit;
 use super::retry::Retry;
 use super::token::{self, Token};
 use crate::domain::node_identity;
+use crate::machine_controller::context::is_being_created;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta};
 use crate::plan::{Call, CallPurpose, Cause, Verb};
@@ -63,12 +63,8 @@ enum Next {
     GiveUp,
 }
 
-pub(super) fn is_unfinished(machine: &Machine) -> bool {
-    matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
-}
-
 fn has_joined(ctx: &ReconcileContext<'_>) -> bool {
-    ctx.has_served() || health::can_join(ctx)
+    ctx.has_served() || ctx.can_join()
 }
 
 /// A VM that has joined as a Node holds data: no creation timeout may fail it.
@@ -100,7 +96,7 @@ impl Creation {
 
     pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
         if self.next == Next::GiveUp {
-            return outcome::fail_for_stale_node(ctx);
+            return status::fail_for_stale_node(ctx);
         }
         if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(ctx)) {
             setback.allow_retry();
@@ -111,22 +107,22 @@ impl Creation {
         // Refusing a VM's provider ID is a setback too, so this comes after storing.
         let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
         if (is_giving_up && (self.search_for_vm(ctx) || !ctx.confirm_any_node()))
-            || outcome::store_news(ctx, &mut self.setback, &self.last_known_state)
+            || status::store_news(ctx, &mut self.setback, &self.last_known_state)
         {
             return;
         }
         let limit = binding_limit(ctx);
         let overdue = limit.filter(|limit| ctx.is_due(limit.deadline));
         if self.next == Next::Finish {
-            return outcome::finish(ctx, self.vm.as_ref());
+            return status::finish(ctx, self.vm.as_ref());
         }
         let class = Class::resolve_for_creation(ctx.view.store, &ctx.machine.spec.class.name);
         match (class, overdue) {
             (Err(ClassProblem::Unprotected(_)), None)
                 if !ctx.has_lasted(ctx.machine.created(), seconds(10)) => {}
-            (Err(problem), None) => outcome::wait_for(ctx, &problem),
+            (Err(problem), None) => status::wait_for(ctx, &problem),
             (Err(problem @ ClassProblem::Unprotected(_)), Some(_)) if !self.has_called() => {
-                outcome::wait_for(ctx, &problem);
+                status::wait_for(ctx, &problem);
             }
             (Ok(class), Some(_)) if !self.has_called() => {
                 let request = ctx.request(ctx.machine.clone(), &class, class.secret(), LAST_LOOK);
@@ -137,7 +133,7 @@ impl Creation {
                 if ctx.view.has_call_in_flight()
                     && !ctx.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
             (_, Some(_)) if self.search_for_vm(ctx) => {}
-            (_, Some(limit)) => outcome::time_out(ctx, limit),
+            (_, Some(limit)) => status::time_out(ctx, limit),
             (Ok(_), None) if ctx.view.has_call_in_flight() => {}
             (Ok(class), None) => {
                 let left = limit.map(|limit| limit.deadline.duration_since(ctx.now));
@@ -185,7 +181,7 @@ impl Creation {
             value = token.ensure(ctx);
             if value.is_none() {
                 if let Some(error) = token::failure(ctx) {
-                    outcome::wait_for(ctx, &format!("no bootstrap token: {error}"));
+                    status::wait_for(ctx, &format!("no bootstrap token: {error}"));
                 }
                 return;
             }
@@ -245,9 +241,9 @@ impl Creation {
         ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
         // A write that is refused for good must not outlast the deadline, unless the VM has joined.
         let is_hopeless = error.cause == Cause::Rejected && !has_node;
-        match binding_limit(ctx).filter(|_| is_hopeless && is_unfinished(ctx.machine)) {
+        match binding_limit(ctx).filter(|_| is_hopeless && is_being_created(ctx.machine)) {
             Some(limit) if ctx.is_due(limit.deadline) => {
-                outcome::time_out(ctx, limit);
+                status::time_out(ctx, limit);
             }
             _ => {}
         }
@@ -256,7 +252,7 @@ impl Creation {
 
     fn takes_a_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
         let node = ctx.view.store.get(&vm.node_name);
-        (is_unfinished(ctx.machine) || self.just_made)
+        (is_being_created(ctx.machine) || self.just_made)
             && node
                 .is_some_and(|node| node_identity::is_stale(node, ctx.machine, vm, self.just_made))
             && node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_none()
@@ -283,7 +279,7 @@ impl Creation {
         }
         let class = match Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
             Ok(class) => class,
-            Err(problem) => return outcome::wait_for(ctx, &problem),
+            Err(problem) => return status::wait_for(ctx, &problem),
         };
         let (view, settings, ground) = (ctx.view, ctx.settings, Ground::NameTaken(ctx.machine, vm));
         match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut ctx.plan) {
@@ -294,7 +290,7 @@ impl Creation {
             Verdict::Open => {}
             Verdict::Refused(why) => {
                 ctx.plan.requeue_at(crate::object::time::after(ctx.now, guard::RECHECK));
-                outcome::wait_for(ctx, &format!("a VM whose node name is taken is kept: {why}"));
+                status::wait_for(ctx, &format!("a VM whose node name is taken is kept: {why}"));
             }
         }
     }

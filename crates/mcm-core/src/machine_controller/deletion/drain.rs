@@ -2,10 +2,11 @@
 
 use mcm_api::keys::annotation;
 
-use super::{Deletion, Outcome, hook, is_forced, next, node};
+use super::{Deletion, Outcome, hook, next, node};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, Stall};
+use crate::machine_controller::drain::{Drain, Occasion, Progress, Stall};
+use crate::machine_controller::drain_purpose::Fence;
 
 impl Deletion {
     pub(super) fn drain(&mut self, ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Outcome {
@@ -16,7 +17,7 @@ impl Deletion {
         if let Some(hook) = hook(ctx, annotation::PRE_DRAIN_HOOK_PREFIX) {
             return hook;
         }
-        let forced_by_label = is_forced(ctx);
+        let forced_by_label = ctx.is_forced();
         // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if !ctx.confirm_node() {

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
 use super::vm::Denial;
-use super::{Deletion, Outcome, is_forced};
+use super::{Deletion, Outcome};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::class::Class;
@@ -128,7 +128,7 @@ impl Deletion {
         result: Result<Option<VmList>, DriverError>,
     ) {
         match result {
-            Err(error) if !is_forced(ctx) => {
+            Err(error) if !ctx.is_forced() => {
                 let note = format!("The VMs cannot be listed: {}.", quote(&error));
                 self.failed(ctx, note, retry::TRANSIENT);
             }
@@ -147,7 +147,7 @@ impl Deletion {
 /// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
 fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> Identity {
     let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
-    let is_needed = found.is_some() || !is_forced(ctx);
+    let is_needed = found.is_some() || !ctx.is_forced();
     let writing = is_needed
         && ctx.edit(|machine| match (found, own_node) {
             (Some(vm), _) => {

@@ -11,7 +11,7 @@ mod vm;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use mcm_api::keys::{finalizer, label};
+use mcm_api::keys::finalizer;
 use mcm_api::{OperationState, OperationType, Phase};
 use mcm_provider::Vm;
 
@@ -157,7 +157,7 @@ impl Deletion {
         note: &str,
     ) -> Outcome {
         if step <= DeletionStep::DeleteVm {
-            if let Some(why) = super::preserved::deletion_veto(ctx) {
+            if let Some(why) = super::protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
             }
             // Emptying a Node whose VM cannot be deleted would only lose capacity.
@@ -260,19 +260,8 @@ fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
         && Class::resolve(ctx.view.store, class).is_err()
 }
 
-pub(crate) fn is_forced(ctx: &ReconcileContext<'_>) -> bool {
-    let value = ctx.machine.label(label::FORCE_DELETION);
-    matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
-}
-
-/// The annotations of one kind that hold the deletion up.
-pub(crate) fn hooks<'a>(ctx: &ReconcileContext<'a>, prefix: &str) -> Vec<&'a str> {
-    let keys = ctx.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
-    keys.filter(|key| key.starts_with(prefix) && !is_forced(ctx)).collect()
-}
-
 fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
-    let hooks = hooks(ctx, prefix);
+    let hooks = ctx.hooks(prefix);
     if hooks.is_empty() {
         return None;
     }
@@ -298,7 +287,7 @@ fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.
-    let is_lasting = ctx.limits.creation.is_none() && !is_forced(ctx);
+    let is_lasting = ctx.limits.creation.is_none() && !ctx.is_forced();
     if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
         ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
     } else {

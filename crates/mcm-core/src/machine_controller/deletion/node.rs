@@ -80,7 +80,7 @@ impl Deletion {
         let unreadable = ctx.view.failure(Verb::Get, Kind::Node);
         self.node_accounted_for = self.node_accounted_for
             || ctx.node.is_some()
-            || (unreadable.is_some() && super::is_forced(ctx))
+            || (unreadable.is_some() && ctx.is_forced())
             || ctx.confirm_node();
         if !self.node_accounted_for {
             return unreadable.map_or(Outcome::Working, |error| {

@@ -8,7 +8,7 @@ use mcm_api::OperationState;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, ListRequest, VmList};
 
-use super::{Deletion, Outcome, hook, is_forced, next, waiting};
+use super::{Deletion, Outcome, hook, next, waiting};
 use crate::domain::description::{DeletionStep, quote};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::class::Class;
@@ -220,7 +220,7 @@ impl Deletion {
                     self.keep_state(deleted.last_known_state);
                 }
                 let took = ctx.now.duration_since(ctx.machine.deleted().unwrap_or(ctx.now));
-                metrics::report_duration(ctx, &metrics::DELETE_DURATION, took);
+                ctx.report_duration(&metrics::DELETE_DURATION, took);
                 self.vm_deleted = Some(ctx.now);
                 self.vm_is_gone("VM deletion was successful.");
             }
@@ -250,7 +250,7 @@ impl Deletion {
     ) {
         match listing {
             Ok(Some(vms)) if shows_vm(ctx, &vms) => self.disbelieve(ctx, "it still lists it"),
-            Err(error) if !is_forced(ctx) => {
+            Err(error) if !ctx.is_forced() => {
                 self.disbelieve(ctx, &format!("it cannot list the VMs: {}", quote(&error)));
             }
             _ => self.vm_is_gone(NOT_FOUND),
@@ -299,7 +299,7 @@ impl Deletion {
 fn sign_of_life<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
     let (store, id) = (ctx.view.store, &ctx.machine.spec.provider_id);
     let is_on_vm = |node: &Node| node_identity::runs_on(store, node, id) != Some(false);
-    ctx.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !is_forced(ctx))
+    ctx.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !ctx.is_forced())
 }
 
 fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {

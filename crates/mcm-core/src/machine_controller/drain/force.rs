@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::residents::Residents;
-use super::{Fence, Occasion, Progress, Stall, has_removed, marks, pods};
+use super::record::Residents;
+use super::{Occasion, Progress, Stall, has_removed, pods};
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::drain_purpose::Fence;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, Event, Reply, Request, Step, Verb};
@@ -40,12 +41,12 @@ pub(super) fn judge(
 /// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
 /// is down.
 pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
-    let first_try = Fence::ALL.into_iter().find_map(|fence| marks::first_try(ctx, fence));
+    let first_try = Fence::ALL.into_iter().find_map(|fence| ctx.drain_times().first_try(fence));
     (first_try.map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
 }
 
 fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
-    marks::dead_since(ctx).map(|since| after(since, DEAD_AFTER))
+    ctx.drain_times().dead_since().map(|since| after(since, DEAD_AFTER))
 }
 
 /// Deletes every pod once, and waits for none.

@@ -8,10 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::claims::{Claims, Move, MoveState};
-use super::obstacles::Obstacles;
-use super::residents::Residents;
-use super::{Fence, Occasion, Progress, Stall, budget, marks, pods};
+use super::record::Residents;
+use super::wait_reasons::Obstacles;
+use super::{Occasion, Progress, Stall, budget, pods};
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::drain_purpose::Fence;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
@@ -353,7 +354,7 @@ impl Evictee {
         let is_late = ctx.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
         // A Node that is down returns or has its drain forced, and Kubernetes collects the pods of
         // one that is gone. So nobody needs to act.
-        if is_late && ctx.node.is_some() && marks::dead_since(ctx).is_none() {
+        if is_late && ctx.node.is_some() && ctx.drain_times().dead_since().is_none() {
             let cause = format!("pod {name} is still there after its grace period");
             obstacles.failure.get_or_insert(Stall::failed(&cause));
         } else {

@@ -2,30 +2,29 @@
 //!
 //! Its deadline comes from the objects, so a restart only forgets how often a pod was refused.
 
+mod blocker;
 mod budget;
 mod claims;
-mod fence;
+mod cordon;
 mod force;
 mod graceful;
-mod marks;
-mod obstacles;
 mod pods;
-mod residents;
-mod stall;
+mod record;
+mod wait_reasons;
 
 use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_api::keys::label;
 
-pub(crate) use self::fence::Fence;
+pub(crate) use self::blocker::Stall;
 pub(crate) use self::force::force_times;
 use self::force::{Force, Sweep};
 use self::graceful::Graceful;
-pub(crate) use self::marks::{FirstTry, condition_news, is_mark};
 pub(crate) use self::pods::workload;
-pub(crate) use self::residents::{forget_past_drain, remaining};
-pub(crate) use self::stall::Stall;
+pub(crate) use self::record::{forget_past_drain, remaining};
 use super::context::ReconcileContext;
+use super::drain_purpose::Fence;
+use super::drain_times::FirstTry;
 use super::metrics;
 use super::retry::Answer;
 use crate::object::Meta;
@@ -81,7 +80,7 @@ impl Drain {
             *self = Self { purpose: occasion.fence.purpose(), ..Self::default() };
         }
         let started = *self.started.get_or_insert(ctx.now);
-        self.first_try = self.first_try.or_else(|| marks::first_try(ctx, occasion.fence));
+        self.first_try = self.first_try.or_else(|| ctx.drain_times().first_try(occasion.fence));
         let progress = match force::judge(ctx, occasion, self.first_try) {
             Some(force) => self.force(ctx, occasion, force),
             None => self.evict(ctx, occasion, started),
@@ -102,7 +101,7 @@ impl Drain {
         self.is_done = matches!(progress, Progress::Done { .. });
         if self.is_done && !std::mem::replace(&mut self.reported, true) {
             let took = ctx.now.duration_since(started);
-            metrics::report_duration(ctx, &metrics::DRAIN_DURATION, took);
+            ctx.report_duration(&metrics::DRAIN_DURATION, took);
         }
         progress
     }
@@ -116,7 +115,7 @@ impl Drain {
         // A Node that has come back to life may get other pods before the drain is forced again.
         self.sweep = Sweep::default();
         let urgent = ctx.has_lasted(started, ctx.limits.drain);
-        let fenced = fence::raise(ctx, occasion.fence, urgent);
+        let fenced = cordon::raise(ctx, occasion.fence, urgent);
         if let Ok(true) = fenced {
             return self.graceful.advance(ctx, occasion, &mut self.first_try);
         }
@@ -134,7 +133,7 @@ impl Drain {
         if force == Force::NodeIsDead && !self.sweep.has_begun() && !ctx.confirm_node() {
             return Stall::of_node_read(ctx).map_or(Progress::Working, Progress::Stalled);
         }
-        match fence::raise(ctx, occasion.fence, true) {
+        match cordon::raise(ctx, occasion.fence, true) {
             Ok(true) => self.sweep.advance(ctx, occasion, force),
             Ok(false) => Progress::Working,
             Err(stall) => Progress::ForceFailed(stall),

@@ -18,12 +18,11 @@ use mcm_provider::{MachineRequest, Vm, VmList};
 pub(super) use self::refusal::Refusal;
 use super::class::Class;
 use super::context::ReconcileContext;
-use super::deletion::{hooks, is_forced};
-use super::safety::verdict;
-use super::{MachineSettings, adoption, drain, preserved};
+use super::{MachineSettings, adoption, drain, orphan_rules};
 use crate::domain::description::quote;
 use crate::domain::{configuration, node_identity};
 use crate::engine::View;
+use crate::machine_controller::protection;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, Scope};
 use crate::plan::{DeletionPermit, NeedsApproval, Plan, PlanNumber, Verb};
@@ -143,7 +142,7 @@ impl<'a> Case<'a> {
     }
 
     fn needs_drain(&self) -> bool {
-        let is_waived = matches!(self.ground, Ground::Deletion(m) if is_forced(&self.ctx(m)));
+        let is_waived = matches!(self.ground, Ground::Deletion(m) if self.ctx(m).is_forced());
         self.settings.has_target && !is_waived
     }
 
@@ -180,7 +179,7 @@ impl<'a> Case<'a> {
         let Ground::Deletion(machine) = self.ground else { return Ok(()) };
         // A hook expects a drained Node, so that comes first.
         check_cordons(&nodes)?;
-        match hooks(&self.ctx(machine), PRE_TERMINATE_HOOK_PREFIX).as_slice() {
+        match self.ctx(machine).hooks(PRE_TERMINATE_HOOK_PREFIX).as_slice() {
             [] => Ok(()),
             hooks => Err(Refusal::Hook(quote(&hooks.join(", ")))),
         }
@@ -192,7 +191,7 @@ impl<'a> Case<'a> {
         let holds = match self.ground {
             Ground::Deletion(machine) => {
                 let ctx = self.ctx(machine);
-                if let Some(why) = preserved::deletion_veto(&ctx) {
+                if let Some(why) = protection::deletion_veto(&ctx) {
                     return Err(Refusal::Kept(why));
                 }
                 if self.provider_id().is_empty()
@@ -208,8 +207,9 @@ impl<'a> Case<'a> {
                     && store.get(&vm.node_name).is_some_and(is_stale)
             }
             Ground::Orphan { id, name, listing, is_told_apart } => {
-                let is_orphan = verdict::is_orphan(store, id, name, listing);
-                if is_orphan && !is_told_apart && verdict::twin_of(id, name, listing).is_some() {
+                let is_orphan = orphan_rules::is_orphan(store, id, name, listing);
+                if is_orphan && !is_told_apart && orphan_rules::twin_of(id, name, listing).is_some()
+                {
                     return Err(Refusal::Indistinguishable);
                 }
                 is_orphan

@@ -9,8 +9,8 @@ use super::replacement::{self, Cause};
 use super::{HealthContext, group, outage};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
-use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::{creation, preserved};
+use crate::machine_controller::context::{ReconcileContext, is_being_created};
+use crate::machine_controller::protection;
 use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
 use crate::plan::{DisruptionReason, Event};
@@ -72,7 +72,7 @@ impl DeletedNode {
             return Response::Waiting;
         } else if may_go(ctx, watch) {
             outage::confirm_counts(ctx) && replacement::confirm_group(ctx)
-        } else if creation::is_unfinished(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
+        } else if is_being_created(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
             // The driver's answers about this machine belong to its creation.
             return Response::Waiting;
         } else {
@@ -83,7 +83,7 @@ impl DeletedNode {
             }
             true
         };
-        if is_confirmed && (preserved::confirm_policy(ctx) & ctx.confirm_node()) {
+        if is_confirmed && (protection::confirm_policy(ctx) & ctx.confirm_node()) {
             watch.replacements.note_deleted_node(ctx);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
             let event = Event::normal(ctx.machine, "NodeDeleted", message);
@@ -103,7 +103,7 @@ impl DeletedNode {
             }
             None => self.seen_to_vanish || is_held(ctx).is_some(),
         };
-        ctx.node_name().filter(|_| is_deleted && !preserved::outlives_its_node(ctx))
+        ctx.node_name().filter(|_| is_deleted && !protection::outlives_its_node(ctx))
     }
 }
 

@@ -5,22 +5,22 @@ mod group;
 pub(crate) mod outage;
 pub(crate) mod replacement;
 mod timeout;
-pub(super) mod vanish;
+pub(super) mod vm_existence;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::{annotation, taint};
+use mcm_api::keys::annotation;
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use self::outage::Outage;
 use self::replacement::Replacements;
-use self::vanish::VmExistenceCheck;
+use self::vm_existence::VmExistenceCheck;
 use super::context::ReconcileContext;
 use super::operation::Operation;
 use super::token::Token;
-use super::{in_place, metrics, preserved};
+use super::{in_place, metrics};
 use crate::domain::hold::HoldReason;
-use crate::domain::{conditions, description, hold};
+use crate::domain::{description, hold};
+use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::Verb;
 
@@ -40,16 +40,16 @@ pub(super) fn judge(
 ) {
     let inquiry = watch.inquiry.take_if(|_| !node_is_deleted);
     let braked = watch.outage.brakes(ctx.machine);
-    let healthy = is_healthy(ctx);
+    let healthy = ctx.is_healthy();
     let never_joined = ctx.operation().type_ == OperationType::Create
         && ctx.operation().state != OperationState::Successful;
     let mut wants_turn = false;
     match ctx.phase() {
-        Phase::Pending if can_join(ctx) => join(ctx, token),
+        Phase::Pending if ctx.can_join() => join(ctx, token),
         Phase::Pending => await_join(ctx, token),
         // Recovering would end what keeps the machine, and the deleted Node would then take it.
         Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(ctx) => {}
-        Phase::Failed if description::says_failed_to_join(ctx.operation()) && can_join(ctx) => {
+        Phase::Failed if description::says_failed_to_join(ctx.operation()) && ctx.can_join() => {
             join(ctx, token)
         }
         // Any other failed creation has left a VM that may not be fully set up.
@@ -85,13 +85,13 @@ pub(super) fn judge(
 }
 
 fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
-    ctx.node.is_some_and(Meta::is_deleting) && preserved::outlives_its_node(ctx)
+    ctx.node.is_some_and(Meta::is_deleting) && protection::outlives_its_node(ctx)
 }
 
 /// Time during which we could not see the cluster must not count against a machine.
 pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
     let text = "Machine Health Timeout was reset due to APIServer being unreachable";
-    if is_healthy(ctx) && !outlives_deleted_node(ctx) {
+    if ctx.is_healthy() && !outlives_deleted_node(ctx) {
         ctx.enter(Phase::Running, &health_check(OperationState::Successful, text));
     } else {
         ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
@@ -100,25 +100,6 @@ pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
 
 fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
     Operation::new(OperationType::HealthCheck, state, text)
-}
-
-pub(crate) fn is_healthy(ctx: &ReconcileContext<'_>) -> bool {
-    let bad = ctx.limits.bad_conditions;
-    ctx.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
-}
-
-pub(crate) fn complaints(ctx: &ReconcileContext<'_>) -> String {
-    let complain = |node| conditions::complaints(conditions::of(node), ctx.limits.bad_conditions);
-    ctx.node.map_or("the Node does not exist".to_owned(), complain)
-}
-
-pub(crate) fn awaits_critical_components(node: &Node) -> bool {
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
-}
-
-pub(super) fn can_join(ctx: &ReconcileContext<'_>) -> bool {
-    is_healthy(ctx) && !ctx.node.is_some_and(awaits_critical_components)
 }
 
 /// `Running` is written last, so that a restart repeats the rest. Their failure holds nothing up.
@@ -135,7 +116,7 @@ fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let name = ctx.machine.name();
     let text = format!("Machine {name} successfully joined the cluster in {took_text}");
     let operation = Operation::new(OperationType::Create, OperationState::Successful, text);
-    let sample = metrics::lifecycle(ctx, &metrics::JOIN_DURATION, metrics::whole_seconds(took));
+    let sample = ctx.lifecycle(&metrics::JOIN_DURATION, metrics::whole_seconds(took));
     let step = ctx.entering(Phase::Running, &operation, |_| {});
     ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
@@ -159,7 +140,7 @@ fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     }
     let text = description::failed_to_join(ctx.machine.name(), limit.timeout);
     let operation = Operation::new(OperationType::Create, OperationState::Failed, text);
-    let sample = metrics::lifecycle(ctx, &metrics::FAILED_JOINS, 1.0);
+    let sample = ctx.lifecycle(&metrics::FAILED_JOINS, 1.0);
     let step = ctx.entering(Phase::Failed, &operation, |_| {});
     ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
@@ -168,7 +149,7 @@ fn become_unknown(ctx: &mut ReconcileContext<'_>) {
     let change =
         format!("Machine {} is unhealthy - changing MachinePhase to Unknown", ctx.machine.name());
     let text = match ctx.node {
-        Some(_) => format!("{change}. Node conditions: {}", complaints(ctx)),
+        Some(_) => format!("{change}. Node conditions: {}", ctx.complaints()),
         None => format!("Node object went missing. {change}"),
     };
     ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));

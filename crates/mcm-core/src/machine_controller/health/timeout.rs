@@ -4,8 +4,8 @@ use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::outage::{self, is_unreachable};
 use super::replacement::Cause;
-use super::vanish::VmExistenceCheck;
-use super::{HealthContext, complaints, replacement};
+use super::vm_existence::VmExistenceCheck;
+use super::{HealthContext, replacement};
 use crate::domain::{description, retention};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::operation::Operation;
@@ -55,7 +55,7 @@ pub(super) fn await_health(
         "Machine {name} health checks failing since last {} minutes. Updating machine phase to \
          Failed. Node Conditions: {}",
         duration::format(ctx.limits.health),
-        complaints(ctx),
+        ctx.complaints(),
     );
     fail(ctx, text);
     true

@@ -8,8 +8,8 @@ use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
 
 use super::context::ReconcileContext;
-use super::preserved;
 use crate::domain::{node_identity, retention};
+use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Verb};
 
@@ -32,7 +32,7 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
     let class = ctx.view.store.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::Wanted::of(class));
 
-    let (may_go, now) = (preserved::lets_node_go(ctx, node), ctx.now);
+    let (may_go, now) = (protection::lets_node_go(ctx, node), ctx.now);
     let mut writing = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);

@@ -3,7 +3,6 @@
 //! The expiry is written first and cleared last, so that a restart finds all that is left to do.
 
 mod node;
-mod protection;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -11,9 +10,6 @@ use mcm_api::Phase;
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_FOR};
 
 use self::node::Keeping;
-pub(super) use self::protection::{
-    confirm_policy, deletion_veto, lets_node_go, mark_cascade, outlives_its_node,
-};
 use super::context::ReconcileContext;
 use super::drain::Drain;
 use crate::domain::description::quote;

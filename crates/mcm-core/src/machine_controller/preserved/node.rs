@@ -9,7 +9,8 @@ use crate::domain::description::{Drained, PreservedMessage};
 use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, Fence, Occasion, Progress, has_force_label};
+use crate::machine_controller::drain::{Drain, Occasion, Progress, has_force_label};
+use crate::machine_controller::drain_purpose::Fence;
 use crate::object::Meta;
 use crate::plan::{Event, Step};
 

@@ -9,12 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, ListRequest, VmList};
 
-use super::collection::Collection;
-use super::verdict::{carries_the_node, is_orphan};
+use super::orphan_deletion::Collection;
 use crate::domain::description::quote;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::class::Class;
+use crate::machine_controller::orphan_rules::{carries_the_node, is_orphan};
 use crate::machine_controller::retry::{Answer, LONG, SHORT};
 use crate::object::Meta;
 use crate::object::time::{after, seconds};

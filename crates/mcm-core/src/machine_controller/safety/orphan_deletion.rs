@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_provider::{Code, DriverError, MachineRequest, VmList};
 
-use super::verdict::twin_of;
 use crate::domain::description::quote;
 use crate::engine::View;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
+use crate::machine_controller::orphan_rules::twin_of;
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
 use crate::object::time::minutes;

@@ -5,13 +5,9 @@ use mcm_api::keys::annotation::KEPT_FROM_CASCADE;
 use mcm_api::keys::label;
 use mcm_api::{MachineDeployment, MachineSet, Phase};
 
-use crate::domain::hold::HoldReason;
+use super::context::ReconcileContext;
 use crate::domain::preservation::PreserveMode;
-use crate::domain::{hold, preservation, retention};
-use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::deletion::is_forced;
-use crate::machine_controller::health::is_healthy;
-use crate::machine_controller::node;
+use crate::domain::{preservation, retention};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, Object, Scope};
 use crate::plan::Plan;
@@ -61,15 +57,13 @@ pub(crate) fn lets_node_go(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
 pub(crate) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> bool {
     let (machine, now) = (ctx.machine, ctx.now);
     if deletion_veto(ctx).is_some() {
-        ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
-        node::sync(ctx);
         return false;
     }
     let is_retained_or_pending = retention::is_retained_or_pending(machine);
     let may_be_retained = is_retained_or_pending
         || (retention::is_unhealthy(machine, ctx.node)
             && retention::may_hold_data(machine, ctx.node));
-    if !may_be_retained || *ctx.phase() == Phase::Terminating || is_forced(ctx) {
+    if !may_be_retained || *ctx.phase() == Phase::Terminating || ctx.is_forced() {
         return false;
     }
     if !list_owners(ctx, &[Kind::MachineSet]) {
@@ -99,7 +93,7 @@ pub(crate) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
 /// The Node may be deleted before the phase has followed its conditions.
 fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
     retention::is_unhealthy(ctx.machine, ctx.node)
-        || (ctx.node.is_some() && !is_healthy(ctx) && retention::has_joined(ctx.machine, ctx.node))
+        || (ctx.node.is_some() && !ctx.is_healthy() && retention::has_joined(ctx.machine, ctx.node))
 }
 
 /// These are lists, because the machine controller may not get single sets and deployments.
@@ -121,5 +115,5 @@ fn is_under_retain(ctx: &ReconcileContext<'_>) -> bool {
     let deployment = deployments.find(|it| set.controller().is_some_and(|o| o.uid == it.id()));
     retention::is_annotated_to_retain(set, deployment.map(AsRef::as_ref))
         && retention::may_hold_data(ctx.machine, ctx.node)
-        && !is_forced(ctx)
+        && !ctx.is_forced()
 }

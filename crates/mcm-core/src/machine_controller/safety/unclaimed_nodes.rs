@@ -9,7 +9,8 @@ use mcm_api::keys::{annotation, finalizer, label};
 
 use crate::domain::{conditions, node_identity};
 use crate::engine::View;
-use crate::machine_controller::{MachineSettings, creation};
+use crate::machine_controller::MachineSettings;
+use crate::machine_controller::context::is_being_created;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta, Scope, is_label, provider_id};
 use crate::plan::{Plan, Step};
@@ -96,9 +97,7 @@ impl Strays {
         }
         // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.
         let mut machines = view.store.all::<Machine>();
-        if machines
-            .any(|m| m.node_name().is_none() && creation::is_unfinished(m) && !m.is_deleting())
-        {
+        if machines.any(|m| m.node_name().is_none() && is_being_created(m) && !m.is_deleting()) {
             plan.requeue_at(after(view.now, seconds(5)));
             return false;
         }

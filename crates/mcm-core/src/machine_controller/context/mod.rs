@@ -1,23 +1,27 @@
 //! One look at one machine: what is known, and the plan being put together.
 
+mod predicates;
+mod status;
+
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
-use mcm_api::keys::{annotation, label};
-use mcm_api::{LastOperation, Machine, MachineStatus, OperationState, OperationType, Phase};
+use k8s_openapi::api::core::v1::{Node, Secret};
+use mcm_api::keys::label;
+use mcm_api::{LastOperation, Machine, MachineClass, MachineStatus, Phase};
 use mcm_provider::MachineRequest;
 
+pub(crate) use self::predicates::{awaits_critical_components, is_being_created};
 use super::class::Class;
+use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::Limits;
-use super::operation::Operation;
-use super::safety::blindness;
-use super::{MachineSettings, drain, metrics};
+use super::{MachineSettings, metrics, watch_gaps};
+use crate::domain::instance_state::ErrorClass;
 use crate::domain::{configuration, node_identity};
 use crate::engine::View;
-use crate::object::time::{after, seconds, stamp};
+use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope};
-use crate::plan::{Event, Plan, PlanNumber, Step, Verb};
+use crate::plan::{Event, Metric, Plan, PlanNumber, Sample, Step};
 
 const RECENT: SignedDuration = seconds(30);
 
@@ -31,7 +35,7 @@ pub(crate) struct ReconcileContext<'a> {
     pub(crate) node: Option<&'a Node>,
     pub(crate) limits: Limits<'a>,
     /// What the next status write says of the drain's first try.
-    pub(crate) first_try: drain::FirstTry,
+    pub(crate) first_try: FirstTry,
     /// Since when the controller has watched without a break. `None` for someone who only looks.
     pub(crate) watching_since: Option<Timestamp>,
     pub(crate) plan: Plan,
@@ -47,7 +51,7 @@ impl<'a> ReconcileContext<'a> {
             status: machine.status_or_empty(),
             node: node_identity::node_of(view.store, machine),
             limits: Limits::of(machine, settings),
-            first_try: drain::FirstTry::AsStored,
+            first_try: FirstTry::AsStored,
             watching_since: None,
             plan: Plan::default(),
         }
@@ -82,18 +86,7 @@ impl<'a> ReconcileContext<'a> {
     /// Like [`Self::is_due`], for a timeout that fails a machine. What fell due while the
     /// controller could not see the cluster is watched for a while first.
     pub(crate) fn is_due_as_watched(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
-        self.is_due(blindness::postpone(due, timeout, self.watching_since))
-    }
-
-    /// Whether a machine that seems to be in creation has been a member before, and lost its status.
-    /// A Node that is older than its Machine marks one that was restored from a backup.
-    pub(crate) fn has_served(&self) -> bool {
-        self.machine.annotation(annotation::JOIN_DURATION).is_some()
-            || self.node.is_some_and(|node| {
-                node.created() < self.machine.created()
-                    && node_identity::runs_on(self.view.store, node, &self.machine.spec.provider_id)
-                        != Some(false)
-            })
+        self.is_due(watch_gaps::postpone(due, timeout, self.watching_since))
     }
 
     /// The name of the machine's Node, which need not exist.
@@ -129,13 +122,6 @@ impl<'a> ReconcileContext<'a> {
             || self.view.fresh_since(Kind::Node, self.view.plan_number(), &mut self.plan).is_some()
     }
 
-    /// Whether the plan is about to change the status, so that the phase may not last.
-    pub(crate) fn is_writing_status(&self) -> bool {
-        let mut requests = self.plan.steps.iter().map(Step::request);
-        requests
-            .any(|request| (request.verb(), request.kind()) == (Verb::PatchStatus, Kind::Machine))
-    }
-
     pub(crate) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
         self.plan.report(Event::warning(self.machine, reason, message));
     }
@@ -154,60 +140,8 @@ impl<'a> ReconcileContext<'a> {
         self.plan.push(self.node.and_then(|node| Step::edit_status(node, edit)))
     }
 
-    /// A status write. The Node's conditions travel with it, which often saves a second one.
-    pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
-        Step::edit_status(self.machine, |machine| {
-            let status = machine.status.get_or_insert_default();
-            if let Some(news) = self.condition_news() {
-                status.conditions = news;
-            }
-            edit(status);
-        })
-    }
-
-    /// The Node's conditions and our own, if the status should take them over.
-    pub(crate) fn condition_news(&self) -> Option<Vec<NodeCondition>> {
-        drain::condition_news(self)
-    }
-
-    /// Stores the operation, unless the stored one says the same.
-    pub(super) fn record(&mut self, operation: &Operation) -> bool {
-        if operation.is_told_by(self.operation(), self.now) {
-            return false;
-        }
-        let step =
-            self.status_step(|status| status.last_operation = operation.written_at(self.now));
-        self.plan.push(step)
-    }
-
-    pub(super) fn enter(&mut self, phase: Phase, operation: &Operation) {
-        let step = self.entering(phase, operation, |_| {});
-        self.plan.push(step);
-    }
-
-    /// The write that starts a phase, with an Event unless the change is routine.
-    pub(super) fn entering(
-        &self,
-        phase: Phase,
-        operation: &Operation,
-        also: impl FnOnce(&mut MachineStatus),
-    ) -> Option<Step> {
-        let reason = event_reason(self.phase(), &phase);
-        let step = self.status_step(|status| {
-            status.last_operation = operation.written_at(self.now);
-            status.current_status.timeout_active = phase == Phase::Pending;
-            status.current_status.last_update_time = Some(stamp(self.now));
-            status.current_status.phase = phase.clone();
-            also(status);
-        })?;
-        let Some(reason) = reason else { return Some(step) };
-        let never_joined = phase == Phase::Failed && operation.kind == OperationType::Create;
-        let group = self.machine.label(label::GROUP).unwrap_or_default();
-        let step =
-            step.then_all(never_joined.then(|| metrics::CREATION_TIMEOUTS.sample(&[group], 1)));
-        let troubled = operation.state == OperationState::Failed || phase == Phase::Unknown;
-        let event = if troubled { Event::warning } else { Event::normal };
-        Some(step.then(event(self.machine, reason, operation.description.clone())))
+    pub(super) fn drain_times(&self) -> DrainTimes<'a> {
+        DrainTimes { machine: self.machine, node: self.node, now: self.now }
     }
 
     /// A driver request that ends after the driver timeout, or after `limit` if that is sooner.
@@ -222,20 +156,29 @@ impl<'a> ReconcileContext<'a> {
         let timeout = self.settings.call_timeout(limit);
         MachineRequest::new(machine, Arc::clone(class.object), secret, timeout)
     }
-}
 
-fn event_reason(from: &Phase, to: &Phase) -> Option<&'static str> {
-    match (from, to) {
-        _ if from == to => None,
-        (Phase::CrashLoopBackOff, Phase::Pending | Phase::Available) => Some("Created"),
-        (Phase::Pending, Phase::Running) => None,
-        (_, Phase::Running) => Some("Healthy"),
-        (_, Phase::Unknown) => Some("Unhealthy"),
-        (_, Phase::Failed) => Some("Failed"),
-        (_, Phase::CrashLoopBackOff) => Some("CreateFailed"),
-        (_, Phase::InPlaceUpdating) => Some("InPlaceUpdating"),
-        (_, Phase::InPlaceUpdateSuccessful) => Some("InPlaceUpdateSuccessful"),
-        (_, Phase::InPlaceUpdateFailed) => Some("InPlaceUpdateFailed"),
-        _ => None,
+    /// `None` for a machine outside any deployment.
+    pub(super) fn lifecycle(&self, metric: &'static Metric, value: f64) -> Option<Sample> {
+        let spec = &self.machine.spec;
+        let class = self.view.store.get::<MachineClass>(&spec.class.name);
+        let template = class.and_then(|class| class.spec.node_template.as_ref());
+        let labels = [
+            self.view.store.namespace(),
+            self.machine.label(label::GROUP)?,
+            template.map_or("", |template| &template.instance_type),
+            spec.node_template.metadata.labels.get(label::ZONE).map_or("", String::as_str),
+        ];
+        Some(metric.sample(labels.get(..metric.labels.len())?, value))
+    }
+
+    pub(super) fn report_duration(&mut self, metric: &'static Metric, took: SignedDuration) {
+        let sample = self.lifecycle(metric, metrics::whole_seconds(took));
+        self.plan.notices.extend(sample.map(Into::into));
+    }
+
+    pub(super) fn report_create_error(&mut self, code: &str) {
+        let class = ErrorClass::of(code).as_str();
+        let deployment = self.machine.label(label::GROUP).unwrap_or_default();
+        self.plan.notices.push(metrics::CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
     }
 }

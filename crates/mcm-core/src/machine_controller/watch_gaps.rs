@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::machine_controller::MachineSettings;
+use super::MachineSettings;
 use crate::object::Side;
 use crate::object::time::{after, minutes};
 use crate::plan::{ApiError, Cause, Reply, Request};

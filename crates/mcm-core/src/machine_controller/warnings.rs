@@ -7,7 +7,6 @@ use mcm_api::duration;
 use mcm_api::keys::{annotation, label};
 
 use super::context::ReconcileContext;
-use super::metrics;
 use crate::domain::instance_state::{NODE_NOT_JOINED, join_overdue_at};
 use crate::object::Meta;
 
@@ -46,7 +45,7 @@ pub(super) fn on_late_node(ctx: &mut ReconcileContext<'_>, told: &mut bool) {
         let message = format!("The VM has had no Node for {}", duration::format(timeout));
         ctx.warn(NODE_NOT_JOINED, message);
         if !std::mem::replace(told, true) {
-            metrics::report_create_error(ctx, NODE_NOT_JOINED);
+            ctx.report_create_error(NODE_NOT_JOINED);
         }
     }
 }

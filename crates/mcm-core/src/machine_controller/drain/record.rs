@@ -9,8 +9,9 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation::DRAIN_RESIDENTS;
 use serde::{Deserialize, Serialize};
 
-use super::{Fence, Stall, pods};
+use super::{Stall, pods};
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::drain_purpose::Fence;
 use crate::object::{Kind, Meta, Object};
 use crate::plan::Verb;
 

@@ -1,0 +1,57 @@
+//! Questions about a machine that several stages ask. None of them plans anything.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, label, taint};
+use mcm_api::{Machine, Phase};
+
+use super::ReconcileContext;
+use crate::domain::{conditions, node_identity};
+use crate::object::Meta;
+
+impl<'a> ReconcileContext<'a> {
+    /// Whether a machine that seems to be in creation has been a member before, and lost its status.
+    /// A Node that is older than its Machine marks one that was restored from a backup.
+    pub(crate) fn has_served(&self) -> bool {
+        self.machine.annotation(annotation::JOIN_DURATION).is_some()
+            || self.node.is_some_and(|node| {
+                node.created() < self.machine.created()
+                    && node_identity::runs_on(self.view.store, node, &self.machine.spec.provider_id)
+                        != Some(false)
+            })
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        let bad = self.limits.bad_conditions;
+        self.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
+    }
+
+    pub(crate) fn complaints(&self) -> String {
+        let complain =
+            |node| conditions::complaints(conditions::of(node), self.limits.bad_conditions);
+        self.node.map_or("the Node does not exist".to_owned(), complain)
+    }
+
+    pub(crate) fn can_join(&self) -> bool {
+        self.is_healthy() && !self.node.is_some_and(awaits_critical_components)
+    }
+
+    pub(crate) fn is_forced(&self) -> bool {
+        let value = self.machine.label(label::FORCE_DELETION);
+        matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+    }
+
+    /// The annotations of one kind that hold the deletion up.
+    pub(crate) fn hooks(&self, prefix: &str) -> Vec<&'a str> {
+        let keys = self.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
+        keys.filter(|key| key.starts_with(prefix) && !self.is_forced()).collect()
+    }
+}
+
+pub(crate) fn awaits_critical_components(node: &Node) -> bool {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
+}
+
+pub(crate) fn is_being_created(machine: &Machine) -> bool {
+    matches!(machine.phase(), Phase::Unset | Phase::CrashLoopBackOff)
+}

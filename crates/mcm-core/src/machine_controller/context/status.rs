@@ -1,0 +1,93 @@
+//! Writes to the Machine's status: its phase, its last operation and its conditions.
+
+use k8s_openapi::api::core::v1::NodeCondition;
+use mcm_api::keys::label;
+use mcm_api::{MachineStatus, OperationState, OperationType, Phase};
+
+use super::ReconcileContext;
+use crate::machine_controller::metrics;
+use crate::machine_controller::operation::Operation;
+use crate::object::time::stamp;
+use crate::object::{Kind, Meta};
+use crate::plan::{Event, Step, Verb};
+
+impl ReconcileContext<'_> {
+    /// Whether the plan is about to change the status, so that the phase may not last.
+    pub(crate) fn is_writing_status(&self) -> bool {
+        let mut requests = self.plan.steps.iter().map(Step::request);
+        requests
+            .any(|request| (request.verb(), request.kind()) == (Verb::PatchStatus, Kind::Machine))
+    }
+
+    /// A status write. The Node's conditions travel with it, which often saves a second one.
+    pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
+        Step::edit_status(self.machine, |machine| {
+            let status = machine.status.get_or_insert_default();
+            if let Some(news) = self.condition_news() {
+                status.conditions = news;
+            }
+            edit(status);
+        })
+    }
+
+    /// The Node's conditions and our own, if the status should take them over.
+    pub(crate) fn condition_news(&self) -> Option<Vec<NodeCondition>> {
+        self.drain_times().condition_news(&self.first_try)
+    }
+
+    /// Stores the operation, unless the stored one says the same.
+    pub(crate) fn record(&mut self, operation: &Operation) -> bool {
+        if operation.is_told_by(self.operation(), self.now) {
+            return false;
+        }
+        let step =
+            self.status_step(|status| status.last_operation = operation.written_at(self.now));
+        self.plan.push(step)
+    }
+
+    pub(crate) fn enter(&mut self, phase: Phase, operation: &Operation) {
+        let step = self.entering(phase, operation, |_| {});
+        self.plan.push(step);
+    }
+
+    /// The write that starts a phase, with an Event unless the change is routine.
+    pub(crate) fn entering(
+        &self,
+        phase: Phase,
+        operation: &Operation,
+        also: impl FnOnce(&mut MachineStatus),
+    ) -> Option<Step> {
+        let reason = event_reason(self.phase(), &phase);
+        let step = self.status_step(|status| {
+            status.last_operation = operation.written_at(self.now);
+            status.current_status.timeout_active = phase == Phase::Pending;
+            status.current_status.last_update_time = Some(stamp(self.now));
+            status.current_status.phase = phase.clone();
+            also(status);
+        })?;
+        let Some(reason) = reason else { return Some(step) };
+        let never_joined = phase == Phase::Failed && operation.kind == OperationType::Create;
+        let group = self.machine.label(label::GROUP).unwrap_or_default();
+        let step =
+            step.then_all(never_joined.then(|| metrics::CREATION_TIMEOUTS.sample(&[group], 1)));
+        let troubled = operation.state == OperationState::Failed || phase == Phase::Unknown;
+        let event = if troubled { Event::warning } else { Event::normal };
+        Some(step.then(event(self.machine, reason, operation.description.clone())))
+    }
+}
+
+fn event_reason(from: &Phase, to: &Phase) -> Option<&'static str> {
+    match (from, to) {
+        _ if from == to => None,
+        (Phase::CrashLoopBackOff, Phase::Pending | Phase::Available) => Some("Created"),
+        (Phase::Pending, Phase::Running) => None,
+        (_, Phase::Running) => Some("Healthy"),
+        (_, Phase::Unknown) => Some("Unhealthy"),
+        (_, Phase::Failed) => Some("Failed"),
+        (_, Phase::CrashLoopBackOff) => Some("CreateFailed"),
+        (_, Phase::InPlaceUpdating) => Some("InPlaceUpdating"),
+        (_, Phase::InPlaceUpdateSuccessful) => Some("InPlaceUpdateSuccessful"),
+        (_, Phase::InPlaceUpdateFailed) => Some("InPlaceUpdateFailed"),
+        _ => None,
+    }
+}

@@ -1,0 +1,122 @@
+//! The two times that can force a drain, stored as conditions in the Machine's status.
+//!
+//! Both come from this controller's clock. They travel with status writes that are made anyway,
+//! and outlast a change of phase, a restart and the Node.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use mcm_api::Machine;
+use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
+
+use super::drain_purpose::Fence;
+use crate::domain::conditions;
+use crate::object::Meta;
+use crate::object::time::stamp;
+
+/// What becomes of the condition `DrainStarted`.
+pub(crate) enum FirstTry {
+    AsStored,
+    /// The drain has to wait, and was first tried at this time.
+    Store(Fence, Timestamp),
+    /// The Node has been emptied. A pod that comes later has a whole timeout of its own.
+    Forget,
+}
+
+/// Reads and computes the two times of one machine.
+#[derive(Clone, Copy)]
+pub(super) struct DrainTimes<'a> {
+    pub(super) machine: &'a Machine,
+    pub(super) node: Option<&'a Node>,
+    pub(super) now: Timestamp,
+}
+
+impl<'a> DrainTimes<'a> {
+    /// The conditions that the Machine's status should have, unless it has them.
+    pub(crate) fn condition_news(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
+        let stored = self.machine.status_or_empty().conditions.as_slice();
+        let mirrored =
+            self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
+        let started = match *first_try {
+            FirstTry::AsStored => self.drain_started().cloned(),
+            FirstTry::Store(fence, at) => {
+                self.drain_id(fence).map(|id| mark(DRAIN_STARTED, id, at))
+            }
+            FirstTry::Forget => None,
+        };
+        let marks: Vec<_> = self.node_dead().into_iter().chain(started).collect();
+        let wanted = mirrored.iter().filter(|condition| !is_mark(condition)).chain(&marks);
+        let wanted: Vec<_> = wanted.cloned().collect();
+        let is_news =
+            conditions::differ(stored, &wanted) || !marks.iter().all(|m| stored.contains(m));
+        is_news.then_some(wanted)
+    }
+
+    /// When the controller first saw the Node in its present spell of being dead.
+    pub(super) fn dead_since(self) -> Option<Timestamp> {
+        Some(self.node_dead()?.last_transition_time?.0)
+    }
+
+    /// The stored first try of this kind of drain. A failed machine may still be selected for update.
+    pub(super) fn first_try(self, fence: Fence) -> Option<Timestamp> {
+        let mark = self.drain_started().filter(|mark| mark.message == self.drain_id(fence))?;
+        Some(mark.last_transition_time.as_ref()?.0)
+    }
+
+    /// The Node's own transition time only tells one spell from the next, as when it recovered and
+    /// died again while no controller ran. The kubelet's clock may be wrong, so it measures nothing.
+    fn node_dead(self) -> Option<NodeCondition> {
+        let stored = self.stored(NODE_DEAD);
+        let Some(node) = self.node else { return stored.cloned() };
+        let fatal =
+            conditions::of(node).iter().filter(|condition| match condition.type_.as_str() {
+                conditions::READY => condition.status != "True",
+                "ReadonlyFilesystem" => condition.status != "False",
+                _ => false,
+            });
+        let spell = |condition: &NodeCondition| {
+            let at =
+                condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
+            format!("{}={}{}", condition.type_, condition.status, at.unwrap_or_default())
+        };
+        let spells: Vec<_> = fatal.map(spell).collect();
+        let lasts =
+            |mark: &&NodeCondition| mark.message.as_ref().is_some_and(|m| spells.contains(m));
+        let lasting = stored.filter(lasts).cloned();
+        lasting.or_else(|| Some(mark(NODE_DEAD, spells.into_iter().next()?, self.now)))
+    }
+
+    /// The stored mark, unless an earlier drain has left it.
+    fn drain_started(self) -> Option<&'a NodeCondition> {
+        let stored = self.stored(DRAIN_STARTED).filter(|mark| mark.message.is_some())?;
+        Fence::ALL.into_iter().any(|fence| self.drain_id(fence) == stored.message).then_some(stored)
+    }
+
+    /// Tells a drain from the machine's earlier ones. `None` if nothing calls for such a drain.
+    fn drain_id(self, fence: Fence) -> Option<String> {
+        match (fence, self.machine.deleted()) {
+            (Fence::Terminate { .. }, deleted) => Some(format!("For the deletion of {}", deleted?)),
+            (_, Some(_)) => None,
+            (_, None) => fence.id_on(self.node?),
+        }
+    }
+
+    fn stored(self, kind: &str) -> Option<&'a NodeCondition> {
+        self.machine.status_or_empty().conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+/// Whether the condition is the controller's own, and no copy of one of the Node's.
+pub(crate) fn is_mark(condition: &NodeCondition) -> bool {
+    [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
+}
+
+fn mark(kind: &str, message: String, at: Timestamp) -> NodeCondition {
+    NodeCondition {
+        type_: kind.to_owned(),
+        status: "True".to_owned(),
+        reason: Some("Observed".to_owned()),
+        message: Some(message),
+        last_heartbeat_time: None,
+        last_transition_time: Some(stamp(at)),
+    }
+}

@@ -1,0 +1,109 @@
+//! The handshake of an in-place update. The deployment and the agent on the Node set labels, and
+//! this controller answers in the reason of the Node's `InPlaceUpdate` condition.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use mcm_api::keys::{label, node_condition, value};
+
+use crate::domain::conditions;
+use crate::object::Meta;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Candidate,
+    Selected,
+    Drained,
+    Ready,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Outcome {
+    Successful,
+    Failed,
+}
+
+impl Stage {
+    const ALL: [Self; 6] = [
+        Self::Candidate,
+        Self::Selected,
+        Self::Drained,
+        Self::Ready,
+        Self::Succeeded,
+        Self::Failed,
+    ];
+
+    pub(super) fn reason_and_message(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Candidate => ("CandidateForUpdate", "Node is a candidate for in-place update"),
+            Self::Selected => ("SelectedForUpdate", "Node is selected for in-place update"),
+            Self::Drained => ("DrainSuccessful", "Node draining successful"),
+            Self::Ready => ("ReadyForUpdate", "Node is ready for in-place update"),
+            Self::Succeeded => (value::UPDATE_SUCCESSFUL, "Node in-place update successful"),
+            Self::Failed => ("UpdateFailed", "Node in-place update failed"),
+        }
+    }
+
+    pub(super) fn of(node: &Node) -> Option<Self> {
+        let condition = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
+        let reason = condition.reason.as_deref()?;
+        Self::ALL.into_iter().find(|stage| stage.reason_and_message().0 == reason)
+    }
+}
+
+pub(super) fn outcome(node: &Node) -> Option<Outcome> {
+    match node.label(label::UPDATE_RESULT)? {
+        value::RESULT_SUCCESSFUL => Some(Outcome::Successful),
+        "failed" => Some(Outcome::Failed),
+        _ => None,
+    }
+}
+
+/// The stage that a candidate Node's labels call for.
+pub(super) fn answer(
+    stage: Option<Stage>,
+    selected: bool,
+    outcome: Option<Outcome>,
+) -> Option<Stage> {
+    match (stage, selected, outcome) {
+        (None, ..) | (Some(Stage::Succeeded), _, None) => Some(Stage::Candidate),
+        (Some(Stage::Candidate | Stage::Selected), true, _) => Some(Stage::Selected),
+        (.., Some(Outcome::Successful)) => Some(Stage::Succeeded),
+        (.., Some(Outcome::Failed)) => Some(Stage::Failed),
+        (.., None) => stage,
+    }
+}
+
+/// The Node's condition, while that says that the Node is to be drained for its update.
+pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
+    conditions::find(node, node_condition::IN_PLACE_UPDATE)
+        .filter(|_| Stage::of(node) == Some(Stage::Selected))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_condition_answers_the_labels() {
+        use Stage::*;
+        let (good, bad) = (Some(Outcome::Successful), Some(Outcome::Failed));
+        for (stage, selected, outcome, want) in [
+            (None, true, good, Candidate),
+            (Some(Succeeded), false, None, Candidate),
+            (Some(Candidate), false, None, Candidate),
+            (Some(Candidate), true, None, Selected),
+            (Some(Selected), true, good, Selected),
+            (Some(Ready), true, None, Ready),
+            (Some(Ready), true, good, Succeeded),
+            (Some(Ready), true, bad, Failed),
+            (Some(Failed), true, good, Succeeded),
+        ] {
+            assert_eq!(
+                answer(stage, selected, outcome),
+                Some(want),
+                "{stage:?} {selected} {outcome:?}"
+            );
+        }
+    }
+}
