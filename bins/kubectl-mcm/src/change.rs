@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Context, Result, bail};
 use mcm_core::inspect::{OperatorCommand, PlannedChange};
-use mcm_k8s::{Console, ConsoleError};
+use mcm_k8s::{OperatorClient, OperatorError};
 use serde::Serialize;
 
 use crate::flags::Target;
@@ -22,7 +22,7 @@ struct Report<'a> {
 }
 
 pub(crate) async fn run(
-    console: &Console,
+    client: &OperatorClient,
     order: OperatorCommand,
     target: &Target,
     yes: bool,
@@ -30,7 +30,7 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let mut agreed: Option<PlannedChange> = None;
     for attempt in 0..ATTEMPTS {
-        let snapshot = console.snapshot().await?;
+        let snapshot = client.snapshot().await?;
         let action = snapshot.action(order, &target.name)?;
         if attempt == 0 {
             output::print_notes(snapshot.notes());
@@ -46,18 +46,18 @@ pub(crate) async fn run(
                 continue;
             }
         }
-        match write(console, &action).await {
+        match write(client, &action).await {
             Ok(()) => return report(target, &action, format),
-            Err(error) if error.is_overtaken() => {}
+            Err(error) if error.is_stale() => {}
             Err(error) => return Err(error.into()),
         }
     }
     bail!("{target} keeps changing; try again")
 }
 
-async fn write(console: &Console, action: &PlannedChange) -> Result<(), ConsoleError> {
+async fn write(client: &OperatorClient, action: &PlannedChange) -> Result<(), OperatorError> {
     for request in &action.requests {
-        console.write(request).await?;
+        client.write(request).await?;
     }
     Ok(())
 }

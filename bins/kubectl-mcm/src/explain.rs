@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use mcm_core::inspect::Explanation;
-use mcm_k8s::Console;
+use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
 use crate::duration;
@@ -17,8 +17,8 @@ struct Report<'a> {
     notes: &'a [String],
 }
 
-pub(crate) async fn run(console: &Console, object: &Target, flags: &Flags) -> Result<()> {
-    let snapshot = console.snapshot().await?;
+pub(crate) async fn run(client: &OperatorClient, object: &Target, flags: &Flags) -> Result<()> {
+    let snapshot = client.snapshot().await?;
     let mut explanation = snapshot.explain(object.kind, &object.name)?;
     for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
         *command = flags.place.aim(command);

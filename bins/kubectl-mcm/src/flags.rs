@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgAction, Args, Parser, Subcommand};
 use mcm_core::Kind;
-use mcm_k8s::{Console, Destination};
+use mcm_k8s::{ConnectOptions, OperatorClient};
 
 use crate::output::Format;
 
@@ -144,16 +144,16 @@ pub(crate) struct Consent {
 }
 
 impl Place {
-    pub(crate) async fn open(&self) -> Result<Console> {
+    pub(crate) async fn open(&self) -> Result<OperatorClient> {
         // A script's unset variable gives an empty flag, which kubectl takes for none.
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
-        let mut to = Destination::default();
+        let mut to = ConnectOptions::default();
         (to.namespace, to.context) = (given(&self.namespace), given(&self.context));
         (to.target_context, to.request_timeout) =
             (given(&self.target_context), self.request_timeout);
         to.kubeconfig.clone_from(&self.kubeconfig);
         to.target_kubeconfig.clone_from(&self.target_kubeconfig);
-        Ok(Console::open(&to, concat!("kubectl-mcm/", env!("CARGO_PKG_VERSION"))).await?)
+        Ok(OperatorClient::open(&to, concat!("kubectl-mcm/", env!("CARGO_PKG_VERSION"))).await?)
     }
 
     /// Adds the flags without which a pasted command would reach another cluster or namespace.

@@ -42,16 +42,16 @@ async fn main() -> ExitCode {
 }
 
 async fn run(flags: &Flags) -> Result<()> {
-    let (console, format) = (&flags.place.open().await?, flags.output);
+    let (client, format) = (&flags.place.open().await?, flags.output);
     let (order, target, yes) = match &flags.command {
         Command::Status { deployment, watch } => {
             let name = deployment.as_ref().map(|deployment| deployment.name.as_str());
-            return status::run(console, name, *watch, format).await;
+            return status::run(client, name, *watch, format).await;
         }
-        Command::Explain { object } => return explain::run(console, object, flags).await,
+        Command::Explain { object } => return explain::run(client, object, flags).await,
         Command::Rollout(RolloutCommand::Status { deployment, watch, timeout }) => {
             let waiting = rollout::Waiting { watch: *watch, timeout: *timeout };
-            return rollout::run(console, deployment, waiting, format).await;
+            return rollout::run(client, deployment, waiting, format).await;
         }
         Command::Preserve { machine, when_failed: false } => {
             (OperatorCommand::Preserve, machine, false)
@@ -72,5 +72,5 @@ async fn run(flags: &Flags) -> Result<()> {
             (OperatorCommand::Undo((*to_revision).into()), deployment, consent.yes)
         }
     };
-    change::run(console, order, target, yes, format).await
+    change::run(client, order, target, yes, format).await
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mcm_core::inspect::{Rollout, RolloutStage, Snapshot};
-use mcm_k8s::Console;
+use mcm_k8s::OperatorClient;
 
 use crate::flags::Target;
 use crate::output::{self, Format, PLAIN, Text};
@@ -18,7 +18,7 @@ pub(crate) struct Waiting {
 }
 
 pub(crate) async fn run(
-    console: &Console,
+    client: &OperatorClient,
     deployment: &Target,
     Waiting { watch, timeout }: Waiting,
     format: Option<Format>,
@@ -28,9 +28,9 @@ pub(crate) async fn run(
     let bar = has_bar.then(new_bar).transpose()?;
     let mut progress = Progress { deployment, format, bar, shown: None, notes: Vec::new() };
     if !watch {
-        return progress.show(&console.snapshot().await?).map(drop);
+        return progress.show(&client.snapshot().await?).map(drop);
     }
-    let following = console.follow(|snapshot| match progress.show(snapshot) {
+    let following = client.follow(|snapshot| match progress.show(snapshot) {
         Ok(false) => ControlFlow::Continue(()),
         end => ControlFlow::Break(end.map(drop)),
     });

@@ -7,7 +7,7 @@ use anstyle::Style;
 use anyhow::Result;
 use jiff::Timestamp;
 use mcm_core::inspect::{Snapshot, StatusRow};
-use mcm_k8s::Console;
+use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
 use crate::duration;
@@ -25,7 +25,7 @@ struct Report {
 }
 
 pub(crate) async fn run(
-    console: &Console,
+    client: &OperatorClient,
     deployment: Option<&str>,
     watch: bool,
     format: Option<Format>,
@@ -45,11 +45,11 @@ pub(crate) async fn run(
         shown.insert(report).print(format, snapshot.time())
     };
     if !watch {
-        return show(&console.snapshot().await?);
+        return show(&client.snapshot().await?);
     }
     let until_it_fails =
         |snapshot: &Snapshot| show(snapshot).map_or_else(ControlFlow::Break, ControlFlow::Continue);
-    Err(console.follow(until_it_fails).await?)
+    Err(client.follow(until_it_fails).await?)
 }
 
 impl Report {

@@ -43,10 +43,6 @@ mod process;
 mod runtime;
 mod telemetry;
 
-pub use operator::Console;
-pub use operator::ConsoleError;
-pub use operator::Destination;
-pub use process::start::BoxError;
-pub use process::start::run_machine_controller;
-pub use process::start::run_machineset_controller;
+pub use operator::{ConnectOptions, OperatorClient, OperatorError};
+pub use process::start::{BoxError, run_machine_controller, run_machineset_controller};
 pub use telemetry::metrics::CloudMetrics;

@@ -16,13 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::client::Connection;
-use crate::client::Connector;
-use crate::client::Failure;
-use crate::client::Operation;
-use crate::client::Route;
-use crate::client::Verb;
-use crate::client::Watch;
+use crate::client::{Connection, Connector, Failure, Operation, Route, Verb, Watch};
 use crate::runtime::role;
 use crate::telemetry::metrics::Metrics;
 
@@ -31,10 +25,10 @@ const CALM: Duration = Duration::from_millis(250);
 /// Timeouts pass and leaders change without any watched object changing.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
-/// Where a [`Console`] connects. Whatever is left out is chosen as kubectl would.
+/// Where a [`OperatorClient`] connects. Whatever is left out is chosen as kubectl would.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Destination {
+pub struct ConnectOptions {
     /// The kubeconfig of the control cluster.
     pub kubeconfig: Option<PathBuf>,
     /// The context in it.
@@ -50,7 +44,7 @@ pub struct Destination {
 }
 
 /// Reads and writes with an operator's credentials.
-pub struct Console {
+pub struct OperatorClient {
     control: Connection,
     /// Without it, Nodes are looked for in the control cluster.
     target: Option<Connection>,
@@ -59,35 +53,35 @@ pub struct Console {
 /// A kubeconfig is unusable, or a request has failed.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct ConsoleError {
+pub struct OperatorError {
     message: String,
-    is_overtaken: bool,
+    is_stale: bool,
 }
 
-impl ConsoleError {
+impl OperatorError {
     fn of(error: impl ToString) -> Self {
-        Self { message: error.to_string(), is_overtaken: false }
+        Self { message: error.to_string(), is_stale: false }
     }
 
     /// Whether a write had no effect because its object has changed or gone since the survey.
-    pub fn is_overtaken(&self) -> bool {
-        self.is_overtaken
+    pub fn is_stale(&self) -> bool {
+        self.is_stale
     }
 }
 
-impl Console {
+impl OperatorClient {
     /// Reads the kubeconfigs. No request is made yet.
-    pub async fn open(to: &Destination, user_agent: &str) -> Result<Self, ConsoleError> {
-        let (control, target) = to.locate().await.map_err(ConsoleError::of)?;
+    pub async fn open(to: &ConnectOptions, user_agent: &str) -> Result<Self, OperatorError> {
+        let (control, target) = to.locate().await.map_err(OperatorError::of)?;
         let connector = Connector {
             user_agent: user_agent.to_owned(),
             namespace: to.namespace.as_deref().unwrap_or(control.namespace()).to_owned(),
-            metrics: Arc::new(Metrics::new().map_err(ConsoleError::of)?),
+            metrics: Arc::new(Metrics::new().map_err(OperatorError::of)?),
             watchdog: Arc::default(),
             read_only: false,
         };
-        let connect = |side, access| -> Result<_, ConsoleError> {
-            let connection = connector.connect(side, &access).map_err(ConsoleError::of)?;
+        let connect = |side, access| -> Result<_, OperatorError> {
+            let connection = connector.connect(side, &access).map_err(OperatorError::of)?;
             Ok(to.request_timeout.into_iter().fold(connection, Connection::with_deadline))
         };
         let target = target.map(|access| connect(Side::Target, access)).transpose()?;
@@ -95,7 +89,7 @@ impl Console {
     }
 
     /// Looks at the namespace once.
-    pub async fn snapshot(&self) -> Result<Snapshot, ConsoleError> {
+    pub async fn snapshot(&self) -> Result<Snapshot, OperatorError> {
         Ok(Snapshot::new(self.observe().await?, Timestamp::now()))
     }
 
@@ -103,7 +97,7 @@ impl Console {
     pub async fn follow<T>(
         &self,
         mut look: impl FnMut(&Snapshot) -> ControlFlow<T>,
-    ) -> Result<T, ConsoleError> {
+    ) -> Result<T, OperatorError> {
         let mut observed = self.observe().await?;
         let scopes = Vec::from_iter(observed.lists.iter().map(|(kind, _)| Scope::All(*kind)));
         let (mirror, changed) = (Mutex::new(Mirror::default()), Notify::new());
@@ -132,21 +126,21 @@ impl Console {
         tokio::select! {
             biased;
             result = looks => Ok(result),
-            (refusal, ..) = select_all(watches) => Err(ConsoleError::of(refusal)),
+            (refusal, ..) = select_all(watches) => Err(OperatorError::of(refusal)),
         }
     }
 
     /// Makes one write.
-    pub async fn write(&self, request: &Request) -> Result<(), ConsoleError> {
+    pub async fn write(&self, request: &Request) -> Result<(), OperatorError> {
         let outcome = self.side_of(request.kind()).carry_out(request).await;
-        outcome.map(drop).map_err(|error| ConsoleError {
+        outcome.map(drop).map_err(|error| OperatorError {
             message: match error.cause {
                 Cause::InDoubt => {
                     format!("the request to {request} may or may not have worked: {error}")
                 }
                 _ => format!("cannot {request}: {error}"),
             },
-            is_overtaken: matches!(error.cause, Cause::Conflict | Cause::NotFound),
+            is_stale: matches!(error.cause, Cause::Conflict | Cause::NotFound),
         })
     }
 
@@ -154,18 +148,18 @@ impl Console {
         self.target.as_ref().filter(|_| kind.side() == Side::Target).unwrap_or(&self.control)
     }
 
-    async fn observe(&self) -> Result<SnapshotInput, ConsoleError> {
+    async fn observe(&self) -> Result<SnapshotInput, OperatorError> {
         let list = async |(kind, is_vital): (Kind, bool)| {
             let is_named = kind.side() == Side::Target && self.target.is_some();
             let (connection, request) = (self.side_of(kind), Request::List(Scope::All(kind)));
             match connection.carry_out(&request).await {
                 Ok(Reply::List(objects)) => Ok(Some((kind, objects))),
-                Ok(_) => Err(ConsoleError::of(format!("the answer to {request} is no list"))),
+                Ok(_) => Err(OperatorError::of(format!("the answer to {request} is no list"))),
                 Err(error) if error.cause == Cause::Rejected && !is_vital && !is_named => Ok(None),
                 Err(error) => {
                     let listing =
                         Operation::new(Verb::List, Route::collection(kind.resource(), ""));
-                    Err(ConsoleError::of(format!(
+                    Err(OperatorError::of(format!(
                         "cannot {}: {error}",
                         connection.attempt(&listing)
                     )))

@@ -18,8 +18,7 @@ use tokio::time::timeout;
 use crate::BoxError;
 use crate::runtime::role::Role;
 use crate::runtime::runner::Runner;
-use crate::telemetry::metrics::Metrics;
-use crate::telemetry::metrics::remote;
+use crate::telemetry::metrics::{Metrics, remote};
 use crate::telemetry::watchdog::Watchdog;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);

@@ -22,28 +22,20 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use self::endpoints::Endpoints;
-use self::endpoints::Stage;
-use self::flags::AutoscalerEndpoint;
-use self::flags::ProcessFlags;
-use crate::BoxError;
-use crate::client;
-use crate::client::Connector;
-use crate::client::KubeconfigError;
+use self::endpoints::{Endpoints, Stage};
+use self::flags::{AutoscalerEndpoint, ProcessFlags};
 use crate::client::write_fence::Mandate;
-use crate::runtime::dry_run::DryRun;
-use crate::runtime::dry_run::ReadOnly;
+use crate::client::{Connector, KubeconfigError};
+use crate::runtime::dry_run::{DryRun, ReadOnly};
 use crate::runtime::election::Elector;
 use crate::runtime::events::Recorder;
 use crate::runtime::fatal::Fatal;
 use crate::runtime::role::Role;
-use crate::runtime::runner::AutoscalerService;
-use crate::runtime::runner::Runner;
-use crate::runtime::runner::World;
+use crate::runtime::runner::{AutoscalerService, Runner, World};
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::log;
-use crate::telemetry::metrics::CloudMetrics;
-use crate::telemetry::metrics::Metrics;
+use crate::telemetry::metrics::{CloudMetrics, Metrics};
+use crate::{BoxError, client};
 
 /// The engine is behind one lock, so a second thread would add only hand-overs and a heap.
 const WORK_THREADS: usize = 1;

@@ -6,11 +6,9 @@ use clap::{Arg, Command};
 use serde_json::{Value, json};
 
 use super::flags;
-use super::flags::ControllerFlags;
-use super::flags::NoStart;
+use super::flags::{ControllerFlags, NoStart};
 use crate::runtime::role::Role;
-use crate::telemetry::metrics::Description;
-use crate::telemetry::metrics::Metrics;
+use crate::telemetry::metrics::{Description, Metrics};
 
 const FLAG: &str = "--reference";
 

@@ -7,14 +7,8 @@ use clap::{Command, CommandFactory, Parser};
 use mcm_core::{Engine, PublishedSettings};
 use mcm_provider::Driver;
 
-use super::DriverFactory;
-use super::Process;
-use super::flags;
-use super::flags::CommandLine;
-use super::flags::MachineFlags;
-use super::flags::NoStart;
-use super::flags::SetFlags;
-use super::reference;
+use super::flags::{CommandLine, MachineFlags, NoStart, SetFlags};
+use super::{DriverFactory, Process, flags, reference};
 use crate::runtime::role;
 use crate::telemetry::metrics::CloudMetrics;
 

@@ -14,14 +14,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::events::Report;
-use crate::client::Connection;
-use crate::client::Failure;
-use crate::client::Operation;
-use crate::client::REFUSALS_AT_START;
-use crate::client::Route;
-use crate::client::Verb;
-use crate::client::is_older;
 use crate::client::write_fence::Mandate;
+use crate::client::{Connection, Failure, Operation, REFUSALS_AT_START, Route, Verb, is_older};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(400);
 

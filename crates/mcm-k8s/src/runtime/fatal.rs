@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 
 use super::election::Loss;
 use crate::BoxError;
-use crate::client::Failure;
-use crate::client::KubeconfigError;
+use crate::client::{Failure, KubeconfigError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fatal {

@@ -10,7 +10,7 @@ use kube::{Client, Config};
 
 use super::failure::with_sources;
 use super::token::TokenFile;
-use crate::operator::Destination;
+use crate::operator::ConnectOptions;
 
 /// As the target's kubeconfig: there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
@@ -50,7 +50,7 @@ pub(crate) async fn locate_clusters(
     Ok((control, if let Some(target) = target { Some(load(target).await?) } else { None }))
 }
 
-impl Destination {
+impl ConnectOptions {
     /// The control cluster, and the target cluster if it is named.
     pub(crate) async fn locate(&self) -> Result<(Access, Option<Access>), KubeconfigError> {
         let file = self.kubeconfig.as_deref();

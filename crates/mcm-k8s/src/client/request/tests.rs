@@ -5,11 +5,10 @@ use mcm_core::{Kind, ObjectRef, Scope};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::client::Limiter;
-use crate::client::scripted;
 use crate::client::scripted::status;
 use crate::client::token::TokenFile;
 use crate::client::write_fence::Mandate;
+use crate::client::{Limiter, scripted};
 
 fn reference(kind: Kind, namespace: &str, name: &str) -> ObjectRef {
     ObjectRef { kind, namespace: namespace.to_owned(), name: name.to_owned() }

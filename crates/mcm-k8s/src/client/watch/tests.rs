@@ -3,8 +3,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::client::scripted;
-use crate::client::scripted::Server;
-use crate::client::scripted::status;
+use crate::client::scripted::{Server, status};
 
 const LIST: &str = "machines?limit=100";
 const REVISION: &str = "machines?fieldSelector=metadata.name%3Ddummy_name";

@@ -4,8 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::Problems;
 use super::syntax::Span;
-use crate::client::Limiter;
-use crate::client::NO_TARGET;
+use crate::client::{Limiter, NO_TARGET};
 use crate::runtime::election::Timing;
 use crate::telemetry::log::LogFormat;
 

@@ -3,8 +3,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::client::scripted;
-use crate::client::scripted::Server;
-use crate::client::scripted::status;
+use crate::client::scripted::{Server, status};
 
 const TIMING: Timing = Timing {
     lease_duration: Duration::from_millis(90_500),

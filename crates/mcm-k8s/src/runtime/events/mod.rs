@@ -13,11 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use self::merge::{Merger, Series};
-use crate::client::Connection;
-use crate::client::Failure;
-use crate::client::Operation;
-use crate::client::Route;
-use crate::client::Verb;
+use crate::client::{Connection, Failure, Operation, Route, Verb};
 
 const BACKLOG: usize = 1000;
 const ATTEMPTS: u32 = 3;

@@ -7,8 +7,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::*;
 use crate::client::scripted;
-use crate::process::endpoints::Endpoints;
-use crate::process::endpoints::Stage;
+use crate::process::endpoints::{Endpoints, Stage};
 
 fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()

@@ -7,8 +7,7 @@ use mcm_core::{Kind, Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
 
 use super::{Runner, State};
-use crate::client::Checks;
-use crate::client::Watch;
+use crate::client::{Checks, Watch};
 
 impl Runner {
     /// Must run under the same hold of the lock as the planning, to keep the engine's order.

@@ -1,6 +1,5 @@
 //! Works on keys: plans, sends the steps, starts the driver call, and plans again.
 
-use mcm_core::PlannedCall;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use mcm_core::{ApiError, Call, Cause, Key, Plan, Queue, Step};
+use mcm_core::{ApiError, Call, Cause, Key, Plan, PlannedCall, Queue, Step};
 use mcm_provider::{Code, DriverError};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
