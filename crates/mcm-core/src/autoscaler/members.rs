@@ -10,7 +10,7 @@ use super::instance::{Instance, Member};
 use super::{NodeGroupError, NodeGroups};
 use crate::object::Meta;
 use crate::set_controller::machine_set::auto_preservation;
-use crate::set_controller::ownership::{Claim, Selection, claim_sets};
+use crate::set_controller::ownership::{ClaimedChildren, ValidSelector, claim_sets};
 use crate::set_controller::template::shares_template;
 use crate::store::children;
 
@@ -36,14 +36,15 @@ impl<'a> NodeGroupMembers<'a> {
         let (mut members, mut old_set) = (Vec::new(), None);
         let mut is_adopting = !claim_sets(deployment, view.store).adoptable.is_empty();
         for set in sets {
-            let selection = Selection::of(set.spec.selector.as_ref()).ok();
-            is_adopting |=
-                !Claim::<Machine>::of(set, selection.as_ref(), view.store).adoptable.is_empty();
+            let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
+            is_adopting |= !ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store)
+                .adoptable
+                .is_empty();
             let machines: Vec<&Machine> = children(set, view.store).collect();
             if Some(set.id()) != new_set && (set.spec.replicas != 0 || !machines.is_empty()) {
                 old_set = Some(set);
             }
-            let picks = auto_preservation::picks(set, &machines, view);
+            let picks = auto_preservation::chosen(set, &machines, view);
             members.extend(machines.iter().map(|it| Member::of(it, &named, &picks, groups)));
         }
         members.sort_by_key(|member| member.machine.name());

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Explanation, NotFound, Snapshot};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
-use crate::set_controller::strategy::Method;
+use crate::set_controller::strategy::UpdateMethod;
 
 /// More machines than this would tell nothing new.
 const NAMED_MACHINES: usize = 5;
@@ -63,7 +63,7 @@ impl Rollout {
     fn of(deployment: &MachineDeployment, outlook: &DeploymentSummary<'_>) -> Self {
         let problem = if deployment.is_deleting() {
             Some("it is being deleted".to_owned())
-        } else if let Some(problem) = &outlook.invalidity {
+        } else if let Some(problem) = &outlook.validation_error {
             Some(format!("it is invalid: {problem}"))
         } else {
             (outlook.has_timed_out && !outlook.is_complete)
@@ -155,7 +155,7 @@ pub(super) fn judge(
         answer.next("It goes when its sets and their machines have gone.");
         return answer;
     }
-    if let Some(problem) = &outlook.invalidity {
+    if let Some(problem) = &outlook.validation_error {
         answer.problem("Invalid", format!("Nothing is done until this is fixed: {problem}."));
         answer.command("Correct it", format!("kubectl edit machinedeployment {name}"));
         return answer;
@@ -188,8 +188,8 @@ pub(super) fn judge(
         let then = "the status says so unless a machine comes or goes first; nothing stops";
         answer.timeout("progress deadline", deadline, then);
     }
-    if let Some(set) = outlook.sets.iter().find(|set| set.trouble.is_some()) {
-        let trouble = set.trouble.as_deref().unwrap_or_default();
+    if let Some(set) = outlook.sets.iter().find(|set| set.problem.is_some()) {
+        let trouble = set.problem.as_deref().unwrap_or_default();
         let reason = if set.is_frozen { "Frozen" } else { "ReplicaFailure" };
         answer.problem(reason, format!("MachineSet {}: {trouble}", set.set.name()));
         if set.is_frozen {
@@ -202,17 +202,19 @@ pub(super) fn judge(
 }
 
 fn pace(outlook: &DeploymentSummary<'_>) -> String {
-    let (most, least) = (outlook.most_machines, outlook.least_available);
+    let (most, least) = (outlook.max_machines, outlook.min_available);
     match outlook.method {
-        Method::Rolling => format!(
+        UpdateMethod::Rolling => format!(
             "Old machines are replaced while at most {most} exist and at least {least} are \
              available."
         ),
-        Method::Recreate => "The new machines are made when the last old one has gone.".to_owned(),
-        Method::InPlaceAuto => {
+        UpdateMethod::Recreate => {
+            "The new machines are made when the last old one has gone.".to_owned()
+        }
+        UpdateMethod::InPlaceAuto => {
             format!("Nodes are updated in place while at least {least} are available.")
         }
-        Method::InPlaceManual => {
+        UpdateMethod::InPlaceManual => {
             format!("A Node is updated when you label it {}=true.", label::SELECTED_FOR_UPDATE)
         }
     }

@@ -10,19 +10,19 @@ use crate::domain::preservation::{expiry, is_drained_while_preserved};
 use crate::domain::retention;
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::SetSummary;
-use crate::set_controller::machine_set::failure_outcome::{Ending, FailureOutcome};
-use crate::set_controller::strategy::Method;
+use crate::set_controller::machine_set::failure_outcome::{FailureOutcome, FinalState};
+use crate::set_controller::strategy::UpdateMethod;
 
-pub(super) fn words(ending: Ending) -> String {
+pub(super) fn words(ending: FinalState) -> String {
     match ending {
-        Ending::Deleted => "its set deletes it with its VM, and replaces it".to_owned(),
-        Ending::Retained => "it is replaced, and retained with its VM".to_owned(),
-        Ending::AwaitsRoom { cap } => format!(
+        FinalState::Deleted => "its set deletes it with its VM, and replaces it".to_owned(),
+        FinalState::Retained => "it is replaced, and retained with its VM".to_owned(),
+        FinalState::AwaitsRetention { cap } => format!(
             "it is neither deleted nor replaced, because the limit of {cap} retained machines is \
              reached"
         ),
-        Ending::Stuck => "it stays until it and its set are valid".to_owned(),
-        Ending::Unowned => "it stays, because no set owns it".to_owned(),
+        FinalState::Invalid => "it stays until it and its set are valid".to_owned(),
+        FinalState::Unowned => "it stays, because no set owns it".to_owned(),
     }
 }
 
@@ -49,8 +49,8 @@ impl Snapshot {
 
     /// Whether a set that gave the machine up now would retain it.
     pub(super) fn is_retained_when_given_up(&self, machine: &Machine) -> bool {
-        let set = SetSummary::around(machine, &self.set_settings, &self.store);
-        set.is_some_and(|set| set.expendable.iter().all(|other| other.id() != machine.id()))
+        let set = SetSummary::of_owner(machine, &self.set_settings, &self.store);
+        set.is_some_and(|set| set.deletable.iter().all(|other| other.id() != machine.id()))
     }
 
     /// What will take the machine out of its set, be it healthy or preserved.
@@ -65,7 +65,7 @@ impl Snapshot {
         }
         let deployment = self.store.get::<MachineDeployment>(&set.controller()?.name)?;
         let is_replaced = self.with_outlook(deployment, |outlook| {
-            matches!(outlook.method, Method::Rolling | Method::Recreate)
+            matches!(outlook.method, UpdateMethod::Rolling | UpdateMethod::Recreate)
                 && outlook.old_machines().any(|old| old.id() == machine.id())
         });
         is_replaced.then_some(match deployment.spec.paused {
@@ -111,7 +111,7 @@ impl Snapshot {
             }
             answer.command("End the preservation", format!("kubectl mcm release {name}"));
         }
-        let ending = words(fate.ending);
+        let ending = words(fate.final_state);
         answer.next(match fate.is_preserved {
             true => format!("If it fails, it is drained and preserved. After that {ending}."),
             false => format!("If it fails, {ending}."),
@@ -119,7 +119,7 @@ impl Snapshot {
         if doom.is_none() && self.is_retained_when_given_up(machine) {
             answer.next("While it is unhealthy, a scale-down or a rollout retains it too.");
         }
-        if answer.is_problem && fate.ending == Ending::Deleted && !fate.is_preserved {
+        if answer.is_problem && fate.final_state == FinalState::Deleted && !fate.is_preserved {
             if !machine.spec.provider_id.is_empty() {
                 let command = format!("kubectl mcm preserve {name} --when-failed");
                 answer.command("Keep its VM for inspection", command);
@@ -144,7 +144,7 @@ impl Snapshot {
 
     fn tell_of_failure(&self, machine: &Machine, answer: &mut Explanation) {
         let (name, fate) = (machine.name(), self.fate(machine));
-        let (ending, failure) = (words(fate.ending), answer.state.clone());
+        let (ending, failure) = (words(fate.final_state), answer.state.clone());
         if fate.is_preserved {
             answer
                 .problem("Preserved", format!("Failed and preserved, so not replaced. {failure}"));
@@ -169,10 +169,10 @@ impl Snapshot {
                 }
                 None => {}
             }
-        } else if fate.awaits_picks {
+        } else if fate.awaits_auto_preservation {
             answer.waits_for("Its set to annotate the machines picked for automatic preservation.");
             answer.next(format!("It is kept until then. If no place falls to it, {ending}."));
-        } else if let Ending::AwaitsRoom { cap } = fate.ending {
+        } else if let FinalState::AwaitsRetention { cap } = fate.final_state {
             answer.problem("RetentionLimitReached", format!("Failed, and {ending}. {failure}"));
             answer.waits_for("Room among the retained machines. No timeout runs.");
             let retained = format!("kubectl get machines -l {}", label::RETAINED_FROM);

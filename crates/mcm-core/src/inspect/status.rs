@@ -86,7 +86,7 @@ impl Snapshot {
         let deployments = self.store.all::<MachineDeployment>();
         let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
         self.add_rest(&mut rows, |set: &MachineSet| {
-            self.set_row(&SetSummary::alone(set, &self.set_settings, &self.store), "")
+            self.set_row(&SetSummary::of_set(set, &self.set_settings, &self.store), "")
         });
         self.add_rest(&mut rows, |machine| self.machine_row(machine));
         Ok(rows)
@@ -122,7 +122,7 @@ impl Snapshot {
             wanted: Some(set.spec.replicas),
             available: Some(outlook.available),
             revision: set.annotation(annotation::REVISION).map(str::to_owned),
-            problem: outlook.trouble.clone(),
+            problem: outlook.problem.clone(),
             children: outlook.machines.iter().map(|machine| self.machine_row(machine)).collect(),
             ..StatusRow::of(set, if set.is_deleting() { "Deleting" } else { state })
         }

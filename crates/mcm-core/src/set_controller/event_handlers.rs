@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
 use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason};
-use super::ownership::Selection;
+use super::ownership::ValidSelector;
 use super::policy;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::retention;
@@ -70,7 +70,7 @@ impl Waker<'_> {
                 self.set_and_deployment(set);
             } else if identity && machine.controller().is_none() {
                 for set in self.store.all::<MachineSet>() {
-                    let selection = Selection::of(set.spec.selector.as_ref());
+                    let selection = ValidSelector::of(set.spec.selector.as_ref());
                     if selection.is_ok_and(|selection| selection.matches(machine.labels())) {
                         self.set_and_deployment(set);
                     }
@@ -96,7 +96,7 @@ impl Waker<'_> {
             self.set_and_deployment(set);
             if identity && set.controller().is_none() {
                 for deployment in self.store.all::<MachineDeployment>() {
-                    let selection = Selection::of(deployment.spec.selector.as_ref());
+                    let selection = ValidSelector::of(deployment.spec.selector.as_ref());
                     if selection.is_ok_and(|selection| selection.matches(set.labels())) {
                         self.enqueue.push(Queue::Deployment.key(deployment.name()));
                     }

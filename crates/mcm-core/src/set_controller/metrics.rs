@@ -2,7 +2,7 @@
 
 use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
-use super::strategy::{Limits, Method};
+use super::strategy::{RolloutLimits, UpdateMethod};
 use crate::domain::hold;
 use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
@@ -255,8 +255,8 @@ impl Metric {
     }
 }
 
-fn rolling_limits(deployment: &MachineDeployment) -> Option<Limits> {
-    Limits::of(&deployment.spec).ok().filter(|limits| limits.method == Method::Rolling)
+fn rolling_limits(deployment: &MachineDeployment) -> Option<RolloutLimits> {
+    RolloutLimits::of(&deployment.spec).ok().filter(|limits| limits.method == UpdateMethod::Rolling)
 }
 
 pub(super) fn samples(store: &Store) -> Vec<Sample> {

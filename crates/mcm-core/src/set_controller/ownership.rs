@@ -15,12 +15,12 @@ use crate::plan::{Plan, Step};
 use crate::store::{Index, Store, children};
 
 /// A selector that is well-formed and does not select everything.
-pub(crate) struct Selection<'a> {
+pub(crate) struct ValidSelector<'a> {
     selector: Selector,
     labels: Option<&'a BTreeMap<String, String>>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> ValidSelector<'a> {
     pub(crate) fn of(given: Option<&'a LabelSelector>) -> Result<Self, String> {
         let given = given.ok_or("spec.selector is missing")?;
         let selector = Selector::try_from(given.clone())
@@ -53,7 +53,7 @@ impl<'a> Selection<'a> {
 }
 
 /// The children of one owner, each list in order of name.
-pub(crate) struct Claim<'a, C> {
+pub(crate) struct ClaimedChildren<'a, C> {
     pub(crate) owned: Vec<&'a C>,
     /// Ownerless and selected.
     pub(crate) adoptable: Vec<&'a C>,
@@ -61,11 +61,11 @@ pub(crate) struct Claim<'a, C> {
     pub(crate) strayed: Vec<&'a C>,
 }
 
-impl<'a, C: Typed + 'a> Claim<'a, C> {
+impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
     /// Without a usable selector, the owner references alone decide.
     pub(crate) fn of<O: Typed>(
         owner: &O,
-        selection: Option<&Selection<'_>>,
+        selection: Option<&ValidSelector<'_>>,
         store: &'a Store,
     ) -> Self {
         let selected = |child: &&C| selection.is_none_or(|s| s.matches(child.labels()));
@@ -120,9 +120,9 @@ pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> 
 pub(crate) fn claim_sets<'a>(
     deployment: &MachineDeployment,
     store: &'a Store,
-) -> Claim<'a, MachineSet> {
-    let selection = Selection::of(deployment.spec.selector.as_ref()).ok();
-    let mut claim = Claim::of(deployment, selection.as_ref(), store);
+) -> ClaimedChildren<'a, MachineSet> {
+    let selection = ValidSelector::of(deployment.spec.selector.as_ref()).ok();
+    let mut claim = ClaimedChildren::of(deployment, selection.as_ref(), store);
     claim.owned.extend(claim.strayed.extract_if(.., |set| has_original_labels(set)));
     claim.owned.sort_by_key(|set| set.name());
     claim
@@ -130,5 +130,5 @@ pub(crate) fn claim_sets<'a>(
 
 /// A deployment makes each set with labels that the set's own selector matches.
 fn has_original_labels(set: &MachineSet) -> bool {
-    Selection::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
+    ValidSelector::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
 }

@@ -4,28 +4,28 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcm_api::{MachineDeploymentSpec, Orchestration, StrategyType};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Method {
+pub(crate) enum UpdateMethod {
     Rolling,
     Recreate,
     InPlaceAuto,
     InPlaceManual,
 }
 
-impl Method {
+impl UpdateMethod {
     pub(super) fn is_in_place(self) -> bool {
         matches!(self, Self::InPlaceAuto | Self::InPlaceManual)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Limits {
-    pub(crate) method: Method,
+pub(crate) struct RolloutLimits {
+    pub(crate) method: UpdateMethod,
     pub(crate) replicas: i64,
     pub(crate) surge: i64,
     pub(crate) unavailable: i64,
 }
 
-impl Limits {
+impl RolloutLimits {
     /// Nothing has a default.
     pub(crate) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
         let strategy = &spec.strategy;
@@ -35,14 +35,14 @@ impl Limits {
             StrategyType::RollingUpdate => {
                 let block = "rollingUpdate";
                 let given = strategy.rolling_update.as_ref().ok_or_else(|| missing(block))?;
-                (Method::Rolling, block, &given.max_surge, &given.max_unavailable)
+                (UpdateMethod::Rolling, block, &given.max_surge, &given.max_unavailable)
             }
             StrategyType::InPlaceUpdate => {
                 let block = "inPlaceUpdate";
                 let given = strategy.in_place_update.as_ref().ok_or_else(|| missing(block))?;
                 let method = match &given.orchestration_type {
-                    Orchestration::Auto => Method::InPlaceAuto,
-                    Orchestration::Manual => Method::InPlaceManual,
+                    Orchestration::Auto => UpdateMethod::InPlaceAuto,
+                    Orchestration::Manual => UpdateMethod::InPlaceManual,
                     other => {
                         return Err(format!(
                             "spec.strategy.{block}.orchestrationType is \"{other}\", and must be Auto or Manual"
@@ -62,7 +62,7 @@ impl Limits {
                 .map_err(|problem| format!("spec.strategy.{block}.{name} {problem}"))
         };
         let surge = field("maxSurge", surge, Round::Up)?;
-        let surge = if method == Method::InPlaceManual { 0 } else { surge };
+        let surge = if method == UpdateMethod::InPlaceManual { 0 } else { surge };
         let unavailable = field("maxUnavailable", unavailable, Round::Down)?;
         let replicas = i64::from(spec.replicas);
         // With no leeway at all, a rollout could never begin.
@@ -71,7 +71,12 @@ impl Limits {
     }
 
     pub(super) fn without_leeway(spec: &MachineDeploymentSpec) -> Self {
-        Self { method: Method::Recreate, replicas: spec.replicas.into(), surge: 0, unavailable: 0 }
+        Self {
+            method: UpdateMethod::Recreate,
+            replicas: spec.replicas.into(),
+            surge: 0,
+            unavailable: 0,
+        }
     }
 
     /// How many machines must stay available.

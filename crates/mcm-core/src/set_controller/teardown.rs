@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, finalizer, label};
 
-use super::ownership::{self, Selection};
+use super::ownership::{self, ValidSelector};
 use crate::engine::View;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope, Typed};
@@ -32,7 +32,7 @@ pub(super) fn ensure_finalizer<O: Typed>(
 /// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
 pub(super) fn takes_children<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&Selection<'_>>,
+    selection: Option<&ValidSelector<'_>>,
     view: View<'_>,
     plan: &mut Plan,
 ) -> bool {
@@ -61,7 +61,7 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
 /// Gardener labels every Machine `force-deletion` before a teardown, which must not stop halfway.
 fn has_released_child<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&Selection<'_>>,
+    selection: Option<&ValidSelector<'_>>,
     view: View<'_>,
 ) -> bool {
     let Some(selection) = selection else { return false };
@@ -95,7 +95,7 @@ fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
 /// the child a moment ago. A child for which it gives no step holds the owner until it has left.
 pub(super) fn plan<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&Selection<'_>>,
+    selection: Option<&ValidSelector<'_>>,
     children: &[&C],
     delete: impl Fn(&C) -> Option<Step>,
     view: View<'_>,
@@ -117,6 +117,6 @@ fn let_go<O: Typed>(owner: &O) -> Option<Step> {
     Step::edit(owner, |owner| owner.remove_finalizer(finalizer::MANAGER))
 }
 
-fn scope(selection: Option<&Selection<'_>>, kind: Kind) -> Scope {
+fn scope(selection: Option<&ValidSelector<'_>>, kind: Kind) -> Scope {
     selection.map_or(Scope::All(kind), |selection| selection.scope(kind))
 }

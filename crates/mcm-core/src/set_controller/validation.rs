@@ -5,8 +5,8 @@ use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
 use mcm_api::keys::label::RETAINED_FROM;
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 
-use super::ownership::Selection;
-use super::strategy::Limits;
+use super::ownership::ValidSelector;
+use super::strategy::RolloutLimits;
 use super::{SetSettings, absent_replicas};
 use crate::domain::configuration;
 use crate::object::Typed;
@@ -17,7 +17,7 @@ pub(super) fn of_set<'a>(
     set: &'a MachineSet,
     settings: &SetSettings,
     store: &Store,
-) -> Result<Selection<'a>, String> {
+) -> Result<ValidSelector<'a>, String> {
     readable(set, store)?;
     of_spec(set.spec.replicas, set.spec.selector.as_ref(), &set.spec.template, settings)
 }
@@ -26,7 +26,7 @@ pub(crate) fn of_deployment<'a>(
     deployment: &'a MachineDeployment,
     settings: &SetSettings,
     store: &Store,
-) -> Result<(Selection<'a>, Limits), String> {
+) -> Result<(ValidSelector<'a>, RolloutLimits), String> {
     readable(deployment, store)?;
     if let Some(size) = absent_replicas::pending(deployment, store) {
         return Err(format!(
@@ -37,7 +37,7 @@ pub(crate) fn of_deployment<'a>(
     let selection = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
     not_negative("spec.revisionHistoryLimit", spec.revision_history_limit)?;
     not_negative("spec.progressDeadlineSeconds", spec.progress_deadline_seconds)?;
-    Ok((selection, Limits::of(spec)?))
+    Ok((selection, RolloutLimits::of(spec)?))
 }
 
 pub(super) fn complaint<K: Typed>(object: &K, problem: &str) -> Event {
@@ -60,7 +60,7 @@ fn of_spec<'a>(
     selector: Option<&'a LabelSelector>,
     template: &MachineTemplate,
     settings: &SetSettings,
-) -> Result<Selection<'a>, String> {
+) -> Result<ValidSelector<'a>, String> {
     not_negative("spec.replicas", Some(replicas))?;
     if replicas > settings.max_replicas {
         let limit = settings.max_replicas;
@@ -68,7 +68,7 @@ fn of_spec<'a>(
             "spec.replicas is {replicas}, which is above --max-replicas ({limit})"
         ));
     }
-    let selection = Selection::of(selector)?;
+    let selection = ValidSelector::of(selector)?;
     let labels = &template.metadata.labels;
     if let Some((key, value)) = selection.labels().find(|(k, v)| labels.get(*k) != Some(v)) {
         return Err(format!("spec.template.metadata.labels lacks the selector's {key}={value}"));

@@ -17,8 +17,8 @@ use crate::object::time::stamp;
 use crate::plan::DisruptionReason::Requested;
 use crate::plan::{Request, Step};
 use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
-use crate::set_controller::machine_set::failure_outcome::Ending;
-use crate::set_controller::strategy::Method;
+use crate::set_controller::machine_set::failure_outcome::FinalState;
+use crate::set_controller::strategy::UpdateMethod;
 use crate::store::Store;
 
 /// The annotation with which kubectl restarts a workload.
@@ -233,7 +233,7 @@ impl Snapshot {
         // would rule that out for good.
         let has_failed = *machine.phase() == Phase::Failed;
         let steps = self.write_wish(machine, has_failed.then_some(PreserveMode::Never))?;
-        let ending = fate.ending;
+        let ending = fate.final_state;
         let outcome = match has_failed {
             true => format!("released: {}", failure_handling::words(ending)),
             false => "released".to_owned(),
@@ -242,8 +242,8 @@ impl Snapshot {
             _ if self.is_retained_when_given_up(machine) => {
                 return Ok(PlannedChange::new(steps, outcome));
             }
-            (Phase::Failed, Ending::Retained | Ending::AwaitsRoom { .. })
-            | (_, Ending::Unowned) => {
+            (Phase::Failed, FinalState::Retained | FinalState::AwaitsRetention { .. })
+            | (_, FinalState::Unowned) => {
                 return Ok(PlannedChange::new(steps, outcome));
             }
             (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
@@ -313,10 +313,10 @@ impl Snapshot {
         } else if retention::is_retained(machine) {
             return unfit(machine, "is retained and has been replaced; release it to delete it");
         }
-        let Some(set) = SetSummary::around(machine, &self.set_settings, &self.store) else {
+        let Some(set) = SetSummary::of_owner(machine, &self.set_settings, &self.store) else {
             return unfit(machine, "has no set, so nothing would replace it");
         };
-        let warning = match &set.trouble {
+        let warning = match &set.problem {
             Some(trouble) => format!(
                 "Its set may be unable to replace it ({trouble}). This drains the machine and \
                  deletes its VM:"
@@ -341,7 +341,7 @@ impl Snapshot {
         ) -> Result<PlannedChange, CommandError>,
     ) -> Result<PlannedChange, CommandError> {
         let deployment: &MachineDeployment = self.named(name)?;
-        self.with_outlook(deployment, |outlook| match &outlook.invalidity {
+        self.with_outlook(deployment, |outlook| match &outlook.validation_error {
             _ if deployment.is_deleting() => unfit(deployment, "is being deleted"),
             Some(problem) => unfit(deployment, &format!("is invalid: {problem}")),
             None => act(self, deployment, outlook),
@@ -419,13 +419,13 @@ fn rolling(
     stays: impl Fn(&SetSummary<'_>) -> bool,
 ) -> PlannedChange {
     let warning = match outlook.method {
-        Method::Rolling => "This replaces these machines, and deletes their VMs:",
-        Method::Recreate => "This deletes these machines and their VMs, all at once:",
-        Method::InPlaceAuto | Method::InPlaceManual => {
+        UpdateMethod::Rolling => "This replaces these machines, and deletes their VMs:",
+        UpdateMethod::Recreate => "This deletes these machines and their VMs, all at once:",
+        UpdateMethod::InPlaceAuto | UpdateMethod::InPlaceManual => {
             "This drains these machines and updates them in place. A surge deletes as many VMs as \
              it adds:"
         }
     };
-    let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.expendable);
+    let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.deletable);
     action.costing(warning, leaving.copied(), outlook.store())
 }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
 use mcm_api::{MachineDeployment, MachineSet};
 
 use super::state::Fleet;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::Event;
-use crate::set_controller::ownership::Selection;
+use crate::set_controller::ownership::ValidSelector;
 
 pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) -> Event {
     let message = format!(
@@ -20,7 +19,7 @@ pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) 
 }
 
 /// A scope that covers the machines of all sets, also of those made under an earlier selector.
-pub(super) fn machine_scope(fleet: &Fleet<'_>, selection: &Selection<'_>) -> Scope {
+pub(super) fn machine_scope(fleet: &Fleet<'_>, selection: &ValidSelector<'_>) -> Scope {
     let mut shared: BTreeMap<_, _> =
         selection.labels().map(|(key, value)| (key.clone(), value.clone())).collect();
     for member in fleet.members.iter().filter(|member| member.is_in_play()) {

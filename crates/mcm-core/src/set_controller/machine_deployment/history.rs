@@ -10,7 +10,7 @@ use super::sync_sets::is_copied;
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::status::is_current;
-use crate::set_controller::ownership::Selection;
+use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::template::{Identity, revision};
 use crate::set_controller::{absent_replicas, policy};
 
@@ -77,7 +77,7 @@ fn take_over(deployment: &mut MachineDeployment, set: &MachineSet) {
     deployment.spec.template.clone_from(&set.spec.template);
     deployment.spec.template.metadata.labels.remove(label::TEMPLATE_HASH);
     // A selector that has changed since would make the deployment invalid.
-    let selection = Selection::of(deployment.spec.selector.as_ref());
+    let selection = ValidSelector::of(deployment.spec.selector.as_ref());
     if !selection.is_ok_and(|it| it.matches(&deployment.spec.template.metadata.labels)) {
         deployment.spec.selector.clone_from(&set.spec.selector);
         let selector = deployment.spec.selector.as_mut();

@@ -14,8 +14,8 @@ use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
 use crate::plan::{Plan, Step};
 use crate::set_controller::machine_set::scale_down::{is_arrival, is_selected};
-use crate::set_controller::ownership::{Selection, put_under};
-use crate::set_controller::strategy::Method;
+use crate::set_controller::ownership::{ValidSelector, put_under};
+use crate::set_controller::strategy::UpdateMethod;
 
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";
@@ -60,7 +60,7 @@ fn has_succeeded(node: &Node, machine: &Machine) -> bool {
 }
 
 fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
-    let selection = Selection::of(new.spec.selector.as_ref()).ok()?;
+    let selection = ValidSelector::of(new.spec.selector.as_ref()).ok()?;
     let mut labels = machine.labels().clone();
     labels.extend(selection.labels().map(|(key, value)| (key.clone(), value.clone())));
     if !selection.matches(&labels) {
@@ -77,7 +77,7 @@ fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
 
 /// The Nodes whose turn it is. A selected machine counts as unavailable, and only once.
 fn choose<'a>(fleet: &Fleet<'a>, new: &Member<'a>) -> Vec<&'a Node> {
-    if fleet.limits.method != Method::InPlaceAuto {
+    if fleet.limits.method != UpdateMethod::InPlaceAuto {
         return Vec::new();
     }
     let mut waiting = Vec::new();

@@ -30,9 +30,9 @@ use self::progress::News;
 use self::state::Fleet;
 use self::status::Findings;
 use super::machine_set::status::is_current;
-use super::ownership::{Selection, claim_sets};
+use super::ownership::{ValidSelector, claim_sets};
 use super::status_throttle::StatusThrottle;
-use super::strategy::Limits;
+use super::strategy::RolloutLimits;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::preservation::protection::confirm_preserve_requests;
 use crate::engine::View;
@@ -129,7 +129,7 @@ pub(super) fn plan(
 #[derive(Clone, Copy)]
 struct DeploymentContext<'a> {
     fleet: &'a Fleet<'a>,
-    selection: &'a Selection<'a>,
+    selection: &'a ValidSelector<'a>,
     settings: &'a SetSettings,
     view: View<'a>,
     /// The last two requests were a live list of its sets and a conditional write to it.
@@ -232,7 +232,7 @@ fn plan_deletion(
     plan: &mut Plan,
 ) {
     let spec = &deployment.spec;
-    let selection = Selection::of(spec.selector.as_ref()).ok();
+    let selection = ValidSelector::of(spec.selector.as_ref()).ok();
     if !teardown::takes_children::<_, MachineSet>(deployment, selection.as_ref(), view, plan) {
         return;
     }
@@ -246,7 +246,7 @@ fn plan_deletion(
         plan,
     );
 
-    let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
+    let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::without_leeway(spec));
     let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
     let findings = Findings { refusal: None, busy: !plan.steps.is_empty() };
     status::plan(&fleet, &findings, memory, view.now, plan);

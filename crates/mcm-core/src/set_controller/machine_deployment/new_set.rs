@@ -10,7 +10,7 @@ use super::{DeploymentContext, hash_label, in_place, sizes, sync_sets};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::ownership::put_under;
-use crate::set_controller::strategy::Method;
+use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::template;
 use crate::set_controller::template::Identity;
 use crate::store::Index;
@@ -28,7 +28,7 @@ pub(super) fn plan(ctx: DeploymentContext<'_>, findings: &mut Findings, plan: &m
     let mut problem = obstacle(ctx, &set);
     if problem.is_none() {
         let occupied = fleet.members.iter().any(|m| m.is_in_play() || m.standing.footprint > 0);
-        if fleet.limits.method == Method::Recreate && occupied {
+        if fleet.limits.method == UpdateMethod::Recreate && occupied {
             return true;
         }
         let mut hashes = fleet.members.iter().filter_map(|member| hash_label::of(member.set));

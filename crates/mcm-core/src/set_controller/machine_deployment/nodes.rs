@@ -15,7 +15,7 @@ use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::counts::has_expiry;
 use crate::set_controller::machine_set::scale_down::is_selected;
-use crate::set_controller::strategy::Method;
+use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::{Index, Store, owner_of};
 
@@ -105,7 +105,7 @@ pub(super) fn record_taints(set: &mut MachineSet, fleet: &Fleet<'_>, member: &Me
 /// Whether the old sets' machines are being replaced or updated.
 fn is_rolling(fleet: &Fleet<'_>) -> bool {
     let spec = &fleet.deployment.spec;
-    let begun = fleet.new_set().is_some() || fleet.limits.method == Method::Recreate;
+    let begun = fleet.new_set().is_some() || fleet.limits.method == UpdateMethod::Recreate;
     begun && !spec.paused && spec.rollback_to.is_none()
 }
 
@@ -118,7 +118,7 @@ fn is_paused_midway(fleet: &Fleet<'_>) -> bool {
 fn taint_wish(fleet: &Fleet<'_>, member: &Member<'_>) -> RolloutMark {
     if member.is_new() && fleet.deployment.spec.rollback_to.is_none() {
         RolloutMark::Remove
-    } else if !is_rolling(fleet) || fleet.limits.method == Method::Recreate {
+    } else if !is_rolling(fleet) || fleet.limits.method == UpdateMethod::Recreate {
         RolloutMark::Leave
     } else {
         RolloutMark::Add

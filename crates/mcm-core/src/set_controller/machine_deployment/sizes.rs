@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// What the deployment loses with a machine.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +42,7 @@ impl Standing {
     }
 
     /// Whether the deployment's replicas have changed since this set, which has some, was sized.
-    fn is_rescaled(&self, limits: &Limits) -> bool {
+    fn is_rescaled(&self, limits: &RolloutLimits) -> bool {
         self.size > 0 && self.sized_for.is_some_and(|earlier| earlier != limits.replicas)
     }
 
@@ -53,13 +53,13 @@ impl Standing {
 }
 
 /// The next size of each set. The sets are given oldest first.
-pub(super) fn next(sets: &[Standing], limits: &Limits, paused: bool) -> Vec<i64> {
+pub(super) fn next(sets: &[Standing], limits: &RolloutLimits, paused: bool) -> Vec<i64> {
     let mut sizing = Sizing::new(sets, limits);
     let new = sets.iter().position(|set| set.is_new);
     match new {
         _ if limits.replicas == 0 => return vec![0; sets.len()],
         _ if paused => sizing.scale_paused(new),
-        _ if limits.method == Method::Recreate => sizing.recreate(new),
+        _ if limits.method == UpdateMethod::Recreate => sizing.recreate(new),
         Some(_) if sets.iter().any(|set| set.is_rescaled(limits)) => sizing.scale(new, false),
         Some(new) => sizing.roll(new),
         None => {}
@@ -74,7 +74,7 @@ pub(super) fn next(sets: &[Standing], limits: &Limits, paused: bool) -> Vec<i64>
 pub(super) fn replicas_reached(
     sets: &[Standing],
     next: &[i64],
-    limits: &Limits,
+    limits: &RolloutLimits,
     paused: bool,
 ) -> i64 {
     let is_draining = sets.iter().any(|set| set.footprint - set.marked > set.size);
@@ -92,32 +92,32 @@ fn replicas_before(sets: &[Standing]) -> Option<i64> {
 }
 
 /// The size at which a new set is created beside these old ones.
-pub(super) fn initial(old: &[Standing], limits: &Limits) -> i64 {
+pub(super) fn initial(old: &[Standing], limits: &RolloutLimits) -> i64 {
     let room = limits.maximum() - old.iter().map(|set| set.footprint).sum::<i64>();
-    if limits.method == Method::InPlaceManual { 0 } else { room.min(limits.replicas).max(0) }
+    if limits.method == UpdateMethod::InPlaceManual { 0 } else { room.min(limits.replicas).max(0) }
 }
 
 /// How many available machines there are above the minimum.
-pub(super) fn spare(sets: &[Standing], limits: &Limits) -> i64 {
+pub(super) fn spare(sets: &[Standing], limits: &RolloutLimits) -> i64 {
     sets.iter().map(Standing::available).sum::<i64>() - limits.minimum()
 }
 
 /// How many machines the old sets could lose, were all of them healthy.
-pub(super) fn budget(sets: &[Standing], limits: &Limits) -> i64 {
+pub(super) fn budget(sets: &[Standing], limits: &RolloutLimits) -> i64 {
     let credit = sets.iter().map(|set| if set.is_new { set.available() } else { set.size });
     credit.sum::<i64>() - limits.minimum()
 }
 
 struct Sizing<'a> {
     standings: &'a [Standing],
-    limits: &'a Limits,
+    limits: &'a RolloutLimits,
     /// Each set with its size so far.
     sets: Vec<(&'a Standing, i64)>,
     spare: i64,
 }
 
 impl<'a> Sizing<'a> {
-    fn new(standings: &'a [Standing], limits: &'a Limits) -> Self {
+    fn new(standings: &'a [Standing], limits: &'a RolloutLimits) -> Self {
         let sets = standings.iter().map(|set| (set, set.size)).collect();
         Self { standings, limits, sets, spare: spare(standings, limits) }
     }
@@ -158,10 +158,10 @@ impl<'a> Sizing<'a> {
         let Some((set, size)) = self.sets.get_mut(index) else { return };
         let alone = footprint == set.footprint;
         let mut room = match self.limits.method {
-            Method::Recreate if alone => i64::MAX,
-            Method::Recreate => 0,
-            Method::InPlaceManual => self.limits.replicas - others - *size,
-            Method::Rolling | Method::InPlaceAuto => self.limits.maximum() - footprint,
+            UpdateMethod::Recreate if alone => i64::MAX,
+            UpdateMethod::Recreate => 0,
+            UpdateMethod::InPlaceManual => self.limits.replicas - others - *size,
+            UpdateMethod::Rolling | UpdateMethod::InPlaceAuto => self.limits.maximum() - footprint,
         };
         // With no other set in play, added replicas are plain scaling, which waits for no drain.
         if alone {
@@ -250,7 +250,7 @@ impl<'a> Sizing<'a> {
         let keeps_minimum = |loss, spare| loss != Some(Worth::Available) || spare > 0;
         let standing = |index: &usize| self.standings.get(*index).map(|set| (*index, set));
         let mut order: Vec<_> = active.iter().filter_map(standing).collect();
-        if self.limits.method == Method::Rolling {
+        if self.limits.method == UpdateMethod::Rolling {
             order.sort_by_key(|(_, set)| Reverse(set.size));
             for &(index, set) in order.iter().filter(|(_, set)| set.share_of > 0) {
                 let doubled = set.size.saturating_mul(maximum).saturating_mul(2) / set.share_of;

@@ -15,15 +15,15 @@ use crate::set_controller::counts::count;
 use crate::set_controller::machine_set::scale_down::{Division, is_selected};
 use crate::set_controller::machine_set::status::is_current;
 use crate::set_controller::machine_set::{auto_preservation, scale_down};
-use crate::set_controller::ownership::{Claim, Selection};
-use crate::set_controller::strategy::Limits;
+use crate::set_controller::ownership::{ClaimedChildren, ValidSelector};
+use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::{Identity, revision};
 use crate::set_controller::{SetSettings, validation};
 use crate::store::Store;
 
 pub(super) struct Fleet<'a> {
     pub(super) deployment: &'a MachineDeployment,
-    pub(super) limits: Limits,
+    pub(super) limits: RolloutLimits,
     pub(super) identity: Identity,
     /// Oldest first.
     pub(super) members: Vec<Member<'a>>,
@@ -45,8 +45,8 @@ pub(super) struct Member<'a> {
 impl<'a> Fleet<'a> {
     pub(super) fn gather(
         deployment: &'a MachineDeployment,
-        limits: Limits,
-        claim: &Claim<'a, MachineSet>,
+        limits: RolloutLimits,
+        claim: &ClaimedChildren<'a, MachineSet>,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
@@ -119,8 +119,8 @@ impl<'a> Member<'a> {
         view: View<'a>,
     ) -> Self {
         let problem = validation::of_set(set, settings, view.store).err();
-        let selection = Selection::of(set.spec.selector.as_ref()).ok();
-        let claim = Claim::<Machine>::of(set, selection.as_ref(), view.store);
+        let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
+        let claim = ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store);
         let is_claiming = problem.is_none() && !claim.adoptable.is_empty();
         let machines = [claim.owned, claim.adoptable].concat();
 
@@ -128,7 +128,7 @@ impl<'a> Member<'a> {
         let scaler_time =
             scale_down::scaler_time(deployment).or_else(|| scale_down::scaler_time(set));
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
-        let picks = auto_preservation::picks(set, &machines, view);
+        let picks = auto_preservation::chosen(set, &machines, view);
         let Division { marked, kept, .. } =
             Division::of(staying, &picks, size, scaler_time, view.store, view.now);
 

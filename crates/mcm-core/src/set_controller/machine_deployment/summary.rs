@@ -12,7 +12,7 @@ use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::ownership::claim_sets;
-use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::revision;
 use crate::set_controller::{SetSettings, counts, validation};
 use crate::store::{Store, children, owner_of};
@@ -21,11 +21,11 @@ pub(crate) struct DeploymentSummary<'a> {
     /// Oldest first.
     pub(crate) sets: Vec<SetSummary<'a>>,
     pub(crate) retained: Vec<&'a Machine>,
-    pub(crate) method: Method,
-    pub(crate) most_machines: i64,
-    pub(crate) least_available: i64,
+    pub(crate) method: UpdateMethod,
+    pub(crate) max_machines: i64,
+    pub(crate) min_available: i64,
     /// Why the deployment, or a set that halts it, is invalid.
-    pub(crate) invalidity: Option<String>,
+    pub(crate) validation_error: Option<String>,
     /// Whether the controller has acted on the deployment's spec.
     pub(crate) is_observed: bool,
     pub(crate) is_complete: bool,
@@ -39,12 +39,12 @@ pub(crate) struct SetSummary<'a> {
     pub(crate) set: &'a MachineSet,
     pub(crate) machines: Vec<&'a Machine>,
     /// The machines that would be deleted if the set shrank to nothing.
-    pub(crate) expendable: Vec<&'a Machine>,
+    pub(crate) deletable: Vec<&'a Machine>,
     pub(crate) available: i32,
     pub(crate) is_new: bool,
     pub(crate) is_frozen: bool,
     /// Why it cannot create or delete machines.
-    pub(crate) trouble: Option<String>,
+    pub(crate) problem: Option<String>,
 }
 
 impl<'a> DeploymentSummary<'a> {
@@ -55,9 +55,10 @@ impl<'a> DeploymentSummary<'a> {
     ) -> Self {
         let (spec, store) = (&deployment.spec, view.store);
         let claim = claim_sets(deployment, store);
-        let limits = Limits::of(spec).unwrap_or_else(|_| Limits::without_leeway(spec));
+        let limits =
+            RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::without_leeway(spec));
         let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-        let invalidity =
+        let validation_error =
             validation::of_deployment(deployment, settings, store).err().or_else(|| {
                 let halting =
                     fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
@@ -78,9 +79,9 @@ impl<'a> DeploymentSummary<'a> {
             sets: sets.collect(),
             retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
             method: limits.method,
-            most_machines: limits.replicas + limits.surge,
-            least_available: limits.minimum(),
-            invalidity,
+            max_machines: limits.replicas + limits.surge,
+            min_available: limits.minimum(),
+            validation_error,
             is_observed,
             is_complete: is_observed && fleet.is_complete(),
             has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
@@ -112,17 +113,17 @@ impl<'a> DeploymentSummary<'a> {
 
 impl<'a> SetSummary<'a> {
     /// A set without regard to any deployment.
-    pub(crate) fn alone(set: &'a MachineSet, settings: &SetSettings, store: &'a Store) -> Self {
+    pub(crate) fn of_set(set: &'a MachineSet, settings: &SetSettings, store: &'a Store) -> Self {
         Self::of(set, children(set, store).collect(), settings, store)
     }
 
     /// The set that owns the machine.
-    pub(crate) fn around(
+    pub(crate) fn of_owner(
         machine: &Machine,
         settings: &SetSettings,
         store: &'a Store,
     ) -> Option<Self> {
-        Some(Self::alone(owner_of(machine, store)?, settings, store))
+        Some(Self::of_set(owner_of(machine, store)?, settings, store))
     }
 
     fn of(
@@ -132,10 +133,10 @@ impl<'a> SetSummary<'a> {
         store: &Store,
     ) -> Self {
         let policy = RetentionPolicy::of_set(set, settings, store);
-        let mut expendable = machines.clone();
-        expendable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, store));
+        let mut deletable = machines.clone();
+        deletable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, store));
         let is_frozen = overshoot::is_frozen(set);
-        let trouble = match validation::of_set(set, settings, store) {
+        let problem = match validation::of_set(set, settings, store) {
             Err(problem) => Some(format!("Invalid: {problem}")),
             Ok(_) if is_frozen => {
                 let why = overshoot::condition(set).map_or("", |frozen| &frozen.message);
@@ -144,6 +145,6 @@ impl<'a> SetSummary<'a> {
             Ok(_) => condition(set, REPLICA_FAILURE).map(|failure| failure.message.clone()),
         };
         let available = counts::count(&machines, readiness::is_available);
-        Self { set, machines, expendable, available, is_new: false, is_frozen, trouble }
+        Self { set, machines, deletable, available, is_new: false, is_frozen, problem }
     }
 }

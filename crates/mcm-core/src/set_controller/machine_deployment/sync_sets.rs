@@ -12,7 +12,7 @@ use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::absent_replicas;
-use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// Annotations that stay on the object that has them.
 const NOT_COPIED: [&str; 9] = [
@@ -91,8 +91,9 @@ pub(super) fn announce(
     step.then(Event::normal(fleet.deployment, "ScalingMachineSet", message))
 }
 
-pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &Limits) {
-    let maximum = if limits.method == Method::Rolling { limits.maximum() } else { limits.replicas };
+pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &RolloutLimits) {
+    let maximum =
+        if limits.method == UpdateMethod::Rolling { limits.maximum() } else { limits.replicas };
     set.spec.replicas = size.try_into().unwrap_or(set.spec.replicas);
     set.set_annotation(annotation::DESIRED_REPLICAS, limits.replicas.to_string());
     set.set_annotation(annotation::MAX_REPLICAS, maximum.to_string());

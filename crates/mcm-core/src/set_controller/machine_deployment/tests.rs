@@ -3,11 +3,11 @@
 use serde_json::{Value, from_value, json};
 
 use super::sizes::{self, Standing, Worth};
-use crate::set_controller::strategy::{Limits, Method};
+use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::{Identity, suffix};
 
-fn limits_of(replicas: i32, strategy: Value) -> Result<Limits, String> {
-    Limits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
+fn limits_of(replicas: i32, strategy: Value) -> Result<RolloutLimits, String> {
+    RolloutLimits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
 }
 
 fn rolling(surge: Value, unavailable: Value) -> Value {
@@ -81,8 +81,8 @@ fn standings(text: &str, sized_for: i64, share_of: i64) -> Vec<Standing> {
 
 #[test]
 fn a_rollout_takes_the_next_step_within_its_bounds() {
-    use Method::*;
-    type Case = (&'static str, Method, [i64; 3], &'static str, &'static [i64]);
+    use UpdateMethod::*;
+    type Case = (&'static str, UpdateMethod, [i64; 3], &'static str, &'static [i64]);
     let cases: &[Case] = &[
         ("the surge is granted", Rolling, [3, 1, 0], "aaa -", &[3, 1]),
         ("but only once", Rolling, [3, 1, 0], "aaa _", &[3, 1]),
@@ -110,7 +110,7 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
         ("a lost old machine returns as a new one", InPlaceManual, [3, 0, 1], "aat -", &[2, 1]),
     ];
     for &(case, method, [replicas, surge, unavailable], sets, want) in cases {
-        let limits = Limits { method, replicas, surge, unavailable };
+        let limits = RolloutLimits { method, replicas, surge, unavailable };
         let sets = standings(sets, replicas, replicas + surge);
         assert_eq!(sizes::next(&sets, &limits, false), want, "{case}");
     }
@@ -118,8 +118,8 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
 
 #[test]
 fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
-    use Method::*;
-    type Case = (&'static str, Method, [i64; 4], &'static str, &'static [i64]);
+    use UpdateMethod::*;
+    type Case = (&'static str, UpdateMethod, [i64; 4], &'static str, &'static [i64]);
     let cases: &[Case] = &[
         ("down, in proportion", Rolling, [10, 4, 2, 0], "aaaaaaaa aaaa", &[4, 2]),
         ("down, sparing the healthy", Rolling, [4, 3, 1, 0], "aaa uu", &[3, 1]),
@@ -133,7 +133,7 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
         ("in place, only the new set grows", InPlaceManual, [4, 6, 0, 1], "aa aa", &[2, 4]),
     ];
     for &(case, method, [before, replicas, surge, unavailable], sets, want) in cases {
-        let limits = Limits { method, replicas, surge, unavailable };
+        let limits = RolloutLimits { method, replicas, surge, unavailable };
         let sets = standings(sets, before, before + surge);
         for paused in [false, true] {
             assert_eq!(sizes::next(&sets, &limits, paused), want, "{case}, paused: {paused}");
@@ -143,9 +143,9 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
 
 #[test]
 fn a_pause_holds_every_size_while_the_replicas_stay() {
-    use Method::*;
+    use UpdateMethod::*;
     for method in [Rolling, Recreate, InPlaceAuto, InPlaceManual] {
-        let limits = Limits { method, replicas: 3, surge: 1, unavailable: 1 };
+        let limits = RolloutLimits { method, replicas: 3, surge: 1, unavailable: 1 };
         for text in ["aaa a", "aa a", "aa -", "uaa a", "a aaa", "- a", "tt -", "- -"] {
             let sets = standings(text, 3, 4);
             let sizes: Vec<_> = sets.iter().map(|set| set.size).collect();
@@ -163,7 +163,8 @@ fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
         ("up is not done while drains leave no room", [2, 4], "att a", [1, 2], 3),
         ("and goes on after them", [3, 4], "a aa", [1, 4], 4),
     ] {
-        let limits = Limits { method: Method::Rolling, replicas, surge: 1, unavailable: 0 };
+        let limits =
+            RolloutLimits { method: UpdateMethod::Rolling, replicas, surge: 1, unavailable: 0 };
         let sets = standings(sets, before, before + 1);
         assert_eq!(sizes::next(&sets, &limits, true), want, "{case}");
         assert_eq!(sizes::replicas_reached(&sets, &want, &limits, true), reached, "{case}");

@@ -9,7 +9,7 @@ use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
-use crate::set_controller::ownership::Selection;
+use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::policy;
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
@@ -24,7 +24,7 @@ pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
 }
 
 /// The machines that are about to be annotated. Every decision spares them as if they were.
-pub(crate) fn picks<'a>(
+pub(crate) fn chosen<'a>(
     set: &MachineSet,
     machines: &[&'a Machine],
     view: View<'_>,
@@ -34,21 +34,21 @@ pub(crate) fn picks<'a>(
 
 pub(super) fn plan(
     set: &MachineSet,
-    selection: &Selection<'_>,
+    selection: &ValidSelector<'_>,
     machines: &[&Machine],
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let cap = cap(set, view.store);
-    let picks = picks(set, machines, view);
-    if let Some((pick, error)) = picks.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
+    let chosen = chosen(set, machines, view);
+    if let Some((pick, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
         let message = format!(
             "Failed machines are kept until {} can be annotated for preservation: {error}",
             pick.name()
         );
         plan.report(Event::warning(set, "FailedAutoPreserve", message));
     }
-    for machine in picks {
+    for machine in chosen {
         let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
         let step =
             Step::edit(machine, |m| m.set_annotation(PRESERVE, PreserveMode::Automatic.as_str()));

@@ -15,7 +15,7 @@ use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Event, Plan, Step, Verb};
-use crate::set_controller::ownership::{Selection, put_under};
+use crate::set_controller::ownership::{ValidSelector, put_under};
 use crate::store::Index;
 
 const MAX_BATCH: usize = 100;
@@ -87,7 +87,7 @@ impl Creations {
     pub(super) fn plan(
         &mut self,
         set: &MachineSet,
-        selection: &Selection<'_>,
+        selection: &ValidSelector<'_>,
         machines: &[&Machine],
         view: View<'_>,
         plan: &mut Plan,
@@ -132,7 +132,7 @@ impl Creations {
         Some(Failure { reason: "FailedCreate", message: problem })
     }
 
-    fn obstacle(&self, set: &MachineSet, selection: &Selection<'_>) -> Option<String> {
+    fn obstacle(&self, set: &MachineSet, selection: &ValidSelector<'_>) -> Option<String> {
         let labels = &set.spec.template.metadata.labels;
         if labels.is_empty() {
             Some("unable to create machines, no labels".to_owned())

@@ -21,7 +21,7 @@ use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{DisruptionReason, Event, Plan, Step, Verb};
 use crate::set_controller::counts::is_unhealthy_member;
 use crate::set_controller::metrics::STALE_MACHINES;
-use crate::set_controller::ownership::Selection;
+use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::retention::release;
 use crate::set_controller::retention::release::Reservations;
 use crate::set_controller::template::shares_template;
@@ -34,7 +34,7 @@ const MAX_BATCH: usize = 100;
 #[derive(Clone, Copy)]
 pub(super) struct SetContext<'a> {
     pub(super) set: &'a MachineSet,
-    pub(super) selection: &'a Selection<'a>,
+    pub(super) selection: &'a ValidSelector<'a>,
     pub(super) machines: &'a [&'a Machine],
     pub(super) settings: &'a SetSettings,
     pub(super) view: View<'a>,
@@ -51,7 +51,7 @@ pub(super) fn plan(
     let candidates = machines.iter().copied().filter(|m| is_live(m) && !scale_down::is_arrival(m));
     let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
-    let picks = auto_preservation::picks(set, machines, view);
+    let picks = auto_preservation::chosen(set, machines, view);
     let Division { marked, surplus, mut kept } =
         Division::of(candidates, &picks, size, scaler_time, view.store, view.now);
 

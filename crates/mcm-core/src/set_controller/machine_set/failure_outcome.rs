@@ -17,19 +17,19 @@ pub(crate) struct FailureOutcome {
     /// Whether a preservation comes before the ending.
     pub(crate) is_preserved: bool,
     /// The set has picked others for preservation, and keeps this one until that is written.
-    pub(crate) awaits_picks: bool,
-    pub(crate) ending: Ending,
+    pub(crate) awaits_auto_preservation: bool,
+    pub(crate) final_state: FinalState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum FinalState {
     Deleted,
     Retained,
-    AwaitsRoom {
+    AwaitsRetention {
         cap: usize,
     },
     /// The machine or its set is invalid.
-    Stuck,
+    Invalid,
     Unowned,
 }
 
@@ -39,38 +39,47 @@ impl FailureOutcome {
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
         let is_wanted = protection::protection(&failed, view.store, view.now).is_some();
         let Some(set) = owner_of::<MachineSet, _>(machine, view.store) else {
-            return Self { is_preserved: is_wanted, awaits_picks: false, ending: Ending::Unowned };
+            return Self {
+                is_preserved: is_wanted,
+                awaits_auto_preservation: false,
+                final_state: FinalState::Unowned,
+            };
         };
         let mut picks = Vec::new();
         if auto_preservation::cap(set, view.store) > 0 {
             let members = children::<Machine, _>(set, view.store);
             let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
-            picks = auto_preservation::picks(set, &Vec::from_iter(members), view);
+            picks = auto_preservation::chosen(set, &Vec::from_iter(members), view);
         }
         let is_preserved = is_wanted || picks.iter().any(|pick| pick.id() == machine.id());
-        let ending = ending(&failed, set, settings, view);
-        let awaits_picks = !is_preserved
+        let final_state = final_state(&failed, set, settings, view);
+        let awaits_auto_preservation = !is_preserved
             && !picks.is_empty()
-            && ending == Ending::Deleted
+            && final_state == FinalState::Deleted
             && automatic::is_eligible(&failed, view);
-        Self { is_preserved, awaits_picks, ending }
+        Self { is_preserved, awaits_auto_preservation, final_state }
     }
 }
 
-fn ending(failed: &Machine, set: &MachineSet, settings: &SetSettings, view: View<'_>) -> Ending {
+fn final_state(
+    failed: &Machine,
+    set: &MachineSet,
+    settings: &SetSettings,
+    view: View<'_>,
+) -> FinalState {
     let store = view.store;
     if validation::of_set(set, settings, store).is_err() || !configuration::is_valid(failed, store)
     {
-        return Ending::Stuck;
+        return FinalState::Invalid;
     }
     let policy = RetentionPolicy::of_set(set, settings, store);
     if !retention::must_retain(failed, policy, store) {
-        return Ending::Deleted;
+        return FinalState::Deleted;
     }
     let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, store);
     if waiting.is_empty() || is_leaving(failed) {
-        Ending::Retained
+        FinalState::Retained
     } else {
-        Ending::AwaitsRoom { cap: policy.cap }
+        FinalState::AwaitsRetention { cap: policy.cap }
     }
 }

@@ -19,7 +19,7 @@ use self::overshoot::{Freeze, OvershootTracker};
 use self::replacement_backoff::Delays;
 use self::status::Findings;
 use super::counts::is_unhealthy_member;
-use super::ownership::{Claim, Selection};
+use super::ownership::{ClaimedChildren, ValidSelector};
 use super::retention::release;
 use super::retention::release::Reservations;
 use super::status_throttle::StatusThrottle;
@@ -79,7 +79,7 @@ pub(super) fn plan(
         Err(problem) => return plan.report(validation::complaint(set, &problem)),
     };
 
-    let claim = Claim::<Machine>::of(set, Some(&selection), view.store);
+    let claim = ClaimedChildren::<Machine>::of(set, Some(&selection), view.store);
     let machines = claim.owned.as_slice();
     memory.creations.note_strays(set, &claim.strayed, view.now);
     let mut findings = Findings { failure: None, freeze: Freeze::Unchanged, busy: true };
@@ -116,12 +116,12 @@ fn plan_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let selection = Selection::of(set.spec.selector.as_ref()).ok();
+    let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
     if !teardown::takes_children::<_, Machine>(set, selection.as_ref(), view, plan) {
         return;
     }
-    let Claim { owned: mut machines, strayed, .. } =
-        Claim::<Machine>::of(set, selection.as_ref(), view.store);
+    let ClaimedChildren { owned: mut machines, strayed, .. } =
+        ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store);
     let policy = RetentionPolicy::of_set(set, settings, view.store);
     let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.

@@ -3,10 +3,10 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 
-fn limits(replicas: i32, surge: &Value, unavailable: &Value) -> Result<Limits, String> {
+fn limits(replicas: i32, surge: &Value, unavailable: &Value) -> Result<RolloutLimits, String> {
     let block = json!({"maxSurge": surge, "maxUnavailable": unavailable});
     let strategy = json!({"type": "RollingUpdate", "rollingUpdate": block});
-    Limits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
+    RolloutLimits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
 }
 
 fn bound() -> impl Strategy<Value = Value> {
@@ -23,7 +23,7 @@ proptest! {
     #[test]
     fn a_surge_is_rounded_up_and_unavailability_down(replicas in 1..10_000, percent in 1..=100) {
         let share = json!(format!("{percent}%"));
-        let Limits { surge, unavailable, .. } = limits(replicas, &share, &share).unwrap();
+        let RolloutLimits { surge, unavailable, .. } = limits(replicas, &share, &share).unwrap();
         let exact = f64::from(replicas * percent) / 100.0;
         prop_assert_eq!((surge as f64, unavailable as f64), (exact.ceil(), exact.floor()));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::domain::readiness::is_available;
-use crate::set_controller::strategy::Limits;
+use crate::set_controller::strategy::RolloutLimits;
 
 const KINDS: [Kind; 4] = [Kind::Machine, Kind::MachineSet, Kind::MachineDeployment, Kind::Node];
 
@@ -31,8 +31,8 @@ impl Run {
     }
 
     fn widen_bounds(&mut self) {
-        let Limits { replicas, surge, unavailable, .. } =
-            Limits::of(&self.harness.deployment().spec).unwrap();
+        let RolloutLimits { replicas, surge, unavailable, .. } =
+            RolloutLimits::of(&self.harness.deployment().spec).unwrap();
         self.minimum = self.minimum.min(replicas - unavailable);
         self.maximum = self.maximum.max(replicas + surge);
     }
