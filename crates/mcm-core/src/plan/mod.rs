@@ -12,7 +12,7 @@ mod step;
 use jiff::Timestamp;
 
 pub use self::call::{Call, CallPurpose, CallReply, PlannedCall};
-pub(crate) use self::flow::{Flow, stop_if};
+pub(crate) use self::flow::{CONTINUE, Flow, STOP, stop_if, together};
 pub use self::metric::{Metric, MetricKind, Sample};
 pub(crate) use self::metric::{catalog, condition_value};
 pub use self::notice::{Event, Notice};
