@@ -1,15 +1,15 @@
-//! How long the caller waits for an answer.
+//! Reads the `grpc-timeout` header.
 
 use std::time::Duration;
 
 use hyper::HeaderMap;
 
-/// For a caller that names no deadline, and the most for one that does.
-const LONGEST: Duration = Duration::from_secs(60);
+/// The timeout of a call without the header, and the upper limit for one with it.
+const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) fn time_allowed(headers: &HeaderMap) -> Duration {
+pub(crate) fn timeout(headers: &HeaderMap) -> Duration {
     let header = headers.get("grpc-timeout").and_then(|value| value.to_str().ok());
-    header.and_then(parse).map_or(LONGEST, |time| time.min(LONGEST))
+    header.and_then(parse).map_or(MAX_TIMEOUT, |time| time.min(MAX_TIMEOUT))
 }
 
 fn parse(text: &str) -> Option<Duration> {
@@ -31,7 +31,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_header_sets_the_time_up_to_a_limit() {
+    fn the_header_sets_the_timeout_up_to_a_limit() {
         for (header, millis) in [
             ("4999873u", 4999),
             ("250m", 250),
@@ -45,7 +45,7 @@ mod tests {
         ] {
             let mut headers = HeaderMap::new();
             headers.insert("grpc-timeout", header.parse().unwrap());
-            assert_eq!(time_allowed(&headers).as_millis(), millis, "{header}");
+            assert_eq!(timeout(&headers).as_millis(), millis, "{header}");
         }
     }
 }

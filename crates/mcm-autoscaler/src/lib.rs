@@ -24,18 +24,18 @@ pub use self::tls::{MutualTls, TlsError, TlsFiles};
 
 /// The controller behind the server. A call that passes its deadline is dropped.
 pub trait Backend: Send + Sync + 'static {
-    /// Answers a question about the node groups.
+    /// Answers a query about the node groups.
     fn query_node_groups<T: Send>(
         &self,
-        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
+        query: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
     ) -> impl Future<Output = Result<T, NodeGroupError>> + Send;
 
-    /// Carries out an order, after any earlier one for the same group.
+    /// Carries out a resize, after any earlier one of the same group has ended.
     fn resize(
         &self,
-        resizing: ResizeOperation,
+        operation: ResizeOperation,
     ) -> impl Future<Output = Result<(), NodeGroupError>> + Send;
 
-    /// Takes in the autoscaler's `--max-node-provision-time`.
+    /// Records the autoscaler's `--max-node-provision-time`.
     fn set_provision_time(&self, time: SignedDuration);
 }

@@ -1,4 +1,4 @@
-//! Accepts connections, and speaks HTTP/2 on them.
+//! Accepts connections, and serves HTTP/2 on them.
 
 use std::convert::Infallible;
 use std::io;
@@ -14,22 +14,22 @@ use tokio::time::{sleep, timeout};
 
 use crate::{Backend, MutualTls, service};
 
-const TIME_FOR_HANDSHAKE: Duration = Duration::from_secs(10);
-/// Finds the connections of autoscalers that have vanished.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Pings close the connections of autoscalers that are gone.
 const PING_PERIOD: Duration = Duration::from_secs(60);
-/// Accepting fails at once for as long as descriptors are short.
+/// Avoids a busy loop: `accept` fails at once while file descriptors are exhausted.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
-/// Who may call.
+/// How clients are authenticated.
 #[non_exhaustive]
 pub enum Security {
-    /// Whoever has a certificate of the client authority.
+    /// A client needs a certificate from the client CA.
     MutualTls(Box<MutualTls>),
-    /// Whoever reaches the port.
+    /// Anyone who can reach the port is accepted.
     Plaintext,
 }
 
-/// Answers the autoscaler for as long as the runtime lasts.
+/// Serves the autoscaler until the runtime shuts down.
 pub async fn serve(listener: TcpListener, security: Security, backend: impl Backend) {
     let shared = Arc::new((security, Arc::new(backend)));
     loop {
@@ -37,7 +37,8 @@ pub async fn serve(listener: TcpListener, security: Security, backend: impl Back
             Ok((stream, peer)) => {
                 let shared = shared.clone();
                 tokio::spawn(async move {
-                    if let Err(error) = admit(stream, &shared.0, shared.1.clone()).await {
+                    if let Err(error) = handle_connection(stream, &shared.0, shared.1.clone()).await
+                    {
                         tracing::info!("{peer} is not admitted as an autoscaler: {error}");
                     }
                 });
@@ -50,33 +51,33 @@ pub async fn serve(listener: TcpListener, security: Security, backend: impl Back
     }
 }
 
-async fn admit<B: Backend>(
+async fn handle_connection<B: Backend>(
     stream: TcpStream,
     security: &Security,
     backend: Arc<B>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     match security {
-        Security::Plaintext => converse(stream, backend).await,
+        Security::Plaintext => serve_http2(stream, backend).await,
         Security::MutualTls(tls) => {
             let handshake = async { tls.acceptor().await.accept(stream).await };
-            converse(timeout(TIME_FOR_HANDSHAKE, handshake).await??, backend).await;
+            serve_http2(timeout(HANDSHAKE_TIMEOUT, handshake).await??, backend).await;
         }
     }
     Ok(())
 }
 
-async fn converse<B: Backend>(
+async fn serve_http2<B: Backend>(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     backend: Arc<B>,
 ) {
-    let answer = service_fn(move |request| {
+    let service = service_fn(move |request| {
         let backend = backend.clone();
-        async move { Ok::<_, Infallible>(service::answer(&*backend, request).await) }
+        async move { Ok::<_, Infallible>(service::respond(&*backend, request).await) }
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(PING_PERIOD);
-    if let Err(error) = builder.serve_connection(TokioIo::new(stream), answer).await {
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("the autoscaler's connection has ended: {error}");
     }
 }

@@ -18,13 +18,13 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// Marks the Nodes that have GPUs.
 const GPU_LABEL: &str = "gardener.cloud/accelerator";
 
-pub(crate) async fn answer(backend: &impl Backend, request: Request<Incoming>) -> Response<Body> {
+pub(crate) async fn respond(backend: &impl Backend, request: Request<Incoming>) -> Response<Body> {
     let path = request.uri().path().to_owned();
-    let time_allowed = deadline::time_allowed(request.headers());
+    let timeout = deadline::timeout(request.headers());
     let outcome = tokio::select! {
-        // The deadline is looked at first, so that no write starts after it.
+        // The deadline is polled first, so that no write starts after it.
         biased;
-        () = tokio::time::sleep(time_allowed) => {
+        () = tokio::time::sleep(timeout) => {
             Err(Status::deadline_exceeded("the deadline has passed"))
         }
         outcome = dispatch(backend, &path, request) => outcome,
@@ -32,7 +32,7 @@ pub(crate) async fn answer(backend: &impl Backend, request: Request<Incoming>) -
     outcome.unwrap_or_else(|status| {
         if status.code() != Code::Unimplemented {
             let call = path.rsplit('/').next().unwrap_or_default();
-            tracing::info!("the autoscaler's {call} fails: {}", status.message());
+            tracing::info!("the autoscaler's {call} failed: {}", status.message());
         }
         status.into_http()
     })
@@ -43,7 +43,7 @@ async fn dispatch(
     path: &str,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Status> {
-    let resize = |id, order| backend.resize(ResizeOperation::new(id, order));
+    let resize = |id, change| backend.resize(ResizeOperation::new(id, change));
     match path.strip_prefix(wire::PATH_PREFIX).unwrap_or_default() {
         "Refresh" | "Cleanup" | "GetAvailableGPUTypes" => {
             receive::<()>(request).await?;
@@ -58,33 +58,33 @@ async fn dispatch(
             send(backend.query_node_groups(|groups| Ok(translate::groups(groups.all()))).await)
         }
         "NodeGroupForNode" => {
-            let wire::NodeQuestion { node } = receive(request).await?;
+            let wire::NodeRequest { node } = receive(request).await?;
             let node = translate::node(node.unwrap_or_default());
             let group = backend.query_node_groups(|groups| Ok(groups.of_node(&node))).await;
             send(group.map(translate::group_of_node))
         }
         "NodeGroupTargetSize" => {
-            let wire::GroupQuestion { id } = receive(request).await?;
+            let wire::GroupRequest { id } = receive(request).await?;
             let group = backend.query_node_groups(|groups| groups.named(&id)).await;
             send(group.map(|group| wire::TargetSize { target_size: group.target_size }))
         }
         "NodeGroupNodes" => {
-            let wire::GroupQuestion { id } = receive(request).await?;
+            let wire::GroupRequest { id } = receive(request).await?;
             let instances = backend.query_node_groups(|groups| groups.instances(&id)).await;
             send(instances.map(translate::instances))
         }
         "NodeGroupTemplateNodeInfo" => {
-            let wire::GroupQuestion { id } = receive(request).await?;
+            let wire::GroupRequest { id } = receive(request).await?;
             let template = backend.query_node_groups(|groups| groups.template(&id)).await;
             send(template.map(|template| translate::template(&id, template)))
         }
         "NodeGroupGetOptions" => {
-            let wire::OptionsQuestion { id, defaults } = receive(request).await?;
+            let wire::OptionsRequest { id, defaults } = receive(request).await?;
             if let Some(time) = defaults.as_ref().and_then(translate::provision_time) {
                 backend.set_provision_time(time);
             }
-            let own = backend.query_node_groups(|groups| groups.options(&id)).await;
-            send(own.map(|own| translate::options(defaults, own)))
+            let overrides = backend.query_node_groups(|groups| groups.options(&id)).await;
+            send(overrides.map(|overrides| translate::options(defaults, overrides)))
         }
         "NodeGroupIncreaseSize" => {
             let wire::SizeChange { id, delta } = receive(request).await?;
@@ -99,8 +99,8 @@ async fn dispatch(
             let nodes = nodes.into_iter().map(translate::node).collect();
             send(resize(id, ResizeRequest::Delete(nodes)).await)
         }
-        // Among them the two about prices.
-        _ => Err(Status::unimplemented("there is no such call here")),
+        // This includes the two pricing calls.
+        _ => Err(Status::unimplemented("this call is not implemented")),
     }
 }
 
@@ -119,8 +119,8 @@ async fn receive<M: Message + Default + 'static>(request: Request<Incoming>) -> 
     }
 }
 
-fn send<M: Message + 'static>(answer: Result<M, NodeGroupError>) -> Result<Response<Body>, Status> {
-    let message = answer.map_err(translate::status)?;
+fn send<M: Message + 'static>(result: Result<M, NodeGroupError>) -> Result<Response<Body>, Status> {
+    let message = result.map_err(translate::status)?;
     let encoder = ProstCodec::<M, ()>::default().encoder();
     let messages = tonic::codegen::tokio_stream::once(Ok(message));
     let body = EncodeBody::new_server(encoder, messages, None, Default::default(), None);

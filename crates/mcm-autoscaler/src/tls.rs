@@ -18,11 +18,11 @@ pub struct TlsFiles {
     pub certificate: PathBuf,
     /// Its private key.
     pub key: PathBuf,
-    /// The authorities whose certificates admit a client.
+    /// The CAs that client certificates are verified against.
     pub client_ca: PathBuf,
 }
 
-/// A file that cannot be used. The text never quotes it.
+/// A file that cannot be used. The message never includes the file's contents.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot use {path}: {problem}")]
 pub struct TlsError {
@@ -36,20 +36,20 @@ impl TlsError {
     }
 }
 
-/// Admits only clients with a certificate. Each new connection meets the files as they then are.
+/// Requires client certificates. The files are read again for each new connection.
 pub struct MutualTls {
     files: TlsFiles,
-    state: Mutex<State>,
+    state: Mutex<Loaded>,
 }
 
-struct State {
-    last_read: Result<Contents, TlsError>,
-    /// From the last contents that made sense.
+struct Loaded {
+    last_read: Result<PemContents, TlsError>,
+    /// Built from the last contents that were valid.
     acceptor: TlsAcceptor,
 }
 
 #[derive(PartialEq)]
-struct Contents {
+struct PemContents {
     certificate: Vec<u8>,
     key: Vec<u8>,
     client_ca: Vec<u8>,
@@ -60,10 +60,10 @@ impl MutualTls {
     pub async fn load(files: TlsFiles) -> Result<Self, TlsError> {
         let contents = files.read().await?;
         let acceptor = files.acceptor(&contents)?;
-        Ok(Self { files, state: Mutex::new(State { last_read: Ok(contents), acceptor }) })
+        Ok(Self { files, state: Mutex::new(Loaded { last_read: Ok(contents), acceptor }) })
     }
 
-    /// In the middle of a rotation a key may not fit its certificate, and the old pair stays.
+    /// During a rotation the key may not match the certificate, so the previous pair stays in use.
     pub(crate) async fn acceptor(&self) -> TlsAcceptor {
         let mut state = self.state.lock().await;
         let read = self.files.read().await;
@@ -84,15 +84,15 @@ impl MutualTls {
 }
 
 impl TlsFiles {
-    async fn read(&self) -> Result<Contents, TlsError> {
-        Ok(Contents {
+    async fn read(&self) -> Result<PemContents, TlsError> {
+        Ok(PemContents {
             certificate: read(&self.certificate).await?,
             key: read(&self.key).await?,
             client_ca: read(&self.client_ca).await?,
         })
     }
 
-    fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor, TlsError> {
+    fn acceptor(&self, contents: &PemContents) -> Result<TlsAcceptor, TlsError> {
         #[allow(deprecated, reason = "kube is built with ring")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut authorities = RootCertStore::empty();

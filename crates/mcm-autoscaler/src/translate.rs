@@ -1,4 +1,4 @@
-//! Between the protocol's messages and the engine's values.
+//! Converts between the protocol's messages and the types of `mcm_core`.
 
 use jiff::SignedDuration;
 use mcm_core::ErrorClass;
@@ -10,18 +10,18 @@ use tonic::{Code, Status};
 
 use crate::wire::{self, InstanceState, kubernetes};
 
-pub(crate) fn status(refusal: NodeGroupError) -> Status {
-    let code = match refusal {
+pub(crate) fn status(error: NodeGroupError) -> Status {
+    let code = match error {
         NodeGroupError::UnknownGroup(_) => Code::NotFound,
         NodeGroupError::Invalid(_) => Code::InvalidArgument,
-        NodeGroupError::NotNow(_) => Code::FailedPrecondition,
-        // The only code with which the autoscaler passes over one group and goes on.
+        NodeGroupError::Refused(_) => Code::FailedPrecondition,
+        // The only code on which the autoscaler skips one group and continues with the others.
         NodeGroupError::NoTemplate(_) => Code::Unimplemented,
         NodeGroupError::Unavailable(_) => Code::Unavailable,
         // Not `Unavailable`, which invites a proxy to repeat the call.
         _ => Code::Unknown,
     };
-    Status::new(code, refusal.to_string())
+    Status::new(code, error.to_string())
 }
 
 pub(crate) fn node(node: wire::Node) -> NodeRef {
@@ -86,35 +86,38 @@ pub(crate) fn template(group: &str, template: TemplateNode) -> wire::Template {
 }
 
 pub(crate) fn provision_time(defaults: &wire::Options) -> Option<SignedDuration> {
-    read(defaults.provision_duration, defaults.provision_time)
+    either_duration(defaults.provision_duration, defaults.provision_time)
 }
 
-/// The answer replaces the defaults whole, and a duration that it lacks crashes older autoscalers.
+/// The response replaces all defaults, and a missing duration crashes older autoscalers.
 pub(crate) fn options(
     defaults: Option<wire::Options>,
     own: NodeGroupOptions,
-) -> wire::OptionsAnswer {
-    let Some(mut all) = defaults else { return wire::OptionsAnswer { options: None } };
-    for (own, share) in [
+) -> wire::OptionsResponse {
+    let Some(mut all) = defaults else { return wire::OptionsResponse { options: None } };
+    for (own, threshold) in [
         (own.scale_down_utilization_threshold, &mut all.utilization_threshold),
         (own.scale_down_gpu_utilization_threshold, &mut all.gpu_utilization_threshold),
     ] {
-        *share = own.unwrap_or(*share);
+        *threshold = own.unwrap_or(*threshold);
     }
     for (own, new, old) in [
         (own.scale_down_unneeded_time, &mut all.unneeded_duration, &mut all.unneeded_time),
         (own.scale_down_unready_time, &mut all.unready_duration, &mut all.unready_time),
         (own.max_node_provision_time, &mut all.provision_duration, &mut all.provision_time),
     ] {
-        let time = own.or(read(*new, *old)).unwrap_or_default();
+        let time = own.or(either_duration(*new, *old)).unwrap_or_default();
         let nanoseconds = time.as_nanos().try_into().unwrap_or(i64::MAX);
         *new = Some(wire::Duration { seconds: time.as_secs(), nanos: time.subsec_nanos() });
         *old = Some(kubernetes::Duration { nanoseconds });
     }
-    wire::OptionsAnswer { options: Some(all) }
+    wire::OptionsResponse { options: Some(all) }
 }
 
-fn read(new: Option<wire::Duration>, old: Option<kubernetes::Duration>) -> Option<SignedDuration> {
+fn either_duration(
+    new: Option<wire::Duration>,
+    old: Option<kubernetes::Duration>,
+) -> Option<SignedDuration> {
     let nanoseconds = SignedDuration::from_nanos;
     let new = new.map(|it| {
         SignedDuration::from_secs(it.seconds).saturating_add(nanoseconds(it.nanos.into()))
@@ -128,12 +131,12 @@ mod tests {
 
     /// The bytes are written out, since no other test here would notice a wrong field number.
     #[test]
-    fn options_are_answered_in_the_fields_of_both_generations() {
+    fn options_are_returned_in_both_the_old_and_the_new_fields() {
         let mut own = NodeGroupOptions::default();
         own.scale_down_unready_time = Some(SignedDuration::from_nanos(9));
         let old_request: &[u8] = &[0x1a, 2, 8, 1, 0x22, 2, 8, 2, 0x2a, 2, 8, 3, 0x38, 1];
         let new_request: &[u8] = &[0x38, 1, 0x42, 2, 16, 1, 0x4a, 2, 16, 2, 0x52, 2, 16, 3];
-        let answer = [
+        let response = [
             [0x1a, 2, 8, 1, 0x22, 2, 8, 9, 0x2a, 2, 8, 3].as_slice(),
             &[0x38, 1, 0x42, 2, 16, 1, 0x4a, 2, 16, 9, 0x52, 2, 16, 3],
         ];
@@ -141,7 +144,7 @@ mod tests {
             let defaults = wire::Options::decode(request).unwrap();
             assert_eq!(provision_time(&defaults), Some(SignedDuration::from_nanos(3)));
             let options = options(Some(defaults), own).options.unwrap();
-            assert_eq!(options.encode_to_vec(), answer.concat());
+            assert_eq!(options.encode_to_vec(), response.concat());
         }
         assert_eq!(options(None, own).options, None);
     }
@@ -150,8 +153,8 @@ mod tests {
     fn a_duration_at_the_limit_overflows_nothing() {
         let longest = Some(wire::Duration { seconds: i64::MAX, nanos: i32::MAX });
         let defaults = wire::Options { unneeded_duration: longest, ..wire::Options::default() };
-        let answer = options(Some(defaults), NodeGroupOptions::default()).options.unwrap();
+        let response = options(Some(defaults), NodeGroupOptions::default()).options.unwrap();
         let nanoseconds = |time: Option<kubernetes::Duration>| time.unwrap().nanoseconds;
-        assert_eq!([answer.unneeded_time, answer.unready_time].map(nanoseconds), [i64::MAX, 0]);
+        assert_eq!([response.unneeded_time, response.unready_time].map(nanoseconds), [i64::MAX, 0]);
     }
 }

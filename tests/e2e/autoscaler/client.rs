@@ -87,7 +87,7 @@ impl Client {
         name: &str,
         id: &str,
     ) -> GrpcResult<A> {
-        self.call(name, wire::GroupQuestion { id: id.to_owned() }).await
+        self.call(name, wire::GroupRequest { id: id.to_owned() }).await
     }
 
     /// Each group's id, minimum and maximum.
@@ -97,7 +97,7 @@ impl Client {
     }
 
     pub(super) async fn group_of(&self, node: wire::Node) -> GrpcResult<String> {
-        let question = wire::NodeQuestion { node: Some(node) };
+        let question = wire::NodeRequest { node: Some(node) };
         let wire::GroupOfNode { node_group } = self.call("NodeGroupForNode", question).await?;
         Ok(node_group.unwrap_or_default().id)
     }

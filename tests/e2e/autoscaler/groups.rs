@@ -107,8 +107,8 @@ async fn check_options(world: &World, client: &Client) -> Result<()> {
         provision_time: old(15),
         ..defaults
     };
-    let question = wire::OptionsQuestion { id: POOL.to_owned(), defaults: Some(defaults) };
-    let wire::OptionsAnswer { options } = client.call("NodeGroupGetOptions", question).await?;
+    let question = wire::OptionsRequest { id: POOL.to_owned(), defaults: Some(defaults) };
+    let wire::OptionsResponse { options } = client.call("NodeGroupGetOptions", question).await?;
     assert_eq!(options, Some(want));
     let warning = world.wait_for_event(POOL, "ShortCreationTimeout").await?.message.unwrap();
     assert!(warning.contains("14m") && warning.contains("15m"), "{warning}");

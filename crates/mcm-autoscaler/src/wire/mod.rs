@@ -1,8 +1,8 @@
-//! The protocol's messages, as far as they are read or written here.
+//! The protocol's messages, limited to the fields that are read or written here.
 //!
-//! Names do not travel, so calls whose messages have the same fields share a type, and `()` stands
-//! for a message without fields. No field number has changed its meaning between versions of the
-//! autoscaler: these types are the union of all.
+//! Protobuf does not transmit type names, so calls whose messages have the same fields share a
+//! type, and `()` stands for an empty message. No field number has changed its meaning between
+//! versions of the autoscaler, so these types are the union of all versions.
 
 #![allow(missing_docs, reason = "the protocol defines the fields")]
 
@@ -12,14 +12,14 @@ use std::collections::BTreeMap;
 
 use prost::{Enumeration, Message};
 
-/// Followed by its name, the path of a call.
+/// A call's path is this prefix and its name.
 pub const PATH_PREFIX: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/";
 /// The class of an error that says that quota or capacity has run out.
 pub const OUT_OF_RESOURCES: i32 = 1;
 /// The class of any other error.
 pub const OTHER_ERROR: i32 = 99;
 
-/// The answer to `NodeGroups`.
+/// The response of `NodeGroups`.
 #[derive(Clone, PartialEq, Message)]
 pub struct NodeGroups {
     #[prost(message, repeated, tag = "1")]
@@ -41,12 +41,12 @@ pub struct NodeGroup {
 
 /// The request of `NodeGroupForNode`.
 #[derive(Clone, PartialEq, Message)]
-pub struct NodeQuestion {
+pub struct NodeRequest {
     #[prost(message, optional, tag = "1")]
     pub node: Option<Node>,
 }
 
-/// The answer to `NodeGroupForNode`.
+/// The response of `NodeGroupForNode`.
 #[derive(Clone, PartialEq, Message)]
 pub struct GroupOfNode {
     #[prost(message, optional, tag = "1")]
@@ -63,7 +63,7 @@ pub struct Node {
     pub annotations: BTreeMap<String, String>,
 }
 
-/// The answer to `GPULabel`.
+/// The response of `GPULabel`.
 #[derive(Clone, PartialEq, Message)]
 pub struct GpuLabel {
     #[prost(string, tag = "1")]
@@ -72,12 +72,12 @@ pub struct GpuLabel {
 
 /// The request of `NodeGroupTargetSize`, `NodeGroupNodes` and `NodeGroupTemplateNodeInfo`.
 #[derive(Clone, PartialEq, Message)]
-pub struct GroupQuestion {
+pub struct GroupRequest {
     #[prost(string, tag = "1")]
     pub id: String,
 }
 
-/// The answer to `NodeGroupTargetSize`.
+/// The response of `NodeGroupTargetSize`.
 #[derive(Clone, PartialEq, Message)]
 pub struct TargetSize {
     #[prost(int32, tag = "1")]
@@ -102,7 +102,7 @@ pub struct Deletion {
     pub id: String,
 }
 
-/// The answer to `NodeGroupNodes`.
+/// The response of `NodeGroupNodes`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Instances {
     #[prost(message, repeated, tag = "1")]
@@ -145,7 +145,7 @@ pub struct InstanceError {
     pub class: i32,
 }
 
-/// The answer to `NodeGroupTemplateNodeInfo`: twice the same encoded [`kubernetes::Node`].
+/// The response of `NodeGroupTemplateNodeInfo`: twice the same encoded [`kubernetes::Node`].
 #[derive(Clone, PartialEq, Message)]
 pub struct Template {
     /// Read up to 1.34.1.
@@ -158,16 +158,16 @@ pub struct Template {
 
 /// The request of `NodeGroupGetOptions`.
 #[derive(Clone, PartialEq, Message)]
-pub struct OptionsQuestion {
+pub struct OptionsRequest {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(message, optional, tag = "2")]
     pub defaults: Option<Options>,
 }
 
-/// The answer to `NodeGroupGetOptions`.
+/// The response of `NodeGroupGetOptions`.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct OptionsAnswer {
+pub struct OptionsResponse {
     /// `None` keeps the defaults.
     #[prost(message, optional, tag = "1")]
     pub options: Option<Options>,

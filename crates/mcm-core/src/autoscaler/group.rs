@@ -13,40 +13,38 @@ use crate::set_controller::validation;
 pub struct NodeGroup {
     /// The deployment's name.
     pub name: String,
-    /// The fewest replicas that the autoscaler may give it.
+    /// The autoscaler's lower bound for the replicas.
     pub min_size: i32,
-    /// The most.
+    /// The autoscaler's upper bound for the replicas.
     pub max_size: i32,
-    /// Its replicas.
+    /// The deployment's `spec.replicas`.
     pub target_size: i32,
 }
 
-pub(super) struct Group<'a> {
+pub(super) struct GroupDeployment<'a> {
     pub(super) deployment: &'a MachineDeployment,
     pub(super) bounds: NodeGroupBounds,
-    /// Covers its machines.
+    /// The list that contains the deployment's machines.
     pub(super) scope: Scope,
 }
 
-impl<'a> Group<'a> {
+impl<'a> GroupDeployment<'a> {
     pub(super) fn named(name: &str, groups: NodeGroups<'a>) -> Result<Self, NodeGroupError> {
-        let deployment = groups.view.store.get::<MachineDeployment>(name);
-        let group = match deployment {
+        let group = match groups.view.store.get::<MachineDeployment>(name) {
             Some(deployment) => Self::of(deployment, groups),
             None => Err("there is no such MachineDeployment".to_owned()),
         };
         group.map_err(|why| {
-            NodeGroupError::UnknownGroup(format!("{name:.253} is no node group: {why}"))
+            NodeGroupError::UnknownGroup(format!("{name:.253} is not a node group: {why}"))
         })
     }
 
-    /// An invalid deployment is none: it would take every order, and act on none.
+    /// An invalid deployment is not a node group: it would accept every resize, and act on none.
     pub(super) fn of(
         deployment: &'a MachineDeployment,
         groups: NodeGroups<'_>,
     ) -> Result<Self, String> {
-        let NodeGroupBounds { min, max } =
-            NodeGroupBounds::of(deployment).ok_or("it has no bounds")??;
+        let bounds = NodeGroupBounds::of(deployment).ok_or("it has no bounds")??;
         if deployment.is_deleting() {
             return Err("it is being deleted".to_owned());
         }
@@ -54,7 +52,7 @@ impl<'a> Group<'a> {
         let (selection, _) = validation::of_deployment(deployment, settings, view.store)?;
         // More replicas would make the deployment invalid.
         let limit = settings.max_replicas;
-        let bounds = NodeGroupBounds { min: min.min(limit), max: max.min(limit) };
+        let bounds = NodeGroupBounds { min: bounds.min.min(limit), max: bounds.max.min(limit) };
         Ok(Self { deployment, bounds, scope: selection.scope(Kind::Machine) })
     }
 

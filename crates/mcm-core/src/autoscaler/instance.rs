@@ -1,4 +1,4 @@
-//! One machine of a node group.
+//! One machine of a node group, and the instance that the autoscaler sees for it.
 
 use std::collections::BTreeSet;
 
@@ -17,95 +17,95 @@ use crate::object::Meta;
 use crate::object::time::after;
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
-/// A machine as the autoscaler is told of it.
+/// A machine as it is reported to the autoscaler.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Instance {
-    /// Its Node's provider ID, or until there is one `requested://` and its name.
+    /// The Node's provider ID, or `requested://` and the Machine's name until there is one.
     pub id: String,
-    /// How far it has come.
+    /// The instance's state.
     pub progress: InstanceProgress,
 }
 
 /// The states of an instance that the autoscaler knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceProgress {
-    /// It has no Node.
+    /// The machine has no Node yet.
     Creating,
-    /// It has no Node, for this cause and with this description. The autoscaler backs off from the
-    /// group, and asks for the machine's deletion.
+    /// The creation fails, with this error and message. The autoscaler backs off from the group,
+    /// and requests the machine's deletion.
     Failing(InstanceError, String),
-    /// It has a Node.
+    /// The machine has a Node.
     Running,
-    /// It is on its way out.
+    /// The machine is being deleted, or is about to be.
     Deleting,
 }
 
+/// Whether a machine counts towards its group's replicas, and whether the autoscaler may delete it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// It fills one of the replicas, and may be chosen.
-    Live,
-    /// It fills one, and must stay: it is preserved, or has a field that cannot be used.
-    Kept,
-    /// It has failed, and its set is going to replace it.
-    Spent,
-    /// It is named, marked or being deleted.
-    Leaving,
+pub(super) enum ReplicaState {
+    /// Counts as a replica, and may be deleted.
+    Removable,
+    /// Counts as a replica, and must stay: it is preserved, awaits retention or is invalid.
+    Protected,
+    /// Has failed, and its set is going to replace it.
+    Failed,
+    /// Is listed or marked for deletion, or is being deleted.
+    Deleting,
 }
 
-pub(super) struct Member<'a> {
+pub(super) struct GroupMachine<'a> {
     pub(super) machine: &'a Machine,
     pub(super) node: Option<&'a Node>,
-    pub(super) standing: Standing,
-    /// Why it does not come up, once that is worth the machine.
+    pub(super) state: ReplicaState,
+    /// Why the creation fails, once that justifies having the autoscaler delete the machine.
     pub(super) error: Option<InstanceError>,
 }
 
-impl<'a> Member<'a> {
-    /// `named` are the machines in the deployment's list of victims, and `picks` those that their
-    /// set is about to preserve.
+impl<'a> GroupMachine<'a> {
+    /// `victims` are the machines that the deployment lists for deletion, and `auto_preserved`
+    /// those that their set is about to preserve.
     pub(super) fn of(
         machine: &'a Machine,
-        named: &BTreeSet<&str>,
-        picks: &[&Machine],
+        victims: &BTreeSet<&str>,
+        auto_preserved: &[&Machine],
         groups: NodeGroups<'a>,
     ) -> Self {
         let (store, now) = (groups.view.store, groups.view.now);
         let is_marked = machine.annotation(PRIORITY) == Some(MARKED_PRIORITY)
             && machine.annotation(MARKED_FOR_DELETION_TIME).is_some();
         let node = lookup::joined_node(machine, store);
-        let standing = if !is_live(machine) || is_marked || named.contains(machine.name()) {
-            Standing::Leaving
+        let state = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
+            ReplicaState::Deleting
         } else if protection(machine, store, now).is_some()
             || awaits_retention(machine)
-            || picks.iter().any(|pick| pick.name() == machine.name())
+            || auto_preserved.iter().any(|it| it.name() == machine.name())
             || !configuration::is_valid(machine, store)
             || (machine.node_name().is_none()
                 && preservation::effective(machine, node) == Some(PreserveMode::Now))
         {
-            Standing::Kept
+            ReplicaState::Protected
         } else if is_failed(machine) {
-            Standing::Spent
+            ReplicaState::Failed
         } else {
-            Standing::Live
+            ReplicaState::Removable
         };
-        let mut member = Self { machine, node, standing, error: None };
-        if standing == Standing::Live && !member.has_joined() {
-            member.error = lasting_error(machine, groups);
+        let mut member = Self { machine, node, state, error: None };
+        if state == ReplicaState::Removable && !member.has_joined() {
+            member.error = reportable_error(machine, groups);
         }
         member
     }
 
-    /// Whether it has or has had a Node, and so may hold data.
+    /// Whether the machine has or has had a Node, and so may hold data.
     pub(super) fn has_joined(&self) -> bool {
         self.node.is_some() || has_joined(self.machine, None)
     }
 
     pub(super) fn instance(&self, with_error: bool) -> Instance {
+        let is_leaving = matches!(self.state, ReplicaState::Failed | ReplicaState::Deleting);
         let progress = match &self.error {
-            _ if matches!(self.standing, Standing::Spent | Standing::Leaving) => {
-                InstanceProgress::Deleting
-            }
+            _ if is_leaving => InstanceProgress::Deleting,
             _ if self.node.is_some() => InstanceProgress::Running,
             Some(error) if with_error => {
                 InstanceProgress::Failing(error.clone(), self.describe(error))
@@ -124,14 +124,14 @@ impl<'a> Member<'a> {
     }
 }
 
-fn lasting_error(machine: &Machine, groups: NodeGroups<'_>) -> Option<InstanceError> {
+fn reportable_error(machine: &Machine, groups: NodeGroups<'_>) -> Option<InstanceError> {
     let (timeouts, now) = (groups.timeouts, groups.view.now);
     let state = InstanceState::of(machine, false, timeouts.join_timeout, now);
     let InstanceState::Creating(Some(error)) = state else { return None };
-    // An error is written once, however often it recurs.
+    // A recurring error is written only once, so this is the time of its first occurrence.
     let operation = &machine.status_or_empty().last_operation;
     let since = operation.last_update_time.as_ref().map_or(machine.created(), |time| time.0);
-    let has_lasted = now >= after(since, timeouts.error_grace);
+    let is_past_grace = now >= after(since, timeouts.error_grace);
     let needs_no_grace = error.class == ErrorClass::OutOfResources || error.code == NODE_NOT_JOINED;
-    (has_lasted || needs_no_grace).then_some(error)
+    (is_past_grace || needs_no_grace).then_some(error)
 }

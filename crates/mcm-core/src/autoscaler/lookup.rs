@@ -1,4 +1,4 @@
-//! Instance ids, and the way from a node that the autoscaler names to its machine.
+//! Instance IDs, and finding the Machine of a Node that the autoscaler names.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use crate::domain::node_identity::node_of;
 use crate::object::Meta;
 use crate::store::{Index, Store, owner_of};
 
-/// Followed by its name, the id of a machine whose Node has none.
-const REQUESTED: &str = "requested://";
+/// Until its Node has a provider ID, a machine's instance ID is this prefix and its name.
+const REQUESTED_PREFIX: &str = "requested://";
 const FAKE_NODE_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 
 /// A Node that the autoscaler names, or a fake one that stands for an instance without a Node.
@@ -20,37 +20,37 @@ const FAKE_NODE_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 pub struct NodeRef {
     name: String,
     provider_id: String,
-    pub(super) nature: Nature,
+    pub(super) origin: NodeOrigin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Nature {
+pub(super) enum NodeOrigin {
     Real,
-    /// Fake, for an instance that was listed with an error.
-    Errored,
-    /// Fake, for any other reason.
+    /// A fake Node for an instance that was reported with an error.
+    CreateError,
+    /// A fake Node for any other instance without a Node.
     Unregistered,
 }
 
 impl NodeRef {
-    /// Takes what the autoscaler sends of a node.
+    /// Builds the reference from the fields that the autoscaler sends.
     pub fn new(name: String, provider_id: String, annotations: &BTreeMap<String, String>) -> Self {
-        let nature = match annotations.get(FAKE_NODE_REASON).map(String::as_str) {
-            None => Nature::Real,
-            Some("create-error") => Nature::Errored,
-            Some(_) => Nature::Unregistered,
+        let origin = match annotations.get(FAKE_NODE_REASON).map(String::as_str) {
+            None => NodeOrigin::Real,
+            Some("create-error") => NodeOrigin::CreateError,
+            Some(_) => NodeOrigin::Unregistered,
         };
-        Self { name, provider_id, nature }
+        Self { name, provider_id, origin }
     }
 
     pub(super) fn name(&self) -> &str {
         &self.name
     }
 
-    /// The machines that the node may stand for, those that are being deleted last. There are
-    /// several only while a name or an id is passing from one to the next.
+    /// The candidate machines for this Node, with those being deleted last. There are several only
+    /// while a Node name or provider ID is being reused.
     pub(super) fn machines<'a>(&self, store: &'a Store) -> Vec<&'a Machine> {
-        if let Some(name) = self.provider_id.strip_prefix(REQUESTED) {
+        if let Some(name) = self.provider_id.strip_prefix(REQUESTED_PREFIX) {
             return Vec::from_iter(store.get::<Machine>(name).map(Arc::as_ref));
         }
         let find = |index, value: &str| store.find::<Machine>(index, value).map(Arc::as_ref);
@@ -70,8 +70,8 @@ impl NodeRef {
         machines
     }
 
-    /// A kubelet may spell the id differently from the driver. Clouds reuse names, so a name
-    /// counts only together with the id.
+    /// Finds the Node itself, since a kubelet may format the provider ID differently from the
+    /// driver. Clouds reuse names, so a match by name needs the same provider ID too.
     fn node<'a>(&self, store: &'a Store) -> Option<&'a Node> {
         let id = Some(self.provider_id.as_str()).filter(|id| !id.is_empty());
         let matches = |node: &&Arc<Node>| id.is_none() || provider_id(node) == id;
@@ -83,8 +83,8 @@ impl NodeRef {
     }
 }
 
-/// A creation that the driver reported as failed may have left a VM, whose Node then joins before
-/// the machine names it.
+/// The machine's Node, even before the Machine has the node label: a creation that the driver
+/// reported as failed may have left a VM that joins anyway.
 pub(super) fn joined_node<'a>(machine: &Machine, store: &'a Store) -> Option<&'a Node> {
     if machine.node_name().is_some() {
         return node_of(store, machine);
@@ -93,9 +93,10 @@ pub(super) fn joined_node<'a>(machine: &Machine, store: &'a Store) -> Option<&'a
     labelled.or_else(|| store.get(machine.name())).map(Arc::as_ref)
 }
 
-/// The autoscaler takes an instance as registered when a Node has exactly this id.
+/// The autoscaler considers an instance registered when a Node has exactly this provider ID.
 pub(super) fn instance_id(machine: &Machine, node: Option<&Node>) -> String {
-    node.and_then(provider_id).map_or_else(|| format!("{REQUESTED}{}", machine.name()), Into::into)
+    let requested = || format!("{REQUESTED_PREFIX}{}", machine.name());
+    node.and_then(provider_id).map_or_else(requested, Into::into)
 }
 
 fn provider_id(node: &Node) -> Option<&str> {

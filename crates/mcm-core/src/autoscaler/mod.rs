@@ -1,9 +1,9 @@
-//! Deployments as the node groups of cluster-autoscaler.
+//! MachineDeployments as the node groups of cluster-autoscaler.
 //!
-//! [`Engine::query_node_groups`](crate::Engine::query_node_groups) answers the autoscaler's questions from the caches.
-//! A [`ResizeOperation`] carries out one of its orders, which ends in one write to the deployment.
+//! [`NodeGroups`] answers the autoscaler's queries from the informer caches. A [`ResizeOperation`]
+//! carries out one resize request, which ends in at most one write to the deployment.
 
-pub(crate) mod group;
+mod group;
 mod instance;
 mod lookup;
 mod members;
@@ -15,7 +15,7 @@ mod tests;
 
 use mcm_api::MachineDeployment;
 
-use self::group::Group;
+use self::group::GroupDeployment;
 pub use self::group::NodeGroup;
 pub use self::instance::{Instance, InstanceProgress};
 pub use self::lookup::NodeRef;
@@ -28,20 +28,20 @@ use crate::engine::View;
 use crate::set_controller::SetSettings;
 pub use crate::set_controller::settings::AutoscalerTimeouts;
 
-/// Why a question has no answer, or an order was not carried out.
+/// Why a query or a resize request failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NodeGroupError {
     /// No node group has this name.
     #[error("{0}")]
     UnknownGroup(String),
-    /// The order is wrong in any state of the group.
+    /// The request is invalid, whatever the group's state.
     #[error("{0}")]
     Invalid(String),
-    /// The group's state forbids the order.
+    /// The group's state does not allow the request.
     #[error("{0}")]
-    NotNow(String),
-    /// The group's class does not describe its Nodes.
+    Refused(String),
+    /// The group's MachineClass has no usable `nodeTemplate`.
     #[error("{0}")]
     NoTemplate(String),
     /// Nothing has changed, and a later attempt may succeed.
@@ -61,41 +61,41 @@ pub struct NodeGroups<'a> {
 }
 
 impl<'a> NodeGroups<'a> {
-    /// `None` unless the settings serve the autoscaler.
+    /// Returns `None` if the autoscaler endpoint is disabled.
     pub(crate) fn new(view: View<'a>, settings: &'a SetSettings) -> Option<Self> {
         Some(Self { view, settings, timeouts: settings.autoscaler? })
     }
 
-    /// In order of name.
+    /// All node groups, sorted by name.
     pub fn all(self) -> Vec<NodeGroup> {
         let deployments = self.view.store.all::<MachineDeployment>();
-        deployments.filter_map(|it| Some(Group::of(it, self).ok()?.summary())).collect()
+        deployments.filter_map(|it| Some(GroupDeployment::of(it, self).ok()?.summary())).collect()
     }
 
     /// The group of this name.
     pub fn named(self, name: &str) -> Result<NodeGroup, NodeGroupError> {
-        Group::named(name, self).map(|group| group.summary())
+        GroupDeployment::named(name, self).map(|group| group.summary())
     }
 
     /// The group of the node's machine.
     pub fn of_node(self, node: &NodeRef) -> Option<NodeGroup> {
         let store = self.view.store;
         let deployment = lookup::deployment_of(node.machines(store).first()?, store)?;
-        Some(Group::of(deployment, self).ok()?.summary())
+        Some(GroupDeployment::of(deployment, self).ok()?.summary())
     }
 
-    /// Each of the group's machines.
+    /// One instance for each of the group's machines.
     pub fn instances(self, name: &str) -> Result<Vec<Instance>, NodeGroupError> {
-        Ok(NodeGroupMembers::of(Group::named(name, self)?, self).instances())
+        Ok(NodeGroupMembers::of(GroupDeployment::named(name, self)?, self).instances())
     }
 
     /// What a new Node of the group would look like.
     pub fn template(self, name: &str) -> Result<TemplateNode, NodeGroupError> {
-        TemplateNode::of(Group::named(name, self)?.deployment, self.view.store)
+        TemplateNode::of(GroupDeployment::named(name, self)?.deployment, self.view.store)
     }
 
-    /// The options in which the group departs from the autoscaler's flags.
+    /// The group's overrides of the autoscaler's flags.
     pub fn options(self, name: &str) -> Result<NodeGroupOptions, NodeGroupError> {
-        Ok(NodeGroupOptions::of(Group::named(name, self)?.deployment).0)
+        Ok(NodeGroupOptions::of(GroupDeployment::named(name, self)?.deployment).0)
     }
 }

@@ -1,4 +1,4 @@
-//! Turns an order of the autoscaler into the one write that carries it out.
+//! Plans the live reads and the one write that carry out a resize request.
 
 use std::collections::BTreeMap;
 
@@ -7,89 +7,84 @@ use mcm_api::MachineDeployment;
 use mcm_api::keys::annotation::{SCALER_TIME, TRIGGER_DELETION};
 use mcm_api::keys::label::MACHINE_NAME;
 
-use super::group::Group;
-use super::instance::{Member, Standing};
-use super::lookup::{self, Nature, NodeRef};
+use super::group::GroupDeployment;
+use super::instance::GroupMachine;
+use super::instance::ReplicaState::{Deleting, Failed, Protected, Removable};
+use super::lookup::{self, NodeOrigin, NodeRef};
 use super::members::NodeGroupMembers;
 use super::{NodeGroupError, NodeGroups};
 use crate::domain::configuration::invalid_field;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef, Scope, is_label};
-use crate::plan::{Event, Plan, Step};
+use crate::plan::{Event, Flow, Plan, Step, together};
 use crate::set_controller::machine_set::scale_down::scaler_time;
 
-/// Beyond this many machines, two lists replace their reads: the autoscaler waits 5 s.
-const MAX_READS: usize = 40;
-/// How many victims an Event names.
-const MAX_NAMED: usize = 10;
+/// Above this many machines, two lists replace the single gets: the autoscaler waits only 5 s.
+const MAX_LIVE_GETS: usize = 40;
+const MAX_NAMES_IN_EVENT: usize = 10;
 
-/// What the autoscaler wants of a node group.
+/// A change of a node group's size that the autoscaler requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResizeRequest {
     /// Add this many replicas.
     Increase(i32),
-    /// Add this negative number of replicas, as far as no machine fills them.
+    /// Add this negative number of replicas, but remove only those that have no machine.
     Decrease(i32),
     /// Delete the machines of these nodes, each together with its replica.
     Delete(Vec<NodeRef>),
 }
 
+/// `None` while live reads are outstanding, or if nothing has to change.
+type PlannedWrite = Result<Option<Step>, NodeGroupError>;
+
 impl NodeGroups<'_> {
-    /// Plans the live reads on which the order rests, or after them its write, or nothing.
+    /// Plans the live reads that the request depends on, or its write once they are done.
     pub(crate) fn plan(
         self,
         name: &str,
-        order: &ResizeRequest,
+        request: &ResizeRequest,
         plan: &mut Plan,
     ) -> Result<(), NodeGroupError> {
-        let group = Group::named(name, self)?;
-        let write = match order {
+        let group = GroupDeployment::named(name, self)?;
+        let members = |group| NodeGroupMembers::of(group, self);
+        let write = match request {
             ResizeRequest::Increase(delta) => increase(&group, *delta)?,
-            ResizeRequest::Decrease(delta) => {
-                self.decrease(&NodeGroupMembers::of(group, self), *delta, plan)?
-            }
-            ResizeRequest::Delete(nodes) => {
-                self.delete(&NodeGroupMembers::of(group, self), nodes, plan)?
-            }
+            ResizeRequest::Decrease(delta) => self.decrease(&members(group), *delta, plan)?,
+            ResizeRequest::Delete(nodes) => self.delete(&members(group), nodes, plan)?,
         };
-        if plan.steps.is_empty() {
-            plan.push(write);
-        }
+        plan.push(write);
         Ok(())
     }
 
-    /// After a timeout the autoscaler sends both this and the deletion of the same machines.
-    fn decrease(
-        self,
-        members: &NodeGroupMembers<'_>,
-        delta: i32,
-        plan: &mut Plan,
-    ) -> Result<Option<Step>, NodeGroupError> {
+    /// Never removes a replica that has a machine: after a provisioning timeout, the autoscaler
+    /// sends both a decrease and the deletion of the same machines.
+    fn decrease(self, members: &NodeGroupMembers<'_>, delta: i32, plan: &mut Plan) -> PlannedWrite {
         if delta >= 0 {
-            return Err(NodeGroupError::Invalid(format!(
-                "a decrease must be negative, not {delta}"
-            )));
+            let why = format!("a decrease must be negative, not {delta}");
+            return Err(NodeGroupError::Invalid(why));
         }
-        let (group, leeway) = (&members.group, members.leeway()?);
-        let having = |standing| members.members.iter().filter(move |it| it.standing == standing);
-        let filled = having(Standing::Live).count() + having(Standing::Kept).count();
+        let (group, max_decrease) = (&members.group, members.max_decrease()?);
+        let in_state = |state| members.members.iter().filter(move |it| it.state == state);
+        let filled = in_state(Removable).count() + in_state(Protected).count();
         let vacant = usize::try_from(group.replicas()).unwrap_or(0).saturating_sub(filled);
         if vacant == 0 {
-            return Err(NodeGroupError::NotNow(format!(
-                "each replica of {} has a machine",
-                group.name()
-            )));
+            let why = format!("each replica of {} has a machine", group.name());
+            return Err(NodeGroupError::Refused(why));
         }
-        let count = usize::try_from(delta.unsigned_abs()).unwrap_or(0).min(vacant).min(leeway);
+        let count =
+            usize::try_from(delta.unsigned_abs()).unwrap_or(0).min(vacant).min(max_decrease);
 
-        // A set counts its failed machines, and unless they are named may give up a healthy one.
-        let mut spent: Vec<_> = having(Standing::Spent).collect();
-        self.confirm(group, &spent, plan);
-        spent.truncate(spent.len().saturating_sub(vacant - count));
-        let names: Vec<_> = spent.iter().map(|member| member.machine.name()).collect();
-        let detail = ", taking back replicas that no machine fills";
-        Ok(resize(group, -signed(count), detail, |it| name_victims(it, &names, self.view.now)))
+        // A set counts its failed machines too, and may delete a healthy one unless they are
+        // listed.
+        let mut failed: Vec<_> = in_state(Failed).collect();
+        if self.refresh(group, &failed, plan).is_break() {
+            return Ok(None);
+        }
+        failed.truncate(failed.len().saturating_sub(vacant - count));
+        let names: Vec<_> = failed.iter().map(|member| member.machine.name()).collect();
+        let detail = ", removing replicas that have no machine";
+        Ok(resize(group, -signed(count), detail, |it| list_victims(it, &names, self.view.now)))
     }
 
     fn delete(
@@ -97,7 +92,7 @@ impl NodeGroups<'_> {
         members: &NodeGroupMembers<'_>,
         nodes: &[NodeRef],
         plan: &mut Plan,
-    ) -> Result<Option<Step>, NodeGroupError> {
+    ) -> PlannedWrite {
         let mut victims = BTreeMap::new();
         for node in nodes {
             victims.extend(self.victim(members, node)?.map(|it| (it.machine.name(), it)));
@@ -107,110 +102,116 @@ impl NodeGroups<'_> {
         }
         let (names, victims): (Vec<_>, Vec<_>) = victims.into_iter().unzip();
         let group = &members.group;
-        if victims.len() > members.leeway()? {
+        if victims.len() > members.max_decrease()? {
             let (name, count, min) = (group.name(), victims.len(), group.bounds.min);
             let why = format!("{name} cannot lose {count} machines: its minimum is {min}");
-            return Err(NodeGroupError::NotNow(why));
+            return Err(NodeGroupError::Refused(why));
         }
-        self.confirm(group, &victims, plan);
-        let listed: Vec<_> = names.iter().copied().take(MAX_NAMED).collect();
-        let rest = if names.len() > MAX_NAMED { " and others" } else { "" };
+        if self.refresh(group, &victims, plan).is_break() {
+            return Ok(None);
+        }
+        let listed: Vec<_> = names.iter().copied().take(MAX_NAMES_IN_EVENT).collect();
+        let rest = if names.len() > MAX_NAMES_IN_EVENT { " and others" } else { "" };
         let detail = format!(", removing {}{rest}", listed.join(", "));
-        let name_victims = |it: &mut MachineDeployment| name_victims(it, &names, self.view.now);
-        Ok(resize(group, -signed(victims.len()), &detail, name_victims))
+        let list_victims = |it: &mut MachineDeployment| list_victims(it, &names, self.view.now);
+        Ok(resize(group, -signed(victims.len()), &detail, list_victims))
     }
 
-    /// `None` for a node that is to cost nothing: its replica is gone already, or the autoscaler
-    /// has judged by an outdated list.
+    /// The machine to delete for this Node. `None` if its replica is removed already, or if the
+    /// autoscaler decided from an outdated list of instances.
     fn victim<'r, 'm>(
         self,
         members: &'r NodeGroupMembers<'m>,
         node: &NodeRef,
-    ) -> Result<Option<&'r Member<'m>>, NodeGroupError> {
+    ) -> Result<Option<&'r GroupMachine<'m>>, NodeGroupError> {
         let store = self.view.store;
         let machines = node.machines(store);
         let Some(&machine) = machines.first() else { return Ok(None) };
         if let Some(other) = machines.get(1).filter(|other| !other.is_deleting()) {
             let (node, one, other) = (node.name(), machine.name(), other.name());
-            return Err(NodeGroupError::NotNow(format!(
-                "both {one} and {other} claim {node:.253}"
-            )));
+            let why = format!("both {one} and {other} claim {node:.253}");
+            return Err(NodeGroupError::Refused(why));
         }
         let Some(member) = members.member(machine) else {
             if machine.is_deleting() && lookup::deployment_of(machine, store).is_none() {
                 return Ok(None);
             }
-            let why = format!("Machine {} is not of {}", machine.name(), members.group.name());
+            let why = format!("Machine {} is not in {}", machine.name(), members.group.name());
             return Err(NodeGroupError::Invalid(why));
         };
-        let goes = match (member.standing, node.nature) {
-            (Standing::Kept, Nature::Real) => {
+        let is_deleted = match (member.state, node.origin) {
+            (Protected, NodeOrigin::Real) => {
                 let invalid = invalid_field(machine);
                 let problem = store.decode_error(machine).or(invalid.as_deref());
-                let why = problem.unwrap_or("it is preserved");
-                return Err(NodeGroupError::NotNow(format!(
-                    "Machine {} stays: {why}",
-                    machine.name()
-                )));
+                let problem = problem.unwrap_or("it is preserved");
+                let why = format!("Machine {} cannot be deleted: {problem}", machine.name());
+                return Err(NodeGroupError::Refused(why));
             }
-            (Standing::Kept | Standing::Spent | Standing::Leaving, _) => false,
-            (Standing::Live, Nature::Real) => true,
-            (Standing::Live, Nature::Errored) => member.error.is_some(),
-            (Standing::Live, Nature::Unregistered) => !member.has_joined(),
+            (Protected | Failed | Deleting, _) => false,
+            (Removable, NodeOrigin::Real) => true,
+            (Removable, NodeOrigin::CreateError) => member.error.is_some(),
+            (Removable, NodeOrigin::Unregistered) => !member.has_joined(),
         };
-        Ok(goes.then_some(member))
+        Ok(is_deleted.then_some(member))
     }
 
-    /// A moment ago one of them may have joined, recovered or failed, or someone may have asked on
-    /// its Node that it be preserved.
-    fn confirm(self, group: &Group<'_>, members: &[&Member<'_>], plan: &mut Plan) {
-        let (view, machines) = (self.view, members.iter().map(|member| member.machine));
-        if members.len() > MAX_READS {
-            view.live_list(group.scope.clone(), plan);
-            view.live_list(Scope::All(Kind::Node), plan);
-            return;
+    /// Reads the machines and their Nodes live. The cache may not show yet that one has joined,
+    /// recovered or failed, or that its Node was annotated for preservation.
+    fn refresh(
+        self,
+        group: &GroupDeployment<'_>,
+        members: &[&GroupMachine<'_>],
+        plan: &mut Plan,
+    ) -> Flow {
+        let view = self.view;
+        if members.len() > MAX_LIVE_GETS {
+            let scopes = [group.scope.clone(), Scope::All(Kind::Node)];
+            return together(scopes.map(|scope| view.refresh_all(scope, plan)));
         }
-        for machine in machines {
-            view.confirm(ObjectRef::of(machine), plan);
+        let mut reads = Vec::new();
+        for &&GroupMachine { machine, .. } in members {
+            reads.push(view.refresh(ObjectRef::of(machine), plan));
             if let Some(node) = machine.node_name() {
-                view.confirm(ObjectRef::node(node), plan);
+                reads.push(view.refresh(ObjectRef::node(node), plan));
             } else if is_label(MACHINE_NAME, machine.name()) {
                 let labels = [(MACHINE_NAME.to_owned(), machine.name().to_owned())];
-                view.live_list(Scope::Labelled(Kind::Node, labels.into()), plan);
+                reads.push(view.refresh_all(Scope::Labelled(Kind::Node, labels.into()), plan));
             }
         }
+        together(reads)
     }
 }
 
-fn increase(group: &Group<'_>, delta: i32) -> Result<Option<Step>, NodeGroupError> {
+fn increase(group: &GroupDeployment<'_>, delta: i32) -> PlannedWrite {
     let (name, replicas, max) = (group.name(), group.replicas(), group.bounds.max);
     if delta <= 0 {
         Err(NodeGroupError::Invalid(format!("an increase must be positive, not {delta}")))
     } else if delta > max.saturating_sub(replicas) {
         let why = format!("{name} cannot grow from {replicas} by {delta}: its maximum is {max}");
-        Err(NodeGroupError::NotNow(why))
+        Err(NodeGroupError::Refused(why))
     } else {
         Ok(resize(group, delta, "", |_| {}))
     }
 }
 
 fn resize(
-    group: &Group<'_>,
+    group: &GroupDeployment<'_>,
     delta: i32,
     detail: &str,
-    also: impl FnOnce(&mut MachineDeployment),
+    edit: impl FnOnce(&mut MachineDeployment),
 ) -> Option<Step> {
     let (before, after) = (group.replicas(), group.replicas().saturating_add(delta));
     let step = Step::edit(group.deployment, |deployment| {
         deployment.spec.replicas = after;
-        also(deployment);
+        edit(deployment);
     })?;
     let message = format!("The autoscaler scaled it from {before} to {after}{detail}");
     Some(step.then(Event::normal(group.deployment, "Autoscaled", message)))
 }
 
-/// A set deletes the named machines only up to the scaler's time, so that never falls behind one.
-fn name_victims(deployment: &mut MachineDeployment, names: &[&str], now: Timestamp) {
+/// Lists the machines for deletion. A set ignores entries later than the scaler time annotation, so
+/// that is set to the latest of them.
+fn list_victims(deployment: &mut MachineDeployment, names: &[&str], now: Timestamp) {
     if names.is_empty() {
         return;
     }

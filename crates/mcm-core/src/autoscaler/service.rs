@@ -18,16 +18,16 @@ const MAX_CONFLICTS: u32 = 8;
 /// there are none or the request is refused. A node group takes one request at a time.
 pub struct ResizeOperation {
     group: String,
-    order: ResizeRequest,
+    request: ResizeRequest,
     state: ExternalState,
     conflicts: u32,
-    end: Option<Result<(), NodeGroupError>>,
+    result: Option<Result<(), NodeGroupError>>,
 }
 
 impl ResizeOperation {
     /// Begins a resize of the node group of this name.
-    pub fn new(group: String, order: ResizeRequest) -> Self {
-        Self { group, order, state: ExternalState::default(), conflicts: 0, end: None }
+    pub fn new(group: String, request: ResizeRequest) -> Self {
+        Self { group, request, state: ExternalState::default(), conflicts: 0, result: None }
     }
 
     /// The node group's name.
@@ -35,8 +35,9 @@ impl ResizeOperation {
         &self.group
     }
 
-    /// Only a write that surely had no effect is decided again: an increase must not count twice.
-    fn end_after(
+    /// The resize's result, if this step ends it. A write is retried only if it surely had no
+    /// effect: an increase must not be applied twice.
+    fn result_after(
         &mut self,
         step: &Step,
         error: Option<ApiError>,
@@ -58,13 +59,13 @@ impl ResizeOperation {
 }
 
 impl Engine {
-    /// Answers a question about the node groups from the caches, which show our own writes.
+    /// Answers a query about the node groups from the caches, which include our own writes.
     pub fn query_node_groups<T>(
         &self,
         now: Timestamp,
-        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
+        query: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
     ) -> Result<T, NodeGroupError> {
-        ask(self.groups(self.view(&ExternalState::default(), now))?)
+        query(self.groups(self.view(&ExternalState::default(), now))?)
     }
 
     /// Records the autoscaler's `--max-node-provision-time`, and returns the keys to enqueue.
@@ -83,11 +84,11 @@ impl Engine {
         resize: &mut ResizeOperation,
         now: Timestamp,
     ) -> Result<Vec<Step>, NodeGroupError> {
-        let ResizeOperation { group, order, state, end, .. } = resize;
-        if let Some(end) = end {
-            return end.clone().map(|()| Vec::new());
+        let ResizeOperation { group, request, state, result, .. } = resize;
+        if let Some(result) = result {
+            return result.clone().map(|()| Vec::new());
         }
-        self.plan_external(state, now, |view, plan| self.groups(view)?.plan(group, order, plan))
+        self.plan_external(state, now, |view, plan| self.groups(view)?.plan(group, request, plan))
     }
 
     /// Records how a step of the resize ended.
@@ -99,8 +100,8 @@ impl Engine {
         now: Timestamp,
     ) -> StepOutcome {
         let (step_outcome, error) = self.complete_external(&mut resize.state, &step, outcome, now);
-        if resize.end.is_none() {
-            resize.end = resize.end_after(&step, error);
+        if resize.result.is_none() {
+            resize.result = resize.result_after(&step, error);
         }
         step_outcome
     }
@@ -108,10 +109,10 @@ impl Engine {
     fn groups<'a>(&'a self, view: View<'a>) -> Result<NodeGroups<'a>, NodeGroupError> {
         let unavailable = |why: &str| NodeGroupError::Unavailable(why.to_owned());
         if !self.is_ready() {
-            return Err(unavailable("the caches are not filled yet"));
+            return Err(unavailable("the caches have not synced yet"));
         }
         if self.is_relisting() {
-            return Err(unavailable("the caches are being filled again after a restore of etcd"));
+            return Err(unavailable("the caches are being relisted after a restore of etcd"));
         }
         let groups =
             self.controller().and_then(|it: &SetController| NodeGroups::new(view, &it.settings));

@@ -16,11 +16,11 @@ const MAX_PODS: &str = "110";
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TemplateNode {
-    /// Its labels.
+    /// The labels from the MachineClass and from the deployment's `nodeTemplate`.
     pub labels: BTreeMap<String, String>,
-    /// Its taints.
+    /// The taints from the deployment's `nodeTemplate`.
     pub taints: Vec<Taint>,
-    /// Its capacity. What the kubelet reserves is unknown, so all of it counts as allocatable.
+    /// The capacity. The kubelet's reservations are unknown, so all of it counts as allocatable.
     pub resources: BTreeMap<String, String>,
 }
 
@@ -30,29 +30,29 @@ impl TemplateNode {
         store: &Store,
     ) -> Result<Self, NodeGroupError> {
         let spec = &deployment.spec.template.spec;
-        let lacks =
+        let no_template =
             |why: &str| NodeGroupError::NoTemplate(format!("class {}: {why}", spec.class.name));
         let class = store.get::<MachineClass>(&spec.class.name);
-        let class = class.ok_or_else(|| lacks("it does not exist"))?;
+        let class = class.ok_or_else(|| no_template("it does not exist"))?;
         if let Some(problem) = store.decode_error(&**class) {
-            return Err(lacks(problem));
+            return Err(no_template(problem));
         }
-        let shape = class.spec.node_template.as_ref();
-        let shape = shape.ok_or_else(|| lacks("it has no nodeTemplate"))?;
+        let template = class.spec.node_template.as_ref();
+        let template = template.ok_or_else(|| no_template("it has no nodeTemplate"))?;
 
         let mut resources = BTreeMap::from([("pods".to_owned(), MAX_PODS.to_owned())]);
-        for (name, amount) in shape.capacity.iter().chain(&shape.virtual_capacity) {
+        for (name, amount) in template.capacity.iter().chain(&template.virtual_capacity) {
             let name = if name == "gpu" { "nvidia.com/gpu" } else { name };
             resources.insert(name.to_owned(), amount.0.clone());
         }
 
-        let architecture = shape.architecture.as_deref().filter(|name| !name.is_empty());
+        let architecture = template.architecture.as_deref().filter(|name| !name.is_empty());
         let known = [
             ("kubernetes.io/os", "linux"),
             ("kubernetes.io/arch", architecture.unwrap_or("amd64")),
-            ("node.kubernetes.io/instance-type", &shape.instance_type),
-            ("topology.kubernetes.io/region", &shape.region),
-            (label::ZONE, &shape.zone),
+            ("node.kubernetes.io/instance-type", &template.instance_type),
+            ("topology.kubernetes.io/region", &template.region),
+            (label::ZONE, &template.zone),
         ];
         let known = known.into_iter().filter(|(_, value)| !value.is_empty());
         let mut labels: BTreeMap<_, _> = known.map(|(k, v)| (k.to_owned(), v.to_owned())).collect();

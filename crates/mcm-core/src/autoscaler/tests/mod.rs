@@ -1,4 +1,4 @@
-//! The autoscaler's questions and orders, on the bench.
+//! Runs the autoscaler's queries and resize requests against the set controller.
 
 mod queries;
 mod resizes;
@@ -15,8 +15,11 @@ use crate::object::time::seconds;
 use crate::testing::{Harness, NAMESPACE};
 use crate::{ApiError, Cause, Engine, Kind, Object, Reply, Request};
 
+/// Changes the state of the named machine.
+type Prepare = fn(&mut Harness, &str);
+
 const POOL: &str = "pool";
-const FULL: &str = "ResourceExhausted";
+const NO_QUOTA: &str = "ResourceExhausted";
 
 /// A group with its minimum, replicas and maximum, and the names of its machines. They have no VM.
 fn pool(sizes: [i32; 3]) -> (Harness, Vec<String>) {
@@ -24,7 +27,7 @@ fn pool(sizes: [i32; 3]) -> (Harness, Vec<String>) {
         SetSettings { autoscaler: Some(AutoscalerTimeouts::default()), ..SetSettings::default() };
     let mut harness = Harness::new(move || Engine::for_sets(NAMESPACE, settings.clone()));
     add_group(&mut harness, POOL, sizes);
-    let names = staying(&harness);
+    let names = undeleted(&harness);
     (harness, names)
 }
 
@@ -48,7 +51,7 @@ fn add_group(harness: &mut Harness, name: &str, [min, replicas, max]: [i32; 3]) 
     harness.advance(seconds(12));
 }
 
-fn staying(harness: &Harness) -> Vec<String> {
+fn undeleted(harness: &Harness) -> Vec<String> {
     let machines = harness.all::<Machine>();
     machines.iter().filter(|it| !it.is_deleting()).map(|it| it.name().to_owned()).collect()
 }
@@ -61,9 +64,12 @@ fn annotate(harness: &mut Harness, kind: Kind, name: &str, annotations: Value) {
     harness.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
 }
 
+fn set_spec(harness: &mut Harness, spec: Value) {
+    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+}
+
 fn roll(harness: &mut Harness) {
-    let template = json!({"spec": {"class": {"name": "b"}}});
-    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": {"template": template}}));
+    set_spec(harness, json!({"template": {"spec": {"class": {"name": "b"}}}}));
 }
 
 /// The operation is its type, its state and its error code.
@@ -93,7 +99,7 @@ fn boot(harness: &mut Harness, machine: &str) {
     set_status(harness, machine, "Pending", ["Create", "Processing", ""]);
 }
 
-/// The kubelet spells the VM's id differently from the driver.
+/// The kubelet formats the provider ID differently from the driver.
 fn register(harness: &mut Harness, machine: &str) {
     let spec = json!({"providerID": format!("kubelet:///zone/{machine}")});
     harness.apply(Kind::Node, &format!("node-{machine}"), json!({"spec": spec}));
@@ -127,29 +133,33 @@ fn fake(machine: &str, reason: &str) -> NodeRef {
 }
 
 /// No controller acts in between, so the answer is about exactly the state that the test made.
-fn ask<T>(
+fn query<T>(
     harness: &mut Harness,
-    ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
+    query: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
 ) -> Result<T, NodeGroupError> {
     harness.deliver();
-    harness.engine.query_node_groups(harness.now, ask)
+    harness.engine.query_node_groups(harness.now, query)
 }
 
-fn give(harness: &mut Harness, order: ResizeRequest) -> Result<(), NodeGroupError> {
+fn resize(harness: &mut Harness, request: ResizeRequest) -> Result<(), NodeGroupError> {
     harness.deliver();
     harness.requests.clear();
-    let mut resize = ResizeOperation::new(POOL.to_owned(), order);
+    let mut operation = ResizeOperation::new(POOL.to_owned(), request);
     for _ in 0..50 {
-        let steps = harness.engine.plan_resize(&mut resize, harness.now)?;
+        let steps = harness.engine.plan_resize(&mut operation, harness.now)?;
         if steps.is_empty() {
             return Ok(());
         }
         for step in steps {
             let outcome = serve(harness, step.request());
-            harness.engine.complete_resize(&mut resize, step, &outcome, harness.now);
+            harness.engine.complete_resize(&mut operation, step, &outcome, harness.now);
         }
     }
     panic!("no end of work: {:?}", harness.requests);
+}
+
+fn delete(harness: &mut Harness, machines: &[&str]) -> String {
+    variant(resize(harness, ResizeRequest::Delete(machines.iter().map(|it| real(it)).collect())))
 }
 
 fn serve(harness: &mut Harness, request: &Request) -> Result<Reply, ApiError> {
@@ -163,7 +173,7 @@ fn serve(harness: &mut Harness, request: &Request) -> Result<Reply, ApiError> {
         |harness: &Harness, name: &str| Object::decode(kind, &harness.json(kind, name).to_string());
     let Some(name) = request.object().map(|object| &object.name) else {
         let prefix = if kind == Kind::Node { "node-" } else { "" };
-        let names = staying(harness).into_iter().map(|name| format!("{prefix}{name}"));
+        let names = undeleted(harness).into_iter().map(|name| format!("{prefix}{name}"));
         return Ok(Reply::List(names.filter_map(|name| read(harness, &name).ok()).collect()));
     };
     if let Request::Patch { body, .. } = request {
@@ -176,8 +186,8 @@ fn serve(harness: &mut Harness, request: &Request) -> Result<Reply, ApiError> {
     read(harness, name).map(Reply::Object).map_err(|_| ApiError::new(Cause::NotFound, "it is gone"))
 }
 
-/// The name of the refusal's variant, or `Ok`.
-fn word<T>(outcome: Result<T, NodeGroupError>) -> String {
-    let text = outcome.map_or_else(|refusal| format!("{refusal:?}"), |_| "Ok".to_owned());
+/// The name of the error's variant, or `Ok`.
+fn variant<T>(outcome: Result<T, NodeGroupError>) -> String {
+    let text = outcome.map_or_else(|error| format!("{error:?}"), |_| "Ok".to_owned());
     text.split('(').next().unwrap().to_owned()
 }

@@ -5,7 +5,7 @@ use crate::object::time::minutes;
 
 /// Each instance's state, or its error's class and code.
 fn states(harness: &mut Harness) -> Vec<String> {
-    let instances = ask(harness, |groups| groups.instances(POOL)).unwrap();
+    let instances = query(harness, |groups| groups.instances(POOL)).unwrap();
     let state = |instance: Instance| match instance.progress {
         InstanceProgress::Failing(error, _) => format!("{} {}", error.class.as_str(), error.code),
         other => format!("{other:?}"),
@@ -30,7 +30,7 @@ fn only_a_valid_deployment_with_both_bounds_is_a_group() {
         let bounds = json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max});
         annotate(&mut harness, Kind::MachineDeployment, POOL, bounds);
         harness.run_until_idle();
-        let groups = ask(&mut harness, |groups| Ok(groups.all())).unwrap();
+        let groups = query(&mut harness, |groups| Ok(groups.all())).unwrap();
         assert_eq!(groups.first().map(|it| (it.min_size, it.max_size)), want, "{min:?} {max:?}");
         match (&harness.reported("InvalidNodeGroup")[..], warning) {
             ([], None) => {}
@@ -40,26 +40,26 @@ fn only_a_valid_deployment_with_both_bounds_is_a_group() {
     }
 
     let (mut harness, _) = pool([0, 1, 1]);
-    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": "two"}}));
-    assert_eq!(word(ask(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
+    set_spec(&mut harness, json!({"replicas": "two"}));
+    assert_eq!(variant(query(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
     let (mut harness, _) = pool([0, 1, 1]);
     harness.delete(Kind::MachineDeployment, POOL);
-    assert_eq!(word(ask(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
+    assert_eq!(variant(query(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
     harness.restart();
-    assert_eq!(word(ask(&mut harness, |groups| Ok(groups.all()))), "Unavailable");
+    assert_eq!(variant(query(&mut harness, |groups| Ok(groups.all()))), "Unavailable");
 }
 
 #[test]
-fn a_node_leads_to_its_group_by_any_of_its_ids_and_by_owners() {
+fn a_nodes_group_is_found_by_any_of_its_ids_and_by_owner_references() {
     let (mut harness, names) = pool([0, 3, 3]);
-    let [joined, nameless, new] = [0, 1, 2].map(|place| &*names[place]);
+    let [joined, nameless, new] = [0, 1, 2].map(|index| &*names[index]);
     join(&mut harness, joined);
     boot(&mut harness, nameless);
     harness.apply(Kind::Node, &format!("node-{nameless}"), json!({}));
     harness.apply(Kind::Machine, "pool-stray", json!({}));
     join(&mut harness, "pool-stray");
 
-    let ids = ask(&mut harness, |groups| groups.instances(POOL)).unwrap();
+    let ids = query(&mut harness, |groups| groups.instances(POOL)).unwrap();
     let ids: Vec<_> = ids.into_iter().map(|instance| instance.id).collect();
     let requested = |name| format!("requested://{name}");
     assert_eq!(ids, [format!("kubelet:///zone/{joined}"), requested(nameless), requested(new)]);
@@ -72,72 +72,55 @@ fn a_node_leads_to_its_group_by_any_of_its_ids_and_by_owners() {
         ("a machine without a VM", fake(new, "create-error"), true),
         ("a Node without an id", node(&format!("node-{nameless}"), ""), true),
         ("another VM under a known name", node(&format!("node-{joined}"), "x:///other"), false),
-        ("a stranger without an id", node("stranger", ""), false),
+        ("a foreign Node without an id", node("stranger", ""), false),
         ("nothing", node("", ""), false),
         ("a machine that is only named alike", real("pool-stray"), false),
     ] {
-        let group = ask(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap();
+        let group = query(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap();
         assert_eq!(group.map(|group| group.name), is_ours.then(|| POOL.to_owned()), "{case}");
     }
 }
 
 #[test]
-fn an_error_is_reported_once_it_is_worth_the_machine() {
-    type Prepare = fn(&mut Harness, &str);
+fn a_create_error_is_reported_once_it_justifies_deleting_the_machine() {
+    let registered: Prepare = |h, m| {
+        boot(h, m);
+        register(h, m);
+    };
+    let restored: Prepare = |h, m| {
+        fail_creation(h, m, NO_QUOTA);
+        annotate(h, Kind::Machine, m, json!({annotation::JOIN_DURATION: "1m"}));
+    };
+    let preserved: Prepare = |h, m| {
+        fail_creation(h, m, NO_QUOTA);
+        annotate(h, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
+    };
+    let listed: Prepare =
+        |h, m| annotate(h, Kind::MachineDeployment, POOL, json!({annotation::TRIGGER_DELETION: m}));
+    let rolling: Prepare = |h, m| {
+        fail_creation(h, m, NO_QUOTA);
+        roll(h);
+    };
     let cases: [(&str, Prepare, i64, &str); 14] = [
         ("new", |_, _| {}, 9999, "Creating"),
-        ("no quota", |b, m| fail_creation(b, m, FULL), 0, "OutOfResources ResourceExhausted"),
-        ("within the grace", |b, m| fail_creation(b, m, "Internal"), 59, "Creating"),
-        ("after it", |b, m| fail_creation(b, m, "Internal"), 60, "Other Internal"),
+        ("no quota", |h, m| fail_creation(h, m, NO_QUOTA), 0, "OutOfResources ResourceExhausted"),
+        ("within the grace", |h, m| fail_creation(h, m, "Internal"), 59, "Creating"),
+        ("after it", |h, m| fail_creation(h, m, "Internal"), 60, "Other Internal"),
         ("booting", boot, 599, "Creating"),
         ("never joined", boot, 600, "Other NodeNotJoined"),
         ("joined", join, 9999, "Running"),
+        ("registered and not ready", registered, 9999, "Running"),
+        ("restored, after it had joined", restored, 9999, "Creating"),
+        ("preserved", preserved, 0, "Creating"),
         (
-            "registered and not ready",
-            |b, m| {
-                boot(b, m);
-                register(b, m);
-            },
-            9999,
-            "Running",
-        ),
-        (
-            "restored, after it had served",
-            |b, m| {
-                fail_creation(b, m, FULL);
-                annotate(b, Kind::Machine, m, json!({annotation::JOIN_DURATION: "1m"}));
-            },
-            9999,
-            "Creating",
-        ),
-        (
-            "preserved",
-            |b, m| {
-                fail_creation(b, m, FULL);
-                annotate(b, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
-            },
-            0,
-            "Creating",
-        ),
-        ("failed", |b, m| set_status(b, m, "Failed", ["Create", "Failed", FULL]), 0, "Deleting"),
-        ("being deleted", |b, m| b.delete(Kind::Machine, m), 0, "Deleting"),
-        (
-            "named",
-            |b, m| {
-                annotate(b, Kind::MachineDeployment, POOL, json!({annotation::TRIGGER_DELETION: m}))
-            },
+            "failed",
+            |h, m| set_status(h, m, "Failed", ["Create", "Failed", NO_QUOTA]),
             0,
             "Deleting",
         ),
-        (
-            "in a rollout",
-            |b, m| {
-                fail_creation(b, m, FULL);
-                roll(b);
-            },
-            0,
-            "Creating",
-        ),
+        ("being deleted", |h, m| h.delete(Kind::Machine, m), 0, "Deleting"),
+        ("named", listed, 0, "Deleting"),
+        ("in a rollout", rolling, 0, "Creating"),
     ];
     for (case, prepare, age, want) in cases {
         let (mut harness, names) = pool([0, 1, 1]);
@@ -148,11 +131,11 @@ fn an_error_is_reported_once_it_is_worth_the_machine() {
 }
 
 #[test]
-fn a_node_that_joins_after_a_failed_call_is_its_machines() {
+fn a_node_that_joins_after_a_failed_creation_belongs_to_its_machine() {
     for is_labelled in [true, false] {
         let (mut harness, names) = pool([0, 1, 1]);
         let machine = &names[0];
-        fail_creation(&mut harness, machine, FULL);
+        fail_creation(&mut harness, machine, NO_QUOTA);
         let node = if is_labelled {
             register_unnamed(&mut harness, machine);
             real(machine)
@@ -161,32 +144,32 @@ fn a_node_that_joins_after_a_failed_call_is_its_machines() {
             node(machine, "vm")
         };
         assert_eq!(states(&mut harness), ["Running"]);
-        assert!(ask(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
+        assert!(query(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
         annotate(&mut harness, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
-        assert_eq!(word(give(&mut harness, ResizeRequest::Delete(vec![node]))), "NotNow");
+        assert_eq!(variant(resize(&mut harness, ResizeRequest::Delete(vec![node]))), "Refused");
     }
 }
 
 #[test]
-fn only_as_many_errors_are_reported_as_the_minimum_lets_go() {
+fn only_as_many_errors_are_reported_as_machines_may_be_deleted() {
     for (min, want) in [(0, 3), (1, 2), (3, 0), (4, 0)] {
         let (mut harness, names) = pool([min, 3, 5]);
-        names.iter().for_each(|name| fail_creation(&mut harness, name, FULL));
+        names.iter().for_each(|name| fail_creation(&mut harness, name, NO_QUOTA));
         let states = states(&mut harness);
-        let errored = names.iter().zip(states).filter(|(_, state)| state.contains(FULL));
+        let errored = names.iter().zip(states).filter(|(_, state)| state.contains(NO_QUOTA));
         let nodes: Vec<_> = errored.map(|(name, _)| fake(name, "create-error")).collect();
         assert_eq!(nodes.len(), want, "at least {min}");
-        assert_eq!(give(&mut harness, ResizeRequest::Delete(nodes)), Ok(()));
+        assert_eq!(resize(&mut harness, ResizeRequest::Delete(nodes)), Ok(()));
     }
 }
 
 #[test]
-fn the_template_joins_the_class_and_the_deployment() {
+fn the_template_node_merges_the_class_and_the_deployment() {
     let (mut harness, _) = pool([0, 0, 1]);
-    let template = |harness: &mut Harness| ask(harness, |groups| groups.template(POOL));
-    assert_eq!(word(template(&mut harness)), "NoTemplate");
+    let template = |harness: &mut Harness| query(harness, |groups| groups.template(POOL));
+    assert_eq!(variant(template(&mut harness)), "NoTemplate");
     harness.apply(Kind::MachineClass, "a", json!({"provider": "p"}));
-    assert_eq!(word(template(&mut harness)), "NoTemplate");
+    assert_eq!(variant(template(&mut harness)), "NoTemplate");
 
     let shape = json!({
         "capacity": {"cpu": 4, "gpu": "1", "memory": "16Gi"},
@@ -196,8 +179,7 @@ fn the_template_joins_the_class_and_the_deployment() {
     harness.apply(Kind::MachineClass, "a", json!({"nodeTemplate": shape}));
     let taints = json!([{"key": "k", "effect": "NoSchedule"}]);
     let node = json!({"metadata": {"labels": {label::ZONE: "b"}}, "spec": {"taints": taints}});
-    let spec = json!({"template": {"spec": {"nodeTemplate": node}}});
-    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+    set_spec(&mut harness, json!({"template": {"spec": {"nodeTemplate": node}}}));
     let template = template(&mut harness).unwrap();
     let labels = json!({
         "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
@@ -227,7 +209,7 @@ fn an_unusable_option_keeps_the_default_and_is_reported() {
         });
         annotate(&mut harness, Kind::MachineDeployment, POOL, options);
         harness.run_until_idle();
-        let own = ask(&mut harness, |groups| groups.options(POOL)).unwrap();
+        let own = query(&mut harness, |groups| groups.options(POOL)).unwrap();
         assert_eq!((own.scale_down_utilization_threshold, own.scale_down_unneeded_time), want);
         let warnings = harness.reported("InvalidNodeGroupOption").len();
         assert_eq!(warnings, if want.0.is_some() { 0 } else { 2 }, "{share} {time}");
@@ -236,7 +218,7 @@ fn an_unusable_option_keeps_the_default_and_is_reported() {
 
 #[test]
 fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
-    for (timeout, heard, own, warns) in [
+    for (timeout, provision_time, own, warns) in [
         (None, 15, None, false),
         (None, 20, None, true),
         (Some("10m"), 15, None, true),
@@ -245,7 +227,10 @@ fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
         (Some("0s"), 15, None, false),
     ] {
         let (mut harness, _) = pool([0, 0, 1]);
-        assert_eq!([0, 1].map(|_| harness.engine.set_provision_time(minutes(heard)).len()), [1, 0]);
+        assert_eq!(
+            [0, 1].map(|_| harness.engine.set_provision_time(minutes(provision_time)).len()),
+            [1, 0]
+        );
         let deployment = json!({
             "metadata": {"annotations": {"autoscaler.gardener.cloud/max-node-provision-time": own}},
             "spec": {"template": {"spec": {"creationTimeout": timeout}}},
@@ -253,6 +238,6 @@ fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
         harness.apply(Kind::MachineDeployment, POOL, deployment);
         harness.advance(minutes(10));
         let warnings = harness.reported("ShortCreationTimeout");
-        assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {heard} {own:?}");
+        assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {provision_time} {own:?}");
     }
 }
