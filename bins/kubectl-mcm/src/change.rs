@@ -1,4 +1,4 @@
-//! The commands that write. Each names the VMs that it would cost, and asks.
+//! The commands that write. Each lists the VMs that it may delete, and asks for confirmation.
 
 use std::io;
 
@@ -7,47 +7,45 @@ use mcm_core::inspect::{OperatorCommand, PlannedChange};
 use mcm_k8s::{OperatorClient, OperatorError};
 use serde::Serialize;
 
-use crate::flags::Target;
-use crate::output::{self, AMISS, Format, HEADING, PLAIN, Text};
+use crate::flags::ObjectName;
+use crate::output::{self, Format, HEADING, PLAIN, PROBLEM, Text};
 
-/// A busy controller may overtake a few.
-const ATTEMPTS: usize = 10;
+/// Each conflict with a controller's write takes one attempt, and so does each confirmation.
+const MAX_ATTEMPTS: usize = 10;
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ChangeOutput<'a> {
     object: String,
     changed: bool,
     #[serde(flatten)]
-    action: &'a PlannedChange,
+    change: &'a PlannedChange,
 }
 
 pub(crate) async fn run(
     client: &OperatorClient,
-    order: OperatorCommand,
-    target: &Target,
+    command: OperatorCommand,
+    target: &ObjectName,
     yes: bool,
     format: Option<Format>,
 ) -> Result<()> {
-    let mut agreed: Option<PlannedChange> = None;
-    for attempt in 0..ATTEMPTS {
+    let mut confirmed: Option<PlannedChange> = None;
+    for attempt in 0..MAX_ATTEMPTS {
         let snapshot = client.snapshot().await?;
-        let action = snapshot.action(order, &target.name)?;
+        let change = snapshot.plan(command, &target.name)?;
         if attempt == 0 {
             output::print_notes(snapshot.notes());
         }
-        if action.warning.is_some() && !agreed.as_ref().is_some_and(|it| it.covers(&action)) {
-            warn(&action, agreed.is_some());
+        if change.warning.is_some() && !confirmed.as_ref().is_some_and(|it| it.covers(&change)) {
+            print_warning(&change, confirmed.is_some());
+            confirmed = Some(change.clone());
             if !yes {
-                ask(snapshot.namespace())?;
-            }
-            agreed = Some(action.clone());
-            // The answer may have taken long, and the write's precondition covers only one object.
-            if !yes {
+                confirm(snapshot.namespace())?;
+                // Plan again: the prompt may have taken long, and a precondition covers one object.
                 continue;
             }
         }
-        match write(client, &action).await {
-            Ok(()) => return report(target, &action, format),
+        match write(client, &change).await {
+            Ok(()) => return report(target, &change, format),
             Err(error) if error.is_stale() => {}
             Err(error) => return Err(error.into()),
         }
@@ -55,36 +53,35 @@ pub(crate) async fn run(
     bail!("{target} keeps changing; try again")
 }
 
-async fn write(client: &OperatorClient, action: &PlannedChange) -> Result<(), OperatorError> {
-    for request in &action.requests {
+async fn write(client: &OperatorClient, change: &PlannedChange) -> Result<(), OperatorError> {
+    for request in &change.requests {
         client.write(request).await?;
     }
     Ok(())
 }
 
-fn warn(action: &PlannedChange, is_again: bool) {
+fn print_warning(change: &PlannedChange, is_again: bool) {
     let mut text = Text::default();
     if is_again {
         text.line(HEADING, "Things have changed meanwhile.");
     }
-    text.line(HEADING, action.warning.as_deref().unwrap_or_default());
-    for loss in &action.losses {
-        let vm =
-            if loss.vm.is_empty() { "no VM yet".to_owned() } else { format!("VM {}", loss.vm) };
-        text.add(PLAIN, &format!("  {} ({}", loss.machine, loss.phase));
-        if let Some(kept) = loss.kept {
-            text.add(PLAIN, ", ").add(AMISS, kept);
+    text.line(HEADING, change.warning.as_deref().unwrap_or_default());
+    for machine in &change.at_risk {
+        text.add(PLAIN, &format!("  {} ({}", machine.machine, machine.phase));
+        if let Some(protection) = machine.protection {
+            text.add(PLAIN, ", ").add(PROBLEM, protection);
         }
-        text.line(PLAIN, &format!("): {vm}"));
+        let label = if machine.vm.is_empty() { "no VM yet" } else { "VM " };
+        text.line(PLAIN, &format!("): {label}{}", machine.vm));
     }
-    text.print_aside();
+    text.eprint();
 }
 
-fn ask(namespace: &str) -> Result<()> {
-    Text::default().add(PLAIN, &format!("Go on, in namespace {namespace}? [y/N] ")).print_aside();
+fn confirm(namespace: &str) -> Result<()> {
+    Text::default().add(PLAIN, &format!("Continue in namespace {namespace}? [y/N] ")).eprint();
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer).context("cannot read the answer")? == 0 {
-        Text::default().line(PLAIN, "").print_aside();
+        Text::default().line(PLAIN, "").eprint();
         bail!("there was no answer, so nothing was changed; a script must give --yes");
     }
     match answer.trim().to_lowercase().as_str() {
@@ -93,10 +90,10 @@ fn ask(namespace: &str) -> Result<()> {
     }
 }
 
-fn report(target: &Target, action: &PlannedChange, format: Option<Format>) -> Result<()> {
-    let (object, changed) = (target.to_string(), !action.requests.is_empty());
+fn report(target: &ObjectName, change: &PlannedChange, format: Option<Format>) -> Result<()> {
+    let (object, changed) = (target.to_string(), !change.requests.is_empty());
     match format {
-        Some(format) => format.print(&Report { object, changed, action }),
-        None => Text::default().line(PLAIN, &format!("{object} {}", action.outcome)).print(),
+        Some(format) => format.print(&ChangeOutput { object, changed, change }),
+        None => Text::default().line(PLAIN, &format!("{object} {}", change.outcome)).print(),
     }
 }

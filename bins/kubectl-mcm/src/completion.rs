@@ -1,7 +1,7 @@
-//! Shell completion, in every shell for which kubectl has it.
+//! Shell completion, for every shell that kubectl completes in.
 //!
-//! kubectl runs `kubectl_complete-mcm` with the words typed so far, and takes one candidate a line
-//! and then a directive. That program is this one, under a link of that name.
+//! kubectl runs `kubectl_complete-mcm` with the words typed so far, and expects one candidate per
+//! line and then a directive. That program is this one, through a link of that name.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use mcm_core::Kind;
 
-use crate::flags::{Flags, Place};
+use crate::flags::{ClusterFlags, Flags};
 use crate::output::{PLAIN, Text};
 
 const PROGRAM: &str = "kubectl_complete-mcm";
 const OFFER_FILES: &str = ":0";
 const OFFER_NO_FILES: &str = ":4";
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
 enum Candidates {
@@ -25,39 +25,39 @@ enum Candidates {
     Files,
 }
 
-/// The last word is the unfinished one.
+/// The words typed so far, if the program was started for completion. The last is unfinished.
 pub(crate) fn words_to_complete() -> Option<Vec<String>> {
     let mut words = std::env::args_os();
     let is_asked = Path::new(&words.next()?).file_stem()? == PROGRAM;
     is_asked.then(|| words.map(|word| word.to_string_lossy().into_owned()).collect())
 }
 
-pub(crate) async fn answer(words: &[String]) -> Result<()> {
-    let (begun, typed) = words.split_last().map_or(("", words), |(last, typed)| (last, typed));
-    let (words, directive) = match candidates(typed, begun) {
+pub(crate) async fn run(words: &[String]) -> Result<()> {
+    let (prefix, typed) = words.split_last().map_or(("", words), |(last, typed)| (last, typed));
+    let (words, directive) = match candidates(typed, prefix) {
         Candidates::Words(words) => (words, OFFER_NO_FILES),
         Candidates::Names(kinds) => (names(typed, kinds).await.unwrap_or_default(), OFFER_NO_FILES),
         Candidates::Files => (Vec::new(), OFFER_FILES),
     };
     let mut text = Text::default();
-    for word in words.iter().filter(|word| word.starts_with(begun)) {
+    for word in words.iter().filter(|word| word.starts_with(prefix)) {
         text.line(PLAIN, word);
     }
     text.line(PLAIN, directive).print()
 }
 
-fn candidates(typed: &[String], begun: &str) -> Candidates {
+fn candidates(typed: &[String], prefix: &str) -> Candidates {
     let mut root = Flags::command();
     root.build();
-    let (mut command, mut awaited, mut has_name) = (&root, None::<&Arg>, false);
+    let (mut command, mut open_flag, mut has_name) = (&root, None::<&Arg>, false);
     for word in typed {
-        if awaited.take().is_some() {
+        if open_flag.take().is_some() {
             continue;
         } else if word.starts_with('-') {
             let is_named = |flag: &&Arg| spellings(flag).any(|spelling| spelling == *word);
             let has_value =
                 |flag: &&Arg| flag.get_action().takes_values() && !flag.is_require_equals_set();
-            awaited = command.get_arguments().find(is_named).filter(has_value);
+            open_flag = command.get_arguments().find(is_named).filter(has_value);
         } else if let Some(subcommand) = command.find_subcommand(word) {
             command = subcommand;
         } else {
@@ -65,10 +65,10 @@ fn candidates(typed: &[String], begun: &str) -> Candidates {
         }
     }
     let name = command.get_positionals().next().filter(|_| !has_name);
-    match (awaited, name.map(|name| name.get_id().as_str())) {
+    match (open_flag, name.map(|name| name.get_id().as_str())) {
         (Some(flag), _) if flag.get_id().as_str().ends_with("kubeconfig") => Candidates::Files,
         (Some(flag), _) => words(flag.get_possible_values().iter().map(|value| value.get_name())),
-        _ if begun.starts_with('-') => {
+        _ if prefix.starts_with('-') => {
             words(command.get_arguments().filter_map(|flag| spellings(flag).next()))
         }
         (_, Some("machine")) => Candidates::Names(&[Kind::Machine]),
@@ -87,13 +87,13 @@ fn spellings(flag: &Arg) -> impl Iterator<Item = String> {
     long.into_iter().chain(flag.get_short().map(|short| format!("-{short}")))
 }
 
-/// From the cluster that the flags typed so far choose.
+/// Lists object names from the cluster that the flags typed so far select.
 async fn names(typed: &[String], kinds: &[Kind]) -> Result<Vec<String>> {
     let line = [PROGRAM].into_iter().chain(typed.iter().map(String::as_str));
     let matches = Flags::command().ignore_errors(true).try_get_matches_from(line)?;
-    let mut place = Place::from_arg_matches(&matches)?;
-    place.request_timeout = Some(PATIENCE);
-    let snapshot = place.open().await?.snapshot().await?;
+    let mut clusters = ClusterFlags::from_arg_matches(&matches)?;
+    clusters.request_timeout = Some(REQUEST_TIMEOUT);
+    let snapshot = clusters.open().await?.snapshot().await?;
     Ok(kinds.iter().flat_map(|kind| snapshot.names(*kind)).map(str::to_owned).collect())
 }
 

@@ -1,27 +1,34 @@
-//! Lengths of time, as short as kubectl's ages.
+//! Durations in the short form of kubectl's AGE column.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// The two largest units of the time between two instants, whichever is earlier.
+const DAY: u64 = 86_400;
+
+/// The time between two instants in either order: two units, or one once it counts ten or more.
 pub(crate) fn between(one: Timestamp, other: Timestamp) -> String {
     let seconds = one.as_second().abs_diff(other.as_second());
-    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
-    let (large, small) = match seconds {
-        0..60 => return format!("{seconds}s"),
-        60..3600 => ((minutes, 'm'), (seconds % 60, 's')),
-        3600..86_400 => ((hours, 'h'), (minutes % 60, 'm')),
-        _ => ((days, 'd'), (hours % 24, 'h')),
+    let precision = match seconds {
+        0..600 => 1,
+        600..36_000 => 60,
+        36_000..864_000 => 3600,
+        _ => DAY,
     };
-    match (large, small) {
-        ((count @ 10.., unit), _) | ((count, unit), (0, _)) => format!("{count}{unit}"),
-        ((count, unit), (rest, small_unit)) => format!("{count}{unit}{rest}{small_unit}"),
+    let rest = Duration::from_secs((seconds - seconds % precision) % DAY);
+    let text = humantime::format_duration(rest).to_string().replace(' ', "");
+    // humantime would turn days into months, which kubectl's ages do not have.
+    match seconds / DAY {
+        0 => text,
+        days if rest.is_zero() => format!("{days}d"),
+        days => format!("{days}d{text}"),
     }
 }
 
 /// `in 5m`, or `5m ago`.
 pub(crate) fn relative(instant: Timestamp, now: Timestamp) -> String {
-    let span = between(instant, now);
-    if instant > now { format!("in {span}") } else { format!("{span} ago") }
+    let text = between(instant, now);
+    if instant > now { format!("in {text}") } else { format!("{text} ago") }
 }
 
 #[cfg(test)]
@@ -29,7 +36,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_span_has_at_most_two_units() {
+    fn a_duration_has_at_most_two_units() {
         for (seconds, want) in [
             (59, "in 59s"),
             (60, "in 1m"),
@@ -37,6 +44,7 @@ mod tests {
             (601, "in 10m"),
             (7140, "in 1h59m"),
             (345_599, "in 3d23h"),
+            (3_900_000, "in 45d"),
             (-90, "1m30s ago"),
         ] {
             let instant = Timestamp::from_second(seconds).unwrap();

@@ -7,24 +7,24 @@ use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
 use crate::duration;
-use crate::flags::{Flags, Target};
-use crate::output::{self, AMISS, COMMAND, HEADING, PLAIN, Text, WELL};
+use crate::flags::{Flags, ObjectName};
+use crate::output::{self, COMMAND, HEADING, HEALTHY, PLAIN, PROBLEM, Text};
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ExplainOutput<'a> {
     #[serde(flatten)]
     explanation: &'a Explanation,
     notes: &'a [String],
 }
 
-pub(crate) async fn run(client: &OperatorClient, object: &Target, flags: &Flags) -> Result<()> {
+pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Flags) -> Result<()> {
     let snapshot = client.snapshot().await?;
     let mut explanation = snapshot.explain(object.kind, &object.name)?;
     for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
-        *command = flags.place.aim(command);
+        *command = flags.clusters.append_to(command);
     }
     if let Some(format) = flags.output {
-        return format.print(&Report { explanation: &explanation, notes: snapshot.notes() });
+        return format.print(&ExplainOutput { explanation: &explanation, notes: snapshot.notes() });
     }
     describe(&explanation, snapshot.time()).print()?;
     output::print_notes(snapshot.notes());
@@ -34,7 +34,7 @@ pub(crate) async fn run(client: &OperatorClient, object: &Target, flags: &Flags)
 fn describe(it: &Explanation, now: Timestamp) -> Text {
     let mut text = Text::default();
     text.add(HEADING, &format!("{}/{}: ", it.kind.to_lowercase(), it.name));
-    text.line(if it.is_problem { AMISS } else { WELL }, it.reason);
+    text.line(if it.is_problem { PROBLEM } else { HEALTHY }, it.reason);
     text.add(PLAIN, "  ").line(PLAIN, &it.state);
 
     let timeouts = it.timeouts.iter().map(|timeout| {

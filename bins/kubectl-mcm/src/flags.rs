@@ -11,22 +11,22 @@ use mcm_k8s::{ConnectOptions, OperatorClient};
 
 use crate::output::Format;
 
-/// Shows and steers the machines of the machine controller manager
+/// Inspect and manage the machines of the machine controller manager
 #[derive(Parser)]
 #[command(bin_name = "kubectl mcm", version)]
 pub(crate) struct Flags {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// Print data in place of text
+    /// Output format, instead of text
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub(crate) output: Option<Format>,
     #[command(flatten)]
-    pub(crate) place: Place,
+    pub(crate) clusters: ClusterFlags,
 }
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Clusters")]
-pub(crate) struct Place {
+pub(crate) struct ClusterFlags {
     /// The namespace of the Machines [default: the context's]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
@@ -43,50 +43,50 @@ pub(crate) struct Place {
     #[arg(long, global = true, value_name = "CONTEXT")]
     target_context: Option<String>,
     /// How long one request may take; 0 for no limit [default: 1m]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = limit)]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_timeout)]
     pub(crate) request_timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show deployments, sets and machines as a tree, with whatever is amiss
+    /// Show deployments, sets and machines as a tree, with any problems
     Status {
-        /// Show only this one
+        /// Show only this deployment
         #[arg(value_parser = deployment)]
-        deployment: Option<Target>,
-        /// Show it again whenever it changes
+        deployment: Option<ObjectName>,
+        /// Watch for changes
         #[arg(short, long)]
         watch: bool,
     },
-    /// Say what a machine or deployment waits for, what happens next, and what you can do
+    /// Explain what a machine or deployment waits for, what happens next, and what you can do
     Explain {
         /// Its name, or machine/NAME, or machinedeployment/NAME
-        #[arg(value_name = "MACHINE|DEPLOYMENT", value_parser = either)]
-        object: Target,
+        #[arg(value_name = "MACHINE|DEPLOYMENT", value_parser = any_kind)]
+        object: ObjectName,
     },
-    /// Keep a machine and its VM for a while, even if it fails
+    /// Preserve a machine and its VM for a time, even if it fails
     Preserve {
         #[arg(value_parser = machine)]
-        machine: Target,
-        /// Begin only when it fails
+        machine: ObjectName,
+        /// Start the preservation only when the machine fails
         #[arg(long)]
         when_failed: bool,
     },
     /// End a machine's preservation, or delete a retained machine
     Release {
         #[arg(value_parser = machine)]
-        machine: Target,
+        machine: ObjectName,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmFlag,
     },
-    /// Drain and delete a machine, so that its set makes another
+    /// Drain and delete a machine, so that its set creates another
     Replace {
         #[arg(value_parser = machine)]
-        machine: Target,
+        machine: ObjectName,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmFlag,
     },
-    /// Follow or steer the rollout of a deployment
+    /// Manage the rollout of a deployment
     #[command(subcommand)]
     Rollout(RolloutCommand),
 }
@@ -96,56 +96,56 @@ pub(crate) enum RolloutCommand {
     /// Wait until all machines are up to date and available
     Status {
         #[arg(value_parser = deployment)]
-        deployment: Target,
-        /// With false, tell how it stands and do not wait
+        deployment: ObjectName,
+        /// Wait for the rollout; with false, print its status once
         #[arg(short, long, action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
         #[arg(default_value = "true", default_missing_value = "true")]
         watch: bool,
         /// Give up after this long; 0 for never
-        #[arg(long, default_value = "0", value_name = "DURATION", value_parser = limit)]
+        #[arg(long, default_value = "0", value_name = "DURATION", value_parser = parse_timeout)]
         timeout: Duration,
     },
     /// Replace every machine, by the deployment's strategy
     Restart {
         #[arg(value_parser = deployment)]
-        deployment: Target,
+        deployment: ObjectName,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmFlag,
     },
-    /// Stop rolling; scaling and repairs go on
+    /// Pause the rollout; scaling and repairs continue
     Pause {
         #[arg(value_parser = deployment)]
-        deployment: Target,
+        deployment: ObjectName,
     },
-    /// Go on rolling
+    /// Resume a paused rollout
     Resume {
         #[arg(value_parser = deployment)]
-        deployment: Target,
+        deployment: ObjectName,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmFlag,
     },
     /// Roll back to an earlier template
     Undo {
         #[arg(value_parser = deployment)]
-        deployment: Target,
+        deployment: ObjectName,
         /// The revision, as `status` shows it; 0 for the previous one
         #[arg(long, default_value_t = 0, value_name = "NUMBER")]
         to_revision: u32,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmFlag,
     },
 }
 
 #[derive(Args)]
-pub(crate) struct Consent {
-    /// Do not ask before VMs are deleted
+pub(crate) struct ConfirmFlag {
+    /// Do not ask for confirmation before VMs are deleted
     #[arg(short, long)]
     pub(crate) yes: bool,
 }
 
-impl Place {
+impl ClusterFlags {
     pub(crate) async fn open(&self) -> Result<OperatorClient> {
-        // A script's unset variable gives an empty flag, which kubectl takes for none.
+        // An unset variable in a script gives an empty flag, which kubectl treats as absent.
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
         let mut to = ConnectOptions::default();
         (to.namespace, to.context) = (given(&self.namespace), given(&self.context));
@@ -157,7 +157,7 @@ impl Place {
     }
 
     /// Adds the flags without which a pasted command would reach another cluster or namespace.
-    pub(crate) fn aim(&self, command: &str) -> String {
+    pub(crate) fn append_to(&self, command: &str) -> String {
         let path = |flag: &Option<PathBuf>| flag.as_ref().map(|path| path.display().to_string());
         let mut flags = vec![
             ("--namespace", self.namespace.clone()),
@@ -182,15 +182,15 @@ fn quoted(word: &str) -> String {
     }
 }
 
-/// An object as the operator has named it.
+/// A command-line argument of the form `NAME` or `KIND/NAME`.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Target {
+pub(crate) struct ObjectName {
     /// `None` if it may be a Machine or a MachineDeployment.
     pub(crate) kind: Option<Kind>,
     pub(crate) name: String,
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(kind) = self.kind {
             write!(f, "{}/", kind.resource().kind.to_lowercase())?;
@@ -199,9 +199,9 @@ impl fmt::Display for Target {
     }
 }
 
-fn either(text: &str) -> Result<Target, String> {
+fn any_kind(text: &str) -> Result<ObjectName, String> {
     let Some((resource, name)) = text.split_once('/') else {
-        return Ok(Target { kind: None, name: text.to_owned() });
+        return Ok(ObjectName { kind: None, name: text.to_owned() });
     };
     let resource = resource.to_lowercase();
     let kind = match resource.strip_suffix(".machine.sapcloud.io").unwrap_or(&resource) {
@@ -209,26 +209,28 @@ fn either(text: &str) -> Result<Target, String> {
         "machinedeployment" | "machinedeployments" | "mcd" => Kind::MachineDeployment,
         _ => return Err("the kind must be machine or machinedeployment".to_owned()),
     };
-    Ok(Target { kind: Some(kind), name: name.to_owned() })
+    Ok(ObjectName { kind: Some(kind), name: name.to_owned() })
 }
 
-fn of_kind(kind: Kind, text: &str) -> Result<Target, String> {
-    match either(text)? {
-        Target { kind: Some(other), .. } if other != kind => Err(format!("it must be a {kind:?}")),
-        Target { name, .. } => Ok(Target { kind: Some(kind), name }),
+fn of_kind(kind: Kind, text: &str) -> Result<ObjectName, String> {
+    match any_kind(text)? {
+        ObjectName { kind: Some(other), .. } if other != kind => {
+            Err(format!("it must be a {kind:?}"))
+        }
+        ObjectName { name, .. } => Ok(ObjectName { kind: Some(kind), name }),
     }
 }
 
-fn machine(text: &str) -> Result<Target, String> {
+fn machine(text: &str) -> Result<ObjectName, String> {
     of_kind(Kind::Machine, text)
 }
 
-fn deployment(text: &str) -> Result<Target, String> {
+fn deployment(text: &str) -> Result<ObjectName, String> {
     of_kind(Kind::MachineDeployment, text)
 }
 
 /// As with kubectl, a bare number is seconds and zero is no limit.
-fn limit(text: &str) -> Result<Duration, String> {
+fn parse_timeout(text: &str) -> Result<Duration, String> {
     let span = match text.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => {
@@ -265,22 +267,22 @@ mod tests {
     }
 
     #[test]
-    fn limits_are_read_as_kubectl_reads_them() {
+    fn timeouts_are_parsed_as_kubectl_parses_them() {
         let seconds = |count| Some(Duration::from_secs(count));
         for (text, want) in
             [("5", seconds(5)), ("1m30s", seconds(90)), ("0s", Some(Duration::MAX)), ("-1s", None)]
         {
-            assert_eq!(limit(text).ok(), want, "{text}");
+            assert_eq!(parse_timeout(text).ok(), want, "{text}");
         }
     }
 
     #[test]
     fn a_suggested_command_reaches_the_same_clusters() {
         let line = ["mcm", "status", "-nshoot", "--context=Jo's", "--target-kubeconfig=/t"];
-        let place = Flags::parse_from(line).place;
+        let clusters = Flags::parse_from(line).clusters;
         let common = r"--namespace=shoot --context='Jo'\''s'";
-        assert_eq!(place.aim("kubectl get mc"), format!("kubectl get mc {common}"));
+        assert_eq!(clusters.append_to("kubectl get mc"), format!("kubectl get mc {common}"));
         let own = format!("kubectl mcm release a {common} --target-kubeconfig=/t");
-        assert_eq!(place.aim("kubectl mcm release a"), own);
+        assert_eq!(clusters.append_to("kubectl mcm release a"), own);
     }
 }

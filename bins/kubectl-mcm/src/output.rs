@@ -1,7 +1,6 @@
-//! What reaches the terminal. No text from a cluster gets there with a control character in it.
+//! Terminal output. Control characters in text from a cluster are always escaped.
 
 use std::io::{self, Write};
-use std::{error, fmt};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -9,10 +8,10 @@ use serde::Serialize;
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const HEADING: Style = Style::new().bold();
-pub(crate) const FAINT: Style = Style::new().dimmed();
-pub(crate) const WELL: Style = AnsiColor::Green.on_default();
-pub(crate) const BUSY: Style = AnsiColor::Yellow.on_default();
-pub(crate) const AMISS: Style = AnsiColor::Red.on_default();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const HEALTHY: Style = AnsiColor::Green.on_default();
+pub(crate) const PENDING: Style = AnsiColor::Yellow.on_default();
+pub(crate) const PROBLEM: Style = AnsiColor::Red.on_default();
 pub(crate) const COMMAND: Style = AnsiColor::Cyan.on_default();
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -22,24 +21,17 @@ pub(crate) enum Format {
 }
 
 /// Standard output is a pipe that has been closed, as by `head`.
-#[derive(Debug)]
-pub(crate) struct ReaderGone;
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub(crate) struct StdoutClosed;
 
-impl fmt::Display for ReaderGone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
-impl error::Error for ReaderGone {}
-
-/// Lines for people. Styles and line ends are the only control characters that it can hold.
+/// Styled text. Styles and line ends are the only control characters that it can hold.
 #[derive(Default, PartialEq)]
 pub(crate) struct Text(String);
 
 impl Text {
     pub(crate) fn add(&mut self, style: Style, words: &str) -> &mut Self {
-        self.0 += &format!("{style}{}{style:#}", harmless(words));
+        self.0 += &format!("{style}{}{style:#}", sanitize(words));
         self
     }
 
@@ -53,7 +45,7 @@ impl Text {
         write_out(anstream::stdout(), &self.0)
     }
 
-    pub(crate) fn print_aside(&self) {
+    pub(crate) fn eprint(&self) {
         let _ = anstream::stderr().write_all(self.0.as_bytes());
     }
 
@@ -63,13 +55,13 @@ impl Text {
     }
 }
 
-/// Shows what had to be assumed, where it does not disturb a pipe.
+/// Prints the snapshot's notes to standard error, where they do not disturb a pipe.
 pub(crate) fn print_notes(notes: &[String]) {
     let mut text = Text::default();
     for note in notes {
-        text.add(BUSY, "note: ").line(PLAIN, note);
+        text.add(PENDING, "note: ").line(PLAIN, note);
     }
-    text.print_aside();
+    text.eprint();
 }
 
 pub(crate) fn clear_screen() -> Result<()> {
@@ -87,28 +79,28 @@ impl Format {
             Self::Json => serde_json::to_string_pretty(data)?,
             Self::Yaml => format!("---\n{}", serde_saphyr::to_string(data)?),
         };
-        // Both serialisers leave some controls as they are.
+        // Both serialisers leave some control characters unescaped.
         Ok(document.lines().map(|line| escape(line) + "\n").collect())
     }
 }
 
 fn write_out(mut stream: impl Write, text: &str) -> Result<()> {
     match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
         outcome => outcome.context("cannot write to standard output"),
     }
 }
 
-/// The text on one line, unable to move the cursor, change colours or reverse what follows.
-pub(crate) fn harmless(text: &str) -> String {
+/// Puts the text on one line, and escapes what could move the cursor, set colours or reverse text.
+pub(crate) fn sanitize(text: &str) -> String {
     escape(&text.replace("\r\n", " ").replace(['\n', '\t'], " "))
 }
 
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        let turns = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match c.is_control() || turns {
+        let is_bidi = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match c.is_control() || is_bidi {
             true => escaped += &format!("\\u{:04x}", u32::from(c)),
             false => escaped.push(c),
         }
@@ -120,20 +112,20 @@ fn escape(text: &str) -> String {
 mod tests {
     use super::*;
 
-    const HOSTILE: &str = "a\x1b[2Jb\u{9b}1m\r\x07\x7f\u{202e}ü\nc";
+    const CONTROLS: &str = "a\x1b[2Jb\u{9b}1m\r\x07\x7f\u{202e}ü\nc";
 
     #[test]
-    fn control_characters_are_spelt_out() {
-        assert_eq!(harmless(HOSTILE), r"a\u001b[2Jb\u009b1m\u000d\u0007\u007f\u202eü c");
+    fn control_characters_are_escaped() {
+        assert_eq!(sanitize(CONTROLS), r"a\u001b[2Jb\u009b1m\u000d\u0007\u007f\u202eü c");
     }
 
     #[test]
-    fn data_is_harmless_too_and_reads_back_the_same() {
+    fn json_and_yaml_are_escaped_too_and_parse_back_the_same() {
         for format in [Format::Json, Format::Yaml] {
-            let document = format.render(&[HOSTILE]).unwrap();
+            let document = format.render(&[CONTROLS]).unwrap();
             assert!(document.lines().all(|line| escape(line) == line), "{document:?}");
             let read: Vec<String> = serde_saphyr::from_str(&document).unwrap();
-            assert_eq!(read, [HOSTILE]);
+            assert_eq!(read, [CONTROLS]);
         }
     }
 }

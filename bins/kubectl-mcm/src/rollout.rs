@@ -1,4 +1,4 @@
-//! `rollout status`: follows a deployment until it has exactly the machines that it wants.
+//! `rollout status`: waits until a deployment has exactly its desired machines.
 
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
@@ -9,37 +9,33 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mcm_core::inspect::{Rollout, RolloutStage, Snapshot};
 use mcm_k8s::OperatorClient;
 
-use crate::flags::Target;
+use crate::flags::ObjectName;
 use crate::output::{self, Format, PLAIN, Text};
-
-pub(crate) struct Waiting {
-    pub(crate) watch: bool,
-    pub(crate) timeout: Duration,
-}
 
 pub(crate) async fn run(
     client: &OperatorClient,
-    deployment: &Target,
-    Waiting { watch, timeout }: Waiting,
+    deployment: &ObjectName,
+    watch: bool,
+    timeout: Duration,
     format: Option<Format>,
 ) -> Result<()> {
     let has_bar =
         watch && format.is_none() && io::stdout().is_terminal() && io::stderr().is_terminal();
     let bar = has_bar.then(new_bar).transpose()?;
-    let mut progress = Progress { deployment, format, bar, shown: None, notes: Vec::new() };
+    let mut display = RolloutDisplay { deployment, format, bar, shown: None, notes: Vec::new() };
     if !watch {
-        return progress.show(&client.snapshot().await?).map(drop);
+        return display.show(&client.snapshot().await?).map(drop);
     }
-    let following = client.follow(|snapshot| match progress.show(snapshot) {
-        Ok(false) => ControlFlow::Continue(()),
+    let following = client.follow(|snapshot| match display.show(snapshot) {
+        Ok(stage) if stage != RolloutStage::Complete => ControlFlow::Continue(()),
         end => ControlFlow::Break(end.map(drop)),
     });
     let ended = match tokio::time::timeout(timeout, following).await {
         Ok(ended) => ended?,
         Err(_) => Err(anyhow!("timed out waiting for {deployment}")),
     };
-    // A script takes success to mean that the rollout is complete.
-    ended.map_err(|error| match error.is::<output::ReaderGone>() {
+    // A closed pipe must not exit with 0 here, which tells a script that the rollout is complete.
+    ended.map_err(|error| match error.is::<output::StdoutClosed>() {
         true => anyhow!("{error}"),
         false => error,
     })
@@ -52,21 +48,20 @@ fn new_bar() -> Result<ProgressBar> {
     Ok(bar)
 }
 
-struct Progress<'a> {
-    deployment: &'a Target,
+struct RolloutDisplay<'a> {
+    deployment: &'a ObjectName,
     format: Option<Format>,
     bar: Option<ProgressBar>,
     shown: Option<Rollout>,
     notes: Vec<String>,
 }
 
-impl Progress<'_> {
-    /// True once the rollout is complete. One that is stuck is an error.
-    fn show(&mut self, snapshot: &Snapshot) -> Result<bool> {
+impl RolloutDisplay<'_> {
+    /// Prints the rollout if it has changed. A stuck rollout is an error.
+    fn show(&mut self, snapshot: &Snapshot) -> Result<RolloutStage> {
         let deployment = self.deployment;
         let rollout = snapshot.rollout(&deployment.name)?;
-        let is_complete = rollout.stage == RolloutStage::Complete;
-        if !is_complete && self.notes != snapshot.notes() {
+        if rollout.stage != RolloutStage::Complete && self.notes != snapshot.notes() {
             self.notes = snapshot.notes().to_vec();
             let print = || output::print_notes(&self.notes);
             self.bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
@@ -75,9 +70,9 @@ impl Progress<'_> {
             self.print(&rollout)?;
         }
         if let Some(problem) = &rollout.problem {
-            bail!("{deployment} is stuck: {problem}; `kubectl mcm explain {deployment}` has more");
+            bail!("{deployment} is stuck: {problem}; see `kubectl mcm explain {deployment}`");
         }
-        Ok(is_complete)
+        Ok(rollout.stage)
     }
 
     fn print(&mut self, rollout: &Rollout) -> Result<()> {
@@ -92,7 +87,7 @@ impl Progress<'_> {
         };
         self.bar.take_if(|_| rollout.stage == RolloutStage::Complete);
         let Some(bar) = &self.bar else { return Text::default().line(PLAIN, &line).print() };
-        // It is full only when the last old machine has gone too.
+        // Half of the bar counts new machines, and half the deletion of old ones.
         let [wanted, available, old] =
             [rollout.wanted, rollout.available, rollout.old].map(|n| u64::from(n.unsigned_abs()));
         bar.set_length(2 * wanted);

@@ -11,14 +11,14 @@ use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
 use crate::duration;
-use crate::output::{self, AMISS, BUSY, FAINT, Format, HEADING, PLAIN, Text, WELL};
+use crate::output::{self, DIM, Format, HEADING, HEALTHY, PENDING, PLAIN, PROBLEM, Text};
 
 const COLUMNS: [&str; 7] = ["NAME", "STATE", "AVAILABLE", "NODE", "AGE", "KEPT", "HOLDS"];
-/// `explain` has the rest.
-const LONGEST_PROBLEM: usize = 240;
+/// Longer problems are cut. `explain` shows them in full.
+const MAX_PROBLEM_LEN: usize = 240;
 
 #[derive(PartialEq, Serialize)]
-struct Report {
+struct StatusOutput {
     namespace: String,
     items: Vec<StatusRow>,
     notes: Vec<String>,
@@ -34,7 +34,7 @@ pub(crate) async fn run(
     let mut shown = None;
     let mut show = |snapshot: &Snapshot| -> Result<()> {
         let (namespace, notes) = (snapshot.namespace().to_owned(), snapshot.notes().to_vec());
-        let report = Report { namespace, items: snapshot.overview(deployment)?, notes };
+        let report = StatusOutput { namespace, items: snapshot.status_tree(deployment)?, notes };
         if redraws {
             output::clear_screen()?;
         } else if shown.as_ref() == Some(&report) {
@@ -47,19 +47,19 @@ pub(crate) async fn run(
     if !watch {
         return show(&client.snapshot().await?);
     }
-    let until_it_fails =
+    let on_change =
         |snapshot: &Snapshot| show(snapshot).map_or_else(ControlFlow::Break, ControlFlow::Continue);
-    Err(client.follow(until_it_fails).await?)
+    Err(client.follow(on_change).await?)
 }
 
-impl Report {
+impl StatusOutput {
     fn print(&self, format: Option<Format>, now: Timestamp) -> Result<()> {
         if let Some(format) = format {
             return format.print(self);
         }
         if self.items.is_empty() {
             let nothing = format!("No machines found in {} namespace.", self.namespace);
-            Text::default().line(PLAIN, &nothing).print_aside();
+            Text::default().line(PLAIN, &nothing).eprint();
         } else {
             table(&self.items, now).print()?;
             output::print_notes(&self.notes);
@@ -68,16 +68,16 @@ impl Report {
     }
 }
 
-struct Line<'a> {
+struct TableLine<'a> {
     cells: [String; COLUMNS.len()],
     styles: [Style; COLUMNS.len()],
-    /// With the tree's lines that pass by it.
+    /// The tree prefix and the text of the problem line below this one.
     problem: Option<(String, &'a str)>,
 }
 
 fn table(rows: &[StatusRow], now: Timestamp) -> Text {
     let cells = COLUMNS.map(str::to_owned);
-    let mut lines = vec![Line { cells, styles: [HEADING; _], problem: None }];
+    let mut lines = vec![TableLine { cells, styles: [HEADING; _], problem: None }];
     rows.iter().for_each(|row| add_lines(row, ("", ""), now, &mut lines));
 
     let width = |cell: &String| cell.chars().count();
@@ -94,21 +94,21 @@ fn table(rows: &[StatusRow], now: Timestamp) -> Text {
         }
         text.line(PLAIN, "");
         if let Some((indent, problem)) = &line.problem {
-            let cut = problem.floor_char_boundary(LONGEST_PROBLEM);
+            let cut = problem.floor_char_boundary(MAX_PROBLEM_LEN);
             let (start, rest) = problem.split_at(cut);
             let ellipsis = if rest.is_empty() { "" } else { "…" };
-            text.add(PLAIN, indent).line(AMISS, &format!("! {start}{ellipsis}"));
+            text.add(PLAIN, indent).line(PROBLEM, &format!("! {start}{ellipsis}"));
         }
     }
     text
 }
 
-/// `branch` leads to the row itself, and `indent` to what hangs below it.
+/// `branch` is the tree prefix of the row itself, and `indent` that of the lines below it.
 fn add_lines<'a>(
     row: &'a StatusRow,
     (branch, indent): (&str, &str),
     now: Timestamp,
-    lines: &mut Vec<Line<'a>>,
+    lines: &mut Vec<TableLine<'a>>,
 ) {
     let revision = row.revision.as_ref().map(|revision| format!("(revision {revision})"));
     let available = row.available.zip(row.wanted).map(|(has, wants)| format!("{has}/{wants}"));
@@ -118,28 +118,28 @@ fn add_lines<'a>(
         available.unwrap_or_default(),
         row.node.clone().unwrap_or_default(),
         duration::between(row.created.min(now), now),
-        keeping(row, now),
+        kept_cell(row, now),
         row.holds.join(","),
     ];
     let mut styles = [PLAIN; _];
     styles[1] = match row.state.as_str() {
-        _ if row.problem.is_some() => AMISS,
-        "Running" | "Available" | "Complete" | "Current" => WELL,
-        "Old" | "" => FAINT,
-        _ => BUSY,
+        _ if row.problem.is_some() => PROBLEM,
+        "Running" | "Available" | "Complete" | "Current" => HEALTHY,
+        "Old" | "" => DIM,
+        _ => PENDING,
     };
-    let passing = if row.children.is_empty() { "  " } else { "│ " };
-    let problem = row.problem.as_deref().map(|problem| (format!("{indent}{passing}"), problem));
-    lines.push(Line { cells: cells.map(|cell| output::harmless(&cell)), styles, problem });
+    let trunk = if row.children.is_empty() { "  " } else { "│ " };
+    let problem = row.problem.as_deref().map(|problem| (format!("{indent}{trunk}"), problem));
+    lines.push(TableLine { cells: cells.map(|cell| output::sanitize(&cell)), styles, problem });
 
     for (position, child) in row.children.iter().enumerate() {
         let is_last = position + 1 == row.children.len();
-        let (branch, passing) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };
-        add_lines(child, (&format!("{indent}{branch}"), &format!("{indent}{passing}")), now, lines);
+        let (branch, trunk) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };
+        add_lines(child, (&format!("{indent}{branch}"), &format!("{indent}{trunk}")), now, lines);
     }
 }
 
-fn keeping(row: &StatusRow, now: Timestamp) -> String {
+fn kept_cell(row: &StatusRow, now: Timestamp) -> String {
     let preservation = match (row.preserved_until, row.preserve) {
         (Some(until), _) if mcm_core::is_until_released(until) => {
             Some("preserved until released".to_owned())
@@ -148,7 +148,7 @@ fn keeping(row: &StatusRow, now: Timestamp) -> String {
             Some(format!("preserved for {}", duration::between(now, until)))
         }
         (Some(_), _) => Some("preservation over".to_owned()),
-        (None, wish) => wish.map(|wish| format!("preserve={wish}")),
+        (None, mode) => mode.map(|mode| format!("preserve={mode}")),
     };
     Vec::from_iter(row.retention.map(str::to_owned).into_iter().chain(preservation)).join(",")
 }
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn the_tree_lines_up_and_a_problem_hangs_under_its_object() {
+    fn columns_are_aligned_and_a_problem_is_shown_under_its_object() {
         let at = |seconds| Timestamp::from_second(seconds).unwrap();
         let failed = row("Machine", "a", "Failed", |it| {
             (it.node, it.preserved_until) = (Some("n1".into()), Some(at(3690)));

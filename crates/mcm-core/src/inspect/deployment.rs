@@ -1,4 +1,4 @@
-//! How a deployment and its rollout stand.
+//! Explains a MachineDeployment, and reports the progress of its rollout.
 
 use std::fmt;
 
@@ -11,16 +11,16 @@ use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
 use crate::set_controller::strategy::UpdateMethod;
 
-/// More machines than this would tell nothing new.
-const NAMED_MACHINES: usize = 5;
+/// An explanation lists this many unready machines. More would mostly repeat the same causes.
+const MAX_LISTED_MACHINES: usize = 5;
 
-/// How far a deployment is from having exactly the machines that it wants.
+/// A deployment's progress towards exactly its desired machines.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Rollout {
-    /// Whether it is under way.
+    /// Whether the rollout is complete, and if not, whether it progresses.
     pub stage: RolloutStage,
-    /// The replicas.
+    /// The desired replicas.
     pub wanted: i32,
     /// The machines of the current template that are available.
     pub available: i32,
@@ -28,7 +28,7 @@ pub struct Rollout {
     pub old: i32,
     /// The machines of the current template beyond the replicas, such as one still being drained.
     pub surplus: i32,
-    /// Why it is stuck.
+    /// Why the rollout is stuck.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
@@ -37,11 +37,11 @@ pub struct Rollout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub enum RolloutStage {
-    /// Exactly the wanted machines exist, all of them new and available.
+    /// Exactly the desired machines exist, all of them up to date and available.
     Complete,
-    /// Machines have yet to come or go.
+    /// Machines are yet to be created or deleted.
     Progressing,
-    /// It is not complete, and the deployment is paused.
+    /// The rollout is not complete, and the deployment is paused.
     Paused,
     /// The deployment is invalid, is being deleted, or has passed its progress deadline.
     Stuck,
@@ -53,163 +53,164 @@ impl fmt::Display for Rollout {
         if self.old > 0 {
             write!(f, ", and {} old {} left", self.old, if self.old == 1 { "is" } else { "are" })?;
         } else if self.surplus > 0 {
-            write!(f, ", with {} more yet to go", self.surplus)?;
+            write!(f, ", with {} more to be deleted", self.surplus)?;
         }
         Ok(())
     }
 }
 
 impl Rollout {
-    fn of(deployment: &MachineDeployment, outlook: &DeploymentSummary<'_>) -> Self {
+    fn of(deployment: &MachineDeployment, summary: &DeploymentSummary<'_>) -> Self {
         let problem = if deployment.is_deleting() {
             Some("it is being deleted".to_owned())
-        } else if let Some(problem) = &outlook.validation_error {
+        } else if let Some(problem) = &summary.validation_error {
             Some(format!("it is invalid: {problem}"))
         } else {
-            (outlook.has_timed_out && !outlook.is_complete)
+            (summary.has_timed_out && !summary.is_complete)
                 .then(|| "it has made no progress within its deadline".to_owned())
         };
         let stage = match &problem {
             Some(_) => RolloutStage::Stuck,
-            None if outlook.is_complete => RolloutStage::Complete,
+            None if summary.is_complete => RolloutStage::Complete,
             None if deployment.spec.paused => RolloutStage::Paused,
             None => RolloutStage::Progressing,
         };
         let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
-        let (wanted, old) = (deployment.spec.replicas, number(outlook.old_machines().count()));
-        let new = outlook.sets.iter().find(|set| set.is_new);
+        let (wanted, old) = (deployment.spec.replicas, number(summary.old_machines().count()));
+        let new = summary.sets.iter().find(|set| set.is_new);
         let surplus = new.map_or(0, |set| number(set.machines.len()).saturating_sub(wanted).max(0));
         Self { stage, wanted, available: new.map_or(0, |set| set.available), old, surplus, problem }
     }
 }
 
 impl Snapshot {
-    /// How far the deployment of that name has come.
+    /// The progress of the named deployment's rollout.
     pub fn rollout(&self, name: &str) -> Result<Rollout, NotFound> {
-        let deployment = self.named(name)?;
-        Ok(self.with_outlook(deployment, |outlook| Rollout::of(deployment, outlook)))
+        let deployment = self.get(name)?;
+        Ok(self.with_summary(deployment, |summary| Rollout::of(deployment, summary)))
     }
 
-    pub(super) fn with_outlook<T>(
+    pub(super) fn with_summary<T>(
         &self,
         deployment: &MachineDeployment,
         read: impl FnOnce(&DeploymentSummary<'_>) -> T,
     ) -> T {
-        self.look(|view| read(&DeploymentSummary::of(deployment, &self.set_settings, view)))
+        self.with_view(|view| read(&DeploymentSummary::of(deployment, &self.set_settings, view)))
     }
 
     pub(super) fn explain_deployment(&self, deployment: &MachineDeployment) -> Explanation {
-        self.with_outlook(deployment, |outlook| {
-            let mut answer = judge(deployment, outlook);
-            self.name_laggards(outlook, &mut answer);
-            if !outlook.retained.is_empty() {
-                let count = outlook.retained.len();
-                answer
-                    .next(format!("Retained machines stay until they are released: {count} now."));
+        self.with_summary(deployment, |summary| {
+            let mut out = explain_state(deployment, summary);
+            self.list_unready_machines(summary, &mut out);
+            if !summary.retained.is_empty() {
+                let count = summary.retained.len();
+                out.next(format!("Retained machines ({count}) stay until they are released."));
                 let command = format!("kubectl get machines -l {}", label::RETAINED_FROM);
-                answer.command("List the retained machines", command);
+                out.command("List the retained machines", command);
             }
-            answer
+            out
         })
     }
 
-    fn name_laggards(&self, outlook: &DeploymentSummary<'_>, answer: &mut Explanation) {
-        let machines = outlook.sets.iter().flat_map(|set| &set.machines);
-        let is_settled = |machine: &Machine| {
+    fn list_unready_machines(&self, summary: &DeploymentSummary<'_>, out: &mut Explanation) {
+        let machines = summary.sets.iter().flat_map(|set| &set.machines);
+        let is_ready = |machine: &Machine| {
             !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
         };
-        let diagnoses = machines.map(|machine| (is_settled(machine), self.diagnose(machine)));
-        let mut laggards: Vec<_> =
-            diagnoses.filter(|(settled, it)| it.is_problem || !settled).map(|(_, it)| it).collect();
-        laggards.sort_by_key(|laggard| !laggard.is_problem);
-        for laggard in laggards.iter().take(NAMED_MACHINES) {
-            answer.waits_for(format!("{}: {}", laggard.name, laggard.state));
+        let explained = machines.map(|machine| (is_ready(machine), self.explain_state(machine)));
+        let mut unready: Vec<_> =
+            explained.filter(|(ready, it)| it.is_problem || !ready).map(|(_, it)| it).collect();
+        unready.sort_by_key(|it| !it.is_problem);
+        for it in unready.iter().take(MAX_LISTED_MACHINES) {
+            out.waits_for(format!("{}: {}", it.name, it.state));
         }
-        if let Some(more @ 1..) = laggards.len().checked_sub(NAMED_MACHINES) {
-            answer.waits_for(format!("And {more} more."));
+        if let Some(more @ 1..) = unready.len().checked_sub(MAX_LISTED_MACHINES) {
+            out.waits_for(format!("And {more} more."));
         }
-        if let Some(first) = laggards.first() {
-            answer.is_problem |= first.is_problem;
-            answer.command("Ask about a machine", format!("kubectl mcm explain {}", first.name));
+        if let Some(first) = unready.first() {
+            out.is_problem |= first.is_problem;
+            out.command("Explain a machine", format!("kubectl mcm explain {}", first.name));
         }
-        if outlook.old_machines().next().is_some()
-            && let Some(preserved) = laggards.iter().find(|laggard| laggard.reason == "Preserved")
+        if summary.old_machines().next().is_some()
+            && let Some(preserved) = unready.iter().find(|it| it.reason == "Preserved")
         {
-            answer.next("A preserved failure counts as unavailable and goes last.");
+            out.next("A failed, preserved machine counts as unavailable and is deleted last.");
             let command = format!("kubectl mcm release {}", preserved.name);
-            answer
-                .command("If it holds the rollout up, raise maxUnavailable or release it", command);
+            out.command("If it blocks the rollout, raise maxUnavailable or release it", command);
         }
     }
 }
 
-/// What the deployment and its sets show, without a look at single machines.
-pub(super) fn judge(
+/// Explains the state of the deployment and its sets, without looking at single machines.
+pub(super) fn explain_state(
     deployment: &MachineDeployment,
-    outlook: &DeploymentSummary<'_>,
+    summary: &DeploymentSummary<'_>,
 ) -> Explanation {
-    let (name, rollout) = (deployment.name(), Rollout::of(deployment, outlook));
-    let mut answer = Explanation::of(deployment);
+    let (name, rollout) = (deployment.name(), Rollout::of(deployment, summary));
+    let mut out = Explanation::of(deployment);
     if deployment.is_deleting() {
-        answer.state("Deleting", "The deployment is being deleted.");
-        answer.next("It goes when its sets and their machines have gone.");
-        return answer;
+        out.state("Deleting", "The deployment is being deleted.");
+        out.next("It is removed once its sets and their machines are gone.");
+        return out;
     }
-    if let Some(problem) = &outlook.validation_error {
-        answer.problem("Invalid", format!("Nothing is done until this is fixed: {problem}."));
-        answer.command("Correct it", format!("kubectl edit machinedeployment {name}"));
-        return answer;
+    if let Some(problem) = &summary.validation_error {
+        out.problem("Invalid", format!("It is not reconciled until this is fixed: {problem}."));
+        out.command("Correct it", format!("kubectl edit machinedeployment {name}"));
+        return out;
     }
     let is_rolling = rollout.old > 0;
     if deployment.spec.paused {
-        answer.state("Paused", format!("The deployment is paused: {rollout}."));
-        answer.next("Scaling and repairs go on. A new template waits.");
-        answer.command("Go on", format!("kubectl mcm rollout resume {name}"));
+        out.state("Paused", format!("The deployment is paused: {rollout}."));
+        out.next("Scaling and repairs continue. A new template is not rolled out.");
+        out.command("Resume it", format!("kubectl mcm rollout resume {name}"));
     } else if rollout.stage == RolloutStage::Complete {
-        answer.state("Complete", format!("Nothing is to be done: {rollout}."));
+        out.state("Complete", format!("The deployment is up to date: {rollout}."));
     } else if rollout.stage == RolloutStage::Stuck {
         let state = format!("No progress within the deadline: {rollout}.");
-        answer.problem("ProgressDeadlineExceeded", state).next("The controller keeps trying.");
+        out.problem("ProgressDeadlineExceeded", state).next("The controller keeps trying.");
     } else if is_rolling {
-        answer.state("RollingOut", format!("A rollout is under way: {rollout}."));
+        out.state("RollingOut", format!("A rollout is under way: {rollout}."));
     } else {
-        answer.state("Incomplete", format!("No rollout is under way, and {rollout}."));
+        out.state("Incomplete", format!("No rollout is under way, and {rollout}."));
     }
-    if !outlook.is_observed {
-        answer.waits_for("machineset-controller to act on the latest change.");
+    if !summary.is_observed {
+        out.waits_for("machineset-controller to act on the latest change.");
     }
     if is_rolling && !deployment.spec.paused {
-        answer.next(pace(outlook));
-        answer.command("Stop where it is", format!("kubectl mcm rollout pause {name}"));
-        answer
-            .command("Return to the previous template", format!("kubectl mcm rollout undo {name}"));
+        out.next(describe_strategy(summary));
+        out.command("Pause the rollout", format!("kubectl mcm rollout pause {name}"));
+        out.command(
+            "Roll back to the previous template",
+            format!("kubectl mcm rollout undo {name}"),
+        );
     }
-    if let Some(deadline) = outlook.progress_deadline {
-        let then = "the status says so unless a machine comes or goes first; nothing stops";
-        answer.timeout("progress deadline", deadline, then);
+    if let Some(deadline) = summary.progress_deadline {
+        let effect = "the status reports it, unless there is progress first; the rollout continues";
+        out.timeout("progress deadline", deadline, effect);
     }
-    if let Some(set) = outlook.sets.iter().find(|set| set.problem.is_some()) {
-        let trouble = set.problem.as_deref().unwrap_or_default();
+    if let Some((set, problem)) =
+        summary.sets.iter().find_map(|it| Some((it, it.problem.as_ref()?)))
+    {
         let reason = if set.is_frozen { "Frozen" } else { "ReplicaFailure" };
-        answer.problem(reason, format!("MachineSet {}: {trouble}", set.set.name()));
+        out.problem(reason, format!("MachineSet {}: {problem}", set.set.name()));
         if set.is_frozen {
             let command =
                 format!("kubectl annotate machinedeployment {name} {}=true", annotation::UNFREEZE);
-            answer.command("Let it create machines once more", command);
+            out.command("Unfreeze it", command);
         }
     }
-    answer
+    out
 }
 
-fn pace(outlook: &DeploymentSummary<'_>) -> String {
-    let (most, least) = (outlook.max_machines, outlook.min_available);
-    match outlook.method {
+fn describe_strategy(summary: &DeploymentSummary<'_>) -> String {
+    let (most, least) = (summary.max_machines, summary.min_available);
+    match summary.method {
         UpdateMethod::Rolling => format!(
             "Old machines are replaced while at most {most} exist and at least {least} are \
              available."
         ),
         UpdateMethod::Recreate => {
-            "The new machines are made when the last old one has gone.".to_owned()
+            "The new machines are created once all old ones are gone.".to_owned()
         }
         UpdateMethod::InPlaceAuto => {
             format!("Nodes are updated in place while at least {least} are available.")

@@ -1,4 +1,4 @@
-//! The answer to "why is it like this, and what now?".
+//! The result of `kubectl mcm explain`, and the methods that build it.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -6,41 +6,41 @@ use serde::Serialize;
 use crate::object::time::stamp;
 use crate::object::{Meta, Typed};
 
-/// How a Machine or MachineDeployment stands. Its texts quote the cluster, unescaped.
+/// The state of a Machine or MachineDeployment. Its texts include unescaped cluster data.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Explanation {
     /// The object's kind.
     pub kind: String,
-    /// Its name.
+    /// The object's name.
     pub name: String,
-    /// Its situation, as one word.
+    /// The state as one CamelCase word, like a condition's reason.
     pub reason: &'static str,
-    /// Whether that deserves a person's attention.
+    /// Whether the state needs an operator's attention.
     #[serde(rename = "amiss")]
     pub is_problem: bool,
-    /// Its situation, for people.
+    /// The state as a message.
     pub state: String,
-    /// What it waits for.
+    /// What the object waits for.
     pub waits_for: Vec<String>,
-    /// The timeouts that run.
+    /// The running timeouts.
     pub timeouts: Vec<Timeout>,
-    /// What happens if nobody steps in.
+    /// What happens if nobody intervenes.
     pub next: Vec<String>,
     /// What the operator can do.
     pub remedies: Vec<Remedy>,
 }
 
-/// A timeout that runs.
+/// A running timeout.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Timeout {
-    /// Which one it is.
+    /// Its name, such as `drain timeout`.
     pub name: &'static str,
-    /// When it ends.
+    /// When it expires.
     pub ends: Timestamp,
-    /// What happens then.
+    /// What happens when it expires.
     #[serde(rename = "then")]
     pub effect: String,
 }
@@ -49,7 +49,7 @@ pub struct Timeout {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Remedy {
-    /// What it is, or what the command is for.
+    /// What to do, or what the command is for.
     pub advice: String,
     /// A command for the control cluster, without the flags that choose cluster and namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,11 +71,13 @@ impl Explanation {
         }
     }
 
+    /// Sets a state that is part of normal operation.
     pub(crate) fn state(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
         (self.reason, self.state, self.is_problem) = (reason, state.into(), false);
         self
     }
 
+    /// Sets a state that needs an operator's attention.
     pub(crate) fn problem(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
         self.state(reason, state).is_problem = true;
         self
@@ -106,7 +108,8 @@ impl Explanation {
         self
     }
 
-    /// The command must quote nothing but names and keys that the API server has validated.
+    /// Operators paste the command, so it may only include names and keys validated by the API
+    /// server.
     pub(crate) fn command(&mut self, advice: &str, command: String) -> &mut Self {
         self.remedies.push(Remedy { advice: advice.to_owned(), command: Some(command) });
         self

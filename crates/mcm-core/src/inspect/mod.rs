@@ -1,7 +1,8 @@
-//! What an operator asks about a namespace, answered by the controllers' own decisions.
+//! Status, explanations and commands for the kubectl plugin, computed with the controllers' own
+//! rules.
 //!
-//! A [`Snapshot`] is one look at the objects. It tells how they stand, what each waits for, and
-//! which conditional writes would bring about what the operator wants.
+//! A [`Snapshot`] holds the objects of a namespace at one time. It reports their state and what
+//! each waits for, and plans the conditional writes of an operator's command.
 
 mod command;
 mod deployment;
@@ -17,7 +18,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use mcm_api::{Machine, MachineDeployment};
 
-pub use self::command::{CommandError, Loss, OperatorCommand, PlannedChange};
+pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
 use self::machine::MachineExplainer;
@@ -29,7 +30,7 @@ use crate::object::{Kind, Meta, Object, Scope, Typed};
 use crate::set_controller::SetSettings;
 use crate::store::{Store, WatchEvent};
 
-/// What has been read from the clusters.
+/// The objects read from the API servers, from which a [`Snapshot`] is built.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SnapshotInput {
@@ -37,23 +38,23 @@ pub struct SnapshotInput {
     pub namespace: String,
     /// Each kind that could be listed, with its objects: [`Snapshot::KINDS`] at most.
     pub lists: Vec<(Kind, Vec<Object>)>,
-    /// Whether the Nodes come from a cluster that the operator has named as the target.
+    /// Whether a target kubeconfig or context was given for the Nodes.
     pub has_explicit_target: bool,
     /// The Lease of the machine controller, if it could be read.
     pub machine_lease: Option<Lease>,
     /// The Lease of the machineset controller, if it could be read.
     pub set_lease: Option<Lease>,
-    /// Why all this may be out of date.
+    /// A note that the objects may be out of date, with the cause.
     pub warning: Option<String>,
 }
 
-/// One look at a namespace.
+/// The objects of a namespace at one time.
 pub struct Snapshot {
     store: Store,
     explainer: MachineExplainer,
     set_settings: SetSettings,
-    /// If not, the cluster has stand-ins made from what the Machines tell of their Nodes.
-    sees_nodes: bool,
+    /// Whether the store has the real Nodes, and not placeholders built from the Machines' status.
+    has_nodes: bool,
     notes: Vec<String>,
     now: Timestamp,
 }
@@ -70,7 +71,7 @@ pub struct NotFound {
 }
 
 impl Snapshot {
-    /// The kinds to list, each with whether a survey is impossible without it.
+    /// The kinds to list, each with whether it is required.
     pub const KINDS: [(Kind, bool); 5] = [
         (Kind::MachineDeployment, true),
         (Kind::MachineSet, true),
@@ -79,17 +80,10 @@ impl Snapshot {
         (Kind::Node, false),
     ];
 
-    /// Takes in what has been read.
-    pub fn new(observed: SnapshotInput, now: Timestamp) -> Self {
-        let SnapshotInput {
-            namespace,
-            lists,
-            has_explicit_target,
-            machine_lease,
-            set_lease,
-            warning,
-        } = observed;
-        let mut notes = Vec::from_iter(warning);
+    /// Builds a snapshot of the objects as they are at `now`.
+    pub fn new(input: SnapshotInput, now: Timestamp) -> Self {
+        let SnapshotInput { namespace, lists, machine_lease, set_lease, .. } = input;
+        let mut notes = Vec::from_iter(input.warning);
         let machine_settings: MachineSettings =
             published_settings::read(machine_lease.as_ref(), "machine-controller", now, &mut notes);
         let set_settings =
@@ -97,24 +91,24 @@ impl Snapshot {
 
         let mut store = Store::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
         lists.into_iter().for_each(|(kind, objects)| fill(&mut store, kind, objects));
-        let sees_nodes = nodes::are_the_machines(&store, has_explicit_target);
-        if !sees_nodes {
-            let stand_ins = nodes::stand_ins(&store);
-            if !stand_ins.is_empty() {
-                notes.push(nodes::UNSEEN.to_owned());
+        let has_nodes = nodes::belong_to_machines(&store, input.has_explicit_target);
+        if !has_nodes {
+            let placeholders = nodes::placeholders(&store);
+            if !placeholders.is_empty() {
+                notes.push(nodes::NOT_VISIBLE.to_owned());
             }
-            fill(&mut store, Kind::Node, stand_ins);
+            fill(&mut store, Kind::Node, placeholders);
         }
         let explainer = MachineExplainer::new(&store, machine_settings);
-        Self { store, explainer, set_settings, sees_nodes, notes, now }
+        Self { store, explainer, set_settings, has_nodes, notes, now }
     }
 
-    /// When the look was taken.
+    /// When the snapshot was taken.
     pub fn time(&self) -> Timestamp {
         self.now
     }
 
-    /// What had to be assumed, and whether a controller seems not to run.
+    /// Notes on what had to be assumed, and on controllers that seem not to be running.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -129,7 +123,7 @@ impl Snapshot {
         self.store.objects(kind).map(Object::name)
     }
 
-    /// Explains the Machine or MachineDeployment of that name. `kind` rules out the other.
+    /// Explains the Machine or MachineDeployment of that name. `kind` narrows the search.
     pub fn explain(&self, kind: Option<Kind>, name: &str) -> Result<Explanation, NotFound> {
         let mut kinds = vec![Kind::Machine, Kind::MachineDeployment];
         kinds.retain(|candidate| kind.is_none_or(|kind| kind == *candidate));
@@ -141,11 +135,11 @@ impl Snapshot {
         found.find_map(explain).ok_or_else(|| self.not_found(&kinds, name))
     }
 
-    fn look<T>(&self, look: impl FnOnce(View<'_>) -> T) -> T {
-        View::read_only(&self.store, self.now, look)
+    fn with_view<T>(&self, read: impl FnOnce(View<'_>) -> T) -> T {
+        View::read_only(&self.store, self.now, read)
     }
 
-    fn named<K: Typed>(&self, name: &str) -> Result<&K, NotFound> {
+    fn get<K: Typed>(&self, name: &str) -> Result<&K, NotFound> {
         let found = self.store.get::<K>(name).map(AsRef::as_ref);
         found.ok_or_else(|| self.not_found(&[K::KIND], name))
     }
@@ -156,7 +150,7 @@ impl Snapshot {
         let similar = distances.filter(|(distance, known)| {
             *distance <= (known.len() / 3).max(2) || (name.len() > 3 && known.contains(name))
         });
-        // People often have the name of a Node at hand.
+        // Operators often give a Node's name in place of its Machine's.
         let mut machines = self.store.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));
         let by_node = machines.find(|machine| machine.node_name() == Some(name));
         let nearest = by_node.map(|machine| machine.name()).or(similar.min().map(|(_, name)| name));

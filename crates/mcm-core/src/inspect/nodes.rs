@@ -1,4 +1,4 @@
-//! Whether the Nodes at hand are those of the Machines, and what stands in for them if not.
+//! Checks that the listed Nodes belong to the Machines, and builds placeholders if they do not.
 //!
 //! A control cluster has Nodes of its own, which may even have the same names.
 
@@ -11,11 +11,11 @@ use crate::domain::preservation;
 use crate::object::{Kind, Meta, Object, Scope};
 use crate::store::Store;
 
-pub(super) const UNSEEN: &str = "The machines' Nodes are not in view, so their conditions are \
+pub(super) const NOT_VISIBLE: &str = "The machines' Nodes are not visible, so their conditions are \
     taken from the Machines, and holds are unknown. Give --target-kubeconfig a file that may list \
     them.";
 
-pub(super) fn are_the_machines(store: &Store, has_explicit_target: bool) -> bool {
+pub(super) fn belong_to_machines(store: &Store, has_explicit_target: bool) -> bool {
     let has_its_node = |machine: &Machine| {
         let node = machine.node_name().and_then(|name| store.get::<Node>(name));
         node.is_some_and(|node| node.label(label::MACHINE_NAME) == Some(machine.name()))
@@ -26,9 +26,9 @@ pub(super) fn are_the_machines(store: &Store, has_explicit_target: bool) -> bool
             || (has_explicit_target && all_may_be_gone()))
 }
 
-/// A Machine mirrors its Node's conditions and its wish for preservation.
-pub(super) fn stand_ins(store: &Store) -> Vec<Object> {
-    let stand_in = |machine: &Machine| {
+/// Builds Nodes from the copy that each Machine has of its Node's conditions and preserve mode.
+pub(super) fn placeholders(store: &Store) -> Vec<Object> {
+    let placeholder = |machine: &Machine| {
         let conditions = Some(&machine.status_or_empty().conditions).filter(|c| !c.is_empty())?;
         let mode =
             preservation::last_applied(machine).map(|mode| json!({annotation::PRESERVE: mode}));
@@ -42,5 +42,5 @@ pub(super) fn stand_ins(store: &Store) -> Vec<Object> {
         });
         Object::decode(Kind::Node, &node.to_string()).ok()
     };
-    store.all::<Machine>().filter_map(|machine| stand_in(machine)).collect()
+    store.all::<Machine>().filter_map(|machine| placeholder(machine)).collect()
 }

@@ -15,23 +15,23 @@ use crate::domain::{hold, preservation, retention};
 use crate::object::{Meta, Typed};
 use crate::set_controller::machine_deployment::summary::SetSummary;
 
-/// One object of the tree. Its texts quote the cluster, unescaped.
+/// One object of the tree. Its texts include unescaped cluster data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct StatusRow {
     /// The object's kind.
     pub kind: String,
-    /// Its name.
+    /// The object's name.
     pub name: String,
-    /// When it was created.
+    /// The object's creation time.
     pub created: Timestamp,
-    /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's situation.
+    /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's reason.
     pub state: String,
-    /// How many machines a set or deployment wants.
+    /// The desired replicas of a set or deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted: Option<i32>,
-    /// How many of its machines are available.
+    /// The available machines of a set or deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub available: Option<i32>,
     /// A set's revision.
@@ -40,19 +40,19 @@ pub struct StatusRow {
     /// The name of a machine's Node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// The value of the preserve annotation that counts, if it keeps the machine.
+    /// A machine's effective preserve mode, unless that is `false`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserve: Option<&'static str>,
-    /// When its preservation ends.
+    /// When a machine's preservation expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_until: Option<Timestamp>,
-    /// `retained`, or `awaiting-retention` while it is still in its set.
+    /// `retained`, or `awaiting-retention` while the machine is still in its set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<&'static str>,
-    /// Why its Node is held against the autoscaler. `other` is a hold that is not ours.
+    /// Why scale-down is disabled on a machine's Node. `other` means that someone else disabled it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<&'static str>,
-    /// What is amiss.
+    /// What needs an operator's attention.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
     /// A deployment's sets and retained machines, or a set's machines.
@@ -78,21 +78,21 @@ impl StatusRow {
 }
 
 impl Snapshot {
-    /// The deployment of that name, or else all, followed by the sets and machines of none.
-    pub fn overview(&self, deployment: Option<&str>) -> Result<Vec<StatusRow>, NotFound> {
+    /// The named deployment, or else all deployments and then the sets and machines outside them.
+    pub fn status_tree(&self, deployment: Option<&str>) -> Result<Vec<StatusRow>, NotFound> {
         if let Some(name) = deployment {
-            return Ok(vec![self.deployment_row(self.named(name)?)]);
+            return Ok(vec![self.deployment_row(self.get(name)?)]);
         }
         let deployments = self.store.all::<MachineDeployment>();
         let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
-        self.add_rest(&mut rows, |set: &MachineSet| {
+        self.add_unlisted(&mut rows, |set: &MachineSet| {
             self.set_row(&SetSummary::of_set(set, &self.set_settings, &self.store), "")
         });
-        self.add_rest(&mut rows, |machine| self.machine_row(machine));
+        self.add_unlisted(&mut rows, |machine| self.machine_row(machine));
         Ok(rows)
     }
 
-    fn add_rest<K: Typed>(&self, rows: &mut Vec<StatusRow>, row: impl Fn(&K) -> StatusRow) {
+    fn add_unlisted<K: Typed>(&self, rows: &mut Vec<StatusRow>, row: impl Fn(&K) -> StatusRow) {
         let mut shown = BTreeSet::new();
         rows.iter().for_each(|row| row.collect_names(&mut shown));
         let is_new = |it: &&K| !shown.contains(&(K::kind(&()).into_owned(), it.name().to_owned()));
@@ -100,36 +100,36 @@ impl Snapshot {
     }
 
     fn deployment_row(&self, deployment: &MachineDeployment) -> StatusRow {
-        self.with_outlook(deployment, |outlook| {
-            let verdict = deployment::judge(deployment, outlook);
-            let sets = outlook.sets.iter().rev();
+        self.with_summary(deployment, |summary| {
+            let explanation = deployment::explain_state(deployment, summary);
+            let sets = summary.sets.iter().rev();
             let sets =
                 sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
-            let retained = outlook.retained.iter().map(|machine| self.machine_row(machine));
+            let retained = summary.retained.iter().map(|machine| self.machine_row(machine));
             StatusRow {
                 wanted: Some(deployment.spec.replicas),
-                available: Some(outlook.sets.iter().map(|set| set.available).sum()),
-                problem: verdict.is_problem.then_some(verdict.state),
+                available: Some(summary.sets.iter().map(|set| set.available).sum()),
+                problem: explanation.is_problem.then_some(explanation.state),
                 children: sets.chain(retained).collect(),
-                ..StatusRow::of(deployment, verdict.reason)
+                ..StatusRow::of(deployment, explanation.reason)
             }
         })
     }
 
-    fn set_row(&self, outlook: &SetSummary<'_>, state: &str) -> StatusRow {
-        let set = outlook.set;
+    fn set_row(&self, summary: &SetSummary<'_>, state: &str) -> StatusRow {
+        let set = summary.set;
         StatusRow {
             wanted: Some(set.spec.replicas),
-            available: Some(outlook.available),
+            available: Some(summary.available),
             revision: set.annotation(annotation::REVISION).map(str::to_owned),
-            problem: outlook.problem.clone(),
-            children: outlook.machines.iter().map(|machine| self.machine_row(machine)).collect(),
+            problem: summary.problem.clone(),
+            children: summary.machines.iter().map(|machine| self.machine_row(machine)).collect(),
             ..StatusRow::of(set, if set.is_deleting() { "Deleting" } else { state })
         }
     }
 
     fn machine_row(&self, machine: &Machine) -> StatusRow {
-        let (diagnosis, node) = (self.diagnose(machine), node_of(&self.store, machine));
+        let (explanation, node) = (self.explain_state(machine), node_of(&self.store, machine));
         let mut holds = Vec::new();
         if let Some(node) = node {
             let ours =
@@ -151,7 +151,7 @@ impl Snapshot {
             preserved_until: preservation::expiry(machine),
             retention,
             holds,
-            problem: diagnosis.is_problem.then_some(diagnosis.state),
+            problem: explanation.is_problem.then_some(explanation.state),
             ..StatusRow::of(machine, phase_of(machine))
         }
     }

@@ -1,107 +1,116 @@
-//! Turns an operator's order into conditional writes, and names the VMs that it would cost.
+//! Plans an operator's command as conditional writes, and lists the VMs that it may delete.
 
-use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
-use mcm_api::{Machine, MachineDeployment, Phase, RollbackTo};
+mod deployment;
+mod machine;
+
+use mcm_api::Machine;
 use serde::Serialize;
 
 use super::status::phase_of;
-use super::{NotFound, Snapshot, failure_handling};
-use crate::domain::disruption::take_out_of_service;
+use super::{NotFound, Snapshot};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::PreserveMode;
-use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
-use crate::object::time::stamp;
-use crate::plan::DisruptionReason::Requested;
 use crate::plan::{Request, Step};
-use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
-use crate::set_controller::machine_set::failure_outcome::FinalState;
-use crate::set_controller::strategy::UpdateMethod;
 use crate::store::Store;
 
-/// The annotation with which kubectl restarts a workload.
-const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-
-const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
-
-/// What an operator wants of a machine or, from `Restart` on, of a deployment.
+/// A command of the plugin that changes a Machine or a MachineDeployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OperatorCommand {
-    /// Preserve it from now on.
+    /// Preserve a machine, starting now.
     Preserve,
-    /// Preserve it whenever it fails.
+    /// Preserve a machine whenever it fails.
     PreserveWhenFailed,
-    /// End its preservation or retention.
+    /// End a machine's preservation or retention.
     Release,
-    /// Delete it, so that its set makes another.
+    /// Delete a machine, so that its set creates another.
     Replace,
-    /// Roll all machines.
+    /// Roll all machines of a deployment.
     Restart,
-    /// Stop rolling.
+    /// Pause a deployment's rollout.
     Pause,
-    /// Go on rolling.
+    /// Resume a deployment's rollout.
     Resume,
-    /// Return to a revision, or with 0 to the previous one.
+    /// Roll a deployment back to this revision, or with 0 to the previous one.
     Undo(i64),
 }
 
-/// How to carry out an [`OperatorCommand`].
+/// The writes that carry out an [`OperatorCommand`], and their consequences.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct PlannedChange {
-    /// The writes. Each fails with a conflict if its object has changed since the survey.
+    /// The writes. Each fails with a conflict if its object has changed since the snapshot.
     #[serde(skip)]
     pub requests: Vec<Request>,
-    /// What has happened once they are done, in words that follow the object's name.
+    /// The result of the writes, printed after the object's name: `paused`.
     pub outcome: String,
-    /// What the operator must agree to first. It introduces the losses.
+    /// The text of the confirmation prompt. It is set exactly if `at_risk` is not empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
-    /// The machines whose VMs are at stake.
-    pub losses: Vec<Loss>,
+    /// The machines whose VMs may be deleted as a result.
+    #[serde(rename = "losses")]
+    pub at_risk: Vec<MachineAtRisk>,
 }
 
-/// A machine whose VM an [`PlannedChange`] may destroy.
+/// A machine whose VM a [`PlannedChange`] may delete.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Loss {
-    /// The name of the Machine.
+pub struct MachineAtRisk {
+    /// The Machine's name.
     pub machine: String,
-    /// Its UID.
+    /// The Machine's UID.
     pub uid: String,
-    /// The provider ID of its VM, which is empty while it has none.
+    /// The provider ID, which is empty until the VM exists.
     pub vm: String,
-    /// Its phase.
+    /// The Machine's phase.
     pub phase: String,
-    /// `retained`, `preserved` or `preserved when it fails`, if it is.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kept: Option<&'static str>,
+    /// `retained`, `preserved` or `preserved when it fails`, if one of them applies.
+    #[serde(rename = "kept", skip_serializing_if = "Option::is_none")]
+    pub protection: Option<&'static str>,
 }
 
 /// Why an [`OperatorCommand`] cannot be carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CommandError {
-    /// Its object does not exist.
+    /// The named object does not exist.
     #[error(transparent)]
     NotFound(#[from] NotFound),
-    /// It does not fit the state of its object.
+    /// The object's state does not allow the command.
     #[error("{0}")]
-    Unfit(String),
+    Refused(String),
 }
 
-fn unfit<T>(object: &impl Meta, why: &str) -> Result<T, CommandError> {
-    Err(CommandError::Unfit(format!("{} {why}", object.name())))
+pub(super) type CommandResult = Result<PlannedChange, CommandError>;
+
+fn refuse<T>(object: &impl Meta, why: &str) -> Result<T, CommandError> {
+    Err(CommandError::Refused(format!("{} {why}", object.name())))
+}
+
+impl Snapshot {
+    /// Plans the command for the object of that name.
+    pub fn plan(&self, command: OperatorCommand, name: &str) -> CommandResult {
+        use OperatorCommand::*;
+        match command {
+            Preserve => self.preserve(self.get(name)?, PreserveMode::Now),
+            PreserveWhenFailed => self.preserve(self.get(name)?, PreserveMode::WhenFailed),
+            Release => self.release(self.get(name)?),
+            Replace => self.replace(self.get(name)?),
+            Restart => self.restart(self.get(name)?),
+            Pause => Ok(deployment::pause(self.get(name)?)),
+            Resume => self.resume(self.get(name)?),
+            Undo(revision) => self.undo(self.get(name)?, revision),
+        }
+    }
 }
 
 impl PlannedChange {
-    /// Whether agreeing to this action is agreeing to `later`, worked out from a newer survey.
+    /// Whether a confirmation of this change also holds for `later`, planned from a newer snapshot.
     pub fn covers(&self, later: &Self) -> bool {
         (&self.warning, &self.outcome) == (&later.warning, &later.outcome)
-            && later.losses.iter().all(|loss| self.losses.contains(loss))
+            && later.at_risk.iter().all(|machine| self.at_risk.contains(machine))
     }
 
     fn new(steps: impl IntoIterator<Item = Step>, outcome: impl Into<String>) -> Self {
@@ -109,323 +118,27 @@ impl PlannedChange {
         Self { requests, outcome: outcome.into(), ..Self::default() }
     }
 
-    fn costing<'a>(
-        self,
-        warning: &str,
-        machines: impl IntoIterator<Item = &'a Machine>,
-        store: &Store,
-    ) -> Self {
-        let losses: Vec<_> = machines.into_iter().map(|it| Loss::of(it, store)).collect();
-        Self { warning: (!losses.is_empty()).then(|| warning.to_owned()), losses, ..self }
+    fn risking(self, machines: &[&Machine], warning: &str, store: &Store) -> Self {
+        let at_risk: Vec<_> = machines.iter().map(|it| MachineAtRisk::of(it, store)).collect();
+        Self { warning: (!at_risk.is_empty()).then(|| warning.to_owned()), at_risk, ..self }
     }
 }
 
-impl Loss {
+impl MachineAtRisk {
     fn of(machine: &Machine, store: &Store) -> Self {
-        let mode = preservation::effective(machine, node_of(store, machine));
-        let preserved = match (preservation::expiry(machine), mode) {
-            (Some(_), _) | (_, Some(PreserveMode::Now | PreserveMode::Automatic)) => {
-                Some("preserved")
-            }
-            (None, Some(PreserveMode::WhenFailed)) => Some("preserved when it fails"),
-            (None, Some(PreserveMode::Never) | None) => None,
+        let protection = match preservation::effective(machine, node_of(store, machine)) {
+            _ if retention::is_retained_or_pending(machine) => Some("retained"),
+            _ if preservation::expiry(machine).is_some() => Some("preserved"),
+            Some(PreserveMode::Now | PreserveMode::Automatic) => Some("preserved"),
+            Some(PreserveMode::WhenFailed) => Some("preserved when it fails"),
+            Some(PreserveMode::Never) | None => None,
         };
         Self {
             machine: machine.name().to_owned(),
             uid: machine.id().to_owned(),
             vm: machine.spec.provider_id.clone(),
             phase: phase_of(machine).to_owned(),
-            kept: retention::is_retained_or_pending(machine).then_some("retained").or(preserved),
+            protection,
         }
     }
-}
-
-impl Snapshot {
-    /// Works out how to carry out the order on the object of that name.
-    pub fn action(
-        &self,
-        order: OperatorCommand,
-        name: &str,
-    ) -> Result<PlannedChange, CommandError> {
-        match order {
-            OperatorCommand::Preserve => self.preserve(self.named(name)?, PreserveMode::Now),
-            OperatorCommand::PreserveWhenFailed => {
-                self.preserve(self.named(name)?, PreserveMode::WhenFailed)
-            }
-            OperatorCommand::Release => self.release(self.named(name)?),
-            OperatorCommand::Replace => self.replace(self.named(name)?),
-            OperatorCommand::Pause => Ok(match Step::edit(self.named(name)?, pause(true)) {
-                Some(step) => PlannedChange::new([step], "paused"),
-                None => PlannedChange::new([], "is paused already"),
-            }),
-            OperatorCommand::Restart => self.roll(name, Self::restart),
-            OperatorCommand::Resume => self.roll(name, Self::resume),
-            OperatorCommand::Undo(revision) => {
-                self.roll(name, |_, it, outlook| undo(it, outlook, revision))
-            }
-        }
-    }
-
-    fn preserve(
-        &self,
-        machine: &Machine,
-        mode: PreserveMode,
-    ) -> Result<PlannedChange, CommandError> {
-        let current = preservation::effective(machine, node_of(&self.store, machine));
-        // Writing the same value again changes nothing, so it would be removed as the expired one.
-        let has_expired = preservation::expiry(machine).is_some_and(|until| until <= self.now)
-            && current == Some(mode);
-        if machine.is_deleting() {
-            return unfit(machine, "is being deleted, which cannot be undone");
-        } else if retention::is_retained(machine) {
-            return unfit(machine, "is retained, and stays until it is released");
-        } else if has_expired {
-            return unfit(machine, "has a preservation that has just expired, and would end anew");
-        }
-        // The weaker wish would end the preservation that runs.
-        if (mode, current) == (PreserveMode::WhenFailed, Some(PreserveMode::Now)) {
-            return Ok(PlannedChange::new([], "is preserved already; release it first"));
-        }
-        let outcome = match (mode, preservation::expiry(machine)) {
-            (PreserveMode::WhenFailed, _) if *machine.phase() != Phase::Failed => {
-                "is preserved whenever it fails".to_owned()
-            }
-            (_, Some(until)) if is_until_released(until) => {
-                "is preserved until it is released".to_owned()
-            }
-            (_, Some(until))
-                if self.now < until && (mode != PreserveMode::Now || current == Some(mode)) =>
-            {
-                format!("is preserved until {until}, as before")
-            }
-            _ => "preserved".to_owned(),
-        };
-        let outcome =
-            self.doom(machine).into_iter().fold(outcome, |it, doom| format!("{it}. {doom}"));
-        Ok(PlannedChange::new(self.write_wish(machine, Some(mode))?, outcome))
-    }
-
-    fn release(&self, machine: &Machine) -> Result<PlannedChange, CommandError> {
-        // The mark would hold the deletion. It goes first, and the deletion then only needs the UID.
-        let unmark = Step::edit(machine, |machine| machine.remove_annotation(KEPT_FROM_CASCADE));
-        if let Some(unmark) = unmark {
-            let deletion = (!machine.is_deleting())
-                .then(|| take_out_of_service(machine, Requested).at_any_version());
-            let action = PlannedChange::new([unmark].into_iter().chain(deletion), "deleted");
-            return Ok(action.costing(DELETES_RETAINED, [machine], &self.store));
-        }
-        if machine.is_deleting() {
-            return Ok(PlannedChange::new([], "is being deleted already"));
-        }
-        // One that only waits to be retained may be preserved meanwhile, and that ends first.
-        let fate = self.fate(machine);
-        if retention::is_retained(machine)
-            || (retention::is_retained_or_pending(machine) && !fate.is_preserved)
-        {
-            let action = PlannedChange::new([take_out_of_service(machine, Requested)], "deleted");
-            return Ok(action.costing(DELETES_RETAINED, [machine], &self.store));
-        }
-        let mode = preservation::effective(machine, node_of(&self.store, machine));
-        if !mode.is_some_and(PreserveMode::preserves) && preservation::expiry(machine).is_none() {
-            return Ok(PlannedChange::new([], "is neither preserved nor retained"));
-        }
-        // Without `false`, the set might pick the failure again. On any other machine, `false`
-        // would rule that out for good.
-        let has_failed = *machine.phase() == Phase::Failed;
-        let steps = self.write_wish(machine, has_failed.then_some(PreserveMode::Never))?;
-        let ending = fate.final_state;
-        let outcome = match has_failed {
-            true => format!("released: {}", failure_handling::words(ending)),
-            false => "released".to_owned(),
-        };
-        let warning = match (machine.phase(), ending) {
-            _ if self.is_retained_when_given_up(machine) => {
-                return Ok(PlannedChange::new(steps, outcome));
-            }
-            (Phase::Failed, FinalState::Retained | FinalState::AwaitsRetention { .. })
-            | (_, FinalState::Unowned) => {
-                return Ok(PlannedChange::new(steps, outcome));
-            }
-            (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
-            _ if self.doom(machine).is_some() => {
-                "This machine is due to go, so its set may now delete it and its VM:"
-            }
-            (Phase::Running | Phase::Available, _) => {
-                return Ok(PlannedChange::new(steps, outcome));
-            }
-            _ => "This machine is not well, so its set may delete it and its VM:",
-        };
-        Ok(PlannedChange::new(steps, outcome).costing(warning, [machine], &self.store))
-    }
-
-    /// Writes on the Machine, where a set's deletion cannot overtake the write, unless the Node has
-    /// had a say, which outranks it.
-    fn write_wish(
-        &self,
-        machine: &Machine,
-        mode: Option<PreserveMode>,
-    ) -> Result<Vec<Step>, CommandError> {
-        fn put<K: Meta>(mode: Option<PreserveMode>) -> impl Fn(&mut K) {
-            move |object| match mode {
-                Some(mode) => object.set_annotation(PRESERVE, mode.as_str()),
-                None => object.remove_annotation(PRESERVE),
-            }
-        }
-        let has_a_say = |node: &&Node| {
-            node.annotation(PRESERVE).is_some_and(|value| !value.is_empty())
-                || preservation::last_applied(machine).is_some()
-        };
-        let node = node_of(&self.store, machine);
-        let has_lost_its_node =
-            self.sees_nodes && node.is_none() && *machine.phase() == Phase::Failed;
-        if let Some(value) = preservation::template_value(machine).filter(|_| !has_lost_its_node)
-            && Some(value) != mode.map(PreserveMode::as_str)
-        {
-            let why = format!(
-                "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
-                 that in its deployment's template"
-            );
-            return unfit(machine, &why);
-        }
-        if !self.sees_nodes && preservation::last_applied(machine).is_some() {
-            return unfit(machine, "follows an annotation on its Node; give --target-kubeconfig");
-        }
-        match node.filter(has_a_say) {
-            None => Ok(Vec::from_iter(Step::edit(machine, |machine| {
-                put(mode)(machine);
-                // The wish of a Node that has gone would count again.
-                machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
-            }))),
-            Some(node) => {
-                let forget = |machine: &mut Machine| {
-                    machine.remove_annotation(PRESERVE);
-                    machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
-                };
-                let on_machine = Step::edit(machine, forget).filter(|_| mode.is_none());
-                Ok(Step::edit(node, put(mode)).into_iter().chain(on_machine).collect())
-            }
-        }
-    }
-
-    fn replace(&self, machine: &Machine) -> Result<PlannedChange, CommandError> {
-        if machine.is_deleting() {
-            return Ok(PlannedChange::new([], "is being deleted already"));
-        } else if retention::is_retained(machine) {
-            return unfit(machine, "is retained and has been replaced; release it to delete it");
-        }
-        let Some(set) = SetSummary::of_owner(machine, &self.set_settings, &self.store) else {
-            return unfit(machine, "has no set, so nothing would replace it");
-        };
-        let warning = match &set.problem {
-            Some(trouble) => format!(
-                "Its set may be unable to replace it ({trouble}). This drains the machine and \
-                 deletes its VM:"
-            ),
-            None => "This drains the machine and deletes its VM:".to_owned(),
-        };
-        let outcome = format!("deleted, for {} to replace", set.set.name());
-        Ok(PlannedChange::new([take_out_of_service(machine, Requested)], outcome).costing(
-            &warning,
-            [machine],
-            &self.store,
-        ))
-    }
-
-    fn roll(
-        &self,
-        name: &str,
-        act: impl FnOnce(
-            &Self,
-            &MachineDeployment,
-            &DeploymentSummary<'_>,
-        ) -> Result<PlannedChange, CommandError>,
-    ) -> Result<PlannedChange, CommandError> {
-        let deployment: &MachineDeployment = self.named(name)?;
-        self.with_outlook(deployment, |outlook| match &outlook.validation_error {
-            _ if deployment.is_deleting() => unfit(deployment, "is being deleted"),
-            Some(problem) => unfit(deployment, &format!("is invalid: {problem}")),
-            None => act(self, deployment, outlook),
-        })
-    }
-
-    fn restart(
-        &self,
-        it: &MachineDeployment,
-        outlook: &DeploymentSummary<'_>,
-    ) -> Result<PlannedChange, CommandError> {
-        if it.spec.paused {
-            return unfit(it, "is paused; resume it first");
-        }
-        let step = Step::edit(it, |deployment| {
-            let annotations = &mut deployment.spec.template.metadata.annotations;
-            annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
-        });
-        let Some(step) = step else { return unfit(it, "was restarted within this second") };
-        Ok(rolling(PlannedChange::new([step], "restarted"), outlook, |_| false))
-    }
-
-    fn resume(
-        &self,
-        it: &MachineDeployment,
-        outlook: &DeploymentSummary<'_>,
-    ) -> Result<PlannedChange, CommandError> {
-        let Some(step) = Step::edit(it, pause(false)) else {
-            return Ok(PlannedChange::new([], "is not paused"));
-        };
-        let rollback = it.spec.rollback_to.as_ref().and_then(|to| outlook.rollback(to.revision));
-        let stays = |set: &SetSummary<'_>| match rollback {
-            Some((_, target)) => target.set.id() == set.set.id(),
-            None => set.is_new,
-        };
-        Ok(rolling(PlannedChange::new([step], "resumed"), outlook, stays))
-    }
-}
-
-fn pause(paused: bool) -> impl Fn(&mut MachineDeployment) {
-    move |deployment| deployment.spec.paused = paused
-}
-
-fn undo(
-    it: &MachineDeployment,
-    outlook: &DeploymentSummary<'_>,
-    asked: i64,
-) -> Result<PlannedChange, CommandError> {
-    let Some((revision, target)) = outlook.rollback(asked) else {
-        let known: Vec<_> = outlook.revisions().iter().map(i64::to_string).collect();
-        return match asked {
-            0 => unfit(it, "has no earlier revision"),
-            _ => unfit(it, &format!("has no revision {asked}, only [{}]", known.join(", "))),
-        };
-    };
-    if target.is_new {
-        return Ok(PlannedChange::new([], format!("is at revision {revision} already")));
-    }
-    // By number, so that the controller returns to the revision that the operator has agreed to.
-    let mut to = RollbackTo::default();
-    to.revision = revision;
-    let step = Step::edit(it, |deployment| deployment.spec.rollback_to = Some(to));
-    if it.spec.paused {
-        let outcome =
-            format!("rolled back to revision {revision}; no machine moves until it is resumed");
-        return Ok(PlannedChange::new(step, outcome));
-    }
-    let action = PlannedChange::new(step, format!("rolled back to revision {revision}"));
-    Ok(rolling(action, outlook, |set| set.set.id() == target.set.id()))
-}
-
-fn rolling(
-    action: PlannedChange,
-    outlook: &DeploymentSummary<'_>,
-    stays: impl Fn(&SetSummary<'_>) -> bool,
-) -> PlannedChange {
-    let warning = match outlook.method {
-        UpdateMethod::Rolling => "This replaces these machines, and deletes their VMs:",
-        UpdateMethod::Recreate => "This deletes these machines and their VMs, all at once:",
-        UpdateMethod::InPlaceAuto | UpdateMethod::InPlaceManual => {
-            "This drains these machines and updates them in place. A surge deletes as many VMs as \
-             it adds:"
-        }
-    };
-    let leaving = outlook.sets.iter().filter(|set| !stays(set)).flat_map(|set| &set.deletable);
-    action.costing(warning, leaving.copied(), outlook.store())
 }

@@ -1,4 +1,4 @@
-//! An order must name every VM that the controller then deletes.
+//! A planned change must list every VM that the controllers then delete.
 
 use mcm_api::keys::annotation::{
     LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, MAX_RETAINED_MACHINES, PRESERVE,
@@ -8,9 +8,11 @@ use mcm_api::keys::annotation::{
 use super::*;
 use crate::Request;
 use crate::domain::preservation;
+use crate::inspect::command::CommandResult;
+use OperatorCommand::*;
 
-fn carry_out(harness: &mut Harness, action: &PlannedChange) {
-    for request in &action.requests {
+fn apply_change(harness: &mut Harness, change: &PlannedChange) {
+    for request in &change.requests {
         let (object, conditions) = match request {
             Request::Patch { object, body, .. } => (object, &body["metadata"]),
             Request::Delete { object, body } => (object, &body["preconditions"]),
@@ -27,107 +29,67 @@ fn carry_out(harness: &mut Harness, action: &PlannedChange) {
     }
 }
 
-fn change(harness: &mut Harness, changes: Value) {
-    harness.apply(Kind::MachineDeployment, POOL, changes);
-    converge(harness);
-}
-
-fn roll(harness: &mut Harness) {
-    change(harness, json!({"spec": {"template": {"spec": {"class": {"name": "b"}}}}}));
-}
-
-fn pause(harness: &mut Harness) {
-    change(harness, json!({"spec": {"paused": true}}));
-}
-
-fn retain(harness: &mut Harness) {
-    change(harness, annotations(RECLAIM_POLICY, "Retain"));
-}
-
-fn preserve(harness: &mut Harness, name: &str) {
-    harness.apply(Kind::Machine, name, annotations(PRESERVE, "now"));
-}
-
-fn preserve_on_node(harness: &mut Harness, name: &str) {
-    harness.apply(Kind::Node, &format!("node-{name}"), annotations(PRESERVE, "now"));
-    harness.apply(Kind::Machine, name, annotations(LAST_APPLIED_NODE_PRESERVE, "now"));
-}
-
-fn fail(harness: &mut Harness, name: &str) {
-    set_phase(harness, name, "Failed");
-    converge(harness);
-}
-
-/// Takes the steps in turn, for the first machine.
-fn arranged(steps: &str) -> (Harness, String) {
+/// A pool after these steps, and the name of the machine that they apply to.
+fn after(steps: &str) -> (Harness, String) {
     let (mut harness, [name, _]) = pool(json!({}));
+    let node = format!("node-{name}");
+    let edit = |harness: &mut Harness, changes| harness.apply(Kind::Machine, &name, changes);
+    let edit_pool = |harness: &mut Harness, changes| {
+        harness.apply(Kind::MachineDeployment, POOL, changes);
+        converge(harness);
+    };
     for step in steps.split_whitespace() {
+        let h = &mut harness;
         match step {
-            "roll" => roll(&mut harness),
-            "pause" => pause(&mut harness),
-            "retain" => retain(&mut harness),
-            "auto" => change(&mut harness, json!({"spec": {"autoPreserveFailedMachineMax": 1}})),
-            "preserve" => preserve(&mut harness, &name),
-            "preserve-on-node" => preserve_on_node(&mut harness, &name),
-            "lose-node" => harness.erase(Kind::Node, &format!("node-{name}")),
-            "when-failed" => {
-                harness.apply(Kind::Machine, &name, annotations(PRESERVE, "when-failed"))
+            "roll" => edit_pool(h, new_template()),
+            "pause" => edit_pool(h, json!({"spec": {"paused": true}})),
+            "retain" => edit_pool(h, annotations(RECLAIM_POLICY, "Retain")),
+            "auto" => edit_pool(h, json!({"spec": {"autoPreserveFailedMachineMax": 1}})),
+            "zero-limit" => edit_pool(h, annotations(MAX_RETAINED_MACHINES, "0")),
+            "preserve" => edit(h, annotations(PRESERVE, "now")),
+            "when-failed" => edit(h, annotations(PRESERVE, "when-failed")),
+            "mark" => edit(h, annotations(MARKED_FOR_DELETION_TIME, "2030-01-01T00:00:00Z")),
+            "preserve-on-node" => {
+                h.apply(Kind::Node, &node, annotations(PRESERVE, "now"));
+                edit(h, annotations(LAST_APPLIED_NODE_PRESERVE, "now"));
             }
-            "no-room" => change(&mut harness, annotations(MAX_RETAINED_MACHINES, "0")),
-            "mark" => harness.apply(
-                Kind::Machine,
-                &name,
-                annotations(MARKED_FOR_DELETION_TIME, "2030-01-01T00:00:00Z"),
-            ),
-            "sicken" => set_phase(&mut harness, &name, "Unknown"),
             "template-false" | "template-now" => {
                 let template = annotations(PRESERVE, step.trim_start_matches("template-"));
-                harness.apply(Kind::Machine, &name, json!({"spec": {"nodeTemplate": template}}));
+                edit(h, json!({"spec": {"nodeTemplate": template}}));
             }
             "begin-roll" => {
-                let template = json!({"spec": {"class": {"name": "b"}}});
-                harness.apply(
-                    Kind::MachineDeployment,
-                    POOL,
-                    json!({"spec": {"template": template}}),
-                );
-                rest(&mut harness);
+                h.apply(Kind::MachineDeployment, POOL, new_template());
+                reconcile(h);
             }
-            "fail" => fail(&mut harness, &name),
-            "delete" => harness.delete(Kind::Machine, &name),
+            "fail" => {
+                set_phase(h, &name, "Failed");
+                converge(h);
+            }
+            "unhealthy" => set_phase(h, &name, "Unknown"),
+            "lose-node" => h.erase(Kind::Node, &node),
+            "delete" => h.delete(Kind::Machine, &name),
             other => panic!("{other}"),
         }
     }
     (harness, name)
 }
 
-fn action(
-    harness: &Harness,
-    order: OperatorCommand,
-    machine: &str,
-) -> Result<PlannedChange, CommandError> {
-    let is_for_machine = matches!(
-        order,
-        OperatorCommand::Preserve
-            | OperatorCommand::PreserveWhenFailed
-            | OperatorCommand::Release
-            | OperatorCommand::Replace
-    );
-    survey(harness).action(order, if is_for_machine { machine } else { POOL })
+fn plan(harness: &Harness, command: OperatorCommand, machine: &str) -> CommandResult {
+    let is_for_machine = matches!(command, Preserve | PreserveWhenFailed | Release | Replace);
+    snapshot(harness).plan(command, if is_for_machine { machine } else { POOL })
 }
 
 #[test]
-fn exactly_the_named_vms_are_lost() {
-    use OperatorCommand::*;
-    for (steps, order, writes, losses) in [
+fn exactly_the_listed_vms_are_deleted() {
+    for (steps, command, writes, at_risk) in [
         ("", Preserve, 1, 0),
         ("preserve", Preserve, 0, 0),
         ("", PreserveWhenFailed, 1, 0),
         ("preserve", PreserveWhenFailed, 0, 0),
         ("preserve-on-node", PreserveWhenFailed, 0, 0),
         ("", Release, 0, 0),
-        ("retain no-room fail", Release, 1, 1),
-        ("retain no-room fail preserve", Release, 1, 0),
+        ("retain zero-limit fail", Release, 1, 1),
+        ("retain zero-limit fail preserve", Release, 1, 0),
         ("preserve", Release, 1, 0),
         ("preserve fail", Release, 1, 1),
         ("auto fail", Release, 1, 1),
@@ -149,25 +111,24 @@ fn exactly_the_named_vms_are_lost() {
         ("roll", Undo(2), 0, 0),
         ("roll pause", Undo(0), 1, 0),
     ] {
-        let case = format!("{order:?} after {steps:?}");
-        let (mut harness, name) = arranged(steps);
-        let action = action(&harness, order, &name).unwrap();
-        let got = (action.requests.len(), action.losses.len(), action.warning.is_some());
-        assert_eq!(got, (writes, losses, losses > 0), "{case}");
+        let case = format!("{command:?} after {steps:?}");
+        let (mut harness, name) = after(steps);
+        let change = plan(&harness, command, &name).unwrap();
+        let got = (change.requests.len(), change.at_risk.len(), change.warning.is_some());
+        assert_eq!(got, (writes, at_risk, at_risk > 0), "{case}");
 
         let mut lost = harness.all::<Machine>();
-        carry_out(&mut harness, &action);
+        apply_change(&mut harness, &change);
         converge(&mut harness);
         lost.retain(|machine| harness.get::<Machine>(machine.name()).is_none());
         let lost = Vec::from_iter(lost.iter().map(|machine| &machine.spec.provider_id));
-        assert_eq!(lost, Vec::from_iter(action.losses.iter().map(|loss| &loss.vm)), "{case}");
+        assert_eq!(lost, Vec::from_iter(change.at_risk.iter().map(|it| &it.vm)), "{case}");
     }
 }
 
 #[test]
-fn an_order_that_does_not_fit_is_refused() {
-    use OperatorCommand::*;
-    for (steps, order, want) in [
+fn a_command_that_the_state_does_not_allow_is_refused() {
+    for (steps, command, want) in [
         ("delete", Preserve, "is being deleted"),
         ("retain fail", Preserve, "is retained"),
         ("retain fail", Replace, "release it to delete it"),
@@ -177,102 +138,95 @@ fn an_order_that_does_not_fit_is_refused() {
         ("", Undo(0), "has no earlier revision"),
         ("roll", Undo(7), "has no revision 7, only [1, 2]"),
     ] {
-        let (harness, name) = arranged(steps);
-        let refusal = action(&harness, order, &name).unwrap_err().to_string();
+        let (harness, name) = after(steps);
+        let refusal = plan(&harness, command, &name).unwrap_err().to_string();
         assert!(refusal.contains(want), "{refusal}");
     }
 }
 
 #[test]
-fn a_wish_is_written_where_it_counts() {
+fn the_preserve_mode_is_written_where_it_takes_effect() {
     use preservation::PreserveMode::{Now, WhenFailed};
     for steps in ["preserve", "preserve-on-node", "preserve-on-node lose-node"] {
-        let (mut harness, name) = arranged(steps);
-        for (order, want) in [
-            (OperatorCommand::PreserveWhenFailed, Some(Now)),
-            (OperatorCommand::Release, None),
-            (OperatorCommand::PreserveWhenFailed, Some(WhenFailed)),
-            (OperatorCommand::Preserve, Some(Now)),
+        let (mut harness, name) = after(steps);
+        for (command, want) in [
+            (PreserveWhenFailed, Some(Now)),
+            (Release, None),
+            (PreserveWhenFailed, Some(WhenFailed)),
+            (Preserve, Some(Now)),
         ] {
-            let action = action(&harness, order, &name).unwrap();
-            carry_out(&mut harness, &action);
+            let change = plan(&harness, command, &name).unwrap();
+            apply_change(&mut harness, &change);
             let node = harness.get::<Node>(&format!("node-{name}"));
             let mode = preservation::effective(&harness.get(&name).unwrap(), node.as_ref());
-            assert_eq!(mode, want, "{order:?} after {steps}");
+            assert_eq!(mode, want, "{command:?} after {steps}");
         }
     }
 }
 
 #[test]
-fn a_namesake_among_the_control_clusters_nodes_is_never_written() {
-    let (mut harness, name) = arranged("preserve-on-node");
+fn a_control_cluster_node_of_the_same_name_is_never_written() {
+    let (mut harness, name) = after("preserve-on-node");
     for node in harness.all::<Node>() {
         harness.apply(Kind::Node, node.name(), json!({"metadata": {"labels": null}}));
     }
-    let refusal = action(&harness, OperatorCommand::Release, &name).unwrap_err().to_string();
+    let refusal = plan(&harness, Release, &name).unwrap_err().to_string();
     assert!(refusal.ends_with("give --target-kubeconfig"), "{refusal}");
 }
 
 #[test]
-fn a_release_asks_if_the_machine_may_go_without_having_failed() {
-    for steps in ["retain preserve sicken", "retain preserve sicken begin-roll"] {
-        let (harness, name) = arranged(steps);
-        assert_eq!(
-            action(&harness, OperatorCommand::Release, &name).unwrap().losses,
-            [],
-            "{steps}"
-        );
+fn a_release_warns_if_a_machine_that_has_not_failed_may_be_deleted() {
+    for steps in ["retain preserve unhealthy", "retain preserve unhealthy begin-roll"] {
+        let (harness, name) = after(steps);
+        assert_eq!(plan(&harness, Release, &name).unwrap().at_risk, [], "{steps}");
     }
-    for steps in ["preserve sicken", "preserve sicken begin-roll", "preserve begin-roll"] {
-        let (mut harness, name) = arranged(steps);
-        let action = action(&harness, OperatorCommand::Release, &name).unwrap();
-        assert_eq!(Vec::from_iter(action.losses.iter().map(|it| &it.machine)), [&name], "{steps}");
-        carry_out(&mut harness, &action);
+    for steps in ["preserve unhealthy", "preserve unhealthy begin-roll", "preserve begin-roll"] {
+        let (mut harness, name) = after(steps);
+        let change = plan(&harness, Release, &name).unwrap();
+        assert_eq!(Vec::from_iter(change.at_risk.iter().map(|it| &it.machine)), [&name], "{steps}");
+        apply_change(&mut harness, &change);
         converge(&mut harness);
         assert_eq!(harness.get::<Machine>(&name).is_none(), steps.ends_with("roll"), "{steps}");
     }
 }
 
 #[test]
-fn no_preservation_is_promised_that_something_else_will_end() {
+fn preserve_and_explain_mention_a_pending_rollout_or_scale_down() {
     for (steps, words) in [
         ("preserve begin-roll", "the rollout replaces it"),
         ("preserve pause roll", "once resumed"),
         ("preserve mark", "The autoscaler has chosen it"),
     ] {
-        let (harness, name) = arranged(steps);
-        assert_mentions(
-            &action(&harness, OperatorCommand::Preserve, &name).unwrap().outcome,
-            words,
-        );
-        assert_mentions(&survey(&harness).explain(None, &name).unwrap().next[0], words);
+        let (harness, name) = after(steps);
+        assert_mentions(&plan(&harness, Preserve, &name).unwrap().outcome, words);
+        assert_mentions(&explain(&harness, &name).next[0], words);
     }
-    for (steps, is_offered) in [("sicken", true), ("preserve sicken", false)] {
-        let (harness, name) = arranged(steps);
-        let remedies = json!(survey(&harness).explain(None, &name).unwrap().remedies);
-        assert_eq!(remedies.to_string().contains("mcm replace"), is_offered, "{steps}");
+    for (steps, is_suggested) in [("unhealthy", true), ("preserve unhealthy", false)] {
+        let (harness, name) = after(steps);
+        let remedies = json!(explain(&harness, &name).remedies);
+        assert_eq!(remedies.to_string().contains("mcm replace"), is_suggested, "{steps}");
     }
 }
 
 #[test]
-fn a_wish_shows_in_the_question_before_it_has_an_expiry() {
+fn the_prompt_shows_a_preserve_mode_before_it_has_an_expiry() {
     let replace = |steps| {
-        let (harness, name) = arranged(steps);
-        action(&harness, OperatorCommand::Replace, &name).unwrap()
+        let (harness, name) = after(steps);
+        plan(&harness, Replace, &name).unwrap()
     };
-    for (steps, kept) in [("preserve", "preserved"), ("when-failed", "preserved when it fails")] {
-        assert_eq!(replace(steps).losses[0].kept, Some(kept));
+    for (steps, want) in [("preserve", "preserved"), ("when-failed", "preserved when it fails")] {
+        assert_eq!(replace(steps).at_risk[0].protection, Some(want));
         assert!(replace("").covers(&replace("")) && !replace("").covers(&replace(steps)));
     }
 }
 
 #[test]
-fn consent_covers_no_more_than_what_was_shown() {
-    let (mut harness, name) = arranged("");
-    let restart = |harness: &Harness| action(harness, OperatorCommand::Restart, "").unwrap();
-    let agreed = restart(&harness);
+fn a_confirmation_covers_only_the_listed_machines() {
+    let (mut harness, name) = after("");
+    let restart = |harness: &Harness| plan(harness, Restart, "").unwrap();
+    let confirmed = restart(&harness);
     harness.delete(Kind::Machine, &name);
-    assert!(agreed.covers(&restart(&harness)), "fewer machines");
+    assert!(confirmed.covers(&restart(&harness)), "fewer machines");
     converge(&mut harness);
-    assert!(!agreed.covers(&restart(&harness)), "another machine");
+    assert!(!confirmed.covers(&restart(&harness)), "another machine");
 }

@@ -1,4 +1,4 @@
-//! What is said of sets and deployments, and whether their controller then keeps to it.
+//! Explanations and status of deployments, compared with what the set controller does next.
 
 use mcm_api::keys::annotation::{MAX_RETAINED_MACHINES, PRESERVE, RECLAIM_POLICY};
 
@@ -9,9 +9,9 @@ fn retaining(cap: &str) -> Value {
 }
 
 #[test]
-fn a_failure_ends_as_was_foretold() {
+fn a_failed_machine_is_handled_as_explained() {
     let automatic = json!({"spec": {"autoPreserveFailedMachineMax": 1}});
-    for (deployment, mode, foretold, want) in [
+    for (deployment, mode, predicted, want) in [
         (json!({}), "", "If it fails, its set deletes it", "Draining"),
         (json!({}), "when-failed", "it is drained and preserved", "Preserved"),
         (automatic.clone(), "", "it is drained and preserved", "Preserved"),
@@ -21,54 +21,44 @@ fn a_failure_ends_as_was_foretold() {
     ] {
         let (mut harness, [name, _]) = pool(deployment);
         harness.apply(Kind::Machine, &name, annotations(PRESERVE, mode));
-        assert_mentions(&survey(&harness).explain(None, &name).unwrap().next, foretold);
+        assert_mentions(&explain(&harness, &name).next, predicted);
         set_phase(&mut harness, &name, "Failed");
-        rest(&mut harness);
-        assert_eq!(survey(&harness).explain(None, &name).unwrap().reason, want, "{foretold}");
+        reconcile(&mut harness);
+        assert_eq!(explain(&harness, &name).reason, want, "{predicted}");
     }
 }
 
 #[test]
-fn a_deployment_tells_how_far_it_has_come() {
+fn a_deployment_reports_its_rollout_progress() {
     use RolloutStage::*;
-    let roll = json!({"template": {"spec": {"class": {"name": "b"}}}});
+    let roll = new_template()["spec"].take();
     let rolling = |more| merged(roll.clone(), more);
+    let deadline = |seconds: i32| rolling(json!({"progressDeadlineSeconds": seconds}));
     for (spec, reason, stage, available, old, mentions) in [
         (json!({}), "Complete", Complete, 2, 0, "2 of 2"),
         (json!({"replicas": 3}), "Incomplete", Progressing, 2, 0, "The VM is being created"),
-        (json!({"replicas": 1}), "Incomplete", Progressing, 1, 0, "with 1 more yet to go"),
+        (json!({"replicas": 1}), "Incomplete", Progressing, 1, 0, "with 1 more to be deleted"),
         (roll.clone(), "RollingOut", Progressing, 0, 2, "at most 3 exist and at least 2"),
         (rolling(json!({"paused": true})), "Paused", Paused, 0, 2, "rollout resume pool"),
-        (
-            rolling(json!({"progressDeadlineSeconds": 60})),
-            "RollingOut",
-            Progressing,
-            0,
-            2,
-            "progress deadline",
-        ),
-        (
-            rolling(json!({"progressDeadlineSeconds": 5})),
-            "ProgressDeadlineExceeded",
-            Stuck,
-            0,
-            2,
-            "keeps trying",
-        ),
+        (deadline(60), "RollingOut", Progressing, 0, 2, "progress deadline"),
+        (deadline(5), "ProgressDeadlineExceeded", Stuck, 0, 2, "keeps trying"),
         (json!({"strategy": {"type": "Swap"}}), "Invalid", Stuck, 2, 0, "Swap"),
     ] {
         let (mut harness, _) = pool(json!({}));
         harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
         if stage != Complete {
-            assert_ne!(survey(&harness).rollout(POOL).unwrap().stage, Complete, "not yet acted on");
+            assert_ne!(
+                snapshot(&harness).rollout(POOL).unwrap().stage,
+                Complete,
+                "not yet acted on"
+            );
         }
-        rest(&mut harness);
-        let survey = survey(&harness);
-        let (answer, rollout) =
-            (survey.explain(None, POOL).unwrap(), survey.rollout(POOL).unwrap());
-        let got = (answer.reason, rollout.stage, rollout.available, rollout.old);
-        assert_eq!(got, (reason, stage, available, old), "{answer:#?}");
-        assert_mentions(&answer, mentions);
+        reconcile(&mut harness);
+        let explanation = explain(&harness, POOL);
+        let rollout = snapshot(&harness).rollout(POOL).unwrap();
+        let got = (explanation.reason, rollout.stage, rollout.available, rollout.old);
+        assert_eq!(got, (reason, stage, available, old), "{explanation:#?}");
+        assert_mentions(&explanation, mentions);
     }
 }
 
@@ -79,11 +69,10 @@ fn the_tree_has_every_machine_once() {
     harness.apply(Kind::Machine, &preserved, annotations(PRESERVE, "now"));
     converge(&mut harness);
     harness.apply(Kind::Machine, "stray", json!({"spec": {}}));
-    let roll = json!({"spec": {"template": {"spec": {"class": {"name": "b"}}}}});
-    harness.apply(Kind::MachineDeployment, POOL, roll);
-    rest(&mut harness);
+    harness.apply(Kind::MachineDeployment, POOL, new_template());
+    reconcile(&mut harness);
 
-    let rows = survey(&harness).overview(None).unwrap();
+    let rows = snapshot(&harness).status_tree(None).unwrap();
     let [pool, stray] = &rows[..] else { panic!("{rows:#?}") };
     assert_eq!(
         (pool.state.as_str(), pool.available, pool.wanted),
@@ -96,5 +85,5 @@ fn the_tree_has_every_machine_once() {
     assert_eq!((&kept.name, kept.retention), (&retained, Some("retained")));
     let row = old.children.iter().find(|row| row.name == preserved).unwrap();
     assert_eq!((row.preserve, &row.holds[..]), (Some("now"), &["rollout"][..]));
-    assert_eq!(survey(&harness).overview(Some(POOL)).unwrap(), rows[..1]);
+    assert_eq!(snapshot(&harness).status_tree(Some(POOL)).unwrap(), rows[..1]);
 }

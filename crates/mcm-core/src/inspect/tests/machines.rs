@@ -1,4 +1,4 @@
-//! What is said of one machine, and whether the machine controller then keeps to it.
+//! Explanations of a machine, compared with what the machine controller does next.
 
 use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX, PRESERVE};
 use mcm_provider::{Code, DriverError, Vm, VmDeleted};
@@ -19,7 +19,7 @@ fn settings() -> MachineSettings {
     }
 }
 
-/// The cloud has no room for the class `full`, and refuses to delete the class `sticky`.
+/// The cloud has no capacity for the class `full`, and refuses to delete the class `sticky`.
 fn harness() -> Harness {
     let mut harness = Harness::new(|| Engine::for_machines(NAMESPACE, settings()));
     harness.cloud = Box::new(|call| {
@@ -49,11 +49,8 @@ fn harness() -> Harness {
 
 fn add(harness: &mut Harness, name: &str, class: &str) {
     let spec = json!({"class": {"kind": "MachineClass", "name": class}});
-    harness.apply(
-        Kind::Machine,
-        name,
-        json!({"metadata": {"labels": {"name": POOL}}, "spec": spec}),
-    );
+    let machine = json!({"metadata": {"labels": {"name": POOL}}, "spec": spec});
+    harness.apply(Kind::Machine, name, machine);
     harness.run_until_idle();
 }
 
@@ -70,13 +67,18 @@ fn run(harness: &mut Harness, name: &str) {
     set_ready(harness, name, "True");
 }
 
+fn run_unhealthy(harness: &mut Harness, name: &str) {
+    run(harness, name);
+    set_ready(harness, name, "False");
+}
+
 fn delete_with(harness: &mut Harness, changes: Value) {
     run(harness, "m");
     harness.apply(Kind::Machine, "m", changes);
     harness.delete(Kind::Machine, "m");
 }
 
-fn guard_pod(harness: &mut Harness) {
+fn add_unevictable_pod(harness: &mut Harness) {
     harness.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
     harness.refused.push(("evict".to_owned(), Cause::TooManyRequests));
 }
@@ -85,81 +87,76 @@ fn hook(prefix: &str) -> Value {
     annotations(&format!("{prefix}backup"), "etcd")
 }
 
-fn explain(harness: &Harness, sees_nodes: bool) -> Option<Explanation> {
-    let mut observed = observe(harness);
-    observed.machine_lease = lease(&settings(), harness.now);
-    observed.lists.retain(|(kind, _)| sees_nodes || *kind != Kind::Node);
-    Snapshot::new(observed, harness.now).explain(None, "m").ok()
+fn explain_m(harness: &Harness, has_nodes: bool) -> Option<Explanation> {
+    let mut input = list_all(harness);
+    input.machine_lease = lease(&settings(), harness.now);
+    input.lists.retain(|(kind, _)| has_nodes || *kind != Kind::Node);
+    Snapshot::new(input, harness.now).explain(None, "m").ok()
 }
 
-struct Case {
+struct MachineCase {
     reason: &'static str,
     arrange: fn(&mut Harness),
     mentions: &'static [&'static str],
-    /// The timeout, and the reason once it has ended. `None` is a situation that lasts.
+    /// The timeout's name, and the reason after it expires. `None` if no timeout runs.
     ending: Option<(&'static str, &'static str)>,
 }
 
 const GONE: &str = "gone";
 
-const CASES: &[Case] = &[
-    Case {
+const CASES: &[MachineCase] = &[
+    MachineCase {
         reason: "Running",
         arrange: |it| run(it, "m"),
         mentions: &["no set owns it"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "Joining",
         arrange: |it| add(it, "m", "small"),
         mentions: &["Node m to register"],
         ending: Some(("creation deadline", "Failed")),
     },
-    Case {
+    MachineCase {
         reason: "ResourceExhausted",
         arrange: |it| add(it, "m", "full"),
         mentions: &["no cores", "about every 2m0s", "Raise the quota"],
         ending: Some(("creation deadline", "Failed")),
     },
-    Case {
+    MachineCase {
         reason: "ClassMissing",
         arrange: |it| add(it, "m", "typo"),
         mentions: &["typo", "kubectl get machineclasses"],
         ending: Some(("creation deadline", "Failed")),
     },
-    Case {
+    MachineCase {
         reason: "Unhealthy",
-        arrange: |it| {
-            run(it, "m");
-            set_ready(it, "m", "False");
-        },
+        arrange: |it| run_unhealthy(it, "m"),
         mentions: &["Ready=False"],
         ending: Some(("health timeout", "Failed")),
     },
-    Case {
+    MachineCase {
         reason: "NodeUnknown",
         arrange: |it| {
-            run(it, "m");
-            set_ready(it, "m", "False");
+            run_unhealthy(it, "m");
             it.apply(Kind::Machine, "m", json!({"metadata": {"labels": {label::NODE: null}}}));
             it.erase(Kind::Node, "m");
         },
         mentions: &["not judged"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "ReplacementWaiting",
         arrange: |it| {
             for name in ["first", "m"] {
-                run(it, name);
-                set_ready(it, name, "False");
+                run_unhealthy(it, name);
                 it.advance(minutes(3));
             }
         },
         mentions: &["first is not running"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "OutageSuspected",
         arrange: |it| {
             ["k", "l", "m"].iter().for_each(|name| run(it, name));
@@ -168,7 +165,7 @@ const CASES: &[Case] = &[
         mentions: &["a whole new health timeout", "Check the network"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "Preserved",
         arrange: |it| {
             run(it, "m");
@@ -179,28 +176,28 @@ const CASES: &[Case] = &[
         mentions: &["Failed and preserved", "kubectl mcm release m"],
         ending: Some(("preservation", "Failed")),
     },
-    Case {
+    MachineCase {
         reason: "Preserved",
         arrange: |it| {
             run(it, "m");
             it.apply(Kind::Node, "m", annotations(PRESERVE, "now"));
         },
-        mentions: &["an ordinary one again"],
+        mentions: &["no longer preserved"],
         ending: Some(("preservation", "Running")),
     },
-    Case {
+    MachineCase {
         reason: "DrainBlocked",
         arrange: |it| {
-            guard_pod(it);
+            add_unevictable_pod(it);
             delete_with(it, json!({}));
         },
         mentions: &["pod default/db", "refused 360 times", "force-deletion=True"],
         ending: Some(("drain timeout", GONE)),
     },
-    Case {
+    MachineCase {
         reason: "DrainBlocked",
         arrange: |it| {
-            guard_pod(it);
+            add_unevictable_pod(it);
             delete_with(it, json!({}));
             set_ready(it, "m", "True");
             it.apply(Kind::Machine, "m", json!({"spec": {"drainTimeout": "13m"}}));
@@ -208,42 +205,41 @@ const CASES: &[Case] = &[
         mentions: &["2030-01-01T00:13:00Z"],
         ending: Some(("drain timeout", GONE)),
     },
-    Case {
+    MachineCase {
         reason: "DrainBlocked",
         arrange: |it| {
-            guard_pod(it);
-            run(it, "m");
-            set_ready(it, "m", "False");
+            add_unevictable_pod(it);
+            run_unhealthy(it, "m");
             it.delete(Kind::Machine, "m");
         },
         mentions: &["regardless of disruption budgets"],
         ending: Some(("wait for a dead Node", GONE)),
     },
-    Case {
+    MachineCase {
         reason: "Hook",
         arrange: |it| delete_with(it, hook(PRE_DRAIN_HOOK_PREFIX)),
         mentions: &["before the Node is drained", "backup=etcd", "/backup-"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "Hook",
         arrange: |it| delete_with(it, hook(PRE_TERMINATE_HOOK_PREFIX)),
         mentions: &["before the VM is deleted"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "DeleteFailed",
         arrange: |it| delete_with(it, json!({"spec": {"class": {"name": "sticky"}}})),
         mentions: &["locked"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "ClassMissing",
         arrange: |it| delete_with(it, json!({"spec": {"class": {"name": "lost"}}})),
         mentions: &["needed to delete the VM"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "DeleteBlocked",
         arrange: |it| {
             delete_with(it, json!({}));
@@ -252,13 +248,11 @@ const CASES: &[Case] = &[
         mentions: &["Secret"],
         ending: None,
     },
-    Case {
+    MachineCase {
         reason: "ForeignFinalizer",
         arrange: |it| {
-            delete_with(
-                it,
-                json!({"metadata": {"finalizers": [finalizer::MANAGER, "a.example/b"]}}),
-            );
+            let finalizers = [finalizer::MANAGER, "a.example/b"];
+            delete_with(it, json!({"metadata": {"finalizers": finalizers}}));
         },
         mentions: &["a.example/b"],
         ending: None,
@@ -266,24 +260,29 @@ const CASES: &[Case] = &[
 ];
 
 #[test]
-fn the_controller_does_what_was_said_at_the_second_that_was_said() {
+fn the_controller_acts_as_explained_exactly_when_the_timeout_expires() {
     for (number, case) in CASES.iter().enumerate() {
         let mut harness = harness();
         (case.arrange)(&mut harness);
         harness.advance(seconds(5));
-        let answer = explain(&harness, true).unwrap();
-        assert_eq!(answer.reason, case.reason, "{number}: {answer:#?}");
-        case.mentions.iter().for_each(|words| assert_mentions(&answer, words));
-        let timeouts = Vec::from_iter(answer.timeouts.iter().map(|timeout| timeout.name));
+        let explanation = explain_m(&harness, true).unwrap();
+        assert_eq!(explanation.reason, case.reason, "{number}: {explanation:#?}");
+        case.mentions.iter().for_each(|words| assert_mentions(&explanation, words));
+        let timeouts = Vec::from_iter(explanation.timeouts.iter().map(|timeout| timeout.name));
         assert_eq!(timeouts, Vec::from_iter(case.ending.map(|(name, _)| name)), "{number}");
 
-        let blind = explain(&harness, false).unwrap();
-        assert_eq!((blind.reason, &blind.timeouts), (answer.reason, &answer.timeouts), "{number}");
+        let without_nodes = explain_m(&harness, false).unwrap();
+        assert_eq!(
+            (without_nodes.reason, &without_nodes.timeouts),
+            (explanation.reason, &explanation.timeouts),
+            "{number}"
+        );
 
-        let reason =
-            |harness: &Harness| explain(harness, true).map_or(GONE, |answer| answer.reason);
+        let reason = |harness: &Harness| {
+            explain_m(harness, true).map_or(GONE, |explanation| explanation.reason)
+        };
         let ends =
-            answer.timeouts.first().map_or(harness.now + minutes(180), |timeout| timeout.ends);
+            explanation.timeouts.first().map_or(harness.now + minutes(180), |timeout| timeout.ends);
         harness.advance(ends.duration_since(harness.now) - seconds(1));
         assert_eq!(reason(&harness), case.reason, "{number}: just before");
         harness.advance(seconds(1));
@@ -292,12 +291,12 @@ fn the_controller_does_what_was_said_at_the_second_that_was_said() {
 }
 
 #[test]
-fn a_hook_that_has_gone_is_not_blamed_for_the_drain() {
+fn a_removed_hook_is_not_reported_as_blocking_the_drain() {
     let mut harness = harness();
     harness.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
     delete_with(&mut harness, hook(PRE_DRAIN_HOOK_PREFIX));
     harness.run_until_idle();
     harness.apply(Kind::Machine, "m", json!({"metadata": {"annotations": null}}));
-    let answer = explain(&harness, true).unwrap();
-    assert_eq!((answer.reason, answer.is_problem), ("Draining", false));
+    let explanation = explain_m(&harness, true).unwrap();
+    assert_eq!((explanation.reason, explanation.is_problem), ("Draining", false));
 }

@@ -1,4 +1,4 @@
-//! Surveys of what the real engines leave on the bench, checked against what they do next.
+//! Takes snapshots of a cluster that the real controllers run, and compares with what they do next.
 
 mod commands;
 mod deployments;
@@ -17,7 +17,7 @@ use crate::{Engine, PublishedSettings};
 
 const POOL: &str = "pool";
 
-fn observe(harness: &Harness) -> SnapshotInput {
+fn list_all(harness: &Harness) -> SnapshotInput {
     fn list<K: Typed>(harness: &Harness) -> (Kind, Vec<Object>) {
         let decode = |it: &K| Object::decode(K::KIND, &json!(it).to_string()).unwrap();
         (K::KIND, harness.all::<K>().iter().map(decode).collect())
@@ -32,8 +32,12 @@ fn observe(harness: &Harness) -> SnapshotInput {
     SnapshotInput { namespace: NAMESPACE.to_owned(), lists, ..SnapshotInput::default() }
 }
 
-fn survey(harness: &Harness) -> Snapshot {
-    Snapshot::new(observe(harness), harness.now)
+fn snapshot(harness: &Harness) -> Snapshot {
+    Snapshot::new(list_all(harness), harness.now)
+}
+
+fn explain(harness: &Harness, name: &str) -> Explanation {
+    snapshot(harness).explain(None, name).unwrap()
 }
 
 fn lease(settings: &impl serde::Serialize, now: Timestamp) -> Option<Lease> {
@@ -48,17 +52,21 @@ fn merged(mut base: Value, changes: Value) -> Value {
     base
 }
 
+fn new_template() -> Value {
+    json!({"spec": {"template": {"spec": {"class": {"name": "b"}}}}})
+}
+
 fn annotations(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
 }
 
 #[track_caller]
-fn assert_mentions(answer: &impl serde::Serialize, words: &str) {
-    let text = json!(answer).to_string();
+fn assert_mentions(explanation: &impl serde::Serialize, words: &str) {
+    let text = json!(explanation).to_string();
     assert!(text.contains(words), "{text} lacks {words:?}");
 }
 
-/// The set controller with a deployment of two machines that run. Returns their names too.
+/// The set controller with a deployment of two running machines, and their names.
 fn pool(changes: Value) -> (Harness, [String; 2]) {
     let mut harness = Harness::new(|| Engine::for_sets(NAMESPACE, SetSettings::default()));
     let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
@@ -74,14 +82,14 @@ fn pool(changes: Value) -> (Harness, [String; 2]) {
     harness.apply(Kind::MachineClass, "a", json!({"providerSpec": {}}));
     harness.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
     converge(&mut harness);
-    let names = Vec::from_iter(survey(&harness).names(Kind::Machine).map(str::to_owned));
+    let names = Vec::from_iter(snapshot(&harness).names(Kind::Machine).map(str::to_owned));
     (harness, names.try_into().unwrap())
 }
 
-/// Plays the machine controller: new machines join, and deleted ones go.
+/// Stands in for the machine controller: new machines join, and deleted ones are removed.
 fn converge(harness: &mut Harness) {
     for _ in 0..12 {
-        rest(harness);
+        reconcile(harness);
         for machine in harness.all::<Machine>() {
             let name = machine.name();
             if machine.is_deleting() {
@@ -104,7 +112,7 @@ fn converge(harness: &mut Harness) {
     }
 }
 
-fn rest(harness: &mut Harness) {
+fn reconcile(harness: &mut Harness) {
     harness.advance(seconds(12));
 }
 
@@ -114,7 +122,7 @@ fn set_phase(harness: &mut Harness, name: &str, phase: &str) {
 }
 
 #[test]
-fn a_mistyped_name_suggests_the_nearest() {
+fn a_mistyped_name_suggests_the_closest_match() {
     let (harness, [first, _]) = pool(json!({}));
     let node = format!("node-{first}");
     for (kind, asked, want) in [
@@ -124,37 +132,34 @@ fn a_mistyped_name_suggests_the_nearest() {
         (Some(Kind::MachineDeployment), &node, None),
         (None, "unheard-of", None),
     ] {
-        let error = survey(&harness).explain(kind, asked).unwrap_err();
+        let error = snapshot(&harness).explain(kind, asked).unwrap_err();
         assert_eq!(error.nearest.as_deref(), want, "{error}");
     }
 }
 
 #[test]
-fn whatever_is_assumed_is_noted() {
+fn each_assumption_gets_a_note() {
     let (harness, _) = pool(json!({}));
     let now = harness.now;
-    let mut known = observe(&harness);
+    let mut known = list_all(&harness);
     known.machine_lease = lease(&MachineSettings::default(), now);
     known.set_lease = lease(&SetSettings::default(), now);
     type Change = fn(&mut SnapshotInput);
-    let taken_over: Change = |it| {
+    let new_holder: Change = |it| {
         it.set_lease.as_mut().unwrap().spec.as_mut().unwrap().holder_identity = Some("them".into());
     };
+    let no_nodes: Change = |it| it.lists.retain(|(kind, _)| *kind != Kind::Node);
     let cases: [(Change, i64, &[&str]); 5] = [
         (|_| {}, 0, &[]),
         (|it| it.machine_lease = None, 0, &["Default flags are assumed for machine-controller"]),
-        (taken_over, 0, &["Default flags are assumed for machineset-controller"]),
+        (new_holder, 0, &["Default flags are assumed for machineset-controller"]),
         (|_| {}, 600, &["No machine-controller has held", "No machineset-controller has held"]),
-        (
-            |it| it.lists.retain(|(kind, _)| *kind != Kind::Node),
-            0,
-            &["The machines' Nodes are not"],
-        ),
+        (no_nodes, 0, &["The machines' Nodes are not"]),
     ];
     for (change, later, want) in cases {
-        let mut observed = known.clone();
-        change(&mut observed);
-        let notes = Snapshot::new(observed, now + seconds(later)).notes;
+        let mut input = known.clone();
+        change(&mut input);
+        let notes = Snapshot::new(input, now + seconds(later)).notes;
         assert_eq!(notes.len(), want.len(), "{notes:?}");
         assert!(notes.iter().zip(want).all(|(note, want)| note.starts_with(want)), "{notes:?}");
     }

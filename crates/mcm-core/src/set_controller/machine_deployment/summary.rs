@@ -90,10 +90,6 @@ impl<'a> DeploymentSummary<'a> {
         }
     }
 
-    pub(crate) fn store(&self) -> &'a Store {
-        self.fleet.store
-    }
-
     pub(crate) fn old_machines(&self) -> impl Iterator<Item = &'a Machine> {
         self.sets.iter().filter(|set| !set.is_new).flat_map(|set| set.machines.iter().copied())
     }

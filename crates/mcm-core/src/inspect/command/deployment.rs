@@ -1,0 +1,111 @@
+//! `rollout restart`, `pause`, `resume` and `undo`.
+
+use mcm_api::{MachineDeployment, RollbackTo};
+
+use super::{CommandResult, PlannedChange, refuse};
+use crate::inspect::Snapshot;
+use crate::object::Meta;
+use crate::object::time::stamp;
+use crate::plan::Step;
+use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
+use crate::set_controller::strategy::UpdateMethod;
+
+/// The annotation with which kubectl restarts a workload.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+pub(super) fn pause(deployment: &MachineDeployment) -> PlannedChange {
+    match Step::edit(deployment, |it| it.spec.paused = true) {
+        Some(step) => PlannedChange::new([step], "paused"),
+        None => PlannedChange::new([], "is paused already"),
+    }
+}
+
+impl Snapshot {
+    pub(super) fn restart(&self, deployment: &MachineDeployment) -> CommandResult {
+        self.if_valid(deployment, |summary| {
+            if deployment.spec.paused {
+                return refuse(deployment, "is paused; resume it first");
+            }
+            let Some(step) = Step::edit(deployment, |it| {
+                let annotations = &mut it.spec.template.metadata.annotations;
+                annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
+            }) else {
+                return refuse(deployment, "was restarted within this second");
+            };
+            Ok(self.risking_rollout(PlannedChange::new([step], "restarted"), summary, None))
+        })
+    }
+
+    pub(super) fn resume(&self, deployment: &MachineDeployment) -> CommandResult {
+        self.if_valid(deployment, |summary| {
+            let Some(step) = Step::edit(deployment, |it| it.spec.paused = false) else {
+                return Ok(PlannedChange::new([], "is not paused"));
+            };
+            let rollback_to = deployment.spec.rollback_to.as_ref();
+            let target = match rollback_to.and_then(|to| summary.rollback(to.revision)) {
+                Some((_, set)) => Some(set),
+                None => summary.sets.iter().find(|set| set.is_new),
+            };
+            Ok(self.risking_rollout(PlannedChange::new([step], "resumed"), summary, target))
+        })
+    }
+
+    pub(super) fn undo(&self, deployment: &MachineDeployment, asked: i64) -> CommandResult {
+        self.if_valid(deployment, |summary| {
+            let Some((revision, target)) = summary.rollback(asked) else {
+                let why = match asked {
+                    0 => "has no earlier revision".to_owned(),
+                    _ => format!("has no revision {asked}, only {:?}", summary.revisions()),
+                };
+                return refuse(deployment, &why);
+            };
+            if target.is_new {
+                return Ok(PlannedChange::new([], format!("is at revision {revision} already")));
+            }
+            // Never 0, so that the controller rolls back to the revision that was confirmed.
+            let mut to = RollbackTo::default();
+            to.revision = revision;
+            let step = Step::edit(deployment, |it| it.spec.rollback_to = Some(to));
+            let mut change =
+                PlannedChange::new(step, format!("rolled back to revision {revision}"));
+            if deployment.spec.paused {
+                change.outcome += "; no machine changes until it is resumed";
+                return Ok(change);
+            }
+            Ok(self.risking_rollout(change, summary, Some(target)))
+        })
+    }
+
+    fn if_valid(
+        &self,
+        deployment: &MachineDeployment,
+        plan: impl FnOnce(&DeploymentSummary<'_>) -> CommandResult,
+    ) -> CommandResult {
+        self.with_summary(deployment, |summary| match &summary.validation_error {
+            _ if deployment.is_deleting() => refuse(deployment, "is being deleted"),
+            Some(problem) => refuse(deployment, &format!("is invalid: {problem}")),
+            None => plan(summary),
+        })
+    }
+
+    /// Adds the machines that a rollout to `target` removes. `None` is a set yet to be created.
+    fn risking_rollout(
+        &self,
+        change: PlannedChange,
+        summary: &DeploymentSummary<'_>,
+        target: Option<&SetSummary<'_>>,
+    ) -> PlannedChange {
+        let warning = match summary.method {
+            UpdateMethod::Rolling => "This replaces these machines, and deletes their VMs:",
+            UpdateMethod::Recreate => "This deletes these machines and their VMs, all at once:",
+            UpdateMethod::InPlaceAuto | UpdateMethod::InPlaceManual => {
+                "This drains these machines and updates them in place. A surge deletes as many VMs \
+                 as it adds:"
+            }
+        };
+        let old =
+            summary.sets.iter().filter(|it| Some(it.set.id()) != target.map(|it| it.set.id()));
+        let machines: Vec<_> = old.flat_map(|set| &set.deletable).copied().collect();
+        change.risking(&machines, warning, &self.store)
+    }
+}

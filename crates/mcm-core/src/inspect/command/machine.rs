@@ -1,0 +1,168 @@
+//! `preserve`, `release` and `replace`.
+
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::{Machine, Phase};
+
+use super::{CommandError, CommandResult, PlannedChange, refuse};
+use crate::domain::disruption::take_out_of_service;
+use crate::domain::node_identity::node_of;
+use crate::domain::preservation::PreserveMode;
+use crate::domain::preservation::period::is_until_released;
+use crate::domain::{preservation, retention};
+use crate::inspect::Snapshot;
+use crate::inspect::failure_handling::describe;
+use crate::object::Meta;
+use crate::plan::DisruptionReason::Requested;
+use crate::plan::Step;
+use crate::set_controller::machine_deployment::summary::SetSummary;
+use crate::set_controller::machine_set::failure_outcome::FinalState;
+
+const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
+
+impl Snapshot {
+    pub(super) fn preserve(&self, machine: &Machine, mode: PreserveMode) -> CommandResult {
+        let current = preservation::effective(machine, node_of(&self.store, machine));
+        let expiry = preservation::expiry(machine);
+        if machine.is_deleting() {
+            return refuse(machine, "is being deleted, which cannot be undone");
+        } else if retention::is_retained(machine) {
+            return refuse(machine, "is retained, and stays until it is released");
+        } else if expiry.is_some_and(|until| until <= self.now) && current == Some(mode) {
+            // Writing the same value changes nothing, so the controller would remove it as expired.
+            return refuse(machine, "has a preservation that has just expired; try again shortly");
+        }
+        // Writing `when-failed` over `now` would end the running preservation.
+        if (mode, current) == (PreserveMode::WhenFailed, Some(PreserveMode::Now)) {
+            return Ok(PlannedChange::new([], "is preserved already; release it first"));
+        }
+        let mut outcome = match (mode, expiry) {
+            (PreserveMode::WhenFailed, _) if *machine.phase() != Phase::Failed => {
+                "is preserved whenever it fails".to_owned()
+            }
+            (_, Some(until)) if is_until_released(until) => {
+                "is preserved until it is released".to_owned()
+            }
+            (_, Some(until))
+                if self.now < until && (mode != PreserveMode::Now || current == Some(mode)) =>
+            {
+                format!("is preserved until {until}, as before")
+            }
+            _ => "preserved".to_owned(),
+        };
+        if let Some(removal) = self.pending_removal(machine) {
+            outcome = format!("{outcome}. {removal}");
+        }
+        Ok(PlannedChange::new(self.write_preserve_mode(machine, Some(mode))?, outcome))
+    }
+
+    pub(super) fn release(&self, machine: &Machine) -> CommandResult {
+        // This annotation blocks the deletion, so it is removed first. That write has checked the
+        // resourceVersion, so the deletion needs only the UID as its precondition.
+        if let Some(unmark) = Step::edit(machine, |it| it.remove_annotation(KEPT_FROM_CASCADE)) {
+            let deletion = (!machine.is_deleting())
+                .then(|| take_out_of_service(machine, Requested).at_any_version());
+            let change = PlannedChange::new([unmark].into_iter().chain(deletion), "deleted");
+            return Ok(change.risking(&[machine], DELETES_RETAINED, &self.store));
+        }
+        if machine.is_deleting() {
+            return Ok(PlannedChange::new([], "is being deleted already"));
+        }
+        // A machine that awaits retention may be preserved too. Then only the preservation ends.
+        let on_failure = self.failure_outcome(machine);
+        if retention::is_retained(machine)
+            || (retention::is_retained_or_pending(machine) && !on_failure.is_preserved)
+        {
+            let change = PlannedChange::new([take_out_of_service(machine, Requested)], "deleted");
+            return Ok(change.risking(&[machine], DELETES_RETAINED, &self.store));
+        }
+        let mode = preservation::effective(machine, node_of(&self.store, machine));
+        if !mode.is_some_and(PreserveMode::preserves) && preservation::expiry(machine).is_none() {
+            return Ok(PlannedChange::new([], "is neither preserved nor retained"));
+        }
+        // A failed machine gets `preserve=false`, or its set might preserve it again automatically.
+        // On any other machine, that value would rule out automatic preservation for good.
+        let (mode, outcome) = match machine.phase() {
+            Phase::Failed => (
+                Some(PreserveMode::Never),
+                format!("released: {}", describe(on_failure.final_state)),
+            ),
+            _ => (None, "released".to_owned()),
+        };
+        let change = PlannedChange::new(self.write_preserve_mode(machine, mode)?, outcome);
+        let warning = match (machine.phase(), on_failure.final_state) {
+            _ if self.is_retained_on_scale_down(machine) => return Ok(change),
+            (Phase::Failed, FinalState::Retained | FinalState::AwaitsRetention { .. }) => {
+                return Ok(change);
+            }
+            (_, FinalState::Unowned) => return Ok(change),
+            (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
+            _ if self.pending_removal(machine).is_some() => {
+                "This machine is due for removal, so its set may now delete it and its VM:"
+            }
+            (Phase::Running | Phase::Available, _) => return Ok(change),
+            _ => "This machine is not healthy, so its set may delete it and its VM:",
+        };
+        Ok(change.risking(&[machine], warning, &self.store))
+    }
+
+    pub(super) fn replace(&self, machine: &Machine) -> CommandResult {
+        if machine.is_deleting() {
+            return Ok(PlannedChange::new([], "is being deleted already"));
+        } else if retention::is_retained(machine) {
+            return refuse(machine, "is retained and has been replaced; release it to delete it");
+        }
+        let Some(set) = SetSummary::of_owner(machine, &self.set_settings, &self.store) else {
+            return refuse(machine, "has no set, so nothing would replace it");
+        };
+        let mut warning = "This drains the machine and deletes its VM:".to_owned();
+        if let Some(problem) = &set.problem {
+            warning = format!("Its set may be unable to replace it ({problem}). {warning}");
+        }
+        let outcome = format!("deleted, for {} to replace", set.set.name());
+        let change = PlannedChange::new([take_out_of_service(machine, Requested)], outcome);
+        Ok(change.risking(&[machine], &warning, &self.store))
+    }
+
+    /// Prefers the Machine, where the write conflicts with a concurrent deletion by its set. An
+    /// annotation on the Node takes precedence, so a Node that has or had one is written instead.
+    fn write_preserve_mode(
+        &self,
+        machine: &Machine,
+        mode: Option<PreserveMode>,
+    ) -> Result<Vec<Step>, CommandError> {
+        let node = node_of(&self.store, machine);
+        let follows_node = preservation::last_applied(machine).is_some();
+        let has_lost_node = self.has_nodes && node.is_none() && *machine.phase() == Phase::Failed;
+        if let Some(value) = preservation::template_value(machine).filter(|_| !has_lost_node)
+            && Some(value) != mode.map(PreserveMode::as_str)
+        {
+            let why = format!(
+                "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
+                 that in its deployment's template"
+            );
+            return refuse(machine, &why);
+        }
+        if !self.has_nodes && follows_node {
+            return refuse(machine, "follows an annotation on its Node; give --target-kubeconfig");
+        }
+        let on_machine = Step::edit(machine, |machine| {
+            set_mode(machine, mode);
+            // Otherwise the last value of a deleted Node would apply again.
+            machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+        });
+        let is_annotated = |node: &Node| node.annotation(PRESERVE).is_some_and(|it| !it.is_empty());
+        let Some(node) = node.filter(|node| follows_node || is_annotated(node)) else {
+            return Ok(Vec::from_iter(on_machine));
+        };
+        let on_node = Step::edit(node, |node| set_mode(node, mode));
+        Ok(on_node.into_iter().chain(on_machine.filter(|_| mode.is_none())).collect())
+    }
+}
+
+fn set_mode(object: &mut impl Meta, mode: Option<PreserveMode>) {
+    match mode {
+        Some(mode) => object.set_annotation(PRESERVE, mode.as_str()),
+        None => object.remove_annotation(PRESERVE),
+    }
+}
