@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use humantime::format_duration;
 use mcm_api::keys::USER_DATA;
 use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, DriverError, ListRequest, MachineRequest, Vm, VmList};
 use tokio::time::Instant;
 
 use crate::Rule;
-use crate::trial::{Attempt, Trial, name_of};
+use crate::trial::{CreationAttempt, Trial, name_of};
 
 pub(crate) const CREATE: &str = "CreateMachine";
 pub(crate) const DELETE: &str = "DeleteMachine";
@@ -25,17 +26,17 @@ const BOOTSTRAP_TOKEN: &str = "000000.0000000000000000";
 /// Shorter values of a Secret, such as a region, are too likely to be ordinary words.
 const SHORTEST_SECRET: usize = 6;
 
-pub(crate) type Answer<T> = Result<T, DriverError>;
+pub(crate) type CallResult<T> = Result<T, DriverError>;
 
 pub(crate) fn failed(call: &str, error: &DriverError) -> String {
     format!("{call} answered {}: {}", error.code, error.message)
 }
 
-pub(crate) fn is<T>(answer: &Answer<T>, code: Code) -> bool {
+pub(crate) fn is<T>(answer: &CallResult<T>, code: Code) -> bool {
     answer.as_ref().is_err_and(|error| error.code == code)
 }
 
-pub(crate) fn is_transient<T>(answer: &Answer<T>) -> bool {
+pub(crate) fn is_transient<T>(answer: &CallResult<T>) -> bool {
     answer.as_ref().is_err_and(|error| error.code.is_transient())
 }
 
@@ -44,12 +45,12 @@ impl Trial<'_> {
     pub(crate) async fn call<T>(
         &mut self,
         name: &str,
-        call: impl Future<Output = Answer<T>>,
-    ) -> Answer<T> {
+        call: impl Future<Output = CallResult<T>>,
+    ) -> CallResult<T> {
         let (begun, timeout) = (Instant::now(), self.options.call_timeout);
         let answer = self.call_within(timeout, name, call).await;
         // By the clock, since a call that blocks its thread cannot be cut short.
-        let late = format!("{name} had not ended after {timeout:?}");
+        let late = format!("{name} had not ended after {}", format_duration(timeout));
         self.judge(Rule::Deadlines, if begun.elapsed() < timeout { Ok(()) } else { Err(late) });
         answer
     }
@@ -58,8 +59,8 @@ impl Trial<'_> {
         &mut self,
         timeout: Duration,
         name: &str,
-        call: impl Future<Output = Answer<T>>,
-    ) -> Answer<T> {
+        call: impl Future<Output = CallResult<T>>,
+    ) -> CallResult<T> {
         match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await {
             Ok(Ok(answer)) => {
                 // A remote provider's server catches the panic, and says so.
@@ -99,10 +100,13 @@ impl Trial<'_> {
         machine: &Machine,
         class: Arc<MachineClass>,
         cut_short_after: Option<Duration>,
-    ) -> Answer<Vm> {
+    ) -> CallResult<Vm> {
         let (driver, name) = (self.driver, name_of(machine));
-        let attempt =
-            Attempt { machine: machine.clone(), provider_ids: Default::default(), in_doubt: true };
+        let attempt = CreationAttempt {
+            machine: machine.clone(),
+            provider_ids: Default::default(),
+            in_doubt: true,
+        };
         self.attempts.entry(name.to_owned()).or_insert(attempt).in_doubt = true;
 
         let mut request = self.request(machine);
@@ -127,7 +131,7 @@ impl Trial<'_> {
         answer.inspect(|vm| self.claim(name, &vm.provider_id))
     }
 
-    pub(crate) fn watch_for_stranger(&mut self, machine: &Machine, answer: &Answer<Vm>) {
+    pub(crate) fn watch_for_stranger(&mut self, machine: &Machine, answer: &CallResult<Vm>) {
         let id = answer.as_ref().map_or_else(|error| &error.provider_id, |vm| &vm.provider_id);
         if self.strangers.contains(id) {
             self.mistaken.insert(name_of(machine).to_owned(), id.clone());
@@ -144,7 +148,7 @@ impl Trial<'_> {
         }
     }
 
-    pub(crate) async fn create(&mut self, machine: &Machine) -> Answer<Vm> {
+    pub(crate) async fn create(&mut self, machine: &Machine) -> CallResult<Vm> {
         let patience = self.patience();
         loop {
             let answer = self.create_once(machine, self.class.clone(), None).await;
@@ -174,7 +178,7 @@ impl Trial<'_> {
         }
     }
 
-    pub(crate) async fn status(&mut self, machine: &Machine) -> Answer<Vm> {
+    pub(crate) async fn status(&mut self, machine: &Machine) -> CallResult<Vm> {
         let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
         loop {
             let answer = self.call(STATUS, driver.get_machine_status(&request)).await;
@@ -185,7 +189,7 @@ impl Trial<'_> {
         }
     }
 
-    pub(crate) async fn list(&mut self) -> Answer<VmList> {
+    pub(crate) async fn list(&mut self) -> CallResult<VmList> {
         let (driver, patience) = (self.driver, self.patience());
         let (class, secret) = (self.class.clone(), self.secret.clone());
         let request = ListRequest::new(class, secret, self.options.call_timeout);

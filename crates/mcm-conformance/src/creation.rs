@@ -26,7 +26,8 @@ impl Trial<'_> {
         let (rule, deadline) = (Rule::InterruptedCreate, self.options.interrupt_after);
         if let Err(error) = self.create_once(&machine, self.class.clone(), Some(deadline)).await {
             if !error.code.is_transient() && error.code != Code::Canceled {
-                self.judge(rule, Err(format!("given {deadline:?}, {}", failed(CREATE, &error))));
+                let deadline = humantime::format_duration(deadline);
+                self.judge(rule, Err(format!("given {deadline}, {}", failed(CREATE, &error))));
             }
             self.patience().lasts().await;
         }

@@ -4,12 +4,12 @@ use mcm_api::Machine;
 use mcm_api::k8s_openapi::api::core::v1::{HostPathVolumeSource, PersistentVolumeSpec};
 use mcm_provider::{Code, Vm, VolumeRequest};
 
-use crate::calls::{Answer, LIST, STATUS, VOLUMES, failed};
+use crate::calls::{CallResult, LIST, STATUS, VOLUMES, failed};
 use crate::trial::{Made, Trial, name_of};
 use crate::{Rule, Verdict};
 
 /// A status in which `Uninitialized` counts as finding the VM that it names.
-pub(crate) fn found(status: Answer<Vm>) -> Answer<Vm> {
+pub(crate) fn found(status: CallResult<Vm>) -> CallResult<Vm> {
     status.or_else(|error| match error.code {
         Code::Uninitialized => Ok(Vm::new(error.provider_id, error.node_name)),
         _ => Err(error),
@@ -67,8 +67,8 @@ impl Trial<'_> {
                 )),
                 Ok(None) if patience.lasts().await => continue,
                 Ok(None) => Verdict::Broken(format!(
-                    "{id} of {name} is still not listed after {:?}",
-                    self.options.patience
+                    "{id} of {name} is still not listed after {}",
+                    humantime::format_duration(self.options.patience)
                 )),
                 Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(LIST),
                 Err(error) => Verdict::Broken(failed(LIST, &error)),

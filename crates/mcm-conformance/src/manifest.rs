@@ -32,12 +32,13 @@ fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
     object.with_context(|| format!("cannot read a {kind} from {}", path.display()))
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> Result<T> {
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple(&text_of(bytes)?).map_err(|error| match error.location() {
-            Some(place) => anyhow!("line {} is not valid YAML or JSON", place.line()),
-            None => anyhow!("it is not valid YAML or JSON"),
-        })?;
+/// The YAML reader also decodes UTF-16, which PowerShell writes and kubectl reads.
+fn parse<T: DeserializeOwned>(mut bytes: &[u8], kind: &str) -> Result<T> {
+    let documents: Result<Vec<Value>, _> = serde_saphyr::read(&mut bytes).collect();
+    let documents = documents.map_err(|error| match error.location() {
+        Some(place) => anyhow!("line {} is not valid YAML or JSON", place.line()),
+        None => anyhow!("it is not valid YAML or JSON"),
+    })?;
     let objects = documents.iter().flat_map(|document| match document.get("items") {
         Some(Value::Array(items)) => items.as_slice(),
         _ => std::slice::from_ref(document),
@@ -54,21 +55,6 @@ fn parse<T: DeserializeOwned>(bytes: &[u8], kind: &str) -> Result<T> {
     }
 }
 
-/// PowerShell redirects output as UTF-16, which kubectl reads too.
-fn text_of(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-    .context("it is neither UTF-8 nor UTF-16 text")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,20 +63,20 @@ mod tests {
 
     #[test]
     fn a_secret_is_read_however_it_was_saved() {
-        let utf16 = format!("\u{feff}{SECRET}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let marked = format!("\u{feff}{SECRET}");
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
         let list = r#"{"kind": "List", "items": [
             {"apiVersion": "v1", "kind": "Secret", "data": {"key": "aHVudGVyMg=="}}]}"#;
-        let files: [Vec<u8>; 4] = [
-            format!("\u{feff}{}", SECRET.replace('\n', "\r\n")).into(),
+        let files: [Vec<u8>; 5] = [
+            marked.replace('\n', "\r\n").into(),
             format!("kind: MachineClass\n---\n{SECRET}---\n").into(),
             list.into(),
-            utf16,
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
         ];
         for file in files {
-            assert_eq!(
-                parse::<Secret>(&file, "Secret").unwrap().data.unwrap()["key"].0,
-                b"hunter2"
-            );
+            let secret: Secret = parse(&file, "Secret").unwrap();
+            assert_eq!(secret.data.unwrap()["key"].0, b"hunter2");
         }
     }
 

@@ -28,11 +28,11 @@ pub(crate) struct Trial<'a> {
     /// and that VM's provider ID. A deletion might share the faulty look-up.
     pub mistaken: BTreeMap<String, String>,
     /// By name, each machine for which a creation was begun.
-    pub attempts: BTreeMap<String, Attempt>,
+    pub attempts: BTreeMap<String, CreationAttempt>,
     prefix: String,
 }
 
-pub(crate) struct Attempt {
+pub(crate) struct CreationAttempt {
     pub machine: Machine,
     pub provider_ids: BTreeSet<String>,
     /// The last creation has no clear answer, so a VM may yet show up.
@@ -74,12 +74,12 @@ pub(crate) fn name_of(machine: &Machine) -> &str {
 }
 
 /// Paces the repetitions of something that may take the cloud a while.
-pub(crate) struct Patience {
+pub(crate) struct RetryWindow {
     begun: Instant,
     limit: Duration,
 }
 
-impl Patience {
+impl RetryWindow {
     /// Pauses, unless the time is up.
     pub(crate) async fn lasts(&self) -> bool {
         let lasts = self.begun.elapsed() < self.limit;
@@ -161,8 +161,8 @@ impl<'a> Trial<'a> {
         self.mistaken.is_empty()
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience { begun: Instant::now(), limit: self.options.patience }
+    pub(crate) fn patience(&self) -> RetryWindow {
+        RetryWindow { begun: Instant::now(), limit: self.options.patience }
     }
 
     pub(crate) fn judge(&mut self, rule: Rule, outcome: Result<(), String>) {

@@ -59,7 +59,7 @@ pub(crate) enum Defect {
     Panics,
 }
 
-pub(crate) struct Cloud {
+pub(crate) struct DefectiveCloud {
     defect: Defect,
     /// The machine's name and whether the VM is initialised, by provider ID.
     vms: Mutex<BTreeMap<String, (String, bool)>>,
@@ -69,9 +69,9 @@ pub(crate) struct Cloud {
     launching: Mutex<Option<MachineRequest>>,
 }
 
-type Answer<T> = Result<T, DriverError>;
+type DriverResult<T> = Result<T, DriverError>;
 
-fn error<T>(code: Code) -> Answer<T> {
+fn error<T>(code: Code) -> DriverResult<T> {
     Err(DriverError::new(code, "as the cloud says"))
 }
 
@@ -79,7 +79,7 @@ fn name(request: &MachineRequest) -> &str {
     request.machine.metadata.name.as_deref().unwrap()
 }
 
-impl Cloud {
+impl DefectiveCloud {
     pub(crate) fn new(defect: Defect) -> Self {
         let initialized = defect != Defect::IgnoresNamesAndIsUninitialized;
         let vms = [(STRANGER.to_owned(), ("stranger".to_owned(), initialized))];
@@ -104,7 +104,7 @@ impl Cloud {
         self.defect == defect
     }
 
-    fn fail_if(&self, defect: Defect, condition: bool, code: Code) -> Answer<()> {
+    fn fail_if(&self, defect: Defect, condition: bool, code: Code) -> DriverResult<()> {
         if self.has(defect) && condition { error(code) } else { Ok(()) }
     }
 
@@ -115,7 +115,7 @@ impl Cloud {
         id
     }
 
-    fn find(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+    fn find(&self, request: &MachineRequest) -> DriverResult<(String, bool)> {
         let (by_name, own) = (request.machine.spec.provider_id.is_empty(), self.find_own(request));
         let strays = match self.defect {
             Defect::IgnoresNames
@@ -128,7 +128,7 @@ impl Cloud {
         stranger.filter(|_| strays).map_or(own, Ok)
     }
 
-    fn find_own(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+    fn find_own(&self, request: &MachineRequest) -> DriverResult<(String, bool)> {
         let wanted = request.machine.spec.provider_id.as_str();
         let by_id = self.vms.lock().unwrap().get(wanted).map(|vm| (wanted.to_owned(), vm.1));
         match (self.defect, by_id) {
@@ -140,7 +140,7 @@ impl Cloud {
         }
     }
 
-    fn find_by_name(&self, request: &MachineRequest) -> Answer<(String, bool)> {
+    fn find_by_name(&self, request: &MachineRequest) -> DriverResult<(String, bool)> {
         let vms = self.vms.lock().unwrap();
         let found = vms.iter().find(|(_, vm)| vm.0 == name(request));
         found.map_or(error(Code::NotFound), |(id, vm)| Ok((id.clone(), vm.1)))
@@ -155,8 +155,8 @@ impl Cloud {
 }
 
 #[async_trait]
-impl Driver for Cloud {
-    async fn create_machine(&self, request: &MachineRequest) -> Answer<Vm> {
+impl Driver for DefectiveCloud {
+    async fn create_machine(&self, request: &MachineRequest) -> DriverResult<Vm> {
         if request.class.spec.provider_spec.is_string() {
             self.fail_if(Defect::BadClassIsUnavailable, true, Code::Unavailable)?;
             return error(Code::InvalidArgument);
@@ -183,7 +183,7 @@ impl Driver for Cloud {
         Ok(self.vm(&id))
     }
 
-    async fn delete_machine(&self, request: &MachineRequest) -> Answer<VmDeleted> {
+    async fn delete_machine(&self, request: &MachineRequest) -> DriverResult<VmDeleted> {
         let (machine, found) = (&request.machine, self.find(request));
         let by_name = machine.spec.provider_id.is_empty();
         self.fail_if(Defect::DeletesNothing, found.is_ok(), Code::PermissionDenied)?;
@@ -201,14 +201,14 @@ impl Driver for Cloud {
         Ok(VmDeleted::default())
     }
 
-    async fn initialize_machine(&self, request: &MachineRequest) -> Answer<Vm> {
+    async fn initialize_machine(&self, request: &MachineRequest) -> DriverResult<Vm> {
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
         let (id, _) = self.find(request)?;
         self.vms.lock().unwrap().get_mut(&id).unwrap().1 = !self.has(Defect::NeverInitializes);
         Ok(self.vm(&id))
     }
 
-    async fn get_machine_status(&self, request: &MachineRequest) -> Answer<Vm> {
+    async fn get_machine_status(&self, request: &MachineRequest) -> DriverResult<Vm> {
         let by_name = request.machine.spec.provider_id.is_empty();
         let found = match self.defect {
             Defect::OnlyStatusMindsNames => self.find_own(request),
@@ -233,7 +233,7 @@ impl Driver for Cloud {
         Err(DriverError::new(Code::Uninitialized, "not yet").with_vm(vm.provider_id, vm.node_name))
     }
 
-    async fn list_machines(&self, _: &ListRequest) -> Answer<VmList> {
+    async fn list_machines(&self, _: &ListRequest) -> DriverResult<VmList> {
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
         let is_first = self.lists.fetch_add(1, Ordering::Relaxed) == 0;
         self.fail_if(Defect::FirstListFailsAndHandsOutAStranger, is_first, Code::Internal)?;
@@ -250,7 +250,7 @@ impl Driver for Cloud {
         Ok(listed)
     }
 
-    async fn get_volume_ids(&self, request: &VolumeRequest) -> Answer<Vec<String>> {
+    async fn get_volume_ids(&self, request: &VolumeRequest) -> DriverResult<Vec<String>> {
         match self.defect {
             Defect::OffersNothingOptional => return error(Code::Unimplemented),
             Defect::ClaimsEveryVolume => return Ok(vec![String::new(); request.specs.len()]),

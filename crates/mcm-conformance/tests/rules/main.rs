@@ -6,7 +6,7 @@ mod cloud;
 
 use std::time::Duration;
 
-use cloud::{Cloud, Defect, PASSWORD, STRANGER};
+use cloud::{Defect, DefectiveCloud, PASSWORD, STRANGER};
 use mcm_api::MachineClass;
 use mcm_api::k8s_openapi::ByteString;
 use mcm_api::k8s_openapi::api::core::v1::Secret;
@@ -48,7 +48,7 @@ fn secret() -> Secret {
 }
 
 async fn check(defect: Defect) -> (Report, Vec<String>) {
-    let (cloud, mut check) = (Cloud::new(defect), Check::new().patience(Duration::ZERO));
+    let (cloud, mut check) = (DefectiveCloud::new(defect), Check::new().patience(Duration::ZERO));
     if matches!(defect, Defect::Hangs | Defect::Blocks) {
         check = check.call_timeout(Duration::from_millis(500));
     }
@@ -58,7 +58,7 @@ async fn check(defect: Defect) -> (Report, Vec<String>) {
 #[tokio::test]
 async fn a_sound_driver_keeps_every_rule() {
     let run = async {
-        let cloud = Cloud::new(Defect::None);
+        let cloud = DefectiveCloud::new(Defect::None);
         let report = mcm_conformance::check(&cloud, MachineClass::default(), secret()).await;
         (report, cloud.provider_ids())
     };
@@ -138,7 +138,7 @@ async fn a_machine_that_was_taken_for_a_stranger_is_reported_and_not_deleted() {
 
 #[tokio::test]
 async fn a_stopped_check_cleans_up() {
-    let cloud = Cloud::new(Defect::LeaksWhenCutShort);
+    let cloud = DefectiveCloud::new(Defect::LeaksWhenCutShort);
     let stop = async {
         while cloud.provider_ids().len() < 5 {
             tokio::task::yield_now().await;
@@ -151,7 +151,7 @@ async fn a_stopped_check_cleans_up() {
 
 #[tokio::test]
 async fn a_vm_that_shows_up_after_the_stop_is_deleted_too() {
-    let cloud = Cloud::new(Defect::LaunchesLate);
+    let cloud = DefectiveCloud::new(Defect::LaunchesLate);
     let stop = async {
         while !cloud.is_launching() {
             tokio::task::yield_now().await;
