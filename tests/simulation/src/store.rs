@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
 use crate::past::Past;
-use crate::record::Record;
+use crate::record::{Record, text};
 
 /// From each revision on: the object, or that it is gone.
 type Versions = Vec<(u64, Option<Rc<Record>>)>;
@@ -100,25 +100,24 @@ impl Store {
         &mut self,
         kind: Kind,
         mut json: Value,
-        born: u64,
         gone: bool,
         clock: &Clock,
-    ) -> Result<Rc<Record>, ApiError> {
+    ) -> Result<Object, ApiError> {
         let (revision, version) = (self.revision + 1, self.resource_version(kind.side()) + 1);
         json["metadata"]["resourceVersion"] = version.to_string().into();
         let object = decode(kind, &json)?;
-        let mut record = Record::new(json, object, born);
-        let has_forerunner = self.versions(kind, record.name()).next().is_some();
-        let old = self.now().get(kind, record.name());
+        let name = text(&json["metadata"]["name"]);
+        let has_forerunner = self.versions(kind, name).next().is_some();
+        let old = self.now().get(kind, name);
+        let mut record = Record::new(json, object.clone(), old.map_or(revision, |old| old.born));
         let past = old.map_or(Past { has_forerunner, ..Past::default() }, |old| old.past);
         record.past = past.followed_by(&record, revision, clock);
-        let record = Rc::new(record);
         self.advance(kind.side(), version, clock);
         let event = if gone { WatchEvent::Deleted } else { WatchEvent::Applied };
-        self.news.push((kind, revision, event(record.object.clone())));
+        self.news.push((kind, revision, event(object.clone())));
         let versions = self.objects.entry(kind).or_default().entry(record.name().to_owned());
-        versions.or_default().push((revision, (!gone).then(|| Rc::clone(&record))));
-        Ok(record)
+        versions.or_default().push((revision, (!gone).then(|| Rc::new(record))));
+        Ok(object)
     }
 }
 

@@ -1,15 +1,16 @@
-//! Runs an engine against an API server in memory, on a virtual clock.
+//! Runs an engine against the fake API server, on a virtual clock.
 
+mod cluster;
 pub(crate) mod seeded;
-mod server;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
+use mcm_fake_api_server::{ObjectRequest, StorageChange};
 use mcm_provider::DriverError;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use self::server::Server;
+use self::cluster::FakeCluster;
 use crate::object::Typed;
 use crate::{
     ApiError, Call, CallReply, Cause, DisruptionReason, Engine, Event, Key, Kind, Notice,
@@ -21,7 +22,7 @@ pub(crate) const NAMESPACE: &str = "shoot";
 pub(crate) const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 /// Answers a driver call. `None` leaves it hanging until its timeout.
-type Cloud = Box<dyn FnMut(&Call) -> Option<Result<CallReply, DriverError>>>;
+type DriverStub = Box<dyn FnMut(&Call) -> Option<Result<CallReply, DriverError>>>;
 
 pub(crate) struct Harness {
     pub(crate) now: Timestamp,
@@ -33,22 +34,22 @@ pub(crate) struct Harness {
     pub(crate) disruptions: Vec<DisruptionReason>,
     pub(crate) events: Vec<Event>,
     pub(crate) samples: Vec<Sample>,
-    /// How many plans have opened a drain.
+    /// How many plans have started a drain.
     pub(crate) openings: usize,
     /// The watches of these kinds deliver nothing for now.
     pub(crate) lagging: BTreeSet<Kind>,
     /// Requests whose text starts like this fail without effect.
     pub(crate) refused: Vec<(String, Cause)>,
-    /// The finer reason that comes with those failures.
+    /// The finer reason that comes with the failures of `refused`.
     pub(crate) detail: Option<crate::Detail>,
     /// The next request whose text starts like this takes effect, and its reply is lost.
     pub(crate) lose_reply: Option<String>,
     /// Watches list this in place of what is stored, as an API server with a stale cache does.
-    pub(crate) listed_from: Option<Server>,
-    pub(crate) cloud: Cloud,
+    pub(crate) listed_from: Option<FakeCluster>,
+    pub(crate) cloud: DriverStub,
     pub(crate) engine: Engine,
     make_engine: Box<dyn Fn() -> Engine>,
-    server: Server,
+    cluster: FakeCluster,
     watches: BTreeSet<Scope>,
     due: VecDeque<Key>,
     timers: BTreeMap<Key, Timestamp>,
@@ -74,7 +75,7 @@ impl Harness {
             cloud: Box::new(|call| panic!("unexpected {call}")),
             engine: make_engine(),
             make_engine: Box::new(make_engine),
-            server: Server::default(),
+            cluster: FakeCluster::default(),
             watches: BTreeSet::new(),
             due: VecDeque::new(),
             timers: BTreeMap::new(),
@@ -97,30 +98,38 @@ impl Harness {
     pub(crate) fn apply(&mut self, kind: Kind, name: &str, mut fields: Value) {
         let object = Self::reference(kind, name);
         fields["metadata"]["name"] = name.into();
-        match self.server.objects.get(&object).cloned() {
-            Some(mut value) => {
-                json_patch::merge(&mut value, &fields);
-                self.server.store(&object, value)
-            }
-            None => self.server.create(&object, fields, self.now),
+        let server = self.cluster.server(&object, self.now);
+        let change = if server.stored.is_some() {
+            server.handle(ObjectRequest::PatchWithStatus(&fields)).unwrap()
+        } else {
+            let namespace = Some(&object.namespace).filter(|namespace| !namespace.is_empty());
+            let empty = namespace.map_or(json!({}), |it| json!({"metadata": {"namespace": it}}));
+            let Ok(StorageChange::Store(mut new)) = server.handle(ObjectRequest::Create(&empty))
+            else {
+                panic!("cannot create {object}");
+            };
+            // Merged afterwards, so that a test can choose the UID and the creation time.
+            json_patch::merge(&mut new, &fields);
+            StorageChange::Store(new)
         };
+        self.cluster.commit(&object, change);
     }
 
-    /// Deletes an object as a user would: finalizers hold it.
+    /// Deletes an object as a user would: finalizers hold it, and so does a pod's grace period.
     pub(crate) fn delete(&mut self, kind: Kind, name: &str) {
-        let object = Self::reference(kind, name);
-        let value = self.server.objects[&object].clone();
-        self.server.delete(&object, value, false, self.now);
+        let request = Request::Delete { object: Self::reference(kind, name), body: json!({}) };
+        self.cluster.handle(&request, self.now).unwrap();
     }
 
     /// Makes an object disappear, whatever holds it.
     pub(crate) fn erase(&mut self, kind: Kind, name: &str) {
-        self.server.remove(&Self::reference(kind, name));
+        let object = Self::reference(kind, name);
+        self.cluster.commit(&object, StorageChange::Remove(self.cluster.objects[&object].clone()));
     }
 
     /// The stored JSON, or null.
     pub(crate) fn json(&self, kind: Kind, name: &str) -> Value {
-        self.server.objects.get(&Self::reference(kind, name)).cloned().unwrap_or_default()
+        self.cluster.objects.get(&Self::reference(kind, name)).cloned().unwrap_or_default()
     }
 
     pub(crate) fn get<K: Typed>(&self, name: &str) -> Option<K> {
@@ -129,7 +138,7 @@ impl Harness {
 
     /// In order of name.
     pub(crate) fn all<K: Typed>(&self) -> Vec<K> {
-        let objects = self.server.list(&Scope::All(K::KIND));
+        let objects = self.cluster.list(&Scope::All(K::KIND));
         objects.iter().map(|object| K::clone(object.get().unwrap())).collect()
     }
 
@@ -144,7 +153,7 @@ impl Harness {
         events.map(|event| event.message.as_str()).collect()
     }
 
-    /// Kills the process. A new one starts with the next `settle`.
+    /// Kills the process. A new one starts with the next `run`.
     pub(crate) fn restart(&mut self) {
         self.engine = (self.make_engine)();
         self.watches.clear();
@@ -165,7 +174,7 @@ impl Harness {
     /// Carries out at most this many plans, and tells whether that was all the work.
     pub(crate) fn run(&mut self, plans: usize) -> bool {
         if !self.engine.is_ready() {
-            self.server.backlog.clear();
+            self.cluster.backlog.clear();
             self.engine.watches().into_iter().for_each(|scope| self.start_watch(scope));
         }
         for _ in 0..plans {
@@ -181,7 +190,7 @@ impl Harness {
         false
     }
 
-    /// Lets time pass, stopping at each wake-up on the way.
+    /// Lets time pass, stopping at each requeue and driver timeout on the way.
     pub(crate) fn advance(&mut self, span: SignedDuration) {
         let end = self.now + span;
         loop {
@@ -214,25 +223,25 @@ impl Harness {
 
     /// Breaks the watch of a kind, which loses its pending events and lists afresh.
     pub(crate) fn relist(&mut self, kind: Kind) {
-        self.server.backlog.retain(|(pending, _)| *pending != kind);
+        self.cluster.backlog.retain(|(pending, _)| *pending != kind);
         self.start_watch(Scope::All(kind));
     }
 
     /// A copy of all that the API server stores.
-    pub(crate) fn snapshot(&self) -> Server {
-        self.server.clone()
+    pub(crate) fn snapshot(&self) -> FakeCluster {
+        self.cluster.clone()
     }
 
     /// Takes the API server back to a snapshot. Every watch is silent until it is restarted.
-    pub(crate) fn restore(&mut self, snapshot: &Server) {
-        self.server = snapshot.clone();
-        self.server.backlog.clear();
+    pub(crate) fn restore(&mut self, snapshot: &FakeCluster) {
+        self.cluster = snapshot.clone();
+        self.cluster.backlog.clear();
         self.watches.clear();
     }
 
     fn start_watch(&mut self, scope: Scope) {
         self.engine.observe(&scope, WatchEvent::Listing);
-        let list = self.listed_from.as_ref().unwrap_or(&self.server).listed(&scope);
+        let list = self.listed_from.as_ref().unwrap_or(&self.cluster).listed(&scope);
         let keys = self.engine.observe(&scope, list);
         self.enqueue(keys);
         self.watches.insert(scope);
@@ -240,7 +249,7 @@ impl Harness {
 
     /// Hands the engine the watch events that are not held back.
     pub(crate) fn deliver(&mut self) {
-        let ready = self.server.backlog.extract_if(.., |(kind, _)| !self.lagging.contains(kind));
+        let ready = self.cluster.backlog.extract_if(.., |(kind, _)| !self.lagging.contains(kind));
         for (kind, event) in ready.collect::<Vec<_>>() {
             let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
                 continue;
@@ -290,7 +299,7 @@ impl Harness {
             Some((_, cause)) => {
                 Err(ApiError::new(*cause, "refused by the test").with_detail(self.detail))
             }
-            None => self.server.handle(step.request(), self.now),
+            None => self.cluster.handle(step.request(), self.now),
         };
         if self.lose_reply.take_if(|start| text.starts_with(start.as_str())).is_some() {
             outcome = Err(ApiError::new(Cause::InDoubt, "the reply was lost"));

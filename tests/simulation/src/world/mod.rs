@@ -16,6 +16,7 @@ use std::fmt::{self, Write};
 use std::rc::Rc;
 
 use mcm_core::{ApiError, Cause, Key, Kind, Reply, Scope};
+use mcm_fake_api_server::ObjectRequest;
 use serde_json::{Value, json};
 
 use self::calls::CallInFlight;
@@ -28,8 +29,8 @@ use crate::coverage::{Coverage, Feature};
 use crate::history::{History, Input, PodKind, Program, Setup, pool_name};
 use crate::oracle::{Invariant, Oracle, Violation};
 use crate::random::Random;
-use crate::record::Record;
-use crate::server::{NAMESPACE, Server};
+use crate::record::{Record, text};
+use crate::server::NAMESPACE;
 use crate::store::Store;
 
 /// Many times what the longest history takes.
@@ -210,33 +211,26 @@ impl<'a> World<'a> {
         }
     }
 
-    fn server(&mut self) -> Server<'_> {
-        Server { store: &mut self.store, clock: &self.clock }
-    }
-
     // The next three are writes by anyone but the controllers. They tell whether anything changed.
 
     fn create(&mut self, kind: Kind, json: Value) -> Checked<bool> {
         self.note(format_args!("create {kind:?} {json}"));
-        self.write(|server| server.create(kind, json))
+        self.write(kind, text(&json["metadata"]["name"]), ObjectRequest::CreateWithStatus(&json))
     }
 
     fn patch(&mut self, kind: Kind, name: &str, patch: &Value) -> Checked<bool> {
         self.note(format_args!("patch {kind:?} {name} {patch}"));
-        self.write(|server| server.patch(kind, name, patch))
+        self.write(kind, name, ObjectRequest::PatchWithStatus(patch))
     }
 
     fn delete(&mut self, kind: Kind, name: &str) -> Checked<bool> {
         self.note(format_args!("delete {kind:?} {name}"));
-        self.write(|server| server.delete(kind, name, &json!({"gracePeriodSeconds": 0})))
+        self.write(kind, name, ObjectRequest::Delete(&json!({"gracePeriodSeconds": 0})))
     }
 
-    fn write(
-        &mut self,
-        request: impl FnOnce(&mut Server<'_>) -> Result<Reply, ApiError>,
-    ) -> Checked<bool> {
+    fn write(&mut self, kind: Kind, name: &str, request: ObjectRequest<'_>) -> Checked<bool> {
         let before = self.store.revision;
-        match request(&mut self.server()) {
+        match self.store.serve(kind, name, request, &self.clock) {
             Err(error) if error.cause == Cause::Rejected => Err(Invariant::Model.broken(error)),
             _ => Ok(self.store.revision != before),
         }

@@ -8,7 +8,6 @@ use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::oracle::{Decision, Scene};
-use crate::server::Server;
 
 pub(super) struct RequestInFlight {
     who: Incarnation,
@@ -92,7 +91,7 @@ impl World<'_> {
     fn apply(&mut self, flight: &RequestInFlight) -> Checked<Outcome> {
         let request = flight.step.request();
         if flight.decision.has_wrong_target && request.kind().side() == Side::Target {
-            return Ok(Server { store: &mut self.wrong_target, clock: &self.clock }.handle(request));
+            return Ok(self.wrong_target.handle(request, &self.clock));
         }
         if let Request::Evict { object, .. } = request
             && self.budget_refuses(&object.name)
@@ -104,7 +103,7 @@ impl World<'_> {
             return Ok(Err(refusal.with_detail(mcm_core::Detail::DisruptionBudget)));
         }
         let before = self.store.revision;
-        let outcome = self.server().handle(request);
+        let outcome = self.store.handle(request, &self.clock);
         let Some(object) = request.object().filter(|_| self.store.revision != before) else {
             return Ok(outcome);
         };

@@ -9,7 +9,6 @@ use super::{Task, World};
 use crate::clock::{MINUTE, Millis, Ticket};
 use crate::coverage::Feature;
 use crate::history::Program;
-use crate::server;
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -152,7 +151,7 @@ impl World<'_> {
             let side = scope.kind().side();
             let is_astray = running.has_wrong_target && side == Side::Target;
             let store = if is_astray { &self.wrong_target } else { &self.store };
-            let (objects, version) = (server::list(store, &scope), store.resource_version(side));
+            let (objects, version) = (store.list(&scope), store.resource_version(side));
             let list = WatchEvent::Listed { objects, version: version.to_string() };
             watch.backlog.push_back((self.store.revision, list));
             watch.listed = true;

@@ -38,7 +38,7 @@ fn the_node_follows_the_template_and_the_virtual_capacity() {
     world.change(Kind::MachineClass, "small", json!({"nodeTemplate": null}));
     let node = world.json(Kind::Node, "node-m");
     assert_eq!(node["metadata"]["labels"], json!({"node.gardener.cloud/machine-name": "m"}));
-    assert_eq!(node["spec"]["taints"], json!([]));
+    assert_eq!(node["spec"]["taints"], json!(null));
     assert_eq!(
         (&node["status"]["capacity"], &node["status"]["images"]),
         (&json!({"cpu": "2"}), &json!([{}]))

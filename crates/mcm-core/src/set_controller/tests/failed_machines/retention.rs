@@ -25,7 +25,7 @@ fn a_failed_member_is_replaced_and_then_released_whenever_the_controller_is_kill
 
         let metadata = harness.json(Kind::Machine, &names[1])["metadata"].take();
         let labels = json!({"name": POOL, "node": names[1], label::RETAINED_FROM: POOL});
-        assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&labels, &json!([])));
+        assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&labels, &json!(null)));
         assert!(metadata["annotations"][annotation::LEAVING_FOR_RETENTION].is_null());
         assert_eq!(harness.reported("Retained").len(), 1);
         assert_quiet(&mut harness);
