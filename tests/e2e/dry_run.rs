@@ -89,7 +89,9 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
         ensure!(dry.planned()?.is_empty(), "{:#?}", dry.planned()?);
         Ok(())
     };
-    world.throughout(LONG_ENOUGH, "nothing is planned", plans_nothing).await?;
+    world
+        .during(world.let_controllers_work(LONG_ENOUGH), "nothing is planned", plans_nothing)
+        .await?;
     assert_eq!(dry.sum("mcm_dry_run_actions_total").await?, 0.0);
 
     world.scale::<MachineDeployment>("pool", 3).await?;
@@ -110,7 +112,9 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
         ensure!(times == [Some(1); 3], "{:#?}", dry.planned()?);
         Ok(())
     };
-    world.throughout(LONG_ENOUGH, "each change is logged once", once_each).await?;
+    world
+        .during(world.let_controllers_work(LONG_ENOUGH), "each change is logged once", once_each)
+        .await?;
     let plans = dry.sum("mcm_workqueue_adds_total").await? - plans_before;
     assert!(plans < 100.0, "work that stays due was taken up {plans} times");
     let counted =
@@ -158,7 +162,13 @@ async fn a_dry_run_asks_the_cloud_and_makes_no_call_eviction_or_deletion_that_it
         dry.wait_for(action).await?;
     }
     let once_each = async || Ok(actions.iter().all(|it| dry.times_planned(it).ok() == Some(1)));
-    world.throughout(Duration::from_secs(3), "each is logged once", once_each).await?;
+    world
+        .during(
+            world.let_controllers_work(Duration::from_secs(3)),
+            "each is logged once",
+            once_each,
+        )
+        .await?;
 
     dry.ensure_nothing_was_changed().await?;
     assert_eq!(world.cloud().totals().await?.existing, 4);

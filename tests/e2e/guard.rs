@@ -13,8 +13,6 @@ use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
 const POOL: &str = "pool";
-/// How long a test watches for something that must not happen.
-const MOMENT: Duration = Duration::from_secs(2);
 /// Longer than any test.
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -57,7 +55,9 @@ async fn expect_drain(world: &World, machine: &str, node: &str, pod: &str) -> Re
     // A new process asks again at once, where this one would wait for 20 s.
     world.restart(Binary::Machine).await?;
     world.wait_until_gone::<Machine>(machine).await?;
-    ensure!(evictions(world, pod)?.contains(&201), "{pod} was not evicted");
+    world
+        .eventually("the eviction is audited", async || Ok(evictions(world, pod)?.contains(&201)))
+        .await?;
     ensure!(world.find::<Pod>(pod).await?.is_none(), "{pod} has outlived its VM");
     ensure!(world.cloud().vm(machine).await?.is_none(), "the VM of {machine} is left");
     ensure!(world.find::<Node>(node).await?.is_none(), "the Node {node} is left");
@@ -99,10 +99,4 @@ async fn wait_for_sweeps(world: &World) -> Result<()> {
     let enough = calls(world, Rpc::List).await?.len() + 5;
     let have_run = async || Ok(calls(world, Rpc::List).await?.len() >= enough);
     world.eventually("five more sweeps have run", have_run).await
-}
-
-/// Lets `span` pass, as the work of a check that watches meanwhile.
-async fn pause(span: Duration) -> Result<()> {
-    tokio::time::sleep(span).await;
-    Ok(())
 }

@@ -16,9 +16,6 @@ mod worker_actuator;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CallRecord;
 
-/// How long a test watches for something that must not happen.
-const MOMENT: Duration = Duration::from_millis(1500);
-
 /// Creates ownerless machines and waits until they run.
 async fn join(world: &World, names: &[&str]) -> Result<()> {
     for name in names {

@@ -14,8 +14,6 @@ use mcm_api::keys::{annotation, label};
 use mcm_e2e::prelude::*;
 
 const POOL: &str = "pool";
-/// How long a test watches for something that must not happen.
-const MOMENT: Duration = Duration::from_millis(1500);
 
 /// A world in which an unhealthy machine fails at once.
 fn failing_fast() -> WorldBuilder {

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::is_allowed;
 
 /// A program with no arguments, and an environment that names no cluster and no proxy.
 fn bare_command(controller: Binary, home: &Path) -> Result<Command> {

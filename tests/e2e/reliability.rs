@@ -7,6 +7,3 @@ mod runaway;
 mod secrets;
 
 use mcm_e2e::prelude::*;
-
-/// How long a test watches for something that must not happen.
-const MOMENT: Duration = Duration::from_secs(2);

@@ -9,6 +9,7 @@ mod rollouts;
 mod selectors;
 
 use mcm_e2e::prelude::*;
+use mcm_sim::cloud::Host;
 
 const POOL: &str = "pool";
 /// The class that deployments roll to.
@@ -34,6 +35,16 @@ async fn wait_for_reason(world: &World, type_: &str, reason: Option<&str>) -> Re
         found.map(|it| it.reason.as_str()) == reason
     };
     world.wait_for(POOL, &format!("has {type_} {reason:?}"), holds).await.map(drop)
+}
+
+/// Skips a VM that a rollout or a scale-down deletes meanwhile.
+async fn change_all_hosts(world: &World, change: impl Fn(&mut Host)) -> Result<()> {
+    for vm in world.cloud().vms().await? {
+        if let Err(error) = world.cloud().change_host(&vm.machine, &change).await {
+            ensure!(world.cloud().vm(&vm.machine).await?.is_none(), error);
+        }
+    }
+    Ok(())
 }
 
 async fn machine_names(world: &World) -> Result<Vec<String>> {

@@ -11,7 +11,7 @@ use mcm_provider_remote::RemoteDriver;
 use serde_json::from_value;
 
 /// Long enough for a wrong reaction to show.
-const MOMENT: Duration = Duration::from_millis(500);
+const BRIEFLY: Duration = Duration::from_millis(500);
 
 fn driver(world: &World) -> RemoteDriver {
     RemoteDriver::new(world.cloud().endpoint().clone())

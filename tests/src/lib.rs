@@ -44,7 +44,7 @@ pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
 pub use metrics::MetricsPage;
 pub use objects::KnownKind;
 pub use replica::{Replica, http_get};
-pub use waiting::{DEADLINE, Observation};
+pub use waiting::{DEADLINE, MOMENT, Observation};
 pub use world::{NAMESPACE, World};
 
 /// All that a test usually names.
@@ -67,7 +67,7 @@ pub mod prelude {
 
     pub use crate::accessors::*;
     pub use crate::{
-        Binary, CLASS, CREDENTIAL, DEADLINE, KnownKind, NAMESPACE, Replica, USER_DATA, World,
-        WorldBuilder, own_program,
+        Binary, CLASS, CREDENTIAL, DEADLINE, KnownKind, MOMENT, NAMESPACE, Replica, USER_DATA,
+        World, WorldBuilder, own_program,
     };
 }

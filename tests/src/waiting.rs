@@ -14,6 +14,9 @@ use crate::{Binary, KnownKind, Replica, World};
 pub const DEADLINE: Duration = Duration::from_secs(120);
 pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(50);
 
+/// How long a test watches for something that must not happen.
+pub const MOMENT: Duration = Duration::from_secs(2);
+
 /// What a check returns. `true`, `Some` and `()` mean that its condition holds.
 pub trait Observation {
     /// What the wait then returns.
@@ -79,7 +82,17 @@ impl World {
         }
     }
 
-    /// Repeats `check` for `span`, and fails as soon as it does not hold.
+    /// Fails if `check` stops holding while the controllers [work](Self::let_controllers_work).
+    pub async fn consistently<O: Observation>(
+        &self,
+        what: &str,
+        check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<()> {
+        self.during(self.let_controllers_work(MOMENT), what, check).await
+    }
+
+    /// Repeats `check` for `span` of the clock. To show that a controller does not act, use
+    /// [`consistently`](Self::consistently).
     pub async fn throughout<O: Observation>(
         &self,
         span: Duration,
@@ -262,11 +275,36 @@ impl World {
         self.eventually("no bootstrap token is left", are_gone).await
     }
 
-    /// Waits until the controllers have written nothing for `span`.
+    /// Gives the running controllers their chance to act, however slow the computer is.
+    ///
+    /// `span` covers watch events on their way, and timers. It begins when each controller has filled
+    /// its caches and reconciled what it had queued. What it queues meanwhile is awaited too.
+    pub async fn let_controllers_work(&self, span: Duration) -> Result<()> {
+        self.wait_for_queued_keys().await?;
+        tokio::time::sleep(span).await;
+        self.wait_for_queued_keys().await
+    }
+
+    async fn wait_for_queued_keys(&self) -> Result<()> {
+        let replicas = self.replicas.lock().clone();
+        for replica in replicas.iter().filter(|it| !it.has_ended()) {
+            self.wait_until_ready(replica).await?;
+            // A standby has no work queues, and so neither of these metrics.
+            let count = async |name| anyhow::Ok(replica.metrics().await?.value(name, &[]));
+            let queued = count("mcm_workqueue_adds_total").await?;
+            let are_done =
+                async || Ok(count("mcm_workqueue_work_duration_seconds_count").await? >= queued);
+            self.eventually("the queued keys are reconciled", are_done).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the controllers have [worked](Self::let_controllers_work) for `span` and
+    /// written nothing.
     pub async fn wait_until_quiet(&self, span: Duration) -> Result<()> {
         self.eventually(&format!("nothing is written for {span:?}"), async || {
             let before = self.writes()?.len();
-            tokio::time::sleep(span).await;
+            self.let_controllers_work(span).await?;
             let writes = self.writes()?;
             ensure!(writes.len() == before, "the last write is {:?}", writes.last());
             Ok(())

@@ -36,7 +36,7 @@ async fn only_a_client_with_a_current_certificate_is_answered() -> Result<()> {
 
     install(&second, &["server.crt"])?;
     with(&first, Some(&first)).await.context("in the middle of a rotation")?;
-    assert!(replica.log()?.contains("keeps its certificates"));
+    world.wait_for_log(&replica, "keeps its certificates").await?;
     install(&second, &["server.key", "ca.crt"])?;
     with(&second, Some(&second)).await.context("after the rotation")?;
     assert!(with(&second, Some(&first)).await.is_err(), "the retired authority's");

@@ -4,6 +4,12 @@ use super::*;
 
 const NO_QUOTA: &str = "Creating 1 ResourceExhausted";
 
+/// The endpoint answers from caches, which may be behind the test's own reads.
+async fn wait_for_first_id(world: &World, client: &Client, pool: &str, id: &str) -> Result<()> {
+    let has_id = async || Ok(client.instances(pool).await?.first().is_some_and(|it| it.id == id));
+    world.eventually(&format!("the first instance of {pool} is {id}"), has_id).await
+}
+
 #[tokio::test]
 async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Result<()> {
     let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1h");
@@ -44,7 +50,7 @@ async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Resul
     world.create::<Node>(node).await?;
     client.delete("broken", &[&fake(&broken, "unregistered")]).await?;
     assert_eq!(replicas(&world, "broken").await?, 1);
-    assert_eq!(client.instances("broken").await?[0].id, "vm");
+    wait_for_first_id(&world, &client, "broken", "vm").await?;
 
     // After a timeout the autoscaler sends both of these for the same machines.
     assert_eq!(code(client.decrease(POOL, -2).await), Grpc::FailedPrecondition);
@@ -78,6 +84,6 @@ async fn a_lasting_error_is_reported_and_a_machine_that_recovers_stays() -> Resu
     client.delete(POOL, &[&joined, &fake(&machines[0], "unregistered"), &absent]).await?;
     assert_eq!(replicas(&world, POOL).await?, 1);
     assert_eq!(world.wait_for_running(1).await?[0].name_any(), late);
-    assert_eq!(client.instances(POOL).await?[0].id, machines[0].spec.provider_id);
+    wait_for_first_id(&world, &client, POOL, &machines[0].spec.provider_id).await?;
     world.finish()
 }

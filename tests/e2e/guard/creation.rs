@@ -13,7 +13,7 @@ async fn wait_for_vms(world: &World, count: usize) -> Result<Vec<VmRecord>> {
 /// Starts the machine controller anew, with every Machine past its creation deadline.
 async fn restart_past_the_deadline(world: &World) -> Result<()> {
     world.kill(Binary::Machine)?;
-    pause(Duration::from_secs(1)).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
     restart_with(world, "--machine-creation-timeout=1s").await
 }
 
@@ -92,7 +92,7 @@ async fn without_a_node_name_the_node_is_found_by_the_id() -> Result<()> {
 
 #[tokio::test]
 async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Result<()> {
-    /// More than the controller allows for the clocks of two clusters.
+    /// Older than the clock skew between two clusters that the controller tolerates.
     const AGE: Duration = Duration::from_secs(7);
     let world =
         World::without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
@@ -102,7 +102,7 @@ async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Resu
     }
     let vm = cloud.plant("restored").await?;
     run_protected_pod(&world, "database", &vm.node_name).await?;
-    pause(AGE).await?;
+    tokio::time::sleep(AGE).await;
 
     let machine = destroying_at_most(&world, 0, world.run_machine("restored")).await?;
     assert_eq!(machine.spec.provider_id, vm.provider_id);

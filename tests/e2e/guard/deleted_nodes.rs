@@ -37,7 +37,7 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
             world.wait_for_warning(name, "OutageSuspected", "").await?;
         }
         world.restart(Binary::Machine).await?;
-        pause(2 * MOMENT).await
+        world.let_controllers_work(2 * MOMENT).await
     };
     destroying_at_most(&world, 0, brake).await?;
 
@@ -47,7 +47,7 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
         let successor = world.wait_for_count_in(Phase::Pending, 1).await?[0].name_any();
         world.cloud().let_in(&successor).await?;
         world.wait_for_phase(&successor, Phase::Running).await?;
-        pause(MOMENT).await
+        world.let_controllers_work(MOMENT).await
     };
     destroying_at_most(&world, 1, one_replacement).await?;
     assert_eq!(world.cloud().vm(&names[0]).await?, None);
@@ -69,7 +69,7 @@ async fn a_second_deleted_node_waits_until_the_first_ones_successor_has_joined()
         let one_waits = async || Ok(waits(&deleted[0]).await? || waits(&deleted[1]).await?);
         world.eventually("one replacement waits", one_waits).await?;
         let successor = world.wait_for_count_in(Phase::Pending, 1).await?[0].name_any();
-        pause(MOMENT).await.map(|()| successor)
+        world.let_controllers_work(MOMENT).await.map(|()| successor)
     };
     let successor = destroying_at_most(&world, 1, first_replacement).await?;
 

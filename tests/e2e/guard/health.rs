@@ -35,7 +35,7 @@ async fn expect_brake(world: &World, names: &[String]) -> Result<()> {
         for name in names {
             world.wait_for_warning(name, "OutageSuspected", "").await?;
         }
-        pause(2 * MOMENT).await
+        world.let_controllers_work(2 * MOMENT).await
     };
     destroying_at_most(world, 0, brake).await
 }
@@ -77,7 +77,7 @@ async fn only_a_positive_timeout_runs(flag: &str, timed: Value, untimed: &[Value
         break_nodes(&world, untimed, "False").await?;
         world.cloud().report(timed, "Ready", "False").await?;
         world.wait_until_gone::<Machine>(timed).await?;
-        pause(MOMENT).await
+        world.let_controllers_work(MOMENT).await
     };
     let have_vms = async || {
         for name in untimed {
@@ -175,7 +175,7 @@ async fn machines_without_the_label_name_are_replaced_one_at_a_time() -> Result<
     };
     let first_replacement = async {
         world.eventually("one VM is replaced, and four wait", four_wait).await?;
-        pause(MOMENT).await
+        world.let_controllers_work(MOMENT).await
     };
     destroying_at_most(&world, 1, first_replacement).await?;
     world.finish()

@@ -28,6 +28,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
         format!("machine/{first} preserved\n")
     );
     read_until(&mut watched, "preservation").await?;
+    wait_for_preservation(&world, first, true).await?;
     let tree = data(&world, &format!("status {POOL} {target}")).await?;
     let row = &tree["items"][0]["children"][0]["children"][0];
     let until = expiry(&world.get(first).await?);

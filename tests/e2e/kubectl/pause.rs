@@ -2,9 +2,6 @@
 
 use super::*;
 
-/// Longer than the deployment takes to act on a change.
-const MOMENT: Duration = Duration::from_secs(2);
-
 #[tokio::test]
 async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() -> Result<()> {
     let world = World::start().await?;
@@ -24,7 +21,7 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
         ensure!(count == 2, "there are {count} machines");
         is_untouched(&world, good).await
     };
-    world.throughout(MOMENT, "no machine is made or deleted", holds).await?;
+    world.consistently("no machine is made or deleted", holds).await?;
 
     assert_has(&stdout_of(&world, "rollout undo pool").await?, &["rolled back to revision 1"]);
     let is_back =

@@ -31,6 +31,7 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     assert_eq!(data(&world, "rollout pause pool").await?["changed"], false);
     world.create_class("large", json!({})).await?;
     world.roll_to_class(POOL, "large").await?;
+    world.wait_for(POOL, "has seen the new class", is_observed).await?;
     let stage = data(&world, "rollout status pool --watch=false").await?;
     assert_eq!(
         stage,

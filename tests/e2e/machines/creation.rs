@@ -54,7 +54,7 @@ async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() ->
     let machine = world.wait_for_phase("a", Phase::Pending).await?;
     assert_eq!(operation(&machine), ["Create", "Processing", ""]);
     let is_pending = async || is_in_phase(&world, "a", Phase::Pending).await;
-    world.throughout(MOMENT, "the taint holds the machine back", is_pending).await?;
+    world.consistently("the taint holds the machine back", is_pending).await?;
     world.remove_taint("a", key).await?;
     world.wait_for_phase("a", Phase::Running).await?;
     assert_eq!(world.cloud().totals().await?.created, 1);
@@ -91,6 +91,7 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
     }
 
     wait_for_more_calls(&world, 1, Rpc::Create, "full").await?;
+    world.wait_until_quiet(Duration::from_millis(500)).await?;
     let before = world.list::<Machine>().await?;
     let writes = world.writes()?.len();
     wait_for_more_calls(&world, 1, Rpc::Create, "flaky").await?;

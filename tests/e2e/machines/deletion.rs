@@ -34,13 +34,13 @@ async fn hooks_hold_their_step_until_they_are_removed_or_the_deletion_is_forced(
     }
     let is_undisturbed =
         async || Ok(is_untouched(&world, "a").await? && !is_cordoned(&world.get("a").await?));
-    world.throughout(MOMENT, "the drain has not begun", is_undisturbed).await?;
+    world.consistently("the drain has not begun", is_undisturbed).await?;
 
     world.annotate::<Machine>("a", &before_drain, None).await?;
     let machine = wait_for_description(&world, "a", "snapshot").await?;
     assert_eq!(markers(&machine), ["Initiate VM deletion"]);
     assert!(world.find::<Pod>("a").await?.is_none());
-    world.throughout(MOMENT, "the VM stays", async || has_vm(&world, "a").await).await?;
+    world.consistently("the VM stays", async || has_vm(&world, "a").await).await?;
     world.annotate::<Machine>("a", &before_vm, None).await?;
     wait_for_removal(&world, "a").await?;
 
@@ -115,7 +115,7 @@ async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> 
     wait_for_call(Rpc::Create, "late-vm").await?;
     world.delete::<Machine>("late-vm").await?;
     let waits = async || world.get::<Machine>("late-vm").await.map(drop);
-    world.throughout(MOMENT, "the deletion waits for the creation", waits).await?;
+    world.consistently("the deletion waits for the creation", waits).await?;
     cloud.clear_faults().await?;
     wait_for_removal(&world, "late-vm").await?;
 
@@ -154,7 +154,7 @@ async fn a_refused_vm_deletion_is_shown_and_retried() -> Result<()> {
 
     wait_for_more_calls(&world, 1, Rpc::Delete, "a").await?;
     let is_unchanged = async || Ok(world.get::<Machine>("a").await? == refused);
-    world.throughout(MOMENT, "the same error is not written again", is_unchanged).await?;
+    world.consistently("the same error is not written again", is_unchanged).await?;
     assert!(world.find::<Node>("a").await?.is_some());
 
     world.cloud().clear_faults().await?;

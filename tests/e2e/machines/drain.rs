@@ -24,9 +24,7 @@ async fn deleting_a_node_drains_it_and_then_deletes_its_machine() -> Result<()> 
     assert!(is_cordoned(&node));
     assert_eq!(condition(&node, "Terminating").unwrap().reason.as_deref(), Some("ScaleDown"));
     assert_eq!(world.get::<Machine>("a").await?.phase(), &Phase::Terminating);
-    world
-        .throughout(MOMENT, "the VM waits for the pod", async || has_vm(&world, "a").await)
-        .await?;
+    world.consistently("the VM waits for the pod", async || has_vm(&world, "a").await).await?;
 
     world.cloud().change_host("a", |host| host.hold_pods = false).await?;
     wait_for_removal(&world, "a").await?;
@@ -65,7 +63,7 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
         }
         Ok(())
     };
-    world.throughout(MOMENT, "the pods and VMs stay", are_kept).await?;
+    world.consistently("the pods and VMs stay", are_kept).await?;
 
     world.allow_disruptions("cache-budget", 1).await?;
     world.label::<Machine>("forced", keys::label::FORCE_DELETION, Some("True")).await?;

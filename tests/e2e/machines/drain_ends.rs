@@ -86,7 +86,8 @@ async fn a_forced_drain_that_cannot_delete_its_pods_keeps_the_vm_and_tries_again
 #[tokio::test]
 async fn pods_that_come_back_through_the_cordon_do_not_hold_the_drain() -> Result<()> {
     let builder = World::without_sets().controller_manager().scheduler();
-    let world = builder.cloud(|it| it.host.pod_stop_delay = MOMENT).start().await?;
+    let stop_delay = Duration::from_millis(1500);
+    let world = builder.cloud(|it| it.host.pod_stop_delay = stop_delay).start().await?;
     join(&world, &["a"]).await?;
     let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
     for (name, mut pod) in [("tolerant", tolerant), ("pinned", json!({"nodeName": "a"}))] {

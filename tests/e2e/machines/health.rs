@@ -34,7 +34,7 @@ async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Res
     cloud.report("a", "Overheated", "True").await?;
     world.wait_for_phase("a", Phase::Unknown).await?;
     let is_unknown = async || is_in_phase(&world, "a", Phase::Unknown).await;
-    world.throughout(MOMENT, "the timeout is off", is_unknown).await?;
+    world.consistently("the timeout is off", is_unknown).await?;
     configure(json!({"disableHealthTimeout": false})).await?;
     let machine = world.wait_for_phase("a", Phase::Failed).await?;
     assert_eq!(operation(&machine), ["HealthCheck", "Failed", ""]);
@@ -47,7 +47,7 @@ async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Res
     let machine = wait_for_description(&world, "lost", "Node object went missing").await?;
     assert_eq!(machine.phase(), &Phase::Unknown);
     let are_kept = async || Ok(has_vm(&world, "a").await? && has_vm(&world, "lost").await?);
-    world.throughout(MOMENT, "only a set deletes a failed machine", are_kept).await?;
+    world.consistently("only a set deletes a failed machine", are_kept).await?;
     world.finish()
 }
 
@@ -73,7 +73,7 @@ async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
         };
         let replacement =
             world.eventually("one replacement is pending", one_is_being_replaced).await?;
-        world.throughout(MOMENT, "the others wait their turn", one_is_being_replaced).await?;
+        world.consistently("the others wait their turn", one_is_being_replaced).await?;
         cloud.let_in(&replacement).await?;
     }
     let machines = world.wait_for_running(3).await?;

@@ -42,7 +42,9 @@ async fn whole_life(builder: WorldBuilder) -> Result<()> {
     assert!(world.bootstrap_tokens().await?.is_empty());
     for name in [CLASS, "large"] {
         world.wait_for(name, "is released", |it: &MachineClass| it.finalizers().is_empty()).await?;
-        assert!(has_finalizer(&world.get::<Secret>(name).await?, keys::finalizer::SECRET));
+        world
+            .wait_for(name, "is held", |it: &Secret| has_finalizer(it, keys::finalizer::SECRET))
+            .await?;
         world.delete::<MachineClass>(name).await?;
         world.wait_for(name, "is released", |it: &Secret| it.finalizers().is_empty()).await?;
     }
@@ -89,7 +91,7 @@ async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
         ensure!(new.is_empty(), "{new:#?}");
         Ok(())
     };
-    world.throughout(MOMENT, "a settled cluster causes no writes", quiet).await
+    world.consistently("a settled cluster causes no writes", quiet).await
 }
 
 #[tokio::test]

@@ -41,7 +41,9 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
         ensure!(is_in_phase(&world, "healed", Phase::Unknown).await?);
         Ok(has_vm(&world, "orphan").await? && !has_vm(&world, "new").await?)
     };
-    world.throughout(Duration::from_secs(4), "nothing moves", nothing_moves).await?;
+    world
+        .during(world.let_controllers_work(Duration::from_secs(4)), "nothing moves", nothing_moves)
+        .await?;
 
     let healed_at = Timestamp::now();
     target.heal();
@@ -121,7 +123,7 @@ async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
         Ok(world.get::<Node>("foreign").await? == foreign
             && is_managed(&world.get("unclaimed").await?))
     };
-    world.throughout(MOMENT, "both Nodes stay as they are", stay).await?;
+    world.consistently("both Nodes stay as they are", stay).await?;
     assert_eq!(world.cloud().totals().await?.created, 0);
     world.finish()
 }

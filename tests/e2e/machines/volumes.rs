@@ -25,18 +25,16 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
     world.wait_until_gone::<Pod>("urgent").await?;
     world.wait_until_gone::<Pod>("stateless").await?;
     let waits = async || is_untouched(&world, "patient").await;
-    world.throughout(MOMENT, "the next pod waits for the detachment", waits).await?;
+    world.consistently("the next pod waits for the detachment", waits).await?;
     hold_detach(false).await?;
     world.wait_for_count::<VolumeAttachment>(1).await?;
-    world.throughout(MOMENT, "the next pod waits for the reattachment", waits).await?;
+    world.consistently("the next pod waits for the reattachment", waits).await?;
 
     hold_detach(true).await?;
     world.run_pod("urgent", "new", World::using_volumes(&["ledger"])).await?;
     world.wait_until_gone::<Pod>("patient").await?;
     world.create_pod("patient", "new", World::using_volumes(&["archive"])).await?;
-    world
-        .throughout(MOMENT, "the VM waits for its volume", async || has_vm(&world, "old").await)
-        .await?;
+    world.consistently("the VM waits for its volume", async || has_vm(&world, "old").await).await?;
     hold_detach(false).await?;
     wait_for_removal(&world, "old").await?;
     for namesake in ["urgent", "patient"] {

@@ -237,7 +237,7 @@ async fn a_restore_after_a_migration_makes_and_deletes_no_vm() -> Result<()> {
     let totals = world.cloud().totals().await?;
     assert_eq!((totals.created, totals.deleted), (3, 0));
     assert_eq!(world.cloud().vms().await?, vms);
-    assert!(world.bootstrap_tokens().await?.is_empty());
+    world.wait_for_no_tokens().await?;
 
     delete_worker(&world).await?;
     world.finish()

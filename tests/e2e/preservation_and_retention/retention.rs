@@ -29,15 +29,10 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
             world.wait_for_warning(name, "RetentionLimitReached", "may have 2").await?;
             wait_for_hold(&world, name, Some("retention")).await?;
         }
-        let node = world.get::<Node>(&names[0]).await?;
-        ensure!(annotated(&node, annotation::NOT_MANAGED) == Some("1"));
+        let is_unmanaged = |it: &Node| annotated(it, annotation::NOT_MANAGED) == Some("1");
+        world.wait_for(&names[0], "is not managed", is_unmanaged).await?;
         ensure!(world.find::<Pod>("database").await?.is_none());
-        let awaiting = world
-            .replica(Binary::Set)?
-            .metrics()
-            .await?
-            .value("mcm_machine_set_awaiting_retention", &[]);
-        ensure!(awaiting == Some(3.0));
+        world.wait_for_metric(Binary::Set, "mcm_machine_set_awaiting_retention", &[], 3.0).await?;
         let reason = [("reason", "retention")];
         world.wait_for_metric(Binary::Set, "mcm_machine_held_nodes", &reason, 5.0).await?;
 
@@ -115,7 +110,7 @@ async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Resul
     let second = names.iter().find(|name| **name != first).unwrap();
     force(&first).await?;
     let nothing_goes = async || no_vm_is_deleted(&world).await;
-    world.throughout(MOMENT, "the label alone deletes nothing", nothing_goes).await?;
+    world.consistently("the label alone deletes nothing", nothing_goes).await?;
 
     let slow = world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.scale::<MachineDeployment>(POOL, 0).await?;
@@ -137,7 +132,7 @@ async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Resul
         let stays = |it: &&Machine| is_retained(it) && !is_deleting(*it);
         Ok(machines.iter().filter(stays).count() == 2)
     };
-    world.throughout(MOMENT, "retained machines outlive their deployment", both_stay).await?;
+    world.consistently("retained machines outlive their deployment", both_stay).await?;
 
     force(second).await?;
     force(&third).await?;

@@ -91,7 +91,11 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role},
         "subjects": [{"kind": "ServiceAccount", "name": "old", "namespace": NAMESPACE}],
     }))?;
-    Api::<RoleBinding>::namespaced(client, NAMESPACE).create(&options, &binding).await?;
+    Api::<RoleBinding>::namespaced(client.clone(), NAMESPACE).create(&options, &binding).await?;
+    let user = format!("system:serviceaccount:{NAMESPACE}:old");
+    let list = json!({"namespace": NAMESPACE, "verb": "list", "resource": "secrets"});
+    let is_in_force = async || Ok(is_allowed(&client, &user, &list).await?);
+    world.eventually("the binding is in force", is_in_force).await?;
     let issued = accounts.create_token_request("old", &options, &TokenRequest::default()).await?;
 
     let file = world.control().token_file(User::Control);

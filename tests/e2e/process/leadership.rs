@@ -54,10 +54,11 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
     assert_eq!(holder(&world, LEASE).await?, "");
     assert_eq!(world.list::<Machine>().await?.len(), 4);
 
-    let events = world.events(LEASE).await?;
-    let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
     for transition in ["became leader", "stopped leading"] {
-        assert!(messages.contains(&format!("{second_identity} {transition}")), "{messages:?}");
+        let message = Some(format!("{second_identity} {transition}"));
+        let is_recorded =
+            async || Ok(world.events(LEASE).await?.iter().any(|it| it.message == message));
+        world.eventually(&format!("an Event says {message:?}"), is_recorded).await?;
     }
     world.finish()
 }

@@ -96,6 +96,9 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
         }
     }
     roles.replace(&name, &Default::default(), &role).await?;
+    let (client, watch) = (world.target().client(), json!({"verb": "watch", "resource": "nodes"}));
+    let is_revoked = async || Ok(!is_allowed(&client, User::Target.name(), &watch).await?);
+    world.eventually("the changed role is in force", is_revoked).await?;
     fails_with(Binary::Machine, &["cannot watch nodes in the target cluster", "forbidden"]).await?;
 
     world.set_flag(Binary::Set, "--namespace=default");

@@ -77,7 +77,7 @@ async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<(
     let mut third = Provider::of_start(2, &world, folder).await?;
     world.kill(Binary::Machine)?;
     third.wait_for_end(&world).await?;
-    assert!(!third.folder().exists());
+    world.eventually("its folder is removed", async || Ok(!third.folder().exists())).await?;
 
     for (program, cause) in [("absent", "No such file"), ("starts", "Permission denied")] {
         let program = folder.join(program).display().to_string();

@@ -76,7 +76,12 @@ async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() 
 
     set_silent(&world, &all, true).await?;
     wait_for_brake(&world, &[CLUSTER, ZONES[0], ZONES[1], ZONES[2]], &all).await?;
-    outlast(&world, &all, async { world.restart(Binary::Machine).await.map(drop) }).await?;
+    // A new leader starts the health timeout anew.
+    let restart = async {
+        world.restart(Binary::Machine).await?;
+        world.let_controllers_work(HEALTH_TIMEOUT * 2).await
+    };
+    outlast(&world, &all, restart).await?;
     set_silent(&world, &all, false).await?;
     world.wait_for_running(9).await?;
     wait_for_brake(&world, &[], &[]).await?;

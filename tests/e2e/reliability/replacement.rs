@@ -50,7 +50,7 @@ async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> 
         };
         let what = format!("{pending} replacements are pending and {waiting} machines wait");
         world.eventually(&what, holds).await?;
-        world.throughout(MOMENT, &what, holds).await
+        world.consistently(&what, holds).await
     };
 
     cloud.configure(|it| it.host.joins = false).await?;
@@ -102,7 +102,7 @@ async fn at_teardown_the_last_class_stays_until_its_orphans_are_collected() -> R
         world.get::<Secret>(CLASS).await?;
         world.get::<MachineClass>(CLASS).await.map(drop)
     };
-    world.throughout(MOMENT, "the class and its Secret stay", stay).await?;
+    world.consistently("the class and its Secret stay", stay).await?;
     assert_eq!(cloud.vms().await?, [orphan]);
 
     cloud.clear(refusal).await?;

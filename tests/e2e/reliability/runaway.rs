@@ -26,7 +26,7 @@ async fn a_set_whose_new_machines_keep_leaving_its_selector_stops_and_says_why()
         |set: &MachineSet| set.status_or_empty().conditions.iter().any(|it| says_why(&it.message));
     world.wait_for("pool", "names the cause in its status", has_cause).await?;
     let has_stopped = async || Ok(world.list::<Machine>().await?.len() == strays.len());
-    world.throughout(MOMENT, "no machine is made", has_stopped).await?;
+    world.consistently("no machine is made", has_stopped).await?;
 
     world.delete::<Machine>(&strays[0]).await?;
     assert!(!strays.contains(&member().await?));

@@ -73,7 +73,7 @@ async fn a_set_whose_machines_pile_up_is_frozen_until_they_have_gone() -> Result
     world.wait_for_event(&set, "FrozeMachineSet").await?;
     world.restart(Binary::Set).await?;
     let four = async || Ok(world.list::<Machine>().await?.len() == 4);
-    world.throughout(Duration::from_secs(2), "no machine is made", four).await?;
+    world.consistently("no machine is made", four).await?;
     assert_eq!(world.get::<MachineSet>(&set).await?.labels()[label::FREEZE], "True");
 
     world.cloud().clear_faults().await?;

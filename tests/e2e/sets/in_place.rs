@@ -11,10 +11,7 @@ fn strategy(orchestration: &str, surge: i32, unavailable: i32) -> Value {
 }
 
 async fn set_agents(world: &World, agent: UpdateAgent) -> Result<()> {
-    for vm in world.cloud().vms().await? {
-        world.cloud().change_host(&vm.machine, |host| host.update_agent = agent.clone()).await?;
-    }
-    Ok(())
+    change_all_hosts(world, |host| host.update_agent = agent.clone()).await
 }
 
 async fn wait_for_nodes_with(world: &World, selector: &str, count: usize) -> Result<Vec<Node>> {
@@ -27,8 +24,8 @@ async fn wait_until_all_are_released(world: &World) -> Result<()> {
     world.wait_for_rollout(POOL).await?;
     wait_for_nodes_with(world, label::CANDIDATE_FOR_UPDATE, 0).await?;
     wait_for_marked_nodes(world, 0, 0).await?;
-    ensure!(!world.list::<Node>().await?.iter().any(is_cordoned), "a Node is still cordoned");
-    Ok(())
+    let none_is_cordoned = async || Ok(!world.list().await?.iter().any(is_cordoned));
+    world.eventually("no Node is cordoned", none_is_cordoned).await
 }
 
 /// Starts a rollout, and stops it once the agents of `count` machines have been asked.
@@ -101,7 +98,8 @@ async fn a_manual_update_touches_only_the_nodes_that_a_person_selects() -> Resul
     set_agents(&world, UpdateAgent::Succeed).await?;
     let left = wait_for_nodes_with(&world, label::CANDIDATE_FOR_UPDATE, 1).await?;
     assert_eq!(left[0].name_any(), nodes[1].name_any());
-    assert_eq!(set_of(&world, CLASS).await?.spec.replicas, 1);
+    let has_shrunk = async || Ok(set_of(&world, CLASS).await?.spec.replicas == 1);
+    world.eventually("the old set has one replica", has_shrunk).await?;
 
     world.label::<Node>(&nodes[1].name_any(), label::SELECTED_FOR_UPDATE, Some("true")).await?;
     wait_until_all_are_released(&world).await?;

@@ -9,6 +9,8 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
     let world = World::builder().controller_manager().start().await?;
     let labelled = json!({"metadata": {"labels": {"name": POOL}}});
     world.create_machine("loose", labelled.clone()).await?;
+    // A set whose cache lacked this Machine would create one too many.
+    world.wait_for_phase("loose", Phase::Running).await?;
     world.create_set(POOL, 2, labelled).await?;
     world.wait_for_running(2).await?;
     assert_eq!(world.get::<Machine>("loose").await?.owner_references()[0].name, POOL);

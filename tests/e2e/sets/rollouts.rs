@@ -5,12 +5,8 @@ use super::*;
 
 async fn let_new_machines_join(world: &World, joins: bool) -> Result<()> {
     world.cloud().configure(|cloud| cloud.host.joins = joins).await?;
-    for vm in world.cloud().vms().await?.iter().filter(|_| joins) {
-        // A VM that has gone meanwhile needs no letting in.
-        let outcome = world.cloud().let_in(&vm.machine).await;
-        if world.cloud().vm(&vm.machine).await?.is_some() {
-            outcome?;
-        }
+    if joins {
+        change_all_hosts(world, |host| host.joins = true).await?;
     }
     Ok(())
 }
@@ -149,7 +145,7 @@ async fn a_rollout_can_be_paused_time_out_and_be_rolled_back() -> Result<()> {
     world.wait_for_event(POOL, "DeploymentRollback").await?;
     wait_for_reason(&world, "Progressing", Some("NewMachineSetAvailable")).await?;
     wait_for_marked_nodes(&world, 0, 0).await?;
-    assert_eq!(machine_names(&world).await?, names);
+    assert_eq!(names_of(&world.wait_for_running(2).await?), names);
     assert_eq!(world.get::<MachineDeployment>(POOL).await?.spec.rollback_to, None);
     assert_eq!(set_of(&world, CLASS).await?.annotations()[keys::annotation::REVISION], "3");
 

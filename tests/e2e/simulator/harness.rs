@@ -29,7 +29,7 @@ async fn a_failed_wait_describes_the_world_and_a_refusal_fails_the_test() -> Res
     assert_eq!(machine.spec.class.name, CLASS);
     world.patch_status::<Machine>("stuck", json!({"currentStatus": {"phase": "Pending"}})).await?;
 
-    let timed_out = world.eventually_within(MOMENT, "pigs fly", async || Ok(false)).await;
+    let timed_out = world.eventually_within(BRIEFLY, "pigs fly", async || Ok(false)).await;
     let report = timed_out.unwrap_err().to_string();
     for part in ["pigs fly", "pool: wants 2", "set: wants 3", "stuck: Pending"] {
         assert!(report.contains(part), "{report}");

@@ -28,7 +28,7 @@ async fn a_node_joins_once_reports_its_health_and_leaves_the_rest_alone() -> Res
 
     cloud.inject(Fault::new(Rpc::Create, Effect::NeverJoins).times(1)).await?;
     let vm = driver(&world).create_machine(&request("a")).await?;
-    world.throughout(MOMENT, "the Node is kept out", absent).await?;
+    world.throughout(BRIEFLY, "the Node is kept out", absent).await?;
     cloud.let_in("a").await?;
     let node = world.wait_for_condition("a", "Ready", "True").await?;
     let (spec, status) = (node.spec.unwrap(), node.status.unwrap());
@@ -53,7 +53,7 @@ async fn a_node_joins_once_reports_its_health_and_leaves_the_rest_alone() -> Res
     assert_eq!(node.spec.unwrap().taints, None);
 
     world.delete::<Node>("a").await?;
-    world.throughout(MOMENT, "the Node does not come back", absent).await?;
+    world.throughout(BRIEFLY, "the Node does not come back", absent).await?;
     join(&world, "b").await?;
     cloud.vanish("b").await?;
     world.wait_for_condition("b", "Ready", "Unknown").await?;
@@ -70,10 +70,10 @@ async fn the_agent_answers_only_when_the_node_is_ready_for_its_update() -> Resul
     join(&world, "a").await?;
 
     set_update_stage(&world, "a", "SelectedForUpdate").await?;
-    world.throughout(MOMENT, "the agent waits for the drain", unanswered).await?;
+    world.throughout(BRIEFLY, "the agent waits for the drain", unanswered).await?;
     set_agent(UpdateAgent::Hold).await?;
     set_update_stage(&world, "a", "ReadyForUpdate").await?;
-    world.throughout(MOMENT, "the agent holds", unanswered).await?;
+    world.throughout(BRIEFLY, "the agent holds", unanswered).await?;
 
     set_agent(UpdateAgent::Fail("disk full".into())).await?;
     let node = world.wait_for("a", "has failed", |it| result(it) == Some("failed".into())).await?;
@@ -102,22 +102,25 @@ async fn pods_run_and_end_and_a_volume_moves_only_once_detached() -> Result<()> 
     cloud.change_host("a", |host| (host.hold_pods, host.hold_detach) = (true, true)).await?;
     assert!(world.evict("first").await?);
     let lingers = async || world.get::<Pod>("first").await.map(drop);
-    world.throughout(MOMENT, "the pod lingers", lingers).await?;
-    cloud.change_host("a", |host| (host.hold_pods, host.pod_stop_delay) = (false, MOMENT)).await?;
+    world.throughout(BRIEFLY, "the pod lingers", lingers).await?;
+    cloud.change_host("a", |host| (host.hold_pods, host.pod_stop_delay) = (false, BRIEFLY)).await?;
     world.wait_until_gone::<Pod>("first").await?;
 
     world.create_pod("second", "b", with_data()).await?;
-    world.throughout(MOMENT, "the volume is held", async || waits("second").await).await?;
-    cloud.change_host("a", |host| (host.hold_detach, host.detach_delay) = (false, MOMENT)).await?;
+    world.throughout(BRIEFLY, "the volume is held", async || waits("second").await).await?;
+    cloud.change_host("a", |host| (host.hold_detach, host.detach_delay) = (false, BRIEFLY)).await?;
     world.wait_for_pod("second").await?;
     assert!(attached_to(&world, "a").await?.is_empty());
     let attachment = world.wait_for_count::<VolumeAttachment>(1).await?.remove(0);
     assert!(attachment.spec.node_name == "b" && attachment.status.as_ref().unwrap().attached);
 
     cloud.silence("b").await?;
+    world.wait_for_condition("b", "Ready", "Unknown").await?;
     world.delete::<Pod>("second").await?;
     world.create_pod("third", "a", with_data()).await?;
-    world.throughout(MOMENT, "a dead node keeps its volume", async || waits("third").await).await?;
+    world
+        .throughout(BRIEFLY, "a dead node keeps its volume", async || waits("third").await)
+        .await?;
     world.delete::<VolumeAttachment>(&attachment.name_any()).await?;
     world.wait_for_pod("third").await?;
     assert!(attached_to(&world, "b").await?.is_empty());

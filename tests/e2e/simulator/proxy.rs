@@ -36,15 +36,15 @@ async fn watches_are_held_delayed_and_cut() -> Result<()> {
 
     proxy.hold_watch("machines");
     create(&machines, "b").await?;
-    assert!(next(MOMENT).await.is_err());
+    assert!(next(BRIEFLY).await.is_err());
     proxy.release_watch("machines");
     assert_eq!(next(DEADLINE).await?.unwrap(), "b");
 
-    proxy.delay_watch("machines", MOMENT);
+    proxy.delay_watch("machines", BRIEFLY);
     let before = Instant::now();
     create(&machines, "c").await?;
     assert_eq!(next(DEADLINE).await?.unwrap(), "c");
-    assert!(before.elapsed() >= MOMENT);
+    assert!(before.elapsed() >= BRIEFLY);
 
     proxy.cut_watches();
     assert_eq!(next(DEADLINE).await?, None);
@@ -69,21 +69,18 @@ async fn requests_fail_lose_their_reply_and_are_blocked() -> Result<()> {
 
     proxy.block_after_writes(2);
     create(&machines, "first").await?;
-    let (last, blocked, healed) = tokio::join!(
-        create(&machines, "last"),
-        async {
-            world.eventually("the proxy blocks", async || Ok(proxy.is_blocked())).await?;
-            anyhow::Ok(create(&machines, "blocked").await)
-        },
-        async {
-            world.eventually("the proxy blocks", async || Ok(proxy.is_blocked())).await?;
-            let three = async || Ok(world.list::<Machine>().await?.len() == 3);
-            let held = world.throughout(MOMENT, "no more is written", three).await;
-            proxy.heal();
-            held
-        },
-    );
-    healed?;
+    let heal = async {
+        let three = async || Ok(world.list::<Machine>().await?.len() == 3);
+        let held = world.throughout(BRIEFLY, "no more is written", three).await;
+        proxy.heal();
+        held
+    };
+    let create_while_blocked = async {
+        world.eventually("the proxy blocks", async || Ok(proxy.is_blocked())).await?;
+        let (blocked, healed) = tokio::join!(create(&machines, "blocked"), heal);
+        healed.map(|()| blocked)
+    };
+    let (last, blocked) = tokio::join!(create(&machines, "last"), create_while_blocked);
     assert!(last.is_err() && blocked?.is_err());
 
     let names = names_of(&world.list::<Machine>().await?);
