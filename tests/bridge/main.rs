@@ -57,12 +57,10 @@ async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
         let status = machine.status_or_empty();
         assert_eq!((&*status.last_operation.error_code, &*status.last_known_state), (code, state));
     }
-    world.create_machine("one", json!({})).await?;
-    let machine = world.wait_for_phase("one", Phase::Available).await?;
+    let machine = world.bring_machine_to("one", Phase::Available).await?;
     assert_eq!(machine.spec.provider_id, "fake:///one");
     assert!(machine.status_or_empty().addresses.iter().any(|it| it.address == "192.0.2.1"));
-    world.delete::<Machine>("one").await?;
-    world.wait_until_gone::<Machine>("one").await?;
+    world.delete_and_wait::<Machine>("one").await?;
 
     let deletion_shows = async || {
         let metrics = replica.metrics().await?;

@@ -89,9 +89,7 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
         ensure!(dry.planned()?.is_empty(), "{:#?}", dry.planned()?);
         Ok(())
     };
-    world
-        .during(world.let_controllers_work(LONG_ENOUGH), "nothing is planned", plans_nothing)
-        .await?;
+    world.consistently_for(LONG_ENOUGH, "nothing is planned", plans_nothing).await?;
     assert_eq!(dry.sum("mcm_dry_run_actions_total").await?, 0.0);
 
     world.scale::<MachineDeployment>("pool", 3).await?;
@@ -112,9 +110,7 @@ async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<(
         ensure!(times == [Some(1); 3], "{:#?}", dry.planned()?);
         Ok(())
     };
-    world
-        .during(world.let_controllers_work(LONG_ENOUGH), "each change is logged once", once_each)
-        .await?;
+    world.consistently_for(LONG_ENOUGH, "each change is logged once", once_each).await?;
     let plans = dry.sum("mcm_workqueue_adds_total").await? - plans_before;
     assert!(plans < 100.0, "work that stays due was taken up {plans} times");
     let counted =
@@ -132,13 +128,11 @@ async fn a_dry_run_asks_the_cloud_and_makes_no_call_eviction_or_deletion_that_it
     world.create_set("surplus", 1, json!({})).await?;
     world.create_machine("draining", json!({})).await?;
     world.wait_for_running(2).await?;
-    world.create_budget("db", json!({})).await?;
-    world.run_pod("db", "draining", json!({})).await?;
+    world.run_protected_pod("db", "draining", json!({})).await?;
     world.delete::<Machine>("draining").await?;
     world.wait_for_event("draining", "DrainBlocked").await?;
     world.cloud().inject(Fault::error(Rpc::Create, Code::ResourceExhausted, "no quota")).await?;
-    world.create_machine("wanted", json!({})).await?;
-    world.wait_for_phase("wanted", Phase::CrashLoopBackOff).await?;
+    world.bring_machine_to("wanted", Phase::CrashLoopBackOff).await?;
     world.set_flag(Binary::Machine, "--resource-exhausted-retry=1s");
     world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s");
     world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
@@ -162,13 +156,7 @@ async fn a_dry_run_asks_the_cloud_and_makes_no_call_eviction_or_deletion_that_it
         dry.wait_for(action).await?;
     }
     let once_each = async || Ok(actions.iter().all(|it| dry.times_planned(it).ok() == Some(1)));
-    world
-        .during(
-            world.let_controllers_work(Duration::from_secs(3)),
-            "each is logged once",
-            once_each,
-        )
-        .await?;
+    world.consistently_for(Duration::from_secs(3), "each is logged once", once_each).await?;
 
     dry.ensure_nothing_was_changed().await?;
     assert_eq!(world.cloud().totals().await?.existing, 4);

@@ -10,17 +10,15 @@ mod not_found;
 mod orphans;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::cloud::CallRecord;
 
 const POOL: &str = "pool";
 /// Longer than any test.
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Runs a pod on a ready Node, under a budget that allows no eviction. Both are named `pod`.
-async fn run_protected_pod(world: &World, pod: &str, node: &str) -> Result<()> {
+async fn protect_ready_node(world: &World, pod: &str, node: &str) -> Result<()> {
     world.wait_for_condition(node, "Ready", "True").await?;
-    world.create_budget(pod, json!({})).await?;
-    world.run_pod(pod, node, json!({})).await.map(drop)
+    world.run_protected_pod(pod, node, json!({})).await.map(drop)
 }
 
 /// Shortens a timeout only once the scene is set, so that a slow set-up cannot run into it.
@@ -55,9 +53,8 @@ async fn expect_drain(world: &World, machine: &str, node: &str, pod: &str) -> Re
     // A new process asks again at once, where this one would wait for 20 s.
     world.restart(Binary::Machine).await?;
     world.wait_until_gone::<Machine>(machine).await?;
-    world
-        .eventually("the eviction is audited", async || Ok(evictions(world, pod)?.contains(&201)))
-        .await?;
+    let is_granted = async || Ok(evictions(world, pod)?.contains(&201));
+    world.eventually("the audit log has the eviction", is_granted).await?;
     ensure!(world.find::<Pod>(pod).await?.is_none(), "{pod} has outlived its VM");
     ensure!(world.cloud().vm(machine).await?.is_none(), "the VM of {machine} is left");
     ensure!(world.find::<Node>(node).await?.is_none(), "the Node {node} is left");
@@ -79,24 +76,7 @@ async fn ensure_pod_is_untouched(world: &World, pod: &str) -> Result<()> {
     Ok(())
 }
 
-async fn calls(world: &World, call: Rpc) -> Result<Vec<CallRecord>> {
-    let mut calls = world.cloud().calls().await?;
-    calls.retain(|it| it.call == call);
-    Ok(calls)
-}
-
-/// Waits until the driver is asked to delete the machine's VM, and tells when that was.
-async fn wait_for_delete_call(world: &World, machine: &str) -> Result<Timestamp> {
-    let first = async || {
-        let calls = calls(world, Rpc::Delete).await?;
-        Ok(calls.iter().find(|it| it.machine == machine).map(|it| it.received))
-    };
-    world.eventually(&format!("DeleteMachine is called for {machine}"), first).await
-}
-
 /// Waits for more listings than `quick_orphan_sweeps` needs to delete an orphan.
 async fn wait_for_sweeps(world: &World) -> Result<()> {
-    let enough = calls(world, Rpc::List).await?.len() + 5;
-    let have_run = async || Ok(calls(world, Rpc::List).await?.len() >= enough);
-    world.eventually("five more sweeps have run", have_run).await
+    world.wait_for_more_calls(5, Rpc::List, "").await
 }

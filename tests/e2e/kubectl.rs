@@ -111,13 +111,8 @@ fn assert_has(text: &str, parts: &[&str]) {
 }
 
 /// Creates a deployment, and names its machines once they run.
-async fn run_pool(
-    world: &World,
-    name: &str,
-    replicas: i32,
-    overrides: Value,
-) -> Result<Vec<String>> {
-    world.create_deployment(name, replicas, overrides).await?;
+async fn run_pool(world: &World, name: &str, size: i32, overrides: Value) -> Result<Vec<String>> {
+    world.create_deployment(name, size, overrides).await?;
     world.wait_for_rollout(name).await?;
     world.members(name).await
 }

@@ -14,7 +14,6 @@ mod volumes;
 mod worker_actuator;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::cloud::CallRecord;
 
 /// Creates ownerless machines and waits until they run.
 async fn join(world: &World, names: &[&str]) -> Result<()> {
@@ -49,19 +48,6 @@ async fn is_untouched(world: &World, pod: &str) -> Result<bool> {
 
 async fn has_vm(world: &World, machine: &str) -> Result<bool> {
     Ok(world.cloud().vm(machine).await?.is_some())
-}
-
-/// The calls of one kind about `machine`, which is empty for a listing.
-async fn calls(world: &World, call: Rpc, machine: &str) -> Result<Vec<CallRecord>> {
-    let mut calls = world.cloud().calls().await?;
-    calls.retain(|it| it.call == call && it.machine == machine);
-    Ok(calls)
-}
-
-async fn wait_for_more_calls(world: &World, more: usize, call: Rpc, machine: &str) -> Result<()> {
-    let wanted = calls(world, call, machine).await?.len() + more;
-    let what = format!("there are {wanted} calls {call:?} about {machine:?}");
-    world.eventually(&what, async || Ok(calls(world, call, machine).await?.len() >= wanted)).await
 }
 
 /// Waits until the Machine is gone. By then its VM and its Node of the same name must be too.

@@ -23,9 +23,8 @@ async fn write_much(world: &World, machine: &str) -> Result<()> {
 
 async fn start_pool(builder: WorldBuilder) -> Result<(World, String)> {
     let world = builder.start().await?;
-    world.create_deployment("pool", 2, json!({})).await?;
+    let first = world.run_pool("pool", 2, json!({})).await?.remove(0);
     world.wait_for_rollout("pool").await?;
-    let first = world.wait_for_running(2).await?[0].name_any();
     Ok((world, first))
 }
 

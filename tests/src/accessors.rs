@@ -1,9 +1,8 @@
 //! What tests often read from an object.
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod};
-use kube::ResourceExt;
-use mcm_api::{Machine, MachineDeployment, Phase, keys};
+use k8s_openapi::api::core::v1::NodeCondition;
+
+use crate::prelude::*;
 
 pub fn names_of(objects: &[impl ResourceExt]) -> Vec<String> {
     objects.iter().map(ResourceExt::name_any).collect()

@@ -3,13 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use mcm_api::MachineDeployment;
 use mcm_sim::process::Port;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use serde_json::{Value, json};
 
-use crate::{Binary, World};
+use crate::prelude::*;
 
 /// The annotation with a node group's lower bound.
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
@@ -41,7 +38,6 @@ impl Certificates {
         Ok(Self(folder.to_owned()))
     }
 
-    /// The path of one of the files.
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }

@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::Result;
 use mcm_sim::cloud::{CloudClient, Settings};
-use mcm_sim::control_plane::{self, ControlPlane, User};
+use mcm_sim::control_plane::{self, ControlPlane};
 use mcm_sim::proxy::Proxy;
 use parking_lot::Mutex;
-use serde_json::json;
 
-use crate::controllers::{LaunchOptions, own_program};
-use crate::{Binary, CLASS, NAMESPACE, World};
+use crate::controllers::LaunchOptions;
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Layout {
@@ -52,7 +49,6 @@ impl World {
         Self::builder().without(Binary::Set)
     }
 
-    /// Begins to describe a world.
     pub fn builder() -> WorldBuilder {
         WorldBuilder::default().cloud(|cloud| cloud.host.unknown_after = Some(Duration::ZERO))
     }
@@ -95,6 +91,11 @@ impl WorldBuilder {
         self
     }
 
+    /// Names each Node `ip-<machine>`, so that its name alone does not lead to its Machine.
+    pub fn prefixed_node_names(self) -> Self {
+        self.cloud(|cloud| cloud.node_name_prefix = "ip-".to_owned())
+    }
+
     /// Runs this build of `mcm-sim` as the cloud.
     pub fn cloud_program(self, path: impl Into<PathBuf>) -> Self {
         Self { cloud_program: Some(path.into()), ..self }
@@ -106,7 +107,6 @@ impl WorldBuilder {
         self
     }
 
-    /// [`flag`](Self::flag) for several flags.
     pub fn flags(self, controller: Binary, flags: &[&str]) -> Self {
         flags.iter().fold(self, |it, flag| it.flag(controller, flag))
     }

@@ -5,24 +5,19 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result};
-use mcm_sim::control_plane::User;
 use mcm_sim::process::{ChildProcess, Port};
 
 use crate::builder::Layout;
-use crate::{NAMESPACE, Replica, World};
+use crate::prelude::*;
 
 /// One of the two programs under test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Binary {
-    /// `machine-controller`
     Machine,
-    /// `machineset-controller`
     Set,
 }
 
 impl Binary {
-    /// Both of them.
     pub const BOTH: [Self; 2] = [Self::Machine, Self::Set];
 
     /// The name of the Lease that its leader holds.

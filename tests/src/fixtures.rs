@@ -1,14 +1,9 @@
 //! Objects with sensible defaults. Each `overrides` is a JSON merge patch on the whole object.
 
-use anyhow::Result;
-use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Secret};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use mcm_api::keys::machine_condition::NODE_DEAD;
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
-use serde_json::{Value, json};
 
-use crate::{KnownKind, NAMESPACE, World};
+use crate::prelude::*;
 
 /// The class that every world has, and that machines use by default.
 pub const CLASS: &str = "small";
@@ -44,8 +39,13 @@ impl World {
 
     /// Creates such a Machine and waits until it runs.
     pub async fn run_machine(&self, name: &str) -> Result<Machine> {
+        self.bring_machine_to(name, Phase::Running).await
+    }
+
+    /// Creates such a Machine and waits until it is in `phase`.
+    pub async fn bring_machine_to(&self, name: &str, phase: Phase) -> Result<Machine> {
         self.create_machine(name, json!({})).await?;
-        self.wait_for_phase(name, Phase::Running).await
+        self.wait_for_phase(name, phase).await
     }
 
     /// A set of machines of [`CLASS`], with the label and selector `name=<name>`.
@@ -99,6 +99,12 @@ impl World {
     pub async fn run_pod(&self, name: &str, node: &str, overrides: Value) -> Result<Pod> {
         self.create_pod(name, node, overrides).await?;
         self.wait_for_pod(name).await
+    }
+
+    /// Runs a pod under a [budget](Self::create_budget) of the same name.
+    pub async fn run_protected_pod(&self, name: &str, node: &str, overrides: Value) -> Result<Pod> {
+        self.create_budget(name, json!({})).await?;
+        self.run_pod(name, node, overrides).await
     }
 
     /// The overrides that make a pod use the claims `names`.

@@ -5,19 +5,15 @@
 //! before it starts the successor.
 
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
+use anyhow::anyhow;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Client;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use mcm_sim::control_plane::{User, read_config};
-use serde_json::json;
+use mcm_sim::control_plane::read_config;
 
 use crate::controllers::LaunchOptions;
-use crate::{Binary, NAMESPACE, World};
+use crate::prelude::*;
 
 const LONG_LEASE: [&str; 2] =
     ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m"];

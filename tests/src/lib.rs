@@ -21,9 +21,6 @@
 //! the CRDs come from its folder `crds`. A test that does not finish leaves its logs in place, and
 //! prints where.
 
-#![warn(missing_docs)]
-
-#[allow(missing_docs, reason = "most names say all")]
 pub mod accessors;
 pub mod autoscaling;
 mod builder;

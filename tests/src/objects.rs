@@ -2,16 +2,13 @@
 
 use std::fmt::Debug;
 
-use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::{apps, coordination, core, policy, storage};
+use k8s_openapi::api::{apps, core};
+use kube::Resource;
 use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams};
-use kube::{Api, Resource};
-use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
+use mcm_sim::control_plane::tolerate;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
-use crate::accessors::names_of;
-use crate::{NAMESPACE, World};
+use crate::prelude::*;
 
 /// A kind whose cluster and namespace go without saying.
 pub trait KnownKind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {
@@ -31,12 +28,12 @@ macro_rules! kinds {
 
 kinds!(|world| Api::namespaced(world.control().client(), NAMESPACE);
     Machine, MachineSet, MachineDeployment, MachineClass,
-    core::v1::Secret, core::v1::Event, coordination::v1::Lease);
+    Secret, Event, Lease);
 kinds!(|world| Api::namespaced(world.target().client(), "default");
-    core::v1::Pod, core::v1::PersistentVolumeClaim, policy::v1::PodDisruptionBudget,
-    apps::v1::Deployment, apps::v1::StatefulSet, apps::v1::DaemonSet);
+    Pod, core::v1::PersistentVolumeClaim, PodDisruptionBudget,
+    apps::v1::Deployment);
 kinds!(|world| Api::all(world.target().client());
-    core::v1::Node, core::v1::PersistentVolume, storage::v1::VolumeAttachment);
+    Node, core::v1::PersistentVolume, VolumeAttachment);
 
 impl World {
     /// The API of a kind, for whatever has no shorter way.
@@ -55,12 +52,10 @@ impl World {
         created.with_context(|| format!("cannot create {object}"))
     }
 
-    /// The object, which must exist.
     pub async fn get<K: KnownKind>(&self, name: &str) -> Result<K> {
         self.api().get(name).await.with_context(|| cannot::<K>("get", name))
     }
 
-    /// The object, if it exists.
     pub async fn find<K: KnownKind>(&self, name: &str) -> Result<Option<K>> {
         self.api().get_opt(name).await.with_context(|| cannot::<K>("get", name))
     }
@@ -109,7 +104,6 @@ impl World {
         self.patch(name, json!({"metadata": {"annotations": {key: value}}})).await
     }
 
-    /// Sets `spec.replicas`.
     pub async fn scale<K: KnownKind>(&self, name: &str, replicas: i32) -> Result<K> {
         self.patch(name, json!({"spec": {"replicas": replicas}})).await
     }
@@ -118,6 +112,11 @@ impl World {
     pub async fn delete<K: KnownKind>(&self, name: &str) -> Result<()> {
         let deleted = self.api::<K>().delete(name, &DeleteParams::default()).await;
         deleted.map(drop).with_context(|| cannot::<K>("delete", name))
+    }
+
+    pub async fn delete_and_wait<K: KnownKind>(&self, name: &str) -> Result<()> {
+        self.delete::<K>(name).await?;
+        self.wait_until_gone::<K>(name).await
     }
 
     /// [`delete`](Self::delete) for an object that may be gone already.
@@ -135,40 +134,36 @@ impl World {
 
     /// Asks for a pod's eviction. Returns false if a budget refuses it.
     pub async fn evict(&self, pod: &str) -> Result<bool> {
-        match self.api::<core::v1::Pod>().evict(pod, &EvictParams::default()).await {
-            Ok(_) => Ok(true),
-            Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
-            Err(error) => Err(error).with_context(|| format!("cannot evict {pod}")),
-        }
+        let evicted = self.api::<Pod>().evict(pod, &EvictParams::default()).await;
+        Ok(tolerate(429, evicted).with_context(|| format!("cannot evict {pod}"))?.is_some())
     }
 
     /// Removes the Node's taints with `key`, as Gardener does when a Node's components are ready.
     pub async fn remove_taint(&self, node: &str, key: &str) -> Result<()> {
         self.eventually(&format!("the taint {key} is removed from {node}"), async || {
-            let current = self.get::<core::v1::Node>(node).await?;
+            let current = self.get::<Node>(node).await?;
             let mut taints = current.spec.and_then(|spec| spec.taints).unwrap_or_default();
             taints.retain(|taint| taint.key != key);
             let unchanged = json!({"resourceVersion": current.metadata.resource_version});
             let patch = json!({"metadata": unchanged, "spec": {"taints": taints}});
-            self.patch::<core::v1::Node>(node, patch).await.map(drop)
+            self.patch::<Node>(node, patch).await.map(drop)
         })
         .await
     }
 
     /// The Events about the object named `name`.
-    pub async fn events(&self, name: &str) -> Result<Vec<core::v1::Event>> {
-        let mut events = self.list::<core::v1::Event>().await?;
+    pub async fn events(&self, name: &str) -> Result<Vec<Event>> {
+        let mut events = self.list::<Event>().await?;
         events.retain(|event| event.involved_object.name.as_deref() == Some(name));
         Ok(events)
     }
 
-    /// Whether the object named `name` has an Event with `reason`.
     pub async fn has_event(&self, name: &str, reason: &str) -> Result<bool> {
         Ok(self.events(name).await?.iter().any(|it| it.reason.as_deref() == Some(reason)))
     }
 
     /// The bootstrap token Secrets of the target cluster.
-    pub async fn bootstrap_tokens(&self) -> Result<Vec<core::v1::Secret>> {
+    pub async fn bootstrap_tokens(&self) -> Result<Vec<Secret>> {
         let secrets = Api::namespaced(self.target().client(), "kube-system");
         let tokens = ListParams::default().fields("type=bootstrap.kubernetes.io/token");
         Ok(secrets.list(&tokens).await.context("cannot list bootstrap tokens")?.items)

@@ -38,17 +38,14 @@ impl Replica {
         }
     }
 
-    /// Which program this is.
     pub fn controller(&self) -> Binary {
         self.controller
     }
 
-    /// The operating system's process id.
     pub fn id(&self) -> u32 {
         self.state.lock().process.id()
     }
 
-    /// All that it has logged.
     pub fn log(&self) -> Result<String> {
         self.state.lock().process.log()
     }
@@ -124,12 +121,10 @@ impl Replica {
             .with_context(|| format!("{} does not answer on {path}", self.controller))
     }
 
-    /// The status of `/healthz`.
     pub async fn healthz(&self) -> Result<u16> {
         Ok(self.http_get("/healthz").await?.0)
     }
 
-    /// Scrapes `/metrics`.
     pub async fn metrics(&self) -> Result<MetricsPage> {
         let (status, text) = self.http_get("/metrics").await?;
         ensure!(status == 200, "/metrics of {} answers {status}: {text}", self.controller);

@@ -1,15 +1,10 @@
 //! What a failing test prints about its world.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
-use kube::ResourceExt;
-use mcm_api::{Machine, MachineDeployment, MachineSet};
-use serde_json::json;
+use anyhow::{Error, anyhow};
 
-use crate::accessors::is_deleting;
-use crate::{KnownKind, Replica, World};
+use crate::prelude::*;
 
 const MAX_LINES: usize = 30;
 

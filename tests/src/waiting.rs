@@ -1,14 +1,12 @@
 //! Waiting for conditions, and watching that they hold.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
-use kube::ResourceExt;
-use mcm_api::{Machine, MachineDeployment, Phase};
+use anyhow::anyhow;
 
-use crate::accessors::{condition, is_in_service, is_rolled_out, is_running, names_of};
-use crate::{Binary, KnownKind, Replica, World};
+use mcm_sim::cloud::CallRecord;
+
+use crate::prelude::*;
 
 /// Generous, since only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);
@@ -88,7 +86,17 @@ impl World {
         what: &str,
         check: impl AsyncFnMut() -> Result<O>,
     ) -> Result<()> {
-        self.during(self.let_controllers_work(MOMENT), what, check).await
+        self.consistently_for(MOMENT, what, check).await
+    }
+
+    /// [`consistently`](Self::consistently), for timers that are longer than [`MOMENT`].
+    pub async fn consistently_for<O: Observation>(
+        &self,
+        span: Duration,
+        what: &str,
+        check: impl AsyncFnMut() -> Result<O>,
+    ) -> Result<()> {
+        self.during(self.let_controllers_work(span), what, check).await
     }
 
     /// Repeats `check` for `span` of the clock. To show that a controller does not act, use
@@ -153,7 +161,6 @@ impl World {
         self.eventually(&what, async || Ok(Some(self.get(name).await?).filter(&holds))).await
     }
 
-    /// Waits until the object does not exist.
     pub async fn wait_until_gone<K: KnownKind>(&self, name: &str) -> Result<()> {
         let what = format!("{} {name} is gone", K::kind(&()));
         self.eventually(&what, async || Ok(self.find::<K>(name).await?.is_none())).await
@@ -169,7 +176,6 @@ impl World {
         .await
     }
 
-    /// Waits until the Machine is in `phase`.
     pub async fn wait_for_phase(&self, name: &str, phase: Phase) -> Result<Machine> {
         self.wait_for(name, &format!("is {phase:?}"), |it: &Machine| *it.phase() == phase).await
     }
@@ -214,13 +220,11 @@ impl World {
         self.wait_for(name, "is rolled out", is_rolled_out).await
     }
 
-    /// Waits until the Node has the condition `type_` with `status`.
     pub async fn wait_for_condition(&self, node: &str, type_: &str, status: &str) -> Result<Node> {
         let has = |node: &Node| condition(node, type_).is_some_and(|it| it.status == status);
         self.wait_for(node, &format!("has {type_}={status}"), has).await
     }
 
-    /// Waits until the pod runs.
     pub async fn wait_for_pod(&self, name: &str) -> Result<Pod> {
         self.wait_for(name, "runs", is_running).await
     }
@@ -244,7 +248,6 @@ impl World {
         self.eventually(&format!("{name} has a Warning {reason} with {part:?}"), message).await
     }
 
-    /// Waits until the replica has logged `text`.
     pub async fn wait_for_log(&self, replica: &Replica, text: &str) -> Result<()> {
         let what = format!("{} logs {text:?}", replica.controller());
         self.eventually(&what, async || Ok(replica.log()?.contains(text))).await
@@ -269,7 +272,20 @@ impl World {
         self.eventually(&format!("{name} is {value}"), has_value).await
     }
 
-    /// Waits until every bootstrap token is deleted.
+    /// Waits for the first driver call of a kind about `machine`.
+    pub async fn wait_for_call(&self, call: Rpc, machine: &str) -> Result<CallRecord> {
+        let first = async || Ok(self.cloud.calls_about(call, machine).await?.into_iter().next());
+        self.eventually(&format!("there is a call {call:?} about {machine:?}"), first).await
+    }
+
+    /// Waits for `more` further calls of a kind about `machine`, which is empty for a listing.
+    pub async fn wait_for_more_calls(&self, more: usize, call: Rpc, machine: &str) -> Result<()> {
+        let count = async || anyhow::Ok(self.cloud.calls_about(call, machine).await?.len());
+        let wanted = count().await? + more;
+        let what = format!("there are {wanted} calls {call:?} about {machine:?}");
+        self.eventually(&what, async || Ok(count().await? >= wanted)).await
+    }
+
     pub async fn wait_for_no_tokens(&self) -> Result<()> {
         let are_gone = async || Ok(self.bootstrap_tokens().await?.is_empty());
         self.eventually("no bootstrap token is left", are_gone).await

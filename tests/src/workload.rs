@@ -3,19 +3,11 @@
 mod progress;
 mod requests;
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::ResourceExt;
 use kube::api::ListParams;
-use mcm_api::{Machine, MachineDeployment, MachineSet};
-use mcm_sim::cloud::{Effect, Fault, Rpc};
-use serde_json::json;
 
-use crate::accessors::is_rolled_out;
-use crate::{Binary, CLASS, World, WorldBuilder};
+use crate::prelude::*;
+
 pub use progress::StepProgress;
 pub use requests::{RequestCounts, RequestKind, RequestMeter};
 

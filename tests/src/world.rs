@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::control_plane::{ApiServer, AuditEntry, ControlPlane, EtcdSnapshot, User};
+use mcm_sim::control_plane::{ApiServer, AuditEntry, ControlPlane, EtcdSnapshot};
 use mcm_sim::process::ChildProcess;
 use mcm_sim::proxy::Proxy;
 use parking_lot::Mutex;
 
 use crate::builder::Layout;
 use crate::controllers::LaunchOptions;
-use crate::{Binary, CREDENTIAL, Replica};
+use crate::prelude::*;
 
 /// The namespace of the Machines. Pods and their kin are in `default`.
 pub const NAMESPACE: &str = "shoot--test";
@@ -36,7 +34,6 @@ pub struct World {
 }
 
 impl World {
-    /// The simulated cloud.
     pub fn cloud(&self) -> &CloudClient {
         &self.cloud
     }

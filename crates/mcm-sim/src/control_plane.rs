@@ -66,7 +66,6 @@ impl ControlPlaneBuilder {
         self.controller_manager()
     }
 
-    /// Also runs kube-scheduler.
     pub fn scheduler(mut self) -> Self {
         self.scheduler = true;
         self
@@ -148,7 +147,6 @@ impl ControlPlane {
         self.client.clone()
     }
 
-    /// A client that acts as `user`.
     pub fn client_as(&self, user: User) -> Result<Client> {
         self.credentials().client(user, &self.url())
     }
@@ -175,11 +173,8 @@ impl ControlPlane {
     pub async fn create_namespace(&self, name: &str) -> Result<()> {
         let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
         let namespace = Namespace { metadata, ..Namespace::default() };
-        match Api::all(self.client()).create(&PostParams::default(), &namespace).await {
-            Ok(_) => Ok(()),
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            Err(error) => Err(error).with_context(|| format!("cannot create namespace {name}")),
-        }
+        let created = Api::all(self.client()).create(&PostParams::default(), &namespace).await;
+        tolerate(409, created).map(drop).with_context(|| format!("cannot create namespace {name}"))
     }
 
     /// Installs this project's CRDs and waits until they are served.
@@ -286,5 +281,13 @@ where
             bail!("gave up waiting until {what}");
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Turns the HTTP status `code` into `None`, such as 404 for what is deleted already.
+pub fn tolerate<T>(code: u16, result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(None),
+        result => result.map(Some),
     }
 }

@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 use tokio::sync::{Mutex, watch};
 
 use crate::cloud::{Host, VmRecord};
+use crate::control_plane::tolerate;
 pub(crate) use cluster::KubeletCluster;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -174,13 +175,5 @@ impl KubeletTask {
             self.publish_volumes().await?;
         }
         Ok(())
-    }
-}
-
-/// Takes the HTTP status `code` for a result, such as 404 after a deletion.
-fn tolerate<T>(code: u16, result: kube::Result<T>) -> kube::Result<Option<T>> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == code => Ok(None),
-        result => result.map(Some),
     }
 }

@@ -49,12 +49,10 @@ impl ChildProcess {
         Ok(Self { name, log_path, child, group })
     }
 
-    /// The operating system's process id.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// The file that receives the program's output.
     pub fn log_path(&self) -> &Path {
         &self.log_path
     }

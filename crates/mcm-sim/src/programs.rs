@@ -54,7 +54,6 @@ impl Executable {
     /// The others, which only tests use. [`Programs::find_tool`] looks for each.
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
 
-    /// The name of its file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",

@@ -91,7 +91,6 @@ impl Proxy {
         self.rules.borrow().disturbed
     }
 
-    /// How many requests were failed.
     pub fn failed(&self) -> usize {
         self.rules.borrow().failed
     }

@@ -8,7 +8,7 @@ use super::*;
 
 #[tokio::test]
 async fn groups_are_described_and_bad_input_changes_nothing() -> Result<()> {
-    let builder = World::builder().cloud(|cloud| cloud.node_name_prefix = "ip-".to_owned());
+    let builder = World::builder().prefixed_node_names();
     let Served { world, client, _endpoint } = serve(builder).await?;
     let taints = json!([{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]);
     let node = json!({"metadata": {"labels": {"team": "a"}}, "spec": {"taints": taints}});

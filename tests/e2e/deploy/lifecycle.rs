@@ -49,8 +49,7 @@ async fn live_and_die(world: &World) -> Result<()> {
     let only_machine = async || anyhow::Ok(world.wait_for_running(1).await?[0].name_any());
     let first = only_machine().await?;
     world.create_volume("data", json!({})).await?;
-    world.create_budget("database", json!({})).await?;
-    world.run_pod("database", &first, World::using_volumes(&["data"])).await?;
+    world.run_protected_pod("database", &first, World::using_volumes(&["data"])).await?;
     world.create_class("large", json!({})).await?;
     world.roll_to_class("pool", "large").await?;
     world.wait_for_event(&first, "DrainBlocked").await?;
@@ -155,8 +154,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     let listens = async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", served)).await.is_ok());
     world.eventually("the leader listens for the autoscaler", listens).await?;
 
-    world.delete::<MachineDeployment>("pool").await?;
-    world.wait_until_gone::<MachineDeployment>("pool").await?;
+    world.delete_and_wait::<MachineDeployment>("pool").await?;
     assert_eq!(world.cloud().totals().await?.existing, 0);
     release.stop().await?;
     for controller in Binary::BOTH {

@@ -134,8 +134,7 @@ async fn make_trouble(world: &World) -> Result<()> {
     for number in 0..4 {
         let (machine, pod) =
             (&running_members(world, "guarded", 1).await?[0], format!("db-{number}"));
-        world.create_budget(&pod, json!({})).await?;
-        world.run_pod(&pod, machine, json!({})).await?;
+        world.run_protected_pod(&pod, machine, json!({})).await?;
         world.delete::<Machine>(machine).await?;
     }
     Ok(())

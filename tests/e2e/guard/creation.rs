@@ -31,7 +31,7 @@ async fn a_vm_whose_id_was_never_stored_is_adopted_after_the_deadline() -> Resul
     world.kill(Binary::Machine)?;
     for vm in &vms {
         assert_eq!(world.get::<Machine>(&vm.machine).await?.spec.provider_id, "");
-        run_protected_pod(&world, &vm.machine, &vm.node_name).await?;
+        protect_ready_node(&world, &vm.machine, &vm.node_name).await?;
     }
 
     restart_past_the_deadline(&world).await?;
@@ -48,7 +48,7 @@ async fn a_vm_whose_id_was_never_stored_is_adopted_after_the_deadline() -> Resul
 async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()> {
     let world = World::without_sets().start().await?;
     let id = world.run_machine("first").await?.spec.provider_id;
-    run_protected_pod(&world, "database", "first").await?;
+    protect_ready_node(&world, "database", "first").await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::WrongId(id.clone()))).await?;
 
     let life = async {
@@ -57,8 +57,7 @@ async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()>
         let answered = world.wait_for("second", "shows the driver's answer", is_answered).await?;
         world.patch::<Machine>("second", json!({"spec": {"creationTimeout": "1s"}})).await?;
         let failed = world.wait_for_phase("second", Phase::Failed).await?;
-        world.delete::<Machine>("second").await?;
-        world.wait_until_gone::<Machine>("second").await?;
+        world.delete_and_wait::<Machine>("second").await?;
         Ok([answered, failed])
     };
     for machine in destroying_at_most(&world, 0, life).await? {
@@ -74,10 +73,10 @@ async fn the_id_of_another_machine_is_neither_stored_nor_deleted() -> Result<()>
 #[tokio::test]
 async fn without_a_node_name_the_node_is_found_by_the_id() -> Result<()> {
     let builder = World::builder().cloud(|it| it.omits_node_name = true);
-    let world = builder.cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    let world = builder.prefixed_node_names().start().await?;
     world.create_set(POOL, 1, json!({})).await?;
     let vm = wait_for_vms(&world, 1).await?.remove(0);
-    run_protected_pod(&world, "database", &vm.node_name).await?;
+    protect_ready_node(&world, "database", &vm.node_name).await?;
 
     restart_past_the_deadline(&world).await?;
     let runs = world.wait_for_phase(&vm.machine, Phase::Running);
@@ -94,14 +93,13 @@ async fn without_a_node_name_the_node_is_found_by_the_id() -> Result<()> {
 async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Result<()> {
     /// Older than the clock skew between two clusters that the controller tolerates.
     const AGE: Duration = Duration::from_secs(7);
-    let world =
-        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    let world = World::without_sets().prefixed_node_names().start().await?;
     let cloud = world.cloud();
     for call in [Rpc::GetStatus, Rpc::List] {
         cloud.inject(Fault::error(call, Code::Unimplemented, "no such call")).await?;
     }
     let vm = cloud.plant("restored").await?;
-    run_protected_pod(&world, "database", &vm.node_name).await?;
+    protect_ready_node(&world, "database", &vm.node_name).await?;
     tokio::time::sleep(AGE).await;
 
     let machine = destroying_at_most(&world, 0, world.run_machine("restored")).await?;
@@ -126,7 +124,7 @@ async fn of_two_vms_a_machine_keeps_the_one_that_its_node_runs_on() -> Result<()
     assert_eq!(pending.spec.provider_id, second.provider_id);
 
     cloud.let_in_vm(&first.provider_id).await?;
-    run_protected_pod(&world, "database", "a").await?;
+    protect_ready_node(&world, "database", "a").await?;
     world.wait_for_phase("a", Phase::Running).await?;
     cloud.reveal_all().await?;
     wait_for_sweeps(&world).await?;

@@ -42,8 +42,7 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
     destroying_at_most(&world, 0, brake).await?;
 
     let one_replacement = async {
-        world.delete::<Machine>(&names[0]).await?;
-        world.wait_until_gone::<Machine>(&names[0]).await?;
+        world.delete_and_wait::<Machine>(&names[0]).await?;
         let successor = world.wait_for_count_in(Phase::Pending, 1).await?[0].name_any();
         world.cloud().let_in(&successor).await?;
         world.wait_for_phase(&successor, Phase::Running).await?;
@@ -88,7 +87,7 @@ async fn one_deleted_node_is_drained_and_replaced_without_waiting() -> Result<()
     let (world, names) = start(3).await?;
     let name = &names[0];
     world.cloud().configure(|it| it.host.joins = true).await?;
-    run_protected_pod(&world, "database", name).await?;
+    protect_ready_node(&world, "database", name).await?;
 
     // The health timeout is the default, which no wait of this test outlasts.
     world.delete::<Node>(name).await?;

@@ -148,7 +148,7 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
     world.start_controller(Binary::Machine).await?;
     let mut deletions = Vec::new();
     for name in &names {
-        deletions.push(wait_for_delete_call(&world, name).await?);
+        deletions.push(world.wait_for_call(Rpc::Delete, name).await?.received);
     }
     let lease = world.get::<Lease>("machine-controller").await?.spec;
     let elected = lease.and_then(|it| it.acquire_time).context("nobody was elected")?.0;

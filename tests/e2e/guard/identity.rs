@@ -16,10 +16,9 @@ fn node_label(value: &str) -> Value {
 
 #[tokio::test]
 async fn a_mistyped_node_label_skips_no_drain_and_is_corrected() -> Result<()> {
-    let world =
-        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".to_owned()).start().await?;
+    let world = World::without_sets().prefixed_node_names().start().await?;
     world.run_machine("deleted").await?;
-    run_protected_pod(&world, "database", "ip-deleted").await?;
+    protect_ready_node(&world, "database", "ip-deleted").await?;
     delete_after_patch(&world, "deleted", node_label("typo")).await?;
     expect_drain(&world, "deleted", "ip-deleted", "database").await?;
 
@@ -36,7 +35,7 @@ async fn a_node_label_never_makes_the_node_of_another_machine_ours() -> Result<(
     let world = World::without_sets().start().await?;
     for name in ["deleted", "bystander"] {
         world.run_machine(name).await?;
-        run_protected_pod(&world, name, name).await?;
+        protect_ready_node(&world, name, name).await?;
     }
     delete_after_patch(&world, "deleted", node_label("bystander")).await?;
     expect_drain(&world, "deleted", "deleted", "deleted").await?;
@@ -56,7 +55,7 @@ async fn a_node_whose_name_is_no_label_value_joins_and_is_drained() -> Result<()
     let node = format!("{prefix}a");
     assert_eq!(node.len(), 64);
     world.create_machine("a", json!({})).await?;
-    run_protected_pod(&world, "database", &node).await?;
+    protect_ready_node(&world, "database", &node).await?;
     world.delete::<Machine>("a").await?;
     expect_drain(&world, "a", &node, "database").await?;
 
@@ -76,7 +75,7 @@ async fn a_node_that_joins_while_its_deletion_waits_at_a_hook_is_drained() -> Re
     // The pod must run before anything looks at its Node, since no budget protects it until then.
     world.kill(Binary::Machine)?;
     world.cloud().let_in("late").await?;
-    run_protected_pod(&world, "database", "late").await?;
+    protect_ready_node(&world, "database", "late").await?;
     world.start_controller(Binary::Machine).await?;
     world.annotate::<Machine>("late", &hook, None).await?;
     expect_drain(&world, "late", "late", "database").await?;
@@ -92,7 +91,7 @@ async fn a_machine_without_an_id_takes_that_of_its_node_and_is_not_deleted_by_na
 
     destroying_at_most(&world, 1, world.wait_until_gone::<Machine>("a")).await?;
     assert_eq!(world.cloud().vms().await?, [namesake]);
-    let deletions = calls(&world, Rpc::Delete).await?;
+    let deletions = world.cloud().calls_about(Rpc::Delete, "a").await?;
     assert!(deletions.iter().all(|it| it.provider_id == id), "{deletions:?}");
     world.finish()
 }

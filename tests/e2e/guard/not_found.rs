@@ -10,7 +10,7 @@ async fn delete_while_not_found(world: &World, name: &str) -> Result<String> {
     world.cloud().inject(not_found).await?;
     world.delete::<Machine>(name).await?;
     let refusal = async {
-        wait_for_delete_call(world, name).await?;
+        world.wait_for_call(Rpc::Delete, name).await?;
         world.wait_for_warning(name, "DeleteBlocked", "").await
     };
     let exists = async || world.find::<Machine>(name).await;
@@ -28,8 +28,7 @@ async fn explain(world: &World, name: &str) -> Result<String> {
 #[tokio::test]
 async fn not_found_is_not_believed_while_a_listing_shows_the_vm() -> Result<()> {
     let world = World::without_sets().cloud(|it| it.host.joins = false).start().await?;
-    world.create_machine("a", json!({})).await?;
-    world.wait_for_phase("a", Phase::Pending).await?;
+    world.bring_machine_to("a", Phase::Pending).await?;
     delete_while_not_found(&world, "a").await?;
 
     world.cloud().clear_faults().await?;
@@ -49,7 +48,7 @@ async fn not_found_is_not_believed_while_the_node_is_ready_unless_forced() -> Re
     let explanation = explain(&world, "a").await?;
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words(&explanation).contains(&words(&reason)), "{explanation}\nlacks {reason:?}");
-    let is_repeated = async || Ok(calls(&world, Rpc::Delete).await?.len() > 1);
+    let is_repeated = async || Ok(world.cloud().calls_about(Rpc::Delete, "a").await?.len() > 1);
     world.eventually("the deletion is tried again", is_repeated).await?;
     world.get::<Node>("a").await?;
 

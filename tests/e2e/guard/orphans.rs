@@ -75,7 +75,7 @@ async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Resul
         world.run_machine("a").await?;
         cloud.plant_orphan("a").await?
     };
-    run_protected_pod(&world, "database", "a").await?;
+    protect_ready_node(&world, "database", "a").await?;
 
     cloud.configure(|it| it.lookup = VmLookup::NameOnly).await?;
     world.set_flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s");

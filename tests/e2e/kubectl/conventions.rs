@@ -39,8 +39,7 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
 
     let error = Fault::error(Rpc::Create, Code::Internal, &format!("before{ESCAPES}after"));
     world.cloud().inject(error.machine("noisy")).await?;
-    world.create_machine("noisy", json!({})).await?;
-    world.wait_for_phase("noisy", Phase::CrashLoopBackOff).await?;
+    world.bring_machine_to("noisy", Phase::CrashLoopBackOff).await?;
     for line in ["status", "explain noisy", "status -o json", "explain noisy -o yaml"] {
         let out = run(plugin(&world, line)?.env("CLICOLOR_FORCE", "1")).await?.succeeded()?.out;
         let quoted = out.split_once("before").and_then(|(_, rest)| rest.split_once("after"));

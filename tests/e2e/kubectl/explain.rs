@@ -61,8 +61,7 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     explained(&world, "lost", "Running").await?;
 
     world.wait_for_phase("guarded", Phase::Running).await?;
-    world.create_budget("db", json!({})).await?;
-    world.run_pod("db", "guarded", json!({})).await?;
+    world.run_protected_pod("db", "guarded", json!({})).await?;
     world.delete::<Machine>("guarded").await?;
     let answer = explained(&world, "guarded", "DrainBlocked").await?;
     let began = crate::machines::drain_start(&world.get::<Machine>("guarded").await?).unwrap();

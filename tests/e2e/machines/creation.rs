@@ -8,7 +8,7 @@ async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Resul
     let waits_for = async |missing: &str| -> Result<()> {
         let machine = wait_for_description(&world, "early", missing).await?;
         assert_eq!(operation(&machine), ["Create", "Processing", ""]);
-        assert_eq!(calls(&world, Rpc::Create, "early").await?, []);
+        assert_eq!(world.cloud().calls_about(Rpc::Create, "early").await?, []);
         Ok(())
     };
 
@@ -36,14 +36,14 @@ async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Resul
 async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() -> Result<()> {
     let key = keys::taint::CRITICAL_COMPONENTS_NOT_READY;
     let taint = serde_json::from_value(json!({"key": key, "effect": "NoSchedule"}))?;
-    let builder = World::without_sets()
-        .cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]));
-    let world = builder.start().await?;
+    let world = World::without_sets()
+        .cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]))
+        .start()
+        .await?;
 
     let no_address = Fault::error(Rpc::Initialize, Code::Internal, "no address");
     world.cloud().inject(no_address.machine("a")).await?;
-    world.create_machine("a", json!({})).await?;
-    let machine = world.wait_for_phase("a", Phase::CrashLoopBackOff).await?;
+    let machine = world.bring_machine_to("a", Phase::CrashLoopBackOff).await?;
     assert_eq!(operation(&machine), ["Create", "Failed", "Internal"]);
     assert!(description(&machine).contains("no address"));
     let vm = world.cloud().vm("a").await?.unwrap();
@@ -59,8 +59,7 @@ async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() ->
     world.wait_for_phase("a", Phase::Running).await?;
     assert_eq!(world.cloud().totals().await?.created, 1);
 
-    world.create_machine("tainted", json!({})).await?;
-    world.wait_for_phase("tainted", Phase::Pending).await?;
+    world.bring_machine_to("tainted", Phase::Pending).await?;
     world.patch::<Machine>("tainted", json!({"spec": {"creationTimeout": "1s"}})).await?;
     let machine = world.wait_for_phase("tainted", Phase::Failed).await?;
     assert!(description(&machine).contains("failed to join"), "{}", description(&machine));
@@ -90,16 +89,19 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
         assert!(description(&machine).contains(&error), "{}", description(&machine));
     }
 
-    wait_for_more_calls(&world, 1, Rpc::Create, "full").await?;
+    world.wait_for_more_calls(1, Rpc::Create, "full").await?;
     world.wait_until_quiet(Duration::from_millis(500)).await?;
     let before = world.list::<Machine>().await?;
     let writes = world.writes()?.len();
-    wait_for_more_calls(&world, 1, Rpc::Create, "flaky").await?;
-    wait_for_more_calls(&world, 5, Rpc::Create, "full").await?;
+    world.wait_for_more_calls(1, Rpc::Create, "flaky").await?;
+    world.wait_for_more_calls(5, Rpc::Create, "full").await?;
     assert_eq!(world.list::<Machine>().await?, before);
     assert_eq!(world.writes()?.split_off(writes), []);
-    assert_eq!(calls(&world, Rpc::Create, "full").await?.pop().unwrap().last_known_state, "half");
-    assert_eq!(calls(&world, Rpc::Create, "locked-out").await?, []);
+    assert_eq!(
+        world.cloud().calls_about(Rpc::Create, "full").await?.pop().unwrap().last_known_state,
+        "half"
+    );
+    assert_eq!(world.cloud().calls_about(Rpc::Create, "locked-out").await?, []);
 
     // Two of them would otherwise wait for longer than this test does.
     world.cloud().clear_faults().await?;
@@ -113,13 +115,11 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
 
 #[tokio::test]
 async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -> Result<()> {
-    let world =
-        World::without_sets().cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
+    let world = World::without_sets().prefixed_node_names().start().await?;
 
     let stale = json!({"metadata": {"name": "ip-late"}, "spec": {"providerID": "sim:///earlier"}});
     world.create::<Node>(stale).await?;
-    world.create_machine("late", json!({})).await?;
-    let machine = world.wait_for_phase("late", Phase::Failed).await?;
+    let machine = world.bring_machine_to("late", Phase::Failed).await?;
     assert!(description(&machine).contains("VM using old node obj"), "{}", description(&machine));
     assert_eq!((machine.spec.provider_id.as_str(), machine.node_name()), ("", None));
     world.eventually("its VM is deleted", async || Ok(!has_vm(&world, "late").await?)).await?;
@@ -132,10 +132,8 @@ async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -
     world.wait_for_phase("eager", Phase::Running).await?;
 
     assert!(is_in_phase(&world, "late", Phase::Failed).await?);
-    world.delete::<Machine>("late").await?;
-    world.wait_until_gone::<Machine>("late").await?;
+    world.delete_and_wait::<Machine>("late").await?;
     assert!(world.find::<Node>("ip-late").await?.is_some(), "that Node was never the machine's");
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (2, 1));
+    assert_eq!(world.cloud().created_and_deleted().await?, (2, 1));
     world.finish()
 }

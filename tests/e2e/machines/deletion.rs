@@ -93,7 +93,7 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
         let done = [
             world.find::<Pod>(name).await?.is_none(),
             attachments.iter().all(|it| it.spec.node_name != name),
-            !calls(&world, Rpc::Delete, name).await?.is_empty(),
+            !world.cloud().calls_about(Rpc::Delete, name).await?.is_empty(),
         ];
         // The marker of "vm" is wrong about its drain, which the guard sees for itself.
         assert_eq!(done, [step <= 3; 3], "pod, attachment and VM of {name}");
@@ -105,14 +105,10 @@ async fn a_deletion_resumes_from_each_of_upstream_s_markers() -> Result<()> {
 async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> {
     let world = World::without_sets().proxy(Binary::Machine).start().await?;
     let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
-    let wait_for_call = async |call, name: &str| {
-        let is_made = async || Ok(!calls(&world, call, name).await?.is_empty());
-        world.eventually("the call is made", is_made).await
-    };
 
     cloud.inject(Fault::new(Rpc::Create, Effect::Hang)).await?;
     world.create_machine("late-vm", json!({})).await?;
-    wait_for_call(Rpc::Create, "late-vm").await?;
+    world.wait_for_call(Rpc::Create, "late-vm").await?;
     world.delete::<Machine>("late-vm").await?;
     let waits = async || world.get::<Machine>("late-vm").await.map(drop);
     world.consistently("the deletion waits for the creation", waits).await?;
@@ -121,10 +117,9 @@ async fn what_appears_after_a_deletion_has_begun_is_deleted_too() -> Result<()> 
 
     cloud.configure(|it| it.host.joins = false).await?;
     cloud.inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
-    world.create_machine("late-node", json!({})).await?;
-    world.wait_for_phase("late-node", Phase::Pending).await?;
+    world.bring_machine_to("late-node", Phase::Pending).await?;
     world.delete::<Machine>("late-node").await?;
-    wait_for_call(Rpc::Delete, "late-node").await?;
+    world.wait_for_call(Rpc::Delete, "late-node").await?;
     // The controller's cache never shows this Node.
     proxy.hold_watch("nodes");
     cloud.let_in("late-node").await?;
@@ -152,7 +147,7 @@ async fn a_refused_vm_deletion_is_shown_and_retried() -> Result<()> {
     assert_eq!(operation(&refused)[..2], ["Delete", "Failed"]);
     assert_eq!(markers(&refused), ["Initiate VM deletion"]);
 
-    wait_for_more_calls(&world, 1, Rpc::Delete, "a").await?;
+    world.wait_for_more_calls(1, Rpc::Delete, "a").await?;
     let is_unchanged = async || Ok(world.get::<Machine>("a").await? == refused);
     world.consistently("the same error is not written again", is_unchanged).await?;
     assert!(world.find::<Node>("a").await?.is_some());

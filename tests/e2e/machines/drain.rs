@@ -17,9 +17,7 @@ async fn deleting_a_node_drains_it_and_then_deletes_its_machine() -> Result<()> 
     world.wait_for("a", "is held", |it: &Node| has_finalizer(it, keys::finalizer::NODE)).await?;
 
     world.delete::<Node>("a").await?;
-    world
-        .eventually("the pod is evicted", async || Ok(!is_untouched(&world, "web").await?))
-        .await?;
+    world.wait_for::<Pod>("web", "is evicted", is_deleting).await?;
     let node = world.get::<Node>("a").await?;
     assert!(is_cordoned(&node));
     assert_eq!(condition(&node, "Terminating").unwrap().reason.as_deref(), Some("ScaleDown"));
@@ -84,7 +82,7 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     };
     let deadline = seconds_after(began, timeout);
     assert!(deletion_of("db")?.unwrap() >= deadline);
-    assert!(calls(&world, Rpc::Delete, "timed").await?[0].received >= deadline);
+    assert!(world.cloud().calls_about(Rpc::Delete, "timed").await?[0].received >= deadline);
     assert_eq!(deletion_of("cache")?, None, "a pod that may be evicted is not deleted");
     world.finish()
 }

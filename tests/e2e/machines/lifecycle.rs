@@ -14,7 +14,7 @@ async fn it_does_the_same_with_its_nodes_in_another_cluster() -> Result<()> {
 
 async fn whole_life(builder: WorldBuilder) -> Result<()> {
     let builder = builder.flag(Binary::Machine, "--machine-health-timeout=1s");
-    let world = builder.cloud(|it| it.node_name_prefix = "ip-".into()).start().await?;
+    let world = builder.prefixed_node_names().start().await?;
 
     world.create_deployment("pool", 3, json!({})).await?;
     let machines = wait_for_nodes(&world, CLASS).await?;
@@ -32,8 +32,7 @@ async fn whole_life(builder: WorldBuilder) -> Result<()> {
     world.roll_to_class("pool", "large").await?;
     wait_for_nodes(&world, "large").await?;
 
-    world.delete::<MachineDeployment>("pool").await?;
-    world.wait_until_gone::<MachineDeployment>("pool").await?;
+    world.delete_and_wait::<MachineDeployment>("pool").await?;
     world.wait_for_count::<MachineSet>(0).await?;
     world.wait_for_count::<Machine>(0).await?;
     let totals = world.cloud().totals().await?;
@@ -42,9 +41,8 @@ async fn whole_life(builder: WorldBuilder) -> Result<()> {
     assert!(world.bootstrap_tokens().await?.is_empty());
     for name in [CLASS, "large"] {
         world.wait_for(name, "is released", |it: &MachineClass| it.finalizers().is_empty()).await?;
-        world
-            .wait_for(name, "is held", |it: &Secret| has_finalizer(it, keys::finalizer::SECRET))
-            .await?;
+        let is_held = |it: &Secret| has_finalizer(it, keys::finalizer::SECRET);
+        world.wait_for(name, "is held", is_held).await?;
         world.delete::<MachineClass>(name).await?;
         world.wait_for(name, "is released", |it: &Secret| it.finalizers().is_empty()).await?;
     }
@@ -80,11 +78,12 @@ async fn wait_for_nodes(world: &World, class: &str) -> Result<Vec<Machine>> {
 /// A restart makes the controllers look at every object again.
 async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
     world.wait_until_quiet(2 * MOMENT).await?;
-    let (writes, listings) = (world.writes()?.len(), calls(world, Rpc::List, "").await?.len());
+    let (writes, listings) =
+        (world.writes()?.len(), world.cloud().calls_about(Rpc::List, "").await?.len());
     for controller in Binary::BOTH {
         world.wait_until_ready(&world.restart(controller).await?).await?;
     }
-    let swept = async || Ok(calls(world, Rpc::List, "").await?.len() > listings);
+    let swept = async || Ok(world.cloud().calls_about(Rpc::List, "").await?.len() > listings);
     world.eventually("the new process has looked for orphans", swept).await?;
     let quiet = async || {
         let new = world.writes()?.split_off(writes);

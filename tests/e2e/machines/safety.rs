@@ -10,14 +10,15 @@ async fn wait_until_collected(world: &World, machine: &str) -> Result<()> {
 #[tokio::test]
 async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected() -> Result<()> {
     const FROZEN: &str = "mcm_machine_controller_frozen";
-    let builder = World::without_sets()
+    let world = World::without_sets()
         .separate_target()
         .proxy(Binary::Machine)
         .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
         .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-timeout=1s")
         .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
+        .start()
+        .await?;
     let (cloud, target) = (world.cloud(), world.target_proxy(Binary::Machine)?);
     join(&world, &["well", "sick", "healed"]).await?;
     for name in ["sick", "healed"] {
@@ -41,9 +42,7 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
         ensure!(is_in_phase(&world, "healed", Phase::Unknown).await?);
         Ok(has_vm(&world, "orphan").await? && !has_vm(&world, "new").await?)
     };
-    world
-        .during(world.let_controllers_work(Duration::from_secs(4)), "nothing moves", nothing_moves)
-        .await?;
+    world.consistently_for(Duration::from_secs(4), "nothing moves", nothing_moves).await?;
 
     let healed_at = Timestamp::now();
     target.heal();
@@ -64,11 +63,12 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
 
 #[tokio::test]
 async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Result<()> {
-    let builder = World::without_sets()
+    let world = World::without_sets()
         .without(Binary::Machine)
         .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s")
+        .start()
+        .await?;
     let cloud = world.cloud();
     let busy = cloud.plant("busy").await?;
     world.run_pod("web", "busy", json!({})).await?;
@@ -80,13 +80,16 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     cloud.plant_orphan("lost").await?;
     let duplicate = cloud.plant_orphan("owned").await?;
     wait_until_collected(&world, "lost").await?;
-    assert!(calls(&world, Rpc::Delete, "lost").await?[0].received >= seconds_after(planted_at, 3));
+    assert!(
+        world.cloud().calls_about(Rpc::Delete, "lost").await?[0].received
+            >= seconds_after(planted_at, 3)
+    );
     let is_gone = async || Ok(!cloud.vms().await?.contains(&duplicate));
     world.eventually("the duplicate is collected", is_gone).await?;
 
     world.wait_for_warning(CLASS, "OrphanVMKept", &busy.provider_id).await?;
     world.wait_for_metric(Binary::Machine, "mcm_machine_orphan_vms", &[], 1.0).await?;
-    wait_for_more_calls(&world, 2, Rpc::List, "").await?;
+    world.wait_for_more_calls(2, Rpc::List, "").await?;
     assert_eq!(cloud.vms().await?, [busy, own_vm.clone()]);
 
     world.delete::<Pod>("web").await?;
@@ -97,11 +100,12 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
 
 #[tokio::test]
 async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
-    let builder = World::without_sets()
+    let world = World::without_sets()
         .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
         .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1h")
-        .flag(Binary::Machine, "--machine-creation-timeout=1s");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--machine-creation-timeout=1s")
+        .start()
+        .await?;
     let mark = |node: &Node| node.annotations().get(keys::annotation::NOT_MANAGED).cloned();
     let without_deadline = json!({"spec": {"creationTimeout": "1h"}});
 

@@ -48,11 +48,12 @@ async fn wait_for_tokens(world: &World, tokens: &[&String]) -> Result<()> {
 
 #[tokio::test]
 async fn each_machine_has_a_working_token_of_its_own_until_it_joins_or_goes() -> Result<()> {
-    let builder = World::without_sets()
+    let world = World::without_sets()
         .cloud(|it| it.host.joins = false)
         .flag(Binary::Machine, &format!("--bootstrap-token-auth-extra-groups={GROUP}"))
-        .flag(Binary::Machine, "--v=9");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--v=9")
+        .start()
+        .await?;
 
     let before = Timestamp::now();
     world.create_machine("one-abcde", json!({"spec": {"creationTimeout": "1h"}})).await?;

@@ -4,10 +4,11 @@ use super::*;
 
 #[tokio::test]
 async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> Result<()> {
-    let builder = World::without_sets()
+    let world = World::without_sets()
         .flag(Binary::Machine, "--machine-pv-detach-timeout=1h")
-        .flag(Binary::Machine, "--machine-pv-reattach-timeout=1h");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--machine-pv-reattach-timeout=1h")
+        .start()
+        .await?;
     let hold_detach =
         async |hold| world.cloud().change_host("old", |it| it.hold_detach = hold).await;
     join(&world, &["old", "new"]).await?;

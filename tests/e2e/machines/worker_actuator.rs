@@ -9,11 +9,12 @@ const CREDENTIALS: &str = "cloudprovider";
 const CLASS_SECRETS: &str = "gardener.cloud/purpose=machineclass";
 
 async fn start() -> Result<World> {
-    let builder = World::builder()
+    let world = World::builder()
         .without_class()
-        .cloud(|it| it.node_name_prefix = "ip-".into())
-        .quick_orphan_sweeps();
-    let world = builder.start().await?;
+        .prefixed_node_names()
+        .quick_orphan_sweeps()
+        .start()
+        .await?;
     let credentials =
         json!({"metadata": {"name": CREDENTIALS}, "stringData": {"apiKey": CREDENTIAL}});
     world.create::<Secret>(credentials).await?;
@@ -154,8 +155,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
     world.wait_for_running(2).await?;
     assert_eq!(vm_classes(&world).await?, ["v2"; 2]);
     world.delete::<MachineClass>("v1").await?;
-    world.delete::<Secret>("v1").await?;
-    world.wait_until_gone::<Secret>("v1").await?;
+    world.delete_and_wait::<Secret>("v1").await?;
 
     // Gardener stops the controllers as soon as the count is zero, so slow VMs must be in it.
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
@@ -233,9 +233,8 @@ async fn a_restore_after_a_migration_makes_and_deletes_no_vm() -> Result<()> {
         let owner = &machine.owner_references()[0];
         assert!(sets.iter().any(|set| set.uid().as_ref() == Some(&owner.uid)));
     }
-    wait_for_more_calls(&world, 3, Rpc::List, "").await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (3, 0));
+    world.wait_for_more_calls(3, Rpc::List, "").await?;
+    assert_eq!(world.cloud().created_and_deleted().await?, (3, 0));
     assert_eq!(world.cloud().vms().await?, vms);
     world.wait_for_no_tokens().await?;
 

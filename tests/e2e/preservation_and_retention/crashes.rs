@@ -57,8 +57,7 @@ async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
     world.patch::<Secret>(CLASS, json!({"stringData": {"userData": USER_DATA}})).await?;
     world.wait_for_rollout(POOL).await?;
     world.wait_until_quiet(MOMENT).await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (2, 0));
+    assert_eq!(world.cloud().created_and_deleted().await?, (2, 0));
     assert_eq!(world.list::<Machine>().await?.len(), 2);
     world.finish()
 }

@@ -4,11 +4,6 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-async fn creations(world: &World, machine: &str) -> Result<usize> {
-    let calls = world.cloud().calls().await?;
-    Ok(calls.iter().filter(|it| it.call == Rpc::Create && it.machine == machine).count())
-}
-
 async fn time_out_after(world: &World, name: &str, timeout: &str) -> Result<Machine> {
     world.patch(name, json!({"spec": {"creationTimeout": timeout}})).await
 }
@@ -24,8 +19,7 @@ async fn a_creation_that_hangs_or_keeps_failing_fails_at_its_deadline() -> Resul
     cloud.inject(full.machine("failing")).await?;
 
     world.create_machine("hanging", json!({"spec": {"creationTimeout": "5s"}})).await?;
-    world.create_machine("failing", json!({})).await?;
-    world.wait_for_phase("failing", Phase::CrashLoopBackOff).await?;
+    world.bring_machine_to("failing", Phase::CrashLoopBackOff).await?;
     time_out_after(&world, "failing", "5s").await?;
     for name in ["hanging", "failing"] {
         let machine = world.wait_for_phase(name, Phase::Failed).await?;
@@ -88,14 +82,15 @@ async fn a_quota_error_shows_after_the_first_attempt_and_stays_across_retries() 
     world.create_deployment(POOL, 1, json!({})).await?;
     let name = world.wait_for_count::<Machine>(1).await?[0].name_any();
     world.wait_for(&name, "shows the error", |it: &Machine| operation(it) == TRIPLE).await?;
-    assert_eq!(creations(&world, &name).await?, 1);
+    assert_eq!(world.cloud().calls_about(Rpc::Create, &name).await?.len(), 1);
 
     // A change to the Secret is tried at once.
     let retries = async {
         for attempt in 2..=4 {
             let change = json!({"stringData": {"attempt": attempt.to_string()}});
             world.patch::<Secret>(CLASS, change).await?;
-            let is_retried = async || Ok(creations(&world, &name).await? >= attempt);
+            let is_retried =
+                async || Ok(world.cloud().calls_about(Rpc::Create, &name).await?.len() >= attempt);
             world.eventually("the creation is retried", is_retried).await?;
         }
         world.restart(Binary::Machine).await?;

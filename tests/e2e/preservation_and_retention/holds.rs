@@ -51,8 +51,7 @@ async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ende
 async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
     let world = failing_fast().start().await?;
     let failed = world.run_pool(POOL, 1, json!({})).await?.remove(0);
-    world.create_budget("database", json!({})).await?;
-    world.run_pod("database", &failed, json!({})).await?;
+    world.run_protected_pod("database", &failed, json!({})).await?;
     break_node(&world, &failed).await?;
 
     let machines = world.wait_for_count::<Machine>(2).await?;

@@ -109,8 +109,7 @@ async fn a_machine_whose_node_never_registered_is_preserved_for_its_whole_time()
     world.wait_for_event(&name, "AutoPreserved").await?;
     world.wait_for_event(&name, "Preserved").await?;
     world.wait_until_gone::<Machine>(&name).await?;
-    let calls = world.cloud().calls().await?;
-    let deletion = calls.iter().find(|it| it.call == Rpc::Delete && it.machine == name).unwrap();
+    let deletion = world.wait_for_call(Rpc::Delete, &name).await?;
     assert!(deletion.received >= earliest, "deleted at {}, before {earliest}", deletion.received);
     world.finish()
 }

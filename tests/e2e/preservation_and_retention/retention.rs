@@ -41,8 +41,7 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
         world.wait_for_phase(&names[0], Phase::Running).await?;
         for name in [&names[1], &names[4]] {
             world.cloud().silence(name).await?;
-            world.delete::<Node>(name).await?;
-            world.wait_until_gone::<Node>(name).await?;
+            world.delete_and_wait::<Node>(name).await?;
         }
         world.wait_until_quiet(MOMENT).await?;
         wait_for_drain(&world, &names[0], "retained").await?;
@@ -50,13 +49,11 @@ async fn five_failures_under_a_cap_of_two_delete_no_vm() -> Result<()> {
     };
     losing_nothing(&world, failures).await?;
 
-    world.delete::<Machine>(&names[0]).await?;
-    world.wait_until_gone::<Machine>(&names[0]).await?;
+    world.delete_and_wait::<Machine>(&names[0]).await?;
     wait_for_replacements(&world, 8, 3).await?;
     world.wait_for(&names[2], "is retained", is_retained).await?;
     world.wait_until_quiet(MOMENT).await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (8, 1));
+    assert_eq!(world.cloud().created_and_deleted().await?, (8, 1));
     world.finish()
 }
 
@@ -125,8 +122,7 @@ async fn only_a_hibernation_or_teardown_takes_retained_machines_along() -> Resul
     let third = world.wait_for_any("a new machine runs", is_in_service).await?.name_any();
     break_node(&world, &third).await?;
     world.wait_for_event(&third, "RetentionLimitReached").await?;
-    world.delete::<MachineDeployment>(POOL).await?;
-    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    world.delete_and_wait::<MachineDeployment>(POOL).await?;
     let both_stay = async || {
         let machines = world.list::<Machine>().await?;
         let stays = |it: &&Machine| is_retained(it) && !is_deleting(*it);

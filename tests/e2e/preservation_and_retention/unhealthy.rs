@@ -25,14 +25,12 @@ async fn a_scale_down_a_rollout_and_a_deletion_retain_an_unknown_machine() -> Re
         let new = new.iter().map(Machine::name_any).find(|name| !names.contains(name)).unwrap();
         world.wait_for_phase(&new, Phase::Running).await?;
         make_unknown(&world, &new).await?;
-        world.delete::<MachineDeployment>(POOL).await?;
-        world.wait_until_gone::<MachineDeployment>(POOL).await?;
+        world.delete_and_wait::<MachineDeployment>(POOL).await?;
         world.wait_for(&new, "is retained", is_retained).await
     };
     losing_nothing(&world, exits).await?;
 
-    world.delete::<Machine>(&names[0]).await?;
-    world.wait_until_gone::<Machine>(&names[0]).await?;
+    world.delete_and_wait::<Machine>(&names[0]).await?;
     assert_eq!(world.cloud().totals().await?.existing, 2);
     world.finish()
 }
@@ -40,8 +38,7 @@ async fn a_scale_down_a_rollout_and_a_deletion_retain_an_unknown_machine() -> Re
 /// Deletes the Node as a cloud-controller-manager would: its kubelet does not register it again.
 async fn lose_node(world: &World, name: &str) -> Result<()> {
     world.cloud().silence(name).await?;
-    world.delete::<Node>(name).await?;
-    world.wait_until_gone::<Node>(name).await?;
+    world.delete_and_wait::<Node>(name).await?;
     world.wait_until_quiet(MOMENT).await
 }
 

@@ -67,8 +67,7 @@ async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<(
     let mut second = Provider::of_start(1, &world, folder).await?;
     let log = world.replica(Binary::Machine)?.log()?;
     assert!(log.contains("the provider ended with exit status: 3"), "{log}");
-    world.create_machine("one", json!({})).await?;
-    world.wait_for_phase("one", Phase::Available).await?;
+    world.bring_machine_to("one", Phase::Available).await?;
     assert!(world.stop(Binary::Machine).await?.success());
     assert!(folder.join("terminated").exists() && !second.folder().exists());
     second.wait_for_end(&world).await?;

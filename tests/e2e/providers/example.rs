@@ -16,8 +16,7 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
         .start()
         .await?;
 
-    world.create_machine("one", json!({})).await?;
-    let machine = world.wait_for_phase("one", Phase::Available).await?;
+    let machine = world.bring_machine_to("one", Phase::Available).await?;
     assert_eq!(machine.spec.provider_id, "files:///one");
     world.eventually("the orphan is collected", async || Ok(!orphan.exists())).await?;
     assert_eq!(std::fs::read_to_string(&vm)?, CLASS);
@@ -27,8 +26,7 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
     assert_eq!(metrics.value("files_layout_version", &[]), Some(1.0));
     assert_eq!(metrics.value("mcm_machine_items_total", &[]), Some(1.0));
 
-    world.delete::<Machine>("one").await?;
-    world.wait_until_gone::<Machine>("one").await?;
+    world.delete_and_wait::<Machine>("one").await?;
     assert!(!vm.exists());
     world.finish()
 }

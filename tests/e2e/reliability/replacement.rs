@@ -7,9 +7,8 @@ async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()
     let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=24h");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    let [silent, vanished] = &world.run_pool("pool", 2, json!({})).await?[..] else {
-        unreachable!()
-    };
+    let names = world.run_pool("pool", 2, json!({})).await?;
+    let (silent, vanished) = (&names[0], &names[1]);
 
     cloud.silence(silent).await?;
     world.wait_for_phase(silent, Phase::Unknown).await?;
@@ -26,18 +25,18 @@ async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()
     assert_eq!(world.get::<Machine>(silent).await?.phase(), &Phase::Unknown);
     cloud.recover(silent).await?;
     world.wait_for_running(2).await?;
-    let totals = cloud.totals().await?;
-    assert_eq!((totals.created, totals.deleted), (3, 0));
+    assert_eq!(cloud.created_and_deleted().await?, (3, 0));
     world.finish()
 }
 
 #[tokio::test]
 async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> Result<()> {
     const LIMIT: &str = keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
-    let builder = World::builder()
+    let world = World::builder()
         .flag(Binary::Machine, "--machine-health-timeout=1s")
-        .flag(Binary::Machine, "--max-concurrent-replacements=2");
-    let world = builder.start().await?;
+        .flag(Binary::Machine, "--max-concurrent-replacements=2")
+        .start()
+        .await?;
     let cloud = world.cloud();
     world.run_pool("pool", 6, json!({})).await?;
     let stays_at = async |pending: usize, waiting: usize| {
@@ -95,8 +94,7 @@ async fn at_teardown_the_last_class_stays_until_its_orphans_are_collected() -> R
 
     world.delete::<Secret>(CLASS).await?;
     world.delete::<MachineClass>(CLASS).await?;
-    world.delete::<MachineDeployment>("pool").await?;
-    world.wait_until_gone::<MachineDeployment>("pool").await?;
+    world.delete_and_wait::<MachineDeployment>("pool").await?;
     world.wait_for_event(CLASS, "OrphanSweepFailed").await?;
     let stay = async || {
         world.get::<Secret>(CLASS).await?;

@@ -20,11 +20,12 @@ fn spellings(secret: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result<()> {
-    let builder = World::builder()
+    let world = World::builder()
         .without_class()
         .flag(Binary::Machine, "--v=10")
-        .flag(Binary::Set, "--v=10");
-    let world = builder.start().await?;
+        .flag(Binary::Set, "--v=10")
+        .start()
+        .await?;
     let cloud = world.cloud();
     let data = json!({
         "password": format!("a\"{MARK}\\<&>"),

@@ -59,8 +59,7 @@ pub(super) async fn record(
         history
             .push(MachinesAfterChange { machines: machines.values().cloned().collect(), created });
     }
-    world.delete::<Machine>("end").await?;
-    world.wait_until_gone::<Machine>("end").await?;
+    world.delete_and_wait::<Machine>("end").await?;
     Ok(history)
 }
 

@@ -23,8 +23,7 @@ async fn a_large_scale_up_is_exact_although_the_watch_lags_and_replies_get_lost(
     let made = writes.iter().filter(|it| it.verb == "create" && it.code == 201).count();
     let deleted = writes.iter().filter(|it| it.verb == "delete").count();
     assert_eq!((made, deleted, proxy.disturbed()), (3 + 128, 0, 2));
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (3 + 128, 0));
+    assert_eq!(world.cloud().created_and_deleted().await?, (3 + 128, 0));
     world.finish()
 }
 

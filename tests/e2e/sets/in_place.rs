@@ -64,8 +64,7 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
         wait_until_all_are_released(&world).await
     })
     .await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (6, 1));
+    assert_eq!(world.cloud().created_and_deleted().await?, (6, 1));
 
     change_pool(&world, strategy("Auto", 0, 1)).await?;
     within(&world, 4..=5, roll_until_updating(&world, LARGE, 1)).await?;
@@ -75,8 +74,7 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
         wait_until_all_are_released(&world).await
     })
     .await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (6, 3));
+    assert_eq!(world.cloud().created_and_deleted().await?, (6, 3));
     world.finish()
 }
 
@@ -103,7 +101,6 @@ async fn a_manual_update_touches_only_the_nodes_that_a_person_selects() -> Resul
 
     world.label::<Node>(&nodes[1].name_any(), label::SELECTED_FOR_UPDATE, Some("true")).await?;
     wait_until_all_are_released(&world).await?;
-    let totals = world.cloud().totals().await?;
-    assert_eq!((totals.created, totals.deleted), (2, 0));
+    assert_eq!(world.cloud().created_and_deleted().await?, (2, 0));
     world.finish()
 }

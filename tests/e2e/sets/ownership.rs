@@ -37,8 +37,7 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
     world
         .wait_for(POOL, "has both", |set: &MachineSet| set.status_or_empty().replicas == 2)
         .await?;
-    world.delete::<MachineSet>(POOL).await?;
-    world.wait_until_gone::<MachineSet>(POOL).await?;
+    world.delete_and_wait::<MachineSet>(POOL).await?;
     assert_eq!(machine_names(&world).await?, ["loose"]);
     let totals = world.cloud().totals().await?;
     assert_eq!((totals.created, totals.existing), (3, 1));
@@ -116,8 +115,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
         .await?;
     world.wait_for_event(POOL, "InvalidSpec").await?;
     world.wait_for_running(1).await?;
-    world.delete::<MachineDeployment>(POOL).await?;
-    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    world.delete_and_wait::<MachineDeployment>(POOL).await?;
     let totals = world.cloud().totals().await?;
     assert_eq!((totals.created, totals.existing), (2, 0));
     world.finish()

@@ -14,7 +14,6 @@ const REPORT_PERIOD: Duration = Duration::from_secs(10);
 /// How far a step has come.
 #[derive(Debug)]
 pub struct StepProgress {
-    /// Whether it has ended.
     pub done: bool,
     /// For people. While this changes, the step counts as advancing.
     pub state: String,

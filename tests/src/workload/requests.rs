@@ -44,12 +44,10 @@ impl RequestCounts {
         self.kinds.values().sum()
     }
 
-    /// How many requests the safety probe made.
     pub fn probes(&self) -> usize {
         self.probes
     }
 
-    /// The parts of the total.
     pub fn by_kind(&self) -> impl Iterator<Item = (&RequestKind, usize)> {
         self.kinds.iter().map(|(kind, count)| (kind, *count))
     }

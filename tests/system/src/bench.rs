@@ -9,11 +9,9 @@ mod usage;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use mcm_e2e::prelude::*;
 use mcm_e2e::workload::Workload;
-use mcm_e2e::{Binary, DEADLINE, World, own_program};
 use mcm_sim::programs::Programs;
 use xtask::cli::BenchOptions;
 use xtask::workspace;

@@ -8,7 +8,7 @@ use mcm_provider_remote::Endpoint;
 use serde::de::DeserializeOwned;
 
 use super::control::{self, ControlCommand};
-use super::{CallRecord, Fault, FaultId, Host, Settings, Totals, VmRecord};
+use super::{CallRecord, Fault, FaultId, Host, Rpc, Settings, Totals, VmRecord};
 use crate::process::ChildProcess;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,7 +20,6 @@ pub struct CloudClient {
 }
 
 impl CloudClient {
-    /// A client for the cloud that listens at `endpoint`.
     pub fn new(endpoint: Endpoint) -> Self {
         Self { endpoint }
     }
@@ -55,6 +54,11 @@ impl CloudClient {
         self.send(ControlCommand::Totals).await
     }
 
+    /// [`Totals::created`] and [`Totals::deleted`].
+    pub async fn created_and_deleted(&self) -> Result<(usize, usize)> {
+        self.totals().await.map(|totals| (totals.created, totals.deleted))
+    }
+
     /// Restarts every kubelet, as is done after a restore of etcd. It registers a lost Node again.
     pub async fn restart_kubelets(&self) -> Result<()> {
         self.send(ControlCommand::RestartKubelets).await
@@ -63,6 +67,13 @@ impl CloudClient {
     /// Every driver call so far, oldest first.
     pub async fn calls(&self) -> Result<Vec<CallRecord>> {
         self.send(ControlCommand::Calls).await
+    }
+
+    /// The calls of one kind about `machine`, which is empty for a listing.
+    pub async fn calls_about(&self, call: Rpc, machine: &str) -> Result<Vec<CallRecord>> {
+        let mut calls = self.calls().await?;
+        calls.retain(|it| it.call == call && it.machine == machine);
+        Ok(calls)
     }
 
     /// Changes the settings. Of two changes at the same time, one may be lost.
@@ -134,7 +145,6 @@ impl CloudClient {
         self.send(ControlCommand::Clear(Some(fault))).await
     }
 
-    /// Ends every injected fault.
     pub async fn clear_faults(&self) -> Result<()> {
         self.send(ControlCommand::Clear(None)).await
     }

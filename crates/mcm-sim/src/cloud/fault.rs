@@ -5,20 +5,14 @@ use std::time::Duration;
 use mcm_provider::Code;
 use serde::{Deserialize, Serialize};
 
-/// A call of the driver.
+/// A method of the driver: `Create` stands for `CreateMachine`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Rpc {
-    /// `CreateMachine`
     Create,
-    /// `InitializeMachine`
     Initialize,
-    /// `GetMachineStatus`
     GetStatus,
-    /// `DeleteMachine`
     Delete,
-    /// `ListMachines`
     List,
-    /// `GetVolumeIDs`
     GetVolumeIds,
 }
 
@@ -62,7 +56,6 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct InjectedError {
-    /// The error's code.
     #[serde(with = "code_name")]
     pub code: Code,
     /// Its text, in which `{request}` stands for an ID that differs with each call.
@@ -75,12 +68,10 @@ pub struct InjectedError {
 }
 
 impl InjectedError {
-    /// An error without a last known state.
     pub fn new(code: Code, message: &str) -> Self {
         Self { code, message: message.to_owned(), last_known_state: String::new() }
     }
 
-    /// Adds a last known state.
     #[must_use]
     pub fn with_last_known_state(self, state: &str) -> Self {
         Self { last_known_state: state.to_owned(), ..self }

@@ -46,11 +46,8 @@ pub struct Totals {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CallRecord {
-    /// Which call it was.
     pub call: Rpc,
-    /// The name of the request's machine.
     pub machine: String,
-    /// The name of the request's class.
     pub class: String,
     /// The machine's `spec.providerID` in the request.
     pub provider_id: String,
@@ -75,8 +72,6 @@ pub struct CallRecord {
 pub enum RpcOutcome {
     /// It is delayed or hangs, or its caller gave up while it hung.
     Unfinished,
-    /// It took effect.
     Succeeded,
-    /// It was refused with this code.
     Failed(#[serde(with = "code_name")] Code),
 }

@@ -105,7 +105,6 @@ impl Default for Host {
 }
 
 impl Host {
-    /// Reports the condition `type_` with `status` from now on.
     pub fn report(&mut self, type_: &str, status: &str) {
         self.conditions.insert(type_.to_owned(), status.to_owned());
     }

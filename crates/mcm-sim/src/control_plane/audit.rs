@@ -19,7 +19,6 @@ const POLICY_FILE: &str = "audit-policy.json";
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AuditEntry {
-    /// Who asked.
     pub user: User,
     /// The verb as RBAC knows it, such as `list` or `patch`.
     pub verb: String,
@@ -27,9 +26,7 @@ pub struct AuditEntry {
     pub resource: String,
     /// Such as `status` or `eviction`.
     pub subresource: String,
-    /// The object's namespace.
     pub namespace: String,
-    /// The object's name.
     pub name: String,
     /// The HTTP status of the answer.
     pub code: u16,

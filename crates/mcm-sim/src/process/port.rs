@@ -21,7 +21,6 @@ pub struct Port {
 }
 
 impl Port {
-    /// Finds a free port and reserves it.
     pub fn reserve() -> Result<Self> {
         let mut outcome = Self::claim(rand::random_range(CANDIDATES));
         for _ in 1..ATTEMPTS {
@@ -36,7 +35,6 @@ impl Port {
         Ok(Self { number, _claim: claim })
     }
 
-    /// The port's number.
     pub fn number(&self) -> u16 {
         self.number
     }

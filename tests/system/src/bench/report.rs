@@ -3,9 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use mcm_e2e::Binary;
-use serde_json::{Value, json};
+use mcm_e2e::prelude::*;
 
 use super::baseline::Baseline;
 use super::growth::{DEPLOYMENTS, Growth};

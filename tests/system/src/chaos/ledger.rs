@@ -9,6 +9,7 @@ use std::time::Instant;
 use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::{CallRecord, Totals};
+use mcm_sim::control_plane::tolerate;
 
 use super::pools::provider_id;
 use super::workloads::Workloads;
@@ -78,10 +79,7 @@ impl Ledger {
     pub(super) async fn remove_stray_tokens(&mut self, world: &World) -> Result<()> {
         let secrets = Api::<Secret>::namespaced(world.target().client(), "kube-system");
         for name in std::mem::take(&mut self.stray_tokens) {
-            match secrets.delete(&name, &DeleteParams::default()).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => {}
-                outcome => drop(outcome?),
-            }
+            tolerate(404, secrets.delete(&name, &DeleteParams::default()).await)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
+use mcm_sim::control_plane::tolerate;
 
 use super::pools::{provider_id, runs_on};
 
@@ -87,8 +88,6 @@ impl fmt::Display for Workloads {
 
 async fn remove(world: &World, pod: &Pod) -> Result<()> {
     let at_once = DeleteParams::default().grace_period(0);
-    match world.api::<Pod>().delete(&pod.name_any(), &at_once).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => outcome.map(drop).context("cannot remove a pod"),
-    }
+    let deleted = world.api::<Pod>().delete(&pod.name_any(), &at_once).await;
+    tolerate(404, deleted).map(drop).context("cannot remove a pod")
 }

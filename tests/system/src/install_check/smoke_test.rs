@@ -5,13 +5,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use kube::Api;
 use kube::api::ListParams;
-use mcm_api::{Machine, Phase};
+use mcm_e2e::prelude::*;
 use mcm_provider_remote::Server;
 use mcm_sim::cloud::{self, Settings};
-use mcm_sim::control_plane::{ControlPlane, User};
+use mcm_sim::control_plane::ControlPlane;
 use mcm_sim::process::{ChildProcess, Port};
 use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, root};

@@ -41,9 +41,7 @@ pub(super) async fn switch_in_vm_deletion(handover: &Handover) -> Result<String>
     let victim = Victim::choose(world).await?;
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang).times(1)).await?;
     victim.scale_away(world).await?;
-    let is_asked =
-        async || Ok(world.cloud().calls().await?.iter().any(|it| it.call == Rpc::Delete));
-    world.eventually("DeleteMachine is called", is_asked).await?;
+    world.wait_for_call(Rpc::Delete, &victim.name).await?;
     victim.wait_for_marker(world, VM_MARKER).await?;
 
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::HeldReply).times(1)).await?;

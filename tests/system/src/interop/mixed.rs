@@ -33,16 +33,13 @@ async fn roll(world: &World) -> Result<()> {
 }
 
 async fn delete(world: &World) -> Result<()> {
-    world.delete::<MachineDeployment>(POOL).await?;
-    world.wait_until_gone::<MachineDeployment>(POOL).await?;
+    world.delete_and_wait::<MachineDeployment>(POOL).await?;
     world.wait_for_count::<MachineSet>(0).await?;
     world.wait_for_count::<Machine>(0).await?;
     world.wait_for_count::<Node>(0).await?;
     for class in [FIRST_CLASS, SECOND_CLASS] {
-        world.delete::<MachineClass>(class).await?;
-        world.wait_until_gone::<MachineClass>(class).await?;
-        world.delete::<Secret>(class).await?;
-        world.wait_until_gone::<Secret>(class).await?;
+        world.delete_and_wait::<MachineClass>(class).await?;
+        world.delete_and_wait::<Secret>(class).await?;
     }
     Ok(())
 }
