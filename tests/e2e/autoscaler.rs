@@ -16,7 +16,7 @@ use self::client::{Client, GrpcResult};
 
 const POOL: &str = "pool";
 
-/// The endpoint holds the claim on its port.
+/// `_endpoint` keeps the port reserved.
 struct Served {
     world: World,
     client: Client,

@@ -9,7 +9,7 @@ use mcm_e2e::workload::{
 const MACHINES: usize = 20;
 /// The cost of these does not grow with the pool, so a small pool must not charge it to machines.
 const SHARED: [&str; 3] = ["machinedeployments", "machinesets", "machineclasses"];
-/// For the requests about [`SHARED`] objects. It has room, as status writes are paced by the clock.
+/// For the requests about [`SHARED`] objects. It is generous: status writes are throttled by time.
 const ALLOWANCE: usize = 80;
 /// A rollout writes to both sets in each of its five waves.
 const ROLL_ALLOWANCE: usize = 300;

@@ -1,11 +1,11 @@
-//! `--dry-run` beside a cluster that is settled, and beside work that nobody does.
+//! `--dry-run` in a cluster that has converged, and in one with work outstanding.
 
 use mcm_e2e::prelude::*;
 
-/// Longer than a set holds back its status, and than a dry run pauses after a write.
+/// Longer than a set throttles its status, and than a dry run pauses after a write.
 const LONG_ENOUGH: Duration = Duration::from_secs(7);
 
-/// Both controllers in a dry run, and how far the records went before them.
+/// Both controllers in a dry run, and how many requests and driver calls preceded them.
 struct DryRuns<'a> {
     world: &'a World,
     replicas: Vec<Replica>,
@@ -56,7 +56,7 @@ impl<'a> DryRuns<'a> {
         Ok(sum)
     }
 
-    /// Stops them, since a stop too is an occasion to write.
+    /// Stops the dry runs first, because a shutdown could write too.
     async fn ensure_nothing_was_changed(self) -> Result<()> {
         for replica in &self.replicas {
             assert_eq!(replica.stop().await?.code(), Some(0));
@@ -78,7 +78,7 @@ impl<'a> DryRuns<'a> {
 }
 
 #[tokio::test]
-async fn a_dry_run_plans_nothing_at_rest_and_then_each_change_once() -> Result<()> {
+async fn a_dry_run_plans_nothing_when_idle_and_then_each_change_once() -> Result<()> {
     let world = World::builder().start().await?;
     let deleted = world.run_pool("pool", 2, json!({})).await?.remove(0);
     world.wait_for_rollout("pool").await?;

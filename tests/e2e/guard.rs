@@ -21,7 +21,7 @@ async fn protect_ready_node(world: &World, pod: &str, node: &str) -> Result<()> 
     world.run_protected_pod(pod, node, json!({})).await.map(drop)
 }
 
-/// Shortens a timeout only once the scene is set, so that a slow set-up cannot run into it.
+/// Shortens a timeout only after the set-up, so that a slow set-up cannot run into it.
 async fn restart_with(world: &World, flag: &str) -> Result<()> {
     world.set_flag(Binary::Machine, flag);
     world.restart(Binary::Machine).await.map(drop)

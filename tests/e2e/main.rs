@@ -1,4 +1,4 @@
-//! The real programs against real API servers. The crate `mcm_e2e` has the vocabulary.
+//! The real programs against real API servers. The crate `mcm_e2e` is the harness.
 
 #![cfg(test)]
 

@@ -1,4 +1,4 @@
-//! Failed machines that are kept, creations that time out, and what the autoscaler sees of both.
+//! Preserved and retained machines, creations that time out, and what the autoscaler sees of both.
 
 mod bad_input;
 mod cascade;

@@ -65,7 +65,7 @@ pub fn has_taint(node: &Node, key: &str) -> bool {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == key)
 }
 
-/// Whether the autoscaler is told not to remove the Node.
+/// Whether the Node is annotated so that the autoscaler does not remove it.
 pub fn has_scale_down_disabled(node: &Node) -> bool {
     node.annotations().contains_key(keys::annotation::SCALE_DOWN_DISABLED)
 }

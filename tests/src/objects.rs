@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::prelude::*;
 
-/// A kind whose cluster and namespace go without saying.
+/// A kind for which the harness knows the cluster and the namespace.
 pub trait KnownKind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {
     /// Where the world keeps objects of this kind.
     fn api(world: &World) -> Api<Self>;

@@ -43,13 +43,13 @@ impl World {
         Ok([heading].into_iter().chain(objects.iter().take(MAX_LINES).map(line)).collect())
     }
 
-    /// The log tails are not part of it, because dropping the world prints them.
-    pub(crate) async fn failure(&self, verdict: &str, cause: &Error) -> Error {
+    /// Adds the world's state to an error. Log tails are left out: dropping the world prints them.
+    pub(crate) async fn failure(&self, summary: &str, cause: &Error) -> Error {
         let state = match tokio::time::timeout(Duration::from_secs(20), self.describe()).await {
             Ok(state) => state.unwrap_or_else(|error| format!("{error:#}")),
             Err(_) => "The API server does not answer.".to_owned(),
         };
-        anyhow!("{verdict}: {cause:#}\n{state}")
+        anyhow!("{summary}: {cause:#}\n{state}")
     }
 
     /// The logs of the cloud and of every replica.

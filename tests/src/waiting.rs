@@ -8,7 +8,7 @@ use mcm_sim::cloud::CallRecord;
 
 use crate::prelude::*;
 
-/// Generous, since only a failing test waits this long.
+/// The timeout of a wait. It is generous, since only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);
 pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -72,8 +72,8 @@ impl World {
             };
             self.ensure_processes_run().with_context(|| format!("while waiting until {what}"))?;
             if started.elapsed() > deadline {
-                let verdict = format!("waited {deadline:?} in vain until {what}");
-                return Err(self.failure(&verdict, &cause).await);
+                let summary = format!("waited {deadline:?} in vain until {what}");
+                return Err(self.failure(&summary, &cause).await);
             }
             // An expensive check must leave the processor to what it is waiting for.
             tokio::time::sleep(asked.elapsed().clamp(POLL_PERIOD, Duration::from_secs(2))).await;

@@ -13,7 +13,7 @@ use crate::builder::Layout;
 use crate::controllers::LaunchOptions;
 use crate::prelude::*;
 
-/// The namespace of the Machines. Pods and their kin are in `default`.
+/// The namespace of the Machines. Pods, claims and budgets are in `default`.
 pub const NAMESPACE: &str = "shoot--test";
 
 /// One test's control plane, cloud and controllers. Dropping it ends them all.

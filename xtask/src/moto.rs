@@ -28,7 +28,7 @@ impl Moto {
         let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
         let mut command = Command::new(&program);
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
-        // The developer's AWS settings are none of its business, and tests register their images.
+        // moto must not see the developer's AWS settings, and the tests register their own images.
         command.env_clear().env("HOME", folder.path()).env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
         command.env("AWS_EC2_METADATA_DISABLED", "true");
         let mut process = ChildProcess::spawn(&mut command, folder.path().join("moto.log"))?;
@@ -38,7 +38,7 @@ impl Moto {
         Ok(Self { _process: process, port, _folder: folder })
     }
 
-    /// Tells the tests that `command` runs where moto is, and keeps any AWS SDK in them to it.
+    /// Tells the tests that `command` runs where moto is, and points any AWS SDK in them at it.
     pub fn serve(&self, command: &mut Command) {
         let url = format!("http://127.0.0.1:{}", self.port);
         for (name, _) in std::env::vars_os() {

@@ -21,7 +21,7 @@ pub(crate) use cluster::KubeletCluster;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The VM's end of a kubelet. Dropping it cuts the power.
+/// The VM's handle on its kubelet task. Dropping it powers the VM off.
 pub(crate) struct HollowKubelet {
     host: watch::Sender<Host>,
     registering: Arc<Mutex<()>>,
@@ -57,7 +57,7 @@ impl HollowKubelet {
         self.host.send_replace(host);
     }
 
-    /// Cuts the power at once. The future waits out a registration in flight, so that no Node
+    /// Powers the VM off at once. The future awaits a registration in flight, so that no Node
     /// appears after the deletion of its VM was confirmed.
     pub(crate) fn power_off(self) -> impl Future<Output = ()> {
         let Self { registering, host: _ } = self;
@@ -72,7 +72,7 @@ struct KubeletTask {
     registering: Arc<Mutex<()>>,
     booted: Instant,
     registered: bool,
-    /// The restarts that it has gone through.
+    /// The cluster's count of kubelet restarts at the last sync.
     restarts: usize,
     silent_since: Option<Instant>,
     lease_renewed: Option<Instant>,
@@ -80,7 +80,7 @@ struct KubeletTask {
     volumes: volumes::Volumes,
 }
 
-/// The time until the earliest delay that a pass found still running.
+/// When to sync again: the earliest time that any step of a sync has asked for.
 #[derive(Default)]
 struct Requeue(Option<Duration>);
 
@@ -89,7 +89,7 @@ impl Requeue {
         self.0 = Some(self.0.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// Whether `delay` has passed `since`. If not, the alarm rings when it has.
+    /// Whether `delay` has elapsed from `since`. If not, requeues for that time.
     fn is_due(&mut self, since: Instant, delay: Duration) -> bool {
         let left = delay.saturating_sub(since.elapsed());
         if !left.is_zero() {
@@ -153,7 +153,7 @@ impl KubeletTask {
             }
             return Ok(());
         }
-        // One duty that keeps failing must not starve the others.
+        // One step that keeps failing must not starve the others.
         let outcomes = [
             self.renew_lease(host, requeue).await,
             self.report_conditions(host).await,

@@ -150,7 +150,7 @@ impl Drop for ChildProcess {
 /// A process group that ends when this process does, even if no destructor runs.
 ///
 /// Its leader is a shell that blocks on a pipe from us, and kills the group when the pipe closes.
-/// The leader is reaped last, so the group's id cannot pass to a stranger while we use it.
+/// The leader is reaped last, so the group's id cannot be reused while we use it.
 #[derive(Debug)]
 struct KillGroup {
     leader: Child,

@@ -48,10 +48,10 @@ impl Executable {
         Self::Kubectl,
     ];
 
-    /// Those of them that come with etcd.
+    /// The programs in etcd's release archive.
     const OF_ETCD: [Self; 2] = [Self::Etcd, Self::Etcdctl];
 
-    /// The others, which only tests use. [`Programs::find_tool`] looks for each.
+    /// The programs that only tests use. [`Programs::find_tool`] looks for each.
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
 
     pub fn name(self) -> &'static str {

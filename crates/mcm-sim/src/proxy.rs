@@ -105,7 +105,7 @@ impl Proxy {
         self.rules.borrow().writes
     }
 
-    /// Lets `count` more [`writes`](Self::writes) take effect, and then stops time for the client.
+    /// Lets `count` more [`writes`](Self::writes) take effect, and then blocks the client.
     ///
     /// The last write gets no reply, no watch event is delivered, and later requests hang and are
     /// never passed on. A client that is then killed has died right after that write.

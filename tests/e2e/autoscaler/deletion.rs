@@ -85,7 +85,7 @@ async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
     wait_for_states(&world, &client, POOL, &["Running"; 2]).await?;
     let [kept, other] = [0, 1].map(|place| real(&machines[place]));
 
-    // The controller's caches have yet to show the wish.
+    // The controller's caches have yet to show the annotation.
     ["nodes", "machines"].into_iter().for_each(|kind| proxy.hold_watch(kind));
     world.annotate::<Node>(&kept.name, PRESERVE, Some("now")).await?;
     let refusal = client.delete(POOL, &[&other, &kept]).await.unwrap_err();

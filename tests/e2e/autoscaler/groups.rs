@@ -1,4 +1,4 @@
-//! What the autoscaler is told of groups, and what bad input is answered with.
+//! How node groups are described to the autoscaler, and how bad input is answered.
 
 use mcm_autoscaler::wire::kubernetes;
 use mcm_e2e::autoscaling::{MAX_SIZE, MIN_SIZE};

@@ -42,7 +42,7 @@ async fn an_increase_counts_once_and_a_decrease_takes_only_vacant_replicas() -> 
 
 #[tokio::test]
 async fn no_write_starts_after_the_deadline() -> Result<()> {
-    // Once the burst is used up, a request waits for longer than the hasty client does.
+    // Once the burst is used up, a request waits for longer than the short timeout.
     let builder = World::builder().without(Binary::Machine);
     let builder = builder.flag(Binary::Set, "--kube-api-qps=0.1");
     let builder = builder.flag(Binary::Set, "--kube-api-burst=8");
@@ -50,17 +50,17 @@ async fn no_write_starts_after_the_deadline() -> Result<()> {
     world.create_group(POOL, [0, 0, 99], json!({"spec": {"paused": true}})).await?;
     world.wait_for(POOL, "has a status", |it: &MachineDeployment| it.status.is_some()).await?;
 
-    let mut hasty = client.clone();
-    hasty.timeout = Duration::from_secs(3);
+    let mut short_timeout = client.clone();
+    short_timeout.timeout = Duration::from_secs(3);
     let mut granted = 0;
     let late = loop {
-        match hasty.increase(POOL, 1).await {
+        match short_timeout.increase(POOL, 1).await {
             Ok(()) => granted += 1,
             late => break late,
         }
     };
     assert_eq!(code(late), Grpc::DeadlineExceeded);
-    // This one waits behind it, so the late one has had its turn by then.
+    // This call queues behind the late one at the rate limiter, so that one is over by then.
     client.increase(POOL, 50).await?;
     assert_eq!(replicas(&world, POOL).await?, granted + 50);
     world.finish()

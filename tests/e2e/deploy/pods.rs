@@ -134,7 +134,7 @@ async fn fill_volume(world: &World, pod: &PodSpec, name: &str, folder: &Path) ->
             fs::write(folder.join(key), value.0)?;
         }
     }
-    // The cloud's socket appears where the sidecar has been told to listen.
+    // The cloud's socket appears where the sidecar is configured to listen.
     for sidecar in pod.init_containers.iter().flatten() {
         let variable = sidecar.env.iter().flatten().find(|it| it.name == "MCM_PROVIDER_ENDPOINT");
         let socket = socket_of(variable.and_then(|it| it.value.as_deref()).unwrap());

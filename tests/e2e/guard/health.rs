@@ -29,7 +29,7 @@ async fn run_unnamed_set(world: &World, name: &str, replicas: u8) -> Result<Vec<
     world.wait_for_members(name, replicas.into()).await
 }
 
-/// Fails unless the brake holds each of the machines, and no VM is destroyed meanwhile.
+/// Fails unless the outage brake holds each of the machines, and no VM is destroyed meanwhile.
 async fn expect_brake(world: &World, names: &[String]) -> Result<()> {
     let brake = async {
         for name in names {

@@ -4,7 +4,7 @@ use tokio::io::BufReader;
 
 use super::*;
 
-/// It would clear the screen, set the title, and reverse the rest of the line.
+/// Printed raw, this would clear the screen, set the title, and reverse the rest of the line.
 const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}31m\r\u{202e}";
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
         assert_eq!(offered.out, format!("{want}\n:4\n"), "{typed}");
     }
 
-    // A watch says when it is blind, and goes on afterwards.
+    // A watch says when it has lost the API server, and goes on afterwards.
     let (mut watcher, mut watched) = start(&world, "status --watch")?;
     read_until(&mut watched, name).await?;
     world.stop_target_api_server();

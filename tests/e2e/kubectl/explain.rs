@@ -121,7 +121,7 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
         ["Failed and preserved", "Then its set deletes it with its VM", "kubectl mcm release"];
     assert_has(&stdout_of(&world, &format!("explain {victim}")).await?, &parts);
 
-    // Without a leader nobody vouches for the settings.
+    // The settings on a Lease without a holder may be stale, so the plugin ignores them.
     world.stop(Binary::Machine).await?;
     let ended = mcm(&world, &format!("explain {victim}")).await?.succeeded()?;
     assert_has(&ended.err, &["No machine-controller has held", "Default flags are assumed"]);

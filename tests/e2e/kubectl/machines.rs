@@ -99,7 +99,7 @@ async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     assert_eq!(finish(asking, "n\n").await?.code, Some(1));
     assert!(is_untouched(&world, name).await?);
 
-    // A write that is overtaken is worked out again.
+    // A write that meets a conflict is decided again.
     let proxy = world.proxy(Binary::Set)?;
     let proxied = world.control().kubeconfig_via(User::Admin, &proxy.url())?;
     proxy.fail(Requests::matching("DELETE", name).times(2), 409);

@@ -103,7 +103,7 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
     );
     assert_eq!(world.cloud().calls_about(Rpc::Create, "locked-out").await?, []);
 
-    // Two of them would otherwise wait for longer than this test does.
+    // The changed Secret ends two back-offs that would outlast this test.
     world.cloud().clear_faults().await?;
     world.patch::<Secret>(CLASS, json!({"stringData": {"region": "north"}})).await?;
     for machine in world.wait_for_running(cases.len()).await? {

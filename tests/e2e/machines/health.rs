@@ -1,4 +1,4 @@
-//! Machines that fall ill, recover or are replaced.
+//! Machines that become unhealthy, recover or are replaced.
 
 use super::*;
 
@@ -56,10 +56,10 @@ async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
     let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
     let world = builder.start().await?;
     let cloud = world.cloud();
-    let sick = world.run_pool("pool", 3, json!({})).await?;
+    let unhealthy = world.run_pool("pool", 3, json!({})).await?;
 
     cloud.configure(|it| it.host.joins = false).await?;
-    for name in &sick {
+    for name in &unhealthy {
         cloud.report(name, "Ready", "False").await?;
     }
     for waiting in [2, 1, 0] {
@@ -73,11 +73,11 @@ async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
         };
         let replacement =
             world.eventually("one replacement is pending", one_is_being_replaced).await?;
-        world.consistently("the others wait their turn", one_is_being_replaced).await?;
+        world.consistently("the others wait", one_is_being_replaced).await?;
         cloud.let_in(&replacement).await?;
     }
     let machines = world.wait_for_running(3).await?;
-    assert!(machines.iter().all(|it| !sick.contains(&it.name_any())));
+    assert!(machines.iter().all(|it| !unhealthy.contains(&it.name_any())));
     assert_eq!(cloud.totals().await?.created, 6);
     world.finish()
 }

@@ -90,7 +90,7 @@ async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
         ensure!(new.is_empty(), "{new:#?}");
         Ok(())
     };
-    world.consistently("a settled cluster causes no writes", quiet).await
+    world.consistently("a converged cluster causes no writes", quiet).await
 }
 
 #[tokio::test]

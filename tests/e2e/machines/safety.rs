@@ -46,13 +46,14 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
 
     let healed_at = Timestamp::now();
     target.heal();
-    let thaw = async {
+    let unfreeze = async {
         world.wait_for_metric(Binary::Machine, FROZEN, &[], 0.0).await?;
         world.wait_for_phase("healed", Phase::Running).await?;
         world.wait_for_phase("sick", Phase::Failed).await
     };
     let is_spared = async || Ok(!is_in_phase(&world, "healed", Phase::Failed).await?);
-    let sick = world.during(thaw, "a machine that has recovered does not fail", is_spared).await?;
+    let sick =
+        world.during(unfreeze, "a machine that has recovered does not fail", is_spared).await?;
     // Stored times are whole seconds.
     let failed_at = sick.status.unwrap().current_status.last_update_time.unwrap().0;
     assert!(failed_at >= seconds_after(healed_at, 2), "it had no new health timeout");

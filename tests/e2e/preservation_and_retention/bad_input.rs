@@ -1,4 +1,4 @@
-//! Mistyped wishes, which must be named and must not cost a machine.
+//! Mistyped annotations and durations, which must be reported and must not cost a machine.
 
 use super::*;
 

@@ -65,7 +65,7 @@ async fn a_timeout_of_zero_preserves_a_failure_until_it_is_released() -> Result<
 }
 
 #[tokio::test]
-async fn a_timeout_of_zero_with_now_in_the_node_template_comes_to_rest() -> Result<()> {
+async fn a_timeout_of_zero_with_now_in_the_node_template_stops_writing() -> Result<()> {
     let (world, name) = pool_without_timeout(json!({annotation::PRESERVE: "now"})).await?;
     world.wait_for_event(&name, "Preserved").await?;
     let writes_little = async || Ok(world.writes()?.len() < 100);

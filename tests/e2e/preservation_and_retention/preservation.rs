@@ -1,4 +1,4 @@
-//! Machines that are kept for a while.
+//! Machines that are preserved until an expiry time.
 
 use super::*;
 

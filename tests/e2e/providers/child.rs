@@ -10,7 +10,7 @@ use mcm_sim::cloud::CloudClient;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
-/// Notes each start and each SIGTERM, serves from a child of its own, and ends only by crashing.
+/// Records each start and each SIGTERM, serves from a child of its own, and ends only by crashing.
 const SCRIPT: &str = r#"#!/bin/sh
 cd "$(dirname "$0")"
 trap 'echo >> terminated' TERM

@@ -4,7 +4,7 @@ use super::*;
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
-/// The gauge's name for the whole namespace.
+/// The label value under which the outage gauge reports the whole namespace.
 const CLUSTER: &str = "";
 
 /// Silences or revives kubelets. However slowly that goes, the controller learns of all at once.

@@ -79,7 +79,7 @@ async fn a_set_whose_machines_pile_up_is_frozen_until_they_have_gone() -> Result
     world.wait_for_running(1).await?;
     wait_for_reason(&world, "Frozen", None).await?;
     world.wait_for_event(&set, "UnfrozeMachineSet").await?;
-    let thawed = |it: &MachineDeployment| !it.labels().contains_key(label::FREEZE);
-    world.wait_for(POOL, "has no freeze label", thawed).await?;
+    let is_unfrozen = |it: &MachineDeployment| !it.labels().contains_key(label::FREEZE);
+    world.wait_for(POOL, "has no freeze label", is_unfrozen).await?;
     world.finish()
 }

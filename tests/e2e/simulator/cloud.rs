@@ -64,7 +64,7 @@ async fn a_vm_is_created_initialised_found_and_deleted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn errors_strike_the_chosen_calls_the_chosen_number_of_times() -> Result<()> {
+async fn errors_hit_the_chosen_calls_the_chosen_number_of_times() -> Result<()> {
     let (cloud, driver) = start().await?;
     let failure =
         InjectedError::new(Code::Aborted, "busy, {request}").with_last_known_state("half");

@@ -13,11 +13,11 @@ fn spawn_stand_in(world: &World, script: &str) -> Result<Replica> {
 }
 
 /// The failure of `finish`, without the logs that it leaves behind.
-fn verdict(world: World) -> Result<String> {
+fn finish_error(world: World) -> Result<String> {
     let folder = world.control().dir().to_owned();
-    let verdict = world.finish().unwrap_err().to_string();
+    let finish_error = world.finish().unwrap_err().to_string();
     std::fs::remove_dir_all(folder)?;
-    Ok(verdict)
+    Ok(finish_error)
 }
 
 #[tokio::test]
@@ -42,7 +42,7 @@ async fn a_failed_wait_describes_the_world_and_a_refusal_fails_the_test() -> Res
     assert!(nodes.get("a").await.is_err());
     let audited = async || Ok(world.audit_log()?.iter().any(|entry| entry.code == 403));
     world.eventually("the refusal is audited", audited).await?;
-    assert!(verdict(world)?.contains("get /api/v1/nodes/a"));
+    assert!(finish_error(world)?.contains("get /api/v1/nodes/a"));
     Ok(())
 }
 
@@ -61,7 +61,7 @@ async fn a_controller_that_dies_or_panics_fails_the_test() -> Result<()> {
     let replica = spawn_stand_in(&world, "exec sleep 600")?;
     assert!(!world.stop(Binary::Set).await?.success());
     replica.kill()?;
-    assert!(verdict(world)?.contains("shows a panic"));
+    assert!(finish_error(world)?.contains("shows a panic"));
     Ok(())
 }
 

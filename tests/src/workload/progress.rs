@@ -45,8 +45,8 @@ impl Workload<'_> {
             };
             self.world.ensure_processes_run().with_context(|| format!("while {what}"))?;
             if advanced.elapsed() > stall_timeout {
-                let verdict = format!("{what} has stood still for {stall_timeout:?}");
-                return Err(self.world.failure(&verdict, &cause).await);
+                let summary = format!("{what} has stood still for {stall_timeout:?}");
+                return Err(self.world.failure(&summary, &cause).await);
             }
             if reported.elapsed() > REPORT_PERIOD {
                 reported = Instant::now();

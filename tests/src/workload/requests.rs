@@ -11,7 +11,7 @@ use crate::World;
 
 /// The object that the safety probe and the check for a restore of etcd ask for.
 const PROBED_NAME: &str = "dummy_name";
-/// Longer than a large set rests.
+/// Together longer than the controller throttles the reconciles of a large set.
 const QUIET_ROUNDS: u32 = 28;
 const ROUND: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -80,7 +80,7 @@ impl fmt::Display for RequestCounts {
     }
 }
 
-/// Divides the audit log of a world with one API server into consecutive tallies.
+/// Divides the audit log of a world with one API server into consecutive counts.
 pub struct RequestMeter<'a> {
     world: &'a World,
     log: AuditReader,
@@ -88,17 +88,17 @@ pub struct RequestMeter<'a> {
 }
 
 impl<'a> RequestMeter<'a> {
-    /// The first tally begins with the world.
+    /// The first count includes all requests since the world started.
     pub fn new(world: &'a World) -> Result<Self> {
         Ok(Self { world, log: world.control().audit_reader()?, counts: RequestCounts::default() })
     }
 
-    /// Waits until the controllers have been silent for 7 s, and ends the tally. So a step is
+    /// Waits until the controllers have been silent for 7 s, and ends the count. So a step is
     /// charged for what follows its visible end, for up to a minute.
     pub async fn count_until_quiet(&mut self) -> Result<RequestCounts> {
         let mut total = self.read()?.total();
         let (started, mut quiet_rounds) = (Instant::now(), 0);
-        // In rounds that each need an answer, so that a stalled computer does not pass for silence.
+        // Each round asks the API server, so that a stalled computer is not mistaken for silence.
         while quiet_rounds < QUIET_ROUNDS && started.elapsed() < LONGEST_WAIT {
             tokio::time::sleep(ROUND).await;
             self.world.control().client().apiserver_version().await?;

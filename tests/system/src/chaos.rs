@@ -29,7 +29,7 @@ const ROUND: Range<Duration> = Duration::from_millis(200)..Duration::from_millis
 /// A run needs a kill, and a finished rollout, for each such part of its duration.
 const TIME_PER_KILL: Duration = Duration::from_millis(4500);
 const TIME_PER_ROLLOUT: Duration = Duration::from_secs(60);
-/// The lead that covers a restart of the API server, during which nothing is killed.
+/// How far ahead of its quota a run stays, since nothing is killed while an API server restarts.
 const KILLS_AHEAD: usize = 10;
 /// How much longer than its duration a run may take to reach those counts on a slow machine.
 const OVERTIME: Duration = Duration::from_secs(600);
@@ -157,7 +157,7 @@ impl ChaosRun {
         }
     }
 
-    /// Makes up for slow rounds, a few kills at a time so that the controllers still get on.
+    /// Makes up for slow rounds, a few kills at a time so that the controllers still make progress.
     async fn catch_up_on_kills(&mut self) -> Result<()> {
         let due = quota(self.started.elapsed(), TIME_PER_KILL) + KILLS_AHEAD;
         let behind = due.saturating_sub(self.faults.kills());

@@ -29,7 +29,7 @@ use xtask::workspace;
 
 use handover::{Handover, Vendor};
 
-/// Ends with a statement of what it has seen.
+/// A named check. On success its future returns a summary for the output.
 struct InteropCheck {
     name: String,
     run: LocalBoxFuture<'static, Result<String>>,

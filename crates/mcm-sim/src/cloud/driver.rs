@@ -1,4 +1,4 @@
-//! The cloud as a driver: each call is logged, passes its faults, and reaches the fleet.
+//! The cloud as a driver: each call is logged, has its faults applied, and acts on the VMs.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ impl SimulatedCloud {
         while !self.state().faults.are_cleared(ids) && cleared.changed().await.is_ok() {}
     }
 
-    /// Returns the call's place in the log, and its faults.
+    /// Logs a call. Returns its index in the log, and the faults that apply to it.
     fn admit(
         &self,
         call: Rpc,

@@ -1,4 +1,4 @@
-//! Error texts that give away the request's Secret, as those of a careless driver do.
+//! Error texts that reveal the request's Secret, as those of a careless driver do.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Ways in which a driver call can go wrong, and which calls they strike.
+//! Ways in which a driver call can go wrong, and which calls they apply to.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub enum Rpc {
     GetVolumeIds,
 }
 
-/// An effect on the calls that match. Several faults may strike the same call.
+/// An effect on the calls that match. Several faults may apply to the same call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Fault {
@@ -79,7 +79,7 @@ impl InjectedError {
 }
 
 impl Fault {
-    /// Strikes every `call` until it is cleared.
+    /// Applies to every `call` until it is cleared.
     pub fn new(call: Rpc, effect: Effect) -> Self {
         Self { call, effect, machine: None, class: None, credential: None, times: None }
     }
@@ -89,22 +89,22 @@ impl Fault {
         Self::new(call, Effect::Error(InjectedError::new(code, message)))
     }
 
-    /// Strikes only calls about this machine.
+    /// Applies only to calls about this machine.
     pub fn machine(self, name: &str) -> Self {
         Self { machine: Some(name.to_owned()), ..self }
     }
 
-    /// Strikes only calls with this class.
+    /// Applies only to calls with this class.
     pub fn class(self, name: &str) -> Self {
         Self { class: Some(name.to_owned()), ..self }
     }
 
-    /// Strikes only calls whose Secret has this value under some key.
+    /// Applies only to calls whose Secret has this value under some key.
     pub fn credential(self, value: &str) -> Self {
         Self { credential: Some(value.to_owned()), ..self }
     }
 
-    /// Strikes only the next `count` calls that match.
+    /// Applies only to the next `count` calls that match.
     pub fn times(self, count: u32) -> Self {
         Self { times: Some(count), ..self }
     }
@@ -135,7 +135,7 @@ pub(super) struct RpcSubject {
 #[derive(Default)]
 pub(super) struct InjectedFaults(Vec<Option<Fault>>);
 
-/// The sum of the faults that strike one call.
+/// The sum of the faults that apply to one call.
 #[derive(Default)]
 pub(super) struct CombinedFaults {
     pub failure: Option<InjectedError>,

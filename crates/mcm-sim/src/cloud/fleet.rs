@@ -173,7 +173,7 @@ impl VmFleet {
         }
     }
 
-    /// The plain spelling of the ID by which the driver looks. Empty if it looks by name.
+    /// The request's provider ID without `id_prefix`. Empty if the driver looks by name.
     fn sought_id(&self, request: &MachineRequest) -> String {
         if self.settings.lookup == VmLookup::NameOnly {
             return String::new();

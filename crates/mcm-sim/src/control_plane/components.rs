@@ -10,7 +10,7 @@ use super::credentials::{PlaneCredentials, User};
 use crate::process::{ChildProcess, Port};
 use crate::programs::{Executable, Programs};
 
-/// Every API that is served costs time at start-up. Nothing here uses these.
+/// Every API that is served costs time at start-up. No test uses these.
 const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
     flowcontrol.apiserver.k8s.io/v1=false";
 

@@ -53,13 +53,13 @@ fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
-/// Binds the rules to `user`, and waits until the authoriser lets the user list `witness`.
+/// Binds the rules to `user`, and waits until the authoriser lets the user list `resource`.
 async fn grant(
     client: &Client,
     user: User,
     namespace: Option<&str>,
     rules: &[Value],
-    witness: &str,
+    resource: &str,
 ) -> Result<()> {
     // Named after the user, because both may have a role in kube-system.
     let name = format!("{ROLE_NAME}:{}", user.name());
@@ -71,7 +71,7 @@ async fn grant(
     apply(client, role_kind, namespace, &name, json!({"rules": rules})).await?;
     apply(client, &format!("{role_kind}Binding"), namespace, &name, binding).await?;
 
-    let request = json!({"namespace": namespace, "verb": "list", "resource": witness});
+    let request = json!({"namespace": namespace, "verb": "list", "resource": resource});
     let is_in_force = || is_allowed(client, user.name(), &request);
     wait_until(&format!("the {role_kind} {name} is in force"), is_in_force).await
 }

@@ -19,7 +19,7 @@ impl EtcdSnapshot {
     }
 }
 
-/// What becomes of the API server in a restore.
+/// What happens to the API server in a restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApiServer {
     /// It is restarted, and so are kube-controller-manager and kube-scheduler.

@@ -151,7 +151,7 @@ impl KubeletCluster {
         }
     }
 
-    /// Changes whenever an object on `node` does.
+    /// The receiver is notified whenever an object on `node` changes.
     pub(super) fn subscribe(&self, node: &str) -> watch::Receiver<()> {
         self.subscribers.lock().entry(node.to_owned()).or_default().subscribe()
     }

@@ -29,7 +29,7 @@ impl KubeletTask {
         node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref()) == Some(&self.vm.provider_id)
     }
 
-    /// A Node of the same name that belongs to another VM has to go first.
+    /// Fails while another VM's Node has the same name.
     pub(super) async fn register(&mut self, host: &Host) -> Result<()> {
         let _registering = self.registering.lock().await;
         if !self.is_powered() {
@@ -84,7 +84,7 @@ impl KubeletTask {
     }
 
     pub(super) async fn mark_conditions_unknown(&self, host: &Host) -> Result<()> {
-        // Read live: without power this is the last pass, and the watch may be behind.
+        // Read live: after a power-off this is the last sync, and the watch may be behind.
         let node = self.nodes().get_opt(&self.vm.node_name).await?;
         let Some(node) = node.filter(|node| self.owns(node)) else { return Ok(()) };
         let unknown = |type_: &String| NodeCondition {

@@ -10,7 +10,7 @@ use super::{HELM_VERSION, KUBERNETES_VERSION, installer};
 /// The fastest first. All take the same arguments.
 pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
-/// conda-forge has no later one.
+/// conda-forge has no later version of etcd.
 const ETCD_VERSION: &str = "3.4.16";
 
 pub(super) fn install_kubernetes(conda: &Path, prefix: &Path) -> Result<()> {

@@ -50,7 +50,7 @@ pub(super) enum ProxyAction {
     HangUp,
     Fail(u16),
     LoseReply,
-    /// The last write before the gate closes.
+    /// For the last write that the [`WriteLimit`] allows.
     PassThenBlock,
     Block,
 }

@@ -23,7 +23,7 @@ pub(super) struct BenchRun {
     pub(super) delete: StageCost,
 }
 
-/// The time ends when the outcome is visible, all else when the controllers have fallen silent.
+/// `seconds` ends when the outcome is visible. The rest is measured until the requests stop.
 #[derive(Debug, Default)]
 pub(super) struct StageCost {
     pub(super) seconds: f64,

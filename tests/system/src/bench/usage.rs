@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn a_process_that_has_ended_is_not_taken_for_a_frugal_one() {
+    fn a_process_that_has_ended_has_no_usage() {
         assert_eq!(parse(STAT, "State:\tZ (zombie)\n"), None);
     }
 }

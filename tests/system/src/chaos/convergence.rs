@@ -28,7 +28,7 @@ pub(super) async fn wait_for_spec(world: &World, ledger: &mut Ledger) -> Result<
         ensure!(outcome.is_err() || unchanged.1.elapsed() > LATEST_WRITE, "the writes do not stop");
         outcome
     };
-    wait(world, ledger, has_converged).await.context("the cluster does not come to rest")?;
+    wait(world, ledger, has_converged).await.context("the cluster does not converge")?;
 
     let before = (writes(world)?, world.cloud().totals().await?);
     let is_silent = async || Ok((writes(world)?, world.cloud().totals().await?) == before);
@@ -50,7 +50,7 @@ pub(super) async fn ensure_nothing_is_left(world: &World, ledger: &mut Ledger) -
     ledger.check_calls(world).await.map(drop)
 }
 
-/// A complaint of the ledger ends the wait at once.
+/// Polls `check`. A violation that the ledger finds ends the wait at once.
 async fn wait(
     world: &World,
     ledger: &mut Ledger,

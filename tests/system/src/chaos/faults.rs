@@ -1,4 +1,4 @@
-//! The faults of a run, and how often each kind has really struck.
+//! The faults of a run, and how often each kind has really occurred.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,18 +15,18 @@ use super::ledger::Ledger;
 use super::replicas::{self, wait_until_watching};
 use super::restores::Backup;
 
-/// An API server is slow to start, so what restarts one has a fixed place among so many rounds.
+/// An API server is slow to start, so the faults that restart one have fixed rounds in each cycle.
 const ROUNDS_PER_CYCLE: usize = 45;
 const SNAPSHOTS: [(usize, User); 2] = [(2, User::Target), (9, User::Control)];
 const RESTORES: [usize; 2] = [6, 13];
 const NEW_TOKENS: usize = 8;
-/// Work rests until a killed leader's Lease has expired, so more kills go to the standby.
+/// No work is done until a killed leader's Lease has expired, so more kills go to the standby.
 const CHANCE_OF_KILLING_THE_LEADER: f64 = 0.4;
-/// Of a call, or of a listing.
+/// The longest that a call is delayed, or a new VM is missing from listings.
 const LONGEST_DELAY: Duration = Duration::from_secs(8);
 /// How often a VM that is listed late also loses its reply, which leads to a second VM.
 const CHANCE_OF_DOUBLING: f64 = 0.3;
-/// The cloud never gives these of its own accord. Others would be retried only after minutes.
+/// The cloud returns these codes only when injected. Other codes would be retried only after minutes.
 const CODES: [Code; 5] = [
     Code::Unavailable,
     Code::Unknown,
@@ -52,7 +52,7 @@ pub(super) enum ChaosFault {
 }
 
 impl ChaosFault {
-    /// Dealt like cards, so that each comes up in a short run too.
+    /// These are shuffled and used up before any repeats, so that a short run has each too.
     const SHUFFLED: [Self; 7] = [
         Self::CutWatches,
         Self::ExpiredVersion,
@@ -276,7 +276,7 @@ impl FaultSchedule {
         ChaosFault::kills().filter_map(|kind| self.counts.get(&kind)).sum()
     }
 
-    /// The kinds that have never struck.
+    /// The kinds that have never occurred.
     pub(super) fn missing(&self) -> impl Iterator<Item = ChaosFault> {
         self.counts.iter().filter(|(_, count)| **count == 0).map(|(kind, _)| *kind)
     }
@@ -296,7 +296,7 @@ impl fmt::Display for FaultSchedule {
     }
 }
 
-/// Withdraws the faults that have yet to strike. The controllers are not restarted.
+/// Withdraws the faults that have yet to occur. The controllers are not restarted.
 pub(super) async fn stop(world: &World) -> Result<()> {
     proxies(world, &Binary::BOTH)?.into_iter().for_each(Proxy::heal);
     world.cloud().clear_faults().await

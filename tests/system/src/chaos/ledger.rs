@@ -63,7 +63,7 @@ impl Ledger {
         !id.is_empty() && self.claimed.insert(machine.into(), id.into()).is_some_and(|it| it == id)
     }
 
-    /// Takes in the state after a restore. The VMs of the Machines that it has lost are orphans.
+    /// Records the state after a restore. The VMs of the Machines that it has lost are orphans.
     pub(super) fn note_restore(
         &mut self,
         machines: &[Machine],

@@ -37,7 +37,7 @@ impl Pools {
             ("hasty", json!({"rollingUpdate": {"maxSurge": "50%", "maxUnavailable": 1}})),
             ("recreated", json!({"type": "Recreate", "rollingUpdate": null})),
         ] {
-            // With this history, a rollout now makes a set and now returns to an old one.
+            // With this history limit, some rollouts create a set and others return to an old one.
             let spec = json!({"strategy": strategy, "revisionHistoryLimit": 1});
             world.create_deployment(name, 2, json!({"spec": spec})).await?;
             pools.push(RollingPool { name, is_rolling: false });
@@ -52,7 +52,7 @@ impl Pools {
     /// Gives each idle deployment a rollout, and changes some others.
     pub(super) async fn roll_and_scale(&mut self, world: &World) -> Result<()> {
         for pool in &mut self.pools {
-            // All is drawn whatever the state, so that timing does not shift later choices.
+            // Every random value is drawn whatever the state, so that timing does not shift later choices.
             let rolls_again = self.random.random_bool(CHANCE_OF_ROLLING_AGAIN);
             let scales = self.random.random_bool(CHANCE_OF_SCALING);
             let replicas = self.random.random_range(1..=MAX_REPLICAS);

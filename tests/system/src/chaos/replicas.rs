@@ -26,7 +26,7 @@ pub(super) fn respawn(world: &World, replica: &Replica) -> Result<()> {
     world.respawn(replica).map(|successor| successor.expect_exit())
 }
 
-/// Replaces the leaders that have ended, as they must, without a Lease. Any other end is an error.
+/// Restarts the leaders that have exited after losing their Lease. Any other exit is an error.
 pub(super) fn restart_ended(world: &World) -> Result<()> {
     for replica in Binary::BOTH.into_iter().flat_map(|it| world.replicas(it)) {
         if replica.has_lost_its_lease()? {
@@ -36,7 +36,7 @@ pub(super) fn restart_ended(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// [`World::eventually`], during which replicas are revived.
+/// [`World::eventually`], which also restarts the replicas that lose their Lease.
 pub(super) async fn eventually<O: Observation>(
     world: &World,
     what: &str,

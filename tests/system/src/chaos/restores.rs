@@ -13,7 +13,7 @@ use super::replicas;
 pub(super) struct Backup {
     user: User,
     snapshot: EtcdSnapshot,
-    /// The VMs whose deletion was over before the snapshot, so that the restore excuses nothing.
+    /// The VMs whose deletion ended before the snapshot. The restore brings back nothing of theirs.
     finished: BTreeSet<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Has installed controllers run the example deployment.
+//! Runs the example deployment with the installed controllers.
 //!
 //! The cloud is served from this process, so nothing needs to be built in the checkout.
 

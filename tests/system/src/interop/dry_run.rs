@@ -5,7 +5,7 @@ use mcm_e2e::prelude::*;
 use super::handover::Handover;
 use super::{fleet, pool};
 
-/// Longer than a set holds back its status.
+/// Longer than a set throttles its status.
 const LONG_ENOUGH: Duration = Duration::from_secs(7);
 
 pub(super) async fn beside_upstream(handover: &Handover) -> Result<String> {

@@ -10,7 +10,7 @@ const LEASE_DURATION: Duration = Duration::from_secs(8);
 /// Upstream adds its finalizer minutes late to a Node that joins before a machine names it.
 const BOOT_TIME: Duration = Duration::from_secs(4);
 
-/// Whose implementation a controller is.
+/// Whose build of a controller runs: Gardener's or ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Vendor {
     Upstream,

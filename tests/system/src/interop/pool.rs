@@ -92,7 +92,7 @@ pub(super) async fn wait_until_converged(
         }
         Ok(Some(machines))
     };
-    let what = format!("the pool has settled on {class} and edition {edition}");
+    let what = format!("the pool has converged on {class} and edition {edition}");
     let machines = world.eventually_within(Duration::from_secs(240), &what, converged).await?;
     world.wait_for_rollout(POOL).await?;
     Ok(machines)
