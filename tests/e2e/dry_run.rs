@@ -20,13 +20,7 @@ impl<'a> DryRuns<'a> {
         world.wait_until_quiet(Duration::from_secs(1)).await?;
         let (requests_before, calls_before) =
             (world.audit_log()?.len(), world.cloud().calls().await?.len());
-        let mut replicas = Vec::new();
-        for controller in Binary::BOTH {
-            world.set_flag(controller, "--dry-run");
-            let replica = world.start_controller(controller).await?;
-            world.wait_for_log(&replica, "work begins").await?;
-            replicas.push(replica);
-        }
+        let replicas = world.start_dry_runs().await?;
         Ok(Self { world, replicas, requests_before, calls_before })
     }
 

@@ -56,6 +56,19 @@ impl World {
         Ok(replica)
     }
 
+    /// Starts this build of both controllers with `--dry-run`, and waits until they plan.
+    pub async fn start_dry_runs(&self) -> Result<Vec<Replica>> {
+        let mut replicas = Vec::new();
+        for controller in Binary::BOTH {
+            self.set_flag(controller, "--dry-run");
+            self.set_program_folder(controller, None);
+            let replica = self.start_controller(controller).await?;
+            self.wait_for_log(&replica, "work begins").await?;
+            replicas.push(replica);
+        }
+        Ok(replicas)
+    }
+
     /// Starts a replica and does not wait, for a start that is meant to fail.
     pub fn spawn_controller(&self, controller: Binary) -> Result<Replica> {
         let log = format!("{controller}-{}.log", self.replicas.lock().len());

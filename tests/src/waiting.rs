@@ -293,8 +293,8 @@ impl World {
 
     /// Gives the running controllers their chance to act, however slow the computer is.
     ///
-    /// `span` covers watch events on their way, and timers. It begins when each controller has filled
-    /// its caches and reconciled what it had queued. What it queues meanwhile is awaited too.
+    /// `span` covers watch events on their way, and timers. It begins when each controller has
+    /// filled its caches and reconciled what it had queued. What it queues meanwhile is awaited.
     pub async fn let_controllers_work(&self, span: Duration) -> Result<()> {
         self.wait_for_queued_keys().await?;
         tokio::time::sleep(span).await;

@@ -5,7 +5,6 @@ mod ci;
 mod crds;
 mod docs;
 mod guide;
-mod simulate;
 mod test;
 
 use std::env;
@@ -14,12 +13,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use xtask::cli::{self, DevTask};
-use xtask::workspace::cargo;
+use xtask::workspace::{self, cargo};
 
 fn main() -> ExitCode {
     cli::main(|task| match task {
         DevTask::Test { filter, all } => test::run(filter.as_deref(), all),
-        DevTask::Simulate(options) => simulate::run(&options),
+        DevTask::Simulate(options) => {
+            let mut simulation = cargo("run --profile simulation --package mcm-seeded-test --");
+            workspace::run(simulation.args(options.arguments))
+        }
         DevTask::Ci => ci::run(),
         DevTask::Docs { check } => docs::run(check),
         DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),

@@ -83,9 +83,8 @@ async fn check_options(world: &World, client: &Client) -> Result<()> {
         "autoscaler.gardener.cloud/scale-down-gpu-utilization-threshold": "half",
         "autoscaler.gardener.cloud/scale-down-unneeded-time": "3m",
     });
-    world
-        .patch::<MachineDeployment>(POOL, json!({"metadata": {"annotations": annotations}}))
-        .await?;
+    let patch = json!({"metadata": {"annotations": annotations}});
+    world.patch::<MachineDeployment>(POOL, patch).await?;
     world.wait_for_event(POOL, "InvalidNodeGroupOption").await?;
 
     let new = |minutes: i64| Some(wire::Duration { seconds: minutes * 60, nanos: 0 });

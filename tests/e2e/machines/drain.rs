@@ -68,9 +68,8 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     // Set only now, so that a slow start cannot use the timeout up.
     let began = drain_start(&world.get::<Machine>("timed").await?).unwrap();
     let timeout = Timestamp::now().duration_since(began).as_secs() + 4;
-    world
-        .patch::<Machine>("timed", json!({"spec": {"drainTimeout": format!("{timeout}s")}}))
-        .await?;
+    let patch = json!({"spec": {"drainTimeout": format!("{timeout}s")}});
+    world.patch::<Machine>("timed", patch).await?;
     for (machine, pod) in cases {
         wait_for_removal(&world, machine).await?;
         assert!(world.find::<Pod>(pod).await?.is_none(), "{pod}");

@@ -101,10 +101,8 @@ async fn vm_classes(world: &World) -> Result<Vec<String>> {
 async fn guard_a_pod_and_force_deletion(world: &World, pod: &str) -> Result<()> {
     let machines = world.list::<Machine>().await?;
     run_guarded_pod(world, pod, machines[0].node_name().unwrap(), json!({})).await?;
-    for machine in machines {
-        world
-            .label::<Machine>(&machine.name_any(), keys::label::FORCE_DELETION, Some("True"))
-            .await?;
+    for name in names_of(&machines) {
+        world.label::<Machine>(&name, keys::label::FORCE_DELETION, Some("True")).await?;
     }
     Ok(())
 }

@@ -30,9 +30,7 @@ async fn restarts_do_not_let_machines_that_never_join_pile_up() -> Result<()> {
         }
     }
     let is_bounded = async || Ok(world.cloud().totals().await?.created <= MOST_VMS);
-    world
-        .consistently_for(Duration::from_secs(3), "the VMs stay within the limit", is_bounded)
-        .await?;
+    world.consistently_for(Duration::from_secs(3), "the limit holds", is_bounded).await?;
     wait_for_reason(&world, "Frozen", Some("OverShootingReplicaCount")).await?;
     world.finish()
 }

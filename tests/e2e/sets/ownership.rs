@@ -110,9 +110,8 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
     let growth = memory().await? - before;
     assert!(growth < 16e6, "the memory has grown by {growth} bytes");
 
-    world
-        .patch::<MachineDeployment>(POOL, json!({"spec": {"replicas": 0, "strategy": null}}))
-        .await?;
+    let patch = json!({"spec": {"replicas": 0, "strategy": null}});
+    world.patch::<MachineDeployment>(POOL, patch).await?;
     world.wait_for_event(POOL, "InvalidSpec").await?;
     world.wait_for_running(1).await?;
     world.delete_and_wait::<MachineDeployment>(POOL).await?;

@@ -26,7 +26,7 @@ const CHANCE_OF_KILLING_THE_LEADER: f64 = 0.4;
 const LONGEST_DELAY: Duration = Duration::from_secs(8);
 /// How often a VM that is listed late also loses its reply, which leads to a second VM.
 const CHANCE_OF_DOUBLING: f64 = 0.3;
-/// The cloud returns these codes only when injected. Other codes would be retried only after minutes.
+/// The cloud returns these codes only when injected. Others are retried only after minutes.
 const CODES: [Code; 5] = [
     Code::Unavailable,
     Code::Unknown,

@@ -52,7 +52,7 @@ impl Pools {
     /// Gives each idle deployment a rollout, and changes some others.
     pub(super) async fn roll_and_scale(&mut self, world: &World) -> Result<()> {
         for pool in &mut self.pools {
-            // Every random value is drawn whatever the state, so that timing does not shift later choices.
+            // Always draw every value, so that timing does not shift later choices.
             let rolls_again = self.random.random_bool(CHANCE_OF_ROLLING_AGAIN);
             let scales = self.random.random_bool(CHANCE_OF_SCALING);
             let replicas = self.random.random_range(1..=MAX_REPLICAS);

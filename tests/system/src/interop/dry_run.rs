@@ -13,14 +13,7 @@ pub(super) async fn beside_upstream(handover: &Handover) -> Result<String> {
     pool::create(world).await?;
     world.wait_for_rollout(pool::POOL).await?;
 
-    let mut replicas = Vec::new();
-    for controller in Binary::BOTH {
-        world.set_flag(controller, "--dry-run");
-        world.set_program_folder(controller, None);
-        let replica = world.start_controller(controller).await?;
-        world.wait_for_log(&replica, "work begins").await?;
-        replicas.push(replica);
-    }
+    let replicas = world.start_dry_runs().await?;
     let plans_nothing = async || {
         let log: String = replicas.iter().map(|it| it.log()).collect::<Result<_>>()?;
         let planned: Vec<_> = log.lines().filter(|line| line.contains("] dry run: ")).collect();
