@@ -43,7 +43,7 @@ pub enum InstanceProgress {
 
 /// Whether a machine counts towards its group's replicas, and whether the autoscaler may delete it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ReplicaState {
+pub(super) enum MemberRole {
     /// Counts as a replica, and may be deleted.
     Removable,
     /// Counts as a replica, and must stay: it is preserved, awaits retention or is invalid.
@@ -57,7 +57,7 @@ pub(super) enum ReplicaState {
 pub(super) struct GroupMachine<'a> {
     pub(super) machine: &'a Machine,
     pub(super) node: Option<&'a Node>,
-    pub(super) state: ReplicaState,
+    pub(super) role: MemberRole,
     /// Why the creation fails, once that justifies having the autoscaler delete the machine.
     pub(super) error: Option<InstanceError>,
 }
@@ -75,8 +75,8 @@ impl<'a> GroupMachine<'a> {
         let is_marked = machine.annotation(PRIORITY) == Some(MARKED_PRIORITY)
             && machine.annotation(MARKED_FOR_DELETION_TIME).is_some();
         let node = lookup::joined_node(machine, store);
-        let state = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
-            ReplicaState::Deleting
+        let role = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
+            MemberRole::Deleting
         } else if protection(machine, store, now).is_some()
             || awaits_retention(machine)
             || auto_preserved.iter().any(|it| it.name() == machine.name())
@@ -84,14 +84,14 @@ impl<'a> GroupMachine<'a> {
             || (machine.node_name().is_none()
                 && preservation::effective(machine, node) == Some(PreserveMode::Now))
         {
-            ReplicaState::Protected
+            MemberRole::Protected
         } else if is_failed(machine) {
-            ReplicaState::Failed
+            MemberRole::Failed
         } else {
-            ReplicaState::Removable
+            MemberRole::Removable
         };
-        let mut member = Self { machine, node, state, error: None };
-        if state == ReplicaState::Removable && !member.has_joined() {
+        let mut member = Self { machine, node, role, error: None };
+        if role == MemberRole::Removable && !member.has_joined() {
             member.error = reportable_error(machine, groups);
         }
         member
@@ -103,7 +103,7 @@ impl<'a> GroupMachine<'a> {
     }
 
     pub(super) fn instance(&self, with_error: bool) -> Instance {
-        let is_leaving = matches!(self.state, ReplicaState::Failed | ReplicaState::Deleting);
+        let is_leaving = matches!(self.role, MemberRole::Failed | MemberRole::Deleting);
         let progress = match &self.error {
             _ if is_leaving => InstanceProgress::Deleting,
             _ if self.node.is_some() => InstanceProgress::Running,

@@ -9,7 +9,7 @@ use mcm_api::keys::label::MACHINE_NAME;
 
 use super::group::GroupDeployment;
 use super::instance::GroupMachine;
-use super::instance::ReplicaState::{Deleting, Failed, Protected, Removable};
+use super::instance::MemberRole::{Deleting, Failed, Protected, Removable};
 use super::lookup::{self, NodeOrigin, NodeRef};
 use super::members::NodeGroupMembers;
 use super::{NodeGroupError, NodeGroups};
@@ -65,8 +65,8 @@ impl NodeGroups<'_> {
             return Err(NodeGroupError::Invalid(why));
         }
         let (group, max_decrease) = (&members.group, members.max_decrease()?);
-        let in_state = |state| members.members.iter().filter(move |it| it.state == state);
-        let filled = in_state(Removable).count() + in_state(Protected).count();
+        let in_role = |role| members.members.iter().filter(move |it| it.role == role);
+        let filled = in_role(Removable).count() + in_role(Protected).count();
         let vacant = usize::try_from(group.replicas()).unwrap_or(0).saturating_sub(filled);
         if vacant == 0 {
             let why = format!("each replica of {} has a machine", group.name());
@@ -77,7 +77,7 @@ impl NodeGroups<'_> {
 
         // A set counts its failed machines too, and may delete a healthy one unless they are
         // listed.
-        let mut failed: Vec<_> = in_state(Failed).collect();
+        let mut failed: Vec<_> = in_role(Failed).collect();
         if self.refresh(group, &failed, plan).is_break() {
             return Ok(None);
         }
@@ -139,7 +139,7 @@ impl NodeGroups<'_> {
             let why = format!("Machine {} is not in {}", machine.name(), members.group.name());
             return Err(NodeGroupError::Invalid(why));
         };
-        let is_deleted = match (member.state, node.origin) {
+        let is_deleted = match (member.role, node.origin) {
             (Protected, NodeOrigin::Real) => {
                 let invalid = invalid_field(machine);
                 let problem = store.decode_error(machine).or(invalid.as_deref());
