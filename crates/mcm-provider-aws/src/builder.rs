@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::AwsDriver;
 use crate::clients::Clients;
-use crate::launch::Launcher;
+use crate::launch::InstanceLauncher;
 use crate::meter::{Meter, Outcome};
 
 const CONSISTENCY_WINDOW: Duration = Duration::from_secs(300);
@@ -45,7 +45,7 @@ impl Builder {
     /// Reads the SDK's settings from the environment, other than credentials and region. This
     /// makes no request.
     pub async fn build(self) -> AwsDriver {
-        let launcher = Launcher::new(self.consistency_window.unwrap_or(CONSISTENCY_WINDOW));
+        let launcher = InstanceLauncher::new(self.consistency_window.unwrap_or(CONSISTENCY_WINDOW));
         AwsDriver::new(Clients::load(self.endpoint).await, launcher, self.meter)
     }
 }

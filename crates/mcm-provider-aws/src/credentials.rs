@@ -8,8 +8,8 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_credential_types::provider::error::CredentialsError;
 use mcm_provider::api::k8s_openapi::api::core::v1::Secret;
 
-use crate::failure::Failure;
-use crate::fields::Problems;
+use crate::failure::AwsError;
+use crate::fields::SpecProblems;
 
 const TOKEN_FILE: &str = "workloadIdentityTokenFile";
 const SOURCE: &str = "MachineClass";
@@ -23,7 +23,7 @@ pub(crate) enum Credentials {
 }
 
 impl Credentials {
-    pub(crate) fn read(secret: &Secret, problems: &Problems) -> Self {
+    pub(crate) fn read(secret: &Secret, problems: &SpecProblems) -> Self {
         let value = |key: &str| secret.data.as_ref()?.get(key);
         let required = |key: &str, alternative: Option<&str>| {
             let path = format!("secret.{key}");
@@ -82,16 +82,16 @@ async fn assume_role(
     sts: &aws_sdk_sts::Client,
     token_file: &Path,
     role: &str,
-) -> Result<aws_credential_types::Credentials, Failure> {
+) -> Result<aws_credential_types::Credentials, AwsError> {
     const ACTION: &str = "AssumeRoleWithWebIdentity";
     let token = tokio::fs::read_to_string(token_file).await.map_err(|error| {
-        Failure::internal(format!("cannot read the token file {}: {error}", token_file.display()))
+        AwsError::internal(format!("cannot read the token file {}: {error}", token_file.display()))
     })?;
     let token = token.trim();
     let request = sts.assume_role_with_web_identity().role_arn(role).web_identity_token(token);
     let reply = request.role_session_name(SESSION_NAME).send().await;
-    let reply = reply.map_err(|error| Failure::of(ACTION, &error).hiding([token]))?;
-    let incomplete = || Failure::internal(format!("{ACTION} returned no credentials"));
+    let reply = reply.map_err(|error| AwsError::of(ACTION, &error).hiding([token]))?;
+    let incomplete = || AwsError::internal(format!("{ACTION} returned no credentials"));
     let session = reply.credentials.ok_or_else(incomplete)?;
     let expiry = SystemTime::try_from(session.expiration).map_err(|_| incomplete())?;
     Ok(aws_credential_types::Credentials::new(

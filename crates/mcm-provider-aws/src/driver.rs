@@ -13,15 +13,15 @@ use parking_lot::Mutex;
 
 use crate::clients::{Account, Clients};
 use crate::ec2::Ec2;
-use crate::launch::{self, Budget, Launcher};
+use crate::launch::{self, CallBudget, InstanceLauncher};
 use crate::meter::Meter;
-use crate::spec::{self, Launch, Named, Search};
+use crate::spec::{self, InstanceSearch, Launch, Named};
 use crate::{Builder, identity, volumes};
 
 /// Runs Machines as EC2 instances.
 pub struct AwsDriver {
     clients: Clients,
-    launcher: Launcher,
+    launcher: InstanceLauncher,
     meter: Meter,
     /// The warnings about classes that have been logged.
     warnings: Mutex<BTreeSet<String>>,
@@ -39,7 +39,7 @@ impl AwsDriver {
         Builder::default()
     }
 
-    pub(crate) fn new(clients: Clients, launcher: Launcher, meter: Meter) -> Self {
+    pub(crate) fn new(clients: Clients, launcher: InstanceLauncher, meter: Meter) -> Self {
         Self { clients, launcher, meter, warnings: Mutex::default() }
     }
 
@@ -48,7 +48,7 @@ impl AwsDriver {
     }
 
     async fn create(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        let budget = Budget { start: Instant::now(), timeout: request.timeout };
+        let budget = CallBudget { start: Instant::now(), timeout: request.timeout };
         let name = machine_name(request)?;
         let launch = Launch::read(request, name)?;
         self.warn_of_unsent(&request.class, &launch.unsent);
@@ -108,7 +108,7 @@ impl AwsDriver {
             self.ec2(&named.account).terminate(&named.id).await?;
             return Ok(VmDeleted::default());
         }
-        let search = Search::read(&request.class, &request.secret)?;
+        let search = InstanceSearch::read(&request.class, &request.secret)?;
         let ec2 = self.ec2(&search.account);
         let mut outcome = Ok(());
         for instance in ec2.search(&search.scope, machine_name(request)?).await? {
@@ -118,7 +118,8 @@ impl AwsDriver {
     }
 
     async fn list(&self, request: &ListRequest) -> Result<VmList, DriverError> {
-        let Search { account, scope } = Search::read(&request.class, &request.secret)?;
+        let InstanceSearch { account, scope } =
+            InstanceSearch::read(&request.class, &request.secret)?;
         let mut vms = VmList::new();
         for instance in self.ec2(&account).list(&scope).await? {
             let id = identity::vm(&account.region, &instance).provider_id;
@@ -134,7 +135,7 @@ impl AwsDriver {
     /// By name, and failing that by provider ID. With an ID, no other instance of the name counts.
     async fn find(&self, request: &MachineRequest) -> Result<Option<Found>, DriverError> {
         let (name, named) = (machine_name(request)?, Named::read(request));
-        let search = match Search::read(&request.class, &request.secret) {
+        let search = match InstanceSearch::read(&request.class, &request.secret) {
             // A class that has lost its tags or region does not hide an instance with a known ID.
             Err(_) if matches!(named, Some(Ok(_))) => None,
             // The launch that would follow is never reached, so its problems are told here.
@@ -146,7 +147,7 @@ impl AwsDriver {
         let found = async {
             // A failed search does not hide an instance with a known ID, nor prove an absence.
             let mut nothing = Ok(None);
-            if let Some(Search { account, scope }) = search {
+            if let Some(InstanceSearch { account, scope }) = search {
                 let searched = self.ec2(&account).search(&scope, name).await;
                 match searched {
                     Ok(mut instances) => {

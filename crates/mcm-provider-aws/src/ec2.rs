@@ -13,8 +13,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::clients::Account;
-use crate::failure::Failure;
-use crate::identity::{self, NAME_TAG, Scope};
+use crate::failure::AwsError;
+use crate::identity::{self, ClusterTags, NAME_TAG};
 use crate::meter::Meter;
 
 const NO_SUCH_INSTANCE: &str = "InvalidInstanceID.NotFound";
@@ -29,13 +29,17 @@ pub(crate) struct Ec2<'a> {
 
 impl Ec2<'_> {
     /// The live instances of a cluster.
-    pub(crate) async fn list(&self, scope: &Scope) -> Result<Vec<Instance>, Failure> {
+    pub(crate) async fn list(&self, scope: &ClusterTags) -> Result<Vec<Instance>, AwsError> {
         let request = self.client.describe_instances();
         self.meter.measure("instance_list", self.describe_live(request, scope)).await
     }
 
     /// The live instances of a cluster that were launched for the Machine `name`.
-    pub(crate) async fn search(&self, scope: &Scope, name: &str) -> Result<Vec<Instance>, Failure> {
+    pub(crate) async fn search(
+        &self,
+        scope: &ClusterTags,
+        name: &str,
+    ) -> Result<Vec<Instance>, AwsError> {
         let named = filter(&format!("tag:{NAME_TAG}"), &[name]);
         let live = self.describe_live(self.client.describe_instances().filters(named), scope);
         let mut instances = self.meter.measure("instance_get_by_tag_and_status", live).await?;
@@ -44,7 +48,7 @@ impl Ec2<'_> {
     }
 
     /// The instance `id`, in whatever state.
-    pub(crate) async fn instance(&self, id: &str) -> Result<Option<Instance>, Failure> {
+    pub(crate) async fn instance(&self, id: &str) -> Result<Option<Instance>, AwsError> {
         let described = async {
             match self.describe(self.client.describe_instances().instance_ids(id)).await {
                 Err(failure) if failure.is(NO_SUCH_INSTANCE) => Ok(None),
@@ -55,7 +59,7 @@ impl Ec2<'_> {
     }
 
     /// The instances that were launched with `token`, in whatever state.
-    pub(crate) async fn launched_with(&self, token: &str) -> Result<Vec<Instance>, Failure> {
+    pub(crate) async fn launched_with(&self, token: &str) -> Result<Vec<Instance>, AwsError> {
         let request = self.client.describe_instances().filters(filter("client-token", &[token]));
         let described = self.meter.measure("instance_get_by_client_token", self.describe(request));
         let mut instances = described.await?;
@@ -63,14 +67,14 @@ impl Ec2<'_> {
         Ok(instances)
     }
 
-    pub(crate) async fn image(&self, id: &str) -> Result<Option<Image>, Failure> {
+    pub(crate) async fn image(&self, id: &str) -> Result<Option<Image>, AwsError> {
         let request = self.client.describe_images().image_ids(id);
         let reply = self.meter.measure("image_get_by_id", request.send()).await;
         let reply = reply.map_err(|error| self.failure("DescribeImages", &error))?;
         Ok(reply.images.into_iter().flatten().next())
     }
 
-    pub(crate) async fn run(&self, input: RunInstancesInputBuilder) -> Result<Instance, Failure> {
+    pub(crate) async fn run(&self, input: RunInstancesInputBuilder) -> Result<Instance, AwsError> {
         let encoded = input.get_user_data().clone().unwrap_or_default();
         let reply = self.meter.measure("instance_create", input.send_with(&self.client)).await;
         let reply = reply.map_err(|error| {
@@ -80,11 +84,11 @@ impl Ec2<'_> {
         })?;
         let instance =
             reply.instances.into_iter().flatten().find(|it| !identity::id(it).is_empty());
-        instance.ok_or_else(|| Failure::internal("RunInstances returned no instance".to_owned()))
+        instance.ok_or_else(|| AwsError::internal("RunInstances returned no instance".to_owned()))
     }
 
     /// One at a time, because EC2 terminates none of a batch if it does not know one of them.
-    pub(crate) async fn terminate(&self, id: &str) -> Result<(), Failure> {
+    pub(crate) async fn terminate(&self, id: &str) -> Result<(), AwsError> {
         let terminated = async {
             let reply = self.client.terminate_instances().instance_ids(id).send().await;
             match reply.map_err(|error| self.failure("TerminateInstances", &error)) {
@@ -95,7 +99,7 @@ impl Ec2<'_> {
         self.meter.measure("instance_terminate", terminated).await
     }
 
-    pub(crate) async fn disable_address_check(&self, interface: &str) -> Result<(), Failure> {
+    pub(crate) async fn disable_address_check(&self, interface: &str) -> Result<(), AwsError> {
         let request = (self.client.modify_network_interface_attribute())
             .network_interface_id(interface)
             .source_dest_check(AttributeBooleanValue::builder().value(false).build());
@@ -103,7 +107,11 @@ impl Ec2<'_> {
         reply.map(drop).map_err(|error| self.failure("ModifyNetworkInterfaceAttribute", &error))
     }
 
-    pub(crate) async fn assign_prefixes(&self, interface: &str, count: i32) -> Result<(), Failure> {
+    pub(crate) async fn assign_prefixes(
+        &self,
+        interface: &str,
+        count: i32,
+    ) -> Result<(), AwsError> {
         let request = self.client.assign_ipv6_addresses().network_interface_id(interface);
         let request = request.ipv6_prefix_count(count);
         let reply = self.meter.measure("instance_assign_ipv6_prefixes", request.send()).await;
@@ -113,8 +121,8 @@ impl Ec2<'_> {
     async fn describe_live(
         &self,
         mut request: DescribeInstancesFluentBuilder,
-        scope: &Scope,
-    ) -> Result<Vec<Instance>, Failure> {
+        scope: &ClusterTags,
+    ) -> Result<Vec<Instance>, AwsError> {
         // The values of one filter are alternatives, so each key gets a filter of its own.
         for key in &scope.keys {
             request = request.filters(filter("tag-key", &[key]));
@@ -129,7 +137,7 @@ impl Ec2<'_> {
     async fn describe(
         &self,
         request: DescribeInstancesFluentBuilder,
-    ) -> Result<Vec<Instance>, Failure> {
+    ) -> Result<Vec<Instance>, AwsError> {
         let mut instances = BTreeMap::new();
         let mut seen_tokens = BTreeSet::new();
         let mut token = None;
@@ -149,11 +157,11 @@ impl Ec2<'_> {
         }
     }
 
-    fn failure<E>(&self, action: &str, error: &SdkError<E>) -> Failure
+    fn failure<E>(&self, action: &str, error: &SdkError<E>) -> AwsError
     where
         E: Error + ProvideErrorMetadata + 'static,
     {
-        Failure::of(action, error).hiding(self.account.credentials.secrets())
+        AwsError::of(action, error).hiding(self.account.credentials.secrets())
     }
 }
 

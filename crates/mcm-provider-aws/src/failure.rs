@@ -41,13 +41,13 @@ const SHORTEST_SECRET: usize = 8;
 /// A request to AWS that failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
-pub(crate) struct Failure {
+pub(crate) struct AwsError {
     code: Code,
     aws_code: Option<String>,
     text: String,
 }
 
-impl Failure {
+impl AwsError {
     pub(crate) fn internal(text: String) -> Self {
         Self { code: Code::Internal, aws_code: None, text }
     }
@@ -121,8 +121,8 @@ impl Failure {
     }
 }
 
-impl From<Failure> for DriverError {
-    fn from(failure: Failure) -> Self {
+impl From<AwsError> for DriverError {
+    fn from(failure: AwsError) -> Self {
         Self::new(failure.code, failure.text)
     }
 }

@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 
 /// What is wrong, by path. Only a path's first problem is kept, since later ones follow from it.
 #[derive(Default)]
-pub(crate) struct Problems(RefCell<BTreeMap<String, String>>);
+pub(crate) struct SpecProblems(RefCell<BTreeMap<String, String>>);
 
-impl Problems {
+impl SpecProblems {
     pub(crate) fn add(&self, path: &str, problem: impl Display) {
         self.0.borrow_mut().entry(path.to_owned()).or_insert_with(|| problem.to_string());
     }
@@ -25,15 +25,15 @@ impl Problems {
 }
 
 /// A place in a document. `null` counts as absent, and a wrong type is reported when it is read.
-pub(crate) struct Field<'a> {
+pub(crate) struct JsonField<'a> {
     path: String,
     value: Option<&'a Value>,
     /// `None` below a value of the wrong type, which has been reported already.
-    problems: Option<&'a Problems>,
+    problems: Option<&'a SpecProblems>,
 }
 
-impl<'a> Field<'a> {
-    pub(crate) fn root(name: &str, value: &'a Value, problems: &'a Problems) -> Self {
+impl<'a> JsonField<'a> {
+    pub(crate) fn root(name: &str, value: &'a Value, problems: &'a SpecProblems) -> Self {
         let value = Some(value).filter(|value| !value.is_null());
         Self { path: name.to_owned(), value, problems: Some(problems) }
     }

@@ -31,11 +31,11 @@ fn is_region(text: &str) -> bool {
 }
 
 /// The tag keys that mark an instance as this cluster's. It must have all of them.
-pub(crate) struct Scope {
+pub(crate) struct ClusterTags {
     pub keys: Vec<String>,
 }
 
-impl Scope {
+impl ClusterTags {
     pub(crate) fn covers(&self, instance: &Instance) -> bool {
         self.keys.iter().all(|key| tag(instance, key).is_some())
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::ec2::Ec2;
-use crate::failure::Failure;
+use crate::failure::AwsError;
 use crate::identity;
 
 /// How many tokens a Machine has, and so how many of its instances may end before it joins.
@@ -23,7 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub(crate) struct Launcher {
+pub(crate) struct InstanceLauncher {
     consistency_window: Duration,
     /// Since when EC2 has called a token used without showing its instance. To lose this only
     /// makes the wait longer.
@@ -35,12 +35,12 @@ pub(crate) struct Launcher {
 
 /// The time that a call has.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget {
+pub(crate) struct CallBudget {
     pub start: Instant,
     pub timeout: Duration,
 }
 
-impl Launcher {
+impl InstanceLauncher {
     pub(crate) fn new(consistency_window: Duration) -> Self {
         Self { consistency_window, unexplained: Mutex::default(), reported_ends: Mutex::default() }
     }
@@ -50,7 +50,7 @@ impl Launcher {
         ec2: &Ec2<'_>,
         input: RunInstancesInputBuilder,
         uid: Option<&str>,
-        budget: Budget,
+        budget: CallBudget,
     ) -> Result<Vm, DriverError> {
         let mut last_end = None;
         for position in 0..TOKENS {
@@ -65,7 +65,7 @@ impl Launcher {
                 return with_node_name(ec2, &instance);
             }
             let id = identity::id(&instance);
-            let end = Failure::of_ended(id, instance.state_reason()).into_launch_error();
+            let end = AwsError::of_ended(id, instance.state_reason()).into_launch_error();
             // Another launch right now would most likely end in the same way.
             if uid.is_none() || (was_live && self.is_news(id)) {
                 return Err(end);
@@ -129,7 +129,7 @@ fn client_token(uid: &str, position: u32) -> String {
 /// The latest that is known of `instance` once EC2 lists it with its name, or the wait is over.
 ///
 /// It cannot fail and leaves half of the call's time unused, so that the ID reaches the caller.
-async fn await_listing(ec2: &Ec2<'_>, mut instance: Instance, budget: Budget) -> Instance {
+async fn await_listing(ec2: &Ec2<'_>, mut instance: Instance, budget: CallBudget) -> Instance {
     let limit = LONGEST_WAIT.min(budget.timeout.saturating_sub(budget.start.elapsed()) / 2);
     let id = identity::id(&instance).to_owned();
     let poll = async {

@@ -17,25 +17,25 @@ use mcm_provider::{Code, DriverError, MachineRequest};
 use self::disks::Disk;
 use crate::clients::Account;
 use crate::credentials::Credentials;
-use crate::fields::{Field, Problems};
-use crate::identity::{NAME_TAG, ProviderId, Scope};
-use crate::setup::Setup;
+use crate::fields::{JsonField, SpecProblems};
+use crate::identity::{ClusterTags, NAME_TAG, ProviderId};
+use crate::setup::InterfaceSetup;
 
 const PROVIDER: &str = "AWS";
 const SCOPE_MARKERS: [&str; 2] = ["kubernetes.io/cluster/", "kubernetes.io/role/"];
 
 /// Where to look for a cluster's instances.
-pub(crate) struct Search {
+pub(crate) struct InstanceSearch {
     pub account: Account,
-    pub scope: Scope,
+    pub scope: ClusterTags,
 }
 
-impl Search {
+impl InstanceSearch {
     pub(crate) fn read(class: &MachineClass, secret: &Secret) -> Result<Self, DriverError> {
         validate(class, |spec, problems| Self::from_spec(spec, secret, problems))
     }
 
-    fn from_spec(spec: &Field<'_>, secret: &Secret, problems: &Problems) -> Self {
+    fn from_spec(spec: &JsonField<'_>, secret: &Secret, problems: &SpecProblems) -> Self {
         let account = Account::new(region(spec), Credentials::read(secret, problems));
         Self { account, scope: scope(&spec.get("tags")) }
     }
@@ -64,7 +64,7 @@ impl Named {
 
 /// All that a creation needs.
 pub(crate) struct Launch {
-    pub search: Search,
+    pub search: InstanceSearch,
     pub image: String,
     /// The paths of the fields that are set and have no effect.
     pub unsent: Vec<String>,
@@ -93,7 +93,7 @@ impl Launch {
                 .set_metadata_options(options::metadata(spec))
                 .set_cpu_options(options::processor(spec))
                 .set_placement(placement::of_class(spec));
-            let search = Search::from_spec(spec, &request.secret, problems);
+            let search = InstanceSearch::from_spec(spec, &request.secret, problems);
             Self { search, image, unsent: unsent(spec), disks: disks::read(spec), input }
         })?;
         if launch.input.get_placement().is_none() {
@@ -110,29 +110,30 @@ impl Launch {
 }
 
 /// What the class wants done after the launch.
-pub(crate) fn setup(class: &MachineClass) -> Result<Setup, DriverError> {
+pub(crate) fn setup(class: &MachineClass) -> Result<InterfaceSetup, DriverError> {
     validate(class, |spec, _| interfaces::setup(spec))
 }
 
 /// Hands out what `read` returns only if it met no problem.
 fn validate<T>(
     class: &MachineClass,
-    read: impl FnOnce(&Field<'_>, &Problems) -> T,
+    read: impl FnOnce(&JsonField<'_>, &SpecProblems) -> T,
 ) -> Result<T, DriverError> {
     let invalid = |message| Err(DriverError::new(Code::InvalidArgument, message));
     let provider = &class.spec.provider;
     if provider != PROVIDER {
         return invalid(format!("the class's provider is {provider:?}, and must be {PROVIDER:?}"));
     }
-    let problems = Problems::default();
-    let value = read(&Field::root("providerSpec", &class.spec.provider_spec, &problems), &problems);
+    let problems = SpecProblems::default();
+    let value =
+        read(&JsonField::root("providerSpec", &class.spec.provider_spec, &problems), &problems);
     match problems.summary() {
         None => Ok(value),
         Some(summary) => invalid(format!("error while validating ProviderSpec {summary}")),
     }
 }
 
-fn region(spec: &Field<'_>) -> String {
+fn region(spec: &JsonField<'_>) -> String {
     let field = spec.get("region");
     let region = field.required_text();
     // It becomes part of the host name that signed requests go to.
@@ -141,7 +142,7 @@ fn region(spec: &Field<'_>) -> String {
     region
 }
 
-fn scope(tags: &Field<'_>) -> Scope {
+fn scope(tags: &JsonField<'_>) -> ClusterTags {
     let mut keys = Vec::new();
     let mut missing = Vec::new();
     for marker in SCOPE_MARKERS {
@@ -153,10 +154,10 @@ fn scope(tags: &Field<'_>) -> Scope {
         keys.extend(marked);
     }
     tags.check(missing.is_empty(), &format!("needs {}", missing.join(" and ")));
-    Scope { keys }
+    ClusterTags { keys }
 }
 
-fn tags(field: &Field<'_>, name: &str) -> Vec<TagSpecification> {
+fn tags(field: &JsonField<'_>, name: &str) -> Vec<TagSpecification> {
     let tag = |key: &str, value: &str| Tag::builder().key(key).value(value).build();
     let given = field.entries().into_iter().filter(|(key, _)| *key != NAME_TAG);
     let given = given.map(|(key, value)| tag(key, &value.text().unwrap_or_default()));
@@ -166,7 +167,7 @@ fn tags(field: &Field<'_>, name: &str) -> Vec<TagSpecification> {
     kinds.into_iter().map(|kind| on(kind).build()).collect()
 }
 
-fn user_data(secret: &Secret, problems: &Problems) -> String {
+fn user_data(secret: &Secret, problems: &SpecProblems) -> String {
     let data = secret.data.as_ref().and_then(|data| data.get("userData"));
     let encoded = data.map(|data| BASE64_STANDARD.encode(&data.0)).unwrap_or_default();
     if encoded.is_empty() {
@@ -176,7 +177,7 @@ fn user_data(secret: &Secret, problems: &Problems) -> String {
 }
 
 /// Gardener's provider accepts these and drops them. To send them could break or reprice a launch.
-fn unsent(spec: &Field<'_>) -> Vec<String> {
+fn unsent(spec: &JsonField<'_>) -> Vec<String> {
     let flags = ["ebsOptimized", "monitoring"].map(|name| spec.get(name));
     let flags = flags.into_iter().filter(|field| field.flag() == Some(true));
     let texts = spec.get("blockDevices").items().into_iter().flat_map(|device| {

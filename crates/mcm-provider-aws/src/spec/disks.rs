@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{BlockDeviceMapping, EbsBlockDevice, VolumeType};
 
-use crate::fields::Field;
+use crate::fields::JsonField;
 
 const ROOT: &str = "/root";
 const VOLUME_TYPES: [&str; 6] = ["gp2", "gp3", "io1", "st1", "sc1", "standard"];
@@ -22,7 +22,7 @@ impl Disk {
     }
 }
 
-pub(super) fn read(spec: &Field<'_>) -> Vec<Disk> {
+pub(super) fn read(spec: &JsonField<'_>) -> Vec<Disk> {
     let list = spec.get("blockDevices");
     let items = list.required_items();
     let mut names = BTreeSet::new();
@@ -51,7 +51,7 @@ fn is_data_device(name: &str) -> bool {
     )
 }
 
-fn volume(ebs: &Field<'_>) -> EbsBlockDevice {
+fn volume(ebs: &JsonField<'_>) -> EbsBlockDevice {
     let kind = ebs.get("volumeType").required_choice(&VOLUME_TYPES);
     let size = ebs.get("volumeSize");
     size.check(size.is_present(), "is required");

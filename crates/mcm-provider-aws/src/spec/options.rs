@@ -6,18 +6,18 @@ use aws_sdk_ec2::types::{
     MarketType, SpotInstanceType, SpotMarketOptions,
 };
 
-use crate::fields::Field;
+use crate::fields::JsonField;
 
 const MARKETS: [&str; 3] = ["spot", "capacity-block", "interruptible-capacity-reservation"];
 const SWITCH: [&str; 2] = ["enabled", "disabled"];
 
-pub(super) fn instance_profile(iam: &Field<'_>) -> IamInstanceProfileSpecification {
+pub(super) fn instance_profile(iam: &JsonField<'_>) -> IamInstanceProfileSpecification {
     let (name, arn) = (iam.get("name").filled_text(), iam.get("arn").filled_text());
     iam.check(name.is_some() != arn.is_some(), "needs exactly one of name and arn");
     IamInstanceProfileSpecification::builder().set_name(name).set_arn(arn).build()
 }
 
-pub(super) fn market(spec: &Field<'_>) -> Option<InstanceMarketOptionsRequest> {
+pub(super) fn market(spec: &JsonField<'_>) -> Option<InstanceMarketOptionsRequest> {
     let (options, price) = (spec.get("instanceMarketOptions"), spec.get("spotPrice").text());
     let request = InstanceMarketOptionsRequest::builder();
     if options.is_present() {
@@ -31,7 +31,7 @@ pub(super) fn market(spec: &Field<'_>) -> Option<InstanceMarketOptionsRequest> {
     Some(request.market_type(MarketType::Spot).spot_options(spot.build()).build())
 }
 
-pub(super) fn reservation(spec: &Field<'_>) -> Option<CapacityReservationSpecification> {
+pub(super) fn reservation(spec: &JsonField<'_>) -> Option<CapacityReservationSpecification> {
     let field = spec.get("capacityReservation");
     let names = [
         "capacityReservationPreference",
@@ -58,8 +58,8 @@ pub(super) fn reservation(spec: &Field<'_>) -> Option<CapacityReservationSpecifi
     }
 }
 
-pub(super) fn metadata(spec: &Field<'_>) -> Option<InstanceMetadataOptionsRequest> {
-    let field = Some(spec.get("instanceMetadataOptions")).filter(Field::is_present)?;
+pub(super) fn metadata(spec: &JsonField<'_>) -> Option<InstanceMetadataOptionsRequest> {
+    let field = Some(spec.get("instanceMetadataOptions")).filter(JsonField::is_present)?;
     let request = InstanceMetadataOptionsRequest::builder()
         .set_http_endpoint(field.get("httpEndpoint").filled_choice(&SWITCH))
         .set_http_protocol_ipv6(field.get("httpProtocolIpv6").filled_choice(&SWITCH))
@@ -68,8 +68,8 @@ pub(super) fn metadata(spec: &Field<'_>) -> Option<InstanceMetadataOptionsReques
     Some(request.build())
 }
 
-pub(super) fn processor(spec: &Field<'_>) -> Option<CpuOptionsRequest> {
-    let field = Some(spec.get("cpuOptions")).filter(Field::is_present)?;
+pub(super) fn processor(spec: &JsonField<'_>) -> Option<CpuOptionsRequest> {
+    let field = Some(spec.get("cpuOptions")).filter(JsonField::is_present)?;
     let (cores, threads) = (field.get("coreCount"), field.get("threadsPerCore"));
     cores.check(cores.is_present() || !threads.is_present(), "is required with threadsPerCore");
     threads.check(threads.is_present() || !cores.is_present(), "is required with coreCount");

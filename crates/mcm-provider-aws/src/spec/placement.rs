@@ -5,12 +5,12 @@ use mcm_provider::api::Machine;
 use mcm_provider::{Code, DriverError};
 use serde_json::Value;
 
-use crate::fields::{Field, Problems};
+use crate::fields::{JsonField, SpecProblems};
 
 const ANNOTATION: &str = "machine.sapcloud.io/awsPlacement";
 
-pub(super) fn of_class(spec: &Field<'_>) -> Option<Placement> {
-    let field = Some(spec.get("placement")).filter(Field::is_present)?;
+pub(super) fn of_class(spec: &JsonField<'_>) -> Option<Placement> {
+    let field = Some(spec.get("placement")).filter(JsonField::is_present)?;
     let tenancy = field.get("tenancy").choice(&["default", "dedicated", "host"]);
     let host = field.get("hostId");
     host.check(!host.is_present() || tenancy == Some(Tenancy::Host), "needs the tenancy host");
@@ -30,8 +30,8 @@ pub(super) fn of_machine(machine: &Machine) -> Result<Option<Placement>, DriverE
         DriverError::new(Code::Internal, format!("the annotation {ANNOTATION} is wrong: {cause}"))
     };
     let value: Value = serde_json::from_str(text).map_err(|error| unreadable(error.to_string()))?;
-    let problems = Problems::default();
-    let field = Field::root("awsPlacement", &value, &problems);
+    let problems = SpecProblems::default();
+    let field = JsonField::root("awsPlacement", &value, &problems);
     let placement = Placement::builder()
         .set_affinity(field.get("affinity").text())
         .set_availability_zone(field.get("availabilityZone").text())

@@ -10,7 +10,7 @@ use mcm_provider_aws::{AwsDriver, Outcome};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::replies::{self, Reply};
+use crate::replies::{self, AwsReply};
 
 pub(crate) const DESCRIBE: &str = "DescribeInstances";
 /// `DescribeInstances` with an ID is scripted apart from searches.
@@ -20,13 +20,13 @@ pub(crate) const RUN: &str = "RunInstances";
 pub(crate) const TERMINATE: &str = "TerminateInstances";
 
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct AwsRequest {
     pub action: String,
     pub form: BTreeMap<String, String>,
     pub headers: HeaderMap,
 }
 
-impl Request {
+impl AwsRequest {
     /// The key ID and region of its signature.
     pub(crate) fn signer(&self) -> (&str, &str) {
         let header = self.headers["authorization"].to_str().unwrap();
@@ -43,15 +43,15 @@ impl Request {
 }
 
 #[derive(Default)]
-struct Script {
-    replies: BTreeMap<String, VecDeque<Reply>>,
-    requests: Vec<Request>,
+struct AwsScript {
+    replies: BTreeMap<String, VecDeque<AwsReply>>,
+    requests: Vec<AwsRequest>,
     reports: Vec<(&'static str, bool)>,
 }
 
 pub(crate) struct Aws {
     pub driver: AwsDriver,
-    script: Arc<Mutex<Script>>,
+    script: Arc<Mutex<AwsScript>>,
 }
 
 impl Aws {
@@ -61,7 +61,7 @@ impl Aws {
     }
 
     pub(crate) async fn with_consistency_window(window: Duration) -> Self {
-        let script = Arc::new(Mutex::new(Script::default()));
+        let script = Arc::new(Mutex::new(AwsScript::default()));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let app = axum::Router::new().fallback(answer).with_state(Arc::clone(&script));
@@ -84,11 +84,11 @@ impl Aws {
     }
 
     /// Answers `action` with each of `replies` in turn, and with the last one from then on.
-    pub(crate) fn on(&self, action: &str, replies: impl IntoIterator<Item = Reply>) {
+    pub(crate) fn on(&self, action: &str, replies: impl IntoIterator<Item = AwsReply>) {
         self.script.lock().replies.insert(action.to_owned(), replies.into_iter().collect());
     }
 
-    pub(crate) fn requests(&self, action: &str) -> Vec<Request> {
+    pub(crate) fn requests(&self, action: &str) -> Vec<AwsRequest> {
         self.script.lock().requests.iter().filter(|it| it.action == action).cloned().collect()
     }
 
@@ -108,7 +108,7 @@ impl Aws {
 }
 
 async fn answer(
-    State(script): State<Arc<Mutex<Script>>>,
+    State(script): State<Arc<Mutex<AwsScript>>>,
     headers: HeaderMap,
     body: String,
 ) -> (StatusCode, String) {
@@ -125,13 +125,13 @@ async fn answer(
             1 => queue.front().cloned(),
             _ => queue.pop_front(),
         });
-        script.requests.push(Request { action, form, headers });
+        script.requests.push(AwsRequest { action, form, headers });
         reply.unwrap_or_else(|| replies::error(400, "NotScripted"))
     };
     match reply {
-        Reply::Http(status, body) => (StatusCode::from_u16(status).unwrap(), body),
-        Reply::Never => std::future::pending().await,
+        AwsReply::Http(status, body) => (StatusCode::from_u16(status).unwrap(), body),
+        AwsReply::Never => std::future::pending().await,
         // Ends the connection's task, and with it the connection.
-        Reply::Lost => std::panic::resume_unwind(Box::new(())),
+        AwsReply::Lost => std::panic::resume_unwind(Box::new(())),
     }
 }

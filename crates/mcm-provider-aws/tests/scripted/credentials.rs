@@ -7,11 +7,11 @@ use mcm_provider::{Code, Driver, MachineRequest};
 
 use crate::aws::{Aws, DESCRIBE, TERMINATE};
 use crate::fixtures::{listing, plain, with_id, with_secret};
-use crate::replies::{Reply, success};
+use crate::replies::{AwsReply, success};
 
 const ASSUME: &str = "AssumeRoleWithWebIdentity";
 
-fn session(key_id: &str, year: u32) -> Reply {
+fn session(key_id: &str, year: u32) -> AwsReply {
     let credentials = format!(
         "<AccessKeyId>{key_id}</AccessKeyId><SecretAccessKey>secret</SecretAccessKey>\
          <SessionToken>session</SessionToken><Expiration>{year}-01-01T00:00:00Z</Expiration>"
@@ -20,9 +20,9 @@ fn session(key_id: &str, year: u32) -> Reply {
     success(ASSUME, &format!("<{ASSUME}Result>{result}</{ASSUME}Result>"))
 }
 
-fn refusal(code: &str, message: &str) -> Reply {
+fn refusal(code: &str, message: &str) -> AwsReply {
     let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
-    Reply::Http(400, format!("<ErrorResponse>{error}</ErrorResponse>"))
+    AwsReply::Http(400, format!("<ErrorResponse>{error}</ErrorResponse>"))
 }
 
 fn with_identity(token_file: &Path) -> MachineRequest {

@@ -6,7 +6,7 @@ use mcm_provider::{Code, Driver};
 
 use crate::aws::{Aws, DESCRIBE, RUN};
 use crate::fixtures::{KEY_ID, SECRET_KEY, USER_DATA, plain};
-use crate::replies::{Reply, error, error_saying};
+use crate::replies::{AwsReply, error, error_saying};
 
 #[tokio::test]
 async fn a_shortage_is_reported_without_a_retry() {
@@ -34,8 +34,8 @@ async fn only_throttling_and_the_network_make_ec2_unavailable() {
     for (reply, code, text) in [
         (error(503, "RequestLimitExceeded"), Code::Unavailable, "RequestLimitExceeded: as EC2"),
         (error(400, "Throttling"), Code::Unavailable, "Throttling: as EC2"),
-        (Reply::Http(502, "no route".to_owned()), Code::Unavailable, "502"),
-        (Reply::Lost, Code::Unavailable, "connection"),
+        (AwsReply::Http(502, "no route".to_owned()), Code::Unavailable, "502"),
+        (AwsReply::Lost, Code::Unavailable, "connection"),
         (error(401, "AuthFailure"), Code::Internal, "AuthFailure: as EC2"),
         (error(403, "UnauthorizedOperation"), Code::Internal, "UnauthorizedOperation: as EC2"),
     ] {
@@ -48,7 +48,7 @@ async fn only_throttling_and_the_network_make_ec2_unavailable() {
 #[tokio::test]
 async fn a_call_ends_at_its_deadline() {
     let aws = Aws::start().await;
-    aws.on(DESCRIBE, [Reply::Never]);
+    aws.on(DESCRIBE, [AwsReply::Never]);
     let mut request = plain();
     request.timeout = Duration::from_millis(100);
     let error = aws.driver.get_machine_status(&request).await.unwrap_err();

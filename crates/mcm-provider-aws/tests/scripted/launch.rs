@@ -8,7 +8,7 @@ use mcm_provider::{Code, Driver, DriverError};
 
 use crate::aws::{Aws, BY_ID, BY_TOKEN, DESCRIBE, RUN};
 use crate::fixtures::plain;
-use crate::replies::{Reply, error, image, instance, launched, no_such_instance, page, success};
+use crate::replies::{AwsReply, error, image, instance, launched, no_such_instance, page, success};
 
 /// The SHA-256 of `uid-1/0` and of `uid-1/1`. A release that changed them could launch twice.
 const TOKENS: [&str; 2] = [
@@ -20,7 +20,7 @@ async fn create(aws: &Aws) -> String {
     aws.driver.create_machine(&plain()).await.unwrap().provider_id
 }
 
-fn mismatch() -> Reply {
+fn mismatch() -> AwsReply {
     error(400, "IdempotentParameterMismatch")
 }
 
@@ -31,7 +31,7 @@ fn of_token(id: &str, state: &str, token: &str) -> String {
 #[tokio::test]
 async fn a_lost_reply_a_restart_and_a_stale_search_repeat_the_same_token() {
     let before = Aws::start().await;
-    before.on(RUN, [Reply::Lost]);
+    before.on(RUN, [AwsReply::Lost]);
     let error = before.driver.create_machine(&plain()).await.unwrap_err();
     assert_eq!(error.code, Code::Unavailable, "{error}");
     let after = Aws::start().await;
@@ -146,7 +146,7 @@ async fn a_creation_waits_for_a_late_listing_and_takes_the_name_from_it() {
 async fn the_id_is_kept_if_the_instance_cannot_be_described() {
     let mut request = plain();
     request.timeout = Duration::from_secs(10);
-    for describing in [Reply::Never, error(403, "UnauthorizedOperation")] {
+    for describing in [AwsReply::Never, error(403, "UnauthorizedOperation")] {
         let aws = Aws::start().await;
         aws.on(BY_ID, [describing]);
         let vm = aws.driver.create_machine(&request).await.unwrap();

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::aws::{Aws, BY_ID, DESCRIBE, TERMINATE};
 use crate::fixtures::{CLUSTER_TAG, KEY_ID, NAME, ROLE_TAG, listing, plain, request, with_id};
-use crate::replies::{Reply, error, instance, no_such_instance, page, success, tagged};
+use crate::replies::{AwsReply, error, instance, no_such_instance, page, success, tagged};
 
 const SECOND_CLUSTER_TAG: &str = "kubernetes.io/cluster/shared";
 
@@ -104,9 +104,9 @@ async fn an_instance_is_absent_only_if_ec2_says_so() {
         (untagged("terminated"), Err(Code::NotFound)),
         (no_such_instance(), Err(Code::NotFound)),
         (error(401, "AuthFailure"), Err(Code::Internal)),
-        (Reply::Http(404, "no such page".to_owned()), Err(Code::Internal)),
-        (Reply::Http(200, "<html>Welcome</html>".to_owned()), Err(Code::Internal)),
-        (Reply::Http(200, String::new()), Err(Code::Internal)),
+        (AwsReply::Http(404, "no such page".to_owned()), Err(Code::Internal)),
+        (AwsReply::Http(200, "<html>Welcome</html>".to_owned()), Err(Code::Internal)),
+        (AwsReply::Http(200, String::new()), Err(Code::Internal)),
     ] {
         aws.on(BY_ID, [reply]);
         assert_eq!(aws.driver.get_machine_status(&request).await.map_err(|it| it.code), want);

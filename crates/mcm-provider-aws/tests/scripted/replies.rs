@@ -3,39 +3,39 @@
 use crate::fixtures::{CLUSTER_TAG, NAME, ROLE_TAG};
 
 #[derive(Clone)]
-pub(crate) enum Reply {
+pub(crate) enum AwsReply {
     Http(u16, String),
     /// The connection closes without an answer.
     Lost,
     Never,
 }
 
-pub(crate) fn success(action: &str, content: &str) -> Reply {
-    Reply::Http(200, format!("<{action}Response>{content}</{action}Response>"))
+pub(crate) fn success(action: &str, content: &str) -> AwsReply {
+    AwsReply::Http(200, format!("<{action}Response>{content}</{action}Response>"))
 }
 
-pub(crate) fn error(status: u16, code: &str) -> Reply {
+pub(crate) fn error(status: u16, code: &str) -> AwsReply {
     error_saying(status, code, "as EC2 puts it")
 }
 
-pub(crate) fn error_saying(status: u16, code: &str, message: &str) -> Reply {
+pub(crate) fn error_saying(status: u16, code: &str, message: &str) -> AwsReply {
     let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
-    Reply::Http(status, format!("<Response><Errors>{error}</Errors></Response>"))
+    AwsReply::Http(status, format!("<Response><Errors>{error}</Errors></Response>"))
 }
 
-pub(crate) fn no_such_instance() -> Reply {
+pub(crate) fn no_such_instance() -> AwsReply {
     error(400, "InvalidInstanceID.NotFound")
 }
 
-pub(crate) fn image(content: &str) -> Reply {
+pub(crate) fn image(content: &str) -> AwsReply {
     success("DescribeImages", &format!("<imagesSet><item>{content}</item></imagesSet>"))
 }
 
-pub(crate) fn launched(instance: &str) -> Reply {
+pub(crate) fn launched(instance: &str) -> AwsReply {
     success("RunInstances", &format!("<instancesSet><item>{instance}</item></instancesSet>"))
 }
 
-pub(crate) fn page(instances: &[String], next_token: &str) -> Reply {
+pub(crate) fn page(instances: &[String], next_token: &str) -> AwsReply {
     let reserved = |it| format!("<item><instancesSet><item>{it}</item></instancesSet></item>");
     let items: String = instances.iter().map(reserved).collect();
     let content =

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use mcm_provider::{Code, Driver, MachineRequest, Vm};
 use serde_json::{Value, json};
 
-use crate::aws::{Aws, RUN, Request};
+use crate::aws::{Aws, AwsRequest, RUN};
 use crate::fixtures::{CLUSTER_TAG, ROLE_TAG, plain, request};
 
-async fn launch(request: &MachineRequest) -> Request {
+async fn launch(request: &MachineRequest) -> AwsRequest {
     let aws = Aws::start().await;
     let vm = aws.driver.create_machine(request).await.unwrap();
     assert_eq!(vm, Vm::new("aws:///eu-west-1/i-1", "i-1.internal"));
