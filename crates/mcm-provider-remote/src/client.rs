@@ -9,7 +9,7 @@ use mcm_provider::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::wire::{self, Call, Failure};
+use crate::wire::{self, ErrorReply, WireCall};
 use crate::{Endpoint, ExchangeError};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
@@ -56,7 +56,7 @@ impl RemoteDriver {
 
     async fn call<Reply: DeserializeOwned>(
         &self,
-        call: Call,
+        call: WireCall,
         body: impl Serialize,
         timeout: Duration,
     ) -> Result<Reply, DriverError> {
@@ -82,17 +82,25 @@ impl RemoteDriver {
         if status == StatusCode::OK {
             wire::decode(reply.body()).map_err(unreadable)
         } else {
-            Err(wire::decode::<Failure>(reply.body()).map_err(unreadable)?.into_error(call))
+            Err(wire::decode::<ErrorReply>(reply.body()).map_err(unreadable)?.into_error(call))
         }
     }
 
-    async fn call_for_vm(&self, call: Call, request: &MachineRequest) -> Result<Vm, DriverError> {
+    async fn call_for_vm(
+        &self,
+        call: WireCall,
+        request: &MachineRequest,
+    ) -> Result<Vm, DriverError> {
         let reply: wire::VmReply = self.call(call, machine_body(request), request.timeout).await?;
         Ok(reply.into_vm(call))
     }
 }
 
-fn encode(call: Call, body: impl Serialize, timeout: Duration) -> Result<Request<Bytes>, String> {
+fn encode(
+    call: WireCall,
+    body: impl Serialize,
+    timeout: Duration,
+) -> Result<Request<Bytes>, String> {
     let body = serde_json::to_vec(&body).map_err(|_| "the request has no JSON form")?;
     Request::post(call.path())
         .header(header::CONTENT_TYPE, "application/json")
@@ -113,36 +121,36 @@ fn machine_body(request: &MachineRequest) -> wire::MachineBody {
 #[async_trait]
 impl Driver for RemoteDriver {
     async fn create_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.call_for_vm(Call::Create, request).await
+        self.call_for_vm(WireCall::Create, request).await
     }
 
     async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError> {
         let reply: wire::DeleteReply =
-            self.call(Call::Delete, machine_body(request), request.timeout).await?;
+            self.call(WireCall::Delete, machine_body(request), request.timeout).await?;
         let mut deleted = VmDeleted::default();
         deleted.last_known_state = reply.last_known_state.unwrap_or_default();
         Ok(deleted)
     }
 
     async fn initialize_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.call_for_vm(Call::Initialize, request).await
+        self.call_for_vm(WireCall::Initialize, request).await
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.call_for_vm(Call::GetStatus, request).await
+        self.call_for_vm(WireCall::GetStatus, request).await
     }
 
     async fn list_machines(&self, request: &ListRequest) -> Result<VmList, DriverError> {
         let body =
             wire::ListBody { machine_class: request.class.clone(), secret: request.secret.clone() };
-        let reply: wire::ListReply = self.call(Call::List, body, request.timeout).await?;
+        let reply: wire::ListReply = self.call(WireCall::List, body, request.timeout).await?;
         Ok(reply.machine_list.unwrap_or_default())
     }
 
     async fn get_volume_ids(&self, request: &VolumeRequest) -> Result<Vec<String>, DriverError> {
         let body = wire::VolumesBody { pv_specs: Some(request.specs.clone()) };
         let reply: wire::VolumesReply =
-            self.call(Call::GetVolumeIds, body, request.timeout).await?;
+            self.call(WireCall::GetVolumeIds, body, request.timeout).await?;
         Ok(reply.volume_ids.unwrap_or_default())
     }
 }

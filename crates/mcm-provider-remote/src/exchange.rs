@@ -27,9 +27,9 @@ pub enum ExchangeError {
     TooLarge(usize),
 }
 
-pub(crate) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 impl Endpoint {
     /// Sends one request on a connection of its own, and reads a reply of up to `limit` bytes.
@@ -64,7 +64,7 @@ impl Endpoint {
         reply.await
     }
 
-    pub(crate) async fn connect(&self) -> io::Result<Box<dyn Connection>> {
+    pub(crate) async fn connect(&self) -> io::Result<Box<dyn Socket>> {
         Ok(match &self.0 {
             Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
             Address::Loopback(address) => Box::new(TcpStream::connect(address).await?),

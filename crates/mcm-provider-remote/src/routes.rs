@@ -12,7 +12,7 @@ use mcm_provider::{Code, Driver, DriverError, ListRequest, MachineRequest, Volum
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::wire::{self, Call, Failure, VmReply};
+use crate::wire::{self, ErrorReply, VmReply, WireCall};
 
 const TIMEOUT_WITHOUT_HEADER: Duration = Duration::from_secs(600);
 
@@ -24,7 +24,7 @@ const TIMEOUT_WITHOUT_HEADER: Duration = Duration::from_secs(600);
 pub fn routes(driver: Arc<dyn Driver>) -> Router {
     let unknown_call = async || failure(DriverError::new(Code::Unimplemented, "no such call"));
     let mut router = Router::new().route("/v1/{call}", post(unknown_call));
-    for call in Call::ALL {
+    for call in WireCall::ALL {
         let driver = driver.clone();
         let handler = move |headers: HeaderMap, body: Body| async move {
             answer(driver.as_ref(), call, &headers, body).await.unwrap_or_else(failure)
@@ -36,7 +36,7 @@ pub fn routes(driver: Arc<dyn Driver>) -> Router {
 
 async fn answer(
     driver: &dyn Driver,
-    call: Call,
+    call: WireCall,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Response, DriverError> {
@@ -64,7 +64,7 @@ fn time_left(headers: &HeaderMap) -> Result<Duration, DriverError> {
 
 async fn dispatch(
     driver: &dyn Driver,
-    call: Call,
+    call: WireCall,
     body: Body,
     timeout: Duration,
 ) -> Result<Response, DriverError> {
@@ -72,29 +72,29 @@ async fn dispatch(
         MachineRequest::new(body.machine, body.machine_class, body.secret, timeout)
     };
     Ok(match call {
-        Call::Create => {
+        WireCall::Create => {
             let request = machine_request(read(body).await?);
             success(VmReply::new(driver.create_machine(&request).await?))
         }
-        Call::Initialize => {
+        WireCall::Initialize => {
             let request = machine_request(read(body).await?);
             success(VmReply::new(driver.initialize_machine(&request).await?))
         }
-        Call::GetStatus => {
+        WireCall::GetStatus => {
             let request = machine_request(read(body).await?);
             success(VmReply::new(driver.get_machine_status(&request).await?))
         }
-        Call::Delete => {
+        WireCall::Delete => {
             let request = machine_request(read(body).await?);
             let state = driver.delete_machine(&request).await?.last_known_state;
             success(wire::DeleteReply { last_known_state: wire::unless_empty(state) })
         }
-        Call::List => {
+        WireCall::List => {
             let body: wire::ListBody = read(body).await?;
             let request = ListRequest::new(body.machine_class, body.secret, timeout);
             success(wire::ListReply { machine_list: Some(driver.list_machines(&request).await?) })
         }
-        Call::GetVolumeIds => {
+        WireCall::GetVolumeIds => {
             let body: wire::VolumesBody = read(body).await?;
             let request = VolumeRequest::new(body.pv_specs.unwrap_or_default(), timeout);
             success(wire::VolumesReply { volume_ids: Some(driver.get_volume_ids(&request).await?) })
@@ -126,5 +126,5 @@ fn failure(error: DriverError) -> Response {
         Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
-    (status, Json(Failure::new(error))).into_response()
+    (status, Json(ErrorReply::new(error))).into_response()
 }

@@ -73,7 +73,7 @@ impl Supervisor {
 
     /// Starts `program`, without arguments. A name without a slash is looked up in `PATH`.
     pub fn start(program: impl Into<PathBuf>) -> Result<Self, StartError> {
-        let launcher = Launcher::new(program.into())?;
+        let launcher = ProviderLauncher::new(program.into())?;
         let (endpoint, first) = (launcher.endpoint.clone(), launcher.launch()?);
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().spawn(move || launcher.supervise(first, &stopped));
@@ -93,14 +93,14 @@ impl Drop for Supervisor {
     }
 }
 
-struct Launcher {
+struct ProviderLauncher {
     program: PathBuf,
     guard_program: PathBuf,
     folder: TempDir,
     endpoint: Endpoint,
 }
 
-impl Launcher {
+impl ProviderLauncher {
     fn new(program: PathBuf) -> Result<Self, StartError> {
         let mut folder = tempfile::Builder::new();
         folder.prefix("mcm-").permissions(Permissions::from_mode(0o700));
@@ -110,12 +110,12 @@ impl Launcher {
         Ok(Self { program, guard_program, folder, endpoint })
     }
 
-    fn launch(&self) -> Result<Running, StartError> {
+    fn launch(&self) -> Result<RunningProvider, StartError> {
         // A provider that has crashed leaves its socket, and not every one would replace it.
         let _ = std::fs::remove_file(self.folder.path().join(SOCKET_NAME));
         let mut guard = Command::new(&self.guard_program);
         guard.arg(GUARD_ARGUMENT).arg(self.folder.path()).stdin(Stdio::piped()).process_group(0);
-        let group = Group { guard: guard.spawn().map_err(StartError::Watch)? };
+        let group = ProcessGroup { guard: guard.spawn().map_err(StartError::Watch)? };
         let provider = Command::new(&self.program)
             .env("MCM_PROVIDER_ENDPOINT", self.endpoint.to_string())
             .env_remove("MCM_PROVIDER_COMMAND")
@@ -125,11 +125,12 @@ impl Launcher {
             .map_err(|cause| StartError::Program(self.program.clone(), cause))?;
         let (program, id) = (self.program.display(), provider.id());
         tracing::info!("started the provider {program} as process {id}");
-        Ok(Running { provider, _group: group })
+        Ok(RunningProvider { provider, _group: group })
     }
 
-    fn supervise(self, first: Running, stopped: &Receiver<()>) {
-        let goes_on = |wait| stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+    fn supervise(self, first: RunningProvider, stopped: &Receiver<()>) {
+        let sleep_unless_stopped =
+            |wait| stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
         let (mut launched, mut pause) = (Ok(first), Duration::ZERO);
         loop {
             let begun = Instant::now();
@@ -138,7 +139,7 @@ impl Launcher {
                     if let Some(status) = running.status() {
                         break format!("the provider ended with {status}");
                     }
-                    if !goes_on(POLL_PERIOD) {
+                    if !sleep_unless_stopped(POLL_PERIOD) {
                         return running.end();
                     }
                 },
@@ -146,7 +147,7 @@ impl Launcher {
             };
             pause = next_pause(pause, begun.elapsed());
             tracing::warn!("{cause}; it is started again in {pause:?}");
-            if !goes_on(pause) {
+            if !sleep_unless_stopped(pause) {
                 return;
             }
             launched = self.launch();
@@ -159,12 +160,12 @@ fn next_pause(last: Duration, ran_for: Duration) -> Duration {
     if ran_for >= LONGEST_PAUSE { FIRST_PAUSE } else { doubled }
 }
 
-struct Running {
+struct RunningProvider {
     provider: Child,
-    _group: Group,
+    _group: ProcessGroup,
 }
 
-impl Running {
+impl RunningProvider {
     fn status(&mut self) -> Option<ExitStatus> {
         self.provider.try_wait().ok().flatten()
     }
@@ -182,7 +183,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningProvider {
     fn drop(&mut self) {
         // Both fail only if the provider is gone already.
         let _ = self.provider.kill();
@@ -192,17 +193,17 @@ impl Drop for Running {
 
 /// The provider and its descendants. The guard leads the group and is reaped last, so the group's
 /// id cannot pass to a stranger.
-struct Group {
+struct ProcessGroup {
     guard: Child,
 }
 
-impl Group {
+impl ProcessGroup {
     fn id(&self) -> Pid {
         Pid::from_child(&self.guard)
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let _ = kill_process_group(self.id(), Signal::KILL);
         // Waiting closes the pipe, which a guard that is being killed must not act on.

@@ -13,7 +13,7 @@ pub(crate) const TIMEOUT_HEADER: &str = "mcm-timeout-ms";
 pub(crate) const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Call {
+pub(crate) enum WireCall {
     Create,
     Initialize,
     GetStatus,
@@ -22,7 +22,7 @@ pub(crate) enum Call {
     GetVolumeIds,
 }
 
-impl Call {
+impl WireCall {
     pub(crate) const ALL: [Self; 6] = [
         Self::Create,
         Self::Initialize,
@@ -92,11 +92,11 @@ impl VmReply {
         }
     }
 
-    pub(crate) fn into_vm(self, call: Call) -> Vm {
+    pub(crate) fn into_vm(self, call: WireCall) -> Vm {
         let mut vm =
             Vm::new(self.provider_id.unwrap_or_default(), self.node_name.unwrap_or_default());
         vm.addresses = self.addresses.unwrap_or_default();
-        if call == Call::Create {
+        if call == WireCall::Create {
             vm.last_known_state = self.last_known_state.unwrap_or_default();
         }
         vm
@@ -124,7 +124,7 @@ pub(crate) struct VolumesReply {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Failure {
+pub(crate) struct ErrorReply {
     code: String,
     message: Option<String>,
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
@@ -135,7 +135,7 @@ pub(crate) struct Failure {
     last_known_state: Option<String>,
 }
 
-impl Failure {
+impl ErrorReply {
     pub(crate) fn new(error: DriverError) -> Self {
         Self {
             code: error.code.to_string(),
@@ -147,17 +147,17 @@ impl Failure {
     }
 
     /// Keeps only the partial results that `call` may have.
-    pub(crate) fn into_error(self, call: Call) -> DriverError {
+    pub(crate) fn into_error(self, call: WireCall) -> DriverError {
         let message = self.message.unwrap_or_default();
         let error = match self.code.parse() {
             Ok(code) => DriverError::new(code, message),
             Err(unknown) => DriverError::new(Code::Unknown, format!("{message} ({unknown})")),
         };
         match (call, error.code) {
-            (Call::Create | Call::Delete, _) => {
+            (WireCall::Create | WireCall::Delete, _) => {
                 error.with_last_known_state(self.last_known_state.unwrap_or_default())
             }
-            (Call::GetStatus, Code::Uninitialized) => error
+            (WireCall::GetStatus, Code::Uninitialized) => error
                 .with_vm(self.provider_id.unwrap_or_default(), self.node_name.unwrap_or_default()),
             _ => error,
         }

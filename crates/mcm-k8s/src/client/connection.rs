@@ -10,21 +10,22 @@ use kube::Client;
 use kube::client::Body;
 use mcm_core::Side;
 
-use super::failure::Failure;
-use super::kubeconfig::{Access, KubeconfigError};
-use super::limiter::Limiter;
-use super::route::{Operation, Verb};
-use super::soft_semaphore::Gate;
+use super::error::RequestError;
+use super::kubeconfig::{ClusterConfig, KubeconfigError};
+use super::rate_limiter::RateLimiter;
+use super::route::{ApiRequest, RbacVerb};
+use super::soft_semaphore::SoftSemaphore;
 use super::token::TokenFile;
-use super::write_fence::Mandate;
-use crate::telemetry::log::Complaints;
+use super::write_fence::WriteFence;
+use crate::telemetry::log::LogThrottle;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::watchdog::Watchdog;
 
 const DEADLINE: Duration = Duration::from_secs(60);
-/// Each request in flight takes a TLS connection of its own, with a handshake and buffers.
-const REQUESTS_AT_ONCE: usize = 12;
-const LONGEST_WAIT_FOR_OTHERS: Duration = Duration::from_secs(1);
+/// Limited because each request in flight needs its own TLS connection, with a handshake and
+/// buffers.
+const CONCURRENT_REQUESTS: usize = 12;
+const MAX_WAIT_FOR_PERMIT: Duration = Duration::from_secs(1);
 
 /// What all connections of a process have in common.
 #[derive(Clone)]
@@ -44,21 +45,21 @@ pub(crate) struct Connection {
     side: Side,
     host: String,
     pub(super) token: Option<Arc<TokenFile>>,
-    limiter: Option<Limiter>,
-    in_flight: Gate,
-    mandate: Option<Mandate>,
+    limiter: Option<RateLimiter>,
+    in_flight: SoftSemaphore,
+    fence: Option<WriteFence>,
     deadline: Duration,
-    complaints: Complaints,
+    log_throttle: LogThrottle,
 }
 
 impl Connector {
     pub(crate) fn connect(
         &self,
         side: Side,
-        access: &Access,
+        cluster: &ClusterConfig,
     ) -> Result<Connection, KubeconfigError> {
-        let connection = self.over(side, access.client()?, access.host());
-        Ok(Connection { token: access.token.clone(), ..connection })
+        let connection = self.over(side, cluster.client()?, cluster.host());
+        Ok(Connection { token: cluster.token.clone(), ..connection })
     }
 
     pub(super) fn over(&self, side: Side, client: Client, host: String) -> Connection {
@@ -69,22 +70,22 @@ impl Connector {
             host,
             token: None,
             limiter: None,
-            in_flight: Gate::new(REQUESTS_AT_ONCE, LONGEST_WAIT_FOR_OTHERS),
-            mandate: None,
+            in_flight: SoftSemaphore::new(CONCURRENT_REQUESTS, MAX_WAIT_FOR_PERMIT),
+            fence: None,
             deadline: DEADLINE,
-            complaints: Complaints::default(),
+            log_throttle: LogThrottle::default(),
         }
     }
 }
 
 impl Connection {
-    pub(crate) fn with_limiter(self, limiter: Limiter) -> Self {
+    pub(crate) fn with_limiter(self, limiter: RateLimiter) -> Self {
         Self { limiter: Some(limiter), ..self }
     }
 
-    /// Holds back every write while the mandate is not valid.
-    pub(crate) fn with_mandate(self, mandate: Mandate) -> Self {
-        Self { mandate: Some(mandate), ..self }
+    /// Holds back every write while the fence is closed.
+    pub(crate) fn with_fence(self, fence: WriteFence) -> Self {
+        Self { fence: Some(fence), ..self }
     }
 
     pub(crate) fn with_deadline(self, deadline: Duration) -> Self {
@@ -96,28 +97,30 @@ impl Connection {
         &self.shared.namespace
     }
 
-    /// Returns the body of a successful answer. The deadline runs once the rate limit allows.
-    pub(crate) async fn send(&self, operation: &Operation) -> Result<Bytes, Failure> {
+    /// Returns the body of a successful response. The wait for the rate limit does not count
+    /// towards the deadline.
+    pub(crate) async fn send(&self, operation: &ApiRequest) -> Result<Bytes, RequestError> {
         if let Some(limiter) = &self.limiter {
             limiter.wait().await;
         }
-        let _place = self.in_flight.enter().await;
-        if let Some(mandate) = &self.mandate
+        let _permit = self.in_flight.acquire().await;
+        if let Some(fence) = &self.fence
             && operation.verb.method() != Method::GET
         {
-            mandate.wait_until_valid().await;
+            fence.wait_until_open().await;
         }
-        let _watched = self.shared.watchdog.expect_end("a worker's request", self.deadline);
+        let _tracked = self.shared.watchdog.track("a worker's request", self.deadline);
         let exchange = async { self.read(operation, self.open(operation).await?).await };
         tokio::time::timeout(self.deadline, exchange).await.unwrap_or_else(|_| {
             self.shared.metrics.count_request(None, &operation.verb.method(), &self.host);
             let message = format!("no answer within {:?}", self.deadline);
-            Err(Failure::in_doubt(self.attempt(operation), message))
+            Err(RequestError::in_doubt(self.attempt(operation), message))
         })
     }
 
-    /// Returns the still unread body of a successful answer, without rate limit or deadline.
-    pub(super) async fn open(&self, operation: &Operation) -> Result<Body, Failure> {
+    /// Returns the unread body of a successful response, without rate limit or deadline. Repeats
+    /// the request after a 401 if the token file has changed.
+    pub(super) async fn open(&self, operation: &ApiRequest) -> Result<Body, RequestError> {
         let token = self.token.as_ref().map(|file| file.header());
         let mut response = self.transmit(operation, token.clone()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -131,31 +134,32 @@ impl Connection {
             return Ok(response.into_body());
         }
         let body = self.read(operation, response.into_body()).await?;
-        Err(Failure::answered(self.attempt(operation), code, &body))
+        Err(RequestError::answered(self.attempt(operation), code, &body))
     }
 
     async fn transmit(
         &self,
-        operation: &Operation,
+        operation: &ApiRequest,
         token: Option<HeaderValue>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, RequestError> {
         let request = self.encode(operation, token);
-        let request = request.map_err(|why| Failure::unsendable(self.attempt(operation), why))?;
+        let request =
+            request.map_err(|why| RequestError::unsendable(self.attempt(operation), why))?;
         let (method, start) = (request.method().clone(), Instant::now());
         let response = self.client.send(request).await;
 
         let metrics = &self.shared.metrics;
         metrics.count_request(response.as_ref().ok().map(Response::status), &method, &self.host);
-        if operation.verb != Verb::Watch {
+        if operation.verb != RbacVerb::Watch {
             let url = format!("{}{}", self.host, operation.route.template());
             metrics.time_request(&method, &url, start.elapsed());
         }
-        response.map_err(|error| Failure::broken(self.attempt(operation), &error))
+        response.map_err(|error| RequestError::broken(self.attempt(operation), &error))
     }
 
     fn encode(
         &self,
-        operation: &Operation,
+        operation: &ApiRequest,
         token: Option<HeaderValue>,
     ) -> Result<Request<Body>, String> {
         if self.shared.read_only && operation.verb.method() != Method::GET {
@@ -169,7 +173,7 @@ impl Connection {
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, token);
         }
-        if operation.verb == Verb::Patch {
+        if operation.verb == RbacVerb::Patch {
             request = request.header(header::CONTENT_TYPE, "application/merge-patch+json");
         } else if !operation.body.is_empty() {
             request = request.header(header::CONTENT_TYPE, "application/json");
@@ -177,21 +181,23 @@ impl Connection {
         request.body(Body::from(operation.body.clone())).map_err(|error| error.to_string())
     }
 
-    async fn read(&self, operation: &Operation, body: Body) -> Result<Bytes, Failure> {
+    async fn read(&self, operation: &ApiRequest, body: Body) -> Result<Bytes, RequestError> {
         let collected = body.collect().await;
-        Ok(collected.map_err(|error| Failure::broken(self.attempt(operation), &error))?.to_bytes())
+        Ok(collected
+            .map_err(|error| RequestError::broken(self.attempt(operation), &error))?
+            .to_bytes())
     }
 
-    /// What a failure's text starts with.
-    pub(crate) fn attempt(&self, operation: &Operation) -> String {
+    /// Names the request and the cluster, for the start of an error message.
+    pub(crate) fn attempt(&self, operation: &ApiRequest) -> String {
         let cluster = if self.side == Side::Control { "control" } else { "target" };
         format!("{operation} in the {cluster} cluster at {}", self.host)
     }
 
-    /// Logs a failure, unless one like it was logged a short while ago.
-    pub(crate) fn complain(&self, failure: &Failure) {
-        if self.complaints.is_due(failure.topic()) {
-            tracing::warn!("{failure}");
+    /// Logs an error, unless the same request failed in the same way within the last minute.
+    pub(crate) fn log_error(&self, error: &RequestError) {
+        if self.log_throttle.is_due(error.throttle_key()) {
+            tracing::warn!("{error}");
         }
     }
 }

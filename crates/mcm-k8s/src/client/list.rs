@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::connection::Connection;
-use super::failure::Failure;
-use super::route::{Operation, Verb};
+use super::error::RequestError;
+use super::route::{ApiRequest, RbacVerb};
 
 /// A page is held whole while it is read.
 const PAGE_SIZE: u32 = 100;
@@ -30,7 +30,7 @@ struct PageMeta {
 
 /// Who is asked for the revision.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
+pub(super) enum RevisionSource {
     /// A consistent read.
     Etcd,
     /// The API server's cache, from which it serves watches.
@@ -39,15 +39,19 @@ pub(super) enum Source {
 
 impl Connection {
     /// The version that a list of the scope would have now.
-    pub(super) async fn revision(&self, scope: &Scope, source: Source) -> Result<String, Failure> {
-        let mut operation = Operation::on_scope(Verb::List, scope, self.namespace())
+    pub(super) async fn revision(
+        &self,
+        scope: &Scope,
+        source: RevisionSource,
+    ) -> Result<String, RequestError> {
+        let mut operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
             .with_parameter("fieldSelector", NO_SUCH_NAME);
-        if source == Source::WatchCache {
+        if source == RevisionSource::WatchCache {
             operation = operation.with_parameter("resourceVersion", 0);
         }
         let body = self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
         let page: Page = serde_json::from_slice(&body)
-            .map_err(|error| Failure::unreadable(self.attempt(&operation), &error))?;
+            .map_err(|error| RequestError::unreadable(self.attempt(&operation), &error))?;
         Ok(page.metadata.resource_version)
     }
 
@@ -58,11 +62,11 @@ impl Connection {
         &self,
         scope: &Scope,
         keep: impl Fn(Object) -> Object,
-    ) -> Result<(Vec<Object>, String), Failure> {
+    ) -> Result<(Vec<Object>, String), RequestError> {
         let mut objects = Vec::new();
         let mut next_page = None;
         loop {
-            let mut operation = Operation::on_scope(Verb::List, scope, self.namespace())
+            let mut operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
                 .with_parameter("limit", PAGE_SIZE);
             if let Some(token) = next_page {
                 operation = operation.with_parameter("continue", token);
@@ -70,10 +74,11 @@ impl Connection {
             let body =
                 self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
             let page: Page = serde_json::from_slice(&body)
-                .map_err(|error| Failure::unreadable(self.attempt(&operation), &error))?;
+                .map_err(|error| RequestError::unreadable(self.attempt(&operation), &error))?;
             for item in page.items.into_iter().flatten() {
                 let object = Object::decode(scope.kind(), item.get());
-                let object = object.map_err(|e| Failure::broken(self.attempt(&operation), &e))?;
+                let object =
+                    object.map_err(|e| RequestError::broken(self.attempt(&operation), &e))?;
                 objects.push(keep(object));
             }
             next_page = page.metadata.r#continue.filter(|token| !token.is_empty());

@@ -1,4 +1,4 @@
-//! Where a request goes.
+//! The verb, path and query of a request to an API server.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 /// What a request does, in the words of RBAC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
+pub(crate) enum RbacVerb {
     Get,
     List,
     Watch,
@@ -22,7 +22,7 @@ pub(crate) enum Verb {
     Delete,
 }
 
-impl Verb {
+impl RbacVerb {
     pub(super) fn method(self) -> Method {
         match self {
             Self::Get | Self::List | Self::Watch => Method::GET,
@@ -61,7 +61,8 @@ impl Route {
         Self { subresource: Some(subresource), ..self }
     }
 
-    /// The path with placeholders, of which there are few enough for a metric's label.
+    /// The path with placeholders for namespace and name, which keeps a metric label's cardinality
+    /// low.
     pub(super) fn template(&self) -> String {
         self.path_with("{namespace}", "{name}")
     }
@@ -88,7 +89,8 @@ impl Route {
     }
 }
 
-/// The server decodes a path before it routes it, so no encoding makes these names safe.
+/// Rejects names that would change the path: the server decodes a path before it routes it, so no
+/// encoding makes them safe.
 fn segment(name: &str) -> Result<String, String> {
     if matches!(name, "" | "." | "..") || name.contains('/') {
         return Err(format!("{name:?} cannot be the name of an object"));
@@ -97,19 +99,19 @@ fn segment(name: &str) -> Result<String, String> {
 }
 
 /// One HTTP request to an API server.
-pub(crate) struct Operation {
-    pub(super) verb: Verb,
+pub(crate) struct ApiRequest {
+    pub(super) verb: RbacVerb,
     pub(super) route: Route,
     pub(super) body: bytes::Bytes,
     query: Vec<(&'static str, String)>,
 }
 
-impl Operation {
-    pub(crate) fn new(verb: Verb, route: Route) -> Self {
+impl ApiRequest {
+    pub(crate) fn new(verb: RbacVerb, route: Route) -> Self {
         Self { verb, route, body: bytes::Bytes::new(), query: Vec::new() }
     }
 
-    pub(super) fn on_scope(verb: Verb, scope: &Scope, control_namespace: &str) -> Self {
+    pub(super) fn on_scope(verb: RbacVerb, scope: &Scope, control_namespace: &str) -> Self {
         let kind = scope.kind();
         let namespace = if kind.side() == Side::Control { control_namespace } else { "" };
         let mut operation = Self::new(verb, Route::collection(kind.resource(), namespace));
@@ -136,7 +138,7 @@ impl Operation {
 }
 
 /// The permission that the operation needs, such as `patch machines.machine.sapcloud.io/status`.
-impl fmt::Display for Operation {
+impl fmt::Display for ApiRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Route { resource, subresource, .. } = &self.route;
         write!(f, "{} {}", format!("{:?}", self.verb).to_lowercase(), resource.plural)?;

@@ -1,23 +1,23 @@
-//! Keeps the number of costly things that happen at once low, for as long as they end promptly.
+//! A limit on concurrency that a hanging holder cannot turn into a deadlock.
 
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Lets callers through in order. Holders that hang delay the others by no more than `patience`.
-pub(crate) struct Gate {
-    places: Semaphore,
-    patience: Duration,
+/// A fair semaphore whose callers go on without a permit after `max_wait`.
+pub(crate) struct SoftSemaphore {
+    permits: Semaphore,
+    max_wait: Duration,
 }
 
-impl Gate {
-    pub(crate) const fn new(places: usize, patience: Duration) -> Self {
-        Self { places: Semaphore::const_new(places), patience }
+impl SoftSemaphore {
+    pub(crate) const fn new(permits: usize, max_wait: Duration) -> Self {
+        Self { permits: Semaphore::const_new(permits), max_wait }
     }
 
-    /// Returns the caller's place, or none if its patience ran out. It goes on in either case.
-    pub(crate) async fn enter(&self) -> Option<SemaphorePermit<'_>> {
-        tokio::time::timeout(self.patience, self.places.acquire()).await.ok()?.ok()
+    /// Returns `None` after `max_wait`. The caller goes on in either case.
+    pub(crate) async fn acquire(&self) -> Option<SemaphorePermit<'_>> {
+        tokio::time::timeout(self.max_wait, self.permits.acquire()).await.ok()?.ok()
     }
 }
 
@@ -28,20 +28,20 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_caller_waits_for_a_place() {
-        let gate = Gate::new(1, Duration::from_secs(3600));
-        let first = gate.enter().await;
-        let mut second = Box::pin(gate.enter());
+    async fn a_caller_waits_for_a_permit() {
+        let semaphore = SoftSemaphore::new(1, Duration::from_secs(3600));
+        let first = semaphore.acquire().await;
+        let mut second = Box::pin(semaphore.acquire());
         assert!((&mut second).now_or_never().is_none());
         drop(first);
         assert!(second.await.is_some());
     }
 
     #[tokio::test]
-    async fn a_holder_that_hangs_stops_nobody() {
-        let gate = Gate::new(1, Duration::from_millis(1));
-        let hanging = gate.enter().await;
+    async fn a_caller_goes_on_without_a_permit_after_the_longest_wait() {
+        let semaphore = SoftSemaphore::new(1, Duration::from_millis(1));
+        let hanging = semaphore.acquire().await;
         assert!(hanging.is_some());
-        assert!(gate.enter().await.is_none());
+        assert!(semaphore.acquire().await.is_none());
     }
 }

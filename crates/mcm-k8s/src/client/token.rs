@@ -1,4 +1,4 @@
-//! A bearer token in a file that someone else replaces from time to time.
+//! A bearer token in a file that is rotated while the process runs.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,8 @@ impl TokenFile {
         if at.elapsed() < READ_AGAIN_AFTER { header } else { self.read_again() }
     }
 
-    /// The file may be missing or empty in the middle of a rotation. Then the old token stands.
+    /// Keeps the old token if the file is missing or empty, as it may be in the middle of a
+    /// rotation.
     pub(super) fn read_again(&self) -> HeaderValue {
         let mut last_read = self.last_read.lock();
         let header = read(&self.path).unwrap_or_else(|_| last_read.0.clone());

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::connection::Connection;
-use super::failure::{Failure, REFUSALS_AT_START};
-use super::list::{Source, is_older};
-use super::route::{Operation, Verb};
+use super::error::{REFUSALS_AT_START, RequestError};
+use super::list::{RevisionSource, is_older};
+use super::route::{ApiRequest, RbacVerb};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ const CLOCK_DRIFT: Duration = Duration::from_secs(1);
 
 /// When a watch spends a request on looking for a restore of etcd.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Checks {
+pub(crate) enum RestoreChecks {
     None,
     /// Before each list, that the API server's cache is not ahead of etcd.
     AtEachList,
@@ -58,11 +58,11 @@ struct Bookmark {
     metadata: kube::core::ObjectMeta,
 }
 
-pub(crate) struct Watch<'a, Deliver> {
+pub(crate) struct ListWatch<'a, Deliver> {
     connection: &'a Connection,
     scope: &'a Scope,
     deliver: Deliver,
-    checks: Checks,
+    checks: RestoreChecks,
     renewal: Range<u64>,
     silence: Duration,
     /// The revision of etcd at the last list or check. A quiet watch stays far below it.
@@ -74,13 +74,13 @@ pub(crate) struct Watch<'a, Deliver> {
     pause: Duration,
 }
 
-impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
+impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
     pub(crate) fn new(connection: &'a Connection, scope: &'a Scope, deliver: Deliver) -> Self {
         Self {
             connection,
             scope,
             deliver,
-            checks: Checks::None,
+            checks: RestoreChecks::None,
             renewal: RENEWAL,
             silence: SILENCE,
             revision: String::new(),
@@ -90,17 +90,17 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         }
     }
 
-    pub(crate) fn with_checks(self, checks: Checks) -> Self {
+    pub(crate) fn with_checks(self, checks: RestoreChecks) -> Self {
         match checks {
-            Checks::AtEachRenewal => {
+            RestoreChecks::AtEachRenewal => {
                 Self { checks, renewal: FREQUENT_RENEWAL, silence: SHORT_SILENCE, ..self }
             }
             _ => Self { checks, ..self },
         }
     }
 
-    /// Outlasts every failure, except that a `vital` watch ends if it is refused from the start.
-    pub(crate) async fn run(mut self, vital: bool) -> Failure {
+    /// Outlasts every failure, except that a `required` watch ends if it is refused from the start.
+    pub(crate) async fn run(mut self, required: bool) -> RequestError {
         let mut refusals = 0;
         loop {
             let resumes = self.version.is_some();
@@ -109,16 +109,16 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
                 self.version = None;
             }
             match outcome {
-                Err(failure) if vital && !self.established && failure.is_refusal() => {
+                Err(error) if required && !self.established && error.is_refusal() => {
                     refusals += 1;
                     if refusals == REFUSALS_AT_START {
-                        return failure;
+                        return error;
                     }
                 }
                 // Routine after an outage, and the server has just shown that it is back.
-                Err(failure) if failure.needs_list() && resumes => self.pause = FIRST_PAUSE,
-                Err(failure) if failure.needs_list() => tracing::debug!("{failure}"),
-                Err(failure) => self.connection.complain(&failure),
+                Err(error) if error.needs_list() && resumes => self.pause = FIRST_PAUSE,
+                Err(error) if error.needs_list() => tracing::debug!("{error}"),
+                Err(error) => self.connection.log_error(&error),
                 Ok(()) => {}
             }
             tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
@@ -126,21 +126,22 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         }
     }
 
-    async fn list_and_follow(&mut self) -> Result<(), Failure> {
+    async fn list_and_follow(&mut self) -> Result<(), RequestError> {
         let version = match self.version.clone() {
             Some(version) => version,
             None => self.list().await?,
         };
         let seconds = rand::random_range(self.renewal.clone());
-        let operation = Operation::on_scope(Verb::Watch, self.scope, self.connection.namespace())
-            .with_parameter("watch", true)
-            .with_parameter("allowWatchBookmarks", true)
-            .with_parameter("resourceVersion", version)
-            .with_parameter("timeoutSeconds", seconds);
+        let operation =
+            ApiRequest::on_scope(RbacVerb::Watch, self.scope, self.connection.namespace())
+                .with_parameter("watch", true)
+                .with_parameter("allowWatchBookmarks", true)
+                .with_parameter("resourceVersion", version)
+                .with_parameter("timeoutSeconds", seconds);
         let (attempt, asked) = (self.connection.attempt(&operation), Instant::now());
         let body = tokio::time::timeout(self.silence, self.connection.open(&operation))
             .await
-            .map_err(|_| Failure::in_doubt(attempt.clone(), "no answer"))??;
+            .map_err(|_| RequestError::in_doubt(attempt.clone(), "no answer"))??;
         self.established = true;
 
         let end = self.follow(body, &attempt).await;
@@ -149,35 +150,35 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         }
         if end? == End::Silent || asked.elapsed() + CLOCK_DRIFT < Duration::from_secs(seconds) {
             self.version = None;
-        } else if self.checks == Checks::AtEachRenewal {
+        } else if self.checks == RestoreChecks::AtEachRenewal {
             self.compare_revision().await?;
         }
         Ok(())
     }
 
     /// Delivers a list, and returns the version to watch from.
-    async fn list(&mut self) -> Result<String, Failure> {
+    async fn list(&mut self) -> Result<String, RequestError> {
         let (connection, scope) = (self.connection, self.scope);
         (self.deliver)(WatchEvent::Listing);
         let cached = match self.checks {
-            Checks::None => String::new(),
-            _ => connection.revision(scope, Source::WatchCache).await?,
+            RestoreChecks::None => String::new(),
+            _ => connection.revision(scope, RevisionSource::WatchCache).await?,
         };
         let (objects, version) = connection.list(scope, identity).await?;
         (self.deliver)(WatchEvent::Listed { objects, version: version.clone() });
         self.revision.clone_from(&version);
         if is_older(&version, &cached) {
             // A watch would replay the changes that the restore has undone. Lists take its place.
-            let watch = Operation::on_scope(Verb::Watch, scope, connection.namespace());
+            let watch = ApiRequest::on_scope(RbacVerb::Watch, scope, connection.namespace());
             let why = "the API server's cache is ahead of etcd: restart it after a restore";
-            return Err(Failure::in_doubt(connection.attempt(&watch), why));
+            return Err(RequestError::in_doubt(connection.attempt(&watch), why));
         }
         Ok(self.version.insert(version).clone())
     }
 
     /// Notices a restore of etcd under an API server that has kept its connections.
-    async fn compare_revision(&mut self) -> Result<(), Failure> {
-        let revision = self.connection.revision(self.scope, Source::Etcd).await?;
+    async fn compare_revision(&mut self) -> Result<(), RequestError> {
+        let revision = self.connection.revision(self.scope, RevisionSource::Etcd).await?;
         if self.version.iter().chain([&self.revision]).any(|known| is_older(&revision, known)) {
             self.version = None;
             (self.deliver)(WatchEvent::Rewound);
@@ -186,11 +187,11 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         Ok(())
     }
 
-    async fn follow(&mut self, mut body: Body, attempt: &str) -> Result<End, Failure> {
+    async fn follow(&mut self, mut body: Body, attempt: &str) -> Result<End, RequestError> {
         let mut line = Vec::new();
         while let Ok(frame) = tokio::time::timeout(self.silence, body.frame()).await {
             let Some(frame) = frame else { return Ok(End::Closed) };
-            let frame = frame.map_err(|error| Failure::broken(attempt.to_owned(), &error))?;
+            let frame = frame.map_err(|error| RequestError::broken(attempt.to_owned(), &error))?;
             let Some(data) = frame.data_ref() else { continue };
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
@@ -202,23 +203,23 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
         Ok(End::Silent)
     }
 
-    fn take_in(&mut self, line: &[u8], attempt: &str) -> Result<(), Failure> {
+    fn take_in(&mut self, line: &[u8], attempt: &str) -> Result<(), RequestError> {
         if line.is_empty() {
             return Ok(());
         }
         let previous = self.version.take();
-        let unreadable = |error| Failure::unreadable(attempt.to_owned(), &error);
+        let unreadable = |error| RequestError::unreadable(attempt.to_owned(), &error);
         let line: Line = serde_json::from_slice(line).map_err(unreadable)?;
         let json = line.object.get();
         match line.r#type {
-            "ERROR" => return Err(Failure::streamed(attempt.to_owned(), json)),
+            "ERROR" => return Err(RequestError::streamed(attempt.to_owned(), json)),
             "BOOKMARK" => {
                 let bookmark: Bookmark = serde_json::from_str(json).map_err(unreadable)?;
                 self.version = bookmark.metadata.resource_version.or(previous);
             }
             "ADDED" | "MODIFIED" | "DELETED" => {
                 let object = Object::decode(self.scope.kind(), json)
-                    .map_err(|error| Failure::broken(attempt.to_owned(), &error))?;
+                    .map_err(|error| RequestError::broken(attempt.to_owned(), &error))?;
                 self.version = object.metadata().resource_version.clone().or(previous);
                 (self.deliver)(match line.r#type {
                     "DELETED" => WatchEvent::Deleted(object),
@@ -227,7 +228,7 @@ impl<'a, Deliver: FnMut(WatchEvent)> Watch<'a, Deliver> {
             }
             other => {
                 let message = format!("{other:?} is no type of watch event");
-                return Err(Failure::in_doubt(attempt.to_owned(), message));
+                return Err(RequestError::in_doubt(attempt.to_owned(), message));
             }
         }
         self.pause = FIRST_PAUSE;

@@ -1,4 +1,4 @@
-//! The right to change things, which lasts only as long as the Lease is known to be ours.
+//! Holds back writes and driver calls unless the Lease is known to be ours.
 //!
 //! A process that was suspended resumes on all threads at once. Checking the time before each
 //! write keeps its workers from acting before the election has noticed the loss.
@@ -7,23 +7,23 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 #[derive(Clone)]
-pub(crate) struct Mandate {
-    /// `None` without leader election.
-    ends: watch::Sender<Option<Instant>>,
+pub(crate) struct WriteFence {
+    /// The renew deadline of the Lease. `None` without leader election.
+    closes_at: watch::Sender<Option<Instant>>,
 }
 
-impl Mandate {
-    pub(crate) fn unlimited() -> Self {
-        Self { ends: watch::Sender::new(None) }
+impl WriteFence {
+    pub(crate) fn open() -> Self {
+        Self { closes_at: watch::Sender::new(None) }
     }
 
-    pub(crate) fn end_at(&self, end: Instant) {
-        self.ends.send_replace(Some(end));
+    pub(crate) fn close_at(&self, time: Instant) {
+        self.closes_at.send_replace(Some(time));
     }
 
-    pub(crate) async fn wait_until_valid(&self) {
-        let valid = |end: &Option<Instant>| end.is_none_or(|end| Instant::now() < end);
+    pub(crate) async fn wait_until_open(&self) {
+        let is_open = |time: &Option<Instant>| time.is_none_or(|time| Instant::now() < time);
         // Waiting fails only without a sender, and `self` is one.
-        let _ = self.ends.subscribe().wait_for(valid).await;
+        let _ = self.closes_at.subscribe().wait_for(is_open).await;
     }
 }

@@ -1,4 +1,5 @@
-//! An operator's way into the clusters: one look at a namespace, its changes, and single writes.
+//! The client of `kubectl mcm`: snapshots of a namespace, once or on every change, and single
+//! writes.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -16,16 +17,17 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::client::{Connection, Connector, Failure, Operation, Route, Verb, Watch};
-use crate::runtime::role;
+use crate::client::{ApiRequest, Connection, Connector, ListWatch, RbacVerb, RequestError, Route};
+use crate::runtime::identity;
 use crate::telemetry::metrics::Metrics;
 
-/// Changes come in bursts, and one look does for a burst.
-const CALM: Duration = Duration::from_millis(250);
-/// Timeouts pass and leaders change without any watched object changing.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// Changes come in bursts, and each burst should cause one snapshot.
+const DEBOUNCE: Duration = Duration::from_millis(250);
+/// Snapshots are also taken periodically, because timeouts expire and leaders change without any
+/// watch event.
+const REFRESH_PERIOD: Duration = Duration::from_secs(5);
 
-/// Where a [`OperatorClient`] connects. Whatever is left out is chosen as kubectl would.
+/// Where an [`OperatorClient`] connects. Whatever is left out is chosen as kubectl would.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ConnectOptions {
@@ -46,7 +48,7 @@ pub struct ConnectOptions {
 /// Reads and writes with an operator's credentials.
 pub struct OperatorClient {
     control: Connection,
-    /// Without it, Nodes are looked for in the control cluster.
+    /// `None` if Nodes are looked for in the control cluster.
     target: Option<Connection>,
 }
 
@@ -63,7 +65,7 @@ impl OperatorError {
         Self { message: error.to_string(), is_stale: false }
     }
 
-    /// Whether a write had no effect because its object has changed or gone since the survey.
+    /// Whether a write had no effect because its object has changed or gone since the snapshot.
     pub fn is_stale(&self) -> bool {
         self.is_stale
     }
@@ -71,68 +73,68 @@ impl OperatorError {
 
 impl OperatorClient {
     /// Reads the kubeconfigs. No request is made yet.
-    pub async fn open(to: &ConnectOptions, user_agent: &str) -> Result<Self, OperatorError> {
-        let (control, target) = to.locate().await.map_err(OperatorError::of)?;
+    pub async fn open(options: &ConnectOptions, user_agent: &str) -> Result<Self, OperatorError> {
+        let (control, target) = options.locate().await.map_err(OperatorError::of)?;
         let connector = Connector {
             user_agent: user_agent.to_owned(),
-            namespace: to.namespace.as_deref().unwrap_or(control.namespace()).to_owned(),
+            namespace: options.namespace.as_deref().unwrap_or(control.namespace()).to_owned(),
             metrics: Arc::new(Metrics::new().map_err(OperatorError::of)?),
             watchdog: Arc::default(),
             read_only: false,
         };
-        let connect = |side, access| -> Result<_, OperatorError> {
-            let connection = connector.connect(side, &access).map_err(OperatorError::of)?;
-            Ok(to.request_timeout.into_iter().fold(connection, Connection::with_deadline))
+        let connect = |side, cluster| -> Result<_, OperatorError> {
+            let connection = connector.connect(side, &cluster).map_err(OperatorError::of)?;
+            Ok(options.request_timeout.into_iter().fold(connection, Connection::with_deadline))
         };
-        let target = target.map(|access| connect(Side::Target, access)).transpose()?;
+        let target = target.map(|cluster| connect(Side::Target, cluster)).transpose()?;
         Ok(Self { control: connect(Side::Control, control)?, target })
     }
 
-    /// Looks at the namespace once.
+    /// Takes one snapshot of the namespace.
     pub async fn snapshot(&self) -> Result<Snapshot, OperatorError> {
-        Ok(Snapshot::new(self.observe().await?, Timestamp::now()))
+        Ok(Snapshot::new(self.read_all().await?, Timestamp::now()))
     }
 
-    /// Shows `look` the namespace now, after each change and every few seconds, until it breaks.
+    /// Calls `on_snapshot` at once, after each change and every few seconds, until it breaks.
     pub async fn follow<T>(
         &self,
-        mut look: impl FnMut(&Snapshot) -> ControlFlow<T>,
+        mut on_snapshot: impl FnMut(&Snapshot) -> ControlFlow<T>,
     ) -> Result<T, OperatorError> {
-        let mut observed = self.observe().await?;
-        let scopes = Vec::from_iter(observed.lists.iter().map(|(kind, _)| Scope::All(*kind)));
-        let (mirror, changed) = (Mutex::new(Mirror::default()), Notify::new());
-        for (kind, objects) in observed.lists.clone() {
-            mirror.lock().take_in(kind, WatchEvent::Listed { objects, version: String::new() });
+        let mut input = self.read_all().await?;
+        let scopes = Vec::from_iter(input.lists.iter().map(|(kind, _)| Scope::All(*kind)));
+        let (cache, changed) = (Mutex::new(ObjectCache::default()), Notify::new());
+        for (kind, objects) in input.lists.clone() {
+            cache.lock().apply(kind, WatchEvent::Listed { objects, version: String::new() });
         }
         let watches = scopes.iter().map(|scope| {
             let deliver = |event| {
-                mirror.lock().take_in(scope.kind(), event);
+                cache.lock().apply(scope.kind(), event);
                 changed.notify_one();
             };
-            Box::pin(Watch::new(self.side_of(scope.kind()), scope, deliver).run(true))
+            Box::pin(ListWatch::new(self.connection(scope.kind()), scope, deliver).run(true))
         });
-        let looks = async {
+        let snapshots = async {
             loop {
-                observed.lists = mirror.lock().lists();
-                let snapshot = Snapshot::new(observed.clone(), Timestamp::now());
-                if let ControlFlow::Break(result) = look(&snapshot) {
+                input.lists = cache.lock().lists();
+                let snapshot = Snapshot::new(input.clone(), Timestamp::now());
+                if let ControlFlow::Break(result) = on_snapshot(&snapshot) {
                     return result;
                 }
-                let _ = timeout(LOOK_AGAIN, changed.notified()).await;
-                sleep(CALM).await;
-                self.read_leases(&mut observed).await;
+                let _ = timeout(REFRESH_PERIOD, changed.notified()).await;
+                sleep(DEBOUNCE).await;
+                self.read_leases(&mut input).await;
             }
         };
         tokio::select! {
             biased;
-            result = looks => Ok(result),
+            result = snapshots => Ok(result),
             (refusal, ..) = select_all(watches) => Err(OperatorError::of(refusal)),
         }
     }
 
     /// Makes one write.
     pub async fn write(&self, request: &Request) -> Result<(), OperatorError> {
-        let outcome = self.side_of(request.kind()).carry_out(request).await;
+        let outcome = self.connection(request.kind()).execute(request).await;
         outcome.map(drop).map_err(|error| OperatorError {
             message: match error.cause {
                 Cause::InDoubt => {
@@ -144,21 +146,23 @@ impl OperatorClient {
         })
     }
 
-    fn side_of(&self, kind: Kind) -> &Connection {
+    fn connection(&self, kind: Kind) -> &Connection {
         self.target.as_ref().filter(|_| kind.side() == Side::Target).unwrap_or(&self.control)
     }
 
-    async fn observe(&self) -> Result<SnapshotInput, OperatorError> {
-        let list = async |(kind, is_vital): (Kind, bool)| {
-            let is_named = kind.side() == Side::Target && self.target.is_some();
-            let (connection, request) = (self.side_of(kind), Request::List(Scope::All(kind)));
-            match connection.carry_out(&request).await {
+    async fn read_all(&self) -> Result<SnapshotInput, OperatorError> {
+        let list = async |(kind, is_required): (Kind, bool)| {
+            let is_explicit = kind.side() == Side::Target && self.target.is_some();
+            let (connection, request) = (self.connection(kind), Request::List(Scope::All(kind)));
+            match connection.execute(&request).await {
                 Ok(Reply::List(objects)) => Ok(Some((kind, objects))),
                 Ok(_) => Err(OperatorError::of(format!("the answer to {request} is no list"))),
-                Err(error) if error.cause == Cause::Rejected && !is_vital && !is_named => Ok(None),
+                Err(error) if error.cause == Cause::Rejected && !is_required && !is_explicit => {
+                    Ok(None)
+                }
                 Err(error) => {
                     let listing =
-                        Operation::new(Verb::List, Route::collection(kind.resource(), ""));
+                        ApiRequest::new(RbacVerb::List, Route::collection(kind.resource(), ""));
                     Err(OperatorError::of(format!(
                         "cannot {}: {error}",
                         connection.attempt(&listing)
@@ -166,43 +170,45 @@ impl OperatorClient {
                 }
             }
         };
-        let mut observed = SnapshotInput::default();
+        let mut input = SnapshotInput::default();
         for list in join_all(Snapshot::KINDS.map(list)).await {
-            observed.lists.extend(list?);
+            input.lists.extend(list?);
         }
-        observed.namespace = self.control.namespace().to_owned();
-        observed.has_explicit_target = self.target.is_some();
-        self.read_leases(&mut observed).await;
-        Ok(observed)
+        input.namespace = self.control.namespace().to_owned();
+        input.has_explicit_target = self.target.is_some();
+        self.read_leases(&mut input).await;
+        Ok(input)
     }
 
-    /// A watch outlasts an outage in silence, so these reads are what shows one.
-    async fn read_leases(&self, observed: &mut SnapshotInput) {
-        match tokio::try_join!(self.lease(role::MACHINES.lease), self.lease(role::SETS.lease)) {
-            Ok(both) => {
-                ((observed.machine_lease, observed.set_lease), observed.warning) = (both, None)
-            }
-            Err(failure) => observed.warning = Some(format!("This may be out of date: {failure}")),
+    /// Watches retry silently during an outage, so a failure of these reads is what warns of stale
+    /// data.
+    async fn read_leases(&self, input: &mut SnapshotInput) {
+        match tokio::try_join!(
+            self.lease(identity::MACHINES.lease),
+            self.lease(identity::SETS.lease)
+        ) {
+            Ok(both) => ((input.machine_lease, input.set_lease), input.warning) = (both, None),
+            Err(error) => input.warning = Some(format!("This may be out of date: {error}")),
         }
     }
 
-    /// `None` if there is none, or the operator may not see it.
-    async fn lease(&self, name: &str) -> Result<Option<Lease>, Failure> {
+    /// `None` if the Lease does not exist or the operator may not read it.
+    async fn lease(&self, name: &str) -> Result<Option<Lease>, RequestError> {
         let leases = Route::collection(ApiResource::erase::<Lease>(&()), self.control.namespace());
-        match self.control.send(&Operation::new(Verb::Get, leases.named(name))).await {
+        match self.control.send(&ApiRequest::new(RbacVerb::Get, leases.named(name))).await {
             Ok(body) => Ok(serde_json::from_slice(&body).ok()),
-            Err(failure) if matches!(failure.code, Some(403 | 404)) => Ok(None),
-            Err(failure) => Err(failure),
+            Err(error) if matches!(error.code, Some(403 | 404)) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 }
 
-/// What the watches have shown, by kind and name.
+/// The watched objects, by kind and name.
 #[derive(Default)]
-struct Mirror(BTreeMap<Kind, BTreeMap<Option<String>, Object>>);
+struct ObjectCache(BTreeMap<Kind, BTreeMap<Option<String>, Object>>);
 
-impl Mirror {
-    fn take_in(&mut self, kind: Kind, event: WatchEvent) {
+impl ObjectCache {
+    fn apply(&mut self, kind: Kind, event: WatchEvent) {
         let known = self.0.entry(kind).or_default();
         let named = |object: Object| (object.metadata().name.clone(), object);
         match event {

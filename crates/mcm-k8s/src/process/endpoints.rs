@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::BoxError;
-use crate::runtime::role::Role;
+use crate::runtime::identity::ControllerIdentity;
 use crate::runtime::runner::Runner;
 use crate::telemetry::metrics::{Metrics, remote};
 use crate::telemetry::watchdog::Watchdog;
@@ -28,9 +28,9 @@ const PROVIDER_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// How far the process has come.
+/// Where the process is in its life cycle, for the readiness probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stage {
+pub(crate) enum ProcessPhase {
     Starting,
     Electing,
     StandingBy,
@@ -38,17 +38,17 @@ pub(crate) enum Stage {
     Stopping,
 }
 
-pub(crate) struct Endpoints {
-    pub(crate) role: &'static Role,
+pub(crate) struct HttpEndpoints {
+    pub(crate) identity: &'static ControllerIdentity,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) watchdog: Arc<Watchdog>,
-    pub(crate) stage: Mutex<Stage>,
+    pub(crate) phase: Mutex<ProcessPhase>,
     pub(crate) runner: OnceLock<Arc<Runner>>,
     /// The runtime on which the engine's lock may be waited for.
     pub(crate) work: Handle,
 }
 
-impl Endpoints {
+impl HttpEndpoints {
     pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener) {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -78,7 +78,7 @@ impl Endpoints {
                     (StatusCode::INTERNAL_SERVER_ERROR, TEXT, "Unhealthy".to_owned())
                 }
             },
-            "/readyz" => match self.unready_because() {
+            "/readyz" => match self.unready_reason() {
                 None => (StatusCode::OK, TEXT, "OK".to_owned()),
                 Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reason.to_owned()),
             },
@@ -96,18 +96,21 @@ impl Endpoints {
     }
 
     /// A standby is ready, or else a rolling update of the controller could never end.
-    fn unready_because(&self) -> Option<&'static str> {
-        match *self.stage.lock() {
-            Stage::Starting => Some("waiting for the provider"),
-            Stage::Electing => Some("waiting for the Lease"),
-            Stage::StandingBy => None,
-            Stage::Leading if self.runner.get().is_some_and(|runner| runner.is_ready()) => None,
-            Stage::Leading => Some("waiting for the caches"),
-            Stage::Stopping => Some("stopping"),
+    fn unready_reason(&self) -> Option<&'static str> {
+        match *self.phase.lock() {
+            ProcessPhase::Starting => Some("waiting for the provider"),
+            ProcessPhase::Electing => Some("waiting for the Lease"),
+            ProcessPhase::StandingBy => None,
+            ProcessPhase::Leading if self.runner.get().is_some_and(|runner| runner.is_ready()) => {
+                None
+            }
+            ProcessPhase::Leading => Some("waiting for the caches"),
+            ProcessPhase::Stopping => Some("stopping"),
         }
     }
 
-    /// Does without the engine's metrics if they cannot be had, since the others then matter most.
+    /// Leaves out the engine's metrics if the engine is stuck, since the other metrics then matter
+    /// most.
     async fn scrape(&self) -> prometheus::Result<String> {
         let mut text = String::new();
         if let Some(runner) = self.runner.get().cloned() {
@@ -116,10 +119,10 @@ impl Endpoints {
             let rendering = self.work.spawn(async move { metrics.render_engine(runner.samples()) });
             match timeout(ENGINE_TIMEOUT, rendering).await {
                 Ok(Ok(Ok(rendered))) => text = rendered,
-                failure => {
-                    tracing::warn!("a scrape lacks the metrics of objects: {failure:?}");
-                    for kind in self.role.scraped_kinds {
-                        self.metrics.count_scrape_failure(self.role.binary_label, kind);
+                error => {
+                    tracing::warn!("a scrape lacks the metrics of objects: {error:?}");
+                    for kind in self.identity.scraped_kinds {
+                        self.metrics.count_scrape_failure(self.identity.binary_label, kind);
                     }
                 }
             }
@@ -129,7 +132,7 @@ impl Endpoints {
             Ok(additions) => own += &additions,
             Err(cause) => {
                 tracing::warn!("a scrape lacks the provider's metrics: {cause}");
-                self.metrics.count_scrape_failure(self.role.binary_label, "Provider-metrics");
+                self.metrics.count_scrape_failure(self.identity.binary_label, "Provider-metrics");
             }
         }
         Ok(text + &own)

@@ -1,4 +1,4 @@
-//! A controller process from its start to its end.
+//! A controller process: flags, start-up, HTTP endpoints and shutdown.
 //!
 //! The main thread answers probes and signals, keeps the Lease and writes Events. The engine and
 //! the driver have a runtime of their own, so that they can delay none of that.
@@ -22,34 +22,36 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use self::endpoints::{Endpoints, Stage};
+use self::endpoints::{HttpEndpoints, ProcessPhase};
 use self::flags::{AutoscalerEndpoint, ProcessFlags};
-use crate::client::write_fence::Mandate;
+use crate::client::write_fence::WriteFence;
 use crate::client::{Connector, KubeconfigError};
-use crate::runtime::dry_run::{DryRun, ReadOnly};
-use crate::runtime::election::Elector;
-use crate::runtime::events::Recorder;
-use crate::runtime::fatal::Fatal;
-use crate::runtime::role::Role;
-use crate::runtime::runner::{AutoscalerService, Runner, World};
+use crate::runtime::dry_run::{DryRun, ReadOnlyDriver};
+use crate::runtime::election::LeaderElector;
+use crate::runtime::events::EventRecorder;
+use crate::runtime::fatal::FatalError;
+use crate::runtime::identity::ControllerIdentity;
+use crate::runtime::runner::{AutoscalerService, Runner, RunnerContext};
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::log;
 use crate::telemetry::metrics::{CloudMetrics, Metrics};
 use crate::{BoxError, client};
 
-/// The engine is behind one lock, so a second thread would add only hand-overs and a heap.
+/// The engine is behind one lock, so a second thread would only add context switches and a malloc
+/// arena.
 const WORK_THREADS: usize = 1;
-/// Together these stay well within the 5 s that Gardener allows for a stop.
+/// This and `TIME_TO_RELEASE` together stay well within the 5 s that Gardener allows for a
+/// shutdown.
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
 
 pub(crate) type DriverFactory =
     Box<dyn FnOnce(CloudMetrics) -> BoxFuture<'static, Result<Arc<dyn Driver>, BoxError>>>;
 
-pub(crate) struct Process {
+pub(crate) struct ControllerProcess {
     /// The program's name and version, joined by a slash.
     pub(crate) user_agent: String,
-    pub(crate) role: &'static Role,
+    pub(crate) identity: &'static ControllerIdentity,
     pub(crate) flags: ProcessFlags,
     pub(crate) engine: Engine,
     pub(crate) published: PublishedSettings,
@@ -57,14 +59,14 @@ pub(crate) struct Process {
     pub(crate) autoscaler: Option<AutoscalerEndpoint>,
 }
 
-/// What a clean stop has to wind up, as far as it has come to exist.
+/// What a graceful shutdown needs. Each field is set once start-up has come that far.
 #[derive(Default)]
-struct Office {
-    elector: Option<Elector>,
-    events: Option<Recorder>,
+struct ShutdownHandles {
+    elector: Option<LeaderElector>,
+    events: Option<EventRecorder>,
 }
 
-impl Process {
+impl ControllerProcess {
     pub(crate) fn run(self) -> ExitCode {
         log::start(self.flags.log_format, self.flags.verbosity);
         match self.run_on_runtimes() {
@@ -76,24 +78,24 @@ impl Process {
         }
     }
 
-    fn run_on_runtimes(self) -> Result<(), Fatal> {
+    fn run_on_runtimes(self) -> Result<(), FatalError> {
         let main = Builder::new_current_thread().enable_all().build()?;
         let work = Builder::new_multi_thread().worker_threads(WORK_THREADS).enable_all().build()?;
-        let endpoints = Arc::new(Endpoints {
-            role: self.role,
+        let endpoints = Arc::new(HttpEndpoints {
+            identity: self.identity,
             metrics: Arc::new(Metrics::new()?),
             watchdog: Arc::default(),
-            stage: Mutex::new(Stage::Starting),
+            phase: Mutex::new(ProcessPhase::Starting),
             runner: OnceLock::new(),
             work: work.handle().clone(),
         });
-        let mut office = Office::default();
-        let outcome = main.block_on(self.run_until_stopped(&endpoints, &mut office));
-        // Whatever is still going on ends before the Lease is given up.
+        let mut handles = ShutdownHandles::default();
+        let outcome = main.block_on(self.run_until_stopped(&endpoints, &mut handles));
+        // All work must have stopped before the Lease is released.
         Runtime::shutdown_background(work);
-        // The next holder should not have to wait for a start that was refused, either.
-        if matches!(outcome, Ok(()) | Err(Fatal::Refused(_) | Fatal::Listen(..))) {
-            main.block_on(office.wind_up(endpoints.runner.get().is_some()));
+        // The Lease is also released after a failed start, so that the next leader need not wait.
+        if matches!(outcome, Ok(()) | Err(FatalError::Refused(_) | FatalError::Listen(..))) {
+            main.block_on(handles.release_lease(endpoints.runner.get().is_some()));
         }
         main.shutdown_background();
         outcome
@@ -101,14 +103,15 @@ impl Process {
 
     async fn run_until_stopped(
         self,
-        endpoints: &Arc<Endpoints>,
-        office: &mut Office,
-    ) -> Result<(), Fatal> {
+        endpoints: &Arc<HttpEndpoints>,
+        handles: &mut ShutdownHandles,
+    ) -> Result<(), FatalError> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let (tasks, mut fatal) = Tasks::new();
         let address = self.flags.listen_address();
-        let listener = TcpListener::bind(address).await.map_err(|e| Fatal::Listen(address, e))?;
+        let listener =
+            TcpListener::bind(address).await.map_err(|e| FatalError::Listen(address, e))?;
         tasks.spawn(endpoints.clone().serve(listener));
         tracing::info!("{} serves health and metrics on {address}", self.user_agent);
 
@@ -118,31 +121,30 @@ impl Process {
                 _ = interrupt.recv() => {}
             }
             tracing::info!("stopping");
-            *endpoints.stage.lock() = Stage::Stopping;
+            *endpoints.phase.lock() = ProcessPhase::Stopping;
             if let Some(runner) = endpoints.runner.get() {
-                let _ = timeout(TIME_TO_FINISH, runner.finish()).await;
+                let _ = timeout(TIME_TO_FINISH, runner.shut_down()).await;
             }
         };
         tokio::select! {
             biased;
             Some(fatal) = fatal.recv() => Err(fatal),
             () = stop => Ok(()),
-            Err(fatal) = self.lead(endpoints, tasks, office) => Err(fatal),
+            Err(fatal) = self.lead(endpoints, tasks, handles) => Err(fatal),
         }
     }
 
     /// Connects, waits for the driver and then for the Lease, and runs the engine while it lasts.
     async fn lead(
         self,
-        endpoints: &Endpoints,
+        endpoints: &HttpEndpoints,
         tasks: Tasks,
-        office: &mut Office,
-    ) -> Result<Infallible, Fatal> {
-        let Self { user_agent, role, flags, engine, published, make_driver, autoscaler } = self;
-        let Endpoints { metrics, watchdog, stage, work, .. } = endpoints;
-        let (metrics, watchdog, mandate) =
-            (metrics.clone(), watchdog.clone(), Mandate::unlimited());
-        let (control_access, target_access) =
+        handles: &mut ShutdownHandles,
+    ) -> Result<Infallible, FatalError> {
+        let Self { user_agent, identity, flags, engine, published, make_driver, autoscaler } = self;
+        let HttpEndpoints { metrics, watchdog, phase, work, .. } = endpoints;
+        let (metrics, watchdog, fence) = (metrics.clone(), watchdog.clone(), WriteFence::open());
+        let (control_cluster, target_cluster) =
             client::locate_clusters(&flags.control_kubeconfig, &flags.target_kubeconfig).await?;
         let connector = Connector {
             user_agent,
@@ -151,22 +153,22 @@ impl Process {
             watchdog: watchdog.clone(),
             read_only: flags.dry_run,
         };
-        let connect = |side, access| -> Result<_, KubeconfigError> {
-            let connection = connector.connect(side, access)?;
-            Ok(connection.with_limiter(flags.limiter()).with_mandate(mandate.clone()))
+        let connect = |side, cluster| -> Result<_, KubeconfigError> {
+            let connection = connector.connect(side, cluster)?;
+            Ok(connection.with_limiter(flags.limiter()).with_fence(fence.clone()))
         };
         let (control, target) = {
             let _on_work_runtime = work.enter();
-            let target = target_access.as_ref().map(|access| connect(Side::Target, access));
-            (connect(Side::Control, &control_access)?, target.transpose()?)
+            let target = target_cluster.as_ref().map(|cluster| connect(Side::Target, cluster));
+            (connect(Side::Control, &control_cluster)?, target.transpose()?)
         };
-        let autoscaler = match autoscaler.zip(target_access.as_ref()) {
-            Some((endpoint, target_access)) => {
+        let autoscaler = match autoscaler.zip(target_cluster.as_ref()) {
+            Some((endpoint, target_cluster)) => {
                 let (control, target) = {
                     let _on_work_runtime = work.enter();
                     (
-                        connect(Side::Control, &control_access)?,
-                        connect(Side::Target, target_access)?,
+                        connect(Side::Control, &control_cluster)?,
+                        connect(Side::Target, target_cluster)?,
                     )
                 };
                 Some(AutoscalerService::prepare(endpoint, control, target).await?)
@@ -174,14 +176,15 @@ impl Process {
             None => None,
         };
         let (events, writer) =
-            Recorder::new(connect(Side::Control, &control_access)?, role.component);
+            EventRecorder::new(connect(Side::Control, &control_cluster)?, identity.component);
         tasks.spawn(writer);
-        office.events = Some(events.clone());
+        handles.events = Some(events.clone());
 
-        // Without a driver this process could do nothing, so it leaves the Lease to others.
+        // The driver comes before the election: a process without one must leave the Lease to
+        // others.
         let driver = match make_driver {
             Some(make) => {
-                Some(work.spawn(make(metrics.cloud.clone())).await?.map_err(Fatal::Driver)?)
+                Some(work.spawn(make(metrics.cloud.clone())).await?.map_err(FatalError::Driver)?)
             }
             None => None,
         };
@@ -190,29 +193,41 @@ impl Process {
             DryRun::new(metrics.dry_run_actions.clone())
         });
         let driver = match driver {
-            Some(driver) if flags.dry_run => Some(Arc::new(ReadOnly(driver)) as Arc<dyn Driver>),
+            Some(driver) if flags.dry_run => {
+                Some(Arc::new(ReadOnlyDriver(driver)) as Arc<dyn Driver>)
+            }
             unrestricted => unrestricted,
         };
         if let Some(timing) = flags.election() {
-            *stage.lock() = Stage::Electing;
-            let connection = connector.connect(Side::Control, &control_access)?;
-            let elector = Elector::new(connection, role.lease, timing, mandate.clone(), published);
-            let elector = office.elector.insert(elector);
-            elector.acquire(|| *stage.lock() = Stage::StandingBy).await?;
-            events.record(elector.report("became leader"));
+            *phase.lock() = ProcessPhase::Electing;
+            let connection = connector.connect(Side::Control, &control_cluster)?;
+            let elector =
+                LeaderElector::new(connection, identity.lease, timing, fence.clone(), published);
+            let elector = handles.elector.insert(elector);
+            elector.acquire(|| *phase.lock() = ProcessPhase::StandingBy).await?;
+            events.record(elector.event("became leader"));
         }
 
-        *stage.lock() = Stage::Leading;
-        let world =
-            World { control, target, driver, dry_run, mandate, events, metrics, watchdog, tasks };
-        let runner = endpoints.runner.get_or_init(|| Runner::new(engine, world));
+        *phase.lock() = ProcessPhase::Leading;
+        let ctx = RunnerContext {
+            control,
+            target,
+            driver,
+            dry_run,
+            fence,
+            events,
+            metrics,
+            watchdog,
+            tasks,
+        };
+        let runner = endpoints.runner.get_or_init(|| Runner::new(engine, ctx));
         let on_work_runtime = work.enter();
         runner.start(flags.workers());
         if let Some(service) = autoscaler {
             runner.serve_autoscaler(service);
         }
         drop(on_work_runtime);
-        match &mut office.elector {
+        match &mut handles.elector {
             Some(elector) => {
                 // The engine's lock is never waited for on the thread that keeps the Lease.
                 let relist = || {
@@ -226,16 +241,16 @@ impl Process {
     }
 }
 
-impl Office {
-    async fn wind_up(mut self, has_led: bool) {
+impl ShutdownHandles {
+    async fn release_lease(mut self, has_led: bool) {
         let Some(events) = &self.events else { return };
         let release = async {
             let Some(elector) = &mut self.elector else { return };
             if has_led {
-                events.record(elector.report("stopped leading"));
+                events.record(elector.event("stopped leading"));
             }
-            if let Err(failure) = elector.release().await {
-                tracing::warn!("the Lease is left to expire: {failure}");
+            if let Err(error) = elector.release().await {
+                tracing::warn!("the Lease is left to expire: {error}");
             }
         };
         let _ = timeout(TIME_TO_RELEASE, futures::future::join(release, events.flush())).await;

@@ -6,26 +6,26 @@ use clap::{Arg, Command};
 use serde_json::{Value, json};
 
 use super::flags;
-use super::flags::{ControllerFlags, NoStart};
-use crate::runtime::role::Role;
+use super::flags::{ControllerFlags, EarlyExit};
+use crate::runtime::identity::ControllerIdentity;
 use crate::telemetry::metrics::{Description, Metrics};
 
 const FLAG: &str = "--reference";
 
-/// Ends the start with the reference, if that is the only argument.
-pub(crate) fn answer_if_asked<Controller: ControllerFlags>(
+/// Exits early with the reference as output, if `--reference` is the only argument.
+pub(crate) fn print_if_requested<Controller: ControllerFlags>(
     program: impl FnOnce() -> Command,
-    role: &Role,
-) -> Result<(), NoStart> {
+    identity: &ControllerIdentity,
+) -> Result<(), EarlyExit> {
     if !std::env::args_os().skip(1).eq([OsString::from(FLAG)]) {
         return Ok(());
     }
     let command = flags::command::<Controller>(program());
     let flags: Vec<_> = command.get_arguments().map(describe).collect();
-    let process = Metrics::new().map_err(|error| NoStart::Mistake(error.to_string()))?;
+    let process = Metrics::new().map_err(|error| EarlyExit::UsageError(error.to_string()))?;
     let mut metrics = process.descriptions();
-    metrics.extend((role.engine_metrics)().into_iter().map(Description::from));
-    Err(NoStart::Answer(format!("{:#}\n", json!({ "flags": flags, "metrics": metrics }))))
+    metrics.extend((identity.engine_metrics)().into_iter().map(Description::from));
+    Err(EarlyExit::Output(format!("{:#}\n", json!({ "flags": flags, "metrics": metrics }))))
 }
 
 fn describe(flag: &Arg) -> Value {

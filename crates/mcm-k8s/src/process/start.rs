@@ -7,9 +7,9 @@ use clap::{Command, CommandFactory, Parser};
 use mcm_core::{Engine, PublishedSettings};
 use mcm_provider::Driver;
 
-use super::flags::{CommandLine, MachineFlags, NoStart, SetFlags};
-use super::{DriverFactory, Process, flags, reference};
-use crate::runtime::role;
+use super::flags::{CommandLine, EarlyExit, MachineFlags, SetFlags};
+use super::{ControllerProcess, DriverFactory, flags, reference};
+use crate::runtime::identity;
 use crate::telemetry::metrics::CloudMetrics;
 
 /// Why a driver could not be set up. Its text is logged, so it must hold no secret.
@@ -31,7 +31,7 @@ where
     D: Driver + 'static,
 {
     let prepare = || {
-        reference::answer_if_asked::<MachineFlags>(Flags::command, &role::MACHINES)?;
+        reference::print_if_requested::<MachineFlags>(Flags::command, &identity::MACHINES)?;
         let user_agent = user_agent(&Flags::command());
         let CommandLine { process: flags, controller, matches } =
             flags::parse::<MachineFlags>(Flags::command(), std::env::args_os().skip(1))?;
@@ -45,10 +45,18 @@ where
         let settings = controller.into_settings(flags.has_target());
         let published = PublishedSettings::of(&settings);
         let engine = Engine::for_machines(&flags.namespace, settings);
-        let (role, make_driver) = (&role::MACHINES, Some(make_driver));
-        Ok(Process { user_agent, role, flags, engine, published, make_driver, autoscaler: None })
+        let (identity, make_driver) = (&identity::MACHINES, Some(make_driver));
+        Ok(ControllerProcess {
+            user_agent,
+            identity,
+            flags,
+            engine,
+            published,
+            make_driver,
+            autoscaler: None,
+        })
     };
-    prepare().map_or_else(NoStart::print, Process::run)
+    prepare().map_or_else(EarlyExit::print, ControllerProcess::run)
 }
 
 /// Runs the controller of MachineSets and MachineDeployments until a signal or a fatal error
@@ -58,17 +66,28 @@ where
 /// so call it from a plain `main`.
 pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
     let parse = |()| flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1));
-    match reference::answer_if_asked::<SetFlags>(Program::command, &role::SETS).and_then(parse) {
+    match reference::print_if_requested::<SetFlags>(Program::command, &identity::SETS)
+        .and_then(parse)
+    {
         Ok(CommandLine { process: flags, controller, .. }) => {
             let autoscaler = controller.autoscaler.endpoint();
             let settings = controller.into_settings(flags.has_target());
             let published = PublishedSettings::of(&settings);
             let engine = Engine::for_sets(&flags.namespace, settings);
             let user_agent = user_agent(&Program::command());
-            let (role, make_driver) = (&role::SETS, None);
-            Process { user_agent, role, flags, engine, published, make_driver, autoscaler }.run()
+            let (identity, make_driver) = (&identity::SETS, None);
+            ControllerProcess {
+                user_agent,
+                identity,
+                flags,
+                engine,
+                published,
+                make_driver,
+                autoscaler,
+            }
+            .run()
         }
-        Err(no_start) => no_start.print(),
+        Err(early_exit) => early_exit.print(),
     }
 }
 

@@ -13,35 +13,37 @@ use mcm_core::{Cause, PublishedSettings};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::events::Report;
-use crate::client::write_fence::Mandate;
-use crate::client::{Connection, Failure, Operation, REFUSALS_AT_START, Route, Verb, is_older};
+use super::events::EventRecord;
+use crate::client::write_fence::WriteFence;
+use crate::client::{
+    ApiRequest, Connection, REFUSALS_AT_START, RbacVerb, RequestError, Route, is_older,
+};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
+pub(crate) struct LeaseTiming {
     pub(crate) lease_duration: Duration,
     pub(crate) renew_deadline: Duration,
     pub(crate) retry_period: Duration,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Loss {
+pub(crate) enum LeaseLost {
     #[error("it could not be renewed for {0:?}")]
     NotRenewed(Duration),
     #[error("its holder is now {0:?}")]
     Taken(String),
 }
 
-pub(crate) struct Elector {
+pub(crate) struct LeaderElector {
     connection: Connection,
     name: &'static str,
     identity: String,
-    timing: Timing,
-    mandate: Mandate,
+    timing: LeaseTiming,
+    fence: WriteFence,
     settings: PublishedSettings,
-    /// The Lease as we last saw it, and since when its spec has been like that.
+    /// The Lease as last read or written, and when its spec last changed.
     seen: Option<(Lease, Instant)>,
     /// When we sent the last write that the server accepted.
     renewed: Instant,
@@ -51,26 +53,26 @@ pub(crate) struct Elector {
     rewound: Option<Instant>,
 }
 
-impl Elector {
+impl LeaderElector {
     pub(crate) fn new(
         connection: Connection,
         name: &'static str,
-        timing: Timing,
-        mandate: Mandate,
+        timing: LeaseTiming,
+        fence: WriteFence,
         settings: PublishedSettings,
     ) -> Self {
-        // Half, so that a request that hangs leaves time for another.
+        // With half the renew deadline per request, one that hangs leaves time for another.
         let connection = connection.with_deadline(timing.renew_deadline / 2);
         let identity = format!("{}_{:016x}", host_name(), rand::random::<u64>());
         let renewed = Instant::now();
-        mandate.end_at(renewed);
+        fence.close_at(renewed);
         let (seen, claimed, rewound) = (None, false, None);
         Self {
             connection,
             name,
             identity,
             timing,
-            mandate,
+            fence,
             settings,
             seen,
             renewed,
@@ -80,7 +82,7 @@ impl Elector {
     }
 
     /// Waits for the Lease, and calls `standing_by` whenever it finds it held by another process.
-    pub(crate) async fn acquire(&mut self, standing_by: impl Fn()) -> Result<(), Failure> {
+    pub(crate) async fn acquire(&mut self, standing_by: impl Fn()) -> Result<(), RequestError> {
         let (mut refusals, mut stood_by) = (0, false);
         loop {
             let mut pause = self.timing.retry_period.mul_f64(rand::random_range(1.0..1.2));
@@ -92,37 +94,38 @@ impl Elector {
                     tracing::info!("standing by: {} holds the Lease {}", self.holder(), self.name);
                     standing_by();
                 }
-                Err(failure) if failure.is_refusal() && !stood_by => {
+                Err(error) if error.is_refusal() && !stood_by => {
                     refusals += 1;
                     if refusals == REFUSALS_AT_START {
-                        return Err(failure);
+                        return Err(error);
                     }
                     pause = PAUSE_AFTER_REFUSAL;
                 }
-                Err(failure) if failure.code == Some(409) => {}
-                Err(failure) => self.connection.complain(&failure),
+                Err(error) if error.code == Some(409) => {}
+                Err(error) => self.connection.log_error(&error),
             }
             sleep(pause).await;
         }
     }
 
     /// Renews the Lease until it is lost, and calls `rewound` whenever it has gone back.
-    pub(crate) async fn hold(&mut self, rewound: impl Fn()) -> Loss {
+    pub(crate) async fn hold(&mut self, rewound: impl Fn()) -> LeaseLost {
         self.rewound = None;
         loop {
             let deadline = self.renewed + self.timing.renew_deadline;
             match timeout_at(deadline, self.renew(&rewound)).await {
                 Ok(Ok(())) => {}
                 Ok(Err(loss)) => return loss,
-                Err(_) => return Loss::NotRenewed(self.timing.renew_deadline),
+                Err(_) => return LeaseLost::NotRenewed(self.timing.renew_deadline),
             }
         }
     }
 
     /// Frees the Lease if it is ours, so that a successor need not wait.
-    pub(crate) async fn release(&mut self) -> Result<(), Failure> {
+    pub(crate) async fn release(&mut self) -> Result<(), RequestError> {
         while self.claimed {
-            // A write that was cut off may have gone through, or may yet.
+            // The Lease is read first, because a cancelled renewal may have been applied, or may
+            // yet be.
             self.read().await?;
             let Some(spec) = self.spec().filter(|_| self.is_ours()) else { break };
             let (holder_identity, lease_duration_seconds) = (Some(String::new()), Some(1));
@@ -130,45 +133,47 @@ impl Elector {
                 .write(LeaseSpec { holder_identity, lease_duration_seconds, ..spec.clone() })
                 .await
             {
-                Err(failure) if failure.code == Some(409) => {}
+                Err(error) if error.code == Some(409) => {}
                 outcome => return outcome,
             }
         }
         Ok(())
     }
 
-    /// The Event that tells what this process has done.
-    pub(crate) fn report(&self, deed: &str) -> Report {
+    /// A `LeaderElection` Event about this process.
+    pub(crate) fn event(&self, action: &str) -> EventRecord {
         let uid = self.seen.as_ref().and_then(|(lease, _)| lease.metadata.uid.clone());
-        Report {
+        EventRecord {
             resource: ApiResource::erase::<Lease>(&()),
             name: self.name.to_owned(),
             uid: uid.unwrap_or_default(),
             warning: false,
             reason: "LeaderElection",
-            message: format!("{} {deed}", self.identity),
+            message: format!("{} {action}", self.identity),
         }
     }
 
-    async fn try_to_acquire(&mut self) -> Result<bool, Failure> {
+    async fn try_to_acquire(&mut self) -> Result<bool, RequestError> {
         self.read().await?;
         let seconds = self.spec().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
         let duration = seconds.map_or(self.timing.lease_duration, Duration::from_secs);
         let expired = self.seen.as_ref().is_none_or(|(_, since)| since.elapsed() > duration);
         // A restored Lease may look free while the leader from before the restore still works.
-        let is_settled = self.rewound.is_none_or(|at| at.elapsed() > self.timing.lease_duration);
-        let free = self.is_ours() || (is_settled && (expired || self.holder().is_empty()));
+        let has_waited_out_restore =
+            self.rewound.is_none_or(|at| at.elapsed() > self.timing.lease_duration);
+        let free =
+            self.is_ours() || (has_waited_out_restore && (expired || self.holder().is_empty()));
         if free {
             self.claim().await?;
         }
         Ok(free)
     }
 
-    async fn renew(&mut self, rewound: &impl Fn()) -> Result<(), Loss> {
+    async fn renew(&mut self, rewound: &impl Fn()) -> Result<(), LeaseLost> {
         loop {
             sleep(self.timing.retry_period).await;
             if self.renewed.elapsed() >= self.timing.renew_deadline {
-                return Err(Loss::NotRenewed(self.timing.renew_deadline));
+                return Err(LeaseLost::NotRenewed(self.timing.renew_deadline));
             }
             if self.claim().await.is_ok() {
                 return Ok(());
@@ -179,19 +184,19 @@ impl Elector {
             }
             let second_try = match read {
                 Ok(()) if self.seen.is_some() && !self.is_ours() => {
-                    return Err(Loss::Taken(self.holder().to_owned()));
+                    return Err(LeaseLost::Taken(self.holder().to_owned()));
                 }
                 Ok(()) => self.claim().await,
-                Err(failure) => Err(failure),
+                Err(error) => Err(error),
             };
             match second_try {
                 Ok(()) => return Ok(()),
-                Err(failure) => self.connection.complain(&failure),
+                Err(error) => self.connection.log_error(&error),
             }
         }
     }
 
-    async fn claim(&mut self) -> Result<(), Failure> {
+    async fn claim(&mut self) -> Result<(), RequestError> {
         let (sent, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
         let mut spec = self.spec().cloned().unwrap_or_default();
         if !self.is_ours() {
@@ -206,14 +211,14 @@ impl Elector {
         self.claimed = true;
         self.write(spec).await?;
         self.renewed = sent;
-        self.mandate.end_at(sent + self.timing.renew_deadline);
+        self.fence.close_at(sent + self.timing.renew_deadline);
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<(), Failure> {
+    async fn read(&mut self) -> Result<(), RequestError> {
         let route = self.leases().named(self.name);
-        match self.exchange(Operation::new(Verb::Get, route.clone())).await {
-            Err(failure) if failure.cause(&route) == Cause::NotFound => {
+        match self.exchange(ApiRequest::new(RbacVerb::Get, route.clone())).await {
+            Err(error) if error.cause(&route) == Cause::NotFound => {
                 self.rewound = self.seen.take().map(|_| Instant::now()).or(self.rewound);
                 Ok(())
             }
@@ -222,21 +227,22 @@ impl Elector {
     }
 
     /// Succeeds only if the Lease is still as we last saw it.
-    async fn write(&mut self, spec: LeaseSpec) -> Result<(), Failure> {
+    async fn write(&mut self, spec: LeaseSpec) -> Result<(), RequestError> {
         let (verb, route, mut lease) = match &self.seen {
-            Some((lease, _)) => (Verb::Update, self.leases().named(self.name), lease.clone()),
-            None => (Verb::Create, self.leases(), Lease::default()),
+            Some((lease, _)) => (RbacVerb::Update, self.leases().named(self.name), lease.clone()),
+            None => (RbacVerb::Create, self.leases(), Lease::default()),
         };
         lease.metadata.name = Some(self.name.to_owned());
         lease.spec = Some(spec);
         self.settings.put_on(&mut lease);
-        self.exchange(Operation::new(verb, route).with_body(&json!(lease))).await
+        self.exchange(ApiRequest::new(verb, route).with_body(&json!(lease))).await
     }
 
-    async fn exchange(&mut self, operation: Operation) -> Result<(), Failure> {
+    async fn exchange(&mut self, operation: ApiRequest) -> Result<(), RequestError> {
         let body = self.connection.send(&operation).await?;
-        let lease: Lease = serde_json::from_slice(&body)
-            .map_err(|error| Failure::unreadable(self.connection.attempt(&operation), &error))?;
+        let lease: Lease = serde_json::from_slice(&body).map_err(|error| {
+            RequestError::unreadable(self.connection.attempt(&operation), &error)
+        })?;
         let before = self.seen.as_ref().and_then(|(it, _)| it.metadata.resource_version.as_ref());
         let versions = lease.metadata.resource_version.as_ref().zip(before);
         if versions.is_some_and(|(version, before)| is_older(version, before)) {

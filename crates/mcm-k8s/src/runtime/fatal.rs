@@ -1,14 +1,14 @@
-//! What ends a process with a failure.
+//! The errors that end a controller process.
 
 use std::io;
 use std::net::SocketAddr;
 
-use super::election::Loss;
+use super::election::LeaseLost;
 use crate::BoxError;
-use crate::client::{Failure, KubeconfigError};
+use crate::client::{KubeconfigError, RequestError};
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fatal {
+pub(crate) enum FatalError {
     #[error("cannot set up the process: {0}")]
     System(#[from] io::Error),
     #[error("cannot set up the metrics: {0}")]
@@ -22,14 +22,14 @@ pub(crate) enum Fatal {
     #[error("cannot serve the autoscaler: {0}")]
     Certificates(#[from] mcm_autoscaler::TlsError),
     #[error(transparent)]
-    Refused(#[from] Failure),
+    Refused(#[from] RequestError),
     #[error("lost the Lease: {0}")]
-    LeaseLost(#[from] Loss),
+    LeaseLost(#[from] LeaseLost),
     #[error("a task panicked: {0}")]
     Panic(String),
 }
 
-impl From<tokio::task::JoinError> for Fatal {
+impl From<tokio::task::JoinError> for FatalError {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::Panic(error.to_string())
     }

@@ -4,6 +4,6 @@ pub(crate) mod dry_run;
 pub(crate) mod election;
 pub(crate) mod events;
 pub(crate) mod fatal;
-pub(crate) mod role;
+pub(crate) mod identity;
 pub(crate) mod runner;
 pub(crate) mod tasks;

@@ -6,16 +6,16 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 use tokio::sync::mpsc;
 
-use super::fatal::Fatal;
+use super::fatal::FatalError;
 
 #[derive(Clone)]
 pub(crate) struct Tasks {
-    fatal: mpsc::Sender<Fatal>,
+    fatal: mpsc::Sender<FatalError>,
 }
 
 impl Tasks {
     /// The receiver gets the first reason to end the process.
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Fatal>) {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<FatalError>) {
         let (fatal, first) = mpsc::channel(1);
         (Self { fatal }, first)
     }
@@ -25,12 +25,12 @@ impl Tasks {
         let tasks = self.clone();
         tokio::spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
             if let Err(panic) = outcome {
-                tasks.end_process(Fatal::Panic(panic_message(&*panic).to_owned()));
+                tasks.end_process(FatalError::Panic(panic_message(&*panic).to_owned()));
             }
         }));
     }
 
-    pub(crate) fn end_process(&self, reason: Fatal) {
+    pub(crate) fn end_process(&self, reason: FatalError) {
         let _ = self.fatal.try_send(reason);
     }
 }
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_panic_is_a_reason_to_end_the_process() {
+    async fn a_panic_of_a_task_is_fatal() {
         let (tasks, mut fatal) = Tasks::new();
         tasks.spawn(async { panic!("out of order") });
         assert_eq!(fatal.recv().await.unwrap().to_string(), "a task panicked: out of order");

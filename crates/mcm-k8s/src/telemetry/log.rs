@@ -14,7 +14,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-const COMPLAIN_AGAIN_AFTER: Duration = Duration::from_secs(60);
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -46,7 +46,7 @@ pub(crate) fn start(format: LogFormat, verbosity: i32) {
     }));
 }
 
-/// Verbosity opens up our own crates only: the debug output of clients and SDKs shows secrets.
+/// Verbosity applies to our own crates only: the debug output of clients and SDKs shows secrets.
 fn targets(verbosity: i32) -> Targets {
     let ours = match verbosity {
         ..2 => Level::INFO,
@@ -87,18 +87,18 @@ where
     }
 }
 
-/// Keeps a lasting trouble from flooding the log.
+/// Keeps a lasting error from flooding the log.
 #[derive(Default)]
-pub(crate) struct Complaints {
-    last_made: Mutex<HashMap<String, Instant>>,
+pub(crate) struct LogThrottle {
+    last_logged: Mutex<HashMap<String, Instant>>,
 }
 
-impl Complaints {
-    pub(crate) fn is_due(&self, topic: String) -> bool {
-        let mut last_made = self.last_made.lock();
-        last_made.retain(|_, at| at.elapsed() < COMPLAIN_AGAIN_AFTER);
-        let due = !last_made.contains_key(&topic);
-        last_made.entry(topic).or_insert_with(Instant::now);
+impl LogThrottle {
+    pub(crate) fn is_due(&self, throttle_key: String) -> bool {
+        let mut last_logged = self.last_logged.lock();
+        last_logged.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        let due = !last_logged.contains_key(&throttle_key);
+        last_logged.entry(throttle_key).or_insert_with(Instant::now);
         due
     }
 }
@@ -116,10 +116,10 @@ mod tests {
     }
 
     #[test]
-    fn a_complaint_is_made_once_per_topic() {
-        let complaints = Complaints::default();
+    fn a_repeated_error_is_logged_once() {
+        let log_throttle = LogThrottle::default();
         assert_eq!(
-            ["a", "a", "b"].map(|topic| complaints.is_due(topic.into())),
+            ["a", "a", "b"].map(|throttle_key| log_throttle.is_due(throttle_key.into())),
             [true, false, true]
         );
     }

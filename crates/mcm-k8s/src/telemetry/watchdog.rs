@@ -1,4 +1,4 @@
-//! Notices work that should long have ended.
+//! Detects stuck work, for the liveness probe.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,38 +6,36 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// A starved process is not a stuck one.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Added to every deadline, so that a process that is short of CPU does not count as stuck.
+const GRACE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Watchdog {
-    patience: Duration,
+    grace: Duration,
     next_id: AtomicU64,
     running: Mutex<BTreeMap<u64, (&'static str, Instant, Duration)>>,
 }
 
 /// Dropping this says that the work has ended.
-pub(crate) struct Watched<'a> {
+pub(crate) struct TrackedWork<'a> {
     watchdog: &'a Watchdog,
     id: u64,
 }
 
 impl Default for Watchdog {
     fn default() -> Self {
-        Self::new(PATIENCE)
+        Self::new(GRACE)
     }
 }
 
 impl Watchdog {
-    pub(crate) fn new(patience: Duration) -> Self {
-        Self { patience, next_id: AtomicU64::default(), running: Mutex::default() }
+    pub(crate) fn new(grace: Duration) -> Self {
+        Self { grace, next_id: AtomicU64::default(), running: Mutex::default() }
     }
 
-    pub(crate) fn expect_end(&self, what: &'static str, within: Duration) -> Watched<'_> {
+    pub(crate) fn track(&self, what: &'static str, within: Duration) -> TrackedWork<'_> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        self.running
-            .lock()
-            .insert(id, (what, Instant::now(), within.saturating_add(self.patience)));
-        Watched { watchdog: self, id }
+        self.running.lock().insert(id, (what, Instant::now(), within.saturating_add(self.grace)));
+        TrackedWork { watchdog: self, id }
     }
 
     /// What is stuck, if anything is.
@@ -48,7 +46,7 @@ impl Watchdog {
     }
 }
 
-impl Drop for Watched<'_> {
+impl Drop for TrackedWork<'_> {
     fn drop(&mut self) {
         self.watchdog.running.lock().remove(&self.id);
     }
@@ -59,13 +57,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_unfinished_work_well_past_its_time_is_stuck() {
+    fn only_unfinished_work_past_its_deadline_and_grace_is_stuck() {
         let watchdog = Watchdog::default();
         let after = |seconds| Instant::now() + Duration::from_secs(seconds);
-        let watched = watchdog.expect_end("a request", Duration::from_secs(600));
+        let tracked = watchdog.track("a request", Duration::from_secs(600));
         assert_eq!(watchdog.overdue(after(601)), None);
         assert_eq!(watchdog.overdue(after(661)), Some("a request"));
-        drop(watched);
+        drop(tracked);
         assert_eq!(watchdog.overdue(after(661)), None);
     }
 }

@@ -22,7 +22,7 @@ fn complaints(body: &[u8]) -> [Option<String>; 5] {
         decode::<DeleteReply>(body).err(),
         decode::<ListReply>(body).err(),
         decode::<VolumesReply>(body).err(),
-        decode::<Failure>(body).err(),
+        decode::<ErrorReply>(body).err(),
     ]
 }
 
@@ -52,30 +52,30 @@ proptest! {
             addresses.into_iter().map(|(type_, address)| NodeAddress { type_, address }).collect();
         let mut body = json!(VmReply::new(vm.clone()));
         body["addedLater"] = unknown;
-        prop_assert_eq!(decode::<VmReply>(&to_vec(&body)?).unwrap().into_vm(Call::Create), vm);
+        prop_assert_eq!(decode::<VmReply>(&to_vec(&body)?).unwrap().into_vm(WireCall::Create), vm);
     }
 
     #[test]
     fn an_error_arrives_with_the_partial_results_of_its_call(
         code in select(Code::ALL),
-        call in select(&Call::ALL[..]),
+        call in select(&WireCall::ALL[..]),
         message in ".{0,20}",
     ) {
         let plain = DriverError::new(code, message);
         let sent = plain.clone().with_vm("id", "node").with_last_known_state("state");
         let want = match call {
-            Call::Create | Call::Delete => plain.with_last_known_state("state"),
-            Call::GetStatus if code == Code::Uninitialized => plain.with_vm("id", "node"),
+            WireCall::Create | WireCall::Delete => plain.with_last_known_state("state"),
+            WireCall::GetStatus if code == Code::Uninitialized => plain.with_vm("id", "node"),
             _ => plain,
         };
-        let body = to_vec(&Failure::new(sent))?;
-        prop_assert_eq!(decode::<Failure>(&body).unwrap().into_error(call), want);
+        let body = to_vec(&ErrorReply::new(sent))?;
+        prop_assert_eq!(decode::<ErrorReply>(&body).unwrap().into_error(call), want);
     }
 
     #[test]
     fn only_its_exact_name_makes_a_not_found(code in " ?[nN]ot[ _]?[fF]ound ?|5|404|OK|") {
         let body = to_vec(&json!({"code": code}))?;
-        let error = decode::<Failure>(&body).unwrap().into_error(Call::GetStatus);
+        let error = decode::<ErrorReply>(&body).unwrap().into_error(WireCall::GetStatus);
         prop_assert_eq!(error.code, if code == "NotFound" { Code::NotFound } else { Code::Unknown });
     }
 

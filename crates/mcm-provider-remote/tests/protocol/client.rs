@@ -13,12 +13,12 @@ use tokio::net::TcpListener;
 use crate::{PASSWORD, PATIENCE, list_request, machine_request, socket_in, volume_request};
 
 /// Answers every request with the same bytes, then hangs up.
-struct Script {
+struct ScriptedProvider {
     driver: RemoteDriver,
     requests: Arc<Mutex<Vec<(String, Value)>>>,
 }
 
-async fn script(reply: String) -> Script {
+async fn script(reply: String) -> ScriptedProvider {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
     let requests = Arc::new(Mutex::new(Vec::new()));
@@ -38,7 +38,7 @@ async fn script(reply: String) -> Script {
             let _ = stream.write_all(reply.as_bytes()).await;
         }
     });
-    Script { driver: RemoteDriver::new(endpoint), requests }
+    ScriptedProvider { driver: RemoteDriver::new(endpoint), requests }
 }
 
 fn http(status: u16, body: impl ToString) -> String {
@@ -55,7 +55,7 @@ async fn create(reply: String) -> Result<Vm, DriverError> {
 
 #[tokio::test]
 async fn each_call_has_its_path_headers_and_members() {
-    let Script { driver, requests } = script(http(200, "{}")).await;
+    let ScriptedProvider { driver, requests } = script(http(200, "{}")).await;
     let request = machine_request("a");
     driver.create_machine(&request).await.unwrap();
     driver.initialize_machine(&request).await.unwrap();

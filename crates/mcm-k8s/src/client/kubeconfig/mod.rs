@@ -8,11 +8,11 @@ use std::sync::Arc;
 use kube::config::{self, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use super::failure::with_sources;
+use super::error::with_sources;
 use super::token::TokenFile;
 use crate::operator::ConnectOptions;
 
-/// As the target's kubeconfig: there is no target cluster.
+/// The value of `--target-kubeconfig` which says that there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
 const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig holds";
 const IN_CLUSTER: &str = "inClusterConfig";
@@ -26,25 +26,25 @@ pub(crate) struct KubeconfigError {
 
 /// The address of a cluster, and credentials for it.
 #[derive(Clone)]
-pub(crate) struct Access {
+pub(crate) struct ClusterConfig {
     origin: String,
     config: Config,
     pub(super) token: Option<Arc<TokenFile>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Source {
+enum KubeconfigSource {
     File(PathBuf),
     InCluster,
     /// The pod's account if there is one, and otherwise what kubectl would use.
-    Surroundings,
+    Inferred,
 }
 
 /// The control cluster, and the target cluster if there is one.
 pub(crate) async fn locate_clusters(
     control: &str,
     target: &str,
-) -> Result<(Access, Option<Access>), KubeconfigError> {
+) -> Result<(ClusterConfig, Option<ClusterConfig>), KubeconfigError> {
     let (control, target) = sources(control, target);
     let control = load(control).await?;
     Ok((control, if let Some(target) = target { Some(load(target).await?) } else { None }))
@@ -52,7 +52,9 @@ pub(crate) async fn locate_clusters(
 
 impl ConnectOptions {
     /// The control cluster, and the target cluster if it is named.
-    pub(crate) async fn locate(&self) -> Result<(Access, Option<Access>), KubeconfigError> {
+    pub(crate) async fn locate(
+        &self,
+    ) -> Result<(ClusterConfig, Option<ClusterConfig>), KubeconfigError> {
         let file = self.kubeconfig.as_deref();
         let control = locate_like_kubectl(file, self.context.as_deref()).await?;
         let target = match (self.target_kubeconfig.as_deref(), self.target_context.as_deref()) {
@@ -67,47 +69,48 @@ impl ConnectOptions {
 async fn locate_like_kubectl(
     file: Option<&Path>,
     context: Option<&str>,
-) -> Result<Access, KubeconfigError> {
+) -> Result<ClusterConfig, KubeconfigError> {
     let files = file.map_or_else(files_of_kubectl, |file| vec![file.to_owned()]);
     if file.is_none() && context.is_none() && !files.iter().any(|file| file.exists()) {
-        return load(Source::Surroundings).await;
+        return load(KubeconfigSource::Inferred).await;
     }
     from_files(&files, context).await
 }
 
-fn sources(control: &str, target: &str) -> (Source, Option<Source>) {
+fn sources(control: &str, target: &str) -> (KubeconfigSource, Option<KubeconfigSource>) {
     let named = |flag: &str| match flag {
-        "" | IN_CLUSTER => Source::InCluster,
-        path => Source::File(path.into()),
+        "" | IN_CLUSTER => KubeconfigSource::InCluster,
+        path => KubeconfigSource::File(path.into()),
     };
     match (control, target) {
-        ("", "") => (Source::Surroundings, Some(Source::Surroundings)),
+        ("", "") => (KubeconfigSource::Inferred, Some(KubeconfigSource::Inferred)),
         (_, NO_TARGET) => (named(control), None),
         ("", _) => (named(target), Some(named(target))),
         _ => (named(control), Some(named(target))),
     }
 }
 
-async fn load(source: Source) -> Result<Access, KubeconfigError> {
+async fn load(source: KubeconfigSource) -> Result<ClusterConfig, KubeconfigError> {
     let account = "the in-cluster service account".to_owned();
     match source {
-        Source::File(path) => from_files(&[path], None).await,
-        Source::InCluster => match Config::incluster() {
-            Ok(config) => Access::new(account, config),
+        KubeconfigSource::File(path) => from_files(&[path], None).await,
+        KubeconfigSource::InCluster => match Config::incluster() {
+            Ok(config) => ClusterConfig::new(account, config),
             Err(error) => {
                 let advice = "outside a pod, give --target-kubeconfig a path, and \
                               --control-kubeconfig a path or nothing";
                 Err(KubeconfigError { origin: account, cause: format!("{error}; {advice}") })
             }
         },
-        Source::Surroundings => match Config::incluster() {
-            Ok(config) => Access::new(account, config),
+        KubeconfigSource::Inferred => match Config::incluster() {
+            Ok(config) => ClusterConfig::new(account, config),
             Err(_) => from_files(&files_of_kubectl(), None).await,
         },
     }
 }
 
-/// Like kubectl, this passes over the files in `KUBECONFIG` that do not exist.
+/// The files in `KUBECONFIG`, or else `~/.kube/config`. Like kubectl, this skips files that do not
+/// exist.
 fn files_of_kubectl() -> Vec<PathBuf> {
     let list = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let mut paths: Vec<_> = std::env::split_paths(&list).filter(|p| p != Path::new("")).collect();
@@ -119,7 +122,10 @@ fn files_of_kubectl() -> Vec<PathBuf> {
     paths
 }
 
-async fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Access, KubeconfigError> {
+async fn from_files(
+    paths: &[PathBuf],
+    context: Option<&str>,
+) -> Result<ClusterConfig, KubeconfigError> {
     let origin = |paths: &[PathBuf]| {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         format!("the kubeconfig {}", names.join(", "))
@@ -133,7 +139,7 @@ async fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Access, 
     }
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
     let config = Config::from_custom_kubeconfig(merged, &options).await;
-    Access::new(origin(paths), config.map_err(|error| failed(paths, explain(error)))?)
+    ClusterConfig::new(origin(paths), config.map_err(|error| failed(paths, explain(error)))?)
 }
 
 fn explain(error: config::KubeconfigError) -> String {
@@ -149,7 +155,7 @@ fn explain(error: config::KubeconfigError) -> String {
     }
 }
 
-impl Access {
+impl ClusterConfig {
     fn new(origin: String, mut config: Config) -> Result<Self, KubeconfigError> {
         let failed = |cause| KubeconfigError { origin: origin.clone(), cause };
         if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
@@ -157,7 +163,8 @@ impl Access {
         }
         // The engine decides what to repeat: a 429 may be a disruption budget's lasting answer.
         config.default_retry = false;
-        // kube would neither trim the file nor read it again after a 401.
+        // We read the token file ourselves: kube would neither trim it nor read it again after a
+        // 401.
         let mut token = None;
         if let Some(path) = config.auth_info.token_file.take().filter(|path| !path.is_empty()) {
             let file = TokenFile::open(path.as_str().into())
@@ -170,7 +177,8 @@ impl Access {
 
     /// The client's connections belong to the runtime on which this is called.
     pub(super) fn client(&self) -> Result<Client, KubeconfigError> {
-        // This fails if a provider has chosen its own cryptography, which is just as good.
+        // This fails if a provider has already installed another crypto provider, which works as
+        // well.
         #[allow(deprecated, reason = "kube is built with ring")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Client::try_from(self.config.clone())

@@ -15,7 +15,7 @@ users:
   user: {tokenFile: token}
 ";
 
-async fn load_files<T: AsRef<[u8]>>(texts: &[T]) -> Result<Access, KubeconfigError> {
+async fn load_files<T: AsRef<[u8]>>(texts: &[T]) -> Result<ClusterConfig, KubeconfigError> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("token"), "s3cret\r\n").unwrap();
     let write = |(number, text): (usize, &T)| {
@@ -28,8 +28,8 @@ async fn load_files<T: AsRef<[u8]>>(texts: &[T]) -> Result<Access, KubeconfigErr
 
 #[test]
 fn the_two_flags_choose_the_sources() {
-    use Source::{InCluster, Surroundings};
-    let file = |path: &str| Source::File(path.into());
+    use KubeconfigSource::{InCluster, Inferred};
+    let file = |path: &str| KubeconfigSource::File(path.into());
     for (control, target, want) in [
         ("c", "t", (file("c"), Some(file("t")))),
         ("", "t", (file("t"), Some(file("t")))),
@@ -37,14 +37,14 @@ fn the_two_flags_choose_the_sources() {
         ("inClusterConfig", "", (InCluster, Some(InCluster))),
         ("c", "", (file("c"), Some(InCluster))),
         ("c", "none", (file("c"), None)),
-        ("", "", (Surroundings, Some(Surroundings))),
+        ("", "", (Inferred, Some(Inferred))),
     ] {
         assert_eq!(sources(control, target), want, "{control:?} {target:?}");
     }
 }
 
 #[tokio::test]
-async fn kubeconfigs_are_read_as_people_save_them() {
+async fn kubeconfigs_that_kubectl_accepts_are_read() {
     let json = serde_json::to_string(&Kubeconfig::from_yaml(YAML).unwrap()).unwrap();
     let windows = format!("\u{feff}{}", YAML.replace('\n', "\r\n"));
     let with_stale_token = YAML.replace("{tokenFile", "{token: stale, tokenFile");
@@ -62,11 +62,11 @@ async fn kubeconfigs_are_read_as_people_save_them() {
         &[halves.0, halves.1],
         &[emptied, "", YAML, &loser],
     ] {
-        let access = load_files(texts).await.unwrap();
-        assert_eq!(access.host(), "127.0.0.1:1");
-        assert_eq!(access.token.unwrap().header(), "Bearer s3cret");
-        let user = &access.config.auth_info;
-        assert!(user.token.is_none() && user.client_key.is_none() && !access.config.default_retry);
+        let cluster = load_files(texts).await.unwrap();
+        assert_eq!(cluster.host(), "127.0.0.1:1");
+        assert_eq!(cluster.token.unwrap().header(), "Bearer s3cret");
+        let user = &cluster.config.auth_info;
+        assert!(user.token.is_none() && user.client_key.is_none() && !cluster.config.default_retry);
     }
 }
 

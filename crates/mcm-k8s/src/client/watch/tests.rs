@@ -2,8 +2,8 @@ use mcm_core::Kind;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::client::scripted;
-use crate::client::scripted::{Server, status};
+use crate::client::mock;
+use crate::client::mock::{MockServer, status};
 
 const LIST: &str = "machines?limit=100";
 const REVISION: &str = "machines?fieldSelector=metadata.name%3Ddummy_name";
@@ -28,20 +28,23 @@ fn watch_from(version: u32) -> String {
 }
 
 /// What a vital watch delivers until the script or the watch ends, and why the watch did.
-async fn run(silence: Duration, script: impl AsyncFnOnce(Server)) -> (Vec<String>, Option<String>) {
-    run_with(Checks::None, RENEWAL, silence, script).await
+async fn run(
+    silence: Duration,
+    script: impl AsyncFnOnce(MockServer),
+) -> (Vec<String>, Option<String>) {
+    run_with(RestoreChecks::None, RENEWAL, silence, script).await
 }
 
 async fn run_with(
-    checks: Checks,
+    checks: RestoreChecks,
     renewal: Range<u64>,
     silence: Duration,
-    script: impl AsyncFnOnce(Server),
+    script: impl AsyncFnOnce(MockServer),
 ) -> (Vec<String>, Option<String>) {
-    let (connection, server) = scripted::connect();
+    let (connection, server) = mock::connect();
     let (scope, mut seen) = (Scope::All(Kind::Machine), Vec::new());
     let name = |object: &Object| object.metadata().name.clone().unwrap();
-    let mut watch = Watch::new(&connection, &scope, |event| {
+    let mut watch = ListWatch::new(&connection, &scope, |event| {
         seen.push(match event {
             WatchEvent::Listed { objects, version } => {
                 format!("{} at {version}", objects.iter().map(name).collect::<String>())
@@ -53,7 +56,7 @@ async fn run_with(
     });
     (watch.checks, watch.renewal, watch.silence) = (checks, renewal, silence);
     let end = tokio::select! {
-        failure = watch.run(true) => Some(failure.to_string()),
+        error = watch.run(true) => Some(error.to_string()),
         () = script(server) => None,
     };
     (seen, end)
@@ -61,7 +64,7 @@ async fn run_with(
 
 #[tokio::test]
 async fn a_paged_list_is_followed_by_watches_that_resume() {
-    let (seen, _) = run_with(Checks::None, AT_ONCE, SILENCE, async |mut server| {
+    let (seen, _) = run_with(RestoreChecks::None, AT_ONCE, SILENCE, async |mut server| {
         server.expect(LIST).await.answer(200, page(5, "p2", &[machine("a", 1)]));
         server.expect("continue=p2").await.answer(200, page(5, "", &[machine("b", 2)]));
         let stream = server.expect(&watch_from(5)).await.stream(200);
@@ -136,7 +139,7 @@ async fn a_silent_watch_is_replaced() {
 
 #[tokio::test]
 async fn a_renewal_lists_only_if_the_revision_has_gone_back() {
-    let (seen, _) = run_with(Checks::AtEachRenewal, AT_ONCE, SILENCE, async |mut server| {
+    let (seen, _) = run_with(RestoreChecks::AtEachRenewal, AT_ONCE, SILENCE, async |mut server| {
         server.expect(CACHED_REVISION).await.answer(200, page(2, "", &[]));
         server.expect(LIST).await.answer(200, page(5, "", &[]));
         for revision in [5, 9, 8] {
@@ -151,7 +154,7 @@ async fn a_renewal_lists_only_if_the_revision_has_gone_back() {
 
 #[tokio::test]
 async fn an_api_server_whose_cache_is_ahead_of_etcd_is_listed_and_not_watched() {
-    let (seen, _) = run_with(Checks::AtEachList, RENEWAL, SILENCE, async |mut server| {
+    let (seen, _) = run_with(RestoreChecks::AtEachList, RENEWAL, SILENCE, async |mut server| {
         for revision in [5, 9] {
             server.expect(CACHED_REVISION).await.answer(200, page(9, "", &[]));
             server.expect(LIST).await.answer(200, page(revision, "", &[]));

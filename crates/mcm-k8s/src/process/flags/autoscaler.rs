@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use mcm_autoscaler::TlsFiles;
 use mcm_core::autoscaler::AutoscalerTimeouts;
 
-use super::syntax::Span;
-use super::{Problems, ProcessFlags};
+use super::syntax::DurationFlag;
+use super::{FlagErrors, ProcessFlags};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster autoscaler")]
@@ -28,11 +28,11 @@ pub(crate) struct AutoscalerFlags {
     #[arg(long)]
     autoscaler_insecure: bool,
     /// How long a create error other than ResourceExhausted lasts before the autoscaler is told
-    #[arg(long, value_name = "DURATION", default_value_t = Span(AutoscalerTimeouts::default().error_grace))]
-    autoscaler_error_grace: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(AutoscalerTimeouts::default().error_grace))]
+    autoscaler_error_grace: DurationFlag,
     /// How long a VM is without a Node before the autoscaler is told; 0 for never
-    #[arg(long, value_name = "DURATION", default_value_t = Span(AutoscalerTimeouts::default().join_timeout))]
-    autoscaler_join_timeout: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(AutoscalerTimeouts::default().join_timeout))]
+    autoscaler_join_timeout: DurationFlag,
 }
 
 /// Where and to whom the autoscaler's protocol is served.
@@ -55,9 +55,9 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl AutoscalerFlags {
-    pub(super) fn check(&self, process: &ProcessFlags, problems: &mut Problems) {
-        problems.not_negative("autoscaler-error-grace", self.autoscaler_error_grace);
-        problems.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
+    pub(super) fn check(&self, process: &ProcessFlags, errors: &mut FlagErrors) {
+        errors.not_negative("autoscaler-error-grace", self.autoscaler_error_grace);
+        errors.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
         let insecure = self.autoscaler_insecure;
         let files = [
             ("autoscaler-tls-cert", self.autoscaler_tls_cert.is_some()),
@@ -66,20 +66,20 @@ impl AutoscalerFlags {
         ];
         let Some(address) = self.autoscaler_address else {
             for (flag, is_given) in files.into_iter().chain([("autoscaler-insecure", insecure)]) {
-                problems.require(!is_given, flag, "needs --autoscaler-address");
+                errors.require(!is_given, flag, "needs --autoscaler-address");
             }
             return;
         };
         for (flag, is_given) in files {
-            problems.require(is_given || insecure, flag, "is needed with --autoscaler-address");
-            problems.require(!(is_given && insecure), flag, "contradicts --autoscaler-insecure");
+            errors.require(is_given || insecure, flag, "is needed with --autoscaler-address");
+            errors.require(!(is_given && insecure), flag, "contradicts --autoscaler-insecure");
         }
-        problems.require(
+        errors.require(
             !insecure || address.ip().is_loopback(),
             "autoscaler-insecure",
             "needs a loopback address",
         );
-        let mut require = |holds, rule| problems.require(holds, "autoscaler-address", rule);
+        let mut require = |holds, rule| errors.require(holds, "autoscaler-address", rule);
         require(address.port() != 0, "needs a port from 1 to 65535");
         require(
             address.port() != process.listen_address().port(),
@@ -89,11 +89,11 @@ impl AutoscalerFlags {
         require(!process.dry_run, "contradicts --dry-run");
     }
 
-    pub(super) fn patience(&self) -> Option<AutoscalerTimeouts> {
-        let mut patience = AutoscalerTimeouts::default();
-        patience.error_grace = self.autoscaler_error_grace.0;
-        patience.join_timeout = self.autoscaler_join_timeout.0;
-        self.autoscaler_address.map(|_| patience)
+    pub(super) fn timeouts(&self) -> Option<AutoscalerTimeouts> {
+        let mut timeouts = AutoscalerTimeouts::default();
+        timeouts.error_grace = self.autoscaler_error_grace.0;
+        timeouts.join_timeout = self.autoscaler_join_timeout.0;
+        self.autoscaler_address.map(|_| timeouts)
     }
 
     pub(crate) fn endpoint(&self) -> Option<AutoscalerEndpoint> {

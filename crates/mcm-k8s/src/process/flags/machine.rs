@@ -2,64 +2,64 @@
 
 use mcm_core::{MachineSettings, ReplacementLimit};
 
-use super::syntax::Span;
-use super::{ControllerFlags, Problems, ProcessFlags};
+use super::syntax::DurationFlag;
+use super::{ControllerFlags, FlagErrors, ProcessFlags};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Machines")]
 pub(crate) struct MachineFlags {
     /// How long a machine may take to join; 0 or less for no limit
     #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().creation_timeout))]
-    creation_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().creation_timeout))]
+    creation_timeout: DurationFlag,
     /// How long a machine may be unhealthy; 0 or less for no limit
     #[arg(long = "machine-health-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().health_timeout))]
-    health_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().health_timeout))]
+    health_timeout: DurationFlag,
     /// How long a drain honours disruption budgets
     #[arg(long = "machine-drain-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().drain_timeout))]
-    drain_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().drain_timeout))]
+    drain_timeout: DurationFlag,
     /// How long an in-place update may take
     #[arg(long = "machine-inplace-update-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().in_place_update_timeout))]
-    in_place_update_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().in_place_update_timeout))]
+    in_place_update_timeout: DurationFlag,
     /// How long a preserved machine is kept; 0 or less means until it is released
     #[arg(long = "machine-preserve-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().preserve_timeout))]
-    preserve_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().preserve_timeout))]
+    preserve_timeout: DurationFlag,
     /// How often an eviction may be refused before the pod is deleted
     #[arg(long = "machine-max-evict-retries", value_name = "N")]
     #[arg(default_value_t = defaults().max_evict_retries)]
     max_evict_retries: i32,
     /// How long a pod's volumes may take to detach, beyond its grace period
     #[arg(long = "machine-pv-detach-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().volume_detach_timeout))]
-    volume_detach_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().volume_detach_timeout))]
+    volume_detach_timeout: DurationFlag,
     /// How long a drain waits for them to attach elsewhere
     #[arg(long = "machine-pv-reattach-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().volume_reattach_timeout))]
-    volume_reattach_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().volume_reattach_timeout))]
+    volume_reattach_timeout: DurationFlag,
     /// How many pods with claims a drain evicts at a time
     #[arg(long = "machine-pv-eviction-concurrency", value_name = "N")]
     #[arg(default_value_t = defaults().volume_eviction_concurrency)]
     volume_eviction_concurrency: usize,
     /// How often each class is searched for orphaned VMs
     #[arg(long = "machine-safety-orphan-vms-period", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().orphan_period))]
-    orphan_period: Span,
+    #[arg(default_value_t = DurationFlag(defaults().orphan_period))]
+    orphan_period: DurationFlag,
     /// How long a VM must have been an orphan before it is deleted
     #[arg(long = "machine-safety-orphan-vms-grace", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().orphan_grace))]
-    orphan_grace: Span,
+    #[arg(default_value_t = DurationFlag(defaults().orphan_grace))]
+    orphan_grace: DurationFlag,
     /// How often both API servers are probed
     #[arg(long = "machine-safety-apiserver-statuscheck-period", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().api_probe_period))]
-    api_probe_period: Span,
+    #[arg(default_value_t = DurationFlag(defaults().api_probe_period))]
+    api_probe_period: DurationFlag,
     /// How long an API server may be down before the controller freezes; at most the period
     #[arg(long = "machine-safety-apiserver-statuscheck-timeout", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().api_probe_timeout))]
-    api_probe_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().api_probe_timeout))]
+    api_probe_timeout: DurationFlag,
     /// Node conditions that must be False on a healthy machine, separated by commas
     #[arg(long, value_name = "LIST", default_value_t = defaults().node_conditions)]
     node_conditions: String,
@@ -69,19 +69,19 @@ pub(crate) struct MachineFlags {
     token_extra_groups: String,
     /// The wait after the cloud has run out of quota or capacity
     #[arg(long, value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().resource_exhausted_retry))]
-    resource_exhausted_retry: Span,
+    #[arg(default_value_t = DurationFlag(defaults().resource_exhausted_retry))]
+    resource_exhausted_retry: DurationFlag,
     /// How long a driver call may take; 0 for no limit
-    #[arg(long, value_name = "DURATION", default_value_t = Span(defaults().driver_timeout))]
-    driver_timeout: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(defaults().driver_timeout))]
+    driver_timeout: DurationFlag,
     /// The autoscaler's --max-node-provision-time; 0 if there is no autoscaler
     #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().autoscaler_provision_time))]
-    autoscaler_provision_time: Span,
+    #[arg(default_value_t = DurationFlag(defaults().autoscaler_provision_time))]
+    autoscaler_provision_time: DurationFlag,
     /// After this long without a Node, a VM counts as a create error; 0 for never
     #[arg(long, value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().autoscaler_join_timeout))]
-    autoscaler_join_timeout: Span,
+    #[arg(default_value_t = DurationFlag(defaults().autoscaler_join_timeout))]
+    autoscaler_join_timeout: DurationFlag,
     /// Delete the Node object of a retained machine once it is drained; never its VM
     #[arg(long)]
     delete_retained_nodes: bool,
@@ -110,23 +110,22 @@ impl ControllerFlags for MachineFlags {
     const PORT: u16 = 10259;
     const CONCURRENT_SYNCS: u16 = 50;
 
-    fn check(&self, _: &ProcessFlags, problems: &mut Problems) {
-        problems.not_negative("machine-drain-timeout", self.drain_timeout);
-        problems.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);
-        problems.not_negative("machine-max-evict-retries", self.max_evict_retries);
-        problems.not_negative("machine-pv-detach-timeout", self.volume_detach_timeout);
-        problems.not_negative("machine-pv-reattach-timeout", self.volume_reattach_timeout);
-        problems.positive("machine-pv-eviction-concurrency", self.volume_eviction_concurrency);
-        problems.not_negative("machine-safety-orphan-vms-period", self.orphan_period);
-        problems.not_negative("machine-safety-orphan-vms-grace", self.orphan_grace);
-        problems.not_negative("machine-safety-apiserver-statuscheck-period", self.api_probe_period);
-        problems
-            .not_negative("machine-safety-apiserver-statuscheck-timeout", self.api_probe_timeout);
-        problems.not_negative("resource-exhausted-retry", self.resource_exhausted_retry);
-        problems.not_negative("driver-timeout", self.driver_timeout);
-        problems.not_negative("autoscaler-max-node-provision-time", self.autoscaler_provision_time);
-        problems.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
-        problems.require(
+    fn check(&self, _: &ProcessFlags, errors: &mut FlagErrors) {
+        errors.not_negative("machine-drain-timeout", self.drain_timeout);
+        errors.not_negative("machine-inplace-update-timeout", self.in_place_update_timeout);
+        errors.not_negative("machine-max-evict-retries", self.max_evict_retries);
+        errors.not_negative("machine-pv-detach-timeout", self.volume_detach_timeout);
+        errors.not_negative("machine-pv-reattach-timeout", self.volume_reattach_timeout);
+        errors.positive("machine-pv-eviction-concurrency", self.volume_eviction_concurrency);
+        errors.not_negative("machine-safety-orphan-vms-period", self.orphan_period);
+        errors.not_negative("machine-safety-orphan-vms-grace", self.orphan_grace);
+        errors.not_negative("machine-safety-apiserver-statuscheck-period", self.api_probe_period);
+        errors.not_negative("machine-safety-apiserver-statuscheck-timeout", self.api_probe_timeout);
+        errors.not_negative("resource-exhausted-retry", self.resource_exhausted_retry);
+        errors.not_negative("driver-timeout", self.driver_timeout);
+        errors.not_negative("autoscaler-max-node-provision-time", self.autoscaler_provision_time);
+        errors.not_negative("autoscaler-join-timeout", self.autoscaler_join_timeout);
+        errors.require(
             self.api_probe_period >= self.api_probe_timeout,
             "machine-safety-apiserver-statuscheck-period",
             "must not be shorter than --machine-safety-apiserver-statuscheck-timeout",

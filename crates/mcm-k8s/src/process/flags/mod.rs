@@ -22,14 +22,14 @@ pub(crate) trait ControllerFlags: Args {
     const PORT: u16;
     const CONCURRENT_SYNCS: u16;
 
-    fn check(&self, process: &ProcessFlags, problems: &mut Problems);
+    fn check(&self, process: &ProcessFlags, errors: &mut FlagErrors);
 }
 
-/// Everything that is wrong with flags that could each be read.
+/// The validation errors of flags that were parsed, collected so that all are reported at once.
 #[derive(Default)]
-pub(crate) struct Problems(Vec<String>);
+pub(crate) struct FlagErrors(Vec<String>);
 
-impl Problems {
+impl FlagErrors {
     fn require(&mut self, holds: bool, flag: &str, rule: &str) {
         if !holds {
             self.0.push(format!("--{flag} {rule}"));
@@ -54,34 +54,34 @@ pub(crate) struct CommandLine<Controller> {
 
 /// A command line that starts no controller.
 #[derive(Debug, PartialEq)]
-pub(crate) enum NoStart {
+pub(crate) enum EarlyExit {
     /// The help or the version.
-    Answer(String),
-    Mistake(String),
+    Output(String),
+    UsageError(String),
 }
 
-impl From<clap::Error> for NoStart {
+impl From<clap::Error> for EarlyExit {
     fn from(error: clap::Error) -> Self {
         let text = error.to_string();
         if !error.use_stderr() {
-            return Self::Answer(text);
+            return Self::Output(text);
         }
         let paragraphs = text.trim_start_matches("error: ").split("\n\n");
-        let telling = paragraphs.take_while(|p| !p.starts_with("Usage:") && !p.starts_with("For "));
-        let lines = telling.map(|p| p.lines().map(str::trim).collect::<Vec<_>>().join(" "));
-        Self::Mistake(lines.collect::<Vec<_>>().join("; "))
+        let message = paragraphs.take_while(|p| !p.starts_with("Usage:") && !p.starts_with("For "));
+        let lines = message.map(|p| p.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+        Self::UsageError(lines.collect::<Vec<_>>().join("; "))
     }
 }
 
-impl NoStart {
+impl EarlyExit {
     pub(crate) fn print(self) -> ExitCode {
-        // A closed pipe leaves nobody to tell.
+        // An error in writing the output has nowhere to be reported.
         match self {
-            Self::Answer(text) => {
+            Self::Output(text) => {
                 let _ = write!(std::io::stdout(), "{text}");
                 ExitCode::SUCCESS
             }
-            Self::Mistake(text) => {
+            Self::UsageError(text) => {
                 let _ = writeln!(std::io::stderr(), "error: {text}");
                 ExitCode::FAILURE
             }
@@ -94,23 +94,23 @@ pub(crate) fn command<Controller: ControllerFlags>(program: Command) -> Command 
     let command = Controller::augment_args(ProcessFlags::augment_args(program))
         .mut_arg("port", |flag| flag.default_value(Controller::PORT.to_string()))
         .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()));
-    syntax::as_in_go(command)
+    syntax::with_go_syntax(command)
 }
 
 /// Reads the arguments that follow the program's name.
 pub(crate) fn parse<Controller: ControllerFlags>(
     program: Command,
     arguments: impl IntoIterator<Item = OsString>,
-) -> Result<CommandLine<Controller>, NoStart> {
+) -> Result<CommandLine<Controller>, EarlyExit> {
     let matches = syntax::read(command::<Controller>(program), arguments)?;
     let process: ProcessFlags = clap::FromArgMatches::from_arg_matches(&matches)?;
     let controller = Controller::from_arg_matches(&matches)?;
 
-    let mut problems = Problems::default();
-    process.check(&mut problems);
-    controller.check(&process, &mut problems);
-    if !problems.0.is_empty() {
-        return Err(NoStart::Mistake(problems.0.join("; ")));
+    let mut errors = FlagErrors::default();
+    process.check(&mut errors);
+    controller.check(&process, &mut errors);
+    if !errors.0.is_empty() {
+        return Err(EarlyExit::UsageError(errors.0.join("; ")));
     }
     Ok(CommandLine { process, controller, matches })
 }

@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::Problems;
-use super::syntax::Span;
-use crate::client::{Limiter, NO_TARGET};
-use crate::runtime::election::Timing;
+use super::FlagErrors;
+use super::syntax::DurationFlag;
+use crate::client::{NO_TARGET, RateLimiter};
+use crate::runtime::election::LeaseTiming;
 use crate::telemetry::log::LogFormat;
 
-/// What Kubernetes clients make of a burst of 0.
+/// The burst that client-go uses if it is given 0.
 const FALLBACK_BURST: u32 = 10;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -46,13 +46,13 @@ pub(crate) struct ProcessFlags {
     leader_elect: bool,
     /// How long a standby waits for a silent leader
     #[arg(long, value_name = "DURATION", default_value = "15s")]
-    leader_elect_lease_duration: Span,
+    leader_elect_lease_duration: DurationFlag,
     /// How long the leader acts without a renewal, before it ends with status 1
     #[arg(long, value_name = "DURATION", default_value = "10s")]
-    leader_elect_renew_deadline: Span,
+    leader_elect_renew_deadline: DurationFlag,
     /// How often the Lease is renewed or tried for
     #[arg(long, value_name = "DURATION", default_value = "2s")]
-    leader_elect_retry_period: Span,
+    leader_elect_retry_period: DurationFlag,
     /// Verbosity: 2 logs each write and driver call, 4 adds reads and details
     #[arg(
         long = "v",
@@ -70,9 +70,9 @@ pub(crate) struct ProcessFlags {
     #[arg(long, hide = true, default_value = "leases")]
     leader_elect_resource_lock: String,
     #[arg(long, hide = true, default_value = "12h")]
-    min_resync_period: Span,
+    min_resync_period: DurationFlag,
     #[arg(long, hide = true, default_value = "0s")]
-    controller_start_interval: Span,
+    controller_start_interval: DurationFlag,
     #[arg(long, hide = true, default_value = "application/vnd.kubernetes.protobuf")]
     kube_api_content_type: String,
     #[arg(long, hide = true)]
@@ -84,50 +84,50 @@ pub(crate) struct ProcessFlags {
     #[arg(long, hide = true)]
     vmodule: Option<String>,
     #[arg(long, hide = true)]
-    log_flush_frequency: Option<Span>,
+    log_flush_frequency: Option<DurationFlag>,
 }
 
 impl ProcessFlags {
-    pub(super) fn check(&self, problems: &mut Problems) {
-        problems.require((1..=65535).contains(&self.port), "port", "must be from 1 to 65535");
-        problems.positive("concurrent-syncs", self.concurrent_syncs);
-        problems.positive("kube-api-qps", self.kube_api_qps);
-        problems.not_negative("kube-api-burst", self.kube_api_burst);
-        problems.not_negative("min-resync-period", self.min_resync_period);
-        problems.not_negative("controller-start-interval", self.controller_start_interval);
-        problems.require(
+    pub(super) fn check(&self, errors: &mut FlagErrors) {
+        errors.require((1..=65535).contains(&self.port), "port", "must be from 1 to 65535");
+        errors.positive("concurrent-syncs", self.concurrent_syncs);
+        errors.positive("kube-api-qps", self.kube_api_qps);
+        errors.not_negative("kube-api-burst", self.kube_api_burst);
+        errors.not_negative("min-resync-period", self.min_resync_period);
+        errors.not_negative("controller-start-interval", self.controller_start_interval);
+        errors.require(
             is_namespace(&self.namespace),
             "namespace",
             "must be 1 to 63 lower-case letters, digits and inner hyphens",
         );
-        problems.require(
+        errors.require(
             is_media_type(&self.kube_api_content_type),
             "kube-api-content-type",
             "must be a media type",
         );
-        problems.require(
+        errors.require(
             self.profiling || !self.contention_profiling,
             "contention-profiling",
             "needs --profiling",
         );
-        problems.require(
+        errors.require(
             self.has_target() || !self.control_kubeconfig.is_empty(),
             "control-kubeconfig",
             "is needed with --target-kubeconfig=none",
         );
         let Some(timing) = self.election() else { return };
-        problems.positive("leader-elect-retry-period", timing.retry_period);
-        problems.require(
+        errors.positive("leader-elect-retry-period", timing.retry_period);
+        errors.require(
             timing.lease_duration > timing.renew_deadline,
             "leader-elect-lease-duration",
             "must exceed --leader-elect-renew-deadline",
         );
-        problems.require(
+        errors.require(
             timing.renew_deadline.as_secs_f64() > 1.2 * timing.retry_period.as_secs_f64(),
             "leader-elect-renew-deadline",
             "must exceed 1.2 times --leader-elect-retry-period",
         );
-        problems.require(
+        errors.require(
             self.leader_elect_resource_lock == "leases",
             "leader-elect-resource-lock",
             "must be leases",
@@ -146,13 +146,13 @@ impl ProcessFlags {
         self.concurrent_syncs.try_into().unwrap_or(1)
     }
 
-    pub(crate) fn limiter(&self) -> Limiter {
+    pub(crate) fn limiter(&self) -> RateLimiter {
         let burst = u32::try_from(self.kube_api_burst).ok().filter(|burst| *burst > 0);
-        Limiter::new(self.kube_api_qps.min(f32::MAX).into(), burst.unwrap_or(FALLBACK_BURST))
+        RateLimiter::new(self.kube_api_qps.min(f32::MAX).into(), burst.unwrap_or(FALLBACK_BURST))
     }
 
-    pub(crate) fn election(&self) -> Option<Timing> {
-        (self.leader_elect && !self.dry_run).then(|| Timing {
+    pub(crate) fn election(&self) -> Option<LeaseTiming> {
+        (self.leader_elect && !self.dry_run).then(|| LeaseTiming {
             lease_duration: self.leader_elect_lease_duration.unsigned(),
             renew_deadline: self.leader_elect_renew_deadline.unsigned(),
             retry_period: self.leader_elect_retry_period.unsigned(),

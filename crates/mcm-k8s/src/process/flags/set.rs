@@ -3,8 +3,8 @@
 use mcm_core::{ReclaimPolicy, SetSettings};
 
 use super::autoscaler::AutoscalerFlags;
-use super::syntax::Span;
-use super::{ControllerFlags, Problems, ProcessFlags};
+use super::syntax::DurationFlag;
+use super::{ControllerFlags, FlagErrors, ProcessFlags};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Sets and deployments")]
@@ -17,8 +17,8 @@ pub(crate) struct SetFlags {
     safety_down: i32,
     /// How long a set that is still at that limit stays thawed after a thaw by hand
     #[arg(long = "machine-safety-overshooting-period", value_name = "DURATION")]
-    #[arg(default_value_t = Span(defaults().overshoot_period))]
-    overshoot_period: Span,
+    #[arg(default_value_t = DurationFlag(defaults().overshoot_period))]
+    overshoot_period: DurationFlag,
     /// Keep the autoscaler from removing Nodes during a rollout
     #[arg(long = "autoscaler-scaledown-annotation-during-rollout")]
     #[arg(default_value_t = defaults().hold_nodes_during_rollout)]
@@ -47,13 +47,13 @@ impl ControllerFlags for SetFlags {
     const PORT: u16 = 10258;
     const CONCURRENT_SYNCS: u16 = 10;
 
-    fn check(&self, process: &ProcessFlags, problems: &mut Problems) {
-        self.autoscaler.check(process, problems);
-        problems.not_negative("safety-up", self.safety_up);
-        problems.not_negative("safety-down", self.safety_down);
-        problems.not_negative("machine-safety-overshooting-period", self.overshoot_period);
-        problems.not_negative("max-replicas", self.max_replicas);
-        problems.require(
+    fn check(&self, process: &ProcessFlags, errors: &mut FlagErrors) {
+        self.autoscaler.check(process, errors);
+        errors.not_negative("safety-up", self.safety_up);
+        errors.not_negative("safety-down", self.safety_down);
+        errors.not_negative("machine-safety-overshooting-period", self.overshoot_period);
+        errors.not_negative("max-replicas", self.max_replicas);
+        errors.require(
             self.reclaim_policy.zip(self.delete_policy).is_none_or(|(one, other)| one == other),
             "machine-delete-policy",
             "contradicts --machine-reclaim-policy",
@@ -72,7 +72,7 @@ impl SetFlags {
         settings.max_replicas = self.max_replicas;
         settings.reclaim_policy = self.reclaim_policy.or(self.delete_policy).unwrap_or_default();
         settings.max_retained_machines = self.max_retained_machines;
-        settings.autoscaler = self.autoscaler.patience();
+        settings.autoscaler = self.autoscaler.timeouts();
         settings
     }
 }

@@ -1,4 +1,4 @@
-//! Go's way of writing flags.
+//! The flag syntax of Go programs, so that existing manifests keep working.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -11,16 +11,16 @@ use mcm_api::duration::{self, InvalidDuration};
 
 /// A duration in Go's notation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub(crate) struct Span(pub(super) SignedDuration);
+pub(crate) struct DurationFlag(pub(super) SignedDuration);
 
-impl Span {
-    /// Zero if the span is negative.
+impl DurationFlag {
+    /// Zero if the duration is negative.
     pub(crate) fn unsigned(self) -> Duration {
         self.0.try_into().unwrap_or_default()
     }
 }
 
-impl FromStr for Span {
+impl FromStr for DurationFlag {
     type Err = InvalidDuration;
 
     fn from_str(text: &str) -> Result<Self, InvalidDuration> {
@@ -28,13 +28,13 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for DurationFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&duration::format(self.0))
     }
 }
 
-pub(super) fn as_in_go(command: Command) -> Command {
+pub(super) fn with_go_syntax(command: Command) -> Command {
     let mut command = command.no_binary_name(true).args_override_self(true).mut_args(as_switch);
     command.build();
     command
@@ -44,7 +44,7 @@ pub(super) fn read(
     command: Command,
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<ArgMatches, clap::Error> {
-    let arguments = respell(&command, arguments);
+    let arguments = normalize(&command, arguments);
     command.try_get_matches_from(arguments)
 }
 
@@ -70,16 +70,16 @@ fn as_switch(flag: Arg) -> Arg {
 
 /// Writes hyphens for the underscores in names, and joins each flag to its value, which may then
 /// start with a hyphen.
-fn respell(command: &Command, arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+fn normalize(command: &Command, arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let needs_value = |name: &str| {
         let flag = command.get_arguments().find(|flag| flag.get_long() == Some(name));
         flag.is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
     };
     let mut arguments = arguments.into_iter();
-    let mut respelt = Vec::new();
+    let mut normalized = Vec::new();
     while let Some(argument) = arguments.next() {
         let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
-            respelt.push(argument);
+            normalized.push(argument);
             continue;
         };
         let (name, value) = flag.split_once('=').map_or((flag, None), |(n, v)| (n, Some(v.into())));
@@ -88,7 +88,7 @@ fn respell(command: &Command, arguments: impl IntoIterator<Item = OsString>) -> 
         if let Some(value) = value.or_else(|| needs_value(&name).then(|| arguments.next())?) {
             joined.extend([OsString::from("="), value]);
         }
-        respelt.push(joined);
+        normalized.push(joined);
     }
-    respelt
+    normalized
 }

@@ -3,13 +3,13 @@ use mcm_core::{MachineSettings, SetSettings};
 
 use super::*;
 
-fn read<Controller: ControllerFlags>(line: &str) -> Result<CommandLine<Controller>, NoStart> {
+fn read<Controller: ControllerFlags>(line: &str) -> Result<CommandLine<Controller>, EarlyExit> {
     parse(Command::new("program").version("1.2"), line.split_whitespace().map(OsString::from))
 }
 
-fn mistake<Controller: ControllerFlags>(line: &str) -> String {
+fn usage_error<Controller: ControllerFlags>(line: &str) -> String {
     match read::<Controller>(line).err() {
-        Some(NoStart::Mistake(text)) => text,
+        Some(EarlyExit::UsageError(text)) => text,
         other => panic!("{line} gives {other:?}"),
     }
 }
@@ -58,7 +58,7 @@ fn the_reclaim_policy_has_two_spellings_that_must_agree() {
         ("--machine-reclaim-policy=Retain --machine-delete-policy=Delete", "contradicts"),
         ("--max-retained-machines=-1", "--max-retained-machines"),
     ] {
-        assert!(mistake::<SetFlags>(line).contains(want), "{line}");
+        assert!(usage_error::<SetFlags>(line).contains(want), "{line}");
     }
 }
 
@@ -68,12 +68,15 @@ fn flags_without_effect_are_accepted_and_hidden() {
                 --contention-profiling --controller-start-interval=1s --min-resync-period=1h \
                 --vmodule=a=1 --log-flush-frequency=1s --leader-elect-resource-lock=leases";
     assert!(read::<SetFlags>(line).is_ok() && read::<MachineFlags>(line).is_ok());
-    let Some(NoStart::Answer(help)) = read::<SetFlags>("--help").err() else { panic!("no help") };
+    let Some(EarlyExit::Output(help)) = read::<SetFlags>("--help").err() else { panic!("no help") };
     assert!(help.contains("--safety-up"));
     for flag in line.split_whitespace().filter_map(|flag| flag.split('=').next()) {
         assert!(!help.contains(flag), "{flag}");
     }
-    assert_eq!(read::<SetFlags>("--version").err(), Some(NoStart::Answer("program 1.2\n".into())));
+    assert_eq!(
+        read::<SetFlags>("--version").err(),
+        Some(EarlyExit::Output("program 1.2\n".into()))
+    );
 }
 
 #[test]
@@ -87,7 +90,7 @@ fn an_unreadable_flag_is_named_in_one_line() {
         ("--port", "--port"),
         ("stray", "stray"),
     ] {
-        let text = mistake::<SetFlags>(line);
+        let text = usage_error::<SetFlags>(line);
         assert!(text.contains(want) && !text.contains('\n'), "{line}: {text}");
     }
 }
@@ -111,7 +114,8 @@ fn all_failed_checks_are_reported_together() {
         "--machine-safety-apiserver-statuscheck-period=1s",
         "--driver-timeout=-1s",
     ];
-    let text = mistake::<MachineFlags>(&format!("--target-kubeconfig=none {}", wrong.join(" ")));
+    let text =
+        usage_error::<MachineFlags>(&format!("--target-kubeconfig=none {}", wrong.join(" ")));
     let mut named: Vec<_> = text.split("; ").filter_map(|part| part.split(' ').next()).collect();
     let mut want: Vec<_> = wrong.iter().filter_map(|flag| flag.split('=').next()).collect();
     named.sort_unstable();
@@ -133,11 +137,11 @@ fn the_autoscaler_is_served_with_certificates_or_on_loopback() {
         let flags = read::<SetFlags>(&line).unwrap().controller;
         let endpoint = flags.autoscaler.endpoint().unwrap();
         assert_eq!((&*endpoint.address.to_string(), endpoint.tls.is_some()), (want, rest == tls));
-        let patience = flags.into_settings(true).autoscaler.unwrap();
-        assert_eq!((patience.error_grace.as_secs(), patience.join_timeout.as_mins()), (3, 10));
+        let timeouts = flags.into_settings(true).autoscaler.unwrap();
+        assert_eq!((timeouts.error_grace.as_secs(), timeouts.join_timeout.as_mins()), (3, 10));
     }
     assert_eq!(read::<SetFlags>("").unwrap().controller.autoscaler.endpoint(), None);
-    assert!(mistake::<SetFlags>(tls).contains("needs --autoscaler-address"));
+    assert!(usage_error::<SetFlags>(tls).contains("needs --autoscaler-address"));
 
     for (address, rest, want) in [
         ("127.0.0.1:1", "", "--autoscaler-tls-cert is needed"),
@@ -151,7 +155,7 @@ fn the_autoscaler_is_served_with_certificates_or_on_loopback() {
         (":1", &format!("{tls} --target-kubeconfig=none"), "needs a target cluster"),
         (":1", &format!("{tls} --autoscaler-error-grace=-1s"), "must not be negative"),
     ] {
-        let text = mistake::<SetFlags>(&format!("--autoscaler-address={address} {rest}"));
+        let text = usage_error::<SetFlags>(&format!("--autoscaler-address={address} {rest}"));
         assert!(text.contains(want), "{address} {rest}: {text}");
     }
 }

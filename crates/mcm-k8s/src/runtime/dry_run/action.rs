@@ -1,10 +1,10 @@
-//! Puts into words what a dry run does not do.
+//! Describes the actions that a dry run skips.
 
 use mcm_core::{Call, Event, Request};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Sort {
+pub(super) enum ActionType {
     Create,
     Patch,
     Delete,
@@ -13,7 +13,7 @@ pub(super) enum Sort {
     Event,
 }
 
-impl Sort {
+impl ActionType {
     pub(super) const ALL: [Self; 6] =
         [Self::Create, Self::Patch, Self::Delete, Self::Evict, Self::Call, Self::Event];
 
@@ -30,28 +30,28 @@ impl Sort {
 }
 
 pub(super) struct Action {
-    pub(super) sort: Sort,
-    /// Continues "would". It has no secret: the body of a new object is never shown.
+    pub(super) type_: ActionType,
+    /// Follows "would" in the log. It has no secret: the body of a new object is never shown.
     pub(super) text: String,
-    /// The same whenever this action is planned again.
+    /// Equal whenever the same action is planned again.
     pub(super) identity: String,
 }
 
 impl Action {
     pub(super) fn write(request: &Request) -> Self {
         match request {
-            // Each plan may draw another name.
+            // Each plan generates another random name, so only the kind identifies a creation.
             Request::Create { object, .. } => Self {
-                sort: Sort::Create,
+                type_: ActionType::Create,
                 text: request.to_string(),
                 identity: format!("{:?}", object.kind),
             },
-            // A Secret is only ever patched in its finalizers.
+            // The body is safe to log, because a Secret is only ever patched in its finalizers.
             Request::Patch { body, .. } => {
-                Self::new(Sort::Patch, format!("{request}: {}", without_preconditions(body)))
+                Self::new(ActionType::Patch, format!("{request}: {}", without_preconditions(body)))
             }
-            Request::Evict { .. } => Self::new(Sort::Evict, request.to_string()),
-            _ => Self::new(Sort::Delete, request.to_string()),
+            Request::Evict { .. } => Self::new(ActionType::Evict, request.to_string()),
+            _ => Self::new(ActionType::Delete, request.to_string()),
         }
     }
 
@@ -62,17 +62,20 @@ impl Action {
             }
             _ => format!("call {call}"),
         };
-        Self::new(Sort::Call, text)
+        Self::new(ActionType::Call, text)
     }
 
     pub(super) fn event(event: &Event) -> Self {
         let Event { object, reason, message, .. } = event;
         let type_ = if event.warning { "Warning" } else { "Normal" };
-        Self::new(Sort::Event, format!("record the {type_} Event {reason} on {object}: {message}"))
+        Self::new(
+            ActionType::Event,
+            format!("record the {type_} Event {reason} on {object}: {message}"),
+        )
     }
 
-    fn new(sort: Sort, text: String) -> Self {
-        Self { sort, identity: without_times(&text), text }
+    fn new(type_: ActionType, text: String) -> Self {
+        Self { type_, identity: without_times(&text), text }
     }
 }
 
@@ -89,7 +92,7 @@ fn without_preconditions(patch: &Value) -> Value {
     patch
 }
 
-/// Each plan stamps its own time on what it writes.
+/// Removes timestamps, which differ between plans of the same write.
 fn without_times(text: &str) -> String {
     let pieces = text.split_inclusive(|c| !matches!(c, '0'..='9' | '-' | 'T' | ':' | '.'));
     pieces.filter(|piece| piece.matches(':').count() < 2).collect()

@@ -1,4 +1,4 @@
-//! Keeps every change from a driver.
+//! The driver of a dry run.
 
 use std::sync::Arc;
 
@@ -7,21 +7,21 @@ use mcm_provider::{
     async_trait,
 };
 
-/// Passes on the calls that only ask.
-pub(crate) struct ReadOnly(pub(crate) Arc<dyn Driver>);
+/// Passes on the calls that read, and refuses the others.
+pub(crate) struct ReadOnlyDriver(pub(crate) Arc<dyn Driver>);
 
 #[async_trait]
-impl Driver for ReadOnly {
+impl Driver for ReadOnlyDriver {
     async fn create_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
-        Err(refusal())
+        Err(denied())
     }
 
     async fn initialize_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
-        Err(refusal())
+        Err(denied())
     }
 
     async fn delete_machine(&self, _: &MachineRequest) -> Result<VmDeleted, DriverError> {
-        Err(refusal())
+        Err(denied())
     }
 
     async fn get_machine_status(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
@@ -37,6 +37,6 @@ impl Driver for ReadOnly {
     }
 }
 
-fn refusal() -> DriverError {
+fn denied() -> DriverError {
     DriverError::new(Code::PermissionDenied, "a dry run changes nothing")
 }

@@ -14,37 +14,39 @@ use mcm_core::{Key, Notice, Plan};
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 
-use self::action::{Action, Sort};
-pub(crate) use self::driver::ReadOnly;
+use self::action::{Action, ActionType};
+pub(crate) use self::driver::ReadOnlyDriver;
 
-/// A write that is not made stays due, so the engine's own wake-up may always be overdue.
+/// The least requeue delay after a skipped write, which stays due and could otherwise cause a busy
+/// loop.
 const PAUSE_AFTER_WRITE: SignedDuration = SignedDuration::from_secs(5);
-/// No answer will wake the key.
+/// The requeue delay after a skipped driver call, since no answer will enqueue the key.
 const PAUSE_AFTER_CALL: SignedDuration = SignedDuration::from_mins(1);
-/// Longer than the engine takes to repeat an Event, or by default a search for orphans.
-const MEMORY: SignedDuration = SignedDuration::from_hours(1);
+/// When a logged action is forgotten: later than the engine repeats an Event or, by default, a
+/// search for orphans.
+const FORGET_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 pub(crate) struct DryRun {
     counter: IntCounterVec,
-    journal: Mutex<Journal>,
+    logged: Mutex<LoggedActions>,
 }
 
 impl DryRun {
-    /// `counter` has one label, for the sort of action.
+    /// `counter` has one label, for the type of action.
     pub(crate) fn new(counter: IntCounterVec) -> Self {
-        for sort in Sort::ALL {
-            counter.with_label_values(&[sort.label()]).reset();
+        for type_ in ActionType::ALL {
+            counter.with_label_values(&[type_.label()]).reset();
         }
-        Self { counter, journal: Mutex::default() }
+        Self { counter, logged: Mutex::default() }
     }
 
     /// Leaves only reads in the plan. True if it took out the driver call.
     pub(crate) fn withhold(&self, key: &Key, plan: &mut Plan, now: Timestamp) -> bool {
-        let is_at_rest = plan.steps.is_empty() && plan.call.is_none();
+        let is_idle = plan.steps.is_empty() && plan.call.is_none();
         let writes = plan.steps.extract_if(.., |step| !step.request().is_read());
         let mut actions: Vec<_> = writes.map(|step| Action::write(step.request())).collect();
         if !actions.is_empty() {
-            plan.requeue = plan.requeue.map(|wake| wake.max(after(now, PAUSE_AFTER_WRITE)));
+            plan.requeue = plan.requeue.map(|requeue| requeue.max(after(now, PAUSE_AFTER_WRITE)));
         }
         let call = plan.call.take_if(|it| !it.call.is_read()).map(|it| it.call);
         actions.extend(call.as_ref().map(Action::call));
@@ -54,15 +56,15 @@ impl DryRun {
             false
         });
 
-        let news = self.journal.lock().news(&key.to_string(), actions, is_at_rest, now);
+        let new_actions = self.logged.lock().new_actions(&key.to_string(), actions, is_idle, now);
         if call.is_some() {
             // More calls may wait behind a new one, as the deletions of orphaned VMs do.
-            let is_new = news.iter().any(|action| action.sort == Sort::Call);
+            let is_new = new_actions.iter().any(|action| action.type_ == ActionType::Call);
             plan.requeue = Some(if is_new { now } else { after(now, PAUSE_AFTER_CALL) });
         }
-        for action in news {
+        for action in new_actions {
             tracing::info!("dry run: {key}: would {}", action.text);
-            self.counter.with_label_values(&[action.sort.label()]).inc();
+            self.counter.with_label_values(&[action.type_.label()]).inc();
         }
         call.is_some()
     }
@@ -70,34 +72,35 @@ impl DryRun {
 
 /// When each action of each key was last planned.
 #[derive(Default)]
-struct Journal {
-    planned: BTreeMap<String, BTreeMap<(Sort, String), Timestamp>>,
+struct LoggedActions {
+    planned: BTreeMap<String, BTreeMap<(ActionType, String), Timestamp>>,
     next_pruning: Timestamp,
 }
 
-impl Journal {
-    /// The actions that are not known yet.
-    fn news(
+impl LoggedActions {
+    /// Records the actions, and returns those that were not logged yet.
+    fn new_actions(
         &mut self,
         key: &str,
         mut actions: Vec<Action>,
-        is_at_rest: bool,
+        is_idle: bool,
         now: Timestamp,
     ) -> Vec<Action> {
         if now >= self.next_pruning {
-            self.next_pruning = after(now, MEMORY);
+            self.next_pruning = after(now, FORGET_AFTER);
             self.planned.retain(|_, known| {
-                known.retain(|_, last| now < after(*last, MEMORY));
+                known.retain(|_, last| now < after(*last, FORGET_AFTER));
                 !known.is_empty()
             });
         }
-        // Somebody else has done the work, so the same write will be a new one next time.
-        if is_at_rest && let Some(known) = self.planned.get_mut(key) {
-            known.retain(|(sort, _), _| matches!(sort, Sort::Call | Sort::Event));
+        // An empty plan means that the real controller has made the writes, so a repeat of them is
+        // logged again.
+        if is_idle && let Some(known) = self.planned.get_mut(key) {
+            known.retain(|(type_, _), _| matches!(type_, ActionType::Call | ActionType::Event));
         }
         actions.retain(|action| {
             let known = self.planned.entry(key.to_owned()).or_default();
-            known.insert((action.sort, action.identity.clone()), now).is_none()
+            known.insert((action.type_, action.identity.clone()), now).is_none()
         });
         actions
     }

@@ -8,7 +8,7 @@ use mcm_provider::{Code, Driver, DriverError, MachineRequest, Vm, VmDeleted, asy
 use serde_json::{Value, json};
 
 use super::*;
-use crate::client::scripted;
+use crate::client::mock;
 
 fn machine(name: &str) -> ObjectRef {
     ObjectRef { kind: Kind::Machine, namespace: "shoot".to_owned(), name: name.to_owned() }
@@ -30,12 +30,12 @@ fn machine_request() -> MachineRequest {
 }
 
 #[test]
-fn an_action_is_news_once_for_as_long_as_it_is_due() {
+fn an_action_is_logged_once_for_as_long_as_it_is_planned() {
     let write = |request| vec![Action::write(&request)];
     let call = || vec![Action::call(&mcm_core::Call::CreateMachine(machine_request()))];
     let stamped = |time: &str| json!({"at": time, "note": format!("until {time}."), "ready": 1});
     let (first, second) = (stamped("2030-01-01T23:59:59Z"), stamped("2030-01-02T00:00:01.5Z"));
-    let mut journal = Journal::default();
+    let mut logged = LoggedActions::default();
     for (case, minute, actions, is_new) in [
         ("a creation", 0, write(create("a")), true),
         ("under another name", 0, write(create("b")), false),
@@ -43,16 +43,16 @@ fn an_action_is_news_once_for_as_long_as_it_is_due() {
         ("at another version and time", 1, write(patch("2", second)), false),
         ("with another value", 1, write(patch("2", json!({"ready": 2}))), true),
         ("a call", 1, call(), true),
-        ("at rest", 2, Vec::new(), false),
+        ("an empty plan", 2, Vec::new(), false),
         ("the creation after that", 3, write(create("c")), true),
         ("the call after that", 50, call(), false),
         ("the call, still due", 100, call(), false),
         ("the call, long since", 200, call(), true),
     ] {
         let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minute);
-        let is_at_rest = actions.is_empty();
-        let news = journal.news("key", actions, is_at_rest, now);
-        assert_eq!(news.len(), usize::from(is_new), "{case}");
+        let is_idle = actions.is_empty();
+        let new_actions = logged.new_actions("key", actions, is_idle, now);
+        assert_eq!(new_actions.len(), usize::from(is_new), "{case}");
     }
 }
 
@@ -67,30 +67,30 @@ fn a_patch_shows_its_changes_and_a_creation_only_its_name() {
 
 #[tokio::test]
 async fn a_read_only_connection_sends_reads_and_nothing_else() {
-    let (connection, mut server) = scripted::connect_with(|connector| connector.read_only = true);
+    let (connection, mut server) = mock::connect_with(|connector| connector.read_only = true);
     for request in [
         create("a"),
         patch("1", json!({})),
         Request::Delete { object: machine("m"), body: json!({}) },
         Request::Evict { object: machine("m"), body: json!({}) },
     ] {
-        let sending = tokio::time::timeout(Duration::from_secs(30), connection.carry_out(&request));
+        let sending = tokio::time::timeout(Duration::from_secs(30), connection.execute(&request));
         let error = sending.await.unwrap().unwrap_err();
         assert_eq!(error.cause, Cause::Rejected, "{request}");
-        assert!(server.was_left_alone(), "{request}");
+        assert!(server.has_no_request(), "{request}");
     }
     let read = Request::Get(machine("m"));
     let answer =
         async { server.expect("GET").await.answer(200, json!({"metadata": {"name": "m"}})) };
-    assert!(tokio::join!(connection.carry_out(&read), answer).0.is_ok());
+    assert!(tokio::join!(connection.execute(&read), answer).0.is_ok());
 }
 
 #[tokio::test]
-async fn a_read_only_driver_is_only_asked() {
-    struct Willing;
+async fn a_read_only_driver_passes_on_only_reads() {
+    struct PermissiveDriver;
 
     #[async_trait]
-    impl Driver for Willing {
+    impl Driver for PermissiveDriver {
         async fn create_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
             Ok(Vm::default())
         }
@@ -105,7 +105,7 @@ async fn a_read_only_driver_is_only_asked() {
         }
     }
 
-    let (driver, request) = (ReadOnly(Arc::new(Willing)), machine_request());
+    let (driver, request) = (ReadOnlyDriver(Arc::new(PermissiveDriver)), machine_request());
     let errors = [
         driver.create_machine(&request).await.err(),
         driver.initialize_machine(&request).await.err(),

@@ -2,19 +2,19 @@ use futures::FutureExt;
 use serde_json::Value;
 
 use super::*;
-use crate::client::scripted;
-use crate::client::scripted::{Server, status};
+use crate::client::mock;
+use crate::client::mock::{MockServer, status};
 
-const TIMING: Timing = Timing {
+const TIMING: LeaseTiming = LeaseTiming {
     lease_duration: Duration::from_millis(90_500),
     renew_deadline: Duration::from_secs(60),
     retry_period: Duration::from_millis(10),
 };
 
-fn elector() -> (Elector, Server) {
-    let (connection, server) = scripted::connect();
+fn elector() -> (LeaderElector, MockServer) {
+    let (connection, server) = mock::connect();
     let settings = PublishedSettings::of(&mcm_core::SetSettings::default());
-    (Elector::new(connection, "lock", TIMING, Mandate::unlimited(), settings), server)
+    (LeaderElector::new(connection, "lock", TIMING, WriteFence::open(), settings), server)
 }
 
 fn lease(holder: &str, seconds: i32, renewed: &str) -> Value {
@@ -28,14 +28,14 @@ fn lease(holder: &str, seconds: i32, renewed: &str) -> Value {
 }
 
 /// Accepts the next request, which must have this method, and returns what it wrote.
-async fn accept(server: &mut Server, method: &str) -> Value {
-    let asked = server.expect(method).await;
-    let written = asked.body.clone();
-    asked.answer(200, &written);
+async fn accept(server: &mut MockServer, method: &str) -> Value {
+    let pending = server.expect(method).await;
+    let written = pending.body.clone();
+    pending.answer(200, &written);
     written
 }
 
-async fn leader() -> (Elector, Server, Value) {
+async fn leader() -> (LeaderElector, MockServer, Value) {
     let (mut elector, mut server) = elector();
     let script = async {
         let missing = status(404, "NotFound", json!({"kind": "leases", "name": "lock"}));
@@ -55,7 +55,7 @@ async fn a_missing_lease_is_created_under_a_unique_identity() {
     let (first, _, created) = leader().await;
     assert_eq!(created["spec"]["holderIdentity"], first.identity);
     assert_eq!(created["spec"]["leaseDurationSeconds"], 91);
-    assert!(first.mandate.wait_until_valid().now_or_never().is_some());
+    assert!(first.fence.wait_until_open().now_or_never().is_some());
     assert_ne!(first.identity, elector().0.identity);
 }
 
@@ -66,7 +66,7 @@ async fn a_standby_goes_by_how_long_it_has_seen_no_change_and_not_by_the_stated_
     for renewed in ["1990", "1991"] {
         let script = async { server.expect("GET").await.answer(200, lease("other", 15, renewed)) };
         assert!(!tokio::join!(elector.try_to_acquire(), script).0.unwrap());
-        assert!(elector.mandate.wait_until_valid().now_or_never().is_none());
+        assert!(elector.fence.wait_until_open().now_or_never().is_none());
         elector.seen.as_mut().unwrap().1 = long_ago();
     }
     let script = async {
@@ -89,14 +89,14 @@ async fn a_leader_survives_a_lost_reply_and_ends_when_another_holds_the_lease() 
         server.expect("PUT").await.answer(409, status(409, "Conflict", Value::Null));
         server.expect("GET").await.answer(200, lease("other", 15, "2000"));
     };
-    assert_eq!(tokio::join!(elector.hold(|| {}), script).0, Loss::Taken("other".to_owned()));
+    assert_eq!(tokio::join!(elector.hold(|| {}), script).0, LeaseLost::Taken("other".to_owned()));
 }
 
 #[tokio::test]
 async fn a_leader_whose_renewal_hangs_ends_at_the_deadline() {
     let (mut elector, _silent_server, _) = leader().await;
     elector.timing.renew_deadline = Duration::from_millis(100);
-    assert_eq!(elector.hold(|| {}).await, Loss::NotRenewed(Duration::from_millis(100)));
+    assert_eq!(elector.hold(|| {}).await, LeaseLost::NotRenewed(Duration::from_millis(100)));
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn only_a_lease_that_is_still_ours_is_released() {
 
     let script = async { server.expect("GET").await.answer(200, lease("other", 15, "2000")) };
     tokio::join!(elector.release(), script).0.unwrap();
-    assert!(server.was_left_alone());
+    assert!(server.has_no_request());
 }
 
 fn at_version(mut lease: Value, version: u32) -> Value {

@@ -1,6 +1,6 @@
-//! Writes Events to the control cluster, away from the work that they are about.
+//! Writes Events to the control cluster in a background task, so that no reconcile waits for them.
 
-mod merge;
+mod correlator;
 
 use std::time::Duration;
 
@@ -12,16 +12,16 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use self::merge::{Merger, Series};
-use crate::client::{Connection, Failure, Operation, Route, Verb};
+use self::correlator::{EventCorrelator, EventSeries};
+use crate::client::{ApiRequest, Connection, RbacVerb, RequestError, Route};
 
 const BACKLOG: usize = 1000;
 const ATTEMPTS: u32 = 3;
 const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
 
-/// Something that has happened to an object.
+/// An Event before correlation.
 #[derive(Clone, Debug)]
-pub(crate) struct Report {
+pub(crate) struct EventRecord {
     pub(crate) resource: ApiResource,
     pub(crate) name: String,
     pub(crate) uid: String,
@@ -30,7 +30,7 @@ pub(crate) struct Report {
     pub(crate) message: String,
 }
 
-impl From<mcm_core::Event> for Report {
+impl From<mcm_core::Event> for EventRecord {
     fn from(event: mcm_core::Event) -> Self {
         let mcm_core::Event { object, uid, warning, reason, message, .. } = event;
         Self { resource: object.kind.resource(), name: object.name, uid, warning, reason, message }
@@ -40,108 +40,108 @@ impl From<mcm_core::Event> for Report {
 /// Gives the source component of an Event with some reason.
 pub(crate) type Component = fn(&str) -> &'static str;
 
-enum Job {
-    Write(Box<Report>, Timestamp),
-    Confirm(oneshot::Sender<()>),
+enum WriterCommand {
+    Write(Box<EventRecord>, Timestamp),
+    Flush(oneshot::Sender<()>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Recorder {
-    jobs: mpsc::Sender<Job>,
+pub(crate) struct EventRecorder {
+    commands: mpsc::Sender<WriterCommand>,
 }
 
-impl Recorder {
+impl EventRecorder {
     /// The future does the writing.
     pub(crate) fn new(
         connection: Connection,
         component: Component,
     ) -> (Self, impl Future<Output = ()>) {
-        let (jobs, backlog) = mpsc::channel(BACKLOG);
-        (Self { jobs }, Writer { connection, component }.run(backlog))
+        let (commands, backlog) = mpsc::channel(BACKLOG);
+        (Self { commands }, EventWriter { connection, component }.run(backlog))
     }
 
     /// Never waits. If the backlog is full, the log alone has the Event.
-    pub(crate) fn record(&self, report: Report) {
-        let Report { resource, name, reason, message, .. } = &report;
-        if report.warning {
+    pub(crate) fn record(&self, record: EventRecord) {
+        let EventRecord { resource, name, reason, message, .. } = &record;
+        if record.warning {
             tracing::warn!("{} {name}: {reason}: {message}", resource.kind);
         } else {
             tracing::info!("{} {name}: {reason}: {message}", resource.kind);
         }
-        let _ = self.jobs.try_send(Job::Write(Box::new(report), Timestamp::now()));
+        let _ = self.commands.try_send(WriterCommand::Write(Box::new(record), Timestamp::now()));
     }
 
     /// Returns when all that was recorded so far has been dealt with.
     pub(crate) async fn flush(&self) {
         let (confirm, confirmed) = oneshot::channel();
-        if self.jobs.send(Job::Confirm(confirm)).await.is_ok() {
+        if self.commands.send(WriterCommand::Flush(confirm)).await.is_ok() {
             let _ = confirmed.await;
         }
     }
 }
 
-struct Writer {
+struct EventWriter {
     connection: Connection,
     component: Component,
 }
 
-impl Writer {
-    async fn run(self, mut backlog: mpsc::Receiver<Job>) {
-        let mut merger = Merger::default();
-        while let Some(job) = backlog.recv().await {
-            match job {
-                Job::Write(report, time) => {
-                    if let Some(series) = merger.merge(&report, time, Instant::now()) {
-                        self.write_patiently(&report, &series).await;
+impl EventWriter {
+    async fn run(self, mut backlog: mpsc::Receiver<WriterCommand>) {
+        let mut correlator = EventCorrelator::default();
+        while let Some(command) = backlog.recv().await {
+            match command {
+                WriterCommand::Write(record, time) => {
+                    if let Some(series) = correlator.merge(&record, time, Instant::now()) {
+                        self.write_with_retries(&record, &series).await;
                     }
                 }
-                Job::Confirm(confirm) => drop(confirm),
+                WriterCommand::Flush(confirm) => drop(confirm),
             }
         }
     }
 
-    async fn write_patiently(&self, report: &Report, series: &Series) {
+    async fn write_with_retries(&self, record: &EventRecord, series: &EventSeries) {
         for _ in 0..ATTEMPTS {
-            let Err(failure) = self.write(report, series).await else { return };
-            match failure.code {
-                // An earlier attempt has gone through.
+            let Err(error) = self.write(record, series).await else { return };
+            match error.code {
+                // The Event exists, so an earlier attempt has succeeded.
                 Some(409) => return,
-                None | Some(429 | 500..) => self.connection.complain(&failure),
-                Some(_) => return self.connection.complain(&failure),
+                None | Some(429 | 500..) => self.connection.log_error(&error),
+                Some(_) => return self.connection.log_error(&error),
             }
             tokio::time::sleep(PAUSE_BETWEEN_ATTEMPTS).await;
         }
     }
 
-    async fn write(&self, report: &Report, series: &Series) -> Result<(), Failure> {
+    async fn write(&self, record: &EventRecord, series: &EventSeries) -> Result<(), RequestError> {
         let namespace = self.connection.namespace();
         let events = Route::collection(ApiResource::erase::<Event>(&()), namespace);
-        let Series { name, count, message, .. } = series;
+        let EventSeries { name, count, message, .. } = series;
         let (first, last) = (Time(series.first), Time(series.last));
         if *count > 1 {
             let patch = json!({ "count": count, "lastTimestamp": last, "message": message });
-            let operation = Operation::new(Verb::Patch, events.clone().named(name));
+            let operation = ApiRequest::new(RbacVerb::Patch, events.clone().named(name));
             match self.connection.send(&operation.with_body(&patch)).await {
-                // Events expire.
-                Err(failure) if failure.code == Some(404) => {}
+                // The Event has expired, and is created again.
+                Err(error) if error.code == Some(404) => {}
                 outcome => return outcome.map(drop),
             }
         }
-        let component = (self.component)(report.reason);
+        let component = (self.component)(record.reason);
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": { "name": name, "namespace": namespace },
             "involvedObject": {
-                "apiVersion": report.resource.api_version,
-                "kind": report.resource.kind,
+                "apiVersion": record.resource.api_version,
+                "kind": record.resource.kind,
                 // The server insists on the Event's own, even for an object of the target cluster.
                 "namespace": namespace,
-                "name": report.name,
-                "uid": report.uid,
+                "name": record.name,
+                "uid": record.uid,
             },
-            "type": if report.warning { "Warning" } else { "Normal" },
-            "reason": report.reason,
+            "type": if record.warning { "Warning" } else { "Normal" },
+            "reason": record.reason,
             "message": message,
             "source": { "component": component },
             "reportingComponent": component,
@@ -150,7 +150,7 @@ impl Writer {
             "lastTimestamp": last,
         });
         self.connection
-            .send(&Operation::new(Verb::Create, events).with_body(&event))
+            .send(&ApiRequest::new(RbacVerb::Create, events).with_body(&event))
             .await
             .map(drop)
     }

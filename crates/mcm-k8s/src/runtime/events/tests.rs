@@ -1,10 +1,10 @@
 use k8s_openapi::api::core::v1::Node;
 
 use super::*;
-use crate::client::scripted;
+use crate::client::mock;
 
-fn report(name: &str, message: &str) -> Report {
-    Report {
+fn record(name: &str, message: &str) -> EventRecord {
+    EventRecord {
         resource: ApiResource::erase::<Node>(&()),
         name: name.to_owned(),
         uid: format!("uid-{name}"),
@@ -16,9 +16,9 @@ fn report(name: &str, message: &str) -> Report {
 
 #[test]
 fn repeats_are_counted_and_the_tenth_similar_message_starts_a_combined_event() {
-    let (mut merger, now) = (Merger::default(), Instant::now());
+    let (mut correlator, now) = (EventCorrelator::default(), Instant::now());
     let mut merge =
-        |message: &str, at| merger.merge(&report("a", message), Timestamp::now(), at).unwrap();
+        |message: &str, at| correlator.merge(&record("a", message), Timestamp::now(), at).unwrap();
     let (first, repeat) = (merge("1", now), merge("1", now));
     assert_eq!((&repeat.name, repeat.count, repeat.first), (&first.name, 2, first.first));
 
@@ -32,23 +32,24 @@ fn repeats_are_counted_and_the_tenth_similar_message_starts_a_combined_event() {
 
 #[test]
 fn an_object_gets_a_burst_of_events_and_then_one_in_five_minutes() {
-    let (mut merger, now) = (Merger::default(), Instant::now());
-    let mut count = |report: Report, at| Some(merger.merge(&report, Timestamp::now(), at)?.count);
-    assert_eq!((0..40).filter_map(|_| count(report("a", "same"), now)).count(), 25);
-    assert_eq!(count(report("b", "same"), now), Some(1));
-    assert_eq!(count(Report { warning: true, ..report("a", "same") }, now), Some(1));
-    assert_eq!(count(report("a", "same"), now + Duration::from_secs(310)), Some(41));
-    assert_eq!(count(report("a", "same"), now + Duration::from_secs(320)), None);
+    let (mut correlator, now) = (EventCorrelator::default(), Instant::now());
+    let mut count =
+        |record: EventRecord, at| Some(correlator.merge(&record, Timestamp::now(), at)?.count);
+    assert_eq!((0..40).filter_map(|_| count(record("a", "same"), now)).count(), 25);
+    assert_eq!(count(record("b", "same"), now), Some(1));
+    assert_eq!(count(EventRecord { warning: true, ..record("a", "same") }, now), Some(1));
+    assert_eq!(count(record("a", "same"), now + Duration::from_secs(310)), Some(41));
+    assert_eq!(count(record("a", "same"), now + Duration::from_secs(320)), None);
 }
 
 #[tokio::test]
 async fn a_repeat_is_patched_and_an_expired_event_is_created_again() {
-    let (connection, mut server) = scripted::connect();
-    let (recorder, writer) = Recorder::new(connection, |_| "tester");
+    let (connection, mut server) = mock::connect();
+    let (recorder, writer) = EventRecorder::new(connection, |_| "tester");
     tokio::spawn(writer);
     let long_name = "n-".repeat(126) + "n";
-    recorder.record(report(&long_name, "hello"));
-    recorder.record(report(&long_name, "hello"));
+    recorder.record(record(&long_name, "hello"));
+    recorder.record(record(&long_name, "hello"));
 
     let created = server.expect("POST /api/v1/namespaces/shoot/events").await;
     let name = created.body["metadata"]["name"].as_str().unwrap().to_owned();
@@ -62,7 +63,7 @@ async fn a_repeat_is_patched_and_an_expired_event_is_created_again() {
 
 #[tokio::test]
 async fn recording_never_waits_for_the_writer() {
-    let (recorder, _stalled_writer) = Recorder::new(scripted::connect().0, |_| "tester");
-    (0..2 * BACKLOG).for_each(|_| recorder.record(report("a", "flood")));
-    assert_eq!(recorder.jobs.capacity(), 0);
+    let (recorder, _stalled_writer) = EventRecorder::new(mock::connect().0, |_| "tester");
+    (0..2 * BACKLOG).for_each(|_| recorder.record(record("a", "flood")));
+    assert_eq!(recorder.commands.capacity(), 0);
 }

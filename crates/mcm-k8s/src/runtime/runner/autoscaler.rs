@@ -16,13 +16,14 @@ use tokio::sync::Mutex;
 use super::{IDLE_CHECK, Runner};
 use crate::client::Connection;
 use crate::process::flags::AutoscalerEndpoint;
-use crate::runtime::fatal::Fatal;
+use crate::runtime::fatal::FatalError;
 
-/// An endpoint that is ready to be opened.
+/// The autoscaler's endpoint, with its certificates loaded but not yet listening.
 pub(crate) struct AutoscalerService {
     address: SocketAddr,
     security: Security,
-    /// With a rate limit of their own: the autoscaler cannot wait behind a rollout's requests.
+    /// Both connections have their own rate limit, so that the autoscaler does not wait behind a
+    /// rollout's requests.
     control: Connection,
     target: Connection,
 }
@@ -33,7 +34,7 @@ impl AutoscalerService {
         endpoint: AutoscalerEndpoint,
         control: Connection,
         target: Connection,
-    ) -> Result<Self, Fatal> {
+    ) -> Result<Self, FatalError> {
         let security = match endpoint.tls {
             Some(files) => Security::MutualTls(MutualTls::load(files).await?.into()),
             None => Security::Plaintext,
@@ -47,42 +48,47 @@ impl Runner {
     pub(crate) fn serve_autoscaler(self: &Arc<Self>, service: AutoscalerService) {
         let AutoscalerService { address, security, control, target } = service;
         let runner = self.clone();
-        self.world.tasks.spawn(async move {
+        self.ctx.tasks.spawn(async move {
             while !runner.is_ready() {
                 tokio::time::sleep(IDLE_CHECK).await;
             }
             match TcpListener::bind(address).await {
                 Ok(listener) => {
                     tracing::info!("serving the autoscaler on {address}");
-                    let leader = Leader { runner, control, target, turns: Default::default() };
-                    mcm_autoscaler::serve(listener, security, leader).await;
+                    let backend = AutoscalerBackend {
+                        runner,
+                        control,
+                        target,
+                        group_locks: Default::default(),
+                    };
+                    mcm_autoscaler::serve(listener, security, backend).await;
                 }
-                Err(error) => runner.world.tasks.end_process(Fatal::Listen(address, error)),
+                Err(error) => runner.ctx.tasks.end_process(FatalError::Listen(address, error)),
             }
         });
     }
 }
 
-struct Leader {
+struct AutoscalerBackend {
     runner: Arc<Runner>,
     control: Connection,
     target: Connection,
-    /// For each group with an order under way, the lock that the next one waits for.
-    turns: parking_lot::Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
+    /// A lock for each node group that is being resized, so that its resizes run one after another.
+    group_locks: parking_lot::Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
 }
 
-impl Leader {
-    fn turn_of(&self, group: &str) -> Arc<Mutex<()>> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(group).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(group.to_owned(), Arc::downgrade(&turn));
-        turn
+impl AutoscalerBackend {
+    fn group_lock(&self, group: &str) -> Arc<Mutex<()>> {
+        let mut group_locks = self.group_locks.lock();
+        group_locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = group_locks.get(group).and_then(Weak::upgrade).unwrap_or_default();
+        group_locks.insert(group.to_owned(), Arc::downgrade(&lock));
+        lock
     }
 
     /// A leader that may have been replaced has outdated caches, and must not answer from them.
-    async fn ensure_in_office(&self) -> Result<(), NodeGroupError> {
-        self.runner.world.mandate.wait_until_valid().await;
+    async fn ensure_leading(&self) -> Result<(), NodeGroupError> {
+        self.runner.ctx.fence.wait_until_open().await;
         if self.runner.stopping.load(Ordering::Relaxed) {
             return Err(NodeGroupError::Unavailable("the controller is stopping".to_owned()));
         }
@@ -97,27 +103,27 @@ impl Leader {
     }
 }
 
-impl Backend for Leader {
+impl Backend for AutoscalerBackend {
     async fn query_node_groups<T: Send>(
         &self,
-        ask: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
+        query: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError> + Send,
     ) -> Result<T, NodeGroupError> {
-        self.ensure_in_office().await?;
-        self.runner.lock().engine.query_node_groups(Timestamp::now(), ask)
+        self.ensure_leading().await?;
+        self.runner.lock().engine.query_node_groups(Timestamp::now(), query)
     }
 
     async fn resize(&self, mut resizing: ResizeOperation) -> Result<(), NodeGroupError> {
         let runner = &self.runner;
-        let turn = self.turn_of(resizing.group());
-        let _my_turn = turn.lock().await;
+        let lock = self.group_lock(resizing.group());
+        let _guard = lock.lock().await;
         let _in_progress = runner.calls.clone();
-        self.ensure_in_office().await?;
+        self.ensure_leading().await?;
         loop {
             let steps = runner.lock().engine.plan_resize(&mut resizing, Timestamp::now())?;
             if steps.is_empty() {
                 return Ok(());
             }
-            let sent = steps.iter().map(|it| self.connection(it).carry_out(it.request()));
+            let sent = steps.iter().map(|it| self.connection(it).execute(it.request()));
             let outcomes = join_all(sent.collect::<Vec<_>>()).await;
             for (step, outcome) in steps.into_iter().zip(outcomes) {
                 if !step.request().is_read() && outcome.is_ok() {
@@ -128,7 +134,7 @@ impl Backend for Leader {
                 let step_outcome = state.engine.complete_resize(&mut resizing, step, &outcome, now);
                 runner.publish_readiness(&state);
                 drop(state);
-                runner.wake(step_outcome.enqueue);
+                runner.enqueue(step_outcome.enqueue);
                 runner.report(step_outcome.notices);
             }
         }
@@ -136,6 +142,6 @@ impl Backend for Leader {
 
     fn set_provision_time(&self, time: SignedDuration) {
         let keys = self.runner.lock().engine.set_provision_time(time);
-        self.runner.wake(keys);
+        self.runner.enqueue(keys);
     }
 }

@@ -1,4 +1,4 @@
-//! Makes one call to the driver, whatever the driver does.
+//! Makes one driver call, and turns a hang or a panic of the driver into an error.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use mcm_provider::{Code, Driver, DriverError};
 use crate::runtime::tasks::panic_message;
 use crate::telemetry::metrics::CloudMetrics;
 
-/// The error may hold secrets until the engine has seen it.
+/// The error may hold secrets, and must not be logged before the engine has redacted it.
 pub(super) async fn make(
     driver: &dyn Driver,
     call: &Call,

@@ -1,4 +1,4 @@
-//! Feeds an engine with what the watches see, and carries out its plans.
+//! Feeds watch events to an engine, and executes its plans.
 
 mod autoscaler;
 mod call;
@@ -20,59 +20,61 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::autoscaler::AutoscalerService;
 use self::queue::WorkQueue;
 use super::dry_run::DryRun;
-use super::events::Recorder;
+use super::events::EventRecorder;
 use super::tasks::Tasks;
 use crate::client::Connection;
-use crate::client::soft_semaphore::Gate;
-use crate::client::write_fence::Mandate;
+use crate::client::soft_semaphore::SoftSemaphore;
+use crate::client::write_fence::WriteFence;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::watchdog::Watchdog;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const IDLE_CHECK: Duration = Duration::from_millis(20);
-/// More would only queue at the rate limit, each with its pods and its watch in memory.
-const OPENINGS_AT_ONCE: usize = 4;
-const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(15);
+/// More drains starting at once would only wait for the rate limit, each with its pods and its
+/// watch in memory.
+const CONCURRENT_DRAIN_STARTS: usize = 4;
+const MAX_WAIT_FOR_DRAIN_START: Duration = Duration::from_secs(15);
 
 /// Everything outside the engine that a plan can touch.
-pub(crate) struct World {
+pub(crate) struct RunnerContext {
     pub(crate) control: Connection,
     pub(crate) target: Option<Connection>,
     pub(crate) driver: Option<Arc<dyn Driver>>,
     pub(crate) dry_run: Option<DryRun>,
-    pub(crate) mandate: Mandate,
-    pub(crate) events: Recorder,
+    pub(crate) fence: WriteFence,
+    pub(crate) events: EventRecorder,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) tasks: Tasks,
 }
 
 pub(crate) struct Runner {
-    state: Mutex<State>,
+    state: Mutex<RunnerState>,
     queues: BTreeMap<Queue, WorkQueue<Key>>,
-    world: World,
-    /// Passed by each turn that opens a drain.
-    openings: Gate,
-    /// Each driver call and each order of the autoscaler in progress holds a clone.
+    ctx: RunnerContext,
+    /// Held by each reconcile that starts a drain.
+    drain_starts: SoftSemaphore,
+    /// Counts the driver calls and autoscaler resizes in progress: each holds a clone.
     calls: Arc<()>,
     ready: AtomicBool,
     stopping: AtomicBool,
 }
 
-/// One lock covers both, so that the running watches are always those that the engine expects.
-struct State {
+/// One lock covers the engine and its watches, so that the running watches are always those that
+/// the engine expects.
+struct RunnerState {
     engine: Engine,
     watches: BTreeMap<Scope, CancellationToken>,
 }
 
 impl Runner {
-    pub(crate) fn new(engine: Engine, world: World) -> Arc<Self> {
-        let with_work = |queue: Queue| (queue, WorkQueue::new(world.metrics.queue(queue.name())));
+    pub(crate) fn new(engine: Engine, ctx: RunnerContext) -> Arc<Self> {
+        let with_work = |queue: Queue| (queue, WorkQueue::new(ctx.metrics.queue(queue.name())));
         Arc::new(Self {
             queues: engine.queues().into_iter().map(with_work).collect(),
-            state: Mutex::new(State { engine, watches: BTreeMap::new() }),
-            world,
-            openings: Gate::new(OPENINGS_AT_ONCE, LONGEST_WAIT_TO_OPEN),
+            state: Mutex::new(RunnerState { engine, watches: BTreeMap::new() }),
+            ctx,
+            drain_starts: SoftSemaphore::new(CONCURRENT_DRAIN_STARTS, MAX_WAIT_FOR_DRAIN_START),
             calls: Arc::default(),
             ready: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
@@ -86,9 +88,9 @@ impl Runner {
             self.start_watch(&mut state, scope, true);
         }
         for queue in self.queues.keys() {
-            self.world.tasks.spawn(self.clone().hand_out(*queue, workers_per_queue));
+            self.ctx.tasks.spawn(self.clone().dispatch_keys(*queue, workers_per_queue));
         }
-        self.world.tasks.spawn(self.clone().prove_alive());
+        self.ctx.tasks.spawn(self.clone().heartbeat());
     }
 
     /// Whether the caches are filled, and not known to be from before a restore of etcd.
@@ -96,8 +98,8 @@ impl Runner {
         self.ready.load(Ordering::Relaxed)
     }
 
-    /// Takes no new work, and returns when the work that has begun is over.
-    pub(crate) async fn finish(&self) {
+    /// Accepts no new work, and returns when the work in progress is done.
+    pub(crate) async fn shut_down(&self) {
         self.stopping.store(true, Ordering::Relaxed);
         self.queues.values().for_each(WorkQueue::close);
         while Arc::strong_count(&self.calls) > 1 || !self.queues.values().all(WorkQueue::is_idle) {
@@ -113,29 +115,30 @@ impl Runner {
         self.lock().engine.samples()
     }
 
-    /// Falls behind if the engine never gives up its lock, or if the runtime's threads are blocked.
-    async fn prove_alive(self: Arc<Self>) {
+    /// Trips the watchdog if the engine's lock is never released, or if the runtime's threads are
+    /// blocked.
+    async fn heartbeat(self: Arc<Self>) {
         loop {
-            let _watched = self.world.watchdog.expect_end("the engine", HEARTBEAT);
+            let _tracked = self.ctx.watchdog.track("the engine", HEARTBEAT);
             drop(self.lock());
             tokio::time::sleep(HEARTBEAT).await;
         }
     }
 
-    /// After a panic the engine's state is not to be trusted, so the caller goes the same way.
-    fn lock(&self) -> MutexGuard<'_, State> {
+    /// Panics if the lock is poisoned, because the engine's state cannot be trusted after a panic.
+    fn lock(&self) -> MutexGuard<'_, RunnerState> {
         let poisoned = |_| std::panic::resume_unwind(Box::new("the engine has failed"));
         self.state.lock().unwrap_or_else(poisoned)
     }
 
     fn connection(&self, kind: Kind) -> Option<&Connection> {
         match kind.side() {
-            Side::Control => Some(&self.world.control),
-            Side::Target => self.world.target.as_ref(),
+            Side::Control => Some(&self.ctx.control),
+            Side::Target => self.ctx.target.as_ref(),
         }
     }
 
-    fn wake(&self, keys: Vec<Key>) {
+    fn enqueue(&self, keys: Vec<Key>) {
         for key in keys {
             if let Some(queue) = self.queues.get(&key.queue) {
                 queue.add(key);
@@ -146,8 +149,8 @@ impl Runner {
     fn report(&self, notices: Vec<Notice>) {
         for notice in notices {
             match notice {
-                Notice::Event(event) => self.world.events.record(event.into()),
-                Notice::Sample(sample) => self.world.metrics.notice(sample),
+                Notice::Event(event) => self.ctx.events.record(event.into()),
+                Notice::Sample(sample) => self.ctx.metrics.record_sample(sample),
                 other => tracing::info!("{other:?}"),
             }
         }

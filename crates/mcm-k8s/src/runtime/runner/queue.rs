@@ -1,4 +1,4 @@
-//! Keys that wait for a worker, now or at some later time.
+//! A work queue with delayed requeues and two priorities.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,33 +11,33 @@ use crate::telemetry::metrics::QueueMetrics;
 
 /// Holds each key at most once, and never hands out a key that is being worked on.
 pub(super) struct WorkQueue<K> {
-    state: Mutex<State<K>>,
+    state: Mutex<QueueState<K>>,
     changed: Notify,
     metrics: QueueMetrics,
 }
 
-/// New work gets a turn this often, however much has begun.
+/// New work is served at least this often, however much is in progress.
 const NEW_WORK_PERIOD: Duration = Duration::from_millis(500);
 
-/// Work that has begun goes first, so that few drains and their watches are open at once.
+/// Work in progress goes first, so that few drains and their watches are open at once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Work {
-    Begun,
+pub(super) enum Priority {
+    InProgress,
     New,
 }
 
-type Ticket = (Work, u64);
+type QueuePosition = (Priority, u64);
 
-struct State<K> {
+struct QueueState<K> {
     /// The waiting keys that are not running, in order.
-    line: BTreeMap<Ticket, K>,
-    tickets: u64,
-    /// When new work last had a turn, or none was waiting.
+    ready: BTreeMap<QueuePosition, K>,
+    sequence: u64,
+    /// When new work was last served, or none was waiting.
     new_work_served: Option<Instant>,
-    /// The keys whose last turn left their work begun.
-    midway: BTreeSet<K>,
-    /// Since when each key has waited. One that is also running gets in line when it is done.
-    waiting: BTreeMap<K, (Ticket, Instant)>,
+    /// The keys whose last reconcile left work in progress.
+    in_progress: BTreeSet<K>,
+    /// Since when each key has waited. One that is also running joins `ready` when it is done.
+    waiting: BTreeMap<K, (QueuePosition, Instant)>,
     running: BTreeMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
     timer_of: BTreeMap<K, Instant>,
@@ -46,11 +46,11 @@ struct State<K> {
 
 impl<K: Clone + Ord> WorkQueue<K> {
     pub(super) fn new(metrics: QueueMetrics) -> Self {
-        let state = State {
-            line: BTreeMap::new(),
-            tickets: 0,
+        let state = QueueState {
+            ready: BTreeMap::new(),
+            sequence: 0,
             new_work_served: None,
-            midway: BTreeSet::new(),
+            in_progress: BTreeSet::new(),
             waiting: BTreeMap::new(),
             running: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -63,13 +63,13 @@ impl<K: Clone + Ord> WorkQueue<K> {
     pub(super) fn add(&self, key: K) {
         let mut state = self.state.lock();
         if !state.closed {
-            self.enqueue(&mut state, key, Work::New, Instant::now());
+            self.enqueue(&mut state, key, Priority::New, Instant::now());
         }
     }
 
-    /// Like `add`, for the rest of work that has begun, which even a closed queue takes.
+    /// Like `add`, for work in progress, which even a closed queue accepts.
     pub(super) fn resume(&self, key: K) {
-        self.enqueue(&mut self.state.lock(), key, Work::Begun, Instant::now());
+        self.enqueue(&mut self.state.lock(), key, Priority::InProgress, Instant::now());
     }
 
     /// Waits for a key, which counts as running until `done`. Only one task may call this.
@@ -85,12 +85,12 @@ impl<K: Clone + Ord> WorkQueue<K> {
         }
     }
 
-    /// Ends a key's turn, and replaces its timer. `left` is what its next turn counts as.
-    pub(super) fn done(&self, key: K, wake: Option<Instant>, left: Work) {
+    /// Ends a key's reconcile, and replaces its requeue timer.
+    pub(super) fn done(&self, key: K, requeue: Option<Instant>, next_priority: Priority) {
         let mut state = self.state.lock();
-        match left {
-            Work::Begun => state.midway.insert(key.clone()),
-            Work::New => state.midway.remove(&key),
+        match next_priority {
+            Priority::InProgress => state.in_progress.insert(key.clone()),
+            Priority::New => state.in_progress.remove(&key),
         };
         if let Some(since) = state.running.remove(&key) {
             self.metrics.working.observe(since.elapsed().as_secs_f64());
@@ -98,22 +98,23 @@ impl<K: Clone + Ord> WorkQueue<K> {
         if let Some(earlier) = state.timer_of.remove(&key) {
             state.timers.remove(&(earlier, key.clone()));
         }
-        if let Some(wake) = wake {
-            state.timers.insert((wake, key.clone()));
-            state.timer_of.insert(key.clone(), wake);
+        if let Some(requeue) = requeue {
+            state.timers.insert((requeue, key.clone()));
+            state.timer_of.insert(key.clone(), requeue);
         }
-        // It goes to the back, so that a key that is always woken cannot starve the others.
-        if let Some(((work, _), since)) = state.waiting.remove(&key) {
-            state.line_up(key, work, since);
+        // A key enqueued while it ran goes to the back, so that a busy key cannot starve the
+        // others.
+        if let Some(((priority, _), since)) = state.waiting.remove(&key) {
+            state.push_back(key, priority, since);
         }
         self.changed.notify_one();
     }
 
-    /// Drops the keys that are in line, and takes no new work.
+    /// Drops the ready keys, and accepts no new work.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state.closed = true;
-        while let Some((_, key)) = state.line.pop_first() {
+        while let Some((_, key)) = state.ready.pop_first() {
             state.waiting.remove(&key);
         }
     }
@@ -141,11 +142,10 @@ impl<K: Clone + Ord> WorkQueue<K> {
             state.timer_of.remove(&key);
             if !state.closed {
                 self.metrics.timers.inc();
-                self.enqueue(&mut state, key, Work::New, due);
+                self.enqueue(&mut state, key, Priority::New, due);
             }
         }
-        let key =
-            state.next_in_line(now).ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
+        let key = state.pop_next(now).ok_or_else(|| state.timers.first().map(|timer| timer.0))?;
         if let Some((_, since)) = state.waiting.remove(&key) {
             self.metrics.waiting.observe(now.duration_since(since).as_secs_f64());
         }
@@ -153,40 +153,43 @@ impl<K: Clone + Ord> WorkQueue<K> {
         Ok(key)
     }
 
-    fn enqueue(&self, state: &mut State<K>, key: K, work: Work, mut since: Instant) {
+    fn enqueue(&self, state: &mut QueueState<K>, key: K, priority: Priority, mut since: Instant) {
         match state.waiting.get(&key).copied() {
-            Some(((earlier, _), _)) if earlier <= work => return,
-            Some((ticket, earlier)) => {
-                state.line.remove(&ticket);
+            Some(((earlier, _), _)) if earlier <= priority => return,
+            Some((position, earlier)) => {
+                state.ready.remove(&position);
                 since = earlier;
             }
             None => self.metrics.adds.inc(),
         }
-        if state.line_up(key, work, since) {
+        if state.push_back(key, priority, since) {
             self.changed.notify_one();
         }
     }
 }
 
-impl<K: Clone + Ord> State<K> {
-    fn next_in_line(&mut self, now: Instant) -> Option<K> {
-        let new = self.line.range((Work::New, 0)..).next().map(|(ticket, _)| *ticket);
+impl<K: Clone + Ord> QueueState<K> {
+    fn pop_next(&mut self, now: Instant) -> Option<K> {
+        let new = self.ready.range((Priority::New, 0)..).next().map(|(position, _)| *position);
         let served = self.new_work_served.get_or_insert(now);
         let is_overdue = now.duration_since(*served) >= NEW_WORK_PERIOD;
-        let first = self.line.first_key_value().map(|(ticket, _)| *ticket);
-        let ticket = new.filter(|_| is_overdue).or(first);
-        if new.is_none() || ticket == new {
+        let first = self.ready.first_key_value().map(|(position, _)| *position);
+        let position = new.filter(|_| is_overdue).or(first);
+        if new.is_none() || position == new {
             *served = now;
         }
-        self.line.remove(&ticket?)
+        self.ready.remove(&position?)
     }
 
-    /// Tells whether the key can be taken now.
-    fn line_up(&mut self, key: K, work: Work, since: Instant) -> bool {
-        self.tickets += 1;
-        let ticket = (if self.midway.contains(&key) { Work::Begun } else { work }, self.tickets);
-        self.waiting.insert(key.clone(), (ticket, since));
-        !self.running.contains_key(&key) && self.line.insert(ticket, key).is_none()
+    /// Returns whether the key can be taken now, which it cannot while it is running.
+    fn push_back(&mut self, key: K, priority: Priority, since: Instant) -> bool {
+        self.sequence += 1;
+        let position = (
+            if self.in_progress.contains(&key) { Priority::InProgress } else { priority },
+            self.sequence,
+        );
+        self.waiting.insert(key.clone(), (position, since));
+        !self.running.contains_key(&key) && self.ready.insert(position, key).is_none()
     }
 }
 

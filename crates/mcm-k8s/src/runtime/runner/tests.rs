@@ -6,8 +6,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use super::*;
-use crate::client::scripted;
-use crate::process::endpoints::{Endpoints, Stage};
+use crate::client::mock;
+use crate::process::endpoints::{HttpEndpoints, ProcessPhase};
 
 fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
@@ -17,18 +17,18 @@ fn runtime() -> Runtime {
 fn runner() -> Arc<Runner> {
     let mut settings = SetSettings::default();
     settings.has_target = false;
-    let world = World {
-        control: scripted::connect().0,
+    let ctx = RunnerContext {
+        control: mock::connect().0,
         target: None,
         driver: None,
         dry_run: None,
-        mandate: Mandate::unlimited(),
-        events: Recorder::new(scripted::connect().0, |_| "tester").0,
+        fence: WriteFence::open(),
+        events: EventRecorder::new(mock::connect().0, |_| "tester").0,
         metrics: Arc::new(Metrics::new().unwrap()),
         watchdog: Arc::new(Watchdog::new(Duration::ZERO)),
         tasks: Tasks::new().0,
     };
-    Runner::new(Engine::for_sets("shoot", settings), world)
+    Runner::new(Engine::for_sets("shoot", settings), ctx)
 }
 
 fn get(address: SocketAddr, path: &str) -> String {
@@ -61,11 +61,11 @@ async fn a_stopped_watch_delivers_nothing_even_after_its_scope_has_restarted() {
 fn a_stuck_engine_fails_the_health_check_and_leaves_the_other_metrics() {
     let (main, work) = (runtime(), runtime());
     let runner = work.block_on(async { runner() });
-    let endpoints = Arc::new(Endpoints {
-        role: &crate::runtime::role::SETS,
-        metrics: runner.world.metrics.clone(),
-        watchdog: runner.world.watchdog.clone(),
-        stage: Stage::Leading.into(),
+    let endpoints = Arc::new(HttpEndpoints {
+        identity: &crate::runtime::identity::SETS,
+        metrics: runner.ctx.metrics.clone(),
+        watchdog: runner.ctx.watchdog.clone(),
+        phase: ProcessPhase::Leading.into(),
         runner: runner.clone().into(),
         work: work.handle().clone(),
     });
@@ -76,10 +76,10 @@ fn a_stuck_engine_fails_the_health_check_and_leaves_the_other_metrics() {
     assert!(get(address, "/readyz").ends_with("waiting for the caches"));
 
     let _stuck = runner.lock();
-    work.spawn(runner.clone().prove_alive());
+    work.spawn(runner.clone().heartbeat());
     let metrics = get(address, "/metrics");
-    let failure = r#"{binary="machine-controller-manager",kind="Machineset-count"} 1"#;
-    assert!(metrics.contains(&format!("mcm_misc_scrape_failure_total{failure}")), "{metrics}");
+    let error = r#"{binary="machine-controller-manager",kind="Machineset-count"} 1"#;
+    assert!(metrics.contains(&format!("mcm_misc_scrape_failure_total{error}")), "{metrics}");
     assert!(metrics.contains("mcm_workqueue_depth"), "{metrics}");
     let fails = |_| {
         std::thread::sleep(IDLE_CHECK);

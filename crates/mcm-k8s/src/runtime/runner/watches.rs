@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering;
 use mcm_core::{Kind, Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
 
-use super::{Runner, State};
-use crate::client::{Checks, Watch};
+use super::{Runner, RunnerState};
+use crate::client::{ListWatch, RestoreChecks};
 
 impl Runner {
-    /// Must run under the same hold of the lock as the planning, to keep the engine's order.
-    pub(super) fn adjust_watches(self: &Arc<Self>, state: &mut State, plan: &mut Plan) {
+    /// Must run without releasing the lock after planning, so that watches start and stop in the
+    /// order planned.
+    pub(super) fn adjust_watches(self: &Arc<Self>, state: &mut RunnerState, plan: &mut Plan) {
         for scope in plan.stop_watches.drain(..) {
             if let Some(stop) = state.watches.remove(&scope) {
                 stop.cancel();
@@ -22,27 +23,32 @@ impl Runner {
         }
     }
 
-    /// If a `vital` watch is refused from the start, the process ends.
-    pub(super) fn start_watch(self: &Arc<Self>, state: &mut State, scope: Scope, vital: bool) {
+    /// If a `required` watch is refused from the start, the process ends.
+    pub(super) fn start_watch(
+        self: &Arc<Self>,
+        state: &mut RunnerState,
+        scope: Scope,
+        required: bool,
+    ) {
         let stop = CancellationToken::new();
         if let Some(earlier) = state.watches.insert(scope.clone(), stop.clone()) {
             earlier.cancel();
         }
         let checks = match scope.kind() {
-            _ if !state.engine.watches().contains(&scope) => Checks::None,
-            Kind::Machine | Kind::Node => Checks::AtEachRenewal,
-            _ => Checks::AtEachList,
+            _ if !state.engine.watches().contains(&scope) => RestoreChecks::None,
+            Kind::Machine | Kind::Node => RestoreChecks::AtEachRenewal,
+            _ => RestoreChecks::AtEachList,
         };
         let runner = self.clone();
-        self.world.tasks.spawn(async move {
+        self.ctx.tasks.spawn(async move {
             let Some(connection) = runner.connection(scope.kind()) else {
                 return tracing::error!("cannot watch {scope:?} without a target cluster");
             };
             let watch =
-                Watch::new(connection, &scope, |event| runner.deliver(&scope, &stop, event));
+                ListWatch::new(connection, &scope, |event| runner.deliver(&scope, &stop, event));
             let watch = watch.with_checks(checks);
-            if let Some(refusal) = stop.run_until_cancelled(watch.run(vital)).await {
-                runner.world.tasks.end_process(refusal.into());
+            if let Some(refusal) = stop.run_until_cancelled(watch.run(required)).await {
+                runner.ctx.tasks.end_process(refusal.into());
             }
         });
     }
@@ -56,20 +62,21 @@ impl Runner {
         let keys = state.engine.observe(scope, event);
         self.publish_readiness(&state);
         drop(state);
-        self.wake(keys);
+        self.enqueue(keys);
     }
 
-    /// Has everything listed again, because resource versions were seen to go back.
+    /// Makes the engine relist everything, because resource versions were seen to go back.
     pub(crate) fn suspect_restore(&self) {
         let mut state = self.lock();
         let keys = state.engine.suspect_restore();
         self.publish_readiness(&state);
         drop(state);
-        self.wake(keys);
+        self.enqueue(keys);
     }
 
-    /// Must follow whatever may fill the caches or show a restore, under the same hold of the lock.
-    pub(super) fn publish_readiness(&self, state: &State) {
+    /// Must follow every engine call that may fill the caches or detect a restore, before the lock
+    /// is released.
+    pub(super) fn publish_readiness(&self, state: &RunnerState) {
         let ready = state.engine.is_ready() && !state.engine.is_relisting();
         match (self.ready.swap(ready, Ordering::Relaxed), ready) {
             (false, true) => tracing::info!("the caches are filled, and work begins"),

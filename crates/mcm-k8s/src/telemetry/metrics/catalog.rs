@@ -1,4 +1,4 @@
-//! Knows every metric, including those that have no series yet.
+//! Describes every metric, including those that have no series yet.
 
 use mcm_core::{Metric, MetricKind};
 use parking_lot::Mutex;
@@ -27,14 +27,14 @@ impl From<&Metric> for Description {
     }
 }
 
-/// Prometheus' registry, which by itself tells nothing of a family that is empty.
+/// A registry that also keeps descriptions, because `gather` leaves out families without series.
 #[derive(Default)]
-pub(super) struct Registry {
+pub(super) struct DescribedRegistry {
     inner: prometheus::Registry,
     descriptions: Mutex<Vec<Description>>,
 }
 
-impl Registry {
+impl DescribedRegistry {
     pub(super) fn new() -> Self {
         Self::default()
     }

@@ -12,7 +12,7 @@ use prometheus::{
     register_int_counter_vec_with_registry as counter,
 };
 
-use super::catalog::Registry;
+use super::catalog::DescribedRegistry;
 use crate::BoxError;
 
 type Scrape = BoxFuture<'static, Result<String, BoxError>>;
@@ -43,10 +43,10 @@ pub struct CloudMetrics {
 impl CloudMetrics {
     /// Metrics that are served nowhere, for the tests of a driver.
     pub fn detached() -> Result<Self, BoxError> {
-        Ok(Self::new(&Registry::new())?)
+        Ok(Self::new(&DescribedRegistry::new())?)
     }
 
-    pub(super) fn new(registry: &Registry) -> prometheus::Result<Self> {
+    pub(super) fn new(registry: &DescribedRegistry) -> prometheus::Result<Self> {
         let full = |name: &str| format!("mcm_cloud_api_{name}");
         let counter = |name, help: &str, labels| counter!(full(name), help, labels, registry);
         let histogram = |name, help: &str, labels| histogram!(full(name), help, labels, registry);

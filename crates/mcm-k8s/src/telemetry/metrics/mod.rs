@@ -1,4 +1,4 @@
-//! What `/metrics` shows.
+//! The metrics that `/metrics` serves.
 
 mod catalog;
 mod cloud;
@@ -18,8 +18,8 @@ use prometheus::{
     register_int_counter_vec_with_registry as counter,
 };
 
+use self::catalog::DescribedRegistry;
 pub(crate) use self::catalog::Description;
-use self::catalog::Registry;
 pub use self::cloud::CloudMetrics;
 use self::queue::QueueFamilies;
 pub(crate) use self::queue::QueueMetrics;
@@ -27,20 +27,21 @@ use self::samples::Samples;
 
 /// Each `with_label_values` in this module passes as many values as its family has labels.
 pub(crate) struct Metrics {
-    registry: Registry,
+    registry: DescribedRegistry,
     pub(crate) cloud: CloudMetrics,
     pub(crate) dry_run_actions: IntCounterVec,
     queues: QueueFamilies,
     requests: IntCounterVec,
     request_latency: HistogramVec,
     scrape_failures: IntCounterVec,
-    /// What the engine has reported once, as opposed to what it reports at each scrape.
-    noticed: Mutex<Samples>,
+    /// The samples that plans have reported. Those that the engine computes at each scrape are not
+    /// kept.
+    recorded: Mutex<Samples>,
 }
 
 impl Metrics {
     pub(crate) fn new() -> Result<Self> {
-        let registry = Registry::new();
+        let registry = DescribedRegistry::new();
         Ok(Self {
             cloud: CloudMetrics::new(&registry)?,
             dry_run_actions: counter!(
@@ -69,12 +70,12 @@ impl Metrics {
                 &["binary", "kind"],
                 registry
             )?,
-            noticed: Mutex::default(),
+            recorded: Mutex::default(),
             registry,
         })
     }
 
-    /// Those of the engine and of the default registry are not among them.
+    /// Describes all metrics but those of the engine and of the default registry.
     pub(crate) fn descriptions(&self) -> Vec<Description> {
         self.registry.descriptions()
     }
@@ -96,18 +97,19 @@ impl Metrics {
         self.scrape_failures.with_label_values(&[binary, kind]).inc();
     }
 
-    pub(crate) fn notice(&self, sample: Sample) {
-        self.noticed.lock().extend([sample]);
+    pub(crate) fn record_sample(&self, sample: Sample) {
+        self.recorded.lock().extend([sample]);
     }
 
-    /// The engine's metrics in text form: its current samples on top of all that were noticed.
+    /// The engine's metrics in text form: its current samples on top of the recorded ones.
     pub(crate) fn render_engine(&self, current: Vec<Sample>) -> Result<String> {
-        let mut samples = self.noticed.lock().clone();
+        let mut samples = self.recorded.lock().clone();
         samples.extend(current);
         encode(&samples.into_families()?)
     }
 
-    /// All other metrics. The default registry has those of the process and a provider's own.
+    /// All metrics but the engine's. The default registry has those of the process and a provider's
+    /// own.
     pub(crate) fn render_process(&self) -> Result<String> {
         Ok(encode(&self.registry.gather())? + &encode(&prometheus::gather())?)
     }

@@ -6,7 +6,7 @@ use prometheus::{
     register_int_counter_vec_with_registry as counter,
 };
 
-use super::catalog::Registry;
+use super::catalog::DescribedRegistry;
 
 const BUCKETS: [f64; 10] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0];
 
@@ -31,7 +31,7 @@ pub(crate) struct QueueMetrics {
 }
 
 impl QueueFamilies {
-    pub(super) fn new(registry: &Registry) -> Result<Self> {
+    pub(super) fn new(registry: &DescribedRegistry) -> Result<Self> {
         let full = |name: &str| format!("mcm_workqueue_{name}");
         let counter = |name, help: &str| counter!(full(name), help, &["name"], registry);
         let gauge = |name, help: &str| gauge!(full(name), help, &["name"], registry);

@@ -21,14 +21,14 @@ pub(crate) struct Malformed(usize);
 type Labels<'a> = BTreeMap<&'a str, &'a str>;
 
 #[derive(Default)]
-struct Family<'a> {
+struct ScrapedFamily<'a> {
     help: Option<&'a str>,
     type_: Option<&'a str>,
     /// The place in the text, and the value, by name and labels.
     samples: BTreeMap<(&'a str, Labels<'a>), (usize, f64)>,
 }
 
-type Families<'a> = BTreeMap<&'a str, Family<'a>>;
+type Families<'a> = BTreeMap<&'a str, ScrapedFamily<'a>>;
 
 /// What `remote` adds to the controller's `own` text.
 pub(crate) fn additions(own: &str, remote: &str) -> Result<String, Malformed> {
@@ -52,7 +52,7 @@ fn read_line<'a>(families: &mut Families<'a>, number: usize, line: &'a str) -> O
             return Some(());
         }
         let family = families.entry(name).or_default();
-        let is_sound = match keyword {
+        let is_valid = match keyword {
             "HELP" => family.help.replace(text).is_none(),
             _ => {
                 TYPES.contains(&text)
@@ -60,7 +60,7 @@ fn read_line<'a>(families: &mut Families<'a>, number: usize, line: &'a str) -> O
                     && family.type_.replace(text).is_none()
             }
         };
-        return (is_sound && split_name(name).1.is_empty()).then_some(());
+        return (is_valid && split_name(name).1.is_empty()).then_some(());
     }
     if !line.starts_with(PREFIX) {
         return Some(());
@@ -125,7 +125,7 @@ fn read_value(text: &str) -> Option<(&str, &str)> {
     }
 }
 
-impl Family<'_> {
+impl ScrapedFamily<'_> {
     fn render(&self, name: &str) -> String {
         let mut text = String::new();
         if self.samples.is_empty() {
@@ -138,7 +138,7 @@ impl Family<'_> {
         }
         let _ = writeln!(text, "# TYPE {name} {}", self.type_.unwrap_or("untyped"));
         let mut samples: Vec<_> = self.samples.iter().collect();
-        samples.sort_by_key(|(_, (place, _))| *place);
+        samples.sort_by_key(|(_, (position, _))| *position);
         for ((name, labels), (_, value)) in samples {
             let labels: Vec<_> = labels.iter().map(|(k, v)| format!("{k}=\"{v}\"")).collect();
             let _ = writeln!(text, "{name}{{{}}} {value}", labels.join(","));
@@ -187,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn what_would_spoil_a_scrape_is_refused() {
+    fn text_that_would_fail_a_scrape_is_refused() {
         for remote in [
             "\n~a",
             "\n~a many",

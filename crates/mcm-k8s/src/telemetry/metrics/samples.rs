@@ -10,37 +10,41 @@ use prometheus::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Family {
+struct SampleFamily {
     name: &'static str,
     help: &'static str,
     labels: &'static [&'static str],
-    adds_up: bool,
+    is_counter: bool,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Samples(BTreeMap<Family, BTreeMap<Vec<String>, f64>>);
+pub(super) struct Samples(BTreeMap<SampleFamily, BTreeMap<Vec<String>, f64>>);
 
 impl Extend<Sample> for Samples {
     fn extend<I: IntoIterator<Item = Sample>>(&mut self, samples: I) {
         for Sample { metric, labels, value, .. } in samples {
-            let adds_up = metric.kind == MetricKind::Counter;
-            let family =
-                Family { name: metric.name, help: metric.help, labels: metric.labels, adds_up };
+            let is_counter = metric.kind == MetricKind::Counter;
+            let family = SampleFamily {
+                name: metric.name,
+                help: metric.help,
+                labels: metric.labels,
+                is_counter,
+            };
             self.add(family, labels, value);
         }
     }
 }
 
 impl Samples {
-    fn add(&mut self, family: Family, labels: Vec<String>, value: f64) {
+    fn add(&mut self, family: SampleFamily, labels: Vec<String>, value: f64) {
         let stored = self.0.entry(family).or_default().entry(labels).or_default();
-        *stored = if family.adds_up { *stored + value.max(0.0) } else { value };
+        *stored = if family.is_counter { *stored + value.max(0.0) } else { value };
     }
 
     pub(super) fn into_families(self) -> Result<Vec<MetricFamily>> {
         let registry = Registry::new();
-        for (Family { name, help, labels, adds_up }, series) in self.0 {
-            if adds_up {
+        for (SampleFamily { name, help, labels, is_counter }, series) in self.0 {
+            if is_counter {
                 let counters = counter!(name, help, labels, registry)?;
                 for (labels, value) in series {
                     counters.get_metric_with_label_values(&labels)?.inc_by(value);
@@ -60,11 +64,12 @@ impl Samples {
 mod tests {
     use super::*;
 
-    const GAUGE: Family = Family { name: "level", help: "L.", labels: &["a"], adds_up: false };
-    const COUNTER: Family = Family { name: "sum_total", adds_up: true, ..GAUGE };
+    const GAUGE: SampleFamily =
+        SampleFamily { name: "level", help: "L.", labels: &["a"], is_counter: false };
+    const COUNTER: SampleFamily = SampleFamily { name: "sum_total", is_counter: true, ..GAUGE };
 
     #[test]
-    fn counters_add_up_and_the_latest_gauge_stands() {
+    fn counters_add_up_and_a_gauge_keeps_its_latest_value() {
         let mut samples = Samples::default();
         for (family, value) in [(GAUGE, 2.0), (COUNTER, 2.0), (GAUGE, -3.0), (COUNTER, 3.0)] {
             samples.add(family, vec!["x\"\n".to_owned()], value);

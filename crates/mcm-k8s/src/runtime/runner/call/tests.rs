@@ -8,10 +8,10 @@ use serde_json::json;
 use super::*;
 use crate::telemetry::metrics::Metrics;
 
-struct Unruly;
+struct BrokenDriver;
 
 #[async_trait]
-impl Driver for Unruly {
+impl Driver for BrokenDriver {
     async fn create_machine(&self, _: &MachineRequest) -> Result<Vm, DriverError> {
         std::future::pending().await
     }
@@ -38,7 +38,7 @@ async fn a_hang_and_a_panic_become_errors_and_are_counted() {
         (Call::InitializeMachine(request), Code::Internal, ("13", "initialize_machine")),
         (volumes, Code::Unimplemented, ("12", "get_volume_ids")),
     ] {
-        assert_eq!(make(&Unruly, &call, &metrics.cloud).await.unwrap_err().code, code);
+        assert_eq!(make(&BrokenDriver, &call, &metrics.cloud).await.unwrap_err().code, code);
         let series = format!(
             "driver_requests_failed_total{{error_code={:?},operation={:?},provider=\"nimbus\"}} 1",
             labels.0, labels.1

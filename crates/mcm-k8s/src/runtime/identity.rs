@@ -1,10 +1,10 @@
-//! The names by which each of the two controllers is known in a cluster.
+//! The Lease, Event source and metric labels of each of the two controllers.
 
 use mcm_core::Metric;
 
 use super::events::Component;
 
-pub(crate) struct Role {
+pub(crate) struct ControllerIdentity {
     /// Every implementation of the controller contends for this same Lease.
     pub(crate) lease: &'static str,
     pub(crate) component: Component,
@@ -14,7 +14,7 @@ pub(crate) struct Role {
     pub(crate) engine_metrics: fn() -> Vec<&'static Metric>,
 }
 
-pub(crate) const MACHINES: Role = Role {
+pub(crate) const MACHINES: ControllerIdentity = ControllerIdentity {
     lease: "machine-controller",
     component: |_| "machine-controller",
     binary_label: "machine-controller-manager-provider",
@@ -22,7 +22,7 @@ pub(crate) const MACHINES: Role = Role {
     engine_metrics: Metric::of_machine_controller,
 };
 
-pub(crate) const SETS: Role = Role {
+pub(crate) const SETS: ControllerIdentity = ControllerIdentity {
     lease: "machine-controller-manager",
     component: |reason| match reason {
         "SuccessfulCreate" | "FailedCreate" | "SuccessfulDelete" | "FailedDelete" => {

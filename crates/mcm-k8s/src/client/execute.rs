@@ -1,12 +1,12 @@
-//! Carries out the engine's requests.
+//! Sends the engine's requests, and decodes the responses.
 
 use mcm_core::{ApiError, Cause, Object, Reply, Request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::connection::Connection;
-use super::failure::Failure;
-use super::route::{Operation, Route, Verb};
+use super::error::RequestError;
+use super::route::{ApiRequest, RbacVerb, Route};
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
@@ -16,12 +16,12 @@ struct Envelope<'a> {
 }
 
 impl Connection {
-    pub(crate) async fn carry_out(&self, request: &Request) -> Result<Reply, ApiError> {
-        self.carry_out_sharing(request, |object| object).await
+    pub(crate) async fn execute(&self, request: &Request) -> Result<Reply, ApiError> {
+        self.execute_sharing(request, |object| object).await
     }
 
-    /// `share` may swap each listed object for an equal one that is in memory already.
-    pub(crate) async fn carry_out_sharing(
+    /// `share` may replace each listed object by an equal one from the cache, to save memory.
+    pub(crate) async fn execute_sharing(
         &self,
         request: &Request,
         share: impl Fn(Object) -> Object,
@@ -35,66 +35,69 @@ impl Connection {
                 self.send(&operation).await.and_then(|body| self.reply(request, &operation, &body))
             }
         };
-        reply.map_err(|failure| {
-            // The other causes are part of normal work.
-            if matches!(failure.cause(&operation.route), Cause::Rejected | Cause::InDoubt) {
-                self.complain(&failure);
+        reply.map_err(|error| {
+            // Conflicts, missing objects and throttling are routine, and not logged.
+            if matches!(error.cause(&operation.route), Cause::Rejected | Cause::InDoubt) {
+                self.log_error(&error);
             }
-            failure.into_api_error(&operation.route)
+            error.into_api_error(&operation.route)
         })
     }
 
     fn reply(
         &self,
         request: &Request,
-        operation: &Operation,
+        operation: &ApiRequest,
         body: &[u8],
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, RequestError> {
         let attempt = || self.attempt(operation);
-        let json = str::from_utf8(body).map_err(|error| Failure::broken(attempt(), &error))?;
+        let json = str::from_utf8(body).map_err(|error| RequestError::broken(attempt(), &error))?;
         let removes = matches!(request, Request::Delete { .. } | Request::Evict { .. });
         if removes {
             let envelope: Envelope =
-                serde_json::from_str(json).map_err(|e| Failure::unreadable(attempt(), &e))?;
+                serde_json::from_str(json).map_err(|e| RequestError::unreadable(attempt(), &e))?;
             match (envelope.kind, envelope.status.map(RawValue::get)) {
                 (Some("Status"), Some("\"Success\"")) => return Ok(Reply::Done),
-                (Some("Status"), _) => return Err(Failure::streamed(attempt(), json)),
+                (Some("Status"), _) => return Err(RequestError::streamed(attempt(), json)),
                 _ => {}
             }
         }
         let object = Object::decode(request.kind(), json);
-        let object = object.map_err(|error| Failure::broken(attempt(), &error))?;
+        let object = object.map_err(|error| RequestError::broken(attempt(), &error))?;
         Ok(if removes && !outlives_deletion(&object) { Reply::Done } else { Reply::Object(object) })
     }
 }
 
-/// For some kinds the answer to a deletion is the object even though it is gone.
+/// For some kinds the response to a deletion is the object even though it is gone, so only its
+/// metadata tells whether it still exists.
 fn outlives_deletion(object: &Object) -> bool {
     let metadata = object.metadata();
     metadata.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
         || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
 }
 
-fn operation_for(request: &Request, namespace: &str) -> Option<Operation> {
+fn operation_for(request: &Request, namespace: &str) -> Option<ApiRequest> {
     let (verb, route, body) = match request {
-        Request::List(scope) => return Some(Operation::on_scope(Verb::List, scope, namespace)),
-        Request::Get(object) => return Some(Operation::new(Verb::Get, Route::object(object))),
+        Request::List(scope) => {
+            return Some(ApiRequest::on_scope(RbacVerb::List, scope, namespace));
+        }
+        Request::Get(object) => return Some(ApiRequest::new(RbacVerb::Get, Route::object(object))),
         Request::Create { object, body } => {
-            (Verb::Create, Route::collection(object.kind.resource(), &object.namespace), body)
+            (RbacVerb::Create, Route::collection(object.kind.resource(), &object.namespace), body)
         }
         Request::Patch { object, status: false, body } => {
-            (Verb::Patch, Route::object(object), body)
+            (RbacVerb::Patch, Route::object(object), body)
         }
         Request::Patch { object, status: true, body } => {
-            (Verb::Patch, Route::object(object).subresource("status"), body)
+            (RbacVerb::Patch, Route::object(object).subresource("status"), body)
         }
-        Request::Delete { object, body } => (Verb::Delete, Route::object(object), body),
+        Request::Delete { object, body } => (RbacVerb::Delete, Route::object(object), body),
         Request::Evict { object, body } => {
-            (Verb::Create, Route::object(object).subresource("eviction"), body)
+            (RbacVerb::Create, Route::object(object).subresource("eviction"), body)
         }
         _ => return None,
     };
-    Some(Operation::new(verb, route).with_body(body))
+    Some(ApiRequest::new(verb, route).with_body(body))
 }
 
 #[cfg(test)]

@@ -8,22 +8,23 @@ use mcm_core::{ApiError, Cause, Detail};
 
 use super::route::Route;
 
-/// This many refusals in a row end a start. An API server that is itself starting gives a few.
+/// So many responses of 401, 403 or 404 at start-up end the process. An API server that is itself
+/// starting gives a few.
 pub(crate) const REFUSALS_AT_START: u32 = 4;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {attempt}: {message}")]
-pub(crate) struct Failure {
+pub(crate) struct RequestError {
     /// The verb, the resource and the cluster.
     attempt: String,
     /// `None` if no usable answer came.
     pub(crate) code: Option<u16>,
-    /// `None` if the answer did not come from an API server's own hand.
+    /// `None` if the body was no `Status`, as in a proxy's error page.
     status: Option<Box<Status>>,
     message: String,
 }
 
-impl Failure {
+impl RequestError {
     pub(crate) fn in_doubt(attempt: String, message: impl Into<String>) -> Self {
         Self { attempt, code: None, status: None, message: message.into() }
     }
@@ -57,7 +58,7 @@ impl Failure {
         Self { attempt, code: Some(code.as_u16()), status: status.map(Box::new), message }
     }
 
-    /// Takes in the `Status` with which a watch ends.
+    /// From a `Status` in the body of a 200 response, as at the end of a watch.
     pub(super) fn streamed(attempt: String, status: &str) -> Self {
         let code = serde_json::from_str::<Status>(status).map_or(0, |status| status.code);
         let code = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -74,17 +75,18 @@ impl Failure {
         self
     }
 
-    /// The same for failures that differ only in their object.
-    pub(super) fn topic(&self) -> String {
+    /// Equal for errors that differ only in the name of their object.
+    pub(super) fn throttle_key(&self) -> String {
         format!("{} {:?}", self.attempt, self.code)
     }
 
-    /// Whether only an operator can help: credentials, a permission, a CRD or the namespace lack.
+    /// Whether credentials, a permission, a CRD or the namespace are missing, so that only an
+    /// operator can help.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self.code, Some(401 | 403 | 404))
     }
 
-    /// Whether a watch cannot go on from its version, which is too old or, after a restore, too new.
+    /// Whether the resource version of a watch is too old or, after a restore of etcd, too new.
     pub(super) fn needs_list(&self) -> bool {
         let details = self.status.iter().flat_map(|status| &status.details);
         self.code == Some(410)

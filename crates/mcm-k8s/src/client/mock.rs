@@ -1,4 +1,4 @@
-//! An API server whose every answer a test gives by hand.
+//! A mock API server: the test receives each request and writes its response.
 
 use std::convert::Infallible;
 use std::io;
@@ -17,10 +17,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Connection, Connector};
 use crate::telemetry::metrics::Metrics;
 
-pub(crate) struct Server(mpsc::UnboundedReceiver<Asked>);
+pub(crate) struct MockServer(mpsc::UnboundedReceiver<PendingRequest>);
 
 /// A request that waits for its answer. Dropping it breaks the connection.
-pub(crate) struct Asked {
+pub(crate) struct PendingRequest {
     /// The method, the path and the query.
     pub(crate) line: String,
     pub(crate) headers: HeaderMap,
@@ -29,13 +29,13 @@ pub(crate) struct Asked {
 }
 
 /// The body of an answer. Dropping it ends the body.
-pub(crate) struct Stream(mpsc::UnboundedSender<Bytes>);
+pub(crate) struct ResponseBody(mpsc::UnboundedSender<Bytes>);
 
-pub(crate) fn connect() -> (Connection, Server) {
+pub(crate) fn connect() -> (Connection, MockServer) {
     connect_with(|_| {})
 }
 
-pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, Server) {
+pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, MockServer) {
     let (requests, received) = mpsc::unbounded_channel();
     let service = tower::service_fn(move |request: Request<Body>| {
         let requests = requests.clone();
@@ -45,7 +45,7 @@ pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, 
             let body = serde_json::from_slice(&body).unwrap_or_default();
             let (answer, answered) = oneshot::channel();
             let line = format!("{} {}", head.method, head.uri);
-            let _ = requests.send(Asked { line, headers: head.headers, body, answer });
+            let _ = requests.send(PendingRequest { line, headers: head.headers, body, answer });
             let (code, mut chunks) = answered.await.map_err(|_| io::Error::other("hung up"))?;
             let frames = futures::stream::poll_fn(move |context| chunks.poll_recv(context));
             let body = StreamBody::new(frames.map(|chunk| Ok::<_, Infallible>(Frame::data(chunk))));
@@ -61,7 +61,7 @@ pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, 
     };
     change(&mut connector);
     let client = kube::Client::new(service, "default");
-    (connector.over(Side::Control, client, "api".to_owned()), Server(received))
+    (connector.over(Side::Control, client, "api".to_owned()), MockServer(received))
 }
 
 pub(crate) fn status(code: u16, reason: &str, details: Value) -> Value {
@@ -71,33 +71,33 @@ pub(crate) fn status(code: u16, reason: &str, details: Value) -> Value {
     })
 }
 
-impl Server {
+impl MockServer {
     /// The next request, which must contain `text` in its first line.
-    pub(crate) async fn expect(&mut self, text: &str) -> Asked {
+    pub(crate) async fn expect(&mut self, text: &str) -> PendingRequest {
         let next = tokio::time::timeout(std::time::Duration::from_secs(60), self.0.recv()).await;
-        let asked = next.ok().flatten().unwrap_or_else(|| panic!("no request with {text}"));
-        assert!(asked.line.contains(text), "{} is no request with {text}", asked.line);
-        asked
+        let pending = next.ok().flatten().unwrap_or_else(|| panic!("no request with {text}"));
+        assert!(pending.line.contains(text), "{} is no request with {text}", pending.line);
+        pending
     }
 
-    pub(crate) fn was_left_alone(&self) -> bool {
+    pub(crate) fn has_no_request(&self) -> bool {
         self.0.is_empty()
     }
 }
 
-impl Asked {
+impl PendingRequest {
     pub(crate) fn answer(self, code: u16, body: impl ToString) {
         self.stream(code).send(body);
     }
 
-    pub(crate) fn stream(self, code: u16) -> Stream {
+    pub(crate) fn stream(self, code: u16) -> ResponseBody {
         let (chunks, received) = mpsc::unbounded_channel();
         let _ = self.answer.send((code, received));
-        Stream(chunks)
+        ResponseBody(chunks)
     }
 }
 
-impl Stream {
+impl ResponseBody {
     pub(crate) fn send(&self, chunk: impl ToString) {
         let _ = self.0.send(chunk.to_string().into());
     }

@@ -5,10 +5,10 @@ use mcm_core::{Kind, ObjectRef, Scope};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::client::scripted::status;
+use crate::client::mock::status;
 use crate::client::token::TokenFile;
-use crate::client::write_fence::Mandate;
-use crate::client::{Limiter, scripted};
+use crate::client::write_fence::WriteFence;
+use crate::client::{RateLimiter, mock};
 
 fn reference(kind: Kind, namespace: &str, name: &str) -> ObjectRef {
     ObjectRef { kind, namespace: namespace.to_owned(), name: name.to_owned() }
@@ -23,9 +23,9 @@ fn pod_json() -> Value {
 }
 
 async fn outcome(request: &Request, code: u16, body: impl ToString) -> Result<Reply, ApiError> {
-    let (connection, mut server) = scripted::connect();
+    let (connection, mut server) = mock::connect();
     let answer = async { server.expect("").await.answer(code, body) };
-    tokio::join!(connection.carry_out(request), answer).0
+    tokio::join!(connection.execute(request), answer).0
 }
 
 #[tokio::test]
@@ -57,30 +57,30 @@ async fn each_request_goes_to_its_url() {
             plain,
         ),
     ] {
-        let (connection, mut server) = scripted::connect();
+        let (connection, mut server) = mock::connect();
         let check = async {
-            let asked = server.expect("").await;
-            assert_eq!(asked.line.replace(machines, "M"), line);
-            assert_eq!(asked.headers["user-agent"], "test/1");
+            let pending = server.expect("").await;
+            assert_eq!(pending.line.replace(machines, "M"), line);
+            assert_eq!(pending.headers["user-agent"], "test/1");
             assert_eq!(
-                asked.headers.get("content-type").map(|v| v.to_str().unwrap()),
+                pending.headers.get("content-type").map(|v| v.to_str().unwrap()),
                 content_type
             );
-            assert_eq!(asked.body, content_type.map_or(Value::Null, |_| body()));
+            assert_eq!(pending.body, content_type.map_or(Value::Null, |_| body()));
         };
-        let (hung_up, ()) = tokio::join!(connection.carry_out(&request), check);
+        let (hung_up, ()) = tokio::join!(connection.execute(&request), check);
         assert_eq!(hung_up.unwrap_err().cause, Cause::InDoubt);
     }
 }
 
 #[tokio::test]
-async fn a_name_that_would_reach_something_else_is_never_sent() {
-    let (connection, server) = scripted::connect();
+async fn a_name_that_would_change_the_path_is_never_sent() {
+    let (connection, server) = mock::connect();
     for name in ["", ".", "..", "a/status"] {
         let request = Request::Delete { object: reference(Kind::Node, "", name), body: json!({}) };
-        assert_eq!(connection.carry_out(&request).await.unwrap_err().cause, Cause::Rejected);
+        assert_eq!(connection.execute(&request).await.unwrap_err().cause, Cause::Rejected);
     }
-    assert!(server.was_left_alone());
+    assert!(server.has_no_request());
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_refused_eviction_names_the_budget() {
 }
 
 #[tokio::test]
-async fn the_answers_to_an_eviction_are_told_apart() {
+async fn each_refusal_of_an_eviction_has_its_detail() {
     use mcm_core::Detail::{DisruptionBudget, NamespaceTerminating, SeveralBudgets};
     let cause = |reason| json!({"causes": [{"reason": reason}]});
     let twice = "This pod has more than one PodDisruptionBudget, which is not supported.";
@@ -141,7 +141,7 @@ async fn the_answers_to_an_eviction_are_told_apart() {
 }
 
 #[tokio::test]
-async fn a_deletion_is_done_unless_something_holds_the_object() {
+async fn a_deletion_is_done_unless_a_finalizer_or_grace_period_remains() {
     let with =
         |key: &str, value: Value| json!({"kind": "Pod", "metadata": {"name": "a", key: value}});
     for (body, done) in [
@@ -158,38 +158,38 @@ async fn a_deletion_is_done_unless_something_holds_the_object() {
 
 #[tokio::test]
 async fn an_answer_that_never_ends_is_in_doubt() {
-    let (connection, mut server) = scripted::connect();
+    let (connection, mut server) = mock::connect();
     let connection = connection.with_deadline(Duration::from_millis(50));
     let (request, endless) = (Request::Get(pod()), async { server.expect("").await.stream(200) });
-    let (outcome, _still_open) = tokio::join!(connection.carry_out(&request), endless);
+    let (outcome, _still_open) = tokio::join!(connection.execute(&request), endless);
     assert_eq!(outcome.unwrap_err(), ApiError::new(Cause::InDoubt, "no answer within 50ms"));
 }
 
 #[tokio::test]
 async fn waiting_for_the_rate_limit_does_not_use_up_the_deadline() {
-    let (connection, mut server) = scripted::connect();
-    let two_seconds_away = Limiter::new(0.5, 0);
+    let (connection, mut server) = mock::connect();
+    let two_seconds_away = RateLimiter::new(0.5, 0);
     let connection =
         connection.with_deadline(Duration::from_secs(1)).with_limiter(two_seconds_away);
     let request = Request::Get(pod());
     let answer = async { server.expect("").await.answer(200, pod_json()) };
-    tokio::join!(connection.carry_out(&request), answer).0.unwrap();
+    tokio::join!(connection.execute(&request), answer).0.unwrap();
 }
 
 #[tokio::test]
-async fn a_write_waits_while_the_mandate_has_lapsed() {
-    let (connection, mut server) = scripted::connect();
-    let mandate = Mandate::unlimited();
-    mandate.end_at(tokio::time::Instant::now());
-    let connection = connection.with_mandate(mandate.clone());
+async fn a_write_waits_while_the_fence_is_closed() {
+    let (connection, mut server) = mock::connect();
+    let fence = WriteFence::open();
+    fence.close_at(tokio::time::Instant::now());
+    let connection = connection.with_fence(fence.clone());
     let (write, read) = (Request::Delete { object: pod(), body: json!({}) }, Request::Get(pod()));
     let script = async {
         server.expect("GET").await.answer(200, pod_json());
-        assert!(server.was_left_alone());
-        mandate.end_at(tokio::time::Instant::now() + Duration::from_secs(600));
+        assert!(server.has_no_request());
+        fence.close_at(tokio::time::Instant::now() + Duration::from_secs(600));
         server.expect("DELETE").await.answer(200, pod_json());
     };
-    tokio::join!(connection.carry_out(&write), connection.carry_out(&read), script).0.unwrap();
+    tokio::join!(connection.execute(&write), connection.execute(&read), script).0.unwrap();
 }
 
 #[tokio::test]
@@ -197,7 +197,7 @@ async fn a_401_is_repeated_only_with_a_new_token() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("token");
     std::fs::write(&path, "old\n").unwrap();
-    let (mut connection, mut server) = scripted::connect();
+    let (mut connection, mut server) = mock::connect();
     connection.token = Some(Arc::new(TokenFile::open(path.clone()).unwrap()));
     let request = Request::Get(pod());
 
@@ -205,12 +205,12 @@ async fn a_401_is_repeated_only_with_a_new_token() {
         std::fs::write(&path, file).unwrap();
         let script = async {
             for token in tokens {
-                let asked = server.expect("GET").await;
-                assert_eq!(asked.headers["authorization"], format!("Bearer {token}"));
-                asked.answer(401, "");
+                let pending = server.expect("GET").await;
+                assert_eq!(pending.headers["authorization"], format!("Bearer {token}"));
+                pending.answer(401, "");
             }
         };
-        let (outcome, ()) = tokio::join!(connection.carry_out(&request), script);
+        let (outcome, ()) = tokio::join!(connection.execute(&request), script);
         assert_eq!(outcome.unwrap_err().cause, Cause::Rejected);
     }
 }

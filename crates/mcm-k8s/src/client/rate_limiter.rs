@@ -5,17 +5,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Keeps the arithmetic in range, however low the rate.
+/// Caps a wait, so that no rate is low enough to overflow an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
-pub(crate) struct Limiter {
+pub(crate) struct RateLimiter {
     per_second: f64,
     burst: f64,
     /// The tokens at an instant. Callers that are waiting make the number negative.
     level: Mutex<(f64, Instant)>,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub(crate) fn new(per_second: f64, burst: u32) -> Self {
         let burst = f64::from(burst);
         Self { per_second, burst, level: Mutex::new((burst, Instant::now())) }
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_burst_passes_and_the_rest_is_spaced_out() {
-        let limiter = Limiter::new(4.0, 2);
+        let limiter = RateLimiter::new(4.0, 2);
         let start = Instant::now();
         let waits = |at| [(); 4].map(|()| limiter.reserve(at).as_millis());
         assert_eq!(waits(start), [0, 0, 250, 500]);
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn an_absurd_rate_overflows_nothing() {
-        let limiter = Limiter::new(f64::MIN_POSITIVE, 1);
+        let limiter = RateLimiter::new(f64::MIN_POSITIVE, 1);
         let now = Instant::now();
         assert_eq!([limiter.reserve(now), limiter.reserve(now)], [Duration::ZERO, LONGEST_WAIT]);
     }
