@@ -114,7 +114,7 @@ impl Connection {
         tokio::time::timeout(self.deadline, exchange).await.unwrap_or_else(|_| {
             self.shared.metrics.count_request(None, &operation.verb.method(), &self.host);
             let message = format!("no answer within {:?}", self.deadline);
-            Err(RequestError::in_doubt(self.attempt(operation), message))
+            Err(RequestError::in_doubt(&self.attempt(operation), message))
         })
     }
 
@@ -134,7 +134,7 @@ impl Connection {
             return Ok(response.into_body());
         }
         let body = self.read(operation, response.into_body()).await?;
-        Err(RequestError::answered(self.attempt(operation), code, &body))
+        Err(RequestError::answered(&self.attempt(operation), code, &body))
     }
 
     async fn transmit(
@@ -144,7 +144,7 @@ impl Connection {
     ) -> Result<Response<Body>, RequestError> {
         let request = self.encode(operation, token);
         let request =
-            request.map_err(|why| RequestError::unsendable(self.attempt(operation), why))?;
+            request.map_err(|why| RequestError::unsendable(&self.attempt(operation), why))?;
         let (method, start) = (request.method().clone(), Instant::now());
         let response = self.client.send(request).await;
 
@@ -154,7 +154,7 @@ impl Connection {
             let url = format!("{}{}", self.host, operation.route.template());
             metrics.time_request(&method, &url, start.elapsed());
         }
-        response.map_err(|error| RequestError::broken(self.attempt(operation), &error))
+        response.map_err(|error| RequestError::broken(&self.attempt(operation), &error))
     }
 
     fn encode(
@@ -184,7 +184,7 @@ impl Connection {
     async fn read(&self, operation: &ApiRequest, body: Body) -> Result<Bytes, RequestError> {
         let collected = body.collect().await;
         Ok(collected
-            .map_err(|error| RequestError::broken(self.attempt(operation), &error))?
+            .map_err(|error| RequestError::broken(&self.attempt(operation), &error))?
             .to_bytes())
     }
 

@@ -25,25 +25,25 @@ pub(crate) struct RequestError {
 }
 
 impl RequestError {
-    pub(crate) fn in_doubt(attempt: String, message: impl Into<String>) -> Self {
-        Self { attempt, code: None, status: None, message: message.into() }
+    pub(crate) fn in_doubt(attempt: &str, message: impl Into<String>) -> Self {
+        Self { attempt: attempt.to_owned(), code: None, status: None, message: message.into() }
     }
 
-    pub(super) fn broken(attempt: String, error: &dyn Error) -> Self {
+    pub(super) fn broken(attempt: &str, error: &dyn Error) -> Self {
         Self::in_doubt(attempt, with_sources(error))
     }
 
     /// Says where the JSON is wrong, and not how, because that might quote a secret.
-    pub(crate) fn unreadable(attempt: String, error: &serde_json::Error) -> Self {
+    pub(crate) fn unreadable(attempt: &str, error: &serde_json::Error) -> Self {
         let (line, column) = (error.line(), error.column());
         Self::in_doubt(attempt, format!("the answer is unreadable at {line}:{column}"))
     }
 
-    pub(super) fn unsendable(attempt: String, message: String) -> Self {
-        Self { attempt, code: Some(400), status: None, message }
+    pub(super) fn unsendable(attempt: &str, message: String) -> Self {
+        Self { attempt: attempt.to_owned(), code: Some(400), status: None, message }
     }
 
-    pub(super) fn answered(attempt: String, code: StatusCode, body: &[u8]) -> Self {
+    pub(super) fn answered(attempt: &str, code: StatusCode, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body).ok().filter(Status::is_failure);
         let mut message = status.as_ref().map(|status| status.message.clone()).unwrap_or_default();
         if message.is_empty() {
@@ -55,11 +55,16 @@ impl RequestError {
                 message = format!("{message} {}", cause.message);
             }
         }
-        Self { attempt, code: Some(code.as_u16()), status: status.map(Box::new), message }
+        Self {
+            attempt: attempt.to_owned(),
+            code: Some(code.as_u16()),
+            status: status.map(Box::new),
+            message,
+        }
     }
 
     /// From a `Status` in the body of a 200 response, as at the end of a watch.
-    pub(super) fn streamed(attempt: String, status: &str) -> Self {
+    pub(super) fn streamed(attempt: &str, status: &str) -> Self {
         let code = serde_json::from_str::<Status>(status).map_or(0, |status| status.code);
         let code = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self::answered(attempt, code, status.as_bytes())

@@ -51,19 +51,20 @@ impl Connection {
         body: &[u8],
     ) -> Result<Reply, RequestError> {
         let attempt = || self.attempt(operation);
-        let json = str::from_utf8(body).map_err(|error| RequestError::broken(attempt(), &error))?;
+        let json =
+            str::from_utf8(body).map_err(|error| RequestError::broken(&attempt(), &error))?;
         let removes = matches!(request, Request::Delete { .. } | Request::Evict { .. });
         if removes {
             let envelope: Envelope =
-                serde_json::from_str(json).map_err(|e| RequestError::unreadable(attempt(), &e))?;
+                serde_json::from_str(json).map_err(|e| RequestError::unreadable(&attempt(), &e))?;
             match (envelope.kind, envelope.status.map(RawValue::get)) {
                 (Some("Status"), Some("\"Success\"")) => return Ok(Reply::Done),
-                (Some("Status"), _) => return Err(RequestError::streamed(attempt(), json)),
+                (Some("Status"), _) => return Err(RequestError::streamed(&attempt(), json)),
                 _ => {}
             }
         }
         let object = Object::decode(request.kind(), json);
-        let object = object.map_err(|error| RequestError::broken(attempt(), &error))?;
+        let object = object.map_err(|error| RequestError::broken(&attempt(), &error))?;
         Ok(if removes && !outlives_deletion(&object) { Reply::Done } else { Reply::Object(object) })
     }
 }

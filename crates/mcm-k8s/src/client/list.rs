@@ -1,34 +1,26 @@
-//! A consistent list, page by page.
+//! Consistent lists, and the revision of etcd.
 
+use kube::runtime::watcher::Event;
 use mcm_core::{Object, Scope};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::connection::Connection;
 use super::error::RequestError;
 use super::route::{ApiRequest, RbacVerb};
+use super::watcher::{Decoded, Watcher, WatcherRequest};
 
-/// A page is held whole while it is read.
-const PAGE_SIZE: u32 = 100;
 /// No object can have this name, so a list that selects it is empty and costs one look-up.
 const NO_SUCH_NAME: &str = "metadata.name=dummy_name";
 
 #[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
-    /// May be null, and must not be missing: that would be some other kind of answer.
-    #[serde(borrow, deserialize_with = "Option::deserialize")]
-    items: Option<Vec<&'a RawValue>>,
+struct EmptyList {
+    metadata: kube::core::watch::BookmarkMeta,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: String,
-    r#continue: Option<String>,
-}
+/// A watcher that has asked for its next watch.
+pub(super) type PausedWatcher = (Watcher, WatcherRequest);
 
-/// Who is asked for the revision.
+/// Where a revision is read from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RevisionSource {
     /// A consistent read.
@@ -44,47 +36,41 @@ impl Connection {
         scope: &Scope,
         source: RevisionSource,
     ) -> Result<String, RequestError> {
-        let mut operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
-            .with_parameter("fieldSelector", NO_SUCH_NAME);
-        if source == RevisionSource::WatchCache {
-            operation = operation.with_parameter("resourceVersion", 0);
-        }
-        let body = self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
-        let page: Page = serde_json::from_slice(&body)
-            .map_err(|error| RequestError::unreadable(self.attempt(&operation), &error))?;
-        Ok(page.metadata.resource_version)
+        let any_version =
+            (source == RevisionSource::WatchCache).then_some(("resourceVersion", "0"));
+        let operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
+            .with_query([("fieldSelector", NO_SUCH_NAME)].into_iter().chain(any_version));
+        let body = self.send(&operation).await.map_err(|e| e.of_collection(&operation.route))?;
+        let list: EmptyList = serde_json::from_slice(&body)
+            .map_err(|error| RequestError::unreadable(&self.attempt(&operation), &error))?;
+        Ok(list.metadata.resource_version)
     }
 
-    /// Every object in the scope, and the list's version. One undecodable item fails the whole.
+    /// Every object in the scope, and a watcher that would watch from the list's version.
     ///
-    /// Each object passes through `keep` as soon as it is read.
+    /// Objects pass through `keep` page by page. An item without usable metadata fails the list.
     pub(super) async fn list(
         &self,
         scope: &Scope,
         keep: impl Fn(Object) -> Object,
-    ) -> Result<(Vec<Object>, String), RequestError> {
-        let mut objects = Vec::new();
-        let mut next_page = None;
+    ) -> Result<(Vec<Object>, PausedWatcher), RequestError> {
+        let operation = || ApiRequest::on_scope(RbacVerb::List, scope, self.namespace());
+        let attempt = self.attempt(&operation());
+        let (mut objects, mut watcher) = (Vec::new(), Watcher::new(scope));
         loop {
-            let mut operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
-                .with_parameter("limit", PAGE_SIZE);
-            if let Some(token) = next_page {
-                operation = operation.with_parameter("continue", token);
+            let collect = |event| {
+                if let Event::InitApply(Decoded { object, .. }) = event {
+                    objects.push(keep(object));
+                }
+            };
+            let request = watcher.next_request(&attempt, collect).await?;
+            if request.watch_version().is_some() {
+                return Ok((objects, (watcher, request)));
             }
-            let body =
-                self.send(&operation).await.map_err(|f| f.of_collection(&operation.route))?;
-            let page: Page = serde_json::from_slice(&body)
-                .map_err(|error| RequestError::unreadable(self.attempt(&operation), &error))?;
-            for item in page.items.into_iter().flatten() {
-                let object = Object::decode(scope.kind(), item.get());
-                let object =
-                    object.map_err(|e| RequestError::broken(self.attempt(&operation), &e))?;
-                objects.push(keep(object));
-            }
-            next_page = page.metadata.r#continue.filter(|token| !token.is_empty());
-            if next_page.is_none() {
-                return Ok((objects, page.metadata.resource_version));
-            }
+            let page = operation().with_query(request.query);
+            let _ = request
+                .body
+                .send(self.send(&page).await.map_err(|e| e.of_collection(&page.route))?);
         }
     }
 }

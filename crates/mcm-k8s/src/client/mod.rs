@@ -12,6 +12,7 @@ mod route;
 pub(crate) mod soft_semaphore;
 mod token;
 mod watch;
+mod watcher;
 pub(crate) mod write_fence;
 
 pub(crate) use self::connection::{Connection, Connector};

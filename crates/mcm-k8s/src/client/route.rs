@@ -103,7 +103,7 @@ pub(crate) struct ApiRequest {
     pub(super) verb: RbacVerb,
     pub(super) route: Route,
     pub(super) body: bytes::Bytes,
-    query: Vec<(&'static str, String)>,
+    query: Vec<(String, String)>,
 }
 
 impl ApiRequest {
@@ -111,21 +111,22 @@ impl ApiRequest {
         Self { verb, route, body: bytes::Bytes::new(), query: Vec::new() }
     }
 
+    /// On the collection of the scope's kind, still without its selectors.
     pub(super) fn on_scope(verb: RbacVerb, scope: &Scope, control_namespace: &str) -> Self {
         let kind = scope.kind();
         let namespace = if kind.side() == Side::Control { control_namespace } else { "" };
-        let mut operation = Self::new(verb, Route::collection(kind.resource(), namespace));
-        operation.query.extend(scope.label_selector().map(|labels| ("labelSelector", labels)));
-        operation.query.extend(scope.field_selector().map(|fields| ("fieldSelector", fields)));
-        operation
+        Self::new(verb, Route::collection(kind.resource(), namespace))
     }
 
     pub(crate) fn with_body(self, body: &Value) -> Self {
         Self { body: body.to_string().into(), ..self }
     }
 
-    pub(super) fn with_parameter(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.query.push((name, value.to_string()));
+    pub(super) fn with_query(
+        mut self,
+        pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.query.extend(pairs.into_iter().map(|(name, value)| (name.into(), value.into())));
         self
     }
 

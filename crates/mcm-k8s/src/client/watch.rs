@@ -1,4 +1,4 @@
-//! Lists a scope, and then follows its changes for as long as anyone listens.
+//! Lists a scope and watches it, with back-off, for as long as the future is polled.
 //!
 //! Only a watch that has run its full time is resumed. After any other end etcd may have been
 //! restored, and the API server accepts a version from before that without an error.
@@ -7,24 +7,34 @@ use std::convert::identity;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use kube::client::Body;
-use mcm_core::{Object, Scope, WatchEvent};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use kube::runtime::watcher::Event;
+use mcm_core::{Scope, WatchEvent};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::error::{REFUSALS_AT_START, RequestError};
-use super::list::{RevisionSource, is_older};
+use super::list::{PausedWatcher, RevisionSource, is_older};
 use super::route::{ApiRequest, RbacVerb};
+use super::watcher::{Decoded, WatcherRequest};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The jitter adds up to as much again, so delays grow from at most 250 ms to at most 10 s.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(Duration::from_secs(5))
+    .with_jitter()
+    .without_max_times();
+/// A watch that has lasted this long resets the back-off, even if it had no event.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// An API server sends a bookmark about once a minute, so a longer silence is a dead connection.
 const SILENCE: Duration = Duration::from_secs(100);
 /// After how many seconds the server is asked to end a watch.
 const RENEWAL: Range<u64> = 300..600;
-/// With these a restore is noticed within a minute, even if no connection breaks.
+/// With this and `SHORT_SILENCE`, a restore is noticed within a minute even if no connection breaks.
 const FREQUENT_RENEWAL: Range<u64> = 35..45;
 const SHORT_SILENCE: Duration = Duration::from_secs(50);
 /// The server's clock may end a watch this much earlier than ours would.
@@ -41,21 +51,9 @@ pub(crate) enum RestoreChecks {
 }
 
 #[derive(PartialEq)]
-enum End {
+enum WatchEnd {
     Closed,
     Silent,
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Bookmark {
-    metadata: kube::core::ObjectMeta,
 }
 
 pub(crate) struct ListWatch<'a, Deliver> {
@@ -67,11 +65,11 @@ pub(crate) struct ListWatch<'a, Deliver> {
     silence: Duration,
     /// The revision of etcd at the last list or check. A quiet watch stays far below it.
     revision: String,
-    /// Where the next watch begins. `None` calls for a list.
-    version: Option<String>,
+    /// Where the next watch resumes. Without it, the next attempt begins with a list.
+    paused: Option<PausedWatcher>,
     /// Whether the server has ever accepted both the list and the watch.
     established: bool,
-    pause: Duration,
+    backoff: ExponentialBackoff,
 }
 
 impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
@@ -84,9 +82,9 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
             renewal: RENEWAL,
             silence: SILENCE,
             revision: String::new(),
-            version: None,
+            paused: None,
             established: false,
-            pause: FIRST_PAUSE,
+            backoff: BACKOFF.build(),
         }
     }
 
@@ -99,16 +97,12 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
         }
     }
 
-    /// Outlasts every failure, except that a `required` watch ends if it is refused from the start.
+    /// Retries after every error, except that a `required` watch ends if it is refused from the start.
     pub(crate) async fn run(mut self, required: bool) -> RequestError {
         let mut refusals = 0;
         loop {
-            let resumes = self.version.is_some();
-            let outcome = self.list_and_follow().await;
-            if outcome.is_err() {
-                self.version = None;
-            }
-            match outcome {
+            let resumes = self.paused.is_some();
+            match self.list_and_watch().await {
                 Err(error) if required && !self.established && error.is_refusal() => {
                     refusals += 1;
                     if refusals == REFUSALS_AT_START {
@@ -116,124 +110,112 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
                     }
                 }
                 // Routine after an outage, and the server has just shown that it is back.
-                Err(error) if error.needs_list() && resumes => self.pause = FIRST_PAUSE,
+                Err(error) if error.needs_list() && resumes => self.backoff = BACKOFF.build(),
                 Err(error) if error.needs_list() => tracing::debug!("{error}"),
                 Err(error) => self.connection.log_error(&error),
                 Ok(()) => {}
             }
-            tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            tokio::time::sleep(self.backoff.next().unwrap_or(STABLE_AFTER)).await;
         }
     }
 
-    async fn list_and_follow(&mut self) -> Result<(), RequestError> {
-        let version = match self.version.clone() {
-            Some(version) => version,
+    /// Runs one watch, and sets `paused` if the next one may resume from it.
+    async fn list_and_watch(&mut self) -> Result<(), RequestError> {
+        let (mut watcher, request) = match self.paused.take() {
+            Some(paused) => paused,
             None => self.list().await?,
         };
         let seconds = rand::random_range(self.renewal.clone());
-        let operation =
-            ApiRequest::on_scope(RbacVerb::Watch, self.scope, self.connection.namespace())
-                .with_parameter("watch", true)
-                .with_parameter("allowWatchBookmarks", true)
-                .with_parameter("resourceVersion", version)
-                .with_parameter("timeoutSeconds", seconds);
-        let (attempt, asked) = (self.connection.attempt(&operation), Instant::now());
-        let body = tokio::time::timeout(self.silence, self.connection.open(&operation))
+        let operation = self
+            .watch_request()
+            .with_query(request.query)
+            .with_query([("timeoutSeconds", seconds.to_string())]);
+        let (attempt, start) = (self.connection.attempt(&operation), Instant::now());
+        let body = timeout(self.silence, self.connection.open(&operation))
             .await
-            .map_err(|_| RequestError::in_doubt(attempt.clone(), "no answer"))??;
+            .map_err(|_| RequestError::in_doubt(&attempt, "no answer"))??;
         self.established = true;
 
-        let end = self.follow(body, &attempt).await;
-        if asked.elapsed() > LONGEST_PAUSE {
-            self.pause = FIRST_PAUSE;
+        // When the body breaks, the watcher still delivers the events that came before.
+        let silence = self.silence;
+        let forwarding = async { Ok(forward(body, request.body, silence).await) };
+        let watching = watcher.next_request(&attempt, |event| self.deliver_change(event));
+        let outcome = futures::future::try_join(forwarding, watching).await;
+        if start.elapsed() > STABLE_AFTER {
+            self.backoff = BACKOFF.build();
         }
-        if end? == End::Silent || asked.elapsed() + CLOCK_DRIFT < Duration::from_secs(seconds) {
-            self.version = None;
-        } else if self.checks == RestoreChecks::AtEachRenewal {
-            self.compare_revision().await?;
+        let (end, next) = outcome?;
+        let end = end.map_err(|error| RequestError::broken(&attempt, &error))?;
+        let ended_early = start.elapsed() + CLOCK_DRIFT < Duration::from_secs(seconds);
+        if end == WatchEnd::Silent || ended_early {
+            return Ok(());
+        }
+        if self.checks == RestoreChecks::AtEachRenewal && self.has_revision_gone_back(&next).await?
+        {
+            (self.deliver)(WatchEvent::Rewound);
+        } else {
+            self.paused = Some((watcher, next));
         }
         Ok(())
     }
 
-    /// Delivers a list, and returns the version to watch from.
-    async fn list(&mut self) -> Result<String, RequestError> {
+    async fn list(&mut self) -> Result<PausedWatcher, RequestError> {
         let (connection, scope) = (self.connection, self.scope);
         (self.deliver)(WatchEvent::Listing);
         let cached = match self.checks {
             RestoreChecks::None => String::new(),
             _ => connection.revision(scope, RevisionSource::WatchCache).await?,
         };
-        let (objects, version) = connection.list(scope, identity).await?;
-        (self.deliver)(WatchEvent::Listed { objects, version: version.clone() });
-        self.revision.clone_from(&version);
-        if is_older(&version, &cached) {
+        let (objects, (watcher, request)) = connection.list(scope, identity).await?;
+        self.revision = request.watch_version().unwrap_or_default().to_owned();
+        (self.deliver)(WatchEvent::Listed { objects, version: self.revision.clone() });
+        if is_older(&self.revision, &cached) {
             // A watch would replay the changes that the restore has undone. Lists take its place.
-            let watch = ApiRequest::on_scope(RbacVerb::Watch, scope, connection.namespace());
             let why = "the API server's cache is ahead of etcd: restart it after a restore";
-            return Err(RequestError::in_doubt(connection.attempt(&watch), why));
+            return Err(RequestError::in_doubt(&connection.attempt(&self.watch_request()), why));
         }
-        Ok(self.version.insert(version).clone())
+        Ok((watcher, request))
     }
 
-    /// Notices a restore of etcd under an API server that has kept its connections.
-    async fn compare_revision(&mut self) -> Result<(), RequestError> {
+    /// Detects a restore of etcd under an API server that has kept its connections.
+    async fn has_revision_gone_back(
+        &mut self,
+        next: &WatcherRequest,
+    ) -> Result<bool, RequestError> {
         let revision = self.connection.revision(self.scope, RevisionSource::Etcd).await?;
-        if self.version.iter().chain([&self.revision]).any(|known| is_older(&revision, known)) {
-            self.version = None;
-            (self.deliver)(WatchEvent::Rewound);
-        }
-        self.revision = revision;
-        Ok(())
+        let previous = std::mem::replace(&mut self.revision, revision);
+        let mut known = next.watch_version().into_iter().chain([&*previous]);
+        Ok(known.any(|known| is_older(&self.revision, known)))
     }
 
-    async fn follow(&mut self, mut body: Body, attempt: &str) -> Result<End, RequestError> {
-        let mut line = Vec::new();
-        while let Ok(frame) = tokio::time::timeout(self.silence, body.frame()).await {
-            let Some(frame) = frame else { return Ok(End::Closed) };
-            let frame = frame.map_err(|error| RequestError::broken(attempt.to_owned(), &error))?;
-            let Some(data) = frame.data_ref() else { continue };
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    self.take_in(std::mem::take(&mut line).trim_ascii(), attempt)?;
-                }
-            }
+    fn deliver_change(&mut self, event: Event<Decoded>) {
+        self.backoff = BACKOFF.build();
+        match event {
+            Event::Apply(it) => (self.deliver)(WatchEvent::Applied(it.object)),
+            Event::Delete(it) => (self.deliver)(WatchEvent::Deleted(it.object)),
+            // A watcher lists again only after an error, and is dropped at its first.
+            Event::Init | Event::InitApply(_) | Event::InitDone => {}
         }
-        Ok(End::Silent)
     }
 
-    fn take_in(&mut self, line: &[u8], attempt: &str) -> Result<(), RequestError> {
-        if line.is_empty() {
-            return Ok(());
-        }
-        let previous = self.version.take();
-        let unreadable = |error| RequestError::unreadable(attempt.to_owned(), &error);
-        let line: Line = serde_json::from_slice(line).map_err(unreadable)?;
-        let json = line.object.get();
-        match line.r#type {
-            "ERROR" => return Err(RequestError::streamed(attempt.to_owned(), json)),
-            "BOOKMARK" => {
-                let bookmark: Bookmark = serde_json::from_str(json).map_err(unreadable)?;
-                self.version = bookmark.metadata.resource_version.or(previous);
-            }
-            "ADDED" | "MODIFIED" | "DELETED" => {
-                let object = Object::decode(self.scope.kind(), json)
-                    .map_err(|error| RequestError::broken(attempt.to_owned(), &error))?;
-                self.version = object.metadata().resource_version.clone().or(previous);
-                (self.deliver)(match line.r#type {
-                    "DELETED" => WatchEvent::Deleted(object),
-                    _ => WatchEvent::Applied(object),
-                });
-            }
-            other => {
-                let message = format!("{other:?} is no type of watch event");
-                return Err(RequestError::in_doubt(attempt.to_owned(), message));
-            }
-        }
-        self.pause = FIRST_PAUSE;
-        Ok(())
+    fn watch_request(&self) -> ApiRequest {
+        ApiRequest::on_scope(RbacVerb::Watch, self.scope, self.connection.namespace())
     }
+}
+
+/// Silence is measured on the body, because the watcher does not report bookmarks.
+async fn forward(
+    mut body: Body,
+    chunks: mpsc::UnboundedSender<Bytes>,
+    silence: Duration,
+) -> kube::Result<WatchEnd> {
+    while let Ok(frame) = timeout(silence, body.frame()).await {
+        let Some(frame) = frame else { return Ok(WatchEnd::Closed) };
+        if let Ok(chunk) = frame?.into_data() {
+            let _ = chunks.send(chunk);
+        }
+    }
+    Ok(WatchEnd::Silent)
 }
 
 #[cfg(test)]

@@ -241,7 +241,7 @@ impl LeaderElector {
     async fn exchange(&mut self, operation: ApiRequest) -> Result<(), RequestError> {
         let body = self.connection.send(&operation).await?;
         let lease: Lease = serde_json::from_slice(&body).map_err(|error| {
-            RequestError::unreadable(self.connection.attempt(&operation), &error)
+            RequestError::unreadable(&self.connection.attempt(&operation), &error)
         })?;
         let before = self.seen.as_ref().and_then(|(it, _)| it.metadata.resource_version.as_ref());
         let versions = lease.metadata.resource_version.as_ref().zip(before);

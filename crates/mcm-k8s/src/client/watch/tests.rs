@@ -1,4 +1,4 @@
-use mcm_core::Kind;
+use mcm_core::{Kind, Object};
 use serde_json::{Value, json};
 
 use super::*;
@@ -20,7 +20,7 @@ fn page(version: u32, next: &str, items: &[Value]) -> Value {
 }
 
 fn line(type_: &str, object: Value) -> String {
-    format!("{}\n", json!({"type": type_, "object": object}))
+    format!("{{\"type\":\"{type_}\",\"object\":{object}}}\n")
 }
 
 fn watch_from(version: u32) -> String {
@@ -74,7 +74,9 @@ async fn a_paged_list_is_followed_by_watches_that_resume() {
         stream.send(tail);
         stream.send("{\"type\": \"cut sho");
         drop(stream);
-        let bookmark = line("BOOKMARK", json!({"metadata": {"resourceVersion": "9"}}));
+        let metadata = json!({"resourceVersion": "9"});
+        let bookmark =
+            line("BOOKMARK", json!({"apiVersion": "v1", "kind": "M", "metadata": metadata}));
         server.expect(&watch_from(7)).await.answer(200, bookmark);
         server.expect(&watch_from(9)).await;
     })
@@ -121,6 +123,18 @@ async fn an_incomplete_list_is_never_delivered() {
         .await;
         assert_eq!(seen, ["Listing", "Listing"], "{second_page}");
     }
+}
+
+#[tokio::test]
+async fn a_damaged_object_is_delivered_by_lists_and_watches() {
+    let damaged = |name| json!({"metadata": {"name": name, "resourceVersion": "6"}, "spec": 3});
+    let (seen, _) = run(SILENCE, async |mut server| {
+        server.expect(LIST).await.answer(200, page(5, "", &[damaged("a")]));
+        server.expect(&watch_from(5)).await.answer(200, line("ADDED", damaged("b")));
+        server.expect(LIST).await;
+    })
+    .await;
+    assert_eq!(seen, ["Listing", "a at 5", "+b", "Listing"]);
 }
 
 #[tokio::test]
