@@ -2,6 +2,7 @@
 
 mod file;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::operator::ConnectOptions;
 /// The value of `--target-kubeconfig` which says that there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
 const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig holds";
+const NOT_TEXT: &str = "it is neither UTF-8 nor UTF-16";
 const IN_CLUSTER: &str = "inClusterConfig";
 
 #[derive(Debug, thiserror::Error)]
@@ -148,6 +150,10 @@ fn explain(error: config::KubeconfigError) -> String {
         config::KubeconfigError::Parse(cause) => match cause.location() {
             Some(at) => format!("line {}, column {} {MALFORMED}", at.line(), at.column()),
             None => format!("it {MALFORMED}"),
+        },
+        config::KubeconfigError::ReadConfig(cause, _) => match cause.kind() {
+            ErrorKind::InvalidData => NOT_TEXT.to_owned(),
+            _ => cause.to_string(),
         },
         config::KubeconfigError::CurrentContextNotSet => "it sets no current-context".to_owned(),
         config::KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
