@@ -11,7 +11,6 @@ use kube::{Client, Config};
 
 use super::error::with_sources;
 use super::token::TokenFile;
-use crate::operator::ConnectOptions;
 
 /// The value of `--target-kubeconfig` which says that there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
@@ -52,23 +51,8 @@ pub(crate) async fn locate_clusters(
     Ok((control, if let Some(target) = target { Some(load(target).await?) } else { None }))
 }
 
-impl ConnectOptions {
-    /// The control cluster, and the target cluster if it is named.
-    pub(crate) async fn locate(
-        &self,
-    ) -> Result<(ClusterConfig, Option<ClusterConfig>), KubeconfigError> {
-        let file = self.kubeconfig.as_deref();
-        let control = locate_like_kubectl(file, self.context.as_deref()).await?;
-        let target = match (self.target_kubeconfig.as_deref(), self.target_context.as_deref()) {
-            (None, None) => None,
-            (own, context) => Some(locate_like_kubectl(own.or(file), context).await?),
-        };
-        Ok((control, target))
-    }
-}
-
 /// The cluster that kubectl would choose with `--kubeconfig` and `--context`.
-async fn locate_like_kubectl(
+pub(crate) async fn locate_like_kubectl(
     file: Option<&Path>,
     context: Option<&str>,
 ) -> Result<ClusterConfig, KubeconfigError> {

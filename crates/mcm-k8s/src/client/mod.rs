@@ -17,7 +17,9 @@ pub(crate) mod write_fence;
 
 pub(crate) use self::connection::{Connection, Connector};
 pub(crate) use self::error::{REFUSALS_AT_START, RequestError};
-pub(crate) use self::kubeconfig::{KubeconfigError, NO_TARGET, locate_clusters};
+pub(crate) use self::kubeconfig::{
+    KubeconfigError, NO_TARGET, locate_clusters, locate_like_kubectl,
+};
 pub(crate) use self::list::is_older;
 pub(crate) use self::rate_limiter::RateLimiter;
 pub(crate) use self::route::{ApiRequest, RbacVerb, Route};

@@ -17,7 +17,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::client::{ApiRequest, Connection, Connector, ListWatch, RbacVerb, RequestError, Route};
+use crate::client::{
+    ApiRequest, Connection, Connector, ListWatch, RbacVerb, RequestError, Route,
+    locate_like_kubectl,
+};
 use crate::runtime::identity;
 use crate::telemetry::metrics::Metrics;
 
@@ -74,7 +77,16 @@ impl OperatorError {
 impl OperatorClient {
     /// Reads the kubeconfigs. No request is made yet.
     pub async fn open(options: &ConnectOptions, user_agent: &str) -> Result<Self, OperatorError> {
-        let (control, target) = options.locate().await.map_err(OperatorError::of)?;
+        let file = options.kubeconfig.as_deref();
+        let locate = async |file, context| {
+            locate_like_kubectl(file, context).await.map_err(OperatorError::of)
+        };
+        let control = locate(file, options.context.as_deref()).await?;
+        let target = match (options.target_kubeconfig.as_deref(), options.target_context.as_deref())
+        {
+            (None, None) => None,
+            (own, context) => Some(locate(own.or(file), context).await?),
+        };
         let connector = Connector {
             user_agent: user_agent.to_owned(),
             namespace: options.namespace.as_deref().unwrap_or(control.namespace()).to_owned(),

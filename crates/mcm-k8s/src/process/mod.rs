@@ -4,7 +4,7 @@
 //! the driver have a runtime of their own, so that they can delay none of that.
 
 pub(crate) mod endpoints;
-pub(crate) mod flags;
+mod flags;
 mod reference;
 pub(crate) mod start;
 
@@ -23,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use self::endpoints::{HttpEndpoints, ProcessPhase};
-use self::flags::{AutoscalerEndpoint, ProcessFlags};
+use self::flags::ProcessFlags;
 use crate::client::write_fence::WriteFence;
 use crate::client::{Connector, KubeconfigError};
 use crate::runtime::dry_run::{DryRun, ReadOnlyDriver};
@@ -31,7 +31,7 @@ use crate::runtime::election::LeaderElector;
 use crate::runtime::events::EventRecorder;
 use crate::runtime::fatal::FatalError;
 use crate::runtime::identity::ControllerIdentity;
-use crate::runtime::runner::{AutoscalerService, Runner, RunnerContext};
+use crate::runtime::runner::{AutoscalerEndpoint, AutoscalerService, Runner, RunnerContext};
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::log;
 use crate::telemetry::metrics::{CloudMetrics, Metrics};

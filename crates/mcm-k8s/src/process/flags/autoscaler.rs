@@ -8,6 +8,7 @@ use mcm_core::autoscaler::AutoscalerTimeouts;
 
 use super::syntax::DurationFlag;
 use super::{FlagErrors, ProcessFlags};
+use crate::runtime::runner::AutoscalerEndpoint;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster autoscaler")]
@@ -33,14 +34,6 @@ pub(crate) struct AutoscalerFlags {
     /// How long a VM is without a Node before the autoscaler is told; 0 for never
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(AutoscalerTimeouts::default().join_timeout))]
     autoscaler_join_timeout: DurationFlag,
-}
-
-/// Where and to whom the autoscaler's protocol is served.
-#[derive(Debug, PartialEq)]
-pub(crate) struct AutoscalerEndpoint {
-    pub(crate) address: SocketAddr,
-    /// `None` for plaintext.
-    pub(crate) tls: Option<TlsFiles>,
 }
 
 /// No host means every IPv4 address, as the default of `--address` does.

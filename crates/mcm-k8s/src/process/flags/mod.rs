@@ -12,7 +12,6 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, Command};
 
-pub(crate) use self::autoscaler::AutoscalerEndpoint;
 pub(crate) use self::machine::MachineFlags;
 pub(crate) use self::process::ProcessFlags;
 pub(crate) use self::set::SetFlags;

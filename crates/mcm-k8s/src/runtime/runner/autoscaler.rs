@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use mcm_autoscaler::{Backend, MutualTls, Security};
+use mcm_autoscaler::{Backend, MutualTls, Security, TlsFiles};
 use mcm_core::autoscaler::{NodeGroupError, NodeGroups, ResizeOperation};
 use mcm_core::{Side, Step};
 use tokio::net::TcpListener;
@@ -15,8 +15,16 @@ use tokio::sync::Mutex;
 
 use super::{IDLE_CHECK, Runner};
 use crate::client::Connection;
-use crate::process::flags::AutoscalerEndpoint;
+
 use crate::runtime::fatal::FatalError;
+
+/// Where and to whom the autoscaler's protocol is served.
+#[derive(Debug, PartialEq)]
+pub(crate) struct AutoscalerEndpoint {
+    pub(crate) address: SocketAddr,
+    /// `None` for plaintext.
+    pub(crate) tls: Option<TlsFiles>,
+}
 
 /// The autoscaler's endpoint, with its certificates loaded but not yet listening.
 pub(crate) struct AutoscalerService {

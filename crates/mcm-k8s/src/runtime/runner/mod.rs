@@ -17,7 +17,7 @@ use mcm_core::{Engine, Key, Kind, Notice, Queue, Sample, Scope, Side};
 use mcm_provider::Driver;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::autoscaler::AutoscalerService;
+pub(crate) use self::autoscaler::{AutoscalerEndpoint, AutoscalerService};
 use self::queue::WorkQueue;
 use super::dry_run::DryRun;
 use super::events::EventRecorder;
