@@ -1,15 +1,17 @@
 //! Health and metrics over HTTP.
 
-use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::Full;
+use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::any;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -26,7 +28,6 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
-const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Where the process is in its life cycle, for the readiness probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,49 +51,43 @@ pub(crate) struct HttpEndpoints {
 
 impl HttpEndpoints {
     pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let routes = Router::new()
+            .route("/healthz", any(Self::healthz))
+            .route("/readyz", any(Self::readyz))
+            .route("/metrics", any(Self::metrics))
+            .route("/configz", any(([(CONTENT_TYPE, "application/json")], "{}")))
+            .fallback((StatusCode::NOT_FOUND, "Not Found"))
+            .with_state(self);
+        // `axum::serve` has no timeouts, so idle clients could use up the file descriptors.
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
                 continue;
             };
-            let endpoints = self.clone();
-            let service = service_fn(move |request| endpoints.clone().respond(request));
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEADER_TIMEOUT)
                 .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
             tokio::spawn(timeout(CONNECTION_TIMEOUT, connection));
         }
     }
 
-    async fn respond<B>(
-        self: Arc<Self>,
-        request: Request<B>,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (code, content_type, body) = match request.uri().path() {
-            "/healthz" => match self.watchdog.overdue(Instant::now()) {
-                None => (StatusCode::OK, TEXT, "OK".to_owned()),
-                Some(what) => {
-                    tracing::error!("unhealthy: {what} is stuck");
-                    (StatusCode::INTERNAL_SERVER_ERROR, TEXT, "Unhealthy".to_owned())
-                }
-            },
-            "/readyz" => match self.unready_reason() {
-                None => (StatusCode::OK, TEXT, "OK".to_owned()),
-                Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reason.to_owned()),
-            },
-            "/metrics" => match self.scrape().await {
-                Ok(text) => (StatusCode::OK, prometheus::TEXT_FORMAT, text),
-                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
-            },
-            "/configz" => (StatusCode::OK, "application/json", "{}".to_owned()),
-            _ => (StatusCode::NOT_FOUND, TEXT, "Not Found".to_owned()),
-        };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = code;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Ok(response)
+    async fn healthz(State(this): State<Arc<Self>>) -> impl IntoResponse {
+        let Some(what) = this.watchdog.overdue(Instant::now()) else { return Ok("OK") };
+        tracing::error!("unhealthy: {what} is stuck");
+        Err((StatusCode::INTERNAL_SERVER_ERROR, "Unhealthy"))
+    }
+
+    async fn readyz(State(this): State<Arc<Self>>) -> impl IntoResponse {
+        this.unready_reason().map_or(Ok("OK"), |why| Err((StatusCode::SERVICE_UNAVAILABLE, why)))
+    }
+
+    async fn metrics(State(this): State<Arc<Self>>) -> impl IntoResponse {
+        match this.scrape().await {
+            Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        }
     }
 
     /// A standby is ready, or else a rolling update of the controller could never end.
