@@ -66,9 +66,10 @@ impl RemoteDriver {
         };
         let request = encode(call, body, timeout).map_err(|cause| failed(Code::Internal, cause))?;
         let exchange = self.endpoint.exchange(request, wire::MAX_BODY_BYTES);
+        let limit = humantime::format_duration(timeout);
         let reply = tokio::time::timeout(timeout, exchange)
             .await
-            .map_err(|_| failed(Code::DeadlineExceeded, format!("no answer within {timeout:?}")))?
+            .map_err(|_| failed(Code::DeadlineExceeded, format!("no answer within {limit}")))?
             .map_err(|error| match error {
                 ExchangeError::Connect(_) => failed(Code::Unavailable, error.to_string()),
                 _ => failed(Code::Unknown, error.to_string()),

@@ -10,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -20,9 +21,12 @@ const GUARD_ARGUMENT: &str = "guard-provider";
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// What is left of the 5 s that a stop may take, after the controller's own part and a margin.
 const TIME_TO_END: Duration = Duration::from_secs(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// A provider that has run for this long starts again after the first pause.
+/// A provider that has run for this long resets the back-off.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 
 /// Keeps a provider's program running, with `MCM_PROVIDER_ENDPOINT` set to a socket in a private
 /// folder. A program that ends is started again, after a pause that doubles up to 30 s.
@@ -131,7 +135,7 @@ impl ProviderLauncher {
     fn supervise(self, first: RunningProvider, stopped: &Receiver<()>) {
         let sleep_unless_stopped =
             |wait| stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-        let (mut launched, mut pause) = (Ok(first), Duration::ZERO);
+        let (mut launched, mut backoff) = (Ok(first), BACKOFF.build());
         loop {
             let begun = Instant::now();
             let cause = match launched {
@@ -145,8 +149,8 @@ impl ProviderLauncher {
                 },
                 Err(error) => StartError::to_string(&error),
             };
-            pause = next_pause(pause, begun.elapsed());
-            tracing::warn!("{cause}; it is started again in {pause:?}");
+            let pause = next_pause(&mut backoff, begun.elapsed());
+            tracing::warn!("{cause}; it is started again in {}", humantime::format_duration(pause));
             if !sleep_unless_stopped(pause) {
                 return;
             }
@@ -155,9 +159,11 @@ impl ProviderLauncher {
     }
 }
 
-fn next_pause(last: Duration, ran_for: Duration) -> Duration {
-    let doubled = last.saturating_mul(2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-    if ran_for >= LONGEST_PAUSE { FIRST_PAUSE } else { doubled }
+fn next_pause(backoff: &mut ExponentialBackoff, ran_for: Duration) -> Duration {
+    if ran_for >= LONGEST_PAUSE {
+        *backoff = BACKOFF.build();
+    }
+    backoff.next().unwrap_or(LONGEST_PAUSE)
 }
 
 struct RunningProvider {
@@ -218,10 +224,10 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_limit_and_start_over_after_a_good_run() {
-        let next = |pause: &Duration| Some(next_pause(*pause, Duration::from_secs(1)));
-        let pauses = std::iter::successors(next(&Duration::ZERO), next).map(|it| it.as_millis());
+        let mut backoff = BACKOFF.build();
+        let mut pause_after = |seconds| next_pause(&mut backoff, Duration::from_secs(seconds));
         let want = [250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000];
-        assert_eq!(pauses.take(want.len()).collect::<Vec<_>>(), want);
-        assert_eq!(next_pause(LONGEST_PAUSE, Duration::from_secs(60)), FIRST_PAUSE);
+        assert_eq!(want.map(|_| pause_after(1).as_millis()), want);
+        assert_eq!(pause_after(60).as_millis(), 250);
     }
 }

@@ -113,7 +113,7 @@ impl Connection {
         let exchange = async { self.read(operation, self.open(operation).await?).await };
         tokio::time::timeout(self.deadline, exchange).await.unwrap_or_else(|_| {
             self.shared.metrics.count_request(None, &operation.verb.method(), &self.host);
-            let message = format!("no answer within {:?}", self.deadline);
+            let message = format!("no answer within {}", humantime::format_duration(self.deadline));
             Err(RequestError::in_doubt(&self.attempt(operation), message))
         })
     }

@@ -30,7 +30,7 @@ pub(crate) struct LeaseTiming {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum LeaseLost {
-    #[error("it could not be renewed for {0:?}")]
+    #[error("it could not be renewed for {}", humantime::format_duration(*.0))]
     NotRenewed(Duration),
     #[error("its holder is now {0:?}")]
     Taken(String),
