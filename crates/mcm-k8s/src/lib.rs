@@ -6,10 +6,10 @@
 //! A driver and a few lines make a complete machine controller:
 //!
 //! ```no_run
-//! # use mcm_provider::{Driver, DriverError, MachineRequest, Vm, VmDeleted, async_trait};
+//! # use mcm_provider::{CloudMetrics, Driver, DriverError, MachineRequest, Vm, VmDeleted, async_trait};
 //! # struct Nimbus;
 //! # impl Nimbus {
-//! #     async fn connect(_: &str, _: mcm_k8s::CloudMetrics) -> std::io::Result<Self> { Ok(Self) }
+//! #     async fn connect(_: &str, _: CloudMetrics) -> std::io::Result<Self> { Ok(Self) }
 //! # }
 //! # #[async_trait]
 //! # impl Driver for Nimbus {
@@ -44,5 +44,4 @@ mod runtime;
 mod telemetry;
 
 pub use operator::{ConnectOptions, OperatorClient, OperatorError};
-pub use process::start::{BoxError, run_machine_controller, run_machineset_controller};
-pub use telemetry::metrics::CloudMetrics;
+pub use process::start::{run_machine_controller, run_machineset_controller};

@@ -26,6 +26,7 @@
 
 mod driver;
 mod error;
+mod metrics;
 mod reply;
 mod request;
 
@@ -33,5 +34,6 @@ pub use async_trait::async_trait;
 pub use driver::Driver;
 pub use error::{Code, DriverError, UnknownCode};
 pub use mcm_api as api;
+pub use metrics::{BoxError, CloudMetrics, CloudMetricsSink, RemoteScrape};
 pub use reply::{Vm, VmDeleted, VmList};
 pub use request::{ListRequest, MachineRequest, VolumeRequest};

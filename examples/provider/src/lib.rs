@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use mcm_k8s::CloudMetrics;
 use mcm_provider::{
-    Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, async_trait,
+    CloudMetrics, Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList,
+    async_trait,
 };
 use tokio::fs;
 

@@ -1,6 +1,6 @@
 use machine_controller_files::Files;
-use mcm_k8s::{BoxError, CloudMetrics};
 use mcm_provider::api::MachineClass;
+use mcm_provider::{BoxError, CloudMetrics};
 
 #[tokio::test]
 async fn the_driver_conforms() -> Result<(), BoxError> {

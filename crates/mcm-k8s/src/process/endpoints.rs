@@ -12,12 +12,12 @@ use http::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use mcm_provider::BoxError;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::BoxError;
 use crate::runtime::identity::ControllerIdentity;
 use crate::runtime::runner::Runner;
 use crate::telemetry::metrics::{Metrics, remote};

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use mcm_core::{Engine, PublishedSettings, Side};
-use mcm_provider::Driver;
+use mcm_provider::{BoxError, CloudMetrics, Driver};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
@@ -34,7 +34,7 @@ use crate::runtime::identity::ControllerIdentity;
 use crate::runtime::runner::{AutoscalerEndpoint, AutoscalerService, Runner, RunnerContext};
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::log;
-use crate::telemetry::metrics::{CloudMetrics, Metrics};
+use crate::telemetry::metrics::Metrics;
 use crate::{BoxError, client};
 
 /// The engine is behind one lock, so a second thread would only add context switches and a malloc
@@ -184,7 +184,8 @@ impl ControllerProcess {
         // others.
         let driver = match make_driver {
             Some(make) => {
-                Some(work.spawn(make(metrics.cloud.clone())).await?.map_err(FatalError::Driver)?)
+                let making = make(CloudMetrics::new(metrics.cloud.clone()));
+                Some(work.spawn(making).await?.map_err(FatalError::Driver)?)
             }
             None => None,
         };

@@ -5,15 +5,11 @@ use std::sync::Arc;
 
 use clap::{Command, CommandFactory, Parser};
 use mcm_core::{Engine, PublishedSettings};
-use mcm_provider::Driver;
+use mcm_provider::{BoxError, CloudMetrics, Driver};
 
 use super::flags::{CommandLine, EarlyExit, MachineFlags, SetFlags};
 use super::{ControllerProcess, DriverFactory, flags, reference};
 use crate::runtime::identity;
-use crate::telemetry::metrics::CloudMetrics;
-
-/// Why a driver could not be set up. Its text is logged, so it must hold no secret.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs the machine controller until a signal or a fatal error ends it.
 ///

@@ -3,8 +3,9 @@
 use std::io;
 use std::net::SocketAddr;
 
+use mcm_provider::BoxError;
+
 use super::election::LeaseLost;
-use crate::BoxError;
 use crate::client::{KubeconfigError, RequestError};
 
 #[derive(Debug, thiserror::Error)]

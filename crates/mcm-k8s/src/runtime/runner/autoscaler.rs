@@ -15,7 +15,6 @@ use tokio::sync::Mutex;
 
 use super::{IDLE_CHECK, Runner};
 use crate::client::Connection;
-
 use crate::runtime::fatal::FatalError;
 
 /// Where and to whom the autoscaler's protocol is served.

@@ -8,13 +8,13 @@ use mcm_core::{Call, CallReply};
 use mcm_provider::{Code, Driver, DriverError};
 
 use crate::runtime::tasks::panic_message;
-use crate::telemetry::metrics::CloudMetrics;
+use crate::telemetry::metrics::DriverMetrics;
 
 /// The error may hold secrets, and must not be logged before the engine has redacted it.
 pub(super) async fn make(
     driver: &dyn Driver,
     call: &Call,
-    metrics: &CloudMetrics,
+    metrics: &DriverMetrics,
 ) -> Result<CallReply, DriverError> {
     let (start, timeout) = (Instant::now(), call.timeout());
     let guarded = AssertUnwindSafe(dispatch(driver, call)).catch_unwind();

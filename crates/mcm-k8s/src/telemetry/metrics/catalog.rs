@@ -35,10 +35,6 @@ pub(super) struct DescribedRegistry {
 }
 
 impl DescribedRegistry {
-    pub(super) fn new() -> Self {
-        Self::default()
-    }
-
     pub(super) fn register(&self, collector: Box<dyn Collector>) -> Result<()> {
         let families = collector.desc().into_iter().zip(collector.collect());
         self.descriptions.lock().extend(families.map(|(it, family)| Description {

@@ -1,11 +1,8 @@
 //! The metrics of driver calls, and of the requests that a driver makes to its cloud.
 
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use mcm_provider::Code;
+use mcm_provider::{CloudMetricsSink, Code, RemoteScrape};
 use parking_lot::Mutex;
 use prometheus::{
     HistogramVec, IntCounterVec, register_histogram_vec_with_registry as histogram,
@@ -13,39 +10,31 @@ use prometheus::{
 };
 
 use super::catalog::DescribedRegistry;
-use crate::BoxError;
 
-type Scrape = BoxFuture<'static, Result<String, BoxError>>;
-
-struct Source(Box<dyn Fn() -> Scrape + Send>);
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Source")
-    }
-}
-
-/// Lets a driver report its requests to the cloud, for the `mcm_cloud_api_` metrics.
-///
-/// The controller measures the driver's calls by itself. Metrics of a provider's own belong in
-/// the default registry of the `prometheus` crate, which `/metrics` includes.
-#[derive(Clone, Debug)]
-pub struct CloudMetrics {
+pub(crate) struct DriverMetrics {
     requests: IntCounterVec,
     failed_requests: IntCounterVec,
     request_time: HistogramVec,
     failed_calls: IntCounterVec,
     call_time: HistogramVec,
-    remote: Arc<Mutex<Option<Source>>>,
-    last_provider: Arc<Mutex<String>>,
+    remote: Mutex<Option<Box<dyn Fn() -> RemoteScrape + Send>>>,
+    last_provider: Mutex<String>,
 }
 
-impl CloudMetrics {
-    /// Metrics that are served nowhere, for the tests of a driver.
-    pub fn detached() -> Result<Self, BoxError> {
-        Ok(Self::new(&DescribedRegistry::new())?)
+impl CloudMetricsSink for DriverMetrics {
+    fn record_request(&self, provider: &str, service: &str, time: Option<Duration>) {
+        let labels = &[provider, service];
+        let Some(time) = time else { return self.failed_requests.with_label_values(labels).inc() };
+        self.requests.with_label_values(labels).inc();
+        self.request_time.with_label_values(labels).observe(time.as_secs_f64());
     }
 
+    fn merge_from(&self, scrape: Box<dyn Fn() -> RemoteScrape + Send>) {
+        *self.remote.lock() = Some(scrape);
+    }
+}
+
+impl DriverMetrics {
     pub(super) fn new(registry: &DescribedRegistry) -> prometheus::Result<Self> {
         let full = |name: &str| format!("mcm_cloud_api_{name}");
         let counter = |name, help: &str, labels| counter!(full(name), help, labels, registry);
@@ -77,35 +66,13 @@ impl CloudMetrics {
                 "Length of driver calls that succeeded.",
                 &["provider", "operation"],
             )?,
-            remote: Arc::default(),
-            last_provider: Arc::default(),
+            remote: Mutex::default(),
+            last_provider: Mutex::default(),
         })
     }
 
-    /// Counts a request to one of the cloud's services that succeeded after `time`.
-    pub fn request_succeeded(&self, provider: &str, service: &str, time: Duration) {
-        self.requests.with_label_values(&[provider, service]).inc();
-        self.request_time.with_label_values(&[provider, service]).observe(time.as_secs_f64());
-    }
-
-    /// Counts a request to one of the cloud's services that failed.
-    pub fn request_failed(&self, provider: &str, service: &str) {
-        self.failed_requests.with_label_values(&[provider, service]).inc();
-    }
-
-    /// For a driver in another process: each scrape of `/metrics` calls `scrape` for Prometheus'
-    /// text format, and includes those of its `mcm_cloud_api_` families that are not fed here.
-    ///
-    /// A text that is late, malformed or not to be had is left out, and counted as a failure.
-    pub fn merge_from<F>(&self, scrape: impl Fn() -> F + Send + 'static)
-    where
-        F: Future<Output = Result<String, BoxError>> + Send + 'static,
-    {
-        *self.remote.lock() = Some(Source(Box::new(move || Box::pin(scrape()))));
-    }
-
-    pub(crate) fn scrape_remote(&self) -> Option<Scrape> {
-        self.remote.lock().as_ref().map(|source| source.0())
+    pub(crate) fn scrape_remote(&self) -> Option<RemoteScrape> {
+        self.remote.lock().as_ref().map(|scrape| scrape())
     }
 
     /// In lower case, as Gardener's drivers spell it. A call without a class has the last one's.
@@ -135,8 +102,9 @@ mod tests {
     #[test]
     fn what_a_driver_reports_is_exposed() {
         let metrics = Metrics::new().unwrap();
-        metrics.cloud.request_succeeded("aws", "ec2", Duration::from_millis(250));
-        metrics.cloud.request_failed("aws", "ec2");
+        let cloud = mcm_provider::CloudMetrics::new(metrics.cloud.clone());
+        cloud.request_succeeded("aws", "ec2", Duration::from_millis(250));
+        cloud.request_failed("aws", "ec2");
         let text = metrics.render_process().unwrap();
         for (name, value) in [
             ("requests_total", "1"),

@@ -6,6 +6,7 @@ mod queue;
 pub(crate) mod remote;
 mod samples;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -20,7 +21,7 @@ use prometheus::{
 
 use self::catalog::DescribedRegistry;
 pub(crate) use self::catalog::Description;
-pub use self::cloud::CloudMetrics;
+pub(crate) use self::cloud::DriverMetrics;
 use self::queue::QueueFamilies;
 pub(crate) use self::queue::QueueMetrics;
 use self::samples::Samples;
@@ -28,7 +29,7 @@ use self::samples::Samples;
 /// Each `with_label_values` in this module passes as many values as its family has labels.
 pub(crate) struct Metrics {
     registry: DescribedRegistry,
-    pub(crate) cloud: CloudMetrics,
+    pub(crate) cloud: Arc<DriverMetrics>,
     pub(crate) dry_run_actions: IntCounterVec,
     queues: QueueFamilies,
     requests: IntCounterVec,
@@ -41,9 +42,9 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn new() -> Result<Self> {
-        let registry = DescribedRegistry::new();
+        let registry = DescribedRegistry::default();
         Ok(Self {
-            cloud: CloudMetrics::new(&registry)?,
+            cloud: Arc::new(DriverMetrics::new(&registry)?),
             dry_run_actions: counter!(
                 "mcm_dry_run_actions_total",
                 "What a dry run has logged and not done: create, patch, delete, evict, call, event.",
