@@ -20,9 +20,9 @@ pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     }
     if description::says_cannot_start(operation) {
         answer.problem("CreateBlocked", &operation.description);
-        answer.next("The controller goes on as soon as that is put right.");
+        answer.next("The controller continues once that is fixed.");
     } else if operation.error_code.is_empty() {
-        answer.state("Creating", "The VM is being created.").waits_for("The cloud's answer.");
+        answer.state("Creating", "The VM is being created.").waits_for("The cloud's response.");
     } else {
         cloud_error(ctx, answer);
     }
@@ -50,7 +50,7 @@ fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         false => format!("after {first}, doubling up to {limit}"),
     };
     answer.next(format!(
-        "The controller tries again {pace}, and at once if the class or its Secrets change."
+        "The controller retries {pace}, and at once if the class or its Secrets change."
     ));
 }
 

@@ -48,14 +48,16 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         hooked(ctx, &before_vm, "the VM is deleted", answer);
     } else if is_told && description::says_deletion_waits(operation) {
         answer.problem("DeleteBlocked", told);
-        answer.next("The controller goes on as soon as that is put right. No timeout runs.");
+        answer.next("The controller continues once that is fixed. No timeout runs.");
     } else if step == DeletionStep::Drain && ctx.is_forced() {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
         drain(ctx, is_told, answer);
         answer.next(match before_vm.is_empty() {
             true => "When the Node is empty, the VM and the Node are deleted.".to_owned(),
-            false => format!("When the Node is empty, {} holds the VM.", before_vm.join(", ")),
+            false => {
+                format!("When the Node is empty, {} blocks the deletion.", before_vm.join(", "))
+            }
         });
         if answer.is_problem {
             let command =
@@ -64,10 +66,12 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         }
     } else if operation.state == OperationState::Failed {
         answer.problem("DeleteFailed", told).waits_for("An attempt that succeeds.");
-        answer.next("The controller tries again, with growing pauses. No timeout runs.");
+        answer.next("The controller retries with back-off. No timeout runs.");
     } else if !told.is_empty() && ctx.now > after(written, minutes(1)) {
-        answer
-            .problem("DeleteSlow", format!("The deletion has not got on since {written}. {told}"));
+        answer.problem(
+            "DeleteSlow",
+            format!("The deletion has not progressed since {written}. {told}"),
+        );
         answer.next("The controller keeps trying. No timeout runs.");
     } else {
         answer.state("Deleting", format!("The machine is being deleted. {told}").trim_end());
@@ -77,7 +81,7 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
 fn hooked(ctx: &ReconcileContext<'_>, hooks: &[&str], before: &str, answer: &mut Explanation) {
     answer.problem(
         "Hook",
-        format!("A hook holds the deletion before {before}: {}.", hooks.join(", ")),
+        format!("A hook blocks the deletion before {before}: {}.", hooks.join(", ")),
     );
     answer.next(format!("Once no hook is left, {before}. Hooks have no timeout."));
     for hook in hooks {

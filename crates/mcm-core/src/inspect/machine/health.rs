@@ -16,7 +16,7 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     let told = &ctx.operation().description;
     let state = if *ctx.phase() == Phase::InPlaceUpdateFailed {
         answer.problem("InPlaceUpdateFailed", told);
-        answer.waits_for("The agent on the Node to succeed after all.");
+        answer.waits_for("The agent on the Node to report success.");
         told.clone()
     } else {
         // A stand-in for a Node that has gone still shows its last conditions.
@@ -42,10 +42,14 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     } else if description::says_braked(ctx.operation()) {
         answer.next("The suspected outage is over, so a whole new health timeout starts.");
     } else if ctx.now < ends {
-        answer.timeout("health timeout", ends, "the machine fails, when it is its turn");
+        answer.timeout(
+            "health timeout",
+            ends,
+            "the machine fails, subject to the replacement limit",
+        );
     } else if let Err(why) = Replacements::default().take_turn(ctx, Cause::Unhealthy) {
         let state = format!("{state} The health timeout has passed, but {why}.");
-        answer.problem("ReplacementWaiting", state).waits_for("Its turn to be replaced.");
+        answer.problem("ReplacementWaiting", state).waits_for("A free replacement slot.");
         answer.advice(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
     } else {
         answer.timeout("health timeout", ends, "the machine fails");
@@ -66,13 +70,14 @@ pub(super) fn of_deleted_node(
 ) {
     if is_held {
         answer.problem("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
-        answer
-            .waits_for("A person. A Node's deletion cannot be undone, but its pods keep running.");
+        answer.waits_for(
+            "An operator. A Node's deletion cannot be undone, but its pods keep running.",
+        );
     } else {
         let why = Replacements::default().take_turn(ctx, Cause::DeletedNode).err();
         let why = why.map(|why| format!(", but {why}")).unwrap_or_default();
         answer.problem("ReplacementWaiting", format!("Its Node was deleted{why}."));
-        answer.waits_for("Its turn to be replaced.");
+        answer.waits_for("A free replacement slot.");
     }
     let command = format!("kubectl delete machine {}", ctx.machine.name());
     answer.command("Drain the Node and replace the machine now", command);

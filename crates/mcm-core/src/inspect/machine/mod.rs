@@ -37,10 +37,10 @@ impl MachineExplainer {
         if machine.is_deleting() {
             deletion::examine(ctx, answer);
         } else if let Some(why) = reconcile::invalidity(ctx) {
-            answer.problem("Invalid", format!("The Machine is left alone: {why}."));
+            answer.problem("Invalid", format!("The Machine is not reconciled: {why}."));
             answer.command("Correct it", format!("kubectl edit machine {}", machine.name()));
         } else if reconcile::has_lost_its_node_label(ctx) {
-            let state = "The label node is missing, so its health is not judged. No timeout runs.";
+            let state = "The label node is missing, so health is not checked. No timeout runs.";
             answer.problem("NodeUnknown", state).waits_for("The label.");
             answer.advice("Label the Machine with node= and the name of its Node");
         } else if let Some(is_held) = deleted_node::is_held(ctx) {
@@ -65,7 +65,7 @@ impl MachineExplainer {
                     "InPlaceUpdating",
                     "The Node is drained, and is being updated in place.",
                 );
-                answer.waits_for("The verdict of the agent on the Node.");
+                answer.waits_for("The result from the agent on the Node.");
                 let ends = after(ctx.phase_since(), ctx.limits.in_place_update);
                 answer.timeout("in-place update timeout", ends, "the update has failed");
             }
@@ -81,7 +81,7 @@ impl MachineExplainer {
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
                 }
                 None if lacks_class(ctx, "ever delete the VM", answer) => {}
-                None => _ = answer.state("Running", "The machine runs."),
+                None => _ = answer.state("Running", "The machine is running."),
             },
             Phase::Available => _ = answer.state("Available", "The VM exists, and needs no Node."),
             Phase::InPlaceUpdateSuccessful => _ = answer.state("InPlaceUpdateSuccessful", told),
@@ -101,7 +101,7 @@ fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explana
     let is_known = store.watched(&Scope::All(Kind::MachineClass)).is_some();
     if is_known {
         answer.problem("ClassMissing", format!("{problem}, and is needed to {needed_to}."));
-        answer.waits_for("The class.").next("The controller goes on as soon as the class exists.");
+        answer.waits_for("The class.").next("The controller continues once the class exists.");
         answer.command("Create it, or find its real name", "kubectl get machineclasses".to_owned());
     }
     is_known

@@ -142,7 +142,7 @@ const CASES: &[MachineCase] = &[
             it.apply(Kind::Machine, "m", json!({"metadata": {"labels": {label::NODE: null}}}));
             it.erase(Kind::Node, "m");
         },
-        mentions: &["not judged"],
+        mentions: &["not checked"],
         ending: None,
     },
     MachineCase {
