@@ -57,8 +57,8 @@ impl NodeGroups<'_> {
         Ok(())
     }
 
-    /// Never removes a replica that has a machine: after a provisioning timeout, the autoscaler
-    /// sends both a decrease and the deletion of the same machines.
+    /// Removes only replicas without a machine, or with a failed one: after a provisioning timeout,
+    /// the autoscaler sends both a decrease and the deletion of the same machines.
     fn decrease(self, members: &NodeGroupMembers<'_>, delta: i32, plan: &mut Plan) -> PlannedWrite {
         if delta >= 0 {
             let why = format!("a decrease must be negative, not {delta}");
@@ -75,8 +75,7 @@ impl NodeGroups<'_> {
         let count =
             usize::try_from(delta.unsigned_abs()).unwrap_or(0).min(vacant).min(max_decrease);
 
-        // A set counts its failed machines too, and may delete a healthy one unless they are
-        // listed.
+        // A set counts its failed machines, and may delete a healthy one unless they are listed.
         let mut failed: Vec<_> = in_role(Failed).collect();
         if self.refresh(group, &failed, plan).is_break() {
             return Ok(None);
