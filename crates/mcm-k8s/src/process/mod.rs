@@ -24,6 +24,7 @@ use tokio::time::timeout;
 
 use self::endpoints::{HttpEndpoints, ProcessPhase};
 use self::flags::ProcessFlags;
+use crate::client;
 use crate::client::write_fence::WriteFence;
 use crate::client::{Connector, KubeconfigError};
 use crate::runtime::dry_run::{DryRun, ReadOnlyDriver};
@@ -35,7 +36,6 @@ use crate::runtime::runner::{AutoscalerEndpoint, AutoscalerService, Runner, Runn
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::log;
 use crate::telemetry::metrics::Metrics;
-use crate::{BoxError, client};
 
 /// The engine is behind one lock, so a second thread would only add context switches and a malloc
 /// arena.
