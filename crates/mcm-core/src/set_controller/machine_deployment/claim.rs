@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::state::Fleet;
+use super::tree::Fleet;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::Event;
 use crate::set_controller::ownership::ValidSelector;

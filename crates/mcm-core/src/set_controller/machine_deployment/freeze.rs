@@ -3,8 +3,8 @@
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::state::Fleet;
 use super::status::Statement;
+use super::tree::Fleet;
 use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::overshoot;

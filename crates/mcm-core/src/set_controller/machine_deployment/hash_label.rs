@@ -6,7 +6,8 @@
 use mcm_api::MachineSet;
 use mcm_api::keys::label::TEMPLATE_HASH;
 
-use super::state::{Fleet, Member};
+use super::tree::Fleet;
+use super::tree::Member;
 use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::status::is_current;

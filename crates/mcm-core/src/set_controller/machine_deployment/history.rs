@@ -5,8 +5,9 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
 
 use super::DeploymentContext;
-use super::state::{Fleet, Member};
 use super::sync_sets::is_copied;
+use super::tree::Fleet;
+use super::tree::Member;
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::status::is_current;

@@ -8,7 +8,8 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::state::{Fleet, Member};
+use super::tree::Fleet;
+use super::tree::Member;
 use super::{DeploymentContext, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;

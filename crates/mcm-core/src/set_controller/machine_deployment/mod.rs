@@ -11,12 +11,12 @@ mod nodes;
 mod progress;
 mod replacements;
 mod sizes;
-mod state;
 mod status;
 pub(crate) mod summary;
 mod sync_sets;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod trigger_deletion;
 
 use jiff::Timestamp;
@@ -27,8 +27,8 @@ use mcm_api::{MachineDeployment, MachineSet};
 pub(super) use self::in_place::update_reason;
 pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
 use self::progress::News;
-use self::state::Fleet;
 use self::status::Findings;
+use self::tree::Fleet;
 use super::machine_set::status::is_current;
 use super::ownership::{ValidSelector, claim_sets};
 use super::status_throttle::StatusThrottle;

@@ -4,8 +4,8 @@ use kube::ResourceExt;
 use mcm_api::keys::{finalizer, label};
 use mcm_api::{MachineSet, MachineSetSpec};
 
-use super::state::Fleet;
 use super::status::Findings;
+use super::tree::Fleet;
 use super::{DeploymentContext, hash_label, in_place, sizes, sync_sets};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};

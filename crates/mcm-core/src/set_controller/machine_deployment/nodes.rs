@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::state::{Fleet, Member};
+use super::tree::Fleet;
+use super::tree::Member;
 use super::{in_place, progress, replacements};
 use crate::domain::hold;
 use crate::domain::hold::HoldReason;

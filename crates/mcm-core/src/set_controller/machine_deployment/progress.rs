@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use mcm_api::{MachineDeployment, MachineDeploymentStatus};
 
-use super::state::Fleet;
 use super::status::{Findings, Statement, condition};
+use super::tree::Fleet;
 use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::Plan;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::state::Fleet;
+use super::tree::Fleet;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::is_live;
 use crate::domain::retention;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 
 use super::progress::{self, News};
-use super::state::Fleet;
+use super::tree::Fleet;
 use super::{Memory, freeze};
 use crate::domain::readiness;
 use crate::object::Meta;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::state::Fleet;
+use super::tree::Fleet;
 use super::{history, progress};
 use crate::domain::retention::{RetentionPolicy, is_retained};
 use crate::domain::{readiness, retention};

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use mcm_api::MachineSet;
 use mcm_api::keys::{annotation, label};
 
-use super::state::{Fleet, Member};
+use super::tree::Fleet;
+use super::tree::Member;
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};

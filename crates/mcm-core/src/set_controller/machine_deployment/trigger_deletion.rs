@@ -6,7 +6,7 @@ use mcm_api::keys::annotation::{
     MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
 };
 
-use super::state::Fleet;
+use super::tree::Fleet;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention;
 use crate::engine::View;
