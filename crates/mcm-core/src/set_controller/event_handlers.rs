@@ -6,7 +6,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
-use super::machine_deployment::{bears_rollout_traces, is_tainted, update_reason};
+use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
 use super::ownership::ValidSelector;
 use super::policy;
 use crate::domain::preservation::is_drained_while_preserved;
@@ -15,39 +15,39 @@ use crate::engine::{Key, Queue};
 use crate::object::{Kind, Meta, Typed};
 use crate::store::{Change, Index, Store, children, owner_of};
 
-pub(super) fn concerned_by(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
-    let mut waker = Waker { store, enqueue };
+pub(super) fn enqueue_affected(store: &Store, change: &Change, keys: &mut Vec<Key>) {
+    let mut handler = EventHandler { store, keys };
     match change.kind {
-        Kind::Machine => waker.machine_changed(change),
-        Kind::MachineSet => waker.set_changed(change),
-        Kind::MachineDeployment => waker.deployment_changed(change),
-        Kind::Node => waker.node_changed(change),
+        Kind::Machine => handler.machine_changed(change),
+        Kind::MachineSet => handler.set_changed(change),
+        Kind::MachineDeployment => handler.deployment_changed(change),
+        Kind::Node => handler.node_changed(change),
         _ => {}
     }
 }
 
 /// Wakes the deployment and the sets whose retained machines have this origin.
-pub(super) fn sharing_cap(store: &Store, origin: &str, enqueue: &mut Vec<Key>) {
-    let mut waker = Waker { store, enqueue };
+pub(super) fn enqueue_origin(store: &Store, origin: &str, keys: &mut Vec<Key>) {
+    let mut handler = EventHandler { store, keys };
     let sets = store.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
-    sets.for_each(|set| waker.set_and_deployment(set));
-    enqueue.push(Queue::Deployment.key(origin));
+    sets.for_each(|set| handler.enqueue_with_deployment(set));
+    keys.push(Queue::Deployment.key(origin));
 }
 
 /// Whether the object came, went, or changed in this aspect.
 fn differs<'a, K: Typed + 'a, T: PartialEq>(
     change: &'a Change,
-    aspect: impl Fn(&'a K) -> T,
+    fields: impl Fn(&'a K) -> T,
 ) -> bool {
-    change.old().map(&aspect) != change.current().map(&aspect)
+    change.old().map(&fields) != change.current().map(&fields)
 }
 
-struct Waker<'a> {
+struct EventHandler<'a> {
     store: &'a Store,
-    enqueue: &'a mut Vec<Key>,
+    keys: &'a mut Vec<Key>,
 }
 
-impl Waker<'_> {
+impl EventHandler<'_> {
     fn machine_changed(&mut self, change: &Change) {
         let identity = differs(change, |machine: &Machine| {
             (machine.id(), machine.labels(), machine.controller(), machine.deleted())
@@ -60,69 +60,69 @@ impl Waker<'_> {
             let reason = update_reason(&status.conditions);
             (machine.annotations(), &machine.spec, machine.phase(), expiry, failure, reason)
         });
-        let legibility =
+        let is_unreadable =
             [&change.old, &change.new].into_iter().flatten().any(|o| o.decode_error().is_some());
-        if !(identity || state || legibility) {
+        if !(identity || state || is_unreadable) {
             return;
         }
         for machine in change.versions::<Machine>() {
             if let Some(set) = owner_of(machine, self.store) {
-                self.set_and_deployment(set);
+                self.enqueue_with_deployment(set);
             } else if identity && machine.controller().is_none() {
                 for set in self.store.all::<MachineSet>() {
-                    let selection = ValidSelector::of(set.spec.selector.as_ref());
-                    if selection.is_ok_and(|selection| selection.matches(machine.labels())) {
-                        self.set_and_deployment(set);
+                    let selector = ValidSelector::of(set.spec.selector.as_ref());
+                    if selector.is_ok_and(|selector| selector.matches(machine.labels())) {
+                        self.enqueue_with_deployment(set);
                     }
                 }
             }
             if let Some(origin) = retention::origin_of(machine) {
-                sharing_cap(self.store, origin, self.enqueue);
-                self.enqueue.push(Queue::Machine.key(machine.name()));
+                enqueue_origin(self.store, origin, self.keys);
+                self.keys.push(Queue::Machine.key(machine.name()));
             }
-            self.sweep_node_of(machine);
+            self.enqueue_node_of(machine);
         }
     }
 
-    fn retained_from(&mut self, name: &str) {
+    fn enqueue_retained_from(&mut self, name: &str) {
         let machines = retention::retained_from(&retention::origin_named(name), self.store);
-        self.enqueue.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
+        self.keys.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
     }
 
     fn set_changed(&mut self, change: &Change) {
-        self.retained_from(change.name());
+        self.enqueue_retained_from(change.name());
         let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
         for set in change.versions::<MachineSet>() {
-            self.set_and_deployment(set);
+            self.enqueue_with_deployment(set);
             if identity && set.controller().is_none() {
                 for deployment in self.store.all::<MachineDeployment>() {
-                    let selection = ValidSelector::of(deployment.spec.selector.as_ref());
-                    if selection.is_ok_and(|selection| selection.matches(set.labels())) {
-                        self.enqueue.push(Queue::Deployment.key(deployment.name()));
+                    let selector = ValidSelector::of(deployment.spec.selector.as_ref());
+                    if selector.is_ok_and(|selector| selector.matches(set.labels())) {
+                        self.keys.push(Queue::Deployment.key(deployment.name()));
                     }
                 }
             }
             if identity {
-                self.sweep_nodes_of(set);
+                self.enqueue_nodes_of(set);
             }
         }
     }
 
     fn deployment_changed(&mut self, change: &Change) {
-        self.enqueue.push(Queue::Deployment.key(change.name()));
-        self.retained_from(change.name());
-        let life = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
-        let wishes = differs(change, |d: &MachineDeployment| {
+        self.keys.push(Queue::Deployment.key(change.name()));
+        self.enqueue_retained_from(change.name());
+        let lifecycle = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
+        let config = differs(change, |d: &MachineDeployment| {
             (&d.spec, policy::KEYS.map(|key| d.annotation(key)))
         });
-        if !life && !wishes {
+        if !lifecycle && !config {
             return;
         }
         for deployment in change.versions::<MachineDeployment>() {
             for set in children::<MachineSet, _>(deployment, self.store) {
-                self.enqueue.push(Queue::Set.key(set.name()));
-                if life {
-                    self.sweep_nodes_of(set);
+                self.keys.push(Queue::Set.key(set.name()));
+                if lifecycle {
+                    self.enqueue_nodes_of(set);
                 }
             }
         }
@@ -153,33 +153,33 @@ impl Waker<'_> {
         }
         for machine in self.store.find::<Machine>(Index::Node, change.name()) {
             match owner_of::<MachineSet, Machine>(machine, self.store) {
-                Some(set) if preservation => self.set_and_deployment(set),
-                Some(set) => self.deployment_of(set),
-                None => self.enqueue.extend(
+                Some(set) if preservation => self.enqueue_with_deployment(set),
+                Some(set) => self.enqueue_deployment_of(set),
+                None => self.keys.extend(
                     retention::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
                 ),
             }
-            self.sweep_node_of(machine);
+            self.enqueue_node_of(machine);
         }
     }
 
-    fn set_and_deployment(&mut self, set: &MachineSet) {
-        self.enqueue.push(Queue::Set.key(set.name()));
-        self.deployment_of(set);
+    fn enqueue_with_deployment(&mut self, set: &MachineSet) {
+        self.keys.push(Queue::Set.key(set.name()));
+        self.enqueue_deployment_of(set);
     }
 
-    fn deployment_of(&mut self, set: &MachineSet) {
+    fn enqueue_deployment_of(&mut self, set: &MachineSet) {
         let deployment = owner_of::<MachineDeployment, _>(set, self.store);
-        self.enqueue.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
+        self.keys.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
     }
 
-    fn sweep_nodes_of(&mut self, set: &MachineSet) {
-        children(set, self.store).for_each(|machine| self.sweep_node_of(machine));
+    fn enqueue_nodes_of(&mut self, set: &MachineSet) {
+        children(set, self.store).for_each(|machine| self.enqueue_node_of(machine));
     }
 
-    fn sweep_node_of(&mut self, machine: &Machine) {
+    fn enqueue_node_of(&mut self, machine: &Machine) {
         let node = machine.node_name().and_then(|name| self.store.get::<Node>(name));
-        let marked = node.filter(|node| bears_rollout_traces(node, machine));
-        self.enqueue.extend(marked.map(|node| Queue::Node.key(node.name())));
+        let marked = node.filter(|node| has_rollout_marks(node, machine));
+        self.keys.extend(marked.map(|node| Queue::Node.key(node.name())));
     }
 }

@@ -86,9 +86,9 @@ catalog! {
 }
 
 /// A gauge that shows one field of an object. An absent value has no sample.
-type Field<K> = (Metric, fn(&K) -> Option<i64>);
+type FieldGauge<K> = (Metric, fn(&K) -> Option<i64>);
 
-static SET_FIELDS: [Field<MachineSet>; 6] = [
+static SET_FIELDS: [FieldGauge<MachineSet>; 6] = [
     (
         Metric::gauge("mcm_machine_set_info_spec_replicas", "Machines that the set wants.", OBJECT),
         |it| Some(it.spec.replicas.into()),
@@ -131,7 +131,7 @@ static SET_FIELDS: [Field<MachineSet>; 6] = [
     ),
 ];
 
-static DEPLOYMENT_FIELDS: [Field<MachineDeployment>; 14] = [
+static DEPLOYMENT_FIELDS: [FieldGauge<MachineDeployment>; 14] = [
     (
         Metric::gauge(
             "mcm_machine_deployment_info_spec_replicas",
@@ -268,12 +268,12 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
     let namespace = store.namespace();
     for set in store.all::<MachineSet>() {
         let waiting = children::<Machine, _>(set.as_ref(), store).filter(|m| awaits_retention(m));
-        let mut series = Series { name: set.name(), namespace, samples: &mut samples };
+        let mut series = ObjectSamples { name: set.name(), namespace, samples: &mut samples };
         series.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
         describe_set(set, series);
     }
     for deployment in store.all::<MachineDeployment>() {
-        let series = Series { name: deployment.name(), namespace, samples: &mut samples };
+        let series = ObjectSamples { name: deployment.name(), namespace, samples: &mut samples };
         describe_deployment(deployment, series);
     }
     samples.extend(held_nodes(store));
@@ -290,18 +290,18 @@ fn held_nodes(store: &Store) -> [Sample; HoldReason::ALL.len()] {
 }
 
 /// The samples of one object.
-struct Series<'a> {
+struct ObjectSamples<'a> {
     name: &'a str,
     namespace: &'a str,
     samples: &'a mut Vec<Sample>,
 }
 
-impl Series<'_> {
+impl ObjectSamples<'_> {
     fn add(&mut self, metric: &'static Metric, labels: &[&str], value: impl Into<f64>) {
         self.samples.push(metric.sample(&[&[self.name, self.namespace], labels].concat(), value));
     }
 
-    fn add_fields<K>(&mut self, fields: &'static [Field<K>], object: &K) {
+    fn add_fields<K>(&mut self, fields: &'static [FieldGauge<K>], object: &K) {
         for (metric, read) in fields {
             if let Some(value) = read(object) {
                 self.add(metric, &[], value as f64);
@@ -318,7 +318,7 @@ impl Series<'_> {
     }
 }
 
-fn describe_set(set: &MachineSet, mut series: Series<'_>) {
+fn describe_set(set: &MachineSet, mut series: ObjectSamples<'_>) {
     let (class, status) = (&set.spec.machine_class, set.status_or_empty());
     let created = set.created().as_second().to_string();
     series.add(&SET_INFO, &[&created, &class.api_group, &class.kind, &class.name], 1);
@@ -329,7 +329,7 @@ fn describe_set(set: &MachineSet, mut series: Series<'_>) {
     series.add_failures(&SET_FAILURES, &status.failed_machines);
 }
 
-fn describe_deployment(deployment: &MachineDeployment, mut series: Series<'_>) {
+fn describe_deployment(deployment: &MachineDeployment, mut series: ObjectSamples<'_>) {
     let status = deployment.status_or_empty();
     let created = deployment.created().as_second().to_string();
     series.add(&DEPLOYMENT_INFO, &[&created, deployment.spec.strategy.type_.as_str()], 1);

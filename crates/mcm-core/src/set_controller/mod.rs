@@ -48,8 +48,8 @@ impl Engine {
 
 pub(crate) struct SetController {
     pub(crate) settings: SetSettings,
-    sets: Memories<machine_set::Memory>,
-    deployments: Memories<machine_deployment::Memory>,
+    sets: StateByName<machine_set::SetState>,
+    deployments: StateByName<machine_deployment::DeploymentState>,
     reservations: Reservations,
     /// How long the autoscaler waits for a machine, once it has said so.
     pub(crate) provision_time: Option<SignedDuration>,
@@ -85,14 +85,14 @@ impl Controller for SetController {
     }
 
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
-        event_handlers::concerned_by(store, change, enqueue);
+        event_handlers::enqueue_affected(store, change, enqueue);
         if change.kind == Kind::Machine
-            && let Some(origin) = self.reservations.settle(change.name(), change.current())
+            && let Some(origin) = self.reservations.end_if_resolved(change.name(), change.current())
         {
-            event_handlers::sharing_cap(store, &origin, enqueue);
+            event_handlers::enqueue_origin(store, &origin, enqueue);
         }
         if change.kind == Kind::Machine && change.new.is_none() {
-            let sets = self.sets.0.iter().filter(|(_, (_, memory))| memory.lost(change.name()));
+            let sets = self.sets.0.iter().filter(|(_, (_, state))| state.is_stray(change.name()));
             enqueue.extend(sets.map(|(name, _)| Queue::Set.key(name)));
         }
     }
@@ -102,17 +102,20 @@ impl Controller for SetController {
         let Self { settings, sets, deployments, reservations, provision_time } = self;
         match key.queue {
             Queue::Set => {
-                if let Some((set, memory)) = sets.recall::<MachineSet>(view.store, &key.name) {
-                    machine_set::plan(set, memory, reservations, settings, view, &mut plan);
+                if let Some((set, state)) =
+                    sets.object_and_state::<MachineSet>(view.store, &key.name)
+                {
+                    machine_set::reconcile(set, state, reservations, settings, view, &mut plan);
                     plan.push(policy::publish(set, settings, view.store));
-                    report_refusal(set, view, &mut plan);
+                    report_rejected_request(set, view, &mut plan);
                 }
             }
             Queue::Deployment => {
-                let found = deployments.recall::<MachineDeployment>(view.store, &key.name);
-                if let Some((deployment, memory)) = found {
-                    machine_deployment::plan(deployment, memory, settings, view, &mut plan);
-                    report_refusal(deployment, view, &mut plan);
+                let found =
+                    deployments.object_and_state::<MachineDeployment>(view.store, &key.name);
+                if let Some((deployment, state)) = found {
+                    machine_deployment::reconcile(deployment, state, settings, view, &mut plan);
+                    report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
                         machine_deployment::autoscaler_warnings::warn(
                             deployment,
@@ -124,14 +127,14 @@ impl Controller for SetController {
             }
             Queue::Machine => {
                 if let Some(machine) = view.store.get::<Machine>(&key.name) {
-                    retained::plan(machine, view, &mut plan);
+                    retained::reconcile(machine, view, &mut plan);
                 }
             }
             _ => {
                 let node = view.store.get::<Node>(&key.name);
-                plan.push(
-                    node.and_then(|node| machine_deployment::sweep(node, settings, view.store)),
-                );
+                plan.push(node.and_then(|node| {
+                    machine_deployment::clean_up_node(node, settings, view.store)
+                }));
             }
         }
         plan
@@ -147,8 +150,8 @@ impl Controller for SetController {
     ) {
         let outcome = outcome.as_ref().map(drop).map_err(|error| error.cause);
         match (key.queue, self.sets.0.get_mut(&key.name), self.deployments.0.get_mut(&key.name)) {
-            (Queue::Set, Some((_, memory)), _) => memory.completed(request, outcome, now),
-            (Queue::Deployment, _, Some((_, memory))) => memory.completed(request, outcome, now),
+            (Queue::Set, Some((_, state)), _) => state.completed(request, outcome, now),
+            (Queue::Deployment, _, Some((_, state))) => state.completed(request, outcome, now),
             _ => {}
         }
     }
@@ -164,31 +167,35 @@ impl Controller for SetController {
 
 /// What is remembered of each object, by its name and together with its UID.
 #[derive(Default)]
-struct Memories<M>(BTreeMap<String, (String, M)>);
+struct StateByName<S>(BTreeMap<String, (String, S)>);
 
-impl<M: Default> Memories<M> {
+impl<S: Default> StateByName<S> {
     /// Finds an object and its memory, and forgets what was known of one that is gone.
-    fn recall<'a, K: Typed>(&mut self, store: &'a Store, name: &str) -> Option<(&'a K, &mut M)> {
+    fn object_and_state<'a, K: Typed>(
+        &mut self,
+        store: &'a Store,
+        name: &str,
+    ) -> Option<(&'a K, &mut S)> {
         let Some(object) = store.get::<K>(name) else {
             self.0.remove(name);
             return None;
         };
         let entry = self.0.entry(name.to_owned()).or_default();
         if entry.0 != object.id() {
-            *entry = (object.id().to_owned(), M::default());
+            *entry = (object.id().to_owned(), S::default());
         }
         Some((object, &mut entry.1))
     }
 }
 
 /// Shows why work stalls. Creations and the deletion of Machines have Events of their own.
-fn report_refusal<K: Typed>(subject: &K, view: View<'_>, plan: &mut Plan) {
+fn report_rejected_request<K: Typed>(subject: &K, view: View<'_>, plan: &mut Plan) {
     let attempts = plan.steps.iter().map(|step| (step.request().verb(), step.request().kind()));
-    let refusal = attempts
+    let rejected = attempts
         .filter(|attempt| !matches!(attempt, (Verb::Create, _) | (Verb::Delete, Kind::Machine)))
         .filter_map(|(verb, kind)| view.failure(verb, kind).map(|error| (kind, error)))
         .find(|(_, error)| error.cause == Cause::Rejected);
-    if let Some((kind, error)) = refusal {
+    if let Some((kind, error)) = rejected {
         let message = format!("The API server refuses a request for a {kind:?}: {error}");
         plan.report(Event::warning(subject, "RequestRefused", message));
     }

@@ -58,46 +58,46 @@ pub(crate) struct ClaimedChildren<'a, C> {
     /// Ownerless and selected.
     pub(crate) adoptable: Vec<&'a C>,
     /// Controlled by the owner, but no longer selected.
-    pub(crate) strayed: Vec<&'a C>,
+    pub(crate) unselected: Vec<&'a C>,
 }
 
 impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
     /// Without a usable selector, the owner references alone decide.
     pub(crate) fn of<O: Typed>(
         owner: &O,
-        selection: Option<&ValidSelector<'_>>,
+        selector: Option<&ValidSelector<'_>>,
         store: &'a Store,
     ) -> Self {
-        let selected = |child: &&C| selection.is_none_or(|s| s.matches(child.labels()));
-        let (owned, strayed) = children(owner, store).partition(selected);
-        let adoptable = if selection.is_some() && !owner.is_deleting() {
+        let selected = |child: &&C| selector.is_none_or(|s| s.matches(child.labels()));
+        let (owned, unselected) = children(owner, store).partition(selected);
+        let adoptable = if selector.is_some() && !owner.is_deleting() {
             let ownerless = store.find::<C>(Index::Controller, "").map(Arc::as_ref);
             let is_free = |c: &&C| !c.is_deleting() && c.label(label::RETAINED_FROM).is_none();
             ownerless.filter(is_free).filter(selected).collect()
         } else {
             Vec::new()
         };
-        Self { owned, adoptable, strayed }
+        Self { owned, adoptable, unselected }
     }
 
     /// Plans the adoptions and releases, and tells whether none is due.
     pub(crate) fn settle<O: Typed>(&self, owner: &O, view: View<'_>, plan: &mut Plan) -> bool {
-        if self.adoptable.is_empty() && self.strayed.is_empty() {
+        if self.adoptable.is_empty() && self.unselected.is_empty() {
             return true;
         }
         // A child adopted by an owner that is gone would be collected as garbage.
         if view.confirm(ObjectRef::of(owner), plan) {
             for child in &self.adoptable {
-                plan.push(Step::edit(*child, |child| put_under(child, owner)));
+                plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
             }
-            plan.push(self.strayed.iter().filter_map(|child| release(*child, owner)));
+            plan.push(self.unselected.iter().filter_map(|child| release(*child, owner)));
         }
         false
     }
 }
 
 /// Makes `owner` the controller, and keeps other owners. The autoscaler reads only the first.
-pub(crate) fn put_under<C: Typed, O: Typed>(child: &mut C, owner: &O) {
+pub(crate) fn set_controller_reference<C: Typed, O: Typed>(child: &mut C, owner: &O) {
     let references = child.owner_references_mut();
     references.retain(|other| other.controller != Some(true) && other.uid != owner.id());
     let reference = OwnerReference {
@@ -121,9 +121,9 @@ pub(crate) fn claim_sets<'a>(
     deployment: &MachineDeployment,
     store: &'a Store,
 ) -> ClaimedChildren<'a, MachineSet> {
-    let selection = ValidSelector::of(deployment.spec.selector.as_ref()).ok();
-    let mut claim = ClaimedChildren::of(deployment, selection.as_ref(), store);
-    claim.owned.extend(claim.strayed.extract_if(.., |set| has_original_labels(set)));
+    let selector = ValidSelector::of(deployment.spec.selector.as_ref()).ok();
+    let mut claim = ClaimedChildren::of(deployment, selector.as_ref(), store);
+    claim.owned.extend(claim.unselected.extract_if(.., |set| has_original_labels(set)));
     claim.owned.sort_by_key(|set| set.name());
     claim
 }

@@ -21,14 +21,14 @@ pub(super) const KEYS: [&str; 4] =
 impl RetentionPolicy {
     /// While the set's copy differs from its deployment's, either of them can keep a machine.
     pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, store: &Store) -> Self {
-        let own = Self::on(set, settings);
+        let own = Self::of_object(set, settings);
         owner_of::<MachineDeployment, _>(set, store).map_or(own, |deployment| {
-            let wanted = Self::on(deployment, settings);
+            let wanted = Self::of_object(deployment, settings);
             Self { retains: own.retains || wanted.retains, cap: wanted.cap }
         })
     }
 
-    fn on(object: &impl Meta, settings: &SetSettings) -> Self {
+    fn of_object(object: &impl Meta, settings: &SetSettings) -> Self {
         let policy = object.annotation(RECLAIM_POLICY).map(str::parse);
         let cap = object.annotation(MAX_RETAINED_MACHINES).and_then(|text| text.parse().ok());
         Self {
@@ -83,12 +83,12 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
     if adoptable.is_empty() {
         return None;
     }
-    Step::edit(deployment, |heir| {
+    Step::edit(deployment, |it| {
         for key in KEYS.into_iter().filter(|key| deployment.annotation(key).is_none()) {
             let values = adoptable.iter().filter_map(|set| Some((set.annotation(key)?, set)));
             // Where the sets disagree, the newest is right, unless it is the one that deletes.
             let chosen = values.max_by_key(|(value, set)| (*value != "Delete", set.created()));
-            chosen.into_iter().for_each(|(value, _)| heir.set_annotation(key, value));
+            chosen.into_iter().for_each(|(value, _)| it.set_annotation(key, value));
         }
     })
 }
@@ -96,7 +96,7 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
 pub(super) fn warn_of_invalid_values<K: Typed>(object: &K, plan: &mut Plan) {
     for key in KEYS.into_iter().chain([EFFECTIVE_CREATION_TIMEOUT]) {
         let Some(value) = object.annotation(key) else { continue };
-        if let Some(advice) = advice(key, value) {
+        if let Some(advice) = explain_invalid(key, value) {
             let shown: String = value.chars().take(64).collect();
             let message = format!("{key} is {shown:?}, and {advice}");
             plan.report(Event::warning(object, "InvalidAnnotation", message));
@@ -104,7 +104,7 @@ pub(super) fn warn_of_invalid_values<K: Typed>(object: &K, plan: &mut Plan) {
     }
 }
 
-fn advice(key: &str, value: &str) -> Option<&'static str> {
+fn explain_invalid(key: &str, value: &str) -> Option<&'static str> {
     match key {
         RECLAIM_POLICY if value.parse::<ReclaimPolicy>().is_err() => {
             Some("is read as Retain. Valid values are Delete and Retain")

@@ -31,7 +31,7 @@ impl RolloutLimits {
         let strategy = &spec.strategy;
         let missing = |block| format!("spec.strategy.{block} is missing");
         let (method, block, surge, unavailable) = match &strategy.type_ {
-            StrategyType::Recreate => return Ok(Self::without_leeway(spec)),
+            StrategyType::Recreate => return Ok(Self::recreate(spec)),
             StrategyType::RollingUpdate => {
                 let block = "rollingUpdate";
                 let given = strategy.rolling_update.as_ref().ok_or_else(|| missing(block))?;
@@ -61,16 +61,16 @@ impl RolloutLimits {
             resolve(value.as_ref(), spec.replicas, rounding)
                 .map_err(|problem| format!("spec.strategy.{block}.{name} {problem}"))
         };
-        let surge = field("maxSurge", surge, Round::Up)?;
+        let surge = field("maxSurge", surge, Rounding::Up)?;
         let surge = if method == UpdateMethod::InPlaceManual { 0 } else { surge };
-        let unavailable = field("maxUnavailable", unavailable, Round::Down)?;
+        let unavailable = field("maxUnavailable", unavailable, Rounding::Down)?;
         let replicas = i64::from(spec.replicas);
         // With no leeway at all, a rollout could never begin.
         let unavailable = if surge == 0 { unavailable.max(1) } else { unavailable }.min(replicas);
         Ok(Self { method, replicas, surge, unavailable })
     }
 
-    pub(super) fn without_leeway(spec: &MachineDeploymentSpec) -> Self {
+    pub(super) fn recreate(spec: &MachineDeploymentSpec) -> Self {
         Self {
             method: UpdateMethod::Recreate,
             replicas: spec.replicas.into(),
@@ -96,18 +96,18 @@ pub(crate) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
     let in_place = spec.strategy.in_place_update.as_ref().map(|block| &block.max_surge);
     let surges = rolling.into_iter().chain(in_place);
     surges
-        .filter_map(|surge| resolve(surge.as_ref(), spec.replicas, Round::Up).ok())
+        .filter_map(|surge| resolve(surge.as_ref(), spec.replicas, Rounding::Up).ok())
         .max()
         .unwrap_or(0)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Round {
+enum Rounding {
     Up,
     Down,
 }
 
-fn resolve(value: Option<&IntOrString>, replicas: i32, rounding: Round) -> Result<i64, String> {
+fn resolve(value: Option<&IntOrString>, replicas: i32, rounding: Rounding) -> Result<i64, String> {
     let (given, machines) = match value.ok_or("is missing")? {
         IntOrString::Int(count) => (*count, i64::from(*count)),
         IntOrString::String(text) => {
@@ -116,7 +116,7 @@ fn resolve(value: Option<&IntOrString>, replicas: i32, rounding: Round) -> Resul
                 format!("is {text:?}, and must be a number or a percentage such as \"25%\"")
             })?;
             let hundredths = i64::from(percent) * i64::from(replicas);
-            (percent, (hundredths + if rounding == Round::Up { 99 } else { 0 }) / 100)
+            (percent, (hundredths + if rounding == Rounding::Up { 99 } else { 0 }) / 100)
         }
     };
     if given < 0 {

@@ -30,9 +30,9 @@ pub(super) fn ensure_finalizer<O: Typed>(
 }
 
 /// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
-pub(super) fn takes_children<O: Typed, C: Typed>(
+pub(super) fn check_propagation_policy<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&ValidSelector<'_>>,
+    selector: Option<&ValidSelector<'_>>,
     view: View<'_>,
     plan: &mut Plan,
 ) -> bool {
@@ -42,13 +42,13 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
     match view.store.cascade(owner) {
         Some(Cascade::Delete) => return true,
         Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
-        Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selection, view) => {
+        Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selector, view) => {
             orphan::<O, C>(owner, view, plan);
         }
         Some(Cascade::Unseen) => {
             let mut children = children::<C, O>(owner, view.store);
             return children.all(Meta::is_deleting)
-                || view.live_list(scope(selection, C::KIND), plan).is_some();
+                || view.live_list(scope(selector, C::KIND), plan).is_some();
         }
         // The watch's event will be older than the cache, and so wake nobody.
         None => plan.requeue_at(after(view.now, seconds(1))),
@@ -61,12 +61,12 @@ pub(super) fn takes_children<O: Typed, C: Typed>(
 /// Gardener labels every Machine `force-deletion` before a teardown, which must not stop halfway.
 fn has_released_child<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&ValidSelector<'_>>,
+    selector: Option<&ValidSelector<'_>>,
     view: View<'_>,
 ) -> bool {
-    let Some(selection) = selection else { return false };
+    let Some(selector) = selector else { return false };
     view.store.find::<C>(Index::Controller, "").map(Arc::as_ref).any(|child| {
-        selection.matches(child.labels())
+        selector.matches(child.labels())
             && Some(child.created()) <= owner.deleted()
             && child.label(label::RETAINED_FROM).is_none()
             && child.label(label::FORCE_DELETION) != Some("True")
@@ -85,7 +85,7 @@ fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
         && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
         && view.live_list(Scope::All(C::KIND), plan).is_some()
     {
-        plan.push(let_go(owner));
+        plan.push(remove_finalizer(owner));
     }
 }
 
@@ -93,17 +93,17 @@ fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
 ///
 /// `delete` must be conditional on the child's version: the garbage collector may have orphaned
 /// the child a moment ago. A child for which it gives no step holds the owner until it has left.
-pub(super) fn plan<O: Typed, C: Typed>(
+pub(super) fn delete_children<O: Typed, C: Typed>(
     owner: &O,
-    selection: Option<&ValidSelector<'_>>,
+    selector: Option<&ValidSelector<'_>>,
     children: &[&C],
     delete: impl Fn(&C) -> Option<Step>,
     view: View<'_>,
     plan: &mut Plan,
 ) {
     if children.is_empty() {
-        if view.live_list(scope(selection, C::KIND), plan).is_some() {
-            plan.push(let_go(owner));
+        if view.live_list(scope(selector, C::KIND), plan).is_some() {
+            plan.push(remove_finalizer(owner));
         }
     } else {
         let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
@@ -113,10 +113,10 @@ pub(super) fn plan<O: Typed, C: Typed>(
     }
 }
 
-fn let_go<O: Typed>(owner: &O) -> Option<Step> {
+fn remove_finalizer<O: Typed>(owner: &O) -> Option<Step> {
     Step::edit(owner, |owner| owner.remove_finalizer(finalizer::MANAGER))
 }
 
-fn scope(selection: Option<&ValidSelector<'_>>, kind: Kind) -> Scope {
-    selection.map_or(Scope::All(kind), |selection| selection.scope(kind))
+fn scope(selector: Option<&ValidSelector<'_>>, kind: Kind) -> Scope {
+    selector.map_or(Scope::All(kind), |selector| selector.scope(kind))
 }

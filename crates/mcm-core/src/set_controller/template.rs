@@ -27,9 +27,9 @@ const OTHER_METADATA: [&str; 12] = [
 ///
 /// It must be no stricter than upstream's comparison, or a takeover would replace every machine.
 #[derive(Debug, PartialEq)]
-pub(super) struct Identity(Value);
+pub(super) struct TemplateIdentity(Value);
 
-impl Identity {
+impl TemplateIdentity {
     pub(super) fn of(template: &MachineTemplate) -> Self {
         let (metadata, spec) = (&template.metadata, &template.spec);
         let mut labels = metadata.labels.clone();
@@ -69,7 +69,7 @@ fn without_blanks(value: &Value) -> Option<Value> {
 }
 
 pub(crate) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) -> bool {
-    Identity::of(&deployment.spec.template) == Identity::of(&set.spec.template)
+    TemplateIdentity::of(&deployment.spec.template) == TemplateIdentity::of(&set.spec.template)
 }
 
 pub(super) fn revision(set: &MachineSet) -> Option<i64> {

@@ -13,15 +13,15 @@ const CONDITIONS_READ: [&str; 3] =
 
 pub(super) fn transform(object: &mut Object) {
     if let Some(status) = object.get_mut::<Machine>().and_then(|m| m.status.as_mut()) {
-        narrow_conditions(&mut status.conditions);
+        drop_unread_conditions(&mut status.conditions);
     }
     if let Some(status) = object.get_mut::<Node>().and_then(|node| node.status.as_mut()) {
         (status.capacity, status.volumes_attached) = (None, None);
-        status.conditions.iter_mut().for_each(narrow_conditions);
+        status.conditions.iter_mut().for_each(drop_unread_conditions);
     }
 }
 
-fn narrow_conditions(conditions: &mut Vec<NodeCondition>) {
+fn drop_unread_conditions(conditions: &mut Vec<NodeCondition>) {
     conditions.retain(|condition| CONDITIONS_READ.contains(&condition.type_.as_str()));
     conditions.shrink_to_fit();
 }

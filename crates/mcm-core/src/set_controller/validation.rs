@@ -34,13 +34,13 @@ pub(crate) fn of_deployment<'a>(
         ));
     }
     let spec = &deployment.spec;
-    let selection = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
+    let selector = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
     not_negative("spec.revisionHistoryLimit", spec.revision_history_limit)?;
     not_negative("spec.progressDeadlineSeconds", spec.progress_deadline_seconds)?;
-    Ok((selection, RolloutLimits::of(spec)?))
+    Ok((selector, RolloutLimits::of(spec)?))
 }
 
-pub(super) fn complaint<K: Typed>(object: &K, problem: &str) -> Event {
+pub(super) fn invalid_spec_event<K: Typed>(object: &K, problem: &str) -> Event {
     Event::warning(object, "InvalidSpec", format!("Nothing is done until this is fixed: {problem}"))
 }
 
@@ -68,9 +68,9 @@ fn of_spec<'a>(
             "spec.replicas is {replicas}, which is above --max-replicas ({limit})"
         ));
     }
-    let selection = ValidSelector::of(selector)?;
+    let selector = ValidSelector::of(selector)?;
     let labels = &template.metadata.labels;
-    if let Some((key, value)) = selection.labels().find(|(k, v)| labels.get(*k) != Some(v)) {
+    if let Some((key, value)) = selector.labels().find(|(k, v)| labels.get(*k) != Some(v)) {
         return Err(format!("spec.template.metadata.labels lacks the selector's {key}={value}"));
     }
     let class = &template.spec.class;
@@ -90,5 +90,5 @@ fn of_spec<'a>(
             "spec.template.metadata must have neither {RETAINED_FROM} nor {LEAVING_FOR_RETENTION}"
         ));
     }
-    Ok(selection)
+    Ok(selector)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mcm_api::{MachineDeployment, MachineSet};
 
-use super::tree::Fleet;
+use super::tree::DeploymentTree;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::Event;
 use crate::set_controller::ownership::ValidSelector;
@@ -19,11 +19,11 @@ pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) 
 }
 
 /// A scope that covers the machines of all sets, also of those made under an earlier selector.
-pub(super) fn machine_scope(fleet: &Fleet<'_>, selection: &ValidSelector<'_>) -> Scope {
+pub(super) fn machine_scope(tree: &DeploymentTree<'_>, selector: &ValidSelector<'_>) -> Scope {
     let mut shared: BTreeMap<_, _> =
-        selection.labels().map(|(key, value)| (key.clone(), value.clone())).collect();
-    for member in fleet.members.iter().filter(|member| member.is_in_play()) {
-        let labels = &member.set.spec.template.metadata.labels;
+        selector.labels().map(|(key, value)| (key.clone(), value.clone())).collect();
+    for child in tree.sets.iter().filter(|child| child.is_active()) {
+        let labels = &child.set.spec.template.metadata.labels;
         shared.retain(|key, value| labels.get(key) == Some(value));
     }
     if shared.is_empty() {

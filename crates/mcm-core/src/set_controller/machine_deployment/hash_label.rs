@@ -6,12 +6,12 @@
 use mcm_api::MachineSet;
 use mcm_api::keys::label::TEMPLATE_HASH;
 
-use super::tree::Fleet;
-use super::tree::Member;
+use super::tree::ChildSet;
+use super::tree::DeploymentTree;
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::set_controller::machine_set::status::is_current;
-use crate::set_controller::template::Identity;
+use crate::set_controller::machine_set::status::has_observed_spec;
+use crate::set_controller::template::TemplateIdentity;
 
 /// The hash in the set's template.
 pub(super) fn of(set: &MachineSet) -> Option<&str> {
@@ -26,19 +26,18 @@ pub(super) fn select_by(set: &mut MachineSet, hash: &str) {
 }
 
 /// Takes the set's next step, if it has one to take.
-pub(super) fn advance(set: &mut MachineSet, fleet: &Fleet<'_>, member: &Member<'_>) {
-    if !needs_hash(member) {
+pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &ChildSet<'_>) {
+    if !needs_hash(child) {
         return;
     }
-    match of(member.set) {
+    match of(child.set) {
         None => {
             // Two adopted sets may have the same template, and get their hashes at the same time.
             let position =
-                fleet.members.iter().take_while(|m| m.set.id() != member.set.id()).count();
-            let identity = Identity::of(&set.spec.template);
-            let salts = (0..i32::MAX).skip(position).step_by(fleet.members.len().max(1));
-            let taken =
-                |hash: &str| fleet.members.iter().any(|member| of(member.set) == Some(hash));
+                tree.sets.iter().take_while(|child| child.set.id() != child.set.id()).count();
+            let identity = TemplateIdentity::of(&set.spec.template);
+            let salts = (0..i32::MAX).skip(position).step_by(tree.sets.len().max(1));
+            let taken = |hash: &str| tree.sets.iter().any(|child| of(child.set) == Some(hash));
             let hash = salts.map(|salt| identity.hash(salt)).find(|hash| !taken(hash));
             set.spec
                 .template
@@ -48,8 +47,8 @@ pub(super) fn advance(set: &mut MachineSet, fleet: &Fleet<'_>, member: &Member<'
         }
         Some(hash) => {
             let labelled =
-                member.machines.iter().all(|machine| machine.label(TEMPLATE_HASH) == Some(hash));
-            if labelled && is_current(member.set) {
+                child.machines.iter().all(|machine| machine.label(TEMPLATE_HASH) == Some(hash));
+            if labelled && has_observed_spec(child.set) {
                 select_by(set, hash);
             }
         }
@@ -57,22 +56,23 @@ pub(super) fn advance(set: &mut MachineSet, fleet: &Fleet<'_>, member: &Member<'
 }
 
 /// Failed and draining machines get the label too, or the set would lose them.
-pub(super) fn machine_writes(fleet: &Fleet<'_>) -> Vec<Step> {
+pub(super) fn machine_writes(tree: &DeploymentTree<'_>) -> Vec<Step> {
     let mut writes = Vec::new();
-    for member in fleet.members.iter().filter(|m| needs_hash(m) && is_current(m.set)) {
-        let Some(hash) = of(member.set) else { continue };
+    for child in tree.sets.iter().filter(|child| needs_hash(child) && has_observed_spec(child.set))
+    {
+        let Some(hash) = of(child.set) else { continue };
         let lacking =
-            member.machines.iter().filter(|machine| machine.label(TEMPLATE_HASH) != Some(hash));
+            child.machines.iter().filter(|machine| machine.label(TEMPLATE_HASH) != Some(hash));
         writes.extend(lacking.filter_map(|m| Step::edit(*m, |m| m.set_label(TEMPLATE_HASH, hash))));
     }
     writes
 }
 
 /// A selector that speaks of the label in any way is left alone: the label could contradict it.
-fn needs_hash(member: &Member<'_>) -> bool {
-    let Some(selector) = &member.set.spec.selector else { return false };
+fn needs_hash(child: &ChildSet<'_>) -> bool {
+    let Some(selector) = &child.set.spec.selector else { return false };
     let in_labels = selector.match_labels.iter().any(|labels| labels.contains_key(TEMPLATE_HASH));
     let in_expressions =
         selector.match_expressions.iter().flatten().any(|e| e.key == TEMPLATE_HASH);
-    !(in_labels || in_expressions || member.is_claiming || member.problem.is_some())
+    !(in_labels || in_expressions || child.is_adopting || child.validation_error.is_some())
 }

@@ -8,14 +8,14 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::tree::Fleet;
-use super::tree::Member;
+use super::tree::ChildSet;
+use super::tree::DeploymentTree;
 use super::{DeploymentContext, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
 use crate::plan::{Plan, Step};
-use crate::set_controller::machine_set::scale_down::{is_arrival, is_selected};
-use crate::set_controller::ownership::{ValidSelector, put_under};
+use crate::set_controller::machine_set::scale_down::{is_just_moved, is_selected_for_update};
+use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
 use crate::set_controller::strategy::UpdateMethod;
 
 pub(super) const NEEDS_TARGET: &str =
@@ -28,26 +28,25 @@ pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
 
 /// Moves and selects machines, and tells whether there were any. The sets must have their sizes.
 pub(super) fn plan(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
-    let fleet = ctx.fleet;
-    let machines = fleet.members.iter().flat_map(|member| &member.machines);
-    let arrivals = machines.filter(|machine| is_arrival(machine) && is_live(machine));
-    if plan.push(arrivals.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT))))
-    {
+    let tree = ctx.tree;
+    let machines = tree.sets.iter().flat_map(|child| &child.machines);
+    let moved = machines.filter(|machine| is_just_moved(machine) && is_live(machine));
+    if plan.push(moved.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT)))) {
         return true;
     }
-    let rolling = fleet.limits.method.is_in_place() && !fleet.is_paused();
-    let Some(new) = fleet.new_set().filter(|new| rolling && !new.set.is_deleting()) else {
+    let rolling = tree.limits.method.is_in_place() && !tree.is_paused();
+    let Some(new) = tree.new_set().filter(|new| rolling && !new.set.is_deleting()) else {
         return false;
     };
-    let updated = fleet.old_sets().flat_map(|old| &old.kept).filter(|machine| {
+    let updated = tree.old_sets().flat_map(|old| &old.kept).filter(|machine| {
         update_reason(&machine.status_or_empty().conditions) == Some(value::UPDATE_SUCCESSFUL)
-            && fleet.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
+            && tree.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
     });
     if plan.push(updated.filter_map(|machine| transfer(machine, new.set))) {
         return true;
     }
-    let chosen = choose(fleet, new);
-    if !chosen.is_empty() && ctx.confirm_disruption(plan) {
+    let chosen = choose(tree, new);
+    if !chosen.is_empty() && ctx.refresh_before_disruption(plan) {
         let select = |node: &mut Node| node.set_label(label::SELECTED_FOR_UPDATE, "true");
         plan.push(chosen.iter().filter_map(|node| Step::edit(*node, select)));
     }
@@ -61,41 +60,42 @@ fn has_succeeded(node: &Node, machine: &Machine) -> bool {
 }
 
 fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
-    let selection = ValidSelector::of(new.spec.selector.as_ref()).ok()?;
+    let selector = ValidSelector::of(new.spec.selector.as_ref()).ok()?;
     let mut labels = machine.labels().clone();
-    labels.extend(selection.labels().map(|(key, value)| (key.clone(), value.clone())));
-    if !selection.matches(&labels) {
+    labels.extend(selector.labels().map(|(key, value)| (key.clone(), value.clone())));
+    if !selector.matches(&labels) {
         labels.extend(new.spec.template.metadata.labels.clone());
     }
     labels.insert(label::UPDATE_RESULT.to_owned(), value::RESULT_SUCCESSFUL.to_owned());
     // The new set would release a machine that it does not select.
-    selection.matches(&labels).then_some(())?;
+    selector.matches(&labels).then_some(())?;
     Step::edit(machine, |machine| {
         machine.metadata.labels = Some(labels);
-        put_under(machine, new);
+        set_controller_reference(machine, new);
     })
 }
 
 /// The Nodes whose turn it is. A selected machine counts as unavailable, and only once.
-fn choose<'a>(fleet: &Fleet<'a>, new: &Member<'a>) -> Vec<&'a Node> {
-    if fleet.limits.method != UpdateMethod::InPlaceAuto {
+fn choose<'a>(tree: &DeploymentTree<'a>, new: &ChildSet<'a>) -> Vec<&'a Node> {
+    if tree.limits.method != UpdateMethod::InPlaceAuto {
         return Vec::new();
     }
     let mut waiting = Vec::new();
     let mut updating = 0;
-    for (age, old) in fleet.old_sets().enumerate() {
-        for (machine, node) in old.kept.iter().filter_map(|m| Some((m, fleet.node_of(m)?))) {
-            if is_selected(node) {
+    for (age, old) in tree.old_sets().enumerate() {
+        for (machine, node) in old.kept.iter().filter_map(|m| Some((m, tree.node_of(m)?))) {
+            if is_selected_for_update(node) {
                 updating += 1;
             } else if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
                 waiting.push(((!is_available(machine), age, machine.name()), node));
             }
         }
     }
-    let (standings, limits) = (fleet.standings(), &fleet.limits);
-    let room =
-        (limits.replicas - new.standing.size).min(sizes::budget(&standings, limits)) - updating;
-    let allowed = room.min(sizes::spare(&standings, limits));
+    let (set_counts, limits) = (tree.set_counts(), &tree.limits);
+    let room = (limits.replicas - new.counts.size)
+        .min(sizes::scale_down_budget(&set_counts, limits))
+        - updating;
+    let allowed = room.min(sizes::above_minimum(&set_counts, limits));
     waiting.sort_by_key(|(order, _)| *order);
     waiting.into_iter().take(allowed.try_into().unwrap_or(0)).map(|(_, node)| node).collect()
 }
@@ -104,7 +104,7 @@ fn choose<'a>(fleet: &Fleet<'a>, new: &Member<'a>) -> Vec<&'a Node> {
 pub(super) fn awaits_release(node: &Node, machine: &Machine) -> bool {
     let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
     has_succeeded(node, machine)
-        && !is_arrival(machine)
+        && !is_just_moved(machine)
         && conditions.and_then(update_reason) == Some(value::UPDATE_SUCCESSFUL)
 }
 

@@ -25,11 +25,11 @@ use mcm_api::keys::annotation;
 use mcm_api::{MachineDeployment, MachineSet};
 
 pub(super) use self::in_place::update_reason;
-pub(super) use self::nodes::{bears_rollout_traces, is_tainted, sweep};
-use self::progress::News;
-use self::status::Findings;
-use self::tree::Fleet;
-use super::machine_set::status::is_current;
+pub(super) use self::nodes::{clean_up_node, has_rollout_marks, is_tainted};
+use self::progress::UnreportedProgress;
+use self::status::DeploymentStatusInput;
+use self::tree::DeploymentTree;
+use super::machine_set::status::has_observed_spec;
 use super::ownership::{ValidSelector, claim_sets};
 use super::status_throttle::StatusThrottle;
 use super::strategy::RolloutLimits;
@@ -40,22 +40,22 @@ use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{Cause, Event, Plan, Request, Step, Verb};
 
 #[derive(Default)]
-pub(super) struct Memory {
-    news: News,
-    pace: StatusThrottle,
-    intake: Intake,
+pub(super) struct DeploymentState {
+    unreported: UnreportedProgress,
+    throttle: StatusThrottle,
+    finalizer_write: FinalizerWrite,
 }
 
 /// How far the last plan got with a deployment that lacked our finalizer.
 #[derive(Default, PartialEq)]
-enum Intake {
+enum FinalizerWrite {
     #[default]
     None,
-    Asked,
-    Done,
+    Planned,
+    Succeeded,
 }
 
-impl Memory {
+impl DeploymentState {
     pub(super) fn completed(
         &mut self,
         request: &Request,
@@ -63,109 +63,115 @@ impl Memory {
         now: Timestamp,
     ) {
         match (request.verb(), outcome) {
-            (Verb::Create, Ok(())) => self.news.created_set = true,
-            (Verb::Patch, Ok(())) if self.intake == Intake::Asked => self.intake = Intake::Done,
+            (Verb::Create, Ok(())) => self.unreported.created_set = true,
+            (Verb::Patch, Ok(())) if self.finalizer_write == FinalizerWrite::Planned => {
+                self.finalizer_write = FinalizerWrite::Succeeded
+            }
             (Verb::PatchStatus, Ok(())) => {
-                self.news = News::default();
-                self.pace.note_write(now);
+                self.unreported = UnreportedProgress::default();
+                self.throttle.note_write(now);
             }
             _ => {}
         }
     }
 }
 
-pub(super) fn plan(
+pub(super) fn reconcile(
     deployment: &MachineDeployment,
-    memory: &mut Memory,
+    state: &mut DeploymentState,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let just_taken_in = std::mem::take(&mut memory.intake) == Intake::Done;
+    let just_added_finalizer =
+        std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
     policy::warn_of_invalid_values(deployment, plan);
     if deployment.is_deleting() {
-        return plan_deletion(deployment, memory, settings, view, plan);
+        return reconcile_deletion(deployment, state, settings, view, plan);
     }
     if plan.push(absent_replicas::restore(deployment, view.store)) {
         return;
     }
-    let (selection, limits) = match validation::of_deployment(deployment, settings, view.store) {
+    let (selector, limits) = match validation::of_deployment(deployment, settings, view.store) {
         Ok(valid) => valid,
         Err(problem) => return reject(deployment, &problem, plan),
     };
 
     let claim = claim_sets(deployment, view.store);
-    claim.strayed.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
-    let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-    let mut findings = Findings { refusal: None, busy: true };
-    if !teardown::ensure_finalizer(deployment, selection.scope(Kind::MachineSet), view, plan) {
-        memory.intake = Intake::Asked;
+    claim.unselected.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
+    let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
+    let mut input = DeploymentStatusInput { create_error: None, busy: true };
+    if !teardown::ensure_finalizer(deployment, selector.scope(Kind::MachineSet), view, plan) {
+        state.finalizer_write = FinalizerWrite::Planned;
     } else if !plan.push(policy::inherit(deployment, &claim.adoptable))
         && claim.settle(deployment, view, plan)
     {
-        findings.busy = false;
+        input.busy = false;
         let ctx = DeploymentContext {
-            fleet: &fleet,
-            selection: &selection,
+            tree: &tree,
+            selector: &selector,
             settings,
             view,
-            just_taken_in,
+            just_added_finalizer,
         };
-        ctx.steer(&mut findings, plan);
-        let awaits_set = fleet.new_set().is_some_and(|new| !is_current(new.set));
-        findings.busy |= !plan.steps.is_empty() || (memory.news.created_set && awaits_set);
+        ctx.steer(&mut input, plan);
+        let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
+        input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
 
         // None of these holds up the rollout, or each other.
-        plan.push(fleet.members.iter().filter_map(|member| policy::copy(deployment, member.set)));
-        plan.push(nodes::writes(&fleet, settings));
-        plan.push(hash_label::machine_writes(&fleet));
-        plan.push(freeze::set_writes(&fleet));
-        plan.push(mirror_sets(&fleet));
+        plan.push(tree.sets.iter().filter_map(|child| policy::copy(deployment, child.set)));
+        plan.push(nodes::writes(&tree, settings));
+        plan.push(hash_label::machine_writes(&tree));
+        plan.push(freeze::forward_unfreeze(&tree));
+        plan.push(sync_metadata(&tree));
     }
-    status::plan(&fleet, &findings, memory, view.now, plan);
+    status::update(&tree, &input, state, view.now, plan);
 }
 
 /// One look at a valid deployment that has claimed its sets.
 #[derive(Clone, Copy)]
 struct DeploymentContext<'a> {
-    fleet: &'a Fleet<'a>,
-    selection: &'a ValidSelector<'a>,
+    tree: &'a DeploymentTree<'a>,
+    selector: &'a ValidSelector<'a>,
     settings: &'a SetSettings,
     view: View<'a>,
     /// The last two requests were a live list of its sets and a conditional write to it.
-    just_taken_in: bool,
+    just_added_finalizer: bool,
 }
 
 impl DeploymentContext<'_> {
     /// Plans the first stage that has anything to do.
-    fn steer(self, findings: &mut Findings, plan: &mut Plan) {
-        let fleet = self.fleet;
-        if fleet.members.iter().any(|member| member.is_claiming) {
-            findings.busy = true;
+    fn steer(self, input: &mut DeploymentStatusInput, plan: &mut Plan) {
+        let tree = self.tree;
+        if tree.sets.iter().any(|child| child.is_adopting) {
+            input.busy = true;
             return;
         }
-        let mut in_play = fleet.members.iter().filter(|member| member.is_in_play());
-        if let Some((set, problem)) = in_play.find_map(|m| Some((m.set, m.problem.as_ref()?))) {
-            let problem = format!("in MachineSet {}, {problem}", set.name());
-            return plan.report(validation::complaint(fleet.deployment, &problem));
-        }
-        if !trigger_deletion::settle(fleet, self.view, plan) || plan.push(history::roll_back(fleet))
+        let mut active = tree.sets.iter().filter(|child| child.is_active());
+        if let Some((set, problem)) =
+            active.find_map(|child| Some((child.set, child.validation_error.as_ref()?)))
         {
+            let problem = format!("in MachineSet {}, {problem}", set.name());
+            return plan.report(validation::invalid_spec_event(tree.deployment, &problem));
+        }
+        if !trigger_deletion::settle(tree, self.view, plan) || plan.push(history::roll_back(tree)) {
             return;
         }
-        if fleet.is_unsettled() {
-            findings.busy = true;
+        if tree.awaits_sets() {
+            input.busy = true;
             return;
         }
 
-        if !fleet.is_paused() {
-            if fleet.new_set().is_none() {
-                if !new_set::plan(self, findings, plan) && fleet.limits.replicas > 0 {
+        if !tree.is_paused() {
+            if tree.new_set().is_none() {
+                if !new_set::plan(self, input, plan) && tree.limits.replicas > 0 {
                     return;
                 }
-            } else if self.lacks_target() && fleet.has_old_machines() && fleet.limits.replicas > 0 {
-                return plan
-                    .report(validation::complaint(fleet.deployment, in_place::NEEDS_TARGET));
+            } else if self.lacks_target() && tree.has_old_machines() && tree.limits.replicas > 0 {
+                return plan.report(validation::invalid_spec_event(
+                    tree.deployment,
+                    in_place::NEEDS_TARGET,
+                ));
             }
         }
         if sync_sets::settle(self, plan) && !in_place::plan(self, plan) {
@@ -174,36 +180,32 @@ impl DeploymentContext<'_> {
     }
 
     fn lacks_target(self) -> bool {
-        self.fleet.limits.method.is_in_place() && !self.settings.has_target
+        self.tree.limits.method.is_in_place() && !self.settings.has_target
     }
 
-    fn confirm_deployment(self, plan: &mut Plan) -> bool {
-        self.view.confirm(ObjectRef::of(self.fleet.deployment), plan)
+    fn refresh_deployment(self, plan: &mut Plan) -> bool {
+        self.view.confirm(ObjectRef::of(self.tree.deployment), plan)
     }
 
     /// Comes before any machine is taken out of service: the wish for it must still stand, and in
     /// a rollout the machines that stay must still be available.
-    fn confirm_disruption(self, plan: &mut Plan) -> bool {
-        let machines = !self.fleet.has_old_machines()
-            || self
-                .view
-                .live_list(claim::machine_scope(self.fleet, self.selection), plan)
-                .is_some();
-        let mut members = self.fleet.members.iter();
-        let wishes =
-            members.all(|member| confirm_preserve_requests(&member.machines, self.view, plan));
-        self.confirm_deployment(plan) && machines && wishes
+    fn refresh_before_disruption(self, plan: &mut Plan) -> bool {
+        let machines = !self.tree.has_old_machines()
+            || self.view.live_list(claim::machine_scope(self.tree, self.selector), plan).is_some();
+        let mut sets = self.tree.sets.iter();
+        let wishes = sets.all(|child| confirm_preserve_requests(&child.machines, self.view, plan));
+        self.refresh_deployment(plan) && machines && wishes
     }
 }
 
 /// The deployment shows its new set's revision, and whether any set is frozen.
-fn mirror_sets(fleet: &Fleet<'_>) -> Option<Step> {
-    let revision = fleet.new_set().and_then(|new| new.set.annotation(annotation::REVISION));
-    Step::edit(fleet.deployment, |deployment| {
+fn sync_metadata(tree: &DeploymentTree<'_>) -> Option<Step> {
+    let revision = tree.new_set().and_then(|new| new.set.annotation(annotation::REVISION));
+    Step::edit(tree.deployment, |deployment| {
         revision
             .into_iter()
             .for_each(|revision| deployment.set_annotation(annotation::REVISION, revision));
-        freeze::mirror(fleet, deployment);
+        freeze::mirror(tree, deployment);
     })
 }
 
@@ -214,7 +216,7 @@ fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
             == 0
     };
     if !deployment.spec.selector.as_ref().is_some_and(is_empty) {
-        return plan.report(validation::complaint(deployment, problem));
+        return plan.report(validation::invalid_spec_event(deployment, problem));
     }
     let message = "This deployment is selecting all machines. A non-empty selector is required.";
     plan.report(Event::warning(deployment, "SelectingAll", message));
@@ -224,30 +226,35 @@ fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
     }));
 }
 
-fn plan_deletion(
+fn reconcile_deletion(
     deployment: &MachineDeployment,
-    memory: &mut Memory,
+    state: &mut DeploymentState,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let spec = &deployment.spec;
-    let selection = ValidSelector::of(spec.selector.as_ref()).ok();
-    if !teardown::takes_children::<_, MachineSet>(deployment, selection.as_ref(), view, plan) {
+    let selector = ValidSelector::of(spec.selector.as_ref()).ok();
+    if !teardown::check_propagation_policy::<_, MachineSet>(
+        deployment,
+        selector.as_ref(),
+        view,
+        plan,
+    ) {
         return;
     }
     let claim = claim_sets(deployment, view.store);
-    teardown::plan(
+    teardown::delete_children(
         deployment,
-        selection.as_ref(),
+        selector.as_ref(),
         &claim.owned,
         |set| Some(Step::delete_unchanged(set)),
         view,
         plan,
     );
 
-    let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::without_leeway(spec));
-    let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
-    let findings = Findings { refusal: None, busy: !plan.steps.is_empty() };
-    status::plan(&fleet, &findings, memory, view.now, plan);
+    let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
+    let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
+    let input = DeploymentStatusInput { create_error: None, busy: !plan.steps.is_empty() };
+    status::update(&tree, &input, state, view.now, plan);
 }

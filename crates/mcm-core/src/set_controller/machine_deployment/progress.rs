@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use mcm_api::{MachineDeployment, MachineDeploymentStatus};
 
-use super::status::{Findings, Statement, condition};
-use super::tree::Fleet;
+use super::status::{DeploymentStatusInput, DesiredCondition, condition};
+use super::tree::DeploymentTree;
 use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::Plan;
@@ -17,7 +17,7 @@ const CREATE_ERROR: &str = "MachineSetCreateError";
 
 /// What has happened since the status was last written.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct UnreportedProgress {
     pub(super) created_set: bool,
     /// By the time of the write, an old machine may have left and evened out the counts.
     advanced: bool,
@@ -31,44 +31,44 @@ fn progressing(
     status: &'static str,
     reason: &'static str,
     message: impl Into<String>,
-) -> Statement<'static> {
-    Statement { type_: PROGRESSING, status, reason, message: message.into() }
+) -> DesiredCondition<'static> {
+    DesiredCondition { type_: PROGRESSING, status, reason, message: message.into() }
 }
 
 /// `status` has the current counts and the stored conditions.
 pub(super) fn update(
-    fleet: &Fleet<'_>,
-    findings: &Findings,
-    news: &mut News,
+    tree: &DeploymentTree<'_>,
+    input: &DeploymentStatusInput,
+    unreported: &mut UnreportedProgress,
     status: &mut MachineDeploymentStatus,
     now: Timestamp,
     plan: &mut Plan,
 ) {
-    let deployment = fleet.deployment;
+    let deployment = tree.deployment;
     let reason = stored_reason(deployment);
-    let new = fleet.new_set().map(|new| new.set.name());
-    news.advanced |= has_advanced(deployment.status_or_empty(), status);
-    if fleet.is_paused() {
+    let new = tree.new_set().map(|new| new.set.name());
+    unreported.advanced |= has_advanced(deployment.status_or_empty(), status);
+    if tree.is_paused() {
         if reason != Some(TIMED_OUT) {
-            progressing("Unknown", PAUSED, "Deployment is paused").put(status, now);
+            progressing("Unknown", PAUSED, "Deployment is paused").set(status, now);
         }
         return;
     }
-    if let Some(refusal) = &findings.refusal {
-        return progressing("False", CREATE_ERROR, refusal).put(status, now);
+    if let Some(create_error) = &input.create_error {
+        return progressing("False", CREATE_ERROR, create_error).set(status, now);
     }
     match (new, reason) {
-        (Some(set), _) if news.created_set => {
+        (Some(set), _) if unreported.created_set => {
             let message = format!("Created new machine set \"{set}\"");
-            return progressing("True", "NewMachineSetCreated", message).renew(status, now);
+            return progressing("True", "NewMachineSetCreated", message).overwrite(status, now);
         }
         (Some(set), None | Some(CREATE_ERROR)) => {
             let message = format!("Found new machine set \"{set}\"");
-            return progressing("True", "FoundNewMachineSet", message).put(status, now);
+            return progressing("True", "FoundNewMachineSet", message).set(status, now);
         }
         (_, Some(PAUSED)) => {
             return progressing("Unknown", "DeploymentResumed", "Deployment is resumed")
-                .put(status, now);
+                .set(status, now);
         }
         // Scaling and repairs must not look like a rollout, or the autoscaler stops.
         (_, Some(COMPLETE)) if status.replicas == status.updated_replicas => return,
@@ -80,20 +80,20 @@ pub(super) fn update(
         Some(set) => format!("MachineSet \"{set}\""),
         None => format!("Machine Deployment \"{}\"", deployment.name()),
     };
-    if fleet.is_complete() {
+    if tree.is_complete() {
         let message = format!("{subject} has successfully progressed.");
-        return progressing("True", COMPLETE, message).put(status, now);
+        return progressing("True", COMPLETE, message).set(status, now);
     }
-    if reason == Some(COMPLETE) || news.advanced {
+    if reason == Some(COMPLETE) || unreported.advanced {
         let message = format!("{subject} is progressing.");
-        return progressing("True", "MachineSetUpdated", message).renew(status, now);
+        return progressing("True", "MachineSetUpdated", message).overwrite(status, now);
     }
     if let Some(deadline) = deadline(deployment, status)
         && reason != Some(TIMED_OUT)
     {
         if now > deadline {
             let message = format!("{subject} has timed out progressing.");
-            progressing("False", TIMED_OUT, message).put(status, now);
+            progressing("False", TIMED_OUT, message).set(status, now);
         } else {
             plan.requeue_at(after(deadline, seconds(1)));
         }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::tree::Fleet;
+use super::tree::DeploymentTree;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::is_live;
 use crate::domain::retention;
@@ -12,23 +12,23 @@ use crate::object::Meta;
 use crate::set_controller::counts::is_terminating_after_failure;
 
 /// Their names. Each deletion or retention is paired with the first machine that was made after it.
-pub(super) fn of_draining_failures<'a>(fleet: &Fleet<'a>) -> BTreeSet<&'a str> {
-    let machines = || fleet.members.iter().flat_map(|member| member.machines.iter().copied());
-    let mut departures: Vec<_> = machines()
-        .filter_map(|machine| Some((machine.deleted()?, fleet.node_of(machine)?)))
+pub(super) fn of_draining_failures<'a>(tree: &DeploymentTree<'a>) -> BTreeSet<&'a str> {
+    let machines = || tree.sets.iter().flat_map(|child| child.machines.iter().copied());
+    let mut failures: Vec<_> = machines()
+        .filter_map(|machine| Some((machine.deleted()?, tree.node_of(machine)?)))
         .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
         .collect();
-    let origin = retention::origin_named(fleet.deployment.name());
-    departures.extend(retention::retained_from(&origin, fleet.store).filter_map(|machine| {
+    let origin = retention::origin_named(tree.deployment.name());
+    failures.extend(retention::retained_from(&origin, tree.store).filter_map(|machine| {
         let failed = machine.status_or_empty().current_status.last_update_time.as_ref()?;
-        (!machine.is_deleting() && !is_drained_while_preserved(fleet.node_of(machine)?))
+        (!machine.is_deleting() && !is_drained_while_preserved(tree.node_of(machine)?))
             .then_some(failed.0)
     }));
-    departures.sort();
-    let Some(&first) = departures.first() else { return BTreeSet::new() };
+    failures.sort();
+    let Some(&first) = failures.first() else { return BTreeSet::new() };
     let mut younger: Vec<_> = machines().filter(|m| is_live(m) && m.created() >= first).collect();
     younger.sort_by_key(|machine| machine.created());
     let mut younger = younger.into_iter();
-    let paired = departures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
+    let paired = failures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
     paired.map(Meta::name).collect()
 }

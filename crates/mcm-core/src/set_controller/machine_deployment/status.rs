@@ -6,9 +6,9 @@
 use jiff::Timestamp;
 use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 
-use super::progress::{self, News};
-use super::tree::Fleet;
-use super::{Memory, freeze};
+use super::progress::{self, UnreportedProgress};
+use super::tree::DeploymentTree;
+use super::{DeploymentState, freeze};
 use crate::domain::readiness;
 use crate::object::Meta;
 use crate::object::time::stamp;
@@ -19,35 +19,35 @@ use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status as set_status;
 use crate::set_controller::machine_set::status::REPLICA_FAILURE;
 use crate::set_controller::retention::retained;
-use crate::set_controller::status_throttle::Haste;
+use crate::set_controller::status_throttle::Urgency;
 
-pub(super) struct Findings {
+pub(super) struct DeploymentStatusInput {
     /// Why the new set cannot be created.
-    pub(super) refusal: Option<String>,
+    pub(super) create_error: Option<String>,
     /// Whether sets are being changed, or have yet to follow a change.
     pub(super) busy: bool,
 }
 
 /// A condition without its times.
-pub(super) struct Statement<'a> {
+pub(super) struct DesiredCondition<'a> {
     pub(super) type_: &'static str,
     pub(super) status: &'a str,
     pub(super) reason: &'a str,
     pub(super) message: String,
 }
 
-impl Statement<'_> {
+impl DesiredCondition<'_> {
     /// Changes nothing, not even the message, while the status and the reason stay.
-    pub(super) fn put(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
+    pub(super) fn set(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
         let stored = condition(status, self.type_);
         if !stored
             .is_some_and(|stored| stored.status == self.status && stored.reason == self.reason)
         {
-            self.renew(status, now);
+            self.overwrite(status, now);
         }
     }
 
-    pub(super) fn renew(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
+    pub(super) fn overwrite(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
         let same_status =
             condition(status, self.type_).filter(|stored| stored.status == self.status);
         let since = same_status.and_then(|stored| stored.last_transition_time.clone());
@@ -74,56 +74,55 @@ fn remove(status: &mut MachineDeploymentStatus, type_: &str) {
     status.conditions.retain(|condition| condition.type_ != type_);
 }
 
-pub(super) fn plan(
-    fleet: &Fleet<'_>,
-    findings: &Findings,
-    memory: &mut Memory,
+pub(super) fn update(
+    tree: &DeploymentTree<'_>,
+    input: &DeploymentStatusInput,
+    state: &mut DeploymentState,
     now: Timestamp,
     plan: &mut Plan,
 ) {
-    let stored = fleet.deployment.status_or_empty();
-    let mut status = counted(fleet);
-    availability(fleet, &status).put(&mut status, now);
-    if !fleet.deployment.is_deleting() {
-        progress::update(fleet, findings, &mut memory.news, &mut status, now, plan);
-        copy_replica_failure(fleet, &mut status, now);
-        match freeze::condition(fleet) {
-            Some(frozen) => frozen.put(&mut status, now),
+    let stored = tree.deployment.status_or_empty();
+    let mut status = with_counts(tree);
+    availability(tree, &status).set(&mut status, now);
+    if !tree.deployment.is_deleting() {
+        progress::update(tree, input, &mut state.unreported, &mut status, now, plan);
+        copy_replica_failure(tree, &mut status, now);
+        match freeze::condition(tree) {
+            Some(frozen) => frozen.set(&mut status, now),
             None => remove(&mut status, FROZEN),
         }
     }
 
-    let is_news = |new: &DeploymentCondition| {
+    let has_changed = |new: &DeploymentCondition| {
         condition(stored, &new.type_)
             .is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason))
     };
-    let haste = if findings.busy {
-        Haste::AfterWork
+    let urgency = if input.busy {
+        Urgency::Deferred
     } else if status.observed_generation != stored.observed_generation
-        || status.conditions.iter().any(is_news)
+        || status.conditions.iter().any(has_changed)
     {
-        Haste::AtOnce
+        Urgency::Immediate
     } else {
-        Haste::Paced
+        Urgency::Throttled
     };
     let write = (status != *stored)
-        .then(|| Step::edit_status(fleet.deployment, |d| d.status = Some(status)));
+        .then(|| Step::edit_status(tree.deployment, |d| d.status = Some(status)));
     if write.is_none() {
-        memory.news = News::default();
+        state.unreported = UnreportedProgress::default();
     }
-    memory.pace.admit(write.flatten(), haste, now, plan);
+    state.throttle.schedule(write.flatten(), urgency, now, plan);
 }
 
-fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
-    let members = fleet.old_sets().chain(fleet.new_set());
-    let machines: Vec<_> = members.flat_map(|member| member.machines.iter().copied()).collect();
-    let wanted =
-        fleet.members.iter().map(|member| member.set.spec.replicas).fold(0, i32::saturating_add);
-    let mut status = fleet.deployment.status_or_empty().clone();
-    status.observed_generation = fleet.deployment.metadata.generation.unwrap_or(0);
-    let retained = retained::going_with(fleet.deployment, fleet.store);
+fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {
+    let sets = tree.old_sets().chain(tree.new_set());
+    let machines: Vec<_> = sets.flat_map(|child| child.machines.iter().copied()).collect();
+    let wanted = tree.sets.iter().map(|child| child.set.spec.replicas).fold(0, i32::saturating_add);
+    let mut status = tree.deployment.status_or_empty().clone();
+    status.observed_generation = tree.deployment.metadata.generation.unwrap_or(0);
+    let retained = retained::deleted_with(tree.deployment, tree.store);
     status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
-    status.updated_replicas = fleet.new_set().map_or(0, |new| count(&new.machines, |_| true));
+    status.updated_replicas = tree.new_set().map_or(0, |new| count(&new.machines, |_| true));
     status.ready_replicas = count(&machines, readiness::is_ready);
     status.available_replicas = count(&machines, readiness::is_available);
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
@@ -132,24 +131,31 @@ fn counted(fleet: &Fleet<'_>) -> MachineDeploymentStatus {
     status
 }
 
-fn availability(fleet: &Fleet<'_>, counts: &MachineDeploymentStatus) -> Statement<'static> {
-    let needed = fleet.limits.minimum() - i64::from(counts.preserved_failed_replicas);
+fn availability(
+    tree: &DeploymentTree<'_>,
+    counts: &MachineDeploymentStatus,
+) -> DesiredCondition<'static> {
+    let needed = tree.limits.minimum() - i64::from(counts.preserved_failed_replicas);
     let (status, reason, message) = if i64::from(counts.available_replicas) >= needed {
         ("True", "MinimumReplicasAvailable", "Deployment has minimum availability.")
     } else {
         ("False", "MinimumReplicasUnavailable", "Deployment does not have minimum availability.")
     };
-    Statement { type_: "Available", status, reason, message: message.to_owned() }
+    DesiredCondition { type_: "Available", status, reason, message: message.to_owned() }
 }
 
-fn copy_replica_failure(fleet: &Fleet<'_>, status: &mut MachineDeploymentStatus, now: Timestamp) {
-    let mut members = fleet.new_set().into_iter().chain(fleet.old_sets());
-    match members.find_map(|member| set_status::condition(member.set, REPLICA_FAILURE)) {
+fn copy_replica_failure(
+    tree: &DeploymentTree<'_>,
+    status: &mut MachineDeploymentStatus,
+    now: Timestamp,
+) {
+    let mut sets = tree.new_set().into_iter().chain(tree.old_sets());
+    match sets.find_map(|child| set_status::condition(child.set, REPLICA_FAILURE)) {
         Some(failure) => {
             let since = failure.last_transition_time.as_ref().map_or(now, |time| time.0);
             let (reason, message) = (&failure.reason, failure.message.clone());
-            Statement { type_: REPLICA_FAILURE, status: &failure.status, reason, message }
-                .put(status, since);
+            DesiredCondition { type_: REPLICA_FAILURE, status: &failure.status, reason, message }
+                .set(status, since);
         }
         None => remove(status, REPLICA_FAILURE),
     }

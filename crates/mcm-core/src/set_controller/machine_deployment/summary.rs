@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::tree::Fleet;
+use super::tree::DeploymentTree;
 use super::{history, progress};
 use crate::domain::retention::{RetentionPolicy, is_retained};
 use crate::domain::{readiness, retention};
@@ -32,7 +32,7 @@ pub(crate) struct DeploymentSummary<'a> {
     pub(crate) has_timed_out: bool,
     /// Only while it runs.
     pub(crate) progress_deadline: Option<Timestamp>,
-    fleet: Fleet<'a>,
+    tree: DeploymentTree<'a>,
 }
 
 pub(crate) struct SetSummary<'a> {
@@ -55,18 +55,23 @@ impl<'a> DeploymentSummary<'a> {
     ) -> Self {
         let (spec, store) = (&deployment.spec, view.store);
         let claim = claim_sets(deployment, store);
-        let limits =
-            RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::without_leeway(spec));
-        let fleet = Fleet::gather(deployment, limits, &claim, settings, view);
+        let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
+        let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
         let validation_error =
             validation::of_deployment(deployment, settings, store).err().or_else(|| {
-                let halting =
-                    fleet.members.iter().find(|m| m.is_in_play() && m.problem.is_some())?;
-                Some(format!("in MachineSet {}, {}", halting.set.name(), halting.problem.as_ref()?))
+                let halting = tree
+                    .sets
+                    .iter()
+                    .find(|child| child.is_active() && child.validation_error.is_some())?;
+                Some(format!(
+                    "in MachineSet {}, {}",
+                    halting.set.name(),
+                    halting.validation_error.as_ref()?
+                ))
             });
-        let sets = fleet.members.iter().map(|member| SetSummary {
-            is_new: member.is_new(),
-            ..SetSummary::of(member.set, member.machines.clone(), settings, store)
+        let sets = tree.sets.iter().map(|child| SetSummary {
+            is_new: child.is_new(),
+            ..SetSummary::of(child.set, child.machines.clone(), settings, store)
         });
         let status = deployment.status_or_empty();
         let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
@@ -83,10 +88,10 @@ impl<'a> DeploymentSummary<'a> {
             min_available: limits.minimum(),
             validation_error,
             is_observed,
-            is_complete: is_observed && fleet.is_complete(),
+            is_complete: is_observed && tree.is_complete(),
             has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
             progress_deadline: progress::deadline(deployment, status).filter(|_| is_timed),
-            fleet,
+            tree,
         }
     }
 
@@ -96,7 +101,7 @@ impl<'a> DeploymentSummary<'a> {
 
     /// The revision and the set that `spec.rollbackTo` would lead to.
     pub(crate) fn rollback(&self, asked: i64) -> Option<(i64, &SetSummary<'a>)> {
-        let (revision, target) = history::target(&self.fleet, asked)?;
+        let (revision, target) = history::target(&self.tree, asked)?;
         Some((revision, self.sets.iter().find(|set| set.set.id() == target.set.id())?))
     }
 

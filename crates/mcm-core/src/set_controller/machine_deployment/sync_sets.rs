@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use mcm_api::MachineSet;
 use mcm_api::keys::{annotation, label};
 
-use super::tree::Fleet;
-use super::tree::Member;
+use super::tree::ChildSet;
+use super::tree::DeploymentTree;
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::Meta;
 use crate::plan::{Event, Plan, Step};
@@ -34,52 +34,56 @@ pub(super) fn is_copied(key: &str) -> bool {
 
 /// Plans the writes, and tells whether none is due.
 pub(super) fn settle(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
-    let fleet = ctx.fleet;
-    let standings = fleet.standings();
-    let sizes = sizes::next(&standings, &fleet.limits, fleet.is_paused());
-    let reached = sizes::replicas_reached(&standings, &sizes, &fleet.limits, fleet.is_paused());
-    let targets =
-        || fleet.members.iter().zip(sizes.iter().copied()).filter(|(m, _)| m.problem.is_none());
-    let shrinks = targets().any(|(member, size)| size < member.set.spec.replicas.into());
-    if shrinks && !ctx.confirm_disruption(plan) {
+    let tree = ctx.tree;
+    let set_counts = tree.set_counts();
+    let sizes = sizes::next(&set_counts, &tree.limits, tree.is_paused());
+    let reached = sizes::replicas_reached(&set_counts, &sizes, &tree.limits, tree.is_paused());
+    let targets = || {
+        tree.sets
+            .iter()
+            .zip(sizes.iter().copied())
+            .filter(|(child, _)| child.validation_error.is_none())
+    };
+    let shrinks = targets().any(|(child, size)| size < child.set.spec.replicas.into());
+    if shrinks && !ctx.refresh_before_disruption(plan) {
         return false;
     }
-    !plan.push(targets().filter_map(|(member, size)| write(fleet, member, size, reached)))
+    !plan.push(targets().filter_map(|(child, size)| write(tree, child, size, reached)))
 }
 
-fn write(fleet: &Fleet<'_>, member: &Member<'_>, size: i64, reached: i64) -> Option<Step> {
-    let before = member.set.spec.replicas;
+fn write(tree: &DeploymentTree<'_>, child: &ChildSet<'_>, size: i64, reached: i64) -> Option<Step> {
+    let before = child.set.spec.replicas;
     let mut after = before;
-    let step = Step::edit(member.set, |set| {
-        if member.is_new() {
-            bring_up_to_date(set, fleet);
-        } else if member.standing.marked > 0
-            && let Some(time) = fleet.deployment.annotation(annotation::SCALER_TIME)
+    let step = Step::edit(child.set, |set| {
+        if child.is_new() {
+            sync_from_deployment(set, tree);
+        } else if child.counts.marked > 0
+            && let Some(time) = tree.deployment.annotation(annotation::SCALER_TIME)
         {
             set.set_annotation(annotation::SCALER_TIME, time);
         }
         // While all sets are empty, only the latest one tells what the replicas were.
-        if size > 0 || before > 0 || member.standing.is_latest {
-            resize(set, size, &fleet.limits);
+        if size > 0 || before > 0 || child.counts.is_latest {
+            resize(set, size, &tree.limits);
             set.set_annotation(annotation::DESIRED_REPLICAS, reached.to_string());
             after = set.spec.replicas;
         }
-        let hands_over =
-            fleet.limits.method.is_in_place() && !fleet.is_paused() && !member.is_new();
-        if !hands_over {
+        let is_updated_in_place =
+            tree.limits.method.is_in_place() && !tree.is_paused() && !child.is_new();
+        if !is_updated_in_place {
             set.remove_label(label::SCALE_UP_DISABLED);
-        } else if fleet.has_old_machines() {
+        } else if tree.has_old_machines() {
             set.set_label(label::SCALE_UP_DISABLED, "true");
         }
-        nodes::record_taints(set, fleet, member);
-        hash_label::advance(set, fleet, member);
+        nodes::record_taints(set, tree, child);
+        hash_label::advance(set, tree, child);
     })?;
-    Some(announce(step, fleet, member.set, before, after))
+    Some(with_scaling_event(step, tree, child.set, before, after))
 }
 
-pub(super) fn announce(
+pub(super) fn with_scaling_event(
     step: Step,
-    fleet: &Fleet<'_>,
+    tree: &DeploymentTree<'_>,
     set: &MachineSet,
     before: i32,
     after: i32,
@@ -89,7 +93,7 @@ pub(super) fn announce(
     }
     let direction = if after > before { "up" } else { "down" };
     let message = format!("Scaled {direction} machine set {} to {after}", set.name());
-    step.then(Event::normal(fleet.deployment, "ScalingMachineSet", message))
+    step.then(Event::normal(tree.deployment, "ScalingMachineSet", message))
 }
 
 pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &RolloutLimits) {
@@ -101,8 +105,8 @@ pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &RolloutLimits) {
 }
 
 /// Gives the new set all that changes without a rollout.
-pub(super) fn bring_up_to_date(set: &mut MachineSet, fleet: &Fleet<'_>) {
-    let spec = &fleet.deployment.spec;
+pub(super) fn sync_from_deployment(set: &mut MachineSet, tree: &DeploymentTree<'_>) {
+    let spec = &tree.deployment.spec;
     set.spec.min_ready_seconds = spec.min_ready_seconds;
     set.spec.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;
     let (own, wanted) = (&mut set.spec.template.spec, &spec.template.spec);
@@ -114,8 +118,8 @@ pub(super) fn bring_up_to_date(set: &mut MachineSet, fleet: &Fleet<'_>) {
 
     set.remove_annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
     absent_replicas::BOUNDS.iter().for_each(|key| set.remove_annotation(key));
-    for (key, value) in fleet.deployment.annotations().iter().filter(|(key, _)| is_copied(key)) {
+    for (key, value) in tree.deployment.annotations().iter().filter(|(key, _)| is_copied(key)) {
         set.set_annotation(key, value);
     }
-    history::raise_revision(set, fleet);
+    history::raise_revision(set, tree);
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, from_value, json};
 
-use super::sizes::{self, Standing, Worth};
+use super::sizes::{self, Availability, SetCounts};
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
-use crate::set_controller::template::{Identity, suffix};
+use crate::set_controller::template::{TemplateIdentity, suffix};
 
 fn limits_of(replicas: i32, strategy: Value) -> Result<RolloutLimits, String> {
     RolloutLimits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
@@ -53,27 +53,27 @@ fn a_bad_strategy_is_named_by_its_field() {
 /// Sets are separated by spaces, with the new one last. Each letter is a machine, in the order of
 /// deletion: `a` available, `u` unavailable, `r` resting, `_` yet to be made, `m` marked by the
 /// autoscaler. `t` is draining, and is not part of the size.
-fn standings(text: &str, sized_for: i64, share_of: i64) -> Vec<Standing> {
-    let worth = |letter| match letter {
-        'a' => Some(Worth::Available),
-        'u' => Some(Worth::Unavailable),
-        'r' => Some(Worth::Resting),
+fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> {
+    let availability = |letter| match letter {
+        'a' => Some(Availability::Available),
+        'u' => Some(Availability::Unavailable),
+        'r' => Some(Availability::Transitional),
         _ => None,
     };
-    let standing = |set: &str| {
+    let counts = |set: &str| {
         let count = |letters: &str| set.chars().filter(|c| letters.contains(*c)).count() as i64;
-        Standing {
+        SetCounts {
             is_new: false,
             is_latest: false,
             size: count("aur_m"),
-            kept: set.chars().filter_map(worth).collect(),
+            kept: set.chars().filter_map(availability).collect(),
             footprint: count("aur_mt") + count("m"),
             marked: count("m"),
             sized_for: Some(sized_for),
-            share_of,
+            sized_for_max,
         }
     };
-    let mut sets: Vec<_> = text.split(' ').map(standing).collect();
+    let mut sets: Vec<_> = text.split(' ').map(counts).collect();
     let new = sets.last_mut().unwrap();
     (new.is_new, new.is_latest) = (true, true);
     sets
@@ -111,7 +111,7 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
     ];
     for &(case, method, [replicas, surge, unavailable], sets, want) in cases {
         let limits = RolloutLimits { method, replicas, surge, unavailable };
-        let sets = standings(sets, replicas, replicas + surge);
+        let sets = set_counts(sets, replicas, replicas + surge);
         assert_eq!(sizes::next(&sets, &limits, false), want, "{case}");
     }
 }
@@ -134,7 +134,7 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
     ];
     for &(case, method, [before, replicas, surge, unavailable], sets, want) in cases {
         let limits = RolloutLimits { method, replicas, surge, unavailable };
-        let sets = standings(sets, before, before + surge);
+        let sets = set_counts(sets, before, before + surge);
         for paused in [false, true] {
             assert_eq!(sizes::next(&sets, &limits, paused), want, "{case}, paused: {paused}");
         }
@@ -147,7 +147,7 @@ fn a_pause_holds_every_size_while_the_replicas_stay() {
     for method in [Rolling, Recreate, InPlaceAuto, InPlaceManual] {
         let limits = RolloutLimits { method, replicas: 3, surge: 1, unavailable: 1 };
         for text in ["aaa a", "aa a", "aa -", "uaa a", "a aaa", "- a", "tt -", "- -"] {
-            let sets = standings(text, 3, 4);
+            let sets = set_counts(text, 3, 4);
             let sizes: Vec<_> = sets.iter().map(|set| set.size).collect();
             assert_eq!(sizes::next(&sets, &limits, true), sizes, "{text} under {method:?}");
         }
@@ -165,7 +165,7 @@ fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
     ] {
         let limits =
             RolloutLimits { method: UpdateMethod::Rolling, replicas, surge: 1, unavailable: 0 };
-        let sets = standings(sets, before, before + 1);
+        let sets = set_counts(sets, before, before + 1);
         assert_eq!(sizes::next(&sets, &limits, true), want, "{case}");
         assert_eq!(sizes::replicas_reached(&sets, &want, &limits, true), reached, "{case}");
     }
@@ -174,7 +174,7 @@ fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
 #[test]
 fn only_some_changes_to_a_template_take_a_rollout() {
     let base = json!({"metadata": {"labels": {"name": "a"}}, "spec": {"class": {"name": "small"}}});
-    let identity = |template: &Value| Identity::of(&from_value(template.clone()).unwrap());
+    let identity = |template: &Value| TemplateIdentity::of(&from_value(template.clone()).unwrap());
     for (change, rolls) in [
         (json!({"metadata": {"labels": {"more": "1"}}}), true),
         (json!({"metadata": {"annotations": {"a": "b"}}}), true),

@@ -5,45 +5,45 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
-use super::sizes::{Standing, Worth};
+use super::sizes::{Availability, SetCounts};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness;
 use crate::domain::readiness::is_live;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
-use crate::set_controller::machine_set::scale_down::{Division, is_selected};
-use crate::set_controller::machine_set::status::is_current;
+use crate::set_controller::machine_set::scale_down::{ScaleDownChoice, is_selected_for_update};
+use crate::set_controller::machine_set::status::has_observed_spec;
 use crate::set_controller::machine_set::{auto_preservation, scale_down};
 use crate::set_controller::ownership::{ClaimedChildren, ValidSelector};
 use crate::set_controller::strategy::RolloutLimits;
-use crate::set_controller::template::{Identity, revision};
+use crate::set_controller::template::{TemplateIdentity, revision};
 use crate::set_controller::{SetSettings, validation};
 use crate::store::Store;
 
-pub(super) struct Fleet<'a> {
+pub(super) struct DeploymentTree<'a> {
     pub(super) deployment: &'a MachineDeployment,
     pub(super) limits: RolloutLimits,
-    pub(super) identity: Identity,
+    pub(super) identity: TemplateIdentity,
     /// Oldest first.
-    pub(super) members: Vec<Member<'a>>,
+    pub(super) sets: Vec<ChildSet<'a>>,
     pub(super) store: &'a Store,
 }
 
-pub(super) struct Member<'a> {
+pub(super) struct ChildSet<'a> {
     pub(super) set: &'a MachineSet,
     /// Its machines, with those that it has yet to adopt.
     pub(super) machines: Vec<&'a Machine>,
     /// Those that it is not about to give up.
     pub(super) kept: Vec<&'a Machine>,
-    pub(super) standing: Standing,
-    pub(super) is_claiming: bool,
+    pub(super) counts: SetCounts,
+    pub(super) is_adopting: bool,
     /// Why the set is invalid.
-    pub(super) problem: Option<String>,
+    pub(super) validation_error: Option<String>,
 }
 
-impl<'a> Fleet<'a> {
-    pub(super) fn gather(
+impl<'a> DeploymentTree<'a> {
+    pub(super) fn of(
         deployment: &'a MachineDeployment,
         limits: RolloutLimits,
         claim: &ClaimedChildren<'a, MachineSet>,
@@ -51,31 +51,33 @@ impl<'a> Fleet<'a> {
         view: View<'a>,
     ) -> Self {
         let sets = claim.owned.iter().chain(&claim.adoptable);
-        let mut members: Vec<_> =
-            sets.map(|set| Member::gather(set, deployment, settings, view)).collect();
-        members.sort_by_key(|member| (member.set.created(), member.set.name()));
-        let identity = Identity::of(&deployment.spec.template);
-        let mut usable = members.iter_mut().filter(|m| m.problem.is_none() || m.is_in_play());
-        if let Some(new) = usable.find(|member| Identity::of(&member.set.spec.template) == identity)
+        let mut sets: Vec<_> =
+            sets.map(|set| ChildSet::of(set, deployment, settings, view)).collect();
+        sets.sort_by_key(|child| (child.set.created(), child.set.name()));
+        let identity = TemplateIdentity::of(&deployment.spec.template);
+        let mut usable =
+            sets.iter_mut().filter(|child| child.validation_error.is_none() || child.is_active());
+        if let Some(new) =
+            usable.find(|child| TemplateIdentity::of(&child.set.spec.template) == identity)
         {
-            new.standing.is_new = true;
+            new.counts.is_new = true;
         }
-        let latest = members.iter_mut().max_by_key(|m| (m.is_new(), revision(m.set)));
-        latest.into_iter().for_each(|member| member.standing.is_latest = true);
-        Self { deployment, limits, identity, members, store: view.store }
+        let latest = sets.iter_mut().max_by_key(|child| (child.is_new(), revision(child.set)));
+        latest.into_iter().for_each(|child| child.counts.is_latest = true);
+        Self { deployment, limits, identity, sets, store: view.store }
     }
 
     /// The oldest set that has the deployment's template.
-    pub(super) fn new_set(&self) -> Option<&Member<'a>> {
-        self.members.iter().find(|member| member.is_new())
+    pub(super) fn new_set(&self) -> Option<&ChildSet<'a>> {
+        self.sets.iter().find(|child| child.is_new())
     }
 
-    pub(super) fn old_sets(&self) -> impl Iterator<Item = &Member<'a>> {
-        self.members.iter().filter(|member| !member.is_new())
+    pub(super) fn old_sets(&self) -> impl Iterator<Item = &ChildSet<'a>> {
+        self.sets.iter().filter(|child| !child.is_new())
     }
 
-    pub(super) fn standings(&self) -> Vec<Standing> {
-        self.members.iter().map(|member| member.standing.clone()).collect()
+    pub(super) fn set_counts(&self) -> Vec<SetCounts> {
+        self.sets.iter().map(|child| child.counts.clone()).collect()
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -83,23 +85,25 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn has_old_machines(&self) -> bool {
-        self.old_sets().any(|member| !member.machines.is_empty())
+        self.old_sets().any(|child| !child.machines.is_empty())
     }
 
     /// Whether a rollout has to wait for a set, which may still be acting on an earlier size.
-    pub(super) fn is_unsettled(&self) -> bool {
-        let lags = |member: &Member<'_>| {
-            member.problem.is_none() && !member.set.is_deleting() && !is_current(member.set)
+    pub(super) fn awaits_sets(&self) -> bool {
+        let lags = |child: &ChildSet<'_>| {
+            child.validation_error.is_none()
+                && !child.set.is_deleting()
+                && !has_observed_spec(child.set)
         };
         self.limits.replicas > 0
-            && self.members.iter().any(lags)
-            && self.old_sets().any(|member| member.is_in_play() || lags(member))
+            && self.sets.iter().any(lags)
+            && self.old_sets().any(|child| child.is_active() || lags(child))
     }
 
     /// Whether exactly the wanted machines exist, all of them new and available.
     pub(super) fn is_complete(&self) -> bool {
         let wanted = self.deployment.spec.replicas;
-        !self.old_sets().any(Member::is_in_play)
+        !self.old_sets().any(ChildSet::is_active)
             && self.new_set().is_some_and(|new| {
                 [count(&new.machines, |_| true), count(&new.machines, readiness::is_available)]
                     == [wanted; 2]
@@ -111,75 +115,75 @@ impl<'a> Fleet<'a> {
     }
 }
 
-impl<'a> Member<'a> {
-    fn gather(
+impl<'a> ChildSet<'a> {
+    fn of(
         set: &'a MachineSet,
         deployment: &MachineDeployment,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
-        let problem = validation::of_set(set, settings, view.store).err();
-        let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
-        let claim = ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store);
-        let is_claiming = problem.is_none() && !claim.adoptable.is_empty();
+        let validation_error = validation::of_set(set, settings, view.store).err();
+        let selector = ValidSelector::of(set.spec.selector.as_ref()).ok();
+        let claim = ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
+        let is_adopting = validation_error.is_none() && !claim.adoptable.is_empty();
         let machines = [claim.owned, claim.adoptable].concat();
 
-        let size = settled_size(set, &machines);
+        let size = size_after_moves(set, &machines);
         let scaler_time =
             scale_down::scaler_time(deployment).or_else(|| scale_down::scaler_time(set));
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
-        let picks = auto_preservation::chosen(set, &machines, view);
-        let Division { marked, kept, .. } =
-            Division::of(staying, &picks, size, scaler_time, view.store, view.now);
+        let to_preserve = auto_preservation::chosen(set, &machines, view);
+        let ScaleDownChoice { marked, kept, .. } =
+            ScaleDownChoice::of(staying, &to_preserve, size, scaler_time, view.store, view.now);
 
         let marked = i64::from(count(&marked, |_| true));
         let all = i64::from(count(&machines, |_| true));
         // A set replaces a machine without waiting for it to go.
         let lacking = (size - i64::from(count(&kept, |_| true))).max(0);
         let number = |key| set.annotation(key).and_then(|text| text.parse::<i64>().ok());
-        let standing = Standing {
+        let counts = SetCounts {
             is_new: false,
             is_latest: false,
             size,
-            kept: kept.iter().map(|machine| worth(machine, view.store)).collect(),
+            kept: kept.iter().map(|machine| availability(machine, view.store)).collect(),
             footprint: (all + lacking).max(set.status_or_empty().replicas.into()),
             marked,
             sized_for: number(annotation::DESIRED_REPLICAS),
-            share_of: number(annotation::MAX_REPLICAS)
+            sized_for_max: number(annotation::MAX_REPLICAS)
                 .unwrap_or(deployment.status_or_empty().replicas.into()),
         };
-        Self { set, machines, kept, standing, is_claiming, problem }
+        Self { set, machines, kept, counts, is_adopting, validation_error }
     }
 
     pub(super) fn is_new(&self) -> bool {
-        self.standing.is_new
+        self.counts.is_new
     }
 
-    pub(super) fn is_in_play(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         self.set.spec.replicas != 0 || !self.machines.is_empty()
     }
 }
 
 /// The set's size once it accounts for the machines that an in-place update has moved.
-fn settled_size(set: &MachineSet, machines: &[&Machine]) -> i64 {
+fn size_after_moves(set: &MachineSet, machines: &[&Machine]) -> i64 {
     let live = count(machines, is_live);
-    let arrivals = count(machines, |machine| is_live(machine) && scale_down::is_arrival(machine));
+    let moved = count(machines, |machine| is_live(machine) && scale_down::is_just_moved(machine));
     let (size, live) = (i64::from(set.spec.replicas), i64::from(live));
     if live >= size || set.labels().contains_key(label::SCALE_UP_DISABLED) {
-        live.min(size + i64::from(arrivals))
+        live.min(size + i64::from(moved))
     } else {
         size
     }
 }
 
-fn worth(machine: &Machine, store: &Store) -> Worth {
+fn availability(machine: &Machine, store: &Store) -> Availability {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = node_of(store, machine).is_some_and(is_selected);
+    let selected = node_of(store, machine).is_some_and(is_selected_for_update);
     if restored || selected {
-        Worth::Resting
+        Availability::Transitional
     } else if readiness::is_available(machine) {
-        Worth::Available
+        Availability::Available
     } else {
-        Worth::Unavailable
+        Availability::Unavailable
     }
 }

@@ -6,7 +6,7 @@ use mcm_api::keys::annotation::{
     MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
 };
 
-use super::tree::Fleet;
+use super::tree::DeploymentTree;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention;
 use crate::engine::View;
@@ -16,21 +16,21 @@ use crate::plan::{Event, Plan, Step};
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
-pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool {
-    let deployment = fleet.deployment;
+pub(super) fn settle(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan) -> bool {
+    let deployment = tree.deployment;
     let Some(list) = deployment.annotation(TRIGGER_DELETION).filter(|list| !list.is_empty()) else {
         return true;
     };
     let stored_time = deployment.annotation(SCALER_TIME).filter(|time| is_time(time));
     let scaler_time = stored_time.map_or_else(|| stamp(view.now).0.to_string(), str::to_owned);
 
-    let is_ours = |machine: &Machine| {
+    let is_owned = |machine: &Machine| {
         let owner = machine.controller().map(|owner| owner.uid.as_str());
-        fleet.members.iter().any(|member| Some(member.set.id()) == owner)
+        tree.sets.iter().any(|child| Some(child.set.id()) == owner)
     };
     // Without its mark a failed machine may be preserved, and its set would give up another.
     let needs_mark = |machine: &Machine, time: &str| {
-        is_ours(machine) && is_live(machine) && mark(machine, time).is_some()
+        is_owned(machine) && is_live(machine) && mark(machine, time).is_some()
     };
 
     let mut chosen = Vec::new();
@@ -66,7 +66,7 @@ pub(super) fn settle(fleet: &Fleet<'_>, view: View<'_>, plan: &mut Plan) -> bool
 
     let mut done = true;
     for (machine, time) in chosen {
-        if is_ours(machine) {
+        if is_owned(machine) {
             done &= !plan.push(mark(machine, time));
         } else {
             let message =

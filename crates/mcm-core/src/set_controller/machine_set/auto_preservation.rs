@@ -32,19 +32,19 @@ pub(crate) fn chosen<'a>(
     automatic::choose(cap(set, view.store), machines, view)
 }
 
-pub(super) fn plan(
+pub(super) fn sync(
     set: &MachineSet,
-    selection: &ValidSelector<'_>,
+    selector: &ValidSelector<'_>,
     machines: &[&Machine],
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let cap = cap(set, view.store);
     let chosen = chosen(set, machines, view);
-    if let Some((pick, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
+    if let Some((chosen, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
         let message = format!(
             "Failed machines are kept until {} can be annotated for preservation: {error}",
-            pick.name()
+            chosen.name()
         );
         plan.report(Event::warning(set, "FailedAutoPreserve", message));
     }
@@ -60,7 +60,7 @@ pub(super) fn plan(
     surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, view.now), m.created()));
     surplus.truncate(surplus.len().saturating_sub(cap));
     if !surplus.is_empty()
-        && view.live_list(selection.scope(Kind::Machine), plan).is_some()
+        && view.live_list(selector.scope(Kind::Machine), plan).is_some()
         && policy::confirm(set, view, plan)
     {
         plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));

@@ -8,14 +8,14 @@ use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineSet, duration};
 
 use super::overshoot;
-use super::status::Failure;
+use super::status::ReplicaFailure;
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Event, Plan, Step, Verb};
-use crate::set_controller::ownership::{ValidSelector, put_under};
+use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
 use crate::store::Index;
 
 const MAX_BATCH: usize = 100;
@@ -23,29 +23,29 @@ const MAX_BATCH: usize = 100;
 const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const MAX_PREFIX: usize = 58;
 const RANDOM_CHARACTERS: usize = 5;
-/// A set stops creating when this many machines, each younger than `YOUNG`, have left its
+/// A set stops creating when this many machines, each younger than `MAX_STRAY_AGE`, have left its
 /// selector within `STRAY_WINDOW`. Each of them is a VM that nobody owns.
 const MAX_STRAYS: usize = 3;
-const YOUNG: SignedDuration = minutes(20);
+const MAX_STRAY_AGE: SignedDuration = minutes(20);
 const STRAY_WINDOW: SignedDuration = minutes(60);
 
 #[derive(Default)]
-pub(super) struct Creations {
+pub(super) struct CreationTracker {
     /// Successes since the set last lacked nothing. One more is the next batch: 1, 2, 4 and so on.
-    streak: usize,
+    successes: usize,
     /// Names whose creation may yet take effect. Using them again cannot double a machine.
     in_doubt: BTreeSet<String>,
     strays: BTreeMap<String, Timestamp>,
     /// The strays from before this controller started have been looked for.
-    has_recalled: bool,
+    has_found_earlier_strays: bool,
     generation: Option<i64>,
     /// A live list has shown what there is to adopt, however late the watch is.
     pub(super) has_listed: bool,
 }
 
-impl Creations {
+impl CreationTracker {
     pub(super) fn completed(&mut self, name: &str, outcome: Result<(), Cause>) {
-        self.streak = if outcome.is_ok() { self.streak.saturating_add(1) } else { 0 };
+        self.successes = if outcome.is_ok() { self.successes.saturating_add(1) } else { 0 };
         if outcome.is_ok() {
             self.in_doubt.remove(name);
         } else if outcome == Err(Cause::InDoubt) {
@@ -53,15 +53,22 @@ impl Creations {
         }
     }
 
-    pub(super) fn lost(&self, machine: &str) -> bool {
+    pub(super) fn is_stray(&self, machine: &str) -> bool {
         self.strays.contains_key(machine)
     }
 
-    pub(super) fn note_strays(&mut self, set: &MachineSet, strayed: &[&Machine], now: Timestamp) {
+    pub(super) fn note_strays(
+        &mut self,
+        set: &MachineSet,
+        unselected: &[&Machine],
+        now: Timestamp,
+    ) {
         if std::mem::replace(&mut self.generation, set.metadata.generation) != self.generation {
             self.strays.clear();
         }
-        for machine in strayed.iter().filter(|machine| now < after(machine.created(), YOUNG)) {
+        for machine in
+            unselected.iter().filter(|machine| now < after(machine.created(), MAX_STRAY_AGE))
+        {
             self.strays.retain(|_, left| now < after(*left, STRAY_WINDOW));
             self.strays.insert(machine.name().to_owned(), now);
         }
@@ -69,57 +76,58 @@ impl Creations {
 
     /// Finds the young machines that the set made and released before a restart. Otherwise each
     /// restart would allow as many strays again.
-    fn recall_strays(&mut self, set: &MachineSet, view: View<'_>) {
-        if std::mem::replace(&mut self.has_recalled, true) {
+    fn find_earlier_strays(&mut self, set: &MachineSet, view: View<'_>) {
+        if std::mem::replace(&mut self.has_found_earlier_strays, true) {
             return;
         }
         let prefix = name_prefix(set);
         let strays = view.store.find::<Machine>(Index::Controller, "").filter(|machine| {
             machine.metadata.generate_name.as_ref() == Some(&prefix)
                 && machine.created() >= set.created()
-                && view.now < after(machine.created(), YOUNG)
+                && view.now < after(machine.created(), MAX_STRAY_AGE)
                 && !is_retained(machine)
         });
         self.strays.extend(strays.map(|machine| (machine.name().to_owned(), view.now)));
     }
 
     /// Plans the next batch, and tells what keeps the set from creating.
-    pub(super) fn plan(
+    pub(super) fn create_machines(
         &mut self,
         set: &MachineSet,
-        selection: &ValidSelector<'_>,
+        selector: &ValidSelector<'_>,
         machines: &[&Machine],
         view: View<'_>,
         plan: &mut Plan,
-    ) -> Option<Failure> {
-        self.recall_strays(set, view);
+    ) -> Option<ReplicaFailure> {
+        self.find_earlier_strays(set, view);
         let find = |name: &str| view.store.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
 
         let deficit = deficit(set, machines);
         if deficit == 0 {
-            self.streak = 0;
+            self.successes = 0;
             return None;
         }
 
-        let problem = self.obstacle(set, selection).or_else(|| {
+        let problem = self.creation_blocker(set, selector).or_else(|| {
             if !self.has_listed {
-                view.live_list(selection.scope(Kind::Machine), plan)?;
+                view.live_list(selector.scope(Kind::Machine), plan)?;
                 self.has_listed = true;
             }
             let error = view.failure(Verb::Create, Kind::Machine);
-            let batch = if error.is_some() { 1 } else { self.streak.saturating_add(1) };
-            let served = machines.iter().any(|machine| is_served(machine, set));
-            let fresh = (0..).map(|draw| fresh_name(set, draw, view));
+            let batch = if error.is_some() { 1 } else { self.successes.saturating_add(1) };
+            let has_controller =
+                machines.iter().any(|machine| has_machine_controller(machine, set));
+            let random = (0..).map(|draw| random_name(set, draw, view));
             for name in
-                self.in_doubt.iter().cloned().chain(fresh).take(batch.min(deficit).min(MAX_BATCH))
+                self.in_doubt.iter().cloned().chain(random).take(batch.min(deficit).min(MAX_BATCH))
             {
                 let event =
                     Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
                 let mut machine = machine_for(set, name);
                 // It saves the machine controller a write.
-                if served {
+                if has_controller {
                     machine.add_finalizer(finalizer::MANAGER);
                 }
                 plan.push([Step::create(&machine).then(event)]);
@@ -129,14 +137,14 @@ impl Creations {
             error.map(ToString::to_string)
         })?;
         plan.report(Event::warning(set, "FailedCreate", format!("Error creating: {problem}")));
-        Some(Failure { reason: "FailedCreate", message: problem })
+        Some(ReplicaFailure { reason: "FailedCreate", message: problem })
     }
 
-    fn obstacle(&self, set: &MachineSet, selection: &ValidSelector<'_>) -> Option<String> {
+    fn creation_blocker(&self, set: &MachineSet, selector: &ValidSelector<'_>) -> Option<String> {
         let labels = &set.spec.template.metadata.labels;
         if labels.is_empty() {
             Some("unable to create machines, no labels".to_owned())
-        } else if !selection.matches(labels) {
+        } else if !selector.matches(labels) {
             Some("spec.selector does not select the labels of spec.template".to_owned())
         } else if self.strays.len() >= MAX_STRAYS {
             let names: Vec<_> = self.strays.keys().take(MAX_STRAYS).map(String::as_str).collect();
@@ -162,7 +170,7 @@ pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
 
 /// Whether the machine shows that a machine controller serves the set's class. Without one, nobody
 /// would take its finalizer off again.
-fn is_served(machine: &Machine, set: &MachineSet) -> bool {
+fn has_machine_controller(machine: &Machine, set: &MachineSet) -> bool {
     machine.has_finalizer(finalizer::MANAGER)
         && !machine.spec.provider_id.is_empty()
         && machine.spec.class.name == set.spec.template.spec.class.name
@@ -172,7 +180,7 @@ fn name_prefix(set: &MachineSet) -> String {
     format!("{}-", set.name())
 }
 
-fn fresh_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
+fn random_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
     let prefix: String = name_prefix(set).chars().take(MAX_PREFIX).collect();
     prefix + &view.random_text(draw, NAME_ALPHABET, RANDOM_CHARACTERS)
 }
@@ -185,7 +193,7 @@ fn machine_for(set: &MachineSet, name: String) -> Machine {
     machine.labels_mut().clone_from(&template.metadata.labels);
     machine.annotations_mut().clone_from(&template.metadata.annotations);
     machine.finalizers_mut().clone_from(&template.metadata.finalizers);
-    put_under(&mut machine, set);
+    set_controller_reference(&mut machine, set);
     if let Some(timeout) = set.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT) {
         machine.set_annotation(annotation::EFFECTIVE_CREATION_TIMEOUT, timeout);
         if let Ok(timeout) = duration::parse(timeout) {

@@ -5,9 +5,9 @@
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
-use super::replacement_backoff::Delays;
-use super::scale_down::Division;
-use super::status::Failure;
+use super::replacement_backoff::ReplacementBackoff;
+use super::scale_down::ScaleDownChoice;
+use super::status::ReplicaFailure;
 use super::{auto_preservation, scale_down};
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::node_name;
@@ -19,7 +19,7 @@ use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{DisruptionReason, Event, Plan, Step, Verb};
-use crate::set_controller::counts::is_unhealthy_member;
+use crate::set_controller::counts::is_unhealthy_and_not_deleting;
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::retention::release;
@@ -34,65 +34,68 @@ const MAX_BATCH: usize = 100;
 #[derive(Clone, Copy)]
 pub(super) struct SetContext<'a> {
     pub(super) set: &'a MachineSet,
-    pub(super) selection: &'a ValidSelector<'a>,
+    pub(super) selector: &'a ValidSelector<'a>,
     pub(super) machines: &'a [&'a Machine],
     pub(super) settings: &'a SetSettings,
     pub(super) view: View<'a>,
 }
 
 /// Plans the next deletions, and tells whether they are failing.
-pub(super) fn plan(
+pub(super) fn delete_machines(
     ctx: SetContext<'_>,
-    delays: &Delays,
+    backoff: &ReplacementBackoff,
     reservations: &mut Reservations,
     plan: &mut Plan,
-) -> Option<Failure> {
-    let SetContext { set, selection, machines, settings, view } = ctx;
-    let candidates = machines.iter().copied().filter(|m| is_live(m) && !scale_down::is_arrival(m));
+) -> Option<ReplicaFailure> {
+    let SetContext { set, selector, machines, settings, view } = ctx;
+    let candidates =
+        machines.iter().copied().filter(|m| is_live(m) && !scale_down::is_just_moved(m));
     let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
-    let picks = auto_preservation::chosen(set, machines, view);
-    let Division { marked, surplus, mut kept } =
-        Division::of(candidates, &picks, size, scaler_time, view.store, view.now);
+    let to_preserve = auto_preservation::chosen(set, machines, view);
+    let ScaleDownChoice { marked, surplus, mut kept } =
+        ScaleDownChoice::of(candidates, &to_preserve, size, scaler_time, view.store, view.now);
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
-    let is_rolled = !surplus.is_empty()
+    let is_old_set = !surplus.is_empty()
         && owner_of::<MachineDeployment, _>(set, view.store)
             .is_some_and(|owner| !shares_template(owner, set));
-    let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_rolled;
+    let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
 
     let policy = RetentionPolicy::of_set(set, settings, view.store);
     let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
-    kept.retain(|machine| !picks.iter().any(|pick| pick.name() == machine.name()));
-    let (to_retain, mut failed): (Vec<_>, Vec<_>) =
-        spent(kept, delays, view, plan).into_iter().partition(|machine| is_retained(machine));
+    kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
+    let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)
+        .into_iter()
+        .partition(|machine| is_retained(machine));
     // Until a pick is written, its place may still fall to one of these.
-    if !picks.is_empty() {
+    if !to_preserve.is_empty() {
         failed.retain(|machine| !automatic::is_eligible(machine, view));
     }
-    let (admitted, waiting) = reservations.divide(set, to_retain, policy, view.store);
-    waiting.into_iter().for_each(|machine| release::wait(set, machine, policy, plan));
-    plan.push(release::tidy(machines, policy, view.store));
+    let (admitted, waiting) = reservations.split_at_cap(set, to_retain, policy, view.store);
+    waiting.into_iter().for_each(|machine| release::await_retention(set, machine, policy, plan));
+    plan.push(release::clear_stale_annotations(machines, policy, view.store));
 
-    let shrinking = if is_rolled { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
-    let doomed: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
-        .chain(surplus.iter().map(|machine| (machine, shrinking)))
+    let surplus_reason =
+        if is_old_set { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
+    let victims: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
+        .chain(surplus.iter().map(|machine| (machine, surplus_reason)))
         .chain(failed.iter().map(|machine| (machine, reason_of_failure(machine))))
         .take(MAX_BATCH)
         .collect();
-    if doomed.is_empty() && admitted.is_empty() {
+    if victims.is_empty() && admitted.is_empty() {
         return None;
     }
-    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.store);
-    let mut confirmed = if admitted.is_empty() && !doomed.iter().any(|(m, _)| is_unhealthy(m)) {
+    let is_unhealthy = |machine: &Machine| is_unhealthy_and_not_deleting(machine, view.store);
+    let mut confirmed = if admitted.is_empty() && !victims.iter().any(|(m, _)| is_unhealthy(m)) {
         view.confirm(ObjectRef::of(set), plan)
     } else {
         policy::confirm(set, view, plan)
     };
     // A place for automatic preservation may have come free behind the cache's back.
-    let lacks_a_place = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
-    if !surplus.is_empty() || lacks_a_place {
-        confirmed &= view.live_list(selection.scope(Kind::Machine), plan).is_some();
+    let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
+    if !surplus.is_empty() || may_preserve_more {
+        confirmed &= view.live_list(selector.scope(Kind::Machine), plan).is_some();
         confirmed &= protection::confirm_preserve_requests(machines, view, plan);
     }
     // Someone may have asked on the Node, a moment ago, that the machine be kept.
@@ -101,38 +104,40 @@ pub(super) fn plan(
         let node = node_name(view.store, machine).filter(|_| settings.has_target && may_be_spared);
         node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
     };
-    for (machine, reason) in doomed {
+    for (machine, reason) in victims {
         match (confirm(machine, plan), is_retained(machine)) {
             (true, true) => _ = plan.push(release::release(set, machine)),
-            (true, false) => _ = plan.push([step(set, machine, reason)]),
+            (true, false) => _ = plan.push([delete(set, machine, reason)]),
             (false, _) => {}
         }
     }
     for machine in admitted {
         if confirm(machine, plan) {
-            plan.push(reservations.admit(set, machine));
+            plan.push(reservations.reserve(set, machine));
         }
     }
-    failure(set, view, plan)
+    report_failure(set, view, plan)
 }
 
 /// The failed machines that nothing keeps in the set any longer.
-fn spent<'a>(
+fn deletable_failed<'a>(
     machines: Vec<&'a Machine>,
-    delays: &Delays,
+    backoff: &ReplacementBackoff,
     view: View<'_>,
     plan: &mut Plan,
 ) -> Vec<&'a Machine> {
-    let mut spent = Vec::new();
+    let mut deletable_failed = Vec::new();
     for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
         let protection = protection::protection(machine, view.store, view.now);
-        match (protection, delays.pending(machine, view.now)) {
+        match (protection, backoff.pending(machine, view.now)) {
             (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),
-            (None, None) if configuration::is_valid(machine, view.store) => spent.push(machine),
+            (None, None) if configuration::is_valid(machine, view.store) => {
+                deletable_failed.push(machine)
+            }
             _ => {}
         }
     }
-    spent
+    deletable_failed
 }
 
 /// Marks are written before the size that goes with them. Acting in between would replace the
@@ -143,20 +148,24 @@ fn awaits_resize(set: &MachineSet, store: &Store) -> bool {
     deployment.zip(desired).is_some_and(|(d, desired): (_, i32)| d.spec.replicas != desired)
 }
 
-pub(super) fn step(set: &MachineSet, machine: &Machine, reason: DisruptionReason) -> Step {
+pub(super) fn delete(set: &MachineSet, machine: &Machine, reason: DisruptionReason) -> Step {
     let message = format!("Deleted machine: {}", machine.name());
-    let step =
+    let delete =
         take_out_of_service(machine, reason).then(Event::normal(set, "SuccessfulDelete", message));
     let operation = &machine.status_or_empty().last_operation;
     if is_failed(machine) && operation.type_ == OperationType::HealthCheck {
-        step.then(STALE_MACHINES.sample(&[], 1))
+        delete.then(STALE_MACHINES.sample(&[], 1))
     } else {
-        step
+        delete
     }
 }
 
-pub(super) fn failure(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Option<Failure> {
+pub(super) fn report_failure(
+    set: &MachineSet,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> Option<ReplicaFailure> {
     let error = view.failure(Verb::Delete, Kind::Machine)?;
     plan.report(Event::warning(set, "FailedDelete", format!("Error deleting: {error}")));
-    Some(Failure { reason: "FailedDelete", message: error.to_string() })
+    Some(ReplicaFailure { reason: "FailedDelete", message: error.to_string() })
 }

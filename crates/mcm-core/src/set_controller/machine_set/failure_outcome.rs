@@ -37,24 +37,25 @@ impl FailureOutcome {
     pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
         let mut failed = machine.clone();
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
-        let is_wanted = protection::protection(&failed, view.store, view.now).is_some();
+        let is_requested = protection::protection(&failed, view.store, view.now).is_some();
         let Some(set) = owner_of::<MachineSet, _>(machine, view.store) else {
             return Self {
-                is_preserved: is_wanted,
+                is_preserved: is_requested,
                 awaits_auto_preservation: false,
                 final_state: FinalState::Unowned,
             };
         };
-        let mut picks = Vec::new();
+        let mut to_preserve = Vec::new();
         if auto_preservation::cap(set, view.store) > 0 {
-            let members = children::<Machine, _>(set, view.store);
-            let members = members.map(|it| if it.id() == machine.id() { &failed } else { it });
-            picks = auto_preservation::chosen(set, &Vec::from_iter(members), view);
+            let machines = children::<Machine, _>(set, view.store);
+            let machines = machines.map(|it| if it.id() == machine.id() { &failed } else { it });
+            to_preserve = auto_preservation::chosen(set, &Vec::from_iter(machines), view);
         }
-        let is_preserved = is_wanted || picks.iter().any(|pick| pick.id() == machine.id());
+        let is_preserved =
+            is_requested || to_preserve.iter().any(|chosen| chosen.id() == machine.id());
         let final_state = final_state(&failed, set, settings, view);
         let awaits_auto_preservation = !is_preserved
-            && !picks.is_empty()
+            && !to_preserve.is_empty()
             && final_state == FinalState::Deleted
             && automatic::is_eligible(&failed, view);
         Self { is_preserved, awaits_auto_preservation, final_state }
@@ -76,7 +77,7 @@ fn final_state(
     if !retention::must_retain(failed, policy, store) {
         return FinalState::Deleted;
     }
-    let (_, waiting) = Reservations::default().divide(set, vec![failed], policy, store);
+    let (_, waiting) = Reservations::default().split_at_cap(set, vec![failed], policy, store);
     if waiting.is_empty() || is_leaving(failed) {
         FinalState::Retained
     } else {

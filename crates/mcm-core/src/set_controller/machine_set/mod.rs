@@ -13,12 +13,12 @@ pub(super) mod status;
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use self::creation::Creations;
+use self::creation::CreationTracker;
 use self::deletion::SetContext;
-use self::overshoot::{Freeze, OvershootTracker};
-use self::replacement_backoff::Delays;
-use self::status::Findings;
-use super::counts::is_unhealthy_member;
+use self::overshoot::{FreezeDecision, OvershootTracker};
+use self::replacement_backoff::ReplacementBackoff;
+use self::status::SetStatusInput;
+use super::counts::is_unhealthy_and_not_deleting;
 use super::ownership::{ClaimedChildren, ValidSelector};
 use super::retention::release;
 use super::retention::release::Reservations;
@@ -32,14 +32,14 @@ use crate::plan::{Cause, DisruptionReason, Plan, Request, Verb};
 use crate::store::{deployment_name, owner_of};
 
 #[derive(Default)]
-pub(super) struct Memory {
-    creations: Creations,
-    delays: Delays,
-    gauge: OvershootTracker,
-    pace: StatusThrottle,
+pub(super) struct SetState {
+    creations: CreationTracker,
+    backoff: ReplacementBackoff,
+    overshoot: OvershootTracker,
+    throttle: StatusThrottle,
 }
 
-impl Memory {
+impl SetState {
     pub(super) fn completed(
         &mut self,
         request: &Request,
@@ -48,20 +48,20 @@ impl Memory {
     ) {
         match (request.verb(), request.object()) {
             (Verb::Create, Some(machine)) => self.creations.completed(&machine.name, outcome),
-            (Verb::PatchStatus, _) if outcome.is_ok() => self.pace.note_write(now),
+            (Verb::PatchStatus, _) if outcome.is_ok() => self.throttle.note_write(now),
             _ => {}
         }
     }
 
     /// Whether this Machine left the set's selector soon after it was made.
-    pub(super) fn lost(&self, machine: &str) -> bool {
-        self.creations.lost(machine)
+    pub(super) fn is_stray(&self, machine: &str) -> bool {
+        self.creations.is_stray(machine)
     }
 }
 
-pub(super) fn plan(
+pub(super) fn reconcile(
     set: &MachineSet,
-    memory: &mut Memory,
+    state: &mut SetState,
     reservations: &mut Reservations,
     settings: &SetSettings,
     view: View<'_>,
@@ -72,60 +72,60 @@ pub(super) fn plan(
     }
     let validity = validation::of_set(set, settings, view.store);
     if set.is_deleting() {
-        return plan_deletion(set, validity.is_ok(), memory, settings, view, plan);
+        return reconcile_deletion(set, validity.is_ok(), state, settings, view, plan);
     }
-    let selection = match validity {
-        Ok(selection) => selection,
-        Err(problem) => return plan.report(validation::complaint(set, &problem)),
+    let selector = match validity {
+        Ok(selector) => selector,
+        Err(problem) => return plan.report(validation::invalid_spec_event(set, &problem)),
     };
 
-    let claim = ClaimedChildren::<Machine>::of(set, Some(&selection), view.store);
+    let claim = ClaimedChildren::<Machine>::of(set, Some(&selector), view.store);
     let machines = claim.owned.as_slice();
-    memory.creations.note_strays(set, &claim.strayed, view.now);
-    let mut findings = Findings { failure: None, freeze: Freeze::Unchanged, busy: true };
-    if !teardown::ensure_finalizer(set, selection.scope(Kind::Machine), view, plan) {
-        memory.creations.has_listed |= plan.steps.iter().any(|step| !step.request().is_read());
+    state.creations.note_strays(set, &claim.unselected, view.now);
+    let mut input = SetStatusInput { failure: None, freeze: FreezeDecision::Unchanged, busy: true };
+    if !teardown::ensure_finalizer(set, selector.scope(Kind::Machine), view, plan) {
+        state.creations.has_listed |= plan.steps.iter().any(|step| !step.request().is_read());
     } else if claim.settle(set, view, plan) {
-        findings.freeze = memory.gauge.check(set, machines, settings, view, plan);
-        memory.delays.observe(machines, view.now);
-        auto_preservation::plan(set, &selection, machines, view, plan);
-        let ctx = SetContext { set, selection: &selection, machines, settings, view };
-        let deleting = deletion::plan(ctx, &memory.delays, reservations, plan);
-        let creating = match findings.freeze {
-            Freeze::Impose(_) => None,
-            _ => memory.creations.plan(set, &selection, machines, view, plan),
+        input.freeze = state.overshoot.check(set, machines, settings, view, plan);
+        state.backoff.observe(machines, view.now);
+        auto_preservation::sync(set, &selector, machines, view, plan);
+        let ctx = SetContext { set, selector: &selector, machines, settings, view };
+        let deleting = deletion::delete_machines(ctx, &state.backoff, reservations, plan);
+        let creating = match input.freeze {
+            FreezeDecision::Freeze(_) => None,
+            _ => state.creations.create_machines(set, &selector, machines, view, plan),
         };
-        let cannot_create = creating.is_some() || matches!(findings.freeze, Freeze::Impose(_));
+        let cannot_create = creating.is_some() || matches!(input.freeze, FreezeDecision::Freeze(_));
         if cannot_create || creation::deficit(set, machines) == 0 {
             let leaving = machines.iter().filter(|machine| is_leaving(machine));
             plan.push(leaving.filter_map(|machine| release::release(set, machine)));
         }
-        findings.failure = creating.or(deleting);
-        findings.busy = !plan.steps.is_empty();
-        plan.push(overshoot::relabel(set, &findings.freeze));
+        input.failure = creating.or(deleting);
+        input.busy = !plan.steps.is_empty();
+        plan.push(overshoot::sync_label(set, &input.freeze));
         plan.push(propagation::writes(set, machines, view.store));
     }
-    status::plan(set, machines, &findings, &mut memory.pace, view.now, plan);
+    status::update(set, machines, &input, &mut state.throttle, view.now, plan);
 }
 
-fn plan_deletion(
+fn reconcile_deletion(
     set: &MachineSet,
     valid: bool,
-    memory: &mut Memory,
+    state: &mut SetState,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
-    if !teardown::takes_children::<_, Machine>(set, selection.as_ref(), view, plan) {
+    let selector = ValidSelector::of(set.spec.selector.as_ref()).ok();
+    if !teardown::check_propagation_policy::<_, Machine>(set, selector.as_ref(), view, plan) {
         return;
     }
-    let ClaimedChildren { owned: mut machines, strayed, .. } =
-        ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store);
+    let ClaimedChildren { owned: mut machines, unselected, .. } =
+        ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
     let policy = RetentionPolicy::of_set(set, settings, view.store);
     let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
-    machines.extend(strayed.into_iter().filter(|machine| is_retained(machine)));
+    machines.extend(unselected.into_iter().filter(|machine| is_retained(machine)));
     // No read comes first: in a foreground deletion the garbage collector is after them too.
     let retained = machines.iter().filter(|machine| is_retained(machine));
     let deployment = owner_of::<MachineDeployment, _>(set, view.store);
@@ -135,21 +135,21 @@ fn plan_deletion(
         true => release::release_from_cascade(set, machine, view.now),
         false => release::release(set, machine),
     }));
-    let is_unhealthy = |machine: &Machine| is_unhealthy_member(machine, view.store);
+    let is_unhealthy = |machine: &Machine| is_unhealthy_and_not_deleting(machine, view.store);
     let confirmed = machines.iter().any(|machine| is_unhealthy(machine) && !is_retained(machine))
         && policy::confirm(set, view, plan);
     let delete = |machine: &Machine| {
         let may_go = !is_retained(machine) && (confirmed || !is_unhealthy(machine));
-        may_go.then(|| deletion::step(set, machine, DisruptionReason::OwnerDeleted))
+        may_go.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
     };
     // A machine outside the selector may have failed since the cache last saw it.
-    let listed = selection.as_ref().filter(|_| !policy.retains);
-    teardown::plan(set, listed, &machines, delete, view, plan);
+    let listed = selector.as_ref().filter(|_| !policy.retains);
+    teardown::delete_children(set, listed, &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();
-    let failure = if busy { deletion::failure(set, view, plan) } else { None };
+    let failure = if busy { deletion::report_failure(set, view, plan) } else { None };
     if valid {
         plan.push(propagation::writes(set, &machines, view.store));
     }
-    let findings = Findings { failure, freeze: Freeze::Unchanged, busy };
-    status::plan(set, &machines, &findings, &mut memory.pace, view.now, plan);
+    let input = SetStatusInput { failure, freeze: FreezeDecision::Unchanged, busy };
+    status::update(set, &machines, &input, &mut state.throttle, view.now, plan);
 }

@@ -24,11 +24,11 @@ pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const LABEL_VALUE: &str = "True";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Freeze {
+pub(super) enum FreezeDecision {
     Unchanged,
     /// With the condition's message.
-    Impose(String),
-    Lift,
+    Freeze(String),
+    Unfreeze,
 }
 
 pub(crate) fn has_label(object: &impl Resource) -> bool {
@@ -48,11 +48,11 @@ pub(super) struct OvershootTracker {
     /// The set's size at the last check.
     size: Option<i64>,
     /// How many machines are on their way out because the size fell.
-    excused: i64,
+    scaling_down: i64,
     /// After a thaw by hand: until when, and up to how many machines, the set stays thawed.
-    reprieve: Option<(Timestamp, i64)>,
+    manual_unfreeze: Option<(Timestamp, i64)>,
     /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts.
-    fallen: BTreeSet<String>,
+    failed_after_join: BTreeSet<String>,
 }
 
 impl OvershootTracker {
@@ -63,26 +63,26 @@ impl OvershootTracker {
         settings: &SetSettings,
         view: View<'_>,
         plan: &mut Plan,
-    ) -> Freeze {
-        let machines = self.without_replaced_members(machines, view.store);
+    ) -> FreezeDecision {
+        let machines = self.without_failed_after_join(machines, view.store);
         let count = self.count(set, &machines, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {
-            self.reprieve = Some((after(view.now, settings.overshoot_period), count));
-            return Freeze::Lift;
+            self.manual_unfreeze = Some((after(view.now, settings.overshoot_period), count));
+            return FreezeDecision::Unfreeze;
         }
-        self.reprieve.take_if(|(until, limit)| view.now >= *until || count > *limit);
+        self.manual_unfreeze.take_if(|(until, limit)| view.now >= *until || count > *limit);
 
-        let upper = (due(set, view.store) + i64::from(settings.safety_up)).max(1);
+        let upper = (expected_max(set, view.store) + i64::from(settings.safety_up)).max(1);
         let lower = (upper - i64::from(settings.safety_down.max(1))).max(0);
         let frozen = is_frozen(set);
         if count <= lower || (count < upper && !frozen) {
-            return Freeze::Lift;
+            return FreezeDecision::Unfreeze;
         }
-        if let Some((until, _)) = self.reprieve.filter(|_| !frozen) {
+        if let Some((until, _)) = self.manual_unfreeze.filter(|_| !frozen) {
             plan.requeue_at(until);
-            return Freeze::Lift;
+            return FreezeDecision::Unfreeze;
         }
-        Freeze::Impose(format!(
+        FreezeDecision::Freeze(format!(
             "The number of machines backing MachineSet: {} is {count} >= {upper} which is the \
              Max-ScaleUp-Limit",
             set.name()
@@ -90,24 +90,26 @@ impl OvershootTracker {
     }
 
     /// The machine controller limits how fast members fail, so their replacement is no runaway.
-    fn without_replaced_members<'a>(
+    fn without_failed_after_join<'a>(
         &mut self,
         machines: &[&'a Machine],
         store: &Store,
     ) -> Vec<&'a Machine> {
-        let has_fallen = |machine: &&&Machine| {
+        let failed_after_join = |machine: &&&Machine| {
             let node = || node_of(store, machine);
             if *machine.phase() == Phase::Failed {
                 return has_joined(machine, node());
             }
             machine.is_deleting()
-                && (self.fallen.contains(machine.id())
+                && (self.failed_after_join.contains(machine.id())
                     || (machine.annotation(annotation::JOIN_DURATION).is_some()
                         && node().is_some_and(is_terminating_after_failure)))
         };
-        self.fallen = machines.iter().filter(has_fallen).map(|m| m.id().to_owned()).collect();
-        let is_replaced =
-            |m: &Machine| is_leaving(m) || (m.is_deleting() && self.fallen.contains(m.id()));
+        self.failed_after_join =
+            machines.iter().filter(failed_after_join).map(|m| m.id().to_owned()).collect();
+        let is_replaced = |m: &Machine| {
+            is_leaving(m) || (m.is_deleting() && self.failed_after_join.contains(m.id()))
+        };
         machines.iter().copied().filter(|machine| !is_replaced(machine)).collect()
     }
 
@@ -119,16 +121,16 @@ impl OvershootTracker {
         let live = i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
         let size = i64::from(set.spec.replicas);
         let leaving = all - live.min(size);
-        self.excused = match self.size.replace(size) {
-            Some(earlier) => (self.excused + (earlier - size).max(0)).min(leaving),
+        self.scaling_down = match self.size.replace(size) {
+            Some(earlier) => (self.scaling_down + (earlier - size).max(0)).min(leaving),
             None if is_frozen(set) => 0,
             None => {
                 let machines: Vec<_> = machines.iter().copied().filter(|m| unmarked(m)).collect();
-                let by_history = leaving - replaced(&machines) - (size - live).max(0);
-                by_history.max((live - size).max(0) + sound_at_deletion(&machines, settings))
+                let unreplaced = leaving - replaced(&machines) - (size - live).max(0);
+                unreplaced.max((live - size).max(0) + healthy_at_deletion(&machines, settings))
             }
         };
-        all - self.excused
+        all - self.scaling_down
     }
 }
 
@@ -147,21 +149,21 @@ fn replaced(machines: &[&Machine]) -> i64 {
 
 /// How many draining machines are no failed creations, and no successors of one that still drains.
 /// A scale-down and a later scale-up explain these, although they seem to have been replaced.
-fn sound_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
+fn healthy_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
     let first_deletion = machines.iter().filter_map(|machine| machine.deleted()).min();
     let is_successor = |machine: &Machine| {
         machine.deleted() != first_deletion && Some(machine.created()) >= first_deletion
     };
-    let was_sound = |machine: &Machine| {
+    let was_healthy = |machine: &Machine| {
         !matches!(machine.phase(), Phase::Failed | Phase::Terminating)
             || machine.annotation(annotation::JOIN_DURATION).is_some()
             || (!settings.has_target && !machine.spec.provider_id.is_empty())
     };
-    count(machines, |it| it.is_deleting() && was_sound(it) && !is_successor(it)).into()
+    count(machines, |it| it.is_deleting() && was_healthy(it) && !is_successor(it)).into()
 }
 
 /// How many machines the set may have without anything being wrong.
-fn due(set: &MachineSet, store: &Store) -> i64 {
+fn expected_max(set: &MachineSet, store: &Store) -> i64 {
     let size = i64::from(set.spec.replicas);
     match owner_of::<MachineDeployment, _>(set, store) {
         // The deployment's replicas fall a moment before the set's.
@@ -171,16 +173,16 @@ fn due(set: &MachineSet, store: &Store) -> i64 {
 }
 
 /// The label follows the condition.
-pub(super) fn relabel(set: &MachineSet, freeze: &Freeze) -> Option<Step> {
+pub(super) fn sync_label(set: &MachineSet, freeze: &FreezeDecision) -> Option<Step> {
     let name = set.name();
     match (freeze, condition(set)) {
-        (Freeze::Impose(_), Some(_)) if !has_label(set) => {
+        (FreezeDecision::Freeze(_), Some(_)) if !has_label(set) => {
             let message =
                 format!("SafetyController: Froze MachineSet {name} due to replica overshooting");
             let step = Step::edit(set, |set| set.set_label(label::FREEZE, LABEL_VALUE))?;
             Some(step.then(Event::normal(set, "FrozeMachineSet", message)))
         }
-        (Freeze::Lift, None)
+        (FreezeDecision::Unfreeze, None)
             if has_label(set) || set.annotation(annotation::UNFREEZE).is_some() =>
         {
             let step = Step::edit(set, |set| {

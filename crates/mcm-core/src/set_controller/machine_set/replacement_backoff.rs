@@ -15,7 +15,7 @@ use crate::object::time::{Backoff, after, minutes, seconds};
 const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };
 
 #[derive(Default)]
-pub(super) struct Delays {
+pub(super) struct ReplacementBackoff {
     /// Rounds of failures since the last join. Machines that were made together are one round.
     rounds: u32,
     /// The machines that existed, and had not joined, when the last round was counted.
@@ -25,7 +25,7 @@ pub(super) struct Delays {
     due: BTreeMap<String, Timestamp>,
 }
 
-impl Delays {
+impl ReplacementBackoff {
     pub(super) fn observe(&mut self, machines: &[&Machine], now: Timestamp) {
         if machines.iter().any(|m| is_available(m) && self.joining.contains(m.name())) {
             *self = Self::default();

@@ -16,18 +16,18 @@ pub(crate) const MARKED_PRIORITY: &str = "1";
 const DEFAULT_PRIORITY: i64 = 3;
 
 /// A set's live machines, each list in the order of deletion.
-pub(crate) struct Division<'a> {
+pub(crate) struct ScaleDownChoice<'a> {
     /// Chosen by the autoscaler, and due.
     pub(crate) marked: Vec<&'a Machine>,
     pub(crate) surplus: Vec<&'a Machine>,
     pub(crate) kept: Vec<&'a Machine>,
 }
 
-impl<'a> Division<'a> {
+impl<'a> ScaleDownChoice<'a> {
     /// Marked machines count towards a scale-down, so that it takes no bystander along.
     pub(crate) fn of(
         machines: impl Iterator<Item = &'a Machine>,
-        picks: &[&Machine],
+        to_preserve: &[&Machine],
         size: i64,
         scaler_time: Option<Timestamp>,
         store: &Store,
@@ -35,8 +35,8 @@ impl<'a> Division<'a> {
     ) -> Self {
         let mut machines: Vec<_> = machines.collect();
         machines.sort_by_cached_key(|machine| {
-            let picked = picks.iter().any(|pick| pick.name() == machine.name());
-            rank(machine, picked, store, now)
+            let is_chosen = to_preserve.iter().any(|chosen| chosen.name() == machine.name());
+            rank(machine, is_chosen, store, now)
         });
         let (marked, mut surplus): (_, Vec<_>) =
             machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
@@ -46,12 +46,12 @@ impl<'a> Division<'a> {
 }
 
 /// An in-place update has moved the machine here, and the set may not have grown for it yet.
-pub(crate) fn is_arrival(machine: &Machine) -> bool {
+pub(crate) fn is_just_moved(machine: &Machine) -> bool {
     machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
 }
 
 /// The Node's turn for an in-place update has come.
-pub(crate) fn is_selected(node: &Node) -> bool {
+pub(crate) fn is_selected_for_update(node: &Node) -> bool {
     node.label(label::SELECTED_FOR_UPDATE).is_some()
 }
 
@@ -71,20 +71,20 @@ fn marked_at(machine: &Machine) -> Option<Timestamp> {
 /// The lowest goes first. What cannot be read may be anything, and goes last.
 fn rank<'a>(
     machine: &'a Machine,
-    picked: bool,
+    is_chosen: bool,
     store: &Store,
     now: Timestamp,
 ) -> impl Ord + use<'a> {
     let protection = protection::protection(machine, store, now);
-    let protection = protection.or(picked.then_some(PreservationState::Pending));
+    let protection = protection.or(is_chosen.then_some(PreservationState::Pending));
     let is_requested = |protection| {
-        protection != PreservationState::Expired && !picked && !protection::is_automatic(machine)
+        protection != PreservationState::Expired && !is_chosen && !protection::is_automatic(machine)
     };
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
     let node = node_of(store, machine);
     let health = match machine.phase() {
         // It is being drained for an in-place update, and its phase will soon say so.
-        _ if node.is_some_and(is_selected) => 0,
+        _ if node.is_some_and(is_selected_for_update) => 0,
         Phase::Failed => 1,
         Phase::CrashLoopBackOff => 2,
         Phase::Unknown => 3,

@@ -4,26 +4,26 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use mcm_api::{Machine, MachineSet, MachineSetStatus, SetCondition};
 
-use super::overshoot::{FROZEN, Freeze};
+use super::overshoot::{FROZEN, FreezeDecision};
 use crate::domain::preservation::protection;
 use crate::domain::readiness;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
 use crate::set_controller::counts;
 use crate::set_controller::counts::count;
-use crate::set_controller::status_throttle::{Haste, StatusThrottle};
+use crate::set_controller::status_throttle::{StatusThrottle, Urgency};
 
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// Why the set cannot create or delete machines.
-pub(super) struct Failure {
+pub(super) struct ReplicaFailure {
     pub(super) reason: &'static str,
     pub(super) message: String,
 }
 
-pub(super) struct Findings {
-    pub(super) failure: Option<Failure>,
-    pub(super) freeze: Freeze,
+pub(super) struct SetStatusInput {
+    pub(super) failure: Option<ReplicaFailure>,
+    pub(super) freeze: FreezeDecision,
     /// Whether machines are being claimed, created or deleted.
     pub(super) busy: bool,
 }
@@ -33,48 +33,48 @@ pub(crate) fn condition<'a>(set: &'a MachineSet, type_: &str) -> Option<&'a SetC
 }
 
 /// Whether the set has acted on its spec, so that no request from before a change is in flight.
-pub(crate) fn is_current(set: &MachineSet) -> bool {
+pub(crate) fn has_observed_spec(set: &MachineSet) -> bool {
     set.status_or_empty().observed_generation >= set.metadata.generation.unwrap_or(0)
 }
 
-pub(super) fn plan(
+pub(super) fn update(
     set: &MachineSet,
     machines: &[&Machine],
-    findings: &Findings,
-    pace: &mut StatusThrottle,
+    input: &SetStatusInput,
+    throttle: &mut StatusThrottle,
     now: Timestamp,
     plan: &mut Plan,
 ) {
     let stored = set.status_or_empty();
-    let mut status = counted(set, machines);
-    let failure = findings.failure.as_ref().map(|failure| (failure.reason, &*failure.message));
-    put_condition(&mut status, REPLICA_FAILURE, failure, now);
+    let mut status = with_counts(set, machines);
+    let failure = input.failure.as_ref().map(|failure| (failure.reason, &*failure.message));
+    set_condition(&mut status, REPLICA_FAILURE, failure, now);
     let frozen = |status: &MachineSetStatus| status.conditions.iter().any(|c| c.type_ == FROZEN);
-    match &findings.freeze {
-        Freeze::Impose(message) => {
-            put_condition(&mut status, FROZEN, Some(("OverShootingReplicaCount", message)), now);
+    match &input.freeze {
+        FreezeDecision::Freeze(message) => {
+            set_condition(&mut status, FROZEN, Some(("OverShootingReplicaCount", message)), now);
         }
-        Freeze::Lift => put_condition(&mut status, FROZEN, None, now),
-        Freeze::Unchanged => {}
+        FreezeDecision::Unfreeze => set_condition(&mut status, FROZEN, None, now),
+        FreezeDecision::Unchanged => {}
     }
 
-    let haste = if frozen(&status) != frozen(stored) {
-        Haste::AtOnce
-    } else if findings.busy {
-        Haste::AfterWork
-    } else if !is_current(set) || status.conditions != stored.conditions {
-        Haste::AtOnce
+    let urgency = if frozen(&status) != frozen(stored) {
+        Urgency::Immediate
+    } else if input.busy {
+        Urgency::Deferred
+    } else if !has_observed_spec(set) || status.conditions != stored.conditions {
+        Urgency::Immediate
     } else {
-        Haste::Paced
+        Urgency::Throttled
     };
     let write = (status != *stored).then(|| {
         status.last_operation.last_update_time = Some(stamp(now));
         Step::edit_status(set, |set| set.status = Some(status))
     });
-    pace.admit(write.flatten(), haste, now, plan);
+    throttle.schedule(write.flatten(), urgency, now, plan);
 }
 
-fn counted(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
+fn with_counts(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
     let labels = &set.spec.template.metadata.labels;
     let fully_labelled = |machine: &Machine| {
         labels.iter().all(|(key, value)| machine.labels().get(key) == Some(value))
@@ -93,14 +93,15 @@ fn counted(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
 
 /// Sets a condition to `True` with a reason and a message, or removes it. While the reason stays,
 /// so does the message, which may hold a request ID.
-fn put_condition(
+fn set_condition(
     status: &mut MachineSetStatus,
     type_: &str,
     cause: Option<(&str, &str)>,
     now: Timestamp,
 ) {
-    let holds = |c: &SetCondition| c.status == "True" && cause.is_some_and(|(r, _)| c.reason == r);
-    status.conditions.retain(|condition| condition.type_ != type_ || holds(condition));
+    let is_unchanged =
+        |c: &SetCondition| c.status == "True" && cause.is_some_and(|(r, _)| c.reason == r);
+    status.conditions.retain(|condition| condition.type_ != type_ || is_unchanged(condition));
     if let Some((reason, message)) = cause
         && !status.conditions.iter().any(|condition| condition.type_ == type_)
     {

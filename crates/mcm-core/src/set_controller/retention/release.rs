@@ -31,7 +31,7 @@ struct Reservation {
 
 impl Reservations {
     /// Ends the machine's reservation if its write is now seen or impossible, and tells the origin.
-    pub(crate) fn settle(&mut self, name: &str, now: Option<&Machine>) -> Option<String> {
+    pub(crate) fn end_if_resolved(&mut self, name: &str, now: Option<&Machine>) -> Option<String> {
         let version = &self.0.get(name)?.version;
         if now.is_some_and(|machine| machine.metadata.resource_version == *version) {
             return None;
@@ -40,7 +40,7 @@ impl Reservations {
     }
 
     /// Divides failed machines into those for which there is room, and those that must wait.
-    pub(crate) fn divide<'a>(
+    pub(crate) fn split_at_cap<'a>(
         &self,
         set: &MachineSet,
         mut machines: Vec<&'a Machine>,
@@ -48,11 +48,12 @@ impl Reservations {
         store: &Store,
     ) -> (Vec<&'a Machine>, Vec<&'a Machine>) {
         let origin = retention::origin_of_set(set);
-        let placed = retention::retained_from(&origin, store).filter(|m| !m.is_deleting()).count();
+        let retained =
+            retention::retained_from(&origin, store).filter(|m| !m.is_deleting()).count();
         let reserved = self.0.iter().filter(|(name, reservation)| {
             reservation.origin == origin && !machines.iter().any(|m| m.name() == *name)
         });
-        let room = policy.cap.saturating_sub(placed + reserved.count());
+        let room = policy.cap.saturating_sub(retained + reserved.count());
         machines.sort_by_key(|machine| {
             let since = &machine.status_or_empty().current_status.last_update_time;
             (!self.0.contains_key(machine.name()), since.as_ref().map(|time| time.0))
@@ -63,7 +64,7 @@ impl Reservations {
 
     /// Gives the machine its place. From that write on it is retained, even if it recovers: its
     /// replacement would otherwise make a healthy machine the surplus.
-    pub(crate) fn admit(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
+    pub(crate) fn reserve(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
         let origin = retention::origin_of_set(set);
         let step = Step::edit(machine, |m| m.set_annotation(LEAVING_FOR_RETENTION, &origin));
         let version = machine.metadata.resource_version.clone();
@@ -72,7 +73,12 @@ impl Reservations {
     }
 }
 
-pub(crate) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy, plan: &mut Plan) {
+pub(crate) fn await_retention(
+    set: &MachineSet,
+    machine: &Machine,
+    policy: RetentionPolicy,
+    plan: &mut Plan,
+) {
     let message = format!(
         "The machine is neither deleted nor replaced: {} may have {} retained machines. Delete one \
          of them, or raise the limit",
@@ -84,7 +90,11 @@ pub(crate) fn wait(set: &MachineSet, machine: &Machine, policy: RetentionPolicy,
 }
 
 /// Removes our annotations from the machines that are no longer to be retained.
-pub(crate) fn tidy(machines: &[&Machine], policy: RetentionPolicy, store: &Store) -> Vec<Step> {
+pub(crate) fn clear_stale_annotations(
+    machines: &[&Machine],
+    policy: RetentionPolicy,
+    store: &Store,
+) -> Vec<Step> {
     let keys = [AWAITING_RETENTION, LEAVING_FOR_RETENTION];
     let outdated = machines.iter().filter(|machine| {
         keys.iter().any(|key| machine.annotation(key).is_some())

@@ -23,7 +23,10 @@ fn wants_machines<K: Typed>(owner: &K, replicas: i32, store: &Store) -> bool {
 }
 
 /// The retained machines that a hibernation or teardown of the deployment has to wait for.
-pub(crate) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -> Vec<&'a Machine> {
+pub(crate) fn deleted_with<'a>(
+    deployment: &MachineDeployment,
+    store: &'a Store,
+) -> Vec<&'a Machine> {
     if wants_machines(deployment, deployment.spec.replicas, store) {
         return Vec::new();
     }
@@ -33,13 +36,13 @@ pub(crate) fn going_with<'a>(deployment: &MachineDeployment, store: &'a Store) -
         .collect()
 }
 
-pub(crate) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
+pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     let Some(origin) = machine.label(label::RETAINED_FROM) else { return };
     if machine.is_deleting() {
         return;
     }
     if !has_force_label_true(machine) || is_in_service(origin, view.store) {
-        return forget_cascade(machine, view.now, plan);
+        return expire_cascade_mark(machine, view.now, plan);
     }
     let lists =
         [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.live_list(Scope::All(k), plan));
@@ -55,7 +58,7 @@ pub(crate) fn plan(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 }
 
 /// Once the garbage collector's deletion can no longer arrive, any deletion is a person's again.
-fn forget_cascade(machine: &Machine, now: Timestamp, plan: &mut Plan) {
+fn expire_cascade_mark(machine: &Machine, now: Timestamp, plan: &mut Plan) {
     let key = annotation::KEPT_FROM_CASCADE;
     let Some(released) = machine.annotation(key).and_then(|text| text.parse().ok()) else { return };
     let end = after(released, COLLECTOR_DELAY);
