@@ -14,7 +14,7 @@ use crate::store::Store;
 /// More entries would tell nothing new, and bloat every write of the status.
 const MAX_FAILURES_LISTED: usize = 20;
 
-pub(super) fn is_unhealthy_and_not_deleting(machine: &Machine, store: &Store) -> bool {
+pub(super) fn is_unhealthy_machine(machine: &Machine, store: &Store) -> bool {
     !machine.is_deleting() && is_unhealthy(machine, node_of(store, machine))
 }
 

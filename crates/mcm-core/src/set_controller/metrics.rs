@@ -88,163 +88,65 @@ catalog! {
 /// A gauge that shows one field of an object. An absent value has no sample.
 type FieldGauge<K> = (Metric, fn(&K) -> Option<i64>);
 
-static SET_FIELDS: [FieldGauge<MachineSet>; 6] = [
-    (
-        Metric::gauge("mcm_machine_set_info_spec_replicas", "Machines that the set wants.", OBJECT),
-        |it| Some(it.spec.replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_set_info_spec_min_ready_seconds",
-            "The set's minReadySeconds.",
-            OBJECT,
-        ),
-        |it| Some(it.spec.min_ready_seconds.into()),
-    ),
-    (
-        Metric::gauge("mcm_machine_set_status_replicas", "Machines that the set has.", OBJECT),
-        |it| Some(it.status_or_empty().replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_set_status_ready_replicas",
-            "Running machines of the set.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().ready_replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_set_status_available_replicas",
-            "Available machines of the set.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().available_replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_set_status_fully_labelled_replicas",
-            "Machines of the set that carry every label of its template.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().fully_labeled_replicas.into()),
-    ),
-];
+/// Each entry is a metric's name, its help text, and how to read its value.
+macro_rules! field_gauges {
+    ($($name:literal, $help:literal, $read:expr;)+) => {
+        [$((Metric::gauge($name, $help, OBJECT), $read)),+]
+    };
+}
 
-static DEPLOYMENT_FIELDS: [FieldGauge<MachineDeployment>; 14] = [
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_replicas",
-            "Machines that the deployment wants.",
-            OBJECT,
-        ),
-        |it| Some(it.spec.replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_min_ready_seconds",
-            "The deployment's minReadySeconds.",
-            OBJECT,
-        ),
-        |it| Some(it.spec.min_ready_seconds.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_paused",
-            "1 while the deployment is paused.",
-            OBJECT,
-        ),
-        |it| Some(it.spec.paused.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_rolling_update_max_surge",
-            "Extra machines that a rolling update may have.",
-            OBJECT,
-        ),
-        |it| Some(rolling_limits(it)?.surge),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_rolling_update_max_unavailable",
-            "Machines that a rolling update may lack.",
-            OBJECT,
-        ),
-        |it| Some(rolling_limits(it)?.unavailable),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_revision_history_limit",
-            "Old sets that the deployment keeps.",
-            OBJECT,
-        ),
-        |it| it.spec.revision_history_limit.map(Into::into),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_progress_deadline_seconds",
-            "How long a rollout may make no progress.",
-            OBJECT,
-        ),
-        |it| it.spec.progress_deadline_seconds.map(Into::into),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_info_spec_rollback_to_revision",
-            "The revision that the deployment is asked to return to.",
-            OBJECT,
-        ),
-        |it| Some(it.spec.rollback_to.as_ref()?.revision),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_collision_count",
-            "How often the name of a new set was taken.",
-            OBJECT,
-        ),
-        |it| it.status_or_empty().collision_count.map(Into::into),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_replicas",
-            "Machines that the deployment has.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_ready_replicas",
-            "Running machines of the deployment.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().ready_replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_available_replicas",
-            "Available machines of the deployment.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().available_replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_updated_replicas",
-            "Up-to-date machines of the deployment.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().updated_replicas.into()),
-    ),
-    (
-        Metric::gauge(
-            "mcm_machine_deployment_status_unavailable_replicas",
-            "Machines that the deployment's sets want and that are not available.",
-            OBJECT,
-        ),
-        |it| Some(it.status_or_empty().unavailable_replicas.into()),
-    ),
-];
+static SET_FIELDS: [FieldGauge<MachineSet>; 6] = field_gauges! {
+    "mcm_machine_set_info_spec_replicas", "Machines that the set wants.",
+        |it| Some(it.spec.replicas.into());
+    "mcm_machine_set_info_spec_min_ready_seconds", "The set's minReadySeconds.",
+        |it| Some(it.spec.min_ready_seconds.into());
+    "mcm_machine_set_status_replicas", "Machines that the set has.",
+        |it| Some(it.status_or_empty().replicas.into());
+    "mcm_machine_set_status_ready_replicas", "Running machines of the set.",
+        |it| Some(it.status_or_empty().ready_replicas.into());
+    "mcm_machine_set_status_available_replicas", "Available machines of the set.",
+        |it| Some(it.status_or_empty().available_replicas.into());
+    "mcm_machine_set_status_fully_labelled_replicas",
+        "Machines of the set that carry every label of its template.",
+        |it| Some(it.status_or_empty().fully_labeled_replicas.into());
+};
+
+static DEPLOYMENT_FIELDS: [FieldGauge<MachineDeployment>; 14] = field_gauges! {
+    "mcm_machine_deployment_info_spec_replicas", "Machines that the deployment wants.",
+        |it| Some(it.spec.replicas.into());
+    "mcm_machine_deployment_info_spec_min_ready_seconds", "The deployment's minReadySeconds.",
+        |it| Some(it.spec.min_ready_seconds.into());
+    "mcm_machine_deployment_info_spec_paused", "1 while the deployment is paused.",
+        |it| Some(it.spec.paused.into());
+    "mcm_machine_deployment_info_spec_rolling_update_max_surge",
+        "Extra machines that a rolling update may have.",
+        |it| Some(rolling_limits(it)?.surge);
+    "mcm_machine_deployment_info_spec_rolling_update_max_unavailable",
+        "Machines that a rolling update may lack.",
+        |it| Some(rolling_limits(it)?.unavailable);
+    "mcm_machine_deployment_info_spec_revision_history_limit",
+        "Old sets that the deployment keeps.",
+        |it| it.spec.revision_history_limit.map(Into::into);
+    "mcm_machine_deployment_info_spec_progress_deadline_seconds",
+        "How long a rollout may make no progress.",
+        |it| it.spec.progress_deadline_seconds.map(Into::into);
+    "mcm_machine_deployment_info_spec_rollback_to_revision",
+        "The revision that the deployment is asked to return to.",
+        |it| Some(it.spec.rollback_to.as_ref()?.revision);
+    "mcm_machine_deployment_status_collision_count", "How often the name of a new set was taken.",
+        |it| it.status_or_empty().collision_count.map(Into::into);
+    "mcm_machine_deployment_status_replicas", "Machines that the deployment has.",
+        |it| Some(it.status_or_empty().replicas.into());
+    "mcm_machine_deployment_status_ready_replicas", "Running machines of the deployment.",
+        |it| Some(it.status_or_empty().ready_replicas.into());
+    "mcm_machine_deployment_status_available_replicas", "Available machines of the deployment.",
+        |it| Some(it.status_or_empty().available_replicas.into());
+    "mcm_machine_deployment_status_updated_replicas", "Up-to-date machines of the deployment.",
+        |it| Some(it.status_or_empty().updated_replicas.into());
+    "mcm_machine_deployment_status_unavailable_replicas",
+        "Machines that the deployment's sets want and that are not available.",
+        |it| Some(it.status_or_empty().unavailable_replicas.into());
+};
 
 impl Metric {
     /// Every metric that the engine of sets and deployments reports.

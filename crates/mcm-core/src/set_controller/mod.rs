@@ -4,7 +4,7 @@
 //! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
 
 mod absent_replicas;
-pub(crate) mod counts;
+mod counts;
 mod event_handlers;
 pub(crate) mod machine_deployment;
 pub(crate) mod machine_set;
@@ -28,6 +28,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
+use self::machine_deployment::autoscaler_warnings;
 use self::retention::release::Reservations;
 use self::retention::retained;
 pub use self::settings::SetSettings;
@@ -117,11 +118,7 @@ impl Controller for SetController {
                     machine_deployment::reconcile(deployment, state, settings, view, &mut plan);
                     report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
-                        machine_deployment::autoscaler_warnings::warn(
-                            deployment,
-                            *provision_time,
-                            &mut plan,
-                        );
+                        autoscaler_warnings::warn(deployment, *provision_time, &mut plan);
                     }
                 }
             }
@@ -131,10 +128,9 @@ impl Controller for SetController {
                 }
             }
             _ => {
-                let node = view.store.get::<Node>(&key.name);
-                plan.push(node.and_then(|node| {
-                    machine_deployment::clean_up_node(node, settings, view.store)
-                }));
+                if let Some(node) = view.store.get::<Node>(&key.name) {
+                    plan.push(machine_deployment::clean_up_node(node, settings, view.store));
+                }
             }
         }
         plan

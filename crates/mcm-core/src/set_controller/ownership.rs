@@ -11,7 +11,7 @@ use mcm_api::{MachineDeployment, MachineSet};
 
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Scope, Typed, is_label};
-use crate::plan::{Plan, Step};
+use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::{Index, Store, children};
 
 /// A selector that is well-formed and does not select everything.
@@ -81,18 +81,22 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
     }
 
     /// Plans the adoptions and releases, and tells whether none is due.
-    pub(crate) fn settle<O: Typed>(&self, owner: &O, view: View<'_>, plan: &mut Plan) -> bool {
+    pub(super) fn adopt_and_release<O: Typed>(
+        &self,
+        owner: &O,
+        view: View<'_>,
+        plan: &mut Plan,
+    ) -> Flow {
         if self.adoptable.is_empty() && self.unselected.is_empty() {
-            return true;
+            return CONTINUE;
         }
         // A child adopted by an owner that is gone would be collected as garbage.
-        if view.confirm(ObjectRef::of(owner), plan) {
-            for child in &self.adoptable {
-                plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
-            }
-            plan.push(self.unselected.iter().filter_map(|child| release(*child, owner)));
+        view.refresh(ObjectRef::of(owner), plan)?;
+        for child in &self.adoptable {
+            plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
         }
-        false
+        plan.push(self.unselected.iter().filter_map(|child| release(*child, owner)));
+        STOP
     }
 }
 

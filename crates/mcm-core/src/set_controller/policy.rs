@@ -12,7 +12,7 @@ use crate::domain::replacement_limit::ReplacementLimit;
 use crate::domain::retention::{ReclaimPolicy, RetentionPolicy};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Typed};
-use crate::plan::{Event, Plan, Step};
+use crate::plan::{Event, Flow, Plan, Step, together};
 use crate::store::{Store, deployment_name, owner_of};
 
 pub(super) const KEYS: [&str; 4] =
@@ -39,11 +39,10 @@ impl RetentionPolicy {
 }
 
 /// Whether the set and its deployment have just been read live. If not, the plan reads them.
-pub(super) fn confirm(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> bool {
-    let deployment = deployment_name(set).is_none_or(|name| {
-        view.confirm(ObjectRef::new(Kind::MachineDeployment, view.store.namespace(), name), plan)
-    });
-    view.confirm(ObjectRef::of(set), plan) && deployment
+pub(super) fn refresh(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Flow {
+    let deployment = deployment_name(set)
+        .map(|name| ObjectRef::new(Kind::MachineDeployment, view.store.namespace(), name));
+    together(deployment.into_iter().chain([ObjectRef::of(set)]).map(|it| view.refresh(it, plan)))
 }
 
 pub(super) fn allows_holds(deployment: &MachineDeployment) -> bool {

@@ -9,7 +9,7 @@ use super::ownership::{self, ValidSelector};
 use crate::engine::View;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope, Typed};
-use crate::plan::{Plan, Step};
+use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::{Cascade, Index, children};
 
 /// Tells whether the owner has our finalizer, and plans it if not.
@@ -21,39 +21,41 @@ pub(super) fn ensure_finalizer<O: Typed>(
     children: Scope,
     view: View<'_>,
     plan: &mut Plan,
-) -> bool {
-    let held = owner.has_finalizer(finalizer::MANAGER);
-    if !held && view.live_list(children, plan).is_some() {
-        plan.push(Step::edit(owner, |owner| owner.add_finalizer(finalizer::MANAGER)));
+) -> Flow {
+    if owner.has_finalizer(finalizer::MANAGER) {
+        return CONTINUE;
     }
-    held
+    view.refresh_all(children, plan)?;
+    plan.push(Step::edit(owner, |owner| owner.add_finalizer(finalizer::MANAGER)));
+    STOP
 }
 
 /// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
-pub(super) fn check_propagation_policy<O: Typed, C: Typed>(
+pub(super) fn check_cascade<O: Typed, C: Typed>(
     owner: &O,
     selector: Option<&ValidSelector<'_>>,
     view: View<'_>,
     plan: &mut Plan,
-) -> bool {
+) -> Flow {
     if !owner.has_finalizer(finalizer::MANAGER) {
-        return false;
+        return STOP;
     }
     match view.store.cascade(owner) {
-        Some(Cascade::Delete) => return true,
+        Some(Cascade::Delete) => CONTINUE,
         Some(Cascade::Orphan) => orphan::<O, C>(owner, view, plan),
         Some(Cascade::Unseen) if has_released_child::<O, C>(owner, selector, view) => {
-            orphan::<O, C>(owner, view, plan);
+            orphan::<O, C>(owner, view, plan)
         }
-        Some(Cascade::Unseen) => {
-            let mut children = children::<C, O>(owner, view.store);
-            return children.all(Meta::is_deleting)
-                || view.live_list(scope(selector, C::KIND), plan).is_some();
+        Some(Cascade::Unseen) if children::<C, O>(owner, view.store).all(Meta::is_deleting) => {
+            CONTINUE
         }
+        Some(Cascade::Unseen) => view.refresh_all(scope(selector, C::KIND), plan),
         // The watch's event will be older than the cache, and so wake nobody.
-        None => plan.requeue_at(after(view.now, seconds(1))),
+        None => {
+            plan.requeue_at(after(view.now, seconds(1)));
+            STOP
+        }
     }
-    false
 }
 
 /// Whether an object that the owner would have adopted has no owner, as after an orphaning.
@@ -77,16 +79,14 @@ fn has_released_child<O: Typed, C: Typed>(
 ///
 /// The garbage collector releases only the children that its own cache shows, and deletes the
 /// others once the owner is gone. So this cannot be left to it.
-fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) {
+fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) -> Flow {
     // The mark outlasts the garbage collector's finalizer, for a restart.
-    let mark = Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id()));
+    plan.stop_for(Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id())))?;
     let children = children::<C, O>(owner, view.store);
-    if !plan.push(mark)
-        && !plan.push(children.filter_map(|child| ownership::release(child, owner)))
-        && view.live_list(Scope::All(C::KIND), plan).is_some()
-    {
-        plan.push(remove_finalizer(owner));
-    }
+    plan.stop_for(children.filter_map(|child| ownership::release(child, owner)))?;
+    view.refresh_all(Scope::All(C::KIND), plan)?;
+    plan.push(remove_finalizer(owner));
+    STOP
 }
 
 /// Deletes the children of a deleted owner, and lets the owner go after the last.
@@ -102,12 +102,12 @@ pub(super) fn delete_children<O: Typed, C: Typed>(
     plan: &mut Plan,
 ) {
     if children.is_empty() {
-        if view.live_list(scope(selector, C::KIND), plan).is_some() {
+        if view.refresh_all(scope(selector, C::KIND), plan).is_continue() {
             plan.push(remove_finalizer(owner));
         }
     } else {
         let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
-        if remaining.peek().is_some() && view.confirm(ObjectRef::of(owner), plan) {
+        if remaining.peek().is_some() && view.refresh(ObjectRef::of(owner), plan).is_continue() {
             plan.push(remaining.filter_map(|child| delete(child)));
         }
     }

@@ -9,7 +9,7 @@ use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::{preservation, retention};
 use crate::engine::View;
 use crate::object::ObjectRef;
-use crate::plan::Plan;
+use crate::plan::{Flow, Plan, together};
 use crate::store::Store;
 
 /// How a machine is preserved. States that end sooner sort first, and are scaled down first.
@@ -51,12 +51,13 @@ pub(crate) fn protection(
     period::is_open(machine, request, now).then_some(PreservationState::Expired)
 }
 
-/// Whether live reads have just shown the Nodes whose wishes put machines last in line to go.
-pub(crate) fn confirm_preserve_requests(
+/// Reads live the Nodes of the machines that rank as preserved by a request alone, without a
+/// running expiry. A request that is withdrawn on the Node must not cost another machine.
+pub(crate) fn refresh_preserve_requests(
     machines: &[&Machine],
     view: View<'_>,
     plan: &mut Plan,
-) -> bool {
+) -> Flow {
     let pending = |m: &&&Machine| {
         protection(m, view.store, view.now)
             .is_some_and(|it| !matches!(it, PreservationState::Until(_)))
@@ -64,7 +65,7 @@ pub(crate) fn confirm_preserve_requests(
     let nodes =
         machines.iter().filter(pending).filter_map(|machine| node_name(view.store, machine));
     let cached = nodes.filter(|name| view.store.get::<Node>(name).is_some());
-    cached.filter(|name| !view.confirm(ObjectRef::node(name), plan)).count() == 0
+    together(cached.map(|name| view.refresh(ObjectRef::node(name), plan)))
 }
 
 pub(crate) fn is_automatic(machine: &Machine) -> bool {

@@ -19,7 +19,7 @@ pub(crate) fn warn(
     match NodeGroupBounds::of(deployment) {
         None => {}
         Some(Err(problem)) => {
-            warn("InvalidNodeGroup", format!("The autoscaler leaves it alone: {problem}"));
+            warn("InvalidNodeGroup", format!("The autoscaler ignores this deployment: {problem}"));
         }
         Some(Ok(_)) => {
             let (options, problems) = NodeGroupOptions::of(deployment);

@@ -6,8 +6,7 @@
 use mcm_api::MachineSet;
 use mcm_api::keys::label::TEMPLATE_HASH;
 
-use super::tree::ChildSet;
-use super::tree::DeploymentTree;
+use super::tree::{ChildSet, DeploymentTree};
 use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::status::has_observed_spec;

@@ -6,10 +6,9 @@ use mcm_api::{MachineDeployment, MachineSet};
 
 use super::DeploymentContext;
 use super::sync_sets::is_copied;
-use super::tree::ChildSet;
-use super::tree::DeploymentTree;
+use super::tree::{ChildSet, DeploymentTree};
 use crate::object::Meta;
-use crate::plan::{Event, Plan, Step};
+use crate::plan::{CONTINUE, Event, Flow, Plan, Step};
 use crate::set_controller::machine_set::status::has_observed_spec;
 use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::template::{TemplateIdentity, revision};
@@ -103,15 +102,15 @@ fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
 }
 
 /// Deletes the oldest sets beyond the history limit, as far as they are empty.
-pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) {
+pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let spec = &tree.deployment.spec;
     let Some(limit) = spec.revision_history_limit.and_then(|limit| usize::try_from(limit).ok())
     else {
-        return;
+        return CONTINUE;
     };
     if spec.rollback_to.is_some() || !(spec.paused || tree.is_complete()) {
-        return;
+        return CONTINUE;
     }
     let mut old: Vec<_> = tree.old_sets().filter(|child| !child.set.is_deleting()).collect();
     old.truncate(old.len().saturating_sub(limit));
@@ -122,7 +121,8 @@ pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) {
             && child.validation_error.is_none()
             && has_observed_spec(child.set)
     });
-    if !old.is_empty() && ctx.refresh_deployment(plan) {
-        plan.push(old.into_iter().map(|child| Step::delete_unchanged(child.set)));
+    if !old.is_empty() {
+        ctx.refresh_deployment(plan)?;
     }
+    plan.stop_for(old.into_iter().map(|child| Step::delete_unchanged(child.set)))
 }

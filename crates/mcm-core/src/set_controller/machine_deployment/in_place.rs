@@ -8,12 +8,11 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::tree::ChildSet;
-use super::tree::DeploymentTree;
+use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, nodes, sizes};
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
-use crate::plan::{Plan, Step};
+use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::set_controller::machine_set::scale_down::{is_just_moved, is_selected_for_update};
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
 use crate::set_controller::strategy::UpdateMethod;
@@ -27,30 +26,28 @@ pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
 }
 
 /// Moves and selects machines, and tells whether there were any. The sets must have their sizes.
-pub(super) fn plan(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
+pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let machines = tree.sets.iter().flat_map(|child| &child.machines);
     let moved = machines.filter(|machine| is_just_moved(machine) && is_live(machine));
-    if plan.push(moved.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT)))) {
-        return true;
-    }
+    plan.stop_for(moved.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT))))?;
     let rolling = tree.limits.method.is_in_place() && !tree.is_paused();
     let Some(new) = tree.new_set().filter(|new| rolling && !new.set.is_deleting()) else {
-        return false;
+        return CONTINUE;
     };
     let updated = tree.old_sets().flat_map(|old| &old.kept).filter(|machine| {
         update_reason(&machine.status_or_empty().conditions) == Some(value::UPDATE_SUCCESSFUL)
             && tree.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
     });
-    if plan.push(updated.filter_map(|machine| transfer(machine, new.set))) {
-        return true;
-    }
+    plan.stop_for(updated.filter_map(|machine| transfer(machine, new.set)))?;
     let chosen = choose(tree, new);
-    if !chosen.is_empty() && ctx.refresh_before_disruption(plan) {
-        let select = |node: &mut Node| node.set_label(label::SELECTED_FOR_UPDATE, "true");
-        plan.push(chosen.iter().filter_map(|node| Step::edit(*node, select)));
+    if chosen.is_empty() {
+        return CONTINUE;
     }
-    !chosen.is_empty()
+    ctx.refresh_before_disruption(plan)?;
+    let select = |node: &mut Node| node.set_label(label::SELECTED_FOR_UPDATE, "true");
+    plan.push(chosen.iter().filter_map(|node| Step::edit(*node, select)));
+    STOP
 }
 
 /// The machine controller needs the Node's label until it has moved the phase on.

@@ -19,6 +19,8 @@ mod tests;
 mod tree;
 mod trigger_deletion;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation;
@@ -30,14 +32,14 @@ use self::progress::UnreportedProgress;
 use self::status::DeploymentStatusInput;
 use self::tree::DeploymentTree;
 use super::machine_set::status::has_observed_spec;
-use super::ownership::{ValidSelector, claim_sets};
+use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
 use super::status_throttle::StatusThrottle;
 use super::strategy::RolloutLimits;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
-use crate::domain::preservation::protection::confirm_preserve_requests;
+use crate::domain::preservation::protection::refresh_preserve_requests;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{Cause, Event, Plan, Request, Step, Verb};
+use crate::plan::{CONTINUE, Cause, Event, Flow, Plan, Request, STOP, Step, Verb, together};
 
 #[derive(Default)]
 pub(super) struct DeploymentState {
@@ -89,7 +91,7 @@ pub(super) fn reconcile(
     if deployment.is_deleting() {
         return reconcile_deletion(deployment, state, settings, view, plan);
     }
-    if plan.push(absent_replicas::restore(deployment, view.store)) {
+    if plan.stop_for(absent_replicas::restore(deployment, view.store)).is_break() {
         return;
     }
     let (selector, limits) = match validation::of_deployment(deployment, settings, view.store) {
@@ -100,21 +102,17 @@ pub(super) fn reconcile(
     let claim = claim_sets(deployment, view.store);
     claim.unselected.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
     let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
+    let ctx = DeploymentContext {
+        tree: &tree,
+        selector: &selector,
+        settings,
+        view,
+        just_added_finalizer,
+    };
     let mut input = DeploymentStatusInput { create_error: None, busy: true };
-    if !teardown::ensure_finalizer(deployment, selector.scope(Kind::MachineSet), view, plan) {
-        state.finalizer_write = FinalizerWrite::Planned;
-    } else if !plan.push(policy::inherit(deployment, &claim.adoptable))
-        && claim.settle(deployment, view, plan)
-    {
+    if ctx.take_ownership(&claim, state, plan).is_continue() {
         input.busy = false;
-        let ctx = DeploymentContext {
-            tree: &tree,
-            selector: &selector,
-            settings,
-            view,
-            just_added_finalizer,
-        };
-        ctx.steer(&mut input, plan);
+        let _ = ctx.roll_out(&mut input, plan);
         let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
         input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
 
@@ -140,61 +138,61 @@ struct DeploymentContext<'a> {
 }
 
 impl DeploymentContext<'_> {
-    /// Plans the first stage that has anything to do.
-    fn steer(self, input: &mut DeploymentStatusInput, plan: &mut Plan) {
-        let tree = self.tree;
-        if tree.sets.iter().any(|child| child.is_adopting) {
-            input.busy = true;
-            return;
+    /// Adds the finalizer, then adopts and releases sets.
+    fn take_ownership(
+        self,
+        claim: &ClaimedChildren<'_, MachineSet>,
+        state: &mut DeploymentState,
+        plan: &mut Plan,
+    ) -> Flow {
+        let (deployment, sets) = (self.tree.deployment, self.selector.scope(Kind::MachineSet));
+        let finalizer = teardown::ensure_finalizer(deployment, sets, self.view, plan);
+        if finalizer.is_break() {
+            state.finalizer_write = FinalizerWrite::Planned;
         }
-        let mut active = tree.sets.iter().filter(|child| child.is_active());
-        if let Some((set, problem)) =
-            active.find_map(|child| Some((child.set, child.validation_error.as_ref()?)))
-        {
-            let problem = format!("in MachineSet {}, {problem}", set.name());
-            return plan.report(validation::invalid_spec_event(tree.deployment, &problem));
-        }
-        if !trigger_deletion::settle(tree, self.view, plan) || plan.push(history::roll_back(tree)) {
-            return;
-        }
-        if tree.awaits_sets() {
-            input.busy = true;
-            return;
-        }
+        finalizer?;
+        plan.stop_for(policy::inherit(deployment, &claim.adoptable))?;
+        claim.adopt_and_release(deployment, self.view, plan)
+    }
 
-        if !tree.is_paused() {
-            if tree.new_set().is_none() {
-                if !new_set::plan(self, input, plan) && tree.limits.replicas > 0 {
-                    return;
-                }
-            } else if self.lacks_target() && tree.has_old_machines() && tree.limits.replicas > 0 {
-                return plan.report(validation::invalid_spec_event(
-                    tree.deployment,
-                    in_place::NEEDS_TARGET,
-                ));
-            }
-        }
-        if sync_sets::settle(self, plan) && !in_place::plan(self, plan) {
-            history::trim(self, plan);
-        }
+    /// The stages of scaling and rollout. The first that has anything to do or wait for stops it.
+    fn roll_out(self, input: &mut DeploymentStatusInput, plan: &mut Plan) -> Flow {
+        let tree = self.tree;
+        input.wait_while(tree.sets.iter().any(|child| child.is_adopting))?;
+        tree.invalid_set().map_or(CONTINUE, |problem| self.stop_as_invalid(&problem, plan))?;
+        trigger_deletion::mark_machines(tree, self.view, plan)?;
+        plan.stop_for(history::roll_back(tree))?;
+        input.wait_while(tree.awaits_sets())?;
+        new_set::ensure(self, input, plan)?;
+        sync_sets::scale_and_update(self, plan)?;
+        in_place::advance(self, plan)?;
+        history::trim(self, plan)
+    }
+
+    fn stop_as_invalid(self, problem: &str, plan: &mut Plan) -> Flow {
+        plan.report(validation::invalid_spec_event(self.tree.deployment, problem));
+        STOP
     }
 
     fn lacks_target(self) -> bool {
         self.tree.limits.method.is_in_place() && !self.settings.has_target
     }
 
-    fn refresh_deployment(self, plan: &mut Plan) -> bool {
-        self.view.confirm(ObjectRef::of(self.tree.deployment), plan)
+    fn refresh_deployment(self, plan: &mut Plan) -> Flow {
+        self.view.refresh(ObjectRef::of(self.tree.deployment), plan)
     }
 
     /// Comes before any machine is taken out of service: the wish for it must still stand, and in
     /// a rollout the machines that stay must still be available.
-    fn refresh_before_disruption(self, plan: &mut Plan) -> bool {
-        let machines = !self.tree.has_old_machines()
-            || self.view.live_list(claim::machine_scope(self.tree, self.selector), plan).is_some();
-        let mut sets = self.tree.sets.iter();
-        let wishes = sets.all(|child| confirm_preserve_requests(&child.machines, self.view, plan));
-        self.refresh_deployment(plan) && machines && wishes
+    fn refresh_before_disruption(self, plan: &mut Plan) -> Flow {
+        let Self { tree, selector, view, .. } = self;
+        let machines = match tree.has_old_machines() {
+            true => view.refresh_all(claim::machine_scope(tree, selector), plan),
+            false => CONTINUE,
+        };
+        let mut sets = tree.sets.iter();
+        let nodes = sets.try_for_each(|set| refresh_preserve_requests(&set.machines, view, plan));
+        together([machines, nodes, self.refresh_deployment(plan)])
     }
 }
 
@@ -202,18 +200,17 @@ impl DeploymentContext<'_> {
 fn sync_metadata(tree: &DeploymentTree<'_>) -> Option<Step> {
     let revision = tree.new_set().and_then(|new| new.set.annotation(annotation::REVISION));
     Step::edit(tree.deployment, |deployment| {
-        revision
-            .into_iter()
-            .for_each(|revision| deployment.set_annotation(annotation::REVISION, revision));
+        if let Some(revision) = revision {
+            deployment.set_annotation(annotation::REVISION, revision);
+        }
         freeze::mirror(tree, deployment);
     })
 }
 
 fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
     let is_empty = |selector: &LabelSelector| {
-        selector.match_labels.iter().flatten().count()
-            + selector.match_expressions.iter().flatten().count()
-            == 0
+        selector.match_labels.as_ref().is_none_or(BTreeMap::is_empty)
+            && selector.match_expressions.as_ref().is_none_or(Vec::is_empty)
     };
     if !deployment.spec.selector.as_ref().is_some_and(is_empty) {
         return plan.report(validation::invalid_spec_event(deployment, problem));
@@ -235,23 +232,14 @@ fn reconcile_deletion(
 ) {
     let spec = &deployment.spec;
     let selector = ValidSelector::of(spec.selector.as_ref()).ok();
-    if !teardown::check_propagation_policy::<_, MachineSet>(
-        deployment,
-        selector.as_ref(),
-        view,
-        plan,
-    ) {
+    if teardown::check_cascade::<_, MachineSet>(deployment, selector.as_ref(), view, plan)
+        .is_break()
+    {
         return;
     }
     let claim = claim_sets(deployment, view.store);
-    teardown::delete_children(
-        deployment,
-        selector.as_ref(),
-        &claim.owned,
-        |set| Some(Step::delete_unchanged(set)),
-        view,
-        plan,
-    );
+    let delete = |set: &MachineSet| Some(Step::delete_unchanged(set));
+    teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
 
     let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
     let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);

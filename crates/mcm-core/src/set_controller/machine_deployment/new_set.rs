@@ -8,7 +8,7 @@ use super::status::DeploymentStatusInput;
 use super::tree::DeploymentTree;
 use super::{DeploymentContext, hash_label, in_place, sizes, sync_sets};
 use crate::object::{Kind, Meta};
-use crate::plan::{Event, Plan, Step, Verb};
+use crate::plan::{CONTINUE, Event, Flow, Plan, Step, Verb, stop_if, together};
 use crate::set_controller::ownership::set_controller_reference;
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::template;
@@ -18,56 +18,71 @@ use crate::store::Index;
 /// With this many ownerless sets of its template about, a deployment makes no more.
 const MAX_STRAYS: usize = 3;
 
-/// Plans the creation. Returns true if the old sets have to be emptied first.
-pub(super) fn plan(
+/// Creates the new set if there is none, unless the deployment is paused.
+pub(super) fn ensure(
     ctx: DeploymentContext<'_>,
     input: &mut DeploymentStatusInput,
     plan: &mut Plan,
-) -> bool {
-    let DeploymentContext { tree, view, .. } = ctx;
-    let collisions = tree.deployment.status_or_empty().collision_count.unwrap_or(0);
-    let hash = tree.identity.hash(collisions);
-    let set = build(tree, &hash);
-
-    let mut problem = creation_blocker(ctx, &set);
-    if problem.is_none() {
-        let occupied =
-            tree.sets.iter().any(|child| child.is_active() || child.counts.footprint > 0);
-        if tree.limits.method == UpdateMethod::Recreate && occupied {
-            return true;
-        }
-        let mut hashes = tree.sets.iter().filter_map(|child| hash_label::of(child.set));
-        if view.store.get::<MachineSet>(set.name()).is_some() || hashes.any(|h| h == hash) {
-            plan.push(Step::edit_status(tree.deployment, |deployment| {
-                deployment.status.get_or_insert_default().collision_count =
-                    Some(collisions.wrapping_add(1));
-            }));
-            return false;
-        }
-        if ctx.just_added_finalizer || confirm_need(ctx, plan) {
-            plan.push([sync_sets::with_scaling_event(
-                Step::create(&set),
-                tree,
-                &set,
-                0,
-                set.spec.replicas,
-            )]);
-        }
-        let error = view.failure(Verb::Create, Kind::MachineSet).map(ToString::to_string);
-        problem = error.filter(|error| !error.contains("because it is being terminated"));
+) -> Flow {
+    let tree = ctx.tree;
+    let wants_machines = tree.limits.replicas > 0;
+    if tree.is_paused() {
+        return CONTINUE;
     }
-    if let Some(problem) = problem {
+    if tree.new_set().is_some() {
+        let is_stuck = ctx.lacks_target() && tree.has_old_machines() && wants_machines;
+        return if is_stuck { ctx.stop_as_invalid(in_place::NEEDS_TARGET, plan) } else { CONTINUE };
+    }
+    let hash = tree.identity.hash(collisions(tree));
+    let set = build(tree, &hash);
+    let blocker = creation_blocker(ctx, &set);
+    let has_machines = tree.sets.iter().any(|old| old.is_active() || old.counts.footprint > 0);
+    // Under `Recreate`, the next stage has to empty the old sets first.
+    if blocker.is_none() && tree.limits.method == UpdateMethod::Recreate && has_machines {
+        return CONTINUE;
+    }
+    if let Some(problem) = blocker.or_else(|| create(ctx, &set, &hash, plan)) {
         let message = format!("Failed to create new machine set \"{}\": {problem}", set.name());
         plan.report(Event::warning(tree.deployment, "MachineSetCreateError", &message));
         input.create_error = Some(message);
     }
-    false
+    // Scaling to zero does not wait for the new set.
+    stop_if(wants_machines)
+}
+
+fn collisions(tree: &DeploymentTree<'_>) -> i32 {
+    tree.deployment.status_or_empty().collision_count.unwrap_or(0)
+}
+
+/// Plans the creation or, if the name or hash is taken, a higher collision count for another hash.
+/// Returns the error of an earlier attempt.
+fn create(
+    ctx: DeploymentContext<'_>,
+    set: &MachineSet,
+    hash: &str,
+    plan: &mut Plan,
+) -> Option<String> {
+    let DeploymentContext { tree, view, .. } = ctx;
+    let mut hashes = tree.sets.iter().filter_map(|child| hash_label::of(child.set));
+    if view.store.get::<MachineSet>(set.name()).is_some() || hashes.any(|h| h == hash) {
+        let count = Some(collisions(tree).wrapping_add(1));
+        plan.push(Step::edit_status(tree.deployment, |deployment| {
+            deployment.status.get_or_insert_default().collision_count = count;
+        }));
+        return None;
+    }
+    if ctx.just_added_finalizer || refresh_sets(ctx, plan).is_continue() {
+        let step = Step::create(set);
+        plan.push([sync_sets::with_scaling_event(step, tree, set, 0, set.spec.replicas)]);
+    }
+    let error = view.failure(Verb::Create, Kind::MachineSet).map(ToString::to_string);
+    error.filter(|error| !error.contains("because it is being terminated"))
 }
 
 /// A set with this template may exist under another name, and not be in the cache yet.
-fn confirm_need(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
-    let listed = ctx.view.live_list(ctx.selector.scope(Kind::MachineSet), plan).is_some();
-    ctx.refresh_deployment(plan) && listed
+fn refresh_sets(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
+    let sets = ctx.selector.scope(Kind::MachineSet);
+    together([ctx.view.refresh_all(sets, plan), ctx.refresh_deployment(plan)])
 }
 
 /// A set that the deployment does not select would be released and made again, without end.

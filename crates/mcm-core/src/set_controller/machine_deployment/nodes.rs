@@ -6,8 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::tree::ChildSet;
-use super::tree::DeploymentTree;
+use super::tree::{ChildSet, DeploymentTree};
 use super::{in_place, progress, replacements};
 use crate::domain::hold;
 use crate::domain::hold::HoldReason;

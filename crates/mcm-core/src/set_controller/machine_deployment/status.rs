@@ -12,7 +12,7 @@ use super::{DeploymentState, freeze};
 use crate::domain::readiness;
 use crate::object::Meta;
 use crate::object::time::stamp;
-use crate::plan::{Plan, Step};
+use crate::plan::{Flow, Plan, Step, stop_if};
 use crate::set_controller::counts;
 use crate::set_controller::counts::count;
 use crate::set_controller::machine_set::overshoot::FROZEN;
@@ -26,6 +26,14 @@ pub(super) struct DeploymentStatusInput {
     pub(super) create_error: Option<String>,
     /// Whether sets are being changed, or have yet to follow a change.
     pub(super) busy: bool,
+}
+
+impl DeploymentStatusInput {
+    /// Stops the reconcile while sets have to catch up, which will change the status again.
+    pub(super) fn wait_while(&mut self, sets_lag: bool) -> Flow {
+        self.busy |= sets_lag;
+        stop_if(sets_lag)
+    }
 }
 
 /// A condition without its times.

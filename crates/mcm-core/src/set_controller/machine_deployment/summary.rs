@@ -57,18 +57,9 @@ impl<'a> DeploymentSummary<'a> {
         let claim = claim_sets(deployment, store);
         let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
         let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
-        let validation_error =
-            validation::of_deployment(deployment, settings, store).err().or_else(|| {
-                let halting = tree
-                    .sets
-                    .iter()
-                    .find(|child| child.is_active() && child.validation_error.is_some())?;
-                Some(format!(
-                    "in MachineSet {}, {}",
-                    halting.set.name(),
-                    halting.validation_error.as_ref()?
-                ))
-            });
+        let validation_error = validation::of_deployment(deployment, settings, store)
+            .err()
+            .or_else(|| tree.invalid_set());
         let sets = tree.sets.iter().map(|child| SetSummary {
             is_new: child.is_new(),
             ..SetSummary::of(child.set, child.machines.clone(), settings, store)

@@ -7,11 +7,10 @@ use kube::ResourceExt;
 use mcm_api::MachineSet;
 use mcm_api::keys::{annotation, label};
 
-use super::tree::ChildSet;
-use super::tree::DeploymentTree;
+use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::Meta;
-use crate::plan::{Event, Plan, Step};
+use crate::plan::{Event, Flow, Plan, Step};
 use crate::set_controller::absent_replicas;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
@@ -33,7 +32,7 @@ pub(super) fn is_copied(key: &str) -> bool {
 }
 
 /// Plans the writes, and tells whether none is due.
-pub(super) fn settle(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
+pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let set_counts = tree.set_counts();
     let sizes = sizes::next(&set_counts, &tree.limits, tree.is_paused());
@@ -44,11 +43,10 @@ pub(super) fn settle(ctx: DeploymentContext<'_>, plan: &mut Plan) -> bool {
             .zip(sizes.iter().copied())
             .filter(|(child, _)| child.validation_error.is_none())
     };
-    let shrinks = targets().any(|(child, size)| size < child.set.spec.replicas.into());
-    if shrinks && !ctx.refresh_before_disruption(plan) {
-        return false;
+    if targets().any(|(child, size)| size < child.set.spec.replicas.into()) {
+        ctx.refresh_before_disruption(plan)?;
     }
-    !plan.push(targets().filter_map(|(child, size)| write(tree, child, size, reached)))
+    plan.stop_for(targets().filter_map(|(child, size)| write(tree, child, size, reached)))
 }
 
 fn write(tree: &DeploymentTree<'_>, child: &ChildSet<'_>, size: i64, reached: i64) -> Option<Step> {

@@ -80,6 +80,14 @@ impl<'a> DeploymentTree<'a> {
         self.sets.iter().map(|child| child.counts.clone()).collect()
     }
 
+    /// Why the first active set that is invalid is so. Such a set stops the whole deployment.
+    pub(super) fn invalid_set(&self) -> Option<String> {
+        self.sets.iter().filter(|child| child.is_active()).find_map(|child| {
+            let problem = child.validation_error.as_ref()?;
+            Some(format!("in MachineSet {}, {problem}", child.set.name()))
+        })
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.deployment.spec.paused
     }
@@ -134,7 +142,7 @@ impl<'a> ChildSet<'a> {
         let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
         let to_preserve = auto_preservation::chosen(set, &machines, view);
         let ScaleDownChoice { marked, kept, .. } =
-            ScaleDownChoice::of(staying, &to_preserve, size, scaler_time, view.store, view.now);
+            ScaleDownChoice::of(staying, &to_preserve, size, scaler_time, view);
 
         let marked = i64::from(count(&marked, |_| true));
         let all = i64::from(count(&machines, |_| true));

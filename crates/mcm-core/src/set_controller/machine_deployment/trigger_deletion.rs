@@ -12,14 +12,14 @@ use crate::domain::retention;
 use crate::engine::View;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{Event, Plan, Step};
+use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
-pub(super) fn settle(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan) -> bool {
+pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan) -> Flow {
     let deployment = tree.deployment;
     let Some(list) = deployment.annotation(TRIGGER_DELETION).filter(|list| !list.is_empty()) else {
-        return true;
+        return CONTINUE;
     };
     let stored_time = deployment.annotation(SCALER_TIME).filter(|time| is_time(time));
     let scaler_time = stored_time.map_or_else(|| stamp(view.now).0.to_string(), str::to_owned);
@@ -34,22 +34,17 @@ pub(super) fn settle(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan)
     };
 
     let mut chosen = Vec::new();
-    let mut confirmed = true;
+    let mut uncached = Vec::new();
     for (name, time) in entries(list, &scaler_time) {
         match view.store.get::<Machine>(name) {
             Some(machine) if machine.is_deleting() || retention::is_retained(machine) => {}
             Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
             Some(machine) => chosen.push((machine.as_ref(), time)),
-            // Dropping the name of a machine that exists would cost another machine instead.
-            None => {
-                confirmed &=
-                    view.confirm(ObjectRef::new(Kind::Machine, view.store.namespace(), name), plan);
-            }
+            None => uncached.push(ObjectRef::new(Kind::Machine, view.store.namespace(), name)),
         }
     }
-    if !confirmed {
-        return false;
-    }
+    // Dropping the name of a machine that exists would cost another machine instead.
+    together(uncached.into_iter().map(|machine| view.refresh(machine, plan)))?;
 
     let pruned: Vec<_> =
         chosen.iter().map(|(machine, time)| format!("{}~{time}", machine.name())).collect();
@@ -60,21 +55,14 @@ pub(super) fn settle(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan)
             list => deployment.set_annotation(TRIGGER_DELETION, list),
         }
     });
-    if plan.push(rewrite) {
-        return false;
-    }
+    plan.stop_for(rewrite)?;
 
-    let mut done = true;
-    for (machine, time) in chosen {
-        if is_owned(machine) {
-            done &= !plan.push(mark(machine, time));
-        } else {
-            let message =
-                format!("Machine {} is not deleted: it is not of this deployment", machine.name());
-            plan.report(Event::warning(deployment, "ForeignMachine", message));
-        }
+    for (machine, _) in chosen.extract_if(.., |(machine, _)| !is_owned(machine)) {
+        let name = machine.name();
+        let message = format!("Machine {name} is not deleted: this deployment does not own it");
+        plan.report(Event::warning(deployment, "ForeignMachine", message));
     }
-    done
+    plan.stop_for(chosen.into_iter().filter_map(|(machine, time)| mark(machine, time)))
 }
 
 fn mark(machine: &Machine, time: &str) -> Option<Step> {

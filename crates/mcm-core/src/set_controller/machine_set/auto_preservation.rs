@@ -3,13 +3,13 @@
 use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
+use super::SetContext;
 use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::automatic::{self, holders, is_period_over};
 use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
-use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::policy;
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
@@ -32,24 +32,19 @@ pub(crate) fn chosen<'a>(
     automatic::choose(cap(set, view.store), machines, view)
 }
 
-pub(super) fn sync(
-    set: &MachineSet,
-    selector: &ValidSelector<'_>,
-    machines: &[&Machine],
-    view: View<'_>,
-    plan: &mut Plan,
-) {
+pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
+    let SetContext { set, selector, machines, view, .. } = ctx;
     let cap = cap(set, view.store);
     let chosen = chosen(set, machines, view);
-    if let Some((chosen, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
+    if let Some((first, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
         let message = format!(
             "Failed machines are kept until {} can be annotated for preservation: {error}",
-            chosen.name()
+            first.name()
         );
         plan.report(Event::warning(set, "FailedAutoPreserve", message));
     }
     for machine in chosen {
-        let message = format!("Picked for preservation: autoPreserveFailedMachineMax is {cap}");
+        let message = format!("Preserved automatically: autoPreserveFailedMachineMax is {cap}");
         let step =
             Step::edit(machine, |m| m.set_annotation(PRESERVE, PreserveMode::Automatic.as_str()));
         plan.push(step.map(|step| step.then(Event::normal(machine, "AutoPreserved", message))));
@@ -60,8 +55,8 @@ pub(super) fn sync(
     surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, view.now), m.created()));
     surplus.truncate(surplus.len().saturating_sub(cap));
     if !surplus.is_empty()
-        && view.live_list(selector.scope(Kind::Machine), plan).is_some()
-        && policy::confirm(set, view, plan)
+        && view.refresh_all(selector.scope(Kind::Machine), plan).is_continue()
+        && policy::refresh(set, view, plan).is_continue()
     {
         plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));
     }
@@ -71,8 +66,8 @@ pub(super) fn sync(
             && is_live(machine)
             && !is_failed(machine)
     });
-    let forget = |machine: &mut Machine| machine.remove_annotation(AUTO_PRESERVATION_WITHDRAWN);
-    plan.push(recovered.filter_map(|machine| Step::edit(*machine, forget)));
+    let clear = |machine: &mut Machine| machine.remove_annotation(AUTO_PRESERVATION_WITHDRAWN);
+    plan.push(recovered.filter_map(|machine| Step::edit(*machine, clear)));
 }
 
 fn withdraw(machine: &Machine, cap: usize) -> Option<Step> {

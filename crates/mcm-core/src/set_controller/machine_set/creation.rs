@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineSet, duration};
 
-use super::overshoot;
 use super::status::ReplicaFailure;
+use super::{SetContext, overshoot};
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
 use crate::engine::View;
@@ -93,12 +93,10 @@ impl CreationTracker {
     /// Plans the next batch, and tells what keeps the set from creating.
     pub(super) fn create_machines(
         &mut self,
-        set: &MachineSet,
-        selector: &ValidSelector<'_>,
-        machines: &[&Machine],
-        view: View<'_>,
+        ctx: SetContext<'_>,
         plan: &mut Plan,
     ) -> Option<ReplicaFailure> {
+        let SetContext { set, selector, machines, view, .. } = ctx;
         self.find_earlier_strays(set, view);
         let find = |name: &str| view.store.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
@@ -112,32 +110,33 @@ impl CreationTracker {
 
         let problem = self.creation_blocker(set, selector).or_else(|| {
             if !self.has_listed {
-                view.live_list(selector.scope(Kind::Machine), plan)?;
+                view.refresh_all(selector.scope(Kind::Machine), plan).continue_value()?;
                 self.has_listed = true;
             }
             let error = view.failure(Verb::Create, Kind::Machine);
             let batch = if error.is_some() { 1 } else { self.successes.saturating_add(1) };
-            let has_controller =
-                machines.iter().any(|machine| has_machine_controller(machine, set));
-            let random = (0..).map(|draw| random_name(set, draw, view));
-            for name in
-                self.in_doubt.iter().cloned().chain(random).take(batch.min(deficit).min(MAX_BATCH))
-            {
-                let event =
-                    Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
-                let mut machine = machine_for(set, name);
-                // It saves the machine controller a write.
-                if has_controller {
-                    machine.add_finalizer(finalizer::MANAGER);
-                }
-                plan.push([Step::create(&machine).then(event)]);
-            }
+            plan.push(self.create_batch(ctx, batch.min(deficit).min(MAX_BATCH)));
             // A creation whose reply was lost has not failed if its Machine has turned up.
             let error = error.filter(|e| e.cause != Cause::InDoubt || !self.in_doubt.is_empty());
             error.map(ToString::to_string)
         })?;
         plan.report(Event::warning(set, "FailedCreate", format!("Error creating: {problem}")));
         Some(ReplicaFailure { reason: "FailedCreate", message: problem })
+    }
+
+    fn create_batch(&self, ctx: SetContext<'_>, size: usize) -> impl Iterator<Item = Step> {
+        let SetContext { set, machines, view, .. } = ctx;
+        let has_controller = machines.iter().any(|machine| has_machine_controller(machine, set));
+        let random = (0..).map(move |draw| random_name(set, draw, view));
+        self.in_doubt.iter().cloned().chain(random).take(size).map(move |name| {
+            let event = Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
+            let mut machine = machine_for(set, name);
+            // It saves the machine controller a write.
+            if has_controller {
+                machine.add_finalizer(finalizer::MANAGER);
+            }
+            Step::create(&machine).then(event)
+        })
     }
 
     fn creation_blocker(&self, set: &MachineSet, selector: &ValidSelector<'_>) -> Option<String> {

@@ -8,7 +8,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 use super::replacement_backoff::ReplacementBackoff;
 use super::scale_down::ScaleDownChoice;
 use super::status::ReplicaFailure;
-use super::{auto_preservation, scale_down};
+use super::{SetContext, auto_preservation, scale_down};
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::node_name;
 use crate::domain::preservation::protection::PreservationState;
@@ -18,27 +18,16 @@ use crate::domain::retention::RetentionPolicy;
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{DisruptionReason, Event, Plan, Step, Verb};
-use crate::set_controller::counts::is_unhealthy_and_not_deleting;
+use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together};
+use crate::set_controller::counts::is_unhealthy_machine;
 use crate::set_controller::metrics::STALE_MACHINES;
-use crate::set_controller::ownership::ValidSelector;
+use crate::set_controller::policy;
 use crate::set_controller::retention::release;
 use crate::set_controller::retention::release::Reservations;
 use crate::set_controller::template::shares_template;
-use crate::set_controller::{SetSettings, policy};
 use crate::store::{Store, owner_of};
 
 const MAX_BATCH: usize = 100;
-
-/// One look at a valid set that has claimed its machines.
-#[derive(Clone, Copy)]
-pub(super) struct SetContext<'a> {
-    pub(super) set: &'a MachineSet,
-    pub(super) selector: &'a ValidSelector<'a>,
-    pub(super) machines: &'a [&'a Machine],
-    pub(super) settings: &'a SetSettings,
-    pub(super) view: View<'a>,
-}
 
 /// Plans the next deletions, and tells whether they are failing.
 pub(super) fn delete_machines(
@@ -54,7 +43,7 @@ pub(super) fn delete_machines(
     let size = set.spec.replicas.into();
     let to_preserve = auto_preservation::chosen(set, machines, view);
     let ScaleDownChoice { marked, surplus, mut kept } =
-        ScaleDownChoice::of(candidates, &to_preserve, size, scaler_time, view.store, view.now);
+        ScaleDownChoice::of(candidates, &to_preserve, size, scaler_time, view);
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
     let is_old_set = !surplus.is_empty()
@@ -63,17 +52,17 @@ pub(super) fn delete_machines(
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
 
     let policy = RetentionPolicy::of_set(set, settings, view.store);
-    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
+    let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)
         .into_iter()
-        .partition(|machine| is_retained(machine));
+        .partition(|machine| must_retain(machine));
     // Until a pick is written, its place may still fall to one of these.
     if !to_preserve.is_empty() {
         failed.retain(|machine| !automatic::is_eligible(machine, view));
     }
-    let (admitted, waiting) = reservations.split_at_cap(set, to_retain, policy, view.store);
-    waiting.into_iter().for_each(|machine| release::await_retention(set, machine, policy, plan));
+    let (within_cap, over_cap) = reservations.split_at_cap(set, to_retain, policy, view.store);
+    over_cap.into_iter().for_each(|machine| release::await_retention(set, machine, policy, plan));
     plan.push(release::clear_stale_annotations(machines, policy, view.store));
 
     let surplus_reason =
@@ -83,36 +72,40 @@ pub(super) fn delete_machines(
         .chain(failed.iter().map(|machine| (machine, reason_of_failure(machine))))
         .take(MAX_BATCH)
         .collect();
-    if victims.is_empty() && admitted.is_empty() {
+    if victims.is_empty() && within_cap.is_empty() {
         return None;
     }
-    let is_unhealthy = |machine: &Machine| is_unhealthy_and_not_deleting(machine, view.store);
-    let mut confirmed = if admitted.is_empty() && !victims.iter().any(|(m, _)| is_unhealthy(m)) {
-        view.confirm(ObjectRef::of(set), plan)
-    } else {
-        policy::confirm(set, view, plan)
-    };
+    let is_unhealthy = |machine: &Machine| is_unhealthy_machine(machine, view.store);
+    // Whether an unhealthy machine is deleted or retained depends on the deployment, too.
+    let needs_policy = !within_cap.is_empty() || victims.iter().any(|(m, _)| is_unhealthy(m));
+    let mut reads = vec![match needs_policy {
+        true => policy::refresh(set, view, plan),
+        false => view.refresh(ObjectRef::of(set), plan),
+    }];
     // A place for automatic preservation may have come free behind the cache's back.
     let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
     if !surplus.is_empty() || may_preserve_more {
-        confirmed &= view.live_list(selector.scope(Kind::Machine), plan).is_some();
-        confirmed &= protection::confirm_preserve_requests(machines, view, plan);
+        reads.push(view.refresh_all(selector.scope(Kind::Machine), plan));
+        reads.push(protection::refresh_preserve_requests(machines, view, plan));
     }
+    let shared_reads = together(reads);
     // Someone may have asked on the Node, a moment ago, that the machine be kept.
-    let confirm = |machine: &Machine, plan: &mut Plan| {
+    let refresh = |machine: &Machine, plan: &mut Plan| {
         let may_be_spared = has_choice || is_unhealthy(machine);
         let node = node_name(view.store, machine).filter(|_| settings.has_target && may_be_spared);
-        node.is_none_or(|node| view.confirm(ObjectRef::node(node), plan)) && confirmed
+        node.map_or(CONTINUE, |node| view.refresh(ObjectRef::node(node), plan))?;
+        shared_reads
     };
     for (machine, reason) in victims {
-        match (confirm(machine, plan), is_retained(machine)) {
-            (true, true) => _ = plan.push(release::release(set, machine)),
-            (true, false) => _ = plan.push([delete(set, machine, reason)]),
-            (false, _) => {}
+        if refresh(machine, plan).is_continue() {
+            plan.push(match must_retain(machine) {
+                true => release::release(set, machine),
+                false => Some(delete(set, machine, reason)),
+            });
         }
     }
-    for machine in admitted {
-        if confirm(machine, plan) {
+    for machine in within_cap {
+        if refresh(machine, plan).is_continue() {
             plan.push(reservations.reserve(set, machine));
         }
     }
@@ -126,18 +119,16 @@ fn deletable_failed<'a>(
     view: View<'_>,
     plan: &mut Plan,
 ) -> Vec<&'a Machine> {
-    let mut deletable_failed = Vec::new();
+    let mut deletable = Vec::new();
     for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
         let protection = protection::protection(machine, view.store, view.now);
         match (protection, backoff.pending(machine, view.now)) {
             (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),
-            (None, None) if configuration::is_valid(machine, view.store) => {
-                deletable_failed.push(machine)
-            }
+            (None, None) if configuration::is_valid(machine, view.store) => deletable.push(machine),
             _ => {}
         }
     }
-    deletable_failed
+    deletable
 }
 
 /// Marks are written before the size that goes with them. Acting in between would replace the
@@ -150,13 +141,13 @@ fn awaits_resize(set: &MachineSet, store: &Store) -> bool {
 
 pub(super) fn delete(set: &MachineSet, machine: &Machine, reason: DisruptionReason) -> Step {
     let message = format!("Deleted machine: {}", machine.name());
-    let delete =
+    let step =
         take_out_of_service(machine, reason).then(Event::normal(set, "SuccessfulDelete", message));
     let operation = &machine.status_or_empty().last_operation;
     if is_failed(machine) && operation.type_ == OperationType::HealthCheck {
-        delete.then(STALE_MACHINES.sample(&[], 1))
+        step.then(STALE_MACHINES.sample(&[], 1))
     } else {
-        delete
+        step
     }
 }
 

@@ -14,11 +14,10 @@ use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::creation::CreationTracker;
-use self::deletion::SetContext;
 use self::overshoot::{FreezeDecision, OvershootTracker};
 use self::replacement_backoff::ReplacementBackoff;
 use self::status::SetStatusInput;
-use super::counts::is_unhealthy_and_not_deleting;
+use super::counts::is_unhealthy_machine;
 use super::ownership::{ClaimedChildren, ValidSelector};
 use super::retention::release;
 use super::retention::release::Reservations;
@@ -28,7 +27,7 @@ use crate::domain::retention;
 use crate::domain::retention::{RetentionPolicy, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
-use crate::plan::{Cause, DisruptionReason, Plan, Request, Verb};
+use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Verb};
 use crate::store::{deployment_name, owner_of};
 
 #[derive(Default)]
@@ -59,6 +58,16 @@ impl SetState {
     }
 }
 
+/// What the stages of a valid set's reconcile read.
+#[derive(Clone, Copy)]
+struct SetContext<'a> {
+    set: &'a MachineSet,
+    selector: &'a ValidSelector<'a>,
+    machines: &'a [&'a Machine],
+    settings: &'a SetSettings,
+    view: View<'a>,
+}
+
 pub(super) fn reconcile(
     set: &MachineSet,
     state: &mut SetState,
@@ -80,74 +89,99 @@ pub(super) fn reconcile(
     };
 
     let claim = ClaimedChildren::<Machine>::of(set, Some(&selector), view.store);
-    let machines = claim.owned.as_slice();
-    state.creations.note_strays(set, &claim.unselected, view.now);
-    let mut input = SetStatusInput { failure: None, freeze: FreezeDecision::Unchanged, busy: true };
-    if !teardown::ensure_finalizer(set, selector.scope(Kind::Machine), view, plan) {
-        state.creations.has_listed |= plan.steps.iter().any(|step| !step.request().is_read());
-    } else if claim.settle(set, view, plan) {
-        input.freeze = state.overshoot.check(set, machines, settings, view, plan);
-        state.backoff.observe(machines, view.now);
-        auto_preservation::sync(set, &selector, machines, view, plan);
-        let ctx = SetContext { set, selector: &selector, machines, settings, view };
-        let deleting = deletion::delete_machines(ctx, &state.backoff, reservations, plan);
-        let creating = match input.freeze {
-            FreezeDecision::Freeze(_) => None,
-            _ => state.creations.create_machines(set, &selector, machines, view, plan),
-        };
-        let cannot_create = creating.is_some() || matches!(input.freeze, FreezeDecision::Freeze(_));
-        if cannot_create || creation::deficit(set, machines) == 0 {
-            let leaving = machines.iter().filter(|machine| is_leaving(machine));
-            plan.push(leaving.filter_map(|machine| release::release(set, machine)));
-        }
-        input.failure = creating.or(deleting);
-        input.busy = !plan.steps.is_empty();
-        plan.push(overshoot::sync_label(set, &input.freeze));
-        plan.push(propagation::writes(set, machines, view.store));
+    let ctx = SetContext { set, selector: &selector, machines: &claim.owned, settings, view };
+    let input = if take_ownership(ctx, &claim, &mut state.creations, plan).is_continue() {
+        manage_machines(ctx, state, reservations, plan)
+    } else {
+        SetStatusInput { failure: None, freeze: FreezeDecision::Unchanged, busy: true }
+    };
+    status::update(set, ctx.machines, &input, &mut state.throttle, view.now, plan);
+}
+
+/// Adds the finalizer, then adopts and releases machines. Until that is done, the set's count of
+/// machines is not one to act on.
+fn take_ownership(
+    ctx: SetContext<'_>,
+    claim: &ClaimedChildren<'_, Machine>,
+    creations: &mut CreationTracker,
+    plan: &mut Plan,
+) -> Flow {
+    let SetContext { set, selector, view, .. } = ctx;
+    creations.note_strays(set, &claim.unselected, view.now);
+    let finalizer = teardown::ensure_finalizer(set, selector.scope(Kind::Machine), view, plan);
+    // The finalizer's write follows a live list, which the first creation then need not repeat.
+    creations.has_listed |=
+        finalizer.is_break() && plan.steps.iter().any(|step| !step.request().is_read());
+    finalizer?;
+    claim.adopt_and_release(set, view, plan)
+}
+
+/// No stage here stops another, so that failing creations hold up no deletion, nor the reverse.
+fn manage_machines(
+    ctx: SetContext<'_>,
+    state: &mut SetState,
+    reservations: &mut Reservations,
+    plan: &mut Plan,
+) -> SetStatusInput {
+    let SetContext { set, machines, view, .. } = ctx;
+    let freeze = state.overshoot.check(ctx, plan);
+    let is_frozen = matches!(freeze, FreezeDecision::Freeze(_));
+    state.backoff.observe(machines, view.now);
+    auto_preservation::sync(ctx, plan);
+    let delete_failure = deletion::delete_machines(ctx, &state.backoff, reservations, plan);
+    let create_failure = if is_frozen { None } else { state.creations.create_machines(ctx, plan) };
+    // A machine that is to be retained leaves once its replacement exists, or cannot be created.
+    if is_frozen || create_failure.is_some() || creation::deficit(set, machines) == 0 {
+        let leaving = machines.iter().filter(|machine| is_leaving(machine));
+        plan.push(leaving.filter_map(|machine| release::release(set, machine)));
     }
-    status::update(set, machines, &input, &mut state.throttle, view.now, plan);
+    let busy = !plan.steps.is_empty();
+    plan.push(overshoot::sync_label(set, &freeze));
+    plan.push(propagation::writes(set, machines, view.store));
+    SetStatusInput { failure: create_failure.or(delete_failure), freeze, busy }
 }
 
 fn reconcile_deletion(
     set: &MachineSet,
-    valid: bool,
+    is_valid: bool,
     state: &mut SetState,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let selector = ValidSelector::of(set.spec.selector.as_ref()).ok();
-    if !teardown::check_propagation_policy::<_, Machine>(set, selector.as_ref(), view, plan) {
+    if teardown::check_cascade::<_, Machine>(set, selector.as_ref(), view, plan).is_break() {
         return;
     }
     let ClaimedChildren { owned: mut machines, unselected, .. } =
         ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
     let policy = RetentionPolicy::of_set(set, settings, view.store);
-    let is_retained = |machine: &Machine| retention::must_retain(machine, policy, view.store);
+    let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
-    machines.extend(unselected.into_iter().filter(|machine| is_retained(machine)));
+    machines.extend(unselected.into_iter().filter(|machine| must_retain(machine)));
     // No read comes first: in a foreground deletion the garbage collector is after them too.
-    let retained = machines.iter().filter(|machine| is_retained(machine));
+    let retained = machines.iter().filter(|machine| must_retain(machine));
     let deployment = owner_of::<MachineDeployment, _>(set, view.store);
-    let is_collected =
+    let in_foreground =
         is_deleted_in_foreground(set) || deployment.is_some_and(is_deleted_in_foreground);
-    plan.push(retained.filter_map(|machine| match is_collected {
+    plan.push(retained.filter_map(|machine| match in_foreground {
         true => release::release_from_cascade(set, machine, view.now),
         false => release::release(set, machine),
     }));
-    let is_unhealthy = |machine: &Machine| is_unhealthy_and_not_deleting(machine, view.store);
-    let confirmed = machines.iter().any(|machine| is_unhealthy(machine) && !is_retained(machine))
-        && policy::confirm(set, view, plan);
+    let is_unhealthy = |machine: &Machine| is_unhealthy_machine(machine, view.store);
+    let is_refreshed =
+        machines.iter().any(|machine| is_unhealthy(machine) && !must_retain(machine))
+            && policy::refresh(set, view, plan).is_continue();
     let delete = |machine: &Machine| {
-        let may_go = !is_retained(machine) && (confirmed || !is_unhealthy(machine));
-        may_go.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
+        let may_delete = !must_retain(machine) && (is_refreshed || !is_unhealthy(machine));
+        may_delete.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
     };
     // A machine outside the selector may have failed since the cache last saw it.
     let listed = selector.as_ref().filter(|_| !policy.retains);
     teardown::delete_children(set, listed, &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::report_failure(set, view, plan) } else { None };
-    if valid {
+    if is_valid {
         plan.push(propagation::writes(set, &machines, view.store));
     }
     let input = SetStatusInput { failure, freeze: FreezeDecision::Unchanged, busy };

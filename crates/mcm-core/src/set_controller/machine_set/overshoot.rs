@@ -7,11 +7,10 @@ use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
-use super::{scale_down, status};
+use super::{SetContext, scale_down, status};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::is_live;
 use crate::domain::retention::{has_joined, is_leaving};
-use crate::engine::View;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
@@ -56,14 +55,8 @@ pub(super) struct OvershootTracker {
 }
 
 impl OvershootTracker {
-    pub(super) fn check(
-        &mut self,
-        set: &MachineSet,
-        machines: &[&Machine],
-        settings: &SetSettings,
-        view: View<'_>,
-        plan: &mut Plan,
-    ) -> FreezeDecision {
+    pub(super) fn check(&mut self, ctx: SetContext<'_>, plan: &mut Plan) -> FreezeDecision {
+        let SetContext { set, machines, settings, view, .. } = ctx;
         let machines = self.without_failed_after_join(machines, view.store);
         let count = self.count(set, &machines, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {

@@ -9,8 +9,8 @@ use mcm_api::{Machine, Phase};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::protection;
 use crate::domain::preservation::protection::PreservationState;
+use crate::engine::View;
 use crate::object::Meta;
-use crate::store::Store;
 
 pub(crate) const MARKED_PRIORITY: &str = "1";
 const DEFAULT_PRIORITY: i64 = 3;
@@ -30,18 +30,77 @@ impl<'a> ScaleDownChoice<'a> {
         to_preserve: &[&Machine],
         size: i64,
         scaler_time: Option<Timestamp>,
-        store: &Store,
-        now: Timestamp,
+        view: View<'_>,
     ) -> Self {
         let mut machines: Vec<_> = machines.collect();
         machines.sort_by_cached_key(|machine| {
             let is_chosen = to_preserve.iter().any(|chosen| chosen.name() == machine.name());
-            rank(machine, is_chosen, store, now)
+            rank(machine, is_chosen, view)
         });
         let (marked, mut surplus): (_, Vec<_>) =
             machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
         let kept = surplus.split_off(surplus.len().saturating_sub(size.try_into().unwrap_or(0)));
         Self { marked, surplus, kept }
+    }
+}
+
+/// The order of deletion: the lowest rank goes first. The fields are compared from top to bottom,
+/// so their order is the policy.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct DeletionRank<'a> {
+    /// A Machine that cannot be decoded might be preserved or healthy, so it goes last.
+    is_unreadable: bool,
+    /// `None` is a machine that is not preserved, and goes before every preserved one.
+    preservation: Option<PreservationRank>,
+    /// The priority annotation. The autoscaler sets 1, and the default is 3.
+    priority: i64,
+    /// When the autoscaler marked the machine. An unmarked one has the latest possible time.
+    marked_at: Timestamp,
+    /// From 0 to 6 for `Running`, so that the least useful machine goes first.
+    health: u8,
+    created: Timestamp,
+    /// Breaks ties, so that a set and its deployment always agree on the next victim.
+    name: &'a str,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PreservationRank {
+    /// A person's request that has not expired outlasts automatic preservation.
+    is_requested: bool,
+    /// The preservation that ends sooner goes first.
+    state: PreservationState,
+}
+
+fn rank<'a>(machine: &'a Machine, is_chosen: bool, view: View<'_>) -> DeletionRank<'a> {
+    let state = protection::protection(machine, view.store, view.now);
+    let preservation = state.or(is_chosen.then_some(PreservationState::Pending)).map(|state| {
+        let is_automatic = is_chosen || protection::is_automatic(machine);
+        PreservationRank {
+            is_requested: state != PreservationState::Expired && !is_automatic,
+            state,
+        }
+    });
+    let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
+    let node = node_of(view.store, machine);
+    let health = match machine.phase() {
+        // It is being drained for an in-place update, and its phase will soon say so.
+        _ if node.is_some_and(is_selected_for_update) => 0,
+        Phase::Failed => 1,
+        Phase::CrashLoopBackOff => 2,
+        Phase::Unknown => 3,
+        Phase::Pending => 4,
+        Phase::Available => 5,
+        Phase::Running => 6,
+        _ => 0,
+    };
+    DeletionRank {
+        is_unreadable: view.store.decode_error(machine).is_some(),
+        preservation,
+        priority: priority.unwrap_or(DEFAULT_PRIORITY),
+        marked_at: marked_at(machine).unwrap_or(Timestamp::MAX),
+        health,
+        created: machine.created(),
+        name: machine.name(),
     }
 }
 
@@ -66,40 +125,4 @@ pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bo
 
 fn marked_at(machine: &Machine) -> Option<Timestamp> {
     machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
-}
-
-/// The lowest goes first. What cannot be read may be anything, and goes last.
-fn rank<'a>(
-    machine: &'a Machine,
-    is_chosen: bool,
-    store: &Store,
-    now: Timestamp,
-) -> impl Ord + use<'a> {
-    let protection = protection::protection(machine, store, now);
-    let protection = protection.or(is_chosen.then_some(PreservationState::Pending));
-    let is_requested = |protection| {
-        protection != PreservationState::Expired && !is_chosen && !protection::is_automatic(machine)
-    };
-    let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let node = node_of(store, machine);
-    let health = match machine.phase() {
-        // It is being drained for an in-place update, and its phase will soon say so.
-        _ if node.is_some_and(is_selected_for_update) => 0,
-        Phase::Failed => 1,
-        Phase::CrashLoopBackOff => 2,
-        Phase::Unknown => 3,
-        Phase::Pending => 4,
-        Phase::Available => 5,
-        Phase::Running => 6,
-        _ => 0,
-    };
-    (
-        store.decode_error(machine).is_some(),
-        protection.map(|protection| (is_requested(protection), protection)),
-        priority.unwrap_or(DEFAULT_PRIORITY),
-        marked_at(machine).unwrap_or(Timestamp::MAX),
-        health,
-        machine.created(),
-        machine.name(),
-    )
 }

@@ -10,7 +10,7 @@ use crate::domain::retention::{has_force_label_true, is_retained, origin_named, 
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, Scope, Typed};
-use crate::plan::{DisruptionReason, Event, Plan, Step};
+use crate::plan::{DisruptionReason, Event, Plan, Step, together};
 use crate::set_controller::absent_replicas;
 use crate::store::Store;
 
@@ -44,9 +44,8 @@ pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     if !has_force_label_true(machine) || is_in_service(origin, view.store) {
         return expire_cascade_mark(machine, view.now, plan);
     }
-    let lists =
-        [Kind::MachineDeployment, Kind::MachineSet].map(|k| view.live_list(Scope::All(k), plan));
-    if lists.iter().all(Option::is_some) {
+    let owners = [Kind::MachineDeployment, Kind::MachineSet];
+    if together(owners.map(|kind| view.refresh_all(Scope::All(kind), plan))).is_continue() {
         let message = format!(
             "Deleting the retained machine: it is labelled {}=True, and {origin} is being deleted, \
              is gone or has zero replicas",
