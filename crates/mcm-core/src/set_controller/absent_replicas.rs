@@ -11,10 +11,11 @@ use crate::object::{Kind, Meta};
 use crate::plan::{Event, Step};
 use crate::store::Store;
 
-/// The annotations that make a deployment the autoscaler's.
+/// The size bounds that make a deployment a node group of the autoscaler.
 pub(super) const BOUNDS: [&str; 2] = [GROUP_MIN_SIZE, GROUP_MAX_SIZE];
 
-/// The count that is yet to be written back. Until then `spec.replicas` reads 0, and is not.
+/// The replicas that have yet to be written back. Until then `spec.replicas` decodes as 0, which
+/// must not be acted on.
 pub(crate) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i32> {
     let object = store.object(Kind::MachineDeployment, deployment.name())?;
     if !object.omits_replicas() || deployment.is_deleting() {
@@ -23,7 +24,7 @@ pub(crate) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i
     let claim = claim_sets(deployment, store);
     let sets = [claim.owned, claim.adoptable].concat();
     let latest = *sets.iter().max_by_key(|set| (revision(set), set.created()))?;
-    // `kubectl replace` removes the bounds together with the count. The set still has its copy.
+    // `kubectl replace` removes the bounds together with the replicas, but the set keeps its copy.
     let is_autoscaled = has_bounds(deployment) || has_bounds(latest);
     Some(present_size(&sets, latest)).filter(|size| is_autoscaled && *size > 0)
 }
@@ -42,8 +43,8 @@ fn has_bounds(object: &impl Meta) -> bool {
     BOUNDS.iter().any(|key| object.annotation(key).is_some())
 }
 
-/// In a rollout the sizes do not add up to the replicas, so the count that the sets were last
-/// sized for comes first. Under `Recreate` all sizes are 0 for a while.
+/// The replicas that the deployment had. In a rollout the sets' sizes do not add up to them, and
+/// under `Recreate` all are 0 for a while, so the sets' `desired-replicas` annotation comes first.
 fn present_size(sets: &[&MachineSet], latest: &MachineSet) -> i32 {
     let sized_for = |set: &MachineSet| set.annotation(DESIRED_REPLICAS)?.parse::<i32>().ok();
     let active = || sets.iter().filter(|set| set.spec.replicas > 0);

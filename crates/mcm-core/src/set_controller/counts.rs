@@ -1,4 +1,4 @@
-//! How machines are counted.
+//! Classifies and counts machines, for the statuses of both sets and deployments.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{node_condition, value};
@@ -11,7 +11,7 @@ use crate::domain::retention::{awaits_retention, is_unhealthy};
 use crate::object::Meta;
 use crate::store::Store;
 
-/// More entries would tell nothing new, and bloat every write of the status.
+/// Caps `status.failedMachines`: more entries add nothing, and bloat every status write.
 const MAX_FAILURES_LISTED: usize = 20;
 
 pub(super) fn is_unhealthy_machine(machine: &Machine, store: &Store) -> bool {
@@ -26,7 +26,7 @@ pub(super) fn is_preserved_failure(machine: &Machine) -> bool {
     is_failed(machine) && (has_expiry(machine) || awaits_retention(machine))
 }
 
-/// Once a deletion has begun, only the Node still tells that its machine had failed.
+/// Whether the Node's machine had failed before its deletion, which overwrites the Machine's phase.
 pub(super) fn is_terminating_after_failure(node: &Node) -> bool {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| {
@@ -39,7 +39,8 @@ pub(super) fn count(machines: &[&Machine], test: impl Fn(&Machine) -> bool) -> i
     i32::try_from(machines.iter().filter(|machine| test(machine)).count()).unwrap_or(i32::MAX)
 }
 
-/// The first machines by name whose last operation failed, in the order given.
+/// `status.failedMachines`: of the machines whose last operation failed, the first by name, listed
+/// in the order given.
 pub(super) fn failures(machines: &[&Machine]) -> Vec<MachineSummary> {
     let has_failed = |machine: &&Machine| {
         machine.status_or_empty().last_operation.state == OperationState::Failed

@@ -1,4 +1,6 @@
-//! Which keys a change concerns.
+//! Maps each change in the caches to the keys to enqueue, like an informer's event handlers.
+//!
+//! Changes to fields that no reconcile reads, such as heartbeats, enqueue nothing.
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -26,7 +28,7 @@ pub(super) fn enqueue_affected(store: &Store, change: &Change, keys: &mut Vec<Ke
     }
 }
 
-/// Wakes the deployment and the sets whose retained machines have this origin.
+/// Enqueues the deployment and the sets that share this origin's cap on retained machines.
 pub(super) fn enqueue_origin(store: &Store, origin: &str, keys: &mut Vec<Key>) {
     let mut handler = EventHandler { store, keys };
     let sets = store.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
@@ -34,7 +36,7 @@ pub(super) fn enqueue_origin(store: &Store, origin: &str, keys: &mut Vec<Key>) {
     keys.push(Queue::Deployment.key(origin));
 }
 
-/// Whether the object came, went, or changed in this aspect.
+/// Whether the object was added or deleted, or has changed in these fields.
 fn differs<'a, K: Typed + 'a, T: PartialEq>(
     change: &'a Change,
     fields: impl Fn(&'a K) -> T,
@@ -177,6 +179,7 @@ impl EventHandler<'_> {
         children(set, self.store).for_each(|machine| self.enqueue_node_of(machine));
     }
 
+    /// Enqueues the machine's Node if it has rollout marks, which may need cleaning up.
     fn enqueue_node_of(&mut self, machine: &Machine) {
         let node = machine.node_name().and_then(|name| self.store.get::<Node>(name));
         let marked = node.filter(|node| has_rollout_marks(node, machine));

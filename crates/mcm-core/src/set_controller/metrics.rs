@@ -149,7 +149,7 @@ static DEPLOYMENT_FIELDS: [FieldGauge<MachineDeployment>; 14] = field_gauges! {
 };
 
 impl Metric {
-    /// Every metric that the engine of sets and deployments reports.
+    /// Every metric that the machineset controller reports.
     pub fn of_machineset_controller() -> Vec<&'static Self> {
         let of_sets = SET_FIELDS.iter().map(|(metric, _)| metric);
         let of_deployments = DEPLOYMENT_FIELDS.iter().map(|(metric, _)| metric);
@@ -191,7 +191,7 @@ fn held_nodes(store: &Store) -> [Sample; HoldReason::ALL.len()] {
     })
 }
 
-/// The samples of one object.
+/// Collects the samples of one object, which all begin with its name and namespace.
 struct ObjectSamples<'a> {
     name: &'a str,
     namespace: &'a str,

@@ -1,7 +1,12 @@
-//! The machineset controller: MachineSets and MachineDeployments.
+//! The machineset controller: reconciles MachineSets and MachineDeployments, as Kubernetes does
+//! ReplicaSets and Deployments.
 //!
-//! A deployment only ever writes the sizes of its sets, and a set creates and deletes Machines.
-//! Both read the same Machine cache, so a deployment knows which machine a set would delete next.
+//! - `machine_set` creates and deletes Machines. Its `scale_down` picks the ones to delete.
+//! - `machine_deployment` deletes no Machine: it scales its sets. It reads the same Machine cache
+//!   as they do, so it knows which machine a set would delete next.
+//! - `retention` takes failed machines out of their sets without deleting them.
+//!
+//! The other modules hold what these share.
 
 mod absent_replicas;
 mod counts;
@@ -52,7 +57,7 @@ pub(crate) struct SetController {
     sets: StateByName<machine_set::SetState>,
     deployments: StateByName<machine_deployment::DeploymentState>,
     reservations: Reservations,
-    /// How long the autoscaler waits for a machine, once it has said so.
+    /// The autoscaler's `--max-node-provision-time`, once one of its calls has carried it.
     pub(crate) provision_time: Option<SignedDuration>,
 }
 
@@ -161,12 +166,12 @@ impl Controller for SetController {
     }
 }
 
-/// What is remembered of each object, by its name and together with its UID.
+/// In-memory state by object name, each with the UID of the object that it belongs to.
 #[derive(Default)]
 struct StateByName<S>(BTreeMap<String, (String, S)>);
 
 impl<S: Default> StateByName<S> {
-    /// Finds an object and its memory, and forgets what was known of one that is gone.
+    /// Finds an object and its state. The state is dropped if the object is gone or was recreated.
     fn object_and_state<'a, K: Typed>(
         &mut self,
         store: &'a Store,
@@ -184,7 +189,8 @@ impl<S: Default> StateByName<S> {
     }
 }
 
-/// Shows why work stalls. Creations and the deletion of Machines have Events of their own.
+/// Warns if the API server keeps rejecting a planned request. Creations, and deletions of Machines,
+/// have Events of their own.
 fn report_rejected_request<K: Typed>(subject: &K, view: View<'_>, plan: &mut Plan) {
     let attempts = plan.steps.iter().map(|step| (step.request().verb(), step.request().kind()));
     let rejected = attempts

@@ -1,4 +1,5 @@
-//! Which children belong to an owner: Machines to a set, and sets to a deployment.
+//! Adoption and release by selector, like client-go's `ControllerRefManager`. A set claims
+//! Machines, and a deployment claims sets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,23 +47,23 @@ impl<'a> ValidSelector<'a> {
         self.labels.into_iter().flatten()
     }
 
-    /// A scope that covers at least what is selected.
+    /// The scope of a live list that returns at least every selected object.
     pub(crate) fn scope(&self, kind: Kind) -> Scope {
         self.labels.map_or(Scope::All(kind), |labels| Scope::Labelled(kind, labels.clone()))
     }
 }
 
-/// The children of one owner, each list in order of name.
+/// The objects that an owner controls or should adopt, each list in order of name.
 pub(crate) struct ClaimedChildren<'a, C> {
     pub(crate) owned: Vec<&'a C>,
-    /// Ownerless and selected.
+    /// Selected, and without a controller.
     pub(crate) adoptable: Vec<&'a C>,
-    /// Controlled by the owner, but no longer selected.
+    /// Controlled by the owner but no longer selected, and so to be released.
     pub(crate) unselected: Vec<&'a C>,
 }
 
 impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
-    /// Without a usable selector, the owner references alone decide.
+    /// Without a valid selector, the owner references alone decide.
     pub(crate) fn of<O: Typed>(
         owner: &O,
         selector: Option<&ValidSelector<'_>>,
@@ -80,7 +81,7 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
         Self { owned, adoptable, unselected }
     }
 
-    /// Plans the adoptions and releases, and tells whether none is due.
+    /// Plans the adoptions and releases, and stops the reconcile until none is left.
     pub(super) fn adopt_and_release<O: Typed>(
         &self,
         owner: &O,
@@ -90,7 +91,7 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
         if self.adoptable.is_empty() && self.unselected.is_empty() {
             return CONTINUE;
         }
-        // A child adopted by an owner that is gone would be collected as garbage.
+        // The garbage collector would delete a child that is adopted by an owner that is gone.
         view.refresh(ObjectRef::of(owner), plan)?;
         for child in &self.adoptable {
             plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
@@ -100,7 +101,8 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
     }
 }
 
-/// Makes `owner` the controller, and keeps other owners. The autoscaler reads only the first.
+/// Makes `owner` the controller, and keeps other owners. Its reference comes first, because the
+/// autoscaler reads no other.
 pub(crate) fn set_controller_reference<C: Typed, O: Typed>(child: &mut C, owner: &O) {
     let references = child.owner_references_mut();
     references.retain(|other| other.controller != Some(true) && other.uid != owner.id());
@@ -119,8 +121,8 @@ pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> 
     Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
 }
 
-/// A deployment keeps the sets that its own change of selector has left behind, and rolls them.
-/// It releases only a set that someone has relabelled.
+/// The sets of a deployment. It keeps those that a change of its own selector has left unselected,
+/// and rolls them like any old set. It releases only a set that someone has relabelled.
 pub(crate) fn claim_sets<'a>(
     deployment: &MachineDeployment,
     store: &'a Store,
@@ -132,7 +134,7 @@ pub(crate) fn claim_sets<'a>(
     claim
 }
 
-/// A deployment makes each set with labels that the set's own selector matches.
+/// A set is created with labels that its own selector matches, so a mismatch shows a relabelling.
 fn has_original_labels(set: &MachineSet) -> bool {
     ValidSelector::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
 }

@@ -1,4 +1,5 @@
-//! The annotations that outrank the flags. A deployment has them, and each of its sets a copy.
+//! The policy annotations, which override the controller's flags for one deployment. The deployment
+//! copies them to each of its sets.
 
 use mcm_api::keys::annotation::{
     DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
@@ -19,7 +20,8 @@ pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
 
 impl RetentionPolicy {
-    /// While the set's copy differs from its deployment's, either of them can keep a machine.
+    /// The policy in force for a set. While the set's copy differs from its deployment's
+    /// annotations, machines are retained if either says so.
     pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, store: &Store) -> Self {
         let own = Self::of_object(set, settings);
         owner_of::<MachineDeployment, _>(set, store).map_or(own, |deployment| {
@@ -38,7 +40,7 @@ impl RetentionPolicy {
     }
 }
 
-/// Whether the set and its deployment have just been read live. If not, the plan reads them.
+/// Reads the set and its deployment live, since a policy on either may forbid a deletion.
 pub(super) fn refresh(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Flow {
     let deployment = deployment_name(set)
         .map(|name| ObjectRef::new(Kind::MachineDeployment, view.store.namespace(), name));
@@ -63,8 +65,8 @@ pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<S
     })
 }
 
-/// Tells the machine controller, which knows neither our flags nor the deployment, that the set
-/// retains its machines.
+/// Annotates the set with whether it retains failed machines. The machine controller cannot work
+/// that out: it knows neither our flags nor the deployment.
 pub(super) fn publish(set: &MachineSet, settings: &SetSettings, store: &Store) -> Option<Step> {
     let retains = RetentionPolicy::of_set(set, settings, store).retains;
     let is_published = set.annotation(EFFECTIVE_RECLAIM_POLICY).is_some();
@@ -77,7 +79,8 @@ pub(super) fn publish(set: &MachineSet, settings: &SetSettings, store: &Store) -
     })
 }
 
-/// A migration loses the deployment's annotations, and keeps those of its sets.
+/// Restores the deployment's policy from the sets that it adopts. A control plane migration drops
+/// the annotations of a deployment, and keeps those of its sets.
 pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet]) -> Option<Step> {
     if adoptable.is_empty() {
         return None;
@@ -85,7 +88,7 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
     Step::edit(deployment, |it| {
         for key in KEYS.into_iter().filter(|key| deployment.annotation(key).is_none()) {
             let values = adoptable.iter().filter_map(|set| Some((set.annotation(key)?, set)));
-            // Where the sets disagree, the newest is right, unless it is the one that deletes.
+            // Where the sets disagree the newest wins, but any other policy wins over `Delete`.
             let chosen = values.max_by_key(|(value, set)| (*value != "Delete", set.created()));
             chosen.into_iter().for_each(|(value, _)| it.set_annotation(key, value));
         }

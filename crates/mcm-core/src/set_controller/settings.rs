@@ -1,4 +1,4 @@
-//! What the machineset controller's flags decide.
+//! The machineset controller's settings, which come from its flags.
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
@@ -13,21 +13,21 @@ use crate::object::time::minutes;
 pub struct SetSettings {
     /// False if there is no target cluster, and so no Nodes.
     pub has_target: bool,
-    /// How many machines beyond its due a set may have before it is frozen.
+    /// A set is frozen once it has this many machines more than its replicas and surge explain.
     pub safety_up: i32,
-    /// How far below that limit a frozen set thaws.
+    /// A frozen set is unfrozen once it is this many machines below that limit.
     pub safety_down: i32,
-    /// How long a set that is still at that limit stays thawed after a thaw by hand.
+    /// How long a manual unfreeze lasts for a set that is still at the limit.
     pub overshoot_period: SignedDuration,
     /// Whether Nodes are held against the autoscaler's scale-down during a rollout.
     pub hold_nodes_during_rollout: bool,
-    /// A set or deployment that asks for more replicas is invalid.
+    /// The most replicas that a valid set or deployment can have.
     pub max_replicas: i32,
     /// What becomes of a failed machine that once joined.
     pub reclaim_policy: ReclaimPolicy,
     /// How many machines a deployment retains before it stops replacing failed ones.
     pub max_retained_machines: usize,
-    /// `None` unless the stock autoscaler is served.
+    /// `None` unless the controller serves the cluster autoscaler's gRPC provider.
     pub autoscaler: Option<AutoscalerTimeouts>,
 }
 
@@ -47,14 +47,14 @@ impl Default for SetSettings {
     }
 }
 
-/// When a machine's trouble is reported to the autoscaler, which then has the machine deleted.
+/// When a machine's creation is reported to the autoscaler as failed, which then has it deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct AutoscalerTimeouts {
     /// How long a create error other than `ResourceExhausted` must have lasted.
     pub error_grace: SignedDuration,
-    /// How long a VM must have been without a Node. Zero is for ever.
+    /// How long a VM must have been without a Node. Zero disables the timeout.
     pub join_timeout: SignedDuration,
 }
 

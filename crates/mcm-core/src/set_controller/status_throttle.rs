@@ -1,4 +1,4 @@
-//! When to write a status, so that a burst of changes costs one write and none is starved.
+//! Rate-limits status writes, so that a burst of changes costs one write and none waits for long.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -10,9 +10,9 @@ const MAX_DELAY: SignedDuration = seconds(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Urgency {
-    /// Other work is under way, and will change the status again.
+    /// Other writes are under way and will change the status again, so wait up to `MAX_DELAY`.
     Deferred,
-    /// Only counts have changed.
+    /// Only counts have changed, so leave `MIN_INTERVAL` since the last write.
     Throttled,
     Immediate,
 }
@@ -24,7 +24,7 @@ pub(super) struct StatusThrottle {
 }
 
 impl StatusThrottle {
-    /// Plans the status write, if there is one, or a wake-up for when it is due.
+    /// Plans the status write, if there is one, or requeues for when it is due.
     pub(super) fn schedule(
         &mut self,
         write: Option<Step>,
@@ -42,7 +42,7 @@ impl StatusThrottle {
             Urgency::Throttled => self.written.map(|written| after(written, MIN_INTERVAL)),
             Urgency::Immediate => None,
         };
-        // A time further off means that the clock has stepped back.
+        // A time beyond `MAX_DELAY` means that the clock has stepped back, so write now.
         match due.filter(|due| now < *due && *due <= after(now, MAX_DELAY)) {
             Some(due) => plan.requeue_at(due),
             None => plan.steps.extend(write),

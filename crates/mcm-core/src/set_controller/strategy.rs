@@ -26,7 +26,7 @@ pub(crate) struct RolloutLimits {
 }
 
 impl RolloutLimits {
-    /// Nothing has a default.
+    /// Resolves `spec.strategy`. Its fields have no defaults, so a missing one is an error.
     pub(crate) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
         let strategy = &spec.strategy;
         let missing = |block| format!("spec.strategy.{block} is missing");
@@ -65,11 +65,12 @@ impl RolloutLimits {
         let surge = if method == UpdateMethod::InPlaceManual { 0 } else { surge };
         let unavailable = field("maxUnavailable", unavailable, Rounding::Down)?;
         let replicas = i64::from(spec.replicas);
-        // With no leeway at all, a rollout could never begin.
+        // With neither surge nor unavailability, a rollout could never begin.
         let unavailable = if surge == 0 { unavailable.max(1) } else { unavailable }.min(replicas);
         Ok(Self { method, replicas, surge, unavailable })
     }
 
+    /// The limits of `Recreate`, which also serve where the strategy is invalid.
     pub(super) fn recreate(spec: &MachineDeploymentSpec) -> Self {
         Self {
             method: UpdateMethod::Recreate,
@@ -90,7 +91,8 @@ impl RolloutLimits {
     }
 }
 
-/// The surge of whichever block exists, whatever the strategy's type. Without one it is 0.
+/// The larger `maxSurge` of `rollingUpdate` and `inPlaceUpdate`, whatever the strategy's type, or
+/// 0.
 pub(crate) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
     let rolling = spec.strategy.rolling_update.as_ref().map(|block| &block.max_surge);
     let in_place = spec.strategy.in_place_update.as_ref().map(|block| &block.max_surge);

@@ -12,10 +12,10 @@ use crate::object::{Kind, Meta, ObjectRef, Scope, Typed};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::{Cascade, Index, children};
 
-/// Tells whether the owner has our finalizer, and plans it if not.
+/// Adds our finalizer, and stops the reconcile until the owner has it.
 ///
-/// A live list comes first, so that children that were made before their owner are adopted
-/// rather than made again, however late their watch is.
+/// A live list comes first, so that children that were created before their owner are adopted
+/// rather than created again, however far their cache lags.
 pub(super) fn ensure_finalizer<O: Typed>(
     owner: &O,
     children: Scope,
@@ -30,7 +30,8 @@ pub(super) fn ensure_finalizer<O: Typed>(
     STOP
 }
 
-/// Whether a deleted owner is to delete its children. If not, this plans what it does instead.
+/// Continues only if the deletion of the owner cascades to its children. Otherwise it orphans them,
+/// or waits until the propagation policy is known.
 pub(super) fn check_cascade<O: Typed, C: Typed>(
     owner: &O,
     selector: Option<&ValidSelector<'_>>,
@@ -50,7 +51,8 @@ pub(super) fn check_cascade<O: Typed, C: Typed>(
             CONTINUE
         }
         Some(Cascade::Unseen) => view.refresh_all(scope(selector, C::KIND), plan),
-        // The watch's event will be older than the cache, and so wake nobody.
+        // Only the watch can show the policy. Its event will be older than the cache and enqueue
+        // nothing, so poll.
         None => {
             plan.requeue_at(after(view.now, seconds(1)));
             STOP
@@ -58,9 +60,10 @@ pub(super) fn check_cascade<O: Typed, C: Typed>(
     }
 }
 
-/// Whether an object that the owner would have adopted has no owner, as after an orphaning.
+/// Whether an object that the owner selects has no controller, which suggests an orphaning.
 ///
-/// Gardener labels every Machine `force-deletion` before a teardown, which must not stop halfway.
+/// One labelled `force-deletion` does not count: Gardener labels every Machine so before it deletes
+/// a cluster, and that must not stop halfway.
 fn has_released_child<O: Typed, C: Typed>(
     owner: &O,
     selector: Option<&ValidSelector<'_>>,
@@ -75,12 +78,12 @@ fn has_released_child<O: Typed, C: Typed>(
     })
 }
 
-/// Releases the children of a deleted owner, and lets the owner go after the last.
+/// Releases the children of a deleted owner, and then removes its finalizer.
 ///
-/// The garbage collector releases only the children that its own cache shows, and deletes the
-/// others once the owner is gone. So this cannot be left to it.
+/// This cannot be left to the garbage collector, which releases only the children that its own
+/// cache shows, and deletes the others once the owner is gone.
 fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) -> Flow {
-    // The mark outlasts the garbage collector's finalizer, for a restart.
+    // The annotation outlasts the `orphan` finalizer, so a restart still knows the policy.
     plan.stop_for(Step::edit(owner, |it| it.set_annotation(annotation::ORPHANING, owner.id())))?;
     let children = children::<C, O>(owner, view.store);
     plan.stop_for(children.filter_map(|child| ownership::release(child, owner)))?;
@@ -89,10 +92,11 @@ fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) -> Flo
     STOP
 }
 
-/// Deletes the children of a deleted owner, and lets the owner go after the last.
+/// Deletes the children of a deleted owner, and removes its finalizer once they are gone.
 ///
-/// `delete` must be conditional on the child's version: the garbage collector may have orphaned
-/// the child a moment ago. A child for which it gives no step holds the owner until it has left.
+/// `delete` must have the child's resource version as a precondition: the garbage collector may
+/// have orphaned the child a moment ago. A child for which it returns no step blocks the owner's
+/// deletion until it has been released.
 pub(super) fn delete_children<O: Typed, C: Typed>(
     owner: &O,
     selector: Option<&ValidSelector<'_>>,

@@ -1,4 +1,4 @@
-//! What tells one template from another, and the hash that names it.
+//! Compares and hashes machine templates, and so tells a deployment's new set from its old ones.
 
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::object::Meta;
 
-/// The members of Kubernetes' object metadata that have no field in our template type.
+/// The fields of `ObjectMeta` that our template type keeps untyped.
 const OTHER_METADATA: [&str; 12] = [
     "name",
     "generateName",
@@ -23,9 +23,10 @@ const OTHER_METADATA: [&str; 12] = [
     "managedFields",
 ];
 
-/// The parts of a template whose change takes a rollout.
+/// The parts of a template whose change starts a rollout.
 ///
-/// It must be no stricter than upstream's comparison, or a takeover would replace every machine.
+/// The comparison must be no stricter than upstream's, or switching from upstream to this
+/// controller would replace every machine.
 #[derive(Debug, PartialEq)]
 pub(super) struct TemplateIdentity(Value);
 
@@ -40,7 +41,8 @@ impl TemplateIdentity {
         Self(json!([labels, annotations, finalizers, other, source]))
     }
 
-    /// Sets are recognised by their templates, so nothing ever verifies a stored hash.
+    /// The value of the `machine-template-hash` label. It need not equal upstream's: sets are
+    /// matched by their templates, and a stored hash is never verified.
     pub(super) fn hash(&self, collisions: i32) -> String {
         let digest =
             Sha256::new().chain_update(self.0.to_string()).chain_update(collisions.to_le_bytes());
@@ -49,13 +51,13 @@ impl TemplateIdentity {
     }
 }
 
-/// The end of a set's name, in letters that spell no words.
+/// The end of a set's name: its hash, in an alphabet that spells no words.
 pub(super) fn suffix(hash: &str) -> String {
     let letter = |digit: char| "456789bcdf".chars().nth(digit.to_digit(10)? as usize);
     hash.chars().filter_map(letter).take(5).collect()
 }
 
-/// In Go, a zero value and an absent one are the same.
+/// Drops zero values, which upstream's Go types cannot tell from absent ones.
 fn without_blanks(value: &Value) -> Option<Value> {
     let value = match value {
         Value::Array(items) => items.iter().filter_map(without_blanks).collect(),

@@ -1,6 +1,7 @@
-//! Drops from Machines and Nodes what only the machine controller reads.
+//! Saves memory by dropping, before Machines and Nodes are cached, the fields that only the machine
+//! controller reads.
 //!
-//! Nothing here may be a field that a set or deployment writes: a patch replaces a list whole.
+//! It must not drop from a field that this controller writes, since a patch replaces a whole list.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;

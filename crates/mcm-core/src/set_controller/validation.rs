@@ -1,4 +1,4 @@
-//! What makes a set or a deployment fit to act on.
+//! Validates sets and deployments. An invalid one gets a Warning Event and is not reconciled.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
@@ -82,7 +82,7 @@ fn of_spec<'a>(
     if let Some(problem) = configuration::invalid_duration(&template.spec) {
         return Err(format!("spec.template.spec.{problem}"));
     }
-    // Each new machine would leave at once, and be replaced without end.
+    // Each new machine would leave the set at once as retained, and be replaced without end.
     if labels.contains_key(RETAINED_FROM)
         || template.metadata.annotations.contains_key(LEAVING_FOR_RETENTION)
     {

@@ -1,4 +1,4 @@
-//! Warns of what keeps the autoscaler from working with a deployment.
+//! Warning Events for settings that keep the autoscaler from working with a deployment.
 
 use jiff::SignedDuration;
 use mcm_api::keys::annotation::EFFECTIVE_CREATION_TIMEOUT;
@@ -9,7 +9,7 @@ use crate::domain::node_group::{NodeGroupBounds, NodeGroupOptions};
 use crate::object::Meta;
 use crate::plan::{Event, Plan};
 
-/// `provision_time` is the autoscaler's `--max-node-provision-time`, once it has told that.
+/// `provision_time` is the autoscaler's `--max-node-provision-time`, if it is known yet.
 pub(crate) fn warn(
     deployment: &MachineDeployment,
     provision_time: Option<SignedDuration>,
@@ -34,7 +34,8 @@ pub(crate) fn warn(
     }
 }
 
-/// A replacement has a new id, for which the autoscaler starts to wait afresh.
+/// Warns of a creation timeout below the autoscaler's provision time. A replacement has a new ID,
+/// for which the autoscaler starts to wait afresh, so it would never see the failure.
 fn short_timeout(deployment: &MachineDeployment, provision_time: SignedDuration) -> Option<String> {
     let annotated = deployment.annotation(EFFECTIVE_CREATION_TIMEOUT);
     let field = deployment.spec.template.spec.configuration.creation_timeout.as_ref();

@@ -1,4 +1,4 @@
-//! Which sets belong to a deployment, whose selector may have changed since it made them.
+//! Deals with a selector that has changed since the deployment created its sets.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) 
     Event::warning(deployment, "MachineSetReleased", message)
 }
 
-/// A scope that covers the machines of all sets, also of those made under an earlier selector.
+/// The scope of a live list of all sets' machines, even those created under an earlier selector.
 pub(super) fn machine_scope(tree: &DeploymentTree<'_>, selector: &ValidSelector<'_>) -> Scope {
     let mut shared: BTreeMap<_, _> =
         selector.labels().map(|(key, value)| (key.clone(), value.clone())).collect();

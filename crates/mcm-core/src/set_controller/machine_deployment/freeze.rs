@@ -1,4 +1,4 @@
-//! A deployment shows whether any of its sets is frozen, and passes on a request to thaw.
+//! Shows on a deployment whether any of its sets is frozen, and forwards a request to unfreeze.
 
 use mcm_api::keys::{annotation, label};
 use mcm_api::{MachineDeployment, MachineSet};
@@ -14,7 +14,7 @@ fn frozen_sets<'a>(tree: &DeploymentTree<'a>) -> impl Iterator<Item = &'a Machin
     tree.sets.iter().map(|child| child.set).filter(|set| overshoot::is_frozen(set))
 }
 
-/// The frozen sets that have yet to hear of a request to thaw.
+/// The frozen sets that lack the `unfreeze` annotation that their deployment has.
 fn awaiting_unfreeze<'a>(tree: &DeploymentTree<'a>) -> impl Iterator<Item = &'a MachineSet> {
     let asked = tree.deployment.annotation(annotation::UNFREEZE).is_some();
     frozen_sets(tree).filter(move |set| asked && set.annotation(annotation::UNFREEZE).is_none())

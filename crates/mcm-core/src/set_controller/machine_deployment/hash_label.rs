@@ -1,7 +1,8 @@
-//! Gives an adopted set the label that tells it from the deployment's other sets.
+//! Gives an adopted set the `machine-template-hash` label, which tells its machines from those of
+//! the deployment's other sets.
 //!
-//! The template gets it first, then the machines, and the selector last, so that no machine is
-//! ever outside the selector.
+//! The template gets it first, then the machines, and the selector last, so that no machine is ever
+//! outside the selector.
 
 use mcm_api::MachineSet;
 use mcm_api::keys::label::TEMPLATE_HASH;
@@ -24,14 +25,15 @@ pub(super) fn select_by(set: &mut MachineSet, hash: &str) {
     labels.insert(TEMPLATE_HASH.to_owned(), hash.to_owned());
 }
 
-/// Takes the set's next step, if it has one to take.
+/// Adds the hash to the set's template or, once all its machines have it, to its selector.
 pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &ChildSet<'_>) {
     if !needs_hash(child) {
         return;
     }
     match of(child.set) {
         None => {
-            // Two adopted sets may have the same template, and get their hashes at the same time.
+            // Two adopted sets with one template get their hashes at once, so each uses other
+            // salts.
             let position =
                 tree.sets.iter().take_while(|child| child.set.id() != child.set.id()).count();
             let identity = TemplateIdentity::of(&set.spec.template);
@@ -54,7 +56,7 @@ pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &C
     }
 }
 
-/// Failed and draining machines get the label too, or the set would lose them.
+/// Labels the machines. Failed and terminating ones too, or the new selector would miss them.
 pub(super) fn machine_writes(tree: &DeploymentTree<'_>) -> Vec<Step> {
     let mut writes = Vec::new();
     for child in tree.sets.iter().filter(|child| needs_hash(child) && has_observed_spec(child.set))
@@ -67,7 +69,7 @@ pub(super) fn machine_writes(tree: &DeploymentTree<'_>) -> Vec<Step> {
     writes
 }
 
-/// A selector that speaks of the label in any way is left alone: the label could contradict it.
+/// A selector that mentions the label in any way is left alone: a hash could contradict it.
 fn needs_hash(child: &ChildSet<'_>) -> bool {
     let Some(selector) = &child.set.spec.selector else { return false };
     let in_labels = selector.match_labels.iter().any(|labels| labels.contains_key(TEMPLATE_HASH));

@@ -1,4 +1,4 @@
-//! Revisions, the return to an earlier one, and the removal of old sets.
+//! Revision numbers, `spec.rollbackTo` and `spec.revisionHistoryLimit`.
 
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
@@ -46,8 +46,8 @@ pub(super) fn target<'f, 'a>(
         .max_by_key(|(revision, _)| *revision)
 }
 
-/// Answers `spec.rollbackTo` with one write. An ordinary rollout does the rest, unless the
-/// deployment is paused.
+/// Carries out `spec.rollbackTo` by restoring the template. An ordinary rollout does the rest,
+/// unless the deployment is paused.
 pub(super) fn roll_back(tree: &DeploymentTree<'_>) -> Option<Step> {
     let deployment = tree.deployment;
     let asked = deployment.spec.rollback_to.as_ref()?.revision;
@@ -78,7 +78,7 @@ pub(super) fn roll_back(tree: &DeploymentTree<'_>) -> Option<Step> {
 fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
     deployment.spec.template.clone_from(&set.spec.template);
     deployment.spec.template.metadata.labels.remove(label::TEMPLATE_HASH);
-    // A selector that has changed since would make the deployment invalid.
+    // If the selector has changed since, it must go back too, or the deployment would be invalid.
     let selector = ValidSelector::of(deployment.spec.selector.as_ref());
     if !selector.is_ok_and(|it| it.matches(&deployment.spec.template.metadata.labels)) {
         deployment.spec.selector.clone_from(&set.spec.selector);
@@ -87,8 +87,8 @@ fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
             labels.remove(label::TEMPLATE_HASH);
         }
     }
-    // An earlier time would leave the machines that the autoscaler has chosen waiting for ever,
-    // and earlier bounds would let it shrink the pool below today's minimum.
+    // An earlier scaler time would leave the machines that the autoscaler has marked waiting for
+    // ever, and earlier bounds would let it scale the pool below the current minimum.
     let is_rolled_back = |key: &str| {
         is_copied(key)
             && key != annotation::SCALER_TIME
@@ -101,7 +101,7 @@ fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
     }
 }
 
-/// Deletes the oldest sets beyond the history limit, as far as they are empty.
+/// Deletes the oldest sets beyond the history limit, if they are empty.
 pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let spec = &tree.deployment.spec;
@@ -114,7 +114,7 @@ pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     }
     let mut old: Vec<_> = tree.old_sets().filter(|child| !child.set.is_deleting()).collect();
     old.truncate(old.len().saturating_sub(limit));
-    // A paused deployment may have no new set, and then scales its latest one.
+    // A paused deployment may have no new set, and then needs its latest one for scaling.
     old.retain(|child| !child.counts.is_latest);
     old.retain(|child| {
         child.counts.footprint == 0

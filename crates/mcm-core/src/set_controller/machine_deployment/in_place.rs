@@ -1,7 +1,9 @@
-//! In-place updates: machines keep their VMs, and move to the new set once their agent is done.
+//! In-place updates: machines keep their VMs, and move to the new set once the agent on their Node
+//! has updated it.
 //!
-//! A move is four writes, and the objects show after each what is left: the Machine changes owner
-//! and gets a label that protects it, the sets' sizes follow, the label goes, the Node is released.
+//! A move is four writes, and after each the objects show what is left to do. The Machine changes
+//! owner and gets a label that exempts it from scale-down; the sets are scaled to match; the label
+//! is removed; and the Node is uncordoned.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
@@ -20,12 +22,12 @@ use crate::set_controller::strategy::UpdateMethod;
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";
 
-/// How far the update of a Node has come.
+/// The reason of the `InPlaceUpdate` condition, which says how far the update has come.
 pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
     conditions.iter().find(|c| c.type_ == node_condition::IN_PLACE_UPDATE)?.reason.as_deref()
 }
 
-/// Moves and selects machines, and tells whether there were any. The sets must have their sizes.
+/// Moves updated machines, and selects the next Nodes. The sets must already be scaled.
 pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let machines = tree.sets.iter().flat_map(|child| &child.machines);
@@ -50,7 +52,8 @@ pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     STOP
 }
 
-/// The machine controller needs the Node's label until it has moved the phase on.
+/// Whether the update has succeeded and the Machine's phase shows it. The machine controller needs
+/// the Node's result label until then.
 fn has_succeeded(node: &Node, machine: &Machine) -> bool {
     node.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
         && !matches!(machine.phase(), Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed)
@@ -72,7 +75,7 @@ fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
     })
 }
 
-/// The Nodes whose turn it is. A selected machine counts as unavailable, and only once.
+/// The Nodes to update next. One that is already selected counts as unavailable, and only once.
 fn choose<'a>(tree: &DeploymentTree<'a>, new: &ChildSet<'a>) -> Vec<&'a Node> {
     if tree.limits.method != UpdateMethod::InPlaceAuto {
         return Vec::new();
@@ -105,7 +108,7 @@ pub(super) fn awaits_release(node: &Node, machine: &Machine) -> bool {
         && conditions.and_then(update_reason) == Some(value::UPDATE_SUCCESSFUL)
 }
 
-/// Gardener lifts the taint once the Node's critical pods are ready again.
+/// Returns an updated Node to service. Gardener removes the taint once its critical pods are ready.
 pub(super) fn release(node: &mut Node) {
     for key in [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT] {
         node.remove_label(key);

@@ -1,4 +1,7 @@
-//! A MachineDeployment: moves machines from one template to the next by sizing its sets.
+//! Reconciles a MachineDeployment: moves machines from one template to the next by scaling its
+//! sets.
+//!
+//! `reconcile` and `roll_out` give the order of the stages, and `sizes` has the arithmetic.
 
 pub(super) mod autoscaler_warnings;
 mod claim;
@@ -41,6 +44,7 @@ use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, Cause, Event, Flow, Plan, Request, STOP, Step, Verb, together};
 
+/// What the controller keeps in memory about one deployment. A restart loses it.
 #[derive(Default)]
 pub(super) struct DeploymentState {
     unreported: UnreportedProgress,
@@ -48,7 +52,7 @@ pub(super) struct DeploymentState {
     finalizer_write: FinalizerWrite,
 }
 
-/// How far the last plan got with a deployment that lacked our finalizer.
+/// How far the last reconcile got with adding our finalizer.
 #[derive(Default, PartialEq)]
 enum FinalizerWrite {
     #[default]
@@ -116,7 +120,7 @@ pub(super) fn reconcile(
         let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
         input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
 
-        // None of these holds up the rollout, or each other.
+        // These writes hold up neither the rollout nor each other.
         plan.push(tree.sets.iter().filter_map(|child| policy::copy(deployment, child.set)));
         plan.push(nodes::writes(&tree, settings));
         plan.push(hash_label::machine_writes(&tree));
@@ -126,14 +130,15 @@ pub(super) fn reconcile(
     status::update(&tree, &input, state, view.now, plan);
 }
 
-/// One look at a valid deployment that has claimed its sets.
+/// What the stages of a valid deployment's reconcile read.
 #[derive(Clone, Copy)]
 struct DeploymentContext<'a> {
     tree: &'a DeploymentTree<'a>,
     selector: &'a ValidSelector<'a>,
     settings: &'a SetSettings,
     view: View<'a>,
-    /// The last two requests were a live list of its sets and a conditional write to it.
+    /// The last two requests were a live list of the sets and the finalizer's conditional write, so
+    /// both caches are current and the first set can be created without further reads.
     just_added_finalizer: bool,
 }
 
@@ -155,7 +160,7 @@ impl DeploymentContext<'_> {
         claim.adopt_and_release(deployment, self.view, plan)
     }
 
-    /// The stages of scaling and rollout. The first that has anything to do or wait for stops it.
+    /// The stages of scaling and rollout. The first that has work, or must wait, stops the rest.
     fn roll_out(self, input: &mut DeploymentStatusInput, plan: &mut Plan) -> Flow {
         let tree = self.tree;
         input.wait_while(tree.sets.iter().any(|child| child.is_adopting))?;
@@ -182,8 +187,9 @@ impl DeploymentContext<'_> {
         self.view.refresh(ObjectRef::of(self.tree.deployment), plan)
     }
 
-    /// Comes before any machine is taken out of service: the wish for it must still stand, and in
-    /// a rollout the machines that stay must still be available.
+    /// The live reads before any machine is taken out of service. The deployment must still ask for
+    /// it, the requests to preserve machines must still stand, and in a rollout the machines that
+    /// stay must still be available.
     fn refresh_before_disruption(self, plan: &mut Plan) -> Flow {
         let Self { tree, selector, view, .. } = self;
         let machines = match tree.has_old_machines() {
@@ -196,7 +202,7 @@ impl DeploymentContext<'_> {
     }
 }
 
-/// The deployment shows its new set's revision, and whether any set is frozen.
+/// Shows on the deployment its new set's revision, and whether any set is frozen.
 fn sync_metadata(tree: &DeploymentTree<'_>) -> Option<Step> {
     let revision = tree.new_set().and_then(|new| new.set.annotation(annotation::REVISION));
     Step::edit(tree.deployment, |deployment| {
@@ -207,6 +213,7 @@ fn sync_metadata(tree: &DeploymentTree<'_>) -> Option<Step> {
     })
 }
 
+/// Reports an invalid deployment. An empty selector is handled as upstream does.
 fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
     let is_empty = |selector: &LabelSelector| {
         selector.match_labels.as_ref().is_none_or(BTreeMap::is_empty)

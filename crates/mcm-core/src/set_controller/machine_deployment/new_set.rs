@@ -1,4 +1,4 @@
-//! Creates the set for a template that has none.
+//! Creates the new set: the one that has the deployment's current template.
 
 use kube::ResourceExt;
 use mcm_api::keys::{finalizer, label};
@@ -15,7 +15,7 @@ use crate::set_controller::template;
 use crate::set_controller::template::TemplateIdentity;
 use crate::store::Index;
 
-/// With this many ownerless sets of its template about, a deployment makes no more.
+/// With this many ownerless sets of its template, a deployment creates no more.
 const MAX_STRAYS: usize = 3;
 
 /// Creates the new set if there is none, unless the deployment is paused.
@@ -79,13 +79,14 @@ fn create(
     error.filter(|error| !error.contains("because it is being terminated"))
 }
 
-/// A set with this template may exist under another name, and not be in the cache yet.
+/// Live reads first: a set with this template may exist under another name, and not be cached yet.
 fn refresh_sets(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let sets = ctx.selector.scope(Kind::MachineSet);
     together([ctx.view.refresh_all(sets, plan), ctx.refresh_deployment(plan)])
 }
 
-/// A set that the deployment does not select would be released and made again, without end.
+/// Why the set must not be created. One that the deployment does not select would be released and
+/// created again, without end.
 fn creation_blocker(ctx: DeploymentContext<'_>, set: &MachineSet) -> Option<String> {
     let ownerless = ctx.view.store.find::<MachineSet>(Index::Controller, "");
     let strays =

@@ -1,6 +1,8 @@
-//! What a rollout writes on Nodes: a taint, the hold against the autoscaler, and in-place labels.
+//! The marks that a rollout puts on Nodes: the `PreferNoSchedule` taint, the hold against the
+//! autoscaler's scale-down, and the labels of in-place updates.
 //!
-//! Each Node converges by itself, so one that joins late or whose write fails is not forgotten.
+//! Every reconcile compares each Node with what it should have, so one that joins late or whose
+//! write fails is not forgotten.
 
 use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
@@ -32,8 +34,9 @@ enum MarkChange {
 struct DesiredMarks {
     taint: MarkChange,
     hold: MarkChange,
-    /// Whether the Node is held as the replacement of a failed machine.
+    /// Whether to hold the Node as the replacement of a failed machine.
     replacement: bool,
+    /// The `candidate-for-update` label.
     candidacy: MarkChange,
     /// Whether an updated Node may go back into service.
     release: bool,
@@ -64,7 +67,7 @@ pub(super) fn writes(tree: &DeploymentTree<'_>, settings: &SetSettings) -> Vec<S
     writes
 }
 
-/// Clears up after a rollout whose deployment is gone, or no longer has the Node's machine.
+/// Removes the taint and the holds from a Node whose machine no longer has a deployment.
 pub(crate) fn clean_up_node(node: &Node, settings: &SetSettings, store: &Store) -> Option<Step> {
     let has_deployment = |machine: &Machine| {
         let set = owner_of::<MachineSet, _>(machine, store);
@@ -91,7 +94,8 @@ pub(crate) fn has_rollout_marks(node: &Node, machine: &Machine) -> bool {
             .any(|reason| hold::is_held_for(node, machine, reason))
 }
 
-/// Upstream goes by this annotation instead of looking at the set's Nodes.
+/// Annotates a set whose Nodes are all tainted. Upstream goes by this annotation instead of looking
+/// at the Nodes, so it must be right after a switch back.
 pub(super) fn record_taints(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &ChildSet<'_>) {
     let live = child.machines.iter().filter(|machine| is_live(machine));
     let mut nodes = live.filter_map(|machine| tree.node_of(machine));
@@ -113,7 +117,7 @@ fn is_rolling(tree: &DeploymentTree<'_>) -> bool {
     begun && !spec.paused && spec.rollback_to.is_none()
 }
 
-/// Whether a pause has stopped a rollout that had begun. Machines ordered before it still join.
+/// Whether a pause has stopped a rollout that had begun. Machines created before it still join.
 fn is_paused_midway(tree: &DeploymentTree<'_>) -> bool {
     let active = tree.sets.iter().filter(|child| child.is_active());
     tree.is_paused() && (tree.new_set().is_some() || active.count() > 1)
@@ -145,14 +149,15 @@ fn desired_hold(tree: &DeploymentTree<'_>) -> MarkChange {
 fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
     let live = is_live(machine);
     let is_candidate = node.label(label::CANDIDATE_FOR_UPDATE).is_some();
-    // Nothing is added to a Node that is on its way out.
+    // Nothing is added to the Node of a machine that is being deleted or retained.
     let due = |mark, can_add: bool, can_remove: bool| match mark {
         MarkChange::Add if can_add && live => MarkChange::Add,
         MarkChange::Remove if can_remove => MarkChange::Remove,
         _ => MarkChange::Leave,
     };
     let taint = due(marks.taint, !is_tainted(node), live && is_tainted(node));
-    // Upstream's machine controller relies on the hold of a preserved machine without listing it.
+    // Upstream's machine controller relies on a preserved machine's hold without listing a reason
+    // for it, so such a hold must stay.
     let unlisted =
         has_expiry(machine) && !hold::is_held_for(node, machine, HoldReason::Preservation);
     let replacement = if marks.replacement { MarkChange::Add } else { MarkChange::Remove };
@@ -161,7 +166,7 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
         let releasable = hold::is_held_for(node, machine, reason) && !unlisted;
         (reason, due(mark, hold::needs_hold(node, machine, reason), releasable))
     });
-    // An update that has begun needs the label to finish.
+    // An update that has begun needs the candidate label to finish.
     let candidacy =
         due(marks.candidacy, !is_candidate, live && is_candidate && !is_selected_for_update(node));
     let release = marks.release && live && in_place::awaits_release(node, machine);

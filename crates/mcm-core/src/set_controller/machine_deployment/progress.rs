@@ -1,4 +1,4 @@
-//! The `Progressing` condition. The autoscaler and Gardener both go by its exact reasons.
+//! The `Progressing` condition. The autoscaler and Gardener both match its exact reasons.
 
 use jiff::Timestamp;
 use mcm_api::{MachineDeployment, MachineDeploymentStatus};
@@ -15,11 +15,11 @@ pub(super) const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 const PAUSED: &str = "DeploymentPaused";
 const CREATE_ERROR: &str = "MachineSetCreateError";
 
-/// What has happened since the status was last written.
+/// The progress since the status was last written.
 #[derive(Default)]
 pub(super) struct UnreportedProgress {
     pub(super) created_set: bool,
-    /// By the time of the write, an old machine may have left and evened out the counts.
+    /// Remembered because, by the time of the write, an old machine may have left and hidden it.
     advanced: bool,
 }
 
@@ -35,7 +35,7 @@ fn progressing(
     DesiredCondition { type_: PROGRESSING, status, reason, message: message.into() }
 }
 
-/// `status` has the current counts and the stored conditions.
+/// Updates the condition in `status`, which has the current counts and the stored conditions.
 pub(super) fn update(
     tree: &DeploymentTree<'_>,
     input: &DeploymentStatusInput,

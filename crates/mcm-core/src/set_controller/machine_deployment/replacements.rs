@@ -1,6 +1,7 @@
-//! Finds the machines that stand in for failed ones whose pods have yet to move.
+//! Finds the replacements of failed machines that are still being drained.
 //!
-//! Such a machine is empty, so the autoscaler would remove it just before it is needed.
+//! Such a replacement is empty, so without a hold the autoscaler would remove it just before the
+//! evicted pods need it.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use crate::domain::retention;
 use crate::object::Meta;
 use crate::set_controller::counts::is_terminating_after_failure;
 
-/// Their names. Each deletion or retention is paired with the first machine that was made after it.
+/// The replacements' names. Each deletion or retention of a failed machine is paired with the first
+/// machine that was created after it.
 pub(super) fn of_draining_failures<'a>(tree: &DeploymentTree<'a>) -> BTreeSet<&'a str> {
     let machines = || tree.sets.iter().flat_map(|child| child.machines.iter().copied());
     let mut failures: Vec<_> = machines()

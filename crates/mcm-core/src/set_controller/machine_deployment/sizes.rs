@@ -8,31 +8,31 @@ use std::cmp::Reverse;
 
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
-/// What the deployment loses with a machine.
+/// How a machine counts towards the minimum of available machines.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Availability {
     Available,
-    /// Not available, for no fault of its own: just restored, or being updated in place.
+    /// Unavailable but not unhealthy: just restored by a migration, or being updated in place.
     Transitional,
     Unavailable,
 }
 
-/// One set, as the arithmetic sees it.
+/// One set, reduced to the numbers that decide its next size.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct SetCounts {
     pub(super) is_new: bool,
     /// The new set or, while there is none, the set that was new last.
     pub(super) is_latest: bool,
     pub(super) size: i64,
-    /// The machines that it keeps at this size, in the order in which it would give them up.
+    /// The machines that it keeps at this size, in the order of deletion.
     pub(super) kept: Vec<Availability>,
     /// How many machines it has or is about to have, draining ones included.
     pub(super) footprint: i64,
-    /// How many of its machines the autoscaler has chosen. They are not among those kept.
+    /// How many of its machines the autoscaler has marked. They are not in `kept`.
     pub(super) marked: i64,
-    /// The deployment's replicas when the set was last sized.
+    /// The deployment's replicas when the set was last scaled: the `desired-replicas` annotation.
     pub(super) sized_for: Option<i64>,
-    /// The deployment's maximum at that time.
+    /// The deployment's replicas plus surge at that time: the `max-replicas` annotation.
     pub(super) sized_for_max: i64,
 }
 
@@ -44,12 +44,13 @@ impl SetCounts {
             .sum()
     }
 
-    /// Whether the deployment's replicas have changed since this set, which has some, was sized.
+    /// Whether the set is not empty, and the deployment's replicas have changed since it was
+    /// scaled.
     fn is_rescaled(&self, limits: &RolloutLimits) -> bool {
         self.size > 0 && self.sized_for.is_some_and(|earlier| earlier != limits.replicas)
     }
 
-    /// What goes if the set shrinks from `size` by one. `None` is a machine that it lacks.
+    /// What is deleted if the set shrinks from `size` by one. `None` if it lacks a machine anyway.
     fn next_victim(&self, size: i64) -> Option<Availability> {
         self.kept.iter().rev().nth(usize::try_from(size - 1).ok()?).copied()
     }
@@ -70,10 +71,10 @@ pub(super) fn next(sets: &[SetCounts], limits: &RolloutLimits, paused: bool) -> 
     sizing.sets.into_iter().map(|(_, size)| size).collect()
 }
 
-/// The replicas that the sets count as sized for, once they have the sizes in `next`.
+/// The `desired-replicas` to record on the sets, along with the sizes in `next`.
 ///
 /// A paused deployment acts only on a change of its replicas. So a scale-up for which draining
-/// machines leave no room must not count as done.
+/// machines leave no room must not be recorded as done.
 pub(super) fn replicas_reached(
     sets: &[SetCounts],
     next: &[i64],
@@ -87,7 +88,7 @@ pub(super) fn replicas_reached(
     }
 }
 
-/// The replicas that the sets were last sized for. After a partial write, the lowest.
+/// The replicas that the sets were last scaled for. If only some were written, the lowest.
 fn replicas_before(sets: &[SetCounts]) -> Option<i64> {
     let is_empty = sets.iter().all(|set| set.size == 0);
     let current = sets.iter().filter(|set| set.size > 0 || (is_empty && set.is_latest));
@@ -111,6 +112,7 @@ pub(super) fn scale_down_budget(sets: &[SetCounts], limits: &RolloutLimits) -> i
     counted.sum::<i64>() - limits.minimum()
 }
 
+/// Works out the next sizes step by step.
 struct Sizing<'a> {
     set_counts: &'a [SetCounts],
     limits: &'a RolloutLimits,
@@ -137,7 +139,8 @@ impl<'a> Sizing<'a> {
         self.set_counts.iter().enumerate().filter(|(_, set)| test(set)).map(|(i, _)| i).collect()
     }
 
-    /// Shrinks a set one machine at a time, while `may_delete` agrees given the spare machines.
+    /// Shrinks a set one machine at a time, by at most `limit`, and returns by how many.
+    /// `may_delete` gets the next victim and the number of available machines above the minimum.
     fn shrink(
         &mut self,
         index: usize,
@@ -173,7 +176,7 @@ impl<'a> Sizing<'a> {
             UpdateMethod::InPlaceManual => self.limits.replicas - others - *size,
             UpdateMethod::Rolling | UpdateMethod::InPlaceAuto => self.limits.maximum() - footprint,
         };
-        // With no other set in play, added replicas are plain scaling, which waits for no drain.
+        // With no other set active, added replicas are plain scaling, which waits for no drain.
         if alone {
             room = room.max(self.limits.replicas.saturating_sub(set.sized_for.unwrap_or(*size)));
         }
@@ -185,6 +188,8 @@ impl<'a> Sizing<'a> {
         new.into_iter().for_each(|new| self.grow(new, i64::MAX));
     }
 
+    /// One step of a rollout: grows the new set or, if there is no room, shrinks the old ones.
+    /// Unavailable machines go first, then the oldest sets' machines.
     fn roll(&mut self, new: usize) {
         let before = self.size(new);
         self.grow(new, i64::MAX);
@@ -209,7 +214,7 @@ impl<'a> Sizing<'a> {
         }
     }
 
-    /// A pause holds every size until the replicas change, and fewer replicas add no machine.
+    /// A pause freezes every size until the replicas change, and a scale-down then grows no set.
     fn scale_paused(&mut self, new: Option<usize>) {
         let (before, replicas) = (replicas_before(self.set_counts), self.limits.replicas);
         if self.total() == 0 {
@@ -237,7 +242,7 @@ impl<'a> Sizing<'a> {
                 let latest = self.set_counts.iter().position(|set| set.is_latest);
                 latest.into_iter().for_each(|index| self.grow(index, i64::MAX));
             }
-            // An old set that is being updated in place makes no machines.
+            // An old set that is being updated in place creates no machines.
             [only] if self.limits.method.is_in_place() && !paused && new != Some(only) => {
                 self.cap_at_replicas(only)
             }
@@ -247,6 +252,8 @@ impl<'a> Sizing<'a> {
         }
     }
 
+    /// Scales in the middle of a rollout. Only the new set grows. Sets shrink first by their marked
+    /// machines, and then in proportion (`Rolling`) or old before new (in place).
     fn scale_active_sets(&mut self, active: &[usize], new: Option<usize>) {
         let (replicas, maximum) = (self.limits.replicas, self.limits.maximum());
         for (index, set) in self.set_counts.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! A deployment's status.
+//! Computes and writes a deployment's status.
 //!
 //! It counts the machines themselves. The statuses of the sets lag, and are empty after a
 //! migration, while Gardener stops the controllers as soon as it reads zero replicas.
@@ -21,6 +21,7 @@ use crate::set_controller::machine_set::status::REPLICA_FAILURE;
 use crate::set_controller::retention::retained;
 use crate::set_controller::status_throttle::Urgency;
 
+/// What the stages of a reconcile pass on to the status.
 pub(super) struct DeploymentStatusInput {
     /// Why the new set cannot be created.
     pub(super) create_error: Option<String>,
@@ -36,7 +37,7 @@ impl DeploymentStatusInput {
     }
 }
 
-/// A condition without its times.
+/// A condition without its timestamps.
 pub(super) struct DesiredCondition<'a> {
     pub(super) type_: &'static str,
     pub(super) status: &'a str,
@@ -45,7 +46,7 @@ pub(super) struct DesiredCondition<'a> {
 }
 
 impl DesiredCondition<'_> {
-    /// Changes nothing, not even the message, while the status and the reason stay.
+    /// Sets the condition if its status or reason has changed. A new message alone changes nothing.
     pub(super) fn set(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
         let stored = condition(status, self.type_);
         if !stored
@@ -55,6 +56,7 @@ impl DesiredCondition<'_> {
         }
     }
 
+    /// Sets the condition and its `lastUpdateTime`, from which the progress deadline runs.
     pub(super) fn overwrite(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
         let same_status =
             condition(status, self.type_).filter(|stored| stored.status == self.status);

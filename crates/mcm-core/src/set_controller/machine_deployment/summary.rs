@@ -1,4 +1,5 @@
-//! A deployment and its sets as the controller sees them, for those who only look.
+//! A read-only summary of a deployment and its sets, for the kubectl plugin. It is computed by the
+//! controller's own code, so that the two agree.
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -24,13 +25,13 @@ pub(crate) struct DeploymentSummary<'a> {
     pub(crate) method: UpdateMethod,
     pub(crate) max_machines: i64,
     pub(crate) min_available: i64,
-    /// Why the deployment, or a set that halts it, is invalid.
+    /// Why the deployment, or an active set of it, is invalid.
     pub(crate) validation_error: Option<String>,
     /// Whether the controller has acted on the deployment's spec.
     pub(crate) is_observed: bool,
     pub(crate) is_complete: bool,
     pub(crate) has_timed_out: bool,
-    /// Only while it runs.
+    /// `None` while the rollout is paused, complete or timed out.
     pub(crate) progress_deadline: Option<Timestamp>,
     tree: DeploymentTree<'a>,
 }
@@ -38,12 +39,12 @@ pub(crate) struct DeploymentSummary<'a> {
 pub(crate) struct SetSummary<'a> {
     pub(crate) set: &'a MachineSet,
     pub(crate) machines: Vec<&'a Machine>,
-    /// The machines that would be deleted if the set shrank to nothing.
+    /// The machines that a scale to zero would delete, and not retain.
     pub(crate) deletable: Vec<&'a Machine>,
     pub(crate) available: i32,
     pub(crate) is_new: bool,
     pub(crate) is_frozen: bool,
-    /// Why it cannot create or delete machines.
+    /// Why the set cannot create or delete machines.
     pub(crate) problem: Option<String>,
 }
 
@@ -104,12 +105,12 @@ impl<'a> DeploymentSummary<'a> {
 }
 
 impl<'a> SetSummary<'a> {
-    /// A set without regard to any deployment.
+    /// Summarises a set without regard to any deployment.
     pub(crate) fn of_set(set: &'a MachineSet, settings: &SetSettings, store: &'a Store) -> Self {
         Self::of(set, children(set, store).collect(), settings, store)
     }
 
-    /// The set that owns the machine.
+    /// Summarises the set that owns the machine.
     pub(crate) fn of_owner(
         machine: &Machine,
         settings: &SetSettings,

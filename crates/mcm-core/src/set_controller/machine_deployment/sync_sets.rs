@@ -1,6 +1,7 @@
-//! Brings each set of a deployment to what it should be, in one write.
+//! Updates the replicas, settings and annotations of a deployment's sets, in one write for each
+//! set.
 //!
-//! The size and the autoscaler's time must arrive together: either alone makes a set delete the
+//! The replicas and the autoscaler's time must arrive together: either alone makes a set delete the
 //! wrong machine.
 
 use kube::ResourceExt;
@@ -14,7 +15,7 @@ use crate::plan::{Event, Flow, Plan, Step};
 use crate::set_controller::absent_replicas;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
-/// Annotations that stay on the object that has them.
+/// The annotations that are never copied between a deployment and its sets.
 const NOT_COPIED: [&str; 9] = [
     annotation::EFFECTIVE_RECLAIM_POLICY,
     annotation::KUBECTL_LAST_APPLIED,
@@ -31,7 +32,7 @@ pub(super) fn is_copied(key: &str) -> bool {
     !NOT_COPIED.contains(&key)
 }
 
-/// Plans the writes, and tells whether none is due.
+/// Plans the writes, and stops the reconcile until none is left. An invalid set is not written.
 pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let set_counts = tree.set_counts();
@@ -60,7 +61,7 @@ fn write(tree: &DeploymentTree<'_>, child: &ChildSet<'_>, size: i64, reached: i6
         {
             set.set_annotation(annotation::SCALER_TIME, time);
         }
-        // While all sets are empty, only the latest one tells what the replicas were.
+        // While all sets are empty, only the latest one records what the replicas were.
         if size > 0 || before > 0 || child.counts.is_latest {
             resize(set, size, &tree.limits);
             set.set_annotation(annotation::DESIRED_REPLICAS, reached.to_string());
@@ -102,7 +103,7 @@ pub(super) fn resize(set: &mut MachineSet, size: i64, limits: &RolloutLimits) {
     set.set_annotation(annotation::MAX_REPLICAS, maximum.to_string());
 }
 
-/// Gives the new set all that changes without a rollout.
+/// Copies to the new set everything that changes without a rollout.
 pub(super) fn sync_from_deployment(set: &mut MachineSet, tree: &DeploymentTree<'_>) {
     let spec = &tree.deployment.spec;
     set.spec.min_ready_seconds = spec.min_ready_seconds;

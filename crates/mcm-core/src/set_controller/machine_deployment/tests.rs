@@ -1,4 +1,4 @@
-//! The arithmetic and the comparison of templates, without a cluster.
+//! The strategy's limits, the sets' sizes and the comparison of templates, without a cluster.
 
 use serde_json::{Value, from_value, json};
 
@@ -51,8 +51,8 @@ fn a_bad_strategy_is_named_by_its_field() {
 }
 
 /// Sets are separated by spaces, with the new one last. Each letter is a machine, in the order of
-/// deletion: `a` available, `u` unavailable, `r` resting, `_` yet to be made, `m` marked by the
-/// autoscaler. `t` is draining, and is not part of the size.
+/// deletion: `a` available, `u` unavailable, `r` restored, `_` yet to be created, `m` marked by the
+/// autoscaler. `t` is terminating, and is not part of the size.
 fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> {
     let availability = |letter| match letter {
         'a' => Some(Availability::Available),

@@ -1,4 +1,4 @@
-//! A deployment with its sets, their machines and their Nodes.
+//! A deployment with its sets and their machines, as the caches show them to one reconcile.
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -32,13 +32,12 @@ pub(super) struct DeploymentTree<'a> {
 
 pub(super) struct ChildSet<'a> {
     pub(super) set: &'a MachineSet,
-    /// Its machines, with those that it has yet to adopt.
+    /// The set's machines, including those that it has yet to adopt.
     pub(super) machines: Vec<&'a Machine>,
-    /// Those that it is not about to give up.
+    /// The machines that the set is not about to delete, in the order of deletion.
     pub(super) kept: Vec<&'a Machine>,
     pub(super) counts: SetCounts,
     pub(super) is_adopting: bool,
-    /// Why the set is invalid.
     pub(super) validation_error: Option<String>,
 }
 
@@ -80,7 +79,7 @@ impl<'a> DeploymentTree<'a> {
         self.sets.iter().map(|child| child.counts.clone()).collect()
     }
 
-    /// Why the first active set that is invalid is so. Such a set stops the whole deployment.
+    /// The error of the first set that is both active and invalid, which stops the deployment.
     pub(super) fn invalid_set(&self) -> Option<String> {
         self.sets.iter().filter(|child| child.is_active()).find_map(|child| {
             let problem = child.validation_error.as_ref()?;
@@ -108,7 +107,7 @@ impl<'a> DeploymentTree<'a> {
             && self.old_sets().any(|child| child.is_active() || lags(child))
     }
 
-    /// Whether exactly the wanted machines exist, all of them new and available.
+    /// Whether exactly the desired machines exist, all of them new and available.
     pub(super) fn is_complete(&self) -> bool {
         let wanted = self.deployment.spec.replicas;
         !self.old_sets().any(ChildSet::is_active)
@@ -146,7 +145,7 @@ impl<'a> ChildSet<'a> {
 
         let marked = i64::from(count(&marked, |_| true));
         let all = i64::from(count(&machines, |_| true));
-        // A set replaces a machine without waiting for it to go.
+        // A set replaces a machine without waiting for it to terminate.
         let lacking = (size - i64::from(count(&kept, |_| true))).max(0);
         let number = |key| set.annotation(key).and_then(|text| text.parse::<i64>().ok());
         let counts = SetCounts {
@@ -172,7 +171,7 @@ impl<'a> ChildSet<'a> {
     }
 }
 
-/// The set's size once it accounts for the machines that an in-place update has moved.
+/// The set's replicas, corrected for the machines that an in-place update has moved in or out.
 fn size_after_moves(set: &MachineSet, machines: &[&Machine]) -> i64 {
     let live = count(machines, is_live);
     let moved = count(machines, |machine| is_live(machine) && scale_down::is_just_moved(machine));

@@ -1,4 +1,5 @@
-//! Marks the machines that the autoscaler names, and prunes its list.
+//! Handles the annotation in which the autoscaler lists the machines that it wants deleted: marks
+//! them for their sets to delete, and prunes the list.
 
 use jiff::Timestamp;
 use mcm_api::Machine;
@@ -15,7 +16,8 @@ use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
-/// Plans what the list calls for, and tells whether all of it is done. No set may shrink before.
+/// Stops the reconcile until the list is pruned and its machines are marked. A set that was scaled
+/// down earlier would pick other victims.
 pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mut Plan) -> Flow {
     let deployment = tree.deployment;
     let Some(list) = deployment.annotation(TRIGGER_DELETION).filter(|list| !list.is_empty()) else {
@@ -28,7 +30,7 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
         let owner = machine.controller().map(|owner| owner.uid.as_str());
         tree.sets.iter().any(|child| Some(child.set.id()) == owner)
     };
-    // Without its mark a failed machine may be preserved, and its set would give up another.
+    // Unmarked, a failed machine may be preserved, and its set would delete another instead.
     let needs_mark = |machine: &Machine, time: &str| {
         is_owned(machine) && is_live(machine) && mark(machine, time).is_some()
     };
@@ -43,7 +45,7 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
             None => uncached.push(ObjectRef::new(Kind::Machine, view.store.namespace(), name)),
         }
     }
-    // Dropping the name of a machine that exists would cost another machine instead.
+    // Confirm that a machine is gone before pruning it, or another would be deleted instead.
     together(uncached.into_iter().map(|machine| view.refresh(machine, plan)))?;
 
     let pruned: Vec<_> =
@@ -80,7 +82,7 @@ fn entries<'a>(list: &'a str, scaler_time: &'a str) -> impl Iterator<Item = (&'a
     list.split(',').map(str::trim).map(split).filter(|(name, time)| is_name(name) && is_time(time))
 }
 
-/// The name ends up in the path of a request.
+/// Whether the text is a valid object name. It ends up in the path of a request.
 fn is_name(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 253

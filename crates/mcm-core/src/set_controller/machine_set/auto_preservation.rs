@@ -1,4 +1,5 @@
-//! Picks failed machines for preservation, up to the set's cap.
+//! Annotates failed machines for preservation, up to the set's `autoPreserveFailedMachineMax`, and
+//! withdraws the annotation from those over it. The rules are in `domain::preservation::automatic`.
 
 use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -14,7 +15,8 @@ use crate::set_controller::policy;
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
 
-/// A higher cap counts as soon as the deployment has it, a moment before its new set does.
+/// The set's cap. A higher one counts as soon as the deployment has it, so that no failed machine
+/// is deleted in the moment before it is copied to the set.
 pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
     let own = set.spec.auto_preserve_failed_machine_max;
     let raising = owner_of::<MachineDeployment, _>(set, store).filter(|owner| {
@@ -23,7 +25,8 @@ pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
     raising.map_or(own, |owner| owner.spec.auto_preserve_failed_machine_max).try_into().unwrap_or(0)
 }
 
-/// The machines that are about to be annotated. Every decision spares them as if they were.
+/// The failed machines that are about to be annotated. Every decision already treats them as
+/// preserved, in case the write is late or fails.
 pub(crate) fn chosen<'a>(
     set: &MachineSet,
     machines: &[&'a Machine],
@@ -51,7 +54,7 @@ pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
     }
 
     let mut surplus = holders(machines);
-    // A machine that no longer needs its place must not cost another one its own.
+    // Machines that have recovered or expired lose their slot first, and then the oldest.
     surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, view.now), m.created()));
     surplus.truncate(surplus.len().saturating_sub(cap));
     if !surplus.is_empty()

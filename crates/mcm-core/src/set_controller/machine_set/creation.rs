@@ -1,4 +1,7 @@
-//! Makes the machines that a set lacks, each exactly once.
+//! Creates the machines that a set lacks, each exactly once.
+//!
+//! Names are generated here and not by the API server, so that a create whose reply was lost can be
+//! repeated safely.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,23 +26,26 @@ const MAX_BATCH: usize = 100;
 const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const MAX_PREFIX: usize = 58;
 const RANDOM_CHARACTERS: usize = 5;
-/// A set stops creating when this many machines, each younger than `MAX_STRAY_AGE`, have left its
-/// selector within `STRAY_WINDOW`. Each of them is a VM that nobody owns.
+/// A stray is a machine that left the set's selector while younger than `MAX_STRAY_AGE`. Each is a
+/// VM that nobody owns, so a set stops creating once it has this many within `STRAY_WINDOW`.
 const MAX_STRAYS: usize = 3;
 const MAX_STRAY_AGE: SignedDuration = minutes(20);
 const STRAY_WINDOW: SignedDuration = minutes(60);
 
 #[derive(Default)]
 pub(super) struct CreationTracker {
-    /// Successes since the set last lacked nothing. One more is the next batch: 1, 2, 4 and so on.
+    /// Creates that have succeeded in a row since the set was last complete. The next batch is one
+    /// larger, which gives Kubernetes' slow start: 1, 2, 4 and so on.
     successes: usize,
-    /// Names whose creation may yet take effect. Using them again cannot double a machine.
+    /// The names of creates whose outcome is unknown. Retrying with these cannot double a machine.
     in_doubt: BTreeSet<String>,
+    /// When each stray was seen.
     strays: BTreeMap<String, Timestamp>,
-    /// The strays from before this controller started have been looked for.
+    /// Whether `find_earlier_strays` has run.
     has_found_earlier_strays: bool,
+    /// The set's generation at the last reconcile. A change of its spec forgets the strays.
     generation: Option<i64>,
-    /// A live list has shown what there is to adopt, however late the watch is.
+    /// Whether a live list has shown the machines to adopt, however far the cache lags.
     pub(super) has_listed: bool,
 }
 
@@ -74,8 +80,8 @@ impl CreationTracker {
         }
     }
 
-    /// Finds the young machines that the set made and released before a restart. Otherwise each
-    /// restart would allow as many strays again.
+    /// Finds the strays from before this process started. Otherwise each restart would allow
+    /// `MAX_STRAYS` more.
     fn find_earlier_strays(&mut self, set: &MachineSet, view: View<'_>) {
         if std::mem::replace(&mut self.has_found_earlier_strays, true) {
             return;
@@ -90,7 +96,7 @@ impl CreationTracker {
         self.strays.extend(strays.map(|machine| (machine.name().to_owned(), view.now)));
     }
 
-    /// Plans the next batch, and tells what keeps the set from creating.
+    /// Plans the next batch of creates, and returns what keeps the set from creating.
     pub(super) fn create_machines(
         &mut self,
         ctx: SetContext<'_>,
@@ -116,7 +122,7 @@ impl CreationTracker {
             let error = view.failure(Verb::Create, Kind::Machine);
             let batch = if error.is_some() { 1 } else { self.successes.saturating_add(1) };
             plan.push(self.create_batch(ctx, batch.min(deficit).min(MAX_BATCH)));
-            // A creation whose reply was lost has not failed if its Machine has turned up.
+            // A create whose reply was lost has not failed if its Machine has turned up.
             let error = error.filter(|e| e.cause != Cause::InDoubt || !self.in_doubt.is_empty());
             error.map(ToString::to_string)
         })?;
@@ -131,7 +137,7 @@ impl CreationTracker {
         self.in_doubt.iter().cloned().chain(random).take(size).map(move |name| {
             let event = Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
             let mut machine = machine_for(set, name);
-            // It saves the machine controller a write.
+            // Adding the finalizer here saves the machine controller a write.
             if has_controller {
                 machine.add_finalizer(finalizer::MANAGER);
             }
@@ -167,8 +173,8 @@ pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
     usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live)
 }
 
-/// Whether the machine shows that a machine controller serves the set's class. Without one, nobody
-/// would take its finalizer off again.
+/// Whether this machine proves that a machine controller serves the set's class. Without one,
+/// nobody would remove the finalizer from a new machine.
 fn has_machine_controller(machine: &Machine, set: &MachineSet) -> bool {
     machine.has_finalizer(finalizer::MANAGER)
         && !machine.spec.provider_id.is_empty()

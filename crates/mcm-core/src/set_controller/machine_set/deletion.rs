@@ -1,6 +1,8 @@
-//! Deletes a set's marked, surplus and failed machines, once live reads agree.
+//! Deletes a set's marked, surplus and failed machines. `scale_down` says which are marked or
+//! surplus.
 //!
-//! A machine that is to be retained is released instead, and no plan ever deletes it.
+//! Each deletion waits for live reads of what it was decided on. A machine that must be retained is
+//! released from the set instead, and never deleted.
 
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
@@ -29,7 +31,7 @@ use crate::store::{Store, owner_of};
 
 const MAX_BATCH: usize = 100;
 
-/// Plans the next deletions, and tells whether they are failing.
+/// Plans the next deletions and retentions, and returns the error of a deletion that has failed.
 pub(super) fn delete_machines(
     ctx: SetContext<'_>,
     backoff: &ReplacementBackoff,
@@ -57,7 +59,7 @@ pub(super) fn delete_machines(
     let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)
         .into_iter()
         .partition(|machine| must_retain(machine));
-    // Until a pick is written, its place may still fall to one of these.
+    // Until the chosen machines are annotated, their slots may still pass to other eligible ones.
     if !to_preserve.is_empty() {
         failed.retain(|machine| !automatic::is_eligible(machine, view));
     }
@@ -82,14 +84,15 @@ pub(super) fn delete_machines(
         true => policy::refresh(set, view, plan),
         false => view.refresh(ObjectRef::of(set), plan),
     }];
-    // A place for automatic preservation may have come free behind the cache's back.
+    // The choice of victims depends on all machines. So does a failed machine's deletion, if a slot
+    // for automatic preservation may have come free that the cache does not show yet.
     let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
     if !surplus.is_empty() || may_preserve_more {
         reads.push(view.refresh_all(selector.scope(Kind::Machine), plan));
         reads.push(protection::refresh_preserve_requests(machines, view, plan));
     }
     let shared_reads = together(reads);
-    // Someone may have asked on the Node, a moment ago, that the machine be kept.
+    // A request to preserve the machine may have been put on its Node a moment ago.
     let refresh = |machine: &Machine, plan: &mut Plan| {
         let may_be_spared = has_choice || is_unhealthy(machine);
         let node = node_name(view.store, machine).filter(|_| settings.has_target && may_be_spared);
@@ -112,7 +115,7 @@ pub(super) fn delete_machines(
     report_failure(set, view, plan)
 }
 
-/// The failed machines that nothing keeps in the set any longer.
+/// The failed machines that are valid, and are neither preserved nor in back-off.
 fn deletable_failed<'a>(
     machines: Vec<&'a Machine>,
     backoff: &ReplacementBackoff,
@@ -131,8 +134,9 @@ fn deletable_failed<'a>(
     deletable
 }
 
-/// Marks are written before the size that goes with them. Acting in between would replace the
-/// marked machine, and then delete another.
+/// Whether the set has yet to be scaled for the deployment's current replicas. The autoscaler's
+/// marks are written first, and acting on them in between would replace the marked machine and then
+/// delete another.
 fn awaits_resize(set: &MachineSet, store: &Store) -> bool {
     let desired = set.annotation(annotation::DESIRED_REPLICAS).and_then(|text| text.parse().ok());
     let deployment = owner_of::<MachineDeployment, _>(set, store);

@@ -1,4 +1,5 @@
-//! What a set would do with a machine if it were failed. It asks what the set itself asks.
+//! Predicts, for the kubectl plugin, what a set would do with a machine if it failed. It calls the
+//! same rules as the set's reconcile.
 
 use mcm_api::{Machine, MachineSet, Phase};
 
@@ -14,9 +15,9 @@ use crate::store::{children, owner_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct FailureOutcome {
-    /// Whether a preservation comes before the ending.
+    /// Whether the machine is preserved for a time first.
     pub(crate) is_preserved: bool,
-    /// The set has picked others for preservation, and keeps this one until that is written.
+    /// The machine is not deleted until others that were chosen for preservation are annotated.
     pub(crate) awaits_auto_preservation: bool,
     pub(crate) final_state: FinalState,
 }
@@ -28,7 +29,7 @@ pub(crate) enum FinalState {
     AwaitsRetention {
         cap: usize,
     },
-    /// The machine or its set is invalid.
+    /// Nothing happens, because the machine or its set is invalid.
     Invalid,
     Unowned,
 }

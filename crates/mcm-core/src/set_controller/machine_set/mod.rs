@@ -1,4 +1,7 @@
-//! A MachineSet: keeps its number of Machines, and their settings current.
+//! Reconciles a MachineSet: keeps `spec.replicas` Machines, and their settings current.
+//!
+//! `reconcile` gives the order of the stages. `scale_down` picks the machines to delete, and
+//! `deletion` deletes them.
 
 pub(crate) mod auto_preservation;
 mod creation;
@@ -30,6 +33,7 @@ use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Verb};
 use crate::store::{deployment_name, owner_of};
 
+/// What the controller keeps in memory about one set. A restart loses it.
 #[derive(Default)]
 pub(super) struct SetState {
     creations: CreationTracker,
@@ -98,8 +102,8 @@ pub(super) fn reconcile(
     status::update(set, ctx.machines, &input, &mut state.throttle, view.now, plan);
 }
 
-/// Adds the finalizer, then adopts and releases machines. Until that is done, the set's count of
-/// machines is not one to act on.
+/// Adds the finalizer, then adopts and releases machines. Until then the set's count of machines is
+/// not safe to act on.
 fn take_ownership(
     ctx: SetContext<'_>,
     claim: &ClaimedChildren<'_, Machine>,
@@ -141,6 +145,7 @@ fn manage_machines(
     SetStatusInput { failure: create_failure.or(delete_failure), freeze, busy }
 }
 
+/// Deletes the machines of a deleted set, except those that must be retained.
 fn reconcile_deletion(
     set: &MachineSet,
     is_valid: bool,
@@ -159,7 +164,7 @@ fn reconcile_deletion(
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
     machines.extend(unselected.into_iter().filter(|machine| must_retain(machine)));
-    // No read comes first: in a foreground deletion the garbage collector is after them too.
+    // Release without a live read: in a foreground deletion, this races the garbage collector.
     let retained = machines.iter().filter(|machine| must_retain(machine));
     let deployment = owner_of::<MachineDeployment, _>(set, view.store);
     let in_foreground =
@@ -176,7 +181,8 @@ fn reconcile_deletion(
         let may_delete = !must_retain(machine) && (is_refreshed || !is_unhealthy(machine));
         may_delete.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
     };
-    // A machine outside the selector may have failed since the cache last saw it.
+    // Under `Retain`, list all machines before the finalizer goes: one outside the selector may
+    // have failed since the cache last saw it.
     let listed = selector.as_ref().filter(|_| !policy.retains);
     teardown::delete_children(set, listed, &machines, delete, view, plan);
     let busy = !plan.steps.is_empty();

@@ -1,4 +1,5 @@
-//! Freezes a set that has far more machines than it should, so that a fault cannot fill a cloud.
+//! Freezes a set that has far more machines than it should. A frozen set creates none, so that a
+//! fault cannot create VMs without limit.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +26,7 @@ pub(crate) const LABEL_VALUE: &str = "True";
 #[derive(Debug, PartialEq)]
 pub(super) enum FreezeDecision {
     Unchanged,
-    /// With the condition's message.
+    /// Carries the message of the `Frozen` condition.
     Freeze(String),
     Unfreeze,
 }
@@ -44,13 +45,14 @@ pub(crate) fn is_frozen(set: &MachineSet) -> bool {
 
 #[derive(Default)]
 pub(super) struct OvershootTracker {
-    /// The set's size at the last check.
+    /// The set's replicas at the last check.
     size: Option<i64>,
-    /// How many machines are on their way out because the size fell.
+    /// How many machines are leaving because the replicas fell. They do not count as overshoot.
     scaling_down: i64,
-    /// After a thaw by hand: until when, and up to how many machines, the set stays thawed.
+    /// After a manual unfreeze: until when, and up to how many machines, the set stays unfrozen.
     manual_unfreeze: Option<(Timestamp, i64)>,
-    /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts.
+    /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts in
+    /// the Machine's status.
     failed_after_join: BTreeSet<String>,
 }
 
@@ -82,7 +84,8 @@ impl OvershootTracker {
         ))
     }
 
-    /// The machine controller limits how fast members fail, so their replacement is no runaway.
+    /// Leaves out the machines that are being replaced after they had joined. The machine
+    /// controller limits how fast those fail, so their replacement cannot run away.
     fn without_failed_after_join<'a>(
         &mut self,
         machines: &[&'a Machine],
@@ -127,10 +130,10 @@ impl OvershootTracker {
     }
 }
 
-/// How many draining machines have a successor, made since their deletion began.
+/// How many terminating machines have a successor, created since their deletion began.
 ///
-/// A controller that has just started does not know why machines drain, and excusing them all
-/// would allow a runaway one more round with each restart. It excuses those that nothing replaces.
+/// After a restart the controller does not know why machines terminate. Taking them all for a
+/// scale-down would raise the limit with each restart, so it discounts only the unreplaced ones.
 fn replaced(machines: &[&Machine]) -> i64 {
     let mut deletions: Vec<_> = machines.iter().filter_map(|machine| machine.deleted()).collect();
     let mut creations: Vec<_> = machines.iter().map(|machine| machine.created()).collect();
@@ -140,8 +143,8 @@ fn replaced(machines: &[&Machine]) -> i64 {
     deletions.into_iter().map(|deleted| i64::from(creations.any(|made| made >= deleted))).sum()
 }
 
-/// How many draining machines are no failed creations, and no successors of one that still drains.
-/// A scale-down and a later scale-up explain these, although they seem to have been replaced.
+/// How many terminating machines are neither failed creations nor successors of one that still
+/// terminates. They look replaced, but a scale-down followed by a scale-up explains them.
 fn healthy_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
     let first_deletion = machines.iter().filter_map(|machine| machine.deleted()).min();
     let is_successor = |machine: &Machine| {
@@ -159,13 +162,13 @@ fn healthy_at_deletion(machines: &[&Machine], settings: &SetSettings) -> i64 {
 fn expected_max(set: &MachineSet, store: &Store) -> i64 {
     let size = i64::from(set.spec.replicas);
     match owner_of::<MachineDeployment, _>(set, store) {
-        // The deployment's replicas fall a moment before the set's.
+        // The set's replicas count too, since the deployment's fall a moment earlier.
         Some(owner) => size.max(i64::from(owner.spec.replicas) + any_surge(&owner.spec)),
         None => 2 * size,
     }
 }
 
-/// The label follows the condition.
+/// Adds or removes the freeze label, once the `Frozen` condition has been added or removed.
 pub(super) fn sync_label(set: &MachineSet, freeze: &FreezeDecision) -> Option<Step> {
     let name = set.name();
     match (freeze, condition(set)) {

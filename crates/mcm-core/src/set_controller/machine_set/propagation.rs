@@ -1,4 +1,4 @@
-//! Carries the template's settings to the machines that exist.
+//! Copies the settings that change without a rollout from a set's template to its machines.
 
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineSet, MachineSpec, duration};

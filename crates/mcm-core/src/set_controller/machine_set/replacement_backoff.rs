@@ -1,6 +1,7 @@
-//! Slows down the replacement of machines that keep failing before they join.
+//! Backs off the replacement of machines that keep failing before they join.
 //!
-//! It is the deletion that waits, so that the failure stays in sight and keeps its group's turn.
+//! The failed machine's deletion is delayed, and not the next creation, so that the failure stays
+//! visible and keeps its slot under the limit on concurrent replacements.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,12 +17,13 @@ const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };
 
 #[derive(Default)]
 pub(super) struct ReplacementBackoff {
-    /// Rounds of failures since the last join. Machines that were made together are one round.
+    /// Rounds of failures since a machine last joined. Machines created together fail as one round.
     rounds: u32,
     /// The machines that existed, and had not joined, when the last round was counted.
     last_round: BTreeSet<String>,
-    /// The machines whose join would end the series.
+    /// The machines that have not joined yet. The back-off is reset when one of them does.
     joining: BTreeSet<String>,
+    /// When each failed machine may be deleted.
     due: BTreeMap<String, Timestamp>,
 }
 
@@ -51,7 +53,7 @@ impl ReplacementBackoff {
 
     /// Until when the machine's deletion has to wait, if it still does.
     pub(super) fn pending(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
-        // A time further off than any delay means that the clock has stepped back.
+        // A time beyond the longest delay means that the clock has stepped back.
         let waits = |due: &Timestamp| now < *due && *due <= after(now, DELAY.limit);
         self.due.get(machine.name()).copied().filter(waits)
     }

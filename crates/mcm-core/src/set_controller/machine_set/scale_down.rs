@@ -1,4 +1,8 @@
-//! Which machines a set of a given size gives up, and in what order.
+//! Picks the victims of a scale-down.
+//!
+//! Machines that the autoscaler has marked go whatever the replicas are. The others are sorted by
+//! [`DeletionRank`], and the lowest go until `spec.replicas` are left. The set deletes by this
+//! choice, and its deployment uses the same one to foresee what a smaller set would lose.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -15,16 +19,19 @@ use crate::object::Meta;
 pub(crate) const MARKED_PRIORITY: &str = "1";
 const DEFAULT_PRIORITY: i64 = 3;
 
-/// A set's live machines, each list in the order of deletion.
+/// A set's live machines, split by what a given size does to them. Each list is in the order of
+/// deletion.
 pub(crate) struct ScaleDownChoice<'a> {
-    /// Chosen by the autoscaler, and due.
+    /// To be deleted because the autoscaler has marked them.
     pub(crate) marked: Vec<&'a Machine>,
+    /// To be deleted because the set is too large.
     pub(crate) surplus: Vec<&'a Machine>,
     pub(crate) kept: Vec<&'a Machine>,
 }
 
 impl<'a> ScaleDownChoice<'a> {
-    /// Marked machines count towards a scale-down, so that it takes no bystander along.
+    /// Marked machines count towards the scale-down, so that no other machine goes with them. Those
+    /// in `to_preserve` rank as preserved already.
     pub(crate) fn of(
         machines: impl Iterator<Item = &'a Machine>,
         to_preserve: &[&Machine],
@@ -56,8 +63,9 @@ struct DeletionRank<'a> {
     priority: i64,
     /// When the autoscaler marked the machine. An unmarked one has the latest possible time.
     marked_at: Timestamp,
-    /// From 0 to 6 for `Running`, so that the least useful machine goes first.
+    /// By phase, from 0 up to 6 for `Running`, so that the least useful machine goes first.
     health: u8,
+    /// The older machine goes first.
     created: Timestamp,
     /// Breaks ties, so that a set and its deployment always agree on the next victim.
     name: &'a str,
@@ -83,7 +91,7 @@ fn rank<'a>(machine: &'a Machine, is_chosen: bool, view: View<'_>) -> DeletionRa
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
     let node = node_of(view.store, machine);
     let health = match machine.phase() {
-        // It is being drained for an in-place update, and its phase will soon say so.
+        // The machine is being drained for an in-place update, and its phase will soon say so.
         _ if node.is_some_and(is_selected_for_update) => 0,
         Phase::Failed => 1,
         Phase::CrashLoopBackOff => 2,
@@ -104,20 +112,24 @@ fn rank<'a>(machine: &'a Machine, is_chosen: bool, view: View<'_>) -> DeletionRa
     }
 }
 
-/// An in-place update has moved the machine here, and the set may not have grown for it yet.
+/// Whether an in-place update has just moved the machine to its set, which may not have been scaled
+/// up for it yet.
 pub(crate) fn is_just_moved(machine: &Machine) -> bool {
     machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
 }
 
-/// The Node's turn for an in-place update has come.
+/// Whether the Node has been selected for an in-place update.
 pub(crate) fn is_selected_for_update(node: &Node) -> bool {
     node.label(label::SELECTED_FOR_UPDATE).is_some()
 }
 
+/// When the autoscaler last changed the replicas. A deployment copies this to its sets.
 pub(crate) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
     object.annotation(annotation::SCALER_TIME)?.parse().ok()
 }
 
+/// Whether the autoscaler's mark is in effect. It is from when the set has the replicas that were
+/// written with the mark, which `scaler_time` shows.
 pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bool {
     machine.annotation(annotation::PRIORITY) == Some(MARKED_PRIORITY)
         && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)

@@ -1,4 +1,4 @@
-//! A set's status.
+//! Computes and writes a set's status.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -21,10 +21,11 @@ pub(super) struct ReplicaFailure {
     pub(super) message: String,
 }
 
+/// What the stages of a reconcile pass on to the status.
 pub(super) struct SetStatusInput {
     pub(super) failure: Option<ReplicaFailure>,
     pub(super) freeze: FreezeDecision,
-    /// Whether machines are being claimed, created or deleted.
+    /// Whether machines are being claimed, created or deleted, which will change the status again.
     pub(super) busy: bool,
 }
 
@@ -32,7 +33,7 @@ pub(crate) fn condition<'a>(set: &'a MachineSet, type_: &str) -> Option<&'a SetC
     set.status_or_empty().conditions.iter().find(|condition| condition.type_ == type_)
 }
 
-/// Whether the set has acted on its spec, so that no request from before a change is in flight.
+/// Whether `observedGeneration` is current, so that no request for an earlier spec is in flight.
 pub(crate) fn has_observed_spec(set: &MachineSet) -> bool {
     set.status_or_empty().observed_generation >= set.metadata.generation.unwrap_or(0)
 }
@@ -91,8 +92,8 @@ fn with_counts(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
     status
 }
 
-/// Sets a condition to `True` with a reason and a message, or removes it. While the reason stays,
-/// so does the message, which may hold a request ID.
+/// Sets a condition to `True` with a reason and a message, or removes it. The message changes only
+/// with the reason: it may hold a request ID, and each retry would cost a write.
 fn set_condition(
     status: &mut MachineSetStatus,
     type_: &str,

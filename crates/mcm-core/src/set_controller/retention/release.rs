@@ -1,8 +1,9 @@
-//! Lets a failed machine leave its set instead of deleting it.
+//! Releases a failed machine from its set, to be retained instead of deleted.
 //!
-//! An ordinary failure takes three writes: the machine is given a place under the cap, its
-//! replacement is created, and it is released. In that order the machine controller's limit on
-//! replacements always sees one of the two, and a restart finds on the Machine what is left to do.
+//! An ordinary failure takes three writes: the machine is annotated `leaving-for-retention`, which
+//! takes a slot under the cap; its replacement is created; and it is released. In that order, the
+//! machine controller's limit on concurrent replacements always counts one of the two machines, and
+//! after a restart the Machine shows what is left to do.
 
 use std::collections::BTreeMap;
 
@@ -19,18 +20,20 @@ use crate::object::time::stamp;
 use crate::plan::{Event, Plan, Step};
 use crate::store::Store;
 
-/// The places under a cap whose writes are planned and not yet seen. All sets share them.
+/// The slots under a cap that are taken by writes that the cache does not show yet, by machine
+/// name. All sets share this, since the sets of a deployment share one cap.
 #[derive(Default)]
 pub(crate) struct Reservations(BTreeMap<String, Reservation>);
 
 struct Reservation {
     origin: String,
-    /// The write can take effect only while the Machine has this version.
+    /// The write's precondition: it can succeed only while the Machine has this resource version.
     version: Option<String>,
 }
 
 impl Reservations {
-    /// Ends the machine's reservation if its write is now seen or impossible, and tells the origin.
+    /// Ends the machine's reservation once its write is cached or can no longer succeed. Returns
+    /// the origin whose cap it counted against.
     pub(crate) fn end_if_resolved(&mut self, name: &str, now: Option<&Machine>) -> Option<String> {
         let version = &self.0.get(name)?.version;
         if now.is_some_and(|machine| machine.metadata.resource_version == *version) {
@@ -39,7 +42,8 @@ impl Reservations {
         self.0.remove(name).map(|reservation| reservation.origin)
     }
 
-    /// Divides failed machines into those for which there is room, and those that must wait.
+    /// Splits failed machines into those that fit under the cap and those that must wait. One with
+    /// a reservation comes first, and then the one that failed earliest.
     pub(crate) fn split_at_cap<'a>(
         &self,
         set: &MachineSet,
@@ -62,8 +66,8 @@ impl Reservations {
         (machines, waiting)
     }
 
-    /// Gives the machine its place. From that write on it is retained, even if it recovers: its
-    /// replacement would otherwise make a healthy machine the surplus.
+    /// Takes a slot under the cap. After this write the machine is retained even if it recovers:
+    /// its replacement would otherwise make a healthy machine surplus.
     pub(crate) fn reserve(&mut self, set: &MachineSet, machine: &Machine) -> Option<Step> {
         let origin = retention::origin_of_set(set);
         let step = Step::edit(machine, |m| m.set_annotation(LEAVING_FOR_RETENTION, &origin));
@@ -73,6 +77,7 @@ impl Reservations {
     }
 }
 
+/// Keeps a failed machine in its set, unreplaced, because the cap is reached.
 pub(crate) fn await_retention(
     set: &MachineSet,
     machine: &Machine,
@@ -89,7 +94,7 @@ pub(crate) fn await_retention(
     plan.push(Step::edit(machine, |machine| machine.set_annotation(AWAITING_RETENTION, "true")));
 }
 
-/// Removes our annotations from the machines that are no longer to be retained.
+/// Removes the retention annotations from the machines that are no longer to be retained.
 pub(crate) fn clear_stale_annotations(
     machines: &[&Machine],
     policy: RetentionPolicy,
@@ -105,15 +110,17 @@ pub(crate) fn clear_stale_annotations(
     outdated.filter_map(|machine| Step::edit(*machine, clear)).collect()
 }
 
-/// Gardener's migration saves a Machine by its group label, and the Node is found by the other.
+/// The selector's labels that a released machine keeps: Gardener's migration finds the Machine by
+/// its group label, and the node label names its Node.
 const KEPT_LABELS: [&str; 2] = [label::GROUP, label::NODE];
 
 pub(crate) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
     release_with(set, machine, |_| {})
 }
 
-/// The garbage collector reads a Machine and then deletes it, with only its UID as a precondition.
-/// A release in between does not stop that deletion, so the Machine is marked to outlast it.
+/// Releases a machine during a foreground deletion. The garbage collector may have read the Machine
+/// already, and deletes it with only its UID as a precondition. The release cannot prevent that, so
+/// it adds a mark that protects the VM.
 pub(crate) fn release_from_cascade(
     set: &MachineSet,
     machine: &Machine,

@@ -1,5 +1,7 @@
-//! The machines that have left their sets: where each is from, and the one case in which it is
-//! deleted without a person.
+//! Reconciles retained machines, which have no owner.
+//!
+//! One is deleted automatically in a single case: it is labelled `force-deletion=True`, and the
+//! deployment or set that it came from is deleted or scaled to zero.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
@@ -14,10 +16,11 @@ use crate::plan::{DisruptionReason, Event, Plan, Step, together};
 use crate::set_controller::absent_replicas;
 use crate::store::Store;
 
-/// The API server ends a request after a minute, and the collector's client may be throttled.
+/// How long a deletion by the garbage collector can be in flight: the API server ends a request
+/// after a minute, and the collector's client may be throttled.
 const COLLECTOR_DELAY: SignedDuration = minutes(2);
 
-/// Replicas that cannot be read look like zero, and are not.
+/// Undecodable replicas read as zero, but must not count as a scale to zero.
 fn wants_machines<K: Typed>(owner: &K, replicas: i32, store: &Store) -> bool {
     !owner.is_deleting() && (replicas != 0 || store.decode_error(owner).is_some())
 }
@@ -56,7 +59,8 @@ pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     }
 }
 
-/// Once the garbage collector's deletion can no longer arrive, any deletion is a person's again.
+/// Removes the cascade mark once the garbage collector's deletion can no longer arrive, so that a
+/// person's deletion of the Machine deletes its VM again.
 fn expire_cascade_mark(machine: &Machine, now: Timestamp, plan: &mut Plan) {
     let key = annotation::KEPT_FROM_CASCADE;
     let Some(released) = machine.annotation(key).and_then(|text| text.parse().ok()) else { return };
@@ -68,7 +72,8 @@ fn expire_cascade_mark(machine: &Machine, now: Timestamp, plan: &mut Plan) {
     }
 }
 
-/// The label does not say whether it names a deployment or a set, so either one counts.
+/// Whether the origin still wants machines. The label does not say whether it names a deployment or
+/// a set, so either one counts.
 fn is_in_service(origin: &str, store: &Store) -> bool {
     let mut deployments = store.all::<MachineDeployment>();
     deployments.any(|d| {

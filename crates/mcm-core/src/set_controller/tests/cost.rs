@@ -1,4 +1,4 @@
-//! What keeps large pools cheap, and must change no outcome.
+//! The optimisations for large pools, which must change no outcome.
 
 use super::*;
 

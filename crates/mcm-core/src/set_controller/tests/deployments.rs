@@ -1,4 +1,4 @@
-//! A deployment at rest: its set, its status and its metrics.
+//! A deployment outside a rollout: its set, its status and its metrics.
 
 use super::*;
 

@@ -47,7 +47,7 @@ impl Run {
             as i64
     }
 
-    /// Carries out plans one by one, and tells whether that was all the work.
+    /// Carries out and checks plans one by one. Returns whether that was all the work.
     fn work(&mut self, plans: usize) -> bool {
         let mut serving = self.serving();
         for _ in 0..plans {
@@ -81,7 +81,7 @@ impl Run {
         false
     }
 
-    /// Time passes by a restart, so that no wake-up carries out a plan unchecked.
+    /// Advances the clock across a restart, so that no requeue carries out a plan unchecked.
     fn catch_up(&mut self) {
         self.harness.lagging.clear();
         self.harness.lose_reply = None;

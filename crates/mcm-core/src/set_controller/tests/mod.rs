@@ -1,4 +1,4 @@
-//! Scenarios on the bench, in which the test plays the machine controller and the node agent.
+//! Tests against an API server in memory. They play the machine controller and the node agent.
 
 mod absent_replicas;
 mod autoscaler;
@@ -44,7 +44,7 @@ fn merged(mut base: Value, changes: Value) -> Value {
     base
 }
 
-/// The finalizer keeps a deleted machine until the test ends its drain.
+/// A set or deployment. The finalizer keeps a deleted machine until the test ends its drain.
 fn group(replicas: i32) -> Value {
     json!({"spec": {
         "replicas": replicas,
@@ -86,13 +86,13 @@ fn running_deployment(replicas: i32, strategy: Value) -> Harness {
 
 /// What the scenarios do and look at.
 trait Scenario {
-    /// Long enough for every status to be written.
+    /// Runs for long enough that every throttled status is written.
     fn rest(&mut self);
     /// Lets machines join, update and drain until nothing changes.
     fn converge(&mut self);
-    /// Takes the machine one step on in its life, and tells whether there was one.
+    /// Takes the machine one step on in its lifecycle, and returns whether there was one.
     fn tend(&mut self, machine: &Machine) -> bool;
-    /// Tends, until nothing changes, only the machines that `chosen` names.
+    /// Like `converge`, for the machines that `chosen` accepts.
     fn converge_only(&mut self, chosen: fn(&Machine) -> bool);
     fn set_phase(&mut self, machine: &str, phase: &str);
     fn annotate(&mut self, kind: Kind, name: &str, annotations: Value);

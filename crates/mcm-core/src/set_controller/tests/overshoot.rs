@@ -14,7 +14,7 @@ fn signs(harness: &Harness) -> [bool; 4] {
     ]
 }
 
-/// The machine stays, as if its drain were blocked.
+/// Fails a machine. It stays after its deletion, as if its drain were blocked.
 fn fail_one(harness: &mut Harness) {
     harness.set_phase(&harness.live()[0], "Failed");
     harness.rest();
@@ -107,7 +107,7 @@ fn restarts_do_not_raise_the_limit() {
 
 #[test]
 fn a_restart_after_a_scale_down_freezes_nothing() {
-    // Machines that have served are excused even if a scale-up seems to have replaced them.
+    // Machines that were healthy are no overshoot, even if a scale-up seems to have replaced them.
     for (has_target, duration, replicas) in
         [(true, None, 1), (true, Some("1m"), 6), (false, None, 6)]
     {

@@ -42,7 +42,7 @@ fn the_live_list_before_a_deletion_covers_machines_outside_the_selector() {
     for labels in changes() {
         let mut harness = running_deployment(2, rolling(1, 0));
         let old = harness.live();
-        // The set gives up the first machine, whatever the health of the second.
+        // The set deletes the first machine, whatever the health of the second.
         harness.annotate(Kind::Machine, &old[0], json!({annotation::PRIORITY: "2"}));
         select(&mut harness, labels.clone());
         harness.converge_only(|machine| *machine.phase() == Phase::Unset);

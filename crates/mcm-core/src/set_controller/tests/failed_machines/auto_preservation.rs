@@ -1,4 +1,4 @@
-//! Which failed machines a set picks, and which it gives up.
+//! Which failed machines a set preserves automatically, and which lose their slot.
 
 use super::*;
 use crate::testing::NAMESPACE;

@@ -1,4 +1,4 @@
-//! Scenarios in which failed machines are kept, and their vocabulary.
+//! Preservation, retention and replacement of failed machines, and the helpers of these tests.
 
 mod auto_preservation;
 mod cascade;

@@ -1,4 +1,4 @@
-//! The pace of replacements: the delay after failed creations, and the freeze.
+//! The back-off after failed creations, and which failures freeze a set.
 
 use super::*;
 use crate::set_controller::machine_set::overshoot;

@@ -1,4 +1,4 @@
-//! Failed machines that leave their set, the cap on them, and the ways in which they end.
+//! Failed machines that leave their set, the cap on them, and when they are deleted.
 
 use super::*;
 use crate::object::time::minutes;
