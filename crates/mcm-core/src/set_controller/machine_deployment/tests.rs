@@ -32,7 +32,7 @@ fn limits_are_rounded_so_that_a_rollout_can_move() {
 }
 
 #[test]
-fn a_bad_strategy_is_named_by_its_field() {
+fn the_error_of_a_bad_strategy_names_the_field() {
     let block = json!({"maxSurge": 1, "maxUnavailable": 0});
     for (strategy, want) in [
         (json!({}), "spec.strategy.type is \"\""),
@@ -142,7 +142,7 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
 }
 
 #[test]
-fn a_pause_holds_every_size_while_the_replicas_stay() {
+fn a_pause_keeps_every_size_while_the_replicas_stay() {
     use UpdateMethod::*;
     for method in [Rolling, Recreate, InPlaceAuto, InPlaceManual] {
         let limits = RolloutLimits { method, replicas: 3, surge: 1, unavailable: 1 };
@@ -172,7 +172,7 @@ fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
 }
 
 #[test]
-fn only_some_changes_to_a_template_take_a_rollout() {
+fn only_some_changes_to_a_template_start_a_rollout() {
     let base = json!({"metadata": {"labels": {"name": "a"}}, "spec": {"class": {"name": "small"}}});
     let identity = |template: &Value| TemplateIdentity::of(&from_value(template.clone()).unwrap());
     for (change, rolls) in [

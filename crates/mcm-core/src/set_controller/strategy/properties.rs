@@ -1,3 +1,5 @@
+//! Properties of the resolution of `maxSurge` and `maxUnavailable`.
+
 use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 

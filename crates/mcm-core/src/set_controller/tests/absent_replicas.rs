@@ -8,8 +8,8 @@ fn bounds(min: Option<&str>, max: Option<&str>) -> Value {
 
 fn autoscaled(strategy: Value) -> Harness {
     let mut harness = running_deployment(3, strategy);
-    harness.annotate(Kind::MachineDeployment, POOL, bounds(Some("1"), Some("9")));
-    harness.rest();
+    harness.annotate_deployment(bounds(Some("1"), Some("9")));
+    harness.run_briefly();
     harness
 }
 
@@ -25,15 +25,15 @@ fn an_absent_count_is_zero_only_without_the_autoscalers_bounds() {
     ] {
         let case = format!("{replicas:?} with {annotations}");
         let mut harness = autoscaled(rolling(1, 0));
-        harness.annotate(Kind::MachineDeployment, POOL, annotations);
-        harness.rest();
+        harness.annotate_deployment(annotations);
+        harness.run_briefly();
         let names = harness.live();
         harness.change_deployment(json!({"replicas": replicas}));
         harness.converge();
         assert_eq!(harness.live(), names[..want], "{case}");
         assert_eq!(harness.deployment().spec.replicas as usize, want, "{case}");
         assert_eq!(harness.reported("ReplicasRestored").len(), usize::from(want > 0), "{case}");
-        assert_quiet(&mut harness);
+        assert_stays_idle(&mut harness);
     }
 }
 
@@ -41,7 +41,7 @@ fn an_absent_count_is_zero_only_without_the_autoscalers_bounds() {
 fn a_manifest_that_removes_the_bounds_along_with_the_count_deletes_nothing() {
     let mut harness = autoscaled(rolling(1, 0));
     let names = harness.live();
-    harness.annotate(Kind::MachineDeployment, POOL, bounds(None, None));
+    harness.annotate_deployment(bounds(None, None));
     harness.change_deployment(json!({"replicas": null}));
     harness.converge();
     assert_eq!((harness.live(), harness.deployment().spec.replicas), (names, 3));
@@ -71,7 +71,7 @@ fn a_pool_that_was_scaled_to_zero_stays_there() {
     harness.roll_to("b");
     for replicas in [Some(3), Some(0), None] {
         harness.change_deployment(json!({"replicas": replicas}));
-        harness.rest();
+        harness.run_briefly();
     }
     assert_eq!((harness.deployment().spec.replicas, harness.live().len()), (0, 0));
 }
@@ -81,7 +81,7 @@ fn nothing_shrinks_while_the_count_cannot_be_written() {
     let mut harness = autoscaled(rolling(1, 0));
     harness.refuse("patch MachineDeployment ");
     harness.change_deployment(json!({"replicas": null}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.sizes(["a"]), harness.reported("RequestRefused").len()), ([3], 1));
 }
 
@@ -89,12 +89,10 @@ fn nothing_shrinks_while_the_count_cannot_be_written() {
 fn a_deployment_that_is_created_without_a_count_takes_that_of_the_set_it_adopts() {
     let mut harness = running_set(2);
     let names = harness.live();
-    harness.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
-    harness.rest();
+    harness.label(Kind::MachineSet, POOL, json!({"name": POOL}));
+    harness.run_briefly();
     let metadata = json!({"annotations": bounds(Some("0"), Some("9"))});
-    let changes =
-        json!({"metadata": metadata, "spec": {"replicas": null, "strategy": rolling(1, 0)}});
-    harness.apply(Kind::MachineDeployment, POOL, merged(group(0), changes));
+    harness.create_deployment(0, json!({"metadata": metadata, "spec": {"replicas": null}}));
     harness.converge();
     assert_eq!((harness.live(), harness.deployment().spec.replicas), (names, 2));
 }
@@ -104,7 +102,7 @@ fn a_rollback_keeps_todays_bounds() {
     let mut harness = autoscaled(rolling(1, 0));
     harness.roll_to("b");
     harness.converge();
-    harness.annotate(Kind::MachineDeployment, POOL, bounds(Some("3"), Some("9")));
+    harness.annotate_deployment(bounds(Some("3"), Some("9")));
     harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
     harness.converge();
     assert_eq!(harness.sizes(["a", "b"]), [3, 0]);

@@ -13,11 +13,11 @@ fn remove(harness: &mut Harness, list: &str, time: Option<&str>, replicas: i32) 
 }
 
 #[test]
-fn exactly_the_named_machine_goes_wherever_the_controller_is_killed() {
+fn exactly_the_named_machine_is_deleted_whenever_the_controller_is_killed() {
     for (timed, plans) in
         [true, false].into_iter().flat_map(|timed| (0..12).map(move |n| (timed, n)))
     {
-        let mut harness = running_deployment(4, rolling(1, 0));
+        let mut harness = rolling_deployment(4);
         // The second time, the set already has the scaler time.
         for replicas in [3, 2] {
             let mut names = harness.live();
@@ -26,33 +26,30 @@ fn exactly_the_named_machine_goes_wherever_the_controller_is_killed() {
             remove(&mut harness, &entry, timed.then_some(TIME), replicas);
             harness.run(plans);
             harness.restart();
-            harness.rest();
-            assert_eq!(
-                (harness.live(), harness.count("create")),
-                (names, 0),
-                "{entry} after {plans} plans"
-            );
+            harness.run_briefly();
+            assert_eq!(harness.live(), names, "{entry} after {plans} plans");
+            assert_eq!(harness.count("create"), 0, "{entry} after {plans} plans");
             assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), None);
         }
-        assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+        assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
     }
 }
 
 #[test]
-fn a_named_machine_that_fails_before_its_mark_costs_no_bystander() {
+fn a_named_machine_that_fails_before_it_is_marked_costs_no_other() {
     for (mode, cap) in [(Some("when-failed"), 0), (None, 1), (None, 0)] {
         for plans in 0..8 {
-            let mut harness = running_deployment(3, rolling(1, 0));
+            let mut harness = rolling_deployment(3);
             harness.change_deployment(json!({"autoPreserveFailedMachineMax": cap}));
             let mut names = harness.live();
             let victim = names.remove(1);
             harness.annotate(Kind::Machine, &victim, json!({annotation::PRESERVE: mode}));
-            harness.rest();
+            harness.run_briefly();
             remove(&mut harness, &format!("{victim}~{TIME}"), Some(TIME), 2);
             harness.set_phase(&victim, "Failed");
             harness.run(plans);
             harness.restart();
-            harness.rest();
+            harness.run_briefly();
             assert_eq!(harness.live(), names, "{mode:?}, a cap of {cap}, killed after {plans}");
             assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), None);
         }
@@ -60,23 +57,23 @@ fn a_named_machine_that_fails_before_its_mark_costs_no_bystander() {
 }
 
 #[test]
-fn the_named_machine_goes_although_the_replicas_are_back() {
-    let mut harness = running_deployment(2, rolling(1, 0));
+fn the_named_machine_is_deleted_although_the_replicas_have_risen_again() {
+    let mut harness = rolling_deployment(2);
     let victim = harness.live().remove(1);
     remove(&mut harness, &format!("{victim}~{TIME}"), Some(TIME), 2);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.deleted(), harness.live().len()), (vec![victim], 2));
 }
 
 #[test]
 fn no_set_shrinks_before_the_marks_are_written() {
-    let mut harness = running_deployment(2, rolling(1, 0));
+    let mut harness = rolling_deployment(2);
     let victim = harness.live().remove(1);
     let status = json!({"currentStatus": {"preserveExpiryTime": "2031-01-01T00:00:00Z"}});
     harness.apply(Kind::Machine, &victim, json!({"status": status}));
     harness.refuse("patch Machine ");
     remove(&mut harness, &victim, None, 1);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.sizes(["a"]), harness.deleted().len()), ([2], 0));
     harness.refused.clear();
     harness.advance(seconds(40));
@@ -85,13 +82,13 @@ fn no_set_shrinks_before_the_marks_are_written() {
 
 #[test]
 fn bad_entries_are_dropped_and_later_or_foreign_ones_delete_nothing() {
-    let mut harness = running_deployment(2, rolling(1, 0));
+    let mut harness = rolling_deployment(2);
     let names = harness.live();
     harness.apply(Kind::Machine, "foreign", json!({}));
     let kept = format!("foreign~{TIME},{}~2030-01-01T00:00:02Z", names[1]);
     let list = format!("{0}~soon,{0}~{TIME}~{TIME},,../x,gone~{TIME},{kept}", names[0]);
     remove(&mut harness, &list, Some(TIME), 2);
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
     assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), Some(&*kept));
     assert_eq!(harness.live().len(), 3);
     assert_eq!(harness.get::<Machine>("foreign").unwrap().metadata.annotations, None);
@@ -99,35 +96,33 @@ fn bad_entries_are_dropped_and_later_or_foreign_ones_delete_nothing() {
 }
 
 #[test]
-fn in_a_paused_rollout_the_named_machine_goes_from_whichever_set() {
+fn in_a_paused_rollout_the_named_machine_is_deleted_from_either_set() {
     for class in ["a", "b"] {
         let mut harness = running_deployment(4, rolling(2, 0));
         harness.roll_to("b");
-        harness.rest();
+        harness.run_briefly();
         harness.change_deployment(json!({"paused": true}));
         harness.converge();
         let victim =
             harness.all::<Machine>().into_iter().rfind(|m| m.spec.class.name == class).unwrap();
         remove(&mut harness, &format!("{}~{TIME}", victim.name()), Some(TIME), 3);
-        harness.rest();
-        assert_eq!(
-            (harness.deleted(), harness.count("create")),
-            (vec![victim.name().to_owned()], 0)
-        );
+        harness.run_briefly();
+        assert_eq!(harness.deleted(), [victim.name().to_owned()]);
+        assert_eq!(harness.count("create"), 0);
     }
 }
 
 #[test]
 fn a_named_machine_that_is_retained_leaves_the_list() {
-    let mut harness = running_deployment(2, rolling(1, 0));
-    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Retain"}));
+    let mut harness = rolling_deployment(2);
+    harness.annotate_deployment(json!({annotation::RECLAIM_POLICY: "Retain"}));
     let victim = harness.live().remove(1);
     harness.annotate(Kind::Machine, &victim, json!({annotation::JOIN_DURATION: "1s"}));
     harness.apply(Kind::Machine, &victim, json!({"spec": {"providerID": "cloud:///vm"}}));
     harness.set_phase(&victim, "Unknown");
-    harness.rest();
+    harness.run_briefly();
     remove(&mut harness, &format!("{victim}~{TIME}"), Some(TIME), 1);
-    harness.rest();
+    harness.run_briefly();
     assert!(harness.deleted().is_empty());
     assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), None);
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn machines_are_born_with_the_finalizer_only_once_a_controller_serves_their_class() {
+fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_class() {
     let held = json!([finalizer::MANAGER]);
     for (case, finalizers, provider_id, class, want) in [
         ("served", held.clone(), "vm", "a", true),
@@ -13,26 +13,24 @@ fn machines_are_born_with_the_finalizer_only_once_a_controller_serves_their_clas
     ] {
         let mut harness = harness();
         let bare = json!({"spec": {"template": {"metadata": {"finalizers": null}}}});
-        harness.apply(Kind::MachineSet, POOL, merged(group(1), bare));
-        harness.rest();
+        harness.apply(Kind::MachineSet, POOL, merged(manifest(1), bare));
+        harness.run_briefly();
         let first = harness.live().remove(0);
-        assert!(
-            !harness.get::<Machine>(&first).unwrap().has_finalizer(finalizer::MANAGER),
-            "{case}"
-        );
+        let machine = harness.get::<Machine>(&first).unwrap();
+        assert!(!machine.has_finalizer(finalizer::MANAGER), "{case}");
 
         let spec = json!({"providerID": provider_id, "class": {"name": class}});
         let sibling = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
         harness.apply(Kind::Machine, &first, sibling);
         harness.change_set(json!({"replicas": 2}));
-        harness.rest();
+        harness.run_briefly();
         let second = harness.all::<Machine>().into_iter().find(|m| m.name() != first).unwrap();
         assert_eq!(second.has_finalizer(finalizer::MANAGER), want, "{case}");
     }
 }
 
 #[test]
-fn a_large_set_rests_amid_many_changes_and_then_misses_none() {
+fn a_large_set_is_throttled_under_many_changes_and_misses_none() {
     let mut harness = running_set(200);
     let machines = harness.live();
     for machine in &machines[..100] {
@@ -48,19 +46,19 @@ fn a_large_set_rests_amid_many_changes_and_then_misses_none() {
 }
 
 #[test]
-fn what_the_caches_drop_survives_a_rollouts_writes() {
-    let mut harness = running_deployment(1, rolling(1, 0));
+fn fields_that_are_not_cached_survive_a_rollouts_writes() {
+    let mut harness = rolling_deployment(1);
     let name = harness.live().remove(0);
     let conditions = json!([{"type": "Ready", "status": "True"}]);
     let status = json!({"capacity": {"cpu": "2"}, "conditions": conditions});
     harness.apply(Kind::Node, &name, json!({"status": status}));
     harness.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
     harness.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
-    harness.rest();
+    harness.run_briefly();
     harness.roll_to("b");
-    harness.rest();
+    harness.run_briefly();
 
-    assert_eq!(harness.marked_nodes().0, 1);
+    assert_eq!(harness.tainted_and_held().0, 1);
     assert_eq!(harness.json(Kind::Node, &name)["status"], status);
     let machine = harness.json(Kind::Machine, &name);
     assert_eq!(machine["spec"]["drainTimeout"], "1m0s");
@@ -76,10 +74,8 @@ fn a_new_deployment_reads_its_sets_once_unless_something_comes_in_between() {
     ] {
         let mut harness = harness();
         harness.lose_reply = lose_reply.then(|| "patch MachineDeployment".to_owned());
-        let spec = json!({"strategy": rolling(1, 0)});
-        let own = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
-        harness.apply(Kind::MachineDeployment, POOL, merged(group(0), own));
-        harness.rest();
+        harness.create_deployment(0, json!({"metadata": {"finalizers": finalizers}}));
+        harness.run_briefly();
         assert_eq!(harness.all::<MachineSet>().len(), 1, "{case}");
         assert_eq!(harness.count("list MachineSet"), want, "{case}");
     }
@@ -88,7 +84,7 @@ fn a_new_deployment_reads_its_sets_once_unless_something_comes_in_between() {
 #[test]
 fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
     for (replicas, lists) in [(0, 0), (1, 1)] {
-        let harness = running_deployment(replicas, rolling(1, 0));
+        let harness = rolling_deployment(replicas);
         assert!(harness.set_of("a").has_finalizer(finalizer::MANAGER));
         let of_machines = |r: &&crate::Request| r.is_read() && r.kind() == Kind::Machine;
         assert_eq!(harness.requests.iter().filter(of_machines).count(), lists, "{replicas}");
@@ -96,14 +92,14 @@ fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
 }
 
 #[test]
-fn a_set_that_was_born_empty_adopts_machines_that_its_watch_has_yet_to_show() {
-    let mut harness = running_deployment(0, rolling(1, 0));
+fn a_set_created_empty_adopts_machines_that_are_not_cached_yet() {
+    let mut harness = rolling_deployment(0);
     let template = harness.set_of("a").spec.template;
     harness.lagging.insert(Kind::Machine);
     let restored = json!({"metadata": {"labels": template.metadata.labels}, "spec": template.spec});
     harness.apply(Kind::Machine, "restored", restored);
     harness.change_deployment(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live(), ["restored"]);
     assert!(harness.get::<Machine>("restored").unwrap().controller().is_some());
 }

@@ -6,9 +6,10 @@ use super::*;
 fn the_first_set_has_the_template_a_hash_and_the_annotations() {
     let mut harness = harness();
     let annotations = json!({"own": "1", annotation::KUBECTL_LAST_APPLIED: "{}"});
-    let extras = json!({"metadata": {"annotations": annotations}, "spec": {"strategy": rolling(1, 0), "minReadySeconds": 500}});
-    harness.apply(Kind::MachineDeployment, POOL, merged(group(2), extras));
-    harness.rest();
+    let extras =
+        json!({"metadata": {"annotations": annotations}, "spec": {"minReadySeconds": 500}});
+    harness.create_deployment(2, extras);
+    harness.run_briefly();
     assert_eq!(harness.condition("Available").unwrap(), "False MinimumReplicasUnavailable");
     harness.converge();
 
@@ -29,13 +30,13 @@ fn the_first_set_has_the_template_a_hash_and_the_annotations() {
         [format!("Scaled up machine set {name} to 2")]
     );
     assert_eq!(harness.condition("Available").unwrap(), "True MinimumReplicasAvailable");
-    assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
-    assert_quiet(&mut harness);
+    assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
-fn heartbeats_wake_nothing() {
-    let mut harness = running_deployment(1, rolling(1, 0));
+fn heartbeats_enqueue_nothing() {
+    let mut harness = rolling_deployment(1);
     let name = harness.live().remove(0);
     let conditions = json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": harness.now}]);
     for kind in [Kind::Node, Kind::Machine] {
@@ -46,16 +47,12 @@ fn heartbeats_wake_nothing() {
 
 #[test]
 fn settings_and_annotations_change_without_a_rollout() {
-    let mut harness = running_deployment(1, rolling(1, 0));
+    let mut harness = rolling_deployment(1);
     let names = harness.live();
     for timeout in [Some("3m"), None] {
-        harness.annotate(
-            Kind::MachineDeployment,
-            POOL,
-            json!({annotation::EFFECTIVE_CREATION_TIMEOUT: timeout}),
-        );
+        harness.annotate_deployment(json!({annotation::EFFECTIVE_CREATION_TIMEOUT: timeout}));
         harness.change_deployment(json!({"template": {"spec": {"drainTimeout": timeout}}}));
-        harness.rest();
+        harness.run_briefly();
         let set = harness.set_of("a");
         assert_eq!(set.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT), timeout);
         assert_eq!(set.annotation(annotation::REVISION_HISTORY), None);
@@ -66,22 +63,20 @@ fn settings_and_annotations_change_without_a_rollout() {
 
 #[test]
 fn hibernation_counts_draining_machines_and_scaling_is_no_rollout() {
-    let mut harness = running_deployment(6, rolling(1, 0));
+    let mut harness = rolling_deployment(6);
     harness.change_deployment(json!({"replicas": 0, "progressDeadlineSeconds": 5}));
-    harness.rest();
-    assert_eq!(
-        (harness.deployment().status_or_empty().replicas, harness.condition("Frozen")),
-        (6, None)
-    );
+    harness.run_briefly();
+    assert_eq!(harness.deployment().status_or_empty().replicas, 6);
+    assert_eq!(harness.condition("Frozen"), None);
     harness.converge();
     assert_eq!(harness.deployment().status_or_empty().replicas, 0);
 
     harness.refuse("create");
     harness.change_deployment(json!({"replicas": 2}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.deployment().status_or_empty().unavailable_replicas, 2);
     assert_eq!(harness.condition("ReplicaFailure").unwrap(), "True FailedCreate");
-    assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+    assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
     harness.refused.clear();
     harness.advance(seconds(40));
     assert_eq!((harness.live().len(), harness.condition("ReplicaFailure")), (2, None));
@@ -101,7 +96,7 @@ fn a_template_has_its_set_even_at_zero_replicas() {
 
 #[test]
 fn a_taken_name_is_a_collision_and_a_lost_reply_is_not() {
-    let name = running_deployment(1, rolling(1, 0)).set_of("a").name().to_owned();
+    let name = rolling_deployment(1).set_of("a").name().to_owned();
     for taken in [true, false] {
         let mut harness = harness();
         harness.run_until_idle();
@@ -111,11 +106,7 @@ fn a_taken_name_is_a_collision_and_a_lost_reply_is_not() {
         } else {
             harness.lose_reply = Some("create MachineSet".into());
         }
-        harness.apply(
-            Kind::MachineDeployment,
-            POOL,
-            merged(group(1), json!({"spec": {"strategy": rolling(1, 0)}})),
-        );
+        harness.create_deployment(1, json!({}));
         harness.converge();
         assert_eq!(harness.deployment().status_or_empty().collision_count, taken.then_some(1));
         assert_eq!((harness.set_of("a").name() != name, harness.live().len()), (taken, 1));
@@ -123,7 +114,7 @@ fn a_taken_name_is_a_collision_and_a_lost_reply_is_not() {
 }
 
 #[test]
-fn an_invalid_deployment_is_named_changes_nothing_and_can_be_deleted() {
+fn an_invalid_deployment_is_reported_changes_nothing_and_can_be_deleted() {
     for (spec, reason, text) in [
         (json!({"strategy": null}), "InvalidSpec", "spec.strategy.type"),
         (json!({"revisionHistoryLimit": -1}), "InvalidSpec", "revisionHistoryLimit"),
@@ -134,10 +125,10 @@ fn an_invalid_deployment_is_named_changes_nothing_and_can_be_deleted() {
         ),
         (json!({"selector": {"matchLabels": null}}), "SelectingAll", "non-empty selector"),
     ] {
-        let mut harness = running_deployment(2, rolling(1, 0));
+        let mut harness = rolling_deployment(2);
         harness.change_deployment(json!({"replicas": 0}));
         harness.change_deployment(spec);
-        assert_quiet(&mut harness);
+        assert_stays_idle(&mut harness);
         assert_eq!(harness.live().len(), 2);
         assert!(harness.reported(reason)[0].contains(text), "{:?}", harness.events.last());
         harness.delete(Kind::MachineDeployment, POOL);
@@ -159,23 +150,19 @@ fn an_unreadable_set_is_not_taken_for_an_old_one() {
 fn without_a_target_machines_roll_and_in_place_updates_are_refused() {
     let mut harness = harness_with(SetSettings { has_target: false, ..SetSettings::default() });
     assert!(harness.engine.watches().iter().all(|scope| scope.kind() != Kind::Node));
-    harness.apply(
-        Kind::MachineDeployment,
-        POOL,
-        merged(group(1), json!({"spec": {"strategy": rolling(1, 0)}})),
-    );
+    harness.create_deployment(1, json!({}));
     for class in ["a", "b"] {
         harness.roll_to(class);
-        harness.rest();
+        harness.run_briefly();
         harness.live().iter().for_each(|name| harness.set_phase(name, "Available"));
         harness.converge();
-        assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+        assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
     }
     assert_eq!(harness.set_of("a").annotation(annotation::PREFER_NO_SCHEDULE), Some("True"));
 
     harness.change_deployment(json!({"strategy": in_place("Auto", 1, 0)}));
     harness.roll_to("c");
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.all::<MachineSet>().len(), 2);
     assert!(harness.reported("MachineSetCreateError")[0].contains("without a target cluster"));
 }
@@ -185,7 +172,7 @@ fn metrics_describe_what_exists_now() {
     let mut harness = running_deployment(10, rolling("25%", "25%"));
     let failure = json!({"status": {"currentStatus": {"phase": "Unknown"}, "lastOperation": {"state": "Failed"}}});
     harness.apply(Kind::Machine, &harness.live()[0], failure);
-    harness.rest();
+    harness.run_briefly();
     let samples = harness.engine.samples();
     assert!(samples.iter().all(|sample| sample.labels.len() == sample.metric.labels.len()));
     for (name, want) in [
@@ -203,11 +190,6 @@ fn metrics_describe_what_exists_now() {
     }
     harness.delete(Kind::MachineDeployment, POOL);
     harness.converge();
-    assert!(
-        harness
-            .engine
-            .samples()
-            .iter()
-            .all(|sample| !sample.metric.labels.contains(&"name") && sample.value == 0.0)
-    );
+    let samples = harness.engine.samples();
+    assert!(samples.iter().all(|s| !s.metric.labels.contains(&"name") && s.value == 0.0));
 }

@@ -19,16 +19,16 @@ fn mark_first(harness: &mut Harness) {
 fn each_cause_of_a_deletion_has_its_own_reason() {
     type Trigger = fn(&mut Harness);
     let cases: [(Trigger, DisruptionReason, usize); 7] = [
-        (|b| b.roll_to("b"), Rollout, 2),
-        (|b| b.change_deployment(json!({"replicas": 1})), ScaleDown, 1),
+        (|h| h.roll_to("b"), Rollout, 2),
+        (|h| h.change_deployment(json!({"replicas": 1})), ScaleDown, 1),
         (mark_first, Autoscaler, 1),
-        (|b| fail_first(b, "HealthCheck", "Ready=False"), Unhealthy, 1),
-        (|b| fail_first(b, "HealthCheck", "The VM of machine m no longer exists."), VmVanished, 1),
-        (|b| fail_first(b, "Create", "no quota"), CreationFailed, 1),
-        (|b| b.delete(Kind::MachineDeployment, POOL), OwnerDeleted, 2),
+        (|h| fail_first(h, "HealthCheck", "Ready=False"), Unhealthy, 1),
+        (|h| fail_first(h, "HealthCheck", "The VM of machine m no longer exists."), VmVanished, 1),
+        (|h| fail_first(h, "Create", "no quota"), CreationFailed, 1),
+        (|h| h.delete(Kind::MachineDeployment, POOL), OwnerDeleted, 2),
     ];
     for (cause, reason, machines) in cases {
-        let mut harness = running_deployment(2, rolling(1, 0));
+        let mut harness = rolling_deployment(2);
         cause(&mut harness);
         harness.converge();
         assert_eq!(harness.disruptions, vec![reason; machines]);

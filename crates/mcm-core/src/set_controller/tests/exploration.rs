@@ -49,7 +49,7 @@ impl Run {
 
     /// Carries out and checks plans one by one. Returns whether that was all the work.
     fn work(&mut self, plans: usize) -> bool {
-        let mut serving = self.serving();
+        let (seed, mut serving) = (self.seed, self.serving());
         for _ in 0..plans {
             self.harness.requests.clear();
             if self.harness.run(1) {
@@ -60,21 +60,13 @@ impl Run {
                 let sets: BTreeSet<_> =
                     machines.iter().map(|m| &m.controller().unwrap().uid).collect();
                 let within = machines.len() as i64 <= self.maximum;
-                assert!(
-                    within || (sets.len() == 1 && self.scaled_up),
-                    "seed {}: {} machines",
-                    self.seed,
-                    machines.len()
-                );
+                let is_scaling = sets.len() == 1 && self.scaled_up;
+                assert!(within || is_scaling, "seed {seed}: {} machines", machines.len());
                 self.checks += 1;
             }
             if self.harness.count("delete Machine ") + self.harness.count("patch Node") > 0 {
                 let before = std::mem::replace(&mut serving, self.serving());
-                assert!(
-                    serving >= before.min(self.minimum),
-                    "seed {}: {serving} available",
-                    self.seed
-                );
+                assert!(serving >= before.min(self.minimum), "seed {seed}: {serving} available");
                 self.checks += 1;
             }
         }
@@ -125,7 +117,7 @@ impl Run {
                     self.harness.set_phase(machine.name(), "Unknown");
                 }
             }
-            (_, machine) => _ = machine.map(|machine| self.harness.tend(&machine)),
+            (_, machine) => _ = machine.map(|machine| self.harness.step_machine(&machine)),
         }
     }
 
@@ -133,21 +125,19 @@ impl Run {
         for _ in 0..100 {
             self.catch_up();
             self.catch_up();
-            if self.harness.all::<Machine>().iter().filter(|m| self.harness.tend(m)).count() == 0 {
+            if self.harness.all::<Machine>().iter().filter(|m| self.harness.step_machine(m)).count()
+                == 0
+            {
                 break;
             }
         }
-        self.harness.rest();
+        self.harness.run_briefly();
         let (seed, spec) = (self.seed, self.harness.deployment().spec);
         let set = self.harness.set_of(&spec.template.spec.class.name);
         assert_eq!(set.status_or_empty().available_replicas, spec.replicas, "seed {seed}");
         assert_eq!(self.harness.all::<Machine>().len(), spec.replicas as usize, "seed {seed}");
-        assert_eq!(self.harness.marked_nodes(), (0, 0), "seed {seed}");
-        assert_eq!(
-            self.harness.condition("Progressing").unwrap(),
-            "True NewMachineSetAvailable",
-            "seed {seed}"
-        );
+        assert_eq!(self.harness.tainted_and_held(), (0, 0), "seed {seed}");
+        assert_eq!(self.harness.progressing(), "True NewMachineSetAvailable", "seed {seed}");
         assert_eq!(self.harness.reported("FrozeMachineSet"), [""; 0], "seed {seed}");
     }
 }

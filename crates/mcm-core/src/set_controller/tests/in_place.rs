@@ -4,23 +4,16 @@ use super::*;
 
 fn labelled(harness: &Harness, key: &str) -> Vec<String> {
     let nodes = harness.all::<Node>();
-    nodes
-        .iter()
-        .filter(|node| node.label(key).is_some())
-        .map(|node| node.name().to_owned())
-        .collect()
+    let labelled = nodes.iter().filter(|node| node.label(key).is_some());
+    labelled.map(|node| node.name().to_owned()).collect()
 }
 
 fn select(harness: &mut Harness, node: &str) {
-    harness.apply(
-        Kind::Node,
-        node,
-        json!({"metadata": {"labels": {label::SELECTED_FOR_UPDATE: "true"}}}),
-    );
+    harness.label(Kind::Node, node, json!({label::SELECTED_FOR_UPDATE: "true"}));
 }
 
 #[test]
-fn every_vm_is_kept_wherever_the_controller_is_killed() {
+fn every_vm_is_kept_whenever_the_controller_is_killed() {
     for plans in 0..16 {
         let mut harness = running_deployment(2, in_place("Auto", 0, 1));
         let names = harness.live();
@@ -29,15 +22,12 @@ fn every_vm_is_kept_wherever_the_controller_is_killed() {
         for _ in 0..8 {
             harness.run(plans);
             harness.restart();
-            harness.rest();
-            harness.all::<Machine>().iter().for_each(|machine| _ = harness.tend(machine));
+            harness.run_briefly();
+            harness.all::<Machine>().iter().for_each(|machine| _ = harness.step_machine(machine));
         }
         harness.converge();
-        assert_eq!(
-            (harness.live(), harness.sizes(["a", "b"])),
-            (names, [0, 2]),
-            "after {plans} plans"
-        );
+        assert_eq!(harness.live(), names, "after {plans} plans");
+        assert_eq!(harness.sizes(["a", "b"]), [0, 2], "after {plans} plans");
         assert_eq!((harness.count("create Machine "), harness.count("delete")), (0, 0));
     }
 }
@@ -62,7 +52,7 @@ fn an_updated_node_is_released_with_the_readiness_taint_alone() {
         assert_eq!((machine.label(label::UPDATE_RESULT), &*machine.spec.class.name), (None, "a"));
         assert_eq!(set.label(label::SCALE_UP_DISABLED), None);
     }
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
@@ -70,7 +60,7 @@ fn an_updating_machine_is_counted_once_and_a_failed_update_keeps_its_slot() {
     let mut harness = running_deployment(5, in_place("Auto", 0, 2));
     let names = harness.live();
     harness.roll_to("b");
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE), names[..2]);
     assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE), names);
     harness.set_phase(&names[0], "InPlaceUpdateFailed");
@@ -84,11 +74,9 @@ fn a_surge_machine_replaces_the_last_old_one_once_it_runs() {
     let mut harness = running_deployment(1, in_place("Auto", 1, 0));
     let old = harness.live().remove(0);
     harness.roll_to("b");
-    harness.rest();
-    assert_eq!(
-        (harness.live().len(), labelled(&harness, label::SELECTED_FOR_UPDATE).len()),
-        (2, 0)
-    );
+    harness.run_briefly();
+    assert_eq!(harness.live().len(), 2);
+    assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE).len(), 0);
     harness.converge_only(|machine| !machine.is_deleting());
     assert_eq!(harness.deleted(), [old]);
 }
@@ -99,11 +87,9 @@ fn a_manual_update_waits_for_a_person_and_scales_meanwhile() {
     let names = harness.live();
     harness.roll_to("b");
     harness.converge();
-    assert_eq!(
-        (harness.sizes(["a", "b"]), labelled(&harness, label::CANDIDATE_FOR_UPDATE)),
-        ([3, 0], names.clone())
-    );
-    assert_quiet(&mut harness);
+    assert_eq!(harness.sizes(["a", "b"]), [3, 0]);
+    assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE), names);
+    assert_stays_idle(&mut harness);
 
     select(&mut harness, &names[2]);
     harness.converge();
@@ -123,13 +109,11 @@ fn an_abandoned_update_leaves_no_candidates() {
     let mut harness = running_deployment(2, in_place("Manual", 0, 1));
     let names = harness.live();
     harness.roll_to("b");
-    harness.rest();
+    harness.run_briefly();
     select(&mut harness, &names[0]);
     harness.roll_to("a");
     harness.converge();
-    assert_eq!(
-        (labelled(&harness, label::CANDIDATE_FOR_UPDATE).len(), harness.marked_nodes()),
-        (0, (0, 0))
-    );
+    assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE).len(), 0);
+    assert_eq!(harness.tainted_and_held(), (0, 0));
     assert_eq!((harness.live(), harness.sizes(["a", "b"])), (names, [2, 0]));
 }

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use super::SetSettings;
 use super::machine_deployment::{is_tainted, update_reason};
 use crate::object::Meta;
-use crate::object::time::seconds;
+use crate::object::time::{minutes, seconds};
 use crate::testing::{Harness, NAMESPACE};
 use crate::{Cause, Engine, Kind};
 
@@ -45,7 +45,7 @@ fn merged(mut base: Value, changes: Value) -> Value {
 }
 
 /// A set or deployment. The finalizer keeps a deleted machine until the test ends its drain.
-fn group(replicas: i32) -> Value {
+fn manifest(replicas: i32) -> Value {
     json!({"spec": {
         "replicas": replicas,
         "selector": {"matchLabels": {"name": POOL}},
@@ -70,7 +70,7 @@ fn in_place(orchestration: &str, surge: impl Into<Value>, unavailable: impl Into
 /// A set whose machines run.
 fn running_set(replicas: i32) -> Harness {
     let mut harness = harness();
-    harness.apply(Kind::MachineSet, POOL, group(replicas));
+    harness.apply(Kind::MachineSet, POOL, manifest(replicas));
     harness.converge();
     harness
 }
@@ -78,62 +78,54 @@ fn running_set(replicas: i32) -> Harness {
 /// A deployment whose machines run.
 fn running_deployment(replicas: i32, strategy: Value) -> Harness {
     let mut harness = harness();
-    let deployment = merged(group(replicas), json!({"spec": {"strategy": strategy}}));
+    let deployment = merged(manifest(replicas), json!({"spec": {"strategy": strategy}}));
     harness.apply(Kind::MachineDeployment, POOL, deployment);
     harness.converge();
     harness
 }
 
-/// What the scenarios do and look at.
-trait Scenario {
-    /// Runs for long enough that every throttled status is written.
-    fn rest(&mut self);
-    /// Lets machines join, update and drain until nothing changes.
-    fn converge(&mut self);
-    /// Takes the machine one step on in its lifecycle, and returns whether there was one.
-    fn tend(&mut self, machine: &Machine) -> bool;
-    /// Like `converge`, for the machines that `chosen` accepts.
-    fn converge_only(&mut self, chosen: fn(&Machine) -> bool);
-    fn set_phase(&mut self, machine: &str, phase: &str);
-    fn annotate(&mut self, kind: Kind, name: &str, annotations: Value);
-    fn refuse(&mut self, request: &str);
-    fn change_set(&mut self, spec: Value);
-    fn change_deployment(&mut self, spec: Value);
-    fn roll_to(&mut self, class: &str);
-    /// The names of the machines that are not being deleted.
-    fn live(&self) -> Vec<String>;
-    fn deleted(&self) -> Vec<String>;
-    fn set_of(&self, class: &str) -> MachineSet;
-    fn sizes<const N: usize>(&self, classes: [&str; N]) -> [i32; N];
-    fn deployment(&self) -> MachineDeployment;
-    /// The status and reason of a condition of the deployment.
-    fn condition(&self, type_: &str) -> Option<String>;
-    /// How many Nodes are tainted, and how many are held.
-    fn marked_nodes(&self) -> (usize, usize);
+/// A running deployment that rolls one machine at a time.
+fn rolling_deployment(replicas: i32) -> Harness {
+    rolling_deployment_with(SetSettings::default(), replicas)
 }
 
-impl Scenario for Harness {
-    fn rest(&mut self) {
+fn rolling_deployment_with(settings: SetSettings, replicas: i32) -> Harness {
+    let mut harness = harness_with(settings);
+    harness.create_deployment(replicas, json!({}));
+    harness.converge();
+    harness
+}
+
+impl Harness {
+    /// Runs for long enough that every throttled status is written.
+    fn run_briefly(&mut self) {
         self.advance(seconds(12));
     }
 
+    /// Lets machines join, update and drain until nothing changes.
     fn converge(&mut self) {
         self.converge_only(|_| true);
     }
 
+    /// Like `converge`, for the machines that `chosen` accepts.
     fn converge_only(&mut self, chosen: fn(&Machine) -> bool) {
         for _ in 0..200 {
-            self.rest();
+            self.run_briefly();
             let machines = self.all::<Machine>();
-            if machines.iter().filter(|machine| chosen(machine) && self.tend(machine)).count() == 0
+            if machines
+                .iter()
+                .filter(|machine| chosen(machine) && self.step_machine(machine))
+                .count()
+                == 0
             {
                 return;
             }
         }
-        panic!("the machines never come to rest");
+        panic!("the machines never converge");
     }
 
-    fn tend(&mut self, machine: &Machine) -> bool {
+    /// Takes the machine one step on in its lifecycle, and returns whether there was one.
+    fn step_machine(&mut self, machine: &Machine) -> bool {
         let name = machine.name();
         let node = self.json(Kind::Node, name);
         let has = |key: &str| !node["metadata"]["labels"][key].is_null();
@@ -153,11 +145,8 @@ impl Scenario for Harness {
             Phase::Unset => {
                 self.apply(Kind::Node, name, json!({}));
                 let labels = json!({"labels": {label::NODE: name}});
-                self.apply(
-                    Kind::Machine,
-                    name,
-                    json!({"metadata": labels, "spec": {"providerID": name}}),
-                );
+                let fields = json!({"metadata": labels, "spec": {"providerID": name}});
+                self.apply(Kind::Machine, name, fields);
                 self.set_phase(name, "Pending");
             }
             Phase::Pending | Phase::Unknown | Phase::InPlaceUpdateSuccessful => {
@@ -168,8 +157,7 @@ impl Scenario for Harness {
                 reach(self, "ReadyForUpdate", "InPlaceUpdating");
             }
             Phase::InPlaceUpdating => {
-                let labels = json!({"labels": {label::UPDATE_RESULT: "successful"}});
-                self.apply(Kind::Node, name, json!({"metadata": labels}));
+                self.label(Kind::Node, name, json!({label::UPDATE_RESULT: "successful"}));
                 reach(self, "UpdateSuccessful", "InPlaceUpdateSuccessful");
             }
             _ => return false,
@@ -183,6 +171,20 @@ impl Scenario for Harness {
 
     fn annotate(&mut self, kind: Kind, name: &str, annotations: Value) {
         self.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
+    }
+
+    fn annotate_deployment(&mut self, annotations: Value) {
+        self.annotate(Kind::MachineDeployment, POOL, annotations);
+    }
+
+    fn label(&mut self, kind: Kind, name: &str, labels: Value) {
+        self.apply(kind, name, json!({"metadata": {"labels": labels}}));
+    }
+
+    /// Creates a deployment that rolls one machine at a time, with these changes to its manifest.
+    fn create_deployment(&mut self, replicas: i32, changes: Value) {
+        let deployment = merged(manifest(replicas), json!({"spec": {"strategy": rolling(1, 0)}}));
+        self.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
     }
 
     fn refuse(&mut self, request: &str) {
@@ -201,6 +203,7 @@ impl Scenario for Harness {
         self.change_deployment(json!({"template": {"spec": {"class": {"name": class}}}}));
     }
 
+    /// The names of the machines that are not being deleted.
     fn live(&self) -> Vec<String> {
         let machines = self.all::<Machine>();
         machines.iter().filter(|m| !m.is_deleting()).map(|m| m.name().to_owned()).collect()
@@ -224,13 +227,19 @@ impl Scenario for Harness {
         self.get(POOL).unwrap()
     }
 
+    /// The status and reason of a condition of the deployment.
     fn condition(&self, type_: &str) -> Option<String> {
         let condition =
             self.deployment().status?.conditions.into_iter().find(|c| c.type_ == type_)?;
         Some(format!("{} {}", condition.status, condition.reason))
     }
 
-    fn marked_nodes(&self) -> (usize, usize) {
+    fn progressing(&self) -> String {
+        self.condition("Progressing").unwrap()
+    }
+
+    /// How many Nodes are tainted, and how many are held.
+    fn tainted_and_held(&self) -> (usize, usize) {
         let nodes = self.all::<Node>();
         let held =
             nodes.iter().filter(|node| node.annotation(annotation::SCALE_DOWN_DISABLED).is_some());
@@ -238,11 +247,12 @@ impl Scenario for Harness {
     }
 }
 
-fn assert_quiet(harness: &mut Harness) {
-    harness.rest();
+/// Asserts that neither time nor a restart makes the controller send a request.
+fn assert_stays_idle(harness: &mut Harness) {
+    harness.run_briefly();
     harness.requests.clear();
-    harness.advance(crate::object::time::minutes(25));
+    harness.advance(minutes(25));
     harness.restart();
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.requests, []);
 }

@@ -15,7 +15,7 @@ fn metadata<K: Typed>(harness: &Harness) -> Vec<ObjectMeta> {
 }
 
 /// All objects of an owner's kind, and all of its children's kind.
-fn family(harness: &Harness, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) {
+fn owners_and_children(harness: &Harness, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) {
     match owner {
         Kind::MachineSet => (metadata::<MachineSet>(harness), metadata::<Machine>(harness)),
         _ => (metadata::<MachineDeployment>(harness), metadata::<MachineSet>(harness)),
@@ -23,12 +23,12 @@ fn family(harness: &Harness, owner: Kind) -> (Vec<ObjectMeta>, Vec<ObjectMeta>) 
 }
 
 /// The garbage collector takes its finalizer off the owner.
-fn end_collection(harness: &mut Harness, owner: Kind) {
+fn remove_gc_finalizer(harness: &mut Harness, owner: Kind) {
     harness.apply(owner, POOL, json!({"metadata": {"finalizers": [finalizer::MANAGER]}}));
 }
 
-fn relabel(harness: &mut Harness, machine: &str, value: &str) {
-    harness.apply(Kind::Machine, machine, json!({"metadata": {"labels": {"name": value}}}));
+fn set_name_label(harness: &mut Harness, machine: &str, value: &str) {
+    harness.label(Kind::Machine, machine, json!({"name": value}));
 }
 
 #[test]
@@ -40,25 +40,25 @@ fn adoption_and_release_touch_only_our_reference() {
         harness.apply(Kind::Machine, name, json!({"metadata": metadata}));
     }
     harness.change_set(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live(), ["shared", "taken"]);
     assert_eq!(owners(&harness, "shared"), [POOL, "other"]);
     assert_eq!(owners(&harness, "taken"), ["other"]);
 
-    relabel(&mut harness, "shared", "debug");
-    harness.rest();
+    set_name_label(&mut harness, "shared", "debug");
+    harness.run_briefly();
     assert_eq!(owners(&harness, "shared"), ["other"]);
     assert_eq!(harness.live().len(), 3);
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
-fn a_set_that_is_gone_adopts_nothing() {
+fn a_deleted_set_that_is_still_cached_adopts_nothing() {
     let mut harness = running_set(0);
     harness.lagging.insert(Kind::MachineSet);
     harness.erase(Kind::MachineSet, POOL);
-    relabel(&mut harness, "loose", POOL);
-    harness.rest();
+    set_name_label(&mut harness, "loose", POOL);
+    harness.run_briefly();
     assert_eq!(owners(&harness, "loose"), [""; 0]);
 }
 
@@ -67,9 +67,9 @@ fn a_new_set_adopts_what_the_watch_has_not_shown() {
     let mut harness = harness();
     harness.run_until_idle();
     harness.lagging.insert(Kind::Machine);
-    relabel(&mut harness, "loose", POOL);
-    harness.apply(Kind::MachineSet, POOL, group(1));
-    harness.rest();
+    set_name_label(&mut harness, "loose", POOL);
+    harness.apply(Kind::MachineSet, POOL, manifest(1));
+    harness.run_briefly();
     assert_eq!(harness.live(), ["loose"]);
 }
 
@@ -77,43 +77,43 @@ fn a_new_set_adopts_what_the_watch_has_not_shown() {
 fn a_set_stops_creating_machines_that_leave_it() {
     let mut harness = running_set(1);
     for _ in 0..6 {
-        harness.live().iter().for_each(|name| relabel(&mut harness, name, "elsewhere"));
-        harness.rest();
+        harness.live().iter().for_each(|name| set_name_label(&mut harness, name, "elsewhere"));
+        harness.run_briefly();
         harness.restart();
-        harness.rest();
+        harness.run_briefly();
     }
     assert_eq!(harness.live().len(), 3);
     assert!(harness.reported("FailedCreate")[0].contains("keep leaving spec.selector"));
     harness.erase(Kind::Machine, &harness.live()[0]);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.count("create"), 4);
 }
 
 #[test]
-fn a_selector_that_excludes_the_template_makes_nothing() {
+fn a_selector_that_excludes_the_template_creates_nothing() {
     let selector = json!({"matchExpressions": [{"key": "zone", "operator": "Exists"}]});
     let object =
-        merged(group(1), json!({"spec": {"selector": selector, "strategy": rolling(1, 0)}}));
+        merged(manifest(1), json!({"spec": {"selector": selector, "strategy": rolling(1, 0)}}));
     for (kind, reason) in
         [(Kind::MachineSet, "FailedCreate"), (Kind::MachineDeployment, "MachineSetCreateError")]
     {
         let mut harness = harness();
         harness.apply(kind, POOL, object.clone());
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(harness.count("create"), 0);
         assert!(harness.reported(reason)[0].contains("does not select"));
     }
 }
 
 #[test]
-fn a_deployment_goes_after_its_last_machine() {
-    let mut harness = running_deployment(2, rolling(1, 0));
+fn a_deleted_deployment_keeps_its_finalizer_until_its_last_machine_is_gone() {
+    let mut harness = rolling_deployment(2);
     harness.roll_to("b");
-    harness.rest();
+    harness.run_briefly();
     harness.delete(Kind::MachineDeployment, POOL);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.deleted().len(), harness.deployment().status_or_empty().replicas), (3, 3));
-    assert_eq!(harness.marked_nodes().1, 0);
+    assert_eq!(harness.tainted_and_held().1, 0);
     harness.converge();
     assert!(
         harness.all::<MachineSet>().is_empty() && harness.all::<MachineDeployment>().is_empty()
@@ -121,34 +121,34 @@ fn a_deployment_goes_after_its_last_machine() {
 }
 
 #[test]
-fn a_copied_mark_of_orphaning_keeps_no_machine() {
+fn an_orphaning_annotation_with_another_uid_keeps_no_machine() {
     let mut harness = running_set(2);
     harness.annotate(Kind::MachineSet, POOL, json!({annotation::ORPHANING: "another-uid"}));
     harness.delete(Kind::MachineSet, POOL);
     harness.converge();
-    assert_eq!(family(&harness, Kind::MachineSet), (vec![], vec![]));
+    assert_eq!(owners_and_children(&harness, Kind::MachineSet), (vec![], vec![]));
 }
 
 #[test]
 fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
-    type Trouble = fn(&mut Harness, Kind, Kind);
-    let troubles: [(&str, Trouble, &[&str]); 6] = [
+    type Disturbance = fn(&mut Harness, Kind, Kind);
+    let disturbances: [(&str, Disturbance, &[&str]); 6] = [
         ("none", |_, _, _| {}, &[finalizer::ORPHAN]),
         ("a restart", |harness, _, _| harness.restart(), &[finalizer::ORPHAN]),
         (
             "the garbage collector knows of no child, and is done at once",
-            |harness, owner, _| end_collection(harness, owner),
+            |harness, owner, _| remove_gc_finalizer(harness, owner),
             &[],
         ),
         (
             "a live read skips the version with the finalizer",
             |harness, owner, child| {
                 harness.lagging.insert(owner);
-                end_collection(harness, owner);
+                remove_gc_finalizer(harness, owner);
                 // The released child looks adoptable, so the owner reads itself.
-                let first = family(harness, owner).1.remove(0).name.unwrap();
+                let first = owners_and_children(harness, owner).1.remove(0).name.unwrap();
                 harness.apply(child, &first, json!({"metadata": {"ownerReferences": null}}));
-                harness.rest();
+                harness.run_briefly();
                 assert!(harness.count("get") > 0);
                 harness.lagging.clear();
             },
@@ -158,11 +158,11 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
             "releases are refused, the garbage collector is done, and then a restart",
             |harness, owner, child| {
                 harness.refuse(&format!("patch {child:?} "));
-                harness.rest();
-                end_collection(harness, owner);
+                harness.run_briefly();
+                remove_gc_finalizer(harness, owner);
                 harness.restart();
-                harness.rest();
-                assert_eq!(family(harness, owner).0.len(), 1);
+                harness.run_briefly();
+                assert_eq!(owners_and_children(harness, owner).0.len(), 1);
                 harness.refused.clear();
                 harness.advance(seconds(60));
             },
@@ -179,43 +179,40 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
             &[finalizer::ORPHAN],
         ),
     ];
-    for (case, trouble, finalizers_left) in troubles {
+    for (case, disturb, finalizers_left) in disturbances {
         for (owner, child) in
             [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
         {
             let mut harness = match owner {
                 Kind::MachineSet => running_set(2),
-                _ => running_deployment(2, rolling(1, 0)),
+                _ => rolling_deployment(2),
             };
             harness.requests.clear();
             let finalizers = [finalizer::MANAGER, finalizer::ORPHAN];
             harness.apply(owner, POOL, json!({"metadata": {"finalizers": finalizers}}));
             harness.delete(owner, POOL);
-            trouble(&mut harness, owner, child);
-            harness.rest();
+            disturb(&mut harness, owner, child);
+            harness.run_briefly();
 
-            let (left, children) = family(&harness, owner);
+            let (left, children) = owners_and_children(&harness, owner);
             let left: Vec<_> = left.into_iter().filter_map(|it| it.finalizers).flatten().collect();
             assert_eq!(left, finalizers_left, "{case}, {owner:?}");
             let owned = children.iter().flat_map(|it| it.owner_references.iter().flatten());
             assert_eq!((children.is_empty(), owned.count()), (false, 0), "{case}, {owner:?}");
-            assert_eq!(
-                (harness.count("delete"), harness.count("create")),
-                (0, 0),
-                "{case}, {owner:?}"
-            );
+            assert_eq!(harness.count("delete"), 0, "{case}, {owner:?}");
+            assert_eq!(harness.count("create"), 0, "{case}, {owner:?}");
         }
     }
 }
 
 #[test]
-fn a_machine_orphaned_behind_the_caches_back_survives() {
+fn a_machine_whose_orphaning_is_not_cached_yet_survives() {
     let mut harness = running_set(1);
     let name = harness.live().remove(0);
     harness.lagging.insert(Kind::Machine);
     harness.apply(Kind::Machine, &name, json!({"metadata": {"ownerReferences": null}}));
     harness.delete(Kind::MachineSet, POOL);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.live(), harness.all::<MachineSet>().len()), (vec![name], 0));
 }
 
@@ -239,7 +236,7 @@ fn migrate(source: &Harness) -> Harness {
 }
 
 #[test]
-fn a_restore_makes_and_deletes_nothing_whoever_adopts_first() {
+fn a_migration_creates_and_deletes_nothing_whoever_adopts_first() {
     let strategies = [
         (rolling(1, 1), true),
         (rolling(1, 1), false),
@@ -260,9 +257,9 @@ fn a_restore_makes_and_deletes_nothing_whoever_adopts_first() {
         {
             let mut harness = migrate(&source);
             harness.refuse(slower);
-            harness.rest();
+            harness.run_briefly();
             harness.refused.clear();
-            harness.advance(crate::object::time::minutes(1));
+            harness.advance(minutes(1));
             let case = format!("{strategy}, midway: {midway}, slower: {slower}");
             assert_eq!((harness.count("create"), harness.count("delete")), (0, 0), "{case}");
             assert!(harness.all::<Machine>().iter().all(|m| m.controller().is_some()), "{case}");
@@ -278,18 +275,14 @@ fn a_restore_makes_and_deletes_nothing_whoever_adopts_first() {
 fn an_adopted_set_gets_a_hash_and_keeps_its_machines() {
     let mut harness = running_set(2);
     let names = harness.live();
-    harness.apply(Kind::MachineSet, POOL, json!({"metadata": {"labels": {"name": POOL}}}));
-    harness.apply(
-        Kind::MachineDeployment,
-        POOL,
-        merged(group(2), json!({"spec": {"strategy": rolling(1, 0)}})),
-    );
-    harness.rest();
+    harness.label(Kind::MachineSet, POOL, json!({"name": POOL}));
+    harness.create_deployment(2, json!({}));
+    harness.run_briefly();
     let set = harness.json(Kind::MachineSet, POOL);
     let labels = &set["metadata"]["labels"];
     assert!(labels[label::TEMPLATE_HASH].is_string());
     assert_eq!(set["spec"]["selector"]["matchLabels"], *labels);
     assert_eq!(set["spec"]["template"]["metadata"]["labels"], *labels);
     assert_eq!((harness.live(), harness.all::<MachineSet>().len()), (names, 1));
-    assert_eq!(harness.condition("Progressing").unwrap(), "True NewMachineSetAvailable");
+    assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
 }

@@ -4,11 +4,11 @@ use super::*;
 
 /// One new machine runs, one old machine drains, and the other is the last good one.
 fn paused_in_a_drain() -> (Harness, String) {
-    let mut harness = running_deployment(2, rolling(1, 0));
+    let mut harness = rolling_deployment(2);
     harness.roll_to("b");
     harness.converge_only(|machine| !machine.is_deleting());
     harness.change_deployment(json!({"paused": true}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.sizes(["a", "b"]), harness.deleted().len()), ([1, 1], 1));
     let mut machines = harness.all::<Machine>().into_iter();
     let good = machines.find(|it| it.spec.class.name == "a" && !it.is_deleting()).unwrap();
@@ -21,7 +21,7 @@ fn the_end_of_a_drain_moves_nothing() {
     let names = harness.live();
     harness.converge();
     assert_eq!((harness.sizes(["a", "b"]), harness.live()), ([1, 1], names));
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_rollback_changes_the_template_at_once_and_the_machines_after_the_resume() {
     harness.converge();
     let spec = harness.deployment().spec;
     assert_eq!((&*spec.template.spec.class.name, spec.rollback_to, spec.paused), ("a", None, true));
-    assert_eq!((harness.sizes(["a", "b"]), harness.marked_nodes()), ([1, 1], (0, 2)));
+    assert_eq!((harness.sizes(["a", "b"]), harness.tainted_and_held()), ([1, 1], (0, 2)));
     harness.change_deployment(json!({"paused": false}));
     harness.converge();
     assert_eq!(harness.sizes(["a", "b"]), [2, 0]);
@@ -52,24 +52,21 @@ fn a_rollback_changes_the_template_at_once_and_the_machines_after_the_resume() {
 #[test]
 fn a_node_that_joins_in_the_pause_is_held() {
     for class in ["b", "c"] {
-        let mut harness = running_deployment(2, rolling(1, 0));
+        let mut harness = rolling_deployment(2);
         harness.roll_to("b");
-        harness.rest();
+        harness.run_briefly();
         harness.change_deployment(json!({"paused": true}));
         harness.roll_to(class);
         harness.converge();
-        assert_eq!(
-            (harness.sizes(["a", "b"]), harness.marked_nodes()),
-            ([2, 1], (2, 3)),
-            "{class}"
-        );
+        assert_eq!(harness.sizes(["a", "b"]), [2, 1], "{class}");
+        assert_eq!(harness.tainted_and_held(), (2, 3), "{class}");
     }
 }
 
 #[test]
 fn a_paused_deployment_comes_back_from_zero_with_the_template_that_it_ran_last() {
     for limit in [None, Some(0)] {
-        let mut harness = running_deployment(2, rolling(1, 0));
+        let mut harness = rolling_deployment(2);
         for class in ["b", "a"] {
             harness.roll_to(class);
             harness.converge();

@@ -17,20 +17,20 @@ proptest! {
         (own, other) in (revision(), revision()),
         history in "([0-9x ]{0,2},){0,30}",
     ) {
-        let mut harness = running_deployment(0, rolling(1, 0));
+        let mut harness = rolling_deployment(0);
         harness.roll_to("b");
-        harness.rest();
+        harness.run_briefly();
         let (a, b) = (harness.set_of("a"), harness.set_of("b"));
         let stored = json!({annotation::REVISION: own, annotation::REVISION_HISTORY: history});
         harness.annotate(Kind::MachineSet, a.name(), stored);
         harness.annotate(Kind::MachineSet, b.name(), json!({annotation::REVISION: other}));
-        harness.rest();
+        harness.run_briefly();
         let number = |set: &MachineSet| set.annotation(annotation::REVISION)?.parse::<i64>().ok();
         let replaced = number(&harness.set_of("b")).unwrap();
         prop_assert!(replaced > own.parse().unwrap_or(0).max(0));
 
         harness.roll_to("a");
-        harness.rest();
+        harness.run_briefly();
         let a = harness.set_of("a");
         prop_assert_eq!(number(&a), Some(replaced + 1));
         if let Ok(own) = own.parse::<i64>() {

@@ -19,11 +19,11 @@ fn a_change_of_selector_and_template_is_a_rollout_that_can_be_undone() {
             let mut harness = running_deployment(2, strategy.clone());
             let selector = harness.deployment().spec.selector;
             select(&mut harness, labels);
-            harness.rest();
+            harness.run_briefly();
             assert!(harness.all::<Machine>().len() <= 3, "{case}");
             harness.converge();
             assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([0, 2], 2), "{case}");
-            assert_quiet(&mut harness);
+            assert_stays_idle(&mut harness);
 
             harness.change_deployment(json!({"rollbackTo": {"revision": 0}}));
             harness.converge();
@@ -40,7 +40,7 @@ fn a_change_of_selector_and_template_is_a_rollout_that_can_be_undone() {
 #[test]
 fn the_live_list_before_a_deletion_covers_machines_outside_the_selector() {
     for labels in changes() {
-        let mut harness = running_deployment(2, rolling(1, 0));
+        let mut harness = rolling_deployment(2);
         let old = harness.live();
         // The set deletes the first machine, whatever the health of the second.
         harness.annotate(Kind::Machine, &old[0], json!({annotation::PRIORITY: "2"}));
@@ -52,16 +52,16 @@ fn the_live_list_before_a_deletion_covers_machines_outside_the_selector() {
         harness.run(0);
         harness.lagging.insert(Kind::Machine);
         harness.set_phase(&old[1], "Unknown");
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(harness.sizes(["a", "b"]), [2, 1], "{labels}");
     }
 }
 
 #[test]
 fn a_relabelled_set_is_released_with_its_machines_and_a_warning() {
-    let mut harness = running_deployment(2, rolling(1, 0));
+    let mut harness = rolling_deployment(2);
     let (set, names) = (harness.set_of("a").name().to_owned(), harness.live());
-    harness.apply(Kind::MachineSet, &set, json!({"metadata": {"labels": {"name": "debug"}}}));
+    harness.label(Kind::MachineSet, &set, json!({"name": "debug"}));
     harness.converge();
     assert!(harness.get::<MachineSet>(&set).unwrap().controller().is_none());
     assert!(harness.live().len() == 4 && names.iter().all(|name| harness.live().contains(name)));

@@ -1,7 +1,6 @@
 //! A set's creations, deletions, propagation and status.
 
 use super::*;
-use crate::object::time::minutes;
 
 const SOON: &str = "2030-01-01T01:00:00Z";
 const LATER: &str = "2030-01-01T02:00:00Z";
@@ -23,11 +22,9 @@ fn a_scale_up_starts_slowly_and_is_exact_without_the_watch() {
     made.dedup();
     assert_eq!(made, [1, 3, 7, 15, 31, 63, 127, 128]);
     harness.lagging.clear();
-    harness.rest();
-    assert_eq!(
-        (harness.requests.len(), set_status(&harness)["replicas"].as_i64()),
-        (129, Some(131))
-    );
+    harness.run_briefly();
+    assert_eq!(harness.requests.len(), 129);
+    assert_eq!(set_status(&harness)["replicas"].as_i64(), Some(131));
 }
 
 #[test]
@@ -38,8 +35,8 @@ fn a_new_machine_has_the_template_and_the_effective_timeout() {
     let template =
         json!({"metadata": {"annotations": {"a": "b"}}, "spec": {"creationTimeout": "5m"}});
     let extras = json!({"metadata": {"annotations": timeout, "labels": {"own": "1"}}, "spec": {"template": template}});
-    harness.apply(Kind::MachineSet, &name, merged(group(1), extras));
-    harness.rest();
+    harness.apply(Kind::MachineSet, &name, merged(manifest(1), extras));
+    harness.run_briefly();
 
     let machine = harness.json(Kind::Machine, &harness.live()[0]);
     assert_eq!(harness.live()[0].len(), 63);
@@ -52,11 +49,11 @@ fn a_new_machine_has_the_template_and_the_effective_timeout() {
         "controller": true, "blockOwnerDeletion": true,
     });
     assert_eq!(machine["metadata"]["ownerReferences"], json!([owner]));
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
-fn a_creation_in_doubt_never_doubles_a_machine() {
+fn a_create_with_a_lost_reply_never_doubles_a_machine() {
     let mut harness = running_set(0);
     harness.lagging.insert(Kind::Machine);
     harness.lose_reply = Some("create".into());
@@ -67,7 +64,7 @@ fn a_creation_in_doubt_never_doubles_a_machine() {
     assert_eq!(harness.live().len(), 1);
 
     harness.refused.clear();
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live().len(), 1);
     assert_eq!(set_status(&harness)["machineSetCondition"], Value::Null);
 }
@@ -79,7 +76,7 @@ fn failing_creations_are_shown_and_do_not_hold_up_deletions() {
     harness.refuse("create");
     harness.change_set(json!({"replicas": 4}));
     harness.set_phase(&failed, "Failed");
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.deleted(), [failed]);
     assert_eq!(set_status(&harness)["machineSetCondition"][0]["reason"], "FailedCreate");
     assert_eq!(harness.reported("FailedCreate"), ["Error creating: refused by the test"]);
@@ -95,7 +92,7 @@ fn a_failing_deletion_is_shown_and_retried() {
     let mut harness = running_set(2);
     harness.refuse("delete");
     harness.change_set(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(set_status(&harness)["machineSetCondition"][0]["reason"], "FailedDelete");
     harness.refused.clear();
     harness.advance(minutes(1));
@@ -184,7 +181,7 @@ fn a_failed_machine_is_deleted_unless_it_is_preserved() {
         harness.annotate(Kind::Machine, &name, annotations);
         let status = json!({"currentStatus": {"phase": "Failed", "preserveExpiryTime": expiry}});
         harness.apply(Kind::Machine, &name, json!({"status": status}));
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(harness.live() == [name], kept, "{case}");
         assert_eq!(harness.live().len(), 1, "{case}");
     }
@@ -201,10 +198,8 @@ fn a_preserved_failure_is_deleted_at_its_expiry_and_counted_as_stale() {
     harness.apply(Kind::Machine, &name, json!({"status": status}));
     harness.advance(seconds(89));
     assert_eq!(set_status(&harness)["preservedFailedReplicas"], 1);
-    assert_eq!(
-        (harness.deleted().len(), &set_status(&harness)["failedMachines"]),
-        (0, &Value::Null)
-    );
+    assert_eq!(harness.deleted().len(), 0);
+    assert_eq!(&set_status(&harness)["failedMachines"], &Value::Null);
     harness.advance(seconds(1));
     assert_eq!(harness.deleted(), [name]);
     let samples: Vec<_> = harness.samples.iter().map(|s| (s.metric.name, s.value)).collect();
@@ -212,7 +207,7 @@ fn a_preserved_failure_is_deleted_at_its_expiry_and_counted_as_stale() {
 }
 
 #[test]
-fn nothing_is_deleted_on_a_stale_reading() {
+fn nothing_is_deleted_on_a_stale_cache() {
     let mut harness = running_set(2);
     let names = harness.live();
 
@@ -220,7 +215,7 @@ fn nothing_is_deleted_on_a_stale_reading() {
     harness.run(1);
     harness.lagging.insert(Kind::Machine);
     harness.set_phase(&names[0], "Running");
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live(), names, "the machine recovered");
 
     harness.change_set(json!({"replicas": 1}));
@@ -228,13 +223,13 @@ fn nothing_is_deleted_on_a_stale_reading() {
     harness.restart();
     harness.run(0);
     harness.change_set(json!({"replicas": 2}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live(), names, "the replicas rose again");
 
     harness.lagging.remove(&Kind::MachineSet);
     harness.erase(Kind::Machine, &names[1]);
     harness.change_set(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.live(), names[..1], "the other machine had gone");
 }
 
@@ -246,7 +241,7 @@ fn settings_reach_each_machine_in_one_write_although_one_is_refused() {
     let node_template = json!({"metadata": {"labels": {"a": "b"}}});
     let spec = json!({"class": {"kind": "K", "name": "b"}, "drainTimeout": "10m", "nodeTemplate": node_template});
     harness.change_set(json!({"replicas": 4, "template": {"spec": spec}}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((harness.live().len(), set_status(&harness)["replicas"].as_i64()), (4, Some(4)));
     assert_eq!(harness.count(&format!("patch Machine shoot/{}", names[1])), 1);
     let want = merged(spec, json!({"class": {"name": "a"}, "providerID": names[1]}));
@@ -256,9 +251,9 @@ fn settings_reach_each_machine_in_one_write_although_one_is_refused() {
     harness.refused.clear();
     harness.advance(minutes(1));
     harness.apply(Kind::Machine, &names[1], json!({"spec": {"drainTimeout": "600s"}}));
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
     harness.change_set(json!({"template": {"spec": {"drainTimeout": null, "nodeTemplate": null}}}));
-    harness.rest();
+    harness.run_briefly();
     let want = json!({"class": {"kind": "K", "name": "a"}, "providerID": names[0]});
     assert_eq!(harness.json(Kind::Machine, &names[0])["spec"], want);
 }
@@ -273,16 +268,16 @@ fn the_status_lists_twenty_failures_and_counts_draining_machines() {
     }
     harness.set_phase(&names[1], "Available");
     harness.delete(Kind::Machine, &names[0]);
-    harness.rest();
+    harness.run_briefly();
     let status = harness.get::<MachineSet>(POOL).unwrap().status.unwrap();
     assert_eq!([status.replicas, status.available_replicas, status.ready_replicas], [26, 24, 23]);
     assert!(status.failed_machines.iter().map(|machine| &machine.name).eq(&names[1..21]));
     assert_eq!(status.failed_machines[0].owner_ref, POOL);
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
-fn an_invalid_set_is_named_deletes_nothing_and_can_be_deleted() {
+fn an_invalid_set_is_reported_deletes_nothing_and_can_be_deleted() {
     for (spec, field) in [
         (json!({"replicas": -1}), "spec.replicas"),
         (json!({"replicas": 10_001}), "--max-replicas"),
@@ -302,7 +297,7 @@ fn an_invalid_set_is_named_deletes_nothing_and_can_be_deleted() {
         harness.set_phase(&harness.live()[0], "Failed");
         harness.change_set(spec);
         assert_eq!(harness.live().len(), 2);
-        assert_quiet(&mut harness);
+        assert_stays_idle(&mut harness);
         assert_eq!(harness.deleted(), [""; 0], "{field}");
         assert!(harness.reported("InvalidSpec")[0].contains(field), "{:?}", harness.events.last());
 

@@ -1,3 +1,5 @@
+//! Properties of the parser of the autoscaler's list.
+
 use proptest::prelude::*;
 
 use super::*;

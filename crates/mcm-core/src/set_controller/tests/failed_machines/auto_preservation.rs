@@ -1,12 +1,11 @@
 //! Which failed machines a set preserves automatically, and which lose their slot.
 
 use super::*;
-use crate::testing::NAMESPACE;
 
 fn preserving(replicas: i32, cap: i32) -> Harness {
-    let mut harness = running_deployment(replicas, rolling(1, 0));
+    let mut harness = rolling_deployment(replicas);
     set_cap(&mut harness, cap);
-    harness.rest();
+    harness.run_briefly();
     // Oldest first is then in order of name.
     for (day, name) in (1..).zip(harness.live()) {
         let created = json!({"creationTimestamp": format!("2029-01-{day:02}T00:00:00Z")});
@@ -20,20 +19,20 @@ fn set_cap(harness: &mut Harness, cap: i32) {
 }
 
 fn automatic(harness: &Harness) -> Vec<String> {
-    those(harness, |machine| machine.annotation(annotation::PRESERVE) == Some("auto-preserved"))
+    live_where(harness, |machine| {
+        machine.annotation(annotation::PRESERVE) == Some("auto-preserved")
+    })
 }
 
 #[test]
-fn the_newest_failures_are_picked_up_to_the_cap_and_not_replaced() {
+fn the_newest_failed_machines_are_preserved_up_to_the_cap_and_not_replaced() {
     let mut harness = preserving(4, 2);
     let names = harness.live();
     harness.lagging.insert(Kind::MachineSet);
     names[..3].iter().for_each(|name| fail(&mut harness, name));
-    harness.rest();
-    assert_eq!(
-        (automatic(&harness), harness.deleted()),
-        (names[1..3].to_vec(), names[..1].to_vec())
-    );
+    harness.run_briefly();
+    assert_eq!(automatic(&harness), names[1..3]);
+    assert_eq!(harness.deleted(), names[..1]);
     assert_eq!(harness.reported("AutoPreserved").len(), 2);
 
     harness.lagging.clear();
@@ -51,61 +50,56 @@ fn the_newest_failures_are_picked_up_to_the_cap_and_not_replaced() {
     );
     assert_eq!(status.failed_machines, []);
     assert_eq!(harness.condition("Available").unwrap(), "True MinimumReplicasAvailable");
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
-fn no_failure_is_deleted_for_a_place_that_another_has_yet_to_take() {
-    for pick_recovers in [false, true] {
+fn no_failed_machine_is_deleted_until_the_chosen_one_is_annotated() {
+    for chosen_recovers in [false, true] {
         let mut harness = preserving(2, 1);
         let names = harness.live();
         harness.refuse(&format!("patch Machine {NAMESPACE}/{}", names[1]));
         names.iter().for_each(|name| fail(&mut harness, name));
-        harness.rest();
+        harness.run_briefly();
         assert_eq!((automatic(&harness), harness.deleted()), (vec![], vec![]));
 
-        if pick_recovers {
+        if chosen_recovers {
             harness.set_phase(&names[1], "Running");
         }
         harness.refused.clear();
         harness.advance(seconds(60));
         let (older, newer) = (names[..1].to_vec(), names[1..].to_vec());
-        let expected = if pick_recovers { (older, vec![]) } else { (newer, older) };
-        assert_eq!((automatic(&harness), harness.deleted()), expected, "{pick_recovers}");
+        let expected = if chosen_recovers { (older, vec![]) } else { (newer, older) };
+        assert_eq!((automatic(&harness), harness.deleted()), expected, "{chosen_recovers}");
     }
 }
 
 #[test]
-fn a_pick_that_cannot_be_written_is_reported_and_holds_no_released_machine() {
+fn a_failing_annotation_is_reported_and_keeps_no_machine_that_opted_out() {
     let mut harness = preserving(2, 1);
     let names = harness.live();
     harness.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVE: "false"}));
     harness.refused.push((format!("patch Machine {NAMESPACE}/{}", names[1]), Cause::InDoubt));
     names.iter().for_each(|name| fail(&mut harness, name));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((automatic(&harness), harness.deleted()), (vec![], names[..1].to_vec()));
     assert!(harness.reported("FailedAutoPreserve")[0].contains(&names[1]));
 }
 
 #[test]
-fn only_a_valid_machine_without_a_wish_is_picked() {
+fn only_a_valid_machine_without_a_preserve_mode_is_chosen() {
     let mode = |value| json!({"metadata": {"annotations": {annotation::PRESERVE: value}}});
     let past = json!({"status": {"currentStatus": {"preserveExpiryTime": "2029-06-01T00:00:00Z"}}});
-    for (case, kind, fields, picked, deleted) in [
-        ("no wish", Kind::Machine, json!({}), true, false),
+    let bad_duration = json!({"spec": {"machinePreserveTimeout": "4d"}});
+    for (case, kind, fields, preserved, deleted) in [
+        ("no request", Kind::Machine, json!({}), true, false),
         ("refused", Kind::Machine, mode("false"), false, true),
         ("refused on the Node", Kind::Node, mode("false"), false, true),
         ("wanted on the Node", Kind::Node, mode("when-failed"), false, false),
         ("mistyped", Kind::Machine, mode("yes"), false, false),
         ("mistyped on the Node", Kind::Node, mode("Now"), false, false),
         ("expired", Kind::Machine, past, false, true),
-        (
-            "a bad duration",
-            Kind::Machine,
-            json!({"spec": {"machinePreserveTimeout": "4d"}}),
-            false,
-            false,
-        ),
+        ("a bad duration", Kind::Machine, bad_duration, false, false),
         ("unreadable", Kind::Machine, json!({"spec": {"maxEvictRetries": "x"}}), false, false),
     ] {
         let mut harness = preserving(1, 1);
@@ -113,51 +107,49 @@ fn only_a_valid_machine_without_a_wish_is_picked() {
         harness.apply(kind, &name, fields);
         fail(&mut harness, &name);
         harness.restart();
-        harness.rest();
+        harness.run_briefly();
         let got = (automatic(&harness).len() == 1, harness.deleted().len() == 1);
-        assert_eq!(got, (picked, deleted), "{case}");
+        assert_eq!(got, (preserved, deleted), "{case}");
     }
 }
 
 #[test]
-fn a_lower_cap_gives_up_exactly_the_oldest_and_never_takes_it_back() {
+fn a_lower_cap_withdraws_exactly_the_oldest_preservation_for_good() {
     let mut harness = preserving(3, 3);
     let names = harness.live();
     names.iter().for_each(|name| fail(&mut harness, name));
-    harness.rest();
+    harness.run_briefly();
     names.iter().for_each(|name| expire_in(&mut harness, name, Some(9000)));
     harness.run_until_idle();
 
     harness.lagging.insert(Kind::Machine);
     set_cap(&mut harness, 2);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((automatic(&harness), harness.deleted().len()), (names[1..].to_vec(), 0));
 
     harness.lagging.clear();
     harness.erase(Kind::Machine, &names[2]);
     harness.restart();
-    harness.rest();
+    harness.run_briefly();
     expire_in(&mut harness, &names[0], None);
-    harness.rest();
-    assert_eq!(
-        (automatic(&harness), harness.deleted()),
-        (names[1..2].to_vec(), names[..1].to_vec())
-    );
+    harness.run_briefly();
+    assert_eq!(automatic(&harness), names[1..2]);
+    assert_eq!(harness.deleted(), names[..1]);
 }
 
 #[test]
-fn a_recovered_machine_gives_up_its_place_first_and_can_be_picked_at_its_next_failure() {
+fn a_recovered_machine_loses_its_slot_first_and_can_be_chosen_at_its_next_failure() {
     let mut harness = preserving(2, 2);
     let names = harness.live();
     names.iter().for_each(|name| fail(&mut harness, name));
-    harness.rest();
+    harness.run_briefly();
     harness.set_phase(&names[1], "Running");
     set_cap(&mut harness, 1);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(automatic(&harness), names[..1]);
     set_cap(&mut harness, 2);
     fail(&mut harness, &names[1]);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(automatic(&harness), names);
 }
 
@@ -170,18 +162,18 @@ fn a_cap_that_has_not_reached_the_set_already_counts() {
     harness.refuse("patch MachineSet");
     set_cap(&mut harness, 1);
     fail(&mut harness, &names[0]);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((automatic(&harness), harness.live()), (names.clone(), names));
 }
 
 #[test]
-fn a_scale_down_in_the_pass_of_the_failure_spares_the_pick_even_if_its_write_fails() {
+fn a_simultaneous_scale_down_spares_the_chosen_machine_even_if_its_write_fails() {
     let mut harness = preserving(2, 1);
     let names = harness.live();
     harness.refuse(&format!("patch Machine shoot/{}", names[0]));
     fail(&mut harness, &names[0]);
     harness.change_deployment(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.deleted(), names[1..]);
 }
 
@@ -191,18 +183,18 @@ fn a_scale_down_takes_a_machine_whose_request_has_expired_before_a_preserved_one
     let names = harness.live();
     harness.annotate(Kind::Machine, &names[1], json!({annotation::PRESERVE: "now"}));
     names.iter().for_each(|name| fail(&mut harness, name));
-    harness.rest();
+    harness.run_briefly();
     expire_in(&mut harness, &names[0], Some(9000));
     expire_in(&mut harness, &names[1], Some(-1));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((automatic(&harness), harness.deleted()), (names[..1].to_vec(), vec![]));
     harness.change_deployment(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.deleted(), names[1..]);
 }
 
 #[test]
-fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
+fn a_rollout_deletes_no_healthy_machine_in_place_of_a_preserved_one() {
     let mut harness = preserving(3, 1);
     let failed = harness.live().remove(0);
     fail(&mut harness, &failed);
@@ -211,7 +203,7 @@ fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
     assert_eq!((harness.sizes(["a", "b"]), harness.count("delete Machine ")), ([3, 1], 0));
 
     expire_in(&mut harness, &failed, Some(1));
-    harness.rest();
+    harness.run_briefly();
     // The machine controller removes a request that has expired.
     harness.annotate(Kind::Machine, &failed, json!({annotation::PRESERVE: null}));
     harness.converge();
@@ -220,16 +212,16 @@ fn a_rollout_gives_up_no_healthy_machine_for_a_preserved_failure() {
 }
 
 #[test]
-fn a_place_that_came_free_behind_the_caches_back_counts() {
+fn a_free_slot_counts_before_the_cache_shows_it() {
     let withdrawn = json!({"metadata": {"annotations": {annotation::PRESERVE: null}}});
     for cap_is_lowered in [false, true] {
         let mut harness = preserving(2, if cap_is_lowered { 2 } else { 1 });
         let names = harness.live();
         fail(&mut harness, &names[1]);
-        harness.rest();
+        harness.run_briefly();
         fail(&mut harness, &names[0]);
         if cap_is_lowered {
-            harness.rest();
+            harness.run_briefly();
         }
         harness.deliver();
 
@@ -237,21 +229,21 @@ fn a_place_that_came_free_behind_the_caches_back_counts() {
         harness.set_phase(&names[1], "Running");
         harness.apply(Kind::Machine, &names[1], withdrawn.clone());
         set_cap(&mut harness, 1);
-        harness.rest();
+        harness.run_briefly();
         assert_eq!((automatic(&harness), harness.deleted().len()), (names[..1].to_vec(), 0));
     }
 }
 
 #[test]
-fn a_wish_withdrawn_behind_the_caches_back_costs_no_preserved_machine() {
+fn a_withdrawn_request_that_is_still_cached_costs_no_preserved_machine() {
     let mut harness = preserving(2, 0);
     let names = harness.live();
     expire_in(&mut harness, &names[0], Some(9000));
     harness.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: "now"}));
-    harness.rest();
+    harness.run_briefly();
     harness.lagging.insert(Kind::Node);
     harness.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: null}));
     harness.change_deployment(json!({"replicas": 1}));
-    harness.rest();
+    harness.run_briefly();
     assert_eq!(harness.deleted(), names[1..]);
 }

@@ -2,20 +2,19 @@
 
 use super::*;
 use crate::domain::retention::has_cascade_mark;
-use crate::object::time::minutes;
 
 fn published(harness: &Harness) -> Option<String> {
     harness.set_of("a").annotation(annotation::EFFECTIVE_RECLAIM_POLICY).map(str::to_owned)
 }
 
 #[test]
-fn a_set_tells_the_machine_controller_that_it_retains() {
+fn a_set_publishes_its_effective_reclaim_policy() {
     let mut harness = retaining(1, 1);
     assert_eq!(published(&harness).as_deref(), Some("Retain"));
-    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
-    harness.rest();
+    harness.annotate_deployment(json!({annotation::RECLAIM_POLICY: "Delete"}));
+    harness.run_briefly();
     assert_eq!(published(&harness), None);
-    assert_quiet(&mut harness);
+    assert_stays_idle(&mut harness);
 }
 
 #[test]
@@ -26,7 +25,7 @@ fn a_machine_released_in_a_foreground_deletion_is_marked_while_the_collector_may
         let mut harness = retaining(1, 0);
         let (name, set) = (harness.live().remove(0), harness.set_of("a").name().to_owned());
         fail(&mut harness, &name);
-        harness.rest();
+        harness.run_briefly();
         if in_foreground {
             let finalizers = [finalizer::MANAGER, finalizer::FOREGROUND_DELETION];
             harness.apply(Kind::MachineSet, &set, json!({"metadata": {"finalizers": finalizers}}));
@@ -34,13 +33,10 @@ fn a_machine_released_in_a_foreground_deletion_is_marked_while_the_collector_may
         harness.delete(Kind::MachineSet, &set);
         if is_collected {
             harness.delete(Kind::Machine, &name);
-            harness.annotate(
-                Kind::Machine,
-                &name,
-                json!({annotation::KEPT_FROM_CASCADE: harness.now}),
-            );
+            let mark = json!({annotation::KEPT_FROM_CASCADE: harness.now});
+            harness.annotate(Kind::Machine, &name, mark);
         }
-        harness.rest();
+        harness.run_briefly();
         let machine = harness.get::<Machine>(&name).unwrap();
         assert!(is_retained(&machine) && machine.controller().is_none(), "{case}");
         assert_eq!(has_cascade_mark(&machine), in_foreground, "{case}");
@@ -68,7 +64,7 @@ fn an_orphaning_that_nobody_saw_shows_in_a_released_child() {
                 let first = harness.live().remove(0);
                 (harness, first)
             } else {
-                let mut harness = running_deployment(1, rolling(1, 0));
+                let mut harness = rolling_deployment(1);
                 harness.roll_to("b");
                 harness.converge();
                 let first = harness.set_of("a").name().to_owned();
@@ -82,7 +78,7 @@ fn an_orphaning_that_nobody_saw_shows_in_a_released_child() {
             if !is_seen {
                 harness.relist(owner);
             }
-            harness.rest();
+            harness.run_briefly();
             assert_eq!(harness.count("delete") == 0, is_orphaning, "{case}, {owner:?}");
             if is_orphaning {
                 assert_eq!(harness.json(owner, POOL), Value::Null, "{case}, {owner:?}");

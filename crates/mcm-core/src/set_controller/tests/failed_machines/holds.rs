@@ -9,7 +9,7 @@ fn held_for(harness: &Harness, reason: &str) -> Vec<String> {
 }
 
 fn opt_out(harness: &mut Harness) {
-    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::DISABLE_HOLDS: "true"}));
+    harness.annotate_deployment(json!({annotation::DISABLE_HOLDS: "true"}));
 }
 
 /// Lets the deletion of a machine get as far as the drain, and its replacement join.
@@ -30,30 +30,31 @@ fn orphan_sets(harness: &mut Harness) {
 
 #[test]
 fn the_replacement_of_a_failed_machine_is_held_while_that_drains() {
-    let endings: [fn(&mut Harness); 3] = [Harness::converge, opt_out, orphan_sets];
-    for end in endings {
-        let mut harness = running_deployment(3, rolling(1, 0));
+    let ends: [fn(&mut Harness); 3] = [Harness::converge, opt_out, orphan_sets];
+    for end in ends {
+        let mut harness = rolling_deployment(3);
         let names = harness.live();
         drain(&mut harness, &names[0], "ScaleDown");
-        assert_eq!(harness.marked_nodes(), (0, 0));
+        assert_eq!(harness.tainted_and_held(), (0, 0));
 
         let before = harness.live();
         drain(&mut harness, &names[1], "Unhealthy");
         let replacement =
-            those(&harness, |machine| !before.iter().any(|name| name == machine.name()));
-        assert_eq!((held_for(&harness, "replacement"), harness.marked_nodes().1), (replacement, 1));
-        assert_eq!(gauge(&harness, "mcm_machine_held_nodes", "replacement"), 1.0);
+            live_where(&harness, |machine| !before.iter().any(|name| name == machine.name()));
+        assert_eq!(held_for(&harness, "replacement"), replacement);
+        assert_eq!(harness.tainted_and_held().1, 1);
+        assert_eq!(metric_sum(&harness, "mcm_machine_held_nodes", "replacement"), 1.0);
 
         end(&mut harness);
         harness.run_until_idle();
-        assert_eq!(harness.marked_nodes(), (0, 0));
+        assert_eq!(harness.tainted_and_held(), (0, 0));
     }
 }
 
 #[test]
-fn however_a_rollout_ends_only_its_own_reason_goes() {
-    type Ending = fn(&mut Harness);
-    let endings: [(&str, Ending); 5] = [
+fn however_a_rollout_ends_only_its_own_hold_reason_is_removed() {
+    type End = fn(&mut Harness);
+    let ends: [(&str, End); 5] = [
         ("opted out", opt_out),
         ("deployment gone", orphan_sets),
         ("stalled", |harness| harness.change_deployment(json!({"progressDeadlineSeconds": 1}))),
@@ -63,22 +64,19 @@ fn however_a_rollout_ends_only_its_own_reason_goes() {
             harness.restart();
         }),
     ];
-    for (case, end) in endings {
-        let mut harness = running_deployment(2, rolling(1, 0));
+    for (case, end) in ends {
+        let mut harness = rolling_deployment(2);
         let names = harness.live();
         harness.roll_to("b");
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(held_for(&harness, "rollout"), names, "{case}");
         expire_in(&mut harness, &names[0], Some(9000));
-        harness.annotate(
-            Kind::Node,
-            &names[0],
-            json!({annotation::HELD_FOR: "preservation,rollout"}),
-        );
+        let reasons = json!({annotation::HELD_FOR: "preservation,rollout"});
+        harness.annotate(Kind::Node, &names[0], reasons);
         end(&mut harness);
         harness.converge_only(Machine::is_deleting);
         assert_eq!(held_for(&harness, "preservation"), names[..1], "{case}");
-        assert_eq!(harness.marked_nodes().1, 1, "{case}");
+        assert_eq!(harness.tainted_and_held().1, 1, "{case}");
     }
 }
 

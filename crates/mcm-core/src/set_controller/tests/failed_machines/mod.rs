@@ -13,15 +13,9 @@ use crate::domain::retention::{ReclaimPolicy, awaits_retention, is_retained};
 
 /// A running deployment, under flags that retain up to `cap` machines.
 fn retaining(replicas: i32, cap: usize) -> Harness {
-    let mut harness = harness_with(SetSettings {
-        reclaim_policy: ReclaimPolicy::Retain,
-        max_retained_machines: cap,
-        ..SetSettings::default()
-    });
-    let strategy = json!({"spec": {"strategy": rolling(1, 0)}});
-    harness.apply(Kind::MachineDeployment, POOL, merged(group(replicas), strategy));
-    harness.converge();
-    harness
+    let (reclaim_policy, max_retained_machines) = (ReclaimPolicy::Retain, cap);
+    let settings = SetSettings { reclaim_policy, max_retained_machines, ..SetSettings::default() };
+    rolling_deployment_with(settings, replicas)
 }
 
 fn fail_in(harness: &mut Harness, machine: &str, operation: &str) {
@@ -51,31 +45,30 @@ fn finish_drain(harness: &mut Harness, machine: &str) {
     harness.run_until_idle();
 }
 
-fn force(harness: &mut Harness, machine: &str) {
-    let labels = json!({"labels": {label::FORCE_DELETION: "True"}});
-    harness.apply(Kind::Machine, machine, json!({"metadata": labels}));
+fn label_force_deletion(harness: &mut Harness, machine: &str) {
+    harness.label(Kind::Machine, machine, json!({label::FORCE_DELETION: "True"}));
 }
 
 /// The names of the machines that pass the test and are not being deleted.
-fn those(harness: &Harness, test: impl Fn(&Machine) -> bool) -> Vec<String> {
+fn live_where(harness: &Harness, test: impl Fn(&Machine) -> bool) -> Vec<String> {
     let machines = harness.all::<Machine>();
     machines.iter().filter(|m| !m.is_deleting() && test(m)).map(|m| m.name().to_owned()).collect()
 }
 
 fn retained(harness: &Harness) -> Vec<String> {
-    those(harness, is_retained)
+    live_where(harness, is_retained)
 }
 
 fn waiting(harness: &Harness) -> Vec<String> {
-    those(harness, awaits_retention)
+    live_where(harness, awaits_retention)
 }
 
 fn members(harness: &Harness) -> Vec<String> {
-    those(harness, |machine| machine.controller().is_some())
+    live_where(harness, |machine| machine.controller().is_some())
 }
 
 /// The sum of the metric's series whose first label has this value.
-fn gauge(harness: &Harness, name: &str, first_label: &str) -> f64 {
+fn metric_sum(harness: &Harness, name: &str, first_label: &str) -> f64 {
     let samples = harness.engine.samples().into_iter();
     samples.filter(|s| s.metric.name == name && s.labels[0] == first_label).map(|s| s.value).sum()
 }

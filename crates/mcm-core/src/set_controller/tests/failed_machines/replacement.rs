@@ -21,7 +21,7 @@ fn delay(harness: &mut Harness) -> i64 {
 #[test]
 fn rounds_of_failed_creations_are_replaced_ever_more_slowly_until_a_machine_joins() {
     let mut harness = harness();
-    harness.apply(Kind::MachineSet, POOL, group(3));
+    harness.apply(Kind::MachineSet, POOL, manifest(3));
     harness.run_until_idle();
     assert_eq!([(); 9].map(|()| delay(&mut harness)), [0, 5, 10, 20, 40, 80, 160, 180, 180]);
     harness.converge();
@@ -31,18 +31,18 @@ fn rounds_of_failed_creations_are_replaced_ever_more_slowly_until_a_machine_join
 #[test]
 fn only_failed_creations_that_await_deletion_trip_the_freeze() {
     for (operation, frozen) in [("HealthCheck", false), ("Create", true)] {
-        let mut harness = running_deployment(6, rolling(1, 0));
+        let mut harness = rolling_deployment(6);
         for name in harness.live() {
             let joined = (operation != "Create").then_some("1m");
             harness.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: joined}));
             fail_in(&mut harness, &name, operation);
-            harness.advance(crate::object::time::minutes(3));
+            harness.advance(minutes(3));
             let operation = json!({"lastOperation": {"type": "Delete", "state": "Processing"}});
             harness.apply(Kind::Machine, &name, json!({"status": operation}));
             harness.set_phase(&name, "Terminating");
         }
         harness.restart();
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(overshoot::is_frozen(&harness.set_of("a")), frozen, "{operation}");
         assert_eq!(harness.live().len() == 6, !frozen, "{operation}");
     }

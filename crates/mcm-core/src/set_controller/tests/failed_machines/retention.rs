@@ -1,10 +1,9 @@
 //! Failed machines that leave their set, the cap on them, and when they are deleted.
 
 use super::*;
-use crate::object::time::minutes;
 
 #[test]
-fn a_failed_member_is_replaced_and_then_released_whenever_the_controller_is_killed() {
+fn a_failed_machine_is_replaced_and_then_released_whenever_the_controller_is_killed() {
     for plans in 0..12 {
         let mut harness = retaining(2, 1);
         let names = harness.live();
@@ -15,11 +14,8 @@ fn a_failed_member_is_replaced_and_then_released_whenever_the_controller_is_kill
         }
         harness.restart();
         harness.converge();
-        assert_eq!(
-            (retained(&harness), members(&harness).len()),
-            (names[1..].to_vec(), 2),
-            "{plans}"
-        );
+        assert_eq!(retained(&harness), names[1..], "{plans}");
+        assert_eq!(members(&harness).len(), 2, "{plans}");
         assert_eq!((harness.count("create Machine "), harness.count("delete")), (3, 0), "{plans}");
         assert_eq!(harness.reported("FrozeMachineSet"), [""; 0]);
 
@@ -28,7 +24,7 @@ fn a_failed_member_is_replaced_and_then_released_whenever_the_controller_is_kill
         assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&labels, &json!(null)));
         assert!(metadata["annotations"][annotation::LEAVING_FOR_RETENTION].is_null());
         assert_eq!(harness.reported("Retained").len(), 1);
-        assert_quiet(&mut harness);
+        assert_stays_idle(&mut harness);
     }
 }
 
@@ -52,7 +48,7 @@ fn a_set_that_cannot_create_releases_all_the_same() {
     let names = harness.live();
     harness.refuse("create");
     fail(&mut harness, &names[0]);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((retained(&harness), members(&harness).len()), (names, 0));
 }
 
@@ -73,12 +69,9 @@ fn only_a_machine_that_once_joined_and_is_not_forced_is_retained() {
         let names = harness.live();
         harness.apply(Kind::Machine, &names[0], fields);
         fail_in(&mut harness, &names[0], operation);
-        harness.rest();
-        assert_eq!(
-            (retained(&harness) == names, harness.deleted() == names),
-            (kept, !kept),
-            "{case}"
-        );
+        harness.run_briefly();
+        assert_eq!(retained(&harness) == names, kept, "{case}");
+        assert_eq!(harness.deleted() == names, !kept, "{case}");
     }
 }
 
@@ -90,29 +83,26 @@ fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
         fail(&mut harness, name);
         harness.converge();
     }
-    assert_eq!(
-        (retained(&harness), waiting(&harness)),
-        (names[3..4].to_vec(), names[..3].to_vec())
-    );
+    assert_eq!(retained(&harness), names[3..4]);
+    assert_eq!(waiting(&harness), names[..3]);
     assert_eq!((harness.count("create Machine "), harness.count("delete")), (6, 0));
     assert_eq!(harness.reported("RetentionLimitReached").len(), 3);
     let status = harness.deployment().status.unwrap();
     assert_eq!((status.preserved_failed_replicas, status.failed_machines.len()), (3, 0));
     let set = harness.set_of("a");
-    assert_eq!(gauge(&harness, "mcm_machine_set_awaiting_retention", set.name()), 3.0);
-    assert_quiet(&mut harness);
+    assert_eq!(metric_sum(&harness, "mcm_machine_set_awaiting_retention", set.name()), 3.0);
+    assert_stays_idle(&mut harness);
 
     harness.delete(Kind::Machine, &names[3]);
     harness.run_until_idle();
-    assert_eq!(
-        (retained(&harness), waiting(&harness)),
-        (names[2..3].to_vec(), names[..2].to_vec())
-    );
+    assert_eq!(retained(&harness), names[2..3]);
+    assert_eq!(waiting(&harness), names[..2]);
 
     harness.set_phase(&names[1], "Running");
-    harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::RECLAIM_POLICY: "Delete"}));
+    harness.annotate_deployment(json!({annotation::RECLAIM_POLICY: "Delete"}));
     harness.converge();
-    let annotated = those(&harness, |m| m.annotation(annotation::AWAITING_RETENTION).is_some());
+    let annotated =
+        live_where(&harness, |m| m.annotation(annotation::AWAITING_RETENTION).is_some());
     assert_eq!((annotated.len(), retained(&harness)), (0, names[2..3].to_vec()));
     assert!(harness.get::<Machine>(&names[0]).is_none() && members(&harness).contains(&names[1]));
 }
@@ -122,16 +112,16 @@ fn two_sets_share_the_cap_although_a_write_is_in_doubt() {
     let mut harness = retaining(2, 1);
     let old = harness.live().remove(0);
     harness.roll_to("b");
-    harness.rest();
+    harness.run_briefly();
     harness.change_deployment(json!({"paused": true}));
     harness.converge();
-    let new = those(&harness, |machine| machine.spec.class.name == "b").remove(0);
+    let new = live_where(&harness, |machine| machine.spec.class.name == "b").remove(0);
 
     harness.refused.push((format!("patch Machine shoot/{new}"), Cause::InDoubt));
     fail(&mut harness, &new);
-    harness.rest();
+    harness.run_briefly();
     fail(&mut harness, &old);
-    harness.rest();
+    harness.run_briefly();
     assert_eq!((retained(&harness).len(), waiting(&harness)), (0, vec![old.clone()]));
 
     harness.set_phase(&new, "Running");
@@ -146,7 +136,7 @@ fn a_preserved_machine_is_retained_when_its_time_is_over() {
     harness.lagging.insert(Kind::Node);
     harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: "when-failed"}));
     fail(&mut harness, &names[0]);
-    harness.rest();
+    harness.run_briefly();
     expire_in(&mut harness, &names[0], Some(60));
     harness.advance(seconds(600));
     assert_eq!(members(&harness), names, "the machine controller's clock has a say too");
@@ -157,7 +147,7 @@ fn a_preserved_machine_is_retained_when_its_time_is_over() {
 }
 
 #[test]
-fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refused() {
+fn nothing_deletes_a_machine_that_must_be_retained_even_while_its_release_is_refused() {
     type Exit = fn(&mut Harness, &str);
     let exits: [(&str, Exit); 6] = [
         ("scale-down", |harness, _| harness.change_deployment(json!({"replicas": 0}))),
@@ -170,7 +160,7 @@ fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refus
             let mark =
                 json!({annotation::PRIORITY: "1", annotation::MARKED_FOR_DELETION_TIME: time});
             harness.annotate(Kind::Machine, name, mark);
-            harness.annotate(Kind::MachineDeployment, POOL, json!({annotation::SCALER_TIME: time}));
+            harness.annotate_deployment(json!({annotation::SCALER_TIME: time}));
         }),
         ("rollout", |harness, _| harness.roll_to("b")),
         ("set deleted", |harness, _| {
@@ -183,7 +173,7 @@ fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refus
         let mut harness = retaining(2, 0);
         let name = harness.live().remove(0);
         fail(&mut harness, &name);
-        harness.rest();
+        harness.run_briefly();
         harness.refuse(&format!("patch Machine shoot/{name}"));
         exit(&mut harness, &name);
         harness.converge();
@@ -194,8 +184,8 @@ fn no_way_out_of_the_set_deletes_a_failed_member_even_while_its_release_is_refus
         assert_eq!(harness.count(&format!("delete Machine shoot/{name}")), 0, "{case}");
         let kept = retained(&harness).remove(0);
         finish_drain(&mut harness, &kept);
-        assert_eq!(harness.marked_nodes(), (0, 0), "{case}");
-        assert_quiet(&mut harness);
+        assert_eq!(harness.tainted_and_held(), (0, 0), "{case}");
+        assert_stays_idle(&mut harness);
     }
 }
 
@@ -204,18 +194,18 @@ fn a_set_that_still_selects_a_retained_machine_does_not_adopt_it() {
     let mut harness = harness();
     let name = "n".repeat(70);
     let policy = json!({"metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}}});
-    harness.apply(Kind::MachineSet, &name, merged(group(1), policy));
+    harness.apply(Kind::MachineSet, &name, merged(manifest(1), policy));
     harness.converge();
     let names = harness.live();
     fail(&mut harness, &names[0]);
-    force(&mut harness, "unrelated");
+    label_force_deletion(&mut harness, "unrelated");
     harness.converge();
     assert_eq!((retained(&harness), members(&harness).len()), (names.clone(), 1));
     let machine = harness.get::<Machine>(&names[0]).unwrap();
     assert_eq!(machine.label(label::RETAINED_FROM).unwrap().len(), 63);
 
-    force(&mut harness, &names[0]);
-    harness.rest();
+    label_force_deletion(&mut harness, &names[0]);
+    harness.run_briefly();
     assert_eq!(retained(&harness), names);
     harness.apply(Kind::MachineSet, &name, json!({"spec": {"replicas": 0}}));
     harness.converge();
@@ -223,14 +213,14 @@ fn a_set_that_still_selects_a_retained_machine_does_not_adopt_it() {
 }
 
 #[test]
-fn a_retained_machine_goes_only_with_the_label_and_an_emptied_deployment() {
+fn a_retained_machine_is_deleted_only_with_the_force_label_and_an_emptied_deployment() {
     type Change = fn(&mut Harness);
     let hibernate: Change = |harness| harness.change_deployment(json!({"replicas": 0}));
     let remove: Change = |harness| harness.delete(Kind::MachineDeployment, POOL);
-    let garble: Change = |harness| harness.change_deployment(json!({"replicas": "none"}));
-    for (case, change, forced, goes) in [
+    let make_unreadable: Change = |harness| harness.change_deployment(json!({"replicas": "none"}));
+    for (case, change, forced, is_deleted) in [
         ("in service", (|_| {}) as Change, true, false),
-        ("unreadable replicas", garble, true, false),
+        ("unreadable replicas", make_unreadable, true, false),
         ("scaled to zero", hibernate, false, false),
         ("deleted", remove, false, false),
         ("hibernated", hibernate, true, true),
@@ -243,15 +233,15 @@ fn a_retained_machine_goes_only_with_the_label_and_an_emptied_deployment() {
         change(&mut harness);
         harness.converge();
         if forced {
-            force(&mut harness, &names[0]);
+            label_force_deletion(&mut harness, &names[0]);
         }
-        harness.rest();
-        assert_eq!(harness.deleted() == names, goes, "{case}");
+        harness.run_briefly();
+        assert_eq!(harness.deleted() == names, is_deleted, "{case}");
     }
 }
 
 #[test]
-fn a_hibernation_waits_for_the_retained_machine_and_rests_on_a_live_reading() {
+fn a_hibernation_waits_for_the_retained_machine_and_deletes_it_after_a_live_read() {
     let mut harness = retaining(1, 1);
     let names = harness.live();
     fail(&mut harness, &names[0]);
@@ -261,7 +251,7 @@ fn a_hibernation_waits_for_the_retained_machine_and_rests_on_a_live_reading() {
 
     harness.lagging.insert(Kind::MachineDeployment);
     harness.change_deployment(json!({"replicas": 1}));
-    force(&mut harness, &names[0]);
+    label_force_deletion(&mut harness, &names[0]);
     harness.converge();
     assert_eq!(retained(&harness), names);
 
@@ -274,7 +264,7 @@ fn a_hibernation_waits_for_the_retained_machine_and_rests_on_a_live_reading() {
 }
 
 #[test]
-fn a_scale_down_spares_a_machine_whose_keeping_the_status_does_not_show() {
+fn a_scale_down_spares_a_preserved_or_waiting_machine_that_has_lost_its_status() {
     for (key, value) in [
         (annotation::AWAITING_RETENTION, "true"),
         (annotation::PRESERVE, "auto-preserved"),
@@ -282,17 +272,14 @@ fn a_scale_down_spares_a_machine_whose_keeping_the_status_does_not_show() {
     ] {
         let mut harness = retaining(2, 0);
         harness.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
-        harness.rest();
+        harness.run_briefly();
         let kept = harness.live().remove(0);
-        harness.annotate(
-            Kind::Machine,
-            &kept,
-            json!({key: value, annotation::JOIN_DURATION: "1m"}),
-        );
+        let annotations = json!({key: value, annotation::JOIN_DURATION: "1m"});
+        harness.annotate(Kind::Machine, &kept, annotations);
         let restored = json!({"spec": {"providerID": "cloud:///1"}, "status": null});
         harness.apply(Kind::Machine, &kept, restored);
         harness.change_deployment(json!({"replicas": 1}));
-        harness.rest();
+        harness.run_briefly();
         assert!(harness.get::<Machine>(&kept).is_some_and(|m| !m.is_deleting()), "{value}");
     }
 }
@@ -306,7 +293,7 @@ fn a_set_that_is_deleted_with_a_wrong_selector_still_retains() {
             harness.lagging.insert(Kind::Machine);
         }
         fail(&mut harness, &failed);
-        harness.rest();
+        harness.run_briefly();
         let set = harness.set_of("a").name().to_owned();
         let selector = json!({"matchLabels": {"name": "typo"}});
         harness.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));

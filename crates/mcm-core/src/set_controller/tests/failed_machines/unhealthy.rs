@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_set_that_gives_up_an_unhealthy_member_retains_it() {
+fn a_set_retains_an_unhealthy_machine_wherever_it_would_delete_it() {
     type Exit = fn(&mut Harness);
     let exits: [(&str, Exit); 3] = [
         ("scale-down", |harness| harness.change_deployment(json!({"replicas": 0}))),
@@ -27,7 +27,7 @@ fn a_set_that_gives_up_an_unhealthy_member_retains_it() {
             let names = harness.live();
             harness.apply(Kind::Machine, &names[0], fields.clone());
             harness.set_phase(&names[0], phase);
-            harness.rest();
+            harness.run_briefly();
             assert_eq!((members(&harness), waiting(&harness).len()), (names.clone(), 0), "{phase}");
             exit(&mut harness);
             harness.converge_only(|machine| machine.spec.class.name == "b");
@@ -54,7 +54,7 @@ fn a_scale_down_takes_a_healthy_machine_before_one_that_would_be_preserved() {
         harness.annotate(kind, &first, json!({annotation::PRESERVE: value}));
         harness.set_phase(&first, phase);
         harness.change_set(json!({"replicas": 1}));
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(harness.live() == [first], is_spared, "{value}, {phase}");
     }
 }
@@ -66,25 +66,25 @@ fn a_machine_without_a_vm_is_neither_retained_nor_preserved_automatically() {
     let never_made =
         json!({"metadata": {"labels": {label::NODE: null}}, "spec": {"providerID": null}});
     for automatic in [0, 1] {
-        for (case, operation, fields, goes) in [
+        for (case, operation, fields, is_deleted) in [
             ("unhealthy", "HealthCheck", &json!({}), false),
             ("vanished", "HealthCheck", &vanished, true),
             ("never made", "Create", &never_made, true),
         ] {
             let mut harness = retaining(1, 0);
             harness.change_deployment(json!({"autoPreserveFailedMachineMax": automatic}));
-            harness.rest();
+            harness.run_briefly();
             let names = harness.live();
             harness.apply(Kind::Machine, &names[0], fields.clone());
             fail_in(&mut harness, &names[0], operation);
-            harness.rest();
-            assert_eq!(harness.deleted() == names, goes, "{case}, {automatic}");
+            harness.run_briefly();
+            assert_eq!(harness.deleted() == names, is_deleted, "{case}, {automatic}");
         }
     }
 }
 
 #[test]
-fn a_failure_is_kept_past_its_expiry_while_a_request_has_yet_to_be_served() {
+fn a_failed_machine_is_kept_past_its_expiry_while_a_request_is_pending() {
     let template = json!({"metadata": {"annotations": {annotation::PRESERVE: "when-failed"}}});
     for (case, on_node, record, template_value, is_kept) in [
         ("expired and removed", None, "none", false, false),
@@ -102,7 +102,7 @@ fn a_failure_is_kept_past_its_expiry_while_a_request_has_yet_to_be_served() {
         harness.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVED_FOR: record}));
         fail(&mut harness, &names[0]);
         expire_in(&mut harness, &names[0], Some(-1));
-        harness.rest();
+        harness.run_briefly();
         assert_eq!(harness.live() == names, is_kept, "{case}");
     }
 }
