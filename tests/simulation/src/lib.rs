@@ -8,15 +8,15 @@
 mod clock;
 mod cloud;
 mod coverage;
+mod derived;
 mod history;
 mod oracle;
-mod past;
 mod random;
-mod record;
 mod replay;
 mod server;
+mod simulation;
 mod store;
-mod world;
+mod stored;
 
 pub use coverage::Coverage;
 pub use oracle::{Invariant, Violation};
@@ -25,6 +25,6 @@ pub use replay::Replay;
 /// Plays the history of a seed, and tells what it exercised.
 pub fn simulate(seed: u64) -> Result<Coverage, Violation> {
     let history = history::History::generate(seed);
-    let mut world = world::World::new(&history, false);
+    let mut world = simulation::World::new(&history, false);
     world.play(&history).map(|()| world.coverage)
 }

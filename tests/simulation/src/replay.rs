@@ -5,7 +5,7 @@ use std::fmt;
 use crate::clock::SECOND;
 use crate::history::History;
 use crate::oracle::Violation;
-use crate::world::World;
+use crate::simulation::World;
 
 /// One history, played with a trace.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use mcm_core::{ApiError, Cause, Kind, Object, Side, WatchEvent};
 use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
-use crate::past::Past;
-use crate::record::{Record, text};
+use crate::derived::Past;
+use crate::stored::{Record, text};
 
 /// From each revision on: the object, or that it is gone.
 type Versions = Vec<(u64, Option<Rc<Record>>)>;

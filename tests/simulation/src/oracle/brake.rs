@@ -3,8 +3,8 @@
 use mcm_core::Kind;
 
 use crate::history::Setup;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 /// Fewer lost machines are no outage.
 pub(super) const FEWEST: usize = 3;

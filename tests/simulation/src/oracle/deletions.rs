@@ -3,12 +3,12 @@
 use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
-use super::keeping::{self, is_preserved};
+use super::preservation::{self, is_preserved};
 use super::{Invariant, Oracle, Scene, Verdict, brake};
 use crate::coverage::Feature;
 use crate::history::Program;
-use crate::record::{Record, parse_time};
 use crate::store::Moment;
+use crate::stored::{Record, parse_time};
 
 impl Oracle {
     pub(super) fn judge_deletion(
@@ -59,15 +59,15 @@ impl Oracle {
         let is_braked = |moment| brake::holds_for_deleted_nodes(scene.setup, machine, moment);
         let then = scene.store.at(deleted_at).get(Kind::Machine, machine.name());
         let was_unhealthy = then.is_some_and(|then| then.is_unhealthy());
-        let is_released = |at: Moment<'_>| match keeping::wish(machine, at.node_of(machine)) {
+        let is_released = |at: Moment<'_>| match preservation::wish(machine, at.node_of(machine)) {
             Some("now") => false,
-            wish => !keeping::keeps(wish) || !(was_unhealthy || machine.is_unhealthy()),
+            wish => !preservation::keeps(wish) || !(was_unhealthy || machine.is_unhealthy()),
         };
         if machine.expiry().is_some_and(|expiry| scene.decision.now < expiry)
             && !scene.confirmable().any(is_released)
         {
             Err((Invariant::Preservation, "it is preserved"))
-        } else if keeping::must_be_retained(scene, machine) {
+        } else if preservation::must_be_retained(scene, machine) {
             Err((Invariant::Retention, "it is unhealthy under the policy Retain"))
         } else if !machine.past.joined
             || machine.is_failed()
@@ -87,7 +87,7 @@ impl Oracle {
         let Some(set) = scene.before.owner_of(Kind::MachineSet, machine) else {
             return Err((Invariant::MachineDeletion, "no set owns it"));
         };
-        if keeping::must_be_retained(scene, machine) {
+        if preservation::must_be_retained(scene, machine) {
             return Err((Invariant::Retention, "it is unhealthy under the policy Retain"));
         }
         if set.is_deleting() {
@@ -98,7 +98,7 @@ impl Oracle {
         }
         let preserved = scene.confirmable().all(|moment| is_preserved(scene, machine, moment));
         let unprotected = machine.is_failed() && !preserved;
-        if unprotected && !keeping::is_due_for_auto_preservation(scene, machine, set) {
+        if unprotected && !preservation::is_due_for_auto_preservation(scene, machine, set) {
             let expired = machine.expiry().is_some();
             return Ok(if expired { Feature::ExpiredPreservation } else { Feature::Failure });
         }
@@ -130,7 +130,7 @@ impl Oracle {
                     && !self.deleted_as_surplus.contains(other.name())
                     && (!preserved
                         || is_preserved(scene, other, moment)
-                        || keeping::is_about_to_be(other, moment))
+                        || preservation::is_about_to_be(other, moment))
             });
             rivals.count() as i64 > size
         })

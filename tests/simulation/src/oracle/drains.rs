@@ -6,8 +6,8 @@ use mcm_core::{Key, Kind, Queue, Request, Side};
 use super::{Invariant, Oracle, Scene, Verdict};
 use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 /// A stored time is cut to seconds, and is written one slow request before the try that it marks.
 const SLACK: Millis = 8 * SECOND;

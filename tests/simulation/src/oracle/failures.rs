@@ -6,8 +6,8 @@ use mcm_core::Kind;
 use super::{Decision, Invariant, Oracle, Scene, Verdict, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 impl Oracle {
     pub(super) fn judge_failure(&mut self, scene: &Scene<'_>, machine: &Record) -> Verdict {

@@ -10,11 +10,11 @@
 //!   stood. Forgetting one's own writes is no excuse.
 
 pub(crate) mod brake;
+pub(crate) mod convergence;
 mod deletions;
 mod drains;
 mod failures;
-mod keeping;
-pub(crate) mod rest;
+mod preservation;
 mod sizes;
 mod vms;
 
@@ -28,8 +28,8 @@ use crate::clock::{Clock, Millis};
 use crate::cloud::Cloud;
 use crate::coverage::Feature;
 use crate::history::{Program, Setup};
-use crate::record::{Record, text};
 use crate::store::{Moment, Store};
+use crate::stored::{Record, text};
 
 /// A promise that the controllers make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -229,16 +229,17 @@ impl Oracle {
     }
 
     fn judge_change(&mut self, scene: &Scene<'_>, old: &Record, new: &Record) -> Verdict {
-        keeping::judge_expiry(scene, old, new)?;
+        preservation::judge_expiry(scene, old, new)?;
         let description = text(&new.json["status"]["lastOperation"]["description"]);
         Ok(match (old.phase(), new.phase()) {
             (from, "Failed") if from != "Failed" => return self.judge_failure(scene, old),
             _ if new.retained_for().is_some() && old.retained_for().is_none() => {
-                return keeping::judge_retention(scene, old, new);
+                return preservation::judge_retention(scene, old, new);
             }
             ("Failed", "Running") => Some(Feature::Recovered),
             _ if old.expiry().is_none() && new.expiry().is_some() => {
-                let automatic = new.annotation(annotation::PRESERVE) == Some(keeping::AUTOMATIC);
+                let automatic =
+                    new.annotation(annotation::PRESERVE) == Some(preservation::AUTOMATIC);
                 Some(if automatic { Feature::AutoPreserved } else { Feature::Preserved })
             }
             _ if gains(old, new, annotation::AWAITING_RETENTION) => {

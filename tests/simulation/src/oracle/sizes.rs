@@ -9,12 +9,12 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::{Kind, Side};
 use serde_json::Value;
 
-use super::keeping::{self, AUTOMATIC};
+use super::preservation::{self, AUTOMATIC};
 use super::{Invariant, Scene, Verdict, amount};
 use crate::clock::Millis;
 use crate::coverage::Feature;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 struct Bounds {
     recreates: bool,
@@ -197,7 +197,7 @@ fn available(
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
         let expiry = machine.expiry().filter(|expiry| scene.decision.now < *expiry);
         let node = nodes.node_of(machine).filter(|_| !machine.provider_id().is_empty());
-        let is_asked_for = keeping::wish(machine, node) == Some("now");
+        let is_asked_for = preservation::wish(machine, node) == Some("now");
         let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
         (expiry.map(|expiry| (is_manual, expiry)).or(coming), machine.phase() == "Running")
     };

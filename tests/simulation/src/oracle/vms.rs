@@ -10,8 +10,8 @@ use crate::clock::{MINUTE, Millis, SECOND};
 use crate::cloud::Vm;
 use crate::coverage::Feature;
 use crate::history::Lookup;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 /// A VM is deleted within this time of the oldest reading that the deletion rests on.
 const EVIDENCE_LASTS: Millis = 30 * SECOND;

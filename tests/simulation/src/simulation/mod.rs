@@ -29,9 +29,9 @@ use crate::coverage::{Coverage, Feature};
 use crate::history::{History, Input, PodKind, Program, Setup, pool_name};
 use crate::oracle::{Invariant, Oracle, Violation};
 use crate::random::Random;
-use crate::record::{Record, text};
 use crate::server::NAMESPACE;
 use crate::store::Store;
+use crate::stored::{Record, text};
 
 /// Many times what the longest history takes.
 const MAX_TASKS: u64 = 300_000;

@@ -3,7 +3,7 @@
 use mcm_api::keys::{annotation, taint};
 
 use crate::clock::{Clock, Millis};
-use crate::record::Record;
+use crate::stored::Record;
 
 /// Each version carries its own, so a restore of etcd takes it back too.
 #[derive(Clone, Copy, Default)]

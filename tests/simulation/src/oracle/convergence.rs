@@ -7,8 +7,8 @@ use super::Invariant::{self, Convergence, Leak, Retention};
 use super::Violation;
 use crate::cloud::Cloud;
 use crate::history::Setup;
-use crate::record::{Record, items};
 use crate::store::Moment;
+use crate::stored::{Record, items};
 
 const KINDS: [Kind; 7] = {
     use Kind::*;

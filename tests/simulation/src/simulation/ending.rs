@@ -8,7 +8,7 @@ use super::{Checked, World};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
 use crate::history::Program;
-use crate::oracle::{Invariant, Violation, rest};
+use crate::oracle::{Invariant, Violation, convergence};
 
 /// Longer than the period at which every object is looked at again.
 const QUIET: Millis = 11 * MINUTE;
@@ -21,7 +21,7 @@ impl World<'_> {
         self.note(format_args!("FAULTS END"));
         self.processes.iter_mut().for_each(|process| process.fuse = None);
         self.weather.crash_in_creation = None;
-        self.settle(|world| rest::at_spec(world.store.now(), &world.cloud, world.setup))?;
+        self.settle(|world| convergence::at_spec(world.store.now(), &world.cloud, world.setup))?;
 
         // Memory must not be what keeps the controllers quiet.
         let rested = self.clock.elapsed;
@@ -34,7 +34,7 @@ impl World<'_> {
 
         if self.setup.teardown {
             self.tear_down()?;
-            self.settle(|world| rest::nothing_left(world.store.now(), &world.cloud))?;
+            self.settle(|world| convergence::nothing_left(world.store.now(), &world.cloud))?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::{Checked, World};
 use crate::coverage::Feature;
 use crate::history::Lookup;
 use crate::oracle::brake;
-use crate::record::Record;
+use crate::stored::Record;
 
 impl World<'_> {
     pub(super) fn do_what_only_people_can(&mut self) -> Checked {

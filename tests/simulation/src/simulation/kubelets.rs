@@ -8,7 +8,7 @@ use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
 use crate::cloud::Vm;
 use crate::coverage::Feature;
-use crate::record::{Record, items};
+use crate::stored::{Record, items};
 
 impl World<'_> {
     pub(super) fn launch(&mut self, machine: &str, class: &str) -> usize {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::clock::Millis;
 use crate::cloud::RESPELLING;
-use crate::past::Past;
+use crate::derived::Past;
 
 /// The label that counts how often a pod has come back to its Node.
 pub(crate) const RETURNS: &str = "returns";

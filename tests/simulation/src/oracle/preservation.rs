@@ -5,8 +5,8 @@ use mcm_core::Kind;
 
 use super::{Invariant, Scene, Verdict, Violation};
 use crate::coverage::Feature;
-use crate::record::Record;
 use crate::store::Moment;
+use crate::stored::Record;
 
 pub(super) const AUTOMATIC: &str = "auto-preserved";
 const DEFAULT_CAP: usize = 2;

@@ -8,7 +8,7 @@ use super::{Checked, Task, World};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::Program;
-use crate::record::Record;
+use crate::stored::Record;
 
 impl World<'_> {
     /// The API server restarts on a snapshot of this age. Its resource versions go back.

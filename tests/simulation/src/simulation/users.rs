@@ -8,7 +8,7 @@ use super::{Checked, Task, World};
 use crate::clock::Millis;
 use crate::coverage::Feature;
 use crate::history::{MachineAction, PoolAction, pool_name, template};
-use crate::record::Record;
+use crate::stored::Record;
 
 /// Enough for the outage brake.
 const MAX_VANISHED: usize = 3;

@@ -7,7 +7,7 @@ use super::{Checked, Task, World};
 use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::PodKind;
-use crate::record::{RETURNS, Record, items, text};
+use crate::stored::{RETURNS, Record, items, text};
 
 const BUDGET: &str = "budget";
 
