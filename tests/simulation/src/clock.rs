@@ -1,4 +1,4 @@
-//! Virtual time: a monotonic clock with an agenda, and a wall clock that may step.
+//! Virtual time: a monotonic clock with a queue of tasks, and a wall clock that may step.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ const START: Millis = 1_893_456_000 * SECOND;
 pub(crate) struct Clock {
     pub(crate) elapsed: Millis,
     offset: Millis,
-    leapt: Millis,
+    forward_steps: Millis,
     highest_before_step: Millis,
 }
 
@@ -30,13 +30,8 @@ impl Clock {
         Timestamp::from_millisecond(self.wall()).unwrap_or(Timestamp::MAX)
     }
 
-    /// The wall clock as an API server stores it.
-    pub(crate) fn stamp(&self) -> String {
-        self.skewed_stamp(0)
-    }
-
-    /// The same, by a clock that is this far ahead.
-    pub(crate) fn skewed_stamp(&self, skew: Millis) -> String {
+    /// The wall clock as a Kubernetes timestamp, by a clock that is `skew` ahead.
+    pub(crate) fn stamp(&self, skew: Millis) -> String {
         Timestamp::from_second((self.wall() + skew) / SECOND).unwrap_or(Timestamp::MAX).to_string()
     }
 
@@ -45,43 +40,44 @@ impl Clock {
         self.wall().max(self.highest_before_step)
     }
 
-    /// The most time that can seem to have passed: steps count only when they go forward.
+    /// The *apparent* clock: the monotonic one plus all forward steps of the wall clock. No
+    /// controller can believe that more time has passed.
     pub(crate) fn apparent(&self) -> Millis {
-        self.elapsed + self.leapt
+        self.elapsed + self.forward_steps
     }
 
     pub(crate) fn step(&mut self, by: Millis) {
         self.highest_before_step = self.highest();
         self.offset += by;
-        self.leapt += by.max(0);
+        self.forward_steps += by.max(0);
     }
 }
 
-/// Names an entry of an [`Agenda`].
+/// Identifies an entry of a [`TaskQueue`], so that it can be cancelled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(Millis, u64);
+pub(crate) struct TaskId(Millis, u64);
 
-/// What will happen, in order of time and then of entry.
-pub(crate) struct Agenda<T> {
-    entries: BTreeMap<Ticket, T>,
+/// Scheduled tasks, ordered by time and then by insertion.
+pub(crate) struct TaskQueue<T> {
+    entries: BTreeMap<TaskId, T>,
     issued: u64,
 }
 
-impl<T> Agenda<T> {
+impl<T> TaskQueue<T> {
     pub(crate) fn new() -> Self {
         Self { entries: BTreeMap::new(), issued: 0 }
     }
 
-    pub(crate) fn add(&mut self, at: Millis, entry: T) -> Ticket {
+    pub(crate) fn add(&mut self, at: Millis, entry: T) -> TaskId {
         self.issued += 1;
-        let ticket = Ticket(at, self.issued);
-        self.entries.insert(ticket, entry);
-        ticket
+        let id = TaskId(at, self.issued);
+        self.entries.insert(id, entry);
+        id
     }
 
-    pub(crate) fn cancel(&mut self, ticket: Option<Ticket>) {
-        if let Some(ticket) = ticket {
-            self.entries.remove(&ticket);
+    pub(crate) fn cancel(&mut self, id: Option<TaskId>) {
+        if let Some(id) = id {
+            self.entries.remove(&id);
         }
     }
 

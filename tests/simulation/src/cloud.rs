@@ -7,33 +7,35 @@ use mcm_core::CallReply;
 use mcm_provider::{Code, DriverError, VmList};
 
 use crate::clock::{Clock, Millis};
-use crate::history::{CloudStyle, Lookup, NodeNames};
+use crate::history::{CloudBehavior, Lookup, NodeNames};
 
-pub(crate) type Answer = Result<CallReply, DriverError>;
+pub(crate) type DriverResult = Result<CallReply, DriverError>;
 
-/// What a new version of the driver puts before the last segment of an ID.
+/// The prefix that an upgraded driver adds to the last segment of a provider ID.
 pub(crate) const RESPELLING: &str = "eu1.";
 
-pub(crate) struct Vm {
+#[derive(Default)]
+pub(crate) struct CloudVm {
     pub(crate) id: String,
     pub(crate) machine: String,
     pub(crate) class: String,
     pub(crate) node: String,
     pub(crate) exists: bool,
-    /// It went without the controller's doing.
+    /// The VM was deleted by someone other than the controller.
     pub(crate) vanished: bool,
     pub(crate) initialized: bool,
-    /// The driver was asked about it and did not say that it needs initialising.
-    pub(crate) passed_off: bool,
-    /// A deletion that was meant for it took only its twin, and reported success.
-    pub(crate) said_to_be_deleted: bool,
-    /// Until then, only its creator knows of it.
+    /// The driver was asked about the VM and did not answer `Uninitialized`, so the controller
+    /// cannot know that it needs initialising.
+    pub(crate) init_waived: bool,
+    /// A deletion of the VM removed only its twin (a VM with the same name), and reported success.
+    pub(crate) reported_deleted: bool,
+    /// Until this time, lookups and listings do not show the VM.
     pub(crate) hidden_until: Millis,
-    /// A listing of its class has left it out although it existed.
-    pub(crate) overlooked: bool,
-    /// When the controller last asked for a listing and got none that showed it.
+    /// A listing of the VM's class has omitted it although it existed.
+    pub(crate) was_unlisted: bool,
+    /// When a listing last failed, or omitted the VM.
     pub(crate) unlisted_at: Option<Millis>,
-    /// When a listing first and last showed it, on the apparent clock.
+    /// When a listing first and last showed the VM, on the apparent clock.
     pub(crate) listed: Option<(Millis, Millis)>,
     pub(crate) kubelet: Kubelet,
 }
@@ -45,126 +47,120 @@ pub(crate) struct Kubelet {
     pub(crate) broken_until: Millis,
 }
 
-pub(crate) struct Cloud {
-    style: CloudStyle,
-    /// Deleted ones too, so that an index names a VM for good.
-    pub(crate) vms: Vec<Vm>,
-    /// Until then the credentials are those of an empty account.
+#[derive(Default)]
+pub(crate) struct CloudModel {
+    behavior: CloudBehavior,
+    /// Includes deleted VMs, so that an index stays valid.
+    pub(crate) vms: Vec<CloudVm>,
+    /// Until this time the driver sees no VM, as with the credentials of an empty account.
     pub(crate) blind_until: Millis,
     /// Listings spell the IDs in a new way. Calls take either spelling.
     pub(crate) respells_ids: bool,
-    /// The Machines of which the driver's last word, true or not, was that they have no VM.
-    pub(crate) denied: BTreeSet<String>,
+    /// The Machines for which the last status call, truly or not, found no VM.
+    pub(crate) not_found: BTreeSet<String>,
     /// The Machines for which a deletion has answered `NotFound`, true or not.
-    pub(crate) said_to_be_gone: BTreeSet<String>,
+    pub(crate) deletion_not_found: BTreeSet<String>,
 }
 
 pub(crate) fn name_of(machine: &Machine) -> &str {
     machine.metadata.name.as_deref().unwrap_or_default()
 }
 
-impl Vm {
+impl CloudVm {
     fn respelt_id(&self) -> String {
         self.id.replace("vm-", &format!("{RESPELLING}vm-"))
     }
 }
 
-impl Cloud {
-    pub(crate) fn new(style: CloudStyle) -> Self {
-        Self {
-            style,
-            vms: Vec::new(),
-            blind_until: 0,
-            respells_ids: false,
-            denied: BTreeSet::new(),
-            said_to_be_gone: BTreeSet::new(),
-        }
+impl CloudModel {
+    pub(crate) fn new(behavior: CloudBehavior) -> Self {
+        Self { behavior, ..Self::default() }
     }
 
-    fn node_name_told<'a>(&self, vm: &'a Vm) -> &'a str {
-        if self.style.tells_node_names { &vm.node } else { "" }
+    fn reported_node_name<'a>(&self, vm: &'a CloudVm) -> &'a str {
+        if self.behavior.reports_node_names { &vm.node } else { "" }
     }
 
-    pub(crate) fn reply(&self, vm: &Vm) -> CallReply {
-        CallReply::Vm(mcm_provider::Vm::new(&vm.id, self.node_name_told(vm)))
+    pub(crate) fn reply(&self, vm: &CloudVm) -> CallReply {
+        CallReply::Vm(mcm_provider::Vm::new(&vm.id, self.reported_node_name(vm)))
     }
 
-    pub(crate) fn existing(&self) -> impl Iterator<Item = (usize, &Vm)> {
+    pub(crate) fn existing(&self) -> impl Iterator<Item = (usize, &CloudVm)> {
         self.vms.iter().enumerate().filter(|(_, vm)| vm.exists)
     }
 
-    pub(crate) fn with_id(&self, id: &str) -> Option<&Vm> {
+    pub(crate) fn with_id(&self, id: &str) -> Option<&CloudVm> {
         self.vms.iter().find(|vm| vm.id == id)
     }
 
     /// The VM that a creation would return instead of making one.
-    pub(crate) fn namesake(&self, machine: &str) -> Option<&Vm> {
+    pub(crate) fn existing_vm_for(&self, machine: &str) -> Option<&CloudVm> {
         let mut existing = self.existing().map(|(_, vm)| vm);
-        existing.find(|vm| self.style.names_are_unique && vm.machine == machine)
+        existing.find(|vm| self.behavior.names_are_unique && vm.machine == machine)
     }
 
-    pub(crate) fn deny(&mut self, machine: &str, denied: bool) {
-        if denied {
-            self.denied.insert(machine.to_owned());
+    pub(crate) fn report_absent(&mut self, machine: &str, is_absent: bool) {
+        if is_absent {
+            self.not_found.insert(machine.to_owned());
         } else {
-            self.denied.remove(machine);
+            self.not_found.remove(machine);
         }
     }
 
-    pub(crate) fn pass_off(&mut self, machine: &Machine) {
+    pub(crate) fn waive_init(&mut self, machine: &Machine) {
         let own = self.vms.iter_mut().filter(|vm| vm.id == machine.spec.provider_id);
-        own.for_each(|vm| vm.passed_off = true);
+        own.for_each(|vm| vm.init_waived = true);
     }
 
     pub(crate) fn launch(&mut self, machine: &str, class: &str, hidden_until: Millis) -> usize {
         let index = self.vms.len();
-        self.vms.push(Vm {
+        self.vms.push(CloudVm {
             id: format!("cloud:///vm-{index}"),
             machine: machine.to_owned(),
             class: class.to_owned(),
-            node: match self.style.node_names {
+            node: match self.behavior.node_names {
                 NodeNames::Machine => machine.to_owned(),
                 NodeNames::Address => format!("ip-{index}"),
                 NodeNames::TooLongForALabel => format!("ip-{index:061}"),
             },
             exists: true,
-            vanished: false,
-            initialized: !self.style.needs_initialization,
-            passed_off: false,
-            said_to_be_deleted: false,
+            initialized: !self.behavior.needs_initialization,
             hidden_until,
-            overlooked: false,
-            unlisted_at: None,
-            listed: None,
-            kubelet: Kubelet::default(),
+            ..CloudVm::default()
         });
         index
     }
 
     /// The VMs that a call about this Machine finds: by ID if it has one, or else by name.
     pub(crate) fn find(&self, machine: &Machine, now: Millis) -> Vec<usize> {
-        let is_meant = |vm: &Vm| match machine.spec.provider_id.as_str() {
-            id if id.is_empty() || self.style.lookup == Lookup::OnlyByName => {
+        let is_meant = |vm: &CloudVm| match machine.spec.provider_id.as_str() {
+            id if id.is_empty() || self.behavior.lookup == Lookup::OnlyByName => {
                 vm.machine == name_of(machine)
             }
             id => vm.id == id || (self.respells_ids && vm.respelt_id() == id),
         };
-        let visible = |vm: &Vm| now >= vm.hidden_until.max(self.blind_until);
+        let visible = |vm: &CloudVm| now >= vm.hidden_until.max(self.blind_until);
         self.existing().filter(|(_, vm)| is_meant(vm) && visible(vm)).map(|(i, _)| i).collect()
     }
 
-    pub(crate) fn status(&mut self, machine: &Machine, initialize: bool, now: Millis) -> Answer {
-        let is_lost = self.style.lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
+    pub(crate) fn status(
+        &mut self,
+        machine: &Machine,
+        initialize: bool,
+        now: Millis,
+    ) -> DriverResult {
+        let is_lost =
+            self.behavior.lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
         let index = match self.find(machine, now)[..] {
             [only] if !is_lost => only,
-            [first, ..] if self.style.lookup == Lookup::OnlyByName => first,
+            [first, ..] if self.behavior.lookup == Lookup::OnlyByName => first,
             [_, _, ..] if !is_lost => {
                 return Err(DriverError::new(Code::OutOfRange, "several VMs have this name"));
             }
             _ => return Err(DriverError::new(Code::NotFound, "no such VM")),
         };
         if self.vms[index].id != machine.spec.provider_id {
-            self.pass_off(machine);
+            self.waive_init(machine);
         }
         self.vms[index].initialized |= initialize;
         let vm = &self.vms[index];
@@ -172,12 +168,12 @@ impl Cloud {
             return Ok(self.reply(vm));
         }
         let error = DriverError::new(Code::Uninitialized, "not yet");
-        Err(error.with_vm(&vm.id, self.node_name_told(vm)))
+        Err(error.with_vm(&vm.id, self.reported_node_name(vm)))
     }
 
-    /// The controller has had this answer to a listing. `None` is an error.
-    pub(crate) fn listing_heard(&mut self, class: &str, list: Option<&VmList>, now: Millis) {
-        let covered = |vm: &&mut Vm| self.style.lists_all_classes || vm.class == class;
+    /// Records the result of a listing that reached the controller. `None` is an error.
+    pub(crate) fn record_listing(&mut self, class: &str, list: Option<&VmList>, now: Millis) {
+        let covered = |vm: &&mut CloudVm| self.behavior.lists_all_classes || vm.class == class;
         for vm in self.vms.iter_mut().filter(covered) {
             if !list.is_some_and(|l| l.contains_key(&vm.id) || l.contains_key(&vm.respelt_id())) {
                 vm.unlisted_at = Some(now);
@@ -188,10 +184,10 @@ impl Cloud {
     pub(crate) fn list(&mut self, class: &str, clock: &Clock) -> VmList {
         let mut list = VmList::new();
         let covered =
-            |vm: &&mut Vm| vm.exists && (self.style.lists_all_classes || vm.class == class);
+            |vm: &&mut CloudVm| vm.exists && (self.behavior.lists_all_classes || vm.class == class);
         for vm in self.vms.iter_mut().filter(covered) {
             if clock.elapsed < vm.hidden_until.max(self.blind_until) {
-                vm.overlooked = true;
+                vm.was_unlisted = true;
             } else {
                 let now = clock.apparent();
                 vm.listed = Some((vm.listed.map_or(now, |(first, _)| first), now));

@@ -70,7 +70,7 @@ impl Coverage {
         ours.zip(other.features.iter().chain(&other.codes)).for_each(|(sum, more)| *sum += more);
     }
 
-    /// What never happened.
+    /// The actions, faults and features whose count is 0.
     pub fn gaps(&self) -> Vec<String> {
         let missing = self.rows().filter(|(.., count)| *count == 0);
         missing.map(|(group, name, _)| format!("{group}: {name}")).collect()

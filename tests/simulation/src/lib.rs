@@ -1,6 +1,6 @@
 //! A deterministic simulation of both controllers, over a cluster and a cloud in memory.
 //!
-//! A seed makes a history of user actions and faults. The production engines live through it on a
+//! A seed generates a history of user actions and faults. The production engines run it on a
 //! virtual clock, and an oracle judges each thing that they do. `docs/simulation.md` has the rules.
 
 #![warn(missing_docs)]
@@ -22,9 +22,9 @@ pub use coverage::Coverage;
 pub use oracle::{Invariant, Violation};
 pub use replay::Replay;
 
-/// Plays the history of a seed, and tells what it exercised.
+/// Plays the history of a seed, and returns what it exercised.
 pub fn simulate(seed: u64) -> Result<Coverage, Violation> {
     let history = history::History::generate(seed);
-    let mut world = simulation::World::new(&history, false);
-    world.play(&history).map(|()| world.coverage)
+    let mut simulation = simulation::Simulation::new(&history, false);
+    simulation.play(&history).map(|()| simulation.coverage)
 }

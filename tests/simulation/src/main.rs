@@ -1,4 +1,4 @@
-//! What `cargo xtask simulate` runs.
+//! The program behind `cargo xtask simulate`.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -9,14 +9,14 @@ use std::{panic, thread};
 use clap::Parser;
 use mcm_seeded_test::{Coverage, Replay, Violation, simulate};
 
-/// The work is mostly the making and dropping of small JSON values.
+/// A faster allocator pays, since the work is mostly allocating and dropping small JSON values.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs both controllers through generated histories of user actions and faults.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask simulate")]
-struct Options {
+struct Flags {
     /// How many histories to run
     #[arg(long, value_name = "N", default_value_t = 1000)]
     seeds: u64,
@@ -35,17 +35,17 @@ struct Options {
 }
 
 #[derive(Default)]
-struct Tally {
+struct RunTotals {
     passed: u64,
     coverage: Coverage,
     failures: Vec<(u64, Violation)>,
 }
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    let passed = match options.seed {
+    let flags = Flags::parse();
+    let passed = match flags.seed {
         Some(seed) => replay(seed),
-        None => run(&options),
+        None => run(&flags),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -56,25 +56,25 @@ fn replay(seed: u64) -> bool {
     replay.violation().is_none()
 }
 
-fn run(options: &Options) -> bool {
+fn run(flags: &Flags) -> bool {
     let began = Instant::now();
-    let threads = options.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+    let threads = flags.threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
     let taken = AtomicU64::new(0);
-    let mut total = Tally::default();
+    let mut total = RunTotals::default();
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(|| work(options, &taken))).collect();
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(|| work(flags, &taken))).collect();
         for worker in workers {
-            let tally = worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-            total.passed += tally.passed;
-            total.coverage.add(&tally.coverage);
-            total.failures.extend(tally.failures);
+            let totals = worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+            total.passed += totals.passed;
+            total.coverage.add(&totals.coverage);
+            total.failures.extend(totals.failures);
         }
     });
     let took = began.elapsed();
 
     total.failures.sort_by_key(|(seed, _)| *seed);
     match total.failures.first() {
-        Some((seed, _)) if !options.keep_going => _ = replay(*seed),
+        Some((seed, _)) if !flags.keep_going => _ = replay(*seed),
         _ => println!("{}", total.coverage),
     }
     for (seed, violation) in &total.failures {
@@ -85,28 +85,28 @@ fn run(options: &Options) -> bool {
     failed == 0
 }
 
-fn work(options: &Options, taken: &AtomicU64) -> Tally {
-    let mut tally = Tally::default();
-    let take = |count: u64| (count < options.seeds).then(|| count + 1);
+fn work(flags: &Flags, taken: &AtomicU64) -> RunTotals {
+    let mut totals = RunTotals::default();
+    let take = |count: u64| (count < flags.seeds).then(|| count + 1);
     while let Ok(count) = taken.fetch_update(Relaxed, Relaxed, take) {
-        let seed = options.from.wrapping_add(count);
+        let seed = flags.from.wrapping_add(count);
         let outcome = panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|cause| {
             eprintln!("Seed {seed} caused a panic");
-            taken.store(options.seeds, Relaxed);
+            taken.store(flags.seeds, Relaxed);
             panic::resume_unwind(cause)
         });
         match outcome {
             Ok(coverage) => {
-                tally.passed += 1;
-                tally.coverage.add(&coverage);
+                totals.passed += 1;
+                totals.coverage.add(&coverage);
             }
             Err(violation) => {
-                tally.failures.push((seed, violation));
-                if !options.keep_going {
-                    taken.store(options.seeds, Relaxed);
+                totals.failures.push((seed, violation));
+                if !flags.keep_going {
+                    taken.store(flags.seeds, Relaxed);
                 }
             }
         }
     }
-    tally
+    totals
 }

@@ -1,4 +1,4 @@
-//! The only source of chance. It is SplitMix64, spelt out so that no upgrade changes a seed.
+//! The only source of randomness: SplitMix64, written out so that no upgrade changes a seed's run.
 
 use std::ops::RangeInclusive;
 

@@ -1,11 +1,11 @@
-//! Makes a failing history as small as it will go, and tells its story.
+//! Shrinks a failing history, and prints its trace.
 
 use std::fmt;
 
 use crate::clock::SECOND;
 use crate::history::History;
 use crate::oracle::Violation;
-use crate::simulation::World;
+use crate::simulation::Simulation;
 
 /// One history, played with a trace.
 #[derive(Debug)]
@@ -28,20 +28,20 @@ impl Replay {
                 history = smaller;
             }
         }
-        let mut world = World::new(&history, true);
-        let violation = world.play(&history).err();
-        let trace = world.trace.unwrap_or_default();
+        let mut simulation = Simulation::new(&history, true);
+        let violation = simulation.play(&history).err();
+        let trace = simulation.trace.unwrap_or_default();
         Self { seed, history, trace, violation }
     }
 
-    /// What went wrong, if anything.
+    /// The invariant that the history breaks, if any.
     pub fn violation(&self) -> Option<&Violation> {
         self.violation.as_ref()
     }
 }
 
 fn violation_in(history: &History) -> Option<Violation> {
-    World::new(history, false).play(history).err()
+    Simulation::new(history, false).play(history).err()
 }
 
 /// The histories that are one step simpler.

@@ -4,11 +4,11 @@ use mcm_core::{ApiError, Cause, Kind, Object, Reply, Request, Scope};
 use mcm_fake_api_server::{FakeApiServer, ObjectRequest, StatusReason, StorageChange};
 
 use crate::clock::Clock;
-use crate::store::{Store, decode};
+use crate::store::{VersionedStore, decode};
 
 pub(crate) const NAMESPACE: &str = "shoot";
 
-impl Store {
+impl VersionedStore {
     pub(crate) fn list(&self, scope: &Scope) -> Vec<Object> {
         let objects = self.now().all(scope.kind()).map(|record| &record.object);
         objects.filter(|object| scope.covers(object)).cloned().collect()

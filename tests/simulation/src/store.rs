@@ -8,23 +8,23 @@ use mcm_core::{ApiError, Cause, Kind, Object, Side, WatchEvent};
 use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
-use crate::derived::Past;
-use crate::stored::{Record, text};
+use crate::derived::DerivedFacts;
+use crate::stored::{Stored, text};
 
-/// From each revision on: the object, or that it is gone.
-type Versions = Vec<(u64, Option<Rc<Record>>)>;
+/// An object's versions, each with its revision. `None` is a deletion.
+type Versions = Vec<(u64, Option<Rc<Stored>>)>;
 
 #[derive(Default)]
-pub(crate) struct Store {
+pub(crate) struct VersionedStore {
     objects: BTreeMap<Kind, BTreeMap<String, Versions>>,
     /// Counts the changes of both clusters. Unlike a resource version, it never goes back.
     pub(crate) revision: u64,
-    /// One for each revision, from the first.
+    /// One entry per revision, starting at revision 1.
     log: Vec<LogEntry>,
     /// The revision of each cluster's last restore.
     restored: [u64; 2],
-    /// What the watches have yet to be told.
-    pub(crate) news: Vec<(Kind, u64, WatchEvent)>,
+    /// Watch events, with their revision, that are not dispatched yet.
+    pub(crate) pending_events: Vec<(Kind, u64, WatchEvent)>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,12 +37,12 @@ struct LogEntry {
 /// The true state just after one revision.
 #[derive(Clone, Copy)]
 pub(crate) struct Moment<'a> {
-    store: &'a Store,
+    store: &'a VersionedStore,
     pub(crate) revision: u64,
     hides_target: bool,
 }
 
-impl Store {
+impl VersionedStore {
     pub(crate) fn now(&self) -> Moment<'_> {
         self.at(self.revision)
     }
@@ -71,7 +71,7 @@ impl Store {
         self.revision += 1;
     }
 
-    /// Puts one cluster back as it was at a revision. No watch is told.
+    /// Rolls one cluster back to a revision, without watch events.
     pub(crate) fn restore(&mut self, side: Side, snapshot: u64, clock: &Clock) {
         self.advance(side, self.versions_at(snapshot)[side as usize], clock);
         self.restored[side as usize] = self.revision;
@@ -85,17 +85,17 @@ impl Store {
         self.restored[side as usize] > revision
     }
 
-    /// Oldest first.
+    /// All versions that objects of this name ever had, oldest first.
     pub(crate) fn versions<'a>(
         &'a self,
         kind: Kind,
         name: &str,
-    ) -> impl Iterator<Item = (u64, &'a Record)> + use<'a> {
+    ) -> impl Iterator<Item = (u64, &'a Stored)> + use<'a> {
         let versions = self.objects.get(&kind).and_then(|all| all.get(name)).into_iter().flatten();
         versions.filter_map(|(revision, record)| Some((*revision, record.as_deref()?)))
     }
 
-    /// Stores a version. One that is `gone` shows only in the watches' last event.
+    /// Stores a new version. If the object is `gone`, only its `Deleted` event shows that version.
     pub(crate) fn commit(
         &mut self,
         kind: Kind,
@@ -107,14 +107,16 @@ impl Store {
         json["metadata"]["resourceVersion"] = version.to_string().into();
         let object = decode(kind, &json)?;
         let name = text(&json["metadata"]["name"]);
-        let has_forerunner = self.versions(kind, name).next().is_some();
+        let has_predecessor = self.versions(kind, name).next().is_some();
         let old = self.now().get(kind, name);
-        let mut record = Record::new(json, object.clone(), old.map_or(revision, |old| old.born));
-        let past = old.map_or(Past { has_forerunner, ..Past::default() }, |old| old.past);
+        let mut record =
+            Stored::new(json, object.clone(), old.map_or(revision, |old| old.created_in));
+        let past =
+            old.map_or(DerivedFacts { has_predecessor, ..DerivedFacts::default() }, |old| old.past);
         record.past = past.followed_by(&record, revision, clock);
         self.advance(kind.side(), version, clock);
         let event = if gone { WatchEvent::Deleted } else { WatchEvent::Applied };
-        self.news.push((kind, revision, event(object.clone())));
+        self.pending_events.push((kind, revision, event(object.clone())));
         let versions = self.objects.entry(kind).or_default().entry(record.name().to_owned());
         versions.or_default().push((revision, (!gone).then(|| Rc::new(record))));
         Ok(object)
@@ -126,12 +128,12 @@ pub(crate) fn decode(kind: Kind, json: &Value) -> Result<Object, ApiError> {
     Object::decode(kind, &text).map_err(|error| ApiError::new(Cause::Rejected, error.to_string()))
 }
 
-fn pick(versions: &Versions, until: u64) -> Option<&Rc<Record>> {
+fn pick(versions: &Versions, until: u64) -> Option<&Rc<Stored>> {
     versions.iter().rev().find(|(revision, _)| *revision <= until)?.1.as_ref()
 }
 
 impl<'a> Moment<'a> {
-    /// As it looks with the kubeconfig of an empty target cluster, if `hidden`.
+    /// If `hidden`, the target cluster looks empty, as it does with a wrong kubeconfig.
     pub(crate) fn hiding_target(self, hidden: bool) -> Self {
         Self { hides_target: hidden, ..self }
     }
@@ -140,11 +142,11 @@ impl<'a> Moment<'a> {
         self.store.objects.get(&kind).filter(|_| !self.hides_target || kind.side() != Side::Target)
     }
 
-    pub(crate) fn get(self, kind: Kind, name: &str) -> Option<&'a Rc<Record>> {
+    pub(crate) fn get(self, kind: Kind, name: &str) -> Option<&'a Rc<Stored>> {
         pick(self.of_kind(kind)?.get(name)?, self.revision)
     }
 
-    pub(crate) fn all(self, kind: Kind) -> impl Iterator<Item = &'a Rc<Record>> {
+    pub(crate) fn all(self, kind: Kind) -> impl Iterator<Item = &'a Rc<Stored>> {
         let all = self.of_kind(kind).into_iter().flat_map(BTreeMap::values);
         all.filter_map(move |versions| pick(versions, self.revision))
     }
@@ -152,19 +154,19 @@ impl<'a> Moment<'a> {
     pub(crate) fn children(
         self,
         kind: Kind,
-        owner: &'a Record,
-    ) -> impl Iterator<Item = &'a Rc<Record>> {
+        owner: &'a Stored,
+    ) -> impl Iterator<Item = &'a Rc<Stored>> {
         self.all(kind).filter(move |child| child.is_owned_by(owner))
     }
 
-    /// An owner that has been replaced by a namesake is gone.
-    pub(crate) fn owner_of(self, kind: Kind, child: &Record) -> Option<&'a Rc<Record>> {
+    /// The child's owner. A later object with the owner's name does not count.
+    pub(crate) fn owner_of(self, kind: Kind, child: &Stored) -> Option<&'a Rc<Stored>> {
         self.get(kind, child.owner()?.0).filter(|owner| child.is_owned_by(owner))
     }
 
     /// Whether two Machines belong to one deployment, or to one set that has none.
-    pub(crate) fn share_a_group(self, one: &'a Record, other: &'a Record) -> bool {
-        let group = |machine: &'a Record| {
+    pub(crate) fn share_a_group(self, one: &'a Stored, other: &'a Stored) -> bool {
+        let group = |machine: &'a Stored| {
             let set = self.owner_of(Kind::MachineSet, machine);
             set.and_then(|set| set.owner()).or(machine.owner())
         };
@@ -172,27 +174,27 @@ impl<'a> Moment<'a> {
     }
 
     /// The Node on the Machine's VM. Failing that, one on a VM that was made for it, unless the
-    /// Machine has settled on another VM and name.
-    pub(crate) fn node_of(self, machine: &Record) -> Option<&'a Record> {
+    /// Machine has recorded another VM and Node name.
+    pub(crate) fn node_of(self, machine: &Stored) -> Option<&'a Stored> {
         let (id, named) = (machine.provider_id(), machine.label(label::NODE));
-        let is_made_for = |node: &&Rc<Record>| {
+        let is_made_for = |node: &&Rc<Stored>| {
             node.made_for() == machine.name() && (id.is_empty() || named == Some(node.name()))
         };
         let on_vm = self.all(Kind::Node).find(|node| node.provider_id() == id);
         on_vm.or_else(|| self.all(Kind::Node).find(is_made_for)).map(Rc::as_ref)
     }
 
-    pub(crate) fn machine_with(self, provider_id: &str) -> Option<&'a Rc<Record>> {
+    pub(crate) fn machine_with(self, provider_id: &str) -> Option<&'a Rc<Stored>> {
         self.all(Kind::Machine).find(|machine| machine.provider_id() == provider_id)
     }
 
     /// The Machine whose VM has, or last had, a Node of this name.
-    pub(crate) fn machine_on(self, node: &str) -> Option<&'a Rc<Record>> {
+    pub(crate) fn machine_on(self, node: &str) -> Option<&'a Rc<Stored>> {
         let (_, node) = self.store.versions(Kind::Node, node).last()?;
         self.machine_with(node.provider_id()).or_else(|| self.get(Kind::Machine, node.made_for()))
     }
 
-    pub(crate) fn pods_on(self, node: &'a str) -> impl Iterator<Item = &'a Rc<Record>> {
-        self.all(Kind::Pod).filter(move |pod| pod.host() == node)
+    pub(crate) fn pods_on(self, node: &'a str) -> impl Iterator<Item = &'a Rc<Stored>> {
+        self.all(Kind::Pod).filter(move |pod| pod.node_name() == node)
     }
 }

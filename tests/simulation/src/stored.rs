@@ -7,19 +7,19 @@ use serde_json::Value;
 
 use crate::clock::Millis;
 use crate::cloud::RESPELLING;
-use crate::derived::Past;
+use crate::derived::DerivedFacts;
 
 /// The label that counts how often a pod has come back to its Node.
 pub(crate) const RETURNS: &str = "returns";
 
-pub(crate) struct Record {
+pub(crate) struct Stored {
     pub(crate) json: Value,
-    /// The same, decoded once for every watch and reply.
+    /// The JSON, decoded once for all watches and replies.
     pub(crate) object: Object,
     /// The revision that created the object.
-    pub(crate) born: u64,
-    pub(crate) past: Past,
-    /// In the cloud's own spelling.
+    pub(crate) created_in: u64,
+    pub(crate) past: DerivedFacts,
+    /// The provider ID without [`RESPELLING`].
     provider_id: String,
 }
 
@@ -31,7 +31,7 @@ pub(crate) fn parse_time(text: &str) -> Option<Millis> {
     text.parse().ok().map(Timestamp::as_millisecond)
 }
 
-pub(crate) fn time(value: &Value) -> Option<Millis> {
+fn time(value: &Value) -> Option<Millis> {
     parse_time(value.as_str()?)
 }
 
@@ -39,10 +39,10 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-impl Record {
-    pub(crate) fn new(json: Value, object: Object, born: u64) -> Self {
+impl Stored {
+    pub(crate) fn new(json: Value, object: Object, created_in: u64) -> Self {
         let provider_id = text(&json["spec"]["providerID"]).replace(RESPELLING, "");
-        Self { json, object, born, past: Past::default(), provider_id }
+        Self { json, object, created_in, past: DerivedFacts::default(), provider_id }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -69,7 +69,7 @@ impl Record {
         self.object.metadata().finalizers.as_ref().is_some_and(|all| !all.is_empty())
     }
 
-    /// The name and UID of its owner.
+    /// The name and UID of the object's owner.
     pub(crate) fn owner(&self) -> Option<(&str, &str)> {
         let owner = self.object.metadata().owner_references.as_ref()?.first()?;
         Some((&owner.name, &owner.uid))
@@ -129,14 +129,13 @@ impl Record {
         matches!(self.phase(), "Failed" | "Unknown" | "InPlaceUpdateFailed")
     }
 
-    /// By the timestamps, which a step back of the clock can reverse.
+    /// Compares the creation timestamps, whose order a step back of the clock can reverse.
     pub(crate) fn predates(&self, other: &Self) -> bool {
         self.created() < other.created()
     }
 
-    /// The Machine has served before, and has lost its status.
-    pub(crate) fn is_back_from_backup(&self) -> bool {
-        self.past.has_forerunner && matches!(self.phase(), "" | "Pending" | "CrashLoopBackOff")
+    pub(crate) fn is_in_creation(&self) -> bool {
+        matches!(self.phase(), "" | "Pending" | "CrashLoopBackOff")
     }
 
     pub(crate) fn is_retained(&self) -> bool {
@@ -158,14 +157,14 @@ impl Record {
         self.is_failed() && self.annotation(annotation::AWAITING_RETENTION).is_some()
     }
 
-    /// The `Ready` condition of a Node, or a Machine's copy of it.
-    pub(crate) fn ready(&self) -> &Value {
+    fn condition(&self, type_: &str) -> &Value {
         let mut conditions = items(&self.json["status"]["conditions"]).iter();
-        conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
+        conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
     }
 
+    /// The status of a Node's `Ready` condition, or of a Machine's copy of it.
     pub(crate) fn readiness(&self) -> &str {
-        text(&self.ready()["status"])
+        text(&self.condition("Ready")["status"])
     }
 
     pub(crate) fn taints(&self) -> impl Iterator<Item = &str> {
@@ -183,13 +182,11 @@ impl Record {
 
     /// How far a Node's update in place has come.
     pub(crate) fn update_stage(&self) -> &str {
-        let mut conditions = items(&self.json["status"]["conditions"]).iter();
-        let found = conditions.find(|c| c["type"] == node_condition::IN_PLACE_UPDATE);
-        found.map_or("", |condition| text(&condition["reason"]))
+        text(&self.condition(node_condition::IN_PLACE_UPDATE)["reason"])
     }
 
     /// The Node that a pod or a VolumeAttachment is bound to.
-    pub(crate) fn host(&self) -> &str {
+    pub(crate) fn node_name(&self) -> &str {
         text(&self.json["spec"]["nodeName"])
     }
 
@@ -206,7 +203,7 @@ impl Record {
         self.json["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
     }
 
-    /// Whether somebody would miss this pod if its VM went.
+    /// Whether the pod is workload that would be lost with its VM.
     pub(crate) fn is_workload(&self) -> bool {
         !self.is_finished() && !self.is_of_daemon_set()
     }

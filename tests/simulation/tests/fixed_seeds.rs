@@ -27,10 +27,10 @@ fn the_fixed_histories_pass_and_exercise_everything() {
 }
 
 #[test]
-fn a_seed_always_tells_the_same_story() {
-    let story = |seed| Replay::of(seed).to_string();
+fn a_seed_always_gives_the_same_trace() {
+    let trace = |seed| Replay::of(seed).to_string();
     for seed in 0..3 {
-        assert!(story(seed) == story(seed), "seed {seed} is not deterministic");
-        assert!(story(seed) != story(seed + 1));
+        assert!(trace(seed) == trace(seed), "seed {seed} is not deterministic");
+        assert!(trace(seed) != trace(seed + 1));
     }
 }

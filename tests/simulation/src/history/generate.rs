@@ -1,6 +1,6 @@
 //! Makes a history from a seed.
 //!
-//! Each history has a theme, from which most of its inputs come. Uniform chance would seldom
+//! Each history has a theme, from which most of its inputs come. A uniform choice would seldom
 //! bring together the three or four things that a feature needs.
 
 use mcm_core::{Kind, Side};
@@ -9,8 +9,8 @@ use mcm_provider::Code;
 use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
-    CloudStyle, DriverFault, Entry, Fault, History, Input, Lookup, NodeNames, PodKind, Pool,
-    Program, Setup, Spell, Strategy, hazards,
+    CloudBehavior, DriverFault, Entry, History, HistorySetup, Input, Lookup, NodeNames,
+    OneOffFault, PodKind, Pool, PoolStrategy, ProgramId, TimedFault, hazards,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -36,57 +36,58 @@ impl History {
         let theme = random.one_of(&THEMES);
         let mut setup = setup(&mut random, theme);
         let hazards = random.one_of(&[0, 1, 1, 2]);
-        let scripts: Vec<_> =
+        let hazard_inputs: Vec<_> =
             (0..hazards).map(|_| hazards::draw(&mut setup, &mut random)).collect();
-        let mut dice = Dice { random, pools: setup.pools.len() };
+        let mut generator = InputGenerator { random, pools: setup.pools.len() };
         // Most histories let the first machines join undisturbed.
-        let early = dice.random.percent(if theme == Theme::Cloud { 70 } else { 10 });
+        let early = generator.random.percent(if theme == Theme::Cloud { 70 } else { 10 });
         let mut at = if early { 0 } else { 30 * SECOND };
-        let mut sequel = None;
-        let entries = (0..dice.random.within(4 - hazards..=14 - 4 * hazards)).map(|_| {
-            let input = match dice.random.below(100) {
-                0..55 => sequel.take().unwrap_or_else(|| dice.input(theme)),
-                55..88 => dice.machinery_fault(),
+        let mut follow_up = None;
+        let entries = (0..generator.random.within(4 - hazards..=14 - 4 * hazards)).map(|_| {
+            let input = match generator.random.below(100) {
+                0..55 => follow_up.take().unwrap_or_else(|| generator.input(theme)),
+                55..88 => generator.infrastructure_fault(),
                 _ => {
-                    let other = dice.random.one_of(&THEMES);
-                    dice.input(other)
+                    let other = generator.random.one_of(&THEMES);
+                    generator.input(other)
                 }
             };
-            sequel = sequel.or_else(|| dice.sequel(input));
-            let entry = Entry { at, noise: dice.random.next(), input };
-            let longest = dice.random.one_of(&[50, 2 * SECOND, 20 * SECOND, MINUTE, 2 * MINUTE]);
-            at += dice.random.within(0..=longest);
+            follow_up = follow_up.or_else(|| generator.follow_up(input));
+            let entry = Entry { at, latency_seed: generator.random.next(), input };
+            let longest =
+                generator.random.one_of(&[50, 2 * SECOND, 20 * SECOND, MINUTE, 2 * MINUTE]);
+            at += generator.random.within(0..=longest);
             entry
         });
         let mut entries: Vec<_> = entries.collect();
-        for script in scripts {
-            let mut at = 35 * SECOND + dice.random.within(0..=at);
-            for (input, pause) in script {
-                entries.push(Entry { at, noise: dice.random.next(), input });
+        for inputs in hazard_inputs {
+            let mut at = 35 * SECOND + generator.random.within(0..=at);
+            for (input, pause) in inputs {
+                entries.push(Entry { at, latency_seed: generator.random.next(), input });
                 at += pause;
             }
         }
         entries.sort_by_key(|entry| entry.at);
-        Self { entries, noise: seed, setup }
+        Self { entries, latency_seed: seed, setup }
     }
 }
 
-fn setup(random: &mut Random, theme: Theme) -> Setup {
+fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
     let mut pools = vec![pool(random, theme)];
     if random.percent(20) {
         pools.push(Pool { replicas: random.within(1..=2), ..pool(random, theme) });
     }
     let names_are_unique = random.percent(35);
     let named_alike = random.percent(if names_are_unique { 80 } else { 10 });
-    Setup {
+    HistorySetup {
         pools,
-        cloud: CloudStyle {
+        cloud: CloudBehavior {
             names_are_unique,
             needs_initialization: random.percent(30),
             is_slow_to_list: random.percent(if theme == Theme::Cloud { 60 } else { 20 }),
             lists_all_classes: random.percent(50),
             node_names: if named_alike { NodeNames::Machine } else { NodeNames::Address },
-            tells_node_names: true,
+            reports_node_names: true,
             lookup: Lookup::ByIdOrName,
         },
         creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
@@ -106,7 +107,7 @@ fn setup(random: &mut Random, theme: Theme) -> Setup {
 }
 
 fn pool(random: &mut Random, theme: Theme) -> Pool {
-    let rolling = Strategy::Rolling {
+    let rolling = PoolStrategy::Rolling {
         surge: random.one_of(&["0", "1", "1", "2", "40%"]),
         unavailable: random.one_of(&["0", "0", "1", "50%"]),
     };
@@ -114,7 +115,7 @@ fn pool(random: &mut Random, theme: Theme) -> Pool {
     let preserves = random.percent(if theme == Theme::Preservation { 40 } else { 10 });
     Pool {
         replicas: random.within(if theme == Theme::Outages { 3..=4 } else { 1..=3 }),
-        strategy: if random.percent(15) { Strategy::Recreate } else { rolling },
+        strategy: if random.percent(15) { PoolStrategy::Recreate } else { rolling },
         retain: retains.then(|| random.one_of(&[0, 1, 1, 2])),
         auto_preserve: if preserves { random.within(1..=2) } else { 0 },
         replacement_limit: random.one_of(&[None, None, None, Some("1"), Some("2")]),
@@ -124,12 +125,12 @@ fn pool(random: &mut Random, theme: Theme) -> Pool {
     }
 }
 
-struct Dice {
+struct InputGenerator {
     random: Random,
     pools: usize,
 }
 
-impl Dice {
+impl InputGenerator {
     fn pool(&mut self, action: P) -> Input {
         Input::Pool(self.random.below(self.pools), action)
     }
@@ -174,16 +175,17 @@ impl Dice {
 
             (Theme::Outages, 0..30) => {
                 let pool = coin.then(|| self.random.below(self.pools));
-                Input::Spell(Spell::Partition(pool), span)
+                Input::Timed(TimedFault::Partition(pool), span)
             }
             (Theme::Outages, 30..42) => self.machine(M::VanishVm),
-            (Theme::Outages, 42..48) => Input::Spell(Spell::BlindCloud, span),
+            (Theme::Outages, 42..48) => Input::Timed(TimedFault::BlindCloud, span),
             (Theme::Outages, 48..58) => self.api_outage(2 * MINUTE + span / 2),
             (Theme::Outages, 58..63) => self.machine(M::Delete),
 
-            (Theme::Drains, 0..28) => {
-                Input::Spell(Spell::ClosedBudget { misconfigured: small == 0 }, 2 * MINUTE + span)
-            }
+            (Theme::Drains, 0..28) => Input::Timed(
+                TimedFault::ClosedBudget { misconfigured: small == 0 },
+                2 * MINUTE + span,
+            ),
             (Theme::Drains, 28..52) => self.machine(M::Delete),
             (Theme::Drains, 52..58) => self.machine(M::DeleteNode),
             (Theme::Drains, 58..66) => self.machine(M::LabelForced),
@@ -191,12 +193,12 @@ impl Dice {
             (Theme::Drains, 74..79) => self.pool(P::Roll(small)),
             (Theme::Drains, 79..90) => self.machine(M::Silence(4 * MINUTE + span)),
 
-            (Theme::Cloud, 0..42) => Input::Spell(Spell::Driver(self.driver_fault()), span),
-            (Theme::Cloud, 42..54) => Input::Spell(Spell::LateListings, span),
-            (Theme::Cloud, 54..60) => Input::Spell(Spell::NodesNeverJoin, MINUTE + span),
-            (Theme::Cloud, 60..68) => Input::Fault(Fault::StrayVm),
+            (Theme::Cloud, 0..42) => Input::Timed(TimedFault::Driver(self.driver_fault()), span),
+            (Theme::Cloud, 42..54) => Input::Timed(TimedFault::LateListings, span),
+            (Theme::Cloud, 54..60) => Input::Timed(TimedFault::NodesNeverJoin, MINUTE + span),
+            (Theme::Cloud, 60..68) => Input::Once(OneOffFault::StrayVm),
             (Theme::Cloud, 68..72) => self.machine(M::VanishVm),
-            (Theme::Cloud, 72..76) => Input::Spell(Spell::BlindCloud, span),
+            (Theme::Cloud, 72..76) => Input::Timed(TimedFault::BlindCloud, span),
             (Theme::Cloud, 76..90) => self.machine(M::Delete),
             (Theme::Cloud, _) => self.pool(P::Scale(replicas)),
 
@@ -205,9 +207,9 @@ impl Dice {
         }
     }
 
-    /// What makes an input matter, if chance would seldom supply it.
-    fn sequel(&mut self, input: Input) -> Option<Input> {
-        let sequel = match input {
+    /// A later input that makes this one matter, and that would seldom come up by chance.
+    fn follow_up(&mut self, input: Input) -> Option<Input> {
+        let follow_up = match input {
             Input::Pool(pool, P::Pause(true)) => Input::Pool(pool, P::Pause(false)),
             Input::Pool(pool, P::Delete) => Input::Pool(pool, P::Create),
             Input::Pool(pool, P::Roll(_)) => Input::Pool(
@@ -220,17 +222,19 @@ impl Dice {
                 self.pool(P::Roll(1))
             }
             Input::Machine(nth, M::Preserve { .. }) => Input::Machine(nth, M::Break(None)),
-            Input::Spell(Spell::LateListings, span) => {
+            Input::Timed(TimedFault::LateListings, span) => {
                 let code = Some(Code::Unavailable);
-                Input::Spell(
-                    Spell::Driver(DriverFault { code, percent: 70, only_changes: true }),
+                Input::Timed(
+                    TimedFault::Driver(DriverFault { code, percent: 70, only_changes: true }),
                     span,
                 )
             }
-            Input::Spell(Spell::Driver(_) | Spell::NodesNeverJoin, _) => self.machine(M::Delete),
+            Input::Timed(TimedFault::Driver(_) | TimedFault::NodesNeverJoin, _) => {
+                self.machine(M::Delete)
+            }
             _ => return None,
         };
-        self.random.percent(60).then_some(sequel)
+        self.random.percent(60).then_some(follow_up)
     }
 
     fn preserve(&mut self) -> Input {
@@ -249,32 +253,35 @@ impl Dice {
     }
 
     fn api_outage(&mut self, span: Millis) -> Input {
-        Input::Spell(Spell::ApiOutage(self.random.one_of(&[Side::Control, Side::Target])), span)
+        Input::Timed(
+            TimedFault::ApiOutage(self.random.one_of(&[Side::Control, Side::Target])),
+            span,
+        )
     }
 
-    /// A fault of what lies between the controllers and the truth.
-    fn machinery_fault(&mut self) -> Input {
+    /// A fault of the watches, the API servers, the driver, the processes or the clock.
+    fn infrastructure_fault(&mut self) -> Input {
         use Kind::*;
-        let program = self.random.one_of(&[Program::Machines, Program::Sets]);
+        let program = self.random.one_of(&ProgramId::ALL);
         let kind = self.random.one_of(match program {
-            Program::Machines => {
+            ProgramId::Machines => {
                 &[Machine, Machine, Node, Node, Node, Pod, MachineSet, MachineClass]
             }
-            Program::Sets => &[Machine, Machine, Node, Node, MachineSet, MachineDeployment],
+            ProgramId::Sets => &[Machine, Machine, Node, Node, MachineSet, MachineDeployment],
         });
         let span = self.span();
         match self.random.below(100) {
-            0..38 => Input::Spell(Spell::WatchHeld(program, kind), span),
-            38..44 => Input::Fault(Fault::Relist(program, kind)),
-            44..58 => Input::Spell(Spell::FlakyApi, span),
-            58..66 => Input::Spell(Spell::SlowApi, span),
+            0..38 => Input::Timed(TimedFault::WatchHeld(program, kind), span),
+            38..44 => Input::Once(OneOffFault::Relist(program, kind)),
+            44..58 => Input::Timed(TimedFault::FlakyApi, span),
+            58..66 => Input::Timed(TimedFault::SlowApi, span),
             66..70 => self.api_outage(span / 2),
-            70..74 => Input::Spell(Spell::Driver(self.driver_fault()), span),
+            70..74 => Input::Timed(TimedFault::Driver(self.driver_fault()), span),
             74..94 => {
                 let after_writes = self.random.below(16) as u32;
-                Input::Fault(Fault::Crash { program, after_writes })
+                Input::Once(OneOffFault::Crash { program, after_writes })
             }
-            _ => Input::Fault(Fault::ClockStep(self.random.one_of(&[span, -span]))),
+            _ => Input::Once(OneOffFault::ClockStep(self.random.one_of(&[span, -span]))),
         }
     }
 }

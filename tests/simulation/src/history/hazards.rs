@@ -9,15 +9,16 @@ use mcm_provider::Code;
 use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
-    DriverFault, Fault, Input, Lookup, NodeNames, PodKind, Program, Setup, Spell, Strategy,
+    DriverFault, HistorySetup, Input, Lookup, NodeNames, OneOffFault, PodKind, PoolStrategy,
+    ProgramId, TimedFault,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
 
 /// Inputs, each with the time until the next.
-pub(super) type Script = Vec<(Input, Millis)>;
+pub(super) type HazardInputs = Vec<(Input, Millis)>;
 
-type Hazard = fn(&mut Setup, &mut Random) -> Script;
+type Hazard = fn(&mut HistorySetup, &mut Random) -> HazardInputs;
 
 const HAZARDS: &[Hazard] = &[
     restore,
@@ -47,7 +48,7 @@ const HAZARDS: &[Hazard] = &[
     migration,
 ];
 
-pub(super) fn draw(setup: &mut Setup, random: &mut Random) -> Script {
+pub(super) fn draw(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     random.one_of(HAZARDS)(setup, random)
 }
 
@@ -59,99 +60,102 @@ fn pool(action: P) -> Input {
     Input::Pool(0, action)
 }
 
-fn moment(random: &mut Random) -> Millis {
+fn pause(random: &mut Random) -> Millis {
     let longest = random.one_of(&[100, 5 * SECOND, 40 * SECOND]);
     random.within(0..=longest)
 }
 
 fn closed_budget(span: Millis) -> (Input, Millis) {
-    (Input::Spell(Spell::ClosedBudget { misconfigured: false }, span), 0)
+    (Input::Timed(TimedFault::ClosedBudget { misconfigured: false }, span), 0)
 }
 
-/// Something that makes or takes a machine.
+/// An input that creates or deletes a machine.
 fn change(random: &mut Random) -> Input {
     random.one_of(&[first(M::Delete), pool(P::Roll(1)), pool(P::Scale(4)), pool(P::Scale(1))])
 }
 
-fn restore(setup: &mut Setup, random: &mut Random) -> Script {
+fn restore(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.busy_percent = 90;
     let side = random.one_of(&[Side::Control, Side::Target]);
     let age = random.within(SECOND..=2 * MINUTE);
     vec![
         (change(random), random.within(0..=age)),
-        (Input::Fault(Fault::Restore { side, age }), moment(random)),
+        (Input::Once(OneOffFault::Restore { side, age }), pause(random)),
         (change(random), 25 * SECOND),
         (Input::Machine(random.below(5), M::Delete), 0),
     ]
 }
 
 /// The Node recovers while the watch is silent, and the health timeout runs out meanwhile.
-fn recovery_behind_a_restore(setup: &mut Setup, random: &mut Random) -> Script {
+fn recovery_behind_a_restore(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.health_timeout = 30 * SECOND;
     let age = random.within(5 * SECOND..=30 * SECOND);
     vec![
         (first(M::Break(Some(10 * SECOND))), 3 * SECOND),
-        (Input::Fault(Fault::Restore { side: Side::Target, age }), 0),
+        (Input::Once(OneOffFault::Restore { side: Side::Target, age }), 0),
     ]
 }
 
-fn wrong_target(setup: &mut Setup, random: &mut Random) -> Script {
+fn wrong_target(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.pools[0].replicas = random.within(3..=4);
     setup.busy_percent = 90;
-    vec![(Input::Spell(Spell::WrongTarget, random.within(MINUTE..=6 * MINUTE)), moment(random))]
+    vec![(Input::Timed(TimedFault::WrongTarget, random.within(MINUTE..=6 * MINUTE)), pause(random))]
 }
 
-fn crash_in_creation(setup: &mut Setup, random: &mut Random) -> Script {
+fn crash_in_creation(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.cloud.lookup = random.one_of(&[Lookup::OnlyById, Lookup::OnlyById, Lookup::ByIdOrName]);
     setup.busy_percent = 90;
-    let downtime = setup.creation_timeout + moment(random);
-    vec![(Input::Fault(Fault::CrashInCreation { downtime }), 0), (pool(P::AutoscalerUp), MINUTE)]
+    let downtime = setup.creation_timeout + pause(random);
+    vec![
+        (Input::Once(OneOffFault::CrashInCreation { downtime }), 0),
+        (pool(P::AutoscalerUp), MINUTE),
+    ]
 }
 
-fn duplicate_id(_: &mut Setup, random: &mut Random) -> Script {
+fn duplicate_id(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     let span = random.within(10 * SECOND..=5 * MINUTE);
-    vec![(Input::Spell(Spell::DuplicateIds, span), 0), (pool(P::AutoscalerUp), moment(random))]
+    vec![(Input::Timed(TimedFault::DuplicateIds, span), 0), (pool(P::AutoscalerUp), pause(random))]
 }
 
-fn odd_node_names(setup: &mut Setup, random: &mut Random) -> Script {
+fn odd_node_names(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     match random.percent(50) {
-        true => setup.cloud.tells_node_names = false,
+        true => setup.cloud.reports_node_names = false,
         false => setup.cloud.node_names = NodeNames::TooLongForALabel,
     }
     setup.busy_percent = 90;
-    vec![(first(M::Delete), moment(random))]
+    vec![(first(M::Delete), pause(random))]
 }
 
-fn respelt_ids(_: &mut Setup, random: &mut Random) -> Script {
-    vec![(Input::Fault(Fault::RespellIds), moment(random))]
+fn respelt_ids(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    vec![(Input::Once(OneOffFault::RespellIds), pause(random))]
 }
 
-fn mass_node_deletion(setup: &mut Setup, random: &mut Random) -> Script {
+fn mass_node_deletion(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.pools[0].replicas = random.within(3..=5);
-    vec![(Input::Fault(Fault::DeleteNodes(random.one_of(&[2, 3, 9]))), moment(random))]
+    vec![(Input::Once(OneOffFault::DeleteNodes(random.one_of(&[2, 3, 9]))), pause(random))]
 }
 
-fn no_health_timeout(setup: &mut Setup, random: &mut Random) -> Script {
+fn no_health_timeout(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.health_timeout = random.one_of(&[0, 0, -SECOND]);
-    vec![(first(M::Break(Some(SECOND + moment(random)))), 0)]
+    vec![(first(M::Break(Some(SECOND + pause(random)))), 0)]
 }
 
-fn absent_replicas(setup: &mut Setup, random: &mut Random) -> Script {
+fn absent_replicas(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.pools[0].is_autoscaled = random.percent(85);
-    vec![(pool(P::DropReplicas), moment(random))]
+    vec![(pool(P::DropReplicas), pause(random))]
 }
 
-fn mistyped_label(setup: &mut Setup, random: &mut Random) -> Script {
+fn mistyped_label(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.busy_percent = 90;
-    let mistype = first(M::MistypeNodeLabel { as_anothers: random.percent(50) });
-    let mut script = vec![(mistype, moment(random))];
-    script.extend(random.percent(70).then_some((first(M::Delete), 0)));
-    script
+    let mistype = first(M::MistypeNodeLabel { as_other_node: random.percent(50) });
+    let mut inputs = vec![(mistype, pause(random))];
+    inputs.extend(random.percent(70).then_some((first(M::Delete), 0)));
+    inputs
 }
 
-fn node_joins_at_a_hook(setup: &mut Setup, random: &mut Random) -> Script {
+fn node_joins_at_a_hook(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.busy_percent = 90;
-    let hook = M::Hook { before_drain: random.percent(20), span: MINUTE + 4 * moment(random) };
+    let hook = M::Hook { before_drain: random.percent(20), span: MINUTE + 4 * pause(random) };
     vec![
         (pool(P::AutoscalerUp), random.within(SECOND..=6 * SECOND)),
         (Input::NewestMachine(hook), 0),
@@ -159,98 +163,98 @@ fn node_joins_at_a_hook(setup: &mut Setup, random: &mut Random) -> Script {
     ]
 }
 
-fn hooks(setup: &mut Setup, random: &mut Random) -> Script {
+fn hooks(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.busy_percent = 90;
     let span = random.within(SECOND..=5 * MINUTE);
     let hook = M::Hook { before_drain: random.percent(50), span };
-    vec![(first(hook), moment(random)), (change(random), 0)]
+    vec![(first(hook), pause(random)), (change(random), 0)]
 }
 
-fn return_to_an_overdue_machine(setup: &mut Setup, random: &mut Random) -> Script {
-    let away = setup.health_timeout.max(0) + moment(random);
+fn return_to_an_overdue_machine(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    let away = setup.health_timeout.max(0) + pause(random);
     vec![
         (first(M::Break(Some(away + MINUTE))), 2 * SECOND),
-        (Input::Spell(Spell::Down(Program::Machines), away), 0),
+        (Input::Timed(TimedFault::Down(ProgramId::Machines), away), 0),
     ]
 }
 
-fn return_to_an_overdue_drain(setup: &mut Setup, random: &mut Random) -> Script {
+fn return_to_an_overdue_drain(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.busy_percent = 90;
-    let away = setup.drain_timeout + moment(random);
+    let away = setup.drain_timeout + pause(random);
     vec![
         closed_budget(away + 2 * MINUTE),
-        (Input::Spell(Spell::Down(Program::Machines), away), 0),
+        (Input::Timed(TimedFault::Down(ProgramId::Machines), away), 0),
         (first(M::Delete), 0),
     ]
 }
 
-fn skewed_kubelets(setup: &mut Setup, random: &mut Random) -> Script {
+fn skewed_kubelets(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.kubelet_skew = random.one_of(&[-10 * MINUTE, -10 * MINUTE, 10 * MINUTE]);
     setup.busy_percent = 90;
     vec![
         closed_budget(3 * MINUTE),
-        (first(M::Delete), moment(random)),
+        (first(M::Delete), pause(random)),
         (first(M::Break(Some(MINUTE))), 0),
     ]
 }
 
-fn silent_orphan(setup: &mut Setup, random: &mut Random) -> Script {
+fn silent_orphan(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.orphan_grace = MINUTE;
     setup.has_odd_pods = random.percent(40);
     vec![
-        (Input::Fault(Fault::StrayVm), 0),
-        (Input::Fault(Fault::StrayVm), 30 * SECOND),
-        (Input::Spell(Spell::SilentOrphans, 5 * MINUTE), 0),
+        (Input::Once(OneOffFault::StrayVm), 0),
+        (Input::Once(OneOffFault::StrayVm), 30 * SECOND),
+        (Input::Timed(TimedFault::SilentOrphans, 5 * MINUTE), 0),
         // A new process lists the VMs at once.
-        (Input::Spell(Spell::Down(Program::Machines), SECOND), 0),
+        (Input::Timed(TimedFault::Down(ProgramId::Machines), SECOND), 0),
     ]
 }
 
-fn unlabelled_pool(setup: &mut Setup, random: &mut Random) -> Script {
+fn unlabelled_pool(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.pools[0].has_name_label = false;
     setup.pools[0].replicas = random.within(3..=4);
     let span = setup.health_timeout.max(0) + MINUTE;
     match random.percent(50) {
-        true => vec![(Input::Spell(Spell::Partition(Some(0)), span), 0)],
+        true => vec![(Input::Timed(TimedFault::Partition(Some(0)), span), 0)],
         false => (0..3).map(|nth| (Input::Machine(nth, M::Break(Some(span))), 0)).collect(),
     }
 }
 
-fn false_not_found(_: &mut Setup, random: &mut Random) -> Script {
+fn false_not_found(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     let fault = DriverFault { code: Some(Code::NotFound), percent: 100, only_changes: true };
-    let spell = random.one_of(&[Spell::Driver(fault), Spell::BlindCloud]);
-    vec![(Input::Spell(spell, 20 * SECOND + moment(random)), 0), (first(M::Delete), 0)]
+    let fault = random.one_of(&[TimedFault::Driver(fault), TimedFault::BlindCloud]);
+    vec![(Input::Timed(fault, 20 * SECOND + pause(random)), 0), (first(M::Delete), 0)]
 }
 
-fn restored_manifest(setup: &mut Setup, random: &mut Random) -> Script {
+fn restored_manifest(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.cloud.names_are_unique = random.percent(80);
     setup.cloud.node_names = random.one_of(&[NodeNames::Address, setup.cloud.node_names]);
     setup.cloud.lookup = random.one_of(&[Lookup::OnlyById, Lookup::OnlyById, Lookup::ByIdOrName]);
-    vec![(first(M::RestoreFromManifest), moment(random))]
+    vec![(first(M::RestoreFromManifest), pause(random))]
 }
 
-fn twins(setup: &mut Setup, random: &mut Random) -> Script {
+fn twins(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.cloud.names_are_unique = false;
     setup.cloud.is_slow_to_list = true;
     setup.cloud.lookup = random.one_of(&[Lookup::OnlyByName, Lookup::ByIdOrName]);
     setup.cloud.node_names = random.one_of(&[NodeNames::Machine, NodeNames::Address]);
-    let crash = Fault::CrashInCreation { downtime: 4 * SECOND };
-    vec![(Input::Fault(crash), 0), (pool(P::AutoscalerUp), MINUTE)]
+    let crash = OneOffFault::CrashInCreation { downtime: 4 * SECOND };
+    vec![(Input::Once(crash), 0), (pool(P::AutoscalerUp), MINUTE)]
 }
 
-fn odd_pods(setup: &mut Setup, random: &mut Random) -> Script {
+fn odd_pods(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     setup.has_odd_pods = true;
     setup.busy_percent = 90;
     let mut bind = || (first(M::BindPod(random.one_of(&PodKind::ALL))), 2 * SECOND);
     vec![bind(), bind(), (first(M::BindPod(PodKind::WithVolume)), 0), (first(M::Delete), 0)]
 }
 
-fn in_place_update(setup: &mut Setup, random: &mut Random) -> Script {
-    setup.pools[0].strategy = Strategy::InPlace { surge: random.one_of(&["0", "0", "1"]) };
+fn in_place_update(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    setup.pools[0].strategy = PoolStrategy::InPlace { surge: random.one_of(&["0", "0", "1"]) };
     setup.busy_percent = 90;
-    vec![(pool(P::Roll(2)), moment(random))]
+    vec![(pool(P::Roll(2)), pause(random))]
 }
 
-fn migration(_: &mut Setup, random: &mut Random) -> Script {
-    vec![(Input::Fault(Fault::Migration), MINUTE + moment(random))]
+fn migration(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    vec![(Input::Once(OneOffFault::Migration), MINUTE + pause(random))]
 }

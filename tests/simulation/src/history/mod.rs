@@ -8,42 +8,42 @@ use mcm_core::{Kind, Side};
 use mcm_provider::Code;
 
 pub(crate) use self::setup::{
-    CloudStyle, Lookup, NodeNames, Pool, Setup, Strategy, pool_name, template,
+    CloudBehavior, HistorySetup, Lookup, NodeNames, Pool, PoolStrategy, pool_name, template,
 };
 use crate::clock::Millis;
 
 #[derive(Clone, Debug)]
 pub(crate) struct History {
     /// Seeds the latencies until the first entry.
-    pub(crate) noise: u64,
-    pub(crate) setup: Setup,
+    pub(crate) latency_seed: u64,
+    pub(crate) setup: HistorySetup,
     pub(crate) entries: Vec<Entry>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub(crate) at: Millis,
-    /// Seeds the latencies from here on, so that dropping an earlier entry disturbs little.
-    pub(crate) noise: u64,
+    /// Reseeds the latencies, so that dropping an earlier entry changes the run little.
+    pub(crate) latency_seed: u64,
     pub(crate) input: Input,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Input {
-    /// Something done to a deployment, by its number.
+    /// An action on a deployment, by its number.
     Pool(usize, PoolAction),
-    /// Something done to the n-th oldest Machine, counting round.
+    /// An action on the n-th oldest Machine, modulo their number.
     Machine(usize, MachineAction),
     NewestMachine(MachineAction),
     /// A fault that lasts for a time.
-    Spell(Spell, Millis),
-    Fault(Fault),
+    Timed(TimedFault, Millis),
+    Once(OneOffFault),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PoolAction {
     Scale(i64),
-    /// To this version of the template.
+    /// Rolls out this version of the template.
     Roll(i64),
     Pause(bool),
     RollBack,
@@ -53,7 +53,7 @@ pub(crate) enum PoolAction {
     },
     AutoPreserve(i64),
     AutoscalerUp,
-    /// As applying a manifest without a count does.
+    /// Removes `spec.replicas`, as applying a manifest without it does.
     DropReplicas,
     DeleteOldestSet,
     Delete,
@@ -73,17 +73,17 @@ pub(crate) enum MachineAction {
     AutoscalerDown,
     BindPod(PodKind),
     MistypeNodeLabel {
-        as_anothers: bool,
+        as_other_node: bool,
     },
-    /// A hook that is there for this long.
+    /// Adds a lifecycle hook, and removes it after `span`.
     Hook {
         before_drain: bool,
         span: Millis,
     },
     RestoreFromManifest,
-    /// Its kubelet is not heard for this long.
+    /// The kubelet sends no heartbeat for this long.
     Silence(Millis),
-    /// Its kubelet reports trouble for this long, or for good.
+    /// The kubelet reports `NotReady` for this long, or for ever.
     Break(Option<Millis>),
     VanishVm,
 }
@@ -92,9 +92,9 @@ pub(crate) enum MachineAction {
 pub(crate) enum PodKind {
     Plain,
     WithVolume,
-    /// It tolerates every taint, and its successor comes back to the same Node.
+    /// The pod tolerates every taint, and its successor comes back to the same Node.
     Tolerating,
-    /// Its containers have ended, and a finalizer keeps it.
+    /// The pod's containers have ended, and a finalizer keeps it.
     Finished,
     OfDaemonSet,
 }
@@ -105,14 +105,18 @@ impl PodKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Program {
+pub(crate) enum ProgramId {
     Machines,
     Sets,
 }
 
+impl ProgramId {
+    pub(crate) const ALL: [Self; 2] = [Self::Machines, Self::Sets];
+}
+
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Spell {
-    WatchHeld(Program, Kind),
+pub(crate) enum TimedFault {
+    WatchHeld(ProgramId, Kind),
     /// Conflicts, refusals and lost replies.
     FlakyApi,
     SlowApi,
@@ -120,16 +124,16 @@ pub(crate) enum Spell {
     Driver(DriverFault),
     LateListings,
     BlindCloud,
-    /// The kubelets of one deployment, or all, are not heard.
+    /// The kubelets of one deployment, or of all, send no heartbeat.
     Partition(Option<usize>),
     NodesNeverJoin,
-    /// The kubelets of VMs without a Machine are not heard.
+    /// The kubelets of VMs without a Machine send no heartbeat.
     SilentOrphans,
     /// A creation makes no VM, and answers with the ID of a running one.
     DuplicateIds,
     /// The machine controller runs with the kubeconfig of an empty cluster.
     WrongTarget,
-    Down(Program),
+    Down(ProgramId),
     ClosedBudget {
         misconfigured: bool,
     },
@@ -139,18 +143,18 @@ pub(crate) enum Spell {
 pub(crate) struct DriverFault {
     /// `None` is a hang.
     pub(crate) code: Option<Code>,
-    /// The share of calls that it hits.
+    /// The share of calls that the fault hits.
     pub(crate) percent: u64,
-    /// It spares the calls that change nothing.
+    /// The fault spares read-only calls.
     pub(crate) only_changes: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Fault {
-    Relist(Program, Kind),
+pub(crate) enum OneOffFault {
+    Relist(ProgramId, Kind),
     /// The process is killed just after that many more writes, or at once.
     Crash {
-        program: Program,
+        program: ProgramId,
         after_writes: u32,
     },
     /// A VM for which there never was a Machine.
@@ -168,6 +172,6 @@ pub(crate) enum Fault {
     Migration,
     /// A new version of the driver lists the IDs in another spelling.
     RespellIds,
-    /// Up to this many, in one command.
+    /// Deletes up to this many Nodes with one command.
     DeleteNodes(usize),
 }

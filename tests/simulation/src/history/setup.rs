@@ -9,9 +9,9 @@ use crate::clock::{MINUTE, Millis, SECOND};
 use crate::server::NAMESPACE;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Setup {
+pub(crate) struct HistorySetup {
     pub(crate) pools: Vec<Pool>,
-    pub(crate) cloud: CloudStyle,
+    pub(crate) cloud: CloudBehavior,
     pub(crate) creation_timeout: Millis,
     pub(crate) health_timeout: Millis,
     pub(crate) drain_timeout: Millis,
@@ -23,16 +23,16 @@ pub(crate) struct Setup {
     pub(crate) delete_retained_nodes: bool,
     /// The share of new Nodes that get a pod at once.
     pub(crate) busy_percent: u64,
-    /// Whether those pods are of every kind.
+    /// Whether a new Node's pod may be of any `PodKind`.
     pub(crate) has_odd_pods: bool,
     /// How far the kubelets' clocks are ahead.
     pub(crate) kubelet_skew: Millis,
-    /// Whether the cluster is deleted once it has come to rest.
+    /// Whether the cluster is deleted once it has converged.
     pub(crate) teardown: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CloudStyle {
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CloudBehavior {
     /// A second creation returns the first VM.
     pub(crate) names_are_unique: bool,
     pub(crate) needs_initialization: bool,
@@ -40,20 +40,22 @@ pub(crate) struct CloudStyle {
     pub(crate) is_slow_to_list: bool,
     pub(crate) lists_all_classes: bool,
     pub(crate) node_names: NodeNames,
-    pub(crate) tells_node_names: bool,
+    pub(crate) reports_node_names: bool,
     pub(crate) lookup: Lookup,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum NodeNames {
+    #[default]
     Machine,
     Address,
     TooLongForALabel,
 }
 
 /// How the driver finds a Machine's VM.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Lookup {
+    #[default]
     ByIdOrName,
     /// Only a deletion falls back on the name.
     OnlyById,
@@ -63,20 +65,20 @@ pub(crate) enum Lookup {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pool {
     pub(crate) replicas: i64,
-    pub(crate) strategy: Strategy,
+    pub(crate) strategy: PoolStrategy,
     /// The cap, if the policy is `Retain`.
     pub(crate) retain: Option<i64>,
     pub(crate) auto_preserve: i64,
     pub(crate) replacement_limit: Option<&'static str>,
     pub(crate) keeps_old_sets: bool,
-    /// Whether it has the autoscaler's bounds.
+    /// Whether the deployment has the autoscaler's bounds.
     pub(crate) is_autoscaled: bool,
-    /// Whether its machines have Gardener's label `name`.
+    /// Whether the machines have Gardener's label `name`.
     pub(crate) has_name_label: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Strategy {
+pub(crate) enum PoolStrategy {
     Recreate,
     Rolling { surge: &'static str, unavailable: &'static str },
     InPlace { surge: &'static str },
@@ -94,7 +96,7 @@ pub(crate) fn template(version: i64) -> Value {
     })
 }
 
-impl Setup {
+impl HistorySetup {
     pub(crate) fn machine_settings(&self) -> MachineSettings {
         let span = SignedDuration::from_millis;
         let mut settings = MachineSettings::default();
@@ -124,12 +126,12 @@ impl Pool {
     pub(crate) fn manifest(&self, name: &str) -> Value {
         let amount = |text: &str| text.parse::<i64>().map_or(json!(text), Value::from);
         let strategy = match self.strategy {
-            Strategy::Recreate => json!({"type": "Recreate"}),
-            Strategy::Rolling { surge, unavailable } => json!({
+            PoolStrategy::Recreate => json!({"type": "Recreate"}),
+            PoolStrategy::Rolling { surge, unavailable } => json!({
                 "type": "RollingUpdate",
                 "rollingUpdate": {"maxSurge": amount(surge), "maxUnavailable": amount(unavailable)},
             }),
-            Strategy::InPlace { surge } => json!({
+            PoolStrategy::InPlace { surge } => json!({
                 "type": "InPlaceUpdate",
                 "inPlaceUpdate": {"maxSurge": amount(surge), "maxUnavailable": 1, "orchestrationType": "Auto"},
             }),
@@ -137,7 +139,7 @@ impl Pool {
         let key = if self.has_name_label { "name" } else { "app" };
         let mut manifest = json!({"metadata": {"name": name}, "spec": {"template": template(0)}});
         // A merge leaves out the members that are null.
-        let rest = json!({
+        let fields = json!({
             "metadata": {"namespace": NAMESPACE, "annotations": {
                 annotation::RECLAIM_POLICY: self.retain.map(|_| "Retain"),
                 annotation::MAX_RETAINED_MACHINES: self.retain.map(|cap| cap.to_string()),
@@ -154,7 +156,7 @@ impl Pool {
                 "template": {"metadata": {"labels": {key: name}}},
             },
         });
-        json_patch::merge(&mut manifest, &rest);
+        json_patch::merge(&mut manifest, &fields);
         manifest
     }
 }

@@ -1,47 +1,51 @@
-//! When so many machines are out of reach that none may be given up.
+//! The outage brake: when so many machines are unreachable that none may be replaced.
 
 use mcm_core::Kind;
 
-use crate::history::Setup;
+use crate::history::HistorySetup;
 use crate::store::Moment;
-use crate::stored::Record;
+use crate::stored::Stored;
 
-/// Fewer lost machines are no outage.
-pub(super) const FEWEST: usize = 3;
+/// An outage takes at least this many lost machines.
+pub(super) const MIN_LOST: usize = 3;
 
 /// The outage brake: the machine and most of its neighbours are silent or have no Node.
-pub(super) fn holds(setup: &Setup, machine: &Record, moment: Moment<'_>) -> bool {
-    is_among_most(setup, machine, moment, |node| node.readiness() == "Unknown")
+pub(super) fn holds(setup: &HistorySetup, machine: &Stored, moment: Moment<'_>) -> bool {
+    is_in_outage(setup, machine, moment, |node| node.readiness() == "Unknown")
 }
 
 pub(crate) fn holds_counting_deleted_nodes(
-    setup: &Setup,
-    machine: &Record,
+    setup: &HistorySetup,
+    machine: &Stored,
     moment: Moment<'_>,
 ) -> bool {
-    is_among_most(setup, machine, moment, |n| n.is_deleting() || n.readiness() == "Unknown")
+    is_in_outage(setup, machine, moment, |n| n.is_deleting() || n.readiness() == "Unknown")
 }
 
 /// The machine and most of its neighbours have lost their Node.
-pub(super) fn holds_for_deleted_nodes(setup: &Setup, machine: &Record, moment: Moment<'_>) -> bool {
-    is_among_most(setup, machine, moment, Record::is_deleting)
+pub(super) fn holds_for_deleted_nodes(
+    setup: &HistorySetup,
+    machine: &Stored,
+    moment: Moment<'_>,
+) -> bool {
+    is_in_outage(setup, machine, moment, Stored::is_deleting)
 }
 
-fn is_among_most(
-    setup: &Setup,
-    machine: &Record,
+fn is_in_outage(
+    setup: &HistorySetup,
+    machine: &Stored,
     moment: Moment<'_>,
-    is_lost: impl Fn(&Record) -> bool,
+    is_lost: impl Fn(&Stored) -> bool,
 ) -> bool {
     let percent = usize::from(setup.outage_percent);
     let counts =
-        |m: &Record| m.past.joined && !m.is_deleting() && !m.is_retained() && !m.is_failed();
-    let is_lost = |member: &Record| moment.node_of(member).is_none_or(&is_lost);
+        |m: &Stored| m.past.joined && !m.is_deleting() && !m.is_retained() && !m.is_failed();
+    let is_lost = |member: &Stored| moment.node_of(member).is_none_or(&is_lost);
     let is_outage = |only_group: bool| {
         let members = moment.all(Kind::Machine).filter(|member| counts(member));
         let members = members.filter(|member| !only_group || moment.share_a_group(machine, member));
         let (joined, lost) = members.fold((0, 0), |(j, l), m| (j + 1, l + usize::from(is_lost(m))));
-        lost >= FEWEST && lost * 100 >= joined * percent
+        lost >= MIN_LOST && lost * 100 >= joined * percent
     };
     percent > 0 && counts(machine) && is_lost(machine) && (is_outage(true) || is_outage(false))
 }

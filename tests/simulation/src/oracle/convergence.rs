@@ -5,10 +5,10 @@ use mcm_core::Kind;
 
 use super::Invariant::{self, Convergence, Leak, Retention};
 use super::Violation;
-use crate::cloud::Cloud;
-use crate::history::Setup;
+use crate::cloud::CloudModel;
+use crate::history::HistorySetup;
 use crate::store::Moment;
-use crate::stored::{Record, items};
+use crate::stored::{Stored, items};
 
 const KINDS: [Kind; 7] = {
     use Kind::*;
@@ -16,10 +16,14 @@ const KINDS: [Kind; 7] = {
 };
 
 fn require(holds: bool, invariant: Invariant, name: &str, what: &str) -> Result<(), Violation> {
-    if holds { Ok(()) } else { Err(invariant.broken(format!("at rest, {name} {what}"))) }
+    if holds { Ok(()) } else { Err(invariant.broken(format!("after the faults, {name} {what}"))) }
 }
 
-pub(crate) fn at_spec(now: Moment<'_>, cloud: &Cloud, setup: &Setup) -> Result<(), Violation> {
+pub(crate) fn at_spec(
+    now: Moment<'_>,
+    cloud: &CloudModel,
+    setup: &HistorySetup,
+) -> Result<(), Violation> {
     for object in KINDS.into_iter().flat_map(|kind| now.all(kind)) {
         require(!object.is_deleting(), Leak, object.name(), "is still held by a finalizer")?;
         require(object.label(label::FREEZE).is_none(), Convergence, object.name(), "is frozen")?;
@@ -46,7 +50,7 @@ pub(crate) fn at_spec(now: Moment<'_>, cloud: &Cloud, setup: &Setup) -> Result<(
         .try_for_each(|token| require(false, Leak, token.name(), "remains"))
 }
 
-pub(crate) fn nothing_left(now: Moment<'_>, cloud: &Cloud) -> Result<(), Violation> {
+pub(crate) fn nothing_left(now: Moment<'_>, cloud: &CloudModel) -> Result<(), Violation> {
     let objects = KINDS.into_iter().flat_map(|kind| now.all(kind)).map(|object| object.name());
     let mut remains = objects.chain(cloud.existing().map(|(_, vm)| vm.id.as_str()));
     remains.try_for_each(|name| require(false, Leak, name, "has outlived the teardown"))
@@ -54,9 +58,9 @@ pub(crate) fn nothing_left(now: Moment<'_>, cloud: &Cloud) -> Result<(), Violati
 
 fn check_machine(
     now: Moment<'_>,
-    cloud: &Cloud,
-    setup: &Setup,
-    machine: &Record,
+    cloud: &CloudModel,
+    setup: &HistorySetup,
+    machine: &Stored,
 ) -> Result<(), Violation> {
     let (name, node) = (machine.name(), now.node_of(machine));
     require(machine.expiry().is_none(), Convergence, name, "is preserved beyond its time")?;
@@ -64,29 +68,34 @@ fn check_machine(
     let vm = cloud.with_id(machine.provider_id());
     if machine.is_retained() {
         require(vm.is_some_and(|vm| vm.exists || vm.vanished), Retention, name, "has lost its VM")?;
-        let fenced = |node: &Record| {
+        let is_out_of_service = |node: &Stored| {
             node.taints().any(|key| key == taint::PRESERVED)
                 && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
                 && !setup.delete_retained_nodes
         };
-        return require(node.is_none_or(fenced), Retention, name, "has a Node that is in service");
+        return require(
+            node.is_none_or(is_out_of_service),
+            Retention,
+            name,
+            "has a Node that is in service",
+        );
     }
     // A running machine that takes over the twin on which its Node runs does not initialise it.
     let mut twins = cloud.vms.iter().filter(|twin| twin.machine == name);
-    let is_taken_over = twins.any(|twin| twin.initialized || twin.passed_off);
+    let is_taken_over = twins.any(|twin| twin.initialized || twin.init_waived);
     require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
     require(machine.phase() == "Running", Convergence, name, "is not running")?;
     require(
-        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.passed_off || is_taken_over)),
+        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.init_waived || is_taken_over)),
         Convergence,
         name,
         "has no fit VM",
     )?;
-    let is_fit = |n: &Record| n.readiness() == "True" && n.provider_id() == machine.provider_id();
-    require(node.is_some_and(is_fit), Convergence, name, "has no ready Node")
+    let is_ready = |n: &Stored| n.readiness() == "True" && n.provider_id() == machine.provider_id();
+    require(node.is_some_and(is_ready), Convergence, name, "has no ready Node")
 }
 
-fn check_deployment(now: Moment<'_>, deployment: &Record) -> Result<(), Violation> {
+fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violation> {
     let (name, json) = (deployment.name(), &deployment.json);
     let version = json["spec"]["template"]["metadata"]["annotations"]["version"].as_str();
     let sets = now.children(Kind::MachineSet, deployment);
@@ -98,22 +107,22 @@ fn check_deployment(now: Moment<'_>, deployment: &Record) -> Result<(), Violatio
         name,
         "has the wrong number of machines",
     )?;
-    let is_current = |set: &Record| {
+    let is_current = |set: &Stored| {
         set.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str() == version
     };
     let mut sets = machines.iter().filter_map(|machine| now.owner_of(Kind::MachineSet, machine));
     let current = sets.all(|set| is_current(set));
     require(current, Convergence, name, "has machines of an old template")?;
     let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
-    let told = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
+    let is_accurate = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
         && json["status"]["observedGeneration"] == json["metadata"]["generation"];
-    require(told, Convergence, name, "has a status that is not true")?;
+    require(is_accurate, Convergence, name, "has a status that is not true")?;
     let pending = deployment.annotation(annotation::TRIGGER_DELETION).is_some()
         || !json["spec"]["rollbackTo"].is_null();
     require(!pending, Convergence, name, "has a request that was never carried out")
 }
 
-fn check_node(now: Moment<'_>, cloud: &Cloud, node: &Record) -> Result<(), Violation> {
+fn check_node(now: Moment<'_>, cloud: &CloudModel, node: &Stored) -> Result<(), Violation> {
     let (name, machine) = (node.name(), now.machine_with(node.provider_id()));
     let has_vm = cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
     require(machine.is_some() || has_vm, Leak, name, "has outlived its Machine and VM")?;

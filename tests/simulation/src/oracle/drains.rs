@@ -3,11 +3,11 @@
 use mcm_api::keys::{annotation, label};
 use mcm_core::{Key, Kind, Queue, Request, Side};
 
-use super::{Invariant, Oracle, Scene, Verdict};
+use super::{Invariant, Judgement, Oracle, OracleContext};
 use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::store::Moment;
-use crate::stored::Record;
+use crate::stored::Stored;
 
 /// A stored time is cut to seconds, and is written one slow request before the try that it marks.
 const SLACK: Millis = 8 * SECOND;
@@ -15,12 +15,12 @@ const SLACK: Millis = 8 * SECOND;
 const MAX_RETURNS: u32 = 4;
 
 /// Whether the machine's Node is to be emptied.
-fn is_leaving_service(machine: &Record, moment: Moment<'_>) -> bool {
+fn is_leaving_service(machine: &Stored, moment: Moment<'_>) -> bool {
     machine.is_deleting() || is_drained_without_deletion(machine, moment)
 }
 
-fn is_drained_without_deletion(machine: &Record, moment: Moment<'_>) -> bool {
-    let is_selected = |node: &Record| node.label(label::SELECTED_FOR_UPDATE).is_some();
+fn is_drained_without_deletion(machine: &Stored, moment: Moment<'_>) -> bool {
+    let is_selected = |node: &Stored| node.label(label::SELECTED_FOR_UPDATE).is_some();
     machine.is_failed()
         || machine.retained_for().is_some()
         || moment.node_of(machine).is_some_and(is_selected)
@@ -42,27 +42,29 @@ impl Oracle {
             self.drain_began.entry(key.name.to_string()).or_insert(clock.apparent());
         }
         if let Request::Evict { object, .. } = request {
-            self.evicted_from.extend(now.get(Kind::Pod, &object.name).map(|p| p.host().to_owned()));
+            self.evicted_from
+                .extend(now.get(Kind::Pod, &object.name).map(|p| p.node_name().to_owned()));
         }
     }
 
     pub(super) fn judge_pod_removal(
         &self,
-        scene: &Scene<'_>,
-        pod: &Record,
+        ctx: &OracleContext<'_>,
+        pod: &Stored,
         bypass: bool,
-    ) -> Verdict {
+    ) -> Judgement {
         let broken = |why: &str| {
-            let detail = format!("{} was removed from {}, but {why}", pod.name(), pod.host());
+            let detail = format!("{} was removed from {}, but {why}", pod.name(), pod.node_name());
             Err(Invariant::DisruptionBudget.broken(detail))
         };
-        let machines = || scene.watched().filter_map(|at| Some((at.machine_on(pod.host())?, at)));
-        let is_at_hook = |machine: &Record, moment| {
+        let machines =
+            || ctx.watched().filter_map(|at| Some((at.machine_on(pod.node_name())?, at)));
+        let is_at_hook = |machine: &Stored, moment| {
             machine.has_hook(annotation::PRE_DRAIN_HOOK_PREFIX)
                 && !is_drained_without_deletion(machine, moment)
         };
         // Machines and Nodes come by different watches, and a restore may undo one of them alone.
-        let is_leaving = |machine| scene.watched().any(|at| is_leaving_service(machine, at));
+        let is_leaving = |machine| ctx.watched().any(|at| is_leaving_service(machine, at));
         if !machines().any(|(machine, _)| is_leaving(machine)) {
             return broken("its machine is in service");
         } else if machines().all(|(machine, moment)| is_at_hook(machine, moment)) {
@@ -75,72 +77,72 @@ impl Oracle {
             return Ok(Some(Feature::Eviction));
         }
         let refusals = self.refused_evictions.get(pod.name()).copied().unwrap_or(0);
-        let forced = machines().find_map(|(machine, _)| self.force(scene, machine, pod));
-        match forced.or((refusals >= scene.setup.max_evictions).then_some(Feature::EvictionLimit)) {
+        let forced = machines().find_map(|(machine, _)| self.force(ctx, machine, pod));
+        match forced.or((refusals >= ctx.setup.max_evictions).then_some(Feature::EvictionLimit)) {
             None => broken("nothing forces the drain"),
             reason => Ok(reason),
         }
     }
 
     /// What allows the machine's drain to disregard this pod's budget.
-    fn force(&self, scene: &Scene<'_>, machine: &Record, pod: &Record) -> Option<Feature> {
+    fn force(&self, ctx: &OracleContext<'_>, machine: &Stored, pod: &Stored) -> Option<Feature> {
         let key = if machine.is_deleting() { label::FORCE_DELETION } else { label::FORCE_DRAIN };
         let began = self.drain_began.get(machine.name());
-        let is_overdue = began.is_some_and(|began| {
-            scene.clock.apparent() + SLACK >= began + scene.setup.drain_timeout
-        });
+        let is_overdue = began
+            .is_some_and(|began| ctx.clock.apparent() + SLACK >= began + ctx.setup.drain_timeout);
         if machine.label(key) == Some("True") {
             Some(Feature::ForceLabel)
-        } else if is_overdue && self.evicted_from.contains(pod.host()) {
+        } else if is_overdue && self.evicted_from.contains(pod.node_name()) {
             Some(Feature::DrainTimeout)
         } else {
-            is_dead(scene, pod.host()).then_some(Feature::DeadNode)
+            is_dead(ctx, pod.node_name()).then_some(Feature::DeadNode)
         }
     }
 }
 
 /// Whether the Node has truly not been ready for five minutes, or nothing runs under its name.
-pub(super) fn is_dead(scene: &Scene<'_>, node: &str) -> bool {
-    let is_dead = |node: &Record| {
+pub(super) fn is_dead(ctx: &OracleContext<'_>, node: &str) -> bool {
+    let is_dead = |node: &Stored| {
         let since = node.past.not_ready_since;
-        since.is_some_and(|since| scene.clock.apparent() + SECOND >= since + 5 * MINUTE)
+        since.is_some_and(|since| ctx.clock.apparent() + SECOND >= since + 5 * MINUTE)
     };
-    let last = scene.store.versions(Kind::Node, node).last();
+    let last = ctx.store.versions(Kind::Node, node).last();
     // A restore may show the Node as ready for a moment, although its kubelet has not said so.
-    let is_undone = |revision| scene.store.was_restored_since(Side::Target, revision);
-    let undone = scene.store.versions(Kind::Node, node).filter(|(at, _)| is_undone(*at)).last();
+    let is_undone = |revision| ctx.store.was_restored_since(Side::Target, revision);
+    let undone = ctx.store.versions(Kind::Node, node).filter(|(at, _)| is_undone(*at)).last();
     let is_down = last.is_some_and(|(_, node)| node.readiness() != "True");
-    !scene.cloud.existing().any(|(_, vm)| vm.node == node)
+    !ctx.cloud.existing().any(|(_, vm)| vm.node == node)
         || (is_down && undone.is_some_and(|(_, node)| is_dead(node)))
         || last.is_some_and(|(_, node)| is_dead(node))
-        || scene.confirmable().any(|at| at.get(Kind::Node, node).is_some_and(|node| is_dead(node)))
+        || ctx.confirmable().any(|at| at.get(Kind::Node, node).is_some_and(|node| is_dead(node)))
 }
 
-/// A pod that a drain must wait for. One that has got past the cordon would only come back.
+/// A pod that a drain must wait for. One that was bound despite the cordon would only come back.
 pub(super) fn pod_to_drain<'a>(moment: Moment<'a>, node: &'a str) -> Option<&'a str> {
-    let fenced = moment.get(Kind::Node, node).and_then(|node| node.past.fenced);
-    let came_late = |pod: &Record| {
-        fenced
-            .is_some_and(|(revision, at)| pod.born > revision || pod.created() > Some(at - SECOND))
+    let closed = moment.get(Kind::Node, node).and_then(|node| node.past.unschedulable_since);
+    let came_late = |pod: &Stored| {
+        closed.is_some_and(|(revision, at)| {
+            pod.created_in > revision || pod.created() > Some(at - SECOND)
+        })
     };
     let mut pods = moment.pods_on(node).filter(|pod| pod.is_workload());
     pods.find(|pod| !(pod.tolerates_everything() && came_late(pod))).map(|pod| pod.name())
 }
 
 /// The agent may reboot a Node that it is given for an update in place.
-pub(super) fn judge_handover(scene: &Scene<'_>, node: &Record) -> Verdict {
-    let fenced = node.past.fenced.map(|(revision, _)| revision);
+pub(super) fn judge_handover(ctx: &OracleContext<'_>, node: &Stored) -> Judgement {
+    let closed = node.past.unschedulable_since.map(|(revision, _)| revision);
     let is_drained = |moment| pod_to_drain(moment, node.name()).is_none();
-    if fenced.is_some_and(|fenced| scene.since(fenced).any(is_drained)) {
+    if closed.is_some_and(|closed| ctx.since(closed).any(is_drained)) {
         return Ok(Some(Feature::UpdatedInPlace));
     }
     let detail = format!("{} was handed to its agent undrained", node.name());
     Err(Invariant::DisruptionBudget.broken(detail))
 }
 
-pub(super) fn judge_detachment(scene: &Scene<'_>, attachment: &Record) -> Verdict {
-    let mut machines = scene.watched().filter_map(|moment| moment.machine_on(attachment.host()));
-    let is_unused = scene.before.get(Kind::Pod, attachment.volume()).is_none();
+pub(super) fn judge_detachment(ctx: &OracleContext<'_>, attachment: &Stored) -> Judgement {
+    let mut machines = ctx.watched().filter_map(|moment| moment.machine_on(attachment.node_name()));
+    let is_unused = ctx.before.get(Kind::Pod, attachment.volume()).is_none();
     if machines.any(|machine| machine.is_deleting() && (is_unused || machine.is_forced())) {
         return Ok(Some(Feature::VolumeDetachedByForce));
     }

@@ -3,48 +3,47 @@
 use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
-use super::{Decision, Invariant, Oracle, Scene, Verdict, amount, brake};
+use super::{Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
 use crate::store::Moment;
-use crate::stored::Record;
+use crate::stored::Stored;
 
 impl Oracle {
-    pub(super) fn judge_failure(&mut self, scene: &Scene<'_>, machine: &Record) -> Verdict {
+    pub(super) fn judge_failure(&mut self, ctx: &OracleContext<'_>, machine: &Stored) -> Judgement {
         let broken = |invariant: Invariant, why: &str| {
             Err(invariant.broken(format!("Machine {} failed, but {why}", machine.name())))
         };
         let created = machine.created();
-        let (creation, health) = (scene.setup.creation_timeout, scene.setup.health_timeout);
-        let unhealthy = scene.confirmable().any(|moment| readiness(moment, machine) != "True");
+        let (creation, health) = (ctx.setup.creation_timeout, ctx.setup.health_timeout);
+        let unhealthy = ctx.confirmable().any(|moment| readiness(moment, machine) != "True");
         let has_watched = |start: Option<Millis>, timeout: Millis| {
-            let Decision { now, watching_for, .. } = scene.decision;
+            let Decision { now, watching_for, .. } = ctx.decision;
             let was_overdue = start.is_some_and(|start| start + timeout < now - watching_for);
             !was_overdue || watching_for >= timeout.min(5 * MINUTE)
         };
-        let has_node = scene.confirmable().all(|moment| moment.node_of(machine).is_some());
-        let own = || scene.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
+        let has_node = ctx.confirmable().all(|moment| moment.node_of(machine).is_some());
+        let own = || ctx.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
         let seems_without_vm = || {
             own().next().is_none()
-                || own()
-                    .any(|(_, vm)| machine.provider_id() != vm.id && scene.was_just_unlisted(vm))
+                || own().any(|(_, vm)| machine.provider_id() != vm.id && ctx.was_just_unlisted(vm))
         };
         match machine.phase() {
-            // A migration loses the status, and a machine that was kept is failed again.
-            "" | "Pending" if was_kept(scene, machine) => return Ok(None),
+            // A migration loses the status, so a preserved or retained machine is failed again.
+            "" | "Pending" if was_preserved_or_retained(ctx, machine) => return Ok(None),
             "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
                 return broken(Invariant::Failing, "it has joined, so its creation is over");
             }
             "" | "CrashLoopBackOff" | "Pending" if !unhealthy && !seems_without_vm() => {
                 return broken(Invariant::Failing, "its Node is healthy");
             }
-            "" | "CrashLoopBackOff" if scene.has_passed(created, creation * 3 / 4) => {
+            "" | "CrashLoopBackOff" if ctx.has_passed(created, creation * 3 / 4) => {
                 return Ok(Some(Feature::CreationTimeout));
             }
             "Pending" if has_node && !has_watched(created, creation) => {
                 return broken(Invariant::Failing, "the controller has only just begun to watch");
             }
-            "Pending" if scene.has_passed(created, creation) => {
+            "Pending" if ctx.has_passed(created, creation) => {
                 return Ok(Some(Feature::CreationTimeout));
             }
             "Unknown" if !unhealthy => return broken(Invariant::Failing, "its Node is healthy"),
@@ -52,33 +51,38 @@ impl Oracle {
             _ => return broken(Invariant::Failing, "its creation has not timed out"),
         }
 
-        let braked = scene.confirmable().all(|moment| brake::holds(scene.setup, machine, moment));
-        let vm = scene.cloud.with_id(machine.provider_id());
-        let seems_gone = scene.cloud.denied.contains(machine.name())
-            && vm.is_none_or(|vm| !vm.exists || (vm.overlooked && !braked));
+        let braked = ctx.confirmable().all(|moment| brake::holds(ctx.setup, machine, moment));
+        let vm = ctx.cloud.with_id(machine.provider_id());
+        let seems_gone = ctx.cloud.not_found.contains(machine.name())
+            && vm.is_none_or(|vm| !vm.exists || (vm.was_unlisted && !braked));
         if seems_gone {
             Ok(Some(Feature::MissingVm))
-        } else if health <= 0 || !scene.has_passed(machine.phase_since(), health) {
+        } else if health <= 0 || !ctx.has_passed(machine.phase_since(), health) {
             broken(Invariant::Failing, "its health timeout has not passed")
         } else if !has_watched(machine.phase_since(), health) {
             broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
-        } else if !scene.confirmable().any(|moment| self.has_turn(scene, machine, moment)) {
+        } else if !ctx.confirmable().any(|moment| self.has_replacement_slot(ctx, machine, moment)) {
             broken(Invariant::ReplacementLimit, "its group is replacing all that it may")
         } else {
-            self.failed_by_timeout.insert(machine.name().to_owned(), scene.store.revision);
+            self.failed_by_timeout.insert(machine.name().to_owned(), ctx.store.revision);
             Ok(Some(Feature::HealthTimeout))
         }
     }
 
     /// One replacement shows as a machine that leaves and as one that arrives, and counts once.
-    pub(super) fn has_turn(&self, scene: &Scene<'_>, machine: &Record, moment: Moment<'_>) -> bool {
+    pub(super) fn has_replacement_slot(
+        &self,
+        ctx: &OracleContext<'_>,
+        machine: &Stored,
+        moment: Moment<'_>,
+    ) -> bool {
         if machine.is_retained() {
             return true;
         }
-        let is_deletion = moment.node_of(machine).is_some_and(Record::is_deleting);
-        let decided = scene.store.revision_at(scene.decision.elapsed);
+        let is_deletion = moment.node_of(machine).is_some_and(Stored::is_deleting);
+        let decided = ctx.store.revision_at(ctx.decision.elapsed);
         let (mut size, mut leaving, mut arriving) = (0, 0, 0);
         for member in moment
             .all(Kind::Machine)
@@ -88,16 +92,16 @@ impl Oracle {
             // The controller knows of its own writes, however recent.
             let is_later = |revision: Option<&u64>| revision > Some(&moment.revision);
             let failed_since = is_later(self.failed_by_timeout.get(member.name()));
-            // A single deleted Node waits for no turn, so it may overtake a failure in flight.
+            // A single deleted Node needs no slot, so it may overtake a failure in flight.
             let deleted_at = self.deleted_for_node.get(member.name());
             let deleted_since = is_later(deleted_at.filter(|at| is_deletion || **at <= decided));
-            let is_kept = member.expiry().is_some() || member.awaits_retention();
+            let is_held = member.expiry().is_some() || member.awaits_retention();
             match member.phase() {
                 _ if member.name() == machine.name() => {}
-                _ if member.is_deleting() || deleted_since || (failed_since && !is_kept) => {
+                _ if member.is_deleting() || deleted_since || (failed_since && !is_held) => {
                     leaving += 1
                 }
-                _ if is_kept => {}
+                _ if is_held => {}
                 "Running" | "Unknown" => {}
                 "InPlaceUpdateFailed" if machine.phase() == member.phase() => {}
                 "Failed" => leaving += 1,
@@ -106,16 +110,17 @@ impl Oracle {
         }
         let set = moment.owner_of(Kind::MachineSet, machine);
         let own = set.and_then(|set| set.annotation(annotation::MAX_CONCURRENT_REPLACEMENTS));
-        let limit = amount(own.unwrap_or(scene.setup.replacement_limit), size, false).max(1);
+        let limit = amount(own.unwrap_or(ctx.setup.replacement_limit), size, false).max(1);
         leaving.max(arriving) < limit
     }
 }
 
-fn readiness<'a>(moment: Moment<'a>, machine: &Record) -> &'a str {
-    moment.node_of(machine).map_or("", Record::readiness)
+fn readiness<'a>(moment: Moment<'a>, machine: &Stored) -> &'a str {
+    moment.node_of(machine).map_or("", Stored::readiness)
 }
 
-fn was_kept(scene: &Scene<'_>, machine: &Record) -> bool {
-    let mut forerunners = scene.store.versions(Kind::Machine, machine.name());
-    machine.is_retained() || forerunners.any(|(_, old)| old.born < machine.born && old.is_failed())
+fn was_preserved_or_retained(ctx: &OracleContext<'_>, machine: &Stored) -> bool {
+    let mut predecessors = ctx.store.versions(Kind::Machine, machine.name());
+    machine.is_retained()
+        || predecessors.any(|(_, old)| old.created_in < machine.created_in && old.is_failed())
 }

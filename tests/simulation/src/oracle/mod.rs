@@ -15,6 +15,7 @@ mod deletions;
 mod drains;
 mod failures;
 mod preservation;
+mod retention;
 mod sizes;
 mod vms;
 
@@ -25,11 +26,11 @@ use mcm_api::keys::annotation;
 use mcm_core::{Kind, ObjectRef, Request};
 
 use crate::clock::{Clock, Millis};
-use crate::cloud::Cloud;
+use crate::cloud::CloudModel;
 use crate::coverage::Feature;
-use crate::history::{Program, Setup};
-use crate::store::{Moment, Store};
-use crate::stored::{Record, text};
+use crate::history::{HistorySetup, ProgramId};
+use crate::store::{Moment, VersionedStore};
+use crate::stored::{Stored, text};
 
 /// A promise that the controllers make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,13 +40,13 @@ pub enum Invariant {
     VmDeletion,
     /// No VM is deleted under a pod that no drain has dealt with.
     Undrained,
-    /// A Machine gets no second VM while the driver admits to the first.
+    /// A Machine gets no second VM while the driver reports the first.
     SingleVm,
     /// A Machine is deleted only for a reason that holds.
     MachineDeletion,
     /// A Node is deleted only with its Machine or VM.
     NodeDeletion,
-    /// A preserved machine keeps its expiry and its life.
+    /// A preserved machine keeps its expiry, and is not deleted.
     Preservation,
     /// Under `Retain` a failed machine is kept, within the cap.
     Retention,
@@ -67,8 +68,8 @@ pub enum Invariant {
     Convergence,
     /// Nothing is left behind.
     Leak,
-    /// A settled cluster causes no writes.
-    Rest,
+    /// A converged cluster causes no writes.
+    Quiescence,
     /// The simulation can model what is asked of it.
     Model,
 }
@@ -77,7 +78,7 @@ pub enum Invariant {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
-    /// Which one.
+    /// The invariant that is broken.
     pub invariant: Invariant,
     /// What happened.
     pub detail: String,
@@ -96,9 +97,9 @@ impl fmt::Display for Violation {
 }
 
 /// What was exercised, if the write was allowed.
-type Verdict = Result<Option<Feature>, Violation>;
+type Judgement = Result<Option<Feature>, Violation>;
 
-/// The circumstances of a plan.
+/// When, and on what knowledge, a controller made the plan that is judged.
 #[derive(Clone, Copy)]
 pub(crate) struct Decision {
     /// The wall clock.
@@ -113,18 +114,18 @@ pub(crate) struct Decision {
     pub(crate) watched: u64,
 }
 
-/// The truth, as a request or call takes effect.
-pub(crate) struct Scene<'a> {
+/// The true state at the time when a request or driver call takes effect.
+pub(crate) struct OracleContext<'a> {
     /// The last moment of both windows.
     pub(crate) before: Moment<'a>,
-    pub(crate) store: &'a Store,
-    pub(crate) cloud: &'a Cloud,
+    pub(crate) store: &'a VersionedStore,
+    pub(crate) cloud: &'a CloudModel,
     pub(crate) clock: &'a Clock,
-    pub(crate) setup: &'a Setup,
+    pub(crate) setup: &'a HistorySetup,
     pub(crate) decision: Decision,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> OracleContext<'a> {
     fn since(&self, revision: u64) -> impl Iterator<Item = Moment<'a>> + use<'a> {
         let (store, hidden) = (self.store, self.decision.has_wrong_target);
         (revision..=self.before.revision)
@@ -145,13 +146,13 @@ impl<'a> Scene<'a> {
     }
 }
 
-/// What the objects do not tell.
+/// The facts that the rules need and that no stored object shows.
 #[derive(Default)]
 pub(crate) struct Oracle {
     chosen_by_autoscaler: BTreeSet<String>,
-    /// With the revision of the deletion.
+    /// By Node that a user deleted: the revision of the deletion.
     deleted_nodes: BTreeMap<String, u64>,
-    /// The Machines that went for their Node, with the revision at which they did.
+    /// By Machine that was deleted because its Node was: the revision of the deletion.
     deleted_for_node: BTreeMap<String, u64>,
     /// By Machine: when its drain first tried anything, on the apparent clock.
     drain_began: BTreeMap<String, Millis>,
@@ -160,12 +161,12 @@ pub(crate) struct Oracle {
     /// By pod.
     refused_evictions: BTreeMap<String, i32>,
     deleted_as_surplus: BTreeSet<String>,
-    /// By Machine: the revision of its last such failure.
+    /// By Machine: the revision at which its health timeout last failed it.
     failed_by_timeout: BTreeMap<String, u64>,
 }
 
 impl Oracle {
-    /// False if it was chosen before.
+    /// Records the autoscaler's choice. Returns false if it had chosen the machine before.
     pub(crate) fn machine_chosen(&mut self, name: &str) -> bool {
         self.chosen_by_autoscaler.insert(name.to_owned())
     }
@@ -175,9 +176,9 @@ impl Oracle {
         self.deleted_nodes.insert(name.to_owned(), revision);
     }
 
-    /// Whether enough Nodes were ever deleted for the brake, which then holds for good.
+    /// Whether enough Nodes were ever deleted to engage the brake, which then never lifts.
     pub(crate) fn saw_many_nodes_deleted(&self) -> bool {
-        self.deleted_nodes.len() >= brake::FEWEST
+        self.deleted_nodes.len() >= brake::MIN_LOST
     }
 
     /// What the controllers did to Machines since the snapshot has been undone.
@@ -194,32 +195,32 @@ impl Oracle {
     /// Judges a request that has just changed the store.
     pub(crate) fn judge_write(
         &mut self,
-        scene: &Scene<'_>,
-        program: Program,
+        ctx: &OracleContext<'_>,
+        program: ProgramId,
         request: &Request,
         object: &ObjectRef,
-    ) -> Verdict {
-        let old = scene.before.get(object.kind, &object.name);
-        let new = scene.store.now().get(object.kind, &object.name);
+    ) -> Judgement {
+        let old = ctx.before.get(object.kind, &object.name);
+        let new = ctx.store.now().get(object.kind, &object.name);
         let deletion = matches!(request, Request::Delete { .. });
         match (object.kind, old, new) {
-            (Kind::Machine, Some(old), _) if deletion => self.judge_deletion(scene, program, old),
-            (Kind::Machine, None, Some(new)) => sizes::judge_creation(scene, new),
-            (Kind::Machine, Some(old), Some(new)) => self.judge_change(scene, old, new),
-            (Kind::Machine, Some(old), None) => vms::judge_release(scene, old),
-            (Kind::MachineSet, Some(old), _) if deletion => sizes::judge_set_deletion(scene, old),
+            (Kind::Machine, Some(old), _) if deletion => self.judge_deletion(ctx, program, old),
+            (Kind::Machine, None, Some(new)) => sizes::judge_creation(ctx, new),
+            (Kind::Machine, Some(old), Some(new)) => self.judge_change(ctx, old, new),
+            (Kind::Machine, Some(old), None) => vms::judge_release(ctx, old),
+            (Kind::MachineSet, Some(old), _) if deletion => sizes::judge_set_deletion(ctx, old),
             (Kind::MachineSet, old, Some(new)) => {
-                sizes::judge_resize(scene, old.map_or(0, |old| old.replicas()), new)
+                sizes::judge_resize(ctx, old.map_or(0, |old| old.replicas()), new)
             }
-            (Kind::Pod, Some(pod), _) => self.judge_pod_removal(scene, pod, deletion),
-            (Kind::Node, Some(node), _) if deletion => vms::judge_node_deletion(scene, node),
+            (Kind::Pod, Some(pod), _) => self.judge_pod_removal(ctx, pod, deletion),
+            (Kind::Node, Some(node), _) if deletion => vms::judge_node_deletion(ctx, node),
             (Kind::MachineDeployment, Some(old), Some(new)) => sizes::judge_count(old, new),
-            (Kind::VolumeAttachment, Some(old), _) => drains::judge_detachment(scene, old),
+            (Kind::VolumeAttachment, Some(old), _) => drains::judge_detachment(ctx, old),
             (Kind::Node, Some(old), Some(new))
                 if new.update_stage() == "ReadyForUpdate"
                     && old.update_stage() != "ReadyForUpdate" =>
             {
-                drains::judge_handover(scene, new)
+                drains::judge_handover(ctx, new)
             }
             (Kind::Node, Some(old), Some(new)) => {
                 Ok(gains(old, new, annotation::HELD_FOR).then_some(Feature::NodeHeld))
@@ -228,13 +229,13 @@ impl Oracle {
         }
     }
 
-    fn judge_change(&mut self, scene: &Scene<'_>, old: &Record, new: &Record) -> Verdict {
-        preservation::judge_expiry(scene, old, new)?;
+    fn judge_change(&mut self, ctx: &OracleContext<'_>, old: &Stored, new: &Stored) -> Judgement {
+        preservation::judge_expiry(ctx, old, new)?;
         let description = text(&new.json["status"]["lastOperation"]["description"]);
         Ok(match (old.phase(), new.phase()) {
-            (from, "Failed") if from != "Failed" => return self.judge_failure(scene, old),
+            (from, "Failed") if from != "Failed" => return self.judge_failure(ctx, old),
             _ if new.retained_for().is_some() && old.retained_for().is_none() => {
-                return preservation::judge_retention(scene, old, new);
+                return retention::judge_retention(ctx, old, new);
             }
             ("Failed", "Running") => Some(Feature::Recovered),
             _ if old.expiry().is_none() && new.expiry().is_some() => {
@@ -253,7 +254,7 @@ impl Oracle {
     }
 }
 
-fn gains(old: &Record, new: &Record, key: &str) -> bool {
+fn gains(old: &Stored, new: &Stored, key: &str) -> bool {
     old.annotation(key).is_none() && new.annotation(key).is_some()
 }
 

@@ -10,11 +10,11 @@ use mcm_core::{Kind, Side};
 use serde_json::Value;
 
 use super::preservation::{self, AUTOMATIC};
-use super::{Invariant, Scene, Verdict, amount};
+use super::{Invariant, Judgement, OracleContext, amount};
 use crate::clock::Millis;
 use crate::coverage::Feature;
 use crate::store::Moment;
-use crate::stored::Record;
+use crate::stored::Stored;
 
 struct Bounds {
     recreates: bool,
@@ -24,7 +24,7 @@ struct Bounds {
 }
 
 impl Bounds {
-    fn of(deployment: &Record) -> Self {
+    fn of(deployment: &Stored) -> Self {
         let (replicas, strategy) = (deployment.replicas(), &deployment.json["spec"]["strategy"]);
         let resolve = |key: &str, round_up| match &strategy["rollingUpdate"][key] {
             Value::String(text) => amount(text, replicas, round_up),
@@ -43,12 +43,12 @@ impl Bounds {
 }
 
 /// Until its watches have listed again, a controller may build on what a restore has undone.
-fn is_unaware_of_restore(scene: &Scene<'_>) -> bool {
-    scene.store.was_restored_since(Side::Control, scene.decision.watched)
+fn is_unaware_of_restore(ctx: &OracleContext<'_>) -> bool {
+    ctx.store.was_restored_since(Side::Control, ctx.decision.watched)
 }
 
-/// A controller may write down an absent count, and changes none.
-pub(super) fn judge_count(old: &Record, new: &Record) -> Verdict {
+/// A controller may fill in absent `replicas`, but never changes the number.
+pub(super) fn judge_count(old: &Stored, new: &Stored) -> Judgement {
     let (before, after) = (old.replicas(), new.replicas());
     if before == after {
         return Ok(None);
@@ -57,16 +57,16 @@ pub(super) fn judge_count(old: &Record, new: &Record) -> Verdict {
 }
 
 /// The deployment is paused, and has had the same count and sets since it was last complete.
-fn is_held_by_pause(scene: &Scene<'_>, set: &Record) -> bool {
+fn is_held_by_pause(ctx: &OracleContext<'_>, set: &Stored) -> bool {
     let is_paused = |at: Moment<'_>| {
         at.owner_of(Kind::MachineDeployment, set).is_some_and(|d| d.is_paused() && !d.is_deleting())
     };
-    let deployment = scene.before.owner_of(Kind::MachineDeployment, set);
-    let Some(deployment) = deployment.filter(|_| scene.watched().all(is_paused)) else {
+    let deployment = ctx.before.owner_of(Kind::MachineDeployment, set);
+    let Some(deployment) = deployment.filter(|_| ctx.watched().all(is_paused)) else {
         return false;
     };
     let count = deployment.replicas();
-    for moment in scene.since(0) {
+    for moment in ctx.since(0) {
         let sets: Vec<_> = moment.children(Kind::MachineSet, deployment).collect();
         let then = moment.owner_of(Kind::MachineDeployment, set);
         if then.is_none_or(|d| d.replicas() != count) || sets.iter().any(|set| set.is_deleting()) {
@@ -74,11 +74,11 @@ fn is_held_by_pause(scene: &Scene<'_>, set: &Record) -> bool {
         }
         // A count that went up and down again may have left a write of its own on the way.
         let size_at = |at: Moment<'_>| at.get(Kind::MachineSet, set.name()).map(|s| s.replicas());
-        if size_at(moment) != size_at(scene.before) {
+        if size_at(moment) != size_at(ctx.before) {
             return false;
         }
         let mut sizes = sets.iter().map(|set| set.replicas()).filter(|size| *size > 0);
-        if moment.revision <= scene.decision.watched
+        if moment.revision <= ctx.decision.watched
             && (sizes.next(), sizes.next()) == (Some(count), None)
         {
             return true;
@@ -87,93 +87,93 @@ fn is_held_by_pause(scene: &Scene<'_>, set: &Record) -> bool {
     false
 }
 
-pub(super) fn judge_creation(scene: &Scene<'_>, machine: &Record) -> Verdict {
-    let sets = || scene.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, machine));
+pub(super) fn judge_creation(ctx: &OracleContext<'_>, machine: &Stored) -> Judgement {
+    let sets = || ctx.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, machine));
     let size = sets().map(|set| set.replicas()).max().unwrap_or(0);
     // After a migration, the set's machines have no owner until it adopts them.
     let hash = machine.label(label::TEMPLATE_HASH);
-    let is_sibling = |m: &&Rc<Record>| match m.owner() {
+    let is_sibling = |m: &&Rc<Stored>| match m.owner() {
         None => m.pool() == machine.pool() && m.label(label::TEMPLATE_HASH) == hash,
         owner => owner == machine.owner(),
     };
-    let siblings = scene.store.now().all(Kind::Machine).filter(is_sibling);
+    let siblings = ctx.store.now().all(Kind::Machine).filter(is_sibling);
     // A Machine that is restored from its manifest is absent for a moment.
-    let was_away = |m: &Record| m.past.has_forerunner && m.born > scene.decision.watched;
+    let was_away = |m: &Stored| m.past.has_predecessor && m.created_in > ctx.decision.watched;
     // One that was updated in place has just come over from another set.
-    let has_moved = |m: &Record| {
-        let then = scene.store.at(scene.decision.watched).get(Kind::Machine, m.name());
+    let has_moved = |m: &Stored| {
+        let then = ctx.store.at(ctx.decision.watched).get(Kind::Machine, m.name());
         then.is_some_and(|then| then.owner().is_some() && then.owner() != m.owner())
     };
     let live = siblings
         .filter(|sibling| !was_away(sibling) && !has_moved(sibling))
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())
         .count() as i64;
-    if live <= size || is_unaware_of_restore(scene) {
+    if live <= size || is_unaware_of_restore(ctx) {
         return Ok(None);
     }
     Err(Invariant::Surge.broken(format!("{} is machine {live} of a set of {size}", machine.name())))
 }
 
-pub(super) fn judge_set_deletion(scene: &Scene<'_>, set: &Record) -> Verdict {
-    let deployment = scene.before.owner_of(Kind::MachineDeployment, set);
-    let is_spent = set.replicas() == 0
-        && scene.before.children(Kind::Machine, set).all(|machine| machine.is_deleting());
-    if is_spent || deployment.is_some_and(|deployment| deployment.is_deleting()) {
+pub(super) fn judge_set_deletion(ctx: &OracleContext<'_>, set: &Stored) -> Judgement {
+    let deployment = ctx.before.owner_of(Kind::MachineDeployment, set);
+    let is_empty = set.replicas() == 0
+        && ctx.before.children(Kind::Machine, set).all(|machine| machine.is_deleting());
+    if is_empty || deployment.is_some_and(|deployment| deployment.is_deleting()) {
         return Ok(None);
     }
     Err(Invariant::Availability.broken(format!("set {} was deleted while in use", set.name())))
 }
 
-pub(super) fn judge_resize(scene: &Scene<'_>, old_size: i64, set: &Record) -> Verdict {
+pub(super) fn judge_resize(ctx: &OracleContext<'_>, old_size: i64, set: &Stored) -> Judgement {
     // In an update in place, sizes follow the machines that move from set to set.
-    let is_in_place = scene
+    let is_in_place = ctx
         .watched()
         .filter_map(|at| at.owner_of(Kind::MachineDeployment, set))
         .any(|deployment| deployment.json["spec"]["strategy"]["type"] == "InPlaceUpdate");
     if set.replicas() == old_size || is_in_place {
         return Ok(None);
     }
-    let siblings = scene.before.all(Kind::MachineSet).filter(|other| other.owner() == set.owner());
-    let others: Vec<&Record> =
+    let siblings = ctx.before.all(Kind::MachineSet).filter(|other| other.owner() == set.owner());
+    let others: Vec<&Stored> =
         siblings.map(AsRef::as_ref).filter(|o| o.uid() != set.uid()).collect();
     let in_rollout = others.iter().any(|other| other.replicas() > 0);
     let bounds =
         |moment: Moment<'_>| Some(Bounds::of(moment.owner_of(Kind::MachineDeployment, set)?));
     let change = format_args!("set {} went from {old_size} to {}", set.name(), set.replicas());
-    if is_held_by_pause(scene, set) {
+    if is_held_by_pause(ctx, set) {
         return Err(Invariant::Pause.broken(format!("{change} during a pause")));
     }
     if set.replicas() > old_size {
-        let fits = |bounds| scene.watched().any(|moment| has_room(moment, set, &others, &bounds));
-        if !scene.watched().filter_map(bounds).any(fits) && !is_unaware_of_restore(scene) {
+        let fits = |bounds| ctx.watched().any(|moment| has_room(moment, set, &others, &bounds));
+        if !ctx.watched().filter_map(bounds).any(fits) && !is_unaware_of_restore(ctx) {
             return Err(Invariant::Surge.broken(format!("{change}, beyond the deployment's limit")));
         }
         return Ok(in_rollout.then_some(Feature::SetGrownInRollout));
     }
 
     // No set may be larger than its deployment, whichever machines that costs.
-    let is_capped = scene.confirmable().filter_map(bounds).any(|b| b.replicas <= set.replicas());
-    let bounds = scene.confirmable().filter_map(bounds);
+    let is_capped = ctx.confirmable().filter_map(bounds).any(|b| b.replicas <= set.replicas());
+    let bounds = ctx.confirmable().filter_map(bounds);
     let fewest =
         bounds.map(|b| if b.recreates { 0 } else { b.fewest_available }).min().unwrap_or(0);
     let is_safe_with = |moment: Moment<'_>, nodes: Moment<'_>| {
-        let kept = |set: &Record, size| available(scene, moment, nodes, set, size);
+        let kept = |set: &Stored, size| available(ctx, moment, nodes, set, size);
         let elsewhere: i64 = others.iter().map(|other| kept(other, other.replicas())).sum();
         let left = kept(set, set.replicas());
         left == kept(set, old_size) || left + elsewhere >= fewest
     };
     // A rollout reads no Node live, so it may not know of a request that a Node has just got.
-    let watched = scene.store.at(scene.decision.watched);
+    let watched = ctx.store.at(ctx.decision.watched);
     let is_safe = |moment| is_safe_with(moment, moment) || is_safe_with(moment, watched);
-    if is_capped || set.is_deleting() || scene.confirmable().any(is_safe) {
+    if is_capped || set.is_deleting() || ctx.confirmable().any(is_safe) {
         return Ok(in_rollout.then_some(Feature::SetShrunkInRollout));
     }
     Err(Invariant::Availability.broken(format!("{change}, leaving fewer than {fewest} available")))
 }
 
 /// Draining machines of other sets count. Those of the set itself are replaced without waiting.
-fn has_room(moment: Moment<'_>, set: &Record, others: &[&Record], bounds: &Bounds) -> bool {
-    let footprint = |other: &&Record| {
+fn has_room(moment: Moment<'_>, set: &Stored, others: &[&Stored], bounds: &Bounds) -> bool {
+    let footprint = |other: &&Stored| {
         let machines = moment.children(Kind::Machine, other).count() as i64;
         if other.is_deleting() { machines } else { machines.max(other.replicas()) }
     };
@@ -186,24 +186,24 @@ fn has_room(moment: Moment<'_>, set: &Record, others: &[&Record], bounds: &Bound
 /// How many running machines the set keeps at a size. Preserved ones stay first, fit or not: those
 /// of people before automatic ones, and the longest-lived first.
 fn available(
-    scene: &Scene<'_>,
+    ctx: &OracleContext<'_>,
     moment: Moment<'_>,
     nodes: Moment<'_>,
-    set: &Record,
+    set: &Stored,
     size: i64,
 ) -> i64 {
-    let is_chosen = |m: &Record| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
-    let claim_to_stay = |machine: &Record| {
+    let is_chosen = |m: &Stored| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
+    let rank = |machine: &Stored| {
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
-        let expiry = machine.expiry().filter(|expiry| scene.decision.now < *expiry);
+        let expiry = machine.expiry().filter(|expiry| ctx.decision.now < *expiry);
         let node = nodes.node_of(machine).filter(|_| !machine.provider_id().is_empty());
-        let is_asked_for = preservation::wish(machine, node) == Some("now");
+        let is_asked_for = preservation::preserve_mode(machine, node) == Some("now");
         let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
         (expiry.map(|expiry| (is_manual, expiry)).or(coming), machine.phase() == "Running")
     };
     let machines = moment.children(Kind::Machine, set).filter(|m| m.is_live() && !is_chosen(m));
-    let mut claims: Vec<_> = machines.map(|machine| claim_to_stay(machine)).collect();
-    claims.sort_unstable();
-    let kept = claims.iter().rev().take(usize::try_from(size).unwrap_or(0));
+    let mut ranks: Vec<_> = machines.map(|machine| rank(machine)).collect();
+    ranks.sort_unstable();
+    let kept = ranks.iter().rev().take(usize::try_from(size).unwrap_or(0));
     kept.filter(|(_, is_running)| *is_running).count() as i64
 }

@@ -5,39 +5,39 @@ use std::rc::Rc;
 use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
-use super::{Invariant, Scene, Verdict, brake, drains};
+use super::{Invariant, Judgement, OracleContext, brake, drains};
 use crate::clock::{MINUTE, Millis, SECOND};
-use crate::cloud::Vm;
+use crate::cloud::CloudVm;
 use crate::coverage::Feature;
 use crate::history::Lookup;
 use crate::store::Moment;
-use crate::stored::Record;
+use crate::stored::Stored;
 
-/// A VM is deleted within this time of the oldest reading that the deletion rests on.
+/// A VM is deleted within this time of the oldest read that justifies the deletion.
 const EVIDENCE_LASTS: Millis = 30 * SECOND;
 
-impl<'a> Scene<'a> {
-    /// `after_denial`: the driver had said that there is no VM, which nobody can disprove.
-    pub(crate) fn judge_vm_creation(&self, name: &str, after_denial: bool) -> Verdict {
+impl<'a> OracleContext<'a> {
+    /// `after_not_found`: the driver had reported no VM, which the controller cannot disprove.
+    pub(crate) fn judge_vm_creation(&self, name: &str, after_not_found: bool) -> Judgement {
         let machine = self.store.at(self.decision.confirmable).get(Kind::Machine, name);
         if machine.is_some_and(|machine| !machine.provider_id().is_empty()) {
             return Err(Invariant::SingleVm.broken(format!("{name} already names a VM")));
         }
         match self.cloud.existing().find(|(_, vm)| vm.machine == name) {
             None => Ok(None),
-            Some(_) if after_denial => Ok(Some(Feature::TwinVm)),
+            Some(_) if after_not_found => Ok(Some(Feature::TwinVm)),
             Some((_, vm)) => {
                 Err(Invariant::SingleVm.broken(format!("{name} already has {}", vm.id)))
             }
         }
     }
 
-    /// Judges by the truth alone. It does not matter who asked, or for which VM.
-    pub(crate) fn judge_vm_deletion(&self, vm: &Vm) -> Verdict {
+    /// Judges by the true state alone, whoever asked and whichever VM was meant.
+    pub(crate) fn judge_vm_deletion(&self, vm: &CloudVm) -> Judgement {
         let broken = |invariant: Invariant, why: &str| {
             Err(invariant.broken(format!("{} of {} was deleted, but {why}", vm.id, vm.machine)))
         };
-        let lives = |m: &Record| !m.is_deleting() && m.provider_id() == vm.id;
+        let lives = |m: &Stored| !m.is_deleting() && m.provider_id() == vm.id;
         if self.recent().all(|moment| moment.all(Kind::Machine).any(|m| lives(m))) {
             return broken(Invariant::VmDeletion, "a Machine that lives has it");
         }
@@ -46,7 +46,7 @@ impl<'a> Scene<'a> {
             let machines = self.recent().filter_map(|at| at.get(Kind::Machine, &vm.machine));
             machines.filter(|machine| machine.is_deleting())
         };
-        let is_its_own = |m: &Record| m.provider_id() == vm.id || m.provider_id().is_empty();
+        let is_its_own = |m: &Stored| m.provider_id() == vm.id || m.provider_id().is_empty();
         let by_name = self.setup.cloud.lookup == Lookup::OnlyByName;
         let machine = deleted().find(|machine| is_its_own(machine) || by_name);
         let is_unclaimed = |moment: Moment<'_>| {
@@ -77,18 +77,18 @@ impl<'a> Scene<'a> {
     }
 
     /// What should have been done to the VM's Node, and was not.
-    fn missing_drain(&self, vm: &Vm, machine: Option<&Record>) -> Option<String> {
-        let is_on_vm = |node: &Rc<Record>| node.provider_id() == vm.id;
+    fn missing_drain(&self, vm: &CloudVm, machine: Option<&Stored>) -> Option<String> {
+        let is_on_vm = |node: &Rc<Stored>| node.provider_id() == vm.id;
         let last = self.store.versions(Kind::Node, &vm.node).last();
         if last.is_none_or(|(_, node)| node.provider_id() != vm.id)
             || machine.is_some_and(|m| m.is_forced() || drains::is_dead(self, &vm.node))
-            || machine.is_some_and(|machine| self.has_hidden(vm, machine))
+            || machine.is_some_and(|machine| self.is_hidden_by_driver(vm, machine))
             || self.is_plausibly_empty()
         {
             return None;
         }
         // Nothing leads to the pods of a Node that went before anyone stored its name.
-        let is_unnamed = |machine: &Record| {
+        let is_unnamed = |machine: &Stored| {
             let name = machine.label(label::NODE).or(machine.annotation(annotation::NODE_NAME));
             name != Some(&vm.node)
         };
@@ -115,10 +115,10 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Nothing ties the VM's Node to the Machine, and the driver has just kept the VM a secret,
+    /// Nothing ties the VM's Node to the Machine, and the driver has just failed to list the VM,
     /// or deletes it although it was given another ID.
-    fn has_hidden(&self, vm: &Vm, machine: &Record) -> bool {
-        let is_marked = |node: &Rc<Record>| node.label(label::MACHINE_NAME) == Some(machine.name());
+    fn is_hidden_by_driver(&self, vm: &CloudVm, machine: &Stored) -> bool {
+        let is_marked = |node: &Rc<Stored>| node.label(label::MACHINE_NAME) == Some(machine.name());
         let node = self.before.get(Kind::Node, &vm.node);
         // After a step back of the clock, a Node of the Machine's name looks like a stranger's.
         let looks_older = node.is_some_and(|node| node.predates(machine));
@@ -128,11 +128,18 @@ impl<'a> Scene<'a> {
             && (self.was_just_unlisted(vm) || !machine.provider_id().is_empty())
     }
 
-    pub(super) fn was_just_unlisted(&self, vm: &Vm) -> bool {
+    /// Whether the machine's VM is gone, or both a status call and a listing have missed it.
+    pub(super) fn seems_to_have_no_vm(&self, machine: &Stored) -> bool {
+        let is_reported_absent = self.cloud.not_found.contains(machine.name());
+        let vm = self.cloud.with_id(machine.provider_id());
+        vm.is_none_or(|vm| !vm.exists || (is_reported_absent && vm.was_unlisted))
+    }
+
+    pub(super) fn was_just_unlisted(&self, vm: &CloudVm) -> bool {
         vm.unlisted_at.is_some_and(|at| at + MINUTE >= self.decision.elapsed)
     }
 
-    /// A wrong target looks like the right one, unless the brake's share of the Nodes is missing, and
+    /// A wrong target looks like the right one, unless enough Nodes for the brake are missing and
     /// several of those were ready. A cloud-controller-manager deletes the Nodes of dead VMs.
     fn is_plausibly_empty(&self) -> bool {
         let is_braked = |moment: Moment<'_>| {
@@ -146,45 +153,45 @@ impl<'a> Scene<'a> {
         self.decision.has_wrong_target && !self.recent().all(|at| is_braked(at.hiding_target(true)))
     }
 
-    /// The driver has denied a VM that exists, and neither a listing nor its Node gave it the lie.
-    fn seems_gone(&self, vm: &Vm, machine: Option<&Rc<Record>>) -> bool {
+    /// The driver has reported an existing VM as gone, and no listing or Node contradicts it.
+    fn seems_gone(&self, vm: &CloudVm, machine: Option<&Rc<Stored>>) -> bool {
         let mut nodes = self.store.versions(Kind::Node, &vm.node);
         let was_down = self.decision.has_wrong_target
             || self.recent().any(|moment| moment.get(Kind::Node, &vm.node).is_none())
             || nodes.any(|(_, node)| node.readiness() != "True" || node.provider_id() != vm.id);
-        // While the target has no Nodes no deletion is tried, and the listing is the only word.
-        let was_denied = self.decision.has_wrong_target
+        // While the target has no Nodes no deletion is tried, so the listing is the only evidence.
+        let was_reported_absent = self.decision.has_wrong_target
             || self.recent().any(|at| at.all(Kind::Machine).all(|m| at.node_of(m).is_none()))
-            || self.cloud.said_to_be_gone.contains(&vm.machine);
-        vm.said_to_be_deleted
-            || was_denied
+            || self.cloud.deletion_not_found.contains(&vm.machine);
+        vm.reported_deleted
+            || was_reported_absent
                 && (machine.is_some_and(|m| m.is_forced())
                     || (was_down && vm.unlisted_at.is_some()))
     }
 }
 
-/// A Machine goes only after its VM.
-pub(super) fn judge_release(scene: &Scene<'_>, machine: &Rc<Record>) -> Verdict {
-    match scene.cloud.with_id(machine.provider_id()).filter(|vm| vm.machine == machine.name()) {
-        Some(vm) if vm.exists && !scene.seems_gone(vm, Some(machine)) => {
+/// A Machine's finalizer may be removed only after its VM is gone.
+pub(super) fn judge_release(ctx: &OracleContext<'_>, machine: &Rc<Stored>) -> Judgement {
+    match ctx.cloud.with_id(machine.provider_id()).filter(|vm| vm.machine == machine.name()) {
+        Some(vm) if vm.exists && !ctx.seems_gone(vm, Some(machine)) => {
             Err(Invariant::Leak.broken(format!("{} went before {}", machine.name(), vm.id)))
         }
         _ => Ok(None),
     }
 }
 
-pub(super) fn judge_node_deletion(scene: &Scene<'_>, node: &Record) -> Verdict {
-    let machine = scene.watched().find_map(|moment| moment.machine_on(node.name()));
+pub(super) fn judge_node_deletion(ctx: &OracleContext<'_>, node: &Stored) -> Judgement {
+    let machine = ctx.watched().find_map(|moment| moment.machine_on(node.name()));
     // A twin may have taken the Machine's node name. Once it is drained, the sweep collects it.
-    let mut machines = scene.watched().filter_map(|moment| moment.machine_on(node.name()));
+    let mut machines = ctx.watched().filter_map(|moment| moment.machine_on(node.name()));
     let is_drained_twin = machines
         .any(|m| m.is_deleting() && m.provider_id() != node.provider_id())
-        && scene.recent().any(|moment| drains::pod_to_drain(moment, node.name()).is_none());
-    let is_gone = |vm: &Vm| !vm.exists || is_drained_twin || scene.seems_gone(vm, machine);
+        && ctx.recent().any(|moment| drains::pod_to_drain(moment, node.name()).is_none());
+    let is_gone = |vm: &CloudVm| !vm.exists || is_drained_twin || ctx.seems_gone(vm, machine);
     let is_retained = |at: Moment<'_>| at.machine_on(node.name()).is_some_and(|m| m.is_retained());
-    if scene.setup.delete_retained_nodes && scene.watched().any(is_retained) {
+    if ctx.setup.delete_retained_nodes && ctx.watched().any(is_retained) {
         Ok(Some(Feature::RetainedNodeDeleted))
-    } else if scene.cloud.with_id(node.provider_id()).is_none_or(is_gone) {
+    } else if ctx.cloud.with_id(node.provider_id()).is_none_or(is_gone) {
         Ok(None)
     } else {
         Err(Invariant::NodeDeletion

@@ -4,23 +4,23 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::{Kind, Side};
 use serde_json::{Value, json};
 
-use super::{Checked, Task, World};
+use super::{Checked, Simulation, Task};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
-use crate::history::Program;
-use crate::stored::Record;
+use crate::history::ProgramId;
+use crate::stored::Stored;
 
-impl World<'_> {
+impl Simulation<'_> {
     /// The API server restarts on a snapshot of this age. Its resource versions go back.
     pub(super) fn restore(&mut self, side: Side, age: Millis) {
         let snapshot = self.store.revision_at((self.clock.elapsed - age).max(0));
         let downtime = self.random.within(4 * SECOND..=20 * SECOND);
-        let back_at = self.lasts(downtime);
-        self.weather.lose_api_server(side, back_at);
+        let back_at = self.register_fault(downtime);
+        self.faults.lose_api_server(side, back_at);
         self.silence_watches(side, downtime);
         self.store.restore(side, snapshot, &self.clock);
-        self.note(format_args!("{side:?} is restored to r{snapshot}"));
-        self.weather.clusters_disagreed = true;
+        self.log(format_args!("{side:?} is restored to r{snapshot}"));
+        self.faults.clusters_disagreed = true;
         match side {
             Side::Control => {
                 self.count(Feature::ControlRestore);
@@ -41,7 +41,7 @@ impl World<'_> {
 
     /// Gardener stops both programs before it moves the objects.
     pub(super) fn begin_migration(&mut self) {
-        for program in [Program::Machines, Program::Sets] {
+        for program in ProgramId::ALL {
             self.stop_for(program, MINUTE + SECOND);
         }
         self.after(MINUTE, Task::Migrate);
@@ -56,10 +56,10 @@ impl World<'_> {
             return Ok(());
         }
         self.count(Feature::Migration);
-        self.weather.clusters_disagreed = true;
+        self.faults.clusters_disagreed = true;
         for kind in kinds {
             for object in self.all(kind) {
-                self.remove_unnoticed(kind, &object)?;
+                self.force_remove(kind, &object)?;
                 if kind != Machine || !object.provider_id().is_empty() {
                     self.create(kind, manifest_of(&object))?;
                 }
@@ -69,11 +69,11 @@ impl World<'_> {
     }
 
     /// The manifest is the one that the Machine began with, so it names neither VM nor Node.
-    pub(super) fn restore_from_manifest(&mut self, machine: &Record) -> Checked<bool> {
+    pub(super) fn restore_from_manifest(&mut self, machine: &Stored) -> Checked<bool> {
         if machine.phase() != "Running" || machine.is_deleting() || machine.is_retained() {
             return Ok(false);
         }
-        self.weather.clusters_disagreed = true;
+        self.faults.clusters_disagreed = true;
         let mut manifest = manifest_of(machine);
         let changes = json!({
             "metadata": {
@@ -84,17 +84,17 @@ impl World<'_> {
             "spec": {"providerID": null},
         });
         json_patch::merge(&mut manifest, &changes);
-        self.remove_unnoticed(Kind::Machine, machine)?;
+        self.force_remove(Kind::Machine, machine)?;
         self.create(Kind::Machine, manifest)
     }
 
-    fn remove_unnoticed(&mut self, kind: Kind, object: &Record) -> Checked<bool> {
+    fn force_remove(&mut self, kind: Kind, object: &Stored) -> Checked<bool> {
         self.patch(kind, object.name(), &json!({"metadata": {"finalizers": null}}))?;
         self.delete(kind, object.name())
     }
 }
 
-fn manifest_of(object: &Record) -> Value {
+fn manifest_of(object: &Stored) -> Value {
     let mut manifest = object.json.clone();
     let lost = json!({"metadata": {"ownerReferences": null, "finalizers": null}, "status": null});
     json_patch::merge(&mut manifest, &lost);

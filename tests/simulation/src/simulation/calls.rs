@@ -1,34 +1,33 @@
 //! Driver calls. One that fails, hangs or outlives its process may still take effect.
 
 use mcm_api::Machine;
-use mcm_core::PlannedCall;
-use mcm_core::{Call, CallReply, Key, Kind, Side};
+use mcm_core::{Call, CallReply, Key, Kind, PlannedCall, Side};
 use mcm_provider::{Code, DriverError, VmDeleted};
 
-use super::process::Incarnation;
-use super::{Checked, Task, World};
+use super::process::Pid;
+use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
-use crate::cloud::{Answer, name_of};
+use crate::cloud::{DriverResult, name_of};
 use crate::coverage::Feature;
-use crate::history::{Lookup, NodeNames, Program};
-use crate::oracle::{Decision, Invariant, Scene};
+use crate::history::{Lookup, NodeNames, ProgramId};
+use crate::oracle::{Decision, Invariant, OracleContext};
 
 #[derive(Clone)]
 pub(super) struct CallInFlight {
-    who: Incarnation,
+    pid: Pid,
     key: Key,
     planned: PlannedCall,
     decision: Decision,
-    /// Whether the caller will hear the cloud's own answer.
-    heard: bool,
-    /// Whether the driver had just said that the Machine has no VM.
-    after_denial: bool,
+    /// Whether the caller gets the cloud's own result, and not an injected error.
+    answered: bool,
+    /// Whether the driver had just reported that the Machine has no VM.
+    after_not_found: bool,
 }
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn start_call(
         &mut self,
-        who: Incarnation,
+        pid: Pid,
         key: Key,
         planned: PlannedCall,
         decision: Decision,
@@ -41,14 +40,22 @@ impl World<'_> {
         }
         let timeout = Millis::try_from(call.timeout().as_millis()).unwrap_or(Millis::MAX);
         let takes = self.random.within(10..=if changes { 3 * SECOND } else { 300 });
-        let fault = self.weather.driver_fault(self.clock.elapsed);
+        let fault = self.faults.driver_fault(self.clock.elapsed);
         let fault =
             fault.filter(|f| (changes || !f.only_changes) && self.random.percent(f.percent));
-        // One denial covers one creation, since even a failed one may have made a VM.
-        let after_denial =
-            matches!(call, Call::CreateMachine(r) if self.cloud.denied.remove(name_of(&r.machine)));
-        let mut flight =
-            Box::new(CallInFlight { who, key, planned, decision, heard: false, after_denial });
+        // One `NotFound` excuses one creation, since even a failed creation may have made a VM.
+        let after_not_found = match call {
+            Call::CreateMachine(request) => self.cloud.not_found.remove(name_of(&request.machine)),
+            _ => false,
+        };
+        let mut flight = Box::new(CallInFlight {
+            pid,
+            key,
+            planned,
+            decision,
+            answered: false,
+            after_not_found,
+        });
         if let Call::DeleteMachine(permit) = &flight.planned.call
             && let Err(refusal) = permit.redeem(self.clock.timestamp())
         {
@@ -57,7 +64,7 @@ impl World<'_> {
         }
         let (code, answer_in, effect_in) = match fault.map(|fault| fault.code) {
             None if takes < timeout => {
-                flight.heard = true;
+                flight.answered = true;
                 self.after(takes, Task::Execute(flight));
                 return;
             }
@@ -84,9 +91,7 @@ impl World<'_> {
 
     pub(super) fn execute(&mut self, flight: Box<CallInFlight>) -> Checked {
         let now = self.clock.elapsed;
-        if now < self.cloud.blind_until {
-            self.count(Feature::BlindCloud);
-        }
+        self.count_if(now < self.cloud.blind_until, Feature::BlindCloud);
         let answer = match &flight.planned.call {
             Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
             Call::DeleteMachine(permit) => self.delete_vms(permit.machine(), flight.decision)?,
@@ -111,63 +116,63 @@ impl World<'_> {
             }
             other => return Err(Invariant::Model.broken(format!("{other} is not modelled"))),
         };
-        if flight.heard {
+        if flight.answered {
             let delay = self.random.within(1..=200);
             self.after(delay, Task::Answer(flight, Box::new(answer)));
         }
         Ok(())
     }
 
-    fn scene(&self, decision: Decision) -> Scene<'_> {
+    fn ctx(&self, decision: Decision) -> OracleContext<'_> {
         let Self { store, cloud, clock, setup, .. } = self;
-        Scene { before: store.now(), store, cloud, clock, setup, decision }
+        OracleContext { before: store.now(), store, cloud, clock, setup, decision }
     }
 
-    fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<Answer> {
+    fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<DriverResult> {
         let name = name_of(machine);
-        if let Some(vm) = self.cloud.namesake(name) {
+        if let Some(vm) = self.cloud.existing_vm_for(name) {
             return Ok(Ok(self.cloud.reply(vm)));
         }
         if let Some(id) = self.id_to_give_twice() {
             self.count(Feature::DuplicateId);
             return Ok(Ok(CallReply::Vm(mcm_provider::Vm::new(id, name))));
         }
-        self.note(format_args!("cloud: creates a VM for {name}"));
-        let seen = self.scene(flight.decision).judge_vm_creation(name, flight.after_denial)?;
+        self.log(format_args!("cloud: creates a VM for {name}"));
+        let seen = self.ctx(flight.decision).judge_vm_creation(name, flight.after_not_found)?;
         seen.into_iter().for_each(|feature| self.count(feature));
         let vm = self.launch(name, &machine.spec.class.name);
-        let style = self.setup.cloud;
-        self.count_if(!style.tells_node_names, Feature::NoNodeName);
-        self.count_if(style.node_names == NodeNames::TooLongForALabel, Feature::LongNodeName);
-        if let Some(downtime) = self.weather.crash_in_creation.take() {
+        let behavior = self.setup.cloud;
+        self.count_if(!behavior.reports_node_names, Feature::NoNodeName);
+        self.count_if(behavior.node_names == NodeNames::TooLongForALabel, Feature::LongNodeName);
+        if let Some(downtime) = self.faults.crash_in_creation.take() {
             self.count(Feature::CrashInCreation);
-            self.stop_for(Program::Machines, downtime);
+            self.stop_for(ProgramId::Machines, downtime);
         }
-        self.burn_fuse(Program::Machines);
+        self.count_down_to_crash(ProgramId::Machines);
         Ok(Ok(self.cloud.reply(&self.cloud.vms[vm])))
     }
 
     fn id_to_give_twice(&self) -> Option<String> {
-        let is_lying = self.clock.elapsed < self.weather.duplicate_ids_until;
+        let is_lying = self.clock.elapsed < self.faults.duplicate_ids_until;
         let mut machines = self.store.now().all(Kind::Machine).filter(|_| is_lying);
         let running = machines.find(|m| m.phase() == "Running" && !m.is_deleting())?;
         Some(running.provider_id().to_owned())
     }
 
-    fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<Answer> {
+    fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<DriverResult> {
         let found = self.cloud.find(machine, self.clock.elapsed);
         for &vm in &found {
-            self.note(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
-            let reason = self.scene(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
+            self.log(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
+            let reason = self.ctx(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
             reason.into_iter().for_each(|reason| self.count(reason));
-            // A restore may have brought the Machine back since the guard last heard of it.
+            // A restore may have brought the Machine back since the deletion guard last read it.
             let is_undone = self.store.was_restored_since(Side::Control, decision.watched);
             self.cloud.vms[vm].vanished |= is_undone;
             self.power_off(vm);
-            self.burn_fuse(Program::Machines);
+            self.count_down_to_crash(ProgramId::Machines);
         }
         for own in self.cloud.vms.iter_mut().filter(|vm| vm.id == machine.spec.provider_id) {
-            own.said_to_be_deleted |= !found.is_empty();
+            own.reported_deleted |= !found.is_empty();
         }
         Ok(match found[..] {
             [] => Err(DriverError::new(Code::NotFound, "no such VM")),
@@ -175,30 +180,30 @@ impl World<'_> {
         })
     }
 
-    pub(super) fn answer(&mut self, flight: CallInFlight, answer: Answer) {
-        let (CallInFlight { who, key, planned, .. }, now) = (flight, self.clock.timestamp());
+    pub(super) fn answer(&mut self, flight: CallInFlight, answer: DriverResult) {
+        let (CallInFlight { pid, key, planned, .. }, now) = (flight, self.clock.timestamp());
         let call = &planned.call;
-        if self.running(who).is_none() {
+        if self.running(pid).is_none() {
             return;
         }
         match &answer {
-            Ok(reply) => self.note(format_args!("{key}: {call} gives {reply:?}")),
-            Err(error) => self.note(format_args!("{key}: {call} gives {}", error.code)),
+            Ok(reply) => self.log(format_args!("{key}: {call} gives {reply:?}")),
+            Err(error) => self.log(format_args!("{key}: {call} gives {}", error.code)),
         }
         // The oracle does not blame a controller for believing its driver.
         match (call, answer.as_ref().err().map(|error| error.code)) {
             (Call::GetMachineStatus(request), code) => {
                 let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
-                self.cloud.deny(name_of(&request.machine), absent);
+                self.cloud.report_absent(name_of(&request.machine), absent);
                 if code.is_some_and(|code| code != Code::Uninitialized) {
-                    self.cloud.pass_off(&request.machine);
+                    self.cloud.waive_init(&request.machine);
                 }
             }
             (Call::InitializeMachine(request), Some(Code::Unimplemented)) => {
-                self.cloud.pass_off(&request.machine);
+                self.cloud.waive_init(&request.machine);
             }
             (Call::DeleteMachine(permit), Some(Code::NotFound)) => {
-                self.cloud.said_to_be_gone.insert(name_of(permit.machine()).to_owned());
+                self.cloud.deletion_not_found.insert(name_of(permit.machine()).to_owned());
                 let vm = self.cloud.with_id(&permit.machine().spec.provider_id);
                 self.count_if(vm.is_some_and(|vm| vm.exists), Feature::FalseNotFound);
             }
@@ -206,13 +211,13 @@ impl World<'_> {
                 let class = request.class.metadata.name.as_deref().unwrap_or_default();
                 let list =
                     if let Ok(CallReply::Listed(list)) = &answer { Some(list) } else { None };
-                self.cloud.listing_heard(class, list, self.clock.elapsed);
+                self.cloud.record_listing(class, list, self.clock.elapsed);
             }
             _ => {}
         }
-        if let Some(running) = self.running(who) {
+        if let Some(running) = self.running(pid) {
             running.engine.complete_call(&key, &planned, answer, now);
         }
-        self.wake(who, [key]);
+        self.enqueue(pid, [key]);
     }
 }

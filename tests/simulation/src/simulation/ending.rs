@@ -1,47 +1,52 @@
-//! What follows the last input: the faults end, and the system must come to rest.
+//! The end of a history: the faults stop, and the cluster must converge and stay quiet.
 
 use mcm_api::keys::label;
 use mcm_core::Kind;
 use serde_json::json;
 
-use super::{Checked, World};
+use super::{Checked, Simulation};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
-use crate::history::Program;
+use crate::history::ProgramId;
 use crate::oracle::{Invariant, Violation, convergence};
 
-/// Longer than the period at which every object is looked at again.
+/// How long the controllers must not write. It is longer than their resync period.
 const QUIET: Millis = 11 * MINUTE;
 /// Many times what the timeouts of a history add up to.
-const PATIENCE: Millis = 240 * MINUTE;
+const CONVERGENCE_TIMEOUT: Millis = 240 * MINUTE;
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn end(&mut self) -> Checked {
-        self.run_until(self.weather.calm_from.max(self.clock.elapsed + MINUTE))?;
-        self.note(format_args!("FAULTS END"));
-        self.processes.iter_mut().for_each(|process| process.fuse = None);
-        self.weather.crash_in_creation = None;
-        self.settle(|world| convergence::at_spec(world.store.now(), &world.cloud, world.setup))?;
+        self.run_until(self.faults.all_end_at.max(self.clock.elapsed + MINUTE))?;
+        self.log(format_args!("FAULTS END"));
+        self.processes.iter_mut().for_each(|process| process.crash_countdown = None);
+        self.faults.crash_in_creation = None;
+        self.converge(|simulation| {
+            convergence::at_spec(simulation.store.now(), &simulation.cloud, simulation.setup)
+        })?;
 
-        // Memory must not be what keeps the controllers quiet.
-        let rested = self.clock.elapsed;
-        self.kill(Program::Machines);
-        self.kill(Program::Sets);
-        self.run_until(rested + QUIET)?;
-        if self.last_write > rested {
-            return Err(Invariant::Rest.broken("a restart in a settled cluster caused a write"));
+        // The controllers must stay quiet without their in-memory state, too.
+        let converged_at = self.clock.elapsed;
+        ProgramId::ALL.into_iter().for_each(|program| self.kill(program));
+        self.run_until(converged_at + QUIET)?;
+        if self.last_write > converged_at {
+            return Err(
+                Invariant::Quiescence.broken("a restart in a converged cluster caused a write")
+            );
         }
 
         if self.setup.teardown {
             self.tear_down()?;
-            self.settle(|world| convergence::nothing_left(world.store.now(), &world.cloud))?;
+            self.converge(|simulation| {
+                convergence::nothing_left(simulation.store.now(), &simulation.cloud)
+            })?;
         }
         Ok(())
     }
 
     /// Runs until the controllers have long been quiet, and the state is the wanted one.
-    fn settle(&mut self, check: impl Fn(&Self) -> Result<(), Violation>) -> Checked {
-        let give_up_at = self.clock.elapsed + PATIENCE;
+    fn converge(&mut self, check: impl Fn(&Self) -> Result<(), Violation>) -> Checked {
+        let give_up_at = self.clock.elapsed + CONVERGENCE_TIMEOUT;
         loop {
             self.run_until(self.clock.elapsed + QUIET)?;
             while self.clock.elapsed < (self.last_write + QUIET).min(give_up_at) {
@@ -49,18 +54,18 @@ impl World<'_> {
             }
             let verdict = check(self).and_then(|()| match self.clock.elapsed - self.last_write {
                 QUIET.. => Ok(()),
-                _ => Err(Invariant::Rest.broken("the controllers keep writing")),
+                _ => Err(Invariant::Quiescence.broken("the controllers keep writing")),
             });
             if verdict.is_ok() || self.clock.elapsed >= give_up_at {
                 return verdict;
             }
-            self.do_what_only_people_can()?;
+            self.intervene_manually()?;
         }
     }
 
     /// As Gardener does it: all machines are labelled, and everything is deleted at once.
     fn tear_down(&mut self) -> Checked {
-        self.note(format_args!("TEARDOWN"));
+        self.log(format_args!("TEARDOWN"));
         self.count(Feature::Teardown);
         let forced = json!({"metadata": {"labels": {label::FORCE_DELETION: "True"}}});
         for machine in self.all(Kind::Machine) {

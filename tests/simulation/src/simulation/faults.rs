@@ -2,16 +2,16 @@
 
 use mcm_core::{Kind, Side};
 
-use super::{Checked, Task, World};
+use super::{Checked, Simulation, Task};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
-use crate::history::{DriverFault, Fault, Program, Spell, pool_name};
+use crate::history::{DriverFault, OneOffFault, ProgramId, TimedFault, pool_name};
 
 /// The probes of the API servers cannot miss an outage of this length.
 const NOTICED_OUTAGE: Millis = 2 * MINUTE;
 
 #[derive(Default)]
-pub(super) struct Weather {
+pub(super) struct ActiveFaults {
     pub(super) flaky_until: Millis,
     pub(super) slow_until: Millis,
     pub(super) late_listings_until: Millis,
@@ -19,7 +19,7 @@ pub(super) struct Weather {
     pub(super) budget_closed_until: Millis,
     pub(super) duplicate_ids_until: Millis,
     pub(super) wrong_target_until: Millis,
-    /// By program: it does not start before then.
+    /// For each program, the earliest time at which it starts again.
     pub(super) stopped_until: [Millis; 2],
     /// For how long the next creation of a VM takes the machine controller down.
     pub(super) crash_in_creation: Option<Millis>,
@@ -28,16 +28,16 @@ pub(super) struct Weather {
     /// A forced deletion does not wait for a target cluster that cannot show the Node.
     pub(super) force_was_used: bool,
     pub(super) last_input_at: Millis,
-    /// When the last fault that ends by itself does so.
-    pub(super) calm_from: Millis,
+    /// When the last timed fault ends.
+    pub(super) all_end_at: Millis,
     api_down_until: [Millis; 2],
-    /// The end of each, on the monotonic and on the apparent clock.
+    /// The end of each long API outage, on the monotonic and on the apparent clock.
     long_outages: Vec<(Millis, Millis)>,
-    held_watches: Vec<(Program, Kind, Millis)>,
+    held_watches: Vec<(ProgramId, Kind, Millis)>,
     driver_faults: Vec<(DriverFault, Millis)>,
 }
 
-impl Weather {
+impl ActiveFaults {
     pub(super) fn lose_api_server(&mut self, side: Side, until: Millis) {
         let down_until = &mut self.api_down_until[side as usize];
         *down_until = until.max(*down_until);
@@ -47,7 +47,7 @@ impl Weather {
         self.api_down_until[kind.side() as usize]
     }
 
-    pub(super) fn watch_held_until(&self, program: Program, kind: Kind) -> Millis {
+    pub(super) fn watch_held_until(&self, program: ProgramId, kind: Kind) -> Millis {
         let holds = self.held_watches.iter().filter(|hold| (hold.0, hold.1) == (program, kind));
         holds.map(|hold| hold.2).fold(self.api_down_until(kind), Millis::max)
     }
@@ -63,39 +63,41 @@ impl Weather {
     }
 }
 
-impl World<'_> {
-    pub(super) fn lasts(&mut self, span: Millis) -> Millis {
+impl Simulation<'_> {
+    pub(super) fn register_fault(&mut self, span: Millis) -> Millis {
         let until = self.clock.elapsed + span;
-        self.weather.calm_from = self.weather.calm_from.max(until);
+        self.faults.all_end_at = self.faults.all_end_at.max(until);
         until
     }
 
-    pub(super) fn cast(&mut self, spell: Spell, span: Millis) -> Checked {
-        let until = self.lasts(span);
-        let weather = &mut self.weather;
-        match spell {
-            Spell::WatchHeld(program, kind) => weather.held_watches.push((program, kind, until)),
-            Spell::FlakyApi => weather.flaky_until = until,
-            Spell::SlowApi => weather.slow_until = until,
-            Spell::Driver(fault) => weather.driver_faults.push((fault, until)),
-            Spell::LateListings => weather.late_listings_until = until,
-            Spell::BlindCloud => self.cloud.blind_until = until,
-            Spell::NodesNeverJoin => weather.no_joins_until = until,
-            Spell::DuplicateIds => weather.duplicate_ids_until = until,
-            Spell::SilentOrphans => self.silence_orphans(span),
-            Spell::Down(program) => {
+    pub(super) fn inject_for(&mut self, fault: TimedFault, span: Millis) -> Checked {
+        let until = self.register_fault(span);
+        let faults = &mut self.faults;
+        match fault {
+            TimedFault::WatchHeld(program, kind) => {
+                faults.held_watches.push((program, kind, until))
+            }
+            TimedFault::FlakyApi => faults.flaky_until = until,
+            TimedFault::SlowApi => faults.slow_until = until,
+            TimedFault::Driver(fault) => faults.driver_faults.push((fault, until)),
+            TimedFault::LateListings => faults.late_listings_until = until,
+            TimedFault::BlindCloud => self.cloud.blind_until = until,
+            TimedFault::NodesNeverJoin => faults.no_joins_until = until,
+            TimedFault::DuplicateIds => faults.duplicate_ids_until = until,
+            TimedFault::SilentOrphans => self.silence_orphans(span),
+            TimedFault::Down(program) => {
                 self.count(Feature::LongDowntime);
                 self.stop_for(program, span);
             }
-            Spell::WrongTarget => {
-                (weather.wrong_target_until, weather.clusters_disagreed) = (until, true);
-                self.kill(Program::Machines);
-                self.after(span, Task::Restart(Program::Machines));
+            TimedFault::WrongTarget => {
+                (faults.wrong_target_until, faults.clusters_disagreed) = (until, true);
+                self.kill(ProgramId::Machines);
+                self.after(span, Task::Restart(ProgramId::Machines));
             }
-            Spell::ApiOutage(side) => self.cut_off(side, until),
-            Spell::Partition(pool) => self.partition(pool, span),
-            Spell::ClosedBudget { misconfigured } => {
-                weather.budget_closed_until = until;
+            TimedFault::ApiOutage(side) => self.cut_off(side, until),
+            TimedFault::Partition(pool) => self.partition(pool, span),
+            TimedFault::ClosedBudget { misconfigured } => {
+                faults.budget_closed_until = until;
                 self.close_budget(misconfigured, span)?;
             }
         }
@@ -104,12 +106,12 @@ impl World<'_> {
 
     /// Only the controllers lose the server. Their watches resume, or have to list again.
     fn cut_off(&mut self, side: Side, until: Millis) {
-        self.weather.lose_api_server(side, until);
+        self.faults.lose_api_server(side, until);
         let span = until - self.clock.elapsed;
         if span >= NOTICED_OUTAGE {
-            self.weather.long_outages.push((until, self.clock.apparent() + span));
+            self.faults.long_outages.push((until, self.clock.apparent() + span));
         }
-        for program in [Program::Machines, Program::Sets] {
+        for program in ProgramId::ALL {
             if self.random.percent(50) {
                 self.relist(program, |kind| kind.side() == side);
             }
@@ -120,9 +122,7 @@ impl World<'_> {
         let prefix = pool.map(pool_name).unwrap_or_default();
         let cut_off = self.cloud.existing().filter(|(_, vm)| vm.machine.starts_with(&prefix));
         let cut_off: Vec<_> = cut_off.map(|(index, _)| index).collect();
-        if !cut_off.is_empty() {
-            self.count(Feature::Partition);
-        }
+        self.count_if(!cut_off.is_empty(), Feature::Partition);
         cut_off.into_iter().for_each(|vm| self.silence(vm, span));
     }
 
@@ -144,26 +144,28 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn inject(&mut self, fault: Fault) {
+    pub(super) fn inject(&mut self, fault: OneOffFault) {
         match fault {
-            Fault::CrashInCreation { downtime } => self.weather.crash_in_creation = Some(downtime),
-            Fault::Restore { side, age } => self.restore(side, age),
-            Fault::Migration => self.begin_migration(),
-            Fault::DeleteNodes(count) => self.delete_nodes(count),
-            Fault::RespellIds => {
+            OneOffFault::CrashInCreation { downtime } => {
+                self.faults.crash_in_creation = Some(downtime)
+            }
+            OneOffFault::Restore { side, age } => self.restore(side, age),
+            OneOffFault::Migration => self.begin_migration(),
+            OneOffFault::DeleteNodes(count) => self.delete_nodes(count),
+            OneOffFault::RespellIds => {
                 self.cloud.respells_ids = true;
-                self.kill(Program::Machines);
+                self.kill(ProgramId::Machines);
             }
-            Fault::Relist(program, cut) => self.relist(program, |kind| kind == cut),
-            Fault::Crash { program, after_writes } => {
-                self.processes[program as usize].fuse = Some(after_writes + 1);
-                self.burn_fuse(program);
+            OneOffFault::Relist(program, cut) => self.relist(program, |kind| kind == cut),
+            OneOffFault::Crash { program, after_writes } => {
+                self.processes[program as usize].crash_countdown = Some(after_writes + 1);
+                self.count_down_to_crash(program);
             }
-            Fault::StrayVm => {
+            OneOffFault::StrayVm => {
                 self.count(Feature::StrayVm);
                 self.launch(&format!("stray-{}", self.cloud.vms.len()), "class0");
             }
-            Fault::ClockStep(by) => {
+            OneOffFault::ClockStep(by) => {
                 self.count(if by < 0 { Feature::ClockBack } else { Feature::ClockForward });
                 self.clock.step(by);
             }

@@ -1,26 +1,26 @@
-//! The target cluster's own life: kubelets, node agents and the cloud controller.
+//! The other actors of the target cluster: kubelets, node agents and the cloud controller.
 
 use mcm_api::keys::{label, taint, value};
 use mcm_core::Kind;
 use serde_json::json;
 
-use super::{Checked, Task, World};
+use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
-use crate::cloud::Vm;
+use crate::cloud::CloudVm;
 use crate::coverage::Feature;
-use crate::stored::{Record, items};
+use crate::stored::{Stored, items};
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn launch(&mut self, machine: &str, class: &str) -> usize {
         let now = self.clock.elapsed;
         let mut hidden_until = 0;
-        if self.setup.cloud.is_slow_to_list || now < self.weather.late_listings_until {
+        if self.setup.cloud.is_slow_to_list || now < self.faults.late_listings_until {
             self.count(Feature::LateListing);
             hidden_until = now + self.random.within(SECOND..=40 * SECOND);
         }
         let vm = self.cloud.launch(machine, class, hidden_until);
-        // Under a wrong kubeconfig, its token is in the wrong cluster.
-        if now < self.weather.no_joins_until.max(self.weather.wrong_target_until) {
+        // Under a wrong kubeconfig, the VM's bootstrap token is in the wrong cluster.
+        if now < self.faults.no_joins_until.max(self.faults.wrong_target_until) {
             self.count(Feature::NodeNeverJoins);
         } else {
             let boot = self.random.within(0..=20 * SECOND);
@@ -32,7 +32,7 @@ impl World<'_> {
     /// The cloud controller removes only Nodes that no Machine has, so that leaks show.
     pub(super) fn power_off(&mut self, vm: usize) {
         self.cloud.vms[vm].exists = false;
-        let Vm { id, node, .. } = &self.cloud.vms[vm];
+        let CloudVm { id, node, .. } = &self.cloud.vms[vm];
         let now = self.store.now();
         let has_node = now.get(Kind::Node, node).is_some_and(|node| node.provider_id() == id);
         if has_node && now.machine_with(id).is_none() {
@@ -54,26 +54,26 @@ impl World<'_> {
         self.after(span + noticed, Task::ReportHealth(vm));
     }
 
-    pub(super) fn is_heard(&self, vm: usize) -> bool {
+    pub(super) fn is_reporting(&self, vm: usize) -> bool {
         let vm = &self.cloud.vms[vm];
         vm.exists && vm.kubelet.booted && self.clock.elapsed >= vm.kubelet.silent_until
     }
 
-    /// A kubelet that is heard again also registers again, and ends the pods that it owes.
+    /// A kubelet that reports again also registers again, and removes its terminating pods.
     pub(super) fn report_health(&mut self, index: usize) -> Checked {
-        let (heard, vm) = (self.is_heard(index), &self.cloud.vms[index]);
-        let status = match heard {
+        let (is_reporting, vm) = (self.is_reporting(index), &self.cloud.vms[index]);
+        let status = match is_reporting {
             false => "Unknown",
             true if self.clock.elapsed < vm.kubelet.broken_until => "False",
             true => "True",
         };
         // `Unknown` is written by the node controller, whose clock is right.
-        let skew = if heard { self.setup.kubelet_skew } else { 0 };
-        let since = self.clock.skewed_stamp(skew);
+        let skew = if is_reporting { self.setup.kubelet_skew } else { 0 };
+        let since = self.clock.stamp(skew);
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": since});
         let name = vm.node.clone();
         match self.store.now().get(Kind::Node, &name) {
-            None if heard => {
+            None if is_reporting => {
                 let node = json!({
                     "metadata": {"name": name},
                     "spec": {"providerID": vm.id},
@@ -121,7 +121,7 @@ impl World<'_> {
     pub(super) fn run_node_agent(&mut self, name: &str) -> Checked {
         let Some(node) = self.store.now().get(Kind::Node, name).cloned() else { return Ok(()) };
         if awaits_update(&node) {
-            let fails = self.clock.elapsed < self.weather.last_input_at && self.random.percent(25);
+            let fails = self.clock.elapsed < self.faults.last_input_at && self.random.percent(25);
             self.count_if(fails, Feature::UpdateFailed);
             let result = if fails { "failed" } else { value::RESULT_SUCCESSFUL };
             let patch = json!({"metadata": {"labels": {label::UPDATE_RESULT: result}}});
@@ -135,10 +135,10 @@ impl World<'_> {
     }
 }
 
-fn awaits_update(node: &Record) -> bool {
+fn awaits_update(node: &Stored) -> bool {
     node.update_stage() == "ReadyForUpdate" && node.label(label::UPDATE_RESULT).is_none()
 }
 
-fn awaits_critical_pods(node: &Record) -> bool {
+fn awaits_critical_pods(node: &Stored) -> bool {
     node.taints().any(|key| key == taint::CRITICAL_COMPONENTS_NOT_READY)
 }

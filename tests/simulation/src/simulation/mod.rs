@@ -20,42 +20,42 @@ use mcm_fake_api_server::ObjectRequest;
 use serde_json::{Value, json};
 
 use self::calls::CallInFlight;
-use self::faults::Weather;
-use self::process::{Incarnation, Process};
+use self::faults::ActiveFaults;
+use self::process::{Pid, ProcessSlot};
 use self::requests::RequestInFlight;
-use crate::clock::{Agenda, Clock, Millis, SECOND, Ticket};
-use crate::cloud::{Answer, Cloud};
+use crate::clock::{Clock, Millis, SECOND, TaskId, TaskQueue};
+use crate::cloud::{CloudModel, DriverResult};
 use crate::coverage::{Coverage, Feature};
-use crate::history::{History, Input, PodKind, Program, Setup, pool_name};
+use crate::history::{History, HistorySetup, Input, PodKind, ProgramId, pool_name};
 use crate::oracle::{Invariant, Oracle, Violation};
 use crate::random::Random;
 use crate::server::NAMESPACE;
-use crate::store::Store;
-use crate::stored::{Record, text};
+use crate::store::VersionedStore;
+use crate::stored::{Stored, text};
 
-/// Many times what the longest history takes.
+/// Bounds a history that loops. It is many times what the longest one takes.
 const MAX_TASKS: u64 = 300_000;
 
 type Checked<T = ()> = Result<T, Violation>;
 
 enum Task {
-    Start(Program),
-    Plan(Incarnation, Key),
-    Timer(Incarnation, Key),
-    Deliver(Incarnation, Scope),
+    Start(ProgramId),
+    Plan(Pid, Key),
+    Timer(Pid, Key),
+    Deliver(Pid, Scope),
     Serve(Box<RequestInFlight>),
     Reply(Box<RequestInFlight>, Result<Reply, ApiError>),
     Execute(Box<CallInFlight>),
-    Answer(Box<CallInFlight>, Box<Answer>),
+    Answer(Box<CallInFlight>, Box<DriverResult>),
     Boot(usize),
     ReportHealth(usize),
     EndPod(String),
     RemoveNode(String),
     ReviewBudget,
     ExpireToken(String),
-    /// The runtime gives up on a watch that a restore has silenced.
-    EndSilence(Incarnation, Scope),
-    Restart(Program),
+    /// The runtime relists a watch that a restore has silenced.
+    EndSilence(Pid, Scope),
+    Restart(ProgramId),
     Migrate,
     ReturnPod(String, u32),
     MoveVolume(String, String),
@@ -63,17 +63,17 @@ enum Task {
     RemoveHook(String, String),
 }
 
-pub(crate) struct World<'a> {
-    setup: &'a Setup,
+pub(crate) struct Simulation<'a> {
+    setup: &'a HistorySetup,
     clock: Clock,
-    agenda: Agenda<Task>,
+    queue: TaskQueue<Task>,
     random: Random,
-    store: Store,
+    store: VersionedStore,
     /// The cluster that a wrong kubeconfig leads to.
-    wrong_target: Store,
-    cloud: Cloud,
-    processes: [Process; 2],
-    weather: Weather,
+    wrong_target: VersionedStore,
+    cloud: CloudModel,
+    processes: [ProcessSlot; 2],
+    faults: ActiveFaults,
     oracle: Oracle,
     tasks: u64,
     /// When a controller last asked for a change, of an object or in the cloud.
@@ -82,18 +82,18 @@ pub(crate) struct World<'a> {
     pub(crate) trace: Option<String>,
 }
 
-impl<'a> World<'a> {
+impl<'a> Simulation<'a> {
     pub(crate) fn new(history: &'a History, tracing: bool) -> Self {
         Self {
             setup: &history.setup,
             clock: Clock::default(),
-            agenda: Agenda::new(),
-            random: Random::new(history.noise),
-            store: Store::default(),
-            wrong_target: Store::default(),
-            cloud: Cloud::new(history.setup.cloud),
+            queue: TaskQueue::new(),
+            random: Random::new(history.latency_seed),
+            store: VersionedStore::default(),
+            wrong_target: VersionedStore::default(),
+            cloud: CloudModel::new(history.setup.cloud),
             processes: Default::default(),
-            weather: Weather::default(),
+            faults: ActiveFaults::default(),
             oracle: Oracle::default(),
             tasks: 0,
             last_write: 0,
@@ -103,12 +103,12 @@ impl<'a> World<'a> {
     }
 
     pub(crate) fn play(&mut self, history: &History) -> Checked {
-        self.found_cluster()?;
-        self.weather.last_input_at = history.entries.last().map_or(0, |entry| entry.at);
+        self.create_cluster()?;
+        self.faults.last_input_at = history.entries.last().map_or(0, |entry| entry.at);
         for entry in &history.entries {
             self.run_until(entry.at)?;
-            self.random = Random::new(entry.noise);
-            self.note(format_args!("INPUT {:?}", entry.input));
+            self.random = Random::new(entry.latency_seed);
+            self.log(format_args!("INPUT {:?}", entry.input));
             match entry.input {
                 Input::Pool(number, action) => self.act_on_pool(number, action)?,
                 Input::Machine(nth, action) => self.act_on_machine(nth, action)?,
@@ -116,14 +116,14 @@ impl<'a> World<'a> {
                     let count = self.store.now().all(Kind::Machine).count();
                     self.act_on_machine(count.saturating_sub(1), action)?;
                 }
-                Input::Spell(spell, span) => self.cast(spell, span)?,
-                Input::Fault(fault) => self.inject(fault),
+                Input::Timed(fault, span) => self.inject_for(fault, span)?,
+                Input::Once(fault) => self.inject(fault),
             }
         }
         self.end()
     }
 
-    fn found_cluster(&mut self) -> Checked {
+    fn create_cluster(&mut self) -> Checked {
         let named = |name: &str| json!({"name": name, "namespace": NAMESPACE});
         // The user data is `<<BOOTSTRAP_TOKEN>>`.
         let data = json!({"userData": "PDxCT09UU1RSQVBfVE9LRU4+Pg=="});
@@ -138,21 +138,21 @@ impl<'a> World<'a> {
             self.count_if(!pool.has_name_label, Feature::NoNameLabel);
         }
         self.count_if(self.setup.health_timeout <= 0, Feature::NoHealthTimeout);
-        self.after(0, Task::Start(Program::Machines));
-        self.after(0, Task::Start(Program::Sets));
+        self.after(0, Task::Start(ProgramId::Machines));
+        self.after(0, Task::Start(ProgramId::Sets));
         Ok(())
     }
 
     fn run_until(&mut self, end: Millis) -> Checked {
-        self.spread_news();
-        while let Some((at, task)) = self.agenda.next_until(end) {
+        self.dispatch_events();
+        while let Some((at, task)) = self.queue.next_until(end) {
             self.clock.elapsed = at;
             self.tasks += 1;
             if self.tasks > MAX_TASKS {
-                return Err(Invariant::Rest.broken("the controllers never stop working"));
+                return Err(Invariant::Quiescence.broken("the controllers never stop working"));
             }
             self.run(task)?;
-            self.spread_news();
+            self.dispatch_events();
         }
         self.clock.elapsed = end;
         Ok(())
@@ -161,9 +161,9 @@ impl<'a> World<'a> {
     fn run(&mut self, task: Task) -> Checked {
         match task {
             Task::Start(program) => self.start(program),
-            Task::Plan(who, key) => self.plan(who, key),
-            Task::Timer(who, key) => self.wake(who, [key]),
-            Task::Deliver(who, scope) => self.deliver(who, scope),
+            Task::Plan(pid, key) => self.plan(pid, key),
+            Task::Timer(pid, key) => self.enqueue(pid, [key]),
+            Task::Deliver(pid, scope) => self.deliver(pid, scope),
             Task::Serve(request) => return self.serve(request),
             Task::Reply(request, outcome) => self.complete(*request, &outcome),
             Task::Execute(call) => return self.execute(call),
@@ -174,7 +174,7 @@ impl<'a> World<'a> {
             Task::RemoveNode(name) => return self.delete_node(&name),
             Task::ExpireToken(name) => _ = self.delete(Kind::BootstrapToken, &name)?,
             Task::ReviewBudget => return self.review_budget(),
-            Task::EndSilence(who, scope) => self.end_silence(who, scope),
+            Task::EndSilence(pid, scope) => self.end_silence(pid, scope),
             Task::Restart(program) => self.kill(program),
             Task::Migrate => return self.migrate(),
             Task::ReturnPod(node, n) => _ = self.bind_pod(&node, PodKind::Tolerating, n)?,
@@ -185,8 +185,8 @@ impl<'a> World<'a> {
         Ok(())
     }
 
-    fn after(&mut self, delay: Millis, task: Task) -> Ticket {
-        self.agenda.add(self.clock.elapsed + delay, task)
+    fn after(&mut self, delay: Millis, task: Task) -> TaskId {
+        self.queue.add(self.clock.elapsed + delay, task)
     }
 
     fn count(&mut self, feature: Feature) {
@@ -199,11 +199,11 @@ impl<'a> World<'a> {
         }
     }
 
-    fn all(&self, kind: Kind) -> Vec<Rc<Record>> {
+    fn all(&self, kind: Kind) -> Vec<Rc<Stored>> {
         self.store.now().all(kind).cloned().collect()
     }
 
-    fn note(&mut self, line: fmt::Arguments<'_>) {
+    fn log(&mut self, line: fmt::Arguments<'_>) {
         if let Some(trace) = &mut self.trace {
             let (seconds, millis) = (self.clock.elapsed / SECOND, self.clock.elapsed % SECOND);
             // Writing to a string cannot fail.
@@ -211,20 +211,20 @@ impl<'a> World<'a> {
         }
     }
 
-    // The next three are writes by anyone but the controllers. They tell whether anything changed.
+    // The next three are writes by anyone but the controllers. True means that something changed.
 
     fn create(&mut self, kind: Kind, json: Value) -> Checked<bool> {
-        self.note(format_args!("create {kind:?} {json}"));
+        self.log(format_args!("create {kind:?} {json}"));
         self.write(kind, text(&json["metadata"]["name"]), ObjectRequest::CreateWithStatus(&json))
     }
 
     fn patch(&mut self, kind: Kind, name: &str, patch: &Value) -> Checked<bool> {
-        self.note(format_args!("patch {kind:?} {name} {patch}"));
+        self.log(format_args!("patch {kind:?} {name} {patch}"));
         self.write(kind, name, ObjectRequest::PatchWithStatus(patch))
     }
 
     fn delete(&mut self, kind: Kind, name: &str) -> Checked<bool> {
-        self.note(format_args!("delete {kind:?} {name}"));
+        self.log(format_args!("delete {kind:?} {name}"));
         self.write(kind, name, ObjectRequest::Delete(&json!({"gracePeriodSeconds": 0})))
     }
 

@@ -1,27 +1,27 @@
-//! What a person does once the controllers are quiet: only that for which they wait by design.
+//! Manual interventions once the controllers are quiet, only where they wait for one by design.
 
 use mcm_api::keys::{annotation, label, value};
 use mcm_core::Kind;
 use serde_json::json;
 
-use super::{Checked, World};
+use super::{Checked, Simulation};
 use crate::coverage::Feature;
 use crate::history::Lookup;
 use crate::oracle::brake;
-use crate::stored::Record;
+use crate::stored::Stored;
 
-impl World<'_> {
-    pub(super) fn do_what_only_people_can(&mut self) -> Checked {
+impl Simulation<'_> {
+    pub(super) fn intervene_manually(&mut self) -> Checked {
         self.resume_rollouts()?;
         self.release_machines_without_a_timeout()?;
         self.make_room_for_retention()?;
         self.delete_machines_that_wait()?;
         self.drain_orphans()?;
         self.delete_ambiguous_twins();
-        if self.weather.clusters_disagreed || self.weather.force_was_used {
+        if self.faults.clusters_disagreed || self.faults.force_was_used {
             self.remove_dead_nodes()?;
         }
-        if self.weather.clusters_disagreed {
+        if self.faults.clusters_disagreed {
             self.uncordon_nodes()?;
             self.collect_garbage()?;
         }
@@ -65,21 +65,21 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Those under the brake, and unhealthy ones that no timeout will fail.
+    /// Deletes machines under the outage brake, and unhealthy ones that no timeout will fail.
     fn delete_machines_that_wait(&mut self) -> Checked {
         let (now, setup) = (self.store.now(), self.setup);
         // A Node that one cluster has forgotten counts with the deleted ones.
-        let may_be_held = self.oracle.saw_many_nodes_deleted() || self.weather.clusters_disagreed;
+        let may_be_held = self.oracle.saw_many_nodes_deleted() || self.faults.clusters_disagreed;
         let mut machines = self.all(Kind::Machine);
         machines.retain(|machine| {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
             let has_no_timeout = setup.health_timeout <= 0 && !machine.is_retained();
             // A step back of the clock makes a new Machine look restored.
             let seems_restored = now.node_of(machine).is_some_and(|node| node.predates(machine));
-            let has_served = machine.past.joined || machine.past.has_forerunner || seems_restored;
+            let has_served = machine.past.joined || machine.past.has_predecessor || seems_restored;
             let has_lost_its_node = machine.phase() != "Failed"
                 && !machine.is_retained()
-                && now.node_of(machine).is_none_or(Record::is_deleting);
+                && now.node_of(machine).is_none_or(Stored::is_deleting);
             (has_lost_its_node && setup.outage_percent > 0 && may_be_held)
                 || brake::holds_counting_deleted_nodes(setup, machine, now)
                 || (has_no_timeout && is_unhealthy && has_served)
@@ -93,7 +93,7 @@ impl World<'_> {
 
     fn drain_orphans(&mut self) -> Checked {
         for pod in self.all(Kind::Pod).iter().filter(|pod| pod.is_workload()) {
-            let node = self.store.now().get(Kind::Node, pod.host());
+            let node = self.store.now().get(Kind::Node, pod.node_name());
             if node.is_none_or(|node| self.store.now().machine_with(node.provider_id()).is_none()) {
                 self.count_if(node.is_some(), Feature::BusyOrphanDrained);
                 self.delete(Kind::Pod, pod.name())?;
@@ -113,7 +113,7 @@ impl World<'_> {
             namesakes.count() > 1 && now.machine_with(&vm.id).is_none()
         });
         for twin in twins.map(|(index, _)| index).collect::<Vec<_>>() {
-            self.note(format_args!("a person deletes vm-{twin}"));
+            self.log(format_args!("a person deletes vm-{twin}"));
             self.count(Feature::AmbiguousTwinDeleted);
             // The sweep may be about to give its ID to the Machine.
             self.cloud.vms[twin].vanished = true;
@@ -121,7 +121,7 @@ impl World<'_> {
         }
     }
 
-    /// Kubernetes does this by itself. Here it waits for a restore, so that other leaks show.
+    /// Kubernetes' garbage collector. It runs only after a restore, so that other leaks show.
     fn collect_garbage(&mut self) -> Checked {
         use Kind::*;
         for (kind, owner) in [(MachineSet, MachineDeployment), (Machine, MachineSet)] {
@@ -135,7 +135,7 @@ impl World<'_> {
         expired.iter().try_for_each(|token| self.delete(BootstrapToken, token.name()).map(drop))
     }
 
-    /// A cloud-controller-manager does this by itself. Here it waits, so that other leaks show.
+    /// The cloud-controller-manager's job. It runs only when needed, so that other leaks show.
     fn remove_dead_nodes(&mut self) -> Checked {
         for node in self.all(Kind::Node) {
             let has_vm = self.cloud.with_id(node.provider_id()).is_some_and(|vm| vm.exists);
@@ -146,7 +146,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// The control cluster has forgotten the deletion that a cordon was for.
+    /// Lifts the cordons of deletions that a restore of the control cluster has undone.
     fn uncordon_nodes(&mut self) -> Checked {
         for node in self.all(Kind::Node) {
             let machine = self.store.now().machine_with(node.provider_id());

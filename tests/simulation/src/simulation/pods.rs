@@ -3,15 +3,15 @@
 use mcm_core::Kind;
 use serde_json::{Value, json};
 
-use super::{Checked, Task, World};
+use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::PodKind;
-use crate::stored::{RETURNS, Record, items, text};
+use crate::stored::{RETURNS, Stored, items, text};
 
 const BUDGET: &str = "budget";
 
-impl World<'_> {
+impl Simulation<'_> {
     /// Gives a new Node its first pod.
     pub(super) fn bind_any_pod(&mut self, node: &str) -> Checked<bool> {
         let kinds = if self.setup.has_odd_pods { &PodKind::ALL[..] } else { &[PodKind::Plain] };
@@ -19,10 +19,12 @@ impl World<'_> {
         self.bind_pod(node, kind, 0)
     }
 
-    /// `returns`: how many forerunners of the pod were evicted from this Node.
+    /// `returns`: how many predecessors of the pod were evicted from this Node.
     pub(super) fn bind_pod(&mut self, node: &str, kind: PodKind, returns: u32) -> Checked<bool> {
         let host = self.store.now().get(Kind::Node, node);
-        if !host.is_some_and(|host| host.past.fenced.is_none() || kind == PodKind::Tolerating) {
+        if !host.is_some_and(|host| {
+            host.past.unschedulable_since.is_none() || kind == PodKind::Tolerating
+        }) {
             return Ok(false);
         }
         let name = format!("pod-{}", self.store.revision);
@@ -76,7 +78,7 @@ impl World<'_> {
     }
 
     fn report_volumes(&mut self, node: &str) -> Checked {
-        let here = self.store.now().all(Kind::VolumeAttachment).filter(|a| a.host() == node);
+        let here = self.store.now().all(Kind::VolumeAttachment).filter(|a| a.node_name() == node);
         let entry = |volume| json!({"name": format!("csi/cloud^{volume}-disk"), "devicePath": ""});
         let attached: Vec<Value> = here.map(|attachment| entry(attachment.volume())).collect();
         self.patch(Kind::Node, node, &json!({"status": {"volumesAttached": attached}})).map(drop)
@@ -89,7 +91,8 @@ impl World<'_> {
         }
         self.delete(Kind::VolumeAttachment, &format!("{volume}.{from}"))?;
         self.report_volumes(from)?;
-        let next = self.store.now().all(Kind::Node).find(|node| node.past.fenced.is_none());
+        let next =
+            self.store.now().all(Kind::Node).find(|node| node.past.unschedulable_since.is_none());
         if let Some(next) = next.cloned().filter(|_| self.random.percent(80)) {
             self.count(Feature::VolumeMoved);
             self.attach_volume(volume, next.name())?;
@@ -98,24 +101,28 @@ impl World<'_> {
     }
 
     /// What follows when a controller has evicted or deleted a pod.
-    pub(super) fn follow_pod_removal(&mut self, pod: &Record) {
+    pub(super) fn follow_pod_removal(&mut self, pod: &Stored) {
         let grace = self.random.within(0..=15 * SECOND);
         self.after(grace, Task::EndPod(pod.name().to_owned()));
         if pod.tolerates_everything() && !pod.is_deleting() {
             let delay = self.random.within(SECOND..=3 * SECOND);
-            self.after(delay, Task::ReturnPod(pod.host().to_owned(), pod.returns() + 1));
+            self.after(delay, Task::ReturnPod(pod.node_name().to_owned(), pod.returns() + 1));
         }
     }
 
     pub(super) fn end_pod(&mut self, name: &str) -> Checked {
         let pod = self.store.now().get(Kind::Pod, name).filter(|pod| pod.is_deleting());
         let Some(pod) = pod.cloned() else { return Ok(()) };
-        if self.cloud.existing().any(|(index, vm)| vm.node == pod.host() && self.is_heard(index)) {
+        if self
+            .cloud
+            .existing()
+            .any(|(index, vm)| vm.node == pod.node_name() && self.is_reporting(index))
+        {
             self.delete(Kind::Pod, name)?;
             for volume in items(&pod.json["spec"]["volumes"]) {
                 let claim = text(&volume["persistentVolumeClaim"]["claimName"]).to_owned();
                 let delay = self.random.one_of(&[SECOND, 10 * SECOND, 200 * SECOND]);
-                self.after(delay, Task::MoveVolume(claim, pod.host().to_owned()));
+                self.after(delay, Task::MoveVolume(claim, pod.node_name().to_owned()));
             }
         }
         Ok(())
@@ -139,7 +146,7 @@ impl World<'_> {
     }
 
     pub(super) fn review_budget(&mut self) -> Checked {
-        if self.clock.elapsed >= self.weather.budget_closed_until {
+        if self.clock.elapsed >= self.faults.budget_closed_until {
             self.delete(Kind::PodDisruptionBudget, BUDGET)?;
         }
         Ok(())

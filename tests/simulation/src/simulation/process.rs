@@ -4,124 +4,124 @@ use std::collections::BTreeMap;
 
 use mcm_core::{Engine, Key, Notice, Scope};
 
-use super::watches::Watch;
-use super::{Task, World};
-use crate::clock::{Millis, SECOND, Ticket};
+use super::watches::WatchStream;
+use super::{Simulation, Task};
+use crate::clock::{Millis, SECOND, TaskId};
 use crate::coverage::Feature;
-use crate::history::Program;
+use crate::history::ProgramId;
 use crate::oracle::Decision;
 use crate::server::NAMESPACE;
 
 const SHORTEST_TIMER: Millis = 10;
 
-/// One run of a program. What is addressed to an earlier one is lost.
+/// Identifies one run of a program. Tasks for an earlier run are dropped.
 #[derive(Clone, Copy)]
-pub(super) struct Incarnation {
-    pub(super) program: Program,
+pub(super) struct Pid {
+    pub(super) program: ProgramId,
     number: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Process {
+pub(super) struct ProcessSlot {
     number: u32,
-    pub(super) running: Option<Running>,
-    /// It is killed after this many more writes.
-    pub(super) fuse: Option<u32>,
+    pub(super) running: Option<LiveProcess>,
+    /// The process is killed after this many more writes.
+    pub(super) crash_countdown: Option<u32>,
 }
 
-pub(super) struct Running {
+pub(super) struct LiveProcess {
     pub(super) engine: Engine,
-    pub(super) watches: BTreeMap<Scope, Watch>,
+    pub(super) watches: BTreeMap<Scope, WatchStream>,
     workers: BTreeMap<Key, Worker>,
     pub(super) has_wrong_target: bool,
-    /// On the apparent clock.
+    /// When the process started, on the apparent clock.
     started: Millis,
 }
 
 #[derive(Default)]
 struct Worker {
-    /// A plan is coming, so a wake-up adds nothing.
+    /// The key is queued or has requests in flight, so enqueueing it again does nothing.
     busy: bool,
     open_steps: usize,
-    timer: Option<Ticket>,
+    timer: Option<TaskId>,
     /// The revision at which an unbroken run of plans with live reads began.
     reading_since: Option<u64>,
 }
 
-impl Process {
-    pub(super) fn incarnation(&self, program: Program) -> Incarnation {
-        Incarnation { program, number: self.number }
+impl ProcessSlot {
+    pub(super) fn pid(&self, program: ProgramId) -> Pid {
+        Pid { program, number: self.number }
     }
 
-    pub(super) fn as_of(&mut self, who: Incarnation) -> Option<&mut Running> {
-        self.running.as_mut().filter(|_| self.number == who.number)
+    pub(super) fn running_as(&mut self, pid: Pid) -> Option<&mut LiveProcess> {
+        self.running.as_mut().filter(|_| self.number == pid.number)
     }
 }
 
-impl World<'_> {
-    pub(super) fn running(&mut self, who: Incarnation) -> Option<&mut Running> {
-        self.processes[who.program as usize].as_of(who)
+impl Simulation<'_> {
+    pub(super) fn running(&mut self, pid: Pid) -> Option<&mut LiveProcess> {
+        self.processes[pid.program as usize].running_as(pid)
     }
 
-    pub(super) fn start(&mut self, program: Program) {
-        let wait = self.weather.stopped_until[program as usize] - self.clock.elapsed;
+    pub(super) fn start(&mut self, program: ProgramId) {
+        let wait = self.faults.stopped_until[program as usize] - self.clock.elapsed;
         if wait > 0 {
             self.after(wait, Task::Start(program));
             return;
         }
-        self.note(format_args!("{program:?} starts"));
+        self.log(format_args!("{program:?} starts"));
         let has_wrong_target =
-            program == Program::Machines && self.clock.elapsed < self.weather.wrong_target_until;
+            program == ProgramId::Machines && self.clock.elapsed < self.faults.wrong_target_until;
         self.count_if(has_wrong_target, Feature::WrongTarget);
         let engine = match program {
-            Program::Machines => Engine::for_machines(NAMESPACE, self.setup.machine_settings()),
-            Program::Sets => Engine::for_sets(NAMESPACE, self.setup.set_settings()),
+            ProgramId::Machines => Engine::for_machines(NAMESPACE, self.setup.machine_settings()),
+            ProgramId::Sets => Engine::for_sets(NAMESPACE, self.setup.set_settings()),
         };
         let scopes = engine.watches();
         let process = &mut self.processes[program as usize];
-        process.running = Some(Running {
+        process.running = Some(LiveProcess {
             engine,
             watches: BTreeMap::new(),
             workers: BTreeMap::new(),
             has_wrong_target,
             started: self.clock.apparent(),
         });
-        let who = process.incarnation(program);
-        scopes.into_iter().for_each(|scope| self.list_and_watch(who, scope));
+        let pid = process.pid(program);
+        scopes.into_iter().for_each(|scope| self.list_and_watch(pid, scope));
     }
 
     /// The successor waits for the lease, so it overlaps with no API request of this one.
-    pub(super) fn kill(&mut self, program: Program) {
+    pub(super) fn kill(&mut self, program: ProgramId) {
         let process = &mut self.processes[program as usize];
-        process.fuse = None;
+        process.crash_countdown = None;
         if process.running.take().is_some() {
             process.number += 1;
-            self.note(format_args!("{program:?} is killed"));
+            self.log(format_args!("{program:?} is killed"));
             let longest = self.random.one_of(&[10 * SECOND, 90 * SECOND]);
             let downtime = self.random.within(4 * SECOND..=longest);
             self.after(downtime, Task::Start(program));
         }
     }
 
-    pub(super) fn stop_for(&mut self, program: Program, span: Millis) {
-        let until = self.lasts(span);
-        let stopped_until = &mut self.weather.stopped_until[program as usize];
+    pub(super) fn stop_for(&mut self, program: ProgramId, span: Millis) {
+        let until = self.register_fault(span);
+        let stopped_until = &mut self.faults.stopped_until[program as usize];
         *stopped_until = until.max(*stopped_until);
         self.kill(program);
     }
 
-    /// Notes that a write has taken effect, which may be the last thing that the process does.
-    pub(super) fn burn_fuse(&mut self, program: Program) {
-        let fuse = &mut self.processes[program as usize].fuse;
-        *fuse = fuse.map(|writes| writes.saturating_sub(1));
-        if *fuse == Some(0) {
+    /// Counts a write that has taken effect, and kills the process if its countdown ends.
+    pub(super) fn count_down_to_crash(&mut self, program: ProgramId) {
+        let crash_countdown = &mut self.processes[program as usize].crash_countdown;
+        *crash_countdown = crash_countdown.map(|writes| writes.saturating_sub(1));
+        if *crash_countdown == Some(0) {
             self.count(Feature::Crash);
             self.kill(program);
         }
     }
 
-    pub(super) fn wake(&mut self, who: Incarnation, keys: impl IntoIterator<Item = Key>) {
-        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+    pub(super) fn enqueue(&mut self, pid: Pid, keys: impl IntoIterator<Item = Key>) {
+        let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
         for key in keys {
             let busy = match running.workers.get_mut(&key) {
                 Some(worker) => &mut worker.busy,
@@ -129,13 +129,13 @@ impl World<'_> {
             };
             if !std::mem::replace(busy, true) {
                 let at = self.clock.elapsed + self.random.within(0..=20);
-                self.agenda.add(at, Task::Plan(who, key));
+                self.queue.add(at, Task::Plan(pid, key));
             }
         }
     }
 
-    pub(super) fn plan(&mut self, who: Incarnation, key: Key) {
-        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+    pub(super) fn plan(&mut self, pid: Pid, key: Key) {
+        let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
         let Some(worker) = running.workers.get_mut(&key) else { return };
         let mut entropy = [0; 32];
         entropy[..8].copy_from_slice(&self.random.next().to_le_bytes());
@@ -145,13 +145,13 @@ impl World<'_> {
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
         let reads = plan.steps.iter().any(|step| step.request().is_read());
         worker.reading_since = reads.then_some(confirmable);
-        let delivered = running.watches.values().filter_map(Watch::behind_at);
+        let delivered = running.watches.values().filter_map(WatchStream::behind_at);
         let watched = delivered.fold(confirmable, u64::min);
         let decision = Decision {
             now: self.clock.wall(),
             elapsed: self.clock.elapsed,
             watching_for: self.clock.apparent()
-                - running.started.max(self.weather.api_regained(self.clock.elapsed)),
+                - running.started.max(self.faults.api_regained(self.clock.elapsed)),
             has_wrong_target: running.has_wrong_target,
             confirmable,
             watched,
@@ -159,40 +159,37 @@ impl World<'_> {
 
         worker.open_steps = plan.steps.len();
         worker.busy = !plan.steps.is_empty();
-        self.agenda.cancel(worker.timer.take());
-        if let Some(wake) = plan.requeue.filter(|_| !worker.busy) {
-            let delay = (wake.as_millisecond() + 1 - self.clock.wall()).max(SHORTEST_TIMER);
-            let timer = Task::Timer(who, key.clone());
-            worker.timer = Some(self.agenda.add(self.clock.elapsed + delay, timer));
+        self.queue.cancel(worker.timer.take());
+        if let Some(requeue) = plan.requeue.filter(|_| !worker.busy) {
+            let delay = (requeue.as_millisecond() + 1 - self.clock.wall()).max(SHORTEST_TIMER);
+            let timer = Task::Timer(pid, key.clone());
+            worker.timer = Some(self.queue.add(self.clock.elapsed + delay, timer));
         }
         for scope in plan.stop_watches.iter().filter(|scope| !plan.start_watches.contains(scope)) {
-            self.agenda.cancel(running.watches.remove(scope).and_then(|watch| watch.delivery));
+            self.queue.cancel(running.watches.remove(scope).and_then(|watch| watch.delivery));
         }
 
         self.count(Feature::Plan);
         self.report(&plan.notices);
-        plan.start_watches.into_iter().for_each(|scope| self.list_and_watch(who, scope));
-        plan.steps.into_iter().for_each(|step| self.send(who, key.clone(), step, decision));
+        plan.start_watches.into_iter().for_each(|scope| self.list_and_watch(pid, scope));
+        plan.steps.into_iter().for_each(|step| self.send(pid, key.clone(), step, decision));
         if let Some(call) = plan.call {
-            self.start_call(who, key, call, decision);
+            self.start_call(pid, key, call, decision);
         }
     }
 
-    pub(super) fn step_completed(&mut self, who: Incarnation, key: Key) {
-        let Some(worker) = self.running(who).and_then(|r| r.workers.get_mut(&key)) else { return };
+    pub(super) fn step_completed(&mut self, pid: Pid, key: Key) {
+        let Some(worker) = self.running(pid).and_then(|r| r.workers.get_mut(&key)) else { return };
         worker.open_steps -= 1;
         if worker.open_steps == 0 {
-            self.after(0, Task::Plan(who, key));
+            self.after(0, Task::Plan(pid, key));
         }
     }
 
     pub(super) fn report(&mut self, notices: &[Notice]) {
         for notice in notices {
             let Notice::Event(event) = notice else { continue };
-            self.note(format_args!(
-                "event {} on {}: {}",
-                event.reason, event.object, event.message
-            ));
+            self.log(format_args!("event {} on {}: {}", event.reason, event.object, event.message));
             match event.reason {
                 "OutageSuspected" => self.count(Feature::OutageBrake),
                 "ReplacementWaiting" => self.count(Feature::ReplacementWaited),

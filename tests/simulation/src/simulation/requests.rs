@@ -1,26 +1,24 @@
-//! API requests on their way there and back. Each travels alone, so any order can come about.
+//! API requests in flight. Each has its own latency, so they can arrive in any order.
 
 use mcm_core::{ApiError, Cause, Key, Kind, Reply, Request, Side, Step};
 use serde_json::json;
 
-use super::process::Incarnation;
-use super::{Checked, Task, World};
+use super::process::Pid;
+use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
-use crate::oracle::{Decision, Scene};
+use crate::oracle::{Decision, OracleContext};
 
 pub(super) struct RequestInFlight {
-    who: Incarnation,
+    pid: Pid,
     key: Key,
     step: Step,
     decision: Decision,
 }
 
-type Outcome = Result<Reply, ApiError>;
-
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn latency(&mut self) -> Millis {
-        if self.clock.elapsed < self.weather.slow_until && self.random.percent(50) {
+        if self.clock.elapsed < self.faults.slow_until && self.random.percent(50) {
             self.count(Feature::SlowRequest);
             self.random.within(0..=3 * SECOND)
         } else {
@@ -28,21 +26,21 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn send(&mut self, who: Incarnation, key: Key, step: Step, decision: Decision) {
+    pub(super) fn send(&mut self, pid: Pid, key: Key, step: Step, decision: Decision) {
         if !step.request().is_read() {
             self.last_write = self.clock.elapsed;
         }
         self.oracle.request_sent(self.store.now(), &self.clock, &key, step.request());
         let delay = self.latency();
-        self.after(delay, Task::Serve(Box::new(RequestInFlight { who, key, step, decision })));
+        self.after(delay, Task::Serve(Box::new(RequestInFlight { pid, key, step, decision })));
     }
 
     /// A request of a process that has since been killed arrives all the same.
     pub(super) fn serve(&mut self, flight: Box<RequestInFlight>) -> Checked {
         let (request, now) = (flight.step.request(), self.clock.elapsed);
-        let mishap = (now < self.weather.flaky_until).then(|| self.random.below(100));
-        let outcome = match mishap {
-            _ if now < self.weather.api_down_until(request.kind()) => {
+        let fault_roll = (now < self.faults.flaky_until).then(|| self.random.below(100));
+        let outcome = match fault_roll {
+            _ if now < self.faults.api_down_until(request.kind()) => {
                 self.count(Feature::ApiOutage);
                 Err(ApiError::new(Cause::InDoubt, "the API server cannot be reached"))
             }
@@ -63,8 +61,8 @@ impl World<'_> {
         };
         match &outcome {
             _ if flight.key.queue == mcm_core::Queue::ApiServer => {}
-            Ok(_) => self.note(format_args!("{}: {request:?}", flight.key)),
-            Err(error) => self.note(format_args!("{}: FAILED ({error}) {request:?}", flight.key)),
+            Ok(_) => self.log(format_args!("{}: {request:?}", flight.key)),
+            Err(error) => self.log(format_args!("{}: FAILED ({error}) {request:?}", flight.key)),
         }
         // Kubernetes removes expired tokens. Here it takes only those whose revocation has failed,
         // so that a forgotten one shows.
@@ -82,13 +80,12 @@ impl World<'_> {
     fn write_in_between(&mut self, request: &Request) -> Checked {
         let Some(object) = request.object() else { return Ok(()) };
         let patch = json!({"metadata": {"labels": {"touched": self.store.revision.to_string()}}});
-        if self.patch(object.kind, &object.name, &patch)? {
-            self.count(Feature::Conflict);
-        }
+        let changed = self.patch(object.kind, &object.name, &patch)?;
+        self.count_if(changed, Feature::Conflict);
         Ok(())
     }
 
-    fn apply(&mut self, flight: &RequestInFlight) -> Checked<Outcome> {
+    fn apply(&mut self, flight: &RequestInFlight) -> Checked<Result<Reply, ApiError>> {
         let request = flight.step.request();
         if flight.decision.has_wrong_target && request.kind().side() == Side::Target {
             return Ok(self.wrong_target.handle(request, &self.clock));
@@ -108,18 +105,13 @@ impl World<'_> {
             return Ok(outcome);
         };
         self.count(Feature::Write);
-        let scene = Scene {
-            before: self.store.at(before),
-            store: &self.store,
-            cloud: &self.cloud,
-            clock: &self.clock,
-            setup: self.setup,
-            decision: flight.decision,
-        };
-        match self.oracle.judge_write(&scene, flight.who.program, request, object) {
+        let Self { store, cloud, clock, setup, .. } = self;
+        let decision = flight.decision;
+        let ctx = OracleContext { before: store.at(before), store, cloud, clock, setup, decision };
+        match self.oracle.judge_write(&ctx, flight.pid.program, request, object) {
             Ok(seen) => seen.into_iter().for_each(|feature| self.count(feature)),
             Err(violation) => {
-                self.note(format_args!("{}: VIOLATION {request:?}", flight.key));
+                self.log(format_args!("{}: VIOLATION {request:?}", flight.key));
                 return Err(violation);
             }
         }
@@ -128,16 +120,16 @@ impl World<'_> {
             (Kind::Node, _) => self.alert_node_agent(&object.name),
             _ => {}
         }
-        self.burn_fuse(flight.who.program);
+        self.count_down_to_crash(flight.pid.program);
         Ok(outcome)
     }
 
-    pub(super) fn complete(&mut self, flight: RequestInFlight, outcome: &Outcome) {
-        let (RequestInFlight { who, key, step, .. }, now) = (flight, self.clock.timestamp());
-        let Some(running) = self.running(who) else { return };
+    pub(super) fn complete(&mut self, flight: RequestInFlight, outcome: &Result<Reply, ApiError>) {
+        let (RequestInFlight { pid, key, step, .. }, now) = (flight, self.clock.timestamp());
+        let Some(running) = self.running(pid) else { return };
         let step_outcome = running.engine.complete(&key, step, outcome, now);
         self.report(&step_outcome.notices);
-        self.wake(who, step_outcome.enqueue);
-        self.step_completed(who, key);
+        self.enqueue(pid, step_outcome.enqueue);
+        self.step_completed(pid, key);
     }
 }

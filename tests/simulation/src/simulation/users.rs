@@ -1,23 +1,23 @@
-//! What people and the autoscaler do, and what befalls single machines.
+//! What people and the autoscaler do, and the faults of single machines.
 
 use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 use serde_json::{Value, json};
 
-use super::{Checked, Task, World};
+use super::{Checked, Simulation, Task};
 use crate::clock::Millis;
 use crate::coverage::Feature;
 use crate::history::{MachineAction, PoolAction, pool_name, template};
-use crate::stored::Record;
+use crate::stored::Stored;
 
-/// Enough for the outage brake.
+/// How many VMs may vanish in one history. It is enough to engage the outage brake.
 const MAX_VANISHED: usize = 3;
 
 fn annotate(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn act_on_pool(&mut self, number: usize, action: PoolAction) -> Checked {
         let (name, kind) = (pool_name(number), Kind::MachineDeployment);
         let Some(deployment) = self.store.now().get(kind, &name).cloned() else {
@@ -53,7 +53,7 @@ impl World<'_> {
             PoolAction::DropReplicas => {
                 let (json, count) = (&deployment.json, deployment.replicas().to_string());
                 let is_sized =
-                    |set: &Record| set.annotation(annotation::DESIRED_REPLICAS) == Some(&count);
+                    |set: &Stored| set.annotation(annotation::DESIRED_REPLICAS) == Some(&count);
                 let mut sets = self.store.now().children(Kind::MachineSet, &deployment);
                 if json["status"]["observedGeneration"] != json["metadata"]["generation"]
                     || !sets.any(|set| !set.is_deleting() && is_sized(set))
@@ -64,7 +64,7 @@ impl World<'_> {
             }
             PoolAction::DeleteOldestSet => {
                 let sets = self.store.now().children(Kind::MachineSet, &deployment);
-                if let Some(set) = sets.min_by_key(|set| set.born).cloned() {
+                if let Some(set) = sets.min_by_key(|set| set.created_in).cloned() {
                     let deleted = self.delete(Kind::MachineSet, set.name())?;
                     self.count_if(deleted, Feature::DeleteSet);
                 }
@@ -88,18 +88,18 @@ impl World<'_> {
         Ok(())
     }
 
-    fn rescale(&self, deployment: &Record, by: i64) -> Value {
+    fn rescale(&self, deployment: &Stored, by: i64) -> Value {
         // An earlier time would postpone the autoscaler's own requests until its next change.
         let last = deployment.annotation(annotation::SCALER_TIME).unwrap_or_default();
-        let time = self.clock.stamp().max(last.to_owned());
+        let time = self.clock.stamp(0).max(last.to_owned());
         let mut patch = annotate(json!({annotation::SCALER_TIME: time}));
         patch["spec"] = json!({"replicas": deployment.replicas() + by});
         patch
     }
 
     pub(super) fn act_on_machine(&mut self, nth: usize, action: MachineAction) -> Checked {
-        let mut machines: Vec<_> = self.store.now().all(Kind::Machine).cloned().collect();
-        machines.sort_by_key(|machine| machine.born);
+        let mut machines = self.all(Kind::Machine);
+        machines.sort_by_key(|machine| machine.created_in);
         let Some(machine) = machines.get(nth % machines.len().max(1)) else { return Ok(()) };
         let node = self.store.now().node_of(machine).map(|node| node.name().to_owned());
         let (name, node) = (machine.name(), node.as_deref().unwrap_or_default());
@@ -113,7 +113,7 @@ impl World<'_> {
                 }
             }
             (MachineAction::LabelForced, _) => {
-                self.weather.force_was_used = true;
+                self.faults.force_was_used = true;
                 let labels = json!({label::FORCE_DELETION: "True", label::FORCE_DRAIN: "True"});
                 let patch = json!({"metadata": {"labels": labels}});
                 (Feature::LabelForced, self.patch(Kind::Machine, name, &patch)?)
@@ -126,10 +126,12 @@ impl World<'_> {
                 self.delete_node(node)?;
                 (Feature::DeleteNode, self.store.revision != before)
             }
-            (MachineAction::AutoscalerDown, _) => (Feature::AutoscalerDown, self.choose(machine)?),
+            (MachineAction::AutoscalerDown, _) => {
+                (Feature::AutoscalerDown, self.scale_down_machine(machine)?)
+            }
             (MachineAction::BindPod(kind), _) => (Feature::BindPod, self.bind_pod(node, kind, 0)?),
-            (MachineAction::MistypeNodeLabel { as_anothers }, _) if !node.is_empty() => {
-                let others = machines.iter().filter(|other| as_anothers && other.name() != name);
+            (MachineAction::MistypeNodeLabel { as_other_node }, _) if !node.is_empty() => {
+                let others = machines.iter().filter(|other| as_other_node && other.name() != name);
                 let typo = others.filter_map(|other| other.label(label::NODE)).next();
                 let patch = json!({"metadata": {"labels": {label::NODE: typo.unwrap_or("typo")}}});
                 (Feature::MistypeNodeLabel, self.patch(Kind::Machine, name, &patch)?)
@@ -140,7 +142,7 @@ impl World<'_> {
                     false => format!("{}backup", annotation::PRE_TERMINATE_HOOK_PREFIX),
                 };
                 let patch = annotate(json!({&key: "team"}));
-                self.lasts(span);
+                self.register_fault(span);
                 self.after(span, Task::RemoveHook(name.to_owned(), key));
                 (Feature::Hook, self.patch(Kind::Machine, name, &patch)?)
             }
@@ -148,13 +150,13 @@ impl World<'_> {
                 (Feature::RestoreFromManifest, self.restore_from_manifest(machine)?)
             }
             (MachineAction::Silence(span), Some(vm)) => {
-                self.lasts(span);
+                self.register_fault(span);
                 self.silence(vm, span);
                 (Feature::SilentNode, true)
             }
             (MachineAction::Break(span), Some(vm)) => {
                 self.cloud.vms[vm].kubelet.broken_until =
-                    span.map_or(Millis::MAX, |s| self.lasts(s));
+                    span.map_or(Millis::MAX, |s| self.register_fault(s));
                 self.after(span.unwrap_or(0), Task::ReportHealth(vm));
                 self.report_health(vm)?;
                 (Feature::BrokenNode, true)
@@ -174,15 +176,15 @@ impl World<'_> {
 
     pub(super) fn remove_hook(&mut self, machine: &str, key: &str) -> Checked {
         // A restore may yet bring the hook back.
-        if self.clock.elapsed < self.weather.last_input_at {
-            let delay = self.weather.last_input_at + 1 - self.clock.elapsed;
+        if self.clock.elapsed < self.faults.last_input_at {
+            let delay = self.faults.last_input_at + 1 - self.clock.elapsed;
             self.after(delay, Task::RemoveHook(machine.to_owned(), key.to_owned()));
         }
         self.patch(Kind::Machine, machine, &annotate(json!({key: null}))).map(drop)
     }
 
     /// The autoscaler names a machine and lowers the replicas, in one write.
-    fn choose(&mut self, machine: &Record) -> Checked<bool> {
+    fn scale_down_machine(&mut self, machine: &Stored) -> Checked<bool> {
         let now = self.store.now();
         let set = now.owner_of(Kind::MachineSet, machine).filter(|_| !machine.is_deleting());
         let deployment = set.and_then(|set| now.owner_of(Kind::MachineDeployment, set));
@@ -192,7 +194,7 @@ impl World<'_> {
         if !self.oracle.machine_chosen(machine.name()) {
             return Ok(false);
         }
-        let entry = format!("{}~{}", machine.name(), self.clock.stamp());
+        let entry = format!("{}~{}", machine.name(), self.clock.stamp(0));
         let earlier = deployment.annotation(annotation::TRIGGER_DELETION);
         let list: Vec<_> = earlier.into_iter().chain([entry.as_str()]).collect();
         let mut patch = self.rescale(&deployment, -1);

@@ -4,76 +4,75 @@ use std::collections::VecDeque;
 
 use mcm_core::{Kind, Scope, Side, WatchEvent};
 
-use super::process::{Incarnation, Running};
-use super::{Task, World};
-use crate::clock::{MINUTE, Millis, Ticket};
+use super::process::{LiveProcess, Pid};
+use super::{Simulation, Task};
+use crate::clock::{MINUTE, Millis, TaskId};
 use crate::coverage::Feature;
-use crate::history::Program;
+use crate::history::ProgramId;
 
 #[derive(Default)]
-pub(super) struct Watch {
-    /// False until its list has been made.
+pub(super) struct WatchStream {
+    /// False until the initial list has been served.
     listed: bool,
     backlog: VecDeque<(u64, WatchEvent)>,
-    /// While it is behind: the revision up to which it has delivered.
+    /// The revision up to which the watch has delivered. Valid while it has a backlog.
     position: u64,
-    pub(super) delivery: Option<Ticket>,
+    pub(super) delivery: Option<TaskId>,
     silence: Option<Silence>,
 }
 
 /// After a restore, a watch resumes from a version that lies in the future.
 #[derive(Clone, Copy)]
 struct Silence {
-    /// The revision up to which it had delivered.
+    /// The revision up to which the watch had delivered before the restore.
     since: u64,
-    /// It reports only the changes after this resource version.
+    /// The watch reports only the changes after this resource version.
     resumed_from: u64,
 }
 
-impl Watch {
+impl WatchStream {
     pub(super) fn behind_at(&self) -> Option<u64> {
-        self.silence.map(|silence| silence.since).or(self.has_news().then_some(self.position))
+        self.silence.map(|silence| silence.since).or(self.has_backlog().then_some(self.position))
     }
 
-    fn has_news(&self) -> bool {
+    fn has_backlog(&self) -> bool {
         !self.listed || !self.backlog.is_empty()
     }
 }
 
-impl World<'_> {
-    pub(super) fn list_and_watch(&mut self, who: Incarnation, scope: Scope) {
+impl Simulation<'_> {
+    pub(super) fn list_and_watch(&mut self, pid: Pid, scope: Scope) {
         let (revision, delay) = (self.store.revision, self.latency());
-        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+        let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
         running.engine.observe(&scope, WatchEvent::Listing);
         let old = running.watches.remove(&scope);
-        self.agenda.cancel(old.as_ref().and_then(|old| old.delivery));
-        let task = Task::Deliver(who, scope.clone());
-        let watch = Watch {
+        self.queue.cancel(old.as_ref().and_then(|old| old.delivery));
+        let task = Task::Deliver(pid, scope.clone());
+        let watch = WatchStream {
             position: old.and_then(|old| old.behind_at()).unwrap_or(revision),
-            delivery: Some(self.agenda.add(self.clock.elapsed + delay, task)),
-            ..Watch::default()
+            delivery: Some(self.queue.add(self.clock.elapsed + delay, task)),
+            ..WatchStream::default()
         };
         running.watches.insert(scope, watch);
     }
 
-    /// Cuts the program's watches of these kinds. What they had not delivered is lost.
-    pub(super) fn relist(&mut self, program: Program, is_cut: impl Fn(Kind) -> bool) {
+    /// Restarts the program's watches of these kinds. Their undelivered events are lost.
+    pub(super) fn relist(&mut self, program: ProgramId, is_cut: impl Fn(Kind) -> bool) {
         let process = &self.processes[program as usize];
-        let who = process.incarnation(program);
+        let pid = process.pid(program);
         let scopes = process.running.iter().flat_map(|running| running.watches.keys());
         for scope in scopes.filter(|scope| is_cut(scope.kind())).cloned().collect::<Vec<_>>() {
             self.count(Feature::Relist);
-            self.list_and_watch(who, scope);
+            self.list_and_watch(pid, scope);
         }
     }
 
     /// Call this just before a restore. The runtime lists again within a minute of the downtime.
     pub(super) fn silence_watches(&mut self, side: Side, downtime: Millis) {
         let (revision, resumed_from) = (self.store.revision, self.store.resource_version(side));
-        for (process, program) in self.processes.iter_mut().zip([Program::Machines, Program::Sets])
-        {
-            let who = process.incarnation(program);
-            let Some(Running { engine, watches, .. }) = &mut process.running else { continue };
+        for (process, program) in self.processes.iter_mut().zip(ProgramId::ALL) {
+            let pid = process.pid(program);
+            let Some(LiveProcess { engine, watches, .. }) = &mut process.running else { continue };
             for (scope, watch) in watches.iter_mut().filter(|(s, _)| s.kind().side() == side) {
                 let since = watch.behind_at().unwrap_or(revision);
                 let mut lost = watch.backlog.drain(..);
@@ -85,28 +84,26 @@ impl World<'_> {
                 }
                 watch.silence = Some(Silence { since, resumed_from });
                 let at = self.clock.elapsed + downtime + self.random.within(0..=MINUTE);
-                self.agenda.add(at, Task::EndSilence(who, scope.clone()));
+                self.queue.add(at, Task::EndSilence(pid, scope.clone()));
             }
         }
     }
 
-    pub(super) fn end_silence(&mut self, who: Incarnation, scope: Scope) {
-        let watch = self.running(who).and_then(|running| running.watches.get(&scope));
+    pub(super) fn end_silence(&mut self, pid: Pid, scope: Scope) {
+        let watch = self.running(pid).and_then(|running| running.watches.get(&scope));
         if watch.is_some_and(|watch| watch.silence.is_some()) {
             self.count(Feature::SilentWatch);
-            self.list_and_watch(who, scope);
+            self.list_and_watch(pid, scope);
         }
     }
 
-    pub(super) fn spread_news(&mut self) {
-        for (kind, revision, event) in self.store.news.drain(..) {
+    pub(super) fn dispatch_events(&mut self) {
+        for (kind, revision, event) in self.store.pending_events.drain(..) {
             let (WatchEvent::Applied(object) | WatchEvent::Deleted(object)) = &event else {
                 continue;
             };
-            for (process, program) in
-                self.processes.iter_mut().zip([Program::Machines, Program::Sets])
-            {
-                let who = process.incarnation(program);
+            for (process, program) in self.processes.iter_mut().zip(ProgramId::ALL) {
+                let pid = process.pid(program);
                 let running = process.running.as_mut();
                 let running =
                     running.filter(|r| !r.has_wrong_target || kind.side() != Side::Target);
@@ -124,17 +121,17 @@ impl World<'_> {
                     watch.backlog.push_back((revision, event.clone()));
                     watch.delivery.get_or_insert_with(|| {
                         let at = self.clock.elapsed + self.random.within(1..=150);
-                        self.agenda.add(at, Task::Deliver(who, scope.clone()))
+                        self.queue.add(at, Task::Deliver(pid, scope.clone()))
                     });
                 }
             }
         }
     }
 
-    pub(super) fn deliver(&mut self, who: Incarnation, scope: Scope) {
+    pub(super) fn deliver(&mut self, pid: Pid, scope: Scope) {
         let (now, delay) = (self.clock.elapsed, self.latency());
-        let held_until = self.weather.watch_held_until(who.program, scope.kind());
-        let Some(running) = self.processes[who.program as usize].as_of(who) else { return };
+        let held_until = self.faults.watch_held_until(pid.program, scope.kind());
+        let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
         let Some(watch) = running.watches.get_mut(&scope) else { return };
         let mut keys = Vec::new();
         if now < held_until {
@@ -149,15 +146,16 @@ impl World<'_> {
             }
         } else {
             let side = scope.kind().side();
-            let is_astray = running.has_wrong_target && side == Side::Target;
-            let store = if is_astray { &self.wrong_target } else { &self.store };
+            let is_wrong_target = running.has_wrong_target && side == Side::Target;
+            let store = if is_wrong_target { &self.wrong_target } else { &self.store };
             let (objects, version) = (store.list(&scope), store.resource_version(side));
             let list = WatchEvent::Listed { objects, version: version.to_string() };
             watch.backlog.push_back((self.store.revision, list));
             watch.listed = true;
         }
         let next = held_until.max(now) + delay;
-        watch.delivery = watch.has_news().then(|| self.agenda.add(next, Task::Deliver(who, scope)));
-        self.wake(who, keys);
+        watch.delivery =
+            watch.has_backlog().then(|| self.queue.add(next, Task::Deliver(pid, scope)));
+        self.enqueue(pid, keys);
     }
 }
