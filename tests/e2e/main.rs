@@ -6,6 +6,7 @@ mod autoscaler;
 mod cost;
 mod deploy;
 mod dry_run;
+mod fake_api_server;
 mod guard;
 mod kubectl;
 mod machines;
