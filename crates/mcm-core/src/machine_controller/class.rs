@@ -1,13 +1,17 @@
 //! Finds a machine's class and merges the class's Secrets for the driver.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Secret, SecretReference};
 use kube::core::ObjectMeta;
-use mcm_api::MachineClass;
 use mcm_api::keys::{USER_DATA, finalizer};
+use mcm_api::{Machine, MachineClass};
+use mcm_provider::{ListRequest, MachineRequest};
 
+use crate::domain::configuration;
 use crate::object::Meta;
+use crate::plan::Call;
 use crate::store::Store;
 
 /// A class together with all the Secrets that it names.
@@ -82,8 +86,18 @@ impl<'a> Class<'a> {
         }
     }
 
+    /// A driver request about one VM of this class.
+    pub(super) fn request(&self, mut machine: Machine, timeout: Duration) -> MachineRequest {
+        configuration::remove_invalid_durations(&mut machine.spec);
+        MachineRequest::new(machine, Arc::clone(self.object), self.secret(), timeout)
+    }
+
+    pub(super) fn list_call(&self, timeout: Duration) -> Call {
+        Call::ListMachines(ListRequest::new(Arc::clone(self.object), self.secret(), timeout))
+    }
+
     /// The one secret that the driver gets.
-    pub(super) fn secret(&self) -> Secret {
+    fn secret(&self) -> Secret {
         let data = self.secrets.iter().flat_map(|secret| secret.data.iter().flatten());
         let first = self.secrets.first().map(|secret| &secret.metadata);
         Secret {

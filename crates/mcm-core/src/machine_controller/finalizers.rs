@@ -27,7 +27,7 @@ fn keep_while<K: Typed>(view: View<'_>, object: &K, name: &str, needed: bool, us
             plan.push(Step::edit(object, |object| object.add_finalizer(name)));
         }
         // The cache may not show a new user yet.
-        (false, true) if view.live_list(Scope::All(users), &mut plan).is_some() => {
+        (false, true) if view.refresh_all(Scope::All(users), &mut plan).is_continue() => {
             plan.push(Step::edit(object, |object| object.remove_finalizer(name)));
         }
         _ => {}

@@ -8,13 +8,14 @@ use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::context::ReconcileContext;
-use super::drain::{Drain, Occasion, Progress, has_force_label};
+use super::drain::{Drain, DrainUse, Occasion, Progress, has_force_label};
 use super::drain_purpose::Fence;
 use super::operation::Operation;
 use super::update_stage::{Outcome, Stage, answer, outcome};
 use crate::domain::description::DeletionStep;
-use crate::domain::{conditions, description};
+use crate::domain::{conditions, description, retention};
 use crate::object::Meta;
+use crate::plan::{CONTINUE, Flow, STOP};
 
 fn why_failed(node: &Node) -> String {
     description::quote(&node.annotation(annotation::UPDATE_FAILED_REASON).unwrap_or_default())
@@ -28,21 +29,25 @@ pub(super) fn is_unfinished(ctx: &ReconcileContext<'_>) -> bool {
 }
 
 /// True while it drains the Node.
-pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool {
+pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> DrainUse {
+    if retention::is_retained(ctx.machine) {
+        return DrainUse::Unused;
+    }
     follow_agent(ctx);
-    let Some(node) = ctx.node else { return false };
+    let Some(node) = ctx.node else { return DrainUse::Unused };
     let stage = Stage::of(node);
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
         next = answer(stage, node.label(label::SELECTED_FOR_UPDATE).is_some(), outcome(node));
     }
-    let mut is_draining = false;
+    let mut drain_use = DrainUse::Unused;
     if next == stage {
         next = match (stage, ctx.phase()) {
             (Some(Stage::Selected), Phase::Pending | Phase::Failed) => stage,
             (Some(Stage::Selected), _) => {
-                is_draining = true;
-                if drain_for_update(ctx, drain, node) { Some(Stage::Drained) } else { stage }
+                drain_use = DrainUse::InUse;
+                let drained = drain_for_update(ctx, drain, node).is_continue();
+                if drained { Some(Stage::Drained) } else { stage }
             }
             (Some(Stage::Drained), _) => Some(Stage::Ready),
             _ => stage,
@@ -51,19 +56,19 @@ pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool
     if let Some(next) = next.filter(|next| Some(*next) != stage || *next == Stage::Failed) {
         let (reason, text) = next.reason_and_message();
         let message = match next {
-            Stage::Failed if outcome(node).is_none() => return false,
+            Stage::Failed if outcome(node).is_none() => return DrainUse::Unused,
             Stage::Failed => format!("{text}: {}", why_failed(node)),
             _ => text.to_owned(),
         };
         let (kind, now) = (node_condition::IN_PLACE_UPDATE, ctx.now);
-        ctx.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
+        _ = ctx.edit_node_status(|node| conditions::set(node, kind, true, reason, &message, now));
     }
-    is_draining
+    drain_use
 }
 
 /// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
 /// proves no drain: a restore of the target's etcd brings the pods back.
-fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> bool {
+fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> Flow {
     let is_updating = *ctx.phase() == Phase::InPlaceUpdating;
     let occasion = Occasion {
         node: node.name(),
@@ -71,7 +76,7 @@ fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &No
         forced_by_label: has_force_label(ctx.machine),
     };
     match drain.advance(ctx, &occasion) {
-        Progress::Done { .. } if is_updating => return true,
+        Progress::Done { .. } if is_updating => return CONTINUE,
         Progress::Done { .. } => {
             let text = format!("Machine {} is undergoing an in-place update", ctx.machine.name());
             ctx.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
@@ -89,7 +94,7 @@ fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &No
         }
         Progress::Working => {}
     }
-    false
+    STOP
 }
 
 fn follow_agent(ctx: &mut ReconcileContext<'_>) {

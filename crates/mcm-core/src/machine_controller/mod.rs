@@ -50,7 +50,7 @@ use self::safety::orphans::Sweep;
 use self::safety::unclaimed_nodes::Strays;
 pub use self::settings::MachineSettings;
 use self::warnings::Advice;
-use self::watch_gaps::Blindness;
+use self::watch_gaps::{Blindness, Clock};
 use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
@@ -99,7 +99,7 @@ impl MachineController {
             advice: &mut self.advice,
             replacements: &mut self.replacements,
         };
-        Self::life_of(&mut self.lives, machine).advance(&mut ctx, fleet);
+        _ = Self::life_of(&mut self.lives, machine).reconcile(&mut ctx, fleet);
         ctx.plan
     }
 
@@ -235,7 +235,7 @@ impl Controller for MachineController {
     }
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
-        if self.blindness.note_plan(&self.settings, view.now) {
+        if self.blindness.note_plan(&self.settings, view.now) == Clock::Jumped {
             self.sweeps.values_mut().for_each(Sweep::forget_suspects);
         }
         let (store, name, settings) = (view.store, key.name.as_str(), &self.settings);
@@ -268,7 +268,9 @@ impl Controller for MachineController {
     ) {
         self.blindness.completed(&self.settings, request, outcome, now);
         if key.queue == Queue::ApiServer {
-            if self.probe.completed(&self.settings, request, outcome, now) {
+            let was_frozen = self.probe.is_frozen();
+            self.probe.completed(&self.settings, request, outcome, now);
+            if was_frozen && !self.probe.is_frozen() {
                 self.thaw(now, enqueue);
             }
         } else if let Some(life) =

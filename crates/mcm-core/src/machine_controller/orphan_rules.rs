@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use mcm_api::{Machine, Phase};
+use mcm_api::Machine;
 use mcm_provider::VmList;
 
 use crate::domain::node_identity::runs_on;
-use crate::domain::{configuration, node_identity, preservation, retention};
+use crate::domain::preservation::protection::is_preserved_or_retained;
+use crate::domain::{configuration, node_identity};
 use crate::object::provider_id::may_be_same_vm;
 use crate::store::{Index, Store};
 
@@ -23,18 +24,7 @@ pub(crate) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -
     // A new version of the driver may spell the ID of the Machine's own VM differently.
     let own = &machine.spec.provider_id;
     let is_twin = !may_be_same_vm(id, own) && listing.keys().any(|id| may_be_same_vm(id, own));
-    is_twin && !is_kept(store, machine) && configuration::is_valid(machine, store)
-}
-
-fn is_kept(store: &Store, machine: &Machine) -> bool {
-    preservation::expiry(machine).is_some()
-        || retention::is_retained_or_pending(machine)
-        || preservation::effective(machine, node_identity::node_of(store, machine)).is_some_and(
-            |mode| {
-                mode == preservation::PreserveMode::Now
-                    || (mode.preserves() && *machine.phase() == Phase::Failed)
-            },
-        )
+    is_twin && !is_preserved_or_retained(machine, store) && configuration::is_valid(machine, store)
 }
 
 /// The ID of another listed VM of the same name.

@@ -6,37 +6,28 @@ use mcm_api::keys::label;
 use mcm_api::{MachineDeployment, MachineSet, Phase};
 
 use super::context::ReconcileContext;
-use crate::domain::preservation::PreserveMode;
+use crate::domain::preservation::protection;
 use crate::domain::{preservation, retention};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::plan::Plan;
+use crate::plan::{CONTINUE, Flow, Plan, together};
 use crate::store::owner_of;
 
 /// Whether the machine stays when its Node is deleted.
-///
-/// A cloud-controller-manager deletes unhealthy Nodes by itself, so that is nobody's decision.
-pub(crate) fn outlives_its_node(ctx: &ReconcileContext<'_>) -> bool {
+pub(super) fn outlives_its_node(ctx: &ReconcileContext<'_>) -> bool {
     let (machine, node) = (ctx.machine, ctx.node);
-    let mode = preservation::effective(machine, node);
-    let is_kept_if_it_fails = || match mode {
-        Some(mode) if mode.preserves() => true,
-        _ if retention::has_no_vm(machine, node) => false,
-        None if owner_of::<MachineSet, _>(ctx.machine, ctx.view.store)
-            .is_some_and(|it| it.spec.auto_preserve_failed_machine_max > 0) =>
-        {
-            true
-        }
-        _ => is_under_retain(ctx),
-    };
-    retention::is_retained_or_pending(machine)
-        || mode == Some(PreserveMode::Now)
-        || (is_unhealthy(ctx) && is_kept_if_it_fails())
+    let set = owner_of::<MachineSet, _>(machine, ctx.view.store);
+    protection::is_kept_in_any_phase(machine, node)
+        || (is_unhealthy(ctx)
+            && protection::is_kept_if_it_fails(machine, node, set, is_under_retain(ctx)))
 }
 
 /// Whether live lists have just shown the policy, where [`outlives_its_node`] depends on it.
-pub(crate) fn confirm_policy(ctx: &mut ReconcileContext<'_>) -> bool {
-    !is_unhealthy(ctx) || list_owners(ctx, &[Kind::MachineSet, Kind::MachineDeployment])
+pub(super) fn refresh_policy(ctx: &mut ReconcileContext<'_>) -> Flow {
+    if !is_unhealthy(ctx) {
+        return CONTINUE;
+    }
+    refresh_owners(ctx, &[Kind::MachineSet, Kind::MachineDeployment])
 }
 
 /// Whether our finalizer may come off a deleted Node whose machine stays. What keeps the machine
@@ -54,29 +45,27 @@ pub(crate) fn lets_node_go(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
 /// True while that is being found out or written.
 ///
 /// This must come before the phase `Terminating`, which hides that the machine was unhealthy.
-pub(crate) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> bool {
+pub(super) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> Flow {
     let (machine, now) = (ctx.machine, ctx.now);
-    if deletion_veto(ctx).is_some() {
-        return false;
-    }
     let is_retained_or_pending = retention::is_retained_or_pending(machine);
     let may_be_retained = is_retained_or_pending
         || (retention::is_unhealthy(machine, ctx.node)
             && retention::may_hold_data(machine, ctx.node));
-    if !may_be_retained || *ctx.phase() == Phase::Terminating || ctx.is_forced() {
-        return false;
+    let is_decided =
+        retention::is_protected_from_cascade(machine) || *ctx.phase() == Phase::Terminating;
+    if is_decided || !may_be_retained || ctx.is_forced() {
+        return CONTINUE;
     }
-    if !list_owners(ctx, &[Kind::MachineSet]) {
-        return true;
+    refresh_owners(ctx, &[Kind::MachineSet])?;
+    let set = owner_of::<MachineSet, _>(machine, ctx.view.store);
+    if !set.is_some_and(|set| retention::is_deleted_by_cascade(machine, set)) {
+        return CONTINUE;
     }
-    // A Machine that was deleted before its set was deleted by someone who meant it.
-    let is_collected = owner_of::<MachineSet, _>(ctx.machine, ctx.view.store).is_some_and(|set| {
-        retention::is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
-    });
-    is_collected
-        && (!list_owners(ctx, &[Kind::MachineDeployment])
-            || ((is_retained_or_pending || is_under_retain(ctx))
-                && ctx.edit(|it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))))
+    refresh_owners(ctx, &[Kind::MachineDeployment])?;
+    if is_retained_or_pending || is_under_retain(ctx) {
+        ctx.edit(|it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))?;
+    }
+    CONTINUE
 }
 
 /// Why a deleted Machine keeps its VM for now, as words that continue "The deletion waits: ".
@@ -97,11 +86,9 @@ fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
 }
 
 /// These are lists, because the machine controller may not get single sets and deployments.
-fn list_owners(ctx: &mut ReconcileContext<'_>, kinds: &[Kind]) -> bool {
+fn refresh_owners(ctx: &mut ReconcileContext<'_>, kinds: &[Kind]) -> Flow {
     let has_set = ctx.settings.has_target && ctx.machine.controller().is_some();
-    let mut is_unlisted =
-        |kind: &Kind| ctx.view.live_list(Scope::All(*kind), &mut ctx.plan).is_none();
-    !has_set || kinds.iter().filter(|kind| is_unlisted(kind)).count() == 0
+    together(kinds.iter().filter(|_| has_set).map(|kind| ctx.refresh_all(*kind)))
 }
 
 /// The deployment counts if it has just been listed: the set controller may not have copied its

@@ -4,11 +4,10 @@ use jiff::Timestamp;
 use mcm_api::Phase;
 use mcm_api::keys::finalizer;
 
-use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
 use super::deletion::{Deletion, Past};
-use super::drain::Drain;
+use super::drain::{Drain, DrainUse};
 use super::health::HealthContext;
 use super::health::deleted_node::{DeletedNode, Response};
 use super::health::outage::Outage;
@@ -23,7 +22,7 @@ use crate::domain::{configuration, retention};
 use crate::machine_controller::context::is_being_created;
 use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
-use crate::plan::{ApiError, CallPurpose, Reply, Request};
+use crate::plan::{ApiError, CONTINUE, CallPurpose, Flow, Reply, Request, STOP, stop_if};
 
 /// What this process remembers of a machine. Losing it costs work, and never correctness.
 #[derive(Default)]
@@ -67,122 +66,109 @@ impl MachineState {
         self.drain.as_deref().is_some_and(Drain::is_under_way)
     }
 
-    pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, fleet: Fleet<'_>) {
+    /// Runs the stages of a machine, in order.
+    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, fleet: Fleet<'_>) -> Flow {
         self.absorb_answer(ctx);
         if ctx.machine.is_deleting() {
             return self.delete(ctx);
         }
         if !ctx.machine.has_finalizer(finalizer::MANAGER) {
-            ctx.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
-            return;
+            return ctx.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
         }
-        if let Some(why) = invalidity(ctx) {
-            fleet.replacements.give_up_turn(ctx.machine);
-            return ctx.warn("Invalid", format!("The Machine is left alone: {why}"));
-        }
-        if fleet.frozen {
-            self.inquiry = None;
-            return;
-        }
+        validate(ctx, fleet.replacements)?;
+        self.pause_if_frozen(fleet.frozen)?;
         warnings::on_invalid_annotation(ctx);
-        if node::correct_label(ctx) {
-            return;
-        }
+        node::correct_label(ctx)?;
         let (outage, replacements) = (fleet.outage, &mut *fleet.replacements);
-        let mut watch = HealthContext { outage, replacements, inquiry: &mut self.inquiry };
-        let response = self.deleted_node.follow(ctx, &mut watch);
-        if response == Response::Deleting || ctx.plan.call.is_some() {
-            return;
-        }
+        let mut health = HealthContext { outage, replacements, inquiry: &mut self.inquiry };
+        let response = self.deleted_node.follow(ctx, &mut health);
+        stop_if(response == Response::Deleting || ctx.plan.call.is_some())?;
 
+        // From here on, a stage that stops ends only itself: the later ones still run.
         let mut drain = self.drain.take().unwrap_or_default();
-        let mut draining = false;
+        let mut for_update = DrainUse::Unused;
         if is_being_created(ctx.machine) {
             fleet.advice.on_short_timeout(ctx);
-            self.creation.get_or_insert_default().advance(ctx, &self.token);
+            _ = self.creation.get_or_insert_default().reconcile(ctx, &self.token);
         } else {
             warnings::on_late_node(ctx, &mut self.told_of_late_node);
-            draining = self.after_creation(ctx, fleet, &mut drain, response);
+            self.ensure_provider_id(ctx);
+            if self.prepare_health_check(ctx).is_continue() {
+                // The agent's result outranks a health timeout that falls due with it.
+                for_update = in_place::reconcile(ctx, &mut drain);
+                self.check_health(ctx, fleet, response);
+            }
         }
-        // A machine that is just recovering must not be drained for its failure.
-        draining |= if ctx.is_writing_status() {
-            drain.has_begun()
-        } else {
-            preserved::advance(ctx, &mut drain)
-        };
-        self.drain = draining.then_some(drain);
+        let for_preservation = preserved::reconcile(ctx, &mut drain);
+        self.drain = [for_update, for_preservation].contains(&DrainUse::InUse).then_some(drain);
         node::sync(ctx);
-        if ctx.condition_news().is_some() && *ctx.phase() != Phase::Unset {
-            let step = ctx.status_step(|_| {});
-            ctx.plan.push(step);
+        ctx.sync_conditions()
+    }
+
+    fn pause_if_frozen(&mut self, frozen: bool) -> Flow {
+        if frozen {
+            self.inquiry = None;
+        }
+        stop_if(frozen)
+    }
+
+    /// Stores a VM that a call has returned after the creation deadline, or asks the driver for a
+    /// provider ID that an edit has removed.
+    fn ensure_provider_id(&mut self, ctx: &mut ReconcileContext<'_>) {
+        let stored = self.creation.as_mut().map_or(CONTINUE, |creation| creation.store_vm(ctx));
+        if stored.is_break() || *ctx.phase() == Phase::Failed {
+            return;
+        }
+        if ctx.machine.spec.provider_id.is_empty() {
+            _ = self.creation.get_or_insert_default().ask_for_lost_id(ctx);
+        } else if !ctx.view.has_call_in_flight() {
+            self.creation = None;
         }
     }
 
-    /// True while it drains the Node for an in-place update.
-    fn after_creation(
+    /// Stops if the machine's health cannot be checked, or its health timeout must restart first.
+    fn prepare_health_check(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        stop_if(!ctx.settings.has_target)?;
+        if let Err(problem) = ctx.class() {
+            let message = format!("A deletion of the VM would have to wait: {problem}");
+            ctx.warn("ClassUnusable", message);
+        }
+        if has_lost_its_node_label(ctx) {
+            ctx.warn("NodeUnknown", "The label node is missing, so health checks are skipped");
+            return STOP;
+        }
+        self.thawed =
+            self.thawed.filter(|at| *ctx.phase() == Phase::Unknown && ctx.phase_since() < *at);
+        if self.thawed.is_some() {
+            health::restart_timeout(ctx);
+            return STOP;
+        }
+        CONTINUE
+    }
+
+    fn check_health(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         fleet: Fleet<'_>,
-        drain: &mut Drain,
         response: Response,
-    ) -> bool {
-        // A call that outlived the deadline may still have brought a VM.
-        let storing = self.creation.as_mut().is_some_and(|creation| creation.store_vm(ctx));
-        if !storing && *ctx.phase() != Phase::Failed {
-            if ctx.machine.spec.provider_id.is_empty() {
-                self.creation.get_or_insert_default().ask_for_lost_id(ctx);
-            } else if !ctx.view.has_call_in_flight() {
-                self.creation = None;
-            }
-        }
-        if !ctx.settings.has_target {
-            return false;
-        }
-        if let Err(problem) = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
-            ctx.warn(
-                "ClassUnusable",
-                format!("A deletion of the VM would have to wait: {problem}"),
-            );
-        }
-        if has_lost_its_node_label(ctx) {
-            ctx.warn(
-                "NodeUnknown",
-                "The label node is missing, so the machine's health is not judged",
-            );
-            return false;
-        }
-        let restart = |thawed| *ctx.phase() == Phase::Unknown && ctx.phase_since() < thawed;
-        self.thawed = self.thawed.filter(|thawed| restart(*thawed));
-        if self.thawed.is_some() {
-            health::restart_timeout(ctx);
-            return false;
-        }
-        // First, because the agent's verdict outranks a timeout that falls due with it.
-        let draining = !retention::is_retained(ctx.machine) && in_place::advance(ctx, drain);
-
+    ) {
         let Fleet { outage, replacements, .. } = fleet;
-        health::judge(
-            ctx,
-            &self.token,
-            HealthContext { outage, replacements, inquiry: &mut self.inquiry },
-            response == Response::Waiting,
-        );
-        // A retained machine may never have joined, and now never will.
+        let health = HealthContext { outage, replacements, inquiry: &mut self.inquiry };
+        health::check(ctx, &self.token, health, response == Response::Waiting);
+        // A retained machine may never have joined, and will not need its token again.
         if (*ctx.phase() == Phase::Running && self.token.is_outstanding())
             || retention::is_retained(ctx.machine)
         {
-            self.token.revoke(ctx);
+            _ = self.token.revoke(ctx);
         }
-        draining
     }
 
-    fn delete(&mut self, ctx: &mut ReconcileContext<'_>) {
-        if !ctx.machine.has_finalizer(finalizer::MANAGER) || protection::mark_cascade(ctx) {
-            return;
-        }
-        if protection::deletion_veto(ctx).is_some() {
-            let machine = ctx.machine;
-            ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
+    fn delete(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        let machine = ctx.machine;
+        stop_if(!machine.has_finalizer(finalizer::MANAGER))?;
+        protection::mark_cascade(ctx)?;
+        if retention::is_protected_from_cascade(machine) {
+            _ = ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
             node::sync(ctx);
         }
         if self.deletion.is_none() {
@@ -191,13 +177,10 @@ impl MachineState {
         let past = Past {
             token: &self.token,
             drain: self.drain.get_or_insert_default(),
-            vm: self.creation.as_ref().and_then(|creation| creation.vm()),
-            last_known_state: self.creation.as_ref().map_or("", |c| c.last_known_state()),
-            failed_id: self.creation.as_ref().map_or("", |c| c.failed_id()),
-            refused_id: self.creation.as_ref().map_or("", |c| c.refused_id()),
-            driver_was_called: self.creation.as_ref().is_some_and(|c| c.has_called()),
+            creation: self.creation.get_or_insert_default(),
         };
-        self.deletion.get_or_insert_default().advance(ctx, past);
+        self.deletion.get_or_insert_default().reconcile(ctx, past);
+        CONTINUE
     }
 
     fn absorb_answer(&mut self, ctx: &mut ReconcileContext<'_>) {
@@ -249,4 +232,11 @@ pub(crate) fn invalidity(ctx: &ReconcileContext<'_>) -> Option<String> {
         (class.kind.is_empty() || class.name.is_empty())
             .then(|| "spec.class needs a kind and a name".to_owned())
     })
+}
+
+fn validate(ctx: &mut ReconcileContext<'_>, replacements: &mut Replacements) -> Flow {
+    let Some(why) = invalidity(ctx) else { return CONTINUE };
+    replacements.give_up_turn(ctx.machine);
+    ctx.warn("Invalid", format!("The Machine is left alone: {why}"));
+    STOP
 }

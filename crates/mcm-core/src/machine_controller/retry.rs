@@ -8,7 +8,7 @@ use super::class::Class;
 use super::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply, Flow, stop_if};
 
 pub(super) const SHORT: SignedDuration = seconds(5);
 pub(super) const MEDIUM: SignedDuration = minutes(3);
@@ -36,12 +36,12 @@ impl Retry {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> bool {
+    ) -> Flow {
         let inputs = class.fingerprint();
         if inputs != self.inputs {
             *self = Self { inputs, ..Self::default() };
         }
-        self.not_before.is_none_or(|instant| ctx.is_due(instant))
+        stop_if(self.not_before.is_some_and(|instant| !ctx.is_due(instant)))
     }
 
     /// Counts a failure, and returns the time of the next attempt.

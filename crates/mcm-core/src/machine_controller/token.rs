@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::context::ReconcileContext;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, ObjectRef};
-use crate::plan::{ApiError, Cause, Reply, Request, Step, Verb};
+use crate::plan::{ApiError, CONTINUE, Cause, Flow, Reply, Request, Step, Verb};
 
 const NAMESPACE: &str = "kube-system";
 const ALPHABET: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
@@ -69,9 +69,7 @@ impl Token {
         let ours = slots().find(|(slot, _)| matches!(slot, Slot::Ours { .. }));
         // An earlier process may have made the token under either name.
         let unknown = slots().filter(|(slot, _)| ours.is_none() && matches!(slot, Slot::Unknown));
-        if ctx.plan.push(unknown.map(|(_, id)| Step::get(reference(&id)))) {
-            return None;
-        }
+        ctx.plan.stop_for(unknown.map(|(_, id)| Step::get(reference(&id)))).continue_value()?;
         let usable = || slots().find(|(slot, _)| !matches!(slot, Slot::Theirs { .. }));
         let (slot, id) = ours.or_else(usable).or_else(|| slots().next_back())?;
         let step = match slot {
@@ -89,9 +87,9 @@ impl Token {
 
     /// Deletes the machine's token and no other. True once that is done, or is failing: a token
     /// holds up nothing.
-    pub(super) fn revoke(&self, ctx: &mut ReconcileContext<'_>) -> bool {
+    pub(super) fn revoke(&self, ctx: &mut ReconcileContext<'_>) -> Flow {
         if !ctx.settings.has_target {
-            return true;
+            return CONTINUE;
         }
         let slots = self.slots.iter().zip(ids(ctx.machine.name()));
         let steps = slots.filter_map(|(slot, id)| match slot {
@@ -99,7 +97,8 @@ impl Token {
             Slot::Ours { uid, .. } => Some(Step::delete_as(reference(&id), uid)),
             Slot::Clear | Slot::Theirs { .. } => None,
         });
-        !ctx.plan.push(steps) || failure(ctx).is_some()
+        let pending = ctx.plan.stop_for(steps);
+        if failure(ctx).is_some() { CONTINUE } else { pending }
     }
 
     /// Whether a revocation that failed is still owed.

@@ -18,6 +18,13 @@ pub(crate) struct Blindness {
     unanswered_since: [Option<Timestamp>; 2],
 }
 
+#[derive(PartialEq)]
+pub(super) enum Clock {
+    Steady,
+    /// The clock has jumped, or the process was suspended.
+    Jumped,
+}
+
 impl Blindness {
     pub(crate) fn ended(&self) -> Option<Timestamp> {
         self.ended
@@ -28,7 +35,7 @@ impl Blindness {
     }
 
     /// Notes that a plan is made. True if the process was suspended or the clock has jumped.
-    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> bool {
+    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> Clock {
         // The probe of the API servers makes a plan in each of its periods.
         let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
         let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
@@ -36,7 +43,7 @@ impl Blindness {
         if gap.is_none() || jumped {
             self.ended = Some(now);
         }
-        jumped
+        if jumped { Clock::Jumped } else { Clock::Steady }
     }
 
     pub(crate) fn completed(

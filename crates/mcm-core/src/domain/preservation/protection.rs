@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::{Machine, Phase};
+use mcm_api::{Machine, MachineSet, Phase};
 
 use super::{PreserveMode, period};
 use crate::domain::node_identity::{node_name, node_of};
@@ -74,4 +74,35 @@ pub(crate) fn is_automatic(machine: &Machine) -> bool {
 
 pub(crate) fn mode(machine: &Machine, store: &Store) -> Option<PreserveMode> {
     preservation::effective(machine, node_of(store, machine))
+}
+
+/// Whether the machine is preserved or retained, or a request for that applies in its phase.
+pub(crate) fn is_preserved_or_retained(machine: &Machine, store: &Store) -> bool {
+    let node = node_of(store, machine);
+    preservation::expiry(machine).is_some()
+        || is_kept_in_any_phase(machine, node)
+        || (*machine.phase() == Phase::Failed
+            && preservation::effective(machine, node).is_some_and(PreserveMode::preserves))
+}
+
+/// Whether the machine is kept even while it is healthy.
+pub(crate) fn is_kept_in_any_phase(machine: &Machine, node: Option<&Node>) -> bool {
+    retention::is_retained_or_pending(machine)
+        || preservation::effective(machine, node) == Some(PreserveMode::Now)
+}
+
+/// Whether a failure of the machine would, or might, be preserved or retained. The deletion of
+/// its unhealthy Node must then not delete it: a cloud-controller-manager does that by itself.
+pub(crate) fn is_kept_if_it_fails(
+    machine: &Machine,
+    node: Option<&Node>,
+    set: Option<&MachineSet>,
+    is_under_retain: bool,
+) -> bool {
+    match preservation::effective(machine, node) {
+        Some(mode) if mode.preserves() => true,
+        _ if retention::has_no_vm(machine, node) => false,
+        None if set.is_some_and(|set| set.spec.auto_preserve_failed_machine_max > 0) => true,
+        _ => is_under_retain,
+    }
 }

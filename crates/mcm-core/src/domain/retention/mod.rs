@@ -105,3 +105,9 @@ pub(crate) fn is_leaving(machine: &Machine) -> bool {
         && origin_of(machine).is_some()
         && (is_retained(machine) || !has_force_label_true(machine))
 }
+
+/// Whether the garbage collector has deleted the Machine, for a foreground deletion of its set. A
+/// Machine that was deleted before its set was deleted on purpose.
+pub(crate) fn is_deleted_by_cascade(machine: &Machine, set: &impl Meta) -> bool {
+    is_deleted_in_foreground(set) && set.deleted() <= machine.deleted()
+}

@@ -8,7 +8,7 @@ use mcm_api::{Machine, OperationType, Phase};
 
 use super::Explanation;
 use crate::engine::View;
-use crate::machine_controller::class::{Class, ClassProblem};
+use crate::machine_controller::class::ClassProblem;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::health::outage::Outage;
@@ -93,9 +93,7 @@ impl MachineExplainer {
 /// Tells of a class that does not exist. Secrets are not read, so only the status tells of those.
 fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explanation) -> bool {
     let store = ctx.view.store;
-    let Err(problem @ ClassProblem::Missing(_)) =
-        Class::resolve(store, &ctx.machine.spec.class.name)
-    else {
+    let Err(problem @ ClassProblem::Missing(_)) = ctx.class() else {
         return false;
     };
     let is_known = store.watched(&Scope::All(Kind::MachineClass)).is_some();

@@ -3,10 +3,8 @@
 mod predicates;
 mod status;
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::label;
 use mcm_api::{LastOperation, Machine, MachineClass, MachineStatus, Phase};
 use mcm_provider::MachineRequest;
@@ -17,11 +15,12 @@ use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::Limits;
 use super::{MachineSettings, metrics, watch_gaps};
 use crate::domain::instance_state::ErrorClass;
-use crate::domain::{configuration, node_identity};
+use crate::domain::node_identity;
 use crate::engine::View;
+use crate::machine_controller::class::ClassProblem;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope};
-use crate::plan::{Event, Metric, Plan, PlanNumber, Sample, Step};
+use crate::plan::{CONTINUE, Event, Flow, Metric, Plan, PlanNumber, Sample, Step, stop_if};
 
 const RECENT: SignedDuration = seconds(30);
 
@@ -94,50 +93,65 @@ impl<'a> ReconcileContext<'a> {
         self.node.map(Meta::name).or(self.machine.node_name())
     }
 
-    /// Whether a live read has just shown the machine's Node, or its absence, as the cache has it.
-    pub(crate) fn confirm_node(&mut self) -> bool {
+    /// Stops for a live read of the machine's Node, unless one has just refreshed the cache.
+    pub(super) fn refresh_node(&mut self) -> Flow {
         let name = self.node_name().filter(|_| self.settings.has_target);
-        name.is_none_or(|name| self.view.confirm(ObjectRef::node(name), &mut self.plan))
+        name.map_or(CONTINUE, |name| self.view.refresh(ObjectRef::node(name), &mut self.plan))
     }
 
-    /// Like [`Self::confirm_node`], and also for a Node that has joined under another name than the
-    /// stored one, or before any was stored.
-    pub(crate) fn confirm_any_node(&mut self) -> bool {
+    /// Stops for a live list of a kind, unless one has just refreshed the cache.
+    pub(super) fn refresh_all(&mut self, kind: Kind) -> Flow {
+        self.view.refresh_all(Scope::All(kind), &mut self.plan)
+    }
+
+    /// Like [`Self::refresh_node`], but also finds a Node that has registered under another name
+    /// than the stored one, or before any name was stored.
+    pub(super) fn refresh_any_node(&mut self) -> Flow {
         if self.node.is_some() || !self.settings.has_target {
-            return self.confirm_node();
+            return self.refresh_node();
         }
         match (self.node_name(), self.machine.spec.provider_id.is_empty()) {
-            (Some(_), true) => self.confirm_node(),
-            (Some(_), false) => self.has_recent_nodes() && self.confirm_node(),
-            (None, true) => self.view.confirm(ObjectRef::node(self.machine.name()), &mut self.plan),
-            (None, false) => self.view.live_list(Scope::All(Kind::Node), &mut self.plan).is_some(),
+            (Some(_), true) => self.refresh_node(),
+            (Some(_), false) => {
+                self.await_fresh_nodes()?;
+                self.refresh_node()
+            }
+            (None, true) => self.view.refresh(ObjectRef::node(self.machine.name()), &mut self.plan),
+            (None, false) => self.refresh_all(Kind::Node),
         }
     }
 
-    /// Whether the cache of Nodes was lately shown to be current. Machines that time out together
-    /// share one proof, where a list for each would grow with the square of the pool.
-    fn has_recent_nodes(&mut self) -> bool {
+    /// Stops until the Node cache was recently proven current. Machines that time out together
+    /// share one proof: a list for each would cost the square of the pool's size.
+    fn await_fresh_nodes(&mut self) -> Flow {
         let proven = self.view.fresh_since(Kind::Node, PlanNumber::default(), &mut Plan::default());
-        proven.is_some_and(|at| at <= self.now && self.now < after(at, RECENT))
-            || self.view.fresh_since(Kind::Node, self.view.plan_number(), &mut self.plan).is_some()
+        if proven.is_some_and(|at| at <= self.now && self.now < after(at, RECENT)) {
+            return CONTINUE;
+        }
+        let since = self.view.plan_number();
+        stop_if(self.view.fresh_since(Kind::Node, since, &mut self.plan).is_none())
     }
 
     pub(crate) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
         self.plan.report(Event::warning(self.machine, reason, message));
     }
 
-    /// Plans a write to the Machine, and tells whether one is needed.
-    pub(crate) fn edit(&mut self, edit: impl FnOnce(&mut Machine)) -> bool {
-        self.plan.push(Step::edit(self.machine, edit))
+    /// Plans a patch of the Machine and stops, unless the edit changes nothing.
+    pub(super) fn edit(&mut self, edit: impl FnOnce(&mut Machine)) -> Flow {
+        self.plan.stop_for(Step::edit(self.machine, edit))
     }
 
-    /// Plans a write to the Node, and tells whether one is needed.
-    pub(crate) fn edit_node(&mut self, edit: impl FnOnce(&mut Node)) -> bool {
-        self.plan.push(self.node.and_then(|node| Step::edit(node, edit)))
+    /// Like [`Self::edit`], for the machine's Node if it has one.
+    pub(super) fn edit_node(&mut self, edit: impl FnOnce(&mut Node)) -> Flow {
+        self.plan.stop_for(self.node.and_then(|node| Step::edit(node, edit)))
     }
 
-    pub(crate) fn edit_node_status(&mut self, edit: impl FnOnce(&mut Node)) -> bool {
-        self.plan.push(self.node.and_then(|node| Step::edit_status(node, edit)))
+    pub(super) fn edit_node_status(&mut self, edit: impl FnOnce(&mut Node)) -> Flow {
+        self.plan.stop_for(self.node.and_then(|node| Step::edit_status(node, edit)))
+    }
+
+    pub(crate) fn class(&self) -> Result<Class<'a>, ClassProblem> {
+        Class::resolve(self.view.store, &self.machine.spec.class.name)
     }
 
     pub(super) fn drain_times(&self) -> DrainTimes<'a> {
@@ -145,16 +159,8 @@ impl<'a> ReconcileContext<'a> {
     }
 
     /// A driver request that ends after the driver timeout, or after `limit` if that is sooner.
-    pub(crate) fn request(
-        &self,
-        mut machine: Machine,
-        class: &Class<'_>,
-        secret: Secret,
-        limit: SignedDuration,
-    ) -> MachineRequest {
-        configuration::remove_invalid_durations(&mut machine.spec);
-        let timeout = self.settings.call_timeout(limit);
-        MachineRequest::new(machine, Arc::clone(class.object), secret, timeout)
+    pub(super) fn request(&self, class: &Class<'_>, limit: SignedDuration) -> MachineRequest {
+        class.request(self.machine.clone(), self.settings.call_timeout(limit))
     }
 
     /// `None` for a machine outside any deployment.

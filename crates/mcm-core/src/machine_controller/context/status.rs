@@ -9,7 +9,7 @@ use crate::machine_controller::metrics;
 use crate::machine_controller::operation::Operation;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta};
-use crate::plan::{Event, Step, Verb};
+use crate::plan::{CONTINUE, Event, Flow, Step, Verb};
 
 impl ReconcileContext<'_> {
     /// Whether the plan is about to change the status, so that the phase may not last.
@@ -31,18 +31,25 @@ impl ReconcileContext<'_> {
     }
 
     /// The Node's conditions and our own, if the status should take them over.
-    pub(crate) fn condition_news(&self) -> Option<Vec<NodeCondition>> {
+    fn condition_news(&self) -> Option<Vec<NodeCondition>> {
         self.drain_times().condition_news(&self.first_try)
     }
 
-    /// Stores the operation, unless the stored one says the same.
-    pub(crate) fn record(&mut self, operation: &Operation) -> bool {
-        if operation.is_told_by(self.operation(), self.now) {
-            return false;
+    /// Writes the conditions if they have changed. A machine without a phase gets them with its first.
+    pub(crate) fn sync_conditions(&mut self) -> Flow {
+        if self.condition_news().is_none() || *self.phase() == Phase::Unset {
+            return CONTINUE;
         }
-        let step =
-            self.status_step(|status| status.last_operation = operation.written_at(self.now));
-        self.plan.push(step)
+        self.plan.stop_for(self.status_step(|_| {}))
+    }
+
+    /// Stores the operation, unless the stored one says the same.
+    pub(crate) fn record(&mut self, operation: &Operation) {
+        if !operation.is_told_by(self.operation(), self.now) {
+            let step =
+                self.status_step(|status| status.last_operation = operation.written_at(self.now));
+            self.plan.push(step);
+        }
     }
 
     pub(crate) fn enter(&mut self, phase: Phase, operation: &Operation) {

@@ -7,6 +7,8 @@ mod search;
 mod status;
 mod user_data;
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
 use mcm_api::keys::annotation;
@@ -20,11 +22,12 @@ use super::guard::{self, Attempt, Ground, Verdict};
 use super::limits::CreationLimit;
 use super::retry::Retry;
 use super::token::{self, Token};
+use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::context::is_being_created;
-use crate::object::time::seconds;
+use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
-use crate::plan::{Call, CallPurpose, Cause, Verb};
+use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, STOP, Verb, stop_if};
 
 /// A machine that is found past its deadline gets this long to show that its VM is fine.
 const LAST_LOOK: SignedDuration = seconds(30);
@@ -38,16 +41,16 @@ pub(super) struct Creation {
     /// Whether CreateMachine returned that VM, rather than GetMachineStatus.
     just_made: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
-    failed_id: String,
+    pub(super) failed_id: String,
     /// A provider ID that the driver gave although another Machine had it.
-    refused_id: String,
+    pub(super) refused_id: String,
     needs_initialization: bool,
     last_call: Option<Timestamp>,
     /// The last failure, until the Machine shows it.
     setback: Option<Setback>,
     retry: Retry,
     /// The latest state that the driver has given, with a VM or with an error.
-    last_known_state: String,
+    pub(super) last_known_state: String,
     search: Search,
     attempt: Attempt,
 }
@@ -78,39 +81,30 @@ impl Creation {
         self.vm.as_ref().filter(|_| self.next != Next::GiveUp)
     }
 
-    pub(super) fn last_known_state(&self) -> &str {
-        &self.last_known_state
-    }
-
-    pub(super) fn failed_id(&self) -> &str {
-        &self.failed_id
-    }
-
-    pub(super) fn refused_id(&self) -> &str {
-        &self.refused_id
-    }
-
     pub(super) fn has_called(&self) -> bool {
         self.last_call.is_some()
     }
 
-    pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
+    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) -> Flow {
         if self.next == Next::GiveUp {
-            return status::fail_for_stale_node(ctx);
+            status::fail_for_stale_node(ctx);
+            return STOP;
         }
         if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(ctx)) {
             setback.allow_retry();
         }
-        if self.store_vm(ctx) {
-            return;
+        self.store_vm(ctx)?;
+        // `store_vm` may itself fail the attempt, by refusing a duplicate provider ID.
+        if self.setback.as_ref().is_some_and(Setback::is_final) {
+            self.search_for_vm(ctx)?;
+            ctx.refresh_any_node()?;
         }
-        // Refusing a VM's provider ID is a setback too, so this comes after storing.
-        let is_giving_up = self.setback.as_ref().is_some_and(Setback::is_final);
-        if (is_giving_up && (self.search_for_vm(ctx) || !ctx.confirm_any_node()))
-            || status::store_news(ctx, &mut self.setback, &self.last_known_state)
-        {
-            return;
-        }
+        status::store_news(ctx, &mut self.setback, &self.last_known_state)?;
+        self.proceed_or_time_out(ctx, token);
+        CONTINUE
+    }
+
+    fn proceed_or_time_out(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
         let limit = binding_limit(ctx);
         let overdue = limit.filter(|limit| ctx.is_due(limit.deadline));
         if self.next == Next::Finish {
@@ -125,14 +119,14 @@ impl Creation {
                 status::wait_for(ctx, &problem);
             }
             (Ok(class), Some(_)) if !self.has_called() => {
-                let request = ctx.request(ctx.machine.clone(), &class, class.secret(), LAST_LOOK);
+                let request = ctx.request(&class, LAST_LOOK);
                 self.call(ctx, Call::GetMachineStatus(request));
             }
             // A call in flight ends by itself at the deadline, and may bring a VM to store.
             (_, Some(limit))
                 if ctx.view.has_call_in_flight()
                     && !ctx.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
-            (_, Some(_)) if self.search_for_vm(ctx) => {}
+            (_, Some(_)) if self.search_for_vm(ctx).is_break() => {}
             (_, Some(limit)) => status::time_out(ctx, limit),
             (Ok(_), None) if ctx.view.has_call_in_flight() => {}
             (Ok(class), None) => {
@@ -143,27 +137,25 @@ impl Creation {
     }
 
     /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
-    pub(super) fn ask_for_lost_id(&mut self, ctx: &mut ReconcileContext<'_>) {
-        let is_denied = self.setback.as_ref().is_some_and(Setback::is_denial);
-        if is_denied && self.search_for_vm(ctx) {
-            return;
+    pub(super) fn ask_for_lost_id(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        if self.setback.as_ref().is_some_and(Setback::is_denial) {
+            self.search_for_vm(ctx)?;
         }
         if let Some(setback) = self.setback.take() {
             ctx.warn("ProviderIDMissing", setback.description());
         }
-        let Ok(class) = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) else {
-            return;
-        };
-        if !ctx.view.has_call_in_flight() && self.retry.allows_call(ctx, &class) {
-            let request = ctx.request(ctx.machine.clone(), &class, class.secret(), LAST_LOOK);
-            self.call(ctx, Call::GetMachineStatus(request));
-        }
+        let Ok(class) = ctx.class() else { return STOP };
+        stop_if(ctx.view.has_call_in_flight())?;
+        self.retry.allows_call(ctx, &class)?;
+        let request = ctx.request(&class, LAST_LOOK);
+        self.call(ctx, Call::GetMachineStatus(request));
+        STOP
     }
 
     /// When the call in flight should have ended.
     fn last_look_end(&self, deadline: Timestamp) -> Timestamp {
         let late = self.last_call.filter(|called| *called >= deadline);
-        late.map_or(deadline, |called| crate::object::time::after(called, LAST_LOOK))
+        late.map_or(deadline, |called| after(called, LAST_LOOK))
     }
 
     fn call_next(
@@ -173,7 +165,7 @@ impl Creation {
         token: &Token,
         left: SignedDuration,
     ) {
-        if !self.retry.allows_call(ctx, class) {
+        if self.retry.allows_call(ctx, class).is_break() {
             return;
         }
         let mut value = None;
@@ -186,9 +178,8 @@ impl Creation {
                 return;
             }
         }
-        let mut secret = class.secret();
-        user_data::fill_in(&mut secret, ctx.machine.name(), value);
-        let request = ctx.request(ctx.machine.clone(), class, secret, left);
+        let mut request = ctx.request(class, left);
+        user_data::fill_in(Arc::make_mut(&mut request.secret), ctx.machine.name(), value);
         let call = match self.next {
             Next::Ask => Call::GetMachineStatus(request),
             Next::Create => Call::CreateMachine(request),
@@ -205,26 +196,25 @@ impl Creation {
     }
 
     /// Stores the VM's identity, before anything else is done with it. True while that is open.
-    pub(super) fn store_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> bool {
-        let Some(vm) = self.vm().cloned() else { return false };
+    pub(super) fn store_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        let Some(vm) = self.vm().cloned() else { return CONTINUE };
         if ctx.machine.spec.provider_id.is_empty() {
             let holder =
                 node_identity::other_machine_with_id(ctx.view.store, &vm.provider_id, ctx.machine);
             if let Some(holder) = holder {
                 self.refuse_duplicate(ctx, vm.provider_id, holder);
-                return false;
+                return CONTINUE;
             }
             if self.takes_a_stale_node(ctx, &vm) {
                 // The Node may be that of an earlier creation for this very machine.
-                if !self.search_for_vm(ctx) {
-                    self.discard(ctx, &vm);
-                }
-                return true;
+                self.search_for_vm(ctx)?;
+                self.discard(ctx, &vm);
+                return STOP;
             }
         }
         let has_target = ctx.settings.has_target;
         let has_node = node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_some();
-        let writing = ctx.edit(|machine| {
+        let write = ctx.edit(|machine| {
             if machine.spec.provider_id.is_empty() {
                 machine.spec.provider_id = vm.provider_id;
             }
@@ -235,19 +225,16 @@ impl Creation {
                 machine.set_annotation(annotation::PRIORITY, "3");
             }
         });
-        let Some(error) = ctx.view.failure(Verb::Patch, Kind::Machine).filter(|_| writing) else {
-            return writing;
-        };
+        let failure = ctx.view.failure(Verb::Patch, Kind::Machine).filter(|_| write.is_break());
+        let Some(error) = failure else { return write };
         ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
         // A write that is refused for good must not outlast the deadline, unless the VM has joined.
         let is_hopeless = error.cause == Cause::Rejected && !has_node;
-        match binding_limit(ctx).filter(|_| is_hopeless && is_being_created(ctx.machine)) {
-            Some(limit) if ctx.is_due(limit.deadline) => {
-                status::time_out(ctx, limit);
-            }
-            _ => {}
+        let limit = binding_limit(ctx).filter(|_| is_hopeless && is_being_created(ctx.machine));
+        if let Some(limit) = limit.filter(|limit| ctx.is_due(limit.deadline)) {
+            status::time_out(ctx, limit);
         }
-        true
+        STOP
     }
 
     fn takes_a_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
@@ -262,10 +249,7 @@ impl Creation {
     fn refuse_duplicate(&mut self, ctx: &mut ReconcileContext<'_>, id: String, holder: &Machine) {
         let message =
             format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
-        ctx.warn(
-            "DuplicateProviderID",
-            crate::domain::description::quote(&format!("Not stored: {message}")),
-        );
+        ctx.warn("DuplicateProviderID", quote(&format!("Not stored: {message}")));
         (self.vm, self.refused_id) = (None, id);
         // A host that is being given back has its ID for a moment longer.
         let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
@@ -277,7 +261,7 @@ impl Creation {
         if ctx.view.has_call_in_flight() {
             return;
         }
-        let class = match Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
+        let class = match ctx.class() {
             Ok(class) => class,
             Err(problem) => return status::wait_for(ctx, &problem),
         };
@@ -289,7 +273,7 @@ impl Creation {
             }
             Verdict::Open => {}
             Verdict::Refused(why) => {
-                ctx.plan.requeue_at(crate::object::time::after(ctx.now, guard::RECHECK));
+                ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
                 status::wait_for(ctx, &format!("a VM whose node name is taken is kept: {why}"));
             }
         }

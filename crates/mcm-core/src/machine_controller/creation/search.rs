@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use mcm_provider::{Code, DriverError, ListRequest, VmList};
+use mcm_provider::{Code, DriverError, VmList};
 
 use super::{Creation, LAST_LOOK, Next};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::adoption;
-use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::{Call, CallPurpose, CallReply};
+use crate::plan::{CONTINUE, CallPurpose, CallReply, Flow, STOP};
 
 /// How long failing listings are repeated while a Node may be the machine's.
 const PATIENCE: SignedDuration = minutes(5);
@@ -64,27 +63,26 @@ impl Creation {
     }
 
     /// True while the search goes on, and when it has found a VM to store.
-    pub(super) fn search_for_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> bool {
+    pub(super) fn search_for_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
         if !ctx.machine.spec.provider_id.is_empty() {
-            return false;
+            return CONTINUE;
         }
         if let Stage::Over(at) = self.search.stage
             && !(at..=after(at, RESULT_LIFETIME)).contains(&ctx.now)
         {
             self.search.stage = Stage::Due;
         }
-        let class = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name);
+        let class = ctx.class();
         let listing = match (&mut self.search.stage, class) {
-            (Stage::Over(_), _) => return false,
-            (Stage::Listing, _) => return true,
-            (Stage::DueAt(at), _) if !ctx.is_due(*at) => return true,
+            (Stage::Over(_), _) => return CONTINUE,
+            (Stage::Listing, _) => return STOP,
+            (Stage::DueAt(at), _) if !ctx.is_due(*at) => return STOP,
             // A call that hangs past its timeout must not hold up the failure.
             (Stage::Due | Stage::DueAt(_), Ok(class)) if !ctx.view.has_call_in_flight() => {
                 let timeout = ctx.settings.call_timeout(LAST_LOOK);
-                let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-                ctx.plan.call_driver(CallPurpose::Creation, Call::ListMachines(request));
+                ctx.plan.call_driver(CallPurpose::Creation, class.list_call(timeout));
                 self.search.stage = Stage::Listing;
-                return true;
+                return STOP;
             }
             (Stage::Due | Stage::DueAt(_), _) => None,
             (Stage::Listed(vms), _) => vms.take(),
@@ -93,13 +91,13 @@ impl Creation {
         self.adopt(ctx, listing.as_ref())
     }
 
-    fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, listing: Option<&VmList>) -> bool {
+    fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, listing: Option<&VmList>) -> Flow {
         let store = ctx.view.store;
         let is_alive = |id: &str| node_identity::nodes_on(store, id).any(conditions::is_ready);
         // A dead Node of the machine's name may be an earlier namesake's.
         let by_node = || adoption::by_node(ctx, listing).filter(|vm| is_alive(&vm.provider_id));
         let found = adoption::choose(ctx, self.vm.as_ref(), listing).or_else(by_node);
-        let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return false };
+        let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return CONTINUE };
         if node_identity::nodes_on(store, &vm.provider_id).next().is_some() {
             // With the ID, the driver can tell whether the VM is complete.
             (self.setback, self.last_call, self.retry) = (None, None, Default::default());

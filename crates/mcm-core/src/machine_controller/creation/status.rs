@@ -9,6 +9,7 @@ use crate::domain::{description, preservation};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::limits::CreationLimit;
 use crate::machine_controller::operation::Operation;
+use crate::plan::Flow;
 
 /// A failed attempt.
 pub(super) struct Setback {
@@ -69,7 +70,7 @@ pub(super) fn store_news(
     ctx: &mut ReconcileContext<'_>,
     setback: &mut Option<Setback>,
     state: &str,
-) -> bool {
+) -> Flow {
     let has_new_state = !state.is_empty() && state != ctx.status.last_known_state;
     let keep_state = |status: &mut MachineStatus| {
         if has_new_state {
@@ -83,7 +84,7 @@ pub(super) fn store_news(
         None if has_new_state => ctx.status_step(keep_state),
         None => None,
     };
-    ctx.plan.push(step)
+    ctx.plan.stop_for(step)
 }
 
 /// Not a failed operation: Gardener would abort its reconciliation over what may pass in a moment.
@@ -98,7 +99,7 @@ pub(super) fn wait_for(ctx: &mut ReconcileContext<'_>, cause: &impl ToString) {
 
 pub(super) fn time_out(ctx: &mut ReconcileContext<'_>, limit: CreationLimit) {
     // The cache may lack a Node that has joined.
-    if !ctx.confirm_any_node() {
+    if ctx.refresh_any_node().is_break() {
         return;
     }
     let last = ctx.operation();

@@ -20,7 +20,7 @@ impl Deletion {
         let forced_by_label = ctx.is_forced();
         // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
-            if !ctx.confirm_node() {
+            if ctx.refresh_node().is_break() {
                 return match Stall::of_node_read(ctx) {
                     None => Outcome::Working,
                     Some(stall) if forced_by_label => go_on_despite(&stall),

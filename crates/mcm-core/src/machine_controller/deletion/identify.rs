@@ -10,6 +10,7 @@ use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::creation::Creation;
 use crate::machine_controller::drain::Stall;
 use crate::machine_controller::{adoption, retry};
 use crate::object::time::{after, seconds};
@@ -56,9 +57,9 @@ impl Deletion {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-        failed_id: &str,
-        refused_id: &str,
+        creation: &Creation,
     ) -> Identity {
+        let (failed_id, refused_id) = (creation.failed_id.as_str(), creation.refused_id.as_str());
         let (store, machine) = (ctx.view.store, ctx.machine);
         let holder = node_identity::other_owner_of_vm(store, machine);
         if !machine.spec.provider_id.is_empty() && holder.is_none() {
@@ -69,7 +70,7 @@ impl Deletion {
             return Identity::Open(self.await_call(ctx));
         }
         if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
-            let request = ctx.request(machine.clone(), class, class.secret(), SignedDuration::MAX);
+            let request = ctx.request(class, SignedDuration::MAX);
             return Identity::Open(self.call(ctx, class, Call::GetMachineStatus(request)));
         }
         let named = self.search.vm.as_ref();
@@ -147,19 +148,20 @@ impl Deletion {
 /// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
 fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> Identity {
     let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
-    let is_needed = found.is_some() || !ctx.is_forced();
-    let writing = is_needed
-        && ctx.edit(|machine| match (found, own_node) {
-            (Some(vm), _) => {
-                machine.spec.provider_id = vm.provider_id;
-                if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
-                    node_identity::set_node_name(machine, &vm.node_name);
-                }
+    if found.is_none() && ctx.is_forced() {
+        return Identity::Settled;
+    }
+    let write = ctx.edit(|machine| match (found, own_node) {
+        (Some(vm), _) => {
+            machine.spec.provider_id = vm.provider_id;
+            if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
+                node_identity::set_node_name(machine, &vm.node_name);
             }
-            (None, Some(name)) => node_identity::set_node_name(machine, name),
-            (None, None) => {}
-        });
-    if !writing {
+        }
+        (None, Some(name)) => node_identity::set_node_name(machine, name),
+        (None, None) => {}
+    });
+    if write.is_continue() {
         return Identity::Settled;
     }
     let failure = ctx.view.failure(Verb::Patch, Kind::Machine);

@@ -13,12 +13,12 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use mcm_api::keys::finalizer;
 use mcm_api::{OperationState, OperationType, Phase};
-use mcm_provider::Vm;
 
 use self::identify::{Identity, Search};
 use self::vm::{Denial, Listing};
 use super::class::Class;
 use super::context::ReconcileContext;
+use super::creation::Creation;
 use super::drain::{Drain, Stall, has_removed};
 use super::guard::{self, Attempt, Ground, Refusal};
 use super::operation::Operation;
@@ -27,7 +27,7 @@ use super::token::Token;
 use crate::domain::description;
 use crate::domain::description::DeletionStep;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{ApiError, Reply, Request};
+use crate::plan::{ApiError, Flow, Reply, Request};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
@@ -64,14 +64,8 @@ pub(super) struct Deletion {
 pub(super) struct Past<'a> {
     pub(super) token: &'a Token,
     pub(super) drain: &'a mut Drain,
-    pub(super) vm: Option<&'a Vm>,
-    pub(super) driver_was_called: bool,
-    /// From a creation that the deletion has overtaken.
-    pub(super) last_known_state: &'a str,
-    /// The provider ID that came with a failed creation.
-    pub(super) failed_id: &'a str,
-    /// Another Machine's provider ID, which the driver gave to this one too.
-    pub(super) refused_id: &'a str,
+    /// The creation that the deletion has interrupted, or an empty one.
+    pub(super) creation: &'a Creation,
 }
 
 enum Outcome {
@@ -92,14 +86,14 @@ fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> Outcome {
 }
 
 impl Deletion {
-    pub(super) fn advance(&mut self, ctx: &mut ReconcileContext<'_>, mut past: Past<'_>) {
+    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, mut past: Past<'_>) {
         if self.search.vm.is_none() {
-            self.search.vm = past.vm.cloned();
+            self.search.vm = past.creation.vm().cloned();
         }
         if self.last_known_state.is_empty() {
-            past.last_known_state.clone_into(&mut self.last_known_state);
+            past.creation.last_known_state.clone_into(&mut self.last_known_state);
         }
-        if !past.driver_was_called && never_had_a_vm(ctx) {
+        if !past.creation.has_called() && never_had_a_vm(ctx) {
             return release(ctx, past.token);
         }
         let stored = DeletionStep::stored_in(ctx.operation());
@@ -132,7 +126,7 @@ impl Deletion {
                         quotes_error: stall.quotes_error,
                         ..operation(stall.state, step, &stall.note)
                     };
-                    self.store(ctx, step, &operation);
+                    _ = self.store(ctx, step, &operation);
                     break;
                 }
             }
@@ -161,11 +155,11 @@ impl Deletion {
                 return waiting(ctx, format!("The deletion waits: {why}"));
             }
             // Emptying a Node whose VM cannot be deleted would only lose capacity.
-            let class = match Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
+            let class = match ctx.class() {
                 Ok(class) => class,
                 Err(problem) => return waiting(ctx, format!("The deletion waits: {problem}")),
             };
-            match self.identify(ctx, &class, past.failed_id, past.refused_id) {
+            match self.identify(ctx, &class, past.creation) {
                 Identity::Settled => {}
                 Identity::Anothers(holder) => return leave_vm_to(ctx, &holder, past.token),
                 Identity::Open(outcome) => return outcome,
@@ -205,7 +199,7 @@ impl Deletion {
         }
         // A Machine that others still hold should not seem to wait for us.
         let lingers = ctx.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
-        if !(lingers && self.store_progress(ctx, DeletionStep::Release, note)) {
+        if !lingers || self.store_progress(ctx, DeletionStep::Release, note).is_continue() {
             release(ctx, token);
         }
         Outcome::Working
@@ -217,7 +211,7 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         step: DeletionStep,
         note: &str,
-    ) -> bool {
+    ) -> Flow {
         self.store(ctx, step, &operation(OperationState::Processing, step, note))
     }
 
@@ -226,7 +220,7 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         step: DeletionStep,
         operation: &Operation,
-    ) -> bool {
+    ) -> Flow {
         let told = DeletionStep::stored_in(ctx.operation()) == Some(step)
             && operation.is_told_by(ctx.operation(), ctx.now);
         let write = ctx.status_step(|status| {
@@ -237,7 +231,7 @@ impl Deletion {
                 status.last_known_state = self.last_known_state.clone();
             }
         });
-        ctx.plan.push(write)
+        ctx.plan.stop_for(write)
     }
 
     pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
@@ -273,17 +267,15 @@ fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
 fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &Token) -> Outcome {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
     ctx.warn("DuplicateProviderID", message);
-    if ctx
-        .view
-        .confirm(ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder), &mut ctx.plan)
-    {
+    let holder = ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder);
+    if ctx.view.refresh(holder, &mut ctx.plan).is_continue() {
         release(ctx, token);
     }
     Outcome::Working
 }
 
 fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
-    if !token.revoke(ctx) {
+    if token.revoke(ctx).is_break() {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.
@@ -291,6 +283,6 @@ fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
     if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
         ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
     } else {
-        ctx.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
+        _ = ctx.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
     }
 }

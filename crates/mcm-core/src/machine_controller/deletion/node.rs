@@ -50,7 +50,8 @@ impl Deletion {
             .find(Index::Node, node.name())
             .filter_map(Object::get::<VolumeAttachment>)
             .filter(|a| !a.is_deleting() && !self.deleted_attachments.contains(a.id()));
-        if !ctx.plan.push(live.map(|attachment| Step::delete(attachment.as_ref()))) {
+        let deletions = live.map(|attachment| Step::delete(attachment.as_ref()));
+        if ctx.plan.stop_for(deletions).is_continue() {
             return done(format!("No Live VolumeAttachments for node: {}", node.name()));
         }
         ctx.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(Outcome::Working, |error| {
@@ -65,7 +66,7 @@ impl Deletion {
         let outdated = ctx.operation().state == OperationState::Failed
             && DeletionStep::stored_in(ctx.operation()) < Some(DeletionStep::DeleteNode);
         if (outdated || self.has_new_state(ctx))
-            && self.store_progress(ctx, DeletionStep::DeleteNode, note)
+            && self.store_progress(ctx, DeletionStep::DeleteNode, note).is_break()
         {
             return Outcome::Working;
         }
@@ -81,7 +82,7 @@ impl Deletion {
         self.node_accounted_for = self.node_accounted_for
             || ctx.node.is_some()
             || (unreadable.is_some() && ctx.is_forced())
-            || ctx.confirm_node();
+            || ctx.refresh_node().is_continue();
         if !self.node_accounted_for {
             return unreadable.map_or(Outcome::Working, |error| {
                 Outcome::Stalled(Stall::quoting(error, |cause| {
@@ -95,7 +96,8 @@ impl Deletion {
             let note = format!("Deletion of Node Object {name:?} is successful.");
             return next(DeletionStep::Release, note);
         };
-        let (what, failure) = if ctx.edit_node(|node| node.remove_finalizer(finalizer::NODE)) {
+        let release = ctx.edit_node(|node| node.remove_finalizer(finalizer::NODE));
+        let (what, failure) = if release.is_break() {
             ("Removal of finalizers from", failure[0])
         } else {
             ctx.plan.push([Step::delete(node)]);

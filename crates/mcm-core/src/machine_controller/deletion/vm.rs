@@ -1,12 +1,10 @@
 //! The step of a deletion that has the driver delete the VM.
 
-use std::sync::Arc;
-
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
 use mcm_api::keys::annotation;
-use mcm_provider::{Code, DriverError, ListRequest, VmList};
+use mcm_provider::{Code, DriverError, VmList};
 
 use super::{Deletion, Outcome, hook, next, waiting};
 use crate::domain::description::{DeletionStep, quote};
@@ -76,7 +74,7 @@ impl Deletion {
         self.attempt.begin(ctx.view);
         if self.failure.is_none()
             && !self.lacks_evidence
-            && self.store_progress(ctx, DeletionStep::DeleteVm, note)
+            && self.store_progress(ctx, DeletionStep::DeleteVm, note).is_break()
         {
             return Outcome::Working;
         }
@@ -151,7 +149,7 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
     ) -> Option<Outcome> {
-        let allowed = self.retry.allows_call(ctx, class);
+        let allowed = self.retry.allows_call(ctx, class).is_continue();
         let failure = self.failure.as_ref()?;
         let unstored = self.has_new_state(ctx)
             || (ctx.operation().state != failure.state && !self.lacks_evidence);
@@ -184,8 +182,7 @@ impl Deletion {
 
     fn start_listing(&mut self, ctx: &mut ReconcileContext<'_>, class: &Class<'_>, why: Listing) {
         let timeout = ctx.settings.call_timeout(SignedDuration::MAX);
-        let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-        ctx.plan.call_driver(CallPurpose::Deletion, Call::ListMachines(request));
+        ctx.plan.call_driver(CallPurpose::Deletion, class.list_call(timeout));
         self.listing = Some(why);
     }
 

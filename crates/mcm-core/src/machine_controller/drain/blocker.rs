@@ -1,11 +1,12 @@
 //! Why a drain does not get on.
 
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
 
 use crate::domain::description::quote;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::Kind;
-use crate::plan::{ApiError, Cause, Verb};
+use crate::plan::{ApiError, Cause, Flow, Verb};
 
 #[derive(Clone)]
 pub(crate) struct Stall {
@@ -51,4 +52,14 @@ fn state_after(error: &ApiError) -> OperationState {
         Cause::Rejected => OperationState::Failed,
         _ => OperationState::Processing,
     }
+}
+
+/// Patches the Node, and reports a patch that is failing.
+pub(super) fn patch_node(
+    ctx: &mut ReconcileContext<'_>,
+    edit: impl FnOnce(&mut Node),
+) -> Result<Flow, Stall> {
+    let write = ctx.edit_node(edit);
+    let failure = ctx.view.failure(Verb::Patch, Kind::Node).filter(|_| write.is_break());
+    failure.map_or(Ok(write), |error| Err(Stall::request_failed(error)))
 }

@@ -6,11 +6,12 @@ use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::value::UNHEALTHY;
 
 use super::Stall;
+use super::blocker::patch_node;
 use crate::domain::conditions;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::Fence;
 use crate::object::{Kind, Meta};
-use crate::plan::Verb;
+use crate::plan::{CONTINUE, Flow, STOP, Verb};
 
 /// True once the fence stands. An absent Node needs none.
 ///
@@ -19,14 +20,14 @@ pub(super) fn raise(
     ctx: &mut ReconcileContext<'_>,
     fence: Fence,
     urgent: bool,
-) -> Result<bool, Stall> {
+) -> Result<Flow, Stall> {
     if let Fence::Standing = fence {
-        return Ok(true);
+        return Ok(CONTINUE);
     }
     if let Fence::Terminate { was_failed } = fence {
         let failure = ctx.view.failure(Verb::PatchStatus, Kind::Node);
-        if !(urgent && failure.is_some()) && announce_termination(ctx, was_failed) {
-            return failure.map_or(Ok(false), |error| {
+        if !(urgent && failure.is_some()) && announce_termination(ctx, was_failed).is_break() {
+            return failure.map_or(Ok(STOP), |error| {
                 Err(Stall::quoting(error, |cause| {
                     format!(
                         "Drain failed due to failure in update of node conditions - {cause}. \
@@ -42,18 +43,14 @@ pub(super) fn raise(
             node.remove_annotation(annotation::DRAIN_RESIDENTS);
         }
     };
-    if !ctx.edit_node(cordon) {
-        return Ok(true);
-    }
-    let failure = ctx.view.failure(Verb::Patch, Kind::Node);
-    failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
+    patch_node(ctx, cordon)
 }
 
 /// True while the condition has yet to be written.
-fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> bool {
+fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> Flow {
     let stored = ctx.node.and_then(|node| conditions::find(node, TERMINATING));
     let (reason, message) = match stored {
-        Some(condition) if condition.status == "True" => return false,
+        Some(condition) if condition.status == "True" => return CONTINUE,
         Some(condition) => (
             condition.reason.as_deref().unwrap_or_default(),
             condition.message.as_deref().unwrap_or_default(),

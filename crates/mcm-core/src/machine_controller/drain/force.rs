@@ -11,7 +11,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::Fence;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
-use crate::plan::{ApiError, Event, Reply, Request, Step, Verb};
+use crate::plan::{ApiError, CONTINUE, Event, Reply, Request, STOP, Step, Verb};
 
 /// No kubelet will end the pods of a Node that has been dead for this long.
 const DEAD_AFTER: SignedDuration = minutes(5);
@@ -86,12 +86,13 @@ impl Sweep {
         // The label outranks any pod that comes back, and must not wait for a write.
         if let Some(residents) = self.unstored.as_ref().filter(|_| force != Force::Label) {
             match residents.store(ctx, occasion.fence, &Vec::from_iter(remaining.iter())) {
-                Ok(true) => self.unstored = None,
-                Ok(false) => return Progress::Working,
+                Ok(CONTINUE) => self.unstored = None,
+                Ok(STOP) => return Progress::Working,
                 Err(stall) => return Progress::ForceFailed(stall),
             }
         }
-        if !ctx.plan.push(remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()))) {
+        let deletions = remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()));
+        if ctx.plan.stop_for(deletions).is_continue() {
             return Progress::Done { forced: true };
         }
         let failure = ctx.view.failure(Verb::Delete, Kind::Pod);

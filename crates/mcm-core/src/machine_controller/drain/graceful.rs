@@ -16,7 +16,9 @@ use crate::machine_controller::drain_purpose::Fence;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::plan::{ApiError, Cause, Detail, Event, Reply, Request, Step, Verb};
+use crate::plan::{
+    ApiError, CONTINUE, Cause, Detail, Event, Flow, Reply, Request, STOP, Step, Verb, stop_if,
+};
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);
 /// What a pod may take beyond its grace period.
@@ -94,8 +96,8 @@ impl Graceful {
             match pods::list(ctx, occasion.node) {
                 Ok(Some(listed)) => {
                     let listed = Vec::from_iter(listed);
-                    let (left, is_stored) = self.left(ctx, occasion.fence, &listed, &mut obstacles);
-                    if left.is_empty() && is_stored {
+                    let (left, stored) = self.left(ctx, occasion.fence, &listed, &mut obstacles);
+                    if left.is_empty() && stored.is_continue() {
                         return Progress::Done { forced: false };
                     } else if !left.is_empty() && self.evictees.is_empty() {
                         self.track(&left, &listed, ctx.now);
@@ -147,15 +149,15 @@ impl Graceful {
         fence: Fence,
         all: &[&'a Object],
         obstacles: &mut Obstacles,
-    ) -> (Vec<&'a Arc<Pod>>, bool) {
+    ) -> (Vec<&'a Arc<Pod>>, Flow) {
         let mut left = pods::to_remove(ctx.node, all.iter().copied());
-        let Some(residents) = &self.residents else { return (left, true) };
-        let is_stored = residents.store(ctx, fence, &left).unwrap_or_else(|stall| {
+        let Some(residents) = &self.residents else { return (left, CONTINUE) };
+        let stored = residents.store(ctx, fence, &left).unwrap_or_else(|stall| {
             obstacles.failure.get_or_insert(stall);
-            false
+            STOP
         });
         left.retain(|pod| residents.covers(pod, fence));
-        (left, is_stored)
+        (left, stored)
     }
 
     fn track(&mut self, present: &[&Arc<Pod>], all: &[&Object], now: Timestamp) {
@@ -205,7 +207,7 @@ impl Graceful {
                     if moving == MoveState::DetachTimedOut {
                         self.detach_timed_out = Some(ctx.now);
                     }
-                    evictee.await_exit(ctx, since, obstacles) || !evictee.volumes_done
+                    evictee.await_exit(ctx, since, obstacles).is_break() || !evictee.volumes_done
                 }
                 _ => {
                     // An eviction without an answer may have been accepted, as the watch soon shows.
@@ -345,9 +347,9 @@ impl Evictee {
         ctx: &mut ReconcileContext<'_>,
         since: Timestamp,
         obstacles: &mut Obstacles,
-    ) -> bool {
+    ) -> Flow {
         if self.gone {
-            return false;
+            return CONTINUE;
         }
         let name = pods::full_name(&self.pod);
         let allowed = pods::grace_period(&self.pod).min(ctx.limits.drain);
@@ -360,7 +362,7 @@ impl Evictee {
         } else {
             obstacles.awaited.push(format!("pod {name} to end"));
         }
-        !is_late
+        stop_if(!is_late)
     }
 
     fn follow_volumes(

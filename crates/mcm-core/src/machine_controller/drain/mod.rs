@@ -28,12 +28,19 @@ use super::drain_times::FirstTry;
 use super::metrics;
 use super::retry::Answer;
 use crate::object::Meta;
-use crate::plan::{ApiError, Cause, Reply, Request};
+use crate::plan::{ApiError, CONTINUE, Cause, Reply, Request, STOP};
 
 pub(super) struct Occasion<'a> {
     pub(super) node: &'a str,
     pub(super) fence: Fence,
     pub(super) forced_by_label: bool,
+}
+
+/// Whether a stage needs its drain's state in the next reconcile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DrainUse {
+    InUse,
+    Unused,
 }
 
 pub(super) enum Progress {
@@ -116,7 +123,7 @@ impl Drain {
         self.sweep = Sweep::default();
         let urgent = ctx.has_lasted(started, ctx.limits.drain);
         let fenced = cordon::raise(ctx, occasion.fence, urgent);
-        if let Ok(true) = fenced {
+        if let Ok(CONTINUE) = fenced {
             return self.graceful.advance(ctx, occasion, &mut self.first_try);
         }
         self.graceful.forget_residents();
@@ -130,12 +137,12 @@ impl Drain {
         force: Force,
     ) -> Progress {
         // Budgets are about to be bypassed on the word of a cache.
-        if force == Force::NodeIsDead && !self.sweep.has_begun() && !ctx.confirm_node() {
+        if force == Force::NodeIsDead && !self.sweep.has_begun() && ctx.refresh_node().is_break() {
             return Stall::of_node_read(ctx).map_or(Progress::Working, Progress::Stalled);
         }
         match cordon::raise(ctx, occasion.fence, true) {
-            Ok(true) => self.sweep.advance(ctx, occasion, force),
-            Ok(false) => Progress::Working,
+            Ok(CONTINUE) => self.sweep.advance(ctx, occasion, force),
+            Ok(STOP) => Progress::Working,
             Err(stall) => Progress::ForceFailed(stall),
         }
     }

@@ -9,11 +9,12 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation::DRAIN_RESIDENTS;
 use serde::{Deserialize, Serialize};
 
+use super::blocker::patch_node;
 use super::{Stall, pods};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::Fence;
-use crate::object::{Kind, Meta, Object};
-use crate::plan::Verb;
+use crate::object::{Meta, Object};
+use crate::plan::{CONTINUE, Flow};
 
 /// Stored on the Node, and only if some pod gets through the fence.
 #[derive(Default, Deserialize, Serialize)]
@@ -88,15 +89,14 @@ impl Residents {
         ctx: &mut ReconcileContext<'_>,
         fence: Fence,
         present: &[&Arc<Pod>],
-    ) -> Result<bool, Stall> {
+    ) -> Result<Flow, Stall> {
         let is_needed = !self.returning_owners.is_empty()
             || present.iter().any(|pod| pods::tolerates(pod, fence.taint()));
         let record = || serde_json::to_string(self).unwrap_or_default();
-        if !(is_needed && ctx.edit_node(|node| node.set_annotation(DRAIN_RESIDENTS, record()))) {
-            return Ok(true);
+        if !is_needed {
+            return Ok(CONTINUE);
         }
-        let failure = ctx.view.failure(Verb::Patch, Kind::Node);
-        failure.map_or(Ok(false), |error| Err(Stall::request_failed(error)))
+        patch_node(ctx, |node| node.set_annotation(DRAIN_RESIDENTS, record()))
     }
 }
 

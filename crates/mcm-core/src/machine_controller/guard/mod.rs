@@ -20,7 +20,7 @@ use super::class::Class;
 use super::context::ReconcileContext;
 use super::{MachineSettings, adoption, drain, orphan_rules};
 use crate::domain::description::quote;
-use crate::domain::{configuration, node_identity};
+use crate::domain::node_identity;
 use crate::engine::View;
 use crate::machine_controller::protection;
 use crate::object::time::seconds;
@@ -251,11 +251,11 @@ impl<'a> Case<'a> {
 
         let mut complete = true;
         if let Some(machine) = self.machine().filter(|_| needs_machine) {
-            complete &= view.confirm(ObjectRef::of(machine), plan);
+            complete &= view.refresh(ObjectRef::of(machine), plan).is_continue();
         }
         let present = nodes.iter().map(|node| (node.name(), Some(*node)));
         for (name, node) in present.chain(self.absent_node(&nodes).map(|name| (name, None))) {
-            complete &= node.is_none() || view.confirm(ObjectRef::node(name), plan);
+            complete &= node.is_none() || view.refresh(ObjectRef::node(name), plan).is_continue();
             let Some(listed) = view.live_list(Scope::PodsOn(name.to_owned()), plan) else {
                 complete = false;
                 continue;
@@ -301,9 +301,7 @@ impl<'a> Case<'a> {
             machine.metadata.namespace = Some(self.view.store.namespace().to_owned());
         }
         self.provider_id().clone_into(&mut machine.spec.provider_id);
-        configuration::remove_invalid_durations(&mut machine.spec);
-        let timeout = self.settings.call_timeout(SignedDuration::MAX);
-        MachineRequest::new(machine, Arc::clone(class.object), class.secret(), timeout)
+        class.request(machine, self.settings.call_timeout(SignedDuration::MAX))
     }
 }
 

@@ -5,15 +5,16 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::Phase;
 use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
-use super::replacement::{self, Cause};
-use super::{HealthContext, group, outage};
+use super::replacement::Cause;
+use super::vm_existence::VmExistence;
+use super::{HealthContext, group};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::protection;
 use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
-use crate::plan::{DisruptionReason, Event};
+use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, STOP, together};
 
 /// A command that deletes many Nodes sends one request after the other.
 const SETTLING_TIME: SignedDuration = seconds(2);
@@ -54,7 +55,7 @@ impl DeletedNode {
         let Some(name) = self.deleted_name(ctx) else {
             *self = Self::default();
             if is_held(ctx).is_some() {
-                ctx.edit(|machine| machine.remove_annotation(DELETED_NODE));
+                _ = ctx.edit(|machine| machine.remove_annotation(DELETED_NODE));
             }
             return Response::None;
         };
@@ -62,34 +63,36 @@ impl DeletedNode {
             watch.inquiry.get_or_insert_default().hurry(ctx.now);
             ctx.now
         });
-        let is_confirmed = if *ctx.phase() == Phase::Failed {
-            true
+        let reads = if *ctx.phase() == Phase::Failed {
+            CONTINUE
         } else if watch.outage.could_engage() && !ctx.has_lasted(noticed, SETTLING_TIME) {
             // The other machine may be gone by then, and this one would pass for the only one.
             if is_held(ctx).is_none() && !is_the_only_one(ctx) {
-                ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
+                _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
             }
             return Response::Waiting;
-        } else if may_go(ctx, watch) {
-            outage::confirm_counts(ctx) && replacement::confirm_group(ctx)
+        } else if may_go(ctx, watch).is_continue() {
+            super::refresh_limit_inputs(ctx)
         } else if is_being_created(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
             // The driver's answers about this machine belong to its creation.
             return Response::Waiting;
         } else {
             // A Node that still reports contradicts a driver that finds no VM at all.
             let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
-            if !watch.inquiry.get_or_insert_default().has_vanished(ctx, needs_more_proof) {
+            let inquiry = watch.inquiry.get_or_insert_default();
+            if inquiry.check(ctx, needs_more_proof) != VmExistence::Gone {
                 return Response::Waiting;
             }
-            true
+            CONTINUE
         };
-        if is_confirmed && (protection::confirm_policy(ctx) & ctx.confirm_node()) {
+        if reads.is_continue()
+            && together([protection::refresh_policy(ctx), ctx.refresh_node()]).is_continue()
+        {
             watch.replacements.note_deleted_node(ctx);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
             let event = Event::normal(ctx.machine, "NodeDeleted", message);
-            ctx.plan.push([
-                take_out_of_service(ctx.machine, DisruptionReason::NodeDeleted).then(event)
-            ]);
+            let deletion = take_out_of_service(ctx.machine, DisruptionReason::NodeDeleted);
+            ctx.plan.push([deletion.then(event)]);
         }
         Response::Deleting
     }
@@ -109,21 +112,21 @@ impl DeletedNode {
 
 /// If the machine may not go yet, that is stored: the count of deleted Nodes falls as their
 /// machines go, and neither that nor a restart may set the rest free.
-fn may_go(ctx: &mut ReconcileContext<'_>, watch: &mut HealthContext<'_>) -> bool {
+fn may_go(ctx: &mut ReconcileContext<'_>, watch: &mut HealthContext<'_>) -> Flow {
     if is_held(ctx) == Some(true) || watch.outage.sees_mass_deletion(ctx.machine) {
         watch.replacements.give_up_turn(ctx.machine);
         ctx.warn("OutageSuspected", HELD_TEXT);
-        ctx.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));
-        return false;
+        _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));
+        return STOP;
     }
     if is_the_only_one(ctx) && !watch.replacements.follows_deleted_node(ctx) {
-        return true;
+        return CONTINUE;
     }
-    let Err(why) = watch.replacements.take_turn(ctx, Cause::DeletedNode) else { return true };
+    let Err(why) = watch.replacements.take_turn(ctx, Cause::DeletedNode) else { return CONTINUE };
     ctx.warn("ReplacementWaiting", format!("Its Node was deleted, but the machine is kept: {why}"));
-    ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
+    _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
     ctx.plan.requeue_at(after(ctx.now, minutes(1)));
-    false
+    STOP
 }
 
 fn is_the_only_one(ctx: &ReconcileContext<'_>) -> bool {

@@ -22,7 +22,7 @@ use crate::domain::hold::HoldReason;
 use crate::domain::{description, hold};
 use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
-use crate::plan::Verb;
+use crate::plan::{CONTINUE, Flow, Verb, together};
 
 /// What judging a machine's health needs beyond the machine itself.
 pub(crate) struct HealthContext<'a> {
@@ -32,7 +32,7 @@ pub(crate) struct HealthContext<'a> {
 }
 
 /// `node_is_deleted` suspends the health timeout, since that deletion decides when the machine goes.
-pub(super) fn judge(
+pub(super) fn check(
     ctx: &mut ReconcileContext<'_>,
     token: &Token,
     mut watch: HealthContext<'_>,
@@ -43,7 +43,7 @@ pub(super) fn judge(
     let healthy = ctx.is_healthy();
     let never_joined = ctx.operation().type_ == OperationType::Create
         && ctx.operation().state != OperationState::Successful;
-    let mut wants_turn = false;
+    let mut slot = None;
     match ctx.phase() {
         Phase::Pending if ctx.can_join() => join(ctx, token),
         Phase::Pending => await_join(ctx, token),
@@ -59,8 +59,8 @@ pub(super) fn judge(
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(ctx),
         Phase::Unknown if !healthy && node_is_deleted => {}
         Phase::InPlaceUpdateFailed if node_is_deleted => {}
-        Phase::Unknown if !healthy => wants_turn = timeout::await_health(ctx, &mut watch, inquiry),
-        Phase::InPlaceUpdateFailed => wants_turn = timeout::await_health(ctx, &mut watch, inquiry),
+        Phase::Unknown if !healthy => slot = timeout::fail_when_due(ctx, &mut watch, inquiry),
+        Phase::InPlaceUpdateFailed => slot = timeout::fail_when_due(ctx, &mut watch, inquiry),
         Phase::Unknown
         | Phase::Failed
         | Phase::Available
@@ -74,14 +74,20 @@ pub(super) fn judge(
         }
         _ => {}
     }
-    if !wants_turn {
+    if slot.is_none() {
         watch.replacements.give_up_turn(ctx.machine);
     }
     // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
     let machine = ctx.machine;
     if braked || ctx.node.is_some_and(|node| hold::is_held_for(node, machine, HoldReason::Outage)) {
-        ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, braked));
+        _ = ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, braked));
     }
+}
+
+/// Stops for live lists of all that the outage brake and the replacement limit count.
+fn refresh_limit_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
+    outage::refresh_counts(ctx)?;
+    replacement::refresh_group(ctx)
 }
 
 fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
@@ -106,11 +112,15 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
 fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
     let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
-    let revoked = token.revoke(ctx);
-    let annotating = ctx.machine.annotation(annotation::JOIN_DURATION).is_none()
+    let revoke = token.revoke(ctx);
+    let mut annotate = CONTINUE;
+    if ctx.machine.annotation(annotation::JOIN_DURATION).is_none()
         && ctx.view.failure(Verb::Patch, Kind::Machine).is_none()
-        && ctx.edit(|machine| machine.set_annotation(annotation::JOIN_DURATION, &took_text));
-    if !revoked || annotating {
+    {
+        annotate =
+            ctx.edit(|machine| machine.set_annotation(annotation::JOIN_DURATION, &took_text));
+    }
+    if together([revoke, annotate]).is_break() {
         return;
     }
     let name = ctx.machine.name();
@@ -127,14 +137,14 @@ fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     };
     // A restored machine holds data, so it fails as a member does: in turn.
     if ctx.has_served() {
-        if token.revoke(ctx) {
+        if token.revoke(ctx).is_continue() {
             become_unknown(ctx);
         }
         return;
     }
     // A Node that exists may have been kept from joining by the outage that we have just left.
     if (ctx.node.is_some() && !ctx.is_due_as_watched(limit.deadline, limit.timeout))
-        || !ctx.confirm_any_node()
+        || ctx.refresh_any_node().is_break()
     {
         return;
     }

@@ -11,7 +11,8 @@ use crate::domain::{conditions, node_identity, retention};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::{Kind, Meta, Scope};
+use crate::object::{Kind, Meta};
+use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 
 /// Fewer unreachable machines are no pattern.
@@ -65,14 +66,16 @@ pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
     })
 }
 
-/// Whether live lists have just shown what the brake counts, if it could concern this machine. A
-/// watch that stalls as an outage begins would otherwise make the first victim look like the only.
-pub(super) fn confirm_counts(ctx: &mut ReconcileContext<'_>) -> bool {
-    // One after the other, so that the slower list does not outlast the other's validity.
-    let is_listed = |kind| ctx.view.live_list(Scope::All(kind), &mut ctx.plan).is_some();
-    ctx.settings.outage_threshold_percent == 0
-        || !(is_unreachable(ctx.node) || ctx.node.is_some_and(Meta::is_deleting))
-        || [Kind::Node, Kind::Machine].into_iter().all(is_listed)
+/// Stops for live lists of what the brake counts, if the brake could apply to this machine. If a
+/// watch stalled as an outage began, the first unreachable machine would look like the only one.
+pub(super) fn refresh_counts(ctx: &mut ReconcileContext<'_>) -> Flow {
+    let could_apply = is_unreachable(ctx.node) || ctx.node.is_some_and(Meta::is_deleting);
+    if ctx.settings.outage_threshold_percent == 0 || !could_apply {
+        return CONTINUE;
+    }
+    // One list after the other, so that the first does not expire while the slower one runs.
+    ctx.refresh_all(Kind::Node)?;
+    ctx.refresh_all(Kind::Machine)
 }
 
 fn member(store: &Store, machine: &Machine) -> Option<Member> {

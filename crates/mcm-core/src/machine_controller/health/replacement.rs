@@ -14,7 +14,8 @@ use crate::domain::{preservation, retention};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Meta, Scope};
+use crate::object::{Kind, Meta};
+use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 
 /// A Node that is deleted this soon after another of its group is no single one.
@@ -90,16 +91,17 @@ fn vacancies(ctx: &ReconcileContext<'_>, members: &[&Machine], leaving: &BTreeSe
 }
 
 /// Whether a live list has just shown the machine's group. Others delete and create its members.
-pub(super) fn confirm_group(ctx: &mut ReconcileContext<'_>) -> bool {
+pub(super) fn refresh_group(ctx: &mut ReconcileContext<'_>) -> Flow {
     let store = ctx.view.store;
     // Only its set tells which deployment a Machine belongs to.
     let lacks_set = |machine: &Arc<Machine>| {
         machine.controller().is_some_and(|set| store.get::<MachineSet>(&set.name).is_none())
     };
-    let mut is_listed = |kind| ctx.view.live_list(Scope::All(kind), &mut ctx.plan).is_some();
-    group::name(store, ctx.machine).is_none()
-        || (is_listed(Kind::Machine)
-            && (!store.all::<Machine>().any(lacks_set) || is_listed(Kind::MachineSet)))
+    if group::name(store, ctx.machine).is_none() {
+        return CONTINUE;
+    }
+    ctx.refresh_all(Kind::Machine)?;
+    if store.all::<Machine>().any(lacks_set) { ctx.refresh_all(Kind::MachineSet) } else { CONTINUE }
 }
 
 /// The names under which the machine waits, and under which it wakes those that wait.
@@ -159,8 +161,8 @@ impl Replacements {
         Err(why)
     }
 
-    pub(crate) fn give_up_turn(&mut self, machine: &Machine) -> bool {
-        self.failing.remove(machine.name())
+    pub(crate) fn give_up_turn(&mut self, machine: &Machine) {
+        self.failing.remove(machine.name());
     }
 
     pub(super) fn note_deleted_node(&mut self, ctx: &ReconcileContext<'_>) {
@@ -187,7 +189,7 @@ impl Replacements {
     ) {
         let new = new.filter(|new| new.id() == old.id());
         let moved_on = new.is_none_or(|new| new.phase() != old.phase() || new.is_deleting());
-        let had_turn = (moved_on && self.give_up_turn(old)) || part(old).is_some();
+        let had_turn = (moved_on && self.failing.remove(old.name())) || part(old).is_some();
         if had_turn && new.and_then(part).is_none() {
             let waiting = group_names(store, old).filter_map(|group| self.waiting.remove(group));
             enqueue.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));

@@ -2,69 +2,75 @@
 
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
-use super::outage::{self, is_unreachable};
+use super::outage::is_unreachable;
 use super::replacement::Cause;
-use super::vm_existence::VmExistenceCheck;
-use super::{HealthContext, replacement};
+use super::vm_existence::{VmExistence, VmExistenceCheck};
+use super::{HealthContext, refresh_limit_inputs};
 use crate::domain::{description, retention};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::operation::Operation;
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
+use crate::plan::{CONTINUE, Flow, STOP, stop_if};
 
-/// True while the machine holds one of its group's turns to fail.
-pub(super) fn await_health(
+/// Says that the machine holds one of its group's replacement slots.
+pub(super) struct SlotHeld;
+
+/// Fails an unhealthy machine if its VM is gone, or if its health timeout has passed and neither
+/// the outage brake nor the replacement limit objects.
+pub(super) fn fail_when_due(
     ctx: &mut ReconcileContext<'_>,
     watch: &mut HealthContext<'_>,
     inquiry: Option<Box<VmExistenceCheck>>,
-) -> bool {
-    if ctx.limits.health_timeout_disabled {
-        return false;
-    }
-    let (name, braked) = (ctx.machine.name(), watch.outage.brakes(ctx.machine));
-    // Without a provider ID, the driver's `NotFound` may only mean that it cannot go by name.
-    let has_id = !ctx.machine.spec.provider_id.is_empty();
-    if has_id && is_unreachable(ctx.node) && !retention::is_retained(ctx.machine) {
-        let inquiry = watch.inquiry.insert(inquiry.unwrap_or_default());
-        if inquiry.has_vanished(ctx, braked) {
-            fail(
-                ctx,
-                format!(
-                    "The VM of machine {name} no longer exists. Updating machine phase to Failed."
-                ),
-            );
-            return false;
-        }
-    }
-    let timeout = ctx.limits.health;
-    if follow_brake(ctx, braked)
-        || !ctx.is_due_as_watched(after(ctx.phase_since(), timeout), timeout)
-    {
-        return false;
-    }
+) -> Option<SlotHeld> {
+    await_timeout(ctx, watch, inquiry).continue_value()?;
     if let Err(why) = watch.replacements.take_turn(ctx, Cause::Unhealthy) {
         let message = format!("The health timeout has passed, but the machine is kept: {why}");
         ctx.warn("ReplacementWaiting", message);
         ctx.plan.requeue_at(after(ctx.now, minutes(1)));
-        return false;
+        return None;
     }
-    if !(outage::confirm_counts(ctx) && replacement::confirm_group(ctx)) {
-        return true;
+    if refresh_limit_inputs(ctx).is_continue() {
+        let text = format!(
+            "Machine {} health checks failing since last {} minutes. Updating machine phase to \
+             Failed. Node Conditions: {}",
+            ctx.machine.name(),
+            duration::format(ctx.limits.health),
+            ctx.complaints()
+        );
+        _ = fail(ctx, text);
     }
-    let text = format!(
-        "Machine {name} health checks failing since last {} minutes. Updating machine phase to \
-         Failed. Node Conditions: {}",
-        duration::format(ctx.limits.health),
-        ctx.complaints(),
-    );
-    fail(ctx, text);
-    true
+    Some(SlotHeld)
+}
+
+/// Stops until the health timeout has passed. A machine whose VM is gone fails here, at once.
+fn await_timeout(
+    ctx: &mut ReconcileContext<'_>,
+    watch: &mut HealthContext<'_>,
+    inquiry: Option<Box<VmExistenceCheck>>,
+) -> Flow {
+    stop_if(ctx.limits.health_timeout_disabled)?;
+    let (name, braked) = (ctx.machine.name(), watch.outage.brakes(ctx.machine));
+    // Without a provider ID, `NotFound` may only mean that the driver cannot find a VM by name.
+    let has_id = !ctx.machine.spec.provider_id.is_empty();
+    if has_id
+        && is_unreachable(ctx.node)
+        && !retention::is_retained(ctx.machine)
+        && watch.inquiry.insert(inquiry.unwrap_or_default()).check(ctx, braked) == VmExistence::Gone
+    {
+        let text =
+            format!("The VM of machine {name} no longer exists. Updating machine phase to Failed.");
+        return fail(ctx, text);
+    }
+    follow_brake(ctx, braked)?;
+    let timeout = ctx.limits.health;
+    stop_if(!ctx.is_due_as_watched(after(ctx.phase_since(), timeout), timeout))
 }
 
 /// True while the timeout is suspended, or is being started again.
 ///
 /// The braking is stored, because the brake may lift while no controller runs.
-fn follow_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> bool {
+fn follow_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
     let stored = ctx.operation();
     let operation = |text: &str| Operation::new(stored.type_.clone(), stored.state.clone(), text);
     if braked {
@@ -74,18 +80,17 @@ fn follow_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> bool {
         let text = "The suspected outage is over, and the health timeout has started again";
         ctx.enter(ctx.phase().clone(), &operation(text));
     } else {
-        return false;
+        return CONTINUE;
     }
-    true
+    STOP
 }
 
-fn fail(ctx: &mut ReconcileContext<'_>, text: String) {
-    if !ctx.confirm_node() {
-        return;
-    }
+fn fail(ctx: &mut ReconcileContext<'_>, text: String) -> Flow {
+    ctx.refresh_node()?;
     let kind = match &ctx.operation().type_ {
         OperationType::Create | OperationType::Unset => OperationType::HealthCheck,
         kind => kind.clone(),
     };
     ctx.enter(Phase::Failed, &Operation::new(kind, OperationState::Failed, text));
+    STOP
 }

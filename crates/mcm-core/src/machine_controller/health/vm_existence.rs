@@ -1,12 +1,9 @@
 //! Finds out whether an unreachable machine's VM is gone, so that nobody waits for it in vain.
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
-use mcm_provider::{Code, ListRequest, VmList};
+use mcm_provider::{Code, VmList};
 
-use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::Answer;
 use crate::object::Meta;
@@ -31,6 +28,12 @@ pub(crate) struct VmExistenceCheck {
     list_showed_others: Option<bool>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum VmExistence {
+    Gone,
+    Unknown,
+}
+
 impl VmExistenceCheck {
     /// Asks without the usual delay, for a Node that someone has already given up.
     pub(super) fn hurry(&mut self, now: Timestamp) {
@@ -38,9 +41,10 @@ impl VmExistenceCheck {
     }
 
     /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
-    pub(super) fn has_vanished(&mut self, ctx: &mut ReconcileContext<'_>, braked: bool) -> bool {
+    pub(super) fn check(&mut self, ctx: &mut ReconcileContext<'_>, braked: bool) -> VmExistence {
         if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
-            return others || super::outage::confirm_counts(ctx);
+            let is_proven = others || super::outage::refresh_counts(ctx).is_continue();
+            return if is_proven { VmExistence::Gone } else { VmExistence::Unknown };
         }
         // The brake may lift while the account is still wrong, so such a listing is not kept.
         self.list_showed_others = None;
@@ -52,24 +56,17 @@ impl VmExistenceCheck {
             || ctx.plan.call.is_some()
             || !(self.needs_list || ctx.is_due(next))
         {
-            return false;
+            return VmExistence::Unknown;
         }
-        if let Ok(class) = Class::resolve(ctx.view.store, &ctx.machine.spec.class.name) {
-            let request = ctx.request(ctx.machine.clone(), &class, class.secret(), CALL_TIMEOUT);
-            ctx.plan.call_driver(
-                CallPurpose::VmExistenceCheck,
-                if std::mem::take(&mut self.needs_list) {
-                    Call::ListMachines(ListRequest::new(
-                        Arc::clone(class.object),
-                        request.secret,
-                        request.timeout,
-                    ))
-                } else {
-                    Call::GetMachineStatus(request)
-                },
-            );
+        if let Ok(class) = ctx.class() {
+            let call = if std::mem::take(&mut self.needs_list) {
+                class.list_call(ctx.settings.call_timeout(CALL_TIMEOUT))
+            } else {
+                Call::GetMachineStatus(ctx.request(&class, CALL_TIMEOUT))
+            };
+            ctx.plan.call_driver(CallPurpose::VmExistenceCheck, call);
         }
-        false
+        VmExistence::Unknown
     }
 
     fn schedule(&mut self, ctx: &ReconcileContext<'_>) -> Timestamp {

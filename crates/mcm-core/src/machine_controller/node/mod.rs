@@ -11,15 +11,15 @@ use super::context::ReconcileContext;
 use crate::domain::{node_identity, retention};
 use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
-use crate::plan::{Cause, Verb};
+use crate::plan::{CONTINUE, Cause, Flow, Verb, together};
 
 /// Corrects a `node` label that an edit or a restore has lost or changed. True while it does.
-pub(super) fn correct_label(ctx: &mut ReconcileContext<'_>) -> bool {
+pub(super) fn correct_label(ctx: &mut ReconcileContext<'_>) -> Flow {
     let own = ctx.node.map(Meta::name).filter(|own| ctx.machine.node_name() != Some(own));
-    let writing =
-        own.is_some_and(|own| ctx.edit(|machine| node_identity::set_node_name(machine, own)));
+    let Some(own) = own else { return CONTINUE };
+    let write = ctx.edit(|machine| node_identity::set_node_name(machine, own));
     // The Node is known without the label, so a refusal holds nothing up.
-    writing && ctx.view.failure(Verb::Patch, Kind::Machine).is_none()
+    if ctx.view.failure(Verb::Patch, Kind::Machine).is_some() { CONTINUE } else { write }
 }
 
 pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
@@ -33,7 +33,7 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
     let wanted = class.map(|class| capacity::Wanted::of(class));
 
     let (may_go, now) = (protection::lets_node_go(ctx, node), ctx.now);
-    let mut writing = ctx.edit_node(|node| {
+    let mut write = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
@@ -53,12 +53,12 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
         }
     });
     if let Some(wanted) = wanted.filter(|wanted| !wanted.is_applied(node)) {
-        writing |= ctx.edit_node_status(|node| wanted.apply(node));
+        write = together([write, ctx.edit_node_status(|node| wanted.apply(node))]);
     }
 
     let failures = [Verb::Patch, Verb::PatchStatus].map(|verb| ctx.view.failure(verb, Kind::Node));
     let refusal = failures.into_iter().flatten().find(|error| error.cause == Cause::Rejected);
-    if let Some(error) = refusal.filter(|_| writing) {
+    if let Some(error) = refusal.filter(|_| write.is_break()) {
         ctx.warn("NodeSyncFailed", format!("Node {} cannot be updated: {error}", node.name()));
     }
 }

@@ -11,7 +11,7 @@ use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_
 
 use self::node::Keeping;
 use super::context::ReconcileContext;
-use super::drain::Drain;
+use super::drain::{Drain, DrainUse};
 use crate::domain::description::quote;
 use crate::domain::preservation::decision::{Expiry, PreservationAction};
 use crate::domain::preservation::{
@@ -20,15 +20,21 @@ use crate::domain::preservation::{
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
 use crate::object::time::stamp;
-use crate::plan::Event;
+use crate::plan::{CONTINUE, Event, Flow};
 
 /// True while it drains the Node.
-pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool {
+pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> DrainUse {
+    // A drain that has begun outlasts a reconcile that stops before it.
+    let paused = if drain.has_begun() { DrainUse::InUse } else { DrainUse::Unused };
+    // The phase is about to change, and a machine that is just recovering must not be drained.
+    if ctx.is_writing_status() {
+        return paused;
+    }
     warn_of_unknown_values(ctx);
     let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
     // Its phase is about to be found out again, and until then all stays as it was.
     if preservation::is_restored_failure(machine, node) {
-        return false;
+        return DrainUse::Unused;
     }
     let failed = *ctx.phase() == Phase::Failed;
     let request = preservation::request(machine, node);
@@ -47,22 +53,16 @@ pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool
     // The requests are recorded before anything rests on them.
     let spent = request
         .filter(|it| action == PreservationAction::StopAndClear && !it.is_templated(machine));
-    let is_recording = match spent {
+    let recorded = match spent {
         Some(request) => erase(ctx, request),
-        None => {
-            ctx.edit(|machine| {
-                node.into_iter().for_each(|node| preservation::copy_node_request(machine, node));
-                period::record(machine, active, now);
-            }) || (preservation::last_applied(machine).is_some()
-                && ctx.edit_node(|node| preservation::restore_request(node, machine, now)))
-        }
+        None => record_requests(ctx, active),
     };
-    if is_recording {
-        return drain.has_begun();
+    if recorded.is_break() {
+        return paused;
     }
     if let Some(request) = owed {
         begin(ctx, request);
-        return drain.has_begun();
+        return paused;
     }
 
     let preserving =
@@ -78,11 +78,24 @@ pub(super) fn advance(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> bool
     if let Some(until) = until.filter(|_| keeping.ending && progress.node_is_written) {
         end(ctx, until, failed);
     }
-    progress.draining
+    progress.drain
+}
+
+/// Records the requests on the Machine, and gives the Node back a request that it has lost.
+fn record_requests(ctx: &mut ReconcileContext<'_>, active: Option<PreserveRequest>) -> Flow {
+    let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
+    ctx.edit(|machine| {
+        node.into_iter().for_each(|node| preservation::copy_node_request(machine, node));
+        period::record(machine, active, now);
+    })?;
+    if preservation::last_applied(machine).is_some() {
+        ctx.edit_node(|node| preservation::restore_request(node, machine, now))?;
+    }
+    CONTINUE
 }
 
 /// Removes the one request that has expired, and tells whether that takes a write.
-fn erase(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> bool {
+fn erase(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> Flow {
     let now = ctx.now;
     let key = match request.source {
         PreserveSource::Machine => PRESERVE,
@@ -90,11 +103,11 @@ fn erase(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> bool {
     };
     // Without a record, the next request in line would be taken for the expired one.
     let is_unrecorded = ctx.machine.annotation(PRESERVED_FOR).is_none();
-    if request.source == PreserveSource::Node
-        && ((is_unrecorded && ctx.edit(|machine| period::keep_expiry(machine, request)))
-            || ctx.edit_node(|node| node.remove_annotation(PRESERVE)))
-    {
-        return true;
+    if request.source == PreserveSource::Node {
+        if is_unrecorded {
+            ctx.edit(|machine| period::keep_expiry(machine, request))?;
+        }
+        ctx.edit_node(|node| node.remove_annotation(PRESERVE))?;
     }
     ctx.edit(|machine| {
         machine.remove_annotation(key);
@@ -112,7 +125,7 @@ fn begin(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) {
     let until = earlier.unwrap_or(period::end(ctx.now, ctx.limits.preserve));
     // A new period never shortens the one that runs.
     if stored.is_some_and(|stored| until <= stored) {
-        ctx.edit(|machine| period::keep_expiry(machine, request));
+        _ = ctx.edit(|machine| period::keep_expiry(machine, request));
         return;
     }
     let message = match period::is_until_released(until) {

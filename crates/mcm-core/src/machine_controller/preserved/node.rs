@@ -9,7 +9,7 @@ use crate::domain::description::{Drained, PreservedMessage};
 use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, Occasion, Progress, has_force_label};
+use crate::machine_controller::drain::{Drain, DrainUse, Occasion, Progress, has_force_label};
 use crate::machine_controller::drain_purpose::Fence;
 use crate::object::Meta;
 use crate::plan::{Event, Step};
@@ -31,7 +31,7 @@ pub(super) struct Keeping {
 pub(super) struct NodeProgress {
     /// The Node needs no more writes for now.
     pub(super) node_is_written: bool,
-    pub(super) draining: bool,
+    pub(super) drain: DrainUse,
 }
 
 pub(super) fn converge(
@@ -39,7 +39,7 @@ pub(super) fn converge(
     keeping: &Keeping,
     drain: &mut Drain,
 ) -> NodeProgress {
-    let mut progress = NodeProgress { node_is_written: true, draining: false };
+    let mut progress = NodeProgress { node_is_written: true, drain: DrainUse::Unused };
     let Some(node) = ctx.node else { return progress };
     let (machine, now) = (ctx.machine, ctx.now);
     let condition = conditions::find(node, node_condition::PRESERVED);
@@ -61,24 +61,20 @@ pub(super) fn converge(
         return progress;
     }
 
-    let writing = ctx.edit_node(|node| {
+    let write = ctx.edit_node(|node| {
         hold::set_held(node, machine, HoldReason::Retention, held_for_retention);
         if kept || tidy {
             hold::set_held(node, machine, HoldReason::Preservation, keeping.until.is_some());
             preservation::set_taint(node, fenced, now);
         }
     });
-    progress.node_is_written = !writing;
-    if writing {
+    if write.is_break() {
+        progress.node_is_written = false;
         return progress;
     }
-
-    let mut drained = Drained::No;
-    if fenced {
-        drained = message.drained;
-        progress.draining = drained != Drained::Yes;
-    }
-    if progress.draining {
+    let mut drained = if fenced { message.drained } else { Drained::No };
+    if fenced && drained != Drained::Yes {
+        progress.drain = DrainUse::InUse;
         drained = empty(ctx, node, drain).unwrap_or(drained);
     }
     if kept {
@@ -87,7 +83,7 @@ pub(super) fn converge(
         let stop = |node: &mut Node| {
             conditions::set(node, node_condition::PRESERVED, false, STOPPED, "", now)
         };
-        progress.node_is_written = !ctx.edit_node_status(stop);
+        progress.node_is_written = ctx.edit_node_status(stop).is_continue();
     }
     if keeping.retained
         && ctx.settings.delete_retained_nodes
@@ -96,11 +92,8 @@ pub(super) fn converge(
         && !node.is_deleting()
     {
         let message = format!("Deleted the Node object {}. The VM is kept", node.name());
-        ctx.plan.push([Step::delete(node).then(Event::normal(
-            machine,
-            "RetainedNodeDeleted",
-            message,
-        ))]);
+        let event = Event::normal(machine, "RetainedNodeDeleted", message);
+        ctx.plan.push([Step::delete(node).then(event)]);
     }
     progress
 }
@@ -134,7 +127,7 @@ fn show(ctx: &mut ReconcileContext<'_>, keeping: &Keeping, drained: Drained) {
     };
     let message = PreservedMessage::write(drained, keeping.until.filter(|_| !keeping.retained));
     let now = ctx.now;
-    ctx.edit_node_status(|node| {
+    _ = ctx.edit_node_status(|node| {
         conditions::set(node, node_condition::PRESERVED, status, reason, &message, now)
     });
 }

@@ -59,7 +59,7 @@ impl Probe {
         request: &Request,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
-    ) -> bool {
+    ) {
         let server =
             if request.kind() == Kind::Node { &mut self.target } else { &mut self.control };
         let interval = if outcome.as_ref().err().is_none_or(|e| e.cause == Cause::NotFound) {
@@ -72,6 +72,6 @@ impl Probe {
         };
         server.next_probe = Some(after(now, interval.max(MIN_INTERVAL)));
         let all_up = self.control.down_since.is_none() && self.target.down_since.is_none();
-        all_up && std::mem::take(&mut self.frozen)
+        self.frozen &= !all_up;
     }
 }

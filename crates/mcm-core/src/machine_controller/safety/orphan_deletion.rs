@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
-use mcm_provider::{Code, DriverError, MachineRequest, VmList};
+use mcm_provider::{Code, DriverError, VmList};
 
 use crate::domain::description::quote;
 use crate::engine::View;
@@ -15,7 +15,7 @@ use crate::machine_controller::orphan_rules::twin_of;
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
 use crate::object::time::minutes;
-use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step, Verb};
+use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Event, Flow, Plan, Step, Verb};
 
 #[derive(Default)]
 pub(super) struct Collection {
@@ -74,10 +74,8 @@ impl Collection {
             let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
             let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
             if let Some((unasked, None)) = doubt {
-                plan.call_driver(
-                    CallPurpose::OrphanCollection,
-                    status_call(view, settings, class, unasked, name),
-                );
+                let call = status_call(view, settings, class, unasked, name);
+                plan.call_driver(CallPurpose::OrphanCollection, call);
                 break;
             }
             let is_told_apart = doubt.is_none();
@@ -99,7 +97,11 @@ impl Collection {
                     plan.report(kept(&why));
                     break;
                 }
-                Verdict::Refused(Refusal::NotCordoned(node)) if cordon(view, &node, plan) => break,
+                Verdict::Refused(Refusal::NotCordoned(node))
+                    if cordon(view, &node, plan).is_break() =>
+                {
+                    break;
+                }
                 Verdict::Refused(why) => plan.report(kept(&why)),
             }
             self.due.pop_first();
@@ -109,11 +111,13 @@ impl Collection {
 }
 
 /// The Node is idle, and must stay so. False if the API server refuses.
-fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> bool {
+fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> Flow {
     let node = view.store.get::<Node>(node).map(Arc::as_ref);
     let cordon = |node: &mut Node| node.spec.get_or_insert_default().unschedulable = Some(true);
-    view.failure(Verb::Patch, Kind::Node).is_none()
-        && plan.push(node.and_then(|node| Step::edit(node, cordon)))
+    if view.failure(Verb::Patch, Kind::Node).is_some() {
+        return CONTINUE;
+    }
+    plan.stop_for(node.and_then(|node| Step::edit(node, cordon)))
 }
 
 fn status_call(
@@ -127,7 +131,5 @@ fn status_call(
     machine.metadata.name = Some(name.to_owned());
     machine.metadata.namespace = Some(view.store.namespace().to_owned());
     id.clone_into(&mut machine.spec.provider_id);
-    let (class, secret, timeout) =
-        (Arc::clone(class.object), class.secret(), settings.call_timeout(minutes(1)));
-    Call::GetMachineStatus(MachineRequest::new(machine, class, secret, timeout))
+    Call::GetMachineStatus(class.request(machine, settings.call_timeout(minutes(1))))
 }

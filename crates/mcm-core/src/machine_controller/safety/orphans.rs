@@ -3,11 +3,10 @@
 //! Two listings a grace period apart must show the VM as an orphan, and then the guard must agree.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, MachineClass};
-use mcm_provider::{Code, ListRequest, VmList};
+use mcm_provider::{Code, VmList};
 
 use super::orphan_deletion::Collection;
 use crate::domain::description::quote;
@@ -114,8 +113,7 @@ impl Sweep {
             None => {
                 (self.began, self.requested) = (Some(view.now), false);
                 let timeout = settings.call_timeout(SignedDuration::MAX);
-                let request = ListRequest::new(Arc::clone(class.object), class.secret(), timeout);
-                plan.call_driver(CallPurpose::OrphanCollection, Call::ListMachines(request));
+                plan.call_driver(CallPurpose::OrphanCollection, class.list_call(timeout));
             }
         }
         plan
@@ -225,7 +223,7 @@ impl Sweep {
             let event = Event::warning(machine.as_ref(), "ProviderIDCorrected", message);
             let step =
                 Step::edit(machine.as_ref(), |machine| machine.spec.provider_id = id.clone());
-            plan.push(step.map(|step| step.then(event)))
+            plan.stop_for(step.map(|step| step.then(event))).is_break()
         });
     }
 }

@@ -13,7 +13,7 @@ use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::is_being_created;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta, Scope, is_label, provider_id};
-use crate::plan::{Plan, Step};
+use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::Index;
 
 /// For this long after its deletion, a VM may still be up enough to register.
@@ -58,7 +58,8 @@ impl Strays {
         let release = |node: &mut Node| node.remove_finalizer(finalizer::NODE);
         let step = if node.is_deleting() {
             Step::edit(node, release)
-        } else if self.has_lost_its_vm(view, node, &mut plan) {
+        } else if self.has_lost_its_vm(view, node) && await_creations(view, &mut plan).is_continue()
+        {
             Some(Step::delete_unchanged(node))
         } else if view.now >= unclaimed_from {
             Step::edit(node, |node| {
@@ -74,13 +75,13 @@ impl Strays {
             true => Scope::Labelled(Kind::Machine, namers),
             false => Scope::All(Kind::Machine),
         };
-        if step.is_some() && view.live_list(scope, &mut plan).is_some() {
+        if step.is_some() && view.refresh_all(scope, &mut plan).is_continue() {
             plan.push(step);
         }
         plan
     }
 
-    fn has_lost_its_vm(&self, view: View<'_>, node: &Node, plan: &mut Plan) -> bool {
+    fn has_lost_its_vm(&self, view: View<'_>, node: &Node) -> bool {
         let recent = |vm: &&DeletedVm| view.now < after(vm.at, SHUTDOWN);
         let id = provider_id::of_node(node);
         // The driver may have given no node name.
@@ -92,15 +93,16 @@ impl Strays {
         // Any Node of the machine's own that is older went with the machine.
         let is_late = after(node.created(), seconds(5)) >= vm.at;
         // Where only the name tells, a Node that reports may run on a twin of the deleted VM.
-        if !same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node)) {
-            return false;
-        }
-        // A pool of hosts reuses names and IDs, so the Node may be that of a creation in flight.
-        let mut machines = view.store.all::<Machine>();
-        if machines.any(|m| m.node_name().is_none() && is_being_created(m) && !m.is_deleting()) {
-            plan.requeue_at(after(view.now, seconds(5)));
-            return false;
-        }
-        true
+        same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node))
     }
+}
+
+/// Stops while a creation is in flight whose Node this may be: a pool of hosts reuses names and IDs.
+fn await_creations(view: View<'_>, plan: &mut Plan) -> Flow {
+    let mut machines = view.store.all::<Machine>();
+    if !machines.any(|m| m.node_name().is_none() && is_being_created(m) && !m.is_deleting()) {
+        return CONTINUE;
+    }
+    plan.requeue_at(after(view.now, seconds(5)));
+    STOP
 }
