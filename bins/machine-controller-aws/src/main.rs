@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use mcm_provider_aws::{AwsDriver, Outcome};
+use mcm_provider_aws::{AwsDriver, Ec2Outcome};
 
 const PROVIDER: &str = "aws";
 
@@ -13,8 +13,8 @@ struct Flags {}
 fn main() -> ExitCode {
     mcm_k8s::run_machine_controller(|_: Flags, metrics| async move {
         let report = move |service, outcome| match outcome {
-            Outcome::Succeeded(time) => metrics.request_succeeded(PROVIDER, service, time),
-            Outcome::Failed => metrics.request_failed(PROVIDER, service),
+            Ec2Outcome::Succeeded(time) => metrics.request_succeeded(PROVIDER, service, time),
+            Ec2Outcome::Failed => metrics.request_failed(PROVIDER, service),
         };
         Ok(AwsDriver::builder().on_request(report).build().await)
     })

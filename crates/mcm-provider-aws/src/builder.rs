@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::AwsDriver;
 use crate::clients::Clients;
 use crate::launch::InstanceLauncher;
-use crate::meter::{Meter, Outcome};
+use crate::meter::{Ec2Outcome, Meter};
 
 const CONSISTENCY_WINDOW: Duration = Duration::from_secs(300);
 
@@ -37,7 +37,7 @@ impl Builder {
     /// Has `report` called after each request to EC2, with the metrics' `service` label.
     pub fn on_request(
         self,
-        report: impl Fn(&'static str, Outcome) + Send + Sync + 'static,
+        report: impl Fn(&'static str, Ec2Outcome) + Send + Sync + 'static,
     ) -> Self {
         Self { meter: Meter(Some(Arc::new(report))), ..self }
     }

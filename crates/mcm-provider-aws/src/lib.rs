@@ -27,4 +27,4 @@ mod volumes;
 
 pub use builder::Builder;
 pub use driver::AwsDriver;
-pub use meter::Outcome;
+pub use meter::Ec2Outcome;

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 /// How a request to EC2 ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Ec2Outcome {
     /// EC2 answered after this long. That an instance does not exist is such an answer.
     Succeeded(Duration),
     /// EC2 refused, or could not be reached.
     Failed,
 }
 
-type Report = dyn Fn(&'static str, Outcome) + Send + Sync;
+type MeterCallback = dyn Fn(&'static str, Ec2Outcome) + Send + Sync;
 
 #[derive(Clone, Default)]
-pub(crate) struct Meter(pub Option<Arc<Report>>);
+pub(crate) struct Meter(pub Option<Arc<MeterCallback>>);
 
 impl Meter {
     pub(crate) async fn measure<T, E>(
@@ -26,8 +26,8 @@ impl Meter {
         let start = Instant::now();
         let result = request.await;
         if let Some(report) = &self.0 {
-            let outcome = result.as_ref().map(|_| Outcome::Succeeded(start.elapsed()));
-            report(service, outcome.unwrap_or(Outcome::Failed));
+            let outcome = result.as_ref().map(|_| Ec2Outcome::Succeeded(start.elapsed()));
+            report(service, outcome.unwrap_or(Ec2Outcome::Failed));
         }
         result
     }

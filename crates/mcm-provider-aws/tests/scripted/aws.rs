@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use mcm_provider_aws::{AwsDriver, Outcome};
+use mcm_provider_aws::{AwsDriver, Ec2Outcome};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
@@ -70,7 +70,7 @@ impl Aws {
         let reports = Arc::clone(&script);
         let driver = AwsDriver::builder().endpoint(url).consistency_window(window).on_request(
             move |service, outcome| {
-                reports.lock().reports.push((service, outcome != Outcome::Failed));
+                reports.lock().reports.push((service, outcome != Ec2Outcome::Failed));
             },
         );
         let aws = Self { driver: driver.build().await, script };
