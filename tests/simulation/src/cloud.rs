@@ -9,7 +9,7 @@ use mcm_provider::{Code, DriverError, VmList};
 use crate::clock::{Clock, Millis};
 use crate::history::{CloudBehavior, Lookup, NodeNames};
 
-pub(crate) type DriverResult = Result<CallReply, DriverError>;
+pub(crate) type CloudResult = Result<CallReply, DriverError>;
 
 /// The prefix that an upgraded driver adds to the last segment of a provider ID.
 pub(crate) const RESPELLING: &str = "eu1.";
@@ -32,7 +32,7 @@ pub(crate) struct CloudVm {
     /// Until this time, lookups and listings do not show the VM.
     pub(crate) hidden_until: Millis,
     /// A listing of the VM's class has omitted it although it existed.
-    pub(crate) was_unlisted: bool,
+    pub(crate) was_invisible: bool,
     /// When a listing last failed, or omitted the VM.
     pub(crate) unlisted_at: Option<Millis>,
     /// When a listing first and last showed the VM, on the apparent clock.
@@ -99,7 +99,7 @@ impl CloudModel {
         existing.find(|vm| self.behavior.names_are_unique && vm.machine == machine)
     }
 
-    pub(crate) fn report_absent(&mut self, machine: &str, is_absent: bool) {
+    pub(crate) fn set_not_found(&mut self, machine: &str, is_absent: bool) {
         if is_absent {
             self.not_found.insert(machine.to_owned());
         } else {
@@ -148,7 +148,7 @@ impl CloudModel {
         machine: &Machine,
         initialize: bool,
         now: Millis,
-    ) -> DriverResult {
+    ) -> CloudResult {
         let is_lost =
             self.behavior.lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
         let index = match self.find(machine, now)[..] {
@@ -187,7 +187,7 @@ impl CloudModel {
             |vm: &&mut CloudVm| vm.exists && (self.behavior.lists_all_classes || vm.class == class);
         for vm in self.vms.iter_mut().filter(covered) {
             if clock.elapsed < vm.hidden_until.max(self.blind_until) {
-                vm.was_unlisted = true;
+                vm.was_invisible = true;
             } else {
                 let now = clock.apparent();
                 vm.listed = Some((vm.listed.map_or(now, |(first, _)| first), now));

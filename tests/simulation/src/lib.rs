@@ -8,7 +8,6 @@
 mod clock;
 mod cloud;
 mod coverage;
-mod derived;
 mod history;
 mod oracle;
 mod random;

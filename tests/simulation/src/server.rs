@@ -6,8 +6,6 @@ use mcm_fake_api_server::{FakeApiServer, ObjectRequest, StatusReason, StorageCha
 use crate::clock::Clock;
 use crate::store::{VersionedStore, decode};
 
-pub(crate) const NAMESPACE: &str = "shoot";
-
 impl VersionedStore {
     pub(crate) fn list(&self, scope: &Scope) -> Vec<Object> {
         let objects = self.now().all(scope.kind()).map(|record| &record.object);

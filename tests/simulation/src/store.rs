@@ -8,8 +8,7 @@ use mcm_core::{ApiError, Cause, Kind, Object, Side, WatchEvent};
 use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
-use crate::derived::DerivedFacts;
-use crate::stored::{Stored, text};
+use crate::stored::{DerivedFacts, Stored, text};
 
 /// An object's versions, each with its revision. `None` is a deletion.
 type Versions = Vec<(u64, Option<Rc<Stored>>)>;

@@ -8,7 +8,8 @@ use mcm_core::{Kind, Side};
 use mcm_provider::Code;
 
 pub(crate) use self::setup::{
-    CloudBehavior, HistorySetup, Lookup, NodeNames, Pool, PoolStrategy, pool_name, template,
+    CloudBehavior, HistorySetup, Lookup, NAMESPACE, NodeNames, Pool, PoolStrategy, pool_name,
+    template,
 };
 use crate::clock::Millis;
 

@@ -6,7 +6,8 @@ use mcm_core::{MachineSettings, SetSettings};
 use serde_json::{Value, json};
 
 use crate::clock::{MINUTE, Millis, SECOND};
-use crate::server::NAMESPACE;
+
+pub(crate) const NAMESPACE: &str = "shoot";
 
 #[derive(Clone, Debug)]
 pub(crate) struct HistorySetup {

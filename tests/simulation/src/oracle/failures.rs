@@ -54,7 +54,7 @@ impl Oracle {
         let braked = ctx.confirmable().all(|moment| brake::holds(ctx.setup, machine, moment));
         let vm = ctx.cloud.with_id(machine.provider_id());
         let seems_gone = ctx.cloud.not_found.contains(machine.name())
-            && vm.is_none_or(|vm| !vm.exists || (vm.was_unlisted && !braked));
+            && vm.is_none_or(|vm| !vm.exists || (vm.was_invisible && !braked));
         if seems_gone {
             Ok(Some(Feature::MissingVm))
         } else if health <= 0 || !ctx.has_passed(machine.phase_since(), health) {

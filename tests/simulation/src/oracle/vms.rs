@@ -130,9 +130,9 @@ impl<'a> OracleContext<'a> {
 
     /// Whether the machine's VM is gone, or both a status call and a listing have missed it.
     pub(super) fn seems_to_have_no_vm(&self, machine: &Stored) -> bool {
-        let is_reported_absent = self.cloud.not_found.contains(machine.name());
+        let is_not_found = self.cloud.not_found.contains(machine.name());
         let vm = self.cloud.with_id(machine.provider_id());
-        vm.is_none_or(|vm| !vm.exists || (is_reported_absent && vm.was_unlisted))
+        vm.is_none_or(|vm| !vm.exists || (is_not_found && vm.was_invisible))
     }
 
     pub(super) fn was_just_unlisted(&self, vm: &CloudVm) -> bool {
@@ -160,11 +160,11 @@ impl<'a> OracleContext<'a> {
             || self.recent().any(|moment| moment.get(Kind::Node, &vm.node).is_none())
             || nodes.any(|(_, node)| node.readiness() != "True" || node.provider_id() != vm.id);
         // While the target has no Nodes no deletion is tried, so the listing is the only evidence.
-        let was_reported_absent = self.decision.has_wrong_target
+        let was_not_found = self.decision.has_wrong_target
             || self.recent().any(|at| at.all(Kind::Machine).all(|m| at.node_of(m).is_none()))
             || self.cloud.deletion_not_found.contains(&vm.machine);
         vm.reported_deleted
-            || was_reported_absent
+            || was_not_found
                 && (machine.is_some_and(|m| m.is_forced())
                     || (was_down && vm.unlisted_at.is_some()))
     }

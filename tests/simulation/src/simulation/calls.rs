@@ -7,7 +7,7 @@ use mcm_provider::{Code, DriverError, VmDeleted};
 use super::process::Pid;
 use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
-use crate::cloud::{DriverResult, name_of};
+use crate::cloud::{CloudResult, name_of};
 use crate::coverage::Feature;
 use crate::history::{Lookup, NodeNames, ProgramId};
 use crate::oracle::{Decision, Invariant, OracleContext};
@@ -98,10 +98,8 @@ impl Simulation<'_> {
             Call::InitializeMachine(request) => self.cloud.status(&request.machine, true, now),
             Call::GetMachineStatus(request) => {
                 let (lookup, id) = (self.setup.cloud.lookup, &request.machine.spec.provider_id);
-                self.count_if(
-                    lookup == Lookup::OnlyById && id.is_empty(),
-                    Feature::NoLookupWithoutId,
-                );
+                let lacks_id = lookup == Lookup::OnlyById && id.is_empty();
+                self.count_if(lacks_id, Feature::NoLookupWithoutId);
                 self.count_if(lookup == Lookup::OnlyByName, Feature::LookupByNameAlone);
                 self.cloud.status(&request.machine, false, now)
             }
@@ -123,12 +121,12 @@ impl Simulation<'_> {
         Ok(())
     }
 
-    fn ctx(&self, decision: Decision) -> OracleContext<'_> {
+    fn oracle_context(&self, decision: Decision) -> OracleContext<'_> {
         let Self { store, cloud, clock, setup, .. } = self;
         OracleContext { before: store.now(), store, cloud, clock, setup, decision }
     }
 
-    fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<DriverResult> {
+    fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<CloudResult> {
         let name = name_of(machine);
         if let Some(vm) = self.cloud.existing_vm_for(name) {
             return Ok(Ok(self.cloud.reply(vm)));
@@ -138,7 +136,8 @@ impl Simulation<'_> {
             return Ok(Ok(CallReply::Vm(mcm_provider::Vm::new(id, name))));
         }
         self.log(format_args!("cloud: creates a VM for {name}"));
-        let seen = self.ctx(flight.decision).judge_vm_creation(name, flight.after_not_found)?;
+        let seen =
+            self.oracle_context(flight.decision).judge_vm_creation(name, flight.after_not_found)?;
         seen.into_iter().for_each(|feature| self.count(feature));
         let vm = self.launch(name, &machine.spec.class.name);
         let behavior = self.setup.cloud;
@@ -159,11 +158,11 @@ impl Simulation<'_> {
         Some(running.provider_id().to_owned())
     }
 
-    fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<DriverResult> {
+    fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<CloudResult> {
         let found = self.cloud.find(machine, self.clock.elapsed);
         for &vm in &found {
             self.log(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
-            let reason = self.ctx(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
+            let reason = self.oracle_context(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
             reason.into_iter().for_each(|reason| self.count(reason));
             // A restore may have brought the Machine back since the deletion guard last read it.
             let is_undone = self.store.was_restored_since(Side::Control, decision.watched);
@@ -180,7 +179,7 @@ impl Simulation<'_> {
         })
     }
 
-    pub(super) fn answer(&mut self, flight: CallInFlight, answer: DriverResult) {
+    pub(super) fn answer(&mut self, flight: CallInFlight, answer: CloudResult) {
         let (CallInFlight { pid, key, planned, .. }, now) = (flight, self.clock.timestamp());
         let call = &planned.call;
         if self.running(pid).is_none() {
@@ -194,7 +193,7 @@ impl Simulation<'_> {
         match (call, answer.as_ref().err().map(|error| error.code)) {
             (Call::GetMachineStatus(request), code) => {
                 let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
-                self.cloud.report_absent(name_of(&request.machine), absent);
+                self.cloud.set_not_found(name_of(&request.machine), absent);
                 if code.is_some_and(|code| code != Code::Uninitialized) {
                     self.cloud.waive_init(&request.machine);
                 }

@@ -64,6 +64,7 @@ impl ActiveFaults {
 }
 
 impl Simulation<'_> {
+    /// Returns when a fault of this length ends, and makes the history last until then.
     pub(super) fn register_fault(&mut self, span: Millis) -> Millis {
         let until = self.clock.elapsed + span;
         self.faults.all_end_at = self.faults.all_end_at.max(until);

@@ -24,12 +24,11 @@ use self::faults::ActiveFaults;
 use self::process::{Pid, ProcessSlot};
 use self::requests::RequestInFlight;
 use crate::clock::{Clock, Millis, SECOND, TaskId, TaskQueue};
-use crate::cloud::{CloudModel, DriverResult};
+use crate::cloud::{CloudModel, CloudResult};
 use crate::coverage::{Coverage, Feature};
-use crate::history::{History, HistorySetup, Input, PodKind, ProgramId, pool_name};
+use crate::history::{History, HistorySetup, Input, NAMESPACE, PodKind, ProgramId, pool_name};
 use crate::oracle::{Invariant, Oracle, Violation};
 use crate::random::Random;
-use crate::server::NAMESPACE;
 use crate::store::VersionedStore;
 use crate::stored::{Stored, text};
 
@@ -46,7 +45,7 @@ enum Task {
     Serve(Box<RequestInFlight>),
     Reply(Box<RequestInFlight>, Result<Reply, ApiError>),
     Execute(Box<CallInFlight>),
-    Answer(Box<CallInFlight>, Box<DriverResult>),
+    Answer(Box<CallInFlight>, Box<CloudResult>),
     Boot(usize),
     ReportHealth(usize),
     EndPod(String),

@@ -8,9 +8,8 @@ use super::watches::WatchStream;
 use super::{Simulation, Task};
 use crate::clock::{Millis, SECOND, TaskId};
 use crate::coverage::Feature;
-use crate::history::ProgramId;
+use crate::history::{NAMESPACE, ProgramId};
 use crate::oracle::Decision;
-use crate::server::NAMESPACE;
 
 const SHORTEST_TIMER: Millis = 10;
 
@@ -123,10 +122,7 @@ impl Simulation<'_> {
     pub(super) fn enqueue(&mut self, pid: Pid, keys: impl IntoIterator<Item = Key>) {
         let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
         for key in keys {
-            let busy = match running.workers.get_mut(&key) {
-                Some(worker) => &mut worker.busy,
-                None => &mut running.workers.entry(key.clone()).or_default().busy,
-            };
+            let busy = &mut running.workers.entry(key.clone()).or_default().busy;
             if !std::mem::replace(busy, true) {
                 let at = self.clock.elapsed + self.random.within(0..=20);
                 self.queue.add(at, Task::Plan(pid, key));
