@@ -8,46 +8,46 @@ use super::update_stage;
 use crate::domain::{conditions, preservation};
 
 #[derive(Clone, Copy)]
-pub(crate) enum Fence {
+pub(crate) enum DrainPurpose {
     /// The `Terminating` condition, then a cordon.
-    Terminate {
+    Deletion {
         was_failed: bool,
     },
-    Cordon,
+    InPlaceUpdate,
     /// The caller has tainted the Node.
-    Standing,
+    Preservation,
 }
 
-impl Fence {
+impl DrainPurpose {
     pub(super) const ALL: [Self; 3] =
-        [Self::Terminate { was_failed: false }, Self::Cordon, Self::Standing];
+        [Self::Deletion { was_failed: false }, Self::InPlaceUpdate, Self::Preservation];
 
-    pub(super) fn purpose(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
-            Self::Terminate { .. } => "deletion",
-            Self::Cordon => "in-place update",
-            Self::Standing => "preservation",
+            Self::Deletion { .. } => "deletion",
+            Self::InPlaceUpdate => "in-place update",
+            Self::Preservation => "preservation",
         }
     }
 
     /// The taint that a pod has to tolerate to be scheduled through the fence.
     pub(super) fn taint(self) -> &'static str {
         match self {
-            Self::Terminate { .. } | Self::Cordon => taint::UNSCHEDULABLE,
-            Self::Standing => taint::PRESERVED,
+            Self::Deletion { .. } | Self::InPlaceUpdate => taint::UNSCHEDULABLE,
+            Self::Preservation => taint::PRESERVED,
         }
     }
 
     /// Tells a drain from the Node's earlier ones. `None` if the Node shows no such drain.
     pub(super) fn id_on(self, node: &Node) -> Option<String> {
         let time = match self {
-            Self::Terminate { .. } => {
+            Self::Deletion { .. } => {
                 conditions::find(node, TERMINATING)?.last_transition_time.as_ref()
             }
-            Self::Cordon => update_stage::selection(node)?.last_transition_time.as_ref(),
-            Self::Standing => preservation::taint_on(node)?.time_added.as_ref(),
+            Self::InPlaceUpdate => update_stage::selection(node)?.last_transition_time.as_ref(),
+            Self::Preservation => preservation::taint_on(node)?.time_added.as_ref(),
         };
         let time = time.map(|time| format!(" of {}", time.0)).unwrap_or_default();
-        Some(format!("For the {}{time}", self.purpose()))
+        Some(format!("For the {}{time}", self.name()))
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;
 use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
 
-use super::drain_purpose::Fence;
+use super::drain_purpose::DrainPurpose;
 use crate::domain::conditions;
 use crate::object::Meta;
 use crate::object::time::stamp;
@@ -17,7 +17,7 @@ use crate::object::time::stamp;
 pub(crate) enum FirstTry {
     AsStored,
     /// The drain has to wait, and was first tried at this time.
-    Store(Fence, Timestamp),
+    Store(DrainPurpose, Timestamp),
     /// The Node has been emptied. A pod that comes later has a whole timeout of its own.
     Forget,
 }
@@ -32,23 +32,23 @@ pub(super) struct DrainTimes<'a> {
 
 impl<'a> DrainTimes<'a> {
     /// The conditions that the Machine's status should have, unless it has them.
-    pub(crate) fn condition_news(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
+    pub(crate) fn changed_conditions(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
         let stored = self.machine.status_or_empty().conditions.as_slice();
         let mirrored =
             self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
         let started = match *first_try {
             FirstTry::AsStored => self.drain_started().cloned(),
-            FirstTry::Store(fence, at) => {
-                self.drain_id(fence).map(|id| mark(DRAIN_STARTED, id, at))
+            FirstTry::Store(purpose, at) => {
+                self.drain_id(purpose).map(|id| condition_at(DRAIN_STARTED, id, at))
             }
             FirstTry::Forget => None,
         };
-        let marks: Vec<_> = self.node_dead().into_iter().chain(started).collect();
-        let wanted = mirrored.iter().filter(|condition| !is_mark(condition)).chain(&marks);
+        let own: Vec<_> = self.node_dead().into_iter().chain(started).collect();
+        let wanted = mirrored.iter().filter(|condition| !is_drain_time(condition)).chain(&own);
         let wanted: Vec<_> = wanted.cloned().collect();
-        let is_news =
-            conditions::differ(stored, &wanted) || !marks.iter().all(|m| stored.contains(m));
-        is_news.then_some(wanted)
+        let has_changed =
+            conditions::differ(stored, &wanted) || !own.iter().all(|m| stored.contains(m));
+        has_changed.then_some(wanted)
     }
 
     /// When the controller first saw the Node in its present spell of being dead.
@@ -57,9 +57,9 @@ impl<'a> DrainTimes<'a> {
     }
 
     /// The stored first try of this kind of drain. A failed machine may still be selected for update.
-    pub(super) fn first_try(self, fence: Fence) -> Option<Timestamp> {
-        let mark = self.drain_started().filter(|mark| mark.message == self.drain_id(fence))?;
-        Some(mark.last_transition_time.as_ref()?.0)
+    pub(super) fn first_try(self, purpose: DrainPurpose) -> Option<Timestamp> {
+        let time = self.drain_started().filter(|time| time.message == self.drain_id(purpose))?;
+        Some(time.last_transition_time.as_ref()?.0)
     }
 
     /// The Node's own transition time only tells one spell from the next, as when it recovered and
@@ -73,30 +73,35 @@ impl<'a> DrainTimes<'a> {
                 "ReadonlyFilesystem" => condition.status != "False",
                 _ => false,
             });
-        let spell = |condition: &NodeCondition| {
+        let describe = |condition: &NodeCondition| {
             let at =
                 condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
             format!("{}={}{}", condition.type_, condition.status, at.unwrap_or_default())
         };
-        let spells: Vec<_> = fatal.map(spell).collect();
+        let deaths: Vec<_> = fatal.map(describe).collect();
         let lasts =
-            |mark: &&NodeCondition| mark.message.as_ref().is_some_and(|m| spells.contains(m));
+            |time: &&NodeCondition| time.message.as_ref().is_some_and(|m| deaths.contains(m));
         let lasting = stored.filter(lasts).cloned();
-        lasting.or_else(|| Some(mark(NODE_DEAD, spells.into_iter().next()?, self.now)))
+        lasting.or_else(|| Some(condition_at(NODE_DEAD, deaths.into_iter().next()?, self.now)))
     }
 
     /// The stored mark, unless an earlier drain has left it.
     fn drain_started(self) -> Option<&'a NodeCondition> {
-        let stored = self.stored(DRAIN_STARTED).filter(|mark| mark.message.is_some())?;
-        Fence::ALL.into_iter().any(|fence| self.drain_id(fence) == stored.message).then_some(stored)
+        let stored = self.stored(DRAIN_STARTED).filter(|time| time.message.is_some())?;
+        DrainPurpose::ALL
+            .into_iter()
+            .any(|purpose| self.drain_id(purpose) == stored.message)
+            .then_some(stored)
     }
 
     /// Tells a drain from the machine's earlier ones. `None` if nothing calls for such a drain.
-    fn drain_id(self, fence: Fence) -> Option<String> {
-        match (fence, self.machine.deleted()) {
-            (Fence::Terminate { .. }, deleted) => Some(format!("For the deletion of {}", deleted?)),
+    fn drain_id(self, purpose: DrainPurpose) -> Option<String> {
+        match (purpose, self.machine.deleted()) {
+            (DrainPurpose::Deletion { .. }, deleted) => {
+                Some(format!("For the deletion of {}", deleted?))
+            }
             (_, Some(_)) => None,
-            (_, None) => fence.id_on(self.node?),
+            (_, None) => purpose.id_on(self.node?),
         }
     }
 
@@ -106,11 +111,11 @@ impl<'a> DrainTimes<'a> {
 }
 
 /// Whether the condition is the controller's own, and no copy of one of the Node's.
-pub(crate) fn is_mark(condition: &NodeCondition) -> bool {
+pub(crate) fn is_drain_time(condition: &NodeCondition) -> bool {
     [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
 }
 
-fn mark(kind: &str, message: String, at: Timestamp) -> NodeCondition {
+fn condition_at(kind: &str, message: String, at: Timestamp) -> NodeCondition {
     NodeCondition {
         type_: kind.to_owned(),
         status: "True".to_owned(),

@@ -8,10 +8,10 @@ use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::context::ReconcileContext;
-use super::drain::{Drain, DrainUse, Occasion, Progress, has_force_label};
-use super::drain_purpose::Fence;
+use super::drain::{Drain, DrainSpec, DrainUse, Progress, has_force_label};
+use super::drain_purpose::DrainPurpose;
 use super::operation::Operation;
-use super::update_stage::{Outcome, Stage, answer, outcome};
+use super::update_stage::{UpdateResult, UpdateStage, next_stage, update_result};
 use crate::domain::description::DeletionStep;
 use crate::domain::{conditions, description, retention};
 use crate::object::Meta;
@@ -23,9 +23,9 @@ fn why_failed(node: &Node) -> String {
 
 /// Whether the machine's last operation was an update that has not succeeded.
 pub(super) fn is_unfinished(ctx: &ReconcileContext<'_>) -> bool {
-    let released = ctx.node.and_then(Stage::of);
+    let released = ctx.node.and_then(UpdateStage::of);
     ctx.operation().type_ == OperationType::InPlaceUpdate
-        && matches!(released, Some(Stage::Ready | Stage::Failed))
+        && matches!(released, Some(UpdateStage::Ready | UpdateStage::Failed))
 }
 
 /// True while it drains the Node.
@@ -33,31 +33,35 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     if retention::is_retained(ctx.machine) {
         return DrainUse::Unused;
     }
-    follow_agent(ctx);
+    apply_agent_result(ctx);
     let Some(node) = ctx.node else { return DrainUse::Unused };
-    let stage = Stage::of(node);
+    let stage = UpdateStage::of(node);
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
-        next = answer(stage, node.label(label::SELECTED_FOR_UPDATE).is_some(), outcome(node));
+        next = next_stage(
+            stage,
+            node.label(label::SELECTED_FOR_UPDATE).is_some(),
+            update_result(node),
+        );
     }
     let mut drain_use = DrainUse::Unused;
     if next == stage {
         next = match (stage, ctx.phase()) {
-            (Some(Stage::Selected), Phase::Pending | Phase::Failed) => stage,
-            (Some(Stage::Selected), _) => {
+            (Some(UpdateStage::Selected), Phase::Pending | Phase::Failed) => stage,
+            (Some(UpdateStage::Selected), _) => {
                 drain_use = DrainUse::InUse;
                 let drained = drain_for_update(ctx, drain, node).is_continue();
-                if drained { Some(Stage::Drained) } else { stage }
+                if drained { Some(UpdateStage::Drained) } else { stage }
             }
-            (Some(Stage::Drained), _) => Some(Stage::Ready),
+            (Some(UpdateStage::Drained), _) => Some(UpdateStage::Ready),
             _ => stage,
         };
     }
-    if let Some(next) = next.filter(|next| Some(*next) != stage || *next == Stage::Failed) {
+    if let Some(next) = next.filter(|next| Some(*next) != stage || *next == UpdateStage::Failed) {
         let (reason, text) = next.reason_and_message();
         let message = match next {
-            Stage::Failed if outcome(node).is_none() => return DrainUse::Unused,
-            Stage::Failed => format!("{text}: {}", why_failed(node)),
+            UpdateStage::Failed if update_result(node).is_none() => return DrainUse::Unused,
+            UpdateStage::Failed => format!("{text}: {}", why_failed(node)),
             _ => text.to_owned(),
         };
         let (kind, now) = (node_condition::IN_PLACE_UPDATE, ctx.now);
@@ -70,26 +74,26 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
 /// proves no drain: a restore of the target's etcd brings the pods back.
 fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> Flow {
     let is_updating = *ctx.phase() == Phase::InPlaceUpdating;
-    let occasion = Occasion {
+    let spec = DrainSpec {
         node: node.name(),
-        fence: Fence::Cordon,
+        purpose: DrainPurpose::InPlaceUpdate,
         forced_by_label: has_force_label(ctx.machine),
     };
-    match drain.advance(ctx, &occasion) {
+    match drain.run(ctx, &spec) {
         Progress::Done { .. } if is_updating => return CONTINUE,
         Progress::Done { .. } => {
             let text = format!("Machine {} is undergoing an in-place update", ctx.machine.name());
-            ctx.enter(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
+            ctx.set_phase(Phase::InPlaceUpdating, &update(OperationState::Processing, text));
         }
-        Progress::Stalled(stall) | Progress::ForceFailed(stall) => {
-            let text = DeletionStep::Drain.describe(&stall.note);
+        Progress::Blocked(blocker) | Progress::ForceFailed(blocker) => {
+            let text = DeletionStep::Drain.describe(&blocker.note);
             let operation =
                 Operation::new(OperationType::DrainNode, OperationState::Processing, text);
-            let operation = Operation { quotes_error: stall.quotes_error, ..operation };
+            let operation = Operation { quotes_error: blocker.quotes_error, ..operation };
             if is_updating {
-                ctx.enter(Phase::Running, &operation);
+                ctx.set_phase(Phase::Running, &operation);
             } else {
-                ctx.record(&operation);
+                ctx.set_operation(&operation);
             }
         }
         Progress::Working => {}
@@ -97,31 +101,35 @@ fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &No
     STOP
 }
 
-fn follow_agent(ctx: &mut ReconcileContext<'_>) {
+fn apply_agent_result(ctx: &mut ReconcileContext<'_>) {
     let name = ctx.machine.name();
     let timeout = ctx.limits.in_place_update;
-    let (phase, state, text) = match (ctx.phase(), ctx.node.and_then(|n| Some((n, outcome(n)?)))) {
-        (Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed, Some((_, Outcome::Successful))) => (
-            Phase::InPlaceUpdateSuccessful,
-            OperationState::Successful,
-            format!("Machine {name} successfully updated dependencies"),
-        ),
-        (Phase::InPlaceUpdating, Some((node, Outcome::Failed))) => (
-            Phase::InPlaceUpdateFailed,
-            OperationState::Failed,
-            format!("Machine {name} failed to update dependencies: {}", why_failed(node)),
-        ),
-        (Phase::InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => (
-            Phase::InPlaceUpdateFailed,
-            OperationState::Failed,
-            format!(
-                "Machine {name} failed to in-place update in {} minutes.",
-                duration::format(timeout)
+    let (phase, state, text) =
+        match (ctx.phase(), ctx.node.and_then(|n| Some((n, update_result(n)?)))) {
+            (
+                Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed,
+                Some((_, UpdateResult::Successful)),
+            ) => (
+                Phase::InPlaceUpdateSuccessful,
+                OperationState::Successful,
+                format!("Machine {name} successfully updated dependencies"),
             ),
-        ),
-        _ => return,
-    };
-    ctx.enter(phase, &update(state, text));
+            (Phase::InPlaceUpdating, Some((node, UpdateResult::Failed))) => (
+                Phase::InPlaceUpdateFailed,
+                OperationState::Failed,
+                format!("Machine {name} failed to update dependencies: {}", why_failed(node)),
+            ),
+            (Phase::InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => (
+                Phase::InPlaceUpdateFailed,
+                OperationState::Failed,
+                format!(
+                    "Machine {name} failed to in-place update in {} minutes.",
+                    duration::format(timeout)
+                ),
+            ),
+            _ => return,
+        };
+    ctx.set_phase(phase, &update(state, text));
 }
 
 fn update(state: OperationState, text: String) -> Operation {

@@ -8,7 +8,7 @@ use super::MachineSettings;
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
-pub(crate) struct Limits<'a> {
+pub(crate) struct MachineLimits<'a> {
     /// `None` means that the machine may take for ever.
     pub(crate) creation: Option<CreationLimit>,
     pub(crate) health: SignedDuration,
@@ -28,7 +28,7 @@ pub(crate) struct CreationLimit {
     pub(crate) give_up_from: Timestamp,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> MachineLimits<'a> {
     /// An invalid field counts as absent here; [`crate::domain::configuration::invalid_field`] tells of it.
     pub(crate) fn of(machine: &'a Machine, settings: &'a MachineSettings) -> Self {
         let own = &machine.spec.configuration;
@@ -112,7 +112,7 @@ mod tests {
                 "metadata": {"annotations": annotations}, "spec": {"creationTimeout": in_spec},
             }))
             .unwrap();
-            let limit = Limits::of(&machine, &MachineSettings::default()).creation;
+            let limit = MachineLimits::of(&machine, &MachineSettings::default()).creation;
             assert_eq!(limit.map(|limit| limit.timeout), want.map(minutes));
         }
     }

@@ -149,10 +149,14 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
         let conditions = machine.status_or_empty().conditions.iter();
-        samples.extend(conditions.filter(|it| !super::drain_times::is_mark(it)).map(|condition| {
-            CONDITION
-                .sample(&[name, namespace, &condition.type_], condition_value(&condition.status))
-        }));
+        samples.extend(conditions.filter(|it| !super::drain_times::is_drain_time(it)).map(
+            |condition| {
+                CONDITION.sample(
+                    &[name, namespace, &condition.type_],
+                    condition_value(&condition.status),
+                )
+            },
+        ));
     }
     samples.push(ITEMS.sample(&[], count));
     samples

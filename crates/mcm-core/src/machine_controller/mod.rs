@@ -40,17 +40,17 @@ use mcm_api::{Machine, MachineClass, MachineSet};
 use mcm_provider::{Code, DriverError};
 
 use self::context::ReconcileContext;
-use self::health::outage::Outage;
+use self::health::outage::OutageBrake;
 use self::health::replacement::Replacements;
-use self::reconcile::{Fleet, MachineState};
-use self::retry::Answer;
-use self::safety::api_probe::Probe;
+use self::reconcile::{MachineState, SharedState};
+use self::retry::DriverAnswer;
+use self::safety::api_probe::ApiProbe;
 use self::safety::class_release;
-use self::safety::orphans::Sweep;
-use self::safety::unclaimed_nodes::Strays;
+use self::safety::orphans::OrphanSweep;
+use self::safety::unclaimed_nodes::UnclaimedNodes;
 pub use self::settings::MachineSettings;
-use self::warnings::Advice;
-use self::watch_gaps::{Blindness, Clock};
+use self::warnings::GroupWarnings;
+use self::watch_gaps::{ClockCheck, WatchGaps};
 use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
@@ -61,7 +61,7 @@ use crate::store::{Change, Index, Store};
 impl Engine {
     /// The engine of the machine controller, for one namespace of the control cluster.
     pub fn for_machines(namespace: &str, settings: MachineSettings) -> Self {
-        let outage = Outage::new(&settings);
+        let outage = OutageBrake::new(&settings);
         Self::new(namespace, MachineController { settings, outage, ..MachineController::default() })
     }
 }
@@ -70,36 +70,36 @@ impl Engine {
 struct MachineController {
     settings: MachineSettings,
     /// By the Machine's name.
-    lives: BTreeMap<String, MachineState>,
+    machines: BTreeMap<String, MachineState>,
     /// By the class's name.
-    sweeps: BTreeMap<String, Sweep>,
+    sweeps: BTreeMap<String, OrphanSweep>,
     replacements: Replacements,
-    outage: Outage,
-    advice: Advice,
-    strays: Strays,
-    probe: Probe,
-    blindness: Blindness,
+    outage: OutageBrake,
+    warnings: GroupWarnings,
+    unclaimed_nodes: UnclaimedNodes,
+    probe: ApiProbe,
+    watch_gaps: WatchGaps,
 }
 
 impl MachineController {
-    fn life_of<'a>(
-        lives: &'a mut BTreeMap<String, MachineState>,
+    fn state_of<'a>(
+        machines: &'a mut BTreeMap<String, MachineState>,
         machine: &Machine,
     ) -> &'a mut MachineState {
-        lives.entry(machine.name().to_owned()).or_insert_with(|| MachineState::found(machine.id()))
+        machines.entry(machine.name().to_owned()).or_insert_with(|| MachineState::new(machine.id()))
     }
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
         let mut ctx = ReconcileContext::new(view, &self.settings, machine);
-        ctx.watching_since = self.blindness.ended();
+        ctx.watching_since = self.watch_gaps.watching_since();
         self.outage.count_all_once(view.store);
-        let fleet = Fleet {
+        let shared = SharedState {
             frozen: self.probe.is_frozen(),
             outage: &self.outage,
-            advice: &mut self.advice,
+            warnings: &mut self.warnings,
             replacements: &mut self.replacements,
         };
-        _ = Self::life_of(&mut self.lives, machine).reconcile(&mut ctx, fleet);
+        _ = Self::state_of(&mut self.machines, machine).reconcile(&mut ctx, shared);
         ctx.plan
     }
 
@@ -110,17 +110,18 @@ impl MachineController {
             self.replacements.changed(store, old, new, enqueue);
         }
         if let Some(old) = old.filter(|_| !continues) {
-            if let Some(at) = self.lives.remove(old.name()).and_then(|life| life.vm_deleted()) {
-                self.strays.vm_deleted(old, at);
+            if let Some(at) = self.machines.remove(old.name()).and_then(|state| state.vm_deleted())
+            {
+                self.unclaimed_nodes.vm_deleted(old, at);
             }
             self.request_sweep(old, enqueue);
         }
         let Some(new) = new else { return };
         if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
-            self.lives.insert(new.name().to_owned(), MachineState::newborn(new.id()));
+            self.machines.insert(new.name().to_owned(), MachineState::just_created(new.id()));
         }
         if old.and_then(Machine::node_name) != new.node_name() {
-            Self::life_of(&mut self.lives, new).deleted_node.seen_to_vanish = false;
+            Self::state_of(&mut self.machines, new).deleted_node.deletion_seen = false;
         }
         if old.is_some_and(|old| old.spec.provider_id != new.spec.provider_id) {
             self.look_for_twin(store, new, enqueue);
@@ -159,7 +160,7 @@ impl MachineController {
         });
         let has_new_id = old.map(provider_id::of_node) != new.map(provider_id::of_node);
         for machine in store.find::<Machine>(Index::Node, change.name()) {
-            Self::life_of(&mut self.lives, machine).deleted_node.seen_to_vanish =
+            Self::state_of(&mut self.machines, machine).deleted_node.deletion_seen =
                 vanished.is_some_and(|node| node_identity::may_be_own(store, node, machine));
             self.outage.recount(store, machine.name(), enqueue);
             if has_new_id {
@@ -181,9 +182,9 @@ impl MachineController {
         }
     }
 
-    fn thaw(&mut self, now: Timestamp, enqueue: &mut Vec<Key>) {
-        for (name, life) in &mut self.lives {
-            life.thawed = Some(stamp(now).0);
+    fn unfreeze(&mut self, now: Timestamp, enqueue: &mut Vec<Key>) {
+        for (name, state) in &mut self.machines {
+            state.unfrozen_at = Some(stamp(now).0);
             enqueue.push(Queue::Machine.key(name));
         }
         for (name, sweep) in &mut self.sweeps {
@@ -235,13 +236,15 @@ impl Controller for MachineController {
     }
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
-        if self.blindness.note_plan(&self.settings, view.now) == Clock::Jumped {
-            self.sweeps.values_mut().for_each(Sweep::forget_suspects);
+        if self.watch_gaps.note_plan(&self.settings, view.now) == ClockCheck::Jumped {
+            self.sweeps.values_mut().for_each(OrphanSweep::forget_suspects);
         }
         let (store, name, settings) = (view.store, key.name.as_str(), &self.settings);
         let plan = match key.queue {
             Queue::Machine => store.get::<Machine>(name).map(|m| self.plan_machine(view, m)),
-            Queue::Node => store.get::<Node>(name).map(|n| self.strays.plan(view, settings, n)),
+            Queue::Node => {
+                store.get::<Node>(name).map(|n| self.unclaimed_nodes.plan(view, settings, n))
+            }
             // A class that is being deleted may be due a last sweep, so that queue releases it.
             Queue::Class => store
                 .get::<MachineClass>(name)
@@ -266,17 +269,17 @@ impl Controller for MachineController {
         now: Timestamp,
         enqueue: &mut Vec<Key>,
     ) {
-        self.blindness.completed(&self.settings, request, outcome, now);
+        self.watch_gaps.completed(&self.settings, request, outcome, now);
         if key.queue == Queue::ApiServer {
             let was_frozen = self.probe.is_frozen();
             self.probe.completed(&self.settings, request, outcome, now);
             if was_frozen && !self.probe.is_frozen() {
-                self.thaw(now, enqueue);
+                self.unfreeze(now, enqueue);
             }
-        } else if let Some(life) =
-            self.lives.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
+        } else if let Some(state) =
+            self.machines.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
         {
-            life.completed(&key.name, request, outcome, now);
+            state.completed(&key.name, request, outcome, now);
         }
     }
 
@@ -288,37 +291,37 @@ impl Controller for MachineController {
         _: Timestamp,
     ) {
         // The Machine may have been replaced by a namesake while the driver worked.
-        let is_about = |life: &&mut MachineState| {
-            call.machine().is_none_or(|machine| machine.id() == life.uid)
+        let is_about = |state: &&mut MachineState| {
+            call.machine().is_none_or(|machine| machine.id() == state.uid)
         };
         let inbox = match key.queue {
             Queue::Orphans => self.sweeps.get_mut(&key.name).map(|sweep| &mut sweep.answer),
-            _ => self.lives.get_mut(&key.name).filter(is_about).map(|life| &mut life.answer),
+            _ => self.machines.get_mut(&key.name).filter(is_about).map(|state| &mut state.answer),
         };
         if let Some(inbox) = inbox {
-            *inbox = Some(Answer { purpose: *purpose, call: call.clone(), result });
+            *inbox = Some(DriverAnswer { purpose: *purpose, call: call.clone(), result });
         }
     }
 
     fn restored(&mut self, now: Timestamp) {
-        for life in self.lives.values_mut() {
-            let answer = life.answer.take();
-            *life = MachineState::found(&life.uid);
-            life.answer = answer;
+        for state in self.machines.values_mut() {
+            let answer = state.answer.take();
+            *state = MachineState::new(&state.uid);
+            state.answer = answer;
         }
         // The restored objects carry old times, as if the API server had been away since then.
-        self.thaw(now, &mut Vec::new());
-        self.blindness.end(now);
+        self.unfreeze(now, &mut Vec::new());
+        self.watch_gaps.end_gap(now);
     }
 
     fn samples(&self, store: &Store) -> Vec<Sample> {
         let mut samples = metrics::of_machines(store);
-        let draining = self.lives.iter().filter(|(_, life)| life.is_draining());
+        let draining = self.machines.iter().filter(|(_, state)| state.is_draining());
         let namespace = store.namespace();
         samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
         samples.extend(
-            self.outage.suspicions().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),
+            self.outage.engagements().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),
         );
         samples.extend(self.sweeps.iter().map(|(class, sweep)| {
             metrics::ORPHANS.sample(&[class], u32::try_from(sweep.orphans()).unwrap_or(u32::MAX))

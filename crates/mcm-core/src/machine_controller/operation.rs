@@ -38,7 +38,7 @@ impl Operation {
         stored
     }
 
-    pub(super) fn is_told_by(&self, stored: &LastOperation, now: Timestamp) -> bool {
+    pub(super) fn matches_stored(&self, stored: &LastOperation, now: Timestamp) -> bool {
         let (ours, theirs) = (self.description.as_str(), stored.description.as_str());
         let recent = || {
             stored.last_update_time.as_ref().is_some_and(|at| now < after(at.0, RESEMBLANCE_LASTS))
@@ -76,7 +76,7 @@ mod tests {
         let start = Timestamp::UNIX_EPOCH;
         let stored =
             failure("the credentials were refused by the cloud, request 4f2a").written_at(start);
-        for (case, text, age, told) in [
+        for (case, text, age, want) in [
             (
                 "another id",
                 "the credentials were refused by the cloud, request 91c07e55d1",
@@ -97,9 +97,9 @@ mod tests {
             ),
             ("another error", "there is no such image", 0, false),
         ] {
-            assert_eq!(failure(text).is_told_by(&stored, start + minutes(age)), told, "{case}");
+            assert_eq!(failure(text).matches_stored(&stored, start + minutes(age)), want, "{case}");
         }
         let recoded = Operation { error_code: "Internal".into(), ..failure(&stored.description) };
-        assert!(!recoded.is_told_by(&stored, start));
+        assert!(!recoded.matches_stored(&stored, start));
     }
 }

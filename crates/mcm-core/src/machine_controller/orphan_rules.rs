@@ -34,7 +34,7 @@ pub(crate) fn twin_of<'a>(id: &str, name: &str, listing: &'a VmList) -> Option<&
 }
 
 /// Whether the Machine that a VM was made for has another's ID, while its Node runs on this VM.
-pub(super) fn carries_the_node(store: &Store, id: &str, machine: &Machine) -> bool {
+pub(super) fn hosts_node_of(store: &Store, id: &str, machine: &Machine) -> bool {
     let own = &machine.spec.provider_id;
     let node = node_identity::node_of(store, machine).or_else(|| {
         let named = store.get(machine.node_name()?)?;

@@ -32,7 +32,7 @@ pub(super) fn refresh_policy(ctx: &mut ReconcileContext<'_>) -> Flow {
 
 /// Whether our finalizer may come off a deleted Node whose machine stays. What keeps the machine
 /// must first be stored on the Machine, or it would go with the Node.
-pub(crate) fn lets_node_go(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
+pub(crate) fn may_release_node(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
     let is_remembered = || {
         let mut machine = ctx.machine.clone();
         preservation::copy_node_request(&mut machine, node);
@@ -53,7 +53,7 @@ pub(super) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> Flow {
             && retention::may_hold_data(machine, ctx.node));
     let is_decided =
         retention::is_protected_from_cascade(machine) || *ctx.phase() == Phase::Terminating;
-    if is_decided || !may_be_retained || ctx.is_forced() {
+    if is_decided || !may_be_retained || ctx.is_force_deleted() {
         return CONTINUE;
     }
     refresh_owners(ctx, &[Kind::MachineSet])?;
@@ -102,5 +102,5 @@ fn is_under_retain(ctx: &ReconcileContext<'_>) -> bool {
     let deployment = deployments.find(|it| set.controller().is_some_and(|o| o.uid == it.id()));
     retention::is_annotated_to_retain(set, deployment.map(AsRef::as_ref))
         && retention::may_hold_data(ctx.machine, ctx.node)
-        && !ctx.is_forced()
+        && !ctx.is_force_deleted()
 }

@@ -6,16 +6,16 @@ use mcm_api::keys::finalizer;
 
 use super::context::ReconcileContext;
 use super::creation::Creation;
-use super::deletion::{Deletion, Past};
+use super::deletion::{Deletion, DeletionInputs};
 use super::drain::{Drain, DrainUse};
 use super::health::HealthContext;
-use super::health::deleted_node::{DeletedNode, Response};
-use super::health::outage::Outage;
+use super::health::deleted_node::{DeletedNode, NodeDeletion};
+use super::health::outage::OutageBrake;
 use super::health::replacement::Replacements;
 use super::health::vm_existence::VmExistenceCheck;
-use super::retry::Answer;
-use super::token::Token;
-use super::warnings::Advice;
+use super::retry::DriverAnswer;
+use super::token::BootstrapToken;
+use super::warnings::GroupWarnings;
 use super::{health, in_place, node, preserved, warnings};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::{configuration, retention};
@@ -28,34 +28,34 @@ use crate::plan::{ApiError, CONTINUE, CallPurpose, Flow, Reply, Request, STOP, s
 #[derive(Default)]
 pub(super) struct MachineState {
     pub(super) uid: String,
-    pub(super) answer: Option<Answer>,
+    pub(super) answer: Option<DriverAnswer>,
     pub(super) deleted_node: DeletedNode,
     /// When the controller last thawed, until the machine's health timeout has restarted.
-    pub(super) thawed: Option<Timestamp>,
-    token: Token,
+    pub(super) unfrozen_at: Option<Timestamp>,
+    token: BootstrapToken,
     creation: Option<Box<Creation>>,
     drain: Option<Box<Drain>>,
     deletion: Option<Box<Deletion>>,
-    inquiry: Option<Box<VmExistenceCheck>>,
-    told_of_late_node: bool,
+    vm_check: Option<Box<VmExistenceCheck>>,
+    late_node_counted: bool,
 }
 
 /// What a machine shares with the others.
-pub(super) struct Fleet<'a> {
+pub(super) struct SharedState<'a> {
     pub(super) frozen: bool,
-    pub(super) outage: &'a Outage,
-    pub(super) advice: &'a mut Advice,
+    pub(super) outage: &'a OutageBrake,
+    pub(super) warnings: &'a mut GroupWarnings,
     pub(super) replacements: &'a mut Replacements,
 }
 
 impl MachineState {
-    pub(super) fn found(uid: &str) -> Self {
+    pub(super) fn new(uid: &str) -> Self {
         Self { uid: uid.to_owned(), ..Self::default() }
     }
 
     /// For a machine that appears while we watch, and that no controller has touched.
-    pub(super) fn newborn(uid: &str) -> Self {
-        Self { token: Token::none_yet(), ..Self::found(uid) }
+    pub(super) fn just_created(uid: &str) -> Self {
+        Self { token: BootstrapToken::none_yet(), ..Self::new(uid) }
     }
 
     pub(super) fn vm_deleted(&self) -> Option<Timestamp> {
@@ -67,36 +67,40 @@ impl MachineState {
     }
 
     /// Runs the stages of a machine, in order.
-    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, fleet: Fleet<'_>) -> Flow {
-        self.absorb_answer(ctx);
+    pub(super) fn reconcile(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        shared: SharedState<'_>,
+    ) -> Flow {
+        self.dispatch_answer(ctx);
         if ctx.machine.is_deleting() {
             return self.delete(ctx);
         }
         if !ctx.machine.has_finalizer(finalizer::MANAGER) {
             return ctx.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
         }
-        validate(ctx, fleet.replacements)?;
-        self.pause_if_frozen(fleet.frozen)?;
-        warnings::on_invalid_annotation(ctx);
+        validate(ctx, shared.replacements)?;
+        self.pause_if_frozen(shared.frozen)?;
+        warnings::warn_of_invalid_timeout(ctx);
         node::correct_label(ctx)?;
-        let (outage, replacements) = (fleet.outage, &mut *fleet.replacements);
-        let mut health = HealthContext { outage, replacements, inquiry: &mut self.inquiry };
-        let response = self.deleted_node.follow(ctx, &mut health);
-        stop_if(response == Response::Deleting || ctx.plan.call.is_some())?;
+        let (outage, replacements) = (shared.outage, &mut *shared.replacements);
+        let mut health = HealthContext { outage, replacements, vm_check: &mut self.vm_check };
+        let node_deletion = self.deleted_node.reconcile(ctx, &mut health);
+        stop_if(node_deletion == NodeDeletion::Deleting || ctx.plan.call.is_some())?;
 
         // From here on, a stage that stops ends only itself: the later ones still run.
         let mut drain = self.drain.take().unwrap_or_default();
         let mut for_update = DrainUse::Unused;
         if is_being_created(ctx.machine) {
-            fleet.advice.on_short_timeout(ctx);
+            shared.warnings.warn_of_short_timeout(ctx);
             _ = self.creation.get_or_insert_default().reconcile(ctx, &self.token);
         } else {
-            warnings::on_late_node(ctx, &mut self.told_of_late_node);
+            warnings::warn_of_late_node(ctx, &mut self.late_node_counted);
             self.ensure_provider_id(ctx);
             if self.prepare_health_check(ctx).is_continue() {
                 // The agent's result outranks a health timeout that falls due with it.
                 for_update = in_place::reconcile(ctx, &mut drain);
-                self.check_health(ctx, fleet, response);
+                self.check_health(ctx, shared, node_deletion);
             }
         }
         let for_preservation = preserved::reconcile(ctx, &mut drain);
@@ -107,7 +111,7 @@ impl MachineState {
 
     fn pause_if_frozen(&mut self, frozen: bool) -> Flow {
         if frozen {
-            self.inquiry = None;
+            self.vm_check = None;
         }
         stop_if(frozen)
     }
@@ -137,9 +141,9 @@ impl MachineState {
             ctx.warn("NodeUnknown", "The label node is missing, so health checks are skipped");
             return STOP;
         }
-        self.thawed =
-            self.thawed.filter(|at| *ctx.phase() == Phase::Unknown && ctx.phase_since() < *at);
-        if self.thawed.is_some() {
+        self.unfrozen_at =
+            self.unfrozen_at.filter(|at| *ctx.phase() == Phase::Unknown && ctx.phase_since() < *at);
+        if self.unfrozen_at.is_some() {
             health::restart_timeout(ctx);
             return STOP;
         }
@@ -149,12 +153,12 @@ impl MachineState {
     fn check_health(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        fleet: Fleet<'_>,
-        response: Response,
+        shared: SharedState<'_>,
+        node_deletion: NodeDeletion,
     ) {
-        let Fleet { outage, replacements, .. } = fleet;
-        let health = HealthContext { outage, replacements, inquiry: &mut self.inquiry };
-        health::check(ctx, &self.token, health, response == Response::Waiting);
+        let SharedState { outage, replacements, .. } = shared;
+        let health = HealthContext { outage, replacements, vm_check: &mut self.vm_check };
+        health::check(ctx, &self.token, health, node_deletion == NodeDeletion::Waiting);
         // A retained machine may never have joined, and will not need its token again.
         if (*ctx.phase() == Phase::Running && self.token.is_outstanding())
             || retention::is_retained(ctx.machine)
@@ -174,26 +178,28 @@ impl MachineState {
         if self.deletion.is_none() {
             self.drain = None;
         }
-        let past = Past {
+        let inputs = DeletionInputs {
             token: &self.token,
             drain: self.drain.get_or_insert_default(),
             creation: self.creation.get_or_insert_default(),
         };
-        self.deletion.get_or_insert_default().reconcile(ctx, past);
+        self.deletion.get_or_insert_default().reconcile(ctx, inputs);
         CONTINUE
     }
 
-    fn absorb_answer(&mut self, ctx: &mut ReconcileContext<'_>) {
+    fn dispatch_answer(&mut self, ctx: &mut ReconcileContext<'_>) {
         let Some(answer) = self.answer.take() else { return };
-        match (answer.purpose, &mut self.drain, &mut self.inquiry) {
+        match (answer.purpose, &mut self.drain, &mut self.vm_check) {
             (CallPurpose::Creation, ..) => {
-                self.creation.get_or_insert_default().absorb(ctx, answer)
+                self.creation.get_or_insert_default().handle_answer(ctx, answer)
             }
             (CallPurpose::Deletion, ..) => {
-                self.deletion.get_or_insert_default().absorb(ctx, answer)
+                self.deletion.get_or_insert_default().handle_answer(ctx, answer)
             }
-            (CallPurpose::Drain, Some(drain), _) => drain.absorb(answer),
-            (CallPurpose::VmExistenceCheck, _, Some(inquiry)) => inquiry.absorb(ctx, answer),
+            (CallPurpose::Drain, Some(drain), _) => drain.handle_answer(answer),
+            (CallPurpose::VmExistenceCheck, _, Some(vm_check)) => {
+                vm_check.handle_answer(ctx, answer)
+            }
             // The drain or the check has ended while the driver worked.
             _ => {}
         }
@@ -225,7 +231,7 @@ pub(crate) fn has_lost_its_node_label(ctx: &ReconcileContext<'_>) -> bool {
         && matches!(ctx.phase(), Phase::Running | Phase::Unknown | Phase::InPlaceUpdateFailed)
 }
 
-pub(crate) fn invalidity(ctx: &ReconcileContext<'_>) -> Option<String> {
+pub(crate) fn validation_error(ctx: &ReconcileContext<'_>) -> Option<String> {
     let class = &ctx.machine.spec.class;
     let unreadable = ctx.view.store.decode_error(ctx.machine).map(str::to_owned);
     unreadable.or_else(|| configuration::invalid_field(ctx.machine)).or_else(|| {
@@ -235,8 +241,8 @@ pub(crate) fn invalidity(ctx: &ReconcileContext<'_>) -> Option<String> {
 }
 
 fn validate(ctx: &mut ReconcileContext<'_>, replacements: &mut Replacements) -> Flow {
-    let Some(why) = invalidity(ctx) else { return CONTINUE };
-    replacements.give_up_turn(ctx.machine);
+    let Some(why) = validation_error(ctx) else { return CONTINUE };
+    replacements.release_slot(ctx.machine);
     ctx.warn("Invalid", format!("The Machine is left alone: {why}"));
     STOP
 }

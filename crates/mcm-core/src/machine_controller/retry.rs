@@ -16,7 +16,7 @@ pub(super) const LONG: SignedDuration = minutes(10);
 pub(crate) const TRANSIENT: Backoff = Backoff { first: SHORT, limit: MEDIUM };
 
 /// How a driver call ended.
-pub(super) struct Answer {
+pub(super) struct DriverAnswer {
     pub(super) purpose: CallPurpose,
     pub(super) call: Call,
     pub(super) result: Result<CallReply, DriverError>,
@@ -32,7 +32,7 @@ pub(super) struct Retry {
 
 impl Retry {
     /// Whether to call now. Corrected credentials or a corrected class end the wait.
-    pub(super) fn allows_call(
+    pub(super) fn await_backoff(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,

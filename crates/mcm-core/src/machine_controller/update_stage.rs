@@ -8,7 +8,7 @@ use crate::domain::conditions;
 use crate::object::Meta;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Stage {
+pub(super) enum UpdateStage {
     Candidate,
     Selected,
     Drained,
@@ -18,12 +18,12 @@ pub(super) enum Stage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Outcome {
+pub(super) enum UpdateResult {
     Successful,
     Failed,
 }
 
-impl Stage {
+impl UpdateStage {
     const ALL: [Self; 6] = [
         Self::Candidate,
         Self::Selected,
@@ -51,25 +51,27 @@ impl Stage {
     }
 }
 
-pub(super) fn outcome(node: &Node) -> Option<Outcome> {
+pub(super) fn update_result(node: &Node) -> Option<UpdateResult> {
     match node.label(label::UPDATE_RESULT)? {
-        value::RESULT_SUCCESSFUL => Some(Outcome::Successful),
-        "failed" => Some(Outcome::Failed),
+        value::RESULT_SUCCESSFUL => Some(UpdateResult::Successful),
+        "failed" => Some(UpdateResult::Failed),
         _ => None,
     }
 }
 
 /// The stage that a candidate Node's labels call for.
-pub(super) fn answer(
-    stage: Option<Stage>,
+pub(super) fn next_stage(
+    stage: Option<UpdateStage>,
     selected: bool,
-    outcome: Option<Outcome>,
-) -> Option<Stage> {
-    match (stage, selected, outcome) {
-        (None, ..) | (Some(Stage::Succeeded), _, None) => Some(Stage::Candidate),
-        (Some(Stage::Candidate | Stage::Selected), true, _) => Some(Stage::Selected),
-        (.., Some(Outcome::Successful)) => Some(Stage::Succeeded),
-        (.., Some(Outcome::Failed)) => Some(Stage::Failed),
+    update_result: Option<UpdateResult>,
+) -> Option<UpdateStage> {
+    match (stage, selected, update_result) {
+        (None, ..) | (Some(UpdateStage::Succeeded), _, None) => Some(UpdateStage::Candidate),
+        (Some(UpdateStage::Candidate | UpdateStage::Selected), true, _) => {
+            Some(UpdateStage::Selected)
+        }
+        (.., Some(UpdateResult::Successful)) => Some(UpdateStage::Succeeded),
+        (.., Some(UpdateResult::Failed)) => Some(UpdateStage::Failed),
         (.., None) => stage,
     }
 }
@@ -77,7 +79,7 @@ pub(super) fn answer(
 /// The Node's condition, while that says that the Node is to be drained for its update.
 pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
     conditions::find(node, node_condition::IN_PLACE_UPDATE)
-        .filter(|_| Stage::of(node) == Some(Stage::Selected))
+        .filter(|_| UpdateStage::of(node) == Some(UpdateStage::Selected))
 }
 
 #[cfg(test)]
@@ -86,9 +88,9 @@ mod tests {
 
     #[test]
     fn the_condition_answers_the_labels() {
-        use Stage::*;
-        let (good, bad) = (Some(Outcome::Successful), Some(Outcome::Failed));
-        for (stage, selected, outcome, want) in [
+        use UpdateStage::*;
+        let (good, bad) = (Some(UpdateResult::Successful), Some(UpdateResult::Failed));
+        for (stage, selected, update_result, want) in [
             (None, true, good, Candidate),
             (Some(Succeeded), false, None, Candidate),
             (Some(Candidate), false, None, Candidate),
@@ -100,9 +102,9 @@ mod tests {
             (Some(Failed), true, good, Succeeded),
         ] {
             assert_eq!(
-                answer(stage, selected, outcome),
+                next_stage(stage, selected, update_result),
                 Some(want),
-                "{stage:?} {selected} {outcome:?}"
+                "{stage:?} {selected} {update_result:?}"
             );
         }
     }

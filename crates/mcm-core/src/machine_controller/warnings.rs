@@ -12,12 +12,12 @@ use crate::object::Meta;
 
 /// Advice that is given once per group, not once per machine.
 #[derive(Default)]
-pub(super) struct Advice {
+pub(super) struct GroupWarnings {
     short_timeouts: BTreeSet<(String, SignedDuration)>,
 }
 
-impl Advice {
-    pub(super) fn on_short_timeout(&mut self, ctx: &mut ReconcileContext<'_>) {
+impl GroupWarnings {
+    pub(super) fn warn_of_short_timeout(&mut self, ctx: &mut ReconcileContext<'_>) {
         let provision = ctx.settings.autoscaler_provision_time;
         let Some(timeout) = ctx.limits.creation.map(|l| l.timeout).filter(|t| *t < provision)
         else {
@@ -38,19 +38,19 @@ impl Advice {
     }
 }
 
-pub(super) fn on_late_node(ctx: &mut ReconcileContext<'_>, told: &mut bool) {
+pub(super) fn warn_of_late_node(ctx: &mut ReconcileContext<'_>, is_counted: &mut bool) {
     let timeout = ctx.settings.autoscaler_join_timeout;
     let overdue_at = join_overdue_at(ctx.machine, timeout).filter(|_| ctx.node.is_none());
     if overdue_at.is_some_and(|at| ctx.is_due(at)) {
         let message = format!("The VM has had no Node for {}", duration::format(timeout));
         ctx.warn(NODE_NOT_JOINED, message);
-        if !std::mem::replace(told, true) {
+        if !std::mem::replace(is_counted, true) {
             ctx.report_create_error(NODE_NOT_JOINED);
         }
     }
 }
 
-pub(super) fn on_invalid_annotation(ctx: &mut ReconcileContext<'_>) {
+pub(super) fn warn_of_invalid_timeout(ctx: &mut ReconcileContext<'_>) {
     let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
     if let Some(Err(error)) = ctx.machine.annotation(key).map(duration::parse) {
         ctx.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));

@@ -8,42 +8,42 @@ use crate::object::Side;
 use crate::object::time::{after, minutes};
 use crate::plan::{ApiError, Cause, Reply, Request};
 
-const LONGEST_WATCH: SignedDuration = minutes(5);
+const MAX_OBSERVATION: SignedDuration = minutes(5);
 
 #[derive(Default)]
-pub(crate) struct Blindness {
-    ended: Option<Timestamp>,
+pub(crate) struct WatchGaps {
+    watching_since: Option<Timestamp>,
     last_plan: Option<Timestamp>,
     /// For the control and the target cluster: since when no request has been answered.
     unanswered_since: [Option<Timestamp>; 2],
 }
 
 #[derive(PartialEq)]
-pub(super) enum Clock {
+pub(super) enum ClockCheck {
     Steady,
     /// The clock has jumped, or the process was suspended.
     Jumped,
 }
 
-impl Blindness {
-    pub(crate) fn ended(&self) -> Option<Timestamp> {
-        self.ended
+impl WatchGaps {
+    pub(crate) fn watching_since(&self) -> Option<Timestamp> {
+        self.watching_since
     }
 
-    pub(crate) fn end(&mut self, now: Timestamp) {
-        self.ended = Some(now);
+    pub(crate) fn end_gap(&mut self, now: Timestamp) {
+        self.watching_since = Some(now);
     }
 
     /// Notes that a plan is made. True if the process was suspended or the clock has jumped.
-    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> Clock {
+    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> ClockCheck {
         // The probe of the API servers makes a plan in each of its periods.
         let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
         let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
         let jumped = settings.has_target && gap.is_some_and(|gap| gap.abs() > longest_gap);
         if gap.is_none() || jumped {
-            self.ended = Some(now);
+            self.watching_since = Some(now);
         }
-        if jumped { Clock::Jumped } else { Clock::Steady }
+        if jumped { ClockCheck::Jumped } else { ClockCheck::Steady }
     }
 
     pub(crate) fn completed(
@@ -63,23 +63,27 @@ impl Blindness {
             return;
         }
         // A single lost reply must not keep postponing every replacement.
-        let blip = settings.api_probe_timeout / 2;
-        if since.take().is_some_and(|since| now.duration_since(since) > blip) {
-            self.ended = Some(now);
+        let tolerance = settings.api_probe_timeout / 2;
+        if since.take().is_some_and(|since| now.duration_since(since) > tolerance) {
+            self.watching_since = Some(now);
         }
     }
 }
 
-/// When a timeout that falls `due` may act, for a controller that has watched since `ended`.
+/// When a timeout that falls `due` may act, for a controller that has watched since `watching_since`.
 pub(crate) fn postpone(
     due: Timestamp,
     timeout: SignedDuration,
-    ended: Option<Timestamp>,
+    watching_since: Option<Timestamp>,
 ) -> Timestamp {
-    let Some(ended) = ended else { return due };
-    let watch = timeout.min(LONGEST_WATCH);
+    let Some(watching_since) = watching_since else { return due };
+    let observation = timeout.min(MAX_OBSERVATION);
     // A machine that was nearly overdue gets the time that its kubelet needs to report again.
-    if due <= ended { after(ended, watch) } else { due.max(after(ended, watch / 5)) }
+    if due <= watching_since {
+        after(watching_since, observation)
+    } else {
+        due.max(after(watching_since, observation / 5))
+    }
 }
 
 #[cfg(test)]
@@ -89,14 +93,18 @@ mod tests {
     #[test]
     fn an_overdue_machine_is_watched_first() {
         let at = |minute| Timestamp::UNIX_EPOCH + minutes(minute);
-        for (case, due, timeout, ended, want) in [
+        for (case, due, timeout, watching_since, want) in [
             ("watched all along", 60, 10, 0, 60),
             ("overdue at the start", 60, 10, 70, 75),
             ("with a short timeout", 60, 2, 70, 72),
             ("due a while after the start", 60, 10, 57, 60),
             ("due at the start", 60, 10, 60, 65),
         ] {
-            assert_eq!(postpone(at(due), minutes(timeout), Some(at(ended))), at(want), "{case}");
+            assert_eq!(
+                postpone(at(due), minutes(timeout), Some(at(watching_since))),
+                at(want),
+                "{case}"
+            );
         }
     }
 }

@@ -4,18 +4,18 @@ use mcm_api::duration;
 use mcm_api::keys::taint;
 use mcm_provider::Code;
 
-use super::lacks_class;
+use super::check_class;
 use crate::domain::description;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::{ReconcileContext, awaits_critical_components};
 use crate::machine_controller::{creation, retry};
 
-pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
-    if let Some(limit) = creation::binding_limit(ctx) {
+pub(super) fn explain_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    if let Some(limit) = creation::effective_limit(ctx) {
         answer.timeout("creation deadline", limit.deadline, "the machine fails");
     }
     let operation = ctx.operation();
-    if lacks_class(ctx, "create the VM", answer) {
+    if check_class(ctx, "create the VM", answer).is_break() {
         return;
     }
     if description::says_cannot_start(operation) {
@@ -24,11 +24,11 @@ pub(super) fn of_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     } else if operation.error_code.is_empty() {
         answer.state("Creating", "The VM is being created.").waits_for("The cloud's response.");
     } else {
-        cloud_error(ctx, answer);
+        explain_cloud_error(ctx, answer);
     }
 }
 
-fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+fn explain_cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let operation = ctx.operation();
     let code = operation.error_code.parse().unwrap_or(Code::Unknown);
     if code == Code::ResourceExhausted {
@@ -45,16 +45,16 @@ fn cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         false => retry::after_failed_creation(code, ctx.settings),
     };
     let (first, limit) = (duration::format(backoff.first), duration::format(backoff.limit));
-    let pace = match backoff.first == backoff.limit {
+    let interval = match backoff.first == backoff.limit {
         true => format!("about every {first}"),
         false => format!("after {first}, doubling up to {limit}"),
     };
     answer.next(format!(
-        "The controller retries {pace}, and at once if the class or its Secrets change."
+        "The controller retries {interval}, and at once if the class or its Secrets change."
     ));
 }
 
-pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+pub(super) fn explain_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     answer.state("Joining", "The VM exists, and its Node has not joined yet.");
     answer.waits_for(match ctx.node {
         None => format!("Node {} to register.", ctx.machine.node_name().unwrap_or("(unnamed)")),
@@ -62,10 +62,10 @@ pub(super) fn of_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             format!("The removal of the Node's taint {}.", taint::CRITICAL_COMPONENTS_NOT_READY)
         }
         Some(_) if ctx.is_healthy() => "machine-controller to see the Node.".to_owned(),
-        Some(_) => format!("The Node to become healthy: {}.", ctx.complaints()),
+        Some(_) => format!("The Node to become healthy: {}.", ctx.health_problems()),
     });
     if let Some(limit) = ctx.limits.creation {
-        let then = match ctx.has_served() {
+        let then = match ctx.has_joined_before() {
             true => "the health timeout starts",
             false => "the machine fails",
         };

@@ -5,7 +5,7 @@ use mcm_api::OperationState;
 use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX};
 use mcm_api::keys::{finalizer, label};
 
-use super::lacks_class;
+use super::check_class;
 use crate::domain::description;
 use crate::domain::description::DeletionStep;
 use crate::inspect::Explanation;
@@ -14,7 +14,7 @@ use crate::machine_controller::drain::force_times;
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
-pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let (machine, operation) = (ctx.machine, ctx.operation());
     if !machine.has_finalizer(finalizer::MANAGER) {
         let others = machine.finalizers().join(", ");
@@ -31,28 +31,28 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         None | Some(DeletionStep::FindNode) if has_node => DeletionStep::Drain,
         stored => stored.unwrap_or(DeletionStep::FindNode),
     };
-    if step <= DeletionStep::DeleteVm && lacks_class(ctx, "delete the VM", answer) {
+    if step <= DeletionStep::DeleteVm && check_class(ctx, "delete the VM", answer).is_break() {
         return;
     }
     let since = machine.deleted().unwrap_or(ctx.now);
     let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
     let before_vm = ctx.hooks(PRE_TERMINATE_HOOK_PREFIX);
     // The description stays until the next stall, and so outlasts a hook.
-    let is_told =
+    let has_note =
         DeletionStep::stored_in(operation).is_some() && !description::says_hook_holds(operation);
-    let told = if is_told { DeletionStep::note_in(operation) } else { "" };
+    let note = if has_note { DeletionStep::note_in(operation) } else { "" };
     let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
     if step == DeletionStep::Drain && !before_drain.is_empty() {
-        hooked(ctx, &before_drain, "the Node is drained", answer);
+        explain_hooks(ctx, &before_drain, "the Node is drained", answer);
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
-        hooked(ctx, &before_vm, "the VM is deleted", answer);
-    } else if is_told && description::says_deletion_waits(operation) {
-        answer.problem("DeleteBlocked", told);
+        explain_hooks(ctx, &before_vm, "the VM is deleted", answer);
+    } else if has_note && description::says_deletion_waits(operation) {
+        answer.problem("DeleteBlocked", note);
         answer.next("The controller continues once that is fixed. No timeout runs.");
-    } else if step == DeletionStep::Drain && ctx.is_forced() {
+    } else if step == DeletionStep::Drain && ctx.is_force_deleted() {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
-        drain(ctx, is_told, answer);
+        drain(ctx, has_note, answer);
         answer.next(match before_vm.is_empty() {
             true => "When the Node is empty, the VM and the Node are deleted.".to_owned(),
             false => {
@@ -65,20 +65,25 @@ pub(super) fn examine(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             answer.command("Delete the pods and the VM now, ignoring budgets and hooks", command);
         }
     } else if operation.state == OperationState::Failed {
-        answer.problem("DeleteFailed", told).waits_for("An attempt that succeeds.");
+        answer.problem("DeleteFailed", note).waits_for("An attempt that succeeds.");
         answer.next("The controller retries with back-off. No timeout runs.");
-    } else if !told.is_empty() && ctx.now > after(written, minutes(1)) {
+    } else if !note.is_empty() && ctx.now > after(written, minutes(1)) {
         answer.problem(
             "DeleteSlow",
-            format!("The deletion has not progressed since {written}. {told}"),
+            format!("The deletion has not progressed since {written}. {note}"),
         );
         answer.next("The controller keeps trying. No timeout runs.");
     } else {
-        answer.state("Deleting", format!("The machine is being deleted. {told}").trim_end());
+        answer.state("Deleting", format!("The machine is being deleted. {note}").trim_end());
     }
 }
 
-fn hooked(ctx: &ReconcileContext<'_>, hooks: &[&str], before: &str, answer: &mut Explanation) {
+fn explain_hooks(
+    ctx: &ReconcileContext<'_>,
+    hooks: &[&str],
+    before: &str,
+    answer: &mut Explanation,
+) {
     answer.problem(
         "Hook",
         format!("A hook blocks the deletion before {before}: {}.", hooks.join(", ")),
@@ -92,17 +97,17 @@ fn hooked(ctx: &ReconcileContext<'_>, hooks: &[&str], before: &str, answer: &mut
     }
 }
 
-/// `is_told` says whether the last operation is about this drain.
-pub(super) fn drain(ctx: &ReconcileContext<'_>, is_told: bool, answer: &mut Explanation) {
-    let told = if is_told { DeletionStep::note_in(ctx.operation()) } else { "" };
+/// `has_note` says whether the last operation is about this drain.
+pub(super) fn drain(ctx: &ReconcileContext<'_>, has_note: bool, answer: &mut Explanation) {
+    let note = if has_note { DeletionStep::note_in(ctx.operation()) } else { "" };
     let node = ctx.machine.node_name().unwrap_or_default();
     answer.waits_for(format!("The pods of Node {node} to leave."));
-    if told.is_empty() {
+    if note.is_empty() {
         answer.state("Draining", "The Node is being drained.");
     } else {
-        answer.problem("DrainBlocked", told);
+        answer.problem("DrainBlocked", note);
     }
-    if is_told && description::says_budget_refuses(ctx.operation()) {
+    if has_note && description::says_budget_refuses(ctx.operation()) {
         answer.next(format!(
             "A pod whose eviction is refused {} times is deleted, unless its budget could never \
              allow one.",

@@ -8,21 +8,21 @@ use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::health::outage::is_unreachable;
-use crate::machine_controller::health::replacement::{Cause, Replacements};
+use crate::machine_controller::health::replacement::{ReplacementCause, Replacements};
 use crate::object::Meta;
 use crate::object::time::after;
 
-pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut Explanation) {
-    let told = &ctx.operation().description;
+pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut Explanation) {
+    let note = &ctx.operation().description;
     let state = if *ctx.phase() == Phase::InPlaceUpdateFailed {
-        answer.problem("InPlaceUpdateFailed", told);
+        answer.problem("InPlaceUpdateFailed", note);
         answer.waits_for("The agent on the Node to report success.");
-        told.clone()
+        note.clone()
     } else {
         // A stand-in for a Node that has gone still shows its last conditions.
         let state = match ctx.is_healthy() {
-            true => told.clone(),
-            false => format!("The machine is unhealthy: {}.", ctx.complaints()),
+            true => note.clone(),
+            false => format!("The machine is unhealthy: {}.", ctx.health_problems()),
         };
         answer.problem("Unhealthy", &state).waits_for("The Node to become healthy.");
         state
@@ -47,7 +47,8 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
             ends,
             "the machine fails, subject to the replacement limit",
         );
-    } else if let Err(why) = Replacements::default().take_turn(ctx, Cause::Unhealthy) {
+    } else if let Err(why) = Replacements::default().acquire_slot(ctx, ReplacementCause::Unhealthy)
+    {
         let state = format!("{state} The health timeout has passed, but {why}.");
         answer.problem("ReplacementWaiting", state).waits_for("A free replacement slot.");
         answer.advice(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
@@ -63,7 +64,7 @@ pub(super) fn examine(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     }
 }
 
-pub(super) fn of_deleted_node(
+pub(super) fn explain_deleted_node(
     ctx: &mut ReconcileContext<'_>,
     is_held: bool,
     answer: &mut Explanation,
@@ -74,7 +75,7 @@ pub(super) fn of_deleted_node(
             "An operator. A Node's deletion cannot be undone, but its pods keep running.",
         );
     } else {
-        let why = Replacements::default().take_turn(ctx, Cause::DeletedNode).err();
+        let why = Replacements::default().acquire_slot(ctx, ReplacementCause::DeletedNode).err();
         let why = why.map(|why| format!(", but {why}")).unwrap_or_default();
         answer.problem("ReplacementWaiting", format!("Its Node was deleted{why}."));
         answer.waits_for("A free replacement slot.");

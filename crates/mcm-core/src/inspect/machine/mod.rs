@@ -11,20 +11,21 @@ use crate::engine::View;
 use crate::machine_controller::class::ClassProblem;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
-use crate::machine_controller::health::outage::Outage;
+use crate::machine_controller::health::outage::OutageBrake;
 use crate::machine_controller::{MachineSettings, reconcile, update_stage};
 use crate::object::time::after;
 use crate::object::{Kind, Meta, Scope};
+use crate::plan::{CONTINUE, Flow, stop_if};
 use crate::store::Store;
 
 pub(crate) struct MachineExplainer {
     settings: MachineSettings,
-    outage: Outage,
+    outage: OutageBrake,
 }
 
 impl MachineExplainer {
     pub(crate) fn new(store: &Store, settings: MachineSettings) -> Self {
-        let mut outage = Outage::new(&settings);
+        let mut outage = OutageBrake::new(&settings);
         outage.count_all_once(store);
         Self { settings, outage }
     }
@@ -35,8 +36,8 @@ impl MachineExplainer {
         let (ctx, answer) =
             (&mut ReconcileContext::new(view, &self.settings, machine), &mut explanation);
         if machine.is_deleting() {
-            deletion::examine(ctx, answer);
-        } else if let Some(why) = reconcile::invalidity(ctx) {
+            deletion::explain(ctx, answer);
+        } else if let Some(why) = reconcile::validation_error(ctx) {
             answer.problem("Invalid", format!("The Machine is not reconciled: {why}."));
             answer.command("Correct it", format!("kubectl edit machine {}", machine.name()));
         } else if reconcile::has_lost_its_node_label(ctx) {
@@ -44,22 +45,22 @@ impl MachineExplainer {
             answer.problem("NodeUnknown", state).waits_for("The label.");
             answer.advice("Label the Machine with node= and the name of its Node");
         } else if let Some(is_held) = deleted_node::is_held(ctx) {
-            health::of_deleted_node(ctx, is_held, answer);
+            health::explain_deleted_node(ctx, is_held, answer);
         } else {
-            self.examine_phase(ctx, answer);
+            self.explain_phase(ctx, answer);
         }
         explanation
     }
 
-    fn examine_phase(&self, ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {
-        let told = &ctx.operation().description;
+    fn explain_phase(&self, ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {
+        let note = &ctx.operation().description;
         match ctx.phase() {
-            Phase::Unset | Phase::CrashLoopBackOff => creation::of_vm(ctx, answer),
-            Phase::Pending => creation::of_node(ctx, answer),
+            Phase::Unset | Phase::CrashLoopBackOff => creation::explain_vm(ctx, answer),
+            Phase::Pending => creation::explain_node(ctx, answer),
             Phase::Unknown | Phase::InPlaceUpdateFailed => {
-                health::examine(ctx, self.outage.brakes(ctx.machine), answer);
+                health::explain(ctx, self.outage.applies_to(ctx.machine), answer);
             }
-            Phase::Failed => _ = answer.problem("Failed", told),
+            Phase::Failed => _ = answer.problem("Failed", note),
             Phase::InPlaceUpdating => {
                 answer.state(
                     "InPlaceUpdating",
@@ -71,30 +72,30 @@ impl MachineExplainer {
             }
             Phase::Running => match ctx.node.and_then(update_stage::selection) {
                 Some(_) => {
-                    let is_told = ctx.operation().type_ == OperationType::DrainNode;
-                    deletion::drain(ctx, is_told, answer);
+                    let has_note = ctx.operation().type_ == OperationType::DrainNode;
+                    deletion::drain(ctx, has_note, answer);
                     answer.next("When the Node is empty, its agent updates it in place.");
                 }
                 None if ctx.node.is_some() && !ctx.is_healthy() => {
-                    let state = format!("The machine is unhealthy: {}.", ctx.complaints());
+                    let state = format!("The machine is unhealthy: {}.", ctx.health_problems());
                     answer.problem("Unhealthy", state);
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
                 }
-                None if lacks_class(ctx, "ever delete the VM", answer) => {}
+                None if check_class(ctx, "ever delete the VM", answer).is_break() => {}
                 None => _ = answer.state("Running", "The machine is running."),
             },
             Phase::Available => _ = answer.state("Available", "The VM exists, and needs no Node."),
-            Phase::InPlaceUpdateSuccessful => _ = answer.state("InPlaceUpdateSuccessful", told),
-            phase => _ = answer.problem("UnexpectedPhase", format!("The phase is {phase}. {told}")),
+            Phase::InPlaceUpdateSuccessful => _ = answer.state("InPlaceUpdateSuccessful", note),
+            phase => _ = answer.problem("UnexpectedPhase", format!("The phase is {phase}. {note}")),
         }
     }
 }
 
 /// Tells of a class that does not exist. Secrets are not read, so only the status tells of those.
-fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explanation) -> bool {
+fn check_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explanation) -> Flow {
     let store = ctx.view.store;
     let Err(problem @ ClassProblem::Missing(_)) = ctx.class() else {
-        return false;
+        return CONTINUE;
     };
     let is_known = store.watched(&Scope::All(Kind::MachineClass)).is_some();
     if is_known {
@@ -102,5 +103,5 @@ fn lacks_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explana
         answer.waits_for("The class.").next("The controller continues once the class exists.");
         answer.command("Create it, or find its real name", "kubectl get machineclasses".to_owned());
     }
-    is_known
+    stop_if(is_known)
 }

@@ -12,7 +12,7 @@ use mcm_provider::MachineRequest;
 pub(crate) use self::predicates::{awaits_critical_components, is_being_created};
 use super::class::Class;
 use super::drain_times::{DrainTimes, FirstTry};
-use super::limits::Limits;
+use super::limits::MachineLimits;
 use super::{MachineSettings, metrics, watch_gaps};
 use crate::domain::instance_state::ErrorClass;
 use crate::domain::node_identity;
@@ -32,7 +32,7 @@ pub(crate) struct ReconcileContext<'a> {
     pub(crate) status: &'a MachineStatus,
     /// The machine's own Node, whatever its label says.
     pub(crate) node: Option<&'a Node>,
-    pub(crate) limits: Limits<'a>,
+    pub(crate) limits: MachineLimits<'a>,
     /// What the next status write says of the drain's first try.
     pub(crate) first_try: FirstTry,
     /// Since when the controller has watched without a break. `None` for someone who only looks.
@@ -49,7 +49,7 @@ impl<'a> ReconcileContext<'a> {
             machine,
             status: machine.status_or_empty(),
             node: node_identity::node_of(view.store, machine),
-            limits: Limits::of(machine, settings),
+            limits: MachineLimits::of(machine, settings),
             first_try: FirstTry::AsStored,
             watching_since: None,
             plan: Plan::default(),
@@ -84,7 +84,7 @@ impl<'a> ReconcileContext<'a> {
 
     /// Like [`Self::is_due`], for a timeout that fails a machine. What fell due while the
     /// controller could not see the cluster is watched for a while first.
-    pub(crate) fn is_due_as_watched(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
+    pub(crate) fn is_due_after_gaps(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
         self.is_due(watch_gaps::postpone(due, timeout, self.watching_since))
     }
 
@@ -164,7 +164,7 @@ impl<'a> ReconcileContext<'a> {
     }
 
     /// `None` for a machine outside any deployment.
-    pub(super) fn lifecycle(&self, metric: &'static Metric, value: f64) -> Option<Sample> {
+    pub(super) fn lifecycle_sample(&self, metric: &'static Metric, value: f64) -> Option<Sample> {
         let spec = &self.machine.spec;
         let class = self.view.store.get::<MachineClass>(&spec.class.name);
         let template = class.and_then(|class| class.spec.node_template.as_ref());
@@ -178,7 +178,7 @@ impl<'a> ReconcileContext<'a> {
     }
 
     pub(super) fn report_duration(&mut self, metric: &'static Metric, took: SignedDuration) {
-        let sample = self.lifecycle(metric, metrics::whole_seconds(took));
+        let sample = self.lifecycle_sample(metric, metrics::whole_seconds(took));
         self.plan.notices.extend(sample.map(Into::into));
     }
 

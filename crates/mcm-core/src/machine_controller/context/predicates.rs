@@ -11,7 +11,7 @@ use crate::object::Meta;
 impl<'a> ReconcileContext<'a> {
     /// Whether a machine that seems to be in creation has been a member before, and lost its status.
     /// A Node that is older than its Machine marks one that was restored from a backup.
-    pub(crate) fn has_served(&self) -> bool {
+    pub(crate) fn has_joined_before(&self) -> bool {
         self.machine.annotation(annotation::JOIN_DURATION).is_some()
             || self.node.is_some_and(|node| {
                 node.created() < self.machine.created()
@@ -25,7 +25,7 @@ impl<'a> ReconcileContext<'a> {
         self.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
     }
 
-    pub(crate) fn complaints(&self) -> String {
+    pub(crate) fn health_problems(&self) -> String {
         let complain =
             |node| conditions::complaints(conditions::of(node), self.limits.bad_conditions);
         self.node.map_or("the Node does not exist".to_owned(), complain)
@@ -35,7 +35,7 @@ impl<'a> ReconcileContext<'a> {
         self.is_healthy() && !self.node.is_some_and(awaits_critical_components)
     }
 
-    pub(crate) fn is_forced(&self) -> bool {
+    pub(crate) fn is_force_deleted(&self) -> bool {
         let value = self.machine.label(label::FORCE_DELETION);
         matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
     }
@@ -43,7 +43,7 @@ impl<'a> ReconcileContext<'a> {
     /// The annotations of one kind that hold the deletion up.
     pub(crate) fn hooks(&self, prefix: &str) -> Vec<&'a str> {
         let keys = self.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
-        keys.filter(|key| key.starts_with(prefix) && !self.is_forced()).collect()
+        keys.filter(|key| key.starts_with(prefix) && !self.is_force_deleted()).collect()
     }
 }
 

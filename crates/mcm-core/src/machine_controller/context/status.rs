@@ -23,42 +23,42 @@ impl ReconcileContext<'_> {
     pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
         Step::edit_status(self.machine, |machine| {
             let status = machine.status.get_or_insert_default();
-            if let Some(news) = self.condition_news() {
-                status.conditions = news;
+            if let Some(changed) = self.changed_conditions() {
+                status.conditions = changed;
             }
             edit(status);
         })
     }
 
     /// The Node's conditions and our own, if the status should take them over.
-    fn condition_news(&self) -> Option<Vec<NodeCondition>> {
-        self.drain_times().condition_news(&self.first_try)
+    fn changed_conditions(&self) -> Option<Vec<NodeCondition>> {
+        self.drain_times().changed_conditions(&self.first_try)
     }
 
     /// Writes the conditions if they have changed. A machine without a phase gets them with its first.
     pub(crate) fn sync_conditions(&mut self) -> Flow {
-        if self.condition_news().is_none() || *self.phase() == Phase::Unset {
+        if self.changed_conditions().is_none() || *self.phase() == Phase::Unset {
             return CONTINUE;
         }
         self.plan.stop_for(self.status_step(|_| {}))
     }
 
     /// Stores the operation, unless the stored one says the same.
-    pub(crate) fn record(&mut self, operation: &Operation) {
-        if !operation.is_told_by(self.operation(), self.now) {
+    pub(crate) fn set_operation(&mut self, operation: &Operation) {
+        if !operation.matches_stored(self.operation(), self.now) {
             let step =
                 self.status_step(|status| status.last_operation = operation.written_at(self.now));
             self.plan.push(step);
         }
     }
 
-    pub(crate) fn enter(&mut self, phase: Phase, operation: &Operation) {
-        let step = self.entering(phase, operation, |_| {});
+    pub(crate) fn set_phase(&mut self, phase: Phase, operation: &Operation) {
+        let step = self.phase_step(phase, operation, |_| {});
         self.plan.push(step);
     }
 
     /// The write that starts a phase, with an Event unless the change is routine.
-    pub(crate) fn entering(
+    pub(crate) fn phase_step(
         &self,
         phase: Phase,
         operation: &Operation,
@@ -77,8 +77,8 @@ impl ReconcileContext<'_> {
         let group = self.machine.label(label::GROUP).unwrap_or_default();
         let step =
             step.then_all(never_joined.then(|| metrics::CREATION_TIMEOUTS.sample(&[group], 1)));
-        let troubled = operation.state == OperationState::Failed || phase == Phase::Unknown;
-        let event = if troubled { Event::warning } else { Event::normal };
+        let is_bad = operation.state == OperationState::Failed || phase == Phase::Unknown;
+        let event = if is_bad { Event::warning } else { Event::normal };
         Some(step.then(event(self.machine, reason, operation.description.clone())))
     }
 }

@@ -2,20 +2,20 @@
 
 use mcm_provider::{Code, DriverError, Vm};
 
-use super::status::Setback;
-use super::{Creation, Next};
+use super::status::FailedAttempt;
+use super::{Creation, CreationStep};
 use crate::domain::description;
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
-use crate::machine_controller::retry::Answer;
+use crate::machine_controller::retry::DriverAnswer;
 use crate::machine_controller::{metrics, retry};
 use crate::object::Meta;
 use crate::object::time::Backoff;
 use crate::plan::{Call, CallReply};
 
 impl Creation {
-    pub(crate) fn absorb(&mut self, ctx: &mut ReconcileContext<'_>, answer: Answer) {
+    pub(crate) fn handle_answer(&mut self, ctx: &mut ReconcileContext<'_>, answer: DriverAnswer) {
         if let Call::ListMachines(_) = answer.call {
-            return self.absorb_listing(ctx, answer.result);
+            return self.handle_listing(ctx, answer.result);
         }
         let result = answer.result.map(|reply| match reply {
             CallReply::Vm(vm) => vm,
@@ -26,12 +26,12 @@ impl Creation {
             self.last_known_state = state.clone();
         }
         match answer.call {
-            Call::GetMachineStatus(_) => self.absorb_status(ctx, result),
+            Call::GetMachineStatus(_) => self.handle_status(ctx, result),
             Call::CreateMachine(_) => match result.and_then(|vm| complete(ctx, vm)) {
                 Ok(vm) => {
                     let took = ctx.now.duration_since(ctx.machine.created());
                     ctx.report_duration(&metrics::CREATE_DURATION, took);
-                    self.just_made = true;
+                    self.just_created = true;
                     self.found(vm, true);
                 }
                 Err(error) => {
@@ -41,14 +41,14 @@ impl Creation {
                     self.cloud_failed(ctx, error);
                 }
             },
-            Call::InitializeMachine(_) => self.absorb_initialization(ctx, result),
+            Call::InitializeMachine(_) => self.handle_initialization(ctx, result),
             Call::DeleteMachine(permit) if permit.has_expired() => {}
-            Call::DeleteMachine(_) => self.next = Next::GiveUp,
+            Call::DeleteMachine(_) => self.next = CreationStep::GiveUp,
             Call::ListMachines(_) | Call::GetVolumeIds(_) => {}
         }
     }
 
-    fn absorb_status(&mut self, ctx: &mut ReconcileContext<'_>, result: Result<Vm, DriverError>) {
+    fn handle_status(&mut self, ctx: &mut ReconcileContext<'_>, result: Result<Vm, DriverError>) {
         let unfinished =
             self.needs_initialization || description::says_initialization_failed(ctx.operation());
         let stored = complete(ctx, Vm::default()).ok().or_else(|| self.vm.clone());
@@ -61,14 +61,18 @@ impl Creation {
             (Err(error), stored) if matches!(error.code, Code::NotFound | Code::Unimplemented) => {
                 match stored {
                     // No deadline would end the attempts on a lost VM. The health checks will.
-                    Some(vm) if error.code == Code::NotFound && ctx.has_served() => Ok((vm, false)),
+                    Some(vm) if error.code == Code::NotFound && ctx.has_joined_before() => {
+                        Ok((vm, false))
+                    }
                     Some(vm) => Ok((vm, unfinished)),
-                    None if is_being_created(ctx.machine) => return self.next = Next::Create,
+                    None if is_being_created(ctx.machine) => {
+                        return self.next = CreationStep::Create;
+                    }
                     None => Err(error),
                 }
             }
             // The cloud's trouble is no reason to give up on a VM that is a Node already.
-            (Err(_), Some(vm)) if ctx.has_served() => Ok((vm, false)),
+            (Err(_), Some(vm)) if ctx.has_joined_before() => Ok((vm, false)),
             (Err(_), Some(vm)) if overdue && !unfinished && ctx.node.is_some() => Ok((vm, false)),
             (Err(error), _) => Err(error),
         };
@@ -78,7 +82,7 @@ impl Creation {
         }
     }
 
-    fn absorb_initialization(
+    fn handle_initialization(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         result: Result<Vm, DriverError>,
@@ -97,7 +101,7 @@ impl Creation {
             vm.addresses.extend(addresses);
         }
         self.needs_initialization = false;
-        self.next = Next::Finish;
+        self.next = CreationStep::Finish;
     }
 
     fn found(&mut self, mut vm: Vm, needs_initialization: bool) {
@@ -107,7 +111,8 @@ impl Creation {
         }
         self.vm = Some(vm);
         self.needs_initialization = needs_initialization;
-        self.next = if needs_initialization { Next::Initialize } else { Next::Finish };
+        self.next =
+            if needs_initialization { CreationStep::Initialize } else { CreationStep::Finish };
     }
 
     pub(super) fn cloud_failed(&mut self, ctx: &mut ReconcileContext<'_>, error: DriverError) {
@@ -124,9 +129,9 @@ impl Creation {
         backoff: Backoff,
     ) {
         ctx.report_create_error(error.code.as_str());
-        self.next = Next::Ask;
+        self.next = CreationStep::GetStatus;
         let retry_at = self.retry.postpone(ctx, backoff);
-        self.setback = Setback::new(ctx, error, text, retry_at);
+        self.failure = FailedAttempt::new(ctx, error, text, retry_at);
     }
 }
 

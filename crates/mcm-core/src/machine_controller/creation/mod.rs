@@ -14,14 +14,14 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, Vm};
 
-use self::search::Search;
-use self::status::Setback;
+use self::search::VmSearch;
+use self::status::FailedAttempt;
 use super::class::{Class, ClassProblem};
 use super::context::ReconcileContext;
-use super::guard::{self, Attempt, Ground, Verdict};
+use super::guard::{self, DeletionAttempt, DeletionReason, GuardDecision};
 use super::limits::CreationLimit;
 use super::retry::Retry;
-use super::token::{self, Token};
+use super::token::{self, BootstrapToken};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::context::is_being_created;
@@ -30,16 +30,16 @@ use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, STOP, Verb, stop_if};
 
 /// A machine that is found past its deadline gets this long to show that its VM is fine.
-const LAST_LOOK: SignedDuration = seconds(30);
+const LOOKUP_TIMEOUT: SignedDuration = seconds(30);
 
 /// What this process knows of a creation beyond what the Machine stores.
 #[derive(Default)]
 pub(super) struct Creation {
-    next: Next,
+    next: CreationStep,
     /// What the driver has said of the VM. It outlives a failed write and a failed attempt.
     vm: Option<Vm>,
     /// Whether CreateMachine returned that VM, rather than GetMachineStatus.
-    just_made: bool,
+    just_created: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
     pub(super) failed_id: String,
     /// A provider ID that the driver gave although another Machine had it.
@@ -47,18 +47,18 @@ pub(super) struct Creation {
     needs_initialization: bool,
     last_call: Option<Timestamp>,
     /// The last failure, until the Machine shows it.
-    setback: Option<Setback>,
+    failure: Option<FailedAttempt>,
     retry: Retry,
     /// The latest state that the driver has given, with a VM or with an error.
     pub(super) last_known_state: String,
-    search: Search,
-    attempt: Attempt,
+    search: VmSearch,
+    attempt: DeletionAttempt,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Next {
+enum CreationStep {
     #[default]
-    Ask,
+    GetStatus,
     Create,
     Initialize,
     Finish,
@@ -67,47 +67,51 @@ enum Next {
 }
 
 fn has_joined(ctx: &ReconcileContext<'_>) -> bool {
-    ctx.has_served() || ctx.can_join()
+    ctx.has_joined_before() || ctx.can_join()
 }
 
 /// A VM that has joined as a Node holds data: no creation timeout may fail it.
-pub(crate) fn binding_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimit> {
+pub(crate) fn effective_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimit> {
     ctx.limits.creation.filter(|_| !has_joined(ctx))
 }
 
 impl Creation {
     /// The VM, for a deletion that overtakes the write of its ID.
     pub(super) fn vm(&self) -> Option<&Vm> {
-        self.vm.as_ref().filter(|_| self.next != Next::GiveUp)
+        self.vm.as_ref().filter(|_| self.next != CreationStep::GiveUp)
     }
 
     pub(super) fn has_called(&self) -> bool {
         self.last_call.is_some()
     }
 
-    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) -> Flow {
-        if self.next == Next::GiveUp {
+    pub(super) fn reconcile(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        token: &BootstrapToken,
+    ) -> Flow {
+        if self.next == CreationStep::GiveUp {
             status::fail_for_stale_node(ctx);
             return STOP;
         }
-        if let Some(setback) = self.setback.as_mut().filter(|_| has_joined(ctx)) {
-            setback.allow_retry();
+        if let Some(failure) = self.failure.as_mut().filter(|_| has_joined(ctx)) {
+            failure.allow_retry();
         }
         self.store_vm(ctx)?;
         // `store_vm` may itself fail the attempt, by refusing a duplicate provider ID.
-        if self.setback.as_ref().is_some_and(Setback::is_final) {
+        if self.failure.as_ref().is_some_and(FailedAttempt::is_final) {
             self.search_for_vm(ctx)?;
             ctx.refresh_any_node()?;
         }
-        status::store_news(ctx, &mut self.setback, &self.last_known_state)?;
+        status::store_failure(ctx, &mut self.failure, &self.last_known_state)?;
         self.proceed_or_time_out(ctx, token);
         CONTINUE
     }
 
-    fn proceed_or_time_out(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
-        let limit = binding_limit(ctx);
+    fn proceed_or_time_out(&mut self, ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
+        let limit = effective_limit(ctx);
         let overdue = limit.filter(|limit| ctx.is_due(limit.deadline));
-        if self.next == Next::Finish {
+        if self.next == CreationStep::Finish {
             return status::finish(ctx, self.vm.as_ref());
         }
         let class = Class::resolve_for_creation(ctx.view.store, &ctx.machine.spec.class.name);
@@ -119,13 +123,13 @@ impl Creation {
                 status::wait_for(ctx, &problem);
             }
             (Ok(class), Some(_)) if !self.has_called() => {
-                let request = ctx.request(&class, LAST_LOOK);
+                let request = ctx.request(&class, LOOKUP_TIMEOUT);
                 self.call(ctx, Call::GetMachineStatus(request));
             }
             // A call in flight ends by itself at the deadline, and may bring a VM to store.
             (_, Some(limit))
                 if ctx.view.has_call_in_flight()
-                    && !ctx.has_lasted(self.last_look_end(limit.deadline), seconds(1)) => {}
+                    && !ctx.has_lasted(self.call_deadline(limit.deadline), seconds(1)) => {}
             (_, Some(_)) if self.search_for_vm(ctx).is_break() => {}
             (_, Some(limit)) => status::time_out(ctx, limit),
             (Ok(_), None) if ctx.view.has_call_in_flight() => {}
@@ -138,38 +142,38 @@ impl Creation {
 
     /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
     pub(super) fn ask_for_lost_id(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
-        if self.setback.as_ref().is_some_and(Setback::is_denial) {
+        if self.failure.as_ref().is_some_and(FailedAttempt::is_not_found) {
             self.search_for_vm(ctx)?;
         }
-        if let Some(setback) = self.setback.take() {
-            ctx.warn("ProviderIDMissing", setback.description());
+        if let Some(failure) = self.failure.take() {
+            ctx.warn("ProviderIDMissing", failure.description());
         }
         let Ok(class) = ctx.class() else { return STOP };
         stop_if(ctx.view.has_call_in_flight())?;
-        self.retry.allows_call(ctx, &class)?;
-        let request = ctx.request(&class, LAST_LOOK);
+        self.retry.await_backoff(ctx, &class)?;
+        let request = ctx.request(&class, LOOKUP_TIMEOUT);
         self.call(ctx, Call::GetMachineStatus(request));
         STOP
     }
 
     /// When the call in flight should have ended.
-    fn last_look_end(&self, deadline: Timestamp) -> Timestamp {
+    fn call_deadline(&self, deadline: Timestamp) -> Timestamp {
         let late = self.last_call.filter(|called| *called >= deadline);
-        late.map_or(deadline, |called| after(called, LAST_LOOK))
+        late.map_or(deadline, |called| after(called, LOOKUP_TIMEOUT))
     }
 
     fn call_next(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-        token: &Token,
+        token: &BootstrapToken,
         left: SignedDuration,
     ) {
-        if self.retry.allows_call(ctx, class).is_break() {
+        if self.retry.await_backoff(ctx, class).is_break() {
             return;
         }
         let mut value = None;
-        if ctx.settings.has_target && (self.next == Next::Create || !has_joined(ctx)) {
+        if ctx.settings.has_target && (self.next == CreationStep::Create || !has_joined(ctx)) {
             value = token.ensure(ctx);
             if value.is_none() {
                 if let Some(error) = token::failure(ctx) {
@@ -181,17 +185,17 @@ impl Creation {
         let mut request = ctx.request(class, left);
         user_data::fill_in(Arc::make_mut(&mut request.secret), ctx.machine.name(), value);
         let call = match self.next {
-            Next::Ask => Call::GetMachineStatus(request),
-            Next::Create => Call::CreateMachine(request),
-            Next::Initialize => Call::InitializeMachine(request),
-            Next::Finish | Next::GiveUp => return,
+            CreationStep::GetStatus => Call::GetMachineStatus(request),
+            CreationStep::Create => Call::CreateMachine(request),
+            CreationStep::Initialize => Call::InitializeMachine(request),
+            CreationStep::Finish | CreationStep::GiveUp => return,
         };
         self.call(ctx, call);
     }
 
     fn call(&mut self, ctx: &mut ReconcileContext<'_>, call: Call) {
         self.last_call = Some(ctx.now);
-        self.search = Search::default();
+        self.search = VmSearch::default();
         ctx.plan.call_driver(CallPurpose::Creation, call);
     }
 
@@ -205,10 +209,10 @@ impl Creation {
                 self.refuse_duplicate(ctx, vm.provider_id, holder);
                 return CONTINUE;
             }
-            if self.takes_a_stale_node(ctx, &vm) {
+            if self.clashes_with_stale_node(ctx, &vm) {
                 // The Node may be that of an earlier creation for this very machine.
                 self.search_for_vm(ctx)?;
-                self.discard(ctx, &vm);
+                self.delete_clashing_vm(ctx, &vm);
                 return STOP;
             }
         }
@@ -229,19 +233,20 @@ impl Creation {
         let Some(error) = failure else { return write };
         ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
         // A write that is refused for good must not outlast the deadline, unless the VM has joined.
-        let is_hopeless = error.cause == Cause::Rejected && !has_node;
-        let limit = binding_limit(ctx).filter(|_| is_hopeless && is_being_created(ctx.machine));
+        let is_permanent = error.cause == Cause::Rejected && !has_node;
+        let limit = effective_limit(ctx).filter(|_| is_permanent && is_being_created(ctx.machine));
         if let Some(limit) = limit.filter(|limit| ctx.is_due(limit.deadline)) {
             status::time_out(ctx, limit);
         }
         STOP
     }
 
-    fn takes_a_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
+    fn clashes_with_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
         let node = ctx.view.store.get(&vm.node_name);
-        (is_being_created(ctx.machine) || self.just_made)
-            && node
-                .is_some_and(|node| node_identity::is_stale(node, ctx.machine, vm, self.just_made))
+        (is_being_created(ctx.machine) || self.just_created)
+            && node.is_some_and(|node| {
+                node_identity::is_stale(node, ctx.machine, vm, self.just_created)
+            })
             && node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_none()
     }
 
@@ -257,7 +262,7 @@ impl Creation {
     }
 
     /// A VM whose Node name is taken can never join, and must not be judged by that Node.
-    fn discard(&mut self, ctx: &mut ReconcileContext<'_>, vm: &Vm) {
+    fn delete_clashing_vm(&mut self, ctx: &mut ReconcileContext<'_>, vm: &Vm) {
         if ctx.view.has_call_in_flight() {
             return;
         }
@@ -265,14 +270,15 @@ impl Creation {
             Ok(class) => class,
             Err(problem) => return status::wait_for(ctx, &problem),
         };
-        let (view, settings, ground) = (ctx.view, ctx.settings, Ground::NameTaken(ctx.machine, vm));
-        match guard::judge(view, settings, &class, ground, &mut self.attempt, &mut ctx.plan) {
-            Verdict::Allowed(permit) => {
+        let (view, settings, reason) =
+            (ctx.view, ctx.settings, DeletionReason::NodeNameTaken(ctx.machine, vm));
+        match guard::authorize(view, settings, &class, reason, &mut self.attempt, &mut ctx.plan) {
+            GuardDecision::Allowed(permit) => {
                 self.last_call = Some(ctx.now);
                 ctx.plan.call_driver(CallPurpose::Creation, Call::DeleteMachine(*permit));
             }
-            Verdict::Open => {}
-            Verdict::Refused(why) => {
+            GuardDecision::AwaitingReads => {}
+            GuardDecision::Refused(why) => {
                 ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
                 status::wait_for(ctx, &format!("a VM whose node name is taken is kept: {why}"));
             }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_provider::{Code, DriverError, VmList};
 
-use super::{Creation, LAST_LOOK, Next};
+use super::{Creation, CreationStep, LOOKUP_TIMEOUT};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::adoption;
 use crate::machine_controller::context::ReconcileContext;
@@ -14,51 +14,51 @@ use crate::object::time::{after, minutes, seconds};
 use crate::plan::{CONTINUE, CallPurpose, CallReply, Flow, STOP};
 
 /// How long failing listings are repeated while a Node may be the machine's.
-const PATIENCE: SignedDuration = minutes(5);
+const MAX_RETRY_TIME: SignedDuration = minutes(5);
 const LIST_AGAIN: SignedDuration = seconds(10);
 /// A VM may show up while the write of the failure waits, say for an API server.
 const RESULT_LIFETIME: SignedDuration = seconds(30);
 
 #[derive(Default)]
-pub(super) struct Search {
-    stage: Stage,
+pub(super) struct VmSearch {
+    stage: SearchStage,
     failing_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
-enum Stage {
+enum SearchStage {
     #[default]
     Due,
     DueAt(Timestamp),
     Listing,
     /// `None` if the VMs cannot be listed, which leaves the Nodes to go by.
     Listed(Option<VmList>),
-    Over(Timestamp),
+    Finished(Timestamp),
 }
 
 impl Creation {
-    pub(super) fn absorb_listing(
+    pub(super) fn handle_listing(
         &mut self,
         ctx: &ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
     ) {
         // A restore of etcd has reset the search that asked.
-        if !matches!(self.search.stage, Stage::Listing) {
+        if !matches!(self.search.stage, SearchStage::Listing) {
             return;
         }
         let since = *self.search.failing_since.get_or_insert(ctx.now);
         let is_unclaimed =
             |node: &Arc<Node>| node_identity::is_unclaimed_and_new(node, ctx.machine);
         self.search.stage = match result {
-            Ok(CallReply::Listed(vms)) => Stage::Listed(Some(vms)),
+            Ok(CallReply::Listed(vms)) => SearchStage::Listed(Some(vms)),
             Err(error)
                 if error.code != Code::Unimplemented
-                    && ctx.now < after(since, PATIENCE)
+                    && ctx.now < after(since, MAX_RETRY_TIME)
                     && ctx.view.store.all::<Node>().any(is_unclaimed) =>
             {
-                Stage::DueAt(after(ctx.now, LIST_AGAIN))
+                SearchStage::DueAt(after(ctx.now, LIST_AGAIN))
             }
-            _ => Stage::Listed(None),
+            _ => SearchStage::Listed(None),
         };
     }
 
@@ -67,27 +67,29 @@ impl Creation {
         if !ctx.machine.spec.provider_id.is_empty() {
             return CONTINUE;
         }
-        if let Stage::Over(at) = self.search.stage
+        if let SearchStage::Finished(at) = self.search.stage
             && !(at..=after(at, RESULT_LIFETIME)).contains(&ctx.now)
         {
-            self.search.stage = Stage::Due;
+            self.search.stage = SearchStage::Due;
         }
         let class = ctx.class();
         let listing = match (&mut self.search.stage, class) {
-            (Stage::Over(_), _) => return CONTINUE,
-            (Stage::Listing, _) => return STOP,
-            (Stage::DueAt(at), _) if !ctx.is_due(*at) => return STOP,
+            (SearchStage::Finished(_), _) => return CONTINUE,
+            (SearchStage::Listing, _) => return STOP,
+            (SearchStage::DueAt(at), _) if !ctx.is_due(*at) => return STOP,
             // A call that hangs past its timeout must not hold up the failure.
-            (Stage::Due | Stage::DueAt(_), Ok(class)) if !ctx.view.has_call_in_flight() => {
-                let timeout = ctx.settings.call_timeout(LAST_LOOK);
+            (SearchStage::Due | SearchStage::DueAt(_), Ok(class))
+                if !ctx.view.has_call_in_flight() =>
+            {
+                let timeout = ctx.settings.call_timeout(LOOKUP_TIMEOUT);
                 ctx.plan.call_driver(CallPurpose::Creation, class.list_call(timeout));
-                self.search.stage = Stage::Listing;
+                self.search.stage = SearchStage::Listing;
                 return STOP;
             }
-            (Stage::Due | Stage::DueAt(_), _) => None,
-            (Stage::Listed(vms), _) => vms.take(),
+            (SearchStage::Due | SearchStage::DueAt(_), _) => None,
+            (SearchStage::Listed(vms), _) => vms.take(),
         };
-        self.search.stage = Stage::Over(ctx.now);
+        self.search.stage = SearchStage::Finished(ctx.now);
         self.adopt(ctx, listing.as_ref())
     }
 
@@ -100,9 +102,9 @@ impl Creation {
         let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return CONTINUE };
         if node_identity::nodes_on(store, &vm.provider_id).next().is_some() {
             // With the ID, the driver can tell whether the VM is complete.
-            (self.setback, self.last_call, self.retry) = (None, None, Default::default());
+            (self.failure, self.last_call, self.retry) = (None, None, Default::default());
         }
-        (self.vm, self.next, self.just_made) = (Some(vm), Next::Ask, false);
+        (self.vm, self.next, self.just_created) = (Some(vm), CreationStep::GetStatus, false);
         self.store_vm(ctx)
     }
 }

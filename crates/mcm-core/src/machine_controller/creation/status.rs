@@ -12,12 +12,12 @@ use crate::machine_controller::operation::Operation;
 use crate::plan::Flow;
 
 /// A failed attempt.
-pub(super) struct Setback {
+pub(super) struct FailedAttempt {
     phase: Phase,
     operation: Operation,
 }
 
-impl Setback {
+impl FailedAttempt {
     /// `None` for a call that our own deadline cut off, which must not hide the cloud's last code.
     pub(super) fn new(
         ctx: &ReconcileContext<'_>,
@@ -25,17 +25,17 @@ impl Setback {
         description: String,
         retry_at: Timestamp,
     ) -> Option<Self> {
-        let limit = super::binding_limit(ctx);
+        let limit = super::effective_limit(ctx);
         let overdue = limit.is_some_and(|limit| ctx.now >= limit.deadline);
         if overdue && error.code == Code::DeadlineExceeded && !ctx.operation().error_code.is_empty()
         {
             return None;
         }
         // The autoscaler can withdraw a machine that lacks capacity only until it is `Failed`.
-        let hopeless = error.code != Code::ResourceExhausted
+        let no_retry_left = error.code != Code::ResourceExhausted
             && limit.is_some_and(|l| ctx.now >= l.give_up_from && retry_at > l.deadline);
         Some(Self {
-            phase: if overdue || hopeless { Phase::Failed } else { Phase::CrashLoopBackOff },
+            phase: if overdue || no_retry_left { Phase::Failed } else { Phase::CrashLoopBackOff },
             operation: Operation {
                 error_code: error.code.to_string(),
                 quotes_error: true,
@@ -54,7 +54,7 @@ impl Setback {
     }
 
     /// Whether the driver knows of no VM, as opposed to being in trouble.
-    pub(super) fn is_denial(&self) -> bool {
+    pub(super) fn is_not_found(&self) -> bool {
         [Code::NotFound, Code::Unimplemented]
             .iter()
             .any(|code| code.as_str() == self.operation.error_code)
@@ -66,9 +66,9 @@ impl Setback {
 }
 
 /// Stores a failure and the driver's state, which its next call needs. True while that is open.
-pub(super) fn store_news(
+pub(super) fn store_failure(
     ctx: &mut ReconcileContext<'_>,
-    setback: &mut Option<Setback>,
+    failure: &mut Option<FailedAttempt>,
     state: &str,
 ) -> Flow {
     let has_new_state = !state.is_empty() && state != ctx.status.last_known_state;
@@ -77,10 +77,13 @@ pub(super) fn store_news(
             status.last_known_state = state.to_owned();
         }
     };
-    setback
-        .take_if(|s| *ctx.phase() == s.phase && s.operation.is_told_by(ctx.operation(), ctx.now));
-    let step = match setback {
-        Some(Setback { phase, operation }) => ctx.entering(phase.clone(), operation, keep_state),
+    failure.take_if(|s| {
+        *ctx.phase() == s.phase && s.operation.matches_stored(ctx.operation(), ctx.now)
+    });
+    let step = match failure {
+        Some(FailedAttempt { phase, operation }) => {
+            ctx.phase_step(phase.clone(), operation, keep_state)
+        }
         None if has_new_state => ctx.status_step(keep_state),
         None => None,
     };
@@ -93,7 +96,7 @@ pub(super) fn wait_for(ctx: &mut ReconcileContext<'_>, cause: &impl ToString) {
     ctx.warn("CreateBlocked", text.clone());
     // The autoscaler must keep seeing a cloud's error until an attempt ends differently.
     if ctx.operation().error_code.is_empty() {
-        ctx.record(&Operation::new(OperationType::Create, OperationState::Processing, text));
+        ctx.set_operation(&Operation::new(OperationType::Create, OperationState::Processing, text));
     }
 }
 
@@ -113,23 +116,26 @@ pub(super) fn time_out(ctx: &mut ReconcileContext<'_>, limit: CreationLimit) {
         error_code: last.error_code.clone(),
         ..Operation::new(OperationType::Create, OperationState::Failed, text)
     };
-    ctx.enter(Phase::Failed, &operation);
+    ctx.set_phase(Phase::Failed, &operation);
 }
 
 pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
     let text = "VM using old node obj";
-    ctx.enter(Phase::Failed, &Operation::new(OperationType::Create, OperationState::Failed, text));
+    ctx.set_phase(
+        Phase::Failed,
+        &Operation::new(OperationType::Create, OperationState::Failed, text),
+    );
 }
 
 pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
     // As `Pending` it would lose its protection. If its Node is healthy, it recovers from here.
     if ctx.settings.has_target
-        && ctx.has_served()
+        && ctx.has_joined_before()
         && preservation::is_restored_failure(ctx.machine, ctx.node)
     {
         let text = "The machine had failed before it was restored";
         let operation = Operation::new(OperationType::HealthCheck, OperationState::Failed, text);
-        return ctx.enter(Phase::Failed, &operation);
+        return ctx.set_phase(Phase::Failed, &operation);
     }
     let has_target = ctx.settings.has_target;
     let (phase, state, text) = if has_target {
@@ -138,7 +144,7 @@ pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
         (Phase::Available, OperationState::Successful, "Created machine on cloud provider")
     };
     let operation = Operation::new(OperationType::Create, state, text);
-    let step = ctx.entering(phase, &operation, |status| {
+    let step = ctx.phase_step(phase, &operation, |status| {
         if let Some(vm) = vm.filter(|_| !has_target) {
             add_addresses(&mut status.addresses, vm);
         }

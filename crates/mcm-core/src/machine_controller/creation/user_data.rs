@@ -41,8 +41,8 @@ mod tests {
 
     #[test]
     fn placeholders_are_filled_in_plain_or_else_encoded() {
-        type Case = (&'static [u8], Option<&'static str>, &'static [u8]);
-        let cases: &[Case] = &[
+        type PlaceholderCase = (&'static [u8], Option<&'static str>, &'static [u8]);
+        let cases: &[PlaceholderCase] = &[
             (b"<<BOOTSTRAP_TOKEN>> <<MACHINE_NAME>> <<MACHINE_NAME>>", Some("a.b"), b"a.b m m"),
             (b"%3C%3CBOOTSTRAP_TOKEN%3E%3E&%3C%3CMACHINE_NAME%3E%3E", Some("a b"), b"a+b&m"),
             (b"<<MACHINE_NAME>> %3C%3CMACHINE_NAME%3E%3E", None, b"m %3C%3CMACHINE_NAME%3E%3E"),

@@ -2,14 +2,18 @@
 
 use mcm_api::keys::annotation;
 
-use super::{Deletion, Outcome, hook, next, node};
+use super::{Deletion, StepResult, hook, next, node};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, Occasion, Progress, Stall};
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain::{Blocker, Drain, DrainSpec, Progress};
+use crate::machine_controller::drain_purpose::DrainPurpose;
 
 impl Deletion {
-    pub(super) fn drain(&mut self, ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Outcome {
+    pub(super) fn drain(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        drain: &mut Drain,
+    ) -> StepResult {
         let Some(node) = node::name_to_drain(ctx) else {
             let note = "Skipping drain as nodeName is not a valid one for machine.";
             return next(DeletionStep::DeleteVm, note);
@@ -17,33 +21,33 @@ impl Deletion {
         if let Some(hook) = hook(ctx, annotation::PRE_DRAIN_HOOK_PREFIX) {
             return hook;
         }
-        let forced_by_label = ctx.is_forced();
+        let forced_by_label = ctx.is_force_deleted();
         // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if ctx.refresh_node().is_break() {
-                return match Stall::of_node_read(ctx) {
-                    None => Outcome::Working,
-                    Some(stall) if forced_by_label => go_on_despite(&stall),
-                    Some(stall) => Outcome::Stalled(stall),
+                return match Blocker::of_node_read(ctx) {
+                    None => StepResult::Working,
+                    Some(blocker) if forced_by_label => continue_despite(&blocker),
+                    Some(blocker) => StepResult::Blocked(blocker),
                 };
             }
             self.absent_node = Some(node.to_owned());
         }
-        let fence = Fence::Terminate { was_failed: self.was_failed };
-        match drain.advance(ctx, &Occasion { node, fence, forced_by_label }) {
-            Progress::Working => Outcome::Working,
-            Progress::Stalled(stall) => Outcome::Stalled(stall),
+        let purpose = DrainPurpose::Deletion { was_failed: self.was_failed };
+        match drain.run(ctx, &DrainSpec { node, purpose, forced_by_label }) {
+            Progress::Working => StepResult::Working,
+            Progress::Blocked(blocker) => StepResult::Blocked(blocker),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
             Progress::Done { forced: true } => {
                 next(DeletionStep::DeleteAttachments, "Force Drain successful.")
             }
-            Progress::ForceFailed(stall) if !forced_by_label => Outcome::Stalled(stall),
-            Progress::ForceFailed(stall) => go_on_despite(&stall),
+            Progress::ForceFailed(blocker) if !forced_by_label => StepResult::Blocked(blocker),
+            Progress::ForceFailed(blocker) => continue_despite(&blocker),
         }
     }
 }
 
-fn go_on_despite(Stall { cause, .. }: &Stall) -> Outcome {
+fn continue_despite(Blocker { cause, .. }: &Blocker) -> StepResult {
     next(
         DeletionStep::DeleteAttachments,
         format!(

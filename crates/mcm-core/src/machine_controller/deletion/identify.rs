@@ -4,14 +4,14 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
-use super::vm::Denial;
-use super::{Deletion, Outcome};
+use super::vm::NotFoundCheck;
+use super::{Deletion, StepResult};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::creation::Creation;
-use crate::machine_controller::drain::Stall;
+use crate::machine_controller::drain::Blocker;
 use crate::machine_controller::{adoption, retry};
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
@@ -22,7 +22,7 @@ const LISTING_LIFETIME: SignedDuration = seconds(30);
 
 /// What the driver has said so far.
 #[derive(Default)]
-pub(super) struct Search {
+pub(super) struct VmIdSearch {
     /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
     pub(super) vm: Option<Vm>,
     asked: bool,
@@ -35,19 +35,19 @@ pub(super) struct Search {
     is_repeated: bool,
 }
 
-impl Search {
+impl VmIdSearch {
     /// A VM may show up before the next attempt, which would delete it by name and undrained.
     pub(super) fn repeat(&mut self) {
         (self.listed_at, self.is_repeated) = (None, true);
     }
 }
 
-pub(super) enum Identity {
+pub(super) enum VmIdentity {
     /// The Machine has its VM's ID, or nobody knows of a VM.
-    Settled,
+    Resolved,
     /// The only VM that it is known by belongs to this other Machine.
-    Anothers(String),
-    Open(Outcome),
+    OwnedBy(String),
+    Pending(StepResult),
 }
 
 impl Deletion {
@@ -58,7 +58,7 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         creation: &Creation,
-    ) -> Identity {
+    ) -> VmIdentity {
         let (failed_id, refused_id) = (creation.failed_id.as_str(), creation.refused_id.as_str());
         let (store, machine) = (ctx.view.store, ctx.machine);
         let holder = node_identity::other_owner_of_vm(store, machine);
@@ -67,11 +67,11 @@ impl Deletion {
         }
         // A creation in flight may yet bring a VM, which must be deleted too.
         if ctx.view.has_call_in_flight() {
-            return Identity::Open(self.await_call(ctx));
+            return VmIdentity::Pending(self.await_call(ctx));
         }
         if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
             let request = ctx.request(class, SignedDuration::MAX);
-            return Identity::Open(self.call(ctx, class, Call::GetMachineStatus(request)));
+            return VmIdentity::Pending(self.call(ctx, class, Call::GetMachineStatus(request)));
         }
         let named = self.search.vm.as_ref();
         let is_certain = |vm: Vm| !adoption::is_contradicted(ctx, &vm);
@@ -79,7 +79,7 @@ impl Deletion {
         let has_listed = self.search.listed_at.is_some_and(is_recent)
             && self.search.watching_since == ctx.watching_since;
         if !has_listed && !adoption::choose(ctx, named, None).is_some_and(is_certain) {
-            return Identity::Open(self.list_vms(ctx, class));
+            return VmIdentity::Pending(self.list_vms(ctx, class));
         }
         let listing = self.search.listing.as_ref();
         let found = adoption::choose(ctx, named, listing)
@@ -90,12 +90,12 @@ impl Deletion {
         let mut holders =
             given.filter_map(|id| node_identity::other_machine_with_id(store, id, machine));
         match holder.or_else(|| holders.next()).filter(|_| found.is_none()) {
-            Some(other) => Identity::Anothers(other.name().to_owned()),
+            Some(other) => VmIdentity::OwnedBy(other.name().to_owned()),
             None => store_vm_id(ctx, found),
         }
     }
 
-    pub(super) fn absorb_status(
+    pub(super) fn handle_status(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
@@ -123,13 +123,13 @@ impl Deletion {
         self.forget_failures();
     }
 
-    pub(super) fn absorb_search_listing(
+    pub(super) fn handle_search_listing(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         result: Result<Option<VmList>, DriverError>,
     ) {
         match result {
-            Err(error) if !ctx.is_forced() => {
+            Err(error) if !ctx.is_force_deleted() => {
                 let note = format!("The VMs cannot be listed: {}.", quote(&error));
                 self.failed(ctx, note, retry::TRANSIENT);
             }
@@ -137,7 +137,7 @@ impl Deletion {
                 self.search.listed_at = Some(ctx.now);
                 self.search.watching_since = ctx.watching_since;
                 self.search.listing = result.unwrap_or_default();
-                if self.denial == Denial::None && !self.search.is_repeated {
+                if self.not_found == NotFoundCheck::None && !self.search.is_repeated {
                     self.forget_failures();
                 }
             }
@@ -146,10 +146,10 @@ impl Deletion {
 }
 
 /// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
-fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> Identity {
+fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> VmIdentity {
     let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
-    if found.is_none() && ctx.is_forced() {
-        return Identity::Settled;
+    if found.is_none() && ctx.is_force_deleted() {
+        return VmIdentity::Resolved;
     }
     let write = ctx.edit(|machine| match (found, own_node) {
         (Some(vm), _) => {
@@ -162,13 +162,13 @@ fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> Identity {
         (None, None) => {}
     });
     if write.is_continue() {
-        return Identity::Settled;
+        return VmIdentity::Resolved;
     }
     let failure = ctx.view.failure(Verb::Patch, Kind::Machine);
-    Identity::Open(failure.map_or(Outcome::Working, |error| {
+    VmIdentity::Pending(failure.map_or(StepResult::Working, |error| {
         let note = |cause: &str| {
             format!("The name of the Node cannot be stored with the provider ID: {cause}.")
         };
-        Outcome::Stalled(Stall::quoting(error, note))
+        StepResult::Blocked(Blocker::quoting(error, note))
     }))
 }

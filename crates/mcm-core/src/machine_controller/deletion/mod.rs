@@ -14,16 +14,16 @@ use jiff::Timestamp;
 use mcm_api::keys::finalizer;
 use mcm_api::{OperationState, OperationType, Phase};
 
-use self::identify::{Identity, Search};
-use self::vm::{Denial, Listing};
+use self::identify::{VmIdSearch, VmIdentity};
+use self::vm::{ListPurpose, NotFoundCheck};
 use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
-use super::drain::{Drain, Stall, has_removed};
-use super::guard::{self, Attempt, Ground, Refusal};
+use super::drain::{Blocker, Drain, has_removed};
+use super::guard::{self, DeletionAttempt, DeletionReason, Refusal};
 use super::operation::Operation;
 use super::retry::Retry;
-use super::token::Token;
+use super::token::BootstrapToken;
 use crate::domain::description;
 use crate::domain::description::DeletionStep;
 use crate::object::{Kind, Meta, ObjectRef};
@@ -39,17 +39,17 @@ pub(super) struct Deletion {
     absent_node: Option<String>,
     /// The Node was seen, or looked for by a live read, after the VM had gone.
     node_accounted_for: bool,
-    search: Search,
-    attempt: Attempt,
+    search: VmIdSearch,
+    attempt: DeletionAttempt,
     /// The guard has sent the deletion back to the drain, behind the stored step.
     went_back: bool,
     /// The guard has refused on its live reads. The Machine shows that until the driver is called.
-    lacks_evidence: bool,
-    denial: Denial,
-    listing: Option<Listing>,
+    guard_refused: bool,
+    not_found: NotFoundCheck,
+    listing: Option<ListPurpose>,
     /// When a deletion that waits for the target cluster next looks whether its VM is gone.
     relist_at: Option<Timestamp>,
-    failure: Option<Stall>,
+    failure: Option<Blocker>,
     last_known_state: String,
     retry: Retry,
     /// By UID. Their watch lags behind our deletions.
@@ -61,40 +61,44 @@ pub(super) struct Deletion {
 }
 
 /// What a deletion borrows from the rest of the machine's life.
-pub(super) struct Past<'a> {
-    pub(super) token: &'a Token,
+pub(super) struct DeletionInputs<'a> {
+    pub(super) token: &'a BootstrapToken,
     pub(super) drain: &'a mut Drain,
     /// The creation that the deletion has interrupted, or an empty one.
     pub(super) creation: &'a Creation,
 }
 
-enum Outcome {
+enum StepResult {
     Next(DeletionStep, String),
     /// The guard does not find the Node drained.
     DrainAgain(Refusal),
     Working,
-    Stalled(Stall),
+    Blocked(Blocker),
 }
 
-fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
-    Outcome::Next(step, note.into())
+fn next(step: DeletionStep, note: impl Into<String>) -> StepResult {
+    StepResult::Next(step, note.into())
 }
 
-fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> Outcome {
+fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> StepResult {
     ctx.warn("DeleteBlocked", cause.clone());
-    Outcome::Stalled(Stall::waiting(cause))
+    StepResult::Blocked(Blocker::waiting(cause))
 }
 
 impl Deletion {
-    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, mut past: Past<'_>) {
+    pub(super) fn reconcile(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        mut inputs: DeletionInputs<'_>,
+    ) {
         if self.search.vm.is_none() {
-            self.search.vm = past.creation.vm().cloned();
+            self.search.vm = inputs.creation.vm().cloned();
         }
         if self.last_known_state.is_empty() {
-            past.creation.last_known_state.clone_into(&mut self.last_known_state);
+            inputs.creation.last_known_state.clone_into(&mut self.last_known_state);
         }
-        if !past.creation.has_called() && never_had_a_vm(ctx) {
-            return release(ctx, past.token);
+        if !inputs.creation.has_called() && never_had_a_vm(ctx) {
+            return release(ctx, inputs.token);
         }
         let stored = DeletionStep::stored_in(ctx.operation());
         let Some(stored) = stored.filter(|_| *ctx.phase() == Phase::Terminating) else {
@@ -102,29 +106,31 @@ impl Deletion {
         };
         let reached = self.reached.take().filter(|(step, _)| *step >= stored || self.went_back);
         let (mut step, mut note) = reached.unwrap_or((stored, String::new()));
-        let mut has_turned = false;
+        let mut has_gone_back = false;
         loop {
-            let outcome = match self.run(ctx, &mut past, step, &note) {
+            let outcome = match self.run(ctx, &mut inputs, step, &note) {
                 // Within one plan, the drain would only come to the same end again.
-                Outcome::DrainAgain(refusal) if has_turned => vm::refusal_shown(ctx, &refusal),
+                StepResult::DrainAgain(refusal) if has_gone_back => {
+                    vm::report_refusal(ctx, &refusal)
+                }
                 outcome => outcome,
             };
             match outcome {
-                Outcome::Next(following, how) => {
+                StepResult::Next(following, how) => {
                     (step, note) = (following, how);
                     self.forget_failures();
                 }
-                Outcome::DrainAgain(_) => {
-                    (step, has_turned) = (DeletionStep::Drain, true);
+                StepResult::DrainAgain(_) => {
+                    (step, has_gone_back) = (DeletionStep::Drain, true);
                     (self.went_back, self.absent_node) = (true, None);
-                    self.lacks_evidence = false;
-                    *past.drain = Drain::default();
+                    self.guard_refused = false;
+                    *inputs.drain = Drain::default();
                 }
-                Outcome::Working => break,
-                Outcome::Stalled(stall) => {
+                StepResult::Working => break,
+                StepResult::Blocked(blocker) => {
                     let operation = Operation {
-                        quotes_error: stall.quotes_error,
-                        ..operation(stall.state, step, &stall.note)
+                        quotes_error: blocker.quotes_error,
+                        ..operation(blocker.state, step, &blocker.note)
                     };
                     _ = self.store(ctx, step, &operation);
                     break;
@@ -137,7 +143,7 @@ impl Deletion {
     fn begin(&mut self, ctx: &mut ReconcileContext<'_>) {
         self.was_failed |= *ctx.phase() == Phase::Failed;
         let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");
-        let step = ctx.entering(Phase::Terminating, &operation, |status| {
+        let step = ctx.phase_step(Phase::Terminating, &operation, |status| {
             status.current_status.preserve_expiry_time = None;
         });
         ctx.plan.push(step);
@@ -146,10 +152,10 @@ impl Deletion {
     fn run(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        past: &mut Past<'_>,
+        inputs: &mut DeletionInputs<'_>,
         step: DeletionStep,
         note: &str,
-    ) -> Outcome {
+    ) -> StepResult {
         if step <= DeletionStep::DeleteVm {
             if let Some(why) = super::protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
@@ -159,13 +165,18 @@ impl Deletion {
                 Ok(class) => class,
                 Err(problem) => return waiting(ctx, format!("The deletion waits: {problem}")),
             };
-            match self.identify(ctx, &class, past.creation) {
-                Identity::Settled => {}
-                Identity::Anothers(holder) => return leave_vm_to(ctx, &holder, past.token),
-                Identity::Open(outcome) => return outcome,
+            match self.identify(ctx, &class, inputs.creation) {
+                VmIdentity::Resolved => {}
+                VmIdentity::OwnedBy(holder) => return leave_vm_to(ctx, &holder, inputs.token),
+                VmIdentity::Pending(outcome) => return outcome,
             }
-            let objection =
-                || guard::objection(ctx.view, ctx.settings, Ground::Deletion(ctx.machine));
+            let cached_refusal = || {
+                guard::cached_refusal(
+                    ctx.view,
+                    ctx.settings,
+                    DeletionReason::MachineDeleted(ctx.machine),
+                )
+            };
             match step {
                 DeletionStep::DeleteVm => return self.delete_vm(ctx, &class, note),
                 DeletionStep::FindNode if !ctx.settings.has_target => {
@@ -176,33 +187,41 @@ impl Deletion {
                 DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
                 // The pods may be those of the other Machine.
                 _ => {
-                    if let Some(refusal @ Refusal::SharedId(_)) = objection() {
-                        return vm::refusal_shown(ctx, &refusal);
+                    if let Some(refusal @ Refusal::SharedId(_)) = cached_refusal() {
+                        return vm::report_refusal(ctx, &refusal);
                     }
                 }
             }
-        } else if let Some(outcome) = self.doubt_vm_is_gone(ctx) {
+        } else if let Some(outcome) = self.check_for_late_node(ctx) {
             return outcome;
         }
         match step {
-            DeletionStep::Drain => self.drain(ctx, past.drain),
+            DeletionStep::Drain => self.drain(ctx, inputs.drain),
             DeletionStep::DeleteAttachments => self.delete_attachments(ctx),
             DeletionStep::DeleteNode => self.delete_node(ctx, note),
-            _ => self.finish(ctx, past.token, note),
+            _ => self.finish(ctx, inputs.token, note),
         }
     }
 
-    fn finish(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token, note: &str) -> Outcome {
+    fn finish(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        token: &BootstrapToken,
+        note: &str,
+    ) -> StepResult {
         // A Node may register while its VM shuts down.
         if node::left_to_delete(ctx).is_some() {
             return next(DeletionStep::DeleteNode, "");
         }
         // A Machine that others still hold should not seem to wait for us.
-        let lingers = ctx.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
-        if !lingers || self.store_progress(ctx, DeletionStep::Release, note).is_continue() {
+        let has_other_finalizers =
+            ctx.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
+        if !has_other_finalizers
+            || self.store_progress(ctx, DeletionStep::Release, note).is_continue()
+        {
             release(ctx, token);
         }
-        Outcome::Working
+        StepResult::Working
     }
 
     /// True while the Machine has yet to show that the step is reached and no longer stalled.
@@ -221,10 +240,10 @@ impl Deletion {
         step: DeletionStep,
         operation: &Operation,
     ) -> Flow {
-        let told = DeletionStep::stored_in(ctx.operation()) == Some(step)
-            && operation.is_told_by(ctx.operation(), ctx.now);
+        let is_stored = DeletionStep::stored_in(ctx.operation()) == Some(step)
+            && operation.matches_stored(ctx.operation(), ctx.now);
         let write = ctx.status_step(|status| {
-            if !told {
+            if !is_stored {
                 status.last_operation = operation.written_at(ctx.now);
             }
             if !self.last_known_state.is_empty() {
@@ -254,7 +273,7 @@ fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
         && Class::resolve(ctx.view.store, class).is_err()
 }
 
-fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
+fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<StepResult> {
     let hooks = ctx.hooks(prefix);
     if hooks.is_empty() {
         return None;
@@ -264,22 +283,22 @@ fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
 }
 
 /// The VM and its Node are another Machine's, so this one has nothing to delete.
-fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &Token) -> Outcome {
+fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &BootstrapToken) -> StepResult {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
     ctx.warn("DuplicateProviderID", message);
     let holder = ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder);
     if ctx.view.refresh(holder, &mut ctx.plan).is_continue() {
         release(ctx, token);
     }
-    Outcome::Working
+    StepResult::Working
 }
 
-fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
+fn release(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     if token.revoke(ctx).is_break() {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.
-    let is_lasting = ctx.limits.creation.is_none() && !ctx.is_forced();
+    let is_lasting = ctx.limits.creation.is_none() && !ctx.is_force_deleted();
     if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
         ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
     } else {

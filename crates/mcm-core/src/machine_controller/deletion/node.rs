@@ -5,10 +5,10 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::OperationState;
 use mcm_api::keys::finalizer;
 
-use super::{Deletion, Outcome, next};
+use super::{Deletion, StepResult, next};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::Stall;
+use crate::machine_controller::drain::Blocker;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, Scope};
 use crate::plan::{Step, Verb};
@@ -27,7 +27,7 @@ pub(super) fn left_to_delete<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node>
 
 impl Deletion {
     /// After a forced drain no kubelet unmounts, so the volumes would stay attached for minutes.
-    pub(super) fn delete_attachments(&mut self, ctx: &mut ReconcileContext<'_>) -> Outcome {
+    pub(super) fn delete_attachments(&mut self, ctx: &mut ReconcileContext<'_>) -> StepResult {
         let done =
             |how: String| next(DeletionStep::DeleteVm, format!("{how}. Moving to VM Deletion."));
         let Some(node) = ctx.node else {
@@ -44,7 +44,11 @@ impl Deletion {
             let cause = "The deletion waits for the list of VolumeAttachments".to_owned();
             let late =
                 ctx.has_lasted(*self.attachments_awaited.get_or_insert(ctx.now), seconds(30));
-            return if late { Outcome::Stalled(Stall::waiting(cause)) } else { Outcome::Working };
+            return if late {
+                StepResult::Blocked(Blocker::waiting(cause))
+            } else {
+                StepResult::Working
+            };
         };
         let live = attachments
             .find(Index::Node, node.name())
@@ -54,13 +58,16 @@ impl Deletion {
         if ctx.plan.stop_for(deletions).is_continue() {
             return done(format!("No Live VolumeAttachments for node: {}", node.name()));
         }
-        ctx.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(Outcome::Working, |error| {
-            let note = |cause: &str| format!("A VolumeAttachment cannot be deleted: {cause}.");
-            Outcome::Stalled(Stall::quoting(error, note))
-        })
+        ctx.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(
+            StepResult::Working,
+            |error| {
+                let note = |cause: &str| format!("A VolumeAttachment cannot be deleted: {cause}.");
+                StepResult::Blocked(Blocker::quoting(error, note))
+            },
+        )
     }
 
-    pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> Outcome {
+    pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> StepResult {
         let failure = [Verb::Patch, Verb::Delete].map(|verb| ctx.view.failure(verb, Kind::Node));
         // An earlier failure of the driver must not stay on show, nor its last word be lost.
         let outdated = ctx.operation().state == OperationState::Failed
@@ -68,7 +75,7 @@ impl Deletion {
         if (outdated || self.has_new_state(ctx))
             && self.store_progress(ctx, DeletionStep::DeleteNode, note).is_break()
         {
-            return Outcome::Working;
+            return StepResult::Working;
         }
         let Some(name) = ctx.node_name() else {
             let machine = ctx.machine.name();
@@ -81,11 +88,11 @@ impl Deletion {
         let unreadable = ctx.view.failure(Verb::Get, Kind::Node);
         self.node_accounted_for = self.node_accounted_for
             || ctx.node.is_some()
-            || (unreadable.is_some() && ctx.is_forced())
+            || (unreadable.is_some() && ctx.is_force_deleted())
             || ctx.refresh_node().is_continue();
         if !self.node_accounted_for {
-            return unreadable.map_or(Outcome::Working, |error| {
-                Outcome::Stalled(Stall::quoting(error, |cause| {
+            return unreadable.map_or(StepResult::Working, |error| {
+                StepResult::Blocked(Blocker::quoting(error, |cause| {
                     format!(
                         "Retrieval of Node Object {name:?} failed due to error: {cause}, Retrying."
                     )
@@ -103,8 +110,8 @@ impl Deletion {
             ctx.plan.push([Step::delete(node)]);
             ("Deletion of", failure[1])
         };
-        failure.map_or(Outcome::Working, |error| {
-            Outcome::Stalled(Stall::quoting(error, |cause| {
+        failure.map_or(StepResult::Working, |error| {
+            StepResult::Blocked(Blocker::quoting(error, |cause| {
                 format!("{what} Node Object {name:?} failed due to error: {cause}, Retrying.")
             }))
         })

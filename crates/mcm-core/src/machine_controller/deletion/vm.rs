@@ -6,14 +6,14 @@ use mcm_api::OperationState;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, VmList};
 
-use super::{Deletion, Outcome, hook, next, waiting};
+use super::{Deletion, StepResult, hook, next, waiting};
 use crate::domain::description::{DeletionStep, quote};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::Stall;
-use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
-use crate::machine_controller::retry::{Answer, Retry};
+use crate::machine_controller::drain::Blocker;
+use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDecision, Refusal};
+use crate::machine_controller::retry::{DriverAnswer, Retry};
 use crate::machine_controller::{guard, metrics, retry};
 use crate::object::Meta;
 use crate::object::provider_id::may_be_same_vm;
@@ -26,7 +26,7 @@ const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
 /// How far a `NotFound` from `DeleteMachine` has been checked. Credentials of the wrong account
 /// give that answer for every VM.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Denial {
+pub(super) enum NotFoundCheck {
     #[default]
     None,
     Unchecked,
@@ -36,11 +36,11 @@ pub(super) enum Denial {
 
 /// Why the VMs are being listed.
 #[derive(Clone, Copy)]
-pub(super) enum Listing {
-    ToFindTheVm,
-    AfterDenial,
+pub(super) enum ListPurpose {
+    FindVm,
+    VerifyNotFound,
     /// The Nodes may be missing because this very deletion got further before a restart.
-    WithoutNodes,
+    NodesMissing,
 }
 
 impl Deletion {
@@ -49,66 +49,66 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         note: &str,
-    ) -> Outcome {
+    ) -> StepResult {
         if ctx.view.has_call_in_flight() {
             return self.await_call(ctx);
         }
-        if let Some(outcome) = self.check_denial(ctx, class) {
+        if let Some(outcome) = self.verify_not_found(ctx, class) {
             return outcome;
         }
-        let ground = Ground::Deletion(ctx.machine);
-        if let Some(refusal) = guard::objection(ctx.view, ctx.settings, ground) {
-            self.attempt = Attempt::default();
+        let reason = DeletionReason::MachineDeleted(ctx.machine);
+        if let Some(refusal) = guard::cached_refusal(ctx.view, ctx.settings, reason) {
+            self.attempt = DeletionAttempt::default();
             if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= ctx.now) {
                 self.relist_at = Some(after(ctx.now, retry::LONG));
-                self.start_listing(ctx, class, Listing::WithoutNodes);
-                return Outcome::Working;
+                self.start_listing(ctx, class, ListPurpose::NodesMissing);
+                return StepResult::Working;
             }
-            return refused(ctx, refusal);
+            return handle_refusal(ctx, refusal);
         }
         if let Some(stalled) = self.await_retry(ctx, class) {
-            self.attempt = Attempt::default();
+            self.attempt = DeletionAttempt::default();
             return stalled;
         }
         // Once the watch shows this write, the cache of Machines is known to be current.
         self.attempt.begin(ctx.view);
         if self.failure.is_none()
-            && !self.lacks_evidence
+            && !self.guard_refused
             && self.store_progress(ctx, DeletionStep::DeleteVm, note).is_break()
         {
-            return Outcome::Working;
+            return StepResult::Working;
         }
         let (view, settings) = (ctx.view, ctx.settings);
-        match guard::judge(view, settings, class, ground, &mut self.attempt, &mut ctx.plan) {
-            Verdict::Allowed(permit) => {
-                (self.denial, self.lacks_evidence) = (Denial::None, false);
+        match guard::authorize(view, settings, class, reason, &mut self.attempt, &mut ctx.plan) {
+            GuardDecision::Allowed(permit) => {
+                (self.not_found, self.guard_refused) = (NotFoundCheck::None, false);
                 ctx.plan.call_driver(CallPurpose::Deletion, Call::DeleteMachine(*permit));
-                Outcome::Working
+                StepResult::Working
             }
-            Verdict::Open => Outcome::Working,
-            Verdict::Refused(refusal) => {
-                self.lacks_evidence = true;
-                refused(ctx, refusal)
+            GuardDecision::AwaitingReads => StepResult::Working,
+            GuardDecision::Refused(refusal) => {
+                self.guard_refused = true;
+                handle_refusal(ctx, refusal)
             }
         }
     }
 
     /// `None` if the VM's deletion is to be tried, now or after the back-off.
-    fn check_denial(
+    fn verify_not_found(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> Option<Outcome> {
-        match (self.denial, sign_of_life(ctx)) {
-            (Denial::None, _) | (Denial::NodeIsReady, Some(_)) => None,
-            (Denial::Unchecked, Some(node)) => {
-                self.denial = Denial::NodeIsReady;
+    ) -> Option<StepResult> {
+        match (self.not_found, ready_node_on_vm(ctx)) {
+            (NotFoundCheck::None, _) | (NotFoundCheck::NodeIsReady, Some(_)) => None,
+            (NotFoundCheck::Unchecked, Some(node)) => {
+                self.not_found = NotFoundCheck::NodeIsReady;
                 let why = format!(
                     "its Node {} is still ready. Check that the class's Secrets are of the VM's \
                      account",
                     node.name()
                 );
-                self.disbelieve(ctx, &why);
+                self.reject_not_found(ctx, &why);
                 // If the Machine has no ID, the cloud may not have shown its VM yet.
                 self.search.listed_at = None;
                 None
@@ -119,27 +119,27 @@ impl Deletion {
                 Some(next(DeletionStep::DeleteNode, NOT_FOUND))
             }
             _ => {
-                self.denial = Denial::None;
-                self.start_listing(ctx, class, Listing::AfterDenial);
-                Some(Outcome::Working)
+                self.not_found = NotFoundCheck::None;
+                self.start_listing(ctx, class, ListPurpose::VerifyNotFound);
+                Some(StepResult::Working)
             }
         }
     }
 
-    fn disbelieve(&mut self, ctx: &mut ReconcileContext<'_>, why: &str) {
+    fn reject_not_found(&mut self, ctx: &mut ReconcileContext<'_>, why: &str) {
         let cause = format!("The deletion waits: the driver does not find the VM, but {why}");
         ctx.warn("DeleteBlocked", cause.clone());
         self.retry.postpone(ctx, DELETE_RETRY);
-        self.failure = Some(Stall { quotes_error: true, ..Stall::waiting(cause) });
+        self.failure = Some(Blocker { quotes_error: true, ..Blocker::waiting(cause) });
     }
 
-    pub(super) fn await_call(&self, ctx: &mut ReconcileContext<'_>) -> Outcome {
+    pub(super) fn await_call(&self, ctx: &mut ReconcileContext<'_>) -> StepResult {
         let since = ctx.operation().last_update_time.as_ref().map_or(ctx.now, |time| time.0);
         if self.failure.is_none() && ctx.has_lasted(since, seconds(30)) {
             let cause = "The deletion waits for the driver to answer a call".to_owned();
-            return Outcome::Stalled(Stall::waiting(cause));
+            return StepResult::Blocked(Blocker::waiting(cause));
         }
-        Outcome::Working
+        StepResult::Working
     }
 
     /// The last failure, until it is stored and its back-off is over. The next call needs the
@@ -148,12 +148,12 @@ impl Deletion {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> Option<Outcome> {
-        let allowed = self.retry.allows_call(ctx, class).is_continue();
+    ) -> Option<StepResult> {
+        let allowed = self.retry.await_backoff(ctx, class).is_continue();
         let failure = self.failure.as_ref()?;
         let unstored = self.has_new_state(ctx)
-            || (ctx.operation().state != failure.state && !self.lacks_evidence);
-        (unstored || !allowed).then(|| Outcome::Stalled(failure.clone()))
+            || (ctx.operation().state != failure.state && !self.guard_refused);
+        (unstored || !allowed).then(|| StepResult::Blocked(failure.clone()))
     }
 
     /// For calls that change nothing.
@@ -162,10 +162,10 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         call: Call,
-    ) -> Outcome {
+    ) -> StepResult {
         self.await_retry(ctx, class).unwrap_or_else(|| {
             ctx.plan.call_driver(CallPurpose::Deletion, call);
-            Outcome::Working
+            StepResult::Working
         })
     }
 
@@ -173,22 +173,27 @@ impl Deletion {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> Outcome {
+    ) -> StepResult {
         self.await_retry(ctx, class).unwrap_or_else(|| {
-            self.start_listing(ctx, class, Listing::ToFindTheVm);
-            Outcome::Working
+            self.start_listing(ctx, class, ListPurpose::FindVm);
+            StepResult::Working
         })
     }
 
-    fn start_listing(&mut self, ctx: &mut ReconcileContext<'_>, class: &Class<'_>, why: Listing) {
+    fn start_listing(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        class: &Class<'_>,
+        why: ListPurpose,
+    ) {
         let timeout = ctx.settings.call_timeout(SignedDuration::MAX);
         ctx.plan.call_driver(CallPurpose::Deletion, class.list_call(timeout));
         self.listing = Some(why);
     }
 
-    pub(crate) fn absorb(&mut self, ctx: &mut ReconcileContext<'_>, answer: Answer) {
+    pub(crate) fn handle_answer(&mut self, ctx: &mut ReconcileContext<'_>, answer: DriverAnswer) {
         match (answer.call, answer.result) {
-            (Call::GetMachineStatus(_), result) => self.absorb_status(ctx, result),
+            (Call::GetMachineStatus(_), result) => self.handle_status(ctx, result),
             (Call::ListMachines(_), result) => {
                 let listing = match result {
                     Ok(CallReply::Listed(vms)) => Ok(Some(vms)),
@@ -196,13 +201,13 @@ impl Deletion {
                     _ => Ok(None),
                 };
                 match (self.listing.take(), listing) {
-                    (Some(Listing::ToFindTheVm), listing) => {
-                        self.absorb_search_listing(ctx, listing)
+                    (Some(ListPurpose::FindVm), listing) => {
+                        self.handle_search_listing(ctx, listing)
                     }
-                    (Some(Listing::AfterDenial), listing) => {
-                        self.absorb_listing_after_denial(ctx, listing)
+                    (Some(ListPurpose::VerifyNotFound), listing) => {
+                        self.verify_not_found_by_listing(ctx, listing)
                     }
-                    (Some(Listing::WithoutNodes), Ok(Some(vms)))
+                    (Some(ListPurpose::NodesMissing), Ok(Some(vms)))
                         if !shows_vm(ctx, &vms)
                             && !vms.values().any(|name| name == ctx.machine.name()) =>
                     {
@@ -228,7 +233,7 @@ impl Deletion {
                     self.search.repeat();
                 }
                 let note = match error.code {
-                    Code::NotFound => return self.denial = Denial::Unchecked,
+                    Code::NotFound => return self.not_found = NotFoundCheck::Unchecked,
                     code if code.is_transient() => {
                         format!("{failed} However, will re-try in the next resync.")
                     }
@@ -240,26 +245,26 @@ impl Deletion {
         }
     }
 
-    fn absorb_listing_after_denial(
+    fn verify_not_found_by_listing(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         listing: Result<Option<VmList>, DriverError>,
     ) {
         match listing {
-            Ok(Some(vms)) if shows_vm(ctx, &vms) => self.disbelieve(ctx, "it still lists it"),
-            Err(error) if !ctx.is_forced() => {
-                self.disbelieve(ctx, &format!("it cannot list the VMs: {}", quote(&error)));
+            Ok(Some(vms)) if shows_vm(ctx, &vms) => self.reject_not_found(ctx, "it still lists it"),
+            Err(error) if !ctx.is_force_deleted() => {
+                self.reject_not_found(ctx, &format!("it cannot list the VMs: {}", quote(&error)));
             }
             _ => self.vm_is_gone(NOT_FOUND),
         }
     }
 
     /// A Node that registers after `NotFound` was believed sends the deletion back to the drain.
-    pub(super) fn doubt_vm_is_gone(&mut self, ctx: &ReconcileContext<'_>) -> Option<Outcome> {
-        let node = sign_of_life(ctx).filter(|_| self.vm_deleted.is_none())?;
+    pub(super) fn check_for_late_node(&mut self, ctx: &ReconcileContext<'_>) -> Option<StepResult> {
+        let node = ready_node_on_vm(ctx).filter(|_| self.vm_deleted.is_none())?;
         let refusal = guard::check_cordons(&[node]).err()?;
-        self.denial = Denial::None;
-        Some(Outcome::DrainAgain(refusal))
+        self.not_found = NotFoundCheck::None;
+        Some(StepResult::DrainAgain(refusal))
     }
 
     fn vm_is_gone(&mut self, note: &str) {
@@ -274,7 +279,7 @@ impl Deletion {
     ) {
         self.retry.postpone(ctx, backoff);
         let (cause, state) = (note.clone(), OperationState::Failed);
-        self.failure = Some(Stall { note, cause, state, quotes_error: true });
+        self.failure = Some(Blocker { note, cause, state, quotes_error: true });
     }
 
     pub(super) fn forget_failures(&mut self) {
@@ -293,10 +298,10 @@ impl Deletion {
 }
 
 /// The ready Node that gives `NotFound` the lie. One that runs on a twin does not.
-fn sign_of_life<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
+fn ready_node_on_vm<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
     let (store, id) = (ctx.view.store, &ctx.machine.spec.provider_id);
     let is_on_vm = |node: &Node| node_identity::runs_on(store, node, id) != Some(false);
-    ctx.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !ctx.is_forced())
+    ctx.node.filter(|node| conditions::is_ready(node) && is_on_vm(node) && !ctx.is_force_deleted())
 }
 
 fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
@@ -307,26 +312,26 @@ fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
     vms.iter().any(is_own)
 }
 
-fn refused(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {
+fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> StepResult {
     match &refusal {
         Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
             if ctx.node_name() == Some(node) =>
         {
-            Outcome::DrainAgain(refusal)
+            StepResult::DrainAgain(refusal)
         }
         Refusal::Hook(_) => {
-            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
+            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(StepResult::Working)
         }
-        _ => refusal_shown(ctx, &refusal),
+        _ => report_refusal(ctx, &refusal),
     }
 }
 
-pub(super) fn refusal_shown(ctx: &mut ReconcileContext<'_>, refusal: &Refusal) -> Outcome {
+pub(super) fn report_refusal(ctx: &mut ReconcileContext<'_>, refusal: &Refusal) -> StepResult {
     ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
     match waiting(ctx, format!("The deletion waits: {refusal}")) {
-        Outcome::Stalled(stall) => {
+        StepResult::Blocked(blocker) => {
             let quotes_error = matches!(refusal, Refusal::Unreadable(_));
-            Outcome::Stalled(Stall { quotes_error, ..stall })
+            StepResult::Blocked(Blocker { quotes_error, ..blocker })
         }
         other => other,
     }

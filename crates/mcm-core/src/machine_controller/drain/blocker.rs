@@ -9,7 +9,7 @@ use crate::object::Kind;
 use crate::plan::{ApiError, Cause, Flow, Verb};
 
 #[derive(Clone)]
-pub(crate) struct Stall {
+pub(crate) struct Blocker {
     /// Whole sentences for the description.
     pub(crate) note: String,
     /// The bare cause.
@@ -19,7 +19,7 @@ pub(crate) struct Stall {
     pub(crate) quotes_error: bool,
 }
 
-impl Stall {
+impl Blocker {
     pub(crate) fn waiting(cause: String) -> Self {
         let note = format!("{cause}.");
         Self { note, cause, state: OperationState::Processing, quotes_error: false }
@@ -42,8 +42,8 @@ impl Stall {
 
     /// A failed request of any deletion step, in the words that `note` puts around its text.
     pub(crate) fn quoting(error: &ApiError, note: impl FnOnce(&str) -> String) -> Self {
-        let stall = Self::request_failed(error);
-        Self { note: note(&stall.cause), ..stall }
+        let blocker = Self::request_failed(error);
+        Self { note: note(&blocker.cause), ..blocker }
     }
 }
 
@@ -58,8 +58,8 @@ fn state_after(error: &ApiError) -> OperationState {
 pub(super) fn patch_node(
     ctx: &mut ReconcileContext<'_>,
     edit: impl FnOnce(&mut Node),
-) -> Result<Flow, Stall> {
+) -> Result<Flow, Blocker> {
     let write = ctx.edit_node(edit);
     let failure = ctx.view.failure(Verb::Patch, Kind::Node).filter(|_| write.is_break());
-    failure.map_or(Ok(write), |error| Err(Stall::request_failed(error)))
+    failure.map_or(Ok(write), |error| Err(Blocker::request_failed(error)))
 }

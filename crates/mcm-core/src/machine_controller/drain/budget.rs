@@ -8,14 +8,14 @@ use kube::core::{Selector, SelectorExt};
 use crate::object::{Meta, Object};
 use crate::store::Cache;
 
-pub(super) struct Budget {
+pub(super) struct MatchingBudget {
     /// `<namespace>/<name>`.
     pub(super) name: String,
     /// It allows no eviction although all its pods are healthy, so waiting cannot help.
     pub(super) misconfigured: bool,
 }
 
-pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Vec<Budget> {
+pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Vec<MatchingBudget> {
     let selects = |budget: &PodDisruptionBudget| {
         let selector = || budget.spec.as_ref()?.selector.clone();
         budget.metadata.namespace == pod.metadata.namespace
@@ -24,7 +24,7 @@ pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Vec<Budget> {
                 .is_some_and(|selector| selector.matches(pod.labels()))
     };
     let all = budgets.all().filter_map(Object::get::<PodDisruptionBudget>);
-    let describe = |budget: &PodDisruptionBudget| Budget {
+    let describe = |budget: &PodDisruptionBudget| MatchingBudget {
         name: format!("{}/{}", budget.namespace().unwrap_or_default(), Meta::name(budget)),
         misconfigured: is_misconfigured(budget),
     };

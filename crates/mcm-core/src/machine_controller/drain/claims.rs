@@ -11,7 +11,7 @@ use mcm_provider::VolumeRequest;
 
 use super::pods;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::retry::Answer;
+use crate::machine_controller::retry::DriverAnswer;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
 use crate::plan::{Call, CallPurpose, CallReply};
@@ -71,7 +71,7 @@ impl Claims {
         let mut volumes = Some(Vec::new());
         for claim in pods::claims(pod) {
             let Some(look_up) = self.look_ups.get_mut(&claim) else { continue };
-            while let Some(next) = look_further(ctx, &claim, look_up) {
+            while let Some(next) = next_look_up(ctx, &claim, look_up) {
                 *look_up = next;
             }
             match (look_up, &mut volumes) {
@@ -83,7 +83,7 @@ impl Claims {
         volumes
     }
 
-    pub(super) fn absorb(&mut self, answer: Answer) {
+    pub(super) fn handle_answer(&mut self, answer: DriverAnswer) {
         let mut cloud_id = match answer.result {
             Ok(CallReply::VolumeIds(ids)) => ids.into_iter().next().filter(|id| !id.is_empty()),
             _ => None,
@@ -101,7 +101,7 @@ impl Claims {
     }
 }
 
-fn look_further(
+fn next_look_up(
     ctx: &mut ReconcileContext<'_>,
     claim: &ObjectRef,
     look_up: &LookUp,
@@ -132,7 +132,7 @@ fn look_further(
 }
 
 /// The volumes of an evicted pod on their way to another Node.
-pub(super) struct Move {
+pub(super) struct VolumeMove {
     volumes: Vec<Volume>,
     detach_by: Timestamp,
     detached: Option<Timestamp>,
@@ -143,10 +143,10 @@ pub(super) enum MoveState {
     Detaching,
     DetachTimedOut,
     Reattaching,
-    Over,
+    Done,
 }
 
-impl Move {
+impl VolumeMove {
     pub(super) fn new(volumes: Vec<Volume>, detach_by: Timestamp) -> Self {
         Self { volumes, detach_by, detached: None }
     }
@@ -156,7 +156,7 @@ impl Move {
         self.volumes
             .retain(|it| matches!(claims.look_ups.get(&it.claim), Some(LookUp::Tracked(_))));
         let Some(node) = ctx.node.filter(|_| !self.volumes.is_empty()) else {
-            return MoveState::Over;
+            return MoveState::Done;
         };
         let mut attached = node.status.iter().flat_map(|s| s.volumes_attached.iter().flatten());
         if self.detached.is_none()
@@ -167,7 +167,7 @@ impl Move {
         }
         let detached = *self.detached.get_or_insert(ctx.now);
         if ctx.has_lasted(detached, ctx.settings.volume_reattach_timeout) {
-            return MoveState::Over;
+            return MoveState::Done;
         }
         let scope = Scope::All(Kind::VolumeAttachment);
         let is_elsewhere = |object: &Object| {
@@ -180,6 +180,6 @@ impl Move {
             self.volumes.iter().all(|v| attachments.find(Index::Volume, &v.name).any(is_elsewhere))
         });
         ctx.plan.watch(scope);
-        if arrived { MoveState::Over } else { MoveState::Reattaching }
+        if arrived { MoveState::Done } else { MoveState::Reattaching }
     }
 }

@@ -5,30 +5,30 @@ use mcm_api::keys::annotation;
 use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::value::UNHEALTHY;
 
-use super::Stall;
+use super::Blocker;
 use super::blocker::patch_node;
 use crate::domain::conditions;
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow, STOP, Verb};
 
 /// True once the fence stands. An absent Node needs none.
 ///
 /// An `urgent` fence does without a `Terminating` condition that cannot be written.
-pub(super) fn raise(
+pub(super) fn close_node(
     ctx: &mut ReconcileContext<'_>,
-    fence: Fence,
+    purpose: DrainPurpose,
     urgent: bool,
-) -> Result<Flow, Stall> {
-    if let Fence::Standing = fence {
+) -> Result<Flow, Blocker> {
+    if let DrainPurpose::Preservation = purpose {
         return Ok(CONTINUE);
     }
-    if let Fence::Terminate { was_failed } = fence {
+    if let DrainPurpose::Deletion { was_failed } = purpose {
         let failure = ctx.view.failure(Verb::PatchStatus, Kind::Node);
         if !(urgent && failure.is_some()) && announce_termination(ctx, was_failed).is_break() {
             return failure.map_or(Ok(STOP), |error| {
-                Err(Stall::quoting(error, |cause| {
+                Err(Blocker::quoting(error, |cause| {
                     format!(
                         "Drain failed due to failure in update of node conditions - {cause}. \
                          Will retry in next sync."

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::record::Residents;
-use super::{Occasion, Progress, Stall, has_removed, pods};
+use super::record::DrainRecord;
+use super::{Blocker, DrainSpec, Progress, has_removed, pods};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, CONTINUE, Event, Reply, Request, STOP, Step, Verb};
@@ -17,31 +17,32 @@ use crate::plan::{ApiError, CONTINUE, Event, Reply, Request, STOP, Step, Verb};
 const DEAD_AFTER: SignedDuration = minutes(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Force {
+pub(super) enum ForceReason {
     Label,
     Timeout,
     NodeIsDead,
 }
 
-pub(super) fn judge(
+pub(super) fn reason(
     ctx: &mut ReconcileContext<'_>,
-    occasion: &Occasion<'_>,
+    spec: &DrainSpec<'_>,
     first_try: Option<Timestamp>,
-) -> Option<Force> {
+) -> Option<ForceReason> {
     let timeout = ctx.limits.drain;
-    if occasion.forced_by_label {
-        Some(Force::Label)
+    if spec.forced_by_label {
+        Some(ForceReason::Label)
     } else if !timeout.is_positive() || first_try.is_some_and(|at| ctx.has_lasted(at, timeout)) {
-        Some(Force::Timeout)
+        Some(ForceReason::Timeout)
     } else {
-        ctx.is_due(dead_from(ctx)?).then_some(Force::NodeIsDead)
+        ctx.is_due(dead_from(ctx)?).then_some(ForceReason::NodeIsDead)
     }
 }
 
 /// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
 /// is down.
 pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
-    let first_try = Fence::ALL.into_iter().find_map(|fence| ctx.drain_times().first_try(fence));
+    let first_try =
+        DrainPurpose::ALL.into_iter().find_map(|purpose| ctx.drain_times().first_try(purpose));
     (first_try.map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
 }
 
@@ -51,44 +52,44 @@ fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
 
 /// Deletes every pod once, and waits for none.
 #[derive(Default)]
-pub(super) struct Sweep {
+pub(super) struct ForcedDrain {
     remaining: Option<Vec<Arc<Pod>>>,
     /// Until the Node has this record, no pod is deleted.
-    unstored: Option<Residents>,
+    unstored: Option<DrainRecord>,
 }
 
-impl Sweep {
+impl ForcedDrain {
     pub(super) fn has_begun(&self) -> bool {
         self.remaining.is_some()
     }
 
-    pub(super) fn advance(
+    pub(super) fn run(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        occasion: &Occasion<'_>,
-        force: Force,
+        spec: &DrainSpec<'_>,
+        force: ForceReason,
     ) -> Progress {
         let remaining = match &mut self.remaining {
             Some(remaining) => remaining,
-            None => match pods::list(ctx, occasion.node) {
+            None => match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
-                    let mut residents = Residents::find(ctx.node, occasion.fence, listed);
+                    let mut record = DrainRecord::find(ctx.node, spec.purpose, listed);
                     let pods = pods::deletable(listed);
-                    pods.iter().for_each(|pod| residents.remove_for_the_last_time(pod));
-                    self.unstored = Some(residents);
+                    pods.iter().for_each(|pod| record.add_and_ignore_successors(pod));
+                    self.unstored = Some(record);
                     announce(ctx, force, pods.len());
                     self.remaining.insert(pods.into_iter().cloned().collect())
                 }
                 Ok(None) => return Progress::Working,
-                Err(stall) => return Progress::ForceFailed(stall),
+                Err(blocker) => return Progress::ForceFailed(blocker),
             },
         };
         // The label outranks any pod that comes back, and must not wait for a write.
-        if let Some(residents) = self.unstored.as_ref().filter(|_| force != Force::Label) {
-            match residents.store(ctx, occasion.fence, &Vec::from_iter(remaining.iter())) {
+        if let Some(record) = self.unstored.as_ref().filter(|_| force != ForceReason::Label) {
+            match record.store(ctx, spec.purpose, &Vec::from_iter(remaining.iter())) {
                 Ok(CONTINUE) => self.unstored = None,
                 Ok(STOP) => return Progress::Working,
-                Err(stall) => return Progress::ForceFailed(stall),
+                Err(blocker) => return Progress::ForceFailed(blocker),
             }
         }
         let deletions = remaining.iter().map(|pod| Step::delete_at_once(pod.as_ref()));
@@ -96,7 +97,7 @@ impl Sweep {
             return Progress::Done { forced: true };
         }
         let failure = ctx.view.failure(Verb::Delete, Kind::Pod);
-        failure.map_or(Progress::Working, |e| Progress::ForceFailed(Stall::request_failed(e)))
+        failure.map_or(Progress::Working, |e| Progress::ForceFailed(Blocker::request_failed(e)))
     }
 
     pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
@@ -109,11 +110,11 @@ impl Sweep {
     }
 }
 
-fn announce(ctx: &mut ReconcileContext<'_>, force: Force, pods: usize) {
+fn announce(ctx: &mut ReconcileContext<'_>, force: ForceReason, pods: usize) {
     let why = match force {
-        Force::Label => "the machine's label asks for it",
-        Force::Timeout => "the drain timeout has passed",
-        Force::NodeIsDead => "the Node has been dead for over 5 minutes",
+        ForceReason::Label => "the machine's label asks for it",
+        ForceReason::Timeout => "the drain timeout has passed",
+        ForceReason::NodeIsDead => "the Node has been dead for over 5 minutes",
     };
     if pods > 0 {
         let message = format!("Deleting {pods} pod(s) regardless of disruption budgets: {why}");

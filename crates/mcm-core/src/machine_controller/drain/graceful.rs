@@ -7,12 +7,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::claims::{Claims, Move, MoveState};
-use super::record::Residents;
-use super::wait_reasons::Obstacles;
-use super::{Occasion, Progress, Stall, budget, pods};
+use super::claims::{Claims, MoveState, VolumeMove};
+use super::record::DrainRecord;
+use super::wait_reasons::WaitReasons;
+use super::{Blocker, DrainSpec, Progress, budget, pods};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
@@ -25,149 +25,150 @@ const EVICTION_INTERVAL: SignedDuration = seconds(20);
 const TERMINATION_MARGIN: SignedDuration = seconds(30);
 
 #[derive(Default)]
-pub(super) struct Graceful {
+pub(super) struct GracefulDrain {
     /// By UID. Until there is one, the Node's pods are listed and not watched.
-    evictees: BTreeMap<String, Evictee>,
+    tracked: BTreeMap<String, TrackedPod>,
     /// Known from the first list after the fence.
-    residents: Option<Residents>,
+    record: Option<DrainRecord>,
     pub(super) claims: Claims,
     detach_timed_out: Option<Timestamp>,
 }
 
-struct Evictee {
+struct TrackedPod {
     pod: Arc<Pod>,
-    state: State,
+    state: EvictionState,
     /// Refusals by a budget that waiting could have satisfied.
     refusals: u32,
     /// When the first eviction was answered.
     first_answer: Option<Timestamp>,
     gone: bool,
     /// Set when a pod with claims is first seen to be leaving.
-    volumes: Option<Move>,
+    volumes: Option<VolumeMove>,
     volumes_done: bool,
 }
 
-enum State {
-    Untouched,
+enum EvictionState {
+    NotAsked,
     Refused { at: Timestamp, counted: bool },
     Errored { at: Timestamp, error: ApiError },
-    Leaving { since: Timestamp },
+    Terminating { since: Timestamp },
 }
 
-impl Graceful {
-    pub(super) fn advance(
+impl GracefulDrain {
+    pub(super) fn run(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        occasion: &Occasion<'_>,
+        spec: &DrainSpec<'_>,
         first_try: &mut Option<Timestamp>,
     ) -> Progress {
-        let mut obstacles = Obstacles::default();
-        let scope = Scope::PodsOn(occasion.node.to_owned());
-        if !self.evictees.is_empty() {
+        let mut reasons = WaitReasons::default();
+        let scope = Scope::PodsOn(spec.node.to_owned());
+        if !self.tracked.is_empty() {
             ctx.plan.watch(scope.clone());
         }
-        if self.residents.is_none() {
-            match pods::list(ctx, occasion.node) {
+        if self.record.is_none() {
+            match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
-                    self.residents = Some(Residents::find(ctx.node, occasion.fence, listed));
+                    self.record = Some(DrainRecord::find(ctx.node, spec.purpose, listed));
                 }
                 Ok(None) => return Progress::Working,
-                Err(stall) => return Progress::Stalled(stall),
+                Err(blocker) => return Progress::Blocked(blocker),
             }
         }
-        if !self.evictees.is_empty() {
+        if !self.tracked.is_empty() {
             if let Some(watched) = ctx.view.store.watched(&scope) {
                 let watched = Vec::from_iter(watched.all());
-                self.observe(ctx, occasion.fence, &watched, &mut obstacles);
+                self.observe(ctx, spec.purpose, &watched, &mut reasons);
             }
-            self.evict(ctx, &mut obstacles);
+            self.evict(ctx, &mut reasons);
             // A pod whose claims cannot be read has not been asked to leave.
             if ctx.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
-                || self.evictees.values().any(|it| !matches!(it.state, State::Untouched))
+                || self.tracked.values().any(|it| !matches!(it.state, EvictionState::NotAsked))
             {
                 first_try.get_or_insert(stamp(ctx.now).0);
             }
         }
         if self.detach_timed_out.is_some_and(|at| !ctx.has_lasted(at, SHORT)) {
-            obstacles.failure =
-                Some(Stall::failed("timeout while waiting for PVs to detach from node"));
-        } else if self.evictees.values().all(|evictee| evictee.gone && evictee.volumes_done) {
+            reasons.failure =
+                Some(Blocker::failed("timeout while waiting for PVs to detach from node"));
+        } else if self.tracked.values().all(|entry| entry.gone && entry.volumes_done) {
             // Only a list made now shows a pod that was bound just before the fence.
-            match pods::list(ctx, occasion.node) {
+            match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
                     let listed = Vec::from_iter(listed);
-                    let (left, stored) = self.left(ctx, occasion.fence, &listed, &mut obstacles);
+                    let (left, stored) =
+                        self.remaining_pods(ctx, spec.purpose, &listed, &mut reasons);
                     if left.is_empty() && stored.is_continue() {
                         return Progress::Done { forced: false };
-                    } else if !left.is_empty() && self.evictees.is_empty() {
+                    } else if !left.is_empty() && self.tracked.is_empty() {
                         self.track(&left, &listed, ctx.now);
-                        return self.advance(ctx, occasion, first_try);
+                        return self.run(ctx, spec, first_try);
                     }
                     ctx.plan.requeue_at(after(ctx.now, SHORT));
                 }
                 Ok(None) => {}
-                Err(stall) => return Progress::Stalled(stall),
+                Err(blocker) => return Progress::Blocked(blocker),
             }
         }
-        obstacles.tell(ctx, first_try.unwrap_or(ctx.now))
+        reasons.report(ctx, first_try.unwrap_or(ctx.now))
     }
 
     /// For when the fence is found open: whatever has come meanwhile is to be evicted.
-    pub(super) fn forget_residents(&mut self) {
-        self.residents = None;
+    pub(super) fn forget_record(&mut self) {
+        self.record = None;
     }
 
     fn observe(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        fence: Fence,
+        purpose: DrainPurpose,
         watched: &[&Object],
-        obstacles: &mut Obstacles,
+        reasons: &mut WaitReasons,
     ) {
         // One latecomer may have raced with the fence. If its successor comes too, they ignore it.
-        if let Some(residents) = &mut self.residents {
+        if let Some(record) = &mut self.record {
             let owner = |pod: &Pod| pod.controller().map(|owner| owner.uid.clone());
-            let has_left = |it: &&Evictee| matches!(it.state, State::Leaving { .. });
-            let late = self.evictees.values().filter(|it| !residents.includes(&it.pod));
+            let has_left = |it: &&TrackedPod| matches!(it.state, EvictionState::Terminating { .. });
+            let late = self.tracked.values().filter(|it| !record.includes(&it.pod));
             let owners: Vec<_> = late.filter(has_left).filter_map(|it| owner(&it.pod)).collect();
             for pod in pods::workload(watched.iter().copied()) {
-                if !self.evictees.contains_key(pod.id())
+                if !self.tracked.contains_key(pod.id())
                     && owner(pod).is_some_and(|owner| owners.contains(&owner))
                 {
-                    residents.spare_successors(pod);
+                    record.ignore_successors(pod);
                 }
             }
         }
-        let (left, _) = self.left(ctx, fence, watched, obstacles);
+        let (left, _) = self.remaining_pods(ctx, purpose, watched, reasons);
         self.track(&left, watched, ctx.now);
     }
 
     /// The pods that have yet to go, and whether the Node's record lets others see it that way.
-    fn left<'a>(
+    fn remaining_pods<'a>(
         &self,
         ctx: &mut ReconcileContext<'_>,
-        fence: Fence,
+        purpose: DrainPurpose,
         all: &[&'a Object],
-        obstacles: &mut Obstacles,
+        reasons: &mut WaitReasons,
     ) -> (Vec<&'a Arc<Pod>>, Flow) {
         let mut left = pods::to_remove(ctx.node, all.iter().copied());
-        let Some(residents) = &self.residents else { return (left, CONTINUE) };
-        let stored = residents.store(ctx, fence, &left).unwrap_or_else(|stall| {
-            obstacles.failure.get_or_insert(stall);
+        let Some(record) = &self.record else { return (left, CONTINUE) };
+        let stored = record.store(ctx, purpose, &left).unwrap_or_else(|blocker| {
+            reasons.failure.get_or_insert(blocker);
             STOP
         });
-        left.retain(|pod| residents.covers(pod, fence));
+        left.retain(|pod| record.must_remove(pod, purpose));
         (left, stored)
     }
 
     fn track(&mut self, present: &[&Arc<Pod>], all: &[&Object], now: Timestamp) {
-        self.evictees.values_mut().for_each(|evictee| evictee.gone = true);
+        self.tracked.values_mut().for_each(|entry| entry.gone = true);
         for pod in present {
-            let evictee = self.evictees.entry(pod.id().to_owned()).or_insert_with(|| {
+            let entry = self.tracked.entry(pod.id().to_owned()).or_insert_with(|| {
                 self.claims.register(pod);
-                Evictee {
+                TrackedPod {
                     pod: Arc::clone(pod),
-                    state: State::Untouched,
+                    state: EvictionState::NotAsked,
                     refusals: 0,
                     first_answer: None,
                     gone: false,
@@ -175,68 +176,68 @@ impl Graceful {
                     volumes_done: pods::claims(pod).next().is_none(),
                 }
             });
-            evictee.gone = false;
-            evictee.pod = Arc::clone(pod);
-            if pod.is_deleting() && !matches!(evictee.state, State::Leaving { .. }) {
-                evictee.state = State::Leaving { since: now };
+            entry.gone = false;
+            entry.pod = Arc::clone(pod);
+            if pod.is_deleting() && !matches!(entry.state, EvictionState::Terminating { .. }) {
+                entry.state = EvictionState::Terminating { since: now };
             }
         }
         for pod in all.iter().filter_map(|object| object.get::<Pod>()) {
-            if !pods::has_ended(pod) && self.evictees.get(pod.id()).is_none_or(|it| it.gone) {
+            if !pods::has_ended(pod) && self.tracked.get(pod.id()).is_none_or(|it| it.gone) {
                 self.claims.keep_attached(pod);
             }
         }
         // A pod that went without our doing leaves nothing to wait for.
-        for evictee in self.evictees.values_mut().filter(|evictee| evictee.gone) {
-            evictee.volumes_done |= !matches!(evictee.state, State::Leaving { .. });
+        for entry in self.tracked.values_mut().filter(|entry| entry.gone) {
+            entry.volumes_done |= !matches!(entry.state, EvictionState::Terminating { .. });
         }
     }
 
-    fn evict(&mut self, ctx: &mut ReconcileContext<'_>, obstacles: &mut Obstacles) {
+    fn evict(&mut self, ctx: &mut ReconcileContext<'_>, reasons: &mut WaitReasons) {
         let mut open: Vec<_> =
-            self.evictees.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
+            self.tracked.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
         open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), pods::full_name(&e.pod)));
 
-        let mut turns = ctx.settings.volume_eviction_concurrency.max(1);
+        let mut slots = ctx.settings.volume_eviction_concurrency.max(1);
         let mut due = Vec::new();
-        for evictee in open {
-            let has_claims = pods::claims(&evictee.pod).next().is_some();
-            let has_turn = match evictee.state {
-                State::Leaving { since } => {
-                    let moving = evictee.follow_volumes(ctx, &mut self.claims, since, obstacles);
+        for entry in open {
+            let has_claims = pods::claims(&entry.pod).next().is_some();
+            let holds_slot = match entry.state {
+                EvictionState::Terminating { since } => {
+                    let moving = entry.follow_volumes(ctx, &mut self.claims, since, reasons);
                     if moving == MoveState::DetachTimedOut {
                         self.detach_timed_out = Some(ctx.now);
                     }
-                    evictee.await_exit(ctx, since, obstacles).is_break() || !evictee.volumes_done
+                    entry.await_exit(ctx, since, reasons).is_break() || !entry.volumes_done
                 }
                 _ => {
                     // An eviction without an answer may have been accepted, as the watch soon shows.
-                    let in_doubt = match &evictee.state {
-                        State::Errored { at, error }
+                    let in_doubt = match &entry.state {
+                        EvictionState::Errored { at, error }
                             if error.cause == Cause::InDoubt && error.detail.is_none() =>
                         {
                             !ctx.has_lasted(*at, SHORT)
                         }
                         _ => false,
                     };
-                    match evictee.next_step(ctx, obstacles) {
+                    match entry.next_step(ctx, reasons) {
                         Some(step) => {
-                            let tried = matches!(evictee.state, State::Errored { .. });
-                            due.push((step, has_claims.then_some(&evictee.pod), tried));
+                            let tried = matches!(entry.state, EvictionState::Errored { .. });
+                            due.push((step, has_claims.then_some(&entry.pod), tried));
                             false
                         }
                         None => in_doubt,
                     }
                 }
             };
-            turns = turns.saturating_sub(usize::from(has_claims && has_turn));
+            slots = slots.saturating_sub(usize::from(has_claims && holds_slot));
         }
         // Pods that keep failing must not take every turn from those that were never asked.
         due.sort_by_key(|(_, _, tried)| *tried);
         for (step, with_claims, _) in due {
             if let Some(pod) = with_claims {
-                let Some(left) = turns.checked_sub(1) else { continue };
-                turns = left;
+                let Some(left) = slots.checked_sub(1) else { continue };
+                slots = left;
                 // The claims may go with the pod, so they are followed first.
                 if self.claims.volumes(ctx, pod).is_none() {
                     continue;
@@ -246,7 +247,7 @@ impl Graceful {
         }
         let kinds = [Kind::PersistentVolumeClaim, Kind::PersistentVolume];
         if let Some(error) = kinds.into_iter().find_map(|kind| ctx.view.failure(Verb::Get, kind)) {
-            obstacles.failure.get_or_insert(Stall::request_failed(error));
+            reasons.failure.get_or_insert(Blocker::request_failed(error));
         }
     }
 
@@ -256,66 +257,72 @@ impl Graceful {
         outcome: &Result<Reply, ApiError>,
         at: Timestamp,
     ) {
-        let Some(evictee) = request.victim().and_then(|uid| self.evictees.get_mut(uid)) else {
+        let Some(entry) = request.victim().and_then(|uid| self.tracked.get_mut(uid)) else {
             return;
         };
-        evictee.first_answer.get_or_insert(at);
-        evictee.state = match outcome {
-            Ok(_) => State::Leaving { since: at },
-            Err(error) if error.cause == Cause::NotFound => State::Leaving { since: at },
+        entry.first_answer.get_or_insert(at);
+        entry.state = match outcome {
+            Ok(_) => EvictionState::Terminating { since: at },
+            Err(error) if error.cause == Cause::NotFound => {
+                EvictionState::Terminating { since: at }
+            }
             // An overloaded API server and some webhooks also answer 429, and use up no attempts.
             Err(error) if error.detail == Some(Detail::DisruptionBudget) => {
-                State::Refused { at, counted: false }
+                EvictionState::Refused { at, counted: false }
             }
-            Err(error) => State::Errored { at, error: error.clone() },
+            Err(error) => EvictionState::Errored { at, error: error.clone() },
         };
     }
 }
 
 /// The budgets that select a pod. `None` until their watch has started.
-fn budgets_of(ctx: &mut ReconcileContext<'_>, pod: &Pod) -> Option<Vec<budget::Budget>> {
+fn budgets_of(ctx: &mut ReconcileContext<'_>, pod: &Pod) -> Option<Vec<budget::MatchingBudget>> {
     let scope = Scope::All(Kind::PodDisruptionBudget);
     let budgets = ctx.view.store.watched(&scope).map(|all| budget::selecting(all, pod));
     ctx.plan.watch(scope);
     budgets
 }
 
-impl Evictee {
+impl TrackedPod {
     /// The eviction, or the deletion that ends the attempts, if one is due.
     fn next_step(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        obstacles: &mut Obstacles,
+        reasons: &mut WaitReasons,
     ) -> Option<Step> {
         let pod = self.pod.as_ref();
         let asked = self.first_answer.unwrap_or(ctx.now);
         let mut exhausted = self.refusals >= ctx.limits.evictions;
         let due = match &mut self.state {
-            State::Untouched => true,
-            State::Leaving { .. } => false,
-            State::Errored { at, error } if error.detail == Some(Detail::SeveralBudgets) => {
+            EvictionState::NotAsked => true,
+            EvictionState::Terminating { .. } => false,
+            EvictionState::Errored { at, error }
+                if error.detail == Some(Detail::SeveralBudgets) =>
+            {
                 let budgets = budgets_of(ctx, pod);
                 if budgets.is_some() || ctx.has_lasted(asked, SHORT) {
-                    obstacles.selected_twice(pod, &budgets.unwrap_or_default());
+                    reasons.selected_twice(pod, &budgets.unwrap_or_default());
                 }
                 ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
-            State::Errored { at, error } if error.detail == Some(Detail::NamespaceTerminating) => {
+            EvictionState::Errored { at, error }
+                if error.detail == Some(Detail::NamespaceTerminating) =>
+            {
                 let name = pods::full_name(pod);
-                obstacles.passing.get_or_insert(format!(
+                reasons.temporary.get_or_insert(format!(
                     "The drain waits for pod {name} to go with its namespace, which is being deleted"
                 ));
                 ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
-            State::Errored { at, error } => {
+            EvictionState::Errored { at, error } => {
                 if error.cause != Cause::Conflict {
-                    obstacles.failure.get_or_insert(Stall::request_failed(error));
+                    reasons.failure.get_or_insert(Blocker::request_failed(error));
                 }
                 // A pod with claims lets the others have their turn in between.
                 let has_claims = pods::claims(pod).next().is_some();
                 ctx.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
             }
-            State::Refused { at, counted } => {
+            EvictionState::Refused { at, counted } => {
                 exhausted = false;
                 if let Some(budgets) = budgets_of(ctx, pod) {
                     let budget = budgets.first();
@@ -324,9 +331,9 @@ impl Evictee {
                         self.refusals += 1;
                     }
                     exhausted = !misconfigured && self.refusals >= ctx.limits.evictions;
-                    obstacles.refused(pod, budget);
+                    reasons.refused(pod, budget);
                 } else if ctx.has_lasted(asked, SHORT) {
-                    obstacles.refused(pod, None);
+                    reasons.refused(pod, None);
                 }
                 ctx.has_lasted(*at, EVICTION_INTERVAL)
             }
@@ -346,7 +353,7 @@ impl Evictee {
         &self,
         ctx: &mut ReconcileContext<'_>,
         since: Timestamp,
-        obstacles: &mut Obstacles,
+        reasons: &mut WaitReasons,
     ) -> Flow {
         if self.gone {
             return CONTINUE;
@@ -358,9 +365,9 @@ impl Evictee {
         // one that is gone. So nobody needs to act.
         if is_late && ctx.node.is_some() && ctx.drain_times().dead_since().is_none() {
             let cause = format!("pod {name} is still there after its grace period");
-            obstacles.failure.get_or_insert(Stall::failed(&cause));
+            reasons.failure.get_or_insert(Blocker::failed(&cause));
         } else {
-            obstacles.awaited.push(format!("pod {name} to end"));
+            reasons.awaited.push(format!("pod {name} to end"));
         }
         stop_if(!is_late)
     }
@@ -370,28 +377,28 @@ impl Evictee {
         ctx: &mut ReconcileContext<'_>,
         claims: &mut Claims,
         since: Timestamp,
-        obstacles: &mut Obstacles,
+        reasons: &mut WaitReasons,
     ) -> MoveState {
         if self.volumes_done {
-            return MoveState::Over;
+            return MoveState::Done;
         }
         if self.volumes.is_none() {
             let allowed =
                 pods::grace_period(&self.pod).saturating_add(ctx.settings.volume_detach_timeout);
             self.volumes =
-                claims.volumes(ctx, &self.pod).map(|v| Move::new(v, after(since, allowed)));
+                claims.volumes(ctx, &self.pod).map(|v| VolumeMove::new(v, after(since, allowed)));
         }
         let state =
             self.volumes.as_mut().map_or(MoveState::Detaching, |moving| moving.follow(ctx, claims));
         let name = pods::full_name(&self.pod);
         match state {
             MoveState::Detaching => {
-                obstacles.awaited.push(format!("the volumes of {name} to detach"))
+                reasons.awaited.push(format!("the volumes of {name} to detach"))
             }
             MoveState::Reattaching => {
-                obstacles.awaited.push(format!("the volumes of {name} to attach elsewhere"));
+                reasons.awaited.push(format!("the volumes of {name} to attach elsewhere"));
             }
-            MoveState::DetachTimedOut | MoveState::Over => self.volumes_done = true,
+            MoveState::DetachTimedOut | MoveState::Done => self.volumes_done = true,
         }
         state
     }

@@ -16,23 +16,23 @@ use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_api::keys::label;
 
-pub(crate) use self::blocker::Stall;
+pub(crate) use self::blocker::Blocker;
 pub(crate) use self::force::force_times;
-use self::force::{Force, Sweep};
-use self::graceful::Graceful;
+use self::force::{ForceReason, ForcedDrain};
+use self::graceful::GracefulDrain;
 pub(crate) use self::pods::workload;
-pub(crate) use self::record::{forget_past_drain, remaining};
+pub(crate) use self::record::{remaining, remove_outdated_record};
 use super::context::ReconcileContext;
-use super::drain_purpose::Fence;
+use super::drain_purpose::DrainPurpose;
 use super::drain_times::FirstTry;
 use super::metrics;
-use super::retry::Answer;
+use super::retry::DriverAnswer;
 use crate::object::Meta;
 use crate::plan::{ApiError, CONTINUE, Cause, Reply, Request, STOP};
 
-pub(super) struct Occasion<'a> {
+pub(super) struct DrainSpec<'a> {
     pub(super) node: &'a str,
-    pub(super) fence: Fence,
+    pub(super) purpose: DrainPurpose,
     pub(super) forced_by_label: bool,
 }
 
@@ -46,13 +46,13 @@ pub(super) enum DrainUse {
 pub(super) enum Progress {
     /// Nothing worth telling.
     Working,
-    Stalled(Stall),
+    Blocked(Blocker),
     /// The pods were seen to be gone or, if forced, were deleted.
     Done {
         forced: bool,
     },
     /// Even force did not work. It is tried again if the caller keeps asking.
-    ForceFailed(Stall),
+    ForceFailed(Blocker),
 }
 
 /// Whether the machine asks for force in a drain other than that of its deletion.
@@ -73,29 +73,25 @@ pub(super) struct Drain {
     first_try: Option<Timestamp>,
     reported: bool,
     is_done: bool,
-    graceful: Graceful,
-    sweep: Sweep,
+    graceful: GracefulDrain,
+    forced: ForcedDrain,
 }
 
 impl Drain {
-    pub(super) fn advance(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        occasion: &Occasion<'_>,
-    ) -> Progress {
-        if self.purpose != occasion.fence.purpose() {
-            *self = Self { purpose: occasion.fence.purpose(), ..Self::default() };
+    pub(super) fn run(&mut self, ctx: &mut ReconcileContext<'_>, spec: &DrainSpec<'_>) -> Progress {
+        if self.purpose != spec.purpose.name() {
+            *self = Self { purpose: spec.purpose.name(), ..Self::default() };
         }
         let started = *self.started.get_or_insert(ctx.now);
-        self.first_try = self.first_try.or_else(|| ctx.drain_times().first_try(occasion.fence));
-        let progress = match force::judge(ctx, occasion, self.first_try) {
-            Some(force) => self.force(ctx, occasion, force),
-            None => self.evict(ctx, occasion, started),
+        self.first_try = self.first_try.or_else(|| ctx.drain_times().first_try(spec.purpose));
+        let progress = match force::reason(ctx, spec, self.first_try) {
+            Some(force) => self.force(ctx, spec, force),
+            None => self.evict(ctx, spec, started),
         };
         // A drain that gets on writes no status, and a restart then merely starts its timeout anew.
         ctx.first_try = match (&progress, self.first_try) {
-            (Progress::Stalled(_) | Progress::ForceFailed(_), Some(at)) => {
-                FirstTry::Store(occasion.fence, at)
+            (Progress::Blocked(_) | Progress::ForceFailed(_), Some(at)) => {
+                FirstTry::Store(spec.purpose, at)
             }
             (Progress::Done { forced: false }, _) => FirstTry::Forget,
             _ => FirstTry::AsStored,
@@ -116,34 +112,37 @@ impl Drain {
     fn evict(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        occasion: &Occasion<'_>,
+        spec: &DrainSpec<'_>,
         started: Timestamp,
     ) -> Progress {
         // A Node that has come back to life may get other pods before the drain is forced again.
-        self.sweep = Sweep::default();
+        self.forced = ForcedDrain::default();
         let urgent = ctx.has_lasted(started, ctx.limits.drain);
-        let fenced = cordon::raise(ctx, occasion.fence, urgent);
-        if let Ok(CONTINUE) = fenced {
-            return self.graceful.advance(ctx, occasion, &mut self.first_try);
+        let closed = cordon::close_node(ctx, spec.purpose, urgent);
+        if let Ok(CONTINUE) = closed {
+            return self.graceful.run(ctx, spec, &mut self.first_try);
         }
-        self.graceful.forget_residents();
-        fenced.map_or_else(Progress::Stalled, |_| Progress::Working)
+        self.graceful.forget_record();
+        closed.map_or_else(Progress::Blocked, |_| Progress::Working)
     }
 
     fn force(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        occasion: &Occasion<'_>,
-        force: Force,
+        spec: &DrainSpec<'_>,
+        force: ForceReason,
     ) -> Progress {
         // Budgets are about to be bypassed on the word of a cache.
-        if force == Force::NodeIsDead && !self.sweep.has_begun() && ctx.refresh_node().is_break() {
-            return Stall::of_node_read(ctx).map_or(Progress::Working, Progress::Stalled);
+        if force == ForceReason::NodeIsDead
+            && !self.forced.has_begun()
+            && ctx.refresh_node().is_break()
+        {
+            return Blocker::of_node_read(ctx).map_or(Progress::Working, Progress::Blocked);
         }
-        match cordon::raise(ctx, occasion.fence, true) {
-            Ok(CONTINUE) => self.sweep.advance(ctx, occasion, force),
+        match cordon::close_node(ctx, spec.purpose, true) {
+            Ok(CONTINUE) => self.forced.run(ctx, spec, force),
             Ok(STOP) => Progress::Working,
-            Err(stall) => Progress::ForceFailed(stall),
+            Err(blocker) => Progress::ForceFailed(blocker),
         }
     }
 
@@ -153,7 +152,7 @@ impl Drain {
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
     ) {
-        self.sweep.completed(request, outcome);
+        self.forced.completed(request, outcome);
         self.graceful.completed(request, outcome, now);
     }
 
@@ -165,7 +164,7 @@ impl Drain {
         self.has_begun() && !self.is_done
     }
 
-    pub(super) fn absorb(&mut self, answer: Answer) {
-        self.graceful.claims.absorb(answer);
+    pub(super) fn handle_answer(&mut self, answer: DriverAnswer) {
+        self.graceful.claims.handle_answer(answer);
     }
 }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation;
 
-use super::Stall;
+use super::Blocker;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
@@ -69,10 +69,10 @@ pub(super) fn tolerates(pod: &Pod, taint: &str) -> bool {
 pub(super) fn list<'a>(
     ctx: &mut ReconcileContext<'a>,
     node: &str,
-) -> Result<Option<&'a [Object]>, Stall> {
+) -> Result<Option<&'a [Object]>, Blocker> {
     let listed = ctx.view.live_list(Scope::PodsOn(node.to_owned()), &mut ctx.plan);
     match (listed, ctx.view.failure(Verb::List, Kind::Pod)) {
-        (None, Some(error)) => Err(Stall::request_failed(error)),
+        (None, Some(error)) => Err(Blocker::request_failed(error)),
         _ => Ok(listed),
     }
 }

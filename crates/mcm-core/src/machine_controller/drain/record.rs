@@ -10,16 +10,16 @@ use mcm_api::keys::annotation::DRAIN_RESIDENTS;
 use serde::{Deserialize, Serialize};
 
 use super::blocker::patch_node;
-use super::{Stall, pods};
+use super::{Blocker, pods};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Meta, Object};
 use crate::plan::{CONTINUE, Flow};
 
 /// Stored on the Node, and only if some pod gets through the fence.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Residents {
+pub(super) struct DrainRecord {
     /// The drain that this record belongs to.
     drain: String,
     /// The UIDs of the pods that were found behind the fence. Each is removed, whatever it tolerates.
@@ -33,33 +33,33 @@ pub(crate) fn remaining<'a>(
     node: Option<&Node>,
     objects: impl IntoIterator<Item = &'a Object>,
 ) -> Vec<&'a Arc<Pod>> {
-    let fence = Fence::Terminate { was_failed: false };
-    let residents = node.and_then(|node| Residents::stored(node, fence));
+    let purpose = DrainPurpose::Deletion { was_failed: false };
+    let record = node.and_then(|node| DrainRecord::stored(node, purpose));
     let mut pods = pods::to_remove(node, objects);
-    pods.retain(|pod| residents.as_ref().is_none_or(|residents| residents.covers(pod, fence)));
+    pods.retain(|pod| record.as_ref().is_none_or(|record| record.must_remove(pod, purpose)));
     pods
 }
 
 /// Removes the record of a drain that is over.
-pub(crate) fn forget_past_drain(node: &mut Node) {
-    if Fence::ALL.into_iter().all(|fence| Residents::stored(node, fence).is_none()) {
+pub(crate) fn remove_outdated_record(node: &mut Node) {
+    if DrainPurpose::ALL.into_iter().all(|purpose| DrainRecord::stored(node, purpose).is_none()) {
         node.remove_annotation(DRAIN_RESIDENTS);
     }
 }
 
-impl Residents {
+impl DrainRecord {
     /// The stored record of this drain, or else one of the pods that a live list has just shown.
-    pub(super) fn find(node: Option<&Node>, fence: Fence, listed: &[Object]) -> Self {
-        node.and_then(|node| Self::stored(node, fence)).unwrap_or_else(|| Self {
-            drain: node.map(|node| drain_id(node, fence)).unwrap_or_default(),
+    pub(super) fn find(node: Option<&Node>, purpose: DrainPurpose, listed: &[Object]) -> Self {
+        node.and_then(|node| Self::stored(node, purpose)).unwrap_or_else(|| Self {
+            drain: node.map(|node| drain_id(node, purpose)).unwrap_or_default(),
             pods: pods::workload(listed).iter().map(|pod| pod.id().to_owned()).collect(),
             returning_owners: BTreeSet::new(),
         })
     }
 
-    fn stored(node: &Node, fence: Fence) -> Option<Self> {
+    fn stored(node: &Node, purpose: DrainPurpose) -> Option<Self> {
         let stored: Self = serde_json::from_str(node.annotation(DRAIN_RESIDENTS)?).ok()?;
-        (stored.drain == drain_id(node, fence)).then_some(stored)
+        (stored.drain == drain_id(node, purpose)).then_some(stored)
     }
 
     pub(super) fn includes(&self, pod: &Pod) -> bool {
@@ -67,31 +67,31 @@ impl Residents {
     }
 
     /// Whether the drain removes the pod. A latecomer that slipped past the fence is removed too.
-    pub(super) fn covers(&self, pod: &Pod, fence: Fence) -> bool {
+    pub(super) fn must_remove(&self, pod: &Pod, purpose: DrainPurpose) -> bool {
         let returns = pod.controller().is_some_and(|it| self.returning_owners.contains(&it.uid));
-        self.includes(pod) || !(returns || pods::tolerates(pod, fence.taint()))
+        self.includes(pod) || !(returns || pods::tolerates(pod, purpose.taint()))
     }
 
     /// Leaves the later pods of this pod's controller alone.
-    pub(super) fn spare_successors(&mut self, pod: &Pod) {
+    pub(super) fn ignore_successors(&mut self, pod: &Pod) {
         self.returning_owners.extend(pod.controller().map(|owner| owner.uid.clone()));
     }
 
     /// Makes sure that the pod is removed, and none that replaces it.
-    pub(super) fn remove_for_the_last_time(&mut self, pod: &Pod) {
+    pub(super) fn add_and_ignore_successors(&mut self, pod: &Pod) {
         self.pods.insert(pod.id().to_owned());
-        self.spare_successors(pod);
+        self.ignore_successors(pod);
     }
 
     /// True once the Node has the record, or needs none for these pods.
     pub(super) fn store(
         &self,
         ctx: &mut ReconcileContext<'_>,
-        fence: Fence,
+        purpose: DrainPurpose,
         present: &[&Arc<Pod>],
-    ) -> Result<Flow, Stall> {
+    ) -> Result<Flow, Blocker> {
         let is_needed = !self.returning_owners.is_empty()
-            || present.iter().any(|pod| pods::tolerates(pod, fence.taint()));
+            || present.iter().any(|pod| pods::tolerates(pod, purpose.taint()));
         let record = || serde_json::to_string(self).unwrap_or_default();
         if !is_needed {
             return Ok(CONTINUE);
@@ -101,6 +101,6 @@ impl Residents {
 }
 
 /// A deletion may have had to go on without its condition on the Node.
-fn drain_id(node: &Node, fence: Fence) -> String {
-    fence.id_on(node).unwrap_or_else(|| fence.purpose().to_owned())
+fn drain_id(node: &Node, purpose: DrainPurpose) -> String {
+    purpose.id_on(node).unwrap_or_else(|| purpose.name().to_owned())
 }

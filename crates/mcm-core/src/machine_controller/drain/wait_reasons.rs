@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::budget::Budget;
-use super::{Progress, Stall, pods};
+use super::budget::MatchingBudget;
+use super::{Blocker, Progress, pods};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
@@ -14,23 +14,23 @@ const QUIET_PERIOD: SignedDuration = seconds(10);
 const NAMED_PODS: usize = 5;
 
 #[derive(Default)]
-pub(super) struct Obstacles {
-    pub(super) failure: Option<Stall>,
+pub(super) struct WaitReasons {
+    pub(super) failure: Option<Blocker>,
     blocked: Vec<String>,
     /// A refusal that passes by itself.
-    pub(super) passing: Option<String>,
+    pub(super) temporary: Option<String>,
     pub(super) awaited: Vec<String>,
 }
 
-impl Obstacles {
-    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<&Budget>) {
+impl WaitReasons {
+    pub(super) fn refused(&mut self, pod: &Pod, budget: Option<&MatchingBudget>) {
         let name = pods::full_name(pod);
         let Some(budget) = budget else {
             return self.blocked.push(format!("pod {name} by a disruption budget"));
         };
         self.blocked.push(format!("pod {name} by disruption budget {}", budget.name));
         if budget.misconfigured {
-            self.failure.get_or_insert(Stall::failed(&format!(
+            self.failure.get_or_insert(Blocker::failed(&format!(
                 "error while evicting pod {:?}: pod disruption budget {} is misconfigured and \
                  requires zero voluntary evictions",
                 pod.name(),
@@ -40,18 +40,18 @@ impl Obstacles {
     }
 
     /// The API server evicts no pod that several budgets select, until a person changes them.
-    pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[Budget]) {
+    pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[MatchingBudget]) {
         let name = pods::full_name(pod);
         let names: Vec<_> = budgets.iter().map(|budget| budget.name.clone()).collect();
         // The watch of the budgets may lag, or be forbidden.
         let names = if names.len() > 1 { format!(" ({})", listing(&names)) } else { String::new() };
         self.blocked.push(format!("pod {name} by several disruption budgets{names}"));
-        self.failure.get_or_insert(Stall::failed(&format!(
+        self.failure.get_or_insert(Blocker::failed(&format!(
             "pod {name} cannot be evicted while more than one disruption budget selects it{names}"
         )));
     }
 
-    pub(super) fn tell(self, ctx: &mut ReconcileContext<'_>, first_try: Timestamp) -> Progress {
+    pub(super) fn report(self, ctx: &mut ReconcileContext<'_>, first_try: Timestamp) -> Progress {
         let forced_at = stamp(after(first_try, ctx.limits.drain)).0;
         ctx.is_due(forced_at);
         let blocked = (!self.blocked.is_empty()).then(|| {
@@ -63,13 +63,13 @@ impl Obstacles {
         if let Some(blocked) = &blocked {
             ctx.warn("DrainBlocked", blocked);
         }
-        match (self.failure, blocked.or(self.passing)) {
-            (Some(failure), _) => Progress::Stalled(failure),
-            (None, Some(blocked)) => Progress::Stalled(Stall::waiting(blocked)),
+        match (self.failure, blocked.or(self.temporary)) {
+            (Some(failure), _) => Progress::Blocked(failure),
+            (None, Some(blocked)) => Progress::Blocked(Blocker::waiting(blocked)),
             (None, None) if !self.awaited.is_empty() && ctx.has_lasted(first_try, QUIET_PERIOD) => {
                 // The first only, so that a Node with many pods causes few writes.
                 let first = self.awaited.into_iter().next().unwrap_or_default();
-                Progress::Stalled(Stall::waiting(format!("The drain waits for {first}")))
+                Progress::Blocked(Blocker::waiting(format!("The drain waits for {first}")))
             }
             (None, None) => Progress::Working,
         }

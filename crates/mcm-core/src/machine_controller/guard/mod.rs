@@ -43,97 +43,104 @@ impl NeedsApproval for DeletionPermit {
 
 /// Why a VM is to go.
 #[derive(Clone, Copy)]
-pub(super) enum Ground<'a> {
+pub(super) enum DeletionReason<'a> {
     /// Its Machine is being deleted.
-    Deletion(&'a Machine),
+    MachineDeleted(&'a Machine),
     /// It was just made for this Machine, and another VM's Node has its node name.
-    NameTaken(&'a Machine, &'a Vm),
+    NodeNameTaken(&'a Machine, &'a Vm),
     /// No Machine accounts for it. With a namesake in the listing, it is a twin.
     Orphan { id: &'a str, name: &'a str, listing: &'a VmList, is_told_apart: bool },
 }
 
 #[must_use]
-pub(super) enum Verdict {
+pub(super) enum GuardDecision {
     Allowed(Box<DeletionPermit>),
     Refused(Refusal),
     /// The plan asks for evidence. Ask again when the key is woken.
-    Open,
+    AwaitingReads,
 }
 
 /// One attempt to delete a VM. Only evidence from after its start counts.
 #[derive(Default)]
-pub(super) struct Attempt {
+pub(super) struct DeletionAttempt {
     since: Option<PlanNumber>,
 }
 
-impl Attempt {
+impl DeletionAttempt {
     /// Starts the attempt early, so that a write in this plan can serve as its evidence.
     pub(super) fn begin(&mut self, view: View<'_>) -> PlanNumber {
         *self.since.get_or_insert(view.plan_number())
     }
 }
 
-pub(super) fn judge(
+pub(super) fn authorize(
     view: View<'_>,
     settings: &MachineSettings,
     class: &Class<'_>,
-    ground: Ground<'_>,
-    attempt: &mut Attempt,
+    reason: DeletionReason<'_>,
+    attempt: &mut DeletionAttempt,
     plan: &mut Plan,
-) -> Verdict {
-    let case = Case { view, settings, ground };
-    let gathered = case.objection().and_then(|()| case.gather(attempt.begin(view), plan));
-    let verdict = match gathered {
-        Ok(None) => return case.failed_read().map_or(Verdict::Open, Verdict::Refused),
+) -> GuardDecision {
+    let check = DeletionCheck { view, settings, reason };
+    let gathered =
+        check.check_caches().and_then(|()| check.gather_evidence(attempt.begin(view), plan));
+    let decision = match gathered {
+        Ok(None) => {
+            return check
+                .failed_read()
+                .map_or(GuardDecision::AwaitingReads, GuardDecision::Refused);
+        }
         Ok(Some(oldest))
             if view.now.duration_since(oldest).abs() > crate::plan::permit::LIFETIME - MARGIN =>
         {
-            *attempt = Attempt::default();
+            *attempt = DeletionAttempt::default();
             plan.discards_live_reads = true;
             view.fresh_since(Kind::Machine, attempt.begin(view), plan);
-            return Verdict::Open;
+            return GuardDecision::AwaitingReads;
         }
-        Ok(Some(oldest)) => Verdict::Allowed(Box::new(DeletionPermit::new(
+        Ok(Some(oldest)) => GuardDecision::Allowed(Box::new(DeletionPermit::new(
             Approval(()),
-            case.request(class),
+            check.request(class),
             oldest,
         ))),
         // The next orphan can use the same proof, or each kept one would cost a list.
-        Err(refusal) if case.machine().is_none() => return Verdict::Refused(refusal),
-        Err(refusal) => Verdict::Refused(refusal),
+        Err(refusal) if check.machine().is_none() => return GuardDecision::Refused(refusal),
+        Err(refusal) => GuardDecision::Refused(refusal),
     };
-    *attempt = Attempt::default();
-    verdict
+    *attempt = DeletionAttempt::default();
+    decision
 }
 
-/// What [`judge`] would refuse on the word of the caches alone.
-pub(super) fn objection(
+/// What [`authorize`] would refuse on the word of the caches alone.
+pub(super) fn cached_refusal(
     view: View<'_>,
     settings: &MachineSettings,
-    ground: Ground<'_>,
+    reason: DeletionReason<'_>,
 ) -> Option<Refusal> {
-    Case { view, settings, ground }.objection().err()
+    DeletionCheck { view, settings, reason }.check_caches().err()
 }
 
-struct Case<'a> {
+struct DeletionCheck<'a> {
     view: View<'a>,
     settings: &'a MachineSettings,
-    ground: Ground<'a>,
+    reason: DeletionReason<'a>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> DeletionCheck<'a> {
     fn machine(&self) -> Option<&'a Machine> {
-        match self.ground {
-            Ground::Deletion(machine) | Ground::NameTaken(machine, _) => Some(machine),
-            Ground::Orphan { .. } => None,
+        match self.reason {
+            DeletionReason::MachineDeleted(machine) | DeletionReason::NodeNameTaken(machine, _) => {
+                Some(machine)
+            }
+            DeletionReason::Orphan { .. } => None,
         }
     }
 
     fn provider_id(&self) -> &'a str {
-        match self.ground {
-            Ground::Deletion(machine) => &machine.spec.provider_id,
-            Ground::NameTaken(_, vm) => &vm.provider_id,
-            Ground::Orphan { id, .. } => id,
+        match self.reason {
+            DeletionReason::MachineDeleted(machine) => &machine.spec.provider_id,
+            DeletionReason::NodeNameTaken(_, vm) => &vm.provider_id,
+            DeletionReason::Orphan { id, .. } => id,
         }
     }
 
@@ -142,23 +149,27 @@ impl<'a> Case<'a> {
     }
 
     fn needs_drain(&self) -> bool {
-        let is_waived = matches!(self.ground, Ground::Deletion(m) if self.ctx(m).is_forced());
+        let is_waived = matches!(self.reason, DeletionReason::MachineDeleted(m) if self.ctx(m).is_force_deleted());
         self.settings.has_target && !is_waived
     }
 
     fn nodes(&self) -> Vec<&'a Node> {
         let store = self.view.store;
-        match self.ground {
+        match self.reason {
             _ if !self.needs_drain() => Vec::new(),
-            Ground::Deletion(machine) => nodes::of_machine(store, machine),
-            Ground::NameTaken(_, vm) => node_identity::nodes_on(store, &vm.provider_id).collect(),
-            Ground::Orphan { id, name, listing, .. } => nodes::of_orphan(store, id, name, listing),
+            DeletionReason::MachineDeleted(machine) => nodes::of_machine(store, machine),
+            DeletionReason::NodeNameTaken(_, vm) => {
+                node_identity::nodes_on(store, &vm.provider_id).collect()
+            }
+            DeletionReason::Orphan { id, name, listing, .. } => {
+                nodes::of_orphan(store, id, name, listing)
+            }
         }
     }
 
-    fn objection(&self) -> Result<(), Refusal> {
+    fn check_caches(&self) -> Result<(), Refusal> {
         let store = self.view.store;
-        self.check_ground()?;
+        self.check_reason()?;
         let other = self
             .machine()
             .and_then(|m| node_identity::other_machine_with_id(store, self.provider_id(), m));
@@ -173,10 +184,10 @@ impl<'a> Case<'a> {
                 return Err(Refusal::NodeInUse { node, machine });
             }
         }
-        if nodes.is_empty() && self.needs_drain() && self.doubts_target() {
+        if nodes.is_empty() && self.needs_drain() && self.suspects_wrong_target() {
             return Err(Refusal::WrongTarget);
         }
-        let Ground::Deletion(machine) = self.ground else { return Ok(()) };
+        let DeletionReason::MachineDeleted(machine) = self.reason else { return Ok(()) };
         // A hook expects a drained Node, so that comes first.
         check_cordons(&nodes)?;
         match self.ctx(machine).hooks(PRE_TERMINATE_HOOK_PREFIX).as_slice() {
@@ -186,13 +197,13 @@ impl<'a> Case<'a> {
     }
 
     /// Whether what the decision rested on is still true.
-    fn check_ground(&self) -> Result<(), Refusal> {
+    fn check_reason(&self) -> Result<(), Refusal> {
         let store = self.view.store;
-        let holds = match self.ground {
-            Ground::Deletion(machine) => {
+        let holds = match self.reason {
+            DeletionReason::MachineDeleted(machine) => {
                 let ctx = self.ctx(machine);
                 if let Some(why) = protection::deletion_veto(&ctx) {
-                    return Err(Refusal::Kept(why));
+                    return Err(Refusal::Retained(why));
                 }
                 if self.provider_id().is_empty()
                     && adoption::by_node(&ctx, Some(&VmList::new())).is_some()
@@ -201,12 +212,12 @@ impl<'a> Case<'a> {
                 }
                 machine.is_deleting()
             }
-            Ground::NameTaken(machine, vm) => {
+            DeletionReason::NodeNameTaken(machine, vm) => {
                 let is_stale = |node: &Arc<Node>| node_identity::is_stale(node, machine, vm, true);
                 machine.spec.provider_id.is_empty()
                     && store.get(&vm.node_name).is_some_and(is_stale)
             }
-            Ground::Orphan { id, name, listing, is_told_apart } => {
+            DeletionReason::Orphan { id, name, listing, is_told_apart } => {
                 let is_orphan = orphan_rules::is_orphan(store, id, name, listing);
                 if is_orphan && !is_told_apart && orphan_rules::twin_of(id, name, listing).is_some()
                 {
@@ -215,22 +226,26 @@ impl<'a> Case<'a> {
                 is_orphan
             }
         };
-        if holds { Ok(()) } else { Err(Refusal::Withdrawn) }
+        if holds { Ok(()) } else { Err(Refusal::NoLongerWanted) }
     }
 
     /// One lost Node is no sign of a wrong cluster, or a lone machine could never be deleted.
-    fn doubts_target(&self) -> bool {
-        match self.ground {
-            Ground::Deletion(machine) => {
+    fn suspects_wrong_target(&self) -> bool {
+        match self.reason {
+            DeletionReason::MachineDeleted(machine) => {
                 nodes::may_have_node(machine) && nodes::all_missing(self.view.store) > 1
             }
-            Ground::NameTaken(..) => false,
-            Ground::Orphan { .. } => nodes::all_missing(self.view.store) > 0,
+            DeletionReason::NodeNameTaken(..) => false,
+            DeletionReason::Orphan { .. } => nodes::all_missing(self.view.store) > 0,
         }
     }
 
-    /// The time of the oldest evidence, once the caches that [`Self::objection`] read are proven.
-    fn gather(&self, since: PlanNumber, plan: &mut Plan) -> Result<Option<Timestamp>, Refusal> {
+    /// The time of the oldest evidence, once the caches that [`Self::check_caches`] read are proven.
+    fn gather_evidence(
+        &self,
+        since: PlanNumber,
+        plan: &mut Plan,
+    ) -> Result<Option<Timestamp>, Refusal> {
         let (view, nodes) = (self.view, self.nodes());
         let Some(mut oldest) = view.fresh_since(Kind::Machine, since, plan) else {
             return Ok(None);
@@ -260,8 +275,8 @@ impl<'a> Case<'a> {
                 complete = false;
                 continue;
             };
-            let pods = match self.ground {
-                Ground::Deletion(_) => drain::remaining(node, listed).len(),
+            let pods = match self.reason {
+                DeletionReason::MachineDeleted(_) => drain::remaining(node, listed).len(),
                 _ => drain::workload(listed).len(),
             };
             if pods > 0 {
@@ -277,11 +292,13 @@ impl<'a> Case<'a> {
 
     /// Pods stay bound to the name of a Node that is gone, and its kubelet goes on running them.
     fn absent_node(&self, found: &[&Node]) -> Option<&'a str> {
-        let name = match self.ground {
+        let name = match self.reason {
             _ if !found.is_empty() || !self.needs_drain() => return None,
-            Ground::Deletion(machine) => machine.node_name().unwrap_or(machine.name()),
-            Ground::NameTaken(..) => return None,
-            Ground::Orphan { name, .. } => Some(name).filter(|name| is_node_name(name))?,
+            DeletionReason::MachineDeleted(machine) => {
+                machine.node_name().unwrap_or(machine.name())
+            }
+            DeletionReason::NodeNameTaken(..) => return None,
+            DeletionReason::Orphan { name, .. } => Some(name).filter(|name| is_node_name(name))?,
         };
         self.view.store.get::<Node>(name).is_none().then_some(name)
     }
@@ -296,7 +313,7 @@ impl<'a> Case<'a> {
 
     fn request(&self, class: &Class<'_>) -> MachineRequest {
         let mut machine = self.machine().cloned().unwrap_or_default();
-        if let Ground::Orphan { name, .. } = self.ground {
+        if let DeletionReason::Orphan { name, .. } = self.reason {
             machine.metadata.name = Some(name.to_owned());
             machine.metadata.namespace = Some(self.view.store.namespace().to_owned());
         }

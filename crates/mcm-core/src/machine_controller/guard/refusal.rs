@@ -7,14 +7,14 @@ use crate::plan::ApiError;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("the reason to delete the VM no longer holds")]
-    Withdrawn,
+    NoLongerWanted,
     #[error(
         "Machine {0} has the same provider ID. Delete that Machine too, or remove its \
          spec.providerID"
     )]
     SharedId(String),
     #[error("{0}")]
-    Kept(String),
+    Retained(String),
     #[error("the annotation {0} holds it")]
     Hook(String),
     #[error("the Machine has a Node and no provider ID, and a name can stand for several VMs")]

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::Phase;
 use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
-use super::replacement::Cause;
+use super::replacement::ReplacementCause;
 use super::vm_existence::VmExistence;
 use super::{HealthContext, group};
 use crate::domain::disruption::take_out_of_service;
@@ -17,7 +17,7 @@ use crate::object::time::{after, minutes, seconds};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, STOP, together};
 
 /// A command that deletes many Nodes sends one request after the other.
-const SETTLING_TIME: SignedDuration = seconds(2);
+const BATCH_DELAY: SignedDuration = seconds(2);
 /// The values of the annotation [`DELETED_NODE`].
 const WAITING: &str = "waiting";
 const HELD: &str = "held";
@@ -29,12 +29,12 @@ pub(crate) const HELD_TEXT: &str = "Its Node was deleted together with many othe
 pub(crate) struct DeletedNode {
     /// The watch saw the Node go. One that is merely found absent may never have been deleted by
     /// anyone, and is left to the health timeout.
-    pub(crate) seen_to_vanish: bool,
+    pub(crate) deletion_seen: bool,
     noticed: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Response {
+pub(crate) enum NodeDeletion {
     /// The Node is not deleted, or the machine outlives it.
     None,
     Waiting,
@@ -47,54 +47,54 @@ pub(crate) fn is_held(ctx: &ReconcileContext<'_>) -> Option<bool> {
 }
 
 impl DeletedNode {
-    pub(crate) fn follow(
+    pub(crate) fn reconcile(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        watch: &mut HealthContext<'_>,
-    ) -> Response {
+        health: &mut HealthContext<'_>,
+    ) -> NodeDeletion {
         let Some(name) = self.deleted_name(ctx) else {
             *self = Self::default();
             if is_held(ctx).is_some() {
                 _ = ctx.edit(|machine| machine.remove_annotation(DELETED_NODE));
             }
-            return Response::None;
+            return NodeDeletion::None;
         };
         let noticed = *self.noticed.get_or_insert_with(|| {
-            watch.inquiry.get_or_insert_default().hurry(ctx.now);
+            health.vm_check.get_or_insert_default().expedite(ctx.now);
             ctx.now
         });
         let reads = if *ctx.phase() == Phase::Failed {
             CONTINUE
-        } else if watch.outage.could_engage() && !ctx.has_lasted(noticed, SETTLING_TIME) {
+        } else if health.outage.could_engage() && !ctx.has_lasted(noticed, BATCH_DELAY) {
             // The other machine may be gone by then, and this one would pass for the only one.
             if is_held(ctx).is_none() && !is_the_only_one(ctx) {
                 _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
             }
-            return Response::Waiting;
-        } else if may_go(ctx, watch).is_continue() {
+            return NodeDeletion::Waiting;
+        } else if check_limits(ctx, health).is_continue() {
             super::refresh_limit_inputs(ctx)
         } else if is_being_created(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
             // The driver's answers about this machine belong to its creation.
-            return Response::Waiting;
+            return NodeDeletion::Waiting;
         } else {
             // A Node that still reports contradicts a driver that finds no VM at all.
             let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
-            let inquiry = watch.inquiry.get_or_insert_default();
-            if inquiry.check(ctx, needs_more_proof) != VmExistence::Gone {
-                return Response::Waiting;
+            let vm_check = health.vm_check.get_or_insert_default();
+            if vm_check.check(ctx, needs_more_proof) != VmExistence::Gone {
+                return NodeDeletion::Waiting;
             }
             CONTINUE
         };
         if reads.is_continue()
             && together([protection::refresh_policy(ctx), ctx.refresh_node()]).is_continue()
         {
-            watch.replacements.note_deleted_node(ctx);
+            health.replacements.note_deleted_node(ctx);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
             let event = Event::normal(ctx.machine, "NodeDeleted", message);
             let deletion = take_out_of_service(ctx.machine, DisruptionReason::NodeDeleted);
             ctx.plan.push([deletion.then(event)]);
         }
-        Response::Deleting
+        NodeDeletion::Deleting
     }
 
     fn deleted_name<'a>(&self, ctx: &ReconcileContext<'a>) -> Option<&'a str> {
@@ -104,7 +104,7 @@ impl DeletedNode {
                     && node.annotation(NOT_MANAGED).is_none()
                     && node_identity::has_one_machine(ctx.view.store, node)
             }
-            None => self.seen_to_vanish || is_held(ctx).is_some(),
+            None => self.deletion_seen || is_held(ctx).is_some(),
         };
         ctx.node_name().filter(|_| is_deleted && !protection::outlives_its_node(ctx))
     }
@@ -112,17 +112,19 @@ impl DeletedNode {
 
 /// If the machine may not go yet, that is stored: the count of deleted Nodes falls as their
 /// machines go, and neither that nor a restart may set the rest free.
-fn may_go(ctx: &mut ReconcileContext<'_>, watch: &mut HealthContext<'_>) -> Flow {
-    if is_held(ctx) == Some(true) || watch.outage.sees_mass_deletion(ctx.machine) {
-        watch.replacements.give_up_turn(ctx.machine);
+fn check_limits(ctx: &mut ReconcileContext<'_>, health: &mut HealthContext<'_>) -> Flow {
+    if is_held(ctx) == Some(true) || health.outage.sees_mass_deletion(ctx.machine) {
+        health.replacements.release_slot(ctx.machine);
         ctx.warn("OutageSuspected", HELD_TEXT);
         _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));
         return STOP;
     }
-    if is_the_only_one(ctx) && !watch.replacements.follows_deleted_node(ctx) {
+    if is_the_only_one(ctx) && !health.replacements.follows_deleted_node(ctx) {
         return CONTINUE;
     }
-    let Err(why) = watch.replacements.take_turn(ctx, Cause::DeletedNode) else { return CONTINUE };
+    let Err(why) = health.replacements.acquire_slot(ctx, ReplacementCause::DeletedNode) else {
+        return CONTINUE;
+    };
     ctx.warn("ReplacementWaiting", format!("Its Node was deleted, but the machine is kept: {why}"));
     _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
     ctx.plan.requeue_at(after(ctx.now, minutes(1)));

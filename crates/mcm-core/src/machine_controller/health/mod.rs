@@ -11,12 +11,12 @@ use jiff::SignedDuration;
 use mcm_api::keys::annotation;
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
-use self::outage::Outage;
+use self::outage::OutageBrake;
 use self::replacement::Replacements;
 use self::vm_existence::VmExistenceCheck;
 use super::context::ReconcileContext;
 use super::operation::Operation;
-use super::token::Token;
+use super::token::BootstrapToken;
 use super::{in_place, metrics};
 use crate::domain::hold::HoldReason;
 use crate::domain::{description, hold};
@@ -26,20 +26,20 @@ use crate::plan::{CONTINUE, Flow, Verb, together};
 
 /// What judging a machine's health needs beyond the machine itself.
 pub(crate) struct HealthContext<'a> {
-    pub(super) outage: &'a Outage,
+    pub(super) outage: &'a OutageBrake,
     pub(super) replacements: &'a mut Replacements,
-    pub(super) inquiry: &'a mut Option<Box<VmExistenceCheck>>,
+    pub(super) vm_check: &'a mut Option<Box<VmExistenceCheck>>,
 }
 
 /// `node_is_deleted` suspends the health timeout, since that deletion decides when the machine goes.
 pub(super) fn check(
     ctx: &mut ReconcileContext<'_>,
-    token: &Token,
-    mut watch: HealthContext<'_>,
+    token: &BootstrapToken,
+    mut health: HealthContext<'_>,
     node_is_deleted: bool,
 ) {
-    let inquiry = watch.inquiry.take_if(|_| !node_is_deleted);
-    let braked = watch.outage.brakes(ctx.machine);
+    let vm_check = health.vm_check.take_if(|_| !node_is_deleted);
+    let braked = health.outage.applies_to(ctx.machine);
     let healthy = ctx.is_healthy();
     let never_joined = ctx.operation().type_ == OperationType::Create
         && ctx.operation().state != OperationState::Successful;
@@ -59,8 +59,8 @@ pub(super) fn check(
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(ctx),
         Phase::Unknown if !healthy && node_is_deleted => {}
         Phase::InPlaceUpdateFailed if node_is_deleted => {}
-        Phase::Unknown if !healthy => slot = timeout::fail_when_due(ctx, &mut watch, inquiry),
-        Phase::InPlaceUpdateFailed => slot = timeout::fail_when_due(ctx, &mut watch, inquiry),
+        Phase::Unknown if !healthy => slot = timeout::fail_when_due(ctx, &mut health, vm_check),
+        Phase::InPlaceUpdateFailed => slot = timeout::fail_when_due(ctx, &mut health, vm_check),
         Phase::Unknown
         | Phase::Failed
         | Phase::Available
@@ -70,12 +70,12 @@ pub(super) fn check(
             if healthy =>
         {
             let text = format!("Machine {} successfully re-joined the cluster", ctx.machine.name());
-            ctx.enter(Phase::Running, &health_check(OperationState::Successful, text));
+            ctx.set_phase(Phase::Running, &health_check(OperationState::Successful, text));
         }
         _ => {}
     }
     if slot.is_none() {
-        watch.replacements.give_up_turn(ctx.machine);
+        health.replacements.release_slot(ctx.machine);
     }
     // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
     let machine = ctx.machine;
@@ -98,9 +98,9 @@ fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
 pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
     let text = "Machine Health Timeout was reset due to APIServer being unreachable";
     if ctx.is_healthy() && !outlives_deleted_node(ctx) {
-        ctx.enter(Phase::Running, &health_check(OperationState::Successful, text));
+        ctx.set_phase(Phase::Running, &health_check(OperationState::Successful, text));
     } else {
-        ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+        ctx.set_phase(Phase::Unknown, &health_check(OperationState::Processing, text));
     }
 }
 
@@ -109,7 +109,7 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
 }
 
 /// `Running` is written last, so that a restart repeats the rest. Their failure holds nothing up.
-fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
+fn join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
     let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
     let revoke = token.revoke(ctx);
@@ -126,32 +126,32 @@ fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let name = ctx.machine.name();
     let text = format!("Machine {name} successfully joined the cluster in {took_text}");
     let operation = Operation::new(OperationType::Create, OperationState::Successful, text);
-    let sample = ctx.lifecycle(&metrics::JOIN_DURATION, metrics::whole_seconds(took));
-    let step = ctx.entering(Phase::Running, &operation, |_| {});
+    let sample = ctx.lifecycle_sample(&metrics::JOIN_DURATION, metrics::whole_seconds(took));
+    let step = ctx.phase_step(Phase::Running, &operation, |_| {});
     ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
 
-fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
+fn await_join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     let Some(limit) = ctx.limits.creation.filter(|limit| ctx.is_due(limit.deadline)) else {
         return;
     };
     // A restored machine holds data, so it fails as a member does: in turn.
-    if ctx.has_served() {
+    if ctx.has_joined_before() {
         if token.revoke(ctx).is_continue() {
             become_unknown(ctx);
         }
         return;
     }
     // A Node that exists may have been kept from joining by the outage that we have just left.
-    if (ctx.node.is_some() && !ctx.is_due_as_watched(limit.deadline, limit.timeout))
+    if (ctx.node.is_some() && !ctx.is_due_after_gaps(limit.deadline, limit.timeout))
         || ctx.refresh_any_node().is_break()
     {
         return;
     }
     let text = description::failed_to_join(ctx.machine.name(), limit.timeout);
     let operation = Operation::new(OperationType::Create, OperationState::Failed, text);
-    let sample = ctx.lifecycle(&metrics::FAILED_JOINS, 1.0);
-    let step = ctx.entering(Phase::Failed, &operation, |_| {});
+    let sample = ctx.lifecycle_sample(&metrics::FAILED_JOINS, 1.0);
+    let step = ctx.phase_step(Phase::Failed, &operation, |_| {});
     ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
 
@@ -159,8 +159,8 @@ fn become_unknown(ctx: &mut ReconcileContext<'_>) {
     let change =
         format!("Machine {} is unhealthy - changing MachinePhase to Unknown", ctx.machine.name());
     let text = match ctx.node {
-        Some(_) => format!("{change}. Node conditions: {}", ctx.complaints()),
+        Some(_) => format!("{change}. Node conditions: {}", ctx.health_problems()),
         None => format!("Node object went missing. {change}"),
     };
-    ctx.enter(Phase::Unknown, &health_check(OperationState::Processing, text));
+    ctx.set_phase(Phase::Unknown, &health_check(OperationState::Processing, text));
 }

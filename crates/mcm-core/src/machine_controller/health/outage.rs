@@ -20,36 +20,36 @@ const MIN_UNREACHABLE: u64 = 3;
 
 /// Counts that follow each change, so that judging one machine does not scan the fleet.
 #[derive(Default)]
-pub(crate) struct Outage {
+pub(crate) struct OutageBrake {
     threshold_percent: u8,
     /// The machines that have joined, by name. `None` until they have first been counted.
-    members: Option<BTreeMap<String, Member>>,
-    namespace: Tally,
-    groups: BTreeMap<String, Tally>,
+    members: Option<BTreeMap<String, CountedMachine>>,
+    namespace: OutageCounts,
+    groups: BTreeMap<String, OutageCounts>,
 }
 
 #[derive(PartialEq)]
-struct Member {
+struct CountedMachine {
     group: Option<String>,
     unreachable: bool,
     node_deleted: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct OutageCounts {
     joined: u64,
     unreachable: u64,
     nodes_deleted: u64,
 }
 
-impl Tally {
+impl OutageCounts {
     fn is_outage(self, threshold_percent: u8) -> bool {
         threshold_percent > 0
             && self.unreachable >= MIN_UNREACHABLE
             && self.unreachable * 100 >= self.joined * u64::from(threshold_percent)
     }
 
-    fn count(&mut self, member: &Member, by: i64) {
+    fn count(&mut self, member: &CountedMachine, by: i64) {
         self.joined = self.joined.saturating_add_signed(by);
         self.unreachable =
             self.unreachable.saturating_add_signed(by * i64::from(member.unreachable));
@@ -78,21 +78,21 @@ pub(super) fn refresh_counts(ctx: &mut ReconcileContext<'_>) -> Flow {
     ctx.refresh_all(Kind::Machine)
 }
 
-fn member(store: &Store, machine: &Machine) -> Option<Member> {
+fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {
     let node = node_identity::node_of(store, machine);
     // A failure that is kept says nothing about the network today.
     let counts = !machine.is_deleting()
         && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
         && retention::has_joined(machine, node);
-    counts.then(|| Member {
+    counts.then(|| CountedMachine {
         group: group::name(store, machine).map(str::to_owned),
         unreachable: is_unreachable(node),
         node_deleted: node.is_none_or(Meta::is_deleting),
     })
 }
 
-impl Outage {
+impl OutageBrake {
     pub(crate) fn new(settings: &MachineSettings) -> Self {
         let threshold_percent =
             if settings.has_target { settings.outage_threshold_percent } else { 0 };
@@ -116,28 +116,28 @@ impl Outage {
             return;
         }
         let groups = [members.get(name), new.as_ref()].map(|m| m.and_then(|m| m.group.clone()));
-        let brakes = |this: &Self| {
+        let engaged = |this: &Self| {
             [None, groups[0].as_deref(), groups[1].as_deref()]
                 .map(|group| (this.is_suspected(group), this.is_mass_deletion(group)))
         };
-        let before = brakes(self);
+        let before = engaged(self);
         self.replace(name, new);
-        if before != brakes(self) {
+        if before != engaged(self) {
             let unreachable =
                 self.members.iter().flatten().filter(|(_, m)| m.unreachable || m.node_deleted);
             enqueue.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
         }
     }
 
-    fn replace(&mut self, name: &str, new: Option<Member>) {
+    fn replace(&mut self, name: &str, new: Option<CountedMachine>) {
         let Some(members) = &mut self.members else { return };
         let old = members.remove(name);
         for (member, by) in old.iter().zip([-1]).chain(new.iter().zip([1])) {
             self.namespace.count(member, by);
             if let Some(group) = &member.group {
-                let tally = self.groups.entry(group.clone()).or_default();
-                tally.count(member, by);
-                if tally.joined == 0 {
+                let counts = self.groups.entry(group.clone()).or_default();
+                counts.count(member, by);
+                if counts.joined == 0 {
                     self.groups.remove(group);
                 }
             }
@@ -145,17 +145,18 @@ impl Outage {
         members.extend(new.map(|member| (name.to_owned(), member)));
     }
 
-    fn tallies(&self, group: Option<&str>) -> impl Iterator<Item = &Tally> {
+    fn counts_for(&self, group: Option<&str>) -> impl Iterator<Item = &OutageCounts> {
         group.and_then(|group| self.groups.get(group)).into_iter().chain([&self.namespace])
     }
 
     fn is_suspected(&self, group: Option<&str>) -> bool {
-        self.tallies(group).any(|tally| tally.is_outage(self.threshold_percent))
+        self.counts_for(group).any(|counts| counts.is_outage(self.threshold_percent))
     }
 
     fn is_mass_deletion(&self, group: Option<&str>) -> bool {
-        self.tallies(group).any(|tally| {
-            Tally { unreachable: tally.nodes_deleted, ..*tally }.is_outage(self.threshold_percent)
+        self.counts_for(group).any(|counts| {
+            OutageCounts { unreachable: counts.nodes_deleted, ..*counts }
+                .is_outage(self.threshold_percent)
         })
     }
 
@@ -171,14 +172,14 @@ impl Outage {
     }
 
     /// Whether the health timeout must spare this machine.
-    pub(crate) fn brakes(&self, machine: &Machine) -> bool {
+    pub(crate) fn applies_to(&self, machine: &Machine) -> bool {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
         member
             .is_some_and(|member| member.unreachable && self.is_suspected(member.group.as_deref()))
     }
 
     /// The namespace, as the empty name, and each group.
-    pub(crate) fn suspicions(&self) -> impl Iterator<Item = (&str, bool)> {
+    pub(crate) fn engagements(&self) -> impl Iterator<Item = (&str, bool)> {
         let groups =
             self.groups.keys().filter(|name| !name.is_empty()).map(|name| Some(name.as_str()));
         [None].into_iter().chain(groups).map(|group| {
@@ -201,7 +202,8 @@ mod tests {
             (10, 20, 55, false),
             (20, 20, 0, false),
         ] {
-            let suspected = Tally { joined, unreachable, nodes_deleted: 0 }.is_outage(threshold);
+            let suspected =
+                OutageCounts { joined, unreachable, nodes_deleted: 0 }.is_outage(threshold);
             assert_eq!(suspected, want, "{unreachable} of {joined} at {threshold}%");
         }
     }

@@ -22,7 +22,7 @@ use crate::store::Store;
 const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Cause {
+pub(crate) enum ReplacementCause {
     Unhealthy,
     /// The machine may be at work, so it also waits for successors that do not exist yet.
     DeletedNode,
@@ -40,21 +40,21 @@ pub(crate) struct Replacements {
 
 /// One replacement shows twice: as the machine that leaves, and as the one that arrives.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Part {
+enum ReplacementRole {
     Leaving,
     Arriving,
 }
 
-fn part(machine: &Machine) -> Option<Part> {
+fn role(machine: &Machine) -> Option<ReplacementRole> {
     let is_kept = preservation::expiry(machine).is_some() || retention::awaits_retention(machine);
     match machine.phase() {
         _ if retention::is_retained(machine) => None,
-        _ if machine.is_deleting() => Some(Part::Leaving),
-        Phase::Terminating => Some(Part::Leaving),
+        _ if machine.is_deleting() => Some(ReplacementRole::Leaving),
+        Phase::Terminating => Some(ReplacementRole::Leaving),
         Phase::Running | Phase::Unknown => None,
         _ if is_kept => None,
-        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Some(Part::Arriving),
-        _ => Some(Part::Leaving),
+        Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Some(ReplacementRole::Arriving),
+        _ => Some(ReplacementRole::Leaving),
     }
 }
 
@@ -111,10 +111,10 @@ fn group_names<'a>(store: &'a Store, machine: &'a Machine) -> impl Iterator<Item
 
 impl Replacements {
     /// Takes one of the group's turns, or says why there is none.
-    pub(crate) fn take_turn(
+    pub(crate) fn acquire_slot(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        cause: Cause,
+        cause: ReplacementCause,
     ) -> Result<(), String> {
         let (store, machine) = (ctx.view.store, ctx.machine);
         let members = group::members(store, machine);
@@ -130,18 +130,18 @@ impl Replacements {
         let (mut leaving, mut arriving) = (BTreeSet::new(), BTreeSet::new());
         for member in members.iter().filter(|member| member.id() != machine.id()) {
             let is_failing = self.failing.contains(member.name());
-            match part(member).filter(|_| !both_failed_updates(member)) {
+            match role(member).filter(|_| !both_failed_updates(member)) {
                 _ if is_failing => leaving.insert(member.name()),
-                Some(Part::Leaving) => leaving.insert(member.name()),
-                Some(Part::Arriving) => arriving.insert(member.name()),
+                Some(ReplacementRole::Leaving) => leaving.insert(member.name()),
+                Some(ReplacementRole::Arriving) => arriving.insert(member.name()),
                 None => false,
             };
         }
         let stays = |member: &&&Machine| !member.is_deleting() && !retention::is_retained(member);
         let limit = limit(ctx, members.iter().filter(stays).count());
         let to_come = match (vacancies(ctx, &members, &leaving), cause) {
-            (vacant, Cause::Unhealthy) => vacant.min(leaving.len()),
-            (vacant, Cause::DeletedNode) => vacant,
+            (vacant, ReplacementCause::Unhealthy) => vacant.min(leaving.len()),
+            (vacant, ReplacementCause::DeletedNode) => vacant,
         };
         if leaving.len().max(arriving.len().saturating_add(to_come)) < limit {
             self.failing.insert(machine.name().to_owned());
@@ -154,14 +154,14 @@ impl Replacements {
             None if limit == 0 => "its group's limit for replacements is 0".to_owned(),
             None => format!("its group replaces {limit} at a time, and a successor is missing"),
         };
-        self.give_up_turn(machine);
+        self.release_slot(machine);
         for group in group_names(store, machine) {
             self.waiting.entry(group.to_owned()).or_default().insert(machine.name().to_owned());
         }
         Err(why)
     }
 
-    pub(crate) fn give_up_turn(&mut self, machine: &Machine) {
+    pub(crate) fn release_slot(&mut self, machine: &Machine) {
         self.failing.remove(machine.name());
     }
 
@@ -189,8 +189,8 @@ impl Replacements {
     ) {
         let new = new.filter(|new| new.id() == old.id());
         let moved_on = new.is_none_or(|new| new.phase() != old.phase() || new.is_deleting());
-        let had_turn = (moved_on && self.failing.remove(old.name())) || part(old).is_some();
-        if had_turn && new.and_then(part).is_none() {
+        let had_slot = (moved_on && self.failing.remove(old.name())) || role(old).is_some();
+        if had_slot && new.and_then(role).is_none() {
             let waiting = group_names(store, old).filter_map(|group| self.waiting.remove(group));
             enqueue.extend(waiting.flatten().map(|name| Queue::Machine.key(&name)));
         }

@@ -3,7 +3,7 @@
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::outage::is_unreachable;
-use super::replacement::Cause;
+use super::replacement::ReplacementCause;
 use super::vm_existence::{VmExistence, VmExistenceCheck};
 use super::{HealthContext, refresh_limit_inputs};
 use crate::domain::{description, retention};
@@ -20,11 +20,11 @@ pub(super) struct SlotHeld;
 /// the outage brake nor the replacement limit objects.
 pub(super) fn fail_when_due(
     ctx: &mut ReconcileContext<'_>,
-    watch: &mut HealthContext<'_>,
-    inquiry: Option<Box<VmExistenceCheck>>,
+    health: &mut HealthContext<'_>,
+    vm_check: Option<Box<VmExistenceCheck>>,
 ) -> Option<SlotHeld> {
-    await_timeout(ctx, watch, inquiry).continue_value()?;
-    if let Err(why) = watch.replacements.take_turn(ctx, Cause::Unhealthy) {
+    await_timeout(ctx, health, vm_check).continue_value()?;
+    if let Err(why) = health.replacements.acquire_slot(ctx, ReplacementCause::Unhealthy) {
         let message = format!("The health timeout has passed, but the machine is kept: {why}");
         ctx.warn("ReplacementWaiting", message);
         ctx.plan.requeue_at(after(ctx.now, minutes(1)));
@@ -36,7 +36,7 @@ pub(super) fn fail_when_due(
              Failed. Node Conditions: {}",
             ctx.machine.name(),
             duration::format(ctx.limits.health),
-            ctx.complaints()
+            ctx.health_problems()
         );
         _ = fail(ctx, text);
     }
@@ -46,39 +46,40 @@ pub(super) fn fail_when_due(
 /// Stops until the health timeout has passed. A machine whose VM is gone fails here, at once.
 fn await_timeout(
     ctx: &mut ReconcileContext<'_>,
-    watch: &mut HealthContext<'_>,
-    inquiry: Option<Box<VmExistenceCheck>>,
+    health: &mut HealthContext<'_>,
+    vm_check: Option<Box<VmExistenceCheck>>,
 ) -> Flow {
     stop_if(ctx.limits.health_timeout_disabled)?;
-    let (name, braked) = (ctx.machine.name(), watch.outage.brakes(ctx.machine));
+    let (name, braked) = (ctx.machine.name(), health.outage.applies_to(ctx.machine));
     // Without a provider ID, `NotFound` may only mean that the driver cannot find a VM by name.
     let has_id = !ctx.machine.spec.provider_id.is_empty();
     if has_id
         && is_unreachable(ctx.node)
         && !retention::is_retained(ctx.machine)
-        && watch.inquiry.insert(inquiry.unwrap_or_default()).check(ctx, braked) == VmExistence::Gone
+        && health.vm_check.insert(vm_check.unwrap_or_default()).check(ctx, braked)
+            == VmExistence::Gone
     {
         let text =
             format!("The VM of machine {name} no longer exists. Updating machine phase to Failed.");
         return fail(ctx, text);
     }
-    follow_brake(ctx, braked)?;
+    await_brake(ctx, braked)?;
     let timeout = ctx.limits.health;
-    stop_if(!ctx.is_due_as_watched(after(ctx.phase_since(), timeout), timeout))
+    stop_if(!ctx.is_due_after_gaps(after(ctx.phase_since(), timeout), timeout))
 }
 
 /// True while the timeout is suspended, or is being started again.
 ///
 /// The braking is stored, because the brake may lift while no controller runs.
-fn follow_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
+fn await_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
     let stored = ctx.operation();
     let operation = |text: &str| Operation::new(stored.type_.clone(), stored.state.clone(), text);
     if braked {
         ctx.warn("OutageSuspected", description::BRAKED);
-        ctx.record(&operation(description::BRAKED));
+        ctx.set_operation(&operation(description::BRAKED));
     } else if description::says_braked(stored) {
         let text = "The suspected outage is over, and the health timeout has started again";
-        ctx.enter(ctx.phase().clone(), &operation(text));
+        ctx.set_phase(ctx.phase().clone(), &operation(text));
     } else {
         return CONTINUE;
     }
@@ -91,6 +92,6 @@ fn fail(ctx: &mut ReconcileContext<'_>, text: String) -> Flow {
         OperationType::Create | OperationType::Unset => OperationType::HealthCheck,
         kind => kind.clone(),
     };
-    ctx.enter(Phase::Failed, &Operation::new(kind, OperationState::Failed, text));
+    ctx.set_phase(Phase::Failed, &Operation::new(kind, OperationState::Failed, text));
     STOP
 }

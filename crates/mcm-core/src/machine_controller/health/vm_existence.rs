@@ -5,13 +5,13 @@ use mcm_api::Machine;
 use mcm_provider::{Code, VmList};
 
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::retry::Answer;
+use crate::machine_controller::retry::DriverAnswer;
 use crate::object::Meta;
 use crate::object::provider_id::{may_be_same_vm, same_vm};
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::plan::{Call, CallPurpose, CallReply};
 
-const PACE: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
+const BACKOFF: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
 /// The machine's deletion waits behind any call.
 const CALL_TIMEOUT: SignedDuration = minutes(1);
 
@@ -36,13 +36,18 @@ pub(super) enum VmExistence {
 
 impl VmExistenceCheck {
     /// Asks without the usual delay, for a Node that someone has already given up.
-    pub(super) fn hurry(&mut self, now: Timestamp) {
+    pub(super) fn expedite(&mut self, now: Timestamp) {
         (self.next, self.is_urgent) = (Some(now), true);
     }
 
-    /// `braked` asks for more proof: a changed account or tag makes every VM look gone.
-    pub(super) fn check(&mut self, ctx: &mut ReconcileContext<'_>, braked: bool) -> VmExistence {
-        if let Some(others) = self.list_showed_others.filter(|others| *others || !braked) {
+    /// `needs_more_proof` asks for more proof: a changed account or tag makes every VM look gone.
+    pub(super) fn check(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        needs_more_proof: bool,
+    ) -> VmExistence {
+        if let Some(others) = self.list_showed_others.filter(|others| *others || !needs_more_proof)
+        {
             let is_proven = others || super::outage::refresh_counts(ctx).is_continue();
             return if is_proven { VmExistence::Gone } else { VmExistence::Unknown };
         }
@@ -74,13 +79,13 @@ impl VmExistenceCheck {
         // A first `NotFound` deserves a quick second look.
         let wait = match self.not_found {
             1 if self.is_urgent => seconds(1),
-            1 => PACE.first,
-            _ => PACE.after_failures(self.rounds),
+            1 => BACKOFF.first,
+            _ => BACKOFF.after_failures(self.rounds),
         };
         *self.next.insert(after(ctx.now, jitter(wait, ctx.machine.id())))
     }
 
-    pub(crate) fn absorb(&mut self, ctx: &ReconcileContext<'_>, answer: Answer) {
+    pub(crate) fn handle_answer(&mut self, ctx: &ReconcileContext<'_>, answer: DriverAnswer) {
         match (answer.call, answer.result) {
             (Call::GetMachineStatus(_), result) => {
                 let not_found = result.is_err_and(|error| error.code == Code::NotFound);

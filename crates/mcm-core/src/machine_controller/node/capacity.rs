@@ -14,7 +14,7 @@ type Resources = BTreeMap<String, Quantity>;
 
 static NONE: Resources = Resources::new();
 
-pub(super) struct Wanted<'a>(&'a Resources);
+pub(super) struct VirtualCapacity<'a>(&'a Resources);
 
 fn capacity(node: &Node) -> &Resources {
     node.status.as_ref().and_then(|status| status.capacity.as_ref()).unwrap_or(&NONE)
@@ -24,7 +24,7 @@ fn recorded(node: &Node) -> Option<Resources> {
     serde_json::from_str(node.annotation(RECORD)?).ok()
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> VirtualCapacity<'a> {
     pub(super) fn of(class: &'a MachineClass) -> Self {
         Self(class.spec.node_template.as_ref().map_or(&NONE, |template| &template.virtual_capacity))
     }

@@ -30,14 +30,14 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
         return ctx.warn("NodeShared", message);
     }
     let class = ctx.view.store.get::<MachineClass>(&machine.spec.class.name);
-    let wanted = class.map(|class| capacity::Wanted::of(class));
+    let wanted = class.map(|class| capacity::VirtualCapacity::of(class));
 
-    let (may_go, now) = (protection::lets_node_go(ctx, node), ctx.now);
+    let (may_go, now) = (protection::may_release_node(ctx, node), ctx.now);
     let mut write = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
-        super::drain::forget_past_drain(node);
+        super::drain::remove_outdated_record(node);
         if retention::is_retained(machine) {
             // Gardener then leaves the Node out of its counts.
             node.set_annotation(annotation::NOT_MANAGED, "1");

@@ -89,12 +89,12 @@ fn apply_taints(node: &mut Node, earlier: &[Taint], wanted: &[Taint]) {
 /// The template as Go writes it: this order of fields, and HTML's characters escaped.
 fn record(template: &NodeTemplate) -> String {
     #[derive(Serialize)]
-    struct Record<'a> {
+    struct TemplateRecord<'a> {
         metadata: &'a TemplateMeta,
-        spec: Spec<'a>,
+        spec: RecordedSpec<'a>,
     }
     #[derive(Serialize)]
-    struct Spec<'a> {
+    struct RecordedSpec<'a> {
         #[serde(flatten)]
         rest: NodeSpec,
         #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -120,7 +120,10 @@ fn record(template: &NodeTemplate) -> String {
     let mut metadata = template.metadata.clone();
     metadata.other.retain(|_, member| !member.is_null());
     let rest = NodeSpec { taints: None, ..template.spec.clone() };
-    let record = Record { metadata: &metadata, spec: Spec { rest, taints: ordered.collect() } };
+    let record = TemplateRecord {
+        metadata: &metadata,
+        spec: RecordedSpec { rest, taints: ordered.collect() },
+    };
     let json = serde_json::to_string(&record).unwrap_or_default();
     json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
 }

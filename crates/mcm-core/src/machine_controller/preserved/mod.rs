@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Phase;
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_FOR};
 
-use self::node::Keeping;
+use self::node::DesiredNodeState;
 use super::context::ReconcileContext;
 use super::drain::{Drain, DrainUse};
 use crate::domain::description::quote;
@@ -40,10 +40,10 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     let request = preservation::request(machine, node);
     let active =
         request.filter(|it| it.mode == PreserveMode::Now || (failed && it.mode.preserves()));
-    let owed = active.filter(|request| period::needs_expiry(machine, *request, now));
+    let needs_expiry = active.filter(|request| period::needs_expiry(machine, *request, now));
     let until = preservation::expiry(machine);
     let expiry = match until {
-        _ if owed.is_some() => Expiry::Unset,
+        _ if needs_expiry.is_some() => Expiry::Unset,
         None => Expiry::Unset,
         Some(until) if ctx.is_due(until) => Expiry::Past,
         Some(_) => Expiry::Live,
@@ -51,31 +51,31 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     let action = decision::decide(request.map(|it| it.mode), failed, expiry);
 
     // The requests are recorded before anything rests on them.
-    let spent = request
+    let finished = request
         .filter(|it| action == PreservationAction::StopAndClear && !it.is_templated(machine));
-    let recorded = match spent {
-        Some(request) => erase(ctx, request),
+    let recorded = match finished {
+        Some(request) => remove_request(ctx, request),
         None => record_requests(ctx, active),
     };
     if recorded.is_break() {
         return paused;
     }
-    if let Some(request) = owed {
+    if let Some(request) = needs_expiry {
         begin(ctx, request);
         return paused;
     }
 
     let preserving =
         matches!(action, PreservationAction::Preserve | PreservationAction::PreserveAndDrain);
-    let keeping = Keeping {
+    let desired = DesiredNodeState {
         until: until.filter(|_| preserving),
         automatic: request.is_some_and(|it| it.mode == PreserveMode::Automatic),
         failed: action == PreservationAction::PreserveAndDrain,
         retained: retention::is_retained(machine),
         ending: until.is_some() && !preserving,
     };
-    let progress = node::converge(ctx, &keeping, drain);
-    if let Some(until) = until.filter(|_| keeping.ending && progress.node_is_written) {
+    let progress = node::converge(ctx, &desired, drain);
+    if let Some(until) = until.filter(|_| desired.ending && progress.node_is_written) {
         end(ctx, until, failed);
     }
     progress.drain
@@ -95,7 +95,7 @@ fn record_requests(ctx: &mut ReconcileContext<'_>, active: Option<PreserveReques
 }
 
 /// Removes the one request that has expired, and tells whether that takes a write.
-fn erase(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> Flow {
+fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> Flow {
     let now = ctx.now;
     let key = match request.source {
         PreserveSource::Machine => PRESERVE,

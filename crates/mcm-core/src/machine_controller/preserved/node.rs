@@ -9,15 +9,15 @@ use crate::domain::description::{Drained, PreservedMessage};
 use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, DrainUse, Occasion, Progress, has_force_label};
-use crate::machine_controller::drain_purpose::Fence;
+use crate::machine_controller::drain::{Drain, DrainSpec, DrainUse, Progress, has_force_label};
+use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::Meta;
 use crate::plan::{Event, Step};
 
 const STOPPED: &str = "Preservation stopped.";
 
 /// What the Node should show.
-pub(super) struct Keeping {
+pub(super) struct DesiredNodeState {
     /// The expiry, while the machine is preserved.
     pub(super) until: Option<Timestamp>,
     pub(super) automatic: bool,
@@ -36,7 +36,7 @@ pub(super) struct NodeProgress {
 
 pub(super) fn converge(
     ctx: &mut ReconcileContext<'_>,
-    keeping: &Keeping,
+    desired: &DesiredNodeState,
     drain: &mut Drain,
 ) -> NodeProgress {
     let mut progress = NodeProgress { node_is_written: true, drain: DrainUse::Unused };
@@ -45,47 +45,47 @@ pub(super) fn converge(
     let condition = conditions::find(node, node_condition::PRESERVED);
     let message = preservation::message_on(node);
 
-    let kept = keeping.until.is_some() || keeping.retained;
-    let fenced = keeping.failed || keeping.retained;
-    let shows_keeping = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
+    let kept = desired.until.is_some() || desired.retained;
+    let tainted = desired.failed || desired.retained;
+    let has_condition = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
     let held_for_retention = retention::is_retained_or_pending(machine);
     let is_held_for = |reason| hold::is_held_for(node, machine, reason);
     // A migration or a restore loses what the Machine knew, and leaves the Node as it was. The
     // hold and the taint are written before the condition.
-    let left_over = (shows_keeping && message.retained)
+    let left_over = (has_condition && message.retained)
         || (is_held_for(HoldReason::Retention) && !held_for_retention)
-        || ((shows_keeping || is_held_for(HoldReason::Preservation))
+        || ((has_condition || is_held_for(HoldReason::Preservation))
             && *ctx.phase() == Phase::Running);
-    let tidy = !kept && (keeping.ending || left_over);
-    if !(kept || tidy || held_for_retention) {
+    let clean_up = !kept && (desired.ending || left_over);
+    if !(kept || clean_up || held_for_retention) {
         return progress;
     }
 
     let write = ctx.edit_node(|node| {
         hold::set_held(node, machine, HoldReason::Retention, held_for_retention);
-        if kept || tidy {
-            hold::set_held(node, machine, HoldReason::Preservation, keeping.until.is_some());
-            preservation::set_taint(node, fenced, now);
+        if kept || clean_up {
+            hold::set_held(node, machine, HoldReason::Preservation, desired.until.is_some());
+            preservation::set_taint(node, tainted, now);
         }
     });
     if write.is_break() {
         progress.node_is_written = false;
         return progress;
     }
-    let mut drained = if fenced { message.drained } else { Drained::No };
-    if fenced && drained != Drained::Yes {
+    let mut drained = if tainted { message.drained } else { Drained::No };
+    if tainted && drained != Drained::Yes {
         progress.drain = DrainUse::InUse;
-        drained = empty(ctx, node, drain).unwrap_or(drained);
+        drained = run_drain(ctx, node, drain).unwrap_or(drained);
     }
     if kept {
-        show(ctx, keeping, drained);
-    } else if tidy {
+        set_condition(ctx, desired, drained);
+    } else if clean_up {
         let stop = |node: &mut Node| {
             conditions::set(node, node_condition::PRESERVED, false, STOPPED, "", now)
         };
         progress.node_is_written = ctx.edit_node_status(stop).is_continue();
     }
-    if keeping.retained
+    if desired.retained
         && ctx.settings.delete_retained_nodes
         && message.retained
         && message.drained == Drained::Yes
@@ -99,33 +99,33 @@ pub(super) fn converge(
 }
 
 /// `None` if there is no news.
-fn empty(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
-    let occasion = Occasion {
+fn run_drain(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
+    let spec = DrainSpec {
         node: node.name(),
-        fence: Fence::Standing,
+        purpose: DrainPurpose::Preservation,
         forced_by_label: has_force_label(ctx.machine),
     };
-    match drain.advance(ctx, &occasion) {
+    match drain.run(ctx, &spec) {
         Progress::Done { .. } => Some(Drained::Yes),
-        Progress::Stalled(stall) | Progress::ForceFailed(stall)
-            if stall.state == OperationState::Failed =>
+        Progress::Blocked(blocker) | Progress::ForceFailed(blocker)
+            if blocker.state == OperationState::Failed =>
         {
-            ctx.warn("DrainBlocked", stall.cause);
+            ctx.warn("DrainBlocked", blocker.cause);
             Some(Drained::Failed)
         }
         _ => None,
     }
 }
 
-fn show(ctx: &mut ReconcileContext<'_>, keeping: &Keeping, drained: Drained) {
+fn set_condition(ctx: &mut ReconcileContext<'_>, desired: &DesiredNodeState, drained: Drained) {
     // Gardener's health checks pass over a retained Node only while this is true.
-    let status = keeping.retained || drained != Drained::Failed;
-    let reason = if keeping.automatic || keeping.retained {
+    let status = desired.retained || drained != Drained::Failed;
+    let reason = if desired.automatic || desired.retained {
         "Preserved by MCM."
     } else {
         "Preserved by user."
     };
-    let message = PreservedMessage::write(drained, keeping.until.filter(|_| !keeping.retained));
+    let message = PreservedMessage::write(drained, desired.until.filter(|_| !desired.retained));
     let now = ctx.now;
     _ = ctx.edit_node_status(|node| {
         conditions::set(node, node_condition::PRESERVED, status, reason, &message, now)

@@ -13,19 +13,19 @@ const NO_SUCH_NAME: &str = "dummy_name";
 const MIN_INTERVAL: SignedDuration = SignedDuration::from_millis(100);
 
 #[derive(Default)]
-pub(crate) struct Probe {
-    control: Server,
-    target: Server,
+pub(crate) struct ApiProbe {
+    control: ServerProbe,
+    target: ServerProbe,
     frozen: bool,
 }
 
 #[derive(Default)]
-struct Server {
+struct ServerProbe {
     next_probe: Option<Timestamp>,
     down_since: Option<Timestamp>,
 }
 
-impl Probe {
+impl ApiProbe {
     pub(crate) fn is_frozen(&self) -> bool {
         self.frozen
     }

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use mcm_api::MachineClass;
 use mcm_api::keys::finalizer;
 
-use super::orphans::Sweep;
+use super::orphans::OrphanSweep;
 use crate::engine::View;
 use crate::machine_controller::{MachineSettings, finalizers};
 use crate::object::time::{after, minutes};
@@ -13,14 +13,14 @@ use crate::plan::{Event, Plan};
 use crate::store::Index;
 
 /// A cloud that refuses must not keep a cluster from being deleted.
-const PATIENCE: SignedDuration = minutes(2);
+const MAX_STUCK_TIME: SignedDuration = minutes(2);
 
 /// Sweeps the class's VMs, and releases the class if it is being deleted.
 pub(crate) fn plan(
     view: View<'_>,
     settings: &MachineSettings,
     class: &MachineClass,
-    sweep: &mut Sweep,
+    sweep: &mut OrphanSweep,
     frozen: bool,
 ) -> Plan {
     let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
@@ -31,7 +31,7 @@ pub(crate) fn plan(
     if let Some(progressed) =
         sweep.last_unfinished(view.has_call_in_flight() || plan.call.is_some())
     {
-        let give_up_at = after(progressed, PATIENCE);
+        let give_up_at = after(progressed, MAX_STUCK_TIME);
         if view.now < give_up_at {
             plan.requeue_at(give_up_at);
             return plan;

@@ -10,7 +10,7 @@ use mcm_provider::{Code, DriverError, VmList};
 use crate::domain::description::quote;
 use crate::engine::View;
 use crate::machine_controller::class::Class;
-use crate::machine_controller::guard::{Attempt, Ground, Refusal, Verdict};
+use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDecision, Refusal};
 use crate::machine_controller::orphan_rules::twin_of;
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
@@ -18,17 +18,17 @@ use crate::object::time::minutes;
 use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Event, Flow, Plan, Step, Verb};
 
 #[derive(Default)]
-pub(super) struct Collection {
+pub(super) struct OrphanQueue {
     /// Machine names by provider ID.
     due: VmList,
     /// The listing that showed them as orphans.
     listing: VmList,
     /// By provider ID: whether the driver, asked about that ID, answered with it.
     recognised: BTreeMap<String, bool>,
-    attempt: Attempt,
+    attempt: DeletionAttempt,
 }
 
-impl Collection {
+impl OrphanQueue {
     pub(super) fn new(due: VmList, listing: VmList) -> Self {
         if due.is_empty() { Self::default() } else { Self { due, listing, ..Self::default() } }
     }
@@ -37,7 +37,7 @@ impl Collection {
         self.due.is_empty()
     }
 
-    pub(super) fn absorb_status(&mut self, asked: &str, result: Result<CallReply, DriverError>) {
+    pub(super) fn handle_status(&mut self, asked: &str, result: Result<CallReply, DriverError>) {
         let answered = match result {
             Ok(CallReply::Vm(vm)) => vm.provider_id,
             Err(error) if error.code == Code::Uninitialized => error.provider_id,
@@ -58,14 +58,14 @@ impl Collection {
     }
 
     /// Returns the VMs that have turned out to be no orphans.
-    pub(super) fn advance(
+    pub(super) fn run(
         &mut self,
         view: View<'_>,
         settings: &MachineSettings,
         class: &Class<'_>,
         plan: &mut Plan,
     ) -> Vec<String> {
-        let mut acquitted = Vec::new();
+        let mut claimed = Vec::new();
         while let Some((id, name)) = self.due.first_key_value() {
             // A driver that goes by the name alone would delete both twins, and gives one answer
             // for both IDs. The VM that stays is asked for first: the other way round, an orphan
@@ -79,34 +79,34 @@ impl Collection {
                 break;
             }
             let is_told_apart = doubt.is_none();
-            let ground = Ground::Orphan { id, name, listing: &self.listing, is_told_apart };
+            let reason = DeletionReason::Orphan { id, name, listing: &self.listing, is_told_apart };
             let kept = |why: &Refusal| {
                 let message = format!("No Machine accounts for VM {}, but {why}", quote(id));
                 Event::warning(class.object.as_ref(), "OrphanVMKept", message)
             };
-            match guard::judge(view, settings, class, ground, &mut self.attempt, plan) {
-                Verdict::Allowed(permit) => {
+            match guard::authorize(view, settings, class, reason, &mut self.attempt, plan) {
+                GuardDecision::Allowed(permit) => {
                     // A dry run answers no such call, and must still get to the next VM.
                     self.due.pop_first();
                     plan.call_driver(CallPurpose::OrphanCollection, Call::DeleteMachine(*permit));
                     break;
                 }
-                Verdict::Open => break,
-                Verdict::Refused(Refusal::Withdrawn) => acquitted.push(id.clone()),
-                Verdict::Refused(why @ Refusal::Unreadable(_)) => {
+                GuardDecision::AwaitingReads => break,
+                GuardDecision::Refused(Refusal::NoLongerWanted) => claimed.push(id.clone()),
+                GuardDecision::Refused(why @ Refusal::Unreadable(_)) => {
                     plan.report(kept(&why));
                     break;
                 }
-                Verdict::Refused(Refusal::NotCordoned(node))
+                GuardDecision::Refused(Refusal::NotCordoned(node))
                     if cordon(view, &node, plan).is_break() =>
                 {
                     break;
                 }
-                Verdict::Refused(why) => plan.report(kept(&why)),
+                GuardDecision::Refused(why) => plan.report(kept(&why)),
             }
             self.due.pop_first();
         }
-        acquitted
+        claimed
     }
 }
 

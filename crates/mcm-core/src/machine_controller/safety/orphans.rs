@@ -8,13 +8,13 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, MachineClass};
 use mcm_provider::{Code, VmList};
 
-use super::orphan_deletion::Collection;
+use super::orphan_deletion::OrphanQueue;
 use crate::domain::description::quote;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::class::Class;
-use crate::machine_controller::orphan_rules::{carries_the_node, is_orphan};
-use crate::machine_controller::retry::{Answer, LONG, SHORT};
+use crate::machine_controller::orphan_rules::{hosts_node_of, is_orphan};
+use crate::machine_controller::retry::{DriverAnswer, LONG, SHORT};
 use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step};
@@ -24,15 +24,15 @@ const MIN_INTERVAL: SignedDuration = seconds(10);
 
 /// The search among the VMs of one class.
 #[derive(Default)]
-pub(crate) struct Sweep {
+pub(crate) struct OrphanSweep {
     began: Option<Timestamp>,
     next: Option<Timestamp>,
     requested: bool,
-    pub(crate) answer: Option<Answer>,
+    pub(crate) answer: Option<DriverAnswer>,
     /// By provider ID: when a listing first showed the VM as an orphan.
     suspects: BTreeMap<String, Timestamp>,
     /// Suspects whose grace is over, which this sweep has yet to deal with.
-    collection: Collection,
+    queue: OrphanQueue,
     /// Listed VMs that their Machines may have to take in place of a twin.
     misplaced: VmList,
     last: Option<LastSweep>,
@@ -46,7 +46,7 @@ struct LastSweep {
     listed: bool,
 }
 
-impl Sweep {
+impl OrphanSweep {
     /// Asks for a sweep soon.
     pub(crate) fn request(&mut self) {
         self.requested = true;
@@ -65,7 +65,7 @@ impl Sweep {
     /// While the last sweep is unfinished: when it last got anywhere.
     pub(crate) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
         let last = self.last.as_ref()?;
-        (!last.listed || !self.collection.is_done() || calling).then_some(last.last_progress)
+        (!last.listed || !self.queue.is_done() || calling).then_some(last.last_progress)
     }
 
     /// Another try soon, if this is the last sweep.
@@ -83,7 +83,7 @@ impl Sweep {
     /// What was seen before an outage says nothing about the time after it.
     pub(crate) fn forget_suspects(&mut self) {
         self.suspects.clear();
-        self.collection = Collection::default();
+        self.queue = OrphanQueue::default();
     }
 
     pub(crate) fn plan(
@@ -94,17 +94,17 @@ impl Sweep {
     ) -> Plan {
         let mut plan = Plan::default();
         if let Some(answer) = self.answer.take() {
-            self.absorb(view, settings, class, answer, &mut plan);
+            self.handle_answer(view, settings, class, answer, &mut plan);
         }
         let Ok(class) = Class::resolve(view.store, class.name()) else { return plan };
         if view.has_call_in_flight() {
             return plan;
         }
-        self.give_machines_their_vms(view, &mut plan);
-        for id in self.collection.advance(view, settings, &class, &mut plan) {
+        self.correct_provider_ids(view, &mut plan);
+        for id in self.queue.run(view, settings, &class, &mut plan) {
             self.suspects.remove(&id);
         }
-        if plan.call.is_some() || !self.collection.is_done() {
+        if plan.call.is_some() || !self.queue.is_done() {
             return plan;
         }
         let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
@@ -119,21 +119,21 @@ impl Sweep {
         plan
     }
 
-    fn absorb(
+    fn handle_answer(
         &mut self,
         view: View<'_>,
         settings: &MachineSettings,
         class: &MachineClass,
-        answer: Answer,
+        answer: DriverAnswer,
         plan: &mut Plan,
     ) {
         match (answer.call, answer.result) {
-            (_, Ok(CallReply::Listed(vms))) => self.judge(view, settings, vms),
+            (_, Ok(CallReply::Listed(vms))) => self.classify(view, settings, vms),
             (Call::GetMachineStatus(request), result) => {
-                self.collection.absorb_status(&request.machine.spec.provider_id, result);
+                self.queue.handle_status(&request.machine.spec.provider_id, result);
             }
             (Call::DeleteMachine(permit), _) if permit.has_expired() => {
-                self.collection.repeat(&permit.machine().spec.provider_id);
+                self.queue.repeat(&permit.machine().spec.provider_id);
             }
             (Call::DeleteMachine(permit), result) => {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
@@ -141,7 +141,7 @@ impl Sweep {
                 plan.report(match result.err() {
                     None => {
                         self.suspects.remove(id);
-                        self.collection.note_deleted(id);
+                        self.queue.note_deleted(id);
                         self.last.iter_mut().for_each(|last| last.last_progress = view.now);
                         let message =
                             format!("Deleted VM {id}, which Machine {name} does not account for");
@@ -169,12 +169,12 @@ impl Sweep {
         }
     }
 
-    fn judge(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
+    fn classify(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
         let (mut vms, mut due) = (VmList::new(), VmList::new());
         self.misplaced.clear();
         for (id, name) in &listing {
             let machine = view.store.get::<Machine>(name);
-            if let Some(machine) = machine.filter(|m| carries_the_node(view.store, id, m)) {
+            if let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) {
                 // The VM that a Machine gives up is judged by the next listing.
                 self.requested |= !machine.is_deleting();
                 self.misplaced.insert(id.clone(), name.clone());
@@ -203,16 +203,16 @@ impl Sweep {
                 wait = wait.min(grace_end.duration_since(view.now));
             }
         }
-        self.collection = Collection::new(due, listing);
+        self.queue = OrphanQueue::new(due, listing);
         self.next = Some(after(view.now, wait.max(seconds(1))));
     }
 
     /// After a creation that ran twice, a Machine takes the VM that its Node runs on.
-    fn give_machines_their_vms(&mut self, view: View<'_>, plan: &mut Plan) {
+    fn correct_provider_ids(&mut self, view: View<'_>, plan: &mut Plan) {
         self.misplaced.retain(|id, name| {
             // The driver may be deleting the VM that a deleted Machine names.
             let machine = view.store.get::<Machine>(name).filter(|m| !m.is_deleting());
-            let Some(machine) = machine.filter(|m| carries_the_node(view.store, id, m)) else {
+            let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) else {
                 return false;
             };
             let message = format!(

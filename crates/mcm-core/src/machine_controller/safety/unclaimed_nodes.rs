@@ -22,7 +22,7 @@ const SHUTDOWN: SignedDuration = minutes(10);
 const DEFAULT_AGE: SignedDuration = minutes(20);
 
 #[derive(Default)]
-pub(crate) struct Strays {
+pub(crate) struct UnclaimedNodes {
     /// By node name.
     deleted_vms: BTreeMap<String, DeletedVm>,
     pruned: Option<Timestamp>,
@@ -34,7 +34,7 @@ struct DeletedVm {
     at: Timestamp,
 }
 
-impl Strays {
+impl UnclaimedNodes {
     pub(crate) fn vm_deleted(&mut self, machine: &Machine, at: Timestamp) {
         if self.pruned.is_none_or(|pruned| at > after(pruned, SHUTDOWN)) {
             self.deleted_vms.retain(|_, vm| at < after(vm.at, SHUTDOWN));

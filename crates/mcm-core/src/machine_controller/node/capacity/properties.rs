@@ -16,10 +16,10 @@ proptest! {
     ) {
         let own = Resources::from([("cpu".to_owned(), Quantity("4".to_owned()))]);
         let mut node = Node::default();
-        Wanted(&own).apply(&mut node);
+        VirtualCapacity(&own).apply(&mut node);
         node.set_annotation(RECORD, corrupt_record);
         for mut resources in editions {
-            let wanted = Wanted(&resources);
+            let wanted = VirtualCapacity(&resources);
             wanted.apply(&mut node);
             wanted.record_if_applied(&mut node);
             prop_assert!(wanted.is_applied(&node));
