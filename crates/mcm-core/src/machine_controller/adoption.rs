@@ -12,8 +12,8 @@ use crate::domain::node_identity;
 use crate::domain::node_identity::runs_on;
 use crate::object::{Meta, provider_id};
 
-/// The VM to adopt, out of the one that the driver has named and those listed under the Machine's
-/// name. One that a Node runs on comes first, and another Machine's is never chosen.
+/// Picks the VM to adopt from the one that the driver named and those listed under the Machine's
+/// name. A VM that a Node runs on is preferred. Another Machine's VM is never picked.
 pub(super) fn choose(
     ctx: &ReconcileContext<'_>,
     named: Option<&Vm>,
@@ -36,8 +36,8 @@ pub(super) fn choose(
     free.filter(|vm| !is_listed_for_another(vm)).min_by_key(rank)
 }
 
-/// A listing may spell an ID in a new way. The Machine takes its Node's spelling, or it would never
-/// find that Node.
+/// The listed VM, with its ID spelt as on its Node. A listing may spell IDs in a new way, and a
+/// Machine that stored that spelling would never find its Node.
 fn as_on_node(ctx: &ReconcileContext<'_>, listed: &str) -> Vm {
     let store = ctx.view.store;
     let ids = store.all::<Node>().map(|node| provider_id::of_node(node));
@@ -50,8 +50,8 @@ fn as_on_node(ctx: &ReconcileContext<'_>, listed: &str) -> Vm {
     }
 }
 
-/// The VM by the word of a Node that bears the Machine's name, for when the driver names none. If
-/// the VMs could be listed, a Node that is not labelled as the machine's must be among them.
+/// The VM of a Node that is named after the Machine, for when the driver names no VM. If there is a
+/// listing, a Node without our machine-name label counts only if its VM is listed.
 pub(super) fn by_node(ctx: &ReconcileContext<'_>, listing: Option<&VmList>) -> Option<Vm> {
     let is_credible = |node: &Node| {
         let is_it = |id: &String| provider_id::may_be_same_vm(id, provider_id::of_node(node));
@@ -62,7 +62,7 @@ pub(super) fn by_node(ctx: &ReconcileContext<'_>, listing: Option<&VmList>) -> O
     Some(Vm::new(provider_id::of_node(node), node.name()))
 }
 
-/// Whether a Node that seems to be the machine's runs on another VM than this one.
+/// Whether a Node that seems to be the machine's runs on a different VM than `vm`.
 pub(super) fn is_contradicted(ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
     let is_elsewhere = |node: &&Node| runs_on(ctx.view.store, node, &vm.provider_id) == Some(false);
     own_nodes(ctx, Some(vm)).iter().any(is_elsewhere)

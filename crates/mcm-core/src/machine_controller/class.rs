@@ -17,7 +17,7 @@ use crate::store::Store;
 /// A class together with all the Secrets that it names.
 pub(crate) struct Class<'a> {
     pub(super) object: &'a Arc<MachineClass>,
-    /// Later ones overlay earlier ones.
+    /// Where keys clash, the later Secret wins.
     secrets: Vec<&'a Arc<Secret>>,
 }
 
@@ -50,7 +50,7 @@ pub(super) fn names_secret(class: &MachineClass, secret: &str) -> bool {
 }
 
 impl<'a> Class<'a> {
-    /// Enough to find, list or delete VMs.
+    /// Looks up the class and its Secrets, which is enough to find, list or delete VMs.
     pub(crate) fn resolve(store: &'a Store, name: &str) -> Result<Self, ClassProblem> {
         let class = || name.to_owned();
         let object = store.get(name).ok_or_else(|| ClassProblem::Missing(class()))?;
@@ -66,7 +66,8 @@ impl<'a> Class<'a> {
         Ok(Self { object, secrets: secrets.collect::<Result<_, _>>()? })
     }
 
-    /// Enough to make a VM, and sure to be there when that VM is deleted.
+    /// Like [`Self::resolve`], but also checks what a new VM needs. That includes our finalizer on
+    /// the class, without which the class could be gone before the VM is deleted.
     pub(super) fn resolve_for_creation(store: &'a Store, name: &str) -> Result<Self, ClassProblem> {
         let class = Self::resolve(store, name)?;
         let name = name.to_owned();
@@ -96,7 +97,7 @@ impl<'a> Class<'a> {
         Call::ListMachines(ListRequest::new(Arc::clone(self.object), self.secret(), timeout))
     }
 
-    /// The one secret that the driver gets.
+    /// The Secrets merged into the single one that the driver gets.
     fn secret(&self) -> Secret {
         let data = self.secrets.iter().flat_map(|secret| secret.data.iter().flatten());
         let first = self.secrets.first().map(|secret| &secret.metadata);
@@ -111,7 +112,7 @@ impl<'a> Class<'a> {
         }
     }
 
-    /// Changes whenever the driver would be given something else.
+    /// A hash that changes whenever the class or the data of its Secrets does.
     pub(super) fn fingerprint(&self) -> u64 {
         use std::hash::{DefaultHasher, Hash, Hasher};
         let mut hasher = DefaultHasher::new();
@@ -123,7 +124,7 @@ impl<'a> Class<'a> {
     }
 }
 
-/// The autoscaler needs all of these to scale from zero.
+/// Names the missing fields that the autoscaler needs to scale a group from zero.
 fn incomplete_node_template(class: &MachineClass) -> Option<String> {
     let template = class.spec.node_template.as_ref()?;
     let resources = ["cpu", "gpu", "memory"].into_iter();

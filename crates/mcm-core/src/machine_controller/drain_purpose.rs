@@ -9,12 +9,12 @@ use crate::domain::{conditions, preservation};
 
 #[derive(Clone, Copy)]
 pub(crate) enum DrainPurpose {
-    /// The `Terminating` condition, then a cordon.
+    /// The Node gets the `Terminating` condition, and then a cordon.
     Deletion {
         was_failed: bool,
     },
     InPlaceUpdate,
-    /// The caller has tainted the Node.
+    /// The caller has tainted the Node, so it needs no cordon.
     Preservation,
 }
 
@@ -30,7 +30,7 @@ impl DrainPurpose {
         }
     }
 
-    /// The taint that a pod has to tolerate to be scheduled through the fence.
+    /// The taint that a pod must tolerate to be scheduled on the Node during the drain.
     pub(super) fn taint(self) -> &'static str {
         match self {
             Self::Deletion { .. } | Self::InPlaceUpdate => taint::UNSCHEDULABLE,
@@ -38,7 +38,7 @@ impl DrainPurpose {
         }
     }
 
-    /// Tells a drain from the Node's earlier ones. `None` if the Node shows no such drain.
+    /// An ID that tells this drain from the Node's earlier ones. `None` if it shows no such drain.
     pub(super) fn id_on(self, node: &Node) -> Option<String> {
         let time = match self {
             Self::Deletion { .. } => {

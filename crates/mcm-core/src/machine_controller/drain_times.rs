@@ -1,7 +1,8 @@
-//! The two times that can force a drain, stored as conditions in the Machine's status.
+//! The two times that can force a drain: its first eviction, and the death of the Node.
 //!
-//! Both come from this controller's clock. They travel with status writes that are made anyway,
-//! and outlast a change of phase, a restart and the Node.
+//! They are stored as the conditions `DrainStarted` and `NodeDead` in the Machine's status, where
+//! they outlast a change of phase, a restart and the Node. Both come from this controller's clock,
+//! and are added to status writes that are made anyway.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -16,9 +17,9 @@ use crate::object::time::stamp;
 /// What becomes of the condition `DrainStarted`.
 pub(crate) enum FirstTry {
     AsStored,
-    /// The drain has to wait, and was first tried at this time.
+    /// The drain is blocked, and was first tried at this time.
     Store(DrainPurpose, Timestamp),
-    /// The Node has been emptied. A pod that comes later has a whole timeout of its own.
+    /// The Node is empty. A pod that arrives later gets a whole new timeout.
     Forget,
 }
 
@@ -31,7 +32,7 @@ pub(super) struct DrainTimes<'a> {
 }
 
 impl<'a> DrainTimes<'a> {
-    /// The conditions that the Machine's status should have, unless it has them.
+    /// The conditions that the Machine's status should have. `None` if it has them.
     pub(crate) fn changed_conditions(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
         let stored = self.machine.status_or_empty().conditions.as_slice();
         let mirrored =
@@ -51,19 +52,21 @@ impl<'a> DrainTimes<'a> {
         has_changed.then_some(wanted)
     }
 
-    /// When the controller first saw the Node in its present spell of being dead.
+    /// When the controller first saw the Node dead, since it was last alive.
     pub(super) fn dead_since(self) -> Option<Timestamp> {
         Some(self.node_dead()?.last_transition_time?.0)
     }
 
-    /// The stored first try of this kind of drain. A failed machine may still be selected for update.
+    /// The stored first try of this drain. The purpose matters, because a machine can have two: a
+    /// failed one may still be selected for update.
     pub(super) fn first_try(self, purpose: DrainPurpose) -> Option<Timestamp> {
         let time = self.drain_started().filter(|time| time.message == self.drain_id(purpose))?;
         Some(time.last_transition_time.as_ref()?.0)
     }
 
-    /// The Node's own transition time only tells one spell from the next, as when it recovered and
-    /// died again while no controller ran. The kubelet's clock may be wrong, so it measures nothing.
+    /// The `NodeDead` condition. The Node's own transition time only tells one death from the next,
+    /// as when it recovered while no controller ran. It measures nothing: the kubelet's clock may
+    /// be wrong.
     fn node_dead(self) -> Option<NodeCondition> {
         let stored = self.stored(NODE_DEAD);
         let Some(node) = self.node else { return stored.cloned() };
@@ -85,7 +88,7 @@ impl<'a> DrainTimes<'a> {
         lasting.or_else(|| Some(condition_at(NODE_DEAD, deaths.into_iter().next()?, self.now)))
     }
 
-    /// The stored mark, unless an earlier drain has left it.
+    /// The stored `DrainStarted` condition, unless it is left from an earlier drain.
     fn drain_started(self) -> Option<&'a NodeCondition> {
         let stored = self.stored(DRAIN_STARTED).filter(|time| time.message.is_some())?;
         DrainPurpose::ALL
@@ -94,7 +97,7 @@ impl<'a> DrainTimes<'a> {
             .then_some(stored)
     }
 
-    /// Tells a drain from the machine's earlier ones. `None` if nothing calls for such a drain.
+    /// An ID that tells this drain from the machine's earlier ones. `None` if none is called for.
     fn drain_id(self, purpose: DrainPurpose) -> Option<String> {
         match (purpose, self.machine.deleted()) {
             (DrainPurpose::Deletion { .. }, deleted) => {
@@ -110,7 +113,7 @@ impl<'a> DrainTimes<'a> {
     }
 }
 
-/// Whether the condition is the controller's own, and no copy of one of the Node's.
+/// Whether the condition is one of the two times, and not a copy of one of the Node's.
 pub(crate) fn is_drain_time(condition: &NodeCondition) -> bool {
     [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
 }

@@ -1,4 +1,4 @@
-//! Keeps classes and Secrets for as long as a VM's deletion may need them.
+//! Keeps our finalizer on MachineClasses and Secrets while deleting a VM may need them.
 
 use k8s_openapi::api::core::v1::Secret;
 use mcm_api::keys::finalizer;
@@ -26,7 +26,7 @@ fn keep_while<K: Typed>(view: View<'_>, object: &K, name: &str, needed: bool, us
         (true, false) if !object.is_deleting() => {
             plan.push(Step::edit(object, |object| object.add_finalizer(name)));
         }
-        // The cache may not show a new user yet.
+        // The cache may lack a new user of the object, so a live list comes first.
         (false, true) if view.refresh_all(Scope::All(users), &mut plan).is_continue() => {
             plan.push(Step::edit(object, |object| object.remove_finalizer(name)));
         }

@@ -1,7 +1,5 @@
-//! The machine's part in an in-place update: it drains the Node and relays the handshake.
-//!
-//! The deployment and the Node's agent speak through labels. We answer with the reason of the
-//! Node's `InPlaceUpdate` condition.
+//! The machine's part in an in-place update: drains the Node, hands it to the agent on the Node,
+//! and shows the agent's result in the phase. [`super::update_stage`] defines the handshake.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label, node_condition};
@@ -28,7 +26,7 @@ pub(super) fn is_unfinished(ctx: &ReconcileContext<'_>) -> bool {
         && matches!(released, Some(UpdateStage::Ready | UpdateStage::Failed))
 }
 
-/// True while it drains the Node.
+/// Starts, continues or ends the machine's preservation or retention.
 pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> DrainUse {
     if retention::is_retained(ctx.machine) {
         return DrainUse::Unused;
@@ -70,8 +68,8 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     drain_use
 }
 
-/// True once the agent may have the Node. The phase is stored first, so that its timeout runs, but
-/// proves no drain: a restore of the target's etcd brings the pods back.
+/// Stops until the agent may have the Node. The phase is stored first, so that its timeout runs.
+/// The phase does not prove a drain, since a restore of the target's etcd brings the pods back.
 fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> Flow {
     let is_updating = *ctx.phase() == Phase::InPlaceUpdating;
     let spec = DrainSpec {

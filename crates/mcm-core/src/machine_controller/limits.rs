@@ -1,4 +1,4 @@
-//! The timeouts and limits of one machine: its own where it has them, else the flags'.
+//! The timeouts and limits of one machine: those in its spec, with the flags as defaults.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::annotation;
@@ -9,7 +9,7 @@ use crate::object::Meta;
 use crate::object::time::{after, minutes};
 
 pub(crate) struct MachineLimits<'a> {
-    /// `None` means that the machine may take for ever.
+    /// `None` means that creation has no timeout.
     pub(crate) creation: Option<CreationLimit>,
     pub(crate) health: SignedDuration,
     pub(crate) health_timeout_disabled: bool,
@@ -24,19 +24,20 @@ pub(crate) struct MachineLimits<'a> {
 pub(crate) struct CreationLimit {
     pub(crate) timeout: SignedDuration,
     pub(crate) deadline: Timestamp,
-    /// From here on, an attempt that cannot be repeated in time fails the machine.
+    /// From this time on, a failure whose retry would come after the deadline fails the machine.
     pub(crate) give_up_from: Timestamp,
 }
 
 impl<'a> MachineLimits<'a> {
-    /// An invalid field counts as absent here; [`crate::domain::configuration::invalid_field`] tells of it.
+    /// An invalid field counts as absent. [`crate::domain::configuration::invalid_field`] reports
+    /// it.
     pub(crate) fn of(machine: &'a Machine, settings: &'a MachineSettings) -> Self {
         let own = &machine.spec.configuration;
         let or = |field: &Option<GoDuration>, flag| {
             field.as_ref().and_then(|field| field.value().ok()).unwrap_or(flag)
         };
         let annotated = machine.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
-        // Whoever wrote `1d` or `never` there wants the machine kept.
+        // A value such as `1d` or `never` means no timeout: its writer wants the machine kept.
         let creation = annotated
             .map(|text| duration::parse(text).unwrap_or_default())
             .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
@@ -61,9 +62,9 @@ impl<'a> MachineLimits<'a> {
 }
 
 impl CreationLimit {
-    /// A machine that is replaced before the autoscaler gives up on it hides the failure, and the
-    /// autoscaler then never backs off. So a timeout that is meant to match the autoscaler's ends
-    /// a minute after it. A shorter one is a deliberate choice.
+    /// If a machine is replaced before the autoscaler gives up on it, the autoscaler never sees the
+    /// failure and never backs off. So a timeout of at least the autoscaler's ends a minute or more
+    /// after that. A shorter timeout is taken as deliberate.
     fn new(created: Timestamp, timeout: SignedDuration, provision: SignedDuration) -> Option<Self> {
         let has_floor = provision.is_positive() && timeout >= provision;
         let floor =

@@ -1,4 +1,8 @@
-//! The machine controller: Machines, their Nodes, classes and Secrets.
+//! The machine controller: reconciles Machines, and their Nodes, classes and Secrets.
+//!
+//! This file routes changes, replies and driver answers. `reconcile` lists the stages of one
+//! Machine. `health` decides that a machine is unhealthy or has failed, and only `guard` can allow
+//! the deletion of a VM.
 
 mod adoption;
 pub(crate) mod class;
@@ -126,7 +130,7 @@ impl MachineController {
         if old.is_some_and(|old| old.spec.provider_id != new.spec.provider_id) {
             self.look_for_twin(store, new, enqueue);
         }
-        // The driver has found several VMs under one name.
+        // `OutOfRange` means that the driver has found twins: several VMs under one name.
         let has_twins = |m: &Machine| {
             m.status_or_empty().last_operation.error_code == Code::OutOfRange.as_str()
         };
@@ -135,7 +139,8 @@ impl MachineController {
         }
     }
 
-    /// A Node on another VM than its Machine's is the sign of a creation that ran twice.
+    /// Requests an orphan sweep if the Node runs on another VM than its Machine names, which is the
+    /// sign of a creation that ran twice.
     fn look_for_twin(&mut self, store: &Store, machine: &Machine, enqueue: &mut Vec<Key>) {
         let node = machine.node_name().and_then(|name| store.get::<Node>(name));
         let id = &machine.spec.provider_id;
@@ -169,7 +174,7 @@ impl MachineController {
         }
     }
 
-    /// The brake counts a set's machines under the set's own owner.
+    /// Recounts a set's machines when its owner changes, since the outage brake groups by owner.
     fn set_changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         let (old, new) = (change.old::<MachineSet>(), change.current::<MachineSet>());
         if old.and_then(Meta::controller) == new.and_then(Meta::controller) {
@@ -196,7 +201,7 @@ impl MachineController {
 
 impl Controller for MachineController {
     fn kinds(&self) -> Vec<Kind> {
-        // Sets matter only for their limit on replacements, and so only with Nodes.
+        // Sets matter only to the health checks, which need a target cluster.
         let nodes = self.settings.has_target.then_some([Kind::Node, Kind::MachineSet]);
         [Kind::Machine, Kind::MachineClass, Kind::Secret]
             .into_iter()
@@ -245,7 +250,7 @@ impl Controller for MachineController {
             Queue::Node => {
                 store.get::<Node>(name).map(|n| self.unclaimed_nodes.plan(view, settings, n))
             }
-            // A class that is being deleted may be due a last sweep, so that queue releases it.
+            // The `Orphans` queue releases a deleted class, after a last sweep.
             Queue::Class => store
                 .get::<MachineClass>(name)
                 .filter(|class| !class.is_deleting())
@@ -290,7 +295,7 @@ impl Controller for MachineController {
         result: Result<CallReply, DriverError>,
         _: Timestamp,
     ) {
-        // The Machine may have been replaced by a namesake while the driver worked.
+        // The Machine may have been recreated under the same name during the call.
         let is_about = |state: &&mut MachineState| {
             call.machine().is_none_or(|machine| machine.id() == state.uid)
         };
@@ -309,7 +314,7 @@ impl Controller for MachineController {
             *state = MachineState::new(&state.uid);
             state.answer = answer;
         }
-        // The restored objects carry old times, as if the API server had been away since then.
+        // Restored objects carry old times, so treat the restore like an API server outage.
         self.unfreeze(now, &mut Vec::new());
         self.watch_gaps.end_gap(now);
     }

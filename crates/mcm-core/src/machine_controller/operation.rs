@@ -1,11 +1,11 @@
-//! A `lastOperation` that we want stored, and whether storing it would tell anything new.
+//! A `lastOperation` to be stored, and the test that avoids rewriting it for a repeated error.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::{LastOperation, OperationState, OperationType};
 
 use crate::object::time::{after, minutes, stamp};
 
-/// An error that merely resembles the stored one replaces it after this long.
+/// An error that only resembles the stored one replaces it after this long.
 const RESEMBLANCE_LASTS: SignedDuration = minutes(30);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,7 +14,7 @@ pub(crate) struct Operation {
     pub(super) state: OperationState,
     pub(super) description: String,
     pub(super) error_code: String,
-    /// The description quotes an error, which may differ each time in a request id.
+    /// The description quotes an error, whose request ID may differ each time.
     pub(super) quotes_error: bool,
 }
 
@@ -52,7 +52,7 @@ impl Operation {
     }
 }
 
-/// The words without ids, counts and times.
+/// The words that contain no digit, which leaves out IDs, counts and times.
 fn plain_words(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || ",;()[]\"'".contains(c));
     words.filter(|word| !word.contains(|c: char| c.is_ascii_digit()))

@@ -1,4 +1,5 @@
-//! Judges one listed VM: whether a Machine accounts for it.
+//! Decides whether a listed VM is an orphan, meaning that no Machine accounts for it. Twins are VMs
+//! that were created for the same Machine name, as when a creation ran twice.
 
 use std::sync::Arc;
 
@@ -11,9 +12,9 @@ use crate::domain::{configuration, node_identity};
 use crate::object::provider_id::may_be_same_vm;
 use crate::store::{Index, Store};
 
-/// `name` is that of the Machine for which the VM was made.
+/// `name` is that of the Machine for which the VM was created.
 pub(crate) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -> bool {
-    // Without an ID the driver would delete by name, and so perhaps a Machine's own VM.
+    // Without an ID the driver would delete by name, and might hit a Machine's own VM.
     if id.is_empty() || store.find::<Machine>(Index::ProviderId, id).next().is_some() {
         return false;
     }
@@ -33,7 +34,7 @@ pub(crate) fn twin_of<'a>(id: &str, name: &str, listing: &'a VmList) -> Option<&
     others.find(|(_, other_name)| *other_name == name).map(|(other, _)| other.as_str())
 }
 
-/// Whether the Machine that a VM was made for has another's ID, while its Node runs on this VM.
+/// Whether the Machine's Node runs on the VM `id`, while the Machine names a different VM.
 pub(super) fn hosts_node_of(store: &Store, id: &str, machine: &Machine) -> bool {
     let own = &machine.spec.provider_id;
     let node = node_identity::node_of(store, machine).or_else(|| {

@@ -1,4 +1,5 @@
-//! What preservation and retention forbid the rest of the machine controller to do.
+//! Keeps a deleted Node, or a cascading deletion, from taking a machine that is to be preserved or
+//! retained. This file gathers the facts for the rules in [`crate::domain`].
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::KEPT_FROM_CASCADE;
@@ -22,7 +23,7 @@ pub(super) fn outlives_its_node(ctx: &ReconcileContext<'_>) -> bool {
             && protection::is_kept_if_it_fails(machine, node, set, is_under_retain(ctx)))
 }
 
-/// Whether live lists have just shown the policy, where [`outlives_its_node`] depends on it.
+/// Stops for live lists of the owners, if [`outlives_its_node`] depends on their policy.
 pub(super) fn refresh_policy(ctx: &mut ReconcileContext<'_>) -> Flow {
     if !is_unhealthy(ctx) {
         return CONTINUE;
@@ -30,8 +31,8 @@ pub(super) fn refresh_policy(ctx: &mut ReconcileContext<'_>) -> Flow {
     refresh_owners(ctx, &[Kind::MachineSet, Kind::MachineDeployment])
 }
 
-/// Whether our finalizer may come off a deleted Node whose machine stays. What keeps the machine
-/// must first be stored on the Machine, or it would go with the Node.
+/// Whether our finalizer may come off a deleted Node whose machine stays. The Node's preserve
+/// request must first be copied to the Machine, or it would be lost with the Node.
 pub(crate) fn may_release_node(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
     let is_remembered = || {
         let mut machine = ctx.machine.clone();
@@ -41,9 +42,7 @@ pub(crate) fn may_release_node(ctx: &ReconcileContext<'_>, node: &Node) -> bool 
     node.is_deleting() && outlives_its_node(ctx) && !ctx.is_writing_status() && is_remembered()
 }
 
-/// Marks a Machine that the garbage collector has deleted although its set would retain it.
-/// True while that is being found out or written.
-///
+/// Annotates a Machine that the garbage collector has deleted although its set would retain it.
 /// This must come before the phase `Terminating`, which hides that the machine was unhealthy.
 pub(super) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> Flow {
     let (machine, now) = (ctx.machine, ctx.now);
@@ -79,20 +78,20 @@ pub(crate) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
     })
 }
 
-/// The Node may be deleted before the phase has followed its conditions.
+/// Also looks at the Node, which may be deleted before the phase has followed its conditions.
 fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
     retention::is_unhealthy(ctx.machine, ctx.node)
         || (ctx.node.is_some() && !ctx.is_healthy() && retention::has_joined(ctx.machine, ctx.node))
 }
 
-/// These are lists, because the machine controller may not get single sets and deployments.
+/// Uses lists, because the machine controller has no permission to get single sets or deployments.
 fn refresh_owners(ctx: &mut ReconcileContext<'_>, kinds: &[Kind]) -> Flow {
     let has_set = ctx.settings.has_target && ctx.machine.controller().is_some();
     together(kinds.iter().filter(|_| has_set).map(|kind| ctx.refresh_all(*kind)))
 }
 
-/// The deployment counts if it has just been listed: the set controller may not have copied its
-/// annotation yet.
+/// Whether the reclaim policy would retain the machine. A deployment that has just been listed
+/// counts too, because the set controller may not have copied its annotation yet.
 fn is_under_retain(ctx: &ReconcileContext<'_>) -> bool {
     let Some(set) = owner_of::<MachineSet, _>(ctx.machine, ctx.view.store) else {
         return false;

@@ -1,4 +1,4 @@
-//! One machine from its first finalizer to its last: which stage acts, and in what order.
+//! The reconcile of one Machine: which stages run, and in what order.
 
 use jiff::Timestamp;
 use mcm_api::Phase;
@@ -24,13 +24,13 @@ use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, CONTINUE, CallPurpose, Flow, Reply, Request, STOP, stop_if};
 
-/// What this process remembers of a machine. Losing it costs work, and never correctness.
+/// What this process remembers of a machine. Losing it costs requests, but never correctness.
 #[derive(Default)]
 pub(super) struct MachineState {
     pub(super) uid: String,
     pub(super) answer: Option<DriverAnswer>,
     pub(super) deleted_node: DeletedNode,
-    /// When the controller last thawed, until the machine's health timeout has restarted.
+    /// When the controller was last unfrozen. Cleared once the health timeout has restarted.
     pub(super) unfrozen_at: Option<Timestamp>,
     token: BootstrapToken,
     creation: Option<Box<Creation>>,
@@ -40,7 +40,7 @@ pub(super) struct MachineState {
     late_node_counted: bool,
 }
 
-/// What a machine shares with the others.
+/// The state that all machines share.
 pub(super) struct SharedState<'a> {
     pub(super) frozen: bool,
     pub(super) outage: &'a OutageBrake,
@@ -53,7 +53,7 @@ impl MachineState {
         Self { uid: uid.to_owned(), ..Self::default() }
     }
 
-    /// For a machine that appears while we watch, and that no controller has touched.
+    /// For a Machine that was created while we watched, and so has no bootstrap token yet.
     pub(super) fn just_created(uid: &str) -> Self {
         Self { token: BootstrapToken::none_yet(), ..Self::new(uid) }
     }
@@ -200,7 +200,7 @@ impl MachineState {
             (CallPurpose::VmExistenceCheck, _, Some(vm_check)) => {
                 vm_check.handle_answer(ctx, answer)
             }
-            // The drain or the check has ended while the driver worked.
+            // The drain or the check ended while the call was in flight.
             _ => {}
         }
     }

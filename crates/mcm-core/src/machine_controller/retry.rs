@@ -1,4 +1,4 @@
-//! When a failed driver call may be repeated. Watch events do not shorten the wait.
+//! The back-off for failed driver calls. Watch events do not shorten it.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError};
@@ -15,7 +15,7 @@ pub(super) const MEDIUM: SignedDuration = minutes(3);
 pub(super) const LONG: SignedDuration = minutes(10);
 pub(crate) const TRANSIENT: Backoff = Backoff { first: SHORT, limit: MEDIUM };
 
-/// How a driver call ended.
+/// A finished driver call and its result.
 pub(super) struct DriverAnswer {
     pub(super) purpose: CallPurpose,
     pub(super) call: Call,
@@ -26,12 +26,12 @@ pub(super) struct DriverAnswer {
 pub(super) struct Retry {
     failures: u32,
     not_before: Option<Timestamp>,
-    /// The class and Secrets that the last call was made with.
+    /// The fingerprint of the class and Secrets that the last call used.
     inputs: u64,
 }
 
 impl Retry {
-    /// Whether to call now. Corrected credentials or a corrected class end the wait.
+    /// Stops while the back-off runs. A change of the class or its Secrets ends the back-off.
     pub(super) fn await_backoff(
         &mut self,
         ctx: &mut ReconcileContext<'_>,

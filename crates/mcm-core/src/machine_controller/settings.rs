@@ -1,4 +1,4 @@
-//! What the machine controller's flags decide.
+//! The settings that the machine controller's flags fill in.
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};

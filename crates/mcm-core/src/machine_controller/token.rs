@@ -1,6 +1,6 @@
 //! The bootstrap token with which a new VM's kubelet joins the target cluster.
 //!
-//! Token Secrets can be created, read and deleted, but neither watched nor changed.
+//! Our permissions allow creating, reading and deleting token Secrets, but no watch or update.
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -26,9 +26,9 @@ pub(super) struct BootstrapToken {
 enum TokenState {
     #[default]
     Unknown,
-    /// Something has the name, and must be read.
+    /// A Secret has the name, and must be read to learn whose it is.
     Unread,
-    /// The name holds nothing of ours. It may be free.
+    /// No token of this machine has the name. It may be free.
     NotOurs,
     Foreign {
         checked: Timestamp,
@@ -40,7 +40,7 @@ enum TokenState {
     },
 }
 
-/// Upstream's id, which many names share, and one that is derived from the whole name.
+/// The token IDs to try: upstream's, which many machine names share, and a hash of the whole name.
 fn ids(machine: &str) -> [String; 2] {
     let digest = Sha256::digest(machine);
     let hex = |bytes: &[u8]| bytes.iter().take(3).map(|byte| format!("{byte:02x}")).collect();
@@ -58,12 +58,13 @@ fn description(machine: &str) -> String {
 }
 
 impl BootstrapToken {
-    /// For a machine that this process saw being made, so that it has no token from before.
+    /// For a machine that cannot have a token from an earlier process.
     pub(super) fn none_yet() -> Self {
         Self { slots: [TokenState::NotOurs, TokenState::NotOurs] }
     }
 
-    /// The token as `<id>.<secret>`. `None` means that the plan works towards it.
+    /// The token as `<id>.<secret>`, or `None` until the requests that this plans have produced
+    /// one.
     pub(super) fn ensure(&self, ctx: &mut ReconcileContext<'_>) -> Option<&str> {
         let slots = || self.slots.iter().zip(ids(ctx.machine.name()));
         let ours = slots().find(|(slot, _)| matches!(slot, TokenState::Ours { .. }));
@@ -90,8 +91,8 @@ impl BootstrapToken {
         None
     }
 
-    /// Deletes the machine's token and no other. True once that is done, or is failing: a token
-    /// holds up nothing.
+    /// Deletes the machine's token, and no other. Stops for the requests unless they are failing,
+    /// so that a token never blocks a machine.
     pub(super) fn revoke(&self, ctx: &mut ReconcileContext<'_>) -> Flow {
         if !ctx.settings.has_target {
             return CONTINUE;
@@ -106,7 +107,7 @@ impl BootstrapToken {
         if failure(ctx).is_some() { CONTINUE } else { pending }
     }
 
-    /// Whether a revocation that failed is still owed.
+    /// Whether the token is known to exist still, as after a failed revocation.
     pub(super) fn is_outstanding(&self) -> bool {
         self.slots.iter().any(|slot| matches!(slot, TokenState::Ours { .. }))
     }
@@ -153,7 +154,7 @@ fn read(machine: &str, object: &Object) -> Option<TokenState> {
 }
 
 fn new_secret(ctx: &ReconcileContext<'_>, id: &str) -> Secret {
-    // The margin keeps a timeout of under a second from making tokens that are born expired.
+    // The minimum keeps a timeout of under a second from creating an expired token.
     let expiration = ctx.limits.creation.map(|limit| {
         let end = after(ctx.now, limit.timeout.max(seconds(2))).max(limit.deadline);
         ("expiration", stamp(end).0.to_string())

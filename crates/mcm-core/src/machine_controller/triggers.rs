@@ -1,4 +1,4 @@
-//! Which keys a change concerns. A Node's heartbeat concerns none.
+//! Maps each change to the keys to enqueue. A Node's heartbeat enqueues none.
 
 use k8s_openapi::api::core::v1::{Node, Secret};
 use mcm_api::keys::{annotation, label};

@@ -76,7 +76,7 @@ pub(super) fn next_stage(
     }
 }
 
-/// The Node's condition, while that says that the Node is to be drained for its update.
+/// The `InPlaceUpdate` condition, while it says that the Node is to be drained for its update.
 pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
     conditions::find(node, node_condition::IN_PLACE_UPDATE)
         .filter(|_| UpdateStage::of(node) == Some(UpdateStage::Selected))

@@ -1,4 +1,4 @@
-//! Warnings about settings and delays that change nothing that the controller does.
+//! Warning Events about doubtful settings and late Nodes. They change no decision.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use super::context::ReconcileContext;
 use crate::domain::instance_state::{NODE_NOT_JOINED, join_overdue_at};
 use crate::object::Meta;
 
-/// Advice that is given once per group, not once per machine.
+/// Remembers the warnings that are given once per group instead of once per machine.
 #[derive(Default)]
 pub(super) struct GroupWarnings {
     short_timeouts: BTreeSet<(String, SignedDuration)>,

@@ -1,5 +1,5 @@
-//! Since when the controller has watched without a break. What fell due before that may have been
-//! caused by the very outage that blinded it.
+//! Tracks since when the controller has watched without a gap, such as a restart, a clock jump or
+//! an API server outage. A Node that looks dead after a gap may be a victim of the same event.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -34,9 +34,9 @@ impl WatchGaps {
         self.watching_since = Some(now);
     }
 
-    /// Notes that a plan is made. True if the process was suspended or the clock has jumped.
+    /// Records the time of a reconcile, and reports whether the clock has jumped since the last.
     pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> ClockCheck {
-        // The probe of the API servers makes a plan in each of its periods.
+        // The probe of the API servers causes a reconcile in each of its periods.
         let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
         let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
         let jumped = settings.has_target && gap.is_some_and(|gap| gap.abs() > longest_gap);
@@ -56,13 +56,14 @@ impl WatchGaps {
         let [control, target] = &mut self.unanswered_since;
         let since = if request.kind().side() == Side::Control { control } else { target };
         if outcome.as_ref().is_err_and(|error| error.cause == Cause::InDoubt) {
-            // A webhook or a budget can fail one write for hours on a server that is well.
+            // Only gets count: a webhook or a budget can fail a write for hours on a healthy
+            // server.
             if matches!(request, Request::Get(_)) {
                 since.get_or_insert(now);
             }
             return;
         }
-        // A single lost reply must not keep postponing every replacement.
+        // A single lost reply is no gap, or it could keep postponing every replacement.
         let tolerance = settings.api_probe_timeout / 2;
         if since.take().is_some_and(|since| now.duration_since(since) > tolerance) {
             self.watching_since = Some(now);
@@ -70,7 +71,7 @@ impl WatchGaps {
     }
 }
 
-/// When a timeout that falls `due` may act, for a controller that has watched since `watching_since`.
+/// When a timeout that is `due` may act, for a controller that has watched since `watching_since`.
 pub(crate) fn postpone(
     due: Timestamp,
     timeout: SignedDuration,
@@ -78,7 +79,7 @@ pub(crate) fn postpone(
 ) -> Timestamp {
     let Some(watching_since) = watching_since else { return due };
     let observation = timeout.min(MAX_OBSERVATION);
-    // A machine that was nearly overdue gets the time that its kubelet needs to report again.
+    // A machine that was nearly overdue gets just enough time for its kubelet to report again.
     if due <= watching_since {
         after(watching_since, observation)
     } else {

@@ -1,4 +1,4 @@
-//! A machine that has yet to get its VM, or its Node.
+//! Explains a machine that has yet to get its VM or its Node.
 
 use mcm_api::duration;
 use mcm_api::keys::taint;

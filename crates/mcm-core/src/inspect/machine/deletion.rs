@@ -1,4 +1,4 @@
-//! A machine that is being deleted, or drained.
+//! Explains a machine that is being deleted or drained.
 
 use kube::ResourceExt;
 use mcm_api::OperationState;
@@ -25,7 +25,7 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         answer.waits_for("Their owners to remove them.");
         return;
     }
-    // A drain that gets on is not stored.
+    // A drain that is not blocked writes no status, so the stored step may be the one before it.
     let has_node = ctx.settings.has_target && machine.node_name().is_some();
     let step = match DeletionStep::stored_in(operation) {
         None | Some(DeletionStep::FindNode) if has_node => DeletionStep::Drain,
@@ -37,7 +37,7 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let since = machine.deleted().unwrap_or(ctx.now);
     let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
     let before_vm = ctx.hooks(PRE_TERMINATE_HOOK_PREFIX);
-    // The description stays until the next stall, and so outlasts a hook.
+    // The description stays until the deletion is next blocked, so it may name a removed hook.
     let has_note =
         DeletionStep::stored_in(operation).is_some() && !description::says_hook_holds(operation);
     let note = if has_note { DeletionStep::note_in(operation) } else { "" };

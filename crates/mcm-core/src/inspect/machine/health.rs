@@ -1,4 +1,4 @@
-//! A machine that is unhealthy, or whose update has failed.
+//! Explains a machine that is unhealthy, has failed its update, or has lost its Node.
 
 use mcm_api::Phase;
 use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
@@ -19,7 +19,7 @@ pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
         answer.waits_for("The agent on the Node to report success.");
         note.clone()
     } else {
-        // A stand-in for a Node that has gone still shows its last conditions.
+        // A Node that is gone is rebuilt from the Machine's last conditions, and may look healthy.
         let state = match ctx.is_healthy() {
             true => note.clone(),
             false => format!("The machine is unhealthy: {}.", ctx.health_problems()),

@@ -1,4 +1,4 @@
-//! Says what a machine waits for, from the same limits and tests by which its stages act.
+//! Explains what a machine waits for, using the machine controller's own limits and predicates.
 
 mod creation;
 mod deletion;
@@ -30,7 +30,7 @@ impl MachineExplainer {
         Self { settings, outage }
     }
 
-    /// What becomes of a failed machine is its set's business, and is left out.
+    /// Leaves out what becomes of a failed machine, which its set decides.
     pub(crate) fn examine(&self, view: View<'_>, machine: &Machine) -> Explanation {
         let mut explanation = Explanation::of(machine);
         let (ctx, answer) =
@@ -91,7 +91,7 @@ impl MachineExplainer {
     }
 }
 
-/// Tells of a class that does not exist. Secrets are not read, so only the status tells of those.
+/// Reports a missing class, and stops. Secrets are not read: their problems show in the status.
 fn check_class(ctx: &ReconcileContext<'_>, needed_to: &str, answer: &mut Explanation) -> Flow {
     let store = ctx.view.store;
     let Err(problem @ ClassProblem::Missing(_)) = ctx.class() else {

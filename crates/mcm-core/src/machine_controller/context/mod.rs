@@ -1,4 +1,4 @@
-//! One look at one machine: what is known, and the plan being put together.
+//! The inputs of one reconcile of one Machine, and the plan that its stages add to.
 
 mod predicates;
 mod status;
@@ -30,12 +30,12 @@ pub(crate) struct ReconcileContext<'a> {
     pub(crate) settings: &'a MachineSettings,
     pub(crate) machine: &'a Machine,
     pub(crate) status: &'a MachineStatus,
-    /// The machine's own Node, whatever its label says.
+    /// The machine's Node. It is found even if the Machine's `node` label is wrong.
     pub(crate) node: Option<&'a Node>,
     pub(crate) limits: MachineLimits<'a>,
-    /// What the next status write says of the drain's first try.
+    /// What the next status write does with the `DrainStarted` condition.
     pub(crate) first_try: FirstTry,
-    /// Since when the controller has watched without a break. `None` for someone who only looks.
+    /// Since when the controller has watched the clusters without a gap. `None` in the plugin.
     pub(crate) watching_since: Option<Timestamp>,
     pub(crate) plan: Plan,
 }
@@ -64,13 +64,13 @@ impl<'a> ReconcileContext<'a> {
         &self.status.last_operation
     }
 
-    /// When the phase was written. A status without a time starts no timeout in the past.
+    /// When the phase was written or, if the status has no time, when the Machine was created.
     pub(crate) fn phase_since(&self) -> Timestamp {
         let written = self.status.current_status.last_update_time.as_ref();
         written.map_or(self.machine.created(), |time| time.0)
     }
 
-    /// Whether the instant has come. If not, the machine is looked at again when it does.
+    /// Whether the instant has come. If not, the machine is requeued for it.
     pub(crate) fn is_due(&mut self, instant: Timestamp) -> bool {
         if self.now < instant {
             self.plan.requeue_at(instant);
@@ -82,8 +82,8 @@ impl<'a> ReconcileContext<'a> {
         self.is_due(after(since, span))
     }
 
-    /// Like [`Self::is_due`], for a timeout that fails a machine. What fell due while the
-    /// controller could not see the cluster is watched for a while first.
+    /// Like [`Self::is_due`], for a timeout that fails a machine. A timeout that passed during a
+    /// gap in the watches is postponed, because the gap and the failure may have one cause.
     pub(crate) fn is_due_after_gaps(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
         self.is_due(watch_gaps::postpone(due, timeout, self.watching_since))
     }
@@ -158,12 +158,12 @@ impl<'a> ReconcileContext<'a> {
         DrainTimes { machine: self.machine, node: self.node, now: self.now }
     }
 
-    /// A driver request that ends after the driver timeout, or after `limit` if that is sooner.
+    /// A driver request for this machine. It times out after `limit` at the latest.
     pub(super) fn request(&self, class: &Class<'_>, limit: SignedDuration) -> MachineRequest {
         class.request(self.machine.clone(), self.settings.call_timeout(limit))
     }
 
-    /// `None` for a machine outside any deployment.
+    /// A sample of a per-deployment metric. `None` for a machine outside any deployment.
     pub(super) fn lifecycle_sample(&self, metric: &'static Metric, value: f64) -> Option<Sample> {
         let spec = &self.machine.spec;
         let class = self.view.store.get::<MachineClass>(&spec.class.name);

@@ -9,8 +9,8 @@ use crate::domain::{conditions, node_identity};
 use crate::object::Meta;
 
 impl<'a> ReconcileContext<'a> {
-    /// Whether a machine that seems to be in creation has been a member before, and lost its status.
-    /// A Node that is older than its Machine marks one that was restored from a backup.
+    /// Whether a machine that looks new has in fact joined before, and lost its status. A Node that
+    /// is older than its Machine shows that the Machine was restored from a backup.
     pub(crate) fn has_joined_before(&self) -> bool {
         self.machine.annotation(annotation::JOIN_DURATION).is_some()
             || self.node.is_some_and(|node| {
@@ -20,6 +20,7 @@ impl<'a> ReconcileContext<'a> {
             })
     }
 
+    /// Whether the Node exists, is ready, and has none of the configured bad conditions.
     pub(crate) fn is_healthy(&self) -> bool {
         let bad = self.limits.bad_conditions;
         self.node.is_some_and(|node| conditions::are_healthy(conditions::of(node), bad))
@@ -35,12 +36,13 @@ impl<'a> ReconcileContext<'a> {
         self.is_healthy() && !self.node.is_some_and(awaits_critical_components)
     }
 
+    /// Whether the label `force-deletion` is true, in any spelling that Go's `ParseBool` accepts.
     pub(crate) fn is_force_deleted(&self) -> bool {
         let value = self.machine.label(label::FORCE_DELETION);
         matches!(value, Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
     }
 
-    /// The annotations of one kind that hold the deletion up.
+    /// The hook annotations with this prefix, which block a deletion unless it is forced.
     pub(crate) fn hooks(&self, prefix: &str) -> Vec<&'a str> {
         let keys = self.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
         keys.filter(|key| key.starts_with(prefix) && !self.is_force_deleted()).collect()

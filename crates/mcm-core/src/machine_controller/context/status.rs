@@ -12,14 +12,14 @@ use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Event, Flow, Step, Verb};
 
 impl ReconcileContext<'_> {
-    /// Whether the plan is about to change the status, so that the phase may not last.
+    /// Whether the plan already writes the status, so that the phase may be about to change.
     pub(crate) fn is_writing_status(&self) -> bool {
         let mut requests = self.plan.steps.iter().map(Step::request);
         requests
             .any(|request| (request.verb(), request.kind()) == (Verb::PatchStatus, Kind::Machine))
     }
 
-    /// A status write. The Node's conditions travel with it, which often saves a second one.
+    /// A status write. It includes changed conditions, which often saves a second write.
     pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
         Step::edit_status(self.machine, |machine| {
             let status = machine.status.get_or_insert_default();
@@ -30,7 +30,7 @@ impl ReconcileContext<'_> {
         })
     }
 
-    /// The Node's conditions and our own, if the status should take them over.
+    /// The Node's conditions plus our own, if they differ from the stored ones.
     fn changed_conditions(&self) -> Option<Vec<NodeCondition>> {
         self.drain_times().changed_conditions(&self.first_try)
     }
@@ -43,7 +43,7 @@ impl ReconcileContext<'_> {
         self.plan.stop_for(self.status_step(|_| {}))
     }
 
-    /// Stores the operation, unless the stored one says the same.
+    /// Writes `lastOperation`, unless the stored one says the same.
     pub(crate) fn set_operation(&mut self, operation: &Operation) {
         if !operation.matches_stored(self.operation(), self.now) {
             let step =
@@ -57,7 +57,7 @@ impl ReconcileContext<'_> {
         self.plan.push(step);
     }
 
-    /// The write that starts a phase, with an Event unless the change is routine.
+    /// The status write that starts a phase, with an Event unless the change is routine.
     pub(crate) fn phase_step(
         &self,
         phase: Phase,

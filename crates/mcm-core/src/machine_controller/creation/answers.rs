@@ -1,4 +1,4 @@
-//! What each answer of the driver means for a creation.
+//! Turns the driver's answers during a creation into the next step, or into a failed attempt.
 
 use mcm_provider::{Code, DriverError, Vm};
 
@@ -60,7 +60,8 @@ impl Creation {
             }
             (Err(error), stored) if matches!(error.code, Code::NotFound | Code::Unimplemented) => {
                 match stored {
-                    // No deadline would end the attempts on a lost VM. The health checks will.
+                    // A machine that has joined has no creation deadline, so leave its lost VM to
+                    // the health checks.
                     Some(vm) if error.code == Code::NotFound && ctx.has_joined_before() => {
                         Ok((vm, false))
                     }
@@ -71,7 +72,7 @@ impl Creation {
                     None => Err(error),
                 }
             }
-            // The cloud's trouble is no reason to give up on a VM that is a Node already.
+            // A cloud error is no reason to give up on a VM that already has a Node.
             (Err(_), Some(vm)) if ctx.has_joined_before() => Ok((vm, false)),
             (Err(_), Some(vm)) if overdue && !unfinished && ctx.node.is_some() => Ok((vm, false)),
             (Err(error), _) => Err(error),
@@ -135,7 +136,7 @@ impl Creation {
     }
 }
 
-/// Fills the gaps of a reply from the Machine. A VM that cannot be identified is an error.
+/// Fills the gaps in a reply from the Machine. A VM without a provider ID is an error.
 fn complete(ctx: &ReconcileContext<'_>, mut vm: Vm) -> Result<Vm, DriverError> {
     if vm.provider_id.is_empty() {
         vm.provider_id = ctx.machine.spec.provider_id.clone();
@@ -143,7 +144,7 @@ fn complete(ctx: &ReconcileContext<'_>, mut vm: Vm) -> Result<Vm, DriverError> {
     if vm.node_name.is_empty() {
         vm.node_name = ctx.machine.node_name().unwrap_or_default().to_owned();
     }
-    // Without a node name, the Node is found by the ID.
+    // A missing node name is no error, since the Node can be found by the provider ID.
     if vm.provider_id.is_empty() {
         return Err(DriverError::new(Code::Internal, "the driver's reply has no provider ID"));
     }

@@ -1,6 +1,6 @@
-//! Makes the VM, or finds the one that exists, and brings the machine to `Pending`.
+//! Creates the VM, or finds the one that exists, and brings the machine to `Pending`.
 //!
-//! Every attempt starts by asking for the VM, so being killed at any point doubles nothing.
+//! Every attempt starts with `GetMachineStatus`, so a crash at any point creates no second VM.
 
 mod answers;
 mod search;
@@ -29,27 +29,27 @@ use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, STOP, Verb, stop_if};
 
-/// A machine that is found past its deadline gets this long to show that its VM is fine.
+/// The timeout of the read-only calls with which an overdue machine can still find its VM.
 const LOOKUP_TIMEOUT: SignedDuration = seconds(30);
 
 /// What this process knows of a creation beyond what the Machine stores.
 #[derive(Default)]
 pub(super) struct Creation {
     next: CreationStep,
-    /// What the driver has said of the VM. It outlives a failed write and a failed attempt.
+    /// The VM that the driver has returned. It is kept across failed writes and attempts.
     vm: Option<Vm>,
-    /// Whether CreateMachine returned that VM, rather than GetMachineStatus.
+    /// Whether `vm` came from `CreateMachine` and not from `GetMachineStatus`.
     just_created: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
     pub(super) failed_id: String,
-    /// A provider ID that the driver gave although another Machine had it.
+    /// A provider ID that the driver returned although another Machine had it.
     pub(super) refused_id: String,
     needs_initialization: bool,
     last_call: Option<Timestamp>,
-    /// The last failure, until the Machine shows it.
+    /// The last failure, until it is stored in the Machine's status.
     failure: Option<FailedAttempt>,
     retry: Retry,
-    /// The latest state that the driver has given, with a VM or with an error.
+    /// The latest `lastKnownState` from the driver, whether it came with a VM or an error.
     pub(super) last_known_state: String,
     search: VmSearch,
     attempt: DeletionAttempt,
@@ -62,7 +62,7 @@ enum CreationStep {
     Create,
     Initialize,
     Finish,
-    /// The VM was deleted because its Node name is taken.
+    /// The VM was deleted because its node name is taken, and the machine is to fail.
     GiveUp,
 }
 
@@ -70,13 +70,13 @@ fn has_joined(ctx: &ReconcileContext<'_>) -> bool {
     ctx.has_joined_before() || ctx.can_join()
 }
 
-/// A VM that has joined as a Node holds data: no creation timeout may fail it.
+/// The creation deadline, unless the Node has joined: such a VM may hold data, and must not fail.
 pub(crate) fn effective_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimit> {
     ctx.limits.creation.filter(|_| !has_joined(ctx))
 }
 
 impl Creation {
-    /// The VM, for a deletion that overtakes the write of its ID.
+    /// The VM as far as it is known, even if its ID is not stored yet.
     pub(super) fn vm(&self) -> Option<&Vm> {
         self.vm.as_ref().filter(|_| self.next != CreationStep::GiveUp)
     }
@@ -126,7 +126,7 @@ impl Creation {
                 let request = ctx.request(&class, LOOKUP_TIMEOUT);
                 self.call(ctx, Call::GetMachineStatus(request));
             }
-            // A call in flight ends by itself at the deadline, and may bring a VM to store.
+            // A call in flight times out at the deadline, and may still return a VM to store.
             (_, Some(limit))
                 if ctx.view.has_call_in_flight()
                     && !ctx.has_lasted(self.call_deadline(limit.deadline), seconds(1)) => {}
@@ -140,7 +140,7 @@ impl Creation {
         }
     }
 
-    /// A machine that has lost its provider ID to an edit has a VM, so it is never given another.
+    /// Asks the driver for a provider ID that an edit has removed. This never creates a VM.
     pub(super) fn ask_for_lost_id(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
         if self.failure.as_ref().is_some_and(FailedAttempt::is_not_found) {
             self.search_for_vm(ctx)?;
@@ -156,7 +156,7 @@ impl Creation {
         STOP
     }
 
-    /// When the call in flight should have ended.
+    /// When the call in flight times out.
     fn call_deadline(&self, deadline: Timestamp) -> Timestamp {
         let late = self.last_call.filter(|called| *called >= deadline);
         late.map_or(deadline, |called| after(called, LOOKUP_TIMEOUT))
@@ -199,7 +199,7 @@ impl Creation {
         ctx.plan.call_driver(CallPurpose::Creation, call);
     }
 
-    /// Stores the VM's identity, before anything else is done with it. True while that is open.
+    /// Stops until the VM's provider ID and node name are stored. Nothing may use the VM before.
     pub(super) fn store_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
         let Some(vm) = self.vm().cloned() else { return CONTINUE };
         if ctx.machine.spec.provider_id.is_empty() {
@@ -210,7 +210,7 @@ impl Creation {
                 return CONTINUE;
             }
             if self.clashes_with_stale_node(ctx, &vm) {
-                // The Node may be that of an earlier creation for this very machine.
+                // The Node may belong to an earlier creation for this same machine.
                 self.search_for_vm(ctx)?;
                 self.delete_clashing_vm(ctx, &vm);
                 return STOP;
@@ -232,7 +232,8 @@ impl Creation {
         let failure = ctx.view.failure(Verb::Patch, Kind::Machine).filter(|_| write.is_break());
         let Some(error) = failure else { return write };
         ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
-        // A write that is refused for good must not outlast the deadline, unless the VM has joined.
+        // A write that is always rejected fails the machine at its deadline, unless the VM has a
+        // Node.
         let is_permanent = error.cause == Cause::Rejected && !has_node;
         let limit = effective_limit(ctx).filter(|_| is_permanent && is_being_created(ctx.machine));
         if let Some(limit) = limit.filter(|limit| ctx.is_due(limit.deadline)) {
@@ -250,18 +251,19 @@ impl Creation {
             && node_identity::nodes_on(ctx.view.store, &vm.provider_id).next().is_none()
     }
 
-    /// The first machine's VM would go with the second machine.
+    /// Refuses an ID that another Machine has, or deleting this Machine would delete that one's VM.
     fn refuse_duplicate(&mut self, ctx: &mut ReconcileContext<'_>, id: String, holder: &Machine) {
         let message =
             format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
         ctx.warn("DuplicateProviderID", quote(&format!("Not stored: {message}")));
         (self.vm, self.refused_id) = (None, id);
-        // A host that is being given back has its ID for a moment longer.
+        // A Machine that is being deleted frees its ID soon, so use a code that retries soon.
         let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };
         self.cloud_failed(ctx, DriverError::new(code, message));
     }
 
-    /// A VM whose Node name is taken can never join, and must not be judged by that Node.
+    /// Deletes a VM whose node name is taken. It could never join, and its health would be read
+    /// from the other VM's Node.
     fn delete_clashing_vm(&mut self, ctx: &mut ReconcileContext<'_>, vm: &Vm) {
         if ctx.view.has_call_in_flight() {
             return;

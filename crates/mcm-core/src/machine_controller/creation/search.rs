@@ -1,4 +1,5 @@
-//! Looks for a VM that the driver cannot find by its Machine's name, before a creation gives up.
+//! Before a creation gives up, searches the cloud's listing and the Nodes for a VM that
+//! `GetMachineStatus` did not find, and adopts it.
 
 use std::sync::Arc;
 
@@ -13,10 +14,10 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
 use crate::plan::{CONTINUE, CallPurpose, CallReply, Flow, STOP};
 
-/// How long failing listings are repeated while a Node may be the machine's.
+/// How long a failing listing is retried while an unclaimed Node may be the machine's.
 const MAX_RETRY_TIME: SignedDuration = minutes(5);
 const LIST_AGAIN: SignedDuration = seconds(10);
-/// A VM may show up while the write of the failure waits, say for an API server.
+/// An older search is repeated, since a VM may appear while the write of the failure is delayed.
 const RESULT_LIFETIME: SignedDuration = seconds(30);
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ enum SearchStage {
     Due,
     DueAt(Timestamp),
     Listing,
-    /// `None` if the VMs cannot be listed, which leaves the Nodes to go by.
+    /// `None` if the VMs cannot be listed. Then only the Nodes are searched.
     Listed(Option<VmList>),
     Finished(Timestamp),
 }
@@ -42,7 +43,7 @@ impl Creation {
         ctx: &ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
     ) {
-        // A restore of etcd has reset the search that asked.
+        // A restore of etcd has reset the search that made this call.
         if !matches!(self.search.stage, SearchStage::Listing) {
             return;
         }
@@ -62,7 +63,7 @@ impl Creation {
         };
     }
 
-    /// True while the search goes on, and when it has found a VM to store.
+    /// Stops while the search runs, and while a VM that it has found is being stored.
     pub(super) fn search_for_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
         if !ctx.machine.spec.provider_id.is_empty() {
             return CONTINUE;
@@ -77,7 +78,8 @@ impl Creation {
             (SearchStage::Finished(_), _) => return CONTINUE,
             (SearchStage::Listing, _) => return STOP,
             (SearchStage::DueAt(at), _) if !ctx.is_due(*at) => return STOP,
-            // A call that hangs past its timeout must not hold up the failure.
+            // A call that hangs past its timeout must not delay the failure, so skip the listing
+            // then.
             (SearchStage::Due | SearchStage::DueAt(_), Ok(class))
                 if !ctx.view.has_call_in_flight() =>
             {
@@ -96,12 +98,12 @@ impl Creation {
     fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, listing: Option<&VmList>) -> Flow {
         let store = ctx.view.store;
         let is_alive = |id: &str| node_identity::nodes_on(store, id).any(conditions::is_ready);
-        // A dead Node of the machine's name may be an earlier namesake's.
+        // A Node of the machine's name that is not ready may be left from an earlier Machine.
         let by_node = || adoption::by_node(ctx, listing).filter(|vm| is_alive(&vm.provider_id));
         let found = adoption::choose(ctx, self.vm.as_ref(), listing).or_else(by_node);
         let Some(vm) = found.filter(|vm| Some(vm) != self.vm.as_ref()) else { return CONTINUE };
         if node_identity::nodes_on(store, &vm.provider_id).next().is_some() {
-            // With the ID, the driver can tell whether the VM is complete.
+            // Ask again at once: given the ID, the driver can tell whether the VM is initialised.
             (self.failure, self.last_call, self.retry) = (None, None, Default::default());
         }
         (self.vm, self.next, self.just_created) = (Some(vm), CreationStep::GetStatus, false);

@@ -1,4 +1,4 @@
-//! How a creation shows on the Machine.
+//! Writes the progress and the result of a creation to the Machine's status.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
@@ -11,14 +11,14 @@ use crate::machine_controller::limits::CreationLimit;
 use crate::machine_controller::operation::Operation;
 use crate::plan::Flow;
 
-/// A failed attempt.
+/// A failed driver call, and the phase that it leads to.
 pub(super) struct FailedAttempt {
     phase: Phase,
     operation: Operation,
 }
 
 impl FailedAttempt {
-    /// `None` for a call that our own deadline cut off, which must not hide the cloud's last code.
+    /// `None` for a call that our own deadline cut off: it must not replace the cloud's last error.
     pub(super) fn new(
         ctx: &ReconcileContext<'_>,
         error: DriverError,
@@ -31,7 +31,8 @@ impl FailedAttempt {
         {
             return None;
         }
-        // The autoscaler can withdraw a machine that lacks capacity only until it is `Failed`.
+        // A lack of capacity waits for the deadline: the autoscaler cannot withdraw a `Failed`
+        // machine.
         let no_retry_left = error.code != Code::ResourceExhausted
             && limit.is_some_and(|l| ctx.now >= l.give_up_from && retry_at > l.deadline);
         Some(Self {
@@ -48,12 +49,12 @@ impl FailedAttempt {
         self.phase == Phase::Failed
     }
 
-    /// For a machine whose Node has turned out to have joined.
+    /// Keeps the machine from failing, because its Node turns out to have joined.
     pub(super) fn allow_retry(&mut self) {
         self.phase = Phase::CrashLoopBackOff;
     }
 
-    /// Whether the driver knows of no VM, as opposed to being in trouble.
+    /// Whether the driver knows of no VM, as opposed to having failed.
     pub(super) fn is_not_found(&self) -> bool {
         [Code::NotFound, Code::Unimplemented]
             .iter()
@@ -65,7 +66,7 @@ impl FailedAttempt {
     }
 }
 
-/// Stores a failure and the driver's state, which its next call needs. True while that is open.
+/// Stops until the failure and the driver's `lastKnownState` are stored. The next call needs that.
 pub(super) fn store_failure(
     ctx: &mut ReconcileContext<'_>,
     failure: &mut Option<FailedAttempt>,
@@ -90,11 +91,12 @@ pub(super) fn store_failure(
     ctx.plan.stop_for(step)
 }
 
-/// Not a failed operation: Gardener would abort its reconciliation over what may pass in a moment.
+/// Reports why the creation cannot start. The state is not `Failed`, because Gardener would then
+/// abort its reconciliation over something that may pass in a moment.
 pub(super) fn wait_for(ctx: &mut ReconcileContext<'_>, cause: &impl ToString) {
     let text = description::cannot_start(cause);
     ctx.warn("CreateBlocked", text.clone());
-    // The autoscaler must keep seeing a cloud's error until an attempt ends differently.
+    // A stored cloud error stays until the next attempt ends, so that the autoscaler sees it.
     if ctx.operation().error_code.is_empty() {
         ctx.set_operation(&Operation::new(OperationType::Create, OperationState::Processing, text));
     }
@@ -128,7 +130,7 @@ pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
 }
 
 pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
-    // As `Pending` it would lose its protection. If its Node is healthy, it recovers from here.
+    // `Pending` would end its preservation. From `Failed` it recovers if its Node is healthy.
     if ctx.settings.has_target
         && ctx.has_joined_before()
         && preservation::is_restored_failure(ctx.machine, ctx.node)

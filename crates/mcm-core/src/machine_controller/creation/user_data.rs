@@ -1,4 +1,4 @@
-//! Fills in the placeholders of the driver's copy of the user data.
+//! Fills in the placeholders in the copy of the user data that the driver gets.
 
 use k8s_openapi::api::core::v1::Secret;
 use mcm_api::keys::USER_DATA;

@@ -1,4 +1,4 @@
-//! The step of a deletion that empties the Node.
+//! The step of a deletion that drains the Node.
 
 use mcm_api::keys::annotation;
 
@@ -22,7 +22,8 @@ impl Deletion {
             return hook;
         }
         let forced_by_label = ctx.is_force_deleted();
-        // The cache may lack a Node that exists. It would go unfenced, or be another machine's.
+        // The cache may lack the Node, which would then stay uncordoned, or may be another
+        // machine's.
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if ctx.refresh_node().is_break() {
                 return match Blocker::of_node_read(ctx) {

@@ -1,5 +1,5 @@
-//! Finds the VM of a deleted Machine that has no provider ID of its own, and stores the ID: a name
-//! can stand for several VMs, and a restart must know whose Node was drained.
+//! Finds the VM of a deleted Machine that has no provider ID of its own, and stores the ID. A name
+//! can stand for several VMs, and after a restart we must delete the one whose Node was drained.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError, Vm, VmList};
@@ -17,42 +17,42 @@ use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{Call, CallReply, Verb};
 
-/// A VM may show up while the deletion waits, say at a hook, so an older listing is made again.
+/// An older listing is repeated, since a VM may appear while the deletion waits, say for a hook.
 const LISTING_LIFETIME: SignedDuration = seconds(30);
 
-/// What the driver has said so far.
+/// What the driver has said about the VM so far.
 #[derive(Default)]
 pub(super) struct VmIdSearch {
-    /// From the creation that the deletion has overtaken, or from `GetMachineStatus`.
+    /// From the creation that the deletion has interrupted, or from `GetMachineStatus`.
     pub(super) vm: Option<Vm>,
     asked: bool,
     pub(super) listed_at: Option<Timestamp>,
-    /// The controller's `watching_since` at that listing. It changes when the clock jumps.
+    /// The context's `watching_since` at that listing. It changes when the clock jumps.
     watching_since: Option<Timestamp>,
     /// `None` if the driver cannot list.
     listing: Option<VmList>,
-    /// A deletion has failed since, and its back-off outlasts the next listing.
+    /// `DeleteMachine` has failed, so a successful listing must not reset the back-off.
     is_repeated: bool,
 }
 
 impl VmIdSearch {
-    /// A VM may show up before the next attempt, which would delete it by name and undrained.
+    /// Lists again before the next attempt, which would delete a new VM by name and undrained.
     pub(super) fn repeat(&mut self) {
         (self.listed_at, self.is_repeated) = (None, true);
     }
 }
 
 pub(super) enum VmIdentity {
-    /// The Machine has its VM's ID, or nobody knows of a VM.
+    /// The Machine has its VM's ID, or no VM was found.
     Resolved,
-    /// The only VM that it is known by belongs to this other Machine.
+    /// The only VM that was found belongs to the Machine of this name.
     OwnedBy(String),
     Pending(StepResult),
 }
 
 impl Deletion {
-    /// `failed_id` came with a failed creation. The cloud may not show that VM yet.
-    /// `refused_id` was another Machine's, and is never adopted, even if that Machine has gone.
+    /// Finds and stores the provider ID. The creation's `failed_id` is adopted even if the cloud
+    /// does not list it yet. Its `refused_id` is never adopted, even if the other Machine has gone.
     pub(super) fn identify(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -65,7 +65,7 @@ impl Deletion {
         if !machine.spec.provider_id.is_empty() && holder.is_none() {
             return store_vm_id(ctx, None);
         }
-        // A creation in flight may yet bring a VM, which must be deleted too.
+        // A creation in flight may still return a VM, which must be deleted too.
         if ctx.view.has_call_in_flight() {
             return VmIdentity::Pending(self.await_call(ctx));
         }
@@ -106,7 +106,7 @@ impl Deletion {
             Ok(CallReply::Vm(vm)) => Some(vm),
             Ok(_) => None,
             Err(error) => match error.code {
-                // `OutOfRange` says that several VMs have the name, which the listing sorts out.
+                // `OutOfRange` means that several VMs have the name. The listing resolves that.
                 Code::Unimplemented | Code::NotFound | Code::OutOfRange => None,
                 Code::Uninitialized => Some(Vm::new(error.provider_id, error.node_name)),
                 code if code.is_transient() => {
@@ -145,7 +145,7 @@ impl Deletion {
     }
 }
 
-/// Stores what was found, and the name of the Node if the Machine has none or a wrong one.
+/// Stores the VM's ID, and the Node's name if the Machine has none or a wrong one.
 fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> VmIdentity {
     let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
     if found.is_none() && ctx.is_force_deleted() {

@@ -1,7 +1,9 @@
-//! Takes a deleted Machine through its steps: drain, VM, Node, finalizer.
+//! Takes a deleted Machine through its steps: drain, delete the VM, delete the Node, remove the
+//! finalizer.
 //!
-//! Every step can be repeated, so only the step to the VM's deletion and every stall are stored.
-//! The stored step is a hint: the guard sends a deletion back to the drain if that is not done.
+//! Every step is idempotent, so the status is written only before the VM's deletion and when a step
+//! is blocked. The stored step is only a hint: the guard checks the drain itself, and sends the
+//! deletion back to it if necessary.
 
 mod drain;
 mod identify;
@@ -32,35 +34,36 @@ use crate::plan::{ApiError, Flow, Reply, Request};
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
 pub(super) struct Deletion {
-    /// The step reached, and a note on how the one before it ended.
+    /// The step reached, and a note on how the previous one ended.
     reached: Option<(DeletionStep, String)>,
     was_failed: bool,
     /// The name under which a live read has found no Node.
     absent_node: Option<String>,
-    /// The Node was seen, or looked for by a live read, after the VM had gone.
+    /// The Node was seen, or was looked for by a live read, after the VM had gone.
     node_accounted_for: bool,
     search: VmIdSearch,
     attempt: DeletionAttempt,
-    /// The guard has sent the deletion back to the drain, behind the stored step.
+    /// The guard has sent the deletion back to the drain, so `reached` outranks the stored step.
     went_back: bool,
-    /// The guard has refused on its live reads. The Machine shows that until the driver is called.
+    /// The guard has refused after its live reads. The status shows that until the driver is
+    /// called.
     guard_refused: bool,
     not_found: NotFoundCheck,
     listing: Option<ListPurpose>,
-    /// When a deletion that waits for the target cluster next looks whether its VM is gone.
+    /// When a deletion that is refused for a wrong target cluster next checks that its VM exists.
     relist_at: Option<Timestamp>,
     failure: Option<Blocker>,
     last_known_state: String,
     retry: Retry,
-    /// By UID. Their watch lags behind our deletions.
+    /// The UIDs of the VolumeAttachments that we have deleted. Their watch may lag.
     deleted_attachments: BTreeSet<String>,
     attachments_awaited: Option<Timestamp>,
-    /// When the driver said that it had deleted the VM. After `NotFound`, a Node that registers
-    /// shows that the VM lives.
+    /// When the driver confirmed that it had deleted the VM. `NotFound` does not count, because a
+    /// Node that registers afterwards shows that the VM lives.
     pub(super) vm_deleted: Option<Timestamp>,
 }
 
-/// What a deletion borrows from the rest of the machine's life.
+/// What a deletion borrows from the machine's other stages.
 pub(super) struct DeletionInputs<'a> {
     pub(super) token: &'a BootstrapToken,
     pub(super) drain: &'a mut Drain,
@@ -70,7 +73,7 @@ pub(super) struct DeletionInputs<'a> {
 
 enum StepResult {
     Next(DeletionStep, String),
-    /// The guard does not find the Node drained.
+    /// The guard finds that the Node is not drained.
     DrainAgain(Refusal),
     Working,
     Blocked(Blocker),
@@ -86,6 +89,7 @@ fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> StepResult {
 }
 
 impl Deletion {
+    /// Runs the steps from the one reached, until one has to wait.
     pub(super) fn reconcile(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -109,7 +113,7 @@ impl Deletion {
         let mut has_gone_back = false;
         loop {
             let outcome = match self.run(ctx, &mut inputs, step, &note) {
-                // Within one plan, the drain would only come to the same end again.
+                // A second drain in the same reconcile would only end the same way.
                 StepResult::DrainAgain(refusal) if has_gone_back => {
                     vm::report_refusal(ctx, &refusal)
                 }
@@ -160,7 +164,7 @@ impl Deletion {
             if let Some(why) = super::protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
             }
-            // Emptying a Node whose VM cannot be deleted would only lose capacity.
+            // Without the class the VM cannot be deleted, and a drain would only lose capacity.
             let class = match ctx.class() {
                 Ok(class) => class,
                 Err(problem) => return waiting(ctx, format!("The deletion waits: {problem}")),
@@ -185,7 +189,7 @@ impl Deletion {
                     return next(DeletionStep::DeleteVm, note);
                 }
                 DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
-                // The pods may be those of the other Machine.
+                // If another Machine has the same provider ID, the pods may be that one's.
                 _ => {
                     if let Some(refusal @ Refusal::SharedId(_)) = cached_refusal() {
                         return vm::report_refusal(ctx, &refusal);
@@ -213,7 +217,7 @@ impl Deletion {
         if node::left_to_delete(ctx).is_some() {
             return next(DeletionStep::DeleteNode, "");
         }
-        // A Machine that others still hold should not seem to wait for us.
+        // If other finalizers keep the Machine, its status should not say that it waits for us.
         let has_other_finalizers =
             ctx.machine.metadata.finalizers.as_ref().is_some_and(|all| all.len() > 1);
         if !has_other_finalizers
@@ -224,7 +228,7 @@ impl Deletion {
         StepResult::Working
     }
 
-    /// True while the Machine has yet to show that the step is reached and no longer stalled.
+    /// Stops until the status shows that the step is reached and not blocked.
     fn store_progress(
         &self,
         ctx: &mut ReconcileContext<'_>,
@@ -264,7 +268,7 @@ fn operation(state: OperationState, step: DeletionStep, note: &str) -> Operation
     Operation::new(OperationType::Delete, state, step.describe(note))
 }
 
-/// Without this, a Machine with a mistyped class could never be deleted.
+/// Whether creation never got to the driver. Otherwise a mistyped class would block the deletion.
 fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
     let class = &ctx.machine.spec.class.name;
     ctx.machine.spec.provider_id.is_empty()
@@ -282,7 +286,7 @@ fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<StepResult> {
     Some(waiting(ctx, format!("The deletion waits for the removal of the annotation {hooks}")))
 }
 
-/// The VM and its Node are another Machine's, so this one has nothing to delete.
+/// Releases a Machine whose VM and Node belong to another Machine, once a live read confirms that.
 fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &BootstrapToken) -> StepResult {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
     ctx.warn("DuplicateProviderID", message);

@@ -1,4 +1,4 @@
-//! The steps of a deletion that clear the Node out of the target cluster.
+//! The steps of a deletion that remove the VolumeAttachments and the Node from the target cluster.
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
@@ -14,13 +14,14 @@ use crate::object::{Kind, Meta, Object, Scope};
 use crate::plan::{Step, Verb};
 use crate::store::Index;
 
-/// Pods stay bound to the name of a Node that is gone. But the name may be another machine's now.
+/// The Node's name, even if the Node is gone, since pods stay bound to it. `None` if another
+/// machine's Node has taken the name.
 pub(super) fn name_to_drain<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a str> {
     let name = ctx.node_name().filter(|_| ctx.settings.has_target)?;
     (ctx.node.is_some() || ctx.view.store.get::<Node>(name).is_none()).then_some(name)
 }
 
-/// The machine's Node, unless it is gone or only others hold it.
+/// The machine's Node, unless it is gone or waits only for the finalizers of others.
 pub(super) fn left_to_delete<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
     ctx.node.filter(|node| !node.is_deleting() || node.has_finalizer(finalizer::NODE))
 }
@@ -69,7 +70,7 @@ impl Deletion {
 
     pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> StepResult {
         let failure = [Verb::Patch, Verb::Delete].map(|verb| ctx.view.failure(verb, Kind::Node));
-        // An earlier failure of the driver must not stay on show, nor its last word be lost.
+        // Clear an earlier driver error from the status, and store the last `lastKnownState`.
         let outdated = ctx.operation().state == OperationState::Failed
             && DeletionStep::stored_in(ctx.operation()) < Some(DeletionStep::DeleteNode);
         if (outdated || self.has_new_state(ctx))

@@ -1,4 +1,4 @@
-//! The step of a deletion that has the driver delete the VM.
+//! The step of a deletion that asks the guard, calls `DeleteMachine` and checks the answer.
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
@@ -23,14 +23,14 @@ use crate::plan::{Call, CallPurpose, CallReply};
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
 const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
 
-/// How far a `NotFound` from `DeleteMachine` has been checked. Credentials of the wrong account
-/// give that answer for every VM.
+/// How far a `NotFound` from `DeleteMachine` has been verified. It is not believed at once, because
+/// credentials for the wrong account give that answer for every VM.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum NotFoundCheck {
     #[default]
     None,
     Unchecked,
-    /// The Node was ready. The listing is made once it no longer is.
+    /// The Node was still ready. The VMs are listed once it no longer is.
     NodeIsReady,
 }
 
@@ -39,7 +39,8 @@ pub(super) enum NotFoundCheck {
 pub(super) enum ListPurpose {
     FindVm,
     VerifyNotFound,
-    /// The Nodes may be missing because this very deletion got further before a restart.
+    /// The guard suspects a wrong target cluster, but the Nodes may be missing only because this
+    /// deletion got further before a restart.
     NodesMissing,
 }
 
@@ -70,7 +71,8 @@ impl Deletion {
             self.attempt = DeletionAttempt::default();
             return stalled;
         }
-        // Once the watch shows this write, the cache of Machines is known to be current.
+        // Begin before the write below: once the watch delivers it, the Machine cache is proven
+        // fresh.
         self.attempt.begin(ctx.view);
         if self.failure.is_none()
             && !self.guard_refused
@@ -93,7 +95,7 @@ impl Deletion {
         }
     }
 
-    /// `None` if the VM's deletion is to be tried, now or after the back-off.
+    /// Verifies a `NotFound`. `None` means that `DeleteMachine` is to be tried, after any back-off.
     fn verify_not_found(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -109,11 +111,11 @@ impl Deletion {
                     node.name()
                 );
                 self.reject_not_found(ctx, &why);
-                // If the Machine has no ID, the cloud may not have shown its VM yet.
+                // List again: if the Machine has no ID, the cloud may not have shown its VM yet.
                 self.search.listed_at = None;
                 None
             }
-            // A listing has just shown no VM of this name.
+            // `identify` has just listed the VMs, and found none of this name.
             _ if ctx.machine.spec.provider_id.is_empty() => {
                 self.vm_is_gone(NOT_FOUND);
                 Some(next(DeletionStep::DeleteNode, NOT_FOUND))
@@ -142,8 +144,8 @@ impl Deletion {
         StepResult::Working
     }
 
-    /// The last failure, until it is stored and its back-off is over. The next call needs the
-    /// state that came with it.
+    /// Blocks on the last failure until its back-off is over and it is stored, because the next
+    /// call needs the `lastKnownState` that came with it.
     fn await_retry(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -156,7 +158,7 @@ impl Deletion {
         (unstored || !allowed).then(|| StepResult::Blocked(failure.clone()))
     }
 
-    /// For calls that change nothing.
+    /// Makes a read-only driver call, once the back-off allows it.
     pub(super) fn call(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -259,7 +261,7 @@ impl Deletion {
         }
     }
 
-    /// A Node that registers after `NotFound` was believed sends the deletion back to the drain.
+    /// Sends the deletion back to the drain if a Node has registered after `NotFound` was believed.
     pub(super) fn check_for_late_node(&mut self, ctx: &ReconcileContext<'_>) -> Option<StepResult> {
         let node = ready_node_on_vm(ctx).filter(|_| self.vm_deleted.is_none())?;
         let refusal = guard::check_cordons(&[node]).err()?;
@@ -297,7 +299,7 @@ impl Deletion {
     }
 }
 
-/// The ready Node that gives `NotFound` the lie. One that runs on a twin does not.
+/// The ready Node that contradicts a `NotFound`. A Node on a twin of the VM does not.
 fn ready_node_on_vm<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
     let (store, id) = (ctx.view.store, &ctx.machine.spec.provider_id);
     let is_on_vm = |node: &Node| node_identity::runs_on(store, node, id) != Some(false);

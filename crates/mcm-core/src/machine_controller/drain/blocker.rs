@@ -1,4 +1,4 @@
-//! Why a drain does not get on.
+//! What blocks a drain or another step of a deletion, in the form that the status needs.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
@@ -10,11 +10,11 @@ use crate::plan::{ApiError, Cause, Flow, Verb};
 
 #[derive(Clone)]
 pub(crate) struct Blocker {
-    /// Whole sentences for the description.
+    /// Whole sentences for `lastOperation.description`.
     pub(crate) note: String,
-    /// The bare cause.
+    /// The cause alone, for use in other messages.
     pub(crate) cause: String,
-    /// `Failed` aborts Gardener's reconciliation, so it is kept for what will not pass by itself.
+    /// `Failed` aborts Gardener's reconciliation, so it is used only if a person must act.
     pub(crate) state: OperationState,
     pub(crate) quotes_error: bool,
 }
@@ -35,12 +35,12 @@ impl Blocker {
         Self { state: state_after(error), quotes_error: true, ..Self::failed(&error.message) }
     }
 
-    /// Why the Node cannot be confirmed, if its read is failing.
+    /// The error of the Node's live read, if that is failing.
     pub(crate) fn of_node_read(ctx: &ReconcileContext<'_>) -> Option<Self> {
         ctx.view.failure(Verb::Get, Kind::Node).map(Self::request_failed)
     }
 
-    /// A failed request of any deletion step, in the words that `note` puts around its text.
+    /// A failed request of any deletion step. `note` builds the description from the error's text.
     pub(crate) fn quoting(error: &ApiError, note: impl FnOnce(&str) -> String) -> Self {
         let blocker = Self::request_failed(error);
         Self { note: note(&blocker.cause), ..blocker }

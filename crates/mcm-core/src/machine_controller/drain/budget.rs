@@ -1,4 +1,4 @@
-//! Finds the disruption budgets behind a refused eviction.
+//! Finds the PodDisruptionBudgets behind a refused eviction.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -11,7 +11,7 @@ use crate::store::Cache;
 pub(super) struct MatchingBudget {
     /// `<namespace>/<name>`.
     pub(super) name: String,
-    /// It allows no eviction although all its pods are healthy, so waiting cannot help.
+    /// The budget allows no eviction although all its pods are healthy, so waiting cannot help.
     pub(super) misconfigured: bool,
 }
 

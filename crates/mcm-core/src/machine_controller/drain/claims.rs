@@ -1,4 +1,5 @@
-//! Follows a pod's claims to the cloud's volumes, and those volumes to their next Node.
+//! Resolves a pod's PersistentVolumeClaims to the cloud's volume IDs, and follows those volumes as
+//! they detach and attach to their next Node.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
 use crate::plan::{Call, CallPurpose, CallReply};
 use crate::store::Index;
 
-/// The call is a look-up in the spec, and the machine's other calls wait behind it.
+/// Short, because the driver only reads the spec, and the machine's other calls have to wait.
 const LOOK_UP_TIMEOUT: SignedDuration = seconds(30);
 
 #[derive(Clone)]
@@ -29,13 +30,13 @@ pub(super) struct Volume {
 }
 
 enum LookUp {
-    /// Only this pod, by UID, is known to use the claim.
+    /// The claim is not read yet. Only the pod with this UID is known to use it.
     Claim(String),
     Bound(String),
     Spec(String, Box<PersistentVolumeSpec>),
     Asked(String),
     Tracked(Volume),
-    /// Missing, unknown to the driver, or shared and so not going to detach with one pod.
+    /// The volume is missing, unknown to the driver, or shared and so will not detach with one pod.
     Untracked,
 }
 
@@ -45,7 +46,7 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    /// Call this once for each pod of the drain.
+    /// Registers a pod's claims. Call this once for each pod of the drain.
     pub(super) fn register(&mut self, pod: &Pod) {
         for claim in pods::claims(pod) {
             let look_up = match self.look_ups.get(&claim) {
@@ -57,12 +58,12 @@ impl Claims {
         }
     }
 
-    /// The volumes of a pod that stays on the Node will not detach, whoever else uses them.
+    /// Stops tracking the volumes of a pod that stays on the Node, since they will not detach.
     pub(super) fn keep_attached(&mut self, pod: &Pod) {
         self.look_ups.extend(pods::claims(pod).map(|claim| (claim, LookUp::Untracked)));
     }
 
-    /// The pod's tracked volumes. `None` means that the plan works towards them.
+    /// The pod's tracked volumes, or `None` until the look-ups that this plans are answered.
     pub(super) fn volumes(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -152,7 +153,7 @@ impl VolumeMove {
     }
 
     pub(super) fn follow(&mut self, ctx: &mut ReconcileContext<'_>, claims: &Claims) -> MoveState {
-        // Another pod of the Node may have taken a volume over since the eviction.
+        // Another pod on the Node may have started to use a volume since the eviction.
         self.volumes
             .retain(|it| matches!(claims.look_ups.get(&it.claim), Some(LookUp::Tracked(_))));
         let Some(node) = ctx.node.filter(|_| !self.volumes.is_empty()) else {

@@ -1,4 +1,4 @@
-//! Keeps new pods off a Node before its pods are removed.
+//! Closes a Node to new pods before its pods are removed.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation;
@@ -13,9 +13,8 @@ use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow, STOP, Verb};
 
-/// True once the fence stands. An absent Node needs none.
-///
-/// An `urgent` fence does without a `Terminating` condition that cannot be written.
+/// Stops until the Node is closed to new pods, or is absent. If `urgent`, this goes on without a
+/// `Terminating` condition that cannot be written.
 pub(super) fn close_node(
     ctx: &mut ReconcileContext<'_>,
     purpose: DrainPurpose,
@@ -38,7 +37,7 @@ pub(super) fn close_node(
         }
     }
     let cordon = |node: &mut Node| {
-        // Any pod may have come while the Node was open, so an earlier record of them is void.
+        // Any pod may have arrived while the Node was uncordoned, so an earlier record is void.
         if node.spec.get_or_insert_default().unschedulable.replace(true) != Some(true) {
             node.remove_annotation(annotation::DRAIN_RESIDENTS);
         }
@@ -46,7 +45,7 @@ pub(super) fn close_node(
     patch_node(ctx, cordon)
 }
 
-/// True while the condition has yet to be written.
+/// Stops until the Node has the `Terminating` condition.
 fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> Flow {
     let stored = ctx.node.and_then(|node| conditions::find(node, TERMINATING));
     let (reason, message) = match stored {

@@ -1,4 +1,4 @@
-//! When a drain stops honouring disruption budgets, and what it does then.
+//! Decides when a drain stops honouring disruption budgets, and then deletes the pods outright.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{ApiError, CONTINUE, Event, Reply, Request, STOP, Step, Verb};
 
-/// No kubelet will end the pods of a Node that has been dead for this long.
+/// A Node that has been dead for this long has no kubelet that could end its pods.
 const DEAD_AFTER: SignedDuration = minutes(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +38,7 @@ pub(super) fn reason(
     }
 }
 
-/// When the drain times out, if its first try is stored, and when its Node counts as dead, if it
+/// When the drain times out, if its first try is stored, and when its Node counts as dead, if that
 /// is down.
 pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
     let first_try =
@@ -54,7 +54,7 @@ fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
 #[derive(Default)]
 pub(super) struct ForcedDrain {
     remaining: Option<Vec<Arc<Pod>>>,
-    /// Until the Node has this record, no pod is deleted.
+    /// The record to store on the Node. No pod is deleted before that.
     unstored: Option<DrainRecord>,
 }
 
@@ -84,7 +84,7 @@ impl ForcedDrain {
                 Err(blocker) => return Progress::ForceFailed(blocker),
             },
         };
-        // The label outranks any pod that comes back, and must not wait for a write.
+        // The force label ignores pods that come back, and must not wait for this write.
         if let Some(record) = self.unstored.as_ref().filter(|_| force != ForceReason::Label) {
             match record.store(ctx, spec.purpose, &Vec::from_iter(remaining.iter())) {
                 Ok(CONTINUE) => self.unstored = None,

@@ -1,4 +1,5 @@
-//! Evicts pods within their disruption budgets: those with claims in turn, all others at once.
+//! Evicts pods within their disruption budgets. Pods with PersistentVolumeClaims go a few at a
+//! time, and all others at once.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,14 +22,14 @@ use crate::plan::{
 };
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);
-/// What a pod may take beyond its grace period.
+/// How long a pod may take beyond its grace period before that counts as a failure.
 const TERMINATION_MARGIN: SignedDuration = seconds(30);
 
 #[derive(Default)]
 pub(super) struct GracefulDrain {
-    /// By UID. Until there is one, the Node's pods are listed and not watched.
+    /// The pods to evict, by UID. While this is empty, the Node's pods are listed and not watched.
     tracked: BTreeMap<String, TrackedPod>,
-    /// Known from the first list after the fence.
+    /// Set from the first list of pods after the Node was closed.
     record: Option<DrainRecord>,
     pub(super) claims: Claims,
     detach_timed_out: Option<Timestamp>,
@@ -37,12 +38,12 @@ pub(super) struct GracefulDrain {
 struct TrackedPod {
     pod: Arc<Pod>,
     state: EvictionState,
-    /// Refusals by a budget that waiting could have satisfied.
+    /// How often a budget has refused the eviction. Misconfigured budgets do not count.
     refusals: u32,
     /// When the first eviction was answered.
     first_answer: Option<Timestamp>,
     gone: bool,
-    /// Set when a pod with claims is first seen to be leaving.
+    /// Set when a pod with claims is first seen terminating.
     volumes: Option<VolumeMove>,
     volumes_done: bool,
 }
@@ -55,6 +56,7 @@ enum EvictionState {
 }
 
 impl GracefulDrain {
+    /// Plans the evictions that are due, until a live list shows the Node empty.
     pub(super) fn run(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -81,7 +83,7 @@ impl GracefulDrain {
                 self.observe(ctx, spec.purpose, &watched, &mut reasons);
             }
             self.evict(ctx, &mut reasons);
-            // A pod whose claims cannot be read has not been asked to leave.
+            // The drain timeout starts with the first eviction, which unreadable claims may delay.
             if ctx.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
                 || self.tracked.values().any(|it| !matches!(it.state, EvictionState::NotAsked))
             {
@@ -92,7 +94,7 @@ impl GracefulDrain {
             reasons.failure =
                 Some(Blocker::failed("timeout while waiting for PVs to detach from node"));
         } else if self.tracked.values().all(|entry| entry.gone && entry.volumes_done) {
-            // Only a list made now shows a pod that was bound just before the fence.
+            // Only a live list shows a pod that was bound just before the Node was closed.
             match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
                     let listed = Vec::from_iter(listed);
@@ -113,7 +115,7 @@ impl GracefulDrain {
         reasons.report(ctx, first_try.unwrap_or(ctx.now))
     }
 
-    /// For when the fence is found open: whatever has come meanwhile is to be evicted.
+    /// For when the Node is found open again: every pod that has arrived since must be evicted.
     pub(super) fn forget_record(&mut self) {
         self.record = None;
     }
@@ -125,7 +127,8 @@ impl GracefulDrain {
         watched: &[&Object],
         reasons: &mut WaitReasons,
     ) {
-        // One latecomer may have raced with the fence. If its successor comes too, they ignore it.
+        // One late pod may have raced with the cordon. If its successor arrives too, their
+        // controller ignores the cordon, and evicting its pods would never end.
         if let Some(record) = &mut self.record {
             let owner = |pod: &Pod| pod.controller().map(|owner| owner.uid.clone());
             let has_left = |it: &&TrackedPod| matches!(it.state, EvictionState::Terminating { .. });
@@ -143,7 +146,7 @@ impl GracefulDrain {
         self.track(&left, watched, ctx.now);
     }
 
-    /// The pods that have yet to go, and whether the Node's record lets others see it that way.
+    /// The pods that must still go. The flow stops until the Node's record says the same.
     fn remaining_pods<'a>(
         &self,
         ctx: &mut ReconcileContext<'_>,
@@ -187,7 +190,7 @@ impl GracefulDrain {
                 self.claims.keep_attached(pod);
             }
         }
-        // A pod that went without our doing leaves nothing to wait for.
+        // Do not wait for the volumes of a pod that disappeared without being evicted.
         for entry in self.tracked.values_mut().filter(|entry| entry.gone) {
             entry.volumes_done |= !matches!(entry.state, EvictionState::Terminating { .. });
         }
@@ -211,7 +214,7 @@ impl GracefulDrain {
                     entry.await_exit(ctx, since, reasons).is_break() || !entry.volumes_done
                 }
                 _ => {
-                    // An eviction without an answer may have been accepted, as the watch soon shows.
+                    // An unanswered eviction may have been accepted, which the watch soon shows.
                     let in_doubt = match &entry.state {
                         EvictionState::Errored { at, error }
                             if error.cause == Cause::InDoubt && error.detail.is_none() =>
@@ -232,13 +235,13 @@ impl GracefulDrain {
             };
             slots = slots.saturating_sub(usize::from(has_claims && holds_slot));
         }
-        // Pods that keep failing must not take every turn from those that were never asked.
+        // Pods that keep failing must not take every slot from those that were never asked.
         due.sort_by_key(|(_, _, tried)| *tried);
         for (step, with_claims, _) in due {
             if let Some(pod) = with_claims {
                 let Some(left) = slots.checked_sub(1) else { continue };
                 slots = left;
-                // The claims may go with the pod, so they are followed first.
+                // The claims may be deleted with the pod, so they are resolved first.
                 if self.claims.volumes(ctx, pod).is_none() {
                     continue;
                 }
@@ -266,7 +269,7 @@ impl GracefulDrain {
             Err(error) if error.cause == Cause::NotFound => {
                 EvictionState::Terminating { since: at }
             }
-            // An overloaded API server and some webhooks also answer 429, and use up no attempts.
+            // An overloaded API server and some webhooks also answer 429, which must not count.
             Err(error) if error.detail == Some(Detail::DisruptionBudget) => {
                 EvictionState::Refused { at, counted: false }
             }
@@ -284,7 +287,7 @@ fn budgets_of(ctx: &mut ReconcileContext<'_>, pod: &Pod) -> Option<Vec<budget::M
 }
 
 impl TrackedPod {
-    /// The eviction, or the deletion that ends the attempts, if one is due.
+    /// The next eviction if one is due, or a deletion once the allowed refusals are used up.
     fn next_step(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -318,7 +321,7 @@ impl TrackedPod {
                 if error.cause != Cause::Conflict {
                     reasons.failure.get_or_insert(Blocker::request_failed(error));
                 }
-                // A pod with claims lets the others have their turn in between.
+                // A pod with claims waits longer, so that the others get its slot in between.
                 let has_claims = pods::claims(pod).next().is_some();
                 ctx.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
             }
@@ -348,7 +351,7 @@ impl TrackedPod {
         })
     }
 
-    /// True while the pod is there and has time left.
+    /// Stops while the pod exists and is within its grace period.
     fn await_exit(
         &self,
         ctx: &mut ReconcileContext<'_>,
@@ -361,8 +364,8 @@ impl TrackedPod {
         let name = pods::full_name(&self.pod);
         let allowed = pods::grace_period(&self.pod).min(ctx.limits.drain);
         let is_late = ctx.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
-        // A Node that is down returns or has its drain forced, and Kubernetes collects the pods of
-        // one that is gone. So nobody needs to act.
+        // Without a live Node this is no failure: a dead Node returns or has its drain forced, and
+        // Kubernetes collects the pods of a deleted one.
         if is_late && ctx.node.is_some() && ctx.drain_times().dead_since().is_none() {
             let cause = format!("pod {name} is still there after its grace period");
             reasons.failure.get_or_insert(Blocker::failed(&cause));

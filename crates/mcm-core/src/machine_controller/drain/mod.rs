@@ -1,6 +1,7 @@
-//! Empties a Node. A drain is state plus wake-ups, and never occupies a worker.
+//! Drains a Node, for a deletion, an in-place update or a preservation.
 //!
-//! Its deadline comes from the objects, so a restart only forgets how often a pod was refused.
+//! A drain never blocks a worker: each reconcile plans the next requests and requeues. Its deadline
+//! is stored in the objects, so a restart forgets only how often a pod's eviction was refused.
 
 mod blocker;
 mod budget;
@@ -44,23 +45,23 @@ pub(super) enum DrainUse {
 }
 
 pub(super) enum Progress {
-    /// Nothing worth telling.
+    /// The drain is under way, and has nothing to report.
     Working,
     Blocked(Blocker),
     /// The pods were seen to be gone or, if forced, were deleted.
     Done {
         forced: bool,
     },
-    /// Even force did not work. It is tried again if the caller keeps asking.
+    /// Even the forced drain has failed. It is retried for as long as the caller runs it.
     ForceFailed(Blocker),
 }
 
-/// Whether the machine asks for force in a drain other than that of its deletion.
+/// Whether a label forces the drain for an update or a preservation. Deletion has its own label.
 pub(super) fn has_force_label(machine: &Machine) -> bool {
     machine.label(label::FORCE_DRAIN) == Some("True")
 }
 
-/// Whether a deletion need not be repeated. A conflict means that the name now is another's.
+/// Whether a delete request has done its job. A conflict means that a new object has the name.
 pub(super) fn has_removed(outcome: &Result<Reply, ApiError>) -> bool {
     outcome.as_ref().err().is_none_or(|e| matches!(e.cause, Cause::NotFound | Cause::Conflict))
 }
@@ -88,7 +89,8 @@ impl Drain {
             Some(force) => self.force(ctx, spec, force),
             None => self.evict(ctx, spec, started),
         };
-        // A drain that gets on writes no status, and a restart then merely starts its timeout anew.
+        // Only a blocked drain stores its first try. For any other, a restart starts the timeout
+        // anew.
         ctx.first_try = match (&progress, self.first_try) {
             (Progress::Blocked(_) | Progress::ForceFailed(_), Some(at)) => {
                 FirstTry::Store(spec.purpose, at)
@@ -96,7 +98,7 @@ impl Drain {
             (Progress::Done { forced: false }, _) => FirstTry::Forget,
             _ => FirstTry::AsStored,
         };
-        // Nothing else stores the death of a deleted machine's Node. The caller stores a stall.
+        // No other stage writes `NodeDead` for a deleted machine. A blocked drain's caller does.
         if ctx.machine.is_deleting() && matches!(progress, Progress::Working) {
             let step = ctx.status_step(|_| {});
             ctx.plan.push(step);
@@ -115,7 +117,7 @@ impl Drain {
         spec: &DrainSpec<'_>,
         started: Timestamp,
     ) -> Progress {
-        // A Node that has come back to life may get other pods before the drain is forced again.
+        // A Node that has recovered may get new pods before the drain is forced again.
         self.forced = ForcedDrain::default();
         let urgent = ctx.has_lasted(started, ctx.limits.drain);
         let closed = cordon::close_node(ctx, spec.purpose, urgent);
@@ -132,7 +134,7 @@ impl Drain {
         spec: &DrainSpec<'_>,
         force: ForceReason,
     ) -> Progress {
-        // Budgets are about to be bypassed on the word of a cache.
+        // Budgets are about to be bypassed, so confirm by a live read that the Node is dead.
         if force == ForceReason::NodeIsDead
             && !self.forced.has_begun()
             && ctx.refresh_node().is_break()

@@ -1,4 +1,4 @@
-//! Which pods a drain removes, and what it needs to know of them.
+//! Which pods a drain removes, and what it needs to know about them.
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
 use crate::plan::Verb;
 
-/// All but mirror pods and those of DaemonSets, which would come straight back, and those that
-/// were deleted with no grace period, which only a finalizer keeps.
+/// The pods that a drain may delete. Mirror pods and those of DaemonSets would come straight back,
+/// and a pod that was deleted with no grace period is kept only by a finalizer.
 pub(super) fn deletable<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<&'a Arc<Pod>> {
     let stays = |pod: &Pod| {
         pod.annotation(annotation::MIRROR_POD).is_some()
@@ -28,7 +28,7 @@ pub(crate) fn workload<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec
     deletable(objects).into_iter().filter(|pod| !has_ended(pod)).collect()
 }
 
-/// The workload, less what a controller keeps binding to a Node that is gone and starts nothing.
+/// The workload, without the pending pods that a controller keeps binding to a Node that is gone.
 pub(super) fn to_remove<'a>(
     node: Option<&Node>,
     objects: impl IntoIterator<Item = &'a Object>,
@@ -65,7 +65,7 @@ pub(super) fn tolerates(pod: &Pod, taint: &str) -> bool {
     })
 }
 
-/// The Node's pods by a live list. `None` means that the plan now asks for that list.
+/// The Node's pods from a live list. `None` until the list that this plans is answered.
 pub(super) fn list<'a>(
     ctx: &mut ReconcileContext<'a>,
     node: &str,

@@ -1,6 +1,6 @@
-//! Tells the pods that a drain has to remove from those that come back through its fence.
+//! Records which pods a drain must remove, to tell them from pods that return despite the cordon.
 //!
-//! No timestamp decides this, because the pods and the fence are dated by different clocks.
+//! Timestamps cannot decide this, because the pods and the cordon are dated by different clocks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Meta, Object};
 use crate::plan::{CONTINUE, Flow};
 
-/// Stored on the Node, and only if some pod gets through the fence.
+/// Stored in an annotation on the Node, and only if some pod can get past the cordon or taint.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct DrainRecord {
-    /// The drain that this record belongs to.
+    /// The ID of the drain that this record belongs to.
     drain: String,
-    /// The UIDs of the pods that were found behind the fence. Each is removed, whatever it tolerates.
+    /// The UIDs of the pods on the Node when it was closed. Each is removed, whatever it tolerates.
     pods: BTreeSet<String>,
-    /// The UIDs of the controllers whose new pods name the Node themselves, so that no fence helps.
+    /// The UIDs of the controllers whose pods set `nodeName` themselves, and so ignore a cordon.
     returning_owners: BTreeSet<String>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn remove_outdated_record(node: &mut Node) {
 }
 
 impl DrainRecord {
-    /// The stored record of this drain, or else one of the pods that a live list has just shown.
+    /// The stored record of this drain, or else a new one of the pods in a live list.
     pub(super) fn find(node: Option<&Node>, purpose: DrainPurpose, listed: &[Object]) -> Self {
         node.and_then(|node| Self::stored(node, purpose)).unwrap_or_else(|| Self {
             drain: node.map(|node| drain_id(node, purpose)).unwrap_or_default(),
@@ -66,7 +66,7 @@ impl DrainRecord {
         self.pods.contains(pod.id())
     }
 
-    /// Whether the drain removes the pod. A latecomer that slipped past the fence is removed too.
+    /// Whether the drain removes the pod. That includes a pod that only raced with the cordon.
     pub(super) fn must_remove(&self, pod: &Pod, purpose: DrainPurpose) -> bool {
         let returns = pod.controller().is_some_and(|it| self.returning_owners.contains(&it.uid));
         self.includes(pod) || !(returns || pods::tolerates(pod, purpose.taint()))
@@ -83,7 +83,7 @@ impl DrainRecord {
         self.ignore_successors(pod);
     }
 
-    /// True once the Node has the record, or needs none for these pods.
+    /// Stops until the Node has the record, unless these pods need none.
     pub(super) fn store(
         &self,
         ctx: &mut ReconcileContext<'_>,
@@ -100,7 +100,7 @@ impl DrainRecord {
     }
 }
 
-/// A deletion may have had to go on without its condition on the Node.
+/// Falls back to the purpose, since a deletion may go on without its `Terminating` condition.
 fn drain_id(node: &Node, purpose: DrainPurpose) -> String {
     purpose.id_on(node).unwrap_or_else(|| purpose.name().to_owned())
 }

@@ -1,4 +1,4 @@
-//! What one round of a graceful drain found in its way, in words for people.
+//! Collects what a graceful drain waits for in one reconcile, and words it for the status.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
@@ -9,7 +9,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
-/// A drain that merely waits says so after this long. A routine one causes no status write.
+/// A drain that only waits reports that after this long, so a routine one writes no status.
 const QUIET_PERIOD: SignedDuration = seconds(10);
 const NAMED_PODS: usize = 5;
 
@@ -17,7 +17,7 @@ const NAMED_PODS: usize = 5;
 pub(super) struct WaitReasons {
     pub(super) failure: Option<Blocker>,
     blocked: Vec<String>,
-    /// A refusal that passes by itself.
+    /// A refusal that will end without anyone's help.
     pub(super) temporary: Option<String>,
     pub(super) awaited: Vec<String>,
 }
@@ -43,7 +43,7 @@ impl WaitReasons {
     pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[MatchingBudget]) {
         let name = pods::full_name(pod);
         let names: Vec<_> = budgets.iter().map(|budget| budget.name.clone()).collect();
-        // The watch of the budgets may lag, or be forbidden.
+        // The names may be unknown, because the watch of the budgets may lag or be forbidden.
         let names = if names.len() > 1 { format!(" ({})", listing(&names)) } else { String::new() };
         self.blocked.push(format!("pod {name} by several disruption budgets{names}"));
         self.failure.get_or_insert(Blocker::failed(&format!(
@@ -67,7 +67,7 @@ impl WaitReasons {
             (Some(failure), _) => Progress::Blocked(failure),
             (None, Some(blocked)) => Progress::Blocked(Blocker::waiting(blocked)),
             (None, None) if !self.awaited.is_empty() && ctx.has_lasted(first_try, QUIET_PERIOD) => {
-                // The first only, so that a Node with many pods causes few writes.
+                // Name only the first, so that a Node with many pods causes few status writes.
                 let first = self.awaited.into_iter().next().unwrap_or_default();
                 Progress::Blocked(Blocker::waiting(format!("The drain waits for {first}")))
             }

@@ -1,7 +1,10 @@
-//! Decides whether a VM may be destroyed now, whoever asks.
+//! The guard: the one place where the deletion of a VM is allowed. `DeleteMachine` needs a
+//! [`DeletionPermit`], and only [`authorize`] makes one.
 //!
-//! The guard trusts no stored step and no earlier verdict. It first refuses whatever the caches
-//! already speak against, which costs no request, and then gathers evidence for one attempt.
+//! The guard trusts no stored step and no earlier decision. It first checks the caches, which costs
+//! no request: the reason still holds, no other Machine has the VM or its Node, and no hook blocks.
+//! It then proves by live reads that the caches are current, and that the VM's Nodes are cordoned
+//! and have no workload. A forced deletion skips the checks of Nodes and pods.
 
 mod nodes;
 mod refusal;
@@ -27,28 +30,29 @@ use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, Scope};
 use crate::plan::{DeletionPermit, NeedsApproval, Plan, PlanNumber, Verb};
 
-/// A refusal may end through a change that wakes nobody, so whoever is refused asks again.
+/// A refusal may end through a change that enqueues nothing, so callers requeue after this long.
 pub(super) const RECHECK: SignedDuration = seconds(10);
-/// The part of a permit's lifetime that is left for the way to the driver.
+/// The part of a permit's lifetime that is reserved for getting the call to the driver.
 const MARGIN: SignedDuration = seconds(5);
-/// A hook may be added at the last moment, so an older proof does not vouch for the Machine itself.
+/// With an older proof of the cache, the Machine is read again: a hook may just have been added.
 const MACHINE_READ_AFTER: SignedDuration = seconds(2);
 
-/// What it takes to make a [`DeletionPermit`]. Its private field keeps that to this module.
+/// The argument that [`DeletionPermit::new`] needs. Only this module can construct it.
 pub(crate) struct Approval(());
 
 impl NeedsApproval for DeletionPermit {
     type Approval = Approval;
 }
 
-/// Why a VM is to go.
+/// Why a VM is to be deleted.
 #[derive(Clone, Copy)]
 pub(super) enum DeletionReason<'a> {
-    /// Its Machine is being deleted.
+    /// The VM's Machine is being deleted.
     MachineDeleted(&'a Machine),
-    /// It was just made for this Machine, and another VM's Node has its node name.
+    /// The VM was just created for this Machine, but another VM's Node has its node name.
     NodeNameTaken(&'a Machine, &'a Vm),
-    /// No Machine accounts for it. With a namesake in the listing, it is a twin.
+    /// No Machine accounts for the VM. If another listed VM has the same name, the two are twins,
+    /// and `is_told_apart` says whether the driver distinguishes them by provider ID.
     Orphan { id: &'a str, name: &'a str, listing: &'a VmList, is_told_apart: bool },
 }
 
@@ -56,23 +60,24 @@ pub(super) enum DeletionReason<'a> {
 pub(super) enum GuardDecision {
     Allowed(Box<DeletionPermit>),
     Refused(Refusal),
-    /// The plan asks for evidence. Ask again when the key is woken.
+    /// The guard has planned live reads. Ask again in the next reconcile.
     AwaitingReads,
 }
 
-/// One attempt to delete a VM. Only evidence from after its start counts.
+/// One attempt to delete a VM. Only reads from after its start count as evidence.
 #[derive(Default)]
 pub(super) struct DeletionAttempt {
     since: Option<PlanNumber>,
 }
 
 impl DeletionAttempt {
-    /// Starts the attempt early, so that a write in this plan can serve as its evidence.
+    /// Starts the attempt, if it has not started. A write in this plan can then serve as evidence.
     pub(super) fn begin(&mut self, view: View<'_>) -> PlanNumber {
         *self.since.get_or_insert(view.plan_number())
     }
 }
 
+/// Decides whether the VM may be deleted now. Call this in every reconcile until it has decided.
 pub(super) fn authorize(
     view: View<'_>,
     settings: &MachineSettings,
@@ -103,7 +108,7 @@ pub(super) fn authorize(
             check.request(class),
             oldest,
         ))),
-        // The next orphan can use the same proof, or each kept one would cost a list.
+        // Keep the attempt for the next orphan, or each refused one would cost a list.
         Err(refusal) if check.machine().is_none() => return GuardDecision::Refused(refusal),
         Err(refusal) => GuardDecision::Refused(refusal),
     };
@@ -111,7 +116,7 @@ pub(super) fn authorize(
     decision
 }
 
-/// What [`authorize`] would refuse on the word of the caches alone.
+/// What [`authorize`] would refuse from the caches alone, without any request.
 pub(super) fn cached_refusal(
     view: View<'_>,
     settings: &MachineSettings,
@@ -188,7 +193,7 @@ impl<'a> DeletionCheck<'a> {
             return Err(Refusal::WrongTarget);
         }
         let DeletionReason::MachineDeleted(machine) = self.reason else { return Ok(()) };
-        // A hook expects a drained Node, so that comes first.
+        // A pre-terminate hook expects a drained Node, so the cordon is checked first.
         check_cordons(&nodes)?;
         match self.ctx(machine).hooks(PRE_TERMINATE_HOOK_PREFIX).as_slice() {
             [] => Ok(()),
@@ -196,7 +201,7 @@ impl<'a> DeletionCheck<'a> {
         }
     }
 
-    /// Whether what the decision rested on is still true.
+    /// Checks that the reason for the deletion still holds.
     fn check_reason(&self) -> Result<(), Refusal> {
         let store = self.view.store;
         let holds = match self.reason {
@@ -229,7 +234,8 @@ impl<'a> DeletionCheck<'a> {
         if holds { Ok(()) } else { Err(Refusal::NoLongerWanted) }
     }
 
-    /// One lost Node is no sign of a wrong cluster, or a lone machine could never be deleted.
+    /// Whether so many Nodes are missing that the target kubeconfig may name the wrong cluster. For
+    /// a Machine one missing Node is not enough, or a lone machine could never be deleted.
     fn suspects_wrong_target(&self) -> bool {
         match self.reason {
             DeletionReason::MachineDeleted(machine) => {
@@ -240,7 +246,8 @@ impl<'a> DeletionCheck<'a> {
         }
     }
 
-    /// The time of the oldest evidence, once the caches that [`Self::check_caches`] read are proven.
+    /// Plans the live reads that prove what [`Self::check_caches`] saw, and checks for pods.
+    /// Returns the time of the oldest read once all are answered.
     fn gather_evidence(
         &self,
         since: PlanNumber,
@@ -252,7 +259,8 @@ impl<'a> DeletionCheck<'a> {
         };
         let needs_machine = view.now.duration_since(oldest).abs() > MACHINE_READ_AFTER;
 
-        // A read can confirm a Node that is known to be the VM's, but not that there is no other.
+        // A get can confirm a Node that is known to be the VM's. Without one, only a fresh cache
+        // shows that there is none.
         let id = self.provider_id();
         let is_known = |node: &&Node| {
             let is_labelled = |m: &Machine| node.label(label::MACHINE_NAME) == Some(m.name());
@@ -290,7 +298,7 @@ impl<'a> DeletionCheck<'a> {
         Ok(Some(view.oldest_read().map_or(oldest, |read| read.min(oldest))))
     }
 
-    /// Pods stay bound to the name of a Node that is gone, and its kubelet goes on running them.
+    /// The name of a Node that is gone. Pods stay bound to it, and its kubelet still runs them.
     fn absent_node(&self, found: &[&Node]) -> Option<&'a str> {
         let name = match self.reason {
             _ if !found.is_empty() || !self.needs_drain() => return None,
@@ -327,7 +335,7 @@ pub(super) fn check_cordons(nodes: &[&Node]) -> Result<(), Refusal> {
     nodes.iter().find(is_open).map_or(Ok(()), |node| Err(Refusal::NotCordoned(node.name().into())))
 }
 
-/// A listed name is the cloud's text, and must not become part of a selector unless it is plain.
+/// A listed name comes from the cloud, and may go into a field selector only if it is plain.
 fn is_node_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
 }

@@ -1,4 +1,4 @@
-//! Finds every Node that may run on a VM, whose pods the VM's deletion would end.
+//! Finds every Node that may run on a VM, and so would lose its pods with that VM.
 
 use std::sync::Arc;
 
@@ -13,12 +13,13 @@ use crate::object::provider_id::may_be_same_vm;
 use crate::object::{Meta, provider_id};
 use crate::store::{Index, Store};
 
-/// The machine's Node, and any other on its VM that is alive.
+/// The machine's Node, and any other ready Node on its VM.
 pub(super) fn of_machine<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Node> {
     let own = node_of(store, machine);
     let others = node_identity::nodes_on(store, &machine.spec.provider_id)
         .filter(|node| Some(node.name()) != own.map(Meta::name) && conditions::is_ready(node));
-    // The label may be right although the IDs differ. That is no ground for a drain, but a doubt.
+    // The `node` label may be right although the IDs differ. Such a Node is not drained, but it
+    // does block the deletion.
     let doubtful = || {
         let node: &Node = store.get(machine.node_name()?).map(Arc::as_ref)?;
         let is_possible = conditions::is_ready(node)
@@ -29,8 +30,8 @@ pub(super) fn of_machine<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a 
     own.or_else(doubtful).into_iter().chain(others).collect()
 }
 
-/// A driver may have changed how it spells IDs, so a name counts unless the Node's ID is known to
-/// be another VM's.
+/// The Nodes with the orphan's ID or name. A driver may have changed how it spells IDs, so a name
+/// counts unless the Node's ID is that of a listed VM.
 pub(super) fn of_orphan<'a>(
     store: &'a Store,
     id: &str,
@@ -46,7 +47,7 @@ pub(super) fn of_orphan<'a>(
     store.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
 }
 
-/// A Machine, other than `asker`, whose Node this is.
+/// The Machine that this Node belongs to, unless that has the UID `asker`.
 pub(super) fn user<'a>(store: &'a Store, node: &'a Node, asker: &str) -> Option<&'a Machine> {
     let namers = store.find::<Machine>(Index::Node, node.name()).map(Arc::as_ref);
     let has_it = |machine: &&Machine| {
@@ -55,24 +56,25 @@ pub(super) fn user<'a>(store: &'a Store, node: &'a Node, asker: &str) -> Option<
     machines_on(store, node).chain(namers).find(has_it)
 }
 
-/// A VM may have joined another cluster unseen, and a silent Node there may still run pods.
+/// Whether the machine may have a Node somewhere. Any VM may have joined a cluster that we do not
+/// see, and even a silent Node there may run pods.
 pub(super) fn may_have_node(machine: &Machine) -> bool {
     !machine.spec.provider_id.is_empty() || has_had_ready_node(machine)
 }
 
-/// A Machine mirrors its Node's conditions, and keeps them when the Node goes.
+/// A Machine copies its Node's conditions, and keeps them when the Node goes.
 fn has_had_ready_node(machine: &Machine) -> bool {
     let mut mirrored = machine.status_or_empty().conditions.iter();
     mirrored.any(|it| it.type_ == conditions::READY && it.status == "True")
 }
 
-/// How many Machines have lost a ready Node, if no Machine has one. Our finalizer keeps Nodes, so they
-/// do not all go by themselves.
+/// How many Machines have lost a ready Node, or 0 if any Machine has its Node. Our finalizer keeps
+/// Nodes, so losing all of them suggests a wrong target cluster.
 pub(super) fn all_missing(store: &Store) -> usize {
     if store.all::<Machine>().any(|machine| node_of(store, machine).is_some()) {
         return 0;
     }
-    // The finalizer lets go of the Nodes of kept machines.
+    // The finalizer does not keep the Nodes of preserved or retained machines.
     let has_lost_one = |machine: &&Arc<Machine>| {
         has_had_ready_node(machine)
             && !retention::is_retained_or_pending(machine)

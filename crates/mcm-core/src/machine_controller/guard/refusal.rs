@@ -1,4 +1,4 @@
-//! Why a VM may not be destroyed now.
+//! Why the guard refuses to delete a VM.
 
 use crate::domain::description::quote;
 use crate::plan::ApiError;

@@ -1,5 +1,7 @@
-//! Deleting a Node asks for its machine's deletion. One such request is followed at once, several
-//! in turn, and as many as the outage brake needs not at all.
+//! Deletes the Machine of a deleted Node.
+//!
+//! A single deleted Node is acted on at once. Several are subject to the replacement limit. As many
+//! as would engage the outage brake look like a mistake, and wait for a person.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Phase;
@@ -16,7 +18,7 @@ use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, STOP, together};
 
-/// A command that deletes many Nodes sends one request after the other.
+/// The wait for further deletions: `kubectl delete` sends one request after the other.
 const BATCH_DELAY: SignedDuration = seconds(2);
 /// The values of the annotation [`DELETED_NODE`].
 const WAITING: &str = "waiting";
@@ -27,21 +29,21 @@ pub(crate) const HELD_TEXT: &str = "Its Node was deleted together with many othe
 
 #[derive(Default)]
 pub(crate) struct DeletedNode {
-    /// The watch saw the Node go. One that is merely found absent may never have been deleted by
-    /// anyone, and is left to the health timeout.
+    /// The watch delivered the Node's deletion. A Node that is only found missing may never have
+    /// been deleted by anyone, and is left to the health timeout.
     pub(crate) deletion_seen: bool,
     noticed: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum NodeDeletion {
-    /// The Node is not deleted, or the machine outlives it.
+    /// The Node is not deleted, or the machine stays although it is.
     None,
     Waiting,
     Deleting,
 }
 
-/// Whether the machine waits for a person, if its deleted Node has had to wait at all.
+/// Whether the machine waits for a person, or only for a replacement slot. `None` if for neither.
 pub(crate) fn is_held(ctx: &ReconcileContext<'_>) -> Option<bool> {
     ctx.machine.annotation(DELETED_NODE).map(|value| value != WAITING)
 }
@@ -66,7 +68,8 @@ impl DeletedNode {
         let reads = if *ctx.phase() == Phase::Failed {
             CONTINUE
         } else if health.outage.could_engage() && !ctx.has_lasted(noticed, BATCH_DELAY) {
-            // The other machine may be gone by then, and this one would pass for the only one.
+            // Record the wait now. The other machine may be gone by the end of the delay, and this
+            // Node would then look like the only deleted one.
             if is_held(ctx).is_none() && !is_the_only_one(ctx) {
                 _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
             }
@@ -74,10 +77,10 @@ impl DeletedNode {
         } else if check_limits(ctx, health).is_continue() {
             super::refresh_limit_inputs(ctx)
         } else if is_being_created(ctx.machine) || ctx.machine.spec.provider_id.is_empty() {
-            // The driver's answers about this machine belong to its creation.
+            // Only a machine with a finished creation is checked for a vanished VM.
             return NodeDeletion::Waiting;
         } else {
-            // A Node that still reports contradicts a driver that finds no VM at all.
+            // A ready Node contradicts a driver that finds no VM at all.
             let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
             let vm_check = health.vm_check.get_or_insert_default();
             if vm_check.check(ctx, needs_more_proof) != VmExistence::Gone {
@@ -110,8 +113,8 @@ impl DeletedNode {
     }
 }
 
-/// If the machine may not go yet, that is stored: the count of deleted Nodes falls as their
-/// machines go, and neither that nor a restart may set the rest free.
+/// Stops if the outage brake or the replacement limit keeps the machine. That is stored in an
+/// annotation, so that neither a restart nor the falling count of deleted Nodes releases the rest.
 fn check_limits(ctx: &mut ReconcileContext<'_>, health: &mut HealthContext<'_>) -> Flow {
     if is_held(ctx) == Some(true) || health.outage.sees_mass_deletion(ctx.machine) {
         health.replacements.release_slot(ctx.machine);

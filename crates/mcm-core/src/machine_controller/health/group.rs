@@ -1,4 +1,4 @@
-//! Which machines share an outage brake and a replacement limit.
+//! A machine's group: the machines with which it shares an outage brake and a replacement limit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ fn owner<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a OwnerReferenc
     store.get::<MachineSet>(&set.name).and_then(|set| set.controller()).or(Some(set))
 }
 
-/// The name of the machine's owner. Without one, the label `name` makes the group.
+/// The name of the machine's owner or, without an owner, its label `name`.
 pub(super) fn name<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a str> {
     owner(store, machine).map(|owner| owner.name.as_str()).or(machine.label(label::GROUP))
 }
 
-/// The machines of its owner and those that share its label `name`, in order of name.
+/// The machines with the same owner or the same label `name`, sorted by name.
 pub(super) fn members<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Machine> {
     let owner = owner(store, machine).map(|owner| owner.uid.as_str());
     let sets = owner.into_iter().flat_map(|uid| store.find::<MachineSet>(Index::Controller, uid));

@@ -1,4 +1,8 @@
-//! Moves a machine between `Pending`, `Running`, `Unknown` and `Failed` as its Node fares.
+//! Moves a machine between `Pending`, `Running`, `Unknown` and `Failed` by its Node's health.
+//!
+//! [`check`] is where a machine is judged unhealthy: it becomes `Unknown` as soon as
+//! [`ReconcileContext::is_healthy`] is false. `timeout` later makes it `Failed`, subject to the
+//! `outage` brake and the `replacement` limit. The set controller then replaces it.
 
 pub(crate) mod deleted_node;
 mod group;
@@ -24,14 +28,15 @@ use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow, Verb, together};
 
-/// What judging a machine's health needs beyond the machine itself.
+/// What a health check needs beyond the machine itself.
 pub(crate) struct HealthContext<'a> {
     pub(super) outage: &'a OutageBrake,
     pub(super) replacements: &'a mut Replacements,
     pub(super) vm_check: &'a mut Option<Box<VmExistenceCheck>>,
 }
 
-/// `node_is_deleted` suspends the health timeout, since that deletion decides when the machine goes.
+/// Plans the change of phase that the Node's health calls for. `node_is_deleted` suspends the
+/// health timeout, because `deleted_node` then decides when the machine goes.
 pub(super) fn check(
     ctx: &mut ReconcileContext<'_>,
     token: &BootstrapToken,
@@ -47,14 +52,15 @@ pub(super) fn check(
     match ctx.phase() {
         Phase::Pending if ctx.can_join() => join(ctx, token),
         Phase::Pending => await_join(ctx, token),
-        // Recovering would end what keeps the machine, and the deleted Node would then take it.
+        // A recovery would end the protection, and the Node's deletion would delete the machine.
         Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(ctx) => {}
         Phase::Failed if description::says_failed_to_join(ctx.operation()) && ctx.can_join() => {
             join(ctx, token)
         }
-        // Any other failed creation has left a VM that may not be fully set up.
+        // Any other failed creation may have left a VM that is not fully set up.
         Phase::Failed if never_joined => {}
-        // Its Node was never the trouble, and stays drained. `Running` would pass it off as capacity.
+        // The update failed, not the Node, which stays drained. `Running` would count it as
+        // capacity.
         Phase::Failed if in_place::is_unfinished(ctx) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(ctx),
         Phase::Unknown if !healthy && node_is_deleted => {}
@@ -77,7 +83,7 @@ pub(super) fn check(
     if slot.is_none() {
         health.replacements.release_slot(ctx.machine);
     }
-    // The autoscaler removes Nodes that stay unready, and would finish what the brake prevents.
+    // Hold the Node against scale-down, or the autoscaler would remove what the brake protects.
     let machine = ctx.machine;
     if braked || ctx.node.is_some_and(|node| hold::is_held_for(node, machine, HoldReason::Outage)) {
         _ = ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, braked));
@@ -94,7 +100,7 @@ fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
     ctx.node.is_some_and(Meta::is_deleting) && protection::outlives_its_node(ctx)
 }
 
-/// Time during which we could not see the cluster must not count against a machine.
+/// Restarts the health timeout: time in which an API server was down must not count.
 pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
     let text = "Machine Health Timeout was reset due to APIServer being unreachable";
     if ctx.is_healthy() && !outlives_deleted_node(ctx) {
@@ -108,7 +114,8 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
     Operation::new(OperationType::HealthCheck, state, text)
 }
 
-/// `Running` is written last, so that a restart repeats the rest. Their failure holds nothing up.
+/// Revokes the token and records the join time, unless those requests fail. `Running` is written
+/// last, so that a restart repeats them.
 fn join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
     let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
@@ -135,14 +142,14 @@ fn await_join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     let Some(limit) = ctx.limits.creation.filter(|limit| ctx.is_due(limit.deadline)) else {
         return;
     };
-    // A restored machine holds data, so it fails as a member does: in turn.
+    // A restored machine may hold data, so it fails only through the health timeout and its limits.
     if ctx.has_joined_before() {
         if token.revoke(ctx).is_continue() {
             become_unknown(ctx);
         }
         return;
     }
-    // A Node that exists may have been kept from joining by the outage that we have just left.
+    // If the Node exists, an outage that has just ended may have kept it from becoming ready.
     if (ctx.node.is_some() && !ctx.is_due_after_gaps(limit.deadline, limit.timeout))
         || ctx.refresh_any_node().is_break()
     {

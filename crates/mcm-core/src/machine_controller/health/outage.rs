@@ -1,5 +1,5 @@
-//! The outage brake. When most of a group is unreachable at once, the network is the likelier
-//! culprit, and the VMs are probably alive.
+//! The outage brake suspends the health timeout while most machines of a group, or of the
+//! namespace, are unreachable at once. The network is then the likely cause, and the VMs live.
 
 use std::collections::BTreeMap;
 
@@ -15,14 +15,14 @@ use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 
-/// Fewer unreachable machines are no pattern.
+/// Fewer unreachable machines never engage the brake.
 const MIN_UNREACHABLE: u64 = 3;
 
-/// Counts that follow each change, so that judging one machine does not scan the fleet.
+/// Counts that are updated on each change, so that a health check need not scan all machines.
 #[derive(Default)]
 pub(crate) struct OutageBrake {
     threshold_percent: u8,
-    /// The machines that have joined, by name. `None` until they have first been counted.
+    /// The machines that have joined, by name. `None` until the first count.
     members: Option<BTreeMap<String, CountedMachine>>,
     namespace: OutageCounts,
     groups: BTreeMap<String, OutageCounts>,
@@ -58,8 +58,8 @@ impl OutageCounts {
     }
 }
 
-/// Nothing is heard from the kubelet of a machine that has joined, or it has no Node to report to.
-/// One that reports trouble is reachable.
+/// Whether the Node is missing or its kubelet is silent. A kubelet that reports trouble is
+/// reachable.
 pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
     node.is_none_or(|node| {
         conditions::find(node, conditions::READY).is_some_and(|ready| ready.status == "Unknown")
@@ -80,7 +80,7 @@ pub(super) fn refresh_counts(ctx: &mut ReconcileContext<'_>) -> Flow {
 
 fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {
     let node = node_identity::node_of(store, machine);
-    // A failure that is kept says nothing about the network today.
+    // A machine that is kept after an earlier failure says nothing about the network now.
     let counts = !machine.is_deleting()
         && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
@@ -108,7 +108,7 @@ impl OutageBrake {
         }
     }
 
-    /// Counts one machine afresh, and wakes those for which the brake engages or lifts.
+    /// Recounts one machine, and enqueues the machines for which the brake engages or lifts.
     pub(crate) fn recount(&mut self, store: &Store, name: &str, enqueue: &mut Vec<Key>) {
         let Some(members) = &self.members else { return };
         let new = store.get::<Machine>(name).and_then(|machine| member(store, machine));
@@ -160,25 +160,25 @@ impl OutageBrake {
         })
     }
 
-    /// Whether the namespace has enough machines for the brake.
+    /// Whether the namespace has enough machines for the brake to engage at all.
     pub(super) fn could_engage(&self) -> bool {
         self.threshold_percent > 0 && self.namespace.joined >= MIN_UNREACHABLE
     }
 
-    /// Whether as many Nodes are deleted around this machine as the brake needs.
+    /// Whether enough Nodes are deleted, in the machine's group or namespace, to engage the brake.
     pub(super) fn sees_mass_deletion(&self, machine: &Machine) -> bool {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
         self.is_mass_deletion(member.and_then(|member| member.group.as_deref()))
     }
 
-    /// Whether the health timeout must spare this machine.
+    /// Whether the brake suspends this machine's health timeout.
     pub(crate) fn applies_to(&self, machine: &Machine) -> bool {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
         member
             .is_some_and(|member| member.unreachable && self.is_suspected(member.group.as_deref()))
     }
 
-    /// The namespace, as the empty name, and each group.
+    /// Whether the brake is engaged for the namespace, under the empty name, and for each group.
     pub(crate) fn engagements(&self) -> impl Iterator<Item = (&str, bool)> {
         let groups =
             self.groups.keys().filter(|name| !name.is_empty()).map(|name| Some(name.as_str()));

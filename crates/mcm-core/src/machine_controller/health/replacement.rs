@@ -1,5 +1,5 @@
-//! Limits how many machines of a group are replaced at a time for their health or for a deleted
-//! Node, so that no outage and no slip empties a pool.
+//! The replacement limit keeps an outage or a mistake from emptying a pool. A group has a number of
+//! slots, and a machine needs a free one to be failed for its health or deleted for its Node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,27 +18,27 @@ use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 
-/// A Node that is deleted this soon after another of its group is no single one.
+/// A Node deletion this soon after another in its group does not count as a single one.
 const DELETIONS_RELATED_FOR: SignedDuration = minutes(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ReplacementCause {
     Unhealthy,
-    /// The machine may be at work, so it also waits for successors that do not exist yet.
+    /// The machine may be working, so it also waits for replacements that do not exist yet.
     DeletedNode,
 }
 
 #[derive(Default)]
 pub(crate) struct Replacements {
-    /// The machines whose failure or deletion is planned and not yet seen.
+    /// The machines whose failure or deletion is planned but not yet in the cache.
     failing: BTreeSet<String>,
-    /// By group: the last machine that went for its deleted Node, and when.
+    /// By group: the UID of the last machine that was deleted for its Node, and when.
     deleted_nodes: BTreeMap<String, (String, Timestamp)>,
-    /// By group: the machines to wake when it has room again.
+    /// By group: the machines to enqueue when a slot becomes free.
     waiting: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// One replacement shows twice: as the machine that leaves, and as the one that arrives.
+/// One replacement is seen twice: as the machine that leaves, and as the one that arrives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ReplacementRole {
     Leaving,
@@ -73,8 +73,8 @@ fn limit(ctx: &mut ReconcileContext<'_>, group_size: usize) -> usize {
     }
 }
 
-/// How many machines the group's sets have yet to make. Those that arrive may be the successors of
-/// machines that are long gone, and then those that leave are further replacements.
+/// How many machines the group's sets have yet to create. This is needed because an arriving
+/// machine may replace one that is long gone, and then each leaving one is a further replacement.
 fn vacancies(ctx: &ReconcileContext<'_>, members: &[&Machine], leaving: &BTreeSet<&str>) -> usize {
     let store = ctx.view.store;
     let mut staying = BTreeMap::<&str, usize>::new();
@@ -90,7 +90,7 @@ fn vacancies(ctx: &ReconcileContext<'_>, members: &[&Machine], leaving: &BTreeSe
     staying.into_iter().filter_map(lacking).fold(0, usize::saturating_add)
 }
 
-/// Whether a live list has just shown the machine's group. Others delete and create its members.
+/// Stops for a live list of the group, whose members other controllers create and delete.
 pub(super) fn refresh_group(ctx: &mut ReconcileContext<'_>) -> Flow {
     let store = ctx.view.store;
     // Only its set tells which deployment a Machine belongs to.
@@ -104,13 +104,13 @@ pub(super) fn refresh_group(ctx: &mut ReconcileContext<'_>) -> Flow {
     if store.all::<Machine>().any(lacks_set) { ctx.refresh_all(Kind::MachineSet) } else { CONTINUE }
 }
 
-/// The names under which the machine waits, and under which it wakes those that wait.
+/// The keys of `Replacements::waiting` that this machine waits under, and frees slots for.
 fn group_names<'a>(store: &'a Store, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
     group::name(store, machine).into_iter().chain(machine.label(label::GROUP))
 }
 
 impl Replacements {
-    /// Takes one of the group's turns, or says why there is none.
+    /// Takes one of the group's replacement slots, or says why none is free.
     pub(crate) fn acquire_slot(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -121,7 +121,7 @@ impl Replacements {
         if members.is_empty() || retention::is_retained(machine) {
             return Ok(());
         }
-        // Two failed updates would otherwise wait for each other for ever.
+        // Two machines with failed updates would otherwise wait for each other for ever.
         let both_failed_updates = |other: &Machine| {
             [other, machine]
                 .iter()
@@ -172,7 +172,7 @@ impl Replacements {
         self.deleted_nodes.insert(group.to_owned(), (ctx.machine.id().to_owned(), ctx.now));
     }
 
-    /// Whether another machine of the group has just gone for its deleted Node.
+    /// Whether another machine of the group was recently deleted for its Node.
     pub(super) fn follows_deleted_node(&self, ctx: &ReconcileContext<'_>) -> bool {
         let group = group::name(ctx.view.store, ctx.machine);
         group.and_then(|group| self.deleted_nodes.get(group)).is_some_and(|(uid, at)| {

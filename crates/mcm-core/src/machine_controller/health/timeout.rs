@@ -1,4 +1,4 @@
-//! Fails a machine that has stayed unhealthy, unless something speaks for waiting.
+//! The health timeout: decides when an unhealthy machine becomes `Failed`.
 
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
@@ -68,9 +68,8 @@ fn await_timeout(
     stop_if(!ctx.is_due_after_gaps(after(ctx.phase_since(), timeout), timeout))
 }
 
-/// True while the timeout is suspended, or is being started again.
-///
-/// The braking is stored, because the brake may lift while no controller runs.
+/// Stops while the outage brake suspends the timeout, and restarts the timeout once it lifts. The
+/// suspension is stored in the status, because the brake may lift while no controller runs.
 fn await_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
     let stored = ctx.operation();
     let operation = |text: &str| Operation::new(stored.type_.clone(), stored.state.clone(), text);

@@ -1,4 +1,5 @@
-//! Finds out whether an unreachable machine's VM is gone, so that nobody waits for it in vain.
+//! Finds out whether an unreachable machine's VM is gone, so that the health timeout can be
+//! skipped. That takes two `NotFound` answers in a row, and then a listing without the VM.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
@@ -12,10 +13,10 @@ use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::plan::{Call, CallPurpose, CallReply};
 
 const BACKOFF: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
-/// The machine's deletion waits behind any call.
+/// Short, because a machine has one driver call at a time and its deletion would have to wait.
 const CALL_TIMEOUT: SignedDuration = minutes(1);
 
-/// The questions about one spell of being unreachable.
+/// The state of the check for one period of being unreachable.
 #[derive(Default)]
 pub(crate) struct VmExistenceCheck {
     next: Option<Timestamp>,
@@ -24,7 +25,7 @@ pub(crate) struct VmExistenceCheck {
     not_found: u32,
     needs_list: bool,
     is_urgent: bool,
-    /// Set once a listing has omitted the VM: whether it showed another Machine's.
+    /// Set once a listing has lacked the VM: whether it had the VM of another Machine.
     list_showed_others: Option<bool>,
 }
 
@@ -35,12 +36,13 @@ pub(super) enum VmExistence {
 }
 
 impl VmExistenceCheck {
-    /// Asks without the usual delay, for a Node that someone has already given up.
+    /// Skips the usual delays, for a machine whose Node has been deleted.
     pub(super) fn expedite(&mut self, now: Timestamp) {
         (self.next, self.is_urgent) = (Some(now), true);
     }
 
-    /// `needs_more_proof` asks for more proof: a changed account or tag makes every VM look gone.
+    /// Plans the next call, if one is due. With `needs_more_proof`, the listing must show another
+    /// Machine's VM, because a changed account or tag makes every VM look gone.
     pub(super) fn check(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -51,7 +53,7 @@ impl VmExistenceCheck {
             let is_proven = others || super::outage::refresh_counts(ctx).is_continue();
             return if is_proven { VmExistence::Gone } else { VmExistence::Unknown };
         }
-        // The brake may lift while the account is still wrong, so such a listing is not kept.
+        // Discard a listing that proved too little: the brake may lift while the account is wrong.
         self.list_showed_others = None;
         let next = match self.next {
             Some(next) => next,
@@ -76,7 +78,7 @@ impl VmExistenceCheck {
 
     fn schedule(&mut self, ctx: &ReconcileContext<'_>) -> Timestamp {
         self.rounds = self.rounds.saturating_add(1);
-        // A first `NotFound` deserves a quick second look.
+        // A first `NotFound` is checked again soon.
         let wait = match self.not_found {
             1 if self.is_urgent => seconds(1),
             1 => BACKOFF.first,

@@ -1,4 +1,4 @@
-//! Puts a class's virtual capacity on a Node.
+//! Adds a class's `virtualCapacity` to the capacity in a Node's status.
 
 use std::collections::BTreeMap;
 
@@ -51,7 +51,8 @@ impl<'a> VirtualCapacity<'a> {
         capacity.extend(self.0.clone());
     }
 
-    /// The record follows the capacity, because until then it is needed to remove dropped entries.
+    /// Updates the record only after the capacity, since the old record says which entries to
+    /// remove.
     pub(super) fn record_if_applied(&self, node: &mut Node) {
         if !self.is_applied(node) {
             return;

@@ -1,4 +1,4 @@
-//! Keeps a machine's Node as the machine wants it, and ties the two lives together.
+//! Keeps a machine's Node in line with the Machine: template, capacity, labels and finalizer.
 
 mod capacity;
 mod quantity;
@@ -13,12 +13,12 @@ use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Cause, Flow, Verb, together};
 
-/// Corrects a `node` label that an edit or a restore has lost or changed. True while it does.
+/// Corrects a `node` label that an edit or a restore has lost or changed.
 pub(super) fn correct_label(ctx: &mut ReconcileContext<'_>) -> Flow {
     let own = ctx.node.map(Meta::name).filter(|own| ctx.machine.node_name() != Some(own));
     let Some(own) = own else { return CONTINUE };
     let write = ctx.edit(|machine| node_identity::set_node_name(machine, own));
-    // The Node is known without the label, so a refusal holds nothing up.
+    // The Node is known without the label, so a failing patch does not stop the reconcile.
     if ctx.view.failure(Verb::Patch, Kind::Machine).is_some() { CONTINUE } else { write }
 }
 

@@ -1,4 +1,4 @@
-//! Applies a node template, and records it so that what leaves the template leaves the Node.
+//! Applies a node template to a Node, and records it there so that removed entries can be undone.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
 
     let (old, new) = (&earlier.metadata, &template.metadata);
     apply_map(&mut node.metadata.labels, &old.labels, &new.labels);
-    // While we hold the Node, the hold outranks the template. Each would undo the other for ever.
+    // Our hold against scale-down outranks the template, or each would undo the other for ever.
     hold::edit_without_hold(node, |node| {
         apply_map(&mut node.metadata.annotations, &old.annotations, &new.annotations);
     });
@@ -86,7 +86,7 @@ fn apply_taints(node: &mut Node, earlier: &[Taint], wanted: &[Taint]) {
     }
 }
 
-/// The template as Go writes it: this order of fields, and HTML's characters escaped.
+/// The template as upstream's Go writes it: in this order of fields, with HTML characters escaped.
 fn record(template: &NodeTemplate) -> String {
     #[derive(Serialize)]
     struct TemplateRecord<'a> {

@@ -1,6 +1,7 @@
-//! Keeps a machine for a while, or a retained one for good, and sets its Node apart meanwhile.
+//! Carries out preservation and retention: stores the expiry, and holds, taints and drains the
+//! Node. The rules are in [`crate::domain::preservation`] and [`crate::domain::retention`].
 //!
-//! The expiry is written first and cleared last, so that a restart finds all that is left to do.
+//! The expiry is written first and cleared last, so that a restart finds whatever is left to do.
 
 mod node;
 
@@ -22,7 +23,7 @@ use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{CONTINUE, Event, Flow};
 
-/// True while it drains the Node.
+/// Starts, continues or ends the machine's preservation or retention.
 pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> DrainUse {
     // A drain that has begun outlasts a reconcile that stops before it.
     let paused = if drain.has_begun() { DrainUse::InUse } else { DrainUse::Unused };
@@ -32,7 +33,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     }
     warn_of_unknown_values(ctx);
     let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
-    // Its phase is about to be found out again, and until then all stays as it was.
+    // Change nothing until the phase of a restored machine is known again.
     if preservation::is_restored_failure(machine, node) {
         return DrainUse::Unused;
     }
@@ -50,7 +51,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     };
     let action = decision::decide(request.map(|it| it.mode), failed, expiry);
 
-    // The requests are recorded before anything rests on them.
+    // The requests are recorded before anything depends on them.
     let finished = request
         .filter(|it| action == PreservationAction::StopAndClear && !it.is_templated(machine));
     let recorded = match finished {
@@ -94,14 +95,14 @@ fn record_requests(ctx: &mut ReconcileContext<'_>, active: Option<PreserveReques
     CONTINUE
 }
 
-/// Removes the one request that has expired, and tells whether that takes a write.
+/// Removes the one request that has expired, and stops for that write.
 fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> Flow {
     let now = ctx.now;
     let key = match request.source {
         PreserveSource::Machine => PRESERVE,
         PreserveSource::Node => LAST_APPLIED_NODE_PRESERVE,
     };
-    // Without a record, the next request in line would be taken for the expired one.
+    // Record the request first, or the next one would be mistaken for the expired one.
     let is_unrecorded = ctx.machine.annotation(PRESERVED_FOR).is_none();
     if request.source == PreserveSource::Node {
         if is_unrecorded {
@@ -115,10 +116,10 @@ fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> F
     })
 }
 
-/// The phase's own time stays, or a running health timeout would start again.
+/// Stores the expiry. The phase's time is not touched, or a running health timeout would restart.
 fn begin(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) {
     let stored = preservation::expiry(ctx.machine);
-    // After a migration only the Node knows the expiry, which a person may have moved.
+    // After a migration only the Node knows the expiry, which a person may have changed.
     let is_restored = |node: &&Node| stored.is_none() && node.created() < ctx.machine.created();
     let shown = ctx.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
     let earlier = shown.filter(|until| ctx.now < *until);
@@ -142,7 +143,7 @@ fn end(ctx: &mut ReconcileContext<'_>, until: Timestamp, failed: bool) {
     let expired = ctx.now >= until;
     let how = if expired { "has expired" } else { "has been stopped" };
     let event = Event::normal(ctx.machine, "PreservationEnded", format!("The preservation {how}"));
-    // The past expiry tells the set that this failure has had its time.
+    // Leave the past expiry in place: it tells the set that this failure was already preserved.
     if expired && failed && ctx.machine.controller().is_some() {
         return ctx.plan.report(event);
     }

@@ -21,10 +21,10 @@ pub(super) struct DesiredNodeState {
     /// The expiry, while the machine is preserved.
     pub(super) until: Option<Timestamp>,
     pub(super) automatic: bool,
-    /// Preserved in phase `Failed`.
+    /// The machine is preserved in phase `Failed`.
     pub(super) failed: bool,
     pub(super) retained: bool,
-    /// A preservation is over, and its expiry still stored.
+    /// A preservation is over, but its expiry is still stored.
     pub(super) ending: bool,
 }
 
@@ -50,8 +50,8 @@ pub(super) fn converge(
     let has_condition = condition.is_some_and(|c| c.reason.as_deref() != Some(STOPPED));
     let held_for_retention = retention::is_retained_or_pending(machine);
     let is_held_for = |reason| hold::is_held_for(node, machine, reason);
-    // A migration or a restore loses what the Machine knew, and leaves the Node as it was. The
-    // hold and the taint are written before the condition.
+    // A migration or a restore resets the Machine but not the Node, so look for leftovers there.
+    // The hold may be the only sign, since it and the taint are written before the condition.
     let left_over = (has_condition && message.retained)
         || (is_held_for(HoldReason::Retention) && !held_for_retention)
         || ((has_condition || is_held_for(HoldReason::Preservation))
@@ -98,7 +98,7 @@ pub(super) fn converge(
     progress
 }
 
-/// `None` if there is no news.
+/// Runs the drain. `None` while it has neither finished nor failed.
 fn run_drain(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
     let spec = DrainSpec {
         node: node.name(),
@@ -118,7 +118,7 @@ fn run_drain(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> 
 }
 
 fn set_condition(ctx: &mut ReconcileContext<'_>, desired: &DesiredNodeState, drained: Drained) {
-    // Gardener's health checks pass over a retained Node only while this is true.
+    // Gardener's health checks skip a retained Node only while this condition is true.
     let status = desired.retained || drained != Drained::Failed;
     let reason = if desired.automatic || desired.retained {
         "Preserved by MCM."

@@ -1,4 +1,5 @@
-//! Freezes the controller while an API server is down, when every Node would look unhealthy.
+//! Probes both API servers, and freezes the controller while one is down. Every Node would look
+//! unhealthy then.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -32,7 +33,7 @@ impl ApiProbe {
 
     pub(crate) fn plan(&self, view: View<'_>, settings: &MachineSettings) -> Plan {
         let mut plan = Plan::default();
-        // Without Nodes there is no health to misjudge.
+        // Without a target cluster there are no health checks to protect.
         if !settings.has_target {
             return plan;
         }
@@ -40,7 +41,7 @@ impl ApiProbe {
         for (server, object) in
             [(&self.control, machine), (&self.target, ObjectRef::node(NO_SUCH_NAME))]
         {
-            // A probe further off than any interval means that the clock has stepped back.
+            // A probe that is due later than any interval means that the clock has stepped back.
             let longest =
                 settings.api_probe_period.max(settings.api_probe_timeout).max(MIN_INTERVAL);
             let is_ahead = |next: &Timestamp| view.now < *next && *next <= after(view.now, longest);
@@ -52,7 +53,7 @@ impl ApiProbe {
         plan
     }
 
-    /// True if the freeze has just lifted.
+    /// Records the reply to a probe, and freezes or unfreezes the controller.
     pub(crate) fn completed(
         &mut self,
         settings: &MachineSettings,

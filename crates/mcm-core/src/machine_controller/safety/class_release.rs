@@ -1,4 +1,4 @@
-//! A class that is being deleted is the last chance to find a VM that it has leaked.
+//! Releases a deleted class after a last orphan sweep, the last chance to find a VM that it leaked.
 
 use jiff::SignedDuration;
 use mcm_api::MachineClass;
@@ -12,7 +12,7 @@ use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan};
 use crate::store::Index;
 
-/// A cloud that refuses must not keep a cluster from being deleted.
+/// The longest wait for a stuck sweep. A failing cloud must not block a cluster's deletion.
 const MAX_STUCK_TIME: SignedDuration = minutes(2);
 
 /// Sweeps the class's VMs, and releases the class if it is being deleted.

@@ -1,4 +1,4 @@
-//! What watches over the whole: API server outages, orphaned VMs and Nodes without a Machine.
+//! Safeguards that concern no single Machine: API server outages, orphaned VMs and unclaimed Nodes.
 
 pub(super) mod api_probe;
 pub(super) mod class_release;

@@ -1,4 +1,4 @@
-//! Takes the orphans whose grace is over to the guard, one by one.
+//! Deletes the orphans whose grace period is over, one at a time and through the guard.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,11 +19,11 @@ use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Event, Flow, Plan, Ste
 
 #[derive(Default)]
 pub(super) struct OrphanQueue {
-    /// Machine names by provider ID.
+    /// The orphans still to handle: Machine names by provider ID.
     due: VmList,
     /// The listing that showed them as orphans.
     listing: VmList,
-    /// By provider ID: whether the driver, asked about that ID, answered with it.
+    /// By provider ID: whether `GetMachineStatus` for that ID returned the same ID.
     recognised: BTreeMap<String, bool>,
     attempt: DeletionAttempt,
 }
@@ -46,7 +46,7 @@ impl OrphanQueue {
         self.recognised.insert(asked.to_owned(), answered == asked);
     }
 
-    /// The VM's permit has expired before the driver was called.
+    /// Queues a VM again, because its permit expired before the driver was called.
     pub(super) fn repeat(&mut self, id: &str) {
         if let Some(name) = self.listing.get(id) {
             self.due.insert(id.to_owned(), name.clone());
@@ -57,7 +57,7 @@ impl OrphanQueue {
         self.listing.remove(id);
     }
 
-    /// Returns the VMs that have turned out to be no orphans.
+    /// Plans the next deletion, and returns the IDs that have turned out to be no orphans.
     pub(super) fn run(
         &mut self,
         view: View<'_>,
@@ -67,9 +67,9 @@ impl OrphanQueue {
     ) -> Vec<String> {
         let mut claimed = Vec::new();
         while let Some((id, name)) = self.due.first_key_value() {
-            // A driver that goes by the name alone would delete both twins, and gives one answer
-            // for both IDs. The VM that stays is asked for first: the other way round, an orphan
-            // that goes between the two questions would make both answers right.
+            // A driver that goes by name alone would delete both twins. It is detected by giving
+            // one answer for both IDs. Ask for the twin that stays first: in the other order, an
+            // orphan that disappears between the two calls would make both answers right.
             let pair = twin_of(id, name, &self.listing).map(|twin| [twin, id.as_str()]);
             let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
             let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
@@ -86,7 +86,7 @@ impl OrphanQueue {
             };
             match guard::authorize(view, settings, class, reason, &mut self.attempt, plan) {
                 GuardDecision::Allowed(permit) => {
-                    // A dry run answers no such call, and must still get to the next VM.
+                    // A dry run never answers this call, and must still get to the next VM.
                     self.due.pop_first();
                     plan.call_driver(CallPurpose::OrphanCollection, Call::DeleteMachine(*permit));
                     break;
@@ -110,7 +110,7 @@ impl OrphanQueue {
     }
 }
 
-/// The Node is idle, and must stay so. False if the API server refuses.
+/// Cordons an orphan's empty Node, so that it stays empty. Stops for that unless the patch fails.
 fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> Flow {
     let node = view.store.get::<Node>(node).map(Arc::as_ref);
     let cordon = |node: &mut Node| node.spec.get_or_insert_default().unschedulable = Some(true);

@@ -1,6 +1,7 @@
-//! Deletes VMs that no Machine accounts for, once that is beyond doubt.
+//! Sweeps a class for orphans: VMs that no Machine accounts for.
 //!
-//! Two listings a grace period apart must show the VM as an orphan, and then the guard must agree.
+//! A VM is deleted only if two listings, a grace period apart, show it as an orphan, and the guard
+//! then agrees.
 
 use std::collections::BTreeMap;
 
@@ -19,10 +20,10 @@ use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step};
 
-/// However many machines go, a class is listed at most this often.
+/// However many machines are deleted, a class is listed at most this often.
 const MIN_INTERVAL: SignedDuration = seconds(10);
 
-/// The search among the VMs of one class.
+/// The state of the periodic sweep of one class.
 #[derive(Default)]
 pub(crate) struct OrphanSweep {
     began: Option<Timestamp>,
@@ -31,18 +32,18 @@ pub(crate) struct OrphanSweep {
     pub(crate) answer: Option<DriverAnswer>,
     /// By provider ID: when a listing first showed the VM as an orphan.
     suspects: BTreeMap<String, Timestamp>,
-    /// Suspects whose grace is over, which this sweep has yet to deal with.
+    /// The suspects whose grace period is over, and which this sweep has yet to handle.
     queue: OrphanQueue,
-    /// Listed VMs that their Machines may have to take in place of a twin.
+    /// Listed VMs that carry their Machine's Node, although that Machine names a twin.
     misplaced: VmList,
     last: Option<LastSweep>,
 }
 
-/// The sweep before a class goes. It allows no grace.
+/// The sweep before a deleted class is released. It allows no grace period.
 struct LastSweep {
     since: Timestamp,
     last_progress: Timestamp,
-    /// A listing begun since then has been judged, and no deletion has failed after it.
+    /// A listing from after `since` has been handled, and no deletion has failed after it.
     listed: bool,
 }
 
@@ -52,7 +53,7 @@ impl OrphanSweep {
         self.requested = true;
     }
 
-    /// Makes the next sweep the last one, or takes that back.
+    /// Makes the next sweep the last one, or undoes that.
     pub(crate) fn set_last(&mut self, last: bool, now: Timestamp) {
         if !last {
             self.last = None;
@@ -62,13 +63,13 @@ impl OrphanSweep {
         }
     }
 
-    /// While the last sweep is unfinished: when it last got anywhere.
+    /// When the last sweep last made progress. `None` unless that sweep is unfinished.
     pub(crate) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
         let last = self.last.as_ref()?;
         (!last.listed || !self.queue.is_done() || calling).then_some(last.last_progress)
     }
 
-    /// Another try soon, if this is the last sweep.
+    /// Retries soon, if this is the last sweep.
     fn repeat_last(&mut self, now: Timestamp) {
         if let Some(last) = &mut self.last {
             last.listed = false;
@@ -80,7 +81,7 @@ impl OrphanSweep {
         self.suspects.len()
     }
 
-    /// What was seen before an outage says nothing about the time after it.
+    /// Restarts every grace period, since a listing from before an outage proves nothing after it.
     pub(crate) fn forget_suspects(&mut self) {
         self.suspects.clear();
         self.queue = OrphanQueue::default();
@@ -137,7 +138,7 @@ impl OrphanSweep {
             }
             (Call::DeleteMachine(permit), result) => {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
-                // The VM was listed, so `NotFound` is as little to be believed as any error.
+                // The VM was listed, so `NotFound` is treated like any other error.
                 plan.report(match result.err() {
                     None => {
                         self.suspects.remove(id);
@@ -169,13 +170,14 @@ impl OrphanSweep {
         }
     }
 
+    /// Finds the orphans in a listing, and queues those whose grace period is over.
     fn classify(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
         let (mut vms, mut due) = (VmList::new(), VmList::new());
         self.misplaced.clear();
         for (id, name) in &listing {
             let machine = view.store.get::<Machine>(name);
             if let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) {
-                // The VM that a Machine gives up is judged by the next listing.
+                // The twin that the Machine gives up is handled by the next listing.
                 self.requested |= !machine.is_deleting();
                 self.misplaced.insert(id.clone(), name.clone());
             } else if is_orphan(view.store, id, name, &listing) {
@@ -207,10 +209,10 @@ impl OrphanSweep {
         self.next = Some(after(view.now, wait.max(seconds(1))));
     }
 
-    /// After a creation that ran twice, a Machine takes the VM that its Node runs on.
+    /// After a creation that ran twice, gives a Machine the ID of the VM that its Node runs on.
     fn correct_provider_ids(&mut self, view: View<'_>, plan: &mut Plan) {
         self.misplaced.retain(|id, name| {
-            // The driver may be deleting the VM that a deleted Machine names.
+            // Leave a deleted Machine alone: the driver may be deleting the VM that it names.
             let machine = view.store.get::<Machine>(name).filter(|m| !m.is_deleting());
             let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) else {
                 return false;

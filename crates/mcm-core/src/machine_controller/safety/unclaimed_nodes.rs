@@ -1,4 +1,5 @@
-//! Nodes that no Machine names: we let go of them, and delete only those whose VM we deleted.
+//! Nodes that belong to no Machine. We remove our finalizer from them and mark them as not managed.
+//! Such a Node is deleted only if we have just deleted its VM.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +17,9 @@ use crate::object::{Kind, Meta, Scope, is_label, provider_id};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::Index;
 
-/// For this long after its deletion, a VM may still be up enough to register.
+/// For this long after its deletion, a VM may still be able to register a Node.
 const SHUTDOWN: SignedDuration = minutes(10);
-/// A Node's time to be claimed if there is no creation timeout.
+/// How long a Machine has to claim a Node if there is no creation timeout.
 const DEFAULT_AGE: SignedDuration = minutes(20);
 
 #[derive(Default)]
@@ -90,9 +91,9 @@ impl UnclaimedNodes {
             return false;
         };
         let same_vm = provider_id::same_vm(id, &vm.provider_id);
-        // Any Node of the machine's own that is older went with the machine.
+        // An older Node of the machine's would have been deleted with the machine.
         let is_late = after(node.created(), seconds(5)) >= vm.at;
-        // Where only the name tells, a Node that reports may run on a twin of the deleted VM.
+        // If only the name matches, a ready Node may run on a twin of the deleted VM.
         same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node))
     }
 }

@@ -1,3 +1,5 @@
+//! Creating a VM: bootstrap tokens, retries, restarts and the creation deadline.
+
 use super::*;
 
 const TOKEN: &str = "bootstrap-token-616263";

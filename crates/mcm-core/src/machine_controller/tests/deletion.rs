@@ -1,3 +1,5 @@
+//! The steps of a Machine's deletion, across restarts, hooks and failures.
+
 use mcm_api::keys::finalizer;
 
 use super::*;

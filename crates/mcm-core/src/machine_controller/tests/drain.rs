@@ -1,3 +1,5 @@
+//! Evictions, disruption budgets and volumes in the drain of a deletion.
+
 use super::*;
 
 /// A running machine `m` with the pod `web`, whose budget refuses every eviction.

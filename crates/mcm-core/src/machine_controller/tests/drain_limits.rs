@@ -41,7 +41,7 @@ fn report(world: &mut World, kind: &str, status: &str, age: jiff::SignedDuration
     world.apply(Kind::Node, "node-m", json!({"status": {"conditions": conditions}}));
 }
 
-/// Gives the cause for a drain, and does not run the engine.
+/// Triggers a drain, and does not run the engine.
 fn call_for(world: &mut World, purpose: Purpose) {
     match purpose {
         Purpose::Deletion => world.delete(Kind::Machine, "m"),

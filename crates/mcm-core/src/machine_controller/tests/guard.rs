@@ -1,4 +1,4 @@
-//! Whoever asks, and whatever is stored, the guard looks for itself.
+//! The guard checks every deletion of a VM itself, whoever asks and whatever step is stored.
 
 use mcm_api::keys::annotation;
 

@@ -1,3 +1,5 @@
+//! The health timeout and the replacement limit.
+
 use super::*;
 
 fn count_failed(world: &World) -> usize {

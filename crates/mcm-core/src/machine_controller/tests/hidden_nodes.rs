@@ -1,4 +1,4 @@
-//! A Node that the cache, the driver or a wrong kubeconfig hides costs no VM.
+//! No VM is lost because a stale cache, the driver or a wrong kubeconfig hides its Node.
 
 use super::*;
 

@@ -1,3 +1,5 @@
+//! The handshake, the drain and the timeout of an in-place update.
+
 use mcm_api::keys::{annotation, label};
 
 use super::*;

@@ -1,4 +1,4 @@
-//! What an edit or a restore loses must never cost a VM.
+//! No VM is lost because an edit or a restore has removed a field or a Node.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The machine controller's engine against an API server in memory and a scripted cloud.
+//! Tests of the machine controller's engine, against an in-memory API server and a fake cloud.
 
 mod creation;
 mod deleted_nodes;
@@ -33,10 +33,10 @@ use crate::object::time::{minutes, seconds, stamp};
 use crate::testing::{Harness, NAMESPACE, START};
 use crate::{Call, CallReply, Cause, Engine, Kind};
 
-/// Each CreateMachine makes another VM, so that a repeated call shows.
+/// A fake driver. Each `CreateMachine` makes another VM, so that a repeated call shows.
 #[derive(Default)]
 struct Cloud {
-    /// Machine names by provider ID.
+    /// The orphans still to handle: Machine names by provider ID.
     vms: BTreeMap<String, String>,
     made: usize,
     /// The last known state that comes with a new VM.
@@ -47,10 +47,10 @@ struct Cloud {
     /// Every creation returns this ID, and makes a VM only if none has it.
     gives_id: Option<&'static str>,
     node_name: Option<String>,
-    /// The driver finds no VM by name, or finds VMs by nothing else.
+    /// Whether the driver finds VMs only by provider ID, or only by name.
     needs_id: bool,
     goes_by_name: bool,
-    /// By the start of a call's text. `None` makes the call hang.
+    /// Errors by the prefix of a call's text. `None` makes the call hang.
     faults: BTreeMap<&'static str, Option<DriverError>>,
 }
 
@@ -125,7 +125,7 @@ fn world() -> World {
     world_with(|_| {})
 }
 
-/// Has the class `small` and its Secret.
+/// A test world with the class `small` and its Secret.
 fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> World {
     let mut settings = MachineSettings::default();
     adjust(&mut settings);
@@ -156,7 +156,7 @@ impl World {
         self.refused.push((request.to_owned(), cause));
     }
 
-    /// The seconds since the start at which such a call was made.
+    /// When calls with this prefix were made, in seconds since the start.
     fn called(&self, start: &str) -> Vec<i64> {
         let calls = self.calls.iter().filter(|(_, call)| call.to_string().starts_with(start));
         calls.map(|(at, _)| at.duration_since(START).as_secs()).collect()

@@ -1,3 +1,5 @@
+//! What is written to a Node, what its deletion causes, and the finalizers of classes.
+
 use mcm_api::keys::{annotation, finalizer};
 
 use super::*;

@@ -1,3 +1,5 @@
+//! The outage brake, vanished VMs and replacement limits above one.
+
 use mcm_api::keys::annotation;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! The freeze during an API server outage, orphaned VMs and unclaimed Nodes.
+
 use mcm_api::keys::{annotation, finalizer};
 
 use super::*;

@@ -1,3 +1,5 @@
+//! What preservation and retention do to a Machine and its Node.
+
 use jiff::Timestamp;
 use mcm_api::keys::{annotation, finalizer, label, taint};
 

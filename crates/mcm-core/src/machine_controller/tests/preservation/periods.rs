@@ -1,4 +1,4 @@
-//! Which request an expiry ends, and which gets a period of its own.
+//! Which preserve request an expiry ends, and which request starts a new period.
 
 use super::*;
 use crate::is_until_released;
