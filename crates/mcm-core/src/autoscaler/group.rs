@@ -49,7 +49,7 @@ impl<'a> GroupDeployment<'a> {
             return Err("it is being deleted".to_owned());
         }
         let NodeGroups { settings, view, .. } = groups;
-        let (selection, _) = validation::of_deployment(deployment, settings, view.store)?;
+        let selection = validation::of_deployment(deployment, settings, view.store)?;
         // More replicas would make the deployment invalid.
         let limit = settings.max_replicas;
         let bounds = NodeGroupBounds { min: bounds.min.min(limit), max: bounds.max.min(limit) };

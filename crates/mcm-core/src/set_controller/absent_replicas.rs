@@ -16,7 +16,7 @@ pub(super) const BOUNDS: [&str; 2] = [GROUP_MIN_SIZE, GROUP_MAX_SIZE];
 
 /// The replicas that have yet to be written back. Until then `spec.replicas` decodes as 0, which
 /// must not be acted on.
-pub(crate) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i32> {
+pub(super) fn pending(deployment: &MachineDeployment, store: &Store) -> Option<i32> {
     let object = store.object(Kind::MachineDeployment, deployment.name())?;
     if !object.omits_replicas() || deployment.is_deleting() {
         return None;

@@ -9,7 +9,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
 use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
-use super::ownership::ValidSelector;
+use super::ownership::selects;
 use super::policy;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::retention;
@@ -72,8 +72,7 @@ impl EventHandler<'_> {
                 self.enqueue_with_deployment(set);
             } else if identity && machine.controller().is_none() {
                 for set in self.store.all::<MachineSet>() {
-                    let selector = ValidSelector::of(set.spec.selector.as_ref());
-                    if selector.is_ok_and(|selector| selector.matches(machine.labels())) {
+                    if selects(set.spec.selector.as_ref(), machine.labels()) {
                         self.enqueue_with_deployment(set);
                     }
                 }
@@ -98,8 +97,7 @@ impl EventHandler<'_> {
             self.enqueue_with_deployment(set);
             if identity && set.controller().is_none() {
                 for deployment in self.store.all::<MachineDeployment>() {
-                    let selector = ValidSelector::of(deployment.spec.selector.as_ref());
-                    if selector.is_ok_and(|selector| selector.matches(set.labels())) {
+                    if selects(deployment.spec.selector.as_ref(), set.labels()) {
                         self.keys.push(Queue::Deployment.key(deployment.name()));
                     }
                 }

@@ -3,8 +3,7 @@
 use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
 use super::strategy::{RolloutLimits, UpdateMethod};
-use crate::domain::hold;
-use crate::domain::hold::HoldReason;
+use crate::domain::hold::{self, HoldReason};
 use crate::domain::node_identity::node_of;
 use crate::domain::retention::awaits_retention;
 use crate::object::Meta;
@@ -170,13 +169,13 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
     let namespace = store.namespace();
     for set in store.all::<MachineSet>() {
         let waiting = children::<Machine, _>(set.as_ref(), store).filter(|m| awaits_retention(m));
-        let mut series = ObjectSamples { name: set.name(), namespace, samples: &mut samples };
-        series.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
-        describe_set(set, series);
+        let mut object = ObjectSamples { name: set.name(), namespace, samples: &mut samples };
+        object.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
+        describe_set(set, object);
     }
     for deployment in store.all::<MachineDeployment>() {
-        let series = ObjectSamples { name: deployment.name(), namespace, samples: &mut samples };
-        describe_deployment(deployment, series);
+        let object = ObjectSamples { name: deployment.name(), namespace, samples: &mut samples };
+        describe_deployment(deployment, object);
     }
     samples.extend(held_nodes(store));
     samples
@@ -220,24 +219,24 @@ impl ObjectSamples<'_> {
     }
 }
 
-fn describe_set(set: &MachineSet, mut series: ObjectSamples<'_>) {
+fn describe_set(set: &MachineSet, mut object: ObjectSamples<'_>) {
     let (class, status) = (&set.spec.machine_class, set.status_or_empty());
     let created = set.created().as_second().to_string();
-    series.add(&SET_INFO, &[&created, &class.api_group, &class.kind, &class.name], 1);
-    series.add_fields(&SET_FIELDS, set);
+    object.add(&SET_INFO, &[&created, &class.api_group, &class.kind, &class.name], 1);
+    object.add_fields(&SET_FIELDS, set);
     for condition in &status.conditions {
-        series.add(&SET_CONDITION, &[&condition.type_], condition_value(&condition.status));
+        object.add(&SET_CONDITION, &[&condition.type_], condition_value(&condition.status));
     }
-    series.add_failures(&SET_FAILURES, &status.failed_machines);
+    object.add_failures(&SET_FAILURES, &status.failed_machines);
 }
 
-fn describe_deployment(deployment: &MachineDeployment, mut series: ObjectSamples<'_>) {
+fn describe_deployment(deployment: &MachineDeployment, mut object: ObjectSamples<'_>) {
     let status = deployment.status_or_empty();
     let created = deployment.created().as_second().to_string();
-    series.add(&DEPLOYMENT_INFO, &[&created, deployment.spec.strategy.type_.as_str()], 1);
-    series.add_fields(&DEPLOYMENT_FIELDS, deployment);
+    object.add(&DEPLOYMENT_INFO, &[&created, deployment.spec.strategy.type_.as_str()], 1);
+    object.add_fields(&DEPLOYMENT_FIELDS, deployment);
     for condition in &status.conditions {
-        series.add(&DEPLOYMENT_CONDITION, &[&condition.type_], condition_value(&condition.status));
+        object.add(&DEPLOYMENT_CONDITION, &[&condition.type_], condition_value(&condition.status));
     }
-    series.add_failures(&DEPLOYMENT_FAILURES, &status.failed_machines);
+    object.add_failures(&DEPLOYMENT_FAILURES, &status.failed_machines);
 }

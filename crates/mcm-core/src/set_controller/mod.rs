@@ -108,18 +108,14 @@ impl Controller for SetController {
         let Self { settings, sets, deployments, reservations, provision_time } = self;
         match key.queue {
             Queue::Set => {
-                if let Some((set, state)) =
-                    sets.object_and_state::<MachineSet>(view.store, &key.name)
-                {
+                if let Some((set, state)) = sets.lookup::<MachineSet>(view.store, &key.name) {
                     machine_set::reconcile(set, state, reservations, settings, view, &mut plan);
                     plan.push(policy::publish(set, settings, view.store));
                     report_rejected_request(set, view, &mut plan);
                 }
             }
             Queue::Deployment => {
-                let found =
-                    deployments.object_and_state::<MachineDeployment>(view.store, &key.name);
-                if let Some((deployment, state)) = found {
+                if let Some((deployment, state)) = deployments.lookup(view.store, &key.name) {
                     machine_deployment::reconcile(deployment, state, settings, view, &mut plan);
                     report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
@@ -172,11 +168,7 @@ struct StateByName<S>(BTreeMap<String, (String, S)>);
 
 impl<S: Default> StateByName<S> {
     /// Finds an object and its state. The state is dropped if the object is gone or was recreated.
-    fn object_and_state<'a, K: Typed>(
-        &mut self,
-        store: &'a Store,
-        name: &str,
-    ) -> Option<(&'a K, &mut S)> {
+    fn lookup<'a, K: Typed>(&mut self, store: &'a Store, name: &str) -> Option<(&'a K, &mut S)> {
         let Some(object) = store.get::<K>(name) else {
             self.0.remove(name);
             return None;

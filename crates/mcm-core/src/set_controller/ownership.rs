@@ -53,13 +53,18 @@ impl<'a> ValidSelector<'a> {
     }
 }
 
+/// Whether the selector is valid and matches the labels.
+pub(super) fn selects(selector: Option<&LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
+    ValidSelector::of(selector).is_ok_and(|selector| selector.matches(labels))
+}
+
 /// The objects that an owner controls or should adopt, each list in order of name.
 pub(crate) struct ClaimedChildren<'a, C> {
     pub(crate) owned: Vec<&'a C>,
     /// Selected, and without a controller.
     pub(crate) adoptable: Vec<&'a C>,
     /// Controlled by the owner but no longer selected, and so to be released.
-    pub(crate) unselected: Vec<&'a C>,
+    pub(super) unselected: Vec<&'a C>,
 }
 
 impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
@@ -103,7 +108,7 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
 
 /// Makes `owner` the controller, and keeps other owners. Its reference comes first, because the
 /// autoscaler reads no other.
-pub(crate) fn set_controller_reference<C: Typed, O: Typed>(child: &mut C, owner: &O) {
+pub(super) fn set_controller_reference<C: Typed, O: Typed>(child: &mut C, owner: &O) {
     let references = child.owner_references_mut();
     references.retain(|other| other.controller != Some(true) && other.uid != owner.id());
     let reference = OwnerReference {
@@ -117,7 +122,7 @@ pub(crate) fn set_controller_reference<C: Typed, O: Typed>(child: &mut C, owner:
     references.insert(0, reference);
 }
 
-pub(crate) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
+pub(super) fn release<C: Typed, O: Typed>(child: &C, owner: &O) -> Option<Step> {
     Step::edit(child, |child| child.owner_references_mut().retain(|other| other.uid != owner.id()))
 }
 
@@ -129,12 +134,9 @@ pub(crate) fn claim_sets<'a>(
 ) -> ClaimedChildren<'a, MachineSet> {
     let selector = ValidSelector::of(deployment.spec.selector.as_ref()).ok();
     let mut claim = ClaimedChildren::of(deployment, selector.as_ref(), store);
-    claim.owned.extend(claim.unselected.extract_if(.., |set| has_original_labels(set)));
+    // A set is created with labels that its own selector matches, so a mismatch is a relabelling.
+    let has_own_labels = |set: &mut &MachineSet| selects(set.spec.selector.as_ref(), set.labels());
+    claim.owned.extend(claim.unselected.extract_if(.., has_own_labels));
     claim.owned.sort_by_key(|set| set.name());
     claim
-}
-
-/// A set is created with labels that its own selector matches, so a mismatch shows a relabelling.
-fn has_original_labels(set: &MachineSet) -> bool {
-    ValidSelector::of(set.spec.selector.as_ref()).is_ok_and(|own| own.matches(set.labels()))
 }

@@ -18,16 +18,16 @@ impl UpdateMethod {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct RolloutLimits {
-    pub(crate) method: UpdateMethod,
-    pub(crate) replicas: i64,
-    pub(crate) surge: i64,
-    pub(crate) unavailable: i64,
+pub(super) struct RolloutLimits {
+    pub(super) method: UpdateMethod,
+    pub(super) replicas: i64,
+    pub(super) surge: i64,
+    pub(super) unavailable: i64,
 }
 
 impl RolloutLimits {
     /// Resolves `spec.strategy`. Its fields have no defaults, so a missing one is an error.
-    pub(crate) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
+    pub(super) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
         let strategy = &spec.strategy;
         let missing = |block| format!("spec.strategy.{block} is missing");
         let (method, block, surge, unavailable) = match &strategy.type_ {
@@ -93,7 +93,7 @@ impl RolloutLimits {
 
 /// The larger `maxSurge` of `rollingUpdate` and `inPlaceUpdate`, whatever the strategy's type, or
 /// 0.
-pub(crate) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
+pub(super) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
     let rolling = spec.strategy.rolling_update.as_ref().map(|block| &block.max_surge);
     let in_place = spec.strategy.in_place_update.as_ref().map(|block| &block.max_surge);
     let surges = rolling.into_iter().chain(in_place);

@@ -26,7 +26,7 @@ pub(crate) fn of_deployment<'a>(
     deployment: &'a MachineDeployment,
     settings: &SetSettings,
     store: &Store,
-) -> Result<(ValidSelector<'a>, RolloutLimits), String> {
+) -> Result<ValidSelector<'a>, String> {
     readable(deployment, store)?;
     if let Some(size) = absent_replicas::pending(deployment, store) {
         return Err(format!(
@@ -37,7 +37,7 @@ pub(crate) fn of_deployment<'a>(
     let selector = of_spec(spec.replicas, spec.selector.as_ref(), &spec.template, settings)?;
     not_negative("spec.revisionHistoryLimit", spec.revision_history_limit)?;
     not_negative("spec.progressDeadlineSeconds", spec.progress_deadline_seconds)?;
-    Ok((selector, RolloutLimits::of(spec)?))
+    RolloutLimits::of(spec).map(|_| selector)
 }
 
 pub(super) fn invalid_spec_event<K: Typed>(object: &K, problem: &str) -> Event {

@@ -7,8 +7,7 @@ use super::status::DesiredCondition;
 use super::tree::DeploymentTree;
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::set_controller::machine_set::overshoot;
-use crate::set_controller::machine_set::overshoot::{FROZEN, LABEL_VALUE};
+use crate::set_controller::machine_set::overshoot::{self, FROZEN, LABEL_VALUE};
 
 fn frozen_sets<'a>(tree: &DeploymentTree<'a>) -> impl Iterator<Item = &'a MachineSet> {
     tree.sets.iter().map(|child| child.set).filter(|set| overshoot::is_frozen(set))

@@ -40,11 +40,8 @@ pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &C
             let salts = (0..i32::MAX).skip(position).step_by(tree.sets.len().max(1));
             let taken = |hash: &str| tree.sets.iter().any(|child| of(child.set) == Some(hash));
             let hash = salts.map(|salt| identity.hash(salt)).find(|hash| !taken(hash));
-            set.spec
-                .template
-                .metadata
-                .labels
-                .extend(hash.map(|hash| (TEMPLATE_HASH.to_owned(), hash)));
+            let labels = &mut set.spec.template.metadata.labels;
+            labels.extend(hash.map(|hash| (TEMPLATE_HASH.to_owned(), hash)));
         }
         Some(hash) => {
             let labelled =
@@ -75,5 +72,5 @@ fn needs_hash(child: &ChildSet<'_>) -> bool {
     let in_labels = selector.match_labels.iter().any(|labels| labels.contains_key(TEMPLATE_HASH));
     let in_expressions =
         selector.match_expressions.iter().flatten().any(|e| e.key == TEMPLATE_HASH);
-    !(in_labels || in_expressions || child.is_adopting || child.validation_error.is_some())
+    !(in_labels || in_expressions || child.is_adopting || !child.is_valid())
 }

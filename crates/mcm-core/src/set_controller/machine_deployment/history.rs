@@ -10,7 +10,7 @@ use super::tree::{ChildSet, DeploymentTree};
 use crate::object::Meta;
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step};
 use crate::set_controller::machine_set::status::has_observed_spec;
-use crate::set_controller::ownership::ValidSelector;
+use crate::set_controller::ownership::selects;
 use crate::set_controller::template::{TemplateIdentity, revision};
 use crate::set_controller::{absent_replicas, policy};
 
@@ -40,7 +40,7 @@ pub(super) fn target<'f, 'a>(
     tree: &'f DeploymentTree<'a>,
     asked: i64,
 ) -> Option<(i64, &'f ChildSet<'a>)> {
-    let sets = tree.sets.iter().filter(|child| child.validation_error.is_none());
+    let sets = tree.sets.iter().filter(|child| child.is_valid());
     sets.filter_map(|child| Some((revision(child.set)?, child)))
         .filter(|(revision, child)| if asked == 0 { !child.is_new() } else { *revision == asked })
         .max_by_key(|(revision, _)| *revision)
@@ -79,8 +79,7 @@ fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
     deployment.spec.template.clone_from(&set.spec.template);
     deployment.spec.template.metadata.labels.remove(label::TEMPLATE_HASH);
     // If the selector has changed since, it must go back too, or the deployment would be invalid.
-    let selector = ValidSelector::of(deployment.spec.selector.as_ref());
-    if !selector.is_ok_and(|it| it.matches(&deployment.spec.template.metadata.labels)) {
+    if !selects(deployment.spec.selector.as_ref(), &deployment.spec.template.metadata.labels) {
         deployment.spec.selector.clone_from(&set.spec.selector);
         let selector = deployment.spec.selector.as_mut();
         if let Some(labels) = selector.and_then(|selector| selector.match_labels.as_mut()) {
@@ -117,9 +116,7 @@ pub(super) fn trim(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     // A paused deployment may have no new set, and then needs its latest one for scaling.
     old.retain(|child| !child.counts.is_latest);
     old.retain(|child| {
-        child.counts.footprint == 0
-            && child.validation_error.is_none()
-            && has_observed_spec(child.set)
+        child.counts.footprint == 0 && child.is_valid() && has_observed_spec(child.set)
     });
     if !old.is_empty() {
         ctx.refresh_deployment(plan)?;

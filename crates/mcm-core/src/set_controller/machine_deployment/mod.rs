@@ -37,7 +37,6 @@ use self::tree::DeploymentTree;
 use super::machine_set::status::has_observed_spec;
 use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
 use super::status_throttle::StatusThrottle;
-use super::strategy::RolloutLimits;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::preservation::protection::refresh_preserve_requests;
 use crate::engine::View;
@@ -89,8 +88,7 @@ pub(super) fn reconcile(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let just_added_finalizer =
-        std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
+    let has_fresh_reads = std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
     policy::warn_of_invalid_values(deployment, plan);
     if deployment.is_deleting() {
         return reconcile_deletion(deployment, state, settings, view, plan);
@@ -98,21 +96,16 @@ pub(super) fn reconcile(
     if plan.stop_for(absent_replicas::restore(deployment, view.store)).is_break() {
         return;
     }
-    let (selector, limits) = match validation::of_deployment(deployment, settings, view.store) {
-        Ok(valid) => valid,
+    let selector = match validation::of_deployment(deployment, settings, view.store) {
+        Ok(selector) => selector,
         Err(problem) => return reject(deployment, &problem, plan),
     };
 
     let claim = claim_sets(deployment, view.store);
     claim.unselected.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
-    let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
-    let ctx = DeploymentContext {
-        tree: &tree,
-        selector: &selector,
-        settings,
-        view,
-        just_added_finalizer,
-    };
+    let tree = DeploymentTree::of(deployment, &claim, settings, view);
+    let ctx =
+        DeploymentContext { tree: &tree, selector: &selector, settings, view, has_fresh_reads };
     let mut input = DeploymentStatusInput { create_error: None, busy: true };
     if ctx.take_ownership(&claim, state, plan).is_continue() {
         input.busy = false;
@@ -139,7 +132,7 @@ struct DeploymentContext<'a> {
     view: View<'a>,
     /// The last two requests were a live list of the sets and the finalizer's conditional write, so
     /// both caches are current and the first set can be created without further reads.
-    just_added_finalizer: bool,
+    has_fresh_reads: bool,
 }
 
 impl DeploymentContext<'_> {
@@ -237,8 +230,7 @@ fn reconcile_deletion(
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    let spec = &deployment.spec;
-    let selector = ValidSelector::of(spec.selector.as_ref()).ok();
+    let selector = ValidSelector::of(deployment.spec.selector.as_ref()).ok();
     if teardown::check_cascade::<_, MachineSet>(deployment, selector.as_ref(), view, plan)
         .is_break()
     {
@@ -248,8 +240,7 @@ fn reconcile_deletion(
     let delete = |set: &MachineSet| Some(Step::delete_unchanged(set));
     teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
 
-    let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
-    let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
+    let tree = DeploymentTree::of(deployment, &claim, settings, view);
     let input = DeploymentStatusInput { create_error: None, busy: !plan.steps.is_empty() };
     status::update(&tree, &input, state, view.now, plan);
 }

@@ -11,8 +11,7 @@ use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, Verb, stop_if, together};
 use crate::set_controller::ownership::set_controller_reference;
 use crate::set_controller::strategy::UpdateMethod;
-use crate::set_controller::template;
-use crate::set_controller::template::TemplateIdentity;
+use crate::set_controller::template::{self, TemplateIdentity};
 use crate::store::Index;
 
 /// With this many ownerless sets of its template, a deployment creates no more.
@@ -71,7 +70,7 @@ fn create(
         }));
         return None;
     }
-    if ctx.just_added_finalizer || refresh_sets(ctx, plan).is_continue() {
+    if ctx.has_fresh_reads || refresh_sets(ctx, plan).is_continue() {
         let step = Step::create(set);
         plan.push([sync_sets::with_scaling_event(step, tree, set, 0, set.spec.replicas)]);
     }

@@ -4,14 +4,14 @@
 //! Every reconcile compares each Node with what it should have, so one that joins late or whose
 //! write fails is not forgotten.
 
+use self::MarkChange::{Add, Leave, Remove};
 use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::tree::{ChildSet, DeploymentTree};
 use super::{in_place, progress, replacements};
-use crate::domain::hold;
-use crate::domain::hold::HoldReason;
+use crate::domain::hold::{self, HoldReason};
 use crate::domain::readiness::is_live;
 use crate::object::Meta;
 use crate::plan::Step;
@@ -46,15 +46,15 @@ pub(super) fn writes(tree: &DeploymentTree<'_>, settings: &SetSettings) -> Vec<S
     let allowed = policy::allows_holds(tree.deployment);
     let hold = match (allowed, settings.hold_nodes_during_rollout) {
         (true, true) => desired_hold(tree),
-        (true, false) => MarkChange::Leave,
-        (false, _) => MarkChange::Remove,
+        (true, false) => Leave,
+        (false, _) => Remove,
     };
     let replacing = replacements::of_draining_failures(tree);
     let mut writes = Vec::new();
-    for child in tree.sets.iter().filter(|child| child.validation_error.is_none()) {
+    for child in tree.sets.iter().filter(|child| child.is_valid()) {
         let taint = desired_taint(tree, child);
         let candidacy = match taint {
-            MarkChange::Add if !tree.limits.method.is_in_place() => MarkChange::Remove,
+            Add if !tree.limits.method.is_in_place() => Remove,
             mark => mark,
         };
         let nodes = child.machines.iter().filter_map(|m| Some((tree.node_of(m)?, m)));
@@ -77,21 +77,15 @@ pub(crate) fn clean_up_node(node: &Node, settings: &SetSettings, store: &Store) 
     let machines = || store.find::<Machine>(Index::Node, node.name());
     let machine =
         machines().next().filter(|_| !machines().any(|machine| has_deployment(machine)))?;
-    let hold =
-        if settings.hold_nodes_during_rollout { MarkChange::Remove } else { MarkChange::Leave };
-    let (taint, candidacy) = (MarkChange::Remove, MarkChange::Leave);
-    write(
-        node,
-        machine,
-        DesiredMarks { taint, hold, replacement: false, candidacy, release: false },
-    )
+    let hold = if settings.hold_nodes_during_rollout { Remove } else { Leave };
+    let marks =
+        DesiredMarks { taint: Remove, hold, replacement: false, candidacy: Leave, release: false };
+    write(node, machine, marks)
 }
 
 pub(crate) fn has_rollout_marks(node: &Node, machine: &Machine) -> bool {
-    is_tainted(node)
-        || [HoldReason::Rollout, HoldReason::Replacement]
-            .into_iter()
-            .any(|reason| hold::is_held_for(node, machine, reason))
+    let is_held_for = |reason| hold::is_held_for(node, machine, reason);
+    is_tainted(node) || is_held_for(HoldReason::Rollout) || is_held_for(HoldReason::Replacement)
 }
 
 /// Annotates a set whose Nodes are all tainted. Upstream goes by this annotation instead of looking
@@ -100,12 +94,10 @@ pub(super) fn record_taints(set: &mut MachineSet, tree: &DeploymentTree<'_>, chi
     let live = child.machines.iter().filter(|machine| is_live(machine));
     let mut nodes = live.filter_map(|machine| tree.node_of(machine));
     match desired_taint(tree, child) {
-        MarkChange::Add if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
+        Add if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
             set.set_annotation(annotation::PREFER_NO_SCHEDULE, "True");
         }
-        MarkChange::Remove if !nodes.any(is_tainted) => {
-            set.remove_annotation(annotation::PREFER_NO_SCHEDULE)
-        }
+        Remove if !nodes.any(is_tainted) => set.remove_annotation(annotation::PREFER_NO_SCHEDULE),
         _ => {}
     }
 }
@@ -125,24 +117,24 @@ fn is_paused_midway(tree: &DeploymentTree<'_>) -> bool {
 
 fn desired_taint(tree: &DeploymentTree<'_>, child: &ChildSet<'_>) -> MarkChange {
     if child.is_new() && tree.deployment.spec.rollback_to.is_none() {
-        MarkChange::Remove
+        Remove
     } else if !is_rolling(tree) || tree.limits.method == UpdateMethod::Recreate {
-        MarkChange::Leave
+        Leave
     } else {
-        MarkChange::Add
+        Add
     }
 }
 
 fn desired_hold(tree: &DeploymentTree<'_>) -> MarkChange {
     let reason = progress::stored_reason(tree.deployment);
     if reason == Some(progress::TIMED_OUT) {
-        MarkChange::Remove
+        Remove
     } else if tree.has_old_machines() {
-        if is_rolling(tree) || is_paused_midway(tree) { MarkChange::Add } else { MarkChange::Leave }
+        if is_rolling(tree) || is_paused_midway(tree) { Add } else { Leave }
     } else if tree.is_complete() || tree.is_paused() || reason == Some(progress::COMPLETE) {
-        MarkChange::Remove
+        Remove
     } else {
-        MarkChange::Leave
+        Leave
     }
 }
 
@@ -150,43 +142,46 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
     let live = is_live(machine);
     let is_candidate = node.label(label::CANDIDATE_FOR_UPDATE).is_some();
     // Nothing is added to the Node of a machine that is being deleted or retained.
-    let due = |mark, can_add: bool, can_remove: bool| match mark {
-        MarkChange::Add if can_add && live => MarkChange::Add,
-        MarkChange::Remove if can_remove => MarkChange::Remove,
-        _ => MarkChange::Leave,
+    let needed = |mark, can_add: bool, can_remove: bool| match mark {
+        Add if can_add && live => Add,
+        Remove if can_remove => Remove,
+        _ => Leave,
     };
-    let taint = due(marks.taint, !is_tainted(node), live && is_tainted(node));
+    let taint = needed(marks.taint, !is_tainted(node), live && is_tainted(node));
     // Upstream's machine controller relies on a preserved machine's hold without listing a reason
     // for it, so such a hold must stay.
     let unlisted =
         has_expiry(machine) && !hold::is_held_for(node, machine, HoldReason::Preservation);
-    let replacement = if marks.replacement { MarkChange::Add } else { MarkChange::Remove };
+    let replacement = if marks.replacement { Add } else { Remove };
     let holds = [(HoldReason::Rollout, marks.hold), (HoldReason::Replacement, replacement)];
     let holds = holds.map(|(reason, mark)| {
         let releasable = hold::is_held_for(node, machine, reason) && !unlisted;
-        (reason, due(mark, hold::needs_hold(node, machine, reason), releasable))
+        (reason, needed(mark, hold::needs_hold(node, machine, reason), releasable))
     });
     // An update that has begun needs the candidate label to finish.
-    let candidacy =
-        due(marks.candidacy, !is_candidate, live && is_candidate && !is_selected_for_update(node));
+    let candidacy = needed(
+        marks.candidacy,
+        !is_candidate,
+        live && is_candidate && !is_selected_for_update(node),
+    );
     let release = marks.release && live && in_place::awaits_release(node, machine);
-    if [taint, holds[0].1, holds[1].1, candidacy] == [MarkChange::Leave; 4] && !release {
+    if [taint, holds[0].1, holds[1].1, candidacy] == [Leave; 4] && !release {
         return None;
     }
 
     Step::edit(node, |node| {
         match taint {
-            MarkChange::Add => add_taint(node, taint::PREFER_NO_SCHEDULE, Some("True"), EFFECT),
-            MarkChange::Remove => taints_mut(node).retain(|taint| !is_rollout_taint(taint)),
-            MarkChange::Leave => {}
+            Add => add_taint(node, taint::PREFER_NO_SCHEDULE, Some("True"), EFFECT),
+            Remove => taints_mut(node).retain(|taint| !is_rollout_taint(taint)),
+            Leave => {}
         }
-        for (reason, mark) in holds.into_iter().filter(|(_, mark)| *mark != MarkChange::Leave) {
-            hold::set_held(node, machine, reason, mark == MarkChange::Add);
+        for (reason, mark) in holds.into_iter().filter(|(_, mark)| *mark != Leave) {
+            hold::set_held(node, machine, reason, mark == Add);
         }
         match candidacy {
-            MarkChange::Add => node.set_label(label::CANDIDATE_FOR_UPDATE, "true"),
-            MarkChange::Remove => node.remove_label(label::CANDIDATE_FOR_UPDATE),
-            MarkChange::Leave => {}
+            Add => node.set_label(label::CANDIDATE_FOR_UPDATE, "true"),
+            Remove => node.remove_label(label::CANDIDATE_FOR_UPDATE),
+            Leave => {}
         }
         if release {
             in_place::release(node);

@@ -4,6 +4,7 @@
 //! draining ones included, above the maximum. No set loses an available machine while that would
 //! take the available ones below the minimum.
 
+use self::Availability::{Available, Transitional, Unavailable};
 use std::cmp::Reverse;
 
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
@@ -38,10 +39,7 @@ pub(super) struct SetCounts {
 
 impl SetCounts {
     pub(super) fn available(&self) -> i64 {
-        self.kept
-            .iter()
-            .map(|availability| i64::from(*availability == Availability::Available))
-            .sum()
+        self.kept.iter().map(|machine| i64::from(*machine == Available)).sum()
     }
 
     /// Whether the set is not empty, and the deployment's replicas have changed since it was
@@ -112,19 +110,23 @@ pub(super) fn scale_down_budget(sets: &[SetCounts], limits: &RolloutLimits) -> i
     counted.sum::<i64>() - limits.minimum()
 }
 
+/// Whether a victim may go, given how many machines are available above the minimum.
+type DeleteRule = fn(Option<Availability>, i64) -> bool;
+
 /// Works out the next sizes step by step.
 struct Sizing<'a> {
     set_counts: &'a [SetCounts],
     limits: &'a RolloutLimits,
     /// Each set with its size so far.
     sets: Vec<(&'a SetCounts, i64)>,
-    above_minimum: i64,
+    /// How many machines are available above the minimum.
+    spare: i64,
 }
 
 impl<'a> Sizing<'a> {
     fn new(set_counts: &'a [SetCounts], limits: &'a RolloutLimits) -> Self {
         let sets = set_counts.iter().map(|set| (set, set.size)).collect();
-        Self { set_counts, limits, sets, above_minimum: above_minimum(set_counts, limits) }
+        Self { set_counts, limits, sets, spare: above_minimum(set_counts, limits) }
     }
 
     fn size(&self, index: usize) -> i64 {
@@ -140,19 +142,11 @@ impl<'a> Sizing<'a> {
     }
 
     /// Shrinks a set one machine at a time, by at most `limit`, and returns by how many.
-    /// `may_delete` gets the next victim and the number of available machines above the minimum.
-    fn shrink(
-        &mut self,
-        index: usize,
-        limit: i64,
-        may_delete: fn(Option<Availability>, i64) -> bool,
-    ) -> i64 {
+    fn shrink(&mut self, index: usize, limit: i64, may_delete: DeleteRule) -> i64 {
         let Some((set, size)) = self.sets.get_mut(index) else { return 0 };
         let mut removed = 0;
-        while removed < limit && *size > 0 && may_delete(set.next_victim(*size), self.above_minimum)
-        {
-            self.above_minimum -=
-                i64::from(set.next_victim(*size) == Some(Availability::Available));
+        while removed < limit && *size > 0 && may_delete(set.next_victim(*size), self.spare) {
+            self.spare -= i64::from(set.next_victim(*size) == Some(Available));
             *size -= 1;
             removed += 1;
         }
@@ -200,16 +194,15 @@ impl<'a> Sizing<'a> {
         }
         let mut budget = scale_down_budget(self.set_counts, self.limits);
         let old = self.indexes(|set| !set.is_new);
+        let is_unavailable = |victim, _| matches!(victim, None | Some(Unavailable));
         for &index in &old {
-            budget -= self.shrink(index, budget, |victim, _| {
-                matches!(victim, None | Some(Availability::Unavailable))
-            });
+            budget -= self.shrink(index, budget, is_unavailable);
         }
         for &index in &old {
-            budget -= self.shrink(index, budget, |victim, above_minimum| match victim {
-                Some(Availability::Available) => above_minimum > 0,
-                Some(Availability::Transitional) => above_minimum >= 0,
-                Some(Availability::Unavailable) | None => true,
+            budget -= self.shrink(index, budget, |victim, spare| match victim {
+                Some(Available) => spare > 0,
+                Some(Transitional) => spare >= 0,
+                Some(Unavailable) | None => true,
             });
         }
     }
@@ -257,9 +250,8 @@ impl<'a> Sizing<'a> {
     fn scale_active_sets(&mut self, active: &[usize], new: Option<usize>) {
         let (replicas, maximum) = (self.limits.replicas, self.limits.maximum());
         for (index, set) in self.set_counts.iter().enumerate() {
-            self.shrink(index, set.marked.min(self.total() - replicas), |victim, _| {
-                victim.is_none()
-            });
+            let limit = set.marked.min(self.total() - replicas);
+            self.shrink(index, limit, |victim, _| victim.is_none());
         }
         new.into_iter().for_each(|new| self.cap_at_replicas(new));
         let mut excess = self.total() - maximum;
@@ -267,8 +259,7 @@ impl<'a> Sizing<'a> {
             return new.into_iter().for_each(|new| self.grow(new, -excess));
         }
 
-        let keeps_minimum =
-            |victim, above_minimum| victim != Some(Availability::Available) || above_minimum > 0;
+        let keeps_minimum = |victim, spare| victim != Some(Available) || spare > 0;
         let counts = |index: &usize| self.set_counts.get(*index).map(|set| (*index, set));
         let mut order: Vec<_> = active.iter().filter_map(counts).collect();
         if self.limits.method == UpdateMethod::Rolling {

@@ -13,8 +13,7 @@ use crate::domain::readiness;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Flow, Plan, Step, stop_if};
-use crate::set_controller::counts;
-use crate::set_controller::counts::count;
+use crate::set_controller::counts::{self, count};
 use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status as set_status;
 use crate::set_controller::machine_set::status::REPLICA_FAILURE;
@@ -48,10 +47,8 @@ pub(super) struct DesiredCondition<'a> {
 impl DesiredCondition<'_> {
     /// Sets the condition if its status or reason has changed. A new message alone changes nothing.
     pub(super) fn set(self, status: &mut MachineDeploymentStatus, now: Timestamp) {
-        let stored = condition(status, self.type_);
-        if !stored
-            .is_some_and(|stored| stored.status == self.status && stored.reason == self.reason)
-        {
+        let stored = condition(status, self.type_).map(|it| (&*it.status, &*it.reason));
+        if stored != Some((self.status, self.reason)) {
             self.overwrite(status, now);
         }
     }

@@ -13,7 +13,7 @@ use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::ownership::claim_sets;
-use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
+use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::template::revision;
 use crate::set_controller::{SetSettings, counts, validation};
 use crate::store::{Store, children, owner_of};
@@ -56,8 +56,7 @@ impl<'a> DeploymentSummary<'a> {
     ) -> Self {
         let (spec, store) = (&deployment.spec, view.store);
         let claim = claim_sets(deployment, store);
-        let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
-        let tree = DeploymentTree::of(deployment, limits, &claim, settings, view);
+        let tree = DeploymentTree::of(deployment, &claim, settings, view);
         let validation_error = validation::of_deployment(deployment, settings, store)
             .err()
             .or_else(|| tree.invalid_set());
@@ -75,9 +74,9 @@ impl<'a> DeploymentSummary<'a> {
         Self {
             sets: sets.collect(),
             retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
-            method: limits.method,
-            max_machines: limits.replicas + limits.surge,
-            min_available: limits.minimum(),
+            method: tree.limits.method,
+            max_machines: tree.limits.maximum(),
+            min_available: tree.limits.minimum(),
             validation_error,
             is_observed,
             is_complete: is_observed && tree.is_complete(),

@@ -1,5 +1,4 @@
-//! Updates the replicas, settings and annotations of a deployment's sets, in one write for each
-//! set.
+//! Updates the replicas, settings and annotations of a deployment's sets, with one write each.
 //!
 //! The replicas and the autoscaler's time must arrive together: either alone makes a set delete the
 //! wrong machine.
@@ -38,12 +37,8 @@ pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> F
     let set_counts = tree.set_counts();
     let sizes = sizes::next(&set_counts, &tree.limits, tree.is_paused());
     let reached = sizes::replicas_reached(&set_counts, &sizes, &tree.limits, tree.is_paused());
-    let targets = || {
-        tree.sets
-            .iter()
-            .zip(sizes.iter().copied())
-            .filter(|(child, _)| child.validation_error.is_none())
-    };
+    let targets =
+        || tree.sets.iter().zip(sizes.iter().copied()).filter(|(child, _)| child.is_valid());
     if targets().any(|(child, size)| size < child.set.spec.replicas.into()) {
         ctx.refresh_before_disruption(plan)?;
     }

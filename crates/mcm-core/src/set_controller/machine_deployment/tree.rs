@@ -7,8 +7,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
 use super::sizes::{Availability, SetCounts};
 use crate::domain::node_identity::node_of;
-use crate::domain::readiness;
-use crate::domain::readiness::is_live;
+use crate::domain::readiness::{self, is_live};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
@@ -44,20 +43,20 @@ pub(super) struct ChildSet<'a> {
 impl<'a> DeploymentTree<'a> {
     pub(super) fn of(
         deployment: &'a MachineDeployment,
-        limits: RolloutLimits,
         claim: &ClaimedChildren<'a, MachineSet>,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
+        // An invalid deployment is still shown by the plugin, and has a status while it is deleted.
+        let spec = &deployment.spec;
+        let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
         let sets = claim.owned.iter().chain(&claim.adoptable);
         let mut sets: Vec<_> =
             sets.map(|set| ChildSet::of(set, deployment, settings, view)).collect();
         sets.sort_by_key(|child| (child.set.created(), child.set.name()));
-        let identity = TemplateIdentity::of(&deployment.spec.template);
-        let mut usable =
-            sets.iter_mut().filter(|child| child.validation_error.is_none() || child.is_active());
-        if let Some(new) =
-            usable.find(|child| TemplateIdentity::of(&child.set.spec.template) == identity)
+        let identity = TemplateIdentity::of(&spec.template);
+        let mut usable = sets.iter_mut().filter(|child| child.is_valid() || child.is_active());
+        if let Some(new) = usable.find(|it| TemplateIdentity::of(&it.set.spec.template) == identity)
         {
             new.counts.is_new = true;
         }
@@ -98,9 +97,7 @@ impl<'a> DeploymentTree<'a> {
     /// Whether a rollout has to wait for a set, which may still be acting on an earlier size.
     pub(super) fn awaits_sets(&self) -> bool {
         let lags = |child: &ChildSet<'_>| {
-            child.validation_error.is_none()
-                && !child.set.is_deleting()
-                && !has_observed_spec(child.set)
+            child.is_valid() && !child.set.is_deleting() && !has_observed_spec(child.set)
         };
         self.limits.replicas > 0
             && self.sets.iter().any(lags)
@@ -166,6 +163,11 @@ impl<'a> ChildSet<'a> {
         self.counts.is_new
     }
 
+    pub(super) fn is_valid(&self) -> bool {
+        self.validation_error.is_none()
+    }
+
+    /// Whether the set has machines or wants some.
     pub(super) fn is_active(&self) -> bool {
         self.set.spec.replicas != 0 || !self.machines.is_empty()
     }

@@ -1,5 +1,4 @@
-//! Deletes a set's marked, surplus and failed machines. `scale_down` says which are marked or
-//! surplus.
+//! Deletes a set's failed machines, and those that `scale_down` finds marked or surplus.
 //!
 //! Each deletion waits for live reads of what it was decided on. A machine that must be retained is
 //! released from the set instead, and never deleted.
@@ -24,8 +23,7 @@ use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together}
 use crate::set_controller::counts::is_unhealthy_machine;
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::policy;
-use crate::set_controller::retention::release;
-use crate::set_controller::retention::release::Reservations;
+use crate::set_controller::retention::release::{self, Reservations};
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
 
@@ -53,6 +51,7 @@ pub(super) fn delete_machines(
             .is_some_and(|owner| !shares_template(owner, set));
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
 
+    // Of the machines that the size leaves, the failed ones are deleted or retained.
     let policy = RetentionPolicy::of_set(set, settings, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
@@ -77,6 +76,8 @@ pub(super) fn delete_machines(
     if victims.is_empty() && within_cap.is_empty() {
         return None;
     }
+
+    // The live reads all go out in one plan, and the next reconcile decides again on their result.
     let is_unhealthy = |machine: &Machine| is_unhealthy_machine(machine, view.store);
     // Whether an unhealthy machine is deleted or retained depends on the deployment, too.
     let needs_policy = !within_cap.is_empty() || victims.iter().any(|(m, _)| is_unhealthy(m));

@@ -11,8 +11,7 @@ use mcm_api::keys::{annotation, label, value};
 use mcm_api::{Machine, Phase};
 
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation::protection;
-use crate::domain::preservation::protection::PreservationState;
+use crate::domain::preservation::protection::{self, PreservationState};
 use crate::engine::View;
 use crate::object::Meta;
 

@@ -9,8 +9,7 @@ use crate::domain::preservation::protection;
 use crate::domain::readiness;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
-use crate::set_controller::counts;
-use crate::set_controller::counts::count;
+use crate::set_controller::counts::{self, count};
 use crate::set_controller::status_throttle::{StatusThrottle, Urgency};
 
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";

@@ -13,8 +13,7 @@ use mcm_api::keys::annotation::{AWAITING_RETENTION, KEPT_FROM_CASCADE, LEAVING_F
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
-use crate::domain::retention;
-use crate::domain::retention::RetentionPolicy;
+use crate::domain::retention::{self, RetentionPolicy};
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Event, Plan, Step};

@@ -100,8 +100,7 @@ fn a_deployment_that_is_created_without_a_count_takes_that_of_the_set_it_adopts(
 #[test]
 fn a_rollback_keeps_todays_bounds() {
     let mut harness = autoscaled(rolling(1, 0));
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     harness.annotate_deployment(bounds(Some("3"), Some("9")));
     harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
     harness.converge();

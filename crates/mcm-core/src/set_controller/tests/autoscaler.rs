@@ -25,8 +25,7 @@ fn exactly_the_named_machine_is_deleted_whenever_the_controller_is_killed() {
             let entry = if timed { format!("{victim}~{TIME}") } else { victim.clone() };
             remove(&mut harness, &entry, timed.then_some(TIME), replicas);
             harness.run(plans);
-            harness.restart();
-            harness.run_briefly();
+            harness.restart_and_run();
             assert_eq!(harness.live(), names, "{entry} after {plans} plans");
             assert_eq!(harness.count("create"), 0, "{entry} after {plans} plans");
             assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), None);
@@ -48,8 +47,7 @@ fn a_named_machine_that_fails_before_it_is_marked_costs_no_other() {
             remove(&mut harness, &format!("{victim}~{TIME}"), Some(TIME), 2);
             harness.set_phase(&victim, "Failed");
             harness.run(plans);
-            harness.restart();
-            harness.run_briefly();
+            harness.restart_and_run();
             assert_eq!(harness.live(), names, "{mode:?}, a cap of {cap}, killed after {plans}");
             assert_eq!(harness.deployment().annotation(annotation::TRIGGER_DELETION), None);
         }
@@ -99,8 +97,7 @@ fn bad_entries_are_dropped_and_later_or_foreign_ones_delete_nothing() {
 fn in_a_paused_rollout_the_named_machine_is_deleted_from_either_set() {
     for class in ["a", "b"] {
         let mut harness = running_deployment(4, rolling(2, 0));
-        harness.roll_to("b");
-        harness.run_briefly();
+        harness.start_rollout("b");
         harness.change_deployment(json!({"paused": true}));
         harness.converge();
         let victim =

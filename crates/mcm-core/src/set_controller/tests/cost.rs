@@ -55,8 +55,7 @@ fn fields_that_are_not_cached_survive_a_rollouts_writes() {
     harness.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
     harness.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
     harness.run_briefly();
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
 
     assert_eq!(harness.tainted_and_held().0, 1);
     assert_eq!(harness.json(Kind::Node, &name)["status"], status);

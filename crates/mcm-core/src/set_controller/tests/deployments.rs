@@ -152,8 +152,7 @@ fn without_a_target_machines_roll_and_in_place_updates_are_refused() {
     assert!(harness.engine.watches().iter().all(|scope| scope.kind() != Kind::Node));
     harness.create_deployment(1, json!({}));
     for class in ["a", "b"] {
-        harness.roll_to(class);
-        harness.run_briefly();
+        harness.start_rollout(class);
         harness.live().iter().for_each(|name| harness.set_phase(name, "Available"));
         harness.converge();
         assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
@@ -161,8 +160,7 @@ fn without_a_target_machines_roll_and_in_place_updates_are_refused() {
     assert_eq!(harness.set_of("a").annotation(annotation::PREFER_NO_SCHEDULE), Some("True"));
 
     harness.change_deployment(json!({"strategy": in_place("Auto", 1, 0)}));
-    harness.roll_to("c");
-    harness.run_briefly();
+    harness.start_rollout("c");
     assert_eq!(harness.all::<MachineSet>().len(), 2);
     assert!(harness.reported("MachineSetCreateError")[0].contains("without a target cluster"));
 }

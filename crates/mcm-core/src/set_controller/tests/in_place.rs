@@ -3,9 +3,7 @@
 use super::*;
 
 fn labelled(harness: &Harness, key: &str) -> Vec<String> {
-    let nodes = harness.all::<Node>();
-    let labelled = nodes.iter().filter(|node| node.label(key).is_some());
-    labelled.map(|node| node.name().to_owned()).collect()
+    harness.names(|node: &Node| node.label(key).is_some())
 }
 
 fn select(harness: &mut Harness, node: &str) {
@@ -21,8 +19,7 @@ fn every_vm_is_kept_whenever_the_controller_is_killed() {
         harness.roll_to("b");
         for _ in 0..8 {
             harness.run(plans);
-            harness.restart();
-            harness.run_briefly();
+            harness.restart_and_run();
             harness.all::<Machine>().iter().for_each(|machine| _ = harness.step_machine(machine));
         }
         harness.converge();
@@ -37,8 +34,7 @@ fn an_updated_node_is_released_with_the_readiness_taint_alone() {
     let mut harness = running_deployment(1, in_place("Auto", 0, 1));
     let name = harness.live().remove(0);
     for class in ["b", "a"] {
-        harness.roll_to(class);
-        harness.converge();
+        harness.roll_and_converge(class);
         let node = harness.get::<Node>(&name).unwrap();
         let taints = json!([{"key": mcm_api::keys::taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"}]);
         assert_eq!(json!(node.spec), json!({"taints": taints}));
@@ -59,8 +55,7 @@ fn an_updated_node_is_released_with_the_readiness_taint_alone() {
 fn an_updating_machine_is_counted_once_and_a_failed_update_keeps_its_slot() {
     let mut harness = running_deployment(5, in_place("Auto", 0, 2));
     let names = harness.live();
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE), names[..2]);
     assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE), names);
     harness.set_phase(&names[0], "InPlaceUpdateFailed");
@@ -73,8 +68,7 @@ fn an_updating_machine_is_counted_once_and_a_failed_update_keeps_its_slot() {
 fn a_surge_machine_replaces_the_last_old_one_once_it_runs() {
     let mut harness = running_deployment(1, in_place("Auto", 1, 0));
     let old = harness.live().remove(0);
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     assert_eq!(harness.live().len(), 2);
     assert_eq!(labelled(&harness, label::SELECTED_FOR_UPDATE).len(), 0);
     harness.converge_only(|machine| !machine.is_deleting());
@@ -85,8 +79,7 @@ fn a_surge_machine_replaces_the_last_old_one_once_it_runs() {
 fn a_manual_update_waits_for_a_person_and_scales_meanwhile() {
     let mut harness = running_deployment(3, in_place("Manual", 1, 1));
     let names = harness.live();
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     assert_eq!(harness.sizes(["a", "b"]), [3, 0]);
     assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE), names);
     assert_stays_idle(&mut harness);
@@ -108,11 +101,9 @@ fn a_manual_update_waits_for_a_person_and_scales_meanwhile() {
 fn an_abandoned_update_leaves_no_candidates() {
     let mut harness = running_deployment(2, in_place("Manual", 0, 1));
     let names = harness.live();
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     select(&mut harness, &names[0]);
-    harness.roll_to("a");
-    harness.converge();
+    harness.roll_and_converge("a");
     assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE).len(), 0);
     assert_eq!(harness.tainted_and_held(), (0, 0));
     assert_eq!((harness.live(), harness.sizes(["a", "b"])), (names, [2, 0]));

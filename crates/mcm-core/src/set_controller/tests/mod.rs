@@ -23,13 +23,15 @@ use serde_json::{Value, json};
 
 use super::SetSettings;
 use super::machine_deployment::{is_tainted, update_reason};
-use crate::object::Meta;
 use crate::object::time::{minutes, seconds};
+use crate::object::{Meta, Typed};
 use crate::testing::{Harness, NAMESPACE};
 use crate::{Cause, Engine, Kind};
 
 /// The name of the set or deployment under test.
 const POOL: &str = "pool";
+const OWNER_AND_CHILD: [(Kind, Kind); 2] =
+    [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)];
 
 fn harness() -> Harness {
     harness_with(SetSettings::default())
@@ -100,6 +102,11 @@ impl Harness {
     /// Runs for long enough that every throttled status is written.
     fn run_briefly(&mut self) {
         self.advance(seconds(12));
+    }
+
+    fn restart_and_run(&mut self) {
+        self.restart();
+        self.run_briefly();
     }
 
     /// Lets machines join, update and drain until nothing changes.
@@ -203,15 +210,28 @@ impl Harness {
         self.change_deployment(json!({"template": {"spec": {"class": {"name": class}}}}));
     }
 
+    /// Changes the template, and runs the controller while no machine joins or drains.
+    fn start_rollout(&mut self, class: &str) {
+        self.roll_to(class);
+        self.run_briefly();
+    }
+
+    fn roll_and_converge(&mut self, class: &str) {
+        self.roll_to(class);
+        self.converge();
+    }
+
     /// The names of the machines that are not being deleted.
     fn live(&self) -> Vec<String> {
-        let machines = self.all::<Machine>();
-        machines.iter().filter(|m| !m.is_deleting()).map(|m| m.name().to_owned()).collect()
+        self.names(|machine: &Machine| !machine.is_deleting())
     }
 
     fn deleted(&self) -> Vec<String> {
-        let machines = self.all::<Machine>();
-        machines.iter().filter(|m| m.is_deleting()).map(|m| m.name().to_owned()).collect()
+        self.names(Machine::is_deleting)
+    }
+
+    fn names<K: Typed>(&self, test: impl Fn(&K) -> bool) -> Vec<String> {
+        self.all::<K>().iter().filter(|it| test(it)).map(|it| it.name().to_owned()).collect()
     }
 
     fn set_of(&self, class: &str) -> MachineSet {
@@ -240,10 +260,8 @@ impl Harness {
 
     /// How many Nodes are tainted, and how many are held.
     fn tainted_and_held(&self) -> (usize, usize) {
-        let nodes = self.all::<Node>();
-        let held =
-            nodes.iter().filter(|node| node.annotation(annotation::SCALE_DOWN_DISABLED).is_some());
-        (nodes.iter().filter(|node| is_tainted(node)).count(), held.count())
+        let is_held = |node: &Node| node.annotation(annotation::SCALE_DOWN_DISABLED).is_some();
+        (self.names(is_tainted).len(), self.names(is_held).len())
     }
 }
 
@@ -252,7 +270,6 @@ fn assert_stays_idle(harness: &mut Harness) {
     harness.run_briefly();
     harness.requests.clear();
     harness.advance(minutes(25));
-    harness.restart();
-    harness.run_briefly();
+    harness.restart_and_run();
     assert_eq!(harness.requests, []);
 }

@@ -48,8 +48,7 @@ fn a_scale_down_with_slow_drains_freezes_nothing() {
     for replicas in [1, 4] {
         harness.change_deployment(json!({"replicas": replicas}));
         harness.run_briefly();
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
     }
     assert_eq!((harness.live().len(), harness.deleted().len()), (4, 9));
     assert_eq!(harness.reported("FrozeMachineSet"), [""; 0]);
@@ -92,8 +91,7 @@ fn restarts_do_not_raise_the_limit() {
             harness.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: duration}));
             harness.delete(Kind::Machine, &name);
             harness.set_phase(&name, "Terminating");
-            harness.restart();
-            harness.run_briefly();
+            harness.restart_and_run();
         }
         // The first two machines that had joined look like those of a scale-down.
         let most = if has_joined { 7 } else { 5 };
@@ -118,8 +116,7 @@ fn a_restart_after_a_scale_down_freezes_nothing() {
             harness.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: duration}));
             harness.set_phase(&name, "Terminating");
         }
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
         assert_eq!((harness.deleted().len(), harness.reported("FrozeMachineSet").len()), (9, 0));
     }
 }

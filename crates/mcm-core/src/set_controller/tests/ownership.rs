@@ -3,7 +3,6 @@
 use kube::core::ObjectMeta;
 
 use super::*;
-use crate::object::Typed;
 
 fn owners(harness: &Harness, machine: &str) -> Vec<String> {
     let references = harness.get::<Machine>(machine).unwrap().metadata.owner_references;
@@ -79,8 +78,7 @@ fn a_set_stops_creating_machines_that_leave_it() {
     for _ in 0..6 {
         harness.live().iter().for_each(|name| set_name_label(&mut harness, name, "elsewhere"));
         harness.run_briefly();
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
     }
     assert_eq!(harness.live().len(), 3);
     assert!(harness.reported("FailedCreate")[0].contains("keep leaving spec.selector"));
@@ -108,16 +106,13 @@ fn a_selector_that_excludes_the_template_creates_nothing() {
 #[test]
 fn a_deleted_deployment_keeps_its_finalizer_until_its_last_machine_is_gone() {
     let mut harness = rolling_deployment(2);
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     harness.delete(Kind::MachineDeployment, POOL);
     harness.run_briefly();
     assert_eq!((harness.deleted().len(), harness.deployment().status_or_empty().replicas), (3, 3));
     assert_eq!(harness.tainted_and_held().1, 0);
     harness.converge();
-    assert!(
-        harness.all::<MachineSet>().is_empty() && harness.all::<MachineDeployment>().is_empty()
-    );
+    assert_eq!(owners_and_children(&harness, Kind::MachineDeployment), (vec![], vec![]));
 }
 
 #[test]
@@ -160,8 +155,7 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
                 harness.refuse(&format!("patch {child:?} "));
                 harness.run_briefly();
                 remove_gc_finalizer(harness, owner);
-                harness.restart();
-                harness.run_briefly();
+                harness.restart_and_run();
                 assert_eq!(owners_and_children(harness, owner).0.len(), 1);
                 harness.refused.clear();
                 harness.advance(seconds(60));
@@ -180,9 +174,7 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
         ),
     ];
     for (case, disturb, finalizers_left) in disturbances {
-        for (owner, child) in
-            [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
-        {
+        for (owner, child) in OWNER_AND_CHILD {
             let mut harness = match owner {
                 Kind::MachineSet => running_set(2),
                 _ => rolling_deployment(2),
@@ -263,10 +255,8 @@ fn a_migration_creates_and_deletes_nothing_whoever_adopts_first() {
             let case = format!("{strategy}, midway: {midway}, slower: {slower}");
             assert_eq!((harness.count("create"), harness.count("delete")), (0, 0), "{case}");
             assert!(harness.all::<Machine>().iter().all(|m| m.controller().is_some()), "{case}");
-            assert_eq!(
-                harness.deployment().status_or_empty().replicas as usize,
-                source.live().len()
-            );
+            let replicas = harness.deployment().status_or_empty().replicas;
+            assert_eq!(replicas as usize, source.live().len());
         }
     }
 }

@@ -53,11 +53,9 @@ fn a_rollback_changes_the_template_at_once_and_the_machines_after_the_resume() {
 fn a_node_that_joins_in_the_pause_is_held() {
     for class in ["b", "c"] {
         let mut harness = rolling_deployment(2);
-        harness.roll_to("b");
-        harness.run_briefly();
+        harness.start_rollout("b");
         harness.change_deployment(json!({"paused": true}));
-        harness.roll_to(class);
-        harness.converge();
+        harness.roll_and_converge(class);
         assert_eq!(harness.sizes(["a", "b"]), [2, 1], "{class}");
         assert_eq!(harness.tainted_and_held(), (2, 3), "{class}");
     }
@@ -68,8 +66,7 @@ fn a_paused_deployment_comes_back_from_zero_with_the_template_that_it_ran_last()
     for limit in [None, Some(0)] {
         let mut harness = rolling_deployment(2);
         for class in ["b", "a"] {
-            harness.roll_to(class);
-            harness.converge();
+            harness.roll_and_converge(class);
         }
         harness.change_deployment(json!({"paused": true, "revisionHistoryLimit": limit}));
         harness.roll_to("c");

@@ -18,8 +18,7 @@ proptest! {
         history in "([0-9x ]{0,2},){0,30}",
     ) {
         let mut harness = rolling_deployment(0);
-        harness.roll_to("b");
-        harness.run_briefly();
+        harness.start_rollout("b");
         let (a, b) = (harness.set_of("a"), harness.set_of("b"));
         let stored = json!({annotation::REVISION: own, annotation::REVISION_HISTORY: history});
         harness.annotate(Kind::MachineSet, a.name(), stored);
@@ -29,8 +28,7 @@ proptest! {
         let replaced = number(&harness.set_of("b")).unwrap();
         prop_assert!(replaced > own.parse().unwrap_or(0).max(0));
 
-        harness.roll_to("a");
-        harness.run_briefly();
+        harness.start_rollout("a");
         let a = harness.set_of("a");
         prop_assert_eq!(number(&a), Some(replaced + 1));
         if let Ok(own) = own.parse::<i64>() {

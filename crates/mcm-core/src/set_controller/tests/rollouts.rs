@@ -10,8 +10,7 @@ fn joining(machine: &Machine) -> bool {
 fn a_rolling_update_replaces_one_machine_at_a_time() {
     let mut harness = rolling_deployment(3);
     harness.requests.clear();
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     assert_eq!((harness.sizes(["a", "b"]), harness.tainted_and_held()), ([3, 1], (3, 3)));
     assert_eq!(harness.progressing(), "True NewMachineSetCreated");
     for want in [[2, 1], [1, 2], [0, 3]] {
@@ -51,8 +50,7 @@ fn no_old_machine_is_deleted_on_a_stale_cache() {
 fn nodes_that_cannot_be_written_hold_nothing_up() {
     let mut harness = rolling_deployment(2);
     harness.refuse("patch Node");
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     assert_eq!(harness.sizes(["a", "b"]), [0, 2]);
     assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
 }
@@ -62,8 +60,7 @@ fn a_return_to_a_template_reuses_its_set_and_keeps_a_users_hold() {
     let mut harness = rolling_deployment(2);
     let names = harness.live();
     harness.annotate(Kind::Node, &names[0], json!({annotation::SCALE_DOWN_DISABLED: "true"}));
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     harness.roll_to("a");
     harness.converge_only(Machine::is_deleting);
     assert_eq!((harness.live(), harness.tainted_and_held()), (names, (0, 1)));
@@ -82,8 +79,7 @@ fn holds_are_cleaned_up_after_a_restart_unless_the_flag_is_off() {
         names.iter().for_each(|name| harness.annotate(Kind::Node, name, hold.clone()));
         let status = json!({"currentStatus": {"preserveExpiryTime": "2031-01-01T00:00:00Z"}});
         harness.apply(Kind::Machine, &names[0], json!({"status": status}));
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
         assert_eq!(harness.tainted_and_held().1, if enabled { 1 } else { 2 });
     }
 }
@@ -92,8 +88,7 @@ fn holds_are_cleaned_up_after_a_restart_unless_the_flag_is_off() {
 fn recreate_waits_for_the_last_old_machine_also_on_the_way_back() {
     let mut harness = running_deployment(2, json!({"type": "Recreate"}));
     for class in ["b", "a"] {
-        harness.roll_to(class);
-        harness.run_briefly();
+        harness.start_rollout(class);
         harness.erase(Kind::Machine, &harness.deleted()[0]);
         harness.change_deployment(json!({"replicas": 3}));
         harness.run_briefly();
@@ -107,8 +102,7 @@ fn recreate_waits_for_the_last_old_machine_also_on_the_way_back() {
 fn a_paused_deployment_scales_and_rolls_only_when_resumed() {
     let mut harness = rolling_deployment(2);
     harness.change_deployment(json!({"paused": true, "replicas": 3}));
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     assert_eq!(harness.all::<MachineSet>().len(), 1);
     assert_eq!(harness.live().len(), 3);
     assert_eq!(harness.tainted_and_held(), (0, 0));
@@ -151,8 +145,7 @@ fn a_rollback_restores_the_template_and_its_annotations() {
 fn history_is_trimmed_oldest_first_once_the_rollout_is_complete() {
     let mut harness = rolling_deployment(1);
     harness.change_deployment(json!({"revisionHistoryLimit": 1}));
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     harness.roll_to("c");
     harness.converge_only(joining);
     assert_eq!(harness.sizes(["a", "b", "c"]), [0, 0, 1]);
@@ -164,8 +157,7 @@ fn history_is_trimmed_oldest_first_once_the_rollout_is_complete() {
 fn a_stalled_rollout_times_out_and_lets_the_autoscaler_back_in() {
     let mut harness = rolling_deployment(2);
     harness.change_deployment(json!({"progressDeadlineSeconds": 100}));
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     let conditions = harness.deployment().status.unwrap().conditions;
     let progressing = conditions.into_iter().find(|c| c.type_ == "Progressing").unwrap();
     let since = progressing.last_update_time.unwrap();
@@ -191,8 +183,7 @@ fn draining_machines_count_against_the_surge_when_a_rollout_is_reverted() {
     ];
     for change in changes {
         let mut harness = running_deployment(10, rolling(0, 3));
-        harness.roll_to("b");
-        harness.run_briefly();
+        harness.start_rollout("b");
         assert_eq!(harness.sizes(["a", "b"]), [7, 0]);
         change(&mut harness);
         harness.run_briefly();

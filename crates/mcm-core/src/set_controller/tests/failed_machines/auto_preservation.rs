@@ -106,8 +106,7 @@ fn only_a_valid_machine_without_a_preserve_mode_is_chosen() {
         let name = harness.live().remove(0);
         harness.apply(kind, &name, fields);
         fail(&mut harness, &name);
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
         let got = (automatic(&harness).len() == 1, harness.deleted().len() == 1);
         assert_eq!(got, (preserved, deleted), "{case}");
     }
@@ -129,8 +128,7 @@ fn a_lower_cap_withdraws_exactly_the_oldest_preservation_for_good() {
 
     harness.lagging.clear();
     harness.erase(Kind::Machine, &names[2]);
-    harness.restart();
-    harness.run_briefly();
+    harness.restart_and_run();
     expire_in(&mut harness, &names[0], None);
     harness.run_briefly();
     assert_eq!(automatic(&harness), names[1..2]);
@@ -198,8 +196,7 @@ fn a_rollout_deletes_no_healthy_machine_in_place_of_a_preserved_one() {
     let mut harness = preserving(3, 1);
     let failed = harness.live().remove(0);
     fail(&mut harness, &failed);
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     assert_eq!((harness.sizes(["a", "b"]), harness.count("delete Machine ")), ([3, 1], 0));
 
     expire_in(&mut harness, &failed, Some(1));

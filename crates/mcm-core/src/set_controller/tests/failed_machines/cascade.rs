@@ -56,20 +56,14 @@ fn an_orphaning_that_nobody_saw_shows_in_a_released_child() {
         ("Gardener's teardown", forced, false, false),
         ("the watch saw a plain deletion", json!({"ownerReferences": null}), true, false),
     ] {
-        for (owner, child) in
-            [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)]
-        {
-            let (mut harness, first) = if owner == Kind::MachineSet {
-                let harness = running_set(2);
-                let first = harness.live().remove(0);
-                (harness, first)
-            } else {
-                let mut harness = rolling_deployment(1);
-                harness.roll_to("b");
-                harness.converge();
-                let first = harness.set_of("a").name().to_owned();
-                (harness, first)
-            };
+        for (owner, child) in OWNER_AND_CHILD {
+            let mut harness =
+                if owner == Kind::MachineSet { running_set(2) } else { rolling_deployment(1) };
+            let mut first = harness.live().remove(0);
+            if owner == Kind::MachineDeployment {
+                harness.roll_and_converge("b");
+                first = harness.set_of("a").name().to_owned();
+            }
             harness.requests.clear();
             // The watch of the children is late, too.
             harness.lagging.insert(child);

@@ -3,9 +3,7 @@
 use super::*;
 
 fn held_for(harness: &Harness, reason: &str) -> Vec<String> {
-    let nodes = harness.all::<Node>();
-    let held = nodes.iter().filter(|node| node.annotation(annotation::HELD_FOR) == Some(reason));
-    held.map(|node| node.name().to_owned()).collect()
+    harness.names(|node: &Node| node.annotation(annotation::HELD_FOR) == Some(reason))
 }
 
 fn opt_out(harness: &mut Harness) {
@@ -67,8 +65,7 @@ fn however_a_rollout_ends_only_its_own_hold_reason_is_removed() {
     for (case, end) in ends {
         let mut harness = rolling_deployment(2);
         let names = harness.live();
-        harness.roll_to("b");
-        harness.run_briefly();
+        harness.start_rollout("b");
         assert_eq!(held_for(&harness, "rollout"), names, "{case}");
         expire_in(&mut harness, &names[0], Some(9000));
         let reasons = json!({annotation::HELD_FOR: "preservation,rollout"});

@@ -51,8 +51,7 @@ fn label_force_deletion(harness: &mut Harness, machine: &str) {
 
 /// The names of the machines that pass the test and are not being deleted.
 fn live_where(harness: &Harness, test: impl Fn(&Machine) -> bool) -> Vec<String> {
-    let machines = harness.all::<Machine>();
-    machines.iter().filter(|m| !m.is_deleting() && test(m)).map(|m| m.name().to_owned()).collect()
+    harness.names(|machine: &Machine| !machine.is_deleting() && test(machine))
 }
 
 fn retained(harness: &Harness) -> Vec<String> {

@@ -14,8 +14,7 @@ fn policy_of(object: &impl Meta) -> Value {
 #[test]
 fn policy_annotations_reach_every_set_survive_a_rollback_and_can_be_removed() {
     let mut harness = rolling_deployment(1);
-    harness.roll_to("b");
-    harness.converge();
+    harness.roll_and_converge("b");
     harness.annotate_deployment(all_annotations());
     harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
     harness.converge();

@@ -41,8 +41,7 @@ fn only_failed_creations_that_await_deletion_trip_the_freeze() {
             harness.apply(Kind::Machine, &name, json!({"status": operation}));
             harness.set_phase(&name, "Terminating");
         }
-        harness.restart();
-        harness.run_briefly();
+        harness.restart_and_run();
         assert_eq!(overshoot::is_frozen(&harness.set_of("a")), frozen, "{operation}");
         assert_eq!(harness.live().len() == 6, !frozen, "{operation}");
     }

@@ -111,8 +111,7 @@ fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
 fn two_sets_share_the_cap_although_a_write_is_in_doubt() {
     let mut harness = retaining(2, 1);
     let old = harness.live().remove(0);
-    harness.roll_to("b");
-    harness.run_briefly();
+    harness.start_rollout("b");
     harness.change_deployment(json!({"paused": true}));
     harness.converge();
     let new = live_where(&harness, |machine| machine.spec.class.name == "b").remove(0);
