@@ -62,7 +62,7 @@ fn waiting(harness: &Harness) -> Vec<String> {
     live_where(harness, awaits_retention)
 }
 
-fn members(harness: &Harness) -> Vec<String> {
+fn owned(harness: &Harness) -> Vec<String> {
     live_where(harness, |machine| machine.controller().is_some())
 }
 

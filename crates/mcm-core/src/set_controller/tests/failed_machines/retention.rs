@@ -10,12 +10,12 @@ fn a_failed_machine_is_replaced_and_then_released_whenever_the_controller_is_kil
         fail(&mut harness, &names[1]);
         for _ in 0..plans {
             harness.run(1);
-            assert!(members(&harness).len() >= 2, "released before it was replaced");
+            assert!(owned(&harness).len() >= 2, "released before it was replaced");
         }
         harness.restart();
         harness.converge();
         assert_eq!(retained(&harness), names[1..], "{plans}");
-        assert_eq!(members(&harness).len(), 2, "{plans}");
+        assert_eq!(owned(&harness).len(), 2, "{plans}");
         assert_eq!((harness.count("create Machine "), harness.count("delete")), (3, 0), "{plans}");
         assert_eq!(harness.reported("FrozeMachineSet"), [""; 0]);
 
@@ -33,7 +33,7 @@ fn a_recovery_after_the_replacement_was_made_costs_no_machine() {
     let mut harness = retaining(2, 1);
     let names = harness.live();
     fail(&mut harness, &names[1]);
-    while members(&harness).len() < 3 {
+    while owned(&harness).len() < 3 {
         assert!(!harness.run(1));
     }
     harness.set_phase(&names[1], "Running");
@@ -49,7 +49,7 @@ fn a_set_that_cannot_create_releases_all_the_same() {
     harness.refuse("create");
     fail(&mut harness, &names[0]);
     harness.run_briefly();
-    assert_eq!((retained(&harness), members(&harness).len()), (names, 0));
+    assert_eq!((retained(&harness), owned(&harness).len()), (names, 0));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
     let annotated =
         live_where(&harness, |m| m.annotation(annotation::AWAITING_RETENTION).is_some());
     assert_eq!((annotated.len(), retained(&harness)), (0, names[2..3].to_vec()));
-    assert!(harness.get::<Machine>(&names[0]).is_none() && members(&harness).contains(&names[1]));
+    assert!(harness.get::<Machine>(&names[0]).is_none() && owned(&harness).contains(&names[1]));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_preserved_machine_is_retained_when_its_time_is_over() {
     harness.run_briefly();
     expire_in(&mut harness, &names[0], Some(60));
     harness.advance(seconds(600));
-    assert_eq!(members(&harness), names, "the machine controller's clock has a say too");
+    assert_eq!(owned(&harness), names, "the machine controller's clock has a say too");
     harness.lagging.clear();
     harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: null}));
     harness.run_until_idle();
@@ -199,7 +199,7 @@ fn a_set_that_still_selects_a_retained_machine_does_not_adopt_it() {
     fail(&mut harness, &names[0]);
     label_force_deletion(&mut harness, "unrelated");
     harness.converge();
-    assert_eq!((retained(&harness), members(&harness).len()), (names.clone(), 1));
+    assert_eq!((retained(&harness), owned(&harness).len()), (names.clone(), 1));
     let machine = harness.get::<Machine>(&names[0]).unwrap();
     assert_eq!(machine.label(label::RETAINED_FROM).unwrap().len(), 63);
 

@@ -28,7 +28,7 @@ fn a_set_retains_an_unhealthy_machine_wherever_it_would_delete_it() {
             harness.apply(Kind::Machine, &names[0], fields.clone());
             harness.set_phase(&names[0], phase);
             harness.run_briefly();
-            assert_eq!((members(&harness), waiting(&harness).len()), (names.clone(), 0), "{phase}");
+            assert_eq!((owned(&harness), waiting(&harness).len()), (names.clone(), 0), "{phase}");
             exit(&mut harness);
             harness.converge_only(|machine| machine.spec.class.name == "b");
             let got = (retained(&harness) == names, harness.deleted() == names);
