@@ -3,6 +3,7 @@
 mod dependencies;
 mod gardener;
 mod leadership;
+mod log;
 mod metrics;
 mod startup;
 

@@ -42,7 +42,7 @@ impl Queue {
     }
 
     /// The kind of object that the queue's keys name.
-    pub(crate) fn subject(self) -> Option<Kind> {
+    pub fn subject(self) -> Option<Kind> {
         match self {
             Self::Machine => Some(Kind::Machine),
             Self::Node => Some(Kind::Node),

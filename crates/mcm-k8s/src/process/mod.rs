@@ -21,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use self::endpoints::{HttpEndpoints, ProcessPhase};
 use self::flags::ProcessFlags;
@@ -34,8 +35,8 @@ use crate::runtime::fatal::FatalError;
 use crate::runtime::identity::ControllerIdentity;
 use crate::runtime::runner::{AutoscalerEndpoint, AutoscalerService, Runner, RunnerContext};
 use crate::runtime::tasks::Tasks;
-use crate::telemetry::log;
 use crate::telemetry::metrics::Metrics;
+use crate::telemetry::{log, span};
 
 /// The engine is behind one lock, so a second thread would only add context switches and a malloc
 /// arena.
@@ -199,13 +200,15 @@ impl ControllerProcess {
             }
             unrestricted => unrestricted,
         };
+        let lease_span = span::of_object("Lease", &flags.namespace, identity.lease);
         if let Some(timing) = flags.election() {
             *phase.lock() = ProcessPhase::Electing;
             let connection = connector.connect(Side::Control, &control_cluster)?;
             let elector =
                 LeaderElector::new(connection, identity.lease, timing, fence.clone(), published);
             let elector = handles.elector.insert(elector);
-            elector.acquire(|| *phase.lock() = ProcessPhase::StandingBy).await?;
+            let standing_by = || *phase.lock() = ProcessPhase::StandingBy;
+            elector.acquire(standing_by).instrument(lease_span.clone()).await?;
             events.record(elector.event("became leader"));
         }
 
@@ -235,7 +238,7 @@ impl ControllerProcess {
                     let runner = runner.clone();
                     work.spawn(async move { runner.suspect_restore() });
                 };
-                Err(elector.hold(relist).await.into())
+                Err(elector.hold(relist).instrument(lease_span).await.into())
             }
             None => std::future::pending().await,
         }

@@ -145,6 +145,7 @@ impl LeaderElector {
         let uid = self.seen.as_ref().and_then(|(lease, _)| lease.metadata.uid.clone());
         EventRecord {
             resource: ApiResource::erase::<Lease>(&()),
+            namespace: self.connection.namespace().to_owned(),
             name: self.name.to_owned(),
             uid: uid.unwrap_or_default(),
             warning: false,

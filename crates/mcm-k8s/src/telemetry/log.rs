@@ -6,13 +6,16 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::format::{DefaultFields, JsonFields, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields, MakeWriter};
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
+
+use super::span;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
@@ -24,18 +27,7 @@ pub(crate) enum LogFormat {
 }
 
 pub(crate) fn start(format: LogFormat, verbosity: i32) {
-    let layer = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(false)
-        .log_internal_errors(false);
-    let layer = match format {
-        LogFormat::Klog => layer.event_format(Klog).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
-        LogFormat::Pretty => {
-            let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-            layer.with_ansi(colour).with_target(false).boxed()
-        }
-    };
+    let layer = layer(format, std::io::stderr);
     // This fails if a provider has set up a log of its own, which then gets our lines.
     let _ = tracing_subscriber::registry().with(layer).with(targets(verbosity)).try_init();
 
@@ -44,6 +36,22 @@ pub(crate) fn start(format: LogFormat, verbosity: i32) {
         Some(location) => tracing::error!("panicked at {location}"),
         None => tracing::error!("panicked at an unknown place"),
     }));
+}
+
+fn layer<W>(format: LogFormat, writer: W) -> Box<dyn Layer<Registry> + Send + Sync>
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let layer = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
+    let layer = layer.with_ansi(false);
+    match format {
+        LogFormat::Klog => layer.event_format(Klog).boxed(),
+        LogFormat::Json => layer.json().event_format(FlatJson).boxed(),
+        LogFormat::Pretty => {
+            let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+            layer.with_ansi(colour).with_target(false).boxed()
+        }
+    }
 }
 
 /// Verbosity applies to our own crates only: the debug output of clients and SDKs shows secrets.
@@ -57,17 +65,13 @@ fn targets(verbosity: i32) -> Targets {
     Targets::new().with_default(Level::INFO).with_target("mcm_", ours).with_targets(clients)
 }
 
-/// The header that Kubernetes components write, and one line per entry.
+/// The header that Kubernetes components write, and one line per entry, ending in its object's fields.
 struct Klog;
 
-impl<S, N> FormatEvent<S, N> for Klog
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
+impl FormatEvent<Registry, DefaultFields> for Klog {
     fn format_event(
         &self,
-        context: &FmtContext<'_, S, N>,
+        context: &FmtContext<'_, Registry, DefaultFields>,
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
@@ -82,9 +86,41 @@ where
         let (pid, line) = (std::process::id(), metadata.line().unwrap_or(0));
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
+        message.extend(object_fields(context).map(|fields| format!(" {fields}")));
         let message = message.replace('\n', "\\n").replace('\r', "\\r");
         writeln!(writer, "{severity}{time} {pid:>7} {file}:{line}] {message}")
     }
+}
+
+/// JSON lines with the object's fields at the top level. The stock format would put them under
+/// `span`, where the span's own `name` overwrites the object's.
+struct FlatJson;
+
+impl FormatEvent<Registry, JsonFields> for FlatJson {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, Registry, JsonFields>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let stock = tracing_subscriber::fmt::format().json().flatten_event(true);
+        let Some(fields) = object_fields(context) else {
+            return stock.format_event(context, writer, event);
+        };
+        let mut line = String::new();
+        let stock = stock.with_current_span(false).with_span_list(false);
+        stock.format_event(context, Writer::new(&mut line), event)?;
+        let parse = |json| serde_json::from_str::<Map<_, _>>(json).map_err(|_| fmt::Error);
+        writeln!(writer, "{}", Value::from_iter(parse(&line)?.into_iter().chain(parse(&fields)?)))
+    }
+}
+
+fn object_fields<N>(context: &FmtContext<'_, Registry, N>) -> Option<String>
+where
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    let span = context.event_scope()?.find(|span| span.name() == span::NAME)?;
+    span.extensions().get::<FormattedFields<N>>().map(ToString::to_string)
 }
 
 /// Keeps a lasting error from flooding the log.
@@ -106,6 +142,26 @@ impl LogThrottle {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_has_the_fields_of_its_innermost_object_as_text_in_every_format() {
+        let name = "a\"\n\u{1b}b";
+        let [klog, pretty, json] =
+            [LogFormat::Klog, LogFormat::Pretty, LogFormat::Json].map(|format| {
+                let file = tempfile::NamedTempFile::new().unwrap();
+                let _log =
+                    Registry::default().with(layer(format, file.reopen().unwrap())).set_default();
+                let _outer = span::of_object("Machine", "shoot", "outer").entered();
+                span::of_object("Pod", "web", name).in_scope(|| tracing::info!("evicted"));
+                std::fs::read_to_string(file).unwrap()
+            });
+        let fields = format!(r#"kind="Pod" namespace="web" name={name:?}"#);
+        assert!(klog.ends_with(&format!("] evicted {fields}\n")), "{klog}");
+        assert!(pretty.contains(&fields) && !pretty.contains("outer"), "{pretty}");
+        let json: Value = serde_json::from_str(&json).unwrap();
+        let values = ["message", "kind", "namespace", "name"].map(|field| &json[field]);
+        assert_eq!(values, ["evicted", "Pod", "web", name]);
+    }
 
     #[test]
     fn no_verbosity_turns_on_the_debug_output_of_other_crates() {

@@ -2,6 +2,9 @@
 
 use mcm_core::{Call, Event, Request};
 use serde_json::Value;
+use tracing::Span;
+
+use crate::telemetry::span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ActionType {
@@ -35,6 +38,7 @@ pub(super) struct Action {
     pub(super) text: String,
     /// Equal whenever the same action is planned again.
     pub(super) identity: String,
+    pub(super) span: Span,
 }
 
 impl Action {
@@ -42,9 +46,8 @@ impl Action {
         match request {
             // Each plan generates another random name, so only the kind identifies a creation.
             Request::Create { object, .. } => Self {
-                type_: ActionType::Create,
-                text: request.to_string(),
                 identity: format!("{:?}", object.kind),
+                ..Self::new(ActionType::Create, request.to_string())
             },
             // The body is safe to log, because a Secret is only ever patched in its finalizers.
             Request::Patch { body, .. } => {
@@ -68,14 +71,17 @@ impl Action {
     pub(super) fn event(event: &Event) -> Self {
         let Event { object, reason, message, .. } = event;
         let type_ = if event.warning { "Warning" } else { "Normal" };
-        Self::new(
-            ActionType::Event,
-            format!("record the {type_} Event {reason} on {object}: {message}"),
-        )
+        let text = format!("record the {type_} Event {reason} on {object}: {message}");
+        let span = span::of_object(&object.kind.resource().kind, &object.namespace, &object.name);
+        Self::new(ActionType::Event, text).in_span(span)
+    }
+
+    pub(super) fn in_span(self, span: Span) -> Self {
+        Self { span, ..self }
     }
 
     fn new(type_: ActionType, text: String) -> Self {
-        Self { type_, identity: without_times(&text), text }
+        Self { type_, identity: without_times(&text), text, span: Span::none() }
     }
 }
 

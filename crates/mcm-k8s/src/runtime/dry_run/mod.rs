@@ -16,6 +16,7 @@ use prometheus::IntCounterVec;
 
 use self::action::{Action, ActionType};
 pub(crate) use self::driver::ReadOnlyDriver;
+use crate::telemetry::span;
 
 /// The least requeue delay after a skipped write, which stays due and could otherwise cause a busy
 /// loop.
@@ -41,15 +42,25 @@ impl DryRun {
     }
 
     /// Leaves only reads in the plan. True if it took out the driver call.
-    pub(crate) fn withhold(&self, key: &Key, plan: &mut Plan, now: Timestamp) -> bool {
+    pub(crate) fn withhold(
+        &self,
+        key: &Key,
+        namespace: &str,
+        plan: &mut Plan,
+        now: Timestamp,
+    ) -> bool {
         let is_idle = plan.steps.is_empty() && plan.call.is_none();
         let writes = plan.steps.extract_if(.., |step| !step.request().is_read());
-        let mut actions: Vec<_> = writes.map(|step| Action::write(step.request())).collect();
+        let mut actions: Vec<_> = writes
+            .map(|step| Action::write(step.request()).in_span(span::of_step(&step)))
+            .collect();
         if !actions.is_empty() {
             plan.requeue = plan.requeue.map(|requeue| requeue.max(after(now, PAUSE_AFTER_WRITE)));
         }
-        let call = plan.call.take_if(|it| !it.call.is_read()).map(|it| it.call);
-        actions.extend(call.as_ref().map(Action::call));
+        let call = plan.call.take_if(|it| !it.call.is_read());
+        actions.extend(call.iter().map(|it| {
+            Action::call(&it.call).in_span(span::of_key(key, namespace, Some(it.purpose)))
+        }));
         plan.notices.retain(|notice| {
             let Notice::Event(event) = notice else { return true };
             actions.push(Action::event(event));
@@ -63,7 +74,7 @@ impl DryRun {
             plan.requeue = Some(if is_new { now } else { after(now, PAUSE_AFTER_CALL) });
         }
         for action in new_actions {
-            tracing::info!("dry run: {key}: would {}", action.text);
+            action.span.in_scope(|| tracing::info!("dry run: {key}: would {}", action.text));
             self.counter.with_label_values(&[action.type_.label()]).inc();
         }
         call.is_some()

@@ -11,9 +11,11 @@ use kube::core::ApiResource;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
+use tracing::{Instrument, Span};
 
 use self::correlator::{EventCorrelator, EventSeries};
 use crate::client::{ApiRequest, Connection, RbacVerb, RequestError, Route};
+use crate::telemetry::span;
 
 const BACKLOG: usize = 1000;
 const ATTEMPTS: u32 = 3;
@@ -23,6 +25,8 @@ const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub(crate) struct EventRecord {
     pub(crate) resource: ApiResource,
+    /// Empty for a cluster-scoped object.
+    pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) uid: String,
     pub(crate) warning: bool,
@@ -30,10 +34,17 @@ pub(crate) struct EventRecord {
     pub(crate) message: String,
 }
 
+impl EventRecord {
+    fn span(&self) -> Span {
+        span::of_object(&self.resource.kind, &self.namespace, &self.name)
+    }
+}
+
 impl From<mcm_core::Event> for EventRecord {
     fn from(event: mcm_core::Event) -> Self {
         let mcm_core::Event { object, uid, warning, reason, message, .. } = event;
-        Self { resource: object.kind.resource(), name: object.name, uid, warning, reason, message }
+        let mcm_core::ObjectRef { kind, namespace, name } = object;
+        Self { resource: kind.resource(), namespace, name, uid, warning, reason, message }
     }
 }
 
@@ -63,6 +74,7 @@ impl EventRecorder {
     /// Never waits. If the backlog is full, the log alone has the Event.
     pub(crate) fn record(&self, record: EventRecord) {
         let EventRecord { resource, name, reason, message, .. } = &record;
+        let _span = record.span().entered();
         if record.warning {
             tracing::warn!("{} {name}: {reason}: {message}", resource.kind);
         } else {
@@ -92,7 +104,7 @@ impl EventWriter {
             match command {
                 WriterCommand::Write(record, time) => {
                     if let Some(series) = correlator.merge(&record, time, Instant::now()) {
-                        self.write_with_retries(&record, &series).await;
+                        self.write_with_retries(&record, &series).instrument(record.span()).await;
                     }
                 }
                 WriterCommand::Flush(confirm) => drop(confirm),

@@ -6,6 +6,7 @@ use crate::client::mock;
 fn record(name: &str, message: &str) -> EventRecord {
     EventRecord {
         resource: ApiResource::erase::<Node>(&()),
+        namespace: String::new(),
         name: name.to_owned(),
         uid: format!("uid-{name}"),
         warning: false,

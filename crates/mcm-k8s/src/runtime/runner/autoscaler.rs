@@ -12,10 +12,12 @@ use mcm_core::autoscaler::{NodeGroupError, NodeGroups, ResizeOperation};
 use mcm_core::{Side, Step};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
+use tracing::Instrument;
 
 use super::{IDLE_CHECK, Runner};
 use crate::client::Connection;
 use crate::runtime::fatal::FatalError;
+use crate::telemetry::span;
 
 /// Where and to whom the autoscaler's protocol is served.
 #[derive(Debug, PartialEq)]
@@ -130,10 +132,13 @@ impl Backend for AutoscalerBackend {
             if steps.is_empty() {
                 return Ok(());
             }
-            let sent = steps.iter().map(|it| self.connection(it).execute(it.request()));
+            let sent = steps
+                .iter()
+                .map(|it| self.connection(it).execute(it.request()).instrument(span::of_step(it)));
             let outcomes = join_all(sent.collect::<Vec<_>>()).await;
             for (step, outcome) in steps.into_iter().zip(outcomes) {
                 if !step.request().is_read() && outcome.is_ok() {
+                    let _span = span::of_step(&step).entered();
                     tracing::debug!("for the autoscaler: {:?}", step.request());
                 }
                 let now = Timestamp::now();

@@ -11,10 +11,11 @@ use mcm_core::{ApiError, Call, Cause, Key, Plan, PlannedCall, Queue, Step};
 use mcm_provider::{Code, DriverError};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tracing::Level;
+use tracing::{Instrument, Level};
 
 use super::queue::Priority;
 use super::{Runner, call};
+use crate::telemetry::span;
 
 const CONCURRENT_STEPS: usize = 16;
 /// After this many plans in a row a key is requeued, so that it cannot starve the others.
@@ -30,15 +31,13 @@ impl Runner {
         while let Ok(worker) = free_workers.clone().acquire_owned().await {
             let (key, runner) = (keys.take().await, self.clone());
             self.ctx.tasks.spawn(async move {
-                let requeue = runner.reconcile(&key).await;
+                let span = span::of_key(&key, runner.ctx.control.namespace(), None);
+                let requeue = runner.reconcile(&key).instrument(span).await;
                 let requeue = requeue.and_then(|at| timer(at, Timestamp::now(), Instant::now()));
                 let has_open_watch = runner.lock().engine.has_open_watch(&key);
+                let priority = if has_open_watch { Priority::InProgress } else { Priority::New };
                 if let Some(keys) = runner.queues.get(&queue) {
-                    keys.done(
-                        key,
-                        requeue,
-                        if has_open_watch { Priority::InProgress } else { Priority::New },
-                    );
+                    keys.done(key, requeue, priority);
                 }
                 drop(worker);
             });
@@ -60,8 +59,11 @@ impl Runner {
             if permit.is_none() && self.lock().engine.starts_drain(key, &plan.steps) {
                 permit = Some(self.drain_starts.acquire().await);
             }
-            let steps = futures::stream::iter(plan.steps);
-            steps.for_each_concurrent(CONCURRENT_STEPS, |step| self.execute_step(key, step)).await;
+            let execute = |step| {
+                let span = span::of_step(&step);
+                self.execute_step(key, step).instrument(span)
+            };
+            futures::stream::iter(plan.steps).for_each_concurrent(CONCURRENT_STEPS, execute).await;
         }
         Some(Timestamp::now())
     }
@@ -75,7 +77,7 @@ impl Runner {
         self.adjust_watches(&mut state, &mut plan);
         drop(state);
         if let Some(dry_run) = &self.ctx.dry_run
-            && dry_run.withhold(key, &mut plan, Timestamp::now())
+            && dry_run.withhold(key, self.ctx.control.namespace(), &mut plan, Timestamp::now())
         {
             self.lock().engine.withdraw_call(key);
         }
@@ -107,7 +109,8 @@ impl Runner {
             return;
         }
         let (runner, in_progress) = (self.clone(), self.calls.clone());
-        self.ctx.tasks.spawn(async move {
+        let span = span::of_key(&key, self.ctx.control.namespace(), Some(planned.purpose));
+        let task = async move {
             let (ctx, call) = (&runner.ctx, &planned.call);
             ctx.fence.wait_until_open().await;
             let answer = match &ctx.driver {
@@ -125,7 +128,8 @@ impl Runner {
                 keys.resume(key);
             }
             drop(in_progress);
-        });
+        };
+        self.ctx.tasks.spawn(task.instrument(span));
     }
 }
 
