@@ -18,7 +18,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 ///
 /// A provider that cannot be reached is `Unavailable`, one that does not answer in time
 /// `DeadlineExceeded`. A reply that is cut short, unreadable or above 16 MiB is `Unknown`, so
-/// only the provider's own word makes a `NotFound`.
+/// a `NotFound` always comes from the provider.
 #[derive(Clone, Debug)]
 pub struct RemoteDriver {
     endpoint: Endpoint,

@@ -116,7 +116,7 @@ fn success(reply: impl Serialize) -> Response {
     Json(reply).into_response()
 }
 
-/// The status is a courtesy to people with `curl`; clients go by the body.
+/// The HTTP status is only for people with `curl`; clients read the code in the body.
 fn failure(error: DriverError) -> Response {
     let status = match error.code {
         Code::InvalidArgument => StatusCode::BAD_REQUEST,

@@ -48,7 +48,7 @@ pub enum StartError {
     /// There is no place for the socket.
     #[error("cannot make a folder for the provider's socket; set TMPDIR to a writable one: {0}")]
     Folder(io::Error),
-    /// The temporary folder's path does not do for a socket.
+    /// The temporary folder's path is not usable for a socket.
     #[error("cannot put the provider's socket in the temporary folder; set TMPDIR to another: {0}")]
     Socket(#[from] InvalidEndpoint),
     /// The provider's program cannot be run.
@@ -198,7 +198,7 @@ impl Drop for RunningProvider {
 }
 
 /// The provider and its descendants. The guard leads the group and is reaped last, so the group's
-/// id cannot pass to a stranger.
+/// id cannot be reused by another process.
 struct ProcessGroup {
     guard: Child,
 }

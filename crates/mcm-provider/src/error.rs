@@ -45,13 +45,13 @@ codes! {
     FailedPrecondition = 9,
     /// Another operation got in the way.
     Aborted = 10,
-    /// Several VMs answer to the machine's name.
+    /// Several VMs have the machine's name.
     OutOfRange = 11,
     /// The driver does not offer this call.
     Unimplemented = 12,
     /// The driver or the cloud is broken.
     Internal = 13,
-    /// The cloud cannot be reached, or asks for patience.
+    /// The cloud cannot be reached, or is throttling requests.
     Unavailable = 14,
     /// Data was lost for good.
     DataLoss = 15,
@@ -103,7 +103,7 @@ pub struct DriverError {
     pub provider_id: String,
     /// With `Uninitialized`: the name of the VM's Node.
     pub node_name: String,
-    /// After a creation or deletion: text for the driver's own next call. Empty means no news.
+    /// After a creation or deletion: text for the driver's next call. Empty keeps the last.
     pub last_known_state: String,
 }
 

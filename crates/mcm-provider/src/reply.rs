@@ -12,7 +12,7 @@ pub struct Vm {
     pub node_name: String,
     /// Its addresses, which are stored when there is no target cluster.
     pub addresses: Vec<NodeAddress>,
-    /// Text for the driver's own next call. Empty means no news.
+    /// Text for the driver's own next call. Empty keeps the last.
     pub last_known_state: String,
 }
 
@@ -27,7 +27,7 @@ impl Vm {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct VmDeleted {
-    /// Text for the driver's own next call. Empty means no news.
+    /// Text for the driver's own next call. Empty keeps the last.
     pub last_known_state: String,
 }
 
