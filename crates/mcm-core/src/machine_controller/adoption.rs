@@ -8,8 +8,7 @@ use mcm_api::keys::label;
 use mcm_provider::{Vm, VmList};
 
 use super::context::ReconcileContext;
-use crate::domain::node_identity;
-use crate::domain::node_identity::runs_on;
+use crate::domain::node_identity::{self, runs_on};
 use crate::object::{Meta, provider_id};
 
 /// Picks the VM to adopt from the one that the driver named and those listed under the Machine's

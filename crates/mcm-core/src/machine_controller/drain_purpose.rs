@@ -8,7 +8,7 @@ use super::update_stage;
 use crate::domain::{conditions, preservation};
 
 #[derive(Clone, Copy)]
-pub(crate) enum DrainPurpose {
+pub(super) enum DrainPurpose {
     /// The Node gets the `Terminating` condition, and then a cordon.
     Deletion {
         was_failed: bool,

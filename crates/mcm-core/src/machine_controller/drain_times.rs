@@ -15,7 +15,7 @@ use crate::object::Meta;
 use crate::object::time::stamp;
 
 /// What becomes of the condition `DrainStarted`.
-pub(crate) enum FirstTry {
+pub(super) enum FirstTry {
     AsStored,
     /// The drain is blocked, and was first tried at this time.
     Store(DrainPurpose, Timestamp),
@@ -33,7 +33,7 @@ pub(super) struct DrainTimes<'a> {
 
 impl<'a> DrainTimes<'a> {
     /// The conditions that the Machine's status should have. `None` if it has them.
-    pub(crate) fn changed_conditions(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
+    pub(super) fn changed_conditions(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
         let stored = self.machine.status_or_empty().conditions.as_slice();
         let mirrored =
             self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
@@ -60,8 +60,8 @@ impl<'a> DrainTimes<'a> {
     /// The stored first try of this drain. The purpose matters, because a machine can have two: a
     /// failed one may still be selected for update.
     pub(super) fn first_try(self, purpose: DrainPurpose) -> Option<Timestamp> {
-        let time = self.drain_started().filter(|time| time.message == self.drain_id(purpose))?;
-        Some(time.last_transition_time.as_ref()?.0)
+        let condition = self.drain_started().filter(|it| it.message == self.drain_id(purpose))?;
+        Some(condition.last_transition_time.as_ref()?.0)
     }
 
     /// The `NodeDead` condition. The Node's own transition time only tells one death from the next,
@@ -82,19 +82,16 @@ impl<'a> DrainTimes<'a> {
             format!("{}={}{}", condition.type_, condition.status, at.unwrap_or_default())
         };
         let deaths: Vec<_> = fatal.map(describe).collect();
-        let lasts =
-            |time: &&NodeCondition| time.message.as_ref().is_some_and(|m| deaths.contains(m));
+        let lasts = |it: &&NodeCondition| it.message.as_ref().is_some_and(|m| deaths.contains(m));
         let lasting = stored.filter(lasts).cloned();
         lasting.or_else(|| Some(condition_at(NODE_DEAD, deaths.into_iter().next()?, self.now)))
     }
 
     /// The stored `DrainStarted` condition, unless it is left from an earlier drain.
     fn drain_started(self) -> Option<&'a NodeCondition> {
-        let stored = self.stored(DRAIN_STARTED).filter(|time| time.message.is_some())?;
-        DrainPurpose::ALL
-            .into_iter()
-            .any(|purpose| self.drain_id(purpose) == stored.message)
-            .then_some(stored)
+        let stored = self.stored(DRAIN_STARTED).filter(|it| it.message.is_some())?;
+        let is_current = |purpose| self.drain_id(purpose) == stored.message;
+        DrainPurpose::ALL.into_iter().any(is_current).then_some(stored)
     }
 
     /// An ID that tells this drain from the machine's earlier ones. `None` if none is called for.
@@ -114,7 +111,7 @@ impl<'a> DrainTimes<'a> {
 }
 
 /// Whether the condition is one of the two times, and not a copy of one of the Node's.
-pub(crate) fn is_drain_time(condition: &NodeCondition) -> bool {
+pub(super) fn is_drain_time(condition: &NodeCondition) -> bool {
     [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
 }
 

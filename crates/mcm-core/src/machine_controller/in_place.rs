@@ -36,11 +36,8 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     let stage = UpdateStage::of(node);
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
-        next = next_stage(
-            stage,
-            node.label(label::SELECTED_FOR_UPDATE).is_some(),
-            update_result(node),
-        );
+        let is_selected = node.label(label::SELECTED_FOR_UPDATE).is_some();
+        next = next_stage(stage, is_selected, update_result(node));
     }
     let mut drain_use = DrainUse::Unused;
     if next == stage {
@@ -100,34 +97,24 @@ fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &No
 }
 
 fn apply_agent_result(ctx: &mut ReconcileContext<'_>) {
-    let name = ctx.machine.name();
-    let timeout = ctx.limits.in_place_update;
-    let (phase, state, text) =
-        match (ctx.phase(), ctx.node.and_then(|n| Some((n, update_result(n)?)))) {
-            (
-                Phase::InPlaceUpdating | Phase::InPlaceUpdateFailed,
-                Some((_, UpdateResult::Successful)),
-            ) => (
-                Phase::InPlaceUpdateSuccessful,
-                OperationState::Successful,
-                format!("Machine {name} successfully updated dependencies"),
-            ),
-            (Phase::InPlaceUpdating, Some((node, UpdateResult::Failed))) => (
-                Phase::InPlaceUpdateFailed,
-                OperationState::Failed,
-                format!("Machine {name} failed to update dependencies: {}", why_failed(node)),
-            ),
-            (Phase::InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => (
-                Phase::InPlaceUpdateFailed,
-                OperationState::Failed,
-                format!(
-                    "Machine {name} failed to in-place update in {} minutes.",
-                    duration::format(timeout)
-                ),
-            ),
-            _ => return,
-        };
-    ctx.set_phase(phase, &update(state, text));
+    use Phase::{InPlaceUpdateFailed, InPlaceUpdating};
+    let (name, timeout) = (ctx.machine.name(), ctx.limits.in_place_update);
+    let text = match (ctx.phase(), ctx.node.and_then(|n| Some((n, update_result(n)?)))) {
+        (InPlaceUpdating | InPlaceUpdateFailed, Some((_, UpdateResult::Successful))) => {
+            let text = format!("Machine {name} successfully updated dependencies");
+            let operation = update(OperationState::Successful, text);
+            return ctx.set_phase(Phase::InPlaceUpdateSuccessful, &operation);
+        }
+        (InPlaceUpdating, Some((node, UpdateResult::Failed))) => {
+            format!("Machine {name} failed to update dependencies: {}", why_failed(node))
+        }
+        (InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => {
+            let timeout = duration::format(timeout);
+            format!("Machine {name} failed to in-place update in {timeout} minutes.")
+        }
+        _ => return,
+    };
+    ctx.set_phase(InPlaceUpdateFailed, &update(OperationState::Failed, text));
 }
 
 fn update(state: OperationState, text: String) -> Operation {

@@ -43,12 +43,9 @@ impl<'a> MachineLimits<'a> {
             .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
         let evictions = own.max_evict_retries.and_then(|count| u32::try_from(count).ok());
         let health = or(&own.health_timeout, settings.health_timeout);
+        let provision = settings.autoscaler_provision_time;
         Self {
-            creation: CreationLimit::new(
-                machine.created(),
-                creation,
-                settings.autoscaler_provision_time,
-            ),
+            creation: CreationLimit::new(machine.created(), creation, provision),
             health,
             health_timeout_disabled: own.disable_health_timeout == Some(true)
                 || !health.is_positive(),

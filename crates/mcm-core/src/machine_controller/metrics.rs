@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use mcm_api::keys::label;
 use mcm_api::{Machine, Phase};
 
+use super::drain_times::is_drain_time;
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
 use crate::store::Store;
@@ -136,9 +137,8 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
         };
         samples.push(PHASE.sample(&[name, namespace], phase));
         if let Some(until) = &machine.status_or_empty().current_status.preserve_expiry_time {
-            samples.push(
-                PRESERVED_UNTIL.sample(&[name, namespace], whole_seconds(until.0.as_duration())),
-            );
+            let until = whole_seconds(until.0.as_duration());
+            samples.push(PRESERVED_UNTIL.sample(&[name, namespace], until));
         }
         if let Some(origin) = machine.label(label::RETAINED_FROM) {
             samples.push(RETAINED.sample(&[name, namespace, origin], 1));
@@ -149,14 +149,10 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
         let conditions = machine.status_or_empty().conditions.iter();
-        samples.extend(conditions.filter(|it| !super::drain_times::is_drain_time(it)).map(
-            |condition| {
-                CONDITION.sample(
-                    &[name, namespace, &condition.type_],
-                    condition_value(&condition.status),
-                )
-            },
-        ));
+        for condition in conditions.filter(|it| !is_drain_time(it)) {
+            let value = condition_value(&condition.status);
+            samples.push(CONDITION.sample(&[name, namespace, &condition.type_], value));
+        }
     }
     samples.push(ITEMS.sample(&[], count));
     samples

@@ -8,14 +8,14 @@ mod adoption;
 pub(crate) mod class;
 pub(crate) mod context;
 pub(crate) mod creation;
-pub(crate) mod deletion;
+mod deletion;
 pub(crate) mod drain;
 mod drain_purpose;
 mod drain_times;
 mod finalizers;
 mod guard;
 pub(crate) mod health;
-pub(crate) mod in_place;
+mod in_place;
 mod limits;
 mod metrics;
 mod node;
@@ -85,6 +85,14 @@ struct MachineController {
     watch_gaps: WatchGaps,
 }
 
+/// An API request of ours that has been answered.
+#[derive(Clone, Copy)]
+pub(crate) struct Completion<'a> {
+    request: &'a Request,
+    outcome: &'a Result<Reply, ApiError>,
+    now: Timestamp,
+}
+
 impl MachineController {
     fn state_of<'a>(
         machines: &'a mut BTreeMap<String, MachineState>,
@@ -95,7 +103,7 @@ impl MachineController {
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
         let mut ctx = ReconcileContext::new(view, &self.settings, machine);
-        ctx.watching_since = self.watch_gaps.watching_since();
+        ctx.watching_since = self.watch_gaps.watching_since;
         self.outage.count_all_once(view.store);
         let shared = SharedState {
             frozen: self.probe.is_frozen(),
@@ -274,17 +282,18 @@ impl Controller for MachineController {
         now: Timestamp,
         enqueue: &mut Vec<Key>,
     ) {
-        self.watch_gaps.completed(&self.settings, request, outcome, now);
+        let done = Completion { request, outcome, now };
+        self.watch_gaps.completed(&self.settings, done);
         if key.queue == Queue::ApiServer {
             let was_frozen = self.probe.is_frozen();
-            self.probe.completed(&self.settings, request, outcome, now);
+            self.probe.completed(&self.settings, done);
             if was_frozen && !self.probe.is_frozen() {
                 self.unfreeze(now, enqueue);
             }
         } else if let Some(state) =
             self.machines.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
         {
-            state.completed(&key.name, request, outcome, now);
+            state.completed(&key.name, done);
         }
     }
 
@@ -316,7 +325,7 @@ impl Controller for MachineController {
         }
         // Restored objects carry old times, so treat the restore like an API server outage.
         self.unfreeze(now, &mut Vec::new());
-        self.watch_gaps.end_gap(now);
+        self.watch_gaps.watching_since = Some(now);
     }
 
     fn samples(&self, store: &Store) -> Vec<Sample> {
@@ -325,9 +334,8 @@ impl Controller for MachineController {
         let namespace = store.namespace();
         samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
-        samples.extend(
-            self.outage.engagements().map(|(group, on)| metrics::OUTAGE.sample(&[group], on)),
-        );
+        let outages = self.outage.engagements();
+        samples.extend(outages.map(|(group, on)| metrics::OUTAGE.sample(&[group], on)));
         samples.extend(self.sweeps.iter().map(|(class, sweep)| {
             metrics::ORPHANS.sample(&[class], u32::try_from(sweep.orphans()).unwrap_or(u32::MAX))
         }));

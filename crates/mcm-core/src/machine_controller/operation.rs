@@ -74,30 +74,19 @@ mod tests {
             ..Operation::new(OperationType::Create, OperationState::Failed, text)
         };
         let start = Timestamp::UNIX_EPOCH;
-        let stored =
-            failure("the credentials were refused by the cloud, request 4f2a").written_at(start);
+        let refused = |id| format!("the credentials were refused by the cloud, request {id}");
+        let stored = failure(&refused("4f2a")).written_at(start);
         for (case, text, age, want) in [
-            (
-                "another id",
-                "the credentials were refused by the cloud, request 91c07e55d1",
-                999,
-                true,
-            ),
-            (
-                "an id of letters",
-                "the credentials were refused by the cloud, request xkcd",
-                29,
-                true,
-            ),
-            (
-                "the same, much later",
-                "the credentials were refused by the cloud, request xkcd",
-                31,
-                false,
-            ),
-            ("another error", "there is no such image", 0, false),
+            ("another id", refused("91c07e55d1"), 999, true),
+            ("an id of letters", refused("xkcd"), 29, true),
+            ("the same, much later", refused("xkcd"), 31, false),
+            ("another error", "there is no such image".to_owned(), 0, false),
         ] {
-            assert_eq!(failure(text).matches_stored(&stored, start + minutes(age)), want, "{case}");
+            assert_eq!(
+                failure(&text).matches_stored(&stored, start + minutes(age)),
+                want,
+                "{case}"
+            );
         }
         let recoded = Operation { error_code: "Internal".into(), ..failure(&stored.description) };
         assert!(!recoded.matches_stored(&stored, start));

@@ -13,7 +13,7 @@ use crate::object::provider_id::may_be_same_vm;
 use crate::store::{Index, Store};
 
 /// `name` is that of the Machine for which the VM was created.
-pub(crate) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -> bool {
+pub(super) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -> bool {
     // Without an ID the driver would delete by name, and might hit a Machine's own VM.
     if id.is_empty() || store.find::<Machine>(Index::ProviderId, id).next().is_some() {
         return false;
@@ -29,7 +29,7 @@ pub(crate) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -
 }
 
 /// The ID of another listed VM of the same name.
-pub(crate) fn twin_of<'a>(id: &str, name: &str, listing: &'a VmList) -> Option<&'a str> {
+pub(super) fn twin_of<'a>(id: &str, name: &str, listing: &'a VmList) -> Option<&'a str> {
     let mut others = listing.iter().filter(|(other, _)| *other != id);
     others.find(|(_, other_name)| *other_name == name).map(|(other, _)| other.as_str())
 }
@@ -45,4 +45,13 @@ pub(super) fn hosts_node_of(store: &Store, id: &str, machine: &Machine) -> bool 
         && node.is_some_and(|node| {
             (runs_on(store, node, own), runs_on(store, node, id)) == (Some(false), Some(true))
         })
+}
+
+/// The Machine that stands for a listed VM in a driver request.
+pub(super) fn placeholder_machine(store: &Store, id: &str, name: &str) -> Machine {
+    let mut machine = Machine::default();
+    machine.metadata.name = Some(name.to_owned());
+    machine.metadata.namespace = Some(store.namespace().to_owned());
+    id.clone_into(&mut machine.spec.provider_id);
+    machine
 }

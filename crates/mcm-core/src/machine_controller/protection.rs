@@ -33,7 +33,7 @@ pub(super) fn refresh_policy(ctx: &mut ReconcileContext<'_>) -> Flow {
 
 /// Whether our finalizer may come off a deleted Node whose machine stays. The Node's preserve
 /// request must first be copied to the Machine, or it would be lost with the Node.
-pub(crate) fn may_release_node(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
+pub(super) fn may_release_node(ctx: &ReconcileContext<'_>, node: &Node) -> bool {
     let is_remembered = || {
         let mut machine = ctx.machine.clone();
         preservation::copy_node_request(&mut machine, node);
@@ -68,7 +68,7 @@ pub(super) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> Flow {
 }
 
 /// Why a deleted Machine keeps its VM for now, as words that continue "The deletion waits: ".
-pub(crate) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
+pub(super) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
     retention::is_protected_from_cascade(ctx.machine).then(|| {
         format!(
             "a foreground deletion of its owner has reached the machine, and the reclaim policy \

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_api::Phase;
 use mcm_api::keys::finalizer;
 
-use super::context::ReconcileContext;
+use super::context::{ReconcileContext, is_being_created};
 use super::creation::Creation;
 use super::deletion::{Deletion, DeletionInputs};
 use super::drain::{Drain, DrainUse};
@@ -14,15 +14,13 @@ use super::health::outage::OutageBrake;
 use super::health::replacement::Replacements;
 use super::health::vm_existence::VmExistenceCheck;
 use super::retry::DriverAnswer;
-use super::token::BootstrapToken;
+use super::token::Token;
 use super::warnings::GroupWarnings;
-use super::{health, in_place, node, preserved, warnings};
+use super::{Completion, health, in_place, node, preserved, protection, warnings};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::{configuration, retention};
-use crate::machine_controller::context::is_being_created;
-use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
-use crate::plan::{ApiError, CONTINUE, CallPurpose, Flow, Reply, Request, STOP, stop_if};
+use crate::plan::{CONTINUE, CallPurpose, Flow, STOP, stop_if};
 
 /// What this process remembers of a machine. Losing it costs requests, but never correctness.
 #[derive(Default)]
@@ -32,7 +30,7 @@ pub(super) struct MachineState {
     pub(super) deleted_node: DeletedNode,
     /// When the controller was last unfrozen. Cleared once the health timeout has restarted.
     pub(super) unfrozen_at: Option<Timestamp>,
-    token: BootstrapToken,
+    token: Token,
     creation: Option<Box<Creation>>,
     drain: Option<Box<Drain>>,
     deletion: Option<Box<Deletion>>,
@@ -55,7 +53,7 @@ impl MachineState {
 
     /// For a Machine that was created while we watched, and so has no bootstrap token yet.
     pub(super) fn just_created(uid: &str) -> Self {
-        Self { token: BootstrapToken::none_yet(), ..Self::new(uid) }
+        Self { token: Token::none_yet(), ..Self::new(uid) }
     }
 
     pub(super) fn vm_deleted(&self) -> Option<Timestamp> {
@@ -205,26 +203,20 @@ impl MachineState {
         }
     }
 
-    pub(super) fn completed(
-        &mut self,
-        machine: &str,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        now: Timestamp,
-    ) {
-        if request.kind() == Kind::BootstrapToken {
-            self.token.completed(machine, request, outcome, now);
+    pub(super) fn completed(&mut self, machine: &str, done: Completion<'_>) {
+        if done.request.kind() == Kind::BootstrapToken {
+            self.token.completed(machine, done);
         }
         if let Some(drain) = &mut self.drain {
-            drain.completed(request, outcome, now);
+            drain.completed(done);
         }
         if let Some(deletion) = &mut self.deletion {
-            deletion.completed(request, outcome);
+            deletion.completed(done);
         }
     }
 }
 
-/// With neither the label nor a Node that tells whose it is, health checks are skipped.
+/// Without the label the Node cannot be found, so health checks are skipped.
 pub(crate) fn has_lost_its_node_label(ctx: &ReconcileContext<'_>) -> bool {
     ctx.settings.has_target
         && ctx.node_name().is_none()

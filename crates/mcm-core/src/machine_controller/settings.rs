@@ -50,7 +50,8 @@ pub struct MachineSettings {
     pub resource_exhausted_retry: SignedDuration,
     /// Whether the Node object of a retained machine is deleted once it is drained.
     pub delete_retained_nodes: bool,
-    /// After this long without a Node, a VM counts as an error for the autoscaler. Zero means never.
+    /// After this long without a Node, a VM counts as an error for the autoscaler. Zero means
+    /// never.
     pub autoscaler_join_timeout: SignedDuration,
     /// The percentage of unreachable machines that suggests an outage. Zero switches that off.
     pub outage_threshold_percent: u8,

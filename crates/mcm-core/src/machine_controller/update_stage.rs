@@ -24,15 +24,6 @@ pub(super) enum UpdateResult {
 }
 
 impl UpdateStage {
-    const ALL: [Self; 6] = [
-        Self::Candidate,
-        Self::Selected,
-        Self::Drained,
-        Self::Ready,
-        Self::Succeeded,
-        Self::Failed,
-    ];
-
     pub(super) fn reason_and_message(self) -> (&'static str, &'static str) {
         match self {
             Self::Candidate => ("CandidateForUpdate", "Node is a candidate for in-place update"),
@@ -45,9 +36,11 @@ impl UpdateStage {
     }
 
     pub(super) fn of(node: &Node) -> Option<Self> {
+        use UpdateStage::*;
         let condition = conditions::find(node, node_condition::IN_PLACE_UPDATE)?;
         let reason = condition.reason.as_deref()?;
-        Self::ALL.into_iter().find(|stage| stage.reason_and_message().0 == reason)
+        let all = [Candidate, Selected, Drained, Ready, Succeeded, Failed];
+        all.into_iter().find(|stage| stage.reason_and_message().0 == reason)
     }
 }
 
@@ -90,7 +83,7 @@ mod tests {
     fn the_condition_answers_the_labels() {
         use UpdateStage::*;
         let (good, bad) = (Some(UpdateResult::Successful), Some(UpdateResult::Failed));
-        for (stage, selected, update_result, want) in [
+        for (stage, selected, result, want) in [
             (None, true, good, Candidate),
             (Some(Succeeded), false, None, Candidate),
             (Some(Candidate), false, None, Candidate),
@@ -101,11 +94,8 @@ mod tests {
             (Some(Ready), true, bad, Failed),
             (Some(Failed), true, good, Succeeded),
         ] {
-            assert_eq!(
-                next_stage(stage, selected, update_result),
-                Some(want),
-                "{stage:?} {selected} {update_result:?}"
-            );
+            let got = next_stage(stage, selected, result);
+            assert_eq!(got, Some(want), "{stage:?} {selected} {result:?}");
         }
     }
 }

@@ -3,16 +3,16 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::MachineSettings;
+use super::{Completion, MachineSettings};
 use crate::object::Side;
 use crate::object::time::{after, minutes};
-use crate::plan::{ApiError, Cause, Reply, Request};
+use crate::plan::{Cause, Request};
 
 const MAX_OBSERVATION: SignedDuration = minutes(5);
 
 #[derive(Default)]
-pub(crate) struct WatchGaps {
-    watching_since: Option<Timestamp>,
+pub(super) struct WatchGaps {
+    pub(super) watching_since: Option<Timestamp>,
     last_plan: Option<Timestamp>,
     /// For the control and the target cluster: since when no request has been answered.
     unanswered_since: [Option<Timestamp>; 2],
@@ -26,16 +26,8 @@ pub(super) enum ClockCheck {
 }
 
 impl WatchGaps {
-    pub(crate) fn watching_since(&self) -> Option<Timestamp> {
-        self.watching_since
-    }
-
-    pub(crate) fn end_gap(&mut self, now: Timestamp) {
-        self.watching_since = Some(now);
-    }
-
     /// Records the time of a reconcile, and reports whether the clock has jumped since the last.
-    pub(crate) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> ClockCheck {
+    pub(super) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> ClockCheck {
         // The probe of the API servers causes a reconcile in each of its periods.
         let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
         let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
@@ -46,13 +38,8 @@ impl WatchGaps {
         if jumped { ClockCheck::Jumped } else { ClockCheck::Steady }
     }
 
-    pub(crate) fn completed(
-        &mut self,
-        settings: &MachineSettings,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        now: Timestamp,
-    ) {
+    pub(super) fn completed(&mut self, settings: &MachineSettings, done: Completion<'_>) {
+        let Completion { request, outcome, now } = done;
         let [control, target] = &mut self.unanswered_since;
         let since = if request.kind().side() == Side::Control { control } else { target };
         if outcome.as_ref().is_err_and(|error| error.cause == Cause::InDoubt) {
@@ -72,7 +59,7 @@ impl WatchGaps {
 }
 
 /// When a timeout that is `due` may act, for a controller that has watched since `watching_since`.
-pub(crate) fn postpone(
+pub(super) fn postpone(
     due: Timestamp,
     timeout: SignedDuration,
     watching_since: Option<Timestamp>,
@@ -101,11 +88,8 @@ mod tests {
             ("due a while after the start", 60, 10, 57, 60),
             ("due at the start", 60, 10, 60, 65),
         ] {
-            assert_eq!(
-                postpone(at(due), minutes(timeout), Some(at(watching_since))),
-                at(want),
-                "{case}"
-            );
+            let got = postpone(at(due), minutes(timeout), Some(at(watching_since)));
+            assert_eq!(got, at(want), "{case}");
         }
     }
 }

@@ -6,8 +6,7 @@ use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX
 use mcm_api::keys::{finalizer, label};
 
 use super::check_class;
-use crate::domain::description;
-use crate::domain::description::DeletionStep;
+use crate::domain::description::{self, DeletionStep};
 use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::force_times;

@@ -10,18 +10,18 @@ use mcm_api::{LastOperation, Machine, MachineClass, MachineStatus, Phase};
 use mcm_provider::MachineRequest;
 
 pub(crate) use self::predicates::{awaits_critical_components, is_being_created};
-use super::class::Class;
+use super::class::{Class, ClassProblem};
 use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::MachineLimits;
 use super::{MachineSettings, metrics, watch_gaps};
 use crate::domain::instance_state::ErrorClass;
 use crate::domain::node_identity;
 use crate::engine::View;
-use crate::machine_controller::class::ClassProblem;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope};
 use crate::plan::{CONTINUE, Event, Flow, Metric, Plan, PlanNumber, Sample, Step, stop_if};
 
+/// How long a proof that the Node cache is current may be shared.
 const RECENT: SignedDuration = seconds(30);
 
 pub(crate) struct ReconcileContext<'a> {
@@ -34,10 +34,10 @@ pub(crate) struct ReconcileContext<'a> {
     pub(crate) node: Option<&'a Node>,
     pub(crate) limits: MachineLimits<'a>,
     /// What the next status write does with the `DrainStarted` condition.
-    pub(crate) first_try: FirstTry,
+    pub(super) first_try: FirstTry,
     /// Since when the controller has watched the clusters without a gap. `None` in the plugin.
-    pub(crate) watching_since: Option<Timestamp>,
-    pub(crate) plan: Plan,
+    pub(super) watching_since: Option<Timestamp>,
+    pub(super) plan: Plan,
 }
 
 impl<'a> ReconcileContext<'a> {
@@ -71,20 +71,20 @@ impl<'a> ReconcileContext<'a> {
     }
 
     /// Whether the instant has come. If not, the machine is requeued for it.
-    pub(crate) fn is_due(&mut self, instant: Timestamp) -> bool {
+    pub(super) fn is_due(&mut self, instant: Timestamp) -> bool {
         if self.now < instant {
             self.plan.requeue_at(instant);
         }
         self.now >= instant
     }
 
-    pub(crate) fn has_lasted(&mut self, since: Timestamp, span: SignedDuration) -> bool {
+    pub(super) fn has_lasted(&mut self, since: Timestamp, span: SignedDuration) -> bool {
         self.is_due(after(since, span))
     }
 
     /// Like [`Self::is_due`], for a timeout that fails a machine. A timeout that passed during a
     /// gap in the watches is postponed, because the gap and the failure may have one cause.
-    pub(crate) fn is_due_after_gaps(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
+    pub(super) fn is_due_after_gaps(&mut self, due: Timestamp, timeout: SignedDuration) -> bool {
         self.is_due(watch_gaps::postpone(due, timeout, self.watching_since))
     }
 
@@ -132,7 +132,7 @@ impl<'a> ReconcileContext<'a> {
         stop_if(self.view.fresh_since(Kind::Node, since, &mut self.plan).is_none())
     }
 
-    pub(crate) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
+    pub(super) fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
         self.plan.report(Event::warning(self.machine, reason, message));
     }
 

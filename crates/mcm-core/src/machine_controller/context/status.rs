@@ -35,7 +35,8 @@ impl ReconcileContext<'_> {
         self.drain_times().changed_conditions(&self.first_try)
     }
 
-    /// Writes the conditions if they have changed. A machine without a phase gets them with its first.
+    /// Writes the conditions if they have changed. A machine without a phase gets them with its
+    /// first.
     pub(crate) fn sync_conditions(&mut self) -> Flow {
         if self.changed_conditions().is_none() || *self.phase() == Phase::Unset {
             return CONTINUE;

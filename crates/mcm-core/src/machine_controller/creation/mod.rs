@@ -17,14 +17,13 @@ use mcm_provider::{Code, DriverError, Vm};
 use self::search::VmSearch;
 use self::status::FailedAttempt;
 use super::class::{Class, ClassProblem};
-use super::context::ReconcileContext;
+use super::context::{ReconcileContext, is_being_created};
 use super::guard::{self, DeletionAttempt, DeletionReason, GuardDecision};
 use super::limits::CreationLimit;
 use super::retry::Retry;
-use super::token::{self, BootstrapToken};
+use super::token::{self, Token};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
-use crate::machine_controller::context::is_being_created;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, STOP, Verb, stop_if};
@@ -85,11 +84,7 @@ impl Creation {
         self.last_call.is_some()
     }
 
-    pub(super) fn reconcile(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        token: &BootstrapToken,
-    ) -> Flow {
+    pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) -> Flow {
         if self.next == CreationStep::GiveUp {
             status::fail_for_stale_node(ctx);
             return STOP;
@@ -108,7 +103,7 @@ impl Creation {
         CONTINUE
     }
 
-    fn proceed_or_time_out(&mut self, ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
+    fn proceed_or_time_out(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) {
         let limit = effective_limit(ctx);
         let overdue = limit.filter(|limit| ctx.is_due(limit.deadline));
         if self.next == CreationStep::Finish {
@@ -166,7 +161,7 @@ impl Creation {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-        token: &BootstrapToken,
+        token: &Token,
         left: SignedDuration,
     ) {
         if self.retry.await_backoff(ctx, class).is_break() {

@@ -40,7 +40,7 @@ impl FailedAttempt {
             operation: Operation {
                 error_code: error.code.to_string(),
                 quotes_error: true,
-                ..Operation::new(OperationType::Create, OperationState::Failed, description)
+                ..failed_creation(description)
             },
         })
     }
@@ -114,19 +114,12 @@ pub(super) fn time_out(ctx: &mut ReconcileContext<'_>, limit: CreationLimit) {
     } else {
         last.description.clone()
     };
-    let operation = Operation {
-        error_code: last.error_code.clone(),
-        ..Operation::new(OperationType::Create, OperationState::Failed, text)
-    };
+    let operation = Operation { error_code: last.error_code.clone(), ..failed_creation(text) };
     ctx.set_phase(Phase::Failed, &operation);
 }
 
 pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
-    let text = "VM using old node obj";
-    ctx.set_phase(
-        Phase::Failed,
-        &Operation::new(OperationType::Create, OperationState::Failed, text),
-    );
+    ctx.set_phase(Phase::Failed, &failed_creation("VM using old node obj"));
 }
 
 pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
@@ -161,4 +154,8 @@ fn add_addresses(addresses: &mut Vec<NodeAddress>, vm: &Vm) {
     }
     addresses.sort_by_cached_key(|entry| format!("{}{}", entry.type_, entry.address));
     addresses.dedup();
+}
+
+fn failed_creation(text: impl Into<String>) -> Operation {
+    Operation::new(OperationType::Create, OperationState::Failed, text)
 }

@@ -2,18 +2,14 @@
 
 use mcm_api::keys::annotation;
 
-use super::{Deletion, StepResult, hook, next, node};
+use super::{Deletion, Outcome, hook, next, node};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::{Blocker, Drain, DrainSpec, Progress};
 use crate::machine_controller::drain_purpose::DrainPurpose;
 
 impl Deletion {
-    pub(super) fn drain(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        drain: &mut Drain,
-    ) -> StepResult {
+    pub(super) fn drain(&mut self, ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Outcome {
         let Some(node) = node::name_to_drain(ctx) else {
             let note = "Skipping drain as nodeName is not a valid one for machine.";
             return next(DeletionStep::DeleteVm, note);
@@ -27,33 +23,28 @@ impl Deletion {
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if ctx.refresh_node().is_break() {
                 return match Blocker::of_node_read(ctx) {
-                    None => StepResult::Working,
+                    None => Outcome::Working,
                     Some(blocker) if forced_by_label => continue_despite(&blocker),
-                    Some(blocker) => StepResult::Blocked(blocker),
+                    Some(blocker) => Outcome::Blocked(blocker),
                 };
             }
             self.absent_node = Some(node.to_owned());
         }
         let purpose = DrainPurpose::Deletion { was_failed: self.was_failed };
         match drain.run(ctx, &DrainSpec { node, purpose, forced_by_label }) {
-            Progress::Working => StepResult::Working,
-            Progress::Blocked(blocker) => StepResult::Blocked(blocker),
+            Progress::Working => Outcome::Working,
+            Progress::Blocked(blocker) => Outcome::Blocked(blocker),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
             Progress::Done { forced: true } => {
                 next(DeletionStep::DeleteAttachments, "Force Drain successful.")
             }
-            Progress::ForceFailed(blocker) if !forced_by_label => StepResult::Blocked(blocker),
+            Progress::ForceFailed(blocker) if !forced_by_label => Outcome::Blocked(blocker),
             Progress::ForceFailed(blocker) => continue_despite(&blocker),
         }
     }
 }
 
-fn continue_despite(Blocker { cause, .. }: &Blocker) -> StepResult {
-    next(
-        DeletionStep::DeleteAttachments,
-        format!(
-            "Drain failed due to - {cause}. However, since it's a force deletion shall continue \
-             deletion of VM."
-        ),
-    )
+fn continue_despite(Blocker { cause, .. }: &Blocker) -> Outcome {
+    let note = "However, since it's a force deletion shall continue deletion of VM.";
+    next(DeletionStep::DeleteAttachments, format!("Drain failed due to - {cause}. {note}"))
 }

@@ -4,18 +4,17 @@
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
-use super::vm::NotFoundCheck;
-use super::{Deletion, StepResult};
+use super::vm::{ListPurpose, NotFoundCheck};
+use super::{Deletion, Outcome, working_unless};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::creation::Creation;
-use crate::machine_controller::drain::Blocker;
 use crate::machine_controller::{adoption, retry};
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
-use crate::plan::{Call, CallReply, Verb};
+use crate::plan::{Call, CallPurpose, CallReply, Verb};
 
 /// An older listing is repeated, since a VM may appear while the deletion waits, say for a hook.
 const LISTING_LIFETIME: SignedDuration = seconds(30);
@@ -47,7 +46,7 @@ pub(super) enum VmIdentity {
     Resolved,
     /// The only VM that was found belongs to the Machine of this name.
     OwnedBy(String),
-    Pending(StepResult),
+    Pending(Outcome),
 }
 
 impl Deletion {
@@ -70,8 +69,11 @@ impl Deletion {
             return VmIdentity::Pending(self.await_call(ctx));
         }
         if holder.is_none() && self.search.vm.is_none() && !self.search.asked {
-            let request = ctx.request(class, SignedDuration::MAX);
-            return VmIdentity::Pending(self.call(ctx, class, Call::GetMachineStatus(request)));
+            return VmIdentity::Pending(self.await_retry(ctx, class).unwrap_or_else(|| {
+                let request = ctx.request(class, SignedDuration::MAX);
+                ctx.plan.call_driver(CallPurpose::Deletion, Call::GetMachineStatus(request));
+                Outcome::Working
+            }));
         }
         let named = self.search.vm.as_ref();
         let is_certain = |vm: Vm| !adoption::is_contradicted(ctx, &vm);
@@ -79,7 +81,10 @@ impl Deletion {
         let has_listed = self.search.listed_at.is_some_and(is_recent)
             && self.search.watching_since == ctx.watching_since;
         if !has_listed && !adoption::choose(ctx, named, None).is_some_and(is_certain) {
-            return VmIdentity::Pending(self.list_vms(ctx, class));
+            return VmIdentity::Pending(self.await_retry(ctx, class).unwrap_or_else(|| {
+                self.start_listing(ctx, class, ListPurpose::FindVm);
+                Outcome::Working
+            }));
         }
         let listing = self.search.listing.as_ref();
         let found = adoption::choose(ctx, named, listing)
@@ -165,10 +170,7 @@ fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> VmIdentity 
         return VmIdentity::Resolved;
     }
     let failure = ctx.view.failure(Verb::Patch, Kind::Machine);
-    VmIdentity::Pending(failure.map_or(StepResult::Working, |error| {
-        let note = |cause: &str| {
-            format!("The name of the Node cannot be stored with the provider ID: {cause}.")
-        };
-        StepResult::Blocked(Blocker::quoting(error, note))
+    VmIdentity::Pending(working_unless(failure, |cause| {
+        format!("The name of the Node cannot be stored with the provider ID: {cause}.")
     }))
 }

@@ -18,6 +18,7 @@ use mcm_api::{OperationState, OperationType, Phase};
 
 use self::identify::{VmIdSearch, VmIdentity};
 use self::vm::{ListPurpose, NotFoundCheck};
+use super::Completion;
 use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
@@ -25,11 +26,10 @@ use super::drain::{Blocker, Drain, has_removed};
 use super::guard::{self, DeletionAttempt, DeletionReason, Refusal};
 use super::operation::Operation;
 use super::retry::Retry;
-use super::token::BootstrapToken;
-use crate::domain::description;
-use crate::domain::description::DeletionStep;
+use super::token::Token;
+use crate::domain::description::{self, DeletionStep};
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{ApiError, Flow, Reply, Request};
+use crate::plan::{ApiError, Flow};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
@@ -65,13 +65,13 @@ pub(super) struct Deletion {
 
 /// What a deletion borrows from the machine's other stages.
 pub(super) struct DeletionInputs<'a> {
-    pub(super) token: &'a BootstrapToken,
+    pub(super) token: &'a Token,
     pub(super) drain: &'a mut Drain,
     /// The creation that the deletion has interrupted, or an empty one.
     pub(super) creation: &'a Creation,
 }
 
-enum StepResult {
+enum Outcome {
     Next(DeletionStep, String),
     /// The guard finds that the Node is not drained.
     DrainAgain(Refusal),
@@ -79,13 +79,18 @@ enum StepResult {
     Blocked(Blocker),
 }
 
-fn next(step: DeletionStep, note: impl Into<String>) -> StepResult {
-    StepResult::Next(step, note.into())
+fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
+    Outcome::Next(step, note.into())
 }
 
-fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> StepResult {
+/// The outcome of a step that has planned a request. `note` words that request's failure.
+fn working_unless(failure: Option<&ApiError>, note: impl FnOnce(&str) -> String) -> Outcome {
+    failure.map_or(Outcome::Working, |error| Outcome::Blocked(Blocker::quoting(error, note)))
+}
+
+fn waiting(ctx: &mut ReconcileContext<'_>, cause: String) -> Outcome {
     ctx.warn("DeleteBlocked", cause.clone());
-    StepResult::Blocked(Blocker::waiting(cause))
+    Outcome::Blocked(Blocker::waiting(cause))
 }
 
 impl Deletion {
@@ -114,24 +119,22 @@ impl Deletion {
         loop {
             let outcome = match self.run(ctx, &mut inputs, step, &note) {
                 // A second drain in the same reconcile would only end the same way.
-                StepResult::DrainAgain(refusal) if has_gone_back => {
-                    vm::report_refusal(ctx, &refusal)
-                }
+                Outcome::DrainAgain(refusal) if has_gone_back => vm::report_refusal(ctx, &refusal),
                 outcome => outcome,
             };
             match outcome {
-                StepResult::Next(following, how) => {
+                Outcome::Next(following, how) => {
                     (step, note) = (following, how);
                     self.forget_failures();
                 }
-                StepResult::DrainAgain(_) => {
+                Outcome::DrainAgain(_) => {
                     (step, has_gone_back) = (DeletionStep::Drain, true);
                     (self.went_back, self.absent_node) = (true, None);
                     self.guard_refused = false;
                     *inputs.drain = Drain::default();
                 }
-                StepResult::Working => break,
-                StepResult::Blocked(blocker) => {
+                Outcome::Working => break,
+                Outcome::Blocked(blocker) => {
                     let operation = Operation {
                         quotes_error: blocker.quotes_error,
                         ..operation(blocker.state, step, &blocker.note)
@@ -159,7 +162,7 @@ impl Deletion {
         inputs: &mut DeletionInputs<'_>,
         step: DeletionStep,
         note: &str,
-    ) -> StepResult {
+    ) -> Outcome {
         if step <= DeletionStep::DeleteVm {
             if let Some(why) = super::protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
@@ -174,13 +177,7 @@ impl Deletion {
                 VmIdentity::OwnedBy(holder) => return leave_vm_to(ctx, &holder, inputs.token),
                 VmIdentity::Pending(outcome) => return outcome,
             }
-            let cached_refusal = || {
-                guard::cached_refusal(
-                    ctx.view,
-                    ctx.settings,
-                    DeletionReason::MachineDeleted(ctx.machine),
-                )
-            };
+            let reason = DeletionReason::MachineDeleted(ctx.machine);
             match step {
                 DeletionStep::DeleteVm => return self.delete_vm(ctx, &class, note),
                 DeletionStep::FindNode if !ctx.settings.has_target => {
@@ -191,7 +188,8 @@ impl Deletion {
                 DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
                 // If another Machine has the same provider ID, the pods may be that one's.
                 _ => {
-                    if let Some(refusal @ Refusal::SharedId(_)) = cached_refusal() {
+                    let refusal = guard::cached_refusal(ctx.view, ctx.settings, reason);
+                    if let Some(refusal @ Refusal::SharedId(_)) = refusal {
                         return vm::report_refusal(ctx, &refusal);
                     }
                 }
@@ -207,12 +205,7 @@ impl Deletion {
         }
     }
 
-    fn finish(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        token: &BootstrapToken,
-        note: &str,
-    ) -> StepResult {
+    fn finish(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token, note: &str) -> Outcome {
         // A Node may register while its VM shuts down.
         if node::left_to_delete(ctx).is_some() {
             return next(DeletionStep::DeleteNode, "");
@@ -225,7 +218,7 @@ impl Deletion {
         {
             release(ctx, token);
         }
-        StepResult::Working
+        Outcome::Working
     }
 
     /// Stops until the status shows that the step is reached and not blocked.
@@ -257,7 +250,8 @@ impl Deletion {
         ctx.plan.stop_for(write)
     }
 
-    pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
+    pub(super) fn completed(&mut self, done: Completion<'_>) {
+        let Completion { request, outcome, .. } = done;
         if request.kind() == Kind::VolumeAttachment && has_removed(outcome) {
             self.deleted_attachments.extend(request.victim().map(str::to_owned));
         }
@@ -277,7 +271,7 @@ fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
         && Class::resolve(ctx.view.store, class).is_err()
 }
 
-fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<StepResult> {
+fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
     let hooks = ctx.hooks(prefix);
     if hooks.is_empty() {
         return None;
@@ -287,17 +281,17 @@ fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<StepResult> {
 }
 
 /// Releases a Machine whose VM and Node belong to another Machine, once a live read confirms that.
-fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &BootstrapToken) -> StepResult {
+fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &Token) -> Outcome {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
     ctx.warn("DuplicateProviderID", message);
     let holder = ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder);
     if ctx.view.refresh(holder, &mut ctx.plan).is_continue() {
         release(ctx, token);
     }
-    StepResult::Working
+    Outcome::Working
 }
 
-fn release(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
+fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
     if token.revoke(ctx).is_break() {
         return;
     }

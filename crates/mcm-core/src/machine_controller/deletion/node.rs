@@ -5,7 +5,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::OperationState;
 use mcm_api::keys::finalizer;
 
-use super::{Deletion, StepResult, next};
+use super::{Deletion, Outcome, next, working_unless};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Blocker;
@@ -28,7 +28,7 @@ pub(super) fn left_to_delete<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node>
 
 impl Deletion {
     /// After a forced drain no kubelet unmounts, so the volumes would stay attached for minutes.
-    pub(super) fn delete_attachments(&mut self, ctx: &mut ReconcileContext<'_>) -> StepResult {
+    pub(super) fn delete_attachments(&mut self, ctx: &mut ReconcileContext<'_>) -> Outcome {
         let done =
             |how: String| next(DeletionStep::DeleteVm, format!("{how}. Moving to VM Deletion."));
         let Some(node) = ctx.node else {
@@ -45,11 +45,7 @@ impl Deletion {
             let cause = "The deletion waits for the list of VolumeAttachments".to_owned();
             let late =
                 ctx.has_lasted(*self.attachments_awaited.get_or_insert(ctx.now), seconds(30));
-            return if late {
-                StepResult::Blocked(Blocker::waiting(cause))
-            } else {
-                StepResult::Working
-            };
+            return if late { Outcome::Blocked(Blocker::waiting(cause)) } else { Outcome::Working };
         };
         let live = attachments
             .find(Index::Node, node.name())
@@ -59,16 +55,11 @@ impl Deletion {
         if ctx.plan.stop_for(deletions).is_continue() {
             return done(format!("No Live VolumeAttachments for node: {}", node.name()));
         }
-        ctx.view.failure(Verb::Delete, Kind::VolumeAttachment).map_or(
-            StepResult::Working,
-            |error| {
-                let note = |cause: &str| format!("A VolumeAttachment cannot be deleted: {cause}.");
-                StepResult::Blocked(Blocker::quoting(error, note))
-            },
-        )
+        let failure = ctx.view.failure(Verb::Delete, Kind::VolumeAttachment);
+        working_unless(failure, |cause| format!("A VolumeAttachment cannot be deleted: {cause}."))
     }
 
-    pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> StepResult {
+    pub(super) fn delete_node(&mut self, ctx: &mut ReconcileContext<'_>, note: &str) -> Outcome {
         let failure = [Verb::Patch, Verb::Delete].map(|verb| ctx.view.failure(verb, Kind::Node));
         // Clear an earlier driver error from the status, and store the last `lastKnownState`.
         let outdated = ctx.operation().state == OperationState::Failed
@@ -76,7 +67,7 @@ impl Deletion {
         if (outdated || self.has_new_state(ctx))
             && self.store_progress(ctx, DeletionStep::DeleteNode, note).is_break()
         {
-            return StepResult::Working;
+            return Outcome::Working;
         }
         let Some(name) = ctx.node_name() else {
             let machine = ctx.machine.name();
@@ -92,12 +83,8 @@ impl Deletion {
             || (unreadable.is_some() && ctx.is_force_deleted())
             || ctx.refresh_node().is_continue();
         if !self.node_accounted_for {
-            return unreadable.map_or(StepResult::Working, |error| {
-                StepResult::Blocked(Blocker::quoting(error, |cause| {
-                    format!(
-                        "Retrieval of Node Object {name:?} failed due to error: {cause}, Retrying."
-                    )
-                }))
+            return working_unless(unreadable, |cause| {
+                format!("Retrieval of Node Object {name:?} failed due to error: {cause}, Retrying.")
             });
         }
         let Some(node) = left_to_delete(ctx) else {
@@ -111,10 +98,8 @@ impl Deletion {
             ctx.plan.push([Step::delete(node)]);
             ("Deletion of", failure[1])
         };
-        failure.map_or(StepResult::Working, |error| {
-            StepResult::Blocked(Blocker::quoting(error, |cause| {
-                format!("{what} Node Object {name:?} failed due to error: {cause}, Retrying.")
-            }))
+        working_unless(failure, |cause| {
+            format!("{what} Node Object {name:?} failed due to error: {cause}, Retrying.")
         })
     }
 }

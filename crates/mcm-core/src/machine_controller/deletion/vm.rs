@@ -6,7 +6,7 @@ use mcm_api::OperationState;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, VmList};
 
-use super::{Deletion, StepResult, hook, next, waiting};
+use super::{Deletion, Outcome, hook, next};
 use crate::domain::description::{DeletionStep, quote};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::class::Class;
@@ -50,7 +50,7 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
         note: &str,
-    ) -> StepResult {
+    ) -> Outcome {
         if ctx.view.has_call_in_flight() {
             return self.await_call(ctx);
         }
@@ -63,7 +63,7 @@ impl Deletion {
             if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= ctx.now) {
                 self.relist_at = Some(after(ctx.now, retry::LONG));
                 self.start_listing(ctx, class, ListPurpose::NodesMissing);
-                return StepResult::Working;
+                return Outcome::Working;
             }
             return handle_refusal(ctx, refusal);
         }
@@ -78,16 +78,16 @@ impl Deletion {
             && !self.guard_refused
             && self.store_progress(ctx, DeletionStep::DeleteVm, note).is_break()
         {
-            return StepResult::Working;
+            return Outcome::Working;
         }
         let (view, settings) = (ctx.view, ctx.settings);
         match guard::authorize(view, settings, class, reason, &mut self.attempt, &mut ctx.plan) {
             GuardDecision::Allowed(permit) => {
                 (self.not_found, self.guard_refused) = (NotFoundCheck::None, false);
                 ctx.plan.call_driver(CallPurpose::Deletion, Call::DeleteMachine(*permit));
-                StepResult::Working
+                Outcome::Working
             }
-            GuardDecision::AwaitingReads => StepResult::Working,
+            GuardDecision::AwaitingReads => Outcome::Working,
             GuardDecision::Refused(refusal) => {
                 self.guard_refused = true;
                 handle_refusal(ctx, refusal)
@@ -100,7 +100,7 @@ impl Deletion {
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> Option<StepResult> {
+    ) -> Option<Outcome> {
         match (self.not_found, ready_node_on_vm(ctx)) {
             (NotFoundCheck::None, _) | (NotFoundCheck::NodeIsReady, Some(_)) => None,
             (NotFoundCheck::Unchecked, Some(node)) => {
@@ -123,7 +123,7 @@ impl Deletion {
             _ => {
                 self.not_found = NotFoundCheck::None;
                 self.start_listing(ctx, class, ListPurpose::VerifyNotFound);
-                Some(StepResult::Working)
+                Some(Outcome::Working)
             }
         }
     }
@@ -135,54 +135,30 @@ impl Deletion {
         self.failure = Some(Blocker { quotes_error: true, ..Blocker::waiting(cause) });
     }
 
-    pub(super) fn await_call(&self, ctx: &mut ReconcileContext<'_>) -> StepResult {
+    pub(super) fn await_call(&self, ctx: &mut ReconcileContext<'_>) -> Outcome {
         let since = ctx.operation().last_update_time.as_ref().map_or(ctx.now, |time| time.0);
         if self.failure.is_none() && ctx.has_lasted(since, seconds(30)) {
             let cause = "The deletion waits for the driver to answer a call".to_owned();
-            return StepResult::Blocked(Blocker::waiting(cause));
+            return Outcome::Blocked(Blocker::waiting(cause));
         }
-        StepResult::Working
+        Outcome::Working
     }
 
     /// Blocks on the last failure until its back-off is over and it is stored, because the next
     /// call needs the `lastKnownState` that came with it.
-    fn await_retry(
+    pub(super) fn await_retry(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
-    ) -> Option<StepResult> {
+    ) -> Option<Outcome> {
         let allowed = self.retry.await_backoff(ctx, class).is_continue();
         let failure = self.failure.as_ref()?;
         let unstored = self.has_new_state(ctx)
             || (ctx.operation().state != failure.state && !self.guard_refused);
-        (unstored || !allowed).then(|| StepResult::Blocked(failure.clone()))
+        (unstored || !allowed).then(|| Outcome::Blocked(failure.clone()))
     }
 
-    /// Makes a read-only driver call, once the back-off allows it.
-    pub(super) fn call(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        class: &Class<'_>,
-        call: Call,
-    ) -> StepResult {
-        self.await_retry(ctx, class).unwrap_or_else(|| {
-            ctx.plan.call_driver(CallPurpose::Deletion, call);
-            StepResult::Working
-        })
-    }
-
-    pub(super) fn list_vms(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        class: &Class<'_>,
-    ) -> StepResult {
-        self.await_retry(ctx, class).unwrap_or_else(|| {
-            self.start_listing(ctx, class, ListPurpose::FindVm);
-            StepResult::Working
-        })
-    }
-
-    fn start_listing(
+    pub(super) fn start_listing(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
@@ -262,11 +238,11 @@ impl Deletion {
     }
 
     /// Sends the deletion back to the drain if a Node has registered after `NotFound` was believed.
-    pub(super) fn check_for_late_node(&mut self, ctx: &ReconcileContext<'_>) -> Option<StepResult> {
+    pub(super) fn check_for_late_node(&mut self, ctx: &ReconcileContext<'_>) -> Option<Outcome> {
         let node = ready_node_on_vm(ctx).filter(|_| self.vm_deleted.is_none())?;
         let refusal = guard::check_cordons(&[node]).err()?;
         self.not_found = NotFoundCheck::None;
-        Some(StepResult::DrainAgain(refusal))
+        Some(Outcome::DrainAgain(refusal))
     }
 
     fn vm_is_gone(&mut self, note: &str) {
@@ -314,27 +290,24 @@ fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
     vms.iter().any(is_own)
 }
 
-fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> StepResult {
+fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {
     match &refusal {
         Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
             if ctx.node_name() == Some(node) =>
         {
-            StepResult::DrainAgain(refusal)
+            Outcome::DrainAgain(refusal)
         }
         Refusal::Hook(_) => {
-            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(StepResult::Working)
+            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
         }
         _ => report_refusal(ctx, &refusal),
     }
 }
 
-pub(super) fn report_refusal(ctx: &mut ReconcileContext<'_>, refusal: &Refusal) -> StepResult {
+pub(super) fn report_refusal(ctx: &mut ReconcileContext<'_>, refusal: &Refusal) -> Outcome {
     ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
-    match waiting(ctx, format!("The deletion waits: {refusal}")) {
-        StepResult::Blocked(blocker) => {
-            let quotes_error = matches!(refusal, Refusal::Unreadable(_));
-            StepResult::Blocked(Blocker { quotes_error, ..blocker })
-        }
-        other => other,
-    }
+    let cause = format!("The deletion waits: {refusal}");
+    ctx.warn("DeleteBlocked", cause.clone());
+    let quotes_error = matches!(refusal, Refusal::Unreadable(_));
+    Outcome::Blocked(Blocker { quotes_error, ..Blocker::waiting(cause) })
 }

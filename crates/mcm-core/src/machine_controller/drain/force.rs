@@ -7,11 +7,12 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
+use crate::machine_controller::Completion;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
-use crate::plan::{ApiError, CONTINUE, Event, Reply, Request, STOP, Step, Verb};
+use crate::plan::{CONTINUE, Event, STOP, Step, Verb};
 
 /// A Node that has been dead for this long has no kubelet that could end its pods.
 const DEAD_AFTER: SignedDuration = minutes(5);
@@ -100,7 +101,8 @@ impl ForcedDrain {
         failure.map_or(Progress::Working, |e| Progress::ForceFailed(Blocker::request_failed(e)))
     }
 
-    pub(super) fn completed(&mut self, request: &Request, outcome: &Result<Reply, ApiError>) {
+    pub(super) fn completed(&mut self, done: Completion<'_>) {
+        let Completion { request, outcome, .. } = done;
         if let Some(remaining) = &mut self.remaining
             && request.verb() == Verb::Delete
             && has_removed(outcome)

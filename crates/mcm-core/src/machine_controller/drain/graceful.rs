@@ -12,14 +12,13 @@ use super::claims::{Claims, MoveState, VolumeMove};
 use super::record::DrainRecord;
 use super::wait_reasons::WaitReasons;
 use super::{Blocker, DrainSpec, Progress, budget, pods};
+use crate::machine_controller::Completion;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::plan::{
-    ApiError, CONTINUE, Cause, Detail, Event, Flow, Reply, Request, STOP, Step, Verb, stop_if,
-};
+use crate::plan::{ApiError, CONTINUE, Cause, Detail, Event, Flow, STOP, Step, Verb, stop_if};
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);
 /// How long a pod may take beyond its grace period before that counts as a failure.
@@ -254,12 +253,8 @@ impl GracefulDrain {
         }
     }
 
-    pub(super) fn completed(
-        &mut self,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        at: Timestamp,
-    ) {
+    pub(super) fn completed(&mut self, done: Completion<'_>) {
+        let Completion { request, outcome, now: at } = done;
         let Some(entry) = request.victim().and_then(|uid| self.tracked.get_mut(uid)) else {
             return;
         };

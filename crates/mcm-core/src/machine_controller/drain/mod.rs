@@ -26,10 +26,10 @@ pub(crate) use self::record::{remaining, remove_outdated_record};
 use super::context::ReconcileContext;
 use super::drain_purpose::DrainPurpose;
 use super::drain_times::FirstTry;
-use super::metrics;
 use super::retry::DriverAnswer;
+use super::{Completion, metrics};
 use crate::object::Meta;
-use crate::plan::{ApiError, CONTINUE, Cause, Reply, Request, STOP};
+use crate::plan::{ApiError, CONTINUE, Cause, Reply, STOP};
 
 pub(super) struct DrainSpec<'a> {
     pub(super) node: &'a str,
@@ -148,14 +148,9 @@ impl Drain {
         }
     }
 
-    pub(super) fn completed(
-        &mut self,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        now: Timestamp,
-    ) {
-        self.forced.completed(request, outcome);
-        self.graceful.completed(request, outcome, now);
+    pub(super) fn completed(&mut self, done: Completion<'_>) {
+        self.forced.completed(done);
+        self.graceful.completed(done);
     }
 
     pub(super) fn has_begun(&self) -> bool {

@@ -55,10 +55,8 @@ impl WaitReasons {
         let forced_at = stamp(after(first_try, ctx.limits.drain)).0;
         ctx.is_due(forced_at);
         let blocked = (!self.blocked.is_empty()).then(|| {
-            format!(
-                "The drain is blocked until {forced_at} at the latest: {}",
-                listing(&self.blocked)
-            )
+            let pods = listing(&self.blocked);
+            format!("The drain is blocked until {forced_at} at the latest: {pods}")
         });
         if let Some(blocked) = &blocked {
             ctx.warn("DrainBlocked", blocked);

@@ -21,13 +21,13 @@ use mcm_provider::{MachineRequest, Vm, VmList};
 pub(super) use self::refusal::Refusal;
 use super::class::Class;
 use super::context::ReconcileContext;
-use super::{MachineSettings, adoption, drain, orphan_rules};
+use super::{MachineSettings, adoption, drain, orphan_rules, protection};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::engine::View;
-use crate::machine_controller::protection;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, Scope};
+use crate::plan::permit::LIFETIME;
 use crate::plan::{DeletionPermit, NeedsApproval, Plan, PlanNumber, Verb};
 
 /// A refusal may end through a change that enqueues nothing, so callers requeue after this long.
@@ -95,19 +95,16 @@ pub(super) fn authorize(
                 .failed_read()
                 .map_or(GuardDecision::AwaitingReads, GuardDecision::Refused);
         }
-        Ok(Some(oldest))
-            if view.now.duration_since(oldest).abs() > crate::plan::permit::LIFETIME - MARGIN =>
-        {
+        Ok(Some(oldest)) if view.now.duration_since(oldest).abs() > LIFETIME - MARGIN => {
             *attempt = DeletionAttempt::default();
             plan.discards_live_reads = true;
             view.fresh_since(Kind::Machine, attempt.begin(view), plan);
             return GuardDecision::AwaitingReads;
         }
-        Ok(Some(oldest)) => GuardDecision::Allowed(Box::new(DeletionPermit::new(
-            Approval(()),
-            check.request(class),
-            oldest,
-        ))),
+        Ok(Some(oldest)) => {
+            let permit = DeletionPermit::new(Approval(()), check.request(class), oldest);
+            GuardDecision::Allowed(Box::new(permit))
+        }
         // Keep the attempt for the next orphan, or each refused one would cost a list.
         Err(refusal) if check.machine().is_none() => return GuardDecision::Refused(refusal),
         Err(refusal) => GuardDecision::Refused(refusal),
@@ -321,9 +318,8 @@ impl<'a> DeletionCheck<'a> {
 
     fn request(&self, class: &Class<'_>) -> MachineRequest {
         let mut machine = self.machine().cloned().unwrap_or_default();
-        if let DeletionReason::Orphan { name, .. } = self.reason {
-            machine.metadata.name = Some(name.to_owned());
-            machine.metadata.namespace = Some(self.view.store.namespace().to_owned());
+        if let DeletionReason::Orphan { id, name, .. } = self.reason {
+            machine = orphan_rules::placeholder_machine(self.view.store, id, name);
         }
         self.provider_id().clone_into(&mut machine.spec.provider_id);
         class.request(machine, self.settings.call_timeout(SignedDuration::MAX))

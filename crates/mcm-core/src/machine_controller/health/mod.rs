@@ -20,11 +20,10 @@ use self::replacement::Replacements;
 use self::vm_existence::VmExistenceCheck;
 use super::context::ReconcileContext;
 use super::operation::Operation;
-use super::token::BootstrapToken;
-use super::{in_place, metrics};
+use super::token::Token;
+use super::{in_place, metrics, protection};
 use crate::domain::hold::HoldReason;
 use crate::domain::{description, hold};
-use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow, Verb, together};
 
@@ -39,7 +38,7 @@ pub(crate) struct HealthContext<'a> {
 /// health timeout, because `deleted_node` then decides when the machine goes.
 pub(super) fn check(
     ctx: &mut ReconcileContext<'_>,
-    token: &BootstrapToken,
+    token: &Token,
     mut health: HealthContext<'_>,
     node_is_deleted: bool,
 ) {
@@ -116,7 +115,7 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
 
 /// Revokes the token and records the join time, unless those requests fail. `Running` is written
 /// last, so that a restart repeats them.
-fn join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
+fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
     let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
     let revoke = token.revoke(ctx);
@@ -138,7 +137,7 @@ fn join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
     ctx.plan.push(step.map(|step| step.then_all(sample)));
 }
 
-fn await_join(ctx: &mut ReconcileContext<'_>, token: &BootstrapToken) {
+fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let Some(limit) = ctx.limits.creation.filter(|limit| ctx.is_due(limit.deadline)) else {
         return;
     };

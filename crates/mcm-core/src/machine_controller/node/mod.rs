@@ -8,8 +8,8 @@ use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
 
 use super::context::ReconcileContext;
+use super::protection;
 use crate::domain::{node_identity, retention};
-use crate::machine_controller::protection;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Cause, Flow, Verb, together};
 

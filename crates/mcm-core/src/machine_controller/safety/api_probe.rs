@@ -4,10 +4,10 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::engine::View;
-use crate::machine_controller::MachineSettings;
+use crate::machine_controller::{Completion, MachineSettings};
 use crate::object::time::after;
 use crate::object::{Kind, ObjectRef};
-use crate::plan::{ApiError, Cause, Plan, Reply, Request, Step};
+use crate::plan::{Cause, Plan, Step};
 
 /// No object can have this name, so a probe is answered with "not found".
 const NO_SUCH_NAME: &str = "dummy_name";
@@ -54,13 +54,8 @@ impl ApiProbe {
     }
 
     /// Records the reply to a probe, and freezes or unfreezes the controller.
-    pub(crate) fn completed(
-        &mut self,
-        settings: &MachineSettings,
-        request: &Request,
-        outcome: &Result<Reply, ApiError>,
-        now: Timestamp,
-    ) {
+    pub(crate) fn completed(&mut self, settings: &MachineSettings, done: Completion<'_>) {
+        let Completion { request, outcome, now } = done;
         let server =
             if request.kind() == Kind::Node { &mut self.target } else { &mut self.control };
         let interval = if outcome.as_ref().err().is_none_or(|e| e.cause == Cause::NotFound) {

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
 use mcm_provider::{Code, DriverError, VmList};
 
 use crate::domain::description::quote;
 use crate::engine::View;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDecision, Refusal};
-use crate::machine_controller::orphan_rules::twin_of;
+use crate::machine_controller::orphan_rules::{placeholder_machine, twin_of};
 use crate::machine_controller::{MachineSettings, guard};
 use crate::object::Kind;
 use crate::object::time::minutes;
@@ -74,8 +73,9 @@ impl OrphanQueue {
             let mut answers = pair.iter().flatten().map(|id| (*id, self.recognised.get(*id)));
             let doubt = answers.find(|(_, recognised)| *recognised != Some(&true));
             if let Some((unasked, None)) = doubt {
-                let call = status_call(view, settings, class, unasked, name);
-                plan.call_driver(CallPurpose::OrphanCollection, call);
+                let machine = placeholder_machine(view.store, unasked, name);
+                let request = class.request(machine, settings.call_timeout(minutes(1)));
+                plan.call_driver(CallPurpose::OrphanCollection, Call::GetMachineStatus(request));
                 break;
             }
             let is_told_apart = doubt.is_none();
@@ -118,18 +118,4 @@ fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> Flow {
         return CONTINUE;
     }
     plan.stop_for(node.and_then(|node| Step::edit(node, cordon)))
-}
-
-fn status_call(
-    view: View<'_>,
-    settings: &MachineSettings,
-    class: &Class<'_>,
-    id: &str,
-    name: &str,
-) -> Call {
-    let mut machine = Machine::default();
-    machine.metadata.name = Some(name.to_owned());
-    machine.metadata.namespace = Some(view.store.namespace().to_owned());
-    id.clone_into(&mut machine.spec.provider_id);
-    Call::GetMachineStatus(class.request(machine, settings.call_timeout(minutes(1))))
 }

@@ -98,7 +98,8 @@ impl UnclaimedNodes {
     }
 }
 
-/// Stops while a creation is in flight whose Node this may be: a pool of hosts reuses names and IDs.
+/// Stops while a creation is in flight whose Node this may be: a pool of hosts reuses names and
+/// IDs.
 fn await_creations(view: View<'_>, plan: &mut Plan) -> Flow {
     let mut machines = view.store.all::<Machine>();
     if !machines.any(|m| m.node_name().is_none() && is_being_created(m) && !m.is_deleting()) {

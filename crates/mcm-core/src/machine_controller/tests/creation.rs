@@ -4,12 +4,12 @@ use super::*;
 
 const TOKEN: &str = "bootstrap-token-616263";
 
-fn token_field(world: &World, secret: &str, key: &str) -> Option<String> {
+fn token_field(world: &MachineWorld, secret: &str, key: &str) -> Option<String> {
     let encoded = world.json(Kind::BootstrapToken, secret)["data"][key].as_str()?.to_owned();
     Some(String::from_utf8(STANDARD.decode(encoded).unwrap()).unwrap())
 }
 
-fn user_data(world: &World, machine: &str) -> String {
+fn user_data(world: &MachineWorld, machine: &str) -> String {
     let wanted = format!("CreateMachine {machine}");
     let (_, call) = world.calls.iter().rfind(|(_, call)| call.to_string() == wanted).unwrap();
     String::from_utf8(call.secret().unwrap().data.clone().unwrap()["userData"].0.clone()).unwrap()
@@ -28,20 +28,20 @@ fn a_machine_gets_a_token_and_a_vm_and_joins() {
     world.advance(seconds(90));
     world.register("pool-abcde");
     assert_eq!(world.state("pool-abcde"), "Running Create/Successful");
-    world.assert_says("pool-abcde", "successfully joined the cluster in 1m30s");
+    world.assert_description("pool-abcde", "successfully joined the cluster in 1m30s");
     let machine = world.json(Kind::Machine, "pool-abcde");
     let annotations = json!({
         "machinepriority.machine.sapcloud.io": "3",
         "node.machine.sapcloud.io/machine-join-duration": "1m30s",
     });
     assert_eq!(machine["metadata"]["annotations"], annotations);
-    assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
+    assert!(!world.has(Kind::BootstrapToken, TOKEN));
 
     let writes = world.writes();
     world.advance(minutes(120));
     world.restart();
     world.advance(minutes(120));
-    assert_eq!(world.writes(), writes, "a settled machine is left alone");
+    assert_eq!(world.writes(), writes, "a running machine causes no writes");
 }
 
 #[test]
@@ -59,9 +59,7 @@ fn machines_that_share_a_token_id_never_share_a_token() {
 
 #[test]
 fn a_restart_finds_the_token_without_trying_to_make_another() {
-    let mut world = world();
-    world.fail("CreateMachine", Code::Internal);
-    world.add("pool-abcde", json!({}));
+    let mut world = failing_creation("pool-abcde", Code::Internal);
     world.restart();
     world.run_until_idle();
     assert_eq!((world.called("CreateMachine").len(), world.count("create BootstrapToken")), (2, 1));
@@ -69,18 +67,16 @@ fn a_restart_finds_the_token_without_trying_to_make_another() {
 
 #[test]
 fn an_expired_token_is_replaced() {
-    let mut world = world();
-    world.fail("CreateMachine", Code::Internal);
-    world.add("pool-abcde", json!({}));
+    let mut world = failing_creation("pool-abcde", Code::Internal);
     let first = user_data(&world, "pool-abcde");
-    world.change(Kind::Machine, "pool-abcde", json!({"spec": {"creationTimeout": "2h"}}));
+    world.change_machine("pool-abcde", json!({"spec": {"creationTimeout": "2h"}}));
     world.advance(minutes(30));
     assert_ne!(user_data(&world, "pool-abcde"), first);
 }
 
 #[test]
 fn a_kill_after_any_step_makes_one_initialised_vm() {
-    for plans in 0.. {
+    at_every_kill_point(|plans| {
         let mut world = world();
         world.cloud().needs_initialization = true;
         world.declare("pool-abcde", json!({}));
@@ -91,11 +87,9 @@ fn a_kill_after_any_step_makes_one_initialised_vm() {
         assert_eq!(world.phase("pool-abcde"), Phase::Running, "after {plans} plans");
         assert_eq!(world.cloud().made, 1, "after {plans} plans");
         assert_eq!(world.cloud().initialized.len(), 1);
-        assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
-        if finished {
-            break;
-        }
-    }
+        assert!(!world.has(Kind::BootstrapToken, TOKEN));
+        finished
+    });
 }
 
 #[test]
@@ -108,8 +102,7 @@ fn only_a_lasting_refusal_to_store_the_id_fails_a_machine_and_never_one_that_has
     ] {
         let mut world = world();
         world.refuse("patch Machine ", cause);
-        let finalizers = [mcm_api::keys::finalizer::MANAGER];
-        world.add("m", json!({"metadata": {"finalizers": finalizers}}));
+        world.add("m", finalizers(&[finalizer::MANAGER]));
         if has_node {
             world.change(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///m-1"}}));
         }
@@ -123,16 +116,14 @@ fn a_vm_is_remembered_while_its_id_cannot_be_stored() {
     let mut world = world();
     world.fail("GetMachineStatus", Code::Unimplemented);
     world.refuse("patch Machine ", Cause::InDoubt);
-    let finalizers = [mcm_api::keys::finalizer::MANAGER];
-    world.add("m", json!({"metadata": {"finalizers": finalizers}}));
+    world.add("m", finalizers(&[finalizer::MANAGER]));
     world.advance(minutes(2));
-    world.refused.clear();
-    world.advance(seconds(6));
+    world.stop_refusing_and_wait(seconds(6));
     assert_eq!((world.phase("m"), world.cloud().made), (Phase::Pending, 1));
 }
 
 #[test]
-fn each_error_has_its_code_and_its_pace() {
+fn each_error_has_its_code_and_its_backoff() {
     // Jitter adds up to a tenth.
     for (call, code, waits) in [
         ("CreateMachine", Code::Unavailable, &[5, 10, 20, 40, 80, 160, 180][..]),
@@ -147,11 +138,7 @@ fn each_error_has_its_code_and_its_pace() {
         world.add("m", json!({}));
         let writes = world.count("patch the status");
         for round in 0..70 {
-            world.change(
-                Kind::Machine,
-                "m",
-                json!({"metadata": {"labels": {"n": round.to_string()}}}),
-            );
+            world.change_machine("m", labelled("n", round.to_string()));
             world.advance(seconds(10));
         }
         assert_eq!(world.state("m"), format!("CrashLoopBackOff Create/Failed {code}"));
@@ -159,20 +146,16 @@ fn each_error_has_its_code_and_its_pace() {
         let times = world.called(call);
         assert!(times.len() > waits.len(), "{code}: {times:?}");
         for (pair, wait) in times.windows(2).zip(waits) {
-            assert!(
-                (*wait..=wait + wait / 10 + 1).contains(&(pair[1] - pair[0])),
-                "{code}: {times:?}"
-            );
+            let waited = pair[1] - pair[0];
+            assert!((*wait..=wait + wait / 10 + 1).contains(&waited), "{code}: {times:?}");
         }
     }
 }
 
 #[test]
 fn a_corrected_secret_ends_the_wait() {
-    let mut world = world();
-    world.fail("CreateMachine", Code::Unauthenticated);
-    world.add("m", json!({}));
-    world.heal_cloud();
+    let mut world = failing_creation("m", Code::Unauthenticated);
+    world.clear_faults();
     world.set_secret("cloud", "key", "a better one");
     world.run_until_idle();
     assert_eq!(world.state("m"), "Pending Create/Processing");
@@ -192,8 +175,7 @@ fn the_drivers_state_is_kept_until_it_gives_another() {
 
 #[test]
 fn what_is_missing_shows_on_the_machine_until_it_appears() {
-    type Edit = fn(&mut World);
-    let cases: [(&str, Edit, Edit); 4] = [
+    let cases: [(&str, WorldEdit, WorldEdit); 4] = [
         (
             "MachineClass \"small\" does not exist",
             |w| w.erase(Kind::MachineClass, "small"),
@@ -225,38 +207,34 @@ fn what_is_missing_shows_on_the_machine_until_it_appears() {
             |w| w.apply(Kind::MachineClass, "small", json!({"nodeTemplate": null})),
         ),
     ];
-    for (words, break_it, mend_it) in cases {
+    for (words, remove, restore) in cases {
         let mut world = world();
-        break_it(&mut world);
+        remove(&mut world);
         world.add("m", json!({}));
         assert_eq!(world.state("m"), "Create/Processing");
-        world.assert_says("m", words);
+        world.assert_description("m", words);
         assert!(world.called("CreateMachine").is_empty());
-        mend_it(&mut world);
+        restore(&mut world);
         world.run_until_idle();
         assert_eq!(world.phase("m"), Phase::Pending, "{words}");
     }
 }
 
 #[test]
-fn every_kind_of_stall_fails_at_the_deadline_and_makes_nothing_more() {
-    type Stall = fn(&mut World);
-    let cases: [(Stall, &str); 5] = [
+fn a_blocked_creation_fails_at_the_deadline_and_creates_nothing_more() {
+    let cases: [(WorldEdit, &str); 5] = [
         (|_| {}, "Failed Create/Failed"),
         (|w| w.erase(Kind::MachineClass, "small"), "Failed Create/Failed"),
         (|w| w.refuse("create BootstrapToken", Cause::Rejected), "Failed Create/Failed"),
-        (
-            |w| drop(w.cloud().faults.insert("CreateMachine", None)),
-            "Failed Create/Failed DeadlineExceeded",
-        ),
+        (|w| w.hang("CreateMachine"), "Failed Create/Failed DeadlineExceeded"),
         (
             |w| w.fail("CreateMachine", Code::ResourceExhausted),
             "Failed Create/Failed ResourceExhausted",
         ),
     ];
-    for (stall, want) in cases {
+    for (block, want) in cases {
         let mut world = world();
-        stall(&mut world);
+        block(&mut world);
         world.add("m", json!({"spec": {"creationTimeout": "8m"}}));
         world.advance(seconds(8 * 60 - 1));
         assert_ne!(world.phase("m"), Phase::Failed, "{want}");
@@ -284,7 +262,7 @@ fn a_call_cut_off_by_the_deadline_keeps_the_clouds_last_code() {
     let mut world = world_with(|settings| settings.resource_exhausted_retry = minutes(1));
     world.fail("CreateMachine", Code::ResourceExhausted);
     world.add("m", json!({"spec": {"creationTimeout": "5m"}}));
-    world.cloud().faults.insert("CreateMachine", None);
+    world.hang("CreateMachine");
     world.advance(minutes(5));
     assert_eq!(world.state("m"), "Failed Create/Failed ResourceExhausted");
 }
@@ -307,7 +285,7 @@ fn a_machine_found_past_its_deadline_joins_if_its_node_is_healthy() {
     for (ready, want) in [("True", Phase::Running), ("False", Phase::Failed)] {
         let mut world = world();
         world.declare("m", json!({}));
-        world.cloud().vms.insert("cloud:///m".into(), "m".into());
+        world.add_vm("m", "m");
         world.now += minutes(60);
         let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
         world.change(Kind::Node, "node-m", json!({"status": status}));
@@ -328,7 +306,7 @@ fn a_ready_node_does_not_stand_in_for_initialisation() {
     world.restart();
     world.advance(minutes(30));
     assert_eq!(world.state("m"), "CrashLoopBackOff Create/Failed Internal", "it has joined");
-    world.assert_says("m", "Initialize VM Instance");
+    world.assert_description("m", "Initialize VM Instance");
 }
 
 #[test]
@@ -341,7 +319,7 @@ fn a_vm_whose_node_name_is_taken_is_deleted_and_that_node_is_spared() {
     assert_eq!(world.operation("m").description, "VM using old node obj");
     assert_eq!((world.phase("m"), world.machine("m").node_name()), (Phase::Failed, None));
 
-    world.heal_cloud();
+    world.clear_faults();
     world.restart();
     world.remove("m");
     assert!(world.is_gone("m") && world.cloud().vms.is_empty());
@@ -355,10 +333,8 @@ fn a_restored_machine_runs_even_while_the_cloud_refuses() {
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     world.apply(Kind::Node, "old", json!({"spec": {"providerID": "cloud:///1"}, "status": status}));
     world.now += minutes(60);
-    world.add(
-        "m",
-        json!({"metadata": {"labels": {"node": "old"}}, "spec": {"providerID": "cloud:///1"}}),
-    );
+    let metadata = json!({"labels": {"node": "old"}});
+    world.add("m", json!({"metadata": metadata, "spec": {"providerID": "cloud:///1"}}));
     assert_eq!((world.phase("m"), world.cloud().made), (Phase::Running, 0));
     assert_eq!(world.count("create"), 0);
 }
@@ -368,11 +344,11 @@ fn a_machine_that_counts_as_a_member_at_its_deadline_keeps_no_token() {
     let mut world = world();
     world.add("pool-abcde", json!({}));
     assert!(token_field(&world, TOKEN, "token-id").is_some());
-    let annotations = json!({mcm_api::keys::annotation::JOIN_DURATION: "1m0s"});
-    world.change(Kind::Machine, "pool-abcde", json!({"metadata": {"annotations": annotations}}));
+    let annotations = json!({annotation::JOIN_DURATION: "1m0s"});
+    world.change_machine("pool-abcde", json!({"metadata": {"annotations": annotations}}));
     world.advance(minutes(21));
     assert_eq!(world.phase("pool-abcde"), Phase::Unknown);
-    assert!(world.json(Kind::BootstrapToken, TOKEN).is_null());
+    assert!(!world.has(Kind::BootstrapToken, TOKEN));
 }
 
 #[test]
@@ -391,13 +367,12 @@ fn without_a_target_a_machine_becomes_available() {
 
 #[test]
 fn an_invalid_machine_is_reported_and_can_still_be_deleted() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.change(Kind::Machine, "m", json!({"spec": {"healthTimeout": "two hours"}}));
+    let mut world = running_machine();
+    world.change_machine("m", json!({"spec": {"healthTimeout": "two hours"}}));
     world.set_ready("m", "False");
     world.advance(minutes(25));
     assert_eq!(world.phase("m"), Phase::Running);
-    assert!(world.reported("Invalid")[0].contains("spec.healthTimeout: \"two hours\""));
+    world.assert_event("Invalid", "spec.healthTimeout: \"two hours\"");
     world.remove("m");
     assert!(world.is_gone("m"));
     let (_, call) = world.calls.iter().rfind(|(_, call)| call.machine().is_some()).unwrap();
@@ -414,8 +389,6 @@ fn a_short_timeout_is_explained_once_and_a_late_node_is_counted_once() {
     assert_eq!(world.reported("ShortCreationTimeout").len(), 1);
     let samples =
         world.samples.iter().filter(|s| s.metric.name == "mcm_machine_create_errors_total");
-    assert_eq!(
-        Vec::from_iter(samples.map(|s| s.labels.join(" "))),
-        ["pool NodeNotJoined Other"; 2]
-    );
+    let labels = Vec::from_iter(samples.map(|s| s.labels.join(" ")));
+    assert_eq!(labels, ["pool NodeNotJoined Other"; 2]);
 }

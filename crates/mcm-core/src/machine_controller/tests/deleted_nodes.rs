@@ -1,55 +1,52 @@
 //! Nodes that are deleted, or missing, one at a time and all at once.
 
-use mcm_api::keys::finalizer;
-
 use super::*;
 
-fn owned_by(kind: &str, name: &str) -> Value {
-    let owner =
-        json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true});
-    json!({"metadata": {"ownerReferences": [owner], "labels": {"name": null}}})
+fn member_of(kind: &str, name: &str) -> Value {
+    let mut fields = owned_by(kind, name);
+    fields["metadata"]["labels"] = json!({"name": null});
+    fields
 }
 
-/// The running machines `m0`, `m1` and so on, without the label `name`, in two sets of one deployment.
-fn pool(size: usize) -> World {
+/// The running machines `m0`, `m1` and so on, without the label `name`, in two sets of one
+/// deployment.
+fn pool(size: usize) -> MachineWorld {
     let mut world = world();
     for (set, replicas) in [("set0", size.div_ceil(2)), ("set1", size / 2)] {
-        let mut fields = owned_by("MachineDeployment", "pool");
+        let mut fields = member_of("MachineDeployment", "pool");
         fields["metadata"]["uid"] = json!(set);
         fields["spec"] = json!({"replicas": replicas});
         world.apply(Kind::MachineSet, set, fields);
     }
     for index in 0..size {
-        world.add_running(
-            &format!("m{index}"),
-            owned_by("MachineSet", &format!("set{}", index % 2)),
-        );
+        let set = format!("set{}", index % 2);
+        world.add_running(&format!("m{index}"), member_of("MachineSet", &set));
     }
     world
 }
 
-fn delete_nodes(world: &mut World, indexes: impl IntoIterator<Item = usize>) {
+fn delete_nodes(world: &mut MachineWorld, indexes: impl IntoIterator<Item = usize>) {
     for index in indexes {
         world.delete(Kind::Node, &format!("node-m{index}"));
-        world.advance(jiff::SignedDuration::from_millis(100));
+        world.advance(SignedDuration::from_millis(100));
     }
 }
 
-fn deletions(world: &World) -> usize {
+fn deletions(world: &MachineWorld) -> usize {
     world.called("DeleteMachine").len()
 }
 
 #[test]
-fn one_deleted_node_takes_its_machine_whatever_else_goes_on() {
+fn a_single_deleted_node_deletes_its_machine_despite_the_replacement_limit() {
     let mut world = pool(5);
-    world.add("arriving", owned_by("MachineSet", "set0"));
+    world.add("arriving", member_of("MachineSet", "set0"));
     delete_nodes(&mut world, [1]);
     world.advance(seconds(2));
     assert!(world.is_gone("m1"));
 }
 
 #[test]
-fn several_deleted_nodes_take_their_machines_each_after_the_last_ones_successor() {
+fn the_machines_of_several_deleted_nodes_are_replaced_one_at_a_time() {
     for (pause, restarts) in [(0, false), (0, true), (60, false)] {
         let mut world = pool(6);
         delete_nodes(&mut world, [0]);
@@ -61,7 +58,7 @@ fn several_deleted_nodes_take_their_machines_each_after_the_last_ones_successor(
         }
         world.advance(minutes(2));
         assert_eq!(deletions(&world), 1, "before there is a successor");
-        world.add("successor", owned_by("MachineSet", "set0"));
+        world.add("successor", member_of("MachineSet", "set0"));
         world.advance(minutes(2));
         assert_eq!(deletions(&world), 1, "before it has joined");
         assert!(!world.reported("ReplacementWaiting").is_empty());
@@ -71,7 +68,7 @@ fn several_deleted_nodes_take_their_machines_each_after_the_last_ones_successor(
 }
 
 #[test]
-fn a_deleted_node_is_no_single_one_because_the_other_machine_has_just_gone() {
+fn a_second_deleted_node_waits_even_if_the_first_machine_has_just_gone() {
     let mut world = pool(6);
     world.delete(Kind::Machine, "m0");
     world.delete(Kind::Node, "node-m0");
@@ -85,10 +82,10 @@ fn a_deleted_node_is_no_single_one_because_the_other_machine_has_just_gone() {
 fn the_limit_counts_the_machines_of_a_set_that_the_watch_has_yet_to_show() {
     let mut world = pool(2);
     world.lagging.insert(Kind::MachineSet);
-    let mut fields = owned_by("MachineDeployment", "pool");
+    let mut fields = member_of("MachineDeployment", "pool");
     fields["metadata"]["uid"] = json!("new");
     world.apply(Kind::MachineSet, "new", fields);
-    world.add("arriving", owned_by("MachineSet", "new"));
+    world.add("arriving", member_of("MachineSet", "new"));
     world.set_ready("m0", "False");
     world.advance(minutes(15));
     assert_eq!(world.phase("m0"), Phase::Unknown);
@@ -101,10 +98,10 @@ fn as_many_deleted_nodes_as_the_brake_needs_wait_for_a_person() {
     world.advance(minutes(60));
     assert_eq!(deletions(&world), 0);
     assert!(world.node("m0").has_finalizer(finalizer::NODE));
-    assert!(world.reported("OutageSuspected")[0].contains("deleted together with many others"));
+    world.assert_event("OutageSuspected", "deleted together with many others");
 
     world.remove("m0");
-    world.add_running("successor", owned_by("MachineSet", "set0"));
+    world.add_running("successor", member_of("MachineSet", "set0"));
     world.restart();
     world.set_ready("m1", "False");
     world.advance(minutes(60));
@@ -112,7 +109,7 @@ fn as_many_deleted_nodes_as_the_brake_needs_wait_for_a_person() {
 }
 
 #[test]
-fn the_deleted_nodes_of_vanished_vms_take_their_machines_at_once() {
+fn the_deleted_nodes_of_vanished_vms_delete_their_machines_at_once() {
     let mut world = pool(4);
     world.cloud().vms.clear();
     (0..4).for_each(|index| world.set_ready(&format!("m{index}"), "Unknown"));
@@ -135,7 +132,7 @@ fn the_replacement_limit_and_the_brake_go_by_the_owner() {
     for (ready, failures) in [("False", 1), ("Unknown", 0)] {
         let mut world = pool(5);
         (0..6).for_each(|index| {
-            world.add_running(&format!("bystander{index}"), owned_by("MachineSet", "other"))
+            world.add_running(&format!("bystander{index}"), member_of("MachineSet", "other"))
         });
         (0..5).for_each(|index| world.set_ready(&format!("m{index}"), ready));
         world.advance(minutes(60));
@@ -146,7 +143,7 @@ fn the_replacement_limit_and_the_brake_go_by_the_owner() {
 #[test]
 fn failed_machines_do_not_count_for_the_brake() {
     let mut world = pool(5);
-    let preserve = json!({"annotations": {mcm_api::keys::annotation::PRESERVE: "when-failed"}});
+    let preserve = json!({"annotations": {annotation::PRESERVE: "when-failed"}});
     for name in ["m0", "m1", "m2"] {
         world.apply(Kind::Machine, name, json!({"metadata": preserve}));
         world.set_ready(name, "Unknown");

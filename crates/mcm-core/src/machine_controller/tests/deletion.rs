@@ -1,18 +1,15 @@
 //! The steps of a Machine's deletion, across restarts, hooks and failures.
 
-use mcm_api::keys::finalizer;
-
 use super::*;
 
 #[test]
 fn a_kill_after_any_step_still_leaves_nothing() {
-    for plans in 0.. {
-        let mut world = world();
-        world.add_running("m", json!({}));
+    at_every_kill_point(|plans| {
+        let mut world = running_machine();
         world.delete(Kind::Machine, "m");
         let finished = world.run(plans);
         if !world.called("DeleteMachine").is_empty() && !world.is_gone("m") {
-            world.assert_says("m", "Initiate VM deletion");
+            world.assert_description("m", "Initiate VM deletion");
         }
         world.restart();
         world.run_until_idle();
@@ -22,10 +19,8 @@ fn a_kill_after_any_step_still_leaves_nothing() {
         }
         assert!(world.is_gone("m") && world.all::<Node>().is_empty(), "after {plans} plans");
         assert!(world.cloud().vms.is_empty(), "after {plans} plans");
-        if finished {
-            break;
-        }
-    }
+        finished
+    });
 }
 
 #[test]
@@ -41,16 +36,14 @@ fn a_deletion_resumes_at_the_stored_step_unless_a_vm_would_go_undrained() {
         ("Initiate machine object finalizer removal", true, 0, 0),
         ("Initiate machine object finalizer removal", false, 1, 1),
     ] {
-        let mut world = world();
-        world.add_running("m", json!({}));
-        world.add_pod("web", "m", json!({}));
+        let mut world = running_with_pod("web");
         world.change(Kind::Node, "node-m", json!({"spec": {"unschedulable": is_cordoned}}));
         world.restart();
         world.delete(Kind::Machine, "m");
         let operation =
             json!({"type": "Delete", "state": "Processing", "description": description});
         let status = json!({"currentStatus": {"phase": "Terminating"}, "lastOperation": operation});
-        world.change(Kind::Machine, "m", json!({"status": status}));
+        world.change_machine("m", json!({"status": status}));
         world.end_pod("web");
         assert!(world.is_gone("m"), "{description}");
         let done = (world.count("evict"), world.called("DeleteMachine").len());
@@ -61,8 +54,7 @@ fn a_deletion_resumes_at_the_stored_step_unless_a_vm_would_go_undrained() {
 #[test]
 fn the_node_says_why_it_is_terminating() {
     for (fails, want) in [(true, "Unhealthy"), (false, "ScaleDown")] {
-        let mut world = world();
-        world.add_running("m", json!({"spec": {"healthTimeout": "1m"}}));
+        let mut world = running_machine_with(json!({"spec": {"healthTimeout": "1m"}}));
         world.add_pod("web", "m", json!({}));
         if fails {
             world.set_ready("m", "False");
@@ -76,19 +68,18 @@ fn the_node_says_why_it_is_terminating() {
 
 #[test]
 fn a_failing_vm_deletion_is_shown_once_and_retried_ever_more_slowly() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     let error = DriverError::new(Code::PermissionDenied, "Initiate node object deletion");
     world.cloud().faults.insert("DeleteMachine", Some(error.with_last_known_state("disk gone")));
     world.remove("m");
     assert_eq!(world.state("m"), "Terminating Delete/Failed");
-    world.assert_says("m", "Aborting operation. Initiate VM deletion");
+    world.assert_description("m", "Aborting operation. Initiate VM deletion");
     assert_eq!(world.machine("m").status_or_empty().last_known_state, "disk gone");
 
     let writes = world.writes();
     world.advance(minutes(45));
     assert_eq!((world.writes(), world.called("DeleteMachine").len()), (writes, 11));
-    world.heal_cloud();
+    world.clear_faults();
     world.advance(minutes(11));
     assert!(world.is_gone("m"));
 }
@@ -97,35 +88,36 @@ fn a_failing_vm_deletion_is_shown_once_and_retried_ever_more_slowly() {
 fn hooks_hold_their_step_unless_the_deletion_is_forced() {
     let (before_drain, before_vm) =
         ("pre-drain.hook.machine.sapcloud.io/a", "pre-terminate.hook.machine.sapcloud.io/b");
-    let mut world = world();
-    world.add_running("m", json!({"metadata": {"annotations": {before_drain: "", before_vm: ""}}}));
+    let mut world = running_machine_with(
+        json!({"metadata": {"annotations": {before_drain: "", before_vm: ""}}}),
+    );
     world.remove("m");
     world.advance(minutes(600));
-    world.assert_says("m", &format!("{before_drain}. Initiate node drain"));
+    world.assert_description("m", &format!("{before_drain}. Initiate node drain"));
     assert_eq!(world.node("m").spec.unwrap().unschedulable, None);
 
-    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {before_drain: null}}}));
-    world.assert_says("m", &format!("{before_vm}. Initiate VM deletion"));
+    world.change_machine("m", annotated(before_drain, Value::Null));
+    world.assert_description("m", &format!("{before_vm}. Initiate VM deletion"));
     assert!(world.called("DeleteMachine").is_empty());
 
-    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"force-deletion": "true"}}}));
+    world.change_machine("m", labelled("force-deletion", "true"));
     assert!(world.is_gone("m"));
 }
 
 #[test]
 fn a_deletion_waits_for_the_creation_in_flight() {
     let mut world = world();
-    world.cloud().faults.insert("CreateMachine", None);
+    world.hang("CreateMachine");
     world.add("pool-abcde", json!({"spec": {"creationTimeout": "5m"}}));
     world.remove("pool-abcde");
     world.advance(minutes(4));
-    world.assert_says("pool-abcde", "waits for the driver");
+    world.assert_description("pool-abcde", "waits for the driver");
     assert!(world.called("DeleteMachine").is_empty());
 
-    world.cloud().vms.insert("cloud:///late".into(), "pool-abcde".into());
+    world.add_vm("late", "pool-abcde");
     world.advance(minutes(1));
     assert!(world.is_gone("pool-abcde") && world.cloud().vms.is_empty());
-    assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+    assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
 }
 
 #[test]
@@ -133,14 +125,14 @@ fn a_deletion_that_finds_its_vm_still_knows_it_after_a_restart() {
     let hook = "pre-terminate.hook.machine.sapcloud.io/a";
     let mut world = world();
     world.fail("CreateMachine", Code::Unavailable);
-    world.add("m", json!({"metadata": {"annotations": {hook: ""}}}));
-    world.cloud().vms.insert("cloud:///found".into(), "m".into());
+    world.add("m", annotated(hook, ""));
+    world.add_vm("found", "m");
     world.remove("m");
     assert_eq!(world.machine("m").spec.provider_id, "cloud:///found");
 
     world.restart();
-    world.cloud().vms.insert("cloud:///a-twin".into(), "m".into());
-    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {hook: null}}}));
+    world.add_vm("a-twin", "m");
+    world.change_machine("m", annotated(hook, Value::Null));
     assert!(world.is_gone("m") && !world.cloud().vms.contains_key("cloud:///found"));
 }
 
@@ -150,43 +142,41 @@ fn a_node_named_like_its_machine_is_drained_whatever_its_provider_id() {
     world.cloud().names_nodes_like_machines = true;
     world.fail("CreateMachine", Code::Unavailable);
     world.add("m", json!({}));
-    world.cloud().vms.insert("cloud:///found".into(), "m".into());
+    world.add_vm("found", "m");
     world.apply(Kind::Node, "m", json!({"spec": {"providerID": "cloud:///earlier"}}));
     world.add_pod("web", "m", json!({"spec": {"nodeName": "m"}}));
     world.remove("m");
-    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    assert_eq!(world.evictions_and_vms(), (1, 1));
 
     world.end_pod("web");
     assert!(world.is_gone("m") && world.all::<Node>().is_empty());
 }
 
 #[test]
-fn a_deletion_drains_the_node_of_the_vm_it_knows_and_not_an_earlier_namesakes() {
+fn a_deletion_drains_the_node_of_its_vm_and_not_of_an_earlier_machine_of_that_name() {
     let mut world = world();
     world.add_pod("web", "m", json!({}));
     world.fail("CreateMachine", Code::Unavailable);
     world.add("m", json!({}));
     world.refuse("patch Machine", Cause::InDoubt);
-    world.heal_cloud();
+    world.clear_faults();
     world.advance(minutes(1));
     assert_eq!((world.cloud().vms.len(), &*world.machine("m").spec.provider_id), (1, ""));
 
-    let labels = json!({"labels": {mcm_api::keys::label::MACHINE_NAME: "m"}});
+    let labels = json!({"labels": {label::MACHINE_NAME: "m"}});
     let earlier = json!({"metadata": labels, "spec": {"providerID": "cloud:///earlier"}});
     world.apply(Kind::Node, "earlier", earlier);
     world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///m-1"}}));
     world.remove("m");
-    world.refused.clear();
-    world.advance(minutes(1));
-    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    world.stop_refusing_and_wait(minutes(1));
+    assert_eq!(world.evictions_and_vms(), (1, 1));
     assert_eq!(world.machine("m").node_name(), Some("node-m"));
 }
 
 #[test]
 fn a_node_that_registers_after_its_machine_has_gone_is_deleted_unless_it_is_another_vms() {
     for (id, stays) in [("cloud:///m-1", false), ("cloud:///another", true)] {
-        let mut world = world();
-        world.add("m", json!({}));
+        let mut world = pending_machine();
         world.remove("m");
         world.change(Kind::Node, "node-m", json!({"spec": {"providerID": id}}));
         assert_eq!(world.get::<Node>("node-m").is_some(), stays);
@@ -203,7 +193,7 @@ fn a_missing_class_holds_up_only_a_machine_that_may_have_a_vm() {
     world.add_running("m", json!({}));
     world.erase(Kind::MachineClass, "small");
     world.remove("m");
-    world.assert_says("m", "MachineClass \"small\" does not exist");
+    world.assert_description("m", "MachineClass \"small\" does not exist");
     world.add_class("small");
     world.run_until_idle();
     assert!(world.is_gone("m") && world.cloud().vms.is_empty());
@@ -211,15 +201,10 @@ fn a_missing_class_holds_up_only_a_machine_that_may_have_a_vm() {
 
 #[test]
 fn only_our_finalizers_are_removed() {
-    let mut world = world();
-    world.add_running("m", json!({"metadata": {"finalizers": ["theirs"]}}));
-    world.change(
-        Kind::Node,
-        "node-m",
-        json!({"metadata": {"finalizers": ["theirs", finalizer::NODE]}}),
-    );
+    let mut world = running_machine_with(finalizers(&["theirs"]));
+    world.change(Kind::Node, "node-m", finalizers(&["theirs", finalizer::NODE]));
     world.remove("m");
-    world.assert_says("m", "Initiate machine object finalizer removal");
+    world.assert_description("m", "Initiate machine object finalizer removal");
     for metadata in [world.machine("m").metadata, world.node("m").metadata] {
         assert_eq!(metadata.finalizers.unwrap(), ["theirs"]);
         assert!(metadata.deletion_timestamp.is_some());
@@ -234,12 +219,11 @@ fn a_token_that_never_expires_does_not_outlive_its_machine() {
     world.remove("pool-abcde");
     world.advance(minutes(5));
     assert!(!world.is_gone("pool-abcde"));
-    assert!(world.reported("DeleteBlocked")[0].contains("bootstrap token"));
+    world.assert_event("DeleteBlocked", "bootstrap token");
 
-    world.refused.clear();
-    world.advance(minutes(1));
+    world.stop_refusing_and_wait(minutes(1));
     assert!(world.is_gone("pool-abcde"));
-    assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+    assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
 }
 
 #[test]
@@ -248,15 +232,15 @@ fn a_token_that_a_kill_left_behind_goes_with_the_deletion_or_retention() {
         let mut world = world();
         world.add("pool-abcde", json!({}));
         world.restart();
-        let joined = json!({"annotations": {mcm_api::keys::annotation::JOIN_DURATION: "1s"}});
+        let joined = json!({"annotations": {annotation::JOIN_DURATION: "1s"}});
         world.apply(Kind::Machine, "pool-abcde", json!({"metadata": joined}));
         if retained {
-            let labels = json!({"labels": {mcm_api::keys::label::RETAINED_FROM: "pool"}});
-            world.change(Kind::Machine, "pool-abcde", json!({"metadata": labels}));
+            let labels = json!({"labels": {label::RETAINED_FROM: "pool"}});
+            world.change_machine("pool-abcde", json!({"metadata": labels}));
         } else {
             world.remove("pool-abcde");
         }
-        assert!(world.json(Kind::BootstrapToken, "bootstrap-token-616263").is_null());
+        assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
     }
 }
 
@@ -269,12 +253,11 @@ fn a_node_that_cannot_be_read_is_not_taken_for_absent() {
     world.lagging.insert(Kind::Node);
     world.register("m");
     world.refuse("get Node node-m", Cause::InDoubt);
-    world.heal_cloud();
+    world.clear_faults();
     world.advance(minutes(1));
-    world.assert_says("m", "the evidence cannot be read");
+    world.assert_description("m", "the evidence cannot be read");
     assert_eq!(world.cloud().vms.len(), 1);
 
-    world.refused.clear();
-    world.advance(minutes(1));
-    assert!(world.is_gone("m") && world.json(Kind::Node, "node-m").is_null());
+    world.stop_refusing_and_wait(minutes(1));
+    assert!(world.is_gone("m") && !world.has(Kind::Node, "node-m"));
 }

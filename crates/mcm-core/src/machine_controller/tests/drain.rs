@@ -3,10 +3,9 @@
 use super::*;
 
 /// A running machine `m` with the pod `web`, whose budget refuses every eviction.
-fn blocked(machine: Value, healthy_pods: i32) -> World {
-    let mut world = world();
-    world.add_running("m", machine);
-    world.add_pod("web", "m", json!({"metadata": {"labels": {"app": "web"}}}));
+fn blocked(machine: Value, healthy_pods: i32) -> MachineWorld {
+    let mut world = running_machine_with(machine);
+    world.add_pod("web", "m", labelled("app", "web"));
     let status = json!({
         "observedGeneration": 1, "expectedPods": 2, "currentHealthy": healthy_pods,
         "desiredHealthy": 2, "disruptionsAllowed": 0,
@@ -17,16 +16,12 @@ fn blocked(machine: Value, healthy_pods: i32) -> World {
     world
 }
 
-pub(super) fn has_pod(world: &World, name: &str) -> bool {
-    !world.json(Kind::Pod, name).is_null()
-}
-
-pub(super) fn is_leaving(world: &World, name: &str) -> bool {
+pub(super) fn is_terminating(world: &MachineWorld, name: &str) -> bool {
     !world.json(Kind::Pod, name)["metadata"]["deletionTimestamp"].is_null()
 }
 
 #[test]
-fn a_drain_opens_once_and_is_midway_until_its_pods_are_gone() {
+fn a_drain_starts_once_and_keeps_its_watch_until_its_pods_are_gone() {
     let mut world = blocked(json!({}), 2);
     let key = crate::Queue::Machine.key("m");
     assert_eq!((world.openings, world.engine.has_open_watch(&key)), (0, false));
@@ -35,28 +30,23 @@ fn a_drain_opens_once_and_is_midway_until_its_pods_are_gone() {
     assert_eq!((world.openings, world.engine.has_open_watch(&key)), (1, true));
     world.erase(Kind::Pod, "web");
     world.advance(minutes(1));
-    assert!(world.json(Kind::Machine, "m").is_null());
+    assert!(!world.has(Kind::Machine, "m"));
     assert_eq!((world.openings, world.engine.has_open_watch(&key)), (1, false));
 }
 
 #[test]
 fn the_vm_stays_until_the_evicted_pods_are_seen_to_be_gone() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    let daemon_set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true});
-    world.add_pod("daemon", "m", json!({"metadata": {"ownerReferences": [daemon_set]}}));
-    world.add_pod(
-        "static",
-        "m",
-        json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": ""}}}),
-    );
+    let mut world = running_machine();
+    world.add_pod("daemon", "m", owned_by("DaemonSet", "d"));
+    world.add_pod("static", "m", annotated("kubernetes.io/config.mirror", ""));
     world.add_pod("web", "m", json!({}));
     world.add_pod("elsewhere", "other", json!({}));
     world.remove("m");
-    assert_eq!((world.count("evict"), is_leaving(&world, "web")), (1, true));
+    assert_eq!((world.count("evict"), is_terminating(&world, "web")), (1, true));
 
     world.advance(seconds(15));
-    world.assert_says("m", "The drain waits for pod default/web to end. Initiate node drain");
+    world
+        .assert_description("m", "The drain waits for pod default/web to end. Initiate node drain");
     world.advance(seconds(45));
     assert_eq!(world.state("m"), "Terminating Delete/Failed");
 
@@ -65,25 +55,23 @@ fn the_vm_stays_until_the_evicted_pods_are_seen_to_be_gone() {
     world.advance(minutes(10));
     assert_eq!(world.state("m"), "Terminating Delete/Processing");
     assert!(world.called("DeleteMachine").is_empty());
-    world.refused.clear();
-    world.advance(seconds(6));
+    world.stop_refusing_and_wait(seconds(6));
     assert!(world.is_gone("m"));
 }
 
 #[test]
 fn a_machine_counts_as_draining_only_between_its_hooks() {
     let hooks = ["pre-drain", "pre-terminate"].map(|at| format!("{at}.hook.machine.sapcloud.io/a"));
-    let annotations = |annotations| json!({"metadata": {"annotations": annotations}});
-    let draining = |world: &World| {
+    let annotate = |annotations| json!({"metadata": {"annotations": annotations}});
+    let draining = |world: &MachineWorld| {
         let samples = world.engine.samples().into_iter();
         samples.filter(|sample| sample.metric.name == "mcm_machine_draining").count()
     };
-    let mut world = world();
-    world.add_running("m", annotations(json!({&hooks[0]: "", &hooks[1]: ""})));
+    let mut world = running_machine_with(annotate(json!({&hooks[0]: "", &hooks[1]: ""})));
     world.add_pod("web", "m", json!({}));
     world.remove("m");
     assert_eq!(draining(&world), 0);
-    world.apply(Kind::Machine, "m", annotations(json!({&hooks[0]: null})));
+    world.apply(Kind::Machine, "m", annotate(json!({&hooks[0]: null})));
     world.advance(seconds(1));
     assert_eq!(draining(&world), 1);
     world.end_pod("web");
@@ -93,9 +81,7 @@ fn a_machine_counts_as_draining_only_between_its_hooks() {
 
 #[test]
 fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.add_pod("first", "m", json!({}));
+    let mut world = running_with_pod("first");
     world.remove("m");
     world.erase(Kind::Pod, "first");
     world.deliver();
@@ -105,14 +91,14 @@ fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
     assert!(world.called("DeleteMachine").is_empty());
     world.lagging.clear();
     world.run_until_idle();
-    assert!(is_leaving(&world, "late"));
+    assert!(is_terminating(&world, "late"));
 }
 
 #[test]
 fn a_budget_holds_until_the_drain_timeout_across_restarts() {
     let mut world = blocked(json!({"spec": {"drainTimeout": "10m"}}), 1);
     world.remove("m");
-    world.assert_says("m", "pod default/web by disruption budget default/guard");
+    world.assert_description("m", "pod default/web by disruption budget default/guard");
     assert_eq!(world.state("m"), "Terminating Delete/Processing");
     let writes = world.count("patch");
     world.advance(minutes(5));
@@ -120,14 +106,14 @@ fn a_budget_holds_until_the_drain_timeout_across_restarts() {
 
     world.restart();
     world.advance(seconds(299));
-    assert!(has_pod(&world, "web") && world.called("DeleteMachine").is_empty());
+    assert!(world.has(Kind::Pod, "web") && world.called("DeleteMachine").is_empty());
     world.advance(seconds(1));
-    assert!(!has_pod(&world, "web") && world.is_gone("m"));
-    assert!(world.reported("DrainForced")[0].contains("the drain timeout has passed"));
+    assert!(!world.has(Kind::Pod, "web") && world.is_gone("m"));
+    world.assert_event("DrainForced", "the drain timeout has passed");
 }
 
 #[test]
-fn only_refusals_by_a_sound_budget_use_up_the_attempts() {
+fn only_refusals_by_a_satisfiable_budget_use_up_the_attempts() {
     for (case, healthy_pods, cause, deleted) in [
         ("a budget", 1, Cause::TooManyRequests, true),
         ("a budget that allows nothing", 2, Cause::TooManyRequests, false),
@@ -137,12 +123,13 @@ fn only_refusals_by_a_sound_budget_use_up_the_attempts() {
         world.refused = vec![("evict".into(), cause)];
         world.remove("m");
         world.advance(seconds(59));
-        assert!(has_pod(&world, "web"), "{case}");
+        assert!(world.has(Kind::Pod, "web"), "{case}");
         world.advance(seconds(1));
-        assert_eq!(!has_pod(&world, "web"), deleted, "{case}");
+        assert_eq!(!world.has(Kind::Pod, "web"), deleted, "{case}");
         if healthy_pods == 2 {
             assert_eq!(world.state("m"), "Terminating Delete/Failed");
-            world.assert_says("m", "default/guard is misconfigured and requires zero voluntary");
+            let words = "default/guard is misconfigured and requires zero voluntary";
+            world.assert_description("m", words);
         }
     }
 }
@@ -151,10 +138,10 @@ fn only_refusals_by_a_sound_budget_use_up_the_attempts() {
 fn the_force_label_acts_at_once() {
     let mut world = blocked(json!({}), 1);
     world.remove("m");
-    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"force-deletion": "yes"}}}));
-    assert!(has_pod(&world, "web"));
-    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"force-deletion": "True"}}}));
-    assert!(!has_pod(&world, "web") && world.is_gone("m"));
+    world.change_machine("m", labelled("force-deletion", "yes"));
+    assert!(world.has(Kind::Pod, "web"));
+    world.change_machine("m", labelled("force-deletion", "True"));
+    assert!(!world.has(Kind::Pod, "web") && world.is_gone("m"));
 }
 
 #[test]
@@ -164,17 +151,17 @@ fn a_node_that_dies_midway_is_forced_and_one_that_recovers_is_not() {
         world.remove("m");
         world.set_ready("m", "Unknown");
         world.advance(seconds(299));
-        assert!(has_pod(&world, "web"));
+        assert!(world.has(Kind::Pod, "web"));
         world.lagging.insert(Kind::Node);
         if recovers {
             world.set_ready("m", "True");
         }
         world.advance(seconds(1));
-        assert_eq!(has_pod(&world, "web"), recovers);
+        assert_eq!(world.has(Kind::Pod, "web"), recovers);
     }
 }
 
-pub(super) fn add_stateful_pod(world: &mut World, name: &str, claim: &str, priority: i32) {
+pub(super) fn add_stateful_pod(world: &mut MachineWorld, name: &str, claim: &str, priority: i32) {
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
     world.add_pod(name, "m", json!({"spec": {"priority": priority, "volumes": volumes}}));
     world.apply(Kind::PersistentVolumeClaim, claim, json!({"spec": {"volumeName": claim}}));
@@ -182,45 +169,42 @@ pub(super) fn add_stateful_pod(world: &mut World, name: &str, claim: &str, prior
     world.apply(Kind::PersistentVolume, claim, json!({"spec": {"csi": csi}}));
 }
 
-pub(super) fn set_attached(world: &mut World, claims: &[&str]) {
+pub(super) fn set_attached(world: &mut MachineWorld, claims: &[&str]) {
     let entry =
         |claim| json!({"name": format!("kubernetes.io/csi/disk^vol.{claim}"), "devicePath": ""});
     let attached: Vec<_> = claims.iter().map(entry).collect();
     world.change(Kind::Node, "node-m", json!({"status": {"volumesAttached": attached}}));
 }
 
-fn attach(world: &mut World, claim: &str, node: &str) {
+fn attach(world: &mut MachineWorld, claim: &str, node: &str) {
     let spec =
         json!({"attacher": "disk", "nodeName": node, "source": {"persistentVolumeName": claim}});
     let name = format!("{claim}-{node}");
-    world.change(
-        Kind::VolumeAttachment,
-        &name,
-        json!({"spec": spec, "status": {"attached": true}}),
-    );
+    let fields = json!({"spec": spec, "status": {"attached": true}});
+    world.change(Kind::VolumeAttachment, &name, fields);
 }
 
 #[test]
 fn pods_with_volumes_move_one_at_a_time_by_priority() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     add_stateful_pod(&mut world, "low", "a", 0);
     add_stateful_pod(&mut world, "high", "b", 9);
     world.add_pod("plain", "m", json!({}));
     set_attached(&mut world, &["a", "b"]);
     world.remove("m");
-    let leaving = |world: &World| ["plain", "high", "low"].map(|pod| is_leaving(world, pod));
+    let leaving =
+        |world: &MachineWorld| ["plain", "high", "low"].map(|pod| is_terminating(world, pod));
     assert_eq!(leaving(&world), [true, true, false]);
 
     world.end_pod("plain");
     world.end_pod("high");
     world.advance(minutes(1));
-    world.assert_says("m", "the volumes of default/high to detach");
+    world.assert_description("m", "the volumes of default/high to detach");
     set_attached(&mut world, &["a"]);
     attach(&mut world, "b", "node-m");
-    assert!(!is_leaving(&world, "low"));
+    assert!(!is_terminating(&world, "low"));
     attach(&mut world, "b", "node-other");
-    assert!(is_leaving(&world, "low"));
+    assert!(is_terminating(&world, "low"));
 
     world.end_pod("low");
     set_attached(&mut world, &[]);
@@ -238,13 +222,12 @@ fn the_concurrency_says_how_many_pods_with_volumes_move_at_once() {
         add_stateful_pod(&mut world, name, name, 0);
     }
     world.remove("m");
-    assert_eq!(["a", "b", "c"].map(|pod| is_leaving(&world, pod)), [true, true, false]);
+    assert_eq!(["a", "b", "c"].map(|pod| is_terminating(&world, pod)), [true, true, false]);
 }
 
 #[test]
 fn the_drain_timeout_does_not_run_while_unreadable_claims_hold_every_eviction() {
-    let mut world = world();
-    world.add_running("m", json!({"spec": {"drainTimeout": "5m"}}));
+    let mut world = running_machine_with(json!({"spec": {"drainTimeout": "5m"}}));
     add_stateful_pod(&mut world, "db", "a", 0);
     world.refuse("get PersistentVolume", Cause::InDoubt);
     world.remove("m");
@@ -258,57 +241,52 @@ fn the_drain_timeout_does_not_run_while_unreadable_claims_hold_every_eviction() 
 
 #[test]
 fn a_volume_that_stays_attached_is_reported_and_left_behind() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     add_stateful_pod(&mut world, "db", "a", 0);
     set_attached(&mut world, &["a"]);
     world.remove("m");
     world.end_pod("db");
     world.advance(seconds(150));
-    world.assert_says("m", "timeout while waiting for PVs to detach from node");
+    world.assert_description("m", "timeout while waiting for PVs to detach from node");
     world.advance(seconds(5));
     assert!(world.is_gone("m"));
 }
 
 #[test]
 fn a_shared_volume_is_not_awaited_but_its_pods_are() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     add_stateful_pod(&mut world, "a", "shared", 0);
     add_stateful_pod(&mut world, "b", "shared", 0);
     set_attached(&mut world, &["shared"]);
     world.remove("m");
-    assert!(!is_leaving(&world, "b"));
+    assert!(!is_terminating(&world, "b"));
     world.end_pod("a");
-    assert!(is_leaving(&world, "b") && !world.is_gone("m"));
+    assert!(is_terminating(&world, "b") && !world.is_gone("m"));
     world.end_pod("b");
     assert!(world.is_gone("m"));
 }
 
 #[test]
 fn a_forced_drain_removes_the_nodes_attachments_and_no_others() {
-    let mut world = world();
-    world.add_running("m", json!({"metadata": {"labels": {"force-deletion": "True"}}}));
+    let mut world = running_machine_with(labelled("force-deletion", "True"));
     set_attached(&mut world, &["a"]);
     attach(&mut world, "a", "node-m");
     attach(&mut world, "b", "node-other");
     world.remove("m");
-    let left = ["a-node-m", "b-node-other"]
-        .map(|name| !world.json(Kind::VolumeAttachment, name).is_null());
+    let left = ["a-node-m", "b-node-other"].map(|name| world.has(Kind::VolumeAttachment, name));
     assert_eq!((left, world.is_gone("m")), ([false, true], true));
 }
 
 #[test]
 fn pods_whose_eviction_keeps_failing_do_not_block_the_other_pods_with_volumes() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     for name in ["bad-1", "bad-2", "bad-3", "bad-4", "bad-5", "database"] {
         add_stateful_pod(&mut world, name, name, 0);
     }
     world.refuse("evict Pod default/bad", Cause::InDoubt);
     world.remove("m");
     world.advance(seconds(30));
-    assert!(is_leaving(&world, "database"));
+    assert!(is_terminating(&world, "database"));
 }
 
 #[test]
@@ -318,6 +296,6 @@ fn a_node_that_cannot_be_read_is_named_as_the_cause_of_the_wait() {
     world.advance(minutes(5));
     world.refuse("get Node node-m", Cause::InDoubt);
     world.remove("m");
-    world.assert_says("m", "Drain failed due to - refused by the test");
-    assert!(has_pod(&world, "web"));
+    world.assert_description("m", "Drain failed due to - refused by the test");
+    assert!(world.has(Kind::Pod, "web"));
 }

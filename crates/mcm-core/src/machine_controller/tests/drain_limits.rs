@@ -1,8 +1,6 @@
 //! When a drain may be forced, and what it does not wait for, in each of the three kinds of drain.
 
-use mcm_api::keys::{annotation, label, taint};
-
-use super::drain::{add_stateful_pod, has_pod, is_leaving, set_attached};
+use super::drain::{add_stateful_pod, is_terminating, set_attached};
 use super::*;
 use crate::machine_controller::drain::remaining;
 use crate::{Detail, Object};
@@ -17,7 +15,7 @@ enum Purpose {
 const PURPOSES: [Purpose; 3] = [Purpose::Deletion, Purpose::Preservation, Purpose::Update];
 
 /// A running machine `m` with a drain timeout of 30 minutes and the pod `web`.
-fn with_pod(pod: Value) -> World {
+fn with_pod(pod: Value) -> MachineWorld {
     let mut world = world();
     let metadata = json!({"annotations": {annotation::PRESERVE: "when-failed"}});
     world.add_running("m", json!({"metadata": metadata, "spec": {"drainTimeout": "30m"}}));
@@ -25,28 +23,18 @@ fn with_pod(pod: Value) -> World {
     world
 }
 
-fn guarded() -> World {
+fn with_blocked_pod() -> MachineWorld {
     let mut world = with_pod(json!({}));
     world.refuse("evict", Cause::TooManyRequests);
     world
 }
 
-/// Adds or replaces one condition of the Node, and does not run the engine.
-fn report(world: &mut World, kind: &str, status: &str, age: jiff::SignedDuration) {
-    let stored = world.json(Kind::Node, "node-m")["status"]["conditions"].clone();
-    let mut conditions = stored.as_array().cloned().unwrap_or_default();
-    conditions.retain(|condition| condition["type"] != kind);
-    let time = stamp(world.now - age);
-    conditions.push(json!({"type": kind, "status": status, "lastTransitionTime": time}));
-    world.apply(Kind::Node, "node-m", json!({"status": {"conditions": conditions}}));
-}
-
 /// Triggers a drain, and does not run the engine.
-fn call_for(world: &mut World, purpose: Purpose) {
+fn trigger(world: &mut MachineWorld, purpose: Purpose) {
     match purpose {
         Purpose::Deletion => world.delete(Kind::Machine, "m"),
         Purpose::Preservation => {
-            report(world, "DiskPressure", "True", seconds(0));
+            world.set_condition("m", "DiskPressure", "True", seconds(0));
             let current = json!({"phase": "Failed", "lastUpdateTime": stamp(world.now)});
             world.apply(Kind::Machine, "m", json!({"status": {"currentStatus": current}}));
         }
@@ -58,12 +46,12 @@ fn call_for(world: &mut World, purpose: Purpose) {
     }
 }
 
-fn begin(world: &mut World, purpose: Purpose) {
-    call_for(world, purpose);
+fn begin(world: &mut MachineWorld, purpose: Purpose) {
+    trigger(world, purpose);
     world.run_until_idle();
 }
 
-fn is_drained(world: &World, purpose: Purpose) -> bool {
+fn is_drained(world: &MachineWorld, purpose: Purpose) -> bool {
     match purpose {
         Purpose::Deletion => world.cloud().vms.is_empty(),
         Purpose::Preservation => world.condition("m", "Preserved").to_string().contains("success"),
@@ -72,16 +60,11 @@ fn is_drained(world: &World, purpose: Purpose) -> bool {
 }
 
 #[track_caller]
-fn assert_forced_in(world: &mut World, wait: jiff::SignedDuration, case: impl std::fmt::Debug) {
+fn assert_forced_in(world: &mut MachineWorld, wait: SignedDuration, case: impl std::fmt::Debug) {
     world.advance(wait - seconds(1));
-    assert!(has_pod(world, "web"), "{case:?}: too early");
+    assert!(world.has(Kind::Pod, "web"), "{case:?}: too early");
     world.advance(seconds(1));
-    assert!(!has_pod(world, "web"), "{case:?}: too late");
-}
-
-fn owned_by(kind: &str) -> Value {
-    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "o", "uid": kind, "controller": true});
-    json!({"metadata": {"ownerReferences": [owner]}})
+    assert!(!world.has(Kind::Pod, "web"), "{case:?}: too late");
 }
 
 fn tolerant() -> Value {
@@ -92,14 +75,13 @@ fn tolerant() -> Value {
 fn time_before_the_first_eviction_does_not_count_wherever_the_controller_dies() {
     for purpose in PURPOSES {
         for plans in 0.. {
-            let mut world = guarded();
-            call_for(&mut world, purpose);
+            let mut world = with_blocked_pod();
+            trigger(&mut world, purpose);
             world.run(plans);
             if world.count("evict") > 0 {
                 break;
             }
-            world.restart();
-            world.now += minutes(60);
+            world.restart_after(minutes(60));
             assert_forced_in(&mut world, minutes(30), (purpose, plans));
         }
     }
@@ -109,8 +91,8 @@ fn time_before_the_first_eviction_does_not_count_wherever_the_controller_dies() 
 fn the_first_try_outlasts_a_restart_and_the_node() {
     let cases = PURPOSES.map(|purpose| (purpose, false));
     for (purpose, node_is_gone) in cases.into_iter().chain([(Purpose::Deletion, true)]) {
-        let mut world = guarded();
-        call_for(&mut world, purpose);
+        let mut world = with_blocked_pod();
+        trigger(&mut world, purpose);
         if node_is_gone {
             world.erase(Kind::Node, "node-m");
         }
@@ -122,13 +104,13 @@ fn the_first_try_outlasts_a_restart_and_the_node() {
 
 #[test]
 fn time_at_a_hook_or_without_a_list_of_pods_does_not_count() {
-    let hook = |value| json!({"metadata": {"annotations": {"pre-drain.hook.machine.sapcloud.io/a": value}}});
-    let mut world = guarded();
-    world.change(Kind::Machine, "m", hook(json!("")));
+    let hook = |value| annotated("pre-drain.hook.machine.sapcloud.io/a", value);
+    let mut world = with_blocked_pod();
+    world.change_machine("m", hook(json!("")));
     world.remove("m");
     world.advance(minutes(60));
     world.refuse("list Pod", Cause::InDoubt);
-    world.change(Kind::Machine, "m", hook(json!(null)));
+    world.change_machine("m", hook(json!(null)));
     world.advance(minutes(60));
     world.refused.pop();
     world.restart();
@@ -144,27 +126,27 @@ fn an_earlier_drain_leaves_a_later_one_its_whole_timeout() {
         (Update, Preservation),
         (Preservation, Preservation),
     ] {
-        let mut world = guarded();
+        let mut world = with_blocked_pod();
         begin(&mut world, first);
         world.advance(minutes(20));
         if first == second {
-            report(&mut world, "DiskPressure", "False", seconds(0));
+            world.set_condition("m", "DiskPressure", "False", seconds(0));
             world.advance(minutes(1));
         }
-        call_for(&mut world, second);
+        trigger(&mut world, second);
         assert_forced_in(&mut world, minutes(30), (first, second));
     }
 }
 
 #[test]
-fn a_kubelets_clock_proves_no_death() {
+fn the_time_that_a_node_is_dead_is_not_taken_from_the_kubelets_clock() {
     for purpose in PURPOSES {
         for (kind, status, age) in
             [("Ready", "False", 600), ("Ready", "False", -600), ("ReadonlyFilesystem", "True", 600)]
         {
-            let mut world = guarded();
+            let mut world = with_blocked_pod();
             begin(&mut world, purpose);
-            report(&mut world, kind, status, minutes(age));
+            world.set_condition("m", kind, status, minutes(age));
             world.advance(minutes(3));
             world.restart();
             assert_forced_in(&mut world, minutes(2), (purpose, kind, age));
@@ -174,26 +156,23 @@ fn a_kubelets_clock_proves_no_death() {
 
 #[test]
 fn a_node_that_recovered_unseen_is_dead_only_from_when_it_is_seen_again() {
-    let mut world = guarded();
+    let mut world = with_blocked_pod();
     world.set_ready("m", "False");
-    world.restart();
-    world.now += minutes(60);
-    report(&mut world, "Ready", "False", minutes(30));
-    call_for(&mut world, Purpose::Deletion);
-    assert_forced_in(&mut world, minutes(5), "a second spell");
+    world.restart_after(minutes(60));
+    world.set_condition("m", "Ready", "False", minutes(30));
+    trigger(&mut world, Purpose::Deletion);
+    assert_forced_in(&mut world, minutes(5), "dead a second time");
 }
 
 #[test]
 fn a_failed_machine_is_forced_at_once_only_if_its_node_was_dead_meanwhile() {
     for (kind, status, forced) in [("Ready", "Unknown", true), ("DiskPressure", "True", false)] {
-        let mut world = world();
-        world.add_running("m", json!({}));
-        world.add_pod("web", "m", json!({}));
-        report(&mut world, kind, status, seconds(0));
+        let mut world = running_with_pod("web");
+        world.set_condition("m", kind, status, seconds(0));
         world.advance(minutes(10));
         assert_eq!(world.phase("m"), Phase::Failed);
         if !forced {
-            report(&mut world, "Ready", "False", minutes(60));
+            world.set_condition("m", "Ready", "False", minutes(60));
         }
         world.delete(Kind::Machine, "m");
         while world.phase("m") != Phase::Terminating {
@@ -201,25 +180,21 @@ fn a_failed_machine_is_forced_at_once_only_if_its_node_was_dead_meanwhile() {
         }
         world.restart();
         world.run_until_idle();
-        assert_eq!(!has_pod(&world, "web"), forced, "{kind}");
+        assert_eq!(!world.has(Kind::Pod, "web"), forced, "{kind}");
     }
 }
 
 #[test]
 fn a_forced_drain_that_fails_is_tried_again_unless_the_deletion_has_the_label() {
     for purpose in PURPOSES {
-        let mut world = guarded();
+        let mut world = with_blocked_pod();
         world.refuse("delete Pod", Cause::InDoubt);
         begin(&mut world, purpose);
         world.advance(minutes(40));
         assert!(!is_drained(&world, purpose) && world.count("delete Pod") > 1, "{purpose:?}");
         if purpose == Purpose::Deletion {
-            world.assert_says("m", "Drain failed due to - refused by the test. Will retry");
-            world.apply(
-                Kind::Machine,
-                "m",
-                json!({"metadata": {"labels": {"force-deletion": "True"}}}),
-            );
+            world.assert_description("m", "Drain failed due to - refused by the test. Will retry");
+            world.apply(Kind::Machine, "m", labelled("force-deletion", "True"));
         } else {
             world.refused.pop();
         }
@@ -234,7 +209,7 @@ fn a_terminating_condition_that_cannot_be_written_holds_no_drain_for_good() {
     world.refuse("patch the status of Node", Cause::Rejected);
     world.remove("m");
     world.advance(minutes(30));
-    assert!(is_leaving(&world, "web"));
+    assert!(is_terminating(&world, "web"));
 }
 
 #[test]
@@ -242,16 +217,16 @@ fn a_tolerating_pod_is_evicted_once_and_its_successor_is_left_alone() {
     for (purpose, restarts) in PURPOSES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut world = with_pod(tolerant());
         begin(&mut world, purpose);
-        assert!(is_leaving(&world, "web"), "{purpose:?}");
+        assert!(is_terminating(&world, "web"), "{purpose:?}");
         if restarts {
             world.restart();
         }
         world.add_pod("successor", "m", tolerant());
         world.add_pod("raced", "m", json!({}));
         world.end_pod("web");
-        assert!(is_leaving(&world, "raced") && !is_drained(&world, purpose), "{purpose:?}");
+        assert!(is_terminating(&world, "raced") && !is_drained(&world, purpose), "{purpose:?}");
         world.end_pod("raced");
-        assert!(is_drained(&world, purpose) && !is_leaving(&world, "successor"), "{purpose:?}");
+        assert!(is_drained(&world, purpose) && !is_terminating(&world, "successor"), "{purpose:?}");
     }
 }
 
@@ -263,7 +238,7 @@ fn a_pod_that_one_drain_has_spared_is_evicted_by_the_next() {
         world.add_pod("successor", "m", tolerant());
         world.end_pod("web");
         world.remove("m");
-        assert!(is_leaving(&world, "successor"), "{first:?}");
+        assert!(is_terminating(&world, "successor"), "{first:?}");
     }
 }
 
@@ -274,32 +249,32 @@ fn a_pod_that_comes_while_the_cordon_is_lifted_is_evicted() {
     world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": null}}));
     world.add_pod("second", "m", tolerant());
     world.run_until_idle();
-    assert!(is_leaving(&world, "second"));
+    assert!(is_terminating(&world, "second"));
 }
 
 #[test]
 fn pods_that_name_the_node_themselves_are_not_evicted_for_ever() {
     for purpose in PURPOSES {
-        let mut world = with_pod(owned_by("ReplicaSet"));
+        let mut world = with_pod(owned_by("ReplicaSet", "o"));
         begin(&mut world, purpose);
         for (evicted, successor) in [("web", "second"), ("second", "third")] {
-            assert!(is_leaving(&world, evicted), "{purpose:?} {evicted}");
-            world.add_pod(successor, "m", owned_by("ReplicaSet"));
+            assert!(is_terminating(&world, evicted), "{purpose:?} {evicted}");
+            world.add_pod(successor, "m", owned_by("ReplicaSet", "o"));
             world.end_pod(evicted);
         }
-        assert!(is_drained(&world, purpose) && !is_leaving(&world, "third"), "{purpose:?}");
+        assert!(is_drained(&world, purpose) && !is_terminating(&world, "third"), "{purpose:?}");
     }
 }
 
 #[test]
 fn nothing_remains_after_a_forced_drain_whatever_comes_back() {
     let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
-    let mut world = with_pod(owned_by("ReplicaSet"));
-    world.add_pod("held", "m", json!({"metadata": {"finalizers": ["a.example/b"]}}));
+    let mut world = with_pod(owned_by("ReplicaSet", "o"));
+    world.add_pod("held", "m", finalizers(&["a.example/b"]));
     let forced = json!({"metadata": {"annotations": hook}, "spec": {"drainTimeout": "0s"}});
-    world.change(Kind::Machine, "m", forced);
+    world.change_machine("m", forced);
     world.remove("m");
-    world.add_pod("pinned", "m", owned_by("ReplicaSet"));
+    world.add_pod("pinned", "m", owned_by("ReplicaSet", "o"));
     world.add_pod("tolerant", "m", tolerant());
     world.add_pod("stranger", "m", json!({}));
     let decode =
@@ -324,11 +299,8 @@ fn only_a_toleration_of_the_cordon_spares_a_latecomer() {
         world.remove("m");
         world.add_pod("late", "m", json!({"spec": {"tolerations": [toleration]}}));
         world.end_pod("web");
-        assert_eq!(
-            (world.is_gone("m"), is_leaving(&world, "late")),
-            (spared, !spared),
-            "{toleration}"
-        );
+        assert_eq!(world.is_gone("m"), spared, "{toleration}");
+        assert_eq!(is_terminating(&world, "late"), !spared, "{toleration}");
     }
 }
 
@@ -340,7 +312,7 @@ fn no_drain_waits_for_a_pod_whose_containers_have_ended() {
             json!({"status": {"phase": "Failed"}}),
             json!({"metadata": {"deletionGracePeriodSeconds": 0}}),
         ] {
-            let mut world = with_pod(json!({"metadata": {"finalizers": ["a.example/b"]}}));
+            let mut world = with_pod(finalizers(&["a.example/b"]));
             begin(&mut world, purpose);
             assert!(!is_drained(&world, purpose), "{purpose:?}");
             world.change(Kind::Pod, "web", end.clone());
@@ -352,7 +324,7 @@ fn no_drain_waits_for_a_pod_whose_containers_have_ended() {
 #[test]
 fn no_drain_waits_for_a_volume_that_a_pod_that_stays_keeps_attached() {
     for purpose in PURPOSES {
-        for (mut stays, comes_late) in [(owned_by("DaemonSet"), false), (tolerant(), true)] {
+        for (mut stays, comes_late) in [(owned_by("DaemonSet", "o"), false), (tolerant(), true)] {
             let mut world = with_pod(json!({}));
             add_stateful_pod(&mut world, "web", "data", 0);
             set_attached(&mut world, &["data"]);
@@ -388,7 +360,7 @@ fn a_pod_that_overstays_on_a_node_that_is_down_or_gone_is_no_failure() {
 #[test]
 fn a_pod_that_waits_to_start_on_a_node_that_is_gone_holds_no_drain() {
     for (phase, holds) in [("Pending", false), ("Running", true)] {
-        let mut world = with_pod(owned_by("ReplicaSet"));
+        let mut world = with_pod(owned_by("ReplicaSet", "o"));
         world.apply(Kind::Pod, "web", json!({"status": {"phase": phase}}));
         world.delete(Kind::Machine, "m");
         world.erase(Kind::Node, "node-m");
@@ -401,10 +373,10 @@ fn a_pod_that_waits_to_start_on_a_node_that_is_gone_holds_no_drain() {
 fn the_first_try_is_forgotten_once_the_node_is_empty() {
     let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
     let is_stored =
-        |world: &World| world.json(Kind::Machine, "m").to_string().contains("DrainStarted");
+        |world: &MachineWorld| world.json(Kind::Machine, "m").to_string().contains("DrainStarted");
     for purpose in PURPOSES {
-        let mut world = guarded();
-        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": hook}}));
+        let mut world = with_blocked_pod();
+        world.change_machine("m", json!({"metadata": {"annotations": hook}}));
         begin(&mut world, purpose);
         assert!(is_stored(&world), "{purpose:?}");
         world.end_pod("web");
@@ -442,15 +414,13 @@ fn a_refused_eviction_is_a_failure_only_if_it_lasts_until_a_person_acts() {
             if purpose == Purpose::Preservation {
                 assert_eq!(world.condition("m", "Preserved")["status"] == "False", fails, "{case}");
             } else {
-                world.assert_says("m", words);
+                world.assert_description("m", words);
                 let fails = fails && purpose == Purpose::Deletion;
                 assert_eq!(world.state("m").ends_with("Failed"), fails, "{case}");
             }
             if words == both {
-                assert!(
-                    world.reported("DrainBlocked")[0].contains("(default/a, default/b)"),
-                    "{case}"
-                );
+                let event = world.reported("DrainBlocked")[0];
+                assert!(event.contains("(default/a, default/b)"), "{case}");
             }
         }
     }

@@ -1,31 +1,22 @@
 //! The guard checks every deletion of a VM itself, whoever asks and whatever step is stored.
 
-use mcm_api::keys::annotation;
-
 use super::*;
 
 const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
 
-fn vms(world: &World) -> Vec<String> {
+fn vms(world: &MachineWorld) -> Vec<String> {
     world.cloud().vms.keys().map(|id| id.trim_start_matches("cloud:///").to_owned()).collect()
 }
 
-fn plant(world: &World, id: &str, machine: &str) {
-    world.cloud().vms.insert(format!("cloud:///{id}"), machine.to_owned());
-}
-
-fn add_node(world: &mut World, name: &str, id: &str) {
-    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    let spec = json!({"providerID": format!("cloud:///{id}")});
-    world.change(Kind::Node, name, json!({"spec": spec, "status": status}));
+fn add_node(world: &mut MachineWorld, name: &str, id: &str) {
+    world.change(Kind::Node, name, ready_on(&format!("cloud:///{id}")));
 }
 
 #[test]
-fn a_permit_serves_one_attempt_and_only_soon() {
+fn a_permit_can_be_used_once_and_expires() {
     for (delay, want) in [(0, [true, false]), (31, [false, false]), (-31, [false, false])] {
-        let mut world = world();
-        world.add_running("m", json!({}));
-        world.cloud().faults.insert("DeleteMachine", None);
+        let mut world = running_machine();
+        world.hang("DeleteMachine");
         world.remove("m");
         let Some((at, Call::DeleteMachine(permit))) = world.calls.last() else { panic!("no call") };
         let tries =
@@ -36,9 +27,7 @@ fn a_permit_serves_one_attempt_and_only_soon() {
 
 #[test]
 fn the_guard_costs_two_reads_and_no_list_of_the_pool() {
-    let mut world = world();
-    world.add_running("other", json!({}));
-    world.add_running("m", json!({}));
+    let mut world = running_machines(&["other", "m"]);
     world.requests.clear();
     world.remove("m");
     let reads = ["get Node", "list Pod", "get Machine", "list Node"].map(|r| world.count(r));
@@ -48,8 +37,7 @@ fn the_guard_costs_two_reads_and_no_list_of_the_pool() {
 
 #[test]
 fn what_arrives_while_a_deletion_waits_is_drained() {
-    type Arrival = fn(&mut World);
-    let cases: [(&str, Arrival); 3] = [
+    let cases: [(&str, WorldEdit); 3] = [
         ("the Node joins", |w| w.register("m")),
         ("it joins behind the cache's back", |w| {
             w.lagging.insert(Kind::Node);
@@ -63,13 +51,13 @@ fn what_arrives_while_a_deletion_waits_is_drained() {
     ];
     for (case, arrival) in cases {
         let mut world = world();
-        world.add("m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+        world.add("m", annotated(HOOK, ""));
         world.remove("m");
         world.add_pod("database", "m", json!({}));
         arrival(&mut world);
-        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
+        world.change_machine("m", annotated(HOOK, Value::Null));
         world.advance(seconds(20));
-        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{case}");
+        assert_eq!(world.evictions_and_vms(), (1, 1), "{case}");
         world.end_pod("database");
         world.advance(seconds(20));
         assert!(world.is_gone("m") && vms(&world).is_empty(), "{case}");
@@ -78,24 +66,22 @@ fn what_arrives_while_a_deletion_waits_is_drained() {
 
 #[test]
 fn each_retry_of_a_vm_deletion_needs_evidence_of_its_own() {
-    type Change = fn(&mut World);
-    let cases: [(&str, Change); 3] = [
+    let cases: [(&str, WorldEdit); 3] = [
         ("a pod is bound", |w| w.add_pod("database", "m", json!({}))),
         ("a hook is added", |w| {
-            w.apply(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+            w.apply(Kind::Machine, "m", annotated(HOOK, ""));
         }),
         ("another Machine gets the ID", |w| {
             w.declare("z", json!({"spec": {"providerID": "cloud:///m-1"}}));
         }),
     ];
     for (case, change) in cases {
-        let mut world = world();
-        world.add_running("m", json!({}));
+        let mut world = running_machine();
         world.fail("DeleteMachine", Code::Unavailable);
         world.remove("m");
         world.lagging.extend([Kind::Machine, Kind::Node]);
         change(&mut world);
-        world.heal_cloud();
+        world.clear_faults();
         world.advance(minutes(10));
         assert_eq!(vms(&world), ["m-1"], "{case}");
     }
@@ -111,17 +97,14 @@ fn the_provider_id_says_which_node_is_drained() {
                 world.add_running(name, json!({}));
                 world.add_pod(name, name, json!({}));
             }
-            world.apply(Kind::Machine, "m", json!({"metadata": {"labels": {"node": typo}}}));
+            world.apply(Kind::Machine, "m", labelled("node", typo));
             if is_seen_first {
                 world.run_until_idle();
                 assert_eq!(world.phase("m"), Phase::Running, "{typo}");
             }
             world.remove("m");
-            assert_eq!(
-                (world.count("evict Pod default/m"), world.count("evict")),
-                (1, 1),
-                "{typo}"
-            );
+            assert_eq!(world.count("evict Pod default/m"), 1, "{typo}");
+            assert_eq!(world.count("evict"), 1, "{typo}");
             assert_eq!(vms(&world).len(), 2, "{typo}");
             world.end_pod("m");
             let nodes: Vec<_> = world.all::<Node>().iter().map(|n| n.name().to_owned()).collect();
@@ -152,15 +135,13 @@ fn a_node_is_found_by_its_id_when_the_driver_gives_no_usable_name() {
         world.add("m", json!({}));
         add_node(&mut world, actual, "m-1");
         world.advance(minutes(60));
-        assert_eq!(
-            (world.phase("m"), world.machine("m").node_name()),
-            (Phase::Running, Some(actual))
-        );
+        assert_eq!(world.phase("m"), Phase::Running);
+        assert_eq!(world.machine("m").node_name(), Some(actual));
         assert_eq!(world.machine("m").label("node").is_some(), actual.len() < 64);
 
         world.add_pod("database", "m", json!({"spec": {"nodeName": actual}}));
         world.remove("m");
-        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1));
+        assert_eq!(world.evictions_and_vms(), (1, 1));
         world.end_pod("database");
         assert!(world.is_gone("m") && world.all::<Node>().is_empty());
     }
@@ -168,12 +149,11 @@ fn a_node_is_found_by_its_id_when_the_driver_gives_no_usable_name() {
 
 #[test]
 fn the_id_of_another_machine_is_neither_stored_nor_deleted() {
-    let mut world = world();
-    world.add_running("first", json!({}));
+    let mut world = running_machines(&["first"]);
     world.cloud().gives_id = Some("cloud:///first-1");
     world.add("second", json!({}));
     assert_eq!(world.machine("second").spec.provider_id, "");
-    world.assert_says("second", "which Machine first has");
+    world.assert_description("second", "which Machine first has");
     world.advance(minutes(30));
     assert_eq!(world.phase("second"), Phase::Failed);
 
@@ -185,8 +165,7 @@ fn the_id_of_another_machine_is_neither_stored_nor_deleted() {
 #[test]
 fn a_refused_id_is_not_deleted_after_its_machine_has_lost_it() {
     for is_replaced in [false, true] {
-        let mut world = world();
-        world.add_running("first", json!({}));
+        let mut world = running_machines(&["first"]);
         world.cloud().gives_id = Some("cloud:///first-1");
         world.add("second", json!({}));
         world.fail("CreateMachine", Code::Unavailable);
@@ -203,15 +182,14 @@ fn a_refused_id_is_not_deleted_after_its_machine_has_lost_it() {
 #[test]
 fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
     for order in [["first", "copy"], ["copy", "first"]] {
-        let mut world = world();
-        world.add_running("first", json!({}));
+        let mut world = running_machines(&["first"]);
         let fields = json!({"labels": {"node": "node-first"}});
         world.add("copy", json!({"metadata": fields, "spec": {"providerID": "cloud:///first-1"}}));
         world.remove(order[0]);
         world.advance(minutes(1));
         assert_eq!((vms(&world).len(), world.node("first").spec.unwrap().unschedulable), (1, None));
         if order[0] == "first" {
-            world.assert_says("first", "Machine copy has the same provider ID");
+            world.assert_description("first", "Machine copy has the same provider ID");
         }
         world.remove(order[1]);
         assert!(world.all::<Machine>().is_empty() && vms(&world).is_empty(), "{order:?}");
@@ -222,11 +200,10 @@ fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
 fn a_creation_adopts_what_it_finds_before_it_gives_up() {
     for (node, lists) in [("elsewhere", true), ("m", true), ("m", false)] {
         let mut world = world();
-        world.cloud().faults.insert("CreateMachine", None);
+        world.hang("CreateMachine");
         world.add("m", json!({}));
-        world.restart();
-        world.now += minutes(60);
-        plant(&world, "lost", "m");
+        world.restart_after(minutes(60));
+        world.add_vm("lost", "m");
         world.cloud().needs_id = true;
         if !lists {
             world.fail("ListMachines", Code::Unimplemented);
@@ -234,28 +211,24 @@ fn a_creation_adopts_what_it_finds_before_it_gives_up() {
         add_node(&mut world, node, "lost");
         world.advance(minutes(1));
         let machine = world.machine("m");
-        assert_eq!(
-            (machine.phase(), &*machine.spec.provider_id, machine.node_name()),
-            (&Phase::Running, "cloud:///lost", Some(node))
-        );
+        assert_eq!((machine.phase(), machine.node_name()), (&Phase::Running, Some(node)));
+        assert_eq!(machine.spec.provider_id, "cloud:///lost");
     }
 }
 
 #[test]
 fn a_deletion_finds_a_vm_that_the_driver_cannot_look_up_by_name() {
     for (node, lists) in [("elsewhere", true), ("m", false)] {
-        let mut world = world();
-        world.fail("CreateMachine", Code::Unavailable);
+        let mut world = failing_creation("m", Code::Unavailable);
         world.cloud().needs_id = true;
-        world.add("m", json!({}));
-        plant(&world, "lost", "m");
+        world.add_vm("lost", "m");
         if !lists {
             world.fail("ListMachines", Code::Unimplemented);
         }
         add_node(&mut world, node, "lost");
         world.add_pod("database", "m", json!({"spec": {"nodeName": node}}));
         world.remove("m");
-        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{node}");
+        assert_eq!(world.evictions_and_vms(), (1, 1), "{node}");
         world.end_pod("database");
         assert!(world.is_gone("m") && vms(&world).is_empty(), "{node}");
     }
@@ -264,7 +237,7 @@ fn a_deletion_finds_a_vm_that_the_driver_cannot_look_up_by_name() {
 #[test]
 fn a_restored_machine_keeps_the_vm_that_a_repeated_creation_returns() {
     let mut world = world();
-    plant(&world, "old", "m");
+    world.add_vm("old", "m");
     add_node(&mut world, "node-m", "old");
     world.now += minutes(60);
     world.fail("GetMachineStatus", Code::Unimplemented);
@@ -279,7 +252,7 @@ fn a_machine_takes_the_twin_that_its_node_runs_on_and_the_idle_one_goes() {
         let mut world = world();
         world.cloud().names_nodes_like_machines = named_like_machine;
         world.add("m", json!({}));
-        plant(&world, "first", "m");
+        world.add_vm("first", "m");
         add_node(&mut world, if named_like_machine { "m" } else { "node-m" }, "first");
         world.advance(minutes(6));
         assert_eq!(world.machine("m").spec.provider_id, "cloud:///first");
@@ -290,8 +263,7 @@ fn a_machine_takes_the_twin_that_its_node_runs_on_and_the_idle_one_goes() {
 #[test]
 fn respelt_ids_make_no_orphans() {
     for prefix in ["eu1.", "eu1-"] {
-        let mut world = world();
-        world.add_running("m", json!({}));
+        let mut world = running_machine();
         world.cloud().vms = BTreeMap::from([(format!("cloud:///{prefix}m-1"), "m".to_owned())]);
         world.advance(minutes(60));
         assert!(world.called("DeleteMachine").is_empty(), "{prefix}");
@@ -301,21 +273,19 @@ fn respelt_ids_make_no_orphans() {
 #[test]
 fn a_twin_goes_only_if_the_driver_tells_the_two_apart() {
     for twin in ["a-twin", "z-twin"] {
-        let mut world = world();
-        world.add_running("m", json!({}));
+        let mut world = running_machine();
         world.cloud().goes_by_name = true;
-        plant(&world, twin, "m");
+        world.add_vm(twin, "m");
         world.advance(minutes(60));
         assert!(world.called("DeleteMachine").is_empty());
-        assert!(world.reported("OrphanVMKept")[0].contains("tells the two apart"));
+        world.assert_event("OrphanVMKept", "tells the two apart");
     }
 }
 
 #[test]
 fn the_vm_that_stays_is_asked_for_before_its_twin() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    plant(&world, "twin", "m");
+    let mut world = running_machine();
+    world.add_vm("twin", "m");
     world.advance(minutes(60));
     let asked = world.calls.iter().filter_map(|(_, call)| match call {
         crate::Call::GetMachineStatus(request) => Some(request.machine.spec.provider_id.as_str()),
@@ -331,17 +301,14 @@ fn only_a_pod_that_has_not_finished_keeps_an_orphan() {
         [("True", "Running", true), ("Unknown", "Running", true), ("True", "Succeeded", false)]
     {
         let mut world = world();
-        plant(&world, "orphan", "nobody");
+        world.add_vm("orphan", "nobody");
         add_node(&mut world, "node-nobody", "orphan");
         world.set_ready("nobody", ready);
         world.add_pod("job", "nobody", json!({"status": {"phase": phase}}));
         world.advance(minutes(60));
         let is_cordoned = world.node("nobody").spec.unwrap().unschedulable.is_some();
-        assert_eq!(
-            (vms(&world).len(), is_cordoned),
-            (usize::from(stays), !stays),
-            "{ready} {phase}"
-        );
+        assert_eq!(vms(&world).len(), usize::from(stays), "{ready} {phase}");
+        assert_eq!(is_cordoned, !stays, "{ready} {phase}");
     }
 }
 
@@ -354,11 +321,7 @@ fn not_found_is_believed_only_when_nothing_contradicts_it() {
         ("forced", "True", false, true, None),
         ("forced, but listed", "True", true, true, Some("still lists it")),
     ] {
-        let mut world = world();
-        world.add_running(
-            "m",
-            json!({"metadata": {"labels": {"force-deletion": forced.to_string()}}}),
-        );
+        let mut world = running_machine_with(labelled("force-deletion", forced.to_string()));
         world.set_ready("m", ready);
         world.fail("DeleteMachine", Code::NotFound);
         world.cloud().vms.retain(|_, _| listed);
@@ -367,10 +330,10 @@ fn not_found_is_believed_only_when_nothing_contradicts_it() {
         world.advance(minutes(4));
         assert_eq!((world.is_gone("m"), world.writes()), (waits.is_none(), writes), "{case}");
         let Some(words) = waits else { continue };
-        world.assert_says("m", words);
+        world.assert_description("m", words);
         assert_eq!(world.state("m"), "Terminating Delete/Processing", "{case}");
 
-        world.heal_cloud();
+        world.clear_faults();
         world.set_ready("m", "Unknown");
         world.advance(minutes(11));
         assert!(world.is_gone("m") && vms(&world).is_empty(), "{case}");
@@ -383,7 +346,7 @@ fn the_node_of_a_twin_does_not_contradict_not_found() {
     world.cloud().names_nodes_like_machines = true;
     world.add("m", json!({}));
     world.cloud().vms.clear();
-    plant(&world, "twin", "m");
+    world.add_vm("twin", "m");
     world.delete(Kind::Machine, "m");
     add_node(&mut world, "m", "twin");
     world.advance(minutes(1));
@@ -396,17 +359,17 @@ fn a_class_gets_its_last_sweep_beside_other_machines() {
     world.add_class("old");
     world.add_running("stays", json!({}));
     world.add_running("m", json!({"spec": {"class": {"name": "old"}}}));
-    plant(&world, "leak", "nobody");
+    world.add_vm("leak", "nobody");
     world.delete(Kind::MachineClass, "old");
     world.remove("m");
-    assert!(world.json(Kind::MachineClass, "old").is_null());
+    assert!(!world.has(Kind::MachineClass, "old"));
     assert_eq!(vms(&world), ["stays-1"]);
 }
 
 #[test]
 fn no_vm_goes_while_the_target_has_the_node_of_no_machine() {
     let mut world = world();
-    plant(&world, "orphan", "nobody");
+    world.add_vm("orphan", "nobody");
     world.add_running("a", json!({}));
     world.add_running("b", json!({}));
     world.restart();
@@ -414,44 +377,42 @@ fn no_vm_goes_while_the_target_has_the_node_of_no_machine() {
     world.erase(Kind::Node, "node-b");
     world.remove("a");
     world.advance(minutes(60));
-    world.assert_says("a", "may name the wrong cluster");
+    world.assert_description("a", "may name the wrong cluster");
     assert_eq!(vms(&world).len(), 3);
 
     world.register("b");
     world.advance(minutes(1));
-    assert!(
-        world.is_gone("a") && world.machine("b").annotation(annotation::DELETED_NODE).is_none()
-    );
+    assert!(world.is_gone("a"));
+    assert_eq!(world.machine("b").annotation(annotation::DELETED_NODE), None);
 }
 
 #[test]
 fn a_node_whose_id_is_unlike_the_drivers_joins_and_is_drained() {
     for id in ["eu1.m-1", "unrelated"] {
-        let mut world = world();
-        world.add("m", json!({}));
+        let mut world = pending_machine();
         add_node(&mut world, "node-m", id);
         world.advance(minutes(60));
         assert_eq!(world.phase("m"), Phase::Running, "{id}");
         world.add_pod("database", "m", json!({}));
         world.requests.clear();
         world.remove("m");
-        assert_eq!((world.count("evict"), vms(&world).len()), (1, 1), "{id}");
+        assert_eq!(world.evictions_and_vms(), (1, 1), "{id}");
     }
 }
 
 #[test]
 fn a_ready_node_that_may_be_the_vms_holds_its_deletion() {
     let mut world = world();
-    world.add("m", json!({"metadata": {"annotations": {HOOK: ""}}}));
+    world.add("m", annotated(HOOK, ""));
     world.remove("m");
     add_node(&mut world, "node-m", "unrelated");
-    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
-    world.assert_says("m", "Node node-m is not cordoned");
+    world.change_machine("m", annotated(HOOK, Value::Null));
+    world.assert_description("m", "Node node-m is not cordoned");
     assert_eq!(vms(&world).len(), 1);
 }
 
 #[test]
-fn a_strangers_node_of_the_same_name_gives_a_machine_no_vm() {
+fn a_foreign_node_of_the_same_name_gives_a_machine_no_vm() {
     for is_older in [true, false] {
         let mut world = world();
         world.fail("CreateMachine", Code::ResourceExhausted);
@@ -474,26 +435,22 @@ fn a_strangers_node_of_the_same_name_gives_a_machine_no_vm() {
 #[test]
 fn a_listing_that_fails_once_does_not_fail_a_machine_that_has_joined() {
     let mut world = world();
-    world.cloud().faults.insert("CreateMachine", None);
+    world.hang("CreateMachine");
     world.add("m", json!({}));
-    world.restart();
-    world.now += minutes(60);
-    plant(&world, "lost", "m");
+    world.restart_after(minutes(60));
+    world.add_vm("lost", "m");
     world.cloud().needs_id = true;
     world.fail("ListMachines", Code::Unavailable);
     add_node(&mut world, "elsewhere", "lost");
     world.advance(minutes(1));
-    world.heal_cloud();
+    world.clear_faults();
     world.advance(minutes(1));
     assert_eq!(world.phase("m"), Phase::Running);
 }
 
 #[test]
 fn a_teardown_that_is_killed_after_its_last_nodes_still_ends() {
-    let mut world = world();
-    for name in ["a", "b"] {
-        world.add_running(name, json!({}));
-    }
+    let mut world = running_machines(&["a", "b"]);
     world.refuse("patch Machine ", Cause::InDoubt);
     world.remove("a");
     world.remove("b");

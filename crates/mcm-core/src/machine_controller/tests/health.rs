@@ -2,14 +2,13 @@
 
 use super::*;
 
-fn count_failed(world: &World) -> usize {
+fn count_failed(world: &MachineWorld) -> usize {
     world.all::<Machine>().iter().filter(|machine| *machine.phase() == Phase::Failed).count()
 }
 
 #[test]
 fn an_unhealthy_machine_fails_after_its_timeout_and_may_still_recover() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     world.set_ready("m", "False");
     assert_eq!(world.state("m"), "Unknown HealthCheck/Processing");
     world.advance(minutes(5));
@@ -18,7 +17,7 @@ fn an_unhealthy_machine_fails_after_its_timeout_and_may_still_recover() {
     assert_eq!(world.phase("m"), Phase::Unknown);
     world.advance(seconds(1));
     assert_eq!(world.state("m"), "Failed HealthCheck/Failed");
-    world.assert_says("m", "failing since last 10m0s minutes");
+    world.assert_description("m", "failing since last 10m0s minutes");
     world.set_ready("m", "True");
     assert_eq!(world.state("m"), "Running HealthCheck/Successful");
     let reasons: Vec<_> = world.events.iter().map(|event| event.reason).collect();
@@ -27,8 +26,7 @@ fn an_unhealthy_machine_fails_after_its_timeout_and_may_still_recover() {
 
 #[test]
 fn a_recovery_that_the_cache_has_missed_saves_the_machine() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     world.set_ready("m", "Unknown");
     world.lagging.insert(Kind::Node);
     world.set_ready("m", "True");
@@ -39,8 +37,7 @@ fn a_recovery_that_the_cache_has_missed_saves_the_machine() {
 
 #[test]
 fn a_disabled_health_timeout_never_fails_a_machine() {
-    let mut world = world();
-    world.add_running("m", json!({"spec": {"disableHealthTimeout": true}}));
+    let mut world = running_machine_with(json!({"spec": {"disableHealthTimeout": true}}));
     world.set_ready("m", "False");
     world.advance(minutes(600));
     assert_eq!(world.phase("m"), Phase::Unknown);
@@ -58,16 +55,14 @@ fn a_health_timeout_of_zero_or_less_is_none() {
 }
 
 #[test]
-fn a_controller_that_could_not_see_first_watches_an_overdue_machine() {
-    type Blindness = fn(&mut World);
-    let cases: [(&str, Blindness); 3] = [
+fn an_overdue_machine_is_observed_for_a_while_after_a_gap_in_the_watches() {
+    let cases: [(&str, WorldEdit); 3] = [
         ("it was down", |w| {
-            w.restart();
-            w.now += minutes(60);
+            w.restart_after(minutes(60));
         }),
         ("its clock has jumped", |w| {
             w.now += minutes(60);
-            w.apply(Kind::Machine, "m", json!({"metadata": {"annotations": {"wake": "up"}}}));
+            w.apply(Kind::Machine, "m", annotated("wake", "up"));
         }),
         ("an API server was away too briefly for a freeze", |w| {
             w.advance(seconds(590));
@@ -76,11 +71,10 @@ fn a_controller_that_could_not_see_first_watches_an_overdue_machine() {
             w.refused.clear();
         }),
     ];
-    for (case, blindness) in cases {
-        let mut world = world();
-        world.add_running("m", json!({}));
+    for (case, gap) in cases {
+        let mut world = running_machine();
         world.set_ready("m", "False");
-        blindness(&mut world);
+        gap(&mut world);
         world.advance(seconds(299));
         assert_eq!(world.phase("m"), Phase::Unknown, "{case}");
         world.advance(seconds(10));
@@ -90,9 +84,8 @@ fn a_controller_that_could_not_see_first_watches_an_overdue_machine() {
 
 #[test]
 fn a_write_that_keeps_failing_postpones_no_replacement() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.add_running("other", json!({"metadata": {"labels": {"name": "other"}}}));
+    let mut world = running_machine();
+    world.add_running("other", labelled("name", "other"));
     world.add_pod("web", "other", json!({}));
     world.refuse("evict", Cause::InDoubt);
     world.remove("other");
@@ -111,7 +104,7 @@ fn a_group_loses_one_machine_at_a_time() {
     world.lagging.insert(Kind::Machine);
     world.advance(minutes(60));
     assert_eq!(count_failed(&world), 1);
-    assert!(world.reported("ReplacementWaiting")[0].contains("a is not running"));
+    world.assert_event("ReplacementWaiting", "a is not running");
 
     world.lagging.clear();
     world.add("replacement", json!({}));
@@ -123,7 +116,7 @@ fn a_group_loses_one_machine_at_a_time() {
 }
 
 #[test]
-fn the_turn_is_held_while_the_write_of_failed_is_in_doubt() {
+fn the_replacement_slot_is_held_while_the_write_of_failed_is_unanswered() {
     let mut world = world();
     for name in ["a", "b"] {
         world.add_running(name, json!({}));
@@ -138,7 +131,7 @@ fn the_turn_is_held_while_the_write_of_failed_is_in_doubt() {
 fn machines_outside_a_group_fail_together() {
     let mut world = world();
     for name in ["a", "b"] {
-        world.add_running(name, json!({"metadata": {"labels": {"name": null}}}));
+        world.add_running(name, labelled("name", Value::Null));
         world.set_ready(name, "False");
     }
     world.advance(minutes(10));
@@ -147,10 +140,8 @@ fn machines_outside_a_group_fail_together() {
 
 #[test]
 fn the_critical_components_taint_holds_up_only_the_first_join() {
-    let taint =
-        json!({"key": mcm_api::keys::taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"});
-    let mut world = world();
-    world.add("m", json!({}));
+    let taint = json!({"key": taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"});
+    let mut world = pending_machine();
     world.apply(Kind::Node, "node-m", json!({"spec": {"taints": [taint]}}));
     world.register("m");
     assert_eq!(world.phase("m"), Phase::Pending);
@@ -167,8 +158,7 @@ fn the_critical_components_taint_holds_up_only_the_first_join() {
 
 #[test]
 fn a_heartbeat_causes_no_request() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     let requests = world.requests.len();
     world.now += seconds(5);
     world.set_ready("m", "True");
@@ -179,7 +169,7 @@ fn a_heartbeat_causes_no_request() {
 fn a_restored_machine_whose_vm_goes_before_it_is_initialized_fails() {
     let mut world = world();
     world.cloud().needs_initialization = true;
-    world.cloud().vms.insert("cloud:///1".to_owned(), "m".to_owned());
+    world.add_vm("1", "m");
     world.fail("InitializeMachine", Code::Unavailable);
     world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///1"}}));
     world.now += minutes(60);
@@ -187,7 +177,7 @@ fn a_restored_machine_whose_vm_goes_before_it_is_initialized_fails() {
     world.add("m", json!({"metadata": labels, "spec": {"providerID": "cloud:///1"}}));
     assert_eq!(world.phase("m"), Phase::CrashLoopBackOff);
 
-    world.heal_cloud();
+    world.clear_faults();
     world.cloud().vms.clear();
     world.set_ready("m", "Unknown");
     world.advance(minutes(40));

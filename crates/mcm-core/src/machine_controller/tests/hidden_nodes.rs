@@ -4,36 +4,33 @@ use super::*;
 
 #[test]
 fn a_node_that_registers_after_not_found_is_left_alone() {
-    for (is_denied, stays) in [(true, true), (false, false)] {
-        let mut world = world();
-        world.add("m", json!({}));
+    for (was_not_found, stays) in [(true, true), (false, false)] {
+        let mut world = pending_machine();
         let vms = world.cloud().vms.clone();
-        if is_denied {
+        if was_not_found {
             world.cloud().vms.clear();
         }
         world.remove("m");
         assert!(world.is_gone("m"));
-        if is_denied {
+        if was_not_found {
             world.cloud().vms = vms;
         }
         let node = json!({"spec": {"providerID": "cloud:///m-1"}});
         world.change(Kind::Node, "node-m", node);
-        assert_eq!(world.get::<Node>("node-m").is_some(), stays, "denied: {is_denied}");
+        assert_eq!(world.get::<Node>("node-m").is_some(), stays, "denied: {was_not_found}");
     }
 }
 
 #[test]
 fn a_node_that_registers_before_the_machine_has_gone_disproves_not_found() {
-    let mut world = world();
-    world.add("m", json!({}));
+    let mut world = pending_machine();
     let vms = std::mem::take(&mut world.cloud().vms);
     world.refuse("patch Machine ", Cause::InDoubt);
     world.remove("m");
     assert_eq!(world.called("DeleteMachine").len(), 1);
     world.cloud().vms = vms;
     world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
-    world.refused.clear();
-    world.advance(minutes(1));
+    world.stop_refusing_and_wait(minutes(1));
     assert!(world.is_gone("m") && world.cloud().vms.is_empty());
 }
 
@@ -57,7 +54,7 @@ fn a_twins_node_is_known_by_the_machines_name_if_the_driver_gives_none() {
     let mut world = world();
     world.cloud().node_name = Some(String::new());
     world.add("m", json!({}));
-    world.cloud().vms.insert("cloud:///first".to_owned(), "m".to_owned());
+    world.add_vm("first", "m");
     world.change(Kind::Node, "m", ready_on("cloud:///first"));
     world.advance(minutes(30));
     let machine = world.machine("m");
@@ -85,9 +82,8 @@ fn a_creation_does_not_fail_while_the_cache_lacks_its_node() {
 
 #[test]
 fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
-    let mut world = world();
-    world.add("m", json!({}));
-    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"node": "typo"}}}));
+    let mut world = pending_machine();
+    world.change_machine("m", labelled("node", "typo"));
     world.lagging.insert(Kind::Node);
     world.change(Kind::Node, "node-m", ready_on("cloud:///m-1"));
     world.advance(minutes(30));
@@ -97,8 +93,7 @@ fn a_mistyped_label_does_not_fail_a_machine_whose_node_the_cache_lacks() {
 #[test]
 fn a_forced_deletion_spares_the_pods_of_an_unseen_node_that_its_label_names() {
     for is_readable in [true, false] {
-        let mut world = world();
-        world.add("m", json!({}));
+        let mut world = pending_machine();
         world.add("other", json!({}));
         world.lagging.insert(Kind::Node);
         world.change(Kind::Node, "node-other", ready_on("cloud:///other-2"));
@@ -107,7 +102,7 @@ fn a_forced_deletion_spares_the_pods_of_an_unseen_node_that_its_label_names() {
             world.refuse("get Node", Cause::InDoubt);
         }
         let labels = json!({"node": "node-other", "force-deletion": "True"});
-        world.change(Kind::Machine, "m", json!({"metadata": {"labels": labels}}));
+        world.change_machine("m", json!({"metadata": {"labels": labels}}));
         world.remove("m");
         world.advance(minutes(1));
         assert!(world.is_gone("m"), "readable: {is_readable}");
@@ -122,17 +117,16 @@ fn a_mistyped_label_does_not_hide_a_node_that_runs_on_a_twin() {
     world.add("m", json!({}));
     world.change(Kind::Node, "m", ready_on("cloud:///m-0"));
     assert_eq!(world.phase("m"), Phase::Running);
-    world.change(Kind::Machine, "m", json!({"metadata": {"labels": {"node": "typo"}}}));
+    world.change_machine("m", labelled("node", "typo"));
     assert_eq!((world.phase("m"), world.machine("m").node_name()), (Phase::Running, Some("m")));
 }
 
 #[test]
 fn the_node_of_a_twin_stays_when_the_machine_and_its_own_node_go() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.cloud().vms.insert("cloud:///twin".to_owned(), "m".to_owned());
+    let mut world = running_machine();
+    world.add_vm("twin", "m");
     let mut twin = ready_on("cloud:///twin");
-    twin["metadata"] = json!({"labels": {mcm_api::keys::label::MACHINE_NAME: "m"}});
+    twin["metadata"] = json!({"labels": {label::MACHINE_NAME: "m"}});
     world.change(Kind::Node, "ip-2", twin);
     world.remove("m");
     assert!(world.is_gone("m") && world.get::<Node>("ip-2").is_some());
@@ -146,11 +140,10 @@ fn a_creation_searches_again_if_its_failure_had_to_wait() {
     world.add("m", json!({"spec": {"creationTimeout": "2m"}}));
     world.refuse("get Node", Cause::InDoubt);
     world.advance(minutes(3));
-    world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
+    world.add_vm("late", "m");
     world.change(Kind::Node, "ip-1", ready_on("cloud:///late"));
     world.advance(minutes(1));
-    world.refused.clear();
-    world.advance(minutes(1));
+    world.stop_refusing_and_wait(minutes(1));
     assert_eq!(world.phase("m"), Phase::Running);
 }
 
@@ -170,11 +163,9 @@ fn a_last_attempt_that_fails_does_not_fail_a_machine_that_has_joined_unseen() {
 
 #[test]
 fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
-    let mut world = world();
-    world.fail("CreateMachine", Code::Unavailable);
+    let mut world = failing_creation("m", Code::Unavailable);
     world.cloud().needs_id = true;
-    world.add("m", json!({}));
-    world.cloud().vms.insert("cloud:///eu1.vm-1".to_owned(), "m".to_owned());
+    world.add_vm("eu1.vm-1", "m");
     world.change(Kind::Node, "ip-1", ready_on("cloud:///vm-1"));
     world.advance(minutes(30));
     assert_eq!(world.machine("m").spec.provider_id, "cloud:///vm-1");
@@ -184,17 +175,15 @@ fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
 #[test]
 fn a_node_that_spells_an_adopted_id_differently_is_drained() {
     for (listed, on_node) in [("eu1.vm-1", "vm-1"), ("vm-1", "eu1.vm-1")] {
-        let mut world = world();
-        world.fail("CreateMachine", Code::Unavailable);
+        let mut world = failing_creation("m", Code::Unavailable);
         world.cloud().needs_id = true;
-        world.add("m", json!({}));
-        world.cloud().vms.insert(format!("cloud:///{listed}"), "m".to_owned());
+        world.add_vm(listed, "m");
         world.advance(minutes(30));
         assert_eq!(world.machine("m").spec.provider_id, format!("cloud:///{listed}"));
         world.change(Kind::Node, "ip-1", ready_on(&format!("cloud:///{on_node}")));
         world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "ip-1"}}));
         world.remove("m");
-        assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1), "{listed}");
+        assert_eq!(world.evictions_and_vms(), (1, 1), "{listed}");
     }
 }
 
@@ -215,7 +204,7 @@ fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
         nodes.into_iter().for_each(|node| world.erase(Kind::Node, node));
         world.restart();
         world.remove("m");
-        world.assert_says("m", "--target-kubeconfig");
+        world.assert_description("m", "--target-kubeconfig");
         assert_eq!(world.cloud().vms.len(), 3, "silent: {was_silent}");
     }
 }
@@ -227,21 +216,17 @@ fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
         let mut world = world();
         world.fail("CreateMachine", Code::Unavailable);
         world.fail("DeleteMachine", Code::Unavailable);
-        world.add("m", json!({"metadata": {"annotations": {HOOK: has_hook.then_some("")}}}));
+        world.add("m", annotated(HOOK, has_hook.then_some("")));
         world.remove("m");
         world.advance(seconds(if has_hook { 60 } else { 0 }));
         world.now += seconds(clock_step);
-        world.cloud().vms.insert("cloud:///late".to_owned(), "m".to_owned());
+        world.add_vm("late", "m");
         world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
         world.add_pod("database", "m", json!({}));
-        world.heal_cloud();
-        world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {HOOK: null}}}));
+        world.clear_faults();
+        world.change_machine("m", annotated(HOOK, Value::Null));
         world.advance(minutes(1));
-        assert_eq!(
-            (world.count("evict"), world.cloud().vms.len()),
-            (1, 1),
-            "{has_hook} {clock_step}"
-        );
+        assert_eq!(world.evictions_and_vms(), (1, 1), "{has_hook} {clock_step}");
     }
 }
 
@@ -252,11 +237,6 @@ fn pods_that_are_bound_to_the_name_of_a_machine_without_a_node_keep_its_vm() {
     world.add("m", json!({}));
     world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "m"}}));
     world.remove("m");
-    world.assert_says("m", "1 pod(s)");
+    world.assert_description("m", "1 pod(s)");
     assert_eq!(world.cloud().vms.len(), 1);
-}
-
-fn ready_on(id: &str) -> Value {
-    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    json!({"spec": {"providerID": id}, "status": status})
 }

@@ -1,70 +1,52 @@
 //! The handshake, the drain and the timeout of an in-place update.
 
-use mcm_api::keys::{annotation, label};
-
 use super::*;
 
-fn label_node(world: &mut World, machine: &str, key: &str, value: &str) {
-    world.change(
-        Kind::Node,
-        &format!("node-{machine}"),
-        json!({"metadata": {"labels": {key: value}}}),
-    );
+fn label_node(world: &mut MachineWorld, machine: &str, key: &str, value: &str) {
+    world.change(Kind::Node, &format!("node-{machine}"), labelled(key, value));
 }
 
-fn reason(world: &World) -> Value {
+fn reason(world: &MachineWorld) -> Value {
     world.condition("m", "InPlaceUpdate")["reason"].clone()
 }
 
-fn select(world: &mut World, machine: &str) {
+fn select(world: &mut MachineWorld, machine: &str) {
     label_node(world, machine, label::CANDIDATE_FOR_UPDATE, "true");
     label_node(world, machine, label::SELECTED_FOR_UPDATE, "true");
 }
 
 #[test]
 fn the_agent_starts_only_after_the_drain_and_may_succeed_on_a_second_try() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.add_pod("web", "m", json!({}));
+    let mut world = running_with_pod("web");
     select(&mut world, "m");
     world.advance(seconds(15));
-    assert_eq!(
-        (reason(&world), world.state("m").as_str()),
-        (json!("SelectedForUpdate"), "Running DrainNode/Processing")
-    );
+    assert_eq!(reason(&world), "SelectedForUpdate");
+    assert_eq!(world.state("m"), "Running DrainNode/Processing");
 
     world.refuse("patch the status of Machine", Cause::InDoubt);
     world.end_pod("web");
     assert_eq!(reason(&world), "SelectedForUpdate");
-    world.refused.clear();
-    world.advance(seconds(1));
-    assert_eq!(
-        (reason(&world), world.phase("m")),
-        (json!("ReadyForUpdate"), Phase::InPlaceUpdating)
-    );
+    world.stop_refusing_and_wait(seconds(1));
+    assert_eq!(reason(&world), json!("ReadyForUpdate"));
+    assert_eq!(world.phase("m"), Phase::InPlaceUpdating);
 
     let why = json!({annotation::UPDATE_FAILED_REASON: "disk full"});
     world.apply(Kind::Node, "node-m", json!({"metadata": {"annotations": why}}));
     label_node(&mut world, "m", label::UPDATE_RESULT, "failed");
-    assert_eq!(
-        world.condition("m", "InPlaceUpdate")["message"],
-        "Node in-place update failed: disk full"
-    );
+    let condition = world.condition("m", "InPlaceUpdate");
+    assert_eq!(condition["message"], "Node in-place update failed: disk full");
     assert_eq!(world.state("m"), "InPlaceUpdateFailed InPlaceUpdate/Failed");
 
     label_node(&mut world, "m", label::UPDATE_RESULT, "successful");
     assert_eq!(world.phase("m"), Phase::Running);
     let mirrored = world.machine("m").status.unwrap().conditions;
-    assert!(
-        mirrored.iter().any(|condition| condition.reason.as_deref() == Some("UpdateSuccessful"))
-    );
+    assert!(mirrored.iter().any(|it| it.reason.as_deref() == Some("UpdateSuccessful")));
     assert_eq!(world.node("m").spec.unwrap().unschedulable, Some(true));
 }
 
 #[test]
 fn a_node_that_a_restore_takes_back_to_before_its_drain_is_drained_again() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     select(&mut world, "m");
     assert_eq!(reason(&world), "ReadyForUpdate");
 
@@ -76,10 +58,8 @@ fn a_node_that_a_restore_takes_back_to_before_its_drain_is_drained_again() {
     let earlier = json!({"spec": {"unschedulable": null}, "status": {"conditions": conditions}});
     world.change(Kind::Node, "node-m", earlier);
     world.advance(minutes(30));
-    assert_eq!(
-        (reason(&world), world.state("m").as_str()),
-        (json!("SelectedForUpdate"), "Running DrainNode/Processing")
-    );
+    assert_eq!(reason(&world), "SelectedForUpdate");
+    assert_eq!(world.state("m"), "Running DrainNode/Processing");
     world.end_pod("web");
     assert_eq!(reason(&world), "ReadyForUpdate");
 }
@@ -102,8 +82,7 @@ fn updates_that_time_out_fail_their_machines_one_at_a_time() {
 
 #[test]
 fn a_machine_that_fails_for_its_update_stays_failed_on_a_healthy_node() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     select(&mut world, "m");
     label_node(&mut world, "m", label::UPDATE_RESULT, "failed");
     world.advance(minutes(11));
@@ -114,8 +93,7 @@ fn a_machine_that_fails_for_its_update_stays_failed_on_a_healthy_node() {
 
 #[test]
 fn an_updated_machine_that_is_unhealthy_gets_a_health_timeout() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     select(&mut world, "m");
     world.set_ready("m", "False");
     label_node(&mut world, "m", label::UPDATE_RESULT, "successful");

@@ -4,8 +4,7 @@ use super::*;
 
 #[test]
 fn a_node_that_a_relist_lacks_is_left_to_the_health_timeout() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     world.erase(Kind::Node, "node-m");
     world.relist(Kind::Node);
     world.run_until_idle();
@@ -23,25 +22,19 @@ fn a_running_machine_survives_the_loss_of_any_field() {
         json!({"metadata": label, "status": null}),
     ] {
         for code in [Code::Unimplemented, Code::Unavailable] {
-            let mut world = world();
-            world.add_running("m", json!({}));
+            let mut world = running_machine();
             world.advance(minutes(60));
             world.fail("GetMachineStatus", code);
-            world.change(Kind::Machine, "m", loss.clone());
+            world.change_machine("m", loss.clone());
             world.advance(minutes(60));
-            assert_eq!(
-                (world.phase("m"), world.cloud().made),
-                (Phase::Running, 1),
-                "{loss} {code}"
-            );
+            assert_eq!(world.phase("m"), Phase::Running, "{loss} {code}");
+            assert_eq!(world.cloud().made, 1, "{loss} {code}");
 
-            world.heal_cloud();
+            world.clear_faults();
             world.advance(minutes(4));
             let machine = world.machine("m");
-            assert_eq!(
-                (machine.node_name(), &*machine.spec.provider_id),
-                (Some("node-m"), "cloud:///m-1")
-            );
+            assert_eq!(machine.node_name(), Some("node-m"));
+            assert_eq!(&*machine.spec.provider_id, "cloud:///m-1");
         }
     }
 }
@@ -49,12 +42,11 @@ fn a_running_machine_survives_the_loss_of_any_field() {
 #[test]
 fn an_unreachable_machine_without_a_provider_id_is_not_taken_for_vanished_and_calls_back_off() {
     for code in [Code::NotFound, Code::Unavailable] {
-        let mut world = world();
-        world.add_running("m", json!({}));
+        let mut world = running_machine();
         world.fail("GetMachineStatus", code);
         world.change(Kind::Node, "node-m", json!({"spec": {"providerID": null}}));
         world.cloud().vms.clear();
-        world.change(Kind::Machine, "m", json!({"spec": {"providerID": null}}));
+        world.change_machine("m", json!({"spec": {"providerID": null}}));
         world.set_ready("m", "Unknown");
         world.advance(minutes(9));
         assert_eq!(world.phase("m"), Phase::Unknown, "{code}");
@@ -64,28 +56,24 @@ fn an_unreachable_machine_without_a_provider_id_is_not_taken_for_vanished_and_ca
 
 #[test]
 fn a_drain_is_not_skipped_because_the_nodes_name_cannot_be_stored() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.add_pod("web", "m", json!({}));
+    let mut world = running_with_pod("web");
     world.refuse("patch Machine ", Cause::Rejected);
-    world.apply(Kind::Machine, "m", json!({"metadata": {"labels": {"node": null}}}));
+    world.apply(Kind::Machine, "m", labelled("node", Value::Null));
     world.remove("m");
-    world.assert_says("m", "The name of the Node cannot be stored");
-    world.refused.clear();
-    world.advance(seconds(1));
-    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    world.assert_description("m", "The name of the Node cannot be stored");
+    world.stop_refusing_and_wait(seconds(1));
+    assert_eq!(world.evictions_and_vms(), (1, 1));
 }
 
 #[test]
-fn a_stalled_deletion_spares_a_stranger_that_has_taken_the_nodes_name() {
+fn a_blocked_deletion_spares_a_foreign_node_that_has_taken_its_nodes_name() {
     let hook = "pre-drain.hook.machine.sapcloud.io/wait";
-    let mut world = world();
-    world.add_running("m", json!({"metadata": {"annotations": {hook: ""}}}));
+    let mut world = running_machine_with(annotated(hook, ""));
     world.remove("m");
     world.erase(Kind::Node, "node-m");
     world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///stranger"}}));
     world.add_pod("theirs", "m", json!({}));
-    world.change(Kind::Machine, "m", json!({"metadata": {"annotations": {hook: null}}}));
+    world.change_machine("m", annotated(hook, Value::Null));
     assert!(world.is_gone("m"));
     assert_eq!((world.count("evict"), world.all::<Node>().len()), (0, 1));
 }
@@ -112,13 +100,13 @@ fn the_state_that_comes_with_a_vm_reaches_the_drivers_next_call() {
 #[test]
 fn an_adopted_vm_is_drained_although_its_node_is_older_than_the_machine() {
     let mut world = world();
-    world.cloud().vms.insert("cloud:///old".into(), "m".into());
+    world.add_vm("old", "m");
     world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///old"}}));
     world.add_pod("database", "m", json!({}));
     world.now += minutes(60);
-    world.declare("m", json!({"metadata": {"finalizers": [mcm_api::keys::finalizer::MANAGER]}}));
+    world.declare("m", finalizers(&[finalizer::MANAGER]));
     world.remove("m");
-    assert_eq!((world.count("evict"), world.cloud().vms.len()), (1, 1));
+    assert_eq!(world.evictions_and_vms(), (1, 1));
 }
 
 #[test]
@@ -126,7 +114,7 @@ fn the_id_that_comes_with_a_failed_creation_reaches_the_deletion() {
     let mut world = world();
     let error = DriverError::new(Code::Unavailable, "no name yet").with_vm("cloud:///unlisted", "");
     world.cloud().faults.insert("CreateMachine", Some(error));
-    world.cloud().vms.insert("cloud:///unlisted".into(), "not found by name".into());
+    world.add_vm("unlisted", "not found by name");
     world.add("m", json!({}));
     world.remove("m");
     assert!(world.is_gone("m") && world.cloud().vms.is_empty());

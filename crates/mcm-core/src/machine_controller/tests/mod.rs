@@ -22,9 +22,12 @@ use std::rc::Rc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::{annotation, finalizer, label, taint};
 use mcm_api::{LastOperation, Machine, Phase};
 use mcm_provider::{Code, DriverError, Vm, VmDeleted};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::MachineSettings;
@@ -102,12 +105,12 @@ impl Cloud {
     }
 }
 
-struct World {
+struct MachineWorld {
     harness: Harness,
     cloud: Rc<RefCell<Cloud>>,
 }
 
-impl Deref for World {
+impl Deref for MachineWorld {
     type Target = Harness;
 
     fn deref(&self) -> &Harness {
@@ -115,31 +118,101 @@ impl Deref for World {
     }
 }
 
-impl DerefMut for World {
+impl DerefMut for MachineWorld {
     fn deref_mut(&mut self) -> &mut Harness {
         &mut self.harness
     }
 }
 
-fn world() -> World {
+fn world() -> MachineWorld {
     world_with(|_| {})
 }
 
 /// A test world with the class `small` and its Secret.
-fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> World {
+fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> MachineWorld {
     let mut settings = MachineSettings::default();
     adjust(&mut settings);
     let mut harness = Harness::new(move || Engine::for_machines(NAMESPACE, settings.clone()));
     let cloud = Rc::new(RefCell::new(Cloud::default()));
     let shared = Rc::clone(&cloud);
     harness.cloud = Box::new(move |call| shared.borrow_mut().answer(call));
-    let mut world = World { harness, cloud };
+    let mut world = MachineWorld { harness, cloud };
     world.set_secret("cloud", "userData", "join <<BOOTSTRAP_TOKEN>> as <<MACHINE_NAME>>");
     world.add_class("small");
     world
 }
 
-impl World {
+/// A test world with the machine `m`, which has a VM and no Node yet.
+fn pending_machine() -> MachineWorld {
+    let mut world = world();
+    world.add("m", json!({}));
+    world
+}
+
+fn running_machine() -> MachineWorld {
+    running_machine_with(json!({}))
+}
+
+/// A test world with the running machine `m`.
+fn running_machine_with(fields: Value) -> MachineWorld {
+    let mut world = world();
+    world.add_running("m", fields);
+    world
+}
+
+fn running_machines(names: &[&str]) -> MachineWorld {
+    let mut world = world();
+    names.iter().for_each(|name| world.add_running(name, json!({})));
+    world
+}
+
+fn running_with_pod(pod: &str) -> MachineWorld {
+    let mut world = running_machine();
+    world.add_pod(pod, "m", json!({}));
+    world
+}
+
+/// A test world with a machine for which `CreateMachine` fails.
+fn failing_creation(name: &str, code: Code) -> MachineWorld {
+    let mut world = world();
+    world.fail("CreateMachine", code);
+    world.add(name, json!({}));
+    world
+}
+
+/// Runs a test with a kill after 0, 1, 2 and more plans, until it says that its work was finished.
+fn at_every_kill_point(test: impl FnMut(usize) -> bool) {
+    assert!((0..10_000).any(test));
+}
+
+fn annotated(key: &str, value: impl Serialize) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+fn finalizers(names: &[&str]) -> Value {
+    json!({"metadata": {"finalizers": names}})
+}
+
+fn labelled(key: &str, value: impl Serialize) -> Value {
+    json!({"metadata": {"labels": {key: value}}})
+}
+
+/// The fields of an object with this controller, whose UID is its name.
+fn owned_by(kind: &str, name: &str) -> Value {
+    let owner =
+        json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+/// The fields of a ready Node with this provider ID.
+fn ready_on(id: &str) -> Value {
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"spec": {"providerID": id}, "status": status})
+}
+
+type WorldEdit = fn(&mut MachineWorld);
+
+impl MachineWorld {
     fn cloud(&self) -> RefMut<'_, Cloud> {
         self.cloud.borrow_mut()
     }
@@ -148,8 +221,37 @@ impl World {
         self.cloud().faults.insert(call, Some(DriverError::new(code, "the cloud says no")));
     }
 
-    fn heal_cloud(&self) {
+    fn hang(&self, call: &'static str) {
+        self.cloud().faults.insert(call, None);
+    }
+
+    fn add_vm(&self, id: &str, machine: &str) {
+        self.cloud().vms.insert(format!("cloud:///{id}"), machine.to_owned());
+    }
+
+    fn clear_faults(&self) {
         self.cloud().faults.clear();
+    }
+
+    fn restart_after(&mut self, downtime: SignedDuration) {
+        self.restart();
+        self.now += downtime;
+    }
+
+    fn stop_refusing_and_wait(&mut self, span: SignedDuration) {
+        self.refused.clear();
+        self.advance(span);
+    }
+
+    fn evictions_and_vms(&self) -> (usize, usize) {
+        (self.count("evict"), self.cloud().vms.len())
+    }
+
+    /// The annotation that says that the machine's Node is not managed, and whether it has our
+    /// finalizer.
+    fn node_management(&self, machine: &str) -> (Value, bool) {
+        let node = self.node(machine);
+        (json!(node.annotation(annotation::NOT_MANAGED)), node.has_finalizer(finalizer::NODE))
     }
 
     fn refuse(&mut self, request: &str, cause: Cause) {
@@ -185,6 +287,10 @@ impl World {
         self.apply(Kind::Machine, name, machine);
     }
 
+    fn change_machine(&mut self, name: &str, fields: Value) {
+        self.change(Kind::Machine, name, fields);
+    }
+
     fn add(&mut self, name: &str, fields: Value) {
         self.declare(name, fields);
         self.run_until_idle();
@@ -208,15 +314,20 @@ impl World {
         assert_eq!(self.phase(name), Phase::Running);
     }
 
-    fn set_ready(&mut self, name: &str, status: &str) {
+    /// Adds or replaces one condition of the machine's Node, and does not run the engine.
+    fn set_condition(&mut self, name: &str, kind: &str, status: &str, age: SignedDuration) {
         let node = format!("node-{name}");
         let stored = self.json(Kind::Node, &node)["status"]["conditions"].clone();
         let mut conditions = stored.as_array().cloned().unwrap_or_default();
-        conditions.retain(|condition| condition["type"] != "Ready");
-        conditions.push(
-            json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(self.now)}),
-        );
-        self.change(Kind::Node, &node, json!({"status": {"conditions": conditions}}));
+        conditions.retain(|condition| condition["type"] != kind);
+        let time = stamp(self.now - age);
+        conditions.push(json!({"type": kind, "status": status, "lastTransitionTime": time}));
+        self.apply(Kind::Node, &node, json!({"status": {"conditions": conditions}}));
+    }
+
+    fn set_ready(&mut self, name: &str, status: &str) {
+        self.set_condition(name, "Ready", status, seconds(0));
+        self.run_until_idle();
     }
 
     fn add_pod(&mut self, name: &str, machine: &str, fields: Value) {
@@ -237,6 +348,10 @@ impl World {
 
     fn machine(&self, name: &str) -> Machine {
         self.get(name).unwrap()
+    }
+
+    fn has(&self, kind: Kind, name: &str) -> bool {
+        !self.json(kind, name).is_null()
     }
 
     fn is_gone(&self, name: &str) -> bool {
@@ -268,7 +383,12 @@ impl World {
     }
 
     #[track_caller]
-    fn assert_says(&self, name: &str, words: &str) {
+    fn assert_event(&self, reason: &str, words: &str) {
+        assert!(self.reported(reason)[0].contains(words), "{:?}", self.reported(reason));
+    }
+
+    #[track_caller]
+    fn assert_description(&self, name: &str, words: &str) {
         let description = self.operation(name).description;
         assert!(description.contains(words), "{description:?} lacks {words:?}");
     }

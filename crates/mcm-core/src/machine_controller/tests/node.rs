@@ -1,7 +1,5 @@
 //! What is written to a Node, what its deletion causes, and the finalizers of classes.
 
-use mcm_api::keys::{annotation, finalizer};
-
 use super::*;
 
 #[test]
@@ -19,37 +17,28 @@ fn the_node_follows_the_template_and_the_virtual_capacity() {
     let template = json!({"metadata": {"labels": {"a": "1"}}, "spec": {"taints": taints}});
     world.add_running("m", json!({"spec": {"nodeTemplate": template}}));
     let node = world.json(Kind::Node, "node-m");
-    assert_eq!(
-        node["metadata"]["labels"],
-        json!({"a": "1", "node.gardener.cloud/machine-name": "m"})
-    );
+    let labels = json!({"a": "1", "node.gardener.cloud/machine-name": "m"});
+    assert_eq!(node["metadata"]["labels"], labels);
     assert_eq!(node["metadata"]["finalizers"], json!([finalizer::NODE]));
-    assert_eq!(
-        (&node["spec"]["taints"], &node["status"]["capacity"]["example.com/dongle"]),
-        (&taints, &json!("2"))
-    );
+    assert_eq!(&node["spec"]["taints"], &taints);
+    assert_eq!(&node["status"]["capacity"]["example.com/dongle"], &json!("2"));
     let record = &node["metadata"]["annotations"][annotation::LAST_APPLIED_VIRTUAL_CAPACITY];
     assert_eq!(record, r#"{"example.com/dongle":"2"}"#);
 
-    world.apply(
-        Kind::Node,
-        "node-m",
-        json!({"status": {"capacity": {"cpu": "2"}, "images": [{}]}}),
-    );
+    let status = json!({"capacity": {"cpu": "2"}, "images": [{}]});
+    world.apply(Kind::Node, "node-m", json!({"status": status}));
     world.apply(Kind::Machine, "m", json!({"spec": {"nodeTemplate": null}}));
     world.change(Kind::MachineClass, "small", json!({"nodeTemplate": null}));
     let node = world.json(Kind::Node, "node-m");
     assert_eq!(node["metadata"]["labels"], json!({"node.gardener.cloud/machine-name": "m"}));
     assert_eq!(node["spec"]["taints"], json!(null));
-    assert_eq!(
-        (&node["status"]["capacity"], &node["status"]["images"]),
-        (&json!({"cpu": "2"}), &json!([{}]))
-    );
+    assert_eq!(&node["status"]["capacity"], &json!({"cpu": "2"}));
+    assert_eq!(&node["status"]["images"], &json!([{}]));
     assert_eq!(world.node("m").annotation(annotation::LAST_APPLIED_VIRTUAL_CAPACITY), None);
 }
 
 #[test]
-fn a_node_that_refuses_its_template_is_reported_and_still_judged() {
+fn a_node_that_refuses_its_template_is_reported_and_still_health_checked() {
     let mut world = world();
     world.refuse("patch Node", Cause::Rejected);
     world.add_running("m", json!({}));
@@ -58,9 +47,7 @@ fn a_node_that_refuses_its_template_is_reported_and_still_judged() {
 
 #[test]
 fn deleting_a_node_deletes_its_machine_after_a_drain() {
-    let mut world = world();
-    world.add_running("m", json!({}));
-    world.add_pod("web", "m", json!({}));
+    let mut world = running_with_pod("web");
     world.delete(Kind::Node, "node-m");
     world.run_until_idle();
     assert_eq!((world.phase("m"), world.count("evict")), (Phase::Terminating, 1));
@@ -71,8 +58,7 @@ fn deleting_a_node_deletes_its_machine_after_a_drain() {
 #[test]
 fn a_vanished_node_deletes_its_machine_only_if_we_saw_it_go() {
     for watching in [true, false] {
-        let mut world = world();
-        world.add_running("m", json!({}));
+        let mut world = running_machine();
         if !watching {
             world.restart();
         }
@@ -80,24 +66,19 @@ fn a_vanished_node_deletes_its_machine_only_if_we_saw_it_go() {
         world.run_until_idle();
         assert_eq!(world.is_gone("m"), watching);
         if !watching {
-            world.assert_says("m", "Node object went missing.");
+            world.assert_description("m", "Node object went missing.");
         }
     }
 }
 
 #[test]
 fn a_node_whose_name_has_passed_to_another_machine_is_left_to_that_one() {
-    let mut world = world();
-    world.add_running("new", json!({}));
+    let mut world = running_machines(&["new"]);
     world.add_pod("database", "new", json!({}));
-    world.add(
-        "old",
-        json!({
-            "metadata": {"labels": {"node": "node-new"}},
-            "spec": {"providerID": "cloud:///long-gone"},
-            "status": {"currentStatus": {"phase": "Running"}},
-        }),
-    );
+    let mut old = labelled("node", "node-new");
+    old["spec"] = json!({"providerID": "cloud:///long-gone"});
+    old["status"] = json!({"currentStatus": {"phase": "Running"}});
+    world.add("old", old);
     assert_eq!(world.phase("old"), Phase::Unknown);
     world.remove("old");
     assert!(world.is_gone("old"));
@@ -107,21 +88,20 @@ fn a_node_whose_name_has_passed_to_another_machine_is_left_to_that_one() {
 #[test]
 fn a_class_and_its_secret_are_held_while_they_are_needed() {
     let mut world = world();
-    world.apply(Kind::Secret, "cloud", json!({"metadata": {"finalizers": ["theirs"]}}));
+    world.apply(Kind::Secret, "cloud", finalizers(&["theirs"]));
     world.add_running("m", json!({}));
     world.delete(Kind::Secret, "cloud");
     world.delete(Kind::MachineClass, "small");
     world.run_until_idle();
-    assert!(!world.json(Kind::MachineClass, "small").is_null());
+    assert!(world.has(Kind::MachineClass, "small"));
     world.remove("m");
-    assert!(world.cloud().vms.is_empty() && world.json(Kind::MachineClass, "small").is_null());
+    assert!(world.cloud().vms.is_empty() && !world.has(Kind::MachineClass, "small"));
     assert_eq!(world.json(Kind::Secret, "cloud")["metadata"]["finalizers"], json!(["theirs"]));
 }
 
 #[test]
-fn a_class_is_not_released_on_the_word_of_a_lagging_cache() {
-    let mut world = world();
-    world.add_running("a", json!({}));
+fn a_class_is_not_released_from_a_stale_cache() {
+    let mut world = running_machines(&["a"]);
     world.delete(Kind::MachineClass, "small");
     world.add_pod("web", "a", json!({}));
     world.remove("a");
@@ -129,5 +109,5 @@ fn a_class_is_not_released_on_the_word_of_a_lagging_cache() {
     world.declare("b", json!({}));
     world.end_pod("web");
     world.advance(seconds(2));
-    assert!(world.is_gone("a") && !world.json(Kind::MachineClass, "small").is_null());
+    assert!(world.is_gone("a") && world.has(Kind::MachineClass, "small"));
 }

@@ -1,18 +1,16 @@
 //! The outage brake, vanished VMs and replacement limits above one.
 
-use mcm_api::keys::annotation;
-
 use super::*;
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 /// Five running machines of one group, of which the first few go silent.
-fn pool(silent: usize, adjust: impl FnOnce(&mut MachineSettings)) -> World {
+fn pool(silent: usize, adjust: impl FnOnce(&mut MachineSettings)) -> MachineWorld {
     let mut world = world_with(adjust);
-    let owner = json!({"apiVersion": "v1", "kind": "MachineSet", "name": "set", "uid": "set", "controller": true});
+
     world.apply(Kind::MachineSet, "set", json!({"metadata": {"uid": "set"}}));
     for name in NAMES {
-        world.add_running(name, json!({"metadata": {"ownerReferences": [owner]}}));
+        world.add_running(name, owned_by("MachineSet", "set"));
     }
     for name in &NAMES[..silent] {
         world.set_ready(name, "Unknown");
@@ -20,11 +18,11 @@ fn pool(silent: usize, adjust: impl FnOnce(&mut MachineSettings)) -> World {
     world
 }
 
-fn failed(world: &World) -> Vec<&'static str> {
+fn failed(world: &MachineWorld) -> Vec<&'static str> {
     NAMES.into_iter().filter(|name| world.phase(name) == Phase::Failed).collect()
 }
 
-fn vanish(world: &World, machine: &str) {
+fn lose_vm(world: &MachineWorld, machine: &str) {
     world.cloud().vms.retain(|_, name| name != machine);
 }
 
@@ -56,7 +54,7 @@ fn the_brake_does_not_spare_a_node_that_reports_its_own_trouble() {
 fn the_brake_engages_for_a_namespace_of_small_groups() {
     let mut world = world();
     for name in NAMES {
-        world.add_running(name, json!({"metadata": {"labels": {"name": name}}}));
+        world.add_running(name, labelled("name", name));
         world.set_ready(name, "Unknown");
     }
     world.advance(minutes(60));
@@ -66,38 +64,37 @@ fn the_brake_engages_for_a_namespace_of_small_groups() {
 #[test]
 fn a_vanished_vm_fails_at_once_despite_brake_and_limit() {
     let mut world = pool(4, |_| {});
-    vanish(&world, "a");
-    vanish(&world, "b");
+    lose_vm(&world, "a");
+    lose_vm(&world, "b");
     world.advance(seconds(59));
     assert!(failed(&world).is_empty());
     world.advance(seconds(10));
     assert_eq!(failed(&world), ["a", "b"]);
-    world.assert_says("a", "no longer exists");
+    world.assert_description("a", "no longer exists");
 }
 
 #[test]
-fn a_vm_has_not_vanished_on_doubt() {
-    type Doubt = fn(&mut World);
-    let cases: [(&str, Doubt); 5] = [
+fn a_vm_counts_as_vanished_only_with_full_proof() {
+    let cases: [(&str, WorldEdit); 5] = [
         ("every VM looks gone", |w| w.cloud().vms.clear()),
         ("it is still listed", |w| w.fail("GetMachineStatus", Code::NotFound)),
         ("the listing fails", |w| {
-            vanish(w, "a");
+            lose_vm(w, "a");
             w.fail("ListMachines", Code::Unimplemented);
         }),
         ("its health timeout is disabled", |w| {
-            vanish(w, "a");
+            lose_vm(w, "a");
             w.apply(Kind::Machine, "a", json!({"spec": {"disableHealthTimeout": true}}));
         }),
         ("the controller is frozen", |w| {
             w.refuse("get Machine", Cause::InDoubt);
             w.advance(minutes(2));
-            vanish(w, "a");
+            lose_vm(w, "a");
         }),
     ];
-    for (case, doubt) in cases {
+    for (case, edit) in cases {
         let mut world = pool(3, |_| {});
-        doubt(&mut world);
+        edit(&mut world);
         world.advance(minutes(60));
         assert!(failed(&world).is_empty(), "{case}");
         assert!(world.called("GetMachineStatus a").len() < 20, "{case}");
@@ -137,9 +134,8 @@ fn an_earlier_replacement_and_one_without_a_successor_yet_count_as_two() {
 #[test]
 fn the_last_class_waits_for_a_sweep_without_grace_but_not_for_ever() {
     for cloud_works in [true, false] {
-        let mut world = world();
-        world.add_running("m", json!({}));
-        world.cloud().vms.insert("cloud:///leak".into(), "nobody".into());
+        let mut world = running_machine();
+        world.add_vm("leak", "nobody");
         if !cloud_works {
             world.fail("ListMachines", Code::Unauthenticated);
         }
@@ -147,9 +143,9 @@ fn the_last_class_waits_for_a_sweep_without_grace_but_not_for_ever() {
         world.remove("m");
         assert_eq!(world.cloud().vms.is_empty(), cloud_works);
         world.advance(seconds(119));
-        assert_eq!(world.json(Kind::MachineClass, "small").is_null(), cloud_works);
+        assert_eq!(!world.has(Kind::MachineClass, "small"), cloud_works);
         world.advance(seconds(1));
-        assert!(world.json(Kind::MachineClass, "small").is_null());
+        assert!(!world.has(Kind::MachineClass, "small"));
     }
 }
 

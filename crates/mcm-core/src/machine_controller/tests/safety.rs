@@ -1,37 +1,29 @@
 //! The freeze during an API server outage, orphaned VMs and unclaimed Nodes.
 
-use mcm_api::keys::{annotation, finalizer};
-
 use super::*;
 
-fn is_frozen(world: &World) -> bool {
+fn is_frozen(world: &MachineWorld) -> bool {
     let samples = world.engine.samples();
     samples.iter().any(|s| s.metric.name == "mcm_machine_controller_frozen" && s.value == 1.0)
 }
 
-fn plant(world: &World, id: &str, machine: &str) {
-    world.cloud().vms.insert(format!("cloud:///{id}"), machine.to_owned());
-}
-
-fn has_vm(world: &World, id: &str) -> bool {
+fn has_vm(world: &MachineWorld, id: &str) -> bool {
     world.cloud().vms.contains_key(&format!("cloud:///{id}"))
 }
 
 #[test]
 fn an_outage_freezes_the_controller_and_restarts_health_timeouts() {
-    let mut world = world();
-    world.add_running("m", json!({}));
+    let mut world = running_machine();
     world.set_ready("m", "Unknown");
-    plant(&world, "orphan", "nobody");
+    world.add_vm("orphan", "nobody");
     world.refuse("get Node", Cause::InDoubt);
     world.advance(minutes(60));
     assert!(is_frozen(&world) && has_vm(&world, "orphan"));
 
-    world.refused.clear();
-    world.advance(minutes(9));
+    world.stop_refusing_and_wait(minutes(9));
     assert!(!is_frozen(&world));
     assert_eq!(world.phase("m"), Phase::Unknown);
-    world.assert_says("m", "Machine Health Timeout was reset");
+    world.assert_description("m", "Machine Health Timeout was reset");
     world.advance(minutes(2));
     assert_eq!(world.phase("m"), Phase::Failed);
 }
@@ -57,17 +49,16 @@ fn brief_failures_of_the_probe_do_not_add_up() {
             world.advance(seconds(1));
         }
         assert!(!is_frozen(&world));
-        world.refused.clear();
-        world.advance(seconds(30));
+        world.stop_refusing_and_wait(seconds(30));
     }
 }
 
 #[test]
 fn an_orphan_is_deleted_after_two_sweeps_a_grace_apart() {
     let mut world = world();
-    plant(&world, "orphan", "nobody");
-    plant(&world, "twin", "m");
-    plant(&world, "own", "m");
+    world.add_vm("orphan", "nobody");
+    world.add_vm("twin", "m");
+    world.add_vm("own", "m");
     world.add("m", json!({"spec": {"providerID": "cloud:///own", "creationTimeout": "0s"}}));
     world.advance(seconds(299));
     assert_eq!(world.cloud().vms.len(), 3);
@@ -79,15 +70,15 @@ fn an_orphan_is_deleted_after_two_sweeps_a_grace_apart() {
 #[test]
 fn twins_that_block_their_machines_deletion_are_collected() {
     let mut world = world();
-    plant(&world, "one", "m");
-    plant(&world, "two", "m");
+    world.add_vm("one", "m");
+    world.add_vm("two", "m");
     world.fail("GetMachineStatus", Code::OutOfRange);
     world.add("m", json!({}));
     world.remove("m");
     world.advance(minutes(25));
     assert!(world.cloud().vms.is_empty());
 
-    world.heal_cloud();
+    world.clear_faults();
     world.advance(minutes(4));
     assert!(world.is_gone("m"));
 }
@@ -95,7 +86,7 @@ fn twins_that_block_their_machines_deletion_are_collected() {
 #[test]
 fn a_working_node_that_the_cache_has_missed_saves_its_vm() {
     let mut world = world();
-    plant(&world, "orphan", "nobody");
+    world.add_vm("orphan", "nobody");
     world.run_until_idle();
     world.lagging.insert(Kind::Node);
     world.apply(Kind::Node, "node-nobody", json!({"spec": {"providerID": "cloud:///orphan"}}));
@@ -106,9 +97,8 @@ fn a_working_node_that_the_cache_has_missed_saves_its_vm() {
 }
 
 #[test]
-fn no_vm_is_collected_on_doubt() {
-    type Doubt = fn(&mut World);
-    let cases: [(&str, Doubt); 5] = [
+fn no_vm_is_deleted_as_an_orphan_without_full_proof() {
+    let cases: [(&str, WorldEdit); 5] = [
         ("its Machine is not in the cache yet", |w| {
             w.lagging.insert(Kind::Machine);
             w.declare("m", json!({"spec": {"providerID": "cloud:///vm"}}));
@@ -118,7 +108,7 @@ fn no_vm_is_collected_on_doubt() {
             w.declare("m", json!({"spec": {"providerID": "cloud:///zone/vm"}}));
         }),
         ("its Machine is unreadable", |w| {
-            let template = json!({"metadata": {"labels": {"a": 1}}});
+            let template = labelled("a", 1);
             w.declare(
                 "m",
                 json!({"spec": {"providerID": "cloud:///other", "nodeTemplate": template}}),
@@ -130,11 +120,11 @@ fn no_vm_is_collected_on_doubt() {
             w.add_pod("database", "m", json!({}));
         }),
     ];
-    for (case, doubt) in cases {
+    for (case, edit) in cases {
         let mut world = world();
-        plant(&world, "vm", "m");
+        world.add_vm("vm", "m");
         world.advance(minutes(4));
-        doubt(&mut world);
+        edit(&mut world);
         world.advance(minutes(120));
         assert!(has_vm(&world, "vm"), "{case}");
     }
@@ -145,29 +135,21 @@ fn a_class_whose_listing_fails_does_not_stop_the_others() {
     let mut world = world();
     world.add_class("broken");
     world.fail("ListMachines broken", Code::Internal);
-    plant(&world, "orphan", "nobody");
+    world.add_vm("orphan", "nobody");
     world.advance(minutes(6));
     assert!(!has_vm(&world, "orphan"));
     assert_eq!(world.reported("OrphanSweepFailed").len(), 1);
 }
 
 #[test]
-fn a_node_without_a_machine_is_let_go_and_taken_back() {
+fn a_node_without_a_machine_is_released_and_can_be_claimed_again() {
     let mut world = world();
-    world.change(Kind::Node, "node-m", json!({"metadata": {"finalizers": [finalizer::NODE]}}));
+    world.change(Kind::Node, "node-m", finalizers(&[finalizer::NODE]));
     world.advance(seconds(20 * 60 - 1));
     assert_eq!(world.writes(), 1, "only the Secret's finalizer");
     world.advance(seconds(1));
-    let node = world.node("m");
-    assert_eq!(
-        (node.annotation(annotation::NOT_MANAGED), node.has_finalizer(finalizer::NODE)),
-        (Some("1"), false)
-    );
+    assert_eq!(world.node_management("m"), (json!("1"), false));
 
-    world.add("m", json!({"metadata": {"labels": {"node": "node-m"}}}));
-    let node = world.node("m");
-    assert_eq!(
-        (node.annotation(annotation::NOT_MANAGED), node.has_finalizer(finalizer::NODE)),
-        (None, true)
-    );
+    world.add("m", labelled("node", "node-m"));
+    assert_eq!(world.node_management("m"), (Value::Null, true));
 }

@@ -2,16 +2,12 @@
 
 use super::*;
 
-fn annotations(key: &str, value: &str) -> Value {
-    json!({"metadata": {"annotations": {key: value}}})
-}
-
 fn retaining() -> Value {
-    annotations(annotation::EFFECTIVE_RECLAIM_POLICY, "Retain")
+    annotated(annotation::EFFECTIVE_RECLAIM_POLICY, "Retain")
 }
 
 /// The machine `m` runs in a set that belongs to the deployment `d`.
-fn member_of_set() -> World {
+fn member_of_set() -> MachineWorld {
     let mut world = world();
     let owner = json!({"apiVersion": "v1", "kind": "MachineDeployment", "name": "d", "uid": "d", "controller": true});
     let metadata =
@@ -23,9 +19,9 @@ fn member_of_set() -> World {
 }
 
 #[test]
-fn a_deleted_node_takes_only_a_machine_that_nobody_would_keep() {
-    let preserve = |value| annotations(annotation::PRESERVE, value);
-    let policy = |value| annotations(annotation::RECLAIM_POLICY, value);
+fn a_deleted_node_deletes_only_a_machine_that_would_not_be_preserved_or_retained() {
+    let preserve = |value| annotated(annotation::PRESERVE, value);
+    let policy = |value| annotated(annotation::RECLAIM_POLICY, value);
     let automatic = json!({"spec": {"autoPreserveFailedMachineMax": 1}});
     // Whether the machine stays if its Node was healthy, and if it was not.
     for (kind, name, fields, want) in [
@@ -57,8 +53,8 @@ fn a_deleted_node_takes_only_a_machine_that_nobody_would_keep() {
 }
 
 #[test]
-fn a_node_that_recovers_after_its_deletion_does_not_take_a_kept_machine() {
-    let preserved = (Kind::Machine, "m", annotations(annotation::PRESERVE, "when-failed"));
+fn a_node_that_recovers_after_its_deletion_does_not_delete_a_protected_machine() {
+    let preserved = (Kind::Machine, "m", annotated(annotation::PRESERVE, "when-failed"));
     for (kind, name, fields) in [preserved, (Kind::MachineSet, "s", retaining())] {
         for minutes_down in [0, 1] {
             let mut world = member_of_set();
@@ -80,13 +76,12 @@ fn a_node_that_recovers_after_its_deletion_does_not_take_a_kept_machine() {
 #[test]
 fn a_nodes_request_outlasts_its_deletion_and_returns_with_it() {
     let mut world = member_of_set();
-    mode(&mut world, Kind::Machine, "false");
+    set_preserve(&mut world, Kind::Machine, "false");
     world.refuse("patch Machine", Cause::Rejected);
-    world.apply(Kind::Node, "node-m", annotations(annotation::PRESERVE, "now"));
+    world.apply(Kind::Node, "node-m", annotated(annotation::PRESERVE, "now"));
     world.delete(Kind::Node, "node-m");
     world.advance(seconds(5));
-    world.refused.clear();
-    world.advance(minutes(5));
+    world.stop_refusing_and_wait(minutes(5));
     assert!(world.all::<Node>().is_empty() && world.phase("m") == Phase::Failed);
     let until = expiry(&world).unwrap();
 
@@ -97,23 +92,25 @@ fn a_nodes_request_outlasts_its_deletion_and_returns_with_it() {
 
 #[test]
 fn only_the_garbage_collectors_deletion_of_an_unhealthy_machine_is_held() {
-    fn delete_set(world: &mut World) {
-        let finalizers = [finalizer::MANAGER, finalizer::FOREGROUND_DELETION];
-        world.apply(Kind::MachineSet, "s", json!({"metadata": {"finalizers": finalizers}}));
+    fn delete_set(world: &mut MachineWorld) {
+        world.apply(
+            Kind::MachineSet,
+            "s",
+            finalizers(&[finalizer::MANAGER, finalizer::FOREGROUND_DELETION]),
+        );
         world.delete(Kind::MachineSet, "s");
     }
-    type Deletion = fn(&mut World);
-    let cascade: Deletion = |world| {
+    let cascade: WorldEdit = |world| {
         delete_set(world);
         world.delete(Kind::Machine, "m");
     };
-    let by_hand: Deletion = |world| world.delete(Kind::Machine, "m");
-    let by_hand_first: Deletion = |world| {
+    let by_hand: WorldEdit = |world| world.delete(Kind::Machine, "m");
+    let by_hand_first: WorldEdit = |world| {
         world.delete(Kind::Machine, "m");
         world.now += seconds(1);
         delete_set(world);
     };
-    let forced = json!({"metadata": {"labels": {label::FORCE_DELETION: "True"}}});
+    let forced = labelled(label::FORCE_DELETION, "True");
     for (case, retains, unhealthy_for, fields, deletion, is_held) in [
         ("failed", true, Some(60), json!({}), cascade, true),
         ("unknown", true, Some(1), json!({}), cascade, true),
@@ -138,9 +135,9 @@ fn only_the_garbage_collectors_deletion_of_an_unhealthy_machine_is_held() {
             world.erase(Kind::MachineSet, "s");
             world.restart();
             world.advance(minutes(600));
-            world.assert_says("m", "label the Machine force-deletion=True");
+            world.assert_description("m", "label the Machine force-deletion=True");
             assert_eq!(world.node("m").annotation(annotation::HELD_FOR), Some("retention"));
-            world.change(Kind::Machine, "m", forced.clone());
+            world.change_machine("m", forced.clone());
             world.advance(minutes(10));
             assert!(world.is_gone("m") && world.cloud().vms.is_empty(), "{case}");
         }
@@ -151,7 +148,7 @@ fn only_the_garbage_collectors_deletion_of_an_unhealthy_machine_is_held() {
 fn a_set_can_tell_that_a_vm_has_vanished() {
     let mut world = member_of_set();
     world.cloud().vms.clear();
-    world.change(Kind::Machine, "m", json!({"spec": {"healthTimeout": "1h"}}));
+    world.change_machine("m", json!({"spec": {"healthTimeout": "1h"}}));
     world.set_ready("m", "Unknown");
     assert!(!crate::domain::retention::has_no_vm(&world.machine("m"), None));
     world.advance(minutes(5));
