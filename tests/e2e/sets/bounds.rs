@@ -8,13 +8,13 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use mcm_e2e::prelude::*;
 
 /// The Machines after one change.
-pub(super) struct MachinesAfterChange {
+pub(super) struct AfterChange {
     pub(super) machines: Vec<Machine>,
     /// Whether the change was a creation.
     pub(super) created: bool,
 }
 
-impl MachinesAfterChange {
+impl AfterChange {
     fn available(&self) -> usize {
         let serves = |it: &&Machine| {
             let mut conditions = it.status_or_empty().conditions.iter();
@@ -29,21 +29,20 @@ impl MachinesAfterChange {
 pub(super) async fn record(
     world: &World,
     work: impl Future<Output = Result<()>>,
-) -> Result<Vec<MachinesAfterChange>> {
+) -> Result<Vec<AfterChange>> {
     let api = world.api::<Machine>();
     let start = api.list(&ListParams::default()).await?;
     work.await?;
-    // Everything before this Machine in the watch has happened by now.
-    world.create_machine("end", json!({"spec": {"class": {"name": "none"}}})).await?;
+    // Everything before this Machine in the watch has happened by now. Without a class name it is
+    // deleted at once. With a missing class, a deletion before its first status would wait.
+    world.create_machine("end", json!({"spec": {"class": {"name": ""}}})).await?;
 
     let mut machines: BTreeMap<_, _> =
         start.items.into_iter().map(|it| (it.name_any(), it)).collect();
     let version = start.metadata.resource_version.context("the list has no version")?;
     let mut events = Box::pin(api.watch(&WatchParams::default(), &version).await?);
-    let mut history = vec![MachinesAfterChange {
-        machines: machines.values().cloned().collect(),
-        created: false,
-    }];
+    let mut history =
+        vec![AfterChange { machines: machines.values().cloned().collect(), created: false }];
     loop {
         let event = events.try_next().await?.context("the watch ended early")?;
         let created = matches!(event, WatchEvent::Added(_));
@@ -56,8 +55,7 @@ pub(super) async fn record(
             WatchEvent::Bookmark(_) => continue,
             WatchEvent::Error(error) => anyhow::bail!("the watch failed: {error:?}"),
         };
-        history
-            .push(MachinesAfterChange { machines: machines.values().cloned().collect(), created });
+        history.push(AfterChange { machines: machines.values().cloned().collect(), created });
     }
     world.delete_and_wait::<Machine>("end").await?;
     Ok(history)
