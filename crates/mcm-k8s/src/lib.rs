@@ -1,7 +1,7 @@
 //! Runs the machine controllers against Kubernetes API servers.
 //!
-//! This crate has the watches, requests, leader election, flags, metrics and HTTP endpoints. It
-//! carries out what `mcm-core` plans, and decides nothing about machines itself.
+//! It executes what `mcm-core` plans, and decides nothing about machines itself. Each of its layers
+//! imports only those before it: `telemetry`, `client`, `runtime`, `operator`, `process`.
 //!
 //! A driver and a few lines make a complete machine controller:
 //!

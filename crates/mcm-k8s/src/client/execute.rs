@@ -86,11 +86,9 @@ fn operation_for(request: &Request, namespace: &str) -> Option<ApiRequest> {
         Request::Create { object, body } => {
             (RbacVerb::Create, Route::collection(object.kind.resource(), &object.namespace), body)
         }
-        Request::Patch { object, status: false, body } => {
-            (RbacVerb::Patch, Route::object(object), body)
-        }
-        Request::Patch { object, status: true, body } => {
-            (RbacVerb::Patch, Route::object(object).subresource("status"), body)
+        Request::Patch { object, status, body } => {
+            let route = Route::object(object);
+            (RbacVerb::Patch, if *status { route.subresource("status") } else { route }, body)
         }
         Request::Delete { object, body } => (RbacVerb::Delete, Route::object(object), body),
         Request::Evict { object, body } => {

@@ -34,7 +34,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(100);
 /// After how many seconds the server is asked to end a watch.
 const RENEWAL: Range<u64> = 300..600;
-/// With this and `SHORT_SILENCE`, a restore is noticed within a minute even if no connection breaks.
+/// With this and `SHORT_SILENCE`, a restore is noticed within a minute on unbroken connections.
 const FREQUENT_RENEWAL: Range<u64> = 35..45;
 const SHORT_SILENCE: Duration = Duration::from_secs(50);
 /// The server's clock may end a watch this much earlier than ours would.
@@ -97,7 +97,7 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
         }
     }
 
-    /// Retries after every error, except that a `required` watch ends if it is refused from the start.
+    /// Retries after every error, unless a `required` watch is refused from the start.
     pub(crate) async fn run(mut self, required: bool) -> RequestError {
         let mut refusals = 0;
         loop {

@@ -46,18 +46,16 @@ const WORK_THREADS: usize = 1;
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
 
-pub(crate) type DriverFactory =
+type DriverFactory =
     Box<dyn FnOnce(CloudMetrics) -> BoxFuture<'static, Result<Arc<dyn Driver>, BoxError>>>;
 
-pub(crate) struct ControllerProcess {
-    /// The program's name and version, joined by a slash.
-    pub(crate) user_agent: String,
-    pub(crate) identity: &'static ControllerIdentity,
-    pub(crate) flags: ProcessFlags,
-    pub(crate) engine: Engine,
-    pub(crate) published: PublishedSettings,
-    pub(crate) make_driver: Option<DriverFactory>,
-    pub(crate) autoscaler: Option<AutoscalerEndpoint>,
+struct ControllerProcess {
+    identity: &'static ControllerIdentity,
+    flags: ProcessFlags,
+    engine: Engine,
+    published: PublishedSettings,
+    make_driver: Option<DriverFactory>,
+    autoscaler: Option<AutoscalerEndpoint>,
 }
 
 /// What a graceful shutdown needs. Each field is set once start-up has come that far.
@@ -68,9 +66,9 @@ struct ShutdownHandles {
 }
 
 impl ControllerProcess {
-    pub(crate) fn run(self) -> ExitCode {
+    fn run(self, user_agent: String) -> ExitCode {
         log::start(self.flags.log_format, self.flags.verbosity);
-        match self.run_on_runtimes() {
+        match self.run_on_runtimes(user_agent) {
             Ok(()) => ExitCode::SUCCESS,
             Err(fatal) => {
                 tracing::error!("{fatal}");
@@ -79,7 +77,7 @@ impl ControllerProcess {
         }
     }
 
-    fn run_on_runtimes(self) -> Result<(), FatalError> {
+    fn run_on_runtimes(self, user_agent: String) -> Result<(), FatalError> {
         let main = Builder::new_current_thread().enable_all().build()?;
         let work = Builder::new_multi_thread().worker_threads(WORK_THREADS).enable_all().build()?;
         let endpoints = Arc::new(HttpEndpoints {
@@ -91,7 +89,7 @@ impl ControllerProcess {
             work: work.handle().clone(),
         });
         let mut handles = ShutdownHandles::default();
-        let outcome = main.block_on(self.run_until_stopped(&endpoints, &mut handles));
+        let outcome = main.block_on(self.run_until_stopped(user_agent, &endpoints, &mut handles));
         // All work must have stopped before the Lease is released.
         Runtime::shutdown_background(work);
         // The Lease is also released after a failed start, so that the next leader need not wait.
@@ -104,6 +102,7 @@ impl ControllerProcess {
 
     async fn run_until_stopped(
         self,
+        user_agent: String,
         endpoints: &Arc<HttpEndpoints>,
         handles: &mut ShutdownHandles,
     ) -> Result<(), FatalError> {
@@ -114,7 +113,7 @@ impl ControllerProcess {
         let listener =
             TcpListener::bind(address).await.map_err(|e| FatalError::Listen(address, e))?;
         tasks.spawn(endpoints.clone().serve(listener));
-        tracing::info!("{} serves health and metrics on {address}", self.user_agent);
+        tracing::info!("{user_agent} serves health and metrics on {address}");
 
         let stop = async {
             tokio::select! {
@@ -131,18 +130,19 @@ impl ControllerProcess {
             biased;
             Some(fatal) = fatal.recv() => Err(fatal),
             () = stop => Ok(()),
-            Err(fatal) = self.lead(endpoints, tasks, handles) => Err(fatal),
+            Err(fatal) = self.lead(user_agent, endpoints, tasks, handles) => Err(fatal),
         }
     }
 
     /// Connects, waits for the driver and then for the Lease, and runs the engine while it lasts.
     async fn lead(
         self,
+        user_agent: String,
         endpoints: &HttpEndpoints,
         tasks: Tasks,
         handles: &mut ShutdownHandles,
     ) -> Result<Infallible, FatalError> {
-        let Self { user_agent, identity, flags, engine, published, make_driver, autoscaler } = self;
+        let Self { identity, flags, engine, published, make_driver, autoscaler } = self;
         let HttpEndpoints { metrics, watchdog, phase, work, .. } = endpoints;
         let (metrics, watchdog, fence) = (metrics.clone(), watchdog.clone(), WriteFence::open());
         let (control_cluster, target_cluster) =
@@ -158,20 +158,17 @@ impl ControllerProcess {
             let connection = connector.connect(side, cluster)?;
             Ok(connection.with_limiter(flags.limiter()).with_fence(fence.clone()))
         };
-        let (control, target) = {
+        let connect_for_workers = |side, cluster| {
             let _on_work_runtime = work.enter();
-            let target = target_cluster.as_ref().map(|cluster| connect(Side::Target, cluster));
-            (connect(Side::Control, &control_cluster)?, target.transpose()?)
+            connect(side, cluster)
         };
+        let control = connect_for_workers(Side::Control, &control_cluster)?;
+        let target = target_cluster.as_ref().map(|it| connect_for_workers(Side::Target, it));
+        let target = target.transpose()?;
         let autoscaler = match autoscaler.zip(target_cluster.as_ref()) {
             Some((endpoint, target_cluster)) => {
-                let (control, target) = {
-                    let _on_work_runtime = work.enter();
-                    (
-                        connect(Side::Control, &control_cluster)?,
-                        connect(Side::Target, target_cluster)?,
-                    )
-                };
+                let control = connect_for_workers(Side::Control, &control_cluster)?;
+                let target = connect_for_workers(Side::Target, target_cluster)?;
                 Some(AutoscalerService::prepare(endpoint, control, target).await?)
             }
             None => None,

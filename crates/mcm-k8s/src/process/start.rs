@@ -7,9 +7,9 @@ use clap::{Command, CommandFactory, Parser};
 use mcm_core::{Engine, PublishedSettings};
 use mcm_provider::{BoxError, CloudMetrics, Driver};
 
-use super::flags::{CommandLine, EarlyExit, MachineFlags, SetFlags};
+use super::flags::{CommandLine, ControllerFlags, EarlyExit, MachineFlags, SetFlags};
 use super::{ControllerProcess, DriverFactory, flags, reference};
-use crate::runtime::identity;
+use crate::runtime::identity::{self, ControllerIdentity};
 
 /// Runs the machine controller until a signal or a fatal error ends it.
 ///
@@ -26,33 +26,21 @@ where
     Making: Future<Output = Result<D, BoxError>> + Send,
     D: Driver + 'static,
 {
-    let prepare = || {
-        reference::print_if_requested::<MachineFlags>(Flags::command, &identity::MACHINES)?;
-        let user_agent = user_agent(&Flags::command());
-        let CommandLine { process: flags, controller, matches } =
-            flags::parse::<MachineFlags>(Flags::command(), std::env::args_os().skip(1))?;
-        let own_flags = Flags::from_arg_matches(&matches)?;
+    let identity = &identity::MACHINES;
+    run(Flags::command, identity, |line: CommandLine<MachineFlags>| {
+        let own_flags = Flags::from_arg_matches(&line.matches)?;
         let make_driver: DriverFactory = Box::new(|metrics| {
             Box::pin(async {
                 let driver: Arc<dyn Driver> = Arc::new(make_driver(own_flags, metrics).await?);
                 Ok(driver)
             })
         });
-        let settings = controller.into_settings(flags.has_target());
+        let (flags, make_driver) = (line.process, Some(make_driver));
+        let settings = line.controller.into_settings(flags.has_target());
         let published = PublishedSettings::of(&settings);
         let engine = Engine::for_machines(&flags.namespace, settings);
-        let (identity, make_driver) = (&identity::MACHINES, Some(make_driver));
-        Ok(ControllerProcess {
-            user_agent,
-            identity,
-            flags,
-            engine,
-            published,
-            make_driver,
-            autoscaler: None,
-        })
-    };
-    prepare().map_or_else(EarlyExit::print, ControllerProcess::run)
+        Ok(ControllerProcess { identity, flags, engine, published, make_driver, autoscaler: None })
+    })
 }
 
 /// Runs the controller of MachineSets and MachineDeployments until a signal or a fatal error
@@ -61,32 +49,25 @@ where
 /// `Program` gives the program its name and version. This starts the async runtime and the log,
 /// so call it from a plain `main`.
 pub fn run_machineset_controller<Program: CommandFactory>() -> ExitCode {
-    let parse = |()| flags::parse::<SetFlags>(Program::command(), std::env::args_os().skip(1));
-    match reference::print_if_requested::<SetFlags>(Program::command, &identity::SETS)
-        .and_then(parse)
-    {
-        Ok(CommandLine { process: flags, controller, .. }) => {
-            let autoscaler = controller.autoscaler.endpoint();
-            let settings = controller.into_settings(flags.has_target());
-            let published = PublishedSettings::of(&settings);
-            let engine = Engine::for_sets(&flags.namespace, settings);
-            let user_agent = user_agent(&Program::command());
-            let (identity, make_driver) = (&identity::SETS, None);
-            ControllerProcess {
-                user_agent,
-                identity,
-                flags,
-                engine,
-                published,
-                make_driver,
-                autoscaler,
-            }
-            .run()
-        }
-        Err(early_exit) => early_exit.print(),
-    }
+    let identity = &identity::SETS;
+    run(Program::command, identity, |line: CommandLine<SetFlags>| {
+        let (flags, autoscaler) = (line.process, line.controller.autoscaler.endpoint());
+        let settings = line.controller.into_settings(flags.has_target());
+        let published = PublishedSettings::of(&settings);
+        let engine = Engine::for_sets(&flags.namespace, settings);
+        Ok(ControllerProcess { identity, flags, engine, published, make_driver: None, autoscaler })
+    })
 }
 
-fn user_agent(program: &Command) -> String {
-    format!("{}/{}", program.get_name(), program.get_version().unwrap_or("unknown"))
+fn run<Controller: ControllerFlags>(
+    program: fn() -> Command,
+    identity: &ControllerIdentity,
+    prepare: impl FnOnce(CommandLine<Controller>) -> Result<ControllerProcess, EarlyExit>,
+) -> ExitCode {
+    let version = program().get_version().unwrap_or("unknown").to_owned();
+    let user_agent = format!("{}/{version}", program().get_name());
+    reference::print_if_requested::<Controller>(program, identity)
+        .and_then(|()| flags::parse(program(), std::env::args_os().skip(1)))
+        .and_then(prepare)
+        .map_or_else(EarlyExit::print, |process| process.run(user_agent))
 }

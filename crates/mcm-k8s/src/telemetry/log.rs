@@ -65,7 +65,7 @@ fn targets(verbosity: i32) -> Targets {
     Targets::new().with_default(Level::INFO).with_target("mcm_", ours).with_targets(clients)
 }
 
-/// The header that Kubernetes components write, and one line per entry, ending in its object's fields.
+/// One line per entry: the header that Kubernetes components write, then message and fields.
 struct Klog;
 
 impl FormatEvent<Registry, DefaultFields> for Klog {

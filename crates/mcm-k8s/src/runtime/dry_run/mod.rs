@@ -1,8 +1,8 @@
 //! A run that watches and plans, and changes nothing.
 //!
-//! Whatever would change something is taken out of each plan and logged. The engine is told of
-//! no outcome, so it plans no reaction to a failure or a success that never was. Below that, the
-//! connections and the driver of a dry run refuse every change by themselves.
+//! Writes, Events and driver calls that change something are logged and taken out of each plan. The
+//! engine gets no outcome, so it plans no reaction to one. As a second safeguard, the connections
+//! and the driver of a dry run refuse every change by themselves.
 
 mod action;
 mod driver;

@@ -144,9 +144,7 @@ impl Backend for AutoscalerBackend {
                 let now = Timestamp::now();
                 let mut state = runner.lock();
                 let step_outcome = state.engine.complete_resize(&mut resizing, step, &outcome, now);
-                runner.publish_readiness(&state);
-                drop(state);
-                runner.enqueue(step_outcome.enqueue);
+                runner.unlock_and_enqueue(state, step_outcome.enqueue);
                 runner.report(step_outcome.notices);
             }
         }

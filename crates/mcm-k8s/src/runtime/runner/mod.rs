@@ -131,6 +131,22 @@ impl Runner {
         self.state.lock().unwrap_or_else(poisoned)
     }
 
+    /// Publishes readiness before it releases the lock, since any input to the engine may fill the
+    /// caches or reveal a restore of etcd. Then enqueues the keys that the input has triggered.
+    fn unlock_and_enqueue(&self, state: MutexGuard<'_, RunnerState>, keys: Vec<Key>) {
+        let ready = state.engine.is_ready() && !state.engine.is_relisting();
+        match (self.ready.swap(ready, Ordering::Relaxed), ready) {
+            (false, true) => tracing::info!("the caches are filled, and work begins"),
+            (true, false) => tracing::warn!(
+                "resource versions have gone back, as after a restore of etcd: work stops until \
+                 everything is listed again. If this lasts, restart the API server"
+            ),
+            _ => {}
+        }
+        drop(state);
+        self.enqueue(keys);
+    }
+
     fn connection(&self, kind: Kind) -> Option<&Connection> {
         match kind.side() {
             Side::Control => Some(&self.ctx.control),

@@ -1,7 +1,6 @@
 //! Starts and stops watches, and passes on what they see.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use mcm_core::{Kind, Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
@@ -60,31 +59,13 @@ impl Runner {
             return;
         }
         let keys = state.engine.observe(scope, event);
-        self.publish_readiness(&state);
-        drop(state);
-        self.enqueue(keys);
+        self.unlock_and_enqueue(state, keys);
     }
 
     /// Makes the engine relist everything, because resource versions were seen to go back.
     pub(crate) fn suspect_restore(&self) {
         let mut state = self.lock();
         let keys = state.engine.suspect_restore();
-        self.publish_readiness(&state);
-        drop(state);
-        self.enqueue(keys);
-    }
-
-    /// Must follow every engine call that may fill the caches or detect a restore, before the lock
-    /// is released.
-    pub(super) fn publish_readiness(&self, state: &RunnerState) {
-        let ready = state.engine.is_ready() && !state.engine.is_relisting();
-        match (self.ready.swap(ready, Ordering::Relaxed), ready) {
-            (false, true) => tracing::info!("the caches are filled, and work begins"),
-            (true, false) => tracing::warn!(
-                "resource versions have gone back, as after a restore of etcd: work stops until \
-                 everything is listed again. If this lasts, restart the API server"
-            ),
-            _ => {}
-        }
+        self.unlock_and_enqueue(state, keys);
     }
 }

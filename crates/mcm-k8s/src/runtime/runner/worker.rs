@@ -98,9 +98,7 @@ impl Runner {
         }
         let mut state = self.lock();
         let step_outcome = state.engine.complete(key, step, &outcome, Timestamp::now());
-        self.publish_readiness(&state);
-        drop(state);
-        self.enqueue(step_outcome.enqueue);
+        self.unlock_and_enqueue(state, step_outcome.enqueue);
         self.report(step_outcome.notices);
     }
 
