@@ -19,21 +19,8 @@ const FIELDS: &str = "/metadata/generation /metadata/finalizers /metadata/labels
 
 /// The cases in which the fake server differs, each with the observations that differ.
 const KNOWN_DIFFERENCES: &[&str] = &[
-    "class: generation",
-    "create-with-long-label: exists, failure, generation, labels, written",
-    "finalizers: deletionGracePeriodSeconds",
-    "node: deletionGracePeriodSeconds, generation",
-    "pod-evicted: deletionGracePeriodSeconds",
-    "pod-finished: deleting, exists, generation",
-    "pod-graceful: deletionGracePeriodSeconds",
-    "pod-held: deleting, deletionGracePeriodSeconds, exists, generation, reply version, written",
-    "pod-held-forced: deletionGracePeriodSeconds",
-    "pod-released-early: deletionGracePeriodSeconds, failure, finalizers, reply version, written",
-    "pod-unbound: deleting, exists, generation",
     // On purpose: the real server drops the change silently, which would hide a controller's bug.
     "wrong-subresource: failure",
-    "wrong-uid: failure",
-    "wrong-uid-in-status: failure, lastKnownState, reply version, written",
 ];
 
 #[derive(Clone, Copy)]
@@ -185,8 +172,14 @@ fn ask_fake(old: &Value, collection: &str, verb: TestVerb, body: &Value) -> Serv
         TestVerb::Delete => ObjectRequest::Delete(body),
         TestVerb::Evict => ObjectRequest::Evict(body),
     };
-    let (stored, is_pod) = ((!old.is_null()).then_some(old), collection == PODS);
-    match (FakeApiServer { stored, is_pod, now: Timestamp::now(), next_uid: 1 }).handle(request) {
+    let kind = match collection {
+        MACHINES => "Machine",
+        CLASSES => "MachineClass",
+        PODS => "Pod",
+        _ => "Node",
+    };
+    let (stored, kind) = ((!old.is_null()).then_some(old), kind.to_owned());
+    match (FakeApiServer { stored, kind, now: Timestamp::now(), next_uid: 1 }).handle(request) {
         Ok(StorageChange::None) => (Ok(old.clone()), old.clone()),
         Ok(StorageChange::Store(mut new)) => {
             new["metadata"]["resourceVersion"] = format!("{}0", version(old)).into();

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 pub enum ObjectRequest<'a> {
     Get,
     Create(&'a Value),
-    /// A JSON merge patch. A `uid` or `resourceVersion` in it is a precondition.
+    /// A JSON merge patch. A `resourceVersion` in it is a precondition, and a `uid` is not.
     Patch(&'a Value),
     PatchStatus(&'a Value),
     /// The body is the `DeleteOptions`.
@@ -57,8 +57,8 @@ pub enum StatusReason {
 pub struct FakeApiServer<'a> {
     /// The stored object that the request names, if it exists.
     pub stored: Option<&'a Value>,
-    /// Only pods have a grace period.
-    pub is_pod: bool,
+    /// For example `Pod`.
+    pub kind: String,
     pub now: Timestamp,
     /// Makes the UID of a new object.
     pub next_uid: u64,
@@ -79,6 +79,11 @@ impl FakeApiServer<'_> {
             CreateWithStatus(object) => self.create(object.clone()),
             Patch(patch) if patch.get("status").is_some() => misdirected,
             PatchStatus(patch) if patch.get("spec").is_some() => misdirected,
+            // The status subresource of a custom resource ignores the UID, like all other metadata.
+            PatchStatus(patch) if self.is_custom_resource() => {
+                self.stored_if_version(patch)?;
+                self.patch(&json!({"status": patch.get("status").unwrap_or(&json!({}))}))
+            }
             Patch(patch) | PatchStatus(patch) | PatchWithStatus(patch) => self.patch(patch),
             Delete(options) => self.delete(options),
             Evict(eviction) => self.delete(&eviction["deleteOptions"]),
@@ -89,59 +94,85 @@ impl FakeApiServer<'_> {
         if self.stored.is_some() {
             return Err(StatusReason::AlreadyExists);
         }
+        check_labels(&object)?;
         let metadata = &mut object["metadata"];
         metadata["uid"] = format!("uid-{}", self.next_uid).into();
         metadata["creationTimestamp"] = self.timestamp();
-        metadata["generation"] = 1.into();
+        if self.is_custom_resource() || matches!(self.kind.as_str(), "Pod" | "PodDisruptionBudget")
+        {
+            metadata["generation"] = 1.into();
+        }
         drop_empty_members(&mut object);
         Ok(StorageChange::Store(object))
     }
 
     fn patch(&self, patch: &Value) -> Result<StorageChange, StatusReason> {
-        let old = self.stored_if(&patch["metadata"])?;
+        let old = self.stored_if_version(patch)?;
         let mut new = old.clone();
         json_patch::merge(&mut new, patch);
         drop_empty_members(&mut new);
         if new == *old {
             return Ok(StorageChange::None);
         }
-        let mut labels = patch["metadata"]["labels"].as_object().into_iter().flatten();
-        if labels.any(|(_, value)| value.as_str().is_some_and(|value| value.len() > 63)) {
-            return Err(StatusReason::Invalid("a label value is too long"));
+        if new["metadata"]["uid"] != old["metadata"]["uid"] {
+            return Err(StatusReason::Invalid("the UID is immutable"));
         }
-        if is_deleting(old) && !self.is_pod {
+        check_labels(patch)?;
+        if is_deleting(old) {
             if finalizers(&new).iter().any(|finalizer| !finalizers(old).contains(finalizer)) {
                 return Err(StatusReason::Invalid("no new finalizers can be added"));
             }
-            if finalizers(&new).is_empty() {
+            if finalizers(&new).is_empty() && recorded_grace_period(old) == 0 {
                 return Ok(StorageChange::Remove(new));
             }
         }
-        if patch.get("spec").is_some() && new["spec"] != old["spec"] {
+        let mut members = patch.as_object().into_iter().flatten().map(|(key, _)| key);
+        if members.any(|key| key != "metadata" && key != "status" && new[key] != old[key]) {
             raise_generation(&mut new);
         }
         Ok(StorageChange::Store(new))
     }
 
-    /// A pod stays until its kubelet deletes it with a grace period of 0.
     fn delete(&self, options: &Value) -> Result<StorageChange, StatusReason> {
         let old = self.stored_if(&options["preconditions"])?;
-        let is_graceful = self.is_pod && options["gracePeriodSeconds"] != 0;
-        if finalizers(old).is_empty() && !is_graceful {
+        let grace_period = self.grace_period(old, options);
+        if finalizers(old).is_empty() && grace_period == 0 {
             return Ok(StorageChange::Remove(old.clone()));
         }
-        if is_deleting(old) {
+        let mut new = old.clone();
+        if !is_deleting(old) {
+            new["metadata"]["deletionTimestamp"] = self.timestamp();
+            raise_generation(&mut new);
+        } else if grace_period >= recorded_grace_period(old) {
             return Ok(StorageChange::None);
         }
-        let mut new = old.clone();
-        new["metadata"]["deletionTimestamp"] = self.timestamp();
-        raise_generation(&mut new);
+        new["metadata"]["deletionGracePeriodSeconds"] = grace_period.into();
         Ok(StorageChange::Store(new))
+    }
+
+    /// Only a pod that may be running has one. It stays until its kubelet deletes it with 0.
+    fn grace_period(&self, object: &Value, options: &Value) -> u64 {
+        let has_ended = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        if self.kind != "Pod" || object["spec"]["nodeName"].is_null() || has_ended {
+            return 0;
+        }
+        let own = object["spec"]["terminationGracePeriodSeconds"].as_u64();
+        options["gracePeriodSeconds"].as_u64().or(own).unwrap_or(30)
+    }
+
+    fn is_custom_resource(&self) -> bool {
+        self.kind.starts_with("Machine")
+    }
+
+    fn stored_if_version(&self, patch: &Value) -> Result<&Value, StatusReason> {
+        self.stored_if(&json!({"resourceVersion": patch["metadata"]["resourceVersion"]}))
     }
 
     fn stored_if(&self, preconditions: &Value) -> Result<&Value, StatusReason> {
         let stored = self.stored.ok_or(StatusReason::NotFound)?;
-        let holds = |key| preconditions.get(key).is_none_or(|v| *v == stored["metadata"][key]);
+        let holds = |key: &str| {
+            preconditions[key].is_null() || preconditions[key] == stored["metadata"][key]
+        };
         (holds("uid") && holds("resourceVersion")).then_some(stored).ok_or(StatusReason::Conflict)
     }
 
@@ -159,9 +190,22 @@ fn finalizers(object: &Value) -> &[Value] {
     object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
 }
 
+fn recorded_grace_period(object: &Value) -> u64 {
+    object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0)
+}
+
+fn check_labels(object: &Value) -> Result<(), StatusReason> {
+    let mut labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+    if labels.any(|(_, value)| value.as_str().is_some_and(|value| value.len() > 63)) {
+        return Err(StatusReason::Invalid("a label value is too long"));
+    }
+    Ok(())
+}
+
 fn raise_generation(object: &mut Value) {
-    let generation = &mut object["metadata"]["generation"];
-    *generation = json!(generation.as_i64().unwrap_or(0) + 1);
+    if let Some(generation) = object["metadata"]["generation"].as_i64() {
+        object["metadata"]["generation"] = json!(generation + 1);
+    }
 }
 
 /// Go's encoding leaves out empty lists and maps of built-in types.

@@ -37,7 +37,7 @@ impl VersionedStore {
         let old = self.now().get(kind, name);
         let server = FakeApiServer {
             stored: old.map(|old| &old.json),
-            is_pod: kind == Kind::Pod,
+            kind: format!("{kind:?}"),
             now: clock.timestamp(),
             next_uid: self.revision + 1,
         };

@@ -40,7 +40,7 @@ impl FakeCluster {
             Request::Delete { object, body } => (object, ObjectRequest::Delete(body)),
             Request::Evict { object, body } => (object, ObjectRequest::Evict(body)),
         };
-        let mut change = self.server(object, now).handle(request).map_err(|reason| {
+        let change = self.server(object, now).handle(request).map_err(|reason| {
             let cause = match reason {
                 StatusReason::NotFound => Cause::NotFound,
                 StatusReason::AlreadyExists => Cause::AlreadyExists,
@@ -49,18 +49,6 @@ impl FakeCluster {
             };
             ApiError::new(cause, reason.to_string())
         })?;
-        // A real API server records a pod's forced deletion. The fake one does not.
-        if matches!(request, ObjectRequest::Delete(options) if options["gracePeriodSeconds"] == 0)
-            && !matches!(change, StorageChange::Remove(_))
-        {
-            let mut pod = match change {
-                StorageChange::Store(pod) => pod,
-                _ => self.objects[object].clone(),
-            };
-            pod["metadata"]["deletionGracePeriodSeconds"] = json!(0);
-            let is_same = pod == self.objects[object];
-            change = if is_same { StorageChange::None } else { StorageChange::Store(pod) };
-        }
         Ok(match (request, self.commit(object, change)) {
             (ObjectRequest::Evict(_), _) => Reply::Done,
             (ObjectRequest::Delete(_), _) if !self.objects.contains_key(object) => Reply::Done,
@@ -69,8 +57,8 @@ impl FakeCluster {
     }
 
     pub(super) fn server(&self, object: &ObjectRef, now: Timestamp) -> FakeApiServer<'_> {
-        let (stored, is_pod) = (self.objects.get(object), object.kind == Kind::Pod);
-        FakeApiServer { stored, is_pod, now, next_uid: self.version + 1 }
+        let (stored, kind) = (self.objects.get(object), format!("{:?}", object.kind));
+        FakeApiServer { stored, kind, now, next_uid: self.version + 1 }
     }
 
     /// Returns the object as the reply has it.
