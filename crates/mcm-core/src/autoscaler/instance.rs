@@ -8,10 +8,11 @@ use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
 use super::{NodeGroups, lookup};
 use crate::domain::instance_state::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
+use crate::domain::node_identity::has_joined;
 use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::protection::protection;
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention::{awaits_retention, has_joined};
+use crate::domain::retention::awaits_retention;
 use crate::domain::{configuration, preservation};
 use crate::object::Meta;
 use crate::object::time::after;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, Phase};
+use mcm_api::{Machine, OperationState, OperationType, Phase};
 use mcm_provider::Vm;
 
-use super::{conditions, retention};
+use super::conditions;
 use crate::object::provider_id::of_node;
 use crate::object::time::{after, seconds};
 use crate::object::{Meta, is_label, provider_id};
@@ -175,9 +175,7 @@ fn bears_name_of(node: &Node, machine: &Machine) -> bool {
 pub(crate) fn may_be_own(store: &Store, node: &Node, machine: &Machine) -> bool {
     // Some kubelets give an ID that has nothing in common with the driver's.
     let is_awaited = || {
-        !machine.is_deleting()
-            && !retention::has_joined(machine, None)
-            && is_unclaimed_and_new(node, machine)
+        !machine.is_deleting() && !has_joined(machine, None) && is_unclaimed_and_new(node, machine)
     };
     // A Node that bears the machine's name and has another ID may run on a twin of its VM.
     let is_other_vms = runs_on(store, node, &machine.spec.provider_id) == Some(false)
@@ -233,6 +231,19 @@ pub(crate) fn is_stale(node: &Node, machine: &Machine, vm: &Vm, just_made: bool)
             just_made && predates(node, machine) && is_foreign
         }
     }
+}
+
+/// Whether the machine has been a member of the cluster, and so may hold data.
+pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    let past_creation = match operation.type_ {
+        OperationType::Unset => false,
+        OperationType::Create => operation.state == OperationState::Successful,
+        _ => true,
+    };
+    past_creation
+        || machine.annotation(annotation::JOIN_DURATION).is_some()
+        || node.is_some_and(|node| node.created() < machine.created())
 }
 
 #[cfg(test)]

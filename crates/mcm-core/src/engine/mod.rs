@@ -28,7 +28,7 @@ use self::request_state::RequestState;
 use self::restore::RestoreDetector;
 pub(crate) use self::view::View;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Object, Scope};
+use crate::object::{Object, Scope};
 use crate::plan::{ApiError, CallReply, Notice, Plan, PlannedCall, Reply, Request, Sample, Step};
 use crate::store::{Change, Store, WatchEvent};
 

@@ -6,6 +6,7 @@ use mcm_api::Machine;
 use serde_json::json;
 
 use super::*;
+use crate::object::Kind;
 use crate::object::Meta;
 use crate::object::time::seconds;
 use crate::plan::{Cause, Event};

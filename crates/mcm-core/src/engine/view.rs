@@ -29,12 +29,6 @@ impl<'a> View<'a> {
         look(View { store, now, entropy: &[0; 32], requests, freshness })
     }
 
-    /// Whether a live read has just refreshed the cache's copy of the object, or its absence.
-    /// If not, the plan gets that read, and the next plan finds it done.
-    pub(crate) fn confirm(&self, object: ObjectRef, plan: &mut Plan) -> bool {
-        self.live_get(object, plan).is_some()
-    }
-
     /// Stops the reconcile for a live read of the object, unless one has just refreshed the cache.
     pub(crate) fn refresh(&self, object: ObjectRef, plan: &mut Plan) -> Flow {
         stop_if(self.live_get(object, plan).is_none())

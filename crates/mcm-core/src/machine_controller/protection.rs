@@ -8,7 +8,7 @@ use mcm_api::{MachineDeployment, MachineSet, Phase};
 
 use super::context::ReconcileContext;
 use crate::domain::preservation::protection;
-use crate::domain::{preservation, retention};
+use crate::domain::{node_identity, preservation, retention};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, Object, Scope};
 use crate::plan::{CONTINUE, Flow, Plan, together};
@@ -81,7 +81,9 @@ pub(super) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
 /// Also looks at the Node, which may be deleted before the phase has followed its conditions.
 fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
     retention::is_unhealthy(ctx.machine, ctx.node)
-        || (ctx.node.is_some() && !ctx.is_healthy() && retention::has_joined(ctx.machine, ctx.node))
+        || (ctx.node.is_some()
+            && !ctx.is_healthy()
+            && node_identity::has_joined(ctx.machine, ctx.node))
 }
 
 /// Uses lists, because the machine controller has no permission to get single sets or deployments.

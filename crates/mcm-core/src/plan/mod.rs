@@ -51,11 +51,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Adds steps, and tells whether there were any.
-    pub(crate) fn push(&mut self, steps: impl IntoIterator<Item = Step>) -> bool {
-        let before = self.steps.len();
+    pub(crate) fn push(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.steps.extend(steps);
-        self.steps.len() > before
     }
 
     /// Adds steps, and stops the reconcile if there are any: later stages must see their result.

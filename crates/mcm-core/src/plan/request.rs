@@ -27,7 +27,8 @@ pub enum Request {
         object: ObjectRef,
         /// Whether the patch goes to the `status` subresource.
         status: bool,
-        /// The changes, with the object's UID and resource version as preconditions.
+        /// The changes, with the object's UID and resource version as preconditions. In a status
+        /// patch, the API server checks only the version.
         body: Value,
     },
     /// Deletes an object.

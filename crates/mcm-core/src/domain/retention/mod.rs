@@ -8,12 +8,13 @@ mod policy;
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
-use mcm_api::{Machine, OperationState, OperationType, Phase};
+use mcm_api::{Machine, Phase};
 
 pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_from};
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
+use super::node_identity::has_joined;
 use crate::object::Meta;
 
 /// Whether the machine has left its set to be retained.
@@ -34,19 +35,6 @@ pub(crate) fn is_retained_or_pending(machine: &Machine) -> bool {
     is_retained(machine)
         || awaits_retention(machine)
         || machine.annotation(annotation::LEAVING_FOR_RETENTION).is_some()
-}
-
-/// Whether the machine has been a member of the cluster, and so may hold data.
-pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
-    let operation = &machine.status_or_empty().last_operation;
-    let past_creation = match operation.type_ {
-        OperationType::Unset => false,
-        OperationType::Create => operation.state == OperationState::Successful,
-        _ => true,
-    };
-    past_creation
-        || machine.annotation(annotation::JOIN_DURATION).is_some()
-        || node.is_some_and(|node| node.created() < machine.created())
 }
 
 /// Whether the machine has failed, or may be about to fail.

@@ -7,7 +7,7 @@ use crate::plan::PlanNumber;
 /// Reconciling the Machine `a` reads `b` live, and reports what the cache then holds of `b`.
 fn confirm_by_read(machine: &Machine, view: View<'_>, plan: &mut Plan) {
     let other = ObjectRef::new(Kind::Machine, NAMESPACE, "b");
-    if machine.name() == "a" && view.confirm(other, plan) {
+    if machine.name() == "a" && view.live_get(other, plan).is_some() {
         report_other(machine, view, plan);
     }
 }

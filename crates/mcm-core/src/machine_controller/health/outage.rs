@@ -84,7 +84,7 @@ fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {
     let counts = !machine.is_deleting()
         && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
-        && retention::has_joined(machine, node);
+        && node_identity::has_joined(machine, node);
     counts.then(|| CountedMachine {
         group: group::name(store, machine).map(str::to_owned),
         unreachable: is_unreachable(node),

@@ -9,9 +9,9 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
 use super::{SetContext, scale_down, status};
-use crate::domain::node_identity::node_of;
+use crate::domain::node_identity::{has_joined, node_of};
 use crate::domain::readiness::is_live;
-use crate::domain::retention::{has_joined, is_leaving};
+use crate::domain::retention::is_leaving;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};

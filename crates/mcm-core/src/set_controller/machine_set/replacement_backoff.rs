@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use mcm_api::{Machine, OperationType};
 
+use crate::domain::node_identity::has_joined;
 use crate::domain::readiness::{is_available, is_failed};
-use crate::domain::retention::has_joined;
 use crate::object::Meta;
 use crate::object::time::{Backoff, after, minutes, seconds};
 
