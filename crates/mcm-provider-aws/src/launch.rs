@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesInputBuilder;
 use aws_sdk_ec2::types::Instance;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use mcm_provider::{Code, DriverError, Vm};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -19,8 +20,10 @@ use crate::identity;
 /// How many tokens a Machine has, and so how many of its instances may end before it joins.
 const TOKENS: u32 = 16;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const POLL_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
 const FORGET_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct InstanceLauncher {
@@ -133,8 +136,10 @@ async fn await_listing(ec2: &Ec2<'_>, mut instance: Instance, budget: CallBudget
     let limit = LONGEST_WAIT.min(budget.timeout.saturating_sub(budget.start.elapsed()) / 2);
     let id = identity::id(&instance).to_owned();
     let poll = async {
-        let mut pause = FIRST_PAUSE;
-        while !identity::is_gone(&instance) {
+        let mut pauses = POLL_BACKOFF.build();
+        while !identity::is_gone(&instance)
+            && let Some(pause) = pauses.next()
+        {
             match ec2.instance(&id).await {
                 Ok(Some(listed)) if has_name(&listed) || identity::is_gone(&listed) => {
                     instance = listed;
@@ -146,7 +151,6 @@ async fn await_listing(ec2: &Ec2<'_>, mut instance: Instance, budget: CallBudget
                 }
                 Ok(_) | Err(_) => tokio::time::sleep(pause).await,
             }
-            pause = pause.saturating_mul(2).min(LONGEST_PAUSE);
         }
     };
     if tokio::time::timeout(limit, poll).await.is_err() {
