@@ -41,20 +41,24 @@ fn code<T>(answer: GrpcResult<T>) -> Grpc {
     answer.map_or_else(|status| status.code(), |_| Grpc::Ok)
 }
 
-fn node(name: &str, provider_id: &str) -> wire::Node {
-    wire::Node { name: name.into(), provider_id: provider_id.into(), ..wire::Node::default() }
+fn node(name: &str, provider_id: &str) -> wire::NodeMessage {
+    wire::NodeMessage {
+        name: name.into(),
+        provider_id: provider_id.into(),
+        ..wire::NodeMessage::default()
+    }
 }
 
 /// The Node of a machine that has joined.
-fn real(machine: &Machine) -> wire::Node {
+fn real(machine: &Machine) -> wire::NodeMessage {
     node(machine.node_name().unwrap_or_default(), &machine.spec.provider_id)
 }
 
 /// What the autoscaler makes of an instance that has no Node.
-fn fake(machine: &Machine, reason: &str) -> wire::Node {
+fn fake(machine: &Machine, reason: &str) -> wire::NodeMessage {
     let id = format!("requested://{}", machine.name_any());
     let key = "k8s.io/cluster-autoscaler/fake-node-reason".to_owned();
-    wire::Node { annotations: [(key, reason.to_owned())].into(), ..node(&id, &id) }
+    wire::NodeMessage { annotations: [(key, reason.to_owned())].into(), ..node(&id, &id) }
 }
 
 async fn replicas(world: &World, pool: &str) -> Result<i32> {

@@ -95,7 +95,7 @@ async fn dispatch(
             send(resize(id, ResizeRequest::Decrease(delta)).await)
         }
         "NodeGroupDeleteNodes" => {
-            let wire::Deletion { id, nodes } = receive(request).await?;
+            let wire::DeleteNodesRequest { id, nodes } = receive(request).await?;
             let nodes = nodes.into_iter().map(translate::node).collect();
             send(resize(id, ResizeRequest::Delete(nodes)).await)
         }

@@ -8,7 +8,7 @@ use mcm_core::autoscaler::{
 use prost::Message;
 use tonic::{Code, Status};
 
-use crate::wire::{self, InstanceState, kubernetes};
+use crate::wire::{self, InstanceStateCode, kubernetes};
 
 pub(crate) fn status(error: NodeGroupError) -> Status {
     let code = match error {
@@ -24,42 +24,45 @@ pub(crate) fn status(error: NodeGroupError) -> Status {
     Status::new(code, error.to_string())
 }
 
-pub(crate) fn node(node: wire::Node) -> NodeRef {
+pub(crate) fn node(node: wire::NodeMessage) -> NodeRef {
     NodeRef::new(node.name, node.provider_id, &node.annotations)
 }
 
-pub(crate) fn groups(groups: Vec<NodeGroup>) -> wire::NodeGroups {
-    wire::NodeGroups { node_groups: groups.into_iter().map(group).collect() }
+pub(crate) fn groups(groups: Vec<NodeGroup>) -> wire::GroupList {
+    wire::GroupList { node_groups: groups.into_iter().map(group).collect() }
 }
 
 pub(crate) fn group_of_node(found: Option<NodeGroup>) -> wire::GroupOfNode {
     wire::GroupOfNode { node_group: Some(found.map(group).unwrap_or_default()) }
 }
 
-fn group(NodeGroup { name, min_size, max_size, .. }: NodeGroup) -> wire::NodeGroup {
+fn group(NodeGroup { name, min_size, max_size, .. }: NodeGroup) -> wire::GroupMessage {
     let debug = format!("MachineDeployment {name} ({min_size} to {max_size})");
-    wire::NodeGroup { id: name, min_size, max_size, debug }
+    wire::GroupMessage { id: name, min_size, max_size, debug }
 }
 
 pub(crate) fn instances(instances: Vec<Instance>) -> wire::Instances {
     wire::Instances { instances: instances.into_iter().map(instance).collect() }
 }
 
-fn instance(Instance { id, progress, .. }: Instance) -> wire::Instance {
+fn instance(Instance { id, progress, .. }: Instance) -> wire::InstanceMessage {
     let (state, error_info) = match progress {
-        InstanceProgress::Creating => (InstanceState::Creating, None),
-        InstanceProgress::Running => (InstanceState::Running, None),
-        InstanceProgress::Deleting => (InstanceState::Deleting, None),
+        InstanceProgress::Creating => (InstanceStateCode::Creating, None),
+        InstanceProgress::Running => (InstanceStateCode::Running, None),
+        InstanceProgress::Deleting => (InstanceStateCode::Deleting, None),
         InstanceProgress::Failing(error, error_message) => {
             let class = match error.class {
                 ErrorClass::OutOfResources => wire::OUT_OF_RESOURCES,
                 _ => wire::OTHER_ERROR,
             };
-            let info = wire::InstanceError { error_code: error.code, error_message, class };
-            (InstanceState::Creating, Some(info))
+            let info = wire::InstanceErrorInfo { error_code: error.code, error_message, class };
+            (InstanceStateCode::Creating, Some(info))
         }
     };
-    wire::Instance { id, status: Some(wire::InstanceStatus { state: state.into(), error_info }) }
+    wire::InstanceMessage {
+        id,
+        status: Some(wire::InstanceStatus { state: state.into(), error_info }),
+    }
 }
 
 pub(crate) fn template(group: &str, template: TemplateNode) -> wire::Template {
@@ -70,9 +73,9 @@ pub(crate) fn template(group: &str, template: TemplateNode) -> wire::Template {
         effect: taint.effect,
     });
     let quantity = |(name, text)| (name, kubernetes::Quantity { text });
-    let capacity: kubernetes::Resources = resources.into_iter().map(quantity).collect();
+    let capacity: kubernetes::ResourceList = resources.into_iter().map(quantity).collect();
     let ready = kubernetes::Condition { kind: "Ready".to_owned(), status: "True".to_owned() };
-    let node = kubernetes::Node {
+    let node = kubernetes::TemplateNodeMessage {
         metadata: Some(kubernetes::Metadata { name: format!("{group}-template"), labels }),
         spec: Some(kubernetes::NodeSpec { taints: taints.collect() }),
         status: Some(kubernetes::NodeStatus {
@@ -108,15 +111,15 @@ pub(crate) fn options(
     ] {
         let time = own.or(either_duration(*new, *old)).unwrap_or_default();
         let nanoseconds = time.as_nanos().try_into().unwrap_or(i64::MAX);
-        *new = Some(wire::Duration { seconds: time.as_secs(), nanos: time.subsec_nanos() });
-        *old = Some(kubernetes::Duration { nanoseconds });
+        *new = Some(wire::ProtobufDuration { seconds: time.as_secs(), nanos: time.subsec_nanos() });
+        *old = Some(kubernetes::MetaDuration { nanoseconds });
     }
     wire::OptionsResponse { options: Some(all) }
 }
 
 fn either_duration(
-    new: Option<wire::Duration>,
-    old: Option<kubernetes::Duration>,
+    new: Option<wire::ProtobufDuration>,
+    old: Option<kubernetes::MetaDuration>,
 ) -> Option<SignedDuration> {
     let nanoseconds = SignedDuration::from_nanos;
     let new = new.map(|it| {
@@ -151,10 +154,10 @@ mod tests {
 
     #[test]
     fn a_duration_at_the_limit_overflows_nothing() {
-        let longest = Some(wire::Duration { seconds: i64::MAX, nanos: i32::MAX });
+        let longest = Some(wire::ProtobufDuration { seconds: i64::MAX, nanos: i32::MAX });
         let defaults = wire::Options { unneeded_duration: longest, ..wire::Options::default() };
         let response = options(Some(defaults), NodeGroupOptions::default()).options.unwrap();
-        let nanoseconds = |time: Option<kubernetes::Duration>| time.unwrap().nanoseconds;
+        let nanoseconds = |time: Option<kubernetes::MetaDuration>| time.unwrap().nanoseconds;
         assert_eq!([response.unneeded_time, response.unready_time].map(nanoseconds), [i64::MAX, 0]);
     }
 }

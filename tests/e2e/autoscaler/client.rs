@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use mcm_autoscaler::wire::{self, InstanceState};
+use mcm_autoscaler::wire::{self, InstanceStateCode};
 use mcm_e2e::autoscaling::Certificates;
 use mcm_e2e::prelude::*;
 use prost::Message;
@@ -92,11 +92,11 @@ impl Client {
 
     /// Each group's id, minimum and maximum.
     pub(super) async fn groups(&self) -> GrpcResult<Vec<(String, i32, i32)>> {
-        let wire::NodeGroups { node_groups } = self.call("NodeGroups", ()).await?;
+        let wire::GroupList { node_groups } = self.call("NodeGroups", ()).await?;
         Ok(node_groups.into_iter().map(|it| (it.id, it.min_size, it.max_size)).collect())
     }
 
-    pub(super) async fn group_of(&self, node: wire::Node) -> GrpcResult<String> {
+    pub(super) async fn group_of(&self, node: wire::NodeMessage) -> GrpcResult<String> {
         let question = wire::NodeRequest { node: Some(node) };
         let wire::GroupOfNode { node_group } = self.call("NodeGroupForNode", question).await?;
         Ok(node_group.unwrap_or_default().id)
@@ -106,15 +106,15 @@ impl Client {
         Ok(self.about::<wire::TargetSize>("NodeGroupTargetSize", id).await?.target_size)
     }
 
-    pub(super) async fn instances(&self, id: &str) -> GrpcResult<Vec<wire::Instance>> {
+    pub(super) async fn instances(&self, id: &str) -> GrpcResult<Vec<wire::InstanceMessage>> {
         Ok(self.about::<wire::Instances>("NodeGroupNodes", id).await?.instances)
     }
 
     /// Each instance's state, followed by the class and code of any error. Sorted.
     pub(super) async fn states(&self, id: &str) -> GrpcResult<Vec<String>> {
-        let describe = |instance: wire::Instance| {
+        let describe = |instance: wire::InstanceMessage| {
             let status = instance.status.unwrap_or_default();
-            let state: InstanceState = status.state();
+            let state: InstanceStateCode = status.state();
             match status.error_info {
                 Some(error) => format!("{state:?} {} {}", error.class, error.error_code),
                 None => format!("{state:?}"),
@@ -134,8 +134,9 @@ impl Client {
             .await
     }
 
-    pub(super) async fn delete(&self, id: &str, nodes: &[&wire::Node]) -> GrpcResult<()> {
+    pub(super) async fn delete(&self, id: &str, nodes: &[&wire::NodeMessage]) -> GrpcResult<()> {
         let nodes = nodes.iter().copied().cloned().collect();
-        self.call("NodeGroupDeleteNodes", wire::Deletion { nodes, id: id.to_owned() }).await
+        self.call("NodeGroupDeleteNodes", wire::DeleteNodesRequest { nodes, id: id.to_owned() })
+            .await
     }
 }

@@ -60,7 +60,7 @@ async fn check_template(world: &World, client: &Client) -> Result<()> {
     let template = world.eventually("there is a template", async || Ok(Some(ask().await?))).await?;
     assert_eq!(template.node_info, template.node_bytes);
 
-    let node = kubernetes::Node::decode(&*template.node_bytes)?;
+    let node = kubernetes::TemplateNodeMessage::decode(&*template.node_bytes)?;
     let labels = json!({
         "kubernetes.io/arch": "arm64", "kubernetes.io/os": "linux", "team": "a",
         "node.kubernetes.io/instance-type": "large",
@@ -87,8 +87,9 @@ async fn check_options(world: &World, client: &Client) -> Result<()> {
     world.patch::<MachineDeployment>(POOL, patch).await?;
     world.wait_for_event(POOL, "InvalidNodeGroupOption").await?;
 
-    let new = |minutes: i64| Some(wire::Duration { seconds: minutes * 60, nanos: 0 });
-    let old = |minutes: i64| Some(kubernetes::Duration { nanoseconds: minutes * 60_000_000_000 });
+    let new = |minutes: i64| Some(wire::ProtobufDuration { seconds: minutes * 60, nanos: 0 });
+    let old =
+        |minutes: i64| Some(kubernetes::MetaDuration { nanoseconds: minutes * 60_000_000_000 });
     let defaults = wire::Options {
         utilization_threshold: 0.5,
         gpu_utilization_threshold: 0.6,

@@ -25,14 +25,14 @@ exec env -i HOME="$here" AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL="$(cat 
     "$(cat "$here/program")" ${provider:+"--provider-command=$provider"} "$@"
 "#;
 
-pub(crate) enum Driver {
+pub(crate) enum DriverChoice {
     /// Ours, in `machine-controller-aws`.
     BuiltIn,
     /// Gardener's, in this program, which `machine-controller` runs as its child.
     Bridged(PathBuf),
 }
 
-impl Driver {
+impl DriverChoice {
     /// Where the driver should reach `region`.
     pub(crate) async fn endpoint(&self, region: &Region) -> Result<String> {
         match self {
@@ -60,7 +60,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) async fn start(driver: &Driver, endpoint: &str) -> Result<Self> {
+    pub(crate) async fn start(driver: &DriverChoice, endpoint: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let launcher = folder.path().join("machine-controller");
         fs::write(&launcher, LAUNCHER)?;
@@ -80,7 +80,7 @@ impl Cluster {
         Ok(Self { world, folder })
     }
 
-    pub(crate) async fn restart_with(&self, driver: &Driver, endpoint: &str) -> Result<()> {
+    pub(crate) async fn restart_with(&self, driver: &DriverChoice, endpoint: &str) -> Result<()> {
         driver.choose(self.folder.path(), endpoint)?;
         self.world.restart(Binary::Machine).await.map(drop)
     }

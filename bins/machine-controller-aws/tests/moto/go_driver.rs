@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use mcm_e2e::prelude::*;
 
-use crate::cluster::{Cluster, Driver};
+use crate::cluster::{Cluster, DriverChoice};
 use crate::life::{create_roll_collect_and_delete, instance_ids};
 use crate::region::{Region, example};
 use crate::relay;
@@ -21,18 +21,18 @@ async fn takes_a_class_through_a_whole_life() -> Result<()> {
 #[tokio::test]
 #[ignore = "left to `cargo xtask interop --aws-provider-bin`"]
 async fn leaves_instances_that_ours_finds_and_deletes() -> Result<()> {
-    hand_over(&go_driver()?, &Driver::BuiltIn, "us-west-1").await
+    hand_over(&go_driver()?, &DriverChoice::BuiltIn, "us-west-1").await
 }
 
 #[tokio::test]
 #[ignore = "left to `cargo xtask interop --aws-provider-bin`"]
 async fn finds_and_deletes_the_instances_of_ours() -> Result<()> {
-    hand_over(&Driver::BuiltIn, &go_driver()?, "us-west-2").await
+    hand_over(&DriverChoice::BuiltIn, &go_driver()?, "us-west-2").await
 }
 
-fn go_driver() -> Result<Driver> {
+fn go_driver() -> Result<DriverChoice> {
     let program = std::env::var_os("MCM_AWS_GO_PROVIDER");
-    Ok(Driver::Bridged(program.context("MCM_AWS_GO_PROVIDER is not set")?.into()))
+    Ok(DriverChoice::Bridged(program.context("MCM_AWS_GO_PROVIDER is not set")?.into()))
 }
 
 /// Gardener's sample if it is given, and otherwise ours.
@@ -43,7 +43,7 @@ fn class_file() -> PathBuf {
     }
 }
 
-async fn hand_over(maker: &Driver, heir: &Driver, region: &'static str) -> Result<()> {
+async fn hand_over(maker: &DriverChoice, heir: &DriverChoice, region: &'static str) -> Result<()> {
     let region = Region::prepare(region).await?;
     let cluster = Cluster::start(maker, &maker.endpoint(&region).await?).await?;
     let world = &cluster.world;
@@ -96,7 +96,11 @@ async fn hand_over(maker: &Driver, heir: &Driver, region: &'static str) -> Resul
 /// | `unrecorded` | no | being created |
 /// | `abandoned` | no | being deleted |
 /// | `orphan` | | gone |
-async fn leave_four_instances(cluster: &Cluster, maker: &Driver, region: &Region) -> Result<()> {
+async fn leave_four_instances(
+    cluster: &Cluster,
+    maker: &DriverChoice,
+    region: &Region,
+) -> Result<()> {
     let (world, mut class) = (&cluster.world, region.class_from(&class_file())?);
     class["providerSpec"]["srcAndDstChecksEnabled"] = json!(false);
     cluster.create_class(CLASS, class).await?;

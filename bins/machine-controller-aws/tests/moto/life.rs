@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mcm_e2e::prelude::*;
 
-use crate::cluster::{Cluster, Driver};
+use crate::cluster::{Cluster, DriverChoice};
 use crate::region::{Region, example};
 use crate::relay;
 
@@ -17,7 +17,7 @@ pub(crate) fn instance_ids(machines: &[Machine], others: &[String]) -> Vec<Strin
 }
 
 pub(crate) async fn create_roll_collect_and_delete(
-    driver: &Driver,
+    driver: &DriverChoice,
     region: &'static str,
     class_file: &Path,
 ) -> Result<()> {
@@ -51,7 +51,7 @@ pub(crate) async fn create_roll_collect_and_delete(
     let (ours, role) = tag("/cluster/").zip(tag("/role/")).context("no cluster and role tags")?;
     let mut strangers = vec![region.launch(&[("Name", "bastion"), ours]).await?];
     let nameless = region.launch(&[ours, role]).await?;
-    let is_ours = matches!(driver, Driver::BuiltIn);
+    let is_ours = matches!(driver, DriverChoice::BuiltIn);
     // Gardener's driver has the nameless one collected. It also relies on two `tag-key` filters, of
     // which moto applies only the last, so that it would be shown another cluster's instance.
     if is_ours {
@@ -94,29 +94,33 @@ pub(crate) async fn create_roll_collect_and_delete(
 /// Gardener's samples are not part of this repository. `cargo xtask test` says if it found them.
 #[tokio::test]
 async fn our_example_class_lives_a_whole_life_and_so_does_gardeners_if_it_is_given() -> Result<()> {
-    create_roll_collect_and_delete(&Driver::BuiltIn, "eu-west-1", &example("machine-class.yaml"))
-        .await?;
+    create_roll_collect_and_delete(
+        &DriverChoice::BuiltIn,
+        "eu-west-1",
+        &example("machine-class.yaml"),
+    )
+    .await?;
     let Some(folder) = std::env::var_os("MCM_UPSTREAM_DIR") else {
         // Past the test harness, which would hide it.
         let notice = b"MCM_UPSTREAM_DIR is not set: Gardener's AWS class was not checked\n";
         return Ok(std::io::Write::write_all(&mut std::io::stderr(), notice)?);
     };
     let sample = Path::new(&folder).join("examples/aws/machine-class.yaml");
-    create_roll_collect_and_delete(&Driver::BuiltIn, "eu-west-2", &sample).await
+    create_roll_collect_and_delete(&DriverChoice::BuiltIn, "eu-west-2", &sample).await
 }
 
 #[tokio::test]
 async fn a_lost_launch_reply_and_a_restart_leave_one_instance() -> Result<()> {
     let region = Region::prepare("eu-west-3").await?;
     let relay = relay::losing_launch_replies(&region.url).await?;
-    let cluster = Cluster::start(&Driver::BuiltIn, &relay).await?;
+    let cluster = Cluster::start(&DriverChoice::BuiltIn, &relay).await?;
     let world = &cluster.world;
     cluster.create_class(CLASS, region.class_from(&example("machine-class.yaml"))?).await?;
     world.create_machine("single", json!({})).await?;
     world.eventually("an instance runs", async || Ok(!region.running().await?.is_empty())).await?;
     assert_eq!(world.get::<Machine>("single").await?.spec.provider_id, "");
 
-    cluster.restart_with(&Driver::BuiltIn, &region.url).await?;
+    cluster.restart_with(&DriverChoice::BuiltIn, &region.url).await?;
     let machines = cluster.with_kubelets(&region, world.wait_for_running(1)).await?;
     assert_eq!(region.running().await?, instance_ids(&machines, &[]));
     let [instance] = region.instances().await?.try_into().ok().context("several were launched")?;

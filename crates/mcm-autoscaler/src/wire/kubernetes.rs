@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-pub(crate) type Resources = BTreeMap<String, Quantity>;
+pub(crate) type ResourceList = BTreeMap<String, Quantity>;
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Node {
+pub struct TemplateNodeMessage {
     #[prost(message, optional, tag = "1")]
     pub metadata: Option<Metadata>,
     #[prost(message, optional, tag = "2")]
@@ -65,7 +65,7 @@ pub struct Condition {
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Duration {
+pub struct MetaDuration {
     #[prost(int64, tag = "1")]
     pub nanoseconds: i64,
 }

@@ -21,13 +21,13 @@ pub const OTHER_ERROR: i32 = 99;
 
 /// The response of `NodeGroups`.
 #[derive(Clone, PartialEq, Message)]
-pub struct NodeGroups {
+pub struct GroupList {
     #[prost(message, repeated, tag = "1")]
-    pub node_groups: Vec<NodeGroup>,
+    pub node_groups: Vec<GroupMessage>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct NodeGroup {
+pub struct GroupMessage {
     /// Empty for the group of a node that is in none.
     #[prost(string, tag = "1")]
     pub id: String,
@@ -43,18 +43,18 @@ pub struct NodeGroup {
 #[derive(Clone, PartialEq, Message)]
 pub struct NodeRequest {
     #[prost(message, optional, tag = "1")]
-    pub node: Option<Node>,
+    pub node: Option<NodeMessage>,
 }
 
 /// The response of `NodeGroupForNode`.
 #[derive(Clone, PartialEq, Message)]
 pub struct GroupOfNode {
     #[prost(message, optional, tag = "1")]
-    pub node_group: Option<NodeGroup>,
+    pub node_group: Option<GroupMessage>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Node {
+pub struct NodeMessage {
     #[prost(string, tag = "1")]
     pub provider_id: String,
     #[prost(string, tag = "2")]
@@ -95,9 +95,9 @@ pub struct SizeChange {
 
 /// The request of `NodeGroupDeleteNodes`.
 #[derive(Clone, PartialEq, Message)]
-pub struct Deletion {
+pub struct DeleteNodesRequest {
     #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeMessage>,
     #[prost(string, tag = "2")]
     pub id: String,
 }
@@ -106,11 +106,11 @@ pub struct Deletion {
 #[derive(Clone, PartialEq, Message)]
 pub struct Instances {
     #[prost(message, repeated, tag = "1")]
-    pub instances: Vec<Instance>,
+    pub instances: Vec<InstanceMessage>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Instance {
+pub struct InstanceMessage {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(message, optional, tag = "2")]
@@ -119,15 +119,15 @@ pub struct Instance {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct InstanceStatus {
-    #[prost(enumeration = "InstanceState", tag = "1")]
+    #[prost(enumeration = "InstanceStateCode", tag = "1")]
     pub state: i32,
     #[prost(message, optional, tag = "2")]
-    pub error_info: Option<InstanceError>,
+    pub error_info: Option<InstanceErrorInfo>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 #[repr(i32)]
-pub enum InstanceState {
+pub enum InstanceStateCode {
     Unspecified = 0,
     Running = 1,
     Creating = 2,
@@ -135,7 +135,7 @@ pub enum InstanceState {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InstanceError {
+pub struct InstanceErrorInfo {
     #[prost(string, tag = "1")]
     pub error_code: String,
     #[prost(string, tag = "2")]
@@ -145,7 +145,7 @@ pub struct InstanceError {
     pub class: i32,
 }
 
-/// The response of `NodeGroupTemplateNodeInfo`: twice the same encoded [`kubernetes::Node`].
+/// The response of `NodeGroupTemplateNodeInfo`: twice the same encoded [`kubernetes::TemplateNodeMessage`].
 #[derive(Clone, PartialEq, Message)]
 pub struct Template {
     /// Read up to 1.34.1.
@@ -181,26 +181,26 @@ pub struct Options {
     #[prost(double, tag = "2")]
     pub gpu_utilization_threshold: f64,
     #[prost(message, optional, tag = "3")]
-    pub unneeded_time: Option<kubernetes::Duration>,
+    pub unneeded_time: Option<kubernetes::MetaDuration>,
     #[prost(message, optional, tag = "4")]
-    pub unready_time: Option<kubernetes::Duration>,
+    pub unready_time: Option<kubernetes::MetaDuration>,
     #[prost(message, optional, tag = "5")]
-    pub provision_time: Option<kubernetes::Duration>,
+    pub provision_time: Option<kubernetes::MetaDuration>,
     #[prost(bool, tag = "6")]
     pub zero_or_max_node_scaling: bool,
     #[prost(bool, tag = "7")]
     pub ignore_daemon_sets_utilization: bool,
     #[prost(message, optional, tag = "8")]
-    pub unneeded_duration: Option<Duration>,
+    pub unneeded_duration: Option<ProtobufDuration>,
     #[prost(message, optional, tag = "9")]
-    pub unready_duration: Option<Duration>,
+    pub unready_duration: Option<ProtobufDuration>,
     #[prost(message, optional, tag = "10")]
-    pub provision_duration: Option<Duration>,
+    pub provision_duration: Option<ProtobufDuration>,
 }
 
 /// Protobuf's own duration.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Duration {
+pub struct ProtobufDuration {
     #[prost(int64, tag = "1")]
     pub seconds: i64,
     #[prost(int32, tag = "2")]
