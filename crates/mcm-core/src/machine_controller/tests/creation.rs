@@ -2,8 +2,6 @@
 
 use super::*;
 
-const TOKEN: &str = "bootstrap-token-616263";
-
 fn token_field(world: &MachineWorld, secret: &str, key: &str) -> Option<String> {
     let encoded = world.json(Kind::BootstrapToken, secret)["data"][key].as_str()?.to_owned();
     Some(String::from_utf8(STANDARD.decode(encoded).unwrap()).unwrap())
@@ -17,8 +15,7 @@ fn user_data(world: &MachineWorld, machine: &str) -> String {
 
 #[test]
 fn a_machine_gets_a_token_and_a_vm_and_joins() {
-    let mut world = world();
-    world.add("pool-abcde", json!({}));
+    let mut world = pending_machine_with("pool-abcde", json!({}));
     assert_eq!(world.state("pool-abcde"), "Pending Create/Processing");
     let secret = token_field(&world, TOKEN, "token-secret").unwrap();
     assert_eq!(user_data(&world, "pool-abcde"), format!("join 616263.{secret} as pool-abcde"));
@@ -46,8 +43,7 @@ fn a_machine_gets_a_token_and_a_vm_and_joins() {
 
 #[test]
 fn machines_that_share_a_token_id_never_share_a_token() {
-    let mut world = world();
-    world.add("one-abcde", json!({}));
+    let mut world = pending_machine_with("one-abcde", json!({}));
     world.add("two-abcxy", json!({}));
     assert!(!user_data(&world, "two-abcxy").contains("616263"));
 
@@ -59,15 +55,14 @@ fn machines_that_share_a_token_id_never_share_a_token() {
 
 #[test]
 fn a_restart_finds_the_token_without_trying_to_make_another() {
-    let mut world = failing_creation("pool-abcde", Code::Internal);
-    world.restart();
-    world.run_until_idle();
+    let mut world = failing_creation("pool-abcde", Code::Internal, json!({}));
+    world.restart_and_run();
     assert_eq!((world.called("CreateMachine").len(), world.count("create BootstrapToken")), (2, 1));
 }
 
 #[test]
 fn an_expired_token_is_replaced() {
-    let mut world = failing_creation("pool-abcde", Code::Internal);
+    let mut world = failing_creation("pool-abcde", Code::Internal, json!({}));
     let first = user_data(&world, "pool-abcde");
     world.change_machine("pool-abcde", json!({"spec": {"creationTimeout": "2h"}}));
     world.advance(minutes(30));
@@ -81,8 +76,7 @@ fn a_kill_after_any_step_makes_one_initialised_vm() {
         world.cloud().needs_initialization = true;
         world.declare("pool-abcde", json!({}));
         let finished = world.run(plans);
-        world.restart();
-        world.run_until_idle();
+        world.restart_and_run();
         world.register("pool-abcde");
         assert_eq!(world.phase("pool-abcde"), Phase::Running, "after {plans} plans");
         assert_eq!(world.cloud().made, 1, "after {plans} plans");
@@ -154,7 +148,7 @@ fn each_error_has_its_code_and_its_backoff() {
 
 #[test]
 fn a_corrected_secret_ends_the_wait() {
-    let mut world = failing_creation("m", Code::Unauthenticated);
+    let mut world = failing_creation("m", Code::Unauthenticated, json!({}));
     world.clear_faults();
     world.set_secret("cloud", "key", "a better one");
     world.run_until_idle();
@@ -175,6 +169,9 @@ fn the_drivers_state_is_kept_until_it_gives_another() {
 
 #[test]
 fn what_is_missing_shows_on_the_machine_until_it_appears() {
+    fn edit_class(world: &mut MachineWorld, fields: Value) {
+        world.apply(Kind::MachineClass, "small", fields);
+    }
     let cases: [(&str, WorldEdit, WorldEdit); 4] = [
         (
             "MachineClass \"small\" does not exist",
@@ -183,13 +180,7 @@ fn what_is_missing_shows_on_the_machine_until_it_appears() {
         ),
         (
             "Secret \"login\" of MachineClass \"small\" does not exist",
-            |w| {
-                w.apply(
-                    Kind::MachineClass,
-                    "small",
-                    json!({"credentialsSecretRef": {"name": "login"}}),
-                )
-            },
+            |w| edit_class(w, json!({"credentialsSecretRef": {"name": "login"}})),
             |w| w.set_secret("login", "key", "value"),
         ),
         (
@@ -202,9 +193,9 @@ fn what_is_missing_shows_on_the_machine_until_it_appears() {
             |w| {
                 let capacity = json!({"cpu": 2, "memory": "1Gi"});
                 let template = json!({"capacity": capacity, "instanceType": "s", "region": "r"});
-                w.apply(Kind::MachineClass, "small", json!({"nodeTemplate": template}));
+                edit_class(w, json!({"nodeTemplate": template}));
             },
-            |w| w.apply(Kind::MachineClass, "small", json!({"nodeTemplate": null})),
+            |w| edit_class(w, json!({"nodeTemplate": null})),
         ),
     ];
     for (words, remove, restore) in cases {
@@ -248,9 +239,8 @@ fn a_blocked_creation_fails_at_the_deadline_and_creates_nothing_more() {
 
 #[test]
 fn a_machine_fails_early_when_no_attempt_is_left() {
-    let mut world = world();
-    world.fail("CreateMachine", Code::InvalidArgument);
-    world.add("m", json!({"spec": {"creationTimeout": "8m"}}));
+    let mut world =
+        failing_creation("m", Code::InvalidArgument, json!({"spec": {"creationTimeout": "8m"}}));
     world.advance(seconds(359));
     assert_eq!(world.phase("m"), Phase::CrashLoopBackOff);
     world.advance(seconds(40));
@@ -270,8 +260,8 @@ fn a_call_cut_off_by_the_deadline_keeps_the_clouds_last_code() {
 #[test]
 fn without_a_timeout_a_machine_waits_and_can_still_join() {
     for timeout in ["0s", "-1s"] {
-        let mut world = world();
-        world.add("pool-abcde", json!({"spec": {"creationTimeout": timeout}}));
+        let mut world =
+            pending_machine_with("pool-abcde", json!({"spec": {"creationTimeout": timeout}}));
         assert!(token_field(&world, TOKEN, "token-id").is_some());
         assert_eq!(token_field(&world, TOKEN, "expiration"), None);
         world.advance(minutes(600));
@@ -330,8 +320,7 @@ fn a_vm_whose_node_name_is_taken_is_deleted_and_that_node_is_spared() {
 fn a_restored_machine_runs_even_while_the_cloud_refuses() {
     let mut world = world();
     world.fail("GetMachineStatus", Code::Unauthenticated);
-    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    world.apply(Kind::Node, "old", json!({"spec": {"providerID": "cloud:///1"}, "status": status}));
+    world.apply(Kind::Node, "old", ready_on("cloud:///1"));
     world.now += minutes(60);
     let metadata = json!({"labels": {"node": "old"}});
     world.add("m", json!({"metadata": metadata, "spec": {"providerID": "cloud:///1"}}));
@@ -341,11 +330,9 @@ fn a_restored_machine_runs_even_while_the_cloud_refuses() {
 
 #[test]
 fn a_machine_that_counts_as_a_member_at_its_deadline_keeps_no_token() {
-    let mut world = world();
-    world.add("pool-abcde", json!({}));
+    let mut world = pending_machine_with("pool-abcde", json!({}));
     assert!(token_field(&world, TOKEN, "token-id").is_some());
-    let annotations = json!({annotation::JOIN_DURATION: "1m0s"});
-    world.change_machine("pool-abcde", json!({"metadata": {"annotations": annotations}}));
+    world.change_machine("pool-abcde", annotated(annotation::JOIN_DURATION, "1m0s"));
     world.advance(minutes(21));
     assert_eq!(world.phase("pool-abcde"), Phase::Unknown);
     assert!(!world.has(Kind::BootstrapToken, TOKEN));

@@ -143,9 +143,8 @@ fn the_replacement_limit_and_the_brake_go_by_the_owner() {
 #[test]
 fn failed_machines_do_not_count_for_the_brake() {
     let mut world = pool(5);
-    let preserve = json!({"annotations": {annotation::PRESERVE: "when-failed"}});
     for name in ["m0", "m1", "m2"] {
-        world.apply(Kind::Machine, name, json!({"metadata": preserve}));
+        world.apply(Kind::Machine, name, annotated(annotation::PRESERVE, "when-failed"));
         world.set_ready(name, "Unknown");
         world.advance(minutes(11));
         assert_eq!(world.phase(name), Phase::Failed, "{name}");

@@ -11,8 +11,7 @@ fn a_kill_after_any_step_still_leaves_nothing() {
         if !world.called("DeleteMachine").is_empty() && !world.is_gone("m") {
             world.assert_description("m", "Initiate VM deletion");
         }
-        world.restart();
-        world.run_until_idle();
+        world.restart_and_run();
         // A repeated deletion is answered with `NotFound`, which a ready Node contradicts.
         if world.get::<Node>("node-m").is_some() {
             world.set_ready("m", "Unknown");
@@ -86,18 +85,14 @@ fn a_failing_vm_deletion_is_shown_once_and_retried_ever_more_slowly() {
 
 #[test]
 fn hooks_hold_their_step_unless_the_deletion_is_forced() {
-    let (before_drain, before_vm) =
-        ("pre-drain.hook.machine.sapcloud.io/a", "pre-terminate.hook.machine.sapcloud.io/b");
-    let mut world = running_machine_with(
-        json!({"metadata": {"annotations": {before_drain: "", before_vm: ""}}}),
-    );
+    let mut world = running_machine_with(both_hooks());
     world.remove("m");
     world.advance(minutes(600));
-    world.assert_description("m", &format!("{before_drain}. Initiate node drain"));
+    world.assert_description("m", &format!("{PRE_DRAIN_HOOK}. Initiate node drain"));
     assert_eq!(world.node("m").spec.unwrap().unschedulable, None);
 
-    world.change_machine("m", annotated(before_drain, Value::Null));
-    world.assert_description("m", &format!("{before_vm}. Initiate VM deletion"));
+    world.change_machine("m", annotated(PRE_DRAIN_HOOK, Value::Null));
+    world.assert_description("m", &format!("{PRE_TERMINATE_HOOK}. Initiate VM deletion"));
     assert!(world.called("DeleteMachine").is_empty());
 
     world.change_machine("m", labelled("force-deletion", "true"));
@@ -117,29 +112,26 @@ fn a_deletion_waits_for_the_creation_in_flight() {
     world.add_vm("late", "pool-abcde");
     world.advance(minutes(1));
     assert!(world.is_gone("pool-abcde") && world.cloud().vms.is_empty());
-    assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
+    assert!(!world.has(Kind::BootstrapToken, TOKEN));
 }
 
 #[test]
 fn a_deletion_that_finds_its_vm_still_knows_it_after_a_restart() {
-    let hook = "pre-terminate.hook.machine.sapcloud.io/a";
-    let mut world = world();
-    world.fail("CreateMachine", Code::Unavailable);
-    world.add("m", annotated(hook, ""));
+    let mut world = failing_creation("m", Code::Unavailable, annotated(PRE_TERMINATE_HOOK, ""));
     world.add_vm("found", "m");
     world.remove("m");
     assert_eq!(world.machine("m").spec.provider_id, "cloud:///found");
 
     world.restart();
     world.add_vm("a-twin", "m");
-    world.change_machine("m", annotated(hook, Value::Null));
+    world.change_machine("m", annotated(PRE_TERMINATE_HOOK, Value::Null));
     assert!(world.is_gone("m") && !world.cloud().vms.contains_key("cloud:///found"));
 }
 
 #[test]
 fn a_node_named_like_its_machine_is_drained_whatever_its_provider_id() {
     let mut world = world();
-    world.cloud().names_nodes_like_machines = true;
+    world.cloud().node_name = Some("m".to_owned());
     world.fail("CreateMachine", Code::Unavailable);
     world.add("m", json!({}));
     world.add_vm("found", "m");
@@ -174,16 +166,6 @@ fn a_deletion_drains_the_node_of_its_vm_and_not_of_an_earlier_machine_of_that_na
 }
 
 #[test]
-fn a_node_that_registers_after_its_machine_has_gone_is_deleted_unless_it_is_another_vms() {
-    for (id, stays) in [("cloud:///m-1", false), ("cloud:///another", true)] {
-        let mut world = pending_machine();
-        world.remove("m");
-        world.change(Kind::Node, "node-m", json!({"spec": {"providerID": id}}));
-        assert_eq!(world.get::<Node>("node-m").is_some(), stays);
-    }
-}
-
-#[test]
 fn a_missing_class_holds_up_only_a_machine_that_may_have_a_vm() {
     let mut world = world();
     world.add("typo", json!({"spec": {"class": {"name": "smal"}}}));
@@ -213,8 +195,7 @@ fn only_our_finalizers_are_removed() {
 
 #[test]
 fn a_token_that_never_expires_does_not_outlive_its_machine() {
-    let mut world = world();
-    world.add("pool-abcde", json!({"spec": {"creationTimeout": "0s"}}));
+    let mut world = pending_machine_with("pool-abcde", json!({"spec": {"creationTimeout": "0s"}}));
     world.refuse("delete BootstrapToken", Cause::InDoubt);
     world.remove("pool-abcde");
     world.advance(minutes(5));
@@ -223,31 +204,27 @@ fn a_token_that_never_expires_does_not_outlive_its_machine() {
 
     world.stop_refusing_and_wait(minutes(1));
     assert!(world.is_gone("pool-abcde"));
-    assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
+    assert!(!world.has(Kind::BootstrapToken, TOKEN));
 }
 
 #[test]
 fn a_token_that_a_kill_left_behind_goes_with_the_deletion_or_retention() {
     for retained in [false, true] {
-        let mut world = world();
-        world.add("pool-abcde", json!({}));
+        let mut world = pending_machine_with("pool-abcde", json!({}));
         world.restart();
-        let joined = json!({"annotations": {annotation::JOIN_DURATION: "1s"}});
-        world.apply(Kind::Machine, "pool-abcde", json!({"metadata": joined}));
+        world.apply(Kind::Machine, "pool-abcde", annotated(annotation::JOIN_DURATION, "1s"));
         if retained {
-            let labels = json!({"labels": {label::RETAINED_FROM: "pool"}});
-            world.change_machine("pool-abcde", json!({"metadata": labels}));
+            world.change_machine("pool-abcde", labelled(label::RETAINED_FROM, "pool"));
         } else {
             world.remove("pool-abcde");
         }
-        assert!(!world.has(Kind::BootstrapToken, "bootstrap-token-616263"));
+        assert!(!world.has(Kind::BootstrapToken, TOKEN));
     }
 }
 
 #[test]
 fn a_node_that_cannot_be_read_is_not_taken_for_absent() {
-    let mut world = world();
-    world.add("m", json!({"spec": {"drainTimeout": "0s"}}));
+    let mut world = pending_machine_with("m", json!({"spec": {"drainTimeout": "0s"}}));
     world.fail("DeleteMachine", Code::Unavailable);
     world.remove("m");
     world.lagging.insert(Kind::Node);

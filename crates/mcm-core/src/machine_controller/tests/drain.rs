@@ -61,17 +61,15 @@ fn the_vm_stays_until_the_evicted_pods_are_seen_to_be_gone() {
 
 #[test]
 fn a_machine_counts_as_draining_only_between_its_hooks() {
-    let hooks = ["pre-drain", "pre-terminate"].map(|at| format!("{at}.hook.machine.sapcloud.io/a"));
-    let annotate = |annotations| json!({"metadata": {"annotations": annotations}});
     let draining = |world: &MachineWorld| {
         let samples = world.engine.samples().into_iter();
         samples.filter(|sample| sample.metric.name == "mcm_machine_draining").count()
     };
-    let mut world = running_machine_with(annotate(json!({&hooks[0]: "", &hooks[1]: ""})));
+    let mut world = running_machine_with(both_hooks());
     world.add_pod("web", "m", json!({}));
     world.remove("m");
     assert_eq!(draining(&world), 0);
-    world.apply(Kind::Machine, "m", annotate(json!({&hooks[0]: null})));
+    world.apply(Kind::Machine, "m", annotated(PRE_DRAIN_HOOK, Value::Null));
     world.advance(seconds(1));
     assert_eq!(draining(&world), 1);
     world.end_pod("web");
@@ -234,8 +232,7 @@ fn the_drain_timeout_does_not_run_while_unreadable_claims_hold_every_eviction() 
     world.advance(minutes(10));
     assert_eq!((world.count("evict"), world.count("delete Pod")), (0, 0));
     world.refused.clear();
-    world.restart();
-    world.run_until_idle();
+    world.restart_and_run();
     assert_eq!((world.count("evict"), world.count("delete Pod")), (1, 0));
 }
 

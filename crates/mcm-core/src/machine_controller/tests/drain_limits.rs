@@ -16,9 +16,9 @@ const PURPOSES: [Purpose; 3] = [Purpose::Deletion, Purpose::Preservation, Purpos
 
 /// A running machine `m` with a drain timeout of 30 minutes and the pod `web`.
 fn with_pod(pod: Value) -> MachineWorld {
-    let mut world = world();
     let metadata = json!({"annotations": {annotation::PRESERVE: "when-failed"}});
-    world.add_running("m", json!({"metadata": metadata, "spec": {"drainTimeout": "30m"}}));
+    let mut world =
+        running_machine_with(json!({"metadata": metadata, "spec": {"drainTimeout": "30m"}}));
     world.add_pod("web", "m", pod);
     world
 }
@@ -104,13 +104,12 @@ fn the_first_try_outlasts_a_restart_and_the_node() {
 
 #[test]
 fn time_at_a_hook_or_without_a_list_of_pods_does_not_count() {
-    let hook = |value| annotated("pre-drain.hook.machine.sapcloud.io/a", value);
     let mut world = with_blocked_pod();
-    world.change_machine("m", hook(json!("")));
+    world.change_machine("m", annotated(PRE_DRAIN_HOOK, ""));
     world.remove("m");
     world.advance(minutes(60));
     world.refuse("list Pod", Cause::InDoubt);
-    world.change_machine("m", hook(json!(null)));
+    world.change_machine("m", annotated(PRE_DRAIN_HOOK, Value::Null));
     world.advance(minutes(60));
     world.refused.pop();
     world.restart();
@@ -178,8 +177,7 @@ fn a_failed_machine_is_forced_at_once_only_if_its_node_was_dead_meanwhile() {
         while world.phase("m") != Phase::Terminating {
             world.run(1);
         }
-        world.restart();
-        world.run_until_idle();
+        world.restart_and_run();
         assert_eq!(!world.has(Kind::Pod, "web"), forced, "{kind}");
     }
 }
@@ -268,10 +266,10 @@ fn pods_that_name_the_node_themselves_are_not_evicted_for_ever() {
 
 #[test]
 fn nothing_remains_after_a_forced_drain_whatever_comes_back() {
-    let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
     let mut world = with_pod(owned_by("ReplicaSet", "o"));
     world.add_pod("held", "m", finalizers(&["a.example/b"]));
-    let forced = json!({"metadata": {"annotations": hook}, "spec": {"drainTimeout": "0s"}});
+    let mut forced = annotated(PRE_TERMINATE_HOOK, "");
+    forced["spec"] = json!({"drainTimeout": "0s"});
     world.change_machine("m", forced);
     world.remove("m");
     world.add_pod("pinned", "m", owned_by("ReplicaSet", "o"));
@@ -371,12 +369,11 @@ fn a_pod_that_waits_to_start_on_a_node_that_is_gone_holds_no_drain() {
 
 #[test]
 fn the_first_try_is_forgotten_once_the_node_is_empty() {
-    let hook = json!({"pre-terminate.hook.machine.sapcloud.io/a": ""});
     let is_stored =
         |world: &MachineWorld| world.json(Kind::Machine, "m").to_string().contains("DrainStarted");
     for purpose in PURPOSES {
         let mut world = with_blocked_pod();
-        world.change_machine("m", json!({"metadata": {"annotations": hook}}));
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, ""));
         begin(&mut world, purpose);
         assert!(is_stored(&world), "{purpose:?}");
         world.end_pod("web");
@@ -387,17 +384,13 @@ fn the_first_try_is_forgotten_once_the_node_is_empty() {
 #[test]
 fn a_refused_eviction_is_a_failure_only_if_it_lasts_until_a_person_acts() {
     use Cause::{InDoubt, Rejected};
+    use Detail::{DisruptionBudget, NamespaceTerminating, SeveralBudgets};
     let both = "pod default/web cannot be evicted while more than one disruption budget selects \
                 it (default/a, default/b)";
     for (cause, detail, fails, words) in [
-        (
-            Rejected,
-            Some(Detail::NamespaceTerminating),
-            false,
-            "default/web to go with its namespace",
-        ),
-        (Rejected, Some(Detail::DisruptionBudget), false, "by disruption budget default/a"),
-        (InDoubt, Some(Detail::SeveralBudgets), true, both),
+        (Rejected, Some(NamespaceTerminating), false, "default/web to go with its namespace"),
+        (Rejected, Some(DisruptionBudget), false, "by disruption budget default/a"),
+        (InDoubt, Some(SeveralBudgets), true, both),
         (InDoubt, None, false, "refused by the test"),
         (Rejected, None, true, "refused by the test"),
     ] {

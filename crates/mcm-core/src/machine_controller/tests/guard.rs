@@ -2,8 +2,6 @@
 
 use super::*;
 
-const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
-
 fn vms(world: &MachineWorld) -> Vec<String> {
     world.cloud().vms.keys().map(|id| id.trim_start_matches("cloud:///").to_owned()).collect()
 }
@@ -50,12 +48,11 @@ fn what_arrives_while_a_deletion_waits_is_drained() {
         }),
     ];
     for (case, arrival) in cases {
-        let mut world = world();
-        world.add("m", annotated(HOOK, ""));
+        let mut world = pending_machine_with("m", annotated(PRE_TERMINATE_HOOK, ""));
         world.remove("m");
         world.add_pod("database", "m", json!({}));
         arrival(&mut world);
-        world.change_machine("m", annotated(HOOK, Value::Null));
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, Value::Null));
         world.advance(seconds(20));
         assert_eq!(world.evictions_and_vms(), (1, 1), "{case}");
         world.end_pod("database");
@@ -68,9 +65,7 @@ fn what_arrives_while_a_deletion_waits_is_drained() {
 fn each_retry_of_a_vm_deletion_needs_evidence_of_its_own() {
     let cases: [(&str, WorldEdit); 3] = [
         ("a pod is bound", |w| w.add_pod("database", "m", json!({}))),
-        ("a hook is added", |w| {
-            w.apply(Kind::Machine, "m", annotated(HOOK, ""));
-        }),
+        ("a hook is added", |w| w.apply(Kind::Machine, "m", annotated(PRE_TERMINATE_HOOK, ""))),
         ("another Machine gets the ID", |w| {
             w.declare("z", json!({"spec": {"providerID": "cloud:///m-1"}}));
         }),
@@ -130,9 +125,7 @@ fn a_last_segment_that_all_ids_share_makes_no_node_ours() {
 fn a_node_is_found_by_its_id_when_the_driver_gives_no_usable_name() {
     let long = "n".repeat(64);
     for (given, actual) in [("", "node-m"), (long.as_str(), long.as_str())] {
-        let mut world = world();
-        world.cloud().node_name = Some(given.to_owned());
-        world.add("m", json!({}));
+        let mut world = pending_machine_with_node_name(given);
         add_node(&mut world, actual, "m-1");
         world.advance(minutes(60));
         assert_eq!(world.phase("m"), Phase::Running);
@@ -196,15 +189,21 @@ fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
     }
 }
 
+/// The machine `m` is past its deadline, and a kill has lost the ID that the driver needs.
+fn overdue_with_lost_vm() -> MachineWorld {
+    let mut world = world();
+    world.hang("CreateMachine");
+    world.add("m", json!({}));
+    world.restart_after(minutes(60));
+    world.add_vm("lost", "m");
+    world.cloud().needs_id = true;
+    world
+}
+
 #[test]
 fn a_creation_adopts_what_it_finds_before_it_gives_up() {
     for (node, lists) in [("elsewhere", true), ("m", true), ("m", false)] {
-        let mut world = world();
-        world.hang("CreateMachine");
-        world.add("m", json!({}));
-        world.restart_after(minutes(60));
-        world.add_vm("lost", "m");
-        world.cloud().needs_id = true;
+        let mut world = overdue_with_lost_vm();
         if !lists {
             world.fail("ListMachines", Code::Unimplemented);
         }
@@ -219,7 +218,7 @@ fn a_creation_adopts_what_it_finds_before_it_gives_up() {
 #[test]
 fn a_deletion_finds_a_vm_that_the_driver_cannot_look_up_by_name() {
     for (node, lists) in [("elsewhere", true), ("m", false)] {
-        let mut world = failing_creation("m", Code::Unavailable);
+        let mut world = failing_creation("m", Code::Unavailable, json!({}));
         world.cloud().needs_id = true;
         world.add_vm("lost", "m");
         if !lists {
@@ -248,12 +247,10 @@ fn a_restored_machine_keeps_the_vm_that_a_repeated_creation_returns() {
 
 #[test]
 fn a_machine_takes_the_twin_that_its_node_runs_on_and_the_idle_one_goes() {
-    for named_like_machine in [true, false] {
-        let mut world = world();
-        world.cloud().names_nodes_like_machines = named_like_machine;
-        world.add("m", json!({}));
+    for node in ["m", "node-m"] {
+        let mut world = pending_machine_with_node_name(node);
         world.add_vm("first", "m");
-        add_node(&mut world, if named_like_machine { "m" } else { "node-m" }, "first");
+        add_node(&mut world, node, "first");
         world.advance(minutes(6));
         assert_eq!(world.machine("m").spec.provider_id, "cloud:///first");
         assert_eq!((world.phase("m"), vms(&world)), (Phase::Running, vec!["first".to_owned()]));
@@ -342,9 +339,7 @@ fn not_found_is_believed_only_when_nothing_contradicts_it() {
 
 #[test]
 fn the_node_of_a_twin_does_not_contradict_not_found() {
-    let mut world = world();
-    world.cloud().names_nodes_like_machines = true;
-    world.add("m", json!({}));
+    let mut world = pending_machine_with_node_name("m");
     world.cloud().vms.clear();
     world.add_vm("twin", "m");
     world.delete(Kind::Machine, "m");
@@ -402,11 +397,10 @@ fn a_node_whose_id_is_unlike_the_drivers_joins_and_is_drained() {
 
 #[test]
 fn a_ready_node_that_may_be_the_vms_holds_its_deletion() {
-    let mut world = world();
-    world.add("m", annotated(HOOK, ""));
+    let mut world = pending_machine_with("m", annotated(PRE_TERMINATE_HOOK, ""));
     world.remove("m");
     add_node(&mut world, "node-m", "unrelated");
-    world.change_machine("m", annotated(HOOK, Value::Null));
+    world.change_machine("m", annotated(PRE_TERMINATE_HOOK, Value::Null));
     world.assert_description("m", "Node node-m is not cordoned");
     assert_eq!(vms(&world).len(), 1);
 }
@@ -434,12 +428,7 @@ fn a_foreign_node_of_the_same_name_gives_a_machine_no_vm() {
 
 #[test]
 fn a_listing_that_fails_once_does_not_fail_a_machine_that_has_joined() {
-    let mut world = world();
-    world.hang("CreateMachine");
-    world.add("m", json!({}));
-    world.restart_after(minutes(60));
-    world.add_vm("lost", "m");
-    world.cloud().needs_id = true;
+    let mut world = overdue_with_lost_vm();
     world.fail("ListMachines", Code::Unavailable);
     add_node(&mut world, "elsewhere", "lost");
     world.advance(minutes(1));

@@ -2,6 +2,15 @@
 
 use super::*;
 
+fn two_unhealthy_machines(fields: &Value) -> MachineWorld {
+    let mut world = world();
+    for name in ["a", "b"] {
+        world.add_running(name, fields.clone());
+        world.set_ready(name, "False");
+    }
+    world
+}
+
 fn count_failed(world: &MachineWorld) -> usize {
     world.all::<Machine>().iter().filter(|machine| *machine.phase() == Phase::Failed).count()
 }
@@ -36,30 +45,26 @@ fn a_recovery_that_the_cache_has_missed_saves_the_machine() {
 }
 
 #[test]
-fn a_disabled_health_timeout_never_fails_a_machine() {
-    let mut world = running_machine_with(json!({"spec": {"disableHealthTimeout": true}}));
-    world.set_ready("m", "False");
-    world.advance(minutes(600));
-    assert_eq!(world.phase("m"), Phase::Unknown);
-}
-
-#[test]
-fn a_health_timeout_of_zero_or_less_is_none() {
-    for (flag, own) in [(0, None), (-1, None), (10, Some("0s")), (10, Some("-5m"))] {
+fn a_health_timeout_that_is_disabled_or_not_positive_never_fails_a_machine() {
+    for (flag, spec) in [
+        (10, json!({"disableHealthTimeout": true})),
+        (0, json!({})),
+        (-1, json!({})),
+        (10, json!({"healthTimeout": "0s"})),
+        (10, json!({"healthTimeout": "-5m"})),
+    ] {
         let mut world = world_with(|settings| settings.health_timeout = minutes(flag));
-        world.add_running("m", json!({"spec": {"healthTimeout": own}}));
+        world.add_running("m", json!({"spec": spec}));
         world.set_ready("m", "False");
         world.advance(minutes(600));
-        assert_eq!(world.phase("m"), Phase::Unknown, "{flag} {own:?}");
+        assert_eq!(world.phase("m"), Phase::Unknown, "{flag} {spec}");
     }
 }
 
 #[test]
 fn an_overdue_machine_is_observed_for_a_while_after_a_gap_in_the_watches() {
     let cases: [(&str, WorldEdit); 3] = [
-        ("it was down", |w| {
-            w.restart_after(minutes(60));
-        }),
+        ("it was down", |w| w.restart_after(minutes(60))),
         ("its clock has jumped", |w| {
             w.now += minutes(60);
             w.apply(Kind::Machine, "m", annotated("wake", "up"));
@@ -96,11 +101,7 @@ fn a_write_that_keeps_failing_postpones_no_replacement() {
 
 #[test]
 fn a_group_loses_one_machine_at_a_time() {
-    let mut world = world();
-    for name in ["a", "b"] {
-        world.add_running(name, json!({}));
-        world.set_ready(name, "False");
-    }
+    let mut world = two_unhealthy_machines(&json!({}));
     world.lagging.insert(Kind::Machine);
     world.advance(minutes(60));
     assert_eq!(count_failed(&world), 1);
@@ -117,11 +118,7 @@ fn a_group_loses_one_machine_at_a_time() {
 
 #[test]
 fn the_replacement_slot_is_held_while_the_write_of_failed_is_unanswered() {
-    let mut world = world();
-    for name in ["a", "b"] {
-        world.add_running(name, json!({}));
-        world.set_ready(name, "False");
-    }
+    let mut world = two_unhealthy_machines(&json!({}));
     world.refuse("patch the status of Machine shoot/a", Cause::InDoubt);
     world.advance(minutes(20));
     assert_eq!(count_failed(&world), 0);
@@ -129,11 +126,7 @@ fn the_replacement_slot_is_held_while_the_write_of_failed_is_unanswered() {
 
 #[test]
 fn machines_outside_a_group_fail_together() {
-    let mut world = world();
-    for name in ["a", "b"] {
-        world.add_running(name, labelled("name", Value::Null));
-        world.set_ready(name, "False");
-    }
+    let mut world = two_unhealthy_machines(&labelled("name", Value::Null));
     world.advance(minutes(10));
     assert_eq!(count_failed(&world), 2);
 }

@@ -3,21 +3,19 @@
 use super::*;
 
 #[test]
-fn a_node_that_registers_after_not_found_is_left_alone() {
-    for (was_not_found, stays) in [(true, true), (false, false)] {
+fn a_node_that_registers_after_its_machine_has_gone_is_deleted_only_if_we_deleted_its_vm() {
+    for (case, id, was_not_found, stays) in [
+        ("the deleted VM's", "cloud:///m-1", false, false),
+        ("another VM's", "cloud:///another", false, true),
+        ("the VM was not found", "cloud:///m-1", true, true),
+    ] {
         let mut world = pending_machine();
-        let vms = world.cloud().vms.clone();
-        if was_not_found {
-            world.cloud().vms.clear();
-        }
+        let hidden = was_not_found.then(|| std::mem::take(&mut world.cloud().vms));
         world.remove("m");
-        assert!(world.is_gone("m"));
-        if was_not_found {
-            world.cloud().vms = vms;
-        }
-        let node = json!({"spec": {"providerID": "cloud:///m-1"}});
-        world.change(Kind::Node, "node-m", node);
-        assert_eq!(world.get::<Node>("node-m").is_some(), stays, "denied: {was_not_found}");
+        assert!(world.is_gone("m"), "{case}");
+        world.cloud().vms.extend(hidden.unwrap_or_default());
+        world.change(Kind::Node, "node-m", json!({"spec": {"providerID": id}}));
+        assert_eq!(world.has(Kind::Node, "node-m"), stays, "{case}");
     }
 }
 
@@ -36,9 +34,7 @@ fn a_node_that_registers_before_the_machine_has_gone_disproves_not_found() {
 
 #[test]
 fn a_late_node_that_only_its_name_ties_to_a_deleted_vm_stays_while_it_reports() {
-    let mut world = world();
-    world.cloud().node_name = Some(String::new());
-    world.add("m", json!({}));
+    let mut world = pending_machine_with_node_name("");
     world.remove("m");
     assert!(world.is_gone("m"));
     world.change(Kind::Node, "m", ready_on(""));
@@ -51,9 +47,7 @@ fn a_late_node_that_only_its_name_ties_to_a_deleted_vm_stays_while_it_reports() 
 
 #[test]
 fn a_twins_node_is_known_by_the_machines_name_if_the_driver_gives_none() {
-    let mut world = world();
-    world.cloud().node_name = Some(String::new());
-    world.add("m", json!({}));
+    let mut world = pending_machine_with_node_name("");
     world.add_vm("first", "m");
     world.change(Kind::Node, "m", ready_on("cloud:///first"));
     world.advance(minutes(30));
@@ -112,9 +106,7 @@ fn a_forced_deletion_spares_the_pods_of_an_unseen_node_that_its_label_names() {
 
 #[test]
 fn a_mistyped_label_does_not_hide_a_node_that_runs_on_a_twin() {
-    let mut world = world();
-    world.cloud().node_name = Some("m".to_owned());
-    world.add("m", json!({}));
+    let mut world = pending_machine_with_node_name("m");
     world.change(Kind::Node, "m", ready_on("cloud:///m-0"));
     assert_eq!(world.phase("m"), Phase::Running);
     world.change_machine("m", labelled("node", "typo"));
@@ -163,7 +155,7 @@ fn a_last_attempt_that_fails_does_not_fail_a_machine_that_has_joined_unseen() {
 
 #[test]
 fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
-    let mut world = failing_creation("m", Code::Unavailable);
+    let mut world = failing_creation("m", Code::Unavailable, json!({}));
     world.cloud().needs_id = true;
     world.add_vm("eu1.vm-1", "m");
     world.change(Kind::Node, "ip-1", ready_on("cloud:///vm-1"));
@@ -175,7 +167,7 @@ fn a_vm_that_is_listed_in_a_new_spelling_is_adopted_with_its_node() {
 #[test]
 fn a_node_that_spells_an_adopted_id_differently_is_drained() {
     for (listed, on_node) in [("eu1.vm-1", "vm-1"), ("vm-1", "eu1.vm-1")] {
-        let mut world = failing_creation("m", Code::Unavailable);
+        let mut world = failing_creation("m", Code::Unavailable, json!({}));
         world.cloud().needs_id = true;
         world.add_vm(listed, "m");
         world.advance(minutes(30));
@@ -190,11 +182,8 @@ fn a_node_that_spells_an_adopted_id_differently_is_drained() {
 #[test]
 fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
     for was_silent in [false, true] {
-        let mut world = world();
+        let mut world = running_machines(&["a", "b"]);
         let mut nodes = vec!["node-a", "node-b"];
-        for name in ["a", "b"] {
-            world.add_running(name, json!({}));
-        }
         world.add("m", json!({}));
         if was_silent {
             world.register("m");
@@ -211,12 +200,11 @@ fn a_wrong_target_holds_the_deletion_of_a_machine_that_was_not_seen_ready() {
 
 #[test]
 fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
-    const HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/snapshot";
     for (has_hook, clock_step) in [(false, 0), (true, 0), (true, -80)] {
         let mut world = world();
         world.fail("CreateMachine", Code::Unavailable);
         world.fail("DeleteMachine", Code::Unavailable);
-        world.add("m", annotated(HOOK, has_hook.then_some("")));
+        world.add("m", annotated(PRE_TERMINATE_HOOK, has_hook.then_some("")));
         world.remove("m");
         world.advance(seconds(if has_hook { 60 } else { 0 }));
         world.now += seconds(clock_step);
@@ -224,7 +212,7 @@ fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
         world.change(Kind::Node, "node-m", ready_on("cloud:///late"));
         world.add_pod("database", "m", json!({}));
         world.clear_faults();
-        world.change_machine("m", annotated(HOOK, Value::Null));
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, Value::Null));
         world.advance(minutes(1));
         assert_eq!(world.evictions_and_vms(), (1, 1), "{has_hook} {clock_step}");
     }
@@ -232,9 +220,7 @@ fn a_deletion_by_name_searches_again_after_a_failure_or_a_wait() {
 
 #[test]
 fn pods_that_are_bound_to_the_name_of_a_machine_without_a_node_keep_its_vm() {
-    let mut world = world();
-    world.cloud().node_name = Some(String::new());
-    world.add("m", json!({}));
+    let mut world = pending_machine_with_node_name("");
     world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "m"}}));
     world.remove("m");
     world.assert_description("m", "1 pod(s)");

@@ -30,8 +30,7 @@ fn the_agent_starts_only_after_the_drain_and_may_succeed_on_a_second_try() {
     assert_eq!(reason(&world), json!("ReadyForUpdate"));
     assert_eq!(world.phase("m"), Phase::InPlaceUpdating);
 
-    let why = json!({annotation::UPDATE_FAILED_REASON: "disk full"});
-    world.apply(Kind::Node, "node-m", json!({"metadata": {"annotations": why}}));
+    world.apply(Kind::Node, "node-m", annotated(annotation::UPDATE_FAILED_REASON, "disk full"));
     label_node(&mut world, "m", label::UPDATE_RESULT, "failed");
     let condition = world.condition("m", "InPlaceUpdate");
     assert_eq!(condition["message"], "Node in-place update failed: disk full");

@@ -67,13 +67,12 @@ fn a_drain_is_not_skipped_because_the_nodes_name_cannot_be_stored() {
 
 #[test]
 fn a_blocked_deletion_spares_a_foreign_node_that_has_taken_its_nodes_name() {
-    let hook = "pre-drain.hook.machine.sapcloud.io/wait";
-    let mut world = running_machine_with(annotated(hook, ""));
+    let mut world = running_machine_with(annotated(PRE_DRAIN_HOOK, ""));
     world.remove("m");
     world.erase(Kind::Node, "node-m");
     world.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///stranger"}}));
     world.add_pod("theirs", "m", json!({}));
-    world.change_machine("m", annotated(hook, Value::Null));
+    world.change_machine("m", annotated(PRE_DRAIN_HOOK, Value::Null));
     assert!(world.is_gone("m"));
     assert_eq!((world.count("evict"), world.all::<Node>().len()), (0, 1));
 }

@@ -36,16 +36,20 @@ use crate::object::time::{minutes, seconds, stamp};
 use crate::testing::{Harness, NAMESPACE, START};
 use crate::{Call, CallReply, Cause, Engine, Kind};
 
+const PRE_DRAIN_HOOK: &str = "pre-drain.hook.machine.sapcloud.io/a";
+const PRE_TERMINATE_HOOK: &str = "pre-terminate.hook.machine.sapcloud.io/a";
+/// The name of the bootstrap token of the machine `pool-abcde`.
+const TOKEN: &str = "bootstrap-token-616263";
+
 /// A fake driver. Each `CreateMachine` makes another VM, so that a repeated call shows.
 #[derive(Default)]
 struct Cloud {
-    /// The orphans still to handle: Machine names by provider ID.
+    /// Machine names by provider ID.
     vms: BTreeMap<String, String>,
     made: usize,
     /// The last known state that comes with a new VM.
     state: &'static str,
     needs_initialization: bool,
-    names_nodes_like_machines: bool,
     initialized: BTreeSet<String>,
     /// Every creation returns this ID, and makes a VM only if none has it.
     gives_id: Option<&'static str>,
@@ -67,8 +71,7 @@ impl Cloud {
         let given = call.machine().map_or("", |machine| &machine.spec.provider_id);
         let by_name = self.goes_by_name || (given.is_empty() && !self.needs_id);
         let found = self.vms.iter().find(|(id, n)| if by_name { *n == name } else { *id == given });
-        let prefix = if self.names_nodes_like_machines { "" } else { "node-" };
-        let node = self.node_name.clone().unwrap_or(format!("{prefix}{name}"));
+        let node = self.node_name.clone().unwrap_or(format!("node-{name}"));
         let found = found.map(|(id, _)| Vm::new(id, &node));
         let found = found.ok_or(DriverError::new(Code::NotFound, "no such VM"));
         Some(match call {
@@ -142,9 +145,21 @@ fn world_with(adjust: impl FnOnce(&mut MachineSettings)) -> MachineWorld {
     world
 }
 
-/// A test world with the machine `m`, which has a VM and no Node yet.
 fn pending_machine() -> MachineWorld {
+    pending_machine_with("m", json!({}))
+}
+
+/// A test world with a machine that has a VM and no Node yet.
+fn pending_machine_with(name: &str, fields: Value) -> MachineWorld {
     let mut world = world();
+    world.add(name, fields);
+    world
+}
+
+/// Like [`pending_machine`], with a driver that gives this node name.
+fn pending_machine_with_node_name(node_name: &str) -> MachineWorld {
+    let mut world = world();
+    world.cloud().node_name = Some(node_name.to_owned());
     world.add("m", json!({}));
     world
 }
@@ -173,10 +188,10 @@ fn running_with_pod(pod: &str) -> MachineWorld {
 }
 
 /// A test world with a machine for which `CreateMachine` fails.
-fn failing_creation(name: &str, code: Code) -> MachineWorld {
+fn failing_creation(name: &str, code: Code, fields: Value) -> MachineWorld {
     let mut world = world();
     world.fail("CreateMachine", code);
-    world.add(name, json!({}));
+    world.add(name, fields);
     world
 }
 
@@ -187,6 +202,10 @@ fn at_every_kill_point(test: impl FnMut(usize) -> bool) {
 
 fn annotated(key: &str, value: impl Serialize) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
+}
+
+fn both_hooks() -> Value {
+    json!({"metadata": {"annotations": {PRE_DRAIN_HOOK: "", PRE_TERMINATE_HOOK: ""}}})
 }
 
 fn finalizers(names: &[&str]) -> Value {
@@ -231,6 +250,11 @@ impl MachineWorld {
 
     fn clear_faults(&self) {
         self.cloud().faults.clear();
+    }
+
+    fn restart_and_run(&mut self) {
+        self.restart();
+        self.run_until_idle();
     }
 
     fn restart_after(&mut self, downtime: SignedDuration) {

@@ -119,12 +119,11 @@ fn the_sets_limit_beats_the_flags() {
 fn an_earlier_replacement_and_one_without_a_successor_yet_count_as_two() {
     let mut world = pool(2, |settings| settings.max_concurrent_replacements = "2".parse().unwrap());
     world.change(Kind::MachineSet, "set", json!({"spec": {"replicas": 6}}));
-    let owners = world.machine("a").metadata.owner_references;
-    world.add("earlier", json!({"metadata": {"ownerReferences": owners}}));
+    world.add("earlier", owned_by("MachineSet", "set"));
     world.advance(minutes(15));
     assert_eq!(failed(&world).len(), 1);
 
-    world.add("successor", json!({"metadata": {"ownerReferences": owners}}));
+    world.add("successor", owned_by("MachineSet", "set"));
     world.advance(minutes(2));
     assert_eq!(failed(&world).len(), 1);
     world.register("earlier");

@@ -108,11 +108,8 @@ fn no_vm_is_deleted_as_an_orphan_without_full_proof() {
             w.declare("m", json!({"spec": {"providerID": "cloud:///zone/vm"}}));
         }),
         ("its Machine is unreadable", |w| {
-            let template = labelled("a", 1);
-            w.declare(
-                "m",
-                json!({"spec": {"providerID": "cloud:///other", "nodeTemplate": template}}),
-            );
+            let spec = json!({"providerID": "cloud:///other", "nodeTemplate": labelled("a", 1)});
+            w.declare("m", json!({"spec": spec}));
         }),
         ("its Node is at work", |w| {
             w.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///vm"}}));

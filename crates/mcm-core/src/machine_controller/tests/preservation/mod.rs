@@ -40,6 +40,12 @@ fn owned() -> Value {
     fields
 }
 
+fn failed_machine() -> MachineWorld {
+    let mut world = running_machine_with(owned());
+    fail_machine(&mut world);
+    world
+}
+
 fn fail_machine(world: &mut MachineWorld) {
     world.set_ready("m", "False");
     world.advance(minutes(1));
@@ -81,8 +87,7 @@ fn a_machine_is_preserved_fails_recovers_fails_again_and_expires() {
 #[test]
 fn a_recovery_ends_the_preservation_and_removes_only_an_automatic_request() {
     for (value, remains) in [("when-failed", true), ("auto-preserved", false)] {
-        let mut world = running_machine_with(owned());
-        fail_machine(&mut world);
+        let mut world = failed_machine();
         set_preserve(&mut world, Kind::Machine, value);
         assert!(expiry(&world).is_some());
         world.set_ready("m", "True");
@@ -105,8 +110,7 @@ fn a_withdrawal_on_the_node_is_noticed_across_a_restart() {
 #[test]
 fn a_kill_after_any_step_moves_no_expiry_and_leaves_no_trace() {
     at_every_kill_point(|plans| {
-        let mut world = running_machine_with(owned());
-        fail_machine(&mut world);
+        let mut world = failed_machine();
         let mut finished = true;
         for value in ["when-failed", "false"] {
             world.apply(Kind::Node, "node-m", annotated(annotation::PRESERVE, value));
@@ -144,8 +148,7 @@ fn preserving_restarts_no_timeout_and_creation_errors_keep_the_expiry() {
 #[test]
 fn a_persons_own_hold_survives() {
     let mut world = running_machine_with(owned());
-    let own = annotated(annotation::SCALE_DOWN_DISABLED, "true");
-    world.apply(Kind::Node, "node-m", own);
+    world.apply(Kind::Node, "node-m", annotated(annotation::SCALE_DOWN_DISABLED, "true"));
     set_preserve(&mut world, Kind::Machine, "now");
     world.advance(minutes(61));
     assert_eq!((expiry(&world), node_state(&world)), (None, (true, false, json!("False"))));
@@ -262,8 +265,7 @@ fn a_migration_keeps_a_failed_machine_protected_and_its_edited_expiry() {
         (annotation::PRESERVE, "auto-preserved", Some(extended)),
         (annotation::AWAITING_RETENTION, "true", None),
     ] {
-        let mut world = running_machine_with(owned());
-        fail_machine(&mut world);
+        let mut world = failed_machine();
         world.change_machine("m", annotated(key, value));
         let status = json!({"currentStatus": {"preserveExpiryTime": want}});
         world.change_machine("m", json!({"status": status}));
@@ -284,8 +286,7 @@ fn a_kill_after_any_step_of_an_expiry_does_not_start_another_period() {
         fail_machine(&mut world);
         world.restart_after(minutes(60));
         let finished = world.run(plans);
-        world.restart();
-        world.run_until_idle();
+        world.restart_and_run();
         assert_eq!(expiry(&world), Some(START + minutes(60)), "after {plans} plans");
         assert_eq!(node_state(&world), (false, false, json!("False")), "after {plans} plans");
         finished
@@ -320,8 +321,7 @@ fn the_node_template_does_not_fight_a_preservation() {
 #[test]
 fn a_machine_on_its_way_to_retention_outlives_its_node() {
     let mut world = running_machine_with(owned());
-    let leaving = json!({annotation::LEAVING_FOR_RETENTION: "pool"});
-    world.change_machine("m", json!({"metadata": {"annotations": leaving}}));
+    world.change_machine("m", annotated(annotation::LEAVING_FOR_RETENTION, "pool"));
     assert!(node_state(&world).0);
     world.delete(Kind::Node, "node-m");
     world.run_until_idle();

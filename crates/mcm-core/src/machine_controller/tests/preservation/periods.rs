@@ -35,8 +35,7 @@ fn a_request_that_an_expired_one_has_hidden_gets_its_own_period_whenever_we_are_
         world.restart();
         world.now = START + minutes(60);
         let finished = world.run(plans);
-        world.restart();
-        world.run_until_idle();
+        world.restart_and_run();
         assert_eq!(expiry(&world), Some(START + minutes(120)), "after {plans} plans");
         assert_eq!(requests(&world), [Some("when-failed".into()), None], "after {plans} plans");
         world.advance(minutes(61));
@@ -57,8 +56,7 @@ fn a_new_now_begins_a_new_period() {
             .into_iter()
             .flat_map(|kind| [(kind, Kind::Machine), (kind, Kind::Node)])
         {
-            let mut world = running_machine_with(owned());
-            fail_machine(&mut world);
+            let mut world = failed_machine();
             set_preserve(&mut world, earlier, first);
             if is_down {
                 world.restart_after(minutes(wait));
@@ -75,8 +73,7 @@ fn a_new_now_begins_a_new_period() {
 
 #[test]
 fn a_new_period_does_not_shorten_one_that_a_person_has_extended() {
-    let mut world = running_machine_with(owned());
-    fail_machine(&mut world);
+    let mut world = failed_machine();
     set_preserve(&mut world, Kind::Machine, "when-failed");
     let status = json!({"currentStatus": {"preserveExpiryTime": "9999-12-31T23:59:59Z"}});
     world.change_machine("m", json!({"status": status}));
@@ -107,8 +104,7 @@ fn a_timeout_of_zero_or_less_preserves_until_the_release() {
 
 #[test]
 fn a_node_that_comes_from_a_backup_has_not_withdrawn_its_request() {
-    let mut world = running_machine_with(owned());
-    fail_machine(&mut world);
+    let mut world = failed_machine();
     set_preserve(&mut world, Kind::Node, "when-failed");
     let before = expiry(&world);
     let backup = json!({"metadata": {"annotations": null}, "spec": {"taints": null}});

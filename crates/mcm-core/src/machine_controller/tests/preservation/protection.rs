@@ -9,11 +9,11 @@ fn retaining() -> Value {
 /// The machine `m` runs in a set that belongs to the deployment `d`.
 fn member_of_set() -> MachineWorld {
     let mut world = world();
-    let owner = json!({"apiVersion": "v1", "kind": "MachineDeployment", "name": "d", "uid": "d", "controller": true});
-    let metadata =
-        json!({"uid": "s", "ownerReferences": [owner], "finalizers": [finalizer::MANAGER]});
+    let mut set = owned_by("MachineDeployment", "d");
+    set["metadata"]["uid"] = json!("s");
+    set["metadata"]["finalizers"] = json!([finalizer::MANAGER]);
     world.apply(Kind::MachineDeployment, "d", json!({"metadata": {"uid": "d"}}));
-    world.apply(Kind::MachineSet, "s", json!({"metadata": metadata}));
+    world.apply(Kind::MachineSet, "s", set);
     world.add_running("m", owned());
     world
 }
@@ -93,11 +93,8 @@ fn a_nodes_request_outlasts_its_deletion_and_returns_with_it() {
 #[test]
 fn only_the_garbage_collectors_deletion_of_an_unhealthy_machine_is_held() {
     fn delete_set(world: &mut MachineWorld) {
-        world.apply(
-            Kind::MachineSet,
-            "s",
-            finalizers(&[finalizer::MANAGER, finalizer::FOREGROUND_DELETION]),
-        );
+        let foreground = finalizers(&[finalizer::MANAGER, finalizer::FOREGROUND_DELETION]);
+        world.apply(Kind::MachineSet, "s", foreground);
         world.delete(Kind::MachineSet, "s");
     }
     let cascade: WorldEdit = |world| {
