@@ -6,7 +6,7 @@ use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::context::ReconcileContext;
-use super::drain::{Drain, DrainSpec, DrainUse, Progress, has_force_label};
+use super::drain::{Drain, DrainSpec, DrainUse, Progress};
 use super::drain_purpose::DrainPurpose;
 use super::operation::Operation;
 use super::update_stage::{UpdateResult, UpdateStage, next_stage, update_result};
@@ -26,7 +26,7 @@ pub(super) fn is_unfinished(ctx: &ReconcileContext<'_>) -> bool {
         && matches!(released, Some(UpdateStage::Ready | UpdateStage::Failed))
 }
 
-/// Starts, continues or ends the machine's preservation or retention.
+/// Moves the handshake on by one stage, and drains the Node while it is selected.
 pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> DrainUse {
     if retention::is_retained(ctx.machine) {
         return DrainUse::Unused;
@@ -37,7 +37,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
         let is_selected = node.label(label::SELECTED_FOR_UPDATE).is_some();
-        next = next_stage(stage, is_selected, update_result(node));
+        next = Some(next_stage(stage, is_selected, update_result(node)));
     }
     let mut drain_use = DrainUse::Unused;
     if next == stage {
@@ -69,11 +69,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
 /// The phase does not prove a drain, since a restore of the target's etcd brings the pods back.
 fn drain_for_update(ctx: &mut ReconcileContext<'_>, drain: &mut Drain, node: &Node) -> Flow {
     let is_updating = *ctx.phase() == Phase::InPlaceUpdating;
-    let spec = DrainSpec {
-        node: node.name(),
-        purpose: DrainPurpose::InPlaceUpdate,
-        forced_by_label: has_force_label(ctx.machine),
-    };
+    let spec = DrainSpec { node: node.name(), purpose: DrainPurpose::InPlaceUpdate };
     match drain.run(ctx, &spec) {
         Progress::Done { .. } if is_updating => return CONTINUE,
         Progress::Done { .. } => {

@@ -54,7 +54,7 @@ use self::safety::orphans::OrphanSweep;
 use self::safety::unclaimed_nodes::UnclaimedNodes;
 pub use self::settings::MachineSettings;
 use self::warnings::GroupWarnings;
-use self::watch_gaps::{ClockCheck, WatchGaps};
+use self::watch_gaps::WatchGaps;
 use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
@@ -249,7 +249,7 @@ impl Controller for MachineController {
     }
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
-        if self.watch_gaps.note_plan(&self.settings, view.now) == ClockCheck::Jumped {
+        if self.watch_gaps.detect_jump(&self.settings, view.now) {
             self.sweeps.values_mut().for_each(OrphanSweep::forget_suspects);
         }
         let (store, name, settings) = (view.store, key.name.as_str(), &self.settings);

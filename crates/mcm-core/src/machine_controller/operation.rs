@@ -82,11 +82,8 @@ mod tests {
             ("the same, much later", refused("xkcd"), 31, false),
             ("another error", "there is no such image".to_owned(), 0, false),
         ] {
-            assert_eq!(
-                failure(&text).matches_stored(&stored, start + minutes(age)),
-                want,
-                "{case}"
-            );
+            let matches = failure(&text).matches_stored(&stored, start + minutes(age));
+            assert_eq!(matches, want, "{case}");
         }
         let recoded = Operation { error_code: "Internal".into(), ..failure(&stored.description) };
         assert!(!recoded.matches_stored(&stored, start));

@@ -64,7 +64,6 @@ impl MachineState {
         self.drain.as_deref().is_some_and(Drain::is_under_way)
     }
 
-    /// Runs the stages of a machine, in order.
     pub(super) fn reconcile(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -78,7 +77,10 @@ impl MachineState {
             return ctx.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
         }
         validate(ctx, shared.replacements)?;
-        self.pause_if_frozen(shared.frozen)?;
+        if shared.frozen {
+            self.vm_check = None;
+            return STOP;
+        }
         warnings::warn_of_invalid_timeout(ctx);
         node::correct_label(ctx)?;
         let (outage, replacements) = (shared.outage, &mut *shared.replacements);
@@ -105,13 +107,6 @@ impl MachineState {
         self.drain = [for_update, for_preservation].contains(&DrainUse::InUse).then_some(drain);
         node::sync(ctx);
         ctx.sync_conditions()
-    }
-
-    fn pause_if_frozen(&mut self, frozen: bool) -> Flow {
-        if frozen {
-            self.vm_check = None;
-        }
-        stop_if(frozen)
     }
 
     /// Stores a VM that a call has returned after the creation deadline, or asks the driver for a

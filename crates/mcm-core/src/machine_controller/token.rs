@@ -63,8 +63,7 @@ impl Token {
         Self { slots: [TokenState::NotOurs, TokenState::NotOurs] }
     }
 
-    /// The token as `<id>.<secret>`, or `None` until the requests that this plans have produced
-    /// one.
+    /// The token as `<id>.<secret>`, or `None` until the requests that this plans produce one.
     pub(super) fn ensure(&self, ctx: &mut ReconcileContext<'_>) -> Option<&str> {
         let slots = || self.slots.iter().zip(ids(ctx.machine.name()));
         let ours = slots().find(|(slot, _)| matches!(slot, TokenState::Ours { .. }));

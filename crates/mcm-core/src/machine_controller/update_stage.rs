@@ -57,15 +57,13 @@ pub(super) fn next_stage(
     stage: Option<UpdateStage>,
     selected: bool,
     update_result: Option<UpdateResult>,
-) -> Option<UpdateStage> {
+) -> UpdateStage {
     match (stage, selected, update_result) {
-        (None, ..) | (Some(UpdateStage::Succeeded), _, None) => Some(UpdateStage::Candidate),
-        (Some(UpdateStage::Candidate | UpdateStage::Selected), true, _) => {
-            Some(UpdateStage::Selected)
-        }
-        (.., Some(UpdateResult::Successful)) => Some(UpdateStage::Succeeded),
-        (.., Some(UpdateResult::Failed)) => Some(UpdateStage::Failed),
-        (.., None) => stage,
+        (None, ..) | (Some(UpdateStage::Succeeded), _, None) => UpdateStage::Candidate,
+        (Some(UpdateStage::Candidate | UpdateStage::Selected), true, _) => UpdateStage::Selected,
+        (.., Some(UpdateResult::Successful)) => UpdateStage::Succeeded,
+        (.., Some(UpdateResult::Failed)) => UpdateStage::Failed,
+        (Some(stage), _, None) => stage,
     }
 }
 
@@ -95,7 +93,7 @@ mod tests {
             (Some(Failed), true, good, Succeeded),
         ] {
             let got = next_stage(stage, selected, result);
-            assert_eq!(got, Some(want), "{stage:?} {selected} {result:?}");
+            assert_eq!(got, want, "{stage:?} {selected} {result:?}");
         }
     }
 }

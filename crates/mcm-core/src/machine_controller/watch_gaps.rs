@@ -18,16 +18,10 @@ pub(super) struct WatchGaps {
     unanswered_since: [Option<Timestamp>; 2],
 }
 
-#[derive(PartialEq)]
-pub(super) enum ClockCheck {
-    Steady,
-    /// The clock has jumped, or the process was suspended.
-    Jumped,
-}
-
 impl WatchGaps {
-    /// Records the time of a reconcile, and reports whether the clock has jumped since the last.
-    pub(super) fn note_plan(&mut self, settings: &MachineSettings, now: Timestamp) -> ClockCheck {
+    /// Whether the clock has jumped, or the process was suspended, since the last call. Call this
+    /// in every reconcile.
+    pub(super) fn detect_jump(&mut self, settings: &MachineSettings, now: Timestamp) -> bool {
         // The probe of the API servers causes a reconcile in each of its periods.
         let longest_gap = settings.api_probe_period.saturating_add(minutes(1));
         let gap = self.last_plan.replace(now).map(|last| now.duration_since(last));
@@ -35,7 +29,7 @@ impl WatchGaps {
         if gap.is_none() || jumped {
             self.watching_since = Some(now);
         }
-        if jumped { ClockCheck::Jumped } else { ClockCheck::Steady }
+        jumped
     }
 
     pub(super) fn completed(&mut self, settings: &MachineSettings, done: Completion<'_>) {
@@ -43,8 +37,7 @@ impl WatchGaps {
         let [control, target] = &mut self.unanswered_since;
         let since = if request.kind().side() == Side::Control { control } else { target };
         if outcome.as_ref().is_err_and(|error| error.cause == Cause::InDoubt) {
-            // Only gets count: a webhook or a budget can fail a write for hours on a healthy
-            // server.
+            // Only gets count: a webhook or a budget can fail writes for hours on a live server.
             if matches!(request, Request::Get(_)) {
                 since.get_or_insert(now);
             }

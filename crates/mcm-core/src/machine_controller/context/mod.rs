@@ -177,9 +177,9 @@ impl<'a> ReconcileContext<'a> {
         Some(metric.sample(labels.get(..metric.labels.len())?, value))
     }
 
-    pub(super) fn report_duration(&mut self, metric: &'static Metric, took: SignedDuration) {
-        let sample = self.lifecycle_sample(metric, metrics::whole_seconds(took));
-        self.plan.notices.extend(sample.map(Into::into));
+    pub(super) fn report_time_since(&mut self, metric: &'static Metric, start: Timestamp) {
+        let took = metrics::whole_seconds(self.now.duration_since(start));
+        self.plan.notices.extend(self.lifecycle_sample(metric, took).map(Into::into));
     }
 
     pub(super) fn report_create_error(&mut self, code: &str) {

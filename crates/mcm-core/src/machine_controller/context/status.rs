@@ -1,6 +1,5 @@
 //! Writes to the Machine's status: its phase, its last operation and its conditions.
 
-use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::label;
 use mcm_api::{MachineStatus, OperationState, OperationType, Phase};
 
@@ -23,22 +22,17 @@ impl ReconcileContext<'_> {
     pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
         Step::edit_status(self.machine, |machine| {
             let status = machine.status.get_or_insert_default();
-            if let Some(changed) = self.changed_conditions() {
+            if let Some(changed) = self.drain_times().changed_conditions(&self.first_try) {
                 status.conditions = changed;
             }
             edit(status);
         })
     }
 
-    /// The Node's conditions plus our own, if they differ from the stored ones.
-    fn changed_conditions(&self) -> Option<Vec<NodeCondition>> {
-        self.drain_times().changed_conditions(&self.first_try)
-    }
-
-    /// Writes the conditions if they have changed. A machine without a phase gets them with its
-    /// first.
+    /// Writes the conditions if they have changed. A new machine gets them with its first phase.
     pub(crate) fn sync_conditions(&mut self) -> Flow {
-        if self.changed_conditions().is_none() || *self.phase() == Phase::Unset {
+        let changed = self.drain_times().changed_conditions(&self.first_try);
+        if changed.is_none() || *self.phase() == Phase::Unset {
             return CONTINUE;
         }
         self.plan.stop_for(self.status_step(|_| {}))
@@ -54,8 +48,7 @@ impl ReconcileContext<'_> {
     }
 
     pub(crate) fn set_phase(&mut self, phase: Phase, operation: &Operation) {
-        let step = self.phase_step(phase, operation, |_| {});
-        self.plan.push(step);
+        self.plan.push(self.phase_step(phase, operation, |_| {}));
     }
 
     /// The status write that starts a phase, with an Event unless the change is routine.

@@ -29,8 +29,7 @@ impl Creation {
             Call::GetMachineStatus(_) => self.handle_status(ctx, result),
             Call::CreateMachine(_) => match result.and_then(|vm| complete(ctx, vm)) {
                 Ok(vm) => {
-                    let took = ctx.now.duration_since(ctx.machine.created());
-                    ctx.report_duration(&metrics::CREATE_DURATION, took);
+                    ctx.report_time_since(&metrics::CREATE_DURATION, ctx.machine.created());
                     self.just_created = true;
                     self.found(vm, true);
                 }
@@ -53,27 +52,23 @@ impl Creation {
             self.needs_initialization || description::says_initialization_failed(ctx.operation());
         let stored = complete(ctx, Vm::default()).ok().or_else(|| self.vm.clone());
         let overdue = ctx.limits.creation.is_some_and(|limit| ctx.now >= limit.deadline);
+        let joined_before = ctx.has_joined_before();
+        let finds_no_vm = |code| matches!(code, Code::NotFound | Code::Unimplemented);
         let outcome = match (result, stored) {
             (Ok(vm), _) => complete(ctx, vm).map(|vm| (vm, false)),
             (Err(error), _) if error.code == Code::Uninitialized => {
                 complete(ctx, Vm::new(error.provider_id, error.node_name)).map(|vm| (vm, true))
             }
-            (Err(error), stored) if matches!(error.code, Code::NotFound | Code::Unimplemented) => {
-                match stored {
-                    // A machine that has joined has no creation deadline, so leave its lost VM to
-                    // the health checks.
-                    Some(vm) if error.code == Code::NotFound && ctx.has_joined_before() => {
-                        Ok((vm, false))
-                    }
-                    Some(vm) => Ok((vm, unfinished)),
-                    None if is_being_created(ctx.machine) => {
-                        return self.next = CreationStep::Create;
-                    }
-                    None => Err(error),
-                }
+            // A joined machine has no creation deadline, so leave its lost VM to the health checks.
+            (Err(error), Some(vm)) if error.code == Code::NotFound && joined_before => {
+                Ok((vm, false))
+            }
+            (Err(error), Some(vm)) if finds_no_vm(error.code) => Ok((vm, unfinished)),
+            (Err(error), None) if finds_no_vm(error.code) && is_being_created(ctx.machine) => {
+                return self.next = CreationStep::Create;
             }
             // A cloud error is no reason to give up on a VM that already has a Node.
-            (Err(_), Some(vm)) if ctx.has_joined_before() => Ok((vm, false)),
+            (Err(_), Some(vm)) if joined_before => Ok((vm, false)),
             (Err(_), Some(vm)) if overdue && !unfinished && ctx.node.is_some() => Ok((vm, false)),
             (Err(error), _) => Err(error),
         };
@@ -96,8 +91,7 @@ impl Creation {
                 return self.failed(ctx, error, text, retry::TRANSIENT);
             }
         };
-        let took = ctx.now.duration_since(self.last_call.unwrap_or(ctx.now));
-        ctx.report_duration(&metrics::INITIALIZE_DURATION, took);
+        ctx.report_time_since(&metrics::INITIALIZE_DURATION, self.last_call.unwrap_or(ctx.now));
         if let Some(vm) = &mut self.vm {
             vm.addresses.extend(addresses);
         }

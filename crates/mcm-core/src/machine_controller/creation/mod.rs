@@ -167,15 +167,14 @@ impl Creation {
         if self.retry.await_backoff(ctx, class).is_break() {
             return;
         }
-        let mut value = None;
-        if ctx.settings.has_target && (self.next == CreationStep::Create || !has_joined(ctx)) {
-            value = token.ensure(ctx);
-            if value.is_none() {
-                if let Some(error) = token::failure(ctx) {
-                    status::wait_for(ctx, &format!("no bootstrap token: {error}"));
-                }
-                return;
+        let needs_token =
+            ctx.settings.has_target && (self.next == CreationStep::Create || !has_joined(ctx));
+        let value = if needs_token { token.ensure(ctx) } else { None };
+        if needs_token && value.is_none() {
+            if let Some(error) = token::failure(ctx) {
+                status::wait_for(ctx, &format!("no bootstrap token: {error}"));
             }
+            return;
         }
         let mut request = ctx.request(class, left);
         user_data::fill_in(Arc::make_mut(&mut request.secret), ctx.machine.name(), value);
@@ -227,8 +226,7 @@ impl Creation {
         let failure = ctx.view.failure(Verb::Patch, Kind::Machine).filter(|_| write.is_break());
         let Some(error) = failure else { return write };
         ctx.warn("CannotStoreVM", format!("The VM's provider ID cannot be stored: {error}"));
-        // A write that is always rejected fails the machine at its deadline, unless the VM has a
-        // Node.
+        // A write that is always rejected fails a machine without a Node at its deadline.
         let is_permanent = error.cause == Cause::Rejected && !has_node;
         let limit = effective_limit(ctx).filter(|_| is_permanent && is_being_created(ctx.machine));
         if let Some(limit) = limit.filter(|limit| ctx.is_due(limit.deadline)) {

@@ -73,13 +73,11 @@ impl Creation {
         {
             self.search.stage = SearchStage::Due;
         }
-        let class = ctx.class();
-        let listing = match (&mut self.search.stage, class) {
+        let listing = match (&mut self.search.stage, ctx.class()) {
             (SearchStage::Finished(_), _) => return CONTINUE,
             (SearchStage::Listing, _) => return STOP,
             (SearchStage::DueAt(at), _) if !ctx.is_due(*at) => return STOP,
-            // A call that hangs past its timeout must not delay the failure, so skip the listing
-            // then.
+            // A call that hangs past its timeout must not delay the failure: skip the listing then.
             (SearchStage::Due | SearchStage::DueAt(_), Ok(class))
                 if !ctx.view.has_call_in_flight() =>
             {

@@ -123,8 +123,9 @@ pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
 }
 
 pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
+    let has_target = ctx.settings.has_target;
     // `Pending` would end its preservation. From `Failed` it recovers if its Node is healthy.
-    if ctx.settings.has_target
+    if has_target
         && ctx.has_joined_before()
         && preservation::is_restored_failure(ctx.machine, ctx.node)
     {
@@ -132,7 +133,6 @@ pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {
         let operation = Operation::new(OperationType::HealthCheck, OperationState::Failed, text);
         return ctx.set_phase(Phase::Failed, &operation);
     }
-    let has_target = ctx.settings.has_target;
     let (phase, state, text) = if has_target {
         (Phase::Pending, OperationState::Processing, "Creating machine on cloud provider")
     } else {

@@ -18,8 +18,7 @@ impl Deletion {
             return hook;
         }
         let forced_by_label = ctx.is_force_deleted();
-        // The cache may lack the Node, which would then stay uncordoned, or may be another
-        // machine's.
+        // A Node that the cache lacks would stay uncordoned, and may be another machine's.
         if ctx.node.is_none() && self.absent_node.as_deref() != Some(node) {
             if ctx.refresh_node().is_break() {
                 return match Blocker::of_node_read(ctx) {
@@ -31,7 +30,7 @@ impl Deletion {
             self.absent_node = Some(node.to_owned());
         }
         let purpose = DrainPurpose::Deletion { was_failed: self.was_failed };
-        match drain.run(ctx, &DrainSpec { node, purpose, forced_by_label }) {
+        match drain.run(ctx, &DrainSpec { node, purpose }) {
             Progress::Working => Outcome::Working,
             Progress::Blocked(blocker) => Outcome::Blocked(blocker),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),

@@ -23,7 +23,7 @@ use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
 use super::drain::{Blocker, Drain, has_removed};
-use super::guard::{self, DeletionAttempt, DeletionReason, Refusal};
+use super::guard::{self, DeletionAttempt, Refusal};
 use super::operation::Operation;
 use super::retry::Retry;
 use super::token::Token;
@@ -45,8 +45,7 @@ pub(super) struct Deletion {
     attempt: DeletionAttempt,
     /// The guard has sent the deletion back to the drain, so `reached` outranks the stored step.
     went_back: bool,
-    /// The guard has refused after its live reads. The status shows that until the driver is
-    /// called.
+    /// The guard has refused after its live reads. The status shows that until the driver call.
     guard_refused: bool,
     not_found: NotFoundCheck,
     listing: Option<ListPurpose>,
@@ -177,7 +176,6 @@ impl Deletion {
                 VmIdentity::OwnedBy(holder) => return leave_vm_to(ctx, &holder, inputs.token),
                 VmIdentity::Pending(outcome) => return outcome,
             }
-            let reason = DeletionReason::MachineDeleted(ctx.machine);
             match step {
                 DeletionStep::DeleteVm => return self.delete_vm(ctx, &class, note),
                 DeletionStep::FindNode if !ctx.settings.has_target => {
@@ -188,8 +186,7 @@ impl Deletion {
                 DeletionStep::FindNode => return next(DeletionStep::Drain, ""),
                 // If another Machine has the same provider ID, the pods may be that one's.
                 _ => {
-                    let refusal = guard::cached_refusal(ctx.view, ctx.settings, reason);
-                    if let Some(refusal @ Refusal::SharedId(_)) = refusal {
+                    if let Some(refusal @ Refusal::SharedId(_)) = guard::cached_refusal(ctx) {
                         return vm::report_refusal(ctx, &refusal);
                     }
                 }
@@ -251,9 +248,8 @@ impl Deletion {
     }
 
     pub(super) fn completed(&mut self, done: Completion<'_>) {
-        let Completion { request, outcome, .. } = done;
-        if request.kind() == Kind::VolumeAttachment && has_removed(outcome) {
-            self.deleted_attachments.extend(request.victim().map(str::to_owned));
+        if done.request.kind() == Kind::VolumeAttachment && has_removed(done.outcome) {
+            self.deleted_attachments.extend(done.request.victim().map(str::to_owned));
         }
     }
 }

@@ -34,7 +34,6 @@ pub(super) enum NotFoundCheck {
     NodeIsReady,
 }
 
-/// Why the VMs are being listed.
 #[derive(Clone, Copy)]
 pub(super) enum ListPurpose {
     FindVm,
@@ -57,8 +56,7 @@ impl Deletion {
         if let Some(outcome) = self.verify_not_found(ctx, class) {
             return outcome;
         }
-        let reason = DeletionReason::MachineDeleted(ctx.machine);
-        if let Some(refusal) = guard::cached_refusal(ctx.view, ctx.settings, reason) {
+        if let Some(refusal) = guard::cached_refusal(ctx) {
             self.attempt = DeletionAttempt::default();
             if refusal == Refusal::WrongTarget && self.relist_at.is_none_or(|at| at <= ctx.now) {
                 self.relist_at = Some(after(ctx.now, retry::LONG));
@@ -71,8 +69,7 @@ impl Deletion {
             self.attempt = DeletionAttempt::default();
             return stalled;
         }
-        // Begin before the write below: once the watch delivers it, the Machine cache is proven
-        // fresh.
+        // Begin before the write below, whose arrival by the watch proves the Machine cache fresh.
         self.attempt.begin(ctx.view);
         if self.failure.is_none()
             && !self.guard_refused
@@ -81,6 +78,7 @@ impl Deletion {
             return Outcome::Working;
         }
         let (view, settings) = (ctx.view, ctx.settings);
+        let reason = DeletionReason::MachineDeleted(ctx.machine);
         match guard::authorize(view, settings, class, reason, &mut self.attempt, &mut ctx.plan) {
             GuardDecision::Allowed(permit) => {
                 (self.not_found, self.guard_refused) = (NotFoundCheck::None, false);
@@ -117,7 +115,6 @@ impl Deletion {
             }
             // `identify` has just listed the VMs, and found none of this name.
             _ if ctx.machine.spec.provider_id.is_empty() => {
-                self.vm_is_gone(NOT_FOUND);
                 Some(next(DeletionStep::DeleteNode, NOT_FOUND))
             }
             _ => {
@@ -199,24 +196,22 @@ impl Deletion {
                 if let CallReply::Deleted(deleted) = reply {
                     self.keep_state(deleted.last_known_state);
                 }
-                let took = ctx.now.duration_since(ctx.machine.deleted().unwrap_or(ctx.now));
-                ctx.report_duration(&metrics::DELETE_DURATION, took);
+                let deleted = ctx.machine.deleted().unwrap_or(ctx.now);
+                ctx.report_time_since(&metrics::DELETE_DURATION, deleted);
                 self.vm_deleted = Some(ctx.now);
                 self.vm_is_gone("VM deletion was successful.");
             }
             (Call::DeleteMachine(_), Err(error)) => {
                 self.keep_state(error.last_known_state.clone());
-                let failed = format!("VM deletion failed due to - {}.", quote(&error));
-                if error.code != Code::NotFound {
-                    self.search.repeat();
+                if error.code == Code::NotFound {
+                    return self.not_found = NotFoundCheck::Unchecked;
                 }
-                let note = match error.code {
-                    Code::NotFound => return self.not_found = NotFoundCheck::Unchecked,
-                    code if code.is_transient() => {
-                        format!("{failed} However, will re-try in the next resync.")
-                    }
-                    _ => format!("{failed} Aborting operation."),
+                self.search.repeat();
+                let sequel = match error.code.is_transient() {
+                    true => "However, will re-try in the next resync.",
+                    false => "Aborting operation.",
                 };
+                let note = format!("VM deletion failed due to - {}. {sequel}", quote(&error));
                 self.failed(ctx, note, DELETE_RETRY);
             }
             _ => {}
@@ -284,10 +279,7 @@ fn ready_node_on_vm<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
 
 fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
     let (own_id, own_name) = (&ctx.machine.spec.provider_id, ctx.machine.name());
-    let is_own = |(id, name): (&String, &String)| {
-        id == own_id || (name == own_name && may_be_same_vm(id, own_id))
-    };
-    vms.iter().any(is_own)
+    vms.iter().any(|(id, name)| id == own_id || (name == own_name && may_be_same_vm(id, own_id)))
 }
 
 fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {

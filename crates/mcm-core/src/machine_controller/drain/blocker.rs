@@ -32,7 +32,9 @@ impl Blocker {
     }
 
     pub(super) fn request_failed(error: &ApiError) -> Self {
-        Self { state: state_after(error), quotes_error: true, ..Self::failed(&error.message) }
+        let is_rejected = error.cause == Cause::Rejected;
+        let state = if is_rejected { OperationState::Failed } else { OperationState::Processing };
+        Self { state, quotes_error: true, ..Self::failed(&error.message) }
     }
 
     /// The error of the Node's live read, if that is failing.
@@ -44,13 +46,6 @@ impl Blocker {
     pub(crate) fn quoting(error: &ApiError, note: impl FnOnce(&str) -> String) -> Self {
         let blocker = Self::request_failed(error);
         Self { note: note(&blocker.cause), ..blocker }
-    }
-}
-
-fn state_after(error: &ApiError) -> OperationState {
-    match error.cause {
-        Cause::Rejected => OperationState::Failed,
-        _ => OperationState::Processing,
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
+use mcm_api::keys::label;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
@@ -26,11 +27,15 @@ pub(super) enum ForceReason {
 
 pub(super) fn reason(
     ctx: &mut ReconcileContext<'_>,
-    spec: &DrainSpec<'_>,
+    purpose: DrainPurpose,
     first_try: Option<Timestamp>,
 ) -> Option<ForceReason> {
     let timeout = ctx.limits.drain;
-    if spec.forced_by_label {
+    let has_label = match purpose {
+        DrainPurpose::Deletion { .. } => ctx.is_force_deleted(),
+        _ => ctx.machine.label(label::FORCE_DRAIN) == Some("True"),
+    };
+    if has_label {
         Some(ForceReason::Label)
     } else if !timeout.is_positive() || first_try.is_some_and(|at| ctx.has_lasted(at, timeout)) {
         Some(ForceReason::Timeout)
@@ -102,12 +107,11 @@ impl ForcedDrain {
     }
 
     pub(super) fn completed(&mut self, done: Completion<'_>) {
-        let Completion { request, outcome, .. } = done;
         if let Some(remaining) = &mut self.remaining
-            && request.verb() == Verb::Delete
-            && has_removed(outcome)
+            && done.request.verb() == Verb::Delete
+            && has_removed(done.outcome)
         {
-            remaining.retain(|pod| Some(pod.id()) != request.victim());
+            remaining.retain(|pod| Some(pod.id()) != done.request.victim());
         }
     }
 }

@@ -260,8 +260,7 @@ impl GracefulDrain {
         };
         entry.first_answer.get_or_insert(at);
         entry.state = match outcome {
-            Ok(_) => EvictionState::Terminating { since: at },
-            Err(error) if error.cause == Cause::NotFound => {
+            Ok(_) | Err(ApiError { cause: Cause::NotFound, .. }) => {
                 EvictionState::Terminating { since: at }
             }
             // An overloaded API server and some webhooks also answer 429, which must not count.

@@ -14,8 +14,6 @@ mod record;
 mod wait_reasons;
 
 use jiff::Timestamp;
-use mcm_api::Machine;
-use mcm_api::keys::label;
 
 pub(crate) use self::blocker::Blocker;
 pub(crate) use self::force::force_times;
@@ -34,7 +32,6 @@ use crate::plan::{ApiError, CONTINUE, Cause, Reply, STOP};
 pub(super) struct DrainSpec<'a> {
     pub(super) node: &'a str,
     pub(super) purpose: DrainPurpose,
-    pub(super) forced_by_label: bool,
 }
 
 /// Whether a stage needs its drain's state in the next reconcile.
@@ -54,11 +51,6 @@ pub(super) enum Progress {
     },
     /// Even the forced drain has failed. It is retried for as long as the caller runs it.
     ForceFailed(Blocker),
-}
-
-/// Whether a label forces the drain for an update or a preservation. Deletion has its own label.
-pub(super) fn has_force_label(machine: &Machine) -> bool {
-    machine.label(label::FORCE_DRAIN) == Some("True")
 }
 
 /// Whether a delete request has done its job. A conflict means that a new object has the name.
@@ -85,12 +77,11 @@ impl Drain {
         }
         let started = *self.started.get_or_insert(ctx.now);
         self.first_try = self.first_try.or_else(|| ctx.drain_times().first_try(spec.purpose));
-        let progress = match force::reason(ctx, spec, self.first_try) {
+        let progress = match force::reason(ctx, spec.purpose, self.first_try) {
             Some(force) => self.force(ctx, spec, force),
             None => self.evict(ctx, spec, started),
         };
-        // Only a blocked drain stores its first try. For any other, a restart starts the timeout
-        // anew.
+        // Only a blocked drain stores its first try. Otherwise a restart resets the timeout.
         ctx.first_try = match (&progress, self.first_try) {
             (Progress::Blocked(_) | Progress::ForceFailed(_), Some(at)) => {
                 FirstTry::Store(spec.purpose, at)
@@ -100,13 +91,11 @@ impl Drain {
         };
         // No other stage writes `NodeDead` for a deleted machine. A blocked drain's caller does.
         if ctx.machine.is_deleting() && matches!(progress, Progress::Working) {
-            let step = ctx.status_step(|_| {});
-            ctx.plan.push(step);
+            ctx.plan.push(ctx.status_step(|_| {}));
         }
         self.is_done = matches!(progress, Progress::Done { .. });
         if self.is_done && !std::mem::replace(&mut self.reported, true) {
-            let took = ctx.now.duration_since(started);
-            ctx.report_duration(&metrics::DRAIN_DURATION, took);
+            ctx.report_time_since(&metrics::DRAIN_DURATION, started);
         }
         progress
     }

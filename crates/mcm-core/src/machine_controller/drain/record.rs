@@ -92,11 +92,11 @@ impl DrainRecord {
     ) -> Result<Flow, Blocker> {
         let is_needed = !self.returning_owners.is_empty()
             || present.iter().any(|pod| pods::tolerates(pod, purpose.taint()));
-        let record = || serde_json::to_string(self).unwrap_or_default();
         if !is_needed {
             return Ok(CONTINUE);
         }
-        patch_node(ctx, |node| node.set_annotation(DRAIN_RESIDENTS, record()))
+        let record = serde_json::to_string(self).unwrap_or_default();
+        patch_node(ctx, |node| node.set_annotation(DRAIN_RESIDENTS, record))
     }
 }
 

@@ -44,7 +44,6 @@ impl NeedsApproval for DeletionPermit {
     type Approval = Approval;
 }
 
-/// Why a VM is to be deleted.
 #[derive(Clone, Copy)]
 pub(super) enum DeletionReason<'a> {
     /// The VM's Machine is being deleted.
@@ -113,13 +112,10 @@ pub(super) fn authorize(
     decision
 }
 
-/// What [`authorize`] would refuse from the caches alone, without any request.
-pub(super) fn cached_refusal(
-    view: View<'_>,
-    settings: &MachineSettings,
-    reason: DeletionReason<'_>,
-) -> Option<Refusal> {
-    DeletionCheck { view, settings, reason }.check_caches().err()
+/// What [`authorize`] would refuse a deleted Machine from the caches alone, without any request.
+pub(super) fn cached_refusal(ctx: &ReconcileContext<'_>) -> Option<Refusal> {
+    let reason = DeletionReason::MachineDeleted(ctx.machine);
+    DeletionCheck { view: ctx.view, settings: ctx.settings, reason }.check_caches().err()
 }
 
 struct DeletionCheck<'a> {
@@ -198,7 +194,6 @@ impl<'a> DeletionCheck<'a> {
         }
     }
 
-    /// Checks that the reason for the deletion still holds.
     fn check_reason(&self) -> Result<(), Refusal> {
         let store = self.view.store;
         let holds = match self.reason {

@@ -8,7 +8,6 @@ use mcm_api::Phase;
 use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
 use super::replacement::ReplacementCause;
-use super::vm_existence::VmExistence;
 use super::{HealthContext, group};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
@@ -82,8 +81,7 @@ impl DeletedNode {
         } else {
             // A ready Node contradicts a driver that finds no VM at all.
             let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
-            let vm_check = health.vm_check.get_or_insert_default();
-            if vm_check.check(ctx, needs_more_proof) != VmExistence::Gone {
+            if !health.vm_check.get_or_insert_default().is_gone(ctx, needs_more_proof) {
                 return NodeDeletion::Waiting;
             }
             CONTINUE

@@ -58,8 +58,7 @@ pub(super) fn check(
         }
         // Any other failed creation may have left a VM that is not fully set up.
         Phase::Failed if never_joined => {}
-        // The update failed, not the Node, which stays drained. `Running` would count it as
-        // capacity.
+        // Only the update failed, but the Node stays drained: `Running` would count it as capacity.
         Phase::Failed if in_place::is_unfinished(ctx) => {}
         Phase::Running | Phase::InPlaceUpdateSuccessful if !healthy => become_unknown(ctx),
         Phase::Unknown if !healthy && node_is_deleted => {}

@@ -58,8 +58,7 @@ impl OutageCounts {
     }
 }
 
-/// Whether the Node is missing or its kubelet is silent. A kubelet that reports trouble is
-/// reachable.
+/// Whether the Node is missing or its kubelet is silent, as opposed to reporting trouble.
 pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
     node.is_none_or(|node| {
         conditions::find(node, conditions::READY).is_some_and(|ready| ready.status == "Unknown")

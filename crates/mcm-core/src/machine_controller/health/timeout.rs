@@ -4,7 +4,7 @@ use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::outage::is_unreachable;
 use super::replacement::ReplacementCause;
-use super::vm_existence::{VmExistence, VmExistenceCheck};
+use super::vm_existence::VmExistenceCheck;
 use super::{HealthContext, refresh_limit_inputs};
 use crate::domain::{description, retention};
 use crate::machine_controller::context::ReconcileContext;
@@ -56,8 +56,7 @@ fn await_timeout(
     if has_id
         && is_unreachable(ctx.node)
         && !retention::is_retained(ctx.machine)
-        && health.vm_check.insert(vm_check.unwrap_or_default()).check(ctx, braked)
-            == VmExistence::Gone
+        && health.vm_check.insert(vm_check.unwrap_or_default()).is_gone(ctx, braked)
     {
         let text =
             format!("The VM of machine {name} no longer exists. Updating machine phase to Failed.");

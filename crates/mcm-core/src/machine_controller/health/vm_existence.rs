@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
 use mcm_provider::{Code, VmList};
 
+use super::outage::refresh_counts;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::DriverAnswer;
 use crate::object::Meta;
@@ -29,43 +30,33 @@ pub(crate) struct VmExistenceCheck {
     list_showed_others: Option<bool>,
 }
 
-#[derive(PartialEq)]
-pub(super) enum VmExistence {
-    Gone,
-    Unknown,
-}
-
 impl VmExistenceCheck {
     /// Skips the usual delays, for a machine whose Node has been deleted.
     pub(super) fn expedite(&mut self, now: Timestamp) {
         (self.next, self.is_urgent) = (Some(now), true);
     }
 
-    /// Plans the next call, if one is due. With `needs_more_proof`, the listing must show another
-    /// Machine's VM, because a changed account or tag makes every VM look gone.
-    pub(super) fn check(
+    /// Whether the VM is proven gone. If not, the next call is planned once it is due. With
+    /// `needs_more_proof`, the listing must show another Machine's VM, because a changed account or
+    /// tag makes every VM look gone.
+    pub(super) fn is_gone(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         needs_more_proof: bool,
-    ) -> VmExistence {
-        if let Some(others) = self.list_showed_others.filter(|others| *others || !needs_more_proof)
-        {
-            let is_proven = others || super::outage::refresh_counts(ctx).is_continue();
-            return if is_proven { VmExistence::Gone } else { VmExistence::Unknown };
+    ) -> bool {
+        match self.list_showed_others {
+            Some(true) => return true,
+            Some(false) if !needs_more_proof => return refresh_counts(ctx).is_continue(),
+            // Discard a listing that proved too little: the brake may lift while the account is
+            // wrong.
+            _ => self.list_showed_others = None,
         }
-        // Discard a listing that proved too little: the brake may lift while the account is wrong.
-        self.list_showed_others = None;
-        let next = match self.next {
-            Some(next) => next,
-            None => self.schedule(ctx),
-        };
-        if ctx.view.has_call_in_flight()
-            || ctx.plan.call.is_some()
-            || !(self.needs_list || ctx.is_due(next))
+        let next = self.next.unwrap_or_else(|| self.schedule(ctx));
+        let may_call = !ctx.view.has_call_in_flight() && ctx.plan.call.is_none();
+        if may_call
+            && (self.needs_list || ctx.is_due(next))
+            && let Ok(class) = ctx.class()
         {
-            return VmExistence::Unknown;
-        }
-        if let Ok(class) = ctx.class() {
             let call = if std::mem::take(&mut self.needs_list) {
                 class.list_call(ctx.settings.call_timeout(CALL_TIMEOUT))
             } else {
@@ -73,7 +64,7 @@ impl VmExistenceCheck {
             };
             ctx.plan.call_driver(CallPurpose::VmExistenceCheck, call);
         }
-        VmExistence::Unknown
+        false
     }
 
     fn schedule(&mut self, ctx: &ReconcileContext<'_>) -> Timestamp {

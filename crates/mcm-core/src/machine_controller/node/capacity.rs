@@ -51,8 +51,7 @@ impl<'a> VirtualCapacity<'a> {
         capacity.extend(self.0.clone());
     }
 
-    /// Updates the record only after the capacity, since the old record says which entries to
-    /// remove.
+    /// Updates the record only after the capacity, since the old record says what to remove.
     pub(super) fn record_if_applied(&self, node: &mut Node) {
         if !self.is_applied(node) {
             return;

@@ -9,7 +9,7 @@ use crate::domain::description::{Drained, PreservedMessage};
 use crate::domain::hold::HoldReason;
 use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::ReconcileContext;
-use crate::machine_controller::drain::{Drain, DrainSpec, DrainUse, Progress, has_force_label};
+use crate::machine_controller::drain::{Drain, DrainSpec, DrainUse, Progress};
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::Meta;
 use crate::plan::{Event, Step};
@@ -69,8 +69,7 @@ pub(super) fn converge(
         }
     });
     if write.is_break() {
-        progress.node_is_written = false;
-        return progress;
+        return NodeProgress { node_is_written: false, ..progress };
     }
     let mut drained = if tainted { message.drained } else { Drained::No };
     if tainted && drained != Drained::Yes {
@@ -100,11 +99,7 @@ pub(super) fn converge(
 
 /// Runs the drain. `None` while it has neither finished nor failed.
 fn run_drain(ctx: &mut ReconcileContext<'_>, node: &Node, drain: &mut Drain) -> Option<Drained> {
-    let spec = DrainSpec {
-        node: node.name(),
-        purpose: DrainPurpose::Preservation,
-        forced_by_label: has_force_label(ctx.machine),
-    };
+    let spec = DrainSpec { node: node.name(), purpose: DrainPurpose::Preservation };
     match drain.run(ctx, &spec) {
         Progress::Done { .. } => Some(Drained::Yes),
         Progress::Blocked(blocker) | Progress::ForceFailed(blocker)

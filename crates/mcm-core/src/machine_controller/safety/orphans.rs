@@ -136,36 +136,30 @@ impl OrphanSweep {
             (Call::DeleteMachine(permit), _) if permit.has_expired() => {
                 self.queue.repeat(&permit.machine().spec.provider_id);
             }
-            (Call::DeleteMachine(permit), result) => {
+            (Call::DeleteMachine(permit), Ok(_)) => {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
-                // The VM was listed, so `NotFound` is treated like any other error.
-                plan.report(match result.err() {
-                    None => {
-                        self.suspects.remove(id);
-                        self.queue.note_deleted(id);
-                        self.last.iter_mut().for_each(|last| last.last_progress = view.now);
-                        let message =
-                            format!("Deleted VM {id}, which Machine {name} does not account for");
-                        Event::normal(class, "OrphanVMDeleted", message)
-                    }
-                    Some(error) => {
-                        self.repeat_last(view.now);
-                        let message =
-                            format!("Orphaned VM {id} cannot be deleted: {}", quote(&error));
-                        Event::warning(class, "OrphanVMKept", message)
-                    }
-                });
+                self.suspects.remove(id);
+                self.queue.note_deleted(id);
+                self.last.iter_mut().for_each(|last| last.last_progress = view.now);
+                let message = format!("Deleted VM {id}, which Machine {name} does not account for");
+                plan.report(Event::normal(class, "OrphanVMDeleted", message));
             }
-            (_, result) => {
+            // The VM was listed, so `NotFound` is treated like any other error.
+            (Call::DeleteMachine(permit), Err(error)) => {
+                self.repeat_last(view.now);
+                let id = &permit.machine().spec.provider_id;
+                let message = format!("Orphaned VM {id} cannot be deleted: {}", quote(&error));
+                plan.report(Event::warning(class, "OrphanVMKept", message));
+            }
+            (_, Err(error)) if error.code != Code::Unimplemented => {
                 self.next = Some(after(view.now, LONG));
-                if let Some(error) = result.err().filter(|error| error.code != Code::Unimplemented)
-                {
-                    self.repeat_last(view.now);
-                    let message = format!("The VMs cannot be listed: {}", quote(&error));
-                    plan.report(Event::warning(class, "OrphanSweepFailed", message));
-                } else if let Some(last) = &mut self.last {
-                    last.listed = true;
-                }
+                self.repeat_last(view.now);
+                let message = format!("The VMs cannot be listed: {}", quote(&error));
+                plan.report(Event::warning(class, "OrphanSweepFailed", message));
+            }
+            _ => {
+                self.next = Some(after(view.now, LONG));
+                self.last.iter_mut().for_each(|last| last.listed = true);
             }
         }
     }

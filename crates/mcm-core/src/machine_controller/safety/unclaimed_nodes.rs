@@ -98,8 +98,7 @@ impl UnclaimedNodes {
     }
 }
 
-/// Stops while a creation is in flight whose Node this may be: a pool of hosts reuses names and
-/// IDs.
+/// Stops while this may be the Node of a creation in flight: a pool of hosts reuses names and IDs.
 fn await_creations(view: View<'_>, plan: &mut Plan) -> Flow {
     let mut machines = view.store.all::<Machine>();
     if !machines.any(|m| m.node_name().is_none() && is_being_created(m) && !m.is_deleting()) {
