@@ -89,22 +89,20 @@ impl CloudModel {
         self.vms.iter().enumerate().filter(|(_, vm)| vm.exists)
     }
 
+    /// The indexes of the existing VMs that `matches`.
+    pub(crate) fn indexes_where(&self, matches: impl Fn(&CloudVm) -> bool) -> Vec<usize> {
+        self.existing().filter(|(_, vm)| matches(vm)).map(|(index, _)| index).collect()
+    }
+
     pub(crate) fn with_id(&self, id: &str) -> Option<&CloudVm> {
         self.vms.iter().find(|vm| vm.id == id)
     }
 
     /// The VM that a creation would return instead of making one.
     pub(crate) fn existing_vm_for(&self, machine: &str) -> Option<&CloudVm> {
-        let mut existing = self.existing().map(|(_, vm)| vm);
-        existing.find(|vm| self.behavior.names_are_unique && vm.machine == machine)
-    }
-
-    pub(crate) fn set_not_found(&mut self, machine: &str, is_absent: bool) {
-        if is_absent {
-            self.not_found.insert(machine.to_owned());
-        } else {
-            self.not_found.remove(machine);
-        }
+        self.vms
+            .iter()
+            .find(|vm| vm.exists && self.behavior.names_are_unique && vm.machine == machine)
     }
 
     pub(crate) fn waive_init(&mut self, machine: &Machine) {
@@ -140,7 +138,7 @@ impl CloudModel {
             id => vm.id == id || (self.respells_ids && vm.respelt_id() == id),
         };
         let visible = |vm: &CloudVm| now >= vm.hidden_until.max(self.blind_until);
-        self.existing().filter(|(_, vm)| is_meant(vm) && visible(vm)).map(|(i, _)| i).collect()
+        self.indexes_where(|vm| is_meant(vm) && visible(vm))
     }
 
     pub(crate) fn status(

@@ -224,10 +224,8 @@ impl InputGenerator {
             Input::Machine(nth, M::Preserve { .. }) => Input::Machine(nth, M::Break(None)),
             Input::Timed(TimedFault::LateListings, span) => {
                 let code = Some(Code::Unavailable);
-                Input::Timed(
-                    TimedFault::Driver(DriverFault { code, percent: 70, only_changes: true }),
-                    span,
-                )
+                let fault = DriverFault { code, percent: 70, only_changes: true };
+                Input::Timed(TimedFault::Driver(fault), span)
             }
             Input::Timed(TimedFault::Driver(_) | TimedFault::NodesNeverJoin, _) => {
                 self.machine(M::Delete)
@@ -253,10 +251,8 @@ impl InputGenerator {
     }
 
     fn api_outage(&mut self, span: Millis) -> Input {
-        Input::Timed(
-            TimedFault::ApiOutage(self.random.one_of(&[Side::Control, Side::Target])),
-            span,
-        )
+        let side = self.random.one_of(&[Side::Control, Side::Target]);
+        Input::Timed(TimedFault::ApiOutage(side), span)
     }
 
     /// A fault of the watches, the API servers, the driver, the processes or the clock.

@@ -14,24 +14,8 @@ pub(super) fn holds(setup: &HistorySetup, machine: &Stored, moment: Moment<'_>) 
     is_in_outage(setup, machine, moment, |node| node.readiness() == "Unknown")
 }
 
-pub(crate) fn holds_counting_deleted_nodes(
-    setup: &HistorySetup,
-    machine: &Stored,
-    moment: Moment<'_>,
-) -> bool {
-    is_in_outage(setup, machine, moment, |n| n.is_deleting() || n.readiness() == "Unknown")
-}
-
-/// The machine and most of its neighbours have lost their Node.
-pub(super) fn holds_for_deleted_nodes(
-    setup: &HistorySetup,
-    machine: &Stored,
-    moment: Moment<'_>,
-) -> bool {
-    is_in_outage(setup, machine, moment, Stored::is_deleting)
-}
-
-fn is_in_outage(
+/// The machine and most of its neighbours have no Node, or one of which `is_lost` is true.
+pub(crate) fn is_in_outage(
     setup: &HistorySetup,
     machine: &Stored,
     moment: Moment<'_>,

@@ -5,7 +5,7 @@ use mcm_core::Kind;
 
 use super::Invariant::{self, Convergence, Leak, Retention};
 use super::Violation;
-use crate::cloud::CloudModel;
+use crate::cloud::{CloudModel, CloudVm};
 use crate::history::HistorySetup;
 use crate::store::Moment;
 use crate::stored::{Stored, items};
@@ -73,45 +73,28 @@ fn check_machine(
                 && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
                 && !setup.delete_retained_nodes
         };
-        return require(
-            node.is_none_or(is_out_of_service),
-            Retention,
-            name,
-            "has a Node that is in service",
-        );
+        let is_in_order = node.is_none_or(is_out_of_service);
+        return require(is_in_order, Retention, name, "has a Node that is in service");
     }
     // A running machine that takes over the twin on which its Node runs does not initialise it.
     let mut twins = cloud.vms.iter().filter(|twin| twin.machine == name);
     let is_taken_over = twins.any(|twin| twin.initialized || twin.init_waived);
     require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
     require(machine.phase() == "Running", Convergence, name, "is not running")?;
-    require(
-        vm.is_some_and(|vm| vm.exists && (vm.initialized || vm.init_waived || is_taken_over)),
-        Convergence,
-        name,
-        "has no fit VM",
-    )?;
+    let is_fit = |vm: &CloudVm| vm.exists && (vm.initialized || vm.init_waived || is_taken_over);
+    require(vm.is_some_and(is_fit), Convergence, name, "has no fit VM")?;
     let is_ready = |n: &Stored| n.readiness() == "True" && n.provider_id() == machine.provider_id();
     require(node.is_some_and(is_ready), Convergence, name, "has no ready Node")
 }
 
 fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violation> {
     let (name, json) = (deployment.name(), &deployment.json);
-    let version = json["spec"]["template"]["metadata"]["annotations"]["version"].as_str();
     let sets = now.children(Kind::MachineSet, deployment);
     let machines: Vec<_> = sets.flat_map(|set| now.children(Kind::Machine, set)).collect();
-    let wanted = deployment.replicas();
-    require(
-        machines.len() as i64 == wanted,
-        Convergence,
-        name,
-        "has the wrong number of machines",
-    )?;
-    let is_current = |set: &Stored| {
-        set.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str() == version
-    };
+    let (count, wanted) = (machines.len() as i64, deployment.replicas());
+    require(count == wanted, Convergence, name, "has the wrong number of machines")?;
     let mut sets = machines.iter().filter_map(|machine| now.owner_of(Kind::MachineSet, machine));
-    let current = sets.all(|set| is_current(set));
+    let current = sets.all(|set| template_version(set) == template_version(deployment));
     require(current, Convergence, name, "has machines of an old template")?;
     let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
     let is_accurate = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
@@ -120,6 +103,10 @@ fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violatio
     let pending = deployment.annotation(annotation::TRIGGER_DELETION).is_some()
         || !json["spec"]["rollbackTo"].is_null();
     require(!pending, Convergence, name, "has a request that was never carried out")
+}
+
+fn template_version(owner: &Stored) -> Option<&str> {
+    owner.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str()
 }
 
 fn check_node(now: Moment<'_>, cloud: &CloudModel, node: &Stored) -> Result<(), Violation> {

@@ -61,7 +61,8 @@ impl Oracle {
                 ctx.before.share_a_group(machine, other) && (*taken_at > deleted_at || lingers)
             })
         };
-        let is_braked = |moment| brake::holds_for_deleted_nodes(ctx.setup, machine, moment);
+        let is_braked =
+            |moment| brake::is_in_outage(ctx.setup, machine, moment, Stored::is_deleting);
         let then = ctx.store.at(deleted_at).get(Kind::Machine, machine.name());
         let was_unhealthy = then.is_some_and(|then| then.is_unhealthy());
         let is_released =

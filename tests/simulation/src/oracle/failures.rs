@@ -16,7 +16,9 @@ impl Oracle {
         };
         let created = machine.created();
         let (creation, health) = (ctx.setup.creation_timeout, ctx.setup.health_timeout);
-        let unhealthy = ctx.confirmable().any(|moment| readiness(moment, machine) != "True");
+        let is_unready =
+            |at: Moment<'_>| at.node_of(machine).is_none_or(|n| n.readiness() != "True");
+        let unhealthy = ctx.confirmable().any(is_unready);
         let has_watched = |start: Option<Millis>, timeout: Millis| {
             let Decision { now, watching_for, .. } = ctx.decision;
             let was_overdue = start.is_some_and(|start| start + timeout < now - watching_for);
@@ -84,10 +86,8 @@ impl Oracle {
         let is_deletion = moment.node_of(machine).is_some_and(Stored::is_deleting);
         let decided = ctx.store.revision_at(ctx.decision.elapsed);
         let (mut size, mut leaving, mut arriving) = (0, 0, 0);
-        for member in moment
-            .all(Kind::Machine)
-            .filter(|m| moment.share_a_group(machine, m) && !m.is_retained())
-        {
+        let members = moment.all(Kind::Machine).filter(|m| moment.share_a_group(machine, m));
+        for member in members.filter(|member| !member.is_retained()) {
             size += i64::from(!member.is_deleting());
             // The controller knows of its own writes, however recent.
             let is_later = |revision: Option<&u64>| revision > Some(&moment.revision);
@@ -113,10 +113,6 @@ impl Oracle {
         let limit = amount(own.unwrap_or(ctx.setup.replacement_limit), size, false).max(1);
         leaving.max(arriving) < limit
     }
-}
-
-fn readiness<'a>(moment: Moment<'a>, machine: &Stored) -> &'a str {
-    moment.node_of(machine).map_or("", Stored::readiness)
 }
 
 fn was_preserved_or_retained(ctx: &OracleContext<'_>, machine: &Stored) -> bool {

@@ -33,12 +33,8 @@ impl Bounds {
         let (surge, unavailable) = (resolve("maxSurge", true), resolve("maxUnavailable", false));
         let unavailable = if (surge, unavailable) == (0, 0) { 1 } else { unavailable };
         let recreates = strategy["type"] == "Recreate";
-        Self {
-            recreates,
-            replicas,
-            most: replicas + surge,
-            fewest_available: replicas - unavailable,
-        }
+        let (most, fewest_available) = (replicas + surge, replicas - unavailable);
+        Self { recreates, replicas, most, fewest_available }
     }
 }
 
@@ -126,10 +122,8 @@ pub(super) fn judge_set_deletion(ctx: &OracleContext<'_>, set: &Stored) -> Judge
 
 pub(super) fn judge_resize(ctx: &OracleContext<'_>, old_size: i64, set: &Stored) -> Judgement {
     // In an update in place, sizes follow the machines that move from set to set.
-    let is_in_place = ctx
-        .watched()
-        .filter_map(|at| at.owner_of(Kind::MachineDeployment, set))
-        .any(|deployment| deployment.json["spec"]["strategy"]["type"] == "InPlaceUpdate");
+    let mut owners = ctx.watched().filter_map(|at| at.owner_of(Kind::MachineDeployment, set));
+    let is_in_place = owners.any(|owner| owner.json["spec"]["strategy"]["type"] == "InPlaceUpdate");
     if set.replicas() == old_size || is_in_place {
         return Ok(None);
     }

@@ -144,10 +144,8 @@ impl<'a> OracleContext<'a> {
     fn is_plausibly_empty(&self) -> bool {
         let is_braked = |moment: Moment<'_>| {
             let machines = || moment.all(Kind::Machine);
-            machines()
-                .filter(|m| m.readiness() == "True" && m.expiry().is_none() && !m.is_retained())
-                .count()
-                > 1
+            let ready = machines().filter(|m| m.readiness() == "True");
+            ready.filter(|m| m.expiry().is_none() && !m.is_retained()).count() > 1
                 && machines().any(|machine| brake::holds(self.setup, machine, moment))
         };
         self.decision.has_wrong_target && !self.recent().all(|at| is_braked(at.hiding_target(true)))

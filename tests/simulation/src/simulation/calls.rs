@@ -192,8 +192,12 @@ impl Simulation<'_> {
         // The oracle does not blame a controller for believing its driver.
         match (call, answer.as_ref().err().map(|error| error.code)) {
             (Call::GetMachineStatus(request), code) => {
-                let absent = matches!(code, Some(Code::NotFound | Code::Unimplemented));
-                self.cloud.set_not_found(name_of(&request.machine), absent);
+                let name = name_of(&request.machine);
+                if matches!(code, Some(Code::NotFound | Code::Unimplemented)) {
+                    self.cloud.not_found.insert(name.to_owned());
+                } else {
+                    self.cloud.not_found.remove(name);
+                }
                 if code.is_some_and(|code| code != Code::Uninitialized) {
                     self.cloud.waive_init(&request.machine);
                 }

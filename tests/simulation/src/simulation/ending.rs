@@ -30,9 +30,8 @@ impl Simulation<'_> {
         ProgramId::ALL.into_iter().for_each(|program| self.kill(program));
         self.run_until(converged_at + QUIET)?;
         if self.last_write > converged_at {
-            return Err(
-                Invariant::Quiescence.broken("a restart in a converged cluster caused a write")
-            );
+            let detail = "a restart in a converged cluster caused a write";
+            return Err(Invariant::Quiescence.broken(detail));
         }
 
         if self.setup.teardown {

@@ -121,16 +121,14 @@ impl Simulation<'_> {
 
     fn partition(&mut self, pool: Option<usize>, span: Millis) {
         let prefix = pool.map(pool_name).unwrap_or_default();
-        let cut_off = self.cloud.existing().filter(|(_, vm)| vm.machine.starts_with(&prefix));
-        let cut_off: Vec<_> = cut_off.map(|(index, _)| index).collect();
+        let cut_off = self.cloud.indexes_where(|vm| vm.machine.starts_with(&prefix));
         self.count_if(!cut_off.is_empty(), Feature::Partition);
         cut_off.into_iter().for_each(|vm| self.silence(vm, span));
     }
 
     fn silence_orphans(&mut self, span: Millis) {
         let now = self.store.now();
-        let orphans = self.cloud.existing().filter(|(_, vm)| now.machine_with(&vm.id).is_none());
-        for vm in orphans.map(|(index, _)| index).collect::<Vec<_>>() {
+        for vm in self.cloud.indexes_where(|vm| now.machine_with(&vm.id).is_none()) {
             self.count(Feature::SilentOrphan);
             self.silence(vm, span);
         }

@@ -101,11 +101,12 @@ impl Simulation<'_> {
         pods.iter().try_for_each(|pod| self.end_pod(pod.name()))
     }
 
-    pub(super) fn delete_node(&mut self, name: &str) -> Checked {
-        if self.delete(Kind::Node, name)? {
+    pub(super) fn delete_node(&mut self, name: &str) -> Checked<bool> {
+        let deleted = self.delete(Kind::Node, name)?;
+        if deleted {
             self.oracle.node_deleted(name, self.store.revision);
         }
-        Ok(())
+        Ok(deleted)
     }
 
     /// Gives the agent time to act, if the Node waits for it.

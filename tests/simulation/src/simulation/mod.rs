@@ -170,7 +170,7 @@ impl<'a> Simulation<'a> {
             Task::Boot(vm) => return self.boot(vm),
             Task::ReportHealth(vm) => return self.report_health(vm),
             Task::EndPod(name) => return self.end_pod(&name),
-            Task::RemoveNode(name) => return self.delete_node(&name),
+            Task::RemoveNode(name) => _ = self.delete_node(&name)?,
             Task::ExpireToken(name) => _ = self.delete(Kind::BootstrapToken, &name)?,
             Task::ReviewBudget => return self.review_budget(),
             Task::EndSilence(pid, scope) => self.end_silence(pid, scope),

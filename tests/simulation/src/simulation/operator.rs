@@ -70,6 +70,7 @@ impl Simulation<'_> {
         let (now, setup) = (self.store.now(), self.setup);
         // A Node that one cluster has forgotten counts with the deleted ones.
         let may_be_held = self.oracle.saw_many_nodes_deleted() || self.faults.clusters_disagreed;
+        let is_lost = |node: &Stored| node.is_deleting() || node.readiness() == "Unknown";
         let mut machines = self.all(Kind::Machine);
         machines.retain(|machine| {
             let is_unhealthy = now.node_of(machine).is_none_or(|node| node.readiness() != "True");
@@ -81,7 +82,7 @@ impl Simulation<'_> {
                 && !machine.is_retained()
                 && now.node_of(machine).is_none_or(Stored::is_deleting);
             (has_lost_its_node && setup.outage_percent > 0 && may_be_held)
-                || brake::holds_counting_deleted_nodes(setup, machine, now)
+                || brake::is_in_outage(setup, machine, now, is_lost)
                 || (has_no_timeout && is_unhealthy && has_served)
         });
         for machine in machines {
@@ -108,11 +109,11 @@ impl Simulation<'_> {
             return;
         }
         let now = self.store.now();
-        let twins = self.cloud.existing().filter(|(_, vm)| {
+        let twins = self.cloud.indexes_where(|vm| {
             let namesakes = self.cloud.existing().filter(|(_, other)| other.machine == vm.machine);
             namesakes.count() > 1 && now.machine_with(&vm.id).is_none()
         });
-        for twin in twins.map(|(index, _)| index).collect::<Vec<_>>() {
+        for twin in twins {
             self.log(format_args!("a person deletes vm-{twin}"));
             self.count(Feature::AmbiguousTwinDeleted);
             // The sweep may be about to give its ID to the Machine.

@@ -113,11 +113,8 @@ impl Simulation<'_> {
     pub(super) fn end_pod(&mut self, name: &str) -> Checked {
         let pod = self.store.now().get(Kind::Pod, name).filter(|pod| pod.is_deleting());
         let Some(pod) = pod.cloned() else { return Ok(()) };
-        if self
-            .cloud
-            .existing()
-            .any(|(index, vm)| vm.node == pod.node_name() && self.is_reporting(index))
-        {
+        let hosts = self.cloud.indexes_where(|vm| vm.node == pod.node_name());
+        if hosts.into_iter().any(|vm| self.is_reporting(vm)) {
             self.delete(Kind::Pod, name)?;
             for volume in items(&pod.json["spec"]["volumes"]) {
                 let claim = text(&volume["persistentVolumeClaim"]["claimName"]).to_owned();

@@ -121,11 +121,7 @@ impl Simulation<'_> {
             (MachineAction::Delete, _) => {
                 (Feature::DeleteMachine, self.delete(Kind::Machine, name)?)
             }
-            (MachineAction::DeleteNode, _) => {
-                let before = self.store.revision;
-                self.delete_node(node)?;
-                (Feature::DeleteNode, self.store.revision != before)
-            }
+            (MachineAction::DeleteNode, _) => (Feature::DeleteNode, self.delete_node(node)?),
             (MachineAction::AutoscalerDown, _) => {
                 (Feature::AutoscalerDown, self.scale_down_machine(machine)?)
             }
