@@ -9,8 +9,6 @@ use k8s_openapi::ByteString;
 use mcm_conformance::{Rule, Verdict};
 use mcm_e2e::prelude::*;
 use mcm_provider_remote::RemoteDriver;
-use mcm_sim::process::ChildProcess;
-use mcm_sim::programs::{Executable, Programs};
 
 fn fake_provider() -> Result<PathBuf> {
     let path = std::env::var_os("MCM_FAKE_GO_PROVIDER").map(PathBuf::from);
@@ -44,8 +42,7 @@ async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
 #[tokio::test]
 async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
     let flag = format!("--provider-command={}", fake_provider()?.display());
-    let world = World::builder().no_target().without(Binary::Set);
-    let world = world.flag(Binary::Machine, &flag).start().await?;
+    let world = World::without_sets().no_target().flag(Binary::Machine, &flag).start().await?;
     let replica = world.replica(Binary::Machine)?;
 
     for (size, code, state) in

@@ -16,25 +16,15 @@ use self::client::{Client, GrpcResult};
 
 const POOL: &str = "pool";
 
-/// `_endpoint` keeps the port reserved.
-struct Served {
-    world: World,
-    client: Client,
-    _endpoint: AutoscalerServer,
-}
-
-async fn serve(builder: WorldBuilder) -> Result<Served> {
+/// The last part keeps the port reserved.
+async fn serve(builder: WorldBuilder) -> Result<(World, Client, AutoscalerServer)> {
     let world = builder.without(Binary::Set).start().await?;
     let endpoint = world.serve_autoscaler()?;
     world.start_controller(Binary::Set).await?;
-    let client = connect(&world, &endpoint).await?;
-    Ok(Served { world, client, _endpoint: endpoint })
-}
-
-async fn connect(world: &World, endpoint: &AutoscalerServer) -> Result<Client> {
     let (address, own) = (endpoint.address(), &endpoint.certificates);
     let connect = async || Client::over_tls(&address, own, Some(own)).await.map(Some);
-    world.eventually("the endpoint answers", connect).await
+    let client = world.eventually("the endpoint answers", connect).await?;
+    Ok((world, client, endpoint))
 }
 
 fn code<T>(answer: GrpcResult<T>) -> Grpc {
@@ -42,11 +32,7 @@ fn code<T>(answer: GrpcResult<T>) -> Grpc {
 }
 
 fn node(name: &str, provider_id: &str) -> wire::NodeMessage {
-    wire::NodeMessage {
-        name: name.into(),
-        provider_id: provider_id.into(),
-        ..wire::NodeMessage::default()
-    }
+    wire::NodeMessage { name: name.into(), provider_id: provider_id.into(), ..Default::default() }
 }
 
 /// The Node of a machine that has joined.

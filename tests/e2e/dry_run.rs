@@ -24,19 +24,14 @@ impl<'a> DryRuns<'a> {
         Ok(Self { world, replicas, requests_before, calls_before })
     }
 
-    fn planned(&self) -> Result<Vec<String>> {
-        let log: String = self.replicas.iter().map(Replica::log).collect::<Result<_>>()?;
-        let actions = log.lines().filter_map(|line| line.split_once("] dry run: "));
-        Ok(actions.map(|(_, action)| action.to_owned()).collect())
-    }
-
     fn times_planned(&self, text: &str) -> Result<usize> {
-        Ok(self.planned()?.iter().filter(|action| action.contains(text)).count())
+        Ok(planned_actions(&self.replicas)?.iter().filter(|action| action.contains(text)).count())
     }
 
     async fn wait_for(&self, text: &str) -> Result<()> {
         let is_planned = async || {
-            ensure!(self.times_planned(text)? > 0, "the plans are {:#?}", self.planned()?);
+            let planned = planned_actions(&self.replicas)?;
+            ensure!(planned.iter().any(|it| it.contains(text)), "the plans are {planned:#?}");
             Ok(())
         };
         self.world.eventually(&format!("{text:?} is planned"), is_planned).await
@@ -79,10 +74,8 @@ async fn a_dry_run_plans_nothing_when_idle_and_then_each_change_once() -> Result
     world.wait_until_quiet(Duration::from_secs(2)).await?;
 
     let dry = DryRuns::take_over(&world).await?;
-    let plans_nothing = async || {
-        ensure!(dry.planned()?.is_empty(), "{:#?}", dry.planned()?);
-        Ok(())
-    };
+    let planned = || planned_actions(&dry.replicas);
+    let plans_nothing = async || ensure_empty(&planned()?);
     world.consistently_for(LONG_ENOUGH, "nothing is planned", plans_nothing).await?;
     assert_eq!(dry.sum("mcm_dry_run_actions_total").await?, 0.0);
 
@@ -101,14 +94,14 @@ async fn a_dry_run_plans_nothing_when_idle_and_then_each_change_once() -> Result
     }
     let once_each = async || {
         let times = [resized, &deletion, &replacement].map(|text| dry.times_planned(text).ok());
-        ensure!(times == [Some(1); 3], "{:#?}", dry.planned()?);
+        ensure!(times == [Some(1); 3], "{:#?}", planned()?);
         Ok(())
     };
     world.consistently_for(LONG_ENOUGH, "each change is logged once", once_each).await?;
     let plans = dry.sum("mcm_workqueue_adds_total").await? - plans_before;
     assert!(plans < 100.0, "work that stays due was taken up {plans} times");
     let counted =
-        async || Ok(dry.sum("mcm_dry_run_actions_total").await? == dry.planned()?.len() as f64);
+        async || Ok(dry.sum("mcm_dry_run_actions_total").await? == planned()?.len() as f64);
     world.eventually("every action is counted", counted).await?;
 
     dry.ensure_nothing_was_changed().await?;

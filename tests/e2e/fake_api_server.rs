@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mcm_e2e::prelude::*;
 use mcm_fake_api_server::{FakeApiServer, ObjectRequest, StatusReason, StorageChange};
-use mcm_sim::control_plane::ControlPlane;
 
 const MACHINES: &str = "/apis/machine.sapcloud.io/v1alpha1/namespaces/default/machines";
 const CLASSES: &str = "/apis/machine.sapcloud.io/v1alpha1/namespaces/default/machineclasses";

@@ -64,14 +64,12 @@ async fn expect_drain(world: &World, machine: &str, node: &str, pod: &str) -> Re
 /// The HTTP status of each request to evict `pod`.
 fn evictions(world: &World, pod: &str) -> Result<Vec<u16>> {
     let requests = world.audit_log()?.into_iter();
-    Ok(requests
-        .filter(|it| it.subresource == "eviction" && it.name == pod)
-        .map(|it| it.code)
-        .collect())
+    let evictions = requests.filter(|it| it.subresource == "eviction" && it.name == pod);
+    Ok(evictions.map(|it| it.code).collect())
 }
 
 async fn ensure_pod_is_untouched(world: &World, pod: &str) -> Result<()> {
-    ensure!(!is_deleting(&world.get::<Pod>(pod).await?), "{pod} was deleted");
+    ensure!(world.is_untouched::<Pod>(pod).await?, "{pod} was deleted");
     ensure!(evictions(world, pod)?.is_empty(), "an eviction of {pod} was tried");
     Ok(())
 }

@@ -8,18 +8,15 @@ mod manifests;
 mod pause;
 mod rollouts;
 
-use std::ffi::OsString;
 use std::process::Stdio;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::programs::{Executable, Programs};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 const POOL: &str = "pool";
 
-/// How a command has ended.
 #[derive(Debug)]
 struct Ended {
     code: Option<i32>,
@@ -42,8 +39,7 @@ impl Ended {
 /// kubectl with the plugin installed, and with nothing else from the test's environment.
 fn kubectl(world: &World, line: &str) -> Result<Command> {
     let plugin = own_program("kubectl-mcm")?;
-    let path: OsString =
-        std::env::join_paths(plugin.parent().into_iter().chain([world.control().dir()]))?;
+    let path = std::env::join_paths(plugin.parent().into_iter().chain([world.control().dir()]))?;
     let mut command = Command::new(Programs::find()?.path(Executable::Kubectl));
     command.args(line.split_whitespace()).current_dir(world.control().dir());
     command.env_clear().env("PATH", path).env("HOME", world.control().dir());
@@ -79,7 +75,7 @@ async fn answering(world: &World, line: &str, input: &str) -> Result<Ended> {
 }
 
 /// The output of a command that must succeed.
-async fn stdout_of(world: &World, line: &str) -> Result<String> {
+pub(crate) async fn stdout_of(world: &World, line: &str) -> Result<String> {
     Ok(mcm(world, line).await?.succeeded()?.out)
 }
 
@@ -110,17 +106,6 @@ fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// Creates a deployment, and names its machines once they run.
-async fn run_pool(world: &World, name: &str, size: i32, overrides: Value) -> Result<Vec<String>> {
-    world.create_deployment(name, size, overrides).await?;
-    world.wait_for_rollout(name).await?;
-    world.members(name).await
-}
-
 async fn vm_of(world: &World, machine: &str) -> Result<String> {
     Ok(world.cloud().vm(machine).await?.context("it has no VM")?.provider_id)
-}
-
-async fn is_untouched(world: &World, machine: &str) -> Result<bool> {
-    Ok(!is_deleting(&world.get::<Machine>(machine).await?))
 }

@@ -41,11 +41,6 @@ async fn is_in_phase(world: &World, name: &str, phase: Phase) -> Result<bool> {
     Ok(*world.get::<Machine>(name).await?.phase() == phase)
 }
 
-/// Whether the pod exists and nobody has asked for its end.
-async fn is_untouched(world: &World, pod: &str) -> Result<bool> {
-    Ok(world.get::<Pod>(pod).await?.metadata.deletion_timestamp.is_none())
-}
-
 async fn has_vm(world: &World, machine: &str) -> Result<bool> {
     Ok(world.cloud().vm(machine).await?.is_some())
 }

@@ -17,11 +17,18 @@ const POOL: &str = "pool";
 
 /// A world in which an unhealthy machine fails at once.
 fn failing_fast() -> WorldBuilder {
-    World::builder().flag(Binary::Machine, "--machine-health-timeout=1ms")
+    World::builder().health_timeout("1ms")
 }
 
 fn retaining(builder: WorldBuilder) -> WorldBuilder {
     builder.flag(Binary::Set, "--machine-reclaim-policy=Retain")
+}
+
+/// Starts a world with a pool of one machine, and names that.
+async fn start_with_one_machine(builder: WorldBuilder, pool: Value) -> Result<(World, String)> {
+    let world = builder.start().await?;
+    let name = world.run_pool(POOL, 1, pool).await?.remove(0);
+    Ok((world, name))
 }
 
 /// Does the work, which must not cost a VM or a Machine.

@@ -90,10 +90,9 @@ async fn the_vm_of_a_machine_that_a_restore_has_lost_is_kept_for_its_pod() -> Re
     let builder = World::builder().separate_target().quick_orphan_sweeps();
     let (mut world, _) = start_pool(builder).await?;
     let snapshot = world.control().snapshot().await?;
-    let saved = world.list::<Machine>().await?;
+    let saved = world.members("pool").await?;
     scale_up(&world, 3).await?;
-    let mut names = world.list::<Machine>().await?.into_iter().map(|it| it.name_any());
-    let lost = names.find(|name| saved.iter().all(|it| it.name_any() != *name));
+    let lost = world.members("pool").await?.into_iter().find(|name| !saved.contains(name));
     let lost = lost.context("no machine is new")?;
     world.run_pod("database", &lost, json!({})).await?;
     world.restore(User::Control, &snapshot, ApiServer::Restarted).await?;

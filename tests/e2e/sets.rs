@@ -19,8 +19,7 @@ const LARGE: &str = "large";
 async fn world_with_pool(replicas: i32, spec: Value) -> Result<World> {
     let world = World::start().await?;
     world.create_class(LARGE, json!({})).await?;
-    world.create_deployment(POOL, replicas, json!({"spec": spec})).await?;
-    world.wait_for_rollout(POOL).await?;
+    world.roll_out(POOL, replicas, json!({"spec": spec})).await?;
     Ok(world)
 }
 

@@ -1,11 +1,23 @@
 //! What tests often read from an object.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::NodeCondition;
 
 use crate::prelude::*;
 
 pub fn names_of(objects: &[impl ResourceExt]) -> Vec<String> {
     objects.iter().map(ResourceExt::name_any).collect()
+}
+
+/// An error that shows the items, unless there are none.
+pub fn ensure_empty(items: &[impl std::fmt::Debug]) -> Result<()> {
+    ensure!(items.is_empty(), "there are {items:#?}");
+    Ok(())
+}
+
+pub fn provider_ids(machines: &[Machine]) -> BTreeSet<String> {
+    machines.iter().map(|machine| machine.spec.provider_id.clone()).collect()
 }
 
 pub fn is_deleting(object: &impl ResourceExt) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mcm_sim::cloud::{CloudClient, Settings};
-use mcm_sim::control_plane::{self, ControlPlane};
+use mcm_sim::control_plane;
 use mcm_sim::proxy::Proxy;
 use parking_lot::Mutex;
 
@@ -111,10 +111,18 @@ impl WorldBuilder {
         flags.iter().fold(self, |it, flag| it.flag(controller, flag))
     }
 
+    pub fn health_timeout(self, timeout: &str) -> Self {
+        self.flag(Binary::Machine, &format!("--machine-health-timeout={timeout}"))
+    }
+
     /// Lists the VMs every second, and deletes an orphan on the second listing.
     pub fn quick_orphan_sweeps(self) -> Self {
-        self.flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-            .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
+        self.orphan_sweeps("1s", "1s")
+    }
+
+    pub fn orphan_sweeps(self, period: &str, grace: &str) -> Self {
+        self.flag(Binary::Machine, &format!("--machine-safety-orphan-vms-period={period}"))
+            .flag(Binary::Machine, &format!("--machine-safety-orphan-vms-grace={grace}"))
     }
 
     /// Leaves the election to the controllers, with their default timing. Any `--leader-elect…`
@@ -156,8 +164,8 @@ impl WorldBuilder {
     }
 
     /// Starts everything, and waits until it answers.
-    pub async fn start(mut self) -> Result<World> {
-        let cloud_program = self.cloud_program.take().map_or_else(|| own_program("mcm-sim"), Ok)?;
+    pub async fn start(self) -> Result<World> {
+        let cloud_program = self.cloud_program.map_or_else(|| own_program("mcm-sim"), Ok)?;
         let (control, separate_target) = if self.layout == Layout::SeparateTarget {
             let planes = tokio::try_join!(ControlPlane::builder().start(), self.target.start())?;
             (planes.0, Some(planes.1))
@@ -193,7 +201,7 @@ impl WorldBuilder {
         }
         let world = World {
             replicas: Mutex::default(),
-            launches: Mutex::new(std::mem::take(&mut self.launches)),
+            launches: Mutex::new(self.launches),
             proxies,
             cloud_process: Mutex::new(cloud_process),
             cloud,

@@ -5,8 +5,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use mcm_sim::process::{ChildProcess, Port};
-
 use crate::builder::Layout;
 use crate::prelude::*;
 
@@ -79,7 +77,7 @@ impl World {
     /// So however often this is done, nothing piles up.
     pub fn respawn(&self, replica: &Replica) -> Result<Replica> {
         replica.kill()?;
-        self.spawn_replica(replica.controller(), replica.log_path())
+        self.spawn_replica(replica.controller, replica.log_path())
     }
 
     fn spawn_replica(&self, controller: Binary, log: PathBuf) -> Result<Replica> {
@@ -95,7 +93,7 @@ impl World {
 
     /// The replicas of `controller`, whether or not they still run.
     pub fn replicas(&self, controller: Binary) -> Vec<Replica> {
-        self.replicas.lock().iter().filter(|it| it.controller() == controller).cloned().collect()
+        self.replicas.lock().iter().filter(|it| it.controller == controller).cloned().collect()
     }
 
     /// The replica of `controller` that was started last.
@@ -113,7 +111,6 @@ impl World {
         self.replica(controller)?.stop().await
     }
 
-    /// Kills `controller` and starts it again.
     pub async fn restart(&self, controller: Binary) -> Result<Replica> {
         self.kill(controller)?;
         self.start_controller(controller).await
@@ -135,10 +132,8 @@ impl World {
             User::Target => (self.target(), self.target_proxy(controller)),
             _ => (self.control(), self.proxy(controller)),
         };
-        match proxy {
-            Ok(proxy) => plane.kubeconfig_via(user, &proxy.url()),
-            Err(_none) => Ok(plane.kubeconfig(user)),
-        }
+        let Ok(proxy) = proxy else { return Ok(plane.kubeconfig(user)) };
+        plane.kubeconfig_via(user, &proxy.url())
     }
 
     pub(crate) fn launch(&self, controller: Binary) -> LaunchOptions {

@@ -68,8 +68,7 @@ impl World {
     ) -> Result<MachineDeployment> {
         let mut deployment = group(name, replicas);
         let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
-        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": limits});
-        json_patch::merge(&mut deployment, &json!({"spec": {"strategy": strategy}}));
+        deployment["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": limits});
         self.create_from(name, deployment, overrides).await
     }
 
@@ -77,6 +76,13 @@ impl World {
     pub async fn run_pool(&self, name: &str, size: u8, overrides: Value) -> Result<Vec<String>> {
         self.create_deployment(name, size.into(), overrides).await?;
         self.wait_for_members(name, size.into()).await
+    }
+
+    /// Creates such a deployment, and names its machines once its status is rolled out.
+    pub async fn roll_out(&self, name: &str, size: i32, overrides: Value) -> Result<Vec<String>> {
+        self.create_deployment(name, size, overrides).await?;
+        self.wait_for_rollout(name).await?;
+        self.members(name).await
     }
 
     /// Starts a rollout by changing the class of the deployment's template.

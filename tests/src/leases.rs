@@ -9,7 +9,6 @@ use std::path::Path;
 use anyhow::anyhow;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
-use kube::api::{Patch, PatchParams};
 use mcm_sim::control_plane::read_config;
 
 use crate::controllers::LaunchOptions;
@@ -28,6 +27,12 @@ impl LaunchOptions {
 }
 
 impl World {
+    /// Who holds the controller's Lease. Empty if nobody does.
+    pub async fn lease_holder(&self, controller: Binary) -> Result<String> {
+        let spec = self.get::<Lease>(controller.lease()).await?.spec;
+        Ok(spec.and_then(|spec| spec.holder_identity).unwrap_or_default())
+    }
+
     /// Frees the controller's Lease if it has had replicas, and all of them have ended.
     pub(crate) fn free_abandoned_lease(&self, controller: Binary) -> Result<()> {
         let replicas = self.replicas(controller);

@@ -7,7 +7,7 @@
 //! use mcm_e2e::prelude::*;
 //!
 //! # async fn example() -> Result<()> {
-//! let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=2s").start().await?;
+//! let world = World::builder().health_timeout("2s").start().await?;
 //! let victim = world.run_pool("pool", 2, json!({})).await?.remove(0);
 //!
 //! world.cloud().silence(&victim).await?;
@@ -40,13 +40,13 @@ pub use controllers::{Binary, own_program};
 pub use fixtures::{CLASS, CREDENTIAL, USER_DATA};
 pub use metrics::MetricsPage;
 pub use objects::KnownKind;
-pub use replica::{Replica, http_get};
+pub use replica::{Replica, http_get, planned_actions};
 pub use waiting::{DEADLINE, MOMENT, Observation};
 pub use world::{NAMESPACE, World};
 
 /// All that a test usually names.
 pub mod prelude {
-    pub use std::time::Duration;
+    pub use std::time::{Duration, Instant};
 
     pub use anyhow::{Context, Result, ensure};
     pub use jiff::{SignedDuration, Timestamp};
@@ -54,17 +54,20 @@ pub mod prelude {
     pub use k8s_openapi::api::core::v1::{Event, Node, Pod, Secret};
     pub use k8s_openapi::api::policy::v1::PodDisruptionBudget;
     pub use k8s_openapi::api::storage::v1::VolumeAttachment;
+    pub use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
     pub use kube::{Api, ResourceExt};
     pub use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase, keys};
     pub use mcm_provider::Code;
     pub use mcm_sim::cloud::{Effect, Fault, InjectedError, Rpc, RpcOutcome, UpdateAgent};
-    pub use mcm_sim::control_plane::User;
+    pub use mcm_sim::control_plane::{ControlPlane, User};
+    pub use mcm_sim::process::{ChildProcess, Port};
+    pub use mcm_sim::programs::{Executable, Programs};
     pub use mcm_sim::proxy::Requests;
     pub use serde_json::{Value, json};
 
     pub use crate::accessors::*;
     pub use crate::{
         Binary, CLASS, CREDENTIAL, DEADLINE, KnownKind, MOMENT, NAMESPACE, Replica, USER_DATA,
-        World, WorldBuilder, own_program,
+        World, WorldBuilder, own_program, planned_actions,
     };
 }

@@ -5,7 +5,6 @@
 pub struct MetricsPage(pub(crate) String);
 
 impl MetricsPage {
-    /// The scrape as it was served.
     pub fn text(&self) -> &str {
         &self.0
     }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use k8s_openapi::api::{apps, core};
 use kube::Resource;
-use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::EvictParams;
 use mcm_sim::control_plane::tolerate;
 use serde::de::DeserializeOwned;
 
@@ -132,6 +132,11 @@ impl World {
         Ok(names_of(&self.select::<Machine>(&format!("name={owner}")).await?))
     }
 
+    /// The classes of the VMs that exist.
+    pub async fn vm_classes(&self) -> Result<Vec<String>> {
+        Ok(self.cloud.vms().await?.into_iter().map(|vm| vm.class).collect())
+    }
+
     /// Asks for a pod's eviction. Returns false if a budget refuses it.
     pub async fn evict(&self, pod: &str) -> Result<bool> {
         let evicted = self.api::<Pod>().evict(pod, &EvictParams::default()).await;
@@ -149,6 +154,11 @@ impl World {
             self.patch::<Node>(node, patch).await.map(drop)
         })
         .await
+    }
+
+    /// Whether the object exists and nobody has asked for its deletion.
+    pub async fn is_untouched<K: KnownKind>(&self, name: &str) -> Result<bool> {
+        Ok(!is_deleting(&self.get::<K>(name).await?))
     }
 
     /// The Events about the object named `name`.

@@ -3,23 +3,22 @@
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use http::Request;
 use mcm_provider_remote::Endpoint;
-use mcm_sim::process::{ChildProcess, Port, Signal};
+use mcm_sim::process::Signal;
 use parking_lot::Mutex;
 
-use crate::waiting::{DEADLINE, POLL_PERIOD};
-use crate::{Binary, MetricsPage};
+use crate::MetricsPage;
+use crate::prelude::*;
+use crate::waiting::POLL_PERIOD;
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A handle on one process of a controller, which may have ended.
 #[derive(Clone, Debug)]
 pub struct Replica {
-    controller: Binary,
+    pub controller: Binary,
     state: Arc<Mutex<ReplicaState>>,
 }
 
@@ -32,14 +31,8 @@ struct ReplicaState {
 
 impl Replica {
     pub(crate) fn new(controller: Binary, process: ChildProcess, port: Port) -> Self {
-        Self {
-            controller,
-            state: Arc::new(Mutex::new(ReplicaState { process, port, may_end: false })),
-        }
-    }
-
-    pub fn controller(&self) -> Binary {
-        self.controller
+        let state = ReplicaState { process, port, may_end: false };
+        Self { controller, state: Arc::new(Mutex::new(state)) }
     }
 
     pub fn id(&self) -> u32 {
@@ -100,7 +93,7 @@ impl Replica {
         let log = self.log()?;
         let last_lines: Vec<_> = log.lines().rev().take(20).collect();
         let is_lost = last_lines.iter().any(|line| line.contains("lost the Lease"));
-        ensure!(is_lost, "{} has ended: {last_lines:#?}", self.controller());
+        ensure!(is_lost, "{} has ended: {last_lines:#?}", self.controller);
         Ok(true)
     }
 
@@ -116,9 +109,8 @@ impl Replica {
     /// The status and body of a `GET` on its HTTP port.
     pub async fn http_get(&self, path: &str) -> Result<(u16, String)> {
         let port = self.state.lock().port.number();
-        http_get(port, path)
-            .await
-            .with_context(|| format!("{} does not answer on {path}", self.controller))
+        let answer = http_get(port, path).await;
+        answer.with_context(|| format!("{} does not answer on {path}", self.controller))
     }
 
     pub async fn healthz(&self) -> Result<u16> {
@@ -130,6 +122,13 @@ impl Replica {
         ensure!(status == 200, "/metrics of {} answers {status}: {text}", self.controller);
         Ok(MetricsPage(text))
     }
+}
+
+/// What replicas that run with `--dry-run` have logged that they would do.
+pub fn planned_actions(replicas: &[Replica]) -> Result<Vec<String>> {
+    let log: String = replicas.iter().map(Replica::log).collect::<Result<_>>()?;
+    let actions = log.lines().filter_map(|line| line.split_once("] dry run: "));
+    Ok(actions.map(|(_, action)| action.to_owned()).collect())
 }
 
 /// The status and body of a `GET` on a loopback port.

@@ -1,7 +1,5 @@
 //! Waiting for conditions, and watching that they hold.
 
-use std::time::Instant;
-
 use anyhow::anyhow;
 
 use mcm_sim::cloud::CallRecord;
@@ -166,7 +164,6 @@ impl World {
         self.eventually(&what, async || Ok(self.find::<K>(name).await?.is_none())).await
     }
 
-    /// Waits until there are exactly `count` objects of a kind.
     pub async fn wait_for_count<K: KnownKind>(&self, count: usize) -> Result<Vec<K>> {
         self.eventually(&format!("there are {count} {}", K::plural(&())), async || {
             let objects = self.list::<K>().await?;
@@ -200,22 +197,29 @@ impl World {
         self.eventually(&format!("{count} machines of {owner} run"), run).await
     }
 
-    /// Waits until exactly `count` Machines are in `phase`, and returns those.
     pub async fn wait_for_count_in(&self, phase: Phase, count: usize) -> Result<Vec<Machine>> {
-        let are_in_phase = async || {
-            let mut machines = self.list::<Machine>().await?;
-            machines.retain(|it| *it.phase() == phase);
-            Ok(Some(machines).filter(|it| it.len() == count))
-        };
-        self.eventually(&format!("{count} machines are {phase}"), are_in_phase).await
+        self.wait_for_machines(count, &format!("are {phase}"), |it| *it.phase() == phase).await
     }
 
-    /// Waits for any Machine of which `holds` is true.
+    /// Waits until `holds` is true of exactly `count` Machines, and returns those.
+    pub async fn wait_for_machines(
+        &self,
+        count: usize,
+        what: &str,
+        holds: impl Fn(&Machine) -> bool,
+    ) -> Result<Vec<Machine>> {
+        let matching = async || {
+            let mut machines = self.list::<Machine>().await?;
+            machines.retain(&holds);
+            Ok(Some(machines).filter(|it| it.len() == count))
+        };
+        self.eventually(&format!("{count} machines {what}"), matching).await
+    }
+
     pub async fn wait_for_any(&self, what: &str, holds: fn(&Machine) -> bool) -> Result<Machine> {
         self.eventually(what, async || Ok(self.list().await?.into_iter().find(holds))).await
     }
 
-    /// Waits until the deployment's status is current, and counts only new, available machines.
     pub async fn wait_for_rollout(&self, name: &str) -> Result<MachineDeployment> {
         self.wait_for(name, "is rolled out", is_rolled_out).await
     }
@@ -229,7 +233,6 @@ impl World {
         self.wait_for(name, "runs", is_running).await
     }
 
-    /// Waits for an Event with `reason` about the object named `name`.
     pub async fn wait_for_event(&self, name: &str, reason: &str) -> Result<Event> {
         self.eventually(&format!("{name} has an Event {reason}"), async || {
             Ok(self.events(name).await?.into_iter().find(|it| it.reason.as_deref() == Some(reason)))
@@ -249,14 +252,14 @@ impl World {
     }
 
     pub async fn wait_for_log(&self, replica: &Replica, text: &str) -> Result<()> {
-        let what = format!("{} logs {text:?}", replica.controller());
+        let what = format!("{} logs {text:?}", replica.controller);
         self.eventually(&what, async || Ok(replica.log()?.contains(text))).await
     }
 
     /// Waits until the replica's `/readyz` answers 200.
     pub async fn wait_until_ready(&self, replica: &Replica) -> Result<()> {
         let is_ready = async || Ok(replica.http_get("/readyz").await?.0 == 200);
-        self.eventually(&format!("{} is ready", replica.controller()), is_ready).await
+        self.eventually(&format!("{} is ready", replica.controller), is_ready).await
     }
 
     /// Waits until the series of `name` that have `labels` add up to `value`.
@@ -284,6 +287,11 @@ impl World {
         let wanted = count().await? + more;
         let what = format!("there are {wanted} calls {call:?} about {machine:?}");
         self.eventually(&what, async || Ok(count().await? >= wanted)).await
+    }
+
+    pub async fn wait_until_vm_is_gone(&self, machine: &str) -> Result<()> {
+        let is_gone = async || Ok(self.cloud.vm(machine).await?.is_none());
+        self.eventually(&format!("the VM of {machine} is gone"), is_gone).await
     }
 
     pub async fn wait_for_no_tokens(&self) -> Result<()> {

@@ -4,7 +4,6 @@ mod progress;
 mod requests;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::ListParams;
 
 use crate::prelude::*;
 
@@ -83,7 +82,7 @@ impl<'a> Workload<'a> {
         world.create_deployment(POOL, 0, strategy).await?;
         world.wait_for_count::<MachineSet>(1).await?;
         let mut meter = RequestMeter::new(world)?;
-        let has_probed = async || Ok(meter.read()?.probes() > 0);
+        let has_probed = async || Ok(meter.read()?.probes > 0);
         world.eventually("the machine controller probes the API server", has_probed).await?;
         Ok(Self { world, machines, stall_timeout })
     }

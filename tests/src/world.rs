@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::control_plane::{ApiServer, AuditEntry, ControlPlane, EtcdSnapshot};
-use mcm_sim::process::ChildProcess;
+use mcm_sim::control_plane::{ApiServer, AuditEntry, EtcdSnapshot};
 use mcm_sim::proxy::Proxy;
 use parking_lot::Mutex;
 

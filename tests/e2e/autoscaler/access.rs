@@ -3,7 +3,6 @@
 use std::fs;
 
 use mcm_e2e::autoscaling::Certificates;
-use mcm_sim::process::Port;
 
 use super::*;
 

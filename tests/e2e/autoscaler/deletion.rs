@@ -8,7 +8,7 @@ const HOOK: &str = "pre-drain.hook.machine.sapcloud.io/test";
 
 #[tokio::test]
 async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> Result<()> {
-    let Served { world, client, _endpoint } = serve(World::builder().proxy(Binary::Set)).await?;
+    let (world, client, _endpoint) = serve(World::builder().proxy(Binary::Set)).await?;
     let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 3, 5], json!({})).await?;
     world.create_group("pool-2", [0, 1, 5], json!({})).await?;
@@ -57,8 +57,8 @@ async fn exactly_the_named_machine_goes_and_a_repeated_call_costs_no_other() -> 
 
 #[tokio::test]
 async fn a_victim_that_fails_before_it_is_marked_costs_no_bystander() -> Result<()> {
-    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
-    let Served { world, client, _endpoint } = serve(builder.proxy(Binary::Set)).await?;
+    let builder = World::builder().health_timeout("1s").proxy(Binary::Set);
+    let (world, client, _endpoint) = serve(builder).await?;
     let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 2, 5], json!({})).await?;
     let machines = world.wait_for_running(2).await?;
@@ -78,7 +78,7 @@ async fn a_victim_that_fails_before_it_is_marked_costs_no_bystander() -> Result<
 
 #[tokio::test]
 async fn neither_a_preserved_machine_nor_one_in_a_rollout_goes() -> Result<()> {
-    let Served { world, client, _endpoint } = serve(World::builder().proxy(Binary::Set)).await?;
+    let (world, client, _endpoint) = serve(World::builder().proxy(Binary::Set)).await?;
     let proxy = world.proxy(Binary::Set)?;
     world.create_group(POOL, [0, 2, 5], json!({})).await?;
     let machines = world.wait_for_running(2).await?;

@@ -13,7 +13,7 @@ async fn wait_for_first_id(world: &World, client: &Client, pool: &str, id: &str)
 #[tokio::test]
 async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Result<()> {
     let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1h");
-    let Served { world, client, _endpoint } = serve(builder).await?;
+    let (world, client, _endpoint) = serve(builder).await?;
     world.create_class("broken", json!({})).await?;
     let cloud = world.cloud();
     cloud.inject(Fault::error(Rpc::Create, Code::Internal, "no image").class("broken")).await?;
@@ -24,12 +24,9 @@ async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Resul
     world.wait_for_phase(&broken.name_any(), Phase::CrashLoopBackOff).await?;
 
     world.create_group(POOL, [1, 3, 5], json!({})).await?;
-    let all_fail = async || {
-        let machines = machines_of(&world, POOL).await?;
-        let failing = machines.iter().filter(|it| *it.phase() == Phase::CrashLoopBackOff).count();
-        Ok((failing == 3).then_some(machines))
-    };
-    let machines = world.eventually("three machines lack quota", all_fail).await?;
+    let fails =
+        |it: &Machine| it.labels()["name"] == POOL && *it.phase() == Phase::CrashLoopBackOff;
+    let machines = world.wait_for_machines(3, "lack quota", fails).await?;
     let errored: Vec<_> = machines.iter().map(|it| fake(it, "create-error")).collect();
     let reported = async || {
         let instances = client.instances(POOL).await?.into_iter();
@@ -65,7 +62,7 @@ async fn a_lack_of_quota_is_reported_at_once_and_other_errors_are_not() -> Resul
 async fn a_lasting_error_is_reported_and_a_machine_that_recovers_stays() -> Result<()> {
     let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1s");
     let builder = builder.flag(Binary::Set, "--autoscaler-join-timeout=1s");
-    let Served { world, client, _endpoint } = serve(builder).await?;
+    let (world, client, _endpoint) = serve(builder).await?;
     let cloud = world.cloud();
     let error = cloud.inject(Fault::error(Rpc::Create, Code::Unavailable, "no image")).await?;
     cloud.inject(Fault::new(Rpc::Create, Effect::NeverJoins)).await?;

@@ -8,8 +8,7 @@ use super::*;
 
 #[tokio::test]
 async fn groups_are_described_and_bad_input_changes_nothing() -> Result<()> {
-    let builder = World::builder().prefixed_node_names();
-    let Served { world, client, _endpoint } = serve(builder).await?;
+    let (world, client, _endpoint) = serve(World::builder().prefixed_node_names()).await?;
     let taints = json!([{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]);
     let node = json!({"metadata": {"labels": {"team": "a"}}, "spec": {"taints": taints}});
     let spec = json!({"template": {"spec": {"nodeTemplate": node, "creationTimeout": "14m"}}});

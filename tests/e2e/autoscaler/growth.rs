@@ -7,7 +7,7 @@ use super::*;
 #[tokio::test]
 async fn an_increase_counts_once_and_a_decrease_takes_only_vacant_replicas() -> Result<()> {
     let builder = World::builder().without(Binary::Machine).proxy(Binary::Set);
-    let Served { world, client, _endpoint } = serve(builder).await?;
+    let (world, client, _endpoint) = serve(builder).await?;
     let proxy = world.proxy(Binary::Set)?;
     let pool_writes = || Requests::matching("PATCH", "/machinedeployments/pool");
     // Paused from the start it gets no set, so the controller leaves it to the test.
@@ -46,7 +46,7 @@ async fn no_write_starts_after_the_deadline() -> Result<()> {
     let builder = World::builder().without(Binary::Machine);
     let builder = builder.flag(Binary::Set, "--kube-api-qps=0.1");
     let builder = builder.flag(Binary::Set, "--kube-api-burst=8");
-    let Served { world, client, _endpoint } = serve(builder).await?;
+    let (world, client, _endpoint) = serve(builder).await?;
     world.create_group(POOL, [0, 0, 99], json!({"spec": {"paused": true}})).await?;
     world.wait_for(POOL, "has a status", |it: &MachineDeployment| it.status.is_some()).await?;
 

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::control_plane::ControlPlane;
-use mcm_sim::programs::{Executable, Programs};
 
 pub(super) const RELEASE: &str = "mcm";
 

@@ -3,10 +3,8 @@
 use std::fs;
 
 use k8s_openapi::api::core::v1::{Namespace, Service};
-use kube::api::{Patch, PatchParams, PostParams};
 use mcm_e2e::prelude::*;
-use mcm_sim::control_plane::{ControlPlane, is_allowed};
-use mcm_sim::process::Port;
+use mcm_sim::control_plane::is_allowed;
 
 use super::helm::{self, RELEASE};
 use super::pods::{Release, http_get, kubeconfig_of, pod_spec, port_named};

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{ChildProcess, Port};
-use mcm_sim::programs::{Executable, Programs};
 
 use super::helm::{chart, output_of};
 use super::pods::{Release, http_get};
@@ -98,12 +96,8 @@ impl Prometheus {
 
 /// The names of the pool's running machines, once there are `count`.
 async fn running_members(world: &World, pool: &str, count: usize) -> Result<Vec<String>> {
-    let members = async || {
-        let mut machines = world.select::<Machine>(&format!("name={pool}")).await?;
-        machines.retain(is_in_service);
-        Ok((machines.len() == count).then(|| names_of(&machines)))
-    };
-    world.eventually(&format!("{count} machines of {pool} run"), members).await
+    let runs = |it: &Machine| it.labels()["name"] == pool && is_in_service(it);
+    Ok(names_of(&world.wait_for_machines(count, &format!("of {pool} run"), runs).await?))
 }
 
 /// Gives each alert about machines its cause, all at the same time.

@@ -11,10 +11,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::api::PostParams;
 use mcm_e2e::prelude::*;
-use mcm_sim::control_plane::ControlPlane;
-use mcm_sim::process::{ChildProcess, Port};
 use tempfile::TempDir;
 
 use super::helm::{self, RELEASE};

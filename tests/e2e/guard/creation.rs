@@ -4,7 +4,6 @@ use mcm_sim::cloud::{VmLookup, VmRecord};
 
 use super::*;
 
-/// Waits until the cloud has `count` VMs.
 async fn wait_for_vms(world: &World, count: usize) -> Result<Vec<VmRecord>> {
     let exist = async || Ok(Some(world.cloud().vms().await?).filter(|vms| vms.len() == count));
     world.eventually(&format!("there are {count} VMs"), exist).await

@@ -51,9 +51,8 @@ async fn deleting_all_nodes_destroys_no_vm_until_a_person_deletes_a_machine() ->
     destroying_at_most(&world, 1, one_replacement).await?;
     assert_eq!(world.cloud().vm(&names[0]).await?, None);
     for name in &names[1..] {
-        assert!(
-            is_held(&world.get(name).await?) && !is_deleting(&world.get::<Machine>(name).await?)
-        );
+        assert!(is_held(&world.get(name).await?));
+        assert!(world.is_untouched::<Machine>(name).await?);
     }
     world.finish()
 }

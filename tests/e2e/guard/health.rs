@@ -1,7 +1,5 @@
 //! When the health timeout may fail a machine, and when it may not.
 
-use mcm_sim::control_plane::ControlPlane;
-
 use super::*;
 
 const SHORT_TIMEOUT: &str = "--machine-health-timeout=1s";
@@ -105,9 +103,6 @@ async fn a_health_timeout_of_zero_or_less_in_the_spec_means_none() -> Result<()>
 #[tokio::test]
 async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_secs(5);
-    let set_flags = |world: &World, flags: &[&str]| {
-        flags.iter().for_each(|flag| world.set_flag(Binary::Machine, flag));
-    };
     let world = World::builder().proxy(Binary::Machine).start().await?;
     let (cloud, proxy) = (world.cloud(), world.proxy(Binary::Machine)?);
     world.create_set("joined", 1, json!({})).await?;
@@ -123,12 +118,9 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
 
     // The Lease is short only now, when the leader is meant to lose it.
     world.stop(Binary::Machine).await?;
-    let short_lease = [
-        "--leader-elect-lease-duration=3s",
-        "--leader-elect-renew-deadline=2500ms",
-        "--leader-elect-retry-period=200ms",
-    ];
-    set_flags(&world, &short_lease);
+    world.set_flag(Binary::Machine, "--leader-elect-lease-duration=3s");
+    world.set_flag(Binary::Machine, "--leader-elect-renew-deadline=2500ms");
+    world.set_flag(Binary::Machine, "--leader-elect-retry-period=200ms");
     let leader = world.spawn_controller(Binary::Machine)?;
     leader.expect_exit();
     let leads = async || {
@@ -141,10 +133,10 @@ async fn a_new_leader_watches_overdue_machines_before_it_fails_them() -> Result<
     overdue.await;
 
     proxy.heal();
-    set_flags(&world, &["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m"]);
-    for kind in ["health", "creation"] {
-        set_flags(&world, &[&format!("--machine-{kind}-timeout={TIMEOUT:?}")]);
-    }
+    world.set_flag(Binary::Machine, "--leader-elect-lease-duration=1h");
+    world.set_flag(Binary::Machine, "--leader-elect-renew-deadline=30m");
+    world.set_flag(Binary::Machine, &format!("--machine-health-timeout={TIMEOUT:?}"));
+    world.set_flag(Binary::Machine, &format!("--machine-creation-timeout={TIMEOUT:?}"));
     world.start_controller(Binary::Machine).await?;
     let mut deletions = Vec::new();
     for name in &names {

@@ -1,7 +1,5 @@
 //! A driver that says `NotFound` of a VM that runs, as with the Secret of another account.
 
-use tokio::process::Command;
-
 use super::*;
 
 /// Deletes the Machine, and returns the Warning with which it stays although its VM is not found.
@@ -15,14 +13,6 @@ async fn delete_while_not_found(world: &World, name: &str) -> Result<String> {
     };
     let exists = async || world.find::<Machine>(name).await;
     world.during(refusal, "the Machine of a running VM exists", exists).await
-}
-
-async fn explain(world: &World, name: &str) -> Result<String> {
-    let mut command = Command::new(own_program("kubectl-mcm")?);
-    command.env_clear().env("KUBECONFIG", world.control().kubeconfig(User::Admin));
-    let output = command.args(["explain", name, "-n", NAMESPACE]).output().await?;
-    ensure!(output.status.success(), "{output:?}");
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 #[tokio::test]
@@ -45,7 +35,7 @@ async fn not_found_is_not_believed_while_the_node_is_ready_unless_forced() -> Re
     let reason = delete_while_not_found(&world, "a").await?;
 
     world.wait_for("a", "gives the Event's reason", |it| description(it).contains(&reason)).await?;
-    let explanation = explain(&world, "a").await?;
+    let explanation = crate::kubectl::stdout_of(&world, "explain a").await?;
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words(&explanation).contains(&words(&reason)), "{explanation}\nlacks {reason:?}");
     let is_repeated = async || Ok(world.cloud().calls_about(Rpc::Delete, "a").await?.len() > 1);

@@ -17,16 +17,14 @@ async fn a_new_spelling_of_the_ids_makes_no_vm_an_orphan() -> Result<()> {
     cloud.configure(|it| it.id_prefix = "eu1.".to_owned()).await?;
     destroying_at_most(&world, 0, wait_for_sweeps(&world)).await?;
     cloud.plant_orphan("leaked").await?;
-    let is_collected = async || Ok(cloud.vm("leaked").await?.is_none());
-    world.eventually("a true orphan is collected", is_collected).await?;
+    world.wait_until_vm_is_gone("leaked").await?;
     assert_eq!(cloud.vms().await?, vms);
     world.finish()
 }
 
 #[tokio::test]
 async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<()> {
-    let world =
-        World::without_sets().quick_orphan_sweeps().without(Binary::Machine).start().await?;
+    let world = World::builder().without_controllers().quick_orphan_sweeps().start().await?;
     let vm = world.cloud().plant("busy").await?;
     world.run_pod("database", "busy", json!({})).await?;
     world.start_controller(Binary::Machine).await?;
@@ -43,8 +41,7 @@ async fn an_orphan_with_a_pod_is_kept_when_its_kubelet_goes_silent() -> Result<(
 
 #[tokio::test]
 async fn a_finished_pod_keeps_no_orphan() -> Result<()> {
-    let world =
-        World::without_sets().quick_orphan_sweeps().without(Binary::Machine).start().await?;
+    let world = World::builder().without_controllers().quick_orphan_sweeps().start().await?;
     world.cloud().plant("done").await?;
     world.run_pod("job", "done", json!({"spec": {"restartPolicy": "Never"}})).await?;
     world.patch_status::<Pod>("job", json!({"phase": "Succeeded"})).await?;

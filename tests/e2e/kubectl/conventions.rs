@@ -1,7 +1,5 @@
 //! What a user of kubectl expects of any command.
 
-use tokio::io::BufReader;
-
 use super::*;
 
 /// Printed raw, this would clear the screen, set the title, and reverse the rest of the line.
@@ -14,7 +12,7 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
     let mut world = builder.start().await?;
     let empty = mcm(&world, "status").await?.succeeded()?;
     assert_eq!((&*empty.out, &*empty.err), ("", "No machines found in shoot--test namespace.\n"));
-    let name = &run_pool(&world, "workers", 1, json!({})).await?[0];
+    let name = &world.roll_out("workers", 1, json!({})).await?[0];
 
     let yaml: Value = serde_saphyr::from_str(&stdout_of(&world, "status -o yaml").await?)?;
     assert_eq!(yaml, data(&world, "status").await?);

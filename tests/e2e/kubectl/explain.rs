@@ -85,7 +85,7 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
 #[tokio::test]
 async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     let world = world().await?;
-    let names = run_pool(&world, POOL, 3, json!({})).await?;
+    let names = world.roll_out(POOL, 3, json!({})).await?;
     let first = &names[0];
     world.cloud().silence(first).await?;
     let unknown = world.wait_for_phase(first, Phase::Unknown).await?;
@@ -101,10 +101,8 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     let answer = explained(&world, first, "OutageSuspected").await?;
     assert_eq!(answer["timeouts"], json!([]));
     assert!(!answer.to_string().contains("mcm replace"), "{answer:#}");
-    assert_has(
-        &stdout_of(&world, "explain mcd/pool").await?,
-        &[&format!("{first}: An outage is suspected")],
-    );
+    let explanation = stdout_of(&world, "explain mcd/pool").await?;
+    assert_has(&explanation, &[&format!("{first}: An outage is suspected")]);
 
     for name in &names {
         world.cloud().recover(name).await?;
@@ -112,7 +110,7 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     explained(&world, POOL, "Complete").await?;
     let spec =
         json!({"autoPreserveFailedMachineMax": 1, "template": {"spec": {"healthTimeout": "1ms"}}});
-    let victim = &run_pool(&world, "fragile", 1, json!({"spec": spec})).await?[0];
+    let victim = &world.roll_out("fragile", 1, json!({"spec": spec})).await?[0];
     world.cloud().report(victim, "Ready", "False").await?;
     let preserved = world.wait_for(victim, "is preserved", |it| expiry(it).is_some()).await?;
     let answer = explained(&world, victim, "Preserved").await?;

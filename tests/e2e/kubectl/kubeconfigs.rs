@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mcm_sim::process::{ChildProcess, Port};
 
 use super::*;
 

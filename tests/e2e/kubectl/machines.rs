@@ -1,7 +1,6 @@
 //! `status`, `preserve`, `release` and `replace`.
 
 use mcm_api::keys::annotation;
-use tokio::io::{AsyncWriteExt, BufReader};
 
 use super::*;
 
@@ -12,21 +11,18 @@ async fn wait_for_preservation(world: &World, name: &str, is_wanted: bool) -> Re
 
 #[tokio::test]
 async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> Result<()> {
-    let failing_fast = World::builder().flag(Binary::Machine, "--machine-health-timeout=1ms");
     // Between whole days, so that the time left starts with "3d" however soon it is read.
-    let builder = failing_fast.flag(Binary::Machine, "--machine-preserve-timeout=84h");
-    let world = builder.separate_target().start().await?;
+    let builder = World::builder().flag(Binary::Machine, "--machine-preserve-timeout=84h");
+    let world = builder.health_timeout("1ms").separate_target().start().await?;
     let target =
         format!("--target-kubeconfig={}", world.target().kubeconfig(User::Admin).display());
-    let names = run_pool(&world, POOL, 2, json!({})).await?;
+    let names = world.roll_out(POOL, 2, json!({})).await?;
     let (first, second) = (&names[0], &names[1]);
     let (_watcher, mut watched) = start(&world, &format!("status --watch {target}"))?;
     read_until(&mut watched, second).await?;
 
-    assert_eq!(
-        stdout_of(&world, &format!("preserve {first}")).await?,
-        format!("machine/{first} preserved\n")
-    );
+    let answer = stdout_of(&world, &format!("preserve {first}")).await?;
+    assert_eq!(answer, format!("machine/{first} preserved\n"));
     read_until(&mut watched, "preservation").await?;
     wait_for_preservation(&world, first, true).await?;
     let tree = data(&world, &format!("status {POOL} {target}")).await?;
@@ -54,10 +50,8 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
     read_until(&mut watched, "! Failed and preserved").await?;
     let (release, vm) = (format!("release {first}"), vm_of(&world, first).await?);
     answering(&world, &release, "n\n").await?.assert_fails_with(&vm);
-    assert_eq!(
-        world.get::<Machine>(first).await?.annotations()[annotation::PRESERVE],
-        "when-failed"
-    );
+    let unreleased = world.get::<Machine>(first).await?;
+    assert_eq!(unreleased.annotations()[annotation::PRESERVE], "when-failed");
 
     // Now a release costs no VM, so nothing is asked.
     let policy = annotation::RECLAIM_POLICY;
@@ -79,7 +73,7 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
 #[tokio::test]
 async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     let world = World::builder().proxy(Binary::Set).start().await?;
-    let name = &run_pool(&world, POOL, 1, json!({})).await?[0];
+    let name = &world.roll_out(POOL, 1, json!({})).await?[0];
     let (replace, vm) = (format!("replace {name}"), vm_of(&world, name).await?);
     for answer in ["", "\n", "no\n", "yes, but\n"] {
         let ended = answering(&world, &replace, answer).await?;
@@ -97,7 +91,7 @@ async fn a_replacement_needs_consent_to_the_machine_as_it_is() -> Result<()> {
     read_until(&mut questions, "Things have changed meanwhile").await?;
     read_until(&mut questions, "preserved").await?;
     assert_eq!(finish(asking, "n\n").await?.code, Some(1));
-    assert!(is_untouched(&world, name).await?);
+    assert!(world.is_untouched::<Machine>(name).await?);
 
     // A write that meets a conflict is decided again.
     let proxy = world.proxy(Binary::Set)?;

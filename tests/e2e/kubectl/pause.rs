@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() -> Result<()> {
     let world = World::start().await?;
-    let old = run_pool(&world, POOL, 2, json!({})).await?;
+    let old = world.roll_out(POOL, 2, json!({})).await?;
     world.create_class("bad", json!({})).await?;
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Hang)).await?;
     world.roll_to_class(POOL, "bad").await?;
@@ -19,7 +19,7 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     let holds = async || {
         let count = world.list::<Machine>().await?.len();
         ensure!(count == 2, "there are {count} machines");
-        is_untouched(&world, good).await
+        world.is_untouched::<Machine>(good).await
     };
     world.consistently("no machine is made or deleted", holds).await?;
 
@@ -32,9 +32,8 @@ async fn a_pause_during_a_drain_keeps_the_last_good_machine_through_an_undo() ->
     stdout_of(&world, "rollout resume pool --yes").await?;
     stdout_of(&world, "rollout status pool").await?;
     let machines = world.wait_for_running(2).await?;
-    assert!(
-        machines.iter().all(|it| it.spec.class.name == CLASS) && is_untouched(&world, good).await?
-    );
+    assert!(machines.iter().all(|it| it.spec.class.name == CLASS));
+    assert!(world.is_untouched::<Machine>(good).await?);
     assert_eq!(world.cloud().totals().await?.created, 4);
     world.finish()
 }

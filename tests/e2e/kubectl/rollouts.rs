@@ -2,14 +2,10 @@
 
 use super::*;
 
-async fn classes(world: &World) -> Result<Vec<String>> {
-    Ok(world.cloud().vms().await?.into_iter().map(|vm| vm.class).collect())
-}
-
 #[tokio::test]
 async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<()> {
     let world = World::start().await?;
-    let before = run_pool(&world, POOL, 2, json!({})).await?;
+    let before = world.roll_out(POOL, 2, json!({})).await?;
     let vms = [vm_of(&world, &before[0]).await?, vm_of(&world, &before[1]).await?];
     let generation =
         async || anyhow::Ok(world.get::<MachineDeployment>(POOL).await?.metadata.generation);
@@ -33,10 +29,8 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     world.roll_to_class(POOL, "large").await?;
     world.wait_for(POOL, "has seen the new class", is_observed).await?;
     let stage = data(&world, "rollout status pool --watch=false").await?;
-    assert_eq!(
-        stage,
-        json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2, "surplus": 0})
-    );
+    let want = json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2, "surplus": 0});
+    assert_eq!(stage, want);
     mcm(&world, "rollout status pool --timeout=1s").await?.assert_fails_with("timed out");
     mcm(&world, "rollout restart pool --yes").await?.assert_fails_with("resume it first");
 
@@ -46,12 +40,12 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     stdout_of(&world, "rollout resume pool --yes").await?;
     read_until(&mut progress, done).await?;
     finish(following, "").await?.succeeded()?;
-    assert_eq!(classes(&world).await?, ["large"; 2]);
+    assert_eq!(world.vm_classes().await?, ["large"; 2]);
 
     mcm(&world, "rollout undo pool --to-revision=9").await?.assert_fails_with("only [1, 2, 3]");
     assert_has(&stdout_of(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
     stdout_of(&world, "rollout status pool").await?;
-    assert_eq!(classes(&world).await?, [CLASS; 2]);
+    assert_eq!(world.vm_classes().await?, [CLASS; 2]);
 
     let template = json!({"spec": {"class": {"name": "missing"}}});
     let stalling = json!({"spec": {"progressDeadlineSeconds": 1, "template": template}});

@@ -36,10 +36,8 @@ async fn a_machine_names_what_it_lacks_and_proceeds_when_that_appears() -> Resul
 async fn a_first_join_needs_an_initialised_vm_and_ready_critical_components() -> Result<()> {
     let key = keys::taint::CRITICAL_COMPONENTS_NOT_READY;
     let taint = serde_json::from_value(json!({"key": key, "effect": "NoSchedule"}))?;
-    let world = World::without_sets()
-        .cloud(|it| (it.needs_initialization, it.host.taints) = (true, vec![taint]))
-        .start()
-        .await?;
+    let builder = World::without_sets().cloud(|it| it.needs_initialization = true);
+    let world = builder.cloud(|it| it.host.taints = vec![taint]).start().await?;
 
     let no_address = Fault::error(Rpc::Initialize, Code::Internal, "no address");
     world.cloud().inject(no_address.machine("a")).await?;
@@ -97,10 +95,8 @@ async fn the_cloud_s_errors_show_with_their_codes_and_are_written_once() -> Resu
     world.wait_for_more_calls(5, Rpc::Create, "full").await?;
     assert_eq!(world.list::<Machine>().await?, before);
     assert_eq!(world.writes()?.split_off(writes), []);
-    assert_eq!(
-        world.cloud().calls_about(Rpc::Create, "full").await?.pop().unwrap().last_known_state,
-        "half"
-    );
+    let last_call = world.cloud().calls_about(Rpc::Create, "full").await?.pop().unwrap();
+    assert_eq!(last_call.last_known_state, "half");
     assert_eq!(world.cloud().calls_about(Rpc::Create, "locked-out").await?, []);
 
     // The changed Secret ends two back-offs that would outlast this test.
@@ -122,7 +118,7 @@ async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -
     let machine = world.bring_machine_to("late", Phase::Failed).await?;
     assert!(description(&machine).contains("VM using old node obj"), "{}", description(&machine));
     assert_eq!((machine.spec.provider_id.as_str(), machine.node_name()), ("", None));
-    world.eventually("its VM is deleted", async || Ok(!has_vm(&world, "late").await?)).await?;
+    world.wait_until_vm_is_gone("late").await?;
     world.restart(Binary::Machine).await?;
 
     world.cloud().inject(Fault::new(Rpc::Create, Effect::HeldReply)).await?;

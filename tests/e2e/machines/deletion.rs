@@ -33,7 +33,7 @@ async fn hooks_hold_their_step_until_they_are_removed_or_the_deletion_is_forced(
         assert_eq!((machine.phase(), markers(&machine).len()), (&Phase::Terminating, 1));
     }
     let is_undisturbed =
-        async || Ok(is_untouched(&world, "a").await? && !is_cordoned(&world.get("a").await?));
+        async || Ok(world.is_untouched::<Pod>("a").await? && !is_cordoned(&world.get("a").await?));
     world.consistently("the drain has not begun", is_undisturbed).await?;
 
     world.annotate::<Machine>("a", &before_drain, None).await?;

@@ -28,7 +28,7 @@ async fn deleting_a_node_drains_it_and_then_deletes_its_machine() -> Result<()> 
     wait_for_removal(&world, "a").await?;
     assert!(world.find::<Pod>("web").await?.is_none());
     for pod in ["agent", "mirror", "elsewhere"] {
-        assert!(is_untouched(&world, pod).await?, "{pod}");
+        assert!(world.is_untouched::<Pod>(pod).await?, "{pod}");
     }
     world.finish()
 }
@@ -54,10 +54,8 @@ async fn a_budget_holds_a_drain_until_it_yields_or_is_overruled() -> Result<()> 
     }
     let are_kept = async || {
         for (machine, pod) in cases {
-            ensure!(
-                has_vm(&world, machine).await? && is_untouched(&world, pod).await?,
-                "{machine}"
-            );
+            ensure!(has_vm(&world, machine).await?, "{machine}");
+            ensure!(world.is_untouched::<Pod>(pod).await?, "{pod}");
         }
         Ok(())
     };
@@ -94,21 +92,20 @@ async fn two_hundred_blocked_drains_delay_no_other_machine() -> Result<()> {
     let timeout = Duration::from_secs(600);
     let blocked: Vec<_> = (0..200).map(|number| format!("blocked-{number:03}")).collect();
     let each = || stream::iter(&blocked).map(anyhow::Ok);
-    let world_ref = &world;
 
     world.create_budget("guarded", json!({})).await?;
-    let populate = each().try_for_each_concurrent(8, |name| async move {
-        world_ref.create_machine(name, json!({})).await?;
+    let populate = async |name: &String| {
+        world.create_machine(name, json!({})).await?;
         let guarded = json!({"metadata": {"labels": {"app": "guarded"}}});
-        world_ref.create_pod(name, name, guarded).await.map(drop)
-    });
-    populate.await?;
+        world.create_pod(name, name, guarded).await.map(drop)
+    };
+    each().try_for_each_concurrent(8, populate).await?;
     join(&world, &["empty"]).await?;
     for name in &blocked {
         world.wait_for_pod(name).await?;
         world.wait_for_phase(name, Phase::Running).await?;
     }
-    each().try_for_each_concurrent(8, |name| world_ref.delete::<Machine>(name)).await?;
+    each().try_for_each_concurrent(8, |name| world.delete::<Machine>(name)).await?;
     let are_blocked = async || {
         let machines = world.list::<Machine>().await?;
         let count =

@@ -2,9 +2,16 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{DeleteParams, PostParams};
 
 use super::*;
+
+/// Runs the machine `a`, and on it the pod `db` under a budget.
+async fn start_with_guarded_pod(builder: WorldBuilder) -> Result<World> {
+    let world = builder.start().await?;
+    world.run_machine("a").await?;
+    run_guarded_pod(&world, "db", "a", json!({})).await?;
+    Ok(world)
+}
 
 /// When the controller asked for evictions of the pods whose names start like this.
 fn evictions(world: &World, pods: &str) -> Result<Vec<Timestamp>> {
@@ -26,9 +33,7 @@ async fn first_report(world: &World, name: &str) -> Result<Option<Machine>> {
 #[tokio::test]
 async fn the_drain_timeout_runs_from_the_first_eviction_and_not_from_the_deletion() -> Result<()> {
     let builder = World::without_sets().flag(Binary::Machine, "--machine-drain-timeout=4s");
-    let world = builder.start().await?;
-    join(&world, &["a"]).await?;
-    run_guarded_pod(&world, "db", "a", json!({})).await?;
+    let world = start_with_guarded_pod(builder).await?;
     world.stop(Binary::Machine).await?;
     world.delete::<Machine>("a").await?;
     let deleted = world.get::<Machine>("a").await?.metadata.deletion_timestamp.unwrap().0;
@@ -48,17 +53,15 @@ async fn the_drain_timeout_runs_from_the_first_eviction_and_not_from_the_deletio
 #[tokio::test]
 async fn a_kubelet_whose_clock_is_behind_does_not_get_its_drain_forced() -> Result<()> {
     let behind = Duration::from_secs(600);
-    let world =
-        World::without_sets().cloud(|it| it.host.backdate_conditions = behind).start().await?;
-    join(&world, &["a"]).await?;
-    run_guarded_pod(&world, "db", "a", json!({})).await?;
+    let builder = World::without_sets().cloud(|it| it.host.backdate_conditions = behind);
+    let world = start_with_guarded_pod(builder).await?;
     world.cloud().report("a", "Ready", "False").await?;
     world.wait_for_phase("a", Phase::Unknown).await?;
 
     world.delete::<Machine>("a").await?;
     let machine = first_report(&world, "a").await?.context("the drain was forced")?;
     assert!(description(&machine).contains("default/db-budget"), "{}", description(&machine));
-    assert!(is_untouched(&world, "db").await?);
+    assert!(world.is_untouched::<Pod>("db").await?);
     world.age_dead_node("a").await?;
     wait_for_removal(&world, "a").await?;
     world.finish()
@@ -67,9 +70,7 @@ async fn a_kubelet_whose_clock_is_behind_does_not_get_its_drain_forced() -> Resu
 #[tokio::test]
 async fn a_forced_drain_that_cannot_delete_its_pods_keeps_the_vm_and_tries_again() -> Result<()> {
     let builder = World::without_sets().flag(Binary::Machine, "--machine-drain-timeout=1s");
-    let world = builder.proxy(Binary::Machine).start().await?;
-    join(&world, &["a"]).await?;
-    run_guarded_pod(&world, "db", "a", json!({})).await?;
+    let world = start_with_guarded_pod(builder.proxy(Binary::Machine)).await?;
     let proxy = world.proxy(Binary::Machine)?;
     proxy.fail(Requests::matching("DELETE", "/pods/db"), 503);
 
@@ -135,11 +136,12 @@ async fn neither_an_ended_pod_nor_a_volume_that_stays_in_use_holds_the_drain() -
     // A drain that is slow on a loaded machine may say for a moment that it waits.
     let are_gone = async || {
         let left = world.list::<Machine>().await?;
-        ensure!(left.is_empty(), "{:?}", Vec::from_iter(left.iter().map(description)));
-        Ok(())
+        ensure_empty(&Vec::from_iter(left.iter().map(description)))
     };
     world.eventually_within(Duration::from_secs(60), "both drains end", are_gone).await?;
-    assert!(world.find::<Pod>("db").await?.is_none() && !is_untouched(&world, "stopped").await?);
+    assert!(
+        world.find::<Pod>("db").await?.is_none() && !world.is_untouched::<Pod>("stopped").await?
+    );
     world.finish()
 }
 
@@ -174,9 +176,7 @@ async fn a_pod_whose_namespace_is_being_deleted_is_no_failure() -> Result<()> {
 
 #[tokio::test]
 async fn a_pod_under_two_budgets_is_named_with_both() -> Result<()> {
-    let world = World::without_sets().start().await?;
-    join(&world, &["a"]).await?;
-    run_guarded_pod(&world, "db", "a", json!({})).await?;
+    let world = start_with_guarded_pod(World::without_sets()).await?;
     let selector = json!({"spec": {"selector": {"matchLabels": {"app": "db"}}}});
     world.create_budget("second", selector).await?;
 
@@ -192,6 +192,6 @@ async fn a_pod_under_two_budgets_is_named_with_both() -> Result<()> {
     };
     let is_reported = async || Ok(world.events("a").await?.iter().any(names_all));
     world.eventually("an Event names the pod and its budgets", is_reported).await?;
-    assert!(is_untouched(&world, "db").await?);
+    assert!(world.is_untouched::<Pod>("db").await?);
     world.finish()
 }

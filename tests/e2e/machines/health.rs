@@ -53,8 +53,7 @@ async fn an_unhealthy_machine_is_unknown_until_it_recovers_or_times_out() -> Res
 
 #[tokio::test]
 async fn a_pool_replaces_one_unhealthy_machine_at_a_time() -> Result<()> {
-    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
-    let world = builder.start().await?;
+    let world = World::builder().health_timeout("1s").start().await?;
     let cloud = world.cloud();
     let unhealthy = world.run_pool("pool", 3, json!({})).await?;
 

@@ -13,8 +13,7 @@ async fn it_does_the_same_with_its_nodes_in_another_cluster() -> Result<()> {
 }
 
 async fn whole_life(builder: WorldBuilder) -> Result<()> {
-    let builder = builder.flag(Binary::Machine, "--machine-health-timeout=1s");
-    let world = builder.prefixed_node_names().start().await?;
+    let world = builder.health_timeout("1s").prefixed_node_names().start().await?;
 
     world.create_deployment("pool", 3, json!({})).await?;
     let machines = wait_for_nodes(&world, CLASS).await?;
@@ -78,18 +77,14 @@ async fn wait_for_nodes(world: &World, class: &str) -> Result<Vec<Machine>> {
 /// A restart makes the controllers look at every object again.
 async fn assert_restarts_write_nothing(world: &World) -> Result<()> {
     world.wait_until_quiet(2 * MOMENT).await?;
-    let (writes, listings) =
-        (world.writes()?.len(), world.cloud().calls_about(Rpc::List, "").await?.len());
+    let writes = world.writes()?.len();
+    let listings = world.cloud().calls_about(Rpc::List, "").await?.len();
     for controller in Binary::BOTH {
         world.wait_until_ready(&world.restart(controller).await?).await?;
     }
     let swept = async || Ok(world.cloud().calls_about(Rpc::List, "").await?.len() > listings);
     world.eventually("the new process has looked for orphans", swept).await?;
-    let quiet = async || {
-        let new = world.writes()?.split_off(writes);
-        ensure!(new.is_empty(), "{new:#?}");
-        Ok(())
-    };
+    let quiet = async || ensure_empty(&world.writes()?[writes..]);
     world.consistently("a converged cluster causes no writes", quiet).await
 }
 

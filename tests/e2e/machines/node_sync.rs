@@ -93,10 +93,8 @@ async fn the_node_follows_its_templates_and_keeps_what_others_put_on_it() -> Res
     let wanted = json!({"labels": {"foreign": "kept"}, "annotations": {}, "taints": [foreign], "capacity": {}});
     wait_for_entries(&world, &wanted).await?;
     let node = world.wait_for("a", "has no record of capacity", |it| !is_recorded(it)).await?;
-    assert_eq!(
-        node.annotations()[keys::annotation::LAST_APPLIED_TEMPLATE],
-        r#"{"metadata":{},"spec":{}}"#
-    );
+    let record = &node.annotations()[keys::annotation::LAST_APPLIED_TEMPLATE];
+    assert_eq!(record, r#"{"metadata":{},"spec":{}}"#);
     assert_eq!(node.status.unwrap().capacity.unwrap()["cpu"].0, "4");
     assert_eq!(world.cloud().totals().await?.created, 1);
     world.finish()

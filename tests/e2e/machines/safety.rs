@@ -2,11 +2,6 @@
 
 use super::*;
 
-async fn wait_until_collected(world: &World, machine: &str) -> Result<()> {
-    let what = format!("the VM of {machine} is collected");
-    world.eventually(&what, async || Ok(!has_vm(world, machine).await?)).await
-}
-
 #[tokio::test]
 async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected() -> Result<()> {
     const FROZEN: &str = "mcm_machine_controller_frozen";
@@ -15,8 +10,7 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
         .proxy(Binary::Machine)
         .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-period=1s")
         .flag(Binary::Machine, "--machine-safety-apiserver-statuscheck-timeout=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1s")
+        .orphan_sweeps("500ms", "1s")
         .start()
         .await?;
     let (cloud, target) = (world.cloud(), world.target_proxy(Binary::Machine)?);
@@ -58,18 +52,13 @@ async fn while_the_target_is_unreachable_nothing_fails_is_made_or_is_collected()
     let failed_at = sick.status.unwrap().current_status.last_update_time.unwrap().0;
     assert!(failed_at >= seconds_after(healed_at, 2), "it had no new health timeout");
     world.wait_for_phase("new", Phase::Running).await?;
-    wait_until_collected(&world, "orphan").await?;
+    world.wait_until_vm_is_gone("orphan").await?;
     world.finish()
 }
 
 #[tokio::test]
 async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Result<()> {
-    let world = World::without_sets()
-        .without(Binary::Machine)
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=1s")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=3s")
-        .start()
-        .await?;
+    let world = World::builder().without_controllers().orphan_sweeps("1s", "3s").start().await?;
     let cloud = world.cloud();
     let busy = cloud.plant("busy").await?;
     world.run_pod("web", "busy", json!({})).await?;
@@ -80,11 +69,9 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     let planted_at = Timestamp::now();
     cloud.plant_orphan("lost").await?;
     let duplicate = cloud.plant_orphan("owned").await?;
-    wait_until_collected(&world, "lost").await?;
-    assert!(
-        world.cloud().calls_about(Rpc::Delete, "lost").await?[0].received
-            >= seconds_after(planted_at, 3)
-    );
+    world.wait_until_vm_is_gone("lost").await?;
+    let deletions = cloud.calls_about(Rpc::Delete, "lost").await?;
+    assert!(deletions[0].received >= seconds_after(planted_at, 3));
     let is_gone = async || Ok(!cloud.vms().await?.contains(&duplicate));
     world.eventually("the duplicate is collected", is_gone).await?;
 
@@ -94,26 +81,21 @@ async fn an_orphan_vm_is_collected_after_its_grace_unless_it_runs_pods() -> Resu
     assert_eq!(cloud.vms().await?, [busy, own_vm.clone()]);
 
     world.delete::<Pod>("web").await?;
-    wait_until_collected(&world, "busy").await?;
+    world.wait_until_vm_is_gone("busy").await?;
     assert_eq!(cloud.vms().await?, [own_vm]);
     world.finish()
 }
 
 #[tokio::test]
 async fn a_node_that_no_machine_names_is_marked_and_left_alone() -> Result<()> {
-    let world = World::without_sets()
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-period=500ms")
-        .flag(Binary::Machine, "--machine-safety-orphan-vms-grace=1h")
-        .flag(Binary::Machine, "--machine-creation-timeout=1s")
-        .start()
-        .await?;
+    let builder = World::without_sets().orphan_sweeps("500ms", "1h");
+    let world = builder.flag(Binary::Machine, "--machine-creation-timeout=1s").start().await?;
     let mark = |node: &Node| node.annotations().get(keys::annotation::NOT_MANAGED).cloned();
     let without_deadline = json!({"spec": {"creationTimeout": "1h"}});
 
     let finalizers = [keys::finalizer::NODE, "example.com/inventory"];
-    world
-        .create::<Node>(json!({"metadata": {"name": "foreign", "finalizers": finalizers}}))
-        .await?;
+    let metadata = json!({"name": "foreign", "finalizers": finalizers});
+    world.create::<Node>(json!({"metadata": metadata})).await?;
     world.cloud().plant("unclaimed").await?;
     world.wait_for("unclaimed", "is marked", |it| mark(it).is_some()).await?;
     let foreign = world.wait_for("foreign", "is marked", |it| mark(it).is_some()).await?;

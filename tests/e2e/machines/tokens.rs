@@ -1,7 +1,6 @@
 //! The bootstrap token with which a new VM joins.
 
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
-use kube::api::PostParams;
 use kube::config::AuthInfo;
 use mcm_sim::control_plane::read_config;
 

@@ -4,11 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> Result<()> {
-    let world = World::without_sets()
-        .flag(Binary::Machine, "--machine-pv-detach-timeout=1h")
-        .flag(Binary::Machine, "--machine-pv-reattach-timeout=1h")
-        .start()
-        .await?;
+    let flags = ["--machine-pv-detach-timeout=1h", "--machine-pv-reattach-timeout=1h"];
+    let world = World::without_sets().flags(Binary::Machine, &flags).start().await?;
     let hold_detach =
         async |hold| world.cloud().change_host("old", |it| it.hold_detach = hold).await;
     join(&world, &["old", "new"]).await?;
@@ -25,7 +22,7 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
     world.delete::<Machine>("old").await?;
     world.wait_until_gone::<Pod>("urgent").await?;
     world.wait_until_gone::<Pod>("stateless").await?;
-    let waits = async || is_untouched(&world, "patient").await;
+    let waits = async || world.is_untouched::<Pod>("patient").await;
     world.consistently("the next pod waits for the detachment", waits).await?;
     hold_detach(false).await?;
     world.wait_for_count::<VolumeAttachment>(1).await?;
@@ -40,7 +37,7 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
     wait_for_removal(&world, "old").await?;
     for namesake in ["urgent", "patient"] {
         world.wait_for_pod(namesake).await?;
-        assert!(is_untouched(&world, namesake).await?);
+        assert!(world.is_untouched::<Pod>(namesake).await?);
     }
     world.finish()
 }

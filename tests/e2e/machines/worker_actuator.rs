@@ -9,12 +9,8 @@ const CREDENTIALS: &str = "cloudprovider";
 const CLASS_SECRETS: &str = "gardener.cloud/purpose=machineclass";
 
 async fn start() -> Result<World> {
-    let world = World::builder()
-        .without_class()
-        .prefixed_node_names()
-        .quick_orphan_sweeps()
-        .start()
-        .await?;
+    let builder = World::builder().without_class().prefixed_node_names();
+    let world = builder.quick_orphan_sweeps().start().await?;
     let credentials =
         json!({"metadata": {"name": CREDENTIALS}, "stringData": {"apiKey": CREDENTIAL}});
     world.create::<Secret>(credentials).await?;
@@ -69,8 +65,7 @@ async fn actuator_waits(
 ) -> Result<()> {
     let none_failed = async || {
         for deployment in world.list::<MachineDeployment>().await? {
-            let failed = &deployment.status_or_empty().failed_machines;
-            ensure!(failed.is_empty(), "{failed:?}");
+            ensure_empty(&deployment.status_or_empty().failed_machines)?;
         }
         Ok(())
     };
@@ -92,11 +87,6 @@ async fn wait_until_awake(world: &World, class: &str) -> Result<()> {
     actuator_waits(world, "the pool is up to date", is_awake).await
 }
 
-/// The classes of the VMs that exist.
-async fn vm_classes(world: &World) -> Result<Vec<String>> {
-    Ok(world.cloud().vms().await?.into_iter().map(|vm| vm.class).collect())
-}
-
 /// Guards a pod with a budget, and then does what lets a deletion ignore that.
 async fn guard_a_pod_and_force_deletion(world: &World, pod: &str) -> Result<()> {
     let machines = world.list::<Machine>().await?;
@@ -108,8 +98,8 @@ async fn guard_a_pod_and_force_deletion(world: &World, pod: &str) -> Result<()> 
 }
 
 async fn delete_all<K: KnownKind>(world: &World, selector: &str) -> Result<()> {
-    let selector = kube::api::ListParams::default().labels(selector);
-    world.api::<K>().delete_collection(&kube::api::DeleteParams::default(), &selector).await?;
+    let selector = ListParams::default().labels(selector);
+    world.api::<K>().delete_collection(&DeleteParams::default(), &selector).await?;
     Ok(())
 }
 
@@ -124,8 +114,7 @@ async fn delete_worker(world: &World) -> Result<()> {
         ensure!(world.list::<MachineSet>().await?.is_empty());
         ensure!(world.list::<Machine>().await?.is_empty());
         ensure!(world.list::<MachineClass>().await?.is_empty());
-        ensure!(world.select::<Secret>(CLASS_SECRETS).await?.is_empty());
-        Ok(())
+        ensure_empty(&names_of(&world.select::<Secret>(CLASS_SECRETS).await?))
     };
     actuator_waits(world, "the pool is gone", is_gone).await?;
     assert_eq!(world.cloud().vms().await?, []);
@@ -139,7 +128,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
     create_class(&world, "v1").await?;
     create_deployments(&world, "v1", [2, 0]).await?;
     wait_until_awake(&world, "v1").await?;
-    assert_eq!(vm_classes(&world).await?, ["v1"; 2]);
+    assert_eq!(world.vm_classes().await?, ["v1"; 2]);
 
     create_class(&world, "v2").await?;
     world.cloud().inject(Fault::new(Rpc::Create, Effect::Hang)).await?;
@@ -151,7 +140,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
     world.cloud().clear_faults().await?;
     wait_until_awake(&world, "v2").await?;
     world.wait_for_running(2).await?;
-    assert_eq!(vm_classes(&world).await?, ["v2"; 2]);
+    assert_eq!(world.vm_classes().await?, ["v2"; 2]);
     world.delete::<MachineClass>("v1").await?;
     world.delete_and_wait::<Secret>("v1").await?;
 
@@ -175,7 +164,7 @@ async fn a_worker_is_reconciled_hibernated_woken_and_deleted() -> Result<()> {
         world.scale::<MachineDeployment>(zone, 2).await?;
     }
     wait_until_awake(&world, "v2").await?;
-    assert_eq!(vm_classes(&world).await?, ["v2"; 4]);
+    assert_eq!(world.vm_classes().await?, ["v2"; 4]);
 
     guard_a_pod_and_force_deletion(&world, "before-the-end").await?;
     delete_worker(&world).await?;

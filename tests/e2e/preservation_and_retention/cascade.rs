@@ -1,7 +1,5 @@
 //! Deletions of an owner in which Kubernetes' garbage collector takes part.
 
-use kube::api::DeleteParams;
-
 use super::*;
 
 #[tokio::test]

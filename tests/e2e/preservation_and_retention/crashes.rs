@@ -19,12 +19,11 @@ async fn kill_after_each_write(world: &World, of: Binary, kills: &Cell<u32>) -> 
 
 async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
     let builder = failing_fast().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
-    let world = builder.start().await?;
     let overrides = json!({
         "metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}},
         "spec": {"autoPreserveFailedMachineMax": 1},
     });
-    let name = world.run_pool(POOL, 1, overrides).await?.remove(0);
+    let (world, name) = start_with_one_machine(builder, overrides).await?;
     world.run_pod("database", &name, json!({})).await?;
     // The replacement's creation waits, so that it does not compete for the one write.
     world.patch::<Secret>(CLASS, json!({"data": {"userData": null}})).await?;

@@ -1,7 +1,5 @@
 //! Nodes that the autoscaler must not remove.
 
-use kube::api::{Patch, PatchParams};
-
 use super::*;
 
 /// One machine runs, and a rollout to the class `large` never ends.
@@ -49,8 +47,7 @@ async fn a_node_stays_held_until_both_its_rollout_and_its_preservation_have_ende
 
 #[tokio::test]
 async fn a_replacement_is_held_while_the_failed_machine_drains() -> Result<()> {
-    let world = failing_fast().start().await?;
-    let failed = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, failed) = start_with_one_machine(failing_fast(), json!({})).await?;
     world.run_protected_pod("database", &failed, json!({})).await?;
     break_node(&world, &failed).await?;
 
@@ -82,10 +79,9 @@ async fn a_hold_that_an_operator_applies_during_a_rollout_outlasts_it() -> Resul
 
 #[tokio::test]
 async fn a_hold_overrides_the_node_templates_false_and_puts_it_back() -> Result<()> {
-    let world = World::start().await?;
     let node = json!({"metadata": {"annotations": {annotation::SCALE_DOWN_DISABLED: "false"}}});
     let template = json!({"template": {"spec": {"nodeTemplate": node}}});
-    let name = world.run_pool(POOL, 1, json!({"spec": template})).await?.remove(0);
+    let (world, name) = start_with_one_machine(World::builder(), json!({"spec": template})).await?;
     let is_free = |node: &Node| annotated(node, annotation::SCALE_DOWN_DISABLED) == Some("false");
     world.wait_for(&name, "has the template's value", is_free).await?;
 

@@ -4,8 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Result<()> {
-    let world = failing_fast().start().await?;
-    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, name) = start_with_one_machine(failing_fast(), json!({})).await?;
     let history = async {
         annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
         annotate_preserve::<Node>(&world, &name, Some("now")).await?;
@@ -22,8 +21,7 @@ async fn a_machines_request_outlasts_one_that_came_and_went_on_its_node() -> Res
 #[tokio::test]
 async fn a_new_now_begins_a_new_period_at_the_retention_cap() -> Result<()> {
     let builder = retaining(failing_fast()).flag(Binary::Set, "--max-retained-machines=0");
-    let world = builder.start().await?;
-    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, name) = start_with_one_machine(builder, json!({})).await?;
     annotate_preserve::<Machine>(&world, &name, Some("when-failed")).await?;
     break_node(&world, &name).await?;
     wait_for_drain(&world, &name, "preserved until").await?;
@@ -42,11 +40,9 @@ async fn a_new_now_begins_a_new_period_at_the_retention_cap() -> Result<()> {
 }
 
 async fn pool_without_timeout(node_annotations: Value) -> Result<(World, String)> {
-    let world = failing_fast().start().await?;
     let node = json!({"metadata": {"annotations": node_annotations}});
     let machine = json!({"spec": {"machinePreserveTimeout": "0s", "nodeTemplate": node}});
-    let name = world.run_pool(POOL, 1, json!({"spec": {"template": machine}})).await?.remove(0);
-    Ok((world, name))
+    start_with_one_machine(failing_fast(), json!({"spec": {"template": machine}})).await
 }
 
 #[tokio::test]
@@ -76,8 +72,7 @@ async fn a_timeout_of_zero_with_now_in_the_node_template_stops_writing() -> Resu
 
 #[tokio::test]
 async fn an_expiry_on_the_last_day_of_the_year_9999_works() -> Result<()> {
-    let world = failing_fast().start().await?;
-    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, name) = start_with_one_machine(failing_fast(), json!({})).await?;
     annotate_preserve::<Machine>(&world, &name, Some("now")).await?;
     wait_for_expiry(&world, &name).await?;
     set_expiry(&world, &name, "9999-12-31T23:59:59Z").await?;

@@ -37,15 +37,13 @@ async fn expire_soon(world: &World, name: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_machine_is_kept_through_two_failures_and_replaced_at_its_expiry() -> Result<()> {
-    let world = failing_fast().start().await?;
-    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, name) = start_with_one_machine(failing_fast(), json!({})).await?;
     annotate_preserve::<Node>(&world, &name, Some("when-failed")).await?;
 
     let is_alone =
         async || Ok(no_vm_is_deleted(&world).await? && world.cloud().totals().await?.created == 1);
-    world
-        .during(fail_twice(&world, &name), "the machine is kept and not replaced", is_alone)
-        .await?;
+    let failures = fail_twice(&world, &name);
+    world.during(failures, "the machine is kept and not replaced", is_alone).await?;
     wait_for_hold(&world, &name, Some("preservation")).await?;
     let counts_it = |pool: &MachineDeployment| {
         let status = pool.status_or_empty();

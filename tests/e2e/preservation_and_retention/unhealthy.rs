@@ -44,8 +44,7 @@ async fn lose_node(world: &World, name: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_preserved_machine_outlives_its_node() -> Result<()> {
-    let world = World::start().await?;
-    let name = world.run_pool(POOL, 1, json!({})).await?.remove(0);
+    let (world, name) = start_with_one_machine(World::builder(), json!({})).await?;
     annotate_preserve::<Node>(&world, &name, Some("now")).await?;
     let until = wait_for_expiry(&world, &name).await?;
     losing_nothing(&world, lose_node(&world, &name)).await?;

@@ -82,9 +82,8 @@ async fn a_rotated_token_file_is_used_without_a_restart() -> Result<()> {
     let world = World::builder().no_target().without_controllers().start().await?;
     let (client, options) = (world.control().client(), Default::default());
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), NAMESPACE);
-    accounts
-        .create(&options, &serde_json::from_value(json!({"metadata": {"name": "old"}}))?)
-        .await?;
+    let account = serde_json::from_value(json!({"metadata": {"name": "old"}}))?;
+    accounts.create(&options, &account).await?;
     let role = format!("machine-controller-manager:{}", User::Control.name());
     let binding = serde_json::from_value(json!({
         "metadata": {"name": "old"},

@@ -1,7 +1,5 @@
 //! The command lines with which Gardener starts the two containers.
 
-use mcm_sim::process::{ChildProcess, Port};
-
 use super::*;
 
 const TARGET: &str = "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
@@ -82,11 +80,8 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
     let requests = world.audit_log()?;
     assert!(!requests.is_empty());
     for entry in requests {
-        let program = entry.user_agent.split('/').next();
-        assert!(
-            matches!(program, Some("machine-controller" | "machineset-controller")),
-            "{entry:?}"
-        );
+        let program = entry.user_agent.split('/').next().unwrap_or_default();
+        assert!(matches!(program, "machine-controller" | "machineset-controller"), "{entry:?}");
     }
     world.finish()
 }

@@ -6,11 +6,6 @@ use super::*;
 
 const LEASE: &str = "machine-controller-manager";
 
-async fn holder(world: &World, lease: &str) -> Result<String> {
-    let spec = world.get::<Lease>(lease).await?.spec;
-    Ok(spec.and_then(|spec| spec.holder_identity).unwrap_or_default())
-}
-
 async fn start_ready(world: &World, controller: Binary) -> Result<Replica> {
     let replica = world.start_controller(controller).await?;
     world.wait_until_ready(&replica).await?;
@@ -25,7 +20,7 @@ fn creations(replica: &Replica) -> Result<usize> {
 async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -> Result<()> {
     let world = World::builder().default_lease_timing().without_controllers().start().await?;
     let first = start_ready(&world, Binary::Set).await?;
-    let first_identity = holder(&world, LEASE).await?;
+    let first_identity = world.lease_holder(Binary::Set).await?;
     // So long that only a release lets the third replica in.
     world.set_flag(Binary::Set, "--leader-elect-lease-duration=1h");
     let second = start_ready(&world, Binary::Set).await?;
@@ -38,12 +33,12 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
     first.kill()?;
     world.scale::<MachineSet>("pool", 3).await?;
     world.eventually("the standby creates", async || Ok(creations(&second)? == 1)).await?;
-    let second_identity = holder(&world, LEASE).await?;
+    let second_identity = world.lease_holder(Binary::Set).await?;
     assert_ne!(second_identity, first_identity);
 
     let bystander = start_ready(&world, Binary::Set).await?;
     assert_eq!(bystander.stop().await?.code(), Some(0));
-    assert_eq!(holder(&world, LEASE).await?, second_identity);
+    assert_eq!(world.lease_holder(Binary::Set).await?, second_identity);
 
     let third = start_ready(&world, Binary::Set).await?;
     assert_eq!(second.stop().await?.code(), Some(0));
@@ -51,7 +46,7 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
     world.eventually("the third creates", async || Ok(creations(&third)? == 1)).await?;
     third.signal(Signal::INT)?;
     assert_eq!(third.wait_for_exit().await?.code(), Some(0));
-    assert_eq!(holder(&world, LEASE).await?, "");
+    assert_eq!(world.lease_holder(Binary::Set).await?, "");
     assert_eq!(world.list::<Machine>().await?.len(), 4);
 
     for transition in ["became leader", "stopped leading"] {
@@ -67,10 +62,10 @@ async fn only_one_replica_acts_and_another_takes_over_after_a_kill_or_a_stop() -
 async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Result<()> {
     let world = World::builder().default_lease_timing().without_controllers().start().await?;
     let sleeper = start_ready(&world, Binary::Machine).await?;
-    let sleepers_identity = holder(&world, "machine-controller").await?;
+    let sleepers_identity = world.lease_holder(Binary::Machine).await?;
     sleeper.signal(Signal::STOP)?;
     let successor = world.start_controller(Binary::Machine).await?;
-    let replaced = async || Ok(holder(&world, "machine-controller").await? != sleepers_identity);
+    let replaced = async || Ok(world.lease_holder(Binary::Machine).await? != sleepers_identity);
     world.eventually("the Lease changes hands", replaced).await?;
     assert_eq!(successor.stop().await?.code(), Some(0));
 
@@ -80,7 +75,7 @@ async fn a_leader_that_was_suspended_past_its_lease_writes_nothing_more() -> Res
     assert_eq!(sleeper.wait_for_exit().await?.code(), Some(1));
     assert!(sleeper.log()?.contains("lost the Lease"));
     assert_eq!(world.get::<Machine>("tempting").await?, untouched);
-    assert_eq!(holder(&world, "machine-controller").await?, "");
+    assert_eq!(world.lease_holder(Binary::Machine).await?, "");
     world.finish()
 }
 
@@ -93,6 +88,6 @@ async fn a_controller_works_without_a_lease_if_the_election_is_off() -> Result<(
     world.wait_for_phase(&name, Phase::Available).await?;
 
     assert!(world.find::<Lease>(LEASE).await?.is_none());
-    assert_ne!(holder(&world, "machine-controller").await?, "");
+    assert_ne!(world.lease_holder(Binary::Machine).await?, "");
     world.finish()
 }

@@ -1,11 +1,10 @@
 //! The metrics that Gardener's monitoring keeps.
 
 use std::fs::File;
-use std::process::Command;
 
 use mcm_e2e::MetricsPage;
-use mcm_e2e::prelude::*;
-use mcm_sim::programs::{Executable, Programs};
+
+use super::*;
 
 /// A prefix, and the ends of the names that have it.
 type Names = (&'static str, &'static str);
@@ -76,7 +75,7 @@ async fn scrape_with(world: &World, replica: &Replica, own: &[Names]) -> Result<
         ensure!(missing.is_empty(), "missing: {missing:?}");
         Ok(Some(metrics))
     };
-    world.eventually(&format!("{} has every metric", replica.controller()), complete).await
+    world.eventually(&format!("{} has every metric", replica.controller), complete).await
 }
 
 fn lint(world: &World, metrics: &MetricsPage) -> Result<()> {
@@ -94,8 +93,7 @@ fn lint(world: &World, metrics: &MetricsPage) -> Result<()> {
 
 #[tokio::test]
 async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts() -> Result<()> {
-    let world = World::builder().flag(Binary::Machine, "--machine-health-timeout=1s");
-    let world = world.proxy(Binary::Set).start().await?;
+    let world = World::builder().health_timeout("1s").proxy(Binary::Set).start().await?;
     let limits = json!({"spec": {"revisionHistoryLimit": 1, "progressDeadlineSeconds": 600}});
     let stale = world.run_pool("pool", 1, limits).await?.remove(0);
     world.cloud().silence(&stale).await?;

@@ -3,7 +3,6 @@
 use std::net::TcpListener;
 
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use mcm_sim::process::{ChildProcess, Port};
 
 use super::*;
 

@@ -55,9 +55,8 @@ async fn a_provider_is_restarted_and_never_outlives_the_controller() -> Result<(
     let (folder, script) = (folder.path(), folder.path().join("provider"));
     fs::write(&script, SCRIPT.replace("CLOUD", &own_program("mcm-sim")?.to_string_lossy()))?;
     fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
-    let world = World::builder().no_target().without(Binary::Set);
     let flag = format!("--provider-command={}", script.display());
-    let world = world.flag(Binary::Machine, &flag).start().await?;
+    let world = World::without_sets().no_target().flag(Binary::Machine, &flag).start().await?;
 
     let mut first = Provider::of_start(0, &world, folder).await?;
     assert_eq!(fs::metadata(first.folder())?.permissions().mode() & 0o777, 0o700);

@@ -7,9 +7,8 @@ async fn the_documented_provider_brings_a_machine_up_and_down() -> Result<()> {
     let cloud = tempfile::tempdir()?;
     let (vm, orphan) = (cloud.path().join("one"), cloud.path().join("orphan"));
     std::fs::write(&orphan, "")?;
-    let world = World::builder()
+    let world = World::without_sets()
         .no_target()
-        .without(Binary::Set)
         .built_in_provider("machine-controller-files")
         .flag(Binary::Machine, &format!("--folder={}", cloud.path().display()))
         .quick_orphan_sweeps()

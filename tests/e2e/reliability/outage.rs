@@ -64,9 +64,8 @@ async fn outlast(
 
 #[tokio::test]
 async fn a_silent_cluster_or_zone_loses_no_vm_while_one_dead_node_is_replaced() -> Result<()> {
-    let timeout = format!("--machine-health-timeout={}s", HEALTH_TIMEOUT.as_secs());
-    let builder = World::builder().proxy(Binary::Machine).flag(Binary::Machine, &timeout);
-    let world = builder.start().await?;
+    let timeout = format!("{}s", HEALTH_TIMEOUT.as_secs());
+    let world = World::builder().proxy(Binary::Machine).health_timeout(&timeout).start().await?;
     let cloud = world.cloud();
     for zone in ZONES {
         world.create_deployment(zone, 3, json!({})).await?;

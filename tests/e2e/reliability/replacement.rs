@@ -4,8 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()> {
-    let builder = World::builder().flag(Binary::Machine, "--machine-health-timeout=24h");
-    let world = builder.start().await?;
+    let world = World::builder().health_timeout("24h").start().await?;
     let cloud = world.cloud();
     let names = world.run_pool("pool", 2, json!({})).await?;
     let (silent, vanished) = (&names[0], &names[1]);
@@ -32,11 +31,8 @@ async fn a_vanished_vm_is_replaced_long_before_the_health_timeout() -> Result<()
 #[tokio::test]
 async fn the_flag_limits_replacements_unless_the_deployment_says_otherwise() -> Result<()> {
     const LIMIT: &str = keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
-    let world = World::builder()
-        .flag(Binary::Machine, "--machine-health-timeout=1s")
-        .flag(Binary::Machine, "--max-concurrent-replacements=2")
-        .start()
-        .await?;
+    let flags = ["--machine-health-timeout=1s", "--max-concurrent-replacements=2"];
+    let world = World::builder().flags(Binary::Machine, &flags).start().await?;
     let cloud = world.cloud();
     world.run_pool("pool", 6, json!({})).await?;
     let stays_at = async |pending: usize, waiting: usize| {

@@ -1,7 +1,6 @@
 //! A driver that repeats its Secret in every error.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 
@@ -13,19 +12,15 @@ const FORMS: [&str; 4] = ["{secret}", "{secret:json}", "{secret:base64}", "{secr
 fn spellings(secret: &str) -> Vec<String> {
     let encoded = (0..3).map(|skipped| {
         let rest = &secret.as_bytes()[skipped..];
-        STANDARD.encode(&rest[..rest.len() / 3 * 3])
+        BASE64_STANDARD.encode(&rest[..rest.len() / 3 * 3])
     });
     encoded.chain([secret.to_owned()]).collect()
 }
 
 #[tokio::test]
 async fn what_a_driver_echoes_shows_in_no_log_status_event_or_metric() -> Result<()> {
-    let world = World::builder()
-        .without_class()
-        .flag(Binary::Machine, "--v=10")
-        .flag(Binary::Set, "--v=10")
-        .start()
-        .await?;
+    let verbose = World::builder().flag(Binary::Machine, "--v=10").flag(Binary::Set, "--v=10");
+    let world = verbose.without_class().start().await?;
     let cloud = world.cloud();
     let data = json!({
         "password": format!("a\"{MARK}\\<&>"),

@@ -8,8 +8,7 @@ use super::*;
 async fn a_large_scale_up_is_exact_although_the_watch_lags_and_replies_get_lost() -> Result<()> {
     let builder = World::builder().cloud(|cloud| cloud.create_is_not_idempotent = true);
     let world = builder.proxy(Binary::Set).start().await?;
-    world.create_deployment(POOL, 3, json!({})).await?;
-    world.wait_for_rollout(POOL).await?;
+    world.roll_out(POOL, 3, json!({})).await?;
 
     let proxy = world.proxy(Binary::Set)?;
     proxy.delay_watch("machines", Duration::from_secs(5));

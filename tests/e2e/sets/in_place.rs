@@ -5,7 +5,7 @@ use keys::{label, taint};
 use super::bounds::within;
 use super::*;
 
-fn strategy(orchestration: &str, surge: i32, unavailable: i32) -> Value {
+fn strategy(orchestration: &str, surge: usize, unavailable: usize) -> Value {
     let limits = json!({"orchestrationType": orchestration, "maxSurge": surge, "maxUnavailable": unavailable});
     json!({"strategy": {"type": "InPlaceUpdate", "inPlaceUpdate": limits, "rollingUpdate": null}})
 }
@@ -28,6 +28,11 @@ async fn wait_until_all_are_released(world: &World) -> Result<()> {
     world.eventually("no Node is cordoned", none_is_cordoned).await
 }
 
+async fn finish_update(world: &World) -> Result<()> {
+    set_agents(world, UpdateAgent::Succeed).await?;
+    wait_until_all_are_released(world).await
+}
+
 /// Starts a rollout, and stops it once the agents of `count` machines have been asked.
 async fn roll_until_updating(world: &World, class: &str, count: usize) -> Result<()> {
     set_agents(world, UpdateAgent::Hold).await?;
@@ -42,13 +47,11 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
     within(&world, 2..=4, async {
         roll_until_updating(&world, LARGE, 2).await?;
         world.restart(Binary::Set).await?;
-        set_agents(&world, UpdateAgent::Succeed).await?;
-        wait_until_all_are_released(&world).await?;
+        finish_update(&world).await?;
 
         roll_until_updating(&world, CLASS, 2).await?;
         world.roll_to_class(POOL, LARGE).await?;
-        set_agents(&world, UpdateAgent::Succeed).await?;
-        wait_until_all_are_released(&world).await
+        finish_update(&world).await
     })
     .await?;
     assert_eq!(machine_names(&world).await?, names);
@@ -56,25 +59,18 @@ async fn an_automatic_update_keeps_its_bounds_and_its_vms() -> Result<()> {
     let nodes = world.list::<Node>().await?;
     assert!(nodes.iter().all(|node| has_taint(node, taint::CRITICAL_COMPONENTS_NOT_READY)));
 
-    change_pool(&world, strategy("Auto", 1, 0)).await?;
-    within(&world, 4..=5, roll_until_updating(&world, CLASS, 1)).await?;
-    within(&world, 5..=6, async {
-        change_pool(&world, json!({"replicas": 5})).await?;
-        set_agents(&world, UpdateAgent::Succeed).await?;
-        wait_until_all_are_released(&world).await
-    })
-    .await?;
-    assert_eq!(world.cloud().created_and_deleted().await?, (6, 1));
-
-    change_pool(&world, strategy("Auto", 0, 1)).await?;
-    within(&world, 4..=5, roll_until_updating(&world, LARGE, 1)).await?;
-    within(&world, 2..=3, async {
-        change_pool(&world, json!({"replicas": 3})).await?;
-        set_agents(&world, UpdateAgent::Succeed).await?;
-        wait_until_all_are_released(&world).await
-    })
-    .await?;
-    assert_eq!(world.cloud().created_and_deleted().await?, (6, 3));
+    // The pool is scaled in the middle of an update: up with a surge, and down without one.
+    for (class, surge, unavailable, replicas, deleted) in [(CLASS, 1, 0, 5, 1), (LARGE, 0, 1, 3, 3)]
+    {
+        change_pool(&world, strategy("Auto", surge, unavailable)).await?;
+        within(&world, 4..=5, roll_until_updating(&world, class, 1)).await?;
+        let scale = async {
+            change_pool(&world, json!({"replicas": replicas})).await?;
+            finish_update(&world).await
+        };
+        within(&world, replicas - unavailable..=replicas + surge, scale).await?;
+        assert_eq!(world.cloud().created_and_deleted().await?, (6, deleted));
+    }
     world.finish()
 }
 

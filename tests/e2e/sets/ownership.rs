@@ -1,7 +1,5 @@
 //! Adoption, release, deletion, and objects that are not valid.
 
-use kube::api::DeleteParams;
-
 use super::*;
 
 #[tokio::test]
@@ -20,8 +18,7 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
     assert_eq!(world.get::<Machine>("loose").await?.owner_references(), []);
     let names = machine_names(&world).await?;
 
-    world.create_deployment(POOL, 2, json!({})).await?;
-    world.wait_for_rollout(POOL).await?;
+    world.roll_out(POOL, 2, json!({})).await?;
     let has_hash = |set: &MachineSet| set.labels().contains_key(keys::label::TEMPLATE_HASH);
     world.wait_for(POOL, "has a hash", has_hash).await?;
 
@@ -34,9 +31,8 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
     assert_eq!(machine_names(&world).await?, names);
 
     world.create_set(POOL, 2, json!({})).await?;
-    world
-        .wait_for(POOL, "has both", |set: &MachineSet| set.status_or_empty().replicas == 2)
-        .await?;
+    let has_both = |set: &MachineSet| set.status_or_empty().replicas == 2;
+    world.wait_for(POOL, "has both", has_both).await?;
     world.delete_and_wait::<MachineSet>(POOL).await?;
     assert_eq!(machine_names(&world).await?, ["loose"]);
     let totals = world.cloud().totals().await?;
@@ -48,8 +44,7 @@ async fn machines_and_sets_are_adopted_released_and_orphaned() -> Result<()> {
 #[tokio::test]
 async fn orphaning_does_not_rely_on_the_garbage_collector() -> Result<()> {
     let world = World::start().await?;
-    world.create_deployment(POOL, 2, json!({})).await?;
-    world.wait_for_rollout(POOL).await?;
+    world.roll_out(POOL, 2, json!({})).await?;
     let names = machine_names(&world).await?;
     let set = world.list::<MachineSet>().await?.remove(0).name_any();
 
@@ -85,8 +80,7 @@ async fn invalid_objects_get_a_warning_and_stop_nothing_else() -> Result<()> {
         })?;
     }
     world.create_set("no-selector", 1, json!({"spec": {"selector": null}})).await?;
-    world.create_deployment(POOL, 1, json!({})).await?;
-    world.wait_for_rollout(POOL).await?;
+    world.roll_out(POOL, 1, json!({})).await?;
 
     let cases = deployments.iter().map(|(name, _, field)| (*name, *field));
     for (name, field) in cases.chain([("no-selector", "spec.selector")]) {

@@ -91,9 +91,8 @@ async fn a_rollout_that_is_taken_back_waits_for_the_machines_that_still_drain() 
 
 #[tokio::test]
 async fn recreate_never_has_machines_of_both_templates() -> Result<()> {
-    let world =
-        world_with_pool(3, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}))
-            .await?;
+    let strategy = json!({"type": "Recreate", "rollingUpdate": null});
+    let world = world_with_pool(3, json!({"strategy": strategy})).await?;
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::Latency(Duration::from_secs(1)))).await?;
     for class in [LARGE, CLASS] {
         let history = record(&world, async {

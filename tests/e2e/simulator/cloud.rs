@@ -1,5 +1,5 @@
 use mcm_provider::{Driver, ListRequest, VolumeRequest};
-use mcm_provider_remote::{RemoteDriver, Server};
+use mcm_provider_remote::Server;
 use mcm_sim::cloud::{CloudClient, Settings};
 
 use super::*;
@@ -26,7 +26,7 @@ async fn wait_for_call(cloud: &CloudClient, machine: &str, outcome: RpcOutcome) 
         }
         Ok(())
     };
-    tokio::time::timeout(Duration::from_secs(120), poll).await?
+    tokio::time::timeout(DEADLINE, poll).await?
 }
 
 #[tokio::test]

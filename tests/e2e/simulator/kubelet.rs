@@ -1,4 +1,3 @@
-use kube::api::{Patch, PatchParams};
 use mcm_provider::Driver;
 
 use super::*;

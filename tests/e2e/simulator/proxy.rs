@@ -1,7 +1,5 @@
-use std::time::Instant;
-
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{PostParams, WatchEvent, WatchParams};
+use kube::api::{WatchEvent, WatchParams};
 use mcm_sim::control_plane::read_config;
 
 use super::*;

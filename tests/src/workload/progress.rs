@@ -1,17 +1,13 @@
 //! Waiting for work of any size: there is no deadline for as long as it advances.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, anyhow, ensure};
-use kube::api::ListParams;
+use anyhow::anyhow;
 
 use super::Workload;
-use crate::KnownKind;
+use crate::prelude::*;
 use crate::waiting::POLL_PERIOD;
 
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
-/// How far a step has come.
 #[derive(Debug)]
 pub struct StepProgress {
     pub done: bool,

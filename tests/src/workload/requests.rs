@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use mcm_sim::control_plane::{AuditEntry, AuditReader};
 
-use crate::World;
+use crate::prelude::*;
 
 /// The object that the safety probe and the check for a restore of etcd ask for.
 const PROBED_NAME: &str = "dummy_name";
@@ -35,17 +33,13 @@ pub struct RequestKind {
 #[derive(Clone, Debug, Default)]
 pub struct RequestCounts {
     kinds: BTreeMap<RequestKind, usize>,
-    probes: usize,
+    pub probes: usize,
 }
 
 impl RequestCounts {
     /// How many requests there were, without the probe's.
     pub fn total(&self) -> usize {
         self.kinds.values().sum()
-    }
-
-    pub fn probes(&self) -> usize {
-        self.probes
     }
 
     pub fn by_kind(&self) -> impl Iterator<Item = (&RequestKind, usize)> {

@@ -12,11 +12,10 @@ use std::path::{Path, PathBuf};
 
 use mcm_e2e::prelude::*;
 use mcm_e2e::workload::Workload;
-use mcm_sim::programs::Programs;
 use xtask::cli::BenchOptions;
 use xtask::workspace;
 
-use crate::interop::{find_peer, require_program};
+use crate::interop::{find_controllers, find_peer};
 use baseline::Baseline;
 use report::BenchReport;
 
@@ -48,6 +47,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
     let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
+    let find_ours = |folder| find_controllers(folder, "--bin-dir lacks");
     let controllers = options.bin_dir.as_deref().map_or_else(build_release, find_ours)?;
     let cloud = Some(controllers.join(CLOUD)).filter(|path| path.is_file());
     let cloud = cloud.map_or_else(|| own_program(CLOUD), Ok)?;
@@ -91,13 +91,6 @@ fn build_release() -> Result<PathBuf> {
     let cloud = workspace::build(&format!("--release --bins {packages}"))?.command(CLOUD)?;
     let folder = Path::new(cloud.get_program()).parent();
     folder.map(Path::to_owned).context("cargo names no folder for its programs")
-}
-
-fn find_ours(folder: &Path) -> Result<PathBuf> {
-    for controller in Binary::BOTH {
-        require_program(&folder.join(controller.to_string()), "--bin-dir lacks")?;
-    }
-    Ok(std::path::absolute(folder)?)
 }
 
 /// Fails now, rather than after the run, if the file cannot be written.

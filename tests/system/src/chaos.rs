@@ -9,11 +9,9 @@ mod restores;
 mod workloads;
 
 use std::ops::Range;
-use std::time::Instant;
 
 use anyhow::bail;
 use mcm_e2e::prelude::*;
-use mcm_sim::programs::Programs;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use xtask::cli::ChaosOptions;
@@ -84,7 +82,7 @@ async fn run_with_seed(duration: Duration, seed: u64) -> Result<()> {
         world,
     };
     let outcome = run.disturb(duration).await;
-    println!("{}", run.summary());
+    println!("In {} s:\n{}{}", run.started.elapsed().as_secs(), run.faults, run.pools);
     outcome?;
 
     let ChaosRun { world, pools, mut ledger, started, .. } = run;
@@ -140,8 +138,8 @@ impl ChaosRun {
                     "{:>5} s: {} kills, {} rollouts finished, {} VMs made",
                     self.started.elapsed().as_secs(),
                     self.faults.kills(),
-                    self.pools.finished_rollouts(),
-                    self.ledger.made(),
+                    self.pools.finished_rollouts,
+                    self.ledger.totals.created,
                 );
             }
             let unmet_quotas = self.unmet_quotas(duration);
@@ -172,17 +170,13 @@ impl ChaosRun {
     fn unmet_quotas(&self, duration: Duration) -> Vec<String> {
         let counts = [
             ("kills", self.faults.kills(), TIME_PER_KILL),
-            ("finished rollouts", self.pools.finished_rollouts(), TIME_PER_ROLLOUT),
+            ("finished rollouts", self.pools.finished_rollouts, TIME_PER_ROLLOUT),
         ];
         let short = counts.into_iter().filter_map(|(what, count, time_per_one)| {
             let needed = quota(duration, time_per_one);
             (count < needed).then(|| format!("{count} of {needed} {what}"))
         });
         short.chain(self.faults.missing().map(|kind| format!("no {kind}"))).collect()
-    }
-
-    fn summary(&self) -> String {
-        format!("In {} s:\n{}{}", self.started.elapsed().as_secs(), self.faults, self.pools)
     }
 }
 

@@ -5,25 +5,24 @@ mod steps;
 mod terminal;
 mod view;
 
-use std::time::Instant;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use mcm_sim::programs::Programs;
+use mcm_e2e::prelude::*;
 use tokio::signal::unix::{SignalKind, signal};
-use xtask::workspace;
+use xtask::workspace::{self, Binaries};
 
 use cluster::DemoCluster;
 use steps::Demo;
 use terminal::Terminal;
 
 pub(crate) fn run(keep: bool) -> Result<()> {
-    let programs = Programs::find()?;
+    let kubectl = Programs::find()?.path(Executable::Kubectl);
     let binaries = workspace::build_binaries()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut interruption = std::pin::pin!(interruption()?);
         // Whichever way this block ends, dropping the cluster ends its processes.
         let mut demo = tokio::select! {
-            demo = start_and_run(programs, &binaries, keep) => demo?,
+            demo = start_and_run(kubectl, &binaries, keep) => demo?,
             () = &mut interruption => anyhow::bail!("interrupted; everything has been stopped"),
         };
         if keep {
@@ -37,15 +36,11 @@ pub(crate) fn run(keep: bool) -> Result<()> {
     })
 }
 
-async fn start_and_run(
-    programs: Programs,
-    binaries: &workspace::Binaries,
-    keep: bool,
-) -> Result<Demo> {
+async fn start_and_run(kubectl: PathBuf, binaries: &Binaries, keep: bool) -> Result<Demo> {
     let started = Instant::now();
     let mut terminal = Terminal::new();
     terminal.heading("Start Kubernetes, a simulated cloud and both controllers");
-    let cluster = DemoCluster::start(programs, binaries, &mut terminal).await?;
+    let cluster = DemoCluster::start(kubectl, binaries, &mut terminal).await?;
     let mut demo = Demo::new(cluster, terminal);
     if let Err(error) = run_steps(&mut demo, keep).await {
         return Err(demo.cluster.keep_logs(error));
@@ -84,7 +79,6 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
 }
 
 fn print_things_to_try(cluster: &DemoCluster) {
-    let kubectl = cluster.kubectl_path();
     println!(
         "
 The cluster runs until you press Ctrl-C. In another terminal:
@@ -100,7 +94,7 @@ The cluster runs until you press Ctrl-C. In another terminal:
   kubectl get events
   tail -f '{logs}/machine-controller.log'",
         kubeconfig = cluster.kubeconfig().display(),
-        kubectl = kubectl.display(),
-        logs = cluster.dir().display(),
+        kubectl = cluster.kubectl.display(),
+        logs = cluster.plane.dir().display(),
     );
 }

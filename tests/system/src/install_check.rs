@@ -6,10 +6,8 @@ mod smoke_test;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use mcm_e2e::prelude::*;
 use xtask::cli::InstallCheckOptions;
 use xtask::workspace::{self, cargo, root};
 

@@ -17,13 +17,10 @@ mod rollout;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use mcm_e2e::Binary;
-use mcm_sim::programs::Programs;
+use mcm_e2e::prelude::*;
 use xtask::cli::InteropOptions;
 use xtask::workspace;
 
@@ -37,11 +34,11 @@ struct InteropCheck {
 
 pub(crate) fn run(options: &InteropOptions) -> Result<()> {
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
-    let provider = options.aws_provider_bin.as_deref().map(find_aws_provider).transpose()?;
+    let find_provider = |path| find_program(path, "--aws-provider-bin cannot find");
+    let provider = options.aws_provider_bin.as_deref().map(find_provider).transpose()?;
     let mut checks = peer.map_or_else(Vec::new, |it| peer_checks(&it, options.record.as_deref()));
     if let Some(program) = &options.autoscaler_bin {
-        require_program(program, "--autoscaler-bin cannot find")?;
-        checks.extend(autoscaler::checks(&std::path::absolute(program)?));
+        checks.extend(autoscaler::checks(&find_program(program, "--autoscaler-bin cannot find")?));
     }
     let filter = options.filter.as_deref().unwrap_or_default();
     checks.retain(|check| check.name.contains(filter));
@@ -87,7 +84,9 @@ type HandoverScenario = for<'a> fn(&'a Handover) -> LocalBoxFuture<'a, Result<St
 
 const MIXED: [(&str, HandoverScenario); 2] = [
     ("a pool's life", |handover| mixed::live_through(handover).boxed_local()),
-    ("an in-place update", |handover| in_place::without_switch(handover).boxed_local()),
+    ("an in-place update", |handover| {
+        in_place::update(&handover.world, async || Ok(())).boxed_local()
+    }),
 ];
 
 const SWITCHES: [(&str, HandoverScenario); 6] = [
@@ -127,27 +126,26 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
         check("a dry run beside upstream".to_owned(), [Vendor::Upstream; 2], |handover| {
             dry_run::beside_upstream(handover).boxed_local()
         });
-    mixed.into_iter().chain(switches).chain([dry_run]).collect()
+    mixed.chain(switches).chain([dry_run]).collect()
 }
 
 pub(crate) fn find_peer(folder: &Path) -> Result<PathBuf> {
+    find_controllers(folder, "--peer-bin lacks upstream's")
+}
+
+/// The absolute path of a folder that has both controllers.
+pub(crate) fn find_controllers(folder: &Path, if_missing: &str) -> Result<PathBuf> {
     for controller in Binary::BOTH {
-        let path = folder.join(controller.to_string());
-        require_program(&path, "--peer-bin lacks upstream's")?;
+        find_program(&folder.join(controller.to_string()), if_missing)?;
     }
     Ok(std::path::absolute(folder)?)
 }
 
-fn find_aws_provider(path: &Path) -> Result<PathBuf> {
-    require_program(path, "--aws-provider-bin cannot find")?;
-    Ok(std::path::absolute(path)?)
-}
-
-pub(crate) fn require_program(path: &Path, if_missing: &str) -> Result<()> {
+fn find_program(path: &Path, if_missing: &str) -> Result<PathBuf> {
     let file = path.metadata().with_context(|| format!("{if_missing} {}", path.display()))?;
     let is_program = file.is_file() && file.permissions().mode() & 0o111 != 0;
     ensure!(is_program, "{} is not an executable file", path.display());
-    Ok(())
+    Ok(std::path::absolute(path)?)
 }
 
 #[cfg(test)]

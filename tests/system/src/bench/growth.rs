@@ -1,11 +1,10 @@
 //! What more of each thing costs, once a pool is up.
 
 use std::pin::pin;
-use std::time::Instant;
 
 use anyhow::bail;
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{WatchEvent, WatchParams};
 use mcm_e2e::prelude::*;
 use mcm_e2e::workload::{CLOUD_TIME, POOL, RequestMeter, StepProgress, Workload};
 
@@ -29,12 +28,6 @@ pub(super) struct Growth {
     pub(super) deployments: StageCost,
     /// The same for deployments of one machine, whose creation shares the rate limit.
     pub(super) populated_deployments: StageCost,
-}
-
-impl Growth {
-    pub(super) fn median_delay_ms(&self) -> f64 {
-        self.delays_ms.get(self.delays_ms.len() / 2).copied().unwrap_or(f64::NAN)
-    }
 }
 
 /// Runs in a world of its own, so that it adds nothing to the figures of the stages.
@@ -104,10 +97,8 @@ async fn add_deployments(
     replicas: i32,
 ) -> Result<()> {
     let create = async |number| {
-        world
-            .create_deployment(&format!("extra-{replicas}-{number}"), replicas, json!({}))
-            .await
-            .map(drop)
+        let name = format!("extra-{replicas}-{number}");
+        world.create_deployment(&name, replicas, json!({})).await.map(drop)
     };
     stream::iter(0..DEPLOYMENTS).map(Ok).try_for_each_concurrent(8, create).await?;
     pool.follow("adding deployments", async || {

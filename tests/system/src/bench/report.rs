@@ -66,7 +66,7 @@ pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> St
             format!("{:.1}", stage.peak_mib()),
             stage.requests.total().to_string(),
             format!("{:.2}", run.requests_per_machine(stage)),
-            stage.requests.probes().to_string(),
+            stage.requests.probes.to_string(),
         ]
     };
     let heading =
@@ -171,7 +171,7 @@ fn stage_json(run: &BenchRun, stage: &StageCost) -> Value {
         "peakMiB": stage.peak_mib(),
         "requests": stage.requests.total(),
         "requestsPerMachine": run.requests_per_machine(stage),
-        "probeRequests": stage.requests.probes(),
+        "probeRequests": stage.requests.probes,
         "controllers": controllers.collect::<Value>(),
         "requestsByKind": requests.collect::<Value>(),
     })

@@ -1,9 +1,6 @@
 //! Taking one implementation through the life of a pool.
 
-use std::time::{Duration, Instant};
-
-use anyhow::Result;
-use mcm_e2e::World;
+use mcm_e2e::prelude::*;
 use mcm_e2e::workload::{RequestCounts, RequestMeter, Workload};
 
 use super::Implementation;

@@ -30,6 +30,10 @@ pub(super) enum Limit {
 }
 
 impl PerformanceTarget {
+    fn at_most(name: String, ours: f64, limit: f64) -> Self {
+        Self { name, ours, peer: None, limit: Limit::Value(limit) }
+    }
+
     pub(super) fn ratio(&self) -> Option<f64> {
         self.peer.filter(|peer| *peer > 0.0).map(|peer| self.ours / peer)
     }
@@ -73,18 +77,15 @@ pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<Perform
 }
 
 pub(super) fn of_growth(growth: &Growth) -> [PerformanceTarget; 3] {
+    let median_delay =
+        growth.delays_ms.get(growth.delays_ms.len() / 2).copied().unwrap_or(f64::NAN);
     let for_pods = growth.many_pods.1 - growth.few_pods.1;
     [
-        ("One more machine, beyond the cloud (ms)".to_owned(), growth.median_delay_ms(), 200.0),
+        ("One more machine, beyond the cloud (ms)".to_owned(), median_delay, 200.0),
         ("Memory for ten times the pods (MiB)".to_owned(), for_pods, MEMORY_NOISE_MIB),
         (format!("Sets for {DEPLOYMENTS} empty deployments (s)"), growth.deployments.seconds, 10.0),
     ]
-    .map(|(name, ours, limit)| PerformanceTarget {
-        name,
-        ours,
-        peer: None,
-        limit: Limit::Value(limit),
-    })
+    .map(|(name, ours, limit)| PerformanceTarget::at_most(name, ours, limit))
 }
 
 pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarget; 4] {
@@ -95,11 +96,9 @@ pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarg
         ("Requests, roll", ours.requests_per_machine(&ours.roll) / roll),
         ("Requests, delete", ours.requests_per_machine(&ours.delete) / delete),
     ]
-    .map(|(cost, factor)| PerformanceTarget {
-        name: format!("{cost}, per machine (times that with {})", baseline.machines),
-        ours: factor,
-        peer: None,
-        limit: Limit::Value(SCALE_LIMIT),
+    .map(|(cost, factor)| {
+        let name = format!("{cost}, per machine (times that with {})", baseline.machines);
+        PerformanceTarget::at_most(name, factor, SCALE_LIMIT)
     })
 }
 

@@ -2,13 +2,11 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
-use mcm_e2e::{Binary, World};
+use mcm_e2e::prelude::*;
 
 /// `USER_HZ`, the unit of the times in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// What one controller has used.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Usage {
     pub(super) cpu_seconds: f64,

@@ -1,7 +1,6 @@
 //! What must hold once the faults have stopped.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use mcm_e2e::prelude::*;
 
@@ -89,13 +88,13 @@ async fn ensure_spec(world: &World) -> Result<()> {
     ensure!(machines.len() == wanted, "there are {} Machines for {wanted}", machines.len());
     for set in world.list::<MachineSet>().await? {
         let name = set.name_any();
-        ensure!(set.metadata.deletion_timestamp.is_none(), "a finalizer keeps set {name}");
+        ensure!(!is_deleting(&set), "a finalizer keeps set {name}");
         ensure!(!set.labels().contains_key(keys::label::FREEZE), "set {name} is frozen");
     }
 
     let vms: BTreeSet<_> =
         world.cloud().vms().await?.into_iter().map(|it| it.provider_id).collect();
-    let claimed: BTreeSet<_> = machines.iter().map(|it| it.spec.provider_id.clone()).collect();
+    let claimed = provider_ids(&machines);
     ensure!(vms == claimed, "the VMs are {vms:?}, and the Machines have {claimed:?}");
     for node in &nodes {
         let name = node.name_any();
@@ -113,11 +112,10 @@ fn ensure_unmarked(node: &Node) -> Result<()> {
     for key in [HELD_FOR, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM] {
         ensure!(!node.annotations().contains_key(key), "it still has {key}");
     }
-    let spec = node.spec.clone().unwrap_or_default();
-    let taints = spec.taints.unwrap_or_default();
+    let taints = node.spec.clone().and_then(|spec| spec.taints).unwrap_or_default();
     ensure!(taints.is_empty(), "it still has {taints:?}");
-    ensure!(spec.unschedulable != Some(true), "it is cordoned");
-    ensure!(node.metadata.deletion_timestamp.is_none(), "a finalizer keeps it");
+    ensure!(!is_cordoned(node), "it is cordoned");
+    ensure!(!is_deleting(node), "a finalizer keeps it");
     Ok(())
 }
 

@@ -65,10 +65,8 @@ impl ChaosFault {
 
     fn all() -> impl Iterator<Item = Self> {
         let restores = SNAPSHOTS.map(|(_, user)| Self::Restore(user));
-        Self::kills()
-            .chain(restores)
-            .chain([Self::Restart, Self::RotatedToken])
-            .chain(Self::SHUFFLED)
+        let restarts = [Self::Restart, Self::RotatedToken];
+        Self::kills().chain(restores).chain(restarts).chain(Self::SHUFFLED)
     }
 
     fn kills() -> impl Iterator<Item = Self> {
@@ -107,13 +105,8 @@ pub(super) struct FaultSchedule {
 impl FaultSchedule {
     pub(super) fn new(seed: u64) -> Self {
         let counts = ChaosFault::all().map(|kind| (kind, 0)).collect();
-        Self {
-            random: StdRng::seed_from_u64(seed),
-            rounds: 0,
-            upcoming: Vec::new(),
-            backup: None,
-            counts,
-        }
+        let random = StdRng::seed_from_u64(seed);
+        Self { random, rounds: 0, upcoming: Vec::new(), backup: None, counts }
     }
 
     /// Kills one replica. The first kill goes to the leader, so that a short run has one too.
@@ -129,10 +122,8 @@ impl FaultSchedule {
             }
         }
         let (replica, leads) = chosen.with_context(|| format!("{victim} has no replica"))?;
-        self.add(
-            if leads { ChaosFault::KillLeader(victim) } else { ChaosFault::KillStandby(victim) },
-            1,
-        );
+        let kind = if leads { ChaosFault::KillLeader } else { ChaosFault::KillStandby };
+        self.count(kind(victim));
         replicas::respawn(world, &replica)
     }
 
@@ -154,7 +145,7 @@ impl FaultSchedule {
             self.backup = Some(Backup::take(world, user).await?);
         } else if let Some(backup) = self.backup.take_if(|_| RESTORES.contains(&round)) {
             let user = backup.restore(world, ledger).await?;
-            self.add(ChaosFault::Restore(user), 1);
+            self.count(ChaosFault::Restore(user));
             return Ok(());
         } else if round == NEW_TOKENS {
             return self.restart_with_new_tokens(world).await;
@@ -199,7 +190,7 @@ impl FaultSchedule {
     async fn cut_watches(&mut self, world: &World, controller: Binary) -> Result<()> {
         wait_until_watching(world, controller).await?;
         proxies(world, &[controller])?.into_iter().for_each(Proxy::cut_watches);
-        self.add(ChaosFault::CutWatches, 1);
+        self.count(ChaosFault::CutWatches);
         Ok(())
     }
 
@@ -215,7 +206,7 @@ impl FaultSchedule {
         proxy.release_watch("machines");
         let refused = async || Ok(proxy.failed() > before);
         replicas::eventually(world, &format!("{controller} watches again"), refused).await?;
-        self.add(ChaosFault::ExpiredVersion, 1);
+        self.count(ChaosFault::ExpiredVersion);
         Ok(())
     }
 
@@ -225,13 +216,13 @@ impl FaultSchedule {
             wait_until_watching(world, controller).await?;
         }
         let retired = world.restart_target_api_server_with_new_tokens().await?;
-        self.add(ChaosFault::Restart, 1);
+        self.count(ChaosFault::Restart);
         for client in retired {
             match Api::<Namespace>::all(client).get(NAMESPACE).await {
                 Err(kube::Error::Api(status)) if status.code == 401 => {}
                 other => anyhow::bail!("an old token is still known: {other:?}"),
             }
-            self.add(ChaosFault::RotatedToken, 1);
+            self.count(ChaosFault::RotatedToken);
         }
         for controller in Binary::BOTH {
             let proxy = world.target_proxy(controller)?;
@@ -258,17 +249,13 @@ impl FaultSchedule {
     /// A fault of the cloud counts only once a call has met it.
     pub(super) fn count_in_cloud(&mut self, calls: &[CallRecord]) {
         let count = |met: fn(&CallRecord) -> bool| calls.iter().filter(|call| met(call)).count();
+        let errors = count(|it| CODES.map(RpcOutcome::Failed).contains(&it.outcome));
+        let listed_late = count(|it| it.listed_late && it.outcome == RpcOutcome::Succeeded);
         self.counts.extend([
-            (
-                ChaosFault::CloudError,
-                count(|it| CODES.map(RpcOutcome::Failed).contains(&it.outcome)),
-            ),
+            (ChaosFault::CloudError, errors),
             (ChaosFault::CloudLatency, count(|it| it.delayed)),
             (ChaosFault::LostCloudReply, count(|it| it.reply_lost)),
-            (
-                ChaosFault::LateListing,
-                count(|it| it.listed_late && it.outcome == RpcOutcome::Succeeded),
-            ),
+            (ChaosFault::LateListing, listed_late),
         ]);
     }
 
@@ -281,8 +268,8 @@ impl FaultSchedule {
         self.counts.iter().filter(|(_, count)| **count == 0).map(|(kind, _)| *kind)
     }
 
-    fn add(&mut self, kind: ChaosFault, count: usize) {
-        *self.counts.entry(kind).or_default() += count;
+    fn count(&mut self, kind: ChaosFault) {
+        *self.counts.entry(kind).or_default() += 1;
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> Result<T> {

@@ -4,9 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Instant;
 
-use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::{CallRecord, Totals};
 use mcm_sim::control_plane::tolerate;
@@ -32,7 +30,7 @@ pub(super) struct Ledger {
     stray_tokens: BTreeSet<String>,
     pub(super) workloads: Workloads,
     removed_nodes: usize,
-    totals: Totals,
+    pub(super) totals: Totals,
 }
 
 impl Ledger {
@@ -120,7 +118,7 @@ impl Ledger {
             let name = node.name_any();
             let id = provider_id(&node);
             if (self.collected.contains(id) || self.deleted_before_restore.contains(id))
-                && node.metadata.deletion_timestamp.is_none()
+                && !is_deleting(&node)
                 && machines.iter().all(|machine| machine.name_any() != name)
             {
                 world.delete_if_exists::<Node>(&name).await?;
@@ -128,10 +126,6 @@ impl Ledger {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn made(&self) -> usize {
-        self.totals.created
     }
 }
 

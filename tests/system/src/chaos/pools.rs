@@ -16,7 +16,7 @@ pub(super) struct Pools {
     random: StdRng,
     pools: Vec<RollingPool>,
     begun: usize,
-    finished: usize,
+    pub(super) finished_rollouts: usize,
     scalings: usize,
 }
 
@@ -46,7 +46,7 @@ impl Pools {
             world.wait_for_rollout(pool.name).await?;
         }
         let random = StdRng::seed_from_u64(seed);
-        Ok(Self { random, pools, begun: 0, finished: 0, scalings: 0 })
+        Ok(Self { random, pools, begun: 0, finished_rollouts: 0, scalings: 0 })
     }
 
     /// Gives each idle deployment a rollout, and changes some others.
@@ -64,7 +64,7 @@ impl Pools {
                 CLASSES.iter().position(|it| *it == deployment.spec.template.spec.class.name);
             let class = (present.unwrap_or(0) + step) % CLASSES.len();
             let is_idle = is_rolled_out(&deployment);
-            self.finished += usize::from(is_idle && pool.is_rolling);
+            self.finished_rollouts += usize::from(is_idle && pool.is_rolling);
             let mut spec = json!({});
             if is_idle || rolls_again {
                 pool.is_rolling = true;
@@ -94,15 +94,11 @@ impl Pools {
         }
         Ok(())
     }
-
-    pub(super) fn finished_rollouts(&self) -> usize {
-        self.finished
-    }
 }
 
 impl fmt::Display for Pools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:>6} rollouts begun, {} finished", self.begun, self.finished)?;
+        writeln!(f, "{:>6} rollouts begun, {} finished", self.begun, self.finished_rollouts)?;
         write!(f, "{:>6} changes of the replicas", self.scalings)
     }
 }

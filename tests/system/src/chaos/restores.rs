@@ -19,10 +19,7 @@ pub(super) struct Backup {
 
 impl Backup {
     pub(super) async fn take(world: &World, user: User) -> Result<Self> {
-        let mut finished = deleted_vms(world).await?;
-        for machine in world.list::<Machine>().await? {
-            finished.remove(&machine.spec.provider_id);
-        }
+        let finished = &deleted_vms(world).await? - &provider_ids(&world.list().await?);
         let plane = if user == User::Target { world.target() } else { world.control() };
         Ok(Self { user, snapshot: plane.snapshot().await?, finished })
     }

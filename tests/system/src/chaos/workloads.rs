@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Instant;
 
-use kube::api::DeleteParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::control_plane::tolerate;
 
@@ -59,7 +57,7 @@ impl Workloads {
         for pod in &pods {
             let id = pod.annotations().get(VM).context("a pod names no VM")?;
             if vms.iter().all(|vm| vm.provider_id != *id) {
-                let is_undrained = pod.metadata.deletion_timestamp.is_none()
+                let is_undrained = !is_deleting(pod)
                     && pod.uid().is_some_and(|uid| self.protected.contains(&uid))
                     && !deleted_before_restore.contains(id);
                 ensure!(!is_undrained, "VM {id} was destroyed under the pod {}", pod.name_any());

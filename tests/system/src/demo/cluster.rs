@@ -1,14 +1,11 @@
 //! The processes of the demo.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, anyhow};
+use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
-use mcm_sim::control_plane::{ControlPlane, User};
-use mcm_sim::process::{ChildProcess, Port};
-use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, Binaries};
 
 use super::terminal::Terminal;
@@ -27,12 +24,12 @@ pub(super) struct DemoCluster {
     ports: Vec<Port>,
     pub(super) plane: ControlPlane,
     pub(super) cloud: CloudClient,
-    programs: Programs,
+    pub(super) kubectl: PathBuf,
 }
 
 impl DemoCluster {
     pub(super) async fn start(
-        programs: Programs,
+        kubectl: PathBuf,
         binaries: &Binaries,
         terminal: &mut Terminal,
     ) -> Result<Self> {
@@ -53,7 +50,7 @@ impl DemoCluster {
         let (process, cloud) = CloudClient::spawn(&mut mcm_sim, plane.dir()).await?;
         let endpoint = cloud.endpoint().clone();
         let mut cluster =
-            Self { processes: vec![process], ports: Vec::new(), plane, cloud, programs };
+            Self { processes: vec![process], ports: Vec::new(), plane, cloud, kubectl };
         terminal.event("the simulated cloud is up");
 
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
@@ -82,16 +79,16 @@ impl DemoCluster {
         for variable in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             command.env_remove(variable);
         }
-        ChildProcess::spawn(command, self.dir().join(format!("{name}.log")))
+        ChildProcess::spawn(command, self.plane.dir().join(format!("{name}.log")))
     }
 
     /// Runs kubectl as the administrator, in the workspace's root.
     pub(super) async fn kubectl(&self, arguments: &[&str]) -> Result<()> {
-        let mut command = Command::new(self.kubectl_path());
+        let mut command = Command::new(&self.kubectl);
         command
             .current_dir(workspace::root())
             .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
-            .arg(format!("--cache-dir={}", self.dir().join("kubectl-cache").display()))
+            .arg(format!("--cache-dir={}", self.plane.dir().join("kubectl-cache").display()))
             .args(arguments);
         let mut kubectl = self.spawn("kubectl", &mut command)?;
         let status = kubectl.wait().await?;
@@ -120,19 +117,11 @@ impl DemoCluster {
     /// Leaves the logs in place, and adds to `error` where they are.
     pub(super) fn keep_logs(&mut self, error: Error) -> Error {
         self.plane.keep_dir();
-        anyhow!("{error:#}\nThe logs are in {}", self.dir().display())
-    }
-
-    pub(super) fn dir(&self) -> &Path {
-        self.plane.dir()
+        anyhow!("{error:#}\nThe logs are in {}", self.plane.dir().display())
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {
         self.plane.kubeconfig(User::Admin)
-    }
-
-    pub(super) fn kubectl_path(&self) -> PathBuf {
-        self.programs.path(Executable::Kubectl)
     }
 
     fn ensure_running(&mut self) -> Result<()> {

@@ -1,10 +1,8 @@
 //! The steps of the demo. Each does something, waits for its effect, and says what it has shown.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::bail;
 use mcm_api::keys::annotation::PRESERVE;
-use serde_json::json;
+use mcm_e2e::prelude::*;
 
 use super::cluster::DemoCluster;
 use super::terminal::Terminal;
@@ -114,7 +112,6 @@ fn is_healthy(now: &ClusterView) -> bool {
     now.has_healthy_machines(MACHINES) && now.has_running_pods(PODS)
 }
 
-/// What the steps work with.
 pub(super) struct Demo {
     pub(super) cluster: DemoCluster,
     terminal: Terminal,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use kube::Client;
-use kube::api::ListParams;
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
 

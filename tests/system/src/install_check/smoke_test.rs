@@ -5,13 +5,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use kube::api::ListParams;
 use mcm_e2e::prelude::*;
 use mcm_provider_remote::Server;
 use mcm_sim::cloud::{self, Settings};
-use mcm_sim::control_plane::ControlPlane;
-use mcm_sim::process::{ChildProcess, Port};
-use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, root};
 
 const EXAMPLES: [&str; 3] = ["secret.yaml", "machine-classes.yaml", "machine-deployment.yaml"];
@@ -38,10 +34,8 @@ pub(super) async fn run_a_machine(bin: &Path) -> Result<()> {
         command.args(["--address=127.0.0.1", &format!("--port={port}"), "--v=2"]);
         command.arg("--control-kubeconfig").arg(plane.kubeconfig(User::Control));
         command.arg("--target-kubeconfig").arg(plane.kubeconfig(User::Target));
-        anyhow::Ok((
-            ChildProcess::spawn(&mut command, plane.dir().join(format!("{name}.log")))?,
-            port,
-        ))
+        let log = plane.dir().join(format!("{name}.log"));
+        anyhow::Ok((ChildProcess::spawn(&mut command, log)?, port))
     };
     let (mut sets, _set_port) = start("machineset-controller")?;
     let (mut machines, _machine_port) = start("machine-controller")?;

@@ -3,15 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::PostParams;
 use mcm_e2e::autoscaling::AutoscalerServer;
 use mcm_e2e::prelude::*;
-use mcm_sim::process::{ChildProcess, Port};
 
 use super::InteropCheck;
 

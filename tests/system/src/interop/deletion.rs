@@ -46,8 +46,7 @@ pub(super) async fn switch_in_vm_deletion(handover: &Handover) -> Result<String>
 
     world.cloud().inject(Fault::new(Rpc::Delete, Effect::HeldReply).times(1)).await?;
     handover.switch().await?;
-    let is_gone = async || Ok(world.cloud().vm(&victim.name).await?.is_none());
-    world.eventually("the VM is gone", is_gone).await?;
+    world.wait_until_vm_is_gone(&victim.name).await?;
     victim.wait_for_marker(world, VM_MARKER).await?;
 
     handover.switch().await?;
@@ -80,11 +79,7 @@ impl Victim {
         let name = machine.name_any();
         world.annotate::<Machine>(&name, keys::annotation::PRIORITY, Some("2")).await?;
         let node = machine.node_name().context("a running machine has no Node")?.to_owned();
-        Ok(Self {
-            name,
-            node,
-            other_vms: machines.into_iter().map(|it| it.spec.provider_id).collect(),
-        })
+        Ok(Self { name, node, other_vms: provider_ids(&machines) })
     }
 
     async fn scale_away(&self, world: &World) -> Result<()> {
@@ -102,8 +97,7 @@ impl Victim {
         world.wait_until_gone::<Node>(&self.node).await?;
         world.wait_for_rollout(POOL).await?;
         let machines = world.wait_for_running(self.other_vms.len()).await?;
-        let vms = machines.into_iter().map(|it| it.spec.provider_id).collect();
-        fleet::ensure_same(&self.other_vms, &vms)?;
+        fleet::ensure_same(&self.other_vms, &provider_ids(&machines))?;
         fleet::account(world, SIZE, 1).await
     }
 }

@@ -14,12 +14,7 @@ pub(super) async fn beside_upstream(handover: &Handover) -> Result<String> {
     world.wait_for_rollout(pool::POOL).await?;
 
     let replicas = world.start_dry_runs().await?;
-    let plans_nothing = async || {
-        let log: String = replicas.iter().map(|it| it.log()).collect::<Result<_>>()?;
-        let planned: Vec<_> = log.lines().filter(|line| line.contains("] dry run: ")).collect();
-        ensure!(planned.is_empty(), "{planned:#?}");
-        Ok(())
-    };
+    let plans_nothing = async || ensure_empty(&planned_actions(&replicas)?);
     world.throughout(LONG_ENOUGH, "nothing is planned", plans_nothing).await?;
     Ok(format!("{}; nothing planned", fleet::account(world, pool::SIZE, 0).await?))
 }

@@ -18,7 +18,7 @@ pub(super) async fn identities(world: &World) -> Result<Facts> {
         facts.insert(format!("VM {} of {}", vm.provider_id, vm.machine));
     }
     for it in world.list::<Machine>().await? {
-        let (name, deleted) = (it.name_any(), it.metadata.deletion_timestamp.is_some());
+        let (name, deleted) = (it.name_any(), is_deleting(&it));
         facts.insert(format!("Machine {name} on {:?}, deleted: {deleted}", it.spec.provider_id));
     }
     for it in world.list::<MachineSet>().await? {
@@ -63,7 +63,7 @@ pub(super) async fn account(world: &World, made: usize, deleted: usize) -> Resul
         "{made} VMs should be made and {deleted} deleted, but the cloud has {totals:?}"
     );
     let vms = world.cloud().vms().await?.into_iter().map(|it| it.provider_id);
-    let named = world.list::<Machine>().await?.into_iter().map(|it| it.spec.provider_id);
-    ensure_same(&vms.collect(), &named.collect()).context("the machines name other VMs")?;
+    let named = provider_ids(&world.list().await?);
+    ensure_same(&vms.collect(), &named).context("the machines name other VMs")?;
     Ok(format!("{made} VMs made, {deleted} deleted"))
 }

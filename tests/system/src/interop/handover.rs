@@ -1,7 +1,7 @@
 //! A world in which either side can run either controller, and the switch between the sides.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fmt, fs};
 
 use mcm_e2e::prelude::*;
@@ -25,10 +25,6 @@ impl Vendor {
             Self::Upstream => Self::Us,
             Self::Us => Self::Upstream,
         }
-    }
-
-    fn folder(self, peer: &Path) -> Option<PathBuf> {
-        (self == Self::Upstream).then(|| peer.to_owned())
     }
 }
 
@@ -74,8 +70,7 @@ impl Handover {
 
     /// The side whose machine controller leads.
     pub(super) fn leader(&self) -> Vendor {
-        let [machines, _] = self.leaders.get();
-        machines
+        self.leaders.get()[0]
     }
 
     /// Replaces both controllers as a Deployment would: the new ones start, then the old ones end.
@@ -114,7 +109,8 @@ impl Handover {
 
     async fn start_controllers(&self) -> Result<()> {
         for (controller, side) in Binary::BOTH.into_iter().zip(self.leaders.get()) {
-            self.world.set_program_folder(controller, side.folder(&self.peer));
+            let folder = (side == Vendor::Upstream).then(|| self.peer.clone());
+            self.world.set_program_folder(controller, folder);
             self.world.start_controller(controller).await?;
         }
         Ok(())
@@ -122,10 +118,10 @@ impl Handover {
 
     async fn holders(&self) -> Result<Vec<String>> {
         let mut holders = Vec::new();
-        for name in Binary::BOTH.map(Binary::lease) {
-            let spec = self.world.get::<Lease>(name).await?.spec;
-            let holder = spec.and_then(|it| it.holder_identity).filter(|it| !it.is_empty());
-            holders.push(holder.with_context(|| format!("nobody holds the Lease {name}"))?);
+        for controller in Binary::BOTH {
+            let holder = self.world.lease_holder(controller).await?;
+            ensure!(!holder.is_empty(), "nobody holds the Lease {}", controller.lease());
+            holders.push(holder);
         }
         Ok(holders)
     }

@@ -9,15 +9,14 @@ use super::pool::{self, FIRST_CLASS, POOL, SECOND_CLASS, SIZE};
 /// Switches each time that a Node waits for its agent.
 pub(super) async fn switch(handover: &Handover) -> Result<String> {
     let world = &handover.world;
-    update(world, async || fleet::unchanged_by(world, handover.switch(), fleet::identities).await)
-        .await
+    let switch = async || fleet::unchanged_by(world, handover.switch(), fleet::identities).await;
+    update(world, switch).await
 }
 
-pub(super) async fn without_switch(handover: &Handover) -> Result<String> {
-    update(&handover.world, async || Ok(())).await
-}
-
-async fn update(world: &World, while_waiting: impl AsyncFn() -> Result<()>) -> Result<String> {
+pub(super) async fn update(
+    world: &World,
+    while_waiting: impl AsyncFn() -> Result<()>,
+) -> Result<String> {
     world.cloud().configure(|cloud| cloud.host.update_agent = UpdateAgent::Hold).await?;
     pool::create(world).await?;
     let limits = json!({"maxSurge": 0, "maxUnavailable": 1, "orchestrationType": "Auto"});

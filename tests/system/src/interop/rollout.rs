@@ -21,7 +21,7 @@ pub(super) async fn switch(handover: &Handover) -> Result<String> {
             new_vms.insert(machine.spec.provider_id);
         }
         let machines = pool::wait_until_converged(world, SECOND_CLASS, 0).await?;
-        fleet::ensure_same(&new_vms, &machines.into_iter().map(|it| it.spec.provider_id).collect())
+        fleet::ensure_same(&new_vms, &provider_ids(&machines))
     };
     within_limits(world, roll).await?;
     Ok(format!("{}; within the limits", fleet::account(world, 2 * SIZE, SIZE).await?))
