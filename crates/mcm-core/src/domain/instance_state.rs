@@ -101,21 +101,14 @@ mod tests {
         use ErrorClass::*;
         use InstanceState::*;
         let error = |class, code: &str| Creating(Some(InstanceError { class, code: code.into() }));
-        let full = "ResourceExhausted";
+        let (full, broken) = ("ResourceExhausted", "Internal");
         for (phase, operation, code, has_node, age, want) in [
             ("", ["", ""], "", false, 99, Creating(None)),
             ("Pending", ["Create", "Processing"], "", false, 9, Creating(None)),
             ("Pending", ["Create", "Processing"], "", false, 10, error(Other, NODE_NOT_JOINED)),
             ("Pending", ["Create", "Processing"], "", true, 10, Running),
             ("CrashLoopBackOff", ["Create", "Failed"], full, false, 0, error(OutOfResources, full)),
-            (
-                "CrashLoopBackOff",
-                ["Create", "Failed"],
-                "Internal",
-                false,
-                0,
-                error(Other, "Internal"),
-            ),
+            ("CrashLoopBackOff", ["Create", "Failed"], broken, false, 0, error(Other, broken)),
             ("Failed", ["Create", "Failed"], "", false, 0, error(Other, NODE_NOT_JOINED)),
             ("Unknown", ["HealthCheck", "Processing"], "", false, 99, Running),
             ("Available", ["Create", "Successful"], "", false, 99, Running),

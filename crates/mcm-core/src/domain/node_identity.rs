@@ -256,6 +256,8 @@ mod tests {
     #[test]
     fn a_node_is_stale_only_if_it_cannot_be_the_new_vms() {
         let at = |second: i64| Timestamp::UNIX_EPOCH + seconds(second);
+        let machine = json!({"metadata": {"name": "m", "creationTimestamp": at(100)}, "spec": {}});
+        let machine: Machine = serde_json::from_value(machine).unwrap();
         for (case, name, id, created, just_made, want) in [
             ("another VM's", "ip-1", "aws:///z/i-0", 120, true, true),
             ("another VM's, seen after a restart", "ip-1", "aws:///z/i-0", 120, false, true),
@@ -271,10 +273,6 @@ mod tests {
                 "metadata": {"name": name, "creationTimestamp": at(created)},
                 "spec": {"providerID": id},
             }))
-            .unwrap();
-            let machine: Machine = serde_json::from_value(
-                json!({"metadata": {"name": "m", "creationTimestamp": at(100)}, "spec": {}}),
-            )
             .unwrap();
             let vm = Vm::new("aws:///region/i-1", name);
             assert_eq!(is_stale(&node, &machine, &vm, just_made), want, "{case}");

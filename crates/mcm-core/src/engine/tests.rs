@@ -6,10 +6,9 @@ use mcm_api::Machine;
 use serde_json::json;
 
 use super::*;
-use crate::object::Kind;
-use crate::object::Meta;
 use crate::object::time::seconds;
-use crate::plan::{Cause, Event};
+use crate::object::{Kind, Meta};
+use crate::plan::Event;
 use crate::testing::{Harness, NAMESPACE};
 
 type Reconciler = fn(&Machine, View<'_>, &mut Plan);
@@ -76,7 +75,7 @@ fn a_conflict_is_followed_by_a_read_and_loses_nothing() {
     let mut harness = harness(label_it);
     harness.run(0);
     harness.lagging.insert(Kind::Machine);
-    harness.apply(Kind::Machine, "a", json!({"metadata": {"labels": {"theirs": "1"}}}));
+    harness.label(Kind::Machine, "a", json!({"theirs": "1"}));
     harness.run_until_idle();
     assert_eq!((harness.count("patch"), harness.count("get")), (2, 1));
     let labels = &harness.json(Kind::Machine, "a")["metadata"]["labels"];
@@ -95,18 +94,13 @@ fn a_lost_reply_is_followed_by_a_read() {
 #[test]
 fn events_do_not_shorten_a_back_off() {
     let mut harness = harness(label_it);
-    harness.refused.push(("patch".into(), Cause::Rejected));
+    harness.refuse("patch");
     for round in 0..100 {
-        harness.apply(
-            Kind::Machine,
-            "a",
-            json!({"metadata": {"labels": {"n": round.to_string()}}}),
-        );
+        harness.label(Kind::Machine, "a", json!({"n": round.to_string()}));
         harness.advance(SignedDuration::from_millis(100));
     }
     assert_eq!(harness.count("patch"), 6);
-    harness.refused.clear();
-    harness.advance(seconds(10));
+    harness.stop_refusing_and_wait(seconds(10));
     assert_eq!(harness.get::<Machine>("a").unwrap().label("seen"), Some("yes"));
 }
 
@@ -114,13 +108,13 @@ fn events_do_not_shorten_a_back_off() {
 fn a_clock_that_steps_back_does_not_prolong_a_back_off() {
     for step in [20, 50, 3600] {
         let mut harness = harness(label_it);
-        harness.refused.push(("patch".into(), Cause::Rejected));
+        harness.refuse("patch");
         harness.apply(Kind::Machine, "a", json!({}));
         harness.run_until_idle();
         assert_eq!(harness.count("patch"), 1);
         harness.refused.clear();
         harness.now -= seconds(step);
-        harness.apply(Kind::Machine, "a", json!({"metadata": {"labels": {"n": "1"}}}));
+        harness.label(Kind::Machine, "a", json!({"n": "1"}));
         harness.advance(seconds(1));
         assert_eq!(harness.get::<Machine>("a").unwrap().label("seen"), Some("yes"), "{step} s");
     }

@@ -296,7 +296,7 @@ mod tests {
     use super::*;
 
     /// One thing that reaches the cache, about the Machine `m`: its UID and a version.
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Debug)]
     enum CacheInput {
         Watched(&'static str, u64),
         WatchedGone(&'static str, u64),
@@ -335,59 +335,40 @@ mod tests {
 
     #[test]
     fn the_cache_holds_the_newest_knowledge_in_any_order() {
-        type Case = (&'static str, &'static [CacheInput], Option<u64>);
-        let cases: &[Case] = &[
-            ("our creation shows at once", &[Replied("a", 11)], Some(11)),
+        let cases: &[(&[CacheInput], Option<u64>)] = &[
+            // Our creation shows at once.
+            (&[Replied("a", 11)], Some(11)),
+            // A late event does not undo our write.
+            (&[Replied("a", 13), Watched("a", 11)], Some(13)),
+            // A newer event wins.
+            (&[Replied("a", 11), Watched("a", 12)], Some(12)),
+            // A slow reply does not revive.
+            (&[Watched("a", 11), WatchedGone("a", 12), Replied("a", 11)], None),
+            // A late event does not revive.
+            (&[Replied("a", 12), RepliedGone("a"), Watched("a", 11), Watched("a", 12)], None),
+            // A predecessor's deletion spares its namesake.
+            (&[Watched("a", 11), Replied("b", 13), WatchedGone("a", 12)], Some(13)),
+            // A 404 about a predecessor does too.
+            (&[Watched("b", 13), RepliedGone("a")], Some(13)),
+            // A relist drops what vanished.
+            (&[Watched("a", 11), ListBegins, ListEnds(None, 20)], None),
+            // A write that the list predates stays.
+            (&[ListBegins, Replied("a", 21), ListEnds(None, 20)], Some(21)),
+            // A write that the list follows does not.
+            (&[ListBegins, Replied("a", 19), ListEnds(None, 20)], None),
+            // A deletion that the list predates stays.
             (
-                "a late event does not undo our write",
-                &[Replied("a", 13), Watched("a", 11)],
-                Some(13),
-            ),
-            ("a newer event wins", &[Replied("a", 11), Watched("a", 12)], Some(12)),
-            (
-                "a slow reply does not revive",
-                &[Watched("a", 11), WatchedGone("a", 12), Replied("a", 11)],
-                None,
-            ),
-            (
-                "a late event does not revive",
-                &[Replied("a", 12), RepliedGone("a"), Watched("a", 11), Watched("a", 12)],
-                None,
-            ),
-            (
-                "a predecessor's deletion spares its namesake",
-                &[Watched("a", 11), Replied("b", 13), WatchedGone("a", 12)],
-                Some(13),
-            ),
-            ("a 404 about a predecessor does too", &[Watched("b", 13), RepliedGone("a")], Some(13)),
-            (
-                "a relist drops what vanished",
-                &[Watched("a", 11), ListBegins, ListEnds(None, 20)],
-                None,
-            ),
-            (
-                "a write that the list predates stays",
-                &[ListBegins, Replied("a", 21), ListEnds(None, 20)],
-                Some(21),
-            ),
-            (
-                "a write that the list follows does not",
-                &[ListBegins, Replied("a", 19), ListEnds(None, 20)],
-                None,
-            ),
-            (
-                "a deletion that the list predates stays",
                 &[Watched("a", 11), ListBegins, RepliedGone("a"), ListEnds(Some(("a", 11)), 20)],
                 None,
             ),
+            // A restored server is believed.
             (
-                "a restored server is believed",
                 &[Replied("a", 90), ListBegins, ListEnds(Some(("a", 5)), 6), Watched("a", 7)],
                 Some(7),
             ),
         ];
-        for (case, inputs, want) in cases {
-            assert_eq!(feed(inputs).get("m").map(Object::version), *want, "{case}");
+        for (inputs, want) in cases {
+            assert_eq!(feed(inputs).get("m").map(Object::version), *want, "{inputs:?}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! Runs an engine against the fake API server, on a virtual clock.
 
 mod cluster;
+pub(crate) mod pool;
 pub(crate) mod seeded;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,7 +15,7 @@ use self::cluster::FakeCluster;
 use crate::object::Typed;
 use crate::{
     ApiError, Call, CallReply, Cause, DisruptionReason, Engine, Event, Key, Kind, Notice,
-    ObjectRef, Plan, PlannedCall, Request, Sample, Scope, Step, WatchEvent,
+    ObjectRef, Plan, PlannedCall, Reply, Request, Sample, Scope, Step, WatchEvent,
 };
 
 pub(crate) const NAMESPACE: &str = "shoot";
@@ -286,12 +287,11 @@ impl Harness {
         }
     }
 
-    fn send(&mut self, key: &Key, step: Step) {
-        let text = step.request().to_string();
-        self.requests.push(step.request().clone());
-        assert_eq!(text.starts_with("delete Machine "), step.disruption().is_some(), "{text}");
-        self.disruptions.extend(step.disruption());
-        let mut outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
+    /// Records a request, and answers it as the API server would, unless the test has set a fault.
+    pub(crate) fn serve(&mut self, request: &Request) -> Result<Reply, ApiError> {
+        let text = request.to_string();
+        self.requests.push(request.clone());
+        let outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
             Some((_, cause @ Cause::TooManyRequests)) if text.starts_with("evict") => {
                 Err(ApiError::new(*cause, "it would violate the pod's disruption budget")
                     .with_detail(crate::Detail::DisruptionBudget))
@@ -299,11 +299,19 @@ impl Harness {
             Some((_, cause)) => {
                 Err(ApiError::new(*cause, "refused by the test").with_detail(self.detail))
             }
-            None => self.cluster.handle(step.request(), self.now),
+            None => self.cluster.handle(request, self.now),
         };
         if self.lose_reply.take_if(|start| text.starts_with(start.as_str())).is_some() {
-            outcome = Err(ApiError::new(Cause::InDoubt, "the reply was lost"));
+            return Err(ApiError::new(Cause::InDoubt, "the reply was lost"));
         }
+        outcome
+    }
+
+    fn send(&mut self, key: &Key, step: Step) {
+        let text = step.request().to_string();
+        assert_eq!(text.starts_with("delete Machine "), step.disruption().is_some(), "{text}");
+        self.disruptions.extend(step.disruption());
+        let outcome = self.serve(step.request());
         let step_outcome = self.engine.complete(key, step, &outcome, self.now);
         self.enqueue(step_outcome.enqueue);
         self.take(step_outcome.notices);

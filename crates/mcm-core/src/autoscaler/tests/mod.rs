@@ -5,71 +5,46 @@ mod resizes;
 
 use std::collections::BTreeMap;
 
-use mcm_api::keys::{annotation, finalizer, label};
-use mcm_api::{Machine, MachineDeployment};
-use serde_json::{Value, json};
+use mcm_api::keys::{annotation, label};
+use serde_json::json;
 
 use super::*;
 use crate::object::Meta;
 use crate::object::time::seconds;
-use crate::testing::{Harness, NAMESPACE};
-use crate::{ApiError, Cause, Engine, Kind, Object, Reply, Request};
+use crate::testing::Harness;
+use crate::testing::pool::{POOL, manifest, merged, rolling, set_harness};
+use crate::{Cause, Kind};
 
 /// Changes the state of the named machine.
 type Prepare = fn(&mut Harness, &str);
 
-const POOL: &str = "pool";
 const NO_QUOTA: &str = "ResourceExhausted";
 
 /// A group with its minimum, replicas and maximum, and the names of its machines. They have no VM.
 fn pool(sizes: [i32; 3]) -> (Harness, Vec<String>) {
     let settings =
         SetSettings { autoscaler: Some(AutoscalerTimeouts::default()), ..SetSettings::default() };
-    let mut harness = Harness::new(move || Engine::for_sets(NAMESPACE, settings.clone()));
+    let mut harness = set_harness(settings);
     add_group(&mut harness, POOL, sizes);
-    let names = undeleted(&harness);
+    let names = harness.live();
     (harness, names)
 }
 
 fn add_group(harness: &mut Harness, name: &str, [min, replicas, max]: [i32; 3]) {
-    let deployment = json!({
-        "metadata": {"annotations": {
-            annotation::GROUP_MIN_SIZE: min.to_string(),
-            annotation::GROUP_MAX_SIZE: max.to_string(),
-        }},
-        "spec": {
-            "replicas": replicas,
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-            "selector": {"matchLabels": {"name": name}},
-            "template": {
-                "metadata": {"labels": {"name": name}, "finalizers": [finalizer::MANAGER]},
-                "spec": {"class": {"kind": "MachineClass", "name": "a"}},
-            },
-        },
+    let (min, max, labels) = (min.to_string(), max.to_string(), json!({"name": name}));
+    let bounds = json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max});
+    let spec = json!({
+        "strategy": rolling(1, 0),
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}},
     });
-    harness.apply(Kind::MachineDeployment, name, deployment);
-    harness.advance(seconds(12));
-}
-
-fn undeleted(harness: &Harness) -> Vec<String> {
-    let machines = harness.all::<Machine>();
-    machines.iter().filter(|it| !it.is_deleting()).map(|it| it.name().to_owned()).collect()
+    let changes = json!({"metadata": {"annotations": bounds}, "spec": spec});
+    harness.apply(Kind::MachineDeployment, name, merged(manifest(replicas), changes));
+    harness.run_briefly();
 }
 
 fn replicas(harness: &Harness) -> i32 {
-    harness.get::<MachineDeployment>(POOL).unwrap().spec.replicas
-}
-
-fn annotate(harness: &mut Harness, kind: Kind, name: &str, annotations: Value) {
-    harness.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
-}
-
-fn set_spec(harness: &mut Harness, spec: Value) {
-    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
-}
-
-fn roll(harness: &mut Harness) {
-    set_spec(harness, json!({"template": {"spec": {"class": {"name": "b"}}}}));
+    harness.deployment().spec.replicas
 }
 
 /// The operation is its type, its state and its error code.
@@ -108,8 +83,7 @@ fn register(harness: &mut Harness, machine: &str) {
 /// The driver has reported a failure, and the VM has come up all the same.
 fn register_unnamed(harness: &mut Harness, machine: &str) {
     register(harness, machine);
-    let labels = json!({"labels": {label::MACHINE_NAME: machine}});
-    harness.apply(Kind::Node, &format!("node-{machine}"), json!({"metadata": labels}));
+    harness.label(Kind::Node, &format!("node-{machine}"), json!({label::MACHINE_NAME: machine}));
 }
 
 fn join(harness: &mut Harness, machine: &str) {
@@ -141,6 +115,7 @@ fn query<T>(
     harness.engine.query_node_groups(harness.now, query)
 }
 
+/// A resize enqueues nothing in these tests, so it takes a restart for the controller to act on it.
 fn resize(harness: &mut Harness, request: ResizeRequest) -> Result<(), NodeGroupError> {
     harness.deliver();
     harness.requests.clear();
@@ -151,7 +126,7 @@ fn resize(harness: &mut Harness, request: ResizeRequest) -> Result<(), NodeGroup
             return Ok(());
         }
         for step in steps {
-            let outcome = serve(harness, step.request());
+            let outcome = harness.serve(step.request());
             harness.engine.complete_resize(&mut operation, step, &outcome, harness.now);
         }
     }
@@ -160,30 +135,6 @@ fn resize(harness: &mut Harness, request: ResizeRequest) -> Result<(), NodeGroup
 
 fn delete(harness: &mut Harness, machines: &[&str]) -> String {
     variant(resize(harness, ResizeRequest::Delete(machines.iter().map(|it| real(it)).collect())))
-}
-
-fn serve(harness: &mut Harness, request: &Request) -> Result<Reply, ApiError> {
-    harness.requests.push(request.clone());
-    let text = request.to_string();
-    if let Some((_, cause)) = harness.refused.iter().find(|(start, _)| text.starts_with(start)) {
-        return Err(ApiError::new(*cause, "refused by the test"));
-    }
-    let kind = request.kind();
-    let read =
-        |harness: &Harness, name: &str| Object::decode(kind, &harness.json(kind, name).to_string());
-    let Some(name) = request.object().map(|object| &object.name) else {
-        let prefix = if kind == Kind::Node { "node-" } else { "" };
-        let names = undeleted(harness).into_iter().map(|name| format!("{prefix}{name}"));
-        return Ok(Reply::List(names.filter_map(|name| read(harness, &name).ok()).collect()));
-    };
-    if let Request::Patch { body, .. } = request {
-        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-        if version(body) != version(&harness.json(kind, name)) {
-            return Err(ApiError::new(Cause::Conflict, "it has changed"));
-        }
-        harness.apply(kind, name, body.clone());
-    }
-    read(harness, name).map(Reply::Object).map_err(|_| ApiError::new(Cause::NotFound, "it is gone"))
 }
 
 /// The name of the error's variant, or `Ok`.

@@ -28,7 +28,7 @@ fn only_a_valid_deployment_with_both_bounds_is_a_group() {
     ] {
         let (mut harness, _) = pool([0, 1, 1]);
         let bounds = json!({annotation::GROUP_MIN_SIZE: min, annotation::GROUP_MAX_SIZE: max});
-        annotate(&mut harness, Kind::MachineDeployment, POOL, bounds);
+        harness.annotate_deployment(bounds);
         harness.run_until_idle();
         let groups = query(&mut harness, |groups| Ok(groups.all())).unwrap();
         assert_eq!(groups.first().map(|it| (it.min_size, it.max_size)), want, "{min:?} {max:?}");
@@ -40,7 +40,7 @@ fn only_a_valid_deployment_with_both_bounds_is_a_group() {
     }
 
     let (mut harness, _) = pool([0, 1, 1]);
-    set_spec(&mut harness, json!({"replicas": "two"}));
+    harness.change_deployment(json!({"replicas": "two"}));
     assert_eq!(variant(query(&mut harness, |groups| groups.named(POOL))), "UnknownGroup");
     let (mut harness, _) = pool([0, 1, 1]);
     harness.delete(Kind::MachineDeployment, POOL);
@@ -89,18 +89,18 @@ fn a_create_error_is_reported_once_it_justifies_deleting_the_machine() {
     };
     let restored: Prepare = |h, m| {
         fail_creation(h, m, NO_QUOTA);
-        annotate(h, Kind::Machine, m, json!({annotation::JOIN_DURATION: "1m"}));
+        h.annotate(Kind::Machine, m, json!({annotation::JOIN_DURATION: "1m"}));
     };
     let preserved: Prepare = |h, m| {
         fail_creation(h, m, NO_QUOTA);
-        annotate(h, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
+        h.annotate(Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
     };
-    let listed: Prepare =
-        |h, m| annotate(h, Kind::MachineDeployment, POOL, json!({annotation::TRIGGER_DELETION: m}));
+    let listed: Prepare = |h, m| h.annotate_deployment(json!({annotation::TRIGGER_DELETION: m}));
     let rolling: Prepare = |h, m| {
         fail_creation(h, m, NO_QUOTA);
-        roll(h);
+        h.roll_to("b");
     };
+    let failed: Prepare = |h, m| set_status(h, m, "Failed", ["Create", "Failed", NO_QUOTA]);
     let cases: [(&str, Prepare, i64, &str); 14] = [
         ("new", |_, _| {}, 9999, "Creating"),
         ("no quota", |h, m| fail_creation(h, m, NO_QUOTA), 0, "OutOfResources ResourceExhausted"),
@@ -112,12 +112,7 @@ fn a_create_error_is_reported_once_it_justifies_deleting_the_machine() {
         ("registered and not ready", registered, 9999, "Running"),
         ("restored, after it had joined", restored, 9999, "Creating"),
         ("preserved", preserved, 0, "Creating"),
-        (
-            "failed",
-            |h, m| set_status(h, m, "Failed", ["Create", "Failed", NO_QUOTA]),
-            0,
-            "Deleting",
-        ),
+        ("failed", failed, 0, "Deleting"),
         ("being deleted", |h, m| h.delete(Kind::Machine, m), 0, "Deleting"),
         ("named", listed, 0, "Deleting"),
         ("in a rollout", rolling, 0, "Creating"),
@@ -145,7 +140,7 @@ fn a_node_that_joins_after_a_failed_creation_belongs_to_its_machine() {
         };
         assert_eq!(states(&mut harness), ["Running"]);
         assert!(query(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
-        annotate(&mut harness, Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
+        harness.annotate(Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
         assert_eq!(variant(resize(&mut harness, ResizeRequest::Delete(vec![node]))), "Refused");
     }
 }
@@ -179,7 +174,7 @@ fn the_template_node_merges_the_class_and_the_deployment() {
     harness.apply(Kind::MachineClass, "a", json!({"nodeTemplate": shape}));
     let taints = json!([{"key": "k", "effect": "NoSchedule"}]);
     let node = json!({"metadata": {"labels": {label::ZONE: "b"}}, "spec": {"taints": taints}});
-    set_spec(&mut harness, json!({"template": {"spec": {"nodeTemplate": node}}}));
+    harness.change_deployment(json!({"template": {"spec": {"nodeTemplate": node}}}));
     let template = template(&mut harness).unwrap();
     let labels = json!({
         "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
@@ -207,7 +202,7 @@ fn an_unusable_option_keeps_the_default_and_is_reported() {
             "autoscaler.gardener.cloud/scale-down-utilization-threshold": share,
             "autoscaler.gardener.cloud/scale-down-unneeded-time": time,
         });
-        annotate(&mut harness, Kind::MachineDeployment, POOL, options);
+        harness.annotate_deployment(options);
         harness.run_until_idle();
         let own = query(&mut harness, |groups| groups.options(POOL)).unwrap();
         assert_eq!((own.scale_down_utilization_threshold, own.scale_down_unneeded_time), want);

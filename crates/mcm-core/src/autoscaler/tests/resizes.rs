@@ -4,7 +4,7 @@ use super::ResizeRequest::*;
 use super::*;
 
 fn preserve(harness: &mut Harness, machine: &str, mode: &str) {
-    annotate(harness, Kind::Node, &format!("node-{machine}"), json!({annotation::PRESERVE: mode}));
+    harness.annotate(Kind::Node, &format!("node-{machine}"), json!({annotation::PRESERVE: mode}));
 }
 
 fn fail_preserved(harness: &mut Harness, machine: &str) {
@@ -16,14 +16,8 @@ fn fail_preserved(harness: &mut Harness, machine: &str) {
 fn running(min: i32) -> (Harness, Vec<String>) {
     let (mut harness, names) = pool([min, 3, 5]);
     names.iter().for_each(|name| join(&mut harness, name));
-    harness.advance(seconds(12));
+    harness.run_briefly();
     (harness, names)
-}
-
-/// A resize enqueues nothing in these tests, so a restart makes the controller reconcile.
-fn reconcile(harness: &mut Harness) {
-    harness.restart();
-    harness.advance(seconds(12));
 }
 
 #[test]
@@ -43,7 +37,7 @@ fn a_resize_needs_the_right_sign_and_stays_within_the_bounds() {
         (Decrease(1), 0, "Invalid", 4),
     ] {
         let (mut harness, _) = pool([min, 2, 5]);
-        set_spec(&mut harness, json!({"replicas": 4}));
+        harness.change_deployment(json!({"replicas": 4}));
         let outcome = variant(resize(&mut harness, request.clone()));
         assert_eq!((&*outcome, replicas(&harness)), (want, size), "{request:?} above {min}");
         assert_eq!(query(&mut harness, |groups| groups.named(POOL)).unwrap().target_size, size);
@@ -58,7 +52,7 @@ fn a_decrease_deletes_no_machine_that_counts_as_a_replica() {
     };
     let rolling: Prepare = |h, m| {
         fail_health(h, m);
-        roll(h);
+        h.roll_to("b");
     };
     let cases: [(&str, Prepare, &str, i32); 4] = [
         ("all run", |_, _| {}, "Refused", 3),
@@ -79,20 +73,20 @@ fn a_decrease_deletes_failed_machines_regardless_of_priority() {
     // The replicas may exceed the three machines, of which two have failed.
     for (size, delta, failed_gone) in [(3, -1, 1), (3, -9, 2), (4, -1, 0), (4, -2, 1)] {
         let (mut harness, names) = running(0);
-        annotate(&mut harness, Kind::Machine, &names[0], json!({annotation::PRIORITY: "2"}));
+        harness.annotate(Kind::Machine, &names[0], json!({annotation::PRIORITY: "2"}));
         names[1..].iter().for_each(|name| fail_health(&mut harness, name));
-        set_spec(&mut harness, json!({"replicas": size}));
+        harness.change_deployment(json!({"replicas": size}));
         resize(&mut harness, Decrease(delta)).unwrap();
-        let pool = harness.get::<MachineDeployment>(POOL).unwrap();
+        let pool = harness.deployment();
         let named = pool.annotation(annotation::TRIGGER_DELETION).unwrap_or_default();
         assert_eq!(named.matches('~').count(), failed_gone, "{size} {delta}");
         // The failed machines linger until their set has its new size.
-        harness.refused.push(("delete".to_owned(), Cause::Rejected));
-        reconcile(&mut harness);
+        harness.refuse("delete");
+        harness.restart_and_run();
         harness.refused.clear();
-        reconcile(&mut harness);
+        harness.restart_and_run();
         let survivors: Vec<_> =
-            undeleted(&harness).into_iter().filter(|it| names.contains(it)).collect();
+            harness.live().into_iter().filter(|it| names.contains(it)).collect();
         assert_eq!(survivors, names[..1], "{size} {delta}");
     }
 }
@@ -108,8 +102,8 @@ fn a_repeated_deletion_removes_exactly_the_named_machine() {
             harness.count("patch")
         };
         assert_eq!([delete(&mut harness), delete(&mut harness)], [1, 0]);
-        reconcile(&mut harness);
-        assert_eq!((undeleted(&harness), harness.count("create")), (names, 0));
+        harness.restart_and_run();
+        assert_eq!((harness.live(), harness.count("create")), (names, 0));
         assert_eq!(delete(&mut harness), 0, "the list is pruned, and the machine is being deleted");
         harness.erase(Kind::Machine, &victim);
         assert_eq!(delete(&mut harness), 0, "it is gone");
@@ -124,9 +118,9 @@ fn the_scaler_time_is_never_earlier_than_a_listed_victim() {
         let earlier = format!("{}~{entry_time}", names[0]);
         let list =
             json!({annotation::TRIGGER_DELETION: earlier, annotation::SCALER_TIME: scaler_time});
-        annotate(&mut harness, Kind::MachineDeployment, POOL, list);
+        harness.annotate_deployment(list);
         resize(&mut harness, Delete(vec![real(&names[1])])).unwrap();
-        let pool = harness.get::<MachineDeployment>(POOL).unwrap();
+        let pool = harness.deployment();
         let list = format!("{earlier},{}~{}", names[1], harness.now);
         assert_eq!(pool.annotation(annotation::TRIGGER_DELETION), Some(&*list));
         assert_eq!(pool.annotation(annotation::SCALER_TIME), Some(LATER));
@@ -136,7 +130,7 @@ fn the_scaler_time_is_never_earlier_than_a_listed_victim() {
 #[test]
 fn a_protected_node_is_not_deleted_even_with_a_stale_cache() {
     let awaits_retention: Prepare = |h, m| {
-        annotate(h, Kind::Machine, m, json!({annotation::AWAITING_RETENTION: "true"}));
+        h.annotate(Kind::Machine, m, json!({annotation::AWAITING_RETENTION: "true"}));
         fail_health(h, m);
     };
     let unreadable: Prepare =
@@ -152,7 +146,7 @@ fn a_protected_node_is_not_deleted_even_with_a_stale_cache() {
         ("waiting to be retained", awaits_retention, "Refused", 3),
         ("unreadable", unreadable, "Refused", 3),
         ("without an owner", orphan, "Invalid", 3),
-        ("in a rollout", |h, _| roll(h), "Refused", 3),
+        ("in a rollout", |h, _| h.roll_to("b"), "Refused", 3),
     ];
     for (lags, (case, prepare, want, size)) in [false, true].map(|l| cases.map(|c| (l, c))).concat()
     {
@@ -169,7 +163,7 @@ fn a_protected_node_is_not_deleted_even_with_a_stale_cache() {
 #[test]
 fn a_failed_machine_that_its_set_is_about_to_preserve_stays() {
     let (mut harness, names) = running(0);
-    set_spec(&mut harness, json!({"autoPreserveFailedMachineMax": 1}));
+    harness.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
     fail_health(&mut harness, &names[0]);
     assert_eq!(delete(&mut harness, &[&names[0]]), "Refused");
     assert_eq!(variant(resize(&mut harness, Decrease(-1))), "Refused");
@@ -179,7 +173,7 @@ fn a_failed_machine_that_its_set_is_about_to_preserve_stays() {
 fn one_wrong_node_fails_the_whole_deletion() {
     let (mut harness, names) = running(2);
     add_group(&mut harness, "pool-2", [0, 1, 1]);
-    let foreign = undeleted(&harness).into_iter().find(|name| !names.contains(name)).unwrap();
+    let foreign = harness.live().into_iter().find(|name| !names.contains(name)).unwrap();
     join(&mut harness, &foreign);
     let shared_id = format!("driver:///{}", names[2]);
     harness.apply(Kind::Machine, "twin", json!({"spec": {"providerID": shared_id}}));
@@ -197,7 +191,7 @@ fn one_wrong_node_fails_the_whole_deletion() {
 fn a_fake_node_is_deleted_only_if_its_instance_state_is_unchanged() {
     let had_joined: Prepare = |h, m| set_status(h, m, "Unknown", ["HealthCheck", "Processing", ""]);
     let preserved: Prepare =
-        |h, m| annotate(h, Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
+        |h, m| h.annotate(Kind::Machine, m, json!({annotation::PRESERVE: "now"}));
     let cases: [(&str, &str, Prepare, i32); 11] = [
         ("joined after a failed call", "create-error", register_unnamed, 1),
         ("the same", "unregistered", register_unnamed, 1),
@@ -230,7 +224,7 @@ fn a_conflict_is_retried_but_a_write_in_doubt_is_not() {
     let (mut harness, _) = pool([0, 1, 5]);
     harness.lagging.insert(Kind::MachineDeployment);
     for (size, want) in [(2, ("Ok", 4)), (5, ("Refused", 5))] {
-        set_spec(&mut harness, json!({"replicas": size}));
+        harness.change_deployment(json!({"replicas": size}));
         assert_eq!((&*variant(resize(&mut harness, Increase(2))), replicas(&harness)), want);
     }
 
@@ -250,9 +244,9 @@ fn a_conflict_is_retried_but_a_write_in_doubt_is_not() {
 #[test]
 fn a_deployment_without_replicas_is_not_resized_until_they_are_restored() {
     let (mut harness, _) = pool([0, 3, 9]);
-    set_spec(&mut harness, json!({"replicas": null}));
+    harness.change_deployment(json!({"replicas": null}));
     assert_eq!(variant(resize(&mut harness, Increase(1))), "UnknownGroup");
-    harness.advance(seconds(12));
+    harness.run_briefly();
     assert_eq!((resize(&mut harness, Increase(1)), replicas(&harness)), (Ok(()), 4));
 }
 

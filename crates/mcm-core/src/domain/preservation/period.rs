@@ -88,6 +88,7 @@ pub(crate) fn keep_expiry(machine: &mut Machine, request: PreserveRequest) {
 mod tests {
     use serde_json::{from_value, json};
 
+    use super::PreserveMode::{Automatic, Now, WhenFailed};
     use super::*;
     use crate::testing::START;
 
@@ -96,28 +97,16 @@ mod tests {
         let (live, past) = (START + seconds(1), START);
         let replacing = format!("node=now,{past}");
         for (case, record, until, mode, want) in [
-            ("no expiry", Some("node=now"), None, PreserveMode::Now, true),
-            ("its own", Some("node=now"), Some(past), PreserveMode::Now, false),
-            ("unrecorded", None, Some(past), PreserveMode::Now, false),
-            ("after an expired one", Some("none"), Some(past), PreserveMode::Now, true),
-            ("during another's", Some("machine=when-failed"), Some(live), PreserveMode::Now, true),
-            (
-                "a weaker one during another's",
-                Some("node=now"),
-                Some(live),
-                PreserveMode::WhenFailed,
-                false,
-            ),
-            (
-                "a weaker one after another's",
-                Some("node=now"),
-                Some(past),
-                PreserveMode::WhenFailed,
-                true,
-            ),
-            ("picked again", Some("none"), Some(past), PreserveMode::Automatic, false),
-            ("half replaced", Some(replacing.as_str()), Some(past), PreserveMode::Now, true),
-            ("replaced", Some(replacing.as_str()), Some(live), PreserveMode::Now, false),
+            ("no expiry", Some("node=now"), None, Now, true),
+            ("its own", Some("node=now"), Some(past), Now, false),
+            ("unrecorded", None, Some(past), Now, false),
+            ("after an expired one", Some("none"), Some(past), Now, true),
+            ("during another's", Some("machine=when-failed"), Some(live), Now, true),
+            ("a weaker one during another's", Some("node=now"), Some(live), WhenFailed, false),
+            ("a weaker one after another's", Some("node=now"), Some(past), WhenFailed, true),
+            ("picked again", Some("none"), Some(past), Automatic, false),
+            ("half replaced", Some(replacing.as_str()), Some(past), Now, true),
+            ("replaced", Some(replacing.as_str()), Some(live), Now, false),
         ] {
             let status = json!({"currentStatus": {"preserveExpiryTime": until}});
             let mut machine: Machine =

@@ -24,7 +24,7 @@ fn report_other(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 }
 
 fn set_state(harness: &mut Harness, name: &str, state: &str) {
-    harness.apply(Kind::Machine, name, json!({"metadata": {"labels": {"state": state}}}));
+    harness.label(Kind::Machine, name, json!({"state": state}));
 }
 
 fn use_up_versions(harness: &mut Harness, count: u32) {

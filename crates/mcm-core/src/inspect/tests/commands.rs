@@ -41,7 +41,7 @@ fn after(steps: &str) -> (Harness, String) {
     for step in steps.split_whitespace() {
         let h = &mut harness;
         match step {
-            "roll" => edit_pool(h, new_template()),
+            "roll" => edit_pool(h, json!({"spec": new_template()})),
             "pause" => edit_pool(h, json!({"spec": {"paused": true}})),
             "retain" => edit_pool(h, annotations(RECLAIM_POLICY, "Retain")),
             "auto" => edit_pool(h, json!({"spec": {"autoPreserveFailedMachineMax": 1}})),
@@ -57,10 +57,7 @@ fn after(steps: &str) -> (Harness, String) {
                 let template = annotations(PRESERVE, step.trim_start_matches("template-"));
                 edit(h, json!({"spec": {"nodeTemplate": template}}));
             }
-            "begin-roll" => {
-                h.apply(Kind::MachineDeployment, POOL, new_template());
-                reconcile(h);
-            }
+            "begin-roll" => h.start_rollout("b"),
             "fail" => {
                 set_phase(h, &name, "Failed");
                 converge(h);

@@ -23,7 +23,7 @@ fn a_failed_machine_is_handled_as_explained() {
         harness.apply(Kind::Machine, &name, annotations(PRESERVE, mode));
         assert_mentions(&explain(&harness, &name).next, predicted);
         set_phase(&mut harness, &name, "Failed");
-        reconcile(&mut harness);
+        harness.run_briefly();
         assert_eq!(explain(&harness, &name).reason, want, "{predicted}");
     }
 }
@@ -31,29 +31,25 @@ fn a_failed_machine_is_handled_as_explained() {
 #[test]
 fn a_deployment_reports_its_rollout_progress() {
     use RolloutStage::*;
-    let roll = new_template()["spec"].take();
-    let rolling = |more| merged(roll.clone(), more);
+    let rolling = |more| merged(new_template(), more);
     let deadline = |seconds: i32| rolling(json!({"progressDeadlineSeconds": seconds}));
     for (spec, reason, stage, available, old, mentions) in [
         (json!({}), "Complete", Complete, 2, 0, "2 of 2"),
         (json!({"replicas": 3}), "Incomplete", Progressing, 2, 0, "The VM is being created"),
         (json!({"replicas": 1}), "Incomplete", Progressing, 1, 0, "with 1 more to be deleted"),
-        (roll.clone(), "RollingOut", Progressing, 0, 2, "at most 3 exist and at least 2"),
+        (new_template(), "RollingOut", Progressing, 0, 2, "at most 3 exist and at least 2"),
         (rolling(json!({"paused": true})), "Paused", Paused, 0, 2, "rollout resume pool"),
         (deadline(60), "RollingOut", Progressing, 0, 2, "progress deadline"),
         (deadline(5), "ProgressDeadlineExceeded", Stuck, 0, 2, "keeps trying"),
         (json!({"strategy": {"type": "Swap"}}), "Invalid", Stuck, 2, 0, "Swap"),
     ] {
         let (mut harness, _) = pool(json!({}));
-        harness.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+        harness.change_deployment(spec);
         if stage != Complete {
-            assert_ne!(
-                snapshot(&harness).rollout(POOL).unwrap().stage,
-                Complete,
-                "not yet acted on"
-            );
+            let early = snapshot(&harness).rollout(POOL).unwrap();
+            assert_ne!(early.stage, Complete, "not yet acted on");
         }
-        reconcile(&mut harness);
+        harness.run_briefly();
         let explanation = explain(&harness, POOL);
         let rollout = snapshot(&harness).rollout(POOL).unwrap();
         let got = (explanation.reason, rollout.stage, rollout.available, rollout.old);
@@ -69,8 +65,7 @@ fn the_tree_has_every_machine_once() {
     harness.apply(Kind::Machine, &preserved, annotations(PRESERVE, "now"));
     converge(&mut harness);
     harness.apply(Kind::Machine, "stray", json!({"spec": {}}));
-    harness.apply(Kind::MachineDeployment, POOL, new_template());
-    reconcile(&mut harness);
+    harness.start_rollout("b");
 
     let rows = snapshot(&harness).status_tree(None).unwrap();
     let [pool, stray] = &rows[..] else { panic!("{rows:#?}") };

@@ -7,9 +7,9 @@ use super::*;
 #[test]
 fn a_failed_machine_is_explained_as_kept_until_auto_preservation_is_written() {
     let (mut harness, [picked, held]) = pool(json!({"spec": {"autoPreserveFailedMachineMax": 1}}));
-    harness.refused.push(("patch Machine ".to_owned(), crate::Cause::Rejected));
+    harness.refuse("patch Machine ");
     [&picked, &held].into_iter().for_each(|name| set_phase(&mut harness, name, "Failed"));
-    reconcile(&mut harness);
+    harness.run_briefly();
     assert_eq!((harness.count("delete"), explain(&harness, &picked).reason), (0, "Preserved"));
     assert_mentions(&explain(&harness, &held), "It is kept until then");
 }

@@ -272,11 +272,8 @@ fn the_controller_acts_as_explained_exactly_when_the_timeout_expires() {
         assert_eq!(timeouts, Vec::from_iter(case.ending.map(|(name, _)| name)), "{number}");
 
         let without_nodes = explain_m(&harness, false).unwrap();
-        assert_eq!(
-            (without_nodes.reason, &without_nodes.timeouts),
-            (explanation.reason, &explanation.timeouts),
-            "{number}"
-        );
+        assert_eq!(without_nodes.reason, explanation.reason, "{number}");
+        assert_eq!(without_nodes.timeouts, explanation.timeouts, "{number}");
 
         let reason = |harness: &Harness| {
             explain_m(harness, true).map_or(GONE, |explanation| explanation.reason)

@@ -12,10 +12,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::object::time::{seconds, stamp};
+use crate::testing::pool::{POOL, merged, set_harness};
 use crate::testing::{Harness, NAMESPACE};
 use crate::{Engine, PublishedSettings};
-
-const POOL: &str = "pool";
 
 fn list_all(harness: &Harness) -> SnapshotInput {
     fn list<K: Typed>(harness: &Harness) -> (Kind, Vec<Object>) {
@@ -47,13 +46,8 @@ fn lease(settings: &impl serde::Serialize, now: Timestamp) -> Option<Lease> {
     Some(lease)
 }
 
-fn merged(mut base: Value, changes: Value) -> Value {
-    json_patch::merge(&mut base, &changes);
-    base
-}
-
 fn new_template() -> Value {
-    json!({"spec": {"template": {"spec": {"class": {"name": "b"}}}}})
+    json!({"template": {"spec": {"class": {"name": "b"}}}})
 }
 
 fn annotations(key: &str, value: &str) -> Value {
@@ -68,28 +62,18 @@ fn assert_mentions(explanation: &impl serde::Serialize, words: &str) {
 
 /// The set controller with a deployment of two running machines, and their names.
 fn pool(changes: Value) -> (Harness, [String; 2]) {
-    let mut harness = Harness::new(|| Engine::for_sets(NAMESPACE, SetSettings::default()));
-    let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
-    let deployment = json!({"spec": {
-        "replicas": 2,
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": limits},
-        "selector": {"matchLabels": {"name": POOL}},
-        "template": {
-            "metadata": {"labels": {"name": POOL}, "finalizers": [finalizer::MANAGER]},
-            "spec": {"class": {"kind": "MachineClass", "name": "a"}},
-        },
-    }});
+    let mut harness = set_harness(SetSettings::default());
     harness.apply(Kind::MachineClass, "a", json!({"providerSpec": {}}));
-    harness.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
+    harness.create_deployment(2, changes);
     converge(&mut harness);
-    let names = Vec::from_iter(snapshot(&harness).names(Kind::Machine).map(str::to_owned));
+    let names = harness.live();
     (harness, names.try_into().unwrap())
 }
 
 /// Stands in for the machine controller: new machines join, and deleted ones are removed.
 fn converge(harness: &mut Harness) {
     for _ in 0..12 {
-        reconcile(harness);
+        harness.run_briefly();
         for machine in harness.all::<Machine>() {
             let name = machine.name();
             if machine.is_deleting() {
@@ -110,10 +94,6 @@ fn converge(harness: &mut Harness) {
             }
         }
     }
-}
-
-fn reconcile(harness: &mut Harness) {
-    harness.advance(seconds(12));
 }
 
 fn set_phase(harness: &mut Harness, name: &str, phase: &str) {

@@ -5,26 +5,22 @@ use serde_json::{Value, from_value, json};
 use super::sizes::{self, Availability, SetCounts};
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::{TemplateIdentity, suffix};
+use crate::testing::pool::{in_place, merged, rolling};
 
 fn limits_of(replicas: i32, strategy: Value) -> Result<RolloutLimits, String> {
     RolloutLimits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
 }
 
-fn rolling(surge: Value, unavailable: Value) -> Value {
-    json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}})
-}
-
 #[test]
 fn limits_are_rounded_so_that_a_rollout_can_move() {
-    let block = json!({"maxSurge": 5, "maxUnavailable": 0, "orchestrationType": "Manual"});
     for (replicas, strategy, want) in [
-        (10, rolling(json!("25%"), json!("25%")), (3, 2)),
-        (3, rolling(json!(0), json!("10%")), (0, 1)),
-        (1, rolling(json!("1%"), json!(0)), (1, 0)),
-        (2, rolling(json!(1), json!(5)), (1, 2)),
-        (0, rolling(json!(0), json!(0)), (0, 0)),
+        (10, rolling("25%", "25%"), (3, 2)),
+        (3, rolling(0, "10%"), (0, 1)),
+        (1, rolling("1%", 0), (1, 0)),
+        (2, rolling(1, 5), (1, 2)),
+        (0, rolling(0, 0), (0, 0)),
         (4, json!({"type": "Recreate"}), (0, 0)),
-        (4, json!({"type": "InPlaceUpdate", "inPlaceUpdate": block}), (0, 1)),
+        (4, in_place("Manual", 5, 0), (0, 1)),
     ] {
         let limits = limits_of(replicas, strategy.clone()).unwrap();
         assert_eq!((limits.surge, limits.unavailable), want, "{replicas} with {strategy}");
@@ -37,12 +33,12 @@ fn the_error_of_a_bad_strategy_names_the_field() {
     for (strategy, want) in [
         (json!({}), "spec.strategy.type is \"\""),
         (json!({"type": "RollingUpdate"}), "spec.strategy.rollingUpdate is missing"),
-        (rolling(json!(1), json!(null)), "maxUnavailable is missing"),
-        (rolling(json!("1"), json!(0)), "maxSurge is \"1\""),
-        (rolling(json!("1.5%"), json!(0)), "maxSurge is \"1.5%\""),
-        (rolling(json!(-1), json!(0)), "maxSurge must not be negative"),
-        (rolling(json!(1), json!("-1%")), "maxUnavailable must not be negative"),
-        (rolling(json!("2000000000%"), json!(0)), "maxSurge is too large"),
+        (rolling(1, Value::Null), "maxUnavailable is missing"),
+        (rolling("1", 0), "maxSurge is \"1\""),
+        (rolling("1.5%", 0), "maxSurge is \"1.5%\""),
+        (rolling(-1, 0), "maxSurge must not be negative"),
+        (rolling(1, "-1%"), "maxUnavailable must not be negative"),
+        (rolling("2000000000%", 0), "maxSurge is too large"),
         (json!({"type": "InPlaceUpdate", "inPlaceUpdate": block}), "orchestrationType"),
     ] {
         let problem = limits_of(1000, strategy).unwrap_err();
@@ -192,8 +188,7 @@ fn only_some_changes_to_a_template_start_a_rollout() {
         (json!({"spec": {"class": {"kind": "Other"}, "drainTimeout": "1m"}}), false),
         (json!({"spec": {"nodeTemplate": {"metadata": {"labels": {"a": "b"}}}}}), false),
     ] {
-        let mut changed = base.clone();
-        json_patch::merge(&mut changed, &change);
+        let mut changed = merged(base.clone(), change.clone());
         changed["metadata"]["creationTimestamp"] = Value::Null;
         assert_eq!(identity(&changed) != identity(&base), rolls, "{change}");
         assert_eq!(identity(&changed).hash(0) != identity(&base).hash(0), rolls, "{change}");

@@ -6,8 +6,7 @@ use serde_json::{Value, from_value, json};
 use super::*;
 
 fn limits(replicas: i32, surge: &Value, unavailable: &Value) -> Result<RolloutLimits, String> {
-    let block = json!({"maxSurge": surge, "maxUnavailable": unavailable});
-    let strategy = json!({"type": "RollingUpdate", "rollingUpdate": block});
+    let strategy = crate::testing::pool::rolling(surge.clone(), unavailable.clone());
     RolloutLimits::of(&from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap())
 }
 

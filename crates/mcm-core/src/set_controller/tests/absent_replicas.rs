@@ -28,8 +28,7 @@ fn an_absent_count_is_zero_only_without_the_autoscalers_bounds() {
         harness.annotate_deployment(annotations);
         harness.run_briefly();
         let names = harness.live();
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.converge();
+        harness.change_and_converge(json!({"replicas": replicas}));
         assert_eq!(harness.live(), names[..want], "{case}");
         assert_eq!(harness.deployment().spec.replicas as usize, want, "{case}");
         assert_eq!(harness.reported("ReplicasRestored").len(), usize::from(want > 0), "{case}");
@@ -42,8 +41,7 @@ fn a_manifest_that_removes_the_bounds_along_with_the_count_deletes_nothing() {
     let mut harness = autoscaled(rolling(1, 0));
     let names = harness.live();
     harness.annotate_deployment(bounds(None, None));
-    harness.change_deployment(json!({"replicas": null}));
-    harness.converge();
+    harness.change_and_converge(json!({"replicas": null}));
     assert_eq!((harness.live(), harness.deployment().spec.replicas), (names, 3));
 }
 
@@ -70,8 +68,7 @@ fn a_pool_that_was_scaled_to_zero_stays_there() {
     let mut harness = autoscaled(rolling(0, 1));
     harness.roll_to("b");
     for replicas in [Some(3), Some(0), None] {
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"replicas": replicas}));
     }
     assert_eq!((harness.deployment().spec.replicas, harness.live().len()), (0, 0));
 }
@@ -80,8 +77,7 @@ fn a_pool_that_was_scaled_to_zero_stays_there() {
 fn nothing_shrinks_while_the_count_cannot_be_written() {
     let mut harness = autoscaled(rolling(1, 0));
     harness.refuse("patch MachineDeployment ");
-    harness.change_deployment(json!({"replicas": null}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": null}));
     assert_eq!((harness.sizes(["a"]), harness.reported("RequestRefused").len()), ([3], 1));
 }
 
@@ -102,8 +98,7 @@ fn a_rollback_keeps_todays_bounds() {
     let mut harness = autoscaled(rolling(1, 0));
     harness.roll_and_converge("b");
     harness.annotate_deployment(bounds(Some("3"), Some("9")));
-    harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
-    harness.converge();
+    harness.change_and_converge(json!({"rollbackTo": {"revision": 1}}));
     assert_eq!(harness.sizes(["a", "b"]), [3, 0]);
     assert_eq!(harness.deployment().annotation(annotation::GROUP_MIN_SIZE), Some("3"));
 }

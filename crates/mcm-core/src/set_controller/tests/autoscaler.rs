@@ -14,9 +14,7 @@ fn remove(harness: &mut Harness, list: &str, time: Option<&str>, replicas: i32) 
 
 #[test]
 fn exactly_the_named_machine_is_deleted_whenever_the_controller_is_killed() {
-    for (timed, plans) in
-        [true, false].into_iter().flat_map(|timed| (0..12).map(move |n| (timed, n)))
-    {
+    for (timed, plans) in (0..12).flat_map(|plans| [(true, plans), (false, plans)]) {
         let mut harness = rolling_deployment(4);
         // The second time, the set already has the scaler time.
         for replicas in [3, 2] {
@@ -73,8 +71,7 @@ fn no_set_shrinks_before_the_marks_are_written() {
     remove(&mut harness, &victim, None, 1);
     harness.run_briefly();
     assert_eq!((harness.sizes(["a"]), harness.deleted().len()), ([2], 0));
-    harness.refused.clear();
-    harness.advance(seconds(40));
+    harness.stop_refusing_and_wait(seconds(40));
     assert_eq!((harness.deleted(), harness.live().len()), (vec![victim], 1));
 }
 
@@ -98,8 +95,7 @@ fn in_a_paused_rollout_the_named_machine_is_deleted_from_either_set() {
     for class in ["a", "b"] {
         let mut harness = running_deployment(4, rolling(2, 0));
         harness.start_rollout("b");
-        harness.change_deployment(json!({"paused": true}));
-        harness.converge();
+        harness.change_and_converge(json!({"paused": true}));
         let victim =
             harness.all::<Machine>().into_iter().rfind(|m| m.spec.class.name == class).unwrap();
         remove(&mut harness, &format!("{}~{TIME}", victim.name()), Some(TIME), 3);

@@ -22,8 +22,7 @@ fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_c
         let spec = json!({"providerID": provider_id, "class": {"name": class}});
         let sibling = json!({"metadata": {"finalizers": finalizers}, "spec": spec});
         harness.apply(Kind::Machine, &first, sibling);
-        harness.change_set(json!({"replicas": 2}));
-        harness.run_briefly();
+        harness.scale_set_and_run(2);
         let second = harness.all::<Machine>().into_iter().find(|m| m.name() != first).unwrap();
         assert_eq!(second.has_finalizer(finalizer::MANAGER), want, "{case}");
     }
@@ -53,8 +52,7 @@ fn fields_that_are_not_cached_survive_a_rollouts_writes() {
     let status = json!({"capacity": {"cpu": "2"}, "conditions": conditions});
     harness.apply(Kind::Node, &name, json!({"status": status}));
     harness.apply(Kind::Machine, &name, json!({"status": {"conditions": conditions}}));
-    harness.change_deployment(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"template": {"spec": {"drainTimeout": "1m0s"}}}));
     harness.start_rollout("b");
 
     assert_eq!(harness.tainted_and_held().0, 1);
@@ -97,8 +95,7 @@ fn a_set_created_empty_adopts_machines_that_are_not_cached_yet() {
     harness.lagging.insert(Kind::Machine);
     let restored = json!({"metadata": {"labels": template.metadata.labels}, "spec": template.spec});
     harness.apply(Kind::Machine, "restored", restored);
-    harness.change_deployment(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 1}));
     assert_eq!(harness.live(), ["restored"]);
     assert!(harness.get::<Machine>("restored").unwrap().controller().is_some());
 }

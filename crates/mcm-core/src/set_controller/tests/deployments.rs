@@ -51,8 +51,7 @@ fn settings_and_annotations_change_without_a_rollout() {
     let names = harness.live();
     for timeout in [Some("3m"), None] {
         harness.annotate_deployment(json!({annotation::EFFECTIVE_CREATION_TIMEOUT: timeout}));
-        harness.change_deployment(json!({"template": {"spec": {"drainTimeout": timeout}}}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"template": {"spec": {"drainTimeout": timeout}}}));
         let set = harness.set_of("a");
         assert_eq!(set.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT), timeout);
         assert_eq!(set.annotation(annotation::REVISION_HISTORY), None);
@@ -64,21 +63,18 @@ fn settings_and_annotations_change_without_a_rollout() {
 #[test]
 fn hibernation_counts_draining_machines_and_scaling_is_no_rollout() {
     let mut harness = rolling_deployment(6);
-    harness.change_deployment(json!({"replicas": 0, "progressDeadlineSeconds": 5}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 0, "progressDeadlineSeconds": 5}));
     assert_eq!(harness.deployment().status_or_empty().replicas, 6);
     assert_eq!(harness.condition("Frozen"), None);
     harness.converge();
     assert_eq!(harness.deployment().status_or_empty().replicas, 0);
 
     harness.refuse("create");
-    harness.change_deployment(json!({"replicas": 2}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 2}));
     assert_eq!(harness.deployment().status_or_empty().unavailable_replicas, 2);
     assert_eq!(harness.condition("ReplicaFailure").unwrap(), "True FailedCreate");
     assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
-    harness.refused.clear();
-    harness.advance(seconds(40));
+    harness.stop_refusing_and_wait(seconds(40));
     assert_eq!((harness.live().len(), harness.condition("ReplicaFailure")), (2, None));
 }
 
@@ -87,8 +83,7 @@ fn a_template_has_its_set_even_at_zero_replicas() {
     for strategy in [rolling(1, 0), json!({"type": "Recreate"}), in_place("Manual", 0, 1)] {
         let mut harness = running_deployment(2, strategy);
         harness.roll_to("b");
-        harness.change_deployment(json!({"replicas": 0}));
-        harness.converge();
+        harness.change_and_converge(json!({"replicas": 0}));
         assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([0, 0], 0));
         assert_eq!(harness.count("create Machine "), 2);
     }
@@ -148,7 +143,7 @@ fn an_unreadable_set_is_not_taken_for_an_old_one() {
 
 #[test]
 fn without_a_target_machines_roll_and_in_place_updates_are_refused() {
-    let mut harness = harness_with(SetSettings { has_target: false, ..SetSettings::default() });
+    let mut harness = set_harness(SetSettings { has_target: false, ..SetSettings::default() });
     assert!(harness.engine.watches().iter().all(|scope| scope.kind() != Kind::Node));
     harness.create_deployment(1, json!({}));
     for class in ["a", "b"] {

@@ -17,8 +17,7 @@ fn mark_first(harness: &mut Harness) {
 
 #[test]
 fn each_cause_of_a_deletion_has_its_own_reason() {
-    type Trigger = fn(&mut Harness);
-    let cases: [(Trigger, DisruptionReason, usize); 7] = [
+    let cases: [(ClusterChange, DisruptionReason, usize); 7] = [
         (|h| h.roll_to("b"), Rollout, 2),
         (|h| h.change_deployment(json!({"replicas": 1})), ScaleDown, 1),
         (mark_first, Autoscaler, 1),

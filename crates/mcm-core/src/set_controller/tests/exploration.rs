@@ -125,9 +125,7 @@ impl Run {
         for _ in 0..100 {
             self.catch_up();
             self.catch_up();
-            if self.harness.all::<Machine>().iter().filter(|m| self.harness.step_machine(m)).count()
-                == 0
-            {
+            if !self.harness.step_machines(|_| true) {
                 break;
             }
         }

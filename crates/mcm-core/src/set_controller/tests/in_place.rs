@@ -20,7 +20,7 @@ fn every_vm_is_kept_whenever_the_controller_is_killed() {
         for _ in 0..8 {
             harness.run(plans);
             harness.restart_and_run();
-            harness.all::<Machine>().iter().for_each(|machine| _ = harness.step_machine(machine));
+            harness.step_machines(|_| true);
         }
         harness.converge();
         assert_eq!(harness.live(), names, "after {plans} plans");
@@ -91,8 +91,7 @@ fn a_manual_update_waits_for_a_person_and_scales_meanwhile() {
     harness.converge();
     assert_eq!(harness.sizes(["a", "b"]), [1, 2]);
     for (replicas, want) in [(4, [1, 3]), (3, [0, 3])] {
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.converge();
+        harness.change_and_converge(json!({"replicas": replicas}));
         assert_eq!(harness.sizes(["a", "b"]), want);
     }
 }

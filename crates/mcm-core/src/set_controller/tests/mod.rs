@@ -25,48 +25,18 @@ use super::SetSettings;
 use super::machine_deployment::{is_tainted, update_reason};
 use crate::object::time::{minutes, seconds};
 use crate::object::{Meta, Typed};
+use crate::testing::pool::{POOL, in_place, manifest, merged, rolling, set_harness};
 use crate::testing::{Harness, NAMESPACE};
-use crate::{Cause, Engine, Kind};
+use crate::{Cause, Kind};
 
-/// The name of the set or deployment under test.
-const POOL: &str = "pool";
+/// What a case of a table does to the cluster.
+type ClusterChange = fn(&mut Harness);
+
 const OWNER_AND_CHILD: [(Kind, Kind); 2] =
     [(Kind::MachineSet, Kind::Machine), (Kind::MachineDeployment, Kind::MachineSet)];
 
 fn harness() -> Harness {
-    harness_with(SetSettings::default())
-}
-
-fn harness_with(settings: SetSettings) -> Harness {
-    Harness::new(move || Engine::for_sets(NAMESPACE, settings.clone()))
-}
-
-fn merged(mut base: Value, changes: Value) -> Value {
-    json_patch::merge(&mut base, &changes);
-    base
-}
-
-/// A set or deployment. The finalizer keeps a deleted machine until the test ends its drain.
-fn manifest(replicas: i32) -> Value {
-    json!({"spec": {
-        "replicas": replicas,
-        "selector": {"matchLabels": {"name": POOL}},
-        "template": {
-            "metadata": {"labels": {"name": POOL}, "finalizers": [finalizer::MANAGER]},
-            "spec": {"class": {"kind": "MachineClass", "name": "a"}},
-        },
-    }})
-}
-
-fn rolling(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
-    let limits = json!({"maxSurge": surge.into(), "maxUnavailable": unavailable.into()});
-    json!({"type": "RollingUpdate", "rollingUpdate": limits})
-}
-
-fn in_place(orchestration: &str, surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
-    let mut limits = rolling(surge, unavailable)["rollingUpdate"].take();
-    limits["orchestrationType"] = json!(orchestration);
-    json!({"type": "InPlaceUpdate", "inPlaceUpdate": limits})
+    set_harness(SetSettings::default())
 }
 
 /// A set whose machines run.
@@ -92,23 +62,13 @@ fn rolling_deployment(replicas: i32) -> Harness {
 }
 
 fn rolling_deployment_with(settings: SetSettings, replicas: i32) -> Harness {
-    let mut harness = harness_with(settings);
+    let mut harness = set_harness(settings);
     harness.create_deployment(replicas, json!({}));
     harness.converge();
     harness
 }
 
 impl Harness {
-    /// Runs for long enough that every throttled status is written.
-    fn run_briefly(&mut self) {
-        self.advance(seconds(12));
-    }
-
-    fn restart_and_run(&mut self) {
-        self.restart();
-        self.run_briefly();
-    }
-
     /// Lets machines join, update and drain until nothing changes.
     fn converge(&mut self) {
         self.converge_only(|_| true);
@@ -118,17 +78,17 @@ impl Harness {
     fn converge_only(&mut self, chosen: fn(&Machine) -> bool) {
         for _ in 0..200 {
             self.run_briefly();
-            let machines = self.all::<Machine>();
-            if machines
-                .iter()
-                .filter(|machine| chosen(machine) && self.step_machine(machine))
-                .count()
-                == 0
-            {
+            if !self.step_machines(chosen) {
                 return;
             }
         }
         panic!("the machines never converge");
+    }
+
+    /// Takes each chosen machine one step on, and returns whether any had one to take.
+    fn step_machines(&mut self, chosen: fn(&Machine) -> bool) -> bool {
+        let machines = self.all::<Machine>();
+        machines.iter().filter(|it| chosen(it) && self.step_machine(it)).count() > 0
     }
 
     /// Takes the machine one step on in its lifecycle, and returns whether there was one.
@@ -176,43 +136,23 @@ impl Harness {
         self.apply(Kind::Machine, machine, json!({"status": {"currentStatus": {"phase": phase}}}));
     }
 
-    fn annotate(&mut self, kind: Kind, name: &str, annotations: Value) {
-        self.apply(kind, name, json!({"metadata": {"annotations": annotations}}));
-    }
-
-    fn annotate_deployment(&mut self, annotations: Value) {
-        self.annotate(Kind::MachineDeployment, POOL, annotations);
-    }
-
-    fn label(&mut self, kind: Kind, name: &str, labels: Value) {
-        self.apply(kind, name, json!({"metadata": {"labels": labels}}));
-    }
-
-    /// Creates a deployment that rolls one machine at a time, with these changes to its manifest.
-    fn create_deployment(&mut self, replicas: i32, changes: Value) {
-        let deployment = merged(manifest(replicas), json!({"spec": {"strategy": rolling(1, 0)}}));
-        self.apply(Kind::MachineDeployment, POOL, merged(deployment, changes));
-    }
-
-    fn refuse(&mut self, request: &str) {
-        self.refused.push((request.to_owned(), Cause::Rejected));
-    }
-
     fn change_set(&mut self, spec: Value) {
         self.apply(Kind::MachineSet, POOL, json!({"spec": spec}));
     }
 
-    fn change_deployment(&mut self, spec: Value) {
-        self.apply(Kind::MachineDeployment, POOL, json!({"spec": spec}));
+    /// Changes the deployment's spec, and runs the controller while no machine joins or drains.
+    fn change_and_run(&mut self, spec: Value) {
+        self.change_deployment(spec);
+        self.run_briefly();
     }
 
-    fn roll_to(&mut self, class: &str) {
-        self.change_deployment(json!({"template": {"spec": {"class": {"name": class}}}}));
+    fn change_and_converge(&mut self, spec: Value) {
+        self.change_deployment(spec);
+        self.converge();
     }
 
-    /// Changes the template, and runs the controller while no machine joins or drains.
-    fn start_rollout(&mut self, class: &str) {
-        self.roll_to(class);
+    fn scale_set_and_run(&mut self, replicas: i32) {
+        self.change_set(json!({"replicas": replicas}));
         self.run_briefly();
     }
 
@@ -221,17 +161,8 @@ impl Harness {
         self.converge();
     }
 
-    /// The names of the machines that are not being deleted.
-    fn live(&self) -> Vec<String> {
-        self.names(|machine: &Machine| !machine.is_deleting())
-    }
-
     fn deleted(&self) -> Vec<String> {
         self.names(Machine::is_deleting)
-    }
-
-    fn names<K: Typed>(&self, test: impl Fn(&K) -> bool) -> Vec<String> {
-        self.all::<K>().iter().filter(|it| test(it)).map(|it| it.name().to_owned()).collect()
     }
 
     fn set_of(&self, class: &str) -> MachineSet {
@@ -241,10 +172,6 @@ impl Harness {
 
     fn sizes<const N: usize>(&self, classes: [&str; N]) -> [i32; N] {
         classes.map(|class| self.set_of(class).spec.replicas)
-    }
-
-    fn deployment(&self) -> MachineDeployment {
-        self.get(POOL).unwrap()
     }
 
     /// The status and reason of a condition of the deployment.

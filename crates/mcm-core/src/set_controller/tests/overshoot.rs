@@ -46,8 +46,7 @@ fn ten_replicas_with_a_surge_of_one_freeze_at_thirteen_and_unfreeze_at_twelve() 
 fn a_scale_down_with_slow_drains_freezes_nothing() {
     let mut harness = running_deployment(10, json!({"type": "Recreate"}));
     for replicas in [1, 4] {
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"replicas": replicas}));
         harness.restart_and_run();
     }
     assert_eq!((harness.live().len(), harness.deleted().len()), (4, 9));
@@ -109,8 +108,7 @@ fn a_restart_after_a_scale_down_freezes_nothing() {
         let settings = SetSettings { has_target, ..SetSettings::default() };
         let mut harness = rolling_deployment_with(settings, 10);
         for replicas in [1, replicas] {
-            harness.change_deployment(json!({"replicas": replicas}));
-            harness.run_briefly();
+            harness.change_and_run(json!({"replicas": replicas}));
         }
         for name in harness.deleted() {
             harness.annotate(Kind::Machine, &name, json!({annotation::JOIN_DURATION: duration}));

@@ -38,8 +38,7 @@ fn adoption_and_release_touch_only_our_reference() {
         let metadata = json!({"labels": {"name": POOL}, "ownerReferences": owner(controller)});
         harness.apply(Kind::Machine, name, json!({"metadata": metadata}));
     }
-    harness.change_set(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.scale_set_and_run(1);
     assert_eq!(harness.live(), ["shared", "taken"]);
     assert_eq!(owners(&harness, "shared"), [POOL, "other"]);
     assert_eq!(owners(&harness, "taken"), ["other"]);
@@ -157,8 +156,7 @@ fn an_owner_that_orphans_its_children_releases_them_all_and_deletes_none() {
                 remove_gc_finalizer(harness, owner);
                 harness.restart_and_run();
                 assert_eq!(owners_and_children(harness, owner).0.len(), 1);
-                harness.refused.clear();
-                harness.advance(seconds(60));
+                harness.stop_refusing_and_wait(seconds(60));
             },
             &[],
         ),
@@ -250,8 +248,7 @@ fn a_migration_creates_and_deletes_nothing_whoever_adopts_first() {
             let mut harness = migrate(&source);
             harness.refuse(slower);
             harness.run_briefly();
-            harness.refused.clear();
-            harness.advance(minutes(1));
+            harness.stop_refusing_and_wait(minutes(1));
             let case = format!("{strategy}, midway: {midway}, slower: {slower}");
             assert_eq!((harness.count("create"), harness.count("delete")), (0, 0), "{case}");
             assert!(harness.all::<Machine>().iter().all(|m| m.controller().is_some()), "{case}");

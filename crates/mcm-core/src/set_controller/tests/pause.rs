@@ -7,8 +7,7 @@ fn paused_in_a_drain() -> (Harness, String) {
     let mut harness = rolling_deployment(2);
     harness.roll_to("b");
     harness.converge_only(|machine| !machine.is_deleting());
-    harness.change_deployment(json!({"paused": true}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"paused": true}));
     assert_eq!((harness.sizes(["a", "b"]), harness.deleted().len()), ([1, 1], 1));
     let mut machines = harness.all::<Machine>().into_iter();
     let good = machines.find(|it| it.spec.class.name == "a" && !it.is_deleting()).unwrap();
@@ -28,8 +27,7 @@ fn the_end_of_a_drain_moves_nothing() {
 fn scaling_up_and_down_again_spares_the_last_old_machine() {
     let (mut harness, good) = paused_in_a_drain();
     for (replicas, want) in [(3, [1, 2]), (4, [1, 4]), (3, [1, 3])] {
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.converge();
+        harness.change_and_converge(json!({"replicas": replicas}));
         assert_eq!(harness.sizes(["a", "b"]), want, "{replicas}");
         assert!(harness.live().contains(&good), "{replicas}");
     }
@@ -38,13 +36,11 @@ fn scaling_up_and_down_again_spares_the_last_old_machine() {
 #[test]
 fn a_rollback_changes_the_template_at_once_and_the_machines_after_the_resume() {
     let (mut harness, good) = paused_in_a_drain();
-    harness.change_deployment(json!({"rollbackTo": {"revision": 0}}));
-    harness.converge();
+    harness.change_and_converge(json!({"rollbackTo": {"revision": 0}}));
     let spec = harness.deployment().spec;
     assert_eq!((&*spec.template.spec.class.name, spec.rollback_to, spec.paused), ("a", None, true));
     assert_eq!((harness.sizes(["a", "b"]), harness.tainted_and_held()), ([1, 1], (0, 2)));
-    harness.change_deployment(json!({"paused": false}));
-    harness.converge();
+    harness.change_and_converge(json!({"paused": false}));
     assert_eq!(harness.sizes(["a", "b"]), [2, 0]);
     assert!(harness.live().contains(&good));
 }
@@ -71,8 +67,7 @@ fn a_paused_deployment_comes_back_from_zero_with_the_template_that_it_ran_last()
         harness.change_deployment(json!({"paused": true, "revisionHistoryLimit": limit}));
         harness.roll_to("c");
         for replicas in [0, 2] {
-            harness.change_deployment(json!({"replicas": replicas}));
-            harness.converge();
+            harness.change_and_converge(json!({"replicas": replicas}));
         }
         assert_eq!((harness.sizes(["a"]), harness.live().len()), ([2], 2), "{limit:?}");
     }

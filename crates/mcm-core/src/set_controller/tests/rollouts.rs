@@ -90,8 +90,7 @@ fn recreate_waits_for_the_last_old_machine_also_on_the_way_back() {
     for class in ["b", "a"] {
         harness.start_rollout(class);
         harness.erase(Kind::Machine, &harness.deleted()[0]);
-        harness.change_deployment(json!({"replicas": 3}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"replicas": 3}));
         assert_eq!((harness.live().len(), harness.tainted_and_held().0), (0, 0));
         harness.converge();
         assert_eq!((harness.sizes([class]), harness.live().len()), ([3], 3));
@@ -108,8 +107,7 @@ fn a_paused_deployment_scales_and_rolls_only_when_resumed() {
     assert_eq!(harness.tainted_and_held(), (0, 0));
     assert_eq!(harness.progressing(), "Unknown DeploymentPaused");
     assert_stays_idle(&mut harness);
-    harness.change_deployment(json!({"paused": false}));
-    harness.converge();
+    harness.change_and_converge(json!({"paused": false}));
     assert_eq!(harness.sizes(["a", "b"]), [0, 3]);
 }
 
@@ -130,8 +128,7 @@ fn a_rollback_restores_the_template_and_its_annotations() {
     ] {
         harness.events.clear();
         abandoned.into_iter().for_each(|class| harness.roll_to(class));
-        harness.change_deployment(json!({"rollbackTo": {"revision": revision}}));
-        harness.converge();
+        harness.change_and_converge(json!({"rollbackTo": {"revision": revision}}));
         let deployment = harness.deployment();
         assert_eq!((&deployment.spec.rollback_to, deployment.annotation("cause")), (&None, cause));
         assert_eq!(deployment.spec.template.metadata.labels.len(), 1);
@@ -176,8 +173,7 @@ fn a_stalled_rollout_times_out_and_lets_the_autoscaler_back_in() {
 
 #[test]
 fn draining_machines_count_against_the_surge_when_a_rollout_is_reverted() {
-    type Change = fn(&mut Harness);
-    let changes: [Change; 2] = [
+    let changes: [ClusterChange; 2] = [
         |harness| harness.roll_to("a"),
         |harness| harness.change_deployment(json!({"replicas": 9})),
     ];
@@ -197,8 +193,7 @@ fn draining_machines_count_against_the_surge_when_a_rollout_is_reverted() {
 fn plain_scaling_waits_for_no_drain() {
     let mut harness = running_deployment(5, rolling(0, 1));
     for replicas in [2, 5] {
-        harness.change_deployment(json!({"replicas": replicas}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"replicas": replicas}));
     }
     assert_eq!((harness.live().len(), harness.all::<Machine>().len()), (5, 8));
 }

@@ -25,8 +25,7 @@ fn a_change_of_selector_and_template_is_a_rollout_that_can_be_undone() {
             assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([0, 2], 2), "{case}");
             assert_stays_idle(&mut harness);
 
-            harness.change_deployment(json!({"rollbackTo": {"revision": 0}}));
-            harness.converge();
+            harness.change_and_converge(json!({"rollbackTo": {"revision": 0}}));
             assert_eq!((harness.sizes(["a", "b"]), harness.live().len()), ([2, 0], 2), "{case}");
             assert_eq!(harness.deployment().spec.selector, selector, "{case}");
 

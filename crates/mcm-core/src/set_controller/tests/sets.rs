@@ -81,8 +81,7 @@ fn failing_creations_are_shown_and_do_not_hold_up_deletions() {
     assert_eq!(set_status(&harness)["machineSetCondition"][0]["reason"], "FailedCreate");
     assert_eq!(harness.reported("FailedCreate"), ["Error creating: refused by the test"]);
 
-    harness.refused.clear();
-    harness.advance(minutes(1));
+    harness.stop_refusing_and_wait(minutes(1));
     assert_eq!(harness.live().len(), 4);
     assert_eq!(set_status(&harness)["machineSetCondition"], Value::Null);
 }
@@ -91,11 +90,9 @@ fn failing_creations_are_shown_and_do_not_hold_up_deletions() {
 fn a_failing_deletion_is_shown_and_retried() {
     let mut harness = running_set(2);
     harness.refuse("delete");
-    harness.change_set(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.scale_set_and_run(1);
     assert_eq!(set_status(&harness)["machineSetCondition"][0]["reason"], "FailedDelete");
-    harness.refused.clear();
-    harness.advance(minutes(1));
+    harness.stop_refusing_and_wait(minutes(1));
     assert_eq!(harness.live().len(), 1);
     assert_eq!(set_status(&harness)["machineSetCondition"], Value::Null);
 }
@@ -222,14 +219,12 @@ fn nothing_is_deleted_on_a_stale_cache() {
     harness.lagging.insert(Kind::MachineSet);
     harness.restart();
     harness.run(0);
-    harness.change_set(json!({"replicas": 2}));
-    harness.run_briefly();
+    harness.scale_set_and_run(2);
     assert_eq!(harness.live(), names, "the replicas rose again");
 
     harness.lagging.remove(&Kind::MachineSet);
     harness.erase(Kind::Machine, &names[1]);
-    harness.change_set(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.scale_set_and_run(1);
     assert_eq!(harness.live(), names[..1], "the other machine had gone");
 }
 
@@ -248,8 +243,7 @@ fn settings_reach_each_machine_in_one_write_although_one_is_refused() {
     assert_eq!(harness.json(Kind::Machine, &names[1])["spec"], want);
     assert_eq!(harness.reported("RequestRefused").len(), 1);
 
-    harness.refused.clear();
-    harness.advance(minutes(1));
+    harness.stop_refusing_and_wait(minutes(1));
     harness.apply(Kind::Machine, &names[1], json!({"spec": {"drainTimeout": "600s"}}));
     assert_stays_idle(&mut harness);
     harness.change_set(json!({"template": {"spec": {"drainTimeout": null, "nodeTemplate": null}}}));

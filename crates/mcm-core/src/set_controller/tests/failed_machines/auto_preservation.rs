@@ -2,16 +2,17 @@
 
 use super::*;
 
-fn preserving(replicas: i32, cap: i32) -> Harness {
+/// A running deployment with this cap, and the names of its machines from oldest to newest.
+fn preserving(replicas: i32, cap: i32) -> (Harness, Vec<String>) {
     let mut harness = rolling_deployment(replicas);
     set_cap(&mut harness, cap);
     harness.run_briefly();
-    // Oldest first is then in order of name.
-    for (day, name) in (1..).zip(harness.live()) {
+    let names = harness.live();
+    for (day, name) in (1..).zip(&names) {
         let created = json!({"creationTimestamp": format!("2029-01-{day:02}T00:00:00Z")});
-        harness.apply(Kind::Machine, &name, json!({"metadata": created}));
+        harness.apply(Kind::Machine, name, json!({"metadata": created}));
     }
-    harness
+    (harness, names)
 }
 
 fn set_cap(harness: &mut Harness, cap: i32) {
@@ -26,8 +27,7 @@ fn automatic(harness: &Harness) -> Vec<String> {
 
 #[test]
 fn the_newest_failed_machines_are_preserved_up_to_the_cap_and_not_replaced() {
-    let mut harness = preserving(4, 2);
-    let names = harness.live();
+    let (mut harness, names) = preserving(4, 2);
     harness.lagging.insert(Kind::MachineSet);
     names[..3].iter().for_each(|name| fail(&mut harness, name));
     harness.run_briefly();
@@ -56,8 +56,7 @@ fn the_newest_failed_machines_are_preserved_up_to_the_cap_and_not_replaced() {
 #[test]
 fn no_failed_machine_is_deleted_until_the_chosen_one_is_annotated() {
     for chosen_recovers in [false, true] {
-        let mut harness = preserving(2, 1);
-        let names = harness.live();
+        let (mut harness, names) = preserving(2, 1);
         harness.refuse(&format!("patch Machine {NAMESPACE}/{}", names[1]));
         names.iter().for_each(|name| fail(&mut harness, name));
         harness.run_briefly();
@@ -66,8 +65,7 @@ fn no_failed_machine_is_deleted_until_the_chosen_one_is_annotated() {
         if chosen_recovers {
             harness.set_phase(&names[1], "Running");
         }
-        harness.refused.clear();
-        harness.advance(seconds(60));
+        harness.stop_refusing_and_wait(seconds(60));
         let (older, newer) = (names[..1].to_vec(), names[1..].to_vec());
         let expected = if chosen_recovers { (older, vec![]) } else { (newer, older) };
         assert_eq!((automatic(&harness), harness.deleted()), expected, "{chosen_recovers}");
@@ -76,8 +74,7 @@ fn no_failed_machine_is_deleted_until_the_chosen_one_is_annotated() {
 
 #[test]
 fn a_failing_annotation_is_reported_and_keeps_no_machine_that_opted_out() {
-    let mut harness = preserving(2, 1);
-    let names = harness.live();
+    let (mut harness, names) = preserving(2, 1);
     harness.annotate(Kind::Machine, &names[0], json!({annotation::PRESERVE: "false"}));
     harness.refused.push((format!("patch Machine {NAMESPACE}/{}", names[1]), Cause::InDoubt));
     names.iter().for_each(|name| fail(&mut harness, name));
@@ -102,7 +99,7 @@ fn only_a_valid_machine_without_a_preserve_mode_is_chosen() {
         ("a bad duration", Kind::Machine, bad_duration, false, false),
         ("unreadable", Kind::Machine, json!({"spec": {"maxEvictRetries": "x"}}), false, false),
     ] {
-        let mut harness = preserving(1, 1);
+        let (mut harness, _) = preserving(1, 1);
         let name = harness.live().remove(0);
         harness.apply(kind, &name, fields);
         fail(&mut harness, &name);
@@ -114,8 +111,7 @@ fn only_a_valid_machine_without_a_preserve_mode_is_chosen() {
 
 #[test]
 fn a_lower_cap_withdraws_exactly_the_oldest_preservation_for_good() {
-    let mut harness = preserving(3, 3);
-    let names = harness.live();
+    let (mut harness, names) = preserving(3, 3);
     names.iter().for_each(|name| fail(&mut harness, name));
     harness.run_briefly();
     names.iter().for_each(|name| expire_in(&mut harness, name, Some(9000)));
@@ -137,8 +133,7 @@ fn a_lower_cap_withdraws_exactly_the_oldest_preservation_for_good() {
 
 #[test]
 fn a_recovered_machine_loses_its_slot_first_and_can_be_chosen_at_its_next_failure() {
-    let mut harness = preserving(2, 2);
-    let names = harness.live();
+    let (mut harness, names) = preserving(2, 2);
     names.iter().for_each(|name| fail(&mut harness, name));
     harness.run_briefly();
     harness.set_phase(&names[1], "Running");
@@ -146,39 +141,33 @@ fn a_recovered_machine_loses_its_slot_first_and_can_be_chosen_at_its_next_failur
     harness.run_briefly();
     assert_eq!(automatic(&harness), names[..1]);
     set_cap(&mut harness, 2);
-    fail(&mut harness, &names[1]);
-    harness.run_briefly();
+    fail_and_run(&mut harness, &names[1]);
     assert_eq!(automatic(&harness), names);
 }
 
 #[test]
 fn a_cap_that_has_not_reached_the_set_already_counts() {
-    let mut harness = preserving(1, 0);
-    let names = harness.live();
+    let (mut harness, names) = preserving(1, 0);
     harness.run_until_idle();
     harness.lagging.insert(Kind::MachineDeployment);
     harness.refuse("patch MachineSet");
     set_cap(&mut harness, 1);
-    fail(&mut harness, &names[0]);
-    harness.run_briefly();
+    fail_and_run(&mut harness, &names[0]);
     assert_eq!((automatic(&harness), harness.live()), (names.clone(), names));
 }
 
 #[test]
 fn a_simultaneous_scale_down_spares_the_chosen_machine_even_if_its_write_fails() {
-    let mut harness = preserving(2, 1);
-    let names = harness.live();
+    let (mut harness, names) = preserving(2, 1);
     harness.refuse(&format!("patch Machine shoot/{}", names[0]));
     fail(&mut harness, &names[0]);
-    harness.change_deployment(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 1}));
     assert_eq!(harness.deleted(), names[1..]);
 }
 
 #[test]
 fn a_scale_down_takes_a_machine_whose_request_has_expired_before_a_preserved_one() {
-    let mut harness = preserving(2, 1);
-    let names = harness.live();
+    let (mut harness, names) = preserving(2, 1);
     harness.annotate(Kind::Machine, &names[1], json!({annotation::PRESERVE: "now"}));
     names.iter().for_each(|name| fail(&mut harness, name));
     harness.run_briefly();
@@ -186,14 +175,13 @@ fn a_scale_down_takes_a_machine_whose_request_has_expired_before_a_preserved_one
     expire_in(&mut harness, &names[1], Some(-1));
     harness.run_briefly();
     assert_eq!((automatic(&harness), harness.deleted()), (names[..1].to_vec(), vec![]));
-    harness.change_deployment(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 1}));
     assert_eq!(harness.deleted(), names[1..]);
 }
 
 #[test]
 fn a_rollout_deletes_no_healthy_machine_in_place_of_a_preserved_one() {
-    let mut harness = preserving(3, 1);
+    let (mut harness, _) = preserving(3, 1);
     let failed = harness.live().remove(0);
     fail(&mut harness, &failed);
     harness.roll_and_converge("b");
@@ -210,12 +198,9 @@ fn a_rollout_deletes_no_healthy_machine_in_place_of_a_preserved_one() {
 
 #[test]
 fn a_free_slot_counts_before_the_cache_shows_it() {
-    let withdrawn = json!({"metadata": {"annotations": {annotation::PRESERVE: null}}});
     for cap_is_lowered in [false, true] {
-        let mut harness = preserving(2, if cap_is_lowered { 2 } else { 1 });
-        let names = harness.live();
-        fail(&mut harness, &names[1]);
-        harness.run_briefly();
+        let (mut harness, names) = preserving(2, if cap_is_lowered { 2 } else { 1 });
+        fail_and_run(&mut harness, &names[1]);
         fail(&mut harness, &names[0]);
         if cap_is_lowered {
             harness.run_briefly();
@@ -224,7 +209,7 @@ fn a_free_slot_counts_before_the_cache_shows_it() {
 
         harness.lagging.insert(Kind::Machine);
         harness.set_phase(&names[1], "Running");
-        harness.apply(Kind::Machine, &names[1], withdrawn.clone());
+        harness.annotate(Kind::Machine, &names[1], json!({annotation::PRESERVE: null}));
         set_cap(&mut harness, 1);
         harness.run_briefly();
         assert_eq!((automatic(&harness), harness.deleted().len()), (names[..1].to_vec(), 0));
@@ -233,14 +218,12 @@ fn a_free_slot_counts_before_the_cache_shows_it() {
 
 #[test]
 fn a_withdrawn_request_that_is_still_cached_costs_no_preserved_machine() {
-    let mut harness = preserving(2, 0);
-    let names = harness.live();
+    let (mut harness, names) = preserving(2, 0);
     expire_in(&mut harness, &names[0], Some(9000));
     harness.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: "now"}));
     harness.run_briefly();
     harness.lagging.insert(Kind::Node);
     harness.annotate(Kind::Node, &names[1], json!({annotation::PRESERVE: null}));
-    harness.change_deployment(json!({"replicas": 1}));
-    harness.run_briefly();
+    harness.change_and_run(json!({"replicas": 1}));
     assert_eq!(harness.deleted(), names[1..]);
 }

@@ -9,7 +9,7 @@ fn published(harness: &Harness) -> Option<String> {
 
 #[test]
 fn a_set_publishes_its_effective_reclaim_policy() {
-    let mut harness = retaining(1, 1);
+    let (mut harness, _) = retaining(1, 1);
     assert_eq!(published(&harness).as_deref(), Some("Retain"));
     harness.annotate_deployment(json!({annotation::RECLAIM_POLICY: "Delete"}));
     harness.run_briefly();
@@ -22,10 +22,9 @@ fn a_machine_released_in_a_foreground_deletion_is_marked_while_the_collector_may
     for (case, in_foreground, is_collected) in
         [("background", false, false), ("released first", true, false), ("too late", true, true)]
     {
-        let mut harness = retaining(1, 0);
+        let (mut harness, _) = retaining(1, 0);
         let (name, set) = (harness.live().remove(0), harness.set_of("a").name().to_owned());
-        fail(&mut harness, &name);
-        harness.run_briefly();
+        fail_and_run(&mut harness, &name);
         if in_foreground {
             let finalizers = [finalizer::MANAGER, finalizer::FOREGROUND_DELETION];
             harness.apply(Kind::MachineSet, &set, json!({"metadata": {"finalizers": finalizers}}));

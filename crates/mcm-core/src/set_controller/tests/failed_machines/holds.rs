@@ -28,7 +28,7 @@ fn orphan_sets(harness: &mut Harness) {
 
 #[test]
 fn the_replacement_of_a_failed_machine_is_held_while_that_drains() {
-    let ends: [fn(&mut Harness); 3] = [Harness::converge, opt_out, orphan_sets];
+    let ends: [ClusterChange; 3] = [Harness::converge, opt_out, orphan_sets];
     for end in ends {
         let mut harness = rolling_deployment(3);
         let names = harness.live();
@@ -51,8 +51,7 @@ fn the_replacement_of_a_failed_machine_is_held_while_that_drains() {
 
 #[test]
 fn however_a_rollout_ends_only_its_own_hold_reason_is_removed() {
-    type End = fn(&mut Harness);
-    let ends: [(&str, End); 5] = [
+    let ends: [(&str, ClusterChange); 5] = [
         ("opted out", opt_out),
         ("deployment gone", orphan_sets),
         ("stalled", |harness| harness.change_deployment(json!({"progressDeadlineSeconds": 1}))),
@@ -79,7 +78,7 @@ fn however_a_rollout_ends_only_its_own_hold_reason_is_removed() {
 
 #[test]
 fn the_replacement_of_a_retained_machine_is_held_until_that_is_drained() {
-    let mut harness = retaining(2, 2);
+    let (mut harness, _) = retaining(2, 2);
     let failed = harness.live().remove(0);
     harness.now += seconds(60);
     fail(&mut harness, &failed);

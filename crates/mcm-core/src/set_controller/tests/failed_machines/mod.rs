@@ -11,11 +11,13 @@ mod unhealthy;
 use super::*;
 use crate::domain::retention::{ReclaimPolicy, awaits_retention, is_retained};
 
-/// A running deployment, under flags that retain up to `cap` machines.
-fn retaining(replicas: i32, cap: usize) -> Harness {
+/// A running deployment under flags that retain up to `cap` machines, and the names of its machines.
+fn retaining(replicas: i32, cap: usize) -> (Harness, Vec<String>) {
     let (reclaim_policy, max_retained_machines) = (ReclaimPolicy::Retain, cap);
     let settings = SetSettings { reclaim_policy, max_retained_machines, ..SetSettings::default() };
-    rolling_deployment_with(settings, replicas)
+    let harness = rolling_deployment_with(settings, replicas);
+    let names = harness.live();
+    (harness, names)
 }
 
 fn fail_in(harness: &mut Harness, machine: &str, operation: &str) {
@@ -29,6 +31,11 @@ fn fail_in(harness: &mut Harness, machine: &str, operation: &str) {
 /// Fails a machine that had joined.
 fn fail(harness: &mut Harness, machine: &str) {
     fail_in(harness, machine, "HealthCheck");
+}
+
+fn fail_and_run(harness: &mut Harness, machine: &str) {
+    fail(harness, machine);
+    harness.run_briefly();
 }
 
 /// Stores the expiry as the machine controller would, or with `None` clears it.

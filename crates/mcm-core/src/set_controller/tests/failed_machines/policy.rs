@@ -16,8 +16,7 @@ fn policy_annotations_reach_every_set_survive_a_rollback_and_can_be_removed() {
     let mut harness = rolling_deployment(1);
     harness.roll_and_converge("b");
     harness.annotate_deployment(all_annotations());
-    harness.change_deployment(json!({"rollbackTo": {"revision": 1}}));
-    harness.converge();
+    harness.change_and_converge(json!({"rollbackTo": {"revision": 1}}));
     assert_eq!(harness.sizes(["a", "b"]), [1, 0]);
     assert_eq!(policy_of(&harness.deployment()), all_annotations());
     assert!(harness.all::<MachineSet>().iter().all(|set| policy_of(set) == all_annotations()));

@@ -5,8 +5,7 @@ use super::*;
 #[test]
 fn a_failed_machine_is_replaced_and_then_released_whenever_the_controller_is_killed() {
     for plans in 0..12 {
-        let mut harness = retaining(2, 1);
-        let names = harness.live();
+        let (mut harness, names) = retaining(2, 1);
         fail(&mut harness, &names[1]);
         for _ in 0..plans {
             harness.run(1);
@@ -30,8 +29,7 @@ fn a_failed_machine_is_replaced_and_then_released_whenever_the_controller_is_kil
 
 #[test]
 fn a_recovery_after_the_replacement_was_made_costs_no_machine() {
-    let mut harness = retaining(2, 1);
-    let names = harness.live();
+    let (mut harness, names) = retaining(2, 1);
     fail(&mut harness, &names[1]);
     while owned(&harness).len() < 3 {
         assert!(!harness.run(1));
@@ -44,11 +42,9 @@ fn a_recovery_after_the_replacement_was_made_costs_no_machine() {
 
 #[test]
 fn a_set_that_cannot_create_releases_all_the_same() {
-    let mut harness = retaining(1, 1);
-    let names = harness.live();
+    let (mut harness, names) = retaining(1, 1);
     harness.refuse("create");
-    fail(&mut harness, &names[0]);
-    harness.run_briefly();
+    fail_and_run(&mut harness, &names[0]);
     assert_eq!((retained(&harness), owned(&harness).len()), (names, 0));
 }
 
@@ -65,8 +61,7 @@ fn only_a_machine_that_once_joined_and_is_not_forced_is_retained() {
         ("unhealthy", "HealthCheck", json!({}), true),
         ("forced", "HealthCheck", forced, false),
     ] {
-        let mut harness = retaining(1, 1);
-        let names = harness.live();
+        let (mut harness, names) = retaining(1, 1);
         harness.apply(Kind::Machine, &names[0], fields);
         fail_in(&mut harness, &names[0], operation);
         harness.run_briefly();
@@ -77,8 +72,7 @@ fn only_a_machine_that_once_joined_and_is_not_forced_is_retained() {
 
 #[test]
 fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
-    let mut harness = retaining(5, 1);
-    let names = harness.live();
+    let (mut harness, names) = retaining(5, 1);
     for name in names[..4].iter().rev() {
         fail(&mut harness, name);
         harness.converge();
@@ -109,18 +103,15 @@ fn at_the_cap_a_failure_waits_for_room_a_recovery_or_another_policy() {
 
 #[test]
 fn two_sets_share_the_cap_although_a_write_is_in_doubt() {
-    let mut harness = retaining(2, 1);
+    let (mut harness, _) = retaining(2, 1);
     let old = harness.live().remove(0);
     harness.start_rollout("b");
-    harness.change_deployment(json!({"paused": true}));
-    harness.converge();
+    harness.change_and_converge(json!({"paused": true}));
     let new = live_where(&harness, |machine| machine.spec.class.name == "b").remove(0);
 
     harness.refused.push((format!("patch Machine shoot/{new}"), Cause::InDoubt));
-    fail(&mut harness, &new);
-    harness.run_briefly();
-    fail(&mut harness, &old);
-    harness.run_briefly();
+    fail_and_run(&mut harness, &new);
+    fail_and_run(&mut harness, &old);
     assert_eq!((retained(&harness).len(), waiting(&harness)), (0, vec![old.clone()]));
 
     harness.set_phase(&new, "Running");
@@ -130,12 +121,10 @@ fn two_sets_share_the_cap_although_a_write_is_in_doubt() {
 
 #[test]
 fn a_preserved_machine_is_retained_when_its_time_is_over() {
-    let mut harness = retaining(1, 1);
-    let names = harness.live();
+    let (mut harness, names) = retaining(1, 1);
     harness.lagging.insert(Kind::Node);
     harness.annotate(Kind::Node, &names[0], json!({annotation::PRESERVE: "when-failed"}));
-    fail(&mut harness, &names[0]);
-    harness.run_briefly();
+    fail_and_run(&mut harness, &names[0]);
     expire_in(&mut harness, &names[0], Some(60));
     harness.advance(seconds(600));
     assert_eq!(owned(&harness), names, "the machine controller's clock has a say too");
@@ -162,27 +151,21 @@ fn nothing_deletes_a_machine_that_must_be_retained_even_while_its_release_is_ref
             harness.annotate_deployment(json!({annotation::SCALER_TIME: time}));
         }),
         ("rollout", |harness, _| harness.roll_to("b")),
-        ("set deleted", |harness, _| {
-            let set = harness.set_of("a");
-            harness.delete(Kind::MachineSet, set.name());
-        }),
+        ("set deleted", |harness, _| harness.delete(Kind::MachineSet, harness.set_of("a").name())),
         ("deployment deleted", |harness, _| harness.delete(Kind::MachineDeployment, POOL)),
     ];
     for (case, exit) in exits {
-        let mut harness = retaining(2, 0);
+        let (mut harness, _) = retaining(2, 0);
         let name = harness.live().remove(0);
-        fail(&mut harness, &name);
-        harness.run_briefly();
+        fail_and_run(&mut harness, &name);
         harness.refuse(&format!("patch Machine shoot/{name}"));
         exit(&mut harness, &name);
         harness.converge();
-        harness.refused.clear();
-        harness.advance(minutes(1));
+        harness.stop_refusing_and_wait(minutes(1));
         harness.converge();
         assert_eq!(retained(&harness), [name.as_str()], "{case}");
         assert_eq!(harness.count(&format!("delete Machine shoot/{name}")), 0, "{case}");
-        let kept = retained(&harness).remove(0);
-        finish_drain(&mut harness, &kept);
+        finish_drain(&mut harness, &name);
         assert_eq!(harness.tainted_and_held(), (0, 0), "{case}");
         assert_stays_idle(&mut harness);
     }
@@ -213,20 +196,19 @@ fn a_set_that_still_selects_a_retained_machine_does_not_adopt_it() {
 
 #[test]
 fn a_retained_machine_is_deleted_only_with_the_force_label_and_an_emptied_deployment() {
-    type Change = fn(&mut Harness);
-    let hibernate: Change = |harness| harness.change_deployment(json!({"replicas": 0}));
-    let remove: Change = |harness| harness.delete(Kind::MachineDeployment, POOL);
-    let make_unreadable: Change = |harness| harness.change_deployment(json!({"replicas": "none"}));
+    let hibernate: ClusterChange = |harness| harness.change_deployment(json!({"replicas": 0}));
+    let remove: ClusterChange = |harness| harness.delete(Kind::MachineDeployment, POOL);
+    let make_unreadable: ClusterChange =
+        |harness| harness.change_deployment(json!({"replicas": "none"}));
     for (case, change, forced, is_deleted) in [
-        ("in service", (|_| {}) as Change, true, false),
+        ("in service", (|_| {}) as ClusterChange, true, false),
         ("unreadable replicas", make_unreadable, true, false),
         ("scaled to zero", hibernate, false, false),
         ("deleted", remove, false, false),
         ("hibernated", hibernate, true, true),
         ("torn down", remove, true, true),
     ] {
-        let mut harness = retaining(1, 1);
-        let names = harness.live();
+        let (mut harness, names) = retaining(1, 1);
         fail(&mut harness, &names[0]);
         harness.converge();
         change(&mut harness);
@@ -241,12 +223,10 @@ fn a_retained_machine_is_deleted_only_with_the_force_label_and_an_emptied_deploy
 
 #[test]
 fn a_hibernation_waits_for_the_retained_machine_and_deletes_it_after_a_live_read() {
-    let mut harness = retaining(1, 1);
-    let names = harness.live();
+    let (mut harness, names) = retaining(1, 1);
     fail(&mut harness, &names[0]);
     harness.converge();
-    harness.change_deployment(json!({"replicas": 0}));
-    harness.converge();
+    harness.change_and_converge(json!({"replicas": 0}));
 
     harness.lagging.insert(Kind::MachineDeployment);
     harness.change_deployment(json!({"replicas": 1}));
@@ -269,16 +249,14 @@ fn a_scale_down_spares_a_preserved_or_waiting_machine_that_has_lost_its_status()
         (annotation::PRESERVE, "auto-preserved"),
         (annotation::PRESERVE, "now"),
     ] {
-        let mut harness = retaining(2, 0);
-        harness.change_deployment(json!({"autoPreserveFailedMachineMax": 1}));
-        harness.run_briefly();
+        let (mut harness, _) = retaining(2, 0);
+        harness.change_and_run(json!({"autoPreserveFailedMachineMax": 1}));
         let kept = harness.live().remove(0);
         let annotations = json!({key: value, annotation::JOIN_DURATION: "1m"});
         harness.annotate(Kind::Machine, &kept, annotations);
         let restored = json!({"spec": {"providerID": "cloud:///1"}, "status": null});
         harness.apply(Kind::Machine, &kept, restored);
-        harness.change_deployment(json!({"replicas": 1}));
-        harness.run_briefly();
+        harness.change_and_run(json!({"replicas": 1}));
         assert!(harness.get::<Machine>(&kept).is_some_and(|m| !m.is_deleting()), "{value}");
     }
 }
@@ -286,13 +264,12 @@ fn a_scale_down_spares_a_preserved_or_waiting_machine_that_has_lost_its_status()
 #[test]
 fn a_set_that_is_deleted_with_a_wrong_selector_still_retains() {
     for failure_is_cached in [true, false] {
-        let mut harness = retaining(1, 0);
+        let (mut harness, _) = retaining(1, 0);
         let failed = harness.live().remove(0);
         if !failure_is_cached {
             harness.lagging.insert(Kind::Machine);
         }
-        fail(&mut harness, &failed);
-        harness.run_briefly();
+        fail_and_run(&mut harness, &failed);
         let set = harness.set_of("a").name().to_owned();
         let selector = json!({"matchLabels": {"name": "typo"}});
         harness.apply(Kind::MachineSet, &set, json!({"spec": {"selector": selector}}));

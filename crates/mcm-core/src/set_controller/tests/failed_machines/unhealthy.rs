@@ -4,8 +4,7 @@ use super::*;
 
 #[test]
 fn a_set_retains_an_unhealthy_machine_wherever_it_would_delete_it() {
-    type Exit = fn(&mut Harness);
-    let exits: [(&str, Exit); 3] = [
+    let exits: [(&str, ClusterChange); 3] = [
         ("scale-down", |harness| harness.change_deployment(json!({"replicas": 0}))),
         ("rollout", |harness| harness.roll_to("b")),
         ("deletion", |harness| harness.delete(Kind::MachineDeployment, POOL)),
@@ -23,8 +22,7 @@ fn a_set_retains_an_unhealthy_machine_wherever_it_would_delete_it() {
             ("Running", &joined, false),
             ("Unknown", &forced, false),
         ] {
-            let mut harness = retaining(1, 0);
-            let names = harness.live();
+            let (mut harness, names) = retaining(1, 0);
             harness.apply(Kind::Machine, &names[0], fields.clone());
             harness.set_phase(&names[0], phase);
             harness.run_briefly();
@@ -53,8 +51,7 @@ fn a_scale_down_takes_a_healthy_machine_before_one_that_would_be_preserved() {
         harness.lagging.insert(Kind::Node);
         harness.annotate(kind, &first, json!({annotation::PRESERVE: value}));
         harness.set_phase(&first, phase);
-        harness.change_set(json!({"replicas": 1}));
-        harness.run_briefly();
+        harness.scale_set_and_run(1);
         assert_eq!(harness.live() == [first], is_spared, "{value}, {phase}");
     }
 }
@@ -71,10 +68,8 @@ fn a_machine_without_a_vm_is_neither_retained_nor_preserved_automatically() {
             ("vanished", "HealthCheck", &vanished, true),
             ("never made", "Create", &never_made, true),
         ] {
-            let mut harness = retaining(1, 0);
-            harness.change_deployment(json!({"autoPreserveFailedMachineMax": automatic}));
-            harness.run_briefly();
-            let names = harness.live();
+            let (mut harness, names) = retaining(1, 0);
+            harness.change_and_run(json!({"autoPreserveFailedMachineMax": automatic}));
             harness.apply(Kind::Machine, &names[0], fields.clone());
             fail_in(&mut harness, &names[0], operation);
             harness.run_briefly();
