@@ -8,7 +8,7 @@ use mcm_api::keys::label;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::domain::node_identity::node_of;
-use crate::object::Meta;
+use crate::object::{Meta, provider_id};
 use crate::store::{Index, Store, owner_of};
 
 /// Until its Node has a provider ID, a machine's instance ID is this prefix and its name.
@@ -18,7 +18,7 @@ const FAKE_NODE_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 /// A Node that the autoscaler names, or a fake one that stands for an instance without a Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeRef {
-    name: String,
+    pub(super) name: String,
     provider_id: String,
     pub(super) origin: NodeOrigin,
 }
@@ -41,10 +41,6 @@ impl NodeRef {
             Some(_) => NodeOrigin::Unregistered,
         };
         Self { name, provider_id, origin }
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.name
     }
 
     /// The candidate machines for this Node, with those being deleted last. There are several only
@@ -74,7 +70,7 @@ impl NodeRef {
     /// driver. Clouds reuse names, so a match by name needs the same provider ID too.
     fn node<'a>(&self, store: &'a Store) -> Option<&'a Node> {
         let id = Some(self.provider_id.as_str()).filter(|id| !id.is_empty());
-        let matches = |node: &&Arc<Node>| id.is_none() || provider_id(node) == id;
+        let matches = |node: &&Arc<Node>| id.is_none_or(|id| id == provider_id::of_node(node));
         let found = match store.get::<Node>(&self.name) {
             Some(node) => Some(node).filter(matches),
             None => id.and_then(|_| store.all::<Node>().find(matches)),
@@ -96,11 +92,7 @@ pub(super) fn joined_node<'a>(machine: &Machine, store: &'a Store) -> Option<&'a
 /// The autoscaler considers an instance registered when a Node has exactly this provider ID.
 pub(super) fn instance_id(machine: &Machine, node: Option<&Node>) -> String {
     let requested = || format!("{REQUESTED_PREFIX}{}", machine.name());
-    node.and_then(provider_id).map_or_else(requested, Into::into)
-}
-
-fn provider_id(node: &Node) -> Option<&str> {
-    node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+    node.map(provider_id::of_node).filter(|id| !id.is_empty()).map_or_else(requested, Into::into)
 }
 
 pub(super) fn deployment_of<'a>(

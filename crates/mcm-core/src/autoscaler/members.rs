@@ -37,9 +37,8 @@ impl<'a> NodeGroupMembers<'a> {
         let mut is_adopting = !claim_sets(deployment, view.store).adoptable.is_empty();
         for set in sets {
             let selection = ValidSelector::of(set.spec.selector.as_ref()).ok();
-            is_adopting |= !ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store)
-                .adoptable
-                .is_empty();
+            let claim = ClaimedChildren::<Machine>::of(set, selection.as_ref(), view.store);
+            is_adopting |= !claim.adoptable.is_empty();
             let machines: Vec<&Machine> = children(set, view.store).collect();
             if Some(set.id()) != new_set && (set.spec.replicas != 0 || !machines.is_empty()) {
                 old_set = Some(set);
@@ -70,12 +69,9 @@ impl<'a> NodeGroupMembers<'a> {
             let why = format!("{name} cannot shrink before it has adopted its sets and machines");
             return Err(NodeGroupError::Refused(why));
         }
-        match usize::try_from(self.group.replicas().saturating_sub(min)) {
-            Ok(count @ 1..) => Ok(count),
-            _ => {
-                Err(NodeGroupError::Refused(format!("{name} cannot go below its minimum of {min}")))
-            }
-        }
+        let room = usize::try_from(self.group.replicas().saturating_sub(min)).ok();
+        let why = || format!("{name} cannot go below its minimum of {min}");
+        room.filter(|room| *room > 0).ok_or_else(|| NodeGroupError::Refused(why()))
     }
 
     /// The autoscaler deletes each instance that has an error, and stalls while that is refused. So

@@ -60,12 +60,7 @@ pub struct NodeGroups<'a> {
     timeouts: AutoscalerTimeouts,
 }
 
-impl<'a> NodeGroups<'a> {
-    /// Returns `None` if the autoscaler endpoint is disabled.
-    pub(crate) fn new(view: View<'a>, settings: &'a SetSettings) -> Option<Self> {
-        Some(Self { view, settings, timeouts: settings.autoscaler? })
-    }
-
+impl NodeGroups<'_> {
     /// All node groups, sorted by name.
     pub fn all(self) -> Vec<NodeGroup> {
         let deployments = self.view.store.all::<MachineDeployment>();

@@ -127,7 +127,7 @@ impl NodeGroups<'_> {
         let machines = node.machines(store);
         let Some(&machine) = machines.first() else { return Ok(None) };
         if let Some(other) = machines.get(1).filter(|other| !other.is_deleting()) {
-            let (node, one, other) = (node.name(), machine.name(), other.name());
+            let (node, one, other) = (&node.name, machine.name(), other.name());
             let why = format!("both {one} and {other} claim {node:.253}");
             return Err(NodeGroupError::Refused(why));
         }

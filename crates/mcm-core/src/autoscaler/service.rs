@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::MachineDeployment;
 
 use super::{NodeGroupError, NodeGroups, ResizeRequest};
-use crate::engine::{Engine, ExternalState, Key, Queue, StepOutcome, View};
+use crate::engine::{Engine, Key, Queue, RequestState, StepOutcome, View};
 use crate::object::Meta;
 use crate::plan::{ApiError, Cause, Reply, Step};
 use crate::set_controller::SetController;
@@ -19,7 +19,7 @@ const MAX_CONFLICTS: u32 = 8;
 pub struct ResizeOperation {
     group: String,
     request: ResizeRequest,
-    state: ExternalState,
+    state: RequestState,
     conflicts: u32,
     result: Option<Result<(), NodeGroupError>>,
 }
@@ -27,7 +27,7 @@ pub struct ResizeOperation {
 impl ResizeOperation {
     /// Begins a resize of the node group of this name.
     pub fn new(group: String, request: ResizeRequest) -> Self {
-        Self { group, request, state: ExternalState::default(), conflicts: 0, result: None }
+        Self { group, request, state: RequestState::default(), conflicts: 0, result: None }
     }
 
     /// The node group's name.
@@ -65,7 +65,7 @@ impl Engine {
         now: Timestamp,
         query: impl FnOnce(NodeGroups<'_>) -> Result<T, NodeGroupError>,
     ) -> Result<T, NodeGroupError> {
-        query(self.groups(self.view(&ExternalState::default(), now))?)
+        query(self.groups(self.view(&RequestState::default(), now))?)
     }
 
     /// Records the autoscaler's `--max-node-provision-time`, and returns the keys to enqueue.
@@ -114,8 +114,9 @@ impl Engine {
         if self.is_relisting() {
             return Err(unavailable("the caches are being relisted after a restore of etcd"));
         }
-        let groups =
-            self.controller().and_then(|it: &SetController| NodeGroups::new(view, &it.settings));
+        let groups = self.controller().and_then(|SetController { settings, .. }| {
+            Some(NodeGroups { view, settings, timeouts: settings.autoscaler? })
+        });
         groups.ok_or_else(|| unavailable("this controller does not serve the autoscaler"))
     }
 }

@@ -113,10 +113,8 @@ pub(crate) fn edit_without_hold(node: &mut Node, edit: impl FnOnce(&mut Node)) {
 
 /// Moves an annotation's value to another key. If `from` is absent, `to` is removed.
 fn move_annotation(node: &mut Node, from: &str, to: &str) {
-    match node.annotations_mut().remove(from) {
-        Some(value) => node.set_annotation(to, value),
-        None => node.remove_annotation(to),
-    }
+    let value = node.annotations_mut().remove(from);
+    node.set_or_remove_annotation(to, value);
 }
 
 /// The reasons of our hold. Gardener's Go implementation sets the marker without a list of reasons,
@@ -129,9 +127,8 @@ fn reasons<'a>(node: &'a Node, machine: &Machine) -> BTreeSet<&'a str> {
     let mut listed_reasons: BTreeSet<_> = listed.filter(|word| !word.is_empty()).collect();
     if listed_reasons.is_empty() {
         let preserved = preservation::expiry(machine).is_some();
-        listed_reasons.insert(
-            if preserved { HoldReason::Preservation } else { HoldReason::Rollout }.as_str(),
-        );
+        let inferred = if preserved { HoldReason::Preservation } else { HoldReason::Rollout };
+        listed_reasons.insert(inferred.as_str());
     }
     listed_reasons
 }

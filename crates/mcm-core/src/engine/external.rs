@@ -4,21 +4,9 @@ use std::any::Any;
 
 use jiff::Timestamp;
 
-use super::request_state::{LiveReads, RequestState};
-use super::{Controller, Engine, StepOutcome, View, outcome, refresh_outdated};
+use super::{Controller, Engine, RequestState, StepOutcome, View, outcome, refresh_outdated};
 use crate::plan::{ApiError, Plan, Reply, Step};
 use crate::store::Store;
-
-/// The live reads and failed requests of one external caller.
-#[derive(Default)]
-pub(crate) struct ExternalState(RequestState);
-
-impl ExternalState {
-    /// Makes the next plan repeat its live reads, as it must after a conflict.
-    pub(crate) fn forget_reads(&mut self) {
-        self.0.reads = LiveReads::default();
-    }
-}
 
 impl Engine {
     pub(crate) fn store(&self) -> &Store {
@@ -35,20 +23,20 @@ impl Engine {
     }
 
     /// The view has no entropy, so a caller must not create objects or tokens from it.
-    pub(crate) fn view<'a>(&'a self, state: &'a ExternalState, now: Timestamp) -> View<'a> {
+    pub(crate) fn view<'a>(&'a self, state: &'a RequestState, now: Timestamp) -> View<'a> {
         let Self { store, freshness, .. } = self;
-        View { store, now, entropy: &[0; 32], requests: &state.0, freshness }
+        View { store, now, entropy: &[0; 32], requests: state, freshness }
     }
 
     /// Like [`Engine::plan`], with `decide` in the place of the controller.
     pub(crate) fn plan_external<E>(
         &self,
-        state: &mut ExternalState,
+        state: &mut RequestState,
         now: Timestamp,
         decide: impl FnOnce(View<'_>, &mut Plan) -> Result<(), E>,
     ) -> Result<Vec<Step>, E> {
-        state.0.begin_round(now);
-        let mut plan = refresh_outdated(&self.store, &mut state.0);
+        state.begin_round(now);
+        let mut plan = refresh_outdated(&self.store, state);
         if plan.steps.is_empty() {
             decide(self.view(state, now), &mut plan)?;
         }
@@ -60,7 +48,7 @@ impl Engine {
     /// was rejected as being from before a restore of etcd.
     pub(crate) fn complete_external(
         &mut self,
-        state: &mut ExternalState,
+        state: &mut RequestState,
         step: &Step,
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
@@ -68,7 +56,7 @@ impl Engine {
         let mut enqueue = Vec::new();
         let rejected = self.reject_after_restore(step, outcome, &mut enqueue);
         let outcome = rejected.as_ref().unwrap_or(outcome);
-        let changes = outcome::apply(&mut self.store, &mut state.0, step, outcome, now);
+        let changes = outcome::apply(&mut self.store, state, step, outcome, now);
         let notices = if outcome.is_ok() { step.on_success.clone() } else { Vec::new() };
         enqueue.extend(self.enqueue_for(&changes));
         (StepOutcome { enqueue, notices }, outcome.as_ref().err().cloned())

@@ -21,10 +21,9 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
 pub(crate) use self::controller::Controller;
-pub(crate) use self::external::ExternalState;
 use self::freshness::Freshness;
 pub use self::key::{Key, Queue};
-use self::request_state::RequestState;
+pub(crate) use self::request_state::RequestState;
 use self::restore::RestoreDetector;
 pub(crate) use self::view::View;
 use crate::object::time::{after, minutes};
@@ -183,12 +182,9 @@ impl Engine {
     /// Swaps a listed object for the cache's copy of the same version, so that a long list is not
     /// held in memory twice.
     pub fn share(&self, object: Object) -> Object {
-        let cached = self.store.object(object.kind(), object.name());
-        let cache = self.store.watched(&Scope::All(object.kind()));
-        cached
-            .filter(|cached| cache.is_some_and(|cache| cache.is_copy_of(cached, &object)))
-            .cloned()
-            .unwrap_or(object)
+        let Some(cache) = self.store.watched(&Scope::All(object.kind())) else { return object };
+        let copy = cache.get(object.name()).filter(|cached| cache.is_copy_of(cached, &object));
+        copy.cloned().unwrap_or(object)
     }
 
     /// Records how a step of the key's last plan ended.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::request_state::{LiveReads, RequestState};
+use super::request_state::RequestState;
 use crate::object::{Object, Scope};
 use crate::plan::{ApiError, Cause, Reply, Request, Step};
 use crate::store::{Change, Store};
@@ -32,9 +32,8 @@ pub(super) fn apply(
             requests.reads.objects.insert(object.clone(), None);
         }
         let known = request.object().zip(step.basis.as_ref());
-        return Vec::from_iter(
-            known.and_then(|(object, (uid, _))| store.apply_absence(object, uid)),
-        );
+        let change = known.and_then(|(object, (uid, _))| store.apply_absence(object, uid));
+        return Vec::from_iter(change);
     }
     match (outcome, request) {
         (Ok(Reply::List(objects)), Request::List(scope)) => {
@@ -67,7 +66,7 @@ pub(super) fn apply(
             requests.failed(request, error, now);
             let suspect = [Cause::Conflict, Cause::AlreadyExists, Cause::NotFound, Cause::InDoubt];
             if request.is_read() {
-                requests.reads = LiveReads::default();
+                requests.forget_reads();
             } else if let Some(object) = request.object()
                 && suspect.contains(&error.cause)
                 && store.permanent_kinds().contains(&object.kind)

@@ -18,7 +18,7 @@ const RETRY: Backoff = Backoff { first: SignedDuration::from_millis(200), limit:
 const RETRY_REJECTED: Backoff = Backoff { limit: seconds(30), ..RETRY };
 
 #[derive(Default)]
-pub(super) struct RequestState {
+pub(crate) struct RequestState {
     pub(super) reads: LiveReads,
     /// Objects whose cached version is known or feared to be outdated, with that version.
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
@@ -59,6 +59,11 @@ struct RequestFailure {
 }
 
 impl RequestState {
+    /// Makes the next plan repeat its live reads.
+    pub(crate) fn forget_reads(&mut self) {
+        self.reads = LiveReads::default();
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         !self.has_call_in_flight && self.watches.is_empty()
     }
@@ -80,7 +85,7 @@ impl RequestState {
     pub(super) fn begin_round(&mut self, now: Timestamp) {
         self.round += 1;
         if self.reads.since.is_some_and(|since| now.duration_since(since).abs() > READ_LIFETIME) {
-            self.reads = LiveReads::default();
+            self.forget_reads();
         }
         self.failures.retain(|_, f| f.error.is_some() || now < after(f.retry_at, FAILURE_MEMORY));
         self.reported.retain(|_, at| now < after(*at, EVENT_REPEAT_PERIOD));
@@ -108,7 +113,7 @@ impl RequestState {
             }
         }
         if plan.discards_live_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
-            self.reads = LiveReads::default();
+            self.forget_reads();
         }
         plan.notices.retain(|notice| match notice {
             Notice::Event(event) if self.reported.contains_key(event) => false,
@@ -149,9 +154,7 @@ impl RequestState {
         };
         let retry_at = after(now, jitter(wait, (&attempt, count)));
         let error = (!raced).then(|| error.clone());
-        self.failures.insert(
-            attempt,
-            RequestFailure { error, count, round: self.round, failed_at: now, retry_at },
-        );
+        let failure = RequestFailure { error, count, round: self.round, failed_at: now, retry_at };
+        self.failures.insert(attempt, failure);
     }
 }

@@ -7,8 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::request_state::LiveReads;
-use super::{Engine, Key};
+use super::{Engine, Key, RequestState};
 use crate::object::time::{Backoff, after, minutes, seconds};
 use crate::object::{Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Cause, Plan, Reply, Step};
@@ -55,7 +54,7 @@ impl Engine {
     pub fn suspect_restore(&mut self) -> Vec<Key> {
         self.restore.epoch += 1;
         self.restore.stage = RestoreStage::Suspected;
-        self.request_states.values_mut().for_each(|requests| requests.reads = LiveReads::default());
+        self.request_states.values_mut().for_each(RequestState::forget_reads);
         Vec::from_iter(self.relist_key())
     }
 

@@ -1,5 +1,7 @@
 //! What a reconcile may read: the store, the time, and the results of its key's live reads.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -20,13 +22,10 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     /// A view for a reader that makes no requests, such as the kubectl plugin.
-    pub(crate) fn read_only<T>(
-        store: &Store,
-        now: Timestamp,
-        look: impl FnOnce(View<'_>) -> T,
-    ) -> T {
-        let (requests, freshness) = (&RequestState::default(), &Freshness::default());
-        look(View { store, now, entropy: &[0; 32], requests, freshness })
+    pub(crate) fn read_only(store: &'a Store, now: Timestamp) -> Self {
+        static EMPTY: LazyLock<(RequestState, Freshness)> = LazyLock::new(Default::default);
+        let (requests, freshness) = &*EMPTY;
+        Self { store, now, entropy: &[0; 32], requests, freshness }
     }
 
     /// Stops the reconcile for a live read of the object, unless one has just refreshed the cache.

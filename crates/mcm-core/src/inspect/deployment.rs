@@ -87,29 +87,27 @@ impl Snapshot {
     /// The progress of the named deployment's rollout.
     pub fn rollout(&self, name: &str) -> Result<Rollout, NotFound> {
         let deployment = self.get(name)?;
-        Ok(self.with_summary(deployment, |summary| Rollout::of(deployment, summary)))
+        Ok(Rollout::of(deployment, &self.summary(deployment)))
     }
 
-    pub(super) fn with_summary<T>(
-        &self,
-        deployment: &MachineDeployment,
-        read: impl FnOnce(&DeploymentSummary<'_>) -> T,
-    ) -> T {
-        self.with_view(|view| read(&DeploymentSummary::of(deployment, &self.set_settings, view)))
+    pub(super) fn summary<'a>(
+        &'a self,
+        deployment: &'a MachineDeployment,
+    ) -> DeploymentSummary<'a> {
+        DeploymentSummary::of(deployment, &self.set_settings, self.view())
     }
 
     pub(super) fn explain_deployment(&self, deployment: &MachineDeployment) -> Explanation {
-        self.with_summary(deployment, |summary| {
-            let mut out = explain_state(deployment, summary);
-            self.list_unready_machines(summary, &mut out);
-            if !summary.retained.is_empty() {
-                let count = summary.retained.len();
-                out.next(format!("Retained machines ({count}) stay until they are released."));
-                let command = format!("kubectl get machines -l {}", label::RETAINED_FROM);
-                out.command("List the retained machines", command);
-            }
-            out
-        })
+        let summary = &self.summary(deployment);
+        let mut out = explain_state(deployment, summary);
+        self.list_unready_machines(summary, &mut out);
+        if !summary.retained.is_empty() {
+            let count = summary.retained.len();
+            out.next(format!("Retained machines ({count}) stay until they are released."));
+            let command = format!("kubectl get machines -l {}", label::RETAINED_FROM);
+            out.command("List the retained machines", command);
+        }
+        out
     }
 
     fn list_unready_machines(&self, summary: &DeploymentSummary<'_>, out: &mut Explanation) {
@@ -179,10 +177,8 @@ pub(super) fn explain_state(
     if is_rolling && !deployment.spec.paused {
         out.next(describe_strategy(summary));
         out.command("Pause the rollout", format!("kubectl mcm rollout pause {name}"));
-        out.command(
-            "Roll back to the previous template",
-            format!("kubectl mcm rollout undo {name}"),
-        );
+        let command = format!("kubectl mcm rollout undo {name}");
+        out.command("Roll back to the previous template", command);
     }
     if let Some(deadline) = summary.progress_deadline {
         let effect = "the status reports it, unless there is progress first; the rollout continues";
@@ -203,8 +199,8 @@ pub(super) fn explain_state(
 }
 
 fn describe_strategy(summary: &DeploymentSummary<'_>) -> String {
-    let (most, least) = (summary.max_machines, summary.min_available);
-    match summary.method {
+    let (most, least) = (summary.limits.maximum(), summary.limits.minimum());
+    match summary.limits.method {
         UpdateMethod::Rolling => format!(
             "Old machines are replaced while at most {most} exist and at least {least} are \
              available."

@@ -7,7 +7,7 @@ use crate::object::time::stamp;
 use crate::object::{Meta, Typed};
 
 /// The state of a Machine or MachineDeployment. Its texts include unescaped cluster data.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Explanation {
@@ -58,17 +58,7 @@ pub struct Remedy {
 
 impl Explanation {
     pub(crate) fn of<K: Typed>(object: &K) -> Self {
-        Self {
-            kind: K::kind(&()).into_owned(),
-            name: object.name().to_owned(),
-            reason: "",
-            is_problem: false,
-            state: String::new(),
-            waits_for: Vec::new(),
-            timeouts: Vec::new(),
-            next: Vec::new(),
-            remedies: Vec::new(),
-        }
+        Self { kind: K::kind(&()).into_owned(), name: object.name().to_owned(), ..Self::default() }
     }
 
     /// Sets a state that is part of normal operation.

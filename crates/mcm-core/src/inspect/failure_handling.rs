@@ -11,7 +11,6 @@ use crate::domain::retention;
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::{FailureOutcome, FinalState};
-use crate::set_controller::strategy::UpdateMethod;
 
 /// What happens to a failed machine, as the end of a sentence.
 pub(super) fn describe(state: FinalState) -> String {
@@ -33,19 +32,15 @@ fn explain_cascade(machine: &Machine, out: &mut Explanation) {
         policy Retain keeps its VM.";
     *out = Explanation::of(machine);
     out.problem("Retained", state).waits_for("An operator to confirm it. No timeout runs.");
-    out.command(
-        "When its data is safe, drain it and delete its VM",
-        format!("kubectl mcm release {name}"),
-    );
-    out.command(
-        "Delete its VM without a drain",
-        format!("kubectl label machine {name} {force}=True"),
-    );
+    let command = format!("kubectl mcm release {name}");
+    out.command("When its data is safe, drain it and delete its VM", command);
+    let command = format!("kubectl label machine {name} {force}=True");
+    out.command("Delete its VM without a drain", command);
 }
 
 impl Snapshot {
     pub(super) fn failure_outcome(&self, machine: &Machine) -> FailureOutcome {
-        self.with_view(|view| FailureOutcome::of(machine, &self.set_settings, view))
+        FailureOutcome::of(machine, &self.set_settings, self.view())
     }
 
     /// Whether a scale-down or rollout that removed the machine from its set now would retain it.
@@ -65,10 +60,9 @@ impl Snapshot {
             });
         }
         let deployment = self.store.get::<MachineDeployment>(&set.controller()?.name)?;
-        let is_replaced = self.with_summary(deployment, |summary| {
-            matches!(summary.method, UpdateMethod::Rolling | UpdateMethod::Recreate)
-                && summary.old_machines().any(|old| old.id() == machine.id())
-        });
+        let summary = self.summary(deployment);
+        let is_replaced = !summary.limits.method.is_in_place()
+            && summary.old_machines().any(|old| old.id() == machine.id());
         is_replaced.then_some(match deployment.spec.paused {
             _ if is_retained => "Its set is old: the rollout retains it, unless it recovers first.",
             true => "Its set is old: once resumed, the rollout replaces it, even if preserved.",
@@ -78,7 +72,7 @@ impl Snapshot {
 
     /// Explains the present state only, without what would happen if the machine failed.
     pub(super) fn explain_state(&self, machine: &Machine) -> Explanation {
-        let mut out = self.with_view(|view| self.explainer.examine(view, machine));
+        let mut out = self.examine(machine);
         if machine.is_deleting() && retention::is_protected_from_cascade(machine) {
             explain_cascade(machine, &mut out);
         } else if retention::is_retained(machine) && !machine.is_deleting() {

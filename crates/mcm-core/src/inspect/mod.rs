@@ -21,11 +21,11 @@ use mcm_api::{Machine, MachineDeployment};
 pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
-use self::machine::MachineExplainer;
 pub use self::status::StatusRow;
 use crate::domain::published_settings;
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
+use crate::machine_controller::health::outage::OutageBrake;
 use crate::object::{Kind, Meta, Object, Scope, Typed};
 use crate::set_controller::SetSettings;
 use crate::store::{Store, WatchEvent};
@@ -51,7 +51,8 @@ pub struct SnapshotInput {
 /// The objects of a namespace at one time.
 pub struct Snapshot {
     store: Store,
-    explainer: MachineExplainer,
+    machine_settings: MachineSettings,
+    outage: OutageBrake,
     set_settings: SetSettings,
     /// Whether the store has the real Nodes, and not placeholders built from the Machines' status.
     has_nodes: bool,
@@ -99,8 +100,9 @@ impl Snapshot {
             }
             fill(&mut store, Kind::Node, placeholders);
         }
-        let explainer = MachineExplainer::new(&store, machine_settings);
-        Self { store, explainer, set_settings, has_nodes, notes, now }
+        let mut outage = OutageBrake::new(&machine_settings);
+        outage.count_all_once(&store);
+        Self { store, machine_settings, outage, set_settings, has_nodes, notes, now }
     }
 
     /// When the snapshot was taken.
@@ -135,8 +137,8 @@ impl Snapshot {
         found.find_map(explain).ok_or_else(|| self.not_found(&kinds, name))
     }
 
-    fn with_view<T>(&self, read: impl FnOnce(View<'_>) -> T) -> T {
-        View::read_only(&self.store, self.now, read)
+    fn view(&self) -> View<'_> {
+        View::read_only(&self.store, self.now)
     }
 
     fn get<K: Typed>(&self, name: &str) -> Result<&K, NotFound> {

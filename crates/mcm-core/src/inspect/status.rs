@@ -100,20 +100,18 @@ impl Snapshot {
     }
 
     fn deployment_row(&self, deployment: &MachineDeployment) -> StatusRow {
-        self.with_summary(deployment, |summary| {
-            let explanation = deployment::explain_state(deployment, summary);
-            let sets = summary.sets.iter().rev();
-            let sets =
-                sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
-            let retained = summary.retained.iter().map(|machine| self.machine_row(machine));
-            StatusRow {
-                wanted: Some(deployment.spec.replicas),
-                available: Some(summary.sets.iter().map(|set| set.available).sum()),
-                problem: explanation.is_problem.then_some(explanation.state),
-                children: sets.chain(retained).collect(),
-                ..StatusRow::of(deployment, explanation.reason)
-            }
-        })
+        let summary = &self.summary(deployment);
+        let explanation = deployment::explain_state(deployment, summary);
+        let sets = summary.sets.iter().rev();
+        let sets = sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
+        let retained = summary.retained.iter().map(|machine| self.machine_row(machine));
+        StatusRow {
+            wanted: Some(deployment.spec.replicas),
+            available: Some(summary.sets.iter().map(|set| set.available).sum()),
+            problem: explanation.is_problem.then_some(explanation.state),
+            children: sets.chain(retained).collect(),
+            ..StatusRow::of(deployment, explanation.reason)
+        }
     }
 
     fn set_row(&self, summary: &SetSummary<'_>, state: &str) -> StatusRow {

@@ -61,6 +61,13 @@ pub(crate) trait Meta: Resource + Sized {
         }
     }
 
+    fn set_or_remove_annotation(&mut self, key: &str, value: Option<impl Into<String>>) {
+        match value {
+            Some(value) => self.set_annotation(key, value),
+            None => self.remove_annotation(key),
+        }
+    }
+
     fn add_finalizer(&mut self, name: &str) {
         if !self.has_finalizer(name) {
             self.finalizers_mut().push(name.to_owned());

@@ -108,17 +108,13 @@ macro_rules! kinds {
             const KIND: Kind = Kind::$kind;
 
             fn held_by(object: &Object) -> Option<&Arc<Self>> {
-                match &object.body {
-                    Body::$kind(held) => Some(held),
-                    _ => None,
-                }
+                let Body::$kind(held) = &object.body else { return None };
+                Some(held)
             }
 
             fn held_by_mut(object: &mut Object) -> Option<&mut Arc<Self>> {
-                match &mut object.body {
-                    Body::$kind(held) => Some(held),
-                    _ => None,
-                }
+                let Body::$kind(held) = &mut object.body else { return None };
+                Some(held)
             }
         })+
     };

@@ -46,13 +46,12 @@ impl Step {
     }
 
     fn new(request: Request) -> Self {
-        let planned = PlanNumber::default();
         Self {
             request,
             disruption: None,
             on_success: Vec::new(),
             basis: None,
-            planned,
+            planned: PlanNumber::default(),
             newest_version: 0,
             epoch: 0,
         }

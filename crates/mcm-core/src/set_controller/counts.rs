@@ -5,9 +5,9 @@ use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState};
 
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation;
 use crate::domain::readiness::is_failed;
 use crate::domain::retention::{awaits_retention, is_unhealthy};
+use crate::domain::{conditions, preservation};
 use crate::object::Meta;
 use crate::store::Store;
 
@@ -18,18 +18,13 @@ pub(super) fn is_unhealthy_machine(machine: &Machine, store: &Store) -> bool {
     !machine.is_deleting() && is_unhealthy(machine, node_of(store, machine))
 }
 
-pub(super) fn has_expiry(machine: &Machine) -> bool {
-    preservation::expiry(machine).is_some()
-}
-
 pub(super) fn is_preserved_failure(machine: &Machine) -> bool {
-    is_failed(machine) && (has_expiry(machine) || awaits_retention(machine))
+    is_failed(machine) && (preservation::expiry(machine).is_some() || awaits_retention(machine))
 }
 
 /// Whether the Node's machine had failed before its deletion, which overwrites the Machine's phase.
 pub(super) fn is_terminating_after_failure(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| {
+    conditions::of(node).iter().any(|condition| {
         condition.type_ == node_condition::TERMINATING
             && condition.reason.as_deref() == Some(value::UNHEALTHY)
     })

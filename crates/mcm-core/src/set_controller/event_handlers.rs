@@ -12,7 +12,7 @@ use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
 use super::ownership::selects;
 use super::policy;
 use crate::domain::preservation::is_drained_while_preserved;
-use crate::domain::retention;
+use crate::domain::{conditions, retention};
 use crate::engine::{Key, Queue};
 use crate::object::{Kind, Meta, Typed};
 use crate::store::{Change, Index, Store, children, owner_of};
@@ -138,14 +138,13 @@ impl EventHandler<'_> {
                 annotation::SCALE_DOWN_DISABLED_BY_MCM,
                 annotation::HELD_FOR,
             ];
-            let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
             (
                 labels.map(|key| node.label(key)),
                 annotations.map(|key| node.annotation(key)),
                 is_tainted(node),
                 is_terminating_after_failure(node),
                 is_drained_while_preserved(node),
-                conditions.and_then(update_reason),
+                update_reason(conditions::of(node)),
             )
         });
         if !(preservation || rollout) {

@@ -45,13 +45,11 @@ use crate::store::{Change, Index, Store, Transform, children};
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
     pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
-        let (sets, deployments, reservations, provision_time) = Default::default();
-        let controller =
-            SetController { settings, sets, deployments, reservations, provision_time };
-        Self::new(namespace, controller)
+        Self::new(namespace, SetController { settings, ..SetController::default() })
     }
 }
 
+#[derive(Default)]
 pub(crate) struct SetController {
     pub(crate) settings: SetSettings,
     sets: StateByName<machine_set::SetState>,

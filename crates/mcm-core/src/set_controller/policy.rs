@@ -57,10 +57,7 @@ pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<S
     }
     Step::edit(set, |set| {
         for key in KEYS {
-            match deployment.annotation(key) {
-                Some(value) => set.set_annotation(key, value),
-                None => set.remove_annotation(key),
-            }
+            set.set_or_remove_annotation(key, deployment.annotation(key));
         }
     })
 }
@@ -73,10 +70,8 @@ pub(super) fn publish(set: &MachineSet, settings: &SetSettings, store: &Store) -
     if retains == is_published || !set.has_finalizer(finalizer::MANAGER) {
         return None;
     }
-    Step::edit(set, |set| match retains {
-        true => set.set_annotation(EFFECTIVE_RECLAIM_POLICY, "Retain"),
-        false => set.remove_annotation(EFFECTIVE_RECLAIM_POLICY),
-    })
+    let value = retains.then_some("Retain");
+    Step::edit(set, |set| set.set_or_remove_annotation(EFFECTIVE_RECLAIM_POLICY, value))
 }
 
 /// Restores the deployment's policy from the sets that it adopts. A control plane migration drops

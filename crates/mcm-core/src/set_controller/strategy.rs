@@ -12,14 +12,14 @@ pub(crate) enum UpdateMethod {
 }
 
 impl UpdateMethod {
-    pub(super) fn is_in_place(self) -> bool {
+    pub(crate) fn is_in_place(self) -> bool {
         matches!(self, Self::InPlaceAuto | Self::InPlaceManual)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct RolloutLimits {
-    pub(super) method: UpdateMethod,
+pub(crate) struct RolloutLimits {
+    pub(crate) method: UpdateMethod,
     pub(super) replicas: i64,
     pub(super) surge: i64,
     pub(super) unavailable: i64,
@@ -72,21 +72,17 @@ impl RolloutLimits {
 
     /// The limits of `Recreate`, which also serve where the strategy is invalid.
     pub(super) fn recreate(spec: &MachineDeploymentSpec) -> Self {
-        Self {
-            method: UpdateMethod::Recreate,
-            replicas: spec.replicas.into(),
-            surge: 0,
-            unavailable: 0,
-        }
+        let replicas = spec.replicas.into();
+        Self { method: UpdateMethod::Recreate, replicas, surge: 0, unavailable: 0 }
     }
 
     /// How many machines must stay available.
-    pub(super) fn minimum(&self) -> i64 {
+    pub(crate) fn minimum(&self) -> i64 {
         self.replicas - self.unavailable
     }
 
     /// How many machines may exist.
-    pub(super) fn maximum(&self) -> i64 {
+    pub(crate) fn maximum(&self) -> i64 {
         self.replicas + self.surge
     }
 }
@@ -96,11 +92,8 @@ impl RolloutLimits {
 pub(super) fn any_surge(spec: &MachineDeploymentSpec) -> i64 {
     let rolling = spec.strategy.rolling_update.as_ref().map(|block| &block.max_surge);
     let in_place = spec.strategy.in_place_update.as_ref().map(|block| &block.max_surge);
-    let surges = rolling.into_iter().chain(in_place);
-    surges
-        .filter_map(|surge| resolve(surge.as_ref(), spec.replicas, Rounding::Up).ok())
-        .max()
-        .unwrap_or(0)
+    let machines = |surge: &Option<_>| resolve(surge.as_ref(), spec.replicas, Rounding::Up).ok();
+    rolling.into_iter().chain(in_place).filter_map(machines).max().unwrap_or(0)
 }
 
 #[derive(Clone, Copy, PartialEq)]

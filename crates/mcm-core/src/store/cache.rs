@@ -61,7 +61,7 @@ pub(crate) struct Cache {
     gone: BTreeSet<String>,
     /// What our own requests showed while a list was under way. The list may be older than that.
     during_list: Option<RepliesDuringList>,
-    cascades: Cascades,
+    pub(super) cascades: Cascades,
 }
 
 #[derive(Default)]
@@ -87,10 +87,6 @@ impl Cache {
         Self { transform, ..Self::default() }
     }
 
-    pub(crate) fn is_filled(&self) -> bool {
-        self.position.is_some()
-    }
-
     pub(crate) fn position(&self) -> Option<u64> {
         self.position
     }
@@ -113,10 +109,6 @@ impl Cache {
 
     pub(crate) fn keys_under(&self, index: Index, value: &str) -> &[Arc<str>] {
         self.indexes.get(&index).and_then(|values| values.get(value)).map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn cascades(&self) -> &Cascades {
-        &self.cascades
     }
 
     /// Whether the cached object is what the cache would make of the live one.
@@ -150,18 +142,15 @@ impl Cache {
     /// Whether the event shows a restore of etcd. The restored revision may have overtaken ours by
     /// now, so each listed object is compared too.
     pub(crate) fn is_rewound_by(&self, event: &WatchEvent) -> bool {
-        match (event, &self.during_list) {
-            (
-                WatchEvent::Listed { objects, version },
-                Some(RepliesDuringList { newest_before, gone, .. }),
-            ) => {
-                let contradicts = |object: &Object| {
-                    self.is_contradicted_by(object, *newest_before, !gone.contains(object.uid()))
-                };
-                parse_version(version) < *newest_before || objects.iter().any(contradicts)
-            }
-            (event, _) => matches!(event, WatchEvent::Rewound),
-        }
+        let (WatchEvent::Listed { objects, version }, Some(replies)) = (event, &self.during_list)
+        else {
+            return matches!(event, WatchEvent::Rewound);
+        };
+        let RepliesDuringList { newest_before, gone, .. } = replies;
+        let contradicts = |object: &Object| {
+            self.is_contradicted_by(object, *newest_before, !gone.contains(object.uid()))
+        };
+        parse_version(version) < *newest_before || objects.iter().any(contradicts)
     }
 
     pub(crate) fn observe(&mut self, event: WatchEvent) -> Vec<Change> {

@@ -68,12 +68,12 @@ impl Store {
 
     /// What becomes of a deleted owner's children, once that is known.
     pub(crate) fn cascade<O: Typed>(&self, owner: &O) -> Option<Cascade> {
-        self.caches.get(&Scope::All(O::KIND))?.cascades().of(owner.meta())
+        self.caches.get(&Scope::All(O::KIND))?.cascades.of(owner.meta())
     }
 
     /// The cache of a watch, once it has synced.
     pub(crate) fn watched(&self, scope: &Scope) -> Option<&Cache> {
-        self.caches.get(scope).filter(|cache| cache.is_filled())
+        self.caches.get(scope).filter(|cache| cache.position().is_some())
     }
 
     pub(crate) fn open(&mut self, scope: Scope) {

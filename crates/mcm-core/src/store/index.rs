@@ -62,9 +62,6 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, Cow<'_, str>)> {
     let of_machine = object.get::<Machine>().map(|machine| machine.spec.provider_id.as_str());
     let id = of_machine.or_else(|| object.get::<Node>().map(|node| provider_id::of_node(node)));
     let vm = id.and_then(provider_id::key).map(|key| (Index::Vm, key));
-    entries
-        .into_iter()
-        .filter_map(|(index, value)| Some((index, value?.into())))
-        .chain(vm)
-        .collect()
+    let present = entries.into_iter().filter_map(|(index, value)| Some((index, value?.into())));
+    present.chain(vm).collect()
 }

@@ -140,7 +140,7 @@ fn a_node_that_joins_after_a_failed_creation_belongs_to_its_machine() {
         };
         assert_eq!(states(&mut harness), ["Running"]);
         assert!(query(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap().is_some());
-        harness.annotate(Kind::Node, node.name(), json!({annotation::PRESERVE: "now"}));
+        harness.annotate(Kind::Node, &node.name, json!({annotation::PRESERVE: "now"}));
         assert_eq!(variant(resize(&mut harness, ResizeRequest::Delete(vec![node]))), "Refused");
     }
 }

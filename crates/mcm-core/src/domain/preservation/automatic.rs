@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::AUTO_PRESERVATION_WITHDRAWN;
 
-use super::protection::{is_automatic, mode};
+use super::protection::is_automatic;
 use crate::domain::configuration;
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
@@ -25,7 +25,7 @@ pub(crate) fn is_period_over(machine: &Machine, now: Timestamp) -> bool {
 pub(crate) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
     is_failed(machine)
         && is_live(machine)
-        && mode(machine, view.store).is_none()
+        && super::effective(machine, node_of(view.store, machine)).is_none()
         && !has_no_vm(machine, node_of(view.store, machine))
         && !is_period_over(machine, view.now)
         && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()

@@ -72,10 +72,6 @@ pub(crate) fn is_automatic(machine: &Machine) -> bool {
     PreserveMode::on(machine) == Some(PreserveMode::Automatic)
 }
 
-pub(crate) fn mode(machine: &Machine, store: &Store) -> Option<PreserveMode> {
-    preservation::effective(machine, node_of(store, machine))
-}
-
 /// Whether the machine is preserved or retained, or a request for that applies in its phase.
 pub(crate) fn is_preserved_or_retained(machine: &Machine, store: &Store) -> bool {
     let node = node_of(store, machine);

@@ -77,7 +77,7 @@ pub(crate) fn has_cascade_mark(machine: &Machine) -> bool {
 
 /// Whether the cascade mark blocks the VM's deletion. The label `force-deletion=True` lifts that.
 pub(crate) fn is_protected_from_cascade(machine: &Machine) -> bool {
-    has_cascade_mark(machine) && machine.label(label::FORCE_DELETION) != Some("True")
+    has_cascade_mark(machine) && !has_force_label_true(machine)
 }
 
 /// Whether `force-deletion` is exactly `True`, as Gardener sets it on every Machine before it

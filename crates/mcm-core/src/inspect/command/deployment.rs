@@ -2,7 +2,7 @@
 
 use mcm_api::{MachineDeployment, RollbackTo};
 
-use super::{CommandResult, PlannedChange, refuse};
+use super::{CommandError, CommandResult, PlannedChange, refuse};
 use crate::inspect::Snapshot;
 use crate::object::Meta;
 use crate::object::time::stamp;
@@ -22,70 +22,66 @@ pub(super) fn pause(deployment: &MachineDeployment) -> PlannedChange {
 
 impl Snapshot {
     pub(super) fn restart(&self, deployment: &MachineDeployment) -> CommandResult {
-        self.if_valid(deployment, |summary| {
-            if deployment.spec.paused {
-                return refuse(deployment, "is paused; resume it first");
-            }
-            let Some(step) = Step::edit(deployment, |it| {
-                let annotations = &mut it.spec.template.metadata.annotations;
-                annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
-            }) else {
-                return refuse(deployment, "was restarted within this second");
-            };
-            Ok(self.risking_rollout(PlannedChange::new([step], "restarted"), summary, None))
-        })
+        let summary = &self.valid_summary(deployment)?;
+        if deployment.spec.paused {
+            return refuse(deployment, "is paused; resume it first");
+        }
+        let Some(step) = Step::edit(deployment, |it| {
+            let annotations = &mut it.spec.template.metadata.annotations;
+            annotations.insert(RESTARTED_AT.to_owned(), stamp(self.now).0.to_string());
+        }) else {
+            return refuse(deployment, "was restarted within this second");
+        };
+        Ok(self.risking_rollout(PlannedChange::new([step], "restarted"), summary, None))
     }
 
     pub(super) fn resume(&self, deployment: &MachineDeployment) -> CommandResult {
-        self.if_valid(deployment, |summary| {
-            let Some(step) = Step::edit(deployment, |it| it.spec.paused = false) else {
-                return Ok(PlannedChange::new([], "is not paused"));
-            };
-            let rollback_to = deployment.spec.rollback_to.as_ref();
-            let target = match rollback_to.and_then(|to| summary.rollback(to.revision)) {
-                Some((_, set)) => Some(set),
-                None => summary.sets.iter().find(|set| set.is_new),
-            };
-            Ok(self.risking_rollout(PlannedChange::new([step], "resumed"), summary, target))
-        })
+        let summary = &self.valid_summary(deployment)?;
+        let Some(step) = Step::edit(deployment, |it| it.spec.paused = false) else {
+            return Ok(PlannedChange::new([], "is not paused"));
+        };
+        let rollback_to = deployment.spec.rollback_to.as_ref();
+        let target = match rollback_to.and_then(|to| summary.rollback(to.revision)) {
+            Some((_, set)) => Some(set),
+            None => summary.sets.iter().find(|set| set.is_new),
+        };
+        Ok(self.risking_rollout(PlannedChange::new([step], "resumed"), summary, target))
     }
 
     pub(super) fn undo(&self, deployment: &MachineDeployment, asked: i64) -> CommandResult {
-        self.if_valid(deployment, |summary| {
-            let Some((revision, target)) = summary.rollback(asked) else {
-                let why = match asked {
-                    0 => "has no earlier revision".to_owned(),
-                    _ => format!("has no revision {asked}, only {:?}", summary.revisions()),
-                };
-                return refuse(deployment, &why);
+        let summary = &self.valid_summary(deployment)?;
+        let Some((revision, target)) = summary.rollback(asked) else {
+            let why = match asked {
+                0 => "has no earlier revision".to_owned(),
+                _ => format!("has no revision {asked}, only {:?}", summary.revisions()),
             };
-            if target.is_new {
-                return Ok(PlannedChange::new([], format!("is at revision {revision} already")));
-            }
-            // Never 0, so that the controller rolls back to the revision that was confirmed.
-            let mut to = RollbackTo::default();
-            to.revision = revision;
-            let step = Step::edit(deployment, |it| it.spec.rollback_to = Some(to));
-            let mut change =
-                PlannedChange::new(step, format!("rolled back to revision {revision}"));
-            if deployment.spec.paused {
-                change.outcome += "; no machine changes until it is resumed";
-                return Ok(change);
-            }
-            Ok(self.risking_rollout(change, summary, Some(target)))
-        })
+            return refuse(deployment, &why);
+        };
+        if target.is_new {
+            return Ok(PlannedChange::new([], format!("is at revision {revision} already")));
+        }
+        // Never 0, so that the controller rolls back to the revision that was confirmed.
+        let mut to = RollbackTo::default();
+        to.revision = revision;
+        let step = Step::edit(deployment, |it| it.spec.rollback_to = Some(to));
+        let mut change = PlannedChange::new(step, format!("rolled back to revision {revision}"));
+        if deployment.spec.paused {
+            change.outcome += "; no machine changes until it is resumed";
+            return Ok(change);
+        }
+        Ok(self.risking_rollout(change, summary, Some(target)))
     }
 
-    fn if_valid(
-        &self,
-        deployment: &MachineDeployment,
-        plan: impl FnOnce(&DeploymentSummary<'_>) -> CommandResult,
-    ) -> CommandResult {
-        self.with_summary(deployment, |summary| match &summary.validation_error {
+    fn valid_summary<'a>(
+        &'a self,
+        deployment: &'a MachineDeployment,
+    ) -> Result<DeploymentSummary<'a>, CommandError> {
+        let summary = self.summary(deployment);
+        match &summary.validation_error {
             _ if deployment.is_deleting() => refuse(deployment, "is being deleted"),
             Some(problem) => refuse(deployment, &format!("is invalid: {problem}")),
-            None => plan(summary),
-        })
+            None => Ok(summary),
+        }
     }
 
     /// Adds the machines that a rollout to `target` removes. `None` is a set yet to be created.
@@ -95,7 +91,7 @@ impl Snapshot {
         summary: &DeploymentSummary<'_>,
         target: Option<&SetSummary<'_>>,
     ) -> PlannedChange {
-        let warning = match summary.method {
+        let warning = match summary.limits.method {
             UpdateMethod::Rolling => "This replaces these machines, and deletes their VMs:",
             UpdateMethod::Recreate => "This deletes these machines and their VMs, all at once:",
             UpdateMethod::InPlaceAuto | UpdateMethod::InPlaceManual => {

@@ -80,13 +80,11 @@ impl Snapshot {
         if !mode.is_some_and(PreserveMode::preserves) && preservation::expiry(machine).is_none() {
             return Ok(PlannedChange::new([], "is neither preserved nor retained"));
         }
+        let consequence = describe(on_failure.final_state);
         // A failed machine gets `preserve=false`, or its set might preserve it again automatically.
         // On any other machine, that value would rule out automatic preservation for good.
         let (mode, outcome) = match machine.phase() {
-            Phase::Failed => (
-                Some(PreserveMode::Never),
-                format!("released: {}", describe(on_failure.final_state)),
-            ),
+            Phase::Failed => (Some(PreserveMode::Never), format!("released: {consequence}")),
             _ => (None, "released".to_owned()),
         };
         let change = PlannedChange::new(self.write_preserve_mode(machine, mode)?, outcome);
@@ -131,11 +129,11 @@ impl Snapshot {
         machine: &Machine,
         mode: Option<PreserveMode>,
     ) -> Result<Vec<Step>, CommandError> {
-        let node = node_of(&self.store, machine);
+        let (node, wanted) = (node_of(&self.store, machine), mode.map(PreserveMode::as_str));
         let follows_node = preservation::last_applied(machine).is_some();
         let has_lost_node = self.has_nodes && node.is_none() && *machine.phase() == Phase::Failed;
         if let Some(value) = preservation::template_value(machine).filter(|_| !has_lost_node)
-            && Some(value) != mode.map(PreserveMode::as_str)
+            && Some(value) != wanted
         {
             let why = format!(
                 "has {PRESERVE}={value:?} in spec.nodeTemplate, which would undo this; change \
@@ -147,7 +145,7 @@ impl Snapshot {
             return refuse(machine, "follows an annotation on its Node; give --target-kubeconfig");
         }
         let on_machine = Step::edit(machine, |machine| {
-            set_mode(machine, mode);
+            machine.set_or_remove_annotation(PRESERVE, wanted);
             // Otherwise the last value of a deleted Node would apply again.
             machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
         });
@@ -155,14 +153,7 @@ impl Snapshot {
         let Some(node) = node.filter(|node| follows_node || is_annotated(node)) else {
             return Ok(Vec::from_iter(on_machine));
         };
-        let on_node = Step::edit(node, |node| set_mode(node, mode));
+        let on_node = Step::edit(node, |node| node.set_or_remove_annotation(PRESERVE, wanted));
         Ok(on_node.into_iter().chain(on_machine.filter(|_| mode.is_none())).collect())
-    }
-}
-
-fn set_mode(object: &mut impl Meta, mode: Option<PreserveMode>) {
-    match mode {
-        Some(mode) => object.set_annotation(PRESERVE, mode.as_str()),
-        None => object.remove_annotation(PRESERVE),
     }
 }

@@ -17,11 +17,8 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let (machine, operation) = (ctx.machine, ctx.operation());
     if !machine.has_finalizer(finalizer::MANAGER) {
         let others = machine.finalizers().join(", ");
-        answer.problem(
-            "ForeignFinalizer",
-            format!("Only the finalizers of others are left: {others}."),
-        );
-        answer.waits_for("Their owners to remove them.");
+        let state = format!("Only the finalizers of others are left: {others}.");
+        answer.problem("ForeignFinalizer", state).waits_for("Their owners to remove them.");
         return;
     }
     // A drain that is not blocked writes no status, so the stored step may be the one before it.
@@ -67,10 +64,8 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         answer.problem("DeleteFailed", note).waits_for("An attempt that succeeds.");
         answer.next("The controller retries with back-off. No timeout runs.");
     } else if !note.is_empty() && ctx.now > after(written, minutes(1)) {
-        answer.problem(
-            "DeleteSlow",
-            format!("The deletion has not progressed since {written}. {note}"),
-        );
+        let state = format!("The deletion has not progressed since {written}. {note}");
+        answer.problem("DeleteSlow", state);
         answer.next("The controller keeps trying. No timeout runs.");
     } else {
         answer.state("Deleting", format!("The machine is being deleted. {note}").trim_end());
@@ -83,10 +78,8 @@ fn explain_hooks(
     before: &str,
     answer: &mut Explanation,
 ) {
-    answer.problem(
-        "Hook",
-        format!("A hook blocks the deletion before {before}: {}.", hooks.join(", ")),
-    );
+    let state = format!("A hook blocks the deletion before {before}: {}.", hooks.join(", "));
+    answer.problem("Hook", state);
     answer.next(format!("Once no hook is left, {before}. Hooks have no timeout."));
     for hook in hooks {
         let owner = ctx.machine.annotation(hook).unwrap_or_default();

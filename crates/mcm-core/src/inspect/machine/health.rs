@@ -42,11 +42,8 @@ pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     } else if description::says_braked(ctx.operation()) {
         answer.next("The suspected outage is over, so a whole new health timeout starts.");
     } else if ctx.now < ends {
-        answer.timeout(
-            "health timeout",
-            ends,
-            "the machine fails, subject to the replacement limit",
-        );
+        let effect = "the machine fails, subject to the replacement limit";
+        answer.timeout("health timeout", ends, effect);
     } else if let Err(why) = Replacements::default().acquire_slot(ctx, ReplacementCause::Unhealthy)
     {
         let state = format!("{state} The health timeout has passed, but {why}.");

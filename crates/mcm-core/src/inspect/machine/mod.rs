@@ -6,35 +6,21 @@ mod health;
 
 use mcm_api::{Machine, OperationType, Phase};
 
-use super::Explanation;
-use crate::engine::View;
+use super::{Explanation, Snapshot};
 use crate::machine_controller::class::ClassProblem;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
-use crate::machine_controller::health::outage::OutageBrake;
-use crate::machine_controller::{MachineSettings, reconcile, update_stage};
+use crate::machine_controller::{reconcile, update_stage};
 use crate::object::time::after;
 use crate::object::{Kind, Meta, Scope};
 use crate::plan::{CONTINUE, Flow, stop_if};
-use crate::store::Store;
 
-pub(crate) struct MachineExplainer {
-    settings: MachineSettings,
-    outage: OutageBrake,
-}
-
-impl MachineExplainer {
-    pub(crate) fn new(store: &Store, settings: MachineSettings) -> Self {
-        let mut outage = OutageBrake::new(&settings);
-        outage.count_all_once(store);
-        Self { settings, outage }
-    }
-
+impl Snapshot {
     /// Leaves out what becomes of a failed machine, which its set decides.
-    pub(crate) fn examine(&self, view: View<'_>, machine: &Machine) -> Explanation {
+    pub(super) fn examine(&self, machine: &Machine) -> Explanation {
         let mut explanation = Explanation::of(machine);
-        let (ctx, answer) =
-            (&mut ReconcileContext::new(view, &self.settings, machine), &mut explanation);
+        let answer = &mut explanation;
+        let ctx = &mut ReconcileContext::new(self.view(), &self.machine_settings, machine);
         if machine.is_deleting() {
             deletion::explain(ctx, answer);
         } else if let Some(why) = reconcile::validation_error(ctx) {
@@ -62,10 +48,8 @@ impl MachineExplainer {
             }
             Phase::Failed => _ = answer.problem("Failed", note),
             Phase::InPlaceUpdating => {
-                answer.state(
-                    "InPlaceUpdating",
-                    "The Node is drained, and is being updated in place.",
-                );
+                let state = "The Node is drained, and is being updated in place.";
+                answer.state("InPlaceUpdating", state);
                 answer.waits_for("The result from the agent on the Node.");
                 let ends = after(ctx.phase_since(), ctx.limits.in_place_update);
                 answer.timeout("in-place update timeout", ends, "the update has failed");

@@ -29,8 +29,7 @@ pub(super) fn raise_revision(new: &mut MachineSet, tree: &DeploymentTree<'_>) {
         let all = stored.split(',').filter(|entry| !entry.is_empty()).chain([own.as_str()]);
         let mut latest: Vec<_> = all.rev().take(MAX_FORMER_REVISIONS).collect();
         latest.reverse();
-        let list = latest.join(",");
-        new.set_annotation(annotation::REVISION_HISTORY, list);
+        new.set_annotation(annotation::REVISION_HISTORY, latest.join(","));
     }
     new.set_annotation(annotation::REVISION, wanted.to_string());
 }

@@ -12,6 +12,7 @@ use mcm_api::{Machine, MachineSet, Phase};
 
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, nodes, sizes};
+use crate::domain::conditions;
 use crate::domain::readiness::{is_available, is_live};
 use crate::object::Meta;
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
@@ -102,10 +103,9 @@ fn choose<'a>(tree: &DeploymentTree<'a>, new: &ChildSet<'a>) -> Vec<&'a Node> {
 
 /// Whether a Node of the new set has been updated, and can go back into service.
 pub(super) fn awaits_release(node: &Node, machine: &Machine) -> bool {
-    let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref());
     has_succeeded(node, machine)
         && !is_just_moved(machine)
-        && conditions.and_then(update_reason) == Some(value::UPDATE_SUCCESSFUL)
+        && update_reason(conditions::of(node)) == Some(value::UPDATE_SUCCESSFUL)
 }
 
 /// Returns an updated Node to service. Gardener removes the taint once its critical pods are ready.

@@ -12,10 +12,10 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use super::tree::{ChildSet, DeploymentTree};
 use super::{in_place, progress, replacements};
 use crate::domain::hold::{self, HoldReason};
+use crate::domain::preservation::expiry;
 use crate::domain::readiness::is_live;
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::set_controller::counts::has_expiry;
 use crate::set_controller::machine_set::scale_down::is_selected_for_update;
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::{SetSettings, policy};
@@ -151,7 +151,7 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
     // Upstream's machine controller relies on a preserved machine's hold without listing a reason
     // for it, so such a hold must stay.
     let unlisted =
-        has_expiry(machine) && !hold::is_held_for(node, machine, HoldReason::Preservation);
+        expiry(machine).is_some() && !hold::is_held_for(node, machine, HoldReason::Preservation);
     let replacement = if marks.replacement { Add } else { Remove };
     let holds = [(HoldReason::Rollout, marks.hold), (HoldReason::Replacement, replacement)];
     let holds = holds.map(|(reason, mark)| {
@@ -159,11 +159,8 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
         (reason, needed(mark, hold::needs_hold(node, machine, reason), releasable))
     });
     // An update that has begun needs the candidate label to finish.
-    let candidacy = needed(
-        marks.candidacy,
-        !is_candidate,
-        live && is_candidate && !is_selected_for_update(node),
-    );
+    let can_withdraw = live && is_candidate && !is_selected_for_update(node);
+    let candidacy = needed(marks.candidacy, !is_candidate, can_withdraw);
     let release = marks.release && live && in_place::awaits_release(node, machine);
     if [taint, holds[0].1, holds[1].1, candidacy] == [Leave; 4] && !release {
         return None;

@@ -15,8 +15,7 @@ use crate::object::time::stamp;
 use crate::plan::{Flow, Plan, Step, stop_if};
 use crate::set_controller::counts::{self, count};
 use crate::set_controller::machine_set::overshoot::FROZEN;
-use crate::set_controller::machine_set::status as set_status;
-use crate::set_controller::machine_set::status::REPLICA_FAILURE;
+use crate::set_controller::machine_set::status::{self as set_status, REPLICA_FAILURE};
 use crate::set_controller::retention::retained;
 use crate::set_controller::status_throttle::Urgency;
 

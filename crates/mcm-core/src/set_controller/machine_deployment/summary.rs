@@ -13,7 +13,7 @@ use crate::object::Meta;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::ownership::claim_sets;
-use crate::set_controller::strategy::UpdateMethod;
+use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::revision;
 use crate::set_controller::{SetSettings, counts, validation};
 use crate::store::{Store, children, owner_of};
@@ -22,9 +22,7 @@ pub(crate) struct DeploymentSummary<'a> {
     /// Oldest first.
     pub(crate) sets: Vec<SetSummary<'a>>,
     pub(crate) retained: Vec<&'a Machine>,
-    pub(crate) method: UpdateMethod,
-    pub(crate) max_machines: i64,
-    pub(crate) min_available: i64,
+    pub(crate) limits: RolloutLimits,
     /// Why the deployment, or an active set of it, is invalid.
     pub(crate) validation_error: Option<String>,
     /// Whether the controller has acted on the deployment's spec.
@@ -74,9 +72,7 @@ impl<'a> DeploymentSummary<'a> {
         Self {
             sets: sets.collect(),
             retained: retained.filter(|m| is_retained(m) && m.controller().is_none()).collect(),
-            method: tree.limits.method,
-            max_machines: tree.limits.maximum(),
-            min_available: tree.limits.minimum(),
+            limits: tree.limits,
             validation_error,
             is_observed,
             is_complete: is_observed && tree.is_complete(),

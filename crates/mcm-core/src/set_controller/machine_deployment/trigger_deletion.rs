@@ -52,10 +52,8 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
         chosen.iter().map(|(machine, time)| format!("{}~{time}", machine.name())).collect();
     let rewrite = Step::edit(deployment, |deployment| {
         deployment.set_annotation(SCALER_TIME, &scaler_time);
-        match pruned.join(",") {
-            list if list.is_empty() => deployment.remove_annotation(TRIGGER_DELETION),
-            list => deployment.set_annotation(TRIGGER_DELETION, list),
-        }
+        let list = (!pruned.is_empty()).then(|| pruned.join(","));
+        deployment.set_or_remove_annotation(TRIGGER_DELETION, list);
     });
     plan.stop_for(rewrite)?;
 

@@ -167,10 +167,10 @@ fn reconcile_deletion(
     let deployment = owner_of::<MachineDeployment, _>(set, view.store);
     let in_foreground =
         is_deleted_in_foreground(set) || deployment.is_some_and(is_deleted_in_foreground);
-    plan.push(retained.filter_map(|machine| match in_foreground {
-        true => release::release_from_cascade(set, machine, view.now),
-        false => release::release(set, machine),
-    }));
+    let cascade_mark = in_foreground.then_some(view.now);
+    plan.push(
+        retained.filter_map(|machine| release::release_with_mark(set, machine, cascade_mark)),
+    );
     let is_unhealthy = |machine: &Machine| is_unhealthy_machine(machine, view.store);
     let is_refreshed =
         machines.iter().any(|machine| is_unhealthy(machine) && !must_retain(machine))

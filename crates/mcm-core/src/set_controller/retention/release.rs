@@ -114,24 +114,16 @@ pub(crate) fn clear_stale_annotations(
 const KEPT_LABELS: [&str; 2] = [label::GROUP, label::NODE];
 
 pub(crate) fn release(set: &MachineSet, machine: &Machine) -> Option<Step> {
-    release_with(set, machine, |_| {})
+    release_with_mark(set, machine, None)
 }
 
-/// Releases a machine during a foreground deletion. The garbage collector may have read the Machine
-/// already, and deletes it with only its UID as a precondition. The release cannot prevent that, so
-/// it adds a mark that protects the VM.
-pub(crate) fn release_from_cascade(
+/// In a foreground deletion, the garbage collector may have read the Machine already, and deletes
+/// it with only its UID as a precondition. The release cannot prevent that, so it adds
+/// `cascade_mark`, which protects the VM.
+pub(crate) fn release_with_mark(
     set: &MachineSet,
     machine: &Machine,
-    now: Timestamp,
-) -> Option<Step> {
-    release_with(set, machine, |it| it.set_annotation(KEPT_FROM_CASCADE, stamp(now).0.to_string()))
-}
-
-fn release_with(
-    set: &MachineSet,
-    machine: &Machine,
-    also: impl FnOnce(&mut Machine),
+    cascade_mark: Option<Timestamp>,
 ) -> Option<Step> {
     let origin = retention::origin_of_set(set);
     let selected = set.spec.selector.iter().flat_map(|s| s.match_labels.iter().flatten());
@@ -143,7 +135,9 @@ fn release_with(
         machine.set_label(label::RETAINED_FROM, &origin);
         machine.remove_annotation(AWAITING_RETENTION);
         machine.remove_annotation(LEAVING_FOR_RETENTION);
-        also(machine);
+        if let Some(time) = cascade_mark {
+            machine.set_annotation(KEPT_FROM_CASCADE, stamp(time).0.to_string());
+        }
     })?;
     let end = if machine.is_deleting() { "labelled force-deletion=True" } else { "deleted" };
     let own = format!("The machine has left {origin}. Its VM is kept until the Machine is {end}");

@@ -11,7 +11,7 @@ mod unhealthy;
 use super::*;
 use crate::domain::retention::{ReclaimPolicy, awaits_retention, is_retained};
 
-/// A running deployment under flags that retain up to `cap` machines, and the names of its machines.
+/// A running deployment under flags that retain up to `cap` machines, and its machines' names.
 fn retaining(replicas: i32, cap: usize) -> (Harness, Vec<String>) {
     let (reclaim_policy, max_retained_machines) = (ReclaimPolicy::Retain, cap);
     let settings = SetSettings { reclaim_policy, max_retained_machines, ..SetSettings::default() };
