@@ -39,7 +39,7 @@ impl QueueFamilies {
             |name, help: &str| histogram!(full(name), help, &["name"], BUCKETS.to_vec(), registry);
         Ok(Self {
             adds: counter("adds_total", "Keys queued.")?,
-            timers: counter("retries_total", "Keys queued because their wake-up time came.")?,
+            timers: counter("retries_total", "Keys queued because their requeue time came.")?,
             depth: gauge("depth", "Keys that wait for a worker.")?,
             unfinished: gauge("unfinished_work_seconds", "Summed age of the work in progress.")?,
             longest: gauge(
