@@ -12,7 +12,7 @@ use mcm_provider::{Code, DriverError, ListRequest, MachineRequest, Vm, VmList};
 use tokio::time::Instant;
 
 use crate::Rule;
-use crate::trial::{CreationAttempt, Trial, name_of};
+use crate::run::{CheckRun, CreationAttempt, name_of};
 
 pub(crate) const CREATE: &str = "CreateMachine";
 pub(crate) const DELETE: &str = "DeleteMachine";
@@ -40,7 +40,7 @@ pub(crate) fn is_transient<T>(answer: &CallResult<T>) -> bool {
     answer.as_ref().is_err_and(|error| error.code.is_transient())
 }
 
-impl Trial<'_> {
+impl CheckRun<'_> {
     /// Makes a call that is to end within the usual time.
     pub(crate) async fn call<T>(
         &mut self,
@@ -127,13 +127,13 @@ impl Trial<'_> {
         if let Some(attempt) = self.attempts.get_mut(name) {
             attempt.in_doubt = is_transient(&answer) || is(&answer, Code::Canceled);
         }
-        self.watch_for_stranger(machine, &answer);
+        self.note_if_foreign(machine, &answer);
         answer.inspect(|vm| self.claim(name, &vm.provider_id))
     }
 
-    pub(crate) fn watch_for_stranger(&mut self, machine: &Machine, answer: &CallResult<Vm>) {
+    pub(crate) fn note_if_foreign(&mut self, machine: &Machine, answer: &CallResult<Vm>) {
         let id = answer.as_ref().map_or_else(|error| &error.provider_id, |vm| &vm.provider_id);
-        if self.strangers.contains(id) {
+        if self.foreign_vms.contains(id) {
             self.mistaken.insert(name_of(machine).to_owned(), id.clone());
         }
     }
@@ -141,7 +141,7 @@ impl Trial<'_> {
     /// Notes a VM for the clean-up, if its machine is ours and it is new.
     pub(crate) fn claim(&mut self, machine: &str, provider_id: &str) {
         let Some(attempt) = self.attempts.get_mut(machine) else { return };
-        if self.strangers.contains(provider_id) {
+        if self.foreign_vms.contains(provider_id) {
             self.mistaken.insert(machine.to_owned(), provider_id.to_owned());
         } else if !provider_id.is_empty() {
             attempt.provider_ids.insert(provider_id.to_owned());
@@ -182,7 +182,7 @@ impl Trial<'_> {
         let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
         loop {
             let answer = self.call(STATUS, driver.get_machine_status(&request)).await;
-            self.watch_for_stranger(machine, &answer);
+            self.note_if_foreign(machine, &answer);
             if !is_transient(&answer) || !patience.lasts().await {
                 return answer;
             }

@@ -3,11 +3,11 @@
 use mcm_api::Machine;
 use mcm_provider::Vm;
 
-use crate::deletion::{Sight, trace};
+use crate::deletion::{Presence, still_seen};
 use crate::lookup::found;
-use crate::trial::{Made, Trial, name_of};
+use crate::run::{CheckRun, CreatedVm, name_of};
 
-impl Trial<'_> {
+impl CheckRun<'_> {
     pub(crate) async fn clean_up(&mut self) {
         if self.attempts.is_empty() {
             return;
@@ -40,7 +40,7 @@ impl Trial<'_> {
         self.may_delete(machine)?;
         let attempt = self.attempts.get(name_of(machine));
         let ids = attempt.map(|it| it.provider_ids.clone()).unwrap_or_default();
-        let made = |id| Made { machine: machine.clone(), vm: Vm::new(id, "") };
+        let made = |id| CreatedVm { machine: machine.clone(), vm: Vm::new(id, "") };
         let vms: Vec<_> = ids.into_iter().map(made).collect();
 
         let mut by_id = Vec::new();
@@ -56,11 +56,11 @@ impl Trial<'_> {
             return by_name;
         }
         for (made, deletion) in vms.iter().zip(by_id) {
-            let sights = self.wait_until_gone(made).await;
-            if let Some(seen) = trace(&sights) {
+            let presences = self.wait_until_gone(made).await;
+            if let Some(seen) = still_seen(&presences) {
                 return Err(seen.to_owned());
             }
-            if !sights.contains(&Sight::Gone) {
+            if !presences.contains(&Presence::Gone) {
                 deletion?;
             }
         }

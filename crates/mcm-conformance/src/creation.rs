@@ -7,14 +7,14 @@ use mcm_provider::{Code, Vm};
 
 use crate::calls::{CREATE, INITIALIZE, STATUS, failed, is};
 use crate::lookup::found;
-use crate::trial::{Made, Trial, name_of};
+use crate::run::{CheckRun, CreatedVm, name_of};
 use crate::{Rule, Verdict};
 
-impl Trial<'_> {
+impl CheckRun<'_> {
     /// `None` if the driver gave no VM that the check could go on with.
-    pub(crate) async fn bring_up(&mut self, machine: Machine) -> Option<Made> {
+    pub(crate) async fn bring_up(&mut self, machine: Machine) -> Option<CreatedVm> {
         match self.create(&machine).await {
-            Ok(vm) => self.examine(Made { machine, vm }).await,
+            Ok(vm) => self.examine(CreatedVm { machine, vm }).await,
             Err(error) => {
                 self.judge(Rule::Create, Err(failed(CREATE, &error)));
                 None
@@ -22,7 +22,7 @@ impl Trial<'_> {
         }
     }
 
-    pub(crate) async fn bring_up_interrupted(&mut self, machine: Machine) -> Option<Made> {
+    pub(crate) async fn bring_up_interrupted(&mut self, machine: Machine) -> Option<CreatedVm> {
         let (rule, deadline) = (Rule::InterruptedCreate, self.options.interrupt_after);
         if let Err(error) = self.create_once(&machine, self.class.clone(), Some(deadline)).await {
             if !error.code.is_transient() && error.code != Code::Canceled {
@@ -36,7 +36,7 @@ impl Trial<'_> {
             _ => self.create(&machine).await,
         };
         let made = match vm {
-            Ok(vm) => self.examine(Made { machine, vm }).await?,
+            Ok(vm) => self.examine(CreatedVm { machine, vm }).await?,
             Err(error) => {
                 self.judge(rule, Err(format!("the second time, {}", failed(CREATE, &error))));
                 return None;
@@ -47,7 +47,7 @@ impl Trial<'_> {
         Some(made)
     }
 
-    async fn examine(&mut self, made: Made) -> Option<Made> {
+    async fn examine(&mut self, made: CreatedVm) -> Option<CreatedVm> {
         let Vm { provider_id: id, node_name, .. } = &made.vm;
         if id.is_empty() {
             self.judge(Rule::Create, Err(format!("{CREATE} returned no provider ID")));
@@ -58,7 +58,7 @@ impl Trial<'_> {
         self.judge(Rule::Create, if is_named { Ok(()) } else { Err(nameless) });
 
         let mut others = self.attempts.iter().filter(|(name, _)| *name != made.name());
-        if self.strangers.contains(id) || others.any(|(_, it)| it.provider_ids.contains(id)) {
+        if self.foreign_vms.contains(id) || others.any(|(_, it)| it.provider_ids.contains(id)) {
             let how = format!("{} was given {id}, the VM of another machine", made.name());
             self.judge(Rule::SeparateVms, Err(how));
             return None;
@@ -80,7 +80,7 @@ impl Trial<'_> {
         for turn in ["first", "second"] {
             loop {
                 let answer = self.call(INITIALIZE, driver.initialize_machine(&request)).await;
-                self.watch_for_stranger(machine, &answer);
+                self.note_if_foreign(machine, &answer);
                 let Err(error) = answer else { break };
                 if error.code == Code::Unimplemented {
                     verdict = Verdict::Unimplemented(INITIALIZE);
@@ -102,7 +102,7 @@ impl Trial<'_> {
         verdict
     }
 
-    pub(crate) async fn check_repeated_creation(&mut self, made: &Made) {
+    pub(crate) async fn check_repeated_creation(&mut self, made: &CreatedVm) {
         let outcome = match self.create(&made.machine).await {
             Ok(vm) if vm.provider_id == made.vm.provider_id => self.has_one_vm(made).await,
             Ok(vm) => Err(format!(
@@ -114,7 +114,7 @@ impl Trial<'_> {
         self.judge(Rule::RepeatableCreate, outcome);
     }
 
-    async fn has_one_vm(&mut self, made: &Made) -> Result<(), String> {
+    async fn has_one_vm(&mut self, made: &CreatedVm) -> Result<(), String> {
         let listed = self.list().await.unwrap_or_default();
         let ids = listed.iter().filter(|(_, name)| *name == made.name());
         match ids.map(|(id, _)| id.as_str()).collect::<Vec<_>>().as_slice() {
@@ -124,7 +124,7 @@ impl Trial<'_> {
     }
 
     /// The credentials stay as they are, lest a driver fall back on others.
-    pub(crate) async fn check_codes(&mut self, made: &Made) {
+    pub(crate) async fn check_codes(&mut self, made: &CreatedVm) {
         let (driver, mut request) = (self.driver, self.request(&made.stored()));
         Arc::make_mut(&mut request.class).spec.provider_spec = "unreadable".into();
         let status = self.call(STATUS, driver.get_machine_status(&request)).await;

@@ -5,43 +5,45 @@ use mcm_provider::Code;
 
 use crate::calls::{DELETE, LIST, STATUS, failed, is};
 use crate::lookup::found;
-use crate::trial::{Made, Trial};
+use crate::run::{CheckRun, CreatedVm};
 use crate::{Rule, Verdict};
 
 /// What one of the two calls that can see a VM says about it.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Sight {
+pub(crate) enum Presence {
     Gone,
     /// Or not known to be gone. The text says what was seen.
     There(String),
     Unimplemented,
 }
 
-impl Trial<'_> {
-    async fn look(&mut self, made: &Made) -> [Sight; 2] {
+impl CheckRun<'_> {
+    async fn look(&mut self, made: &CreatedVm) -> [Presence; 2] {
         let id = &made.vm.provider_id;
         let by_status = match found(self.status(&made.stored()).await) {
-            Ok(_) => Sight::There(format!("{STATUS} still finds {id}")),
-            Err(error) if error.code == Code::NotFound => Sight::Gone,
-            Err(error) if error.code == Code::Unimplemented => Sight::Unimplemented,
-            Err(error) => Sight::There(failed(STATUS, &error)),
+            Ok(_) => Presence::There(format!("{STATUS} still finds {id}")),
+            Err(error) if error.code == Code::NotFound => Presence::Gone,
+            Err(error) if error.code == Code::Unimplemented => Presence::Unimplemented,
+            Err(error) => Presence::There(failed(STATUS, &error)),
         };
         let by_list = match self.list().await {
-            Ok(listed) if listed.contains_key(id) => Sight::There(format!("{LIST} still has {id}")),
-            Ok(_) => Sight::Gone,
-            Err(error) if error.code == Code::Unimplemented => Sight::Unimplemented,
-            Err(error) => Sight::There(failed(LIST, &error)),
+            Ok(listed) if listed.contains_key(id) => {
+                Presence::There(format!("{LIST} still has {id}"))
+            }
+            Ok(_) => Presence::Gone,
+            Err(error) if error.code == Code::Unimplemented => Presence::Unimplemented,
+            Err(error) => Presence::There(failed(LIST, &error)),
         };
         [by_status, by_list]
     }
 
     /// Looks until neither call sees the VM, or patience ends.
-    pub(crate) async fn wait_until_gone(&mut self, made: &Made) -> [Sight; 2] {
+    pub(crate) async fn wait_until_gone(&mut self, made: &CreatedVm) -> [Presence; 2] {
         let patience = self.patience();
         loop {
-            let sights = self.look(made).await;
-            if trace(&sights).is_none() || !patience.lasts().await {
-                return sights;
+            let presences = self.look(made).await;
+            if still_seen(&presences).is_none() || !patience.lasts().await {
+                return presences;
             }
         }
     }
@@ -52,15 +54,16 @@ impl Trial<'_> {
         self.judge(Rule::RepeatableDelete, outcome.map_err(explain));
     }
 
-    pub(crate) async fn check_deletion(&mut self, rule: Rule, made: &Made, machine: &Machine) {
+    pub(crate) async fn check_deletion(&mut self, rule: Rule, made: &CreatedVm, machine: &Machine) {
         if let Err(how) = self.delete(machine).await {
             return self.judge(rule, Err(how));
         }
-        let sights = self.wait_until_gone(made).await;
-        let seen = trace(&sights).map(|seen| format!("{DELETE} reported no failure, but {seen}"));
+        let presences = self.wait_until_gone(made).await;
+        let seen =
+            still_seen(&presences).map(|seen| format!("{DELETE} reported no failure, but {seen}"));
         match seen {
-            Some(how) if !sights.contains(&Sight::Gone) => return self.judge(rule, Err(how)),
-            None if !sights.contains(&Sight::Gone) => {
+            Some(how) if !presences.contains(&Presence::Gone) => return self.judge(rule, Err(how)),
+            None if !presences.contains(&Presence::Gone) => {
                 self.report.record(Rule::DeletedIsGone, Verdict::Unimplemented(STATUS));
             }
             // One call has lost sight of the VM, so the other is at fault, not the deletion.
@@ -74,7 +77,7 @@ impl Trial<'_> {
         self.judge(Rule::RepeatableDelete, outcome);
     }
 
-    pub(crate) async fn check_survival(&mut self, others: &[&Made]) {
+    pub(crate) async fn check_survival(&mut self, others: &[&CreatedVm]) {
         if !self.can_see_vms(Rule::DeleteNoOther) {
             return;
         }
@@ -98,7 +101,7 @@ impl Trial<'_> {
         false
     }
 
-    pub(crate) async fn is_lost(&mut self, made: &Made) -> bool {
+    pub(crate) async fn is_lost(&mut self, made: &CreatedVm) -> bool {
         if self.report.verdict(Rule::FindById) == &Verdict::Kept {
             is(&self.status(&made.stored()).await, Code::NotFound)
         } else {
@@ -107,9 +110,9 @@ impl Trial<'_> {
     }
 }
 
-pub(crate) fn trace(sights: &[Sight]) -> Option<&str> {
-    sights.iter().find_map(|sight| match sight {
-        Sight::There(seen) => Some(seen.as_str()),
-        Sight::Gone | Sight::Unimplemented => None,
+pub(crate) fn still_seen(presences: &[Presence]) -> Option<&str> {
+    presences.iter().find_map(|presence| match presence {
+        Presence::There(seen) => Some(seen.as_str()),
+        Presence::Gone | Presence::Unimplemented => None,
     })
 }

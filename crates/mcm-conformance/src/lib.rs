@@ -22,7 +22,7 @@ mod deletion;
 mod lookup;
 mod report;
 mod rule;
-mod trial;
+mod run;
 mod twins;
 
 use std::time::Duration;
@@ -33,7 +33,7 @@ use mcm_provider::Driver;
 
 pub use report::{Report, Verdict};
 pub use rule::Rule;
-use trial::Trial;
+use run::CheckRun;
 
 /// Checks `driver` with the default options of [`Check`]. Needs a tokio runtime with timers.
 ///
@@ -103,14 +103,14 @@ impl Check {
         class: MachineClass,
         secret: Secret,
     ) -> Report {
-        let mut trial = Trial::new(self, driver, class, secret);
+        let mut run = CheckRun::new(self, driver, class, secret);
         let finished = tokio::select! {
             biased;
             () = stop => false,
-            () = trial.run() => true,
+            () = run.check_rules() => true,
         };
-        trial.report.stopped = !finished;
-        trial.clean_up().await;
-        trial.report
+        run.report.stopped = !finished;
+        run.clean_up().await;
+        run.report
     }
 }

@@ -5,7 +5,7 @@ use mcm_api::k8s_openapi::api::core::v1::{HostPathVolumeSource, PersistentVolume
 use mcm_provider::{Code, Vm, VolumeRequest};
 
 use crate::calls::{CallResult, LIST, STATUS, VOLUMES, failed};
-use crate::trial::{Made, Trial, name_of};
+use crate::run::{CheckRun, CreatedVm, name_of};
 use crate::{Rule, Verdict};
 
 /// A status in which `Uninitialized` counts as finding the VM that it names.
@@ -16,10 +16,10 @@ pub(crate) fn found(status: CallResult<Vm>) -> CallResult<Vm> {
     })
 }
 
-impl Trial<'_> {
-    pub(crate) async fn note_strangers(&mut self) -> Result<(), String> {
+impl CheckRun<'_> {
+    pub(crate) async fn note_foreign_vms(&mut self) -> Result<(), String> {
         match self.list().await {
-            Ok(listed) => self.strangers = listed.into_keys().collect(),
+            Ok(listed) => self.foreign_vms = listed.into_keys().collect(),
             Err(error) if error.code == Code::Unimplemented => {}
             Err(error) => return Err(failed(LIST, &error)),
         }
@@ -40,7 +40,7 @@ impl Trial<'_> {
         self.report.record(Rule::AbsentIsNotFound, verdict);
     }
 
-    pub(crate) async fn check_finding(&mut self, rule: Rule, made: &Made, machine: &Machine) {
+    pub(crate) async fn check_finding(&mut self, rule: Rule, made: &CreatedVm, machine: &Machine) {
         let (want, patience) = ((&made.vm.provider_id, &made.vm.node_name), self.patience());
         let verdict = loop {
             break match found(self.status(machine).await) {
@@ -57,7 +57,7 @@ impl Trial<'_> {
         self.report.record(rule, verdict);
     }
 
-    pub(crate) async fn check_listing(&mut self, made: &Made) {
+    pub(crate) async fn check_listing(&mut self, made: &CreatedVm) {
         let (id, name, patience) = (&made.vm.provider_id, made.name(), self.patience());
         let verdict = loop {
             break match self.list().await.map(|mut listed| listed.remove(id)) {

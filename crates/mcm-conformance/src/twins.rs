@@ -8,13 +8,17 @@ use mcm_provider::Vm;
 
 use crate::calls::{DELETE, STATUS};
 use crate::lookup::found;
-use crate::trial::{Made, Trial};
+use crate::run::{CheckRun, CreatedVm};
 use crate::{Rule, Verdict};
 
-impl Trial<'_> {
+impl CheckRun<'_> {
     /// Asks about `named`'s name with the ID of a VM that exists, and with that of `deleted`.
     /// The driver may refuse such a request. False if one has cost `named` its VM.
-    pub(crate) async fn check_id_before_name(&mut self, named: &Made, deleted: &Made) -> bool {
+    pub(crate) async fn check_id_before_name(
+        &mut self,
+        named: &CreatedVm,
+        deleted: &CreatedVm,
+    ) -> bool {
         // A VM that has gone with an earlier deletion has broken another rule.
         if !self.can_see_vms(Rule::IdBeforeName)
             || !self.trusts_names()
@@ -44,7 +48,7 @@ impl Trial<'_> {
 }
 
 /// What the controller passes for a second VM of `named`'s name.
-fn with_id_of(named: &Made, vm: &Vm) -> Machine {
+fn with_id_of(named: &CreatedVm, vm: &Vm) -> Machine {
     let mut machine = named.orphan();
     machine.spec.provider_id.clone_from(&vm.provider_id);
     machine

@@ -20,7 +20,7 @@
 //!
 //! # The protocol
 //!
-//! A call is `POST /v1/<WireCall>` over HTTP/1.1, with a JSON body. The header `Mcm-Timeout-Ms` gives
+//! A call is `POST /v1/<Call>` over HTTP/1.1, with a JSON body. The header `Mcm-Timeout-Ms` gives
 //! the time left. Objects have their Kubernetes form, in which `apiVersion` and `kind` may be
 //! missing.
 //!

@@ -16,14 +16,14 @@ use crate::{Check, Report, Rule, Verdict};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Trial<'a> {
+pub(crate) struct CheckRun<'a> {
     pub options: Check,
     pub driver: &'a dyn Driver,
     pub class: Arc<MachineClass>,
     pub secret: Arc<Secret>,
     pub report: Report,
     /// The provider IDs that were listed before anything was made. None is ever deleted.
-    pub strangers: BTreeSet<String>,
+    pub foreign_vms: BTreeSet<String>,
     /// By name, each machine that the driver has answered for with a VM that cannot be its own,
     /// and that VM's provider ID. A deletion might share the faulty look-up.
     pub mistaken: BTreeMap<String, String>,
@@ -39,13 +39,13 @@ pub(crate) struct CreationAttempt {
     pub in_doubt: bool,
 }
 
-/// A VM that the trial has made, and its machine as it was before.
-pub(crate) struct Made {
+/// A VM that the check has made, and its machine as it was before.
+pub(crate) struct CreatedVm {
     pub machine: Machine,
     pub vm: Vm,
 }
 
-impl Made {
+impl CreatedVm {
     pub(crate) fn name(&self) -> &str {
         name_of(&self.machine)
     }
@@ -90,7 +90,7 @@ impl RetryWindow {
     }
 }
 
-impl<'a> Trial<'a> {
+impl<'a> CheckRun<'a> {
     pub(crate) fn new(
         options: Check,
         driver: &'a dyn Driver,
@@ -103,15 +103,15 @@ impl<'a> Trial<'a> {
             class: class.into(),
             secret: secret.into(),
             report: Report::default(),
-            strangers: BTreeSet::new(),
+            foreign_vms: BTreeSet::new(),
             mistaken: BTreeMap::new(),
             attempts: BTreeMap::new(),
             prefix: format!("conformance-{:012x}", rand::random::<u64>() >> 16),
         }
     }
 
-    pub(crate) async fn run(&mut self) {
-        if let Err(how) = self.note_strangers().await {
+    pub(crate) async fn check_rules(&mut self) {
+        if let Err(how) = self.note_foreign_vms().await {
             return self.judge(Rule::List, Err(how));
         }
         self.check_foreign_volumes().await;
