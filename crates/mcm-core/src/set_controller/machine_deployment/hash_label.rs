@@ -35,10 +35,10 @@ pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &C
             // Two adopted sets with one template get their hashes at once, so each uses other
             // salts.
             let position =
-                tree.sets.iter().take_while(|child| child.set.id() != child.set.id()).count();
+                tree.sets.iter().take_while(|other| other.set.id() != child.set.id()).count();
             let identity = TemplateIdentity::of(&set.spec.template);
             let salts = (0..i32::MAX).skip(position).step_by(tree.sets.len().max(1));
-            let taken = |hash: &str| tree.sets.iter().any(|child| of(child.set) == Some(hash));
+            let taken = |hash: &str| tree.sets.iter().any(|other| of(other.set) == Some(hash));
             let hash = salts.map(|salt| identity.hash(salt)).find(|hash| !taken(hash));
             let labels = &mut set.spec.template.metadata.labels;
             labels.extend(hash.map(|hash| (TEMPLATE_HASH.to_owned(), hash)));

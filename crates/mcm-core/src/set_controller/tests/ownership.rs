@@ -273,3 +273,18 @@ fn an_adopted_set_gets_a_hash_and_keeps_its_machines() {
     assert_eq!((harness.live(), harness.all::<MachineSet>().len()), (names, 1));
     assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
 }
+
+#[test]
+fn two_adopted_sets_with_one_template_get_different_hashes() {
+    let mut harness = running_set(0);
+    harness.apply(Kind::MachineSet, "twin", manifest(0));
+    harness.converge();
+    for name in [POOL, "twin"] {
+        harness.label(Kind::MachineSet, name, json!({"name": POOL}));
+    }
+    harness.create_deployment(0, json!({}));
+    harness.run_briefly();
+    let labels = |name| harness.json(Kind::MachineSet, name)["metadata"]["labels"].clone();
+    let [one, other] = [POOL, "twin"].map(|name| labels(name)[label::TEMPLATE_HASH].take());
+    assert!(one.is_string() && other.is_string() && one != other, "{one} and {other}");
+}
