@@ -147,12 +147,14 @@ impl ClusterFlags {
     pub(crate) async fn open(&self) -> Result<OperatorClient> {
         // An unset variable in a script gives an empty flag, which kubectl treats as absent.
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
-        let mut to = ConnectOptions::default();
-        (to.namespace, to.context) = (given(&self.namespace), given(&self.context));
-        (to.target_context, to.request_timeout) =
-            (given(&self.target_context), self.request_timeout);
-        to.kubeconfig.clone_from(&self.kubeconfig);
-        to.target_kubeconfig.clone_from(&self.target_kubeconfig);
+        let to = ConnectOptions {
+            kubeconfig: self.kubeconfig.clone(),
+            context: given(&self.context),
+            namespace: given(&self.namespace),
+            target_kubeconfig: self.target_kubeconfig.clone(),
+            target_context: given(&self.target_context),
+            request_timeout: self.request_timeout,
+        };
         Ok(OperatorClient::open(&to, concat!("kubectl-mcm/", env!("CARGO_PKG_VERSION"))).await?)
     }
 

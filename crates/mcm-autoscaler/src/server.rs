@@ -21,7 +21,6 @@ const PING_PERIOD: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
 /// How clients are authenticated.
-#[non_exhaustive]
 pub enum Security {
     /// A client needs a certificate from the client CA.
     MutualTls(Box<MutualTls>),

@@ -135,8 +135,8 @@ mod tests {
     /// The bytes are written out, since no other test here would notice a wrong field number.
     #[test]
     fn options_are_returned_in_both_the_old_and_the_new_fields() {
-        let mut own = NodeGroupOptions::default();
-        own.scale_down_unready_time = Some(SignedDuration::from_nanos(9));
+        let scale_down_unready_time = Some(SignedDuration::from_nanos(9));
+        let own = NodeGroupOptions { scale_down_unready_time, ..NodeGroupOptions::default() };
         let old_request: &[u8] = &[0x1a, 2, 8, 1, 0x22, 2, 8, 2, 0x2a, 2, 8, 3, 0x38, 1];
         let new_request: &[u8] = &[0x38, 1, 0x42, 2, 16, 1, 0x4a, 2, 16, 2, 0x52, 2, 16, 3];
         let response = [

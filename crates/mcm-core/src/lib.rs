@@ -15,8 +15,6 @@
 //!
 //! Providers do not need this crate: they implement `mcm_provider::Driver`.
 
-#![warn(missing_docs)]
-
 pub mod autoscaler;
 mod domain;
 mod engine;

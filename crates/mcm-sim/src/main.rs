@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use mcm_provider_remote::{Endpoint, Server};
-use mcm_sim::cloud::{self, Settings};
+use mcm_sim::cloud::{self, Host, Settings};
 use mcm_sim::control_plane::read_config;
 use tracing::Level;
 
@@ -52,11 +52,9 @@ async fn main() -> ExitCode {
 
 async fn run(flags: Flags) -> Result<()> {
     start_logging(flags.verbose);
-    let mut settings = Settings::default();
-    settings.node_name_prefix = flags.node_name_prefix;
-    settings.host.join_delay = flags.join_delay;
-    settings.host.lease_interval = flags.lease_interval;
-    settings.host.unknown_after = flags.unknown_after;
+    let Flags { join_delay, lease_interval, unknown_after, node_name_prefix, .. } = flags;
+    let host = Host { join_delay, lease_interval, unknown_after, ..Host::default() };
+    let settings = Settings { node_name_prefix, host, ..Settings::default() };
 
     let target = match &flags.kubeconfig {
         None => None,

@@ -24,7 +24,6 @@ const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 
 /// A program that a local control plane consists of, or is used with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Executable {
     Etcd,
     Etcdctl,

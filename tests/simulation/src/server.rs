@@ -22,7 +22,6 @@ impl VersionedStore {
             Request::Patch { object, body, .. } => (object, ObjectRequest::PatchStatus(body)),
             Request::Delete { object, body } => (object, ObjectRequest::Delete(body)),
             Request::Evict { object, body } => (object, ObjectRequest::Evict(body)),
-            _ => return Err(ApiError::new(Cause::Rejected, "the request is not modelled")),
         };
         self.serve(object.kind, &object.name, request, clock)
     }

@@ -16,7 +16,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// What tells requests apart in a [`RequestCounts`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct RequestKind {
     /// The program that asked.
     pub controller: String,

@@ -9,7 +9,6 @@ use crate::set_controller::validation;
 
 /// A deployment that the autoscaler may resize.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeGroup {
     /// The deployment's name.
     pub name: String,

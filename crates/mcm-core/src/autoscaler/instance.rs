@@ -20,11 +20,9 @@ use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// A machine as it is reported to the autoscaler.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Instance {
     /// The Node's provider ID, or `requested://` and the Machine's name until there is one.
     pub id: String,
-    /// The instance's state.
     pub progress: InstanceProgress,
 }
 

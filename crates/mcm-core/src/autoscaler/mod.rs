@@ -30,7 +30,6 @@ pub use crate::set_controller::settings::AutoscalerTimeouts;
 
 /// Why a query or a resize request failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum NodeGroupError {
     /// No node group has this name.
     #[error("{0}")]
@@ -67,7 +66,6 @@ impl NodeGroups<'_> {
         deployments.filter_map(|it| Some(GroupDeployment::of(it, self).ok()?.summary())).collect()
     }
 
-    /// The group of this name.
     pub fn named(self, name: &str) -> Result<NodeGroup, NodeGroupError> {
         GroupDeployment::named(name, self).map(|group| group.summary())
     }

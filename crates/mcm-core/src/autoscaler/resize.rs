@@ -25,7 +25,6 @@ const MAX_NAMES_IN_EVENT: usize = 10;
 
 /// A change of a node group's size that the autoscaler requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ResizeRequest {
     /// Add this many replicas.
     Increase(i32),

@@ -30,7 +30,6 @@ impl ResizeOperation {
         Self { group, request, state: RequestState::default(), conflicts: 0, result: None }
     }
 
-    /// The node group's name.
     pub fn group(&self) -> &str {
         &self.group
     }

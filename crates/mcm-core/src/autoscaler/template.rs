@@ -14,7 +14,6 @@ const MAX_PODS: &str = "110";
 
 /// What a new Node of a group would look like.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct TemplateNode {
     /// The labels from the MachineClass and from the deployment's `nodeTemplate`.
     pub labels: BTreeMap<String, String>,

@@ -7,21 +7,17 @@ use mcm_provider::Code;
 use crate::object::Meta;
 use crate::object::time::after;
 
-/// The state of a machine's instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum InstanceState {
     /// The machine has no Node yet. An error makes the autoscaler back off from the node group.
     Creating(Option<InstanceError>),
     /// The machine has a Node, or has had one.
     Running,
-    /// The machine is being deleted.
     Deleting,
 }
 
 /// Why an instance does not come up.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct InstanceError {
     /// How the autoscaler classifies the error.
     pub class: ErrorClass,
@@ -31,11 +27,9 @@ pub struct InstanceError {
 
 /// The autoscaler's classes of error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ErrorClass {
     /// Quota or capacity has run out.
     OutOfResources,
-    /// Anything else.
     Other,
 }
 

@@ -8,7 +8,6 @@ use crate::object::Meta;
 
 /// A node group's own options. For `None`, the autoscaler's flag of the same name applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct NodeGroupOptions {
     /// Below this share of requested resources, a Node may be removed.
     pub scale_down_utilization_threshold: Option<f64>,

@@ -12,7 +12,6 @@ pub struct ReplacementLimit {
     is_percentage: bool,
 }
 
-/// Text that is no [`ReplacementLimit`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is neither a number such as 2 nor a percentage from 0% to 100%")]
 pub struct InvalidLimit(String);

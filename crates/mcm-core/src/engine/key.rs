@@ -6,7 +6,6 @@ use crate::object::Kind;
 
 /// A work queue. Each has its own workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Queue {
     /// Machines, from creation to deletion.
     Machine,
@@ -20,9 +19,7 @@ pub enum Queue {
     Orphans,
     /// The probe of both API servers.
     ApiServer,
-    /// A MachineSet.
     Set,
-    /// A MachineDeployment.
     Deployment,
 }
 
@@ -61,11 +58,8 @@ impl Queue {
 
 /// What to reconcile, like a controller-runtime `Request`. A key is never reconciled twice at once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct Key {
-    /// The work queue.
     pub queue: Queue,
-    /// The name of the object.
     pub name: String,
 }
 

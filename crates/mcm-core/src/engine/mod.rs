@@ -36,9 +36,7 @@ const RESYNC_PERIOD: SignedDuration = minutes(10);
 
 /// What the runtime must do after a step has completed.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct StepOutcome {
-    /// The keys to reconcile.
     pub enqueue: Vec<Key>,
     /// The Events and metric samples to report.
     pub notices: Vec<Notice>,

@@ -16,7 +16,6 @@ const MAX_LISTED_MACHINES: usize = 5;
 
 /// A deployment's progress towards exactly its desired machines.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Rollout {
     /// Whether the rollout is complete, and if not, whether it progresses.
     pub stage: RolloutStage,
@@ -33,9 +32,7 @@ pub struct Rollout {
     pub problem: Option<String>,
 }
 
-/// The stage of a [`Rollout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub enum RolloutStage {
     /// Exactly the desired machines exist, all of them up to date and available.
     Complete,

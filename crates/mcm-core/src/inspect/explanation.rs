@@ -9,11 +9,8 @@ use crate::object::{Meta, Typed};
 /// The state of a Machine or MachineDeployment. Its texts include unescaped cluster data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Explanation {
-    /// The object's kind.
     pub kind: String,
-    /// The object's name.
     pub name: String,
     /// The state as one CamelCase word, like a condition's reason.
     pub reason: &'static str,
@@ -22,9 +19,7 @@ pub struct Explanation {
     pub is_problem: bool,
     /// The state as a message.
     pub state: String,
-    /// What the object waits for.
     pub waits_for: Vec<String>,
-    /// The running timeouts.
     pub timeouts: Vec<Timeout>,
     /// What happens if nobody intervenes.
     pub next: Vec<String>,
@@ -34,7 +29,6 @@ pub struct Explanation {
 
 /// A running timeout.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Timeout {
     /// Its name, such as `drain timeout`.
     pub name: &'static str,
@@ -47,7 +41,6 @@ pub struct Timeout {
 
 /// Something that the operator can do.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Remedy {
     /// What to do, or what the command is for.
     pub advice: String,

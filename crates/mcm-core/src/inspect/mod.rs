@@ -32,7 +32,6 @@ use crate::store::{Store, WatchEvent};
 
 /// The objects read from the API servers, from which a [`Snapshot`] is built.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct SnapshotInput {
     /// The namespace in the control cluster.
     pub namespace: String,

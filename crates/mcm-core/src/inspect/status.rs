@@ -18,13 +18,9 @@ use crate::set_controller::machine_deployment::summary::SetSummary;
 /// One object of the tree. Its texts include unescaped cluster data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct StatusRow {
-    /// The object's kind.
     pub kind: String,
-    /// The object's name.
     pub name: String,
-    /// The object's creation time.
     pub created: Timestamp,
     /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's reason.
     pub state: String,

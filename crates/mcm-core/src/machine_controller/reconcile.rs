@@ -38,7 +38,6 @@ pub(super) struct MachineState {
     late_node_counted: bool,
 }
 
-/// The state that all machines share.
 pub(super) struct SharedState<'a> {
     pub(super) frozen: bool,
     pub(super) outage: &'a OutageBrake,

@@ -10,7 +10,6 @@ use crate::object::time::{minutes, seconds};
 /// The settings of the machine controller. The defaults are those of its flags.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct MachineSettings {
     /// False if there is no target cluster, and so no Nodes.
     pub has_target: bool,
@@ -22,9 +21,7 @@ pub struct MachineSettings {
     pub health_timeout: SignedDuration,
     /// How long a drain honours disruption budgets.
     pub drain_timeout: SignedDuration,
-    /// How long an in-place update may take.
     pub in_place_update_timeout: SignedDuration,
-    /// How long a preserved machine is kept.
     pub preserve_timeout: SignedDuration,
     /// How often an eviction may be refused before the pod is deleted.
     pub max_evict_retries: i32,
@@ -38,7 +35,6 @@ pub struct MachineSettings {
     pub orphan_period: SignedDuration,
     /// How long a VM must have been an orphan before it is deleted.
     pub orphan_grace: SignedDuration,
-    /// How often both API servers are probed.
     pub api_probe_period: SignedDuration,
     /// How long an API server may be down before the controller freezes.
     pub api_probe_timeout: SignedDuration,
@@ -57,7 +53,6 @@ pub struct MachineSettings {
     pub outage_threshold_percent: u8,
     /// How many machines of a group the health timeout may have in replacement at once.
     pub max_concurrent_replacements: ReplacementLimit,
-    /// How long a driver call may take.
     pub driver_timeout: SignedDuration,
 }
 

@@ -49,7 +49,6 @@ macro_rules! kinds {
     ($($kind:ident: $side:ident, $read:path, $trim:path;)+) => {
         /// A kind of object, and with it the cluster that it lives in.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
         pub enum Kind {
             $(#[doc = concat!("A ", stringify!($kind), ".")] $kind,)+
             /// A Secret of the target cluster that holds a bootstrap token.
@@ -96,7 +95,6 @@ macro_rules! kinds {
                 Ok(Self { kind, body, problem, omits_replicas })
             }
 
-            /// The object's metadata.
             pub fn metadata(&self) -> &ObjectMeta {
                 match &self.body {
                     $(Body::$kind(object) => &object.metadata,)+
@@ -201,14 +199,11 @@ impl fmt::Debug for Object {
     }
 }
 
-/// Names one object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
-    /// The object's kind.
     pub kind: Kind,
     /// The object's namespace, which is empty for a cluster-wide kind.
     pub namespace: String,
-    /// The object's name.
     pub name: String,
 }
 

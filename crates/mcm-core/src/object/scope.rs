@@ -8,7 +8,6 @@ use super::{Kind, Object};
 ///
 /// In the control cluster that is within the one namespace, in the target across all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Scope {
     /// Every object of a kind.
     All(Kind),
@@ -19,7 +18,6 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// The kind of the objects.
     pub fn kind(&self) -> Kind {
         match self {
             Self::All(kind) | Self::Labelled(kind, _) => *kind,

@@ -11,17 +11,13 @@ use crate::object::Meta;
 
 /// A driver call, and which stage of the controller gets its answer.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct PlannedCall {
-    /// Why the call is made.
     pub purpose: CallPurpose,
-    /// The call.
     pub call: Call,
 }
 
 /// The stage that makes a driver call. Several stages make the same calls for different reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum CallPurpose {
     /// Creates a machine's VM, or finds the one that it has.
     Creation,
@@ -37,7 +33,6 @@ pub enum CallPurpose {
 
 /// One call of `mcm_provider::Driver`.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Call {
     /// `create_machine`, answered by [`CallReply::Vm`].
     CreateMachine(MachineRequest),
@@ -55,15 +50,12 @@ pub enum Call {
 
 /// The answer to a [`Call`] that succeeded.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum CallReply {
     /// A VM that exists.
     Vm(Vm),
-    /// The VM is deleted.
     Deleted(VmDeleted),
     /// The VMs of a class.
     Listed(VmList),
-    /// The cloud's IDs of volumes.
     VolumeIds(Vec<String>),
 }
 

@@ -1,8 +1,7 @@
 //! Metrics as plain values.
 
 /// How a metric's samples combine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MetricKind {
     /// The samples add up.
     Counter,
@@ -11,14 +10,10 @@ pub enum MetricKind {
 }
 
 /// The description of a Prometheus metric.
-#[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Metric {
-    /// Its full name.
     pub name: &'static str,
-    /// What it measures.
     pub help: &'static str,
-    /// How its samples combine.
     pub kind: MetricKind,
     /// The names of its labels.
     pub labels: &'static [&'static str],
@@ -49,13 +44,10 @@ impl Metric {
 
 /// One value of a [`Metric`].
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Sample {
-    /// The metric.
     pub metric: &'static Metric,
     /// The value of each of its labels, in their order.
     pub labels: Vec<String>,
-    /// The value.
     pub value: f64,
 }
 

@@ -28,7 +28,6 @@ use crate::object::{Kind, Scope};
 /// The steps are independent of each other and may run at the same time. Once all are completed,
 /// reconcile the key again, until a plan has no steps.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Plan {
     /// API requests. Report each to [`Engine::complete`](crate::Engine::complete).
     pub steps: Vec<Step>,
@@ -38,7 +37,6 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// When to reconcile again if no change comes first, like controller-runtime's `RequeueAfter`.
     pub requeue: Option<Timestamp>,
-    /// Watches to start.
     pub start_watches: Vec<Scope>,
     /// Watches to end, before any is started. One that is in both lists begins anew, with a list.
     pub stop_watches: Vec<Scope>,
@@ -90,7 +88,6 @@ pub(crate) struct PlanNumber(pub(crate) u64);
 
 /// Why a machine is taken out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum DisruptionReason {
     /// The machine's template is no longer its deployment's.
     Rollout,
@@ -98,7 +95,6 @@ pub enum DisruptionReason {
     ScaleDown,
     /// The cluster autoscaler has marked the machine.
     Autoscaler,
-    /// The machine has failed its health check.
     Unhealthy,
     /// The cloud no longer has the machine's VM.
     VmVanished,
@@ -106,7 +102,6 @@ pub enum DisruptionReason {
     CreationFailed,
     /// An operator has asked for the deletion through the plugin.
     Requested,
-    /// The machine's Node was deleted.
     NodeDeleted,
     /// The machine's set or deployment is being deleted or, for a retained machine, hibernated.
     OwnerDeleted,

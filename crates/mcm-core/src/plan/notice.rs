@@ -5,21 +5,15 @@ use crate::object::{Meta, ObjectRef, Typed};
 
 /// An Event or a metric sample. Reporting it may fail or lag, and never holds up a reconcile.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Notice {
-    /// An Event for the control cluster.
     Event(Event),
     /// Adds to a counter, or sets a gauge.
     Sample(Sample),
 }
 
-/// A Kubernetes Event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Event {
-    /// The object that it is about.
     pub object: ObjectRef,
-    /// That object's UID.
     pub uid: String,
     /// Whether its type is `Warning` rather than `Normal`.
     pub warning: bool,

@@ -52,7 +52,6 @@ impl DeletionPermit {
         &self.request.machine
     }
 
-    /// The class of the VM.
     pub fn class(&self) -> &MachineClass {
         &self.request.class
     }

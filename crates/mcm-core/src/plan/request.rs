@@ -8,22 +8,15 @@ use crate::object::{Kind, Object, ObjectRef, Scope};
 
 /// One request to an API server. Neither its `Display` nor its `Debug` form shows a secret.
 #[derive(Clone, PartialEq)]
-#[non_exhaustive]
 pub enum Request {
     /// A live read of one object.
     Get(ObjectRef),
     /// A live, consistent list.
     List(Scope),
     /// Creates an object under a name that the caller has chosen, so repeating it is safe.
-    Create {
-        /// The new object.
-        object: ObjectRef,
-        /// Its JSON.
-        body: Value,
-    },
+    Create { object: ObjectRef, body: Value },
     /// A JSON merge patch.
     Patch {
-        /// The object to change.
         object: ObjectRef,
         /// Whether the patch goes to the `status` subresource.
         status: bool,
@@ -31,16 +24,12 @@ pub enum Request {
         /// patch, the API server checks only the version.
         body: Value,
     },
-    /// Deletes an object.
     Delete {
-        /// The object to delete.
         object: ObjectRef,
         /// The `DeleteOptions`, with at least the object's UID as a precondition.
         body: Value,
     },
-    /// Evicts a pod.
     Evict {
-        /// The pod.
         object: ObjectRef,
         /// The `Eviction`, with the pod's UID as a precondition.
         body: Value,
@@ -83,7 +72,6 @@ impl Request {
         }
     }
 
-    /// Whether the request changes nothing.
     pub fn is_read(&self) -> bool {
         matches!(self, Self::Get(_) | Self::List(_))
     }
@@ -138,9 +126,7 @@ impl fmt::Debug for Request {
     }
 }
 
-/// The answer to a request that succeeded.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Reply {
     /// The object as it now stands. After a deletion, finalizers or a grace period hold it.
     Object(Object),
@@ -152,7 +138,6 @@ pub enum Reply {
 
 /// Why a request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cause {
     /// The API server itself says that this very object does not exist. No other 404 is this.
     NotFound,
@@ -170,7 +155,6 @@ pub enum Cause {
 
 /// What the API server's answer says beyond its status code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Detail {
     /// A disruption budget allows no eviction at present.
     DisruptionBudget,
@@ -180,10 +164,8 @@ pub enum Detail {
     NamespaceTerminating,
 }
 
-/// A request that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-#[non_exhaustive]
 pub struct ApiError {
     /// The class of the error, on which a reconcile acts.
     pub cause: Cause,
@@ -194,12 +176,10 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    /// An error without a finer reason.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, detail: None, message: message.into() }
     }
 
-    /// Adds the finer reason.
     #[must_use]
     pub fn with_detail(self, detail: impl Into<Option<Detail>>) -> Self {
         Self { detail: detail.into(), ..self }

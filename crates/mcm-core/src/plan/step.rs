@@ -21,7 +21,6 @@ pub struct Step {
 }
 
 impl Step {
-    /// The request to send.
     pub fn request(&self) -> &Request {
         &self.request
     }

@@ -9,7 +9,6 @@ use crate::object::time::minutes;
 /// The settings of the machineset controller. The defaults are those of its flags.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct SetSettings {
     /// False if there is no target cluster, and so no Nodes.
     pub has_target: bool,
@@ -50,7 +49,6 @@ impl Default for SetSettings {
 /// When a machine's creation is reported to the autoscaler as failed, which then has it deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct AutoscalerTimeouts {
     /// How long a create error other than `ResourceExhausted` must have lasted.
     pub error_grace: SignedDuration,

@@ -13,20 +13,16 @@ use crate::object::{Kind, Object, Side, parse_version};
 
 /// What a list-then-watch loop reports.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum WatchEvent {
     /// A consistent list is about to be requested.
     Listing,
     /// All pages of that list have arrived.
     Listed {
-        /// Every object in scope.
         objects: Vec<Object>,
-        /// The list's resource version.
         version: String,
     },
     /// An object was added or changed.
     Applied(Object),
-    /// An object is gone.
     Deleted(Object),
     /// The API server's revision is lower than the watch's position, as after a restore of etcd.
     Rewound,

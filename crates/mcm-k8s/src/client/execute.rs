@@ -26,9 +26,7 @@ impl Connection {
         request: &Request,
         share: impl Fn(Object) -> Object,
     ) -> Result<Reply, ApiError> {
-        let Some(operation) = operation_for(request, self.namespace()) else {
-            return Err(ApiError::new(Cause::Rejected, format!("there is no way to {request}")));
-        };
+        let operation = operation_for(request, self.namespace());
         let reply = match request {
             Request::List(scope) => self.list(scope, share).await.map(|(all, _)| Reply::List(all)),
             _ => {
@@ -77,12 +75,10 @@ fn outlives_deletion(object: &Object) -> bool {
         || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
 }
 
-fn operation_for(request: &Request, namespace: &str) -> Option<ApiRequest> {
+fn operation_for(request: &Request, namespace: &str) -> ApiRequest {
     let (verb, route, body) = match request {
-        Request::List(scope) => {
-            return Some(ApiRequest::on_scope(RbacVerb::List, scope, namespace));
-        }
-        Request::Get(object) => return Some(ApiRequest::new(RbacVerb::Get, Route::object(object))),
+        Request::List(scope) => return ApiRequest::on_scope(RbacVerb::List, scope, namespace),
+        Request::Get(object) => return ApiRequest::new(RbacVerb::Get, Route::object(object)),
         Request::Create { object, body } => {
             (RbacVerb::Create, Route::collection(object.kind.resource(), &object.namespace), body)
         }
@@ -94,9 +90,8 @@ fn operation_for(request: &Request, namespace: &str) -> Option<ApiRequest> {
         Request::Evict { object, body } => {
             (RbacVerb::Create, Route::object(object).subresource("eviction"), body)
         }
-        _ => return None,
     };
-    Some(ApiRequest::new(verb, route).with_body(body))
+    ApiRequest::new(verb, route).with_body(body)
 }
 
 #[cfg(test)]

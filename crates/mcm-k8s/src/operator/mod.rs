@@ -32,7 +32,6 @@ const REFRESH_PERIOD: Duration = Duration::from_secs(5);
 
 /// Where an [`OperatorClient`] connects. Whatever is left out is chosen as kubectl would.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ConnectOptions {
     /// The kubeconfig of the control cluster.
     pub kubeconfig: Option<PathBuf>,

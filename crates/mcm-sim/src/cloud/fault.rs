@@ -30,7 +30,6 @@ pub struct Fault {
 
 /// What a [`Fault`] does to a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Effect {
     /// It fails and changes nothing. If several errors match, the oldest is used up first.
     Error(InjectedError),
@@ -54,7 +53,6 @@ pub enum Effect {
 
 /// The error of an [`Effect::Error`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct InjectedError {
     #[serde(with = "code_name")]
     pub code: Code,

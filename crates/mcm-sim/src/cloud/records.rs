@@ -8,7 +8,6 @@ use super::fault::{Rpc, code_name};
 
 /// A VM that exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct VmRecord {
     /// `sim:///`, followed by an ID that is never used again.
     pub provider_id: String,
@@ -30,7 +29,6 @@ pub struct VmRecord {
 
 /// Counts since the cloud started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Totals {
     /// VMs made by `CreateMachine`. Planted ones do not count.
     pub created: usize,
@@ -44,7 +42,6 @@ pub struct Totals {
 
 /// One driver call. A name that does not apply to it is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct CallRecord {
     pub call: Rpc,
     pub machine: String,

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 /// The behaviour of the whole cloud.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Settings {
     /// A Node's name is this, followed by the name of its machine.
     pub node_name_prefix: String,
@@ -41,7 +40,6 @@ pub enum VmLookup {
 
 /// The behaviour of one VM and its kubelet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Host {
     /// Whether the kubelet registers its Node. It does so at most once.
     pub joins: bool,

@@ -17,7 +17,6 @@ const POLICY_FILE: &str = "audit-policy.json";
 
 /// One request. A part that does not apply to it is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct AuditEntry {
     pub user: User,
     /// The verb as RBAC knows it, such as `list` or `patch`.

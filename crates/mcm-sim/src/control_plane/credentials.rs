@@ -14,7 +14,6 @@ use serde_json::json;
 
 /// Who a request is made as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum User {
     /// May do anything, and is left out of the audit log.
     Admin,

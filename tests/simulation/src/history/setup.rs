@@ -100,26 +100,27 @@ pub(crate) fn template(version: i64) -> Value {
 impl HistorySetup {
     pub(crate) fn machine_settings(&self) -> MachineSettings {
         let span = SignedDuration::from_millis;
-        let mut settings = MachineSettings::default();
-        settings.creation_timeout = span(self.creation_timeout);
-        settings.health_timeout = span(self.health_timeout);
-        settings.drain_timeout = span(self.drain_timeout);
-        settings.preserve_timeout = span(self.preserve_timeout);
-        settings.orphan_grace = span(self.orphan_grace);
-        settings.max_evict_retries = self.max_evictions;
-        settings.outage_threshold_percent = self.outage_percent;
-        settings.delete_retained_nodes = self.delete_retained_nodes;
-        settings.driver_timeout = span(45 * SECOND);
-        if let Ok(limit) = self.replacement_limit.parse() {
-            settings.max_concurrent_replacements = limit;
+        let defaults = MachineSettings::default();
+        let replacement_limit = self.replacement_limit.parse();
+        MachineSettings {
+            creation_timeout: span(self.creation_timeout),
+            health_timeout: span(self.health_timeout),
+            drain_timeout: span(self.drain_timeout),
+            preserve_timeout: span(self.preserve_timeout),
+            orphan_grace: span(self.orphan_grace),
+            max_evict_retries: self.max_evictions,
+            outage_threshold_percent: self.outage_percent,
+            delete_retained_nodes: self.delete_retained_nodes,
+            driver_timeout: span(45 * SECOND),
+            max_concurrent_replacements: replacement_limit
+                .unwrap_or(defaults.max_concurrent_replacements),
+            ..defaults
         }
-        settings
     }
 
     pub(crate) fn set_settings(&self) -> SetSettings {
-        let mut settings = SetSettings::default();
-        settings.overshoot_period = SignedDuration::from_millis(10 * MINUTE);
-        settings
+        let overshoot_period = SignedDuration::from_millis(10 * MINUTE);
+        SetSettings { overshoot_period, ..SetSettings::default() }
     }
 }
 

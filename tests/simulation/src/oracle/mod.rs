@@ -34,7 +34,6 @@ use crate::stored::{Stored, text};
 
 /// A promise that the controllers make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Invariant {
     /// A VM is deleted only with its Machine, or as a confirmed orphan.
     VmDeletion,
@@ -76,7 +75,6 @@ pub enum Invariant {
 
 /// A broken [`Invariant`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Violation {
     /// The invariant that is broken.
     pub invariant: Invariant,

@@ -112,7 +112,6 @@ impl Simulation<'_> {
                 let class = request.class.metadata.name.as_deref().unwrap_or_default();
                 Ok(CallReply::Listed(self.cloud.list(class, &self.clock)))
             }
-            other => return Err(Invariant::Model.broken(format!("{other} is not modelled"))),
         };
         if flight.answered {
             let delay = self.random.within(1..=200);

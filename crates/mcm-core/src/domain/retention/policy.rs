@@ -16,7 +16,6 @@ use crate::store::Store;
 
 /// What becomes of a failed machine that was once a member of the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum ReclaimPolicy {
     /// The machine is deleted with its VM.
     #[default]
@@ -25,10 +24,8 @@ pub enum ReclaimPolicy {
     Retain,
 }
 
-/// Text that is no [`ReclaimPolicy`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("valid values are Delete and Retain (also spelt Orphan)")]
-#[non_exhaustive]
 pub struct InvalidPolicy;
 
 impl FromStr for ReclaimPolicy {

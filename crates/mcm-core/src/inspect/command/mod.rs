@@ -17,7 +17,6 @@ use crate::store::Store;
 
 /// A command of the plugin that changes a Machine or a MachineDeployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum OperatorCommand {
     /// Preserve a machine, starting now.
     Preserve,
@@ -29,9 +28,7 @@ pub enum OperatorCommand {
     Replace,
     /// Roll all machines of a deployment.
     Restart,
-    /// Pause a deployment's rollout.
     Pause,
-    /// Resume a deployment's rollout.
     Resume,
     /// Roll a deployment back to this revision, or with 0 to the previous one.
     Undo(i64),
@@ -39,7 +36,6 @@ pub enum OperatorCommand {
 
 /// The writes that carry out an [`OperatorCommand`], and their consequences.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct PlannedChange {
     /// The writes. Each fails with a conflict if its object has changed since the snapshot.
     #[serde(skip)]
@@ -56,15 +52,11 @@ pub struct PlannedChange {
 
 /// A machine whose VM a [`PlannedChange`] may delete.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct MachineAtRisk {
-    /// The Machine's name.
     pub machine: String,
-    /// The Machine's UID.
     pub uid: String,
     /// The provider ID, which is empty until the VM exists.
     pub vm: String,
-    /// The Machine's phase.
     pub phase: String,
     /// `retained`, `preserved` or `preserved when it fails`, if one of them applies.
     #[serde(rename = "kept", skip_serializing_if = "Option::is_none")]
@@ -73,9 +65,7 @@ pub struct MachineAtRisk {
 
 /// Why an [`OperatorCommand`] cannot be carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum CommandError {
-    /// The named object does not exist.
     #[error(transparent)]
     NotFound(#[from] NotFound),
     /// The object's state does not allow the command.

@@ -46,13 +46,17 @@ impl NeedsApproval for DeletionPermit {
 
 #[derive(Clone, Copy)]
 pub(super) enum DeletionReason<'a> {
-    /// The VM's Machine is being deleted.
     MachineDeleted(&'a Machine),
     /// The VM was just created for this Machine, but another VM's Node has its node name.
     NodeNameTaken(&'a Machine, &'a Vm),
     /// No Machine accounts for the VM. If another listed VM has the same name, the two are twins,
     /// and `is_told_apart` says whether the driver distinguishes them by provider ID.
-    Orphan { id: &'a str, name: &'a str, listing: &'a VmList, is_told_apart: bool },
+    Orphan {
+        id: &'a str,
+        name: &'a str,
+        listing: &'a VmList,
+        is_told_apart: bool,
+    },
 }
 
 #[must_use]

@@ -39,7 +39,6 @@ fn harness() -> Harness {
     set_harness(SetSettings::default())
 }
 
-/// A set whose machines run.
 fn running_set(replicas: i32) -> Harness {
     let mut harness = harness();
     harness.apply(Kind::MachineSet, POOL, manifest(replicas));
@@ -47,7 +46,6 @@ fn running_set(replicas: i32) -> Harness {
     harness
 }
 
-/// A deployment whose machines run.
 fn running_deployment(replicas: i32, strategy: Value) -> Harness {
     let mut harness = harness();
     let deployment = merged(manifest(replicas), json!({"spec": {"strategy": strategy}}));

@@ -83,10 +83,10 @@ impl AutoscalerFlags {
     }
 
     pub(super) fn timeouts(&self) -> Option<AutoscalerTimeouts> {
-        let mut timeouts = AutoscalerTimeouts::default();
-        timeouts.error_grace = self.autoscaler_error_grace.0;
-        timeouts.join_timeout = self.autoscaler_join_timeout.0;
-        self.autoscaler_address.map(|_| timeouts)
+        self.autoscaler_address.map(|_| AutoscalerTimeouts {
+            error_grace: self.autoscaler_error_grace.0,
+            join_timeout: self.autoscaler_join_timeout.0,
+        })
     }
 
     pub(crate) fn endpoint(&self) -> Option<AutoscalerEndpoint> {

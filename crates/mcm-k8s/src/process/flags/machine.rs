@@ -135,31 +135,31 @@ impl ControllerFlags for MachineFlags {
 
 impl MachineFlags {
     pub(crate) fn into_settings(self, has_target: bool) -> MachineSettings {
-        let mut settings = defaults();
-        settings.has_target = has_target;
-        settings.creation_timeout = self.creation_timeout.0;
-        settings.health_timeout = self.health_timeout.0;
-        settings.drain_timeout = self.drain_timeout.0;
-        settings.in_place_update_timeout = self.in_place_update_timeout.0;
-        settings.preserve_timeout = self.preserve_timeout.0;
-        settings.max_evict_retries = self.max_evict_retries;
-        settings.volume_detach_timeout = self.volume_detach_timeout.0;
-        settings.volume_reattach_timeout = self.volume_reattach_timeout.0;
-        settings.volume_eviction_concurrency = self.volume_eviction_concurrency;
-        settings.orphan_period = self.orphan_period.0;
-        settings.orphan_grace = self.orphan_grace.0;
-        settings.api_probe_period = self.api_probe_period.0;
-        settings.api_probe_timeout = self.api_probe_timeout.0;
-        settings.node_conditions = self.node_conditions;
-        settings.token_extra_groups = self.token_extra_groups;
-        settings.resource_exhausted_retry = self.resource_exhausted_retry.0;
-        settings.driver_timeout = self.driver_timeout.0;
-        settings.autoscaler_provision_time = self.autoscaler_provision_time.0;
-        settings.autoscaler_join_timeout = self.autoscaler_join_timeout.0;
-        settings.delete_retained_nodes = self.delete_retained_nodes;
-        settings.outage_threshold_percent = self.outage_threshold;
-        settings.max_concurrent_replacements = self.max_concurrent_replacements;
-        settings
+        MachineSettings {
+            has_target,
+            creation_timeout: self.creation_timeout.0,
+            health_timeout: self.health_timeout.0,
+            drain_timeout: self.drain_timeout.0,
+            in_place_update_timeout: self.in_place_update_timeout.0,
+            preserve_timeout: self.preserve_timeout.0,
+            max_evict_retries: self.max_evict_retries,
+            volume_detach_timeout: self.volume_detach_timeout.0,
+            volume_reattach_timeout: self.volume_reattach_timeout.0,
+            volume_eviction_concurrency: self.volume_eviction_concurrency,
+            orphan_period: self.orphan_period.0,
+            orphan_grace: self.orphan_grace.0,
+            api_probe_period: self.api_probe_period.0,
+            api_probe_timeout: self.api_probe_timeout.0,
+            node_conditions: self.node_conditions,
+            token_extra_groups: self.token_extra_groups,
+            resource_exhausted_retry: self.resource_exhausted_retry.0,
+            driver_timeout: self.driver_timeout.0,
+            autoscaler_provision_time: self.autoscaler_provision_time.0,
+            autoscaler_join_timeout: self.autoscaler_join_timeout.0,
+            delete_retained_nodes: self.delete_retained_nodes,
+            outage_threshold_percent: self.outage_threshold,
+            max_concurrent_replacements: self.max_concurrent_replacements,
+        }
     }
 }
 

@@ -63,16 +63,16 @@ impl ControllerFlags for SetFlags {
 
 impl SetFlags {
     pub(crate) fn into_settings(self, has_target: bool) -> SetSettings {
-        let mut settings = defaults();
-        settings.has_target = has_target;
-        settings.safety_up = self.safety_up;
-        settings.safety_down = self.safety_down;
-        settings.overshoot_period = self.overshoot_period.0;
-        settings.hold_nodes_during_rollout = self.hold_nodes_during_rollout;
-        settings.max_replicas = self.max_replicas;
-        settings.reclaim_policy = self.reclaim_policy.or(self.delete_policy).unwrap_or_default();
-        settings.max_retained_machines = self.max_retained_machines;
-        settings.autoscaler = self.autoscaler.timeouts();
-        settings
+        SetSettings {
+            has_target,
+            safety_up: self.safety_up,
+            safety_down: self.safety_down,
+            overshoot_period: self.overshoot_period.0,
+            hold_nodes_during_rollout: self.hold_nodes_during_rollout,
+            max_replicas: self.max_replicas,
+            reclaim_policy: self.reclaim_policy.or(self.delete_policy).unwrap_or_default(),
+            max_retained_machines: self.max_retained_machines,
+            autoscaler: self.autoscaler.timeouts(),
+        }
     }
 }

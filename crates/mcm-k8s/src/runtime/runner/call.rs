@@ -48,7 +48,6 @@ async fn dispatch(driver: &dyn Driver, call: &Call) -> Result<CallReply, DriverE
         }
         Call::ListMachines(r) => driver.list_machines(r).await.map(CallReply::Listed),
         Call::GetVolumeIds(r) => driver.get_volume_ids(r).await.map(CallReply::VolumeIds),
-        _ => Err(DriverError::new(Code::Internal, format!("there is no way to call {call}"))),
     }
 }
 
@@ -60,7 +59,6 @@ fn labels(call: &Call) -> (Option<&str>, &'static str) {
         Call::DeleteMachine(permit) => (Some(permit.class()), "delete_machine"),
         Call::ListMachines(r) => (Some(&*r.class), "list_machine"),
         Call::GetVolumeIds(_) => (None, "get_volume_ids"),
-        _ => (None, "other"),
     };
     (class.map(|class| class.spec.provider.as_str()), operation)
 }

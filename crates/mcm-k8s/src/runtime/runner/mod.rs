@@ -167,7 +167,6 @@ impl Runner {
             match notice {
                 Notice::Event(event) => self.ctx.events.record(event.into()),
                 Notice::Sample(sample) => self.ctx.metrics.record_sample(sample),
-                other => tracing::info!("{other:?}"),
             }
         }
     }

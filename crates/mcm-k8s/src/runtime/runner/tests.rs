@@ -15,8 +15,7 @@ fn runtime() -> Runtime {
 
 /// A runner whose API server hangs up on every request.
 fn runner() -> Arc<Runner> {
-    let mut settings = SetSettings::default();
-    settings.has_target = false;
+    let settings = SetSettings { has_target: false, ..SetSettings::default() };
     let ctx = RunnerContext {
         control: mock::connect().0,
         target: None,

@@ -99,13 +99,13 @@ impl Metrics {
     }
 
     pub(crate) fn record_sample(&self, sample: Sample) {
-        self.recorded.lock().extend([sample]);
+        self.recorded.lock().add(sample);
     }
 
     /// The engine's metrics in text form: its current samples on top of the recorded ones.
     pub(crate) fn render_engine(&self, current: Vec<Sample>) -> Result<String> {
         let mut samples = self.recorded.lock().clone();
-        samples.extend(current);
+        current.into_iter().for_each(|sample| samples.add(sample));
         encode(&samples.into_families()?)
     }
 
