@@ -43,8 +43,6 @@ mod client;
 mod endpoint;
 mod exchange;
 mod routes;
-#[cfg(test)]
-mod seeded;
 mod server;
 mod supervisor;
 mod wire;

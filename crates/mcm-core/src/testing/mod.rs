@@ -2,7 +2,6 @@
 
 mod cluster;
 pub(crate) mod pool;
-pub(crate) mod seeded;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

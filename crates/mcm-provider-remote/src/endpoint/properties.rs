@@ -8,8 +8,6 @@ const NEAR_MISSES: &str =
     r"(http|https|unix)://(localhost|127\.0\.0\.1|\[::1\]|/run|[\[\]:@/#?.1aü]){0,4}";
 
 proptest! {
-    #![proptest_config(crate::seeded::config())]
-
     #[test]
     fn of_all_addresses_only_those_of_loopback_are_accepted(
         first in prop_oneof![Just(127), any::<u8>()],

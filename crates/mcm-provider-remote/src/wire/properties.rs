@@ -38,8 +38,6 @@ fn value() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config())]
-
     #[test]
     fn a_vm_arrives_as_it_was_sent_despite_unknown_members(
         (id, node, state) in (".{0,8}", ".{0,8}", ".{0,8}"),

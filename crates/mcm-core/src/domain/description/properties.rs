@@ -11,8 +11,6 @@ fn note() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_step_is_read_back_whatever_the_note(step in select(&DeletionStep::ALL[..]), note in note()) {
         let mut operation = LastOperation::default();

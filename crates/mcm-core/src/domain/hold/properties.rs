@@ -11,8 +11,6 @@ fn changes() -> impl Strategy<Value = Vec<(HoldReason, bool)>> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn the_list_is_a_set_that_holds_the_node_while_it_has_a_member(
         unknown in prop::collection::btree_set("[xyü]{1,3}", 0..3),

@@ -5,8 +5,6 @@ use super::*;
 const VALUES: &str = "now|when-failed|auto-preserved|false||Now|true| false|.{1,4}";
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_value_is_empty_valid_or_unknown(text in VALUES) {
         let mut node = Node::default();

@@ -3,8 +3,6 @@ use proptest::prelude::*;
 use super::*;
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_number_is_read_back_and_ignores_the_group(number: u16, size: usize) {
         let limit: ReplacementLimit = number.to_string().parse()?;

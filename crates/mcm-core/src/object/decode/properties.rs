@@ -41,8 +41,6 @@ fn set() -> Value {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn an_object_with_metadata_never_looks_absent(
         members in prop::collection::btree_map("spec|status|data|provider", value(), 0..4),

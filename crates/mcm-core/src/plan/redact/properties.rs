@@ -21,8 +21,6 @@ fn value() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_value_is_blanked_however_it_is_quoted(value in value()) {
         let json = json!({"key": value}).to_string();

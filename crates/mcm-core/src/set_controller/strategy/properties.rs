@@ -19,8 +19,6 @@ fn bound() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_surge_is_rounded_up_and_unavailability_down(replicas in 1..10_000, percent in 1..=100) {
         let share = json!(format!("{percent}%"));

@@ -10,7 +10,7 @@ fn revision() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, ..crate::testing::seeded::config() })]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn a_set_that_is_returned_to_gets_the_highest_revision_and_a_short_history(

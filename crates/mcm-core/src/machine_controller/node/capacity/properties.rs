@@ -7,8 +7,6 @@ fn resources() -> impl Strategy<Value = Resources> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_node_has_its_last_virtual_capacity_and_its_own(
         corrupt_record in r#".{0,9}|\{"cpu":\[\]\}|\["cpu"\]"#,

@@ -22,8 +22,6 @@ const SUFFIXES: [(&str, u128); 14] = [
 ];
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_quantity_equals_its_thousandths_rounded_up_and_no_others(
         hundredths in 0..1_000_000_u128,

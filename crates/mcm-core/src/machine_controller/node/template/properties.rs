@@ -29,8 +29,6 @@ fn parts(node: &Node) -> [Entries; 3] {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_node_has_its_last_template_and_what_others_gave_it(
         corrupt_record in r#".{0,9}|\{"metadata":(3|\{"labels":\[\]\})\}"#,

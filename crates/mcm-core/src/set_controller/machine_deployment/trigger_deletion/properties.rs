@@ -20,8 +20,6 @@ fn entry() -> impl Strategy<Value = (String, Option<(String, String)>)> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded::config())]
-
     #[test]
     fn a_bad_entry_costs_no_other(given in prop::collection::vec(entry(), 0..6), separator in ", ?") {
         let (texts, meanings): (Vec<_>, Vec<_>) = given.into_iter().unzip();

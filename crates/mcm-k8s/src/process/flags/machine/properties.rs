@@ -1,15 +1,8 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::percentage;
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_percentage_needs_its_sign_and_is_at_most_a_hundred(number in -300..300_i32) {
         let in_range = u8::try_from(number).ok().filter(|number| *number <= 100);
