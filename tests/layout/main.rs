@@ -45,12 +45,15 @@ fn upward_imports<'a>(imports: &'a [Import], layers: &[&[&str]]) -> Vec<&'a Impo
     imports.iter().filter(crosses).filter(|it| !descends(it)).collect()
 }
 
-/// The folders from which imports lead, through their siblings, back to themselves.
+/// The folders from which imports lead back to themselves, through siblings or through the parent.
 fn folders_in_circles(imports: &[Import]) -> BTreeSet<&[String]> {
     let mut edges: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for Import { from, to } in imports {
         if let Some(fork) = from.iter().zip(to).position(|(one, other)| one != other) {
             edges.entry(&from[..=fork]).or_default().insert(&to[..=fork]);
+        } else if let Some(child) = from.get(..=to.len()) {
+            // A parent declares its children, so using one of its own items closes a circle.
+            edges.entry(child).or_default().insert(child);
         }
     }
     let reaches_itself = |start: &&[String]| {

@@ -59,7 +59,7 @@ use crate::domain::node_identity;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, provider_id};
-use crate::plan::{ApiError, CallReply, Plan, PlannedCall, Reply, Request, Sample};
+use crate::plan::{ApiError, CallReply, Completion, Plan, PlannedCall, Reply, Request, Sample};
 use crate::store::{Change, Index, Store};
 
 impl Engine {
@@ -83,14 +83,6 @@ struct MachineController {
     unclaimed_nodes: UnclaimedNodes,
     probe: ApiProbe,
     watch_gaps: WatchGaps,
-}
-
-/// An API request of ours that has been answered.
-#[derive(Clone, Copy)]
-pub(crate) struct Completion<'a> {
-    request: &'a Request,
-    outcome: &'a Result<Reply, ApiError>,
-    now: Timestamp,
 }
 
 impl MachineController {

@@ -16,11 +16,11 @@ use super::health::vm_existence::VmExistenceCheck;
 use super::retry::DriverAnswer;
 use super::token::Token;
 use super::warnings::GroupWarnings;
-use super::{Completion, health, in_place, node, preserved, protection, warnings};
+use super::{health, in_place, node, preserved, protection, warnings};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::{configuration, retention};
 use crate::object::{Kind, Meta};
-use crate::plan::{CONTINUE, CallPurpose, Flow, STOP, stop_if};
+use crate::plan::{CONTINUE, CallPurpose, Completion, Flow, STOP, stop_if};
 
 /// What this process remembers of a machine. Losing it costs requests, but never correctness.
 #[derive(Default)]

@@ -8,11 +8,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 use sha2::{Digest, Sha256};
 
-use super::Completion;
 use super::context::ReconcileContext;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, ObjectRef};
-use crate::plan::{ApiError, CONTINUE, Cause, Flow, Reply, Step, Verb};
+use crate::plan::{ApiError, CONTINUE, Cause, Completion, Flow, Reply, Step, Verb};
 
 const NAMESPACE: &str = "kube-system";
 const ALPHABET: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";

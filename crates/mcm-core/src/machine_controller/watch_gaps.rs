@@ -3,10 +3,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Completion, MachineSettings};
+use super::MachineSettings;
 use crate::object::Side;
 use crate::object::time::{after, minutes};
-use crate::plan::{Cause, Request};
+use crate::plan::{Cause, Completion, Request};
 
 const MAX_OBSERVATION: SignedDuration = minutes(5);
 

@@ -18,8 +18,8 @@ pub(crate) use self::metric::{catalog, condition_value};
 pub use self::notice::{Event, Notice};
 pub use self::permit::DeletionPermit;
 pub(crate) use self::permit::NeedsApproval;
-pub(crate) use self::request::Verb;
 pub use self::request::{ApiError, Cause, Detail, Reply, Request};
+pub(crate) use self::request::{Completion, Verb};
 pub use self::step::Step;
 use crate::object::{Kind, Scope};
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::object::{Kind, Object, ObjectRef, Scope};
@@ -124,6 +125,14 @@ impl fmt::Debug for Request {
             _ => write!(f, "{self}"),
         }
     }
+}
+
+/// An API request of ours that has been answered.
+#[derive(Clone, Copy)]
+pub(crate) struct Completion<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) outcome: &'a Result<Reply, ApiError>,
+    pub(crate) now: Timestamp,
 }
 
 #[derive(Clone, Debug)]

@@ -5,16 +5,19 @@ mod deployments;
 mod failure_handling;
 mod machines;
 
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{finalizer, label};
-use mcm_api::{MachineClass, MachineSet, Phase};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::object::time::{seconds, stamp};
+use crate::object::{Meta, Typed};
 use crate::testing::pool::{POOL, merged, set_harness};
 use crate::testing::{Harness, NAMESPACE};
-use crate::{Engine, PublishedSettings};
+use crate::{Engine, Kind, MachineSettings, Object, PublishedSettings, SetSettings};
 
 fn list_all(harness: &Harness) -> SnapshotInput {
     fn list<K: Typed>(harness: &Harness) -> (Kind, Vec<Object>) {

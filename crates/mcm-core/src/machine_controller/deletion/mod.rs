@@ -18,7 +18,6 @@ use mcm_api::{OperationState, OperationType, Phase};
 
 use self::identify::{VmIdSearch, VmIdentity};
 use self::vm::{ListPurpose, NotFoundCheck};
-use super::Completion;
 use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
@@ -29,7 +28,7 @@ use super::retry::Retry;
 use super::token::Token;
 use crate::domain::description::{self, DeletionStep};
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{ApiError, Flow};
+use crate::plan::{ApiError, Completion, Flow};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]

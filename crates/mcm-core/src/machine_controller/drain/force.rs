@@ -8,12 +8,11 @@ use mcm_api::keys::label;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
-use crate::machine_controller::Completion;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
-use crate::plan::{CONTINUE, Event, STOP, Step, Verb};
+use crate::plan::{CONTINUE, Completion, Event, STOP, Step, Verb};
 
 /// A Node that has been dead for this long has no kubelet that could end its pods.
 const DEAD_AFTER: SignedDuration = minutes(5);

@@ -12,13 +12,14 @@ use super::claims::{Claims, MoveState, VolumeMove};
 use super::record::DrainRecord;
 use super::wait_reasons::WaitReasons;
 use super::{Blocker, DrainSpec, Progress, budget, pods};
-use crate::machine_controller::Completion;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::plan::{ApiError, CONTINUE, Cause, Detail, Event, Flow, STOP, Step, Verb, stop_if};
+use crate::plan::{
+    ApiError, CONTINUE, Cause, Completion, Detail, Event, Flow, STOP, Step, Verb, stop_if,
+};
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);
 /// How long a pod may take beyond its grace period before that counts as a failure.

@@ -24,10 +24,10 @@ pub(crate) use self::record::{remaining, remove_outdated_record};
 use super::context::ReconcileContext;
 use super::drain_purpose::DrainPurpose;
 use super::drain_times::FirstTry;
+use super::metrics;
 use super::retry::DriverAnswer;
-use super::{Completion, metrics};
 use crate::object::Meta;
-use crate::plan::{ApiError, CONTINUE, Cause, Reply, STOP};
+use crate::plan::{ApiError, CONTINUE, Cause, Completion, Reply, STOP};
 
 pub(super) struct DrainSpec<'a> {
     pub(super) node: &'a str,

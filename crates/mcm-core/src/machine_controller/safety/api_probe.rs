@@ -4,10 +4,10 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::engine::View;
-use crate::machine_controller::{Completion, MachineSettings};
+use crate::machine_controller::MachineSettings;
 use crate::object::time::after;
 use crate::object::{Kind, ObjectRef};
-use crate::plan::{Cause, Plan, Step};
+use crate::plan::{Cause, Completion, Plan, Step};
 
 /// No object can have this name, so a probe is answered with "not found".
 const NO_SUCH_NAME: &str = "dummy_name";

@@ -6,11 +6,11 @@ pub(crate) mod lean;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, PodStatus, Secret};
+use kube::Resource;
 use mcm_api::keys::annotation;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::{Path, Segment};
-
-use super::{Kind, Typed};
 
 /// JSON that is no Kubernetes object at all.
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,7 @@ pub struct DecodeError(String);
 /// After this many bad fields, only the metadata is kept.
 const MAX_BAD_FIELDS: usize = 8;
 
-pub(crate) fn decode_leniently<K: Typed, B>(
+pub(crate) fn decode_leniently<K: Resource<DynamicType = ()> + DeserializeOwned, B>(
     json: &str,
     read: fn(&str) -> serde_json::Result<K>,
     trim: fn(&mut K),
@@ -34,14 +34,16 @@ pub(crate) fn decode_leniently<K: Typed, B>(
         return Err(DecodeError("it has no name".to_owned()));
     }
     // `trim_node` keeps the few entries that matter to a hold.
-    if K::KIND != Kind::Node {
+    if K::kind(&()) != "Node" {
         object.meta_mut().managed_fields = None;
     }
     trim(&mut object);
     Ok((hold(Arc::new(object)), problem.map(Arc::from)))
 }
 
-fn without_bad_fields<K: Typed>(json: &str) -> Result<(K, Option<String>), DecodeError> {
+fn without_bad_fields<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    json: &str,
+) -> Result<(K, Option<String>), DecodeError> {
     let mut value: Value = serde_json::from_str(json).map_err(|e| DecodeError(e.to_string()))?;
     let mut problem = None;
     for _ in 0..MAX_BAD_FIELDS {
@@ -53,9 +55,9 @@ fn without_bad_fields<K: Typed>(json: &str) -> Result<(K, Option<String>), Decod
             Ok(object) => return Ok((object, problem)),
             Err(error) => error,
         };
-        problem.get_or_insert_with(|| match K::KIND {
+        problem.get_or_insert_with(|| match &*K::kind(&()) {
             // Serde's message may quote the Secret's value, so only the path is given.
-            Kind::Secret => format!("{} cannot be read", error.path()),
+            "Secret" => format!("{} cannot be read", error.path()),
             _ => error.to_string(),
         });
         if !remove_nearest_member(&mut value, error.path()) {
@@ -84,7 +86,7 @@ fn remove_nearest_member(value: &mut Value, path: &Path) -> bool {
     }
 }
 
-pub(crate) fn whole<K: Typed>(json: &str) -> serde_json::Result<K> {
+pub(crate) fn whole<K: DeserializeOwned>(json: &str) -> serde_json::Result<K> {
     serde_json::from_str(json)
 }
 

@@ -1,0 +1,152 @@
+//! The objects of a namespace at one time, with the settings that the controllers have published.
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use mcm_api::{Machine, MachineDeployment};
+
+use super::{Explanation, nodes};
+use crate::domain::published_settings;
+use crate::engine::View;
+use crate::machine_controller::MachineSettings;
+use crate::machine_controller::health::outage::OutageBrake;
+use crate::object::{Kind, Meta, Object, Scope, Typed};
+use crate::set_controller::SetSettings;
+use crate::store::{Store, WatchEvent};
+
+/// The objects read from the API servers, from which a [`Snapshot`] is built.
+#[derive(Clone, Debug, Default)]
+pub struct SnapshotInput {
+    /// The namespace in the control cluster.
+    pub namespace: String,
+    /// Each kind that could be listed, with its objects: [`Snapshot::KINDS`] at most.
+    pub lists: Vec<(Kind, Vec<Object>)>,
+    /// Whether a target kubeconfig or context was given for the Nodes.
+    pub has_explicit_target: bool,
+    /// The Lease of the machine controller, if it could be read.
+    pub machine_lease: Option<Lease>,
+    /// The Lease of the machineset controller, if it could be read.
+    pub set_lease: Option<Lease>,
+    /// A note that the objects may be out of date, with the cause.
+    pub warning: Option<String>,
+}
+
+/// The objects of a namespace at one time.
+pub struct Snapshot {
+    pub(super) store: Store,
+    pub(super) machine_settings: MachineSettings,
+    pub(super) outage: OutageBrake,
+    pub(super) set_settings: SetSettings,
+    /// Whether the store has the real Nodes, and not placeholders built from the Machines' status.
+    pub(super) has_nodes: bool,
+    pub(super) notes: Vec<String>,
+    pub(super) now: Timestamp,
+}
+
+/// There is no object of that name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no {kinds} {name:?} in namespace {namespace:?}{}",
+    .nearest.as_ref().map(|name| format!("; did you mean {name:?}?")).unwrap_or_default())]
+pub struct NotFound {
+    kinds: String,
+    name: String,
+    namespace: String,
+    pub(super) nearest: Option<String>,
+}
+
+impl Snapshot {
+    /// The kinds to list, each with whether it is required.
+    pub const KINDS: [(Kind, bool); 5] = [
+        (Kind::MachineDeployment, true),
+        (Kind::MachineSet, true),
+        (Kind::Machine, true),
+        (Kind::MachineClass, false),
+        (Kind::Node, false),
+    ];
+
+    /// Builds a snapshot of the objects as they are at `now`.
+    pub fn new(input: SnapshotInput, now: Timestamp) -> Self {
+        let SnapshotInput { namespace, lists, machine_lease, set_lease, .. } = input;
+        let mut notes = Vec::from_iter(input.warning);
+        let machine_settings: MachineSettings =
+            published_settings::read(machine_lease.as_ref(), "machine-controller", now, &mut notes);
+        let set_settings =
+            published_settings::read(set_lease.as_ref(), "machineset-controller", now, &mut notes);
+
+        let mut store = Store::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
+        lists.into_iter().for_each(|(kind, objects)| fill(&mut store, kind, objects));
+        let has_nodes = nodes::belong_to_machines(&store, input.has_explicit_target);
+        if !has_nodes {
+            let placeholders = nodes::placeholders(&store);
+            if !placeholders.is_empty() {
+                notes.push(nodes::NOT_VISIBLE.to_owned());
+            }
+            fill(&mut store, Kind::Node, placeholders);
+        }
+        let mut outage = OutageBrake::new(&machine_settings);
+        outage.count_all_once(&store);
+        Self { store, machine_settings, outage, set_settings, has_nodes, notes, now }
+    }
+
+    /// When the snapshot was taken.
+    pub fn time(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Notes on what had to be assumed, and on controllers that seem not to be running.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The namespace in the control cluster.
+    pub fn namespace(&self) -> &str {
+        self.store.namespace()
+    }
+
+    /// The names of all objects of a kind, in order.
+    pub fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {
+        self.store.objects(kind).map(Object::name)
+    }
+
+    /// Explains the Machine or MachineDeployment of that name. `kind` narrows the search.
+    pub fn explain(&self, kind: Option<Kind>, name: &str) -> Result<Explanation, NotFound> {
+        let mut kinds = vec![Kind::Machine, Kind::MachineDeployment];
+        kinds.retain(|candidate| kind.is_none_or(|kind| kind == *candidate));
+        let mut found = kinds.iter().filter_map(|kind| self.store.object(*kind, name));
+        let explain = |object: &Object| {
+            let machine = object.get::<Machine>().map(|machine| self.explain_machine(machine));
+            machine.or_else(|| Some(self.explain_deployment(object.get::<MachineDeployment>()?)))
+        };
+        found.find_map(explain).ok_or_else(|| self.not_found(&kinds, name))
+    }
+
+    pub(super) fn view(&self) -> View<'_> {
+        View::read_only(&self.store, self.now)
+    }
+
+    pub(super) fn get<K: Typed>(&self, name: &str) -> Result<&K, NotFound> {
+        let found = self.store.get::<K>(name).map(AsRef::as_ref);
+        found.ok_or_else(|| self.not_found(&[K::KIND], name))
+    }
+
+    fn not_found(&self, kinds: &[Kind], name: &str) -> NotFound {
+        let names = kinds.iter().flat_map(|kind| self.names(*kind));
+        let distances = names.map(|known| (strsim::damerau_levenshtein(name, known), known));
+        let similar = distances.filter(|(distance, known)| {
+            *distance <= (known.len() / 3).max(2) || (name.len() > 3 && known.contains(name))
+        });
+        // Operators often give a Node's name in place of its Machine's.
+        let mut machines = self.store.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));
+        let by_node = machines.find(|machine| machine.node_name() == Some(name));
+        let nearest = by_node.map(|machine| machine.name()).or(similar.min().map(|(_, name)| name));
+        NotFound {
+            kinds: Vec::from_iter(kinds.iter().map(|kind| format!("{kind:?}"))).join(" or "),
+            name: name.to_owned(),
+            namespace: self.store.namespace().to_owned(),
+            nearest: nearest.map(str::to_owned),
+        }
+    }
+}
+
+fn fill(store: &mut Store, kind: Kind, objects: Vec<Object>) {
+    store.observe(&Scope::All(kind), WatchEvent::Listed { objects, version: String::new() });
+}
