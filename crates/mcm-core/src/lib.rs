@@ -27,7 +27,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 
-pub use domain::instance_state::{ErrorClass, InstanceError, InstanceState};
+pub use domain::instance_error::{ErrorClass, InstanceError};
 pub use domain::preservation::period::is_until_released;
 pub use domain::published_settings::PublishedSettings;
 pub use domain::replacement_limit::{InvalidLimit, ReplacementLimit};

@@ -7,7 +7,7 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
 use super::{NodeGroups, lookup};
-use crate::domain::instance_state::{ErrorClass, InstanceError, InstanceState, NODE_NOT_JOINED};
+use crate::domain::instance_error::{ErrorClass, InstanceError, NODE_NOT_JOINED};
 use crate::domain::node_identity::has_joined;
 use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::protection::protection;
@@ -125,8 +125,7 @@ impl<'a> GroupMachine<'a> {
 
 fn reportable_error(machine: &Machine, groups: NodeGroups<'_>) -> Option<InstanceError> {
     let (timeouts, now) = (groups.timeouts, groups.view.now);
-    let state = InstanceState::of(machine, false, timeouts.join_timeout, now);
-    let InstanceState::Creating(Some(error)) = state else { return None };
+    let error = InstanceError::of(machine, timeouts.join_timeout, now)?;
     // A recurring error is written only once, so this is the time of its first occurrence.
     let operation = &machine.status_or_empty().last_operation;
     let since = operation.last_update_time.as_ref().map_or(machine.created(), |time| time.0);

@@ -5,7 +5,7 @@ pub(crate) mod configuration;
 pub(crate) mod description;
 pub(crate) mod disruption;
 pub(crate) mod hold;
-pub(crate) mod instance_state;
+pub(crate) mod instance_error;
 pub(crate) mod node_group;
 pub(crate) mod node_identity;
 pub(crate) mod preservation;

@@ -7,7 +7,7 @@ use mcm_api::duration;
 use mcm_api::keys::{annotation, label};
 
 use super::context::ReconcileContext;
-use crate::domain::instance_state::{NODE_NOT_JOINED, join_overdue_at};
+use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
 use crate::object::Meta;
 
 /// Remembers the warnings that are given once per group instead of once per machine.

@@ -14,7 +14,7 @@ use super::class::{Class, ClassProblem};
 use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::MachineLimits;
 use super::{MachineSettings, metrics, watch_gaps};
-use crate::domain::instance_state::ErrorClass;
+use crate::domain::instance_error::ErrorClass;
 use crate::domain::node_identity;
 use crate::engine::View;
 use crate::object::time::{after, seconds};

@@ -1,4 +1,4 @@
-//! A machine as the cluster autoscaler sees it.
+//! The errors of a creation, as the cluster autoscaler sees them.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::{Machine, OperationState, OperationType, Phase};
@@ -7,16 +7,7 @@ use mcm_provider::Code;
 use crate::object::Meta;
 use crate::object::time::after;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum InstanceState {
-    /// The machine has no Node yet. An error makes the autoscaler back off from the node group.
-    Creating(Option<InstanceError>),
-    /// The machine has a Node, or has had one.
-    Running,
-    Deleting,
-}
-
-/// Why an instance does not come up.
+/// Why an instance does not come up. It makes the autoscaler back off from the node group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceError {
     /// How the autoscaler classifies the error.
@@ -48,32 +39,26 @@ impl ErrorClass {
     }
 }
 
-impl InstanceState {
-    /// The state of this machine. A VM without a Node for `join_timeout` counts as an error.
-    pub fn of(
+impl InstanceError {
+    /// The error of a machine that has no Node. A VM without one for `join_timeout` is an error too.
+    pub(crate) fn of(
         machine: &Machine,
-        has_node: bool,
         join_timeout: SignedDuration,
         now: Timestamp,
-    ) -> Self {
+    ) -> Option<Self> {
         let operation = &machine.status_or_empty().last_operation;
         let creating = matches!(operation.type_, OperationType::Create | OperationType::Unset)
             && operation.state != OperationState::Successful;
-        let error =
-            |code: &str| Some(InstanceError { class: ErrorClass::of(code), code: code.to_owned() });
-        if machine.is_deleting() || *machine.phase() == Phase::Terminating {
-            Self::Deleting
-        } else if has_node || !creating {
-            Self::Running
-        } else if !operation.error_code.is_empty() {
-            Self::Creating(error(&operation.error_code))
-        } else if operation.state == OperationState::Failed
-            || join_overdue_at(machine, join_timeout).is_some_and(|due| now >= due)
-        {
-            Self::Creating(error(NODE_NOT_JOINED))
-        } else {
-            Self::Creating(None)
+        if !creating || machine.is_deleting() || *machine.phase() == Phase::Terminating {
+            return None;
         }
+        let has_not_joined = operation.state == OperationState::Failed
+            || join_overdue_at(machine, join_timeout).is_some_and(|due| now >= due);
+        let code = match operation.error_code.as_str() {
+            "" => has_not_joined.then_some(NODE_NOT_JOINED)?,
+            code => code,
+        };
+        Some(Self { class: ErrorClass::of(code), code: code.to_owned() })
     }
 }
 
@@ -93,20 +78,18 @@ mod tests {
     #[test]
     fn every_create_error_reaches_the_autoscaler_with_its_class() {
         use ErrorClass::*;
-        use InstanceState::*;
-        let error = |class, code: &str| Creating(Some(InstanceError { class, code: code.into() }));
+        let error = |class, code: &str| Some(InstanceError { class, code: code.into() });
         let (full, broken) = ("ResourceExhausted", "Internal");
-        for (phase, operation, code, has_node, age, want) in [
-            ("", ["", ""], "", false, 99, Creating(None)),
-            ("Pending", ["Create", "Processing"], "", false, 9, Creating(None)),
-            ("Pending", ["Create", "Processing"], "", false, 10, error(Other, NODE_NOT_JOINED)),
-            ("Pending", ["Create", "Processing"], "", true, 10, Running),
-            ("CrashLoopBackOff", ["Create", "Failed"], full, false, 0, error(OutOfResources, full)),
-            ("CrashLoopBackOff", ["Create", "Failed"], broken, false, 0, error(Other, broken)),
-            ("Failed", ["Create", "Failed"], "", false, 0, error(Other, NODE_NOT_JOINED)),
-            ("Unknown", ["HealthCheck", "Processing"], "", false, 99, Running),
-            ("Available", ["Create", "Successful"], "", false, 99, Running),
-            ("Terminating", ["Delete", "Failed"], "", true, 0, Deleting),
+        for (phase, operation, code, age, want) in [
+            ("", ["", ""], "", 99, None),
+            ("Pending", ["Create", "Processing"], "", 9, None),
+            ("Pending", ["Create", "Processing"], "", 10, error(Other, NODE_NOT_JOINED)),
+            ("CrashLoopBackOff", ["Create", "Failed"], full, 0, error(OutOfResources, full)),
+            ("CrashLoopBackOff", ["Create", "Failed"], broken, 0, error(Other, broken)),
+            ("Failed", ["Create", "Failed"], "", 0, error(Other, NODE_NOT_JOINED)),
+            ("Unknown", ["HealthCheck", "Processing"], "", 99, None),
+            ("Available", ["Create", "Successful"], "", 99, None),
+            ("Terminating", ["Delete", "Failed"], "", 0, None),
         ] {
             let machine = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {
                 "currentStatus": {"phase": phase, "lastUpdateTime": Timestamp::UNIX_EPOCH},
@@ -114,8 +97,8 @@ mod tests {
             }}))
             .unwrap();
             let now = Timestamp::UNIX_EPOCH + minutes(age);
-            let state = InstanceState::of(&machine, has_node, minutes(10), now);
-            assert_eq!(state, want, "{phase} {operation:?} after {age} minutes");
+            let found = InstanceError::of(&machine, minutes(10), now);
+            assert_eq!(found, want, "{phase} {operation:?} after {age} minutes");
         }
     }
 }
