@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{UnknownFields, free_form_object, is_default};
 
 /// The fields of a MachineClass. On the wire they stand at the top level, not under `spec`.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -20,20 +21,15 @@ use crate::wire::{UnknownFields, free_form_object, is_default};
 #[kube(doc = "What kind of VM to make, and with which credentials.")]
 pub struct MachineClassSpec {
     /// What a Node of this class looks like, for scaling from zero.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_template: Option<ClassNodeTemplate>,
     /// A Secret whose keys overlay those of `secretRef`.
-    #[serde(skip_serializing_if = "is_default")]
     pub credentials_secret_ref: Option<SecretReference>,
     #[schemars(schema_with = "provider_spec_schema")]
     /// The VM's description, in the driver's own format.
-    #[serde(skip_serializing_if = "is_default")]
     pub provider_spec: serde_json::Value,
     /// The name of the cloud provider.
-    #[serde(skip_serializing_if = "is_default")]
     pub provider: String,
     /// The Secret that holds `userData`, and usually the cloud's credentials.
-    #[serde(skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretReference>,
 }
 

@@ -12,6 +12,7 @@ use crate::wire::{UnknownFields, is_default, open_enum};
 use crate::{MachineSummary, MachineTemplate};
 
 /// What a MachineDeployment should be.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -32,32 +33,26 @@ use crate::{MachineSummary, MachineTemplate};
 #[schemars(extend("required" = ["template"]))]
 pub struct MachineDeploymentSpec {
     /// The number of machines wanted.
+    #[serde_with(skip_apply)]
     pub replicas: i32,
     /// Which sets belong to the deployment. It must match the template's labels.
-    #[serde(skip_serializing_if = "is_default")]
     pub selector: Option<LabelSelector>,
     /// What new Machines are made from.
+    #[serde_with(skip_apply)]
     pub template: MachineTemplate,
     /// How machines get from one template to the next. There is no default.
-    #[serde(skip_serializing_if = "is_default")]
     pub strategy: Strategy,
     /// Has no effect: a machine is available as soon as it runs.
-    #[serde(skip_serializing_if = "is_default")]
     pub min_ready_seconds: i32,
     /// How many empty old sets are kept. If absent, all are.
-    #[serde(skip_serializing_if = "is_default")]
     pub revision_history_limit: Option<i32>,
     /// While true, the deployment scales but does not roll.
-    #[serde(skip_serializing_if = "is_default")]
     pub paused: bool,
     /// Asks for a return to an earlier template. The controller clears it.
-    #[serde(skip_serializing_if = "is_default")]
     pub rollback_to: Option<RollbackTo>,
     /// How long a rollout may make no progress before its status says so.
-    #[serde(skip_serializing_if = "is_default")]
     pub progress_deadline_seconds: Option<i32>,
     /// How many failed machines of a set are preserved without being asked.
-    #[serde(skip_serializing_if = "is_default")]
     pub auto_preserve_failed_machine_max: i32,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -66,18 +61,17 @@ pub struct MachineDeploymentSpec {
 }
 
 /// How machines get from one template to the next.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Strategy {
     /// `RollingUpdate`, `Recreate` or `InPlaceUpdate`.
-    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    #[serde(rename = "type")]
     pub type_: StrategyType,
     /// Required for `RollingUpdate`.
-    #[serde(skip_serializing_if = "is_default")]
     pub rolling_update: Option<RollingUpdate>,
     /// Required for `InPlaceUpdate`.
-    #[serde(skip_serializing_if = "is_default")]
     pub in_place_update: Option<InPlaceUpdate>,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -86,15 +80,14 @@ pub struct Strategy {
 }
 
 /// The limits of a rolling update.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RollingUpdate {
     /// How many machines may be missing: a number, or a percentage that is rounded down.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_unavailable: Option<IntOrString>,
     /// How many extra machines may exist: a number, or a percentage that is rounded up.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_surge: Option<IntOrString>,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -103,18 +96,16 @@ pub struct RollingUpdate {
 }
 
 /// The limits of an in-place update.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct InPlaceUpdate {
     /// How many machines may be missing: a number, or a percentage that is rounded down.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_unavailable: Option<IntOrString>,
     /// How many extra machines may exist: a number, or a percentage that is rounded up.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_surge: Option<IntOrString>,
     /// Who selects the next Node: `Auto` or `Manual`.
-    #[serde(skip_serializing_if = "is_default")]
     pub orchestration_type: Orchestration,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -133,39 +124,30 @@ pub struct RollbackTo {
 }
 
 /// What is observed about a MachineDeployment.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineDeploymentStatus {
     /// The generation that the controller has acted on.
-    #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: i64,
     /// The machines of all sets, including those being deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub replicas: i32,
     /// Those of the current template.
-    #[serde(skip_serializing_if = "is_default")]
     pub updated_replicas: i32,
     /// Those in phase `Running`.
-    #[serde(skip_serializing_if = "is_default")]
     pub ready_replicas: i32,
     /// Those in phase `Running` or `Available`.
-    #[serde(skip_serializing_if = "is_default")]
     pub available_replicas: i32,
     /// How many of the machines that the sets want are not available.
-    #[serde(skip_serializing_if = "is_default")]
     pub unavailable_replicas: i32,
     /// `Available`, `Progressing`, `ReplicaFailure` and `Frozen`.
-    #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<DeploymentCondition>,
     /// How often the name of a new set was taken. It feeds the next name.
-    #[serde(skip_serializing_if = "is_default")]
     pub collision_count: Option<i32>,
     /// Machines whose last operation failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub failed_machines: Vec<MachineSummary>,
     /// Failed machines that are preserved.
-    #[serde(skip_serializing_if = "is_default")]
     pub preserved_failed_replicas: i32,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -174,6 +156,7 @@ pub struct MachineDeploymentStatus {
 }
 
 /// A condition of a MachineDeployment.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -181,20 +164,18 @@ pub struct MachineDeploymentStatus {
 pub struct DeploymentCondition {
     /// What the condition is about.
     #[serde(rename = "type")]
+    #[serde_with(skip_apply)]
     pub type_: String,
     /// `True`, `False` or `Unknown`.
+    #[serde_with(skip_apply)]
     pub status: String,
     /// When the condition was last written. The progress deadline counts from here.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_update_time: Option<Time>,
     /// When the status last changed.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_transition_time: Option<Time>,
     /// The cause, as one word.
-    #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
     /// The cause, for people.
-    #[serde(skip_serializing_if = "is_default")]
     pub message: String,
 }
 

@@ -10,6 +10,7 @@ use crate::wire::{UnknownFields, is_default};
 use crate::{GoDuration, MachineStatus, NodeTemplate, Phase, keys};
 
 /// What a Machine should be.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -27,13 +28,11 @@ use crate::{GoDuration, MachineStatus, NodeTemplate, Phase, keys};
 )]
 pub struct MachineSpec {
     /// The class that describes the VM.
-    #[serde(skip_serializing_if = "is_default")]
     pub class: ClassRef,
     /// The cloud's identifier of the VM. The controller sets it.
-    #[serde(rename = "providerID", skip_serializing_if = "is_default")]
+    #[serde(rename = "providerID")]
     pub provider_id: String,
     /// Labels, annotations and taints to keep on the Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_template: NodeTemplate,
     /// Settings that override the controller's flags.
     #[serde(flatten)]
@@ -45,18 +44,16 @@ pub struct MachineSpec {
 }
 
 /// Names a MachineClass in the same namespace.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ClassRef {
     /// Not used for the look-up.
-    #[serde(skip_serializing_if = "is_default")]
     pub api_group: String,
     /// `MachineClass`.
-    #[serde(skip_serializing_if = "is_default")]
     pub kind: String,
     /// The name of the class.
-    #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -65,33 +62,26 @@ pub struct ClassRef {
 }
 
 /// Settings of one machine that override the controller's flags.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineConfiguration {
     /// How long a drain honours disruption budgets before it is forced.
-    #[serde(skip_serializing_if = "is_default")]
     pub drain_timeout: Option<GoDuration>,
     /// How long the machine may be unhealthy before it fails.
-    #[serde(skip_serializing_if = "is_default")]
     pub health_timeout: Option<GoDuration>,
     /// How long the machine may take to join the cluster before it fails.
-    #[serde(skip_serializing_if = "is_default")]
     pub creation_timeout: Option<GoDuration>,
     /// How long an in-place update may take before it fails.
-    #[serde(skip_serializing_if = "is_default")]
     pub in_place_update_timeout: Option<GoDuration>,
     /// How long the machine is kept once it is preserved.
-    #[serde(skip_serializing_if = "is_default")]
     pub machine_preserve_timeout: Option<GoDuration>,
     /// If true, the machine never fails for being unhealthy.
-    #[serde(skip_serializing_if = "is_default")]
     pub disable_health_timeout: Option<bool>,
     /// How often a pod's eviction may be refused before the pod is deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub max_evict_retries: Option<i32>,
     /// Comma-separated Node conditions that must be `False` on a healthy machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_conditions: Option<String>,
 }
 

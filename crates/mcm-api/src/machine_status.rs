@@ -8,24 +8,20 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{UnknownFields, is_default, open_enum};
 
 /// What is observed about a Machine.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineStatus {
     /// The VM's addresses. Set only when there is no target cluster.
-    #[serde(skip_serializing_if = "is_default")]
     pub addresses: Vec<NodeAddress>,
     /// The Node's conditions, as of their last change.
-    #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<NodeCondition>,
     /// What the controller did last, or what it waits for.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_operation: LastOperation,
     /// The phase, and since when it holds.
-    #[serde(skip_serializing_if = "is_default")]
     pub current_status: CurrentStatus,
     /// Text that the driver stores for its own next call.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_known_state: String,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -34,62 +30,55 @@ pub struct MachineStatus {
 }
 
 /// The phase of a Machine, and since when it holds.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CurrentStatus {
     /// Where the machine is in its life.
-    #[serde(skip_serializing_if = "is_default")]
     pub phase: Phase,
     /// True while a new machine waits for its Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub timeout_active: bool,
     /// When the phase was written. The health timeout counts from here.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_update_time: Option<Time>,
     /// When the machine's preservation ends.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::date_time::clamped")]
+    #[serde(deserialize_with = "crate::date_time::clamped")]
     pub preserve_expiry_time: Option<Time>,
 }
 
 /// What a controller did last, or what it waits for.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct LastOperation {
     /// The outcome in words. During deletion it also names the next step.
-    #[serde(skip_serializing_if = "is_default")]
     pub description: String,
     /// The driver's error code, if creation failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub error_code: String,
     /// When this was written.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_update_time: Option<Time>,
     /// `Processing`, `Successful` or `Failed`.
-    #[serde(skip_serializing_if = "is_default")]
     pub state: OperationState,
     /// The kind of operation.
-    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    #[serde(rename = "type")]
     pub type_: OperationType,
 }
 
 /// A machine whose last operation failed.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineSummary {
     /// The name of the Machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// The cloud's identifier of its VM.
-    #[serde(rename = "providerID", skip_serializing_if = "is_default")]
+    #[serde(rename = "providerID")]
     pub provider_id: String,
     /// The operation that failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_operation: LastOperation,
     /// The name of its MachineSet.
-    #[serde(skip_serializing_if = "is_default")]
     pub owner_ref: String,
 }
 

@@ -11,6 +11,7 @@ use crate::wire::{UnknownFields, is_default};
 use crate::{ClassRef, LastOperation, MachineSummary, MachineTemplate};
 
 /// What a MachineSet should be.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -25,21 +26,17 @@ use crate::{ClassRef, LastOperation, MachineSummary, MachineTemplate};
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 pub struct MachineSetSpec {
     /// The number of machines wanted.
+    #[serde_with(skip_apply)]
     pub replicas: i32,
     /// Which Machines belong to the set. It must match the template's labels.
-    #[serde(skip_serializing_if = "is_default")]
     pub selector: Option<LabelSelector>,
     /// Has no effect; the template names the class.
-    #[serde(skip_serializing_if = "is_default")]
     pub machine_class: ClassRef,
     /// What new Machines are made from.
-    #[serde(skip_serializing_if = "is_default")]
     pub template: MachineTemplate,
     /// Has no effect: a machine is available as soon as it runs.
-    #[serde(skip_serializing_if = "is_default")]
     pub min_ready_seconds: i32,
     /// How many failed machines are preserved without being asked.
-    #[serde(skip_serializing_if = "is_default")]
     pub auto_preserve_failed_machine_max: i32,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -48,39 +45,31 @@ pub struct MachineSetSpec {
 }
 
 /// What is observed about a MachineSet.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineSetStatus {
     /// The set's machines, including those being deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub replicas: i32,
     /// Those that carry every label of the template.
-    #[serde(skip_serializing_if = "is_default")]
     pub fully_labeled_replicas: i32,
     /// Those in phase `Running`.
-    #[serde(skip_serializing_if = "is_default")]
     pub ready_replicas: i32,
     /// Those in phase `Running` or `Available`.
-    #[serde(skip_serializing_if = "is_default")]
     pub available_replicas: i32,
     /// The generation that the controller has acted on.
-    #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: i64,
     /// `ReplicaFailure` and `Frozen`, while they hold.
-    #[serde(rename = "machineSetCondition", skip_serializing_if = "is_default")]
+    #[serde(rename = "machineSetCondition")]
     pub conditions: Vec<SetCondition>,
     /// Only `lastUpdateTime` is set: when this status was written.
-    #[serde(skip_serializing_if = "is_default")]
     pub last_operation: LastOperation,
     /// Machines whose last operation failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub failed_machines: Vec<MachineSummary>,
     /// Machines that are preserved without being asked.
-    #[serde(skip_serializing_if = "is_default")]
     pub auto_preserve_failed_machine_count: i32,
     /// Failed machines that are preserved.
-    #[serde(skip_serializing_if = "is_default")]
     pub preserved_failed_replicas: i32,
     /// Fields that this version does not know.
     #[serde(flatten)]

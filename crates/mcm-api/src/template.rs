@@ -10,15 +10,14 @@ use crate::MachineSpec;
 use crate::wire::{UnknownFields, is_default, null_as_default};
 
 /// What new Machines are made from.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MachineTemplate {
     /// Labels, annotations and finalizers of new Machines.
-    #[serde(skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
     /// The spec of new Machines.
-    #[serde(skip_serializing_if = "is_default")]
     pub spec: MachineSpec,
     /// Fields that this version does not know.
     #[serde(flatten)]
@@ -27,15 +26,14 @@ pub struct MachineTemplate {
 }
 
 /// What a machine's Node should carry.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct NodeTemplate {
     /// Labels and annotations to keep on the Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
     /// Only `taints` is applied to the Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub spec: NodeSpec,
     /// Fields that this version does not know.
     #[serde(flatten)]

@@ -16,6 +16,7 @@ use crate::object::{Meta, Typed};
 use crate::set_controller::machine_deployment::summary::SetSummary;
 
 /// One object of the tree. Its texts include unescaped cluster data.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusRow {
@@ -25,31 +26,23 @@ pub struct StatusRow {
     /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's reason.
     pub state: String,
     /// The desired replicas of a set or deployment.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted: Option<i32>,
     /// The available machines of a set or deployment.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub available: Option<i32>,
     /// A set's revision.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The name of a machine's Node.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// A machine's effective preserve mode, unless that is `false`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preserve: Option<&'static str>,
     /// When a machine's preservation expires.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_until: Option<Timestamp>,
     /// `retained`, or `awaiting-retention` while the machine is still in its set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<&'static str>,
     /// Why scale-down is disabled on a machine's Node. `other` means that someone else disabled it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<&'static str>,
     /// What needs an operator's attention.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
     /// A deployment's sets and retained machines, or a set's machines.
     #[serde(skip_serializing_if = "Vec::is_empty")]

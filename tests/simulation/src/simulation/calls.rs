@@ -10,7 +10,7 @@ use crate::clock::{Millis, SECOND};
 use crate::cloud::{CloudResult, name_of};
 use crate::coverage::Feature;
 use crate::history::{Lookup, NodeNames, ProgramId};
-use crate::oracle::{Decision, Invariant, OracleContext};
+use crate::oracle::{Decision, OracleContext};
 
 #[derive(Clone)]
 pub(super) struct CallInFlight {
