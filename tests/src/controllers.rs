@@ -1,7 +1,6 @@
 //! Starting and ending the controllers' programs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
@@ -9,9 +8,11 @@ use crate::builder::Layout;
 use crate::prelude::*;
 
 /// One of the two programs under test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Binary {
+    #[strum(to_string = "machine-controller")]
     Machine,
+    #[strum(to_string = "machineset-controller")]
     Set,
 }
 
@@ -24,15 +25,6 @@ impl Binary {
             Self::Machine => "machine-controller",
             Self::Set => "machine-controller-manager",
         }
-    }
-}
-
-impl fmt::Display for Binary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Machine => "machine-controller",
-            Self::Set => "machineset-controller",
-        })
     }
 }
 

@@ -29,12 +29,6 @@ pub(crate) struct Account {
     pub credentials: Credentials,
 }
 
-impl Account {
-    pub(crate) fn new(region: String, credentials: Credentials) -> Self {
-        Self { region, credentials }
-    }
-}
-
 pub(crate) struct Clients {
     shared: SdkConfig,
     /// Each with the time of its last use.

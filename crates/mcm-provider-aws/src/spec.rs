@@ -36,7 +36,8 @@ impl InstanceSearch {
     }
 
     fn from_spec(spec: &JsonField<'_>, secret: &Secret, problems: &SpecProblems) -> Self {
-        let account = Account::new(region(spec), Credentials::read(secret, problems));
+        let account =
+            Account { region: region(spec), credentials: Credentials::read(secret, problems) };
         Self { account, scope: scope(&spec.get("tags")) }
     }
 }
@@ -56,7 +57,7 @@ impl Named {
                 let credentials = Credentials::read(&request.secret, problems);
                 // The class may have moved to another region since the launch.
                 let region = id.region.map_or_else(|| region(spec), str::to_owned);
-                Self { account: Account::new(region, credentials), id: id.instance.to_owned() }
+                Self { account: Account { region, credentials }, id: id.instance.to_owned() }
             })
         }))
     }

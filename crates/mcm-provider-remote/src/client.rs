@@ -61,8 +61,8 @@ impl RemoteDriver {
         timeout: Duration,
     ) -> Result<Reply, DriverError> {
         let failed = |code, cause: String| {
-            let (name, endpoint) = (call.name(), &self.endpoint);
-            DriverError::new(code, format!("{name} to the provider at {endpoint}: {cause}"))
+            let endpoint = &self.endpoint;
+            DriverError::new(code, format!("{call} to the provider at {endpoint}: {cause}"))
         };
         let request = encode(call, body, timeout).map_err(|cause| failed(Code::Internal, cause))?;
         let exchange = self.endpoint.exchange(request, wire::MAX_BODY_BYTES);

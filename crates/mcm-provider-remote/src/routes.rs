@@ -11,6 +11,7 @@ use http::{HeaderMap, StatusCode};
 use mcm_provider::{Code, Driver, DriverError, ListRequest, MachineRequest, VolumeRequest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use strum::VariantArray;
 
 use crate::wire::{self, ErrorReply, VmReply, WireCall};
 
@@ -24,7 +25,7 @@ const TIMEOUT_WITHOUT_HEADER: Duration = Duration::from_secs(600);
 pub fn routes(driver: Arc<dyn Driver>) -> Router {
     let unknown_call = async || failure(DriverError::new(Code::Unimplemented, "no such call"));
     let mut router = Router::new().route("/v1/{call}", post(unknown_call));
-    for call in WireCall::ALL {
+    for &call in WireCall::VARIANTS {
         let driver = driver.clone();
         let handler = move |headers: HeaderMap, body: Body| async move {
             answer(driver.as_ref(), call, &headers, body).await.unwrap_or_else(failure)
@@ -40,16 +41,16 @@ async fn answer(
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Response, DriverError> {
-    let (name, timeout) = (call.name(), time_left(headers)?);
+    let timeout = time_left(headers)?;
     let work = AssertUnwindSafe(dispatch(driver, call, body, timeout)).catch_unwind();
     match tokio::time::timeout(timeout, work).await {
         Ok(Ok(answer)) => answer,
         // The panic's text stays out of the reply, since it may quote the request.
         Ok(Err(_)) => {
-            Err(DriverError::new(Code::Internal, format!("the driver panicked in {name}")))
+            Err(DriverError::new(Code::Internal, format!("the driver panicked in {call}")))
         }
         Err(_) => {
-            let message = format!("{name} did not finish within {timeout:?}");
+            let message = format!("{call} did not finish within {timeout:?}");
             Err(DriverError::new(Code::DeadlineExceeded, message))
         }
     }

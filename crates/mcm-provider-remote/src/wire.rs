@@ -12,39 +12,25 @@ use serde_json::Value;
 pub(crate) const TIMEOUT_HEADER: &str = "mcm-timeout-ms";
 pub(crate) const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub(crate) enum WireCall {
+    #[strum(to_string = "CreateMachine")]
     Create,
+    #[strum(to_string = "InitializeMachine")]
     Initialize,
+    #[strum(to_string = "GetMachineStatus")]
     GetStatus,
+    #[strum(to_string = "DeleteMachine")]
     Delete,
+    #[strum(to_string = "ListMachines")]
     List,
+    #[strum(to_string = "GetVolumeIDs")]
     GetVolumeIds,
 }
 
 impl WireCall {
-    pub(crate) const ALL: [Self; 6] = [
-        Self::Create,
-        Self::Initialize,
-        Self::GetStatus,
-        Self::Delete,
-        Self::List,
-        Self::GetVolumeIds,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Create => "CreateMachine",
-            Self::Initialize => "InitializeMachine",
-            Self::GetStatus => "GetMachineStatus",
-            Self::Delete => "DeleteMachine",
-            Self::List => "ListMachines",
-            Self::GetVolumeIds => "GetVolumeIDs",
-        }
-    }
-
     pub(crate) fn path(self) -> String {
-        format!("/v1/{}", self.name())
+        format!("/v1/{self}")
     }
 }
 

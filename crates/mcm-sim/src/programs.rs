@@ -23,13 +23,14 @@ const HELM_VERSION: &str = "4.2.0";
 const ASSETS_VARIABLE: &str = "KUBEBUILDER_ASSETS";
 
 /// A program that a local control plane consists of, or is used with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Executable {
     Etcd,
     Etcdctl,
-    ApiServer,
-    ControllerManager,
-    Scheduler,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
     Kubectl,
     Promtool,
     Prometheus,
@@ -41,9 +42,9 @@ impl Executable {
     pub const ALL: [Self; 6] = [
         Self::Etcd,
         Self::Etcdctl,
-        Self::ApiServer,
-        Self::ControllerManager,
-        Self::Scheduler,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
         Self::Kubectl,
     ];
 
@@ -52,26 +53,6 @@ impl Executable {
 
     /// The programs that only tests use. [`Programs::find_tool`] looks for each.
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::Etcdctl => "etcdctl",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::Kubectl => "kubectl",
-            Self::Promtool => "promtool",
-            Self::Prometheus => "prometheus",
-            Self::Helm => "helm",
-        }
-    }
-}
-
-impl fmt::Display for Executable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 /// Programs that are installed together.
@@ -159,7 +140,7 @@ impl Programs {
     pub fn path(&self, program: Executable) -> PathBuf {
         match self.found.iter().find(|(candidate, _)| *candidate == program) {
             Some((_, path)) => path.clone(),
-            None => self.installed.join(program.name()),
+            None => self.installed.join(program.as_ref()),
         }
     }
 }
@@ -194,10 +175,10 @@ impl Sources {
             ensure!(assets.is_dir(), "{ASSETS_VARIABLE} is {}: no such folder", assets.display());
         }
         let (mut found, mut missing) = (Vec::new(), Vec::new());
-        for &program in bundle.programs() {
-            match search(self.assets.iter().chain(&self.path), program.name()) {
-                Some(path) => found.push((program, path)),
-                None => missing.push(program.name()),
+        for program in bundle.programs() {
+            match search(self.assets.iter().chain(&self.path), program.as_ref()) {
+                Some(path) => found.push((*program, path)),
+                None => missing.push(program.as_ref()),
             }
         }
         if missing.is_empty() {

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{json, to_vec};
+use strum::VariantArray;
 
 use super::*;
 
@@ -56,7 +57,7 @@ proptest! {
     #[test]
     fn an_error_arrives_with_the_partial_results_of_its_call(
         code in select(Code::ALL),
-        call in select(&WireCall::ALL[..]),
+        call in select(WireCall::VARIANTS),
         message in ".{0,20}",
     ) {
         let plain = DriverError::new(code, message);

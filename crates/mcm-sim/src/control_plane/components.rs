@@ -122,7 +122,7 @@ impl Components {
 
     pub(super) async fn start_api_server(&self) -> Result<ChildProcess> {
         let credentials = &self.credentials;
-        let mut command = self.serving_command(Executable::ApiServer, &self.api_server_port);
+        let mut command = self.serving_command(Executable::KubeApiserver, &self.api_server_port);
         command
             .arg(format!("--etcd-servers={}", self.etcd_url()))
             .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
@@ -141,7 +141,7 @@ impl Components {
             // Nothing would lift the taint that this puts on new Nodes.
             command.arg("--disable-admission-plugins=TaintNodesByCondition");
         }
-        self.start(Executable::ApiServer, &mut command, &self.api_server_url(), "/readyz").await
+        self.start(Executable::KubeApiserver, &mut command, &self.api_server_url(), "/readyz").await
     }
 
     pub(super) async fn start_controller_manager(
@@ -149,7 +149,7 @@ impl Components {
         kubeconfig: &Path,
         flags: &[String],
     ) -> Result<ChildProcess> {
-        let (program, port) = (Executable::ControllerManager, &self.controller_manager_port);
+        let (program, port) = (Executable::KubeControllerManager, &self.controller_manager_port);
         let mut command = self.serving_command(program, port);
         command
             .args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"])
@@ -160,7 +160,7 @@ impl Components {
     }
 
     pub(super) async fn start_scheduler(&self, kubeconfig: &Path) -> Result<ChildProcess> {
-        let (program, port) = (Executable::Scheduler, &self.scheduler_port);
+        let (program, port) = (Executable::KubeScheduler, &self.scheduler_port);
         let mut command = self.serving_command(program, port);
         command.args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"]);
         self.start(program, &mut command, &https_url(port), "/readyz").await

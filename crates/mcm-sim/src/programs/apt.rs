@@ -36,8 +36,8 @@ pub(super) fn install(apt_get: &Path, prefix: &Path) -> Result<()> {
         installer::run(unpack.arg("--extract").arg(package).arg(scratch.join("root")))?;
     }
     Bundle::Prometheus.programs().iter().try_for_each(|program| {
-        let unpacked = scratch.join("root/usr/bin").join(program.name());
-        fs::rename(unpacked, prefix.join("bin").join(program.name()))
+        let unpacked = scratch.join("root/usr/bin").join(program.as_ref());
+        fs::rename(unpacked, prefix.join("bin").join(program.as_ref()))
             .with_context(|| format!("the distribution's packages have no {program}"))
     })
 }

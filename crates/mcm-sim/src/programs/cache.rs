@@ -69,5 +69,5 @@ fn is_filled(prefix: &Path, bundle: Bundle) -> bool {
 }
 
 fn program_paths(prefix: &Path, bundle: Bundle) -> impl Iterator<Item = PathBuf> {
-    bundle.programs().iter().map(|program| prefix.join("bin").join(program.name()))
+    bundle.programs().iter().map(|program| prefix.join("bin").join(program.as_ref()))
 }

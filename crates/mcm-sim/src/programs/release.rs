@@ -95,7 +95,7 @@ impl Releases {
         for program in Executable::ALL.into_iter().filter(|it| !Executable::OF_ETCD.contains(it)) {
             let url = format!("{release}/bin/linux/{arch}/{program}");
             let file = self.fetch(&url, &format!("{url}.sha256"), bin)?;
-            write_executable(file, &bin.join(program.name()))?;
+            write_executable(file, &bin.join(program.as_ref()))?;
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Releases {
         bin: &Path,
     ) -> Result<()> {
         let archive = self.fetch(url, checksums_url, bin)?;
-        for name in programs.iter().map(|program| program.name()) {
+        for name in programs.iter().map(|program| program.as_ref()) {
             extract(&archive, &Path::new(folder).join(name), &bin.join(name))
                 .with_context(|| format!("cannot unpack {url}"))?;
         }

@@ -175,7 +175,10 @@ fn the_first_installer_that_works_supplies_what_is_missing_once() {
     host.sources().find().unwrap();
     let programs = host.sources().find().unwrap();
     assert_eq!(programs.path(Executable::Etcd), etcd);
-    assert_eq!(fs::read_to_string(programs.path(Executable::Scheduler)).unwrap(), "from conda\n");
+    assert_eq!(
+        fs::read_to_string(programs.path(Executable::KubeScheduler)).unwrap(),
+        "from conda\n"
+    );
     let calls = fs::read_to_string(conda.with_extension("calls")).unwrap();
     assert_eq!(calls.lines().count(), 1);
     assert!(calls.ends_with("kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16\n"));

@@ -1,8 +1,8 @@
 //! A world in which either side can run either controller, and the switch between the sides.
 
 use std::cell::Cell;
+use std::fs;
 use std::path::PathBuf;
-use std::{fmt, fs};
 
 use mcm_e2e::prelude::*;
 
@@ -11,7 +11,8 @@ const LEASE_DURATION: Duration = Duration::from_secs(8);
 const BOOT_TIME: Duration = Duration::from_secs(4);
 
 /// Whose build of a controller runs: Gardener's or ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Vendor {
     Upstream,
     Us,
@@ -25,15 +26,6 @@ impl Vendor {
             Self::Upstream => Self::Us,
             Self::Us => Self::Upstream,
         }
-    }
-}
-
-impl fmt::Display for Vendor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Upstream => "upstream",
-            Self::Us => "us",
-        })
     }
 }
 

@@ -2,11 +2,13 @@
 
 use mcm_core::{Call, Event, Request};
 use serde_json::Value;
+use strum::{AsRefStr, EnumIter};
 use tracing::Span;
 
 use crate::telemetry::span;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, AsRefStr, EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum ActionType {
     Create,
     Patch,
@@ -14,22 +16,6 @@ pub(super) enum ActionType {
     Evict,
     Call,
     Event,
-}
-
-impl ActionType {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Create, Self::Patch, Self::Delete, Self::Evict, Self::Call, Self::Event];
-
-    pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::Evict => "evict",
-            Self::Call => "call",
-            Self::Event => "event",
-        }
-    }
 }
 
 pub(super) struct Action {

@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_core::{Key, Notice, Plan};
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
+use strum::IntoEnumIterator;
 
 use self::action::{Action, ActionType};
 pub(crate) use self::driver::ReadOnlyDriver;
@@ -35,8 +36,8 @@ pub(crate) struct DryRun {
 impl DryRun {
     /// `counter` has one label, for the type of action.
     pub(crate) fn new(counter: IntCounterVec) -> Self {
-        for type_ in ActionType::ALL {
-            counter.with_label_values(&[type_.label()]).reset();
+        for type_ in ActionType::iter() {
+            counter.with_label_values(&[type_]).reset();
         }
         Self { counter, logged: Mutex::default() }
     }
@@ -75,7 +76,7 @@ impl DryRun {
         }
         for action in new_actions {
             action.span.in_scope(|| tracing::info!("dry run: {key}: would {}", action.text));
-            self.counter.with_label_values(&[action.type_.label()]).inc();
+            self.counter.with_label_values(&[action.type_]).inc();
         }
         call.is_some()
     }
