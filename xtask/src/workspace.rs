@@ -16,9 +16,10 @@ pub fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root()).args(arguments.split(' '));
     // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
+    // A build outside the checkout must also do without our choice of a Kubernetes version.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "K8S_OPENAPI_"].iter().any(|it| text.starts_with(it)) {
             command.env_remove(name);
         }
     }
