@@ -34,6 +34,7 @@ tokio::task_local! {
 
 /// An object that goes from its JSON text straight into `Object::decode`, which keeps a damaged
 /// object and drops unused fields. The inherited kind only names a path that is never requested.
+/// A watch event must have its `type` before its `object`, as the API server sends it.
 #[derive(Clone, Debug, kube::Resource)]
 #[resource(inherit = Node)]
 pub(super) struct Decoded {
@@ -44,7 +45,8 @@ pub(super) struct Decoded {
 
 impl<'de> Deserialize<'de> for Decoded {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = <&RawValue>::deserialize(deserializer)?.get();
+        // kube silently skips a line that ends too early, but not one with a custom error.
+        let json = <&RawValue>::deserialize(deserializer).map_err(de::Error::custom)?.get();
         let kind = KIND.try_with(|kind| *kind).map_err(de::Error::custom)?;
         let object = Object::decode(kind, json).map_err(de::Error::custom)?;
         let resource_version = object.metadata().resource_version.clone();

@@ -10,7 +10,11 @@ use super::{MALFORMED, NOT_TEXT, explain};
 const PATHS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 
 pub(super) fn read(path: &Path) -> Result<Kubeconfig, String> {
-    // kube 5.3 indexes out of bounds if a UTF-16 file is cut within a character.
+    // kube 5.3 panics if UTF-16 is cut within a character. A pipe cannot be checked beforehand.
+    let is_cut = |bytes: Vec<u8>| matches!(bytes[..], [0xFE | 0xFF, ..]) && bytes.len() % 2 == 1;
+    if path.is_file() && std::fs::read(path).is_ok_and(is_cut) {
+        return Err(NOT_TEXT.to_owned());
+    }
     let parsed = std::panic::catch_unwind(|| Kubeconfig::read_from(path).map_err(explain));
     let parsed = parsed.map_err(|_| NOT_TEXT)??;
     // Serde's errors may quote credentials.

@@ -95,6 +95,10 @@ async fn a_version_that_cannot_be_resumed_or_a_lost_change_brings_a_new_list() {
         (502, String::new()),
         (504, status(504, "Timeout", too_large).to_string()),
         (200, line("MODIFIED", json!({"metadata": 3}))),
+        (
+            200,
+            format!("{:.40}\n{}", line("DELETED", machine("a", 6)), line("ADDED", machine("b", 7))),
+        ),
         (200, "<html>\n".to_owned()),
     ] {
         let (seen, _) = run(SILENCE, async |mut server| {
