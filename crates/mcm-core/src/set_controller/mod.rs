@@ -34,9 +34,9 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::machine_deployment::autoscaler_warnings;
-use self::retention::release::Reservations;
 use self::retention::retained;
 pub use self::settings::SetSettings;
+use crate::domain::retention::Reservations;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::{Kind, Meta, Typed};
 use crate::plan::{ApiError, Cause, Event, Plan, Reply, Request, Sample, Verb};

@@ -19,27 +19,6 @@ use crate::store::{Store, deployment_name, owner_of};
 pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
 
-impl RetentionPolicy {
-    /// The policy in force for a set. While the set's copy differs from its deployment's
-    /// annotations, machines are retained if either says so.
-    pub(super) fn of_set(set: &MachineSet, settings: &SetSettings, store: &Store) -> Self {
-        let own = Self::of_object(set, settings);
-        owner_of::<MachineDeployment, _>(set, store).map_or(own, |deployment| {
-            let wanted = Self::of_object(deployment, settings);
-            Self { retains: own.retains || wanted.retains, cap: wanted.cap }
-        })
-    }
-
-    fn of_object(object: &impl Meta, settings: &SetSettings) -> Self {
-        let policy = object.annotation(RECLAIM_POLICY).map(str::parse);
-        let cap = object.annotation(MAX_RETAINED_MACHINES).and_then(|text| text.parse().ok());
-        Self {
-            retains: policy.unwrap_or(Ok(settings.reclaim_policy)) != Ok(ReclaimPolicy::Delete),
-            cap: cap.unwrap_or(settings.max_retained_machines),
-        }
-    }
-}
-
 /// Reads the set and its deployment live, since a policy on either may forbid a deletion.
 pub(super) fn refresh(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Flow {
     let deployment = deployment_name(set)
@@ -65,7 +44,7 @@ pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<S
 /// Annotates the set with whether it retains failed machines. The machine controller cannot work
 /// that out: it knows neither our flags nor the deployment.
 pub(super) fn publish(set: &MachineSet, settings: &SetSettings, store: &Store) -> Option<Step> {
-    let retains = RetentionPolicy::of_set(set, settings, store).retains;
+    let retains = settings.retention().for_set(set, store).retains;
     let is_published = set.annotation(EFFECTIVE_RECLAIM_POLICY).is_some();
     if retains == is_published || !set.has_finalizer(finalizer::MANAGER) {
         return None;

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::retention::ReclaimPolicy;
+use crate::domain::retention::{ReclaimPolicy, RetentionPolicy};
 use crate::object::time::minutes;
 
 /// The settings of the machineset controller. The defaults are those of its flags.
@@ -28,6 +28,13 @@ pub struct SetSettings {
     pub max_retained_machines: usize,
     /// `None` unless the controller serves the cluster autoscaler's gRPC provider.
     pub autoscaler: Option<AutoscalerTimeouts>,
+}
+
+impl SetSettings {
+    pub(super) fn retention(&self) -> RetentionPolicy {
+        let retains = self.reclaim_policy == ReclaimPolicy::Retain;
+        RetentionPolicy { retains, cap: self.max_retained_machines }
+    }
 }
 
 impl Default for SetSettings {

@@ -43,3 +43,15 @@ pub(crate) fn choose<'a>(cap: usize, machines: &[&'a Machine], view: View<'_>) -
     eligible.truncate(spare);
     eligible
 }
+
+/// The machines that lose their slot: those that have recovered or expired, and then the oldest.
+pub(crate) fn over_cap<'a>(
+    cap: usize,
+    machines: &[&'a Machine],
+    now: Timestamp,
+) -> Vec<&'a Machine> {
+    let mut surplus = holders(machines);
+    surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, now), m.created()));
+    surplus.truncate(surplus.len().saturating_sub(cap));
+    surplus
+}

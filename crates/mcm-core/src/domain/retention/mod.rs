@@ -3,6 +3,7 @@
 //!
 //! This file reads a Machine's retention state. The set controller writes that state.
 
+mod cap;
 mod origin;
 mod policy;
 
@@ -10,6 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, Phase};
 
+pub(crate) use self::cap::Reservations;
 pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_from};
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use mcm_api::keys::annotation::{EFFECTIVE_RECLAIM_POLICY, RECLAIM_POLICY};
+use mcm_api::keys::annotation::{EFFECTIVE_RECLAIM_POLICY, MAX_RETAINED_MACHINES, RECLAIM_POLICY};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::domain::node_identity::node_of;
 use crate::object::Meta;
-use crate::store::Store;
+use crate::store::{Store, owner_of};
 
 /// What becomes of a failed machine that was once a member of the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,24 @@ impl FromStr for ReclaimPolicy {
 pub(crate) struct RetentionPolicy {
     pub(crate) retains: bool,
     pub(crate) cap: usize,
+}
+
+impl RetentionPolicy {
+    /// The policy in force for a set, given that of the flags. While the set's copy differs from its
+    /// deployment's annotations, machines are retained if either says so.
+    pub(crate) fn for_set(self, set: &MachineSet, store: &Store) -> Self {
+        let own = self.overridden_by(set);
+        owner_of::<MachineDeployment, _>(set, store).map_or(own, |deployment| {
+            let wanted = self.overridden_by(deployment);
+            Self { retains: own.retains || wanted.retains, cap: wanted.cap }
+        })
+    }
+
+    fn overridden_by(self, object: &impl Meta) -> Self {
+        let retains = object.annotation(RECLAIM_POLICY).map(|policy| policy != "Delete");
+        let cap = object.annotation(MAX_RETAINED_MACHINES).and_then(|text| text.parse().ok());
+        Self { retains: retains.unwrap_or(self.retains), cap: cap.unwrap_or(self.cap) }
+    }
 }
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.

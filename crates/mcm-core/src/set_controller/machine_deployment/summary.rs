@@ -120,7 +120,7 @@ impl<'a> SetSummary<'a> {
         settings: &SetSettings,
         store: &Store,
     ) -> Self {
-        let policy = RetentionPolicy::of_set(set, settings, store);
+        let policy = settings.retention().for_set(set, store);
         let mut deletable = machines.clone();
         deletable.retain(|it| !it.is_deleting() && !retention::must_retain(it, policy, store));
         let is_frozen = overshoot::is_frozen(set);

@@ -5,8 +5,7 @@ use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::SetContext;
-use crate::domain::preservation::PreserveMode;
-use crate::domain::preservation::automatic::{self, holders, is_period_over};
+use crate::domain::preservation::{PreserveMode, automatic};
 use crate::domain::readiness::{is_failed, is_live};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
@@ -53,10 +52,7 @@ pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
         plan.push(step.map(|step| step.then(Event::normal(machine, "AutoPreserved", message))));
     }
 
-    let mut surplus = holders(machines);
-    // Machines that have recovered or expired lose their slot first, and then the oldest.
-    surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, view.now), m.created()));
-    surplus.truncate(surplus.len().saturating_sub(cap));
+    let surplus = automatic::over_cap(cap, machines, view.now);
     if !surplus.is_empty()
         && view.refresh_all(selector.scope(Kind::Machine), plan).is_continue()
         && policy::refresh(set, view, plan).is_continue()

@@ -15,7 +15,7 @@ use crate::domain::node_identity::node_name;
 use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention::RetentionPolicy;
+use crate::domain::retention::{Reservations, RetentionPolicy};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
@@ -23,7 +23,7 @@ use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together}
 use crate::set_controller::counts::is_unhealthy_machine;
 use crate::set_controller::metrics::STALE_MACHINES;
 use crate::set_controller::policy;
-use crate::set_controller::retention::release::{self, Reservations};
+use crate::set_controller::retention::release;
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
 
@@ -52,7 +52,7 @@ pub(super) fn delete_machines(
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
 
     // Of the machines that the size leaves, the failed ones are deleted or retained.
-    let policy = RetentionPolicy::of_set(set, settings, view.store);
+    let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)

@@ -5,11 +5,10 @@ use mcm_api::{Machine, MachineSet, Phase};
 
 use super::auto_preservation;
 use crate::domain::preservation::{automatic, protection};
-use crate::domain::retention::{RetentionPolicy, is_leaving};
+use crate::domain::retention::{Reservations, RetentionPolicy, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::Meta;
-use crate::set_controller::retention::release::Reservations;
 use crate::set_controller::{SetSettings, validation};
 use crate::store::{children, owner_of};
 
@@ -74,7 +73,7 @@ fn final_state(
     {
         return FinalState::Invalid;
     }
-    let policy = RetentionPolicy::of_set(set, settings, store);
+    let policy = settings.retention().for_set(set, store);
     if !retention::must_retain(failed, policy, store) {
         return FinalState::Deleted;
     }

@@ -22,10 +22,12 @@ use self::replacement_backoff::ReplacementBackoff;
 use self::status::SetStatusInput;
 use super::counts::is_unhealthy_machine;
 use super::ownership::{ClaimedChildren, ValidSelector};
-use super::retention::release::{self, Reservations};
+use super::retention::release;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validation};
-use crate::domain::retention::{self, RetentionPolicy, is_deleted_in_foreground, is_leaving};
+use crate::domain::retention::{
+    self, Reservations, RetentionPolicy, is_deleted_in_foreground, is_leaving,
+};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Verb};
@@ -158,7 +160,7 @@ fn reconcile_deletion(
     }
     let ClaimedChildren { owned: mut machines, unselected, .. } =
         ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
-    let policy = RetentionPolicy::of_set(set, settings, view.store);
+    let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
     machines.extend(unselected.into_iter().filter(|machine| must_retain(machine)));

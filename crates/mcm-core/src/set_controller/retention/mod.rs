@@ -1,5 +1,5 @@
-//! Carries out retention. The rules, such as which machines are retained, are in
-//! `domain::retention`.
+//! Carries out retention. `domain::retention` says which machines are retained, under which policy
+//! and cap. Its automatic end is in `retained`, since that depends on the owners' replicas.
 
 pub(super) mod release;
 pub(super) mod retained;
