@@ -118,7 +118,7 @@ pub struct BenchOptions {
     /// How many pods each Node runs until it is replaced
     #[arg(long, value_name = "P", default_value = "10")]
     pub pods_per_node: usize,
-    /// How long the pool rests under its pods
+    /// How long the pool stays idle with its pods running
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub idle: Duration,
     /// Also measure Gardener's controllers in this folder, as for `interop`, and compare

@@ -149,10 +149,10 @@ impl CheckRun<'_> {
     }
 
     pub(crate) async fn create(&mut self, machine: &Machine) -> CallResult<Vm> {
-        let patience = self.patience();
+        let window = self.retry_window();
         loop {
             let answer = self.create_once(machine, self.class.clone(), None).await;
-            if !is_transient(&answer) || !patience.lasts().await {
+            if !is_transient(&answer) || !window.pause_if_open().await {
                 return answer;
             }
         }
@@ -168,10 +168,10 @@ impl CheckRun<'_> {
     /// As for the controller, `NotFound` is a success.
     pub(crate) async fn delete(&mut self, machine: &Machine) -> Result<(), String> {
         self.may_delete(machine)?;
-        let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
+        let (driver, request, window) = (self.driver, self.request(machine), self.retry_window());
         loop {
             match self.call(DELETE, driver.delete_machine(&request)).await {
-                Err(error) if error.code.is_transient() && patience.lasts().await => {}
+                Err(error) if error.code.is_transient() && window.pause_if_open().await => {}
                 Err(error) if error.code != Code::NotFound => return Err(failed(DELETE, &error)),
                 _ => return Ok(()),
             }
@@ -179,18 +179,18 @@ impl CheckRun<'_> {
     }
 
     pub(crate) async fn status(&mut self, machine: &Machine) -> CallResult<Vm> {
-        let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
+        let (driver, request, window) = (self.driver, self.request(machine), self.retry_window());
         loop {
             let answer = self.call(STATUS, driver.get_machine_status(&request)).await;
             self.note_if_foreign(machine, &answer);
-            if !is_transient(&answer) || !patience.lasts().await {
+            if !is_transient(&answer) || !window.pause_if_open().await {
                 return answer;
             }
         }
     }
 
     pub(crate) async fn list(&mut self) -> CallResult<VmList> {
-        let (driver, patience) = (self.driver, self.patience());
+        let (driver, window) = (self.driver, self.retry_window());
         let (class, secret) = (self.class.clone(), self.secret.clone());
         let request = ListRequest::new(class, secret, self.options.call_timeout);
         loop {
@@ -198,7 +198,7 @@ impl CheckRun<'_> {
             for (provider_id, machine) in answer.iter().flatten() {
                 self.claim(machine, provider_id);
             }
-            if !is_transient(&answer) || !patience.lasts().await {
+            if !is_transient(&answer) || !window.pause_if_open().await {
                 return answer;
             }
         }

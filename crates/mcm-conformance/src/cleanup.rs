@@ -24,13 +24,13 @@ impl CheckRun<'_> {
     }
 
     async fn wait_for_late_vm(&mut self, machine: &Machine) {
-        let (name, patience) = (name_of(machine), self.patience());
+        let (name, window) = (name_of(machine), self.retry_window());
         while self.attempts.get(name).is_some_and(|it| it.in_doubt && it.provider_ids.is_empty()) {
             let _ = self.list().await;
             if let Ok(vm) = found(self.status(machine).await) {
                 return self.claim(name, &vm.provider_id);
             }
-            if !patience.lasts().await {
+            if !window.pause_if_open().await {
                 return;
             }
         }

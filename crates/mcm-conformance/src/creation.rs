@@ -29,7 +29,7 @@ impl CheckRun<'_> {
                 let deadline = humantime::format_duration(deadline);
                 self.judge(rule, Err(format!("given {deadline}, {}", failed(CREATE, &error))));
             }
-            self.patience().lasts().await;
+            self.retry_window().pause_if_open().await;
         }
         let vm = match found(self.status(&machine).await) {
             Ok(vm) if !vm.provider_id.is_empty() => Ok(vm),
@@ -75,7 +75,7 @@ impl CheckRun<'_> {
     }
 
     async fn initialize(&mut self, machine: &Machine) -> Verdict {
-        let (driver, request, patience) = (self.driver, self.request(machine), self.patience());
+        let (driver, request, window) = (self.driver, self.request(machine), self.retry_window());
         let mut verdict = Verdict::Kept;
         for turn in ["first", "second"] {
             loop {
@@ -86,15 +86,15 @@ impl CheckRun<'_> {
                     verdict = Verdict::Unimplemented(INITIALIZE);
                     break;
                 }
-                if !patience.lasts().await {
+                if !window.pause_if_open().await {
                     let how = failed(INITIALIZE, &error);
                     return Verdict::Broken(format!("the {turn} time, {how}"));
                 }
             }
         }
-        let patience = self.patience();
+        let window = self.retry_window();
         while is(&self.status(machine).await, Code::Uninitialized) {
-            if !patience.lasts().await {
+            if !window.pause_if_open().await {
                 let name = name_of(machine);
                 return Verdict::Broken(format!("{STATUS} keeps saying Uninitialized of {name}"));
             }

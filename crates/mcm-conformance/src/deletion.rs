@@ -37,12 +37,12 @@ impl CheckRun<'_> {
         [by_status, by_list]
     }
 
-    /// Looks until neither call sees the VM, or patience ends.
+    /// Looks until neither call sees the VM, or the time is up.
     pub(crate) async fn wait_until_gone(&mut self, made: &CreatedVm) -> [Presence; 2] {
-        let patience = self.patience();
+        let window = self.retry_window();
         loop {
             let presences = self.look(made).await;
-            if still_seen(&presences).is_none() || !patience.lasts().await {
+            if still_seen(&presences).is_none() || !window.pause_if_open().await {
                 return presences;
             }
         }

@@ -41,7 +41,7 @@ impl CheckRun<'_> {
     }
 
     pub(crate) async fn check_finding(&mut self, rule: Rule, made: &CreatedVm, machine: &Machine) {
-        let (want, patience) = ((&made.vm.provider_id, &made.vm.node_name), self.patience());
+        let (want, window) = ((&made.vm.provider_id, &made.vm.node_name), self.retry_window());
         let verdict = loop {
             break match found(self.status(machine).await) {
                 Ok(vm) if (&vm.provider_id, &vm.node_name) == want => Verdict::Kept,
@@ -50,7 +50,9 @@ impl CheckRun<'_> {
                     vm.provider_id, vm.node_name, want.0, want.1
                 )),
                 Err(error) if error.code == Code::Unimplemented => Verdict::Unimplemented(STATUS),
-                Err(error) if error.code == Code::NotFound && patience.lasts().await => continue,
+                Err(error) if error.code == Code::NotFound && window.pause_if_open().await => {
+                    continue;
+                }
                 Err(error) => Verdict::Broken(failed(STATUS, &error)),
             };
         };
@@ -58,14 +60,14 @@ impl CheckRun<'_> {
     }
 
     pub(crate) async fn check_listing(&mut self, made: &CreatedVm) {
-        let (id, name, patience) = (&made.vm.provider_id, made.name(), self.patience());
+        let (id, name, window) = (&made.vm.provider_id, made.name(), self.retry_window());
         let verdict = loop {
             break match self.list().await.map(|mut listed| listed.remove(id)) {
                 Ok(Some(listed)) if listed == name => Verdict::Kept,
                 Ok(Some(listed)) => Verdict::Broken(format!(
                     "{id} of {name} is listed for {listed:?}, and would be deleted as an orphan"
                 )),
-                Ok(None) if patience.lasts().await => continue,
+                Ok(None) if window.pause_if_open().await => continue,
                 Ok(None) => Verdict::Broken(format!(
                     "{id} of {name} is still not listed after {}",
                     humantime::format_duration(self.options.patience)

@@ -81,12 +81,12 @@ pub(crate) struct RetryWindow {
 
 impl RetryWindow {
     /// Pauses, unless the time is up.
-    pub(crate) async fn lasts(&self) -> bool {
-        let lasts = self.begun.elapsed() < self.limit;
-        if lasts {
+    pub(crate) async fn pause_if_open(&self) -> bool {
+        let is_open = self.begun.elapsed() < self.limit;
+        if is_open {
             tokio::time::sleep((self.limit / 20).min(LONGEST_PAUSE)).await;
         }
-        lasts
+        is_open
     }
 }
 
@@ -161,7 +161,7 @@ impl<'a> CheckRun<'a> {
         self.mistaken.is_empty()
     }
 
-    pub(crate) fn patience(&self) -> RetryWindow {
+    pub(crate) fn retry_window(&self) -> RetryWindow {
         RetryWindow { begun: Instant::now(), limit: self.options.patience }
     }
 

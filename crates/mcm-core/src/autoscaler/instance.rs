@@ -10,7 +10,7 @@ use super::{NodeGroups, lookup};
 use crate::domain::instance_error::{ErrorClass, InstanceError, NODE_NOT_JOINED};
 use crate::domain::node_identity::has_joined;
 use crate::domain::preservation::PreserveMode;
-use crate::domain::preservation::protection::protection;
+use crate::domain::preservation::protection;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::awaits_retention;
 use crate::domain::{configuration, preservation};
@@ -76,7 +76,7 @@ impl<'a> GroupMachine<'a> {
         let node = lookup::joined_node(machine, store);
         let role = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
             MemberRole::Deleting
-        } else if protection(machine, store, now).is_some()
+        } else if protection::state_of(machine, store, now).is_some()
             || awaits_retention(machine)
             || auto_preserved.iter().any(|it| it.name() == machine.name())
             || !configuration::is_valid(machine, store)

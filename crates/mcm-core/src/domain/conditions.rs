@@ -33,7 +33,7 @@ pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
     !within(a, b) || !within(b, a)
 }
 
-/// Whether a Node with these conditions is healthy: `Ready` is not anything but `True`, and each
+/// Whether a Node with these conditions is healthy: `Ready` is `True` or absent, and each
 /// type in the comma-separated list `bad` is `False` or absent. No conditions at all is unhealthy.
 pub(crate) fn are_healthy(conditions: &[NodeCondition], bad: &str) -> bool {
     !conditions.is_empty() && offending(conditions, bad).next().is_none()

@@ -50,7 +50,7 @@ pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: HoldReason) -> 
         || (has_our_hold(node) && !is_held_for(node, machine, reason))
 }
 
-/// Whether [`release`] would change the Node.
+/// Whether our hold on the Node has this reason.
 pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: HoldReason) -> bool {
     reasons(node, machine).contains(reason.as_str())
 }

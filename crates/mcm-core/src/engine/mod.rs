@@ -157,7 +157,8 @@ impl Engine {
         if key.queue.subject().is_none_or(exists) {
             plan.requeue_at(after(now, RESYNC_PERIOD));
         }
-        let can_drop = |h: &RequestState| h.is_empty() || (plan.requeue.is_none() && h.is_idle());
+        let can_drop =
+            |it: &RequestState| it.is_empty() || (plan.requeue.is_none() && it.is_idle());
         if plan.steps.is_empty() && self.request_states.get(key).is_some_and(can_drop) {
             self.request_states.remove(key);
         }

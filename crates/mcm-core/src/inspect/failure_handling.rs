@@ -72,7 +72,7 @@ impl Snapshot {
 
     /// Explains the present state only, without what would happen if the machine failed.
     pub(super) fn explain_state(&self, machine: &Machine) -> Explanation {
-        let mut out = self.examine(machine);
+        let mut out = self.explain_own_state(machine);
         if machine.is_deleting() && retention::is_protected_from_cascade(machine) {
             explain_cascade(machine, &mut out);
         } else if retention::is_retained(machine) && !machine.is_deleting() {

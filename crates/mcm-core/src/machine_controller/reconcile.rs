@@ -16,7 +16,7 @@ use super::health::vm_existence::VmExistenceCheck;
 use super::retry::DriverAnswer;
 use super::token::Token;
 use super::warnings::GroupWarnings;
-use super::{health, in_place, node, preserved, protection, warnings};
+use super::{deletion_protection, health, in_place, node, preserved, warnings};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::{configuration, retention};
 use crate::object::{Kind, Meta};
@@ -162,7 +162,7 @@ impl MachineState {
     fn delete(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
         let machine = ctx.machine;
         stop_if(!machine.has_finalizer(finalizer::MANAGER))?;
-        protection::mark_cascade(ctx)?;
+        deletion_protection::mark_cascade(ctx)?;
         if retention::is_protected_from_cascade(machine) {
             _ = ctx.edit_node(|node| hold::hold(node, machine, HoldReason::Retention));
             node::sync(ctx);

@@ -38,6 +38,7 @@ impl TokenFile {
 
 fn read(path: &Path) -> io::Result<HeaderValue> {
     let text = std::fs::read_to_string(path)?;
+    // A byte-order mark is no white space, so `trim` alone would leave it in the token.
     let token = text.trim_start_matches('\u{feff}').trim();
     if token.is_empty() {
         return Err(io::Error::other("it is empty"));

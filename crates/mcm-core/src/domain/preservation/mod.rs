@@ -2,7 +2,7 @@
 //! look at it, and is neither deleted nor scaled down meanwhile.
 //!
 //! This file finds the request that is in force, from the `preserve` annotations of the Machine and
-//! its Node. The controllers only carry out what this folder decides.
+//! its Node. The two controllers make the writes.
 
 pub(crate) mod automatic;
 pub(crate) mod decision;
@@ -209,7 +209,7 @@ mod tests {
             ("nobody's", "", "", Some(""), None),
             ("the machine's", "now", "", Some(""), Some(Now)),
             ("the Node's", "now", "", Some("false"), Some(Never)),
-            ("now beside a weaker wish", "now", "", Some("when-failed"), Some(Now)),
+            ("now beside a weaker request", "now", "", Some("when-failed"), Some(Now)),
             ("withdrawn on the Node", "", "now", Some(""), None),
             ("the machine's after that", "when-failed", "now", Some(""), Some(WhenFailed)),
             ("picked by the set after that", "auto-preserved", "now", Some(""), Some(Automatic)),
@@ -222,7 +222,7 @@ mod tests {
             ("only spaces", "", "", Some(" "), None),
             ("mistyped on the machine", "yes", "", None, Some(WhenFailed)),
             ("mistyped on the Node", "false", "", Some("nov"), Some(WhenFailed)),
-            ("mistyped beside a stronger wish", "now", "", Some("true"), Some(Now)),
+            ("mistyped beside a stronger request", "now", "", Some("true"), Some(Now)),
             ("mistyped under the Node's refusal", "yes", "", Some("false"), Some(Never)),
         ] {
             let node = on_node.map(|value| {

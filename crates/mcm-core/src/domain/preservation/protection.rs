@@ -1,4 +1,4 @@
-//! Which machines a set must treat as preserved.
+//! Which machines are protected from a scale-down or from the deletion of their Node.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -24,7 +24,7 @@ pub(crate) enum PreservationState {
     Pending,
 }
 
-pub(crate) fn protection(
+pub(crate) fn state_of(
     machine: &Machine,
     store: &Store,
     now: Timestamp,
@@ -34,19 +34,19 @@ pub(crate) fn protection(
     }
     let node = node_of(store, machine);
     let request = preservation::request(machine, node)?;
-    let protection = match machine.phase() {
+    let state = match machine.phase() {
         _ if !request.mode.preserves() => return None,
         _ if request.mode == PreserveMode::Now
             || preservation::is_restored_failure(machine, node) =>
         {
             PreservationState::Pending
         }
-        _ if !retention::is_unhealthy(machine, node) => return None,
+        _ if !retention::is_failing(machine, node) => return None,
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => PreservationState::InDoubt,
         _ => PreservationState::Pending,
     };
     if period::needs_expiry(machine, request, now) {
-        return Some(protection);
+        return Some(state);
     }
     period::is_open(machine, request, now).then_some(PreservationState::Expired)
 }
@@ -59,7 +59,7 @@ pub(crate) fn refresh_preserve_requests(
     plan: &mut Plan,
 ) -> Flow {
     let pending = |m: &&&Machine| {
-        protection(m, view.store, view.now)
+        state_of(m, view.store, view.now)
             .is_some_and(|it| !matches!(it, PreservationState::Until(_)))
     };
     let nodes =
@@ -87,8 +87,8 @@ pub(crate) fn is_kept_in_any_phase(machine: &Machine, node: Option<&Node>) -> bo
         || preservation::effective(machine, node) == Some(PreserveMode::Now)
 }
 
-/// Whether a failure of the machine would, or might, be preserved or retained. The deletion of
-/// its unhealthy Node must then not delete it: a cloud-controller-manager does that by itself.
+/// Whether a failure of the machine would, or might, be preserved or retained. It must then
+/// survive the deletion of its unhealthy Node, which a cloud-controller-manager does on its own.
 pub(crate) fn is_kept_if_it_fails(
     machine: &Machine,
     node: Option<&Node>,

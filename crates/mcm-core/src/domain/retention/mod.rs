@@ -40,7 +40,7 @@ pub(crate) fn is_retained_or_pending(machine: &Machine) -> bool {
 }
 
 /// Whether the machine has failed, or may be about to fail.
-pub(crate) fn is_unhealthy(machine: &Machine, node: Option<&Node>) -> bool {
+pub(crate) fn is_failing(machine: &Machine, node: Option<&Node>) -> bool {
     match machine.phase() {
         Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed => true,
         // A migration has restored the Machine without its status, and it has not been seen healthy

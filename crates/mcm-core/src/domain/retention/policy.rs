@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    awaits_retention, has_force_label_true, is_leaving, is_protected_from_cascade, is_unhealthy,
+    awaits_retention, has_force_label_true, is_failing, is_leaving, is_protected_from_cascade,
     may_hold_data,
 };
 use crate::domain::node_identity::node_of;
@@ -71,7 +71,7 @@ pub(crate) fn must_retain(machine: &Machine, policy: RetentionPolicy, store: &St
     is_leaving(machine)
         || (policy.retains
             && !machine.is_deleting()
-            && (is_unhealthy(machine, node) || awaits_retention(machine))
+            && (is_failing(machine, node) || awaits_retention(machine))
             && !has_force_label_true(machine)
             && may_hold_data(machine, node))
         || (machine.is_deleting() && is_protected_from_cascade(machine))

@@ -61,12 +61,8 @@ pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
     }
 }
 
-pub(super) fn explain_deleted_node(
-    ctx: &mut ReconcileContext<'_>,
-    is_held: bool,
-    answer: &mut Explanation,
-) {
-    if is_held {
+pub(super) fn explain_deleted_node(ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {
+    if deleted_node::waits_for_person(ctx) {
         answer.problem("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
         answer.waits_for(
             "An operator. A Node's deletion cannot be undone, but its pods keep running.",

@@ -17,7 +17,7 @@ use crate::plan::{CONTINUE, Flow, stop_if};
 
 impl Snapshot {
     /// Leaves out what becomes of a failed machine, which its set decides.
-    pub(super) fn examine(&self, machine: &Machine) -> Explanation {
+    pub(super) fn explain_own_state(&self, machine: &Machine) -> Explanation {
         let mut explanation = Explanation::of(machine);
         let answer = &mut explanation;
         let ctx = &mut ReconcileContext::new(self.view(), &self.machine_settings, machine);
@@ -30,8 +30,8 @@ impl Snapshot {
             let state = "The label node is missing, so health is not checked. No timeout runs.";
             answer.problem("NodeUnknown", state).waits_for("The label.");
             answer.advice("Label the Machine with node= and the name of its Node");
-        } else if let Some(is_held) = deleted_node::is_held(ctx) {
-            health::explain_deleted_node(ctx, is_held, answer);
+        } else if deleted_node::is_waiting(ctx) {
+            health::explain_deleted_node(ctx, answer);
         } else {
             self.explain_phase(ctx, answer);
         }

@@ -162,7 +162,7 @@ impl Deletion {
         note: &str,
     ) -> Outcome {
         if step <= DeletionStep::DeleteVm {
-            if let Some(why) = super::protection::deletion_veto(ctx) {
+            if let Some(why) = super::deletion_protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
             }
             // Without the class the VM cannot be deleted, and a drain would only lose capacity.

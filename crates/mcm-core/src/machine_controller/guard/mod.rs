@@ -1,10 +1,11 @@
 //! The guard: the one place where the deletion of a VM is allowed. `DeleteMachine` needs a
 //! [`DeletionPermit`], and only [`authorize`] makes one.
 //!
-//! The guard trusts no stored step and no earlier decision. It first checks the caches, which costs
-//! no request: the reason still holds, no other Machine has the VM or its Node, and no hook blocks.
-//! It then proves by live reads that the caches are current, and that the VM's Nodes are cordoned
-//! and have no workload. A forced deletion skips the checks of Nodes and pods.
+//! The guard trusts no stored step and no earlier decision. It first checks the caches: the reason
+//! still holds, no cascade mark or hook blocks, no other Machine has the VM or its Node, and the
+//! target cluster looks like the right one. It then proves by live reads that the caches are
+//! current, and that the VM's Nodes are cordoned and have no workload. A forced deletion skips the
+//! hooks and the checks of Nodes and pods. [`Refusal`] lists every reason to refuse.
 
 mod nodes;
 mod refusal;
@@ -21,7 +22,7 @@ use mcm_provider::{MachineRequest, Vm, VmList};
 pub(super) use self::refusal::Refusal;
 use super::class::Class;
 use super::context::ReconcileContext;
-use super::{MachineSettings, adoption, drain, orphan_rules, protection};
+use super::{MachineSettings, adoption, deletion_protection, drain, orphan_rules};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::engine::View;
@@ -180,9 +181,9 @@ impl<'a> DeletionCheck<'a> {
         }
         let nodes = self.nodes();
         for node in &nodes {
-            let asker = self.machine().map_or("", Meta::id);
-            if let Some(user) = nodes::user(store, node, asker) {
-                let (node, machine) = (node.name().to_owned(), user.name().to_owned());
+            let own_uid = self.machine().map_or("", Meta::id);
+            if let Some(other) = nodes::other_machine(store, node, own_uid) {
+                let (node, machine) = (node.name().to_owned(), other.name().to_owned());
                 return Err(Refusal::NodeInUse { node, machine });
             }
         }
@@ -203,7 +204,7 @@ impl<'a> DeletionCheck<'a> {
         let holds = match self.reason {
             DeletionReason::MachineDeleted(machine) => {
                 let ctx = self.ctx(machine);
-                if let Some(why) = protection::deletion_veto(&ctx) {
+                if let Some(why) = deletion_protection::deletion_veto(&ctx) {
                     return Err(Refusal::Retained(why));
                 }
                 if self.provider_id().is_empty()
@@ -235,10 +236,10 @@ impl<'a> DeletionCheck<'a> {
     fn suspects_wrong_target(&self) -> bool {
         match self.reason {
             DeletionReason::MachineDeleted(machine) => {
-                nodes::may_have_node(machine) && nodes::all_missing(self.view.store) > 1
+                nodes::may_have_node(machine) && nodes::count_if_all_lost(self.view.store) > 1
             }
             DeletionReason::NodeNameTaken(..) => false,
-            DeletionReason::Orphan { .. } => nodes::all_missing(self.view.store) > 0,
+            DeletionReason::Orphan { .. } => nodes::count_if_all_lost(self.view.store) > 0,
         }
     }
 

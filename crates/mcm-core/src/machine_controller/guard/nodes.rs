@@ -47,11 +47,15 @@ pub(super) fn of_orphan<'a>(
     store.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
 }
 
-/// The Machine that this Node belongs to, unless that has the UID `asker`.
-pub(super) fn user<'a>(store: &'a Store, node: &'a Node, asker: &str) -> Option<&'a Machine> {
+/// The Machine that this Node belongs to, unless that has the UID `own_uid`.
+pub(super) fn other_machine<'a>(
+    store: &'a Store,
+    node: &'a Node,
+    own_uid: &str,
+) -> Option<&'a Machine> {
     let namers = store.find::<Machine>(Index::Node, node.name()).map(Arc::as_ref);
     let has_it = |machine: &&Machine| {
-        machine.id() != asker && node_of(store, machine).map(Meta::name) == Some(node.name())
+        machine.id() != own_uid && node_of(store, machine).map(Meta::name) == Some(node.name())
     };
     machines_on(store, node).chain(namers).find(has_it)
 }
@@ -70,7 +74,7 @@ fn has_had_ready_node(machine: &Machine) -> bool {
 
 /// How many Machines have lost a ready Node, or 0 if any Machine has its Node. Our finalizer keeps
 /// Nodes, so losing all of them suggests a wrong target cluster.
-pub(super) fn all_missing(store: &Store) -> usize {
+pub(super) fn count_if_all_lost(store: &Store) -> usize {
     if store.all::<Machine>().any(|machine| node_of(store, machine).is_some()) {
         return 0;
     }

@@ -12,7 +12,7 @@ use super::{HealthContext, group};
 use crate::domain::disruption::take_out_of_service;
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
-use crate::machine_controller::protection;
+use crate::machine_controller::deletion_protection;
 use crate::object::Meta;
 use crate::object::time::{after, minutes, seconds};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, STOP, together};
@@ -42,9 +42,13 @@ pub(crate) enum NodeDeletion {
     Deleting,
 }
 
-/// Whether the machine waits for a person, or only for a replacement slot. `None` if for neither.
-pub(crate) fn is_held(ctx: &ReconcileContext<'_>) -> Option<bool> {
-    ctx.machine.annotation(DELETED_NODE).map(|value| value != WAITING)
+/// Whether the machine of a deleted Node waits, for a replacement slot or for a person.
+pub(crate) fn is_waiting(ctx: &ReconcileContext<'_>) -> bool {
+    ctx.machine.annotation(DELETED_NODE).is_some()
+}
+
+pub(crate) fn waits_for_person(ctx: &ReconcileContext<'_>) -> bool {
+    ctx.machine.annotation(DELETED_NODE).is_some_and(|value| value != WAITING)
 }
 
 impl DeletedNode {
@@ -55,7 +59,7 @@ impl DeletedNode {
     ) -> NodeDeletion {
         let Some(name) = self.deleted_name(ctx) else {
             *self = Self::default();
-            if is_held(ctx).is_some() {
+            if is_waiting(ctx) {
                 _ = ctx.edit(|machine| machine.remove_annotation(DELETED_NODE));
             }
             return NodeDeletion::None;
@@ -69,7 +73,7 @@ impl DeletedNode {
         } else if health.outage.could_engage() && !ctx.has_lasted(noticed, BATCH_DELAY) {
             // Record the wait now. The other machine may be gone by the end of the delay, and this
             // Node would then look like the only deleted one.
-            if is_held(ctx).is_none() && !is_the_only_one(ctx) {
+            if !is_waiting(ctx) && !is_the_only_one(ctx) {
                 _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
             }
             return NodeDeletion::Waiting;
@@ -81,13 +85,15 @@ impl DeletedNode {
         } else {
             // A ready Node contradicts a driver that finds no VM at all.
             let needs_more_proof = ctx.node.is_some_and(conditions::is_ready);
-            if !health.vm_check.get_or_insert_default().is_gone(ctx, needs_more_proof) {
+            if health.vm_check.get_or_insert_default().await_proof(ctx, needs_more_proof).is_break()
+            {
                 return NodeDeletion::Waiting;
             }
             CONTINUE
         };
         if reads.is_continue()
-            && together([protection::refresh_policy(ctx), ctx.refresh_node()]).is_continue()
+            && together([deletion_protection::refresh_policy(ctx), ctx.refresh_node()])
+                .is_continue()
         {
             health.replacements.note_deleted_node(ctx);
             let message = format!("Deleting the machine, because its Node {name} was deleted");
@@ -105,16 +111,16 @@ impl DeletedNode {
                     && node.annotation(NOT_MANAGED).is_none()
                     && node_identity::has_one_machine(ctx.view.store, node)
             }
-            None => self.deletion_seen || is_held(ctx).is_some(),
+            None => self.deletion_seen || is_waiting(ctx),
         };
-        ctx.node_name().filter(|_| is_deleted && !protection::outlives_its_node(ctx))
+        ctx.node_name().filter(|_| is_deleted && !deletion_protection::outlives_its_node(ctx))
     }
 }
 
 /// Stops if the outage brake or the replacement limit keeps the machine. That is stored in an
 /// annotation, so that neither a restart nor the falling count of deleted Nodes releases the rest.
 fn check_limits(ctx: &mut ReconcileContext<'_>, health: &mut HealthContext<'_>) -> Flow {
-    if is_held(ctx) == Some(true) || health.outage.sees_mass_deletion(ctx.machine) {
+    if waits_for_person(ctx) || health.outage.sees_mass_deletion(ctx.machine) {
         health.replacements.release_slot(ctx.machine);
         ctx.warn("OutageSuspected", HELD_TEXT);
         _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, HELD));

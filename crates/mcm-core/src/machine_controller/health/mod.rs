@@ -21,7 +21,7 @@ use self::vm_existence::VmExistenceCheck;
 use super::context::ReconcileContext;
 use super::operation::Operation;
 use super::token::Token;
-use super::{in_place, metrics, protection};
+use super::{deletion_protection, in_place, metrics};
 use crate::domain::hold::HoldReason;
 use crate::domain::{description, hold};
 use crate::object::{Kind, Meta};
@@ -51,7 +51,7 @@ pub(super) fn check(
     match ctx.phase() {
         Phase::Pending if ctx.can_join() => join(ctx, token),
         Phase::Pending => await_join(ctx, token),
-        // A recovery would end the protection, and the Node's deletion would delete the machine.
+        // No recovery: a `Running` machine does not outlive its deleted Node, and would be deleted.
         Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(ctx) => {}
         Phase::Failed if description::says_failed_to_join(ctx.operation()) && ctx.can_join() => {
             join(ctx, token)
@@ -95,7 +95,7 @@ fn refresh_limit_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
 }
 
 fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
-    ctx.node.is_some_and(Meta::is_deleting) && protection::outlives_its_node(ctx)
+    ctx.node.is_some_and(Meta::is_deleting) && deletion_protection::outlives_its_node(ctx)
 }
 
 /// Restarts the health timeout: time in which an API server was down must not count.

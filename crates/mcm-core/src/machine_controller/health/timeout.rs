@@ -56,7 +56,11 @@ fn await_timeout(
     if has_id
         && is_unreachable(ctx.node)
         && !retention::is_retained(ctx.machine)
-        && health.vm_check.insert(vm_check.unwrap_or_default()).is_gone(ctx, braked)
+        && health
+            .vm_check
+            .insert(vm_check.unwrap_or_default())
+            .await_proof(ctx, braked)
+            .is_continue()
     {
         let text =
             format!("The VM of machine {name} no longer exists. Updating machine phase to Failed.");

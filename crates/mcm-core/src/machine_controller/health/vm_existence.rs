@@ -11,7 +11,7 @@ use crate::machine_controller::retry::DriverAnswer;
 use crate::object::Meta;
 use crate::object::provider_id::{may_be_same_vm, same_vm};
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
-use crate::plan::{Call, CallPurpose, CallReply};
+use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Flow, STOP};
 
 const BACKOFF: Backoff = Backoff { first: seconds(30), limit: minutes(5) };
 /// Short, because a machine has one driver call at a time and its deletion would have to wait.
@@ -36,17 +36,17 @@ impl VmExistenceCheck {
         (self.next, self.is_urgent) = (Some(now), true);
     }
 
-    /// Whether the VM is proven gone. If not, the next call is planned once it is due. With
+    /// Stops until the VM is proven gone, and plans the next call once it is due. With
     /// `needs_more_proof`, the listing must show another Machine's VM, because a changed account or
     /// tag makes every VM look gone.
-    pub(super) fn is_gone(
+    pub(super) fn await_proof(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         needs_more_proof: bool,
-    ) -> bool {
+    ) -> Flow {
         match self.list_showed_others {
-            Some(true) => return true,
-            Some(false) if !needs_more_proof => return refresh_counts(ctx).is_continue(),
+            Some(true) => return CONTINUE,
+            Some(false) if !needs_more_proof => return refresh_counts(ctx),
             // Discard a listing that proved too little: the brake may lift while the account is
             // wrong.
             _ => self.list_showed_others = None,
@@ -64,7 +64,7 @@ impl VmExistenceCheck {
             };
             ctx.plan.call_driver(CallPurpose::VmExistenceCheck, call);
         }
-        false
+        STOP
     }
 
     fn schedule(&mut self, ctx: &ReconcileContext<'_>) -> Timestamp {

@@ -8,7 +8,7 @@ use mcm_api::MachineClass;
 use mcm_api::keys::{annotation, finalizer, label};
 
 use super::context::ReconcileContext;
-use super::protection;
+use super::deletion_protection;
 use crate::domain::{node_identity, retention};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Cause, Flow, Verb, together};
@@ -32,7 +32,7 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
     let class = ctx.view.store.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::VirtualCapacity::of(class));
 
-    let (may_go, now) = (protection::may_release_node(ctx, node), ctx.now);
+    let (may_go, now) = (deletion_protection::may_release_node(ctx, node), ctx.now);
     let mut write = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);

@@ -51,7 +51,7 @@ pub(super) fn delete_machines(
             .is_some_and(|owner| !shares_template(owner, set));
     let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
 
-    // Of the machines that the size leaves, the failed ones are deleted or retained.
+    // Of the machines that the scale-down keeps, the failed ones are deleted or retained.
     let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
@@ -125,7 +125,7 @@ fn deletable_failed<'a>(
 ) -> Vec<&'a Machine> {
     let mut deletable = Vec::new();
     for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
-        let protection = protection::protection(machine, view.store, view.now);
+        let protection = protection::state_of(machine, view.store, view.now);
         match (protection, backoff.pending(machine, view.now)) {
             (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),
             (None, None) if configuration::is_valid(machine, view.store) => deletable.push(machine),

@@ -37,7 +37,7 @@ impl FailureOutcome {
     pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
         let mut failed = machine.clone();
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
-        let is_requested = protection::protection(&failed, view.store, view.now).is_some();
+        let is_requested = protection::state_of(&failed, view.store, view.now).is_some();
         let Some(set) = owner_of::<MachineSet, _>(machine, view.store) else {
             return Self {
                 is_preserved: is_requested,

@@ -40,8 +40,8 @@ impl<'a> ScaleDownChoice<'a> {
     ) -> Self {
         let mut machines: Vec<_> = machines.collect();
         machines.sort_by_cached_key(|machine| {
-            let is_chosen = to_preserve.iter().any(|chosen| chosen.name() == machine.name());
-            rank(machine, is_chosen, view)
+            let is_to_preserve = to_preserve.iter().any(|chosen| chosen.name() == machine.name());
+            rank(machine, is_to_preserve, view)
         });
         let (marked, mut surplus): (_, Vec<_>) =
             machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
@@ -78,15 +78,16 @@ struct PreservationRank {
     state: PreservationState,
 }
 
-fn rank<'a>(machine: &'a Machine, is_chosen: bool, view: View<'_>) -> DeletionRank<'a> {
-    let state = protection::protection(machine, view.store, view.now);
-    let preservation = state.or(is_chosen.then_some(PreservationState::Pending)).map(|state| {
-        let is_automatic = is_chosen || protection::is_automatic(machine);
-        PreservationRank {
-            is_requested: state != PreservationState::Expired && !is_automatic,
-            state,
-        }
-    });
+fn rank<'a>(machine: &'a Machine, is_to_preserve: bool, view: View<'_>) -> DeletionRank<'a> {
+    let state = protection::state_of(machine, view.store, view.now);
+    let preservation =
+        state.or(is_to_preserve.then_some(PreservationState::Pending)).map(|state| {
+            let is_automatic = is_to_preserve || protection::is_automatic(machine);
+            PreservationRank {
+                is_requested: state != PreservationState::Expired && !is_automatic,
+                state,
+            }
+        });
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
     let node = node_of(view.store, machine);
     let health = match machine.phase() {
@@ -127,8 +128,8 @@ pub(crate) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
     object.annotation(annotation::SCALER_TIME)?.parse().ok()
 }
 
-/// Whether the autoscaler's mark is in effect. It is from when the set has the replicas that were
-/// written with the mark, which `scaler_time` shows.
+/// Whether the autoscaler's mark is in effect. A mark counts only once the set's `scaler_time` has
+/// reached it, which shows that the set has the reduced replicas too.
 pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bool {
     machine.annotation(annotation::PRIORITY) == Some(MARKED_PRIORITY)
         && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)

@@ -9,13 +9,13 @@ use super::{ControllerFlags, FlagErrors, ProcessFlags};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Sets and deployments")]
 pub(crate) struct SetFlags {
-    /// How many machines beyond its due a set may have before it is frozen
+    /// How many machines beyond its replicas and surge a set may have before it is frozen
     #[arg(long, value_name = "N", default_value_t = defaults().safety_up)]
     safety_up: i32,
-    /// How far below that limit a frozen set thaws
+    /// How far below that limit a frozen set is unfrozen
     #[arg(long, value_name = "N", default_value_t = defaults().safety_down)]
     safety_down: i32,
-    /// How long a set that is still at that limit stays thawed after a thaw by hand
+    /// How long a manual unfreeze lasts for a set that is still at that limit
     #[arg(long = "machine-safety-overshooting-period", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().overshoot_period))]
     overshoot_period: DurationFlag,

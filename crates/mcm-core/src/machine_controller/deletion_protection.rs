@@ -48,7 +48,7 @@ pub(super) fn mark_cascade(ctx: &mut ReconcileContext<'_>) -> Flow {
     let (machine, now) = (ctx.machine, ctx.now);
     let is_retained_or_pending = retention::is_retained_or_pending(machine);
     let may_be_retained = is_retained_or_pending
-        || (retention::is_unhealthy(machine, ctx.node)
+        || (retention::is_failing(machine, ctx.node)
             && retention::may_hold_data(machine, ctx.node));
     let is_decided =
         retention::is_protected_from_cascade(machine) || *ctx.phase() == Phase::Terminating;
@@ -80,7 +80,7 @@ pub(super) fn deletion_veto(ctx: &ReconcileContext<'_>) -> Option<String> {
 
 /// Also looks at the Node, which may be deleted before the phase has followed its conditions.
 fn is_unhealthy(ctx: &ReconcileContext<'_>) -> bool {
-    retention::is_unhealthy(ctx.machine, ctx.node)
+    retention::is_failing(ctx.machine, ctx.node)
         || (ctx.node.is_some()
             && !ctx.is_healthy()
             && node_identity::has_joined(ctx.machine, ctx.node))
