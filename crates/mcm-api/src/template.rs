@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::NodeSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DefaultOnNull};
 
 use crate::MachineSpec;
-use crate::wire::{UnknownFields, is_default, null_as_default};
+use crate::wire::{UnknownFields, is_default};
 
 /// What new Machines are made from.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -41,19 +42,28 @@ pub struct NodeTemplate {
     pub unknown: UnknownFields,
 }
 
-/// The metadata of a template. Its schema is free-form.
+/// The metadata of a template. Its schema is free-form, so the API server leaves nulls in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TemplateMeta {
     /// Labels of the object that is made from the template.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    #[serde(
+        deserialize_with = "As::<DefaultOnNull>::deserialize",
+        skip_serializing_if = "is_default"
+    )]
     pub labels: BTreeMap<String, String>,
     /// Its annotations.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    #[serde(
+        deserialize_with = "As::<DefaultOnNull>::deserialize",
+        skip_serializing_if = "is_default"
+    )]
     pub annotations: BTreeMap<String, String>,
     /// Its finalizers.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    #[serde(
+        deserialize_with = "As::<DefaultOnNull>::deserialize",
+        skip_serializing_if = "is_default"
+    )]
     pub finalizers: Vec<String>,
     /// All other members, such as `creationTimestamp: null`.
     #[serde(flatten)]

@@ -7,8 +7,6 @@
 //! cluster-autoscaler ──gRPC, mutual TLS──▶ serve ──▶ Backend ──▶ mcm_core::Engine
 //! ```
 
-#![warn(missing_docs)]
-
 mod deadline;
 mod server;
 mod service;

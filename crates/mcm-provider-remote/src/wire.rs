@@ -55,16 +55,14 @@ pub(crate) struct VolumesBody {
     pub pv_specs: Option<Vec<PersistentVolumeSpec>>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct VmReply {
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     provider_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     node_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     last_known_state: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     addresses: Option<Vec<NodeAddress>>,
 }
 
@@ -108,16 +106,15 @@ pub(crate) struct VolumesReply {
     pub volume_ids: Option<Vec<String>>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ErrorReply {
     code: String,
     message: Option<String>,
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     provider_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     node_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     last_known_state: Option<String>,
 }
 

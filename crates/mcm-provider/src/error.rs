@@ -1,30 +1,11 @@
-use std::fmt;
 use std::str::FromStr;
 
-macro_rules! codes {
-    ($($(#[$doc:meta])* $name:ident = $number:literal,)+) => {
-        /// Why a call failed. Names and numbers are gRPC's, plus `Uninitialized`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum Code {
-            $($(#[$doc])* $name = $number,)+
-        }
+use strum::{Display, IntoStaticStr, VariantArray};
 
-        impl Code {
-            /// Every code.
-            pub const ALL: &[Self] = &[$(Self::$name,)+];
-
-            /// The name, as it stands in a Machine's `errorCode`.
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$name => stringify!($name),)+
-                }
-            }
-        }
-    };
-}
-
-codes! {
+/// Why a call failed. Names and numbers are gRPC's, plus `Uninitialized`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, VariantArray)]
+#[non_exhaustive]
+pub enum Code {
     /// The call was cancelled.
     Canceled = 1,
     /// Nothing better is known. The call may have taken effect.
@@ -62,15 +43,17 @@ codes! {
 }
 
 impl Code {
+    /// Every code.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// The name, as it stands in a Machine's `errorCode`.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     /// Whether the same call may well succeed in a few seconds.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Unknown | Self::DeadlineExceeded | Self::Aborted | Self::Unavailable)
-    }
-}
-
-impl fmt::Display for Code {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
 

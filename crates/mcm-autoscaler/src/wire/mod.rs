@@ -4,8 +4,6 @@
 //! type, and `()` stands for an empty message. No field number has changed its meaning between
 //! versions of the autoscaler, so these types are the union of all versions.
 
-#![allow(missing_docs, reason = "the protocol defines the fields")]
-
 pub mod kubernetes;
 
 use std::collections::BTreeMap;

@@ -5,9 +5,10 @@
 
 use jiff::Timestamp;
 use mcm_api::{LastOperation, OperationState, OperationType, duration};
+use strum::{EnumIter, IntoEnumIterator};
 
 /// The first unfinished step of a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter)]
 pub(crate) enum DeletionStep {
     FindNode,
     Drain,
@@ -23,15 +24,6 @@ const FAILED_TO_JOIN: &str = "failed to join the cluster in";
 const CANNOT_START: &str = "Waiting to create the VM: ";
 
 impl DeletionStep {
-    const ALL: [Self; 6] = [
-        Self::FindNode,
-        Self::Drain,
-        Self::DeleteAttachments,
-        Self::DeleteVm,
-        Self::DeleteNode,
-        Self::Release,
-    ];
-
     fn marker(self) -> &'static str {
         match self {
             Self::FindNode => "Set machine status to termination. Now, getting VM Status",
@@ -44,7 +36,7 @@ impl DeletionStep {
     }
 
     pub(crate) fn stored_in(operation: &LastOperation) -> Option<Self> {
-        Self::ALL.into_iter().find(|step| operation.description.contains(step.marker()))
+        Self::iter().find(|step| operation.description.contains(step.marker()))
     }
 
     /// The description without its step marker.
@@ -60,7 +52,7 @@ impl DeletionStep {
         let mut defused = note.to_owned();
         // Lower-casing one marker may complete another that ends in its first letter, hence the
         // loop.
-        while let Some(step) = Self::ALL.into_iter().find(|step| defused.contains(step.marker())) {
+        while let Some(step) = Self::iter().find(|step| defused.contains(step.marker())) {
             defused = defused.replace(step.marker(), &step.marker().to_lowercase());
         }
         format!("{defused} {}", self.marker()).trim_start().to_owned()
@@ -192,11 +184,11 @@ mod tests {
 
     #[test]
     fn no_quoted_text_can_redirect_a_deletion() {
-        for step in DeletionStep::ALL {
-            for quoted in DeletionStep::ALL {
+        for step in DeletionStep::iter() {
+            for quoted in DeletionStep::iter() {
                 let description = step.describe(&format!("The cloud said: {}.", quoted.marker()));
-                let markers = DeletionStep::ALL.map(|s| description.matches(s.marker()).count());
-                assert_eq!(markers.iter().sum::<usize>(), 1, "{description}");
+                let markers = DeletionStep::iter().map(|s| description.matches(s.marker()).count());
+                assert_eq!(markers.sum::<usize>(), 1, "{description}");
                 assert_eq!(stored(description), Some(step));
             }
         }

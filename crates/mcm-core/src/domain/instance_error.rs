@@ -17,7 +17,7 @@ pub struct InstanceError {
 }
 
 /// The autoscaler's classes of error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum ErrorClass {
     /// Quota or capacity has run out.
     OutOfResources,
@@ -29,13 +29,6 @@ pub(crate) const NODE_NOT_JOINED: &str = "NodeNotJoined";
 impl ErrorClass {
     pub(crate) fn of(code: &str) -> Self {
         if code == Code::ResourceExhausted.as_str() { Self::OutOfResources } else { Self::Other }
-    }
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::OutOfResources => "OutOfResources",
-            Self::Other => "Other",
-        }
     }
 }
 

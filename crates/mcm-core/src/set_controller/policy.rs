@@ -10,11 +10,11 @@ use mcm_api::{MachineDeployment, MachineSet, duration};
 
 use super::SetSettings;
 use crate::domain::replacement_limit::ReplacementLimit;
-use crate::domain::retention::{ReclaimPolicy, RetentionPolicy};
+use crate::domain::retention::ReclaimPolicy;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Typed};
 use crate::plan::{Event, Flow, Plan, Step, together};
-use crate::store::{Store, deployment_name, owner_of};
+use crate::store::{Store, deployment_name};
 
 pub(super) const KEYS: [&str; 4] =
     [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];

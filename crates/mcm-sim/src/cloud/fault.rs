@@ -54,7 +54,7 @@ pub enum Effect {
 /// The error of an [`Effect::Error`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InjectedError {
-    #[serde(with = "code_name")]
+    #[serde(with = "serde_with::As::<serde_with::DisplayFromStr>")]
     pub code: Code,
     /// Its text, in which `{request}` stands for an ID that differs with each call.
     ///
@@ -187,18 +187,5 @@ impl InjectedFaults {
             fault.times = fault.times.map(|left| left.saturating_sub(1));
         }
         effects
-    }
-}
-
-pub(super) mod code_name {
-    use mcm_provider::Code;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub(crate) fn serialize<S: Serializer>(code: &Code, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(code.as_str())
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Code, D::Error> {
-        String::deserialize(from)?.parse().map_err(de::Error::custom)
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mcm_provider::Code;
 use serde::{Deserialize, Serialize};
 
-use super::fault::{Rpc, code_name};
+use super::fault::Rpc;
 
 /// A VM that exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,5 +70,5 @@ pub enum RpcOutcome {
     /// It is delayed or hangs, or its caller gave up while it hung.
     Unfinished,
     Succeeded,
-    Failed(#[serde(with = "code_name")] Code),
+    Failed(#[serde(with = "serde_with::As::<serde_with::DisplayFromStr>")] Code),
 }

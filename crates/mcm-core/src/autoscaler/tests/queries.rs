@@ -7,7 +7,7 @@ use crate::object::time::minutes;
 fn states(harness: &mut Harness) -> Vec<String> {
     let instances = query(harness, |groups| groups.instances(POOL)).unwrap();
     let state = |instance: Instance| match instance.progress {
-        InstanceProgress::Failing(error, _) => format!("{} {}", error.class.as_str(), error.code),
+        InstanceProgress::Failing(error, _) => format!("{:?} {}", error.class, error.code),
         other => format!("{other:?}"),
     };
     instances.into_iter().map(state).collect()

@@ -5,18 +5,18 @@ use super::*;
 
 /// Text made of markers, of their beginnings, and of anything else.
 fn note() -> impl Strategy<Value = String> {
-    let marker = (select(&DeletionStep::ALL[..]), 0..4_usize)
+    let marker = (select(Vec::from_iter(DeletionStep::iter())), 0..4_usize)
         .prop_map(|(step, cut)| step.marker()[..step.marker().len() - cut].to_owned());
     prop::collection::vec(prop_oneof![4 => marker, 1 => ".{0,4}"], 0..8).prop_map(|it| it.concat())
 }
 
 proptest! {
     #[test]
-    fn a_step_is_read_back_whatever_the_note(step in select(&DeletionStep::ALL[..]), note in note()) {
+    fn a_step_is_read_back_whatever_the_note(step in select(Vec::from_iter(DeletionStep::iter())), note in note()) {
         let mut operation = LastOperation::default();
         operation.description = step.describe(&note);
-        let markers = DeletionStep::ALL.map(|it| operation.description.matches(it.marker()).count());
-        prop_assert_eq!(markers.iter().sum::<usize>(), 1, "{}", operation.description);
+        let markers = DeletionStep::iter().map(|it| operation.description.matches(it.marker()).count());
+        prop_assert_eq!(markers.sum::<usize>(), 1, "{}", operation.description);
         prop_assert_eq!(DeletionStep::stored_in(&operation), Some(step));
     }
 

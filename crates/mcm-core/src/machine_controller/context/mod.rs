@@ -183,7 +183,7 @@ impl<'a> ReconcileContext<'a> {
     }
 
     pub(super) fn report_create_error(&mut self, code: &str) {
-        let class = ErrorClass::of(code).as_str();
+        let class: &str = ErrorClass::of(code).into();
         let deployment = self.machine.label(label::GROUP).unwrap_or_default();
         self.plan.notices.push(metrics::CREATE_ERRORS.sample(&[deployment, code, class], 1).into());
     }

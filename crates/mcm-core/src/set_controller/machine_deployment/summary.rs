@@ -6,7 +6,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::tree::DeploymentTree;
 use super::{history, progress};
-use crate::domain::retention::{RetentionPolicy, is_retained};
+use crate::domain::retention::is_retained;
 use crate::domain::{readiness, retention};
 use crate::engine::View;
 use crate::object::Meta;

@@ -15,7 +15,7 @@ use crate::domain::node_identity::node_name;
 use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention::{Reservations, RetentionPolicy};
+use crate::domain::retention::Reservations;
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};

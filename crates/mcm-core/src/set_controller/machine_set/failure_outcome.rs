@@ -5,7 +5,7 @@ use mcm_api::{Machine, MachineSet, Phase};
 
 use super::auto_preservation;
 use crate::domain::preservation::{automatic, protection};
-use crate::domain::retention::{Reservations, RetentionPolicy, is_leaving};
+use crate::domain::retention::{Reservations, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::Meta;

@@ -25,9 +25,7 @@ use super::ownership::{ClaimedChildren, ValidSelector};
 use super::retention::release;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validation};
-use crate::domain::retention::{
-    self, Reservations, RetentionPolicy, is_deleted_in_foreground, is_leaving,
-};
+use crate::domain::retention::{self, Reservations, is_deleted_in_foreground, is_leaving};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Verb};
