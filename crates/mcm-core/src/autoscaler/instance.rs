@@ -8,7 +8,7 @@ use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
 use super::{NodeGroups, lookup};
 use crate::domain::instance_error::{ErrorClass, InstanceError, NODE_NOT_JOINED};
-use crate::domain::node_identity::has_joined;
+use crate::domain::node_identity::{has_joined, node_of};
 use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::protection;
 use crate::domain::readiness::{is_failed, is_live};
@@ -76,7 +76,7 @@ impl<'a> GroupMachine<'a> {
         let node = lookup::joined_node(machine, store);
         let role = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
             MemberRole::Deleting
-        } else if protection::state_of(machine, store, now).is_some()
+        } else if protection::state_of(machine, node_of(store, machine), now).is_some()
             || awaits_retention(machine)
             || auto_preserved.iter().any(|it| it.name() == machine.name())
             || !configuration::is_valid(machine, store)

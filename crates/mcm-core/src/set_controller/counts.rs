@@ -5,7 +5,7 @@ use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState};
 
 use crate::domain::node_identity::node_of;
-use crate::domain::readiness::is_failed;
+use crate::domain::readiness::{is_failed, is_ready};
 use crate::domain::retention::{awaits_retention, is_failing};
 use crate::domain::{conditions, preservation};
 use crate::object::Meta;
@@ -15,7 +15,7 @@ use crate::store::Store;
 const MAX_FAILURES_LISTED: usize = 20;
 
 pub(super) fn is_unhealthy_machine(machine: &Machine, store: &Store) -> bool {
-    !machine.is_deleting() && is_failing(machine, node_of(store, machine))
+    !is_ready(machine) && !machine.is_deleting() && is_failing(machine, node_of(store, machine))
 }
 
 pub(super) fn is_preserved_failure(machine: &Machine) -> bool {

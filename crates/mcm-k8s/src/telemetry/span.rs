@@ -13,14 +13,14 @@ pub(crate) fn of_object(kind: &str, namespace: &str, name: &str) -> Span {
     new(kind, namespace, name, None, None)
 }
 
-/// For a reconcile of `key` or, with a `purpose`, for its driver call.
+/// For a list that `key` has planned or, with a `purpose`, for its driver call.
 pub(crate) fn of_key(key: &Key, control_namespace: &str, purpose: Option<CallPurpose>) -> Span {
     let Some(kind) = key.queue.subject() else { return Span::none() };
     let namespace = if kind.side() == Side::Control { control_namespace } else { "" };
     new(&kind.resource().kind, namespace, &key.name, purpose, None)
 }
 
-/// A list has no object, and stays in the span of its reconcile.
+/// A list has no object, and so no span.
 pub(crate) fn of_step(step: &Step) -> Span {
     let Some(object) = step.request().object() else { return Span::none() };
     new(&object.kind.resource().kind, &object.namespace, &object.name, None, step.disruption())

@@ -26,13 +26,12 @@ pub(crate) enum PreservationState {
 
 pub(crate) fn state_of(
     machine: &Machine,
-    store: &Store,
+    node: Option<&Node>,
     now: Timestamp,
 ) -> Option<PreservationState> {
     if let Some(expiry) = preservation::expiry(machine).filter(|expiry| now < *expiry) {
         return Some(PreservationState::Until(expiry));
     }
-    let node = node_of(store, machine);
     let request = preservation::request(machine, node)?;
     let state = match machine.phase() {
         _ if !request.mode.preserves() => return None,
@@ -59,7 +58,7 @@ pub(crate) fn refresh_preserve_requests(
     plan: &mut Plan,
 ) -> Flow {
     let pending = |m: &&&Machine| {
-        state_of(m, view.store, view.now)
+        state_of(m, node_of(view.store, m), view.now)
             .is_some_and(|it| !matches!(it, PreservationState::Until(_)))
     };
     let nodes =

@@ -67,13 +67,13 @@ impl RetentionPolicy {
 
 /// Whether the machine must be retained wherever it would otherwise be deleted.
 pub(crate) fn must_retain(machine: &Machine, policy: RetentionPolicy, store: &Store) -> bool {
-    let node = node_of(store, machine);
+    let node = || node_of(store, machine);
     is_leaving(machine)
         || (policy.retains
             && !machine.is_deleting()
-            && (is_failing(machine, node) || awaits_retention(machine))
+            && (is_failing(machine, node()) || awaits_retention(machine))
             && !has_force_label_true(machine)
-            && may_hold_data(machine, node))
+            && may_hold_data(machine, node()))
         || (machine.is_deleting() && is_protected_from_cascade(machine))
 }
 

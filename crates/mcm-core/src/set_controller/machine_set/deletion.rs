@@ -11,7 +11,7 @@ use super::scale_down::ScaleDownChoice;
 use super::status::ReplicaFailure;
 use super::{SetContext, auto_preservation, scale_down};
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
-use crate::domain::node_identity::node_name;
+use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::readiness::{is_failed, is_live};
@@ -125,7 +125,7 @@ fn deletable_failed<'a>(
 ) -> Vec<&'a Machine> {
     let mut deletable = Vec::new();
     for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
-        let protection = protection::state_of(machine, view.store, view.now);
+        let protection = protection::state_of(machine, node_of(view.store, machine), view.now);
         match (protection, backoff.pending(machine, view.now)) {
             (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),
             (None, None) if configuration::is_valid(machine, view.store) => deletable.push(machine),

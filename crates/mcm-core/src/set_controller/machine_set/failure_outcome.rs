@@ -4,6 +4,7 @@
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::auto_preservation;
+use crate::domain::node_identity::node_of;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::retention::{Reservations, is_leaving};
 use crate::domain::{configuration, retention};
@@ -37,7 +38,8 @@ impl FailureOutcome {
     pub(crate) fn of(machine: &Machine, settings: &SetSettings, view: View<'_>) -> Self {
         let mut failed = machine.clone();
         failed.status.get_or_insert_default().current_status.phase = Phase::Failed;
-        let is_requested = protection::state_of(&failed, view.store, view.now).is_some();
+        let is_requested =
+            protection::state_of(&failed, node_of(view.store, &failed), view.now).is_some();
         let Some(set) = owner_of::<MachineSet, _>(machine, view.store) else {
             return Self {
                 is_preserved: is_requested,

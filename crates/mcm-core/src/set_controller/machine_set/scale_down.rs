@@ -79,7 +79,8 @@ struct PreservationRank {
 }
 
 fn rank<'a>(machine: &'a Machine, is_to_preserve: bool, view: View<'_>) -> DeletionRank<'a> {
-    let state = protection::state_of(machine, view.store, view.now);
+    let node = node_of(view.store, machine);
+    let state = protection::state_of(machine, node, view.now);
     let preservation =
         state.or(is_to_preserve.then_some(PreservationState::Pending)).map(|state| {
             let is_automatic = is_to_preserve || protection::is_automatic(machine);
@@ -89,7 +90,6 @@ fn rank<'a>(machine: &'a Machine, is_to_preserve: bool, view: View<'_>) -> Delet
             }
         });
     let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let node = node_of(view.store, machine);
     let health = match machine.phase() {
         // The machine is being drained for an in-place update, and its phase will soon say so.
         _ if node.is_some_and(is_selected_for_update) => 0,

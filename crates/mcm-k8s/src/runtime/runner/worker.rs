@@ -31,8 +31,7 @@ impl Runner {
         while let Ok(worker) = free_workers.clone().acquire_owned().await {
             let (key, runner) = (keys.take().await, self.clone());
             self.ctx.tasks.spawn(async move {
-                let span = span::of_key(&key, runner.ctx.control.namespace(), None);
-                let requeue = runner.reconcile(&key).instrument(span).await;
+                let requeue = runner.reconcile(&key).await;
                 let requeue = requeue.and_then(|at| timer(at, Timestamp::now(), Instant::now()));
                 let has_open_watch = runner.lock().engine.has_open_watch(&key);
                 let priority = if has_open_watch { Priority::InProgress } else { Priority::New };
@@ -59,8 +58,12 @@ impl Runner {
             if permit.is_none() && self.lock().engine.starts_drain(key, &plan.steps) {
                 permit = Some(self.drain_starts.acquire().await);
             }
-            let execute = |step| {
-                let span = span::of_step(&step);
+            // Most reconciles have no step and log nothing, so they are spared the cost of a span.
+            let execute = |step: Step| {
+                let span = match step.request().object() {
+                    Some(_) => span::of_step(&step),
+                    None => span::of_key(key, self.ctx.control.namespace(), None),
+                };
                 self.execute_step(key, step).instrument(span)
             };
             futures::stream::iter(plan.steps).for_each_concurrent(CONCURRENT_STEPS, execute).await;
