@@ -22,7 +22,8 @@ pub(crate) fn key(id: &str) -> Option<Cow<'_, str>> {
 
 /// Whether two IDs have the same last segment. `None` if either ID is empty.
 pub(crate) fn same_vm(a: &str, b: &str) -> Option<bool> {
-    Some(last_segment(a)?.eq_ignore_ascii_case(last_segment(b)?))
+    let segment = last_segment(a)?;
+    Some(a == b || segment.eq_ignore_ascii_case(last_segment(b)?))
 }
 
 /// The keys that this one may be a longer spelling of: `vm-1` for `eu1.vm-1`.

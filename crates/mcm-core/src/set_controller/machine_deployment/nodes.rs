@@ -93,11 +93,13 @@ pub(crate) fn has_rollout_marks(node: &Node, machine: &Machine) -> bool {
 pub(super) fn record_taints(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &ChildSet<'_>) {
     let live = child.machines.iter().filter(|machine| is_live(machine));
     let mut nodes = live.filter_map(|machine| tree.node_of(machine));
-    match desired_taint(tree, child) {
-        Add if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
-            set.set_annotation(annotation::PREFER_NO_SCHEDULE, "True");
+    let key = annotation::PREFER_NO_SCHEDULE;
+    match (desired_taint(tree, child), set.annotation(key)) {
+        (Add, Some("True")) | (Remove, None) => {}
+        (Add, _) if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
+            set.set_annotation(key, "True");
         }
-        Remove if !nodes.any(is_tainted) => set.remove_annotation(annotation::PREFER_NO_SCHEDULE),
+        (Remove, _) if !nodes.any(is_tainted) => set.remove_annotation(key),
         _ => {}
     }
 }
