@@ -40,6 +40,7 @@ impl HollowKubelet {
             registering: self.registering.clone(),
             booted: Instant::now(),
             registered: false,
+            joined: None,
             restarts: cluster.restarts(),
             silent_since: None,
             lease_renewed: None,
@@ -72,6 +73,8 @@ struct KubeletTask {
     registering: Arc<Mutex<()>>,
     booted: Instant,
     registered: bool,
+    /// The first registration, which a restart of the kubelet does not repeat.
+    joined: Option<Instant>,
     /// The cluster's count of kubelet restarts at the last sync.
     restarts: usize,
     silent_since: Option<Instant>,
@@ -156,7 +159,7 @@ impl KubeletTask {
         // One step that keeps failing must not starve the others.
         let outcomes = [
             self.renew_lease(host, requeue).await,
-            self.report_conditions(host).await,
+            self.report_conditions(host, requeue).await,
             self.answer_update_request(host).await,
             self.sync_volumes(host, requeue).await,
             self.sync_pods(host, requeue).await,

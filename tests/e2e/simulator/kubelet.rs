@@ -156,3 +156,26 @@ async fn kubernetes_schedules_onto_a_hollow_node_and_counts_its_pods_as_healthy(
     world.wait_for("web", "counts the pod", counts).await?;
     world.finish()
 }
+
+#[tokio::test]
+async fn a_cut_network_keeps_new_vms_out_and_a_bad_image_fails_after_it_has_joined() -> Result<()> {
+    let world = World::builder().without_controllers().start().await?;
+    let cloud = world.cloud();
+    join(&world, "old").await?;
+
+    cloud.cut_network(CLASS).await?;
+    world.wait_for_condition("old", "Ready", "Unknown").await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::NotReadyAfter(MOMENT)).class(CLASS)).await?;
+    driver(&world).create_machine(&request("new")).await?;
+    let absent = async || Ok(world.find::<Node>("new").await?.is_none());
+    world.throughout(BRIEFLY, "the new Node is kept out", absent).await?;
+
+    let restored = Instant::now();
+    cloud.restore_network(CLASS).await?;
+    world.wait_for_condition("old", "Ready", "True").await?;
+    world.wait_for_condition("new", "Ready", "False").await?;
+    assert!(restored.elapsed() >= MOMENT);
+    cloud.recover("new").await?;
+    world.wait_for_condition("new", "Ready", "True").await?;
+    world.finish()
+}

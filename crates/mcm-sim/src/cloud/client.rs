@@ -110,6 +110,16 @@ impl CloudClient {
         self.change_host(machine, |host| host.silent = true).await
     }
 
+    /// Silences every VM of the class at once, and each new one before it can join.
+    pub async fn cut_network(&self, class: &str) -> Result<()> {
+        self.send(ControlCommand::SetNetwork { class: class.to_owned(), is_cut: true }).await
+    }
+
+    /// Ends the silence of every VM of the class. Those that were made meanwhile join now.
+    pub async fn restore_network(&self, class: &str) -> Result<()> {
+        self.send(ControlCommand::SetNetwork { class: class.to_owned(), is_cut: false }).await
+    }
+
     /// Makes the machine's kubelet report a condition, such as `Ready` with `False`.
     pub async fn report(&self, machine: &str, condition: &str, status: &str) -> Result<()> {
         self.change_host(machine, |host| host.report(condition, status)).await

@@ -22,6 +22,7 @@ pub(super) enum ControlCommand {
     SetSettings(Settings),
     Host { machine: String },
     SetHost { machine: String, host: Host },
+    SetNetwork { class: String, is_cut: bool },
     Inject(Fault),
     Clear(Option<FaultId>),
     Plant { machine: String, joins: bool },
@@ -67,6 +68,9 @@ fn execute(cloud: &SimulatedCloud, command: ControlCommand) -> Result<Value, Str
             for vm in cloud.state().fleet.of_machine(&machine) {
                 vm.kubelet.set_host(host.clone());
             }
+        }
+        ControlCommand::SetNetwork { class, is_cut } => {
+            cloud.state().fleet.set_network(class, is_cut);
         }
         ControlCommand::LetInVm { provider_id } => {
             let state = cloud.state();

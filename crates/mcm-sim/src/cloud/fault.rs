@@ -47,6 +47,8 @@ pub enum Effect {
     ListedLate(Duration),
     /// The new VM does not join until it is let in.
     NeverJoins,
+    /// The new VM joins, and this long afterwards reports `Ready=False`, as with a bad image.
+    NotReadyAfter(Duration),
     /// Creation makes no VM, and answers with this provider ID.
     WrongId(String),
 }
@@ -145,6 +147,7 @@ pub(super) struct CombinedFaults {
     pub quotas: Vec<(usize, Option<String>)>,
     pub unlisted_for: Duration,
     pub never_joins: bool,
+    pub not_ready_after: Option<Duration>,
     pub wrong_id: Option<String>,
 }
 
@@ -182,6 +185,7 @@ impl InjectedFaults {
                 Effect::Quota(limit) => effects.quotas.push((*limit, fault.class.clone())),
                 Effect::ListedLate(time) => effects.unlisted_for = effects.unlisted_for.max(*time),
                 Effect::NeverJoins => effects.never_joins = true,
+                Effect::NotReadyAfter(time) => effects.not_ready_after = Some(*time),
                 Effect::WrongId(id) => effects.wrong_id = Some(id.clone()),
             }
             fault.times = fault.times.map(|left| left.saturating_sub(1));

@@ -1,6 +1,6 @@
 //! The VMs that exist, and what each driver call does to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,6 +22,8 @@ pub(super) struct VmFleet {
     cluster: Option<Arc<KubeletCluster>>,
     /// By the name of their machine, oldest first. No entry is empty.
     instances: BTreeMap<String, Vec<SimulatedVm>>,
+    /// The classes whose network is cut.
+    cut_off: BTreeSet<String>,
     totals: Totals,
     serial: u32,
 }
@@ -61,7 +63,25 @@ impl SimulatedVm {
 
 impl VmFleet {
     pub(super) fn new(settings: Settings, cluster: Option<Arc<KubeletCluster>>) -> Self {
-        Self { settings, cluster, instances: BTreeMap::new(), totals: Totals::default(), serial: 0 }
+        Self {
+            settings,
+            cluster,
+            instances: BTreeMap::new(),
+            cut_off: BTreeSet::new(),
+            totals: Totals::default(),
+            serial: 0,
+        }
+    }
+
+    pub(super) fn set_network(&mut self, class: String, is_cut: bool) {
+        for vm in self.all().filter(|vm| vm.record.class == class) {
+            vm.kubelet.set_host(Host { silent: is_cut, ..vm.kubelet.host() });
+        }
+        if is_cut {
+            self.cut_off.insert(class);
+        } else {
+            self.cut_off.remove(&class);
+        }
     }
 
     pub(super) fn restart_kubelets(&self) {
@@ -101,6 +121,8 @@ impl VmFleet {
         };
         let mut host = self.settings.host.clone();
         host.joins &= !effects.never_joins;
+        host.not_ready_after = effects.not_ready_after.or(host.not_ready_after);
+        host.silent |= self.cut_off.contains(&record.class);
         self.totals.created = self.totals.created.saturating_add(1);
         Ok(self.launch(record, host, effects.unlisted_for))
     }

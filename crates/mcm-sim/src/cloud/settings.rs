@@ -55,6 +55,8 @@ pub struct Host {
     pub lease_interval: Duration,
     /// The status of each condition that the kubelet reports. It leaves all others alone.
     pub conditions: BTreeMap<String, String>,
+    /// This long after the registration, `Ready` turns `False` whatever `conditions` says.
+    pub not_ready_after: Option<Duration>,
     /// Dates each change of a condition this far back, so that nobody has to wait for it to age.
     pub backdate_conditions: Duration,
     /// The kubelet does nothing at all.
@@ -90,6 +92,7 @@ impl Default for Host {
             images: 0,
             lease_interval: Duration::from_secs(10),
             conditions: conditions.map(|(type_, status)| (type_.into(), status.into())).into(),
+            not_ready_after: None,
             backdate_conditions: Duration::ZERO,
             silent: false,
             unknown_after: None,
@@ -110,6 +113,7 @@ impl Host {
     /// Ends a silence, and reports every condition as healthy.
     pub fn recover(&mut self) {
         self.silent = false;
+        self.not_ready_after = None;
         for (type_, status) in &mut self.conditions {
             *status = if type_ == "Ready" { "True" } else { "False" }.to_owned();
         }

@@ -41,6 +41,7 @@ impl KubeletTask {
             ensure!(self.owns(&existing), "a Node of this name belongs to another VM");
         }
         self.registered = true;
+        self.joined.get_or_insert_with(Instant::now);
         Ok(())
     }
 
@@ -77,9 +78,13 @@ impl KubeletTask {
         })
     }
 
-    pub(super) async fn report_conditions(&self, host: &Host) -> Result<()> {
+    pub(super) async fn report_conditions(&self, host: &Host, requeue: &mut Requeue) -> Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
-        let wanted = host.conditions.iter().map(|(type_, status)| condition(type_, status, host));
+        let has_broken = (self.joined.zip(host.not_ready_after))
+            .is_some_and(|(joined, delay)| requeue.is_due(joined, delay));
+        let wanted = host.conditions.iter().map(|(type_, status)| {
+            condition(type_, if has_broken && type_ == "Ready" { "False" } else { status }, host)
+        });
         self.ensure_conditions(&node, wanted.collect()).await
     }
 
