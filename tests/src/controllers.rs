@@ -108,6 +108,34 @@ impl World {
         self.start_controller(controller).await
     }
 
+    /// Runs `work` while each process of `controller` is killed right after its first write, and
+    /// then starts one that lives. Returns the number of kills. The controller needs a proxy.
+    pub async fn killing_after_each_write(
+        &self,
+        controller: Binary,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<u32> {
+        let (proxy, mut kills) = (self.proxy(controller)?, 0);
+        let mut work = std::pin::pin!(work);
+        proxy.block_after_writes(1);
+        loop {
+            let write = self.eventually("a write is made", async || Ok(proxy.is_blocked()));
+            tokio::select! {
+                ended = &mut work => break ended?,
+                written = write => written?,
+            }
+            self.kill(controller)?;
+            kills += 1;
+            proxy.heal();
+            proxy.block_after_writes(1);
+            self.spawn_controller(controller)?;
+        }
+        self.kill(controller)?;
+        proxy.heal();
+        self.start_controller(controller).await?;
+        Ok(kills)
+    }
+
     /// Passes `--name=value` to the replicas started from now on.
     pub fn set_flag(&self, controller: Binary, flag: &str) {
         self.launches.lock().entry(controller).or_default().flags.push(flag.to_owned());

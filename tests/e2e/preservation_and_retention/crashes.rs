@@ -1,21 +1,6 @@
 //! Controllers that are killed in the middle of a preservation and a retention.
 
-use std::cell::Cell;
-
 use super::*;
-
-/// Lets each process of the controller make one write. Returns only with an error.
-async fn kill_after_each_write(world: &World, of: Binary, kills: &Cell<u32>) -> Result<()> {
-    let proxy = world.proxy(of)?;
-    loop {
-        world.eventually("a write is made", async || Ok(proxy.is_blocked())).await?;
-        world.kill(of)?;
-        kills.set(kills.get() + 1);
-        proxy.heal();
-        proxy.block_after_writes(1);
-        world.spawn_controller(of)?;
-    }
-}
 
 async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
     let builder = failing_fast().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
@@ -42,17 +27,10 @@ async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
         }
         no_vm_is_deleted(&world).await
     };
-    let kills = Cell::new(0);
-    world.proxy(victim)?.block_after_writes(1);
-    tokio::select! {
-        ended = world.during(life, "the VM and its expiry stay", nothing_is_lost) => ended?,
-        failed = kill_after_each_write(&world, victim, &kills) => failed?,
-    }
-    assert!(kills.get() >= fewest_writes, "there were only {} writes", kills.get());
+    let life = world.during(life, "the VM and its expiry stay", nothing_is_lost);
+    let kills = world.killing_after_each_write(victim, life).await?;
+    assert!(kills >= fewest_writes, "there were only {kills} writes");
 
-    world.kill(victim)?;
-    world.proxy(victim)?.heal();
-    world.start_controller(victim).await?;
     world.patch::<Secret>(CLASS, json!({"stringData": {"userData": USER_DATA}})).await?;
     world.wait_for_rollout(POOL).await?;
     world.wait_until_quiet(MOMENT).await?;
