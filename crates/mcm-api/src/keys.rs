@@ -97,6 +97,48 @@ pub mod annotation {
     pub const DISABLE_HOLDS: &str = "machine.sapcloud.io/disable-autoscaler-annotation-management";
     /// On a deployment and its sets: how many unhealthy machines are replaced at a time.
     pub const MAX_CONCURRENT_REPLACEMENTS: &str = "machine.sapcloud.io/max-concurrent-replacements";
+    /// On a deployment or in its node template: the age at which a machine is replaced.
+    pub const MAX_AGE: &str = "machine.sapcloud.io/max-age";
+    /// On a deployment or in its node template: the taints and conditions that ask for a replacement.
+    pub const REPLACE_ON: &str = "machine.sapcloud.io/replace-on";
+    /// On a deployment or in its node template: when planned disruption may begin.
+    pub const MAINTENANCE_WINDOW: &str = "machine.sapcloud.io/maintenance-window";
+    /// On a deployment or in its node template: which of `age`, `rollout` and `request` wait for the window.
+    pub const MAINTENANCE_APPLIES_TO: &str = "machine.sapcloud.io/maintenance-applies-to";
+    /// On a deployment or in its node template: the emergency stop, until a time or `forever`.
+    pub const SUSPEND_UNTIL: &str = "machine.sapcloud.io/suspend-until";
+    /// On a deployment or in its node template: deployments with one value take turns.
+    pub const DISRUPTION_GROUP: &str = "machine.sapcloud.io/disruption-group";
+    /// On a deployment or in its node template: how many new machines a rollout tries first.
+    pub const ROLLOUT_CANARY: &str = "machine.sapcloud.io/rollout-canary";
+    /// On a deployment or in its node template: how long the canaries must run without a break.
+    pub const ROLLOUT_SOAK: &str = "machine.sapcloud.io/rollout-soak";
+    /// On a deployment or in its node template: how many bad new machines halt a rollout.
+    pub const ROLLOUT_MAX_FAILURES: &str = "machine.sapcloud.io/rollout-max-failures";
+    /// On a Node or Machine: asks for its replacement. The value is shown as the reason.
+    pub const REPLACE: &str = "machine.sapcloud.io/replace";
+    /// On a Node or Machine: `true` exempts it from planned disruption. On a pod: from the age limit.
+    pub const DO_NOT_DISRUPT: &str = "machine.sapcloud.io/do-not-disrupt";
+    /// On a pod: Karpenter's spelling of [`DO_NOT_DISRUPT`].
+    pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    /// On a pod: `false` keeps the autoscaler, and the age limit, from draining its Node.
+    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    /// On a stand-in: the Machine whose place it is to take.
+    pub const REPLACES: &str = "machine.sapcloud.io/replaces";
+    /// On an unreachable Machine: since when it needs a stand-in.
+    pub const AWAITING_STAND_IN: &str = "machine.sapcloud.io/awaiting-stand-in";
+    /// On a Machine whose planned replacement has begun: `age`, `request` or `notice`.
+    pub const PLANNED_REPLACEMENT: &str = "machine.sapcloud.io/planned-replacement";
+    /// On a Machine that needs a stand-in: the name, number and earliest time of the present try.
+    pub const STAND_IN_TRY: &str = "machine.sapcloud.io/stand-in-try";
+    /// On a Machine past its age limit: the pod or budget that keeps it.
+    pub const PASSED_OVER: &str = "machine.sapcloud.io/passed-over";
+    /// On an unreachable Machine: when the outage brake engaged, and over how many machines.
+    pub const OUTAGE_RECORD: &str = "machine.sapcloud.io/outage-record";
+    /// On a set: its rollout's turn, soak and failures, as JSON.
+    pub const ROLLOUT_RECORD: &str = "machine.sapcloud.io/rollout-record";
+    /// On a set: its latest machines that failed soon after they had joined.
+    pub const RECENT_FAILURES: &str = "machine.sapcloud.io/recent-failures";
     /// On a set and its deployment: the number of the template.
     pub const REVISION: &str = "deployment.kubernetes.io/revision";
     /// On a set: the revisions that it had before.

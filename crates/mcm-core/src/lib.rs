@@ -28,6 +28,7 @@ mod store;
 mod testing;
 
 pub use domain::instance_error::{ErrorClass, InstanceError};
+pub use domain::pool_settings::DisruptionDefaults;
 pub use domain::preservation::period::is_until_released;
 pub use domain::published_settings::PublishedSettings;
 pub use domain::replacement_limit::{InvalidLimit, ReplacementLimit};

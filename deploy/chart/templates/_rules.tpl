@@ -59,6 +59,13 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
+{{- /* An age limit passes over a Node whose pods must not be evicted. */}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
 {{- end }}
 
 {{- define "mcm.rules.target.machine-controller" -}}

@@ -13,7 +13,7 @@ use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::protection;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::awaits_retention;
-use crate::domain::{configuration, preservation};
+use crate::domain::{configuration, preservation, stand_in};
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
@@ -47,6 +47,8 @@ pub(super) enum MemberRole {
     Removable,
     /// Counts as a replica, and must stay: it is preserved, awaits retention or is invalid.
     Protected,
+    /// Is no replica, but stands in for one. It is listed only once it has a Node.
+    StandIn,
     /// Has failed, and its set is going to replace it.
     Failed,
     /// Is listed or marked for deletion, or is being deleted.
@@ -76,6 +78,8 @@ impl<'a> GroupMachine<'a> {
         let node = lookup::joined_node(machine, store);
         let role = if !is_live(machine) || is_marked || victims.contains(machine.name()) {
             MemberRole::Deleting
+        } else if stand_in::is_stand_in(machine, store) {
+            MemberRole::StandIn
         } else if protection::state_of(machine, node_of(store, machine), now).is_some()
             || awaits_retention(machine)
             || auto_preserved.iter().any(|it| it.name() == machine.name())

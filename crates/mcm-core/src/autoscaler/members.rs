@@ -6,11 +6,13 @@ use mcm_api::keys::annotation::TRIGGER_DELETION;
 use mcm_api::{Machine, MachineSet};
 
 use super::group::GroupDeployment;
-use super::instance::{GroupMachine, Instance};
+use super::instance::{GroupMachine, Instance, MemberRole};
 use super::{NodeGroupError, NodeGroups};
+use crate::domain::suspension::Suspension;
 use crate::object::Meta;
 use crate::set_controller::machine_set::auto_preservation;
 use crate::set_controller::ownership::{ClaimedChildren, ValidSelector, claim_sets};
+use crate::set_controller::rollout_record::RolloutRecord;
 use crate::set_controller::template::shares_template;
 use crate::store::children;
 
@@ -22,6 +24,7 @@ pub(super) struct NodeGroupMembers<'a> {
     old_set: Option<&'a MachineSet>,
     /// Whether sets or machines await adoption, as after a restore, and are missing from `members`.
     is_adopting: bool,
+    suspension: Option<Suspension>,
 }
 
 impl<'a> NodeGroupMembers<'a> {
@@ -31,7 +34,12 @@ impl<'a> NodeGroupMembers<'a> {
         let victims: BTreeSet<_> = entries.filter_map(|it| it.trim().split('~').next()).collect();
         let sets: Vec<&MachineSet> = children(deployment, view.store).collect();
         let current = sets.iter().filter(|set| shares_template(deployment, set));
-        let new_set = current.min_by_key(|set| set.created()).map(|set| set.id());
+        let new_set = current.min_by_key(|set| set.created());
+        // While a rollout waits to begin, one set has all the machines and can shrink as usual.
+        let record = new_set.and_then(|set| RolloutRecord::on(set));
+        let is_waiting = record.is_some_and(|record| !record.begun && !record.ended)
+            && sets.iter().filter(|set| set.spec.replicas != 0).count() == 1;
+        let new_set = new_set.map(|set| set.id());
 
         let (mut members, mut old_set) = (Vec::new(), None);
         let mut is_adopting = !claim_sets(deployment, view.store).adoptable.is_empty();
@@ -48,7 +56,8 @@ impl<'a> NodeGroupMembers<'a> {
             members.extend(machines.iter().map(member));
         }
         members.sort_by_key(|member| member.machine.name());
-        Self { group, members, old_set, is_adopting }
+        let suspension = Suspension::on(deployment, view.now);
+        Self { group, members, old_set: old_set.filter(|_| !is_waiting), is_adopting, suspension }
     }
 
     pub(super) fn member(&self, machine: &Machine) -> Option<&GroupMachine<'a>> {
@@ -59,6 +68,9 @@ impl<'a> NodeGroupMembers<'a> {
     /// By how many replicas the group may shrink. Zero is an error that says why.
     pub(super) fn max_decrease(&self) -> Result<usize, NodeGroupError> {
         let (name, min) = (self.group.name(), self.group.bounds.min);
+        if let Some(suspension) = self.suspension {
+            return Err(NodeGroupError::Refused(format!("{name} cannot shrink: {suspension}")));
+        }
         // A rollout spreads a decrease over its sets, regardless of which set owns the victim.
         if let Some(set) = self.old_set {
             let why = format!("{name} cannot shrink while it rolls off MachineSet {}", set.name());
@@ -83,6 +95,8 @@ impl<'a> NodeGroupMembers<'a> {
             errors_left -= usize::from(with_error);
             member.instance(with_error)
         };
-        self.members.iter().map(list).collect()
+        let is_listed =
+            |it: &&GroupMachine<'_>| it.role != MemberRole::StandIn || it.node.is_some();
+        self.members.iter().filter(is_listed).map(list).collect()
     }
 }

@@ -9,7 +9,7 @@ use mcm_api::keys::label::MACHINE_NAME;
 
 use super::group::GroupDeployment;
 use super::instance::GroupMachine;
-use super::instance::MemberRole::{Deleting, Failed, Protected, Removable};
+use super::instance::MemberRole::{Deleting, Failed, Protected, Removable, StandIn};
 use super::lookup::{self, NodeOrigin, NodeRef};
 use super::members::NodeGroupMembers;
 use super::{NodeGroupError, NodeGroups};
@@ -145,7 +145,11 @@ impl NodeGroups<'_> {
                 let why = format!("Machine {} cannot be deleted: {problem}", machine.name());
                 return Err(NodeGroupError::Refused(why));
             }
-            (Protected | Failed | Deleting, _) => false,
+            (StandIn, NodeOrigin::Real) => {
+                let why = format!("Machine {} cannot be deleted: it is a stand-in", machine.name());
+                return Err(NodeGroupError::Refused(why));
+            }
+            (Protected | StandIn | Failed | Deleting, _) => false,
             (Removable, NodeOrigin::Real) => true,
             (Removable, NodeOrigin::CreateError) => member.error.is_some(),
             (Removable, NodeOrigin::Unregistered) => !member.has_joined(),

@@ -121,6 +121,21 @@ pub(crate) fn says_braked(operation: &LastOperation) -> bool {
     operation.description.starts_with("An outage is suspected")
 }
 
+pub(crate) const SILENT: &str = "The health timeout has passed, but the Node may only be cut off. \
+    The machine fails once a stand-in has joined";
+
+pub(crate) fn says_silent(operation: &LastOperation) -> bool {
+    operation.description == SILENT
+}
+
+pub(crate) const NO_STAND_IN_MADE: &str = "No set controller has made a stand-in for it";
+
+/// Whether the machine has failed on silence alone, because nobody answered for a stand-in.
+pub(crate) fn says_no_stand_in_made(machine: &mcm_api::Machine) -> bool {
+    *machine.phase() == mcm_api::Phase::Failed
+        && machine.status_or_empty().last_operation.description.ends_with(NO_STAND_IN_MADE)
+}
+
 /// Whether the health check has failed the machine because the cloud no longer has its VM.
 pub(crate) fn says_vm_vanished(machine: &mcm_api::Machine) -> bool {
     let text = &machine.status_or_empty().last_operation.description;

@@ -23,9 +23,9 @@ pub(crate) enum HoldReason {
     Rollout,
     Preservation,
     Retention,
-    /// The Node is unreachable while an outage is suspected.
+    /// The Node is unreachable, and kept by the outage brake or until its stand-in has joined.
     Outage,
-    /// The Node replaces that of a failed machine, whose pods are still being moved.
+    /// The Node is one of a pair, or replaces that of a machine whose pods are still being moved.
     Replacement,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
+use jiff::Timestamp;
 use mcm_api::{Machine, Phase};
 
 use super::retention::is_leaving;
@@ -21,4 +22,10 @@ pub(crate) fn is_available(machine: &Machine) -> bool {
 
 pub(crate) fn is_failed(machine: &Machine) -> bool {
     !machine.is_deleting() && *machine.phase() == Phase::Failed
+}
+
+/// When the phase was written or, if the status has no time, when the Machine was created.
+pub(crate) fn phase_since(machine: &Machine) -> Timestamp {
+    let written = machine.status_or_empty().current_status.last_update_time.as_ref();
+    written.map_or(machine.created(), |time| time.0)
 }

@@ -72,6 +72,14 @@ impl CreationLimit {
             give_up_from: after(created, (timeout - timeout / 4).max(floor)),
         })
     }
+
+    /// A stand-in is no scale-up, so the opposite holds for it: with a timeout equal to the
+    /// autoscaler's, it must fail a minute before the autoscaler would give up on it.
+    pub(super) fn for_stand_in(self, created: Timestamp, settings: &MachineSettings) -> Self {
+        let is_equal = self.timeout == settings.autoscaler_provision_time;
+        let lead = if is_equal { minutes(1).min(self.timeout / 4) } else { SignedDuration::ZERO };
+        Self::new(created, self.timeout - lead, SignedDuration::ZERO).unwrap_or(self)
+    }
 }
 
 #[cfg(test)]

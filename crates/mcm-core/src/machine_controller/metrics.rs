@@ -67,6 +67,11 @@ catalog! {
         "1 while the outage brake holds for a deployment or, with the empty name, for the namespace.",
         &["machine_deployment"],
     );
+    pub(super) static OUTAGE_PROBES: Metric = Metric::counter(
+        "mcm_machine_outage_probes_total",
+        "Stand-ins that were requested under the outage brake, to find out whether the network works.",
+        &["machine_deployment"],
+    );
     pub(super) static CREATION_TIMEOUTS: Metric = Metric::counter(
         "mcm_machine_creation_timeouts_total",
         "Machines that failed before they had joined.",

@@ -55,7 +55,8 @@ use self::safety::unclaimed_nodes::UnclaimedNodes;
 pub use self::settings::MachineSettings;
 use self::warnings::GroupWarnings;
 use self::watch_gaps::WatchGaps;
-use crate::domain::node_identity;
+use crate::domain::suspension::Suspension;
+use crate::domain::{node_identity, stand_in};
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, provider_id};
@@ -104,6 +105,9 @@ impl MachineController {
             replacements: &mut self.replacements,
         };
         _ = Self::state_of(&mut self.machines, machine).reconcile(&mut ctx, shared);
+        if let Some(end) = ctx.suspension.and_then(Suspension::end) {
+            ctx.plan.requeue_at(end);
+        }
         ctx.plan
     }
 
@@ -201,12 +205,10 @@ impl MachineController {
 
 impl Controller for MachineController {
     fn kinds(&self) -> Vec<Kind> {
-        // Sets matter only to the health checks, which need a target cluster.
-        let nodes = self.settings.has_target.then_some([Kind::Node, Kind::MachineSet]);
-        [Kind::Machine, Kind::MachineClass, Kind::Secret]
-            .into_iter()
-            .chain(nodes.into_iter().flatten())
-            .collect()
+        let mut kinds = vec![Kind::Machine, Kind::MachineClass, Kind::Secret];
+        kinds.extend(self.settings.has_target.then_some(Kind::Node));
+        kinds.push(Kind::MachineSet);
+        kinds
     }
 
     fn queues(&self) -> Vec<Queue> {
@@ -219,6 +221,10 @@ impl Controller for MachineController {
             Kind::Machine => {
                 self.machine_changed(store, change, enqueue);
                 self.outage.recount(store, change.name(), enqueue);
+                // A stand-in begins to count for the brake when its original goes.
+                for stand_in in change.versions().filter_map(stand_in::StandInTry::on) {
+                    self.outage.recount(store, stand_in.name, enqueue);
+                }
                 triggers::machine_changed(store, change, enqueue);
             }
             Kind::Node => {

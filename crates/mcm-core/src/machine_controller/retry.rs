@@ -1,6 +1,7 @@
 //! The back-off for failed driver calls. Watch events do not shorten it.
 
 use jiff::{SignedDuration, Timestamp};
+use mcm_api::keys::annotation::REPLACES;
 use mcm_provider::{Code, DriverError};
 
 use super::MachineSettings;
@@ -31,13 +32,14 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    /// Stops while the back-off runs. A change of the class or its Secrets ends the back-off.
+    /// Stops while the back-off runs. A change of the class or its Secrets ends the back-off. So does
+    /// the end of a stand-in's original, whose VM may have taken up the last of a quota.
     pub(super) fn await_backoff(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         class: &Class<'_>,
     ) -> Flow {
-        let inputs = class.fingerprint();
+        let inputs = class.fingerprint() ^ u64::from(ctx.machine.annotation(REPLACES).is_some());
         if inputs != self.inputs {
             *self = Self { inputs, ..Self::default() };
         }

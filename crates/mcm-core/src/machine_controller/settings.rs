@@ -51,6 +51,8 @@ pub struct MachineSettings {
     pub autoscaler_join_timeout: SignedDuration,
     /// The percentage of unreachable machines that suggests an outage. Zero switches that off.
     pub outage_threshold_percent: u8,
+    /// How long the outage brake holds before a stand-in probes the network. Zero means for ever.
+    pub outage_probe_after: SignedDuration,
     /// How many machines of a group the health timeout may have in replacement at once.
     pub max_concurrent_replacements: ReplacementLimit,
     pub driver_timeout: SignedDuration,
@@ -81,6 +83,7 @@ impl Default for MachineSettings {
             delete_retained_nodes: false,
             autoscaler_join_timeout: minutes(10),
             outage_threshold_percent: 55,
+            outage_probe_after: minutes(30),
             max_concurrent_replacements: ReplacementLimit::ONE,
             driver_timeout: minutes(20),
         }

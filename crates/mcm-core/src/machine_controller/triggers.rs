@@ -5,6 +5,8 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineClass, MachineSet};
 
 use super::class::{names_secret, secret_references};
+use crate::domain::pool_settings::HasTemplate;
+use crate::domain::stand_in::StandInTry;
 use crate::domain::{conditions, node_identity};
 use crate::engine::{Key, Queue};
 use crate::object::Meta;
@@ -17,6 +19,12 @@ fn machines(store: &Store, index: Index, value: &str, enqueue: &mut Vec<Key>) {
 pub(super) fn machine_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
     enqueue.push(Queue::Machine.key(change.name()));
     let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
+    for machine in change.versions::<Machine>() {
+        let stand_in = StandInTry::on(machine).map(|it| it.name);
+        let partners = stand_in.into_iter().chain(machine.annotation(annotation::REPLACES));
+        let partners = partners.filter(|name| store.get::<Machine>(name).is_some());
+        enqueue.extend(partners.map(|name| Queue::Machine.key(name)));
+    }
     if old.map(|m| &m.spec.class.name) != new.map(|m| &m.spec.class.name) {
         for class in change.versions::<Machine>().map(|machine| &machine.spec.class.name) {
             enqueue.extend([Queue::Class.key(class), Queue::Orphans.key(class)]);
@@ -62,11 +70,20 @@ fn is_heartbeat(old: &Node, new: &Node) -> bool {
 }
 
 pub(super) fn set_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
-    fn limit(set: &MachineSet) -> Option<&str> {
-        set.annotation(annotation::MAX_CONCURRENT_REPLACEMENTS)
+    let differs = |key| {
+        let [old, new] =
+            [change.old(), change.current()].map(|set: Option<&MachineSet>| set?.setting(key));
+        old != new
+    };
+    let suspension = differs(annotation::SUSPEND_UNTIL);
+    if suspension || differs(annotation::MAX_CONCURRENT_REPLACEMENTS) {
+        for set in change.versions::<MachineSet>() {
+            machines(store, Index::Controller, set.id(), enqueue);
+        }
     }
-    if let Some(set) = change.current().filter(|set| change.old().and_then(limit) != limit(set)) {
-        machines(store, Index::Controller, set.id(), enqueue);
+    if suspension {
+        machines(store, Index::Controller, "", enqueue);
+        enqueue.extend(store.all::<MachineClass>().map(|class| Queue::Orphans.key(class.name())));
     }
 }
 

@@ -19,3 +19,11 @@ pub(crate) fn is_label(key: &str, value: &str) -> bool {
     };
     is_key && (value.is_empty() || is_word(value, 63))
 }
+
+/// Whether the text is a valid object name, and so may go into the path of a request.
+pub(crate) fn is_object_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253
+        && text.starts_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}

@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::decode::DecodeError;
 use self::decode::{lean, whole};
-pub(crate) use self::label_syntax::is_label;
+pub(crate) use self::label_syntax::{is_label, is_object_name};
 pub(crate) use self::meta::Meta;
 pub use self::scope::Scope;
 

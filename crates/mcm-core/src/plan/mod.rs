@@ -100,8 +100,14 @@ pub enum DisruptionReason {
     VmVanished,
     /// The machine never joined the cluster.
     CreationFailed,
-    /// An operator has asked for the deletion through the plugin.
+    /// An operator has asked for it, through the plugin or the annotation `replace`.
     Requested,
+    /// The machine is older than its pool's `max-age`.
+    MaxAge,
+    /// The machine's Node has a taint or condition of its pool's `replace-on`.
+    Notice,
+    /// The machine is a stand-in that is no longer needed, or is unfit.
+    StandInWithdrawn,
     NodeDeleted,
     /// The machine's set or deployment is being deleted or, for a retained machine, hibernated.
     OwnerDeleted,

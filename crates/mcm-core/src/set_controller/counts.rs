@@ -7,7 +7,7 @@ use mcm_api::{Machine, MachineSummary, OperationState};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_ready};
 use crate::domain::retention::{awaits_retention, is_failing};
-use crate::domain::{conditions, preservation};
+use crate::domain::{conditions, preservation, stand_in};
 use crate::object::Meta;
 use crate::store::Store;
 
@@ -35,11 +35,12 @@ pub(super) fn count(machines: &[&Machine], test: impl Fn(&Machine) -> bool) -> i
 }
 
 /// `status.failedMachines`: of the machines whose last operation failed, the first by name, listed
-/// in the order given.
-pub(super) fn failures(machines: &[&Machine]) -> Vec<MachineSummary> {
+/// in the order given. Any entry aborts Gardener's reconciliation, which a stand-in must not.
+pub(super) fn failures(machines: &[&Machine], store: &Store) -> Vec<MachineSummary> {
     let has_failed = |machine: &&Machine| {
         machine.status_or_empty().last_operation.state == OperationState::Failed
             && !is_preserved_failure(machine)
+            && !stand_in::is_stand_in(machine, store)
     };
     let mut failed: Vec<_> = machines.iter().copied().filter(has_failed).enumerate().collect();
     failed.sort_by_key(|(_, machine)| machine.name());

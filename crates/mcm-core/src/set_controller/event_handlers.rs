@@ -8,17 +8,25 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
+use super::machine_deployment::turns::group_mates;
 use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
 use super::ownership::selects;
-use super::policy;
+use super::{SetSettings, policy};
+use crate::domain::description::says_braked;
 use crate::domain::preservation::is_drained_while_preserved;
+use crate::domain::readiness::phase_since;
 use crate::domain::{conditions, retention};
 use crate::engine::{Key, Queue};
 use crate::object::{Kind, Meta, Typed};
 use crate::store::{Change, Index, Store, children, owner_of};
 
-pub(super) fn enqueue_affected(store: &Store, change: &Change, keys: &mut Vec<Key>) {
-    let mut handler = EventHandler { store, keys };
+pub(super) fn enqueue_affected(
+    store: &Store,
+    settings: &SetSettings,
+    change: &Change,
+    keys: &mut Vec<Key>,
+) {
+    let mut handler = EventHandler { store, settings, keys };
     match change.kind {
         Kind::Machine => handler.machine_changed(change),
         Kind::MachineSet => handler.set_changed(change),
@@ -29,8 +37,13 @@ pub(super) fn enqueue_affected(store: &Store, change: &Change, keys: &mut Vec<Ke
 }
 
 /// Enqueues the deployment and the sets that share this origin's cap on retained machines.
-pub(super) fn enqueue_origin(store: &Store, origin: &str, keys: &mut Vec<Key>) {
-    let mut handler = EventHandler { store, keys };
+pub(super) fn enqueue_origin(
+    store: &Store,
+    settings: &SetSettings,
+    origin: &str,
+    keys: &mut Vec<Key>,
+) {
+    let mut handler = EventHandler { store, settings, keys };
     let sets = store.all::<MachineSet>().filter(|set| retention::origin_of_set(set) == origin);
     sets.for_each(|set| handler.enqueue_with_deployment(set));
     keys.push(Queue::Deployment.key(origin));
@@ -46,6 +59,7 @@ fn differs<'a, K: Typed + 'a, T: PartialEq>(
 
 struct EventHandler<'a> {
     store: &'a Store,
+    settings: &'a SetSettings,
     keys: &'a mut Vec<Key>,
 }
 
@@ -60,7 +74,9 @@ impl EventHandler<'_> {
             let failure = (operation.state == OperationState::Failed).then_some(operation);
             let expiry = &status.current_status.preserve_expiry_time;
             let reason = update_reason(&status.conditions);
-            (machine.annotations(), &machine.spec, machine.phase(), expiry, failure, reason)
+            // A canary's soak starts again with its phase, and a rollout heeds the outage brake.
+            let phase = (machine.phase(), phase_since(machine), says_braked(operation));
+            (machine.annotations(), &machine.spec, phase, expiry, failure, reason)
         });
         let is_unreadable =
             [&change.old, &change.new].into_iter().flatten().any(|o| o.decode_error().is_some());
@@ -78,7 +94,7 @@ impl EventHandler<'_> {
                 }
             }
             if let Some(origin) = retention::origin_of(machine) {
-                enqueue_origin(self.store, origin, self.keys);
+                enqueue_origin(self.store, self.settings, origin, self.keys);
                 self.keys.push(Queue::Machine.key(machine.name()));
             }
             self.enqueue_node_of(machine);
@@ -113,12 +129,13 @@ impl EventHandler<'_> {
         self.enqueue_retained_from(change.name());
         let lifecycle = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
         let config = differs(change, |d: &MachineDeployment| {
-            (&d.spec, policy::KEYS.map(|key| d.annotation(key)))
+            (&d.spec, Vec::from_iter(policy::keys().map(|key| d.annotation(key))))
         });
         if !lifecycle && !config {
             return;
         }
         for deployment in change.versions::<MachineDeployment>() {
+            self.enqueue_group_of(deployment);
             for set in children::<MachineSet, _>(deployment, self.store) {
                 self.keys.push(Queue::Set.key(set.name()));
                 if lifecycle {
@@ -129,7 +146,15 @@ impl EventHandler<'_> {
     }
 
     fn node_changed(&mut self, change: &Change) {
-        let preservation = differs(change, |node: &Node| node.annotation(annotation::PRESERVE));
+        let request = differs(change, |node: &Node| {
+            let keys = [annotation::PRESERVE, annotation::REPLACE, annotation::DO_NOT_DISRUPT];
+            keys.map(|key| node.annotation(key))
+        });
+        let notice = differs(change, |node: &Node| {
+            let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            let conditions = conditions::of(node).iter().filter(|it| it.status == "True");
+            Vec::from_iter(taints.map(|it| &it.key).chain(conditions.map(|it| &it.type_)))
+        });
         let rollout = differs(change, |node: &Node| {
             let labels =
                 [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT];
@@ -147,12 +172,15 @@ impl EventHandler<'_> {
                 update_reason(conditions::of(node)),
             )
         });
-        if !(preservation || rollout) {
+        if !(request || notice || rollout) {
             return;
         }
         for machine in self.store.find::<Machine>(Index::Node, change.name()) {
             match owner_of::<MachineSet, Machine>(machine, self.store) {
-                Some(set) if preservation => self.enqueue_with_deployment(set),
+                Some(set) if request || (notice && self.heeds_notices(set)) => {
+                    self.enqueue_with_deployment(set)
+                }
+                _ if !(request || rollout) => continue,
                 Some(set) => self.enqueue_deployment_of(set),
                 None => self.keys.extend(
                     retention::origin_of(machine).map(|origin| Queue::Deployment.key(origin)),
@@ -168,8 +196,20 @@ impl EventHandler<'_> {
     }
 
     fn enqueue_deployment_of(&mut self, set: &MachineSet) {
-        let deployment = owner_of::<MachineDeployment, _>(set, self.store);
-        self.keys.extend(deployment.map(|deployment| Queue::Deployment.key(deployment.name())));
+        if let Some(deployment) = owner_of::<MachineDeployment, _>(set, self.store) {
+            self.keys.push(Queue::Deployment.key(deployment.name()));
+            self.enqueue_group_of(deployment);
+        }
+    }
+
+    /// Any change in one deployment of a disruption group may end its turn.
+    fn enqueue_group_of(&mut self, deployment: &MachineDeployment) {
+        let mates = group_mates(deployment, self.settings, self.store);
+        self.keys.extend(mates.map(|mate| Queue::Deployment.key(mate.name())));
+    }
+
+    fn heeds_notices(&self, set: &MachineSet) -> bool {
+        self.settings.disruption.find(set, annotation::REPLACE_ON).is_some()
     }
 
     fn enqueue_nodes_of(&mut self, set: &MachineSet) {

@@ -1,11 +1,15 @@
 //! The metrics of sets and deployments, under upstream's names.
 
+use std::collections::BTreeMap;
+
 use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 
 use super::strategy::{RolloutLimits, UpdateMethod};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::node_identity::node_of;
+use crate::domain::readiness::is_live;
 use crate::domain::retention::awaits_retention;
+use crate::domain::stand_in::{PlannedMark, is_awaited};
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
 use crate::store::{Store, children};
@@ -27,6 +31,41 @@ catalog! {
         "mcm_machine_stale_machines_total",
         "Machines that a set deleted because they failed their health check.",
         &[],
+    );
+    pub(super) static PLANNED_REPLACEMENTS: Metric = Metric::counter(
+        "mcm_machine_planned_replacements_total",
+        "Machines that went for their age, on request, or on a notice of replace-on.",
+        &["machine_deployment", "cause"],
+    );
+    pub(super) static STAND_IN_FAILURES: Metric = Metric::counter(
+        "mcm_machine_stand_in_failures_total",
+        "Stand-ins that failed or were deleted while their original still needed one.",
+        &["machine_deployment"],
+    );
+    static STAND_INS: Metric = Metric::gauge(
+        "mcm_machine_set_stand_ins",
+        "Machines of the set that have or await a stand-in, by cause: unreachable, age, request or notice.",
+        &["name", "namespace", "cause"],
+    );
+    pub(super) static RECENT_FAILURES: Metric = Metric::gauge(
+        "mcm_machine_set_recent_failures",
+        "Machines of the set that joined and then failed young, in the last 6 hours; at most 10.",
+        OBJECT,
+    );
+    pub(super) static DISRUPTION_WAITING: Metric = Metric::gauge(
+        "mcm_machine_deployment_disruption_waiting",
+        "Machines whose planned disruption waits at the gate, by its cause and the reason to wait.",
+        &["name", "namespace", "cause", "reason"],
+    );
+    pub(super) static ROLLOUT_HALTED: Metric = Metric::gauge(
+        "mcm_machine_deployment_rollout_halted",
+        "1 while failures of new machines have halted the deployment's rollout.",
+        OBJECT,
+    );
+    pub(super) static SUSPENDED: Metric = Metric::gauge(
+        "mcm_machine_deployment_suspended",
+        "1 while suspend-until stops all disruption of the deployment.",
+        OBJECT,
     );
     static HELD: Metric = Metric::gauge(
         "mcm_machine_held_nodes",
@@ -171,6 +210,9 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
         let waiting = children::<Machine, _>(set.as_ref(), store).filter(|m| awaits_retention(m));
         let mut object = ObjectSamples { name: set.name(), namespace, samples: &mut samples };
         object.add(&AWAITING_RETENTION, &[], waiting.filter(|m| !m.is_deleting()).count() as f64);
+        for (cause, count) in stand_ins_by_cause(set, store) {
+            object.add(&STAND_INS, &[cause], count);
+        }
         describe_set(set, object);
     }
     for deployment in store.all::<MachineDeployment>() {
@@ -179,6 +221,15 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
     }
     samples.extend(held_nodes(store));
     samples
+}
+
+fn stand_ins_by_cause(set: &MachineSet, store: &Store) -> BTreeMap<&'static str, u32> {
+    let mut counts = BTreeMap::new();
+    for machine in children::<Machine, _>(set, store).filter(|it| is_live(it) && is_awaited(it)) {
+        let cause = PlannedMark::on(machine).map_or("unreachable", |mark| mark.cause.into());
+        *counts.entry(cause).or_default() += 1;
+    }
+    counts
 }
 
 fn held_nodes(store: &Store) -> [Sample; HoldReason::ALL.len()] {

@@ -2,8 +2,10 @@
 //! ReplicaSets and Deployments.
 //!
 //! - `machine_set` creates and deletes Machines. Its `scale_down` picks the ones to delete.
-//! - `machine_deployment` deletes no Machine: it scales its sets. It reads the same Machine cache
-//!   as they do, so it knows which machine a set would delete next.
+//! - `machine_deployment` rolls out by scaling its sets. It reads the same Machine cache as they do,
+//!   so it knows which machine a set would delete next.
+//! - `planned` replaces single machines that ask for it or are too old, and `gate` says when that,
+//!   or a rollout, may begin.
 //! - `retention` takes failed machines out of their sets without deleting them.
 //!
 //! The other modules hold what these share.
@@ -11,12 +13,15 @@
 mod absent_replicas;
 mod counts;
 mod event_handlers;
+pub(crate) mod gate;
 pub(crate) mod machine_deployment;
 pub(crate) mod machine_set;
 mod metrics;
 pub(crate) mod ownership;
-mod policy;
+pub(crate) mod planned;
+pub(crate) mod policy;
 mod retention;
+pub(crate) mod rollout_record;
 pub(crate) mod settings;
 mod status_throttle;
 pub(crate) mod strategy;
@@ -34,6 +39,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use self::machine_deployment::autoscaler_warnings;
+use self::machine_deployment::turns::TurnClaims;
 use self::retention::retained;
 pub use self::settings::SetSettings;
 use crate::domain::retention::Reservations;
@@ -55,6 +61,7 @@ pub(crate) struct SetController {
     sets: StateByName<machine_set::SetState>,
     deployments: StateByName<machine_deployment::DeploymentState>,
     reservations: Reservations,
+    turns: TurnClaims,
     /// The autoscaler's `--max-node-provision-time`, once one of its calls has carried it.
     pub(crate) provision_time: Option<SignedDuration>,
 }
@@ -89,11 +96,14 @@ impl Controller for SetController {
     }
 
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
-        event_handlers::enqueue_affected(store, change, enqueue);
+        event_handlers::enqueue_affected(store, &self.settings, change, enqueue);
+        if change.kind == Kind::MachineDeployment && change.new.is_none() {
+            self.turns.release(change.name());
+        }
         if change.kind == Kind::Machine
             && let Some(origin) = self.reservations.end_if_resolved(change.name(), change.current())
         {
-            event_handlers::enqueue_origin(store, &origin, enqueue);
+            event_handlers::enqueue_origin(store, &self.settings, &origin, enqueue);
         }
         if change.kind == Kind::Machine && change.new.is_none() {
             let sets = self.sets.0.iter().filter(|(_, (_, state))| state.is_stray(change.name()));
@@ -103,7 +113,7 @@ impl Controller for SetController {
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
         let mut plan = Plan::default();
-        let Self { settings, sets, deployments, reservations, provision_time } = self;
+        let Self { settings, sets, deployments, reservations, turns, provision_time } = self;
         match key.queue {
             Queue::Set => {
                 if let Some((set, state)) = sets.lookup::<MachineSet>(view.store, &key.name) {
@@ -114,7 +124,9 @@ impl Controller for SetController {
             }
             Queue::Deployment => {
                 if let Some((deployment, state)) = deployments.lookup(view.store, &key.name) {
-                    machine_deployment::reconcile(deployment, state, settings, view, &mut plan);
+                    machine_deployment::reconcile(
+                        deployment, state, turns, settings, view, &mut plan,
+                    );
                     report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
                         autoscaler_warnings::warn(deployment, *provision_time, &mut plan);
@@ -152,11 +164,14 @@ impl Controller for SetController {
     }
 
     fn restored(&mut self, _: Timestamp) {
-        (self.sets, self.deployments, self.reservations) = Default::default();
+        (self.sets, self.deployments, self.reservations, self.turns) = Default::default();
     }
 
     fn samples(&self, store: &Store) -> Vec<Sample> {
-        metrics::samples(store)
+        let mut samples = metrics::samples(store);
+        samples.extend(self.sets.0.values().flat_map(|(_, state)| state.gauges.clone()));
+        samples.extend(self.deployments.0.values().flat_map(|(_, state)| state.gauges.clone()));
+        samples
     }
 }
 

@@ -9,15 +9,20 @@ use mcm_api::keys::finalizer;
 use mcm_api::{MachineDeployment, MachineSet, duration};
 
 use super::SetSettings;
+use crate::domain::pool_settings::{
+    DisruptionSettings, HasTemplate, InvalidSetting, TEMPLATE_KEYS,
+};
 use crate::domain::replacement_limit::ReplacementLimit;
 use crate::domain::retention::ReclaimPolicy;
+use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef, Typed};
 use crate::plan::{Event, Flow, Plan, Step, together};
-use crate::store::{Store, deployment_name};
+use crate::store::{Store, children, deployment_name};
 
-pub(super) const KEYS: [&str; 4] =
-    [RECLAIM_POLICY, MAX_RETAINED_MACHINES, MAX_CONCURRENT_REPLACEMENTS, DISABLE_HOLDS];
+pub(crate) fn keys() -> impl Iterator<Item = &'static str> + Clone {
+    [RECLAIM_POLICY, MAX_RETAINED_MACHINES].into_iter().chain(TEMPLATE_KEYS)
+}
 
 /// Reads the set and its deployment live, since a policy on either may forbid a deletion.
 pub(super) fn refresh(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Flow {
@@ -27,18 +32,54 @@ pub(super) fn refresh(set: &MachineSet, view: View<'_>, plan: &mut Plan) -> Flow
 }
 
 pub(super) fn allows_holds(deployment: &MachineDeployment) -> bool {
-    deployment.annotation(DISABLE_HOLDS) != Some("true")
+    !deployment.setting(DISABLE_HOLDS).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-pub(super) fn copy(deployment: &MachineDeployment, set: &MachineSet) -> Option<Step> {
-    if KEYS.iter().all(|key| set.annotation(key) == deployment.annotation(key)) {
-        return None;
+/// Copies the settings to a set, also those of the node template: the machine controller reads an
+/// old set's copy too, and a rollback to that set must not change them.
+pub(super) fn copy(
+    deployment: &MachineDeployment,
+    set: &MachineSet,
+    view: View<'_>,
+    plan: &mut Plan,
+) {
+    let is_templated_alike =
+        |key: &&str| set.node_annotation(key) == deployment.node_annotation(key);
+    if keys().all(|key| set.annotation(key) == deployment.annotation(key))
+        && TEMPLATE_KEYS.iter().all(is_templated_alike)
+    {
+        return;
     }
-    Step::edit(set, |set| {
-        for key in KEYS {
+    // The plugin suspends the sets too, and the cache may not show the deployment's write yet.
+    if Suspension::on(set, view.now) > Suspension::on(deployment, view.now)
+        && view.refresh(ObjectRef::of(deployment), plan).is_break()
+    {
+        return;
+    }
+    plan.push(Step::edit(set, |set| {
+        for key in keys() {
             set.set_or_remove_annotation(key, deployment.annotation(key));
         }
-    })
+        let annotations = &mut set.spec.template.spec.node_template.metadata.annotations;
+        for key in TEMPLATE_KEYS {
+            match deployment.node_annotation(key) {
+                Some(value) => annotations.insert(key.to_owned(), value.to_owned()),
+                None => annotations.remove(key),
+            };
+        }
+    }));
+}
+
+/// Copies only the emergency stop to the sets, for a deployment that is not otherwise reconciled.
+pub(super) fn copy_suspension(deployment: &MachineDeployment, view: View<'_>, plan: &mut Plan) {
+    let wanted = Suspension::on(deployment, view.now);
+    for set in children::<MachineSet, _>(deployment, view.store) {
+        let present = Suspension::on(set, view.now);
+        let is_readable = view.store.decode_error(deployment).is_none();
+        if present < wanted || (present > wanted && is_readable) {
+            copy(deployment, set, view, plan);
+        }
+    }
 }
 
 /// Annotates the set with whether it retains failed machines. The machine controller cannot work
@@ -60,7 +101,7 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
         return None;
     }
     Step::edit(deployment, |it| {
-        for key in KEYS.into_iter().filter(|key| deployment.annotation(key).is_none()) {
+        for key in keys().filter(|key| deployment.annotation(key).is_none()) {
             let values = adoptable.iter().filter_map(|set| Some((set.annotation(key)?, set)));
             // Where the sets disagree the newest wins, but any other policy wins over `Delete`.
             let chosen = values.max_by_key(|(value, set)| (*value != "Delete", set.created()));
@@ -69,15 +110,27 @@ pub(super) fn inherit(deployment: &MachineDeployment, adoptable: &[&MachineSet])
     })
 }
 
-pub(super) fn warn_of_invalid_values<K: Typed>(object: &K, plan: &mut Plan) {
-    for key in KEYS.into_iter().chain([EFFECTIVE_CREATION_TIMEOUT]) {
-        let Some(value) = object.annotation(key) else { continue };
-        if let Some(advice) = explain_invalid(key, value) {
-            let shown: String = value.chars().take(64).collect();
-            let message = format!("{key} is {shown:?}, and {advice}");
-            plan.report(Event::warning(object, "InvalidAnnotation", message));
-        }
+pub(super) fn warn_of_invalid_values<K: Typed + HasTemplate>(
+    owner: &K,
+    settings: &SetSettings,
+    plan: &mut Plan,
+) {
+    for message in invalid_values(owner, settings) {
+        plan.report(Event::warning(owner, "InvalidAnnotation", message));
     }
+}
+
+/// Says of each setting that is invalid what applies instead.
+pub(crate) fn invalid_values(owner: &impl HasTemplate, settings: &SetSettings) -> Vec<String> {
+    let of_policy = keys().chain([EFFECTIVE_CREATION_TIMEOUT]).filter_map(|key| {
+        let value =
+            if TEMPLATE_KEYS.contains(&key) { owner.setting(key) } else { owner.annotation(key) }?;
+        let advice = explain_invalid(key, value)?;
+        let shown: String = value.chars().take(64).collect();
+        Some(format!("{key} is {shown:?}, and {advice}"))
+    });
+    let of_disruption = DisruptionSettings::of(owner, &settings.disruption).invalid;
+    of_policy.chain(of_disruption.iter().map(InvalidSetting::message)).collect()
 }
 
 fn explain_invalid(key: &str, value: &str) -> Option<&'static str> {
@@ -95,7 +148,7 @@ fn explain_invalid(key: &str, value: &str) -> Option<&'static str> {
         EFFECTIVE_CREATION_TIMEOUT if duration::parse(value).is_err() => {
             Some("is read as no timeout. Valid values are numbers with h, m or s, such as 1h30m")
         }
-        DISABLE_HOLDS if !matches!(value, "true" | "false") => {
+        DISABLE_HOLDS if !matches!(&*value.to_lowercase(), "true" | "false") => {
             Some("is read as false. Valid values are true and false")
         }
         _ => None,

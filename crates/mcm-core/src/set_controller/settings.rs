@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::pool_settings::DisruptionDefaults;
 use crate::domain::retention::{ReclaimPolicy, RetentionPolicy};
 use crate::object::time::minutes;
 
@@ -26,6 +27,8 @@ pub struct SetSettings {
     pub reclaim_policy: ReclaimPolicy,
     /// How many machines a deployment retains before it stops replacing failed ones.
     pub max_retained_machines: usize,
+    /// The settings for planned disruption of deployments that have none of their own.
+    pub disruption: DisruptionDefaults,
     /// `None` unless the controller serves the cluster autoscaler's gRPC provider.
     pub autoscaler: Option<AutoscalerTimeouts>,
 }
@@ -48,6 +51,7 @@ impl Default for SetSettings {
             max_replicas: 10_000,
             reclaim_policy: ReclaimPolicy::Delete,
             max_retained_machines: 2,
+            disruption: DisruptionDefaults::default(),
             autoscaler: None,
         }
     }

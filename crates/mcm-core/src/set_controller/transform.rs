@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;
 use mcm_api::keys::node_condition;
 
+use crate::domain::conditions::READY;
 use crate::object::Object;
 
 const CONDITIONS_READ: [&str; 3] =
@@ -23,6 +24,8 @@ pub(super) fn transform(object: &mut Object) {
 }
 
 fn drop_unread_conditions(conditions: &mut Vec<NodeCondition>) {
-    conditions.retain(|condition| CONDITIONS_READ.contains(&condition.type_.as_str()));
+    // `replace-on` may name any condition but `Ready`. On a healthy Node, few others are true.
+    let may_be_notice = |it: &NodeCondition| it.status == "True" && it.type_ != READY;
+    conditions.retain(|it| CONDITIONS_READ.contains(&it.type_.as_str()) || may_be_notice(it));
     conditions.shrink_to_fit();
 }

@@ -1,7 +1,9 @@
 //! Validates sets and deployments. An invalid one gets a Warning Event and is not reconciled.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use mcm_api::keys::annotation::LEAVING_FOR_RETENTION;
+use mcm_api::keys::annotation::{
+    AWAITING_STAND_IN, LEAVING_FOR_RETENTION, PLANNED_REPLACEMENT, REPLACES, STAND_IN_TRY,
+};
 use mcm_api::keys::label::RETAINED_FROM;
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 
@@ -89,6 +91,11 @@ fn of_spec<'a>(
         return Err(format!(
             "spec.template.metadata must have neither {RETAINED_FROM} nor {LEAVING_FOR_RETENTION}"
         ));
+    }
+    // Each new machine would get a stand-in with the same annotation, without end.
+    let marks = [AWAITING_STAND_IN, PLANNED_REPLACEMENT, STAND_IN_TRY, REPLACES];
+    if let Some(key) = marks.iter().find(|key| template.metadata.annotations.contains_key(**key)) {
+        return Err(format!("spec.template.metadata.annotations must not have {key}"));
     }
     Ok(selector)
 }

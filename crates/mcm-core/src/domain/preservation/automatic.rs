@@ -7,10 +7,10 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation::AUTO_PRESERVATION_WITHDRAWN;
 
 use super::protection::is_automatic;
-use crate::domain::configuration;
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::has_no_vm;
+use crate::domain::{configuration, stand_in};
 use crate::engine::View;
 use crate::object::Meta;
 
@@ -30,6 +30,8 @@ pub(crate) fn is_eligible(machine: &Machine, view: View<'_>) -> bool {
         && !is_period_over(machine, view.now)
         && machine.annotation(AUTO_PRESERVATION_WITHDRAWN).is_none()
         && configuration::is_valid(machine, view.store)
+        // A failed stand-in that stayed would keep its original from getting the next one.
+        && !stand_in::is_stand_in(machine, view.store)
 }
 
 /// The failed machines that get the free places under the cap: the newest first.

@@ -15,11 +15,12 @@ use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::MachineLimits;
 use super::{MachineSettings, metrics, watch_gaps};
 use crate::domain::instance_error::ErrorClass;
-use crate::domain::node_identity;
+use crate::domain::suspension::Suspension;
+use crate::domain::{node_identity, readiness, stand_in};
 use crate::engine::View;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, ObjectRef, Scope};
-use crate::plan::{CONTINUE, Event, Flow, Metric, Plan, PlanNumber, Sample, Step, stop_if};
+use crate::plan::{CONTINUE, Event, Flow, Metric, Plan, PlanNumber, STOP, Sample, Step, stop_if};
 
 /// How long a proof that the Node cache is current may be shared.
 const RECENT: SignedDuration = seconds(30);
@@ -33,6 +34,8 @@ pub(crate) struct ReconcileContext<'a> {
     /// The machine's Node. It is found even if the Machine's `node` label is wrong.
     pub(crate) node: Option<&'a Node>,
     pub(crate) limits: MachineLimits<'a>,
+    /// The emergency stop, if it applies to this machine.
+    pub(crate) suspension: Option<Suspension>,
     /// What the next status write does with the `DrainStarted` condition.
     pub(super) first_try: FirstTry,
     /// Since when the controller has watched the clusters without a gap. `None` in the plugin.
@@ -42,6 +45,11 @@ pub(crate) struct ReconcileContext<'a> {
 
 impl<'a> ReconcileContext<'a> {
     pub(crate) fn new(view: View<'a>, settings: &'a MachineSettings, machine: &'a Machine) -> Self {
+        let mut limits = MachineLimits::of(machine, settings);
+        if stand_in::is_stand_in(machine, view.store) {
+            limits.creation =
+                limits.creation.map(|it| it.for_stand_in(machine.created(), settings));
+        }
         Self {
             view,
             now: view.now,
@@ -49,7 +57,8 @@ impl<'a> ReconcileContext<'a> {
             machine,
             status: machine.status_or_empty(),
             node: node_identity::node_of(view.store, machine),
-            limits: MachineLimits::of(machine, settings),
+            limits,
+            suspension: Suspension::of_machine(machine, view),
             first_try: FirstTry::AsStored,
             watching_since: None,
             plan: Plan::default(),
@@ -64,10 +73,16 @@ impl<'a> ReconcileContext<'a> {
         &self.status.last_operation
     }
 
-    /// When the phase was written or, if the status has no time, when the Machine was created.
     pub(crate) fn phase_since(&self) -> Timestamp {
-        let written = self.status.current_status.last_update_time.as_ref();
-        written.map_or(self.machine.created(), |time| time.0)
+        readiness::phase_since(self.machine)
+    }
+
+    /// Stops while the emergency stop applies, and says so.
+    pub(super) fn await_suspension(&mut self) -> Flow {
+        let Some(suspension) = self.suspension else { return CONTINUE };
+        let message = format!("The machine is neither failed, drained nor deleted: {suspension}");
+        self.plan.report(Event::normal(self.machine, "Suspended", message));
+        STOP
     }
 
     /// Whether the instant has come. If not, the machine is requeued for it.

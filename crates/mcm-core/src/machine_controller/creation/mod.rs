@@ -69,9 +69,15 @@ fn has_joined(ctx: &ReconcileContext<'_>) -> bool {
     ctx.has_joined_before() || ctx.can_join()
 }
 
-/// The creation deadline, unless the Node has joined: such a VM may hold data, and must not fail.
+/// Whether the creation must not fail: a VM whose Node has joined may hold data, and the emergency
+/// stop fails no machine.
+fn is_spared(ctx: &ReconcileContext<'_>) -> bool {
+    has_joined(ctx) || ctx.suspension.is_some()
+}
+
+/// The creation deadline, unless the machine is spared.
 pub(crate) fn effective_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimit> {
-    ctx.limits.creation.filter(|_| !has_joined(ctx))
+    ctx.limits.creation.filter(|_| !is_spared(ctx))
 }
 
 impl Creation {
@@ -86,10 +92,11 @@ impl Creation {
 
     pub(super) fn reconcile(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token) -> Flow {
         if self.next == CreationStep::GiveUp {
+            ctx.await_suspension()?;
             status::fail_for_stale_node(ctx);
             return STOP;
         }
-        if let Some(failure) = self.failure.as_mut().filter(|_| has_joined(ctx)) {
+        if let Some(failure) = self.failure.as_mut().filter(|_| is_spared(ctx)) {
             failure.allow_retry();
         }
         self.store_vm(ctx)?;

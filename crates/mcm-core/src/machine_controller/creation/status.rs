@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use mcm_api::{MachineStatus, OperationState, OperationType, Phase, duration};
 use mcm_provider::{Code, DriverError, Vm};
 
-use crate::domain::{description, preservation};
+use crate::domain::{description, preservation, stand_in};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::limits::CreationLimit;
 use crate::machine_controller::operation::Operation;
@@ -35,9 +35,16 @@ impl FailedAttempt {
         // machine.
         let no_retry_left = error.code != Code::ResourceExhausted
             && limit.is_some_and(|l| ctx.now >= l.give_up_from && retry_at > l.deadline);
+        let is_final = overdue || no_retry_left;
+        // Gardener's autoscaler takes the state `Failed` with this code for a failed scale-up, and
+        // would remove a replica.
+        let is_hidden = error.code == Code::ResourceExhausted
+            && !is_final
+            && stand_in::is_stand_in(ctx.machine, ctx.view.store);
         Some(Self {
-            phase: if overdue || no_retry_left { Phase::Failed } else { Phase::CrashLoopBackOff },
+            phase: if is_final { Phase::Failed } else { Phase::CrashLoopBackOff },
             operation: Operation {
+                state: if is_hidden { OperationState::Processing } else { OperationState::Failed },
                 error_code: error.code.to_string(),
                 quotes_error: true,
                 ..failed_creation(description)
@@ -49,7 +56,7 @@ impl FailedAttempt {
         self.phase == Phase::Failed
     }
 
-    /// Keeps the machine from failing, because its Node turns out to have joined.
+    /// Keeps the machine from failing, because it turns out to be spared.
     pub(super) fn allow_retry(&mut self) {
         self.phase = Phase::CrashLoopBackOff;
     }

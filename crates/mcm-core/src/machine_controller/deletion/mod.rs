@@ -165,6 +165,12 @@ impl Deletion {
             if let Some(why) = super::deletion_protection::deletion_veto(ctx) {
                 return waiting(ctx, format!("The deletion waits: {why}"));
             }
+            if let Some(suspension) = ctx.suspension {
+                inputs.drain.suspend(ctx);
+                _ = ctx.await_suspension();
+                let cause = format!("The deletion waits: {suspension}");
+                return Outcome::Blocked(Blocker::waiting(cause));
+            }
             // Without the class the VM cannot be deleted, and a drain would only lose capacity.
             let class = match ctx.class() {
                 Ok(class) => class,

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
 
+use crate::domain::budget::selects;
 use crate::object::{Meta, Object};
 use crate::store::Cache;
 
@@ -16,19 +16,12 @@ pub(super) struct MatchingBudget {
 }
 
 pub(super) fn selecting(budgets: &Cache, pod: &Pod) -> Vec<MatchingBudget> {
-    let selects = |budget: &PodDisruptionBudget| {
-        let selector = || budget.spec.as_ref()?.selector.clone();
-        budget.metadata.namespace == pod.metadata.namespace
-            && selector()
-                .and_then(|selector| Selector::try_from(selector).ok())
-                .is_some_and(|selector| selector.matches(pod.labels()))
-    };
     let all = budgets.all().filter_map(Object::get::<PodDisruptionBudget>);
     let describe = |budget: &PodDisruptionBudget| MatchingBudget {
         name: format!("{}/{}", budget.namespace().unwrap_or_default(), Meta::name(budget)),
         misconfigured: is_misconfigured(budget),
     };
-    let mut found: Vec<_> = all.filter(|it| selects(it)).map(|it| describe(it)).collect();
+    let mut found: Vec<_> = all.filter(|it| selects(it, pod)).map(|it| describe(it)).collect();
     found.sort_by(|a, b| a.name.cmp(&b.name));
     found
 }

@@ -8,6 +8,7 @@ use mcm_api::keys::label;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
+use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
@@ -79,7 +80,7 @@ impl ForcedDrain {
             None => match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
                     let mut record = DrainRecord::find(ctx.node, spec.purpose, listed);
-                    let pods = pods::deletable(listed);
+                    let pods = workload::deletable(listed);
                     pods.iter().for_each(|pod| record.add_and_ignore_successors(pod));
                     self.unstored = Some(record);
                     announce(ctx, force, pods.len());

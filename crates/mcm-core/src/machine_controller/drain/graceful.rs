@@ -12,6 +12,7 @@ use super::claims::{Claims, MoveState, VolumeMove};
 use super::record::DrainRecord;
 use super::wait_reasons::WaitReasons;
 use super::{Blocker, DrainSpec, Progress, budget, pods};
+use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
@@ -134,7 +135,7 @@ impl GracefulDrain {
             let has_left = |it: &&TrackedPod| matches!(it.state, EvictionState::Terminating { .. });
             let late = self.tracked.values().filter(|it| !record.includes(&it.pod));
             let owners: Vec<_> = late.filter(has_left).filter_map(|it| owner(&it.pod)).collect();
-            for pod in pods::workload(watched.iter().copied()) {
+            for pod in workload::workload(watched.iter().copied()) {
                 if !self.tracked.contains_key(pod.id())
                     && owner(pod).is_some_and(|owner| owners.contains(&owner))
                 {
@@ -186,7 +187,7 @@ impl GracefulDrain {
             }
         }
         for pod in all.iter().filter_map(|object| object.get::<Pod>()) {
-            if !pods::has_ended(pod) && self.tracked.get(pod.id()).is_none_or(|it| it.gone) {
+            if !workload::has_ended(pod) && self.tracked.get(pod.id()).is_none_or(|it| it.gone) {
                 self.claims.keep_attached(pod);
             }
         }
@@ -199,7 +200,7 @@ impl GracefulDrain {
     fn evict(&mut self, ctx: &mut ReconcileContext<'_>, reasons: &mut WaitReasons) {
         let mut open: Vec<_> =
             self.tracked.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
-        open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), pods::full_name(&e.pod)));
+        open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), workload::full_name(&e.pod)));
 
         let mut slots = ctx.settings.volume_eviction_concurrency.max(1);
         let mut due = Vec::new();
@@ -306,7 +307,7 @@ impl TrackedPod {
             EvictionState::Errored { at, error }
                 if error.detail == Some(Detail::NamespaceTerminating) =>
             {
-                let name = pods::full_name(pod);
+                let name = workload::full_name(pod);
                 reasons.temporary.get_or_insert(format!(
                     "The drain waits for pod {name} to go with its namespace, which is being deleted"
                 ));
@@ -340,7 +341,7 @@ impl TrackedPod {
             if !exhausted {
                 return Step::evict(pod);
             }
-            let (name, count) = (pods::full_name(pod), self.refusals);
+            let (name, count) = (workload::full_name(pod), self.refusals);
             let message = format!("Deleted pod {name} after {count} refused eviction(s)");
             Step::delete_at_once(pod).then(Event::warning(ctx.machine, "DrainForced", message))
         })
@@ -356,7 +357,7 @@ impl TrackedPod {
         if self.gone {
             return CONTINUE;
         }
-        let name = pods::full_name(&self.pod);
+        let name = workload::full_name(&self.pod);
         let allowed = pods::grace_period(&self.pod).min(ctx.limits.drain);
         let is_late = ctx.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
         // Without a live Node this is no failure: a dead Node returns or has its drain forced, and
@@ -388,7 +389,7 @@ impl TrackedPod {
         }
         let state =
             self.volumes.as_mut().map_or(MoveState::Detaching, |moving| moving.follow(ctx, claims));
-        let name = pods::full_name(&self.pod);
+        let name = workload::full_name(&self.pod);
         match state {
             MoveState::Detaching => {
                 reasons.awaited.push(format!("the volumes of {name} to detach"))

@@ -19,7 +19,6 @@ pub(crate) use self::blocker::Blocker;
 pub(crate) use self::force::force_times;
 use self::force::{ForceReason, ForcedDrain};
 use self::graceful::GracefulDrain;
-pub(crate) use self::pods::workload;
 pub(crate) use self::record::{remaining, remove_outdated_record};
 use super::context::ReconcileContext;
 use super::drain_purpose::DrainPurpose;
@@ -72,6 +71,10 @@ pub(super) struct Drain {
 
 impl Drain {
     pub(super) fn run(&mut self, ctx: &mut ReconcileContext<'_>, spec: &DrainSpec<'_>) -> Progress {
+        if ctx.await_suspension().is_break() {
+            self.suspend(ctx);
+            return Progress::Working;
+        }
         if self.purpose != spec.purpose.name() {
             *self = Self { purpose: spec.purpose.name(), ..Self::default() };
         }
@@ -98,6 +101,13 @@ impl Drain {
             ctx.report_time_since(&metrics::DRAIN_DURATION, started);
         }
         progress
+    }
+
+    /// Starts the drain afresh when the suspension ends. Its timeout would otherwise run out while no
+    /// eviction is tried, and the pods would then be deleted regardless of their budgets.
+    pub(super) fn suspend(&mut self, ctx: &mut ReconcileContext<'_>) {
+        *self = Self::default();
+        ctx.first_try = FirstTry::Forget;
     }
 
     fn evict(

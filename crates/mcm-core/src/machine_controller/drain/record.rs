@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocker::patch_node;
 use super::{Blocker, pods};
+use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Meta, Object};
@@ -52,7 +53,7 @@ impl DrainRecord {
     pub(super) fn find(node: Option<&Node>, purpose: DrainPurpose, listed: &[Object]) -> Self {
         node.and_then(|node| Self::stored(node, purpose)).unwrap_or_else(|| Self {
             drain: node.map(|node| drain_id(node, purpose)).unwrap_or_default(),
-            pods: pods::workload(listed).iter().map(|pod| pod.id().to_owned()).collect(),
+            pods: workload::workload(listed).iter().map(|pod| pod.id().to_owned()).collect(),
             returning_owners: BTreeSet::new(),
         })
     }

@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::budget::MatchingBudget;
-use super::{Blocker, Progress, pods};
+use super::{Blocker, Progress};
+use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
@@ -24,7 +25,7 @@ pub(super) struct WaitReasons {
 
 impl WaitReasons {
     pub(super) fn refused(&mut self, pod: &Pod, budget: Option<&MatchingBudget>) {
-        let name = pods::full_name(pod);
+        let name = workload::full_name(pod);
         let Some(budget) = budget else {
             return self.blocked.push(format!("pod {name} by a disruption budget"));
         };
@@ -41,7 +42,7 @@ impl WaitReasons {
 
     /// The API server evicts no pod that several budgets select, until a person changes them.
     pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[MatchingBudget]) {
-        let name = pods::full_name(pod);
+        let name = workload::full_name(pod);
         let names: Vec<_> = budgets.iter().map(|budget| budget.name.clone()).collect();
         // The names may be unknown, because the watch of the budgets may lag or be forbidden.
         let names = if names.len() > 1 { format!(" ({})", listing(&names)) } else { String::new() };

@@ -2,10 +2,10 @@
 //! [`DeletionPermit`], and only [`authorize`] makes one.
 //!
 //! The guard trusts no stored step and no earlier decision. It first checks the caches: the reason
-//! still holds, no cascade mark or hook blocks, no other Machine has the VM or its Node, and the
-//! target cluster looks like the right one. It then proves by live reads that the caches are
+//! still holds, no suspension, cascade mark or hook blocks, no other Machine has the VM or its Node,
+//! and the target cluster looks like the right one. It then proves by live reads that the caches are
 //! current, and that the VM's Nodes are cordoned and have no workload. A forced deletion skips the
-//! hooks and the checks of Nodes and pods. [`Refusal`] lists every reason to refuse.
+//! suspension, the hooks and the checks of Nodes and pods. [`Refusal`] lists every reason to refuse.
 
 mod nodes;
 mod refusal;
@@ -25,6 +25,8 @@ use super::context::ReconcileContext;
 use super::{MachineSettings, adoption, deletion_protection, drain, orphan_rules};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
+use crate::domain::suspension::Suspension;
+use crate::domain::workload::workload;
 use crate::engine::View;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, Scope};
@@ -173,6 +175,11 @@ impl<'a> DeletionCheck<'a> {
     fn check_caches(&self) -> Result<(), Refusal> {
         let store = self.view.store;
         self.check_reason()?;
+        let suspension = match self.machine() {
+            Some(machine) => Suspension::of_machine(machine, self.view),
+            None => Suspension::of_any_pool(self.view),
+        };
+        suspension.map_or(Ok(()), |suspension| Err(Refusal::Suspended(suspension)))?;
         let other = self
             .machine()
             .and_then(|m| node_identity::other_machine_with_id(store, self.provider_id(), m));
@@ -282,7 +289,7 @@ impl<'a> DeletionCheck<'a> {
             };
             let pods = match self.reason {
                 DeletionReason::MachineDeleted(_) => drain::remaining(node, listed).len(),
-                _ => drain::workload(listed).len(),
+                _ => workload(listed).len(),
             };
             if pods > 0 {
                 return Err(Refusal::NotDrained { node: name.to_owned(), pods });

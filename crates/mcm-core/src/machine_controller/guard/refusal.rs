@@ -1,6 +1,7 @@
 //! Why the guard refuses to delete a VM.
 
 use crate::domain::description::quote;
+use crate::domain::suspension::Suspension;
 use crate::plan::ApiError;
 
 /// Each text continues "The deletion waits: " or "The VM is kept: ".
@@ -15,6 +16,8 @@ pub(crate) enum Refusal {
     SharedId(String),
     #[error("{0}")]
     Retained(String),
+    #[error("{0}")]
+    Suspended(Suspension),
     #[error("the annotation {0} holds it")]
     Hook(String),
     #[error("the Machine has a Node and no provider ID, and a name can stand for several VMs")]

@@ -68,7 +68,13 @@ impl DeletedNode {
             health.vm_check.get_or_insert_default().expedite(ctx.now);
             ctx.now
         });
-        let reads = if *ctx.phase() == Phase::Failed {
+        let reads = if ctx.await_suspension().is_break() {
+            // The annotation remembers the deletion, should the Node go or the controller restart.
+            let is_held = waits_for_person(ctx) || health.outage.sees_mass_deletion(ctx.machine);
+            _ = ctx
+                .edit(|it| it.set_annotation(DELETED_NODE, if is_held { HELD } else { WAITING }));
+            return NodeDeletion::Waiting;
+        } else if *ctx.phase() == Phase::Failed {
             CONTINUE
         } else if health.outage.could_engage() && !ctx.has_lasted(noticed, BATCH_DELAY) {
             // Record the wait now. The other machine may be gone by the end of the delay, and this

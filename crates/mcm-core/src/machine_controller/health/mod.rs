@@ -2,12 +2,14 @@
 //!
 //! [`check`] is where a machine is judged unhealthy: it becomes `Unknown` as soon as
 //! [`ReconcileContext::is_healthy`] is false. `timeout` later makes it `Failed`, subject to the
-//! `outage` brake and the `replacement` limit. The set controller then replaces it.
+//! `outage` brake, the `replacement` limit and, for an unreachable machine, the stand-in of `silence`.
+//! The set controller then replaces it.
 
 pub(crate) mod deleted_node;
 mod group;
 pub(crate) mod outage;
 pub(crate) mod replacement;
+pub(crate) mod silence;
 mod timeout;
 pub(super) mod vm_existence;
 
@@ -56,6 +58,9 @@ pub(super) fn check(
         Phase::Failed if description::says_failed_to_join(ctx.operation()) && ctx.can_join() => {
             join(ctx, token)
         }
+        Phase::Failed if !healthy && description::says_no_stand_in_made(ctx.machine) => {
+            silence::resume_waiting(ctx)
+        }
         // Any other failed creation may have left a VM that is not fully set up.
         Phase::Failed if never_joined => {}
         // Only the update failed, but the Node stays drained: `Running` would count it as capacity.
@@ -81,10 +86,14 @@ pub(super) fn check(
     if slot.is_none() {
         health.replacements.release_slot(ctx.machine);
     }
-    // Hold the Node against scale-down, or the autoscaler would remove what the brake protects.
+    silence::clear_if_reachable(ctx);
+    // Hold the Node against scale-down, or the autoscaler would remove what the brake, or the wait
+    // for a stand-in, protects.
     let machine = ctx.machine;
-    if braked || ctx.node.is_some_and(|node| hold::is_held_for(node, machine, HoldReason::Outage)) {
-        _ = ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, braked));
+    let is_kept = braked || description::says_silent(ctx.operation());
+    if is_kept || ctx.node.is_some_and(|node| hold::is_held_for(node, machine, HoldReason::Outage))
+    {
+        _ = ctx.edit_node(|node| hold::set_held(node, machine, HoldReason::Outage, is_kept));
     }
 }
 
@@ -149,6 +158,7 @@ fn await_join(ctx: &mut ReconcileContext<'_>, token: &Token) {
     }
     // If the Node exists, an outage that has just ended may have kept it from becoming ready.
     if (ctx.node.is_some() && !ctx.is_due_after_gaps(limit.deadline, limit.timeout))
+        || ctx.await_suspension().is_break()
         || ctx.refresh_any_node().is_break()
     {
         return;

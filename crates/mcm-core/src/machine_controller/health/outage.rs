@@ -1,16 +1,22 @@
 //! The outage brake suspends the health timeout while most machines of a group, or of the
 //! namespace, are unreachable at once. The network is then the likely cause, and the VMs live.
+//!
+//! It lifts when Nodes return, or when a probe rules the outage out. Deleting machines or adding new
+//! ones changes the shares but shows nothing, so each machine records the counts that engaged it.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, Phase};
 
 use super::group;
-use crate::domain::{conditions, node_identity, retention};
+use crate::domain::outage_record::OutageRecord;
+use crate::domain::{conditions, node_identity, retention, stand_in};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::ReconcileContext;
+use crate::object::time::stamp;
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
@@ -33,6 +39,14 @@ struct CountedMachine {
     group: Option<String>,
     unreachable: bool,
     node_deleted: bool,
+    node_created: Option<Timestamp>,
+    record: Option<OutageRecord>,
+}
+
+impl CountedMachine {
+    fn is_recorded(&self) -> bool {
+        self.unreachable && self.record.and_then(OutageRecord::engaged_since).is_some()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,6 +54,7 @@ struct OutageCounts {
     joined: u64,
     unreachable: u64,
     nodes_deleted: u64,
+    recorded: u64,
 }
 
 impl OutageCounts {
@@ -55,6 +70,7 @@ impl OutageCounts {
             self.unreachable.saturating_add_signed(by * i64::from(member.unreachable));
         self.nodes_deleted =
             self.nodes_deleted.saturating_add_signed(by * i64::from(member.node_deleted));
+        self.recorded = self.recorded.saturating_add_signed(by * i64::from(member.is_recorded()));
     }
 }
 
@@ -83,11 +99,14 @@ fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {
     let counts = !machine.is_deleting()
         && *machine.phase() != Phase::Failed
         && !retention::is_retained(machine)
+        && !stand_in::is_stand_in(machine, store)
         && node_identity::has_joined(machine, node);
     counts.then(|| CountedMachine {
         group: group::name(store, machine).map(str::to_owned),
         unreachable: is_unreachable(node),
         node_deleted: node.is_none_or(Meta::is_deleting),
+        node_created: node.map(Meta::created),
+        record: OutageRecord::on(machine),
     })
 }
 
@@ -120,8 +139,13 @@ impl OutageBrake {
                 .map(|group| (this.is_suspected(group), this.is_mass_deletion(group)))
         };
         let before = engaged(self);
+        let has_returned = members.get(name).is_some_and(|old| old.unreachable)
+            && new.as_ref().is_some_and(|new| !new.unreachable);
         self.replace(name, new);
-        if before != engaged(self) {
+        // Below the threshold only the records hold machines, and each return may end that.
+        let may_lift =
+            has_returned && self.namespace.recorded > 0 && !self.is_suspected(groups[1].as_deref());
+        if may_lift || before != engaged(self) {
             let unreachable =
                 self.members.iter().flatten().filter(|(_, m)| m.unreachable || m.node_deleted);
             enqueue.extend(unreachable.map(|(name, _)| Queue::Machine.key(name)));
@@ -173,8 +197,43 @@ impl OutageBrake {
     /// Whether the brake suspends this machine's health timeout.
     pub(crate) fn applies_to(&self, machine: &Machine) -> bool {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
-        member
-            .is_some_and(|member| member.unreachable && self.is_suspected(member.group.as_deref()))
+        member.is_some_and(|member| self.holds(member))
+    }
+
+    fn holds(&self, member: &CountedMachine) -> bool {
+        member.unreachable
+            && member.record != Some(OutageRecord::RuledOut)
+            && (self.is_suspected(member.group.as_deref()) || self.holds_by_record(member))
+    }
+
+    /// Counts as unreachable all the machines of that time but those whose Node reports now.
+    fn holds_by_record(&self, member: &CountedMachine) -> bool {
+        let Some(OutageRecord::Engaged { since, in_group, in_namespace }) = member.record else {
+            return false;
+        };
+        let reporting = || {
+            let all = self.members.iter().flat_map(BTreeMap::values);
+            all.filter(|other| !other.unreachable && other.node_created <= Some(since))
+        };
+        let in_own_group = reporting().filter(|other| other.group == member.group).count();
+        [(in_group, in_own_group), (in_namespace, reporting().count())].into_iter().any(
+            |(joined, reporting)| {
+                let unreachable = joined.saturating_sub(reporting as u64);
+                OutageCounts { joined, unreachable, ..OutageCounts::default() }
+                    .is_outage(self.threshold_percent)
+            },
+        )
+    }
+
+    /// The record for a machine that the brake has begun to hold. A count is 0 unless it has engaged
+    /// the brake: a later scale-down of healthy machines must not look like a loss of Nodes.
+    pub(super) fn record_for(&self, machine: &Machine, now: Timestamp) -> OutageRecord {
+        let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        let group = member.and_then(|member| self.groups.get(member.group.as_deref()?));
+        let [in_group, in_namespace] = [group, Some(&self.namespace)].map(|counts| {
+            counts.filter(|it| it.is_outage(self.threshold_percent)).map_or(0, |it| it.joined)
+        });
+        OutageRecord::Engaged { since: stamp(now).0, in_group, in_namespace }
     }
 
     /// Whether the brake is engaged for the namespace, under the empty name, and for each group.
@@ -182,7 +241,13 @@ impl OutageBrake {
         let groups =
             self.groups.keys().filter(|name| !name.is_empty()).map(|name| Some(name.as_str()));
         [None].into_iter().chain(groups).map(|group| {
-            (group.unwrap_or_default(), self.is_suspected(group) || self.is_mass_deletion(group))
+            let members = self.members.iter().flat_map(BTreeMap::values);
+            let mut recorded =
+                members.filter(|it| it.is_recorded() && it.group.as_deref() == group);
+            let is_engaged = self.is_suspected(group)
+                || self.is_mass_deletion(group)
+                || (self.namespace.recorded > 0 && recorded.any(|it| self.holds_by_record(it)));
+            (group.unwrap_or_default(), is_engaged)
         })
     }
 }
@@ -201,8 +266,8 @@ mod tests {
             (10, 20, 55, false),
             (20, 20, 0, false),
         ] {
-            let suspected =
-                OutageCounts { joined, unreachable, nodes_deleted: 0 }.is_outage(threshold);
+            let suspected = OutageCounts { joined, unreachable, ..OutageCounts::default() }
+                .is_outage(threshold);
             assert_eq!(suspected, want, "{unreachable} of {joined} at {threshold}%");
         }
     }

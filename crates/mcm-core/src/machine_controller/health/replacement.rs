@@ -9,8 +9,9 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::group;
+use crate::domain::pool_settings::HasTemplate;
 use crate::domain::replacement_limit::ReplacementLimit;
-use crate::domain::{preservation, retention};
+use crate::domain::{preservation, retention, stand_in};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes};
@@ -26,6 +27,8 @@ pub(crate) enum ReplacementCause {
     Unhealthy,
     /// The machine may be working, so it also waits for replacements that do not exist yet.
     DeletedNode,
+    /// A probe of the network fails no machine, so only a limit of 0 stops it.
+    Probe,
 }
 
 #[derive(Default)]
@@ -51,6 +54,9 @@ fn role(machine: &Machine) -> Option<ReplacementRole> {
         _ if retention::is_retained(machine) => None,
         _ if machine.is_deleting() => Some(ReplacementRole::Leaving),
         Phase::Terminating => Some(ReplacementRole::Leaving),
+        Phase::Unknown if stand_in::is_awaited_for_silence(machine) => {
+            Some(ReplacementRole::Leaving)
+        }
         Phase::Running | Phase::Unknown => None,
         _ if is_kept => None,
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => Some(ReplacementRole::Arriving),
@@ -63,7 +69,7 @@ fn limit(ctx: &mut ReconcileContext<'_>, group_size: usize) -> usize {
     let set =
         ctx.machine.controller().and_then(|owner| ctx.view.store.get::<MachineSet>(&owner.name));
     let key = annotation::MAX_CONCURRENT_REPLACEMENTS;
-    match set.and_then(|set| set.annotation(key)).map(str::parse::<ReplacementLimit>) {
+    match set.and_then(|set| set.setting(key)).map(str::parse::<ReplacementLimit>) {
         None => by_flag,
         Some(Ok(limit)) => limit.of_group(group_size),
         Some(Err(error)) => {
@@ -117,8 +123,12 @@ impl Replacements {
         cause: ReplacementCause,
     ) -> Result<(), String> {
         let (store, machine) = (ctx.view.store, ctx.machine);
-        let members = group::members(store, machine);
-        if members.is_empty() || retention::is_retained(machine) {
+        let members = stand_in::replicas_among(&group::members(store, machine), store);
+        // A stand-in shares the slot of its original.
+        if members.is_empty()
+            || retention::is_retained(machine)
+            || stand_in::is_stand_in(machine, store)
+        {
             return Ok(());
         }
         // Two machines with failed updates would otherwise wait for each other for ever.
@@ -126,6 +136,7 @@ impl Replacements {
             [other, machine]
                 .iter()
                 .all(|m| *m.phase() == Phase::InPlaceUpdateFailed && !m.is_deleting())
+                && !stand_in::is_awaited_for_silence(other)
         };
         let (mut leaving, mut arriving) = (BTreeSet::new(), BTreeSet::new());
         for member in members.iter().filter(|member| member.id() != machine.id()) {
@@ -140,10 +151,16 @@ impl Replacements {
         let stays = |member: &&&Machine| !member.is_deleting() && !retention::is_retained(member);
         let limit = limit(ctx, members.iter().filter(stays).count());
         let to_come = match (vacancies(ctx, &members, &leaving), cause) {
-            (vacant, ReplacementCause::Unhealthy) => vacant.min(leaving.len()),
             (vacant, ReplacementCause::DeletedNode) => vacant,
+            (vacant, _) => vacant.min(leaving.len()),
         };
-        if leaving.len().max(arriving.len().saturating_add(to_come)) < limit {
+        let taken = match cause {
+            ReplacementCause::Probe => 0,
+            // The machine has had its slot since it asked for a stand-in.
+            ReplacementCause::Unhealthy if stand_in::is_awaited_for_silence(machine) => 0,
+            _ => leaving.len().max(arriving.len().saturating_add(to_come)),
+        };
+        if taken < limit {
             self.failing.insert(machine.name().to_owned());
             return Ok(());
         }

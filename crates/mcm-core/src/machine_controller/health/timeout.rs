@@ -1,39 +1,53 @@
 //! The health timeout: decides when an unhealthy machine becomes `Failed`.
 
+use mcm_api::keys::annotation::OUTAGE_RECORD;
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
 use super::outage::is_unreachable;
 use super::replacement::ReplacementCause;
 use super::vm_existence::VmExistenceCheck;
-use super::{HealthContext, refresh_limit_inputs};
+use super::{HealthContext, refresh_limit_inputs, silence};
+use crate::domain::outage_record::OutageRecord;
 use crate::domain::{description, retention};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::operation::Operation;
-use crate::object::Meta;
 use crate::object::time::{after, minutes};
+use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow, STOP, stop_if};
 
 /// Says that the machine holds one of its group's replacement slots.
 pub(super) struct SlotHeld;
 
 /// Fails an unhealthy machine if its VM is gone, or if its health timeout has passed and neither
-/// the outage brake nor the replacement limit objects.
+/// the outage brake nor the replacement limit objects. An unreachable one also needs a stand-in.
 pub(super) fn fail_when_due(
     ctx: &mut ReconcileContext<'_>,
     health: &mut HealthContext<'_>,
     vm_check: Option<Box<VmExistenceCheck>>,
 ) -> Option<SlotHeld> {
     await_timeout(ctx, health, vm_check).continue_value()?;
+    let needs_stand_in = silence::needs_stand_in(ctx);
+    if needs_stand_in {
+        silence::note_overdue(ctx).continue_value()?;
+    }
+    ctx.await_suspension().continue_value()?;
     if let Err(why) = health.replacements.acquire_slot(ctx, ReplacementCause::Unhealthy) {
+        _ = silence::withdraw(ctx);
         let message = format!("The health timeout has passed, but the machine is kept: {why}");
         ctx.warn("ReplacementWaiting", message);
         ctx.plan.requeue_at(after(ctx.now, minutes(1)));
         return None;
     }
-    if refresh_limit_inputs(ctx).is_continue() {
+    let evidence = match needs_stand_in {
+        true => silence::await_stand_in(ctx).map(|evidence| format!(". {evidence}")),
+        false => Some(String::new()),
+    };
+    if let Some(evidence) = evidence
+        && refresh_inputs(ctx).is_continue()
+    {
         let text = format!(
             "Machine {} health checks failing since last {} minutes. Updating machine phase to \
-             Failed. Node Conditions: {}",
+             Failed. Node Conditions: {}{evidence}",
             ctx.machine.name(),
             duration::format(ctx.limits.health),
             ctx.health_problems()
@@ -41,6 +55,16 @@ pub(super) fn fail_when_due(
         _ = fail(ctx, text);
     }
     Some(SlotHeld)
+}
+
+/// Stops for live lists of all that the failure rests on.
+fn refresh_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
+    if is_unreachable(ctx.node) {
+        // The Nodes show that a stand-in works, and the set that a machine would be preserved.
+        ctx.refresh_all(Kind::Node)?;
+        ctx.refresh_all(Kind::MachineSet)?;
+    }
+    refresh_limit_inputs(ctx)
 }
 
 /// Stops until the health timeout has passed. A machine whose VM is gone fails here, at once.
@@ -66,22 +90,41 @@ fn await_timeout(
             format!("The VM of machine {name} no longer exists. Updating machine phase to Failed.");
         return fail(ctx, text);
     }
-    await_brake(ctx, braked)?;
+    await_brake(ctx, health, braked)?;
     let timeout = ctx.limits.health;
     stop_if(!ctx.is_due_after_gaps(after(ctx.phase_since(), timeout), timeout))
 }
 
-/// Stops while the outage brake suspends the timeout, and restarts the timeout once it lifts. The
-/// suspension is stored in the status, because the brake may lift while no controller runs.
-fn await_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
+/// Stops while the outage brake suspends the timeout, and restarts the timeout once it lifts or a
+/// silent Node reports again. The wait is stored in the status, because it may end while no
+/// controller runs.
+fn await_brake(
+    ctx: &mut ReconcileContext<'_>,
+    health: &mut HealthContext<'_>,
+    braked: bool,
+) -> Flow {
+    let engaged_since = OutageRecord::on(ctx.machine).and_then(OutageRecord::engaged_since);
     let stored = ctx.operation();
     let operation = |text: &str| Operation::new(stored.type_.clone(), stored.state.clone(), text);
     if braked {
         ctx.warn("OutageSuspected", description::BRAKED);
+        let Some(since) = engaged_since else {
+            let record = health.outage.record_for(ctx.machine, ctx.now).to_string();
+            _ = ctx.edit(|machine| machine.set_annotation(OUTAGE_RECORD, record));
+            return STOP;
+        };
         ctx.set_operation(&operation(description::BRAKED));
+        if !ctx.is_writing_status() {
+            silence::probe(ctx, health, since);
+        }
     } else if description::says_braked(stored) {
         let text = "The suspected outage is over, and the health timeout has started again";
         ctx.set_phase(ctx.phase().clone(), &operation(text));
+    } else if description::says_silent(stored) && !is_unreachable(ctx.node) {
+        let text = "The Node reports again, and the health timeout has started again";
+        ctx.set_phase(ctx.phase().clone(), &operation(text));
+    } else if engaged_since.is_some() {
+        _ = ctx.edit(|machine| machine.remove_annotation(OUTAGE_RECORD));
     } else {
         return CONTINUE;
     }
@@ -89,6 +132,7 @@ fn await_brake(ctx: &mut ReconcileContext<'_>, braked: bool) -> Flow {
 }
 
 fn fail(ctx: &mut ReconcileContext<'_>, text: String) -> Flow {
+    ctx.await_suspension()?;
     ctx.refresh_node()?;
     let kind = match &ctx.operation().type_ {
         OperationType::Create | OperationType::Unset => OperationType::HealthCheck,

@@ -89,6 +89,7 @@ pub(super) fn converge(
         && message.retained
         && message.drained == Drained::Yes
         && !node.is_deleting()
+        && ctx.suspension.is_none()
     {
         let message = format!("Deleted the Node object {}. The VM is kept", node.name());
         let event = Event::normal(machine, "RetainedNodeDeleted", message);

@@ -5,6 +5,7 @@ use mcm_api::MachineClass;
 use mcm_api::keys::finalizer;
 
 use super::orphans::OrphanSweep;
+use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::machine_controller::{MachineSettings, finalizers};
 use crate::object::time::{after, minutes};
@@ -23,11 +24,17 @@ pub(crate) fn plan(
     sweep: &mut OrphanSweep,
     frozen: bool,
 ) -> Plan {
-    let leaving = class.is_deleting() && class.has_finalizer(finalizer::MANAGER);
+    // The last sweep could delete nothing during a suspension, so it waits, and the class with it.
+    let suspension = Suspension::of_any_pool(view);
+    let leaving =
+        class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension.is_none();
     let is_unused = view.store.count(Kind::Machine, Index::Class, class.name()) == 0;
     sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
+    if let Some(end) = suspension.and_then(Suspension::end) {
+        plan.requeue_at(end);
+    }
     if let Some(progressed) =
         sweep.last_unfinished(view.has_call_in_flight() || plan.call.is_some())
     {

@@ -19,6 +19,12 @@ pub struct DecodeError(String);
 
 /// After this many bad fields, only the metadata is kept.
 const MAX_BAD_FIELDS: usize = 8;
+const POD_ANNOTATIONS_READ: [&str; 4] = [
+    annotation::MIRROR_POD,
+    annotation::DO_NOT_DISRUPT,
+    annotation::KARPENTER_DO_NOT_DISRUPT,
+    annotation::SAFE_TO_EVICT,
+];
 
 pub(crate) fn decode_leniently<K: Resource<DynamicType = ()> + DeserializeOwned, B>(
     json: &str,
@@ -114,7 +120,7 @@ pub(crate) fn trim_node(node: &mut Node) {
 
 pub(crate) fn trim_pod(pod: &mut Pod) {
     if let Some(annotations) = &mut pod.metadata.annotations {
-        annotations.retain(|key, _| key == annotation::MIRROR_POD);
+        annotations.retain(|key, _| POD_ANNOTATIONS_READ.contains(&key.as_str()));
     }
     pod.status =
         pod.status.take().map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });

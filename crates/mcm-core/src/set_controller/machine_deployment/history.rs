@@ -91,7 +91,7 @@ fn restore_template(deployment: &mut MachineDeployment, set: &MachineSet) {
         is_copied(key)
             && key != annotation::SCALER_TIME
             && !absent_replicas::BOUNDS.contains(&key)
-            && !policy::KEYS.contains(&key)
+            && policy::keys().all(|own| own != key)
     };
     deployment.annotations_mut().retain(|key, _| !is_rolled_back(key));
     for (key, value) in set.annotations().iter().filter(|(key, _)| is_rolled_back(key)) {

@@ -10,10 +10,12 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, node_condition, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
+use super::sizes::RolloutBounds;
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, nodes, sizes};
-use crate::domain::conditions;
+use crate::domain::planned_request::is_exempt;
 use crate::domain::readiness::{is_available, is_live};
+use crate::domain::{conditions, stand_in};
 use crate::object::Meta;
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::set_controller::machine_set::scale_down::{is_just_moved, is_selected_for_update};
@@ -43,7 +45,7 @@ pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
             && tree.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
     });
     plan.stop_for(updated.filter_map(|machine| transfer(machine, new.set)))?;
-    let chosen = choose(tree, new);
+    let chosen = choose(tree, new, ctx.pacing.bounds);
     if chosen.is_empty() {
         return CONTINUE;
     }
@@ -77,7 +79,11 @@ fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
 }
 
 /// The Nodes to update next. One that is already selected counts as unavailable, and only once.
-fn choose<'a>(tree: &DeploymentTree<'a>, new: &ChildSet<'a>) -> Vec<&'a Node> {
+fn choose<'a>(
+    tree: &DeploymentTree<'a>,
+    new: &ChildSet<'a>,
+    bounds: RolloutBounds,
+) -> Vec<&'a Node> {
     if tree.limits.method != UpdateMethod::InPlaceAuto {
         return Vec::new();
     }
@@ -87,13 +93,16 @@ fn choose<'a>(tree: &DeploymentTree<'a>, new: &ChildSet<'a>) -> Vec<&'a Node> {
         for (machine, node) in old.kept.iter().filter_map(|m| Some((m, tree.node_of(m)?))) {
             if is_selected_for_update(node) {
                 updating += 1;
-            } else if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
+            } else if node.label(label::CANDIDATE_FOR_UPDATE).is_some()
+                && !is_exempt(machine, Some(node))
+                && !stand_in::is_awaited(machine)
+            {
                 waiting.push(((!is_available(machine), age, machine.name()), node));
             }
         }
     }
     let (set_counts, limits) = (tree.set_counts(), &tree.limits);
-    let room = (limits.replicas - new.counts.size)
+    let room = (limits.replicas.min(bounds.new_at_most) - new.counts.size)
         .min(sizes::scale_down_budget(&set_counts, limits))
         - updating;
     let allowed = room.min(sizes::above_minimum(&set_counts, limits));

@@ -1,16 +1,19 @@
 //! Reconciles a MachineDeployment: moves machines from one template to the next by scaling its
 //! sets.
 //!
-//! `reconcile` and `roll_out` give the order of the stages, and `sizes` has the arithmetic.
+//! `reconcile` and `roll_out` give the order of the stages, `sizes` has the arithmetic, and `pacing`
+//! says how far the gate lets it go.
 
 pub(super) mod autoscaler_warnings;
 mod claim;
 mod freeze;
+mod gate_report;
 mod hash_label;
 mod history;
 mod in_place;
 mod new_set;
 mod nodes;
+pub(crate) mod pacing;
 mod progress;
 mod replacements;
 mod sizes;
@@ -21,6 +24,7 @@ mod sync_sets;
 mod tests;
 mod tree;
 mod trigger_deletion;
+pub(super) mod turns;
 
 use std::collections::BTreeMap;
 
@@ -31,17 +35,22 @@ use mcm_api::{MachineDeployment, MachineSet};
 
 pub(super) use self::in_place::update_reason;
 pub(super) use self::nodes::{clean_up_node, has_rollout_marks, is_tainted};
+use self::pacing::Pacing;
 use self::progress::UnreportedProgress;
 use self::status::DeploymentStatusInput;
 use self::tree::DeploymentTree;
+use self::turns::TurnClaims;
 use super::machine_set::status::has_observed_spec;
 use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
+use super::planned::carry_out::{PodChecks, carry_out};
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::preservation::protection::refresh_preserve_requests;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{CONTINUE, Cause, Event, Flow, Plan, Request, STOP, Step, Verb, together};
+use crate::plan::{
+    CONTINUE, Cause, Event, Flow, Plan, Request, STOP, Sample, Step, Verb, together,
+};
 
 /// What the controller keeps in memory about one deployment. A restart loses it.
 #[derive(Default)]
@@ -49,6 +58,9 @@ pub(super) struct DeploymentState {
     unreported: UnreportedProgress,
     throttle: StatusThrottle,
     finalizer_write: FinalizerWrite,
+    pod_checks: PodChecks,
+    /// The gate's gauges, as of the last reconcile.
+    pub(super) gauges: Vec<Sample>,
 }
 
 /// How far the last reconcile got with adding our finalizer.
@@ -84,12 +96,19 @@ impl DeploymentState {
 pub(super) fn reconcile(
     deployment: &MachineDeployment,
     state: &mut DeploymentState,
+    claims: &mut TurnClaims,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let has_fresh_reads = std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
-    policy::warn_of_invalid_values(deployment, plan);
+    policy::warn_of_invalid_values(deployment, settings, plan);
+    // The emergency stop must reach the sets of a deployment that is invalid or deleted, too.
+    if deployment.is_deleting()
+        || validation::of_deployment(deployment, settings, view.store).is_err()
+    {
+        policy::copy_suspension(deployment, view, plan);
+    }
     if deployment.is_deleting() {
         return reconcile_deletion(deployment, state, settings, view, plan);
     }
@@ -104,18 +123,28 @@ pub(super) fn reconcile(
     let claim = claim_sets(deployment, view.store);
     claim.unselected.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
     let tree = DeploymentTree::of(deployment, &claim, settings, view);
-    let ctx =
-        DeploymentContext { tree: &tree, selector: &selector, settings, view, has_fresh_reads };
-    let mut input = DeploymentStatusInput { create_error: None, busy: true };
+    let pacing = &turns::pacing(&tree, claims, settings, view);
+    claims.update(&tree, pacing);
+    state.gauges = gate_report::report(&tree, pacing, plan);
+    let ctx = DeploymentContext {
+        tree: &tree,
+        pacing,
+        selector: &selector,
+        settings,
+        view,
+        has_fresh_reads,
+    };
+    let (wait, is_idle) = (pacing.rollout_wait.clone(), pacing.is_idle());
+    let mut input = DeploymentStatusInput { create_error: None, busy: true, wait, is_idle };
     if ctx.take_ownership(&claim, state, plan).is_continue() {
         input.busy = false;
-        let _ = ctx.roll_out(&mut input, plan);
+        let _ = ctx.roll_out(&mut input, &mut state.pod_checks, plan);
         let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
         input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
 
         // These writes hold up neither the rollout nor each other.
-        plan.push(tree.sets.iter().filter_map(|child| policy::copy(deployment, child.set)));
-        plan.push(nodes::writes(&tree, settings));
+        tree.sets.iter().for_each(|child| policy::copy(deployment, child.set, view, plan));
+        plan.push(nodes::writes(ctx));
         plan.push(hash_label::machine_writes(&tree));
         plan.push(freeze::forward_unfreeze(&tree));
         plan.push(sync_metadata(&tree));
@@ -127,6 +156,7 @@ pub(super) fn reconcile(
 #[derive(Clone, Copy)]
 struct DeploymentContext<'a> {
     tree: &'a DeploymentTree<'a>,
+    pacing: &'a Pacing<'a>,
     selector: &'a ValidSelector<'a>,
     settings: &'a SetSettings,
     view: View<'a>,
@@ -154,7 +184,12 @@ impl DeploymentContext<'_> {
     }
 
     /// The stages of scaling and rollout. The first that has work, or must wait, stops the rest.
-    fn roll_out(self, input: &mut DeploymentStatusInput, plan: &mut Plan) -> Flow {
+    fn roll_out(
+        self,
+        input: &mut DeploymentStatusInput,
+        checks: &mut PodChecks,
+        plan: &mut Plan,
+    ) -> Flow {
         let tree = self.tree;
         input.wait_while(tree.sets.iter().any(|child| child.is_adopting))?;
         tree.invalid_set().map_or(CONTINUE, |problem| self.stop_as_invalid(&problem, plan))?;
@@ -162,8 +197,13 @@ impl DeploymentContext<'_> {
         plan.stop_for(history::roll_back(tree))?;
         input.wait_while(tree.awaits_sets())?;
         new_set::ensure(self, input, plan)?;
+        gate_report::store_records(self, plan)?;
         sync_sets::scale_and_update(self, plan)?;
         in_place::advance(self, plan)?;
+        let refresh = |plan: &mut Plan| {
+            together([self.refresh_machines(plan), self.refresh_deployment(plan)])
+        };
+        carry_out(&self.pacing.replacements, checks, refresh, self.settings, self.view, plan)?;
         history::trim(self, plan)
     }
 
@@ -180,15 +220,16 @@ impl DeploymentContext<'_> {
         self.view.refresh(ObjectRef::of(self.tree.deployment), plan)
     }
 
+    fn refresh_machines(self, plan: &mut Plan) -> Flow {
+        self.view.refresh_all(claim::machine_scope(self.tree, self.selector), plan)
+    }
+
     /// The live reads before any machine is taken out of service. The deployment must still ask for
     /// it, the requests to preserve machines must still stand, and in a rollout the machines that
     /// stay must still be available.
     fn refresh_before_disruption(self, plan: &mut Plan) -> Flow {
-        let Self { tree, selector, view, .. } = self;
-        let machines = match tree.has_old_machines() {
-            true => view.refresh_all(claim::machine_scope(tree, selector), plan),
-            false => CONTINUE,
-        };
+        let Self { tree, view, .. } = self;
+        let machines = if tree.has_old_machines() { self.refresh_machines(plan) } else { CONTINUE };
         let mut sets = tree.sets.iter();
         let nodes = sets.try_for_each(|set| refresh_preserve_requests(&set.machines, view, plan));
         together([machines, nodes, self.refresh_deployment(plan)])
@@ -241,6 +282,6 @@ fn reconcile_deletion(
     teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
 
     let tree = DeploymentTree::of(deployment, &claim, settings, view);
-    let input = DeploymentStatusInput { create_error: None, busy: !plan.steps.is_empty() };
+    let input = DeploymentStatusInput { busy: !plan.steps.is_empty(), ..Default::default() };
     status::update(&tree, &input, state, view.now, plan);
 }

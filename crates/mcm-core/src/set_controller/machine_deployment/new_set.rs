@@ -10,6 +10,7 @@ use super::{DeploymentContext, hash_label, in_place, sizes, sync_sets};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, Verb, stop_if, together};
 use crate::set_controller::ownership::set_controller_reference;
+use crate::set_controller::rollout_record::RolloutRecord;
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::template::{self, TemplateIdentity};
 use crate::store::Index;
@@ -33,11 +34,13 @@ pub(super) fn ensure(
         return if is_stuck { ctx.stop_as_invalid(in_place::NEEDS_TARGET, plan) } else { CONTINUE };
     }
     let hash = tree.identity.hash(collisions(tree));
-    let set = build(tree, &hash);
+    let set = build(ctx, &hash);
     let blocker = creation_blocker(ctx, &set);
     let has_machines = tree.sets.iter().any(|old| old.is_active() || old.counts.footprint > 0);
-    // Under `Recreate`, the next stage has to empty the old sets first.
-    if blocker.is_none() && tree.limits.method == UpdateMethod::Recreate && has_machines {
+    // Under `Recreate`, a later stage has to empty the old sets first. Only a rollout that has a
+    // record to store gets its set, still empty, before that.
+    let awaits_old_sets = tree.limits.method == UpdateMethod::Recreate && has_machines;
+    if blocker.is_none() && awaits_old_sets && ctx.pacing.record.is_none() {
         return CONTINUE;
     }
     if let Some(problem) = blocker.or_else(|| create(ctx, &set, &hash, plan)) {
@@ -101,7 +104,8 @@ fn creation_blocker(ctx: DeploymentContext<'_>, set: &MachineSet) -> Option<Stri
     }
 }
 
-fn build(tree: &DeploymentTree<'_>, hash: &str) -> MachineSet {
+fn build(ctx: DeploymentContext<'_>, hash: &str) -> MachineSet {
+    let DeploymentContext { tree, pacing, .. } = ctx;
     let deployment = tree.deployment;
     let name = format!("{}-{}", deployment.name(), template::suffix(hash));
     let mut set = MachineSet::new(&name, MachineSetSpec::default());
@@ -114,6 +118,8 @@ fn build(tree: &DeploymentTree<'_>, hash: &str) -> MachineSet {
     set_controller_reference(&mut set, deployment);
     set.add_finalizer(finalizer::MANAGER);
     sync_sets::sync_from_deployment(&mut set, tree);
-    sync_sets::resize(&mut set, sizes::initial(&tree.set_counts(), &tree.limits), &tree.limits);
+    let size = sizes::initial(&tree.set_counts(), &tree.limits, pacing.bounds);
+    sync_sets::resize(&mut set, size, &tree.limits);
+    RolloutRecord::put_on(pacing.record.as_ref(), &mut set);
     set
 }

@@ -10,10 +10,11 @@ use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::tree::{ChildSet, DeploymentTree};
-use super::{in_place, progress, replacements};
+use super::{DeploymentContext, in_place, progress, replacements};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::preservation::expiry;
 use crate::domain::readiness::is_live;
+use crate::domain::stand_in;
 use crate::object::Meta;
 use crate::plan::Step;
 use crate::set_controller::machine_set::scale_down::is_selected_for_update;
@@ -34,7 +35,7 @@ enum MarkChange {
 struct DesiredMarks {
     taint: MarkChange,
     hold: MarkChange,
-    /// Whether to hold the Node as the replacement of a failed machine.
+    /// Whether to hold the Node as one of a pair, or as the replacement of a failed machine.
     replacement: bool,
     /// The `candidate-for-update` label.
     candidacy: MarkChange,
@@ -42,9 +43,11 @@ struct DesiredMarks {
     release: bool,
 }
 
-pub(super) fn writes(tree: &DeploymentTree<'_>, settings: &SetSettings) -> Vec<Step> {
+pub(super) fn writes(ctx: DeploymentContext<'_>) -> Vec<Step> {
+    let DeploymentContext { tree, settings, .. } = ctx;
     let allowed = policy::allows_holds(tree.deployment);
     let hold = match (allowed, settings.hold_nodes_during_rollout) {
+        (true, true) if ctx.pacing.is_idle() => Remove,
         (true, true) => desired_hold(tree),
         (true, false) => Leave,
         (false, _) => Remove,
@@ -52,14 +55,16 @@ pub(super) fn writes(tree: &DeploymentTree<'_>, settings: &SetSettings) -> Vec<S
     let replacing = replacements::of_draining_failures(tree);
     let mut writes = Vec::new();
     for child in tree.sets.iter().filter(|child| child.is_valid()) {
-        let taint = desired_taint(tree, child);
+        let taint = desired_taint(ctx, child);
         let candidacy = match taint {
             Add if !tree.limits.method.is_in_place() => Remove,
             mark => mark,
         };
         let nodes = child.machines.iter().filter_map(|m| Some((tree.node_of(m)?, m)));
         writes.extend(nodes.filter_map(|(node, machine)| {
-            let replacement = allowed && replacing.contains(machine.name());
+            let is_paired =
+                stand_in::is_awaited(machine) || machine.annotation(annotation::REPLACES).is_some();
+            let replacement = allowed && (is_paired || replacing.contains(machine.name()));
             let release = child.is_new();
             write(node, machine, DesiredMarks { taint, hold, replacement, candidacy, release })
         }));
@@ -90,11 +95,16 @@ pub(crate) fn has_rollout_marks(node: &Node, machine: &Machine) -> bool {
 
 /// Annotates a set whose Nodes are all tainted. Upstream goes by this annotation instead of looking
 /// at the Nodes, so it must be right after a switch back.
-pub(super) fn record_taints(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &ChildSet<'_>) {
+pub(super) fn record_taints(
+    set: &mut MachineSet,
+    ctx: DeploymentContext<'_>,
+    child: &ChildSet<'_>,
+) {
+    let tree = ctx.tree;
     let live = child.machines.iter().filter(|machine| is_live(machine));
     let mut nodes = live.filter_map(|machine| tree.node_of(machine));
     let key = annotation::PREFER_NO_SCHEDULE;
-    match (desired_taint(tree, child), set.annotation(key)) {
+    match (desired_taint(ctx, child), set.annotation(key)) {
         (Add, Some("True")) | (Remove, None) => {}
         (Add, _) if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
             set.set_annotation(key, "True");
@@ -117,10 +127,14 @@ fn is_paused_midway(tree: &DeploymentTree<'_>) -> bool {
     tree.is_paused() && (tree.new_set().is_some() || active.count() > 1)
 }
 
-fn desired_taint(tree: &DeploymentTree<'_>, child: &ChildSet<'_>) -> MarkChange {
+fn desired_taint(ctx: DeploymentContext<'_>, child: &ChildSet<'_>) -> MarkChange {
+    let tree = ctx.tree;
     if child.is_new() && tree.deployment.spec.rollback_to.is_none() {
         Remove
-    } else if !is_rolling(tree) || tree.limits.method == UpdateMethod::Recreate {
+    } else if !is_rolling(tree)
+        || ctx.pacing.is_idle()
+        || tree.limits.method == UpdateMethod::Recreate
+    {
         Leave
     } else {
         Add

@@ -8,10 +8,12 @@ use super::tree::DeploymentTree;
 use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::Plan;
+use crate::set_controller::gate::GateWait;
 
 const PROGRESSING: &str = "Progressing";
 pub(super) const COMPLETE: &str = "NewMachineSetAvailable";
 pub(super) const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+pub(super) const WAITING: &str = "RolloutWaiting";
 const PAUSED: &str = "DeploymentPaused";
 const CREATE_ERROR: &str = "MachineSetCreateError";
 
@@ -57,6 +59,18 @@ pub(super) fn update(
     if let Some(create_error) = &input.create_error {
         return progressing("False", CREATE_ERROR, create_error).set(status, now);
     }
+    // A canary that does not come up is no wait at the gate, and may miss the deadline.
+    if let Some(wait) = input.wait.as_ref().filter(|wait| **wait != GateWait::Soak(None)) {
+        // Until the rollout begins, the autoscaler must be free to shrink the pool.
+        if !(input.is_idle && reason == Some(COMPLETE)) {
+            let message = format!("The rollout waits, because {wait}");
+            let stored = condition(status, PROGRESSING).map(|stored| &stored.message);
+            if stored != Some(&message) {
+                progressing("True", WAITING, message).overwrite(status, now);
+            }
+        }
+        return;
+    }
     match (new, reason) {
         (Some(set), _) if unreported.created_set => {
             let message = format!("Created new machine set \"{set}\"");
@@ -84,7 +98,7 @@ pub(super) fn update(
         let message = format!("{subject} has successfully progressed.");
         return progressing("True", COMPLETE, message).set(status, now);
     }
-    if reason == Some(COMPLETE) || unreported.advanced {
+    if matches!(reason, Some(COMPLETE | WAITING)) || unreported.advanced {
         let message = format!("{subject} is progressing.");
         return progressing("True", "MachineSetUpdated", message).overwrite(status, now);
     }

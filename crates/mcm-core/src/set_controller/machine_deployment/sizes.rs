@@ -2,9 +2,10 @@
 //!
 //! Two bounds hold throughout. No set grows while that would take the machines of all sets,
 //! draining ones included, above the maximum. No set loses an available machine while that would
-//! take the available ones below the minimum.
+//! take the available ones below the minimum. The gate adds [`RolloutBounds`], which bind a rollout
+//! and not a change of the replicas.
 
-use self::Availability::{Available, Transitional, Unavailable};
+use self::Availability::{Available, Braked, Transitional, Unavailable};
 use std::cmp::Reverse;
 
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
@@ -13,9 +14,30 @@ use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Availability {
     Available,
-    /// Unavailable but not unhealthy: just restored by a migration, or being updated in place.
+    /// Unavailable but not unhealthy: just restored by a migration, being updated in place, or about
+    /// to be replaced without surge.
     Transitional,
     Unavailable,
+    /// Unreachable under the outage brake, and so possibly at work.
+    Braked,
+}
+
+/// How far the gate lets a rollout go for now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct RolloutBounds {
+    /// The new set grows beyond this only for capacity that the pool lacks.
+    pub(super) new_at_most: i64,
+    /// The old sets together do not shrink below this.
+    pub(super) old_at_least: i64,
+}
+
+impl RolloutBounds {
+    pub(super) const NONE: Self = Self { new_at_most: i64::MAX, old_at_least: 0 };
+
+    /// The largest size of the new set, beside old sets of this total size.
+    fn largest_new(self, old: i64, limits: &RolloutLimits) -> i64 {
+        self.new_at_most.max(limits.replicas - old)
+    }
 }
 
 /// One set, reduced to the numbers that decide its next size.
@@ -27,6 +49,8 @@ pub(super) struct SetCounts {
     pub(super) size: i64,
     /// The machines that it keeps at this size, in the order of deletion.
     pub(super) kept: Vec<Availability>,
+    /// How many of those have `do-not-disrupt`. In an old set they come last.
+    pub(super) exempt: i64,
     /// How many machines it has or is about to have, draining ones included.
     pub(super) footprint: i64,
     /// How many of its machines the autoscaler has marked. They are not in `kept`.
@@ -55,13 +79,21 @@ impl SetCounts {
 }
 
 /// The next size of each set. The sets are given oldest first.
-pub(super) fn next(sets: &[SetCounts], limits: &RolloutLimits, paused: bool) -> Vec<i64> {
-    let mut sizing = Sizing::new(sets, limits);
+pub(super) fn next(
+    sets: &[SetCounts],
+    limits: &RolloutLimits,
+    bounds: RolloutBounds,
+    paused: bool,
+) -> Vec<i64> {
+    let mut sizing = Sizing::new(sets, limits, bounds);
     let new = sets.iter().position(|set| set.is_new);
     match new {
         _ if limits.replicas == 0 => return vec![0; sets.len()],
         _ if paused => sizing.scale_paused(new),
-        _ if limits.method == UpdateMethod::Recreate => sizing.recreate(new),
+        _ if limits.method == UpdateMethod::Recreate => match sizing.may_empty_old_sets() {
+            true => sizing.recreate(new),
+            false => sizing.scale_paused(new),
+        },
         Some(_) if sets.iter().any(|set| set.is_rescaled(limits)) => sizing.scale(new, false),
         Some(new) => sizing.roll(new),
         None => {}
@@ -94,14 +126,22 @@ fn replicas_before(sets: &[SetCounts]) -> Option<i64> {
 }
 
 /// The size at which a new set is created beside these old ones.
-pub(super) fn initial(old: &[SetCounts], limits: &RolloutLimits) -> i64 {
-    let room = limits.maximum() - old.iter().map(|set| set.footprint).sum::<i64>();
-    if limits.method == UpdateMethod::InPlaceManual { 0 } else { room.min(limits.replicas).max(0) }
+pub(super) fn initial(old: &[SetCounts], limits: &RolloutLimits, bounds: RolloutBounds) -> i64 {
+    let footprint = old.iter().map(|set| set.footprint).sum::<i64>();
+    let largest = bounds.largest_new(old.iter().map(|set| set.size).sum(), limits);
+    match limits.method {
+        UpdateMethod::InPlaceManual => 0,
+        UpdateMethod::Recreate if footprint > 0 => 0,
+        _ => (limits.maximum() - footprint).min(limits.replicas).min(largest).max(0),
+    }
 }
 
 /// How many available machines there are above the minimum.
-pub(super) fn above_minimum(sets: &[SetCounts], limits: &RolloutLimits) -> i64 {
-    sets.iter().map(SetCounts::available).sum::<i64>() - limits.minimum()
+pub(super) fn above_minimum<'a>(
+    sets: impl IntoIterator<Item = &'a SetCounts>,
+    limits: &RolloutLimits,
+) -> i64 {
+    sets.into_iter().map(SetCounts::available).sum::<i64>() - limits.minimum()
 }
 
 /// How many machines the old sets could lose, were all of them healthy.
@@ -117,6 +157,7 @@ type DeleteRule = fn(Option<Availability>, i64) -> bool;
 struct Sizing<'a> {
     set_counts: &'a [SetCounts],
     limits: &'a RolloutLimits,
+    bounds: RolloutBounds,
     /// Each set with its size so far.
     sets: Vec<(&'a SetCounts, i64)>,
     /// How many machines are available above the minimum.
@@ -124,9 +165,9 @@ struct Sizing<'a> {
 }
 
 impl<'a> Sizing<'a> {
-    fn new(set_counts: &'a [SetCounts], limits: &'a RolloutLimits) -> Self {
+    fn new(set_counts: &'a [SetCounts], limits: &'a RolloutLimits, bounds: RolloutBounds) -> Self {
         let sets = set_counts.iter().map(|set| (set, set.size)).collect();
-        Self { set_counts, limits, sets, spare: above_minimum(set_counts, limits) }
+        Self { set_counts, limits, bounds, sets, spare: above_minimum(set_counts, limits) }
     }
 
     fn size(&self, index: usize) -> i64 {
@@ -135,6 +176,37 @@ impl<'a> Sizing<'a> {
 
     fn total(&self) -> i64 {
         self.sets.iter().map(|(_, size)| size).sum()
+    }
+
+    fn old_total(&self) -> i64 {
+        self.sets.iter().filter(|(set, _)| !set.is_new).map(|(_, size)| size).sum()
+    }
+
+    /// Whether every old machine may go at once.
+    fn may_empty_old_sets(&self) -> bool {
+        let mut old = self.set_counts.iter().filter(|set| !set.is_new);
+        self.old_total() == 0
+            || (self.bounds.old_at_least == 0
+                && old.all(|set| set.exempt == 0 && !set.kept.contains(&Braked)))
+    }
+
+    /// Like [`Self::shrink`], for an old set in a rollout. An exempt machine stays, and one under the
+    /// outage brake goes only for a successor that has joined.
+    fn roll_off(&mut self, index: usize, limit: i64, may_delete: DeleteRule) -> i64 {
+        let Some(set) = self.set_counts.get(index) else { return 0 };
+        let joined: i64 =
+            self.set_counts.iter().filter(|it| it.is_new).map(SetCounts::available).sum();
+        let mut removed = 0;
+        while removed < limit
+            && self.size(index) > set.exempt
+            && self.old_total() > self.bounds.old_at_least
+            && (set.next_victim(self.size(index)) != Some(Braked)
+                || self.old_total() + joined > self.limits.replicas)
+            && self.shrink(index, 1, may_delete) == 1
+        {
+            removed += 1;
+        }
+        removed
     }
 
     fn indexes(&self, test: impl Fn(&SetCounts) -> bool) -> Vec<usize> {
@@ -177,6 +249,11 @@ impl<'a> Sizing<'a> {
         *size += room.min(limit).min(self.limits.replicas - *size).max(0);
     }
 
+    fn grow_within_bounds(&mut self, new: usize, limit: i64) {
+        let largest = self.bounds.largest_new(self.old_total(), self.limits);
+        self.grow(new, limit.min(largest - self.size(new)));
+    }
+
     fn recreate(&mut self, new: Option<usize>) {
         self.sets.iter_mut().filter(|(set, _)| !set.is_new).for_each(|(_, size)| *size = 0);
         new.into_iter().for_each(|new| self.grow(new, i64::MAX));
@@ -186,7 +263,7 @@ impl<'a> Sizing<'a> {
     /// Unavailable machines go first, then the oldest sets' machines.
     fn roll(&mut self, new: usize) {
         let before = self.size(new);
-        self.grow(new, i64::MAX);
+        self.grow_within_bounds(new, i64::MAX);
         // In place, old machines are deleted only when the new set has no room left for them.
         let moving = self.limits.method.is_in_place() && before < self.limits.replicas;
         if self.size(new) != before || moving {
@@ -194,15 +271,15 @@ impl<'a> Sizing<'a> {
         }
         let mut budget = scale_down_budget(self.set_counts, self.limits);
         let old = self.indexes(|set| !set.is_new);
-        let is_unavailable = |victim, _| matches!(victim, None | Some(Unavailable));
+        let is_unavailable = |victim, _| matches!(victim, None | Some(Unavailable | Braked));
         for &index in &old {
-            budget -= self.shrink(index, budget, is_unavailable);
+            budget -= self.roll_off(index, budget, is_unavailable);
         }
         for &index in &old {
-            budget -= self.shrink(index, budget, |victim, spare| match victim {
+            budget -= self.roll_off(index, budget, |victim, spare| match victim {
                 Some(Available) => spare > 0,
                 Some(Transitional) => spare >= 0,
-                Some(Unavailable) | None => true,
+                Some(Unavailable | Braked) | None => true,
             });
         }
     }
@@ -240,7 +317,12 @@ impl<'a> Sizing<'a> {
                 self.cap_at_replicas(only)
             }
             [only] => self.grow(only, i64::MAX),
-            _ if !paused && self.set_counts.iter().any(is_saturated) => self.recreate(None),
+            _ if !paused
+                && self.set_counts.iter().any(is_saturated)
+                && self.may_empty_old_sets() =>
+            {
+                self.recreate(None)
+            }
             _ => self.scale_active_sets(&active, new.filter(|new| active.contains(new))),
         }
     }
@@ -256,7 +338,7 @@ impl<'a> Sizing<'a> {
         new.into_iter().for_each(|new| self.cap_at_replicas(new));
         let mut excess = self.total() - maximum;
         if excess <= 0 {
-            return new.into_iter().for_each(|new| self.grow(new, -excess));
+            return new.into_iter().for_each(|new| self.grow_within_bounds(new, -excess));
         }
 
         let keeps_minimum = |victim, spare| victim != Some(Available) || spare > 0;

@@ -14,17 +14,23 @@ use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Flow, Plan, Step, stop_if};
 use crate::set_controller::counts::{self, count};
+use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status::{self as set_status, REPLICA_FAILURE};
 use crate::set_controller::retention::retained;
 use crate::set_controller::status_throttle::Urgency;
 
 /// What the stages of a reconcile pass on to the status.
+#[derive(Default)]
 pub(super) struct DeploymentStatusInput {
     /// Why the new set cannot be created.
     pub(super) create_error: Option<String>,
     /// Whether sets are being changed, or have yet to follow a change.
     pub(super) busy: bool,
+    /// Why the rollout waits at the gate.
+    pub(super) wait: Option<GateWait>,
+    /// Whether that rollout has yet to begin.
+    pub(super) is_idle: bool,
 }
 
 impl DeploymentStatusInput {
@@ -133,7 +139,7 @@ fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {
     status.available_replicas = count(&machines, readiness::is_available);
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
     status.preserved_failed_replicas = count(&machines, counts::is_preserved_failure);
-    status.failed_machines = counts::failures(&machines);
+    status.failed_machines = counts::failures(&machines, tree.store);
     status
 }
 

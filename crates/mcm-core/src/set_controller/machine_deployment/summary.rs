@@ -4,7 +4,9 @@
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
+use super::pacing::Pacing;
 use super::tree::DeploymentTree;
+use super::turns::{self, TurnClaims};
 use super::{history, progress};
 use crate::domain::retention::is_retained;
 use crate::domain::{readiness, retention};
@@ -29,8 +31,10 @@ pub(crate) struct DeploymentSummary<'a> {
     pub(crate) is_observed: bool,
     pub(crate) is_complete: bool,
     pub(crate) has_timed_out: bool,
-    /// `None` while the rollout is paused, complete or timed out.
+    /// `None` while the rollout is paused, waits at the gate, is complete or has timed out.
     pub(crate) progress_deadline: Option<Timestamp>,
+    /// The gate's answers.
+    pub(crate) pacing: Pacing<'a>,
     tree: DeploymentTree<'a>,
 }
 
@@ -66,8 +70,9 @@ impl<'a> DeploymentSummary<'a> {
         let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
             && spec.rollback_to.is_none();
         let reason = progress::stored_reason(deployment);
-        let is_timed =
-            !spec.paused && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
+        let is_timed = !spec.paused
+            && reason != Some(progress::WAITING)
+            && !matches!(reason, Some(progress::COMPLETE | progress::TIMED_OUT));
         let retained = retention::retained_from(&retention::origin_named(deployment.name()), store);
         Self {
             sets: sets.collect(),
@@ -78,6 +83,7 @@ impl<'a> DeploymentSummary<'a> {
             is_complete: is_observed && tree.is_complete(),
             has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
             progress_deadline: progress::deadline(deployment, status).filter(|_| is_timed),
+            pacing: turns::pacing(&tree, &TurnClaims::default(), settings, view),
             tree,
         }
     }

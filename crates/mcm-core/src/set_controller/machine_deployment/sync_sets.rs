@@ -15,7 +15,9 @@ use crate::set_controller::absent_replicas;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// The annotations that are never copied between a deployment and its sets.
-const NOT_COPIED: [&str; 9] = [
+const NOT_COPIED: [&str; 11] = [
+    annotation::ROLLOUT_RECORD,
+    annotation::RECENT_FAILURES,
     annotation::EFFECTIVE_RECLAIM_POLICY,
     annotation::KUBECTL_LAST_APPLIED,
     annotation::REVISION,
@@ -35,17 +37,23 @@ pub(super) fn is_copied(key: &str) -> bool {
 pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
     let set_counts = tree.set_counts();
-    let sizes = sizes::next(&set_counts, &tree.limits, tree.is_paused());
+    let sizes = sizes::next(&set_counts, &tree.limits, ctx.pacing.bounds, tree.is_paused());
     let reached = sizes::replicas_reached(&set_counts, &sizes, &tree.limits, tree.is_paused());
     let targets =
         || tree.sets.iter().zip(sizes.iter().copied()).filter(|(child, _)| child.is_valid());
     if targets().any(|(child, size)| size < child.set.spec.replicas.into()) {
         ctx.refresh_before_disruption(plan)?;
     }
-    plan.stop_for(targets().filter_map(|(child, size)| write(tree, child, size, reached)))
+    plan.stop_for(targets().filter_map(|(child, size)| write(ctx, child, size, reached)))
 }
 
-fn write(tree: &DeploymentTree<'_>, child: &ChildSet<'_>, size: i64, reached: i64) -> Option<Step> {
+fn write(
+    ctx: DeploymentContext<'_>,
+    child: &ChildSet<'_>,
+    size: i64,
+    reached: i64,
+) -> Option<Step> {
+    let tree = ctx.tree;
     let before = child.set.spec.replicas;
     let mut after = before;
     let step = Step::edit(child.set, |set| {
@@ -69,7 +77,7 @@ fn write(tree: &DeploymentTree<'_>, child: &ChildSet<'_>, size: i64, reached: i6
         } else if tree.has_old_machines() {
             set.set_label(label::SCALE_UP_DISABLED, "true");
         }
-        nodes::record_taints(set, tree, child);
+        nodes::record_taints(set, ctx, child);
         hash_label::advance(set, tree, child);
     })?;
     Some(with_scaling_event(step, tree, child.set, before, after))

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, from_value, json};
 
-use super::sizes::{self, Availability, SetCounts};
+use super::sizes::{self, Availability, RolloutBounds, SetCounts};
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::{TemplateIdentity, suffix};
 use crate::testing::pool::{in_place, merged, rolling};
@@ -60,6 +60,7 @@ fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> 
         let count = |letters: &str| set.chars().filter(|c| letters.contains(*c)).count() as i64;
         SetCounts {
             is_new: false,
+            exempt: 0,
             is_latest: false,
             size: count("aur_m"),
             kept: set.chars().filter_map(availability).collect(),
@@ -108,7 +109,7 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
     for &(case, method, [replicas, surge, unavailable], sets, want) in cases {
         let limits = RolloutLimits { method, replicas, surge, unavailable };
         let sets = set_counts(sets, replicas, replicas + surge);
-        assert_eq!(sizes::next(&sets, &limits, false), want, "{case}");
+        assert_eq!(sizes::next(&sets, &limits, RolloutBounds::NONE, false), want, "{case}");
     }
 }
 
@@ -132,7 +133,11 @@ fn scaling_in_a_rollout_keeps_the_proportions_and_the_minimum() {
         let limits = RolloutLimits { method, replicas, surge, unavailable };
         let sets = set_counts(sets, before, before + surge);
         for paused in [false, true] {
-            assert_eq!(sizes::next(&sets, &limits, paused), want, "{case}, paused: {paused}");
+            assert_eq!(
+                sizes::next(&sets, &limits, RolloutBounds::NONE, paused),
+                want,
+                "{case}, paused: {paused}"
+            );
         }
     }
 }
@@ -145,7 +150,11 @@ fn a_pause_keeps_every_size_while_the_replicas_stay() {
         for text in ["aaa a", "aa a", "aa -", "uaa a", "a aaa", "- a", "tt -", "- -"] {
             let sets = set_counts(text, 3, 4);
             let sizes: Vec<_> = sets.iter().map(|set| set.size).collect();
-            assert_eq!(sizes::next(&sets, &limits, true), sizes, "{text} under {method:?}");
+            assert_eq!(
+                sizes::next(&sets, &limits, RolloutBounds::NONE, true),
+                sizes,
+                "{text} under {method:?}"
+            );
         }
     }
 }
@@ -162,7 +171,7 @@ fn a_paused_deployment_follows_a_change_of_its_replicas_and_no_more() {
         let limits =
             RolloutLimits { method: UpdateMethod::Rolling, replicas, surge: 1, unavailable: 0 };
         let sets = set_counts(sets, before, before + 1);
-        assert_eq!(sizes::next(&sets, &limits, true), want, "{case}");
+        assert_eq!(sizes::next(&sets, &limits, RolloutBounds::NONE, true), want, "{case}");
         assert_eq!(sizes::replicas_reached(&sets, &want, &limits, true), reached, "{case}");
     }
 }

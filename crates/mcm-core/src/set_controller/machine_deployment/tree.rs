@@ -7,7 +7,10 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
 use super::sizes::{Availability, SetCounts};
 use crate::domain::node_identity::node_of;
+use crate::domain::outage_record;
+use crate::domain::planned_request::is_exempt;
 use crate::domain::readiness::{self, is_live};
+use crate::domain::stand_in::{self, PlannedMark};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
@@ -33,7 +36,9 @@ pub(super) struct ChildSet<'a> {
     pub(super) set: &'a MachineSet,
     /// The set's machines, including those that it has yet to adopt.
     pub(super) machines: Vec<&'a Machine>,
-    /// The machines that the set is not about to delete, in the order of deletion.
+    /// Those machines without the stand-ins.
+    pub(super) replicas: Vec<&'a Machine>,
+    /// The replicas that the set is not about to delete, in the order of deletion.
     pub(super) kept: Vec<&'a Machine>,
     pub(super) counts: SetCounts,
     pub(super) is_adopting: bool,
@@ -109,7 +114,7 @@ impl<'a> DeploymentTree<'a> {
         let wanted = self.deployment.spec.replicas;
         !self.old_sets().any(ChildSet::is_active)
             && self.new_set().is_some_and(|new| {
-                [count(&new.machines, |_| true), count(&new.machines, readiness::is_available)]
+                [count(&new.replicas, |_| true), count(&new.replicas, readiness::is_available)]
                     == [wanted; 2]
             })
     }
@@ -132,16 +137,36 @@ impl<'a> ChildSet<'a> {
         let is_adopting = validation_error.is_none() && !claim.adoptable.is_empty();
         let machines = [claim.owned, claim.adoptable].concat();
 
-        let size = size_after_moves(set, &machines);
+        let replicas = stand_in::replicas_among(&machines, view.store);
+
+        let size = size_after_moves(set, &replicas);
         let scaler_time =
             scale_down::scaler_time(deployment).or_else(|| scale_down::scaler_time(set));
-        let staying = machines.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
+        let staying = replicas.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
         let to_preserve = auto_preservation::chosen(set, &machines, view);
         let ScaleDownChoice { marked, kept, .. } =
-            ScaleDownChoice::of(staying, &to_preserve, size, scaler_time, view);
+            ScaleDownChoice::of(set, staying, &to_preserve, size, scaler_time, view);
 
         let marked = i64::from(count(&marked, |_| true));
-        let all = i64::from(count(&machines, |_| true));
+        let all = i64::from(count(&replicas, |_| true));
+        // Only a planned stand-in takes up surge. One for a dead machine must not hold up the rollout
+        // that would repair its template.
+        let surge = i64::from(count(&replicas, |machine| {
+            let is_leaving = || {
+                let stand_in = stand_in::of(machine, view.store);
+                stand_in.is_some() && !stand_in::is_awaited_for_silence(machine)
+            };
+            is_live(machine) && (stand_in::is_awaited_by_plan(machine) || is_leaving())
+        }));
+        let stand_ins = i64::from(count(&machines, |_| true)) - all;
+        let reported = i64::from(set.status_or_empty().replicas) - stand_ins;
+        let mut exempt = 0;
+        let availability = |machine: &&Machine| {
+            let node = node_of(view.store, machine);
+            exempt += i64::from(is_exempt(machine, node));
+            availability(machine, node)
+        };
+        let availabilities = kept.iter().map(availability).collect();
         // A set replaces a machine without waiting for it to terminate.
         let lacking = (size - i64::from(count(&kept, |_| true))).max(0);
         let number = |key| set.annotation(key).and_then(|text| text.parse::<i64>().ok());
@@ -149,14 +174,15 @@ impl<'a> ChildSet<'a> {
             is_new: false,
             is_latest: false,
             size,
-            kept: kept.iter().map(|machine| availability(machine, view.store)).collect(),
-            footprint: (all + lacking).max(set.status_or_empty().replicas.into()),
+            kept: availabilities,
+            exempt,
+            footprint: (all + lacking).max(reported) + surge,
             marked,
             sized_for: number(annotation::DESIRED_REPLICAS),
             sized_for_max: number(annotation::MAX_REPLICAS)
                 .unwrap_or(deployment.status_or_empty().replicas.into()),
         };
-        Self { set, machines, kept, counts, is_adopting, validation_error }
+        Self { set, machines, replicas, kept, counts, is_adopting, validation_error }
     }
 
     pub(super) fn is_new(&self) -> bool {
@@ -185,10 +211,13 @@ fn size_after_moves(set: &MachineSet, machines: &[&Machine]) -> i64 {
     }
 }
 
-fn availability(machine: &Machine, store: &Store) -> Availability {
+fn availability(machine: &Machine, node: Option<&Node>) -> Availability {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = node_of(store, machine).is_some_and(is_selected_for_update);
-    if restored || selected {
+    let selected = node.is_some_and(is_selected_for_update);
+    let goes_first = PlannedMark::on(machine).is_some_and(|mark| mark.goes_first);
+    if outage_record::is_braked(machine) {
+        Availability::Braked
+    } else if restored || selected || goes_first {
         Availability::Transitional
     } else if readiness::is_available(machine) {
         Availability::Available

@@ -1,20 +1,24 @@
 //! Handles the annotation in which the autoscaler lists the machines that it wants deleted: marks
 //! them for their sets to delete, and prunes the list.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::{
-    MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
+    JOIN_DURATION, MARKED_FOR_DELETION_TIME, PRIORITY, SCALER_TIME, TRIGGER_DELETION,
 };
 
 use super::tree::DeploymentTree;
+use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
-use crate::domain::retention;
+use crate::domain::{retention, stand_in};
 use crate::engine::View;
 use crate::object::time::stamp;
-use crate::object::{Kind, Meta, ObjectRef};
+use crate::object::{Kind, Meta, ObjectRef, is_object_name};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
+use crate::store::Store;
 
 /// Stops the reconcile until the list is pruned and its machines are marked. A set that was scaled
 /// down earlier would pick other victims.
@@ -37,8 +41,14 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
 
     let mut chosen = Vec::new();
     let mut uncached = Vec::new();
+    let mut stand_ins = BTreeSet::new();
     for (name, time) in entries(list, &scaler_time) {
         match view.store.get::<Machine>(name) {
+            // Gardener's autoscaler takes a stand-in that does not join for a failed scale-up, and has
+            // removed a replica with it. That would cost the pool a machine that nobody chose.
+            Some(machine) if is_owned(machine) && is_unjoined_stand_in(machine, view.store) => {
+                stand_ins.insert(name);
+            }
             Some(machine) if machine.is_deleting() || retention::is_retained(machine) => {}
             Some(machine) if is_failed(machine) && !needs_mark(machine, time) => {}
             Some(machine) => chosen.push((machine.as_ref(), time)),
@@ -54,8 +64,14 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
         deployment.set_annotation(SCALER_TIME, &scaler_time);
         let list = (!pruned.is_empty()).then(|| pruned.join(","));
         deployment.set_or_remove_annotation(TRIGGER_DELETION, list);
+        let returned = i32::try_from(stand_ins.len()).unwrap_or(0);
+        deployment.spec.replicas = deployment.spec.replicas.saturating_add(returned);
     });
-    plan.stop_for(rewrite)?;
+    let events = stand_ins.iter().map(|name| {
+        let message = format!("The autoscaler removed a replica for {name}, which is a stand-in and no replica, so it is put back");
+        Event::normal(deployment, "ReplicaReturned", message)
+    });
+    plan.stop_for(rewrite.map(|step| step.then_all(events)))?;
 
     for (machine, _) in chosen.extract_if(.., |(machine, _)| !is_owned(machine)) {
         let name = machine.name();
@@ -63,6 +79,14 @@ pub(super) fn mark_machines(tree: &DeploymentTree<'_>, view: View<'_>, plan: &mu
         plan.report(Event::warning(deployment, "ForeignMachine", message));
     }
     plan.stop_for(chosen.into_iter().filter_map(|(machine, time)| mark(machine, time)))
+}
+
+/// A machine that is marked already had joined, or was no stand-in, when it was chosen.
+fn is_unjoined_stand_in(machine: &Machine, store: &Store) -> bool {
+    stand_in::is_stand_in(machine, store)
+        && node_of(store, machine).is_none()
+        && machine.annotation(JOIN_DURATION).is_none()
+        && machine.annotation(MARKED_FOR_DELETION_TIME).is_none()
 }
 
 fn mark(machine: &Machine, time: &str) -> Option<Step> {
@@ -77,15 +101,10 @@ fn mark(machine: &Machine, time: &str) -> Option<Step> {
 /// The well-formed entries, as names and times. Older autoscalers write the name alone.
 fn entries<'a>(list: &'a str, scaler_time: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
     let split = move |entry: &'a str| entry.split_once('~').unwrap_or((entry, scaler_time));
-    list.split(',').map(str::trim).map(split).filter(|(name, time)| is_name(name) && is_time(time))
-}
-
-/// Whether the text is a valid object name. It ends up in the path of a request.
-fn is_name(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 253
-        && text.starts_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+    list.split(',')
+        .map(str::trim)
+        .map(split)
+        .filter(|(name, time)| is_object_name(name) && is_time(time))
 }
 
 fn is_time(text: &str) -> bool {

@@ -14,6 +14,7 @@ use super::status::ReplicaFailure;
 use super::{SetContext, overshoot};
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
+use crate::domain::stand_in::PlannedMark;
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
@@ -102,13 +103,13 @@ impl CreationTracker {
         ctx: SetContext<'_>,
         plan: &mut Plan,
     ) -> Option<ReplicaFailure> {
-        let SetContext { set, selector, machines, view, .. } = ctx;
+        let SetContext { set, selector, replicas, view, .. } = ctx;
         self.find_earlier_strays(set, view);
         let find = |name: &str| view.store.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
 
-        let deficit = deficit(set, machines);
+        let deficit = deficit(set, replicas);
         if deficit == 0 {
             self.successes = 0;
             return None;
@@ -145,7 +146,11 @@ impl CreationTracker {
         })
     }
 
-    fn creation_blocker(&self, set: &MachineSet, selector: &ValidSelector<'_>) -> Option<String> {
+    pub(super) fn creation_blocker(
+        &self,
+        set: &MachineSet,
+        selector: &ValidSelector<'_>,
+    ) -> Option<String> {
         let labels = &set.spec.template.metadata.labels;
         if labels.is_empty() {
             Some("unable to create machines, no labels".to_owned())
@@ -169,8 +174,11 @@ pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
     if overshoot::has_label(set) || set.label(label::SCALE_UP_DISABLED).is_some() {
         return 0;
     }
-    let live = machines.iter().filter(|machine| is_live(machine)).count();
-    usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(live)
+    // Without surge, a planned replacement's successor waits until the old VM is gone.
+    let goes_first =
+        |it: &Machine| it.is_deleting() && PlannedMark::on(it).is_some_and(|mark| mark.goes_first);
+    let present = machines.iter().filter(|machine| is_live(machine) || goes_first(machine)).count();
+    usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(present)
 }
 
 /// Whether this machine proves that a machine controller serves the set's class. Without one,
@@ -185,12 +193,12 @@ fn name_prefix(set: &MachineSet) -> String {
     format!("{}-", set.name())
 }
 
-fn random_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
+pub(super) fn random_name(set: &MachineSet, draw: usize, view: View<'_>) -> String {
     let prefix: String = name_prefix(set).chars().take(MAX_PREFIX).collect();
     prefix + &view.random_text(draw, NAME_ALPHABET, RANDOM_CHARACTERS)
 }
 
-fn machine_for(set: &MachineSet, name: String) -> Machine {
+pub(super) fn machine_for(set: &MachineSet, name: String) -> Machine {
     let template = &set.spec.template;
     let mut machine = Machine::new(&name, template.spec.clone());
     machine.metadata.generate_name = Some(name_prefix(set));

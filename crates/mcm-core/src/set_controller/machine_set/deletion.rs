@@ -1,4 +1,5 @@
-//! Deletes a set's failed machines, and those that `scale_down` finds marked or surplus.
+//! Deletes a set's failed machines and spent stand-ins, and those that `scale_down` finds marked or
+//! surplus.
 //!
 //! Each deletion waits for live reads of what it was decided on. A machine that must be retained is
 //! released from the set instead, and never deleted.
@@ -8,8 +9,10 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
 use super::replacement_backoff::ReplacementBackoff;
 use super::scale_down::ScaleDownChoice;
+use super::stand_ins::SpentStandIns;
 use super::status::ReplicaFailure;
 use super::{SetContext, auto_preservation, scale_down};
+use crate::domain::description::says_no_stand_in_made;
 use crate::domain::disruption::{reason_of_failure, take_out_of_service};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::preservation::protection::PreservationState;
@@ -36,14 +39,20 @@ pub(super) fn delete_machines(
     reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> Option<ReplicaFailure> {
-    let SetContext { set, selector, machines, settings, view } = ctx;
+    let SetContext { set, selector, machines, replicas, suspension, settings, view } = ctx;
     let candidates =
-        machines.iter().copied().filter(|m| is_live(m) && !scale_down::is_just_moved(m));
+        replicas.iter().copied().filter(|m| is_live(m) && !scale_down::is_just_moved(m));
     let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
     let to_preserve = auto_preservation::chosen(set, machines, view);
-    let ScaleDownChoice { marked, surplus, mut kept } =
-        ScaleDownChoice::of(candidates, &to_preserve, size, scaler_time, view);
+    let ScaleDownChoice { mut marked, mut surplus, mut kept } =
+        ScaleDownChoice::of(set, candidates, &to_preserve, size, scaler_time, view);
+    let SpentStandIns { mut withdrawn, failed: failed_stand_ins } = SpentStandIns::of(ctx);
+    if suspension.is_some() {
+        let passes = |machine: &&Machine| retention::has_force_label_true(machine);
+        [&mut marked, &mut surplus].into_iter().for_each(|machines| machines.retain(passes));
+        withdrawn.retain(|(stand_in, _)| passes(stand_in));
+    }
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
     let is_old_set = !surplus.is_empty()
@@ -54,6 +63,8 @@ pub(super) fn delete_machines(
     // Of the machines that the scale-down keeps, the failed ones are deleted or retained.
     let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
+    kept.extend(failed_stand_ins);
+    kept.retain(|machine| suspension.is_none() || retention::has_force_label_true(machine));
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)
         .into_iter()
@@ -70,6 +81,7 @@ pub(super) fn delete_machines(
         if is_old_set { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
     let victims: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
         .chain(surplus.iter().map(|machine| (machine, surplus_reason)))
+        .chain(withdrawn.iter().map(|(machine, _)| (machine, DisruptionReason::StandInWithdrawn)))
         .chain(failed.iter().map(|machine| (machine, reason_of_failure(machine))))
         .take(MAX_BATCH)
         .collect();
@@ -92,6 +104,9 @@ pub(super) fn delete_machines(
         reads.push(view.refresh_all(selector.scope(Kind::Machine), plan));
         reads.push(protection::refresh_preserve_requests(machines, view, plan));
     }
+    // The request for a stand-in may have been made again.
+    reads
+        .extend(withdrawn.iter().map(|(_, original)| view.refresh(ObjectRef::of(*original), plan)));
     let shared_reads = together(reads);
     // A request to preserve the machine may have been put on its Node a moment ago.
     let refresh = |machine: &Machine, plan: &mut Plan| {
@@ -102,10 +117,16 @@ pub(super) fn delete_machines(
     };
     for (machine, reason) in victims {
         if refresh(machine, plan).is_continue() {
-            plan.push(match must_retain(machine) {
+            let step = match must_retain(machine) {
                 true => release::release(set, machine),
                 false => Some(delete(set, machine, reason)),
+            };
+            let original = withdrawn.iter().find(|(stand_in, _)| stand_in.id() == machine.id());
+            let event = original.map(|(_, original)| {
+                let message = format!("Stand-in {} is no longer needed", machine.name());
+                Event::normal(*original, "StandInWithdrawn", message)
             });
+            plan.push(step.map(|step| step.then_all(event)));
         }
     }
     for machine in within_cap {
@@ -124,7 +145,9 @@ fn deletable_failed<'a>(
     plan: &mut Plan,
 ) -> Vec<&'a Machine> {
     let mut deletable = Vec::new();
-    for machine in machines.into_iter().filter(|machine| is_failed(machine)) {
+    // A machine that failed while no stand-in could be had goes back to waiting for one.
+    let has_failed = |machine: &&Machine| is_failed(machine) && !says_no_stand_in_made(machine);
+    for machine in machines.into_iter().filter(has_failed) {
         let protection = protection::state_of(machine, node_of(view.store, machine), view.now);
         match (protection, backoff.pending(machine, view.now)) {
             (Some(PreservationState::Until(end)), _) | (None, Some(end)) => plan.requeue_at(end),

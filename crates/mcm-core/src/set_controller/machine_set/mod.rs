@@ -9,9 +9,12 @@ mod deletion;
 pub(crate) mod failure_outcome;
 pub(super) mod overshoot;
 mod propagation;
+pub(crate) mod recent_failures;
 mod replacement_backoff;
 pub(crate) mod scale_down;
+mod stand_ins;
 pub(super) mod status;
+mod unowned;
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -21,14 +24,19 @@ use self::overshoot::{FreezeDecision, OvershootTracker};
 use self::replacement_backoff::ReplacementBackoff;
 use self::status::SetStatusInput;
 use super::counts::is_unhealthy_machine;
+use super::metrics::RECENT_FAILURES;
 use super::ownership::{ClaimedChildren, ValidSelector};
+use super::planned::carry_out::PodChecks;
 use super::retention::release;
+use super::rollout_record::RolloutRecord;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validation};
 use crate::domain::retention::{self, Reservations, is_deleted_in_foreground, is_leaving};
+use crate::domain::stand_in;
+use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::object::{Kind, Meta};
-use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Verb};
+use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Sample, Verb};
 use crate::store::{deployment_name, owner_of};
 
 /// What the controller keeps in memory about one set. A restart loses it.
@@ -38,6 +46,9 @@ pub(super) struct SetState {
     backoff: ReplacementBackoff,
     overshoot: OvershootTracker,
     throttle: StatusThrottle,
+    pod_checks: PodChecks,
+    /// The gauges that depend on the time, as of the last reconcile.
+    pub(super) gauges: Vec<Sample>,
 }
 
 impl SetState {
@@ -48,7 +59,10 @@ impl SetState {
         now: Timestamp,
     ) {
         match (request.verb(), request.object()) {
-            (Verb::Create, Some(machine)) => self.creations.completed(&machine.name, outcome),
+            // A stand-in's name is stored on its original, and must not be used for a replica.
+            (Verb::Create, Some(machine)) if !stand_ins::is_created_by(request) => {
+                self.creations.completed(&machine.name, outcome)
+            }
             (Verb::PatchStatus, _) if outcome.is_ok() => self.throttle.note_write(now),
             _ => {}
         }
@@ -66,6 +80,9 @@ struct SetContext<'a> {
     set: &'a MachineSet,
     selector: &'a ValidSelector<'a>,
     machines: &'a [&'a Machine],
+    /// The machines without the stand-ins.
+    replicas: &'a [&'a Machine],
+    suspension: Option<Suspension>,
     settings: &'a SetSettings,
     view: View<'a>,
 }
@@ -79,8 +96,12 @@ pub(super) fn reconcile(
     plan: &mut Plan,
 ) {
     if deployment_name(set).is_none() {
-        policy::warn_of_invalid_values(set, plan);
+        policy::warn_of_invalid_values(set, settings, plan);
     }
+    let suspension = Suspension::of_set(set, view);
+    suspension.and_then(Suspension::end).into_iter().for_each(|end| plan.requeue_at(end));
+    let failures = recent_failures::on(set, view.now).len() as f64;
+    state.gauges = vec![RECENT_FAILURES.sample(&[set.name(), view.store.namespace()], failures)];
     let validity = validation::of_set(set, settings, view.store);
     if set.is_deleting() {
         return reconcile_deletion(set, validity.is_ok(), state, settings, view, plan);
@@ -91,13 +112,15 @@ pub(super) fn reconcile(
     };
 
     let claim = ClaimedChildren::<Machine>::of(set, Some(&selector), view.store);
-    let ctx = SetContext { set, selector: &selector, machines: &claim.owned, settings, view };
+    let (selector, machines) = (&selector, &claim.owned[..]);
+    let replicas = &stand_in::replicas_among(machines, view.store);
+    let ctx = SetContext { set, selector, machines, replicas, suspension, settings, view };
     let input = if take_ownership(ctx, &claim, &mut state.creations, plan).is_continue() {
         manage_machines(ctx, state, reservations, plan)
     } else {
         SetStatusInput { failure: None, freeze: FreezeDecision::Unchanged, busy: true }
     };
-    status::update(set, ctx.machines, &input, &mut state.throttle, view.now, plan);
+    status::update(set, ctx.machines, &input, &mut state.throttle, view, plan);
 }
 
 /// Adds the finalizer, then adopts and releases machines. Until then the set's count of machines is
@@ -125,16 +148,28 @@ fn manage_machines(
     reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> SetStatusInput {
-    let SetContext { set, machines, view, .. } = ctx;
+    let SetContext { set, selector, machines, replicas, suspension, view, .. } = ctx;
     let freeze = state.overshoot.check(ctx, plan);
     let is_frozen = matches!(freeze, FreezeDecision::Freeze(_));
-    state.backoff.observe(machines, view.now);
+    state.backoff.observe(replicas, view.now);
     auto_preservation::sync(ctx, plan);
-    let delete_failure = deletion::delete_machines(ctx, &state.backoff, reservations, plan);
+    // A rollout's failure is counted before the machine goes, or a restart could miss it.
+    let record = RolloutRecord::on(set).filter(|record| !record.ended);
+    let counted = record.and_then(|it| RolloutRecord::write(Some(&it.counting(machines)), set));
+    let is_counted = plan.stop_for(counted).is_continue();
+    recent_failures::record(set, machines, view.now, plan);
+    let delete_failure = is_counted
+        .then(|| deletion::delete_machines(ctx, &state.backoff, reservations, plan))
+        .flatten();
     let create_failure = if is_frozen { None } else { state.creations.create_machines(ctx, plan) };
+    let is_blocked = is_frozen || state.creations.creation_blocker(set, selector).is_some();
+    stand_ins::sync(ctx, !is_blocked && suspension.is_none(), plan);
+    if deployment_name(set).is_none() {
+        unowned::replace_as_planned(ctx, &mut state.pod_checks, plan);
+    }
     // A machine that is to be retained leaves once its replacement exists, or cannot be created.
-    if is_frozen || create_failure.is_some() || creation::deficit(set, machines) == 0 {
-        let leaving = machines.iter().filter(|machine| is_leaving(machine));
+    if is_frozen || create_failure.is_some() || creation::deficit(set, replicas) == 0 {
+        let leaving = machines.iter().filter(|machine| is_leaving(machine) && suspension.is_none());
         plan.push(leaving.filter_map(|machine| release::release(set, machine)));
     }
     let busy = !plan.steps.is_empty();
@@ -176,7 +211,9 @@ fn reconcile_deletion(
         machines.iter().any(|machine| is_unhealthy(machine) && !must_retain(machine))
             && policy::refresh(set, view, plan).is_continue();
     let delete = |machine: &Machine| {
-        let may_delete = !must_retain(machine) && (is_refreshed || !is_unhealthy(machine));
+        let may_delete = !must_retain(machine)
+            && (is_refreshed || !is_unhealthy(machine))
+            && Suspension::of_machine(machine, view).is_none();
         may_delete.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
     };
     // Under `Retain`, list all machines before the finalizer goes: one outside the selector may
@@ -189,5 +226,5 @@ fn reconcile_deletion(
         plan.push(propagation::writes(set, &machines, view.store));
     }
     let input = SetStatusInput { failure, freeze: FreezeDecision::Unchanged, busy };
-    status::update(set, &machines, &input, &mut state.throttle, view.now, plan);
+    status::update(set, &machines, &input, &mut state.throttle, view, plan);
 }

@@ -12,6 +12,7 @@ use super::{SetContext, scale_down, status};
 use crate::domain::node_identity::{has_joined, node_of};
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_leaving;
+use crate::domain::stand_in::PlannedMark;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
@@ -58,8 +59,10 @@ pub(super) struct OvershootTracker {
 
 impl OvershootTracker {
     pub(super) fn check(&mut self, ctx: SetContext<'_>, plan: &mut Plan) -> FreezeDecision {
-        let SetContext { set, machines, settings, view, .. } = ctx;
-        let machines = self.without_failed_after_join(machines, view.store);
+        let SetContext { set, replicas, settings, view, .. } = ctx;
+        let mut machines = self.without_failed_after_join(replicas, view.store);
+        // The surge bounds the machines that drain after a planned replacement.
+        machines.retain(|machine| !machine.is_deleting() || PlannedMark::on(machine).is_none());
         let count = self.count(set, &machines, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {
             self.manual_unfreeze = Some((after(view.now, settings.overshoot_period), count));

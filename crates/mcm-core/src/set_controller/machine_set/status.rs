@@ -7,10 +7,12 @@ use mcm_api::{Machine, MachineSet, MachineSetStatus, SetCondition};
 use super::overshoot::{FROZEN, FreezeDecision};
 use crate::domain::preservation::protection;
 use crate::domain::readiness;
+use crate::engine::View;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
 use crate::set_controller::counts::{self, count};
 use crate::set_controller::status_throttle::{StatusThrottle, Urgency};
+use crate::store::Store;
 
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
 
@@ -42,11 +44,11 @@ pub(super) fn update(
     machines: &[&Machine],
     input: &SetStatusInput,
     throttle: &mut StatusThrottle,
-    now: Timestamp,
+    view: View<'_>,
     plan: &mut Plan,
 ) {
-    let stored = set.status_or_empty();
-    let mut status = with_counts(set, machines);
+    let (stored, now) = (set.status_or_empty(), view.now);
+    let mut status = with_counts(set, machines, view.store);
     let failure = input.failure.as_ref().map(|failure| (failure.reason, &*failure.message));
     set_condition(&mut status, REPLICA_FAILURE, failure, now);
     let frozen = |status: &MachineSetStatus| status.conditions.iter().any(|c| c.type_ == FROZEN);
@@ -74,7 +76,7 @@ pub(super) fn update(
     throttle.schedule(write.flatten(), urgency, now, plan);
 }
 
-fn with_counts(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
+fn with_counts(set: &MachineSet, machines: &[&Machine], store: &Store) -> MachineSetStatus {
     let labels = &set.spec.template.metadata.labels;
     let fully_labelled = |machine: &Machine| {
         labels.iter().all(|(key, value)| machine.labels().get(key) == Some(value))
@@ -87,7 +89,7 @@ fn with_counts(set: &MachineSet, machines: &[&Machine]) -> MachineSetStatus {
     status.ready_replicas = count(machines, readiness::is_ready);
     status.preserved_failed_replicas = count(machines, counts::is_preserved_failure);
     status.auto_preserve_failed_machine_count = count(machines, protection::is_automatic);
-    status.failed_machines = counts::failures(machines);
+    status.failed_machines = counts::failures(machines, store);
     status
 }
 

@@ -89,6 +89,10 @@ pub(crate) struct MachineFlags {
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     #[arg(default_value = format!("{}%", defaults().outage_threshold_percent))]
     outage_threshold: u8,
+    /// How long that brake holds before one stand-in probes whether the network works; 0 for never
+    #[arg(long, value_name = "DURATION")]
+    #[arg(default_value_t = DurationFlag(defaults().outage_probe_after))]
+    outage_probe_after: DurationFlag,
     /// How many unhealthy machines of a deployment are replaced at a time
     #[arg(long, value_name = "N|PERCENT")]
     #[arg(default_value_t = defaults().max_concurrent_replacements)]
@@ -157,6 +161,7 @@ impl MachineFlags {
             autoscaler_provision_time: self.autoscaler_provision_time.0,
             autoscaler_join_timeout: self.autoscaler_join_timeout.0,
             delete_retained_nodes: self.delete_retained_nodes,
+            outage_probe_after: self.outage_probe_after.0,
             outage_threshold_percent: self.outage_threshold,
             max_concurrent_replacements: self.max_concurrent_replacements,
         }

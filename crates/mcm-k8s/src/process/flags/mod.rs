@@ -1,6 +1,7 @@
 //! The command line.
 
 mod autoscaler;
+mod disruption;
 mod machine;
 mod process;
 mod set;

@@ -3,6 +3,7 @@
 use mcm_core::{ReclaimPolicy, SetSettings};
 
 use super::autoscaler::AutoscalerFlags;
+use super::disruption::DisruptionFlags;
 use super::syntax::DurationFlag;
 use super::{ControllerFlags, FlagErrors, ProcessFlags};
 
@@ -36,6 +37,8 @@ pub(crate) struct SetFlags {
     #[arg(long, value_name = "N", default_value_t = defaults().max_retained_machines)]
     max_retained_machines: usize,
     #[command(flatten)]
+    disruption: DisruptionFlags,
+    #[command(flatten)]
     pub(crate) autoscaler: AutoscalerFlags,
 }
 
@@ -49,6 +52,7 @@ impl ControllerFlags for SetFlags {
 
     fn check(&self, process: &ProcessFlags, errors: &mut FlagErrors) {
         self.autoscaler.check(process, errors);
+        self.disruption.check(errors);
         errors.not_negative("safety-up", self.safety_up);
         errors.not_negative("safety-down", self.safety_down);
         errors.not_negative("machine-safety-overshooting-period", self.overshoot_period);
@@ -72,6 +76,7 @@ impl SetFlags {
             max_replicas: self.max_replicas,
             reclaim_policy: self.reclaim_policy.or(self.delete_policy).unwrap_or_default(),
             max_retained_machines: self.max_retained_machines,
+            disruption: self.disruption.defaults(),
             autoscaler: self.autoscaler.timeouts(),
         }
     }

@@ -1,14 +1,14 @@
 //! How the annotations of a deployment reach its sets, and how they are read.
 
 use super::*;
-use crate::set_controller::policy::KEYS;
+use crate::set_controller::policy::keys;
 
 fn all_annotations() -> Value {
-    KEYS.into_iter().zip(["Retain", "3", "10%", "true"]).collect()
+    keys().zip(["Retain", "3", "10%", "true"]).collect()
 }
 
 fn policy_of(object: &impl Meta) -> Value {
-    KEYS.into_iter().filter_map(|key| Some((key, object.annotation(key)?))).collect()
+    keys().filter_map(|key| Some((key, object.annotation(key)?))).collect()
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn policy_annotations_reach_every_set_survive_a_rollback_and_can_be_removed() {
     assert_eq!(policy_of(&harness.deployment()), all_annotations());
     assert!(harness.all::<MachineSet>().iter().all(|set| policy_of(set) == all_annotations()));
 
-    let removal = KEYS.into_iter().map(|key| (key, Value::Null)).collect();
+    let removal = keys().map(|key| (key, Value::Null)).collect();
     harness.annotate_deployment(removal);
     harness.run_briefly();
     assert!(harness.all::<MachineSet>().iter().all(|set| policy_of(set) == json!({})));
@@ -65,7 +65,7 @@ fn a_policy_that_no_cache_has_seen_keeps_the_machine() {
 #[test]
 fn an_invalid_value_is_reported_with_the_valid_ones_and_deletes_nothing() {
     let mut harness = rolling_deployment(3);
-    let mistakes = KEYS.into_iter().zip(["delete", "-1", "two", "yes"]).collect();
+    let mistakes = keys().zip(["delete", "-1", "two", "yes"]).collect();
     harness.annotate_deployment(mistakes);
     harness.live().iter().for_each(|name| fail(&mut harness, name));
     harness.converge();
@@ -73,8 +73,8 @@ fn an_invalid_value_is_reported_with_the_valid_ones_and_deletes_nothing() {
     assert_eq!(waiting(&harness).len(), 1);
     assert_eq!(harness.count("delete"), 0);
     let warnings = harness.reported("InvalidAnnotation");
-    assert_eq!(warnings.len(), KEYS.len());
-    for (warning, key) in warnings.iter().zip(KEYS) {
+    assert_eq!(warnings.len(), 4);
+    for (warning, key) in warnings.iter().zip(keys()) {
         assert!(warning.starts_with(key) && warning.contains("Valid values are"), "{warning}");
     }
 }

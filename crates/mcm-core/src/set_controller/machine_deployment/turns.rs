@@ -1,0 +1,99 @@
+//! Lets the deployments of a disruption group take turns: the one that has begun goes on, and
+//! otherwise the first by name begins.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mcm_api::MachineDeployment;
+use mcm_api::keys::annotation::DISRUPTION_GROUP;
+
+use super::pacing::Pacing;
+use super::tree::DeploymentTree;
+use crate::domain::node_identity::has_joined;
+use crate::domain::pool_settings::is_off;
+use crate::domain::readiness::is_available;
+use crate::engine::View;
+use crate::object::Meta;
+use crate::set_controller::ownership::claim_sets;
+use crate::set_controller::{SetSettings, validation};
+use crate::store::Store;
+
+/// The deployments that have their group's turn although no object shows it: the write that begins
+/// their disruption is in flight, or the successor of a machine that went first has yet to join.
+#[derive(Default)]
+pub(crate) struct TurnClaims(BTreeSet<String>);
+
+impl TurnClaims {
+    /// Records what a reconcile has found.
+    pub(super) fn update(&mut self, tree: &DeploymentTree<'_>, pacing: &Pacing<'_>) {
+        let awaits_successor = || {
+            tree.sets.iter().any(|child| {
+                let arrived =
+                    child.kept.iter().filter(|it| is_available(it) || has_joined(it, None));
+                (arrived.count() as i64) < child.counts.size
+            })
+        };
+        let had_claim = self.release(tree.deployment.name());
+        let is_kept =
+            had_claim && tree.limits.surge == 0 && (pacing.has_begun || awaits_successor());
+        if pacing.gate.settings.group.is_some() && (pacing.begins || is_kept) {
+            self.0.insert(tree.deployment.name().to_owned());
+        }
+    }
+
+    pub(crate) fn release(&mut self, deployment: &str) -> bool {
+        self.0.remove(deployment)
+    }
+}
+
+/// The other deployments of this one's group, in order of name.
+pub(crate) fn group_mates<'a>(
+    deployment: &'a MachineDeployment,
+    settings: &'a SetSettings,
+    store: &'a Store,
+) -> impl Iterator<Item = &'a MachineDeployment> {
+    let group_of = |deployment: &'a MachineDeployment| {
+        let (group, _) = settings.disruption.find(deployment, DISRUPTION_GROUP)?;
+        (!is_off(group)).then(|| group.to_lowercase())
+    };
+    group_of(deployment).into_iter().flat_map(move |group| {
+        let all = store.all::<MachineDeployment>().map(Arc::as_ref);
+        all.filter(move |it| {
+            it.name() != deployment.name() && group_of(it).as_ref() == Some(&group)
+        })
+    })
+}
+
+/// The gate's answers for a deployment, with regard to its group.
+pub(super) fn pacing<'a>(
+    tree: &DeploymentTree<'a>,
+    claims: &TurnClaims,
+    settings: &SetSettings,
+    view: View<'a>,
+) -> Pacing<'a> {
+    let own = Pacing::of(tree, None, settings, view);
+    if !own.begins && !own.has_begun {
+        return own;
+    }
+    let comes_first = |other: &&MachineDeployment| {
+        if other.is_deleting() || validation::of_deployment(other, settings, view.store).is_err() {
+            return false;
+        }
+        let other_tree = DeploymentTree::of(other, &claim_sets(other, view.store), settings, view);
+        let others = Pacing::of(&other_tree, None, settings, view);
+        let is_earlier = other.name() < tree.deployment.name();
+        // Both have begun if they were put into one group meanwhile.
+        if own.has_begun {
+            return others.gate.halted_by.is_some() || (others.has_begun && is_earlier);
+        }
+        let could_begin = others.begins && other_tree.invalid_set().is_none();
+        let has_claim = |deployment: &MachineDeployment| claims.0.contains(deployment.name());
+        others.has_begun
+            || has_claim(other)
+            || (could_begin && is_earlier && !has_claim(tree.deployment))
+    };
+    match group_mates(tree.deployment, settings, view.store).find(comes_first) {
+        Some(other) => Pacing::of(tree, Some(other.name().to_owned()), settings, view),
+        None => own,
+    }
+}

@@ -1,0 +1,76 @@
+//! What a gated rollout stores on its new set, so that its turn, its soak and its halt survive a
+//! restart and a migration. A pool that gates no rollout has no record.
+
+use std::collections::BTreeSet;
+
+use mcm_api::keys::annotation::ROLLOUT_RECORD;
+use mcm_api::{Machine, MachineSet, OperationType, Phase};
+use serde::{Deserialize, Serialize};
+
+use crate::object::Meta;
+use crate::plan::Step;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RolloutRecord {
+    /// The gate has let the rollout through, so it has its group's turn.
+    pub(crate) begun: bool,
+    /// The template has passed its soak. A rollback to it needs no canary.
+    pub(crate) soaked: bool,
+    /// The rollout is complete, or another template has superseded it.
+    pub(crate) ended: bool,
+    /// How many machines have failed or turned unhealthy since the start, or the last resume.
+    pub(crate) failures: u32,
+    /// The existing machines that have been counted, or were unhealthy before the start.
+    seen: BTreeSet<String>,
+}
+
+/// Whether the machine is unhealthy or has failed, or its last operation shows that it was so.
+fn has_been_unhealthy(machine: &Machine) -> bool {
+    matches!(machine.phase(), Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed)
+        || machine.status_or_empty().last_operation.type_ == OperationType::HealthCheck
+}
+
+impl RolloutRecord {
+    pub(crate) fn on(set: &MachineSet) -> Option<Self> {
+        serde_json::from_str(set.annotation(ROLLOUT_RECORD)?).ok()
+    }
+
+    /// The record of a rollout to a set that has these machines already.
+    pub(super) fn starting(soaked: bool, machines: &[&Machine]) -> Self {
+        Self { failures: 0, ..Self { soaked, ..Self::default() }.counting(machines) }
+    }
+
+    /// Counts each machine that has been unhealthy once.
+    pub(super) fn counting(mut self, machines: &[&Machine]) -> Self {
+        if self.ended {
+            return self;
+        }
+        let mut seen = BTreeSet::new();
+        for machine in machines {
+            let is_counted = self.seen.contains(machine.name());
+            if is_counted || has_been_unhealthy(machine) {
+                self.failures = self.failures.saturating_add(u32::from(!is_counted));
+                seen.insert(machine.name().to_owned());
+            }
+        }
+        Self { seen, ..self }
+    }
+
+    pub(super) fn ended(soaked: bool) -> Self {
+        Self { soaked, ended: true, ..Self::default() }
+    }
+
+    pub(super) fn put_on(record: Option<&Self>, set: &mut MachineSet) {
+        let text = record.and_then(|record| serde_json::to_string(record).ok());
+        set.set_or_remove_annotation(ROLLOUT_RECORD, text);
+    }
+
+    pub(crate) fn write(record: Option<&Self>, set: &MachineSet) -> Option<Step> {
+        let is_stored = match record {
+            Some(record) => Self::on(set).as_ref() == Some(record),
+            None => set.annotation(ROLLOUT_RECORD).is_none(),
+        };
+        if is_stored { None } else { Step::edit(set, |set| Self::put_on(record, set)) }
+    }
+}
