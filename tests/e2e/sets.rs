@@ -4,6 +4,7 @@ mod bounds;
 mod counts;
 mod freeze;
 mod in_place;
+mod near_misses;
 mod ownership;
 mod rollouts;
 mod selectors;

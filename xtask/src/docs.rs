@@ -1,6 +1,7 @@
-//! `cargo xtask docs`: the manual's tables of flags and metrics, from what the programs declare.
-//! It also checks the manual's links.
+//! `cargo xtask docs`: the manual's tables of flags, metrics and keys, from what the programs
+//! declare. It also checks the manual's links.
 
+mod keys;
 mod links;
 
 use std::fs;
@@ -20,9 +21,11 @@ type References = [Value; 2];
 
 pub(crate) fn run(only_check: bool) -> Result<()> {
     let references = references()?;
-    for (page, tables) in
-        [("docs/flags.md", flags(&references)), ("docs/metrics.md", metrics(&references))]
-    {
+    for (page, tables) in [
+        ("docs/flags.md", flags(&references)),
+        ("docs/metrics.md", metrics(&references)),
+        ("docs/keys.md", keys::tables()),
+    ] {
         let path = root().join(page);
         let old = fs::read_to_string(&path).with_context(|| format!("cannot read {page}"))?;
         let new = splice(&old, &tables).with_context(|| format!("{page} lacks its two markers"))?;

@@ -1,174 +1,235 @@
 //! Every label, annotation, finalizer, taint and Node condition that the controllers read or write.
+//!
+//! Labels and annotations are declared with who writes them and where they count. [`all`] lists
+//! them, for the manual and for the warnings about keys that are nearly right.
+
+#[macro_use]
+mod table;
+
+pub use self::table::{KeyForm, KeyInfo, KeyPlace, KeyWriter};
+
+/// Every label, and then every annotation.
+pub fn all() -> impl Iterator<Item = &'static KeyInfo> + Clone {
+    label::ALL.iter().chain(annotation::ALL)
+}
 
 /// Label keys.
 pub mod label {
-    /// On a Machine: the name of its Node.
-    pub const NODE: &str = "node";
-    /// On a Machine: its group for the replacement limit, which Gardener sets to the deployment's name.
-    pub const GROUP: &str = "name";
-    /// On a set and its machines: tells the sets of a deployment apart.
-    pub const TEMPLATE_HASH: &str = "machine-template-hash";
-    /// On a set or deployment: `True` stops the set from creating machines.
-    pub const FREEZE: &str = "freeze";
-    /// On an old set during an in-place update: it creates no machines.
-    pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
-    /// On a Machine: its deletion ignores disruption budgets and hooks.
-    pub const FORCE_DELETION: &str = "force-deletion";
-    /// On a Machine: `True` forces any drain other than that of a deletion.
-    pub const FORCE_DRAIN: &str = "force-drain";
-    /// On a Node: the name of its Machine.
-    pub const MACHINE_NAME: &str = "node.gardener.cloud/machine-name";
-    /// On a Node: it needs an in-place update.
-    pub const CANDIDATE_FOR_UPDATE: &str = "node.machine.sapcloud.io/candidate-for-update";
-    /// On a Node: it is its turn for an in-place update.
-    pub const SELECTED_FOR_UPDATE: &str = "node.machine.sapcloud.io/selected-for-update";
-    /// On a Node, and briefly on its Machine: `successful` or `failed`.
-    pub const UPDATE_RESULT: &str = "node.machine.sapcloud.io/update-result";
-    /// On a Machine: the deployment or set that it has left, to be kept until a person deletes it.
-    pub const RETAINED_FROM: &str = "machine.sapcloud.io/retained-from";
-    /// In a node template: the zone that metrics report.
-    pub const ZONE: &str = "topology.kubernetes.io/zone";
+    declare_keys! {
+        Label:
+        /// The name of its Node.
+        NODE = "node", by Controller, on [Machine];
+        /// Its group for the replacement limit, which Gardener sets to the deployment's name.
+        GROUP = "name", by Neighbour, on [Machine];
+        /// Tells the sets of a deployment apart.
+        TEMPLATE_HASH = "machine-template-hash", by Controller, on [Set, Machine];
+        /// With `True`, the set has too many machines, and creates no more.
+        FREEZE = "freeze",
+            by Controller, on [Deployment, Set], see "rollouts.md#the-overshoot-freeze";
+        /// It is an old set in an in-place update, and creates no machines.
+        SCALE_UP_DISABLED = "node.machine.sapcloud.io/scale-up-disabled", by Controller, on [Set];
+        /// With `True`, its deletion ignores disruption budgets, hooks and a suspension, and it is
+        /// not retained.
+        FORCE_DELETION = "force-deletion",
+            by Person, on [Machine], see "retention.md#what-ends-a-retention";
+        /// `True` forces any drain other than that of a deletion.
+        FORCE_DRAIN = "force-drain", by Person, on [Machine];
+        /// The name of its Machine.
+        MACHINE_NAME = "node.gardener.cloud/machine-name", by Controller, on [Node];
+        /// It needs an in-place update.
+        CANDIDATE_FOR_UPDATE = "node.machine.sapcloud.io/candidate-for-update",
+            by Controller, on [Node];
+        /// It is its turn for an in-place update. Set by hand under `Manual`, and otherwise by the
+        /// controller.
+        SELECTED_FOR_UPDATE = "node.machine.sapcloud.io/selected-for-update", by Person, on [Node];
+        /// `successful` or `failed`, from the agent that updates the Node in place. Its Machine has
+        /// it briefly.
+        UPDATE_RESULT = "node.machine.sapcloud.io/update-result", by Neighbour, on [Machine, Node];
+        /// The deployment or set that it has left, to be kept until a person deletes it.
+        RETAINED_FROM = "machine.sapcloud.io/retained-from", by Controller, on [Machine];
+        /// The zone that metrics report.
+        ZONE = "topology.kubernetes.io/zone", by Neighbour, on [NodeTemplate];
+    }
 }
 
 /// Annotation keys.
 pub mod annotation {
-    /// On a Machine: a scale-down takes lower numbers first. The default is 3.
-    pub const PRIORITY: &str = "machinepriority.machine.sapcloud.io";
-    /// On a Machine: when the autoscaler chose it for deletion.
-    pub const MARKED_FOR_DELETION_TIME: &str = "machine.sapcloud.io/marked-for-deletion-time";
-    /// On a deployment and its sets: when the autoscaler last changed the replicas.
-    pub const SCALER_TIME: &str =
-        "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time";
-    /// On a deployment: the machines that the autoscaler wants deleted.
-    pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
-    /// On a deployment, set or Machine: overrides the creation timeout without a rollout.
-    pub const EFFECTIVE_CREATION_TIMEOUT: &str =
-        "node.machine.sapcloud.io/effective-creation-timeout";
-    /// On a Machine: how long it took to join.
-    pub const JOIN_DURATION: &str = "node.machine.sapcloud.io/machine-join-duration";
-    /// On a Machine: the name of its Node, if that is too long for the label `node`.
-    pub const NODE_NAME: &str = "machine.sapcloud.io/node-name";
-    /// On a Machine whose Node was deleted: `waiting` for its turn to go, or `held` for a person.
-    pub const DELETED_NODE: &str = "machine.sapcloud.io/deleted-node";
-    /// On a Node: the node template that was applied last.
-    pub const LAST_APPLIED_TEMPLATE: &str =
-        "node.machine.sapcloud.io/last-applied-anno-labels-taints";
-    /// On a Node: the virtual capacity that was applied last.
-    pub const LAST_APPLIED_VIRTUAL_CAPACITY: &str =
-        "node.machine.sapcloud.io/last-applied-virtual-capacity";
-    /// On a Node: `1` if no Machine names it.
-    pub const NOT_MANAGED: &str = "node.machine.sapcloud.io/not-managed-by-mcm";
-    /// On a Node: why its agent could not update it.
-    pub const UPDATE_FAILED_REASON: &str = "node.machine.sapcloud.io/update-failed-reason";
-    /// On a Node or Machine: `now`, `when-failed`, `auto-preserved` or `false`.
-    pub const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
-    /// On a Machine: the last preserve value seen on its Node.
-    pub const LAST_APPLIED_NODE_PRESERVE: &str =
-        "node.machine.sapcloud.io/last-applied-node-preserve-value";
-    /// On a Machine: the request that its preservation expiry belongs to, or `none`.
-    pub const PRESERVED_FOR: &str = "machine.sapcloud.io/preserved-for";
-    /// On a Node: `true` keeps the autoscaler from removing it.
-    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-    /// On a Node: says that [`SCALE_DOWN_DISABLED`] is ours to remove.
-    pub const SCALE_DOWN_DISABLED_BY_MCM: &str =
-        "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm";
-    /// On a Node: the reasons, joined by commas, for which we set [`SCALE_DOWN_DISABLED`].
-    pub const HELD_FOR: &str = "machine.sapcloud.io/held-for";
-    /// On a held Node: the value of [`SCALE_DOWN_DISABLED`] that is put back when the hold ends.
-    pub const HOLD_OVERRIDES: &str = "machine.sapcloud.io/hold-overrides";
-    /// On a Machine: when a foreground deletion of its owner reached it. Its VM outlasts a deletion.
-    pub const KEPT_FROM_CASCADE: &str = "machine.sapcloud.io/kept-from-cascade";
-    /// On a set: `Retain` if that is its policy, whether by annotation or by flag.
-    pub const EFFECTIVE_RECLAIM_POLICY: &str = "machine.sapcloud.io/effective-reclaim-policy";
-    /// On a deleted set or deployment: its UID, while it releases its children to keep them.
-    pub const ORPHANING: &str = "machine.sapcloud.io/orphaning";
-    /// On a failed Machine: its set would retain it, but is at the cap.
-    pub const AWAITING_RETENTION: &str = "machine.sapcloud.io/awaiting-retention";
-    /// On a failed Machine: it has a place under this deployment's cap, and leaves its set as soon
-    /// as its replacement exists.
-    pub const LEAVING_FOR_RETENTION: &str = "machine.sapcloud.io/leaving-for-retention";
-    /// On a failed Machine: a lower cap has ended its automatic preservation, for this failure.
-    pub const AUTO_PRESERVATION_WITHDRAWN: &str = "machine.sapcloud.io/auto-preservation-withdrawn";
-    /// On a deployment and its sets: `Delete` or `Retain`.
-    pub const RECLAIM_POLICY: &str = "machine.sapcloud.io/reclaim-policy";
-    /// On a deployment and its sets: how many failed machines may be retained.
-    pub const MAX_RETAINED_MACHINES: &str = "machine.sapcloud.io/max-retained-machines";
-    /// On a deployment and its sets: `true` holds no Node for a rollout or a replacement.
-    pub const DISABLE_HOLDS: &str = "machine.sapcloud.io/disable-autoscaler-annotation-management";
-    /// On a deployment and its sets: how many unhealthy machines are replaced at a time.
-    pub const MAX_CONCURRENT_REPLACEMENTS: &str = "machine.sapcloud.io/max-concurrent-replacements";
-    /// On a deployment or in its node template: the age at which a machine is replaced.
-    pub const MAX_AGE: &str = "machine.sapcloud.io/max-age";
-    /// On a deployment or in its node template: the taints and conditions that ask for a replacement.
-    pub const REPLACE_ON: &str = "machine.sapcloud.io/replace-on";
-    /// On a deployment or in its node template: when planned disruption may begin.
-    pub const MAINTENANCE_WINDOW: &str = "machine.sapcloud.io/maintenance-window";
-    /// On a deployment or in its node template: which of `age`, `rollout` and `request` wait for the window.
-    pub const MAINTENANCE_APPLIES_TO: &str = "machine.sapcloud.io/maintenance-applies-to";
-    /// On a deployment or in its node template: the emergency stop, until a time or `forever`.
-    pub const SUSPEND_UNTIL: &str = "machine.sapcloud.io/suspend-until";
-    /// On a deployment or in its node template: deployments with one value take turns.
-    pub const DISRUPTION_GROUP: &str = "machine.sapcloud.io/disruption-group";
-    /// On a deployment or in its node template: how many new machines a rollout tries first.
-    pub const ROLLOUT_CANARY: &str = "machine.sapcloud.io/rollout-canary";
-    /// On a deployment or in its node template: how long the canaries must run without a break.
-    pub const ROLLOUT_SOAK: &str = "machine.sapcloud.io/rollout-soak";
-    /// On a deployment or in its node template: how many bad new machines halt a rollout.
-    pub const ROLLOUT_MAX_FAILURES: &str = "machine.sapcloud.io/rollout-max-failures";
-    /// On a Node or Machine: asks for its replacement. The value is shown as the reason.
-    pub const REPLACE: &str = "machine.sapcloud.io/replace";
-    /// On a Node or Machine: `true` exempts it from planned disruption. On a pod: from the age limit.
-    pub const DO_NOT_DISRUPT: &str = "machine.sapcloud.io/do-not-disrupt";
-    /// On a pod: Karpenter's spelling of [`DO_NOT_DISRUPT`].
-    pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
-    /// On a pod: `false` keeps the autoscaler, and the age limit, from draining its Node.
-    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-    /// On a stand-in: the Machine whose place it is to take.
-    pub const REPLACES: &str = "machine.sapcloud.io/replaces";
-    /// On an unreachable Machine: since when it needs a stand-in.
-    pub const AWAITING_STAND_IN: &str = "machine.sapcloud.io/awaiting-stand-in";
-    /// On a Machine whose planned replacement has begun: `age`, `request` or `notice`.
-    pub const PLANNED_REPLACEMENT: &str = "machine.sapcloud.io/planned-replacement";
-    /// On a Machine that needs a stand-in: the name, number and earliest time of the present try.
-    pub const STAND_IN_TRY: &str = "machine.sapcloud.io/stand-in-try";
-    /// On a Machine past its age limit: the pod or budget that keeps it.
-    pub const PASSED_OVER: &str = "machine.sapcloud.io/passed-over";
-    /// On an unreachable Machine: when the outage brake engaged, and over how many machines.
-    pub const OUTAGE_RECORD: &str = "machine.sapcloud.io/outage-record";
-    /// On a set: its rollout's turn, soak and failures, as JSON.
-    pub const ROLLOUT_RECORD: &str = "machine.sapcloud.io/rollout-record";
-    /// On a set: its latest machines that failed soon after they had joined.
-    pub const RECENT_FAILURES: &str = "machine.sapcloud.io/recent-failures";
-    /// On a set and its deployment: the number of the template.
-    pub const REVISION: &str = "deployment.kubernetes.io/revision";
-    /// On a set: the revisions that it had before.
-    pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
-    /// On a set: the deployment's replicas when the set was last resized.
-    pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
-    /// On a set: those replicas plus the surge.
-    pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
-    /// On a set: its Nodes carry the taint of the same key.
-    pub const PREFER_NO_SCHEDULE: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
-    /// On a set or deployment: lifts the overshoot freeze once.
-    pub const UNFREEZE: &str = "safety.machine.sapcloud.io/unfreeze";
-    /// On a Machine, followed by a name: deletion waits before the drain.
-    pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.hook.machine.sapcloud.io/";
-    /// On a Machine, followed by a name: deletion waits before the VM is deleted.
-    pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.hook.machine.sapcloud.io/";
-    /// On a deployment: the fewest replicas that the stock autoscaler may give it.
-    pub const GROUP_MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-    /// On a deployment: the most. With both bounds it is a node group.
-    pub const GROUP_MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
-    /// On a deployment, followed by a name: an option of its node group.
-    pub const GROUP_OPTION_PREFIX: &str = "autoscaler.gardener.cloud/";
-    /// On a controller's Lease: the settings of its leader, as JSON, for `kubectl mcm`.
-    pub const SETTINGS: &str = "machine.sapcloud.io/settings";
-    /// Written by `kubectl apply`, and never copied to a set.
-    pub const KUBECTL_LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-    /// On a Node: the pods that its drain removes, if others come back in spite of the cordon.
-    pub const DRAIN_RESIDENTS: &str = "machine.sapcloud.io/drain-residents";
-    /// On a pod: it mirrors a static pod, so a drain leaves it.
-    pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+    declare_keys! {
+        Annotation:
+        /// A scale-down takes lower numbers first. The default is 3.
+        PRIORITY = "machinepriority.machine.sapcloud.io", by Person, on [Machine];
+        /// When the autoscaler chose it for deletion.
+        MARKED_FOR_DELETION_TIME = "machine.sapcloud.io/marked-for-deletion-time",
+            by Controller, on [Machine];
+        /// When the autoscaler last changed the replicas.
+        SCALER_TIME = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time",
+            by Neighbour, on [Deployment, Set];
+        /// The machines to delete, separated by commas. The autoscaler writes it too.
+        TRIGGER_DELETION = "node.machine.sapcloud.io/trigger-deletion-by-mcm",
+            by Person, on [Deployment], see "rollouts.md#deleting-a-chosen-machine";
+        /// Overrides the creation timeout without a rollout.
+        EFFECTIVE_CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout",
+            by Person, on [Deployment, Set, Machine], see "creation-timeout.md";
+        /// How long it took to join.
+        JOIN_DURATION = "node.machine.sapcloud.io/machine-join-duration",
+            by Controller, on [Machine];
+        /// The name of its Node, if that is too long for the label `node`.
+        NODE_NAME = "machine.sapcloud.io/node-name", by Controller, on [Machine];
+        /// Its Node was deleted, and it is `waiting` for its turn to go, or `held` for a person.
+        DELETED_NODE = "machine.sapcloud.io/deleted-node", by Controller, on [Machine];
+        /// The node template that was applied last.
+        LAST_APPLIED_TEMPLATE = "node.machine.sapcloud.io/last-applied-anno-labels-taints",
+            by Controller, on [Node];
+        /// The virtual capacity that was applied last.
+        LAST_APPLIED_VIRTUAL_CAPACITY = "node.machine.sapcloud.io/last-applied-virtual-capacity",
+            by Controller, on [Node];
+        /// `1` if no Machine names it, or its Machine is retained.
+        NOT_MANAGED = "node.machine.sapcloud.io/not-managed-by-mcm", by Controller, on [Node];
+        /// Why its agent could not update it.
+        UPDATE_FAILED_REASON = "node.machine.sapcloud.io/update-failed-reason",
+            by Neighbour, on [Node];
+        /// `now`, `when-failed` or `false`. The controller writes `auto-preserved`.
+        PRESERVE = "node.machine.sapcloud.io/preserve",
+            by Person, on [Machine, Node], see "preservation.md";
+        /// The last preserve value seen on its Node.
+        LAST_APPLIED_NODE_PRESERVE = "node.machine.sapcloud.io/last-applied-node-preserve-value",
+            by Controller, on [Machine];
+        /// The request that its preservation expiry belongs to, or `none`.
+        PRESERVED_FOR = "machine.sapcloud.io/preserved-for", by Controller, on [Machine];
+        /// `true` keeps the autoscaler from removing it.
+        SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+            by Controller, on [Node];
+        /// Says that `scale-down-disabled` is ours to remove.
+        SCALE_DOWN_DISABLED_BY_MCM = "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm",
+            by Controller, on [Node];
+        /// The reasons, joined by commas, for which we set `scale-down-disabled`.
+        HELD_FOR = "machine.sapcloud.io/held-for", by Controller, on [Node];
+        /// The value of `scale-down-disabled` that is put back when the hold ends.
+        HOLD_OVERRIDES = "machine.sapcloud.io/hold-overrides", by Controller, on [Node];
+        /// When a foreground deletion of its owner reached it. While this stays, a deletion keeps
+        /// its VM.
+        KEPT_FROM_CASCADE = "machine.sapcloud.io/kept-from-cascade",
+            by Controller, on [Machine], see "retention.md#before-it-has-failed";
+        /// `Retain` if that is its policy, whether by annotation or by flag.
+        EFFECTIVE_RECLAIM_POLICY = "machine.sapcloud.io/effective-reclaim-policy",
+            by Controller, on [Set];
+        /// Its UID, while it releases its children after a deletion with `--cascade=orphan`.
+        ORPHANING = "machine.sapcloud.io/orphaning", by Controller, on [Deployment, Set];
+        /// It has failed, and its set would retain it, but is at the cap.
+        AWAITING_RETENTION = "machine.sapcloud.io/awaiting-retention", by Controller, on [Machine];
+        /// It has failed and has a place under this deployment's cap. It is retained as soon as its
+        /// replacement exists.
+        LEAVING_FOR_RETENTION = "machine.sapcloud.io/leaving-for-retention",
+            by Controller, on [Machine];
+        /// A lower cap has ended its automatic preservation, for this failure.
+        AUTO_PRESERVATION_WITHDRAWN = "machine.sapcloud.io/auto-preservation-withdrawn",
+            by Controller, on [Machine];
+        /// `Delete` or `Retain`. Any other value is read as `Retain`.
+        RECLAIM_POLICY = "machine.sapcloud.io/reclaim-policy",
+            by Person, on [Deployment, Set], see "retention.md";
+        /// How many failed machines may be retained. With a value that is no number, the flag
+        /// applies.
+        MAX_RETAINED_MACHINES = "machine.sapcloud.io/max-retained-machines",
+            by Person, on [Deployment, Set], see "retention.md";
+        /// `true` holds no Node for a rollout or a replacement.
+        DISABLE_HOLDS = "machine.sapcloud.io/disable-autoscaler-annotation-management",
+            by Person, on [Deployment, Set, NodeTemplate], see "autoscaler.md";
+        /// How many unhealthy machines are replaced at a time: a number or a percentage. Any other
+        /// value is read as at most 1.
+        MAX_CONCURRENT_REPLACEMENTS = "machine.sapcloud.io/max-concurrent-replacements",
+            by Person, on [Deployment, Set, NodeTemplate];
+        /// The age at which a machine is replaced, such as `30d`.
+        MAX_AGE = "machine.sapcloud.io/max-age", by Person, on [Deployment, Set, NodeTemplate];
+        /// The taints and conditions that ask for a replacement, as in `taint:KEY,condition:TYPE`.
+        REPLACE_ON = "machine.sapcloud.io/replace-on",
+            by Person, on [Deployment, Set, NodeTemplate];
+        /// When planned disruption may begin, as in `0 22 * * mon-fri 6h Europe/Berlin`.
+        MAINTENANCE_WINDOW = "machine.sapcloud.io/maintenance-window",
+            by Person, on [Deployment, Set, NodeTemplate];
+        /// Which of `age`, `rollout` and `request` wait for the window.
+        MAINTENANCE_APPLIES_TO = "machine.sapcloud.io/maintenance-applies-to",
+            by Person, on [Deployment, Set, NodeTemplate];
+        /// The emergency stop, until an RFC 3339 time or `forever`.
+        SUSPEND_UNTIL = "machine.sapcloud.io/suspend-until",
+            by Person, on [Deployment, Set, NodeTemplate];
+        /// Deployments with one value take turns.
+        DISRUPTION_GROUP = "machine.sapcloud.io/disruption-group",
+            by Person, on [Deployment, NodeTemplate];
+        /// How many new machines a rollout tries first: a number or a percentage.
+        ROLLOUT_CANARY = "machine.sapcloud.io/rollout-canary",
+            by Person, on [Deployment, NodeTemplate];
+        /// How long the canaries must run without a break.
+        ROLLOUT_SOAK = "machine.sapcloud.io/rollout-soak", by Person, on [Deployment, NodeTemplate];
+        /// How many bad new machines halt a rollout.
+        ROLLOUT_MAX_FAILURES = "machine.sapcloud.io/rollout-max-failures",
+            by Person, on [Deployment, NodeTemplate];
+        /// Asks for its replacement. The value is shown as the reason. It is ignored in a template.
+        REPLACE = "machine.sapcloud.io/replace", by Person, on [Machine, Node];
+        /// `true` exempts the machine from planned disruption. On a pod, it exempts the pod's Node
+        /// from the age limit.
+        DO_NOT_DISRUPT = "machine.sapcloud.io/do-not-disrupt", by Person, on [Machine, Node, Pod];
+        /// Karpenter's spelling of `do-not-disrupt`.
+        KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt", by Neighbour, on [Pod];
+        /// `false` keeps the autoscaler, and the age limit, from draining its Node.
+        SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict", by Neighbour, on [Pod];
+        /// It is a stand-in, and is to take the place of the Machine of this name.
+        REPLACES = "machine.sapcloud.io/replaces", by Controller, on [Machine];
+        /// Since when it is unreachable past its health timeout, and needs a stand-in.
+        AWAITING_STAND_IN = "machine.sapcloud.io/awaiting-stand-in", by Controller, on [Machine];
+        /// Its planned replacement has begun, for the cause `age`, `request` or `notice`.
+        PLANNED_REPLACEMENT = "machine.sapcloud.io/planned-replacement",
+            by Controller, on [Machine];
+        /// The name, number and earliest time of the present try to make its stand-in.
+        STAND_IN_TRY = "machine.sapcloud.io/stand-in-try", by Controller, on [Machine];
+        /// The pod or budget that keeps it past its age limit.
+        PASSED_OVER = "machine.sapcloud.io/passed-over", by Controller, on [Machine];
+        /// When the outage brake engaged for it, and over how many machines.
+        OUTAGE_RECORD = "machine.sapcloud.io/outage-record", by Controller, on [Machine];
+        /// Its rollout's turn, soak and failures, as JSON.
+        ROLLOUT_RECORD = "machine.sapcloud.io/rollout-record", by Controller, on [Set];
+        /// Its latest machines that failed soon after they had joined.
+        RECENT_FAILURES = "machine.sapcloud.io/recent-failures", by Controller, on [Set];
+        /// The number of the template.
+        REVISION = "deployment.kubernetes.io/revision", by Controller, on [Deployment, Set];
+        /// The revisions that it had before.
+        REVISION_HISTORY = "deployment.kubernetes.io/revision-history", by Controller, on [Set];
+        /// The deployment's replicas when the set was last resized.
+        DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas", by Controller, on [Set];
+        /// Those replicas plus the surge.
+        MAX_REPLICAS = "deployment.kubernetes.io/max-replicas", by Controller, on [Set];
+        /// Its Nodes carry the taint of the same key.
+        PREFER_NO_SCHEDULE = "deployment.machine.sapcloud.io/prefer-no-schedule",
+            by Controller, on [Set];
+        /// Lifts the overshoot freeze once.
+        UNFREEZE = "safety.machine.sapcloud.io/unfreeze",
+            by Person, on [Deployment, Set], see "rollouts.md#the-overshoot-freeze";
+        /// A hook: its deletion waits before the drain until this is removed.
+        PRE_DRAIN_HOOK_PREFIX = "pre-drain.hook.machine.sapcloud.io/",
+            by Person, on [Machine], see "machines.md#hooks";
+        /// A hook: its deletion waits before the VM is deleted until this is removed.
+        PRE_TERMINATE_HOOK_PREFIX = "pre-terminate.hook.machine.sapcloud.io/",
+            by Person, on [Machine], see "machines.md#hooks";
+        /// The fewest replicas that the stock autoscaler may give it.
+        GROUP_MIN_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
+            by Person, on [Deployment], see "autoscaler.md";
+        /// The most replicas that the stock autoscaler may give it. With both bounds it is a node
+        /// group.
+        GROUP_MAX_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
+            by Person, on [Deployment], see "autoscaler.md";
+        /// An option of its node group.
+        GROUP_OPTION_PREFIX = "autoscaler.gardener.cloud/",
+            by Neighbour, on [Deployment], see "autoscaler.md";
+        /// The settings of the controller's leader, as JSON, for `kubectl mcm`.
+        SETTINGS = "machine.sapcloud.io/settings", by Controller, on [Lease], see "kubectl.md";
+        /// Written by `kubectl apply`, and never copied to a set.
+        KUBECTL_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration",
+            by Neighbour, on [Deployment];
+        /// The pods that its drain removes, if others come back in spite of the cordon.
+        DRAIN_RESIDENTS = "machine.sapcloud.io/drain-residents",
+            by Controller, on [Node], see "machines.md#drain";
+        /// It mirrors a static pod, so a drain leaves it.
+        MIRROR_POD = "kubernetes.io/config.mirror", by Neighbour, on [Pod];
+    }
 }
 
 /// Finalizer names.

@@ -7,6 +7,7 @@ pub(crate) mod description;
 pub(crate) mod disruption;
 pub(crate) mod hold;
 pub(crate) mod instance_error;
+pub(crate) mod near_miss;
 pub(crate) mod node_group;
 pub(crate) mod node_identity;
 pub(crate) mod outage_record;

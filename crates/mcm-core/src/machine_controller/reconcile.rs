@@ -69,6 +69,7 @@ impl MachineState {
         shared: SharedState<'_>,
     ) -> Flow {
         self.dispatch_answer(ctx);
+        warnings::warn_of_near_misses(ctx);
         if ctx.machine.is_deleting() {
             return self.delete(ctx);
         }

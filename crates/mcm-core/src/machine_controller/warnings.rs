@@ -8,6 +8,7 @@ use mcm_api::keys::{annotation, label};
 
 use super::context::ReconcileContext;
 use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
+use crate::domain::near_miss;
 use crate::object::Meta;
 
 /// Remembers the warnings that are given once per group instead of once per machine.
@@ -55,4 +56,9 @@ pub(super) fn warn_of_invalid_timeout(ctx: &mut ReconcileContext<'_>) {
     if let Some(Err(error)) = ctx.machine.annotation(key).map(duration::parse) {
         ctx.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
     }
+}
+
+pub(super) fn warn_of_near_misses(ctx: &mut ReconcileContext<'_>) {
+    let findings = near_miss::of_machine(ctx.machine, ctx.node, ctx.view.store);
+    near_miss::report(ctx.machine, findings, &mut ctx.plan);
 }

@@ -45,6 +45,7 @@ use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
 use super::planned::carry_out::{PodChecks, carry_out};
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
+use crate::domain::near_miss;
 use crate::domain::preservation::protection::refresh_preserve_requests;
 use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
@@ -103,6 +104,7 @@ pub(super) fn reconcile(
 ) {
     let has_fresh_reads = std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
     policy::warn_of_invalid_values(deployment, settings, plan);
+    near_miss::report(deployment, near_miss::of(deployment, view.store), plan);
     // The emergency stop must reach the sets of a deployment that is invalid or deleted, too.
     if deployment.is_deleting()
         || validation::of_deployment(deployment, settings, view.store).is_err()

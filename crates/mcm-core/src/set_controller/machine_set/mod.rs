@@ -32,8 +32,8 @@ use super::rollout_record::RolloutRecord;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validation};
 use crate::domain::retention::{self, Reservations, is_deleted_in_foreground, is_leaving};
-use crate::domain::stand_in;
 use crate::domain::suspension::Suspension;
+use crate::domain::{near_miss, stand_in};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Sample, Verb};
@@ -97,6 +97,7 @@ pub(super) fn reconcile(
 ) {
     if deployment_name(set).is_none() {
         policy::warn_of_invalid_values(set, settings, plan);
+        near_miss::report(set, near_miss::of(set, view.store), plan);
     }
     let suspension = Suspension::of_set(set, view);
     suspension.and_then(Suspension::end).into_iter().for_each(|end| plan.requeue_at(end));
