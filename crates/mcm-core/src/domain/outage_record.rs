@@ -60,3 +60,6 @@ pub(crate) fn is_braked(machine: &Machine) -> bool {
         && (says_braked(&machine.status_or_empty().last_operation)
             || OutageRecord::on(machine).and_then(OutageRecord::engaged_since).is_some())
 }
+
+#[cfg(test)]
+mod properties;

@@ -116,3 +116,6 @@ pub(crate) fn of<'a>(original: &Machine, store: &'a Store) -> Option<&'a Machine
 pub(crate) fn replicas_among<'a>(machines: &[&'a Machine], store: &Store) -> Vec<&'a Machine> {
     machines.iter().copied().filter(|machine| !is_stand_in(machine, store)).collect()
 }
+
+#[cfg(test)]
+mod properties;
