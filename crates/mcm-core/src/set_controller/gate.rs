@@ -136,3 +136,6 @@ impl Gate {
 fn wait_if(wait: Option<GateWait>) -> Result<(), GateWait> {
     wait.map_or(Ok(()), Err)
 }
+
+#[cfg(test)]
+mod tests;

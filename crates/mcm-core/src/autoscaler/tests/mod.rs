@@ -2,6 +2,7 @@
 
 mod queries;
 mod resizes;
+mod stand_ins;
 
 use std::collections::BTreeMap;
 

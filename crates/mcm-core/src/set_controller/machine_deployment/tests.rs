@@ -48,10 +48,12 @@ fn the_error_of_a_bad_strategy_names_the_field() {
 
 /// Sets are separated by spaces, with the new one last. Each letter is a machine, in the order of
 /// deletion: `a` available, `u` unavailable, `r` restored, `_` yet to be created, `m` marked by the
-/// autoscaler. `t` is terminating, and is not part of the size.
+/// autoscaler, `b` under the outage brake, `x` available and exempt. `t` is terminating, and is not
+/// part of the size.
 fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> {
     let availability = |letter| match letter {
-        'a' => Some(Availability::Available),
+        'a' | 'x' => Some(Availability::Available),
+        'b' => Some(Availability::Braked),
         'u' => Some(Availability::Unavailable),
         'r' => Some(Availability::Transitional),
         _ => None,
@@ -60,11 +62,11 @@ fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> 
         let count = |letters: &str| set.chars().filter(|c| letters.contains(*c)).count() as i64;
         SetCounts {
             is_new: false,
-            exempt: 0,
+            exempt: count("x"),
             is_latest: false,
-            size: count("aur_m"),
+            size: count("aurbx_m"),
             kept: set.chars().filter_map(availability).collect(),
-            footprint: count("aur_mt") + count("m"),
+            footprint: count("aurbx_mt") + count("m"),
             marked: count("m"),
             sized_for: Some(sized_for),
             sized_for_max,
@@ -110,6 +112,64 @@ fn a_rollout_takes_the_next_step_within_its_bounds() {
         let limits = RolloutLimits { method, replicas, surge, unavailable };
         let sets = set_counts(sets, replicas, replicas + surge);
         assert_eq!(sizes::next(&sets, &limits, RolloutBounds::NONE, false), want, "{case}");
+    }
+}
+
+#[test]
+fn a_rollout_spares_exempt_machines_and_braked_ones_without_a_successor() {
+    use UpdateMethod::*;
+    type Case = (&'static str, UpdateMethod, [i64; 3], &'static str, &'static [i64]);
+    let cases: &[Case] = &[
+        ("the others go", Rolling, [3, 0, 3], "aax -", &[1, 0]),
+        ("the exempt one stays", Rolling, [3, 1, 1], "x aaa", &[1, 3]),
+        ("a younger set goes past it", Rolling, [3, 1, 0], "x aa a", &[1, 1, 1]),
+        ("it holds a recreation", Recreate, [3, 0, 0], "aax -", &[3, 0]),
+        ("but not one that is done", Recreate, [3, 0, 0], "- x", &[0, 3]),
+        ("the brake allows the surge", Rolling, [3, 1, 3], "bbb -", &[3, 1]),
+        ("and no loss before it joins", Rolling, [3, 1, 3], "bbb u", &[3, 1]),
+        ("one goes for each that has", Rolling, [3, 2, 3], "bbb ua", &[2, 2]),
+        ("a successor counts once", Rolling, [3, 1, 3], "bb ua", &[2, 2]),
+        ("also across old sets", Rolling, [3, 1, 3], "b bb a", &[0, 2, 1]),
+        ("without surge nothing moves", Rolling, [3, 0, 3], "bbb -", &[3, 0]),
+        ("nor does a recreation", Recreate, [3, 0, 0], "bba -", &[3, 0]),
+    ];
+    for &(case, method, [replicas, surge, unavailable], sets, want) in cases {
+        let limits = RolloutLimits { method, replicas, surge, unavailable };
+        let sets = set_counts(sets, replicas, replicas + surge);
+        assert_eq!(sizes::next(&sets, &limits, RolloutBounds::NONE, false), want, "{case}");
+    }
+}
+
+#[test]
+fn the_gate_bounds_a_rollout_and_not_the_pools_capacity() {
+    use UpdateMethod::*;
+    let closed = RolloutBounds { new_at_most: 0, old_at_least: i64::MAX };
+    let between = |new_at_most, old_at_least| RolloutBounds { new_at_most, old_at_least };
+    // The numbers are the replicas before and now, the surge, and the unavailability.
+    for (case, method, [before, replicas, surge, unavailable], bounds, sets, want) in [
+        ("nothing begins", Rolling, [3, 3, 1, 1], closed, "aaa -", [3, 0]),
+        ("nothing goes on", Rolling, [3, 3, 1, 1], closed, "uaa a", [3, 1]),
+        ("nothing is recreated", Recreate, [3, 3, 0, 0], closed, "aaa -", [3, 0]),
+        ("missing capacity is made", Rolling, [3, 3, 1, 1], closed, "a a", [1, 2]),
+        ("also in a recreation", Recreate, [3, 3, 0, 0], closed, "- -", [0, 3]),
+        (
+            "a canary takes part of the surge",
+            Rolling,
+            [4, 4, 3, 0],
+            between(1, 6),
+            "aaaa -",
+            [4, 1],
+        ),
+        ("or one old machine's place", Rolling, [4, 4, 0, 3], between(1, 3), "aaaa -", [3, 0]),
+        ("what has begun ends", Rolling, [3, 3, 1, 1], between(0, 2), "aaa a", [2, 1]),
+        ("a scale-up adds no surge", Rolling, [3, 5, 1, 0], closed, "aa a", [2, 3]),
+        ("a scale-down goes through", Rolling, [3, 1, 1, 0], closed, "aaa -", [1, 0]),
+        ("also under Recreate", Recreate, [3, 1, 0, 0], closed, "aaa -", [1, 0]),
+        ("hibernation takes all", Rolling, [3, 0, 1, 0], closed, "bx a", [0, 0]),
+    ] {
+        let limits = RolloutLimits { method, replicas, surge, unavailable };
+        let sets = set_counts(sets, before, before + surge);
+        assert_eq!(sizes::next(&sets, &limits, bounds, false), want, "{case}");
     }
 }
 

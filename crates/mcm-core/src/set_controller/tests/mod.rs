@@ -11,6 +11,8 @@ mod in_place;
 mod overshoot;
 mod ownership;
 mod pause;
+mod planned;
+mod record_properties;
 mod revision_properties;
 mod rollouts;
 mod selectors;
