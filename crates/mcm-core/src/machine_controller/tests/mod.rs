@@ -14,6 +14,8 @@ mod node;
 mod outage;
 mod preservation;
 mod safety;
+mod silence;
+mod suspension;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};

@@ -117,7 +117,10 @@ fn the_sets_limit_beats_the_flags() {
 
 #[test]
 fn an_earlier_replacement_and_one_without_a_successor_yet_count_as_two() {
-    let mut world = pool(2, |settings| settings.max_concurrent_replacements = "2".parse().unwrap());
+    let mut world = pool(0, |settings| settings.max_concurrent_replacements = "2".parse().unwrap());
+    // These Nodes report their trouble, so their machines fail without waiting for a stand-in.
+    world.set_ready("a", "False");
+    world.set_ready("b", "False");
     world.change(Kind::MachineSet, "set", json!({"spec": {"replicas": 6}}));
     world.add("earlier", owned_by("MachineSet", "set"));
     world.advance(minutes(15));

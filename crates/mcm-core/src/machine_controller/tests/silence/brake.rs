@@ -1,0 +1,101 @@
+//! What lifts the outage brake, and what does not.
+
+use super::*;
+
+/// Five of eight machines have been under the brake for a while. No probe is sent.
+fn braked() -> MachineWorld {
+    let mut world = pool(8, 5, |settings| settings.outage_probe_after = seconds(0));
+    world.advance(minutes(15));
+    world
+}
+
+/// Leaves the Machines as the first release did: with the brake's text, and without its record.
+fn stored_without_records() -> MachineWorld {
+    let text = "An outage is suspected, because many machines are unreachable at once. The health \
+                timeout is suspended until enough of them return";
+    let mut world = braked();
+    world.restart();
+    for name in &NAMES[..5] {
+        world.apply(Kind::Machine, name, annotated(OUTAGE_RECORD, Value::Null));
+        world.apply(
+            Kind::Machine,
+            name,
+            json!({"status": {"lastOperation": {"description": text}}}),
+        );
+    }
+    world
+}
+
+const CHANGES_OF_THE_COUNT: [(&str, WorldEdit); 4] = [
+    ("a deletion", |w| w.remove("a")),
+    ("all but one deleted", |w| NAMES[..4].iter().for_each(|name| w.remove(name))),
+    ("a scale-up", |w| ["x", "y", "z"].iter().for_each(|name| w.add_running(name, member()))),
+    ("a deletion and its successor", |w| {
+        w.remove("a");
+        w.add_running("x", member());
+    }),
+];
+
+#[track_caller]
+fn assert_holds(world: &mut MachineWorld, case: &str) {
+    for _ in 0..2 {
+        world.advance(minutes(45));
+        assert_eq!([world.failed(), world.awaiting()].concat(), NOBODY, "{case}");
+        assert_eq!(world.node("e").annotation(annotation::HELD_FOR), Some("outage"), "{case}");
+        world.restart();
+    }
+}
+
+#[test]
+fn a_count_that_falls_by_a_deletion_or_a_scale_up_lifts_nothing() {
+    for (case, change) in CHANGES_OF_THE_COUNT {
+        let mut world = braked();
+        change(&mut world);
+        assert_holds(&mut world, case);
+    }
+}
+
+#[test]
+fn nor_does_it_for_a_brake_that_the_first_release_engaged() {
+    for (case, change) in CHANGES_OF_THE_COUNT {
+        let mut world = stored_without_records();
+        world.advance(seconds(1));
+        change(&mut world);
+        assert_holds(&mut world, case);
+    }
+}
+
+#[test]
+fn a_brake_without_a_record_lifts_with_a_new_timeout_if_nodes_returned_during_the_upgrade() {
+    let mut world = stored_without_records();
+    NAMES[1..5].iter().for_each(|name| world.set_condition(name, "Ready", "True", seconds(0)));
+    world.advance(seconds(599));
+    assert_eq!([world.failed(), world.awaiting()].concat(), NOBODY);
+    world.advance(seconds(1));
+    assert_eq!(world.awaiting(), ["a"]);
+}
+
+#[test]
+fn returning_nodes_lift_it_also_after_a_deletion() {
+    let mut world = braked();
+    world.remove("a");
+    world.add_running("x", member());
+    world.set_ready("b", "True");
+    world.advance(seconds(599));
+    assert_eq!(world.awaiting(), NOBODY);
+    world.advance(seconds(1));
+    assert_eq!((world.awaiting().len(), world.failed().len()), (1, 0));
+    assert_eq!(world.names(|it: &Machine| it.annotation(OUTAGE_RECORD).is_some()), NOBODY);
+}
+
+#[test]
+fn a_brake_that_engages_late_stops_a_machine_whose_stand_in_has_no_room() {
+    let mut world = pool(5, 1, |settings| settings.outage_probe_after = seconds(0));
+    world.advance(minutes(10));
+    world.set_ready("b", "Unknown");
+    world.set_ready("c", "Unknown");
+    world.fail("CreateMachine", Code::ResourceExhausted);
+    world.add_stand_in("a", STAND_IN);
+    world.advance(minutes(15));
+    assert_eq!(world.failed(), NOBODY);
+}
