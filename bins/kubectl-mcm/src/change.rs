@@ -1,9 +1,10 @@
 //! The commands that write. Each lists the VMs that it may delete, and asks for confirmation.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result, bail};
-use mcm_core::inspect::{OperatorCommand, PlannedChange};
+use mcm_core::inspect::{PlannedChange, PoolChange, Snapshot};
 use mcm_k8s::{OperatorClient, OperatorError};
 use serde::Serialize;
 
@@ -21,36 +22,70 @@ struct ChangeOutput<'a> {
     change: &'a PlannedChange,
 }
 
+/// The change to each object that a command is for.
+type Changes = Vec<(ObjectName, PlannedChange)>;
+
+/// Makes the changes that `plan` finds, after one confirmation for all of them.
 pub(crate) async fn run(
     client: &OperatorClient,
-    command: OperatorCommand,
-    target: &ObjectName,
+    plan: impl Fn(&Snapshot) -> Result<Changes>,
     yes: bool,
     format: Option<Format>,
 ) -> Result<()> {
-    let mut confirmed: Option<PlannedChange> = None;
-    for attempt in 0..MAX_ATTEMPTS {
-        let snapshot = client.snapshot().await?;
-        let change = snapshot.plan(command, &target.name)?;
-        if attempt == 0 {
-            output::print_notes(snapshot.notes());
-        }
-        if change.warning.is_some() && !confirmed.as_ref().is_some_and(|it| it.covers(&change)) {
-            print_warning(&change, confirmed.is_some());
-            confirmed = Some(change.clone());
-            if !yes {
+    let mut confirmed = BTreeMap::<String, PlannedChange>::new();
+    let (mut done, mut changes) = (Changes::new(), Changes::new());
+    let attempts = async {
+        for attempt in 0..MAX_ATTEMPTS {
+            let snapshot = client.snapshot().await?;
+            changes = plan(&snapshot)?;
+            changes.retain(|(object, _)| done.iter().all(|(other, _)| other != object));
+            if attempt == 0 {
+                output::print_notes(snapshot.notes());
+            }
+            if warn(&changes, &mut confirmed) && !yes {
                 confirm(snapshot.namespace())?;
                 // Plan again: the prompt may have taken long, and a precondition covers one object.
                 continue;
             }
+            for (object, change) in std::mem::take(&mut changes) {
+                match write(client, &change).await {
+                    Ok(()) => done.push((object, change)),
+                    Err(error) if error.is_stale() => changes.push((object, change)),
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            if changes.is_empty() {
+                return Ok(());
+            }
         }
-        match write(client, &change).await {
-            Ok(()) => return report(target, &change, format),
-            Err(error) if error.is_stale() => {}
-            Err(error) => return Err(error.into()),
+        let names = Vec::from_iter(changes.iter().map(|(object, _)| object.to_string()));
+        bail!("{} keeps changing; try again", names.join(", "))
+    };
+    let ended = attempts.await;
+    // A closed pipe ends the program, so nothing is printed before the last write.
+    ended.and(done.iter().try_for_each(|(object, change)| report(object, change, format)))
+}
+
+/// Names each pool. An emergency stop that has found none must not look like a success.
+pub(crate) fn by_object(changes: Vec<PoolChange>, snapshot: &Snapshot) -> Result<Changes> {
+    if changes.is_empty() {
+        bail!("there is no deployment or set in namespace {:?}", snapshot.namespace());
+    }
+    let named = |(kind, name, change)| (ObjectName { kind: Some(kind), name }, change);
+    Ok(changes.into_iter().map(named).collect())
+}
+
+/// Prints each warning that `confirmed` does not cover, adds it there, and says if there was one.
+fn warn(changes: &Changes, confirmed: &mut BTreeMap<String, PlannedChange>) -> bool {
+    let (was_asked, mut has_warned) = (!confirmed.is_empty(), false);
+    for (object, change) in changes.iter().filter(|(_, change)| change.warning.is_some()) {
+        if !confirmed.get(&object.to_string()).is_some_and(|it| it.covers(change)) {
+            print_warning(change, was_asked && !has_warned);
+            confirmed.insert(object.to_string(), change.clone());
+            has_warned = true;
         }
     }
-    bail!("{target} keeps changing; try again")
+    has_warned
 }
 
 async fn write(client: &OperatorClient, change: &PlannedChange) -> Result<(), OperatorError> {
@@ -90,7 +125,11 @@ fn confirm(namespace: &str) -> Result<()> {
     }
 }
 
-fn report(target: &ObjectName, change: &PlannedChange, format: Option<Format>) -> Result<()> {
+pub(crate) fn report(
+    target: &ObjectName,
+    change: &PlannedChange,
+    format: Option<Format>,
+) -> Result<()> {
     let (object, changed) = (target.to_string(), !change.requests.is_empty());
     match format {
         Some(format) => format.print(&ChangeOutput { object, changed, change }),

@@ -53,6 +53,8 @@ fn candidates(typed: &[String], prefix: &str) -> Candidates {
     for word in typed {
         if open_flag.take().is_some() {
             continue;
+        } else if word == "--all" {
+            has_name = true;
         } else if word.starts_with('-') {
             let is_named = |flag: &&Arg| spellings(flag).any(|spelling| spelling == *word);
             let has_value =
@@ -105,12 +107,16 @@ mod tests {
     fn the_candidates_follow_from_the_words_before() {
         let listed = |all: &str| words(all.split_whitespace());
         for (typed, want) in [
-            ("", listed("status explain preserve release replace rollout help")),
+            ("", listed("status explain preserve release replace suspend unsuspend rollout help")),
             ("-n status rollout", listed("status restart pause resume undo help")),
             ("status -o", listed("json yaml")),
             ("status --target-kubeconfig", Candidates::Files),
             ("replace --yes --context=c", Candidates::Names(&[Kind::Machine])),
             ("rollout status -w", Candidates::Names(&[Kind::MachineDeployment])),
+            ("suspend --for 2h", Candidates::Names(&[Kind::MachineDeployment])),
+            ("unsuspend", Candidates::Names(&[Kind::MachineDeployment])),
+            ("suspend --all", listed("")),
+            ("replace --surge --reason old", Candidates::Names(&[Kind::Machine])),
             ("replace a", listed("")),
         ] {
             let typed = Vec::from_iter(typed.split_whitespace().map(str::to_owned));

@@ -43,9 +43,15 @@ fn describe(it: &Explanation, now: Timestamp) -> Text {
         format!("The {name} {verb} {}, at {ends}. Then {then}.", duration::relative(ends, now))
     });
     let timeouts: Vec<_> = timeouts.collect();
-    for (heading, lines) in
-        [("Waits for", &it.waits_for), ("Timeouts", &timeouts), ("What happens next", &it.next)]
-    {
+    let settings = it.settings.iter().map(|it| format!("{}={} ({})", it.key, it.value, it.source));
+    let settings: Vec<_> = settings.collect();
+    for (heading, lines) in [
+        ("Warnings", &it.warnings),
+        ("Waits for", &it.waits_for),
+        ("Timeouts", &timeouts),
+        ("What happens next", &it.next),
+        ("Settings", &settings),
+    ] {
         if !lines.is_empty() {
             text.line(PLAIN, "").line(HEADING, heading);
         }

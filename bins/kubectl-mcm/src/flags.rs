@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgAction, Args, Parser, Subcommand};
+use jiff::SignedDuration;
 use mcm_core::Kind;
 use mcm_k8s::{ConnectOptions, OperatorClient};
 
@@ -83,6 +84,27 @@ pub(crate) enum Command {
     Replace {
         #[arg(value_parser = machine)]
         machine: ObjectName,
+        /// Make the successor first, and delete the machine once that is available
+        #[arg(long)]
+        surge: bool,
+        /// Why it is replaced, as Events and `explain` show it
+        #[arg(long, requires = "surge", value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        confirm: ConfirmFlag,
+    },
+    /// Stop everything that fails, drains or deletes a machine: the emergency stop
+    Suspend {
+        #[command(flatten)]
+        pools: PoolFlags,
+        /// End the suspension after this long, such as 2h or 3d [default: at `unsuspend`]
+        #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
+        length: Option<SignedDuration>,
+    },
+    /// End a suspension
+    Unsuspend {
+        #[command(flatten)]
+        pools: PoolFlags,
         #[command(flatten)]
         confirm: ConfirmFlag,
     },
@@ -117,7 +139,7 @@ pub(crate) enum RolloutCommand {
         #[arg(value_parser = deployment)]
         deployment: ObjectName,
     },
-    /// Resume a paused rollout
+    /// Resume a paused or halted rollout
     Resume {
         #[arg(value_parser = deployment)]
         deployment: ObjectName,
@@ -134,6 +156,23 @@ pub(crate) enum RolloutCommand {
         #[command(flatten)]
         confirm: ConfirmFlag,
     },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct PoolFlags {
+    #[arg(value_parser = deployment)]
+    deployment: Option<ObjectName>,
+    /// Every deployment of the namespace, and every set that has none
+    #[arg(long)]
+    all: bool,
+}
+
+impl PoolFlags {
+    /// `None` stands for all.
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.deployment.as_ref().map(|deployment| deployment.name.as_str())
+    }
 }
 
 #[derive(Args)]
@@ -243,6 +282,12 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
     Ok(if span.is_zero() { Duration::MAX } else { span })
 }
 
+/// Reads a duration as the annotations are read.
+fn parse_length(text: &str) -> Result<SignedDuration, String> {
+    let length = mcm_core::inspect::parse_duration(text)?;
+    if length.as_secs() > 0 { Ok(length) } else { Err("it must be at least 1s".to_owned()) }
+}
+
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -275,6 +320,23 @@ mod tests {
             [("5", seconds(5)), ("1m30s", seconds(90)), ("0s", Some(Duration::MAX)), ("-1s", None)]
         {
             assert_eq!(parse_timeout(text).ok(), want, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_suspension_names_its_pools_and_has_a_clear_length() {
+        for (line, is_valid) in [
+            ("suspend a --for=1h30m", true),
+            ("suspend --all --for 3d", true),
+            ("suspend", false),
+            ("unsuspend a --all", false),
+            ("suspend a --for=0s", false),
+            ("suspend a --for=30", false),
+            ("suspend a --for=30M", false),
+            ("replace a --reason=x", false),
+        ] {
+            let words = ["mcm"].into_iter().chain(line.split_whitespace());
+            assert_eq!(Flags::try_parse_from(words).is_ok(), is_valid, "{line}");
         }
     }
 

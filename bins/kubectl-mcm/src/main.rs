@@ -8,6 +8,7 @@ mod flags;
 mod output;
 mod rollout;
 mod status;
+mod suspend;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use mcm_core::inspect::OperatorCommand::*;
+use mcm_core::inspect::Snapshot;
 
 use crate::flags::{Command, Flags, RolloutCommand};
 
@@ -52,10 +54,24 @@ async fn run(flags: &Flags) -> Result<()> {
         Command::Rollout(RolloutCommand::Status { deployment, watch, timeout }) => {
             return rollout::run(client, deployment, *watch, *timeout, format).await;
         }
+        Command::Suspend { pools, length } => {
+            return suspend::run(client, pools.name(), *length, format).await;
+        }
+        Command::Unsuspend { pools, confirm } => {
+            let plan = |snapshot: &Snapshot| {
+                let changes = snapshot.unsuspend(pools.name())?;
+                change::by_object(changes, snapshot)
+            };
+            return change::run(client, plan, confirm.yes, format).await;
+        }
         Command::Preserve { machine, when_failed: false } => (Preserve, machine, false),
         Command::Preserve { machine, .. } => (PreserveWhenFailed, machine, false),
         Command::Release { machine, confirm } => (Release, machine, confirm.yes),
-        Command::Replace { machine, confirm } => (Replace, machine, confirm.yes),
+        Command::Replace { machine, surge: false, confirm, .. } => (Replace, machine, confirm.yes),
+        Command::Replace { machine, reason, confirm, .. } => {
+            let reason = reason.as_deref().filter(|reason| !reason.trim().is_empty());
+            (ReplaceWithSurge(reason.unwrap_or("kubectl mcm replace")), machine, confirm.yes)
+        }
         Command::Rollout(RolloutCommand::Pause { deployment }) => (Pause, deployment, false),
         Command::Rollout(RolloutCommand::Resume { deployment, confirm }) => {
             (Resume, deployment, confirm.yes)
@@ -67,5 +83,7 @@ async fn run(flags: &Flags) -> Result<()> {
             (Undo((*to_revision).into()), deployment, confirm.yes)
         }
     };
-    change::run(client, command, target, yes, format).await
+    let plan =
+        |snapshot: &Snapshot| Ok(vec![(target.clone(), snapshot.plan(command, &target.name)?)]);
+    change::run(client, plan, yes, format).await
 }

@@ -57,7 +57,7 @@ struct RolloutDisplay<'a> {
 }
 
 impl RolloutDisplay<'_> {
-    /// Prints the rollout if it has changed. A stuck rollout is an error.
+    /// Prints the rollout if it has changed. A stuck or halted rollout is an error.
     fn show(&mut self, snapshot: &Snapshot) -> Result<RolloutStage> {
         let deployment = self.deployment;
         let rollout = snapshot.rollout(&deployment.name)?;
@@ -80,10 +80,13 @@ impl RolloutDisplay<'_> {
             return format.print(rollout);
         }
         let deployment = self.deployment;
+        let wait = rollout.wait.as_ref().map(|why| format!(". The rollout waits, because {why}"));
+        let wait = output::sanitize(&wait.unwrap_or_default());
         let line = match rollout.stage {
             RolloutStage::Complete => format!("{deployment} is rolled out: {rollout}"),
             RolloutStage::Paused => format!("{deployment} is paused: {rollout}"),
-            _ => format!("Waiting for {deployment}: {rollout}"),
+            RolloutStage::Halted => format!("{deployment} is halted: {rollout}"),
+            _ => format!("Waiting for {deployment}: {rollout}{wait}"),
         };
         self.bar.take_if(|_| rollout.stage == RolloutStage::Complete);
         let Some(bar) = &self.bar else { return Text::default().line(PLAIN, &line).print() };
@@ -93,7 +96,7 @@ impl RolloutDisplay<'_> {
         bar.set_length(2 * wanted);
         bar.set_position(available.min(wanted) + wanted.saturating_sub(old));
         let pause = if rollout.stage == RolloutStage::Paused { "paused: " } else { "" };
-        bar.set_message(format!("{pause}{rollout}"));
+        bar.set_message(format!("{pause}{rollout}{wait}"));
         Ok(())
     }
 }

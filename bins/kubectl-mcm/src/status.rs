@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anstyle::Style;
 use anyhow::Result;
 use jiff::Timestamp;
-use mcm_core::inspect::{Snapshot, StatusRow};
+use mcm_core::inspect::{SettingOrigin, Snapshot, StatusRow};
 use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
@@ -14,8 +14,8 @@ use crate::duration;
 use crate::output::{self, DIM, Format, HEADING, HEALTHY, PENDING, PLAIN, PROBLEM, Text};
 
 const COLUMNS: [&str; 7] = ["NAME", "STATE", "AVAILABLE", "NODE", "AGE", "KEPT", "HOLDS"];
-/// Longer problems are cut. `explain` shows them in full.
-const MAX_PROBLEM_LEN: usize = 240;
+/// Longer remarks are cut. `explain` shows them in full.
+const MAX_REMARK_LEN: usize = 240;
 
 #[derive(PartialEq, Serialize)]
 struct StatusOutput {
@@ -68,16 +68,19 @@ impl StatusOutput {
     }
 }
 
-struct TableLine<'a> {
+struct TableLine {
     cells: [String; COLUMNS.len()],
     styles: [Style; COLUMNS.len()],
-    /// The tree prefix and the text of the problem line below this one.
-    problem: Option<(String, &'a str)>,
+    /// The tree prefix of the remarks.
+    indent: String,
+    /// The lines below this one.
+    remarks: Vec<(Style, String)>,
 }
 
 fn table(rows: &[StatusRow], now: Timestamp) -> Text {
     let cells = COLUMNS.map(str::to_owned);
-    let mut lines = vec![TableLine { cells, styles: [HEADING; _], problem: None }];
+    let mut lines =
+        vec![TableLine { cells, styles: [HEADING; _], indent: String::new(), remarks: Vec::new() }];
     rows.iter().for_each(|row| add_lines(row, ("", ""), now, &mut lines));
 
     let width = |cell: &String| cell.chars().count();
@@ -93,22 +96,21 @@ fn table(rows: &[StatusRow], now: Timestamp) -> Text {
             gap += column - width(cell) + 3;
         }
         text.line(PLAIN, "");
-        if let Some((indent, problem)) = &line.problem {
-            let cut = problem.floor_char_boundary(MAX_PROBLEM_LEN);
-            let (start, rest) = problem.split_at(cut);
+        for (style, remark) in &line.remarks {
+            let (start, rest) = remark.split_at(remark.floor_char_boundary(MAX_REMARK_LEN));
             let ellipsis = if rest.is_empty() { "" } else { "…" };
-            text.add(PLAIN, indent).line(PROBLEM, &format!("! {start}{ellipsis}"));
+            text.add(PLAIN, &line.indent).line(*style, &format!("{start}{ellipsis}"));
         }
     }
     text
 }
 
 /// `branch` is the tree prefix of the row itself, and `indent` that of the lines below it.
-fn add_lines<'a>(
-    row: &'a StatusRow,
+fn add_lines(
+    row: &StatusRow,
     (branch, indent): (&str, &str),
     now: Timestamp,
-    lines: &mut Vec<TableLine<'a>>,
+    lines: &mut Vec<TableLine>,
 ) {
     let revision = row.revision.as_ref().map(|revision| format!("(revision {revision})"));
     let available = row.available.zip(row.wanted).map(|(has, wants)| format!("{has}/{wants}"));
@@ -129,14 +131,31 @@ fn add_lines<'a>(
         _ => PENDING,
     };
     let trunk = if row.children.is_empty() { "  " } else { "│ " };
-    let problem = row.problem.as_deref().map(|problem| (format!("{indent}{trunk}"), problem));
-    lines.push(TableLine { cells: cells.map(|cell| output::sanitize(&cell)), styles, problem });
+    let cells = cells.map(|cell| output::sanitize(&cell));
+    lines.push(TableLine {
+        cells,
+        styles,
+        indent: format!("{indent}{trunk}"),
+        remarks: remarks(row),
+    });
 
     for (position, child) in row.children.iter().enumerate() {
         let is_last = position + 1 == row.children.len();
         let (branch, trunk) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };
         add_lines(child, (&format!("{indent}{branch}"), &format!("{indent}{trunk}")), now, lines);
     }
+}
+
+/// Settings at their default are left to `explain`, which keeps a plain pool to one line.
+fn remarks(row: &StatusRow) -> Vec<(Style, String)> {
+    let problems = row.problem.iter().chain(&row.warnings).map(|it| (PROBLEM, format!("! {it}")));
+    let notes = row.note.iter().map(|note| (PENDING, format!("- {note}")));
+    let given = row.settings.iter().filter(|it| it.source != SettingOrigin::Default);
+    let settings = given.map(|it| {
+        let name = it.key.rsplit('/').next().unwrap_or(it.key);
+        (DIM, format!("- {name}={} ({})", it.value, it.source))
+    });
+    problems.chain(notes).chain(settings).collect()
 }
 
 fn kept_cell(row: &StatusRow, now: Timestamp) -> String {

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, MachineDeployment, Phase};
+use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::{Explanation, NotFound, Snapshot};
+use super::{Explanation, NotFound, Snapshot, gate};
 use crate::object::Meta;
+use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
+use crate::set_controller::machine_set::recent_failures;
+use crate::set_controller::planned::decide::PlannedStep;
 use crate::set_controller::strategy::UpdateMethod;
 
 /// An explanation lists this many unready machines. More would mostly repeat the same causes.
@@ -27,9 +31,15 @@ pub struct Rollout {
     pub old: i32,
     /// The machines of the current template beyond the replicas, such as one still being drained.
     pub surplus: i32,
-    /// Why the rollout is stuck.
+    /// Why the rollout is stuck or halted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// Why the rollout waits at the gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+    /// When that wait ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +50,10 @@ pub enum RolloutStage {
     Progressing,
     /// The rollout is not complete, and the deployment is paused.
     Paused,
+    /// The gate holds the rollout: for a window, a turn, a soak, a suspension or an exempt machine.
+    Waiting,
+    /// Machines of the new template have failed, so no further old machine goes.
+    Halted,
     /// The deployment is invalid, is being deleted, or has passed its progress deadline.
     Stuck,
 }
@@ -58,26 +72,42 @@ impl fmt::Display for Rollout {
 
 impl Rollout {
     fn of(deployment: &MachineDeployment, summary: &DeploymentSummary<'_>) -> Self {
+        // A rollback that the controller has yet to act on ends the halt.
+        let halt =
+            summary.pacing.gate.halted_by.filter(|_| summary.is_observed).map(GateWait::Halted);
         let problem = if deployment.is_deleting() {
             Some("it is being deleted".to_owned())
         } else if let Some(problem) = &summary.validation_error {
             Some(format!("it is invalid: {problem}"))
         } else {
-            (summary.has_timed_out && !summary.is_complete)
+            let is_held = halt.is_some() || gate_wait(summary).is_some();
+            (summary.has_timed_out && !summary.is_complete && !is_held)
                 .then(|| "it has made no progress within its deadline".to_owned())
         };
         let stage = match &problem {
             Some(_) => RolloutStage::Stuck,
+            None if halt.is_some() => RolloutStage::Halted,
             None if summary.is_complete => RolloutStage::Complete,
             None if deployment.spec.paused => RolloutStage::Paused,
+            None if gate_wait(summary).is_some() => RolloutStage::Waiting,
             None => RolloutStage::Progressing,
         };
+        let problem = problem.or(halt.map(|halt| halt.to_string()));
+        let wait = gate_wait(summary).filter(|_| stage == RolloutStage::Waiting);
+        let (wait, until) = (wait.map(GateWait::to_string), wait.and_then(GateWait::until));
         let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
         let (wanted, old) = (deployment.spec.replicas, number(summary.old_machines().count()));
         let new = summary.sets.iter().find(|set| set.is_new);
-        let surplus = new.map_or(0, |set| number(set.machines.len()).saturating_sub(wanted).max(0));
-        Self { stage, wanted, available: new.map_or(0, |set| set.available), old, surplus, problem }
+        let surplus = new.map_or(0, |set| number(set.replicas).saturating_sub(wanted).max(0));
+        let available = new.map_or(0, |set| set.available);
+        Self { stage, wanted, available, old, surplus, problem, wait, until }
     }
+}
+
+/// Why the rollout waits, unless it is paused or halted, which have stages of their own.
+fn gate_wait<'a>(summary: &'a DeploymentSummary<'_>) -> Option<&'a GateWait> {
+    let wait = summary.pacing.rollout_wait.as_ref();
+    wait.filter(|wait| !matches!(wait, GateWait::Paused | GateWait::Halted(_)))
 }
 
 impl Snapshot {
@@ -98,6 +128,9 @@ impl Snapshot {
         let summary = &self.summary(deployment);
         let mut out = explain_state(deployment, summary);
         self.list_unready_machines(summary, &mut out);
+        self.list_replacements(deployment, summary, &mut out);
+        out.warn_of(self.deployment_warnings(deployment));
+        out.settings = self.settings_of(deployment);
         if !summary.retained.is_empty() {
             let count = summary.retained.len();
             out.next(format!("Retained machines ({count}) stay until they are released."));
@@ -105,6 +138,24 @@ impl Snapshot {
             out.command("List the retained machines", command);
         }
         out
+    }
+
+    fn list_replacements(
+        &self,
+        deployment: &MachineDeployment,
+        summary: &DeploymentSummary<'_>,
+        out: &mut Explanation,
+    ) {
+        let all = &summary.pacing.replacements.all;
+        for it in all.iter().take(MAX_LISTED_MACHINES) {
+            out.next(format!("{}: {}", it.machine.name(), self.describe_replacement(it)));
+            if let PlannedStep::Wait(wait) = &it.step {
+                gate::explain_wait(wait, Some(deployment.name()), out);
+            }
+        }
+        if let Some(more @ 1..) = all.len().checked_sub(MAX_LISTED_MACHINES) {
+            out.next(format!("And {more} more are to be replaced."));
+        }
     }
 
     fn list_unready_machines(&self, summary: &DeploymentSummary<'_>, out: &mut Explanation) {
@@ -141,6 +192,33 @@ pub(super) fn explain_state(
     deployment: &MachineDeployment,
     summary: &DeploymentSummary<'_>,
 ) -> Explanation {
+    let mut out = explain_progress(deployment, summary);
+    if let Some(suspension) = summary.pacing.gate.suspension {
+        let state = format!("{} {}", gate::describe_suspension(suspension), out.state);
+        let reason = if out.is_problem { out.reason } else { "Suspended" };
+        out.problem(reason, state);
+        gate::explain_suspension(suspension, Some(deployment.name()), &mut out);
+    }
+    out
+}
+
+/// Says that the set's machines keep failing, unless it is to have no more of them.
+pub(super) fn describe_failures(set: &MachineSet, now: Timestamp) -> Option<String> {
+    let failures = recent_failures::on(set, now);
+    let ((last, at), hours) = (failures.last()?, recent_failures::RECENT.as_hours());
+    (failures.len() >= recent_failures::TOO_MANY && set.spec.replicas > 0).then(|| {
+        let count = failures.len();
+        format!(
+            "Its machines keep failing after they have joined: {count} in {hours} hours, the last \
+             being {last} at {at}."
+        )
+    })
+}
+
+fn explain_progress(
+    deployment: &MachineDeployment,
+    summary: &DeploymentSummary<'_>,
+) -> Explanation {
     let (name, rollout) = (deployment.name(), Rollout::of(deployment, summary));
     let mut out = Explanation::of(deployment);
     if deployment.is_deleting() {
@@ -154,7 +232,15 @@ pub(super) fn explain_state(
         return out;
     }
     let is_rolling = rollout.old > 0;
-    if deployment.spec.paused {
+    let halt = summary.pacing.gate.halted_by.filter(|_| rollout.stage == RolloutStage::Halted);
+    if let Some(halt) = halt.map(GateWait::Halted) {
+        out.problem("RolloutHalted", format!("No further old machine goes, because {halt}."));
+        out.next(format!("Nothing rolls back by itself, and {rollout}."));
+        if summary.pacing.gate.settings.group.is_some() {
+            out.next("The other deployments of its disruption group wait.");
+        }
+        gate::explain_wait(&halt, Some(name), &mut out);
+    } else if deployment.spec.paused {
         out.state("Paused", format!("The deployment is paused: {rollout}."));
         out.next("Scaling and repairs continue. A new template is not rolled out.");
         out.command("Resume it", format!("kubectl mcm rollout resume {name}"));
@@ -163,6 +249,17 @@ pub(super) fn explain_state(
     } else if rollout.stage == RolloutStage::Stuck {
         let state = format!("No progress within the deadline: {rollout}.");
         out.problem("ProgressDeadlineExceeded", state).next("The controller keeps trying.");
+    } else if let Some(wait) = gate_wait(summary) {
+        let (reason, state) = match wait {
+            GateWait::Suspended(_) => ("RolloutWaiting", "The rollout waits".to_owned()),
+            GateWait::Soak(_) => ("Soaking", format!("The rollout waits, because {wait}")),
+            _ => ("RolloutWaiting", format!("The rollout waits, because {wait}")),
+        };
+        out.state(reason, format!("{state}: {rollout}."));
+        // These waits end only when a person acts.
+        out.is_problem = matches!(wait, GateWait::DoNotDisrupt(_) | GateWait::Window(None))
+            || matches!((wait, wait.until()), (GateWait::Soak(Some(_)), None));
+        gate::explain_wait(wait, Some(name), &mut out);
     } else if is_rolling {
         out.state("RollingOut", format!("A rollout is under way: {rollout}."));
     } else {
@@ -171,7 +268,7 @@ pub(super) fn explain_state(
     if !summary.is_observed {
         out.waits_for("machineset-controller to act on the latest change.");
     }
-    if is_rolling && !deployment.spec.paused {
+    if is_rolling && !deployment.spec.paused && halt.is_none() {
         out.next(describe_strategy(summary));
         out.command("Pause the rollout", format!("kubectl mcm rollout pause {name}"));
         let command = format!("kubectl mcm rollout undo {name}");
@@ -180,6 +277,20 @@ pub(super) fn explain_state(
     if let Some(deadline) = summary.progress_deadline {
         let effect = "the status reports it, unless there is progress first; the rollout continues";
         out.timeout("progress deadline", deadline, effect);
+    }
+    let now = summary.pacing.gate.now;
+    let mut sets = summary.sets.iter().rev();
+    if let Some((set, failures)) = sets.find_map(|it| Some((it, describe_failures(it.set, now)?))) {
+        let text = format!("MachineSet {}: {failures}", set.set.name());
+        match out.is_problem {
+            true => out.next(text),
+            false => out.problem("MachinesKeepFailing", format!("{text} {}", out.state)),
+        };
+        out.advice("Check the image, and the Nodes' conditions before they fail");
+        if set.is_new && summary.rollback(0).is_some() {
+            let command = format!("kubectl mcm rollout undo {name}");
+            out.command("Roll back to the previous template", command);
+        }
     }
     if let Some((set, problem)) =
         summary.sets.iter().find_map(|it| Some((it, it.problem.as_ref()?)))

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::SettingInForce;
 use crate::object::time::stamp;
 use crate::object::{Meta, Typed};
 
@@ -25,6 +26,11 @@ pub struct Explanation {
     pub next: Vec<String>,
     /// What the operator can do.
     pub remedies: Vec<Remedy>,
+    /// Invalid values, and keys that are nearly ours.
+    pub warnings: Vec<String>,
+    /// A deployment's settings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<SettingInForce>,
 }
 
 /// A running timeout.
@@ -67,7 +73,7 @@ impl Explanation {
     }
 
     pub(crate) fn waits_for(&mut self, what: impl Into<String>) -> &mut Self {
-        self.waits_for.push(what.into());
+        add_once(&mut self.waits_for, what.into());
         self
     }
 
@@ -77,7 +83,10 @@ impl Explanation {
         ends: Timestamp,
         effect: &str,
     ) -> &mut Self {
-        self.timeouts.push(Timeout { name, ends: stamp(ends).0, effect: effect.to_owned() });
+        add_once(
+            &mut self.timeouts,
+            Timeout { name, ends: stamp(ends).0, effect: effect.to_owned() },
+        );
         self
     }
 
@@ -87,14 +96,28 @@ impl Explanation {
     }
 
     pub(crate) fn advice(&mut self, advice: impl Into<String>) -> &mut Self {
-        self.remedies.push(Remedy { advice: advice.into(), command: None });
+        add_once(&mut self.remedies, Remedy { advice: advice.into(), command: None });
         self
     }
 
     /// Operators paste the command, so it may only include names and keys validated by the API
     /// server.
     pub(crate) fn command(&mut self, advice: &str, command: String) -> &mut Self {
-        self.remedies.push(Remedy { advice: advice.to_owned(), command: Some(command) });
+        if self.remedies.iter().all(|it| it.command.as_ref() != Some(&command)) {
+            self.remedies.push(Remedy { advice: advice.to_owned(), command: Some(command) });
+        }
         self
+    }
+
+    pub(crate) fn warn_of(&mut self, warnings: Vec<String>) {
+        self.is_problem |= !warnings.is_empty();
+        self.warnings.extend(warnings);
+    }
+}
+
+/// Several machines, or a machine and its rollout, often wait for the same thing.
+fn add_once<T: PartialEq>(list: &mut Vec<T>, entry: T) {
+    if !list.contains(&entry) {
+        list.push(entry);
     }
 }

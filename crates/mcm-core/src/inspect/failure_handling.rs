@@ -3,14 +3,17 @@
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
-use super::{Explanation, Snapshot};
+use super::{Explanation, Snapshot, gate};
 use crate::domain::node_identity::node_of;
+use crate::domain::planned_request::is_exempt;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::preservation::{expiry, is_drained_while_preserved};
-use crate::domain::retention;
+use crate::domain::suspension::Suspension;
+use crate::domain::{description, retention, stand_in};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::{FailureOutcome, FinalState};
+use crate::store::{deployment_name, owner_of};
 
 /// What happens to a failed machine, as the end of a sentence.
 pub(super) fn describe(state: FinalState) -> String {
@@ -62,6 +65,7 @@ impl Snapshot {
         let deployment = self.store.get::<MachineDeployment>(&set.controller()?.name)?;
         let summary = self.summary(deployment);
         let is_replaced = !summary.limits.method.is_in_place()
+            && !is_exempt(machine, node_of(&self.store, machine))
             && summary.old_machines().any(|old| old.id() == machine.id());
         is_replaced.then_some(match deployment.spec.paused {
             _ if is_retained => "Its set is old: the rollout retains it, unless it recovers first.",
@@ -80,10 +84,30 @@ impl Snapshot {
         } else if *machine.phase() == Phase::Failed && !machine.is_deleting() {
             self.explain_failure(machine, &mut out);
         }
+        if !machine.is_deleting() {
+            self.explain_pair(machine, &mut out);
+        }
         out
     }
 
     pub(super) fn explain_machine(&self, machine: &Machine) -> Explanation {
+        let mut out = self.explain_prospects(machine);
+        if let Some(original) = stand_in::original_of(machine, &self.store) {
+            out.state = format!("It is the stand-in for {}. {}", original.name(), out.state);
+        }
+        if let Some(suspension) = Suspension::of_machine(machine, self.view()) {
+            if out.reason != "Suspended" {
+                out.next(gate::describe_suspension(suspension));
+            }
+            let set = owner_of::<MachineSet, _>(machine, &self.store);
+            gate::explain_suspension(suspension, set.and_then(deployment_name), &mut out);
+        }
+        out.warn_of(self.machine_warnings(machine));
+        out
+    }
+
+    /// Adds to the present state what a rollout, a planned replacement or a failure would bring.
+    fn explain_prospects(&self, machine: &Machine) -> Explanation {
         let mut out = self.explain_state(machine);
         let removal = self.pending_removal(machine).filter(|_| !machine.is_deleting());
         out.next.splice(..0, removal.map(str::to_owned));
@@ -106,6 +130,10 @@ impl Snapshot {
             }
             out.command("End the preservation", format!("kubectl mcm release {name}"));
         }
+        self.explain_plans(machine, &mut out);
+        if stand_in::is_stand_in(machine, &self.store) {
+            return out;
+        }
         let outcome = describe(on_failure.final_state);
         out.next(match on_failure.is_preserved {
             true => format!("If it fails, it is drained and preserved. After that {outcome}."),
@@ -115,6 +143,7 @@ impl Snapshot {
             out.next("While it is unhealthy, a scale-down or a rollout retains it too.");
         }
         if out.is_problem
+            && !matches!(out.reason, "Replacing" | "ReplacementPlanned")
             && on_failure.final_state == FinalState::Deleted
             && !on_failure.is_preserved
         {
@@ -122,7 +151,9 @@ impl Snapshot {
                 let command = format!("kubectl mcm preserve {name} --when-failed");
                 out.command("Keep its VM for inspection", command);
             }
-            if *machine.phase() == Phase::Unknown && out.reason != "OutageSuspected" {
+            if *machine.phase() == Phase::Unknown
+                && !matches!(out.reason, "OutageSuspected" | "Suspended")
+            {
                 out.command("Replace it now", format!("kubectl mcm replace {name}"));
             }
         }
@@ -176,6 +207,14 @@ impl Snapshot {
             out.command("Release one of the retained machines", retained);
             let key = annotation::MAX_RETAINED_MACHINES;
             out.advice(format!("Set {key} on its deployment to more than {cap}"));
+        } else if description::says_no_stand_in_made(machine) {
+            out.waits_for("machineset-controller to make a stand-in.");
+            out.next(
+                "The machine is kept until a stand-in has joined. Gardener's set controller \
+                      makes none, and deletes it now.",
+            );
+        } else if Suspension::of_machine(machine, self.view()).is_some() {
+            out.waits_for("The end of the suspension.").next(format!("After that {outcome}."));
         } else {
             out.next(format!("Now {outcome}."));
         }
@@ -187,6 +226,8 @@ impl Snapshot {
         };
         if is_drained_while_preserved(node) {
             out.next("Its Node stays tainted and drained.");
+        } else if Suspension::of_machine(machine, self.view()).is_some() {
+            out.next("Its Node is drained when the suspension has ended.");
         } else {
             out.next("Its Node is being drained.");
             let command = format!("kubectl events --for machine/{}", machine.name());

@@ -8,15 +8,21 @@ mod command;
 mod deployment;
 mod explanation;
 mod failure_handling;
+mod gate;
 mod machine;
 mod nodes;
+mod planned;
+mod settings;
 mod snapshot;
+mod stand_ins;
 mod status;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
-pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange};
+pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange, PoolChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
+pub use self::settings::{SettingInForce, SettingOrigin, parse_duration};
 pub use self::snapshot::{NotFound, Snapshot, SnapshotInput};
 pub use self::status::StatusRow;

@@ -12,8 +12,8 @@ use crate::object::{Kind, Meta, Object, Scope};
 use crate::store::Store;
 
 pub(super) const NOT_VISIBLE: &str = "The machines' Nodes are not visible, so their conditions are \
-    taken from the Machines, and holds are unknown. Give --target-kubeconfig a file that may list \
-    them.";
+    taken from the Machines, and their holds, taints and annotations are unknown. Give \
+    --target-kubeconfig a file that may list them.";
 
 pub(super) fn belong_to_machines(store: &Store, has_explicit_target: bool) -> bool {
     let has_its_node = |machine: &Machine| {

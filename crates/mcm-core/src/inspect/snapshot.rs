@@ -119,6 +119,27 @@ impl Snapshot {
         found.find_map(explain).ok_or_else(|| self.not_found(&kinds, name))
     }
 
+    /// The snapshot as it would be after these edits, so that a command can tell its consequences.
+    pub(super) fn assuming(&self, edit: impl Fn(&mut Object)) -> Self {
+        let kinds = Self::KINDS.map(|(kind, _)| kind);
+        let mut store = Store::new(self.namespace(), kinds.to_vec(), None);
+        for kind in kinds.into_iter().filter(|it| self.store.watched(&Scope::All(*it)).is_some()) {
+            let mut objects = Vec::from_iter(self.store.objects(kind).cloned());
+            objects.iter_mut().for_each(&edit);
+            fill(&mut store, kind, objects);
+        }
+        let mut outage = OutageBrake::new(&self.machine_settings);
+        outage.count_all_once(&store);
+        Self {
+            store,
+            outage,
+            machine_settings: self.machine_settings.clone(),
+            set_settings: self.set_settings.clone(),
+            notes: Vec::new(),
+            ..*self
+        }
+    }
+
     pub(super) fn view(&self) -> View<'_> {
         View::read_only(&self.store, self.now)
     }

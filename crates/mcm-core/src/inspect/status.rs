@@ -1,19 +1,22 @@
 //! The tree of deployments, sets and machines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::{NotFound, Snapshot, deployment};
+use super::{NotFound, SettingInForce, Snapshot, deployment, gate};
 use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
+use crate::domain::planned_request::is_exempt;
 use crate::domain::preservation::PreserveMode;
-use crate::domain::{hold, preservation, retention};
+use crate::domain::suspension::Suspension;
+use crate::domain::{hold, preservation, retention, stand_in};
 use crate::object::{Meta, Typed};
 use crate::set_controller::machine_deployment::summary::SetSummary;
+use crate::set_controller::planned::decide::PlannedReplacement;
 
 /// One object of the tree. Its texts include unescaped cluster data.
 #[serde_with::skip_serializing_none]
@@ -44,6 +47,16 @@ pub struct StatusRow {
     pub holds: Vec<&'static str>,
     /// What needs an operator's attention.
     pub problem: Option<String>,
+    /// What is planned or waits, and needs no attention.
+    pub note: Option<String>,
+    /// The machine whose stand-in this one is.
+    pub replaces: Option<String>,
+    /// Invalid values, and keys that are nearly ours.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// A deployment's settings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<SettingInForce>,
     /// A deployment's sets and retained machines, or a set's machines.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<StatusRow>,
@@ -75,9 +88,13 @@ impl Snapshot {
         let deployments = self.store.all::<MachineDeployment>();
         let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
         self.add_unlisted(&mut rows, |set: &MachineSet| {
-            self.set_row(&SetSummary::of_set(set, &self.set_settings, &self.store), "")
+            let summary = SetSummary::of_set(set, &self.set_settings, &self.store);
+            let mut row = self.set_row(&summary, "", &self.plans_for(set).replacements);
+            let suspension = Suspension::of_set(set, self.view()).map(gate::describe_suspension);
+            row.problem = row.problem.or(suspension);
+            row
         });
-        self.add_unlisted(&mut rows, |machine| self.machine_row(machine));
+        self.add_unlisted(&mut rows, |machine| self.machine_row(machine, None));
         Ok(rows)
     }
 
@@ -92,30 +109,53 @@ impl Snapshot {
         let summary = &self.summary(deployment);
         let explanation = deployment::explain_state(deployment, summary);
         let sets = summary.sets.iter().rev();
-        let sets = sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }));
-        let retained = summary.retained.iter().map(|machine| self.machine_row(machine));
+        let planned = &summary.pacing.replacements.all;
+        let sets =
+            sets.map(|set| self.set_row(set, if set.is_new { "Current" } else { "Old" }, planned));
+        let retained = summary.retained.iter().map(|machine| self.machine_row(machine, None));
+        let waits =
+            !explanation.is_problem && matches!(explanation.reason, "RolloutWaiting" | "Soaking");
         StatusRow {
             wanted: Some(deployment.spec.replicas),
             available: Some(summary.sets.iter().map(|set| set.available).sum()),
+            note: waits.then(|| explanation.state.clone()),
             problem: explanation.is_problem.then_some(explanation.state),
+            warnings: self.deployment_warnings(deployment),
+            settings: self.settings_of(deployment),
             children: sets.chain(retained).collect(),
             ..StatusRow::of(deployment, explanation.reason)
         }
     }
 
-    fn set_row(&self, summary: &SetSummary<'_>, state: &str) -> StatusRow {
+    fn set_row(
+        &self,
+        summary: &SetSummary<'_>,
+        state: &str,
+        planned: &[PlannedReplacement<'_>],
+    ) -> StatusRow {
         let set = summary.set;
+        let planned = BTreeMap::from_iter(planned.iter().map(|it| (it.machine.id(), it)));
+        let row =
+            |machine: &&Machine| self.machine_row(machine, planned.get(machine.id()).copied());
         StatusRow {
             wanted: Some(set.spec.replicas),
             available: Some(summary.available),
             revision: set.annotation(annotation::REVISION).map(str::to_owned),
-            problem: summary.problem.clone(),
-            children: summary.machines.iter().map(|machine| self.machine_row(machine)).collect(),
+            problem: summary
+                .problem
+                .clone()
+                .or_else(|| deployment::describe_failures(set, self.now)),
+            warnings: self.set_warnings(set),
+            children: summary.machines.iter().map(row).collect(),
             ..StatusRow::of(set, if set.is_deleting() { "Deleting" } else { state })
         }
     }
 
-    fn machine_row(&self, machine: &Machine) -> StatusRow {
+    fn machine_row(
+        &self,
+        machine: &Machine,
+        planned: Option<&PlannedReplacement<'_>>,
+    ) -> StatusRow {
         let (explanation, node) = (self.explain_state(machine), node_of(&self.store, machine));
         let mut holds = Vec::new();
         if let Some(node) = node {
@@ -132,7 +172,17 @@ impl Snapshot {
             true => Some("retained"),
             false => retention::is_retained_or_pending(machine).then_some("awaiting-retention"),
         };
+        let original = stand_in::original_of(machine, &self.store).map(Meta::name);
+        let note = match (planned, original) {
+            (Some(planned), _) => Some(self.describe_replacement(planned)),
+            (None, Some(original)) => Some(format!("It is the stand-in for {original}.")),
+            (None, None) => (is_exempt(machine, node) && !machine.is_deleting())
+                .then(|| "It is exempt from planned disruption.".to_owned()),
+        };
         StatusRow {
+            note,
+            replaces: original.map(str::to_owned),
+            warnings: self.machine_warnings(machine),
             node: machine.node_name().map(str::to_owned),
             preserve: mode.filter(|mode| mode.preserves()).map(PreserveMode::as_str),
             preserved_until: preservation::expiry(machine),

@@ -106,6 +106,13 @@ impl OperatorClient {
         Ok(Snapshot::new(self.read_all().await?, Timestamp::now()))
     }
 
+    /// Takes a snapshot of the deployments and sets alone. The emergency stop needs no more, and must
+    /// not wait for a long list or for the cluster of the Nodes.
+    pub async fn snapshot_of_pools(&self) -> Result<Snapshot, OperatorError> {
+        let kinds = [(Kind::MachineDeployment, true), (Kind::MachineSet, true)];
+        Ok(Snapshot::new(self.read_lists(&kinds).await?, Timestamp::now()))
+    }
+
     /// Calls `on_snapshot` at once, after each change and every few seconds, until it breaks.
     pub async fn follow<T>(
         &self,
@@ -162,6 +169,13 @@ impl OperatorClient {
     }
 
     async fn read_all(&self) -> Result<SnapshotInput, OperatorError> {
+        let mut input = self.read_lists(&Snapshot::KINDS).await?;
+        self.read_leases(&mut input).await;
+        Ok(input)
+    }
+
+    /// Each kind comes with whether it is required.
+    async fn read_lists(&self, kinds: &[(Kind, bool)]) -> Result<SnapshotInput, OperatorError> {
         let list = async |(kind, is_required): (Kind, bool)| {
             let is_explicit = kind.side() == Side::Target && self.target.is_some();
             let (connection, request) = (self.connection(kind), Request::List(Scope::All(kind)));
@@ -182,12 +196,11 @@ impl OperatorClient {
             }
         };
         let mut input = SnapshotInput::default();
-        for list in join_all(Snapshot::KINDS.map(list)).await {
+        for list in join_all(kinds.iter().copied().map(list)).await {
             input.lists.extend(list?);
         }
         input.namespace = self.control.namespace().to_owned();
         input.has_explicit_target = self.target.is_some();
-        self.read_leases(&mut input).await;
         Ok(input)
     }
 

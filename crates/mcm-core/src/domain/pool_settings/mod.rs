@@ -4,7 +4,7 @@
 //! node template. So a setting is the deployment's annotation, or else its node template's, or else
 //! the flag of the same name.
 
-mod values;
+pub(crate) mod values;
 pub(crate) mod window;
 
 use std::collections::BTreeMap;

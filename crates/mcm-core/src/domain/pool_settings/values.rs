@@ -54,7 +54,7 @@ pub(super) fn within_limits(text: &str) -> Result<&str, String> {
     }
 }
 
-pub(super) fn duration(text: &str) -> Result<SignedDuration, String> {
+pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
     // humantime reads `M` as months, while whoever types `1H 30M` means minutes.
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("M is ambiguous; write m for minutes, or months".to_owned());

@@ -2,16 +2,21 @@
 
 use mcm_api::{MachineDeployment, RollbackTo};
 
-use super::{CommandError, CommandResult, PlannedChange, refuse};
+use super::{CommandError, CommandResult, MachineAtRisk, PlannedChange, refuse};
+use crate::domain::pool_settings::PlannedCause;
 use crate::inspect::Snapshot;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::Step;
+use crate::set_controller::gate::{Gate, GateWait};
 use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
+use crate::set_controller::planned::decide::PlannedStep;
+use crate::set_controller::rollout_record::RolloutRecord;
 use crate::set_controller::strategy::UpdateMethod;
 
 /// The annotation with which kubectl restarts a workload.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+const REPLACES_MACHINES: &str = "This replaces these machines, and deletes their VMs:";
 
 pub(super) fn pause(deployment: &MachineDeployment) -> PlannedChange {
     match Step::edit(deployment, |it| it.spec.paused = true) {
@@ -37,15 +42,40 @@ impl Snapshot {
 
     pub(super) fn resume(&self, deployment: &MachineDeployment) -> CommandResult {
         let summary = &self.valid_summary(deployment)?;
-        let Some(step) = Step::edit(deployment, |it| it.spec.paused = false) else {
-            return Ok(PlannedChange::new([], "is not paused"));
+        let (pacing, new) = (&summary.pacing, summary.sets.iter().find(|set| set.is_new));
+        // The record has counted the present machines, so only a new failure halts it again.
+        let mut record = pacing.record.clone().filter(|_| pacing.gate.halted_by.is_some());
+        record.iter_mut().for_each(|record| record.failures = 0);
+        let unpause = Step::edit(deployment, |it| it.spec.paused = false);
+        let mut outcome = match (&unpause, &record) {
+            (None, None) => return Ok(PlannedChange::new([], "is neither paused nor halted")),
+            (_, None) => "resumed".to_owned(),
+            (_, Some(_)) => "resumed, and no longer halted".to_owned(),
         };
+        let unhalt = record.zip(new).and_then(|(it, new)| RolloutRecord::write(Some(&it), new.set));
+
+        let gate = Gate { is_paused: false, halted_by: None, soak: None, ..pacing.gate.clone() };
+        if let Err(wait) = gate.check(PlannedCause::Rollout, None)
+            && pacing.rollout_wait.is_some()
+        {
+            outcome = format!("{outcome}. The rollout waits, because {wait}");
+        }
         let rollback_to = deployment.spec.rollback_to.as_ref();
-        let target = match rollback_to.and_then(|to| summary.rollback(to.revision)) {
-            Some((_, set)) => Some(set),
-            None => summary.sets.iter().find(|set| set.is_new),
-        };
-        Ok(self.risking_rollout(PlannedChange::new([step], "resumed"), summary, target))
+        let target = rollback_to.and_then(|to| summary.rollback(to.revision)).map(|(_, set)| set);
+        let change = PlannedChange::new(unpause.into_iter().chain(unhalt), outcome);
+        let mut change = self.risking_rollout(change, summary, target.or(new));
+
+        // A pause and a halt also hold back the replacement of machines that are too old.
+        for held in &pacing.replacements.all {
+            let is_freed =
+                matches!(held.step, PlannedStep::Wait(GateWait::Paused | GateWait::Halted(_)));
+            let machine = MachineAtRisk::of(held.machine, &self.store);
+            if is_freed && !change.at_risk.contains(&machine) {
+                change.warning.get_or_insert(REPLACES_MACHINES.to_owned());
+                change.at_risk.push(machine);
+            }
+        }
+        Ok(change)
     }
 
     pub(super) fn undo(&self, deployment: &MachineDeployment, asked: i64) -> CommandResult {
@@ -92,7 +122,7 @@ impl Snapshot {
         target: Option<&SetSummary<'_>>,
     ) -> PlannedChange {
         let warning = match summary.limits.method {
-            UpdateMethod::Rolling => "This replaces these machines, and deletes their VMs:",
+            UpdateMethod::Rolling => REPLACES_MACHINES,
             UpdateMethod::Recreate => "This deletes these machines and their VMs, all at once:",
             UpdateMethod::InPlaceAuto | UpdateMethod::InPlaceManual => {
                 "This drains these machines and updates them in place. A surge deletes as many VMs \
@@ -101,7 +131,7 @@ impl Snapshot {
         };
         let old =
             summary.sets.iter().filter(|it| Some(it.set.id()) != target.map(|it| it.set.id()));
-        let machines: Vec<_> = old.flat_map(|set| &set.deletable).copied().collect();
+        let machines: Vec<_> = old.flat_map(|set| set.rollable(&self.store)).collect();
         change.risking(&machines, warning, &self.store)
     }
 }

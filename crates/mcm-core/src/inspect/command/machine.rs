@@ -1,4 +1,4 @@
-//! `preserve`, `release` and `replace`.
+//! `preserve` and `release`.
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
@@ -15,7 +15,6 @@ use crate::inspect::failure_handling::describe;
 use crate::object::Meta;
 use crate::plan::DisruptionReason::Requested;
 use crate::plan::Step;
-use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::FinalState;
 
 const DELETES_RETAINED: &str = "This deletes a retained machine and its VM:";
@@ -102,24 +101,6 @@ impl Snapshot {
             _ => "This machine is not healthy, so its set may delete it and its VM:",
         };
         Ok(change.risking(&[machine], warning, &self.store))
-    }
-
-    pub(super) fn replace(&self, machine: &Machine) -> CommandResult {
-        if machine.is_deleting() {
-            return Ok(PlannedChange::new([], "is being deleted already"));
-        } else if retention::is_retained(machine) {
-            return refuse(machine, "is retained and has been replaced; release it to delete it");
-        }
-        let Some(set) = SetSummary::of_owner(machine, &self.set_settings, &self.store) else {
-            return refuse(machine, "has no set, so nothing would replace it");
-        };
-        let mut warning = "This drains the machine and deletes its VM:".to_owned();
-        if let Some(problem) = &set.problem {
-            warning = format!("Its set may be unable to replace it ({problem}). {warning}");
-        }
-        let outcome = format!("deleted, for {} to replace", set.set.name());
-        let change = PlannedChange::new([take_out_of_service(machine, Requested)], outcome);
-        Ok(change.risking(&[machine], &warning, &self.store))
     }
 
     /// Prefers the Machine, where the write conflicts with a concurrent deletion by its set. An

@@ -1,11 +1,15 @@
 //! Plans an operator's command as conditional writes, and lists the VMs that it may delete.
 
 mod deployment;
+mod due;
 mod machine;
+mod replacement;
+mod suspension;
 
 use mcm_api::Machine;
 use serde::Serialize;
 
+pub use self::suspension::PoolChange;
 use super::status::phase_of;
 use super::{NotFound, Snapshot};
 use crate::domain::node_identity::node_of;
@@ -17,7 +21,7 @@ use crate::store::Store;
 
 /// A command of the plugin that changes a Machine or a MachineDeployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OperatorCommand {
+pub enum OperatorCommand<'a> {
     /// Preserve a machine, starting now.
     Preserve,
     /// Preserve a machine whenever it fails.
@@ -26,9 +30,12 @@ pub enum OperatorCommand {
     Release,
     /// Delete a machine, so that its set creates another.
     Replace,
+    /// Ask for a machine's replacement by a stand-in, with this reason.
+    ReplaceWithSurge(&'a str),
     /// Roll all machines of a deployment.
     Restart,
     Pause,
+    /// End a deployment's pause, and the halt of its rollout.
     Resume,
     /// Roll a deployment back to this revision, or with 0 to the previous one.
     Undo(i64),
@@ -37,7 +44,8 @@ pub enum OperatorCommand {
 /// The writes that carry out an [`OperatorCommand`], and their consequences.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PlannedChange {
-    /// The writes. Each fails with a conflict if its object has changed since the snapshot.
+    /// The writes, in order. One that may cost a VM fails with a conflict if its object has changed
+    /// since the snapshot.
     #[serde(skip)]
     pub requests: Vec<Request>,
     /// The result of the writes, printed after the object's name: `paused`.
@@ -81,13 +89,14 @@ fn refuse<T>(object: &impl Meta, why: &str) -> Result<T, CommandError> {
 
 impl Snapshot {
     /// Plans the command for the object of that name.
-    pub fn plan(&self, command: OperatorCommand, name: &str) -> CommandResult {
+    pub fn plan(&self, command: OperatorCommand<'_>, name: &str) -> CommandResult {
         use OperatorCommand::*;
         match command {
             Preserve => self.preserve(self.get(name)?, PreserveMode::Now),
             PreserveWhenFailed => self.preserve(self.get(name)?, PreserveMode::WhenFailed),
             Release => self.release(self.get(name)?),
             Replace => self.replace(self.get(name)?),
+            ReplaceWithSurge(reason) => self.replace_with_surge(self.get(name)?, reason),
             Restart => self.restart(self.get(name)?),
             Pause => Ok(deployment::pause(self.get(name)?)),
             Resume => self.resume(self.get(name)?),

@@ -4,7 +4,7 @@ use mcm_api::duration;
 use mcm_api::keys::taint;
 use mcm_provider::Code;
 
-use super::check_class;
+use super::{check_class, failing};
 use crate::domain::description;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::{ReconcileContext, awaits_critical_components};
@@ -67,7 +67,7 @@ pub(super) fn explain_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation)
     if let Some(limit) = ctx.limits.creation {
         let then = match ctx.has_joined_before() {
             true => "the health timeout starts",
-            false => "the machine fails",
+            false => &failing(ctx, "the machine fails"),
         };
         answer.timeout("creation deadline", limit.deadline, then);
     }

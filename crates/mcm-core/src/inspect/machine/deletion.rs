@@ -5,7 +5,7 @@ use mcm_api::OperationState;
 use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX};
 use mcm_api::keys::{finalizer, label};
 
-use super::check_class;
+use super::{check_class, check_suspension};
 use crate::domain::description::{self, DeletionStep};
 use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
@@ -27,7 +27,10 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         None | Some(DeletionStep::FindNode) if has_node => DeletionStep::Drain,
         stored => stored.unwrap_or(DeletionStep::FindNode),
     };
-    if step <= DeletionStep::DeleteVm && check_class(ctx, "delete the VM", answer).is_break() {
+    if step <= DeletionStep::DeleteVm
+        && (check_suspension(ctx, "The machine is to be drained and deleted", answer).is_break()
+            || check_class(ctx, "delete the VM", answer).is_break())
+    {
         return;
     }
     let since = machine.deleted().unwrap_or(ctx.now);

@@ -3,16 +3,22 @@
 use mcm_api::Phase;
 use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
 
+use super::{check_suspension, failing, silence};
 use crate::domain::description;
 use crate::inspect::Explanation;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
-use crate::machine_controller::health::outage::is_unreachable;
+use crate::machine_controller::health::outage::{OutageBrake, is_unreachable};
 use crate::machine_controller::health::replacement::{ReplacementCause, Replacements};
+use crate::machine_controller::health::silence::needs_stand_in;
 use crate::object::Meta;
 use crate::object::time::after;
 
-pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut Explanation) {
+pub(super) fn explain(
+    ctx: &mut ReconcileContext<'_>,
+    brake: &OutageBrake,
+    answer: &mut Explanation,
+) {
     let note = &ctx.operation().description;
     let state = if *ctx.phase() == Phase::InPlaceUpdateFailed {
         answer.problem("InPlaceUpdateFailed", note);
@@ -35,20 +41,33 @@ pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
         return;
     }
     let ends = after(ctx.phase_since(), ctx.limits.health);
-    if braked {
+    if brake.applies_to(ctx.machine) {
         answer.problem("OutageSuspected", format!("{}.", description::BRAKED));
         answer.next("When the outage is over, a whole new health timeout starts.");
         answer.advice("Check the network between the Nodes and their API server");
+        silence::explain_probe(ctx, brake, answer);
     } else if description::says_braked(ctx.operation()) {
         answer.next("The suspected outage is over, so a whole new health timeout starts.");
     } else if ctx.now < ends {
-        let effect = "the machine fails, subject to the replacement limit";
-        answer.timeout("health timeout", ends, effect);
+        let effect = match needs_stand_in(ctx) {
+            true => {
+                "the machine gets a stand-in, subject to the replacement limit, and fails once \
+                 that has joined"
+            }
+            false => "the machine fails, subject to the replacement limit",
+        };
+        answer.timeout("health timeout", ends, &failing(ctx, effect));
+    } else if check_suspension(ctx, &format!("{state} The health timeout has passed"), answer)
+        .is_break()
+    {
+        return;
     } else if let Err(why) = Replacements::default().acquire_slot(ctx, ReplacementCause::Unhealthy)
     {
         let state = format!("{state} The health timeout has passed, but {why}.");
         answer.problem("ReplacementWaiting", state).waits_for("A free replacement slot.");
         answer.advice(format!("Raise {MAX_CONCURRENT_REPLACEMENTS} on its deployment"));
+    } else if needs_stand_in(ctx) {
+        silence::explain_wait_for_stand_in(ctx, answer);
     } else {
         answer.timeout("health timeout", ends, "the machine fails");
         answer.next(
@@ -56,7 +75,7 @@ pub(super) fn explain(ctx: &mut ReconcileContext<'_>, braked: bool, answer: &mut
              up to 5 minutes.",
         );
     }
-    if is_unreachable(ctx.node) {
+    if is_unreachable(ctx.node) && ctx.suspension.is_none() {
         answer.next("It fails without waiting if the cloud confirms that its VM has vanished.");
     }
 }
@@ -67,6 +86,8 @@ pub(super) fn explain_deleted_node(ctx: &mut ReconcileContext<'_>, answer: &mut 
         answer.waits_for(
             "An operator. A Node's deletion cannot be undone, but its pods keep running.",
         );
+    } else if check_suspension(ctx, "Its Node was deleted", answer).is_break() {
+        return;
     } else {
         let why = Replacements::default().acquire_slot(ctx, ReplacementCause::DeletedNode).err();
         let why = why.map(|why| format!(", but {why}")).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod creation;
 mod deletion;
 mod health;
+mod silence;
 
 use mcm_api::{Machine, OperationType, Phase};
 
@@ -13,7 +14,7 @@ use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::{reconcile, update_stage};
 use crate::object::time::after;
 use crate::object::{Kind, Meta, Scope};
-use crate::plan::{CONTINUE, Flow, stop_if};
+use crate::plan::{CONTINUE, Flow, STOP, stop_if};
 
 impl Snapshot {
     /// Leaves out what becomes of a failed machine, which its set decides.
@@ -44,7 +45,7 @@ impl Snapshot {
             Phase::Unset | Phase::CrashLoopBackOff => creation::explain_vm(ctx, answer),
             Phase::Pending => creation::explain_node(ctx, answer),
             Phase::Unknown | Phase::InPlaceUpdateFailed => {
-                health::explain(ctx, self.outage.applies_to(ctx.machine), answer);
+                health::explain(ctx, &self.outage, answer);
             }
             Phase::Failed => _ = answer.problem("Failed", note),
             Phase::InPlaceUpdating => {
@@ -57,7 +58,10 @@ impl Snapshot {
             Phase::Running => match ctx.node.and_then(update_stage::selection) {
                 Some(_) => {
                     let has_note = ctx.operation().type_ == OperationType::DrainNode;
-                    deletion::drain(ctx, has_note, answer);
+                    let held = "The Node is to be drained for its update";
+                    if check_suspension(ctx, held, answer).is_continue() {
+                        deletion::drain(ctx, has_note, answer);
+                    }
                     answer.next("When the Node is empty, its agent updates it in place.");
                 }
                 None if ctx.node.is_some() && !ctx.is_healthy() => {
@@ -73,6 +77,22 @@ impl Snapshot {
             phase => _ = answer.problem("UnexpectedPhase", format!("The phase is {phase}. {note}")),
         }
     }
+}
+
+/// The effect of a timeout that fails the machine.
+fn failing(ctx: &ReconcileContext<'_>, effect: &str) -> String {
+    match ctx.suspension {
+        Some(_) => format!("{effect}, unless the suspension still lasts"),
+        None => effect.to_owned(),
+    }
+}
+
+/// Reports that the suspension holds back what is due, and stops.
+fn check_suspension(ctx: &ReconcileContext<'_>, held: &str, answer: &mut Explanation) -> Flow {
+    let Some(suspension) = ctx.suspension else { return CONTINUE };
+    answer.problem("Suspended", format!("{held}, but {suspension}."));
+    answer.waits_for("The end of the suspension.");
+    STOP
 }
 
 /// Reports a missing class, and stops. Secrets are not read: their problems show in the status.

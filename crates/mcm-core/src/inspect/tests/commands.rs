@@ -1,17 +1,20 @@
 //! A planned change must list every VM that the controllers then delete.
 
 use mcm_api::keys::annotation::{
-    LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, MAX_RETAINED_MACHINES, PRESERVE,
-    RECLAIM_POLICY,
+    DO_NOT_DISRUPT, LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, MAX_RETAINED_MACHINES,
+    PRESERVE, RECLAIM_POLICY, REPLACE, SUSPEND_UNTIL,
 };
 
 use super::*;
 use crate::Request;
 use crate::domain::preservation;
 use crate::inspect::command::CommandResult;
+use crate::testing::pool::rolling;
 use OperatorCommand::*;
 
-fn apply_change(harness: &mut Harness, change: &PlannedChange) {
+const SURGE: OperatorCommand<'_> = ReplaceWithSurge("noisy fan");
+
+pub(super) fn apply_change(harness: &mut Harness, change: &PlannedChange) {
     for request in &change.requests {
         let (object, conditions) = match request {
             Request::Patch { object, body, .. } => (object, &body["metadata"]),
@@ -46,6 +49,11 @@ fn after(steps: &str) -> (Harness, String) {
             "retain" => edit_pool(h, annotations(RECLAIM_POLICY, "Retain")),
             "auto" => edit_pool(h, json!({"spec": {"autoPreserveFailedMachineMax": 1}})),
             "zero-limit" => edit_pool(h, annotations(MAX_RETAINED_MACHINES, "0")),
+            "no-surge" => edit_pool(h, json!({"spec": {"strategy": rolling(0, 1)}})),
+            "suspend" => edit_pool(h, annotations(SUSPEND_UNTIL, "forever")),
+            "exempt" => edit(h, annotations(DO_NOT_DISRUPT, "true")),
+            "ask" => edit(h, annotations(REPLACE, "noisy fan")),
+            "disown" => edit(h, json!({"metadata": {"ownerReferences": null}})),
             "preserve" => edit(h, annotations(PRESERVE, "now")),
             "when-failed" => edit(h, annotations(PRESERVE, "when-failed")),
             "mark" => edit(h, annotations(MARKED_FOR_DELETION_TIME, "2030-01-01T00:00:00Z")),
@@ -72,7 +80,8 @@ fn after(steps: &str) -> (Harness, String) {
 }
 
 fn plan(harness: &Harness, command: OperatorCommand, machine: &str) -> CommandResult {
-    let is_for_machine = matches!(command, Preserve | PreserveWhenFailed | Release | Replace);
+    let is_for_machine =
+        matches!(command, Preserve | PreserveWhenFailed | Release | Replace | ReplaceWithSurge(_));
     snapshot(harness).plan(command, if is_for_machine { machine } else { POOL })
 }
 
@@ -95,7 +104,10 @@ fn exactly_the_listed_vms_are_deleted() {
         ("retain fail", Release, 1, 1),
         ("", Replace, 1, 1),
         ("preserve", Replace, 1, 1),
+        ("", SURGE, 1, 1),
+        ("no-surge", SURGE, 1, 1),
         ("", Restart, 1, 2),
+        ("exempt", Restart, 1, 1),
         ("preserve", Restart, 1, 2),
         ("retain fail", Restart, 1, 2),
         ("", Pause, 1, 0),
@@ -129,6 +141,11 @@ fn a_command_that_the_state_does_not_allow_is_refused() {
         ("delete", Preserve, "is being deleted"),
         ("retain fail", Preserve, "is retained"),
         ("retain fail", Replace, "release it to delete it"),
+        ("retain fail", SURGE, "is retained"),
+        ("preserve", SURGE, "is preserved"),
+        ("exempt", SURGE, DO_NOT_DISRUPT),
+        ("disown", SURGE, "has no set"),
+        ("", ReplaceWithSurge("False"), "another --reason"),
         ("template-false", Preserve, "in spec.nodeTemplate"),
         ("template-now preserve-on-node", Release, "in spec.nodeTemplate"),
         ("pause", Restart, "resume it first"),
@@ -139,6 +156,27 @@ fn a_command_that_the_state_does_not_allow_is_refused() {
         let refusal = plan(&harness, command, &name).unwrap_err().to_string();
         assert!(refusal.contains(want), "{refusal}");
     }
+}
+
+#[test]
+fn a_replacement_says_in_which_order_it_goes_and_why_it_waits() {
+    for (steps, command, words) in [
+        ("", Replace, "before its successor exists"),
+        ("suspend", Replace, "deletion wait: all disruption is suspended"),
+        ("", SURGE, "once a stand-in is available"),
+        ("no-surge", SURGE, "before its successor exists, because the pool allows no surge"),
+        ("suspend", SURGE, "It waits, because all disruption is suspended"),
+        ("begin-roll", SURGE, "removing it anyway"),
+    ] {
+        let (harness, name) = after(steps);
+        assert_mentions(&plan(&harness, command, &name).unwrap().warning, words);
+    }
+    let (mut harness, name) = after("ask");
+    harness.run_briefly();
+    assert!(plan(&harness, SURGE, &name).unwrap().requests.is_empty());
+    let stand_in = harness.names(|it: &Machine| *it.phase() == Phase::Unset).remove(0);
+    let refusal = plan(&harness, SURGE, &stand_in).unwrap_err().to_string();
+    assert!(refusal.ends_with(&format!("is the stand-in for {name}")), "{refusal}");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn settings() -> MachineSettings {
 }
 
 /// The cloud has no capacity for the class `full`, and refuses to delete the class `sticky`.
-fn harness() -> Harness {
+pub(super) fn harness() -> Harness {
     let mut harness = Harness::new(|| Engine::for_machines(NAMESPACE, settings()));
     harness.cloud = Box::new(|call| {
         let Some(machine) = call.machine() else {
@@ -47,14 +47,14 @@ fn harness() -> Harness {
     harness
 }
 
-fn add(harness: &mut Harness, name: &str, class: &str) {
+pub(super) fn add(harness: &mut Harness, name: &str, class: &str) {
     let spec = json!({"class": {"kind": "MachineClass", "name": class}});
     let machine = json!({"metadata": {"labels": {"name": POOL}}, "spec": spec});
     harness.apply(Kind::Machine, name, machine);
     harness.run_until_idle();
 }
 
-fn set_ready(harness: &mut Harness, name: &str, status: &str) {
+pub(super) fn set_ready(harness: &mut Harness, name: &str, status: &str) {
     let ready =
         json!({"type": "Ready", "status": status, "lastTransitionTime": stamp(harness.now)});
     let spec = json!({"providerID": format!("cloud:///{name}")});
@@ -62,7 +62,7 @@ fn set_ready(harness: &mut Harness, name: &str, status: &str) {
     harness.run_until_idle();
 }
 
-fn run(harness: &mut Harness, name: &str) {
+pub(super) fn run(harness: &mut Harness, name: &str) {
     add(harness, name, "small");
     set_ready(harness, name, "True");
 }
@@ -87,7 +87,7 @@ fn hook(prefix: &str) -> Value {
     annotations(&format!("{prefix}backup"), "etcd")
 }
 
-fn explain_m(harness: &Harness, has_nodes: bool) -> Option<Explanation> {
+pub(super) fn explain_m(harness: &Harness, has_nodes: bool) -> Option<Explanation> {
     let mut input = list_all(harness);
     input.machine_lease = lease(&settings(), harness.now);
     input.lists.retain(|(kind, _)| has_nodes || *kind != Kind::Node);

@@ -2,8 +2,11 @@
 
 mod commands;
 mod deployments;
+mod disruption;
 mod failure_handling;
 mod machines;
+mod silence;
+mod suspension;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -87,10 +90,11 @@ fn converge(harness: &mut Harness) {
                 let labels = json!({"labels": {label::MACHINE_NAME: name}});
                 let status = json!({"conditions": conditions});
                 harness.apply(Kind::Node, &node, json!({"metadata": labels, "status": status}));
+                let created = json!({"type": "Create", "state": "Successful"});
                 let joined = json!({
                     "metadata": {"labels": {label::NODE: node}},
                     "spec": {"providerID": format!("cloud:///{name}")},
-                    "status": {"conditions": conditions, "lastOperation": {"type": "HealthCheck"}},
+                    "status": {"conditions": conditions, "lastOperation": created},
                 });
                 harness.apply(Kind::Machine, name, joined);
                 set_phase(harness, name, "Running");

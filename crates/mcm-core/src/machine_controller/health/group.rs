@@ -22,7 +22,7 @@ pub(super) fn name<'a>(store: &'a Store, machine: &'a Machine) -> Option<&'a str
 }
 
 /// The machines with the same owner or the same label `name`, sorted by name.
-pub(super) fn members<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Machine> {
+pub(crate) fn members<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a Machine> {
     let owner = owner(store, machine).map(|owner| owner.uid.as_str());
     let sets = owner.into_iter().flat_map(|uid| store.find::<MachineSet>(Index::Controller, uid));
     let owners = sets.map(|set| set.id()).chain(owner);

@@ -6,7 +6,7 @@
 //! The set controller then replaces it.
 
 pub(crate) mod deleted_node;
-mod group;
+pub(crate) mod group;
 pub(crate) mod outage;
 pub(crate) mod replacement;
 pub(crate) mod silence;

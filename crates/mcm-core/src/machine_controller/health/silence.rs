@@ -26,9 +26,9 @@ use crate::plan::{CONTINUE, Event, Flow, Step, stop_if, together};
 use crate::store::{children, owner_of};
 
 /// When a network returns, a new Node may report before the old ones do. They get this long.
-const HEAD_START: SignedDuration = minutes(1);
+pub(crate) const HEAD_START: SignedDuration = minutes(1);
 /// The least time that a set controller gets to answer the request for a stand-in.
-const ANSWER_TIME: SignedDuration = minutes(5);
+pub(crate) const ANSWER_TIME: SignedDuration = minutes(5);
 
 /// Whether the machine fails only once it has a stand-in. It needs none if its failure would not
 /// cost its VM, nor if it is a stand-in itself, whose original still holds its place.
@@ -107,7 +107,7 @@ pub(super) fn await_stand_in(ctx: &mut ReconcileContext<'_>) -> Option<String> {
     is_due.then(|| format!("Its stand-in {name} has joined"))
 }
 
-fn asked_at(machine: &Machine) -> Option<Timestamp> {
+pub(crate) fn asked_at(machine: &Machine) -> Option<Timestamp> {
     machine.annotation(AWAITING_STAND_IN)?.parse().ok()
 }
 
@@ -116,13 +116,13 @@ fn request(ctx: &ReconcileContext<'_>, event: Event) -> Option<Step> {
     Step::edit(ctx.machine, |it| it.set_annotation(AWAITING_STAND_IN, now)).map(|it| it.then(event))
 }
 
-fn has_no_room(stand_in: &Machine) -> bool {
+pub(crate) fn has_no_room(stand_in: &Machine) -> bool {
     let code = &stand_in.status_or_empty().last_operation.error_code;
     is_being_created(stand_in) && code == Code::ResourceExhausted.as_str()
 }
 
 /// Since when the machine has been running, if its Node is ready too.
-fn working_since(ctx: &ReconcileContext<'_>, machine: &Machine) -> Option<Timestamp> {
+pub(crate) fn working_since(ctx: &ReconcileContext<'_>, machine: &Machine) -> Option<Timestamp> {
     let is_working =
         is_ready(machine) && node_of(ctx.view.store, machine).is_some_and(conditions::is_ready);
     is_working.then(|| phase_since(machine))

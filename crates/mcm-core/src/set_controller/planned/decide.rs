@@ -123,7 +123,7 @@ pub(crate) fn decide<'a>(
 }
 
 /// A Node's age survives a migration of the control plane, and a Machine's does not.
-fn born(subject: GateSubject<'_>) -> Timestamp {
+pub(crate) fn born(subject: GateSubject<'_>) -> Timestamp {
     subject.node.map_or(subject.machine.created(), Meta::created)
 }
 
