@@ -17,3 +17,4 @@ mod reliability;
 mod restore;
 mod sets;
 mod simulator;
+mod stand_ins;

@@ -84,3 +84,23 @@ async fn a_lasting_error_is_reported_and_a_machine_that_recovers_stays() -> Resu
     wait_for_first_id(&world, &client, POOL, &machines[0].spec.provider_id).await?;
     world.finish()
 }
+
+#[tokio::test]
+async fn a_stand_in_that_lacks_quota_is_no_failed_scale_up() -> Result<()> {
+    let builder = World::builder().flag(Binary::Set, "--autoscaler-error-grace=1s");
+    let (world, client, _endpoint) = serve(builder).await?;
+    world.create_group(POOL, [0, 1, 5], json!({})).await?;
+    let old = world.wait_for_running(1).await?[0].name_any();
+    wait_for_states(&world, &client, POOL, &["Running"]).await?;
+    world.cloud().inject(Fault::new(Rpc::Create, Effect::Quota(1))).await?;
+
+    world.annotate::<Machine>(&old, keys::annotation::REPLACE, Some("bad disk")).await?;
+    world.wait_for_count_in(Phase::CrashLoopBackOff, 1).await?;
+    let shows_no_error = async || {
+        let states = client.states(POOL).await?;
+        ensure!(states.iter().all(|it| it == "Running" || it == "Creating"), "they are {states:?}");
+        Ok(client.target_size(POOL).await? == 1)
+    };
+    world.consistently("the group has its size, and no error", shows_no_error).await?;
+    world.finish()
+}
