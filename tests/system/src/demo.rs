@@ -57,6 +57,7 @@ async fn run_steps(demo: &mut Demo, keep: bool) -> Result<()> {
         .await?;
     demo.step("A failed machine is replaced and retained", steps::retain_failed_machine).await?;
     demo.step("A rolling update moves to a new class", steps::roll_to_new_class).await?;
+    demo.step("A bad image is halted at its canary, and undone", steps::halt_bad_image).await?;
     if !keep {
         demo.step("The teardown leaves no VM", steps::tear_down).await?;
     }

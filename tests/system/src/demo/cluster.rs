@@ -25,6 +25,7 @@ pub(super) struct DemoCluster {
     pub(super) plane: ControlPlane,
     pub(super) cloud: CloudClient,
     pub(super) kubectl: PathBuf,
+    plugin_folder: PathBuf,
 }
 
 impl DemoCluster {
@@ -49,8 +50,16 @@ impl DemoCluster {
         mcm_sim.arg("--join-delay=2s");
         let (process, cloud) = CloudClient::spawn(&mut mcm_sim, plane.dir()).await?;
         let endpoint = cloud.endpoint().clone();
-        let mut cluster =
-            Self { processes: vec![process], ports: Vec::new(), plane, cloud, kubectl };
+        let mut plugin_folder = PathBuf::from(binaries.command("kubectl-mcm")?.get_program());
+        plugin_folder.pop();
+        let mut cluster = Self {
+            processes: vec![process],
+            ports: Vec::new(),
+            plane,
+            cloud,
+            kubectl,
+            plugin_folder,
+        };
         terminal.event("the simulated cloud is up");
 
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
@@ -82,13 +91,15 @@ impl DemoCluster {
         ChildProcess::spawn(command, self.plane.dir().join(format!("{name}.log")))
     }
 
-    /// Runs kubectl as the administrator, in the workspace's root.
+    /// Runs kubectl as the administrator, in the workspace's root, with our plugin installed.
     pub(super) async fn kubectl(&self, arguments: &[&str]) -> Result<()> {
         let mut command = Command::new(&self.kubectl);
         command
             .current_dir(workspace::root())
-            .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
-            .arg(format!("--cache-dir={}", self.plane.dir().join("kubectl-cache").display()))
+            .env("PATH", &self.plugin_folder)
+            // kubectl takes no flag before a plugin's name.
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.plane.dir().join("kubectl-cache"))
             .args(arguments);
         let mut kubectl = self.spawn("kubectl", &mut command)?;
         let status = kubectl.wait().await?;

@@ -14,11 +14,13 @@ const DEPLOYMENT: &str = "deploy/examples/machine-deployment.yaml";
 const PRESERVATION: &str = "deploy/examples/preservation.yaml";
 const RETENTION: &str = "deploy/examples/retention.yaml";
 const WORKLOAD: &str = "deploy/examples/workload.yaml";
+const BAD_IMAGE: &str = "tests/system/src/demo/bad-image.yaml";
 
 // As in those files.
 const MACHINES: usize = 3;
 const PODS: usize = 6;
 const NEW_CLASS: &str = "workers-v2";
+const BAD_CLASS: &str = "workers-v3";
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(200);
@@ -84,6 +86,20 @@ pub(super) async fn roll_to_new_class(demo: &mut Demo) -> Result<String> {
         "only {fewest} machines ran at one time, despite maxUnavailable: 0"
     );
     Ok(format!("all machines have the class {NEW_CLASS}, and {MACHINES} ran throughout"))
+}
+
+pub(super) async fn halt_bad_image(demo: &mut Demo) -> Result<String> {
+    let good: Vec<_> = demo.latest.machines.keys().cloned().collect();
+    let failure = Effect::NotReadyAfter(Duration::from_secs(5));
+    demo.cluster.cloud.inject(Fault::new(Rpc::Create, failure).class(BAD_CLASS)).await?;
+    demo.terminal.event(&format!("Nodes of the class {BAD_CLASS} will join, and then fail"));
+    demo.kubectl(&["apply", "-f", BAD_IMAGE]).await?;
+    demo.wait_until("the rollout is halted", |now| now.halt.is_some()).await?;
+    demo.kubectl(&["mcm", "rollout", "undo", "workers", "--yes"]).await?;
+    demo.wait_until("the canary is gone", is_healthy).await?;
+    ensure!(demo.latest.machines.keys().eq(&good), "a good machine was replaced");
+    demo.kubectl(&["delete", "--wait=false", "machineclass", BAD_CLASS]).await?;
+    Ok(format!("only the canary got the bad image, and all {MACHINES} good machines still run"))
 }
 
 pub(super) async fn tear_down(demo: &mut Demo) -> Result<String> {

@@ -17,6 +17,8 @@ pub(super) struct ClusterView {
     pub(super) pods: usize,
     pub(super) sets_and_deployments: usize,
     pub(super) classes_and_secrets: usize,
+    /// The message of the Warning that a rollout was halted.
+    pub(super) halt: Option<String>,
 }
 
 /// A machine together with its Node.
@@ -51,6 +53,8 @@ impl ClusterView {
         let machines = list::<Machine>(&client).await?;
         let nodes = Api::<Node>::all(client.clone()).list(&all).await?.items;
         let pods = list::<Pod>(&client).await?;
+        let events = Api::<Event>::namespaced(client.clone(), NAMESPACE);
+        let halts = events.list(&ListParams::default().fields("reason=RolloutHalted")).await?;
         let view = |it: &Machine| (it.name_any(), MachineView::new(it, &nodes, &pods));
         Ok(Self {
             machines: machines.iter().map(view).collect(),
@@ -61,6 +65,7 @@ impl ClusterView {
                 + list::<MachineDeployment>(&client).await?.len(),
             classes_and_secrets: list::<MachineClass>(&client).await?.len()
                 + list::<Secret>(&client).await?.len(),
+            halt: halts.into_iter().find_map(|it| it.message),
         })
     }
 
@@ -88,7 +93,7 @@ impl ClusterView {
         self.machines.values().map(|machine| machine.pods).sum()
     }
 
-    /// One line for each machine that has appeared, changed or gone since `earlier`.
+    /// One line for each machine that has appeared, changed or gone since `earlier`, and for a halt.
     pub(super) fn changes_since(&self, earlier: &Self) -> Vec<String> {
         let gone = (earlier.machines.keys())
             .filter(|name| !self.machines.contains_key(*name))
@@ -96,7 +101,8 @@ impl ClusterView {
         let changed = (self.machines.iter())
             .filter(|(name, machine)| earlier.machines.get(*name) != Some(machine))
             .map(|(name, machine)| format!("{name}  {machine}"));
-        gone.chain(changed).collect()
+        let halt = self.halt.iter().filter(|_| earlier.halt.is_none());
+        gone.chain(changed).chain(halt.map(|it| format!("Warning RolloutHalted: {it}"))).collect()
     }
 }
 
