@@ -5,6 +5,7 @@
 mod autoscaler;
 mod cost;
 mod deploy;
+mod disruption;
 mod dry_run;
 mod fake_api_server;
 mod guard;
