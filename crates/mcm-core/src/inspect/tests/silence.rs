@@ -103,3 +103,16 @@ fn a_suspension_holds_a_failure_and_a_deletion_until_its_end() {
         assert_eq!(explain_m(&harness, true).map(|it| it.reason), then);
     }
 }
+
+#[test]
+fn a_suspension_that_has_ended_is_not_reported_as_blocking_the_drain() {
+    let mut harness = cut_off(&["m"]);
+    set_ready(&mut harness, "m", "True");
+    harness.apply(Kind::Pod, "db", json!({"spec": {"nodeName": "m", "containers": []}}));
+    harness.annotate(Kind::MachineSet, POOL, json!({SUSPEND_UNTIL: "forever"}));
+    harness.delete(Kind::Machine, "m");
+    harness.run_until_idle();
+    harness.annotate(Kind::MachineSet, POOL, json!({SUSPEND_UNTIL: null}));
+    let explanation = explain_m(&harness, true).unwrap();
+    assert_eq!((explanation.reason, explanation.is_problem), ("Draining", false));
+}
