@@ -1,6 +1,7 @@
 //! `kubectl mcm`, always through the real kubectl.
 
 mod conventions;
+mod disruption;
 mod explain;
 mod kubeconfigs;
 mod machines;

@@ -49,6 +49,9 @@ async fn output_errors_colours_and_completion_are_like_kubectls() -> Result<()> 
     for (typed, want) in [
         ("ro", "rollout"),
         ("rollout undo --to", "--to-revision"),
+        ("uns", "unsuspend"),
+        ("replace --su", "--surge"),
+        (&format!("suspend -n {NAMESPACE} w"), "workers"),
         (&format!("-n {NAMESPACE} rollout status w"), "workers"),
         (&format!("replace --namespace={NAMESPACE} w"), name),
     ] {

@@ -13,7 +13,7 @@ async fn world() -> Result<World> {
     World::builder().flags(Binary::Machine, &flags).start().await
 }
 
-async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {
+pub(super) async fn explained(world: &World, name: &str, reason: &str) -> Result<Value> {
     let has_reason = async || {
         let answer = data(world, &format!("explain {name}")).await?;
         ensure!(answer["reason"] == reason && answer["notes"] == json!([]), "{answer:#}");
@@ -30,7 +30,7 @@ fn assert_timeout(answer: &Value, name: &str, since: Timestamp, minutes: i64) {
 }
 
 /// Runs the suggested command that has these words, as it stands.
-async fn paste(world: &World, answer: &Value, words: &str) -> Result<String> {
+pub(super) async fn paste(world: &World, answer: &Value, words: &str) -> Result<String> {
     let remedies = answer["remedies"].as_array().into_iter().flatten();
     let command = remedies.filter_map(|it| it["command"].as_str()).find(|it| it.contains(words));
     let line = command.and_then(|it| it.strip_prefix("kubectl ")).context("no such remedy")?;
@@ -99,7 +99,8 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     }
     world.wait_for_event(first, "OutageSuspected").await?;
     let answer = explained(&world, first, "OutageSuspected").await?;
-    assert_eq!(answer["timeouts"], json!([]));
+    let timeouts = answer["timeouts"].as_array().unwrap().iter().map(|it| &it["name"]);
+    assert_eq!(Vec::from_iter(timeouts), ["wait for the outage probe"]);
     assert!(!answer.to_string().contains("mcm replace"), "{answer:#}");
     let explanation = stdout_of(&world, "explain mcd/pool").await?;
     assert_has(&explanation, &[&format!("{first}: An outage is suspected")]);
