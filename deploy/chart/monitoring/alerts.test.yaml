@@ -215,3 +215,79 @@ tests:
               summary: "New machines of shoot/a keep failing with Internal."
               runbook: docs/runbook.md#machinepoolcannotcreate
       - {eval_time: 75m, alertname: MachinePoolCannotCreate}
+
+  - name: a rollout is halted until it is undone
+    interval: 1m
+    input_series:
+      - series: mcm_machine_deployment_rollout_halted{namespace="shoot", name="a"}
+        values: 0x9 1x19 0x10
+      - series: mcm_machine_deployment_rollout_halted{namespace="shoot", name="b"}
+        values: 0x40
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MachineRolloutHalted}
+      - eval_time: 15m
+        alertname: MachineRolloutHalted
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "The rollout of shoot/a is halted, because new machines have failed."
+              runbook: docs/runbook.md#machinerollouthalted
+      - {eval_time: 30m, alertname: MachineRolloutHalted}
+
+  - name: three failures count until a rollback empties the set, and two do not
+    interval: 1m
+    input_series:
+      - series: mcm_machine_set_recent_failures{namespace="shoot", name="a"}
+        values: 2x9 3x30
+      - series: mcm_machine_set_info_spec_replicas{namespace="shoot", name="a"}
+        values: 4x29 0x10
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MachinesKeepFailing}
+      - eval_time: 15m
+        alertname: MachinesKeepFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "Machines of the set shoot/a keep failing after they have joined: 3 in 6 hours."
+              runbook: docs/runbook.md#machineskeepfailing
+      - {eval_time: 30m, alertname: MachinesKeepFailing}
+
+  - name: a suspension counts across a change of leader, and a short one does not
+    interval: 1m
+    input_series:
+      - series: mcm_machine_deployment_suspended{namespace="shoot", name="a", pod="first"}
+        values: 1x99 stale
+      - series: mcm_machine_deployment_suspended{namespace="shoot", name="a", pod="second"}
+        values: _x102 1x267 0x20
+      - series: mcm_machine_deployment_suspended{namespace="shoot", name="b"}
+        values: 1x120 0x270
+    alert_rule_test:
+      - {eval_time: 359m, alertname: MachinePoolSuspendedForLong}
+      - eval_time: 360m
+        alertname: MachinePoolSuspendedForLong
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: a}
+            exp_annotations:
+              summary: "shoot/a has been suspended for 6 hours, so no machine of it is repaired."
+              runbook: docs/runbook.md#machinepoolsuspendedforlong
+      - {eval_time: 380m, alertname: MachinePoolSuspendedForLong}
+
+  - name: the third failed stand-in counts while one is still awaited, and a single one does not
+    interval: 1m
+    input_series:
+      - series: mcm_machine_stand_in_failures_total{namespace="shoot", machine_deployment="a"}
+        values: _x20 1x19 2x19 3x60
+      - series: mcm_machine_stand_in_failures_total{namespace="shoot", machine_deployment="b"}
+        values: _x20 1x100
+      - series: mcm_machine_set_stand_ins{namespace="shoot", name="a-1", cause="age"}
+        values: 1x89 stale
+    alert_rule_test:
+      - {eval_time: 64m, alertname: MachineStandInsKeepFailing}
+      - eval_time: 65m
+        alertname: MachineStandInsKeepFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
+            exp_annotations:
+              summary: "Stand-ins of shoot/a keep failing, so the machines that they are for stay."
+              runbook: docs/runbook.md#machinestandinskeepfailing
+      - {eval_time: 91m, alertname: MachineStandInsKeepFailing}

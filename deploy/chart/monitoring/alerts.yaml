@@ -112,3 +112,47 @@ groups:
         annotations:
           summary: "New machines of {{ $labels.namespace }}/{{ $labels.machine_deployment }} keep failing with {{ $labels.code }}."
           runbook: docs/runbook.md#machinepoolcannotcreate
+
+      - alert: MachineRolloutHalted
+        expr: max by (namespace, name) (mcm_machine_deployment_rollout_halted) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The rollout of {{ $labels.namespace }}/{{ $labels.name }} is halted, because new machines have failed."
+          runbook: docs/runbook.md#machinerollouthalted
+
+      # A set keeps its count for 6 hours, also after a rollback has emptied it.
+      - alert: MachinesKeepFailing
+        expr: |
+          max by (namespace, name) (mcm_machine_set_recent_failures) >= 3
+          and on (namespace, name) mcm_machine_set_info_spec_replicas > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Machines of the set {{ $labels.namespace }}/{{ $labels.name }} keep failing after they have joined: {{ $value }} in 6 hours."
+          runbook: docs/runbook.md#machineskeepfailing
+
+      # The range keeps a change of leader from restarting the clock.
+      - alert: MachinePoolSuspendedForLong
+        expr: max by (namespace, name) (max_over_time(mcm_machine_deployment_suspended[5m])) == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has been suspended for 6 hours, so no machine of it is repaired."
+          runbook: docs/runbook.md#machinepoolsuspendedforlong
+
+      # The counter starts with the first failure, which `increase` cannot see, so this is the third.
+      # A stand-in that cannot join takes the creation timeout to fail, by default 20 minutes.
+      - alert: MachineStandInsKeepFailing
+        expr: |
+          sum by (namespace, machine_deployment) (increase(mcm_machine_stand_in_failures_total[2h])) >= 2
+          and on (namespace) mcm_machine_set_stand_ins > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stand-ins of {{ $labels.namespace }}/{{ $labels.machine_deployment }} keep failing, so the machines that they are for stay."
+          runbook: docs/runbook.md#machinestandinskeepfailing
