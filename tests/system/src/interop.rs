@@ -13,6 +13,7 @@ mod in_place;
 mod mixed;
 mod pool;
 mod rollout;
+mod stand_in;
 
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
@@ -98,6 +99,16 @@ const SWITCHES: [(&str, HandoverScenario); 6] = [
     ("in a failing creation", |handover| creation::switch(handover).boxed_local()),
 ];
 
+/// Only we make stand-ins, so these switches begin with us.
+const STAND_INS: [(&str, HandoverScenario); 4] = [
+    ("is pending", |handover| stand_in::switch_while_pending(handover).boxed_local()),
+    ("runs", |handover| stand_in::switch_while_running(handover).boxed_local()),
+    ("has started a drain", |handover| stand_in::switch_in_drain(handover).boxed_local()),
+    ("for a silent Node is pending", |handover| {
+        stand_in::switch_in_silence(handover).boxed_local()
+    }),
+];
+
 fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
     let check = |name: String, sides: [Vendor; 2], scenario: HandoverScenario| {
         let folder = name.replace([',', '\''], "").replace(' ', "-");
@@ -126,7 +137,22 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
         check("a dry run beside upstream".to_owned(), [Vendor::Upstream; 2], |handover| {
             dry_run::beside_upstream(handover).boxed_local()
         });
-    mixed.chain(switches).chain([dry_run]).collect()
+    let stand_ins = STAND_INS.into_iter().map(|(state, scenario)| {
+        let name = format!("us to upstream and back, while a stand-in {state}");
+        check(name, [Vendor::Us; 2], scenario)
+    });
+    let name = "machines by us and sets by upstream, a silent Node gets no stand-in".to_owned();
+    let unanswered = check(name, [Vendor::Us, Vendor::Upstream], |handover| {
+        stand_in::ask_in_vain(handover).boxed_local()
+    });
+    // The longest check starts first.
+    [unanswered]
+        .into_iter()
+        .chain(mixed)
+        .chain(switches)
+        .chain(stand_ins)
+        .chain([dry_run])
+        .collect()
 }
 
 pub(crate) fn find_peer(folder: &Path) -> Result<PathBuf> {
