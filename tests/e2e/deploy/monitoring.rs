@@ -134,6 +134,43 @@ async fn make_trouble(world: &World) -> Result<()> {
     Ok(())
 }
 
+/// Gives each alert about planned disruption its cause.
+async fn disturb_plans(world: &World) -> Result<()> {
+    use keys::annotation::{MAX_CONCURRENT_REPLACEMENTS, REPLACE, ROLLOUT_CANARY, SUSPEND_UNTIL};
+    let cloud = world.cloud();
+    let with = |key: &str, value: &str, machine: Value| {
+        let template = json!({"spec": machine});
+        json!({"metadata": {"annotations": {key: value}}, "spec": {"template": template}})
+    };
+    let impatient = with(MAX_CONCURRENT_REPLACEMENTS, "3", json!({"healthTimeout": "1s"}));
+    world.create_deployment("flaky", 3, impatient).await?;
+    world.create_deployment("halted", 1, with(ROLLOUT_CANARY, "1", json!({}))).await?;
+    world.create_deployment("stopped", 0, with(SUSPEND_UNTIL, "forever", json!({}))).await?;
+    world.create_class("scarce", json!({})).await?;
+    let scarce = json!({"spec": {
+        "strategy": {"rollingUpdate": {"maxSurge": 2}},
+        "template": {"spec": {"class": {"name": "scarce"}}},
+    }});
+    world.create_deployment("scarce", 2, scarce).await?;
+
+    let originals = running_members(world, "scarce", 2).await?;
+    cloud.inject(Fault::error(Rpc::Create, Code::Unavailable, "no").class("scarce")).await?;
+    let brief = json!({"spec": {"template": {"spec": {"creationTimeout": "1s"}}}});
+    world.patch::<MachineDeployment>("scarce", brief).await?;
+    for name in originals {
+        world.annotate::<Machine>(&name, REPLACE, Some("test")).await?;
+    }
+    for name in running_members(world, "flaky", 3).await? {
+        cloud.report(&name, "Ready", "False").await?;
+    }
+    running_members(world, "halted", 1).await?;
+    world.create_class("next", json!({})).await?;
+    world.roll_to_class("halted", "next").await?;
+    let is_canary = |it: &Machine| it.spec.class.name == "next" && is_in_service(it);
+    let canary = world.wait_for_any("a canary runs", is_canary).await?.name_any();
+    cloud.report(&canary, "Ready", "False").await
+}
+
 #[tokio::test]
 async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_data() -> Result<()> {
     let mut world = World::builder().without_controllers().start().await?;
@@ -163,6 +200,9 @@ async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_da
     let series =
         variable.strip_prefix("label_values(").and_then(|it| it.strip_suffix(", namespace)"));
     prometheus.wait_for_series(&world, series.unwrap()).await?;
+
+    // A suspension stops the collection of orphans, which the dashboard had to show first.
+    disturb_plans(&world).await?;
 
     // Most alerts are still pending when this ends. promtool's tests cover their waits.
     let was_raised = |name: &str| {
