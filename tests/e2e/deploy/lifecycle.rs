@@ -48,6 +48,13 @@ async fn live_and_die(world: &World) -> Result<()> {
     let first = only_machine().await?;
     world.create_volume("data", json!({})).await?;
     world.run_protected_pod("database", &first, World::using_volumes(&["data"])).await?;
+    // An age limit reads the Node's pods and their budgets.
+    world.annotate::<MachineDeployment>("pool", keys::annotation::MAX_AGE, Some("1s")).await?;
+    let is_passed_over =
+        |it: &Machine| it.annotations().contains_key(keys::annotation::PASSED_OVER);
+    world.wait_for(&first, "is passed over", is_passed_over).await?;
+    world.annotate::<MachineDeployment>("pool", keys::annotation::MAX_AGE, None).await?;
+
     world.create_class("large", json!({})).await?;
     world.roll_to_class("pool", "large").await?;
     world.wait_for_event(&first, "DrainBlocked").await?;
@@ -98,14 +105,18 @@ async fn in_one_cluster_a_dry_run_is_upgraded_and_takes_a_pool_through_its_life(
     release.stop().await?;
     assert!(world.list::<MachineSet>().await?.is_empty());
 
-    let flags = json!({"machine-pv-reattach-timeout": "1s"});
-    let release = Release::start(&world, json!({"machineController": {"flags": flags}})).await?;
+    let values = json!({
+        "machineController": {"flags": {"machine-pv-reattach-timeout": "1s"}},
+        "machineSetController": {"flags": {"shortest-max-age": "1s"}},
+    });
+    let release = Release::start(&world, values).await?;
     assert_eq!(world.list::<Lease>().await?.len(), 2);
     live_and_die(&world).await?;
     release.stop().await?;
 
     let of_neither = ["get secrets in default", "list secrets in kube-system", "delete secrets"];
-    let of_sets = ["get secrets", "get machineclasses", "delete nodes", "list pods"];
+    let of_sets =
+        ["get secrets", "get machineclasses", "delete nodes", "watch pods", "delete pods"];
     let of_machines = ["create machines", "patch machinedeployments", "list machines in default"];
     ensure_refused(plane, Binary::Set, &[&of_neither[..], &of_sets].concat()).await?;
     ensure_refused(plane, Binary::Machine, &[&of_neither[..], &of_machines].concat()).await?;
