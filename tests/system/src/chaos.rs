@@ -34,10 +34,11 @@ const OVERTIME: Duration = Duration::from_secs(600);
 const REPORT_PERIOD: Duration = Duration::from_secs(30);
 
 /// Short, so that every safety net comes into play between two kills.
-const MACHINE_FLAGS: [&str; 7] = [
+const MACHINE_FLAGS: [&str; 8] = [
     "--machine-creation-timeout=60s",
     "--autoscaler-max-node-provision-time=0",
     "--machine-health-timeout=15s",
+    "--outage-probe-after=20s",
     "--machine-drain-timeout=30s",
     "--resource-exhausted-retry=3s",
     "--machine-safety-orphan-vms-period=3s",
