@@ -139,35 +139,39 @@ pub mod annotation {
         MAX_CONCURRENT_REPLACEMENTS = "machine.sapcloud.io/max-concurrent-replacements",
             by Person, on [Deployment, Set, NodeTemplate];
         /// The age at which a machine is replaced, such as `30d`.
-        MAX_AGE = "machine.sapcloud.io/max-age", by Person, on [Deployment, Set, NodeTemplate];
+        MAX_AGE = "machine.sapcloud.io/max-age",
+            by Person, on [Deployment, Set, NodeTemplate], see "replacing.md#an-age-limit";
         /// The taints and conditions that ask for a replacement, as in `taint:KEY,condition:TYPE`.
         REPLACE_ON = "machine.sapcloud.io/replace-on",
-            by Person, on [Deployment, Set, NodeTemplate];
+            by Person, on [Deployment, Set, NodeTemplate], see "replacing.md#on-a-taint-or-condition";
         /// When planned disruption may begin, as in `0 22 * * mon-fri 6h Europe/Berlin`.
         MAINTENANCE_WINDOW = "machine.sapcloud.io/maintenance-window",
-            by Person, on [Deployment, Set, NodeTemplate];
+            by Person, on [Deployment, Set, NodeTemplate], see "gate.md#maintenance-windows";
         /// Which of `age`, `rollout` and `request` wait for the window.
         MAINTENANCE_APPLIES_TO = "machine.sapcloud.io/maintenance-applies-to",
-            by Person, on [Deployment, Set, NodeTemplate];
+            by Person, on [Deployment, Set, NodeTemplate], see "gate.md#maintenance-windows";
         /// The emergency stop, until an RFC 3339 time or `forever`.
         SUSPEND_UNTIL = "machine.sapcloud.io/suspend-until",
-            by Person, on [Deployment, Set, NodeTemplate];
+            by Person, on [Deployment, Set, NodeTemplate], see "emergency-stop.md";
         /// Deployments with one value take turns.
         DISRUPTION_GROUP = "machine.sapcloud.io/disruption-group",
-            by Person, on [Deployment, NodeTemplate];
+            by Person, on [Deployment, NodeTemplate], see "gate.md#one-zone-after-another";
         /// How many new machines a rollout tries first: a number or a percentage.
         ROLLOUT_CANARY = "machine.sapcloud.io/rollout-canary",
-            by Person, on [Deployment, NodeTemplate];
+            by Person, on [Deployment, NodeTemplate], see "gate.md#canaries";
         /// How long the canaries must run without a break.
-        ROLLOUT_SOAK = "machine.sapcloud.io/rollout-soak", by Person, on [Deployment, NodeTemplate];
+        ROLLOUT_SOAK = "machine.sapcloud.io/rollout-soak",
+            by Person, on [Deployment, NodeTemplate], see "gate.md#canaries";
         /// How many bad new machines halt a rollout.
         ROLLOUT_MAX_FAILURES = "machine.sapcloud.io/rollout-max-failures",
-            by Person, on [Deployment, NodeTemplate];
+            by Person, on [Deployment, NodeTemplate], see "gate.md#canaries";
         /// Asks for its replacement. The value is shown as the reason. It is ignored in a template.
-        REPLACE = "machine.sapcloud.io/replace", by Person, on [Machine, Node];
+        REPLACE = "machine.sapcloud.io/replace",
+            by Person, on [Machine, Node], see "replacing.md#one-machine";
         /// `true` exempts the machine from planned disruption. On a pod, it exempts the pod's Node
         /// from the age limit.
-        DO_NOT_DISRUPT = "machine.sapcloud.io/do-not-disrupt", by Person, on [Machine, Node, Pod];
+        DO_NOT_DISRUPT = "machine.sapcloud.io/do-not-disrupt",
+            by Person, on [Machine, Node, Pod], see "gate.md#exempting-a-machine";
         /// Karpenter's spelling of `do-not-disrupt`.
         KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt", by Neighbour, on [Pod];
         /// `false` keeps the autoscaler, and the age limit, from draining its Node.
@@ -183,10 +187,14 @@ pub mod annotation {
         STAND_IN_TRY = "machine.sapcloud.io/stand-in-try", by Controller, on [Machine];
         /// The pod or budget that keeps it past its age limit.
         PASSED_OVER = "machine.sapcloud.io/passed-over", by Controller, on [Machine];
+        /// Its deletion is suspended, and goes on only after a live read of its set.
+        SUSPENSION_SEEN = "machine.sapcloud.io/suspension-seen", by Controller, on [Machine];
         /// When the outage brake engaged for it, and over how many machines.
         OUTAGE_RECORD = "machine.sapcloud.io/outage-record", by Controller, on [Machine];
         /// Its rollout's turn, soak and failures, as JSON.
         ROLLOUT_RECORD = "machine.sapcloud.io/rollout-record", by Controller, on [Set];
+        /// It keeps its group's turn until the successor of a machine that went first has joined.
+        SUCCESSOR_AWAITED = "machine.sapcloud.io/successor-awaited", by Controller, on [Set];
         /// Its latest machines that failed soon after they had joined.
         RECENT_FAILURES = "machine.sapcloud.io/recent-failures", by Controller, on [Set];
         /// The number of the template.

@@ -106,6 +106,10 @@ pub(crate) fn says_hook_holds(operation: &LastOperation) -> bool {
     says_deletion_waits(operation) && operation.description.contains("removal of the annotation")
 }
 
+pub(crate) fn says_suspended(operation: &LastOperation) -> bool {
+    says_deletion_waits(operation) && operation.description.contains("disruption is suspended")
+}
+
 pub(crate) fn says_budget_refuses(operation: &LastOperation) -> bool {
     operation.description.contains("disruption budget")
 }

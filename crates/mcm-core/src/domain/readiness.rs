@@ -3,6 +3,8 @@
 //! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::label;
 use mcm_api::{Machine, Phase};
 
 use super::retention::is_leaving;
@@ -28,4 +30,9 @@ pub(crate) fn is_failed(machine: &Machine) -> bool {
 pub(crate) fn phase_since(machine: &Machine) -> Timestamp {
     let written = machine.status_or_empty().current_status.last_update_time.as_ref();
     written.map_or(machine.created(), |time| time.0)
+}
+
+/// Whether the Node has been selected for an in-place update.
+pub(crate) fn is_selected_for_update(node: &Node) -> bool {
+    node.label(label::SELECTED_FOR_UPDATE).is_some()
 }

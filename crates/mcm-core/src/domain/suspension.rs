@@ -5,12 +5,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use mcm_api::keys::annotation::SUSPEND_UNTIL;
+use mcm_api::keys::annotation::{SUSPEND_UNTIL, SUSPENSION_SEEN};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::pool_settings::{HasTemplate, is_off, suspension_end};
 use super::retention;
 use crate::engine::View;
+use crate::object::{Kind, Meta, Scope};
+use crate::plan::{CONTINUE, Flow, Plan, Step};
 use crate::store::owner_of;
 
 /// A suspension that is in force.
@@ -51,6 +53,31 @@ impl Suspension {
     /// For orphans. A driver may list the VMs of every pool under any class.
     pub(crate) fn of_any_pool(view: View<'_>) -> Option<Self> {
         view.store.all::<MachineSet>().filter_map(|set| Self::of_set(set, view)).max()
+    }
+
+    /// Stops for a live list of the sets, if their watch may have missed the suspension of this
+    /// Machine or, with `None`, of an orphan. A set marks the machines that it is losing while it is
+    /// suspended, so that other deletions need no request.
+    pub(crate) fn refresh(machine: Option<&Machine>, view: View<'_>, plan: &mut Plan) -> Flow {
+        let is_in_doubt = |machine: &Machine| {
+            !retention::has_force_label_true(machine)
+                && (machine.annotation(SUSPENSION_SEEN).is_some()
+                    || owner_of::<MachineSet, _>(machine, view.store).is_none())
+        };
+        if view.store.all::<MachineSet>().next().is_none() || !machine.is_none_or(is_in_doubt) {
+            return CONTINUE;
+        }
+        view.refresh_all(Scope::All(Kind::MachineSet), plan)
+    }
+
+    /// The marks that [`Self::refresh`] goes by.
+    pub(crate) fn marks(machines: &[&Machine], view: View<'_>) -> Vec<Step> {
+        let held = machines.iter().filter(|it| it.is_deleting());
+        held.filter(|machine| Self::of_machine(machine, view).is_some())
+            .filter_map(|machine| {
+                Step::edit(*machine, |it| it.set_annotation(SUSPENSION_SEEN, "true"))
+            })
+            .collect()
     }
 
     /// `None` is `forever`.

@@ -60,6 +60,12 @@ impl Freshness {
         (proof.plan >= since).then_some(proof.answered)
     }
 
+    /// Whether the watch has yet to show a write of ours that it should have shown by now.
+    pub(super) fn is_stalled(&self, kind: Kind, now: Timestamp) -> bool {
+        let oldest = self.kinds.get(&kind).and_then(|proofs| proofs.unseen.front());
+        oldest.is_some_and(|(_, write)| after(write.answered, WATCH_LAG) <= now)
+    }
+
     /// Discards the proof for a kind, and the pending writes that might yet give one.
     pub(super) fn forget(&mut self, kind: Kind) {
         if let Some(proofs) = self.kinds.get_mut(&kind) {

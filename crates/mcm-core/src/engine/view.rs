@@ -89,6 +89,11 @@ impl<'a> View<'a> {
         proven
     }
 
+    /// Whether the watch of a kind is known to be behind. It costs no request.
+    pub(crate) fn is_stalled(&self, kind: Kind) -> bool {
+        self.freshness.is_stalled(kind, self.now)
+    }
+
     /// The error of a request of this key that has failed and not succeeded since. Conflicts do not
     /// count.
     ///

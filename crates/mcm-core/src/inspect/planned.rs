@@ -11,7 +11,7 @@ use crate::domain::readiness::is_available;
 use crate::domain::stand_in::{self, PlannedMark};
 use crate::object::Meta;
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
-use crate::set_controller::machine_deployment::summary::plans_without_deployment;
+use crate::set_controller::machine_set::unowned::plans_without_deployment;
 use crate::set_controller::planned::decide::{PlannedReplacement, PlannedStep, born};
 use crate::store::owner_of;
 

@@ -11,6 +11,7 @@ use super::drain_purpose::DrainPurpose;
 use super::operation::Operation;
 use super::update_stage::{UpdateResult, UpdateStage, next_stage, update_result};
 use crate::domain::description::DeletionStep;
+use crate::domain::readiness::is_selected_for_update;
 use crate::domain::{conditions, description, retention};
 use crate::object::Meta;
 use crate::plan::{CONTINUE, Flow, STOP};
@@ -36,7 +37,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     let stage = UpdateStage::of(node);
     let mut next = stage;
     if node.label(label::CANDIDATE_FOR_UPDATE).is_some() {
-        let is_selected = node.label(label::SELECTED_FOR_UPDATE).is_some();
+        let is_selected = is_selected_for_update(node);
         next = Some(next_stage(stage, is_selected, update_result(node)));
     }
     let mut drain_use = DrainUse::Unused;

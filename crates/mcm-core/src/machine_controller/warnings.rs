@@ -8,7 +8,7 @@ use mcm_api::keys::{annotation, label};
 
 use super::context::ReconcileContext;
 use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
-use crate::domain::near_miss;
+use crate::domain::{near_miss, stand_in};
 use crate::object::Meta;
 
 /// Remembers the warnings that are given once per group instead of once per machine.
@@ -24,6 +24,10 @@ impl GroupWarnings {
         else {
             return;
         };
+        // A stand-in's timeout is shortened on purpose, and it is no scale-up.
+        if stand_in::is_stand_in(ctx.machine, ctx.view.store) {
+            return;
+        }
         let group = ctx.machine.label(label::GROUP).unwrap_or_default();
         if self.short_timeouts.insert((group.to_owned(), timeout)) {
             let message = format!(

@@ -2,7 +2,7 @@
 //! copies them to each of its sets.
 
 use mcm_api::keys::annotation::{
-    DISABLE_HOLDS, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
+    DISABLE_HOLDS, DO_NOT_DISRUPT, EFFECTIVE_CREATION_TIMEOUT, EFFECTIVE_RECLAIM_POLICY,
     MAX_CONCURRENT_REPLACEMENTS, MAX_RETAINED_MACHINES, RECLAIM_POLICY,
 };
 use mcm_api::keys::finalizer;
@@ -43,10 +43,12 @@ pub(super) fn copy(
     view: View<'_>,
     plan: &mut Plan,
 ) {
+    // An old set that kept `do-not-disrupt` would put it back on its Nodes for good.
+    let templated = TEMPLATE_KEYS.into_iter().chain([DO_NOT_DISRUPT]);
     let is_templated_alike =
-        |key: &&str| set.node_annotation(key) == deployment.node_annotation(key);
+        |key: &str| set.node_annotation(key) == deployment.node_annotation(key);
     if keys().all(|key| set.annotation(key) == deployment.annotation(key))
-        && TEMPLATE_KEYS.iter().all(is_templated_alike)
+        && templated.clone().all(is_templated_alike)
     {
         return;
     }
@@ -61,7 +63,7 @@ pub(super) fn copy(
             set.set_or_remove_annotation(key, deployment.annotation(key));
         }
         let annotations = &mut set.spec.template.spec.node_template.metadata.annotations;
-        for key in TEMPLATE_KEYS {
+        for key in templated {
             match deployment.node_annotation(key) {
                 Some(value) => annotations.insert(key.to_owned(), value.to_owned()),
                 None => annotations.remove(key),

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use mcm_api::keys::annotation::ROLLOUT_RECORD;
+use mcm_api::keys::node_condition::IN_PLACE_UPDATE;
 use mcm_api::{Machine, MachineSet, OperationType, Phase};
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +28,11 @@ pub(crate) struct RolloutRecord {
 
 /// Whether the machine is unhealthy or has failed, or its last operation shows that it was so.
 fn has_been_unhealthy(machine: &Machine) -> bool {
+    let status = machine.status_or_empty();
+    // A successful update in place ends with the same operation as a recovery.
+    let is_updated = status.conditions.iter().any(|it| it.type_ == IN_PLACE_UPDATE);
     matches!(machine.phase(), Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed)
-        || machine.status_or_empty().last_operation.type_ == OperationType::HealthCheck
+        || (status.last_operation.type_ == OperationType::HealthCheck && !is_updated)
 }
 
 impl RolloutRecord {
@@ -38,23 +42,22 @@ impl RolloutRecord {
 
     /// The record of a rollout to a set that has these machines already.
     pub(super) fn starting(soaked: bool, machines: &[&Machine]) -> Self {
-        Self { failures: 0, ..Self { soaked, ..Self::default() }.counting(machines) }
+        Self { failures: 0, ..Self { soaked, ..Self::default() }.counting(machines, |_| true) }
     }
 
-    /// Counts each machine that has been unhealthy once.
-    pub(super) fn counting(mut self, machines: &[&Machine]) -> Self {
+    /// Counts each machine that has been unhealthy once, and forgets those that no longer exist.
+    pub(super) fn counting(mut self, machines: &[&Machine], exists: impl Fn(&str) -> bool) -> Self {
         if self.ended {
             return self;
         }
-        let mut seen = BTreeSet::new();
-        for machine in machines {
-            let is_counted = self.seen.contains(machine.name());
-            if is_counted || has_been_unhealthy(machine) {
-                self.failures = self.failures.saturating_add(u32::from(!is_counted));
-                seen.insert(machine.name().to_owned());
-            }
+        // A proven template may wait for weeks, and what happens meanwhile says nothing against it.
+        let counts = self.begun || !self.soaked;
+        self.seen.retain(|name| exists(name));
+        for machine in machines.iter().filter(|machine| has_been_unhealthy(machine)) {
+            let is_new = self.seen.insert(machine.name().to_owned());
+            self.failures = self.failures.saturating_add(u32::from(is_new && counts));
         }
-        Self { seen, ..self }
+        self
     }
 
     pub(super) fn ended(soaked: bool) -> Self {

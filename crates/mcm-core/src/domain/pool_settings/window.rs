@@ -3,8 +3,9 @@
 
 use std::str::FromStr;
 
-use croner::Cron;
-use jiff::{SignedDuration, Timestamp};
+use croner::{Cron, Weekday};
+use jiff::civil::date;
+use jiff::{SignedDuration, Span, Timestamp};
 use jiff_zoned::tz::TimeZone;
 
 use super::values;
@@ -85,10 +86,23 @@ impl FromStr for MaintenanceWindow {
         let length = values::duration(&length.join(" "));
         let length = length.map_err(|problem| format!("{FORM}; {problem}"))?;
         let start = cron.join(" ").parse().map_err(|error| format!("{FORM}; {error}"))?;
-        let window = Self { start, length, zone };
-        if length.is_zero() || window.first_start_after(Timestamp::UNIX_EPOCH).is_none() {
+        if length.is_zero() || !has_a_day(&start) {
             return Err("it would never be open".to_owned());
         }
-        Ok(window)
+        Ok(Self { start, length, zone })
     }
+}
+
+/// Whether any date matches. The calendar repeats after 28 years, and croner would search thousands
+/// for a date such as 31 February, in every reconcile.
+fn has_a_day(start: &Cron) -> bool {
+    let mut days = date(2000, 1, 1).series(Span::new().days(1)).take_while(|day| day.year() < 2028);
+    days.any(|day| {
+        let (pattern, month) = (&start.pattern, day.month() as u32);
+        let weekday = Weekday::from_days_from_sunday(day.weekday().to_sunday_zero_offset() as u32);
+        pattern.month_match(month).unwrap_or(false)
+            && pattern
+                .day_match(day.year().into(), month, day.day() as u32, weekday)
+                .unwrap_or(false)
+    })
 }

@@ -80,6 +80,11 @@ pub(crate) fn is_preserved_or_retained(machine: &Machine, store: &Store) -> bool
             && preservation::effective(machine, node).is_some_and(PreserveMode::preserves))
 }
 
+/// Whether the machine has failed, and stays in its set nevertheless.
+pub(crate) fn is_kept_failure(machine: &Machine, store: &Store) -> bool {
+    *machine.phase() == Phase::Failed && is_preserved_or_retained(machine, store)
+}
+
 /// Whether the machine is kept even while it is healthy.
 pub(crate) fn is_kept_in_any_phase(machine: &Machine, node: Option<&Node>) -> bool {
     retention::is_retained_or_pending(machine)

@@ -38,11 +38,9 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let before_vm = ctx.hooks(PRE_TERMINATE_HOOK_PREFIX);
     // The description stays until the deletion is next blocked, so it may name a removed hook, or
     // a suspension that has ended.
-    let names_suspension = description::says_deletion_waits(operation)
-        && operation.description.contains("disruption is suspended");
     let has_note = DeletionStep::stored_in(operation).is_some()
         && !description::says_hook_holds(operation)
-        && !names_suspension;
+        && !description::says_suspended(operation);
     let note = if has_note { DeletionStep::note_in(operation) } else { "" };
     let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
     if step == DeletionStep::Drain && !before_drain.is_empty() {

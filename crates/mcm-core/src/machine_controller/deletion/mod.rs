@@ -13,7 +13,7 @@ mod vm;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use mcm_api::keys::finalizer;
+use mcm_api::keys::{annotation, finalizer};
 use mcm_api::{OperationState, OperationType, Phase};
 
 use self::identify::{VmIdSearch, VmIdentity};
@@ -27,8 +27,9 @@ use super::operation::Operation;
 use super::retry::Retry;
 use super::token::Token;
 use crate::domain::description::{self, DeletionStep};
+use crate::domain::suspension::Suspension;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{ApiError, Completion, Flow};
+use crate::plan::{ApiError, CONTINUE, Completion, Flow, Verb};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
@@ -79,6 +80,15 @@ enum Outcome {
 
 fn next(step: DeletionStep, note: impl Into<String>) -> Outcome {
     Outcome::Next(step, note.into())
+}
+
+/// Stops until a live read shows that a suspension which the set has marked is over.
+fn clear_suspension_mark(ctx: &mut ReconcileContext<'_>) -> Flow {
+    if ctx.machine.annotation(annotation::SUSPENSION_SEEN).is_none() || ctx.is_force_deleted() {
+        return CONTINUE;
+    }
+    Suspension::refresh(Some(ctx.machine), ctx.view, &mut ctx.plan)?;
+    ctx.edit(|machine| machine.remove_annotation(annotation::SUSPENSION_SEEN))
 }
 
 /// The outcome of a step that has planned a request. `note` words that request's failure.
@@ -170,6 +180,12 @@ impl Deletion {
                 _ = ctx.await_suspension();
                 let cause = format!("The deletion waits: {suspension}");
                 return Outcome::Blocked(Blocker::waiting(cause));
+            }
+            if clear_suspension_mark(ctx).is_break() {
+                let failure = ctx.view.failure(Verb::List, Kind::MachineSet);
+                return working_unless(failure, |error| {
+                    format!("The deletion waits: it is not known whether it is suspended. {error}")
+                });
             }
             // Without the class the VM cannot be deleted, and a drain would only lose capacity.
             let class = match ctx.class() {

@@ -276,7 +276,7 @@ impl<'a> DeletionCheck<'a> {
             oldest = oldest.min(proven);
         }
 
-        let mut complete = true;
+        let mut complete = Suspension::refresh(self.machine(), view, plan).is_continue();
         if let Some(machine) = self.machine().filter(|_| needs_machine) {
             complete &= view.refresh(ObjectRef::of(machine), plan).is_continue();
         }
@@ -316,7 +316,7 @@ impl<'a> DeletionCheck<'a> {
     }
 
     fn failed_read(&self) -> Option<Refusal> {
-        let mut reads = [Kind::Machine, Kind::Node, Kind::Pod]
+        let mut reads = [Kind::Machine, Kind::MachineSet, Kind::Node, Kind::Pod]
             .into_iter()
             .flat_map(|kind| [(Verb::Get, kind), (Verb::List, kind)]);
         let error = reads.find_map(|(verb, kind)| self.view.failure(verb, kind))?;

@@ -4,7 +4,7 @@
 //! Under the outage brake the same stand-in probes the network, and lifts the brake if it works.
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_api::keys::annotation::{AWAITING_STAND_IN, OUTAGE_RECORD};
+use mcm_api::keys::annotation::{AWAITING_STAND_IN, DELETED_NODE, OUTAGE_RECORD};
 use mcm_api::{Machine, MachineSet, OperationState, Phase};
 use mcm_provider::Code;
 
@@ -16,7 +16,7 @@ use crate::domain::outage_record::OutageRecord;
 use crate::domain::preservation::{PreserveMode, automatic};
 use crate::domain::readiness::{is_live, is_ready, phase_since};
 use crate::domain::stand_in::StandInTry;
-use crate::domain::{conditions, description, preservation, retention, stand_in};
+use crate::domain::{conditions, configuration, description, preservation, retention, stand_in};
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::metrics;
 use crate::machine_controller::operation::Operation;
@@ -176,8 +176,15 @@ pub(super) fn probe(
     if let Some((joined, stand_in)) = working.min_by_key(|(joined, _)| *joined) {
         return rule_out_outage(ctx, stand_in, joined.max(since));
     }
-    let is_first =
-        braked().find(|it| it.controller().is_some()).map(Meta::id) == Some(machine.id());
+    // A machine without a health timeout never comes here, and must not take the others' turn.
+    let can_ask = |it: &&Machine| {
+        it.controller().is_some()
+            && OutageRecord::on(it).is_some()
+            && it.annotation(DELETED_NODE).is_none()
+            && !ReconcileContext::new(ctx.view, ctx.settings, it).limits.health_timeout_disabled
+            && configuration::is_valid(it, store)
+    };
+    let is_first = braked().find(can_ask).map(Meta::id) == Some(machine.id());
     let is_probing = originals().any(|it| *it.phase() != Phase::Failed);
     if is_first
         && !is_probing

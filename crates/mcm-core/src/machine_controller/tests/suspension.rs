@@ -112,10 +112,26 @@ fn a_drained_machine_keeps_its_vm_even_if_the_watch_has_missed_the_suspension() 
             world.lagging.insert(Kind::MachineSet);
         }
         suspend(&mut world, "forever");
+        world.change_machine("m", annotated(annotation::SUSPENSION_SEEN, "true"));
         world.end_pod("web");
         world.advance(minutes(30));
         assert_eq!(world.cloud().vms.len(), 1, "seen: {is_seen}");
+
+        world.lagging.clear();
+        suspend(&mut world, "none");
+        world.advance(minutes(30));
+        assert_eq!(world.cloud().vms.len(), 0, "seen: {is_seen}");
     }
+}
+
+#[test]
+fn an_orphan_stays_even_if_the_watch_has_missed_the_suspension() {
+    let mut world = pool();
+    world.lagging.insert(Kind::MachineSet);
+    suspend(&mut world, "forever");
+    world.add_vm("orphan", "nobody");
+    world.advance(minutes(120));
+    assert!(world.cloud().vms.contains_key("cloud:///orphan"));
 }
 
 #[test]

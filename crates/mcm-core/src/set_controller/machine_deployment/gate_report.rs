@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
+use mcm_api::keys::annotation::SUCCESSOR_AWAITED;
+use mcm_api::{MachineDeployment, MachineSet};
 
 use super::DeploymentContext;
-use super::pacing::Pacing;
+use super::pacing::{Pacing, awaits_successor};
 use super::tree::DeploymentTree;
 use crate::domain::pool_settings::PlannedCause;
 use crate::domain::suspension::Suspension;
+use crate::engine::View;
 use crate::object::Meta;
 use crate::object::time::{after, seconds};
-use crate::plan::{Event, Flow, Plan, Sample};
+use crate::plan::{Event, Flow, Plan, Sample, Step};
 use crate::set_controller::gate::GateWait;
 use crate::set_controller::metrics::{DISRUPTION_WAITING, ROLLOUT_HALTED, SUSPENDED};
 use crate::set_controller::planned::decide::PlannedStep;
@@ -25,6 +28,13 @@ pub(super) fn store_records(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow
     let DeploymentContext { tree, pacing, .. } = ctx;
     let mut writes = Vec::new();
     for child in tree.sets.iter().filter(|child| child.is_valid()) {
+        let awaited = awaits_successor(child, &pacing.gate).then_some("true");
+        if child.set.annotation(SUCCESSOR_AWAITED) != awaited {
+            let mark =
+                |set: &mut MachineSet| set.set_or_remove_annotation(SUCCESSOR_AWAITED, awaited);
+            writes.extend(Step::edit(child.set, mark));
+            continue;
+        }
         let stored = RolloutRecord::on(child.set);
         if !child.is_new() {
             let superseded = stored.map(|it| RolloutRecord::ended(it.soaked && it.failures == 0));
@@ -46,6 +56,21 @@ pub(super) fn store_records(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow
     plan.stop_for(writes)
 }
 
+/// Reports the emergency stop, which holds an invalid or deleted deployment too, and returns its gauge.
+pub(super) fn report_suspension(
+    deployment: &MachineDeployment,
+    view: View<'_>,
+    plan: &mut Plan,
+) -> Sample {
+    let suspension = Suspension::on(deployment, view.now);
+    if let Some(suspension) = suspension {
+        let message = format!("No machine is failed, drained or deleted: {suspension}");
+        plan.report(Event::normal(deployment, "Suspended", message));
+        suspension.end().into_iter().for_each(|end| plan.requeue_at(end));
+    }
+    SUSPENDED.sample(&[deployment.name(), view.store.namespace()], suspension.is_some())
+}
+
 /// Reports the Events, requeues for the end of each wait, and returns the gauges.
 pub(super) fn report(
     tree: &DeploymentTree<'_>,
@@ -57,14 +82,9 @@ pub(super) fn report(
         pacing.replacements.look_again,
         pacing.rollout_wait.as_ref().and_then(GateWait::until),
         gate.soak.flatten().filter(|end| gate.now < *end),
-        gate.suspension.and_then(Suspension::end),
         gate.turn_of.as_ref().map(|_| after(gate.now, TURN_RECHECK)),
     ];
     ends.into_iter().flatten().for_each(|time| plan.requeue_at(time));
-    if let Some(suspension) = gate.suspension {
-        let message = format!("No machine is failed, drained or deleted: {suspension}");
-        plan.report(Event::normal(deployment, "Suspended", message));
-    }
     if gate.halted_by.is_some() {
         let set = tree.new_set().map_or("", |new| new.set.name());
         let message = format!(
@@ -88,10 +108,7 @@ pub(super) fn report(
         }
     }
     let object = [deployment.name(), tree.store.namespace()];
-    let mut samples = vec![
-        SUSPENDED.sample(&object, gate.suspension.is_some()),
-        ROLLOUT_HALTED.sample(&object, gate.halted_by.is_some()),
-    ];
+    let mut samples = vec![ROLLOUT_HALTED.sample(&object, gate.halted_by.is_some())];
     for ((cause, reason), (count, wait, machine)) in waits {
         let labels = [object[0], object[1], cause.into(), reason];
         samples.push(DISRUPTION_WAITING.sample(&labels, count as f64));

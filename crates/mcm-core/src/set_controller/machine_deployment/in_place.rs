@@ -14,11 +14,12 @@ use super::sizes::RolloutBounds;
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, nodes, sizes};
 use crate::domain::planned_request::is_exempt;
+use crate::domain::readiness::is_selected_for_update;
 use crate::domain::readiness::{is_available, is_live};
 use crate::domain::{conditions, stand_in};
 use crate::object::Meta;
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
-use crate::set_controller::machine_set::scale_down::{is_just_moved, is_selected_for_update};
+use crate::set_controller::machine_set::scale_down::is_just_moved;
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
 use crate::set_controller::strategy::UpdateMethod;
 

@@ -105,6 +105,7 @@ pub(super) fn reconcile(
     let has_fresh_reads = std::mem::take(&mut state.finalizer_write) == FinalizerWrite::Succeeded;
     policy::warn_of_invalid_values(deployment, settings, plan);
     near_miss::report(deployment, near_miss::of(deployment, view.store), plan);
+    state.gauges = vec![gate_report::report_suspension(deployment, view, plan)];
     // The emergency stop must reach the sets of a deployment that is invalid or deleted, too.
     if deployment.is_deleting()
         || validation::of_deployment(deployment, settings, view.store).is_err()
@@ -127,7 +128,7 @@ pub(super) fn reconcile(
     let tree = DeploymentTree::of(deployment, &claim, settings, view);
     let pacing = &turns::pacing(&tree, claims, settings, view);
     claims.update(&tree, pacing);
-    state.gauges = gate_report::report(&tree, pacing, plan);
+    state.gauges.extend(gate_report::report(&tree, pacing, plan));
     let ctx = DeploymentContext {
         tree: &tree,
         pacing,

@@ -2,12 +2,15 @@
 //! replaced. It plans nothing, so that the plugin and the other deployments of a group can ask too.
 
 use jiff::Timestamp;
-use mcm_api::keys::annotation::REVISION_HISTORY;
+use mcm_api::keys::annotation::{REVISION_HISTORY, SUCCESSOR_AWAITED};
+use mcm_api::{Machine, Phase};
 
 use super::sizes::{self, RolloutBounds};
 use super::tree::{ChildSet, DeploymentTree};
+use crate::domain::node_identity::has_joined;
 use crate::domain::planned_request::is_exempt;
 use crate::domain::pool_settings::{DisruptionSettings, PlannedCause};
+use crate::domain::preservation::protection::is_kept_failure;
 use crate::domain::readiness::{is_available, is_live, phase_since};
 use crate::domain::stand_in::PlannedMark;
 use crate::domain::suspension::Suspension;
@@ -84,6 +87,8 @@ impl<'a> Pacing<'a> {
                 }
                 Some(_) => was_begun,
             };
+            // Without a canary, a template is proven once all the machines that may have it run.
+            record.soaked |= was_begun && !record.begun && canary.is_none() && halted_by.is_none();
             if !has_old_machines && halted_by.is_none() && soak.is_none() && is_settled(tree) {
                 *record = RolloutRecord::ended(true);
             }
@@ -100,6 +105,7 @@ impl<'a> Pacing<'a> {
         Self {
             has_begun: (was_begun && is_begun)
                 || halted_by.is_some()
+                || tree.sets.iter().any(|child| awaits_successor(child, &gate))
                 || machines.any(|machine| PlannedMark::on(machine).is_some()),
             begins: (is_begun && !was_begun)
                 || steps.any(|it| matches!(it, PlannedStep::Begin { .. })),
@@ -115,6 +121,18 @@ impl<'a> Pacing<'a> {
     pub(super) fn is_idle(&self) -> bool {
         self.record.as_ref().is_some_and(|record| !record.begun && !record.ended)
     }
+}
+
+/// Whether the set is in a group, and short of a machine that goes before its successor comes. Once
+/// that machine is gone, only the set's annotation tells this from any other shortage.
+pub(super) fn awaits_successor(child: &ChildSet<'_>, gate: &Gate) -> bool {
+    let is_short = || {
+        let arrived = child.kept.iter().filter(|it| is_available(it) || has_joined(it, None));
+        (arrived.count() as i64) < child.counts.size
+    };
+    gate.settings.group.is_some()
+        && (child.machines.iter().any(|it| PlannedMark::on(it).is_some_and(|it| it.goes_first))
+            || (child.set.annotation(SUCCESSOR_AWAITED).is_some() && is_short()))
 }
 
 /// The old machines that no rollout may take.
@@ -134,7 +152,10 @@ fn is_blocked_by_exempt(tree: &DeploymentTree<'_>, exempt: usize) -> bool {
 /// Whether no machine is on its way in or out.
 fn is_settled(tree: &DeploymentTree<'_>) -> bool {
     let total: i64 = tree.sets.iter().map(|child| child.counts.size).sum();
-    let has_arrived = |new: &ChildSet<'_>| new.counts.available() >= new.counts.size;
+    let has_arrived = |new: &ChildSet<'_>| {
+        let kept_failures = new.kept.iter().filter(|it| is_kept_failure(it, tree.store)).count();
+        new.counts.available() + kept_failures as i64 >= new.counts.size
+    };
     total >= tree.limits.replicas
         && tree.new_set().is_some_and(has_arrived)
         && tree.old_sets().all(|old| old.machines.iter().all(|machine| is_live(machine)))
@@ -149,11 +170,16 @@ fn present_record(
         return None;
     }
     let new = tree.new_set();
-    let machines = new.map_or(&[][..], |new| &new.machines);
+    // A machine whose update in place has failed stays in its old set.
+    let old = tree.old_sets().flat_map(|old| &old.machines);
+    let failed_updates = old.filter(|it| *it.phase() == Phase::InPlaceUpdateFailed);
+    let machines = new.into_iter().flat_map(|new| &new.machines).chain(failed_updates);
+    let machines = &Vec::from_iter(machines.copied());
+    let exists = |name: &str| tree.store.get::<Machine>(name).is_some();
     let stored = new.and_then(|new| RolloutRecord::on(new.set));
     match stored {
         Some(record) if tree.limits.replicas == 0 => Some(RolloutRecord::ended(record.soaked)),
-        Some(record) if !record.ended => Some(record.counting(machines)),
+        Some(record) if !record.ended => Some(record.counting(machines, exists)),
         _ if tree.limits.replicas > 0 && tree.old_sets().any(|old| old.counts.size > 0) => {
             let soaked = stored.map_or_else(|| is_rollback(tree), |record| record.soaked);
             Some(RolloutRecord::starting(soaked, machines))

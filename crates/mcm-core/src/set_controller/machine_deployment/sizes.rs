@@ -46,6 +46,8 @@ pub(super) struct SetCounts {
     pub(super) is_new: bool,
     /// The new set or, while there is none, the set that was new last.
     pub(super) is_latest: bool,
+    /// A gated rollout to its template did not pass its soak, or saw a failure.
+    pub(super) is_unproven: bool,
     pub(super) size: i64,
     /// The machines that it keeps at this size, in the order of deletion.
     pub(super) kept: Vec<Availability>,
@@ -153,6 +155,10 @@ pub(super) fn scale_down_budget(sets: &[SetCounts], limits: &RolloutLimits) -> i
 /// Whether a victim may go, given how many machines are available above the minimum.
 type DeleteRule = fn(Option<Availability>, i64) -> bool;
 
+fn keeps_minimum(victim: Option<Availability>, spare: i64) -> bool {
+    victim != Some(Available) || spare > 0
+}
+
 /// Works out the next sizes step by step.
 struct Sizing<'a> {
     set_counts: &'a [SetCounts],
@@ -180,6 +186,17 @@ impl<'a> Sizing<'a> {
 
     fn old_total(&self) -> i64 {
         self.sets.iter().filter(|(set, _)| !set.is_new).map(|(_, size)| size).sum()
+    }
+
+    fn old_exempt(&self) -> i64 {
+        self.set_counts.iter().filter(|set| !set.is_new).map(|set| set.exempt).sum()
+    }
+
+    /// Exempt old machines stay, so the new set keeps only the other replicas.
+    fn make_room_for_exempt(&mut self, new: usize) {
+        let own_exempt = self.set_counts.get(new).map_or(0, |set| set.exempt);
+        let most = (self.limits.replicas - self.old_exempt()).max(own_exempt);
+        self.shrink(new, self.size(new) - most, keeps_minimum);
     }
 
     /// Whether every old machine may go at once.
@@ -260,7 +277,7 @@ impl<'a> Sizing<'a> {
     }
 
     /// One step of a rollout: grows the new set or, if there is no room, shrinks the old ones.
-    /// Unavailable machines go first, then the oldest sets' machines.
+    /// Unavailable machines go first, then those of unproven sets, then the oldest sets' machines.
     fn roll(&mut self, new: usize) {
         let before = self.size(new);
         self.grow_within_bounds(new, i64::MAX);
@@ -269,8 +286,15 @@ impl<'a> Sizing<'a> {
         if self.size(new) != before || moving {
             return;
         }
+        if self.set_counts.get(new).is_some_and(|set| set.exempt == 0) {
+            self.make_room_for_exempt(new);
+        }
+        if self.size(new) != before {
+            return;
+        }
         let mut budget = scale_down_budget(self.set_counts, self.limits);
-        let old = self.indexes(|set| !set.is_new);
+        let old = [true, false].map(|it| self.indexes(|set| !set.is_new && set.is_unproven == it));
+        let old = old.concat();
         let is_unavailable = |victim, _| matches!(victim, None | Some(Unavailable | Braked));
         for &index in &old {
             budget -= self.roll_off(index, budget, is_unavailable);
@@ -336,12 +360,14 @@ impl<'a> Sizing<'a> {
             self.shrink(index, limit, |victim, _| victim.is_none());
         }
         new.into_iter().for_each(|new| self.cap_at_replicas(new));
-        let mut excess = self.total() - maximum;
+        new.into_iter().for_each(|new| self.make_room_for_exempt(new));
+        // Exempt machines go only if they alone are too many, and then get no surge.
+        let too_many_exempt = self.set_counts.iter().map(|set| set.exempt).sum::<i64>() > replicas;
+        let mut excess = self.total() - if too_many_exempt { replicas } else { maximum };
         if excess <= 0 {
             return new.into_iter().for_each(|new| self.grow_within_bounds(new, -excess));
         }
 
-        let keeps_minimum = |victim, spare| victim != Some(Available) || spare > 0;
         let counts = |index: &usize| self.set_counts.get(*index).map(|set| (*index, set));
         let mut order: Vec<_> = active.iter().filter_map(counts).collect();
         if self.limits.method == UpdateMethod::Rolling {
@@ -349,13 +375,16 @@ impl<'a> Sizing<'a> {
             for &(index, set) in order.iter().filter(|(_, set)| set.sized_for_max > 0) {
                 let doubled =
                     set.size.saturating_mul(maximum).saturating_mul(2) / set.sized_for_max;
-                let share = doubled.saturating_add(1) / 2;
+                let share = (doubled.saturating_add(1) / 2).max(set.exempt);
                 excess -= self.shrink(index, excess.min(self.size(index) - share), keeps_minimum);
             }
         } else {
             order.sort_by_key(|(_, set)| set.is_new);
         }
-        for (index, _) in order {
+        for &(index, set) in &order {
+            excess -= self.shrink(index, excess.min(self.size(index) - set.exempt), keeps_minimum);
+        }
+        for (index, _) in order.into_iter().filter(|_| too_many_exempt) {
             excess -= self.shrink(index, excess, keeps_minimum);
         }
     }

@@ -10,20 +10,14 @@ use super::turns::{self, TurnClaims};
 use super::{history, progress};
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
-use crate::domain::pool_settings::DisruptionSettings;
 use crate::domain::retention::is_retained;
-use crate::domain::suspension::Suspension;
 use crate::domain::{readiness, retention, stand_in};
 use crate::engine::View;
 use crate::object::Meta;
-use crate::set_controller::gate::Gate;
 use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::scale_down::{ScaleDownChoice, scaler_time};
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::ownership::claim_sets;
-use crate::set_controller::planned::decide::{
-    PlannedBudget, PlannedReplacements, PlannedSet, decide,
-};
 use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::revision;
 use crate::set_controller::{SetSettings, counts, validation};
@@ -172,32 +166,4 @@ impl<'a> SetSummary<'a> {
             (replicas.len(), counts::count(&replicas, readiness::is_available));
         Self { set, machines, deletable, replicas, available, is_new: false, is_frozen, problem }
     }
-}
-
-/// The gate's answers for a set that has no deployment, and so replaces one machine at a time.
-pub(crate) fn plans_without_deployment<'a>(
-    set: &'a MachineSet,
-    settings: &SetSettings,
-    view: View<'a>,
-) -> (Gate, PlannedReplacements<'a>) {
-    let gate = Gate {
-        settings: DisruptionSettings::of(set, &settings.disruption),
-        now: view.now,
-        suspension: Suspension::of_set(set, view),
-        is_paused: false,
-        halted_by: None,
-        soak: None,
-        turn_of: None,
-    };
-    let replicas = stand_in::replicas_among(&Vec::from_iter(children(set, view.store)), view.store);
-    let kept = Vec::from_iter(replicas.iter().copied().filter(|it| readiness::is_live(it)));
-    let is_busy = replicas.iter().any(|it| it.is_deleting() || stand_in::is_awaited_by_plan(it));
-    let size = set.spec.replicas;
-    let budget = PlannedBudget {
-        room: Some(i64::from(!is_busy && counts::count(&kept, |_| true) == size)),
-        spare: i64::from(counts::count(&kept, readiness::is_available)) - i64::from(size),
-    };
-    let only = PlannedSet { set, kept: &kept, is_old: false, is_outgoing: false, is_rolled: false };
-    let planned = decide(&[only], &gate, budget, view.store);
-    (gate, planned)
 }

@@ -4,18 +4,19 @@
 //! wrong machine.
 
 use kube::ResourceExt;
-use mcm_api::MachineSet;
 use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineSet};
 
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
-use crate::object::Meta;
-use crate::plan::{Event, Flow, Plan, Step};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
 use crate::set_controller::absent_replicas;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// The annotations that are never copied between a deployment and its sets.
-const NOT_COPIED: [&str; 11] = [
+const NOT_COPIED: [&str; 12] = [
+    annotation::SUCCESSOR_AWAITED,
     annotation::ROLLOUT_RECORD,
     annotation::RECENT_FAILURES,
     annotation::EFFECTIVE_RECLAIM_POLICY,
@@ -42,9 +43,27 @@ pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> F
     let targets =
         || tree.sets.iter().zip(sizes.iter().copied()).filter(|(child, _)| child.is_valid());
     if targets().any(|(child, size)| size < child.set.spec.replicas.into()) {
-        ctx.refresh_before_disruption(plan)?;
+        let old = targets().filter(|(child, _)| !child.is_new());
+        let victims = old.flat_map(|(child, size)| child.kept.iter().rev().skip(size as usize));
+        together([refresh_exemptions(ctx, victims, plan), ctx.refresh_before_disruption(plan)])?;
     }
     plan.stop_for(targets().filter_map(|(child, size)| write(ctx, child, size, reached)))
+}
+
+/// Reads the Nodes that a rollout is about to take, since one may just have got `do-not-disrupt`. A
+/// pool that gates no rollout trusts the watch until it is seen to be behind, and saves the requests.
+fn refresh_exemptions<'a>(
+    ctx: DeploymentContext<'a>,
+    victims: impl Iterator<Item = &'a &'a Machine>,
+    plan: &mut Plan,
+) -> Flow {
+    let DeploymentContext { tree, pacing, view, .. } = ctx;
+    let has_exempt = tree.sets.iter().any(|child| child.counts.exempt > 0);
+    if pacing.record.is_none() && !has_exempt && !view.is_stalled(Kind::Node) {
+        return CONTINUE;
+    }
+    let nodes = victims.filter_map(|machine| tree.node_of(machine));
+    together(nodes.map(|node| view.refresh(ObjectRef::node(node.name()), plan)))
 }
 
 fn write(

@@ -9,15 +9,16 @@ use super::sizes::{Availability, SetCounts};
 use crate::domain::node_identity::node_of;
 use crate::domain::outage_record;
 use crate::domain::planned_request::is_exempt;
-use crate::domain::readiness::{self, is_live};
+use crate::domain::readiness::{self, is_live, is_selected_for_update};
 use crate::domain::stand_in::{self, PlannedMark};
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
-use crate::set_controller::machine_set::scale_down::{ScaleDownChoice, is_selected_for_update};
+use crate::set_controller::machine_set::scale_down::ScaleDownChoice;
 use crate::set_controller::machine_set::status::has_observed_spec;
 use crate::set_controller::machine_set::{auto_preservation, scale_down};
 use crate::set_controller::ownership::{ClaimedChildren, ValidSelector};
+use crate::set_controller::rollout_record::RolloutRecord;
 use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::{TemplateIdentity, revision};
 use crate::set_controller::{SetSettings, validation};
@@ -173,6 +174,7 @@ impl<'a> ChildSet<'a> {
         let counts = SetCounts {
             is_new: false,
             is_latest: false,
+            is_unproven: RolloutRecord::on(set).is_some_and(|record| !record.soaked),
             size,
             kept: availabilities,
             exempt,

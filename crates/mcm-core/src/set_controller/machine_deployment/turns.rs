@@ -9,34 +9,23 @@ use mcm_api::keys::annotation::DISRUPTION_GROUP;
 
 use super::pacing::Pacing;
 use super::tree::DeploymentTree;
-use crate::domain::node_identity::has_joined;
 use crate::domain::pool_settings::is_off;
-use crate::domain::readiness::is_available;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::ownership::claim_sets;
 use crate::set_controller::{SetSettings, validation};
 use crate::store::Store;
 
-/// The deployments that have their group's turn although no object shows it: the write that begins
-/// their disruption is in flight, or the successor of a machine that went first has yet to join.
+/// The deployments that have their group's turn although no object shows it yet: the write that
+/// begins their disruption is in flight.
 #[derive(Default)]
 pub(crate) struct TurnClaims(BTreeSet<String>);
 
 impl TurnClaims {
     /// Records what a reconcile has found.
     pub(super) fn update(&mut self, tree: &DeploymentTree<'_>, pacing: &Pacing<'_>) {
-        let awaits_successor = || {
-            tree.sets.iter().any(|child| {
-                let arrived =
-                    child.kept.iter().filter(|it| is_available(it) || has_joined(it, None));
-                (arrived.count() as i64) < child.counts.size
-            })
-        };
-        let had_claim = self.release(tree.deployment.name());
-        let is_kept =
-            had_claim && tree.limits.surge == 0 && (pacing.has_begun || awaits_successor());
-        if pacing.gate.settings.group.is_some() && (pacing.begins || is_kept) {
+        self.release(tree.deployment.name());
+        if pacing.gate.settings.group.is_some() && pacing.begins {
             self.0.insert(tree.deployment.name().to_owned());
         }
     }

@@ -14,7 +14,7 @@ mod replacement_backoff;
 pub(crate) mod scale_down;
 mod stand_ins;
 pub(super) mod status;
-mod unowned;
+pub(crate) mod unowned;
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -37,7 +37,7 @@ use crate::domain::{near_miss, stand_in};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Sample, Verb};
-use crate::store::{deployment_name, owner_of};
+use crate::store::{children, deployment_name, owner_of};
 
 /// What the controller keeps in memory about one set. A restart loses it.
 #[derive(Default)]
@@ -103,6 +103,9 @@ pub(super) fn reconcile(
     suspension.and_then(Suspension::end).into_iter().for_each(|end| plan.requeue_at(end));
     let failures = recent_failures::on(set, view.now).len() as f64;
     state.gauges = vec![RECENT_FAILURES.sample(&[set.name(), view.store.namespace()], failures)];
+    if suspension.is_some() {
+        plan.push(Suspension::marks(&Vec::from_iter(children(set, view.store)), view));
+    }
     let validity = validation::of_set(set, settings, view.store);
     if set.is_deleting() {
         return reconcile_deletion(set, validity.is_ok(), state, settings, view, plan);
@@ -156,7 +159,9 @@ fn manage_machines(
     auto_preservation::sync(ctx, plan);
     // A rollout's failure is counted before the machine goes, or a restart could miss it.
     let record = RolloutRecord::on(set).filter(|record| !record.ended);
-    let counted = record.and_then(|it| RolloutRecord::write(Some(&it.counting(machines)), set));
+    let exists = |name: &str| view.store.get::<Machine>(name).is_some();
+    let counted =
+        record.and_then(|it| RolloutRecord::write(Some(&it.counting(machines, exists)), set));
     let is_counted = plan.stop_for(counted).is_continue();
     recent_failures::record(set, machines, view.now, plan);
     let delete_failure = is_counted

@@ -15,6 +15,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request;
 use crate::domain::preservation::protection::{self, PreservationState};
+use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in::{self, PAIR_PRIORITY};
 use crate::engine::View;
 use crate::object::Meta;
@@ -155,11 +156,6 @@ fn rank<'a>(
 /// up for it yet.
 pub(crate) fn is_just_moved(machine: &Machine) -> bool {
     machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
-}
-
-/// Whether the Node has been selected for an in-place update.
-pub(crate) fn is_selected_for_update(node: &Node) -> bool {
-    node.label(label::SELECTED_FOR_UPDATE).is_some()
 }
 
 /// When the autoscaler last changed the replicas. A deployment copies this to its sets.

@@ -1,25 +1,38 @@
 //! The planned replacements of a set that has no deployment. Without a strategy to bound them, they
 //! go one at a time, and each has a stand-in.
 
+use mcm_api::MachineSet;
+
 use super::SetContext;
 use crate::domain::pool_settings::DisruptionSettings;
 use crate::domain::readiness::{is_available, is_live};
 use crate::domain::stand_in;
+use crate::domain::suspension::Suspension;
+use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{Plan, together};
+use crate::set_controller::SetSettings;
 use crate::set_controller::counts::count;
 use crate::set_controller::gate::Gate;
 use crate::set_controller::planned::carry_out::{PodChecks, carry_out};
-use crate::set_controller::planned::decide::{PlannedBudget, PlannedSet, decide};
+use crate::set_controller::planned::decide::{
+    PlannedBudget, PlannedReplacements, PlannedSet, decide,
+};
+use crate::store::children;
 
-pub(super) fn replace_as_planned(ctx: SetContext<'_>, checks: &mut PodChecks, plan: &mut Plan) {
-    let SetContext { set, selector, replicas, settings, view, suspension, .. } = ctx;
+/// The gate's answers, which the plugin shows too.
+pub(crate) fn plans_without_deployment<'a>(
+    set: &'a MachineSet,
+    settings: &SetSettings,
+    view: View<'a>,
+) -> (Gate, PlannedReplacements<'a>) {
+    let replicas = stand_in::replicas_among(&Vec::from_iter(children(set, view.store)), view.store);
     let size = i64::from(set.spec.replicas);
     let kept: Vec<_> = replicas.iter().copied().filter(|machine| is_live(machine)).collect();
     let gate = Gate {
         settings: DisruptionSettings::of(set, &settings.disruption),
         now: view.now,
-        suspension,
+        suspension: Suspension::of_set(set, view),
         is_paused: false,
         halted_by: None,
         soak: None,
@@ -32,6 +45,12 @@ pub(super) fn replace_as_planned(ctx: SetContext<'_>, checks: &mut PodChecks, pl
     };
     let only = PlannedSet { set, kept: &kept, is_old: false, is_outgoing: false, is_rolled: false };
     let planned = decide(&[only], &gate, budget, view.store);
+    (gate, planned)
+}
+
+pub(super) fn replace_as_planned(ctx: SetContext<'_>, checks: &mut PodChecks, plan: &mut Plan) {
+    let SetContext { set, selector, settings, view, .. } = ctx;
+    let (_, planned) = plans_without_deployment(set, settings, view);
     planned.look_again.into_iter().for_each(|time| plan.requeue_at(time));
     let refresh = |plan: &mut Plan| {
         let machines = view.refresh_all(selector.scope(Kind::Machine), plan);

@@ -15,7 +15,7 @@ use crate::domain::pool_settings::PlannedCause;
 use crate::domain::stand_in::PlannedMark;
 use crate::domain::{retention, stand_in};
 use crate::engine::View;
-use crate::object::time::{after, minutes};
+use crate::object::time::{after, minutes, seconds};
 use crate::object::{Meta, ObjectRef};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, Plan, Step, stop_if, together};
 use crate::set_controller::SetSettings;
@@ -57,7 +57,7 @@ pub(crate) fn carry_out(
                 {
                     last = view.now;
                 }
-                plan.requeue_at(after(last, RECHECK_PERIOD).max(view.now));
+                plan.requeue_at(after(last, RECHECK_PERIOD).max(after(view.now, seconds(1))));
                 checks.0.insert(machine.name().to_owned(), last);
             }
             (PlannedStep::Wait(_) | PlannedStep::AwaitStandIn, _) => {}
@@ -134,7 +134,7 @@ fn withdraw(replacement: &PlannedReplacement<'_>) -> Option<Step> {
         }
     })?;
     let message = match replacement.request {
-        Some(_) => "The replacement is put off until the gate lets it through again",
+        Some(_) => "The replacement is put off until it may begin again",
         None => "The replacement is called off: its reason is gone, or a rollout takes it over",
     };
     let has_begun = PlannedMark::on(machine).is_some();

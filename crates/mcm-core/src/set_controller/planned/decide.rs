@@ -8,13 +8,15 @@ use mcm_api::{Machine, MachineSet};
 use crate::domain::node_identity::{has_joined, node_of};
 use crate::domain::planned_request::{self, PlannedRequest};
 use crate::domain::pool_settings::PlannedCause;
-use crate::domain::readiness::{is_available, is_failed, is_live, phase_since};
+use crate::domain::preservation::protection::is_kept_failure;
+use crate::domain::readiness::{
+    is_available, is_failed, is_live, is_selected_for_update, phase_since,
+};
 use crate::domain::stand_in::PlannedMark;
 use crate::domain::{configuration, outage_record, stand_in};
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
-use crate::set_controller::machine_set::scale_down::is_selected_for_update;
 use crate::store::Store;
 
 /// How long a stand-in waits for a protected pod of its original, before it is given up.
@@ -107,8 +109,13 @@ pub(crate) fn decide<'a>(
     });
     let mut all = Vec::new();
     for (set, subject, request) in concerned {
+        let pair = [Some(subject.machine), stand_in::of(subject.machine, store)];
         let step = match (&request, PlannedMark::on(subject.machine)) {
-            // Its set deletes or keeps a failed machine, and sees to its stand-in.
+            // A failure that is kept lasts, and must not hold the surge and the group's turn so long.
+            (_, Some(_)) if pair.into_iter().flatten().any(|it| is_kept_failure(it, store)) => {
+                PlannedStep::Withdraw
+            }
+            // Its set deletes a failed machine, and sees to its stand-in.
             _ if is_failed(subject.machine) => continue,
             (None, _) => PlannedStep::Withdraw,
             (Some(request), None) => decider.begin(request.cause, subject),
@@ -206,15 +213,17 @@ impl<'a> Decider<'a, '_> {
                 if cause != PlannedCause::Age || machine.annotation(PASSED_OVER).is_none() => {}
             (Err(wait @ GateWait::PodProtected(_)), Some(stand_in)) => {
                 let give_up_at = after(phase_since(stand_in), PROTECTION_PATIENCE);
-                self.note_time(Some(give_up_at));
                 let waits = self.gate.now < give_up_at;
+                self.note_time(waits.then_some(give_up_at));
                 return if waits { PlannedStep::Wait(wait) } else { PlannedStep::Withdraw };
             }
             (Err(_), _) => return PlannedStep::Withdraw,
         }
         if mark.goes_first {
             // The mark has taken the machine out of the available ones already.
-            let may_go = self.budget.spare >= 0 && !outage_record::is_braked(machine);
+            let may_go = self.budget.spare >= 0
+                && !outage_record::is_braked(machine)
+                && !stand_in::is_awaited_for_silence(machine);
             return if may_go { PlannedStep::Delete } else { PlannedStep::Withdraw };
         }
         let Some(stand_in) = self.ready_stand_in(machine) else { return PlannedStep::AwaitStandIn };

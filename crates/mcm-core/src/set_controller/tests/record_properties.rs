@@ -42,7 +42,7 @@ proptest! {
     ) {
         let mut record = RolloutRecord::default();
         for phases in &history {
-            record = stored(&record.counting(&Vec::from_iter(&machines(phases)))).unwrap();
+            record = stored(&record.counting(&Vec::from_iter(&machines(phases)), |_| true)).unwrap();
         }
         let was_unhealthy = |index: &usize| history.iter().any(|it| PHASES[2..].contains(&it[*index]));
         prop_assert_eq!(record.failures as usize, (0..4).filter(was_unhealthy).count());
@@ -54,12 +54,12 @@ proptest! {
     ) {
         let machines = machines(&phases);
         let machines = Vec::from_iter(&machines);
-        prop_assert_eq!(RolloutRecord::starting(false, &machines).counting(&machines).failures, 0);
+        prop_assert_eq!(RolloutRecord::starting(false, &machines).counting(&machines, |_| true).failures, 0);
     }
 }
 
 #[test]
 fn the_count_of_failures_does_not_wrap() {
     let record = read(&json!({"failures": u32::MAX}).to_string()).unwrap();
-    assert_eq!(record.counting(&[&machines(&["Failed"])[0]]).failures, u32::MAX);
+    assert_eq!(record.counting(&[&machines(&["Failed"])[0]], |_| true).failures, u32::MAX);
 }

@@ -216,3 +216,41 @@ fn machines_that_keep_failing_after_they_joined_are_reported_for_a_while() {
     harness.advance(minutes(24 * 60));
     assert_eq!(harness.gauge("mcm_machine_set_recent_failures"), 0.0);
 }
+
+#[test]
+fn in_place_a_failed_update_halts_the_rollout_and_a_successful_one_does_not() {
+    let updating = || {
+        let settings = json!({ROLLOUT_CANARY: "1"});
+        let (mut harness, _) = pool_with(3, in_place("Auto", 0, 1), settings);
+        harness.start_rollout("b");
+        harness.step_machines(|_| true);
+        let canary = harness.names(|it: &Machine| *it.phase() == Phase::InPlaceUpdating).remove(0);
+        (harness, canary)
+    };
+    let (mut harness, canary) = updating();
+    harness.converge();
+    harness.enter(&canary, "Running", "HealthCheck");
+    harness.advance(minutes(1));
+    assert_eq!(harness.gauge(HALTED), 0.0);
+
+    let (mut harness, canary) = updating();
+    harness.enter(&canary, "InPlaceUpdateFailed", "InPlaceUpdate");
+    harness.advance(minutes(1));
+    assert_eq!(harness.gauge(HALTED), 1.0);
+    assert!(harness.waits()[0].ends_with("Halted"));
+    assert_stays_idle(&mut harness);
+}
+
+#[test]
+fn trouble_halts_no_rollout_that_only_waits_for_an_exempt_machine() {
+    for settings in [json!({ROLLOUT_CANARY: "1"}), json!({ROLLOUT_MAX_FAILURES: "1"})] {
+        let (mut harness, names) = pool_with(3, rolling(1, 0), settings.clone());
+        harness.annotate(Kind::Node, &names[0], json!({DO_NOT_DISRUPT: "true"}));
+        harness.roll_and_converge("b");
+        harness.advance(minutes(11));
+        harness.converge();
+        harness.enter(&harness.live_of("b")[0], "Unknown", "HealthCheck");
+        harness.advance(minutes(1));
+        assert_eq!(harness.gauge(HALTED), 0.0, "{settings}");
+    }
+}

@@ -29,14 +29,21 @@ fn a_rollout_does_all_the_others_and_then_names_the_exempt_machine() {
 
 #[test]
 fn an_exemption_that_a_stalled_watch_has_missed_still_counts() {
-    let (mut harness, names) = plain_pool(1);
-    harness.start_rollout("b");
-    harness.join(&harness.live_of("b")[0]);
-    harness.deliver();
-    harness.lagging.insert(Kind::Node);
-    exempt(&mut harness, Kind::Node, &names[0], Some("true"));
-    harness.advance(minutes(5));
-    assert_eq!(harness.live_of("a"), names);
+    // In a plain pool, the taint that the watch never shows gives the stall away.
+    for (settings, stalls_early) in [(json!({}), true), (json!({DISRUPTION_GROUP: "all"}), false)] {
+        let (mut harness, names) = pool_with(1, rolling(1, 0), settings);
+        if stalls_early {
+            harness.lagging.insert(Kind::Node);
+        }
+        harness.start_rollout("b");
+        harness.advance(minutes(1));
+        harness.join(&harness.live_of("b")[0]);
+        harness.deliver();
+        harness.lagging.insert(Kind::Node);
+        exempt(&mut harness, Kind::Node, &names[0], Some("true"));
+        harness.advance(minutes(5));
+        assert_eq!(harness.live_of("a"), names, "stalls early: {stalls_early}");
+    }
 }
 
 #[test]
@@ -90,4 +97,18 @@ fn the_autoscaler_may_still_name_it() {
     harness.annotate_deployment(json!({TRIGGER_DELETION: names[0]}));
     harness.change_and_converge(json!({"replicas": 1}));
     assert_eq!(harness.live(), names[1..]);
+}
+
+#[test]
+fn an_exemption_that_leaves_the_node_template_leaves_the_old_sets_too() {
+    let templated = |value: Value| {
+        let node_template = json!({"metadata": {"annotations": {DO_NOT_DISRUPT: value}}});
+        json!({"template": {"spec": {"nodeTemplate": node_template}}})
+    };
+    let (mut harness, names) = plain_pool(1);
+    harness.change_and_run(templated(json!("true")));
+    exempt(&mut harness, Kind::Node, &names[0], Some("true"));
+    harness.roll_and_converge("b");
+    harness.change_and_run(templated(Value::Null));
+    assert!(harness.set_of("a").spec.template.spec.node_template.metadata.annotations.is_empty());
 }

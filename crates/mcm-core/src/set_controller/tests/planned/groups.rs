@@ -151,3 +151,36 @@ fn a_halted_rollout_makes_its_group_wait() {
     roll(&mut harness, "z1", "a");
     assert_eq!(turns(&mut harness, false), ZONES);
 }
+
+#[test]
+fn a_failure_that_is_kept_does_not_keep_the_turn() {
+    let cases: [(&str, fn(&mut Harness) -> String); 3] = [
+        ("an original", |h| {
+            let original = h.live().remove(0);
+            h.request_replacement(&original);
+            original
+        }),
+        ("a stand-in", |h| {
+            h.request_replacement(&h.live()[0]);
+            h.only_stand_in()
+        }),
+        ("a new machine", |h| {
+            roll(h, "z1", "b");
+            h.run_briefly();
+            h.live_of("b").remove(0)
+        }),
+    ];
+    for (case, begin) in cases {
+        let mut harness = zones(rolling(1, 1), json!({}));
+        let failed = begin(&mut harness);
+        let expiry = json!({"currentStatus": {"preserveExpiryTime": harness.now + minutes(6000)}});
+        harness.apply(Kind::Machine, &failed, json!({"status": expiry}));
+        harness.enter(&failed, "Failed", "HealthCheck");
+        roll(&mut harness, "z2", "c");
+        harness.converge();
+        harness.advance(minutes(1));
+        harness.converge();
+        assert!(harness.live().contains(&failed), "{case}");
+        assert_eq!(harness.live_of("c").len(), 2, "{case}");
+    }
+}

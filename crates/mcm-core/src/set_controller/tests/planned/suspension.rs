@@ -62,6 +62,28 @@ fn an_invalid_value_is_forever_and_its_removal_ends_it() {
 }
 
 #[test]
+fn machines_that_are_being_deleted_are_marked_for_the_machine_controller() {
+    let (mut harness, names) = plain_pool(3);
+    let marked =
+        |harness: &Harness| harness.names(|it: &Machine| it.annotation(SUSPENSION_SEEN).is_some());
+    harness.delete(Kind::Machine, &names[0]);
+    harness.run_briefly();
+    assert_eq!(marked(&harness), [""; 0]);
+    harness.set_and_run(SUSPEND_UNTIL, Some("forever"));
+    assert_eq!(marked(&harness), [&*names[0]]);
+}
+
+#[test]
+fn the_gauge_follows_the_suspension_of_an_invalid_deployment() {
+    let (mut harness, _) = plain_pool(1);
+    harness.change_and_run(json!({"strategy": {"type": "Sideways"}}));
+    for (value, want) in [(Some("forever"), 1.0), (None, 0.0)] {
+        harness.set_and_run(SUSPEND_UNTIL, value);
+        assert_eq!(harness.gauge("mcm_machine_deployment_suspended"), want);
+    }
+}
+
+#[test]
 fn creation_goes_on() {
     let (mut harness, names) = suspended("forever");
     harness.erase(Kind::Machine, &names[0]);
