@@ -39,7 +39,7 @@ pub enum DevTask {
     Bench(BenchOptions),
     /// Run every check that a change must pass
     Ci,
-    /// Generate the manual's tables of flags and metrics from the programs
+    /// Generate the manual's tables of flags, metrics and keys from the programs
     Docs {
         /// Write nothing, and fail if a table is stale
         #[arg(long)]

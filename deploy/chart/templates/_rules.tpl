@@ -27,7 +27,7 @@
   verbs: [patch]
 - apiGroups: [machine.sapcloud.io]
   resources: [machinesets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [machine.sapcloud.io]
   resources: [machinedeployments]
   verbs: [list]

@@ -20,23 +20,28 @@ features! {
     "action": Scale Roll Pause Resume RollBack PreserveMachine PreserveNode SetReclaimPolicy
         SetAutoPreserveCap LabelForced DeleteMachine DeleteNode DeleteSet DeleteDeployment
         CreateDeployment AutoscalerUp AutoscalerDown BindPod CloseBudget Teardown
-        DeleteManyNodes DropReplicas MistypeNodeLabel Hook RestoreFromManifest Migration;
+        DeleteManyNodes DropReplicas MistypeNodeLabel Hook RestoreFromManifest Migration
+        AskForReplacement Notice Exempt Suspend EndHalt;
     "fault": WatchHeld Relist Conflict LostReply RefusedRequest SlowRequest ApiOutage Crash
         DriverHang DriverReplyLost LateListing BlindCloud Partition SilentNode BrokenNode
         NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack ControlRestore TargetRestore
-        SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet;
+        SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet
+        NetworkOutage StoppedVm Quota BadImage;
     "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
         FalseNotFound;
     "odd setting": NoHealthTimeout NoNameLabel;
     "machine deleted for": Surplus PreservedSurplus AutoscalersChoice Failure ExpiredPreservation
-        SetDeletion NodeDeletion RetainedAtTeardown;
-    "machine failed for": CreationTimeout HealthTimeout MissingVm;
+        SetDeletion NodeDeletion RetainedAtTeardown Request RequestWithoutSurge MaxAge SpentStandIn;
+    "machine failed for": CreationTimeout HealthTimeout MissingVm SilenceAfterStandIn
+        SilenceWithoutRoom;
     "VM deleted for": ItsMachine BeingOrphaned;
     "budget bypassed for": ForceLabel DrainTimeout DeadNode EvictionLimit;
     "feature": SetGrownInRollout SetShrunkInRollout Eviction EvictionRefused Preserved
         AutoPreserved Recovered Retained AwaitingRetention NodeHeld OutageBrake
         ReplacementWaited Thawed TwinVm RetainedNodeDeleted RetainedWhileUnknown PodCameBack
-        FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed;
+        FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed
+        StandInCreated StandInFailed OutageProbed OutageRuledOut CanarySoaked RolloutHalted
+        WaitedAtGate ReplicaReturned;
     "left to a person": BusyOrphanDrained WaitingMachineDeleted AmbiguousTwinDeleted;
     "work": Plan Write DriverCall;
 }

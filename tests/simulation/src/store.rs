@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use mcm_api::keys::label;
+use mcm_api::keys::{annotation, label};
 use mcm_core::{ApiError, Cause, Kind, Object, Side, WatchEvent};
 use serde_json::Value;
 
@@ -181,6 +181,19 @@ impl<'a> Moment<'a> {
         };
         let on_vm = self.all(Kind::Node).find(|node| node.provider_id() == id);
         on_vm.or_else(|| self.all(Kind::Node).find(is_made_for)).map(Rc::as_ref)
+    }
+
+    /// The live Machine that this one stands in for.
+    pub(crate) fn original_of(self, machine: &Stored) -> Option<&'a Stored> {
+        let original = self.get(Kind::Machine, machine.annotation(annotation::REPLACES)?)?;
+        let named = original.annotation(annotation::STAND_IN_TRY)?.split(',').next();
+        (named == Some(machine.name()) && original.is_live() && original.owner() == machine.owner())
+            .then_some(original)
+    }
+
+    pub(crate) fn stand_in_of(self, machine: &Stored) -> Option<&'a Stored> {
+        let name = machine.annotation(annotation::STAND_IN_TRY)?.split(',').next()?;
+        self.get(Kind::Machine, name).map(Rc::as_ref)
     }
 
     pub(crate) fn machine_with(self, provider_id: &str) -> Option<&'a Rc<Stored>> {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
 use crate::cloud::RESPELLING;
+use crate::store::Moment;
 
 /// The label that counts how often a pod has come back to its Node.
 pub(crate) const RETURNS: &str = "returns";
@@ -150,6 +151,34 @@ impl Stored {
     pub(crate) fn is_live(&self) -> bool {
         let is_forced = self.label(label::FORCE_DELETION).is_some();
         !self.is_deleting() && (self.retained_for().is_none() || is_forced)
+    }
+
+    /// Whether a Machine counts as a replica, and is no stand-in.
+    pub(crate) fn is_replica(&self, moment: Moment<'_>) -> bool {
+        self.is_live() && moment.original_of(self).is_none()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.phase() == "Running" && !self.is_deleting()
+    }
+
+    /// Why a Machine's planned replacement has begun.
+    pub(crate) fn planned_cause(&self) -> Option<&str> {
+        self.annotation(annotation::PLANNED_REPLACEMENT)?.split(',').next()
+    }
+
+    pub(crate) fn awaits_stand_in(&self) -> bool {
+        let planned = self.annotation(annotation::PLANNED_REPLACEMENT);
+        planned.is_some_and(|mark| !mark.contains(',')) || self.is_waiting_in_silence()
+    }
+
+    pub(crate) fn is_waiting_in_silence(&self) -> bool {
+        self.annotation(annotation::AWAITING_STAND_IN).is_some() && !self.is_running()
+    }
+
+    /// The version of a set's or deployment's template.
+    pub(crate) fn template_version(&self) -> Option<&str> {
+        self.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str()
     }
 
     pub(crate) fn awaits_retention(&self) -> bool {

@@ -10,7 +10,7 @@ use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
     CloudBehavior, DriverFault, Entry, History, HistorySetup, Input, Lookup, NodeNames,
-    OneOffFault, PodKind, Pool, PoolStrategy, ProgramId, TimedFault, hazards,
+    OneOffFault, PlannedSettings, PodKind, Pool, PoolStrategy, ProgramId, TimedFault, hazards,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -23,11 +23,13 @@ enum Theme {
     Outages,
     Drains,
     Cloud,
+    Planned,
+    Gate,
 }
 
-const THEMES: [Theme; 6] = {
+const THEMES: [Theme; 8] = {
     use Theme::*;
-    [Rollouts, Preservation, Retention, Outages, Drains, Cloud]
+    [Rollouts, Preservation, Retention, Outages, Drains, Cloud, Planned, Gate]
 };
 
 impl History {
@@ -74,7 +76,7 @@ impl History {
 
 fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
     let mut pools = vec![pool(random, theme)];
-    if random.percent(20) {
+    if random.percent(if theme == Theme::Gate { 50 } else { 20 }) {
         pools.push(Pool { replicas: random.within(1..=2), ..pool(random, theme) });
     }
     let names_are_unique = random.percent(35);
@@ -97,6 +99,7 @@ fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
         orphan_grace: random.one_of(&[MINUTE, 5 * MINUTE]),
         max_evictions: random.one_of(&[2, 360]),
         outage_percent: random.one_of(&[55, 55, 55, 90, 0]),
+        probe_after: random.one_of(&[0, MINUTE, MINUTE, 4 * MINUTE]),
         replacement_limit: random.one_of(&["1", "1", "2", "50%"]),
         delete_retained_nodes: random.percent(30),
         busy_percent: if theme == Theme::Drains { 90 } else { 25 },
@@ -113,7 +116,9 @@ fn pool(random: &mut Random, theme: Theme) -> Pool {
     };
     let retains = random.percent(if theme == Theme::Retention { 90 } else { 10 });
     let preserves = random.percent(if theme == Theme::Preservation { 40 } else { 10 });
+    let is_planned = matches!(theme, Theme::Planned | Theme::Gate);
     Pool {
+        planned: PlannedSettings::draw(random, if is_planned { 45 } else { 12 }),
         replicas: random.within(if theme == Theme::Outages { 3..=4 } else { 1..=3 }),
         strategy: if random.percent(15) { PoolStrategy::Recreate } else { rolling },
         retain: retains.then(|| random.one_of(&[0, 1, 1, 2])),
@@ -175,12 +180,39 @@ impl InputGenerator {
 
             (Theme::Outages, 0..30) => {
                 let pool = coin.then(|| self.random.below(self.pools));
-                Input::Timed(TimedFault::Partition(pool), span)
+                let faults = [TimedFault::Partition(pool), TimedFault::NetworkOutage(pool)];
+                Input::Timed(self.random.one_of(&faults), span)
             }
             (Theme::Outages, 30..42) => self.machine(M::VanishVm),
             (Theme::Outages, 42..48) => Input::Timed(TimedFault::BlindCloud, span),
             (Theme::Outages, 48..58) => self.api_outage(2 * MINUTE + span / 2),
             (Theme::Outages, 58..63) => self.machine(M::Delete),
+            (Theme::Outages, 63..70) => {
+                Input::Once(OneOffFault::StopVms(self.random.one_of(&[1, 9])))
+            }
+            (Theme::Outages, 70..75) => Input::Timed(TimedFault::Quota, 2 * MINUTE + span),
+            (Theme::Outages, 75..78) => self.pool(P::Roll(small)),
+            (Theme::Outages, 78..81) => self.pool(P::AutoscalerUp),
+
+            (Theme::Planned, 0..30) => self.machine(M::Replace { on_node: coin, is_set: true }),
+            (Theme::Planned, 30..40) => self.machine(M::Notice),
+            (Theme::Planned, 40..46) => self.machine(M::BindPod(PodKind::Protected)),
+            (Theme::Planned, 46..52) => self.pool(P::Scale(replicas)),
+            (Theme::Planned, 52..58) => self.pool(P::Roll(small)),
+            (Theme::Planned, 58..62) => Input::NewestMachine(M::AutoscalerDown),
+            (Theme::Planned, 62..66) => Input::Timed(TimedFault::Quota, span),
+            (Theme::Planned, 66..70) => Input::Timed(TimedFault::NodesNeverJoin, span),
+            (Theme::Planned, 70..74) => self.preserve(),
+
+            (Theme::Gate, 0..40) => self.pool(P::Roll(small)),
+            (Theme::Gate, 40..50) => Input::Timed(TimedFault::BadImage, span),
+            (Theme::Gate, 50..56) => self.pool(P::EndHalt),
+            (Theme::Gate, 56..62) => self.pool(P::RollBack),
+            (Theme::Gate, 62..74) => self.machine(M::Replace { on_node: coin, is_set: true }),
+            (Theme::Planned | Theme::Gate, 74..84) => {
+                self.machine(M::Exempt { on_node: coin, is_set: small > 0 })
+            }
+            (Theme::Planned | Theme::Gate, 84..92) => self.pool(P::Suspend(coin.then_some(span))),
 
             (Theme::Drains, 0..28) => Input::Timed(
                 TimedFault::ClosedBudget { misconfigured: small == 0 },
@@ -221,6 +253,15 @@ impl InputGenerator {
             {
                 self.pool(P::Roll(1))
             }
+            Input::Machine(nth, M::Replace { on_node, .. }) => self.random.one_of(&[
+                Input::Machine(nth, M::Replace { on_node, is_set: false }),
+                Input::Machine(nth, M::AutoscalerDown),
+                Input::Machine(nth, M::Silence(MINUTE)),
+                Input::NewestMachine(M::AutoscalerDown),
+                Input::NewestMachine(M::Break(None)),
+            ]),
+            Input::Timed(TimedFault::Quota, _) => Input::Once(OneOffFault::StopVms(1)),
+            Input::Timed(TimedFault::BadImage, _) => self.pool(P::Roll(1)),
             Input::Machine(nth, M::Preserve { .. }) => Input::Machine(nth, M::Break(None)),
             Input::Timed(TimedFault::LateListings, span) => {
                 let code = Some(Code::Unavailable);

@@ -46,6 +46,8 @@ const HAZARDS: &[Hazard] = &[
     odd_pods,
     in_place_update,
     migration,
+    suspension,
+    network_outage,
 ];
 
 pub(super) fn draw(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
@@ -257,4 +259,22 @@ fn in_place_update(setup: &mut HistorySetup, random: &mut Random) -> HazardInput
 
 fn migration(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
     vec![(Input::Once(OneOffFault::Migration), MINUTE + pause(random))]
+}
+
+/// All that would cost a VM, under the emergency stop.
+fn suspension(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    setup.busy_percent = 90;
+    let span = random.percent(50).then_some(3 * MINUTE + pause(random));
+    let trouble = [first(M::Break(None)), first(M::DeleteNode), Input::Once(OneOffFault::StrayVm)];
+    vec![
+        (change(random), pause(random)),
+        (pool(P::Suspend(span)), pause(random)),
+        (random.one_of(&trouble), 0),
+        (change(random), 0),
+    ]
+}
+
+fn network_outage(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
+    let span = 5 * setup.health_timeout.max(SECOND) + pause(random);
+    vec![(Input::Timed(TimedFault::NetworkOutage(None), span), pause(random))]
 }

@@ -2,11 +2,13 @@
 
 mod generate;
 mod hazards;
+mod planned;
 mod setup;
 
 use mcm_core::{Kind, Side};
 use mcm_provider::Code;
 
+pub(crate) use self::planned::{NOTICE_TAINT, PlannedSettings, WINDOW_LENGTH, WINDOW_PERIOD};
 pub(crate) use self::setup::{
     CloudBehavior, HistorySetup, Lookup, NAMESPACE, NodeNames, Pool, PoolStrategy, pool_name,
     template,
@@ -56,6 +58,10 @@ pub(crate) enum PoolAction {
     AutoscalerUp,
     /// Removes `spec.replicas`, as applying a manifest without it does.
     DropReplicas,
+    /// The emergency stop, for this long or until a person lifts it.
+    Suspend(Option<Millis>),
+    /// Resumes a halted rollout.
+    EndHalt,
     DeleteOldestSet,
     Delete,
     Create,
@@ -68,6 +74,18 @@ pub(crate) enum MachineAction {
         on_node: bool,
         value: Option<&'static str>,
     },
+    /// Sets or removes `replace`.
+    Replace {
+        on_node: bool,
+        is_set: bool,
+    },
+    /// Sets or removes `do-not-disrupt`.
+    Exempt {
+        on_node: bool,
+        is_set: bool,
+    },
+    /// The cloud taints the Node with a notice that `replace-on` names.
+    Notice,
     LabelForced,
     Delete,
     DeleteNode,
@@ -98,6 +116,8 @@ pub(crate) enum PodKind {
     /// The pod's containers have ended, and a finalizer keeps it.
     Finished,
     OfDaemonSet,
+    /// The pod has `do-not-disrupt`.
+    Protected,
 }
 
 impl PodKind {
@@ -127,6 +147,12 @@ pub(crate) enum TimedFault {
     BlindCloud,
     /// The kubelets of one deployment, or of all, send no heartbeat.
     Partition(Option<usize>),
+    /// Like a partition, and the VMs that are made meanwhile join only afterwards.
+    NetworkOutage(Option<usize>),
+    /// The cloud allows no more VMs than there are.
+    Quota,
+    /// The VMs that are made meanwhile join, and soon report `NotReady` for good.
+    BadImage,
     NodesNeverJoin,
     /// The kubelets of VMs without a Machine send no heartbeat.
     SilentOrphans,
@@ -175,4 +201,6 @@ pub(crate) enum OneOffFault {
     RespellIds,
     /// Deletes up to this many Nodes with one command.
     DeleteNodes(usize),
+    /// Stops up to this many VMs of the first deployment for good. They still exist.
+    StopVms(usize),
 }

@@ -2,9 +2,10 @@
 
 use jiff::SignedDuration;
 use mcm_api::keys::annotation;
-use mcm_core::{MachineSettings, SetSettings};
+use mcm_core::{DisruptionDefaults, MachineSettings, SetSettings};
 use serde_json::{Value, json};
 
+use super::PlannedSettings;
 use crate::clock::{MINUTE, Millis, SECOND};
 
 pub(crate) const NAMESPACE: &str = "shoot";
@@ -20,6 +21,7 @@ pub(crate) struct HistorySetup {
     pub(crate) orphan_grace: Millis,
     pub(crate) max_evictions: i32,
     pub(crate) outage_percent: u8,
+    pub(crate) probe_after: Millis,
     pub(crate) replacement_limit: &'static str,
     pub(crate) delete_retained_nodes: bool,
     /// The share of new Nodes that get a pod at once.
@@ -76,6 +78,7 @@ pub(crate) struct Pool {
     pub(crate) is_autoscaled: bool,
     /// Whether the machines have Gardener's label `name`.
     pub(crate) has_name_label: bool,
+    pub(crate) planned: PlannedSettings,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +113,7 @@ impl HistorySetup {
             orphan_grace: span(self.orphan_grace),
             max_evict_retries: self.max_evictions,
             outage_threshold_percent: self.outage_percent,
+            outage_probe_after: span(self.probe_after),
             delete_retained_nodes: self.delete_retained_nodes,
             driver_timeout: span(45 * SECOND),
             max_concurrent_replacements: replacement_limit
@@ -120,7 +124,9 @@ impl HistorySetup {
 
     pub(crate) fn set_settings(&self) -> SetSettings {
         let overshoot_period = SignedDuration::from_millis(10 * MINUTE);
-        SetSettings { overshoot_period, ..SetSettings::default() }
+        let shortest_max_age = SignedDuration::from_millis(MINUTE);
+        let disruption = DisruptionDefaults { shortest_max_age, ..DisruptionDefaults::default() };
+        SetSettings { overshoot_period, disruption, ..SetSettings::default() }
     }
 }
 
@@ -159,6 +165,7 @@ impl Pool {
             },
         });
         json_patch::merge(&mut manifest, &fields);
+        json_patch::merge(&mut manifest, &self.planned.manifest());
         manifest
     }
 }

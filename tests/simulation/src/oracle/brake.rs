@@ -2,6 +2,7 @@
 
 use mcm_core::Kind;
 
+use super::stand_ins::is_outage_ruled_out;
 use crate::history::HistorySetup;
 use crate::store::Moment;
 use crate::stored::Stored;
@@ -11,7 +12,17 @@ pub(super) const MIN_LOST: usize = 3;
 
 /// The outage brake: the machine and most of its neighbours are silent or have no Node.
 pub(super) fn holds(setup: &HistorySetup, machine: &Stored, moment: Moment<'_>) -> bool {
-    is_in_outage(setup, machine, moment, |node| node.readiness() == "Unknown")
+    !is_outage_ruled_out(machine)
+        && is_in_outage(setup, machine, moment, |node| node.readiness() == "Unknown")
+}
+
+/// Whether the machine says anything about the network.
+pub(super) fn counts(machine: &Stored, moment: Moment<'_>) -> bool {
+    machine.past.joined
+        && !machine.is_deleting()
+        && !machine.is_retained()
+        && !machine.is_failed()
+        && moment.original_of(machine).is_none()
 }
 
 /// The machine and most of its neighbours have no Node, or one of which `is_lost` is true.
@@ -22,8 +33,7 @@ pub(crate) fn is_in_outage(
     is_lost: impl Fn(&Stored) -> bool,
 ) -> bool {
     let percent = usize::from(setup.outage_percent);
-    let counts =
-        |m: &Stored| m.past.joined && !m.is_deleting() && !m.is_retained() && !m.is_failed();
+    let counts = |machine: &Stored| counts(machine, moment);
     let is_lost = |member: &Stored| moment.node_of(member).is_none_or(&is_lost);
     let is_outage = |only_group: bool| {
         let members = moment.all(Kind::Machine).filter(|member| counts(member));

@@ -5,6 +5,7 @@ use mcm_core::Kind;
 
 use super::Invariant::{self, Convergence, Leak, Retention};
 use super::Violation;
+use super::planned::is_signalled;
 use crate::cloud::{CloudModel, CloudVm};
 use crate::history::HistorySetup;
 use crate::store::Moment;
@@ -81,6 +82,18 @@ fn check_machine(
     let is_taken_over = twins.any(|twin| twin.initialized || twin.init_waived);
     require(now.owner_of(Kind::MachineSet, machine).is_some(), Leak, name, "is in no set")?;
     require(machine.phase() == "Running", Convergence, name, "is not running")?;
+    let marks = [
+        annotation::REPLACES,
+        annotation::STAND_IN_TRY,
+        annotation::AWAITING_STAND_IN,
+        annotation::PLANNED_REPLACEMENT,
+        annotation::PASSED_OVER,
+        annotation::OUTAGE_RECORD,
+    ];
+    let is_marked = marks.iter().any(|key| machine.annotation(key).is_some())
+        || machine.annotation(annotation::PRIORITY) == Some("2");
+    require(!is_marked, Leak, name, "still has the marks of a replacement")?;
+    require(!is_signalled(machine, now), Convergence, name, "was never replaced as requested")?;
     let is_fit = |vm: &CloudVm| vm.exists && (vm.initialized || vm.init_waived || is_taken_over);
     require(vm.is_some_and(is_fit), Convergence, name, "has no fit VM")?;
     let is_ready = |n: &Stored| n.readiness() == "True" && n.provider_id() == machine.provider_id();
@@ -94,7 +107,7 @@ fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violatio
     let (count, wanted) = (machines.len() as i64, deployment.replicas());
     require(count == wanted, Convergence, name, "has the wrong number of machines")?;
     let mut sets = machines.iter().filter_map(|machine| now.owner_of(Kind::MachineSet, machine));
-    let current = sets.all(|set| template_version(set) == template_version(deployment));
+    let current = sets.all(|set| set.template_version() == deployment.template_version());
     require(current, Convergence, name, "has machines of an old template")?;
     let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
     let is_accurate = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
@@ -103,10 +116,6 @@ fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violatio
     let pending = deployment.annotation(annotation::TRIGGER_DELETION).is_some()
         || !json["spec"]["rollbackTo"].is_null();
     require(!pending, Convergence, name, "has a request that was never carried out")
-}
-
-fn template_version(owner: &Stored) -> Option<&str> {
-    owner.json["spec"]["template"]["metadata"]["annotations"]["version"].as_str()
 }
 
 fn check_node(now: Moment<'_>, cloud: &CloudModel, node: &Stored) -> Result<(), Violation> {

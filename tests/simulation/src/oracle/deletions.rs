@@ -4,7 +4,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
 use super::preservation::{self, is_preserved};
-use super::{Invariant, Judgement, Oracle, OracleContext, brake, retention};
+use super::{Invariant, Judgement, Oracle, OracleContext, brake, planned, retention, stand_ins};
 use crate::coverage::Feature;
 use crate::history::ProgramId;
 use crate::store::Moment;
@@ -17,6 +17,7 @@ impl Oracle {
         program: ProgramId,
         machine: &Stored,
     ) -> Judgement {
+        planned::judge_suspension(ctx, Some(machine), "was deleted")?;
         let reason = match program {
             ProgramId::Machines => self.by_machine_controller(ctx, machine),
             ProgramId::Sets if machine.is_retained() => of_retained(ctx, machine),
@@ -106,16 +107,28 @@ impl Oracle {
             return Ok(Feature::AutoscalersChoice);
         }
         let preserved = ctx.confirmable().all(|moment| is_preserved(ctx, machine, moment));
-        let unprotected = machine.is_failed() && !preserved;
+        let is_unanswered = self.failed_unanswered.contains(machine.name());
+        let unprotected = machine.is_failed() && !preserved && !is_unanswered;
         if unprotected && !preservation::is_due_for_auto_preservation(ctx, machine, set) {
             let expired = machine.expiry().is_some();
             return Ok(if expired { Feature::ExpiredPreservation } else { Feature::Failure });
+        }
+        if stand_ins::is_spent(ctx, machine) {
+            return Ok(Feature::SpentStandIn);
+        }
+        let as_planned = machine.planned_cause().map(|_| planned::judge_end(ctx, machine));
+        if let Some(Ok(reason)) = as_planned {
+            return Ok(reason);
         }
         if self.is_surplus(ctx, machine, set, preserved) {
             self.deleted_as_surplus.insert(machine.name().to_owned());
             return Ok(if preserved { Feature::PreservedSurplus } else { Feature::Surplus });
         }
+        if let Some(Err(why)) = as_planned {
+            return Err((Invariant::Gate, why));
+        }
         Err(match (preserved, unprotected) {
+            (false, _) if is_unanswered => (Invariant::Silence, "it failed on silence alone"),
             (true, _) => (Invariant::Preservation, "it is preserved, and others could have gone"),
             (_, true) => (Invariant::Preservation, "its set had room to preserve it"),
             _ => (Invariant::MachineDeletion, "its set has no surplus"),
@@ -135,7 +148,7 @@ impl Oracle {
         let size = sets.map(|set| set.replicas()).min().unwrap_or(0);
         ctx.confirmable().any(|moment| {
             let candidates = moment.children(Kind::Machine, set).filter(|other| {
-                other.is_live()
+                other.is_replica(moment)
                     && !self.deleted_as_surplus.contains(other.name())
                     && (!preserved
                         || is_preserved(ctx, other, moment)

@@ -3,6 +3,7 @@
 use mcm_api::keys::{annotation, label};
 use mcm_core::{Key, Kind, Queue, Request, Side};
 
+use super::planned::judge_suspension;
 use super::{Invariant, Judgement, Oracle, OracleContext};
 use crate::clock::{Clock, MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
@@ -65,6 +66,8 @@ impl Oracle {
         };
         // Machines and Nodes come by different watches, and a restore may undo one of them alone.
         let is_leaving = |machine| ctx.watched().any(|at| is_leaving_service(machine, at));
+        let verdicts = machines().map(|(it, _)| judge_suspension(ctx, Some(it), "lost a pod"));
+        verdicts.reduce(Result::or).unwrap_or(Ok(()))?;
         if !machines().any(|(machine, _)| is_leaving(machine)) {
             return broken("its machine is in service");
         } else if machines().all(|(machine, moment)| is_at_hook(machine, moment)) {

@@ -3,6 +3,7 @@
 use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
+use super::planned::judge_suspension;
 use super::{Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
@@ -30,9 +31,13 @@ impl Oracle {
             own().next().is_none()
                 || own().any(|(_, vm)| machine.provider_id() != vm.id && ctx.was_just_unlisted(vm))
         };
+        // A migration loses the status, so a preserved or retained machine is failed again.
+        if matches!(machine.phase(), "" | "Pending") && was_preserved_or_retained(ctx, machine) {
+            return Ok(None);
+        }
+        judge_suspension(ctx, Some(machine), "failed")?;
+        self.failed_unanswered.remove(machine.name());
         match machine.phase() {
-            // A migration loses the status, so a preserved or retained machine is failed again.
-            "" | "Pending" if was_preserved_or_retained(ctx, machine) => return Ok(None),
             "" | "CrashLoopBackOff" | "Pending" if machine.past.joined => {
                 return broken(Invariant::Failing, "it has joined, so its creation is over");
             }
@@ -65,11 +70,13 @@ impl Oracle {
             broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
-        } else if !ctx.confirmable().any(|moment| self.has_replacement_slot(ctx, machine, moment)) {
+        } else if !machine.is_waiting_in_silence()
+            && !ctx.confirmable().any(|moment| self.has_replacement_slot(ctx, machine, moment))
+        {
             broken(Invariant::ReplacementLimit, "its group is replacing all that it may")
         } else {
             self.failed_by_timeout.insert(machine.name().to_owned(), ctx.store.revision);
-            Ok(Some(Feature::HealthTimeout))
+            self.judge_silence(ctx, machine)
         }
     }
 
@@ -80,14 +87,14 @@ impl Oracle {
         machine: &Stored,
         moment: Moment<'_>,
     ) -> bool {
-        if machine.is_retained() {
+        if machine.is_retained() || moment.original_of(machine).is_some() {
             return true;
         }
         let is_deletion = moment.node_of(machine).is_some_and(Stored::is_deleting);
         let decided = ctx.store.revision_at(ctx.decision.elapsed);
         let (mut size, mut leaving, mut arriving) = (0, 0, 0);
         let members = moment.all(Kind::Machine).filter(|m| moment.share_a_group(machine, m));
-        for member in members.filter(|member| !member.is_retained()) {
+        for member in members.filter(|it| !it.is_retained() && moment.original_of(it).is_none()) {
             size += i64::from(!member.is_deleting());
             // The controller knows of its own writes, however recent.
             let is_later = |revision: Option<&u64>| revision > Some(&moment.revision);
@@ -102,6 +109,7 @@ impl Oracle {
                     leaving += 1
                 }
                 _ if is_held => {}
+                "Unknown" if member.is_waiting_in_silence() => leaving += 1,
                 "Running" | "Unknown" => {}
                 "InPlaceUpdateFailed" if machine.phase() == member.phase() => {}
                 "Failed" => leaving += 1,

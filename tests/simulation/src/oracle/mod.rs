@@ -14,9 +14,11 @@ pub(crate) mod convergence;
 mod deletions;
 mod drains;
 mod failures;
+pub(crate) mod planned;
 mod preservation;
 mod retention;
 mod sizes;
+mod stand_ins;
 mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,6 +53,12 @@ pub enum Invariant {
     Retention,
     /// A machine fails only when its time is up or its VM is gone.
     Failing,
+    /// A machine that is only silent keeps its VM until a stand-in has joined.
+    Silence,
+    /// Nothing is failed, drained or deleted under the emergency stop.
+    Suspension,
+    /// Planned disruption keeps to its window, its turn, its canary and its exemptions.
+    Gate,
     /// No unreachable machine fails during an outage.
     OutageBrake,
     /// Health timeouts and deleted Nodes replace no more machines at once than allowed.
@@ -161,6 +169,10 @@ pub(crate) struct Oracle {
     deleted_as_surplus: BTreeSet<String>,
     /// By Machine: the revision at which its health timeout last failed it.
     failed_by_timeout: BTreeMap<String, u64>,
+    /// The silent Machines that failed because no set controller answered for a stand-in.
+    failed_unanswered: BTreeSet<String>,
+    /// By a Machine's UID: the revision at which the brake took hold of it, and who reported then.
+    braked: BTreeMap<String, (u64, BTreeSet<String>)>,
 }
 
 impl Oracle {
@@ -208,11 +220,12 @@ impl Oracle {
             (Kind::Machine, Some(old), None) => vms::judge_release(ctx, old),
             (Kind::MachineSet, Some(old), _) if deletion => sizes::judge_set_deletion(ctx, old),
             (Kind::MachineSet, old, Some(new)) => {
-                sizes::judge_resize(ctx, old.map_or(0, |old| old.replicas()), new)
+                let soaked = planned::judge_record(ctx, old.map(AsRef::as_ref), new)?;
+                Ok(sizes::judge_resize(ctx, old.map_or(0, |old| old.replicas()), new)?.or(soaked))
             }
             (Kind::Pod, Some(pod), _) => self.judge_pod_removal(ctx, pod, deletion),
             (Kind::Node, Some(node), _) if deletion => vms::judge_node_deletion(ctx, node),
-            (Kind::MachineDeployment, Some(old), Some(new)) => sizes::judge_count(old, new),
+            (Kind::MachineDeployment, Some(old), Some(new)) => sizes::judge_count(ctx, old, new),
             (Kind::VolumeAttachment, Some(old), _) => drains::judge_detachment(ctx, old),
             (Kind::Node, Some(old), Some(new))
                 if new.update_stage() == "ReadyForUpdate"
@@ -234,6 +247,17 @@ impl Oracle {
             (from, "Failed") if from != "Failed" => return self.judge_failure(ctx, old),
             _ if new.retained_for().is_some() && old.retained_for().is_none() => {
                 return retention::judge_retention(ctx, old, new);
+            }
+            _ if gains(old, new, annotation::PLANNED_REPLACEMENT) => {
+                return planned::judge_beginning(ctx, new);
+            }
+            _ if gains(old, new, annotation::AWAITING_STAND_IN) => {
+                return self.judge_request(ctx, old);
+            }
+            _ if old.annotation(annotation::OUTAGE_RECORD)
+                != new.annotation(annotation::OUTAGE_RECORD) =>
+            {
+                return self.judge_brake_record(ctx, old, new);
             }
             ("Failed", "Running") => Some(Feature::Recovered),
             _ if old.expiry().is_none() && new.expiry().is_some() => {

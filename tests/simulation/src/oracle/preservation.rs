@@ -70,7 +70,9 @@ pub(super) fn is_due_for_auto_preservation(
         && !ctx.seems_to_have_no_vm(machine)
         && ctx.confirmable().all(|moment| {
             let taken = moment.children(Kind::Machine, set).filter(|m| is_automatic(m)).count();
-            (taken as u64) < cap && preserve_mode(machine, moment.node_of(machine)).is_none()
+            (taken as u64) < cap
+                && moment.original_of(machine).is_none()
+                && preserve_mode(machine, moment.node_of(machine)).is_none()
         })
 }
 

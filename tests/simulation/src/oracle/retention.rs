@@ -3,7 +3,7 @@
 use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
-use super::{Invariant, Judgement, OracleContext};
+use super::{Invariant, Judgement, OracleContext, stand_ins};
 use crate::coverage::Feature;
 use crate::store::Moment;
 use crate::stored::Stored;
@@ -48,8 +48,10 @@ pub(super) fn judge_retention(ctx: &OracleContext<'_>, old: &Stored, new: &Store
     let Some(set) = sets().next() else { return broken("was retained by no set") };
     let size = sets().map(|set| if set.is_deleting() { 0 } else { set.replicas() }).min();
     let had_to_go = old.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some()
+        || old.planned_cause().is_some()
+        || stand_ins::is_spent(ctx, old)
         || ctx.watched().any(|moment| {
-            let live = moment.children(Kind::Machine, set).filter(|m| m.is_live());
+            let live = moment.children(Kind::Machine, set).filter(|m| m.is_replica(moment));
             Some(live.count() as i64) > size
         });
     let cap = |owner: &Stored| owner.annotation(annotation::MAX_RETAINED_MACHINES)?.parse().ok();

@@ -10,23 +10,25 @@ use mcm_core::{Kind, Side};
 use serde_json::Value;
 
 use super::preservation::{self, AUTOMATIC};
-use super::{Invariant, Judgement, OracleContext, amount};
+use super::{Invariant, Judgement, OracleContext, amount, planned, stand_ins};
 use crate::clock::Millis;
 use crate::coverage::Feature;
 use crate::store::Moment;
 use crate::stored::Stored;
 
-struct Bounds {
+pub(super) struct Bounds {
     recreates: bool,
-    replicas: i64,
-    most: i64,
-    fewest_available: i64,
+    pub(super) replicas: i64,
+    pub(super) most: i64,
+    pub(super) fewest_available: i64,
 }
 
 impl Bounds {
-    fn of(deployment: &Stored) -> Self {
+    pub(super) fn of(deployment: &Stored) -> Self {
         let (replicas, strategy) = (deployment.replicas(), &deployment.json["spec"]["strategy"]);
-        let resolve = |key: &str, round_up| match &strategy["rollingUpdate"][key] {
+        let block =
+            if strategy["type"] == "InPlaceUpdate" { "inPlaceUpdate" } else { "rollingUpdate" };
+        let resolve = |key: &str, round_up| match &strategy[block][key] {
             Value::String(text) => amount(text, replicas, round_up),
             number => number.as_i64().unwrap_or(0),
         };
@@ -43,11 +45,21 @@ fn is_unaware_of_restore(ctx: &OracleContext<'_>) -> bool {
     ctx.store.was_restored_since(Side::Control, ctx.decision.watched)
 }
 
-/// A controller may fill in absent `replicas`, but never changes the number.
-pub(super) fn judge_count(old: &Stored, new: &Stored) -> Judgement {
+/// A controller may fill in absent `replicas`. It changes the number only to give back the replicas
+/// that the autoscaler has removed for stand-ins.
+pub(super) fn judge_count(ctx: &OracleContext<'_>, old: &Stored, new: &Stored) -> Judgement {
     let (before, after) = (old.replicas(), new.replicas());
     if before == after {
         return Ok(None);
+    }
+    let was_stand_in = |entry: &&str| {
+        let name = entry.split('~').next().unwrap_or_default();
+        ctx.watched()
+            .any(|at| at.get(Kind::Machine, name).is_some_and(|it| at.original_of(it).is_some()))
+    };
+    let listed = old.annotation(annotation::TRIGGER_DELETION).unwrap_or_default().split(',');
+    if (before..=before + listed.filter(was_stand_in).count() as i64).contains(&after) {
+        return Ok(Some(Feature::ReplicaReturned));
     }
     Err(Invariant::Availability.broken(format!("{} went from {before} to {after}", old.name())))
 }
@@ -84,6 +96,9 @@ fn is_held_by_pause(ctx: &OracleContext<'_>, set: &Stored) -> bool {
 }
 
 pub(super) fn judge_creation(ctx: &OracleContext<'_>, machine: &Stored) -> Judgement {
+    if let Some(original) = machine.annotation(annotation::REPLACES) {
+        return stand_ins::judge_creation(ctx, machine, original);
+    }
     let sets = || ctx.watched().filter_map(|moment| moment.owner_of(Kind::MachineSet, machine));
     let size = sets().map(|set| set.replicas()).max().unwrap_or(0);
     // After a migration, the set's machines have no owner until it adopts them.
@@ -100,8 +115,14 @@ pub(super) fn judge_creation(ctx: &OracleContext<'_>, machine: &Stored) -> Judge
         let then = ctx.store.at(ctx.decision.watched).get(Kind::Machine, m.name());
         then.is_some_and(|then| then.owner().is_some() && then.owner() != m.owner())
     };
+    // A stand-in that arrives late finds its original gone, and is surplus.
+    let stood_in = |m: &Stored| {
+        let is_late =
+            m.annotation(annotation::REPLACES).is_some() && m.created_in > ctx.decision.watched;
+        is_late || ctx.watched().any(|moment| moment.original_of(m).is_some())
+    };
     let live = siblings
-        .filter(|sibling| !was_away(sibling) && !has_moved(sibling))
+        .filter(|sibling| !was_away(sibling) && !has_moved(sibling) && !stood_in(sibling))
         .filter(|sibling| !sibling.is_deleting() && sibling.retained_for().is_none())
         .count() as i64;
     if live <= size || is_unaware_of_restore(ctx) {
@@ -145,6 +166,7 @@ pub(super) fn judge_resize(ctx: &OracleContext<'_>, old_size: i64, set: &Stored)
         return Ok(in_rollout.then_some(Feature::SetGrownInRollout));
     }
 
+    planned::judge_shrink(ctx, set)?;
     // No set may be larger than its deployment, whichever machines that costs.
     let is_capped = ctx.confirmable().filter_map(bounds).any(|b| b.replicas <= set.replicas());
     let bounds = ctx.confirmable().filter_map(bounds);
@@ -168,7 +190,8 @@ pub(super) fn judge_resize(ctx: &OracleContext<'_>, old_size: i64, set: &Stored)
 /// Draining machines of other sets count. Those of the set itself are replaced without waiting.
 fn has_room(moment: Moment<'_>, set: &Stored, others: &[&Stored], bounds: &Bounds) -> bool {
     let footprint = |other: &&Stored| {
-        let machines = moment.children(Kind::Machine, other).count() as i64;
+        let machines = moment.children(Kind::Machine, other);
+        let machines = machines.filter(|it| moment.original_of(it).is_none()).count() as i64;
         if other.is_deleting() { machines } else { machines.max(other.replicas()) }
     };
     let elsewhere: i64 = others.iter().map(footprint).sum();
@@ -187,17 +210,29 @@ fn available(
     size: i64,
 ) -> i64 {
     let is_chosen = |m: &Stored| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
+    let owner = moment.owner_of(Kind::MachineDeployment, set);
+    let is_old = owner.is_some_and(|owner| owner.template_version() != set.template_version());
     let rank = |machine: &Stored| {
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
         let expiry = machine.expiry().filter(|expiry| ctx.decision.now < *expiry);
         let node = nodes.node_of(machine).filter(|_| !machine.provider_id().is_empty());
         let is_asked_for = preservation::preserve_mode(machine, node) == Some("now");
         let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
-        (expiry.map(|expiry| (is_manual, expiry)).or(coming), machine.phase() == "Running")
+        let is_exempt = is_old
+            && [Some(machine), node]
+                .iter()
+                .flatten()
+                .any(|it| it.annotation(annotation::DO_NOT_DISRUPT).is_some());
+        (
+            is_exempt,
+            expiry.map(|expiry| (is_manual, expiry)).or(coming),
+            machine.phase() == "Running",
+        )
     };
-    let machines = moment.children(Kind::Machine, set).filter(|m| m.is_live() && !is_chosen(m));
+    let machines =
+        moment.children(Kind::Machine, set).filter(|m| m.is_replica(moment) && !is_chosen(m));
     let mut ranks: Vec<_> = machines.map(|machine| rank(machine)).collect();
     ranks.sort_unstable();
     let kept = ranks.iter().rev().take(usize::try_from(size).unwrap_or(0));
-    kept.filter(|(_, is_running)| *is_running).count() as i64
+    kept.filter(|(_, _, is_running)| *is_running).count() as i64
 }

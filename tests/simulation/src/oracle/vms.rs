@@ -5,6 +5,7 @@ use std::rc::Rc;
 use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
+use super::planned::judge_suspension;
 use super::{Invariant, Judgement, OracleContext, brake, drains};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::cloud::CloudVm;
@@ -62,6 +63,11 @@ impl<'a> OracleContext<'a> {
             return broken(Invariant::VmDeletion, "its Machine lives");
         } else if vm.listed.is_none_or(|(first, last)| last - first < self.setup.orphan_grace) {
             return broken(Invariant::VmDeletion, "no two listings a grace period apart showed it");
+        }
+        let verdicts = deleted().map(|it| judge_suspension(self, Some(it), "lost its VM"));
+        match machine {
+            Some(_) => verdicts.reduce(Result::or).unwrap_or(Ok(()))?,
+            None => judge_suspension(self, None, "was deleted")?,
         }
         match self.missing_drain(vm, machine.map(Rc::as_ref)) {
             Some(why) => broken(Invariant::Undrained, &why),

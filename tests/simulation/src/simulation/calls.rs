@@ -130,6 +130,11 @@ impl Simulation<'_> {
         if let Some(vm) = self.cloud.existing_vm_for(name) {
             return Ok(Ok(self.cloud.reply(vm)));
         }
+        let (quota, until) = self.faults.quota;
+        if self.clock.elapsed < until && self.cloud.existing().count() >= quota {
+            self.count(Feature::Quota);
+            return Ok(Err(DriverError::new(Code::ResourceExhausted, "the quota is used up")));
+        }
         if let Some(id) = self.id_to_give_twice() {
             self.count(Feature::DuplicateId);
             return Ok(Ok(CallReply::Vm(mcm_provider::Vm::new(id, name))));

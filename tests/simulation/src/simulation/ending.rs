@@ -21,6 +21,10 @@ impl Simulation<'_> {
         self.log(format_args!("FAULTS END"));
         self.processes.iter_mut().for_each(|process| process.crash_countdown = None);
         self.faults.crash_in_creation = None;
+        self.remove_age_limits()?;
+        // A suspended pool need not come to rest: a creation that keeps failing renews its token.
+        self.run_until(self.clock.elapsed + QUIET)?;
+        self.lift_suspensions()?;
         self.converge(|simulation| {
             convergence::at_spec(simulation.store.now(), &simulation.cloud, simulation.setup)
         })?;

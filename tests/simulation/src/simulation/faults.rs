@@ -16,6 +16,11 @@ pub(super) struct ActiveFaults {
     pub(super) slow_until: Millis,
     pub(super) late_listings_until: Millis,
     pub(super) no_joins_until: Millis,
+    pub(super) bad_image_until: Millis,
+    /// The start of the names of the machines whose network is down, and until when it is.
+    pub(super) network_outage: (String, Millis),
+    /// How many VMs the cloud allows, and until when.
+    pub(super) quota: (usize, Millis),
     pub(super) budget_closed_until: Millis,
     pub(super) duplicate_ids_until: Millis,
     pub(super) wrong_target_until: Millis,
@@ -97,6 +102,12 @@ impl Simulation<'_> {
             }
             TimedFault::ApiOutage(side) => self.cut_off(side, until),
             TimedFault::Partition(pool) => self.partition(pool, span),
+            TimedFault::NetworkOutage(pool) => {
+                faults.network_outage = (pool.map(pool_name).unwrap_or_default(), until);
+                self.partition(pool, span);
+            }
+            TimedFault::Quota => faults.quota = (self.cloud.existing().count(), until),
+            TimedFault::BadImage => faults.bad_image_until = until,
             TimedFault::ClosedBudget { misconfigured } => {
                 faults.budget_closed_until = until;
                 self.close_budget(misconfigured, span)?;
@@ -151,6 +162,14 @@ impl Simulation<'_> {
             OneOffFault::Restore { side, age } => self.restore(side, age),
             OneOffFault::Migration => self.begin_migration(),
             OneOffFault::DeleteNodes(count) => self.delete_nodes(count),
+            OneOffFault::StopVms(count) => {
+                let vms = self.cloud.indexes_where(|vm| vm.machine.starts_with(&pool_name(0)));
+                for vm in vms.into_iter().take(count) {
+                    self.count(Feature::StoppedVm);
+                    self.cloud.vms[vm].kubelet.silent_until = Millis::MAX;
+                    self.silence(vm, 0);
+                }
+            }
             OneOffFault::RespellIds => {
                 self.cloud.respells_ids = true;
                 self.kill(ProgramId::Machines);

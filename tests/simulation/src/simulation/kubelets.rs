@@ -25,6 +25,15 @@ impl Simulation<'_> {
         } else {
             let boot = self.random.within(0..=20 * SECOND);
             self.after(boot, Task::Boot(vm));
+            if now < self.faults.bad_image_until {
+                let works_for = self.random.within(SECOND..=40 * SECOND);
+                self.after(boot + works_for, Task::BreakForGood(vm));
+            }
+        }
+        let (cut_off, until) = &self.faults.network_outage;
+        if now < *until && machine.starts_with(cut_off) {
+            self.silence(vm, until - now);
+            self.count(Feature::NetworkOutage);
         }
         vm
     }
@@ -43,6 +52,12 @@ impl Simulation<'_> {
 
     pub(super) fn boot(&mut self, vm: usize) -> Checked {
         self.cloud.vms[vm].kubelet.booted = true;
+        self.report_health(vm)
+    }
+
+    pub(super) fn break_for_good(&mut self, vm: usize) -> Checked {
+        self.count(Feature::BadImage);
+        self.cloud.vms[vm].kubelet.broken_until = Millis::MAX;
         self.report_health(vm)
     }
 

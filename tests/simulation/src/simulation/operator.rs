@@ -13,6 +13,8 @@ use crate::stored::Stored;
 impl Simulation<'_> {
     pub(super) fn intervene_manually(&mut self) -> Checked {
         self.resume_rollouts()?;
+        self.end_halts()?;
+        self.remove_exemptions()?;
         self.release_machines_without_a_timeout()?;
         self.make_room_for_retention()?;
         self.delete_machines_that_wait()?;
@@ -24,6 +26,36 @@ impl Simulation<'_> {
         if self.faults.clusters_disagreed {
             self.uncordon_nodes()?;
             self.collect_garbage()?;
+        }
+        Ok(())
+    }
+
+    /// A pool with an age limit would never come to rest.
+    pub(super) fn remove_age_limits(&mut self) -> Checked {
+        let patch = json!({"metadata": {"annotations": {annotation::MAX_AGE: "none"}}});
+        for deployment in self.all(Kind::MachineDeployment) {
+            self.patch(Kind::MachineDeployment, deployment.name(), &patch)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn lift_suspensions(&mut self) -> Checked {
+        self.remove_annotation(
+            &[Kind::MachineDeployment, Kind::MachineSet],
+            annotation::SUSPEND_UNTIL,
+        )
+    }
+
+    fn remove_exemptions(&mut self) -> Checked {
+        self.remove_annotation(&[Kind::Machine, Kind::Node], annotation::DO_NOT_DISRUPT)
+    }
+
+    fn remove_annotation(&mut self, kinds: &[Kind], key: &str) -> Checked {
+        let patch = json!({"metadata": {"annotations": {key: null}}});
+        for &kind in kinds {
+            for object in self.all(kind).iter().filter(|object| object.annotation(key).is_some()) {
+                self.patch(kind, object.name(), &patch)?;
+            }
         }
         Ok(())
     }
@@ -65,7 +97,7 @@ impl Simulation<'_> {
         Ok(())
     }
 
-    /// Deletes machines under the outage brake, and unhealthy ones that no timeout will fail.
+    /// Deletes machines under an outage brake that no probe ends, and unhealthy ones that no timeout will fail.
     fn delete_machines_that_wait(&mut self) -> Checked {
         let (now, setup) = (self.store.now(), self.setup);
         // A Node that one cluster has forgotten counts with the deleted ones.
@@ -82,7 +114,10 @@ impl Simulation<'_> {
                 && !machine.is_retained()
                 && now.node_of(machine).is_none_or(Stored::is_deleting);
             (has_lost_its_node && setup.outage_percent > 0 && may_be_held)
-                || brake::is_in_outage(setup, machine, now, is_lost)
+                || (brake::is_in_outage(setup, machine, now, is_lost)
+                    && machine.annotation(annotation::DELETED_NODE).is_some())
+                || (setup.probe_after == 0
+                    && machine.annotation(annotation::OUTAGE_RECORD).is_some())
                 || (has_no_timeout && is_unhealthy && has_served)
         });
         for machine in machines {

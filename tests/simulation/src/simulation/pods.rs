@@ -1,5 +1,6 @@
 //! Pods, their volumes, and the disruption budget.
 
+use mcm_api::keys::annotation;
 use mcm_core::Kind;
 use serde_json::{Value, json};
 
@@ -37,6 +38,9 @@ impl Simulation<'_> {
         match kind {
             PodKind::Plain => {}
             PodKind::OfDaemonSet => pod["metadata"]["ownerReferences"] = owner("DaemonSet"),
+            PodKind::Protected => {
+                pod["metadata"]["annotations"] = json!({annotation::DO_NOT_DISRUPT: "true"});
+            }
             PodKind::Tolerating => {
                 pod["metadata"]["ownerReferences"] = owner("ReplicaSet");
                 pod["metadata"]["labels"] = json!({RETURNS: returns.to_string()});

@@ -189,6 +189,9 @@ impl Simulation<'_> {
             match event.reason {
                 "OutageSuspected" => self.count(Feature::OutageBrake),
                 "ReplacementWaiting" => self.count(Feature::ReplacementWaited),
+                "StandInFailed" => self.count(Feature::StandInFailed),
+                "RolloutHalted" => self.count(Feature::RolloutHalted),
+                "DisruptionWaiting" => self.count(Feature::WaitedAtGate),
                 _ => {}
             }
         }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::{Checked, Simulation, Task};
 use crate::clock::Millis;
 use crate::coverage::Feature;
-use crate::history::{MachineAction, PoolAction, pool_name, template};
-use crate::stored::Stored;
+use crate::history::{MachineAction, NOTICE_TAINT, PoolAction, pool_name, template};
+use crate::stored::{Stored, items};
 
 /// How many VMs may vanish in one history. It is enough to engage the outage brake.
 const MAX_VANISHED: usize = 3;
@@ -48,6 +48,12 @@ impl Simulation<'_> {
                 });
                 (Feature::SetReclaimPolicy, annotate(annotations))
             }
+            PoolAction::Suspend(span) => {
+                span.into_iter().for_each(|span| _ = self.register_fault(span));
+                let end = span.map_or("forever".to_owned(), |span| self.clock.stamp(span));
+                (Feature::Suspend, annotate(json!({annotation::SUSPEND_UNTIL: end})))
+            }
+            PoolAction::EndHalt => return self.end_halts(),
             PoolAction::AutoscalerUp => (Feature::AutoscalerUp, self.rescale(&deployment, 1)),
             // A count that no set has taken over would be lost without a trace.
             PoolAction::DropReplicas => {
@@ -112,6 +118,17 @@ impl Simulation<'_> {
                     false => (Feature::PreserveMachine, self.patch(Kind::Machine, name, &patch)?),
                 }
             }
+            (MachineAction::Replace { on_node, is_set }, _) => {
+                let patch = annotate(json!({annotation::REPLACE: is_set.then_some("a bad disk")}));
+                let (kind, name) = if on_node { (Kind::Node, node) } else { (Kind::Machine, name) };
+                (Feature::AskForReplacement, self.patch(kind, name, &patch)?)
+            }
+            (MachineAction::Exempt { on_node, is_set }, _) => {
+                let patch = annotate(json!({annotation::DO_NOT_DISRUPT: is_set.then_some("true")}));
+                let (kind, name) = if on_node { (Kind::Node, node) } else { (Kind::Machine, name) };
+                (Feature::Exempt, self.patch(kind, name, &patch)?)
+            }
+            (MachineAction::Notice, _) => (Feature::Notice, self.give_notice(node)?),
             (MachineAction::LabelForced, _) => {
                 self.faults.force_was_used = true;
                 let labels = json!({label::FORCE_DELETION: "True", label::FORCE_DRAIN: "True"});
@@ -167,6 +184,33 @@ impl Simulation<'_> {
             _ => return Ok(()),
         };
         self.count_if(happened, feature);
+        Ok(())
+    }
+
+    fn give_notice(&mut self, node: &str) -> Checked<bool> {
+        let node = self.store.now().get(Kind::Node, node).cloned();
+        let Some(node) = node.filter(|node| node.taints().all(|key| key != NOTICE_TAINT)) else {
+            return Ok(false);
+        };
+        let mut taints = items(&node.json["spec"]["taints"]).to_vec();
+        taints.push(json!({"key": NOTICE_TAINT, "effect": "PreferNoSchedule"}));
+        self.patch(Kind::Node, node.name(), &json!({"spec": {"taints": taints}}))
+    }
+
+    /// As `kubectl mcm rollout resume` does it: the count of failures starts again.
+    pub(super) fn end_halts(&mut self) -> Checked {
+        for set in self.all(Kind::MachineSet) {
+            let record =
+                set.annotation(annotation::ROLLOUT_RECORD).map(serde_json::from_str::<Value>);
+            if let Some(Ok(mut record)) = record
+                && record["failures"].as_i64() > Some(0)
+            {
+                record["failures"] = 0.into();
+                let patch = annotate(json!({annotation::ROLLOUT_RECORD: record.to_string()}));
+                self.patch(Kind::MachineSet, set.name(), &patch)?;
+                self.count(Feature::EndHalt);
+            }
+        }
         Ok(())
     }
 

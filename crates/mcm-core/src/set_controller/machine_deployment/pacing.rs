@@ -66,7 +66,10 @@ impl<'a> Pacing<'a> {
             record.soaked = halted_by.is_none() && end.is_some_and(|end| end <= view.now);
             soak = (!record.soaked).then_some(end);
         }
-        let (suspension, is_paused) = (Suspension::on(tree.deployment, view.now), tree.is_paused());
+        // A set's copy counts until it is removed, since the plugin writes it too.
+        let copies = tree.sets.iter().filter_map(|child| Suspension::on(child.set, view.now));
+        let suspension = copies.chain(Suspension::on(tree.deployment, view.now)).max();
+        let is_paused = tree.is_paused();
         let gate =
             Gate { settings, now: view.now, suspension, is_paused, halted_by, soak, turn_of };
 

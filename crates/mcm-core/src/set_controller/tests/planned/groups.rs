@@ -154,7 +154,8 @@ fn a_halted_rollout_makes_its_group_wait() {
 
 #[test]
 fn a_failure_that_is_kept_does_not_keep_the_turn() {
-    let cases: [(&str, fn(&mut Harness) -> String); 3] = [
+    type Beginning = fn(&mut Harness) -> String;
+    let cases: [(&str, Beginning); 3] = [
         ("an original", |h| {
             let original = h.live().remove(0);
             h.request_replacement(&original);
