@@ -152,6 +152,7 @@ impl Oracle {
                     && !self.deleted_as_surplus.contains(other.name())
                     && (!preserved
                         || is_preserved(ctx, other, moment)
+                        || planned::is_exempt_from_rollout(other, moment, moment)
                         || preservation::is_about_to_be_preserved(other, moment))
             });
             candidates.count() as i64 > size

@@ -82,6 +82,7 @@ impl Oracle {
         let refusals = self.refused_evictions.get(pod.name()).copied().unwrap_or(0);
         let forced = machines().find_map(|(machine, _)| self.force(ctx, machine, pod));
         match forced.or((refusals >= ctx.setup.max_evictions).then_some(Feature::EvictionLimit)) {
+            None if has_long_been_gone(ctx, pod.node_name()) => Ok(None),
             None => broken("nothing forces the drain"),
             reason => Ok(reason),
         }
@@ -118,6 +119,12 @@ pub(super) fn is_dead(ctx: &OracleContext<'_>, node: &str) -> bool {
         || (is_down && undone.is_some_and(|(_, node)| is_dead(node)))
         || last.is_some_and(|(_, node)| is_dead(node))
         || ctx.confirmable().any(|at| at.get(Kind::Node, node).is_some_and(|node| is_dead(node)))
+}
+
+/// Kubernetes would have deleted the pods of such a Node by now.
+fn has_long_been_gone(ctx: &OracleContext<'_>, node: &str) -> bool {
+    let since = ctx.store.revision_at(ctx.clock.elapsed + SECOND - 5 * MINUTE);
+    ctx.since(since).all(|at| at.hiding_target(false).get(Kind::Node, node).is_none())
 }
 
 /// A pod that a drain must wait for. One that was bound despite the cordon would only come back.

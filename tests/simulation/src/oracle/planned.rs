@@ -42,6 +42,18 @@ fn is_exempt(machine: &Stored, moment: Moment<'_>) -> bool {
     has_annotation(machine, moment, annotation::DO_NOT_DISRUPT)
 }
 
+/// In an old set, an exempt machine is the last to go. `nodes` is the moment that gives the Nodes.
+pub(super) fn is_exempt_from_rollout(
+    machine: &Stored,
+    moment: Moment<'_>,
+    nodes: Moment<'_>,
+) -> bool {
+    let set = moment.owner_of(Kind::MachineSet, machine);
+    let owners = set.zip(deployment_of(machine, moment));
+    owners.is_some_and(|(set, deployment)| set.template_version() != deployment.template_version())
+        && is_exempt(machine, nodes)
+}
+
 fn is_too_old(ctx: &OracleContext<'_>, machine: &Stored, moment: Moment<'_>) -> bool {
     let born = moment.node_of(machine).unwrap_or(machine).created();
     settings_of(ctx, machine).max_age.is_some_and(|age| ctx.has_passed(born, age * 9 / 10))

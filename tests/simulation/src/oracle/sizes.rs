@@ -49,7 +49,11 @@ fn is_unaware_of_restore(ctx: &OracleContext<'_>) -> bool {
 /// that the autoscaler has removed for stand-ins.
 pub(super) fn judge_count(ctx: &OracleContext<'_>, old: &Stored, new: &Stored) -> Judgement {
     let (before, after) = (old.replicas(), new.replicas());
-    if before == after {
+    // An absent count is not filled in below the size of a set that has yet to shrink.
+    let has_set_of_that_size =
+        |at: Moment<'_>| at.children(Kind::MachineSet, old).any(|set| set.replicas() == after);
+    let is_filled_in = old.json["spec"]["replicas"].is_null() && after > before;
+    if before == after || (is_filled_in && ctx.watched().any(has_set_of_that_size)) {
         return Ok(None);
     }
     let was_stand_in = |entry: &&str| {
@@ -210,19 +214,13 @@ fn available(
     size: i64,
 ) -> i64 {
     let is_chosen = |m: &Stored| m.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some();
-    let owner = moment.owner_of(Kind::MachineDeployment, set);
-    let is_old = owner.is_some_and(|owner| owner.template_version() != set.template_version());
     let rank = |machine: &Stored| {
         let is_manual = machine.annotation(annotation::PRESERVE) != Some(AUTOMATIC);
         let expiry = machine.expiry().filter(|expiry| ctx.decision.now < *expiry);
         let node = nodes.node_of(machine).filter(|_| !machine.provider_id().is_empty());
         let is_asked_for = preservation::preserve_mode(machine, node) == Some("now");
         let coming = (is_asked_for && machine.expiry().is_none()).then_some((true, Millis::MAX));
-        let is_exempt = is_old
-            && [Some(machine), node]
-                .iter()
-                .flatten()
-                .any(|it| it.annotation(annotation::DO_NOT_DISRUPT).is_some());
+        let is_exempt = planned::is_exempt_from_rollout(machine, moment, nodes);
         (
             is_exempt,
             expiry.map(|expiry| (is_manual, expiry)).or(coming),

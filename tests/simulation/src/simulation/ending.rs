@@ -14,6 +14,9 @@ use crate::oracle::{Invariant, Violation, convergence};
 const QUIET: Millis = 11 * MINUTE;
 /// Many times what the timeouts of a history add up to.
 const CONVERGENCE_TIMEOUT: Millis = 240 * MINUTE;
+/// A pool that waits for a person need not be quiet: its window opens and closes, or a creation that
+/// keeps failing renews its token.
+const PATIENCE: Millis = 60 * MINUTE;
 
 impl Simulation<'_> {
     pub(super) fn end(&mut self) -> Checked {
@@ -22,9 +25,6 @@ impl Simulation<'_> {
         self.processes.iter_mut().for_each(|process| process.crash_countdown = None);
         self.faults.crash_in_creation = None;
         self.remove_age_limits()?;
-        // A suspended pool need not come to rest: a creation that keeps failing renews its token.
-        self.run_until(self.clock.elapsed + QUIET)?;
-        self.lift_suspensions()?;
         self.converge(|simulation| {
             convergence::at_spec(simulation.store.now(), &simulation.cloud, simulation.setup)
         })?;
@@ -51,8 +51,9 @@ impl Simulation<'_> {
     fn converge(&mut self, check: impl Fn(&Self) -> Result<(), Violation>) -> Checked {
         let give_up_at = self.clock.elapsed + CONVERGENCE_TIMEOUT;
         loop {
+            let look_at = (self.clock.elapsed + PATIENCE).min(give_up_at);
             self.run_until(self.clock.elapsed + QUIET)?;
-            while self.clock.elapsed < (self.last_write + QUIET).min(give_up_at) {
+            while self.clock.elapsed < (self.last_write + QUIET).min(look_at) {
                 self.run_until(self.last_write + QUIET)?;
             }
             let verdict = check(self).and_then(|()| match self.clock.elapsed - self.last_write {

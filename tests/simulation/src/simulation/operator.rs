@@ -12,6 +12,12 @@ use crate::stored::Stored;
 
 impl Simulation<'_> {
     pub(super) fn intervene_manually(&mut self) -> Checked {
+        // While a pool is suspended, nothing else is a sign that a person is needed.
+        let revision = self.store.revision;
+        self.lift_suspensions()?;
+        if self.store.revision != revision {
+            return Ok(());
+        }
         self.resume_rollouts()?;
         self.end_halts()?;
         self.remove_exemptions()?;
@@ -39,7 +45,7 @@ impl Simulation<'_> {
         Ok(())
     }
 
-    pub(super) fn lift_suspensions(&mut self) -> Checked {
+    fn lift_suspensions(&mut self) -> Checked {
         self.remove_annotation(
             &[Kind::MachineDeployment, Kind::MachineSet],
             annotation::SUSPEND_UNTIL,

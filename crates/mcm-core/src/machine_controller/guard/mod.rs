@@ -295,11 +295,25 @@ impl<'a> DeletionCheck<'a> {
                 return Err(Refusal::NotDrained { node: name.to_owned(), pods });
             }
         }
+        for twin in self.twins(&nodes) {
+            match view.live_list(Scope::PodsOn(twin.to_owned()), plan) {
+                None => complete = false,
+                Some(listed) if workload(listed).is_empty() => {}
+                Some(_) => return Err(Refusal::TwinInUse(twin.to_owned())),
+            }
+        }
         if !complete {
             return Ok(None);
         }
         check_cordons(&nodes)?;
         Ok(Some(view.oldest_read().map_or(oldest, |read| read.min(oldest))))
+    }
+
+    /// The Nodes of a deleted Machine's twins. A driver that goes by name deletes those VMs too.
+    fn twins(&self, own: &[&Node]) -> Vec<&'a str> {
+        let DeletionReason::MachineDeleted(machine) = self.reason else { return Vec::new() };
+        let names = nodes::of_twins(self.view.store, machine).into_iter().map(Meta::name);
+        names.filter(|name| self.needs_drain() && own.iter().all(|it| it.name() != *name)).collect()
     }
 
     /// The name of a Node that is gone. Pods stay bound to it, and its kubelet still runs them.

@@ -30,6 +30,17 @@ pub(super) fn of_machine<'a>(store: &'a Store, machine: &'a Machine) -> Vec<&'a 
     own.or_else(doubtful).into_iter().chain(others).collect()
 }
 
+/// The ready Nodes that have been the machine's own, and run on another VM: a twin.
+pub(super) fn of_twins<'a>(store: &'a Store, machine: &Machine) -> Vec<&'a Node> {
+    let labelled = store.find::<Node>(Index::Machine, machine.name()).map(Arc::as_ref);
+    let is_on_twin = |node: &&Node| {
+        node_identity::runs_on(store, node, &machine.spec.provider_id) == Some(false)
+            && conditions::is_ready(node)
+            && !node_identity::belongs_to_other_machine(store, node, machine)
+    };
+    labelled.filter(is_on_twin).collect()
+}
+
 /// The Nodes with the orphan's ID or name. A driver may have changed how it spells IDs, so a name
 /// counts unless the Node's ID is that of a listed VM.
 pub(super) fn of_orphan<'a>(

@@ -26,6 +26,11 @@ pub(crate) enum Refusal {
     NotCordoned(String),
     #[error("its Node {node} has {pods} pod(s). Drain the Node to have the VM deleted")]
     NotDrained { node: String, pods: usize },
+    #[error(
+        "Node {0} has pods and runs on a second VM of this machine, which the driver may delete \
+         too. Drain that Node"
+    )]
+    TwinInUse(String),
     #[error("its Node may be {node}, which belongs to Machine {machine}")]
     NodeInUse { node: String, machine: String },
     #[error(

@@ -125,6 +125,22 @@ fn the_node_of_a_twin_stays_when_the_machine_and_its_own_node_go() {
 }
 
 #[test]
+fn a_machine_keeps_its_vm_while_the_node_of_its_twin_has_pods() {
+    let mut world = running_machine();
+    world.add_vm("twin", "m");
+    let mut twin = ready_on("cloud:///twin");
+    twin["metadata"] = json!({"labels": {label::MACHINE_NAME: "m"}});
+    world.change(Kind::Node, "node-twin", twin);
+    world.add_pod("database", "twin", json!({}));
+    world.remove("m");
+    world.advance(minutes(30));
+    assert_eq!(world.called("DeleteMachine").len(), 0);
+    world.end_pod("database");
+    world.advance(minutes(1));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
 fn a_creation_searches_again_if_its_failure_had_to_wait() {
     let mut world = world();
     world.fail("CreateMachine", Code::Unavailable);

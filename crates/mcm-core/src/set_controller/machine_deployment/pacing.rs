@@ -91,7 +91,11 @@ impl<'a> Pacing<'a> {
                 Some(_) => was_begun,
             };
             // Without a canary, a template is proven once all the machines that may have it run.
-            record.soaked |= was_begun && !record.begun && canary.is_none() && halted_by.is_none();
+            record.soaked |= was_begun
+                && !record.begun
+                && gate.settings.canary.is_none()
+                && halted_by.is_none()
+                && tree.new_set().is_some_and(|new| new.counts.available() > 0);
             if !has_old_machines && halted_by.is_none() && soak.is_none() && is_settled(tree) {
                 *record = RolloutRecord::ended(true);
             }
@@ -161,7 +165,9 @@ fn is_settled(tree: &DeploymentTree<'_>) -> bool {
     };
     total >= tree.limits.replicas
         && tree.new_set().is_some_and(has_arrived)
-        && tree.old_sets().all(|old| old.machines.iter().all(|machine| is_live(machine)))
+        && tree.old_sets().all(|old| {
+            old.kept.len() == old.replicas.len() && old.machines.iter().all(|it| is_live(it))
+        })
 }
 
 /// The stored record with the failures that it lacks, or a new one if a rollout has just come up.

@@ -9,9 +9,10 @@ use mcm_api::{Machine, MachineSet};
 
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
-use crate::object::{Kind, Meta, ObjectRef};
+use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
 use crate::set_controller::absent_replicas;
+use crate::set_controller::planned::carry_out::refresh_node;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// The annotations that are never copied between a deployment and its sets.
@@ -62,8 +63,7 @@ fn refresh_exemptions<'a>(
     if pacing.record.is_none() && !has_exempt && !view.is_stalled(Kind::Node) {
         return CONTINUE;
     }
-    let nodes = victims.filter_map(|machine| tree.node_of(machine));
-    together(nodes.map(|node| view.refresh(ObjectRef::node(node.name()), plan)))
+    together(victims.map(|machine| refresh_node(machine, view, plan)))
 }
 
 fn write(

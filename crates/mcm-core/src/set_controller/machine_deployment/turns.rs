@@ -13,7 +13,7 @@ use crate::domain::pool_settings::is_off;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::ownership::claim_sets;
-use crate::set_controller::{SetSettings, validation};
+use crate::set_controller::{SetSettings, absent_replicas, validation};
 use crate::store::Store;
 
 /// The deployments that have their group's turn although no object shows it yet: the write that
@@ -65,6 +65,10 @@ pub(super) fn pacing<'a>(
         return own;
     }
     let comes_first = |other: &&MachineDeployment| {
+        // Its count is about to be restored, and only then is it known whether it has the turn.
+        if !other.is_deleting() && absent_replicas::pending(other, view.store).is_some() {
+            return true;
+        }
         if other.is_deleting() || validation::of_deployment(other, settings, view.store).is_err() {
             return false;
         }

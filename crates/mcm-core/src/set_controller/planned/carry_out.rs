@@ -9,14 +9,14 @@ use mcm_api::keys::annotation::{PASSED_OVER, PLANNED_REPLACEMENT};
 use super::decide::{PlannedReplacement, PlannedReplacements, PlannedStep};
 use super::protected_pods;
 use crate::domain::disruption::take_out_of_service;
-use crate::domain::node_identity::node_of;
+use crate::domain::node_identity::node_name;
 use crate::domain::planned_request::PlannedRequest;
 use crate::domain::pool_settings::PlannedCause;
 use crate::domain::stand_in::PlannedMark;
 use crate::domain::{retention, stand_in};
 use crate::engine::View;
 use crate::object::time::{after, minutes, seconds};
-use crate::object::{Meta, ObjectRef};
+use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Flow, Plan, Step, stop_if, together};
 use crate::set_controller::SetSettings;
 use crate::set_controller::gate::GateWait;
@@ -67,14 +67,14 @@ pub(crate) fn carry_out(
                 }
             }
             (PlannedStep::DiscardStandIn, _) => {
-                if refresh_pool(plan).is_continue() {
+                let node = stand_in::of(machine, view.store).map(|it| refresh_node(it, view, plan));
+                if together(node.into_iter().chain([refresh_pool(plan)])).is_continue() {
                     plan.push(discard_stand_in(machine, view));
                 }
             }
             (PlannedStep::Delete, Some(request)) => {
                 // The request may have been withdrawn on the Node a moment ago.
-                let node = node_of(view.store, machine).map(|node| ObjectRef::node(node.name()));
-                let node = node.map_or(CONTINUE, |node| view.refresh(node, plan));
+                let node = refresh_node(machine, view, plan);
                 let pods = check_pods(machine, request, checks, view, plan);
                 if together([node, pods, refresh_pool(plan)]).is_continue() {
                     plan.push(remove(replacement, request, settings, view));
@@ -83,6 +83,15 @@ pub(crate) fn carry_out(
         }
     }
     stop_if(plan.steps.len() > steps_before)
+}
+
+/// The name of the machine's Node, even if the watch has yet to show it. `None` without a target.
+fn node_to_read<'a>(machine: &'a Machine, view: View<'a>) -> Option<&'a str> {
+    node_name(view.store, machine).filter(|_| view.store.permanent_kinds().contains(&Kind::Node))
+}
+
+pub(crate) fn refresh_node(machine: &Machine, view: View<'_>, plan: &mut Plan) -> Flow {
+    node_to_read(machine, view).map_or(CONTINUE, |node| view.refresh(ObjectRef::node(node), plan))
 }
 
 /// For an age limit, stops until a live list shows no protected pod.
@@ -106,8 +115,8 @@ fn check_pods(
 /// Shows on the Machine what protects it, and returns whether anything does. `None` while live
 /// lists are outstanding.
 fn sync_protection(machine: &Machine, view: View<'_>, plan: &mut Plan) -> Option<bool> {
-    let why = match node_of(view.store, machine) {
-        Some(node) => protected_pods::find(node.name(), view, plan)?,
+    let why = match node_to_read(machine, view) {
+        Some(node) => protected_pods::find(node, view, plan)?,
         None => None,
     };
     plan.push(Step::edit(machine, |it| it.set_or_remove_annotation(PASSED_OVER, why.as_deref())));

@@ -159,3 +159,14 @@ fn a_protected_pod_does_not_hold_up_a_request_and_is_not_even_read() {
     harness.converge();
     assert_eq!((harness.survivors(&names).len(), harness.count("list Pod")), (0, 0));
 }
+
+#[test]
+fn a_node_that_the_watch_has_never_shown_is_read_before_its_machine_goes() {
+    let (mut harness, _) = pool_with(0, rolling(0, 1), json!({MAX_AGE: "1h"}));
+    harness.lagging.insert(Kind::Node);
+    harness.change_and_converge(json!({"replicas": 1}));
+    let names = harness.live();
+    harness.annotate(Kind::Node, &names[0], json!({DO_NOT_DISRUPT: "true"}));
+    harness.advance(minutes(90));
+    assert_eq!(harness.live(), names);
+}
