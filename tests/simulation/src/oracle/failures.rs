@@ -4,6 +4,7 @@ use mcm_api::keys::annotation;
 use mcm_core::Kind;
 
 use super::planned::judge_suspension;
+use super::sizes::is_unaware_of_restore;
 use super::{Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake};
 use crate::clock::{MINUTE, Millis};
 use crate::coverage::Feature;
@@ -55,6 +56,8 @@ impl Oracle {
             }
             "Unknown" if !unhealthy => return broken(Invariant::Failing, "its Node is healthy"),
             "Unknown" | "InPlaceUpdateFailed" => {}
+            // A restore gives resource versions out again, so a write may meet an earlier phase.
+            _ if is_unaware_of_restore(ctx) && seems_without_vm() => return Ok(None),
             _ => return broken(Invariant::Failing, "its creation has not timed out"),
         }
 

@@ -41,7 +41,7 @@ impl Bounds {
 }
 
 /// Until its watches have listed again, a controller may build on what a restore has undone.
-fn is_unaware_of_restore(ctx: &OracleContext<'_>) -> bool {
+pub(super) fn is_unaware_of_restore(ctx: &OracleContext<'_>) -> bool {
     ctx.store.was_restored_since(Side::Control, ctx.decision.watched)
 }
 

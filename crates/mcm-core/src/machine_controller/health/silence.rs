@@ -9,7 +9,7 @@ use mcm_api::{Machine, MachineSet, OperationState, Phase};
 use mcm_provider::Code;
 
 use super::outage::is_unreachable;
-use super::replacement::ReplacementCause;
+use super::replacement::{ReplacementCause, refresh_group};
 use super::{HealthContext, group};
 use crate::domain::node_identity::node_of;
 use crate::domain::outage_record::OutageRecord;
@@ -76,6 +76,8 @@ pub(super) fn note_overdue(ctx: &mut ReconcileContext<'_>) -> Flow {
 pub(super) fn await_stand_in(ctx: &mut ReconcileContext<'_>) -> Option<String> {
     let machine = ctx.machine;
     let Some(asked) = asked_at(machine) else {
+        // The machine keeps its replacement slot from here on, so that must be free in truth.
+        refresh_group(ctx).continue_value()?;
         let message = "The machine is unreachable, and keeps its VM until a stand-in has joined";
         let step = request(ctx, Event::normal(machine, "StandInRequested", message));
         ctx.plan.push(step);
