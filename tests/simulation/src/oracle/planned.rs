@@ -38,8 +38,10 @@ pub(crate) fn is_signalled(machine: &Stored, moment: Moment<'_>) -> bool {
         || moment.node_of(machine).is_some_and(|node| node.taints().any(|key| key == NOTICE_TAINT))
 }
 
+/// A Machine that is restored without its provider ID does not know its Node yet.
 fn is_exempt(machine: &Stored, moment: Moment<'_>) -> bool {
-    has_annotation(machine, moment, annotation::DO_NOT_DISRUPT)
+    let node = moment.node_of(machine).filter(|_| !machine.provider_id().is_empty());
+    node.into_iter().chain([machine]).any(|it| it.annotation(annotation::DO_NOT_DISRUPT).is_some())
 }
 
 /// In an old set, an exempt machine is the last to go. `nodes` is the moment that gives the Nodes.

@@ -159,13 +159,13 @@ impl Oracle {
         let since = old.annotation(annotation::OUTAGE_RECORD).and_then(|it| it.split(',').next());
         let since = since.and_then(crate::stored::parse_time).map(|time| time + SECOND);
         let has_returned = |moment: Moment<'_>| {
-            reporting(moment).difference(before).any(|name| {
-                let node = moment.get(Kind::Machine, name).and_then(|it| moment.node_of(it));
-                node.is_some_and(|node| node.created() < since)
-            })
+            let others = moment.all(Kind::Machine).filter(|it| !before.contains(it.name()));
+            let mut reporting = others.filter(|it| !is_silent(it, moment));
+            reporting.any(|it| moment.node_of(it).is_some_and(|node| node.created() < since))
         };
+        let oldest = ctx.decision.watched.min(*revision);
         let is_undone =
-            [Side::Control, Side::Target].map(|it| ctx.store.was_restored_since(it, *revision));
+            [Side::Control, Side::Target].map(|it| ctx.store.was_restored_since(it, oldest));
         let description = text(&old.json["status"]["lastOperation"]["description"]);
         if ctx.since(*revision).any(|at| has_returned(at) || !is_silent(old, at))
             || is_undone.contains(&true)

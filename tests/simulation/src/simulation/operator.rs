@@ -31,6 +31,7 @@ impl Simulation<'_> {
         }
         if self.faults.clusters_disagreed {
             self.uncordon_nodes()?;
+            self.remove_reasons_without_a_hold()?;
             self.collect_garbage()?;
         }
         Ok(())
@@ -194,6 +195,18 @@ impl Simulation<'_> {
             let machine = self.store.now().machine_with(node.provider_id());
             if node.is_cordoned() && machine.is_some_and(|machine| !machine.is_deleting()) {
                 self.patch(Kind::Node, node.name(), &json!({"spec": {"unschedulable": null}}))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A restore gives resource versions out again, so a patch may meet a Node without its hold.
+    fn remove_reasons_without_a_hold(&mut self) -> Checked {
+        let patch = json!({"metadata": {"annotations": {annotation::HELD_FOR: null}}});
+        for node in self.all(Kind::Node) {
+            let has = |key| node.annotation(key).is_some();
+            if has(annotation::HELD_FOR) && !has(annotation::SCALE_DOWN_DISABLED_BY_MCM) {
+                self.patch(Kind::Node, node.name(), &patch)?;
             }
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! The planned replacements of a set that has no deployment. Without a strategy to bound them, they
 //! go one at a time, and each has a stand-in.
 
+use jiff::SignedDuration;
 use mcm_api::MachineSet;
+use mcm_api::keys::annotation::REVISION;
 
 use super::SetContext;
 use crate::domain::pool_settings::DisruptionSettings;
@@ -9,6 +11,7 @@ use crate::domain::readiness::{is_available, is_live};
 use crate::domain::stand_in;
 use crate::domain::suspension::Suspension;
 use crate::engine::View;
+use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{Plan, together};
 use crate::set_controller::SetSettings;
@@ -19,6 +22,9 @@ use crate::set_controller::planned::decide::{
     PlannedBudget, PlannedReplacements, PlannedSet, decide,
 };
 use crate::store::children;
+
+/// How long a new set that was a deployment's waits for one to adopt it.
+const ADOPTION_TIME: SignedDuration = minutes(10);
 
 /// The gate's answers, which the plugin shows too.
 pub(crate) fn plans_without_deployment<'a>(
@@ -50,6 +56,11 @@ pub(crate) fn plans_without_deployment<'a>(
 
 pub(super) fn replace_as_planned(ctx: SetContext<'_>, checks: &mut PodChecks, plan: &mut Plan) {
     let SetContext { set, selector, settings, view, .. } = ctx;
+    // A migration restores a set before its deployment, which alone knows of groups and halts.
+    let adopted_by = after(set.created(), ADOPTION_TIME);
+    if set.annotation(REVISION).is_some() && view.now < adopted_by {
+        return plan.requeue_at(adopted_by);
+    }
     let (_, planned) = plans_without_deployment(set, settings, view);
     planned.look_again.into_iter().for_each(|time| plan.requeue_at(time));
     let refresh = |plan: &mut Plan| {

@@ -170,3 +170,13 @@ fn a_set_without_a_deployment_replaces_one_machine_at_a_time() {
     assert_eq!(harness.survivors(&names), NOBODY);
     harness.assert_settled_at(3);
 }
+
+#[test]
+fn a_restored_set_leaves_its_replacements_to_the_deployment_that_may_yet_come() {
+    let mut harness = running_set(1);
+    harness.annotate(Kind::MachineSet, POOL, json!({REVISION: "1"}));
+    harness.request_replacement(&harness.live()[0]);
+    assert_eq!(harness.stand_ins(), NOBODY);
+    harness.advance(minutes(10));
+    assert_eq!(harness.stand_ins().len(), 1);
+}
