@@ -14,7 +14,7 @@ use crate::object::Meta;
 const RULED_OUT: &str = "ruled-out";
 
 /// Stored as `TIME,GROUP,NAMESPACE`, or as `ruled-out`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum OutageRecord {
     /// When the brake engaged, and how many machines of the group and of the namespace had joined.
     Engaged { since: Timestamp, in_group: u64, in_namespace: u64 },

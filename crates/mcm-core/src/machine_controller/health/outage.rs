@@ -4,7 +4,7 @@
 //! It lifts when Nodes return, or when a probe rules the outage out. Deleting machines or adding new
 //! ones changes the shares but shows nothing, so each machine records the counts that engaged it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -203,12 +203,36 @@ impl OutageBrake {
     fn holds(&self, member: &CountedMachine) -> bool {
         member.unreachable
             && member.record != Some(OutageRecord::RuledOut)
-            && (self.is_suspected(member.group.as_deref()) || self.holds_by_record(member))
+            && (self.is_suspected(member.group.as_deref())
+                || self.holds_by_record(member, member.record)
+                || self.inherited_record(member).is_some())
+    }
+
+    /// Another machine's record that counted this one and still holds. The shares may fall before a
+    /// machine has stored its own, and a machine may go silent later than the others.
+    fn inherited_record(&self, member: &CountedMachine) -> Option<OutageRecord> {
+        if member.record.is_some() || self.namespace.recorded == 0 {
+            return None;
+        }
+        let others = self.members.iter().flat_map(BTreeMap::values).filter(|it| it.unreachable);
+        let records = others.filter_map(|other| match other.record? {
+            OutageRecord::Engaged { since, in_group, in_namespace } => {
+                let in_group = if other.group == member.group { in_group } else { 0 };
+                (member.node_created <= Some(since)).then_some(OutageRecord::Engaged {
+                    since,
+                    in_group,
+                    in_namespace,
+                })
+            }
+            OutageRecord::RuledOut => None,
+        });
+        let distinct: BTreeSet<_> = records.collect();
+        distinct.into_iter().find(|record| self.holds_by_record(member, Some(*record)))
     }
 
     /// Counts as unreachable all the machines of that time but those whose Node reports now.
-    fn holds_by_record(&self, member: &CountedMachine) -> bool {
-        let Some(OutageRecord::Engaged { since, in_group, in_namespace }) = member.record else {
+    fn holds_by_record(&self, member: &CountedMachine, record: Option<OutageRecord>) -> bool {
+        let Some(OutageRecord::Engaged { since, in_group, in_namespace }) = record else {
             return false;
         };
         let reporting = || {
@@ -229,6 +253,10 @@ impl OutageBrake {
     /// the brake: a later scale-down of healthy machines must not look like a loss of Nodes.
     pub(super) fn record_for(&self, machine: &Machine, now: Timestamp) -> OutageRecord {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        let below_threshold = member.filter(|it| !self.is_suspected(it.group.as_deref()));
+        if let Some(record) = below_threshold.and_then(|it| self.inherited_record(it)) {
+            return record;
+        }
         let group = member.and_then(|member| self.groups.get(member.group.as_deref()?));
         let [in_group, in_namespace] = [group, Some(&self.namespace)].map(|counts| {
             counts.filter(|it| it.is_outage(self.threshold_percent)).map_or(0, |it| it.joined)
@@ -246,7 +274,8 @@ impl OutageBrake {
                 members.filter(|it| it.is_recorded() && it.group.as_deref() == group);
             let is_engaged = self.is_suspected(group)
                 || self.is_mass_deletion(group)
-                || (self.namespace.recorded > 0 && recorded.any(|it| self.holds_by_record(it)));
+                || (self.namespace.recorded > 0
+                    && recorded.any(|it| self.holds_by_record(it, it.record)));
             (group.unwrap_or_default(), is_engaged)
         })
     }

@@ -56,6 +56,36 @@ fn a_count_that_falls_by_a_deletion_or_a_scale_up_lifts_nothing() {
 }
 
 #[test]
+fn nor_for_a_machine_whose_record_a_kill_prevented() {
+    for (case, change) in CHANGES_OF_THE_COUNT {
+        let mut world = braked();
+        world.restart();
+        world.apply(Kind::Machine, "b", annotated(OUTAGE_RECORD, Value::Null));
+        world.apply(Kind::Machine, "e", annotated(OUTAGE_RECORD, Value::Null));
+        if case == "all but one deleted" {
+            // Some record must be left for as long as it takes to copy it.
+            world.remove("a");
+            world.advance(seconds(1));
+            NAMES[1..4].iter().for_each(|name| world.remove(name));
+        } else {
+            change(&mut world);
+        }
+        assert_holds(&mut world, case);
+    }
+}
+
+#[test]
+fn a_machine_that_goes_silent_later_is_held_only_if_the_brake_has_counted_it() {
+    for (late, awaiting) in [("f", &[][..]), ("x", &["x"])] {
+        let mut world = braked();
+        ["x", "y", "z"].iter().for_each(|name| world.add_running(name, member()));
+        world.set_ready(late, "Unknown");
+        world.advance(minutes(11));
+        assert_eq!(world.awaiting(), awaiting, "{late}");
+    }
+}
+
+#[test]
 fn nor_does_it_for_a_brake_that_the_first_release_engaged() {
     for (case, change) in CHANGES_OF_THE_COUNT {
         let mut world = stored_without_records();
