@@ -37,7 +37,7 @@ impl<'a> NodeGroupMembers<'a> {
         let new_set = current.min_by_key(|set| set.created());
         // While a rollout waits to begin, one set has all the machines and can shrink as usual.
         let record = new_set.and_then(|set| RolloutRecord::on(set));
-        let is_waiting = record.is_some_and(|record| !record.begun && !record.ended)
+        let is_waiting = record.is_some_and(|record| record.is_idle())
             && sets.iter().filter(|set| set.spec.replicas != 0).count() == 1;
         let new_set = new_set.map(|set| set.id());
 

@@ -83,6 +83,11 @@ pub(crate) fn is_awaited_by_plan(machine: &Machine) -> bool {
     PlannedMark::on(machine).is_some_and(|mark| !mark.goes_first)
 }
 
+/// Whether the machine's planned replacement has begun, and it goes before its successor comes.
+pub(crate) fn goes_first(machine: &Machine) -> bool {
+    PlannedMark::on(machine).is_some_and(|mark| mark.goes_first)
+}
+
 /// Whether either controller has asked for a stand-in for the machine.
 pub(crate) fn is_awaited(machine: &Machine) -> bool {
     is_awaited_for_silence(machine) || is_awaited_by_plan(machine)

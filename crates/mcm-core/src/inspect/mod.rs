@@ -23,6 +23,7 @@ mod warnings;
 pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange, PoolChange};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
-pub use self::settings::{SettingInForce, SettingOrigin, parse_duration};
+pub use self::settings::{SettingInForce, parse_duration};
 pub use self::snapshot::{NotFound, Snapshot, SnapshotInput};
 pub use self::status::StatusRow;
+pub use crate::domain::pool_settings::SettingOrigin;

@@ -68,7 +68,7 @@ impl Snapshot {
                 _ => "Its planned replacement is being called off.".to_owned(),
             };
         };
-        let goes_first = PlannedMark::on(it.machine).is_some_and(|mark| mark.goes_first);
+        let goes_first = stand_in::goes_first(it.machine);
         let progress = match &it.step {
             PlannedStep::Wait(wait) => &format!("That waits, because {wait}."),
             PlannedStep::Begin { goes_first: false } | PlannedStep::AwaitStandIn => {

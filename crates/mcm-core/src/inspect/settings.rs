@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Snapshot;
 use crate::domain::pool_settings::{
-    DisruptionSettings, SettingSource, TEMPLATE_KEYS, is_off, values,
+    DisruptionSettings, SettingOrigin, TEMPLATE_KEYS, is_off, values,
 };
 use crate::machine_controller::MachineSettings;
 use crate::object::Meta;
@@ -27,18 +27,6 @@ pub struct SettingInForce {
     /// The value as it was written, even if it is invalid.
     pub value: String,
     pub source: SettingOrigin,
-}
-
-/// Where the value of a [`SettingInForce`] comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "camelCase")]
-#[strum(serialize_all = "lowercase")]
-pub enum SettingOrigin {
-    Annotation,
-    #[strum(serialize = "node template")]
-    NodeTemplate,
-    Flag,
-    Default,
 }
 
 impl Snapshot {
@@ -65,13 +53,7 @@ impl Snapshot {
         if !TEMPLATE_KEYS.contains(&key) {
             return Some((deployment.annotation(key)?, SettingOrigin::Annotation));
         }
-        let (value, source) = self.set_settings.disruption.find(deployment, key)?;
-        let origin = match source {
-            SettingSource::Annotation => SettingOrigin::Annotation,
-            SettingSource::NodeTemplate => SettingOrigin::NodeTemplate,
-            SettingSource::Flag => SettingOrigin::Flag,
-        };
-        Some((value, origin))
+        self.set_settings.disruption.find(deployment, key)
     }
 
     /// A Lease does not say which flags were given, so one with the default value counts as absent.

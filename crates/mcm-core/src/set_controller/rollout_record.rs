@@ -40,6 +40,11 @@ impl RolloutRecord {
         serde_json::from_str(set.annotation(ROLLOUT_RECORD)?).ok()
     }
 
+    /// Whether the rollout waits at the gate, and has not begun or has nothing left that it may do.
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.begun && !self.ended
+    }
+
     /// The record of a rollout to a set that has these machines already.
     pub(super) fn starting(soaked: bool, machines: &[&Machine]) -> Self {
         Self { failures: 0, ..Self { soaked, ..Self::default() }.counting(machines, |_| true) }

@@ -44,11 +44,15 @@ const DEFAULT_SOAK: SignedDuration = minutes(10);
 const OFF: &str = "none";
 
 /// Where the value of a setting comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SettingSource {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SettingOrigin {
     Annotation,
+    #[strum(serialize = "node template")]
     NodeTemplate,
     Flag,
+    Default,
 }
 
 /// A deployment, or a set with its copy of the deployment's settings.
@@ -105,13 +109,13 @@ impl DisruptionDefaults {
         &'a self,
         owner: &'a impl HasTemplate,
         key: &str,
-    ) -> Option<(&'a str, SettingSource)> {
+    ) -> Option<(&'a str, SettingOrigin)> {
         let source = match owner.annotation(key) {
-            Some(_) => SettingSource::Annotation,
-            None => SettingSource::NodeTemplate,
+            Some(_) => SettingOrigin::Annotation,
+            None => SettingOrigin::NodeTemplate,
         };
         let own = owner.setting(key).map(|text| (text, source));
-        own.or_else(|| Some((self.values.get(key)?.trim(), SettingSource::Flag)))
+        own.or_else(|| Some((self.values.get(key)?.trim(), SettingOrigin::Flag)))
     }
 }
 

@@ -185,7 +185,7 @@ fn a_suspension_lasts_until_a_time_and_for_ever_if_it_is_invalid() {
 
 #[test]
 fn the_annotation_beats_the_node_template_which_beats_the_flag() {
-    use SettingSource::*;
+    use SettingOrigin::{Annotation, Flag, NodeTemplate};
     let values = [(MAX_AGE.to_owned(), "3h".to_owned())].into();
     let flags = DisruptionDefaults { values, ..Default::default() };
     for (own, templated, hours, source) in [

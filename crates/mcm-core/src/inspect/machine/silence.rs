@@ -1,7 +1,7 @@
 //! Explains when an unreachable machine fails: after its stand-in has joined and, under the outage
 //! brake, after the probe.
 
-use mcm_api::{Machine, Phase};
+use mcm_api::Machine;
 
 use crate::domain::description;
 use crate::domain::outage_record::OutageRecord;
@@ -13,7 +13,7 @@ use crate::machine_controller::health::group;
 use crate::machine_controller::health::outage::OutageBrake;
 use crate::machine_controller::health::replacement::{ReplacementCause, Replacements};
 use crate::machine_controller::health::silence::{
-    ANSWER_TIME, HEAD_START, asked_at, has_no_room, working_since,
+    ANSWER_TIME, HEAD_START, ProbeState, asked_at, has_no_room, working_since,
 };
 use crate::object::Meta;
 use crate::object::time::after;
@@ -57,9 +57,7 @@ pub(super) fn explain_probe(
     let braked = || members.iter().copied().filter(|it| brake.applies_to(it));
     let engaged = |machine: &Machine| OutageRecord::on(machine)?.engaged_since();
     let due = after(braked().filter_map(engaged).min().unwrap_or(ctx.now), wait);
-    let originals = || members.iter().filter(|it| is_live(it) && stand_in::is_awaited(it));
-    let stand_ins = originals().filter_map(|original| stand_in::of(original, store));
-    let working = stand_ins.filter_map(|it| Some((working_since(ctx, it)?, it.name()))).min();
+    let probe = ProbeState::of(ctx, &members);
     let proof = "If it runs for a health timeout, the brake lifts, and the machines are replaced in \
                  turn.";
     if !wait.is_positive() {
@@ -69,11 +67,11 @@ pub(super) fn explain_probe(
     } else if ctx.now < due {
         answer.timeout("wait for the outage probe", due, "one stand-in probes the network");
         answer.next(format!("The probe shows whether a new Node can join. {proof}"));
-    } else if let Some((joined, name)) = working {
+    } else if let Some((joined, stand_in)) = probe.working {
         let since = joined.max(engaged(ctx.machine).unwrap_or(joined));
-        let effect = format!("the brake lifts, if the stand-in {name} still runs");
+        let effect = format!("the brake lifts, if the stand-in {} still runs", stand_in.name());
         answer.timeout("outage probe", after(since, ctx.limits.health), &effect);
-    } else if let Some(original) = originals().find(|it| *it.phase() != Phase::Failed) {
+    } else if let Some(original) = probe.original {
         let name = original.name();
         answer.next(format!("A stand-in for {name} probes the network. {proof}"));
         if name != ctx.machine.name() {

@@ -156,6 +156,27 @@ pub(super) fn resume_waiting(ctx: &mut ReconcileContext<'_>) {
     }
 }
 
+/// How far a group's probe of the network is. Any stand-in of the group serves as one.
+pub(crate) struct ProbeState<'a> {
+    /// The stand-in that has run longest, and since when.
+    pub(crate) working: Option<(Timestamp, &'a Machine)>,
+    /// The first machine that awaits a stand-in, and has not failed.
+    pub(crate) original: Option<&'a Machine>,
+}
+
+impl<'a> ProbeState<'a> {
+    pub(crate) fn of(ctx: &ReconcileContext<'a>, members: &[&'a Machine]) -> Self {
+        let originals =
+            || members.iter().copied().filter(|it| is_live(it) && stand_in::is_awaited(it));
+        let stand_ins = originals().filter_map(|original| stand_in::of(original, ctx.view.store));
+        let working = stand_ins.filter_map(|it| Some((working_since(ctx, it)?, it)));
+        Self {
+            working: working.min_by_key(|(joined, _)| *joined),
+            original: originals().find(|it| *it.phase() != Phase::Failed),
+        }
+    }
+}
+
 /// For a machine that the brake has held since `since`: after `--outage-probe-after` its group gets
 /// one stand-in. If that runs for a health timeout, the network works and the brake lifts.
 pub(super) fn probe(
@@ -172,10 +193,8 @@ pub(super) fn probe(
     }
     // The stand-in's progress enqueues only its original.
     ctx.plan.requeue_at(after(ctx.now, ctx.limits.health.min(HEAD_START)));
-    let originals = || members.iter().filter(|it| is_live(it) && stand_in::is_awaited(it));
-    let stand_ins = originals().filter_map(|original| stand_in::of(original, store));
-    let working = stand_ins.filter_map(|it| Some((working_since(ctx, it)?, it)));
-    if let Some((joined, stand_in)) = working.min_by_key(|(joined, _)| *joined) {
+    let probe = ProbeState::of(ctx, &members);
+    if let Some((joined, stand_in)) = probe.working {
         return rule_out_outage(ctx, stand_in, joined.max(since));
     }
     // A machine without a health timeout never comes here, and must not take the others' turn.
@@ -187,9 +206,8 @@ pub(super) fn probe(
             && configuration::is_valid(it, store)
     };
     let is_first = braked().find(can_ask).map(Meta::id) == Some(machine.id());
-    let is_probing = originals().any(|it| *it.phase() != Phase::Failed);
     if is_first
-        && !is_probing
+        && probe.original.is_none()
         && ctx.suspension.is_none()
         && health.replacements.acquire_slot(ctx, ReplacementCause::Probe).is_ok()
     {

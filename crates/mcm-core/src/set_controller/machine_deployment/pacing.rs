@@ -12,7 +12,7 @@ use crate::domain::planned_request::is_exempt;
 use crate::domain::pool_settings::{DisruptionSettings, PlannedCause};
 use crate::domain::preservation::protection::is_kept_failure;
 use crate::domain::readiness::{is_available, is_live, phase_since};
-use crate::domain::stand_in::PlannedMark;
+use crate::domain::stand_in::{self, PlannedMark};
 use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::object::Meta;
@@ -124,9 +124,8 @@ impl<'a> Pacing<'a> {
         }
     }
 
-    /// Whether a rollout waits at the gate, and has not begun or has nothing left that it may do.
     pub(super) fn is_idle(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| !record.begun && !record.ended)
+        self.record.as_ref().is_some_and(RolloutRecord::is_idle)
     }
 }
 
@@ -138,7 +137,7 @@ pub(super) fn awaits_successor(child: &ChildSet<'_>, gate: &Gate) -> bool {
         (arrived.count() as i64) < child.counts.size
     };
     gate.settings.group.is_some()
-        && (child.machines.iter().any(|it| PlannedMark::on(it).is_some_and(|it| it.goes_first))
+        && (child.machines.iter().any(|it| stand_in::goes_first(it))
             || (child.set.annotation(SUCCESSOR_AWAITED).is_some() && is_short()))
 }
 

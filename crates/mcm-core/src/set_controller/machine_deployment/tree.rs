@@ -10,7 +10,7 @@ use crate::domain::node_identity::node_of;
 use crate::domain::outage_record;
 use crate::domain::planned_request::is_exempt;
 use crate::domain::readiness::{self, is_live, is_selected_for_update};
-use crate::domain::stand_in::{self, PlannedMark};
+use crate::domain::stand_in;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
@@ -216,10 +216,9 @@ fn size_after_moves(set: &MachineSet, machines: &[&Machine]) -> i64 {
 fn availability(machine: &Machine, node: Option<&Node>) -> Availability {
     let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
     let selected = node.is_some_and(is_selected_for_update);
-    let goes_first = PlannedMark::on(machine).is_some_and(|mark| mark.goes_first);
     if outage_record::is_braked(machine) {
         Availability::Braked
-    } else if restored || selected || goes_first {
+    } else if restored || selected || stand_in::goes_first(machine) {
         Availability::Transitional
     } else if readiness::is_available(machine) {
         Availability::Available

@@ -14,7 +14,7 @@ use super::status::ReplicaFailure;
 use super::{SetContext, overshoot};
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
-use crate::domain::stand_in::PlannedMark;
+use crate::domain::stand_in;
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
@@ -175,8 +175,7 @@ pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
         return 0;
     }
     // Without surge, a planned replacement's successor waits until the old VM is gone.
-    let goes_first =
-        |it: &Machine| it.is_deleting() && PlannedMark::on(it).is_some_and(|mark| mark.goes_first);
+    let goes_first = |it: &Machine| it.is_deleting() && stand_in::goes_first(it);
     let present = machines.iter().filter(|machine| is_live(machine) || goes_first(machine)).count();
     usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(present)
 }
