@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
@@ -34,30 +35,23 @@ type call struct {
 }
 
 var calls = map[string]call{
-	"CreateMachine":     {true, true, createMachine},
-	"InitializeMachine": {true, true, initializeMachine},
-	"GetMachineStatus":  {true, true, getMachineStatus},
-	"DeleteMachine":     {true, true, deleteMachine},
-	"ListMachines":      {false, true, listMachines},
-	"GetVolumeIDs":      {false, false, getVolumeIDs},
+	"CreateMachine":    {true, true, createMachine},
+	"GetMachineStatus": {true, true, getMachineStatus},
+	"DeleteMachine":    {true, true, deleteMachine},
+	"ListMachines":     {false, true, listMachines},
+	"GetVolumeIDs":     {false, false, getVolumeIDs},
 }
 
 func createMachine(ctx context.Context, d driver.Driver, r request) (reply, error) {
 	got, err := d.CreateMachine(ctx, &driver.CreateMachineRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
 	vm := orZero(got)
-	return reply{ProviderID: vm.ProviderID, NodeName: vm.NodeName, Addresses: vm.Addresses, LastKnownState: vm.LastKnownState}, err
-}
-
-func initializeMachine(ctx context.Context, d driver.Driver, r request) (reply, error) {
-	got, err := d.InitializeMachine(ctx, &driver.InitializeMachineRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
-	vm := orZero(got)
-	return reply{ProviderID: vm.ProviderID, NodeName: vm.NodeName, Addresses: vm.Addresses}, err
+	return reply{ProviderID: vm.ProviderID, NodeName: vm.NodeName, Addresses: addressesOf(vm), LastKnownState: vm.LastKnownState}, err
 }
 
 func getMachineStatus(ctx context.Context, d driver.Driver, r request) (reply, error) {
 	got, err := d.GetMachineStatus(ctx, &driver.GetMachineStatusRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
 	vm := orZero(got)
-	return reply{ProviderID: vm.ProviderID, NodeName: vm.NodeName, Addresses: vm.Addresses}, err
+	return reply{ProviderID: vm.ProviderID, NodeName: vm.NodeName, Addresses: addressesOf(vm)}, err
 }
 
 func deleteMachine(ctx context.Context, d driver.Driver, r request) (reply, error) {
@@ -73,6 +67,14 @@ func listMachines(ctx context.Context, d driver.Driver, r request) (reply, error
 func getVolumeIDs(ctx context.Context, d driver.Driver, r request) (reply, error) {
 	got, err := d.GetVolumeIDs(ctx, &driver.GetVolumeIDsRequest{PVSpecs: r.PVSpecs})
 	return reply{VolumeIDs: orZero(got).VolumeIDs}, err
+}
+
+// addressesOf reads a field that older versions of Gardener's library lack in their responses.
+func addressesOf(response any) (addresses []corev1.NodeAddress) {
+	if field := reflect.ValueOf(response).FieldByName("Addresses"); field.IsValid() {
+		addresses, _ = field.Interface().([]corev1.NodeAddress)
+	}
+	return addresses
 }
 
 func orZero[T any](pointer *T) (value T) {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,29 +27,40 @@ const (
 
 type handler struct {
 	driver driver.Driver
+	// The parent of every call's context. It ends when the server stops.
+	serving context.Context
+	metrics http.Handler
 	// For each machine with a call in progress, a channel that is closed at its end.
 	busy sync.Map
+	// How long a deletion may wait for an earlier call, and still be carried out.
+	deletionWait time.Duration
 }
 
-func newHandler(d driver.Driver) http.Handler {
-	h, routes := &handler{driver: d}, http.NewServeMux()
+func newHandler(serving context.Context, d driver.Driver) *handler {
 	// Drivers report to the default registry. The controller picks the families that it wants.
-	routes.Handle("GET /metrics", promhttp.Handler())
-	routes.HandleFunc("POST /v1/{call}", func(w http.ResponseWriter, r *http.Request) {
+	return &handler{driver: d, serving: serving, metrics: promhttp.Handler(), deletionWait: 2 * time.Second}
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	name, isCall := strings.CutPrefix(r.URL.Path, "/v1/")
+	switch {
+	case r.Method == http.MethodGet && r.URL.Path == "/metrics":
+		h.metrics.ServeHTTP(w, r)
+	case r.Method == http.MethodPost && isCall:
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
-		answer := h.answer(r)
+		answer := h.answer(name, r)
 		w.Header().Set("Content-Type", "application/json")
 		if answer.Code != "" {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 		// This fails only if the caller has gone.
 		_ = json.NewEncoder(w).Encode(answer)
-	})
-	return routes
+	default:
+		http.NotFound(w, r)
+	}
 }
 
-func (h *handler) answer(r *http.Request) reply {
-	name := r.PathValue("call")
+func (h *handler) answer(name string, r *http.Request) reply {
 	call, known := calls[name]
 	if !known {
 		return failure(codes.Unimplemented, "no such call")
@@ -57,16 +69,46 @@ func (h *handler) answer(r *http.Request) reply {
 	if err != nil {
 		return failure(codes.InvalidArgument, "unreadable request: "+err.Error())
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), timeout)
+	begun := time.Now()
+	deadline := begun.Add(timeout)
+	waiting, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
-	// A driver may ignore its context, and must not hold up the answer then.
+	release := func() {}
+	if call.needsMachine {
+		if release, err = h.reserve(waiting, body.Machine.Namespace+"/"+body.Machine.Name); err != nil {
+			return reply{}.with(err)
+		}
+	}
+	// The controller decides on a deletion just before it asks, and its reasons may no longer hold.
+	if name == "DeleteMachine" && time.Since(begun) > h.deletionWait {
+		release()
+		return failure(codes.Aborted, "an earlier call for this machine was still running; ask again")
+	}
 	done := make(chan reply, 1)
-	go func() { done <- h.invoke(ctx, name, call, body) }()
+	go func() {
+		defer release()
+		// A call that has begun outlives a hang-up: cut short, it could leave half a VM.
+		ctx, cancel := context.WithDeadline(h.serving, deadline)
+		defer cancel()
+		done <- h.invoke(ctx, name, call, body)
+	}()
+	// A driver may ignore its context, and must not hold up the answer then.
 	select {
 	case answer := <-done:
 		return answer
-	case <-ctx.Done():
-		return reply{}.with(ctx.Err())
+	case <-waiting.Done():
+		return reply{}.with(waiting.Err())
+	}
+}
+
+// waitForCalls returns when the calls for machines have ended, also those whose caller has gone,
+// or when ctx ends.
+func (h *handler) waitForCalls(ctx context.Context) {
+	for _, ended := range h.busy.Range {
+		select {
+		case <-ended.(chan struct{}):
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -101,19 +143,12 @@ func (h *handler) invoke(ctx context.Context, name string, call call, body reque
 			answer = failure(codes.Internal, "the driver panicked in "+name)
 		}
 	}()
-	if call.needsMachine {
-		release, err := h.reserve(ctx, body.Machine.Namespace+"/"+body.Machine.Name)
-		if err != nil {
-			return answer.with(err)
-		}
-		defer release()
-	}
 	answer, err := call.invoke(ctx, h.driver, body)
 	return answer.with(err)
 }
 
-// reserve waits for a call that has outlived its deadline. Drivers count on one call per machine
-// at a time: a creation that overlaps another makes a second VM.
+// reserve waits for a call that has outlived its deadline or its caller. Drivers count on one call
+// per machine at a time: a creation that overlaps another makes a second VM.
 func (h *handler) reserve(ctx context.Context, machine string) (release func(), err error) {
 	mine := make(chan struct{})
 	for ctx.Err() == nil {

@@ -49,10 +49,11 @@ func post(t *testing.T, h http.Handler, call, timeout, body string) (answer repl
 }
 
 func TestResultsAndPartialResultsCross(t *testing.T) {
-	h, small, vm := newHandler(fake.NewDriver()), bodyWithSize("small"), `"providerID":"fake:///a","nodeName":"a"`
+	h, small, vm := newHandler(t.Context(), fake.NewDriver()), bodyWithSize("small"), `"providerID":"fake:///a","nodeName":"a"`
 	for _, step := range [][3]string{
 		{"CreateMachine", bodyWithSize("cursed"), `{"code":"Internal","message":"the driver panicked in CreateMachine"}`},
 		{"CreateMachine", bodyWithSize("sold-out"), `{"code":"ResourceExhausted","message":"sold out","lastKnownState":"disk made"}`},
+		{"CreateMachine", bodyWithSize("half-made"), `{"code":"Unavailable","message":"no address","providerID":"fake:///a"}`},
 		{"CreateMachine", small, `{` + vm + `}`},
 		{"GetMachineStatus", small, `{"code":"Uninitialized","message":"not initialised",` + vm + `}`},
 		{"InitializeMachine", small, `{` + vm + `,"addresses":[{"type":"InternalIP","address":"192.0.2.1"}]}`},
@@ -87,7 +88,7 @@ func TestErrorsKeepTheirCodes(t *testing.T) {
 		cases[status.Error(code, "unbalanced ] [")] = code
 	}
 	for err, want := range cases {
-		h := newHandler(creator{create: func(context.Context) error { return err }})
+		h := newHandler(t.Context(), creator{create: func(context.Context) error { return err }})
 		if got, _ := post(t, h, "CreateMachine", "", bodyWithSize("")); got.Code != want.String() || got.Message == "" {
 			t.Errorf("%v: got %+v, want %s", err, got, want)
 		}
@@ -102,7 +103,7 @@ func TestBadRequestsAreRefusedWithoutQuoting(t *testing.T) {
 		{"", `{"machine": {}}`, "secret is missing"},
 		{"", strings.Repeat(" ", maxBodyBytes+1), "too large"},
 	} {
-		got, text := post(t, newHandler(nil), "CreateMachine", bad[0], bad[1])
+		got, text := post(t, newHandler(t.Context(), nil), "CreateMachine", bad[0], bad[1])
 		if got.Code != "InvalidArgument" || !strings.Contains(text, bad[2]) || strings.Contains(text, "hunter2") {
 			t.Errorf("got %s, want %s", text, bad[2])
 		}
@@ -111,7 +112,7 @@ func TestBadRequestsAreRefusedWithoutQuoting(t *testing.T) {
 
 func TestTheDriverGetsTheDeadline(t *testing.T) {
 	var left time.Duration
-	h := newHandler(creator{create: func(ctx context.Context) error {
+	h := newHandler(t.Context(), creator{create: func(ctx context.Context) error {
 		deadline, _ := ctx.Deadline()
 		left = time.Until(deadline)
 		return nil
@@ -127,7 +128,7 @@ func TestTheDriverGetsTheDeadline(t *testing.T) {
 func TestACallPastItsDeadlineIsAnsweredAndNeverOverlapped(t *testing.T) {
 	var begun atomic.Int32
 	release := make(chan struct{})
-	h := newHandler(creator{create: func(context.Context) error {
+	h := newHandler(t.Context(), creator{create: func(context.Context) error {
 		begun.Add(1)
 		<-release
 		return nil
@@ -144,5 +145,41 @@ func TestACallPastItsDeadlineIsAnsweredAndNeverOverlapped(t *testing.T) {
 	close(release)
 	if _, text := post(t, h, "CreateMachine", "", bodyWithSize("")); text != "{}" || begun.Load() != 2 {
 		t.Errorf("got %s after %d creations", text, begun.Load())
+	}
+}
+
+func TestAHangUpEndsNoWorkAndStartsNoneThatWaited(t *testing.T) {
+	var begun atomic.Int32
+	first, hangUp := context.WithCancel(t.Context())
+	proceed, ended := make(chan struct{}), make(chan error, 2)
+	h := newHandler(t.Context(), creator{create: func(ctx context.Context) error {
+		begun.Add(1)
+		hangUp()
+		<-proceed
+		ended <- ctx.Err()
+		return nil
+	}})
+	second, giveUp := context.WithCancel(t.Context())
+	create := func(caller context.Context) {
+		h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(caller, "POST", "/v1/CreateMachine", strings.NewReader(bodyWithSize(""))))
+	}
+	create(first)
+	time.AfterFunc(20*time.Millisecond, giveUp)
+	create(second)
+
+	// The driver has no DeleteMachine, so a deletion that reached it would be Internal.
+	h.deletionWait = 0
+	time.AfterFunc(20*time.Millisecond, func() { close(proceed) })
+	if got, text := post(t, h, "DeleteMachine", "", bodyWithSize("")); got.Code != "Aborted" {
+		t.Error(text)
+	}
+	if cause := <-ended; cause != nil || begun.Load() != 1 {
+		t.Errorf("%d creations began, and the first ended with %v", begun.Load(), cause)
+	}
+}
+
+func TestAResponseNeedsNoAddresses(t *testing.T) {
+	if got := addressesOf(struct{ ProviderID string }{"a"}); got != nil {
+		t.Error(got)
 	}
 }

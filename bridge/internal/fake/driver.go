@@ -23,7 +23,7 @@ type cloud struct {
 }
 
 // NewDriver returns a driver without VMs. A providerSpec with the size "sold-out" fails a
-// creation, and one with the size "cursed" makes it panic.
+// creation, "half-made" fails it after the VM exists, and "cursed" makes it panic.
 func NewDriver() driver.Driver {
 	return &cloud{}
 }
@@ -48,6 +48,9 @@ func (c *cloud) CreateMachine(_ context.Context, r *driver.CreateMachineRequest)
 	case "sold-out":
 		metrics.DriverFailedAPIRequests.WithLabelValues(r.MachineClass.Provider, "create_machine", "8").Inc()
 		return &driver.CreateMachineResponse{LastKnownState: "disk made"}, status.Error(codes.ResourceExhausted, "sold out")
+	case "half-made":
+		c.vms.LoadOrStore(r.Machine.Name, false)
+		return &driver.CreateMachineResponse{ProviderID: idPrefix + r.Machine.Name}, status.Error(codes.Unavailable, "no address")
 	case "cursed":
 		panic("cursed")
 	}
