@@ -12,6 +12,7 @@ mod handover;
 mod in_place;
 mod mixed;
 mod pool;
+mod recreate;
 mod rollout;
 mod stand_in;
 
@@ -23,9 +24,9 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use mcm_e2e::prelude::*;
 use xtask::cli::InteropOptions;
-use xtask::workspace;
 
 use handover::{Handover, Vendor};
+use in_place::Orchestration;
 
 /// A named check. On success its future returns a summary for the output.
 struct InteropCheck {
@@ -53,8 +54,6 @@ pub(crate) fn run(options: &InteropOptions) -> Result<()> {
         for check in aws_checks {
             checks.push(aws.check(check)?);
         }
-    } else {
-        workspace::build_binaries()?;
     }
     // A check mostly waits.
     let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
@@ -83,17 +82,36 @@ async fn report(check: InteropCheck) -> bool {
 
 type HandoverScenario = for<'a> fn(&'a Handover) -> LocalBoxFuture<'a, Result<String>>;
 
-const MIXED: [(&str, HandoverScenario); 2] = [
+/// Ends the name of a check whose Nodes have an API server of their own, as under Gardener.
+const SEPARATE_TARGET: &str = "with a separate target";
+
+const MIXED: [(&str, HandoverScenario); 4] = [
+    ("a pool's life with a separate target", |handover| {
+        mixed::live_through(handover).boxed_local()
+    }),
     ("a pool's life", |handover| mixed::live_through(handover).boxed_local()),
     ("an in-place update", |handover| {
-        in_place::update(&handover.world, async || Ok(())).boxed_local()
+        in_place::update(handover, Orchestration::Auto, async || Ok(())).boxed_local()
+    }),
+    ("a manual in-place update", |handover| {
+        in_place::update(handover, Orchestration::Manual, async || Ok(())).boxed_local()
     }),
 ];
 
-const SWITCHES: [(&str, HandoverScenario); 6] = [
+const SWITCHES: [(&str, HandoverScenario); 10] = [
     ("at rest", |handover| at_rest::switch(handover).boxed_local()),
     ("in mid-rollout", |handover| rollout::switch(handover).boxed_local()),
-    ("in mid-update in place", |handover| in_place::switch(handover).boxed_local()),
+    ("in mid-Recreate", |handover| recreate::switch(handover).boxed_local()),
+    ("in mid-update in place", |handover| {
+        in_place::switch(handover, Orchestration::Auto).boxed_local()
+    }),
+    ("in a manual update in place", |handover| {
+        in_place::switch(handover, Orchestration::Manual).boxed_local()
+    }),
+    ("in mid-drain of volumes", |handover| deletion::switch_with_volumes(handover).boxed_local()),
+    ("in mid-drain with a separate target", |handover| {
+        deletion::switch_in_drain(handover).boxed_local()
+    }),
     ("in mid-drain", |handover| deletion::switch_in_drain(handover).boxed_local()),
     ("in mid-deletion of a VM", |handover| deletion::switch_in_vm_deletion(handover).boxed_local()),
     ("in a failing creation", |handover| creation::switch(handover).boxed_local()),
@@ -113,8 +131,12 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
     let check = |name: String, sides: [Vendor; 2], scenario: HandoverScenario| {
         let folder = name.replace([',', '\''], "").replace(' ', "-");
         let (peer, record) = (peer.to_owned(), record.map(|it| it.join(folder)));
+        let mut world = World::builder();
+        if name.ends_with(SEPARATE_TARGET) {
+            world = world.separate_target();
+        }
         let run = async move {
-            let handover = Handover::start(peer, record, sides).await?;
+            let handover = Handover::start(world, peer, record, sides).await?;
             let seen = scenario(&handover).await?;
             handover.world.finish().map(|()| seen)
         };

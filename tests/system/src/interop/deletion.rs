@@ -35,6 +35,40 @@ pub(super) async fn switch_in_drain(handover: &Handover) -> Result<String> {
     Ok(format!("{seen}; the budgets held"))
 }
 
+/// Each side moves one pod's volume to the other Node, and must wait for its detachment.
+pub(super) async fn switch_with_volumes(handover: &Handover) -> Result<String> {
+    let world = &handover.world;
+    let victim = Victim::choose(world).await?;
+    let other = world.list::<Node>().await?.into_iter().find(|it| it.name_any() != victim.node);
+    let other = other.context("the pool has one Node")?.name_any();
+    let hold_detach =
+        async |hold| world.cloud().change_host(&victim.name, |it| it.hold_detach = hold).await;
+    let pods = ["database", "queue"];
+    for pod in pods {
+        world.create_volume(pod, json!({})).await?;
+        world.run_protected_pod(pod, &victim.node, World::using_volumes(&[pod])).await?;
+    }
+    victim.scale_away(world).await?;
+    world.wait_for(&victim.node, "is cordoned", is_cordoned).await?;
+
+    for pod in pods {
+        victim.wait_for_marker(world, DRAIN_MARKER).await?;
+        fleet::unchanged_by(world, handover.switch(), with_pods).await?;
+        hold_detach(true).await?;
+        world.allow_disruptions(pod, 1).await?;
+        world.wait_until_gone::<Pod>(pod).await?;
+        let stays = async || Ok(world.cloud().totals().await?.deleted == 0);
+        world.throughout(fleet::WATCH_TIME, "the VM waits for its volume", stays).await?;
+        hold_detach(false).await?;
+        world.run_pod(&format!("{pod}-moved"), &other, World::using_volumes(&[pod])).await?;
+    }
+    let seen = victim.wait_until_gone(world).await?;
+    let attachments = world.list::<VolumeAttachment>().await?;
+    let nodes: Vec<_> = attachments.iter().map(|it| &it.spec.node_name).collect();
+    ensure!(nodes == [&other; 2], "the volumes are attached to {nodes:?}");
+    Ok(format!("{seen}; the VM outlasted its attachments"))
+}
+
 /// The first switch comes before the cloud acts, the second before its answer arrives.
 pub(super) async fn switch_in_vm_deletion(handover: &Handover) -> Result<String> {
     let world = &handover.world;

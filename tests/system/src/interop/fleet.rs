@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use mcm_e2e::prelude::*;
 
 /// Two of the pauses that upstream makes between its steps.
-const WATCH_TIME: Duration = Duration::from_secs(10);
+pub(super) const WATCH_TIME: Duration = Duration::from_secs(10);
 
 /// Statements about a world, which are easy to compare and to show.
 pub(super) type Facts = BTreeSet<String>;
 
-pub(super) async fn identities(world: &World) -> Result<Facts> {
+pub(super) async fn vms_and_machines(world: &World) -> Result<Facts> {
     let totals = world.cloud().totals().await?;
     let mut facts =
         Facts::from([format!("{} VMs made, {} deleted", totals.created, totals.deleted)]);
@@ -21,6 +21,11 @@ pub(super) async fn identities(world: &World) -> Result<Facts> {
         let (name, deleted) = (it.name_any(), is_deleting(&it));
         facts.insert(format!("Machine {name} on {:?}, deleted: {deleted}", it.spec.provider_id));
     }
+    Ok(facts)
+}
+
+pub(super) async fn identities(world: &World) -> Result<Facts> {
+    let mut facts = vms_and_machines(world).await?;
     for it in world.list::<MachineSet>().await? {
         let (name, size) = (it.name_any(), it.spec.replicas);
         facts.insert(format!("set {name} of {size}, {:?}, {}", it.uid(), json!(it.spec.selector)));

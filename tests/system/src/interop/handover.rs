@@ -41,11 +41,12 @@ pub(super) struct Handover {
 impl Handover {
     /// Starts the machine controller of the first side, and the set controller of the second.
     pub(super) async fn start(
+        world: WorldBuilder,
         peer: PathBuf,
         record: Option<PathBuf>,
         leaders: [Vendor; 2],
     ) -> Result<Self> {
-        let world = World::builder().default_lease_timing().without_class().without_controllers();
+        let world = world.default_lease_timing().without_class().without_controllers();
         let world = world.cloud(|cloud| cloud.host.join_delay = BOOT_TIME).start().await?;
         let lease = format!("--leader-elect-lease-duration={}s", LEASE_DURATION.as_secs());
         for controller in Binary::BOTH {
@@ -63,6 +64,11 @@ impl Handover {
     /// The side whose machine controller leads.
     pub(super) fn leader(&self) -> Vendor {
         self.leaders.get()[0]
+    }
+
+    /// The side whose set controller leads.
+    pub(super) fn set_leader(&self) -> Vendor {
+        self.leaders.get()[1]
     }
 
     /// Replaces both controllers as a Deployment would: the new ones start, then the old ones end.

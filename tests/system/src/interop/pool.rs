@@ -79,9 +79,19 @@ pub(super) async fn wait_until_converged(
     class: &str,
     edition: usize,
 ) -> Result<Vec<Machine>> {
+    wait_until_converged_on_any(world, &[class], edition).await
+}
+
+pub(super) async fn wait_until_converged_on_any(
+    world: &World,
+    classes: &[&str],
+    edition: usize,
+) -> Result<Vec<Machine>> {
     let converged = async || {
         let machines = world.list::<Machine>().await?;
-        let is_done = |it: &Machine| it.spec.class.name == class && *it.phase() == Phase::Running;
+        let is_done = |it: &Machine| {
+            classes.contains(&it.spec.class.name.as_str()) && *it.phase() == Phase::Running
+        };
         ensure!(machines.len() == SIZE && machines.iter().all(is_done), "the machines differ");
         ensure!(world.list::<MachineSet>().await?.len() == 1, "an old set is left");
         ensure!(world.bootstrap_tokens().await?.is_empty(), "a bootstrap token is left");
@@ -92,7 +102,7 @@ pub(super) async fn wait_until_converged(
         }
         Ok(Some(machines))
     };
-    let what = format!("the pool has converged on {class} and edition {edition}");
+    let what = format!("the pool has converged on {classes:?} and edition {edition}");
     let machines = world.eventually_within(Duration::from_secs(240), &what, converged).await?;
     world.wait_for_rollout(POOL).await?;
     Ok(machines)
