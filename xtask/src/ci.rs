@@ -1,7 +1,7 @@
 //! `cargo xtask ci`: every check, the quick ones first.
 
 use anyhow::{Context, Result, ensure};
-use xtask::workspace::{self, cargo};
+use xtask::workspace::{self, Binaries, cargo};
 
 use crate::crds;
 
@@ -20,10 +20,12 @@ const CHECKS: &[(&str, CiCheck)] = &[
         workspace::run(&mut cargo("clippy --workspace --test bridge -- -D warnings"))
     }),
     ("documentation", build_documentation),
-    ("generated references", || crate::docs::run(true)),
+    ("generated references", || crate::docs::run(true, &build_everything()?)),
     ("tests", || workspace::run(&mut cargo("xtask test --all"))),
-    ("recovery from chaos", || workspace::run(&mut cargo("xtask chaos --duration 40s --seed 1"))),
-    ("demo", || workspace::run(&mut cargo("xtask demo"))),
+    ("recovery from chaos", || system_test("chaos --duration 40s --seed 1")),
+    ("demo", || system_test("demo")),
+    // Last, since it replaces the programs in the target folder, whose dependencies it reuses.
+    ("installation", || system_test("install-check --target-dir target")),
 ];
 
 pub(crate) fn run() -> Result<()> {
@@ -33,6 +35,17 @@ pub(crate) fn run() -> Result<()> {
     }
     println!("All checks passed");
     Ok(())
+}
+
+/// The build of `cargo xtask test --all`. Any other selection of packages gives the dependencies
+/// other features, and compiles them again.
+fn build_everything() -> Result<Binaries> {
+    workspace::build("--workspace --bins --tests")
+}
+
+fn system_test(arguments: &str) -> Result<()> {
+    let mut test = build_everything()?.command(workspace::SYSTEM_TESTS)?;
+    workspace::run(test.args(arguments.split(' ')).current_dir(workspace::root()))
 }
 
 fn compare_with_upstream() -> Result<()> {

@@ -23,7 +23,7 @@ fn main() -> ExitCode {
             workspace::run(simulation.args(options.arguments))
         }
         DevTask::Ci => ci::run(),
-        DevTask::Docs { check } => docs::run(check),
+        DevTask::Docs { check } => docs::run(check, &workspace::build_binaries()?),
         DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),
         DevTask::Demo { .. }
         | DevTask::Interop(_)
@@ -35,8 +35,6 @@ fn main() -> ExitCode {
 
 /// Replaces this process by tests/system, so that signals reach the test and it can clean up.
 fn exec_system_test() -> Result<()> {
-    let mut test = cargo("run --quiet --package mcm-system-tests --");
-    // Paths among the arguments are relative to the caller's folder.
-    test.current_dir(env::current_dir()?).args(env::args_os().skip(1));
-    Err(test.exec()).context("cannot run cargo")
+    let mut test = workspace::build_binaries()?.command(workspace::SYSTEM_TESTS)?;
+    Err(test.args(env::args_os().skip(1)).exec()).context("cannot run the system test")
 }

@@ -1,5 +1,7 @@
 //! `cargo xtask test`.
 
+use std::{env, thread};
+
 use anyhow::Result;
 use mcm_sim::programs::{Executable, Programs};
 use xtask::moto::Moto;
@@ -8,6 +10,7 @@ use xtask::workspace::{self, cargo};
 
 use crate::{bridge, guide};
 
+const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 const LEFT_TO_ALL: &[&str] = &[
     "the AWS provider, which needs Python, and 9 GB of memory to compile the SDK",
     "the Go bridge, which needs Go",
@@ -34,6 +37,11 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         moto.serve(&mut tests);
     }
     tests.args(filter);
+    if env::var_os(THREADS_VARIABLE).is_none() {
+        // An end-to-end test waits for about half of its time.
+        let threads = thread::available_parallelism()?.get().saturating_mul(2);
+        tests.env(THREADS_VARIABLE, threads.to_string());
+    }
     let upstream = upstream::find()?;
     upstream::pass_to(&mut tests, upstream.as_deref());
 

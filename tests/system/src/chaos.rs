@@ -15,7 +15,6 @@ use mcm_e2e::prelude::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use xtask::cli::ChaosOptions;
-use xtask::workspace;
 
 use crate::demo;
 use faults::FaultSchedule;
@@ -48,7 +47,6 @@ const MACHINE_FLAGS: [&str; 8] = [
 pub(crate) fn run(options: &ChaosOptions) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     Programs::find()?;
-    workspace::build_binaries()?;
     println!("Chaos for {} with seed {seed}", options.duration);
     tokio::runtime::Runtime::new()?.block_on(async {
         let interruption = demo::interruption()?;

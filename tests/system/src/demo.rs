@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use mcm_e2e::prelude::*;
 use tokio::signal::unix::{SignalKind, signal};
-use xtask::workspace::{self, Binaries};
 
 use cluster::DemoCluster;
 use steps::Demo;
@@ -17,12 +16,11 @@ use terminal::Terminal;
 
 pub(crate) fn run(keep: bool) -> Result<()> {
     let kubectl = Programs::find()?.path(Executable::Kubectl);
-    let binaries = workspace::build_binaries()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut interruption = std::pin::pin!(interruption()?);
         // Whichever way this block ends, dropping the cluster ends its processes.
         let mut demo = tokio::select! {
-            demo = start_and_run(kubectl, &binaries, keep) => demo?,
+            demo = start_and_run(kubectl, keep) => demo?,
             () = &mut interruption => anyhow::bail!("interrupted; everything has been stopped"),
         };
         if keep {
@@ -36,11 +34,11 @@ pub(crate) fn run(keep: bool) -> Result<()> {
     })
 }
 
-async fn start_and_run(kubectl: PathBuf, binaries: &Binaries, keep: bool) -> Result<Demo> {
+async fn start_and_run(kubectl: PathBuf, keep: bool) -> Result<Demo> {
     let started = Instant::now();
     let mut terminal = Terminal::new();
     terminal.heading("Start Kubernetes, a simulated cloud and both controllers");
-    let cluster = DemoCluster::start(kubectl, binaries, &mut terminal).await?;
+    let cluster = DemoCluster::start(kubectl, &mut terminal).await?;
     let mut demo = Demo::new(cluster, terminal);
     if let Err(error) = run_steps(&mut demo, keep).await {
         return Err(demo.cluster.keep_logs(error));

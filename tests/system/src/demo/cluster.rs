@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Error, anyhow};
 use mcm_e2e::prelude::*;
 use mcm_sim::cloud::CloudClient;
-use xtask::workspace::{self, Binaries};
+use xtask::workspace;
 
 use super::terminal::Terminal;
 use super::view::ClusterView;
@@ -29,11 +29,7 @@ pub(super) struct DemoCluster {
 }
 
 impl DemoCluster {
-    pub(super) async fn start(
-        kubectl: PathBuf,
-        binaries: &Binaries,
-        terminal: &mut Terminal,
-    ) -> Result<Self> {
+    pub(super) async fn start(kubectl: PathBuf, terminal: &mut Terminal) -> Result<Self> {
         let builder = ControlPlane::builder().scheduler();
         let starting = builder.controller_manager_flag("--node-monitor-period=1s").start();
         let plane = terminal.during("starting the control plane", starting).await?;
@@ -44,13 +40,13 @@ impl DemoCluster {
         plane.grant_target_roles().await?;
         terminal.event("the CRDs and Gardener's roles are installed");
 
-        let mut mcm_sim = binaries.command("mcm-sim")?;
+        let mut mcm_sim = Command::new(own_program("mcm-sim")?);
         mcm_sim.arg("--kubeconfig").arg(plane.kubeconfig(User::Admin));
         // Long enough to see a machine boot.
         mcm_sim.arg("--join-delay=2s");
         let (process, cloud) = CloudClient::spawn(&mut mcm_sim, plane.dir()).await?;
         let endpoint = cloud.endpoint().clone();
-        let mut plugin_folder = PathBuf::from(binaries.command("kubectl-mcm")?.get_program());
+        let mut plugin_folder = own_program("kubectl-mcm")?;
         plugin_folder.pop();
         let mut cluster = Self {
             processes: vec![process],
@@ -63,15 +59,15 @@ impl DemoCluster {
         terminal.event("the simulated cloud is up");
 
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
-        cluster.start_controller(binaries, "machine-controller", &machine_flags)?;
-        cluster.start_controller(binaries, "machineset-controller", &[])?;
+        cluster.start_controller("machine-controller", &machine_flags)?;
+        cluster.start_controller("machineset-controller", &[])?;
         terminal.event("machine-controller and machineset-controller are started");
         Ok(cluster)
     }
 
-    fn start_controller(&mut self, binaries: &Binaries, name: &str, flags: &[&str]) -> Result<()> {
+    fn start_controller(&mut self, name: &str, flags: &[&str]) -> Result<()> {
         let port = Port::reserve()?;
-        let mut command = binaries.command(name)?;
+        let mut command = Command::new(own_program(name)?);
         command
             .arg(format!("--control-kubeconfig={}", self.plane.kubeconfig(User::Control).display()))
             .arg(format!("--target-kubeconfig={}", self.plane.kubeconfig(User::Target).display()))
