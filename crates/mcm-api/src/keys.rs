@@ -70,6 +70,9 @@ pub mod annotation {
         /// Overrides the creation timeout without a rollout.
         EFFECTIVE_CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout",
             by Person, on [Deployment, Set, Machine], see "creation-timeout.md";
+        /// How long its creation has waited for the driver. Its deadline is that much later.
+        CREATION_DELAY = "machine.sapcloud.io/creation-delay",
+            by Controller, on [Machine], see "driver-calls.md";
         /// How long it took to join.
         JOIN_DURATION = "node.machine.sapcloud.io/machine-join-duration",
             by Controller, on [Machine];

@@ -21,6 +21,11 @@ pub(crate) trait Controller: Any + Send {
         None
     }
 
+    /// How many driver calls may be under way at once. Zero means no limit.
+    fn max_concurrent_calls(&self) -> usize {
+        0
+    }
+
     /// How many machines a reconcile of this key reads, which is what the throttle charges for.
     fn breadth(&self, _: &Key, _: &Store) -> usize {
         0

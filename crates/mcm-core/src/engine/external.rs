@@ -25,7 +25,7 @@ impl Engine {
     /// The view has no entropy, so a caller must not create objects or tokens from it.
     pub(crate) fn view<'a>(&'a self, state: &'a RequestState, now: Timestamp) -> View<'a> {
         let Self { store, freshness, .. } = self;
-        View { store, now, entropy: &[0; 32], requests: state, freshness }
+        View { store, now, entropy: &[0; 32], requests: state, freshness, turns: None }
     }
 
     /// Like [`Engine::plan`], with `decide` in the place of the controller.

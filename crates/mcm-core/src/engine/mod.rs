@@ -1,8 +1,10 @@
 //! Runs a [`Controller`] over the store, like controller-runtime's manager without the I/O.
 //!
-//! The engine keeps the state that every reconcile needs: live reads, back-off and short-lived
-//! watches. It knows neither of the two controllers.
+//! The engine keeps the state that every reconcile needs: live reads, back-off, turns for driver
+//! calls and short-lived watches. It knows neither of the two controllers.
 
+mod call_pace;
+mod call_queue;
 mod controller;
 mod external;
 mod freshness;
@@ -20,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
+use self::call_queue::CallQueue;
 pub(crate) use self::controller::Controller;
 use self::freshness::Freshness;
 pub use self::key::{Key, Queue};
@@ -48,6 +51,7 @@ pub struct Engine {
     controller: Box<dyn Controller>,
     request_states: BTreeMap<Key, RequestState>,
     freshness: Freshness,
+    calls: CallQueue,
     /// The keys that need each short-lived watch.
     watchers: BTreeMap<Scope, BTreeSet<Key>>,
     ready: bool,
@@ -58,6 +62,7 @@ impl Engine {
     pub(crate) fn new(namespace: &str, controller: impl Controller + 'static) -> Self {
         Self {
             store: Store::new(namespace, controller.kinds(), controller.transform()),
+            calls: CallQueue::new(controller.max_concurrent_calls()),
             controller: Box::new(controller),
             request_states: BTreeMap::new(),
             freshness: Freshness::default(),
@@ -118,6 +123,7 @@ impl Engine {
     /// Reconciles a key: returns what to do next, without doing it.
     ///
     /// `entropy` must be fresh from a cryptographic source: tokens and names are drawn from it.
+    /// Afterwards, enqueue the keys of [`take_woken`](Self::take_woken).
     pub fn plan(&mut self, key: &Key, now: Timestamp, entropy: &[u8; 32]) -> Plan {
         if let Some(plan) = self.plan_relist(key, now) {
             return plan;
@@ -125,7 +131,7 @@ impl Engine {
         if !self.ready {
             return Plan::default();
         }
-        let Self { store, controller, request_states, freshness, .. } = self;
+        let Self { store, controller, request_states, freshness, calls, .. } = self;
         freshness.begin_plan();
         let requests = request_states.entry(key.clone()).or_default();
         let subject = key.queue.subject().and_then(|kind| store.object(kind, &key.name));
@@ -137,16 +143,25 @@ impl Engine {
 
         let mut plan = refresh_outdated(store, requests);
         if plan.steps.is_empty() {
-            plan = controller.plan(key, View { store, now, entropy, requests, freshness });
+            calls.begin_plan(key, now);
+            if key.queue.subject().is_some() && subject.is_none() && calls.cancel_deferred(key) {
+                requests.has_call_in_flight = false;
+            }
+            let turns = Some((key, &*calls));
+            plan = controller.plan(key, View { store, now, entropy, requests, freshness, turns });
             let is_idle = plan.steps.is_empty() && plan.freshness_requests.is_empty();
             if is_idle && plan.call.is_none() && requests.hide_failures() > 0 {
                 let notices = plan.notices;
-                plan = controller.plan(key, View { store, now, entropy, requests, freshness });
+                plan =
+                    controller.plan(key, View { store, now, entropy, requests, freshness, turns });
                 plan.notices.extend(notices);
             }
+            let awaits_proof = !plan.freshness_requests.is_empty() && !requests.is_failing();
             freshness.serve_requests(key, &mut plan, now);
             requests.hold_back(&mut plan, now);
             requests.has_call_in_flight |= plan.call.is_some();
+            let is_busy = awaits_proof || !plan.steps.is_empty();
+            calls.admit(key, &mut plan, is_busy, now);
             let breadth = controller.breadth(key, store);
             requests.throttle.planned(breadth, generation, !plan.steps.is_empty(), now);
             self.adjust_watches(key, &mut plan);
@@ -163,6 +178,12 @@ impl Engine {
             self.request_states.remove(key);
         }
         plan
+    }
+
+    /// The keys whose turn for a driver call has come, or is about to. They should go first,
+    /// because they hold up the others meanwhile.
+    pub fn take_woken(&mut self) -> Vec<Key> {
+        self.calls.take_woken()
     }
 
     /// Whether the key has a short-lived watch open, as a drain does. Such keys go first, so that
@@ -219,17 +240,20 @@ impl Engine {
         answer: Result<CallReply, DriverError>,
         now: Timestamp,
     ) -> Option<DriverError> {
-        self.request_states.entry(key.clone()).or_default().has_call_in_flight = false;
+        let requests = self.request_states.entry(key.clone()).or_default();
+        requests.has_call_in_flight = self.calls.has_deferred(key);
         let answer =
             answer.map_err(|error| crate::plan::redact::driver_error(error, planned.call.secret()));
         let error = answer.as_ref().err().cloned();
+        self.calls.answered(key, &planned.call, error.as_ref(), now);
         self.controller.answered(key, planned, answer, now);
         error
     }
 
     /// Records that the driver call of the key's last plan is not made, as in a dry run.
-    pub fn withdraw_call(&mut self, key: &Key) {
+    pub fn withdraw_call(&mut self, key: &Key, now: Timestamp) {
         self.request_states.entry(key.clone()).or_default().has_call_in_flight = false;
+        self.calls.withdrawn(key, now);
     }
 
     /// The metrics that describe the current state. There are none until the engine is ready.

@@ -82,6 +82,10 @@ impl RequestState {
         failures.find_map(|(_, failure)| failure.error.as_ref())
     }
 
+    pub(super) fn is_failing(&self) -> bool {
+        self.failures.values().any(|failure| failure.error.is_some())
+    }
+
     pub(super) fn begin_round(&mut self, now: Timestamp) {
         self.round += 1;
         if self.reads.since.is_some_and(|since| now.duration_since(since).abs() > READ_LIFETIME) {

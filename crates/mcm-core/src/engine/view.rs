@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::Key;
+use super::call_pace::CallPace;
+use super::call_queue::CallQueue;
 use super::freshness::Freshness;
 use super::request_state::RequestState;
 use crate::object::{Kind, Object, ObjectRef, Scope};
-use crate::plan::{ApiError, Flow, Plan, PlanNumber, Step, Verb, stop_if};
+use crate::plan::{ApiError, CallLane, Flow, Plan, PlanNumber, Step, Verb, stop_if};
 use crate::store::Store;
 
 #[derive(Clone, Copy)]
@@ -18,6 +21,8 @@ pub(crate) struct View<'a> {
     pub(super) entropy: &'a [u8; 32],
     pub(super) requests: &'a RequestState,
     pub(super) freshness: &'a Freshness,
+    /// The key that is planned, and the queue of driver calls. `None` for a reader.
+    pub(super) turns: Option<(&'a Key, &'a CallQueue)>,
 }
 
 impl<'a> View<'a> {
@@ -25,7 +30,7 @@ impl<'a> View<'a> {
     pub(crate) fn read_only(store: &'a Store, now: Timestamp) -> Self {
         static EMPTY: LazyLock<(RequestState, Freshness)> = LazyLock::new(Default::default);
         let (requests, freshness) = &*EMPTY;
-        Self { store, now, entropy: &[0; 32], requests, freshness }
+        Self { store, now, entropy: &[0; 32], requests, freshness, turns: None }
     }
 
     /// Stops the reconcile for a live read of the object, unless one has just refreshed the cache.
@@ -106,6 +111,24 @@ impl<'a> View<'a> {
     /// Whether a driver call of this key has yet to be answered. There is one at a time.
     pub(crate) fn has_call_in_flight(&self) -> bool {
         self.requests.has_call_in_flight
+    }
+
+    /// Whether that call has not even started, because it was planned without a turn.
+    pub(crate) fn has_deferred_call(&self) -> bool {
+        self.turns.is_some_and(|(key, calls)| calls.has_deferred(key))
+    }
+
+    /// Stops until it is this key's turn to call the driver. Ask in every reconcile until the call
+    /// is planned: the key loses its turn or its place in line once it is idle and has not asked.
+    pub(crate) fn await_turn(&self, lane: CallLane, plan: &mut Plan) -> Flow {
+        let has_turn = self.turns.is_none_or(|(key, calls)| calls.has_turn(key, &lane, self.now));
+        plan.turn = Some(lane);
+        stop_if(!has_turn)
+    }
+
+    /// The lane's pace, if the cloud has throttled one of its calls lately.
+    pub(crate) fn throttling(&self, lane: &CallLane) -> Option<&'a CallPace> {
+        self.turns?.1.throttling(lane, self.now)
     }
 
     /// Up to 20 unpredictable characters. Within one plan, each `draw` gives other ones.

@@ -11,7 +11,7 @@ use mcm_provider::{ListRequest, MachineRequest};
 
 use crate::domain::configuration;
 use crate::object::Meta;
-use crate::plan::Call;
+use crate::plan::{Call, CallLane, LaneKind};
 use crate::store::Store;
 
 /// A class together with all the Secrets that it names.
@@ -91,6 +91,10 @@ impl<'a> Class<'a> {
     pub(super) fn request(&self, mut machine: Machine, timeout: Duration) -> MachineRequest {
         configuration::remove_invalid_durations(&mut machine.spec);
         MachineRequest::new(machine, Arc::clone(self.object), self.secret(), timeout)
+    }
+
+    pub(super) fn lane(&self, kind: LaneKind) -> CallLane {
+        kind.of_class(self.object.name())
     }
 
     pub(super) fn list_call(&self, timeout: Duration) -> Call {

@@ -45,7 +45,8 @@ impl<'a> MachineLimits<'a> {
         let health = or(&own.health_timeout, settings.health_timeout);
         let provision = settings.autoscaler_provision_time;
         Self {
-            creation: CreationLimit::new(machine.created(), creation, provision),
+            creation: CreationLimit::new(machine.created(), creation, provision)
+                .map(|limit| limit.postponed(creation_delay(machine))),
             health,
             health_timeout_disabled: own.disable_health_timeout == Some(true)
                 || !health.is_positive(),
@@ -56,6 +57,12 @@ impl<'a> MachineLimits<'a> {
             bad_conditions: own.node_conditions.as_deref().unwrap_or(&settings.node_conditions),
         }
     }
+}
+
+/// How long the machine's creation is stored to have waited for turns at the driver.
+pub(super) fn creation_delay(machine: &Machine) -> SignedDuration {
+    let stored = machine.annotation(annotation::CREATION_DELAY);
+    stored.and_then(|text| duration::parse(text).ok()).unwrap_or_default().max(SignedDuration::ZERO)
 }
 
 impl CreationLimit {
@@ -71,6 +78,14 @@ impl CreationLimit {
             deadline: after(created, timeout.max(floor)),
             give_up_from: after(created, (timeout - timeout / 4).max(floor)),
         })
+    }
+
+    pub(super) fn postponed(self, by: SignedDuration) -> Self {
+        Self {
+            deadline: after(self.deadline, by),
+            give_up_from: after(self.give_up_from, by),
+            ..self
+        }
     }
 
     /// A stand-in is no scale-up, so the opposite holds for it: with a timeout equal to the

@@ -216,6 +216,10 @@ impl Controller for MachineController {
         vec![Class, Secret, Machine, Node, Orphans, ApiServer]
     }
 
+    fn max_concurrent_calls(&self) -> usize {
+        50
+    }
+
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         match change.kind {
             Kind::Machine => {

@@ -52,6 +52,12 @@ impl Retry {
         let wait = jitter(backoff.after_failures(self.failures), (ctx.machine.id(), self.failures));
         *self.not_before.insert(after(ctx.now, wait))
     }
+
+    /// The wait after a throttled call does not grow, because the engine paces all calls of its kind.
+    /// There is one at all so that the cloud can show what the call may have done before.
+    pub(super) fn postpone_throttled(&mut self, ctx: &ReconcileContext<'_>) {
+        self.not_before = Some(after(ctx.now, SHORT));
+    }
 }
 
 pub(crate) fn after_failed_creation(code: Code, settings: &MachineSettings) -> Backoff {

@@ -2,17 +2,20 @@
 
 mod call;
 mod flow;
+mod lane;
 mod metric;
 mod notice;
 pub(crate) mod permit;
 pub(crate) mod redact;
 mod request;
 mod step;
+mod throttling;
 
 use jiff::Timestamp;
 
 pub use self::call::{Call, CallPurpose, CallReply, PlannedCall};
 pub(crate) use self::flow::{CONTINUE, Flow, STOP, stop_if, together};
+pub(crate) use self::lane::{CallLane, LaneKind};
 pub use self::metric::{Metric, MetricKind, Sample};
 pub(crate) use self::metric::{catalog, condition_value};
 pub use self::notice::{Event, Notice};
@@ -21,6 +24,7 @@ pub(crate) use self::permit::NeedsApproval;
 pub use self::request::{ApiError, Cause, Detail, Reply, Request};
 pub(crate) use self::request::{Completion, Verb};
 pub use self::step::Step;
+pub(crate) use self::throttling::is_throttling;
 use crate::object::{Kind, Scope};
 
 /// The result of one reconcile.
@@ -40,6 +44,8 @@ pub struct Plan {
     pub start_watches: Vec<Scope>,
     /// Watches to end, before any is started. One that is in both lists begins anew, with a list.
     pub stop_watches: Vec<Scope>,
+    /// The lane in which this key needs a turn for a driver call.
+    pub(crate) turn: Option<CallLane>,
     /// The watches that this key needs. The engine turns them into starts and stops.
     pub(crate) watches: Vec<Scope>,
     /// The caches that this key needs to be proven current, and since which plan.

@@ -186,6 +186,8 @@ impl Harness {
             let plan = self.engine.plan(&key, self.now, &entropy);
             self.openings += usize::from(self.engine.starts_drain(&key, &plan.steps));
             self.carry_out(key, plan);
+            let woken = self.engine.take_woken();
+            self.enqueue(woken);
         }
         false
     }

@@ -137,6 +137,7 @@ impl Simulation<'_> {
         entropy[..8].copy_from_slice(&self.random.next().to_le_bytes());
         let now = self.clock.timestamp();
         let plan = running.engine.plan(&key, now, &entropy);
+        let woken = running.engine.take_woken();
 
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
         let reads = plan.steps.iter().any(|step| step.request().is_read());
@@ -172,6 +173,7 @@ impl Simulation<'_> {
         if let Some(call) = plan.call {
             self.start_call(pid, key, call, decision);
         }
+        self.enqueue(pid, woken);
     }
 
     pub(super) fn step_completed(&mut self, pid: Pid, key: Key) {

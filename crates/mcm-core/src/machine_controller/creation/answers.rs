@@ -10,7 +10,7 @@ use crate::machine_controller::retry::DriverAnswer;
 use crate::machine_controller::{metrics, retry};
 use crate::object::Meta;
 use crate::object::time::Backoff;
-use crate::plan::{Call, CallReply};
+use crate::plan::{Call, CallReply, is_throttling};
 
 impl Creation {
     pub(crate) fn handle_answer(&mut self, ctx: &mut ReconcileContext<'_>, answer: DriverAnswer) {
@@ -123,8 +123,12 @@ impl Creation {
         text: String,
         backoff: Backoff,
     ) {
-        ctx.report_create_error(error.code.as_str());
         self.next = CreationStep::GetStatus;
+        if is_throttling(&error) {
+            self.retry.postpone_throttled(ctx);
+            return self.turn.throttled = Some(error.message);
+        }
+        ctx.report_create_error(error.code.as_str());
         let retry_at = self.retry.postpone(ctx, backoff);
         self.failure = FailedAttempt::new(ctx, error, text, retry_at);
     }

@@ -5,6 +5,7 @@
 mod answers;
 mod search;
 mod status;
+mod turn;
 mod user_data;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use mcm_provider::{Code, DriverError, Vm};
 
 use self::search::VmSearch;
 use self::status::FailedAttempt;
+use self::turn::TurnWait;
 use super::class::{Class, ClassProblem};
 use super::context::{ReconcileContext, is_being_created};
 use super::guard::{self, DeletionAttempt, DeletionReason, GuardDecision};
@@ -26,7 +28,7 @@ use crate::domain::description::quote;
 use crate::domain::node_identity;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
-use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, STOP, Verb, stop_if};
+use crate::plan::{CONTINUE, Call, CallPurpose, Cause, Flow, LaneKind, STOP, Verb, stop_if};
 
 /// The timeout of the read-only calls with which an overdue machine can still find its VM.
 const LOOKUP_TIMEOUT: SignedDuration = seconds(30);
@@ -48,6 +50,7 @@ pub(super) struct Creation {
     /// The last failure, until it is stored in the Machine's status.
     failure: Option<FailedAttempt>,
     retry: Retry,
+    turn: TurnWait,
     /// The latest `lastKnownState` from the driver, whether it came with a VM or an error.
     pub(super) last_known_state: String,
     search: VmSearch,
@@ -96,6 +99,11 @@ impl Creation {
             status::fail_for_stale_node(ctx);
             return STOP;
         }
+        if ctx.view.has_deferred_call() {
+            // The call has not started, so neither has its timeout.
+            self.last_call = Some(ctx.now);
+        }
+        self.turn.update(ctx);
         if let Some(failure) = self.failure.as_mut().filter(|_| is_spared(ctx)) {
             failure.allow_retry();
         }
@@ -171,7 +179,11 @@ impl Creation {
         token: &Token,
         left: SignedDuration,
     ) {
-        if self.retry.await_backoff(ctx, class).is_break() {
+        let has_vm = self.vm.is_some() || !ctx.machine.spec.provider_id.is_empty();
+        let lane = class.lane(if has_vm { LaneKind::Lookup } else { LaneKind::Creation });
+        if self.retry.await_backoff(ctx, class).is_break()
+            || self.turn.await_turn(ctx, lane).is_break()
+        {
             return;
         }
         let needs_token =

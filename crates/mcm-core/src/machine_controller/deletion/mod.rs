@@ -8,6 +8,7 @@
 mod drain;
 mod identify;
 mod node;
+mod turn;
 mod vm;
 
 use std::collections::BTreeSet;

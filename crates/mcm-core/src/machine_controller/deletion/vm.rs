@@ -18,7 +18,7 @@ use crate::machine_controller::{guard, metrics, retry};
 use crate::object::Meta;
 use crate::object::provider_id::may_be_same_vm;
 use crate::object::time::{Backoff, after, seconds};
-use crate::plan::{Call, CallPurpose, CallReply};
+use crate::plan::{Call, CallPurpose, CallReply, is_throttling};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
 const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
@@ -65,7 +65,8 @@ impl Deletion {
             }
             return handle_refusal(ctx, refusal);
         }
-        if let Some(stalled) = self.await_retry(ctx, class) {
+        if let Some(stalled) = self.await_retry(ctx, class).or_else(|| self.await_turn(ctx, class))
+        {
             self.attempt = DeletionAttempt::default();
             return stalled;
         }
@@ -167,6 +168,7 @@ impl Deletion {
     }
 
     pub(crate) fn handle_answer(&mut self, ctx: &mut ReconcileContext<'_>, answer: DriverAnswer) {
+        let throttling = answer.result.as_ref().err().filter(|error| is_throttling(error)).cloned();
         match (answer.call, answer.result) {
             (Call::GetMachineStatus(_), result) => self.handle_status(ctx, result),
             (Call::ListMachines(_), result) => {
@@ -215,6 +217,9 @@ impl Deletion {
                 self.failed(ctx, note, DELETE_RETRY);
             }
             _ => {}
+        }
+        if let Some(error) = throttling {
+            self.excuse_throttling(ctx, &error.message);
         }
     }
 

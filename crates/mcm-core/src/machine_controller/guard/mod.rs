@@ -31,7 +31,7 @@ use crate::engine::View;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, Scope};
 use crate::plan::permit::LIFETIME;
-use crate::plan::{DeletionPermit, NeedsApproval, Plan, PlanNumber, Verb};
+use crate::plan::{DeletionPermit, LaneKind, NeedsApproval, Plan, PlanNumber, Verb};
 
 /// A refusal may end through a change that enqueues nothing, so callers requeue after this long.
 pub(super) const RECHECK: SignedDuration = seconds(10);
@@ -66,7 +66,8 @@ pub(super) enum DeletionReason<'a> {
 pub(super) enum GuardDecision {
     Allowed(Box<DeletionPermit>),
     Refused(Refusal),
-    /// The guard has planned live reads. Ask again in the next reconcile.
+    /// The guard has planned live reads, or waits for a turn at the driver. Ask again in the next
+    /// reconcile.
     AwaitingReads,
 }
 
@@ -93,8 +94,13 @@ pub(super) fn authorize(
     plan: &mut Plan,
 ) -> GuardDecision {
     let check = DeletionCheck { view, settings, reason };
-    let gathered =
-        check.check_caches().and_then(|()| check.gather_evidence(attempt.begin(view), plan));
+    let gathered = check.check_caches().and_then(|()| {
+        // The turn comes before the evidence, which would grow old in the line.
+        if view.await_turn(class.lane(LaneKind::Deletion), plan).is_break() {
+            return Ok(None);
+        }
+        check.gather_evidence(attempt.begin(view), plan)
+    });
     let decision = match gathered {
         Ok(None) => {
             return check

@@ -78,13 +78,24 @@ impl Runner {
         let mut state = self.lock();
         let mut plan = state.engine.plan(key, Timestamp::now(), &entropy);
         self.adjust_watches(&mut state, &mut plan);
+        let mut woken = state.engine.take_woken();
         drop(state);
         if let Some(dry_run) = &self.ctx.dry_run
             && dry_run.withhold(key, self.ctx.control.namespace(), &mut plan, Timestamp::now())
         {
-            self.lock().engine.withdraw_call(key);
+            let mut state = self.lock();
+            state.engine.withdraw_call(key, Timestamp::now());
+            woken.extend(state.engine.take_woken());
         }
+        woken.into_iter().for_each(|key| self.resume(key));
         plan
+    }
+
+    /// Enqueues a key ahead of those that have no work in progress.
+    fn resume(&self, key: Key) {
+        if let Some(keys) = self.queues.get(&key.queue) {
+            keys.resume(key);
+        }
     }
 
     async fn execute_step(&self, key: &Key, step: Step) {
@@ -125,9 +136,7 @@ impl Runner {
                 Call::GetVolumeIds(_) => log_action(&key, &format_args!("{call}"), redacted),
                 _ => log_action(&key, &call, redacted),
             }
-            if let Some(keys) = runner.queues.get(&key.queue) {
-                keys.resume(key);
-            }
+            runner.resume(key);
             drop(in_progress);
         };
         self.ctx.tasks.spawn(task.instrument(span));
