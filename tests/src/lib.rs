@@ -58,7 +58,9 @@ pub mod prelude {
     pub use kube::{Api, ResourceExt};
     pub use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase, keys};
     pub use mcm_provider::Code;
-    pub use mcm_sim::cloud::{Effect, Fault, InjectedError, Rpc, RpcOutcome, UpdateAgent};
+    pub use mcm_sim::cloud::{
+        Effect, Fault, InjectedError, RepeatedCreate, Rpc, RpcOutcome, UpdateAgent,
+    };
     pub use mcm_sim::control_plane::{ControlPlane, User};
     pub use mcm_sim::process::{ChildProcess, Port};
     pub use mcm_sim::programs::{Executable, Programs};

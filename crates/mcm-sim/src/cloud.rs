@@ -21,6 +21,7 @@ mod driver;
 mod echo;
 mod fault;
 mod fleet;
+mod preset;
 mod records;
 mod settings;
 
@@ -32,8 +33,9 @@ use crate::kubelet::KubeletCluster;
 pub use client::CloudClient;
 use driver::SimulatedCloud;
 pub use fault::{Effect, Fault, FaultId, InjectedError, Rpc};
+pub use preset::Preset;
 pub use records::{CallRecord, RpcOutcome, Totals, VmRecord};
-pub use settings::{Host, Settings, UpdateAgent, VmLookup};
+pub use settings::{Host, IdForm, RepeatedCreate, Settings, UpdateAgent, VmLookup};
 
 /// Runs a cloud on `server`. Its VMs join the cluster that `target` administers, if there is one.
 pub async fn serve(

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use mcm_provider_remote::{Endpoint, Server};
-use mcm_sim::cloud::{self, Host, Settings};
+use mcm_sim::cloud::{self, Host, Preset, Settings};
 use mcm_sim::control_plane::read_config;
 use tracing::Level;
 
@@ -22,9 +22,12 @@ struct Flags {
     /// An administrator's kubeconfig of the cluster to join; without it, VMs have no Nodes
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Answer as this cloud's real driver does
+    #[arg(long, value_name = "CLOUD", ignore_case = true)]
+    preset: Option<Preset>,
     /// Put before a machine's name to give that of its Node
-    #[arg(long, value_name = "TEXT", default_value = "")]
-    node_name_prefix: String,
+    #[arg(long, value_name = "TEXT")]
+    node_name_prefix: Option<String>,
     /// How long a new VM takes to register its Node
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
     join_delay: Duration,
@@ -54,7 +57,11 @@ async fn run(flags: Flags) -> Result<()> {
     start_logging(flags.verbose);
     let Flags { join_delay, lease_interval, unknown_after, node_name_prefix, .. } = flags;
     let host = Host { join_delay, lease_interval, unknown_after, ..Host::default() };
-    let settings = Settings { node_name_prefix, host, ..Settings::default() };
+    let mut settings = Settings { host, ..Settings::default() };
+    if let Some(preset) = flags.preset {
+        preset.apply(&mut settings);
+    }
+    settings.node_name_prefix = node_name_prefix.unwrap_or(settings.node_name_prefix);
 
     let target = match &flags.kubeconfig {
         None => None,

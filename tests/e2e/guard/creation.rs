@@ -111,7 +111,7 @@ async fn a_restored_machine_keeps_the_old_vm_that_its_creation_returns() -> Resu
 #[tokio::test]
 async fn of_two_vms_a_machine_keeps_the_one_that_its_node_runs_on() -> Result<()> {
     let builder = World::without_sets().quick_orphan_sweeps().cloud(|it| it.host.joins = false);
-    let world = builder.cloud(|it| it.create_is_not_idempotent = true).start().await?;
+    let world = builder.cloud(|it| it.repeated_create = RepeatedCreate::MakesTwin).start().await?;
     let cloud = world.cloud();
     cloud.inject(Fault::new(Rpc::Create, Effect::ListedLate(HOUR))).await?;
     cloud.inject(Fault::new(Rpc::Create, Effect::HeldReply).times(1)).await?;

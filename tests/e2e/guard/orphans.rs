@@ -56,8 +56,10 @@ async fn a_finished_pod_keeps_no_orphan() -> Result<()> {
 
 /// Gives a running Machine an idle twin, and then a driver that goes by the name alone.
 async fn twins_stay_with_a_driver_that_ignores_ids(twin_is_older: bool) -> Result<()> {
-    let world =
-        World::without_sets().cloud(|it| it.create_is_not_idempotent = true).start().await?;
+    let world = World::without_sets()
+        .cloud(|it| it.repeated_create = RepeatedCreate::MakesTwin)
+        .start()
+        .await?;
     let cloud = world.cloud();
     let twin = if twin_is_older {
         // Neither call finds the twin, so the Machine gets a VM of its own.

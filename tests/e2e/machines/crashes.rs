@@ -6,7 +6,7 @@ use super::*;
 
 async fn start() -> Result<World> {
     let builder = World::without_sets().proxy(Binary::Machine);
-    builder.cloud(|it| it.create_is_not_idempotent = true).start().await
+    builder.cloud(|it| it.repeated_create = RepeatedCreate::MakesTwin).start().await
 }
 
 async fn live_and_die(world: &World, name: &str) -> Result<()> {

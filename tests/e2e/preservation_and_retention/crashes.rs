@@ -3,7 +3,8 @@
 use super::*;
 
 async fn no_kill_does_harm(victim: Binary, fewest_writes: u32) -> Result<()> {
-    let builder = failing_fast().proxy(victim).cloud(|it| it.create_is_not_idempotent = true);
+    let builder =
+        failing_fast().proxy(victim).cloud(|it| it.repeated_create = RepeatedCreate::MakesTwin);
     let overrides = json!({
         "metadata": {"annotations": {annotation::RECLAIM_POLICY: "Retain"}},
         "spec": {"autoPreserveFailedMachineMax": 1},

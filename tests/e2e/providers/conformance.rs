@@ -39,7 +39,7 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
     assert!(text.lines().all(|it| it.starts_with("ok") || it == "The driver passes."), "{text}");
 
     cloud.clear_faults().await?;
-    cloud.configure(|settings| settings.create_is_not_idempotent = true).await?;
+    cloud.configure(|settings| settings.repeated_create = RepeatedCreate::MakesTwin).await?;
     let (status, text) = check(&cloud, &manifests).await?;
     assert!(status == Some(1) && text.contains("BROKEN       A repeated creation"), "{text}");
 

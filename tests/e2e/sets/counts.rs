@@ -6,7 +6,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_large_scale_up_is_exact_although_the_watch_lags_and_replies_get_lost() -> Result<()> {
-    let builder = World::builder().cloud(|cloud| cloud.create_is_not_idempotent = true);
+    let builder = World::builder().cloud(|cloud| cloud.repeated_create = RepeatedCreate::MakesTwin);
     let world = builder.proxy(Binary::Set).start().await?;
     world.roll_out(POOL, 3, json!({})).await?;
 

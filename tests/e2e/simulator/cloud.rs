@@ -92,7 +92,7 @@ async fn errors_hit_the_chosen_calls_the_chosen_number_of_times() -> Result<()> 
 #[tokio::test]
 async fn a_lost_reply_and_a_late_listing_can_double_a_vm() -> Result<()> {
     let ((cloud, driver), a) = (start().await?, request("a"));
-    cloud.configure(|it| it.create_is_not_idempotent = true).await?;
+    cloud.configure(|it| it.repeated_create = RepeatedCreate::MakesTwin).await?;
     for effect in [Effect::LostReply, Effect::ListedLate(Duration::MAX)] {
         cloud.inject(Fault::new(Rpc::Create, effect).times(1)).await?;
     }

@@ -6,7 +6,7 @@ use super::*;
 async fn no_kill_changes_the_count(victim: Binary, fewest_writes: u32) -> Result<()> {
     let builder = World::builder().health_timeout("1s").proxy(victim);
     // Otherwise the cloud would hide a second creation.
-    let world = builder.cloud(|it| it.create_is_not_idempotent = true).start().await?;
+    let world = builder.cloud(|it| it.repeated_create = RepeatedCreate::MakesTwin).start().await?;
     let old = world.roll_out(POOL, 2, json!({})).await?;
 
     let replacements = async {

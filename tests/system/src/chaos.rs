@@ -101,7 +101,7 @@ async fn run_with_seed(duration: Duration, seed: u64) -> Result<()> {
 async fn start_world() -> Result<World> {
     let builder = World::builder().separate_target().without_class().cloud(|cloud| {
         // Otherwise the cloud would hide a second creation.
-        cloud.create_is_not_idempotent = true;
+        cloud.repeated_create = RepeatedCreate::MakesTwin;
         cloud.host.join_delay = Duration::from_millis(500);
         cloud.host.pod_stop_delay = Duration::from_millis(500);
     });

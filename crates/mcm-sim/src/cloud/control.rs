@@ -80,7 +80,7 @@ fn execute(cloud: &SimulatedCloud, command: ControlCommand) -> Result<Value, Str
         }
         ControlCommand::RevealAll => cloud.state().fleet.reveal_all(),
         ControlCommand::Clear(only) => cloud.clear_faults(only),
-        ControlCommand::Vanish { machine } => drop(cloud.state().fleet.remove(&machine, |_| true)),
+        ControlCommand::Vanish { machine } => cloud.state().fleet.vanish(&machine),
     }
     Ok(Value::Null)
 }

@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::fault::{CombinedFaults, InjectedFaults, RpcSubject};
-use super::fleet::VmFleet;
+use super::fleet::{VmFleet, machine_name};
 use super::{CallRecord, FaultId, Rpc, RpcOutcome, Settings, echo};
 use crate::kubelet::KubeletCluster;
 
@@ -88,7 +88,13 @@ impl SimulatedCloud {
         let last_known_state = machine.map(|it| it.status_or_empty().last_known_state.clone());
         let mut state = self.state();
         let (index, mut effects) = (state.calls.len(), state.faults.take_matching(&subject));
+        let hides_errors = state.fleet.settings.status_hides_errors
+            && call == Rpc::GetStatus
+            && machine.is_some_and(|it| it.spec.provider_id.is_empty());
         if let Some(failure) = &mut effects.failure {
+            if hides_errors {
+                failure.code = Code::NotFound;
+            }
             failure.message = echo::fill_in(&failure.message, &subject.secret);
         }
         state.calls.push(CallRecord {
@@ -155,7 +161,13 @@ impl SimulatedCloud {
 #[async_trait]
 impl Driver for SimulatedCloud {
     async fn create_machine(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
-        self.perform_for_machine(Rpc::Create, request, VmFleet::create).await
+        let result = self.perform_for_machine(Rpc::Create, request, VmFleet::create).await;
+        let wait = self.state().fleet.settings.create_wait;
+        match &result {
+            Ok(_) => tokio::time::sleep(wait).await,
+            Err(_) => self.state().fleet.leave_remains(machine_name(request)),
+        }
+        result
     }
 
     async fn delete_machine(&self, request: &MachineRequest) -> Result<VmDeleted, DriverError> {
@@ -164,6 +176,8 @@ impl Driver for SimulatedCloud {
         };
         let shutdowns: Vec<_> = self.perform_for_machine(Rpc::Delete, request, delete).await?;
         futures::future::join_all(shutdowns).await;
+        let wait = self.state().fleet.settings.delete_wait;
+        tokio::time::sleep(wait).await;
         Ok(VmDeleted::default())
     }
 

@@ -51,6 +51,8 @@ pub enum Effect {
     NotReadyAfter(Duration),
     /// Creation makes no VM, and answers with this provider ID.
     WrongId(String),
+    /// Creation makes or finds the VM, and then fails with this error and the VM's provider ID.
+    FailsWithVm(InjectedError),
 }
 
 /// The error of an [`Effect::Error`].
@@ -149,6 +151,7 @@ pub(super) struct CombinedFaults {
     pub never_joins: bool,
     pub not_ready_after: Option<Duration>,
     pub wrong_id: Option<String>,
+    pub failure_with_vm: Option<InjectedError>,
 }
 
 impl InjectedFaults {
@@ -187,6 +190,7 @@ impl InjectedFaults {
                 Effect::NeverJoins => effects.never_joins = true,
                 Effect::NotReadyAfter(time) => effects.not_ready_after = Some(*time),
                 Effect::WrongId(id) => effects.wrong_id = Some(id.clone()),
+                Effect::FailsWithVm(failure) => effects.failure_with_vm = Some(failure.clone()),
             }
             fault.times = fault.times.map(|left| left.saturating_sub(1));
         }

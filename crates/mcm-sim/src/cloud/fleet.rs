@@ -10,7 +10,7 @@ use mcm_api::keys::USER_DATA;
 use mcm_provider::{Code, DriverError, MachineRequest, Vm, VmList};
 
 use super::fault::CombinedFaults;
-use super::{Host, Settings, Totals, VmLookup, VmRecord};
+use super::{Host, IdForm, RepeatedCreate, Settings, Totals, VmLookup, VmRecord};
 use crate::kubelet::{HollowKubelet, KubeletCluster};
 
 /// The lowest address of 10.0.0.0/8.
@@ -22,6 +22,8 @@ pub(super) struct VmFleet {
     cluster: Option<Arc<KubeletCluster>>,
     /// By the name of their machine, oldest first. No entry is empty.
     instances: BTreeMap<String, Vec<SimulatedVm>>,
+    /// The provider IDs under which leftovers are listed, by the name of their machine.
+    leftovers: BTreeMap<String, String>,
     /// The classes whose network is cut.
     cut_off: BTreeSet<String>,
     totals: Totals,
@@ -67,6 +69,7 @@ impl VmFleet {
             settings,
             cluster,
             instances: BTreeMap::new(),
+            leftovers: BTreeMap::new(),
             cut_off: BTreeSet::new(),
             totals: Totals::default(),
             serial: 0,
@@ -93,14 +96,32 @@ impl VmFleet {
         request: &MachineRequest,
         effects: &CombinedFaults,
     ) -> Result<Vm, DriverError> {
+        let vm = self.make_or_adopt(request, effects)?;
+        match &effects.failure_with_vm {
+            None => Ok(vm),
+            Some(it) => Err(DriverError::new(it.code, &it.message).with_vm(vm.provider_id, "")),
+        }
+    }
+
+    fn make_or_adopt(
+        &mut self,
+        request: &MachineRequest,
+        effects: &CombinedFaults,
+    ) -> Result<Vm, DriverError> {
         let machine = machine_name(request);
         if let Some(id) = &effects.wrong_id {
             return Ok(Vm::new(id, self.node_name(machine)));
         }
-        if let Some(existing) = self.of_machine(machine).first()
-            && !self.settings.create_is_not_idempotent
-        {
-            return Ok(existing.reply(&self.settings));
+        let exists = |code| Err(DriverError::new(code, format!("{machine} exists already")));
+        match (self.of_machine(machine).first(), self.settings.repeated_create) {
+            (None, _) | (_, RepeatedCreate::MakesTwin) => {}
+            (Some(existing), RepeatedCreate::Adopts) => return Ok(existing.reply(&self.settings)),
+            (Some(_), RepeatedCreate::Fails) => return exists(Code::Internal),
+            (Some(_), RepeatedCreate::DestroysVm) => {
+                let removed = self.remove(machine, |_| true);
+                self.totals.deleted = self.totals.deleted.saturating_add(removed.len());
+                return exists(Code::Aborted);
+            }
         }
         for (limit, class) in &effects.quotas {
             let counts = |vm: &&SimulatedVm| class.as_ref().is_none_or(|it| *it == vm.record.class);
@@ -123,6 +144,7 @@ impl VmFleet {
         host.joins &= !effects.never_joins;
         host.not_ready_after = effects.not_ready_after.or(host.not_ready_after);
         host.silent |= self.cut_off.contains(&record.class);
+        self.leftovers.remove(machine);
         self.totals.created = self.totals.created.saturating_add(1);
         Ok(self.launch(record, host, effects.unlisted_for))
     }
@@ -135,14 +157,36 @@ impl VmFleet {
 
     fn next_record(&mut self, machine: &str) -> VmRecord {
         self.serial = self.serial.wrapping_add(1);
+        // The random part keeps a restarted cloud from handing out an ID twice.
+        let unique = format!("{SCHEME}vm-{:05}-{:08x}", self.serial, rand::random::<u32>());
+        let (provider_id, id_on_node) = match self.settings.id_form {
+            IdForm::Unique => (unique.clone(), unique),
+            IdForm::FromName => {
+                (format!("{SCHEME}region/{machine}"), format!("{SCHEME}groups/g/vms/{machine}"))
+            }
+            IdForm::EndsInZero => (format!("{unique}/0"), format!("{unique}/0")),
+        };
         VmRecord {
-            // The random part keeps a restarted cloud from handing out an ID twice.
-            provider_id: format!("{SCHEME}vm-{:05}-{:08x}", self.serial, rand::random::<u32>()),
+            provider_id,
+            id_on_node,
             machine: machine.to_owned(),
             node_name: self.node_name(machine),
             address: Ipv4Addr::from(NETWORK.wrapping_add(self.serial)).to_string(),
             ..VmRecord::default()
         }
+    }
+
+    /// Leaves a network card or disk of a machine that has no VM, if this cloud does that.
+    pub(super) fn leave_remains(&mut self, machine: &str) {
+        if self.settings.lists_leftovers && self.of_machine(machine).is_empty() {
+            let id = self.next_record(machine).provider_id;
+            self.leftovers.entry(machine.to_owned()).or_insert(id);
+        }
+    }
+
+    pub(super) fn vanish(&mut self, machine: &str) {
+        self.remove(machine, |_| true);
+        self.leave_remains(machine);
     }
 
     fn node_name(&self, machine: &str) -> String {
@@ -169,7 +213,10 @@ impl VmFleet {
 
     pub(super) fn initialize(&mut self, request: &MachineRequest) -> Result<Vm, DriverError> {
         let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
-        let instance = self.find(request)?;
+        if settings.lacks_initialization {
+            return Err(DriverError::new(Code::Unimplemented, "there is no InitializeMachine"));
+        }
+        let instance = self.find(request, &self.sought_id(request))?;
         if let Some(cluster) = cluster.filter(|_| !instance.record.initialized) {
             instance.kubelet.start(&cluster, &instance.record);
         }
@@ -179,12 +226,21 @@ impl VmFleet {
 
     pub(super) fn status(&mut self, request: &MachineRequest) -> Result<Vm, DriverError> {
         let settings = self.settings.clone();
-        if settings.lookup == VmLookup::StatusNeedsId && request.machine.spec.provider_id.is_empty()
-        {
-            return Err(not_found(request));
+        let has_id = !request.machine.spec.provider_id.is_empty();
+        let id = match settings.lookup {
+            VmLookup::NoStatus => {
+                return Err(DriverError::new(Code::Unimplemented, "there is no GetMachineStatus"));
+            }
+            VmLookup::StatusNeedsId if !has_id => return Err(not_found(request)),
+            VmLookup::StatusByName => String::new(),
+            _ => self.sought_id(request),
+        };
+        let instance = self.find(request, &id)?;
+        let mut vm = instance.reply(&settings);
+        if settings.status_zeroes_id && has_id {
+            let (start, _) = vm.provider_id.rsplit_once('/').unwrap_or_default();
+            vm.provider_id = format!("{start}/0");
         }
-        let instance = self.find(request)?;
-        let vm = instance.reply(&settings);
         if !instance.is_listed() {
             Err(not_found(request))
         } else if instance.record.initialized {
@@ -204,11 +260,15 @@ impl VmFleet {
         request.machine.spec.provider_id.replacen(&prefixed, SCHEME, 1)
     }
 
-    fn find(&mut self, request: &MachineRequest) -> Result<&mut SimulatedVm, DriverError> {
-        let (machine, id) = (machine_name(request), self.sought_id(request));
+    fn find(
+        &mut self,
+        request: &MachineRequest,
+        id: &str,
+    ) -> Result<&mut SimulatedVm, DriverError> {
+        let machine = machine_name(request);
         let takes_oldest = self.settings.lookup == VmLookup::NameOnly;
         let candidates = self.instances.get_mut(machine).into_iter().flatten();
-        let mut found = candidates.filter(|instance| instance.answers_to(&id));
+        let mut found = candidates.filter(|instance| instance.answers_to(id));
         match (found.next(), found.next()) {
             (None, _) => Err(not_found(request)),
             (Some(instance), other) if other.is_none() || takes_oldest => Ok(instance),
@@ -228,14 +288,12 @@ impl VmFleet {
         let machine = owner.map_or(machine_name(request), |it| &it.record.machine).to_owned();
         let removed = self.remove(&machine, |instance| instance.answers_to(&id));
         self.totals.deleted = self.totals.deleted.saturating_add(removed.len());
-        if removed.is_empty() { Err(not_found(request)) } else { Ok(removed) }
+        self.leftovers.remove(&machine);
+        let succeeds = !removed.is_empty() || self.settings.deletes_absent_vms;
+        if succeeds { Ok(removed) } else { Err(not_found(request)) }
     }
 
-    pub(super) fn remove(
-        &mut self,
-        machine: &str,
-        chosen: impl Fn(&SimulatedVm) -> bool,
-    ) -> Vec<SimulatedVm> {
+    fn remove(&mut self, machine: &str, chosen: impl Fn(&SimulatedVm) -> bool) -> Vec<SimulatedVm> {
         let candidates = self.instances.remove(machine).unwrap_or_default();
         let (removed, kept): (Vec<_>, Vec<_>) = candidates.into_iter().partition(chosen);
         if !kept.is_empty() {
@@ -250,7 +308,8 @@ impl VmFleet {
 
     pub(super) fn list(&self) -> VmList {
         let listed = self.all().filter(|instance| instance.is_listed());
-        listed.map(|it| (it.reported_id(&self.settings), it.record.machine.clone())).collect()
+        let vms = listed.map(|it| (it.reported_id(&self.settings), it.record.machine.clone()));
+        vms.chain(self.leftovers.iter().map(|(name, id)| (id.clone(), name.clone()))).collect()
     }
 
     pub(super) fn reveal_all(&mut self) {
@@ -268,7 +327,7 @@ impl VmFleet {
     }
 
     pub(super) fn totals(&self) -> Totals {
-        self.totals
+        Totals { leftovers: self.leftovers.len(), ..self.totals }
     }
 }
 

@@ -9,8 +9,10 @@ use super::fault::Rpc;
 /// A VM that exists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmRecord {
-    /// `sim:///`, followed by an ID that is never used again.
+    /// `sim:///`, followed by an ID of the cloud's [`IdForm`](super::IdForm).
     pub provider_id: String,
+    /// The provider ID as its Node spells it.
+    pub id_on_node: String,
     /// The machine that it was made for.
     pub machine: String,
     /// The class that it was made from. Empty for a planted VM.
@@ -32,12 +34,14 @@ pub struct VmRecord {
 pub struct Totals {
     /// VMs made by `CreateMachine`. Planted ones do not count.
     pub created: usize,
-    /// VMs removed by `DeleteMachine`. Vanished ones do not count.
+    /// VMs removed by a driver call. Vanished ones do not count.
     pub deleted: usize,
     /// VMs that exist now.
     pub existing: usize,
     /// The most that existed at once.
     pub peak: usize,
+    /// Network cards or disks without a VM that exist now.
+    pub leftovers: usize,
 }
 
 /// One driver call. A name that does not apply to it is empty.

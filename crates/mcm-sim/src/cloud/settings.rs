@@ -11,8 +11,23 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     /// A Node's name is this, followed by the name of its machine.
     pub node_name_prefix: String,
-    /// Every `CreateMachine` makes another VM, even if the machine has one.
-    pub create_is_not_idempotent: bool,
+    /// What `CreateMachine` does for a machine that has a VM.
+    pub repeated_create: RepeatedCreate,
+    /// A successful `CreateMachine` answers this long after it has made or found the VM.
+    pub create_wait: Duration,
+    /// A successful `DeleteMachine` answers this long after it has removed the VM.
+    pub delete_wait: Duration,
+    /// `DeleteMachine` succeeds where it finds no VM, instead of answering `NotFound`.
+    pub deletes_absent_vms: bool,
+    /// A failed creation and a vanished VM leave a network card or disk. It is listed as a VM
+    /// until the next creation or deletion for its machine.
+    pub lists_leftovers: bool,
+    /// `GetMachineStatus` without a provider ID answers `NotFound` in place of any error.
+    pub status_hides_errors: bool,
+    /// `GetMachineStatus` with a provider ID answers with `0` as the ID's last segment.
+    pub status_zeroes_id: bool,
+    /// `InitializeMachine` is `Unimplemented`.
+    pub lacks_initialization: bool,
     /// A new VM is `Uninitialized`, and does not join, until `InitializeMachine` is called.
     pub needs_initialization: bool,
     /// Replies about a VM leave its node name empty.
@@ -20,6 +35,8 @@ pub struct Settings {
     /// Replies and listings put this before the last segment of each provider ID, as a new version
     /// of a driver might. Requests may use either spelling, and Nodes keep the plain one.
     pub id_prefix: String,
+    /// How the provider IDs of new VMs look.
+    pub id_form: IdForm,
     /// How a request finds its VM.
     pub lookup: VmLookup,
     /// What each new VM starts with. A change does not reach the VMs that exist.
@@ -36,6 +53,36 @@ pub enum VmLookup {
     StatusNeedsId,
     /// The ID is ignored. A status is that of the name's oldest VM, and a deletion takes them all.
     NameOnly,
+    /// Only `GetMachineStatus` ignores the ID. Several VMs of the name are `OutOfRange`.
+    StatusByName,
+    /// `GetMachineStatus` is `Unimplemented`.
+    NoStatus,
+}
+
+/// What `CreateMachine` does for a machine that has a VM already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RepeatedCreate {
+    /// It returns that VM.
+    #[default]
+    Adopts,
+    /// It makes another.
+    MakesTwin,
+    /// It answers `Internal`.
+    Fails,
+    /// It takes the VM for the remains of a failure, deletes it, and answers `Aborted`.
+    DestroysVm,
+}
+
+/// How a provider ID is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IdForm {
+    /// Its last segment is never used again.
+    #[default]
+    Unique,
+    /// It ends in the machine's name, and the Node spells the other segments differently.
+    FromName,
+    /// It is unique, but its last segment is always `0`.
+    EndsInZero,
 }
 
 /// The behaviour of one VM and its kubelet.

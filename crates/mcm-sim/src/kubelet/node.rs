@@ -26,7 +26,7 @@ impl KubeletTask {
     }
 
     fn owns(&self, node: &Node) -> bool {
-        node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref()) == Some(&self.vm.provider_id)
+        node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref()) == Some(&self.vm.id_on_node)
     }
 
     /// Fails while another VM's Node has the same name.
@@ -64,7 +64,7 @@ impl KubeletTask {
             host.conditions.iter().map(|(type_, status)| condition(type_, status, host));
         json!({
             "metadata": {"name": name, "labels": labels},
-            "spec": {"providerID": self.vm.provider_id, "taints": host.taints},
+            "spec": {"providerID": self.vm.id_on_node, "taints": host.taints},
             "status": {
                 "capacity": capacity,
                 "allocatable": capacity,
