@@ -1,20 +1,23 @@
 //! Sends requests to one API server, with credentials, a rate limit and a deadline.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::Client;
+use jiff::Timestamp;
 use kube::client::Body;
-use mcm_core::Side;
+use mcm_core::{Detail, Side};
 
 use super::error::RequestError;
 use super::kubeconfig::{ClusterConfig, KubeconfigError};
 use super::rate_limiter::RateLimiter;
+use super::retry_after::{ServerPauses, requested_pause};
 use super::route::{ApiRequest, RbacVerb};
 use super::soft_semaphore::SoftSemaphore;
+use super::tls_files::ReloadingClient;
 use super::token::TokenFile;
 use super::write_fence::WriteFence;
 use crate::telemetry::log::LogThrottle;
@@ -41,15 +44,17 @@ pub(crate) struct Connector {
 
 pub(crate) struct Connection {
     shared: Connector,
-    client: Client,
+    client: ReloadingClient,
     side: Side,
     host: String,
     pub(super) token: Option<Arc<TokenFile>>,
     limiter: Option<RateLimiter>,
+    pub(super) pauses: ServerPauses,
     in_flight: SoftSemaphore,
     fence: Option<WriteFence>,
     deadline: Duration,
     log_throttle: LogThrottle,
+    errors: Arc<AtomicU64>,
 }
 
 impl Connector {
@@ -58,11 +63,11 @@ impl Connector {
         side: Side,
         cluster: &ClusterConfig,
     ) -> Result<Connection, KubeconfigError> {
-        let connection = self.over(side, cluster.client()?, cluster.host());
+        let connection = self.over(side, ReloadingClient::new(cluster)?, cluster.host());
         Ok(Connection { token: cluster.token.clone(), ..connection })
     }
 
-    pub(super) fn over(&self, side: Side, client: Client, host: String) -> Connection {
+    pub(super) fn over(&self, side: Side, client: ReloadingClient, host: String) -> Connection {
         Connection {
             shared: self.clone(),
             client,
@@ -70,10 +75,12 @@ impl Connector {
             host,
             token: None,
             limiter: None,
+            pauses: ServerPauses::default(),
             in_flight: SoftSemaphore::new(CONCURRENT_REQUESTS, MAX_WAIT_FOR_PERMIT),
             fence: None,
             deadline: DEADLINE,
             log_throttle: LogThrottle::default(),
+            errors: Arc::default(),
         }
     }
 }
@@ -88,6 +95,11 @@ impl Connection {
         Self { fence: Some(fence), ..self }
     }
 
+    /// Counts each error that is passed to `log_error`.
+    pub(crate) fn with_error_counter(self, errors: Arc<AtomicU64>) -> Self {
+        Self { errors, ..self }
+    }
+
     pub(crate) fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
@@ -97,9 +109,10 @@ impl Connection {
         &self.shared.namespace
     }
 
-    /// Returns the body of a successful response. The wait for the rate limit does not count
-    /// towards the deadline.
+    /// Returns the body of a successful response. The waits for `Retry-After` and for the rate
+    /// limit do not count towards the deadline.
     pub(crate) async fn send(&self, operation: &ApiRequest) -> Result<Bytes, RequestError> {
+        self.pauses.wait(&operation.route).await;
         if let Some(limiter) = &self.limiter {
             limiter.wait().await;
         }
@@ -119,13 +132,15 @@ impl Connection {
     }
 
     /// Returns the unread body of a successful response, without rate limit or deadline. Repeats
-    /// the request after a 401 if the token file has changed.
+    /// the request after a 401 if the token or the certificates have changed.
     pub(super) async fn open(&self, operation: &ApiRequest) -> Result<Body, RequestError> {
         let token = self.token.as_ref().map(|file| file.header());
+        let generation = self.client.generation();
         let mut response = self.transmit(operation, token.clone()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             let rotated = self.token.as_ref().map(|file| file.read_again());
-            if rotated != token {
+            self.client.read_again();
+            if rotated != token || self.client.generation() != generation {
                 response = self.transmit(operation, rotated).await?;
             }
         }
@@ -133,8 +148,15 @@ impl Connection {
         if code.is_success() {
             return Ok(response.into_body());
         }
+        let pause = requested_pause(code, response.headers(), Timestamp::now());
         let body = self.read(operation, response.into_body()).await?;
-        Err(RequestError::answered(&self.attempt(operation), code, &body))
+        let error = RequestError::answered(&self.attempt(operation), code, &body);
+        // A disruption budget's answer is about one pod, whose drain has its own wait.
+        let detail = || error.clone().into_api_error(&operation.route).detail;
+        if let Some(pause) = pause.filter(|_| detail() != Some(Detail::DisruptionBudget)) {
+            self.pauses.add(&operation.route, pause);
+        }
+        Err(error)
     }
 
     async fn transmit(
@@ -146,7 +168,11 @@ impl Connection {
         let request =
             request.map_err(|why| RequestError::unsendable(&self.attempt(operation), why))?;
         let (method, start) = (request.method().clone(), Instant::now());
-        let response = self.client.send(request).await;
+        let response = self.client.get().send(request).await;
+        if response.is_err() {
+            // The server's certificate may come from a new authority.
+            self.client.read_again();
+        }
 
         let metrics = &self.shared.metrics;
         metrics.count_request(response.as_ref().ok().map(Response::status), &method, &self.host);
@@ -196,6 +222,7 @@ impl Connection {
 
     /// Logs an error, unless the same request failed in the same way within the last minute.
     pub(crate) fn log_error(&self, error: &RequestError) {
+        self.errors.fetch_add(1, Ordering::Relaxed);
         if self.log_throttle.is_due(error.throttle_key()) {
             tracing::warn!("{error}");
         }

@@ -124,8 +124,20 @@ async fn from_files(
             .map_err(|error| failed(std::slice::from_ref(path), error))?;
     }
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+    let root_cert_file = authority_file(&merged, context);
     let config = Config::from_custom_kubeconfig(merged, &options).await;
-    ClusterConfig::new(origin(paths), config.map_err(|error| failed(paths, explain(error)))?)
+    let mut config = config.map_err(|error| failed(paths, explain(error)))?;
+    config.root_cert_file = root_cert_file;
+    ClusterConfig::new(origin(paths), config)
+}
+
+/// The file with the CA bundle of the context's cluster, which kube would read only once.
+fn authority_file(kubeconfig: &Kubeconfig, context: Option<&str>) -> Option<PathBuf> {
+    let name = context.or(kubeconfig.current_context.as_deref())?;
+    let context = kubeconfig.contexts.iter().find(|it| it.name == name)?.context.as_ref()?;
+    let named = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    let cluster = named.cluster.as_ref().filter(|it| it.certificate_authority_data.is_none())?;
+    cluster.certificate_authority.as_ref().map(PathBuf::from).filter(|path| path.is_file())
 }
 
 fn explain(error: config::KubeconfigError) -> String {
@@ -173,6 +185,13 @@ impl ClusterConfig {
         let _ = rustls::crypto::ring::default_provider().install_default();
         Client::try_from(self.config.clone())
             .map_err(|e| KubeconfigError { origin: self.origin.clone(), cause: with_sources(&e) })
+    }
+
+    /// The files that `client` reads.
+    pub(super) fn tls_files(&self) -> Vec<PathBuf> {
+        let Config { auth_info, root_cert_file, .. } = &self.config;
+        let identity = [&auth_info.client_certificate, &auth_info.client_key];
+        identity.into_iter().flatten().map(PathBuf::from).chain(root_cert_file.clone()).collect()
     }
 
     /// The namespace of the context, or else `default`.

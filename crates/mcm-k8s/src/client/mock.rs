@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use http::{HeaderMap, Request, Response};
+use http::response::Builder;
+use http::{HeaderMap, Request, Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use kube::client::Body;
@@ -14,6 +15,7 @@ use mcm_core::Side;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use super::tls_files::ReloadingClient;
 use super::{Connection, Connector};
 use crate::telemetry::metrics::Metrics;
 
@@ -25,7 +27,7 @@ pub(crate) struct PendingRequest {
     pub(crate) line: String,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Value,
-    answer: oneshot::Sender<(u16, mpsc::UnboundedReceiver<Bytes>)>,
+    answer: oneshot::Sender<(Builder, mpsc::UnboundedReceiver<Bytes>)>,
 }
 
 /// The body of an answer. Dropping it ends the body.
@@ -46,10 +48,10 @@ pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, 
             let (answer, answered) = oneshot::channel();
             let line = format!("{} {}", head.method, head.uri);
             let _ = requests.send(PendingRequest { line, headers: head.headers, body, answer });
-            let (code, mut chunks) = answered.await.map_err(|_| io::Error::other("hung up"))?;
+            let (head, mut chunks) = answered.await.map_err(|_| io::Error::other("hung up"))?;
             let frames = futures::stream::poll_fn(move |context| chunks.poll_recv(context));
             let body = StreamBody::new(frames.map(|chunk| Ok::<_, Infallible>(Frame::data(chunk))));
-            io::Result::Ok(Response::builder().status(code).body(body).unwrap())
+            io::Result::Ok(head.body(body).unwrap())
         }
     });
     let mut connector = Connector {
@@ -60,7 +62,7 @@ pub(crate) fn connect_with(change: impl FnOnce(&mut Connector)) -> (Connection, 
         read_only: false,
     };
     change(&mut connector);
-    let client = kube::Client::new(service, "default");
+    let client = ReloadingClient::fixed(kube::Client::new(service, "default"));
     (connector.over(Side::Control, client, "api".to_owned()), MockServer(received))
 }
 
@@ -90,9 +92,18 @@ impl PendingRequest {
         self.stream(code).send(body);
     }
 
+    pub(crate) fn ask_to_retry_after(self, seconds: u64, body: impl ToString) {
+        let head = Response::builder().status(429).header(header::RETRY_AFTER, seconds);
+        self.respond(head).send(body);
+    }
+
     pub(crate) fn stream(self, code: u16) -> ResponseBody {
+        self.respond(Response::builder().status(code))
+    }
+
+    fn respond(self, head: Builder) -> ResponseBody {
         let (chunks, received) = mpsc::unbounded_channel();
-        let _ = self.answer.send((code, received));
+        let _ = self.answer.send((head, received));
         ResponseBody(chunks)
     }
 }

@@ -17,8 +17,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::error::{REFUSALS_AT_START, RequestError};
+use super::error::RequestError;
 use super::list::{PausedWatcher, RevisionSource, is_older};
+use super::refusals::StartupRefusals;
 use super::route::{ApiRequest, RbacVerb};
 use super::watcher::{Decoded, WatcherRequest};
 
@@ -97,17 +98,17 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
         }
     }
 
-    /// Retries after every error, unless a `required` watch is refused from the start.
+    /// Retries after every error, unless a `required` watch has been refused since the start.
     pub(crate) async fn run(mut self, required: bool) -> RequestError {
-        let mut refusals = 0;
+        let mut refusals = StartupRefusals::default();
         loop {
             let resumes = self.paused.is_some();
             match self.list_and_watch().await {
                 Err(error) if required && !self.established && error.is_refusal() => {
-                    refusals += 1;
-                    if refusals == REFUSALS_AT_START {
+                    if refusals.is_final(&error, Instant::now()) {
                         return error;
                     }
+                    self.connection.log_error(&error);
                 }
                 // Routine after an outage, and the server has just shown that it is back.
                 Err(error) if error.needs_list() && resumes => self.backoff = BACKOFF.build(),
@@ -130,6 +131,7 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
             .watch_request()
             .with_query(request.query)
             .with_query([("timeoutSeconds", seconds.to_string())]);
+        self.connection.pauses.wait(&operation.route).await;
         let (attempt, start) = (self.connection.attempt(&operation), Instant::now());
         let body = timeout(self.silence, self.connection.open(&operation))
             .await

@@ -16,10 +16,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::events::EventRecord;
 use crate::client::write_fence::WriteFence;
 use crate::client::{
-    ApiRequest, Connection, REFUSALS_AT_START, RbacVerb, RequestError, Route, is_older,
+    ApiRequest, Connection, RbacVerb, RequestError, Route, StartupRefusals, is_older,
 };
-
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LeaseTiming {
@@ -83,9 +81,9 @@ impl LeaderElector {
 
     /// Waits for the Lease, and calls `standing_by` whenever it finds it held by another process.
     pub(crate) async fn acquire(&mut self, standing_by: impl Fn()) -> Result<(), RequestError> {
-        let (mut refusals, mut stood_by) = (0, false);
+        let (mut refusals, mut stood_by) = (StartupRefusals::default(), false);
         loop {
-            let mut pause = self.timing.retry_period.mul_f64(rand::random_range(1.0..1.2));
+            let pause = self.timing.retry_period.mul_f64(rand::random_range(1.0..1.2));
             match self.try_to_acquire().await {
                 Ok(true) => return Ok(()),
                 Ok(false) if stood_by => {}
@@ -95,11 +93,10 @@ impl LeaderElector {
                     standing_by();
                 }
                 Err(error) if error.is_refusal() && !stood_by => {
-                    refusals += 1;
-                    if refusals == REFUSALS_AT_START {
+                    if refusals.is_final(&error, Instant::now().into_std()) {
                         return Err(error);
                     }
-                    pause = PAUSE_AFTER_REFUSAL;
+                    self.connection.log_error(&error);
                 }
                 Err(error) if error.code == Some(409) => {}
                 Err(error) => self.connection.log_error(&error),

@@ -2,6 +2,7 @@ use mcm_core::{Kind, Object};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::client::error::REFUSALS_AT_START;
 use crate::client::mock;
 use crate::client::mock::{MockServer, status};
 
@@ -197,7 +198,7 @@ async fn a_refusal_ends_a_watch_only_if_it_never_ran() {
         server.expect(LIST).await.answer(200, page(5, "", &[]));
         server.expect("watch").await.answer(200, "");
         for _ in 0..=REFUSALS_AT_START {
-            server.expect(LIST).await.answer(403, "");
+            server.expect(LIST).await.answer(404, "");
         }
     })
     .await;
