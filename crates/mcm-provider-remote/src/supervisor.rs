@@ -1,5 +1,6 @@
 //! Runs a provider as a child of the controller.
 
+use std::ffi::OsString;
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -14,9 +15,12 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process, kill_process_group};
 use tempfile::TempDir;
 
-use crate::{Endpoint, InvalidEndpoint};
+use crate::Endpoint;
 
 const SOCKET_NAME: &str = "provider.sock";
+/// A container runtime mounts this writable, also under a read-only root. An abstract socket would
+/// need no folder, but any process in the pod could take its name and receive the credentials.
+const SHARED_MEMORY: &str = "/dev/shm";
 const GUARD_ARGUMENT: &str = "guard-provider";
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// What is left of the 5 s that a stop may take, after the controller's own part and a margin.
@@ -29,7 +33,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 
 /// Keeps a provider's program running, with `MCM_PROVIDER_ENDPOINT` set to a socket in a private
-/// folder. A program that ends is started again, after a pause that doubles up to 30 s.
+/// folder under `TMPDIR`, or else under `/dev/shm`. A program that ends is started again, after a
+/// pause that doubles up to 30 s.
 ///
 /// Dropping this sends the provider SIGTERM, and within a second SIGKILL to its process group.
 /// If this process is killed instead, a second child does the latter. That guard is the current
@@ -47,10 +52,7 @@ pub struct Supervisor {
 pub enum StartError {
     /// There is no place for the socket.
     #[error("cannot make a folder for the provider's socket; set TMPDIR to a writable one: {0}")]
-    Folder(io::Error),
-    /// The temporary folder's path is not usable for a socket.
-    #[error("cannot put the provider's socket in the temporary folder; set TMPDIR to another: {0}")]
-    Socket(#[from] InvalidEndpoint),
+    Folder(String),
     /// The provider's program cannot be run.
     #[error("cannot start the provider {path}: {1}", path = .0.display())]
     Program(PathBuf, io::Error),
@@ -75,9 +77,12 @@ impl Supervisor {
         std::process::exit(1);
     }
 
-    /// Starts `program`, without arguments. A name without a slash is looked up in `PATH`.
-    pub fn start(program: impl Into<PathBuf>) -> Result<Self, StartError> {
-        let launcher = ProviderLauncher::new(program.into())?;
+    /// Starts `program`. A name without a slash is looked up in `PATH`.
+    pub fn start(
+        program: impl Into<PathBuf>,
+        arguments: Vec<OsString>,
+    ) -> Result<Self, StartError> {
+        let launcher = ProviderLauncher::new(program.into(), arguments)?;
         let (endpoint, first) = (launcher.endpoint.clone(), launcher.launch()?);
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().spawn(move || launcher.supervise(first, &stopped));
@@ -99,19 +104,20 @@ impl Drop for Supervisor {
 
 struct ProviderLauncher {
     program: PathBuf,
+    arguments: Vec<OsString>,
     guard_program: PathBuf,
     folder: TempDir,
     endpoint: Endpoint,
 }
 
 impl ProviderLauncher {
-    fn new(program: PathBuf) -> Result<Self, StartError> {
-        let mut folder = tempfile::Builder::new();
-        folder.prefix("mcm-").permissions(Permissions::from_mode(0o700));
-        let folder = folder.tempdir().map_err(StartError::Folder)?;
-        let endpoint = format!("unix://{}", folder.path().join(SOCKET_NAME).display()).parse()?;
+    fn new(program: PathBuf, arguments: Vec<OsString>) -> Result<Self, StartError> {
+        let (folder, endpoint) = private_folder(&std::env::temp_dir()).or_else(|first| {
+            let second = private_folder(Path::new(SHARED_MEMORY));
+            second.map_err(|second| StartError::Folder(format!("{first}; {second}")))
+        })?;
         let guard_program = std::env::current_exe().map_err(StartError::Watch)?;
-        Ok(Self { program, guard_program, folder, endpoint })
+        Ok(Self { program, arguments, guard_program, folder, endpoint })
     }
 
     fn launch(&self) -> Result<RunningProvider, StartError> {
@@ -121,6 +127,7 @@ impl ProviderLauncher {
         guard.arg(GUARD_ARGUMENT).arg(self.folder.path()).stdin(Stdio::piped()).process_group(0);
         let group = ProcessGroup { guard: guard.spawn().map_err(StartError::Watch)? };
         let provider = Command::new(&self.program)
+            .args(&self.arguments)
             .env("MCM_PROVIDER_ENDPOINT", self.endpoint.to_string())
             .env_remove("MCM_PROVIDER_COMMAND")
             .stdin(Stdio::null())
@@ -128,7 +135,8 @@ impl ProviderLauncher {
             .spawn()
             .map_err(|cause| StartError::Program(self.program.clone(), cause))?;
         let (program, id) = (self.program.display(), provider.id());
-        tracing::info!("started the provider {program} as process {id}");
+        let flags = flag_names(&self.arguments);
+        tracing::info!("started the provider {program}{flags} as process {id}");
         Ok(RunningProvider { provider, _group: group })
     }
 
@@ -157,6 +165,22 @@ impl ProviderLauncher {
             launched = self.launch();
         }
     }
+}
+
+/// A new folder that only this user can enter, and a socket in it.
+fn private_folder(parent: &Path) -> Result<(TempDir, Endpoint), String> {
+    let mut folder = tempfile::Builder::new();
+    folder.prefix("mcm-").permissions(Permissions::from_mode(0o700));
+    let folder = folder.tempdir_in(parent).map_err(|error| error.to_string())?;
+    let url = format!("unix://{}", folder.path().join(SOCKET_NAME).display());
+    Ok((folder, url.parse().map_err(|error| format!("{url}: {error}"))?))
+}
+
+/// The flags for the log, without their values, which may be secret.
+fn flag_names(arguments: &[OsString]) -> String {
+    let flags = arguments.iter().filter_map(|it| it.to_str()).filter(|it| it.starts_with("--"));
+    let names = flags.filter_map(|flag| flag.split(['=', ' ']).next());
+    names.flat_map(|name| [" ", name]).collect()
 }
 
 fn next_pause(backoff: &mut ExponentialBackoff, ran_for: Duration) -> Duration {

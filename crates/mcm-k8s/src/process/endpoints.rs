@@ -12,6 +12,7 @@ use http::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use mcm_core::Sample;
 use mcm_provider::BoxError;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -91,7 +92,7 @@ impl HttpEndpoints {
     }
 
     /// A standby is ready, or else a rolling update of the controller could never end.
-    fn unready_reason(&self) -> Option<&'static str> {
+    pub(super) fn unready_reason(&self) -> Option<&'static str> {
         match *self.phase.lock() {
             ProcessPhase::Starting => Some("waiting for the provider"),
             ProcessPhase::Electing => Some("waiting for the Lease"),
@@ -131,6 +132,13 @@ impl HttpEndpoints {
             }
         }
         Ok(text + &own)
+    }
+
+    /// The engine's metrics, or none if it has not started or is stuck.
+    pub(super) async fn engine_samples(&self) -> Vec<Sample> {
+        let Some(runner) = self.runner.get().cloned() else { return Vec::new() };
+        let sampling = timeout(ENGINE_TIMEOUT, self.work.spawn(async move { runner.samples() }));
+        sampling.await.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     async fn scrape_provider(&self, own: &str) -> Result<String, BoxError> {

@@ -17,7 +17,6 @@ use futures::future::BoxFuture;
 use mcm_core::{Engine, PublishedSettings, Side};
 use mcm_provider::{BoxError, CloudMetrics, Driver};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -28,11 +27,12 @@ use self::flags::ProcessFlags;
 use crate::client;
 use crate::client::write_fence::WriteFence;
 use crate::client::{Connector, KubeconfigError};
-use crate::runtime::dry_run::{DryRun, ReadOnlyDriver};
+use crate::runtime::dry_run::{DryRun, DryRunFindings, ReadOnlyDriver};
 use crate::runtime::election::LeaderElector;
 use crate::runtime::events::EventRecorder;
 use crate::runtime::fatal::FatalError;
 use crate::runtime::identity::ControllerIdentity;
+use crate::runtime::listener;
 use crate::runtime::runner::{AutoscalerEndpoint, AutoscalerService, Runner, RunnerContext};
 use crate::runtime::tasks::Tasks;
 use crate::telemetry::metrics::Metrics;
@@ -45,6 +45,8 @@ const WORK_THREADS: usize = 1;
 /// shutdown.
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
+/// Even a short dry run waits this long for its provider and its caches.
+const LEAST_TIME_TO_START: Duration = Duration::from_secs(20);
 
 type DriverFactory =
     Box<dyn FnOnce(CloudMetrics) -> BoxFuture<'static, Result<Arc<dyn Driver>, BoxError>>>;
@@ -63,21 +65,20 @@ struct ControllerProcess {
 struct ShutdownHandles {
     elector: Option<LeaderElector>,
     events: Option<EventRecorder>,
+    findings: Arc<DryRunFindings>,
 }
 
 impl ControllerProcess {
     fn run(self, user_agent: String) -> ExitCode {
         log::start(self.flags.log_format, self.flags.verbosity);
-        match self.run_on_runtimes(user_agent) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(fatal) => {
-                tracing::error!("{fatal}");
-                ExitCode::FAILURE
-            }
-        }
+        self.flags.log_environment();
+        self.run_on_runtimes(user_agent).unwrap_or_else(|fatal| {
+            tracing::error!("{fatal}");
+            ExitCode::FAILURE
+        })
     }
 
-    fn run_on_runtimes(self, user_agent: String) -> Result<(), FatalError> {
+    fn run_on_runtimes(self, user_agent: String) -> Result<ExitCode, FatalError> {
         let main = Builder::new_current_thread().enable_all().build()?;
         let work = Builder::new_multi_thread().worker_threads(WORK_THREADS).enable_all().build()?;
         let endpoints = Arc::new(HttpEndpoints {
@@ -89,7 +90,12 @@ impl ControllerProcess {
             work: work.handle().clone(),
         });
         let mut handles = ShutdownHandles::default();
+        let ends_with_summary = self.flags.dry_run_duration().is_some();
         let outcome = main.block_on(self.run_until_stopped(user_agent, &endpoints, &mut handles));
+        let summary = ends_with_summary.then(|| {
+            let fatal = outcome.as_ref().err().map(FatalError::to_string);
+            handles.findings.summarize(fatal, &main.block_on(endpoints.engine_samples()))
+        });
         // All work must have stopped before the Lease is released.
         Runtime::shutdown_background(work);
         // The Lease is also released after a failed start, so that the next leader need not wait.
@@ -97,7 +103,8 @@ impl ControllerProcess {
             main.block_on(handles.release_lease(endpoints.runner.get().is_some()));
         }
         main.shutdown_background();
-        outcome
+        let status = summary.map_or(ExitCode::SUCCESS, |summary| summary.print());
+        outcome.map(|()| status)
     }
 
     async fn run_until_stopped(
@@ -110,15 +117,21 @@ impl ControllerProcess {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let (tasks, mut fatal) = Tasks::new();
         let address = self.flags.listen_address();
-        let listener =
-            TcpListener::bind(address).await.map_err(|e| FatalError::Listen(address, e))?;
+        let listener = listener::bind(address).map_err(|e| FatalError::Listen(address, e))?;
         tasks.spawn(endpoints.clone().serve(listener));
         tracing::info!("{user_agent} serves health and metrics on {address}");
 
+        let (findings, duration) = (handles.findings.clone(), self.flags.dry_run_duration());
+        let dry_run = async {
+            let Some(duration) = duration else { return std::future::pending().await };
+            let time_to_start = duration.max(LEAST_TIME_TO_START);
+            findings.observe(time_to_start, duration, || endpoints.unready_reason()).await;
+        };
         let stop = async {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
+                () = dry_run => {}
             }
             tracing::info!("stopping");
             *endpoints.phase.lock() = ProcessPhase::Stopping;
@@ -152,10 +165,12 @@ impl ControllerProcess {
             namespace: flags.namespace.clone(),
             metrics: metrics.clone(),
             watchdog: watchdog.clone(),
-            read_only: flags.dry_run,
+            read_only: flags.is_dry_run(),
         };
+        let findings = handles.findings.clone();
         let connect = |side, cluster| -> Result<_, KubeconfigError> {
             let connection = connector.connect(side, cluster)?;
+            let connection = connection.with_error_counter(findings.failed_requests.clone());
             Ok(connection.with_limiter(flags.limiter()).with_fence(fence.clone()))
         };
         let connect_for_workers = |side, cluster| {
@@ -187,13 +202,13 @@ impl ControllerProcess {
             }
             None => None,
         };
-        let dry_run = flags.dry_run.then(|| {
+        let dry_run = flags.is_dry_run().then(|| {
             tracing::info!("this is a dry run: it takes no Lease, and changes nothing");
-            DryRun::new(metrics.dry_run_actions.clone())
+            DryRun::new(metrics.dry_run_actions.clone(), findings.clone())
         });
         let driver = match driver {
-            Some(driver) if flags.dry_run => {
-                Some(Arc::new(ReadOnlyDriver(driver)) as Arc<dyn Driver>)
+            Some(driver) if flags.is_dry_run() => {
+                Some(Arc::new(ReadOnlyDriver { driver, findings }) as Arc<dyn Driver>)
             }
             unrestricted => unrestricted,
         };

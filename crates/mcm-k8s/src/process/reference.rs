@@ -38,6 +38,7 @@ fn describe(flag: &Arg) -> Value {
         "value": if choices.is_empty() { name } else { Some(choices.join("|")) },
         "default": flag.get_default_values().first().map(|value| value.to_string_lossy()),
         "env": flag.get_env().map(|name| name.to_string_lossy()),
+        "variable": flags::variable_of(flag),
         "help": flag.get_help().map(ToString::to_string),
         "hidden": flag.is_hide_set(),
     })

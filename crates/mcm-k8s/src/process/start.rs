@@ -17,6 +17,9 @@ use crate::runtime::identity::{self, ControllerIdentity};
 /// controller's are added. While `make_driver` runs, health probes are answered and no Lease is
 /// taken, so it may wait for as long as the driver needs.
 ///
+/// Each flag, the provider's too, can also be given as an `MCM_` variable. If `Flags` has a repeated
+/// `--provider-arg`, that receives the unknown flags whenever `--provider-command` is given.
+///
 /// This starts the async runtime and the log, so call it from a plain `main`.
 pub fn run_machine_controller<Flags, Making, D>(
     make_driver: impl FnOnce(Flags, CloudMetrics) -> Making + Send + 'static,
@@ -67,7 +70,7 @@ fn run<Controller: ControllerFlags>(
     let version = program().get_version().unwrap_or("unknown").to_owned();
     let user_agent = format!("{}/{version}", program().get_name());
     reference::print_if_requested::<Controller>(program, identity)
-        .and_then(|()| flags::parse(program(), std::env::args_os().skip(1)))
+        .and_then(|()| flags::parse(program(), std::env::args_os().skip(1), std::env::vars_os()))
         .and_then(prepare)
         .map_or_else(EarlyExit::print, |process| process.run(user_agent))
 }

@@ -5,5 +5,6 @@ pub(crate) mod election;
 pub(crate) mod events;
 pub(crate) mod fatal;
 pub(crate) mod identity;
+pub(crate) mod listener;
 pub(crate) mod runner;
 pub(crate) mod tasks;

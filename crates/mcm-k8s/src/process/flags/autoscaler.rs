@@ -36,7 +36,7 @@ pub(crate) struct AutoscalerFlags {
     autoscaler_join_timeout: DurationFlag,
 }
 
-/// No host means every IPv4 address, as the default of `--address` does.
+/// No host means every address, as the default of `--address` does.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let spelt_out = match text.rsplit_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),
@@ -79,7 +79,7 @@ impl AutoscalerFlags {
             "needs another port than --port",
         );
         require(process.has_target(), "needs a target cluster");
-        require(!process.dry_run, "contradicts --dry-run");
+        require(!process.is_dry_run(), "contradicts --dry-run");
     }
 
     pub(super) fn timeouts(&self) -> Option<AutoscalerTimeouts> {

@@ -63,8 +63,9 @@ pub(crate) struct MachineFlags {
     /// Node conditions that must be False on a healthy machine, separated by commas
     #[arg(long, value_name = "LIST", default_value_t = defaults().node_conditions)]
     node_conditions: String,
-    /// Extra groups of bootstrap tokens, separated by commas
+    /// Extra groups of bootstrap tokens, separated by commas; each starts with system:bootstrappers:
     #[arg(long = "bootstrap-token-auth-extra-groups", value_name = "LIST")]
+    #[arg(value_parser = token_groups)]
     #[arg(default_value_t = defaults().token_extra_groups)]
     token_extra_groups: String,
     /// The wait after the cloud has run out of quota or capacity
@@ -104,6 +105,27 @@ fn percentage(text: &str) -> Result<u8, &'static str> {
     let number = text.strip_suffix('%').or((text == "0").then_some(text));
     let percent = number.and_then(|number| number.parse().ok()).filter(|percent| *percent <= 100);
     percent.ok_or("expected a percentage from 0% to 100%, such as 55%")
+}
+
+/// The API server rejects a whole token for one group outside this pattern, or for a space after a
+/// comma. No VM could then join.
+fn token_groups(list: &str) -> Result<String, String> {
+    const PREFIX: &str = "system:bootstrappers:";
+    let groups: Vec<_> = list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
+    for group in &groups {
+        let Some(name) = group.strip_prefix(PREFIX) else {
+            return Err(format!("{group:?} must start with {PREFIX}, or no VM can join"));
+        };
+        let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | ':' | '-');
+        let fits = (1..=256).contains(&name.len()) && !name.ends_with([':', '-']);
+        if !fits || !name.chars().all(is_allowed) {
+            return Err(format!(
+                "{group:?} needs 1 to 256 lower-case letters, digits, colons and hyphens after \
+                 {PREFIX}, and a letter or digit at the end"
+            ));
+        }
+    }
+    Ok(groups.join(","))
 }
 
 fn defaults() -> MachineSettings {

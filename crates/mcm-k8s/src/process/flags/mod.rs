@@ -1,21 +1,29 @@
-//! The command line.
+//! The command line, and the environment variables that stand for flags.
 
 mod autoscaler;
 mod disruption;
+mod environment;
 mod machine;
 mod process;
+mod provider;
 mod set;
+mod spelling;
 mod syntax;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{ArgMatches, Args, Command};
+use clap::{Arg, ArgMatches, Args, Command};
 
+use self::environment::EnvironmentFlags;
 pub(crate) use self::machine::MachineFlags;
 pub(crate) use self::process::ProcessFlags;
 pub(crate) use self::set::SetFlags;
+use self::syntax::Argument;
+
+const ABOUT_VARIABLES: &str = "Each flag can also be given as an environment variable: \
+                               MCM_DRY_RUN=true is --dry-run. The command line wins.";
 
 /// The flags that only one of the two controllers has.
 pub(crate) trait ControllerFlags: Args {
@@ -93,16 +101,50 @@ impl EarlyExit {
 pub(crate) fn command<Controller: ControllerFlags>(program: Command) -> Command {
     let command = Controller::augment_args(ProcessFlags::augment_args(program))
         .mut_arg("port", |flag| flag.default_value(Controller::PORT.to_string()))
-        .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()));
+        .mut_arg("concurrent_syncs", |f| f.default_value(Controller::CONCURRENT_SYNCS.to_string()))
+        .after_help(ABOUT_VARIABLES);
     syntax::with_go_syntax(command)
 }
 
-/// Reads the arguments that follow the program's name.
+/// The environment variable that can stand for the flag.
+pub(crate) fn variable_of(flag: &Arg) -> Option<String> {
+    flag.get_long().filter(|_| spelling::is_setting(flag)).map(environment::variable_of)
+}
+
+/// Reads the words that follow the program's name, and the environment.
 pub(crate) fn parse<Controller: ControllerFlags>(
     program: Command,
-    arguments: impl IntoIterator<Item = OsString>,
+    words: impl IntoIterator<Item = OsString>,
+    variables: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<CommandLine<Controller>, EarlyExit> {
-    let matches = syntax::read(command::<Controller>(program), arguments)?;
+    let command = command::<Controller>(program);
+    let mut arguments = syntax::split(&command, words);
+    let given: Vec<_> = arguments.iter().filter_map(Argument::flag).collect();
+    // No variable may keep the help from being shown.
+    let environment = match given.iter().all(|flag| spelling::is_setting(flag)) {
+        true => EnvironmentFlags::read(&command, &given, variables)?,
+        false => EnvironmentFlags::default(),
+    };
+    let from_environment = environment.flags.iter().map(String::as_str);
+    let mut in_force = given.iter().filter_map(|flag| flag.get_long()).chain(from_environment);
+    if in_force.any(|flag| flag == provider::COMMAND_FLAG) {
+        arguments = provider::pass_on_unknown(&command, arguments)?;
+    }
+    let mut words = environment.words.clone();
+    words.extend(arguments.into_iter().flat_map(Argument::into_words));
+
+    let mut line = interpret(command, words).map_err(|exit| environment.explain(exit))?;
+    let variables = environment.flags.iter().map(|flag| environment::variable_of(flag));
+    line.process.variables = variables.collect();
+    line.process.warnings = environment.warnings;
+    Ok(line)
+}
+
+fn interpret<Controller: ControllerFlags>(
+    command: Command,
+    words: Vec<OsString>,
+) -> Result<CommandLine<Controller>, EarlyExit> {
+    let matches = command.try_get_matches_from(words)?;
     let process: ProcessFlags = clap::FromArgMatches::from_arg_matches(&matches)?;
     let controller = Controller::from_arg_matches(&matches)?;
 

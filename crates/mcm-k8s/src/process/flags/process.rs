@@ -1,6 +1,7 @@
 //! The flags that both controllers have.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use super::FlagErrors;
 use super::syntax::DurationFlag;
@@ -23,7 +24,7 @@ pub(crate) struct ProcessFlags {
     /// Namespace of the Machines in the control cluster
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub(crate) namespace: String,
-    /// Address on which health and metrics are served
+    /// Address on which health and metrics are served; 0.0.0.0 and :: both mean all of IPv4 and IPv6
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     address: IpAddr,
     /// Port on which health and metrics are served
@@ -40,7 +41,10 @@ pub(crate) struct ProcessFlags {
     kube_api_burst: i32,
     /// Log what would be done, change nothing, and take no Lease
     #[arg(long)]
-    pub(crate) dry_run: bool,
+    dry_run: bool,
+    /// A dry run that ends after this long, with a summary and its verdict as the exit status
+    #[arg(long, value_name = "DURATION")]
+    dry_run_for: Option<DurationFlag>,
     /// Act only while holding the Lease
     #[arg(long, default_value = "true")]
     leader_elect: bool,
@@ -65,6 +69,12 @@ pub(crate) struct ProcessFlags {
     /// Form of the log on standard error
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "klog")]
     pub(crate) log_format: LogFormat,
+
+    /// The names of the environment variables that have set a flag.
+    #[arg(skip)]
+    pub(super) variables: Vec<String>,
+    #[arg(skip)]
+    pub(super) warnings: Vec<String>,
 
     // These have no effect. They are read so that existing manifests keep working.
     #[arg(long, hide = true, default_value = "leases")]
@@ -92,6 +102,9 @@ impl ProcessFlags {
         errors.require((1..=65535).contains(&self.port), "port", "must be from 1 to 65535");
         errors.positive("concurrent-syncs", self.concurrent_syncs);
         errors.positive("kube-api-qps", self.kube_api_qps);
+        if let Some(duration) = self.dry_run_for {
+            errors.positive("dry-run-for", duration);
+        }
         errors.not_negative("kube-api-burst", self.kube_api_burst);
         errors.not_negative("min-resync-period", self.min_resync_period);
         errors.not_negative("controller-start-interval", self.controller_start_interval);
@@ -134,6 +147,22 @@ impl ProcessFlags {
         );
     }
 
+    /// An image's variables show in no manifest, so the log names them.
+    pub(crate) fn log_environment(&self) {
+        if !self.variables.is_empty() {
+            tracing::info!("flags from the environment: {}", self.variables.join(", "));
+        }
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.dry_run || self.dry_run_for.is_some()
+    }
+
+    pub(crate) fn dry_run_duration(&self) -> Option<Duration> {
+        self.dry_run_for.map(DurationFlag::unsigned)
+    }
+
     pub(crate) fn has_target(&self) -> bool {
         self.target_kubeconfig != NO_TARGET
     }
@@ -152,7 +181,7 @@ impl ProcessFlags {
     }
 
     pub(crate) fn election(&self) -> Option<LeaseTiming> {
-        (self.leader_elect && !self.dry_run).then(|| LeaseTiming {
+        (self.leader_elect && !self.is_dry_run()).then(|| LeaseTiming {
             lease_duration: self.leader_elect_lease_duration.unsigned(),
             renew_deadline: self.leader_elect_renew_deadline.unsigned(),
             retry_period: self.leader_elect_retry_period.unsigned(),

@@ -4,7 +4,7 @@ use mcm_core::{MachineSettings, SetSettings};
 use super::*;
 
 fn read<Controller: ControllerFlags>(line: &str) -> Result<CommandLine<Controller>, EarlyExit> {
-    parse(Command::new("program").version("1.2"), line.split_whitespace().map(OsString::from))
+    parse(Command::new("program").version("1.2"), line.split_whitespace().map(OsString::from), [])
 }
 
 fn usage_error<Controller: ControllerFlags>(line: &str) -> String {
@@ -124,6 +124,13 @@ fn all_failed_checks_are_reported_together() {
 }
 
 #[test]
+fn a_timed_dry_run_is_a_dry_run_whatever_else_is_given() {
+    let flags = read::<SetFlags>("--dry-run-for=1m --dry-run=false").unwrap().process;
+    assert!(flags.is_dry_run() && flags.election().is_none());
+    assert_eq!(usage_error::<SetFlags>("--dry-run-for=0"), "--dry-run-for must be above 0");
+}
+
+#[test]
 fn the_autoscaler_is_served_with_certificates_or_on_loopback() {
     let tls = "--autoscaler-tls-cert=c --autoscaler-tls-key=k --autoscaler-client-ca=a";
     let plain = "--autoscaler-insecure";
@@ -157,5 +164,29 @@ fn the_autoscaler_is_served_with_certificates_or_on_loopback() {
     ] {
         let text = usage_error::<SetFlags>(&format!("--autoscaler-address={address} {rest}"));
         assert!(text.contains(want), "{address} {rest}: {text}");
+    }
+}
+
+#[test]
+fn a_token_group_is_one_that_the_api_server_accepts() {
+    let with = |list: &str| {
+        let flag = format!("--bootstrap-token-auth-extra-groups={list}");
+        let line = parse::<MachineFlags>(Command::new("program"), [flag.into()], []);
+        line.map(|line| line.controller.into_settings(true).token_extra_groups)
+    };
+    let kubeadm = "system:bootstrappers:kubeadm:default-node-token";
+    let tidy = format!("{kubeadm},system:bootstrappers:a");
+    assert_eq!(with(&format!("{kubeadm}, system:bootstrappers:a,")), Ok(tidy));
+    assert_eq!(with(""), Ok(String::new()));
+    for (list, want) in [
+        ("workers", "must start with system:bootstrappers:"),
+        ("system:bootstrappers", "must start with system:bootstrappers:"),
+        ("system:bootstrappers:a,system:nodes", "\"system:nodes\" must start"),
+        ("system:bootstrappers:", "needs 1 to 256"),
+        ("system:bootstrappers:Workers", "lower-case"),
+        ("system:bootstrappers:a-", "at the end"),
+    ] {
+        let error = with(list).unwrap_err();
+        assert!(matches!(&error, EarlyExit::UsageError(it) if it.contains(want)), "{error:?}");
     }
 }

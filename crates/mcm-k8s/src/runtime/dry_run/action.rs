@@ -1,6 +1,6 @@
 //! Describes the actions that a dry run skips.
 
-use mcm_core::{Call, Event, Request};
+use mcm_core::{Call, Event, Request, Step};
 use serde_json::Value;
 use strum::{AsRefStr, EnumIter};
 use tracing::Span;
@@ -25,9 +25,15 @@ pub(super) struct Action {
     /// Equal whenever the same action is planned again.
     pub(super) identity: String,
     pub(super) span: Span,
+    pub(super) is_destructive: bool,
 }
 
 impl Action {
+    pub(super) fn step(step: &Step) -> Self {
+        let action = Self::write(step.request()).in_span(span::of_step(step));
+        Self { is_destructive: step.is_destructive(), ..action }
+    }
+
     pub(super) fn write(request: &Request) -> Self {
         match request {
             // Each plan generates another random name, so only the kind identifies a creation.
@@ -51,7 +57,8 @@ impl Action {
             }
             _ => format!("call {call}"),
         };
-        Self::new(ActionType::Call, text)
+        let is_destructive = matches!(call, Call::DeleteMachine(_));
+        Self { is_destructive, ..Self::new(ActionType::Call, text) }
     }
 
     pub(super) fn event(event: &Event) -> Self {
@@ -67,7 +74,13 @@ impl Action {
     }
 
     fn new(type_: ActionType, text: String) -> Self {
-        Self { type_, identity: without_times(&text), text, span: Span::none() }
+        Self {
+            type_,
+            identity: without_times(&text),
+            text,
+            span: Span::none(),
+            is_destructive: false,
+        }
     }
 }
 

@@ -6,8 +6,10 @@
 
 mod action;
 mod driver;
+mod summary;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_core::{Key, Notice, Plan};
@@ -17,6 +19,7 @@ use strum::IntoEnumIterator;
 
 use self::action::{Action, ActionType};
 pub(crate) use self::driver::ReadOnlyDriver;
+pub(crate) use self::summary::DryRunFindings;
 use crate::telemetry::span;
 
 /// The least requeue delay after a skipped write, which stays due and could otherwise cause a busy
@@ -30,16 +33,17 @@ const FORGET_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 pub(crate) struct DryRun {
     counter: IntCounterVec,
+    findings: Arc<DryRunFindings>,
     logged: Mutex<LoggedActions>,
 }
 
 impl DryRun {
     /// `counter` has one label, for the type of action.
-    pub(crate) fn new(counter: IntCounterVec) -> Self {
+    pub(crate) fn new(counter: IntCounterVec, findings: Arc<DryRunFindings>) -> Self {
         for type_ in ActionType::iter() {
             counter.with_label_values(&[type_]).reset();
         }
-        Self { counter, logged: Mutex::default() }
+        Self { counter, findings, logged: Mutex::default() }
     }
 
     /// Leaves only reads in the plan. True if it took out the driver call.
@@ -52,9 +56,7 @@ impl DryRun {
     ) -> bool {
         let is_idle = plan.steps.is_empty() && plan.call.is_none();
         let writes = plan.steps.extract_if(.., |step| !step.request().is_read());
-        let mut actions: Vec<_> = writes
-            .map(|step| Action::write(step.request()).in_span(span::of_step(&step)))
-            .collect();
+        let mut actions: Vec<_> = writes.map(|step| Action::step(&step)).collect();
         if !actions.is_empty() {
             plan.requeue = plan.requeue.map(|requeue| requeue.max(after(now, PAUSE_AFTER_WRITE)));
         }
@@ -75,7 +77,9 @@ impl DryRun {
             plan.requeue = Some(if is_new { now } else { after(now, PAUSE_AFTER_CALL) });
         }
         for action in new_actions {
-            action.span.in_scope(|| tracing::info!("dry run: {key}: would {}", action.text));
+            let line = format!("{key}: would {}", action.text);
+            action.span.in_scope(|| tracing::info!("dry run: {line}"));
+            self.findings.add(line, action.is_destructive);
             self.counter.with_label_values(&[action.type_]).inc();
         }
         call.is_some()

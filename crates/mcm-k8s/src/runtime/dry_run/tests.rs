@@ -105,7 +105,8 @@ async fn a_read_only_driver_passes_on_only_reads() {
         }
     }
 
-    let (driver, request) = (ReadOnlyDriver(Arc::new(PermissiveDriver)), machine_request());
+    let driver = ReadOnlyDriver { driver: Arc::new(PermissiveDriver), findings: Arc::default() };
+    let request = machine_request();
     let errors = [
         driver.create_machine(&request).await.err(),
         driver.initialize_machine(&request).await.err(),

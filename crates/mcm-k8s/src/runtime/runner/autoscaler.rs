@@ -10,13 +10,13 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_autoscaler::{Backend, MutualTls, Security, TlsFiles};
 use mcm_core::autoscaler::{NodeGroupError, NodeGroups, ResizeOperation};
 use mcm_core::{Side, Step};
-use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tracing::Instrument;
 
 use super::{IDLE_CHECK, Runner};
 use crate::client::Connection;
 use crate::runtime::fatal::FatalError;
+use crate::runtime::listener;
 use crate::telemetry::span;
 
 /// Where and to whom the autoscaler's protocol is served.
@@ -61,7 +61,7 @@ impl Runner {
             while !runner.is_ready() {
                 tokio::time::sleep(IDLE_CHECK).await;
             }
-            match TcpListener::bind(address).await {
+            match listener::bind(address) {
                 Ok(listener) => {
                     tracing::info!("serving the autoscaler on {address}");
                     let backend = AutoscalerBackend {
