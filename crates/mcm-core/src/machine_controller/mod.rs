@@ -217,7 +217,7 @@ impl Controller for MachineController {
     }
 
     fn max_concurrent_calls(&self) -> usize {
-        50
+        self.settings.max_concurrent_driver_calls
     }
 
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {

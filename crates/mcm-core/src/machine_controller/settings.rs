@@ -56,6 +56,8 @@ pub struct MachineSettings {
     /// How many machines of a group the health timeout may have in replacement at once.
     pub max_concurrent_replacements: ReplacementLimit,
     pub driver_timeout: SignedDuration,
+    /// How many driver calls may be under way at once. Zero means no limit.
+    pub max_concurrent_driver_calls: usize,
 }
 
 impl Default for MachineSettings {
@@ -86,6 +88,7 @@ impl Default for MachineSettings {
             outage_probe_after: minutes(30),
             max_concurrent_replacements: ReplacementLimit::ONE,
             driver_timeout: minutes(20),
+            max_concurrent_driver_calls: 50,
         }
     }
 }

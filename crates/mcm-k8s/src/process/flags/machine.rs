@@ -75,6 +75,9 @@ pub(crate) struct MachineFlags {
     /// How long a driver call may take; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(defaults().driver_timeout))]
     driver_timeout: DurationFlag,
+    /// How many driver calls may be under way at once; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = defaults().max_concurrent_driver_calls)]
+    max_concurrent_driver_calls: usize,
     /// The autoscaler's --max-node-provision-time; 0 if there is no autoscaler
     #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().autoscaler_provision_time))]
@@ -180,6 +183,7 @@ impl MachineFlags {
             token_extra_groups: self.token_extra_groups,
             resource_exhausted_retry: self.resource_exhausted_retry.0,
             driver_timeout: self.driver_timeout.0,
+            max_concurrent_driver_calls: self.max_concurrent_driver_calls,
             autoscaler_provision_time: self.autoscaler_provision_time.0,
             autoscaler_join_timeout: self.autoscaler_join_timeout.0,
             delete_retained_nodes: self.delete_retained_nodes,
