@@ -35,9 +35,11 @@ pub(crate) fn plan(
     if let Some(end) = suspension.and_then(Suspension::end) {
         plan.requeue_at(end);
     }
-    if let Some(progressed) =
-        sweep.last_unfinished(view.has_call_in_flight() || plan.call.is_some())
-    {
+    // A deletion may take 20 minutes, and every call ends at the driver timeout.
+    if sweep.is_last() && (view.has_call_in_flight() || plan.call.is_some()) {
+        return plan;
+    }
+    if let Some(progressed) = sweep.last_unfinished() {
         let give_up_at = after(progressed, MAX_STUCK_TIME);
         if view.now < give_up_at {
             plan.requeue_at(give_up_at);

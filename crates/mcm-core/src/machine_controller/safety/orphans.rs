@@ -45,6 +45,8 @@ struct LastSweep {
     last_progress: Timestamp,
     /// A listing from after `since` has been handled, and no deletion has failed after it.
     listed: bool,
+    /// How many listings from after `since` have succeeded. More than one means a retry.
+    listings: u32,
 }
 
 impl OrphanSweep {
@@ -58,15 +60,20 @@ impl OrphanSweep {
         if !last {
             self.last = None;
         } else if self.last.is_none() {
-            self.last = Some(LastSweep { since: now, last_progress: now, listed: false });
+            let sweep = LastSweep { since: now, last_progress: now, listed: false, listings: 0 };
+            self.last = Some(sweep);
             self.next = Some(now);
         }
     }
 
+    pub(crate) fn is_last(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// When the last sweep last made progress. `None` unless that sweep is unfinished.
-    pub(crate) fn last_unfinished(&self, calling: bool) -> Option<Timestamp> {
+    pub(crate) fn last_unfinished(&self) -> Option<Timestamp> {
         let last = self.last.as_ref()?;
-        (!last.listed || !self.queue.is_done() || calling).then_some(last.last_progress)
+        (!last.listed || !self.queue.is_done()).then_some(last.last_progress)
     }
 
     /// Retries soon, if this is the last sweep.
@@ -128,6 +135,7 @@ impl OrphanSweep {
         answer: DriverAnswer,
         plan: &mut Plan,
     ) {
+        self.note_progress(view.now, &answer);
         match (answer.call, answer.result) {
             (_, Ok(CallReply::Listed(vms))) => self.classify(view, settings, vms),
             (Call::GetMachineStatus(request), result) => {
@@ -140,7 +148,6 @@ impl OrphanSweep {
                 let (id, name) = (&permit.machine().spec.provider_id, permit.machine().name());
                 self.suspects.remove(id);
                 self.queue.note_deleted(id);
-                self.last.iter_mut().for_each(|last| last.last_progress = view.now);
                 let message = format!("Deleted VM {id}, which Machine {name} does not account for");
                 plan.report(Event::normal(class, "OrphanVMDeleted", message));
             }
@@ -161,6 +168,26 @@ impl OrphanSweep {
                 self.next = Some(after(view.now, LONG));
                 self.last.iter_mut().for_each(|last| last.listed = true);
             }
+        }
+    }
+
+    /// A deleted VM is progress of the last sweep. So is every answer until each listed orphan has
+    /// had one try, since a single call may take longer than the sweep may be stuck.
+    fn note_progress(&mut self, now: Timestamp, answer: &DriverAnswer) {
+        let Some(last) = &mut self.last else { return };
+        let is_progress = match (&answer.call, &answer.result) {
+            (Call::ListMachines(_), Err(_)) => false,
+            (Call::ListMachines(_), Ok(_)) => {
+                let is_new = self.began.is_some_and(|began| began >= last.since);
+                last.listings = last.listings.saturating_add(is_new.into());
+                last.listings <= 1
+            }
+            (Call::DeleteMachine(permit), _) if permit.has_expired() => false,
+            (Call::DeleteMachine(_), Ok(_)) => true,
+            _ => last.listings <= 1,
+        };
+        if is_progress {
+            last.last_progress = now;
         }
     }
 
