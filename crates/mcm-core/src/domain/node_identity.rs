@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, OperationState, OperationType, Phase};
-use mcm_provider::Vm;
+use mcm_provider::{Vm, VmList};
 
 use super::conditions;
 use crate::object::provider_id::of_node;
@@ -19,17 +19,18 @@ pub(crate) fn runs_on(store: &Store, node: &Node, id: &str) -> Option<bool> {
     let on_node = of_node(node);
     match provider_id::same_vm(on_node, id)? {
         true if on_node.eq_ignore_ascii_case(id) => Some(true),
-        // A last segment that several VMs share, such as `0`, identifies none of them.
-        true => {
-            let key = provider_id::key(id)?;
-            let mut nodes = store.find::<Node>(Index::Vm, &key);
-            let mut machines = store.find::<Machine>(Index::Vm, &key);
-            let is_shared = nodes.any(|other| of_node(other) != on_node)
-                || machines.any(|other| other.spec.provider_id != id);
-            (!is_shared).then_some(true)
-        }
+        true => (!is_segment_shared(store, on_node, id)).then_some(true),
         false => provider_id::are_distinct(on_node, id).then_some(false),
     }
+}
+
+/// Whether a further VM has the last segment of these two IDs, which then identifies none.
+fn is_segment_shared(store: &Store, on_node: &str, id: &str) -> bool {
+    let key = provider_id::key(id).unwrap_or_default();
+    let mut nodes = store.find::<Node>(Index::Vm, &key);
+    let mut machines = store.find::<Machine>(Index::Vm, &key);
+    nodes.any(|other| of_node(other) != on_node)
+        || machines.any(|other| other.spec.provider_id != id)
 }
 
 /// The Nodes that run on a VM. There are several only if its kubelet has changed its name.
@@ -47,6 +48,16 @@ pub(crate) fn machines_on<'a>(
     let found = provider_id::key(of_node(node)).map(|key| store.find::<Machine>(Index::Vm, &key));
     let machines = found.into_iter().flatten().map(Arc::as_ref);
     machines.filter(|machine| runs_on(store, node, &machine.spec.provider_id) == Some(true))
+}
+
+/// Whether a listing may show the machine's VM: under its name, its ID, or another spelling of the
+/// ID that is no Machine's.
+pub(crate) fn may_be_listed(store: &Store, machine: &Machine, listing: &VmList) -> bool {
+    listing.iter().any(|(listed, name)| {
+        name == machine.name()
+            || (provider_id::may_be_listed_as(&machine.spec.provider_id, listed)
+                && other_machine_with_id(store, listed, machine).is_none())
+    })
 }
 
 /// A Machine other than `machine` that has this provider ID.

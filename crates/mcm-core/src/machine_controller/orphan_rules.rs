@@ -9,7 +9,7 @@ use mcm_provider::VmList;
 use crate::domain::node_identity::runs_on;
 use crate::domain::preservation::protection::is_preserved_or_retained;
 use crate::domain::{configuration, node_identity};
-use crate::object::provider_id::may_be_same_vm;
+use crate::object::provider_id::{self, find_listed, may_be_listed_as, of_node};
 use crate::store::{Index, Store};
 
 /// `name` is that of the Machine for which the VM was created.
@@ -19,12 +19,15 @@ pub(super) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -
         return false;
     }
     let Some(machine) = store.get::<Machine>(name) else {
-        let has_it = |machine: &Arc<Machine>| may_be_same_vm(id, &machine.spec.provider_id);
+        let has_it = |machine: &Arc<Machine>| {
+            let own = &machine.spec.provider_id;
+            may_be_listed_as(own, id) && find_listed(own, listing) == Some(id)
+        };
         return !store.all::<Machine>().any(has_it);
     };
     // A new version of the driver may spell the ID of the Machine's own VM differently.
     let own = &machine.spec.provider_id;
-    let is_twin = !may_be_same_vm(id, own) && listing.keys().any(|id| may_be_same_vm(id, own));
+    let is_twin = find_listed(own, listing).is_some_and(|own| !own.eq_ignore_ascii_case(id));
     is_twin && !is_preserved_or_retained(machine, store) && configuration::is_valid(machine, store)
 }
 
@@ -43,7 +46,12 @@ pub(super) fn hosts_node_of(store: &Store, id: &str, machine: &Machine) -> bool 
     });
     node_identity::other_machine_with_id(store, id, machine).is_none()
         && node.is_some_and(|node| {
-            (runs_on(store, node, own), runs_on(store, node, id)) == (Some(false), Some(true))
+            // Where only a shared last segment ties the Node to `own`, an equal ID decides.
+            let is_off_own = runs_on(store, node, own).map_or_else(
+                || of_node(node) == id && provider_id::key(own) == provider_id::key(id),
+                |is_on_own| !is_on_own,
+            );
+            is_off_own && runs_on(store, node, id) == Some(true)
         })
 }
 

@@ -1,8 +1,10 @@
-//! Compares provider IDs. Drivers and kubelets spell all but the last segment differently.
+//! Compares provider IDs. Drivers and kubelets spell all but the last segment differently, so a
+//! Node's ID is matched by that segment. Two IDs from the driver are one VM only if they are equal.
 
 use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::Node;
+use mcm_provider::VmList;
 
 /// The Node's provider ID, or the empty string.
 pub(crate) fn of_node(node: &Node) -> &str {
@@ -20,10 +22,17 @@ pub(crate) fn key(id: &str) -> Option<Cow<'_, str>> {
     Some(if is_lower { segment.into() } else { segment.to_ascii_lowercase().into() })
 }
 
-/// Whether two IDs have the same last segment. `None` if either ID is empty.
+/// Whether the ID ends in a small number, such as a VM's place in its group. Many VMs have that
+/// segment, even if only one of them is in sight.
+fn ends_in_index(id: &str) -> bool {
+    last_segment(id).is_some_and(|it| it.len() <= 2 && it.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Whether two IDs have the same last segment. `None` if either ID is empty, or if they share
+/// nothing but an index.
 pub(crate) fn same_vm(a: &str, b: &str) -> Option<bool> {
-    let segment = last_segment(a)?;
-    Some(a == b || segment.eq_ignore_ascii_case(last_segment(b)?))
+    let is_alike = last_segment(a)?.eq_ignore_ascii_case(last_segment(b)?);
+    (!is_alike || a.eq_ignore_ascii_case(b) || !ends_in_index(a)).then_some(is_alike)
 }
 
 /// The keys that this one may be a longer spelling of: `vm-1` for `eu1.vm-1`.
@@ -36,6 +45,20 @@ pub(crate) fn may_be_same_vm(a: &str, b: &str) -> bool {
     let (Some(a), Some(b)) = (key(a), key(b)) else { return false };
     let extends = |long: &str, short: &str| endings(long).any(|ending| ending == short);
     a == b || extends(&a, &b) || extends(&b, &a)
+}
+
+/// Whether a driver that has changed its spelling may list the VM `id` as `listed`.
+pub(crate) fn may_be_listed_as(id: &str, listed: &str) -> bool {
+    may_be_same_vm(id, listed) && same_vm(id, listed).is_some()
+}
+
+/// The entry for an ID in a listing: the ID itself, or else the only one that it may be listed as.
+pub(crate) fn find_listed<'a>(id: &str, listing: &'a VmList) -> Option<&'a str> {
+    if let Some((listed, _)) = listing.get_key_value(id) {
+        return Some(listed);
+    }
+    let mut alike = listing.keys().filter(|listed| may_be_listed_as(id, listed));
+    alike.next().filter(|_| alike.next().is_none()).map(String::as_str)
 }
 
 /// Whether two IDs surely mean two VMs. Those of two schemes, such as `k3s://node` and
@@ -59,12 +82,31 @@ mod tests {
             ("x:///eu1.vm-1", "x:///vm-1", Some(false), true),
             ("x:///a-vm-1", "x:///vm-1", Some(false), false),
             ("x:///vm-11", "x:///1", Some(false), false),
+            ("x://a/0", "x://A/0", Some(true), true),
+            ("x://a/0", "x://b/0", None, true),
+            ("x://a/0", "x://a/1", Some(false), false),
+            ("hcloud:///fsn1/4711", "hcloud://4711", Some(true), true),
             ("", "x:///vm-1", None, false),
             ("/", "/", None, false),
         ] {
             for (a, b) in [(a, b), (b, a)] {
                 assert_eq!((same_vm(a, b), may_be_same_vm(a, b)), (same, may_be), "{a} {b}");
             }
+        }
+    }
+
+    #[test]
+    fn an_id_is_listed_as_itself_or_as_its_only_other_spelling() {
+        for (id, listed, want) in [
+            ("x://a/vm", &["x://a/vm", "x://b/vm"][..], Some("x://a/vm")),
+            ("x:///a/vm", &["x://a/vm", "x://a/other"], Some("x://a/vm")),
+            ("x:///vm", &["x:///eu1.vm"], Some("x:///eu1.vm")),
+            ("x://c/vm", &["x://a/vm", "x://b/vm"], None),
+            ("x://a/0", &["x://b/0"], None),
+            ("", &["x://a/vm"], None),
+        ] {
+            let listing = listed.iter().map(|id| (id.to_string(), String::new())).collect();
+            assert_eq!(find_listed(id, &listing), want, "{id} in {listed:?}");
         }
     }
 }

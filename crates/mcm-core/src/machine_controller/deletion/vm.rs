@@ -16,7 +16,7 @@ use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDec
 use crate::machine_controller::retry::{DriverAnswer, Retry};
 use crate::machine_controller::{guard, metrics, retry};
 use crate::object::Meta;
-use crate::object::provider_id::may_be_same_vm;
+use crate::object::provider_id::may_be_listed_as;
 use crate::object::time::{Backoff, after, seconds};
 use crate::plan::{Call, CallPurpose, CallReply, is_throttling};
 
@@ -284,7 +284,7 @@ fn ready_node_on_vm<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a Node> {
 
 fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
     let (own_id, own_name) = (&ctx.machine.spec.provider_id, ctx.machine.name());
-    vms.iter().any(|(id, name)| id == own_id || (name == own_name && may_be_same_vm(id, own_id)))
+    vms.iter().any(|(id, name)| id == own_id || (name == own_name && may_be_listed_as(own_id, id)))
 }
 
 fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {

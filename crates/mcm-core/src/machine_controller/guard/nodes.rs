@@ -41,8 +41,8 @@ pub(super) fn of_twins<'a>(store: &'a Store, machine: &Machine) -> Vec<&'a Node>
     labelled.filter(is_on_twin).collect()
 }
 
-/// The Nodes with the orphan's ID or name. A driver may have changed how it spells IDs, so a name
-/// counts unless the Node's ID is that of a listed VM.
+/// The Nodes that may run on the orphan. A driver may have changed how it spells IDs, so a name or
+/// a last segment counts, unless the Node is known to run on another VM.
 pub(super) fn of_orphan<'a>(
     store: &'a Store,
     id: &str,
@@ -51,9 +51,20 @@ pub(super) fn of_orphan<'a>(
 ) -> Vec<&'a Node> {
     let is_candidate = |node: &&Node| {
         let on_node = provider_id::of_node(node);
-        let is_named = node.name() == name || node.label(label::MACHINE_NAME) == Some(name);
-        let is_elsewhere = || listing.keys().any(|other| may_be_same_vm(other, on_node));
-        may_be_same_vm(on_node, id) || (is_named && !is_elsewhere())
+        let bears =
+            |name: &str| node.name() == name || node.label(label::MACHINE_NAME) == Some(name);
+        if !bears(name) && !may_be_same_vm(on_node, id) {
+            return false;
+        }
+        if let Some(listed) = provider_id::find_listed(on_node, listing) {
+            return listed.eq_ignore_ascii_case(id);
+        }
+        // The Node's last segment singles out no VM, so only its Machine or a name can tell.
+        let is_another_vms = || {
+            machines_on(store, node).next().is_some()
+                || listing.iter().any(|(other, name)| bears(name) && may_be_same_vm(other, on_node))
+        };
+        bears(name) || !is_another_vms()
     };
     store.all::<Node>().map(Arc::as_ref).filter(is_candidate).collect()
 }

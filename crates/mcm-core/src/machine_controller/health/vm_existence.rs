@@ -3,13 +3,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
-use mcm_provider::{Code, VmList};
+use mcm_provider::Code;
 
 use super::outage::refresh_counts;
+use crate::domain::node_identity::may_be_listed;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::DriverAnswer;
 use crate::object::Meta;
-use crate::object::provider_id::{may_be_same_vm, same_vm};
+use crate::object::provider_id::same_vm;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Flow, STOP};
 
@@ -86,7 +87,9 @@ impl VmExistenceCheck {
                 self.needs_list = self.not_found >= 2;
                 self.schedule(ctx);
             }
-            (_, Ok(CallReply::Listed(vms))) if self.not_found >= 2 && !shows(&vms, ctx.machine) => {
+            (_, Ok(CallReply::Listed(vms)))
+                if self.not_found >= 2 && !may_be_listed(ctx.view.store, ctx.machine, &vms) =>
+            {
                 let known = |(id, name): (&String, &String)| {
                     let machine = ctx.view.store.get::<Machine>(name);
                     machine.is_some_and(|m| same_vm(id, &m.spec.provider_id) == Some(true))
@@ -96,9 +99,4 @@ impl VmExistenceCheck {
             _ => {}
         }
     }
-}
-
-fn shows(vms: &VmList, machine: &Machine) -> bool {
-    let id = &machine.spec.provider_id;
-    vms.iter().any(|(listed, name)| name == machine.name() || may_be_same_vm(listed, id))
 }
