@@ -78,6 +78,8 @@ pub mod annotation {
             by Controller, on [Machine];
         /// The name of its Node, if that is too long for the label `node`.
         NODE_NAME = "machine.sapcloud.io/node-name", by Controller, on [Machine];
+        /// The provider ID of a VM that a failed creation has left, until `spec.providerID` is set.
+        FAILED_PROVIDER_ID = "machine.sapcloud.io/failed-provider-id", by Controller, on [Machine];
         /// Its Node was deleted, and it is `waiting` for its turn to go, or `held` for a person.
         DELETED_NODE = "machine.sapcloud.io/deleted-node", by Controller, on [Machine];
         /// The node template that was applied last.

@@ -157,6 +157,8 @@ impl MachineState {
             || retention::is_retained(ctx.machine)
         {
             _ = self.token.revoke(ctx);
+        } else {
+            self.token.extend(ctx);
         }
     }
 

@@ -6,10 +6,13 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
+use mcm_api::Phase;
 use sha2::{Digest, Sha256};
 
 use super::context::ReconcileContext;
-use crate::object::time::{after, seconds, stamp};
+use super::limits::CreationLimit;
+use crate::domain::description::says_failed_to_join;
+use crate::object::time::{after, minutes, seconds, stamp};
 use crate::object::{Kind, Meta, Object, ObjectRef};
 use crate::plan::{ApiError, CONTINUE, Cause, Completion, Flow, Reply, Step, Verb};
 
@@ -20,6 +23,8 @@ const ALPHABET: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 #[derive(Default)]
 pub(super) struct Token {
     slots: [TokenState; 2],
+    /// The value of the Secret that was deleted last, for a renewal that has no room for a copy.
+    deleted: Option<String>,
 }
 
 #[derive(Default)]
@@ -59,26 +64,25 @@ fn description(machine: &str) -> String {
 impl Token {
     /// For a machine that cannot have a token from an earlier process.
     pub(super) fn none_yet() -> Self {
-        Self { slots: [TokenState::NotOurs, TokenState::NotOurs] }
+        Self { slots: [TokenState::NotOurs, TokenState::NotOurs], deleted: None }
     }
 
-    /// The token as `<id>.<secret>`, or `None` until the requests that this plans produce one.
+    /// The token as `<id>.<secret>`, or `None` until the requests that this plans produce one that
+    /// lasts until the creation deadline.
     pub(super) fn ensure(&self, ctx: &mut ReconcileContext<'_>) -> Option<&str> {
+        if let Some(value) = self.value(ctx.machine.name()) {
+            return self.renew(ctx, value).continue_value().map(|()| value);
+        }
+        self.read_unknown(ctx).continue_value()?;
         let slots = || self.slots.iter().zip(ids(ctx.machine.name()));
-        let ours = slots().find(|(slot, _)| matches!(slot, TokenState::Ours { .. }));
-        // An earlier process may have made the token under either name.
-        let unknown =
-            slots().filter(|(slot, _)| ours.is_none() && matches!(slot, TokenState::Unknown));
-        ctx.plan.stop_for(unknown.map(|(_, id)| Step::get(reference(&id)))).continue_value()?;
-        let usable = || slots().find(|(slot, _)| !matches!(slot, TokenState::Foreign(_)));
-        let (slot, id) = ours.or_else(usable).or_else(|| slots().next_back())?;
+        let usable = slots().find(|(slot, _)| !matches!(slot, TokenState::Foreign(_)));
+        let (slot, id) = usable.or_else(|| slots().next_back())?;
         let step = match slot {
-            TokenState::Ours { value, expires, .. } if expires.is_none_or(|end| ctx.now < end) => {
-                return Some(value);
-            }
+            // The copy of a token whose name another machine has taken.
             TokenState::Ours { uid, .. } => Step::delete_as(reference(&id), uid),
             TokenState::Unknown | TokenState::NotOurs => {
-                Step::create_as(reference(&id), &new_secret(ctx, &id))
+                let value = format!("{id}.{}", ctx.view.random_text(0, ALPHABET, 16));
+                Step::create_as(reference(&id), &new_secret(ctx, &id, &value))
             }
             TokenState::Foreign(checked) if !ctx.has_lasted(*checked, seconds(5)) => {
                 return None;
@@ -87,6 +91,76 @@ impl Token {
         };
         ctx.plan.push([step]);
         None
+    }
+
+    /// Makes the token of a VM that has yet to join follow a timeout that was lengthened or lifted.
+    pub(super) fn extend(&self, ctx: &mut ReconcileContext<'_>) {
+        let may_join = match ctx.phase() {
+            Phase::Pending => true,
+            Phase::Failed => says_failed_to_join(ctx.operation()),
+            _ => false,
+        };
+        let has_time = ctx.limits.creation.is_none_or(|limit| ctx.now < limit.deadline);
+        if !may_join || !has_time || ctx.can_join() || ctx.has_joined_before() {
+            return;
+        }
+        let renewal = match self.value(ctx.machine.name()) {
+            Some(value) => self.renew(ctx, value),
+            None => self.read_unknown(ctx),
+        };
+        if let Some(error) = failure(ctx).filter(|_| renewal.is_break()) {
+            ctx.warn("CreateBlocked", format!("The bootstrap token cannot be renewed: {error}"));
+        }
+    }
+
+    /// An earlier process may have made the token under either name.
+    fn read_unknown(&self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        let slots = self.slots.iter().zip(ids(ctx.machine.name()));
+        let unknown = slots.filter(|(slot, _)| matches!(slot, TokenState::Unknown));
+        ctx.plan.stop_for(unknown.map(|(_, id)| Step::get(reference(&id))))
+    }
+
+    /// The value that a VM may have got, unless another machine has taken its ID.
+    fn value(&self, machine: &str) -> Option<&str> {
+        let stored = self.slots.iter().filter_map(|slot| match slot {
+            TokenState::Ours { value, .. } => Some(value.as_str()),
+            _ => None,
+        });
+        stored.chain(self.deleted.as_deref()).find(|value| {
+            let [(own, _), _] = self.own_and_spare(machine, value);
+            !matches!(own, TokenState::Foreign(_))
+        })
+    }
+
+    /// The slot and ID under which a value authenticates, and then the other.
+    fn own_and_spare(&self, machine: &str, value: &str) -> [(&TokenState, String); 2] {
+        let ([first, second], [first_id, second_id]) = (&self.slots, ids(machine));
+        match value.starts_with(&first_id) {
+            true => [(first, first_id), (second, second_id)],
+            false => [(second, second_id), (first, first_id)],
+        }
+    }
+
+    /// Stops until the token lasts long enough. Its Secret is made anew with the same value, which
+    /// is in the VM's user data. Meanwhile a copy under the spare name keeps that through a crash.
+    fn renew(&self, ctx: &mut ReconcileContext<'_>, value: &str) -> Flow {
+        use TokenState::*;
+        let [(own, id), (spare, spare_id)] = self.own_and_spare(ctx.machine.name(), value);
+        let create = |id: &str| Step::create_as(reference(id), &new_secret(ctx, id, value));
+        let step = match (own, spare) {
+            (Ours { expires, .. }, _) if lasts_long_enough(ctx, *expires) => match spare {
+                Ours { uid, value: copy, .. } if copy == value => {
+                    Step::delete_as(reference(&spare_id), uid)
+                }
+                _ => return CONTINUE,
+            },
+            (Ours { .. }, Unknown | Unread) => Step::get(reference(&spare_id)),
+            (Ours { .. }, NotOurs) => create(&spare_id),
+            (Ours { uid, .. }, Ours { .. } | Foreign(_)) => Step::delete_as(reference(&id), uid),
+            (NotOurs, _) => create(&id),
+            (Unknown | Unread | Foreign(_), _) => Step::get(reference(&id)),
+        };
+        ctx.plan.stop_for([step])
     }
 
     /// Deletes the machine's token, and no other. Stops for the requests unless they are failing,
@@ -118,6 +192,9 @@ impl Token {
         };
         *slot = match (request.verb(), outcome.as_ref().map_err(|error| error.cause)) {
             (Verb::Delete, Ok(_)) | (Verb::Get | Verb::Delete, Err(Cause::NotFound)) => {
+                if let TokenState::Ours { value, .. } = slot {
+                    self.deleted = Some(std::mem::take(value));
+                }
                 TokenState::NotOurs
             }
             (_, Ok(Reply::Object(secret))) => {
@@ -139,24 +216,38 @@ pub(super) fn failure<'a>(ctx: &ReconcileContext<'a>) -> Option<&'a ApiError> {
 fn read(machine: &str, object: &Object) -> Option<TokenState> {
     let secret = object.get::<Secret>()?;
     let field = |key: &str| str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok();
+    let id = field("token-id").filter(|id| ids(machine).iter().any(|own| own == id))?;
     (field("description")? == description(machine)).then_some(TokenState::Ours {
         uid: secret.id().to_owned(),
-        value: format!("{}.{}", field("token-id")?, field("token-secret")?),
+        value: format!("{id}.{}", field("token-secret")?),
         expires: field("expiration").map(|text| text.parse().unwrap_or(Timestamp::MIN)),
     })
 }
 
-fn new_secret(ctx: &ReconcileContext<'_>, id: &str) -> Secret {
+/// A small shortfall is not worth the requests: an expiry is cut to seconds, upstream's tokens end
+/// up to a minute before our deadline, and a wait for the driver moves that deadline a little.
+fn lasts_long_enough(ctx: &ReconcileContext<'_>, expires: Option<Timestamp>) -> bool {
+    let Some(end) = expires else { return true };
+    let reaches = |limit: CreationLimit| {
+        limit.deadline <= after(end, (limit.timeout / 20).clamp(seconds(1), minutes(1)))
+    };
+    ctx.now < end && ctx.limits.creation.is_some_and(reaches)
+}
+
+/// The Secret for `id`. If the value has another ID, this is a copy, with which nobody can log in.
+fn new_secret(ctx: &ReconcileContext<'_>, id: &str, value: &str) -> Secret {
+    let (token_id, secret) = value.split_once('.').unwrap_or_default();
+    let is_usable = token_id == id;
     // The minimum keeps a timeout of under a second from creating an expired token.
     let expiration = ctx.limits.creation.map(|limit| {
         let end = after(ctx.now, limit.timeout.max(seconds(2))).max(limit.deadline);
         ("expiration", stamp(end).0.to_string())
     });
     let data = [
-        ("token-id", id.to_owned()),
-        ("token-secret", ctx.view.random_text(0, ALPHABET, 16)),
-        ("usage-bootstrap-authentication", "true".to_owned()),
-        ("usage-bootstrap-signing", "true".to_owned()),
+        ("token-id", token_id.to_owned()),
+        ("token-secret", secret.to_owned()),
+        ("usage-bootstrap-authentication", is_usable.to_string()),
+        ("usage-bootstrap-signing", is_usable.to_string()),
         ("auth-extra-groups", ctx.settings.token_extra_groups.clone()),
         ("description", description(ctx.machine.name())),
     ];

@@ -5,6 +5,7 @@ use mcm_provider::{Code, DriverError, Vm};
 use super::status::FailedAttempt;
 use super::{Creation, CreationStep};
 use crate::domain::description;
+use crate::domain::node_identity::nodes_named_after;
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::retry::DriverAnswer;
 use crate::machine_controller::{metrics, retry};
@@ -14,8 +15,21 @@ use crate::plan::{Call, CallReply, is_throttling};
 
 impl Creation {
     pub(crate) fn handle_answer(&mut self, ctx: &mut ReconcileContext<'_>, answer: DriverAnswer) {
-        if let Call::ListMachines(_) = answer.call {
-            return self.handle_listing(ctx, answer.result);
+        match &answer.call {
+            Call::ListMachines(_) if self.search.is_calling() => {
+                return self.handle_listing(ctx, answer.result);
+            }
+            Call::GetMachineStatus(_) if self.search.is_calling() => {
+                return self.handle_confirmation(answer.result);
+            }
+            // The answer is about another VM than the Machine now names.
+            Call::GetMachineStatus(request)
+                if !["", &ctx.machine.spec.provider_id]
+                    .contains(&request.machine.spec.provider_id.as_str()) =>
+            {
+                return;
+            }
+            _ => {}
         }
         let result = answer.result.map(|reply| match reply {
             CallReply::Vm(vm) => vm,
@@ -43,6 +57,10 @@ impl Creation {
             Call::InitializeMachine(_) => self.handle_initialization(ctx, result),
             Call::DeleteMachine(permit) if permit.has_expired() => {}
             Call::DeleteMachine(_) => self.next = CreationStep::GiveUp,
+            Call::ListMachines(_) if self.next == CreationStep::CheckCloud => match result {
+                Err(error) if error.code != Code::Unimplemented => self.cloud_failed(ctx, error),
+                _ => (self.next, self.cloud_has_answered) = (CreationStep::GetStatus, true),
+            },
             Call::ListMachines(_) | Call::GetVolumeIds(_) => {}
         }
     }
@@ -54,6 +72,7 @@ impl Creation {
         let overdue = ctx.limits.creation.is_some_and(|limit| ctx.now >= limit.deadline);
         let joined_before = ctx.has_joined_before();
         let finds_no_vm = |code| matches!(code, Code::NotFound | Code::Unimplemented);
+        let cloud_has_answered = std::mem::take(&mut self.cloud_has_answered);
         let outcome = match (result, stored) {
             (Ok(vm), _) => complete(ctx, vm).map(|vm| (vm, false)),
             (Err(error), _) if error.code == Code::Uninitialized => {
@@ -65,7 +84,14 @@ impl Creation {
             }
             (Err(error), Some(vm)) if finds_no_vm(error.code) => Ok((vm, unfinished)),
             (Err(error), None) if finds_no_vm(error.code) && is_being_created(ctx.machine) => {
-                return self.next = CreationStep::Create;
+                // A driver may answer `NotFound` to any error, and then take the VM that exists for
+                // the remains of a failed creation, and delete it.
+                let is_doubtful = error.code == Code::NotFound
+                    && !cloud_has_answered
+                    && nodes_named_after(ctx.view.store, ctx.machine).next().is_some();
+                self.next =
+                    if is_doubtful { CreationStep::CheckCloud } else { CreationStep::Create };
+                return;
             }
             // A cloud error is no reason to give up on a VM that already has a Node.
             (Err(_), Some(vm)) if joined_before => Ok((vm, false)),

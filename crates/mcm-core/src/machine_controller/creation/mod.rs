@@ -42,7 +42,9 @@ pub(super) struct Creation {
     /// Whether `vm` came from `CreateMachine` and not from `GetMachineStatus`.
     just_created: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
-    pub(super) failed_id: String,
+    failed_id: String,
+    /// A listing has just succeeded, so the next `NotFound` is unlikely to hide an outage.
+    cloud_has_answered: bool,
     /// A provider ID that the driver returned although another Machine had it.
     pub(super) refused_id: String,
     needs_initialization: bool,
@@ -61,6 +63,8 @@ pub(super) struct Creation {
 enum CreationStep {
     #[default]
     GetStatus,
+    /// A Node contradicts a `NotFound`: list the VMs to see that the cloud answers, and ask again.
+    CheckCloud,
     Create,
     Initialize,
     Finish,
@@ -83,10 +87,24 @@ pub(crate) fn effective_limit(ctx: &ReconcileContext<'_>) -> Option<CreationLimi
     ctx.limits.creation.filter(|_| !is_spared(ctx))
 }
 
+/// Returns the cause that the warning gives.
+fn warn_of_duplicate(ctx: &mut ReconcileContext<'_>, id: &str, holder: &Machine) -> String {
+    let cause =
+        format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
+    ctx.warn("DuplicateProviderID", quote(&format!("Not stored: {cause}")));
+    cause
+}
+
 impl Creation {
     /// The VM as far as it is known, even if its ID is not stored yet.
     pub(super) fn vm(&self) -> Option<&Vm> {
         self.vm.as_ref().filter(|_| self.next != CreationStep::GiveUp)
+    }
+
+    /// The provider ID of a VM that a failed creation has left, or the empty string.
+    pub(super) fn failed_id<'a>(&'a self, machine: &'a Machine) -> &'a str {
+        let stored = machine.annotation(annotation::FAILED_PROVIDER_ID).unwrap_or_default();
+        if self.failed_id.is_empty() { stored } else { &self.failed_id }
     }
 
     pub(super) fn has_called(&self) -> bool {
@@ -199,6 +217,7 @@ impl Creation {
         user_data::fill_in(Arc::make_mut(&mut request.secret), ctx.machine.name(), value);
         let call = match self.next {
             CreationStep::GetStatus => Call::GetMachineStatus(request),
+            CreationStep::CheckCloud => class.list_call(request.timeout),
             CreationStep::Create => Call::CreateMachine(request),
             CreationStep::Initialize => Call::InitializeMachine(request),
             CreationStep::Finish | CreationStep::GiveUp => return,
@@ -214,7 +233,7 @@ impl Creation {
 
     /// Stops until the VM's provider ID and node name are stored. Nothing may use the VM before.
     pub(super) fn store_vm(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
-        let Some(vm) = self.vm().cloned() else { return CONTINUE };
+        let Some(vm) = self.vm().cloned() else { return self.store_failed_id(ctx) };
         if ctx.machine.spec.provider_id.is_empty() {
             let holder =
                 node_identity::other_machine_with_id(ctx.view.store, &vm.provider_id, ctx.machine);
@@ -235,6 +254,7 @@ impl Creation {
             if machine.spec.provider_id.is_empty() {
                 machine.spec.provider_id = vm.provider_id;
             }
+            machine.remove_annotation(annotation::FAILED_PROVIDER_ID);
             if has_target && machine.node_name().is_none() && !vm.node_name.is_empty() {
                 node_identity::set_node_name(machine, &vm.node_name);
             }
@@ -254,6 +274,24 @@ impl Creation {
         STOP
     }
 
+    /// Stores the ID of a failed creation's VM, so that a deletion finds it after a restart too. In
+    /// `spec.providerID` it would end the creation, which the driver has yet to finish or repeat.
+    fn store_failed_id(&self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        let id = &self.failed_id;
+        if id.is_empty()
+            || !ctx.machine.spec.provider_id.is_empty()
+            || ctx.view.failure(Verb::Patch, Kind::Machine).is_some()
+        {
+            return CONTINUE;
+        }
+        if let Some(holder) = node_identity::other_machine_with_id(ctx.view.store, id, ctx.machine)
+        {
+            warn_of_duplicate(ctx, id, holder);
+            return CONTINUE;
+        }
+        ctx.edit(|machine| machine.set_annotation(annotation::FAILED_PROVIDER_ID, id))
+    }
+
     fn clashes_with_stale_node(&self, ctx: &ReconcileContext<'_>, vm: &Vm) -> bool {
         let node = ctx.view.store.get(&vm.node_name);
         (is_being_created(ctx.machine) || self.just_created)
@@ -265,9 +303,7 @@ impl Creation {
 
     /// Refuses an ID that another Machine has, or deleting this Machine would delete that one's VM.
     fn refuse_duplicate(&mut self, ctx: &mut ReconcileContext<'_>, id: String, holder: &Machine) {
-        let message =
-            format!("the driver gave the provider ID {id}, which Machine {} has", holder.name());
-        ctx.warn("DuplicateProviderID", quote(&format!("Not stored: {message}")));
+        let message = warn_of_duplicate(ctx, &id, holder);
         (self.vm, self.refused_id) = (None, id);
         // A Machine that is being deleted frees its ID soon, so use a code that retries soon.
         let code = if holder.is_deleting() { Code::Aborted } else { Code::AlreadyExists };

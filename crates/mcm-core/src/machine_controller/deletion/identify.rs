@@ -58,7 +58,8 @@ impl Deletion {
         class: &Class<'_>,
         creation: &Creation,
     ) -> VmIdentity {
-        let (failed_id, refused_id) = (creation.failed_id.as_str(), creation.refused_id.as_str());
+        let (failed_id, refused_id) =
+            (creation.failed_id(ctx.machine), creation.refused_id.as_str());
         let (store, machine) = (ctx.view.store, ctx.machine);
         let holder = node_identity::other_owner_of_vm(store, machine);
         if !machine.spec.provider_id.is_empty() && holder.is_none() {

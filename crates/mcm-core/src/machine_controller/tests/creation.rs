@@ -2,12 +2,12 @@
 
 use super::*;
 
-fn token_field(world: &MachineWorld, secret: &str, key: &str) -> Option<String> {
+pub(super) fn token_field(world: &MachineWorld, secret: &str, key: &str) -> Option<String> {
     let encoded = world.json(Kind::BootstrapToken, secret)["data"][key].as_str()?.to_owned();
     Some(String::from_utf8(STANDARD.decode(encoded).unwrap()).unwrap())
 }
 
-fn user_data(world: &MachineWorld, machine: &str) -> String {
+pub(super) fn user_data(world: &MachineWorld, machine: &str) -> String {
     let wanted = format!("CreateMachine {machine}");
     let (_, call) = world.calls.iter().rfind(|(_, call)| call.to_string() == wanted).unwrap();
     String::from_utf8(call.secret().unwrap().data.clone().unwrap()["userData"].0.clone()).unwrap()
@@ -58,15 +58,6 @@ fn a_restart_finds_the_token_without_trying_to_make_another() {
     let mut world = failing_creation("pool-abcde", Code::Internal, json!({}));
     world.restart_and_run();
     assert_eq!((world.called("CreateMachine").len(), world.count("create BootstrapToken")), (2, 1));
-}
-
-#[test]
-fn an_expired_token_is_replaced() {
-    let mut world = failing_creation("pool-abcde", Code::Internal, json!({}));
-    let first = user_data(&world, "pool-abcde");
-    world.change_machine("pool-abcde", json!({"spec": {"creationTimeout": "2h"}}));
-    world.advance(minutes(30));
-    assert_ne!(user_data(&world, "pool-abcde"), first);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod deleted_nodes;
 mod deletion;
 mod drain;
 mod drain_limits;
+mod drivers;
 mod guard;
 mod health;
 mod hidden_nodes;
@@ -16,6 +17,7 @@ mod preservation;
 mod safety;
 mod silence;
 mod suspension;
+mod tokens;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
