@@ -70,6 +70,12 @@ impl WorldBuilder {
         Self { target: self.target.controller_manager(), has_controller_manager: true, ..self }
     }
 
+    /// Has the cluster of the Nodes sign kubelets' certificates, and fill the Secrets of service
+    /// accounts. It runs kube-controller-manager for that.
+    pub fn issuing_credentials(self) -> Self {
+        Self { target: self.target.issuing_credentials(), has_controller_manager: true, ..self }
+    }
+
     /// Runs kube-scheduler for the cluster of the Nodes.
     pub fn scheduler(self) -> Self {
         Self { target: self.target.scheduler(), ..self }

@@ -50,6 +50,7 @@ pub struct ControlPlaneBuilder {
     controller_manager: bool,
     controller_manager_flags: Vec<String>,
     scheduler: bool,
+    issues_credentials: bool,
 }
 
 impl ControlPlaneBuilder {
@@ -66,6 +67,13 @@ impl ControlPlaneBuilder {
         self.controller_manager()
     }
 
+    /// Also runs kube-controller-manager, and issues credentials as a cluster of kubeadm's does:
+    /// certificates for kubelets, and the tokens in the Secrets of service accounts.
+    pub fn issuing_credentials(mut self) -> Self {
+        self.issues_credentials = true;
+        self.controller_manager()
+    }
+
     pub fn scheduler(mut self) -> Self {
         self.scheduler = true;
         self
@@ -79,7 +87,8 @@ impl ControlPlaneBuilder {
         let programs = tokio::task::spawn_blocking(Programs::find).await??;
         let folder = TempDir::with_prefix("mcm-").context("cannot make a temporary folder")?;
         let dir = folder.path();
-        let components = Components::prepare(programs, dir, self.controller_manager)?;
+        let components =
+            Components::prepare(programs, dir, self.controller_manager, self.issues_credentials)?;
         let url = components.api_server_url();
         let credentials = components.credentials();
         for user in User::ALL {
@@ -162,6 +171,11 @@ impl ControlPlane {
         let path = self.dir().join(format!("{}-via-{suffix}.kubeconfig", user.name()));
         self.credentials().write_kubeconfig(user, server_url, &path)?;
         Ok(path)
+    }
+
+    /// The certificate of the cluster's authority, in PEM.
+    pub fn authority_file(&self) -> &Path {
+        &self.credentials().authority_certificate
     }
 
     /// The file from which the kubeconfigs of `user` read their token.

@@ -17,7 +17,7 @@ use tracing::Level;
 #[command(name = "mcm-sim")]
 struct Flags {
     /// Where to serve the remote driver protocol: unix:///PATH or http://127.0.0.1:PORT
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = "MCM_PROVIDER_ENDPOINT")]
     listen: Endpoint,
     /// An administrator's kubeconfig of the cluster to join; without it, VMs have no Nodes
     #[arg(long, value_name = "FILE")]

@@ -1,9 +1,10 @@
-//! Finds etcd, the Kubernetes programs, Prometheus and helm, and installs them if they are missing.
+//! Finds etcd, the Kubernetes programs and the tools of the tests, and installs them if they are missing.
 
 mod apt;
 mod cache;
 mod conda;
 mod installer;
+mod package;
 mod release;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result, bail, ensure};
 
 use cache::InstallDir;
+use package::{PACKAGES, ToolPackage};
 use release::Releases;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
@@ -35,6 +37,13 @@ pub enum Executable {
     Promtool,
     Prometheus,
     Helm,
+    Kubeadm,
+    Kubelet,
+    Actionlint,
+    Skopeo,
+    Umoci,
+    Bwrap,
+    DockerRegistry,
 }
 
 impl Executable {
@@ -53,6 +62,10 @@ impl Executable {
 
     /// The programs that only tests use. [`Programs::find_tool`] looks for each.
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
+
+    /// The further tools of the tests that run programs in a sandbox.
+    pub const SANDBOX_TOOLS: [Self; 5] =
+        [Self::Bwrap, Self::Skopeo, Self::Umoci, Self::DockerRegistry, Self::Kubelet];
 }
 
 /// Programs that are installed together.
@@ -61,12 +74,14 @@ enum Bundle {
     Kubernetes,
     Prometheus,
     Helm,
+    Package(&'static ToolPackage),
 }
 
 impl Bundle {
     fn of(program: Executable) -> Self {
         let has_it = |bundle: &Self| bundle.programs().contains(&program);
-        [Self::Prometheus, Self::Helm].into_iter().find(has_it).unwrap_or(Self::Kubernetes)
+        let packages = PACKAGES.iter().map(Self::Package);
+        packages.chain([Self::Prometheus, Self::Helm]).find(has_it).unwrap_or(Self::Kubernetes)
     }
 
     fn programs(self) -> &'static [Executable] {
@@ -74,6 +89,7 @@ impl Bundle {
             Self::Kubernetes => &Executable::ALL,
             Self::Prometheus => &[Executable::Prometheus, Executable::Promtool],
             Self::Helm => &[Executable::Helm],
+            Self::Package(package) => package.programs,
         }
     }
 
@@ -82,22 +98,34 @@ impl Bundle {
             Self::Kubernetes => format!("kubernetes-{KUBERNETES_VERSION}"),
             Self::Prometheus => "prometheus".to_owned(),
             Self::Helm => format!("helm-{HELM_VERSION}"),
+            Self::Package(ToolPackage { name, conda_version, .. }) => {
+                conda_version.map_or_else(|| (*name).to_owned(), |it| format!("{name}-{it}"))
+            }
         }
     }
 
     /// The package managers that can supply it.
     fn installers(self) -> &'static [&'static str] {
         match self {
-            Self::Kubernetes | Self::Helm => &conda::INSTALLERS,
-            Self::Prometheus => &apt::INSTALLERS,
+            Self::Prometheus | Self::Package(ToolPackage { conda_version: None, .. }) => {
+                &apt::INSTALLERS
+            }
+            Self::Kubernetes | Self::Helm | Self::Package(_) => &conda::INSTALLERS,
         }
     }
 
     fn install(self, installer: &Path, prefix: &Path) -> Result<()> {
         match self {
             Self::Kubernetes => conda::install_kubernetes(installer, prefix),
-            Self::Helm => conda::install_helm(installer, prefix),
-            Self::Prometheus => apt::install(installer, prefix),
+            Self::Helm => conda::install_one(installer, prefix, "kubernetes-helm", HELM_VERSION),
+            Self::Prometheus => {
+                // Only later distributions have a package of its own for promtool.
+                apt::install(installer, prefix, "prometheus", Some("promtool"), self.programs())
+            }
+            Self::Package(ToolPackage { name, conda_version, programs }) => match conda_version {
+                Some(version) => conda::install_one(installer, prefix, name, version),
+                None => apt::install(installer, prefix, name, None, programs),
+            },
         }
     }
 }
@@ -108,6 +136,7 @@ impl fmt::Display for Bundle {
             Self::Kubernetes => write!(f, "etcd 3.4 or later and Kubernetes {KUBERNETES_VERSION}"),
             Self::Prometheus => write!(f, "Prometheus with promtool"),
             Self::Helm => write!(f, "helm"),
+            Self::Package(package) => write!(f, "{}", package.name),
         }
     }
 }
@@ -130,8 +159,8 @@ impl Programs {
         Sources::from_environment().find()
     }
 
-    /// Finds or installs one program in the same way. Prometheus and promtool come from the
-    /// distribution's package if apt-get is on `PATH`, and never from conda-forge.
+    /// Finds or installs one program in the same way. What conda-forge lacks comes from the
+    /// distribution's package if apt-get is on `PATH`.
     pub fn find_tool(program: Executable) -> Result<PathBuf> {
         Ok(Sources::from_environment().find_bundle(Bundle::of(program))?.path(program))
     }

@@ -11,18 +11,23 @@ use crate::process::{ChildProcess, Port};
 use crate::programs::{Executable, Programs};
 
 /// Every API that is served costs time at start-up. No test uses these.
-const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
-    flowcontrol.apiserver.k8s.io/v1=false";
+const UNUSED_APIS: &str =
+    "autoscaling/v1=false,autoscaling/v2=false,flowcontrol.apiserver.k8s.io/v1=false";
 
 /// Volumes are left out, because the simulated kubelets attach and detach their own.
 const CONTROLLERS: &str = "daemonset,deployment,disruption,garbagecollector,job,namespace,\
     nodelifecycle,podgc,replicaset,replicationcontroller,statefulset,taint-eviction-controller";
+
+/// Those that turn bootstrap tokens into certificates, and fill the Secrets of service accounts.
+const ISSUING_CONTROLLERS: &str =
+    "bootstrapsigner,csrapproving,csrsigning,root-ca-cert-publisher,serviceaccount-token";
 
 pub(super) struct Components {
     programs: Programs,
     dir: PathBuf,
     credentials: PlaneCredentials,
     has_controller_manager: bool,
+    issues_credentials: bool,
     etcd_port: Port,
     etcd_peer_port: Port,
     api_server_port: Port,
@@ -35,12 +40,14 @@ impl Components {
         programs: Programs,
         dir: &Path,
         has_controller_manager: bool,
+        issues_credentials: bool,
     ) -> Result<Self> {
         Ok(Self {
             programs,
             dir: dir.to_owned(),
             credentials: PlaneCredentials::generate(dir)?,
             has_controller_manager,
+            issues_credentials,
             etcd_port: Port::reserve()?,
             etcd_peer_port: Port::reserve()?,
             api_server_port: Port::reserve()?,
@@ -127,16 +134,28 @@ impl Components {
             .arg(format!("--etcd-servers={}", self.etcd_url()))
             .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
             .arg("--service-cluster-ip-range=10.96.0.0/24")
-            .args(["--authorization-mode=RBAC", "--enable-bootstrap-token-auth"])
+            .arg("--enable-bootstrap-token-auth")
             .arg(path_flag("token-auth-file", &credentials.token_table))
             .arg("--service-account-issuer=https://kubernetes.default.svc")
             .arg(path_flag("service-account-key-file", &credentials.verifying_key))
             .arg(path_flag("service-account-signing-key-file", &credentials.signing_key))
             .arg("--enable-priority-and-fairness=false")
             .args(["--max-requests-inflight=0", "--max-mutating-requests-inflight=0"])
-            .arg(format!("--runtime-config={UNUSED_APIS}"))
             .arg("--disable-admission-plugins=ServiceAccount")
             .args(audit::prepare(&self.dir)?);
+        if self.issues_credentials {
+            command
+                .args([
+                    "--authorization-mode=Node,RBAC",
+                    "--enable-admission-plugins=NodeRestriction",
+                ])
+                .arg(path_flag("client-ca-file", &credentials.authority_certificate))
+                .arg(format!("--runtime-config={UNUSED_APIS}"));
+        } else {
+            command
+                .arg("--authorization-mode=RBAC")
+                .arg(format!("--runtime-config={UNUSED_APIS},certificates.k8s.io/v1=false"));
+        }
         if !self.has_controller_manager {
             // Nothing would lift the taint that this puts on new Nodes.
             command.arg("--disable-admission-plugins=TaintNodesByCondition");
@@ -154,8 +173,17 @@ impl Components {
         command
             .args([&path_flag("kubeconfig", kubeconfig), "--leader-elect=false"])
             .args(["--kube-api-qps=200", "--kube-api-burst=400"])
-            .arg(format!("--controllers={CONTROLLERS}"))
-            .args(flags);
+            .arg(format!("--controllers={CONTROLLERS}"));
+        if self.issues_credentials {
+            let credentials = &self.credentials;
+            command
+                .arg(format!("--controllers={ISSUING_CONTROLLERS}"))
+                .arg(path_flag("cluster-signing-cert-file", &credentials.authority_certificate))
+                .arg(path_flag("cluster-signing-key-file", &credentials.authority_key))
+                .arg(path_flag("root-ca-file", &credentials.authority_certificate))
+                .arg(path_flag("service-account-private-key-file", &credentials.signing_key));
+        }
+        command.args(flags);
         self.start(program, &mut command, &https_url(port), "/healthz").await
     }
 

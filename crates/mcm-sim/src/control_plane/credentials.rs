@@ -12,6 +12,9 @@ use rand::distr::{Alphanumeric, SampleString};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
+/// The last is the name of a shoot's API server in Gardener.
+const SERVING_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "kube-apiserver"];
+
 /// Who a request is made as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum User {
@@ -39,6 +42,8 @@ impl User {
 pub(super) struct PlaneCredentials {
     dir: PathBuf,
     authority: rcgen::Certificate,
+    pub(super) authority_certificate: PathBuf,
+    pub(super) authority_key: PathBuf,
     pub(super) serving_certificate: PathBuf,
     pub(super) serving_key: PathBuf,
     pub(super) signing_key: PathBuf,
@@ -57,9 +62,11 @@ impl PlaneCredentials {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "local control plane");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
+        let authority_key = write("ca.key", &key.serialize_pem())?;
+        let authority = CertifiedIssuer::self_signed(params, key)?;
         let serving_key = KeyPair::generate()?;
-        let serving = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?
+        let serving = CertificateParams::new(SERVING_NAMES.map(str::to_owned))?
             .signed_by(&serving_key, &authority)?;
         let signing_key = KeyPair::generate()?;
 
@@ -74,6 +81,8 @@ impl PlaneCredentials {
         Ok(Self {
             dir: dir.to_owned(),
             authority: authority.as_ref().clone(),
+            authority_certificate: write("ca.crt", &authority.pem())?,
+            authority_key,
             serving_certificate: write("serving.crt", &serving.pem())?,
             serving_key: write("serving.key", &serving_key.serialize_pem())?,
             signing_key: write("service-account.key", &signing_key.serialize_pem())?,

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{HELM_VERSION, KUBERNETES_VERSION, installer};
+use super::{KUBERNETES_VERSION, installer};
 
 /// The fastest first. All take the same arguments.
 pub(super) const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -24,9 +24,9 @@ pub(super) fn install_kubernetes(conda: &Path, prefix: &Path) -> Result<()> {
     install(conda, prefix, &packages)
 }
 
-pub(super) fn install_helm(conda: &Path, prefix: &Path) -> Result<()> {
-    eprintln!("Installing helm {HELM_VERSION} with {}, once", conda.display());
-    install(conda, prefix, &[format!("kubernetes-helm={HELM_VERSION}")])
+pub(super) fn install_one(conda: &Path, prefix: &Path, name: &str, version: &str) -> Result<()> {
+    eprintln!("Installing {name} {version} with {}, once", conda.display());
+    install(conda, prefix, &[format!("{name}={version}")])
 }
 
 fn install(conda: &Path, prefix: &Path, packages: &[String]) -> Result<()> {

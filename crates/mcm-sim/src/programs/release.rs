@@ -82,6 +82,7 @@ impl Releases {
                 let url = format!("{}/helm-v{HELM_VERSION}-{folder}.tar.gz", self.helm_url);
                 self.unpack(&url, &format!("{url}.sha256sum"), &folder, bundle.programs(), bin)
             }
+            Bundle::Package(_) => bail!("{bundle} has no release to download"),
         }
     }
 
