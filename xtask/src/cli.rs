@@ -37,6 +37,8 @@ pub enum DevTask {
     InstallCheck(InstallCheckOptions),
     /// Measure the time, CPU, memory and requests that a pool's life costs
     Bench(BenchOptions),
+    /// Build a Go provider for Gardener, unedited, into a program for `--provider-command`
+    BuildProvider(BuildProviderOptions),
     /// Run every check that a change must pass
     Ci,
     /// Generate the manual's tables of flags, metrics and keys from the programs
@@ -63,10 +65,16 @@ pub struct InteropOptions {
     /// with a client for the remote driver protocol, as `machine-controller`
     #[arg(long, value_name = "DIR", group = "peers")]
     pub peer_bin: Option<PathBuf>,
-    /// A program that serves Gardener's AWS driver through the bridge. Its checks build the AWS
-    /// SDK, and run against moto
+    /// Gardener's AWS provider, from `build-provider`. Its checks build the AWS SDK, and run
+    /// against moto
     #[arg(long, value_name = "PATH", group = "peers")]
     pub aws_provider_bin: Option<PathBuf>,
+    /// Gardener's OpenStack provider, from `build-provider`. It runs against a scripted cloud
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub openstack_provider_bin: Option<PathBuf>,
+    /// STACKIT's provider, likewise
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub stackit_provider_bin: Option<PathBuf>,
     /// The stock cluster-autoscaler, 1.33 or later, with its externalgrpc provider
     #[arg(long, value_name = "PATH", group = "peers")]
     pub autoscaler_bin: Option<PathBuf>,
@@ -78,6 +86,21 @@ pub struct InteropOptions {
     pub record: Option<PathBuf>,
     /// Run only the checks whose name contains this
     pub filter: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct BuildProviderOptions {
+    /// The provider's source. Nothing is written there
+    pub checkout: PathBuf,
+    /// Where to write the program, which is static and for Linux
+    #[arg(long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The folder of its `main`, within the checkout [default: the only one that uses `app.Run`]
+    #[arg(long, value_name = "PATH")]
+    pub package: Option<PathBuf>,
+    /// The processor that the program is for [default: this machine's]
+    #[arg(long, value_parser = ["amd64", "arm64"])]
+    pub arch: Option<String>,
 }
 
 #[derive(clap::Args)]

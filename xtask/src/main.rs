@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
 mod bridge;
+mod build_provider;
 mod ci;
 mod crds;
 mod docs;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
             let mut simulation = cargo("run --profile simulation --package mcm-seeded-test --");
             workspace::run(simulation.args(options.arguments))
         }
+        DevTask::BuildProvider(options) => build_provider::run(&options),
         DevTask::Ci => ci::run(),
         DevTask::Docs { check } => docs::run(check, &workspace::build_binaries()?),
         DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),
