@@ -2,6 +2,7 @@
 //!
 //! These tests judge by the cloud's VMs and by the pods, not by what the controllers report.
 
+mod clouds;
 mod creation;
 mod deleted_nodes;
 mod health;

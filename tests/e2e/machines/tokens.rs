@@ -66,6 +66,16 @@ async fn each_machine_has_a_working_token_of_its_own_until_it_joins_or_goes() ->
     let expected = seconds_after(before, 3599)..=seconds_after(Timestamp::now(), 3601);
     assert!(expected.contains(&field(&secret, "expiration").parse::<Timestamp>()?));
 
+    // Without a timeout, the token that the VM has must last. It logs in further down.
+    world.wait_for_phase("one-abcde", Phase::Pending).await?;
+    world.patch::<Machine>("one-abcde", json!({"spec": {"creationTimeout": "0s"}})).await?;
+    let is_lasting = async || {
+        let secrets = world.bootstrap_tokens().await?;
+        let lasts = |it: &Secret| !it.data.as_ref().unwrap().contains_key("expiration");
+        Ok(matches!(&secrets[..], [it] if it.name_any() == secret.name_any() && lasts(it)))
+    };
+    world.eventually("the token has no expiry", is_lasting).await?;
+
     // The usual token id is the same for the first two, and undefined for the last.
     let names = ["two-abcde", "three-abcxy", "a"];
     for name in names {
