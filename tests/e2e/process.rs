@@ -1,10 +1,14 @@
 //! The two programs as processes: flags, start-up, leadership, credentials, health and metrics.
 
+mod addresses;
+mod credentials;
 mod dependencies;
+mod dry_run_pod;
 mod gardener;
 mod leadership;
 mod log;
 mod metrics;
+mod shared_target;
 mod startup;
 
 use std::path::Path;

@@ -2,9 +2,10 @@
 
 use super::*;
 
-const TARGET: &str = "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
+pub(super) const TARGET: &str =
+    "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
 
-const MANAGER: &str = "
+pub(super) const MANAGER: &str = "
     --control-kubeconfig=inClusterConfig
     --machine-safety-overshooting-period=1m
     --namespace=<ns>
@@ -17,7 +18,7 @@ const MANAGER: &str = "
     --kube-api-burst=200
     --v=3";
 
-const SIDECAR: &str = "
+pub(super) const SIDECAR: &str = "
     --control-kubeconfig=inClusterConfig
     --kube-api-qps=100
     --kube-api-burst=200

@@ -16,7 +16,10 @@ async fn a_wrong_flag_or_kubeconfig_is_named_in_one_line() -> Result<()> {
     for controller in Binary::BOTH {
         let run = |flags: &[&str]| {
             let mut command = bare_command(controller, home.path())?;
-            command.current_dir(home.path()).env("MCM_PROVIDER_ENDPOINT", "unix:///absent.sock");
+            command.current_dir(home.path());
+            if controller == Binary::Machine {
+                command.arg("--provider-endpoint=unix:///absent.sock");
+            }
             command.args(["--address=127.0.0.1", &format!("--port={port}")]).args(flags);
             anyhow::Ok(command.output()?)
         };
@@ -38,6 +41,11 @@ async fn a_wrong_flag_or_kubeconfig_is_named_in_one_line() -> Result<()> {
             assert!(causes.iter().all(|cause| lines[0].contains(cause)), "{flags:?}: {log}");
             assert!(!log.contains("s3cret"), "{log}");
         }
+        let mut command = bare_command(controller, home.path())?;
+        let output = command.env("MCM_DRY_RNU", "true").arg("--address=127.0.0.1").output()?;
+        let want = "error: the variable MCM_DRY_RNU is unknown; did you mean MCM_DRY_RUN?\n";
+        assert_eq!((output.status.code(), &*String::from_utf8(output.stderr)?), (Some(1), want));
+
         let version = run(&["--version"])?;
         assert!(version.status.success());
         let want = format!("{controller} {}\n", env!("CARGO_PKG_VERSION"));
@@ -71,7 +79,7 @@ async fn the_cluster_of_kubeconfig_is_waited_for_until_a_signal_comes() -> Resul
 }
 
 #[tokio::test]
-async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
+async fn a_missing_crd_ends_the_start_and_a_missing_permission_is_waited_for() -> Result<()> {
     let world = World::builder().without_crds().without_controllers().start().await?;
     let fails_with = async |controller, causes: &[&str]| {
         let replica = world.spawn_controller(controller)?;
@@ -89,6 +97,7 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
     let roles = Api::<ClusterRole>::all(world.target().client());
     let name = format!("machine-controller-manager:{}", User::Target.name());
     let mut role = roles.get(&name).await?;
+    let rules = role.rules.clone();
     for rule in role.rules.iter_mut().flatten() {
         if rule.resources.iter().flatten().any(|resource| resource == "nodes") {
             rule.verbs.retain(|verb| verb != "watch");
@@ -98,10 +107,17 @@ async fn a_missing_crd_or_permission_is_named_in_one_line() -> Result<()> {
     let (client, watch) = (world.target().client(), json!({"verb": "watch", "resource": "nodes"}));
     let is_revoked = async || Ok(!is_allowed(&client, User::Target.name(), &watch).await?);
     world.eventually("the changed role is in force", is_revoked).await?;
-    fails_with(Binary::Machine, &["cannot watch nodes in the target cluster", "forbidden"]).await?;
+    let replica = world.start_controller(Binary::Machine).await?;
+    world.wait_for_log(&replica, "cannot watch nodes in the target cluster").await?;
+    let watches_of_nodes = || {
+        let requests = world.audit_log()?.into_iter();
+        anyhow::Ok(requests.filter(|it| it.verb == "watch" && it.resource == "nodes").count())
+    };
+    let before = watches_of_nodes()?;
+    world.eventually("it keeps trying", async || Ok(watches_of_nodes()? >= before + 4)).await?;
 
-    world.set_flag(Binary::Set, "--namespace=default");
-    let lease = ["cannot get leases.coordination.k8s.io in the control cluster", "forbidden"];
-    fails_with(Binary::Set, &lease).await?;
+    roles.patch(&name, &Default::default(), &Patch::Merge(json!({"rules": rules}))).await?;
+    world.wait_until_ready(&replica).await?;
+    assert_eq!(replica.log()?.matches("forbidden").count(), 1);
     world.finish_despite_refusals()
 }
