@@ -65,3 +65,23 @@ async fn no_write_starts_after_the_deadline() -> Result<()> {
     assert_eq!(replicas(&world, POOL).await?, granted + 50);
     world.finish()
 }
+
+/// The autoscaler would otherwise end each of its loops, for all groups, with a decrease.
+#[tokio::test]
+async fn a_replica_that_has_no_machine_and_cannot_be_removed_is_an_instance() -> Result<()> {
+    let (world, client, _endpoint) = serve(World::builder().without(Binary::Machine)).await?;
+    // A deployment that is paused from the start has no set.
+    world.create_group(POOL, [2, 3, 9], json!({"spec": {"paused": true}})).await?;
+    world.wait_for(POOL, "has a status", |it: &MachineDeployment| it.status.is_some()).await?;
+    client.decrease(POOL, -3).await?;
+    assert_eq!(replicas(&world, POOL).await?, 2);
+
+    let instances = client.instances(POOL).await?;
+    assert_eq!(instances.len(), 2);
+    for vacancy in instances.iter().map(|it| node(&it.id, &it.id)) {
+        assert_eq!(client.group_of(vacancy.clone()).await?, POOL);
+        client.delete(POOL, &[&vacancy]).await?;
+    }
+    assert_eq!(replicas(&world, POOL).await?, 2);
+    world.finish()
+}

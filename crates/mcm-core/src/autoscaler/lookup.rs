@@ -13,6 +13,8 @@ use crate::store::{Index, Store, owner_of};
 
 /// Until its Node has a provider ID, a machine's instance ID is this prefix and its name.
 const REQUESTED_PREFIX: &str = "requested://";
+/// No Machine has this in its name.
+const VACANCY_INFIX: &str = "/vacancy-";
 const FAKE_NODE_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 
 /// A Node that the autoscaler names, or a fake one that stands for an instance without a Node.
@@ -41,6 +43,11 @@ impl NodeRef {
             Some(_) => NodeOrigin::Unregistered,
         };
         Self { name, provider_id, origin }
+    }
+
+    /// The name of the group, if this stands for one of its replicas that has no machine.
+    pub(super) fn vacant_in(&self) -> Option<&str> {
+        Some(self.provider_id.strip_prefix(REQUESTED_PREFIX)?.split_once(VACANCY_INFIX)?.0)
     }
 
     /// The candidate machines for this Node, with those being deleted last. There are several only
@@ -93,6 +100,11 @@ pub(super) fn joined_node<'a>(machine: &Machine, store: &'a Store) -> Option<&'a
 pub(super) fn instance_id(machine: &Machine, node: Option<&Node>) -> String {
     let requested = || format!("{REQUESTED_PREFIX}{}", machine.name());
     node.map(provider_id::of_node).filter(|id| !id.is_empty()).map_or_else(requested, Into::into)
+}
+
+/// The instance ID for one of the group's replicas that has no machine.
+pub(super) fn vacancy_id(group: &str, number: usize) -> String {
+    format!("{REQUESTED_PREFIX}{group}{VACANCY_INFIX}{number}")
 }
 
 pub(super) fn deployment_of<'a>(

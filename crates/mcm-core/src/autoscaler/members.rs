@@ -6,8 +6,8 @@ use mcm_api::keys::annotation::TRIGGER_DELETION;
 use mcm_api::{Machine, MachineSet};
 
 use super::group::GroupDeployment;
-use super::instance::{GroupMachine, Instance, MemberRole};
-use super::{NodeGroupError, NodeGroups};
+use super::instance::{GroupMachine, Instance, InstanceProgress, MemberRole};
+use super::{NodeGroupError, NodeGroups, lookup};
 use crate::domain::suspension::Suspension;
 use crate::object::Meta;
 use crate::set_controller::machine_set::auto_preservation;
@@ -97,6 +97,26 @@ impl<'a> NodeGroupMembers<'a> {
         };
         let is_listed =
             |it: &&GroupMachine<'_>| it.role != MemberRole::StandIn || it.node.is_some();
-        self.members.iter().filter(is_listed).map(list).collect()
+        let mut instances: Vec<_> = self.members.iter().filter(is_listed).map(list).collect();
+        instances.extend(self.vacancies(errors_left));
+        instances
+    }
+
+    /// Instances for the replicas that the autoscaler would miss, beyond the `removable` ones.
+    ///
+    /// When it has missed a replica for its provision time, it asks for a decrease in every loop,
+    /// and ends that loop for all groups, whatever the answer. An instance that never registers
+    /// stops nothing.
+    fn vacancies(&self, removable: usize) -> impl Iterator<Item = Instance> {
+        let is_counted = |it: &&GroupMachine<'_>| {
+            it.node.is_some() || matches!(it.role, MemberRole::Removable | MemberRole::Protected)
+        };
+        let accounted_for =
+            self.members.iter().filter(is_counted).count().saturating_add(removable);
+        let replicas = usize::try_from(self.group.replicas()).unwrap_or(0);
+        (0..replicas.saturating_sub(accounted_for)).map(|number| Instance {
+            id: lookup::vacancy_id(self.group.name(), number),
+            progress: InstanceProgress::Creating,
+        })
     }
 }

@@ -72,12 +72,16 @@ impl NodeGroups<'_> {
 
     /// The group of the node's machine.
     pub fn of_node(self, node: &NodeRef) -> Option<NodeGroup> {
+        if let Some(group) = node.vacant_in() {
+            return self.named(group).ok();
+        }
         let store = self.view.store;
         let deployment = lookup::deployment_of(node.machines(store).first()?, store)?;
         Some(GroupDeployment::of(deployment, self).ok()?.summary())
     }
 
-    /// One instance for each of the group's machines.
+    /// One instance for each of the group's machines, and for each replica that has none and
+    /// cannot be removed.
     pub fn instances(self, name: &str) -> Result<Vec<Instance>, NodeGroupError> {
         Ok(NodeGroupMembers::of(GroupDeployment::named(name, self)?, self).instances())
     }

@@ -236,3 +236,42 @@ fn a_creation_timeout_that_is_not_above_the_provision_time_is_reported() {
         assert_eq!(warnings.len(), usize::from(warns), "{timeout:?} {provision_time} {own:?}");
     }
 }
+
+#[test]
+fn a_replica_without_a_machine_is_listed_unless_a_decrease_would_remove_it() {
+    let nothing: fn(&mut Harness) = |_| {};
+    let suspend: fn(&mut Harness) =
+        |harness| harness.annotate_deployment(json!({annotation::SUSPEND_UNTIL: "forever"}));
+    for (case, min, change, listed) in [
+        ("above the minimum", 0, nothing, 0),
+        ("one above the minimum", 2, nothing, 1),
+        ("at the minimum", 3, nothing, 2),
+        ("in a rollout", 0, |harness| harness.roll_to("b"), 2),
+        ("suspended", 0, suspend, 2),
+    ] {
+        let (mut harness, names) = pool([min, 3, 5]);
+        join(&mut harness, &names[0]);
+        harness.refuse("create Machine ");
+        names[1..].iter().for_each(|name| harness.erase(Kind::Machine, name));
+        change(&mut harness);
+        harness.run_briefly();
+        let instances = query(&mut harness, |groups| groups.instances(POOL)).unwrap();
+        assert_eq!(instances.len(), 1 + listed, "{case}");
+
+        for instance in &instances[1..] {
+            assert_eq!(instance.progress, InstanceProgress::Creating, "{case}");
+            let node = fake(instance.id.trim_start_matches("requested://"), "unregistered");
+            let group = query(&mut harness, |groups| Ok(groups.of_node(&node))).unwrap();
+            assert_eq!(group.map(|it| it.min_size), Some(min), "{case}");
+            assert_eq!(resize(&mut harness, ResizeRequest::Delete(vec![node])), Ok(()), "{case}");
+        }
+        assert_eq!(replicas(&harness), 3, "{case}");
+
+        // The autoscaler asks for a decrease only while it misses an instance.
+        if listed < 2 {
+            assert_eq!(resize(&mut harness, ResizeRequest::Decrease(-2)), Ok(()), "{case}");
+        }
+        let instances = query(&mut harness, |groups| groups.instances(POOL)).unwrap();
+        assert_eq!(instances.len(), usize::try_from(replicas(&harness)).unwrap(), "{case}");
+    }
+}
