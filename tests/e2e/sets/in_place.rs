@@ -98,5 +98,17 @@ async fn a_manual_update_touches_only_the_nodes_that_a_person_selects() -> Resul
     world.label::<Node>(&nodes[1].name_any(), label::SELECTED_FOR_UPDATE, Some("true")).await?;
     wait_until_all_are_released(&world).await?;
     assert_eq!(world.cloud().created_and_deleted().await?, (2, 0));
+
+    // The first release left the old class on a machine, and Gardener removes that class.
+    let is_large = |it: &Machine| it.spec.class.name == LARGE;
+    let moved = world.list::<Machine>().await?;
+    assert!(moved.iter().all(is_large));
+    world.delete_and_wait::<MachineClass>(CLASS).await?;
+    let old_class = json!({"spec": {"class": {"name": CLASS}}});
+    world.patch::<Machine>(&moved[0].name_any(), old_class).await?;
+    world.wait_for_machines(2, "have the class of their set", is_large).await?;
+    world.scale::<MachineDeployment>(POOL, 0).await?;
+    world.wait_for_count::<Machine>(0).await?;
+    assert_eq!(world.cloud().created_and_deleted().await?, (2, 2));
     world.finish()
 }

@@ -2,8 +2,8 @@
 //! has updated it.
 //!
 //! A move is four writes, and after each the objects show what is left to do. The Machine changes
-//! owner and gets a label that exempts it from scale-down; the sets are scaled to match; the label
-//! is removed; and the Node is uncordoned.
+//! owner and class, and gets a label that exempts it from scale-down; the sets are scaled to match;
+//! the label is removed; and the Node is uncordoned.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
@@ -75,6 +75,8 @@ fn transfer(machine: &Machine, new: &MachineSet) -> Option<Step> {
     selector.matches(&labels).then_some(())?;
     Step::edit(machine, |machine| {
         machine.metadata.labels = Some(labels);
+        // Gardener deletes the old class after the rollout, and a VM is deleted through its class.
+        machine.spec.class.clone_from(&new.spec.template.spec.class);
         set_controller_reference(machine, new);
     })
 }

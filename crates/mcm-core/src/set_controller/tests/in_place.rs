@@ -45,7 +45,7 @@ fn an_updated_node_is_released_with_the_readiness_taint_alone() {
         assert_eq!(machine.controller().unwrap().uid, set.id());
         assert_eq!(machine.label(label::TEMPLATE_HASH), set.label(label::TEMPLATE_HASH));
         assert_eq!(update_reason(&machine.status_or_empty().conditions), Some("UpdateSuccessful"));
-        assert_eq!((machine.label(label::UPDATE_RESULT), &*machine.spec.class.name), (None, "a"));
+        assert_eq!((machine.label(label::UPDATE_RESULT), &*machine.spec.class.name), (None, class));
         assert_eq!(set.label(label::SCALE_UP_DISABLED), None);
     }
     assert_stays_idle(&mut harness);
@@ -106,4 +106,37 @@ fn an_abandoned_update_leaves_no_candidates() {
     assert_eq!(labelled(&harness, label::CANDIDATE_FOR_UPDATE).len(), 0);
     assert_eq!(harness.tainted_and_held(), (0, 0));
     assert_eq!((harness.live(), harness.sizes(["a", "b"])), (names, [2, 0]));
+}
+
+#[test]
+fn a_machine_that_was_moved_with_its_old_class_gets_that_of_its_set() {
+    let updated =
+        json!([{"type": "InPlaceUpdate", "status": "True", "reason": "UpdateSuccessful"}]);
+    let (shown, blank) = (json!({"status": {"conditions": updated}}), json!({}));
+    let failed = json!({"status": {"conditions": updated, "currentStatus": {"phase": "Failed"}}});
+    for (case, name, on_machine, on_node, want) in [
+        ("the Machine shows the update", "m", &shown, &blank, "a"),
+        ("and has failed since", "m", &failed, &blank, "a"),
+        ("only the Node shows it", "m", &blank, &shown, "a"),
+        ("named after another set of the deployment", "pool-44444-abcde", &blank, &blank, "a"),
+        ("adopted from another deployment", "other-44444-abcde", &blank, &blank, "old"),
+        ("adopted", "m", &blank, &blank, "old"),
+    ] {
+        let mut harness = running_deployment(1, in_place("Auto", 0, 1));
+        let first = harness.live().remove(0);
+        let metadata = harness.json(Kind::Machine, &first)["metadata"].take();
+        harness.erase(Kind::Machine, &first);
+        let machine = json!({
+            "metadata": {
+                "labels": merged(metadata["labels"].clone(), json!({label::NODE: name})),
+                "annotations": {annotation::PRESERVE: "now"},
+                "ownerReferences": metadata["ownerReferences"],
+            },
+            "spec": {"class": {"kind": "MachineClass", "name": "old"}, "providerID": name},
+        });
+        harness.apply(Kind::Node, name, on_node.clone());
+        harness.apply(Kind::Machine, name, merged(machine, on_machine.clone()));
+        harness.restart_and_run();
+        assert_eq!(harness.get::<Machine>(name).unwrap().spec.class.name, want, "{case}");
+    }
 }
