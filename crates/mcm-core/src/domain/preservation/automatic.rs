@@ -46,14 +46,18 @@ pub(crate) fn choose<'a>(cap: usize, machines: &[&'a Machine], view: View<'_>) -
     eligible
 }
 
-/// The machines that lose their slot: those that have recovered or expired, and then the oldest.
+/// The machines that lose their slot: those that have recovered, and then those that expire first.
+/// One without an expiry has only just been chosen, and has its whole period ahead.
 pub(crate) fn over_cap<'a>(
     cap: usize,
     machines: &[&'a Machine],
     now: Timestamp,
 ) -> Vec<&'a Machine> {
     let mut surplus = holders(machines);
-    surplus.sort_by_key(|m| (is_failed(m) && !is_period_over(m, now), m.created()));
+    surplus.sort_by_key(|machine| {
+        let expiry = super::expiry(machine).unwrap_or(Timestamp::MAX);
+        (is_failed(machine) && now < expiry, expiry, machine.created())
+    });
     surplus.truncate(surplus.len().saturating_sub(cap));
     surplus
 }

@@ -132,6 +132,21 @@ fn a_lower_cap_withdraws_exactly_the_oldest_preservation_for_good() {
 }
 
 #[test]
+fn a_lower_cap_withdraws_the_preservations_that_expire_first() {
+    let (mut harness, names) = preserving(4, 4);
+    names.iter().for_each(|name| fail(&mut harness, name));
+    harness.run_briefly();
+    for (name, span) in names.iter().zip([None, Some(9000), Some(7000), Some(8000)]) {
+        expire_in(&mut harness, name, span);
+    }
+    for (cap, kept) in [(3, &[0, 1, 3][..]), (2, &[0, 1]), (1, &[0])] {
+        set_cap(&mut harness, cap);
+        harness.run_briefly();
+        assert_eq!(automatic(&harness), Vec::from_iter(kept.iter().map(|it| &*names[*it])));
+    }
+}
+
+#[test]
 fn a_recovered_machine_loses_its_slot_first_and_can_be_chosen_at_its_next_failure() {
     let (mut harness, names) = preserving(2, 2);
     names.iter().for_each(|name| fail(&mut harness, name));
