@@ -4,6 +4,7 @@ mod bad_input;
 mod cascade;
 mod crashes;
 mod creation;
+mod gardener;
 mod holds;
 mod periods;
 mod preservation;

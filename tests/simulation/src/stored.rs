@@ -69,9 +69,10 @@ impl Stored {
         self.object.metadata().finalizers.as_ref().is_some_and(|all| !all.is_empty())
     }
 
-    /// The name and UID of the object's owner.
+    /// The name and UID of the object's controller.
     pub(crate) fn owner(&self) -> Option<(&str, &str)> {
-        let owner = self.object.metadata().owner_references.as_ref()?.first()?;
+        let mut owners = self.object.metadata().owner_references.iter().flatten();
+        let owner = owners.find(|owner| owner.controller == Some(true))?;
         Some((&owner.name, &owner.uid))
     }
 

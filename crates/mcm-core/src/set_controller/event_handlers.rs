@@ -11,13 +11,15 @@ use super::counts::is_terminating_after_failure;
 use super::machine_deployment::turns::group_mates;
 use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
 use super::ownership::selects;
+use super::retention::{references, retained};
+use super::template::revision;
 use super::{SetSettings, policy};
 use crate::domain::description::says_braked;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::phase_since;
 use crate::domain::{conditions, retention};
 use crate::engine::{Key, Queue};
-use crate::object::{Kind, Meta, Typed};
+use crate::object::{Kind, Meta, Typed, provider_id};
 use crate::store::{Change, Index, Store, children, owner_of};
 
 pub(super) fn enqueue_affected(
@@ -66,7 +68,7 @@ struct EventHandler<'a> {
 impl EventHandler<'_> {
     fn machine_changed(&mut self, change: &Change) {
         let identity = differs(change, |machine: &Machine| {
-            (machine.id(), machine.labels(), machine.controller(), machine.deleted())
+            (machine.id(), machine.labels(), machine.owner_references(), machine.deleted())
         });
         let state = differs(change, |machine: &Machine| {
             let status = machine.status_or_empty();
@@ -95,7 +97,12 @@ impl EventHandler<'_> {
             }
             if let Some(origin) = retention::origin_of(machine) {
                 enqueue_origin(self.store, self.settings, origin, self.keys);
+            }
+            if retention::origin_of(machine).is_some() || references::are_on(machine) {
                 self.keys.push(Queue::Machine.key(machine.name()));
+            }
+            if retention::is_retained(machine) && retention::has_force_label_true(machine) {
+                self.enqueue_deployments();
             }
             self.enqueue_node_of(machine);
         }
@@ -106,8 +113,25 @@ impl EventHandler<'_> {
         self.keys.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
     }
 
+    /// Any retained machine may refer to any set, or count in any deployment.
+    fn enqueue_for_all_retained(&mut self) {
+        let machines = retention::all_retained(self.store);
+        self.keys.extend(machines.map(|machine| Queue::Machine.key(machine.name())));
+        if retained::forced(self.store).next().is_some() {
+            self.enqueue_deployments();
+        }
+    }
+
+    fn enqueue_deployments(&mut self) {
+        let deployments = self.store.all::<MachineDeployment>();
+        self.keys.extend(deployments.map(|it| Queue::Deployment.key(it.name())));
+    }
+
     fn set_changed(&mut self, change: &Change) {
         self.enqueue_retained_from(change.name());
+        if differs(change, |set: &MachineSet| (set.controller(), set.deleted(), revision(set))) {
+            self.enqueue_for_all_retained();
+        }
         let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
         for set in change.versions::<MachineSet>() {
             self.enqueue_with_deployment(set);
@@ -131,6 +155,9 @@ impl EventHandler<'_> {
         let config = differs(change, |d: &MachineDeployment| {
             (&d.spec, Vec::from_iter(policy::keys().map(|key| d.annotation(key))))
         });
+        if lifecycle {
+            self.enqueue_for_all_retained();
+        }
         if !lifecycle && !config {
             return;
         }
@@ -146,6 +173,11 @@ impl EventHandler<'_> {
     }
 
     fn node_changed(&mut self, change: &Change) {
+        if differs(change, |node: &Node| provider_id::of_node(node)) {
+            let machines = self.store.find::<Machine>(Index::Node, change.name());
+            let retained = machines.filter(|machine| retention::is_retained(machine));
+            self.keys.extend(retained.map(|machine| Queue::Machine.key(machine.name())));
+        }
         let request = differs(change, |node: &Node| {
             let keys = [annotation::PRESERVE, annotation::REPLACE, annotation::DO_NOT_DISRUPT];
             keys.map(|key| node.annotation(key))

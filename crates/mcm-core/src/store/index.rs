@@ -25,6 +25,8 @@ pub(crate) enum Index {
     Vm,
     /// Machines that are retained, or about to be, by the deployment or set that they leave.
     RetainedFrom,
+    /// Machines that are retained, all under the empty value.
+    Retained,
     /// Nodes by the Machine that their label names.
     Machine,
     /// VolumeAttachments by their PersistentVolume.
@@ -44,6 +46,7 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, Cow<'_, str>)> {
         let leaving = machine.annotation(annotation::LEAVING_FOR_RETENTION);
         entries.extend([
             (Index::RetainedFrom, machine.label(label::RETAINED_FROM).or(leaving)),
+            (Index::Retained, machine.label(label::RETAINED_FROM).map(|_| "")),
             (Index::Node, machine.node_name()),
             (Index::Class, Some(machine.spec.class.name.as_str())),
             (Index::Group, machine.label(label::GROUP)),

@@ -74,6 +74,7 @@ fn check_machine(
                 && node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
                 && !setup.delete_retained_nodes
         };
+        check_references(now, machine)?;
         let is_in_order = node.is_none_or(is_out_of_service);
         return require(is_in_order, Retention, name, "has a Node that is in service");
     }
@@ -98,6 +99,17 @@ fn check_machine(
     require(vm.is_some_and(is_fit), Convergence, name, "has no fit VM")?;
     let is_ready = |n: &Stored| n.readiness() == "True" && n.provider_id() == machine.provider_id();
     require(node.is_some_and(is_ready), Convergence, name, "has no ready Node")
+}
+
+/// What Gardener's programs and the garbage collector make of a retained machine's owners.
+fn check_references(now: Moment<'_>, machine: &Stored) -> Result<(), Violation> {
+    let (name, owners) = (machine.name(), items(&machine.json["metadata"]["ownerReferences"]));
+    let is_anchored = owners.is_empty() || owners.iter().any(|it| it["uid"] == machine.uid());
+    require(is_anchored && machine.owner().is_none(), Retention, name, "depends on an owner")?;
+    let set = owners.first().and_then(|it| now.get(Kind::MachineSet, it["name"].as_str()?));
+    let is_placed = set.is_some_and(|set| now.owner_of(Kind::MachineDeployment, set).is_some());
+    let needs_pool = now.node_of(machine).is_some() && now.all(Kind::MachineSet).next().is_some();
+    require(is_placed == needs_pool, Retention, name, "misleads Gardener's autoscaler")
 }
 
 fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violation> {

@@ -4,6 +4,7 @@
 //! This file reads a Machine's retention state. The set controller writes that state.
 
 mod cap;
+mod node;
 mod origin;
 mod policy;
 
@@ -12,7 +13,10 @@ use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, Phase};
 
 pub(crate) use self::cap::Reservations;
-pub(crate) use self::origin::{origin_named, origin_of, origin_of_set, retained_from};
+pub(crate) use self::node::set_autoscaler_taints;
+pub(crate) use self::origin::{
+    all_retained, origin_named, origin_of, origin_of_set, retained_from,
+};
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;

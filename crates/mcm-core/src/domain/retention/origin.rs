@@ -37,3 +37,7 @@ pub(crate) fn retained_from<'a>(
 ) -> impl Iterator<Item = &'a Machine> + use<'a> {
     store.find::<Machine>(Index::RetainedFrom, origin).map(Arc::as_ref)
 }
+
+pub(crate) fn all_retained(store: &Store) -> impl Iterator<Item = &Machine> {
+    store.find::<Machine>(Index::Retained, "").map(Arc::as_ref)
+}

@@ -38,6 +38,7 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
         super::drain::remove_outdated_record(node);
+        retention::set_autoscaler_taints(node, retention::is_retained(machine));
         if retention::is_retained(machine) {
             // Gardener then leaves the Node out of its counts.
             node.set_annotation(annotation::NOT_MANAGED, "1");

@@ -43,6 +43,7 @@ use self::turns::TurnClaims;
 use super::machine_set::status::has_observed_spec;
 use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
 use super::planned::carry_out::{PodChecks, carry_out};
+use super::retention::retained;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::near_miss;
@@ -282,7 +283,9 @@ fn reconcile_deletion(
     }
     let claim = claim_sets(deployment, view.store);
     let delete = |set: &MachineSet| Some(Step::delete_unchanged(set));
-    teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
+    if !(claim.owned.is_empty() && retained::hold_deletion_of(deployment, view.store)) {
+        teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
+    }
 
     let tree = DeploymentTree::of(deployment, &claim, settings, view);
     let input = DeploymentStatusInput { busy: !plan.steps.is_empty(), ..Default::default() };

@@ -132,7 +132,7 @@ fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {
     let wanted = tree.sets.iter().map(|child| child.set.spec.replicas).fold(0, i32::saturating_add);
     let mut status = tree.deployment.status_or_empty().clone();
     status.observed_generation = tree.deployment.metadata.generation.unwrap_or(0);
-    let retained = retained::deleted_with(tree.deployment, tree.store);
+    let retained = retained::awaited_by(tree.deployment, tree.store);
     status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
     status.updated_replicas = tree.new_set().map_or(0, |new| count(&new.machines, |_| true));
     status.ready_replicas = count(&machines, readiness::is_ready);

@@ -1,4 +1,4 @@
-//! Reconciles retained machines, which have no owner.
+//! Reconciles retained machines, which no set controls.
 //!
 //! One is deleted automatically in a single case: it is labelled `force-deletion=True`, and the
 //! deployment or set that it came from is deleted or scaled to zero.
@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
+use super::references;
 use crate::domain::disruption::take_out_of_service;
-use crate::domain::retention::{has_force_label_true, is_retained, origin_named, retained_from};
+use crate::domain::retention::{all_retained, has_force_label_true, origin_named, origin_of};
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta, Scope, Typed};
@@ -25,28 +26,56 @@ fn wants_machines<K: Typed>(owner: &K, replicas: i32, store: &Store) -> bool {
     !owner.is_deleting() && (replicas != 0 || store.decode_error(owner).is_some())
 }
 
-/// The retained machines that a hibernation or teardown of the deployment has to wait for.
-pub(crate) fn deleted_with<'a>(
-    deployment: &MachineDeployment,
-    store: &'a Store,
-) -> Vec<&'a Machine> {
+/// The retained machines that Gardener has ordered to go with the cluster.
+pub(crate) fn forced(store: &Store) -> impl Iterator<Item = &Machine> {
+    all_retained(store).filter(|it| has_force_label_true(it) && it.controller().is_none())
+}
+
+/// Whether the deployment's deletion has to wait for a retained machine that goes with it. Gardener
+/// stops the controllers as soon as the deployments of removed pools are gone.
+pub(crate) fn hold_deletion_of(deployment: &MachineDeployment, store: &Store) -> bool {
+    let own = origin_named(deployment.name());
+    forced(store).any(|machine| origin_of(machine) == Some(&own)) && !is_in_service(&own, store)
+}
+
+/// The retained machines that a hibernation or teardown of the deployment has to wait for: its own,
+/// and those that have no deployment. Every emptied deployment counts the latter, because Gardener
+/// waits only for the sum, and any of them may be the last to reach zero.
+pub(crate) fn awaited_by<'a>(deployment: &MachineDeployment, store: &'a Store) -> Vec<&'a Machine> {
     if wants_machines(deployment, deployment.spec.replicas, store) {
         return Vec::new();
     }
-    let machines = retained_from(&origin_named(deployment.name()), store);
-    machines
-        .filter(|m| is_retained(m) && has_force_label_true(m) && m.controller().is_none())
-        .collect()
+    let is_awaited = |origin: &str| {
+        let is_origin = |it: &MachineDeployment| origin_named(it.name()) == origin;
+        is_origin(deployment)
+            || !(store.all::<MachineDeployment>().any(|it| is_origin(it))
+                || is_in_service(origin, store))
+    };
+    forced(store).filter(|machine| origin_of(machine).is_some_and(is_awaited)).collect()
 }
 
 pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
-    let Some(origin) = machine.label(label::RETAINED_FROM) else { return };
-    if machine.is_deleting() {
+    let origin = machine.label(label::RETAINED_FROM);
+    let has_ended = |origin: &&str| {
+        !machine.is_deleting()
+            && has_force_label_true(machine)
+            && !is_in_service(origin, view.store)
+    };
+    if let Some(origin) = origin.filter(has_ended) {
+        return delete(machine, origin, view, plan);
+    }
+    if origin.is_none() && !references::are_on(machine) {
         return;
     }
-    if !has_force_label_true(machine) || is_in_service(origin, view.store) {
-        return expire_cascade_mark(machine, view.now, plan);
+    if plan.stop_for(references::sync(machine, origin, view.store)).is_continue()
+        && origin.is_some()
+        && !machine.is_deleting()
+    {
+        expire_cascade_mark(machine, view.now, plan);
     }
+}
+
+fn delete(machine: &Machine, origin: &str, view: View<'_>, plan: &mut Plan) {
     let owners = [Kind::MachineDeployment, Kind::MachineSet];
     if together(owners.map(|kind| view.refresh_all(Scope::All(kind), plan))).is_continue() {
         let message = format!(

@@ -203,6 +203,35 @@ fn a_retained_machine_stays_drained_and_outlives_its_node() {
 }
 
 #[test]
+fn a_node_has_the_taints_for_the_autoscaler_only_while_its_machine_is_retained() {
+    const DELETING: &str = "ToBeDeletedByClusterAutoscaler";
+    let values = |world: &MachineWorld| {
+        let taints = world.json(Kind::Node, "node-m")["spec"]["taints"].take();
+        let value_of = |key: &str| {
+            let mut taints = taints.as_array().into_iter().flatten();
+            taints.find(|it| it["key"] == key).map(|it| it["value"].clone())
+        };
+        json!([DELETING, "startup-taint.cluster-autoscaler.kubernetes.io/retained"].map(value_of))
+    };
+    let set_taints = |world: &mut MachineWorld, taints: Value| {
+        world.change(Kind::Node, "node-m", json!({"spec": {"taints": taints}}));
+    };
+    let mut world = running_machine_with(owned());
+    fail_machine(&mut world);
+    assert_eq!(values(&world), json!([null, null]));
+    retain(&mut world);
+    assert_eq!(values(&world), json!(["retained", "retained"]));
+    // An autoscaler removes the first taint when it starts.
+    set_taints(&mut world, json!([]));
+    assert_eq!(values(&world), json!(["retained", "retained"]));
+
+    set_taints(&mut world, json!([{"key": DELETING, "value": "17", "effect": "NoSchedule"}]));
+    assert_eq!(values(&world), json!(["17", "retained"]));
+    world.change_machine("m", json!({"metadata": {"labels": {label::RETAINED_FROM: null}}}));
+    assert_eq!(values(&world), json!(["17", null]));
+}
+
+#[test]
 fn a_hold_and_a_taint_that_the_machine_has_forgotten_are_removed() {
     for reason in ["retention", "preservation"] {
         let mut world = running_machine_with(owned());

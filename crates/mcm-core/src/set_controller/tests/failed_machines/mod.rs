@@ -4,6 +4,7 @@ mod auto_preservation;
 mod cascade;
 mod holds;
 mod policy;
+mod pools_of_retained;
 mod replacement;
 mod retention;
 mod unhealthy;

@@ -20,7 +20,7 @@ fn a_failed_machine_is_replaced_and_then_released_whenever_the_controller_is_kil
 
         let metadata = harness.json(Kind::Machine, &names[1])["metadata"].take();
         let labels = json!({"name": POOL, "node": names[1], label::RETAINED_FROM: POOL});
-        assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&labels, &json!(null)));
+        assert_eq!(metadata["labels"], labels);
         assert!(metadata["annotations"][annotation::LEAVING_FOR_RETENTION].is_null());
         assert_eq!(harness.reported("Retained").len(), 1);
         assert_stays_idle(&mut harness);

@@ -1,0 +1,29 @@
+//! The taints by which a cluster autoscaler leaves a retained machine's Node out of its pool.
+//!
+//! Gardener's autoscaler has to find a pool for the Node. Counted as a member, the Node would stand
+//! for one that is still to come, and the pool would grow twice. Taken as the model for new Nodes,
+//! it would make the pool look unfit for every pod.
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+
+const AUTOSCALER_DELETING: &str = "ToBeDeletedByClusterAutoscaler";
+const AUTOSCALER_UNREADY: &str = "startup-taint.cluster-autoscaler.kubernetes.io/retained";
+/// Tells our taints from the autoscaler's own, whose value is a time.
+const VALUE: &str = "retained";
+/// The taint of preservation keeps pods away already, and these must not outlast its tolerations.
+const EFFECT: &str = "PreferNoSchedule";
+const KEYS: [&str; 2] = [AUTOSCALER_DELETING, AUTOSCALER_UNREADY];
+
+pub(crate) fn set_autoscaler_taints(node: &mut Node, is_retained: bool) {
+    if is_retained {
+        let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+        for key in KEYS {
+            if taints.iter().all(|taint| taint.key != key) {
+                let (key, effect, value) = (key.into(), EFFECT.into(), Some(VALUE.into()));
+                taints.push(Taint { key, effect, value, time_added: None });
+            }
+        }
+    } else if let Some(taints) = node.spec.as_mut().and_then(|spec| spec.taints.as_mut()) {
+        taints.retain(|it| !(KEYS.contains(&&*it.key) && it.value.as_deref() == Some(VALUE)));
+    }
+}
