@@ -1,6 +1,7 @@
 //! One SDK client for each region and set of credentials.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_config::timeout::TimeoutConfig;
@@ -14,6 +15,7 @@ use aws_smithy_runtime_api::client::http::{
 };
 use parking_lot::Mutex;
 
+use crate::buckets::Ec2Buckets;
 use crate::credentials::Credentials;
 use crate::failure::ShortagesAreFinal;
 
@@ -29,10 +31,16 @@ pub(crate) struct Account {
     pub credentials: Credentials,
 }
 
+#[derive(Clone)]
+pub(crate) struct AccountClient {
+    pub client: aws_sdk_ec2::Client,
+    pub buckets: Arc<Ec2Buckets>,
+}
+
 pub(crate) struct Clients {
     shared: SdkConfig,
     /// Each with the time of its last use.
-    cached: Mutex<HashMap<Account, (aws_sdk_ec2::Client, Instant)>>,
+    cached: Mutex<HashMap<Account, (AccountClient, Instant)>>,
 }
 
 impl Clients {
@@ -50,7 +58,7 @@ impl Clients {
         Self { shared: loader.load().await, cached: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, account: &Account) -> aws_sdk_ec2::Client {
+    pub(crate) fn get(&self, account: &Account) -> AccountClient {
         let mut cached = self.cached.lock();
         cached.retain(|_, (_, used)| used.elapsed() < FORGET_AFTER);
         let entry = cached.entry(account.clone());
@@ -59,7 +67,7 @@ impl Clients {
         client.clone()
     }
 
-    fn make(&self, account: &Account) -> aws_sdk_ec2::Client {
+    fn make(&self, account: &Account) -> AccountClient {
         let sts = || {
             let config = aws_sdk_sts::config::Builder::from(&self.shared);
             let region = Region::new(account.region.clone());
@@ -70,7 +78,8 @@ impl Clients {
             .credentials_provider(account.credentials.provider(sts))
             .identity_cache(IdentityCache::lazy().load_timeout(ATTEMPT_TIMEOUT).build())
             .retry_classifier(ShortagesAreFinal);
-        aws_sdk_ec2::Client::from_conf(config.build())
+        let client = aws_sdk_ec2::Client::from_conf(config.build());
+        AccountClient { client, buckets: Arc::new(Ec2Buckets::new()) }
     }
 }
 

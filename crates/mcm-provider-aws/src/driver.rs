@@ -11,7 +11,7 @@ use mcm_provider::{
 };
 use parking_lot::Mutex;
 
-use crate::clients::{Account, Clients};
+use crate::clients::{Account, AccountClient, Clients};
 use crate::ec2::Ec2;
 use crate::launch::{self, CallBudget, InstanceLauncher};
 use crate::meter::Meter;
@@ -44,14 +44,16 @@ impl AwsDriver {
     }
 
     fn ec2<'a>(&'a self, account: &'a Account) -> Ec2<'a> {
-        Ec2 { client: self.clients.get(account), account, meter: &self.meter }
+        let AccountClient { client, buckets } = self.clients.get(account);
+        Ec2 { client, buckets, account, meter: &self.meter }
     }
 
     async fn create(&self, request: &MachineRequest) -> Result<Vm, DriverError> {
         let budget = CallBudget { start: Instant::now(), timeout: request.timeout };
         let name = machine_name(request)?;
         let launch = Launch::read(request, name)?;
-        self.warn_of_unsent(&request.class, &launch.unsent);
+        self.warn_of_keys(&request.class, &launch.unsent, "to no effect");
+        self.warn_of_keys(&request.class, &launch.unknown, "which the driver does not know");
         let ec2 = self.ec2(&launch.search.account);
         // The client token does not cover an instance from before a migration, which changes UIDs.
         if let Some(instance) = at_most_one(ec2.search(&launch.search.scope, name).await?)? {
@@ -169,9 +171,9 @@ impl AwsDriver {
         self.meter.measure("instance_get_by_machine", found).await
     }
 
-    fn warn_of_unsent(&self, class: &MachineClass, paths: &[String]) {
+    fn warn_of_keys(&self, class: &MachineClass, paths: &[String], why: &str) {
         let name = class.metadata.name.as_deref().unwrap_or_default();
-        let warning = format!("MachineClass {name} sets {}, to no effect", paths.join(", "));
+        let warning = format!("MachineClass {name} sets {}, {why}", paths.join(", "));
         if !paths.is_empty() && self.warnings.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
         }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
+use std::sync::Arc;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
@@ -12,6 +13,7 @@ use aws_sdk_ec2::types::{AttributeBooleanValue, Filter, Image, Instance};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::buckets::Ec2Buckets;
 use crate::clients::Account;
 use crate::failure::AwsError;
 use crate::identity::{self, ClusterTags, NAME_TAG};
@@ -19,10 +21,13 @@ use crate::meter::Meter;
 
 const NO_SUCH_INSTANCE: &str = "InvalidInstanceID.NotFound";
 const LIVE_STATES: [&str; 4] = ["pending", "running", "stopping", "stopped"];
+/// The most that EC2 allows. It may not be sent together with instance IDs.
+const PAGE_SIZE: i32 = 1000;
 
 /// EC2 in one region, with one set of credentials.
 pub(crate) struct Ec2<'a> {
     pub client: aws_sdk_ec2::Client,
+    pub buckets: Arc<Ec2Buckets>,
     pub account: &'a Account,
     pub meter: &'a Meter,
 }
@@ -68,6 +73,7 @@ impl Ec2<'_> {
     }
 
     pub(crate) async fn image(&self, id: &str) -> Result<Option<Image>, AwsError> {
+        self.buckets.describe_images.take().await?;
         let request = self.client.describe_images().image_ids(id);
         let reply = self.meter.measure("image_get_by_id", request.send()).await;
         let reply = reply.map_err(|error| self.failure("DescribeImages", &error))?;
@@ -75,6 +81,7 @@ impl Ec2<'_> {
     }
 
     pub(crate) async fn run(&self, input: RunInstancesInputBuilder) -> Result<Instance, AwsError> {
+        self.buckets.run.take().await?;
         let encoded = input.get_user_data().clone().unwrap_or_default();
         let reply = self.meter.measure("instance_create", input.send_with(&self.client)).await;
         let reply = reply.map_err(|error| {
@@ -89,6 +96,7 @@ impl Ec2<'_> {
 
     /// One at a time, because EC2 terminates none of a batch if it does not know one of them.
     pub(crate) async fn terminate(&self, id: &str) -> Result<(), AwsError> {
+        self.buckets.terminate.take().await?;
         let terminated = async {
             let reply = self.client.terminate_instances().instance_ids(id).send().await;
             match reply.map_err(|error| self.failure("TerminateInstances", &error)) {
@@ -100,6 +108,7 @@ impl Ec2<'_> {
     }
 
     pub(crate) async fn disable_address_check(&self, interface: &str) -> Result<(), AwsError> {
+        self.buckets.modify_interface.take().await?;
         let request = (self.client.modify_network_interface_attribute())
             .network_interface_id(interface)
             .source_dest_check(AttributeBooleanValue::builder().value(false).build());
@@ -112,6 +121,7 @@ impl Ec2<'_> {
         interface: &str,
         count: i32,
     ) -> Result<(), AwsError> {
+        self.buckets.assign_addresses.take().await?;
         let request = self.client.assign_ipv6_addresses().network_interface_id(interface);
         let request = request.ipv6_prefix_count(count);
         let reply = self.meter.measure("instance_assign_ipv6_prefixes", request.send()).await;
@@ -138,10 +148,13 @@ impl Ec2<'_> {
         &self,
         request: DescribeInstancesFluentBuilder,
     ) -> Result<Vec<Instance>, AwsError> {
+        let page_size = request.get_instance_ids().is_none().then_some(PAGE_SIZE);
+        let request = request.set_max_results(page_size);
         let mut instances = BTreeMap::new();
         let mut seen_tokens = BTreeSet::new();
         let mut token = None;
         loop {
+            self.buckets.describe_instances.take().await?;
             let page = request.clone().set_next_token(token).send().await;
             let page = page.map_err(|error| self.failure("DescribeInstances", &error))?;
             let reservations = page.reservations.into_iter().flatten();
@@ -150,9 +163,13 @@ impl Ec2<'_> {
                     instances.insert(identity::id(&instance).to_owned(), instance);
                 }
             }
-            token = page.next_token.filter(|it| !it.is_empty() && seen_tokens.insert(it.clone()));
-            if token.is_none() {
-                return Ok(instances.into_values().collect());
+            token = page.next_token.filter(|it| !it.is_empty());
+            let Some(next) = &token else { return Ok(instances.into_values().collect()) };
+            // The pages would never end, and those so far may lack an instance that exists.
+            if !seen_tokens.insert(next.clone()) {
+                let text =
+                    "DescribeInstances failed: EC2 repeats a page token, so its list is incomplete";
+                return Err(AwsError::unavailable(text.to_owned()));
             }
         }
     }

@@ -9,16 +9,19 @@ use aws_sdk_ec2::operation::run_instances::RunInstancesError;
 use aws_sdk_ec2::types::StateReason;
 use mcm_provider::{Code, DriverError};
 
-const SHORTAGES: [&str; 15] = [
+const SHORTAGES: [&str; 18] = [
+    "HostLimitExceeded",
     "InstanceLimitExceeded",
     "InsufficientAddressCapacity",
     "InsufficientCapacity",
     "InsufficientFreeAddressesInSubnet",
     "InsufficientHostCapacity",
     "InsufficientInstanceCapacity",
+    "InsufficientReservedInstanceCapacity",
     "InsufficientVolumeCapacity",
     "MaxIOPSLimitExceeded",
     "MaxSpotInstanceCountExceeded",
+    "NetworkInterfaceLimitExceeded",
     "ReservationCapacityExceeded",
     "RouteLimitExceeded",
     "SpotMaxPriceTooLow",
@@ -33,8 +36,6 @@ const THROTTLING: [&str; 5] = [
     "Throttling",
     "ThrottlingException",
 ];
-/// Too many requests, or a gateway that cannot reach the service.
-const BUSY_STATUSES: [u16; 4] = [429, 502, 503, 504];
 /// Hiding anything shorter would tear holes into ordinary words.
 const SHORTEST_SECRET: usize = 8;
 
@@ -50,6 +51,10 @@ pub(crate) struct AwsError {
 impl AwsError {
     pub(crate) fn internal(text: String) -> Self {
         Self { code: Code::Internal, aws_code: None, text }
+    }
+
+    pub(crate) fn unavailable(text: String) -> Self {
+        Self { code: Code::Unavailable, aws_code: None, text }
     }
 
     /// Keeps AWS's own code and text, by which Gardener classifies errors.
@@ -68,7 +73,7 @@ impl AwsError {
             SdkError::DispatchFailure(failure) => !failure.is_user(),
             _ => {
                 error.code().is_some_and(|code| THROTTLING.contains(&code))
-                    || status.is_some_and(|status| BUSY_STATUSES.contains(&status))
+                    || status.is_some_and(|status| matches!(status, 429 | 500..=599))
             }
         };
         let detail = match error.code() {

@@ -9,16 +9,26 @@ use serde_json::{Map, Value};
 
 /// What is wrong, by path. Only a path's first problem is kept, since later ones follow from it.
 #[derive(Default)]
-pub(crate) struct SpecProblems(RefCell<BTreeMap<String, String>>);
+pub(crate) struct SpecProblems {
+    by_path: RefCell<BTreeMap<String, String>>,
+    /// The path of each member of the objects that were read, and whether a reader asked for it.
+    members: RefCell<BTreeMap<String, bool>>,
+}
 
 impl SpecProblems {
     pub(crate) fn add(&self, path: &str, problem: impl Display) {
-        self.0.borrow_mut().entry(path.to_owned()).or_insert_with(|| problem.to_string());
+        self.by_path.borrow_mut().entry(path.to_owned()).or_insert_with(|| problem.to_string());
+    }
+
+    /// The paths of the members that no reader has asked for so far.
+    pub(crate) fn unknown_keys(&self) -> Vec<String> {
+        let members = self.members.borrow();
+        members.iter().filter(|(_, is_known)| !**is_known).map(|(path, _)| path.clone()).collect()
     }
 
     /// All of them in one line, if there is any.
     pub(crate) fn summary(&self) -> Option<String> {
-        let problems = self.0.borrow();
+        let problems = self.by_path.borrow();
         let lines: Vec<_> = problems.iter().map(|(path, what)| format!("{path}: {what}")).collect();
         (!lines.is_empty()).then(|| format!("[{}]", lines.join("; ")))
     }
@@ -62,6 +72,13 @@ impl<'a> JsonField<'a> {
     /// API server sorts them.
     pub(crate) fn get(&self, name: &str) -> Self {
         let members = self.members();
+        if let Some(problems) = self.problems {
+            let mut seen = problems.members.borrow_mut();
+            for (key, _) in members.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+                let path = format!("{}.{}", self.path, key.escape_debug());
+                *seen.entry(path).or_default() |= key.eq_ignore_ascii_case(name);
+            }
+        }
         let spellings = (members.into_iter().flatten())
             .filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null());
         Self {

@@ -11,6 +11,7 @@
 
 #![warn(missing_docs)]
 
+mod buckets;
 mod builder;
 mod clients;
 mod credentials;

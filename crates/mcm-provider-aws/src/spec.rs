@@ -69,6 +69,8 @@ pub(crate) struct Launch {
     pub image: String,
     /// The paths of the fields that are set and have no effect.
     pub unsent: Vec<String>,
+    /// The paths of the keys that mean nothing to the driver, as after a typing error.
+    pub unknown: Vec<String>,
     disks: Vec<Disk>,
     input: RunInstancesInputBuilder,
 }
@@ -95,7 +97,10 @@ impl Launch {
                 .set_cpu_options(options::processor(spec))
                 .set_placement(placement::of_class(spec));
             let search = InstanceSearch::from_spec(spec, &request.secret, problems);
-            Self { search, image, unsent: unsent(spec), disks: disks::read(spec), input }
+            let (unsent, disks) = (unsent(spec), disks::read(spec));
+            // Any value is allowed, so it is looked up only to count as known.
+            spec.get("apiVersion");
+            Self { search, image, unsent, unknown: problems.unknown_keys(), disks, input }
         })?;
         if launch.input.get_placement().is_none() {
             launch.input = launch.input.set_placement(placement::of_machine(&request.machine)?);

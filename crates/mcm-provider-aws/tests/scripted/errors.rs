@@ -14,26 +14,29 @@ async fn a_shortage_is_reported_without_a_retry() {
         InsufficientVolumeCapacity InstanceLimitExceeded VcpuLimitExceeded VolumeLimitExceeded
         MaxIOPSLimitExceeded RouteLimitExceeded Unsupported InsufficientFreeAddressesInSubnet
         MaxSpotInstanceCountExceeded SpotMaxPriceTooLow InsufficientHostCapacity
-        ReservationCapacityExceeded";
-    let aws = Aws::start().await;
-    for (launches, code) in (1..).zip(codes.split_whitespace()) {
+        ReservationCapacityExceeded HostLimitExceeded NetworkInterfaceLimitExceeded
+        InsufficientReservedInstanceCapacity";
+    for code in codes.split_whitespace() {
+        let aws = Aws::start().await;
         aws.on(RUN, [error(500, code)]);
         let error = aws.driver.create_machine(&plain()).await.unwrap_err();
         assert_eq!(error.message, format!("RunInstances failed: {code}: as EC2 puts it"));
-        assert_eq!((error.code, aws.requests(RUN).len()), (Code::ResourceExhausted, launches));
+        assert_eq!((error.code, aws.requests(RUN).len()), (Code::ResourceExhausted, 1));
+        assert_eq!(aws.reports()[1..], [("image_get_by_id", true), ("instance_create", false)]);
     }
-    assert_eq!(aws.reports()[1..3], [("image_get_by_id", true), ("instance_create", false)]);
 
+    let aws = Aws::start().await;
     aws.on(DESCRIBE, [error(400, "Unsupported")]);
     assert_eq!(aws.driver.create_machine(&plain()).await.unwrap_err().code, Code::Internal);
 }
 
 #[tokio::test]
-async fn only_throttling_and_the_network_make_ec2_unavailable() {
+async fn only_throttling_server_errors_and_the_network_make_ec2_unavailable() {
     let aws = Aws::start().await;
     for (reply, code, text) in [
         (error(503, "RequestLimitExceeded"), Code::Unavailable, "RequestLimitExceeded: as EC2"),
         (error(400, "Throttling"), Code::Unavailable, "Throttling: as EC2"),
+        (error(500, "InternalError"), Code::Unavailable, "InternalError: as EC2"),
         (AwsReply::Http(502, "no route".to_owned()), Code::Unavailable, "502"),
         (AwsReply::Lost, Code::Unavailable, "connection"),
         (error(401, "AuthFailure"), Code::Internal, "AuthFailure: as EC2"),

@@ -173,3 +173,15 @@ async fn nothing_is_launched_from_an_unusable_image() {
     }
     assert!(aws.requests(RUN).is_empty());
 }
+
+#[tokio::test]
+async fn launches_keep_to_ec2_s_rate_and_a_look_up_by_id_has_no_page_size() {
+    let (aws, started) = (Aws::start().await, std::time::Instant::now());
+    for _ in 0..8 {
+        aws.driver.create_machine(&plain()).await.unwrap();
+    }
+    // Five go at once, and each of the others waits half a second for its token.
+    assert!(started.elapsed() >= Duration::from_millis(1500));
+    assert_eq!(aws.requests(BY_ID).len(), 8);
+    assert!(aws.requests(BY_ID).iter().all(|request| !request.form.contains_key("MaxResults")));
+}

@@ -47,7 +47,7 @@ async fn a_search_requires_every_cluster_and_role_tag() {
 async fn a_listing_has_every_page_and_no_stranger() {
     let aws = Aws::start().await;
     let own = [instance("i-1", "stopped")];
-    let pages = [(&own[..], "a"), (&[], "b"), (&strangers(), "c"), (&[sibling()], "a")];
+    let pages = [(&own[..], "a"), (&[], "b"), (&strangers(), "c"), (&[sibling()], "")];
     aws.on(DESCRIBE, pages.map(|(instances, token)| page(instances, token)));
     let want = [("i-1", NAME), ("i-sibling", "worker-2")];
     let want = want.map(|(id, name)| (format!("aws:///eu-west-1/{id}"), name.to_owned()));
@@ -56,7 +56,22 @@ async fn a_listing_has_every_page_and_no_stranger() {
     let tokens: Vec<_> = requests.iter().map(|it| it.below("NextToken").concat()).collect();
     assert_eq!(tokens, ["", "=a", "=b", "=c"]);
     assert!(requests.iter().all(|request| request.form["Filter.1.Value.1"] == CLUSTER_TAG));
+    assert_eq!(aws.sent(DESCRIBE, "MaxResults"), ["1000"; 4]);
     assert_eq!(aws.reports(), [("instance_list", true)]);
+}
+
+#[tokio::test]
+async fn a_repeated_page_token_proves_no_absence() {
+    let aws = Aws::start().await;
+    aws.on(DESCRIBE, [page(&[sibling()], "a"), page(&[], "b"), page(&[], "a")]);
+    let listed = aws.driver.list_machines(&listing(&plain())).await.unwrap_err();
+    assert_eq!(aws.requests(DESCRIBE).len(), 3);
+    let found = aws.driver.get_machine_status(&plain()).await.unwrap_err();
+    let deleted = aws.driver.delete_machine(&plain()).await.unwrap_err();
+    let created = aws.driver.create_machine(&plain()).await.unwrap_err();
+    for error in [listed, found, deleted, created] {
+        assert!(error.code == Code::Unavailable && error.message.contains("incomplete"), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -10,14 +10,18 @@ use crate::fixtures::{CLUSTER_TAG, ROLE_TAG, listing, request};
 use crate::replies::{page, tagged};
 
 #[tokio::test]
-async fn unsent_fields_are_logged_once_for_each_class_and_nameless_instances_by_their_id() {
+async fn unsent_and_unknown_keys_are_logged_once_for_each_class_and_nameless_instances_by_their_id()
+{
     let file = tempfile::NamedTempFile::new().unwrap();
     // Global, because other threads decide whether a log statement is enabled. What the other
     // tests log has neither these classes nor this instance.
     tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).init();
     let aws = Aws::start().await;
-    let ebs = json!({"volumeType": "gp3", "volumeSize": 1, "kmsKeyID": "key"});
-    let mut request = request(json!({"monitoring": true, "blockDevices": [{"ebs": ebs}]}));
+    let ebs = json!({"volumeType": "gp3", "volumeSize": 1, "kmsKeyID": "key", "encrypt": true});
+    let mut request = request(json!({
+        "monitoring": true, "blockDevices": [{"ebs": ebs}],
+        "apiVersion": "v1", "KEYNAME": "known", "absent": null, "spot\nPrice": "1",
+    }));
     for class in ["watched-a", "watched-a", "watched-b"] {
         Arc::make_mut(&mut request.class).metadata.name = Some(class.to_owned());
         aws.driver.create_machine(&request).await.unwrap();
@@ -28,7 +32,10 @@ async fn unsent_fields_are_logged_once_for_each_class_and_nameless_instances_by_
 
     let log = std::fs::read_to_string(&file).unwrap();
     let fields = "sets providerSpec.monitoring, providerSpec.blockDevices[0].ebs.kmsKeyID";
-    for text in [format!("watched-a {fields}"), format!("watched-b {fields}"), "i-watched".into()] {
+    let unknown = r"sets providerSpec.blockDevices[0].ebs.encrypt, providerSpec.spot\nPrice, which";
+    let of_classes = [("a", fields), ("b", fields), ("a", unknown), ("b", unknown)];
+    let of_classes = of_classes.map(|(class, text)| format!("watched-{class} {text}"));
+    for text in of_classes.into_iter().chain(["i-watched".to_owned()]) {
         assert_eq!(log.matches(&text).count(), 1, "{text} in {log}");
     }
 }
