@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
@@ -30,6 +31,8 @@ jobs:
       - uses: Swatinem/rust-cache@v2
         with:
           cache-directories: ~/.cache/machine-controller-manager
+      - name: Allow the user namespaces in which the tests run images and the kubelet
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   install:
@@ -50,16 +53,4 @@ jobs:
       - run: cargo xtask install-check --aws
 
   images:
-    runs-on: ubuntu-latest
-    timeout-minutes: 90
-    strategy:
-      matrix:
-        include:
-          # `start` is how Gardener starts each: the first by a command, the others by their entrypoint.
-          - {target: machineset-controller, start: --entrypoint=./machine-controller-manager}
-          - {target: machine-controller, start: ""}
-          - {target: machine-controller-aws, start: ""}
-    steps:
-      - uses: actions/checkout@v4
-      - run: docker build -f deploy/Dockerfile --target ${{ matrix.target }} -t image .
-      - run: docker run --rm --read-only --cap-drop=ALL --network=none ${{ matrix.start }} image --version
+    uses: ./.github/workflows/images.yml

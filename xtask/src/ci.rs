@@ -1,6 +1,9 @@
 //! `cargo xtask ci`: every check, the quick ones first.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
+use mcm_sim::programs::{Executable, Programs};
 use xtask::workspace::{self, Binaries, cargo};
 
 use crate::crds;
@@ -12,6 +15,7 @@ type CiCheck = fn() -> Result<()>;
 
 const CHECKS: &[(&str, CiCheck)] = &[
     ("formatting", || workspace::run(&mut cargo("fmt --all --check"))),
+    ("workflows", check_workflows),
     ("generated CRDs", crds::check),
     ("compatibility of the CRDs", compare_with_upstream),
     ("purity of the core", check_core_is_pure),
@@ -46,6 +50,15 @@ fn build_everything() -> Result<Binaries> {
 fn system_test(arguments: &str) -> Result<()> {
     let mut test = build_everything()?.command(workspace::SYSTEM_TESTS)?;
     workspace::run(test.args(arguments.split(' ')).current_dir(workspace::root()))
+}
+
+fn check_workflows() -> Result<()> {
+    let mut actionlint = Command::new(Programs::find_tool(Executable::Actionlint)?);
+    // By itself it finds the workflows only in a git checkout.
+    for entry in std::fs::read_dir(workspace::root().join(".github/workflows"))? {
+        actionlint.arg(entry?.path());
+    }
+    workspace::run(actionlint.current_dir(workspace::root()))
 }
 
 fn compare_with_upstream() -> Result<()> {

@@ -39,6 +39,8 @@ pub enum DevTask {
     Bench(BenchOptions),
     /// Build a Go provider for Gardener, unedited, into a program for `--provider-command`
     BuildProvider(BuildProviderOptions),
+    /// Write the container images as OCI archives, without a container engine
+    Images(ImagesOptions),
     /// Run every check that a change must pass
     Ci,
     /// Generate the manual's tables of flags, metrics and keys from the programs
@@ -101,6 +103,50 @@ pub struct BuildProviderOptions {
     /// The processor that the program is for [default: this machine's]
     #[arg(long, value_parser = ["amd64", "arm64"])]
     pub arch: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ImagesOptions {
+    /// [default: all; with --provider, all but the one for AWS]
+    #[arg(value_name = "IMAGE")]
+    pub images: Vec<ImageKind>,
+    /// The architectures of each image [default: this machine's]
+    #[arg(long, value_delimiter = ',', conflicts_with = "bin_dir")]
+    pub arch: Vec<Architecture>,
+    /// A provider that machine-controller runs as its child; give one for each architecture. The
+    /// image is then named machine-controller-FILE
+    #[arg(long, value_name = "FILE")]
+    pub provider: Vec<PathBuf>,
+    /// A variable to set. One such as MCM_MAX_AGE=30d is a flag, for the images that have it
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub env: Vec<String>,
+    /// Build nothing, and take the programs from this folder; give one for each architecture
+    #[arg(long, value_name = "DIR")]
+    pub bin_dir: Vec<PathBuf>,
+    /// The authorities that the images trust, in PEM [default: this machine's]
+    #[arg(long, value_name = "FILE")]
+    pub ca_certificates: Option<PathBuf>,
+    /// Where to write the archives [default: target/images]
+    #[arg(long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+}
+
+/// An image, by the name of its program.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ImageKind {
+    MachinesetController,
+    MachineController,
+    MachineControllerAws,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Architecture {
+    #[value(alias = "x86_64", alias = "linux/amd64")]
+    Amd64,
+    #[value(alias = "aarch64", alias = "linux/arm64")]
+    Arm64,
 }
 
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
 //! `cargo xtask docs`: the manual's tables of flags, metrics and keys, from what the programs
-//! declare. It also checks the manual's links.
+//! declare. It also writes the chart's list of flags, and checks the manual's links.
 
+pub(crate) mod chart_flags;
 mod keys;
 mod links;
 
@@ -29,17 +30,25 @@ pub(crate) fn run(only_check: bool, binaries: &Binaries) -> Result<()> {
         let path = root().join(page);
         let old = fs::read_to_string(&path).with_context(|| format!("cannot read {page}"))?;
         let new = splice(&old, &tables).with_context(|| format!("{page} lacks its two markers"))?;
-        if new == old {
-            println!("{page} is up to date");
-            continue;
-        }
-        ensure!(!only_check, "run `cargo xtask docs` to update {page}");
-        fs::write(&path, new).with_context(|| format!("cannot write {page}"))?;
-        println!("Wrote {page}");
+        update(page, &new, only_check)?;
     }
+    let known_flags = chart_flags::generate(PROGRAMS.into_iter().zip(&references));
+    update(chart_flags::FILE, &known_flags, only_check)?;
     let broken = links::broken(root())?;
     ensure!(broken.is_empty(), "these links lead nowhere:\n{}", broken.join("\n"));
     println!("Every link has its target");
+    Ok(())
+}
+
+fn update(file: &str, content: &str, only_check: bool) -> Result<()> {
+    let path = root().join(file);
+    if fs::read_to_string(&path).is_ok_and(|old| old == content) {
+        println!("{file} is up to date");
+        return Ok(());
+    }
+    ensure!(!only_check, "run `cargo xtask docs` to update {file}");
+    fs::write(&path, content).with_context(|| format!("cannot write {file}"))?;
+    println!("Wrote {file}");
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod ci;
 mod crds;
 mod docs;
 mod guide;
+mod images;
 mod test;
 
 use std::env;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
             workspace::run(simulation.args(options.arguments))
         }
         DevTask::BuildProvider(options) => build_provider::run(&options),
+        DevTask::Images(options) => images::run(&options),
         DevTask::Ci => ci::run(),
         DevTask::Docs { check } => docs::run(check, &workspace::build_binaries()?),
         DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),

@@ -14,6 +14,7 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 const LEFT_TO_ALL: &[&str] = &[
     "the AWS provider, which needs Python, and 9 GB of memory to compile the SDK",
     "the Go bridge, which needs Go",
+    "the images, kubeadm and the kubelet, which run in a sandbox that needs user namespaces",
     "the provider of docs/providers.md as a crate outside the checkout",
 ];
 
@@ -26,7 +27,9 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
     for program in Executable::ALL {
         println!("Using {}", programs.path(program).display());
     }
-    for tool in Executable::TOOLS {
+    for tool in
+        Executable::TOOLS.into_iter().chain(Executable::SANDBOX_TOOLS.into_iter().filter(|_| all))
+    {
         println!("Using {}", Programs::find_tool(tool)?.display());
     }
 
@@ -57,5 +60,10 @@ pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {
         println!("Left to `cargo xtask test --all`:\n- {}", LEFT_TO_ALL.join("\n- "));
         return outcome;
     }
-    outcome.and(bridge::test(filter)).and(guide::build_outside())
+    let mut sandboxed = cargo("test --workspace --test e2e -- --ignored");
+    upstream::pass_to(sandboxed.args(filter), upstream.as_deref());
+    outcome
+        .and(workspace::run(&mut sandboxed))
+        .and(bridge::test(filter))
+        .and(guide::build_outside())
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, Command};
+use clap::{Arg, ArgAction, Command};
 use serde_json::{Value, json};
 
 use super::flags;
@@ -39,6 +39,7 @@ fn describe(flag: &Arg) -> Value {
         "default": flag.get_default_values().first().map(|value| value.to_string_lossy()),
         "env": flag.get_env().map(|name| name.to_string_lossy()),
         "variable": flags::variable_of(flag),
+        "repeatable": matches!(flag.get_action(), ArgAction::Append),
         "help": flag.get_help().map(ToString::to_string),
         "hidden": flag.is_hide_set(),
     })
