@@ -1,9 +1,25 @@
-# The Machines live in the release's namespace. This says where their Nodes are:
+# Where the Machines' Nodes are:
 #   oneCluster      in this cluster
 #   controlCluster  in another one, which the Secrets in `targetKubeconfigSecret` lead to
 #   targetCluster   this is that other one: install only the service accounts and their roles
 #   noTarget        there are no Nodes
 layout: oneCluster
+
+machines:
+  # The namespace of the Machines, which must exist. By default it is the release's.
+  namespace: ""
+  # For a namespace that is being deleted, and so takes no Role or Lease. Each controller then runs
+  # once, without leader election, and has its permissions in every namespace.
+  terminating: false
+
+# Lets a VM join with its bootstrap token: it may get a kubelet's certificate, and read what
+# `kubeadm join` reads. With two clusters, both releases need the same values here.
+nodeJoin:
+  enabled: true
+  group: system:bootstrappers:machine-controller-manager
+
+# For the layout targetCluster: a Secret for each service account, with a token that never expires.
+lastingTokens: false
 
 # Log what would be done and change nothing. The roles then allow only reading.
 dryRun: false
@@ -13,13 +29,16 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 machineSetController:
-  # Required. Built from deploy/Dockerfile.
+  # Required. `cargo xtask images` builds it.
   image: ""
+  # Gardener's fork of the cluster autoscaler works only beside a `machine-controller-manager`.
+  deploymentName: ""
   # One leads, and the others stand by.
   replicas: 2
   # Health and metrics.
   port: 10258
-  # Any flag of docs/flags.md that no other value sets, without its dashes.
+  # Any flag of docs/flags.md that no other value sets, without its dashes. One that takes
+  # several values can have a list.
   flags:
     v: 2
   # For the layout controlCluster. All its keys are mounted, and one must be `kubeconfig`.
@@ -44,8 +63,10 @@ machineController:
   volumes: []
   volumeMounts: []
   serviceAccountAnnotations: {}
-  # Set at most one, and none if the image has its driver built in.
+  # Set one, unless the image is named machine-controller-CLOUD.
   provider:
+    # The image has its driver built in, or names its provider itself.
+    inImage: false
     # The path of a provider in the controller's image, which runs it as a child.
     command: ""
     # A container, with at least `image`, that listens on the socket in MCM_PROVIDER_ENDPOINT.

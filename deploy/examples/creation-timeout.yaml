@@ -4,7 +4,6 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineDeployment
 metadata:
   name: workers
-  namespace: default
 spec:
   replicas: 3
   revisionHistoryLimit: 0

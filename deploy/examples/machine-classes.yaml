@@ -3,14 +3,12 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:
   name: workers-v1
-  namespace: default
 provider: sim
 # Only the provider reads this. The simulated cloud accepts anything.
 providerSpec:
   image: linux-1
 secretRef:
   name: workers
-  namespace: default
 # Tells an autoscaler what a Node would offer while there is none to look at.
 nodeTemplate:
   capacity: {cpu: "4", gpu: "0", memory: 16Gi}
@@ -22,13 +20,11 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:
   name: workers-v2
-  namespace: default
 provider: sim
 providerSpec:
   image: linux-2
 secretRef:
   name: workers
-  namespace: default
 nodeTemplate:
   capacity: {cpu: "4", gpu: "0", memory: 16Gi}
   instanceType: medium

@@ -3,7 +3,6 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: web
-  namespace: default
 spec:
   replicas: 6
   selector:

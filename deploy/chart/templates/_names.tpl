@@ -21,6 +21,16 @@ machine-controller:
 {{ .Release.Name | replace "." "-" | trunc 41 | trimAll "-" }}
 {{- end }}
 
+{{/* The namespace of the Machines. An upgrade with --reuse-values may lack the newer values. */}}
+{{- define "mcm.namespace" -}}
+{{ (.Values.machines).namespace | default .Release.Namespace }}
+{{- end }}
+
+{{/* The group of the bootstrap tokens, or nothing. */}}
+{{- define "mcm.joinGroup" -}}
+{{- if and (.Values.nodeJoin).enabled (ne .Values.layout "noTarget") }}{{ .Values.nodeJoin.group }}{{ end -}}
+{{- end }}
+
 {{- define "mcm.releaseLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -9,9 +9,23 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- if $.Values.lastingTokens }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  {{- include "mcm.metadata" . | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ .name }}
+{{- end }}
 {{- $grants := list }}
 {{- if ne $.Values.layout "targetCluster" }}
-  {{- $grants = append $grants (dict "purpose" "control" "namespace" $.Release.Namespace) }}
+  {{- $control := dict "purpose" "control" }}
+  {{- if not ($.Values.machines).terminating }}
+    {{- $_ := set $control "namespace" (include "mcm.namespace" $) }}
+  {{- end }}
+  {{- $grants = append $grants $control }}
 {{- end }}
 {{- if has $.Values.layout (list "oneCluster" "targetCluster") }}
   {{- $grants = append $grants (dict "purpose" "target") }}

@@ -13,9 +13,7 @@ capabilities:
 {{- $servesAutoscaler := and $.Values.autoscaler.enabled (eq .program "machineset-controller") }}
 {{- $hasKubeconfig := eq $.Values.layout "controlCluster" }}
 {{- $socket := "unix:///var/run/provider/provider.sock" }}
-{{- if and $provider.command $provider.sidecar }}
-  {{- fail "machineController.provider has both a command and a sidecar: set one" }}
-{{- end }}
+{{- $isAlone := ($.Values.machines).terminating }}
 {{- if and $own.targetKubeconfigSecret (not $hasKubeconfig) }}
   {{- fail (printf "%s.targetKubeconfigSecret needs layout=controlCluster" .key) }}
 {{- end }}
@@ -26,9 +24,16 @@ capabilities:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "mcm.metadata" . | nindent 2 }}
+  {{- include "mcm.metadata" (merge (dict "name" ($own.deploymentName | default .name)) (pick . "root" "program")) | nindent 2 }}
 spec:
+  {{- if $isAlone }}
+  replicas: {{ min $own.replicas 1 }}
+  {{- /* The old pod is stopped first. Unlike Recreate, this can be applied to a running release. */}}
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- else }}
   replicas: {{ $own.replicas }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "mcm.selector" . | nindent 6 }}
@@ -85,11 +90,14 @@ spec:
       {{- end }}
       containers:
         - name: {{ .program }}
-          image: {{ required (printf "%s.image is required: build it from deploy/Dockerfile" .key) $own.image | quote }}
+          image: {{ required (printf "%s.image is required: `cargo xtask images` builds it" .key) $own.image | quote }}
           imagePullPolicy: {{ $.Values.imagePullPolicy }}
           args:
-            - --namespace={{ $.Release.Namespace }}
+            - --namespace={{ include "mcm.namespace" $ }}
             - --port={{ $own.port }}
+            {{- if $isAlone }}
+            - --leader-elect=false
+            {{- end }}
             {{- if ne $.Values.layout "oneCluster" }}
             - --control-kubeconfig=inClusterConfig
             - --target-kubeconfig={{ ternary "/var/run/secrets/target/kubeconfig" "none" $hasKubeconfig }}
@@ -110,9 +118,8 @@ spec:
             - --autoscaler-tls-key=/var/run/secrets/autoscaler/tls.key
             - --autoscaler-client-ca=/var/run/secrets/autoscaler/ca.crt
             {{- end }}
-            {{- /* Helm would print a large number with an exponent. */}}
-            {{- range $flag, $value := $own.flags }}
-            - {{ printf "--%s=%s" $flag (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+            {{- range include "mcm.flags" . | fromJsonArray }}
+            - {{ toJson . }}
             {{- end }}
           {{- with $own.env }}
           env:

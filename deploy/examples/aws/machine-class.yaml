@@ -3,7 +3,6 @@ apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:
   name: aws-workers
-  namespace: default
 provider: AWS
 providerSpec:
   region: eu-west-1
@@ -28,7 +27,6 @@ providerSpec:
     kubernetes.io/role/node: "1"
 secretRef:
   name: aws-workers
-  namespace: default
 nodeTemplate:
   capacity: {cpu: "2", gpu: "0", memory: 8Gi}
   instanceType: m6i.large

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
+use mcm_e2e::sandbox::output_of;
 
 pub(super) const RELEASE: &str = "mcm";
 
@@ -11,18 +12,10 @@ pub(super) fn chart() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart")
 }
 
-/// What the command prints. If it fails, the error has that too.
-pub(super) fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    ensure!(output.status.success(), "{out}{err}");
-    Ok(out.into_owned())
-}
-
 /// Runs helm with the two required images, and `overrides` merged into those values.
-pub(super) fn run(arguments: &[&str], overrides: &Value) -> Result<String> {
+pub(super) fn run(namespace: &str, arguments: &[&str], overrides: &Value) -> Result<String> {
     let mut values = json!({
-        "machineController": {"image": "images.example/machine-controller:v1"},
+        "machineController": {"image": "images.example/machine-controller-aws:v1"},
         "machineSetController": {"image": "images.example/machineset-controller:v1"},
     });
     json_patch::merge(&mut values, overrides);
@@ -30,16 +23,17 @@ pub(super) fn run(arguments: &[&str], overrides: &Value) -> Result<String> {
     std::fs::write(home.path().join("values.json"), values.to_string())?;
     let mut helm = Command::new(Programs::find_tool(Executable::Helm)?);
     helm.env_clear().env("HOME", home.path()).current_dir(home.path());
-    helm.args(arguments).arg(chart()).args(["--values=values.json", "--namespace", NAMESPACE]);
+    helm.args(arguments).arg(chart()).args(["--values=values.json", "--namespace", namespace]);
     output_of(&mut helm)
 }
 
 pub(super) fn render(overrides: &Value) -> Result<Vec<Value>> {
-    Ok(serde_saphyr::from_multiple(&run(&["template", RELEASE], overrides)?)?)
+    Ok(serde_saphyr::from_multiple(&run(NAMESPACE, &["template", RELEASE], overrides)?)?)
 }
 
 /// Installs the release, or upgrades it.
-pub(super) fn install(plane: &ControlPlane, overrides: &Value) -> Result<()> {
+pub(super) fn install(plane: &ControlPlane, namespace: &str, overrides: &Value) -> Result<()> {
     let kubeconfig = format!("--kubeconfig={}", plane.kubeconfig(User::Admin).display());
-    run(&["upgrade", "--install", "--create-namespace", &kubeconfig, RELEASE], overrides).map(drop)
+    run(namespace, &["upgrade", "--install", "--create-namespace", &kubeconfig, RELEASE], overrides)
+        .map(drop)
 }

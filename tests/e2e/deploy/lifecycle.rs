@@ -31,7 +31,7 @@ async fn ensure_pods_are_confined(plane: &ControlPlane) -> Result<()> {
     let pods = Api::<Pod>::namespaced(plane.client(), NAMESPACE);
     let trial = PostParams { dry_run: true, ..PostParams::default() };
     for controller in Binary::BOTH {
-        let spec = pod_spec(plane, controller).await?;
+        let spec = pod_spec(plane, NAMESPACE, controller).await?;
         for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
             let context = container.security_context.as_ref().unwrap();
             assert_eq!(context.read_only_root_filesystem, Some(true));
@@ -128,11 +128,12 @@ async fn in_one_cluster_a_dry_run_is_upgraded_and_takes_a_pool_through_its_life(
 async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served() -> Result<()> {
     let world = World::builder().separate_target().without_controllers().start().await?;
     let (control, target) = (world.control(), world.target());
-    helm::install(target, &json!({"layout": "targetCluster"}))?;
+    helm::install(target, NAMESPACE, &json!({"layout": "targetCluster"}))?;
     for controller in Binary::BOTH {
-        let kubeconfig = kubeconfig_of(target, &format!("{RELEASE}-{controller}")).await?;
+        let kubeconfig =
+            kubeconfig_of(target, NAMESPACE, &format!("{RELEASE}-{controller}")).await?;
         let mut kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
-        // As docs/install.md has it, the token lies beside the kubeconfig.
+        // As docs/kubeadm.md has it, the token lies beside the kubeconfig.
         let user =
             std::mem::replace(&mut kubeconfig["users"][0]["user"], json!({"tokenFile": "token"}));
         let data =
@@ -159,7 +160,8 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     let services = Api::<Service>::namespaced(control.client(), NAMESPACE);
     let service = services.get(&format!("{RELEASE}-autoscaler")).await?.spec.unwrap();
     assert_eq!(service.cluster_ip.as_deref(), Some("None"));
-    let served = port_named(&pod_spec(control, Binary::Set).await?.containers[0], "autoscaler");
+    let served =
+        port_named(&pod_spec(control, NAMESPACE, Binary::Set).await?.containers[0], "autoscaler");
     let listens = async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", served)).await.is_ok());
     world.eventually("the leader listens for the autoscaler", listens).await?;
 
@@ -176,5 +178,40 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
     let machine = world.wait_for_count::<Machine>(1).await?[0].name_any();
     world.wait_for_phase(&machine, Phase::Available).await?;
     release.stop().await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_release_elsewhere_runs_machines_and_removes_those_of_a_deleted_namespace() -> Result<()>
+{
+    let world = World::builder().controller_manager().without_controllers().start().await?;
+    let plane = world.control();
+    let elsewhere =
+        |terminating| json!({"machines": {"namespace": NAMESPACE, "terminating": terminating}});
+    let refusal = |terminating| {
+        format!("{:#}", helm::install(plane, "operators", &elsewhere(terminating)).unwrap_err())
+    };
+    assert!(refusal(true).contains("is not being deleted"));
+
+    let release = Release::start_in(&world, "operators", elsewhere(false)).await?;
+    world.run_pool("pool", 2, json!({})).await?;
+    release.stop().await?;
+    let namespaces = Api::<Namespace>::all(plane.client());
+    namespaces.delete(NAMESPACE, &DeleteParams::default()).await?;
+    let are_deleted = async || {
+        Ok(world.list::<Machine>().await?.iter().all(|it| it.metadata.deletion_timestamp.is_some()))
+    };
+    world.eventually("the Machines wait for a controller", are_deleted).await?;
+    assert_eq!(world.cloud().totals().await?.existing, 2);
+    assert!(refusal(false).contains("set machines.terminating=true"));
+
+    // Its Events are refused, as is everything new in that namespace.
+    let _release = Release::start_in(&world, "operators", elsewhere(true)).await?;
+    world.wait_for_count::<MachineClass>(0).await?;
+    world.wait_for_count::<MachineDeployment>(0).await?;
+    world.wait_for_count::<MachineSet>(0).await?;
+    world.wait_for_count::<Secret>(0).await?;
+    assert_eq!(world.cloud().created_and_deleted().await?, (2, 2));
+    assert!(world.list::<Machine>().await?.is_empty() && world.list::<Node>().await?.is_empty());
     world.finish()
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use mcm_e2e::prelude::*;
+use mcm_e2e::sandbox::output_of;
 
-use super::helm::{chart, output_of};
+use super::helm::chart;
 use super::pods::{Release, http_get};
 
 fn path_of(file: &str) -> PathBuf {

@@ -19,7 +19,26 @@ use super::helm::{self, RELEASE};
 /// The release in the control cluster, with one replica of each controller running.
 pub(super) struct Release {
     pub(super) pods: Vec<RunningPod>,
-    _ports: [Port; 2],
+    _ports: LocalPorts,
+}
+
+pub(super) struct LocalPorts([Port; 2]);
+
+impl LocalPorts {
+    pub(super) fn reserve() -> Result<Self> {
+        Ok(Self([Port::reserve()?, Port::reserve()?]))
+    }
+
+    /// The values that put the controllers on these ports of loopback. The simulated cloud plays
+    /// the provider's sidecar.
+    pub(super) fn values(&self) -> Value {
+        let [mut machines, sets] = self
+            .0
+            .each_ref()
+            .map(|it| json!({"port": it.number(), "flags": {"address": "127.0.0.1"}}));
+        machines["provider"] = json!({"sidecar": {"image": "cloud"}});
+        json!({"machineController": machines, "machineSetController": sets})
+    }
 }
 
 pub(super) struct RunningPod {
@@ -30,19 +49,23 @@ pub(super) struct RunningPod {
 }
 
 impl Release {
-    /// The simulated cloud plays the provider's sidecar.
     pub(super) async fn start(world: &World, overrides: Value) -> Result<Self> {
-        let ports = [Port::reserve()?, Port::reserve()?];
-        let on = |port: &Port| json!({"port": port.number(), "flags": {"address": "127.0.0.1"}});
-        let mut values =
-            json!({"machineController": on(&ports[0]), "machineSetController": on(&ports[1])});
-        values["machineController"]["provider"] = json!({"sidecar": {"image": "cloud"}});
-        json_patch::merge(&mut values, &overrides);
-        helm::install(world.control(), &values)?;
+        Self::start_in(world, NAMESPACE, overrides).await
+    }
 
+    pub(super) async fn start_in(world: &World, namespace: &str, overrides: Value) -> Result<Self> {
+        let ports = LocalPorts::reserve()?;
+        let mut values = ports.values();
+        json_patch::merge(&mut values, &overrides);
+        helm::install(world.control(), namespace, &values)?;
+        Self::run(world, namespace, ports).await
+    }
+
+    /// Starts the pods of a release that was installed with the values of `ports`.
+    pub(super) async fn run(world: &World, namespace: &str, ports: LocalPorts) -> Result<Self> {
         let mut pods = Vec::new();
         for controller in Binary::BOTH {
-            pods.push(RunningPod::start(world, controller).await?);
+            pods.push(RunningPod::start(world, namespace, controller).await?);
         }
         Ok(Self { pods, _ports: ports })
     }
@@ -71,14 +94,16 @@ impl Drop for Release {
 }
 
 impl RunningPod {
-    async fn start(world: &World, controller: Binary) -> Result<Self> {
+    async fn start(world: &World, namespace: &str, controller: Binary) -> Result<Self> {
         let plane = world.control();
-        let spec = pod_spec(plane, controller).await?;
+        let spec = pod_spec(plane, namespace, controller).await?;
         let container = &spec.containers[0];
+        let is_on_loopback = container.args.iter().flatten().any(|it| it == "--address=127.0.0.1");
+        ensure!(is_on_loopback, "{controller} would listen on all addresses");
         let volumes = tempfile::tempdir()?;
         let account = volumes.path().join("account");
         let name = spec.service_account_name.as_deref().unwrap();
-        fs::write(&account, kubeconfig_of(plane, name).await?)?;
+        fs::write(&account, kubeconfig_of(plane, namespace, name).await?)?;
 
         let mut paths = vec![("inClusterConfig".to_owned(), account.clone())];
         for mount in container.volume_mounts.iter().flatten() {
@@ -106,15 +131,23 @@ impl RunningPod {
     }
 }
 
-pub(super) async fn pod_spec(plane: &ControlPlane, controller: Binary) -> Result<PodSpec> {
-    let deployments = Api::<Deployment>::namespaced(plane.client(), NAMESPACE);
+pub(super) async fn pod_spec(
+    plane: &ControlPlane,
+    namespace: &str,
+    controller: Binary,
+) -> Result<PodSpec> {
+    let deployments = Api::<Deployment>::namespaced(plane.client(), namespace);
     let deployment = deployments.get(&format!("{RELEASE}-{controller}")).await?;
     deployment.spec.and_then(|spec| spec.template.spec).context("the Deployment has no pod")
 }
 
 /// A kubeconfig with a new token of the service account.
-pub(super) async fn kubeconfig_of(plane: &ControlPlane, account: &str) -> Result<String> {
-    let accounts = Api::<ServiceAccount>::namespaced(plane.client(), NAMESPACE);
+pub(super) async fn kubeconfig_of(
+    plane: &ControlPlane,
+    namespace: &str,
+    account: &str,
+) -> Result<String> {
+    let accounts = Api::<ServiceAccount>::namespaced(plane.client(), namespace);
     let (parameters, request) = (PostParams::default(), TokenRequest::default());
     let issued = accounts.create_token_request(account, &parameters, &request).await?;
     let mut kubeconfig: Value =

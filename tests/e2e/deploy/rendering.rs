@@ -21,7 +21,7 @@ fn with_monitoring() -> Value {
 #[test]
 fn the_chart_passes_lint_and_has_the_version_of_the_programs() -> Result<()> {
     for values in [json!({}), json!({"layout": "targetCluster"}), with_monitoring()] {
-        helm::run(&["lint", "--strict"], &values)?;
+        helm::run(NAMESPACE, &["lint", "--strict"], &values)?;
     }
     let chart: Value = serde_saphyr::from_str(&fs::read_to_string(chart().join("Chart.yaml"))?)?;
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
@@ -31,6 +31,7 @@ fn the_chart_passes_lint_and_has_the_version_of_the_programs() -> Result<()> {
 #[test]
 fn a_mistake_in_the_values_is_named() {
     let machines = |values: Value| json!({"machineController": values});
+    let named = json!({"deploymentName": "machine-controller-manager"});
     for (values, cause) in [
         (json!({"dryrun": true}), "dryrun"),
         (json!({"dryRun": "false"}), "dryRun"),
@@ -45,6 +46,17 @@ fn a_mistake_in_the_values_is_named() {
         (machines(json!({"flags": {"--v": 4}})), "--v"),
         (machines(json!({"provider": {"sidecar": {"args": []}}})), "image"),
         (machines(json!({"provider": {"command": "/a", "sidecar": {"image": "b"}}})), "set one"),
+        (machines(json!({"image": "machine-controller-x/machine-controller:1"})), "no provider"),
+        (
+            machines(json!({"flags": {"machine-drain-timout": "1h"}})),
+            "no flag machine-drain-timout",
+        ),
+        (machines(json!({"flags": {"max-age": "1h"}})), "machine-controller has no flag max-age"),
+        (machines(json!({"flags": {"v": [1, 2]}})), "v takes one value"),
+        (json!({"nodeJoin": {"group": "nodes"}}), "group"),
+        (json!({"lastingTokens": true}), "needs layout=targetCluster"),
+        (json!({"machines": {"terminating": true}}), "needs machines.namespace"),
+        (json!({"machines": {"namespace": "other"}, "machineSetController": named}), "beside the"),
     ] {
         let error = format!("{:#}", helm::render(&values).expect_err(&values.to_string()));
         assert!(error.contains(cause), "{values}: {error}");
@@ -54,9 +66,13 @@ fn a_mistake_in_the_values_is_named() {
 #[test]
 fn values_reach_the_pod_as_they_were_written() -> Result<()> {
     let flags = json!({"machine-max-evict-retries": 10_000_000, "kube-api-qps": 0.5,
-        "delete-retained-nodes": false, "node-conditions": "", "outage-threshold": "60%"});
+        "delete-retained-nodes": false, "node-conditions": "", "outage-threshold": "60%",
+        "provider-arg": ["--zone=<a>", "--zone=b,c"],
+        "bootstrap-token-auth-extra-groups": ["system:bootstrappers:a"]});
+    let windows = json!({"maintenance-window": ["0 1 * * 1,2 1h", "0 2 * * * 1h"]});
     let objects = helm::render(&json!({
         "machineController": {"flags": flags, "provider": {"command": "/a: #b"}},
+        "machineSetController": {"flags": windows, "deploymentName": "machine-controller-manager"},
         "pods": {"priorityClassName": "high", "labels": {"app.kubernetes.io/component": "other"}},
     }))?;
     let deployment = &of_kind(&objects, "Deployment")[0]["spec"];
@@ -66,13 +82,21 @@ fn values_reach_the_pod_as_they_were_written() -> Result<()> {
         format!("--namespace={NAMESPACE}"),
         "--port=10259",
         "--provider-command=/a: #b",
+        "--bootstrap-token-auth-extra-groups=system:bootstrappers:a,\
+         system:bootstrappers:machine-controller-manager",
         "--delete-retained-nodes=false",
         "--kube-api-qps=0.5",
         "--machine-max-evict-retries=10000000",
         "--node-conditions=",
         "--outage-threshold=60%",
+        "--provider-arg=--zone=<a>",
+        "--provider-arg=--zone=b,c",
         "--v=2",
     ]);
+    let sets = of_kind(&objects, "Deployment")[1];
+    assert_eq!(sets["metadata"]["name"], "machine-controller-manager");
+    let window = &sets["spec"]["template"]["spec"]["containers"][0]["args"][2];
+    assert_eq!(window, "--maintenance-window=0 1 * * 1,2 1h;0 2 * * * 1h");
     assert_eq!(pod["containers"][0]["args"], want);
     assert_eq!(pod["priorityClassName"], "high");
     assert_eq!(labels["app.kubernetes.io/component"], "machine-controller", "the selector holds");

@@ -150,6 +150,7 @@ impl Components {
                     "--enable-admission-plugins=NodeRestriction",
                 ])
                 .arg(path_flag("client-ca-file", &credentials.authority_certificate))
+                .arg("--allow-privileged")
                 .arg(format!("--runtime-config={UNUSED_APIS}"));
         } else {
             command
