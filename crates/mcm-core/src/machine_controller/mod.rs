@@ -97,6 +97,8 @@ impl MachineController {
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
         let mut ctx = ReconcileContext::new(view, &self.settings, machine);
         ctx.watching_since = self.watch_gaps.watching_since;
+        let ownership = &mut self.unclaimed_nodes.ownership;
+        ctx.node_contested_until = ctx.node.and_then(|node| ownership.yield_until(node, view.now));
         self.outage.count_all_once(view.store);
         let shared = SharedState {
             frozen: self.probe.is_frozen(),
@@ -122,6 +124,7 @@ impl MachineController {
             {
                 self.unclaimed_nodes.vm_deleted(old, at);
             }
+            self.unclaimed_nodes.ownership.machine_gone(store, old);
             self.request_sweep(old, enqueue);
         }
         let Some(new) = new else { return };
@@ -162,6 +165,7 @@ impl MachineController {
 
     fn node_changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
         let (old, new) = (change.old::<Node>(), change.current::<Node>());
+        self.unclaimed_nodes.ownership.node_changed(store, change);
         let vanished = old.filter(|node| {
             change.seen_deleted
                 && node.annotation(annotation::NOT_MANAGED).is_none()
@@ -268,6 +272,10 @@ impl Controller for MachineController {
             Queue::Secret => store.get::<Secret>(name).map(|s| finalizers::plan_secret(view, s)),
             Queue::Orphans => store.get::<MachineClass>(name).map(|class| {
                 let sweep = self.sweeps.entry(name.to_owned()).or_default();
+                if let Some(Ok(CallReply::Listed(vms))) = sweep.answer.as_ref().map(|it| &it.result)
+                {
+                    self.unclaimed_nodes.ownership.vms_listed(store, vms);
+                }
                 class_release::plan(view, settings, class, sweep, self.probe.is_frozen())
             }),
             Queue::ApiServer => Some(self.probe.plan(view, settings)),

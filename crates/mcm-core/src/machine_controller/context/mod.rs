@@ -40,6 +40,8 @@ pub(crate) struct ReconcileContext<'a> {
     pub(super) first_try: FirstTry,
     /// Since when the controller has watched the clusters without a gap. `None` in the plugin.
     pub(super) watching_since: Option<Timestamp>,
+    /// Until when the Node is left to another installation that keeps marking it as not managed.
+    pub(super) node_contested_until: Option<Timestamp>,
     pub(super) plan: Plan,
 }
 
@@ -61,6 +63,7 @@ impl<'a> ReconcileContext<'a> {
             suspension: Suspension::of_machine(machine, view),
             first_try: FirstTry::AsStored,
             watching_since: None,
+            node_contested_until: None,
             plan: Plan::default(),
         }
     }

@@ -32,6 +32,16 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
     let class = ctx.view.store.get::<MachineClass>(&machine.spec.class.name);
     let wanted = class.map(|class| capacity::VirtualCapacity::of(class));
 
+    let contested_until = ctx.node_contested_until;
+    if let Some(end) = contested_until {
+        let message = format!(
+            "Another installation keeps marking Node {} as not managed, and removes its finalizer. \
+             Upgrade that installation",
+            node.name()
+        );
+        ctx.warn("NodeContested", message);
+        ctx.plan.requeue_at(end);
+    }
     let (may_go, now) = (deletion_protection::may_release_node(ctx, node), ctx.now);
     let mut write = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
@@ -42,7 +52,7 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
         if retention::is_retained(machine) {
             // Gardener then leaves the Node out of its counts.
             node.set_annotation(annotation::NOT_MANAGED, "1");
-        } else if !node.is_deleting() {
+        } else if !node.is_deleting() && contested_until.is_none() {
             node.remove_annotation(annotation::NOT_MANAGED);
             node.add_finalizer(finalizer::NODE);
         }

@@ -1,5 +1,8 @@
-//! Nodes that belong to no Machine. We remove our finalizer from them and mark them as not managed.
-//! Such a Node is deleted only if we have just deleted its VM.
+//! Nodes that belong to no Machine. We remove our finalizer from them and mark them as not managed,
+//! unless they are another installation's. Such a Node is deleted only if we have just deleted its
+//! VM.
+
+mod ownership;
 
 use std::collections::BTreeMap;
 
@@ -8,6 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, finalizer, label};
 
+use self::ownership::NodeOwnership;
 use crate::domain::{conditions, node_identity};
 use crate::engine::View;
 use crate::machine_controller::MachineSettings;
@@ -15,7 +19,7 @@ use crate::machine_controller::context::is_being_created;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta, Scope, is_label, provider_id};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
-use crate::store::Index;
+use crate::store::{Index, Store};
 
 /// For this long after its deletion, a VM may still be able to register a Node.
 const SHUTDOWN: SignedDuration = minutes(10);
@@ -27,6 +31,7 @@ pub(crate) struct UnclaimedNodes {
     /// By node name.
     deleted_vms: BTreeMap<String, DeletedVm>,
     pruned: Option<Timestamp>,
+    pub(crate) ownership: NodeOwnership,
 }
 
 struct DeletedVm {
@@ -46,21 +51,18 @@ impl UnclaimedNodes {
         self.deleted_vms.insert(machine.node_name().unwrap_or(name).to_owned(), vm);
     }
 
-    pub(crate) fn plan(&self, view: View<'_>, settings: &MachineSettings, node: &Node) -> Plan {
+    pub(crate) fn plan(&mut self, view: View<'_>, settings: &MachineSettings, node: &Node) -> Plan {
         let mut plan = Plan::default();
-        let mut namers = view.store.find::<Machine>(Index::Node, node.name());
-        if namers.any(|machine| node_identity::may_be_own(view.store, node, machine))
-            || node_identity::machines_on(view.store, node).next().is_some()
-        {
+        if machine_of(view.store, node).is_some() {
             return plan;
         }
         let timeout = Some(settings.creation_timeout).filter(SignedDuration::is_positive);
         let unclaimed_from = after(node.created(), timeout.unwrap_or(DEFAULT_AGE));
         let release = |node: &mut Node| node.remove_finalizer(finalizer::NODE);
+        let has_lost_its_vm = self.has_lost_its_vm(view, node);
         let step = if node.is_deleting() {
             Step::edit(node, release)
-        } else if self.has_lost_its_vm(view, node) && await_creations(view, &mut plan).is_continue()
-        {
+        } else if has_lost_its_vm && await_creations(view, &mut plan).is_continue() {
             Some(Step::delete_unchanged(node))
         } else if view.now >= unclaimed_from {
             Step::edit(node, |node| {
@@ -71,6 +73,13 @@ impl UnclaimedNodes {
             plan.requeue_at(unclaimed_from);
             None
         };
+        if step.is_some()
+            && !has_lost_its_vm
+            && let Some(time) = self.ownership.leave_until(view.store, node, view.now)
+        {
+            plan.requeue_at(time);
+            return plan;
+        }
         let namers = BTreeMap::from([(label::NODE.to_owned(), node.name().to_owned())]);
         let scope = match is_label(label::NODE, node.name()) {
             true => Scope::Labelled(Kind::Machine, namers),
@@ -96,6 +105,13 @@ impl UnclaimedNodes {
         // If only the name matches, a ready Node may run on a twin of the deleted VM.
         same_vm.unwrap_or(vm.machine == node.name() && is_late && !conditions::is_ready(node))
     }
+}
+
+/// A Machine of this installation that may own the Node.
+fn machine_of<'a>(store: &'a Store, node: &'a Node) -> Option<&'a Machine> {
+    let mut namers = store.find::<Machine>(Index::Node, node.name());
+    let namer = namers.find(|machine| node_identity::may_be_own(store, node, machine));
+    namer.map(AsRef::as_ref).or_else(|| node_identity::machines_on(store, node).next())
 }
 
 /// Stops while this may be the Node of a creation in flight: a pool of hosts reuses names and IDs.

@@ -15,6 +15,7 @@ mod node;
 mod outage;
 mod preservation;
 mod safety;
+mod shared_target;
 mod silence;
 mod suspension;
 mod tokens;
