@@ -70,11 +70,41 @@ pub(super) fn explain_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation)
         Some(_) if ctx.is_healthy() => "machine-controller to see the Node.".to_owned(),
         Some(_) => format!("The Node to become healthy: {}.", ctx.health_problems()),
     });
+    if ctx.node.is_none() {
+        advise_on_registration(ctx, answer);
+    }
     if let Some(limit) = ctx.limits.creation {
         let then = match ctx.has_joined_before() {
             true => "the health timeout starts",
             false => &failing(ctx, "the machine fails"),
         };
         answer.timeout("creation deadline", limit.deadline, then);
+    }
+}
+
+/// The steps of a kubelet's TLS bootstrap, in their order. The controller sees none of them.
+fn advise_on_registration(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    answer.advice(
+        "If the Node does not register, read the VM's console: its user data must start a kubelet \
+         with <<BOOTSTRAP_TOKEN>>, and the VM must reach the target's API server",
+    );
+    answer.command(
+        "In the target cluster, look for the machine's token. The API server must run with \
+         --enable-bootstrap-token-auth",
+        "kubectl get secrets -n kube-system --field-selector type=bootstrap.kubernetes.io/token"
+            .to_owned(),
+    );
+    answer.command(
+        "In the target cluster, look for the kubelet's certificate request. If there is none, bind \
+         system:node-bootstrapper to the token's group (system:bootstrappers, or one of \
+         --bootstrap-token-auth-extra-groups). If it is Pending, also bind \
+         system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+        "kubectl get csr".to_owned(),
+    );
+    if !ctx.machine.spec.provider_id.is_empty() {
+        answer.advice(format!(
+            "If a Node has registered under another name, its kubelet must give the provider ID {}",
+            ctx.machine.spec.provider_id
+        ));
     }
 }

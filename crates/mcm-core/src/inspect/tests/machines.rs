@@ -114,7 +114,7 @@ const CASES: &[MachineCase] = &[
     MachineCase {
         reason: "Joining",
         arrange: |it| add(it, "m", "small"),
-        mentions: &["Node m to register"],
+        mentions: &["Node m to register", "<<BOOTSTRAP_TOKEN>>", "system:node-bootstrapper"],
         ending: Some(("creation deadline", "Failed")),
     },
     MachineCase {
