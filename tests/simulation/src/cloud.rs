@@ -7,12 +7,19 @@ use mcm_core::CallReply;
 use mcm_provider::{Code, DriverError, VmList};
 
 use crate::clock::{Clock, Millis};
-use crate::history::{CloudBehavior, Lookup, NodeNames};
+use crate::history::{CloudBehavior, IdSpelling, Lookup, NodeNames};
 
 pub(crate) type CloudResult = Result<CallReply, DriverError>;
 
 /// The prefix that an upgraded driver adds to the last segment of a provider ID.
-pub(crate) const RESPELLING: &str = "eu1.";
+const RESPELLING: &str = "eu1.";
+/// The segment that some kubelets have in a provider ID, and their drivers lack.
+const ZONE: &str = "zone/";
+
+/// A provider ID as the cloud itself spells it.
+pub(crate) fn plain_id(id: &str) -> String {
+    id.replace(RESPELLING, "").replace(ZONE, "")
+}
 
 #[derive(Default)]
 pub(crate) struct CloudVm {
@@ -23,11 +30,14 @@ pub(crate) struct CloudVm {
     pub(crate) exists: bool,
     /// The VM was deleted by someone other than the controller.
     pub(crate) vanished: bool,
+    /// The VM does not exist, but a disk of it does, and is listed in its place.
+    pub(crate) has_leftover: bool,
     pub(crate) initialized: bool,
     /// The driver was asked about the VM and did not answer `Uninitialized`, so the controller
     /// cannot know that it needs initialising.
     pub(crate) init_waived: bool,
-    /// A deletion of the VM removed only its twin (a VM with the same name), and reported success.
+    /// A deletion of the VM reported success, and removed nothing or only its twin (a VM with the
+    /// same name).
     pub(crate) reported_deleted: bool,
     /// Until this time, lookups and listings do not show the VM.
     pub(crate) hidden_until: Millis,
@@ -58,6 +68,8 @@ pub(crate) struct CloudModel {
     pub(crate) respells_ids: bool,
     /// The Machines for which the last status call, truly or not, found no VM.
     pub(crate) not_found: BTreeSet<String>,
+    /// The Machines for which the status call before that found none either.
+    pub(crate) not_found_twice: BTreeSet<String>,
     /// The Machines for which a deletion has answered `NotFound`, true or not.
     pub(crate) deletion_not_found: BTreeSet<String>,
 }
@@ -98,11 +110,32 @@ impl CloudModel {
         self.vms.iter().find(|vm| vm.id == id)
     }
 
-    /// The VM that a creation would return instead of making one.
-    pub(crate) fn existing_vm_for(&self, machine: &str) -> Option<&CloudVm> {
-        self.vms
-            .iter()
-            .find(|vm| vm.exists && self.behavior.names_are_unique && vm.machine == machine)
+    /// The index of the newest VM that exists under a Machine's name.
+    pub(crate) fn vm_named(&self, machine: &str) -> Option<usize> {
+        self.vms.iter().rposition(|vm| vm.exists && vm.machine == machine)
+    }
+
+    pub(crate) fn id_on_node(&self, vm: &CloudVm) -> String {
+        match self.behavior.id_spelling {
+            IdSpelling::LongerOnNode => vm.id.replace("vm-", &format!("{ZONE}vm-")),
+            IdSpelling::Plain | IdSpelling::EndsInZero => vm.id.clone(),
+        }
+    }
+
+    /// Leaves the disk of a failed creation, if this cloud lists those. True if that is new.
+    pub(crate) fn leave_disk(&mut self, machine: &str, class: &str) -> bool {
+        let has_any = |vm: &CloudVm| vm.machine == machine && (vm.exists || vm.has_leftover);
+        if !self.behavior.lists_leftovers || self.vms.iter().any(has_any) {
+            return false;
+        }
+        let index = self.launch(machine, class, 0);
+        (self.vms[index].exists, self.vms[index].has_leftover) = (false, true);
+        true
+    }
+
+    pub(crate) fn remove_leftovers(&mut self, machine: &str) {
+        let named = self.vms.iter_mut().filter(|vm| vm.machine == machine);
+        named.for_each(|vm| vm.has_leftover = false);
     }
 
     pub(crate) fn waive_init(&mut self, machine: &Machine) {
@@ -111,9 +144,14 @@ impl CloudModel {
     }
 
     pub(crate) fn launch(&mut self, machine: &str, class: &str, hidden_until: Millis) -> usize {
-        let index = self.vms.len();
-        self.vms.push(CloudVm {
-            id: format!("cloud:///vm-{index}"),
+        // The VM takes over the disk of a failed creation, and the ID under which that was listed.
+        let is_unused = |vm: &CloudVm| vm.machine == machine && vm.has_leftover && !vm.vanished;
+        let index = self.vms.iter().position(is_unused).unwrap_or(self.vms.len());
+        self.remove_leftovers(machine);
+        self.vms.resize_with(self.vms.len().max(index + 1), CloudVm::default);
+        let ending = if self.behavior.id_spelling == IdSpelling::EndsInZero { "/0" } else { "" };
+        self.vms[index] = CloudVm {
+            id: format!("cloud:///vm-{index}{ending}"),
             machine: machine.to_owned(),
             class: class.to_owned(),
             node: match self.behavior.node_names {
@@ -125,14 +163,14 @@ impl CloudModel {
             initialized: !self.behavior.needs_initialization,
             hidden_until,
             ..CloudVm::default()
-        });
+        };
         index
     }
 
     /// The VMs that a call about this Machine finds: by ID if it has one, or else by name.
-    pub(crate) fn find(&self, machine: &Machine, now: Millis) -> Vec<usize> {
+    pub(crate) fn find(&self, machine: &Machine, by_name: bool, now: Millis) -> Vec<usize> {
         let is_meant = |vm: &CloudVm| match machine.spec.provider_id.as_str() {
-            id if id.is_empty() || self.behavior.lookup == Lookup::OnlyByName => {
+            id if id.is_empty() || by_name || self.behavior.lookup == Lookup::OnlyByName => {
                 vm.machine == name_of(machine)
             }
             id => vm.id == id || (self.respells_ids && vm.respelt_id() == id),
@@ -147,11 +185,18 @@ impl CloudModel {
         initialize: bool,
         now: Millis,
     ) -> CloudResult {
-        let is_lost =
-            self.behavior.lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
-        let index = match self.find(machine, now)[..] {
+        let lookup = self.behavior.lookup;
+        let is_missing = match initialize {
+            true => self.behavior.lacks_initialization,
+            false => lookup == Lookup::NoStatus,
+        };
+        if is_missing {
+            return Err(DriverError::new(Code::Unimplemented, "no such call"));
+        }
+        let is_lost = lookup == Lookup::OnlyById && machine.spec.provider_id.is_empty();
+        let index = match self.find(machine, lookup == Lookup::StatusByName, now)[..] {
             [only] if !is_lost => only,
-            [first, ..] if self.behavior.lookup == Lookup::OnlyByName => first,
+            [first, ..] if lookup == Lookup::OnlyByName => first,
             [_, _, ..] if !is_lost => {
                 return Err(DriverError::new(Code::OutOfRange, "several VMs have this name"));
             }
@@ -162,6 +207,9 @@ impl CloudModel {
         }
         self.vms[index].initialized |= initialize;
         let vm = &self.vms[index];
+        if self.behavior.status_zeroes_id && !machine.spec.provider_id.is_empty() {
+            return Ok(CallReply::Vm(mcm_provider::Vm::new("cloud:///0", &vm.node)));
+        }
         if vm.initialized {
             return Ok(self.reply(vm));
         }
@@ -181,8 +229,9 @@ impl CloudModel {
 
     pub(crate) fn list(&mut self, class: &str, clock: &Clock) -> VmList {
         let mut list = VmList::new();
-        let covered =
-            |vm: &&mut CloudVm| vm.exists && (self.behavior.lists_all_classes || vm.class == class);
+        let covered = |vm: &&mut CloudVm| {
+            (vm.exists || vm.has_leftover) && (self.behavior.lists_all_classes || vm.class == class)
+        };
         for vm in self.vms.iter_mut().filter(covered) {
             if clock.elapsed < vm.hidden_until.max(self.blind_until) {
                 vm.was_invisible = true;

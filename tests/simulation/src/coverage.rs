@@ -28,7 +28,8 @@ features! {
         SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet
         NetworkOutage StoppedVm Quota BadImage;
     "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
-        FalseNotFound;
+        FalseNotFound SharedIdSegment FailedCreationWithId Leftover HiddenError VmLostToCreation;
+    "real driver": Azure Gcp OpenStack Alicloud Stackit Hetzner;
     "odd setting": NoHealthTimeout NoNameLabel;
     "machine deleted for": Surplus PreservedSurplus AutoscalersChoice Failure ExpiredPreservation
         SetDeletion NodeDeletion RetainedAtTeardown Request RequestWithoutSurge MaxAge SpentStandIn;

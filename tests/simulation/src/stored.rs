@@ -6,7 +6,7 @@ use mcm_core::Object;
 use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
-use crate::cloud::RESPELLING;
+use crate::cloud::plain_id;
 use crate::store::Moment;
 
 /// The label that counts how often a pod has come back to its Node.
@@ -19,7 +19,7 @@ pub(crate) struct Stored {
     /// The revision that created the object.
     pub(crate) created_in: u64,
     pub(crate) past: DerivedFacts,
-    /// The provider ID without [`RESPELLING`].
+    /// The provider ID in its [plain](plain_id) spelling.
     provider_id: String,
 }
 
@@ -41,7 +41,7 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 
 impl Stored {
     pub(crate) fn new(json: Value, object: Object, created_in: u64) -> Self {
-        let provider_id = text(&json["spec"]["providerID"]).replace(RESPELLING, "");
+        let provider_id = plain_id(text(&json["spec"]["providerID"]));
         Self { json, object, created_in, past: DerivedFacts::default(), provider_id }
     }
 

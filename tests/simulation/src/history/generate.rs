@@ -9,8 +9,9 @@ use mcm_provider::Code;
 use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
-    CloudBehavior, DriverFault, Entry, History, HistorySetup, Input, Lookup, NodeNames,
-    OneOffFault, PlannedSettings, PodKind, Pool, PoolStrategy, ProgramId, TimedFault, hazards,
+    CloudBehavior, DriverFault, Entry, History, HistorySetup, Input, NodeNames, OneOffFault,
+    PlannedSettings, PodKind, Pool, PoolStrategy, ProgramId, SecondCreation, TimedFault, drivers,
+    hazards,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -70,6 +71,7 @@ impl History {
             }
         }
         entries.sort_by_key(|entry| entry.at);
+        drivers::draw(&mut setup.cloud, &mut generator.random);
         Self { entries, latency_seed: seed, setup }
     }
 }
@@ -84,13 +86,16 @@ fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
     HistorySetup {
         pools,
         cloud: CloudBehavior {
-            names_are_unique,
+            second_creation: match names_are_unique {
+                true => SecondCreation::Adopts,
+                false => SecondCreation::MakesTwin,
+            },
             needs_initialization: random.percent(30),
             is_slow_to_list: random.percent(if theme == Theme::Cloud { 60 } else { 20 }),
             lists_all_classes: random.percent(50),
             node_names: if named_alike { NodeNames::Machine } else { NodeNames::Address },
             reports_node_names: true,
-            lookup: Lookup::ByIdOrName,
+            ..CloudBehavior::default()
         },
         creation_timeout: random.one_of(&[90 * SECOND, 4 * MINUTE]),
         health_timeout: random.one_of(&[10 * SECOND, 30 * SECOND, 2 * MINUTE]),

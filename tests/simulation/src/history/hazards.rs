@@ -10,7 +10,7 @@ use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
     DriverFault, HistorySetup, Input, Lookup, NodeNames, OneOffFault, PodKind, PoolStrategy,
-    ProgramId, TimedFault,
+    ProgramId, SecondCreation, TimedFault,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -229,14 +229,17 @@ fn false_not_found(_: &mut HistorySetup, random: &mut Random) -> HazardInputs {
 }
 
 fn restored_manifest(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
-    setup.cloud.names_are_unique = random.percent(80);
+    setup.cloud.second_creation = match random.percent(80) {
+        true => SecondCreation::Adopts,
+        false => SecondCreation::MakesTwin,
+    };
     setup.cloud.node_names = random.one_of(&[NodeNames::Address, setup.cloud.node_names]);
     setup.cloud.lookup = random.one_of(&[Lookup::OnlyById, Lookup::OnlyById, Lookup::ByIdOrName]);
     vec![(first(M::RestoreFromManifest), pause(random))]
 }
 
 fn twins(setup: &mut HistorySetup, random: &mut Random) -> HazardInputs {
-    setup.cloud.names_are_unique = false;
+    setup.cloud.second_creation = SecondCreation::MakesTwin;
     setup.cloud.is_slow_to_list = true;
     setup.cloud.lookup = random.one_of(&[Lookup::OnlyByName, Lookup::ByIdOrName]);
     setup.cloud.node_names = random.one_of(&[NodeNames::Machine, NodeNames::Address]);

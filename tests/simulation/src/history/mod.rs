@@ -1,5 +1,6 @@
 //! A history: the settings, and what users and faults do at which times.
 
+mod drivers;
 mod generate;
 mod hazards;
 mod planned;
@@ -10,8 +11,8 @@ use mcm_provider::Code;
 
 pub(crate) use self::planned::{NOTICE_TAINT, PlannedSettings, WINDOW_LENGTH, WINDOW_PERIOD};
 pub(crate) use self::setup::{
-    CloudBehavior, HistorySetup, Lookup, NAMESPACE, NodeNames, Pool, PoolStrategy, pool_name,
-    template,
+    CloudBehavior, HistorySetup, IdSpelling, Lookup, NAMESPACE, NodeNames, Pool, PoolStrategy,
+    SecondCreation, pool_name, template,
 };
 use crate::clock::Millis;
 

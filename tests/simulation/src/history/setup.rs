@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::PlannedSettings;
 use crate::clock::{MINUTE, Millis, SECOND};
+use crate::coverage::Feature;
 
 pub(crate) const NAMESPACE: &str = "shoot";
 
@@ -36,8 +37,24 @@ pub(crate) struct HistorySetup {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CloudBehavior {
-    /// A second creation returns the first VM.
-    pub(crate) names_are_unique: bool,
+    /// The real driver that this imitates, if any.
+    pub(crate) real_driver: Option<Feature>,
+    pub(crate) second_creation: SecondCreation,
+    /// The longest time between the effect of a creation and its answer.
+    pub(crate) create_wait: Millis,
+    pub(crate) delete_wait: Millis,
+    /// A failed creation that has made a VM gives its provider ID.
+    pub(crate) errors_name_the_vm: bool,
+    /// A deletion that finds no VM succeeds.
+    pub(crate) deletes_absent_vms: bool,
+    /// A failed creation and a vanished VM leave a disk, which is listed as a VM.
+    pub(crate) lists_leftovers: bool,
+    /// A status call without an ID answers `NotFound` in place of any error.
+    pub(crate) status_hides_errors: bool,
+    /// A status call with an ID answers with one that ends in `0`.
+    pub(crate) status_zeroes_id: bool,
+    pub(crate) id_spelling: IdSpelling,
+    pub(crate) lacks_initialization: bool,
     pub(crate) needs_initialization: bool,
     /// New VMs are always found late, and not only during a fault.
     pub(crate) is_slow_to_list: bool,
@@ -63,6 +80,31 @@ pub(crate) enum Lookup {
     /// Only a deletion falls back on the name.
     OnlyById,
     OnlyByName,
+    /// Only a status call ignores the ID.
+    StatusByName,
+    /// A status call is `Unimplemented`.
+    NoStatus,
+}
+
+/// What a creation does for a Machine that has a VM.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum SecondCreation {
+    #[default]
+    Adopts,
+    MakesTwin,
+    Fails,
+    /// It deletes the VM, and fails.
+    DestroysVm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum IdSpelling {
+    #[default]
+    Plain,
+    /// A Node's ID has one more segment than the driver's.
+    LongerOnNode,
+    /// Every ID has the last segment `0`.
+    EndsInZero,
 }
 
 #[derive(Clone, Copy, Debug)]

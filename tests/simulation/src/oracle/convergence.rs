@@ -36,7 +36,7 @@ pub(crate) fn at_spec(
         let owner = now.owner_of(Kind::MachineDeployment, set);
         require(owner.is_some(), Leak, set.name(), "has outlived its deployment")?;
     }
-    for (_, vm) in cloud.existing() {
+    for vm in cloud.vms.iter().filter(|vm| vm.exists || vm.has_leftover) {
         let machine = now.get(Kind::Machine, &vm.machine);
         // The orphan collector leaves everything alone that bears a retained machine's name.
         let is_claimed = machine.is_some_and(|m| m.provider_id() == vm.id || m.is_retained());
@@ -53,7 +53,8 @@ pub(crate) fn at_spec(
 
 pub(crate) fn nothing_left(now: Moment<'_>, cloud: &CloudModel) -> Result<(), Violation> {
     let objects = KINDS.into_iter().flat_map(|kind| now.all(kind)).map(|object| object.name());
-    let mut remains = objects.chain(cloud.existing().map(|(_, vm)| vm.id.as_str()));
+    let in_cloud = cloud.vms.iter().filter(|vm| vm.exists || vm.has_leftover);
+    let mut remains = objects.chain(in_cloud.map(|vm| vm.id.as_str()));
     remains.try_for_each(|name| require(false, Leak, name, "has outlived the teardown"))
 }
 

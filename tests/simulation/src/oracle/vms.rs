@@ -33,6 +33,26 @@ impl<'a> OracleContext<'a> {
         }
     }
 
+    /// A driver deletes a VM that it was asked to create again. If the controller could see the VM's
+    /// Node, it must not have believed a single `NotFound`.
+    pub(crate) fn judge_destructive_creation(
+        &self,
+        vm: &CloudVm,
+        was_rechecked: bool,
+    ) -> Judgement {
+        let is_plain = |moment: Moment<'_>| {
+            let (node, machine) =
+                (moment.get(Kind::Node, &vm.node), moment.get(Kind::Machine, &vm.machine));
+            node.zip(machine).is_some_and(|(node, machine)| {
+                node.provider_id() == vm.id && !node.predates(machine)
+            })
+        };
+        if was_rechecked || !self.watched().all(is_plain) {
+            return Ok(None);
+        }
+        Err(Invariant::Undrained.broken(format!("{} has a Node, and was created again", vm.id)))
+    }
+
     /// Judges by the true state alone, whoever asked and whichever VM was meant.
     pub(crate) fn judge_vm_deletion(&self, vm: &CloudVm) -> Judgement {
         let broken = |invariant: Invariant, why: &str| {

@@ -7,9 +7,9 @@ use mcm_provider::{Code, DriverError, VmDeleted};
 use super::process::Pid;
 use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND};
-use crate::cloud::{CloudResult, name_of};
+use crate::cloud::{CloudResult, CloudVm, name_of, plain_id};
 use crate::coverage::Feature;
-use crate::history::{Lookup, NodeNames, ProgramId};
+use crate::history::{IdSpelling, Lookup, NodeNames, ProgramId, SecondCreation};
 use crate::oracle::{Decision, OracleContext};
 
 #[derive(Clone)]
@@ -22,6 +22,10 @@ pub(super) struct CallInFlight {
     answered: bool,
     /// Whether the driver had just reported that the Machine has no VM.
     after_not_found: bool,
+    /// Whether it had reported that twice in a row.
+    after_two_not_found: bool,
+    /// When the caller stops waiting.
+    deadline: Millis,
 }
 
 impl Simulation<'_> {
@@ -44,10 +48,15 @@ impl Simulation<'_> {
         let fault =
             fault.filter(|f| (changes || !f.only_changes) && self.random.percent(f.percent));
         // One `NotFound` excuses one creation, since even a failed creation may have made a VM.
-        let after_not_found = match call {
-            Call::CreateMachine(request) => self.cloud.not_found.remove(name_of(&request.machine)),
-            _ => false,
+        let (after_not_found, after_two_not_found) = match call {
+            Call::CreateMachine(request) => {
+                let name = name_of(&request.machine);
+                (self.cloud.not_found.remove(name), self.cloud.not_found_twice.remove(name))
+            }
+            _ => (false, false),
         };
+        let hides_errors = self.setup.cloud.status_hides_errors
+            && matches!(call, Call::GetMachineStatus(it) if it.machine.spec.provider_id.is_empty());
         let mut flight = Box::new(CallInFlight {
             pid,
             key,
@@ -55,6 +64,8 @@ impl Simulation<'_> {
             decision,
             answered: false,
             after_not_found,
+            after_two_not_found,
+            deadline: self.clock.elapsed.saturating_add(timeout),
         });
         if let Call::DeleteMachine(permit) = &flight.planned.call
             && let Err(refusal) = permit.redeem(self.clock.timestamp())
@@ -73,6 +84,10 @@ impl Simulation<'_> {
                 self.count(Feature::DriverHang);
                 let late = self.random.within(0..=timeout + 10 * SECOND);
                 (Code::DeadlineExceeded, timeout, self.random.percent(50).then_some(late))
+            }
+            Some(Some(_)) if hides_errors => {
+                self.count(Feature::HiddenError);
+                (Code::NotFound, takes.min(timeout), None)
             }
             Some(Some(code)) => {
                 self.coverage.count_error(code);
@@ -114,7 +129,16 @@ impl Simulation<'_> {
             }
         };
         if flight.answered {
-            let delay = self.random.within(1..=200);
+            let wait = match flight.planned.call {
+                Call::CreateMachine(_) => self.setup.cloud.create_wait,
+                Call::DeleteMachine(_) => self.setup.cloud.delete_wait,
+                _ => 0,
+            };
+            let (delay, left) = (self.random.within(1..=200 + wait), flight.deadline - now);
+            let (delay, answer) = match wait > 0 && delay > left {
+                true => (left, Err(DriverError::new(Code::DeadlineExceeded, "it takes too long"))),
+                false => (delay, answer),
+            };
             self.after(delay, Task::Answer(flight, Box::new(answer)));
         }
         Ok(())
@@ -127,8 +151,22 @@ impl Simulation<'_> {
 
     fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<CloudResult> {
         let name = name_of(machine);
-        if let Some(vm) = self.cloud.existing_vm_for(name) {
-            return Ok(Ok(self.cloud.reply(vm)));
+        let exists = |code| Ok(Err(DriverError::new(code, "the VM exists already")));
+        match (self.cloud.vm_named(name), self.setup.cloud.second_creation) {
+            (None, _) | (_, SecondCreation::MakesTwin) => {}
+            (Some(vm), SecondCreation::Adopts) => {
+                return Ok(Ok(self.cloud.reply(&self.cloud.vms[vm])));
+            }
+            (Some(_), SecondCreation::Fails) => return exists(Code::Internal),
+            (Some(vm), SecondCreation::DestroysVm) => {
+                self.log(format_args!("cloud: deletes vm-{vm} instead of creating {name}"));
+                self.oracle_context(flight.decision)
+                    .judge_destructive_creation(&self.cloud.vms[vm], flight.after_two_not_found)?;
+                self.count(Feature::VmLostToCreation);
+                self.cloud.vms[vm].vanished = true;
+                self.power_off(vm);
+                return exists(Code::Aborted);
+            }
         }
         let (quota, until) = self.faults.quota;
         if self.clock.elapsed < until && self.cloud.existing().count() >= quota {
@@ -145,6 +183,7 @@ impl Simulation<'_> {
         seen.into_iter().for_each(|feature| self.count(feature));
         let vm = self.launch(name, &machine.spec.class.name);
         let behavior = self.setup.cloud;
+        self.count_if(behavior.id_spelling == IdSpelling::EndsInZero, Feature::SharedIdSegment);
         self.count_if(!behavior.reports_node_names, Feature::NoNodeName);
         self.count_if(behavior.node_names == NodeNames::TooLongForALabel, Feature::LongNodeName);
         if let Some(downtime) = self.faults.crash_in_creation.take() {
@@ -163,7 +202,7 @@ impl Simulation<'_> {
     }
 
     fn delete_vms(&mut self, machine: &Machine, decision: Decision) -> Checked<CloudResult> {
-        let found = self.cloud.find(machine, self.clock.elapsed);
+        let found = self.cloud.find(machine, false, self.clock.elapsed);
         for &vm in &found {
             self.log(format_args!("cloud: deletes vm-{vm} of {}", name_of(machine)));
             let reason = self.oracle_context(decision).judge_vm_deletion(&self.cloud.vms[vm])?;
@@ -174,18 +213,37 @@ impl Simulation<'_> {
             self.power_off(vm);
             self.count_down_to_crash(ProgramId::Machines);
         }
-        for own in self.cloud.vms.iter_mut().filter(|vm| vm.id == machine.spec.provider_id) {
-            own.reported_deleted |= !found.is_empty();
+        if self.clock.elapsed >= self.cloud.blind_until {
+            self.cloud.remove_leftovers(name_of(machine));
         }
-        Ok(match found[..] {
-            [] => Err(DriverError::new(Code::NotFound, "no such VM")),
-            _ => Ok(CallReply::Deleted(VmDeleted::default())),
-        })
+        if found.is_empty() && !self.setup.cloud.deletes_absent_vms {
+            return Ok(Err(DriverError::new(Code::NotFound, "no such VM")));
+        }
+        let id = plain_id(&machine.spec.provider_id);
+        let is_meant = |vm: &&mut CloudVm| match found.is_empty() && id.is_empty() {
+            true => vm.machine == name_of(machine),
+            false => vm.id == id,
+        };
+        self.cloud.vms.iter_mut().filter(is_meant).for_each(|vm| vm.reported_deleted = true);
+        Ok(Ok(CallReply::Deleted(VmDeleted::default())))
     }
 
-    pub(super) fn answer(&mut self, flight: CallInFlight, answer: CloudResult) {
+    fn finish_failed_creation(&mut self, machine: &Machine, error: &mut DriverError) {
+        let has_left_disk = self.cloud.leave_disk(name_of(machine), &machine.spec.class.name);
+        self.count_if(has_left_disk, Feature::Leftover);
+        let made = self.cloud.vm_named(name_of(machine));
+        if let Some(vm) = made.filter(|_| self.setup.cloud.errors_name_the_vm) {
+            self.count(Feature::FailedCreationWithId);
+            error.provider_id = self.cloud.vms[vm].id.clone();
+        }
+    }
+
+    pub(super) fn answer(&mut self, flight: CallInFlight, mut answer: CloudResult) {
         let (CallInFlight { pid, key, planned, .. }, now) = (flight, self.clock.timestamp());
         let call = &planned.call;
+        if let (Call::CreateMachine(request), Err(error)) = (call, &mut answer) {
+            self.finish_failed_creation(&request.machine, error);
+        }
         if self.running(pid).is_none() {
             return;
         }
@@ -198,9 +256,12 @@ impl Simulation<'_> {
             (Call::GetMachineStatus(request), code) => {
                 let name = name_of(&request.machine);
                 if matches!(code, Some(Code::NotFound | Code::Unimplemented)) {
-                    self.cloud.not_found.insert(name.to_owned());
+                    if !self.cloud.not_found.insert(name.to_owned()) {
+                        self.cloud.not_found_twice.insert(name.to_owned());
+                    }
                 } else {
                     self.cloud.not_found.remove(name);
+                    self.cloud.not_found_twice.remove(name);
                 }
                 if code.is_some_and(|code| code != Code::Uninitialized) {
                     self.cloud.waive_init(&request.machine);

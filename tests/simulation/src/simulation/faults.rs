@@ -5,7 +5,7 @@ use mcm_core::{Kind, Side};
 use super::{Checked, Simulation, Task};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
-use crate::history::{DriverFault, OneOffFault, ProgramId, TimedFault, pool_name};
+use crate::history::{DriverFault, IdSpelling, OneOffFault, ProgramId, TimedFault, pool_name};
 
 /// The probes of the API servers cannot miss an outage of this length.
 const NOTICED_OUTAGE: Millis = 2 * MINUTE;
@@ -170,6 +170,8 @@ impl Simulation<'_> {
                     self.silence(vm, 0);
                 }
             }
+            // Nothing would be left by which to know a respelt ID.
+            OneOffFault::RespellIds if self.setup.cloud.id_spelling == IdSpelling::EndsInZero => {}
             OneOffFault::RespellIds => {
                 self.cloud.respells_ids = true;
                 self.kill(ProgramId::Machines);

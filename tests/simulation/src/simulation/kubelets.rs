@@ -40,7 +40,9 @@ impl Simulation<'_> {
 
     /// The cloud controller removes only Nodes that no Machine has, so that leaks show.
     pub(super) fn power_off(&mut self, vm: usize) {
-        self.cloud.vms[vm].exists = false;
+        let gone = &mut self.cloud.vms[vm];
+        (gone.exists, gone.has_leftover) =
+            (false, gone.vanished && self.setup.cloud.lists_leftovers);
         let CloudVm { id, node, .. } = &self.cloud.vms[vm];
         let now = self.store.now();
         let has_node = now.get(Kind::Node, node).is_some_and(|node| node.provider_id() == id);
@@ -91,7 +93,7 @@ impl Simulation<'_> {
             None if is_reporting => {
                 let node = json!({
                     "metadata": {"name": name},
-                    "spec": {"providerID": vm.id},
+                    "spec": {"providerID": self.cloud.id_on_node(vm)},
                     "status": {"conditions": [ready], "nodeInfo": {"machineID": vm.machine}},
                 });
                 let is_stray = self.store.now().get(Kind::Machine, &vm.machine).is_none();

@@ -138,6 +138,7 @@ impl<'a> Simulation<'a> {
             self.count_if(!pool.has_name_label, Feature::NoNameLabel);
         }
         self.count_if(self.setup.health_timeout <= 0, Feature::NoHealthTimeout);
+        self.setup.cloud.real_driver.into_iter().for_each(|driver| self.count(driver));
         self.after(0, Task::Start(ProgramId::Machines));
         self.after(0, Task::Start(ProgramId::Sets));
         Ok(())

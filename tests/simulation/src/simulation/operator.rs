@@ -147,7 +147,8 @@ impl Simulation<'_> {
 
     /// A driver that goes by names, or has respelt its IDs, cannot single out a Machine's twin.
     fn delete_ambiguous_twins(&mut self) {
-        if self.setup.cloud.lookup != Lookup::OnlyByName && !self.cloud.respells_ids {
+        let by_name = matches!(self.setup.cloud.lookup, Lookup::OnlyByName | Lookup::StatusByName);
+        if !by_name && !self.cloud.respells_ids {
             return;
         }
         let now = self.store.now();
