@@ -105,8 +105,13 @@ impl RequestError {
         let names_the_object = details.is_some_and(|details| {
             Some(&details.name) == route.name.as_ref() && details.kind == route.resource.plural
         });
+        let names_a_budget = details.is_some_and(|details| details.kind == "poddisruptionbudgets");
         match (self.code, reason) {
             (Some(404), "NotFound") if names_the_object => Cause::NotFound,
+            // The pod's budget was deleted during its eviction, so the next one may well succeed.
+            (Some(404), "NotFound") if names_a_budget && route.resource.plural == "pods" => {
+                Cause::Conflict
+            }
             (Some(409), "AlreadyExists") => Cause::AlreadyExists,
             (Some(409), _) => Cause::Conflict,
             (Some(429), _) => Cause::TooManyRequests,

@@ -141,6 +141,19 @@ async fn each_refusal_of_an_eviction_has_its_detail() {
 }
 
 #[tokio::test]
+async fn only_the_pod_s_own_absence_ends_an_eviction() {
+    for (kind, want) in [
+        ("pods", Cause::NotFound),
+        ("poddisruptionbudgets", Cause::Conflict),
+        ("namespaces", Cause::Rejected),
+    ] {
+        let body = status(404, "NotFound", json!({"kind": kind, "name": "a"}));
+        let request = Request::Evict { object: pod(), body: json!({}) };
+        assert_eq!(outcome(&request, 404, body).await.unwrap_err().cause, want, "{kind}");
+    }
+}
+
+#[tokio::test]
 async fn a_deletion_is_done_unless_a_finalizer_or_grace_period_remains() {
     let with =
         |key: &str, value: Value| json!({"kind": "Pod", "metadata": {"name": "a", key: value}});
