@@ -1,5 +1,6 @@
 //! The life of one pool, whose cost the benchmark measures and a test bounds.
 
+mod failures;
 mod progress;
 mod requests;
 
@@ -7,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::prelude::*;
 
+pub use failures::shown_as_failed;
 pub use progress::StepProgress;
 pub use requests::{RequestCounts, RequestKind, RequestMeter};
 

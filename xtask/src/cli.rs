@@ -205,6 +205,10 @@ pub struct BenchOptions {
     /// Also measure one more machine, ten times the pods, and 300 more deployments
     #[arg(long)]
     pub growth: bool,
+    /// Instead, measure how 100 machines come up from a cloud that throttles creations
+    #[arg(long, conflicts_with_all = ["machines", "pods_per_node", "idle", "peer_bin"])]
+    #[arg(conflicts_with_all = ["breakdown", "growth", "baseline"])]
+    pub throttled: bool,
     /// Compare the cost per machine with the results of a smaller pool, saved in this file
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,

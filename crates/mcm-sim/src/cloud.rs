@@ -22,6 +22,7 @@ mod echo;
 mod fault;
 mod fleet;
 mod preset;
+mod rate_limit;
 mod records;
 mod settings;
 
@@ -34,6 +35,7 @@ pub use client::CloudClient;
 use driver::SimulatedCloud;
 pub use fault::{Effect, Fault, FaultId, InjectedError, Rpc};
 pub use preset::Preset;
+pub use rate_limit::CallRateLimit;
 pub use records::{CallRecord, RpcOutcome, Totals, VmRecord};
 pub use settings::{Host, IdForm, RepeatedCreate, Settings, UpdateAgent, VmLookup};
 

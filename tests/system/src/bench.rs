@@ -5,6 +5,7 @@ mod growth;
 mod report;
 mod stages;
 mod targets;
+mod throttled;
 mod usage;
 
 use std::fs;
@@ -60,6 +61,9 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     let us =
         Implementation { controllers, cloud, stall_timeout, machines, pods_per_node, idle_time };
     eprintln!("Measuring {}", us.controllers.display());
+    if options.throttled {
+        return runtime.block_on(throttled::measure(&us, &json));
+    }
     let ours = runtime.block_on(stages::measure(&us))?;
     print!("\n{}", report::run_table("Ours", &ours, options.breakdown));
     // Saved after each part, so that a later failure loses nothing.
@@ -81,7 +85,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
         report.peer = Some(theirs);
         report.save(&json)?;
     }
-    println!("\n{}\nThe results are in {}", report.target_table(), json.display());
+    println!("\n{}\nThe results are in {}", report::target_table(report.targets()), json.display());
     Ok(())
 }
 
@@ -95,7 +99,9 @@ fn build_release() -> Result<PathBuf> {
 
 /// Fails now, rather than after the run, if the file cannot be written.
 fn json_path(options: &BenchOptions) -> Result<PathBuf> {
-    let default = || workspace::root().join(format!("target/bench/{}.json", options.machines));
+    let name =
+        if options.throttled { "throttled".to_owned() } else { options.machines.to_string() };
+    let default = || workspace::root().join(format!("target/bench/{name}.json"));
     let path = options.json.clone().unwrap_or_else(default);
     (path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| fs::File::options().create(true).append(true).open(&path))

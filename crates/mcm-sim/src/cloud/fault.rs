@@ -1,9 +1,11 @@
 //! Ways in which a driver call can go wrong, and which calls they apply to.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mcm_provider::Code;
 use serde::{Deserialize, Serialize};
+
+use super::rate_limit::CallRateLimit;
 
 /// A method of the driver: `Create` stands for `CreateMachine`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub enum Effect {
     LostReply,
     /// Creation is `ResourceExhausted` while this many VMs, of the fault's class if any, exist.
     Quota(usize),
+    /// Calls beyond this rate are throttled: they fail and change nothing.
+    RateLimit(CallRateLimit),
     /// For this long the new VM is in no list or status, and deletion finds it only by its ID.
     ListedLate(Duration),
     /// The new VM does not join until it is let in.
@@ -178,9 +182,10 @@ impl InjectedFaults {
             let Some(fault) = fault.as_mut().filter(|fault| fault.matches(subject)) else {
                 continue;
             };
-            match &fault.effect {
-                Effect::Error(_) if effects.failure.is_some() => continue,
+            match &mut fault.effect {
+                Effect::Error(_) | Effect::RateLimit(_) if effects.failure.is_some() => continue,
                 Effect::Error(failure) => effects.failure = Some(failure.clone()),
+                Effect::RateLimit(limit) => effects.failure = limit.take(Instant::now()).err(),
                 Effect::Latency(time) => effects.latency = effects.latency.saturating_add(*time),
                 Effect::Hang => effects.hangs.push(FaultId(index)),
                 Effect::HeldReply => effects.reply_holds.push(FaultId(index)),

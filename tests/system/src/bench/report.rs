@@ -19,26 +19,11 @@ pub(super) struct BenchReport {
 }
 
 impl BenchReport {
-    fn targets(&self) -> Vec<PerformanceTarget> {
+    pub(super) fn targets(&self) -> Vec<PerformanceTarget> {
         let mut all = targets::of_stages(&self.ours, self.peer.as_ref());
         all.extend(self.growth.iter().flat_map(targets::of_growth));
         all.extend(self.baseline.iter().flat_map(|it| targets::of_scale(&self.ours, it)));
         all
-    }
-
-    pub(super) fn target_table(&self) -> String {
-        let row = |target: PerformanceTarget| {
-            let limit = match target.limit {
-                Limit::Value(value) => value.to_string(),
-                Limit::Share(share) => format!("{share:.3} of the peer"),
-            };
-            let verdict = target.is_met().map_or("-", |met| if met { "met" } else { "MISSED" });
-            let peer = target.peer.map_or("-".to_owned(), |it| format!("{it:.2}"));
-            let ratio = target.ratio().map_or("-".to_owned(), |it| format!("{it:.3}"));
-            [target.name, format!("{:.2}", target.ours), peer, ratio, limit, verdict.to_owned()]
-        };
-        let heading = ["Target", "Ours", "Peer", "Ratio", "At most", "Verdict"];
-        table(heading, self.targets().into_iter().map(row))
     }
 
     pub(super) fn save(&self, path: &Path) -> Result<()> {
@@ -52,9 +37,28 @@ impl BenchReport {
             "growth": self.growth.as_ref().map(growth_json),
             "targets": self.targets().iter().map(target_json).collect::<Value>(),
         });
-        std::fs::write(path, format!("{results:#}\n"))
-            .with_context(|| format!("cannot write to {}", path.display()))
+        write_json(path, &results)
     }
+}
+
+pub(super) fn write_json(path: &Path, results: &Value) -> Result<()> {
+    std::fs::write(path, format!("{results:#}\n"))
+        .with_context(|| format!("cannot write to {}", path.display()))
+}
+
+pub(super) fn target_table(targets: impl IntoIterator<Item = PerformanceTarget>) -> String {
+    let row = |target: PerformanceTarget| {
+        let limit = match target.limit {
+            Limit::Value(value) => value.to_string(),
+            Limit::Share(share) => format!("{share:.3} of the peer"),
+        };
+        let verdict = target.is_met().map_or("-", |met| if met { "met" } else { "MISSED" });
+        let peer = target.peer.map_or("-".to_owned(), |it| format!("{it:.2}"));
+        let ratio = target.ratio().map_or("-".to_owned(), |it| format!("{it:.3}"));
+        [target.name, format!("{:.2}", target.ours), peer, ratio, limit, verdict.to_owned()]
+    };
+    let heading = ["Target", "Ours", "Peer", "Ratio", "At most", "Verdict"];
+    table(heading, targets.into_iter().map(row))
 }
 
 pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> String {
@@ -191,7 +195,7 @@ fn growth_json(growth: &Growth) -> Value {
     })
 }
 
-fn target_json(target: &PerformanceTarget) -> Value {
+pub(super) fn target_json(target: &PerformanceTarget) -> Value {
     let limit = match target.limit {
         Limit::Value(value) => json!({"value": value}),
         Limit::Share(share) => json!({"ratio": share}),

@@ -30,7 +30,7 @@ pub(super) enum Limit {
 }
 
 impl PerformanceTarget {
-    fn at_most(name: String, ours: f64, limit: f64) -> Self {
+    pub(super) fn at_most(name: String, ours: f64, limit: f64) -> Self {
         Self { name, ours, peer: None, limit: Limit::Value(limit) }
     }
 
