@@ -161,6 +161,14 @@ impl CallQueue {
         self.give_turns(now);
     }
 
+    /// Ends the turn that the key has been given, if it has not used it.
+    pub(super) fn give_back(&mut self, key: &Key, now: Timestamp) {
+        if let Some(turn) = self.granted.remove(key) {
+            self.release(&turn);
+            self.give_turns(now);
+        }
+    }
+
     /// The keys that have been given a turn, or must set a timer for one.
     pub(super) fn take_woken(&mut self) -> Vec<Key> {
         Vec::from_iter(std::mem::take(&mut self.woken))

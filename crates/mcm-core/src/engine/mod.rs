@@ -256,6 +256,12 @@ impl Engine {
         self.calls.withdrawn(key, now);
     }
 
+    /// Records that no step of the key's last plan is sent, as in a dry run. The key then gets no
+    /// further, and must not keep a turn at the driver from others.
+    pub fn withdraw_steps(&mut self, key: &Key, now: Timestamp) {
+        self.calls.give_back(key, now);
+    }
+
     /// The metrics that describe the current state. There are none until the engine is ready.
     pub fn samples(&self) -> Vec<Sample> {
         if self.ready { self.controller.samples(&self.store) } else { Vec::new() }

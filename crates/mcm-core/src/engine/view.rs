@@ -121,9 +121,11 @@ impl<'a> View<'a> {
     /// Stops until it is this key's turn to call the driver. Ask in every reconcile until the call
     /// is planned: the key loses its turn or its place in line once it is idle and has not asked.
     pub(crate) fn await_turn(&self, lane: CallLane, plan: &mut Plan) -> Flow {
-        let has_turn = self.turns.is_none_or(|(key, calls)| calls.has_turn(key, &lane, self.now));
-        plan.turn = Some(lane);
-        stop_if(!has_turn)
+        stop_if(!self.has_turn(plan.turn.insert(lane)))
+    }
+
+    pub(crate) fn has_turn(&self, lane: &CallLane) -> bool {
+        self.turns.is_none_or(|(key, calls)| calls.has_turn(key, lane, self.now))
     }
 
     /// The lane's pace, if the cloud has throttled one of its calls lately.

@@ -35,6 +35,9 @@ pub(crate) fn plan(
     if let Some(end) = suspension.and_then(Suspension::end) {
         plan.requeue_at(end);
     }
+    // A wait behind other calls ends by itself. One for a cloud that throttles may not.
+    let is_in_line = |lane| !view.has_turn(lane) && view.throttling(lane).is_none();
+    sweep.excuse_wait(plan.turn.as_ref().is_some_and(is_in_line), view.now);
     // A deletion may take 20 minutes, and every call ends at the driver timeout.
     if sweep.is_last() && (view.has_call_in_flight() || plan.call.is_some()) {
         return plan;

@@ -45,6 +45,8 @@ struct LastSweep {
     last_progress: Timestamp,
     /// A listing from after `since` has been handled, and no deletion has failed after it.
     listed: bool,
+    /// The last reconcile waited for a turn at the driver.
+    was_in_line: bool,
     /// How many listings from after `since` have succeeded. More than one means a retry.
     listings: u32,
 }
@@ -60,7 +62,13 @@ impl OrphanSweep {
         if !last {
             self.last = None;
         } else if self.last.is_none() {
-            let sweep = LastSweep { since: now, last_progress: now, listed: false, listings: 0 };
+            let sweep = LastSweep {
+                since: now,
+                last_progress: now,
+                listed: false,
+                listings: 0,
+                was_in_line: false,
+            };
             self.last = Some(sweep);
             self.next = Some(now);
         }
@@ -74,6 +82,15 @@ impl OrphanSweep {
     pub(crate) fn last_unfinished(&self) -> Option<Timestamp> {
         let last = self.last.as_ref()?;
         (!last.listed || !self.queue.is_done()).then_some(last.last_progress)
+    }
+
+    /// Keeps the last sweep from counting as stuck while it waits for a turn at the driver.
+    pub(crate) fn excuse_wait(&mut self, is_in_line: bool, now: Timestamp) {
+        if let Some(last) = &mut self.last
+            && (std::mem::replace(&mut last.was_in_line, is_in_line) || is_in_line)
+        {
+            last.last_progress = now;
+        }
     }
 
     /// Retries soon, if this is the last sweep.

@@ -5,6 +5,7 @@ mod deleted_nodes;
 mod deletion;
 mod drain;
 mod drain_limits;
+mod driver_calls;
 mod drivers;
 mod guard;
 mod health;

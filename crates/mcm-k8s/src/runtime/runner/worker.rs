@@ -80,11 +80,16 @@ impl Runner {
         self.adjust_watches(&mut state, &mut plan);
         let mut woken = state.engine.take_woken();
         drop(state);
-        if let Some(dry_run) = &self.ctx.dry_run
-            && dry_run.withhold(key, self.ctx.control.namespace(), &mut plan, Timestamp::now())
-        {
+        if let Some(dry_run) = &self.ctx.dry_run {
+            let (now, had_steps) = (Timestamp::now(), !plan.steps.is_empty());
+            let had_call = dry_run.withhold(key, self.ctx.control.namespace(), &mut plan, now);
             let mut state = self.lock();
-            state.engine.withdraw_call(key, Timestamp::now());
+            if had_call {
+                state.engine.withdraw_call(key, now);
+            }
+            if had_steps && plan.steps.is_empty() {
+                state.engine.withdraw_steps(key, now);
+            }
             woken.extend(state.engine.take_woken());
         }
         woken.into_iter().for_each(|key| self.resume(key));
