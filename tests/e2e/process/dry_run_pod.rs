@@ -1,8 +1,8 @@
 //! The manifest of a dry run in a Gardener seed, and the verdicts of its containers.
 
 use k8s_openapi::api::core::v1::Container;
+use mcm_e2e::gardener::{self, TARGET_MOUNT};
 
-use super::gardener::{MANAGER, SIDECAR, TARGET};
 use super::*;
 
 const MANIFEST: &str = include_str!("../../../deploy/gardener/dry-run.yaml");
@@ -37,12 +37,12 @@ fn the_pod_has_gardeners_arguments_and_is_not_selected_with_gardeners_pods() -> 
     assert!(!pod.labels().contains_key("role"));
     let containers = pod.spec.unwrap().containers;
     assert_eq!(containers.len(), 2);
-    for (container, list) in containers.into_iter().zip([MANAGER, SIDECAR]) {
-        let list = list.replace("<ns>", "$(POD_NAMESPACE)").replace("<target>", TARGET);
+    for (container, controller) in containers.into_iter().zip([Binary::Set, Binary::Machine]) {
+        let list = gardener::arguments(controller).join(" ").replace(NAMESPACE, "$(POD_NAMESPACE)");
         let want = format!("--dry-run-for=15m --address=127.0.0.1 {list}");
         assert_eq!(container.args.unwrap(), Vec::from_iter(want.split_whitespace()));
         let mount = &container.volume_mounts.unwrap()[0].mount_path;
-        assert_eq!(format!("{mount}/kubeconfig"), TARGET);
+        assert_eq!(mount, TARGET_MOUNT);
     }
     Ok(())
 }

@@ -1,37 +1,8 @@
 //! The command lines with which Gardener starts the two containers.
 
+use mcm_e2e::gardener;
+
 use super::*;
-
-pub(super) const TARGET: &str =
-    "/var/run/secrets/gardener.cloud/shoot/generic-kubeconfig/kubeconfig";
-
-pub(super) const MANAGER: &str = "
-    --control-kubeconfig=inClusterConfig
-    --machine-safety-overshooting-period=1m
-    --namespace=<ns>
-    --port=10258
-    --safety-up=2
-    --safety-down=1
-    --target-kubeconfig=<target>
-    --concurrent-syncs=30
-    --kube-api-qps=150
-    --kube-api-burst=200
-    --v=3";
-
-pub(super) const SIDECAR: &str = "
-    --control-kubeconfig=inClusterConfig
-    --kube-api-qps=100
-    --kube-api-burst=200
-    --machine-creation-timeout=20m
-    --machine-drain-timeout=2h
-    --machine-health-timeout=10m
-    --machine-safety-apiserver-statuscheck-timeout=30s
-    --machine-safety-apiserver-statuscheck-period=1m
-    --machine-safety-orphan-vms-period=30m
-    --namespace=<ns>
-    --port=10259
-    --target-kubeconfig=<target>
-    --v=3";
 
 /// Whether a line starts like `I0102 15:04:05.000000   123 file.rs:45] `.
 fn has_klog_header(line: &str) -> bool {
@@ -46,12 +17,12 @@ async fn gardeners_argument_lists_run_a_deployment() -> Result<()> {
     let world = World::builder().without_controllers().start().await?;
     let dir = world.control().dir();
     let mut running = Vec::new();
-    for (controller, list) in [(Binary::Set, MANAGER), (Binary::Machine, SIDECAR)] {
+    for controller in [Binary::Set, Binary::Machine] {
         let (port, mut command) = (Port::reserve()?, bare_command(controller, dir)?);
         let kubeconfig = |user| world.control().kubeconfig(user).display().to_string();
         command
             .env("MCM_PROVIDER_ENDPOINT", world.cloud().endpoint().to_string())
-            .args(list.replace("<ns>", NAMESPACE).replace("<target>", TARGET).split_whitespace())
+            .args(gardener::arguments(controller))
             .args(["--address=127.0.0.1", &format!("--port={port}")])
             .arg(format!("--control-kubeconfig={}", kubeconfig(User::Control)))
             .arg(format!("--target-kubeconfig={}", kubeconfig(User::Target)));
