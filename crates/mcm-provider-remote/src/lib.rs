@@ -34,12 +34,13 @@
 //!
 //! Every member of a reply is optional, and unknown ones are ignored. Any other status is a
 //! failure, whose body has the name of a [`Code`](mcm_provider::Code) in `code`, and a `message`.
-//! A failed creation or deletion may add `lastKnownState`, and an `Uninitialized` from
-//! `GetMachineStatus` adds `providerID` and `nodeName`.
+//! A failed creation or deletion may add `lastKnownState`, and a failed creation that left a VM
+//! its `providerID` and `nodeName`. An `Uninitialized` from `GetMachineStatus` adds those two too.
 
 #![warn(missing_docs)]
 
 mod client;
+mod detached;
 mod endpoint;
 mod exchange;
 mod routes;
@@ -50,6 +51,6 @@ mod wire;
 pub use client::RemoteDriver;
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use exchange::ExchangeError;
-pub use routes::routes;
+pub use routes::{direct_routes, routes};
 pub use server::{BindError, Server};
 pub use supervisor::{StartError, Supervisor};

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use strum::VariantArray;
 
+use crate::detached::DetachedDriver;
 use crate::wire::{self, ErrorReply, VmReply, WireCall};
 
 const TIMEOUT_WITHOUT_HEADER: Duration = Duration::from_secs(600);
@@ -20,9 +21,16 @@ const TIMEOUT_WITHOUT_HEADER: Duration = Duration::from_secs(600);
 /// The routes of `driver`'s calls, for a provider that serves more on the same socket. See
 /// [`Server::serve_routes`](crate::Server::serve_routes).
 ///
-/// A call is dropped when its time is up or its caller has hung up. A panic in the driver is
-/// answered with `Internal`, and a call that this version does not know with `Unimplemented`.
+/// A call is dropped when its time is up. One for a machine goes on if its caller hangs up, and
+/// that machine's next call waits for its end. A panic in the driver is answered with `Internal`,
+/// and a call that this version does not know with `Unimplemented`.
 pub fn routes(driver: Arc<dyn Driver>) -> Router {
+    direct_routes(Arc::new(DetachedDriver::new(driver)))
+}
+
+/// Like [`routes`], but a call runs on its connection's task: it is dropped when its caller hangs
+/// up, and waits for no other. This suits a driver that finishes its work on tasks of its own.
+pub fn direct_routes(driver: Arc<dyn Driver>) -> Router {
     let unknown_call = async || failure(DriverError::new(Code::Unimplemented, "no such call"));
     let mut router = Router::new().route("/v1/{call}", post(unknown_call));
     for &call in WireCall::VARIANTS {

@@ -136,12 +136,12 @@ impl ErrorReply {
             Ok(code) => DriverError::new(code, message),
             Err(unknown) => DriverError::new(Code::Unknown, format!("{message} ({unknown})")),
         };
+        let [id, node, state] = [self.provider_id, self.node_name, self.last_known_state]
+            .map(Option::unwrap_or_default);
         match (call, error.code) {
-            (WireCall::Create | WireCall::Delete, _) => {
-                error.with_last_known_state(self.last_known_state.unwrap_or_default())
-            }
-            (WireCall::GetStatus, Code::Uninitialized) => error
-                .with_vm(self.provider_id.unwrap_or_default(), self.node_name.unwrap_or_default()),
+            (WireCall::Create, _) => error.with_vm(id, node).with_last_known_state(state),
+            (WireCall::Delete, _) => error.with_last_known_state(state),
+            (WireCall::GetStatus, Code::Uninitialized) => error.with_vm(id, node),
             _ => error,
         }
     }

@@ -46,7 +46,7 @@ pub async fn serve(
     settings: Settings,
 ) -> std::io::Result<()> {
     let cloud = SimulatedCloud::new(settings, target.map(KubeletCluster::watch));
-    let calls = mcm_provider_remote::routes(Arc::new(cloud.clone()))
+    let calls = mcm_provider_remote::direct_routes(Arc::new(cloud.clone()))
         .layer(axum::middleware::from_fn(driver::drop_lost_replies));
     server.serve_routes(calls.merge(control::routes(cloud))).await
 }

@@ -63,7 +63,8 @@ proptest! {
         let plain = DriverError::new(code, message);
         let sent = plain.clone().with_vm("id", "node").with_last_known_state("state");
         let want = match call {
-            WireCall::Create | WireCall::Delete => plain.with_last_known_state("state"),
+            WireCall::Create => sent.clone(),
+            WireCall::Delete => plain.with_last_known_state("state"),
             WireCall::GetStatus if code == Code::Uninitialized => plain.with_vm("id", "node"),
             _ => plain,
         };

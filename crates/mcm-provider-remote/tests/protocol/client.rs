@@ -132,7 +132,7 @@ async fn a_failure_keeps_only_the_results_that_its_call_allows() {
     let (driver, request) = (script(http(500, reply)).await.driver, machine_request("a"));
     let bare = DriverError::new(Code::Uninitialized, "");
     let with_state = bare.clone().with_last_known_state("s");
-    assert_eq!(driver.create_machine(&request).await, Err(with_state.clone()));
+    assert_eq!(driver.create_machine(&request).await, Err(with_state.clone().with_vm("p", "n")));
     assert_eq!(driver.delete_machine(&request).await, Err(with_state));
     assert_eq!(driver.get_machine_status(&request).await, Err(bare.clone().with_vm("p", "n")));
     assert_eq!(driver.initialize_machine(&request).await, Err(bare));

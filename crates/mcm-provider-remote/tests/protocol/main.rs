@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod client;
+mod hang_up;
 mod server;
 
 use std::time::Duration;

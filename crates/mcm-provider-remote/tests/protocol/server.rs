@@ -21,7 +21,9 @@ impl Driver for Echo {
         match request.machine.metadata.name.as_deref().unwrap() {
             "panics" => panic!("about {PASSWORD}"),
             "hangs" => std::future::pending().await,
-            "fails" => Err(DriverError::new(Code::Aborted, "busy").with_last_known_state("half")),
+            "fails" => Err(DriverError::new(Code::Aborted, "busy")
+                .with_vm("id", "node")
+                .with_last_known_state("half")),
             name => {
                 let mut vm = Vm::new(format!("echo:///{name}"), name);
                 vm.last_known_state = format!("{:?} {:?}", request.timeout, request.secret.data);
