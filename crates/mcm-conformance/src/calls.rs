@@ -12,6 +12,7 @@ use mcm_provider::{Code, DriverError, ListRequest, MachineRequest, Vm, VmList};
 use tokio::time::Instant;
 
 use crate::Rule;
+use crate::lookup::found;
 use crate::run::{CheckRun, CreationAttempt, name_of};
 
 pub(crate) const CREATE: &str = "CreateMachine";
@@ -61,7 +62,8 @@ impl CheckRun<'_> {
         name: &str,
         call: impl Future<Output = CallResult<T>>,
     ) -> CallResult<T> {
-        match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await {
+        let call = tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind());
+        match self.watch(name, call).await {
             Ok(Ok(answer)) => {
                 // A remote provider's server catches the panic, and says so.
                 let panicked = answer.as_ref().is_err_and(|error| {
@@ -127,8 +129,10 @@ impl CheckRun<'_> {
         if let Some(attempt) = self.attempts.get_mut(name) {
             attempt.in_doubt = is_transient(&answer) || is(&answer, Code::Canceled);
         }
-        self.note_if_foreign(machine, &answer);
-        answer.inspect(|vm| self.claim(name, &vm.provider_id))
+        // A failed creation may name the VM that it left.
+        let id = answer.as_ref().map_or_else(|error| &error.provider_id, |vm| &vm.provider_id);
+        self.claim(name, id);
+        answer
     }
 
     pub(crate) fn note_if_foreign(&mut self, machine: &Machine, answer: &CallResult<Vm>) {
@@ -148,14 +152,28 @@ impl CheckRun<'_> {
         }
     }
 
-    pub(crate) async fn create(&mut self, machine: &Machine) -> CallResult<Vm> {
+    /// Creates, and tries again while `may_retry` holds for the error. Like the controller, it
+    /// first asks whether the failed attempt has made a VM.
+    pub(crate) async fn create(
+        &mut self,
+        machine: &Machine,
+        may_retry: fn(Code) -> bool,
+    ) -> CallResult<Vm> {
         let window = self.retry_window();
         loop {
             let answer = self.create_once(machine, self.class.clone(), None).await;
-            if !is_transient(&answer) || !window.pause_if_open().await {
+            if !answer.as_ref().is_err_and(|it| may_retry(it.code)) || !window.pause_if_open().await
+            {
                 return answer;
             }
+            if let Some(vm) = self.find_by_name(machine).await {
+                return Ok(vm);
+            }
         }
+    }
+
+    pub(crate) async fn find_by_name(&mut self, machine: &Machine) -> Option<Vm> {
+        found(self.status(machine).await).ok().filter(|vm| !vm.provider_id.is_empty())
     }
 
     /// Also bars a deletion by ID, which carries the name that a driver may go by.

@@ -12,6 +12,7 @@ impl CheckRun<'_> {
         if self.attempts.is_empty() {
             return;
         }
+        self.progress("Cleaning up");
         // The list brings up VMs whose IDs no reply has carried.
         let _ = self.list().await;
         let machines: Vec<_> = self.attempts.values().map(|it| it.machine.clone()).collect();

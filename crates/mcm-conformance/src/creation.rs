@@ -6,14 +6,14 @@ use mcm_api::Machine;
 use mcm_provider::{Code, Vm};
 
 use crate::calls::{CREATE, INITIALIZE, STATUS, failed, is};
-use crate::lookup::found;
 use crate::run::{CheckRun, CreatedVm, name_of};
 use crate::{Rule, Verdict};
 
 impl CheckRun<'_> {
     /// `None` if the driver gave no VM that the check could go on with.
     pub(crate) async fn bring_up(&mut self, machine: Machine) -> Option<CreatedVm> {
-        match self.create(&machine).await {
+        self.progress(&format!("Creating {}", name_of(&machine)));
+        match self.create(&machine, Code::is_transient).await {
             Ok(vm) => self.examine(CreatedVm { machine, vm }).await,
             Err(error) => {
                 self.judge(Rule::Create, Err(failed(CREATE, &error)));
@@ -24,16 +24,19 @@ impl CheckRun<'_> {
 
     pub(crate) async fn bring_up_interrupted(&mut self, machine: Machine) -> Option<CreatedVm> {
         let (rule, deadline) = (Rule::InterruptedCreate, self.options.interrupt_after);
+        self.progress(&format!("Creating {}, and cutting that short", name_of(&machine)));
         if let Err(error) = self.create_once(&machine, self.class.clone(), Some(deadline)).await {
             if !error.code.is_transient() && error.code != Code::Canceled {
                 let deadline = humantime::format_duration(deadline);
-                self.judge(rule, Err(format!("given {deadline}, {}", failed(CREATE, &error))));
+                let seen = format!("given {deadline}, {}", failed(CREATE, &error));
+                self.warn(rule, seen, "the next attempt comes after minutes, not seconds");
             }
             self.retry_window().pause_if_open().await;
         }
-        let vm = match found(self.status(&machine).await) {
-            Ok(vm) if !vm.provider_id.is_empty() => Ok(vm),
-            _ => self.create(&machine).await,
+        let vm = match self.find_by_name(&machine).await {
+            Some(vm) => Ok(vm),
+            // The first creation may still be under way, and make this one fail with any code.
+            None => self.create(&machine, |_| true).await,
         };
         let made = match vm {
             Ok(vm) => self.examine(CreatedVm { machine, vm }).await?,
@@ -42,9 +45,13 @@ impl CheckRun<'_> {
                 return None;
             }
         };
-        let outcome = self.has_one_vm(&made).await;
-        self.judge(rule, outcome);
-        Some(made)
+        let Err(seen) = self.has_one_vm(&made).await else {
+            self.judge(rule, Ok(()));
+            return Some(made);
+        };
+        self.warn(rule, seen, "a spare VM runs until the orphan sweep deletes or reports it");
+        // The later steps need a machine with one VM.
+        self.bring_up(self.machine("aaaaaa")).await
     }
 
     async fn examine(&mut self, made: CreatedVm) -> Option<CreatedVm> {
@@ -53,12 +60,13 @@ impl CheckRun<'_> {
             self.judge(Rule::Create, Err(format!("{CREATE} returned no provider ID")));
             return None;
         }
-        let is_named = !node_name.is_empty() || !self.options.needs_node_names;
-        let nameless = format!("{CREATE} returned no node name");
-        self.judge(Rule::Create, if is_named { Ok(()) } else { Err(nameless) });
+        if node_name.is_empty() && self.options.needs_node_names {
+            let lost = "a machine joins only once its Node has the VM's provider ID";
+            self.warn(Rule::Create, format!("{CREATE} returned no node name"), lost);
+        }
+        self.judge(Rule::Create, Ok(()));
 
-        let mut others = self.attempts.iter().filter(|(name, _)| *name != made.name());
-        if self.foreign_vms.contains(id) || others.any(|(_, it)| it.provider_ids.contains(id)) {
+        if self.is_anothers(id, made.name()) {
             let how = format!("{} was given {id}, the VM of another machine", made.name());
             self.judge(Rule::SeparateVms, Err(how));
             return None;
@@ -66,9 +74,15 @@ impl CheckRun<'_> {
         self.judge(Rule::SeparateVms, Ok(()));
         self.claim(made.name(), id);
 
-        self.check_finding(Rule::FindByName, &made, &made.machine).await;
+        self.progress(&format!("Looking {} up", made.name()));
+        // A look-up that has a warning would use up the patience again for each VM.
+        if !self.has_warning(Rule::FindByName) {
+            self.check_finding(Rule::FindByName, &made, &made.machine).await;
+        }
         self.check_finding(Rule::FindById, &made, &made.stored()).await;
-        self.check_listing(&made).await;
+        if !self.has_warning(Rule::List) {
+            self.check_listing(&made).await;
+        }
         let verdict = self.initialize(&made.stored()).await;
         self.report.record(Rule::Initialize, verdict);
         Some(made)
@@ -103,15 +117,38 @@ impl CheckRun<'_> {
     }
 
     pub(crate) async fn check_repeated_creation(&mut self, made: &CreatedVm) {
-        let outcome = match self.create(&made.machine).await {
-            Ok(vm) if vm.provider_id == made.vm.provider_id => self.has_one_vm(made).await,
-            Ok(vm) => Err(format!(
-                "{CREATE} returned first {:?} and then {:?}",
-                made.vm.provider_id, vm.provider_id
-            )),
-            Err(error) => Err(format!("the second time, {}", failed(CREATE, &error))),
+        self.progress(&format!("Creating {} again", made.name()));
+        let (id, window) = (&made.vm.provider_id, self.retry_window());
+        let outcome = loop {
+            break match self.create_once(&made.machine, self.class.clone(), None).await {
+                Ok(vm) if vm.provider_id == *id => self.has_one_vm(made).await,
+                Ok(vm) => {
+                    Err(format!("{CREATE} returned first {id:?} and then {:?}", vm.provider_id))
+                }
+                Err(error) if error.code.is_transient() && window.pause_if_open().await => continue,
+                Err(error) => Err(format!("the second time, {}", failed(CREATE, &error))),
+            };
         };
-        self.judge(Rule::RepeatableCreate, outcome);
+        let Err(seen) = outcome else { return self.judge(Rule::RepeatableCreate, Ok(())) };
+        if self.is_lost(made).await {
+            let lost = "after a lost reply, a VM that the status misses is destroyed";
+            self.warn(Rule::RepeatableCreate, format!("{seen}, and {id} has gone"), lost);
+        } else {
+            let lost = "after a lost reply, a VM that the status does not show yet is not taken up";
+            self.warn(Rule::RepeatableCreate, seen, lost);
+        }
+    }
+
+    /// After a lost reply the controller asks for the status and then creates again, so either
+    /// must give it the VM.
+    pub(crate) fn check_that_a_lost_reply_is_survived(&mut self) {
+        if let Verdict::Warning { seen, .. } = self.report.verdict(Rule::RepeatableCreate)
+            && !self.keeps(Rule::FindByName)
+        {
+            let how =
+                format!("{seen}. Nor does {STATUS} find a VM by name; one of the two must work");
+            self.judge(Rule::RepeatableCreate, Err(how));
+        }
     }
 
     async fn has_one_vm(&mut self, made: &CreatedVm) -> Result<(), String> {
@@ -123,8 +160,8 @@ impl CheckRun<'_> {
         }
     }
 
-    /// The credentials stay as they are, lest a driver fall back on others.
     pub(crate) async fn check_codes(&mut self, made: &CreatedVm) {
+        self.progress("Asking with an unreadable class");
         let (driver, mut request) = (self.driver, self.request(&made.stored()));
         Arc::make_mut(&mut request.class).spec.provider_spec = "unreadable".into();
         let status = self.call(STATUS, driver.get_machine_status(&request)).await;
@@ -133,14 +170,19 @@ impl CheckRun<'_> {
         let misleads = |code: Code| {
             code.is_transient() || matches!(code, Code::NotFound | Code::ResourceExhausted)
         };
-        // A driver that does not find the VM anyway has broken another rule.
-        let finds = self.report.verdict(Rule::FindById) == &Verdict::Kept;
-        let outcome = match (status, creation) {
-            (Err(error), _) if finds && error.code == Code::NotFound => Err(failed(STATUS, &error)),
-            (_, Err(error)) if misleads(error.code) => Err(failed(CREATE, &error)),
-            _ => Ok(()),
+        let explain = |call, error| {
+            format!("with an unreadable providerSpec, {}; use InvalidArgument", failed(call, error))
         };
-        let explain = |how| format!("with an unreadable providerSpec, {how}; use InvalidArgument");
-        self.judge(Rule::Codes, outcome.map_err(explain));
+        match (&status, &creation) {
+            // A driver that does not find the VM anyway has broken another rule.
+            (Err(error), _) if self.finds_by_id() && error.code == Code::NotFound => {
+                self.judge(Rule::Codes, Err(explain(STATUS, error)));
+            }
+            (_, Err(error)) if misleads(error.code) => {
+                let lost = "a mistake in a class looks like trouble in the cloud";
+                self.warn(Rule::Codes, explain(CREATE, error), lost);
+            }
+            _ => self.judge(Rule::Codes, Ok(())),
+        }
     }
 }

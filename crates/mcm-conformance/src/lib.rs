@@ -11,16 +11,19 @@
 //! # }
 //! ```
 //!
-//! [`Check`] has the options, and [`Rule`] says what is checked.
+//! [`Check`] has the options, and [`Rule`] says what is checked. A driver fails only for what the
+//! controller cannot make up for. A lesser quirk is a [`Verdict::Warning`].
 
 #![warn(missing_docs)]
 
 mod calls;
 mod cleanup;
 mod creation;
+mod credentials;
 mod deletion;
 mod lookup;
 mod report;
+mod responsiveness;
 mod rule;
 mod run;
 mod twins;
@@ -50,6 +53,8 @@ pub struct Check {
     call_timeout: Duration,
     interrupt_after: Duration,
     needs_node_names: bool,
+    spoils_credentials: bool,
+    on_progress: fn(&str),
 }
 
 impl Default for Check {
@@ -59,6 +64,8 @@ impl Default for Check {
             call_timeout: Duration::from_secs(20 * 60),
             interrupt_after: Duration::from_millis(200),
             needs_node_names: true,
+            spoils_credentials: true,
+            on_progress: |_| {},
         }
     }
 }
@@ -85,9 +92,19 @@ impl Check {
         Self { interrupt_after, ..self }
     }
 
-    /// Accepts VMs without a node name, for a driver that only runs without a target cluster.
+    /// Gives no warning for VMs without a node name, as suits a driver for no target cluster.
     pub fn without_nodes(self) -> Self {
         Self { needs_node_names: false, ..self }
+    }
+
+    /// Makes no call with wrong credentials, for an account that a refusal would lock.
+    pub fn without_wrong_credentials(self) -> Self {
+        Self { spoils_credentials: false, ..self }
+    }
+
+    /// Calls `on_progress` with a line of text at each step, and every 30 s during a long call.
+    pub fn on_progress(self, on_progress: fn(&str)) -> Self {
+        Self { on_progress, ..self }
     }
 
     /// Runs the check. Dropping the future leaves VMs behind; see [`run_until`](Self::run_until).
@@ -109,6 +126,7 @@ impl Check {
             () = stop => false,
             () = run.check_rules() => true,
         };
+        run.check_that_a_lost_reply_is_survived();
         run.report.stopped = !finished;
         run.clean_up().await;
         run.report

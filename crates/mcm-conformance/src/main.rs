@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Checks a provider for what the machine controller relies on.
 ///
-/// Makes up to five real VMs and deletes them again. Ends with 0 if the provider passes, 1 if it
+/// Makes a few real VMs and deletes them again. Ends with 0 if the provider passes, 1 if it
 /// fails, and 2 if the check could not begin.
 #[derive(Parser)]
 #[command(version)]
@@ -35,9 +35,12 @@ struct Flags {
     /// How long one call may take
     #[arg(long, value_name = "DURATION", default_value = "20m")]
     call_timeout: Duration,
-    /// Accept VMs that have no node name
+    /// Give no warning for VMs that have no node name
     #[arg(long)]
     without_nodes: bool,
+    /// Make no call with wrong credentials, for an account that a refusal would lock
+    #[arg(long)]
+    without_wrong_credentials: bool,
 }
 
 #[tokio::main]
@@ -76,5 +79,9 @@ async fn run(flags: Flags) -> Result<Report> {
     };
     let check = Check::new().patience(*flags.patience).call_timeout(*flags.call_timeout);
     let check = if flags.without_nodes { check.without_nodes() } else { check };
+    let check =
+        if flags.without_wrong_credentials { check.without_wrong_credentials() } else { check };
+    // A closed pipe must not end the check before its clean-up.
+    let check = check.on_progress(|step| drop(writeln!(std::io::stderr(), "{step}")));
     Ok(check.run_until(stop, &driver, class, secret).await)
 }

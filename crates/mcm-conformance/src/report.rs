@@ -11,7 +11,14 @@ pub enum Verdict {
     Kept,
     /// The driver breaks the rule, in the way that the text says.
     Broken(String),
-    /// The rule needs this optional call, which the driver does not offer. That is allowed.
+    /// The driver departs from the rule in a way that the controller can live with.
+    Warning {
+        /// What the driver did.
+        seen: String,
+        /// What that costs.
+        lost: &'static str,
+    },
+    /// The rule needs this, such as an optional call, and the driver has none. That is allowed.
     Unimplemented(&'static str),
     /// The check did not get that far.
     NotReached,
@@ -43,17 +50,34 @@ impl Report {
         Rule::ALL.iter().copied().filter(is_broken).collect()
     }
 
+    /// The rules from which the driver departs without failing.
+    pub fn warnings(&self) -> Vec<Rule> {
+        let is_warning = |rule: &Rule| matches!(self.verdict(*rule), Verdict::Warning { .. });
+        Rule::ALL.iter().copied().filter(is_warning).collect()
+    }
+
     /// The machines whose VMs may still exist and cost money, each with the reason.
     pub fn leftovers(&self) -> &[String] {
         &self.leftovers
     }
 
-    /// A rule is tried several times. Its first breach stands.
+    /// A rule is tried several times. Its first breach stands, or else its first warning.
     pub(crate) fn record(&mut self, rule: Rule, verdict: Verdict) {
-        if !matches!(self.verdict(rule), Verdict::Broken(_)) {
-            self.verdicts.insert(rule, verdict);
+        match (self.verdict(rule), &verdict) {
+            (Verdict::Broken(_), _) => {}
+            (Verdict::Warning { .. }, new) if !matches!(new, Verdict::Broken(_)) => {}
+            _ => drop(self.verdicts.insert(rule, verdict)),
         }
     }
+}
+
+/// A driver's text, which must not steer the terminal.
+fn plain(text: &str) -> String {
+    let escape = |it: char| match it {
+        '"' | '\'' | '\\' => it.to_string(),
+        _ => it.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
 }
 
 impl fmt::Display for Report {
@@ -61,16 +85,26 @@ impl fmt::Display for Report {
         for rule in Rule::ALL {
             match self.verdict(*rule) {
                 Verdict::Kept => writeln!(f, "ok           {rule}"),
-                Verdict::Broken(how) => writeln!(f, "BROKEN       {rule}\n             {how}"),
+                Verdict::Broken(how) => {
+                    writeln!(f, "BROKEN       {rule}\n             {}", plain(how))
+                }
+                Verdict::Warning { seen, lost } => {
+                    writeln!(f, "warning      {rule}\n             {}", plain(seen))?;
+                    writeln!(f, "             So {lost}.")
+                }
                 Verdict::Unimplemented(call) => writeln!(f, "optional     {rule} (no {call})"),
                 Verdict::NotReached => writeln!(f, "not reached  {rule}"),
             }?;
         }
         for leftover in &self.leftovers {
-            writeln!(f, "LEFT BEHIND  {leftover}")?;
+            writeln!(f, "LEFT BEHIND  {}", plain(leftover))?;
         }
         match self.broken().len() {
-            _ if self.passed() => write!(f, "The driver passes."),
+            _ if self.passed() => match self.warnings().len() {
+                0 => write!(f, "The driver passes."),
+                1 => write!(f, "The driver passes, with 1 warning."),
+                count => write!(f, "The driver passes, with {count} warnings."),
+            },
             _ if self.stopped => write!(f, "The check was stopped before its end."),
             0 => write!(f, "The driver fails: it left VMs behind."),
             count => write!(f, "The driver fails {count} of {} rules.", Rule::ALL.len()),

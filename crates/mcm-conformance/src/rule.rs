@@ -42,7 +42,9 @@ rules! {
     RepeatableDelete: "Deleting a VM that does not exist succeeds or is `NotFound`",
     DeletedIsGone: "A deleted VM is `NotFound` and leaves the list",
     Codes: "An unreadable class is not reported as a missing VM, a lack of quota or a passing fault",
+    Credentials: "Wrong credentials are not reported as a missing VM",
     ForeignVolumes: "Volumes that do not belong to the cloud are skipped",
     Deadlines: "Every call ends by its deadline",
+    NoBlocking: "No call blocks its thread, or holds up calls about something else",
     NoPanic: "No call panics",
 }

@@ -29,7 +29,13 @@ pub(crate) struct CheckRun<'a> {
     pub mistaken: BTreeMap<String, String>,
     /// By name, each machine for which a creation was begun.
     pub attempts: BTreeMap<String, CreationAttempt>,
+    /// Whether the status and the list, in that order, go on showing a VM that has been deleted.
+    pub shows_deleted_vms: [bool; 2],
+    /// Whether `GetVolumeIDs` is quick enough to show that the driver answers during other calls.
+    pub can_probe: bool,
+    pub has_stalled: bool,
     prefix: String,
+    begun: Instant,
 }
 
 pub(crate) struct CreationAttempt {
@@ -106,24 +112,35 @@ impl<'a> CheckRun<'a> {
             foreign_vms: BTreeSet::new(),
             mistaken: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            shows_deleted_vms: [false; 2],
+            can_probe: false,
+            has_stalled: false,
+            begun: Instant::now(),
             prefix: format!("conformance-{:012x}", rand::random::<u64>() >> 16),
         }
     }
 
     pub(crate) async fn check_rules(&mut self) {
+        self.progress("Listing the VMs that exist already");
         if let Err(how) = self.note_foreign_vms().await {
             return self.judge(Rule::List, Err(how));
         }
         self.check_foreign_volumes().await;
         // Each name begins with the one before, which catches a driver that matches by prefix.
-        let [absent, first, second, third] = ["a", "aa", "aaa", "aaaa"].map(|it| self.machine(it));
+        let [absent, first, spare, second, third] =
+            ["a", "aa", "aaa", "aaaa", "aaaaa"].map(|it| self.machine(it));
         self.check_absence(&absent).await;
         if !self.trusts_names() {
             return;
         }
 
-        let Some(first) = self.bring_up(first).await else { return };
+        let Some(mut first) = self.bring_up(first).await else { return };
         self.check_repeated_creation(&first).await;
+        if !self.keeps(Rule::RepeatableCreate) {
+            // The first machine may now have two VMs, or none.
+            let Some(spare) = self.bring_up(spare).await else { return };
+            first = spare;
+        }
         let Some(second) = self.bring_up(second).await else { return };
         let Some(third) = self.bring_up_interrupted(third).await else { return };
         self.check_absence(&absent).await;
@@ -137,10 +154,10 @@ impl<'a> CheckRun<'a> {
         self.check_deletion_of_nothing(&absent).await;
         self.check_deletion(Rule::DeleteByName, &first, &first.machine).await;
         self.check_survival(&[&second, &third]).await;
-        self.check_deletion(Rule::DeleteById, &second, &second.stored()).await;
+        self.check_credentials_and_delete(&second).await;
         self.check_survival(&[&third]).await;
-        if self.check_id_before_name(&third, &second).await {
-            self.check_deletion(Rule::DeleteOrphan, &third, &third.orphan()).await;
+        if let Some(last) = self.check_id_before_name(third, &second).await {
+            self.check_deletion(Rule::DeleteOrphan, &last, &last.orphan()).await;
         }
     }
 
@@ -163,6 +180,33 @@ impl<'a> CheckRun<'a> {
 
     pub(crate) fn retry_window(&self) -> RetryWindow {
         RetryWindow { begun: Instant::now(), limit: self.options.patience }
+    }
+
+    pub(crate) fn progress(&self, step: &str) {
+        (self.options.on_progress)(&format!("{:>4} s  {step}", self.begun.elapsed().as_secs()));
+    }
+
+    pub(crate) fn keeps(&self, rule: Rule) -> bool {
+        self.report.verdict(rule) == &Verdict::Kept
+    }
+
+    pub(crate) fn has_warning(&self, rule: Rule) -> bool {
+        matches!(self.report.verdict(rule), Verdict::Warning { .. })
+    }
+
+    /// Whether the status has been shown to tell that the VM of a provider ID exists.
+    pub(crate) fn finds_by_id(&self) -> bool {
+        self.keeps(Rule::FindById) || self.has_warning(Rule::FindById)
+    }
+
+    /// Whether `id` is known as the VM of a machine other than `machine`.
+    pub(crate) fn is_anothers(&self, id: &str, machine: &str) -> bool {
+        let mut others = self.attempts.iter().filter(|(name, _)| *name != machine);
+        self.foreign_vms.contains(id) || others.any(|(_, it)| it.provider_ids.contains(id))
+    }
+
+    pub(crate) fn warn(&mut self, rule: Rule, seen: String, lost: &'static str) {
+        self.report.record(rule, Verdict::Warning { seen, lost });
     }
 
     pub(crate) fn judge(&mut self, rule: Rule, outcome: Result<(), String>) {

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use mcm_api::k8s_openapi::api::core::v1::Secret;
 use mcm_provider::{
     Code, Driver, DriverError, ListRequest, MachineRequest, Vm, VmDeleted, VmList, VolumeRequest,
     async_trait,
@@ -29,33 +30,50 @@ pub(crate) enum Defect {
     FallsBackOnAStranger,
     FirstListFailsAndHandsOutAStranger,
     CreatesTwice,
+    CreatesTwiceAndFindsNothingByName,
+    /// A repeated creation fails, and its clean-up deletes the VM.
+    RepeatDestroysTheVm,
+    FailsAndNamesAnUnlistedVm,
     LeaksWhenCutShort,
     LaunchesLate,
     NeverInitializes,
     UninitializedNamesNoVm,
     FindsNothingByName,
     FindsNothingById,
+    StatusGarblesTheId,
     AbsentIsInternal,
+    ListsNothing,
     ListsNodeNames,
     IgnoresDeletionById,
     IgnoresDeletionByName,
+    IgnoresDeletionByNameAndShowsNoName,
     DeletionNeedsUid,
     DeletesByPrefix,
     /// Every call shares a look-up that ignores the provider ID.
     GoesByNameAlone,
     /// Every call shares a look-up that answers an unknown ID with the VM of the name.
     FallsBackOnTheName,
+    /// The name is the cloud's key, and the last part of the provider ID.
+    KeysByName,
     StatusPrefersTheName,
     /// Having deleted the VM of the ID, it deletes that of the name too.
     DeletesByIdAndName,
     DeletesNothing,
     SecondDeletionFails,
     DeletedIsInternal,
+    StatusShowsDeletedVms,
     BadClassIsNotFound,
     BadClassIsUnavailable,
+    BadPasswordIsNotFound,
+    BadPasswordIsNotFoundByName,
+    BadPasswordEmptiesTheList,
+    BadPasswordEndsADeletion,
     ClaimsEveryVolume,
     Hangs,
     Blocks,
+    BlocksForTwoSeconds,
+    /// Like a server with one thread, it answers nothing during a creation.
+    AnswersOneCallAtATime,
     Panics,
 }
 
@@ -67,6 +85,7 @@ pub(crate) struct DefectiveCloud {
     lists: AtomicUsize,
     /// A creation that takes effect after two lists.
     launching: Mutex<Option<MachineRequest>>,
+    only_thread: tokio::sync::Mutex<()>,
 }
 
 type DriverResult<T> = Result<T, DriverError>;
@@ -79,6 +98,10 @@ fn name(request: &MachineRequest) -> &str {
     request.machine.metadata.name.as_deref().unwrap()
 }
 
+fn has_password(secret: &Secret) -> bool {
+    secret.data.as_ref().unwrap()["password"].0 == PASSWORD.as_bytes()
+}
+
 impl DefectiveCloud {
     pub(crate) fn new(defect: Defect) -> Self {
         let initialized = defect != Defect::IgnoresNamesAndIsUninitialized;
@@ -89,6 +112,7 @@ impl DefectiveCloud {
             serial: AtomicUsize::new(0),
             lists: AtomicUsize::new(0),
             launching: Mutex::default(),
+            only_thread: Default::default(),
         }
     }
 
@@ -109,7 +133,10 @@ impl DefectiveCloud {
     }
 
     fn launch(&self, request: &MachineRequest) -> String {
-        let id = format!("vm-{}", self.serial.fetch_add(1, Ordering::Relaxed));
+        let id = match self.defect {
+            Defect::KeysByName => format!("zone/{}", name(request)),
+            _ => format!("vm-{}", self.serial.fetch_add(1, Ordering::Relaxed)),
+        };
         let initialized = self.has(Defect::OffersNothingOptional);
         self.vms.lock().unwrap().insert(id.clone(), (name(request).to_owned(), initialized));
         id
@@ -133,9 +160,8 @@ impl DefectiveCloud {
         let by_id = self.vms.lock().unwrap().get(wanted).map(|vm| (wanted.to_owned(), vm.1));
         match (self.defect, by_id) {
             _ if wanted.is_empty() => self.find_by_name(request),
-            (Defect::GoesByNameAlone, _) | (Defect::FallsBackOnTheName, None) => {
-                self.find_by_name(request)
-            }
+            (Defect::GoesByNameAlone | Defect::KeysByName, _)
+            | (Defect::FallsBackOnTheName, None) => self.find_by_name(request),
             (_, by_id) => by_id.map_or(error(Code::NotFound), Ok),
         }
     }
@@ -161,7 +187,19 @@ impl Driver for DefectiveCloud {
             self.fail_if(Defect::BadClassIsUnavailable, true, Code::Unavailable)?;
             return error(Code::InvalidArgument);
         }
+        if self.has(Defect::AnswersOneCallAtATime) && self.serial.load(Ordering::Relaxed) < 2 {
+            let _busy = self.only_thread.lock().await;
+            tokio::time::sleep(Duration::from_millis(1800)).await;
+        }
         let id = match (self.defect, self.find(request)) {
+            (Defect::RepeatDestroysTheVm, Ok((id, _))) => {
+                self.vms.lock().unwrap().remove(&id);
+                return error(Code::Aborted);
+            }
+            (Defect::FailsAndNamesAnUnlistedVm, _) => {
+                let failure = DriverError::new(Code::Internal, "no\u{1b}[2J address");
+                return Err(failure.with_vm(self.launch(request), ""));
+            }
             (Defect::RefusesThePassword, _) => {
                 return Err(DriverError::new(Code::Unauthenticated, format!("not {PASSWORD}")));
             }
@@ -177,7 +215,9 @@ impl Driver for DefectiveCloud {
                 self.launch(request);
                 std::future::pending().await
             }
-            (Defect::CreatesTwice, _) | (_, Err(_)) => self.launch(request),
+            (Defect::CreatesTwice | Defect::CreatesTwiceAndFindsNothingByName, _) | (_, Err(_)) => {
+                self.launch(request)
+            }
             (_, Ok((id, _))) => id,
         };
         Ok(self.vm(&id))
@@ -186,6 +226,12 @@ impl Driver for DefectiveCloud {
     async fn delete_machine(&self, request: &MachineRequest) -> DriverResult<VmDeleted> {
         let (machine, found) = (&request.machine, self.find(request));
         let by_name = machine.spec.provider_id.is_empty();
+        if !has_password(&request.secret) {
+            self.fail_if(Defect::BadPasswordEndsADeletion, true, Code::NotFound)?;
+            return error(Code::Unauthenticated);
+        }
+        self.fail_if(Defect::IgnoresDeletionByNameAndShowsNoName, by_name, Code::NotFound)?;
+        self.fail_if(Defect::FailsAndNamesAnUnlistedVm, by_name, Code::NotFound)?;
         self.fail_if(Defect::DeletesNothing, found.is_ok(), Code::PermissionDenied)?;
         self.fail_if(Defect::IgnoresDeletionByName, by_name, Code::NotFound)?;
         let is_stored = !by_name && machine.metadata.uid.is_some();
@@ -219,6 +265,16 @@ impl Driver for DefectiveCloud {
         };
         let is_unreadable = request.class.spec.provider_spec.is_string();
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        if !has_password(&request.secret) {
+            self.fail_if(Defect::BadPasswordIsNotFound, true, Code::NotFound)?;
+            self.fail_if(Defect::BadPasswordIsNotFoundByName, by_name, Code::NotFound)?;
+            return error(Code::Unauthenticated);
+        }
+        if !by_name && self.has(Defect::StatusShowsDeletedVms) {
+            return Ok(self.vm(&found.map_or(request.machine.spec.provider_id.clone(), |it| it.0)));
+        }
+        self.fail_if(Defect::CreatesTwiceAndFindsNothingByName, by_name, Code::NotFound)?;
+        self.fail_if(Defect::IgnoresDeletionByNameAndShowsNoName, by_name, Code::NotFound)?;
         self.fail_if(Defect::BadClassIsNotFound, is_unreadable, Code::NotFound)?;
         self.fail_if(Defect::FindsNothingByName, by_name, Code::NotFound)?;
         self.fail_if(Defect::FindsNothingById, !by_name, Code::NotFound)?;
@@ -226,14 +282,23 @@ impl Driver for DefectiveCloud {
         self.fail_if(Defect::DeletedIsInternal, !by_name && found.is_err(), Code::Internal)?;
         let (id, initialized) = found?;
         self.fail_if(Defect::UninitializedNamesNoVm, by_name && !initialized, Code::Uninitialized)?;
-        let vm = self.vm(&id);
+        let vm = self.vm(if !by_name && self.has(Defect::StatusGarblesTheId) { "0" } else { &id });
         if initialized {
             return Ok(vm);
         }
         Err(DriverError::new(Code::Uninitialized, "not yet").with_vm(vm.provider_id, vm.node_name))
     }
 
-    async fn list_machines(&self, _: &ListRequest) -> DriverResult<VmList> {
+    async fn list_machines(&self, request: &ListRequest) -> DriverResult<VmList> {
+        self.fail_if(Defect::IgnoresDeletionByNameAndShowsNoName, true, Code::Unimplemented)?;
+        self.fail_if(Defect::FailsAndNamesAnUnlistedVm, true, Code::Unimplemented)?;
+        match (self.defect, has_password(&request.secret)) {
+            (Defect::ListsNothing, _) | (Defect::BadPasswordEmptiesTheList, false) => {
+                return Ok(VmList::new());
+            }
+            (_, false) => return error(Code::Unauthenticated),
+            (_, true) => {}
+        }
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
         let is_first = self.lists.fetch_add(1, Ordering::Relaxed) == 0;
         self.fail_if(Defect::FirstListFailsAndHandsOutAStranger, is_first, Code::Internal)?;
@@ -256,6 +321,8 @@ impl Driver for DefectiveCloud {
             Defect::ClaimsEveryVolume => return Ok(vec![String::new(); request.specs.len()]),
             Defect::Hangs => std::future::pending().await,
             Defect::Blocks => std::thread::sleep(request.timeout),
+            Defect::BlocksForTwoSeconds => std::thread::sleep(Duration::from_secs(2)),
+            Defect::AnswersOneCallAtATime => drop(self.only_thread.lock().await),
             Defect::Panics => panic!("out of order"),
             _ => {}
         }

@@ -14,32 +14,49 @@ use mcm_conformance::{Check, Report, Rule, Verdict};
 
 const BREACHES: &[(Defect, Rule)] = &[
     (Defect::RefusesThePassword, Rule::Create),
-    (Defect::NamesNoNode, Rule::Create),
+    (Defect::FailsAndNamesAnUnlistedVm, Rule::Create),
     (Defect::HandsOutAStranger, Rule::SeparateVms),
-    (Defect::CreatesTwice, Rule::RepeatableCreate),
-    (Defect::LeaksWhenCutShort, Rule::InterruptedCreate),
+    (Defect::CreatesTwiceAndFindsNothingByName, Rule::RepeatableCreate),
     (Defect::NeverInitializes, Rule::Initialize),
     (Defect::AbsentIsInternal, Rule::AbsentIsNotFound),
-    (Defect::FindsNothingByName, Rule::FindByName),
     (Defect::UninitializedNamesNoVm, Rule::FindByName),
     (Defect::FindsNothingById, Rule::FindById),
     (Defect::ListsNodeNames, Rule::List),
     (Defect::IgnoresDeletionById, Rule::DeleteById),
-    (Defect::IgnoresDeletionByName, Rule::DeleteByName),
-    (Defect::DeletionNeedsUid, Rule::DeleteOrphan),
+    (Defect::IgnoresDeletionByNameAndShowsNoName, Rule::DeleteByName),
     (Defect::DeletesByPrefix, Rule::DeleteNoOther),
     (Defect::GoesByNameAlone, Rule::IdBeforeName),
     (Defect::FallsBackOnTheName, Rule::IdBeforeName),
-    (Defect::StatusPrefersTheName, Rule::IdBeforeName),
     (Defect::DeletesByIdAndName, Rule::IdBeforeName),
     (Defect::SecondDeletionFails, Rule::RepeatableDelete),
-    (Defect::DeletedIsInternal, Rule::DeletedIsGone),
     (Defect::BadClassIsNotFound, Rule::Codes),
-    (Defect::BadClassIsUnavailable, Rule::Codes),
-    (Defect::ClaimsEveryVolume, Rule::ForeignVolumes),
+    (Defect::BadPasswordIsNotFound, Rule::Credentials),
+    (Defect::BadPasswordEmptiesTheList, Rule::Credentials),
+    (Defect::BadPasswordEndsADeletion, Rule::Credentials),
     (Defect::Hangs, Rule::Deadlines),
     (Defect::Blocks, Rule::Deadlines),
+    (Defect::BlocksForTwoSeconds, Rule::NoBlocking),
+    (Defect::AnswersOneCallAtATime, Rule::NoBlocking),
     (Defect::Panics, Rule::NoPanic),
+];
+
+const QUIRKS: &[(Defect, Rule)] = &[
+    (Defect::NamesNoNode, Rule::Create),
+    (Defect::CreatesTwice, Rule::RepeatableCreate),
+    (Defect::RepeatDestroysTheVm, Rule::RepeatableCreate),
+    (Defect::LeaksWhenCutShort, Rule::InterruptedCreate),
+    (Defect::FindsNothingByName, Rule::FindByName),
+    (Defect::StatusGarblesTheId, Rule::FindById),
+    (Defect::ListsNothing, Rule::List),
+    (Defect::IgnoresDeletionByName, Rule::DeleteByName),
+    (Defect::DeletionNeedsUid, Rule::DeleteOrphan),
+    (Defect::StatusPrefersTheName, Rule::IdBeforeName),
+    (Defect::KeysByName, Rule::IdBeforeName),
+    (Defect::DeletedIsInternal, Rule::DeletedIsGone),
+    (Defect::StatusShowsDeletedVms, Rule::DeletedIsGone),
+    (Defect::BadClassIsUnavailable, Rule::Codes),
+    (Defect::BadPasswordIsNotFoundByName, Rule::Credentials),
+    (Defect::ClaimsEveryVolume, Rule::ForeignVolumes),
 ];
 
 fn secret() -> Secret {
@@ -71,18 +88,43 @@ async fn a_sound_driver_keeps_every_rule() {
 #[tokio::test]
 async fn each_defect_breaks_its_own_rule_and_only_the_stranger_stays() {
     for rule in Rule::ALL {
-        assert!(BREACHES.iter().any(|(_, it)| it == rule), "no driver breaks {rule:?}");
+        let is_tried = BREACHES.iter().chain(QUIRKS).any(|(_, it)| it == rule);
+        assert!(is_tried, "no driver departs from {rule:?}");
     }
     for (defect, rule) in BREACHES {
         let (report, vms) = check(*defect).await;
-        let mut want = vec![*rule];
-        // A call without an answer also fails the rule that it was made for.
-        if matches!(defect, Defect::Hangs | Defect::Panics) {
-            want.insert(0, Rule::ForeignVolumes);
-        }
-        assert_eq!((report.broken(), report.passed()), (want, false), "{defect:?}\n{report}");
+        assert_eq!(
+            (report.broken(), report.passed()),
+            (vec![*rule], false),
+            "{defect:?}\n{report}"
+        );
         assert_eq!(vms, [STRANGER], "{defect:?}\n{report}");
     }
+}
+
+#[tokio::test]
+async fn a_quirk_passes_with_a_warning_that_says_what_is_lost() {
+    for (defect, rule) in QUIRKS {
+        let (report, vms) = check(*defect).await;
+        assert_eq!(
+            (report.warnings(), report.passed()),
+            (vec![*rule], true),
+            "{defect:?}\n{report}"
+        );
+        let skips = Rule::ALL.iter().any(|it| *report.verdict(*it) == Verdict::NotReached);
+        let text = report.to_string();
+        assert!(!skips && text.contains("\n             So "), "{defect:?}\n{text}");
+        assert!(text.ends_with("The driver passes, with 1 warning."), "{defect:?}\n{text}");
+        assert_eq!(vms, [STRANGER], "{defect:?}\n{text}");
+    }
+}
+
+#[tokio::test]
+async fn wrong_credentials_can_be_left_out() {
+    let cloud = DefectiveCloud::new(Defect::BadPasswordIsNotFound);
+    let check = Check::new().without_wrong_credentials();
+    let report = check.run(&cloud, MachineClass::default(), secret()).await;
+    assert!(matches!(report.verdict(Rule::Credentials), Verdict::Unimplemented(_)), "{report}");
 }
 
 #[tokio::test]
@@ -98,6 +140,8 @@ async fn optional_calls_may_be_missing() {
 async fn a_report_gives_the_cause_without_the_secret() {
     let text = check(Defect::RefusesThePassword).await.0.to_string();
     assert!(text.contains("CreateMachine answered Unauthenticated: not [redacted]"), "{text}");
+    let text = check(Defect::FailsAndNamesAnUnlistedVm).await.0.to_string();
+    assert!(text.contains(r"no\u{1b}[2J address"), "{text}");
 }
 
 #[tokio::test]
