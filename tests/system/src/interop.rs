@@ -8,6 +8,7 @@ mod deletion;
 mod dry_run;
 mod exposition;
 mod fleet;
+mod go_providers;
 mod handover;
 mod in_place;
 mod mixed;
@@ -42,6 +43,7 @@ pub(crate) fn run(options: &InteropOptions) -> Result<()> {
     if let Some(program) = &options.autoscaler_bin {
         checks.extend(autoscaler::checks(&find_program(program, "--autoscaler-bin cannot find")?));
     }
+    checks.extend(go_providers::checks(options)?);
     let filter = options.filter.as_deref().unwrap_or_default();
     checks.retain(|check| check.name.contains(filter));
     let aws_checks: Vec<_> = aws::CHECKS.iter().filter(|it| it.name.contains(filter)).collect();

@@ -4,10 +4,14 @@
 //! it in `MCM_AWS_GO_PROVIDER`, and runs these tests.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use mcm_conformance::{Check, Rule, Verdict};
 use mcm_e2e::prelude::*;
+use mcm_provider_remote::RemoteDriver;
 
 use crate::cluster::{Cluster, DriverChoice};
+use crate::conformance::class_and_secret;
 use crate::life::{create_roll_collect_and_delete, instance_ids};
 use crate::region::{Region, example};
 use crate::relay;
@@ -30,9 +34,39 @@ async fn finds_and_deletes_the_instances_of_ours() -> Result<()> {
     hand_over(&DriverChoice::BuiltIn, &go_driver()?, "us-west-2").await
 }
 
+#[tokio::test]
+#[ignore = "left to `cargo xtask interop --aws-provider-bin`"]
+async fn passes_the_conformance_check() -> Result<()> {
+    let (region, folder) = (Region::prepare("ca-central-1").await?, tempfile::tempdir()?);
+    let endpoint = format!("unix://{}", folder.path().join("provider.sock").display());
+    let mut command = Command::new(program()?);
+    // The address matters only if the program is a plain build, with Gardener's controller.
+    command.arg("--address=127.0.0.1").env_clear().env("HOME", folder.path());
+    command.env("MCM_PROVIDER_ENDPOINT", &endpoint).env("AWS_EC2_METADATA_DISABLED", "true");
+    command.env("AWS_ENDPOINT_URL", go_driver()?.endpoint(&region).await?);
+    let mut provider = ChildProcess::spawn(&mut command, folder.path().join("provider.log"))?;
+    let driver = RemoteDriver::new(endpoint.parse()?);
+    provider.wait_until_ready(|| async { driver.metrics().await.is_ok() }).await?;
+
+    let (class, secret) = class_and_secret(&region)?;
+    let report = Check::new().patience(Duration::from_secs(20)).run(&driver, class, secret).await;
+    println!("{report}");
+    assert!(report.passed());
+    assert!(Rule::ALL.iter().all(|rule| *report.verdict(*rule) != Verdict::NotReached));
+    // Whether the creation that is cut short leaves a second instance depends on moto's speed.
+    let mut warnings = report.warnings();
+    warnings.retain(|rule| *rule != Rule::InterruptedCreate);
+    assert_eq!(warnings, [Rule::RepeatableCreate, Rule::IdBeforeName, Rule::DeletedIsGone]);
+    assert_eq!(region.running().await?, [""; 0]);
+    Ok(())
+}
+
+fn program() -> Result<PathBuf> {
+    Ok(std::env::var_os("MCM_AWS_GO_PROVIDER").context("MCM_AWS_GO_PROVIDER is not set")?.into())
+}
+
 fn go_driver() -> Result<DriverChoice> {
-    let program = std::env::var_os("MCM_AWS_GO_PROVIDER");
-    Ok(DriverChoice::Bridged(program.context("MCM_AWS_GO_PROVIDER is not set")?.into()))
+    program().map(DriverChoice::Bridged)
 }
 
 /// Gardener's sample if it is given, and otherwise ours.

@@ -19,7 +19,12 @@ pub(super) struct AwsCheck {
 
 const HANDED_OVER: &str = "4 instances found and deleted, by ID, by name and as an orphan";
 
-pub(super) const CHECKS: [AwsCheck; 3] = [
+pub(super) const CHECKS: [AwsCheck; 4] = [
+    AwsCheck {
+        name: "upstream's AWS driver, the conformance check",
+        test: "go_driver::passes_the_conformance_check",
+        seen: "passes, with the warnings that the test expects",
+    },
     AwsCheck {
         name: "upstream's AWS driver, a pool's life",
         test: "go_driver::takes_a_class_through_a_whole_life",
