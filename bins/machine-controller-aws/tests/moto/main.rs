@@ -7,6 +7,7 @@
 mod cluster;
 mod conformance;
 mod go_driver;
+mod image;
 mod life;
 mod region;
 mod relay;
