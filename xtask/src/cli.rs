@@ -80,6 +80,12 @@ pub struct InteropOptions {
     /// The stock cluster-autoscaler, 1.33 or later, with its externalgrpc provider
     #[arg(long, value_name = "PATH", group = "peers")]
     pub autoscaler_bin: Option<PathBuf>,
+    /// Gardener's fork of the cluster-autoscaler, with its mcm provider
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub gardener_autoscaler_bin: Option<PathBuf>,
+    /// A program that runs Gardener's worker actuator once. docs/interop.md gives its arguments
+    #[arg(long, value_name = "PATH", group = "peers")]
+    pub worker_actuator_bin: Option<PathBuf>,
     /// How many checks run at once, each on its own API server [default: two per processor]
     #[arg(long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,

@@ -9,13 +9,17 @@ mod dry_run;
 mod exposition;
 mod fleet;
 mod go_providers;
+mod gardener_autoscaler;
 mod handover;
 mod in_place;
+mod kept_machine;
 mod mixed;
 mod pool;
 mod recreate;
+mod retained;
 mod rollout;
 mod stand_in;
+mod worker_actuator;
 
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
@@ -44,6 +48,14 @@ pub(crate) fn run(options: &InteropOptions) -> Result<()> {
         checks.extend(autoscaler::checks(&find_program(program, "--autoscaler-bin cannot find")?));
     }
     checks.extend(go_providers::checks(options)?);
+    if let Some(program) = &options.gardener_autoscaler_bin {
+        let program = find_program(program, "--gardener-autoscaler-bin cannot find")?;
+        checks.extend(gardener_autoscaler::checks(&program));
+    }
+    if let Some(program) = &options.worker_actuator_bin {
+        let program = find_program(program, "--worker-actuator-bin cannot find")?;
+        checks.extend(worker_actuator::checks(&program));
+    }
     let filter = options.filter.as_deref().unwrap_or_default();
     checks.retain(|check| check.name.contains(filter));
     let aws_checks: Vec<_> = aws::CHECKS.iter().filter(|it| it.name.contains(filter)).collect();
@@ -175,7 +187,7 @@ fn peer_checks(peer: &Path, record: Option<&Path>) -> Vec<InteropCheck> {
         .chain(mixed)
         .chain(switches)
         .chain(stand_ins)
-        .chain([dry_run])
+        .chain([retained::check(peer), dry_run])
         .collect()
 }
 
