@@ -2,11 +2,13 @@
 
 #![cfg(test)]
 
+mod unedited;
+
 use std::path::PathBuf;
 use std::process::Command;
 
 use k8s_openapi::ByteString;
-use mcm_conformance::{Rule, Verdict};
+use mcm_conformance::{Check, Report, Rule, Verdict};
 use mcm_e2e::prelude::*;
 use mcm_provider_remote::RemoteDriver;
 
@@ -15,27 +17,33 @@ fn fake_provider() -> Result<PathBuf> {
     path.context("MCM_FAKE_GO_PROVIDER is not set; run `cargo xtask test --all`")
 }
 
-#[tokio::test]
-async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
+/// Checks the provider that `command` starts, which must then stop cleanly.
+async fn conform(command: &mut Command) -> Result<Report> {
     let folder = tempfile::tempdir()?;
     let socket = folder.path().join("provider.sock");
     let endpoint = format!("unix://{}", socket.display());
-    let mut command = Command::new(fake_provider()?);
     command.env("MCM_PROVIDER_ENDPOINT", &endpoint);
-    let mut provider = ChildProcess::spawn(&mut command, folder.path().join("provider.log"))?;
+    let mut provider = ChildProcess::spawn(command, folder.path().join("provider.log"))?;
     let driver = RemoteDriver::new(endpoint.parse()?);
     provider.wait_until_ready(|| async { driver.metrics().await.is_ok() }).await?;
 
     let mut class = MachineClass::default();
     class.spec.provider_spec = json!({"size": "small"});
-    let data = [(keys::USER_DATA.to_owned(), ByteString("hello".into()))];
+    let data = [keys::USER_DATA, "token"].map(|key| (key.to_owned(), ByteString("hello".into())));
     let secret = Secret { data: Some(data.into()), ..Secret::default() };
-    let report = mcm_conformance::check(&driver, class, secret).await;
-    let keeps_all = Rule::ALL.iter().all(|rule| *report.verdict(*rule) == Verdict::Kept);
-    assert!(report.passed() && keeps_all, "{report}");
+    let report =
+        Check::new().patience(Duration::from_millis(500)).run(&driver, class, secret).await;
 
     assert!(provider.terminate().await?.success(), "{}", provider.log_tail());
     assert!(!socket.exists());
+    Ok(report)
+}
+
+#[tokio::test]
+async fn a_go_driver_conforms_and_stops_cleanly() -> Result<()> {
+    let report = conform(&mut Command::new(fake_provider()?)).await?;
+    let keeps_all = Rule::ALL.iter().all(|rule| *report.verdict(*rule) == Verdict::Kept);
+    assert!(report.passed() && keeps_all, "{report}");
     Ok(())
 }
 
@@ -54,6 +62,14 @@ async fn a_go_driver_runs_machines_as_the_controllers_child() -> Result<()> {
         let status = machine.status_or_empty();
         assert_eq!((&*status.last_operation.error_code, &*status.last_known_state), (code, state));
     }
+    world.create_class("half-made", json!({})).await?;
+    world.create_machine("half", json!({"spec": {"class": {"name": "half-made"}}})).await?;
+    let left = async || {
+        let machine = world.get::<Machine>("half").await?;
+        Ok(machine.annotations().get(keys::annotation::FAILED_PROVIDER_ID).cloned())
+    };
+    assert_eq!(world.eventually("the failed creation's VM is stored", left).await?, "fake:///half");
+
     let machine = world.bring_machine_to("one", Phase::Available).await?;
     assert_eq!(machine.spec.provider_id, "fake:///one");
     assert!(machine.status_or_empty().addresses.iter().any(|it| it.address == "192.0.2.1"));

@@ -19,12 +19,15 @@ pub(crate) fn require_go() -> Result<()> {
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     let unformatted = workspace::output(&mut in_module("gofmt", "-l ."))?;
     ensure!(unformatted.is_empty(), "run `gofmt -w bridge`; it would change:\n{unformatted}");
-    for arguments in ["vet ./...", "test ./..."] {
+    // `build-provider` uses `-trimpath` and no cgo. With the same here, packages are compiled once.
+    for arguments in ["vet -trimpath ./...", "test -trimpath ./..."] {
         workspace::run(&mut in_module("go", arguments))?;
     }
     let folder = tempfile::tempdir()?;
     let provider = folder.path().join("fake-provider");
-    workspace::run(in_module("go", "build -o").arg(&provider).arg("./cmd/fake-provider"))?;
+    workspace::run(
+        in_module("go", "build -trimpath -o").arg(&provider).arg("./cmd/fake-provider"),
+    )?;
     let mut tests = cargo("test --workspace --test bridge --");
     workspace::run(tests.args(filter).env("MCM_FAKE_GO_PROVIDER", provider))
 }
@@ -32,5 +35,6 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
 fn in_module(program: &str, arguments: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(workspace::root().join("bridge")).args(arguments.split(' '));
+    command.env("CGO_ENABLED", "0");
     command
 }

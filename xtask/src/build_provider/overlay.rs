@@ -53,7 +53,7 @@ pub(super) fn write(module: &GoModule<'_>, scratch: &Path) -> Result<PathBuf> {
 /// The folders of the `app` package and of its module. A vendored module has none.
 fn find_app(module: &GoModule<'_>) -> Result<(PathBuf, PathBuf)> {
     let mut list = module.go("list", module.root);
-    list.args(["-find", "-f", "{{.Dir}}\n{{.Module.Dir}}", APP_PACKAGE]);
+    list.args(["-find", "-f", r#"{{.Dir}}{{"\n"}}{{.Module.Dir}}"#, APP_PACKAGE]);
     let folders = workspace::output(&mut list).with_context(|| {
         format!("the module in {} cannot load {APP_PACKAGE}", module.root.display())
     })?;

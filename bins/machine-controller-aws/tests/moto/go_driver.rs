@@ -49,7 +49,8 @@ async fn passes_the_conformance_check() -> Result<()> {
     provider.wait_until_ready(|| async { driver.metrics().await.is_ok() }).await?;
 
     let (class, secret) = class_and_secret(&region)?;
-    let report = Check::new().patience(Duration::from_secs(20)).run(&driver, class, secret).await;
+    let check = Check::new().patience(Duration::from_secs(20)).on_progress(|it| println!("{it}"));
+    let report = check.run(&driver, class, secret).await;
     println!("{report}");
     assert!(report.passed());
     assert!(Rule::ALL.iter().all(|rule| *report.verdict(*rule) != Verdict::NotReached));
