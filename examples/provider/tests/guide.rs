@@ -1,5 +1,9 @@
 //! Keeps docs/providers.md in step with the code that it shows.
 
+use mcm_provider::api::k8s_openapi::api::core::v1::Secret;
+use mcm_provider::api::{Machine, MachineClass};
+use serde::Deserialize;
+
 const GUIDE: &str = include_str!("../../../docs/providers.md");
 
 #[test]
@@ -21,4 +25,21 @@ fn the_guide_has_every_rule() {
         let row = format!("| `{rule:?}` | {rule} |");
         assert!(GUIDE.contains(&row), "the guide lacks {row}");
     }
+}
+
+#[test]
+fn the_protocols_page_has_every_code_and_a_valid_request() {
+    let page = include_str!("../../../docs/remote-driver.md");
+    for code in mcm_provider::Code::ALL {
+        assert!(page.contains(&format!("`{code}`")), "the page lacks {code}");
+    }
+    let request = page.split("```").find_map(|block| block.strip_prefix("json")).unwrap();
+    let request: serde_json::Value = serde_json::from_str(request).unwrap();
+    let machine = Machine::deserialize(&request["machine"]).unwrap();
+    assert_eq!(machine.spec.provider_id, "acme:///eu/4711");
+    assert_eq!(machine.status_or_empty().last_known_state, "disk made");
+    let class = MachineClass::deserialize(&request["machineClass"]).unwrap();
+    assert_eq!(class.spec.provider_spec["size"], "small");
+    let secret = Secret::deserialize(&request["secret"]).unwrap();
+    assert_eq!(secret.data.unwrap()["userData"].0, b"#cloud-config\n");
 }
