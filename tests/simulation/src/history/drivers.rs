@@ -1,12 +1,21 @@
 //! How the drivers of real clouds behave. `docs/clouds.md` describes each.
 
-use super::{CloudBehavior, IdSpelling, Lookup, NodeNames, SecondCreation};
+use mcm_provider::Code;
+
+use super::hazards::HazardInputs;
+use super::{
+    CloudBehavior, DriverFault, IdSpelling, Input, Lookup, NodeNames, OneOffFault, PoolAction,
+    SecondCreation, TimedFault,
+};
 use crate::clock::SECOND;
 use crate::coverage::Feature;
 use crate::random::Random;
 
+/// Adds a driver's own behaviour to what all have in common.
+type Imitation = fn(CloudBehavior) -> CloudBehavior;
+
 /// Each driver, under the name by which its histories are counted.
-const REAL_DRIVERS: [(Feature, fn(CloudBehavior) -> CloudBehavior); 6] = [
+const REAL_DRIVERS: [(Feature, Imitation); 6] = [
     (Feature::Azure, |common| CloudBehavior {
         lookup: Lookup::OnlyByName,
         id_spelling: IdSpelling::LongerOnNode,
@@ -51,8 +60,9 @@ const REAL_DRIVERS: [(Feature, fn(CloudBehavior) -> CloudBehavior); 6] = [
     }),
 ];
 
-/// Gives one history in three a real driver, and some of the others odd provider IDs.
-pub(super) fn draw(cloud: &mut CloudBehavior, random: &mut Random) {
+/// Gives one history in three a real driver, and some of the others odd provider IDs. Drivers differ
+/// most in a creation that goes wrong, so half of the former get the inputs for one.
+pub(super) fn draw(cloud: &mut CloudBehavior, random: &mut Random) -> HazardInputs {
     if random.percent(33) {
         let (name, behavior) = random.one_of(&REAL_DRIVERS);
         *cloud = behavior(CloudBehavior {
@@ -63,10 +73,22 @@ pub(super) fn draw(cloud: &mut CloudBehavior, random: &mut Random) {
             lists_all_classes: cloud.lists_all_classes,
             ..CloudBehavior::default()
         });
-        return;
+        return if random.percent(50) { troubled_creation(random) } else { Vec::new() };
     }
     cloud.errors_name_the_vm = random.percent(30);
     if random.percent(10) {
         cloud.id_spelling = IdSpelling::EndsInZero;
     }
+    Vec::new()
+}
+
+/// A crash inside a creation, while the driver's calls fail now and then.
+fn troubled_creation(random: &mut Random) -> HazardInputs {
+    let downtime = random.within(SECOND..=30 * SECOND);
+    let fault = DriverFault { code: Some(Code::Unavailable), percent: 60, only_changes: false };
+    vec![
+        (Input::Once(OneOffFault::CrashInCreation { downtime }), 0),
+        (Input::Pool(0, PoolAction::AutoscalerUp), random.one_of(&[0, 5 * SECOND])),
+        (Input::Timed(TimedFault::Driver(fault), downtime + 40 * SECOND), 0),
+    ]
 }

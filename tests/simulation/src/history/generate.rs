@@ -63,7 +63,8 @@ impl History {
             entry
         });
         let mut entries: Vec<_> = entries.collect();
-        for inputs in hazard_inputs {
+        let driver_inputs = drivers::draw(&mut setup.cloud, &mut Random::new(!seed));
+        for inputs in hazard_inputs.into_iter().chain([driver_inputs]) {
             let mut at = 35 * SECOND + generator.random.within(0..=at);
             for (input, pause) in inputs {
                 entries.push(Entry { at, latency_seed: generator.random.next(), input });
@@ -71,7 +72,6 @@ impl History {
             }
         }
         entries.sort_by_key(|entry| entry.at);
-        drivers::draw(&mut setup.cloud, &mut generator.random);
         Self { entries, latency_seed: seed, setup }
     }
 }
