@@ -45,7 +45,7 @@ impl EnvironmentFlags {
             match flag.filter(|it| spelling::is_setting(it) && variable == variable_of(name)) {
                 Some(flag) if given.iter().any(|it| overrides(command, it, flag)) => {}
                 Some(flag) => {
-                    let added = read.add(flag, &value);
+                    let added = read.add(flag, &variable, &value);
                     errors.extend(added.err().map(|why| format!("{variable} is invalid: {why}")));
                 }
                 None => errors.extend(read.ignore(command, &variable, name).err()),
@@ -54,16 +54,22 @@ impl EnvironmentFlags {
         if errors.is_empty() { Ok(read) } else { Err(EarlyExit::UsageError(errors.join("; "))) }
     }
 
-    fn add(&mut self, flag: &Arg, value: &OsStr) -> Result<(), &'static str> {
+    fn add(&mut self, flag: &Arg, variable: &str, value: &OsStr) -> Result<(), &'static str> {
         // A value from a file or a Secret often ends in a line break.
         let value = value.to_str().ok_or("it is not UTF-8")?;
         let value = value.trim_start_matches('\u{feff}').trim();
         let values = match flag.get_action() {
             // A pod can override an image's variable, and cannot remove it.
-            _ if value.is_empty() && !is_list_with_default(flag) => Vec::new(),
-            ArgAction::Append => {
-                value.lines().map(str::trim).filter(|line| !line.is_empty()).map(Some).collect()
+            _ if value.is_empty() && !is_list_with_default(flag) => {
+                self.warnings.push(format!("the variable {variable} is ignored: it is empty"));
+                Vec::new()
             }
+            ArgAction::Append => value
+                .split(['\r', '\n'])
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .map(Some)
+                .collect(),
             ArgAction::Set => vec![Some(value)],
             ArgAction::Count => {
                 vec![None; value.parse::<u8>().map_err(|_| "use a number from 0 to 255")?.into()]

@@ -71,6 +71,7 @@ fn a_variable_sets_its_flag_unless_the_command_line_does() {
     let process = read::<SetFlags>(&variables, "--namespace a -v3 --leader_elect").unwrap().process;
     assert_eq!((&*process.namespace, process.verbosity), ("a", 3));
     assert!(process.election().is_some());
+    assert_eq!(process.warnings, ["the variable MCM_PORT is ignored: it is empty"]);
     assert_eq!(process.variables, ["MCM_MACHINE_RECLAIM_POLICY"]);
     assert!(read::<SetFlags>(&[("MCM_PORT", "none")], "--port=1").is_ok());
 
@@ -80,7 +81,7 @@ fn a_variable_sets_its_flag_unless_the_command_line_does() {
 
 #[test]
 fn a_repeated_flag_has_a_value_on_each_line() {
-    let variables = [CHILD, ("MCM_PROVIDER_ARG", "--a=1,2\r\n\n--b=x y\n")];
+    let variables = [CHILD, ("MCM_PROVIDER_ARG", "--a=1,2\r\r--b=x y\r\n")];
     assert_eq!(program(&variables, "").provider_arg, ["--a=1,2", "--b=x y"]);
     assert_eq!(program(&variables, "--c").provider_arg, ["--a=1,2", "--b=x y", "--c"]);
     assert_eq!(program(&variables, "--provider-arg --v=2").provider_arg, ["--v=2"]);
