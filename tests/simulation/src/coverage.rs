@@ -26,7 +26,7 @@ features! {
         DriverHang DriverReplyLost LateListing BlindCloud Partition SilentNode BrokenNode
         NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack ControlRestore TargetRestore
         SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet
-        NetworkOutage StoppedVm Quota BadImage;
+        NetworkOutage StoppedVm Quota BadImage Throttled;
     "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
         FalseNotFound SharedIdSegment FailedCreationWithId Leftover HiddenError VmLostToCreation;
     "real driver": Azure Gcp OpenStack Alicloud Stackit Hetzner;
@@ -42,7 +42,7 @@ features! {
         ReplacementWaited Thawed TwinVm RetainedNodeDeleted RetainedWhileUnknown PodCameBack
         FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed
         StandInCreated StandInFailed OutageProbed OutageRuledOut CanarySoaked RolloutHalted
-        WaitedAtGate ReplicaReturned;
+        WaitedAtGate WaitedForTurn ReplicaReturned;
     "left to a person": BusyOrphanDrained WaitingMachineDeleted AmbiguousTwinDeleted;
     "work": Plan Write DriverCall;
 }

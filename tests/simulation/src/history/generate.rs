@@ -64,7 +64,8 @@ impl History {
         });
         let mut entries: Vec<_> = entries.collect();
         let driver_inputs = drivers::draw(&mut setup.cloud, &mut Random::new(!seed));
-        for inputs in hazard_inputs.into_iter().chain([driver_inputs]) {
+        let throttling = super::throttling::draw(&mut setup, &mut Random::new(seed ^ (1 << 63)));
+        for inputs in hazard_inputs.into_iter().chain([driver_inputs, throttling]) {
             let mut at = 35 * SECOND + generator.random.within(0..=at);
             for (input, pause) in inputs {
                 entries.push(Entry { at, latency_seed: generator.random.next(), input });
@@ -102,6 +103,7 @@ fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
         drain_timeout: random.one_of(&[MINUTE, 3 * MINUTE, 8 * MINUTE]),
         preserve_timeout: random.one_of(&[0, MINUTE, MINUTE, 4 * MINUTE, 4 * MINUTE, 9 * MINUTE]),
         orphan_grace: random.one_of(&[MINUTE, 5 * MINUTE]),
+        max_driver_calls: 50,
         max_evictions: random.one_of(&[2, 360]),
         outage_percent: random.one_of(&[55, 55, 55, 90, 0]),
         probe_after: random.one_of(&[0, MINUTE, MINUTE, 4 * MINUTE]),

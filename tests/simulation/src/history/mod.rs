@@ -5,6 +5,7 @@ mod generate;
 mod hazards;
 mod planned;
 mod setup;
+mod throttling;
 
 use mcm_core::{Kind, Side};
 use mcm_provider::Code;
@@ -152,6 +153,11 @@ pub(crate) enum TimedFault {
     NetworkOutage(Option<usize>),
     /// The cloud allows no more VMs than there are.
     Quota,
+    /// The cloud lets one call through in each `interval`, and refuses the others as too many.
+    Throttling {
+        interval: Millis,
+        only_changes: bool,
+    },
     /// The VMs that are made meanwhile join, and soon report `NotReady` for good.
     BadImage,
     NodesNeverJoin,

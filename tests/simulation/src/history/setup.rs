@@ -20,6 +20,7 @@ pub(crate) struct HistorySetup {
     pub(crate) drain_timeout: Millis,
     pub(crate) preserve_timeout: Millis,
     pub(crate) orphan_grace: Millis,
+    pub(crate) max_driver_calls: usize,
     pub(crate) max_evictions: i32,
     pub(crate) outage_percent: u8,
     pub(crate) probe_after: Millis,
@@ -157,6 +158,7 @@ impl HistorySetup {
             outage_threshold_percent: self.outage_percent,
             outage_probe_after: span(self.probe_after),
             delete_retained_nodes: self.delete_retained_nodes,
+            max_concurrent_driver_calls: self.max_driver_calls,
             driver_timeout: span(45 * SECOND),
             max_concurrent_replacements: replacement_limit
                 .unwrap_or(defaults.max_concurrent_replacements),

@@ -34,6 +34,9 @@ use crate::history::{HistorySetup, ProgramId};
 use crate::store::{Moment, VersionedStore};
 use crate::stored::{Stored, text};
 
+/// What a cloud that throttles says.
+pub(crate) const THROTTLED: &str = "RequestLimitExceeded";
+
 /// A promise that the controllers make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
@@ -71,6 +74,10 @@ pub enum Invariant {
     Availability,
     /// Only a drain removes pods, and only a forced one bypasses their budget.
     DisruptionBudget,
+    /// No more driver calls are under way than allowed.
+    CallLimit,
+    /// A throttled call is not shown as a failure, unless the creation's time is up.
+    Throttling,
     /// Once faults stop, the cluster becomes what its deployments say.
     Convergence,
     /// Nothing is left behind.
@@ -243,6 +250,11 @@ impl Oracle {
     fn judge_change(&mut self, ctx: &OracleContext<'_>, old: &Stored, new: &Stored) -> Judgement {
         preservation::judge_expiry(ctx, old, new)?;
         let description = text(&new.json["status"]["lastOperation"]["description"]);
+        let says_failed = text(&new.json["status"]["lastOperation"]["state"]) == "Failed";
+        if says_failed && description.contains(THROTTLED) && new.phase() != "Failed" {
+            let detail = format!("Machine {} shows as failed: {description}", new.name());
+            return Err(Invariant::Throttling.broken(detail));
+        }
         Ok(match (old.phase(), new.phase()) {
             (from, "Failed") if from != "Failed" => return self.judge_failure(ctx, old),
             _ if new.retained_for().is_some() && old.retained_for().is_none() => {

@@ -73,6 +73,10 @@ impl Simulation<'_> {
             self.after(0, Task::Answer(flight, Box::new(Err(refusal))));
             return;
         }
+        if !hides_errors && let Some(error) = self.throttle(&flight.planned.call) {
+            self.after(takes.min(timeout), Task::Answer(flight, Box::new(Err(error))));
+            return;
+        }
         let (code, answer_in, effect_in) = match fault.map(|fault| fault.code) {
             None if takes < timeout => {
                 flight.answered = true;
@@ -106,6 +110,7 @@ impl Simulation<'_> {
 
     pub(super) fn execute(&mut self, flight: Box<CallInFlight>) -> Checked {
         let now = self.clock.elapsed;
+        self.check_call_limit(flight.pid)?;
         self.count_if(now < self.cloud.blind_until, Feature::BlindCloud);
         let answer = match &flight.planned.call {
             Call::CreateMachine(request) => self.create_vm(&request.machine, &flight)?,
@@ -284,6 +289,7 @@ impl Simulation<'_> {
             _ => {}
         }
         if let Some(running) = self.running(pid) {
+            running.calls_under_way -= 1;
             running.engine.complete_call(&key, &planned, answer, now);
         }
         self.enqueue(pid, [key]);

@@ -2,6 +2,7 @@
 
 use mcm_core::{Kind, Side};
 
+use super::throttling::CloudThrottle;
 use super::{Checked, Simulation, Task};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
@@ -21,6 +22,7 @@ pub(super) struct ActiveFaults {
     pub(super) network_outage: (String, Millis),
     /// How many VMs the cloud allows, and until when.
     pub(super) quota: (usize, Millis),
+    pub(super) throttle: CloudThrottle,
     pub(super) budget_closed_until: Millis,
     pub(super) duplicate_ids_until: Millis,
     pub(super) wrong_target_until: Millis,
@@ -107,6 +109,9 @@ impl Simulation<'_> {
                 self.partition(pool, span);
             }
             TimedFault::Quota => faults.quota = (self.cloud.existing().count(), until),
+            TimedFault::Throttling { interval, only_changes } => {
+                faults.throttle = CloudThrottle { until, interval, only_changes, closed_until: 0 };
+            }
             TimedFault::BadImage => faults.bad_image_until = until,
             TimedFault::ClosedBudget { misconfigured } => {
                 faults.budget_closed_until = until;

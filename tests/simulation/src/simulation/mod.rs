@@ -9,6 +9,7 @@ mod operator;
 mod pods;
 mod process;
 mod requests;
+mod throttling;
 mod users;
 mod watches;
 

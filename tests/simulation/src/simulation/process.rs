@@ -33,6 +33,7 @@ pub(super) struct LiveProcess {
     pub(super) watches: BTreeMap<Scope, WatchStream>,
     workers: BTreeMap<Key, Worker>,
     pub(super) has_wrong_target: bool,
+    pub(super) calls_under_way: usize,
     /// When the process started, on the apparent clock.
     started: Millis,
 }
@@ -83,6 +84,7 @@ impl Simulation<'_> {
             watches: BTreeMap::new(),
             workers: BTreeMap::new(),
             has_wrong_target,
+            calls_under_way: 0,
             started: self.clock.apparent(),
         });
         let pid = process.pid(program);
@@ -138,6 +140,7 @@ impl Simulation<'_> {
         let now = self.clock.timestamp();
         let plan = running.engine.plan(&key, now, &entropy);
         let woken = running.engine.take_woken();
+        running.calls_under_way += usize::from(plan.call.is_some());
 
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
         let reads = plan.steps.iter().any(|step| step.request().is_read());
@@ -173,6 +176,7 @@ impl Simulation<'_> {
         if let Some(call) = plan.call {
             self.start_call(pid, key, call, decision);
         }
+        self.count_if(!woken.is_empty(), Feature::WaitedForTurn);
         self.enqueue(pid, woken);
     }
 
