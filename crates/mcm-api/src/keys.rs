@@ -261,6 +261,10 @@ pub mod finalizer {
 
 /// Taint keys.
 pub mod taint {
+    /// A cluster autoscaler does not count the Node as one of its pool's.
+    pub const AUTOSCALER_DELETING: &str = "ToBeDeletedByClusterAutoscaler";
+    /// A cluster autoscaler takes the Node for not ready, and so not as the model for new ones.
+    pub const AUTOSCALER_UNREADY: &str = "startup-taint.cluster-autoscaler.kubernetes.io/retained";
     /// With `NoSchedule`: the Node has not finished joining.
     pub const CRITICAL_COMPONENTS_NOT_READY: &str =
         "node.gardener.cloud/critical-components-not-ready";

@@ -5,12 +5,11 @@
 //! it would make the pool look unfit for every pod.
 
 use k8s_openapi::api::core::v1::{Node, Taint};
+use mcm_api::keys::taint::{AUTOSCALER_DELETING, AUTOSCALER_UNREADY};
 
-const AUTOSCALER_DELETING: &str = "ToBeDeletedByClusterAutoscaler";
-const AUTOSCALER_UNREADY: &str = "startup-taint.cluster-autoscaler.kubernetes.io/retained";
 /// Tells our taints from the autoscaler's own, whose value is a time.
 const VALUE: &str = "retained";
-/// The taint of preservation keeps pods away already, and these must not outlast its tolerations.
+/// The autoscaler reads only the key. What may run on the Node is left to the taint of preservation.
 const EFFECT: &str = "PreferNoSchedule";
 const KEYS: [&str; 2] = [AUTOSCALER_DELETING, AUTOSCALER_UNREADY];
 
