@@ -25,8 +25,7 @@ impl CheckRun<'_> {
             return self.check_deletion(Rule::DeleteById, made, &made.stored()).await;
         };
         self.progress(&format!("Asking about {} with wrong credentials", made.name()));
-        let with_secret = |request| {
-            let mut request: MachineRequest = request;
+        let with_secret = |mut request: MachineRequest| {
             request.secret = secret.clone();
             request
         };
