@@ -1,6 +1,7 @@
 //! All that a reconcile can ask for, as values: API requests, driver calls, Events and metrics.
 
 mod call;
+mod destructive;
 mod flow;
 mod lane;
 mod metric;

@@ -1,7 +1,5 @@
 //! One API request of a plan, with the preconditions that make it safe on a stale cache.
 
-mod destructive;
-
 use serde_json::{Value, json};
 
 use super::{DisruptionReason, Notice, PlanNumber, Request};

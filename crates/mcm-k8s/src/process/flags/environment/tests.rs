@@ -7,7 +7,7 @@ use super::*;
 
 #[derive(clap::Parser)]
 #[command(name = "program", group = ArgGroup::new("provider"))]
-struct Program {
+struct ProgramWithChild {
     #[arg(long, group = "provider")]
     provider_endpoint: Option<String>,
     #[arg(long, group = "provider")]
@@ -25,11 +25,12 @@ fn read<Controller: ControllerFlags>(
     line: &str,
 ) -> Result<CommandLine<Controller>, EarlyExit> {
     let variables = variables.iter().map(|(name, value)| (name.into(), value.into()));
-    parse(Program::command(), line.split_whitespace().map(OsString::from), variables)
+    parse(ProgramWithChild::command(), line.split_whitespace().map(OsString::from), variables)
 }
 
-fn program(variables: Variables<'_>, line: &str) -> Program {
-    Program::from_arg_matches(&read::<MachineFlags>(variables, line).unwrap().matches).unwrap()
+fn program(variables: Variables<'_>, line: &str) -> ProgramWithChild {
+    ProgramWithChild::from_arg_matches(&read::<MachineFlags>(variables, line).unwrap().matches)
+        .unwrap()
 }
 
 fn usage_error(variables: Variables<'_>, line: &str) -> String {
@@ -42,7 +43,7 @@ fn usage_error(variables: Variables<'_>, line: &str) -> String {
 #[test]
 fn every_flag_has_a_variable() {
     fn check<Controller: ControllerFlags>() {
-        let command = command::<Controller>(Program::command());
+        let command = command::<Controller>(ProgramWithChild::command());
         for flag in command.get_arguments().filter(|flag| flag.get_id() != "help") {
             let name = flag.get_long().unwrap();
             let variables = [(variable_of(name).into(), "1".into())];
@@ -165,7 +166,7 @@ proptest! {
     #[test]
     fn a_flag_that_is_passed_on_is_unchanged(flag in "--?x[a-z_-]{0,3}(=.{0,8})?") {
         let variables = [(CHILD.0.into(), CHILD.1.into())];
-        let line = parse::<MachineFlags>(Program::command(), [(&flag).into()], variables).unwrap();
-        prop_assert_eq!(Program::from_arg_matches(&line.matches).unwrap().provider_arg, [flag]);
+        let line = parse::<MachineFlags>(ProgramWithChild::command(), [(&flag).into()], variables).unwrap();
+        prop_assert_eq!(ProgramWithChild::from_arg_matches(&line.matches).unwrap().provider_arg, [flag]);
     }
 }

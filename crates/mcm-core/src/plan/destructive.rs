@@ -3,15 +3,14 @@
 use mcm_api::Phase;
 use serde_json::Value;
 
-use super::Step;
+use super::{Request, Step};
 use crate::object::Kind;
-use crate::plan::Request;
 
 impl Step {
     /// Whether the step removes something, or is the first of several that do. A dry run sees only
     /// that first one: a rollout begins with a new set, and a deletion with a change of phase.
     pub fn is_destructive(&self) -> bool {
-        self.disruption.is_some() || is_destructive(&self.request)
+        self.disruption().is_some() || is_destructive(self.request())
     }
 }
 
