@@ -45,6 +45,11 @@ spec:
     - port: metrics
       interval: {{ $monitoring.serviceMonitor.interval }}
       honorLabels: true
+      {{- if ne (include "mcm.namespace" .) .Release.Namespace }}
+      {{- /* The dashboard finds a controller's own series by the namespace of its Machines. */}}
+      relabelings:
+        - {action: replace, targetLabel: namespace, replacement: {{ include "mcm.namespace" . | quote }}}
+      {{- end }}
 {{- end }}
 
 {{- if $monitoring.alerts.enabled }}

@@ -101,6 +101,8 @@ async fn boot(world: &World, user_data: &str) -> Result<kube::Client> {
     let kubeconfig = disk.path("/etc/kubernetes/kubelet.conf");
     let has_ended = async || Ok(kubelet.exit_status()?.is_some());
     world.eventually("the kubelet has ended", has_ended).await?;
+    let end = kubelet.log_tail();
+    assert!(end.contains("validate service connection"), "{end}");
     let text = fs::read_to_string(&kubeconfig).with_context(|| kubelet.log_tail())?;
 
     // The kubeconfig names a link, whose target is a path inside the sandbox too.

@@ -38,7 +38,7 @@ impl PageReader {
         let text = fs::read_to_string(chart().join("../../docs").join(page))?;
         let (mut sections, mut heading) = (BTreeMap::<_, String>::new(), "");
         for (index, part) in text.split("```").enumerate() {
-            if index % 2 == 0 {
+            if index.is_multiple_of(2) {
                 let last = part.lines().rfind(|line| line.starts_with('#'));
                 heading = last.map_or(heading, |it| it.trim_start_matches(['#', ' ']));
             } else if let Some(commands) = part.strip_prefix("sh\n") {

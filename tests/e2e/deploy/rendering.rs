@@ -14,6 +14,7 @@ fn with_monitoring() -> Value {
     let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
     json!({
         "autoscaler": {"enabled": true, "tlsSecret": "tls", "address": "::"},
+        "machines": {"namespace": "other"},
         "monitoring": {"serviceMonitor": on, "alerts": on, "dashboard": on},
     })
 }
@@ -111,6 +112,7 @@ fn the_monitor_names_each_job_after_its_program_and_the_files_arrive_whole() -> 
     let objects = helm::render(&with_monitoring())?;
     let monitor = of_kind(&objects, "ServiceMonitor")[0];
     assert_eq!(monitor["metadata"]["labels"]["release"], "prometheus");
+    assert_eq!(monitor["spec"]["endpoints"][0]["relabelings"][0]["replacement"], "other");
     let (monitor, mut jobs) = (&monitor["spec"], Vec::new());
     let has_all = |labels: &Value, wanted: &Value| {
         wanted.as_object().unwrap().iter().all(|(key, value)| labels[key] == *value)

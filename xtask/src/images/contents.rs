@@ -37,15 +37,15 @@ pub(super) fn layers(
     for licence in LIBRARY_LICENCES.into_iter().map(Path::new).filter(|it| it.is_file()) {
         base.extend([copy(licence, licence, 0o644)?]);
     }
-    let mut upper = Vec::new();
+    let mut layers = Vec::new();
     for (path, program) in programs {
         for (path, source) in program.libraries()? {
             base.extend([copy(path, &source, 0o755)?]);
         }
-        upper.push(pack(&LayerFiles::from([copy(path, &program.path, 0o755)?]), &[])?);
+        layers.push(pack(&LayerFiles::from([copy(path, &program.path, 0o755)?]), &[])?);
     }
-    upper.insert(0, pack(&base, &["/tmp"])?);
-    Ok(upper)
+    layers.insert(0, pack(&base, &["/tmp"])?);
+    Ok(layers)
 }
 
 fn copy(path: impl Into<PathBuf>, source: &Path, mode: u32) -> Result<(PathBuf, (u32, Vec<u8>))> {
