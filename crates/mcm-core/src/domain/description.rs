@@ -21,8 +21,7 @@ pub(crate) enum DeletionStep {
 const MAX_ERROR_BYTES: usize = 1024;
 const INITIALIZATION_FAILED: &str = "Initialize VM Instance";
 const FAILED_TO_JOIN: &str = "failed to join the cluster in";
-pub(crate) const AWAITS_TURN: &str =
-    "The creation waits for its turn, because --max-concurrent-driver-calls is reached";
+const AWAITS_TURN: &str = "waits for its turn, because --max-concurrent-driver-calls is reached";
 const THROTTLED: &str = "waits, because the cloud throttles requests";
 const CANNOT_START: &str = "Waiting to create the VM: ";
 
@@ -98,6 +97,15 @@ pub(crate) fn cannot_start(cause: &impl ToString) -> String {
 /// Whether creation has been held up before the driver could be called.
 pub(crate) fn says_cannot_start(operation: &LastOperation) -> bool {
     operation.error_code.is_empty() && operation.description.contains(CANNOT_START)
+}
+
+/// `what` is "creation" or "deletion".
+pub(crate) fn awaits_turn(what: &str) -> String {
+    format!("The {what} {AWAITS_TURN}")
+}
+
+pub(crate) fn says_awaits_turn(operation: &LastOperation) -> bool {
+    operation.state == OperationState::Processing && operation.description.contains(AWAITS_TURN)
 }
 
 /// `what` is "creation" or "deletion".

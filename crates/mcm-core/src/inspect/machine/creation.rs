@@ -15,18 +15,14 @@ pub(super) fn explain_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         answer.timeout("creation deadline", limit.deadline, "the machine fails");
     }
     let operation = ctx.operation();
-    if check_class(ctx, "create the VM", answer).is_break() {
+    if check_class(ctx, "create the VM", answer).is_break()
+        || super::turn::check_wait(operation, answer).is_break()
+    {
         return;
     }
     if description::says_cannot_start(operation) {
         answer.problem("CreateBlocked", &operation.description);
         answer.next("The controller continues once that is fixed.");
-    } else if description::says_throttled(operation) {
-        answer.state("Throttled", &operation.description).waits_for("The cloud's rate limit.");
-        answer.next("The controller calls at the rate that the cloud accepts.");
-    } else if operation.description == description::AWAITS_TURN {
-        answer.state("Queued", &operation.description).waits_for("Other driver calls to end.");
-        answer.next("The creation deadline moves by the time that it waits.");
     } else if operation.error_code.is_empty() {
         answer.state("Creating", "The VM is being created.").waits_for("The cloud's response.");
     } else {

@@ -48,8 +48,10 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
         explain_hooks(ctx, &before_vm, "the VM is deleted", answer);
     } else if has_note && description::says_deletion_waits(operation) {
-        answer.problem("DeleteBlocked", note);
-        answer.next("The controller continues once that is fixed. No timeout runs.");
+        if super::turn::check_wait(operation, answer).is_continue() {
+            answer.problem("DeleteBlocked", note);
+            answer.next("The controller continues once that is fixed. No timeout runs.");
+        }
     } else if step == DeletionStep::Drain && ctx.is_force_deleted() {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {

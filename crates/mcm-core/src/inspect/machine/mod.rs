@@ -4,6 +4,7 @@ mod creation;
 mod deletion;
 mod health;
 mod silence;
+mod turn;
 
 use mcm_api::{Machine, OperationType, Phase};
 

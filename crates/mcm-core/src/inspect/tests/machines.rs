@@ -297,3 +297,26 @@ fn a_removed_hook_is_not_reported_as_blocking_the_drain() {
     let explanation = explain_m(&harness, true).unwrap();
     assert_eq!((explanation.reason, explanation.is_problem), ("Draining", false));
 }
+
+#[test]
+fn a_wait_for_the_driver_is_explained_and_is_no_problem() {
+    let throttled = || Some(Err(DriverError::new(Code::Internal, "too many requests")));
+    for (reason, answer) in [("Throttled", throttled()), ("Queued", None)] {
+        let mut harness = harness();
+        let one_call = MachineSettings { max_concurrent_driver_calls: 1, ..settings() };
+        harness.engine = Engine::for_machines(NAMESPACE, one_call);
+        let old = ["first", "m"];
+        old.iter().for_each(|name| run(&mut harness, name));
+        harness.cloud = Box::new(move |_| answer.clone());
+        for name in &old {
+            harness.delete(Kind::Machine, name);
+            harness.run_until_idle();
+        }
+        add(&mut harness, "new", "small");
+        harness.advance(seconds(40));
+        for name in ["m", "new"] {
+            let explanation = explain(&harness, name);
+            assert_eq!((explanation.reason, explanation.is_problem), (reason, false), "{name}");
+        }
+    }
+}

@@ -73,7 +73,7 @@ impl TurnWait {
         if let Some(timeout) = timeout {
             self.store_delay(ctx, (timeout / 20).max(seconds(1)))?;
         }
-        if ctx.operation().description == description::AWAITS_TURN {
+        if description::says_awaits_turn(ctx.operation()) {
             ctx.set_operation(&in_progress("The driver is creating the VM".to_owned()));
         }
         CONTINUE
@@ -102,17 +102,16 @@ impl TurnWait {
         let quiet = quiet_period(ctx);
         let place = self.place.as_ref().filter(|place| ctx.now >= after(place.since, quiet));
         let of_others = place.and_then(|it| ctx.view.throttling(&it.lane)).map(|it| &it.message);
-        let text = match (self.throttled.as_ref().or(of_others), place) {
+        let (text, quotes_error) = match (self.throttled.as_ref().or(of_others), place) {
             (Some(message), _) => {
                 ctx.warn("CreateThrottled", "The cloud throttles requests, so the creation waits");
-                description::throttled("creation", message)
+                (description::throttled("creation", message), true)
             }
-            (None, Some(_)) => description::AWAITS_TURN.to_owned(),
+            (None, Some(_)) => (description::awaits_turn("creation"), false),
             (None, None) => return,
         };
         // A stored cloud error stays until an attempt ends, so that the autoscaler sees it.
         if ctx.operation().error_code.is_empty() {
-            let quotes_error = text != description::AWAITS_TURN;
             ctx.set_operation(&Operation { quotes_error, ..in_progress(text) });
         }
     }

@@ -13,8 +13,6 @@ use crate::plan::LaneKind;
 
 /// A wait in line is reported after this long, so that a routine one writes no status.
 const QUIET_PERIOD: SignedDuration = seconds(30);
-const AWAITS_TURN: &str =
-    "The deletion waits for its turn, because --max-concurrent-driver-calls is reached";
 
 impl Deletion {
     /// `None` once it is the machine's turn to delete its VM.
@@ -33,7 +31,7 @@ impl Deletion {
         }
         Some(Outcome::Blocked(match throttling {
             Some(pace) => throttled(&pace.message),
-            None => Blocker::waiting(AWAITS_TURN.to_owned()),
+            None => Blocker::waiting(description::awaits_turn("deletion")),
         }))
     }
 
