@@ -11,8 +11,9 @@ use super::kept_machine::{KeptMachine, POOL_LABEL, SPARE, WORKERS, WORKERS_SIZE,
 
 /// Several scans fall between a scale-up and its Node, so that a miscount would grow a pool twice.
 const BOOT_TIME: Duration = Duration::from_secs(12);
-/// The autoscaler takes a Node as the model for its pool once it has been ready for two minutes.
-const MODEL_AGE: SignedDuration = SignedDuration::from_secs(125);
+/// The autoscaler takes a Node as the model for its pool once it has been ready for two minutes. An
+/// empty pool that shows a retained machine has no other Node to choose.
+const NODE_AGE: Duration = Duration::from_secs(180);
 const TIMEOUT: Duration = Duration::from_secs(300);
 const POOLS: [(&str, u8); 2] = [(SPARE, 0), (WORKERS, WORKERS_SIZE)];
 
@@ -24,14 +25,11 @@ pub(super) fn checks(program: &Path) -> impl Iterator<Item = InteropCheck> {
 }
 
 async fn grow_and_shrink(program: PathBuf, kept: KeptMachine) -> Result<String> {
-    let (world, name) = kept.arrange(World::builder().scheduler().controller_manager()).await?;
+    let world = World::builder().cloud(|cloud| cloud.host.backdate_conditions = NODE_AGE);
+    let (world, name) = kept.arrange(world.scheduler().controller_manager()).await?;
     world.cloud().configure(|cloud| cloud.host.join_delay = BOOT_TIME).await?;
     let metrics = Port::reserve()?;
     let mut autoscaler = spawn(&program, &world, &metrics)?;
-    if kept == KeptMachine::RetainedWithoutPool {
-        // The empty pool has no other Node that the autoscaler could take as its model.
-        wait_until_old_enough(&world, &name).await?;
-    }
     let scaling = async { Ok([grow(&world).await?, shrink(&world).await?]) };
     let is_kept = async || {
         // Several worlds share the processor.
@@ -46,20 +44,13 @@ async fn grow_and_shrink(program: PathBuf, kept: KeptMachine) -> Result<String> 
     Ok(format!("added one Node to each pool in {up} s and no more, and removed two in {down} s"))
 }
 
-async fn wait_until_old_enough(world: &World, name: &str) -> Result<()> {
-    let is_old = async || {
-        let node = world.get::<Node>(name).await?;
-        let ready = condition(&node, "Ready").filter(|it| it.status == "True");
-        let since = ready.and_then(|it| it.last_transition_time.as_ref());
-        Ok(since.is_some_and(|since| Timestamp::now().duration_since(since.0) > MODEL_AGE))
-    };
-    world.eventually_within(TIMEOUT, "the Node has been ready for long", is_old).await
-}
-
-/// Gives each pool one pod more than its Nodes can take.
+/// Gives one pool after the other a pod more than its Nodes can take.
 async fn grow(world: &World) -> Result<Duration> {
-    let (created, started) = (world.cloud().totals().await?.created, Instant::now());
-    for (pool, _) in POOLS {
+    let started = Instant::now();
+    for (pool, size) in POOLS {
+        // Gardener's kubelets register with the label, so the autoscaler never sees a Node without it.
+        let label = (POOL_LABEL.to_owned(), pool.to_owned());
+        world.cloud().configure(|cloud| cloud.host.labels = [label].into()).await?;
         let nodes = world.select::<Node>(&format!("{POOL_LABEL}={pool}")).await?;
         let usable = nodes.iter().filter(|it| !has_taint(it, keys::taint::PRESERVED)).count();
         let resources = json!({"requests": {"cpu": "3"}});
@@ -70,11 +61,12 @@ async fn grow(world: &World) -> Result<Duration> {
         for number in 0..=usable {
             world.create_pod(&format!("{pool}-{number}"), "", json!({"spec": spec})).await?;
         }
+        let all_run = async || Ok(world.list::<Pod>().await?.iter().all(is_running));
+        world.eventually_within(TIMEOUT, &format!("the pods of {pool} run"), all_run).await?;
+        let replicas = world.get::<MachineDeployment>(pool).await?.spec.replicas;
+        let added = replicas.saturating_sub(size.into());
+        ensure!(added == 1, "{pool} has grown by {added} for one pod");
     }
-    let all_run = async || Ok(world.list::<Pod>().await?.iter().all(is_running));
-    world.eventually_within(TIMEOUT, "all pods run", all_run).await?;
-    let added = world.cloud().totals().await?.created.saturating_sub(created);
-    ensure!(added == POOLS.len(), "{added} VMs were made for {} pods", POOLS.len());
     Ok(started.elapsed())
 }
 
@@ -83,16 +75,16 @@ async fn shrink(world: &World) -> Result<Duration> {
     for pod in world.list::<Pod>().await? {
         world.delete::<Pod>(&pod.name_any()).await?;
     }
+    let expected = (before.0, before.1.saturating_add(POOLS.len()));
     let has_shrunk = async || {
         for (pool, size) in POOLS {
             let replicas = world.get::<MachineDeployment>(pool).await?.spec.replicas;
             ensure!(replicas == i32::from(size), "{pool} has {replicas} replicas");
         }
-        let (created, deleted) = world.cloud().created_and_deleted().await?;
-        ensure!(created == before.0, "a machine was replaced");
-        Ok(deleted == before.1.saturating_add(POOLS.len()))
+        Ok(Some(world.cloud().created_and_deleted().await?).filter(|it| it.1 >= expected.1))
     };
-    world.eventually_within(TIMEOUT, "both pools are at their minimum", has_shrunk).await?;
+    let totals = world.eventually_within(TIMEOUT, "both pools have shrunk", has_shrunk).await?;
+    ensure!(totals == expected, "the VMs made and deleted are {totals:?}, not {expected:?}");
     Ok(started.elapsed())
 }
 
