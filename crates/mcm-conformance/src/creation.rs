@@ -130,23 +130,40 @@ impl CheckRun<'_> {
             };
         };
         let Err(seen) = outcome else { return self.judge(Rule::RepeatableCreate, Ok(())) };
-        if self.is_lost(made).await {
-            let lost = "after a lost reply, a VM that the status misses is destroyed";
-            self.warn(Rule::RepeatableCreate, format!("{seen}, and {id} has gone"), lost);
-        } else {
-            let lost = "after a lost reply, a VM that the status does not show yet is not taken up";
-            self.warn(Rule::RepeatableCreate, seen, lost);
+        match (self.is_lost(made).await, self.keeps(Rule::FindByName)) {
+            (true, true) => {
+                let lost = "after a lost reply, a VM that the status misses is destroyed";
+                self.warn(Rule::RepeatableCreate, format!("{seen}, and {id} has gone"), lost);
+            }
+            (true, false) => {
+                let how = format!("{seen}, and {id} has gone; every lost reply would destroy a VM");
+                self.judge(Rule::RepeatableCreate, Err(how));
+            }
+            (false, true) => {
+                let lost =
+                    "after a lost reply, a VM that the status does not show yet is not taken up";
+                self.warn(Rule::RepeatableCreate, seen, lost);
+            }
+            (false, false) => {
+                let lost =
+                    "every lost reply can make a second VM, until the orphan sweep deletes it";
+                self.warn(Rule::RepeatableCreate, seen, lost);
+            }
         }
     }
 
-    /// After a lost reply the controller asks for the status and then creates again, so either
-    /// must give it the VM.
+    /// After a lost reply the controller asks for the status and then creates again. If neither
+    /// gives it the VM, the orphan sweep must be able to delete the twin.
     pub(crate) fn check_that_a_lost_reply_is_survived(&mut self) {
+        let collects_twins = [Rule::List, Rule::FindById, Rule::IdBeforeName, Rule::DeleteOrphan]
+            .map(|it| self.keeps(it));
         if let Verdict::Warning { seen, .. } = self.report.verdict(Rule::RepeatableCreate)
             && !self.keeps(Rule::FindByName)
+            && collects_twins.contains(&false)
         {
-            let how =
-                format!("{seen}. Nor does {STATUS} find a VM by name; one of the two must work");
+            let how = format!(
+                "{seen}. Nor does {STATUS} find a VM by name, and a second VM would not be collected"
+            );
             self.judge(Rule::RepeatableCreate, Err(how));
         }
     }

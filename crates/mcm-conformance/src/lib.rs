@@ -126,7 +126,9 @@ impl Check {
             () = stop => false,
             () = run.check_rules() => true,
         };
-        run.check_that_a_lost_reply_is_survived();
+        if finished {
+            run.check_that_a_lost_reply_is_survived();
+        }
         run.report.stopped = !finished;
         run.clean_up().await;
         run.report

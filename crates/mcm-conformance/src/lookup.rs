@@ -65,7 +65,7 @@ impl CheckRun<'_> {
                     continue;
                 }
                 Err(error) if error.code == Code::NotFound && rule == Rule::FindByName => {
-                    let lost = "after a lost reply, only a repeated creation finds the VM again";
+                    let lost = "after a lost reply, the controller has to create again";
                     Verdict::Warning { seen: failed(STATUS, &error), lost }
                 }
                 Err(error) => Verdict::Broken(failed(STATUS, &error)),

@@ -46,8 +46,9 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
     assert!(progress.ends_with("Cleaning up\n"), "{progress}");
 
     cloud.clear_faults().await?;
+    cloud.configure(|settings| settings.needs_initialization = false).await?;
     cloud.configure(|settings| settings.repeated_create = RepeatedCreate::MakesTwin).await?;
-    cloud.configure(|settings| settings.lookup = VmLookup::StatusNeedsId).await?;
+    cloud.configure(|settings| settings.lookup = VmLookup::NoStatus).await?;
     let (status, text, _) = check(&cloud, &manifests, "1s").await?;
     assert!(status == Some(1) && text.contains("BROKEN       A repeated creation"), "{text}");
 

@@ -31,6 +31,8 @@ pub(crate) enum Defect {
     FirstListFailsAndHandsOutAStranger,
     CreatesTwice,
     CreatesTwiceAndFindsNothingByName,
+    CreatesTwiceAndHasNoStatus,
+    RepeatDestroysTheVmAndNoStatusPreventsIt,
     /// A repeated creation fails, and its clean-up deletes the VM.
     RepeatDestroysTheVm,
     FailsAndNamesAnUnlistedVm,
@@ -192,7 +194,10 @@ impl Driver for DefectiveCloud {
             tokio::time::sleep(Duration::from_millis(1800)).await;
         }
         let id = match (self.defect, self.find(request)) {
-            (Defect::RepeatDestroysTheVm, Ok((id, _))) => {
+            (
+                Defect::RepeatDestroysTheVm | Defect::RepeatDestroysTheVmAndNoStatusPreventsIt,
+                Ok((id, _)),
+            ) => {
                 self.vms.lock().unwrap().remove(&id);
                 return error(Code::Aborted);
             }
@@ -215,9 +220,13 @@ impl Driver for DefectiveCloud {
                 self.launch(request);
                 std::future::pending().await
             }
-            (Defect::CreatesTwice | Defect::CreatesTwiceAndFindsNothingByName, _) | (_, Err(_)) => {
-                self.launch(request)
-            }
+            (
+                Defect::CreatesTwice
+                | Defect::CreatesTwiceAndHasNoStatus
+                | Defect::CreatesTwiceAndFindsNothingByName,
+                _,
+            )
+            | (_, Err(_)) => self.launch(request),
             (_, Ok((id, _))) => id,
         };
         Ok(self.vm(&id))
@@ -265,6 +274,8 @@ impl Driver for DefectiveCloud {
         };
         let is_unreadable = request.class.spec.provider_spec.is_string();
         self.fail_if(Defect::OffersNothingOptional, true, Code::Unimplemented)?;
+        self.fail_if(Defect::CreatesTwiceAndHasNoStatus, true, Code::Unimplemented)?;
+        self.fail_if(Defect::RepeatDestroysTheVmAndNoStatusPreventsIt, true, Code::Unimplemented)?;
         if !has_password(&request.secret) {
             self.fail_if(Defect::BadPasswordIsNotFound, true, Code::NotFound)?;
             self.fail_if(Defect::BadPasswordIsNotFoundByName, by_name, Code::NotFound)?;

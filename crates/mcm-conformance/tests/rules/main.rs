@@ -16,7 +16,7 @@ const BREACHES: &[(Defect, Rule)] = &[
     (Defect::RefusesThePassword, Rule::Create),
     (Defect::FailsAndNamesAnUnlistedVm, Rule::Create),
     (Defect::HandsOutAStranger, Rule::SeparateVms),
-    (Defect::CreatesTwiceAndFindsNothingByName, Rule::RepeatableCreate),
+    (Defect::CreatesTwiceAndHasNoStatus, Rule::RepeatableCreate),
     (Defect::NeverInitializes, Rule::Initialize),
     (Defect::AbsentIsInternal, Rule::AbsentIsNotFound),
     (Defect::UninitializedNamesNoVm, Rule::FindByName),
@@ -117,6 +117,21 @@ async fn a_quirk_passes_with_a_warning_that_says_what_is_lost() {
         assert!(text.ends_with("The driver passes, with 1 warning."), "{defect:?}\n{text}");
         assert_eq!(vms, [STRANGER], "{defect:?}\n{text}");
     }
+}
+
+#[tokio::test]
+async fn every_lost_reply_may_make_a_twin_that_is_collected_but_must_destroy_no_vm() {
+    let (report, vms) = check(Defect::CreatesTwiceAndFindsNothingByName).await;
+    assert!(report.passed() && report.to_string().contains("every lost reply"), "{report}");
+    assert_eq!(
+        report.warnings(),
+        [Rule::RepeatableCreate, Rule::InterruptedCreate, Rule::FindByName]
+    );
+    assert_eq!(vms, [STRANGER]);
+
+    let (report, vms) = check(Defect::RepeatDestroysTheVmAndNoStatusPreventsIt).await;
+    assert_eq!(report.broken(), [Rule::RepeatableCreate, Rule::InterruptedCreate], "{report}");
+    assert_eq!(vms, [STRANGER]);
 }
 
 #[tokio::test]
