@@ -20,6 +20,11 @@ pub(crate) fn is_ready(node: &Node) -> bool {
     find(node, READY).is_some_and(|ready| ready.status == "True")
 }
 
+/// The reason of the `InPlaceUpdate` condition, which says how far the update has come.
+pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
+    conditions.iter().find(|c| c.type_ == node_condition::IN_PLACE_UPDATE)?.reason.as_deref()
+}
+
 /// Whether the lists differ in more than heartbeat times, messages and reasons. Only the reason of
 /// the in-place update condition counts, because it carries that update's state.
 pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {

@@ -9,11 +9,12 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
 use super::machine_deployment::turns::group_mates;
-use super::machine_deployment::{has_rollout_marks, is_tainted, update_reason};
+use super::machine_deployment::{has_rollout_marks, is_tainted};
 use super::ownership::selects;
 use super::retention::{references, retained};
 use super::template::revision;
 use super::{SetSettings, policy};
+use crate::domain::conditions::update_reason;
 use crate::domain::description::says_braked;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::phase_since;

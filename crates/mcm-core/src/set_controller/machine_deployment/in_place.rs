@@ -5,14 +5,15 @@
 //! owner and class, and gets a label that exempts it from scale-down; the sets are scaled to match;
 //! the label is removed; and the Node is uncordoned.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use mcm_api::keys::{annotation, label, node_condition, taint, value};
+use mcm_api::keys::{annotation, label, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::sizes::RolloutBounds;
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, nodes, sizes};
+use crate::domain::conditions::update_reason;
 use crate::domain::planned_request::is_exempt;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::readiness::{is_available, is_live};
@@ -25,11 +26,6 @@ use crate::set_controller::strategy::UpdateMethod;
 
 pub(super) const NEEDS_TARGET: &str =
     "in-place updates are not supported if running without a target cluster";
-
-/// The reason of the `InPlaceUpdate` condition, which says how far the update has come.
-pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
-    conditions.iter().find(|c| c.type_ == node_condition::IN_PLACE_UPDATE)?.reason.as_deref()
-}
 
 /// Moves updated machines, and selects the next Nodes. The sets must already be scaled.
 pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {

@@ -33,7 +33,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation;
 use mcm_api::{MachineDeployment, MachineSet};
 
-pub(super) use self::in_place::update_reason;
 pub(super) use self::nodes::{clean_up_node, has_rollout_marks, is_tainted};
 use self::pacing::Pacing;
 use self::progress::UnreportedProgress;

@@ -3,12 +3,11 @@
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineSet, duration};
 
-use crate::domain::conditions;
+use crate::domain::conditions::{self, update_reason};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::object::Meta;
 use crate::plan::Step;
-use crate::set_controller::machine_deployment::update_reason;
 use crate::store::{Store, deployment_name};
 
 pub(super) fn writes(set: &MachineSet, machines: &[&Machine], store: &Store) -> Vec<Step> {
