@@ -24,7 +24,8 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
 
 use super::SetSettings;
-use super::machine_deployment::{is_tainted, update_reason};
+use super::machine_deployment::is_tainted;
+use crate::domain::conditions::update_reason;
 use crate::object::time::{minutes, seconds};
 use crate::object::{Meta, Typed};
 use crate::testing::pool::{POOL, in_place, manifest, merged, rolling, set_harness};
