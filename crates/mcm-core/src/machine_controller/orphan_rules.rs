@@ -21,7 +21,9 @@ pub(super) fn is_orphan(store: &Store, id: &str, name: &str, listing: &VmList) -
     let Some(machine) = store.get::<Machine>(name) else {
         let has_it = |machine: &Arc<Machine>| {
             let own = &machine.spec.provider_id;
-            may_be_listed_as(own, id) && find_listed(own, listing) == Some(id)
+            // A cloud that ignores case may list a VM and its disk in two spellings.
+            let is_it = |listed: &str| listed.eq_ignore_ascii_case(id);
+            may_be_listed_as(own, id) && find_listed(own, listing).is_some_and(is_it)
         };
         return !store.all::<Machine>().any(has_it);
     };

@@ -98,7 +98,7 @@ fn a_working_node_that_the_cache_has_missed_saves_its_vm() {
 
 #[test]
 fn no_vm_is_deleted_as_an_orphan_without_full_proof() {
-    let cases: [(&str, WorldEdit); 5] = [
+    let cases: [(&str, WorldEdit); 6] = [
         ("its Machine is not in the cache yet", |w| {
             w.lagging.insert(Kind::Machine);
             w.declare("m", json!({"spec": {"providerID": "cloud:///vm"}}));
@@ -106,6 +106,10 @@ fn no_vm_is_deleted_as_an_orphan_without_full_proof() {
         ("the Machines cannot be read", |w| w.refuse("list Machine", Cause::InDoubt)),
         ("its Machine spells the ID differently", |w| {
             w.declare("m", json!({"spec": {"providerID": "cloud:///zone/vm"}}));
+        }),
+        ("it is listed again in another case, with the name and ID of its Machine", |w| {
+            w.add_vm("VM", "upper");
+            w.declare("upper", json!({"spec": {"providerID": "cloud:///VM"}}));
         }),
         ("its Machine is unreadable", |w| {
             let spec = json!({"providerID": "cloud:///other", "nodeTemplate": labelled("a", 1)});
