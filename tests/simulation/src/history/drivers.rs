@@ -61,7 +61,7 @@ const REAL_DRIVERS: [(Feature, Imitation); 6] = [
 ];
 
 /// Gives one history in three a real driver, and some of the others odd provider IDs. Drivers differ
-/// most in a creation that goes wrong, so half of the former get the inputs for one.
+/// most in a creation that goes wrong, so many of these get the inputs for one.
 pub(super) fn draw(cloud: &mut CloudBehavior, random: &mut Random) -> HazardInputs {
     if random.percent(33) {
         let (name, behavior) = random.one_of(&REAL_DRIVERS);
@@ -79,13 +79,16 @@ pub(super) fn draw(cloud: &mut CloudBehavior, random: &mut Random) -> HazardInpu
     if random.percent(10) {
         cloud.id_spelling = IdSpelling::EndsInZero;
     }
-    Vec::new()
+    let is_odd = cloud.errors_name_the_vm || cloud.id_spelling == IdSpelling::EndsInZero;
+    if is_odd && random.percent(30) { troubled_creation(random) } else { Vec::new() }
 }
 
 /// A crash inside a creation, while the driver's calls fail now and then.
 fn troubled_creation(random: &mut Random) -> HazardInputs {
     let downtime = random.within(SECOND..=30 * SECOND);
-    let fault = DriverFault { code: Some(Code::Unavailable), percent: 60, only_changes: false };
+    let any = random.one_of(Code::ALL);
+    let code = Some(random.one_of(&[Code::Unavailable, any, any]));
+    let fault = DriverFault { code, percent: 60, only_changes: false };
     vec![
         (Input::Once(OneOffFault::CrashInCreation { downtime }), 0),
         (Input::Pool(0, PoolAction::AutoscalerUp), random.one_of(&[0, 5 * SECOND])),
