@@ -122,6 +122,9 @@ fn check_deployment(now: Moment<'_>, deployment: &Stored) -> Result<(), Violatio
     let mut sets = machines.iter().filter_map(|machine| now.owner_of(Kind::MachineSet, machine));
     let current = sets.all(|set| set.template_version() == deployment.template_version());
     require(current, Convergence, name, "has machines of an old template")?;
+    let class = &json["spec"]["template"]["spec"]["class"];
+    let has_class = machines.iter().all(|machine| machine.json["spec"]["class"] == *class);
+    require(has_class, Convergence, name, "has machines of an old class")?;
     let counts = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
     let is_accurate = counts.iter().all(|key| json["status"][key].as_i64().unwrap_or(0) == wanted)
         && json["status"]["observedGeneration"] == json["metadata"]["generation"];
