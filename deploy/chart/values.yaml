@@ -52,6 +52,7 @@ machineSetController:
 
 machineController:
   image: ""
+  # At most one runs with a sidecar: a standby's would repeat a creation that the other still makes.
   replicas: 2
   port: 10259
   flags:
@@ -63,7 +64,7 @@ machineController:
   volumes: []
   volumeMounts: []
   serviceAccountAnnotations: {}
-  # Set one, unless the image is named machine-controller-CLOUD.
+  # Set one of the first three, unless the image is named machine-controller-CLOUD.
   provider:
     # The image has its driver built in, or names its provider itself.
     inImage: false
@@ -71,6 +72,8 @@ machineController:
     command: ""
     # A container, with at least `image`, that listens on the socket in MCM_PROVIDER_ENDPOINT.
     sidecar: {}
+    # The flags of a built-in driver or a child, without their dashes. A list repeats its flag.
+    flags: {}
 
 # For the pods of both controllers.
 pods:

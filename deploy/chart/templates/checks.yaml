@@ -27,6 +27,9 @@
 {{- if gt (len $sources) 1 }}
   {{- fail "machineController.provider has more than one of command, sidecar and inImage: set one" }}
 {{- end }}
+{{- if and $provider.sidecar $provider.flags }}
+  {{- fail "machineController.provider.flags does not reach a sidecar: use provider.sidecar.args" }}
+{{- end }}
 {{- $isGiven := or $sources (regexMatch "(^|/)machine-controller-[^/]+$" ($machines.image | default "")) }}
 {{- range $machines.env }}
   {{- $isGiven = or $isGiven (has .name (list "MCM_PROVIDER_COMMAND" "MCM_PROVIDER_ENDPOINT")) }}

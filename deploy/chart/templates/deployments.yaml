@@ -13,7 +13,15 @@ capabilities:
 {{- $servesAutoscaler := and $.Values.autoscaler.enabled (eq .program "machineset-controller") }}
 {{- $hasKubeconfig := eq $.Values.layout "controlCluster" }}
 {{- $socket := "unix:///var/run/provider/provider.sock" }}
-{{- $isAlone := ($.Values.machines).terminating }}
+{{- $hasNoElection := ($.Values.machines).terminating }}
+{{- /*
+A provider that outlives its controller finishes the calls that it has begun. A standby's provider
+knows nothing of those, and would make a second VM.
+*/}}
+{{- $isAlone := or $hasNoElection $provider.sidecar }}
+{{- range $own.env }}
+  {{- $isAlone = or $isAlone (and (hasKey $own "provider") (eq .name "MCM_PROVIDER_ENDPOINT")) }}
+{{- end }}
 {{- if and $own.targetKubeconfigSecret (not $hasKubeconfig) }}
   {{- fail (printf "%s.targetKubeconfigSecret needs layout=controlCluster" .key) }}
 {{- end }}
@@ -47,6 +55,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ .name }}
+      {{- if $provider.sidecar }}
+      {{- /* The next pod is made as soon as this one is told to stop. The controller needs 3 s. */}}
+      terminationGracePeriodSeconds: 5
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -95,7 +107,7 @@ spec:
           args:
             - --namespace={{ include "mcm.namespace" $ }}
             - --port={{ $own.port }}
-            {{- if $isAlone }}
+            {{- if $hasNoElection }}
             - --leader-elect=false
             {{- end }}
             {{- if ne $.Values.layout "oneCluster" }}

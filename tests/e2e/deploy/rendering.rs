@@ -32,6 +32,7 @@ fn the_chart_passes_lint_and_has_the_version_of_the_programs() -> Result<()> {
 #[test]
 fn a_mistake_in_the_values_is_named() {
     let machines = |values: Value| json!({"machineController": values});
+    let provider = |values: Value| machines(json!({"provider": values}));
     let named = json!({"deploymentName": "machine-controller-manager"});
     for (values, cause) in [
         (json!({"dryrun": true}), "dryrun"),
@@ -53,6 +54,9 @@ fn a_mistake_in_the_values_is_named() {
             "no flag machine-drain-timout",
         ),
         (machines(json!({"flags": {"max-age": "1h"}})), "machine-controller has no flag max-age"),
+        (machines(json!({"flags": {"folder": "a"}})), "go into machineController.provider.flags"),
+        (provider(json!({"flags": {"leader_elect": false}})), "is the controller's own"),
+        (provider(json!({"flags": {"a": 1}, "sidecar": {"image": "b"}})), "sidecar.args"),
         (machines(json!({"flags": {"v": [1, 2]}})), "v takes one value"),
         (json!({"nodeJoin": {"group": "nodes"}}), "group"),
         (json!({"lastingTokens": true}), "needs layout=targetCluster"),
@@ -104,6 +108,38 @@ fn values_reach_the_pod_as_they_were_written() -> Result<()> {
     // The child's socket needs a writable folder.
     assert_eq!(pod["containers"][0]["volumeMounts"], json!([{"name": "tmp", "mountPath": "/tmp"}]));
     assert_eq!(pod["volumes"], json!([{"name": "tmp", "emptyDir": {}}]));
+    Ok(())
+}
+
+#[test]
+fn a_built_in_driver_gets_its_own_flags() -> Result<()> {
+    let provider = json!({"inImage": true, "flags": {"folder": "/tmp/vms", "zone": ["a", 2]}});
+    let values = json!({"image": "files:1", "provider": provider});
+    let objects = helm::render(&json!({"machineController": values, "layout": "noTarget"}))?;
+    let pod = &of_kind(&objects, "Deployment")[0]["spec"]["template"]["spec"];
+    let arguments = pod["containers"][0]["args"].as_array().unwrap();
+    assert_eq!(arguments[4..], ["--folder=/tmp/vms", "--v=2", "--zone=a", "--zone=2"]);
+    Ok(())
+}
+
+#[test]
+fn a_provider_that_outlives_its_controller_has_no_second_beside_it() -> Result<()> {
+    let sidecar = json!({"sidecar": {"image": "cloud"}});
+    let endpoint = json!([{"name": "MCM_PROVIDER_ENDPOINT", "value": "unix:///host/a.sock"}]);
+    for (values, replicas) in [
+        (json!({"provider": sidecar}), 1),
+        (json!({"provider": sidecar, "replicas": 3}), 1),
+        (json!({"provider": sidecar, "replicas": 0}), 0),
+        (json!({"env": endpoint}), 1),
+        (json!({"provider": {"command": "/provider"}}), 2),
+    ] {
+        let objects = helm::render(&json!({"machineController": values}))?;
+        let [machines, sets] = [0, 1].map(|index| &of_kind(&objects, "Deployment")[index]["spec"]);
+        assert_eq!([&machines["replicas"], &sets["replicas"]], [replicas, 2], "{values}");
+        let has_no_surge = machines["strategy"]["rollingUpdate"]["maxSurge"] == 0;
+        assert_eq!(has_no_surge, replicas < 2, "{values}");
+        assert!(!machines.to_string().contains("--leader-elect"), "{values}");
+    }
     Ok(())
 }
 
