@@ -14,7 +14,7 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 const LEFT_TO_ALL: &[&str] = &[
     "the AWS provider, which needs Python, and 9 GB of memory to compile the SDK",
     "the Go bridge, which needs Go",
-    "the images, kubeadm and the kubelet, which run in a sandbox that needs user namespaces",
+    "the images, kubeadm, the kubelet and the default addresses, whose sandbox needs user namespaces",
     "the provider of docs/providers.md as a crate outside the checkout",
 ];
 

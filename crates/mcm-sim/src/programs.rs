@@ -44,6 +44,7 @@ pub enum Executable {
     Umoci,
     Bwrap,
     DockerRegistry,
+    Openssl,
 }
 
 impl Executable {
@@ -64,8 +65,14 @@ impl Executable {
     pub const TOOLS: [Self; 3] = [Self::Promtool, Self::Prometheus, Self::Helm];
 
     /// The further tools of the tests that run programs in a sandbox.
-    pub const SANDBOX_TOOLS: [Self; 5] =
-        [Self::Bwrap, Self::Skopeo, Self::Umoci, Self::DockerRegistry, Self::Kubelet];
+    pub const SANDBOX_TOOLS: [Self; 6] = [
+        Self::Bwrap,
+        Self::Skopeo,
+        Self::Umoci,
+        Self::DockerRegistry,
+        Self::Kubelet,
+        Self::Openssl,
+    ];
 }
 
 /// Programs that are installed together.

@@ -128,6 +128,7 @@ async fn kubeadm_and_the_kubelet_get_a_certificate_with_the_example_and_the_char
     let contexts = [("control", control), ("target", target)];
     let mut reader = PageReader::new("kubeadm.md", &contexts, &prelude)?;
     reader.add_program("helm", &Programs::find_tool(Executable::Helm)?)?;
+    reader.add_program("openssl", &Programs::find_tool(Executable::Openssl)?)?;
     reader.follow("Two clusters")?;
     let release = Release::run(&world, NAMESPACE, ports).await?;
     reader.follow("2. Give the VMs their user data")?;

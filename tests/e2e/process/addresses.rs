@@ -12,13 +12,17 @@ const NAME: &str = "process::addresses::by_default_every_port_takes_ipv4_and_ipv
 const INSIDE: &str = "E2E_IN_NETWORK_NAMESPACE";
 
 #[tokio::test]
+#[ignore = "needs user namespaces; `cargo xtask test --all` runs it"]
 async fn by_default_every_port_takes_ipv4_and_ipv6() -> Result<()> {
     if std::env::var_os(INSIDE).is_some() {
         return connect_inside_namespace().await;
     }
-    let mut copy = tokio::process::Command::new("unshare");
-    copy.args(["--map-root-user", "--net"]).arg(std::env::current_exe()?).args(["--exact", NAME]);
-    let output = copy.env(INSIDE, "1").output().await.context("cannot run unshare")?;
+    // Bubblewrap brings loopback up. The capability is for the new namespace's own settings.
+    let mut copy = tokio::process::Command::new(Programs::find_tool(Executable::Bwrap)?);
+    copy.args(["--unshare-user", "--unshare-net", "--uid", "0", "--gid", "0"]);
+    copy.args(["--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/", "--"]);
+    copy.arg(std::env::current_exe()?).args(["--ignored", "--exact", NAME]);
+    let output = copy.env(INSIDE, "1").output().await.context("cannot run bubblewrap")?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.success() && text.contains("1 passed"), "{text}");
     Ok(())
@@ -27,9 +31,8 @@ async fn by_default_every_port_takes_ipv4_and_ipv6() -> Result<()> {
 async fn connect_inside_namespace() -> Result<()> {
     let routes = fs::read_to_string("/proc/net/route")?;
     let ipv6_addresses = fs::read_to_string("/proc/net/if_inet6")?;
-    ensure!(routes.lines().count() <= 1 && ipv6_addresses.is_empty(), "the network is not empty");
-    let up = Command::new("ip").args(["link", "set", "lo", "up"]).status();
-    ensure!(up.context("cannot run ip")?.success(), "cannot bring up loopback");
+    let has_only_loopback = ipv6_addresses.lines().all(|line| line.ends_with(" lo"));
+    ensure!(routes.lines().count() <= 1 && has_only_loopback, "the network is not empty");
 
     let world = World::builder().without_controllers().start().await?;
     let (dir, certificates) = (world.control().dir(), world.serve_autoscaler()?.certificates);

@@ -9,7 +9,7 @@ pub(super) struct ToolPackage {
     pub(super) programs: &'static [Executable],
 }
 
-pub(super) static PACKAGES: [ToolPackage; 6] = [
+pub(super) static PACKAGES: [ToolPackage; 7] = [
     ToolPackage {
         name: "kubernetes-node",
         conda_version: Some(super::KUBERNETES_VERSION),
@@ -26,6 +26,7 @@ pub(super) static PACKAGES: [ToolPackage; 6] = [
         conda_version: Some("0.11.1"),
         programs: &[Executable::Bwrap],
     },
+    ToolPackage { name: "openssl", conda_version: Some("3.5.9"), programs: &[Executable::Openssl] },
     ToolPackage { name: "umoci", conda_version: None, programs: &[Executable::Umoci] },
     ToolPackage {
         name: "docker-registry",
