@@ -69,6 +69,7 @@ async fn each_container_ends_with_a_verdict_and_changes_nothing() -> Result<()> 
         let (sets, machines) = both().await?;
         assert_verdict(&sets, (0, "clean"), r#""problem":null"#);
         assert_verdict(&machines, (0, "clean"), r#""problem":null"#);
+        assert_eq!([&sets.1["objects"], &machines.1["objects"]], [2, 1]);
 
         Binary::BOTH.into_iter().try_for_each(|controller| world.kill(controller))?;
         world.wait_until_quiet(Duration::from_secs(1)).await?;
@@ -89,7 +90,18 @@ async fn each_container_ends_with_a_verdict_and_changes_nothing() -> Result<()> 
         assert_eq!(world.writes()?[writes..], []);
         anyhow::Ok(())
     };
-    let ((), unready) = tokio::try_join!(rounds, run(&world, sidecar, "unix:///absent.sock"))?;
+    let in_empty_namespace = async {
+        world.control().create_namespace("empty").await?;
+        world.control().grant_control_role("empty").await?;
+        for mut container in containers.clone() {
+            container.args.get_or_insert_default().push("--namespace=empty".to_owned());
+            let outcome = run(&world, &container, &cloud).await?;
+            assert_verdict(&outcome, (4, "incomplete"), "check --namespace");
+        }
+        anyhow::Ok(())
+    };
+    let without_provider = run(&world, sidecar, "unix:///absent.sock");
+    let ((), (), unready) = tokio::try_join!(rounds, in_empty_namespace, without_provider)?;
     assert_verdict(&unready, (4, "incomplete"), "still waiting for the provider");
     assert_eq!(world.cloud().totals().await?.existing, 2, "{machine} and the orphan");
     world.finish()

@@ -14,7 +14,12 @@ use tokio::time::{Instant, sleep, timeout};
 const READINESS_CHECK: Duration = Duration::from_millis(50);
 /// Keeps the summary within the 16 KiB that a container runtime logs as one line, for most actions.
 const ACTIONS_SHOWN: usize = 20;
-const ORPHANS_METRIC: &str = "mcm_machine_orphan_vms";
+const ORPHAN_METRICS: [&str; 1] = ["mcm_machine_orphan_vms"];
+const OBJECT_METRICS: [&str; 3] = [
+    "mcm_machine_items_total",
+    "mcm_machine_set_items_total",
+    "mcm_machine_deployment_items_total",
+];
 
 /// The discriminant is the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -40,8 +45,11 @@ pub(crate) struct DryRunSummary {
     /// Why the dry run has not seen all that it should have.
     problem: Option<String>,
     observed_seconds: u64,
+    /// The machine controller's Machines, or the other's sets and deployments. This and the next
+    /// are unknown if the engine has not answered.
+    objects: Option<u64>,
     /// VMs that the last listings showed without a Machine, even if their grace period still runs.
-    orphaned_vms: u64,
+    orphaned_vms: Option<u64>,
     destructive: ActionList,
     other: ActionList,
 }
@@ -99,22 +107,33 @@ impl DryRunFindings {
         self.state.lock().ended = Some(ended);
     }
 
-    /// `fatal` is the error that has ended the process, and `samples` are the engine's.
+    /// `fatal` is the error that has ended the process, and `samples` are the engine's: one that
+    /// is ready and answers always has some.
     pub(crate) fn summarize(&self, fatal: Option<String>, samples: &[Sample]) -> DryRunSummary {
         let state = self.state.lock();
-        let orphans = samples.iter().filter(|sample| sample.metric.name == ORPHANS_METRIC);
-        let orphaned_vms = orphans.map(|sample| sample.value as u64).sum();
+        let total = |metrics: &[&str]| {
+            let chosen = samples.iter().filter(|sample| metrics.contains(&sample.metric.name));
+            (!samples.is_empty()).then(|| chosen.map(|sample| sample.value as u64).sum())
+        };
+        let (objects, orphaned_vms) = (total(&OBJECT_METRICS), total(&ORPHAN_METRICS));
         let counts = [&*self.failed_requests, &self.unanswered_calls];
         let gap = match (&state.ended, counts.map(|count| count.load(Ordering::Relaxed))) {
             (None, _) => Some("it was stopped before its time".to_owned()),
             (Some(Err(why)), _) => Some(why.clone()),
-            (_, [0, 0]) => None,
+            (_, [0, 0]) => match objects {
+                None => Some("at the end it was too busy to count objects and VMs".to_owned()),
+                Some(0) => Some(
+                    "it has found nothing to manage; check --namespace and --control-kubeconfig"
+                        .to_owned(),
+                ),
+                Some(_) => None,
+            },
             (_, [requests, 0]) => Some(format!("requests to an API server failed: {requests}")),
             (_, [_, calls]) => Some(format!("driver calls failed or did not return: {calls}")),
         };
         let verdict = if fatal.is_some() {
             DryRunVerdict::Failed
-        } else if state.destructive.count > 0 || orphaned_vms > 0 {
+        } else if state.destructive.count > 0 || orphaned_vms.is_some_and(|vms| vms > 0) {
             DryRunVerdict::Destructive
         } else if gap.is_some() {
             DryRunVerdict::Incomplete
@@ -127,6 +146,7 @@ impl DryRunFindings {
             verdict,
             problem: fatal.or(gap),
             observed_seconds: state.began.map_or(0, |began| began.elapsed().as_secs()),
+            objects,
             orphaned_vms,
             destructive: state.destructive.clone(),
             other: state.other.clone(),
@@ -146,8 +166,26 @@ impl DryRunSummary {
 
 #[cfg(test)]
 mod tests {
+    use mcm_core::{Metric, MetricKind};
+
     use super::DryRunVerdict::*;
     use super::*;
+
+    fn machines(value: f64) -> [Sample; 1] {
+        static METRIC: Metric =
+            Metric { name: OBJECT_METRICS[0], help: "", kind: MetricKind::Gauge, labels: &[] };
+        [Sample { metric: &METRIC, labels: Vec::new(), value }]
+    }
+
+    #[tokio::test]
+    async fn a_run_that_has_counted_no_object_is_incomplete() {
+        let findings = DryRunFindings::default();
+        findings.observe(Duration::from_secs(60), Duration::ZERO, || None).await;
+        let empty = findings.summarize(None, &machines(0.0));
+        assert_eq!((empty.verdict, empty.objects), (Incomplete, Some(0)));
+        let stuck = findings.summarize(None, &[]);
+        assert_eq!((stuck.verdict, stuck.objects, stuck.orphaned_vms), (Incomplete, None, None));
+    }
 
     #[tokio::test]
     async fn only_a_run_that_has_seen_everything_is_clean() {
@@ -173,7 +211,7 @@ mod tests {
             let moment = Duration::from_millis(1);
             findings.observe(moment, moment, || unready).await;
             edits.iter().for_each(|edit| edit(&findings));
-            assert_eq!(findings.summarize(None, &[]).verdict, want, "{case}");
+            assert_eq!(findings.summarize(None, &machines(1.0)).verdict, want, "{case}");
             assert_eq!(findings.summarize(Some(String::new()), &[]).verdict, Failed, "{case}");
         }
     }

@@ -97,6 +97,9 @@ fn a_mistyped_or_invalid_variable_is_named() {
     for (variable, value, want) in [
         ("MCM_DRY_RNU", "true", "MCM_DRY_RNU is unknown; did you mean MCM_DRY_RUN?"),
         ("MCM_DRYRUN", "true", "did you mean MCM_DRY_RUN?"),
+        ("MCM_DRY", "true", "did you mean MCM_DRY_RUN?"),
+        ("MCM_DRY_RUN_MODE", "true", "did you mean MCM_DRY_RUN?"),
+        ("MCM_ENABLE_DRYRUN", "true", "did you mean MCM_DRY_RUN?"),
         ("mcm_dry-run", "true", "did you mean MCM_DRY_RUN?"),
         ("MCM_machine_health_timeout", "1m", "did you mean MCM_MACHINE_HEALTH_TIMEOUT?"),
         ("MCM_DRY_RUN", "yes", "use true or false; --dry-run comes from MCM_DRY_RUN"),
@@ -137,7 +140,8 @@ fn other_variables_do_not_break_the_start() {
 
 #[test]
 fn unknown_flags_go_to_a_child_as_they_were_written() {
-    let theirs = "--ironcore-kubeconfig=/a=b --node_name-policy Name --offset -1 -verbose --last";
+    let theirs =
+        "--ironcore-kubeconfig=/a=b --node_name-policy Name --offset -1 -verbose --foundry";
     let want: Vec<_> = theirs.split(' ').collect();
     assert_eq!(program(&[CHILD], &format!("-v 3 {theirs} --port 1")).provider_arg, want);
     assert_eq!(program(&[], &format!("{theirs} --provider-command p")).provider_arg, want);
@@ -145,6 +149,10 @@ fn unknown_flags_go_to_a_child_as_they_were_written() {
     for (line, want) in [
         ("--metal-kubeconfig=a --provider-endpoint=there", "'--metal-kubeconfig'"),
         ("--dry-rnu", "--dry-rnu is unknown; did you mean --dry-run?"),
+        ("--dry", "--dry is unknown; did you mean --dry-run?"),
+        ("--dry-run-mode=on", "--dry-run-mode is unknown; did you mean --dry-run?"),
+        ("--Dry_Run_Only", "--Dry_Run_Only is unknown; did you mean --dry-run?"),
+        ("--enable-dry-run", "--enable-dry-run is unknown; did you mean --dry-run?"),
         ("-dry-run", "-dry-run is unknown; did you mean --dry-run?"),
         ("--machine-reclaim-policy=Retain", "only machineset-controller has it"),
         ("--dry-run false", "'false'"),
