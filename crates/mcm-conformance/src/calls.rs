@@ -108,8 +108,10 @@ impl CheckRun<'_> {
             machine: machine.clone(),
             provider_ids: Default::default(),
             in_doubt: true,
+            earlier_vms: 0,
         };
-        self.attempts.entry(name.to_owned()).or_insert(attempt).in_doubt = true;
+        let attempt = self.attempts.entry(name.to_owned()).or_insert(attempt);
+        (attempt.in_doubt, attempt.earlier_vms) = (true, attempt.provider_ids.len());
 
         let mut request = self.request(machine);
         request.class = class;

@@ -26,12 +26,14 @@ impl CheckRun<'_> {
 
     async fn wait_for_late_vm(&mut self, machine: &Machine) {
         let (name, window) = (name_of(machine), self.retry_window());
-        while self.attempts.get(name).is_some_and(|it| it.in_doubt && it.provider_ids.is_empty()) {
-            let _ = self.list().await;
+        let waits = |run: &Self| run.attempts.get(name).is_some_and(|it| it.may_yet_make_a_vm());
+        while waits(self) {
+            // The status comes first, since a remote provider holds it until the creation has ended.
             if let Ok(vm) = found(self.status(machine).await) {
-                return self.claim(name, &vm.provider_id);
+                self.claim(name, &vm.provider_id);
             }
-            if !window.pause_if_open().await {
+            let _ = self.list().await;
+            if !waits(self) || !window.pause_if_open().await {
                 return;
             }
         }

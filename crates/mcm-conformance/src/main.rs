@@ -66,12 +66,14 @@ async fn run(flags: Flags) -> Result<Report> {
 
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    // With a handler, the loss of the terminal does not end the check before its clean-up.
+    let _hangup = signal(SignalKind::hangup())?;
     let stop = async {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        eprintln!("Deleting the VMs made so far; Ctrl-C now leaves them behind");
+        show_progress("Deleting the VMs made so far; Ctrl-C now leaves them behind");
         tokio::spawn(async move {
             interrupt.recv().await;
             std::process::exit(1);
@@ -81,7 +83,10 @@ async fn run(flags: Flags) -> Result<Report> {
     let check = if flags.without_nodes { check.without_nodes() } else { check };
     let check =
         if flags.without_wrong_credentials { check.without_wrong_credentials() } else { check };
-    // A closed pipe must not end the check before its clean-up.
-    let check = check.on_progress(|step| drop(writeln!(std::io::stderr(), "{step}")));
-    Ok(check.run_until(stop, &driver, class, secret).await)
+    Ok(check.on_progress(show_progress).run_until(stop, &driver, class, secret).await)
+}
+
+/// A closed pipe must not end the check before its clean-up, and Ctrl-C also ends a pipe's reader.
+fn show_progress(step: &str) {
+    let _ = writeln!(std::io::stderr(), "{step}");
 }

@@ -43,6 +43,14 @@ pub(crate) struct CreationAttempt {
     pub provider_ids: BTreeSet<String>,
     /// The last creation has no clear answer, so a VM may yet show up.
     pub in_doubt: bool,
+    /// How many VMs were known when the last creation began.
+    pub earlier_vms: usize,
+}
+
+impl CreationAttempt {
+    pub(crate) fn may_yet_make_a_vm(&self) -> bool {
+        self.in_doubt && self.provider_ids.len() <= self.earlier_vms
+    }
 }
 
 /// A VM that the check has made, and its machine as it was before.

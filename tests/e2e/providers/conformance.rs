@@ -1,9 +1,10 @@
 //! The conformance check's program against the simulated cloud.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use mcm_e2e::prelude::*;
+use mcm_e2e::sandbox::output_of;
 use mcm_sim::cloud::{CloudClient, Preset, VmLookup};
 
 const MANIFESTS: &str = "kind: MachineClass\nmetadata: {name: small}\n---\n\
@@ -54,6 +55,36 @@ async fn the_simulated_cloud_conforms_unless_it_is_told_not_to() -> Result<()> {
 
     let left: Vec<_> = cloud.vms().await?.into_iter().map(|vm| vm.provider_id).collect();
     assert_eq!(left, [stranger]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_check_that_loses_its_terminal_and_is_interrupted_leaves_no_vm() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let manifests = folder.path().join("manifests.yaml");
+    std::fs::write(&manifests, MANIFESTS)?;
+    let mut mcm_sim = Command::new(own_program("mcm-sim")?);
+    let (_process, cloud) = CloudClient::spawn(&mut mcm_sim, folder.path()).await?;
+    cloud.inject(Fault::new(Rpc::Create, Effect::HeldReply)).await?;
+
+    let mut command = tokio::process::Command::new(own_program("mcm-conformance")?);
+    command.arg(format!("--provider-endpoint={}", cloud.endpoint()));
+    command.arg("--class").arg(&manifests).arg("--secret").arg(&manifests);
+    let mut check =
+        command.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+    drop(check.stderr.take());
+    let until_created = async {
+        while cloud.vms().await?.is_empty() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(DEADLINE, until_created).await??;
+
+    let id = check.id().context("the check has ended")?.to_string();
+    output_of(Command::new("sh").args(["-c", r#"kill -HUP "$0" && kill -INT "$0""#, &id]))?;
+    let status = tokio::time::timeout(DEADLINE, check.wait()).await??;
+    assert_eq!((status.code(), cloud.vms().await?), (Some(1), Vec::new()));
     Ok(())
 }
 

@@ -38,6 +38,8 @@ pub(crate) enum Defect {
     FailsAndNamesAnUnlistedVm,
     LeaksWhenCutShort,
     LaunchesLate,
+    /// A repeated creation makes a twin, late. A deletion needs the provider ID.
+    LaunchesATwinLate,
     NeverInitializes,
     UninitializedNamesNoVm,
     FindsNothingByName,
@@ -208,7 +210,7 @@ impl Driver for DefectiveCloud {
             (Defect::RefusesThePassword, _) => {
                 return Err(DriverError::new(Code::Unauthenticated, format!("not {PASSWORD}")));
             }
-            (Defect::LaunchesLate, _) => {
+            (Defect::LaunchesLate, _) | (Defect::LaunchesATwinLate, Ok(_)) => {
                 *self.launching.lock().unwrap() = Some(request.clone());
                 std::future::pending().await
             }
@@ -241,6 +243,7 @@ impl Driver for DefectiveCloud {
         }
         self.fail_if(Defect::IgnoresDeletionByNameAndShowsNoName, by_name, Code::NotFound)?;
         self.fail_if(Defect::FailsAndNamesAnUnlistedVm, by_name, Code::NotFound)?;
+        self.fail_if(Defect::LaunchesATwinLate, by_name, Code::NotFound)?;
         self.fail_if(Defect::DeletesNothing, found.is_ok(), Code::PermissionDenied)?;
         self.fail_if(Defect::IgnoresDeletionByName, by_name, Code::NotFound)?;
         let is_stored = !by_name && machine.metadata.uid.is_some();

@@ -210,13 +210,15 @@ async fn a_stopped_check_cleans_up() {
 
 #[tokio::test]
 async fn a_vm_that_shows_up_after_the_stop_is_deleted_too() {
-    let cloud = DefectiveCloud::new(Defect::LaunchesLate);
-    let stop = async {
-        while !cloud.is_launching() {
-            tokio::task::yield_now().await;
-        }
-    };
-    let report = Check::new().run_until(stop, &cloud, MachineClass::default(), secret()).await;
-    assert!(!cloud.is_launching(), "{report}");
-    assert_eq!(cloud.provider_ids(), [STRANGER]);
+    for defect in [Defect::LaunchesLate, Defect::LaunchesATwinLate] {
+        let cloud = DefectiveCloud::new(defect);
+        let stop = async {
+            while !cloud.is_launching() {
+                tokio::task::yield_now().await;
+            }
+        };
+        let report = Check::new().run_until(stop, &cloud, MachineClass::default(), secret()).await;
+        assert!(!cloud.is_launching(), "{defect:?}\n{report}");
+        assert_eq!(cloud.provider_ids(), [STRANGER], "{defect:?}\n{report}");
+    }
 }
