@@ -49,6 +49,9 @@ pub mod label {
         RETAINED_FROM = "machine.sapcloud.io/retained-from", by Controller, on [Machine];
         /// The zone that metrics report.
         ZONE = "topology.kubernetes.io/zone", by Neighbour, on [NodeTemplate];
+        /// With any value, the Node is in one of Gardener's worker pools.
+        NODE_AGENT_SECRET = "worker.gardener.cloud/gardener-node-agent-secret-name",
+            by Neighbour, on [NodeTemplate, Node];
     }
 }
 

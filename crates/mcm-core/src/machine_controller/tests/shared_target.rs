@@ -21,6 +21,20 @@ fn silence(world: &mut MachineWorld, name: &str) {
     world.change(Kind::Node, &format!("node-{name}"), json!({"status": status}));
 }
 
+fn gardeners_labels() -> Value {
+    labelled(label::NODE_AGENT_SECRET, "gardener-node-agent-pool")
+}
+
+fn add_gardeners_set(world: &mut MachineWorld) {
+    let template = json!({"spec": {"nodeTemplate": gardeners_labels()}});
+    world.apply(Kind::MachineSet, "pool", json!({"spec": {"template": template}}));
+}
+
+fn silence_both_and_restart(world: &mut MachineWorld) {
+    ["a", "b"].into_iter().for_each(|name| silence(world, name));
+    world.restart_and_run();
+}
+
 fn set_marks(world: &mut MachineWorld, name: &str, (mark, is_held): (Value, bool)) {
     let mut node = annotated(annotation::NOT_MANAGED, mark);
     node["metadata"]["finalizers"] = json!(Vec::from_iter(is_held.then_some(finalizer::NODE)));
@@ -29,12 +43,21 @@ fn set_marks(world: &mut MachineWorld, name: &str, (mark, is_held): (Value, bool
 
 #[test]
 fn the_nodes_of_another_installation_are_never_written() {
-    let cases: [(&str, WorldEdit); 4] = [
+    let cases: [(&str, WorldEdit); 7] = [
         ("they work", |_| {}),
         ("all go silent", |it| ["a", "b"].into_iter().for_each(|name| silence(it, name))),
         ("one is dead when we start", |it| {
             silence(it, "a");
             it.restart_and_run();
+        }),
+        ("all are dead when we start", silence_both_and_restart),
+        ("all are dead, and only the other is Gardener's", |it| {
+            it.change(Kind::Node, "node-a", gardeners_labels());
+            silence_both_and_restart(it);
+        }),
+        ("all are dead, and only we are Gardener's", |it| {
+            add_gardeners_set(it);
+            silence_both_and_restart(it);
         }),
         ("one is held in its deletion", |it| {
             silence(it, "a");
@@ -75,8 +98,10 @@ fn a_node_that_our_machine_has_left_is_released() {
             it.add_vm("left", "left");
             it.add_pod("db", "left", json!({}));
         }),
-        ("it is dead, and no other installation shows", |it| {
+        ("it is dead, Gardener counts it, and no other installation shows", |it| {
+            add_gardeners_set(it);
             add_claimed_node(it, "left", "cloud");
+            it.change(Kind::Node, "node-left", gardeners_labels());
             it.advance(minutes(21));
             silence(it, "left");
         }),
@@ -87,6 +112,18 @@ fn a_node_that_our_machine_has_left_is_released() {
         world.advance(minutes(30));
         assert_eq!(world.node_management("left"), released(), "{case}");
     }
+}
+
+#[test]
+fn a_dead_node_of_unknown_origin_can_be_deleted() {
+    let mut world = running_machine();
+    add_claimed_node(&mut world, "left", "cloud");
+    silence(&mut world, "left");
+    world.advance(minutes(30));
+    assert_eq!(world.node_management("left"), MANAGED);
+    world.delete(Kind::Node, "node-left");
+    world.advance(seconds(1));
+    assert!(world.json(Kind::Node, "node-left").is_null());
 }
 
 #[test]

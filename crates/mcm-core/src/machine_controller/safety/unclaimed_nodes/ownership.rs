@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::Machine;
 use mcm_api::keys::{annotation, finalizer, label};
+use mcm_api::{Machine, MachineSet};
 use mcm_provider::VmList;
 
 use super::machine_of;
@@ -99,13 +99,21 @@ impl NodeOwnership {
         if self.0.get(node.name()).is_some_and(NodeEvidence::is_foreign) {
             return Some(after(now, minutes(15)));
         }
-        // A dead Node tells nothing, and is taken for ours unless another installation shows.
+        // A dead Node tells nothing. Where it would hold somebody up, it is taken for ours unless
+        // another installation shows.
         let is_alive = |node: &Node| conditions::is_ready(node) && self.is_unexplained(store, node);
         let is_shared = || {
             self.0.values().any(NodeEvidence::is_foreign)
                 || store.all::<Node>().any(|node| is_alive(node))
         };
-        (is_unexplained && (is_alive(node) || is_shared())).then(|| after(now, minutes(1)))
+        // Ours gives a Node the label with the finalizer, so one without it has no owner to fight.
+        let may_guess = || {
+            node.is_deleting()
+                || node.label(label::MACHINE_NAME).is_none()
+                || is_counted_by_gardener(store, node)
+        };
+        let is_taken_for_ours = || !is_alive(node) && may_guess() && !is_shared();
+        (is_unexplained && !is_taken_for_ours()).then(|| after(now, minutes(1)))
     }
 
     /// If another installation keeps marking a Node of ours as not managed: until when to let it.
@@ -132,6 +140,16 @@ impl NodeOwnership {
     fn evidence(&mut self, node: &Node) -> &mut NodeEvidence {
         self.0.entry(node.name().to_owned()).or_default()
     }
+}
+
+/// Whether Gardener has made both the Node and this installation, of which it has one for a cluster.
+/// Its health check counts such a Node until that is marked.
+fn is_counted_by_gardener(store: &Store, node: &Node) -> bool {
+    node.label(label::NODE_AGENT_SECRET).is_some()
+        && store.all::<MachineSet>().any(|set| {
+            let labels = &set.spec.template.spec.node_template.metadata.labels;
+            labels.contains_key(label::NODE_AGENT_SECRET)
+        })
 }
 
 fn is_marked(node: &Node) -> bool {
