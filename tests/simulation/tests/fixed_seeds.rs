@@ -6,7 +6,7 @@ use mcm_seeded_test::{Coverage, Replay, simulate};
 
 const FIRST: u64 = 60;
 /// These have the driver errors and features that the first ones lack.
-const CHOSEN: [u64; 8] = [64, 79, 155, 158, 200, 248, 260, 492];
+const CHOSEN: [u64; 13] = [68, 91, 105, 114, 117, 119, 130, 154, 174, 204, 219, 388, 569];
 /// Any change to a decision shifts the histories, so a rare feature may take a few of these.
 const SPARE: Range<u64> = 1000..2000;
 
