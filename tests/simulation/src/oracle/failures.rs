@@ -6,7 +6,7 @@ use mcm_core::Kind;
 use super::planned::judge_suspension;
 use super::sizes::is_unaware_of_restore;
 use super::{Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake};
-use crate::clock::{MINUTE, Millis};
+use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::store::Moment;
 use crate::stored::Stored;
@@ -26,6 +26,10 @@ impl Oracle {
             let was_overdue = start.is_some_and(|start| start + timeout < now - watching_for);
             !was_overdue || watching_for >= timeout.min(5 * MINUTE)
         };
+        // A wait for the driver moves the deadline, and so the time from which a machine is overdue.
+        let delay = machine.annotation(annotation::CREATION_DELAY);
+        let delay = delay.and_then(|text| mcm_api::duration::parse(text).ok());
+        let delay = delay.map_or(0, |delay| delay.as_secs() * SECOND);
         let has_node = ctx.confirmable().all(|moment| moment.node_of(machine).is_some());
         let own = || ctx.cloud.existing().filter(|(_, vm)| vm.machine == machine.name());
         let seems_without_vm = || {
@@ -48,7 +52,7 @@ impl Oracle {
             "" | "CrashLoopBackOff" if ctx.has_passed(created, creation * 3 / 4) => {
                 return Ok(Some(Feature::CreationTimeout));
             }
-            "Pending" if has_node && !has_watched(created, creation) => {
+            "Pending" if has_node && !has_watched(created.map(|at| at + delay), creation) => {
                 return broken(Invariant::Failing, "the controller has only just begun to watch");
             }
             "Pending" if ctx.has_passed(created, creation) => {
