@@ -36,16 +36,22 @@ pub(super) struct CallQueue {
 
 #[derive(Default)]
 struct LaneState {
-    /// By ticket, and so in the order of arrival.
-    line: BTreeMap<u64, Key>,
+    line: BTreeMap<LineTicket, Key>,
     pace: Option<CallPace>,
     /// The ticket at the head of the line, and the time for which its key has been told to requeue.
-    timer: Option<(u64, Timestamp)>,
+    timer: Option<(LineTicket, Timestamp)>,
+}
+
+/// Orders a line: the urgent keys first, and then by arrival.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LineTicket {
+    can_wait: bool,
+    number: u64,
 }
 
 struct WaitingKey {
     lane: CallLane,
-    ticket: u64,
+    ticket: LineTicket,
 }
 
 struct CallTurn {
@@ -101,7 +107,7 @@ impl CallQueue {
         match lane {
             Some(lane) if !self.has_turn(key, &lane, now) => {
                 self.deferred.extend(call.map(|call| (key.clone(), call)));
-                self.wait_in(key, lane);
+                self.wait_in(key, lane, !plan.is_turn_urgent);
             }
             Some(lane) if call.is_some() || is_busy => {
                 self.grant(key, lane, now);
@@ -183,7 +189,7 @@ impl CallQueue {
             || shared < self.limit - KINDS * reserved
     }
 
-    /// Serves first the kind of lane that has the fewest turns, and within it the oldest ticket.
+    /// Serves first the kind of lane that has the fewest turns, and within it the lowest ticket.
     fn give_turns(&mut self, now: Timestamp) {
         loop {
             let open = self.lanes.iter().filter(|(lane, state)| {
@@ -222,13 +228,18 @@ impl CallQueue {
         self.granted.insert(key.clone(), CallTurn { lane, number: self.latest_turn });
     }
 
-    fn wait_in(&mut self, key: &Key, lane: CallLane) {
-        if self.waiting.get(key).is_some_and(|waiting| waiting.lane == lane) {
-            return;
-        }
+    fn wait_in(&mut self, key: &Key, lane: CallLane, can_wait: bool) {
+        let place = self.waiting.get(key).filter(|waiting| waiting.lane == lane);
+        let number = match place.map(|waiting| waiting.ticket) {
+            Some(ticket) if ticket.can_wait == can_wait => return,
+            Some(ticket) => ticket.number,
+            None => {
+                self.latest_ticket += 1;
+                self.latest_ticket
+            }
+        };
         self.leave(key);
-        self.latest_ticket += 1;
-        let ticket = self.latest_ticket;
+        let ticket = LineTicket { can_wait, number };
         self.lanes.entry(lane.clone()).or_default().line.insert(ticket, key.clone());
         self.waiting.insert(key.clone(), WaitingKey { lane, ticket });
     }

@@ -47,6 +47,8 @@ pub struct Plan {
     pub stop_watches: Vec<Scope>,
     /// The lane in which this key needs a turn for a driver call.
     pub(crate) turn: Option<CallLane>,
+    /// Whether this key goes ahead of the others that wait for a turn of that kind.
+    pub(crate) is_turn_urgent: bool,
     /// The watches that this key needs. The engine turns them into starts and stops.
     pub(crate) watches: Vec<Scope>,
     /// The caches that this key needs to be proven current, and since which plan.

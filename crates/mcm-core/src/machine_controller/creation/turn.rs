@@ -57,6 +57,8 @@ impl TurnWait {
     /// Stops until it is the machine's turn, and a long wait for it is stored.
     pub(super) fn await_turn(&mut self, ctx: &mut ReconcileContext<'_>, lane: CallLane) -> Flow {
         let timeout = ctx.limits.creation.map(|limit| limit.timeout);
+        // A stand-in cannot afford to wait, since its deadline does not move.
+        ctx.plan.is_turn_urgent = stand_in::is_stand_in(ctx.machine, ctx.view.store);
         if ctx.view.await_turn(lane.clone(), &mut ctx.plan).is_break() {
             let (since, counted_until) =
                 self.place.take().map_or((ctx.now, ctx.now), |it| (it.since, it.counted_until));

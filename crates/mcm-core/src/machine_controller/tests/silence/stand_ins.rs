@@ -214,3 +214,17 @@ fn a_stand_in_that_joined_while_no_controller_ran_gets_no_machine_failed_at_once
     world.advance(minutes(5));
     assert_eq!(world.failed(), ["a"]);
 }
+
+#[test]
+fn a_stand_in_goes_ahead_of_the_creations_that_wait_in_line() {
+    let mut world = pool(2, 1, |settings| {
+        (settings.max_concurrent_driver_calls, settings.driver_timeout) = (3, minutes(5));
+    });
+    world.advance(minutes(10));
+    world.hang("CreateMachine slow");
+    (0..8).for_each(|number| world.add(&format!("slow-{number}"), json!({})));
+    world.add_stand_in("a", STAND_IN);
+    assert_eq!(world.phase(STAND_IN), Phase::Unset);
+    world.advance(minutes(6));
+    assert_eq!(world.phase(STAND_IN), Phase::Pending);
+}
