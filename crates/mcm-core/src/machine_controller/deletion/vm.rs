@@ -21,6 +21,7 @@ use crate::object::time::{Backoff, after, seconds};
 use crate::plan::{Call, CallPurpose, CallReply, is_throttling};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };
+const ABORTED_RETRY: Backoff = Backoff { first: retry::SHORT, limit: seconds(30) };
 const NOT_FOUND: &str = "VM not found. Continuing deletion flow.";
 
 /// How far a `NotFound` from `DeleteMachine` has been verified. It is not believed at once, because
@@ -209,6 +210,13 @@ impl Deletion {
                     return self.not_found = NotFoundCheck::Unchecked;
                 }
                 self.search.repeat();
+                // A provider answers so when the deletion has waited behind another call.
+                if error.code == Code::Aborted && throttling.is_none() {
+                    let cause = format!("The deletion is tried again soon: {}", quote(&error));
+                    self.retry.postpone(ctx, ABORTED_RETRY);
+                    self.failure = Some(Blocker { quotes_error: true, ..Blocker::waiting(cause) });
+                    return;
+                }
                 let sequel = match error.code.is_transient() {
                     true => "However, will re-try in the next resync.",
                     false => "Aborting operation.",
