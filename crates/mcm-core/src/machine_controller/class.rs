@@ -93,6 +93,10 @@ impl<'a> Class<'a> {
         MachineRequest::new(machine, Arc::clone(self.object), self.secret(), timeout)
     }
 
+    pub(super) fn name(&self) -> &str {
+        self.object.name()
+    }
+
     pub(super) fn lane(&self, kind: LaneKind) -> CallLane {
         kind.of_class(self.object.name())
     }

@@ -52,6 +52,16 @@ pub(crate) fn may_be_listed_as(id: &str, listed: &str) -> bool {
     may_be_same_vm(id, listed) && same_vm(id, listed).is_some()
 }
 
+/// Whether one ID has all the segments of the other, as `x:///eu/a/7` has those of `x://a/7`.
+pub(crate) fn differ_by_added_segments(a: &str, b: &str) -> bool {
+    let contains = |long: &str, short: &str| {
+        let mut rest = long.split('/');
+        let mut wanted = short.split('/').filter(|segment| !segment.is_empty());
+        wanted.all(|segment| rest.any(|other| may_be_same_vm(other, segment)))
+    };
+    contains(a, b) || contains(b, a)
+}
+
 /// The entry for an ID in a listing: the ID itself, or else the only one that it may be listed as.
 pub(crate) fn find_listed<'a>(id: &str, listing: &'a VmList) -> Option<&'a str> {
     if let Some((listed, _)) = listing.get_key_value(id) {

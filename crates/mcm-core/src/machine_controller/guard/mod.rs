@@ -93,7 +93,7 @@ pub(super) fn authorize(
     attempt: &mut DeletionAttempt,
     plan: &mut Plan,
 ) -> GuardDecision {
-    let check = DeletionCheck { view, settings, reason };
+    let check = DeletionCheck { view, settings, class: class.name(), reason };
     let gathered = check.check_caches().and_then(|()| {
         // The turn comes before the evidence, which would grow old in the line.
         if view.await_turn(class.lane(LaneKind::Deletion), plan).is_break() {
@@ -128,12 +128,14 @@ pub(super) fn authorize(
 /// What [`authorize`] would refuse a deleted Machine from the caches alone, without any request.
 pub(super) fn cached_refusal(ctx: &ReconcileContext<'_>) -> Option<Refusal> {
     let reason = DeletionReason::MachineDeleted(ctx.machine);
-    DeletionCheck { view: ctx.view, settings: ctx.settings, reason }.check_caches().err()
+    let class = &ctx.machine.spec.class.name;
+    DeletionCheck { view: ctx.view, settings: ctx.settings, class, reason }.check_caches().err()
 }
 
 struct DeletionCheck<'a> {
     view: View<'a>,
     settings: &'a MachineSettings,
+    class: &'a str,
     reason: DeletionReason<'a>,
 }
 
@@ -173,7 +175,7 @@ impl<'a> DeletionCheck<'a> {
                 node_identity::nodes_on(store, &vm.provider_id).collect()
             }
             DeletionReason::Orphan { id, name, listing, .. } => {
-                nodes::of_orphan(store, id, name, listing)
+                nodes::of_orphan(store, id, name, self.class, listing)
             }
         }
     }

@@ -42,13 +42,21 @@ pub(super) fn of_twins<'a>(store: &'a Store, machine: &Machine) -> Vec<&'a Node>
 }
 
 /// The Nodes that may run on the orphan. A driver may have changed how it spells IDs, so a name or
-/// a last segment counts, unless the Node is known to run on another VM.
+/// a last segment counts, unless the Node is known to run on another VM. `listing` is of `class`.
 pub(super) fn of_orphan<'a>(
     store: &'a Store,
     id: &str,
     name: &str,
+    class: &str,
     listing: &VmList,
 ) -> Vec<&'a Node> {
+    // A Machine whose VM the listing should show, and does not, may have the orphan as its VM.
+    let has_another_vm = |machine: &Machine| {
+        let own = &machine.spec.provider_id;
+        provider_id::find_listed(own, listing).is_some_and(|it| !it.eq_ignore_ascii_case(id))
+            || listing.iter().any(|(other, name)| other != id && name == machine.name())
+            || (machine.spec.class.name != class && !provider_id::differ_by_added_segments(own, id))
+    };
     let is_candidate = |node: &&Node| {
         let on_node = provider_id::of_node(node);
         let bears =
@@ -61,7 +69,7 @@ pub(super) fn of_orphan<'a>(
         }
         // The Node's last segment singles out no VM, so only its Machine or a name can tell.
         let is_another_vms = || {
-            machines_on(store, node).next().is_some()
+            machines_on(store, node).any(has_another_vm)
                 || listing.iter().any(|(other, name)| bears(name) && may_be_same_vm(other, on_node))
         };
         bears(name) || !is_another_vms()
