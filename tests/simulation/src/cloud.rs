@@ -68,8 +68,6 @@ pub(crate) struct CloudModel {
     pub(crate) respells_ids: bool,
     /// The Machines for which the last status call, truly or not, found no VM.
     pub(crate) not_found: BTreeSet<String>,
-    /// The Machines for which the status call before that found none either.
-    pub(crate) not_found_twice: BTreeSet<String>,
     /// The Machines for which a deletion has answered `NotFound`, true or not.
     pub(crate) deletion_not_found: BTreeSet<String>,
 }

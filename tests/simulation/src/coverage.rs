@@ -29,7 +29,7 @@ features! {
         NetworkOutage StoppedVm Quota BadImage Throttled;
     "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
         FalseNotFound SharedIdSegment FailedCreationWithId Leftover HiddenError VmLostToCreation;
-    "real driver": Azure Gcp OpenStack Alicloud Stackit Hetzner;
+    "real driver": Azure Gcp OpenStack Alicloud Stackit MetalStack Hetzner;
     "odd setting": NoHealthTimeout NoNameLabel;
     "machine deleted for": Surplus PreservedSurplus AutoscalersChoice Failure ExpiredPreservation
         SetDeletion NodeDeletion RetainedAtTeardown Request RequestWithoutSurge MaxAge SpentStandIn;

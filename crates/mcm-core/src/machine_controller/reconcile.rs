@@ -36,6 +36,8 @@ pub(super) struct MachineState {
     deletion: Option<Box<Deletion>>,
     vm_check: Option<Box<VmExistenceCheck>>,
     late_node_counted: bool,
+    /// The Machine was created while we watched, and its creation has not begun.
+    is_untried: bool,
 }
 
 pub(super) struct SharedState<'a> {
@@ -52,7 +54,7 @@ impl MachineState {
 
     /// For a Machine that was created while we watched, and so has no bootstrap token yet.
     pub(super) fn just_created(uid: &str) -> Self {
-        Self { token: Token::none_yet(), ..Self::new(uid) }
+        Self { token: Token::none_yet(), is_untried: true, ..Self::new(uid) }
     }
 
     pub(super) fn vm_deleted(&self) -> Option<Timestamp> {
@@ -93,7 +95,9 @@ impl MachineState {
         let mut for_update = DrainUse::Unused;
         if is_being_created(ctx.machine) {
             shared.warnings.warn_of_short_timeout(ctx);
-            _ = self.creation.get_or_insert_default().reconcile(ctx, &self.token);
+            let is_first = std::mem::take(&mut self.is_untried);
+            let creation = self.creation.get_or_insert_with(|| Creation::new(is_first).into());
+            _ = creation.reconcile(ctx, &self.token);
         } else {
             warnings::warn_of_late_node(ctx, &mut self.late_node_counted);
             self.ensure_provider_id(ctx);

@@ -15,7 +15,6 @@ pub enum Preset {
     Gcp,
     OpenStack,
     Alicloud,
-    /// Also metal-stack
     Stackit,
     Hetzner,
 }

@@ -15,7 +15,7 @@ use crate::random::Random;
 type Imitation = fn(CloudBehavior) -> CloudBehavior;
 
 /// Each driver, under the name by which its histories are counted.
-const REAL_DRIVERS: [(Feature, Imitation); 6] = [
+const REAL_DRIVERS: [(Feature, Imitation); 7] = [
     (Feature::Azure, |common| CloudBehavior {
         lookup: Lookup::OnlyByName,
         id_spelling: IdSpelling::LongerOnNode,
@@ -35,6 +35,7 @@ const REAL_DRIVERS: [(Feature, Imitation); 6] = [
     // The waits are scaled like the driver timeout, which this deletion can exceed.
     (Feature::OpenStack, |common| CloudBehavior {
         lookup: Lookup::NoStatus,
+        second_creation: SecondCreation::AdoptsOrDestroys,
         deletes_absent_vms: true,
         create_wait: 35 * SECOND,
         delete_wait: 50 * SECOND,
@@ -48,6 +49,12 @@ const REAL_DRIVERS: [(Feature, Imitation); 6] = [
     }),
     (Feature::Stackit, |common| CloudBehavior {
         lookup: Lookup::OnlyById,
+        deletes_absent_vms: true,
+        ..common
+    }),
+    (Feature::MetalStack, |common| CloudBehavior {
+        lookup: Lookup::OnlyById,
+        second_creation: SecondCreation::MakesTwin,
         deletes_absent_vms: true,
         ..common
     }),

@@ -92,6 +92,8 @@ pub(crate) enum Lookup {
 pub(crate) enum SecondCreation {
     #[default]
     Adopts,
+    /// It adopts the VM, and deletes it if the call then fails.
+    AdoptsOrDestroys,
     MakesTwin,
     Fails,
     /// It deletes the VM, and fails.

@@ -33,13 +33,9 @@ impl<'a> OracleContext<'a> {
         }
     }
 
-    /// A driver deletes a VM that it was asked to create again. If the controller could see the VM's
-    /// Node, it must not have believed a single `NotFound`.
-    pub(crate) fn judge_destructive_creation(
-        &self,
-        vm: &CloudVm,
-        was_rechecked: bool,
-    ) -> Judgement {
+    /// A driver may delete a VM that it is asked to create again, or make a second one. So a VM whose
+    /// Node the controller could see is never created again, whatever the driver has answered.
+    pub(crate) fn judge_repeated_creation(&self, vm: &CloudVm) -> Judgement {
         let is_plain = |moment: Moment<'_>| {
             let (node, machine) =
                 (moment.get(Kind::Node, &vm.node), moment.get(Kind::Machine, &vm.machine));
@@ -47,7 +43,9 @@ impl<'a> OracleContext<'a> {
                 node.provider_id() == vm.id && !node.predates(machine)
             })
         };
-        if was_rechecked || !self.watched().all(is_plain) {
+        // Only a listing ties a Node of another name to the Machine.
+        let is_untraceable = vm.node != vm.machine && self.was_just_unlisted(vm);
+        if is_untraceable || !self.watched().all(is_plain) {
             return Ok(None);
         }
         Err(Invariant::Undrained.broken(format!("{} has a Node, and was created again", vm.id)))

@@ -22,8 +22,6 @@ pub(super) struct CallInFlight {
     answered: bool,
     /// Whether the driver had just reported that the Machine has no VM.
     after_not_found: bool,
-    /// Whether it had reported that twice in a row.
-    after_two_not_found: bool,
     /// When the caller stops waiting.
     deadline: Millis,
 }
@@ -48,12 +46,9 @@ impl Simulation<'_> {
         let fault =
             fault.filter(|f| (changes || !f.only_changes) && self.random.percent(f.percent));
         // One `NotFound` excuses one creation, since even a failed creation may have made a VM.
-        let (after_not_found, after_two_not_found) = match call {
-            Call::CreateMachine(request) => {
-                let name = name_of(&request.machine);
-                (self.cloud.not_found.remove(name), self.cloud.not_found_twice.remove(name))
-            }
-            _ => (false, false),
+        let after_not_found = match call {
+            Call::CreateMachine(request) => self.cloud.not_found.remove(name_of(&request.machine)),
+            _ => false,
         };
         let hides_errors = self.setup.cloud.status_hides_errors
             && matches!(call, Call::GetMachineStatus(it) if it.machine.spec.provider_id.is_empty());
@@ -64,7 +59,6 @@ impl Simulation<'_> {
             decision,
             answered: false,
             after_not_found,
-            after_two_not_found,
             deadline: self.clock.elapsed.saturating_add(timeout),
         });
         if let Call::DeleteMachine(permit) = &flight.planned.call
@@ -157,16 +151,21 @@ impl Simulation<'_> {
     fn create_vm(&mut self, machine: &Machine, flight: &CallInFlight) -> Checked<CloudResult> {
         let name = name_of(machine);
         let exists = |code| Ok(Err(DriverError::new(code, "the VM exists already")));
-        match (self.cloud.vm_named(name), self.setup.cloud.second_creation) {
+        for (_, vm) in self.cloud.existing().filter(|(_, vm)| vm.machine == name) {
+            self.oracle_context(flight.decision).judge_repeated_creation(vm)?;
+        }
+        let behavior = match self.setup.cloud.second_creation {
+            SecondCreation::AdoptsOrDestroys if !flight.answered => SecondCreation::DestroysVm,
+            behavior => behavior,
+        };
+        match (self.cloud.vm_named(name), behavior) {
             (None, _) | (_, SecondCreation::MakesTwin) => {}
-            (Some(vm), SecondCreation::Adopts) => {
+            (Some(vm), SecondCreation::Adopts | SecondCreation::AdoptsOrDestroys) => {
                 return Ok(Ok(self.cloud.reply(&self.cloud.vms[vm])));
             }
             (Some(_), SecondCreation::Fails) => return exists(Code::Internal),
             (Some(vm), SecondCreation::DestroysVm) => {
                 self.log(format_args!("cloud: deletes vm-{vm} instead of creating {name}"));
-                self.oracle_context(flight.decision)
-                    .judge_destructive_creation(&self.cloud.vms[vm], flight.after_two_not_found)?;
                 self.count(Feature::VmLostToCreation);
                 self.cloud.vms[vm].vanished = true;
                 self.power_off(vm);
@@ -261,12 +260,9 @@ impl Simulation<'_> {
             (Call::GetMachineStatus(request), code) => {
                 let name = name_of(&request.machine);
                 if matches!(code, Some(Code::NotFound | Code::Unimplemented)) {
-                    if !self.cloud.not_found.insert(name.to_owned()) {
-                        self.cloud.not_found_twice.insert(name.to_owned());
-                    }
+                    self.cloud.not_found.insert(name.to_owned());
                 } else {
                     self.cloud.not_found.remove(name);
-                    self.cloud.not_found_twice.remove(name);
                 }
                 if code.is_some_and(|code| code != Code::Uninitialized) {
                     self.cloud.waive_init(&request.machine);

@@ -141,7 +141,7 @@ impl<'a> ReconcileContext<'a> {
 
     /// Stops until the Node cache was recently proven current. Machines that time out together
     /// share one proof: a list for each would cost the square of the pool's size.
-    fn await_fresh_nodes(&mut self) -> Flow {
+    pub(super) fn await_fresh_nodes(&mut self) -> Flow {
         let proven = self.view.fresh_since(Kind::Node, PlanNumber::default(), &mut Plan::default());
         if proven.is_some_and(|at| at <= self.now && self.now < after(at, RECENT)) {
             return CONTINUE;

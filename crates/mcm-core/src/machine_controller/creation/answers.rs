@@ -2,10 +2,10 @@
 
 use mcm_provider::{Code, DriverError, Vm};
 
+use super::earlier_vm::AttemptListing;
 use super::status::FailedAttempt;
 use super::{Creation, CreationStep};
 use crate::domain::description;
-use crate::domain::node_identity::nodes_named_after;
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::retry::DriverAnswer;
 use crate::machine_controller::{metrics, retry};
@@ -31,8 +31,13 @@ impl Creation {
             }
             _ => {}
         }
+        let mut listing = AttemptListing::Unimplemented;
         let result = answer.result.map(|reply| match reply {
             CallReply::Vm(vm) => vm,
+            CallReply::Listed(vms) => {
+                listing = AttemptListing::Listed(vms);
+                Vm::default()
+            }
             _ => Vm::default(),
         });
         let state = result.as_ref().map_or_else(|e| &e.last_known_state, |vm| &vm.last_known_state);
@@ -59,7 +64,7 @@ impl Creation {
             Call::DeleteMachine(_) => self.next = CreationStep::GiveUp,
             Call::ListMachines(_) if self.next == CreationStep::CheckCloud => match result {
                 Err(error) if error.code != Code::Unimplemented => self.cloud_failed(ctx, error),
-                _ => (self.next, self.cloud_has_answered) = (CreationStep::GetStatus, true),
+                _ => (self.next, self.listing) = (CreationStep::GetStatus, listing),
             },
             Call::ListMachines(_) | Call::GetVolumeIds(_) => {}
         }
@@ -72,7 +77,7 @@ impl Creation {
         let overdue = ctx.limits.creation.is_some_and(|limit| ctx.now >= limit.deadline);
         let joined_before = ctx.has_joined_before();
         let finds_no_vm = |code| matches!(code, Code::NotFound | Code::Unimplemented);
-        let cloud_has_answered = std::mem::take(&mut self.cloud_has_answered);
+        let listing = std::mem::take(&mut self.listing);
         let outcome = match (result, stored) {
             (Ok(vm), _) => complete(ctx, vm).map(|vm| (vm, false)),
             (Err(error), _) if error.code == Code::Uninitialized => {
@@ -84,13 +89,8 @@ impl Creation {
             }
             (Err(error), Some(vm)) if finds_no_vm(error.code) => Ok((vm, unfinished)),
             (Err(error), None) if finds_no_vm(error.code) && is_being_created(ctx.machine) => {
-                // A driver may answer `NotFound` to any error, and then take the VM that exists for
-                // the remains of a failed creation, and delete it.
-                let is_doubtful = error.code == Code::NotFound
-                    && !cloud_has_answered
-                    && nodes_named_after(ctx.view.store, ctx.machine).next().is_some();
-                self.next =
-                    if is_doubtful { CreationStep::CheckCloud } else { CreationStep::Create };
+                (self.next, self.listing) = (CreationStep::Create, listing);
+                self.lacks_status = error.code == Code::Unimplemented;
                 return;
             }
             // A cloud error is no reason to give up on a VM that already has a Node.

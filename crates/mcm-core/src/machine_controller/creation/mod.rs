@@ -1,8 +1,9 @@
 //! Creates the VM, or finds the one that exists, and brings the machine to `Pending`.
 //!
-//! Every attempt starts with `GetMachineStatus`, so a crash at any point creates no second VM.
+//! Every attempt starts with `GetMachineStatus`, so that it finds the VM of one that has crashed.
 
 mod answers;
+mod earlier_vm;
 mod search;
 mod status;
 mod turn;
@@ -15,6 +16,7 @@ use mcm_api::Machine;
 use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, Vm};
 
+use self::earlier_vm::AttemptListing;
 use self::search::VmSearch;
 use self::status::FailedAttempt;
 use self::turn::TurnWait;
@@ -43,8 +45,11 @@ pub(super) struct Creation {
     just_created: bool,
     /// The provider ID that came with a failed creation. The cloud may not list that VM yet.
     failed_id: String,
-    /// A listing has just succeeded, so the next `NotFound` is unlikely to hide an outage.
-    cloud_has_answered: bool,
+    /// Whether it is certain that no process has called `CreateMachine` for this Machine.
+    is_first_attempt: bool,
+    listing: AttemptListing,
+    /// The status is `Unimplemented`, so it cannot tell whether an adopted VM is initialised.
+    lacks_status: bool,
     /// A provider ID that the driver returned although another Machine had it.
     pub(super) refused_id: String,
     needs_initialization: bool,
@@ -63,7 +68,7 @@ pub(super) struct Creation {
 enum CreationStep {
     #[default]
     GetStatus,
-    /// A Node contradicts a `NotFound`: list the VMs to see that the cloud answers, and ask again.
+    /// A Node may be the machine's although the status found no VM: list the VMs, and ask again.
     CheckCloud,
     Create,
     Initialize,
@@ -96,6 +101,10 @@ fn warn_of_duplicate(ctx: &mut ReconcileContext<'_>, id: &str, holder: &Machine)
 }
 
 impl Creation {
+    pub(super) fn new(is_first_attempt: bool) -> Self {
+        Self { is_first_attempt, ..Self::default() }
+    }
+
     /// The VM as far as it is known, even if its ID is not stored yet.
     pub(super) fn vm(&self) -> Option<&Vm> {
         self.vm.as_ref().filter(|_| self.next != CreationStep::GiveUp)
@@ -201,6 +210,7 @@ impl Creation {
         let lane = class.lane(if has_vm { LaneKind::Lookup } else { LaneKind::Creation });
         if self.retry.await_backoff(ctx, class).is_break()
             || self.turn.await_turn(ctx, lane).is_break()
+            || self.rule_out_earlier_vm(ctx).is_break()
         {
             return;
         }
@@ -218,7 +228,10 @@ impl Creation {
         let call = match self.next {
             CreationStep::GetStatus => Call::GetMachineStatus(request),
             CreationStep::CheckCloud => class.list_call(request.timeout),
-            CreationStep::Create => Call::CreateMachine(request),
+            CreationStep::Create => {
+                (self.is_first_attempt, self.listing) = (false, AttemptListing::NotAsked);
+                Call::CreateMachine(request)
+            }
             CreationStep::Initialize => Call::InitializeMachine(request),
             CreationStep::Finish | CreationStep::GiveUp => return,
         };

@@ -138,7 +138,11 @@ impl Creation {
     }
 
     /// The machine's VM, unless it is known already.
-    fn choose(&self, ctx: &ReconcileContext<'_>, listing: Option<&VmList>) -> Option<Vm> {
+    pub(super) fn choose(
+        &self,
+        ctx: &ReconcileContext<'_>,
+        listing: Option<&VmList>,
+    ) -> Option<Vm> {
         let store = ctx.view.store;
         let is_alive = |id: &str| node_identity::nodes_on(store, id).any(conditions::is_ready);
         // A Node of the machine's name that is not ready may be left from an earlier Machine.
@@ -151,7 +155,7 @@ impl Creation {
         found.or_else(by_node).or_else(by_failure).filter(|vm| Some(vm) != self.vm.as_ref())
     }
 
-    fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, vm: Vm) -> Flow {
+    pub(super) fn adopt(&mut self, ctx: &mut ReconcileContext<'_>, vm: Vm) -> Flow {
         if has_node(ctx, &vm) {
             // Ask again at once: given the ID, the driver can tell whether the VM is initialised.
             (self.failure, self.last_call, self.retry) = (None, None, Default::default());

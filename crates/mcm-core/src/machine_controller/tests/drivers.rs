@@ -27,23 +27,137 @@ fn half_created() -> MachineWorld {
 }
 
 #[test]
-fn a_repeated_creation_lets_the_driver_adopt_the_vm_and_finish_it() {
-    for (status, has_node) in [
-        (Code::Unimplemented, false),
-        (Code::Unimplemented, true),
-        (Code::NotFound, false),
-        (Code::NotFound, true),
-    ] {
+fn a_repeated_creation_lets_the_driver_finish_a_vm_that_has_no_node() {
+    for (status, sees_stranger) in [(Code::Unimplemented, true), (Code::NotFound, false)] {
         let mut world = half_created();
         world.fail("GetMachineStatus", status);
-        if has_node {
-            world.apply(Kind::Node, "m", ready_on("cloud:///first"));
+        if sees_stranger {
+            world.apply(Kind::Node, "stranger", ready_on("cloud:///stranger"));
         }
         world.restart_and_run();
-        assert_eq!(world.called("CreateMachine").len(), 2, "{status}, Node: {has_node}");
+        assert_eq!(world.called("CreateMachine").len(), 2, "{status}");
         assert_eq!(world.machine("m").spec.provider_id, "cloud:///first");
         assert!(world.called("DeleteMachine").is_empty());
     }
+}
+
+#[test]
+fn a_vm_that_has_a_node_is_adopted_and_not_created_again() {
+    let cases: [(&str, WorldEdit); 6] = [
+        ("named after the machine", |w| w.apply(Kind::Node, "m", ready_on("cloud:///first"))),
+        ("named otherwise", |w| w.apply(Kind::Node, "node-m", ready_on("cloud:///first"))),
+        ("without an ID yet", |w| w.apply(Kind::Node, "m", ready_on(""))),
+        ("not ready", |w| {
+            w.apply(Kind::Node, "node-m", json!({"spec": {"providerID": "cloud:///first"}}));
+        }),
+        ("missed by the watch", |w| {
+            w.lagging.insert(Kind::Node);
+            w.apply(Kind::Node, "node-m", ready_on("cloud:///first"));
+        }),
+        ("and the driver cannot list", |w| {
+            w.fail("ListMachines", Code::Unimplemented);
+            w.apply(Kind::Node, "m", ready_on("cloud:///first"));
+        }),
+    ];
+    for (case, add_node) in cases {
+        for status in [Code::Unimplemented, Code::NotFound] {
+            for was_killed in [false, true] {
+                let mut world = world();
+                world.fail("GetMachineStatus", status);
+                match was_killed {
+                    true => world.hang("CreateMachine"),
+                    false => world.fail("CreateMachine", Code::Internal),
+                }
+                world.add("m", json!({}));
+                world.add_vm("first", "m");
+                add_node(&mut world);
+                if was_killed {
+                    world.restart_and_run();
+                }
+                world.advance(minutes(4));
+                let id = world.machine("m").spec.provider_id;
+                let calls = ["CreateMachine", "InitializeMachine"].map(|it| world.called(it).len());
+                let want = [1, usize::from(status == Code::Unimplemented)];
+                assert_eq!(
+                    (id.as_str(), calls),
+                    ("cloud:///first", want),
+                    "{case}, {status}, {was_killed}"
+                );
+                world.assert_event("CreateNotRepeated", "cloud:///first");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_creation_waits_while_its_node_shows_a_vm_that_the_cloud_does_not() {
+    for was_hidden in [false, true] {
+        let mut world = half_created();
+        world.cloud().vms.clear();
+        world.apply(Kind::Node, "m", ready_on("cloud:///first"));
+        world.advance(minutes(5));
+        assert_eq!(world.called("CreateMachine").len(), 1);
+        world.assert_event("CreateBlocked", "Node m");
+        match was_hidden {
+            true => world.add_vm("first", "m"),
+            false => world.erase(Kind::Node, "m"),
+        }
+        world.advance(minutes(4));
+        assert_eq!(world.machine("m").spec.provider_id, "cloud:///first");
+        assert_eq!(world.called("CreateMachine").len(), if was_hidden { 1 } else { 2 });
+    }
+}
+
+#[test]
+fn a_first_creation_lists_nothing_for_a_stranger_s_node() {
+    let mut world = running_machines(&["other"]);
+    world.change(Kind::Node, "stranger", ready_on("cloud:///stranger"));
+    let before = world.calls.len();
+    world.add("m", json!({}));
+    let calls = calls_since(&world, before);
+    assert_eq!(calls, ["GetMachineStatus m", "CreateMachine m", "InitializeMachine m"]);
+}
+
+#[test]
+fn a_running_machine_s_vm_is_no_orphan_under_another_name_and_spelling() {
+    for (listed, class, is_kept) in [
+        ("x:///eu/a/7", "small", true),
+        ("x:///eu/7", "small", true),
+        ("x:///eu/a/7", "other", true),
+        ("x://b/7", "other", false),
+    ] {
+        let mut world = world();
+        world.add_class("other");
+        world.cloud().gives_id = Some("x://a/7");
+        world.add_running("m", json!({"spec": {"class": {"name": class}}}));
+        world.add_pod("database", "m", json!({}));
+        world.cloud().vms = [(listed.to_owned(), "host-7".to_owned())].into();
+        let cloud = Rc::clone(&world.cloud);
+        world.harness.cloud = Box::new(move |call| match call {
+            Call::ListMachines(request) if request.class.name() == "other" => {
+                Some(Ok(CallReply::Listed(BTreeMap::new())))
+            }
+            _ => cloud.borrow_mut().answer(call),
+        });
+        world.advance(minutes(40));
+        assert_eq!(vms(&world).len(), usize::from(is_kept), "{listed}, {class}");
+    }
+}
+
+#[test]
+fn a_deletion_that_the_provider_has_aborted_is_no_failure_and_goes_on_soon() {
+    let mut world = running_machine();
+    world.fail("DeleteMachine", Code::Aborted);
+    world.remove("m");
+    for wait in [seconds(0), minutes(10)] {
+        world.advance(wait);
+        assert_eq!(world.state("m"), "Terminating Delete/Processing");
+        world.assert_description("m", "the cloud says no");
+    }
+    assert!(world.called("DeleteMachine").len() < 30);
+    world.clear_faults();
+    world.advance(seconds(40));
+    assert!(world.is_gone("m"));
 }
 
 #[test]
