@@ -47,8 +47,10 @@ fn build_everything() -> Result<Binaries> {
     workspace::build("--workspace --bins --tests")
 }
 
+/// Runs the programs that the tests have used. Asking cargo for them would compile most of them
+/// again, since the build outside the checkout has made k8s-openapi look stale.
 fn system_test(arguments: &str) -> Result<()> {
-    let mut test = build_everything()?.command(workspace::SYSTEM_TESTS)?;
+    let mut test = Command::new(std::env::current_exe()?.with_file_name(workspace::SYSTEM_TESTS));
     workspace::run(test.args(arguments.split(' ')).current_dir(workspace::root()))
 }
 
