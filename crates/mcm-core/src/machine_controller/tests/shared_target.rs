@@ -83,7 +83,7 @@ fn the_nodes_of_another_installation_are_never_written() {
 
 #[test]
 fn a_node_that_our_machine_has_left_is_released() {
-    let cases: [(&str, WorldEdit); 3] = [
+    let cases: [(&str, WorldEdit); 4] = [
         ("its Machine was seen to go", |it| {
             add_claimed_node(it, "theirs", "other");
             it.fail("ListMachines", Code::Unimplemented);
@@ -96,6 +96,12 @@ fn a_node_that_our_machine_has_left_is_released() {
             add_claimed_node(it, "theirs", "other");
             add_claimed_node(it, "left", "cloud");
             it.add_vm("left", "left");
+            it.add_pod("db", "left", json!({}));
+        }),
+        ("the driver lists its VM with the ID spelt another way", |it| {
+            add_claimed_node(it, "theirs", "other");
+            add_claimed_node(it, "left", "cloud");
+            it.add_vm("eu1.left", "left");
             it.add_pod("db", "left", json!({}));
         }),
         ("it is dead, Gardener counts it, and no other installation shows", |it| {

@@ -16,7 +16,7 @@ use super::machine_of;
 use crate::domain::{conditions, node_identity, retention};
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
-use crate::store::{Change, Store};
+use crate::store::{Change, Index, Store};
 
 /// A Node whose VM has just gone is still ready for a while. After this long, it has a VM.
 const PROOF_OF_LIFE: SignedDuration = minutes(5);
@@ -59,7 +59,10 @@ impl NodeOwnership {
     }
 
     pub(crate) fn vms_listed(&mut self, store: &Store, vms: &VmList) {
-        let nodes = vms.keys().flat_map(|id| node_identity::nodes_on(store, id));
+        let by_id = vms.keys().flat_map(|id| node_identity::nodes_on(store, id));
+        // A new version of the driver may spell the ID differently from the Node.
+        let by_name = vms.values().flat_map(|name| store.find::<Node>(Index::Machine, name));
+        let nodes = by_id.chain(by_name.map(AsRef::as_ref));
         for node in nodes.filter(|node| machine_of(store, node).is_none()) {
             self.evidence(node).is_own = true;
         }
