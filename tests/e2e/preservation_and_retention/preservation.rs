@@ -125,12 +125,12 @@ async fn a_lower_cap_releases_exactly_the_surplus() -> Result<()> {
         wait_for_drain(&world, name, "preserved until").await?;
         machines.push(world.get::<Machine>(name).await?);
     }
-    machines.sort_by_key(Machine::creation_timestamp);
-    let oldest = machines.remove(0).name_any();
+    machines.sort_by_key(|it| (expiry(it), it.creation_timestamp()));
+    let first_to_expire = machines.remove(0).name_any();
 
     let lower = async {
         world.patch::<MachineDeployment>(POOL, cap(2)).await?;
-        world.wait_until_gone::<Machine>(&oldest).await?;
+        world.wait_until_gone::<Machine>(&first_to_expire).await?;
         world.wait_until_quiet(MOMENT).await
     };
     let others_stay = async || {
@@ -141,7 +141,7 @@ async fn a_lower_cap_releases_exactly_the_surplus() -> Result<()> {
         }
         Ok(())
     };
-    world.during(lower, "the younger two stay preserved", others_stay).await?;
+    world.during(lower, "the other two stay preserved", others_stay).await?;
     let counts_two = async || {
         let sets = world.list::<MachineSet>().await?;
         Ok(sets[0].status_or_empty().auto_preserve_failed_machine_count == 2)
