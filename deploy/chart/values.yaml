@@ -37,7 +37,7 @@ machineSetController:
   replicas: 2
   # Health and metrics.
   port: 10258
-  # Any flag of docs/flags.md that no other value sets, without its dashes. One that takes
+  # Any flag of docs/reference/flags.md that no other value sets, without its dashes. One that takes
   # several values can have a list.
   flags:
     v: 2

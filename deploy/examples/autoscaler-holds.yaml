@@ -1,5 +1,5 @@
 # machine-deployment.yaml, whose Nodes the autoscaler may remove even during a rollout or a
-# replacement. Preserved and retained Nodes are held regardless. See docs/autoscaler.md.
+# replacement. Preserved and retained Nodes are held regardless. See docs/reference/autoscaler.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineDeployment
 metadata:

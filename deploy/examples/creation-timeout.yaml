@@ -1,5 +1,5 @@
 # machine-deployment.yaml, for machines that are slow to boot. Applying this starts no rollout.
-# See docs/creation-timeout.md.
+# See docs/reference/creation-timeout.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineDeployment
 metadata:

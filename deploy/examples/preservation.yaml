@@ -1,5 +1,5 @@
 # machine-deployment.yaml, with one failed machine at a time kept for inspection. It is drained and
-# not replaced. Applying this starts no rollout. See docs/preservation.md.
+# not replaced. Applying this starts no rollout. See docs/reference/preservation.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineDeployment
 metadata:

@@ -1,5 +1,5 @@
 # machine-deployment.yaml, with failed machines replaced and then kept until a person deletes them.
-# Applying this starts no rollout. See docs/retention.md.
+# Applying this starts no rollout. See docs/reference/retention.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineDeployment
 metadata:

@@ -1,5 +1,5 @@
 # What a VM boots with: a cloud-init for an image that has containerd, kubelet and kubeadm.
-# docs/kubeadm.md says how to fill in the API server and the hash of its authority. The controller
+# docs/reference/kubeadm.md says how to fill in the API server and the hash of its authority. The controller
 # fills in the token and the name for each machine. A real provider's credentials go here too.
 apiVersion: v1
 kind: Secret

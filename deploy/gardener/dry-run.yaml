@@ -1,5 +1,5 @@
 # A dry run beside Gardener's machine-controller-manager, in a shoot's control-plane namespace.
-# It changes nothing, and ends with a verdict as each container's exit status: see docs/dry-run.md.
+# It changes nothing, and ends with a verdict as each container's exit status: see docs/reference/dry-run.md.
 #
 # Replace MANAGER_IMAGE, PROVIDER_IMAGE and GENERIC_KUBECONFIG_SECRET.
 apiVersion: v1

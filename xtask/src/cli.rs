@@ -83,7 +83,7 @@ pub struct InteropOptions {
     /// Gardener's fork of the cluster-autoscaler, with its mcm provider
     #[arg(long, value_name = "PATH", group = "peers")]
     pub gardener_autoscaler_bin: Option<PathBuf>,
-    /// A program that runs Gardener's worker actuator once. docs/interop.md gives its arguments
+    /// A program that runs Gardener's worker actuator once. docs/contributing/interop.md gives its arguments
     #[arg(long, value_name = "PATH", group = "peers")]
     pub worker_actuator_bin: Option<PathBuf>,
     /// How many checks run at once, each on its own API server [default: two per processor]

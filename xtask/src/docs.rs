@@ -23,9 +23,9 @@ type References = [Value; 2];
 pub(crate) fn run(only_check: bool, binaries: &Binaries) -> Result<()> {
     let references = references(binaries)?;
     for (page, tables) in [
-        ("docs/flags.md", flags(&references)),
-        ("docs/metrics.md", metrics(&references)),
-        ("docs/keys.md", keys::tables()),
+        ("docs/reference/flags.md", flags(&references)),
+        ("docs/reference/metrics.md", metrics(&references)),
+        ("docs/reference/keys.md", keys::tables()),
     ] {
         let path = root().join(page);
         let old = fs::read_to_string(&path).with_context(|| format!("cannot read {page}"))?;

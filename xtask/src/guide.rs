@@ -1,4 +1,4 @@
-//! Builds the provider of docs/providers.md as its reader would: outside the checkout, with the
+//! Builds the provider of docs/reference/providers.md as its reader would: outside the checkout, with the
 //! page's own manifest, and with our crates from git.
 
 use std::fs;
@@ -11,11 +11,12 @@ const SOURCES: [&str; 3] = ["src/lib.rs", "src/main.rs", "tests/conformance.rs"]
 
 pub(crate) fn build_outside() -> Result<()> {
     ensure!(root().join(".git").exists(), "the guide's provider needs a git checkout to depend on");
-    println!("Building the provider of docs/providers.md against the last commit");
-    let page = fs::read_to_string(root().join("docs/providers.md"))?;
+    println!("Building the provider of docs/reference/providers.md against the last commit");
+    let page = fs::read_to_string(root().join("docs/reference/providers.md"))?;
     let manifest = page.split("```").find_map(|block| block.strip_prefix("toml\n"));
     let manifest = manifest.filter(|it| it.contains(REPOSITORY));
-    let manifest = manifest.context("docs/providers.md has no manifest with git dependencies")?;
+    let manifest =
+        manifest.context("docs/reference/providers.md has no manifest with git dependencies")?;
 
     let outside = tempfile::tempdir()?;
     let (outside, url) = (outside.path(), format!("file://{}", root().display()));

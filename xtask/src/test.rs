@@ -15,7 +15,7 @@ const LEFT_TO_ALL: &[&str] = &[
     "the AWS provider, which needs Python, and 9 GB of memory to compile the SDK",
     "the Go bridge, which needs Go",
     "the images, kubeadm, the kubelet and the default addresses, whose sandbox needs user namespaces",
-    "the provider of docs/providers.md as a crate outside the checkout",
+    "the provider of docs/reference/providers.md as a crate outside the checkout",
 ];
 
 pub(crate) fn run(filter: Option<&str>, all: bool) -> Result<()> {

@@ -25,18 +25,18 @@ tests:
           - exp_labels: {severity: critical, namespace: shoot, job: machine-controller}
             exp_annotations:
               summary: "No machine-controller leads in shoot."
-              runbook: docs/runbook.md#machinecontrollerhasnoleader
+              runbook: docs/reference/runbook.md#machinecontrollerhasnoleader
       - eval_time: 120m
         alertname: MachineControllerHasNoLeader
         exp_alerts:
           - exp_labels: {severity: critical, namespace: shoot, job: machine-controller}
             exp_annotations:
               summary: "No machine-controller leads in shoot."
-              runbook: docs/runbook.md#machinecontrollerhasnoleader
+              runbook: docs/reference/runbook.md#machinecontrollerhasnoleader
           - exp_labels: {severity: critical, namespace: shoot, job: machineset-controller}
             exp_annotations:
               summary: "No machineset-controller leads in shoot."
-              runbook: docs/runbook.md#machinecontrollerhasnoleader
+              runbook: docs/reference/runbook.md#machinecontrollerhasnoleader
 
   - name: an outage of the namespace and of one deployment
     interval: 1m
@@ -55,11 +55,11 @@ tests:
           - exp_labels: {severity: critical, namespace: shoot}
             exp_annotations:
               summary: "Most Nodes of shoot are unreachable, so none is replaced."
-              runbook: docs/runbook.md#machineoutagesuspected
+              runbook: docs/reference/runbook.md#machineoutagesuspected
           - exp_labels: {severity: critical, namespace: shoot, machine_deployment: a}
             exp_annotations:
               summary: "Most Nodes of shoot/a are unreachable, so none is replaced."
-              runbook: docs/runbook.md#machineoutagesuspected
+              runbook: docs/reference/runbook.md#machineoutagesuspected
       - {eval_time: 5m, alertname: MachineOutageSuspected}
 
   - name: an API server is down
@@ -75,7 +75,7 @@ tests:
           - exp_labels: {severity: critical, namespace: shoot}
             exp_annotations:
               summary: "The machine controller of shoot cannot reach an API server, and creates no VM."
-              runbook: docs/runbook.md#machinecontrollerfrozen
+              runbook: docs/reference/runbook.md#machinecontrollerfrozen
       - {eval_time: 7m, alertname: MachineControllerFrozen}
 
   - name: a set overshoots, and another has a different condition
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "The set shoot/a has too many machines, and creates no more."
-              runbook: docs/runbook.md#machinesetfrozen
+              runbook: docs/reference/runbook.md#machinesetfrozen
       - {eval_time: 16m, alertname: MachineSetFrozen}
 
   - name: one drain outlasts a change of leader, and another ends
@@ -113,7 +113,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "shoot/a has been draining for 30 minutes."
-              runbook: docs/runbook.md#machinedrainstuck
+              runbook: docs/reference/runbook.md#machinedrainstuck
       - {eval_time: 40m, alertname: MachineDrainStuck}
 
   - name: one machine terminates for hours, and another is failed
@@ -131,7 +131,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "shoot/a has been terminating for 3 hours."
-              runbook: docs/runbook.md#machinedeletionstuck
+              runbook: docs/reference/runbook.md#machinedeletionstuck
       - {eval_time: 195m, alertname: MachineDeletionStuck}
 
   - name: one class keeps its orphans, and another has them collected
@@ -149,7 +149,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, machine_class: a}
             exp_annotations:
               summary: "The class shoot/a has VMs that no Machine accounts for: 2."
-              runbook: docs/runbook.md#machineorphanvmsremain
+              runbook: docs/reference/runbook.md#machineorphanvmsremain
       - {eval_time: 105m, alertname: MachineOrphanVMsRemain}
 
   - name: a machine waits at the retention cap
@@ -167,7 +167,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "The set shoot/a has failed machines that are not replaced: 1."
-              runbook: docs/runbook.md#machineretentioncapreached
+              runbook: docs/reference/runbook.md#machineretentioncapreached
       - {eval_time: 7m, alertname: MachineRetentionCapReached}
 
   - name: the first lack of quota counts, a gap in the scrapes does not, and the second does
@@ -185,7 +185,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
             exp_annotations:
               summary: "shoot/a has run out of quota or capacity."
-              runbook: docs/runbook.md#machinepooloutofresources
+              runbook: docs/reference/runbook.md#machinepooloutofresources
       - {eval_time: 41m, alertname: MachinePoolOutOfResources}
       - {eval_time: 85m, alertname: MachinePoolOutOfResources}
       - eval_time: 101m
@@ -194,7 +194,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
             exp_annotations:
               summary: "shoot/a has run out of quota or capacity."
-              runbook: docs/runbook.md#machinepooloutofresources
+              runbook: docs/reference/runbook.md#machinepooloutofresources
 
   - name: errors that last count, and a short burst or a lack of quota does not
     interval: 1m
@@ -213,7 +213,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a, code: Internal}
             exp_annotations:
               summary: "New machines of shoot/a keep failing with Internal."
-              runbook: docs/runbook.md#machinepoolcannotcreate
+              runbook: docs/reference/runbook.md#machinepoolcannotcreate
       - {eval_time: 75m, alertname: MachinePoolCannotCreate}
 
   - name: a rollout is halted until it is undone
@@ -231,7 +231,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "The rollout of shoot/a is halted, because new machines have failed."
-              runbook: docs/runbook.md#machinerollouthalted
+              runbook: docs/reference/runbook.md#machinerollouthalted
       - {eval_time: 30m, alertname: MachineRolloutHalted}
 
   - name: three failures count until a rollback empties the set, and two do not
@@ -249,7 +249,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "Machines of the set shoot/a keep failing after they have joined: 3 in 6 hours."
-              runbook: docs/runbook.md#machineskeepfailing
+              runbook: docs/reference/runbook.md#machineskeepfailing
       - {eval_time: 30m, alertname: MachinesKeepFailing}
 
   - name: a suspension counts across a change of leader, and a short one does not
@@ -269,7 +269,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, name: a}
             exp_annotations:
               summary: "shoot/a has been suspended for 6 hours, so no machine of it is repaired."
-              runbook: docs/runbook.md#machinepoolsuspendedforlong
+              runbook: docs/reference/runbook.md#machinepoolsuspendedforlong
       - {eval_time: 380m, alertname: MachinePoolSuspendedForLong}
 
   - name: the third failed stand-in counts while one is still awaited, and a single one does not
@@ -289,5 +289,5 @@ tests:
           - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
             exp_annotations:
               summary: "Stand-ins of shoot/a keep failing, so the machines that they are for stay."
-              runbook: docs/runbook.md#machinestandinskeepfailing
+              runbook: docs/reference/runbook.md#machinestandinskeepfailing
       - {eval_time: 91m, alertname: MachineStandInsKeepFailing}

@@ -1,4 +1,4 @@
-# Prometheus rules. Each alert has a section in docs/runbook.md, and tests in alerts.test.yaml.
+# Prometheus rules. Each alert has a section in docs/reference/runbook.md, and tests in alerts.test.yaml.
 #
 # They expect the jobs `machine-controller` and `machineset-controller`, and the label `namespace`
 # on each target. Every expression drops the pod's labels, since the leader changes.
@@ -15,7 +15,7 @@ groups:
           severity: critical
         annotations:
           summary: "No {{ $labels.job }} leads in {{ $labels.namespace }}."
-          runbook: docs/runbook.md#machinecontrollerhasnoleader
+          runbook: docs/reference/runbook.md#machinecontrollerhasnoleader
 
       - alert: MachineOutageSuspected
         expr: max by (namespace, machine_deployment) (mcm_machine_outage_suspected) == 1
@@ -24,7 +24,7 @@ groups:
           severity: critical
         annotations:
           summary: "Most Nodes of {{ $labels.namespace }}{{ with $labels.machine_deployment }}/{{ . }}{{ end }} are unreachable, so none is replaced."
-          runbook: docs/runbook.md#machineoutagesuspected
+          runbook: docs/reference/runbook.md#machineoutagesuspected
 
       - alert: MachineControllerFrozen
         expr: max by (namespace) (mcm_machine_controller_frozen) == 1
@@ -33,7 +33,7 @@ groups:
           severity: critical
         annotations:
           summary: "The machine controller of {{ $labels.namespace }} cannot reach an API server, and creates no VM."
-          runbook: docs/runbook.md#machinecontrollerfrozen
+          runbook: docs/reference/runbook.md#machinecontrollerfrozen
 
       - alert: MachineSetFrozen
         expr: max by (namespace, name) (mcm_machine_set_status_condition{condition="Frozen"}) == 1
@@ -42,7 +42,7 @@ groups:
           severity: warning
         annotations:
           summary: "The set {{ $labels.namespace }}/{{ $labels.name }} has too many machines, and creates no more."
-          runbook: docs/runbook.md#machinesetfrozen
+          runbook: docs/reference/runbook.md#machinesetfrozen
 
       # In the three long waits, the range keeps a change of leader from restarting the clock.
       - alert: MachineDrainStuck
@@ -52,7 +52,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has been draining for 30 minutes."
-          runbook: docs/runbook.md#machinedrainstuck
+          runbook: docs/reference/runbook.md#machinedrainstuck
 
       # -4 is Terminating. The default drain timeout is 2 hours.
       - alert: MachineDeletionStuck
@@ -62,7 +62,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has been terminating for 3 hours."
-          runbook: docs/runbook.md#machinedeletionstuck
+          runbook: docs/reference/runbook.md#machinedeletionstuck
 
       # With Gardener's period of 30 minutes, an orphan that is collected normally shows for an hour.
       - alert: MachineOrphanVMsRemain
@@ -72,7 +72,7 @@ groups:
           severity: warning
         annotations:
           summary: "The class {{ $labels.namespace }}/{{ $labels.machine_class }} has VMs that no Machine accounts for: {{ $value }}."
-          runbook: docs/runbook.md#machineorphanvmsremain
+          runbook: docs/reference/runbook.md#machineorphanvmsremain
 
       - alert: MachineRetentionCapReached
         expr: max by (namespace, name) (mcm_machine_set_awaiting_retention) > 0
@@ -81,7 +81,7 @@ groups:
           severity: warning
         annotations:
           summary: "The set {{ $labels.namespace }}/{{ $labels.name }} has failed machines that are not replaced: {{ $value }}."
-          runbook: docs/runbook.md#machineretentioncapreached
+          runbook: docs/reference/runbook.md#machineretentioncapreached
 
       # An autoscaler withdraws the machine after one error, so one is enough. The counter starts
       # with that error, which `increase` cannot see.
@@ -98,7 +98,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.machine_deployment }} has run out of quota or capacity."
-          runbook: docs/runbook.md#machinepooloutofresources
+          runbook: docs/reference/runbook.md#machinepooloutofresources
 
       # The wait exceeds the range, so a short burst of errors passes.
       - alert: MachinePoolCannotCreate
@@ -111,7 +111,7 @@ groups:
           severity: warning
         annotations:
           summary: "New machines of {{ $labels.namespace }}/{{ $labels.machine_deployment }} keep failing with {{ $labels.code }}."
-          runbook: docs/runbook.md#machinepoolcannotcreate
+          runbook: docs/reference/runbook.md#machinepoolcannotcreate
 
       - alert: MachineRolloutHalted
         expr: max by (namespace, name) (mcm_machine_deployment_rollout_halted) == 1
@@ -120,7 +120,7 @@ groups:
           severity: warning
         annotations:
           summary: "The rollout of {{ $labels.namespace }}/{{ $labels.name }} is halted, because new machines have failed."
-          runbook: docs/runbook.md#machinerollouthalted
+          runbook: docs/reference/runbook.md#machinerollouthalted
 
       # A set keeps its count for 6 hours, also after a rollback has emptied it.
       - alert: MachinesKeepFailing
@@ -132,7 +132,7 @@ groups:
           severity: warning
         annotations:
           summary: "Machines of the set {{ $labels.namespace }}/{{ $labels.name }} keep failing after they have joined: {{ $value }} in 6 hours."
-          runbook: docs/runbook.md#machineskeepfailing
+          runbook: docs/reference/runbook.md#machineskeepfailing
 
       # The range keeps a change of leader from restarting the clock.
       - alert: MachinePoolSuspendedForLong
@@ -142,7 +142,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has been suspended for 6 hours, so no machine of it is repaired."
-          runbook: docs/runbook.md#machinepoolsuspendedforlong
+          runbook: docs/reference/runbook.md#machinepoolsuspendedforlong
 
       # The counter starts with the first failure, which `increase` cannot see, so this is the third.
       # A stand-in that cannot join takes the creation timeout to fail, by default 20 minutes.
@@ -155,4 +155,4 @@ groups:
           severity: warning
         annotations:
           summary: "Stand-ins of {{ $labels.namespace }}/{{ $labels.machine_deployment }} keep failing, so the machines that they are for stay."
-          runbook: docs/runbook.md#machinestandinskeepfailing
+          runbook: docs/reference/runbook.md#machinestandinskeepfailing

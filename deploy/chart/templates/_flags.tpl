@@ -10,7 +10,7 @@
 {{- range $flag, $_ := $flags -}}
   {{- if not (hasKey $known $flag) -}}
     {{- $hint := ternary ". A driver's own go into machineController.provider.flags" "" (eq $.program "machine-controller") -}}
-    {{- fail (printf "%s.flags: %s has no flag %s; docs/flags.md lists those that it has%s" $.key $.program $flag $hint) -}}
+    {{- fail (printf "%s.flags: %s has no flag %s; docs/reference/flags.md lists those that it has%s" $.key $.program $flag $hint) -}}
   {{- end -}}
 {{- end -}}
 {{- range $flag, $value := ((get .root.Values .key).provider).flags -}}

@@ -1,4 +1,4 @@
-# The user data is for an image that has containerd, kubelet and kubeadm. docs/kubeadm.md says how
+# The user data is for an image that has containerd, kubelet and kubeadm. docs/reference/kubeadm.md says how
 # to fill in the API server and the hash of its authority.
 apiVersion: v1
 kind: Secret

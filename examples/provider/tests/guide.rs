@@ -1,10 +1,10 @@
-//! Keeps docs/providers.md in step with the code that it shows.
+//! Keeps docs/reference/providers.md in step with the code that it shows.
 
 use mcm_provider::api::k8s_openapi::api::core::v1::Secret;
 use mcm_provider::api::{Machine, MachineClass};
 use serde::Deserialize;
 
-const GUIDE: &str = include_str!("../../../docs/providers.md");
+const GUIDE: &str = include_str!("../../../docs/reference/providers.md");
 
 #[test]
 fn the_guide_shows_these_files_and_no_other_code() {
@@ -29,7 +29,7 @@ fn the_guide_has_every_rule() {
 
 #[test]
 fn the_protocols_page_has_every_code_and_a_valid_request() {
-    let page = include_str!("../../../docs/remote-driver.md");
+    let page = include_str!("../../../docs/reference/remote-driver.md");
     for code in mcm_provider::Code::ALL {
         assert!(page.contains(&format!("`{code}`")), "the page lacks {code}");
     }

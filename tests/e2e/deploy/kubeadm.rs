@@ -1,4 +1,4 @@
-//! docs/kubeadm.md with two clusters: the real kubeadm and kubelet join with a token of ours.
+//! docs/reference/kubeadm.md with two clusters: the real kubeadm and kubelet join with a token of ours.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -126,7 +126,7 @@ async fn kubeadm_and_the_kubelet_get_a_certificate_with_the_example_and_the_char
         ports.values(),
     );
     let contexts = [("control", control), ("target", target)];
-    let mut reader = PageReader::new("kubeadm.md", &contexts, &prelude)?;
+    let mut reader = PageReader::new("reference/kubeadm.md", &contexts, &prelude)?;
     reader.add_program("helm", &Programs::find_tool(Executable::Helm)?)?;
     reader.add_program("openssl", &Programs::find_tool(Executable::Openssl)?)?;
     reader.follow("Two clusters")?;

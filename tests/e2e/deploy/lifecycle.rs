@@ -133,7 +133,7 @@ async fn with_two_clusters_each_gets_its_own_roles_and_the_autoscaler_is_served(
         let kubeconfig =
             kubeconfig_of(target, NAMESPACE, &format!("{RELEASE}-{controller}")).await?;
         let mut kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
-        // As docs/kubeadm.md has it, the token lies beside the kubeconfig.
+        // As docs/reference/kubeadm.md has it, the token lies beside the kubeconfig.
         let user =
             std::mem::replace(&mut kubeconfig["users"][0]["user"], json!({"tokenFile": "token"}));
         let data =

@@ -34,7 +34,7 @@ fn each_alert_is_tested_firing_and_silent_and_has_a_section_in_the_runbook() -> 
     let tests = read("alerts.test.yaml")?;
     let checks: Vec<_> =
         items(&tests["tests"]).flat_map(|it| items(&it["alert_rule_test"])).collect();
-    let runbook = fs::read_to_string(chart().join("../../docs/runbook.md"))?;
+    let runbook = fs::read_to_string(chart().join("../../docs/reference/runbook.md"))?;
     let alerts = alerts()?;
     assert!(!alerts.is_empty());
     for alert in alerts {
@@ -43,7 +43,7 @@ fn each_alert_is_tested_firing_and_silent_and_has_a_section_in_the_runbook() -> 
         let fires: Vec<_> = own.map(|it| it["exp_alerts"].is_array()).collect();
         assert!(fires.contains(&true) && fires.contains(&false), "{name}");
         assert!(runbook.contains(&format!("\n## {name}\n")), "{name}");
-        let link = format!("docs/runbook.md#{}", name.to_lowercase());
+        let link = format!("docs/reference/runbook.md#{}", name.to_lowercase());
         assert_eq!(alert["annotations"]["runbook"], link);
     }
     Ok(())

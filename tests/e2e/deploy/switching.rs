@@ -1,4 +1,4 @@
-//! docs/switching.md, from the images to a switched seed and back.
+//! docs/guide/switching.md, from the images to a switched seed and back.
 //!
 //! The registry, the images and the API server are real. The test plays gardenlet and the extension:
 //! it reads the overwrites where they would, and runs the images that those name.
@@ -126,7 +126,7 @@ async fn the_page_takes_a_seed_to_our_images_and_back() -> Result<()> {
         kubeconfig.display(),
     );
     let mut reader =
-        PageReader::new("switching.md", &[("garden", plane), ("seed", plane)], &prelude)?;
+        PageReader::new("guide/switching.md", &[("garden", plane), ("seed", plane)], &prelude)?;
     reader.add_program("skopeo", &Programs::find_tool(Executable::Skopeo)?)?;
     for program in ["xtask", "kubectl-mcm"] {
         reader.add_program(program, &own_program(program)?)?;

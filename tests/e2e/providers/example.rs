@@ -1,4 +1,4 @@
-//! The provider of docs/providers.md.
+//! The provider of docs/reference/providers.md.
 
 use mcm_e2e::prelude::*;
 

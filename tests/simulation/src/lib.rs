@@ -1,7 +1,7 @@
 //! A deterministic simulation of both controllers, over a cluster and a cloud in memory.
 //!
 //! A seed generates a history of user actions and faults. The production engines run it on a
-//! virtual clock, and an oracle judges each thing that they do. `docs/simulation.md` has the rules.
+//! virtual clock, and an oracle judges each thing that they do. `docs/contributing/simulation.md` has the rules.
 
 #![warn(missing_docs)]
 

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use walkdir::WalkDir;
 
-/// Each broken link of the README and the pages in `docs`, as `PAGE: TARGET`.
+/// Each broken link of the README, the changelog and the pages in `docs`, as `PAGE: TARGET`.
 pub(super) fn broken(root: &Path) -> Result<Vec<String>> {
-    let mut pages = vec![PathBuf::from("README.md")];
-    for entry in fs::read_dir(root.join("docs")).context("cannot list docs")? {
-        pages.push(Path::new("docs").join(entry?.file_name()));
+    let mut pages = ["README.md", "CHANGELOG.md"].map(PathBuf::from).to_vec();
+    for entry in WalkDir::new(root.join("docs")) {
+        pages.push(entry.context("cannot list docs")?.path().strip_prefix(root)?.to_owned());
     }
     pages.retain(|page| page.extension().is_some_and(|it| it == "md"));
     pages.sort();
@@ -66,6 +67,7 @@ mod tests {
         fs::write(root.path().join("README.md"), readme)?;
         let page = "## Why `kubectl mcm`?\n```sh\n# comment\nx[0](y)\n```\n\
                     [up](../README.md), [here](#why-kubectl-mcm) and [code](#comment)";
+        fs::write(root.path().join("CHANGELOG.md"), "")?;
         fs::write(root.path().join("docs/a.md"), page)?;
         assert_eq!(broken(root.path())?, ["README.md: docs/b.md", "docs/a.md: #comment"]);
         Ok(())

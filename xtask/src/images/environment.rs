@@ -55,7 +55,7 @@ pub(super) fn of_images(
         };
         ensure!(
             kinds.iter().copied().any(takes_it),
-            "--env {name} is no flag of the chosen images; docs/flags.md lists those that \
+            "--env {name} is no flag of the chosen images; docs/reference/flags.md lists those that \
              {FLAG_PREFIX} can name"
         );
         for (_, variables) in images.iter_mut().filter(|(kind, _)| takes_it(**kind)) {

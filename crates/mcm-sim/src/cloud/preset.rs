@@ -7,7 +7,7 @@ use super::{IdForm, RepeatedCreate, Settings, VmLookup};
 /// Stands in for the minutes for which some drivers wait inside a call.
 const WAIT: Duration = Duration::from_secs(1);
 
-/// A real driver. `docs/clouds.md` describes each.
+/// A real driver. `docs/reference/clouds.md` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
 pub enum Preset {

@@ -1,4 +1,4 @@
-//! How the drivers of real clouds behave. `docs/clouds.md` describes each.
+//! How the drivers of real clouds behave. `docs/reference/clouds.md` describes each.
 
 use mcm_provider::Code;
 
