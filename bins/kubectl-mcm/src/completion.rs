@@ -3,6 +3,7 @@
 //! kubectl runs `kubectl_complete-mcm` with the words typed so far, and expects one candidate per
 //! line and then a directive. That program is this one, through a link of that name.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -73,9 +74,9 @@ fn candidates(typed: &[String], prefix: &str) -> Candidates {
         _ if prefix.starts_with('-') => {
             words(command.get_arguments().filter_map(|flag| spellings(flag).next()))
         }
-        (_, Some("machine")) => Candidates::Names(&[Kind::Machine]),
+        (_, Some("machine")) => Candidates::Names(&[Kind::Machine, Kind::Node]),
         (_, Some("deployment")) => Candidates::Names(&[Kind::MachineDeployment]),
-        (_, Some(_)) => Candidates::Names(&[Kind::MachineDeployment, Kind::Machine]),
+        (_, Some(_)) => Candidates::Names(&[Kind::MachineDeployment, Kind::Machine, Kind::Node]),
         (_, None) => words(command.get_subcommands().map(Command::get_name)),
     }
 }
@@ -96,7 +97,15 @@ async fn names(typed: &[String], kinds: &[Kind]) -> Result<Vec<String>> {
     let mut clusters = ClusterFlags::from_arg_matches(&matches)?;
     clusters.request_timeout = Some(REQUEST_TIMEOUT);
     let snapshot = clusters.open().await?.snapshot().await?;
-    Ok(kinds.iter().flat_map(|kind| snapshot.names(*kind)).map(str::to_owned).collect())
+    let of_kind = |kind: &Kind| match kind {
+        // Most Nodes have their Machine's name, which is offered already.
+        Kind::Node => {
+            let machines = BTreeSet::from_iter(snapshot.names(Kind::Machine));
+            BTreeSet::from_iter(snapshot.node_names().filter(|name| !machines.contains(name)))
+        }
+        _ => BTreeSet::from_iter(snapshot.names(*kind)),
+    };
+    Ok(kinds.iter().flat_map(of_kind).map(str::to_owned).collect())
 }
 
 #[cfg(test)]
@@ -111,12 +120,12 @@ mod tests {
             ("-n status rollout", listed("status restart pause resume undo help")),
             ("status -o", listed("json yaml")),
             ("status --target-kubeconfig", Candidates::Files),
-            ("replace --yes --context=c", Candidates::Names(&[Kind::Machine])),
+            ("replace --yes --context=c", Candidates::Names(&[Kind::Machine, Kind::Node])),
             ("rollout status -w", Candidates::Names(&[Kind::MachineDeployment])),
             ("suspend --for 2h", Candidates::Names(&[Kind::MachineDeployment])),
             ("unsuspend", Candidates::Names(&[Kind::MachineDeployment])),
             ("suspend --all", listed("")),
-            ("replace --surge --reason old", Candidates::Names(&[Kind::Machine])),
+            ("replace --surge --reason old", Candidates::Names(&[Kind::Machine, Kind::Node])),
             ("replace a", listed("")),
         ] {
             let typed = Vec::from_iter(typed.split_whitespace().map(str::to_owned));

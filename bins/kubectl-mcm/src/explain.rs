@@ -19,6 +19,7 @@ struct ExplainOutput<'a> {
 
 pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Flags) -> Result<()> {
     let snapshot = client.snapshot().await?;
+    let object = object.find(&snapshot)?;
     let mut explanation = snapshot.explain(object.kind, &object.name)?;
     for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
         *command = flags.clusters.append_to(command);

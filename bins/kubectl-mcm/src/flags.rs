@@ -1,15 +1,17 @@
 //! The command line.
 
-use std::fmt;
-use std::path::PathBuf;
+mod clusters;
+mod object_name;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgAction, Args, Parser, Subcommand};
 use jiff::SignedDuration;
-use mcm_core::Kind;
-use mcm_k8s::{ConnectOptions, OperatorClient};
 
+pub(crate) use self::clusters::ClusterFlags;
+pub(crate) use self::object_name::ObjectName;
+use self::object_name::{any_kind, deployment, machine};
 use crate::output::Format;
 
 /// Inspect and manage the machines of the machine controller manager
@@ -25,29 +27,6 @@ pub(crate) struct Flags {
     pub(crate) clusters: ClusterFlags,
 }
 
-#[derive(Args, Default)]
-#[command(next_help_heading = "Clusters")]
-pub(crate) struct ClusterFlags {
-    /// The namespace of the Machines [default: the context's]
-    #[arg(short, long, global = true)]
-    namespace: Option<String>,
-    /// The kubeconfig of the Machines [default: KUBECONFIG, then ~/.kube/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The context in that kubeconfig
-    #[arg(long, global = true)]
-    context: Option<String>,
-    /// The kubeconfig of the Nodes, if they are in another cluster
-    #[arg(long, global = true, value_name = "FILE")]
-    target_kubeconfig: Option<PathBuf>,
-    /// The context of the Nodes, if they are in another cluster
-    #[arg(long, global = true, value_name = "CONTEXT")]
-    target_context: Option<String>,
-    /// How long one request may take; 0 for no limit [default: 1m]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_timeout)]
-    pub(crate) request_timeout: Option<Duration>,
-}
-
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show deployments, sets and machines as a tree, with any problems
@@ -61,12 +40,13 @@ pub(crate) enum Command {
     },
     /// Explain what a machine or deployment waits for, what happens next, and what you can do
     Explain {
-        /// Its name, or machine/NAME, or machinedeployment/NAME
-        #[arg(value_name = "MACHINE|DEPLOYMENT", value_parser = any_kind)]
+        /// A name, or machine/NAME, node/NAME or machinedeployment/NAME
+        #[arg(value_name = "MACHINE|NODE|DEPLOYMENT", value_parser = any_kind)]
         object: ObjectName,
     },
     /// Preserve a machine and its VM for a time, even if it fails
     Preserve {
+        /// The name of the machine or of its Node
         #[arg(value_parser = machine)]
         machine: ObjectName,
         /// Start the preservation only when the machine fails
@@ -75,6 +55,7 @@ pub(crate) enum Command {
     },
     /// End a machine's preservation, or delete a retained machine
     Release {
+        /// The name of the machine or of its Node
         #[arg(value_parser = machine)]
         machine: ObjectName,
         #[command(flatten)]
@@ -82,6 +63,7 @@ pub(crate) enum Command {
     },
     /// Drain and delete a machine, so that its set creates another
     Replace {
+        /// The name of the machine or of its Node
         #[arg(value_parser = machine)]
         machine: ObjectName,
         /// Make the successor first, and delete the machine once that is available
@@ -182,94 +164,6 @@ pub(crate) struct ConfirmFlag {
     pub(crate) yes: bool,
 }
 
-impl ClusterFlags {
-    pub(crate) async fn open(&self) -> Result<OperatorClient> {
-        // An unset variable in a script gives an empty flag, which kubectl treats as absent.
-        let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
-        let to = ConnectOptions {
-            kubeconfig: self.kubeconfig.clone(),
-            context: given(&self.context),
-            namespace: given(&self.namespace),
-            target_kubeconfig: self.target_kubeconfig.clone(),
-            target_context: given(&self.target_context),
-            request_timeout: self.request_timeout,
-        };
-        Ok(OperatorClient::open(&to, concat!("kubectl-mcm/", env!("CARGO_PKG_VERSION"))).await?)
-    }
-
-    /// Adds the flags without which a pasted command would reach another cluster or namespace.
-    pub(crate) fn append_to(&self, command: &str) -> String {
-        let path = |flag: &Option<PathBuf>| flag.as_ref().map(|path| path.display().to_string());
-        let mut flags = vec![
-            ("--namespace", self.namespace.clone()),
-            ("--context", self.context.clone()),
-            ("--kubeconfig", path(&self.kubeconfig)),
-        ];
-        if command.starts_with("kubectl mcm ") {
-            flags.push(("--target-context", self.target_context.clone()));
-            flags.push(("--target-kubeconfig", path(&self.target_kubeconfig)));
-        }
-        let given = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
-        given.fold(command.to_owned(), |line, (flag, value)| {
-            format!("{line} {flag}={}", quoted(&value))
-        })
-    }
-}
-
-fn quoted(word: &str) -> String {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
-}
-
-/// A command-line argument of the form `NAME` or `KIND/NAME`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ObjectName {
-    /// `None` if it may be a Machine or a MachineDeployment.
-    pub(crate) kind: Option<Kind>,
-    pub(crate) name: String,
-}
-
-impl fmt::Display for ObjectName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(kind) = self.kind {
-            write!(f, "{}/", kind.resource().kind.to_lowercase())?;
-        }
-        f.write_str(&self.name)
-    }
-}
-
-fn any_kind(text: &str) -> Result<ObjectName, String> {
-    let Some((resource, name)) = text.split_once('/') else {
-        return Ok(ObjectName { kind: None, name: text.to_owned() });
-    };
-    let resource = resource.to_lowercase();
-    let kind = match resource.strip_suffix(".machine.sapcloud.io").unwrap_or(&resource) {
-        "machine" | "machines" | "mc" => Kind::Machine,
-        "machinedeployment" | "machinedeployments" | "mcd" => Kind::MachineDeployment,
-        _ => return Err("the kind must be machine or machinedeployment".to_owned()),
-    };
-    Ok(ObjectName { kind: Some(kind), name: name.to_owned() })
-}
-
-fn of_kind(kind: Kind, text: &str) -> Result<ObjectName, String> {
-    match any_kind(text)? {
-        ObjectName { kind: Some(other), .. } if other != kind => {
-            Err(format!("it must be a {kind:?}"))
-        }
-        ObjectName { name, .. } => Ok(ObjectName { kind: Some(kind), name }),
-    }
-}
-
-fn machine(text: &str) -> Result<ObjectName, String> {
-    of_kind(Kind::Machine, text)
-}
-
-fn deployment(text: &str) -> Result<ObjectName, String> {
-    of_kind(Kind::MachineDeployment, text)
-}
-
 /// As with kubectl, a bare number is seconds and zero is no limit.
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     let span = match text.parse() {
@@ -300,20 +194,6 @@ mod tests {
     }
 
     #[test]
-    fn a_name_may_have_its_kind_but_no_other() {
-        for (text, want) in [
-            ("a", Some("machine/a")),
-            ("mc/a", Some("machine/a")),
-            ("Machine.machine.sapcloud.io/a.b", Some("machine/a.b")),
-            ("mcd/a", None),
-            ("node/a", None),
-            ("machine.cluster.x-k8s.io/a", None),
-        ] {
-            assert_eq!(machine(text).ok().map(|it| it.to_string()).as_deref(), want, "{text}");
-        }
-    }
-
-    #[test]
     fn timeouts_are_parsed_as_kubectl_parses_them() {
         let seconds = |count| Some(Duration::from_secs(count));
         for (text, want) in
@@ -338,15 +218,5 @@ mod tests {
             let words = ["mcm"].into_iter().chain(line.split_whitespace());
             assert_eq!(Flags::try_parse_from(words).is_ok(), is_valid, "{line}");
         }
-    }
-
-    #[test]
-    fn a_suggested_command_reaches_the_same_clusters() {
-        let line = ["mcm", "status", "-nshoot", "--context=Jo's", "--target-kubeconfig=/t"];
-        let clusters = Flags::parse_from(line).clusters;
-        let common = r"--namespace=shoot --context='Jo'\''s'";
-        assert_eq!(clusters.append_to("kubectl get mc"), format!("kubectl get mc {common}"));
-        let own = format!("kubectl mcm release a {common} --target-kubeconfig=/t");
-        assert_eq!(clusters.append_to("kubectl mcm release a"), own);
     }
 }

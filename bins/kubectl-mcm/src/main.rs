@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use mcm_core::Kind;
 use mcm_core::inspect::OperatorCommand::*;
 use mcm_core::inspect::Snapshot;
 
@@ -83,7 +84,13 @@ async fn run(flags: &Flags) -> Result<()> {
             (Undo((*to_revision).into()), deployment, confirm.yes)
         }
     };
-    let plan =
-        |snapshot: &Snapshot| Ok(vec![(target.clone(), snapshot.plan(command, &target.name)?)]);
+    let plan = |snapshot: &Snapshot| {
+        let object = match target.kind {
+            Some(Kind::MachineDeployment) => target.clone(),
+            _ => target.find_machine(snapshot)?,
+        };
+        let change = snapshot.plan(command, &object.name)?;
+        Ok(vec![(object, change)])
+    };
     change::run(client, plan, yes, format).await
 }

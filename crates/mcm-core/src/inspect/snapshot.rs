@@ -1,5 +1,7 @@
 //! The objects of a namespace at one time, with the settings that the controllers have published.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use mcm_api::{Machine, MachineDeployment};
@@ -20,6 +22,8 @@ pub struct SnapshotInput {
     pub namespace: String,
     /// Each kind that could be listed, with its objects: [`Snapshot::KINDS`] at most.
     pub lists: Vec<(Kind, Vec<Object>)>,
+    /// The Machines whose label `node` was last written by someone other than their controller.
+    pub relabelled: BTreeSet<String>,
     /// Whether a target kubeconfig or context was given for the Nodes.
     pub has_explicit_target: bool,
     /// The Lease of the machine controller, if it could be read.
@@ -38,6 +42,8 @@ pub struct Snapshot {
     pub(super) set_settings: SetSettings,
     /// Whether the store has the real Nodes, and not placeholders built from the Machines' status.
     pub(super) has_nodes: bool,
+    /// See [`SnapshotInput::relabelled`].
+    pub(super) relabelled: BTreeSet<String>,
     pub(super) notes: Vec<String>,
     pub(super) now: Timestamp,
 }
@@ -65,7 +71,7 @@ impl Snapshot {
 
     /// Builds a snapshot of the objects as they are at `now`.
     pub fn new(input: SnapshotInput, now: Timestamp) -> Self {
-        let SnapshotInput { namespace, lists, machine_lease, set_lease, .. } = input;
+        let SnapshotInput { namespace, lists, relabelled, machine_lease, set_lease, .. } = input;
         let mut notes = Vec::from_iter(input.warning);
         let machine_settings: MachineSettings =
             published_settings::read(machine_lease.as_ref(), "machine-controller", now, &mut notes);
@@ -84,7 +90,7 @@ impl Snapshot {
         }
         let mut outage = OutageBrake::new(&machine_settings);
         outage.count_all_once(&store);
-        Self { store, machine_settings, outage, set_settings, has_nodes, notes, now }
+        Self { store, machine_settings, outage, set_settings, has_nodes, relabelled, notes, now }
     }
 
     /// When the snapshot was taken.
@@ -135,6 +141,7 @@ impl Snapshot {
             outage,
             machine_settings: self.machine_settings.clone(),
             set_settings: self.set_settings.clone(),
+            relabelled: self.relabelled.clone(),
             notes: Vec::new(),
             ..*self
         }
@@ -149,18 +156,26 @@ impl Snapshot {
         found.ok_or_else(|| self.not_found(&[K::KIND], name))
     }
 
-    fn not_found(&self, kinds: &[Kind], name: &str) -> NotFound {
-        let names = kinds.iter().flat_map(|kind| self.names(*kind));
+    pub(super) fn not_found(&self, kinds: &[Kind], name: &str) -> NotFound {
+        let names = kinds.iter().flat_map(|kind| match kind {
+            Kind::Node => Vec::from_iter(self.node_names()),
+            Kind::Machine => Vec::from_iter(self.names(*kind).chain(self.node_names())),
+            _ => Vec::from_iter(self.names(*kind)),
+        });
         let distances = names.map(|known| (strsim::damerau_levenshtein(name, known), known));
         let similar = distances.filter(|(distance, known)| {
             *distance <= (known.len() / 3).max(2) || (name.len() > 3 && known.contains(name))
         });
-        // Operators often give a Node's name in place of its Machine's.
+        // `machine/` may be followed by the name of the machine's Node.
         let mut machines = self.store.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));
-        let by_node = machines.find(|machine| machine.node_name() == Some(name));
+        let by_node = machines.find(|machine| self.node_name_of(machine) == Some(name));
         let nearest = by_node.map(|machine| machine.name()).or(similar.min().map(|(_, name)| name));
+        let describe = |kind: &Kind| match kind {
+            Kind::Node => "Machine with the Node".to_owned(),
+            _ => format!("{kind:?}"),
+        };
         NotFound {
-            kinds: Vec::from_iter(kinds.iter().map(|kind| format!("{kind:?}"))).join(" or "),
+            kinds: Vec::from_iter(kinds.iter().map(describe)).join(" or "),
             name: name.to_owned(),
             namespace: self.store.namespace().to_owned(),
             nearest: nearest.map(str::to_owned),

@@ -5,6 +5,7 @@ mod deployments;
 mod disruption;
 mod failure_handling;
 mod machines;
+mod names;
 mod silence;
 mod suspension;
 
