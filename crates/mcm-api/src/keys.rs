@@ -76,6 +76,8 @@ pub mod annotation {
         /// How long its creation has waited for the driver. Its deadline is that much later.
         CREATION_DELAY = "machine.sapcloud.io/creation-delay",
             by Controller, on [Machine], see "driver-calls.md";
+        /// Each new value ends the back-off of its failing creation or deletion once.
+        RETRY = "machine.sapcloud.io/retry", by Person, on [Machine], see "kubectl.md#commands";
         /// How long it took to join.
         JOIN_DURATION = "node.machine.sapcloud.io/machine-join-duration",
             by Controller, on [Machine];
@@ -99,6 +101,9 @@ pub mod annotation {
         /// `now`, `when-failed` or `false`. The controller writes `auto-preserved`.
         PRESERVE = "node.machine.sapcloud.io/preserve",
             by Person, on [Machine, Node], see "preservation.md";
+        /// How long `when-failed` preserves it, such as `7d`, in place of the preserve timeout.
+        PRESERVE_WHEN_FAILED_FOR = "machine.sapcloud.io/preserve-when-failed-for",
+            by Person, on [Machine], see "preservation.md";
         /// The last preserve value seen on its Node.
         LAST_APPLIED_NODE_PRESERVE = "node.machine.sapcloud.io/last-applied-node-preserve-value",
             by Controller, on [Machine];
@@ -129,6 +134,8 @@ pub mod annotation {
         /// replacement exists.
         LEAVING_FOR_RETENTION = "machine.sapcloud.io/leaving-for-retention",
             by Controller, on [Machine];
+        /// The time and the description of the failure for which it is retained.
+        RETAINED_BECAUSE = "machine.sapcloud.io/retained-because", by Controller, on [Machine];
         /// A lower cap has ended its automatic preservation, for this failure.
         AUTO_PRESERVATION_WITHDRAWN = "machine.sapcloud.io/auto-preservation-withdrawn",
             by Controller, on [Machine];

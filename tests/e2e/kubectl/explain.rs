@@ -123,6 +123,6 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     // The settings on a Lease without a holder may be stale, so the plugin ignores them.
     world.stop(Binary::Machine).await?;
     let ended = mcm(&world, &format!("explain {victim}")).await?.succeeded()?;
-    assert_has(&ended.err, &["No machine-controller has held", "Default flags are assumed"]);
+    assert_has(&ended.err, &["machine-controller has had no leader", "Default flags are assumed"]);
     world.finish()
 }

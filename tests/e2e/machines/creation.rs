@@ -116,7 +116,7 @@ async fn another_vm_s_node_fails_the_machine_but_its_own_early_node_does_not() -
     let stale = json!({"metadata": {"name": "ip-late"}, "spec": {"providerID": "sim:///earlier"}});
     world.create::<Node>(stale).await?;
     let machine = world.bring_machine_to("late", Phase::Failed).await?;
-    assert!(description(&machine).contains("VM using old node obj"), "{}", description(&machine));
+    assert!(description(&machine).contains("has its node name"), "{}", description(&machine));
     assert_eq!((machine.spec.provider_id.as_str(), machine.node_name()), ("", None));
     world.wait_until_vm_is_gone("late").await?;
     world.restart(Binary::Machine).await?;

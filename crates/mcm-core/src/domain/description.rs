@@ -80,7 +80,7 @@ pub(crate) fn says_initialization_failed(operation: &LastOperation) -> bool {
 }
 
 pub(crate) fn failed_to_join(machine: &str, timeout: jiff::SignedDuration) -> String {
-    format!("Machine {machine} {FAILED_TO_JOIN} {} minutes.", duration::format(timeout))
+    format!("Machine {machine} {FAILED_TO_JOIN} {}.", duration::format(timeout))
 }
 
 /// Whether the VM was complete, and only its Node was late.
@@ -244,6 +244,19 @@ mod tests {
         let description = "Initiate VM deletion, after Initiate node drain".to_owned();
         assert_eq!(stored(description), Some(DeletionStep::Drain));
         assert_eq!(stored("Deleting machine from cloud provider".to_owned()), None);
+    }
+
+    #[test]
+    fn a_failure_to_join_is_read_as_we_write_it_and_as_it_was_written_before() {
+        let earlier = "Machine m failed to join the cluster in 20m0s minutes.".to_owned();
+        let ours = failed_to_join("m", jiff::SignedDuration::from_secs(20));
+        assert_eq!(ours, "Machine m failed to join the cluster in 20s.");
+        for description in [earlier, ours] {
+            let mut operation = LastOperation::default();
+            (operation.type_, operation.state) = (OperationType::Create, OperationState::Failed);
+            operation.description = description;
+            assert!(says_failed_to_join(&operation), "{}", operation.description);
+        }
     }
 
     #[test]

@@ -52,7 +52,7 @@ pub(crate) fn read<S: DeserializeOwned + Default>(
 ) -> S {
     if let Some(since) = lease.and_then(|lease| abandoned_since(lease, now)) {
         notes.push(format!(
-            "No {program} has held its Lease since {since}. Unless one runs without leader \
+            "The Lease of {program} has had no leader since {since}. Unless one runs without leader \
              election, its work waits."
         ));
     }

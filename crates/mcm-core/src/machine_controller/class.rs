@@ -40,7 +40,7 @@ pub(crate) enum ClassProblem {
     NoUserData(String),
 }
 
-pub(super) fn secret_references(class: &MachineClass) -> impl Iterator<Item = &SecretReference> {
+pub(crate) fn secret_references(class: &MachineClass) -> impl Iterator<Item = &SecretReference> {
     let references = class.spec.secret_ref.iter().chain(&class.spec.credentials_secret_ref);
     references.filter(|reference| reference.name.as_ref().is_some_and(|name| !name.is_empty()))
 }

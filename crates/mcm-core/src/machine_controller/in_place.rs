@@ -107,7 +107,7 @@ fn apply_agent_result(ctx: &mut ReconcileContext<'_>) {
         }
         (InPlaceUpdating, None) if ctx.has_lasted(ctx.phase_since(), timeout) => {
             let timeout = duration::format(timeout);
-            format!("Machine {name} failed to in-place update in {timeout} minutes.")
+            format!("Machine {name} was not updated in place within {timeout}.")
         }
         _ => return,
     };

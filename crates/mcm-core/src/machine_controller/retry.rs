@@ -1,7 +1,7 @@
 //! The back-off for failed driver calls. Watch events do not shorten it.
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_api::keys::annotation::REPLACES;
+use mcm_api::keys::annotation::{REPLACES, RETRY};
 use mcm_provider::{Code, DriverError};
 
 use super::MachineSettings;
@@ -29,11 +29,17 @@ pub(super) struct Retry {
     not_before: Option<Timestamp>,
     /// The fingerprint of the class and Secrets that the last call used.
     inputs: u64,
+    /// The last value seen of the annotation with which a person asks for a retry.
+    request: Option<String>,
+    failed_at: Option<Timestamp>,
 }
 
 impl Retry {
     /// Stops while the back-off runs. A change of the class or its Secrets ends the back-off. So does
     /// the end of a stand-in's original, whose VM may have taken up the last of a quota.
+    ///
+    /// A person's request shortens it once, to the shortest back-off. The cloud then still has time
+    /// to show what the failed call has done, and a script cannot flood it.
     pub(super) fn await_backoff(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -43,12 +49,18 @@ impl Retry {
         if inputs != self.inputs {
             *self = Self { inputs, ..Self::default() };
         }
+        let request = ctx.machine.annotation(RETRY);
+        if request.is_some() && request != self.request.as_deref() {
+            self.request = request.map(str::to_owned);
+            self.not_before = self.not_before.min(self.failed_at.map(|at| after(at, SHORT)));
+        }
         stop_if(self.not_before.is_some_and(|instant| !ctx.is_due(instant)))
     }
 
     /// Counts a failure, and returns the time of the next attempt.
     pub(super) fn postpone(&mut self, ctx: &ReconcileContext<'_>, backoff: Backoff) -> Timestamp {
         self.failures = self.failures.saturating_add(1);
+        self.failed_at = Some(ctx.now);
         let wait = jitter(backoff.after_failures(self.failures), (ctx.machine.id(), self.failures));
         *self.not_before.insert(after(ctx.now, wait))
     }
@@ -56,7 +68,7 @@ impl Retry {
     /// The wait after a throttled call does not grow, because the engine paces all calls of its kind.
     /// There is one at all so that the cloud can show what the call may have done before.
     pub(super) fn postpone_throttled(&mut self, ctx: &ReconcileContext<'_>) {
-        self.not_before = Some(after(ctx.now, SHORT));
+        (self.failed_at, self.not_before) = (Some(ctx.now), Some(after(ctx.now, SHORT)));
     }
 }
 

@@ -46,7 +46,7 @@ impl CanarySize {
     }
 }
 
-pub(super) fn within_limits(text: &str) -> Result<&str, String> {
+pub(crate) fn within_limits(text: &str) -> Result<&str, String> {
     match text.len() {
         0 => Err("it is empty; to switch it off, remove it or write none".to_owned()),
         1..=MAX_VALUE_BYTES => Ok(text),

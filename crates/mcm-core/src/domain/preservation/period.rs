@@ -7,9 +7,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::Machine;
-use mcm_api::keys::annotation::PRESERVED_FOR;
+use mcm_api::keys::annotation::{PRESERVE_WHEN_FAILED_FOR, PRESERVED_FOR};
 
 use super::{PreserveMode, PreserveRequest, PreserveSource, expiry};
+use crate::domain::pool_settings::values;
 use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
 
@@ -25,6 +26,23 @@ pub(crate) fn end(now: Timestamp, timeout: SignedDuration) -> Timestamp {
     } else {
         UNTIL_RELEASED
     }
+}
+
+/// How long the Machine asks `when-failed` to preserve it, if it does.
+pub(crate) fn length_when_failed(machine: &Machine) -> Option<Result<SignedDuration, String>> {
+    let text = machine.annotation(PRESERVE_WHEN_FAILED_FOR)?;
+    Some(values::within_limits(text.trim()).and_then(values::duration))
+}
+
+/// The length of a period that this mode begins. An invalid one is zero, and so lasts until the
+/// machine is released.
+pub(crate) fn length(
+    machine: &Machine,
+    mode: PreserveMode,
+    timeout: SignedDuration,
+) -> SignedDuration {
+    let own = length_when_failed(machine).filter(|_| mode == PreserveMode::WhenFailed);
+    own.map_or(timeout, Result::unwrap_or_default)
 }
 
 /// Whether a preservation with this expiry lasts until the machine is released.

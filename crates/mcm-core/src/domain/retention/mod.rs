@@ -4,6 +4,7 @@
 //! This file reads a Machine's retention state. The set controller writes that state.
 
 mod cap;
+mod cause;
 mod node;
 mod origin;
 mod policy;
@@ -13,6 +14,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, Phase};
 
 pub(crate) use self::cap::Reservations;
+pub(crate) use self::cause::RetentionCause;
 pub(crate) use self::node::set_autoscaler_taints;
 pub(crate) use self::origin::{
     all_retained, origin_named, origin_of, origin_of_set, retained_from,

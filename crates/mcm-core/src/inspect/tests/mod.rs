@@ -141,7 +141,7 @@ fn each_assumption_gets_a_note() {
         (|_| {}, 0, &[]),
         (|it| it.machine_lease = None, 0, &["Default flags are assumed for machine-controller"]),
         (new_holder, 0, &["Default flags are assumed for machineset-controller"]),
-        (|_| {}, 600, &["No machine-controller has held", "No machineset-controller has held"]),
+        (|_| {}, 600, &["The Lease of machine-controller has", "The Lease of machineset-"]),
         (no_nodes, 0, &["The machines' Nodes are not"]),
     ];
     for (change, later, want) in cases {

@@ -126,7 +126,8 @@ pub(super) fn time_out(ctx: &mut ReconcileContext<'_>, limit: CreationLimit) {
 }
 
 pub(super) fn fail_for_stale_node(ctx: &mut ReconcileContext<'_>) {
-    ctx.set_phase(Phase::Failed, &failed_creation("VM using old node obj"));
+    let text = "The VM is given up, because the Node of another VM has its node name";
+    ctx.set_phase(Phase::Failed, &failed_creation(text));
 }
 
 pub(super) fn finish(ctx: &mut ReconcileContext<'_>, vm: Option<&Vm>) {

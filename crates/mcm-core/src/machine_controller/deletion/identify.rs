@@ -106,8 +106,6 @@ impl Deletion {
         ctx: &mut ReconcileContext<'_>,
         result: Result<CallReply, DriverError>,
     ) {
-        let failed =
-            "Error occurred with decoding machine error status while getting VM status, aborting";
         self.search.vm = match result {
             Ok(CallReply::Vm(vm)) => Some(vm),
             Ok(_) => None,
@@ -115,13 +113,15 @@ impl Deletion {
                 // `OutOfRange` means that several VMs have the name. The listing resolves that.
                 Code::Unimplemented | Code::NotFound | Code::OutOfRange => None,
                 Code::Uninitialized => Some(Vm::new(error.provider_id, error.node_name)),
-                code if code.is_transient() => {
-                    let note = format!("{failed} with retry. {}", quote(&error));
-                    return self.failed(ctx, note, retry::TRANSIENT);
-                }
-                _ => {
-                    let note = format!("{failed} without retry. machine code: {}", quote(&error));
-                    return self.failed(ctx, note, retry::fixed(retry::MEDIUM));
+                code => {
+                    let backoff = match code.is_transient() {
+                        true => retry::TRANSIENT,
+                        false => retry::fixed(retry::MEDIUM),
+                    };
+                    let cause = quote(&error);
+                    let note =
+                        format!("The look-up of the VM failed, and is tried again: {cause}.");
+                    return self.failed(ctx, note, backoff);
                 }
             },
         };

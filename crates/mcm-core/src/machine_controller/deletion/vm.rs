@@ -217,11 +217,7 @@ impl Deletion {
                     self.failure = Some(Blocker { quotes_error: true, ..Blocker::waiting(cause) });
                     return;
                 }
-                let sequel = match error.code.is_transient() {
-                    true => "However, will re-try in the next resync.",
-                    false => "Aborting operation.",
-                };
-                let note = format!("VM deletion failed due to - {}. {sequel}", quote(&error));
+                let note = format!("VM deletion failed, and is tried again: {}.", quote(&error));
                 self.failed(ctx, note, DELETE_RETRY);
             }
             _ => {}

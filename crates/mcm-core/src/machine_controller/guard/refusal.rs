@@ -7,7 +7,7 @@ use crate::plan::ApiError;
 /// Each text continues "The deletion waits: " or "The VM is kept: ".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("the reason to delete the VM no longer holds")]
+    #[error("the reason to delete the VM no longer applies")]
     NoLongerWanted,
     #[error(
         "Machine {0} has the same provider ID. Delete that Machine too, or remove its \
@@ -18,7 +18,7 @@ pub(crate) enum Refusal {
     Retained(String),
     #[error("{0}")]
     Suspended(Suspension),
-    #[error("the annotation {0} holds it")]
+    #[error("the annotation {0} blocks it")]
     Hook(String),
     #[error("the Machine has a Node and no provider ID, and a name can stand for several VMs")]
     Unidentified,

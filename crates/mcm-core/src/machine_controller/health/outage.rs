@@ -57,11 +57,24 @@ struct OutageCounts {
     recorded: u64,
 }
 
+/// How near one group, or the namespace, is to the brake.
+pub(crate) struct BrakeReading<'a> {
+    /// `None` stands for the namespace.
+    pub(crate) group: Option<&'a str>,
+    pub(crate) joined: u64,
+    pub(crate) unreachable: u64,
+    pub(crate) nodes_deleted: u64,
+    /// How many unreachable machines, or deleted Nodes, engage the brake.
+    pub(crate) needed: u64,
+}
+
 impl OutageCounts {
+    fn needed(self, threshold_percent: u8) -> u64 {
+        (self.joined * u64::from(threshold_percent)).div_ceil(100).max(MIN_UNREACHABLE)
+    }
+
     fn is_outage(self, threshold_percent: u8) -> bool {
-        threshold_percent > 0
-            && self.unreachable >= MIN_UNREACHABLE
-            && self.unreachable * 100 >= self.joined * u64::from(threshold_percent)
+        threshold_percent > 0 && self.unreachable >= self.needed(threshold_percent)
     }
 
     fn count(&mut self, member: &CountedMachine, by: i64) {
@@ -181,6 +194,23 @@ impl OutageBrake {
             OutageCounts { unreachable: counts.nodes_deleted, ..*counts }
                 .is_outage(self.threshold_percent)
         })
+    }
+
+    /// The counts of the machine's group and namespace. There are none if the brake is disabled, or
+    /// does not count this machine.
+    pub(crate) fn readings(&self, machine: &Machine) -> Vec<BrakeReading<'_>> {
+        let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
+        let Some(member) = member.filter(|_| self.threshold_percent > 0) else { return Vec::new() };
+        let own =
+            member.group.as_deref().and_then(|name| Some((Some(name), *self.groups.get(name)?)));
+        let reading = |(group, counts): (_, OutageCounts)| BrakeReading {
+            group,
+            joined: counts.joined,
+            unreachable: counts.unreachable,
+            nodes_deleted: counts.nodes_deleted,
+            needed: counts.needed(self.threshold_percent),
+        };
+        own.into_iter().chain([(None, self.namespace)]).map(reading).collect()
     }
 
     /// Whether the namespace has enough machines for the brake to engage at all.

@@ -211,7 +211,7 @@ pub(super) fn probe(
         && ctx.suspension.is_none()
         && health.replacements.acquire_slot(ctx, ReplacementCause::Probe).is_ok()
     {
-        let message = "The outage brake still holds. A stand-in shows whether the network works";
+        let message = "The outage brake is still on. A stand-in shows whether the network works";
         let deployment = group::name(store, machine).unwrap_or_default();
         let step = request(ctx, Event::normal(machine, "OutageProbe", message));
         ctx.plan.push(step.map(|step| step.then(metrics::OUTAGE_PROBES.sample(&[deployment], 1))));

@@ -46,8 +46,7 @@ pub(super) fn fail_when_due(
         && refresh_inputs(ctx).is_continue()
     {
         let text = format!(
-            "Machine {} health checks failing since last {} minutes. Updating machine phase to \
-             Failed. Node Conditions: {}{evidence}",
+            "Machine {} has failed, because it was unhealthy for {}. Node Conditions: {}{evidence}",
             ctx.machine.name(),
             duration::format(ctx.limits.health),
             ctx.health_problems()

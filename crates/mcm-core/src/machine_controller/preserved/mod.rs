@@ -8,7 +8,9 @@ mod node;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Phase;
-use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVED_FOR};
+use mcm_api::keys::annotation::{
+    LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_WHEN_FAILED_FOR, PRESERVED_FOR,
+};
 
 use self::node::DesiredNodeState;
 use super::context::ReconcileContext;
@@ -19,8 +21,8 @@ use crate::domain::preservation::{
     PreserveMode, PreserveRequest, PreserveSource, decision, period,
 };
 use crate::domain::{preservation, retention};
-use crate::object::Meta;
 use crate::object::time::stamp;
+use crate::object::{Meta, ObjectRef};
 use crate::plan::{CONTINUE, Event, Flow};
 
 /// Starts, continues or ends the machine's preservation or retention.
@@ -108,10 +110,18 @@ fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> F
         if is_unrecorded {
             ctx.edit(|machine| period::keep_expiry(machine, request))?;
         }
+        // The Node's write cannot conflict with a later expiry that a person has just stored.
+        if ctx.node.is_some_and(|node| node.annotation(PRESERVE).is_some()) {
+            ctx.view.refresh(ObjectRef::of(ctx.machine), &mut ctx.plan)?;
+        }
         ctx.edit_node(|node| node.remove_annotation(PRESERVE))?;
     }
     ctx.edit(|machine| {
         machine.remove_annotation(key);
+        // The length stays for a second `when-failed`, which the expired request has hidden.
+        if request.mode == PreserveMode::WhenFailed && PreserveMode::on(machine).is_none() {
+            machine.remove_annotation(PRESERVE_WHEN_FAILED_FOR);
+        }
         period::record(machine, None, now);
     })
 }
@@ -123,7 +133,8 @@ fn begin(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) {
     let is_restored = |node: &&Node| stored.is_none() && node.created() < ctx.machine.created();
     let shown = ctx.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
     let earlier = shown.filter(|until| ctx.now < *until);
-    let until = earlier.unwrap_or(period::end(ctx.now, ctx.limits.preserve));
+    let length = period::length(ctx.machine, request.mode, ctx.limits.preserve);
+    let until = earlier.unwrap_or(period::end(ctx.now, length));
     // A new period never shortens the one that runs.
     if stored.is_some_and(|stored| until <= stored) {
         _ = ctx.edit(|machine| period::keep_expiry(machine, request));
@@ -152,6 +163,12 @@ fn end(ctx: &mut ReconcileContext<'_>, until: Timestamp, failed: bool) {
 }
 
 fn warn_of_unknown_values(ctx: &mut ReconcileContext<'_>) {
+    if let Some(Err(problem)) = period::length_when_failed(ctx.machine) {
+        let message = format!(
+            "{PRESERVE_WHEN_FAILED_FOR} is invalid, and is read as until it is released: {problem}"
+        );
+        ctx.warn("InvalidAnnotation", message);
+    }
     let on_node = ctx.node.and_then(preservation::unknown_value);
     for (kind, value) in [("Machine", preservation::unknown_value(ctx.machine)), ("Node", on_node)]
     {

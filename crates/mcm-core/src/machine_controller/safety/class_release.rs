@@ -48,7 +48,7 @@ pub(crate) fn plan(
             plan.requeue_at(give_up_at);
             return plan;
         }
-        let message = "The class is released although its last search for orphaned VMs has not \
+        let message = "The class's finalizer is removed, although its last search for orphans has not \
                        finished. Check the cloud for VMs of this cluster";
         plan.report(Event::warning(class, "OrphanSweepFailed", message));
     }

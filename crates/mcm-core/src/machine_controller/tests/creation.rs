@@ -297,7 +297,7 @@ fn a_vm_whose_node_name_is_taken_is_deleted_and_that_node_is_spared() {
     world.add_pod("theirs", "m", json!({}));
     world.fail("DeleteMachine", Code::Unavailable);
     world.add("m", json!({}));
-    assert_eq!(world.operation("m").description, "VM using old node obj");
+    world.assert_description("m", "the Node of another VM has its node name");
     assert_eq!((world.phase("m"), world.machine("m").node_name()), (Phase::Failed, None));
 
     world.clear_faults();

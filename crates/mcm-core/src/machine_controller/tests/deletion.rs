@@ -72,7 +72,7 @@ fn a_failing_vm_deletion_is_shown_once_and_retried_ever_more_slowly() {
     world.cloud().faults.insert("DeleteMachine", Some(error.with_last_known_state("disk gone")));
     world.remove("m");
     assert_eq!(world.state("m"), "Terminating Delete/Failed");
-    world.assert_description("m", "Aborting operation. Initiate VM deletion");
+    world.assert_description("m", "VM deletion failed, and is tried again: ");
     assert_eq!(world.machine("m").status_or_empty().last_known_state, "disk gone");
 
     let writes = world.writes();

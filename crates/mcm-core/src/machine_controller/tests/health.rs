@@ -26,7 +26,7 @@ fn an_unhealthy_machine_fails_after_its_timeout_and_may_still_recover() {
     assert_eq!(world.phase("m"), Phase::Unknown);
     world.advance(seconds(1));
     assert_eq!(world.state("m"), "Failed HealthCheck/Failed");
-    world.assert_description("m", "failing since last 10m0s minutes");
+    world.assert_description("m", "because it was unhealthy for 10m0s. Node");
     world.set_ready("m", "True");
     assert_eq!(world.state("m"), "Running HealthCheck/Successful");
     let reasons: Vec<_> = world.events.iter().map(|event| event.reason).collect();

@@ -15,6 +15,7 @@ mod lost_fields;
 mod node;
 mod outage;
 mod preservation;
+mod retry;
 mod safety;
 mod shared_target;
 mod silence;

@@ -11,7 +11,7 @@ use crate::set_controller::ownership::ValidSelector;
 
 pub(super) fn release_warning(deployment: &MachineDeployment, set: &MachineSet) -> Event {
     let message = format!(
-        "spec.selector does not match the labels of MachineSet {}, so the set is released. It \
+        "spec.selector does not match the labels of MachineSet {}, so the set is detached. It \
          keeps its machines until you delete it",
         set.name()
     );

@@ -33,6 +33,8 @@ pub(crate) struct Pacing<'a> {
     pub(crate) record: Option<RolloutRecord>,
     /// Why the rollout does not advance. `None` if it does, or if there is none.
     pub(crate) rollout_wait: Option<GateWait>,
+    /// How many new machines must soak before the rollout goes on.
+    pub(crate) canaries: i64,
     pub(super) bounds: RolloutBounds,
     pub(crate) replacements: PlannedReplacements<'a>,
     /// Whether a planned disruption is under way, which keeps the turn of the deployment's group.
@@ -119,6 +121,7 @@ impl<'a> Pacing<'a> {
             gate,
             record,
             rollout_wait,
+            canaries,
             bounds,
             replacements,
         }

@@ -16,7 +16,7 @@ use crate::store::{Store, owner_of};
 
 /// The set's cap. A higher one counts as soon as the deployment has it, so that no failed machine
 /// is deleted in the moment before it is copied to the set.
-pub(super) fn cap(set: &MachineSet, store: &Store) -> usize {
+pub(crate) fn cap(set: &MachineSet, store: &Store) -> usize {
     let own = set.spec.auto_preserve_failed_machine_max;
     let raising = owner_of::<MachineDeployment, _>(set, store).filter(|owner| {
         owner.spec.auto_preserve_failed_machine_max > own && shares_template(owner, set)

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use mcm_api::keys::annotation::RETRY;
 use mcm_api::{Machine, OperationType};
 
 use crate::domain::node_identity::has_joined;
@@ -23,8 +24,14 @@ pub(super) struct ReplacementBackoff {
     last_round: BTreeSet<String>,
     /// The machines that have not joined yet. The back-off is reset when one of them does.
     joining: BTreeSet<String>,
-    /// When each failed machine may be deleted.
-    due: BTreeMap<String, Timestamp>,
+    /// By the failed machine's name.
+    due: BTreeMap<String, DelayedDeletion>,
+}
+
+struct DelayedDeletion {
+    until: Timestamp,
+    /// The machine's retry annotation when it failed. Another value ends the delay.
+    request: Option<String>,
 }
 
 impl ReplacementBackoff {
@@ -43,19 +50,21 @@ impl ReplacementBackoff {
                 self.rounds = self.rounds.saturating_add(1);
                 self.last_round.clone_from(&self.joining);
             }
-            let due = match self.rounds.saturating_sub(1) {
+            let until = match self.rounds.saturating_sub(1) {
                 0 => Timestamp::MIN,
                 repeats => after(now, DELAY.after_failures(repeats)),
             };
-            self.due.insert(machine.name().to_owned(), due);
+            let request = machine.annotation(RETRY).map(str::to_owned);
+            self.due.insert(machine.name().to_owned(), DelayedDeletion { until, request });
         }
     }
 
     /// Until when the machine's deletion has to wait, if it still does.
     pub(super) fn pending(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
+        let DelayedDeletion { until, request } = self.due.get(machine.name())?;
+        let is_retried = machine.annotation(RETRY).is_some_and(|it| Some(it) != request.as_deref());
         // A time beyond the longest delay means that the clock has stepped back.
-        let waits = |due: &Timestamp| now < *due && *due <= after(now, DELAY.limit);
-        self.due.get(machine.name()).copied().filter(waits)
+        (!is_retried && now < *until && *until <= after(now, DELAY.limit)).then_some(*until)
     }
 }
 

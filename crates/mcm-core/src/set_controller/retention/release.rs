@@ -11,7 +11,7 @@ use mcm_api::keys::annotation::{AWAITING_RETENTION, KEPT_FROM_CASCADE, LEAVING_F
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineSet};
 
-use crate::domain::retention::{self, RetentionPolicy};
+use crate::domain::retention::{self, RetentionCause, RetentionPolicy};
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Event, Plan, Step};
@@ -74,6 +74,7 @@ pub(crate) fn release_with_mark(
             machine.remove_label(key);
         }
         machine.set_label(label::RETAINED_FROM, &origin);
+        RetentionCause::record(machine);
         machine.remove_annotation(AWAITING_RETENTION);
         machine.remove_annotation(LEAVING_FOR_RETENTION);
         if let Some(time) = cascade_mark {

@@ -111,3 +111,27 @@ fn a_node_that_comes_from_a_backup_has_not_withdrawn_its_request() {
     world.change(Kind::Node, "node-m", backup);
     assert_eq!((expiry(&world), requests(&world)), (before, [None, Some("when-failed".into())]));
 }
+
+#[test]
+fn a_machines_own_length_counts_only_for_when_failed_and_goes_with_it() {
+    let key = annotation::PRESERVE_WHEN_FAILED_FOR;
+    for (mode, length, want) in [
+        ("when-failed", " 2H 30m\n", Some(150)),
+        ("when-failed", "a week", None),
+        ("now", "5m", Some(60)),
+        ("auto-preserved", "5m", Some(60)),
+    ] {
+        let mut world = failed_machine();
+        world.change_machine("m", annotated(key, length));
+        set_preserve(&mut world, Kind::Machine, mode);
+        let until = expiry(&world).unwrap();
+        assert_eq!(world.reported("InvalidAnnotation").is_empty(), want.is_some(), "{length}");
+        let Some(want) = want else {
+            assert!(is_until_released(until));
+            continue;
+        };
+        assert_eq!(until, world.now + minutes(want), "{mode}");
+        world.advance(minutes(want));
+        assert_eq!(world.machine("m").annotation(key).is_none(), mode == "when-failed");
+    }
+}

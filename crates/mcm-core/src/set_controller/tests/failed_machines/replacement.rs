@@ -46,3 +46,21 @@ fn only_failed_creations_that_await_deletion_trip_the_freeze() {
         assert_eq!(harness.live().len() == 6, !frozen, "{operation}");
     }
 }
+
+#[test]
+fn a_new_retry_annotation_ends_the_delay_of_that_machine_once() {
+    let mut harness = harness();
+    harness.apply(Kind::MachineSet, POOL, manifest(2));
+    harness.run_until_idle();
+    assert_eq!([(); 2].map(|()| delay(&mut harness)), [0, 5]);
+    let names = harness.live();
+    for name in &names {
+        harness.annotate(Kind::Machine, name, json!({annotation::RETRY: "before it failed"}));
+        fail_in(&mut harness, name, "Create");
+    }
+    harness.run_until_idle();
+    assert_eq!(harness.live(), names);
+    harness.annotate(Kind::Machine, &names[0], json!({annotation::RETRY: "now"}));
+    harness.run_until_idle();
+    assert_eq!(harness.deleted(), names[..1]);
+}
