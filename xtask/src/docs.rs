@@ -1,7 +1,8 @@
-//! `cargo xtask docs`: the manual's tables of flags, metrics and keys, from what the programs
-//! declare. It also writes the chart's list of flags, and checks the manual's links.
+//! `cargo xtask docs`: the manual's tables of flags, metrics, keys and Events, from what the
+//! programs declare. It also writes the chart's list of flags, and checks the manual's links.
 
 pub(crate) mod chart_flags;
+mod events;
 mod keys;
 mod links;
 
@@ -26,6 +27,7 @@ pub(crate) fn run(only_check: bool, binaries: &Binaries) -> Result<()> {
         ("docs/reference/flags.md", flags(&references)),
         ("docs/reference/metrics.md", metrics(&references)),
         ("docs/reference/keys.md", keys::tables()),
+        ("docs/reference/events.md", events::tables()),
     ] {
         let path = root().join(page);
         let old = fs::read_to_string(&path).with_context(|| format!("cannot read {page}"))?;
@@ -96,6 +98,8 @@ fn flag_row(flag: &Value) -> String {
     let default = match flag["env"].as_str() {
         Some(variable) => format!("`${variable}`"),
         None if default.is_empty() => String::new(),
+        // A default in words, such as one that depends on another flag.
+        None if default.contains(' ') => default.to_owned(),
         None => code_list(default.split(',')),
     };
     row(&[&names, &default, help])
@@ -165,6 +169,7 @@ mod tests {
             json!({"flags": [
                 {"name": "mode", "value": "a|b", "help": "Which [default: a]", "hidden": false},
                 {"name": "port", "value": "N", "default": port, "help": "Where", "hidden": false},
+                {"name": "tries", "help": "How many [default: 1, or none]", "hidden": false},
                 {"name": "relic", "hidden": true},
             ]})
         };
@@ -173,6 +178,7 @@ mod tests {
         let want = [
             "## Both programs",
             "| `--mode=a\\|b` | `a` | Which |",
+            "| `--tries` | 1, or none | How many |",
             "## machine-controller",
             "| `--port=N` | `1` | Where |",
             "## machineset-controller",
