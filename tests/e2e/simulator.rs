@@ -1,5 +1,6 @@
 //! The test equipment itself. Here the tests play the controllers' part.
 
+mod by_hand;
 mod cloud;
 mod harness;
 mod kubelet;

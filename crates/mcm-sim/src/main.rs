@@ -1,24 +1,47 @@
-//! Runs the simulated cloud.
+//! Runs the simulated cloud, or breaks and mends one that runs.
 
-use std::io::IsTerminal;
+mod by_hand;
+
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use clap::Parser;
+use anyhow::{Context, Result, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use mcm_provider_remote::{Endpoint, Server};
-use mcm_sim::cloud::{self, Host, Preset, Settings};
+use mcm_sim::cloud::{self, CloudClient, Host, Preset, Settings};
 use mcm_sim::control_plane::read_config;
 use tracing::Level;
 
+use by_hand::SimCommand;
+
+const SERVING: &str = "serving";
+
 /// A simulated cloud whose VMs are hollow kubelets. They last as long as this process.
+///
+/// With --listen, it runs the cloud. With a command, it breaks or mends a cloud that runs.
 #[derive(Parser)]
-#[command(name = "mcm-sim")]
+#[command(name = "mcm-sim", subcommand_negates_reqs = true)]
+#[command(override_usage = "mcm-sim --listen <URL> [OPTIONS]\n       mcm-sim <COMMAND>")]
 struct Flags {
+    #[command(subcommand)]
+    command: Option<SimCommand>,
+    /// For a command: where the cloud listens
+    #[arg(long, value_name = "URL", env = "MCM_SIM_ENDPOINT", global = true)]
+    endpoint: Option<Endpoint>,
+    #[command(flatten)]
+    serving: ServingFlags,
+}
+
+#[derive(clap::Args)]
+#[group(id = SERVING)]
+#[command(next_help_heading = "Running the cloud")]
+struct ServingFlags {
     /// Where to serve the remote driver protocol: unix:///PATH or http://127.0.0.1:PORT
-    #[arg(long, value_name = "URL", env = "MCM_PROVIDER_ENDPOINT")]
-    listen: Endpoint,
+    #[arg(long, value_name = "URL", env = "MCM_PROVIDER_ENDPOINT", required = true)]
+    listen: Option<Endpoint>,
     /// An administrator's kubeconfig of the cluster to join; without it, VMs have no Nodes
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -44,7 +67,7 @@ struct Flags {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run(Flags::parse()).await {
+    match run(&Flags::command().get_matches()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("mcm-sim: {error:#}");
@@ -53,9 +76,30 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(flags: Flags) -> Result<()> {
+async fn run(matches: &ArgMatches) -> Result<()> {
+    let Flags { command, endpoint, serving } = Flags::from_arg_matches(matches)?;
+    let Some(command) = command else { return serve(serving).await };
+    let is_typed =
+        |id: &clap::Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
+    let mut serving_flags = matches.get_many::<clap::Id>(SERVING).into_iter().flatten();
+    ensure!(
+        !serving_flags.any(is_typed),
+        "a command takes none of the flags that start a cloud; name a running one with --endpoint"
+    );
+    let endpoint = endpoint.context(
+        "name the cloud with --endpoint or MCM_SIM_ENDPOINT, \
+         or run `source target/playground.env` for that of the playground",
+    )?;
+    let lines = command.run(&CloudClient::new(endpoint)).await?;
+    match writeln!(std::io::stdout(), "{}", lines.join("\n")) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+async fn serve(flags: ServingFlags) -> Result<()> {
     start_logging(flags.verbose);
-    let Flags { join_delay, lease_interval, unknown_after, node_name_prefix, .. } = flags;
+    let ServingFlags { join_delay, lease_interval, unknown_after, node_name_prefix, .. } = flags;
     let host = Host { join_delay, lease_interval, unknown_after, ..Host::default() };
     let mut settings = Settings { host, ..Settings::default() };
     if let Some(preset) = flags.preset {
@@ -71,7 +115,7 @@ async fn run(flags: Flags) -> Result<()> {
             Some(read_config(path).await?.try_into().with_context(unusable)?)
         }
     };
-    let server = Server::bind(&flags.listen).await?;
+    let server = Server::bind(&flags.listen.context("give --listen")?).await?;
     tracing::info!("listening on {}", server.endpoint());
     Ok(cloud::serve(server, target, settings).await?)
 }

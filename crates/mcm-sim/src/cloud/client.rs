@@ -83,9 +83,14 @@ impl CloudClient {
         self.send(ControlCommand::SetSettings(settings)).await
     }
 
+    /// How the machine's VM behaves.
+    pub async fn host(&self, machine: &str) -> Result<Host> {
+        self.send(ControlCommand::Host { machine: machine.to_owned() }).await
+    }
+
     /// Changes how the machine's VM behaves. Of two changes at the same time, one may be lost.
     pub async fn change_host(&self, machine: &str, change: impl FnOnce(&mut Host)) -> Result<()> {
-        let mut host = self.send(ControlCommand::Host { machine: machine.to_owned() }).await?;
+        let mut host = self.host(machine).await?;
         change(&mut host);
         self.send(ControlCommand::SetHost { machine: machine.to_owned(), host }).await
     }
@@ -148,6 +153,11 @@ impl CloudClient {
     /// Adds a fault to the calls from now on.
     pub async fn inject(&self, fault: Fault) -> Result<FaultId> {
         self.send(ControlCommand::Inject(fault)).await
+    }
+
+    /// The faults that are neither cleared nor used up, oldest first.
+    pub async fn faults(&self) -> Result<Vec<(FaultId, Fault)>> {
+        self.send(ControlCommand::Faults).await
     }
 
     /// Ends a fault, and releases the calls that it holds.

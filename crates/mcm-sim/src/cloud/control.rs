@@ -23,6 +23,7 @@ pub(super) enum ControlCommand {
     Host { machine: String },
     SetHost { machine: String, host: Host },
     SetNetwork { class: String, is_cut: bool },
+    Faults,
     Inject(Fault),
     Clear(Option<FaultId>),
     Plant { machine: String, joins: bool },
@@ -58,6 +59,7 @@ fn execute(cloud: &SimulatedCloud, command: ControlCommand) -> Result<Value, Str
             let host = cloud.state().fleet.of_machine(&machine).first().map(|vm| vm.kubelet.host());
             return Ok(json!(host));
         }
+        ControlCommand::Faults => return Ok(json!(cloud.state().faults.active())),
         ControlCommand::Inject(fault) => return Ok(json!(cloud.state().faults.add(fault))),
         ControlCommand::Plant { machine, joins } => {
             return Ok(json!(cloud.state().fleet.plant(&machine, joins)));

@@ -1,5 +1,8 @@
 //! Ways in which a driver call can go wrong, and which calls they apply to.
 
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use mcm_provider::Code;
@@ -16,6 +19,20 @@ pub enum Rpc {
     Delete,
     List,
     GetVolumeIds,
+}
+
+impl Rpc {
+    /// The method's name in the driver protocol.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Create => "CreateMachine",
+            Self::Initialize => "InitializeMachine",
+            Self::GetStatus => "GetMachineStatus",
+            Self::Delete => "DeleteMachine",
+            Self::List => "ListMachines",
+            Self::GetVolumeIds => "GetVolumeIDs",
+        }
+    }
 }
 
 /// An effect on the calls that match. Several faults may apply to the same call.
@@ -115,6 +132,11 @@ impl Fault {
         Self { times: Some(count), ..self }
     }
 
+    /// Whether this is a quota for that class or, with `None`, for the whole cloud.
+    pub fn is_quota_of(&self, class: Option<&str>) -> bool {
+        matches!(self.effect, Effect::Quota(_)) && self.class.as_deref() == class
+    }
+
     fn matches(&self, subject: &RpcSubject) -> bool {
         self.call == subject.call
             && self.times != Some(0)
@@ -124,9 +146,42 @@ impl Fault {
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let method = self.call.method();
+        match &self.effect {
+            Effect::Error(it) => write!(f, "{method} fails with {} {:?}", it.code, it.message),
+            Effect::Quota(vms) => write!(f, "the quota of VMs is {vms}"),
+            Effect::NeverJoins => write!(f, "new VMs never join"),
+            Effect::NotReadyAfter(time) => {
+                write!(f, "new Nodes are ready for only {}", humantime::format_duration(*time))
+            }
+            // Only tests inject the others.
+            effect => write!(f, "{method}: {effect:?}"),
+        }?;
+        self.class.iter().try_for_each(|name| write!(f, ", for the class {name}"))?;
+        self.machine.iter().try_for_each(|name| write!(f, ", for the machine {name}"))?;
+        self.times.iter().try_for_each(|left| write!(f, " (calls left: {left})"))
+    }
+}
+
 /// Names an injected fault, so that it can be cleared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultId(usize);
+
+impl fmt::Display for FaultId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for FaultId {
+    type Err = ParseIntError;
+
+    fn from_str(number: &str) -> Result<Self, ParseIntError> {
+        number.trim().parse().map(Self)
+    }
+}
 
 /// What a call is about. A name that does not apply is empty.
 #[derive(Clone, Debug)]
@@ -163,6 +218,12 @@ impl InjectedFaults {
         let id = FaultId(self.0.len());
         self.0.push(Some(fault));
         id
+    }
+
+    pub(super) fn active(&self) -> Vec<(FaultId, &Fault)> {
+        let numbered = self.0.iter().enumerate();
+        let uncleared = numbered.filter_map(|(index, it)| Some((FaultId(index), it.as_ref()?)));
+        uncleared.filter(|(_, fault)| fault.times != Some(0)).collect()
     }
 
     /// Clears one fault, or all.
