@@ -30,3 +30,18 @@ nodeTemplate:
   instanceType: medium
   region: local
   zone: local-a
+---
+apiVersion: machine.sapcloud.io/v1alpha1
+kind: MachineClass
+metadata:
+  name: workers-v3
+provider: sim
+providerSpec:
+  image: linux-3
+secretRef:
+  name: workers
+nodeTemplate:
+  capacity: {cpu: "4", gpu: "0", memory: 16Gi}
+  instanceType: medium
+  region: local
+  zone: local-a

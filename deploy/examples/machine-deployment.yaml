@@ -4,14 +4,14 @@ metadata:
   name: workers
 spec:
   replicas: 3
-  revisionHistoryLimit: 0
+  # How many earlier templates `kubectl mcm rollout undo` can return to.
+  revisionHistoryLimit: 5
   strategy:
     type: RollingUpdate
     rollingUpdate:
       maxSurge: 1
       maxUnavailable: 0
-  # As in Gardener, the label `name` is the deployment's name. Failed machines with the same
-  # value are replaced one at a time.
+  # Gardener's autoscaler finds a pool's machines by the label `name`, which must be its name.
   selector:
     matchLabels:
       name: workers

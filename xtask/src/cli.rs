@@ -18,6 +18,12 @@ pub enum DevTask {
         #[arg(long)]
         keep: bool,
     },
+    /// Run an empty local cluster with a simulated cloud and both controllers, until Ctrl-C
+    Playground {
+        /// Where to write the file that points a shell at it [default: target/playground.env]
+        #[arg(long, value_name = "FILE")]
+        env_file: Option<PathBuf>,
+    },
     /// Run the unit, documentation and end-to-end tests
     Test {
         /// Run only the tests whose name contains this

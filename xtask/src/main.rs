@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         DevTask::Docs { check } => docs::run(check, &workspace::build_binaries()?),
         DevTask::Crds { check, compare } => crds::run(check, compare.as_deref()),
         DevTask::Demo { .. }
+        | DevTask::Playground { .. }
         | DevTask::Interop(_)
         | DevTask::Chaos(_)
         | DevTask::InstallCheck(_)

@@ -1,6 +1,8 @@
-//! `cargo xtask demo`: the life of a MachineDeployment, on a real control plane.
+//! `cargo xtask demo`: the life of a MachineDeployment, on a real control plane. And
+//! `cargo xtask playground`: the same cluster, empty, for a person.
 
 mod cluster;
+mod shell;
 mod steps;
 mod terminal;
 mod view;
@@ -9,10 +11,23 @@ use std::path::PathBuf;
 
 use mcm_e2e::prelude::*;
 use tokio::signal::unix::{SignalKind, signal};
+use xtask::workspace::root;
 
 use cluster::DemoCluster;
+use shell::EnvFile;
 use steps::Demo;
 use terminal::Terminal;
+
+const INTERRUPTED: &str = "interrupted; everything has been stopped";
+const FIRST_POOL: &str = "The cluster is empty. docs/guide/quick-start.md makes the first pool.";
+const THINGS_TO_TRY: &str = "
+  kubectl mcm status
+  kubectl mcm history
+  kubectl get pods -o wide
+  kubectl scale machinedeployment workers --replicas=10
+  mcm-sim vms
+  mcm-sim not-ready \"$(kubectl get nodes -o name | head -n 1)\"
+  kubectl get machines --watch";
 
 pub(crate) fn run(keep: bool) -> Result<()> {
     let kubectl = Programs::find()?.path(Executable::Kubectl);
@@ -21,17 +36,53 @@ pub(crate) fn run(keep: bool) -> Result<()> {
         // Whichever way this block ends, dropping the cluster ends its processes.
         let mut demo = tokio::select! {
             demo = start_and_run(kubectl, keep) => demo?,
-            () = &mut interruption => anyhow::bail!("interrupted; everything has been stopped"),
+            () = &mut interruption => anyhow::bail!(INTERRUPTED),
         };
         if keep {
-            print_things_to_try(&demo.cluster);
-            tokio::select! {
-                error = demo.cluster.failure() => return Err(demo.cluster.keep_logs(error)),
-                () = interruption => println!("\nStopping the cluster"),
-            }
+            let file = EnvFile::lock(&demo.cluster.plane.dir().join("demo.env"))?;
+            hand_over(&mut demo.cluster, file, THINGS_TO_TRY, interruption).await?;
         }
         Ok(())
     })
+}
+
+pub(crate) fn playground(env_file: Option<PathBuf>) -> Result<()> {
+    let file = EnvFile::lock(&env_file.unwrap_or_else(|| root().join("target/playground.env")))?;
+    let kubectl = Programs::find()?.path(Executable::Kubectl);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut interruption = std::pin::pin!(interruption()?);
+        let mut terminal = Terminal::new();
+        let mut cluster = tokio::select! {
+            cluster = DemoCluster::start(kubectl, &mut terminal) => cluster?,
+            () = &mut interruption => anyhow::bail!(INTERRUPTED),
+        };
+        hand_over(&mut cluster, file, FIRST_POOL, interruption).await
+    })
+}
+
+/// Tells a person how to use the cluster, and runs it until the interruption.
+async fn hand_over(
+    cluster: &mut DemoCluster,
+    mut file: EnvFile,
+    suggestions: &str,
+    interruption: impl Future<Output = ()>,
+) -> Result<()> {
+    file.point_at(cluster)?;
+    println!(
+        "
+The cluster runs until you press Ctrl-C. In another terminal, in bash or zsh:
+
+  {}
+
+That puts kubectl, its plugin and mcm-sim on PATH, and sets KUBECONFIG. The logs are in $PLAYGROUND.
+{suggestions}",
+        file.source_command()
+    );
+    tokio::select! {
+        error = cluster.failure() => return Err(cluster.keep_logs(error)),
+        () = interruption => println!("\nStopping the cluster"),
+    }
+    Ok(())
 }
 
 async fn start_and_run(kubectl: PathBuf, keep: bool) -> Result<Demo> {
@@ -75,25 +126,4 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
             _ = hangup.recv() => {}
         }
     })
-}
-
-fn print_things_to_try(cluster: &DemoCluster) {
-    println!(
-        "
-The cluster runs until you press Ctrl-C. In another terminal:
-
-  export KUBECONFIG='{kubeconfig}'
-  alias kubectl=\"'{kubectl}'\"
-
-  kubectl get machinedeployments,machinesets,machines,nodes
-  kubectl get pods -o wide
-  kubectl scale machinedeployment workers --replicas=10
-  kubectl delete \"$(kubectl get machines -o name | head -n 1)\"
-  kubectl get machines --watch
-  kubectl get events
-  tail -f '{logs}/machine-controller.log'",
-        kubeconfig = cluster.kubeconfig().display(),
-        kubectl = cluster.kubectl.display(),
-        logs = cluster.plane.dir().display(),
-    );
 }

@@ -13,6 +13,7 @@ use xtask::cli::{self, DevTask};
 fn main() -> ExitCode {
     cli::main(|task| match task {
         DevTask::Demo { keep } => demo::run(keep),
+        DevTask::Playground { env_file } => demo::playground(env_file),
         DevTask::Interop(options) => interop::run(&options),
         DevTask::Chaos(options) => chaos::run(&options),
         DevTask::InstallCheck(options) => install_check::run(&options),

@@ -17,6 +17,9 @@ pub(super) const NAMESPACE: &str = "default";
 /// The default is ten minutes.
 const HEALTH_TIMEOUT_FLAG: &str = "--machine-health-timeout=5s";
 
+/// Those of `machine-controller` and `machineset-controller`.
+const LEASES: [&str; 2] = ["machine-controller", "machine-controller-manager"];
+
 /// One control plane that is both the control and the target cluster, and all that runs on it.
 pub(super) struct DemoCluster {
     // Dropped before the control plane, whose folder holds their logs.
@@ -31,7 +34,9 @@ pub(super) struct DemoCluster {
 impl DemoCluster {
     pub(super) async fn start(kubectl: PathBuf, terminal: &mut Terminal) -> Result<Self> {
         let builder = ControlPlane::builder().scheduler();
-        let starting = builder.controller_manager_flag("--node-monitor-period=1s").start();
+        let builder = builder.controller_manager_flag("--node-monitor-period=1s");
+        // By default a silent Node takes 50 s to turn `Unknown`.
+        let starting = builder.controller_manager_flag("--node-monitor-grace-period=20s").start();
         let plane = terminal.during("starting the control plane", starting).await?;
         terminal.event("etcd, kube-apiserver, kube-controller-manager and kube-scheduler are up");
 
@@ -43,7 +48,7 @@ impl DemoCluster {
         let mut mcm_sim = Command::new(own_program("mcm-sim")?);
         mcm_sim.arg("--kubeconfig").arg(plane.kubeconfig(User::Admin));
         // Long enough to see a machine boot.
-        mcm_sim.arg("--join-delay=2s");
+        mcm_sim.args(["--join-delay=2s", "--lease-interval=4s"]);
         let (process, cloud) = CloudClient::spawn(&mut mcm_sim, plane.dir()).await?;
         let endpoint = cloud.endpoint().clone();
         let mut plugin_folder = own_program("kubectl-mcm")?;
@@ -61,7 +66,8 @@ impl DemoCluster {
         let machine_flags = [&format!("--provider-endpoint={endpoint}"), HEALTH_TIMEOUT_FLAG];
         cluster.start_controller("machine-controller", &machine_flags)?;
         cluster.start_controller("machineset-controller", &[])?;
-        terminal.event("machine-controller and machineset-controller are started");
+        terminal.during("starting the controllers", cluster.wait_for_leaders()).await?;
+        terminal.event("machine-controller and machineset-controller are up");
         Ok(cluster)
     }
 
@@ -72,10 +78,20 @@ impl DemoCluster {
             .arg(format!("--control-kubeconfig={}", self.plane.kubeconfig(User::Control).display()))
             .arg(format!("--target-kubeconfig={}", self.plane.kubeconfig(User::Target).display()))
             .arg(format!("--namespace={NAMESPACE}"))
-            .args(["--address=127.0.0.1", &format!("--port={port}"), "--v=3"])
+            .args(["--address=127.0.0.1", &format!("--port={port}")])
             .args(flags);
         self.processes.push(self.spawn(name, &mut command)?);
         self.ports.push(port);
+        Ok(())
+    }
+
+    /// The plugin reads the real timeouts from the leaders' Leases.
+    async fn wait_for_leaders(&mut self) -> Result<()> {
+        let leases = Api::<Lease>::namespaced(self.plane.client(), NAMESPACE);
+        // The first process is the cloud.
+        for (process, lease) in self.processes.iter_mut().skip(1).zip(LEASES) {
+            process.wait_until_ready(|| async { leases.get(lease).await.is_ok() }).await?;
+        }
         Ok(())
     }
 

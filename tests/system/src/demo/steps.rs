@@ -8,13 +8,13 @@ use super::cluster::DemoCluster;
 use super::terminal::Terminal;
 use super::view::{ClusterView, KeptAs};
 
+const EXAMPLES: &str = "deploy/examples";
 const SECRET: &str = "deploy/examples/secret.yaml";
 const CLASSES: &str = "deploy/examples/machine-classes.yaml";
 const DEPLOYMENT: &str = "deploy/examples/machine-deployment.yaml";
-const PRESERVATION: &str = "deploy/examples/preservation.yaml";
-const RETENTION: &str = "deploy/examples/retention.yaml";
-const WORKLOAD: &str = "deploy/examples/workload.yaml";
-const BAD_IMAGE: &str = "tests/system/src/demo/bad-image.yaml";
+const PRESERVATION: &str = "deploy/examples/patches/preservation.yaml";
+const RETENTION: &str = "deploy/examples/patches/retention.yaml";
+const WORKLOAD: &str = "deploy/examples/workload";
 
 // As in those files.
 const MACHINES: usize = 3;
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(200);
 
 pub(super) async fn create_machines(demo: &mut Demo) -> Result<String> {
-    demo.kubectl(&["apply", "-f", SECRET, "-f", CLASSES, "-f", DEPLOYMENT]).await?;
+    demo.kubectl(&["apply", "-f", EXAMPLES]).await?;
     demo.wait_until("all machines run", |now| now.has_healthy_machines(MACHINES)).await?;
     Ok(format!("{MACHINES} VMs have joined as Nodes"))
 }
@@ -44,7 +44,7 @@ pub(super) async fn replace_failed_node(demo: &mut Demo) -> Result<String> {
 }
 
 pub(super) async fn preserve_failed_machine(demo: &mut Demo) -> Result<String> {
-    demo.kubectl(&["apply", "-f", PRESERVATION]).await?;
+    demo.patch_pool("--patch-file", PRESERVATION).await?;
     let victim = demo.break_busiest_machine().await?;
     demo.wait_until("the machine is preserved and drained", |now| {
         now.is_drained_and_kept(&victim, KeptAs::Preserved)
@@ -55,11 +55,12 @@ pub(super) async fn preserve_failed_machine(demo: &mut Demo) -> Result<String> {
     let release = format!("{PRESERVE}=false");
     demo.kubectl(&["annotate", "--overwrite", "machine", &victim, &release]).await?;
     demo.wait_until_replaced(&victim).await?;
+    demo.patch_pool("-p", r#"{"spec":{"autoPreserveFailedMachineMax":0}}"#).await?;
     Ok(format!("{victim} was drained, kept its VM, and was replaced only once it was released"))
 }
 
 pub(super) async fn retain_failed_machine(demo: &mut Demo) -> Result<String> {
-    demo.kubectl(&["apply", "-f", RETENTION]).await?;
+    demo.patch_pool("--patch-file", RETENTION).await?;
     let victim = demo.break_busiest_machine().await?;
     demo.wait_until("the machine is retained, drained and replaced", |now| {
         now.is_drained_and_kept(&victim, KeptAs::Retained)
@@ -69,12 +70,12 @@ pub(super) async fn retain_failed_machine(demo: &mut Demo) -> Result<String> {
     .await?;
     demo.kubectl(&["delete", "--wait=false", "machine", &victim]).await?;
     demo.wait_until_replaced(&victim).await?;
+    demo.annotate_pool("machine.sapcloud.io/reclaim-policy-").await?;
     Ok(format!("{victim} was replaced at once, and kept its VM until it was deleted by hand"))
 }
 
 pub(super) async fn roll_to_new_class(demo: &mut Demo) -> Result<String> {
-    let patch = json!({"spec": {"template": {"spec": {"class": {"name": NEW_CLASS}}}}}).to_string();
-    demo.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", "-p", &patch]).await?;
+    demo.roll_to(NEW_CLASS).await?;
     let mut fewest = MACHINES;
     demo.wait_until("all machines have the new class", |now| {
         fewest = fewest.min(now.running_machines());
@@ -93,12 +94,12 @@ pub(super) async fn halt_bad_image(demo: &mut Demo) -> Result<String> {
     let failure = Effect::NotReadyAfter(Duration::from_secs(5));
     demo.cluster.cloud.inject(Fault::new(Rpc::Create, failure).class(BAD_CLASS)).await?;
     demo.terminal.event(&format!("Nodes of the class {BAD_CLASS} will join, and then fail"));
-    demo.kubectl(&["apply", "-f", BAD_IMAGE]).await?;
+    demo.annotate_pool("machine.sapcloud.io/rollout-canary=1").await?;
+    demo.roll_to(BAD_CLASS).await?;
     demo.wait_until("the rollout is halted", |now| now.halt.is_some()).await?;
     demo.kubectl(&["mcm", "rollout", "undo", "workers", "--yes"]).await?;
     demo.wait_until("the canary is gone", is_healthy).await?;
     ensure!(demo.latest.machines.keys().eq(&good), "a good machine was replaced");
-    demo.kubectl(&["delete", "--wait=false", "machineclass", BAD_CLASS]).await?;
     Ok(format!("only the canary got the bad image, and all {MACHINES} good machines still run"))
 }
 
@@ -162,6 +163,19 @@ impl Demo {
     async fn wait_until_replaced(&mut self, victim: &str) -> Result<()> {
         let is_replaced = |now: &ClusterView| !now.machines.contains_key(victim) && is_healthy(now);
         self.wait_until("the machine is gone and replaced", is_replaced).await
+    }
+
+    async fn roll_to(&mut self, class: &str) -> Result<()> {
+        let patch = json!({"spec": {"template": {"spec": {"class": {"name": class}}}}});
+        self.patch_pool("-p", &patch.to_string()).await
+    }
+
+    async fn patch_pool(&mut self, flag: &str, patch: &str) -> Result<()> {
+        self.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", flag, patch]).await
+    }
+
+    async fn annotate_pool(&mut self, annotation: &str) -> Result<()> {
+        self.kubectl(&["annotate", "machinedeployment", "workers", annotation]).await
     }
 
     async fn kubectl(&mut self, arguments: &[&str]) -> Result<()> {
