@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use serde::Serialize;
+use mcm_api::text::{escape, escape_json};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_saphyr::DoubleQuoted;
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const HEADING: Style = Style::new().bold();
@@ -75,12 +78,33 @@ impl Format {
     }
 
     fn render(self, data: &impl Serialize) -> Result<String> {
-        let document = match self {
-            Self::Json => serde_json::to_string_pretty(data)?,
-            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(data)?),
-        };
-        // Both serialisers leave some control characters unescaped.
-        Ok(document.lines().map(|line| escape(line) + "\n").collect())
+        // Both serialisers leave some control and format characters unescaped.
+        if self == Self::Json {
+            let document = serde_json::to_string_pretty(data)?;
+            return Ok(document.lines().map(|line| escape_json(line) + "\n").collect());
+        }
+        let mut document = serde_saphyr::to_string(data)?;
+        if document.split('\n').any(|line| escape(line) != line) {
+            document = serde_saphyr::to_string(&QuotedForEscapes(&serde_json::to_value(data)?))?;
+        }
+        Ok(["---"].into_iter().chain(document.lines()).map(|line| escape(line) + "\n").collect())
+    }
+}
+
+/// Puts each string that needs an escape in double quotes, since YAML reads escapes nowhere else.
+struct QuotedForEscapes<'a>(&'a Value);
+
+impl Serialize for QuotedForEscapes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if escape(text) != *text => {
+                DoubleQuoted(text).serialize(serializer)
+            }
+            Value::Array(items) => serializer.collect_seq(items.iter().map(QuotedForEscapes)),
+            Value::Object(members) => serializer
+                .collect_map(members.iter().map(|(key, value)| (key, QuotedForEscapes(value)))),
+            other => other.serialize(serializer),
+        }
     }
 }
 
@@ -93,19 +117,7 @@ fn write_out(mut stream: impl Write, text: &str) -> Result<()> {
 
 /// Puts the text on one line, and escapes what could move the cursor, set colours or reverse text.
 pub(crate) fn sanitize(text: &str) -> String {
-    escape(&text.replace("\r\n", " ").replace(['\n', '\t'], " "))
-}
-
-fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        let is_bidi = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match c.is_control() || is_bidi {
-            true => escaped += &format!("\\u{:04x}", u32::from(c)),
-            false => escaped.push(c),
-        }
-    }
-    escaped
+    escape(&text.replace("\r\n", " ").replace(['\n', '\t'], " ")).into_owned()
 }
 
 #[cfg(test)]
@@ -116,16 +128,18 @@ mod tests {
 
     #[test]
     fn control_characters_are_escaped() {
-        assert_eq!(sanitize(CONTROLS), r"a\u001b[2Jb\u009b1m\u000d\u0007\u007f\u202eü c");
+        assert_eq!(sanitize(CONTROLS), r"a\u001b[2Jb\u009b1m\r\u0007\u007f\u202eü c");
     }
 
     #[test]
     fn json_and_yaml_are_escaped_too_and_parse_back_the_same() {
-        for format in [Format::Json, Format::Yaml] {
-            let document = format.render(&[CONTROLS]).unwrap();
-            assert!(document.lines().all(|line| escape(line) == line), "{document:?}");
-            let read: Vec<String> = serde_saphyr::from_str(&document).unwrap();
-            assert_eq!(read, [CONTROLS]);
+        let long = format!("{}\u{200b}", "word ".repeat(30));
+        for text in [CONTROLS, "a\u{202e}b", "a\0b", "a\n\tb\u{2028}", "\\\u{e0041}", &long] {
+            let data = serde_json::json!([{"message": text, "count": 1}]);
+            let [json, yaml] = [Format::Json, Format::Yaml].map(|it| it.render(&data).unwrap());
+            assert!(json.lines().chain(yaml.lines()).all(|line| escape(line) == line), "{text:?}");
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), data);
+            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), data, "{yaml}");
         }
     }
 }

@@ -29,6 +29,7 @@ mod machine;
 mod machine_status;
 mod set;
 mod template;
+pub mod text;
 mod wire;
 
 pub use class::{ClassNodeTemplate, MachineClass, MachineClassSpec};

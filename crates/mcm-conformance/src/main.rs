@@ -52,7 +52,9 @@ async fn main() -> ExitCode {
             ExitCode::from(u8::from(!report.passed()))
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // The error may quote a provider, or show the lines of a manifest.
+            let text = format!("error: {error:#}");
+            text.lines().for_each(|line| eprintln!("{}", mcm_api::text::escape(line)));
             ExitCode::from(2)
         }
     }

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use mcm_api::text::escape;
+
 use crate::Rule;
 
 /// What became of one [`Rule`].
@@ -71,25 +73,16 @@ impl Report {
     }
 }
 
-/// A driver's text, which must not steer the terminal.
-fn plain(text: &str) -> String {
-    let escape = |it: char| match it {
-        '"' | '\'' | '\\' => it.to_string(),
-        _ => it.escape_debug().to_string(),
-    };
-    text.chars().map(escape).collect()
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for rule in Rule::ALL {
             match self.verdict(*rule) {
                 Verdict::Kept => writeln!(f, "ok           {rule}"),
                 Verdict::Broken(how) => {
-                    writeln!(f, "BROKEN       {rule}\n             {}", plain(how))
+                    writeln!(f, "BROKEN       {rule}\n             {}", escape(how))
                 }
                 Verdict::Warning { seen, lost } => {
-                    writeln!(f, "warning      {rule}\n             {}", plain(seen))?;
+                    writeln!(f, "warning      {rule}\n             {}", escape(seen))?;
                     writeln!(f, "             So {lost}.")
                 }
                 Verdict::Unimplemented(call) => writeln!(f, "optional     {rule} (no {call})"),
@@ -97,7 +90,7 @@ impl fmt::Display for Report {
             }?;
         }
         for leftover in &self.leftovers {
-            writeln!(f, "LEFT BEHIND  {}", plain(leftover))?;
+            writeln!(f, "LEFT BEHIND  {}", escape(leftover))?;
         }
         match self.broken().len() {
             _ if self.passed() => match self.warnings().len() {

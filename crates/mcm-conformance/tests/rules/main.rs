@@ -156,7 +156,7 @@ async fn a_report_gives_the_cause_without_the_secret() {
     let text = check(Defect::RefusesThePassword).await.0.to_string();
     assert!(text.contains("CreateMachine answered Unauthenticated: not [redacted]"), "{text}");
     let text = check(Defect::FailsAndNamesAnUnlistedVm).await.0.to_string();
-    assert!(text.contains(r"no\u{1b}[2J address"), "{text}");
+    assert!(text.contains(r"no\u001b[2J address"), "{text}");
 }
 
 #[tokio::test]

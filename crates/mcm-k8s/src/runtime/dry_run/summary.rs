@@ -159,7 +159,7 @@ impl DryRunSummary {
     pub(crate) fn print(&self) -> ExitCode {
         let json = serde_json::to_string(self).unwrap_or_default();
         // Without a reader, the exit status still tells the verdict.
-        let _ = writeln!(std::io::stdout(), "{json}");
+        let _ = writeln!(std::io::stdout(), "{}", mcm_api::text::escape_json(&json));
         ExitCode::from(self.verdict as u8)
     }
 }
