@@ -127,7 +127,9 @@ impl Replica {
 /// What replicas that run with `--dry-run` have logged that they would do.
 pub fn planned_actions(replicas: &[Replica]) -> Result<Vec<String>> {
     let log: String = replicas.iter().map(Replica::log).collect::<Result<_>>()?;
-    let actions = log.lines().filter_map(|line| line.split_once("] dry run: "));
+    // A message that could pass for fields is in quotes.
+    let starts = ["] dry run: ", "] \"dry run: "];
+    let actions = log.lines().filter_map(|line| starts.iter().find_map(|it| line.split_once(it)));
     Ok(actions.map(|(_, action)| action.to_owned()).collect())
 }
 

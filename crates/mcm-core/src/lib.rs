@@ -37,8 +37,9 @@ pub use engine::{Engine, Key, Queue, StepOutcome};
 pub use machine_controller::MachineSettings;
 pub use object::{DecodeError, Kind, Object, ObjectRef, Scope, Side};
 pub use plan::{
-    ApiError, Call, CallPurpose, CallReply, Cause, DeletionPermit, Detail, DisruptionReason, Event,
-    Metric, MetricKind, Notice, Plan, PlannedCall, Reply, Request, Sample, Step,
+    ApiError, COMMON_ERROR_CODES, Call, CallPurpose, CallReply, Cause, DeletionPermit, Detail,
+    DisruptionReason, Event, LifecycleLine, Metric, MetricKind, Notice, Plan, PlannedCall, Reply,
+    Request, Sample, Step, VmStage,
 };
 pub use set_controller::SetSettings;
 pub use store::WatchEvent;

@@ -61,9 +61,9 @@ impl DeletionStep {
     }
 }
 
-/// An error's text, cut so that it cannot bloat the Machine and its owners.
+/// Text of others, escaped, and cut so that it cannot bloat the Machine and its owners.
 pub(crate) fn quote(error: &impl ToString) -> String {
-    let mut text = error.to_string();
+    let mut text = mcm_api::text::escape(&error.to_string()).into_owned();
     if text.len() > MAX_ERROR_BYTES {
         text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES - '…'.len_utf8()));
         text.push('…');

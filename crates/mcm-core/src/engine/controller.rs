@@ -7,7 +7,7 @@ use mcm_provider::DriverError;
 
 use super::{Key, Queue, View};
 use crate::object::Kind;
-use crate::plan::{ApiError, CallReply, Plan, PlannedCall, Reply, Request, Sample};
+use crate::plan::{ApiError, CallReply, Notice, Plan, PlannedCall, Reply, Request, Sample};
 use crate::store::{Change, Store, Transform};
 
 /// The reconcilers and event handlers of one process.
@@ -52,11 +52,17 @@ pub(crate) trait Controller: Any + Send {
     /// Records how a driver call ended.
     fn answered(
         &mut self,
+        _: &Store,
         _: &Key,
         _: &PlannedCall,
         _: Result<CallReply, DriverError>,
         _: Timestamp,
     ) {
+    }
+
+    /// What changes and driver answers have left to report.
+    fn take_notices(&mut self) -> Vec<Notice> {
+        Vec::new()
     }
 
     /// Drops all in-memory state after a restore of etcd. Every key is reconciled afterwards.

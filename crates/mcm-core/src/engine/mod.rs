@@ -8,6 +8,7 @@ mod call_queue;
 mod controller;
 mod external;
 mod freshness;
+mod invalid;
 mod key;
 mod outcome;
 mod request_state;
@@ -25,12 +26,14 @@ use mcm_provider::DriverError;
 use self::call_queue::CallQueue;
 pub(crate) use self::controller::Controller;
 use self::freshness::Freshness;
+pub(crate) use self::invalid::INVALID_OBJECTS;
+use self::invalid::InvalidObjects;
 pub use self::key::{Key, Queue};
 pub(crate) use self::request_state::RequestState;
 use self::restore::RestoreDetector;
 pub(crate) use self::view::View;
 use crate::object::time::{after, minutes};
-use crate::object::{Object, Scope};
+use crate::object::{Kind, Object, Scope};
 use crate::plan::{ApiError, CallReply, Notice, Plan, PlannedCall, Reply, Request, Sample, Step};
 use crate::store::{Change, Store, WatchEvent};
 
@@ -56,6 +59,7 @@ pub struct Engine {
     watchers: BTreeMap<Scope, BTreeSet<Key>>,
     ready: bool,
     restore: RestoreDetector,
+    invalid: InvalidObjects,
 }
 
 impl Engine {
@@ -69,6 +73,7 @@ impl Engine {
             watchers: BTreeMap::new(),
             ready: false,
             restore: RestoreDetector::default(),
+            invalid: InvalidObjects::default(),
         }
     }
 
@@ -131,7 +136,7 @@ impl Engine {
         if !self.ready {
             return Plan::default();
         }
-        let Self { store, controller, request_states, freshness, calls, .. } = self;
+        let Self { store, controller, request_states, freshness, calls, invalid, .. } = self;
         freshness.begin_plan();
         let requests = request_states.entry(key.clone()).or_default();
         let subject = key.queue.subject().and_then(|kind| store.object(kind, &key.name));
@@ -156,6 +161,7 @@ impl Engine {
                     controller.plan(key, View { store, now, entropy, requests, freshness, turns });
                 plan.notices.extend(notices);
             }
+            invalid.record(key, &plan);
             let awaits_proof = !plan.freshness_requests.is_empty() && !requests.is_failing();
             freshness.serve_requests(key, &mut plan, now);
             requests.hold_back(&mut plan, now);
@@ -167,6 +173,7 @@ impl Engine {
             self.adjust_watches(key, &mut plan);
         }
         self.record_cache_state(&mut plan);
+        plan.notices.extend(self.take_notices());
 
         let exists = |kind| self.store.object(kind, &key.name).is_some();
         if key.queue.subject().is_none_or(exists) {
@@ -178,6 +185,18 @@ impl Engine {
             self.request_states.remove(key);
         }
         plan
+    }
+
+    /// What watch events and driver answers have left to report. The next plan would have it too,
+    /// but none follows a call that ends during a shutdown.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        self.controller.take_notices()
+    }
+
+    /// How many objects the caches have of each kind that is always watched.
+    pub fn object_counts(&self) -> BTreeMap<Kind, usize> {
+        let kinds = self.store.permanent_kinds().iter();
+        kinds.map(|kind| (*kind, self.store.objects(*kind).count())).collect()
     }
 
     /// The keys whose turn for a driver call has come, or is about to. They should go first,
@@ -246,7 +265,7 @@ impl Engine {
             answer.map_err(|error| crate::plan::redact::driver_error(error, planned.call.secret()));
         let error = answer.as_ref().err().cloned();
         self.calls.answered(key, &planned.call, error.as_ref(), now);
-        self.controller.answered(key, planned, answer, now);
+        self.controller.answered(&self.store, key, planned, answer, now);
         error
     }
 
@@ -264,7 +283,12 @@ impl Engine {
 
     /// The metrics that describe the current state. There are none until the engine is ready.
     pub fn samples(&self) -> Vec<Sample> {
-        if self.ready { self.controller.samples(&self.store) } else { Vec::new() }
+        if !self.ready {
+            return Vec::new();
+        }
+        let mut samples = self.controller.samples(&self.store);
+        samples.extend(self.invalid.samples(&self.store));
+        samples
     }
 
     fn record_cache_state(&self, plan: &mut Plan) {

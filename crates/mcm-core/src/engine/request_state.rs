@@ -122,7 +122,7 @@ impl RequestState {
         plan.notices.retain(|notice| match notice {
             Notice::Event(event) if self.reported.contains_key(event) => false,
             Notice::Event(event) => self.reported.insert(event.clone(), now).is_none(),
-            Notice::Sample(_) => true,
+            Notice::Sample(_) | Notice::Lifecycle(_) => true,
         });
     }
 

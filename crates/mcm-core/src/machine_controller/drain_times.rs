@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;
 use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
+use mcm_api::keys::node_condition::IN_PLACE_UPDATE;
 
 use super::drain_purpose::DrainPurpose;
 use crate::domain::conditions;
+use crate::domain::description::quote;
 use crate::object::Meta;
 use crate::object::time::stamp;
 
@@ -46,7 +48,8 @@ impl<'a> DrainTimes<'a> {
         };
         let own: Vec<_> = self.node_dead().into_iter().chain(started).collect();
         let wanted = mirrored.iter().filter(|condition| !is_drain_time(condition)).chain(&own);
-        let wanted: Vec<_> = wanted.cloned().collect();
+        let mut wanted: Vec<_> = wanted.cloned().collect();
+        wanted.iter_mut().filter(|it| !is_drain_time(it)).for_each(quote_texts);
         let has_changed =
             conditions::differ(stored, &wanted) || !own.iter().all(|m| stored.contains(m));
         has_changed.then_some(wanted)
@@ -107,6 +110,15 @@ impl<'a> DrainTimes<'a> {
 
     fn stored(self, kind: &str) -> Option<&'a NodeCondition> {
         self.machine.status_or_empty().conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+/// Whoever reports a Node's condition chooses its texts, of any length and with any characters. The
+/// reason of an in-place update is its state, which must compare equal to the Node's.
+fn quote_texts(condition: &mut NodeCondition) {
+    condition.message = condition.message.as_ref().map(quote);
+    if condition.type_ != IN_PLACE_UPDATE {
+        condition.reason = condition.reason.as_ref().map(quote);
     }
 }
 

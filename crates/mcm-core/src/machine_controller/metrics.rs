@@ -1,13 +1,20 @@
 //! The machine controller's metrics, under upstream's names.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::SignedDuration;
 use mcm_api::keys::label;
-use mcm_api::{Machine, Phase};
+use mcm_api::{Machine, MachineClass, MachineSet, OperationState, Phase};
 
+use super::class::Class;
 use super::drain_times::is_drain_time;
+use crate::domain::description::{self, DeletionStep};
+use crate::domain::instance_error::{ErrorClass, NODE_NOT_JOINED};
+use crate::domain::retention;
+use crate::engine::INVALID_OBJECTS;
 use crate::object::Meta;
-use crate::plan::{Metric, Sample, catalog, condition_value};
-use crate::store::Store;
+use crate::plan::{COMMON_ERROR_CODES, Metric, Sample, catalog, condition_value};
+use crate::store::{Store, deployment_name};
 
 const LIFECYCLE: &[&str] = &["namespace", "machine_deployment", "instance_type", "zone"];
 
@@ -49,12 +56,12 @@ catalog! {
     );
     pub(super) static CREATE_ERRORS: Metric = Metric::counter(
         "mcm_machine_create_errors_total",
-        "Failed attempts to create a VM, by the driver's code and the autoscaler's class.",
+        "Failed attempts to create a VM, by the driver's code and the autoscaler's category.",
         &["machine_deployment", "code", "class"],
     );
     pub(super) static FROZEN: Metric = Metric::gauge(
         "mcm_machine_controller_frozen",
-        "1 while an API server outage has frozen the controller.",
+        "1 while the controller waits for an API server.",
         &[],
     );
     pub(super) static ORPHANS: Metric = Metric::gauge(
@@ -64,7 +71,7 @@ catalog! {
     );
     pub(super) static OUTAGE: Metric = Metric::gauge(
         "mcm_machine_outage_suspected",
-        "1 while the outage brake holds for a deployment or, with the empty name, for the namespace.",
+        "1 while the outage brake is on for a deployment or, with the empty name, for the namespace.",
         &["machine_deployment"],
     );
     pub(super) static OUTAGE_PROBES: Metric = Metric::counter(
@@ -75,6 +82,11 @@ catalog! {
     pub(super) static CREATION_TIMEOUTS: Metric = Metric::counter(
         "mcm_machine_creation_timeouts_total",
         "Machines that failed before they had joined.",
+        &["machine_deployment"],
+    );
+    static FAILING_DELETIONS: Metric = Metric::gauge(
+        "mcm_machine_failing_deletions",
+        "Deleted machines that an error or a refusal stops, as opposed to a drain, a hook or a turn.",
         &["machine_deployment"],
     );
     static PRESERVED_UNTIL: Metric = Metric::gauge(
@@ -117,12 +129,76 @@ catalog! {
 impl Metric {
     /// Every metric that the engine of the machine controller reports.
     pub fn of_machine_controller() -> Vec<&'static Self> {
-        CATALOG.to_vec()
+        [CATALOG, &[&INVALID_OBJECTS]].concat()
     }
 }
 
 pub(super) fn whole_seconds(duration: SignedDuration) -> f64 {
     duration.as_secs_f64().max(0.0).round()
+}
+
+/// A zero for each counter of each pool, since a rate cannot show the event that begins a series.
+pub(super) fn zeros(store: &Store) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    let mut pools = BTreeSet::new();
+    for set in store.all::<MachineSet>() {
+        samples.push(OUTAGE_PROBES.sample(&[deployment_name(set).unwrap_or(set.name())], 0));
+        let template = &set.spec.template;
+        let pool = template.metadata.labels.get(label::GROUP);
+        pools.insert(pool.map_or("", String::as_str));
+        let Some(pool) = pool else { continue };
+        let class = store.get::<MachineClass>(&template.spec.class.name);
+        let node = class.and_then(|class| class.spec.node_template.as_ref());
+        let zone = template.spec.node_template.metadata.labels.get(label::ZONE);
+        let instance_type = node.map_or("", |node| &node.instance_type);
+        let labels = [store.namespace(), pool, instance_type, zone.map_or("", String::as_str)];
+        samples.push(FAILED_JOINS.sample(&labels, 0));
+    }
+    for pool in pools {
+        samples.push(CREATION_TIMEOUTS.sample(&[pool], 0));
+        for code in COMMON_ERROR_CODES.iter().map(|code| code.as_str()).chain([NODE_NOT_JOINED]) {
+            samples.push(CREATE_ERRORS.sample(&[pool, code, ErrorClass::of(code).into()], 0));
+        }
+    }
+    samples
+}
+
+/// `has_driver_error` tells whether the driver has failed the machine's latest attempt.
+pub(super) fn failing_deletions(
+    store: &Store,
+    has_driver_error: impl Fn(&Machine) -> bool,
+) -> Vec<Sample> {
+    let mut counts = BTreeMap::<_, u32>::new();
+    for machine in store.all::<Machine>() {
+        let count = counts.entry(machine.label(label::GROUP).unwrap_or_default()).or_default();
+        let is_failing = machine.is_deleting()
+            && !waits_on_purpose(machine)
+            && (has_driver_error(machine) || says_deletion_fails(machine, store));
+        *count += u32::from(is_failing);
+    }
+    counts.into_iter().map(|(pool, count)| FAILING_DELETIONS.sample(&[pool], count)).collect()
+}
+
+fn waits_on_purpose(machine: &Machine) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    description::says_hook_holds(operation)
+        || description::says_suspended(operation)
+        || description::says_awaits_turn(operation)
+        || description::says_throttled(operation)
+        || retention::is_protected_from_cascade(machine)
+}
+
+fn says_deletion_fails(machine: &Machine, store: &Store) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    let waits = description::says_deletion_waits(operation);
+    match DeletionStep::stored_in(operation) {
+        None => false,
+        // A drain has a timeout and a gauge of its own, but does not begin without the class.
+        Some(DeletionStep::Drain) => {
+            waits && Class::resolve(store, &machine.spec.class.name).is_err()
+        }
+        Some(_) => waits || operation.state == OperationState::Failed,
+    }
 }
 
 pub(super) fn of_machines(store: &Store) -> Vec<Sample> {

@@ -17,6 +17,7 @@ mod finalizers;
 mod guard;
 pub(crate) mod health;
 mod in_place;
+mod lifecycle;
 mod limits;
 mod metrics;
 mod node;
@@ -60,7 +61,9 @@ use crate::domain::{node_identity, stand_in};
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, provider_id};
-use crate::plan::{ApiError, CallReply, Completion, Plan, PlannedCall, Reply, Request, Sample};
+use crate::plan::{
+    ApiError, CallReply, Completion, Notice, Plan, PlannedCall, Reply, Request, Sample,
+};
 use crate::store::{Change, Index, Store};
 
 impl Engine {
@@ -84,6 +87,8 @@ struct MachineController {
     unclaimed_nodes: UnclaimedNodes,
     probe: ApiProbe,
     watch_gaps: WatchGaps,
+    /// What changes and driver answers have left to report.
+    notices: Vec<Notice>,
 }
 
 impl MachineController {
@@ -106,7 +111,9 @@ impl MachineController {
             warnings: &mut self.warnings,
             replacements: &mut self.replacements,
         };
-        _ = Self::state_of(&mut self.machines, machine).reconcile(&mut ctx, shared);
+        let state = Self::state_of(&mut self.machines, machine);
+        _ = state.reconcile(&mut ctx, shared);
+        state.logged.drop_repeats(&mut ctx);
         if let Some(end) = ctx.suspension.and_then(Suspension::end) {
             ctx.plan.requeue_at(end);
         }
@@ -130,6 +137,10 @@ impl MachineController {
         let Some(new) = new else { return };
         if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
             self.machines.insert(new.name().to_owned(), MachineState::just_created(new.id()));
+        }
+        if let Some(old) = old.filter(|_| continues) {
+            let logged = &mut Self::state_of(&mut self.machines, new).logged;
+            self.notices.extend(logged.of_change(store, old, new));
         }
         if old.and_then(Machine::node_name) != new.node_name() {
             Self::state_of(&mut self.machines, new).deleted_node.deletion_seen = false;
@@ -309,8 +320,9 @@ impl Controller for MachineController {
 
     fn answered(
         &mut self,
+        store: &Store,
         key: &Key,
-        PlannedCall { purpose, call }: &PlannedCall,
+        planned @ PlannedCall { purpose, call }: &PlannedCall,
         result: Result<CallReply, DriverError>,
         _: Timestamp,
     ) {
@@ -318,6 +330,8 @@ impl Controller for MachineController {
         let is_about = |state: &&mut MachineState| {
             call.machine().is_none_or(|machine| machine.id() == state.uid)
         };
+        let logged = self.machines.get_mut(&key.name).filter(is_about).map(|it| &mut it.logged);
+        self.notices.extend(lifecycle::of_answer(store, planned, &result, logged));
         let inbox = match key.queue {
             Queue::Orphans => self.sweeps.get_mut(&key.name).map(|sweep| &mut sweep.answer),
             _ => self.machines.get_mut(&key.name).filter(is_about).map(|state| &mut state.answer),
@@ -325,6 +339,10 @@ impl Controller for MachineController {
         if let Some(inbox) = inbox {
             *inbox = Some(DriverAnswer { purpose: *purpose, call: call.clone(), result });
         }
+    }
+
+    fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
     }
 
     fn restored(&mut self, now: Timestamp) {
@@ -340,6 +358,10 @@ impl Controller for MachineController {
 
     fn samples(&self, store: &Store) -> Vec<Sample> {
         let mut samples = metrics::of_machines(store);
+        samples.extend(metrics::zeros(store));
+        samples.extend(metrics::failing_deletions(store, |machine| {
+            self.machines.get(machine.name()).is_some_and(MachineState::has_failed_to_delete)
+        }));
         let draining = self.machines.iter().filter(|(_, state)| state.is_draining());
         let namespace = store.namespace();
         samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));

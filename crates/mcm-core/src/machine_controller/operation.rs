@@ -1,6 +1,7 @@
 //! A `lastOperation` to be stored, and the test that avoids rewriting it for a repeated error.
 
 use jiff::{SignedDuration, Timestamp};
+use mcm_api::text::escape;
 use mcm_api::{LastOperation, OperationState, OperationType};
 
 use crate::object::time::{after, minutes, stamp};
@@ -24,7 +25,8 @@ impl Operation {
         state: OperationState,
         description: impl Into<String>,
     ) -> Self {
-        let description = description.into();
+        // `kubectl describe` prints most characters as they are.
+        let description = escape(&description.into()).into_owned();
         Self { kind, state, description, error_code: String::new(), quotes_error: false }
     }
 

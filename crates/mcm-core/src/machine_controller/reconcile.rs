@@ -13,6 +13,7 @@ use super::health::deleted_node::{DeletedNode, NodeDeletion};
 use super::health::outage::OutageBrake;
 use super::health::replacement::Replacements;
 use super::health::vm_existence::VmExistenceCheck;
+use super::lifecycle::LoggedStages;
 use super::retry::DriverAnswer;
 use super::token::Token;
 use super::warnings::GroupWarnings;
@@ -30,6 +31,7 @@ pub(super) struct MachineState {
     pub(super) deleted_node: DeletedNode,
     /// When the controller was last unfrozen. Cleared once the health timeout has restarted.
     pub(super) unfrozen_at: Option<Timestamp>,
+    pub(super) logged: LoggedStages,
     token: Token,
     creation: Option<Box<Creation>>,
     drain: Option<Box<Drain>>,
@@ -59,6 +61,10 @@ impl MachineState {
 
     pub(super) fn vm_deleted(&self) -> Option<Timestamp> {
         self.deletion.as_ref()?.vm_deleted
+    }
+
+    pub(super) fn has_failed_to_delete(&self) -> bool {
+        self.deletion.as_deref().is_some_and(Deletion::has_failed)
     }
 
     pub(super) fn is_draining(&self) -> bool {

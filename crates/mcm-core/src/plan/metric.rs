@@ -1,5 +1,19 @@
 //! Metrics as plain values.
 
+use mcm_provider::Code;
+
+/// The codes whose counters begin at 0. With all codes, there would be twice as many series.
+pub const COMMON_ERROR_CODES: [Code; 8] = [
+    Code::Unknown,
+    Code::InvalidArgument,
+    Code::DeadlineExceeded,
+    Code::PermissionDenied,
+    Code::ResourceExhausted,
+    Code::Internal,
+    Code::Unavailable,
+    Code::Unauthenticated,
+];
+
 /// How a metric's samples combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MetricKind {

@@ -7,9 +7,11 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, MachineSummary};
 use super::strategy::{RolloutLimits, UpdateMethod};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::node_identity::node_of;
+use crate::domain::pool_settings::PlannedCause;
 use crate::domain::readiness::is_live;
-use crate::domain::retention::awaits_retention;
+use crate::domain::retention::{awaits_retention, origin_of_set};
 use crate::domain::stand_in::{PlannedMark, is_awaited};
+use crate::engine::INVALID_OBJECTS;
 use crate::object::Meta;
 use crate::plan::{Metric, Sample, catalog, condition_value};
 use crate::store::{Store, children};
@@ -191,7 +193,13 @@ impl Metric {
     pub fn of_machineset_controller() -> Vec<&'static Self> {
         let of_sets = SET_FIELDS.iter().map(|(metric, _)| metric);
         let of_deployments = DEPLOYMENT_FIELDS.iter().map(|(metric, _)| metric);
-        CATALOG.iter().copied().chain(of_sets).chain(of_deployments).collect()
+        CATALOG
+            .iter()
+            .copied()
+            .chain(of_sets)
+            .chain(of_deployments)
+            .chain([&INVALID_OBJECTS])
+            .collect()
     }
 }
 
@@ -214,6 +222,7 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
             object.add(&STAND_INS, &[cause], count);
         }
         describe_set(set, object);
+        samples.extend(zeros(&origin_of_set(set)));
     }
     for deployment in store.all::<MachineDeployment>() {
         let object = ObjectSamples { name: deployment.name(), namespace, samples: &mut samples };
@@ -221,6 +230,13 @@ pub(super) fn samples(store: &Store) -> Vec<Sample> {
     }
     samples.extend(held_nodes(store));
     samples
+}
+
+/// A zero for each counter of a pool, since a rate cannot show the event that begins a series.
+fn zeros(pool: &str) -> impl Iterator<Item = Sample> {
+    let causes = [PlannedCause::Notice, PlannedCause::Request, PlannedCause::Age];
+    let replacements = causes.map(|cause| PLANNED_REPLACEMENTS.sample(&[pool, cause.into()], 0));
+    replacements.into_iter().chain([STAND_IN_FAILURES.sample(&[pool], 0)])
 }
 
 fn stand_ins_by_cause(set: &MachineSet, store: &Store) -> BTreeMap<&'static str, u32> {

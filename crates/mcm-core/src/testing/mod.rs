@@ -34,6 +34,7 @@ pub(crate) struct Harness {
     pub(crate) disruptions: Vec<DisruptionReason>,
     pub(crate) events: Vec<Event>,
     pub(crate) samples: Vec<Sample>,
+    pub(crate) lifecycle: Vec<crate::LifecycleLine>,
     /// How many plans have started a drain.
     pub(crate) openings: usize,
     /// The watches of these kinds deliver nothing for now.
@@ -66,6 +67,7 @@ impl Harness {
             disruptions: Vec::new(),
             events: Vec::new(),
             samples: Vec::new(),
+            lifecycle: Vec::new(),
             openings: 0,
             lagging: BTreeSet::new(),
             refused: Vec::new(),
@@ -323,6 +325,7 @@ impl Harness {
             match notice {
                 Notice::Event(event) => self.events.push(event),
                 Notice::Sample(sample) => self.samples.push(sample),
+                Notice::Lifecycle(line) => self.lifecycle.push(*line),
             }
         }
     }

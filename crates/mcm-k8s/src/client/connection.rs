@@ -21,7 +21,7 @@ use super::tls_files::ReloadingClient;
 use super::token::TokenFile;
 use super::write_fence::WriteFence;
 use crate::telemetry::log::LogThrottle;
-use crate::telemetry::metrics::Metrics;
+use crate::telemetry::metrics::{AccessOutcome, Metrics};
 use crate::telemetry::watchdog::Watchdog;
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -126,6 +126,7 @@ impl Connection {
         let exchange = async { self.read(operation, self.open(operation).await?).await };
         tokio::time::timeout(self.deadline, exchange).await.unwrap_or_else(|_| {
             self.shared.metrics.count_request(None, &operation.verb.method(), &self.host);
+            self.record_access(operation, AccessOutcome::Unanswered);
             let message = format!("no answer within {}", humantime::format_duration(self.deadline));
             Err(RequestError::in_doubt(&self.attempt(operation), message))
         })
@@ -146,11 +147,22 @@ impl Connection {
         }
         let code = response.status();
         if code.is_success() {
+            self.record_access(operation, AccessOutcome::Admitted);
             return Ok(response.into_body());
         }
         let pause = requested_pause(code, response.headers(), Timestamp::now());
         let body = self.read(operation, response.into_body()).await?;
         let error = RequestError::answered(&self.attempt(operation), code, &body);
+        let fills_cache = matches!(operation.verb, RbacVerb::List | RbacVerb::Watch);
+        let outcome = match code {
+            StatusCode::UNAUTHORIZED => AccessOutcome::Unauthorized,
+            StatusCode::FORBIDDEN if fills_cache || error.lacks_permission() => {
+                AccessOutcome::Forbidden { fills_cache }
+            }
+            _ if code.is_server_error() => AccessOutcome::Unanswered,
+            _ => AccessOutcome::Admitted,
+        };
+        self.record_access(operation, outcome);
         // A disruption budget's answer is about one pod, whose drain has its own wait.
         let detail = || error.clone().into_api_error(&operation.route).detail;
         if let Some(pause) = pause.filter(|_| detail() != Some(Detail::DisruptionBudget)) {
@@ -172,6 +184,7 @@ impl Connection {
         if response.is_err() {
             // The server's certificate may come from a new authority.
             self.client.read_again();
+            self.record_access(operation, AccessOutcome::Unanswered);
         }
 
         let metrics = &self.shared.metrics;
@@ -181,6 +194,11 @@ impl Connection {
             metrics.time_request(&method, &url, start.elapsed());
         }
         response.map_err(|error| RequestError::broken(&self.attempt(operation), &error))
+    }
+
+    fn record_access(&self, operation: &ApiRequest, outcome: AccessOutcome) {
+        let request = || format!("{:?} {}", operation.verb, operation.route.template());
+        self.shared.metrics.access.record(self.side, request, outcome, Instant::now());
     }
 
     fn encode(

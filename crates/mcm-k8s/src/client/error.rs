@@ -91,6 +91,13 @@ impl RequestError {
         matches!(self.code, Some(401 | 403 | 404))
     }
 
+    /// Whether a 403 is about the controller's roles. A quota, an admission webhook or a disruption
+    /// budget answers 403 too, without the authoriser's words.
+    pub(super) fn lacks_permission(&self) -> bool {
+        let message = &self.message;
+        self.status.is_none() || (message.contains("User \"") && message.contains(" cannot "))
+    }
+
     /// Whether the resource version of a watch is too old or, after a restore of etcd, too new.
     pub(super) fn needs_list(&self) -> bool {
         let details = self.status.iter().flat_map(|status| &status.details);

@@ -199,7 +199,7 @@ impl ClusterConfig {
         &self.config.default_namespace
     }
 
-    pub(super) fn host(&self) -> String {
+    pub(crate) fn host(&self) -> String {
         let url = &self.config.cluster_url;
         let host = url.host().unwrap_or_default();
         url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))

@@ -28,6 +28,9 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Outlasts the few refusals of an API server that is starting.
+const UNREADY_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const PROVIDER_METRICS: &str = "Provider-metrics";
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
 /// Where the process is in its life cycle, for the readiness probe.
@@ -52,6 +55,9 @@ pub(crate) struct HttpEndpoints {
 
 impl HttpEndpoints {
     pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener) {
+        for kind in self.identity.scraped_kinds {
+            self.metrics.expect_scrape_failures(self.identity.binary_label, kind);
+        }
         let routes = Router::new()
             .route("/healthz", any(Self::healthz))
             .route("/readyz", any(Self::readyz))
@@ -81,7 +87,12 @@ impl HttpEndpoints {
     }
 
     async fn readyz(State(this): State<Arc<Self>>) -> impl IntoResponse {
-        this.unready_reason().map_or(Ok("OK"), |why| Err((StatusCode::SERVICE_UNAVAILABLE, why)))
+        // An unreachable cluster leaves the process ready, since another replica would fare no
+        // better. A refusal is about this pod's credentials or roles.
+        let cluster = this.metrics.access.locked_out_of(UNREADY_AFTER_REFUSAL, Instant::now());
+        let refusal = || cluster.map(|cluster| format!("refused by the {cluster} cluster"));
+        let why = this.unready_reason().map(str::to_owned).or_else(refusal);
+        why.map_or(Ok("OK"), |why| Err((StatusCode::SERVICE_UNAVAILABLE, why)))
     }
 
     async fn metrics(State(this): State<Arc<Self>>) -> impl IntoResponse {
@@ -128,7 +139,7 @@ impl HttpEndpoints {
             Ok(additions) => own += &additions,
             Err(cause) => {
                 tracing::warn!("a scrape lacks the provider's metrics: {cause}");
-                self.metrics.count_scrape_failure(self.identity.binary_label, "Provider-metrics");
+                self.metrics.count_scrape_failure(self.identity.binary_label, PROVIDER_METRICS);
             }
         }
         Ok(text + &own)
@@ -143,6 +154,7 @@ impl HttpEndpoints {
 
     async fn scrape_provider(&self, own: &str) -> Result<String, BoxError> {
         let Some(scrape) = self.metrics.cloud.scrape_remote() else { return Ok(String::new()) };
+        self.metrics.expect_scrape_failures(self.identity.binary_label, PROVIDER_METRICS);
         let own = own.to_owned();
         // The inner deadline ends the task, and the outer one holds if the runtime is stuck.
         let merging = self.work.spawn(timeout(PROVIDER_TIMEOUT, async move {

@@ -160,6 +160,12 @@ impl ControllerProcess {
         let (metrics, watchdog, fence) = (metrics.clone(), watchdog.clone(), WriteFence::open());
         let (control_cluster, target_cluster) =
             client::locate_clusters(&flags.control_kubeconfig, &flags.target_kubeconfig).await?;
+        tracing::info!(
+            namespace = flags.namespace,
+            controlServer = control_cluster.host(),
+            targetServer = target_cluster.as_ref().map_or("none".to_owned(), |it| it.host()),
+            "connecting"
+        );
         let connector = Connector {
             user_agent,
             namespace: flags.namespace.clone(),

@@ -5,16 +5,18 @@ use std::fmt;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
+use mcm_api::text::escape_json;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::{DefaultFields, JsonFields, Writer};
+use tracing_subscriber::fmt::format::{JsonFields, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields, MakeWriter};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
+use super::fields::QuotedFields;
 use super::span;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
@@ -45,11 +47,11 @@ where
     let layer = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
     let layer = layer.with_ansi(false);
     match format {
-        LogFormat::Klog => layer.event_format(Klog).boxed(),
+        LogFormat::Klog => layer.fmt_fields(QuotedFields).event_format(Klog).boxed(),
         LogFormat::Json => layer.json().event_format(FlatJson).boxed(),
         LogFormat::Pretty => {
             let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-            layer.with_ansi(colour).with_target(false).boxed()
+            layer.with_ansi(colour).with_target(false).fmt_fields(QuotedFields).boxed()
         }
     }
 }
@@ -68,10 +70,10 @@ fn targets(verbosity: i32) -> Targets {
 /// One line per entry: the header that Kubernetes components write, then message and fields.
 struct Klog;
 
-impl FormatEvent<Registry, DefaultFields> for Klog {
+impl FormatEvent<Registry, QuotedFields> for Klog {
     fn format_event(
         &self,
-        context: &FmtContext<'_, Registry, DefaultFields>,
+        context: &FmtContext<'_, Registry, QuotedFields>,
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
@@ -87,7 +89,6 @@ impl FormatEvent<Registry, DefaultFields> for Klog {
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
         message.extend(object_fields(context).map(|fields| format!(" {fields}")));
-        let message = message.replace('\n', "\\n").replace('\r', "\\r");
         writeln!(writer, "{severity}{time} {pid:>7} {file}:{line}] {message}")
     }
 }
@@ -104,14 +105,16 @@ impl FormatEvent<Registry, JsonFields> for FlatJson {
         event: &Event<'_>,
     ) -> fmt::Result {
         let stock = tracing_subscriber::fmt::format().json().flatten_event(true);
-        let Some(fields) = object_fields(context) else {
-            return stock.format_event(context, writer, event);
-        };
         let mut line = String::new();
-        let stock = stock.with_current_span(false).with_span_list(false);
-        stock.format_event(context, Writer::new(&mut line), event)?;
-        let parse = |json| serde_json::from_str::<Map<_, _>>(json).map_err(|_| fmt::Error);
-        writeln!(writer, "{}", Value::from_iter(parse(&line)?.into_iter().chain(parse(&fields)?)))
+        if let Some(fields) = object_fields(context) {
+            let stock = stock.with_current_span(false).with_span_list(false);
+            stock.format_event(context, Writer::new(&mut line), event)?;
+            let parse = |json| serde_json::from_str::<Map<_, _>>(json).map_err(|_| fmt::Error);
+            line = Value::from_iter(parse(&line)?.into_iter().chain(parse(&fields)?)).to_string();
+        } else {
+            stock.format_event(context, Writer::new(&mut line), event)?;
+        }
+        writeln!(writer, "{}", escape_json(line.trim_end_matches('\n')))
     }
 }
 
@@ -141,23 +144,64 @@ impl LogThrottle {
 
 #[cfg(test)]
 mod tests {
+    use mcm_api::text::escape;
+    use proptest::prelude::*;
+
     use super::*;
+
+    /// What `log` writes as klog, pretty and JSON.
+    fn in_each_format(log: impl Fn()) -> [String; 3] {
+        [LogFormat::Klog, LogFormat::Pretty, LogFormat::Json].map(|format| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let _log =
+                Registry::default().with(layer(format, file.reopen().unwrap())).set_default();
+            log();
+            std::fs::read_to_string(file).unwrap()
+        })
+    }
+
+    /// The keys that a reader of `key=value` finds: it skips what is in quotes.
+    fn keys_of(line: &str) -> Vec<String> {
+        let (mut unquoted, mut is_quoted, mut characters) = (String::new(), false, line.chars());
+        while let Some(character) = characters.next() {
+            match character {
+                '"' => is_quoted = !is_quoted,
+                '\\' if is_quoted => _ = characters.next(),
+                _ if is_quoted => {}
+                _ => unquoted.push(character),
+            }
+        }
+        let keys = unquoted.split(' ').filter_map(|word| Some(word.split_once('=')?.0));
+        keys.filter(|key| !key.is_empty()).map(str::to_owned).collect()
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_forges_a_field_or_a_line(
+            text in "([a \"=\\\\\n\r\0\x1b\x7f\u{85}\u{200b}\u{2028}\u{202e}\u{e0041}]| node=){0,12}"
+        ) {
+            let lines = in_each_format(|| tracing::warn!(error = text, count = 1u64, "{text}"));
+            for line in &lines {
+                let line = line.strip_suffix('\n').unwrap();
+                prop_assert_eq!(escape(line), line);
+            }
+            let [klog, _, json] = lines;
+            prop_assert_eq!(keys_of(&klog), ["error", "count"], "{}", klog);
+            let json: Value = serde_json::from_str(&json).unwrap();
+            prop_assert_eq!([&json["message"], &json["error"]], [&text, &text]);
+        }
+    }
 
     #[test]
     fn a_line_has_the_fields_of_its_innermost_object_as_text_in_every_format() {
         let name = "a\"\n\u{1b}b";
-        let [klog, pretty, json] =
-            [LogFormat::Klog, LogFormat::Pretty, LogFormat::Json].map(|format| {
-                let file = tempfile::NamedTempFile::new().unwrap();
-                let _log =
-                    Registry::default().with(layer(format, file.reopen().unwrap())).set_default();
-                let _outer = span::of_object("Machine", "shoot", "outer").entered();
-                span::of_object("Pod", "web", name).in_scope(|| tracing::info!("evicted"));
-                std::fs::read_to_string(file).unwrap()
-            });
-        let fields = format!(r#"kind="Pod" namespace="web" name={name:?}"#);
+        let [klog, pretty, json] = in_each_format(|| {
+            let _outer = span::of_object("Machine", "shoot", "outer").entered();
+            span::of_object("Pod", "web", name).in_scope(|| tracing::info!("evicted"));
+        });
+        let fields = r#"kind="Pod" namespace="web" name="a\"\n\u001bb""#;
         assert!(klog.ends_with(&format!("] evicted {fields}\n")), "{klog}");
-        assert!(pretty.contains(&fields) && !pretty.contains("outer"), "{pretty}");
+        assert!(pretty.contains(fields) && !pretty.contains("outer"), "{pretty}");
         let json: Value = serde_json::from_str(&json).unwrap();
         let values = ["message", "kind", "namespace", "name"].map(|field| &json[field]);
         assert_eq!(values, ["evicted", "Pod", "web", name]);

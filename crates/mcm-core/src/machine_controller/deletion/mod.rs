@@ -215,6 +215,10 @@ impl Deletion {
             }
         } else if let Some(outcome) = self.check_for_late_node(ctx) {
             return outcome;
+        } else if self.vm_deleted.is_none()
+            && DeletionStep::stored_in(ctx.operation()) <= Some(DeletionStep::DeleteVm)
+        {
+            super::lifecycle::vm_is_gone(ctx);
         }
         match step {
             DeletionStep::Drain => self.drain(ctx, inputs.drain),
@@ -267,6 +271,11 @@ impl Deletion {
             }
         });
         ctx.plan.stop_for(write)
+    }
+
+    /// Whether the driver has failed the latest attempt at the current step.
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub(super) fn completed(&mut self, done: Completion<'_>) {

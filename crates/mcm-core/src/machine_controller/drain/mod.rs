@@ -99,6 +99,8 @@ impl Drain {
         self.is_done = matches!(progress, Progress::Done { .. });
         if self.is_done && !std::mem::replace(&mut self.reported, true) {
             ctx.report_time_since(&metrics::DRAIN_DURATION, started);
+            let forced = matches!(progress, Progress::Done { forced: true });
+            super::lifecycle::drained(ctx, spec.purpose, forced);
         }
         progress
     }

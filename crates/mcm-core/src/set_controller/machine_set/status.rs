@@ -111,7 +111,7 @@ fn set_condition(
         condition.type_ = type_.to_owned();
         condition.status = "True".to_owned();
         condition.reason = reason.to_owned();
-        condition.message = message.to_owned();
+        condition.message = crate::domain::description::quote(&message);
         condition.last_transition_time = Some(stamp(now));
         status.conditions.push(condition);
     }

@@ -10,12 +10,25 @@ use mcm_provider::{Code, Driver, DriverError};
 use crate::runtime::tasks::panic_message;
 use crate::telemetry::metrics::DriverMetrics;
 
+/// The values of the label `operation`, as Gardener's drivers spell them.
+const OPERATIONS: [&str; 6] = [
+    "create_machine",
+    "initialize_machine",
+    "get_machine_status",
+    "delete_machine",
+    "list_machine",
+    "get_volume_ids",
+];
+
 /// The error may hold secrets, and must not be logged before the engine has redacted it.
 pub(super) async fn make(
     driver: &dyn Driver,
     call: &Call,
     metrics: &DriverMetrics,
 ) -> Result<CallReply, DriverError> {
+    let (provider, operation) = labels(call);
+    let provider = &metrics.provider_label(provider);
+    metrics.expect_calls(provider, &OPERATIONS);
     let (start, timeout) = (Instant::now(), call.timeout());
     let guarded = AssertUnwindSafe(dispatch(driver, call)).catch_unwind();
     let answer = match tokio::time::timeout(timeout, guarded).await {
@@ -28,10 +41,10 @@ pub(super) async fn make(
             Err(DriverError::new(Code::DeadlineExceeded, "the driver did not answer in time"))
         }
     };
-    let (provider, operation) = labels(call);
-    let provider = &metrics.provider_label(provider);
     match &answer {
         Ok(_) => metrics.call_succeeded(provider, operation, start.elapsed()),
+        // Gardener's drivers count every `NotFound`, and no call that they do not offer.
+        Err(error) if error.code == Code::Unimplemented && is_optional(call) => {}
         Err(error) => metrics.call_failed(provider, operation, error.code),
     }
     answer
@@ -51,14 +64,19 @@ async fn dispatch(driver: &dyn Driver, call: &Call) -> Result<CallReply, DriverE
     }
 }
 
+fn is_optional(call: &Call) -> bool {
+    !matches!(call, Call::CreateMachine(_) | Call::DeleteMachine(_))
+}
+
 fn labels(call: &Call) -> (Option<&str>, &'static str) {
+    let [create, initialize, status, delete, list, volumes] = OPERATIONS;
     let (class, operation) = match call {
-        Call::CreateMachine(r) => (Some(&*r.class), "create_machine"),
-        Call::InitializeMachine(r) => (Some(&*r.class), "initialize_machine"),
-        Call::GetMachineStatus(r) => (Some(&*r.class), "get_machine_status"),
-        Call::DeleteMachine(permit) => (Some(permit.class()), "delete_machine"),
-        Call::ListMachines(r) => (Some(&*r.class), "list_machine"),
-        Call::GetVolumeIds(_) => (None, "get_volume_ids"),
+        Call::CreateMachine(r) => (Some(&*r.class), create),
+        Call::InitializeMachine(r) => (Some(&*r.class), initialize),
+        Call::GetMachineStatus(r) => (Some(&*r.class), status),
+        Call::DeleteMachine(permit) => (Some(permit.class()), delete),
+        Call::ListMachines(r) => (Some(&*r.class), list),
+        Call::GetVolumeIds(_) => (None, volumes),
     };
     (class.map(|class| class.spec.provider.as_str()), operation)
 }

@@ -25,6 +25,7 @@ use super::tasks::Tasks;
 use crate::client::Connection;
 use crate::client::soft_semaphore::SoftSemaphore;
 use crate::client::write_fence::WriteFence;
+use crate::telemetry::lifecycle;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::watchdog::Watchdog;
 
@@ -136,7 +137,7 @@ impl Runner {
     fn unlock_and_enqueue(&self, state: MutexGuard<'_, RunnerState>, keys: Vec<Key>) {
         let ready = state.engine.is_ready() && !state.engine.is_relisting();
         match (self.ready.swap(ready, Ordering::Relaxed), ready) {
-            (false, true) => tracing::info!("the caches are filled, and work begins"),
+            (false, true) => log_start_of_work(&state.engine),
             (true, false) => tracing::warn!(
                 "resource versions have gone back, as after a restore of etcd: work stops until \
                  everything is listed again. If this lasts, restart the API server"
@@ -167,7 +168,29 @@ impl Runner {
             match notice {
                 Notice::Event(event) => self.ctx.events.record(event.into()),
                 Notice::Sample(sample) => self.ctx.metrics.record_sample(sample),
+                // What a dry run sees happen is the work of another controller.
+                Notice::Lifecycle(_) if self.ctx.dry_run.is_some() => {}
+                Notice::Lifecycle(line) => lifecycle::log(&line),
             }
         }
+    }
+}
+
+/// Says what was found, so that a wrong namespace or cluster does not look like a quiet one.
+fn log_start_of_work(engine: &Engine) {
+    let counts = engine.object_counts();
+    tracing::info!(
+        machines = counts.get(&Kind::Machine),
+        machineSets = counts.get(&Kind::MachineSet),
+        machineDeployments = counts.get(&Kind::MachineDeployment),
+        machineClasses = counts.get(&Kind::MachineClass),
+        nodes = counts.get(&Kind::Node),
+        "the caches are filled, and work begins"
+    );
+    if counts.iter().all(|(kind, count)| *count == 0 || matches!(kind, Kind::Node | Kind::Secret)) {
+        tracing::warn!(
+            "there is nothing to manage yet. If there should be, check --namespace and \
+             --control-kubeconfig"
+        );
     }
 }

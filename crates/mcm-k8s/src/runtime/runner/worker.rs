@@ -136,6 +136,8 @@ impl Runner {
             };
             let redacted =
                 runner.lock().engine.complete_call(&key, &planned, answer, Timestamp::now());
+            let notices = runner.lock().engine.take_notices();
+            runner.report(notices);
             match call {
                 // The options of a volume may hold a password.
                 Call::GetVolumeIds(_) => log_action(&key, &format_args!("{call}"), redacted),

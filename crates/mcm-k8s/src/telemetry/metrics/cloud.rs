@@ -1,12 +1,15 @@
 //! The metrics of driver calls, and of the requests that a driver makes to its cloud.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mcm_core::COMMON_ERROR_CODES;
 use mcm_provider::{CloudMetricsSink, Code, RemoteScrape};
 use parking_lot::Mutex;
 use prometheus::{
-    HistogramVec, IntCounterVec, register_histogram_vec_with_registry as histogram,
+    HistogramVec, IntCounterVec, IntGaugeVec, register_histogram_vec_with_registry as histogram,
     register_int_counter_vec_with_registry as counter,
+    register_int_gauge_vec_with_registry as gauge,
 };
 
 use super::catalog::DescribedRegistry;
@@ -17,15 +20,21 @@ pub(crate) struct DriverMetrics {
     request_time: HistogramVec,
     failed_calls: IntCounterVec,
     call_time: HistogramVec,
+    code_names: IntGaugeVec,
     remote: Mutex<Option<Box<dyn Fn() -> RemoteScrape + Send>>>,
     last_provider: Mutex<String>,
+    /// The providers whose series have begun.
+    expected: Mutex<BTreeSet<String>>,
 }
 
 impl CloudMetricsSink for DriverMetrics {
     fn record_request(&self, provider: &str, service: &str, time: Option<Duration>) {
         let labels = &[provider, service];
-        let Some(time) = time else { return self.failed_requests.with_label_values(labels).inc() };
-        self.requests.with_label_values(labels).inc();
+        // Both counters begin with a service's first request.
+        let [succeeded, failed] =
+            [&self.requests, &self.failed_requests].map(|it| it.with_label_values(labels));
+        let Some(time) = time else { return failed.inc() };
+        succeeded.inc();
         self.request_time.with_label_values(labels).observe(time.as_secs_f64());
     }
 
@@ -66,8 +75,15 @@ impl DriverMetrics {
                 "Length of driver calls that succeeded.",
                 &["provider", "operation"],
             )?,
+            code_names: gauge!(
+                "mcm_driver_error_code_info",
+                "Always 1. The labels give the name for each number in error_code.",
+                &["error_code", "code"],
+                registry
+            )?,
             remote: Mutex::default(),
             last_provider: Mutex::default(),
+            expected: Mutex::default(),
         })
     }
 
@@ -84,14 +100,33 @@ impl DriverMetrics {
         last.clone()
     }
 
+    /// Makes the series of a provider begin at 0, before its first call ends.
+    pub(crate) fn expect_calls(&self, provider: &str, operations: &[&str]) {
+        if !self.expected.lock().insert(provider.to_owned()) {
+            return;
+        }
+        for code in Code::ALL {
+            self.code_names.with_label_values(&[&number(*code), code.as_str()]).set(1);
+        }
+        for operation in operations {
+            self.call_time.with_label_values(&[provider, operation]);
+            for code in COMMON_ERROR_CODES.into_iter().chain([Code::NotFound]) {
+                self.failed_calls.with_label_values(&[provider, operation, &number(code)]);
+            }
+        }
+    }
+
     pub(crate) fn call_succeeded(&self, provider: &str, operation: &str, time: Duration) {
         self.call_time.with_label_values(&[provider, operation]).observe(time.as_secs_f64());
     }
 
     pub(crate) fn call_failed(&self, provider: &str, operation: &str, code: Code) {
-        let number = (code as i32).to_string();
-        self.failed_calls.with_label_values(&[provider, operation, &number]).inc();
+        self.failed_calls.with_label_values(&[provider, operation, &number(code)]).inc();
     }
+}
+
+fn number(code: Code) -> String {
+    (code as i32).to_string()
 }
 
 #[cfg(test)]

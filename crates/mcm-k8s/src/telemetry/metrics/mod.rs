@@ -2,12 +2,13 @@
 
 mod catalog;
 mod cloud;
+mod cluster_access;
 mod queue;
 pub(crate) mod remote;
 mod samples;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 use mcm_core::Sample;
@@ -22,6 +23,8 @@ use prometheus::{
 use self::catalog::DescribedRegistry;
 pub(crate) use self::catalog::Description;
 pub(crate) use self::cloud::DriverMetrics;
+pub(crate) use self::cluster_access::AccessOutcome;
+use self::cluster_access::ClusterAccess;
 use self::queue::QueueFamilies;
 pub(crate) use self::queue::QueueMetrics;
 use self::samples::Samples;
@@ -30,6 +33,7 @@ use self::samples::Samples;
 pub(crate) struct Metrics {
     registry: DescribedRegistry,
     pub(crate) cloud: Arc<DriverMetrics>,
+    pub(crate) access: ClusterAccess,
     pub(crate) dry_run_actions: IntCounterVec,
     queues: QueueFamilies,
     requests: IntCounterVec,
@@ -45,6 +49,7 @@ impl Metrics {
         let registry = DescribedRegistry::default();
         Ok(Self {
             cloud: Arc::new(DriverMetrics::new(&registry)?),
+            access: ClusterAccess::new(&registry)?,
             dry_run_actions: counter!(
                 "mcm_dry_run_actions_total",
                 "What a dry run has logged and not done: create, patch, delete, evict, call, event.",
@@ -94,6 +99,11 @@ impl Metrics {
         self.request_latency.with_label_values(&[method.as_str(), url]).observe(time.as_secs_f64());
     }
 
+    /// Makes the counter begin at 0.
+    pub(crate) fn expect_scrape_failures(&self, binary: &str, kind: &str) {
+        self.scrape_failures.with_label_values(&[binary, kind]);
+    }
+
     pub(crate) fn count_scrape_failure(&self, binary: &str, kind: &str) {
         self.scrape_failures.with_label_values(&[binary, kind]).inc();
     }
@@ -112,6 +122,7 @@ impl Metrics {
     /// All metrics but the engine's. The default registry has those of the process and a provider's
     /// own.
     pub(crate) fn render_process(&self) -> Result<String> {
+        self.access.measure(Instant::now());
         Ok(encode(&self.registry.gather())? + &encode(&prometheus::gather())?)
     }
 }

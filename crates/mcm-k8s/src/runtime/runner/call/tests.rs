@@ -36,7 +36,6 @@ async fn a_hang_and_a_panic_become_errors_and_are_counted() {
     for (call, code, labels) in [
         (Call::CreateMachine(request.clone()), Code::DeadlineExceeded, ("4", "create_machine")),
         (Call::InitializeMachine(request), Code::Internal, ("13", "initialize_machine")),
-        (volumes, Code::Unimplemented, ("12", "get_volume_ids")),
     ] {
         assert_eq!(make(&BrokenDriver, &call, &metrics.cloud).await.unwrap_err().code, code);
         let series = format!(
@@ -45,4 +44,10 @@ async fn a_hang_and_a_panic_become_errors_and_are_counted() {
         );
         assert!(metrics.render_process().unwrap().contains(&series), "{series}");
     }
+    let lacking = make(&BrokenDriver, &volumes, &metrics.cloud).await.unwrap_err();
+    assert_eq!(lacking.code, Code::Unimplemented);
+    let text = metrics.render_process().unwrap();
+    assert!(!text.contains(r#"failed_total{error_code="12""#), "{text}");
+    let not_yet = r#"failed_total{error_code="7",operation="delete_machine",provider="nimbus"} 0"#;
+    assert!(text.contains(not_yet), "{text}");
 }
