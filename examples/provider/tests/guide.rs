@@ -11,10 +11,10 @@ fn the_guide_shows_these_files_and_no_other_code() {
     let blocks = GUIDE.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let shown: Vec<_> = blocks.filter(|(language, _)| matches!(*language, "rust" | "go")).collect();
     let files = [
+        ("go", include_str!("../../../bridge/cmd/fake-provider/main.go")),
         ("rust", include_str!("../src/lib.rs")),
         ("rust", include_str!("../src/main.rs")),
         ("rust", include_str!("conformance.rs")),
-        ("go", include_str!("../../../bridge/cmd/fake-provider/main.go")),
     ];
     assert_eq!(shown, files);
 }
