@@ -16,16 +16,17 @@ pub(crate) struct AutoscalerFlags {
     /// Where the leader serves cluster-autoscaler's externalgrpc protocol; off if not given
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     autoscaler_address: Option<SocketAddr>,
-    /// Certificate of that endpoint, in PEM; reread when it changes
+    /// Certificate for --autoscaler-address, in PEM; read again when it changes
     #[arg(long, value_name = "PATH")]
     autoscaler_tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// Private key of --autoscaler-tls-cert, in PEM
     #[arg(long, value_name = "PATH")]
     autoscaler_tls_key: Option<PathBuf>,
-    /// Authority of the autoscaler's certificate; whoever it certifies can delete machines
+    /// Authority of the autoscaler's certificate; whoever has a certificate from it can delete
+    /// machines
     #[arg(long, value_name = "PATH")]
     autoscaler_client_ca: Option<PathBuf>,
-    /// Serve plaintext to any caller, on a loopback address only
+    /// Serve the autoscaler without TLS, to any caller; allowed only on a loopback address
     #[arg(long)]
     autoscaler_insecure: bool,
     /// How long a create error other than ResourceExhausted lasts before the autoscaler is told

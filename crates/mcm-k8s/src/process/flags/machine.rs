@@ -8,15 +8,15 @@ use super::{ControllerFlags, FlagErrors, ProcessFlags};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Machines")]
 pub(crate) struct MachineFlags {
-    /// How long a machine may take to join; 0 or less for no limit
+    /// How long a new machine may take to join before it fails; 0 or less for no limit
     #[arg(long = "machine-creation-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().creation_timeout))]
     creation_timeout: DurationFlag,
-    /// How long a machine may be unhealthy; 0 or less for no limit
+    /// How long a machine may be unhealthy before it fails; 0 or less for no limit
     #[arg(long = "machine-health-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().health_timeout))]
     health_timeout: DurationFlag,
-    /// How long a drain honours disruption budgets
+    /// How long a drain honours disruption budgets, before it deletes the pods that are left
     #[arg(long = "machine-drain-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().drain_timeout))]
     drain_timeout: DurationFlag,
@@ -24,7 +24,7 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-inplace-update-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().in_place_update_timeout))]
     in_place_update_timeout: DurationFlag,
-    /// How long a preserved machine is kept; 0 or less means until it is released
+    /// How long a preservation lasts; 0 or less means until the machine is released
     #[arg(long = "machine-preserve-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().preserve_timeout))]
     preserve_timeout: DurationFlag,
@@ -32,15 +32,15 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-max-evict-retries", value_name = "N")]
     #[arg(default_value_t = defaults().max_evict_retries)]
     max_evict_retries: i32,
-    /// How long a pod's volumes may take to detach, beyond its grace period
+    /// How long a drain waits for a pod's volumes to detach, beyond the pod's grace period
     #[arg(long = "machine-pv-detach-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().volume_detach_timeout))]
     volume_detach_timeout: DurationFlag,
-    /// How long a drain waits for them to attach elsewhere
+    /// How long a drain waits for a pod's volumes to attach to another Node
     #[arg(long = "machine-pv-reattach-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().volume_reattach_timeout))]
     volume_reattach_timeout: DurationFlag,
-    /// How many pods with claims a drain evicts at a time
+    /// How many pods with PersistentVolumeClaims a drain evicts at a time
     #[arg(long = "machine-pv-eviction-concurrency", value_name = "N")]
     #[arg(default_value_t = defaults().volume_eviction_concurrency)]
     volume_eviction_concurrency: usize,
@@ -56,7 +56,8 @@ pub(crate) struct MachineFlags {
     #[arg(long = "machine-safety-apiserver-statuscheck-period", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().api_probe_period))]
     api_probe_period: DurationFlag,
-    /// How long an API server may be down before the controller freezes; at most the period
+    /// How long an API server may be down before the controller stops creating VMs and failing
+    /// machines; at most the period of the probes
     #[arg(long = "machine-safety-apiserver-statuscheck-timeout", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().api_probe_timeout))]
     api_probe_timeout: DurationFlag,
@@ -68,7 +69,7 @@ pub(crate) struct MachineFlags {
     #[arg(value_parser = token_groups)]
     #[arg(default_value_t = defaults().token_extra_groups)]
     token_extra_groups: String,
-    /// The wait after the cloud has run out of quota or capacity
+    /// How long to wait before the next try, when the cloud has run out of quota or capacity
     #[arg(long, value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().resource_exhausted_retry))]
     resource_exhausted_retry: DurationFlag,
@@ -78,26 +79,29 @@ pub(crate) struct MachineFlags {
     /// How many driver calls may be under way at once; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = defaults().max_concurrent_driver_calls)]
     max_concurrent_driver_calls: usize,
-    /// The autoscaler's --max-node-provision-time; 0 if there is no autoscaler
+    /// The value of the autoscaler's own --max-node-provision-time; 0 if there is no autoscaler
     #[arg(long = "autoscaler-max-node-provision-time", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().autoscaler_provision_time))]
     autoscaler_provision_time: DurationFlag,
-    /// After this long without a Node, a VM counts as a create error; 0 for never
+    /// How long a VM may be without a Node before it gets the Event NodeNotJoined and counts as a
+    /// create error; 0 for never
     #[arg(long, value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().autoscaler_join_timeout))]
     autoscaler_join_timeout: DurationFlag,
-    /// Delete the Node object of a retained machine once it is drained; never its VM
+    /// Delete the Node object of a retained machine once it is drained; the VM stays
     #[arg(long)]
     delete_retained_nodes: bool,
-    /// The share of unreachable machines at which none is replaced; 0 switches that off
+    /// The share of unreachable machines at which the outage brake comes on, so that none of them
+    /// is replaced; 0 for no brake
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     #[arg(default_value = format!("{}%", defaults().outage_threshold_percent))]
     outage_threshold: u8,
-    /// How long that brake holds before one stand-in probes whether the network works; 0 for never
+    /// How long the outage brake is on before one stand-in tests whether the network works; 0 for
+    /// never
     #[arg(long, value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().outage_probe_after))]
     outage_probe_after: DurationFlag,
-    /// How many unhealthy machines of a deployment are replaced at a time
+    /// How many unhealthy machines of a pool are replaced at a time
     #[arg(long, value_name = "N|PERCENT")]
     #[arg(default_value_t = defaults().max_concurrent_replacements)]
     max_concurrent_replacements: ReplacementLimit,

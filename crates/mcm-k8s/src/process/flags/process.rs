@@ -15,10 +15,12 @@ const FALLBACK_BURST: u32 = 10;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Process")]
 pub(crate) struct ProcessFlags {
-    /// Kubeconfig of the cluster with the Nodes; empty for in-cluster, `none` for no such cluster
+    /// Kubeconfig of the cluster with the Nodes; empty for the pod's own cluster, `none` if the VMs
+    /// join no cluster
     #[arg(long, value_name = "PATH", default_value = "", hide_default_value = true)]
     pub(crate) target_kubeconfig: String,
-    /// Kubeconfig of the cluster with the Machines, or `inClusterConfig`; empty for the target's
+    /// Kubeconfig of the cluster with the Machines; empty for the target cluster, `inClusterConfig`
+    /// for the pod's own
     #[arg(long, value_name = "PATH", default_value = "", hide_default_value = true)]
     pub(crate) control_kubeconfig: String,
     /// Namespace of the Machines in the control cluster
@@ -30,31 +32,31 @@ pub(crate) struct ProcessFlags {
     /// Port on which health and metrics are served
     #[arg(long, required = false)]
     port: i32,
-    /// Workers per queue; a driver call occupies none
+    /// How many objects of each kind are reconciled at once; driver calls and drains do not count
     #[arg(long, value_name = "N", required = false)]
     concurrent_syncs: i32,
     /// Requests per second to each cluster
     #[arg(long, value_name = "RATE", default_value_t = 20.0)]
     kube_api_qps: f32,
-    /// Requests that may go to each cluster at once, beyond that rate
+    /// Requests that may go to each cluster in a burst, beyond --kube-api-qps
     #[arg(long, value_name = "N", default_value_t = 30)]
     kube_api_burst: i32,
     /// Log what would be done, change nothing, and take no Lease
     #[arg(long)]
     dry_run: bool,
-    /// A dry run that ends after this long, with a summary and its verdict as the exit status
+    /// Do a dry run for this long, then print a summary and exit with its verdict as the status
     #[arg(long, value_name = "DURATION")]
     dry_run_for: Option<DurationFlag>,
-    /// Act only while holding the Lease
+    /// Act only as the leader, so that several replicas can run
     #[arg(long, default_value = "true")]
     leader_elect: bool,
-    /// How long a standby waits for a silent leader
+    /// How long a standby waits for the leader to renew the Lease, before it takes over
     #[arg(long, value_name = "DURATION", default_value = "15s")]
     leader_elect_lease_duration: DurationFlag,
-    /// How long the leader acts without a renewal, before it ends with status 1
+    /// How long the leader goes on when it cannot renew the Lease, before it ends with status 1
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     leader_elect_renew_deadline: DurationFlag,
-    /// How often the Lease is renewed or tried for
+    /// How often the leader renews the Lease, and a standby tries to take it
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     leader_elect_retry_period: DurationFlag,
     /// Verbosity: 2 logs each write and driver call, 4 adds reads and details
@@ -66,7 +68,7 @@ pub(crate) struct ProcessFlags {
         allow_negative_numbers = true
     )]
     pub(crate) verbosity: i32,
-    /// Form of the log on standard error
+    /// Format of the log, which goes to standard error
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "klog")]
     pub(crate) log_format: LogFormat,
 

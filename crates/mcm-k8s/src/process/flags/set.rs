@@ -13,27 +13,29 @@ pub(crate) struct SetFlags {
     /// How many machines beyond its replicas and surge a set may have before it is frozen
     #[arg(long, value_name = "N", default_value_t = defaults().safety_up)]
     safety_up: i32,
-    /// How far below that limit a frozen set is unfrozen
+    /// How many machines below the limit of --safety-up a frozen set must be, to be unfrozen
     #[arg(long, value_name = "N", default_value_t = defaults().safety_down)]
     safety_down: i32,
-    /// How long a manual unfreeze lasts for a set that is still at that limit
+    /// How long a manual unfreeze lasts for a set that still has too many machines
     #[arg(long = "machine-safety-overshooting-period", value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(defaults().overshoot_period))]
     overshoot_period: DurationFlag,
-    /// Keep the autoscaler from removing Nodes during a rollout
+    /// Hold a deployment's Nodes during a rollout, so that the autoscaler does not remove them
     #[arg(long = "autoscaler-scaledown-annotation-during-rollout")]
     #[arg(default_value_t = defaults().hold_nodes_during_rollout)]
     hold_nodes_during_rollout: bool,
-    /// A set or deployment that asks for more replicas is invalid
+    /// The most replicas that a set or deployment may ask for; one that asks for more is invalid
     #[arg(long, value_name = "N", default_value_t = defaults().max_replicas)]
     max_replicas: i32,
-    /// Whether a failed machine that once joined is deleted, or kept for a person [default: Delete]
+    /// Whether a machine that fails after it has joined is deleted, or retained until a person
+    /// deletes it [default: Delete]
     #[arg(long = "machine-reclaim-policy", value_name = "Delete|Retain")]
     reclaim_policy: Option<ReclaimPolicy>,
-    /// Another spelling of --machine-reclaim-policy; the two must agree
+    /// Another spelling of --machine-reclaim-policy, in which Orphan means Retain; if both are
+    /// given, they must agree
     #[arg(long = "machine-delete-policy", value_name = "Delete|Orphan")]
     delete_policy: Option<ReclaimPolicy>,
-    /// How many machines a deployment retains before it stops replacing failed ones
+    /// How many machines a pool retains before it stops replacing failed ones
     #[arg(long, value_name = "N", default_value_t = defaults().max_retained_machines)]
     max_retained_machines: usize,
     #[command(flatten)]
