@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Context, Result, bail};
 use mcm_core::inspect::{PlannedChange, PoolChange, Snapshot};
-use mcm_k8s::{OperatorClient, OperatorError};
+use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
 use crate::flags::ObjectName;
@@ -48,7 +48,7 @@ pub(crate) async fn run(
                 continue;
             }
             for (object, change) in std::mem::take(&mut changes) {
-                match write(client, &change).await {
+                match client.apply(&change).await {
                     Ok(()) => done.push((object, change)),
                     Err(error) if error.is_stale() => changes.push((object, change)),
                     Err(error) => return Err(error.into()),
@@ -86,13 +86,6 @@ fn warn(changes: &Changes, confirmed: &mut BTreeMap<String, PlannedChange>) -> b
         }
     }
     has_warned
-}
-
-async fn write(client: &OperatorClient, change: &PlannedChange) -> Result<(), OperatorError> {
-    for request in &change.requests {
-        client.write(request).await?;
-    }
-    Ok(())
 }
 
 fn print_warning(change: &PlannedChange, is_again: bool) {

@@ -87,6 +87,8 @@ pub mod annotation {
         FAILED_PROVIDER_ID = "machine.sapcloud.io/failed-provider-id", by Controller, on [Machine];
         /// Its Node was deleted, and it is `waiting` for its turn to go, or `held` for a person.
         DELETED_NODE = "machine.sapcloud.io/deleted-node", by Controller, on [Machine];
+        /// Why it is about to be deleted, as JSON. It never causes a deletion.
+        DISRUPTION = "machine.sapcloud.io/disruption", by Controller, on [Machine], see "history.md";
         /// The node template that was applied last.
         LAST_APPLIED_TEMPLATE = "node.machine.sapcloud.io/last-applied-anno-labels-taints",
             by Controller, on [Node];
@@ -288,6 +290,8 @@ pub mod taint {
 
 /// Types of the conditions that a Machine has beside the copies of its Node's.
 pub mod machine_condition {
+    /// The Machine is being deleted, and the reason and the message say why.
+    pub const DISRUPTED: &str = "Disrupted";
     /// The drain timeout runs from its transition time.
     pub const DRAIN_STARTED: &str = "DrainStarted";
     /// Since its transition time, the controller has seen the Node not ready or read-only.

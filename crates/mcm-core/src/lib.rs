@@ -27,6 +27,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 
+pub use domain::history::{HISTORY_SECRET, HistoryEntry};
 pub use domain::instance_error::{ErrorClass, InstanceError};
 pub use domain::pool_settings::DisruptionDefaults;
 pub use domain::preservation::period::is_until_released;

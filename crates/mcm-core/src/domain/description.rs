@@ -126,6 +126,25 @@ pub(crate) fn says_hook_holds(operation: &LastOperation) -> bool {
     says_deletion_waits(operation) && operation.description.contains("removal of the annotation")
 }
 
+/// Whether the driver has answered a deletion with `NotFound`, and that is not believed.
+pub(crate) fn says_not_found_is_doubted(operation: &LastOperation) -> bool {
+    operation.description.starts_with("The deletion waits: the driver does not find the VM")
+}
+
+/// Whether a driver call of the deletion has failed, and waits for its next try.
+pub(crate) fn says_deletion_backs_off(operation: &LastOperation) -> bool {
+    let step = DeletionStep::stored_in(operation);
+    matches!(step, Some(DeletionStep::FindNode | DeletionStep::DeleteVm))
+        && (operation.state == OperationState::Failed
+            || says_not_found_is_doubted(operation)
+            || operation.description.starts_with("The deletion is tried again soon"))
+}
+
+/// Whether a creation backs off, because a Node suggests a VM that the driver does not find.
+pub(crate) fn says_vm_is_hidden(operation: &LastOperation) -> bool {
+    says_cannot_start(operation) && operation.description.ends_with("the driver finds no VM")
+}
+
 pub(crate) fn says_suspended(operation: &LastOperation) -> bool {
     says_deletion_waits(operation) && operation.description.contains("disruption is suspended")
 }
@@ -158,6 +177,11 @@ pub(crate) const NO_STAND_IN_MADE: &str = "No set controller has made a stand-in
 pub(crate) fn says_no_stand_in_made(machine: &mcm_api::Machine) -> bool {
     *machine.phase() == mcm_api::Phase::Failed
         && machine.status_or_empty().last_operation.description.ends_with(NO_STAND_IN_MADE)
+}
+
+/// The conditions that a health timeout has named when it failed the machine.
+pub(crate) fn failed_conditions(operation: &LastOperation) -> Option<&str> {
+    Some(operation.description.split_once("Node Conditions: ")?.1)
 }
 
 /// Whether the health check has failed the machine because the cloud no longer has its VM.

@@ -7,9 +7,11 @@ use mcm_api::{Machine, MachineTemplate};
 use sha2::{Digest, Sha256};
 
 use super::conditions;
+use super::disruption::Disruption;
 use super::pool_settings::{DisruptionSettings, NodeSignal, PlannedCause};
 use crate::object::Meta;
 use crate::object::time::after;
+use crate::plan::DisruptionReason;
 
 const MAX_REASON_CHARACTERS: usize = 200;
 
@@ -19,6 +21,19 @@ pub(crate) struct PlannedRequest {
     pub(crate) cause: PlannedCause,
     /// Continues "The machine is replaced, because ".
     pub(crate) reason: String,
+    /// The same without the words that the cause implies.
+    detail: String,
+}
+
+impl PlannedRequest {
+    pub(crate) fn disruption(&self) -> Disruption {
+        let reason = match self.cause {
+            PlannedCause::Age => DisruptionReason::MaxAge,
+            PlannedCause::Notice | PlannedCause::Request => DisruptionReason::Requested,
+            PlannedCause::Rollout => DisruptionReason::Rollout,
+        };
+        Disruption::new(reason, &self.detail)
+    }
 }
 
 /// Any value but `false` counts: whoever wrote the annotation most likely wanted the machine kept.
@@ -63,13 +78,13 @@ pub(crate) fn by_signal(
             NodeSignal::Taint(key) => format!("its Node has the taint {key}"),
             NodeSignal::Condition(kind) => format!("its Node has the condition {kind}"),
         };
-        Some(PlannedRequest { cause: PlannedCause::Notice, reason })
+        Some(PlannedRequest { cause: PlannedCause::Notice, detail: reason.clone(), reason })
     });
     notice.or_else(|| {
         let value = replace_value(machine, node, template)?;
         let shown: String = value.chars().take(MAX_REASON_CHARACTERS).collect();
         let reason = format!("that was requested with the reason {shown:?}");
-        Some(PlannedRequest { cause: PlannedCause::Request, reason })
+        Some(PlannedRequest { cause: PlannedCause::Request, reason, detail: shown })
     })
 }
 
@@ -98,5 +113,6 @@ pub(crate) fn age_limit(machine: &Machine, born: Timestamp, max_age: SignedDurat
 
 pub(crate) fn by_age(max_age: SignedDuration) -> PlannedRequest {
     let age = humantime::format_duration(max_age.unsigned_abs());
-    PlannedRequest { cause: PlannedCause::Age, reason: format!("its pool's max-age is {age}") }
+    let reason = format!("its pool's max-age is {age}");
+    PlannedRequest { cause: PlannedCause::Age, detail: reason.clone(), reason }
 }

@@ -19,6 +19,8 @@ pub enum Queue {
     Orphans,
     /// The probe of both API servers.
     ApiServer,
+    /// The record of the machines that went.
+    History,
     Set,
     Deployment,
 }
@@ -33,6 +35,7 @@ impl Queue {
             Self::Secret => "secret",
             Self::Orphans => "machinesafetyorphanvms",
             Self::ApiServer => "machinesafetyapiserver",
+            Self::History => "machinehistory",
             Self::Set => "machineset",
             Self::Deployment => "machinedeployment",
         }
@@ -45,7 +48,7 @@ impl Queue {
             Self::Node => Some(Kind::Node),
             Self::Class | Self::Orphans => Some(Kind::MachineClass),
             Self::Secret => Some(Kind::Secret),
-            Self::ApiServer => None,
+            Self::ApiServer | Self::History => None,
             Self::Set => Some(Kind::MachineSet),
             Self::Deployment => Some(Kind::MachineDeployment),
         }

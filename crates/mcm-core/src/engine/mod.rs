@@ -243,6 +243,9 @@ impl Engine {
         }
         let requests = self.request_states.entry(key.clone()).or_default();
         let changes = outcome::apply(&mut self.store, requests, &step, outcome, now);
+        if step.prepares.is_some() {
+            requests.preparation_ended(step.request());
+        }
         enqueue.extend(self.freshness.completed(&self.store, &step, outcome, now));
         self.controller.completed(key, step.request(), outcome, now, &mut enqueue);
         enqueue.extend(self.enqueue_for(&changes));

@@ -7,12 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::throttle::ReconcileThrottle;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
-use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Verb};
+use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Step, Verb};
 
 /// Live reads are discarded if the next reconcile comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);
 /// Events expire after an hour, so one about a lasting state is repeated before that.
 const EVENT_REPEAT_PERIOD: SignedDuration = minutes(30);
+/// A step goes ahead without its preparation once that has failed this often in a row.
+const PREPARATION_TRIES: u32 = 3;
 const FAILURE_MEMORY: SignedDuration = minutes(1);
 const RETRY: Backoff = Backoff { first: SignedDuration::from_millis(200), limit: seconds(5) };
 const RETRY_REJECTED: Backoff = Backoff { limit: seconds(30), ..RETRY };
@@ -34,6 +36,8 @@ pub(crate) struct RequestState {
 pub(super) struct LiveReads {
     pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
     pub(super) lists: BTreeMap<Scope, Vec<Object>>,
+    /// The objects whose preparation has been written or given up since these reads.
+    prepared: BTreeSet<ObjectRef>,
     since: Option<Timestamp>,
     pub(super) oldest: Option<Timestamp>,
 }
@@ -104,19 +108,25 @@ impl RequestState {
     /// precondition could not hold), and Events that were just reported.
     pub(super) fn hold_back(&mut self, plan: &mut Plan, now: Timestamp) {
         let mut taken = BTreeSet::new();
-        for step in std::mem::take(&mut plan.steps) {
+        for mut step in std::mem::take(&mut plan.steps) {
+            let is_ready = self.retry_at(step.request(), now).is_none()
+                && step.request().object().is_some_and(|it| !self.reads.prepared.contains(it));
+            if let Some(mut preparation) = step.preparation.take().filter(|_| is_ready) {
+                preparation.prepares = Some(Box::new(step));
+                step = *preparation;
+            }
             let request = step.request();
             let scope = if let Request::List(scope) = request { Some(scope.clone()) } else { None };
-            match self.failures.get(&RetryKey::of(request)) {
-                // A clock that has stepped back behind the failure must not prolong the wait.
-                Some(f) if (f.failed_at..f.retry_at).contains(&now) => plan.requeue_at(f.retry_at),
-                _ if taken.insert((request.is_read(), request.object().cloned(), scope)) => {
+            match self.retry_at(request, now) {
+                Some(time) => plan.requeue_at(time),
+                None if taken.insert((request.is_read(), request.object().cloned(), scope)) => {
                     plan.steps.push(step);
                 }
-                _ => {}
+                None => {}
             }
         }
-        if plan.discards_live_reads || !plan.steps.iter().any(|step| step.request().is_read()) {
+        let precedes_decision = |step: &Step| step.request().is_read() || step.prepares.is_some();
+        if plan.discards_live_reads || !plan.steps.iter().any(precedes_decision) {
             self.forget_reads();
         }
         plan.notices.retain(|notice| match notice {
@@ -124,6 +134,24 @@ impl RequestState {
             Notice::Event(event) => self.reported.insert(event.clone(), now).is_none(),
             Notice::Sample(_) | Notice::Lifecycle(_) => true,
         });
+    }
+
+    /// When the request's back-off ends, unless it has.
+    fn retry_at(&self, request: &Request, now: Timestamp) -> Option<Timestamp> {
+        let failure = self.failures.get(&RetryKey::of(request))?;
+        // A clock that has stepped back behind the failure must not prolong the wait.
+        (failure.failed_at..failure.retry_at).contains(&now).then_some(failure.retry_at)
+    }
+
+    /// Lets the next plan send the prepared step, if the preparation has succeeded or keeps
+    /// failing. Otherwise the decision begins anew, with its live reads.
+    pub(super) fn preparation_ended(&mut self, request: &Request) {
+        let failure = self.failures.get(&RetryKey::of(request));
+        if failure.is_none_or(|it| it.count >= PREPARATION_TRIES && it.error.is_some()) {
+            self.reads.prepared.extend(request.object().cloned());
+        } else {
+            self.forget_reads();
+        }
     }
 
     pub(super) fn succeeded(&mut self, request: &Request, now: Timestamp) {

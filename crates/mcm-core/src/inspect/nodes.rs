@@ -3,6 +3,7 @@
 //! A control cluster has Nodes of its own, which may even have the same names.
 
 use k8s_openapi::api::core::v1::Node;
+use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, Phase};
 use serde_json::json;
@@ -29,7 +30,8 @@ pub(super) fn belong_to_machines(store: &Store, has_explicit_target: bool) -> bo
 /// Builds Nodes from the copy that each Machine has of its Node's conditions and preserve mode.
 pub(super) fn placeholders(store: &Store) -> Vec<Object> {
     let placeholder = |machine: &Machine| {
-        let conditions = Some(&machine.status_or_empty().conditions).filter(|c| !c.is_empty())?;
+        let conditions = Some(&machine.status_or_empty().conditions)
+            .filter(|all| all.iter().any(|it| it.type_ != DISRUPTED))?;
         let mode =
             preservation::last_applied(machine).map(|mode| json!({annotation::PRESERVE: mode}));
         let node = json!({

@@ -10,11 +10,12 @@ use mcm_provider::{Code, DriverError};
 use super::context::ReconcileContext;
 use super::drain_purpose::DrainPurpose;
 use crate::domain::description::quote;
+use crate::domain::disruption::Disruption;
 use crate::domain::{node_identity, stand_in};
 use crate::object::{Meta, ObjectRef};
 use crate::plan::{
-    Call, CallPurpose, CallReply, DeletionPermit, Event, LifecycleLine, Notice, PlannedCall,
-    VmStage, is_throttling,
+    Call, CallPurpose, CallReply, DeletionPermit, DisruptionReason, Event, LifecycleLine, Notice,
+    PlannedCall, VmStage, is_throttling,
 };
 use crate::store::Store;
 
@@ -167,8 +168,7 @@ pub(super) fn vm_is_gone(ctx: &mut ReconcileContext<'_>) {
 }
 
 fn reason_of_deletion(store: &Store, machine: &Machine) -> &'static str {
-    let _ = (store, machine);
-    "Deleted"
+    Disruption::of(machine, store).map_or(DisruptionReason::Deleted, |it| it.reason).into()
 }
 
 fn line(store: &Store, machine: &Machine, stage: VmStage, reason: &'static str) -> LifecycleLine {

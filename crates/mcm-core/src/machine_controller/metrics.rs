@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 use mcm_api::keys::label;
+use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::{Machine, MachineClass, MachineSet, OperationState, Phase};
 
 use super::class::Class;
@@ -88,6 +89,11 @@ catalog! {
         "mcm_machine_failing_deletions",
         "Deleted machines that an error or a refusal stops, as opposed to a drain, a hook or a turn.",
         &["machine_deployment"],
+    );
+    pub(super) static DISRUPTIONS: Metric = Metric::counter(
+        "mcm_machine_disruptions_total",
+        "Machines that were taken out of service, by pool and reason.",
+        &["machine_deployment", "reason"],
     );
     static PRESERVED_UNTIL: Metric = Metric::gauge(
         "mcm_machine_preserve_expiry_timestamp_seconds",
@@ -230,7 +236,7 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
         let conditions = machine.status_or_empty().conditions.iter();
-        for condition in conditions.filter(|it| !is_drain_time(it)) {
+        for condition in conditions.filter(|it| !is_drain_time(it) && it.type_ != DISRUPTED) {
             let value = condition_value(&condition.status);
             samples.push(CONDITION.sample(&[name, namespace, &condition.type_], value));
         }

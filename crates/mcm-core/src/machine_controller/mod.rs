@@ -16,6 +16,7 @@ mod drain_times;
 mod finalizers;
 mod guard;
 pub(crate) mod health;
+mod history;
 mod in_place;
 mod lifecycle;
 mod limits;
@@ -47,6 +48,8 @@ use mcm_provider::{Code, DriverError};
 use self::context::ReconcileContext;
 use self::health::outage::OutageBrake;
 use self::health::replacement::Replacements;
+use self::history::counts::DisruptionCounts;
+use self::history::recorder::HistoryRecorder;
 use self::reconcile::{MachineState, SharedState};
 use self::retry::DriverAnswer;
 use self::safety::api_probe::ApiProbe;
@@ -56,6 +59,7 @@ use self::safety::unclaimed_nodes::UnclaimedNodes;
 pub use self::settings::MachineSettings;
 use self::warnings::GroupWarnings;
 use self::watch_gaps::WatchGaps;
+use crate::domain::disruption::{Deleter, mark};
 use crate::domain::suspension::Suspension;
 use crate::domain::{node_identity, stand_in};
 use crate::engine::{Controller, Engine, Key, Queue, View};
@@ -87,6 +91,8 @@ struct MachineController {
     unclaimed_nodes: UnclaimedNodes,
     probe: ApiProbe,
     watch_gaps: WatchGaps,
+    history: HistoryRecorder,
+    disruptions: DisruptionCounts,
     /// What changes and driver answers have left to report.
     notices: Vec<Notice>,
 }
@@ -104,6 +110,7 @@ impl MachineController {
         ctx.watching_since = self.watch_gaps.watching_since;
         let ownership = &mut self.unclaimed_nodes.ownership;
         ctx.node_contested_until = ctx.node.and_then(|node| ownership.yield_until(node, view.now));
+        ctx.history_deadline = self.history.deadline_for(machine, view.now);
         self.outage.count_all_once(view.store);
         let shared = SharedState {
             frozen: self.probe.is_frozen(),
@@ -114,6 +121,7 @@ impl MachineController {
         let state = Self::state_of(&mut self.machines, machine);
         _ = state.reconcile(&mut ctx, shared);
         state.logged.drop_repeats(&mut ctx);
+        mark::withdraw([machine], Deleter::MachineController, &mut ctx.plan);
         if let Some(end) = ctx.suspension.and_then(Suspension::end) {
             ctx.plan.requeue_at(end);
         }
@@ -228,7 +236,7 @@ impl Controller for MachineController {
 
     fn queues(&self) -> Vec<Queue> {
         use Queue::*;
-        vec![Class, Secret, Machine, Node, Orphans, ApiServer]
+        vec![Class, Secret, Machine, Node, Orphans, ApiServer, History]
     }
 
     fn max_concurrent_calls(&self) -> usize {
@@ -244,6 +252,8 @@ impl Controller for MachineController {
                 for stand_in in change.versions().filter_map(stand_in::StandInTry::on) {
                     self.outage.recount(store, stand_in.name, enqueue);
                 }
+                self.history.machine_changed(store, change, enqueue);
+                self.disruptions.machine_changed(store, change);
                 triggers::machine_changed(store, change, enqueue);
             }
             Kind::Node => {
@@ -259,8 +269,12 @@ impl Controller for MachineController {
             Kind::MachineSet => {
                 self.set_changed(store, change, enqueue);
                 triggers::set_changed(store, change, enqueue);
+                enqueue.extend(change.new.is_none().then(|| Queue::History.key("")));
             }
-            Kind::Secret => triggers::secret_changed(store, change, enqueue),
+            Kind::Secret => {
+                self.history.secret_changed(change, enqueue);
+                triggers::secret_changed(store, change, enqueue);
+            }
             _ => {}
         }
     }
@@ -290,6 +304,12 @@ impl Controller for MachineController {
                 class_release::plan(view, settings, class, sweep, self.probe.is_frozen())
             }),
             Queue::ApiServer => Some(self.probe.plan(view, settings)),
+            Queue::History => {
+                let mut plan = Plan::default();
+                self.history.plan(view, &mut plan);
+                self.disruptions.forget_gone_pools(view, &mut plan);
+                Some(plan)
+            }
             _ => None,
         };
         plan.unwrap_or_default()
@@ -311,6 +331,8 @@ impl Controller for MachineController {
             if was_frozen && !self.probe.is_frozen() {
                 self.unfreeze(now, enqueue);
             }
+        } else if key.queue == Queue::History {
+            self.history.completed(done, enqueue);
         } else if let Some(state) =
             self.machines.get_mut(&key.name).filter(|_| key.queue == Queue::Machine)
         {
@@ -351,6 +373,7 @@ impl Controller for MachineController {
             *state = MachineState::new(&state.uid);
             state.answer = answer;
         }
+        self.history.restored();
         // Restored objects carry old times, so treat the restore like an API server outage.
         self.unfreeze(now, &mut Vec::new());
         self.watch_gaps.watching_since = Some(now);
@@ -365,6 +388,7 @@ impl Controller for MachineController {
         let draining = self.machines.iter().filter(|(_, state)| state.is_draining());
         let namespace = store.namespace();
         samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
+        samples.extend(self.disruptions.samples(store));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
         let outages = self.outage.engagements();
         samples.extend(outages.map(|(group, on)| metrics::OUTAGE.sample(&[group], on)));

@@ -96,11 +96,25 @@ impl Plan {
 pub(crate) struct PlanNumber(pub(crate) u64);
 
 /// Why a machine is taken out of service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 pub enum DisruptionReason {
     /// The machine's template is no longer its deployment's.
     Rollout,
-    /// The machine's set has more machines than replicas.
+    /// The machine's pool has more machines than it needs, if only by a stand-in.
     ScaleDown,
     /// The cluster autoscaler has marked the machine.
     Autoscaler,
@@ -109,15 +123,13 @@ pub enum DisruptionReason {
     VmVanished,
     /// The machine never joined the cluster.
     CreationFailed,
-    /// An operator has asked for it, through the plugin or the annotation `replace`.
+    /// The plugin, the annotation `replace`, or a taint or condition of `replace-on` has asked.
     Requested,
     /// The machine is older than its pool's `max-age`.
     MaxAge,
-    /// The machine's Node has a taint or condition of its pool's `replace-on`.
-    Notice,
-    /// The machine is a stand-in that is no longer needed, or is unfit.
-    StandInWithdrawn,
     NodeDeleted,
-    /// The machine's set or deployment is being deleted or, for a retained machine, hibernated.
+    /// The machine's set or deployment was deleted.
     OwnerDeleted,
+    /// Somebody else has deleted the Machine.
+    Deleted,
 }

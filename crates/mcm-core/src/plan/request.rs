@@ -77,6 +77,25 @@ impl Request {
         matches!(self, Self::Get(_) | Self::List(_))
     }
 
+    /// The same write, for the version of its object that an earlier write has returned. That one
+    /// must have had this one's preconditions. A write to another object stays as it is.
+    #[must_use]
+    pub fn at_version_of(&self, written: &Object) -> Self {
+        let mut request = self.clone();
+        let preconditions = match &mut request {
+            Self::Patch { body, .. } => body.get_mut("metadata"),
+            Self::Delete { body, .. } => body.get_mut("preconditions"),
+            _ => None,
+        };
+        if let Some(Value::Object(preconditions)) = preconditions
+            && preconditions.get("uid").is_some_and(|uid| uid == written.uid())
+        {
+            let version = written.metadata().resource_version.clone();
+            preconditions.insert("resourceVersion".to_owned(), version.into());
+        }
+        request
+    }
+
     /// The UID of the object that a deletion or eviction is meant for.
     pub(crate) fn victim(&self) -> Option<&str> {
         let options = match self {
@@ -120,7 +139,7 @@ impl fmt::Display for Request {
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            // A Secret is only ever patched in its finalizers.
+            // Only the history's Secret is patched in more than its finalizers.
             Self::Patch { body, .. } => write!(f, "{self}: {body}"),
             _ => write!(f, "{self}"),
         }

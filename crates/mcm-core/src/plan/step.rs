@@ -10,6 +10,11 @@ use crate::object::{Meta, ObjectRef, Scope, Typed, patch};
 pub struct Step {
     request: Request,
     disruption: Option<DisruptionReason>,
+    /// A write that should come first. The engine sends it in place of this step, and the next
+    /// reconcile decides again, with the same live reads.
+    pub(crate) preparation: Option<Box<Step>>,
+    /// The step in whose place this one is sent.
+    pub(crate) prepares: Option<Box<Step>>,
     pub(crate) on_success: Vec<Notice>,
     /// The UID and version of the object that the cache held when the step was planned.
     pub(crate) basis: Option<(String, u64)>,
@@ -34,6 +39,15 @@ impl Step {
         Self { disruption: Some(reason), ..self }
     }
 
+    pub(crate) fn prepared_by(self, write: Option<Self>) -> Self {
+        Self { preparation: write.map(Box::new), ..self }
+    }
+
+    /// The step that this one prepares, or else this one. A dry run would never get that far.
+    pub fn intended(&self) -> &Self {
+        self.prepares.as_deref().unwrap_or(self)
+    }
+
     /// Drops the resource version from a deletion's preconditions, for one that follows our own write.
     pub(crate) fn at_any_version(mut self) -> Self {
         if let Request::Delete { body, .. } = &mut self.request
@@ -48,6 +62,8 @@ impl Step {
         Self {
             request,
             disruption: None,
+            preparation: None,
+            prepares: None,
             on_success: Vec::new(),
             basis: None,
             planned: PlanNumber::default(),

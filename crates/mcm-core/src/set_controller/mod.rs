@@ -42,6 +42,7 @@ use self::machine_deployment::autoscaler_warnings;
 use self::machine_deployment::turns::TurnClaims;
 use self::retention::retained;
 pub use self::settings::SetSettings;
+use crate::domain::disruption::{Deleter, mark};
 use crate::domain::retention::Reservations;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::{Kind, Meta, Typed};
@@ -118,6 +119,7 @@ impl Controller for SetController {
             Queue::Set => {
                 if let Some((set, state)) = sets.lookup::<MachineSet>(view.store, &key.name) {
                     machine_set::reconcile(set, state, reservations, settings, view, &mut plan);
+                    mark::withdraw(children(set, view.store), Deleter::Set, &mut plan);
                     plan.push(policy::publish(set, settings, view.store));
                     report_rejected_request(set, view, &mut plan);
                 }
@@ -127,6 +129,9 @@ impl Controller for SetController {
                     machine_deployment::reconcile(
                         deployment, state, turns, settings, view, &mut plan,
                     );
+                    let sets = children::<MachineSet, _>(deployment, view.store);
+                    let machines = sets.flat_map(|set| children(set, view.store));
+                    mark::withdraw(machines, Deleter::Deployment, &mut plan);
                     report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
                         autoscaler_warnings::warn(deployment, *provision_time, &mut plan);
@@ -136,6 +141,11 @@ impl Controller for SetController {
             Queue::Machine => {
                 if let Some(machine) = view.store.get::<Machine>(&key.name) {
                     retained::reconcile(machine, view, &mut plan);
+                    // The machine may have left its set between a mark and the deletion.
+                    for by in [Deleter::Retention, Deleter::Set, Deleter::Deployment] {
+                        let ownerless = machine.controller().is_none().then_some(&**machine);
+                        mark::withdraw(ownerless, by, &mut plan);
+                    }
                 }
             }
             _ => {

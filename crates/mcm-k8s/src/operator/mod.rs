@@ -11,8 +11,10 @@ use futures::future::{join_all, select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
-use mcm_core::inspect::{Snapshot, SnapshotInput};
-use mcm_core::{Cause, Kind, Object, Reply, Request, Scope, Side, WatchEvent};
+use mcm_core::inspect::{PlannedChange, Snapshot, SnapshotInput};
+use mcm_core::{
+    Cause, HISTORY_SECRET, Kind, Object, ObjectRef, Reply, Request, Scope, Side, WatchEvent,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -150,10 +152,45 @@ impl OperatorClient {
         }
     }
 
+    /// Makes the writes of a change, in order, up to the first that fails.
+    pub async fn apply(&self, change: &PlannedChange) -> Result<(), OperatorError> {
+        let mut written = None;
+        if let Some(request) = &change.preparation {
+            written = match self.connection(request.kind()).execute(request).await {
+                Ok(Reply::Object(object)) => Some(object),
+                // If the object has changed, or this write has worked, the next one is stale.
+                _ => None,
+            };
+        }
+        for request in &change.requests {
+            let request = written.iter().fold(request.clone(), |it, last| it.at_version_of(last));
+            if let Reply::Object(object) = self.execute(&request).await? {
+                written = Some(object);
+            }
+        }
+        Ok(())
+    }
+
     /// Makes one write.
     pub async fn write(&self, request: &Request) -> Result<(), OperatorError> {
+        self.execute(request).await.map(drop)
+    }
+
+    /// The Secret that holds the history, if it exists.
+    pub async fn history(&self) -> Result<Option<Object>, OperatorError> {
+        let (namespace, name) = (self.control.namespace().to_owned(), HISTORY_SECRET.to_owned());
+        let request = Request::Get(ObjectRef { kind: Kind::Secret, namespace, name });
+        match self.control.execute(&request).await {
+            Ok(Reply::Object(secret)) => Ok(Some(secret)),
+            Ok(_) => Err(OperatorError::of(format!("the answer to {request} is no object"))),
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
+            Err(error) => Err(OperatorError::of(format!("cannot {request}: {error}"))),
+        }
+    }
+
+    async fn execute(&self, request: &Request) -> Result<Reply, OperatorError> {
         let outcome = self.connection(request.kind()).execute(request).await;
-        outcome.map(drop).map_err(|error| OperatorError {
+        outcome.map_err(|error| OperatorError {
             message: match error.cause {
                 Cause::InDoubt => {
                     format!("the request to {request} may or may not have worked: {error}")

@@ -1,19 +1,19 @@
 //! `preserve` and `release`.
 
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::annotation::{KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::annotation::{
+    KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_WHEN_FAILED_FOR,
+};
 use mcm_api::{Machine, Phase};
 
 use super::{CommandError, CommandResult, PlannedChange, refuse};
-use crate::domain::disruption::take_out_of_service;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::PreserveMode;
 use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
 use crate::inspect::Snapshot;
-use crate::inspect::failure_handling::describe;
+use crate::inspect::failure_handling::{describe, describe_length};
 use crate::object::Meta;
-use crate::plan::DisruptionReason::Requested;
 use crate::plan::Step;
 use crate::set_controller::machine_set::failure_outcome::FinalState;
 
@@ -37,7 +37,8 @@ impl Snapshot {
         }
         let mut outcome = match (mode, expiry) {
             (PreserveMode::WhenFailed, _) if *machine.phase() != Phase::Failed => {
-                "is preserved whenever it fails".to_owned()
+                let length = describe_length(machine).unwrap_or_default();
+                format!("is preserved{length} whenever it fails")
             }
             (_, Some(until)) if is_until_released(until) => {
                 "is preserved until it is released".to_owned()
@@ -52,7 +53,7 @@ impl Snapshot {
         if let Some(removal) = self.pending_removal(machine) {
             outcome = format!("{outcome}. {removal}");
         }
-        Ok(PlannedChange::new(self.write_preserve_mode(machine, Some(mode))?, outcome))
+        Ok(PlannedChange::new(self.write_preserve_mode(machine, Some(mode), None)?, outcome))
     }
 
     pub(super) fn release(&self, machine: &Machine) -> CommandResult {
@@ -60,7 +61,7 @@ impl Snapshot {
         // resourceVersion, so the deletion needs only the UID as its precondition.
         if let Some(unmark) = Step::edit(machine, |it| it.remove_annotation(KEPT_FROM_CASCADE)) {
             let deletion = (!machine.is_deleting())
-                .then(|| take_out_of_service(machine, Requested).at_any_version());
+                .then(|| self.delete_on_request(machine, "release").at_any_version());
             let change = PlannedChange::new([unmark].into_iter().chain(deletion), "deleted");
             return Ok(change.risking(&[machine], DELETES_RETAINED, &self.store));
         }
@@ -72,7 +73,8 @@ impl Snapshot {
         if retention::is_retained(machine)
             || (retention::is_retained_or_pending(machine) && !on_failure.is_preserved)
         {
-            let change = PlannedChange::new([take_out_of_service(machine, Requested)], "deleted");
+            let change =
+                PlannedChange::new([self.delete_on_request(machine, "release")], "deleted");
             return Ok(change.risking(&[machine], DELETES_RETAINED, &self.store));
         }
         let mode = preservation::effective(machine, node_of(&self.store, machine));
@@ -86,29 +88,37 @@ impl Snapshot {
             Phase::Failed => (Some(PreserveMode::Never), format!("released: {consequence}")),
             _ => (None, "released".to_owned()),
         };
-        let change = PlannedChange::new(self.write_preserve_mode(machine, mode)?, outcome);
-        let warning = match (machine.phase(), on_failure.final_state) {
-            _ if self.is_retained_on_scale_down(machine) => return Ok(change),
-            (Phase::Failed, FinalState::Retained | FinalState::AwaitsRetention { .. }) => {
-                return Ok(change);
-            }
-            (_, FinalState::Unowned) => return Ok(change),
+        let change = PlannedChange::new(self.write_preserve_mode(machine, mode, None)?, outcome);
+        Ok(match self.risk_without_preservation(machine) {
+            Some(warning) => change.risking(&[machine], warning, &self.store),
+            None => change,
+        })
+    }
+
+    /// The warning for a machine whose VM may be deleted as soon as its preservation ends.
+    pub(super) fn risk_without_preservation(&self, machine: &Machine) -> Option<&'static str> {
+        Some(match (machine.phase(), self.failure_outcome(machine).final_state) {
+            _ if self.is_retained_on_scale_down(machine) => return None,
+            (Phase::Failed, FinalState::Retained | FinalState::AwaitsRetention { .. })
+            | (_, FinalState::Unowned) => return None,
             (Phase::Failed, _) => "This machine has failed, so its set will delete it and its VM:",
             _ if self.pending_removal(machine).is_some() => {
                 "This machine is due for removal, so its set may now delete it and its VM:"
             }
-            (Phase::Running | Phase::Available, _) => return Ok(change),
+            (Phase::Running | Phase::Available, _) => return None,
             _ => "This machine is not healthy, so its set may delete it and its VM:",
-        };
-        Ok(change.risking(&[machine], warning, &self.store))
+        })
     }
 
     /// Prefers the Machine, where the write conflicts with a concurrent deletion by its set. An
     /// annotation on the Node takes precedence, so a Node that has or had one is written instead.
-    fn write_preserve_mode(
+    ///
+    /// `length` is that of a period which `when-failed` begins. It always goes on the Machine.
+    pub(super) fn write_preserve_mode(
         &self,
         machine: &Machine,
         mode: Option<PreserveMode>,
+        length: Option<&str>,
     ) -> Result<Vec<Step>, CommandError> {
         let (node, wanted) = (node_of(&self.store, machine), mode.map(PreserveMode::as_str));
         let follows_node = preservation::last_applied(machine).is_some();
@@ -125,7 +135,13 @@ impl Snapshot {
         if !self.has_nodes && follows_node {
             return refuse(machine, "follows an annotation on its Node; give --target-kubeconfig");
         }
+        let write_length = |machine: &mut Machine| {
+            if length.is_some() || !mode.is_some_and(PreserveMode::preserves) {
+                machine.set_or_remove_annotation(PRESERVE_WHEN_FAILED_FOR, length);
+            }
+        };
         let on_machine = Step::edit(machine, |machine| {
+            write_length(machine);
             machine.set_or_remove_annotation(PRESERVE, wanted);
             // Otherwise the last value of a deleted Node would apply again.
             machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
@@ -135,6 +151,10 @@ impl Snapshot {
             return Ok(Vec::from_iter(on_machine));
         };
         let on_node = Step::edit(node, |node| node.set_or_remove_annotation(PRESERVE, wanted));
-        Ok(on_node.into_iter().chain(on_machine.filter(|_| mode.is_none())).collect())
+        Ok(match length {
+            // The length comes first, or a period could begin without it.
+            Some(_) => Step::edit(machine, write_length).into_iter().chain(on_node).collect(),
+            None => on_node.into_iter().chain(on_machine.filter(|_| mode.is_none())).collect(),
+        })
     }
 }

@@ -2,21 +2,27 @@
 
 mod deployment;
 mod due;
+mod forced;
 mod machine;
+mod period;
 mod replacement;
+mod retry;
 mod suspension;
 
+use jiff::Timestamp;
 use mcm_api::Machine;
 use serde::Serialize;
 
+pub use self::period::PreservationLength;
 pub use self::suspension::PoolChange;
 use super::status::phase_of;
 use super::{NotFound, Snapshot};
+use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::PreserveMode;
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
-use crate::plan::{Request, Step};
+use crate::plan::{DisruptionReason, Request, Step};
 use crate::store::Store;
 
 /// A command of the plugin that changes a Machine or a MachineDeployment.
@@ -26,12 +32,22 @@ pub enum OperatorCommand<'a> {
     Preserve,
     /// Preserve a machine whenever it fails.
     PreserveWhenFailed,
+    /// Preserve a machine for a given time, and move the end of a preservation that runs.
+    PreserveFor {
+        length: &'a PreservationLength,
+        /// When the operator gave the command. Each new plan for it must lead to the same end.
+        from: Timestamp,
+        /// Unless the machine has failed already, count the time from its failure.
+        when_failed: bool,
+    },
     /// End a machine's preservation or retention.
     Release,
     /// Delete a machine, so that its set creates another.
     Replace,
     /// Ask for a machine's replacement by a stand-in, with this reason.
     ReplaceWithSurge(&'a str),
+    /// Delete a machine, or finish its deletion, regardless of budgets, hooks and a suspension.
+    ReplaceByForce,
     /// Roll all machines of a deployment.
     Restart,
     Pause,
@@ -48,6 +64,14 @@ pub struct PlannedChange {
     /// since the snapshot.
     #[serde(skip)]
     pub requests: Vec<Request>,
+    /// A write before the others, which stores the reason of a deletion. They need not wait for it
+    /// if it is refused. Each later write of the same object takes the version that it returns.
+    #[serde(skip)]
+    pub preparation: Option<Request>,
+    /// Whether these writes, if any, are only a beginning. The command is then planned again from a
+    /// later snapshot, and the confirmation of this change counts for the rest.
+    #[serde(skip)]
+    pub is_partial: bool,
     /// The result of the writes, printed after the object's name: `paused`.
     pub outcome: String,
     /// The text of the confirmation prompt. It is set exactly if `at_risk` is not empty.
@@ -94,14 +118,28 @@ impl Snapshot {
         match command {
             Preserve => self.preserve(self.get(name)?, PreserveMode::Now),
             PreserveWhenFailed => self.preserve(self.get(name)?, PreserveMode::WhenFailed),
+            PreserveFor { length, from, when_failed } => {
+                let mode = if when_failed { PreserveMode::WhenFailed } else { PreserveMode::Now };
+                self.preserve_for(self.get(name)?, mode, length, from)
+            }
             Release => self.release(self.get(name)?),
             Replace => self.replace(self.get(name)?),
             ReplaceWithSurge(reason) => self.replace_with_surge(self.get(name)?, reason),
+            ReplaceByForce => self.replace_by_force(self.get(name)?),
             Restart => self.restart(self.get(name)?),
             Pause => Ok(deployment::pause(self.get(name)?)),
             Resume => self.resume(self.get(name)?),
             Undo(revision) => self.undo(self.get(name)?, revision),
         }
+    }
+}
+
+impl Snapshot {
+    /// Deletes the Machine for `kubectl mcm` with these arguments.
+    fn delete_on_request(&self, machine: &Machine, arguments: &str) -> Step {
+        let detail = format!("kubectl mcm {arguments}");
+        let disruption = Disruption::new(DisruptionReason::Requested, &detail);
+        take_out_of_service(machine, &disruption, Deleter::Plugin, self.now)
     }
 }
 
@@ -113,8 +151,11 @@ impl PlannedChange {
     }
 
     fn new(steps: impl IntoIterator<Item = Step>, outcome: impl Into<String>) -> Self {
-        let requests = steps.into_iter().map(|step| step.request().clone()).collect();
-        Self { requests, outcome: outcome.into(), ..Self::default() }
+        let steps = Vec::from_iter(steps);
+        let preparation =
+            steps.iter().find_map(|it| Some(it.preparation.as_ref()?.request().clone()));
+        let requests = steps.iter().map(|step| step.request().clone()).collect();
+        Self { requests, preparation, outcome: outcome.into(), ..Self::default() }
     }
 
     fn risking(self, machines: &[&Machine], warning: &str, store: &Store) -> Self {

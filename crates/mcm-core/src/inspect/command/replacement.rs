@@ -1,18 +1,18 @@
 //! `replace`, which deletes a machine, and `replace --surge`, which asks for a stand-in first.
 
 use mcm_api::keys::annotation::{DO_NOT_DISRUPT, REPLACE};
+use mcm_api::keys::label::FORCE_DELETION;
 use mcm_api::{Machine, Phase};
 
 use super::{CommandError, CommandResult, PlannedChange, refuse};
-use crate::domain::disruption::take_out_of_service;
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::{is_exempt, replace_value};
 use crate::domain::preservation::protection;
 use crate::domain::suspension::Suspension;
 use crate::domain::{retention, stand_in};
 use crate::inspect::Snapshot;
+use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
-use crate::plan::DisruptionReason::Requested;
 use crate::plan::Step;
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::planned::decide::PlannedStep;
@@ -39,8 +39,13 @@ impl Snapshot {
         if let Some(suspension) = Suspension::of_machine(machine, self.view()) {
             warning = format!("The drain and the VM's deletion wait: {suspension}. {warning}");
         }
+        if ReconcileContext::new(self.view(), &self.machine_settings, machine).is_force_deleted() {
+            warning = format!(
+                "It has the label {FORCE_DELETION}, so budgets and hooks are skipped. {warning}"
+            );
+        }
         let outcome = format!("deleted, for {} to replace", set.set.name());
-        let change = PlannedChange::new([take_out_of_service(machine, Requested)], outcome);
+        let change = PlannedChange::new([self.delete_on_request(machine, "replace")], outcome);
         Ok(change.risking(&[machine], &with_problem_of(&set, warning), &self.store))
     }
 

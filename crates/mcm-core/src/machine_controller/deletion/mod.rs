@@ -8,6 +8,7 @@
 mod drain;
 mod identify;
 mod node;
+mod reason;
 mod turn;
 mod vm;
 
@@ -24,13 +25,14 @@ use super::context::ReconcileContext;
 use super::creation::Creation;
 use super::drain::{Blocker, Drain, has_removed};
 use super::guard::{self, DeletionAttempt, Refusal};
+use super::history::recorder::await_record;
 use super::operation::Operation;
 use super::retry::Retry;
 use super::token::Token;
 use crate::domain::description::{self, DeletionStep};
 use crate::domain::suspension::Suspension;
 use crate::object::{Kind, Meta, ObjectRef};
-use crate::plan::{ApiError, CONTINUE, Completion, Flow, Verb};
+use crate::plan::{ApiError, CONTINUE, Completion, Flow, Step, Verb};
 
 /// What this process knows of a deletion beyond what the Machine stores.
 #[derive(Default)]
@@ -158,11 +160,17 @@ impl Deletion {
 
     fn begin(&mut self, ctx: &mut ReconcileContext<'_>) {
         self.was_failed |= *ctx.phase() == Phase::Failed;
+        if reason::refresh_missing_set(ctx).is_break() {
+            return;
+        }
+        let unstored = reason::unstored(ctx);
         let operation = operation(OperationState::Processing, DeletionStep::FindNode, "");
         let step = ctx.phase_step(Phase::Terminating, &operation, |status| {
             status.current_status.preserve_expiry_time = None;
+            unstored.iter().for_each(|it| it.store_in(status, ctx.machine));
         });
-        ctx.plan.push(step);
+        let event = unstored.and_then(|it| reason::event(ctx, &it));
+        ctx.plan.push(step.map(|step| step.then_all(event)));
     }
 
     fn run(
@@ -262,7 +270,10 @@ impl Deletion {
     ) -> Flow {
         let is_stored = DeletionStep::stored_in(ctx.operation()) == Some(step)
             && operation.matches_stored(ctx.operation(), ctx.now);
+        // Another controller may have begun the deletion.
+        let unstored = reason::unstored(ctx);
         let write = ctx.status_step(|status| {
+            unstored.iter().for_each(|it| it.store_in(status, ctx.machine));
             if !is_stored {
                 status.last_operation = operation.written_at(ctx.now);
             }
@@ -270,7 +281,8 @@ impl Deletion {
                 status.last_known_state = self.last_known_state.clone();
             }
         });
-        ctx.plan.stop_for(write)
+        let event = unstored.and_then(|it| reason::event(ctx, &it));
+        ctx.plan.stop_for(write.map(|step| step.then_all(event)))
     }
 
     /// Whether the driver has failed the latest attempt at the current step.
@@ -326,7 +338,9 @@ fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
     let is_lasting = ctx.limits.creation.is_none() && !ctx.is_force_deleted();
     if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
         ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
-    } else {
-        _ = ctx.edit(|machine| machine.remove_finalizer(finalizer::MANAGER));
+    } else if await_record(ctx).is_continue() {
+        let step = Step::edit(ctx.machine, |machine| machine.remove_finalizer(finalizer::MANAGER));
+        let event = reason::unstored(ctx).and_then(|it| reason::event(ctx, &it));
+        ctx.plan.push(step.map(|step| step.then_all(event)));
     }
 }

@@ -8,6 +8,7 @@ use mcm_api::keys::value::UNHEALTHY;
 use super::Blocker;
 use super::blocker::patch_node;
 use crate::domain::conditions;
+use crate::domain::disruption::Disruption;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Kind, Meta};
@@ -57,6 +58,11 @@ fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> Flo
         None if was_failed => (UNHEALTHY, "Machine Controller is terminating failed machine"),
         None => ("ScaleDown", "Machine Controller is scaling down machine"),
     };
+    let message = match (Disruption::of(ctx.machine, ctx.view.store), message) {
+        (None, _) => message.to_owned(),
+        (Some(why), "") => format!("Reason: {why}"),
+        (Some(why), _) => format!("{message}. Reason: {why}"),
+    };
     let now = ctx.now;
-    ctx.edit_node_status(|node| conditions::set(node, TERMINATING, true, reason, message, now))
+    ctx.edit_node_status(|node| conditions::set(node, TERMINATING, true, reason, &message, now))
 }

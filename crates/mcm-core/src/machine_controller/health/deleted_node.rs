@@ -9,7 +9,7 @@ use mcm_api::keys::annotation::{DELETED_NODE, NOT_MANAGED};
 
 use super::replacement::ReplacementCause;
 use super::{HealthContext, group};
-use crate::domain::disruption::take_out_of_service;
+use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::deletion_protection;
@@ -68,6 +68,7 @@ impl DeletedNode {
             health.vm_check.get_or_insert_default().expedite(ctx.now);
             ctx.now
         });
+        let mut disruption = Disruption::new(DisruptionReason::NodeDeleted, "");
         let reads = if ctx.await_suspension().is_break() {
             // The annotation remembers the deletion, should the Node go or the controller restart.
             let is_held = waits_for_person(ctx) || health.outage.sees_mass_deletion(ctx.machine);
@@ -75,6 +76,8 @@ impl DeletedNode {
                 .edit(|it| it.set_annotation(DELETED_NODE, if is_held { HELD } else { WAITING }));
             return NodeDeletion::Waiting;
         } else if *ctx.phase() == Phase::Failed {
+            // A cloud-controller-manager deletes the Node of a failed machine by itself.
+            disruption = Disruption::of_failure(ctx.machine);
             CONTINUE
         } else if health.outage.could_engage() && !ctx.has_lasted(noticed, BATCH_DELAY) {
             // Record the wait now. The other machine may be gone by the end of the delay, and this
@@ -95,6 +98,7 @@ impl DeletedNode {
             {
                 return NodeDeletion::Waiting;
             }
+            disruption = Disruption::new(DisruptionReason::VmVanished, "its Node was deleted too");
             CONTINUE
         };
         if reads.is_continue()
@@ -102,9 +106,12 @@ impl DeletedNode {
                 .is_continue()
         {
             health.replacements.note_deleted_node(ctx);
-            let message = format!("Deleting the machine, because its Node {name} was deleted");
+            let message = format!(
+                "Deleting the machine, because its Node {name} was deleted. Reason: {disruption}"
+            );
             let event = Event::normal(ctx.machine, "NodeDeleted", message);
-            let deletion = take_out_of_service(ctx.machine, DisruptionReason::NodeDeleted);
+            let deletion =
+                take_out_of_service(ctx.machine, &disruption, Deleter::MachineController, ctx.now);
             ctx.plan.push([deletion.then(event)]);
         }
         NodeDeletion::Deleting

@@ -4,6 +4,7 @@
 //! Each deletion waits for live reads of what it was decided on. A machine that must be retained is
 //! released from the set instead, and never deleted.
 
+use jiff::Timestamp;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
@@ -13,7 +14,7 @@ use super::stand_ins::SpentStandIns;
 use super::status::ReplicaFailure;
 use super::{SetContext, auto_preservation, scale_down};
 use crate::domain::description::says_no_stand_in_made;
-use crate::domain::disruption::{reason_of_failure, take_out_of_service};
+use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
@@ -30,7 +31,7 @@ use crate::set_controller::retention::release;
 use crate::set_controller::template::shares_template;
 use crate::store::{Store, owner_of};
 
-const MAX_BATCH: usize = 100;
+pub(super) const MAX_BATCH: usize = 100;
 
 /// Plans the next deletions and retentions, and returns the error of a deletion that has failed.
 pub(super) fn delete_machines(
@@ -77,12 +78,11 @@ pub(super) fn delete_machines(
     over_cap.into_iter().for_each(|machine| release::await_retention(set, machine, policy, plan));
     plan.push(release::clear_stale_annotations(machines, policy, view.store));
 
-    let surplus_reason =
-        if is_old_set { DisruptionReason::Rollout } else { DisruptionReason::ScaleDown };
-    let victims: Vec<_> = (marked.iter().map(|machine| (machine, DisruptionReason::Autoscaler)))
-        .chain(surplus.iter().map(|machine| (machine, surplus_reason)))
-        .chain(withdrawn.iter().map(|(machine, _)| (machine, DisruptionReason::StandInWithdrawn)))
-        .chain(failed.iter().map(|machine| (machine, reason_of_failure(machine))))
+    let for_autoscaler = || Disruption::new(DisruptionReason::Autoscaler, "");
+    let victims: Vec<_> = (marked.iter().map(|machine| (machine, for_autoscaler())))
+        .chain(surplus.iter().map(|machine| (machine, of_surplus(set, is_old_set, view.store))))
+        .chain(withdrawn.iter().map(|(machine, original)| (machine, of_withdrawn(original))))
+        .chain(failed.iter().map(|machine| (machine, Disruption::of_failure(machine))))
         .take(MAX_BATCH)
         .collect();
     if victims.is_empty() && within_cap.is_empty() {
@@ -115,11 +115,11 @@ pub(super) fn delete_machines(
         node.map_or(CONTINUE, |node| view.refresh(ObjectRef::node(node), plan))?;
         shared_reads
     };
-    for (machine, reason) in victims {
+    for (machine, disruption) in victims {
         if refresh(machine, plan).is_continue() {
             let step = match must_retain(machine) {
                 true => release::release(set, machine),
-                false => Some(delete(set, machine, reason)),
+                false => Some(delete(set, machine, &disruption, view.now)),
             };
             let original = withdrawn.iter().find(|(stand_in, _)| stand_in.id() == machine.id());
             let event = original.map(|(_, original)| {
@@ -135,6 +135,22 @@ pub(super) fn delete_machines(
         }
     }
     report_failure(set, view, plan)
+}
+
+/// An old set also shrinks when its deployment is scaled down while paused, or to zero.
+fn of_surplus(set: &MachineSet, is_old_set: bool, store: &Store) -> Disruption {
+    let deployment = owner_of::<MachineDeployment, _>(set, store);
+    if is_old_set && deployment.is_some_and(|it| !it.spec.paused && it.spec.replicas > 0) {
+        let detail = format!("set {} has an outdated template", set.name());
+        return Disruption::new(DisruptionReason::Rollout, &detail);
+    }
+    let detail = format!("set {} was scaled to {}", set.name(), set.spec.replicas);
+    Disruption::new(DisruptionReason::ScaleDown, &detail)
+}
+
+fn of_withdrawn(original: &Machine) -> Disruption {
+    let detail = format!("it was the stand-in for {}, and no longer needed", original.name());
+    Disruption::new(DisruptionReason::ScaleDown, &detail)
 }
 
 /// The failed machines that are valid, and are neither preserved nor in back-off.
@@ -167,10 +183,15 @@ fn awaits_resize(set: &MachineSet, store: &Store) -> bool {
     deployment.zip(desired).is_some_and(|(d, desired): (_, i32)| d.spec.replicas != desired)
 }
 
-pub(super) fn delete(set: &MachineSet, machine: &Machine, reason: DisruptionReason) -> Step {
-    let message = format!("Deleted machine: {}", machine.name());
-    let step =
-        take_out_of_service(machine, reason).then(Event::normal(set, "SuccessfulDelete", message));
+pub(super) fn delete(
+    set: &MachineSet,
+    machine: &Machine,
+    disruption: &Disruption,
+    now: Timestamp,
+) -> Step {
+    let message = format!("Deleted machine: {}. Reason: {disruption}", machine.name());
+    let step = take_out_of_service(machine, disruption, Deleter::Set, now);
+    let step = step.then(Event::normal(set, "SuccessfulDelete", message));
     let operation = &machine.status_or_empty().last_operation;
     if is_failed(machine) && operation.type_ == OperationType::HealthCheck {
         step.then(STALE_MACHINES.sample(&[], 1))

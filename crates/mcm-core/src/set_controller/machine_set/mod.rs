@@ -16,6 +16,8 @@ mod stand_ins;
 pub(super) mod status;
 pub(crate) mod unowned;
 
+use std::cell::Cell;
+
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
@@ -31,12 +33,13 @@ use super::retention::release;
 use super::rollout_record::RolloutRecord;
 use super::status_throttle::StatusThrottle;
 use super::{SetSettings, policy, teardown, validation};
+use crate::domain::disruption::Disruption;
 use crate::domain::retention::{self, Reservations, is_deleted_in_foreground, is_leaving};
 use crate::domain::suspension::Suspension;
 use crate::domain::{near_miss, stand_in};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
-use crate::plan::{Cause, DisruptionReason, Flow, Plan, Request, Sample, Verb};
+use crate::plan::{Cause, Flow, Plan, Request, Sample, Verb};
 use crate::store::{children, deployment_name, owner_of};
 
 /// What the controller keeps in memory about one set. A restart loses it.
@@ -216,11 +219,15 @@ fn reconcile_deletion(
     let is_refreshed =
         machines.iter().any(|machine| is_unhealthy(machine) && !must_retain(machine))
             && policy::refresh(set, view, plan).is_continue();
+    let (disruption, batch) = (Disruption::with_set(set), Cell::new(0));
     let delete = |machine: &Machine| {
         let may_delete = !must_retain(machine)
             && (is_refreshed || !is_unhealthy(machine))
             && Suspension::of_machine(machine, view).is_none();
-        may_delete.then(|| deletion::delete(set, machine, DisruptionReason::OwnerDeleted))
+        // Each deletion should follow its mark soon, however large the set is.
+        batch.set(batch.get() + usize::from(may_delete));
+        (may_delete && batch.get() <= deletion::MAX_BATCH)
+            .then(|| deletion::delete(set, machine, &disruption, view.now))
     };
     // Under `Retain`, list all machines before the finalizer goes: one outside the selector may
     // have failed since the cache last saw it.

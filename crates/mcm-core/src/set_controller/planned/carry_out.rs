@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use mcm_api::Machine;
 use mcm_api::keys::annotation::{PASSED_OVER, PLANNED_REPLACEMENT};
+use mcm_api::{Machine, MachineSet};
 
 use super::decide::{PlannedReplacement, PlannedReplacements, PlannedStep};
 use super::protected_pods;
-use crate::domain::disruption::take_out_of_service;
+use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::node_identity::node_name;
 use crate::domain::planned_request::PlannedRequest;
 use crate::domain::pool_settings::PlannedCause;
@@ -22,6 +22,7 @@ use crate::set_controller::SetSettings;
 use crate::set_controller::gate::GateWait;
 use crate::set_controller::metrics::PLANNED_REPLACEMENTS;
 use crate::set_controller::retention::release;
+use crate::store::deployment_name;
 
 /// Pods are not watched, so those of a machine that was passed over are listed again this often.
 const RECHECK_PERIOD: SignedDuration = minutes(1);
@@ -69,7 +70,7 @@ pub(crate) fn carry_out(
             (PlannedStep::DiscardStandIn, _) => {
                 let node = stand_in::of(machine, view.store).map(|it| refresh_node(it, view, plan));
                 if together(node.into_iter().chain([refresh_pool(plan)])).is_continue() {
-                    plan.push(discard_stand_in(machine, view));
+                    plan.push(discard_stand_in(replacement, view));
                 }
             }
             (PlannedStep::Delete, Some(request)) => {
@@ -150,11 +151,18 @@ fn withdraw(replacement: &PlannedReplacement<'_>) -> Option<Step> {
     Some(step.then_all(has_begun.then(|| Event::normal(machine, "ReplacementWithdrawn", message))))
 }
 
-fn discard_stand_in(machine: &Machine, view: View<'_>) -> Option<Step> {
+/// A deployment makes the planned replacements of its sets' machines.
+fn deleter_for(set: &MachineSet) -> Deleter {
+    if deployment_name(set).is_some() { Deleter::Deployment } else { Deleter::Set }
+}
+
+fn discard_stand_in(replacement: &PlannedReplacement<'_>, view: View<'_>) -> Option<Step> {
+    let PlannedReplacement { set, machine, .. } = *replacement;
     let stand_in = stand_in::of(machine, view.store)?;
-    let message =
-        format!("Stand-in {} is deleted: it asks for its own replacement", stand_in.name());
-    let step = take_out_of_service(stand_in, DisruptionReason::StandInWithdrawn);
+    let detail = "it was a stand-in, and asked for its own replacement";
+    let disruption = Disruption::new(DisruptionReason::Requested, detail);
+    let message = format!("Stand-in {} is deleted. Reason: {disruption}", stand_in.name());
+    let step = take_out_of_service(stand_in, &disruption, deleter_for(set), view.now);
     Some(step.then(Event::warning(machine, "StandInFailed", message)))
 }
 
@@ -171,19 +179,16 @@ fn remove(
     if retention::must_retain(machine, settings.retention().for_set(set, view.store), view.store) {
         return release::release(set, machine).map(|step| step.then(counted));
     }
-    let reason = match request.cause {
-        PlannedCause::Age => DisruptionReason::MaxAge,
-        PlannedCause::Notice => DisruptionReason::Notice,
-        PlannedCause::Request => DisruptionReason::Requested,
-        PlannedCause::Rollout => DisruptionReason::Rollout,
-    };
+    let disruption = request.disruption();
     let successor = stand_in::of(machine, view.store);
     let successor = successor.map(|it| format!(". {} takes its place", it.name()));
     let message = format!(
-        "Deleting the machine, because {}{}",
+        "Deleting the machine, because {}{}. Reason: {}",
         request.reason,
-        successor.unwrap_or_default()
+        successor.unwrap_or_default(),
+        disruption.reason
     );
     let event = Event::normal(machine, "Replaced", message);
-    Some(take_out_of_service(machine, reason).then(event).then(counted))
+    let step = take_out_of_service(machine, &disruption, deleter_for(set), view.now);
+    Some(step.then(event).then(counted))
 }

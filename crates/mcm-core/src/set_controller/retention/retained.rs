@@ -8,7 +8,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::references;
-use crate::domain::disruption::take_out_of_service;
+use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::retention::{all_retained, has_force_label_true, origin_named, origin_of};
 use crate::engine::View;
 use crate::object::time::{after, minutes};
@@ -78,14 +78,30 @@ pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 fn delete(machine: &Machine, origin: &str, view: View<'_>, plan: &mut Plan) {
     let owners = [Kind::MachineDeployment, Kind::MachineSet];
     if together(owners.map(|kind| view.refresh_all(Scope::All(kind), plan))).is_continue() {
+        let disruption = disruption_at_end_of(origin, view.store);
         let message = format!(
             "Deleting the retained machine: it is labelled {}=True, and {origin} is being deleted, \
-             is gone or has zero replicas",
-            label::FORCE_DELETION
+             is gone or has zero replicas. Reason: {}",
+            label::FORCE_DELETION,
+            disruption.reason
         );
         let event = Event::normal(machine, "RetentionEnded", message);
-        plan.push([take_out_of_service(machine, DisruptionReason::OwnerDeleted).then(event)]);
+        let step = take_out_of_service(machine, &disruption, Deleter::Retention, view.now);
+        plan.push([step.then(event)]);
     }
+}
+
+fn disruption_at_end_of(origin: &str, store: &Store) -> Disruption {
+    let deployments = store.all::<MachineDeployment>().map(|it| (it.name(), it.is_deleting()));
+    let sets = store.all::<MachineSet>().map(|it| (it.name(), it.is_deleting()));
+    let exists = deployments
+        .chain(sets)
+        .any(|(name, is_deleting)| !is_deleting && origin_named(name) == origin);
+    let (reason, end) = match exists {
+        true => (DisruptionReason::ScaleDown, "scaled to 0"),
+        false => (DisruptionReason::OwnerDeleted, "deleted"),
+    };
+    Disruption::new(reason, &format!("it was retained, and {origin} was {end}"))
 }
 
 /// Removes the cascade mark once the garbage collector's deletion can no longer arrive, so that a

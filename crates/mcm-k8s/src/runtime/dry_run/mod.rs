@@ -56,7 +56,7 @@ impl DryRun {
     ) -> bool {
         let is_idle = plan.steps.is_empty() && plan.call.is_none();
         let writes = plan.steps.extract_if(.., |step| !step.request().is_read());
-        let mut actions: Vec<_> = writes.map(|step| Action::step(&step)).collect();
+        let mut actions: Vec<_> = writes.map(|step| Action::step(step.intended())).collect();
         if !actions.is_empty() {
             plan.requeue = plan.requeue.map(|requeue| requeue.max(after(now, PAUSE_AFTER_WRITE)));
         }

@@ -102,7 +102,7 @@ fn a_withdrawn_request_removes_the_stand_in() {
         harness.lagging.clear();
         harness.converge();
         assert_eq!(harness.live(), names);
-        assert_eq!(harness.disruptions, [DisruptionReason::StandInWithdrawn]);
+        assert_eq!(harness.disruptions, [DisruptionReason::ScaleDown]);
         harness.assert_settled_at(2);
     }
 }
@@ -155,7 +155,7 @@ fn a_listed_taint_or_true_condition_asks_for_a_replacement_whatever_the_window()
         let (mut harness, names) = pool_with(2, rolling(1, 0), settings);
         harness.apply(Kind::Node, &names[0], node.clone());
         harness.converge();
-        let want = Vec::from_iter(is_replaced.then_some(DisruptionReason::Notice));
+        let want = Vec::from_iter(is_replaced.then_some(DisruptionReason::Requested));
         assert_eq!(harness.disruptions, want, "{node}");
         harness.assert_settled_at(2);
     }

@@ -1,0 +1,200 @@
+//! The history: when and why the latest machines of each pool went.
+//!
+//! It is one Secret, because the controllers may write no other object that outlives a deployment.
+//! Each pool has one key, whose value is a JSON object per line, newest first. A line that cannot be
+//! read is skipped, and dropped at the next write.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use mcm_api::Machine;
+use mcm_api::keys::annotation::FAILED_PROVIDER_ID;
+use serde::{Deserialize, Serialize};
+
+use super::disruption::{Disruption, one_line, pool_of};
+use super::node_identity;
+use crate::object::{Meta, is_object_name};
+use crate::store::Store;
+
+/// The name of the Secret.
+pub const HISTORY_SECRET: &str = "machine-history";
+/// A Secret of any other type is somebody else's, and is neither read nor written.
+pub(crate) const SECRET_TYPE: &str = "machine.sapcloud.io/history";
+
+const MAX_PER_POOL: usize = 50;
+/// For all the pools that no longer exist, together.
+const MAX_OF_GONE_POOLS: usize = 500;
+/// The API server takes a Secret of up to 1 MiB.
+const MAX_BYTES: usize = 900 * 1024;
+const MAX_FIELD_BYTES: usize = 512;
+/// The key of the ownerless machines. No object can have this name.
+const NO_POOL: &str = "_ownerless";
+
+/// One machine that went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    /// When the Machine was deleted.
+    pub time: Timestamp,
+    /// The Machine's name.
+    pub machine: String,
+    /// The Machine's UID.
+    pub uid: String,
+    /// The Node's name, which is empty if there never was one.
+    #[serde(default)]
+    pub node: String,
+    /// The provider ID, which is empty if there never was a VM.
+    #[serde(default, rename = "providerID")]
+    pub provider_id: String,
+    /// A [`DisruptionReason`](crate::DisruptionReason), or a word that a later version has added.
+    pub reason: String,
+    /// More about the reason, for people. It may be empty.
+    #[serde(default)]
+    pub detail: String,
+}
+
+impl HistoryEntry {
+    /// The pool and the entry of a Machine that is being deleted.
+    pub(crate) fn of<'a>(machine: &'a Machine, store: &'a Store) -> Option<(&'a str, Self)> {
+        let Disruption { reason, detail } = Disruption::of(machine, store)?;
+        let id = Some(machine.spec.provider_id.as_str()).filter(|id| !id.is_empty());
+        let entry = Self {
+            time: machine.deleted()?,
+            machine: machine.name().to_owned(),
+            uid: machine.id().to_owned(),
+            node: node_identity::node_name(store, machine).unwrap_or_default().to_owned(),
+            provider_id: id.or(machine.annotation(FAILED_PROVIDER_ID)).unwrap_or_default().into(),
+            reason: reason.to_string(),
+            detail,
+        };
+        Some((pool_of(machine, store), entry.printable()))
+    }
+
+    fn printable(mut self) -> Self {
+        let Self { machine, uid, node, provider_id, reason, detail, .. } = &mut self;
+        for field in [machine, uid, node, provider_id, reason, detail] {
+            *field = one_line(field, MAX_FIELD_BYTES);
+        }
+        self
+    }
+
+    /// Sorts the newest first.
+    pub(crate) fn rank(&self) -> (Reverse<Timestamp>, &str, &str) {
+        (Reverse(self.time), &self.machine, &self.uid)
+    }
+
+    fn line(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default() + "\n"
+    }
+}
+
+/// The entries of each pool, newest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct History(BTreeMap<String, Vec<HistoryEntry>>);
+
+impl History {
+    pub(crate) fn read(secret: Option<&Secret>) -> Self {
+        let mut history = Self::default();
+        for (key, lines) in data_of(secret).into_iter().flatten() {
+            history.read_pool(key, lines);
+        }
+        history
+    }
+
+    fn read_pool(&mut self, key: &str, lines: &ByteString) {
+        let pool = if key == NO_POOL { "" } else { key };
+        for line in lines.0.split(|byte| *byte == b'\n') {
+            if let Ok(entry) = serde_json::from_slice::<HistoryEntry>(line) {
+                self.add(pool, entry.printable());
+            }
+        }
+    }
+
+    /// Whether adding the entry would leave the Secret as it is. This reads only the entry's pool.
+    pub(crate) fn is_stored(secret: Option<&Secret>, pool: &str, entry: &HistoryEntry) -> bool {
+        let (key, mut history) = (key_of(pool), Self::default());
+        if let Some(lines) = data_of(secret).and_then(|data| data.get(key)) {
+            history.read_pool(key, lines);
+        }
+        !history.add(pool, entry.clone())
+    }
+
+    /// Adds the entry in place of an earlier one of its machine, and says if that changed anything.
+    pub(crate) fn add(&mut self, pool: &str, mut entry: HistoryEntry) -> bool {
+        let pool = if is_object_name(pool) { pool } else { "" };
+        let entries = self.0.entry(pool.to_owned()).or_default();
+        if let Some(index) = entries.iter().position(|it| it.uid == entry.uid) {
+            // A Machine that has lost its label finds its Node only while that exists.
+            if entry.node.is_empty() {
+                entries.get(index).inspect(|earlier| entry.node.clone_from(&earlier.node));
+            }
+            if entries.get(index) == Some(&entry) {
+                return false;
+            }
+            entries.remove(index);
+        }
+        let place = entries.partition_point(|it| it.rank() < entry.rank());
+        entries.insert(place, entry);
+        entries.truncate(MAX_PER_POOL);
+        place < MAX_PER_POOL
+    }
+
+    /// Like [`Self::add`], but a machine that is known under another pool stays there. Its set may
+    /// have been detached from its deployment, or have gone, since then.
+    pub(crate) fn add_once(&mut self, pool: &str, entry: HistoryEntry) {
+        let has_it = |(_, it): &(&str, &HistoryEntry)| it.uid == entry.uid;
+        let known = self.entries().find(has_it).map(|(pool, _)| pool.to_owned());
+        self.add(known.as_deref().unwrap_or(pool), entry);
+    }
+
+    /// Each entry with its pool, which is empty for an ownerless machine.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&str, &HistoryEntry)> {
+        self.0.iter().flat_map(|(pool, all)| all.iter().map(move |entry| (pool.as_str(), entry)))
+    }
+
+    /// Enforces the limits on the total. The pools that are gone lose their oldest entries first.
+    pub(crate) fn trim(&mut self, exists: impl Fn(&str) -> bool) {
+        let mut all = Vec::new();
+        for (pool, entries) in std::mem::take(&mut self.0) {
+            let is_gone = !pool.is_empty() && !exists(&pool);
+            all.extend(entries.into_iter().map(|entry| (is_gone, pool.clone(), entry)));
+        }
+        all.sort_by(|a, b| (a.0, a.2.rank()).cmp(&(b.0, b.2.rank())));
+        let (mut bytes, mut of_gone_pools) = (0, 0);
+        for (is_gone, pool, entry) in all {
+            let key_bytes = if self.0.contains_key(&pool) { 0 } else { key_of(&pool).len() };
+            bytes += key_bytes + entry.line().len();
+            of_gone_pools += usize::from(is_gone);
+            if bytes > MAX_BYTES || of_gone_pools > MAX_OF_GONE_POOLS {
+                break;
+            }
+            self.0.entry(pool).or_default().push(entry);
+        }
+    }
+
+    /// The Secret's `data`.
+    pub(crate) fn to_data(&self) -> BTreeMap<String, ByteString> {
+        let lines = |all: &[HistoryEntry]| String::from_iter(all.iter().map(HistoryEntry::line));
+        let pools = self.0.iter();
+        pools
+            .map(|(pool, all)| (key_of(pool).into(), ByteString(lines(all).into_bytes())))
+            .collect()
+    }
+}
+
+pub(crate) fn is_ours(secret: &Secret) -> bool {
+    secret.type_.as_deref() == Some(SECRET_TYPE)
+}
+
+fn data_of(secret: Option<&Secret>) -> Option<&BTreeMap<String, ByteString>> {
+    secret.filter(|it| is_ours(it))?.data.as_ref()
+}
+
+fn key_of(pool: &str) -> &str {
+    if is_object_name(pool) { pool } else { NO_POOL }
+}
+
+#[cfg(test)]
+mod tests;

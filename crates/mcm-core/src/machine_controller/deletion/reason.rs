@@ -1,0 +1,43 @@
+//! Stores why the machine goes, with a status write that its deletion makes anyway.
+
+use mcm_api::MachineSet;
+
+use crate::domain::disruption::mark::DisruptionMark;
+use crate::domain::disruption::{Deleter, Disruption};
+use crate::machine_controller::context::ReconcileContext;
+use crate::object::{Kind, Meta, ObjectRef, is_object_name};
+use crate::plan::{CONTINUE, Event, Flow, Verb};
+use crate::store::owner_of;
+
+/// The reason, unless the status has it already.
+pub(super) fn unstored(ctx: &ReconcileContext<'_>) -> Option<Disruption> {
+    let is_stored = Disruption::stored_on(ctx.machine).is_some();
+    (!is_stored).then(|| Disruption::of(ctx.machine, ctx.view.store)).flatten()
+}
+
+/// The Event for a deletion that no controller of ours has made, and so none has reported.
+pub(super) fn event(ctx: &ReconcileContext<'_>, disruption: &Disruption) -> Option<Event> {
+    let mark = DisruptionMark::behind_deletion_of(ctx.machine);
+    let message = format!("The machine is being deleted. Reason: {disruption}");
+    mark.is_none_or(|it| it.by == Deleter::Plugin)
+        .then(|| Event::normal(ctx.machine, "Deleting", message))
+}
+
+/// Stops for one live read of a set that the cache lacks, which would count as deleted.
+pub(super) fn refresh_missing_set(ctx: &mut ReconcileContext<'_>) -> Flow {
+    let (machine, view) = (ctx.machine, ctx.view);
+    let Some(owner) = machine.controller().filter(|it| it.kind == "MachineSet") else {
+        return CONTINUE;
+    };
+    if owner_of::<MachineSet, _>(machine, view.store).is_some()
+        || DisruptionMark::behind_deletion_of(machine).is_some()
+        || view.failure(Verb::Get, Kind::MachineSet).is_some()
+        || !is_object_name(&owner.name)
+    {
+        return CONTINUE;
+    }
+    view.refresh(
+        ObjectRef::new(Kind::MachineSet, view.store.namespace(), &owner.name),
+        &mut ctx.plan,
+    )
+}

@@ -1,0 +1,199 @@
+//! Writes the history, in batches.
+//!
+//! A write is due once a machine that the history lacks has reached the deletion of its VM. It takes
+//! along all machines that are being deleted, and runs beside the driver's call. A Machine keeps its
+//! finalizer until it is recorded, so a kill loses nothing, unless the write is slow or fails. The
+//! entry then waits in memory.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use mcm_api::Machine;
+
+use super::counts;
+use crate::domain::description::{self, DeletionStep};
+use crate::domain::history::{self, HISTORY_SECRET, History, HistoryEntry, SECRET_TYPE};
+use crate::engine::{Key, Queue, View};
+use crate::machine_controller::context::ReconcileContext;
+use crate::object::time::{after, minutes, seconds};
+use crate::object::{Kind, Meta, ObjectRef};
+use crate::plan::{Cause, Completion, Event, Flow, Plan, Step, Verb, stop_if};
+use crate::store::{Change, Store};
+
+/// The shortest time between two writes.
+const BATCH_PERIOD: SignedDuration = seconds(1);
+/// The longest time for which a write keeps a Machine whose VM and Node are gone.
+const MAX_WAIT: SignedDuration = seconds(5);
+/// A write that keeps failing is given up after this time, until another machine goes.
+const RETRY_PERIOD: SignedDuration = minutes(5);
+
+#[derive(Default)]
+pub(crate) struct HistoryRecorder {
+    /// No write is due. It is false at the start, when nothing is known.
+    is_settled: bool,
+    /// Since when a write is due and none has succeeded.
+    due_since: Option<Timestamp>,
+    written_at: Option<Timestamp>,
+    /// The API server has refused the last write, so waiting for the next is of no use.
+    is_refused: bool,
+    /// The machines that have gone unrecorded.
+    missed: History,
+    /// The Machines to reconcile when the write has ended.
+    waiting: BTreeSet<String>,
+}
+
+fn stored(store: &Store) -> Option<&Secret> {
+    store.get::<Secret>(HISTORY_SECRET).map(AsRef::as_ref)
+}
+
+fn unrecorded<'a>(machine: &'a Machine, store: &'a Store) -> Option<(&'a str, HistoryEntry)> {
+    let entry = HistoryEntry::of(machine, store);
+    entry.filter(|(pool, entry)| !History::is_stored(stored(store), pool, entry))
+}
+
+/// Whether the deletion may end at any moment.
+fn is_nearly_gone(machine: &Machine) -> bool {
+    let step = DeletionStep::stored_in(&machine.status_or_empty().last_operation);
+    step >= Some(DeletionStep::DeleteVm) || machine.spec.provider_id.is_empty()
+}
+
+/// Stops the removal of the Machine's finalizer while a write that will record it is under way.
+pub(crate) fn await_record(ctx: &mut ReconcileContext<'_>) -> Flow {
+    let deadline = ctx.history_deadline;
+    let deadline = deadline.filter(|_| unrecorded(ctx.machine, ctx.view.store).is_some());
+    stop_if(deadline.is_some_and(|deadline| !ctx.is_due(deadline)))
+}
+
+impl HistoryRecorder {
+    pub(crate) fn machine_changed(&mut self, store: &Store, change: &Change, keys: &mut Vec<Key>) {
+        let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
+        let gone = old.filter(|old| new.is_none_or(|new| new.id() != old.id()));
+        let missed = gone.and_then(|machine| unrecorded(machine, store));
+        let is_due = missed.is_some()
+            || new.is_some_and(|it| is_nearly_gone(it) && unrecorded(it, store).is_some());
+        if let Some((pool, entry)) = missed {
+            self.missed.add(pool, entry);
+        }
+        if is_due {
+            self.is_settled = false;
+            keys.push(Queue::History.key(""));
+        }
+    }
+
+    pub(crate) fn secret_changed(&mut self, change: &Change, keys: &mut Vec<Key>) {
+        if change.name() == HISTORY_SECRET {
+            self.wake_machines(keys);
+            if self.missed != History::default() {
+                self.is_settled = false;
+                keys.push(Queue::History.key(""));
+            }
+        }
+    }
+
+    /// Until when the Machine, if it is being deleted and unrecorded, has to wait for a write.
+    pub(crate) fn deadline_for(&mut self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
+        if !machine.is_deleting() || self.is_settled || self.is_refused {
+            return None;
+        }
+        let deadline = Some(after(self.due_since(now), MAX_WAIT)).filter(|it| now < *it)?;
+        self.waiting.insert(machine.name().to_owned());
+        Some(deadline)
+    }
+
+    fn due_since(&mut self, now: Timestamp) -> Timestamp {
+        // The clock may have stepped back.
+        *self.due_since.insert(self.due_since.map_or(now, |since| since.min(now)))
+    }
+
+    pub(crate) fn plan(&mut self, view: View<'_>, plan: &mut Plan) {
+        if self.is_settled {
+            return;
+        }
+        let Some(write) = self.next_write(view.store) else {
+            return *self =
+                Self { written_at: self.written_at, is_settled: true, ..Self::default() };
+        };
+        let failure = [Verb::Create, Verb::Patch].map(|verb| view.failure(verb, Kind::Secret));
+        let has_lasted = view.now >= after(self.due_since(view.now), RETRY_PERIOD);
+        if stored(view.store).is_some_and(|secret| !history::is_ours(secret)) {
+            let cause = format!("it exists, and its type is not {SECRET_TYPE}");
+            plan.report(warning(view.store, &cause));
+            return self.give_up();
+        } else if let Some(error) = failure.into_iter().flatten().next() {
+            if self.is_refused || has_lasted {
+                plan.report(warning(view.store, &description::quote(error)));
+            }
+            if has_lasted {
+                return self.give_up();
+            }
+        }
+        match self.written_at.map(|at| at..after(at, BATCH_PERIOD)) {
+            Some(pause) if pause.contains(&view.now) => plan.requeue_at(pause.end),
+            _ => plan.push([write]),
+        }
+    }
+
+    fn give_up(&mut self) {
+        (self.is_settled, self.is_refused, self.due_since) = (true, true, None);
+    }
+
+    /// `None` if the Secret has all that there is to record.
+    fn next_write(&mut self, store: &Store) -> Option<Step> {
+        let pools = counts::pools(store);
+        self.missed.trim(|pool| pools.contains(pool));
+        let mut news = self.missed.clone();
+        for (pool, entry) in store.all::<Machine>().filter_map(|it| HistoryEntry::of(it, store)) {
+            news.add(pool, entry);
+        }
+        news.entries().next()?;
+        let before = History::read(stored(store));
+        let mut history = before.clone();
+        news.entries().for_each(|(pool, entry)| history.add_once(pool, entry.clone()));
+        history.trim(|pool| pools.contains(pool));
+        let data = (history != before).then(|| history.to_data())?;
+        match stored(store) {
+            Some(secret) => Step::edit(secret, |secret| secret.data = Some(data)),
+            None => {
+                let type_ = Some(SECRET_TYPE.to_owned());
+                let mut secret = Secret { type_, data: Some(data), ..Secret::default() };
+                secret.metadata.name = Some(HISTORY_SECRET.to_owned());
+                secret.metadata.namespace = Some(store.namespace().to_owned());
+                Some(Step::create(&secret))
+            }
+        }
+    }
+
+    pub(crate) fn completed(&mut self, done: Completion<'_>, keys: &mut Vec<Key>) {
+        if done.request.is_read() {
+            return;
+        }
+        self.is_refused = done.outcome.as_ref().is_err_and(|it| it.cause == Cause::Rejected);
+        if done.outcome.is_ok() {
+            (self.written_at, self.due_since) = (Some(done.now), None);
+        }
+        self.wake_machines(keys);
+    }
+
+    fn wake_machines(&mut self, keys: &mut Vec<Key>) {
+        keys.extend(std::mem::take(&mut self.waiting).iter().map(|it| Queue::Machine.key(it)));
+    }
+
+    /// A restore of etcd may have brought back a Machine, or taken back its entry.
+    pub(crate) fn restored(&mut self) {
+        *self = Self::default();
+    }
+}
+
+fn warning(store: &Store, cause: &str) -> Event {
+    Event {
+        object: ObjectRef::new(Kind::Secret, store.namespace(), HISTORY_SECRET),
+        uid: stored(store).map(Meta::id).unwrap_or_default().to_owned(),
+        warning: true,
+        reason: "HistoryNotWritten",
+        message: format!(
+            "Machines go without an entry in the history, because the Secret {HISTORY_SECRET} \
+             cannot be written: {cause}"
+        ),
+    }
+}
