@@ -7,16 +7,16 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::{Explanation, NotFound, Snapshot, gate};
+use super::rollout_waits::MAX_LISTED_MACHINES;
+use super::{Explanation, NotFound, Snapshot, class, gate, numbers};
+use crate::domain::node_identity::node_of;
+use crate::machine_controller::health::outage::is_unreachable;
 use crate::object::Meta;
 use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
 use crate::set_controller::machine_set::recent_failures;
 use crate::set_controller::planned::decide::PlannedStep;
 use crate::set_controller::strategy::UpdateMethod;
-
-/// An explanation lists this many unready machines. More would mostly repeat the same causes.
-const MAX_LISTED_MACHINES: usize = 5;
 
 /// A deployment's progress towards exactly its desired machines.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -40,6 +40,9 @@ pub struct Rollout {
     /// When that wait ends by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
+    /// The machines that are yet to be created, to join, or to be drained and deleted, and why.
+    #[serde(rename = "waitsFor", skip_serializing_if = "Vec::is_empty")]
+    pub waits_for: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -50,7 +53,7 @@ pub enum RolloutStage {
     Progressing,
     /// The rollout is not complete, and the deployment is paused.
     Paused,
-    /// The gate holds the rollout: for a window, a turn, a soak, a suspension or an exempt machine.
+    /// The gate makes the rollout wait: for a window, a turn, a soak, a suspension or an exempt machine.
     Waiting,
     /// Machines of the new template have failed, so no further old machine goes.
     Halted,
@@ -100,7 +103,7 @@ impl Rollout {
         let new = summary.sets.iter().find(|set| set.is_new);
         let surplus = new.map_or(0, |set| number(set.replicas).saturating_sub(wanted).max(0));
         let available = new.map_or(0, |set| set.available);
-        Self { stage, wanted, available, old, surplus, problem, wait, until }
+        Self { stage, wanted, available, old, surplus, problem, wait, until, waits_for: Vec::new() }
     }
 }
 
@@ -114,7 +117,9 @@ impl Snapshot {
     /// The progress of the named deployment's rollout.
     pub fn rollout(&self, name: &str) -> Result<Rollout, NotFound> {
         let deployment = self.get(name)?;
-        Ok(Rollout::of(deployment, &self.summary(deployment)))
+        let summary = &self.summary(deployment);
+        let waits_for = self.rollout_waits(deployment, summary);
+        Ok(Rollout { waits_for, ..Rollout::of(deployment, summary) })
     }
 
     pub(super) fn summary<'a>(
@@ -129,6 +134,20 @@ impl Snapshot {
         let mut out = explain_state(deployment, summary);
         self.list_unready_machines(summary, &mut out);
         self.list_replacements(deployment, summary, &mut out);
+        out.next.extend(numbers::canary(summary));
+        let machines = || summary.sets.iter().flat_map(|set| &set.machines);
+        if out.waits_for.is_empty() {
+            out.waits_for = self.rollout_waits(deployment, summary);
+        }
+        // A machine's state has these numbers only once the brake is on.
+        let silent = machines().filter(|it| is_unreachable(node_of(&self.store, it)));
+        let mut unbraked = silent.filter(|it| !self.outage.applies_to(it));
+        out.next.extend(unbraked.find_map(|it| numbers::unreachable(&self.outage, it)));
+        if machines().any(|machine| self.backoff_of(machine).is_some()) {
+            let command = format!("kubectl mcm retry machinedeployment/{}", deployment.name());
+            out.command("Once the cause is fixed, try its failing machines again now", command);
+        }
+        class::name(&deployment.spec.template.spec.class.name, &self.store, &mut out);
         out.warn_of(self.deployment_warnings(deployment));
         out.settings = self.settings_of(deployment);
         if !summary.retained.is_empty() {
@@ -249,6 +268,7 @@ fn explain_progress(
     } else if rollout.stage == RolloutStage::Stuck {
         let state = format!("No progress within the deadline: {rollout}.");
         out.problem("ProgressDeadlineExceeded", state).next("The controller keeps trying.");
+        out.advice("Fix what it waits for, or raise spec.progressDeadlineSeconds");
     } else if let Some(wait) = gate_wait(summary) {
         let (reason, state) = match wait {
             GateWait::Suspended(_) => ("RolloutWaiting", "The rollout waits".to_owned()),
@@ -300,7 +320,10 @@ fn explain_progress(
         if set.is_frozen {
             let command =
                 format!("kubectl annotate machinedeployment {name} {}=true", annotation::UNFREEZE);
-            out.command("Unfreeze it", command);
+            out.command("Once its surplus machines are explained, unfreeze it", command);
+        } else {
+            let command = format!("kubectl events --for machineset/{}", set.set.name());
+            out.command("Fix that cause; the set retries by itself. See its errors", command);
         }
     }
     out

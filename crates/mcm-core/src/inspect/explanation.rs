@@ -20,6 +20,12 @@ pub struct Explanation {
     pub is_problem: bool,
     /// The state as a message.
     pub state: String,
+    /// The name of the machine's class, or of that in the deployment's template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// The names of that class's Secrets, if the class can be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     pub waits_for: Vec<String>,
     pub timeouts: Vec<Timeout>,
     /// What happens if nobody intervenes.
@@ -50,9 +56,12 @@ pub struct Timeout {
 pub struct Remedy {
     /// What to do, or what the command is for.
     pub advice: String,
-    /// A command for the control cluster, without the flags that choose cluster and namespace.
+    /// A command, without the flags that choose cluster and namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Whether the command is for the target cluster, and not the control cluster.
+    #[serde(skip)]
+    pub is_for_target: bool,
 }
 
 impl Explanation {
@@ -96,21 +105,41 @@ impl Explanation {
     }
 
     pub(crate) fn advice(&mut self, advice: impl Into<String>) -> &mut Self {
-        add_once(&mut self.remedies, Remedy { advice: advice.into(), command: None });
+        let remedy = Remedy { advice: advice.into(), command: None, is_for_target: false };
+        add_once(&mut self.remedies, remedy);
         self
     }
 
     /// Operators paste the command, so it may only include names and keys validated by the API
     /// server.
     pub(crate) fn command(&mut self, advice: &str, command: String) -> &mut Self {
+        self.add_command(advice, command, false)
+    }
+
+    /// Like [`Self::command`], for the cluster of the Nodes.
+    pub(crate) fn target_command(&mut self, advice: &str, command: String) -> &mut Self {
+        self.add_command(advice, command, true)
+    }
+
+    fn add_command(&mut self, advice: &str, command: String, is_for_target: bool) -> &mut Self {
         if self.remedies.iter().all(|it| it.command.as_ref() != Some(&command)) {
-            self.remedies.push(Remedy { advice: advice.to_owned(), command: Some(command) });
+            let (advice, command) = (advice.to_owned(), Some(command));
+            self.remedies.push(Remedy { advice, command, is_for_target });
         }
         self
     }
 
+    /// Suggests the Events of the object that is being explained.
+    pub(crate) fn events(&mut self, advice: &str) -> &mut Self {
+        let command = format!("kubectl events --for {}/{}", self.kind.to_lowercase(), self.name);
+        self.command(advice, command)
+    }
+
     pub(crate) fn warn_of(&mut self, warnings: Vec<String>) {
-        self.is_problem |= !warnings.is_empty();
+        if !warnings.is_empty() {
+            self.is_problem = true;
+            self.advice("Correct the keys and values that the warnings name");
+        }
         self.warnings.extend(warnings);
     }
 }

@@ -1,19 +1,20 @@
 //! Adds preservation, retention and the set's handling of a failure to a machine's explanation.
 
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
+use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType, Phase};
 
-use super::{Explanation, Snapshot, gate};
+use super::{Explanation, Snapshot, class, gate};
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
-use crate::domain::preservation::period::is_until_released;
-use crate::domain::preservation::{expiry, is_drained_while_preserved};
+use crate::domain::preservation::period::{is_until_released, length_when_failed};
+use crate::domain::preservation::{PreserveMode, effective, expiry, is_drained_while_preserved};
+use crate::domain::retention::RetentionCause;
 use crate::domain::suspension::Suspension;
 use crate::domain::{description, retention, stand_in};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::{FailureOutcome, FinalState};
-use crate::store::{deployment_name, owner_of};
+use crate::store::owner_of;
 
 /// What happens to a failed machine, as the end of a sentence.
 pub(super) fn describe(state: FinalState) -> String {
@@ -29,15 +30,31 @@ pub(super) fn describe(state: FinalState) -> String {
     }
 }
 
+/// The length that the Machine asks of `when-failed`, as words that follow "preserved".
+pub(super) fn describe_length(machine: &Machine) -> Option<String> {
+    let text = machine.annotation(annotation::PRESERVE_WHEN_FAILED_FOR)?.trim();
+    Some(match length_when_failed(machine)? {
+        Ok(length) if length.is_positive() => format!(" for {text}"),
+        _ => " until it is released".to_owned(),
+    })
+}
+
+fn suggest_extension(machine: &Machine, out: &mut Explanation) {
+    let mode = if *machine.phase() == Phase::Failed { " --when-failed" } else { "" };
+    let mode = if PreserveMode::on(machine) == Some(PreserveMode::WhenFailed) { mode } else { "" };
+    let command = format!("kubectl mcm preserve {}{mode} --for=7d", machine.name());
+    out.command("Move the end of the preservation, here to 7 days from now", command);
+}
+
 fn explain_cascade(machine: &Machine, out: &mut Explanation) {
-    let (name, force) = (machine.name(), label::FORCE_DELETION);
+    let name = machine.name();
     let state = "A foreground deletion of its owner has reached the machine, and the reclaim \
         policy Retain keeps its VM.";
     *out = Explanation::of(machine);
     out.problem("Retained", state).waits_for("An operator to confirm it. No timeout runs.");
     let command = format!("kubectl mcm release {name}");
     out.command("When its data is safe, drain it and delete its VM", command);
-    let command = format!("kubectl label machine {name} {force}=True");
+    let command = format!("kubectl mcm replace --force machine/{name}");
     out.command("Delete its VM without a drain", command);
 }
 
@@ -100,8 +117,14 @@ impl Snapshot {
                 out.next(gate::describe_suspension(suspension));
             }
             let set = owner_of::<MachineSet, _>(machine, &self.store);
-            gate::explain_suspension(suspension, set.and_then(deployment_name), &mut out);
+            let deployment = set.and_then(|it| owner_of::<MachineDeployment, _>(it, &self.store));
+            gate::explain_suspension(suspension, deployment.map(Meta::name), &mut out);
         }
+        if !machine.is_deleting() {
+            self.explain_caps(machine, &mut out);
+        }
+        self.suggest_retry(machine, &mut out);
+        class::name(&machine.spec.class.name, &self.store, &mut out);
         out.warn_of(self.machine_warnings(machine));
         out
     }
@@ -127,6 +150,7 @@ impl Snapshot {
                 out.next("It is preserved until it is released.");
             } else {
                 out.timeout("preservation", until, "the machine is no longer preserved");
+                suggest_extension(machine, &mut out);
             }
             out.command("End the preservation", format!("kubectl mcm release {name}"));
         }
@@ -136,7 +160,10 @@ impl Snapshot {
         }
         let outcome = describe(on_failure.final_state);
         out.next(match on_failure.is_preserved {
-            true => format!("If it fails, it is drained and preserved. After that {outcome}."),
+            true => {
+                let length = self.describe_length_when_failed(machine).unwrap_or_default();
+                format!("If it fails, it is drained and preserved{length}. After that {outcome}.")
+            }
             false => format!("If it fails, {outcome}."),
         });
         if removal.is_none() && self.is_retained_on_scale_down(machine) {
@@ -160,10 +187,24 @@ impl Snapshot {
         out
     }
 
+    /// The length that the Machine gives its `when-failed`, as words that follow "preserved".
+    fn describe_length_when_failed(&self, machine: &Machine) -> Option<String> {
+        let mode = effective(machine, node_of(&self.store, machine));
+        (mode == Some(PreserveMode::WhenFailed)).then(|| describe_length(machine)).flatten()
+    }
+
     fn explain_retention(&self, machine: &Machine, out: &mut Explanation) {
         let origin = machine.label(label::RETAINED_FROM).unwrap_or_default();
-        let state =
-            format!("The machine was unhealthy, and is retained from {origin} with its VM.");
+        let mut state = format!("The machine is retained from {origin} with its VM.");
+        state += &match RetentionCause::of(machine) {
+            Some(RetentionCause { at, description }) => {
+                format!(" It failed at {at}: {}.", description.trim_end_matches('.'))
+            }
+            None => " It was unhealthy, and its status no longer says when or why.".to_owned(),
+        };
+        if *machine.phase() == Phase::Running {
+            state += " Its Node has recovered since.";
+        }
         *out = Explanation::of(machine);
         out.problem("Retained", state).waits_for("An operator to delete it. No timeout runs.");
         self.explain_drain(machine, out);
@@ -184,10 +225,7 @@ impl Snapshot {
                     out.next(format!("It is preserved until it is released. Then {outcome}."));
                 }
                 Some(until) if self.now < until => {
-                    out.timeout("preservation", until, &outcome).advice(
-                        "To keep it longer, patch status.currentStatus.preserveExpiryTime with \
-                         --subresource=status",
-                    );
+                    suggest_extension(machine, out.timeout("preservation", until, &outcome));
                 }
                 Some(_) => {
                     out.next(format!(
@@ -218,6 +256,32 @@ impl Snapshot {
         } else {
             out.next(format!("Now {outcome}."));
         }
+        if out.reason == "Failed" {
+            self.suggest_for_failure(machine, on_failure.final_state, out);
+        }
+    }
+
+    /// For a failed machine that nothing keeps so far.
+    fn suggest_for_failure(&self, machine: &Machine, outcome: FinalState, out: &mut Explanation) {
+        let (name, operation) = (machine.name(), &machine.status_or_empty().last_operation);
+        if description::says_failed_to_join(operation) {
+            out.advice("Read the VM's console, to see why its kubelet has not registered a Node");
+        } else if operation.type_ == OperationType::Create {
+            class::advise_check(&machine.spec.class.name, &self.store, out);
+        }
+        match outcome {
+            FinalState::Unowned => {
+                out.command("Delete it and its VM", format!("kubectl delete machine {name}"));
+            }
+            FinalState::Invalid => _ = out.advice("Correct the spec of the Machine or of its set"),
+            FinalState::Deleted
+                if !retention::has_no_vm(machine, node_of(&self.store, machine)) =>
+            {
+                out.command("Keep its VM for inspection", format!("kubectl mcm preserve {name}"));
+            }
+            _ => {}
+        }
+        out.events("See what led to the failure");
     }
 
     fn explain_drain(&self, machine: &Machine, out: &mut Explanation) {

@@ -34,7 +34,7 @@ pub struct SetSettings {
 }
 
 impl SetSettings {
-    pub(super) fn retention(&self) -> RetentionPolicy {
+    pub(crate) fn retention(&self) -> RetentionPolicy {
         let retains = self.reclaim_policy == ReclaimPolicy::Retain;
         RetentionPolicy { retains, cap: self.max_retained_machines }
     }

@@ -74,6 +74,6 @@ pub(crate) fn shares_template(deployment: &MachineDeployment, set: &MachineSet) 
     TemplateIdentity::of(&deployment.spec.template) == TemplateIdentity::of(&set.spec.template)
 }
 
-pub(super) fn revision(set: &MachineSet) -> Option<i64> {
+pub(crate) fn revision(set: &MachineSet) -> Option<i64> {
     set.annotation(annotation::REVISION)?.parse().ok()
 }

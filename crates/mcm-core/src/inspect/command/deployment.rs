@@ -5,6 +5,7 @@ use mcm_api::{MachineDeployment, RollbackTo};
 use super::{CommandError, CommandResult, MachineAtRisk, PlannedChange, refuse};
 use crate::domain::pool_settings::PlannedCause;
 use crate::inspect::Snapshot;
+use crate::inspect::revisions::describe_limit;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::Step;
@@ -85,7 +86,9 @@ impl Snapshot {
                 0 => "has no earlier revision".to_owned(),
                 _ => format!("has no revision {asked}, only {:?}", summary.revisions()),
             };
-            return refuse(deployment, &why);
+            let old_sets = summary.sets.iter().filter(|set| !set.is_new).count();
+            let limit = describe_limit(deployment, old_sets).map(|limit| format!(". {limit}"));
+            return refuse(deployment, &(why + &limit.unwrap_or_default()));
         };
         if target.is_new {
             return Ok(PlannedChange::new([], format!("is at revision {revision} already")));

@@ -6,7 +6,7 @@ use mcm_provider::Code;
 
 use super::{check_class, failing};
 use crate::domain::description;
-use crate::inspect::Explanation;
+use crate::inspect::{Explanation, class};
 use crate::machine_controller::context::{ReconcileContext, awaits_critical_components};
 use crate::machine_controller::{creation, retry};
 
@@ -23,6 +23,8 @@ pub(super) fn explain_vm(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     if description::says_cannot_start(operation) {
         answer.problem("CreateBlocked", &operation.description);
         answer.next("The controller continues once that is fixed.");
+        class::advise_check(&ctx.machine.spec.class.name, ctx.view.store, answer);
+        answer.events("See what else has blocked the creation");
     } else if operation.error_code.is_empty() {
         answer.state("Creating", "The VM is being created.").waits_for("The cloud's response.");
     } else {
@@ -36,11 +38,14 @@ fn explain_cloud_error(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     if code == Code::ResourceExhausted {
         let state = format!("The cloud has no quota or capacity. {}", operation.description);
         answer.problem("ResourceExhausted", state).waits_for("Quota or capacity in the cloud.");
-        answer.advice("Raise the quota, or choose another instance type or zone");
+        answer.advice(format!(
+            "Raise the quota, or choose another instance type or zone than MachineClass {} has",
+            ctx.machine.spec.class.name
+        ));
     } else {
         let state = format!("The VM cannot be created. {}", operation.description);
         answer.problem("CreateFailed", state).waits_for("An attempt that succeeds.");
-        answer.advice("Check the class and the credentials in its Secrets");
+        class::advise_check(&ctx.machine.spec.class.name, ctx.view.store, answer);
     }
     let backoff = match description::says_initialization_failed(operation) {
         true => retry::TRANSIENT,
@@ -84,13 +89,13 @@ fn advise_on_registration(ctx: &ReconcileContext<'_>, answer: &mut Explanation) 
         "If the Node does not register, read the VM's console: its user data must start a kubelet \
          with <<BOOTSTRAP_TOKEN>>, and the VM must reach the target's API server",
     );
-    answer.command(
+    answer.target_command(
         "In the target cluster, look for the machine's token. The API server must run with \
          --enable-bootstrap-token-auth",
         "kubectl get secrets -n kube-system --field-selector type=bootstrap.kubernetes.io/token"
             .to_owned(),
     );
-    answer.command(
+    answer.target_command(
         "In the target cluster, look for the kubelet's certificate request. If there is none, bind \
          system:node-bootstrapper to the token's group (system:bootstrappers, or one of \
          --bootstrap-token-auth-extra-groups). If it is Pending, also bind \

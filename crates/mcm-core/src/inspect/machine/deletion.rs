@@ -3,15 +3,16 @@
 use kube::ResourceExt;
 use mcm_api::OperationState;
 use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX};
-use mcm_api::keys::{finalizer, label};
+use mcm_api::keys::finalizer;
 
 use super::{check_class, check_suspension};
+use crate::domain::conditions;
 use crate::domain::description::{self, DeletionStep};
-use crate::inspect::Explanation;
+use crate::inspect::{Explanation, class};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::force_times;
-use crate::object::Meta;
 use crate::object::time::{after, minutes};
+use crate::object::{Meta, is_object_name};
 
 pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let (machine, operation) = (ctx.machine, ctx.operation());
@@ -19,6 +20,8 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         let others = machine.finalizers().join(", ");
         let state = format!("Only the finalizers of others are left: {others}.");
         answer.problem("ForeignFinalizer", state).waits_for("Their owners to remove them.");
+        let command = format!("kubectl edit machine {}", machine.name());
+        answer.command("If their owners are gone for good, remove them by hand", command);
         return;
     }
     // A drain that is not blocked writes no status, so the stored step may be the one before it.
@@ -27,11 +30,12 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         None | Some(DeletionStep::FindNode) if has_node => DeletionStep::Drain,
         stored => stored.unwrap_or(DeletionStep::FindNode),
     };
-    if step <= DeletionStep::DeleteVm
-        && (check_suspension(ctx, "The machine is to be drained and deleted", answer).is_break()
-            || check_class(ctx, "delete the VM", answer).is_break())
-    {
-        return;
+    if step <= DeletionStep::DeleteVm {
+        if check_suspension(ctx, "The machine is to be drained and deleted", answer).is_break() {
+            return suggest_force(ctx, "Delete this one in spite of that, undrained", answer);
+        } else if check_class(ctx, "delete the VM", answer).is_break() {
+            return;
+        }
     }
     let since = machine.deleted().unwrap_or(ctx.now);
     let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
@@ -51,6 +55,13 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         if super::turn::check_wait(operation, answer).is_continue() {
             answer.problem("DeleteBlocked", note);
             answer.next("The controller continues once that is fixed. No timeout runs.");
+            if description::says_not_found_is_doubted(operation) {
+                class::advise_check(&machine.spec.class.name, ctx.view.store, answer);
+                if ctx.node.is_some_and(conditions::is_ready) {
+                    suggest_force(ctx, "If the VM is gone although its Node is ready", answer);
+                }
+            }
+            answer.events("Fix the cause that the message names. See what else has blocked it");
         }
     } else if step == DeletionStep::Drain && ctx.is_force_deleted() {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
@@ -63,19 +74,32 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             }
         });
         if answer.is_problem {
-            let command =
-                format!("kubectl label machine {} {}=True", machine.name(), label::FORCE_DELETION);
-            answer.command("Delete the pods and the VM now, ignoring budgets and hooks", command);
+            let advice = "Delete the pods and the VM now, ignoring budgets and hooks";
+            suggest_force(ctx, advice, answer);
         }
     } else if operation.state == OperationState::Failed {
         answer.problem("DeleteFailed", note).waits_for("An attempt that succeeds.");
         answer.next("The controller retries with back-off. No timeout runs.");
+        if description::says_deletion_backs_off(operation) {
+            class::advise_check(&machine.spec.class.name, ctx.view.store, answer);
+            answer.advice("In the cloud, look for a lock or a deletion protection on the VM");
+        } else {
+            answer.advice("Check that machine-controller may write to the target cluster");
+        }
     } else if !note.is_empty() && ctx.now > after(written, minutes(1)) {
         let state = format!("The deletion has not progressed since {written}. {note}");
         answer.problem("DeleteSlow", state);
         answer.next("The controller keeps trying. No timeout runs.");
+        answer.events("Check that machine-controller runs, and see what it has reported");
     } else {
         answer.state("Deleting", format!("The machine is being deleted. {note}").trim_end());
+    }
+}
+
+fn suggest_force(ctx: &ReconcileContext<'_>, advice: &str, answer: &mut Explanation) {
+    if !ctx.is_force_deleted() {
+        answer
+            .command(advice, format!("kubectl mcm replace --force machine/{}", ctx.machine.name()));
     }
 }
 
@@ -105,6 +129,10 @@ pub(super) fn drain(ctx: &ReconcileContext<'_>, has_note: bool, answer: &mut Exp
         answer.state("Draining", "The Node is being drained.");
     } else {
         answer.problem("DrainBlocked", note);
+        if is_object_name(node) {
+            let command = format!("kubectl get pods -A --field-selector spec.nodeName={node}");
+            answer.target_command("In the target cluster, see which pods are left", command);
+        }
     }
     if has_note && description::says_budget_refuses(ctx.operation()) {
         answer.next(format!(

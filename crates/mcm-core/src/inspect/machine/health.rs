@@ -3,9 +3,9 @@
 use mcm_api::Phase;
 use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
 
-use super::{check_suspension, failing, silence};
+use super::{check_suspension, failing, silence, suggest_look_at_node};
 use crate::domain::description;
-use crate::inspect::Explanation;
+use crate::inspect::{Explanation, numbers};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::health::outage::{OutageBrake, is_unreachable};
@@ -33,6 +33,7 @@ pub(super) fn explain(
         answer.problem("Unhealthy", &state).waits_for("The Node to become healthy.");
         state
     };
+    suggest_look_at_node(ctx, answer);
     if ctx.limits.health_timeout_disabled {
         answer.next(match ctx.limits.health.is_positive() {
             true => "No timeout runs, because spec.disableHealthTimeout is set.",
@@ -41,8 +42,11 @@ pub(super) fn explain(
         return;
     }
     let ends = after(ctx.phase_since(), ctx.limits.health);
-    if brake.applies_to(ctx.machine) {
-        answer.problem("OutageSuspected", format!("{}.", description::BRAKED));
+    let mut counts = numbers::unreachable(brake, ctx.machine).filter(|_| is_unreachable(ctx.node));
+    let braked = counts.take_if(|_| brake.applies_to(ctx.machine));
+    answer.next.extend(counts);
+    if let Some(counts) = braked {
+        answer.problem("OutageSuspected", format!("{}. {counts}", description::BRAKED));
         answer.next("When the outage is over, a whole new health timeout starts.");
         answer.advice("Check the network between the Nodes and their API server");
         silence::explain_probe(ctx, brake, answer);
@@ -80,7 +84,12 @@ pub(super) fn explain(
     }
 }
 
-pub(super) fn explain_deleted_node(ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {
+pub(super) fn explain_deleted_node(
+    ctx: &mut ReconcileContext<'_>,
+    brake: &OutageBrake,
+    answer: &mut Explanation,
+) {
+    answer.next.extend(numbers::deleted_nodes(brake, ctx.machine));
     if deleted_node::waits_for_person(ctx) {
         answer.problem("OutageSuspected", format!("{}.", deleted_node::HELD_TEXT));
         answer.waits_for(

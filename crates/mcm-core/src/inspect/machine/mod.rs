@@ -14,7 +14,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
 use crate::machine_controller::{reconcile, update_stage};
 use crate::object::time::after;
-use crate::object::{Kind, Meta, Scope};
+use crate::object::{Kind, Meta, Scope, is_object_name};
 use crate::plan::{CONTINUE, Flow, STOP, stop_if};
 
 impl Snapshot {
@@ -33,7 +33,7 @@ impl Snapshot {
             answer.problem("NodeUnknown", state).waits_for("The label.");
             answer.advice("Label the Machine with node= and the name of its Node");
         } else if deleted_node::is_waiting(ctx) {
-            health::explain_deleted_node(ctx, answer);
+            health::explain_deleted_node(ctx, &self.outage, answer);
         } else {
             self.explain_phase(ctx, answer);
         }
@@ -69,15 +69,34 @@ impl Snapshot {
                     let state = format!("The machine is unhealthy: {}.", ctx.health_problems());
                     answer.problem("Unhealthy", state);
                     answer.waits_for("machine-controller to notice, and start the health timeout.");
+                    suggest_look_at_node(ctx, answer);
                 }
                 None if check_class(ctx, "ever delete the VM", answer).is_break() => {}
                 None => _ = answer.state("Running", "The machine is running."),
             },
             Phase::Available => _ = answer.state("Available", "The VM exists, and needs no Node."),
             Phase::InPlaceUpdateSuccessful => _ = answer.state("InPlaceUpdateSuccessful", note),
-            phase => _ = answer.problem("UnexpectedPhase", format!("The phase is {phase}. {note}")),
+            phase => {
+                answer.problem("UnexpectedPhase", format!("The phase is {phase}. {note}"));
+                let command = format!("kubectl get machine {} -o yaml", ctx.machine.name());
+                let advice = "Find out who wrote that status, or replace the machine";
+                answer.command(advice, format!("{command} --show-managed-fields"));
+            }
         }
     }
+}
+
+fn suggest_look_at_node(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
+    // A placeholder's name comes from an annotation, which the API server does not validate.
+    match ctx.node.map(Meta::name).filter(|name| is_object_name(name)) {
+        Some(node) => {
+            let command = format!("kubectl describe node {node}");
+            answer.target_command("In the target cluster, see what its Node reports", command)
+        }
+        None => {
+            answer.advice("Check that its VM runs. A restarted kubelet registers its Node again")
+        }
+    };
 }
 
 /// The effect of a timeout that fails the machine.
@@ -88,7 +107,7 @@ fn failing(ctx: &ReconcileContext<'_>, effect: &str) -> String {
     }
 }
 
-/// Reports that the suspension holds back what is due, and stops.
+/// Reports that the suspension stops what is due, and stops.
 fn check_suspension(ctx: &ReconcileContext<'_>, held: &str, answer: &mut Explanation) -> Flow {
     let Some(suspension) = ctx.suspension else { return CONTINUE };
     answer.problem("Suspended", format!("{held}, but {suspension}."));

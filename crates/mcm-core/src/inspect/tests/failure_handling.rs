@@ -47,7 +47,7 @@ fn a_machine_deleted_by_a_cascade_is_explained_as_retained_and_can_be_released()
     harness.delete(Kind::Machine, &name);
     let explanation = explain(&harness, &name);
     assert_eq!((explanation.reason, explanation.timeouts.len()), ("Retained", 0));
-    assert_mentions(&explanation, "force-deletion=True");
+    assert_mentions(&explanation, "kubectl mcm replace --force");
     let change = snapshot(&harness).plan(OperatorCommand::Release, &name).unwrap();
     assert_eq!((change.requests.len(), change.at_risk.len()), (1, 1));
 }

@@ -191,7 +191,7 @@ const CASES: &[MachineCase] = &[
             add_unevictable_pod(it);
             delete_with(it, json!({}));
         },
-        mentions: &["pod default/db", "refused 360 times", "force-deletion=True"],
+        mentions: &["pod default/db", "refused 360 times", "kubectl mcm replace --force machine/m"],
         ending: Some(("drain timeout", GONE)),
     },
     MachineCase {
