@@ -4,6 +4,8 @@
 //! A [`Snapshot`] holds the objects of a namespace at one time. It reports their state and what
 //! each waits for, and plans the conditional writes of an operator's command.
 
+mod backoff;
+mod class;
 mod command;
 mod deployment;
 mod explanation;
@@ -12,7 +14,10 @@ mod gate;
 mod machine;
 mod names;
 mod nodes;
+mod numbers;
 mod planned;
+mod revisions;
+mod rollout_waits;
 mod settings;
 mod snapshot;
 mod stand_ins;
@@ -21,10 +26,13 @@ mod status;
 mod tests;
 mod warnings;
 
-pub use self::command::{CommandError, MachineAtRisk, OperatorCommand, PlannedChange, PoolChange};
+pub use self::command::{
+    CommandError, MachineAtRisk, OperatorCommand, PlannedChange, PoolChange, PreservationLength,
+};
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
 pub use self::names::NameError;
+pub use self::revisions::{RevisionHistory, RevisionRow};
 pub use self::settings::{SettingInForce, parse_duration};
 pub use self::snapshot::{NotFound, Snapshot, SnapshotInput};
 pub use self::status::StatusRow;
