@@ -17,7 +17,8 @@ struct Flags {
     /// A provider to run as a child, which is told its socket in MCM_PROVIDER_ENDPOINT
     #[arg(long, value_name = "PATH", group = "provider")]
     provider_command: Option<PathBuf>,
-    /// One argument for that child; can be repeated. It also gets each flag that is unknown here
+    /// An argument for --provider-command; can be repeated. The provider also gets each flag that
+    /// the controller does not know
     #[arg(long, value_name = "ARGUMENT", conflicts_with = "provider_endpoint")]
     provider_arg: Vec<OsString>,
 }

@@ -36,7 +36,7 @@ catalog! {
     );
     pub(super) static PLANNED_REPLACEMENTS: Metric = Metric::counter(
         "mcm_machine_planned_replacements_total",
-        "Machines that went for their age, on request, or on a notice of replace-on.",
+        "Machines that were replaced for their age, on request, or on a notice.",
         &["machine_deployment", "cause"],
     );
     pub(super) static STAND_IN_FAILURES: Metric = Metric::counter(
@@ -51,7 +51,7 @@ catalog! {
     );
     pub(super) static RECENT_FAILURES: Metric = Metric::gauge(
         "mcm_machine_set_recent_failures",
-        "Machines of the set that joined and then failed young, in the last 6 hours; at most 10.",
+        "Machines of the set that failed soon after they had joined, in the last 6 hours; at most 10.",
         OBJECT,
     );
     pub(super) static DISRUPTION_WAITING: Metric = Metric::gauge(
@@ -100,7 +100,7 @@ catalog! {
     );
     static AWAITING_RETENTION: Metric = Metric::gauge(
         "mcm_machine_set_awaiting_retention",
-        "Failed machines of the set that wait, unreplaced, for room to be retained.",
+        "Failed machines of the set that wait to be retained, because their pool is at the cap.",
         OBJECT,
     );
     static DEPLOYMENTS: Metric = Metric::gauge(

@@ -22,19 +22,21 @@ pub(super) struct DisruptionFlags {
     /// Which of age, rollout and request wait for the window, separated by commas [default: age]
     #[arg(long, value_name = "LIST")]
     maintenance_applies_to: Option<String>,
-    /// Deployments of one group take turns with their planned disruption
+    /// Put all deployments into this disruption group, so that they take turns with their planned
+    /// disruption
     #[arg(long, value_name = "NAME")]
     disruption_group: Option<String>,
     /// How many new machines a rollout tries first
     #[arg(long, value_name = "N|PERCENT")]
     rollout_canary: Option<String>,
-    /// How long those must run without a break [default: 10m]
+    /// How long a rollout's canaries must run without a break [default: 10m]
     #[arg(long, value_name = "TIME")]
     rollout_soak: Option<String>,
-    /// How many bad new machines halt a rollout [default: 1 with a canary, else no limit]
+    /// How many new machines must fail or turn unhealthy to halt a rollout [default: 1 with a
+    /// canary, else no limit]
     #[arg(long, value_name = "N")]
     rollout_max_failures: Option<String>,
-    /// A shorter max-age is invalid
+    /// The shortest max-age that is valid, so that a typo cannot keep a pool replacing itself
     #[arg(long, value_name = "DURATION")]
     #[arg(default_value_t = DurationFlag(DisruptionDefaults::default().shortest_max_age))]
     shortest_max_age: DurationFlag,

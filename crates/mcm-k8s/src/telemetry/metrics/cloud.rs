@@ -62,7 +62,7 @@ impl DriverMetrics {
             )?,
             request_time: histogram(
                 "api_request_duration_seconds",
-                "Length of requests to the cloud that succeeded.",
+                "Duration of requests to the cloud that succeeded.",
                 by_service,
             )?,
             failed_calls: counter(
@@ -72,7 +72,7 @@ impl DriverMetrics {
             )?,
             call_time: histogram(
                 "driver_request_duration_seconds",
-                "Length of driver calls that succeeded.",
+                "Duration of driver calls that succeeded.",
                 &["provider", "operation"],
             )?,
             code_names: gauge!(
