@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use mcm_core::inspect::{PlannedChange, PoolChange, Snapshot};
 use mcm_k8s::OperatorClient;
 use serde::Serialize;
@@ -23,9 +23,10 @@ struct ChangeOutput<'a> {
 }
 
 /// The change to each object that a command is for.
-type Changes = Vec<(ObjectName, PlannedChange)>;
+pub(crate) type Changes = Vec<(ObjectName, PlannedChange)>;
 
-/// Makes the changes that `plan` finds, after one confirmation for all of them.
+/// Makes the changes that `plan` finds, after one confirmation for all of them. An object whose
+/// write fails keeps no other from being changed.
 pub(crate) async fn run(
     client: &OperatorClient,
     plan: impl Fn(&Snapshot) -> Result<Changes>,
@@ -34,11 +35,13 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let mut confirmed = BTreeMap::<String, PlannedChange>::new();
     let (mut done, mut changes) = (Changes::new(), Changes::new());
+    let mut failed = BTreeMap::new();
     let attempts = async {
         for attempt in 0..MAX_ATTEMPTS {
             let snapshot = client.snapshot().await?;
             changes = plan(&snapshot)?;
             changes.retain(|(object, _)| done.iter().all(|(other, _)| other != object));
+            changes.retain(|(object, _)| !failed.contains_key(&object.to_string()));
             if attempt == 0 {
                 output::print_notes(snapshot.notes());
             }
@@ -51,7 +54,7 @@ pub(crate) async fn run(
                 match client.apply(&change).await {
                     Ok(()) => done.push((object, change)),
                     Err(error) if error.is_stale() => changes.push((object, change)),
-                    Err(error) => return Err(error.into()),
+                    Err(error) => _ = failed.insert(object.to_string(), error.to_string()),
                 }
             }
             if changes.is_empty() {
@@ -61,7 +64,11 @@ pub(crate) async fn run(
         let names = Vec::from_iter(changes.iter().map(|(object, _)| object.to_string()));
         bail!("{} keeps changing; try again", names.join(", "))
     };
-    let ended = attempts.await;
+    let mut ended = attempts.await;
+    if !failed.is_empty() {
+        let causes = failed.into_values().chain(ended.err().map(|error| format!("{error:#}")));
+        ended = Err(anyhow!(Vec::from_iter(causes).join("; ")));
+    }
     // A closed pipe ends the program, so nothing is printed before the last write.
     ended.and(done.iter().try_for_each(|(object, change)| report(object, change, format)))
 }

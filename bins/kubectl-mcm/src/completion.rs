@@ -54,9 +54,8 @@ fn candidates(typed: &[String], prefix: &str) -> Candidates {
     for word in typed {
         if open_flag.take().is_some() {
             continue;
-        } else if word == "--all" {
-            has_name = true;
         } else if word.starts_with('-') {
+            has_name |= word == "--all" || word.starts_with("-l") || word.starts_with("--selector");
             let is_named = |flag: &&Arg| spellings(flag).any(|spelling| spelling == *word);
             let has_value =
                 |flag: &&Arg| flag.get_action().takes_values() && !flag.is_require_equals_set();
@@ -118,7 +117,9 @@ mod tests {
         for (typed, want) in [
             ("", listed("status explain preserve release replace suspend unsuspend rollout help")),
             ("-n status rollout", listed("status restart pause resume undo help")),
-            ("status -o", listed("json yaml")),
+            ("status -o", listed("json yaml wide")),
+            ("rollout pause -l a=b", listed("")),
+            ("rollout resume", Candidates::Names(&[Kind::MachineDeployment])),
             ("status --target-kubeconfig", Candidates::Files),
             ("replace --yes --context=c", Candidates::Names(&[Kind::Machine, Kind::Node])),
             ("rollout status -w", Candidates::Names(&[Kind::MachineDeployment])),

@@ -24,7 +24,7 @@ pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Fl
     for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
         *command = flags.clusters.append_to(command);
     }
-    if let Some(format) = flags.output {
+    if let Some(format) = flags.format() {
         return format.print(&ExplainOutput { explanation: &explanation, notes: snapshot.notes() });
     }
     describe(&explanation, snapshot.time()).print()?;

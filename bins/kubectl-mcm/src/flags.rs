@@ -2,16 +2,19 @@
 
 mod clusters;
 mod object_name;
+mod pools;
+mod status;
 
 use std::time::Duration;
 
-use anyhow::Result;
 use clap::{ArgAction, Args, Parser, Subcommand};
 use jiff::SignedDuration;
 
 pub(crate) use self::clusters::ClusterFlags;
 pub(crate) use self::object_name::ObjectName;
 use self::object_name::{any_kind, deployment, machine};
+pub(crate) use self::pools::PoolFlags;
+pub(crate) use self::status::StatusFlags;
 use crate::output::Format;
 
 /// Inspect and manage the machines of the machine controller manager
@@ -20,24 +23,39 @@ use crate::output::Format;
 pub(crate) struct Flags {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// Output format, instead of text
+    /// Output format; wide adds class, zone, provider ID and cordon to `status`
     #[arg(short, long, global = true, value_name = "FORMAT")]
-    pub(crate) output: Option<Format>,
+    output: Option<OutputChoice>,
     #[command(flatten)]
     pub(crate) clusters: ClusterFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OutputChoice {
+    Json,
+    Yaml,
+    Wide,
+}
+
+impl Flags {
+    /// `None` stands for text.
+    pub(crate) fn format(&self) -> Option<Format> {
+        match self.output? {
+            OutputChoice::Json => Some(Format::Json),
+            OutputChoice::Yaml => Some(Format::Yaml),
+            OutputChoice::Wide => None,
+        }
+    }
+
+    pub(crate) fn is_wide(&self) -> bool {
+        self.output == Some(OutputChoice::Wide)
+    }
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show deployments, sets and machines as a tree, with any problems
-    Status {
-        /// Show only this deployment
-        #[arg(value_parser = deployment)]
-        deployment: Option<ObjectName>,
-        /// Watch for changes
-        #[arg(short, long)]
-        watch: bool,
-    },
+    Status(StatusFlags),
     /// Explain what a machine or deployment waits for, what happens next, and what you can do
     Explain {
         /// A name, or machine/NAME, node/NAME or machinedeployment/NAME
@@ -118,13 +136,13 @@ pub(crate) enum RolloutCommand {
     },
     /// Pause the rollout; scaling and repairs continue
     Pause {
-        #[arg(value_parser = deployment)]
-        deployment: ObjectName,
+        #[command(flatten)]
+        pools: PoolFlags,
     },
     /// Resume a paused or halted rollout
     Resume {
-        #[arg(value_parser = deployment)]
-        deployment: ObjectName,
+        #[command(flatten)]
+        pools: PoolFlags,
         #[command(flatten)]
         confirm: ConfirmFlag,
     },
@@ -138,23 +156,6 @@ pub(crate) enum RolloutCommand {
         #[command(flatten)]
         confirm: ConfirmFlag,
     },
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub(crate) struct PoolFlags {
-    #[arg(value_parser = deployment)]
-    deployment: Option<ObjectName>,
-    /// Every deployment of the namespace, and every set that has none
-    #[arg(long)]
-    all: bool,
-}
-
-impl PoolFlags {
-    /// `None` stands for all.
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.deployment.as_ref().map(|deployment| deployment.name.as_str())
-    }
 }
 
 #[derive(Args)]
@@ -209,6 +210,11 @@ mod tests {
             ("suspend a --for=1h30m", true),
             ("suspend --all --for 3d", true),
             ("suspend", false),
+            ("suspend -l tier=db", true),
+            ("rollout resume", false),
+            ("rollout resume --all -l tier=db", false),
+            ("rollout pause a -l tier=db", false),
+            ("rollout resume --selector=", false),
             ("unsuspend a --all", false),
             ("suspend a --for=0s", false),
             ("suspend a --for=30", false),

@@ -6,6 +6,8 @@ mod duration;
 mod explain;
 mod flags;
 mod output;
+mod pause;
+mod reference;
 mod rollout;
 mod status;
 mod suspend;
@@ -13,7 +15,7 @@ mod suspend;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use mcm_core::Kind;
 use mcm_core::inspect::OperatorCommand::*;
@@ -25,6 +27,7 @@ use crate::flags::{Command, Flags, RolloutCommand};
 async fn main() -> ExitCode {
     let outcome = match completion::words_to_complete() {
         Some(words) => completion::run(&words).await,
+        None if reference::is_asked_for() => reference::print(),
         None => match Flags::try_parse() {
             Ok(flags) => run(&flags).await,
             // clap would exit with 2 on a usage error, and kubectl exits with 1.
@@ -39,30 +42,27 @@ async fn main() -> ExitCode {
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {}", output::sanitize(&format!("{error:#}")));
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<status::CheckFailed>() { 2 } else { 1 })
         }
     }
 }
 
 async fn run(flags: &Flags) -> Result<()> {
-    let (client, format) = (&flags.clusters.open().await?, flags.output);
+    let is_status = matches!(flags.command, Command::Status(_));
+    ensure!(is_status || !flags.is_wide(), "only `status` has -o wide");
+    let (client, format) = (&flags.clusters.open().await?, flags.format());
     let (command, target, yes) = match &flags.command {
-        Command::Status { deployment, watch } => {
-            let name = deployment.as_ref().map(|deployment| deployment.name.as_str());
-            return status::run(client, name, *watch, format).await;
-        }
+        Command::Status(own) => return status::run(client, own, flags).await,
         Command::Explain { object } => return explain::run(client, object, flags).await,
         Command::Rollout(RolloutCommand::Status { deployment, watch, timeout }) => {
             return rollout::run(client, deployment, *watch, *timeout, format).await;
         }
         Command::Suspend { pools, length } => {
-            return suspend::run(client, pools.name(), *length, format).await;
+            return suspend::run(client, pools, *length, format).await;
         }
         Command::Unsuspend { pools, confirm } => {
-            let plan = |snapshot: &Snapshot| {
-                let changes = snapshot.unsuspend(pools.name())?;
-                change::by_object(changes, snapshot)
-            };
+            let plan =
+                |snapshot: &Snapshot| pools.select(snapshot.unsuspend(pools.name())?, snapshot);
             return change::run(client, plan, confirm.yes, format).await;
         }
         Command::Preserve { machine, when_failed: false } => (Preserve, machine, false),
@@ -73,9 +73,11 @@ async fn run(flags: &Flags) -> Result<()> {
             let reason = reason.as_deref().filter(|reason| !reason.trim().is_empty());
             (ReplaceWithSurge(reason.unwrap_or("kubectl mcm replace")), machine, confirm.yes)
         }
-        Command::Rollout(RolloutCommand::Pause { deployment }) => (Pause, deployment, false),
-        Command::Rollout(RolloutCommand::Resume { deployment, confirm }) => {
-            (Resume, deployment, confirm.yes)
+        Command::Rollout(RolloutCommand::Pause { pools }) => {
+            return pause::run(client, Pause, pools, false, format).await;
+        }
+        Command::Rollout(RolloutCommand::Resume { pools, confirm }) => {
+            return pause::run(client, Resume, pools, confirm.yes, format).await;
         }
         Command::Rollout(RolloutCommand::Restart { deployment, confirm }) => {
             (Restart, deployment, confirm.yes)

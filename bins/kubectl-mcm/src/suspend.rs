@@ -8,7 +8,7 @@ use mcm_core::inspect::PlannedChange;
 use mcm_k8s::OperatorClient;
 
 use crate::change;
-use crate::flags::ObjectName;
+use crate::flags::{ObjectName, PoolFlags};
 use crate::output::Format;
 
 const MAX_ROUNDS: usize = 5;
@@ -18,7 +18,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// created meanwhile, and a write whose answer was lost.
 pub(crate) async fn run(
     client: &OperatorClient,
-    deployment: Option<&str>,
+    pools: &PoolFlags,
     length: Option<SignedDuration>,
     format: Option<Format>,
 ) -> Result<()> {
@@ -38,7 +38,7 @@ pub(crate) async fn run(
                 continue;
             }
         };
-        let changes = change::by_object(snapshot.suspend(deployment, end)?, &snapshot)?;
+        let changes = pools.select(snapshot.suspend(pools.name(), end)?, &snapshot)?;
         let unfinished = changes.iter().filter(|(_, change)| !change.requests.is_empty());
         lacking = unfinished.map(|(object, _)| object.clone()).collect();
         if round < MAX_ROUNDS {

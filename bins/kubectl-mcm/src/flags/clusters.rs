@@ -47,6 +47,11 @@ impl ClusterFlags {
         Ok(OperatorClient::open(&to, concat!("kubectl-mcm/", env!("CARGO_PKG_VERSION"))).await?)
     }
 
+    pub(crate) fn has_target(&self) -> bool {
+        self.target_kubeconfig.is_some()
+            || self.target_context.as_ref().is_some_and(|it| !it.is_empty())
+    }
+
     /// Adds the flags without which a pasted command would reach another cluster or namespace.
     pub(crate) fn append_to(&self, command: &str) -> String {
         let path = |flag: &Option<PathBuf>| flag.as_ref().map(|path| path.display().to_string());

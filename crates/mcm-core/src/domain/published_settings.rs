@@ -70,7 +70,7 @@ pub(crate) fn read<S: DeserializeOwned + Default>(
     })
 }
 
-fn abandoned_since(lease: &Lease, now: Timestamp) -> Option<Timestamp> {
+pub(crate) fn abandoned_since(lease: &Lease, now: Timestamp) -> Option<Timestamp> {
     let spec = lease.spec.as_ref()?;
     let renewed = spec.renew_time.as_ref()?.0;
     let term = seconds(spec.lease_duration_seconds.unwrap_or(0).into());

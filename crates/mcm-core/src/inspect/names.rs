@@ -1,7 +1,10 @@
 //! Finds the object that a name on the command line means. A Node's name stands for its Machine.
 
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use mcm_api::Machine;
+use mcm_api::keys::{annotation, label};
+use serde::Deserialize;
 
 use super::{NotFound, Snapshot};
 use crate::domain::node_identity::node_of;
@@ -15,6 +18,30 @@ pub enum NameError {
     /// The name could mean several machines, or the evidence for the only one is in doubt.
     #[error("{0}")]
     Unclear(String),
+}
+
+/// Whether the `managedFields` in a Machine's JSON show that its Node's name was last written by
+/// someone who has written neither its provider ID nor its status, as `kubectl label` does.
+pub fn is_relabelled(json: &str) -> bool {
+    #[derive(Deserialize)]
+    struct WithMetadata {
+        metadata: ObjectMeta,
+    }
+    let Ok(WithMetadata { metadata }) = serde_json::from_str(json) else { return true };
+    let entries = metadata.managed_fields.unwrap_or_default();
+    let owners = |parent: &str, key: &str| {
+        let owns = |entry: &&ManagedFieldsEntry| {
+            let fields = entry.fields_v1.as_ref().and_then(|it| it.0.pointer(parent));
+            fields.is_some_and(|fields| fields.get(format!("f:{key}")).is_some())
+        };
+        Vec::from_iter(entries.iter().filter(owns).map(|entry| &entry.manager))
+    };
+    let trusted = [owners("/f:spec", "providerID"), owners("/f:status", "currentStatus")].concat();
+    let writers = [
+        owners("/f:metadata/f:labels", label::NODE),
+        owners("/f:metadata/f:annotations", annotation::NODE_NAME),
+    ];
+    writers.iter().any(|all| !all.is_empty() && !all.iter().any(|it| trusted.contains(it)))
 }
 
 impl Snapshot {

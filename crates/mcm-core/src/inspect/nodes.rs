@@ -28,10 +28,18 @@ pub(super) fn belong_to_machines(store: &Store, has_explicit_target: bool) -> bo
 }
 
 /// Builds Nodes from the copy that each Machine has of its Node's conditions and preserve mode.
-pub(super) fn placeholders(store: &Store) -> Vec<Object> {
+///
+/// With `trusts_phase`, the Node of a running machine is simply ready. Which other conditions are
+/// bad depends on a flag, and the controller has judged them by it.
+pub(super) fn placeholders(store: &Store, trusts_phase: bool) -> Vec<Object> {
     let placeholder = |machine: &Machine| {
-        let conditions = Some(&machine.status_or_empty().conditions)
-            .filter(|all| all.iter().any(|it| it.type_ != DISRUPTED))?;
+        let conditions = match &machine.status_or_empty().conditions {
+            _ if trusts_phase && *machine.phase() == Phase::Running => {
+                json!([{"type": "Ready", "status": "True"}])
+            }
+            conditions if conditions.iter().all(|it| it.type_ == DISRUPTED) => return None,
+            conditions => json!(conditions),
+        };
         let mode =
             preservation::last_applied(machine).map(|mode| json!({annotation::PRESERVE: mode}));
         let node = json!({

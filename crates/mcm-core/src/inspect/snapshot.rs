@@ -26,6 +26,8 @@ pub struct SnapshotInput {
     pub relabelled: BTreeSet<String>,
     /// Whether a target kubeconfig or context was given for the Nodes.
     pub has_explicit_target: bool,
+    /// Whether Nodes and Leases were not even asked for, as for a [`Fleet`](super::Fleet).
+    pub is_of_fleet: bool,
     /// The Lease of the machine controller, if it could be read.
     pub machine_lease: Option<Lease>,
     /// The Lease of the machineset controller, if it could be read.
@@ -44,6 +46,10 @@ pub struct Snapshot {
     pub(super) has_nodes: bool,
     /// See [`SnapshotInput::relabelled`].
     pub(super) relabelled: BTreeSet<String>,
+    /// See [`SnapshotInput::is_of_fleet`].
+    pub(super) is_of_fleet: bool,
+    /// Whether the Lease of a controller shows that it has had no leader for some time.
+    pub(super) has_abandoned_lease: bool,
     pub(super) notes: Vec<String>,
     pub(super) now: Timestamp,
 }
@@ -78,11 +84,15 @@ impl Snapshot {
         let set_settings =
             published_settings::read(set_lease.as_ref(), "machineset-controller", now, &mut notes);
 
+        let mut leases = machine_lease.iter().chain(&set_lease);
+        let has_abandoned_lease =
+            leases.any(|it| published_settings::abandoned_since(it, now).is_some());
+
         let mut store = Store::new(&namespace, Self::KINDS.map(|(kind, _)| kind).to_vec(), None);
         lists.into_iter().for_each(|(kind, objects)| fill(&mut store, kind, objects));
         let has_nodes = nodes::belong_to_machines(&store, input.has_explicit_target);
         if !has_nodes {
-            let placeholders = nodes::placeholders(&store);
+            let placeholders = nodes::placeholders(&store, input.is_of_fleet);
             if !placeholders.is_empty() {
                 notes.push(nodes::NOT_VISIBLE.to_owned());
             }
@@ -90,7 +100,18 @@ impl Snapshot {
         }
         let mut outage = OutageBrake::new(&machine_settings);
         outage.count_all_once(&store);
-        Self { store, machine_settings, outage, set_settings, has_nodes, relabelled, notes, now }
+        Self {
+            store,
+            machine_settings,
+            outage,
+            set_settings,
+            has_nodes,
+            relabelled,
+            is_of_fleet: input.is_of_fleet,
+            has_abandoned_lease,
+            notes,
+            now,
+        }
     }
 
     /// When the snapshot was taken.

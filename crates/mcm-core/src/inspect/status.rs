@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use mcm_api::keys::annotation;
-use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
+use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, MachineSpec, Phase};
 use serde::Serialize;
 
-use super::{NotFound, SettingInForce, Snapshot, deployment, gate};
+use super::{NotFound, SettingInForce, Snapshot, deployment, fleet, gate, stalls};
 use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
@@ -16,18 +16,24 @@ use crate::domain::suspension::Suspension;
 use crate::domain::{hold, preservation, retention, stand_in};
 use crate::object::{Meta, Typed};
 use crate::set_controller::machine_deployment::summary::SetSummary;
-use crate::set_controller::planned::decide::PlannedReplacement;
+use crate::set_controller::planned::decide::{PlannedReplacement, PlannedStep};
 
 /// One object of the tree. Its texts include unescaped cluster data.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusRow {
+    /// Only a top-level row of a [`Fleet`](super::Fleet) has it.
+    pub namespace: Option<String>,
     pub kind: String,
     pub name: String,
     pub created: Timestamp,
     /// A machine's phase, `Current` or `Old` for a deployment's set, or a deployment's reason.
     pub state: String,
+    /// The state as one CamelCase word. For a machine or deployment it is that of `explain`.
+    pub reason: &'static str,
+    /// Whether this object, or one below it, has a problem or a warning.
+    pub amiss: bool,
     /// The desired replicas of a set or deployment.
     pub wanted: Option<i32>,
     /// The available machines of a set or deployment.
@@ -36,6 +42,16 @@ pub struct StatusRow {
     pub revision: Option<String>,
     /// The name of a machine's Node.
     pub node: Option<String>,
+    /// The class of a machine, or of a template.
+    pub class: Option<String>,
+    /// From the Node, or else from the node template, or else from the class.
+    pub zone: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    /// Whether a machine's Node is cordoned. `None` if there is no Node to be seen.
+    pub cordoned: Option<bool>,
+    /// How many machines of a set or deployment are preserved or retained, if any are.
+    pub kept_machines: Option<usize>,
     /// A machine's effective preserve mode, unless that is `false`.
     pub preserve: Option<&'static str>,
     /// When a machine's preservation expires.
@@ -47,6 +63,8 @@ pub struct StatusRow {
     pub holds: Vec<&'static str>,
     /// What needs an operator's attention.
     pub problem: Option<String>,
+    /// The first machine of the namespace that has the same problem, if that is another one.
+    pub same_as: Option<String>,
     /// What is planned or waits, and needs no attention.
     pub note: Option<String>,
     /// The machine whose stand-in this one is.
@@ -63,46 +81,102 @@ pub struct StatusRow {
 }
 
 impl StatusRow {
-    fn of<K: Typed>(object: &K, state: &str) -> Self {
-        Self {
-            kind: K::kind(&()).into_owned(),
-            name: object.name().to_owned(),
-            created: object.created(),
-            state: state.to_owned(),
-            ..Self::default()
-        }
+    /// This row and all rows below it, in the order of the tree.
+    pub fn descendants(&self) -> impl Iterator<Item = &Self> {
+        let mut unvisited = vec![self];
+        std::iter::from_fn(move || {
+            let row = unvisited.pop()?;
+            unvisited.extend(row.children.iter().rev());
+            Some(row)
+        })
     }
 
-    fn collect_names(&self, names: &mut BTreeSet<(String, String)>) {
-        names.insert((self.kind.clone(), self.name.clone()));
-        self.children.iter().for_each(|child| child.collect_names(names));
+    /// The machines among [`Self::descendants`].
+    pub fn machines(&self) -> impl Iterator<Item = &Self> {
+        self.descendants().filter(|row| row.is_machine())
+    }
+
+    pub fn is_machine(&self) -> bool {
+        self.kind == "Machine"
+    }
+
+    /// Whether this is a machine that is preserved or retained now, and not only once it fails.
+    pub fn is_kept(&self) -> bool {
+        self.retention.is_some()
+            || self.preserved_until.is_some()
+            || self.preserve.is_some_and(|mode| mode != PreserveMode::WhenFailed.as_str())
+    }
+
+    /// Fills in what follows from the rows below.
+    fn sum_up(&mut self) {
+        self.children.iter_mut().for_each(Self::sum_up);
+        self.amiss = self.problem.is_some()
+            || !self.warnings.is_empty()
+            || self.children.iter().any(|child| child.amiss);
+        let kept = |child: &Self| child.kept_machines.unwrap_or(child.is_kept().into());
+        self.kept_machines = Some(self.children.iter().map(kept).sum()).filter(|count| *count > 0);
     }
 }
 
 impl Snapshot {
     /// The named deployment, or else all deployments and then the sets and machines outside them.
     pub fn status_tree(&self, deployment: Option<&str>) -> Result<Vec<StatusRow>, NotFound> {
-        if let Some(name) = deployment {
-            return Ok(vec![self.deployment_row(self.get(name)?)]);
+        let mut rows = match deployment {
+            Some(name) => vec![self.deployment_row(self.get(name)?)],
+            None => self.all_rows(),
+        };
+        for row in &mut rows {
+            row.problem = row.problem.take().or_else(|| stalls::of_pool(row, self.now));
+            row.sum_up();
         }
+        Ok(rows)
+    }
+
+    fn all_rows(&self) -> Vec<StatusRow> {
         let deployments = self.store.all::<MachineDeployment>();
         let mut rows: Vec<_> = deployments.map(|it| self.deployment_row(it)).collect();
         self.add_unlisted(&mut rows, |set: &MachineSet| {
             let summary = SetSummary::of_set(set, &self.set_settings, &self.store);
             let mut row = self.set_row(&summary, "", &self.plans_for(set).replacements);
             let suspension = Suspension::of_set(set, self.view()).map(gate::describe_suspension);
-            row.problem = row.problem.or(suspension);
+            if row.problem.is_none() && suspension.is_some() {
+                (row.reason, row.problem) = ("Suspended", suspension);
+            }
             row
         });
         self.add_unlisted(&mut rows, |machine| self.machine_row(machine, None));
-        Ok(rows)
+        rows
     }
 
     fn add_unlisted<K: Typed>(&self, rows: &mut Vec<StatusRow>, row: impl Fn(&K) -> StatusRow) {
-        let mut shown = BTreeSet::new();
-        rows.iter().for_each(|row| row.collect_names(&mut shown));
-        let is_new = |it: &&K| !shown.contains(&(K::kind(&()).into_owned(), it.name().to_owned()));
-        rows.extend(self.store.all::<K>().map(AsRef::as_ref).filter(is_new).map(row));
+        let of_kind =
+            rows.iter().flat_map(StatusRow::descendants).filter(|it| it.kind == K::kind(&()));
+        let shown = BTreeSet::from_iter(of_kind.map(|it| it.name.as_str()));
+        let others =
+            self.store.all::<K>().map(AsRef::as_ref).filter(|it: &&K| !shown.contains(it.name()));
+        let mut others = Vec::from_iter(others.map(row));
+        rows.append(&mut others);
+    }
+
+    /// The fields that every kind has. `spec` is a machine's own, or that of a template.
+    fn row_of<K: Typed>(&self, object: &K, spec: &MachineSpec, state: &str) -> StatusRow {
+        let class = self.store.get::<MachineClass>(&spec.class.name);
+        let of_class = class.and_then(|it| it.spec.node_template.as_ref()).map(|it| &it.zone);
+        let zone = spec.node_template.metadata.labels.get(label::ZONE).or(of_class);
+        StatusRow {
+            kind: K::kind(&()).into_owned(),
+            name: object.name().to_owned(),
+            created: object.created(),
+            state: state.to_owned(),
+            class: unless_empty(&spec.class.name),
+            zone: zone.and_then(|zone| unless_empty(zone)),
+            ..StatusRow::default()
+        }
+    }
+
+    /// The explanation of a deletion does not mention a field that cannot be read.
+    fn unreadable<K: Typed>(&self, object: &K) -> Option<String> {
+        self.store.decode_error(object).map(|error| format!("It cannot be read: {error}."))
     }
 
     fn deployment_row(&self, deployment: &MachineDeployment) -> StatusRow {
@@ -115,16 +189,24 @@ impl Snapshot {
         let retained = summary.retained.iter().map(|machine| self.machine_row(machine, None));
         let waits =
             !explanation.is_problem && matches!(explanation.reason, "RolloutWaiting" | "Soaking");
-        StatusRow {
+        let mut row = StatusRow {
+            reason: explanation.reason,
             wanted: Some(deployment.spec.replicas),
             available: Some(summary.sets.iter().map(|set| set.available).sum()),
             note: waits.then(|| explanation.state.clone()),
-            problem: explanation.is_problem.then_some(explanation.state),
+            problem: explanation
+                .is_problem
+                .then_some(explanation.state)
+                .or(self.unreadable(deployment)),
             warnings: self.deployment_warnings(deployment),
             settings: self.settings_of(deployment),
             children: sets.chain(retained).collect(),
-            ..StatusRow::of(deployment, explanation.reason)
+            ..self.row_of(deployment, &deployment.spec.template.spec, explanation.reason)
+        };
+        if self.is_of_fleet {
+            fleet::add_stored_wait(deployment, &mut row);
         }
+        row
     }
 
     fn set_row(
@@ -137,17 +219,30 @@ impl Snapshot {
         let planned = BTreeMap::from_iter(planned.iter().map(|it| (it.machine.id(), it)));
         let row =
             |machine: &&Machine| self.machine_row(machine, planned.get(machine.id()).copied());
+        let failures = deployment::describe_failures(set, self.now);
+        let has_its_size = usize::try_from(set.spec.replicas) == Ok(summary.replicas);
+        let reason = match &summary.problem {
+            Some(problem) if problem.starts_with("Invalid:") => "Invalid",
+            Some(_) if summary.is_frozen => "Frozen",
+            Some(_) => "ReplicaFailure",
+            None if failures.is_some() => "MachinesKeepFailing",
+            None if set.is_deleting() => "Deleting",
+            None if has_its_size && summary.available == set.spec.replicas => "Complete",
+            None => "Incomplete",
+        };
         StatusRow {
+            reason,
             wanted: Some(set.spec.replicas),
             available: Some(summary.available),
             revision: set.annotation(annotation::REVISION).map(str::to_owned),
-            problem: summary
-                .problem
-                .clone()
-                .or_else(|| deployment::describe_failures(set, self.now)),
+            problem: summary.problem.clone().or(failures),
             warnings: self.set_warnings(set),
             children: summary.machines.iter().map(row).collect(),
-            ..StatusRow::of(set, if set.is_deleting() { "Deleting" } else { state })
+            ..self.row_of(
+                set,
+                &set.spec.template.spec,
+                if set.is_deleting() { "Deleting" } else { state },
+            )
         }
     }
 
@@ -179,19 +274,38 @@ impl Snapshot {
             (None, None) => (is_exempt(machine, node) && !machine.is_deleting())
                 .then(|| "It is exempt from planned disruption.".to_owned()),
         };
+        let is_preserved = preservation::expiry(machine).is_some() && !machine.is_deleting();
+        let reason = match (explanation.reason, planned.map(|it| &it.step)) {
+            (reason, _) if explanation.is_problem => reason,
+            _ if is_preserved => "Preserved",
+            ("Running" | "Available", Some(PlannedStep::Wait(_))) => "ReplacementPlanned",
+            ("Running" | "Available", Some(_)) => "Replacing",
+            (reason, _) => reason,
+        };
+        let problem = explanation.is_problem.then_some(explanation.state);
+        let row = self.row_of(machine, &machine.spec, phase_of(machine));
+        let node = node.filter(|_| self.has_nodes);
         StatusRow {
+            reason,
             note,
             replaces: original.map(str::to_owned),
             warnings: self.machine_warnings(machine),
-            node: machine.node_name().map(str::to_owned),
+            node: node.map(Meta::name).or(machine.node_name()).map(str::to_owned),
+            zone: node.and_then(|node| unless_empty(node.label(label::ZONE)?)).or(row.zone),
+            provider_id: unless_empty(&machine.spec.provider_id),
+            cordoned: node.map(|it| it.spec.as_ref().and_then(|it| it.unschedulable) == Some(true)),
             preserve: mode.filter(|mode| mode.preserves()).map(PreserveMode::as_str),
             preserved_until: preservation::expiry(machine),
             retention,
             holds,
-            problem: explanation.is_problem.then_some(explanation.state),
-            ..StatusRow::of(machine, phase_of(machine))
+            problem: problem.or(self.unreadable(machine)).or(stalls::of_machine(machine, self.now)),
+            ..row
         }
     }
+}
+
+fn unless_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
 }
 
 pub(super) fn phase_of(machine: &Machine) -> &str {

@@ -1,12 +1,13 @@
 //! Consistent lists, and the revision of etcd.
 
 use kube::runtime::watcher::Event;
-use mcm_core::{Object, Scope};
+use mcm_core::{Kind, Object, Scope};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::connection::Connection;
 use super::error::RequestError;
-use super::route::{ApiRequest, RbacVerb};
+use super::route::{ApiRequest, RbacVerb, Route};
 use super::watcher::{Decoded, Watcher, WatcherRequest};
 
 /// No object can have this name, so a list that selects it is empty and costs one look-up.
@@ -15,6 +16,13 @@ const NO_SUCH_NAME: &str = "metadata.name=dummy_name";
 #[derive(Deserialize)]
 struct EmptyList {
     metadata: kube::core::watch::BookmarkMeta,
+}
+
+#[derive(Deserialize)]
+struct RawList<'a> {
+    metadata: kube::core::ListMeta,
+    #[serde(borrow)]
+    items: Vec<&'a RawValue>,
 }
 
 /// A watcher that has asked for its next watch.
@@ -44,6 +52,27 @@ impl Connection {
         let list: EmptyList = serde_json::from_slice(&body)
             .map_err(|error| RequestError::unreadable(&self.attempt(&operation), &error))?;
         Ok(list.metadata.resource_version)
+    }
+
+    /// What `read` makes of the JSON of each object in a namespace, or with "" in all of them.
+    ///
+    /// It asks for no pages, so it takes one request, whose whole answer is in memory for a moment.
+    pub(crate) async fn list_at_once<T>(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        read: impl Fn(&str) -> T,
+    ) -> Result<Vec<T>, RequestError> {
+        let operation =
+            ApiRequest::new(RbacVerb::List, Route::collection(kind.resource(), namespace));
+        let body = self.send(&operation).await.map_err(|e| e.of_collection(&operation.route))?;
+        let list: RawList = serde_json::from_slice(&body)
+            .map_err(|error| RequestError::unreadable(&self.attempt(&operation), &error))?;
+        if list.metadata.continue_.is_some_and(|token| !token.is_empty()) {
+            let why = "the answer is only a page, although no limit was asked for";
+            return Err(RequestError::in_doubt(&self.attempt(&operation), why));
+        }
+        Ok(list.items.into_iter().map(|item| read(item.get())).collect())
     }
 
     /// Every object in the scope, and a watcher that would watch from the list's version.

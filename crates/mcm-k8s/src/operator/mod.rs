@@ -1,6 +1,8 @@
 //! The client of `kubectl mcm`: snapshots of a namespace, once or on every change, and single
 //! writes.
 
+mod fleet;
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -11,7 +13,7 @@ use futures::future::{join_all, select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
-use mcm_core::inspect::{PlannedChange, Snapshot, SnapshotInput};
+use mcm_core::inspect::{PlannedChange, Snapshot, SnapshotInput, is_relabelled};
 use mcm_core::{
     Cause, HISTORY_SECRET, Kind, Object, ObjectRef, Reply, Request, Scope, Side, WatchEvent,
 };
@@ -206,7 +208,18 @@ impl OperatorClient {
     }
 
     async fn read_all(&self) -> Result<SnapshotInput, OperatorError> {
-        let mut input = self.read_lists(&Snapshot::KINDS).await?;
+        let others = Vec::from_iter(Snapshot::KINDS.into_iter().filter(|it| it.0 != Kind::Machine));
+        // Decoding drops `managedFields`, which tell who has written a Machine's label `node`.
+        let read = |json: &str| (Object::decode(Kind::Machine, json), is_relabelled(json));
+        let machines = self.control.list_at_once(Kind::Machine, self.control.namespace(), read);
+        let (input, listed) = tokio::join!(self.read_lists(&others), machines);
+        let (mut input, mut machines) = (input?, Vec::new());
+        for (machine, is_relabelled) in listed.map_err(OperatorError::of)? {
+            let machine = machine.map_err(OperatorError::of)?;
+            input.relabelled.extend(machine.metadata().name.clone().filter(|_| is_relabelled));
+            machines.push(machine);
+        }
+        input.lists.push((Kind::Machine, machines));
         self.read_leases(&mut input).await;
         Ok(input)
     }

@@ -7,6 +7,7 @@ mod failure_handling;
 mod machines;
 mod names;
 mod silence;
+mod status;
 mod suspension;
 
 use jiff::Timestamp;

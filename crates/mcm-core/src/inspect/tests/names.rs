@@ -69,3 +69,22 @@ fn a_name_of_one_machine_and_of_anothers_node_needs_its_kind() {
     assert_eq!(found(&snapshot, Some(Kind::Machine), &first), first);
     assert_eq!(found(&snapshot, Some(Kind::Node), &first), second);
 }
+
+#[test]
+fn only_a_label_from_the_writer_of_the_id_or_the_status_is_trusted() {
+    let entry = |manager: &str, fields| json!({"manager": manager, "fieldsV1": fields});
+    let node = |manager| entry(manager, json!({"f:metadata": {"f:labels": {"f:node": {}}}}));
+    let id = entry("restorer", json!({"f:spec": {"f:providerID": {}}}));
+    let status = entry("controller", json!({"f:status": {"f:currentStatus": {}}}));
+    for (writers, want) in [
+        (vec![node("controller")], false),
+        (vec![node("restorer")], false),
+        (vec![node("kubectl"), node("controller")], false),
+        (vec![node("kubectl-label")], true),
+        (vec![], false),
+    ] {
+        let entries = [writers, vec![id.clone(), status.clone()]].concat();
+        let machine = json!({"metadata": {"managedFields": entries}}).to_string();
+        assert_eq!(is_relabelled(&machine), want, "{machine}");
+    }
+}

@@ -1,0 +1,26 @@
+//! Reads the deployments, sets and machines of all namespaces, with one request for each kind.
+
+use futures::future::join_all;
+use mcm_core::Object;
+use mcm_core::inspect::Fleet;
+
+use super::{OperatorClient, OperatorError};
+
+impl OperatorClient {
+    /// Makes three lists, however many namespaces and machines there are.
+    pub async fn fleet(&self) -> Result<Fleet, OperatorError> {
+        let list = |kind| self.control.list_at_once(kind, "", move |it| Object::decode(kind, it));
+        let mut fleet = Fleet::default();
+        for (kind, items) in Fleet::KINDS.into_iter().zip(join_all(Fleet::KINDS.map(list)).await) {
+            let items = items.map_err(|error| match error.code {
+                Some(403) => OperatorError::of(format!(
+                    "-A needs a ClusterRole that may list machinedeployments, machinesets and \
+                     machines; without one, give -n. The API server has refused: {error}"
+                )),
+                _ => OperatorError::of(error),
+            })?;
+            items.into_iter().for_each(|item| fleet.add(kind, item));
+        }
+        Ok(fleet)
+    }
+}
