@@ -34,7 +34,7 @@ async fn a_late_provider_fails_no_machine_and_no_log_shows_a_secret() -> Result<
     assert_eq!(replica.http_get("/readyz").await?.0, 200);
     let failures = [("error_code", "14")];
     let metrics = replica.metrics().await?;
-    assert_eq!(metrics.value("mcm_cloud_api_driver_requests_failed_total", &failures), None);
+    assert_eq!(metrics.value("mcm_cloud_api_driver_requests_failed_total", &failures), Some(0.0));
 
     world.create_machine("leaky", json!({})).await?;
     world.wait_for_log(&replica, "bad key").await?;

@@ -78,6 +78,8 @@ pub enum Invariant {
     CallLimit,
     /// A throttled call is not shown as a failure, unless the creation's time is up.
     Throttling,
+    /// The log has one line for each deletion that the driver confirms, and none for another.
+    DeletionLog,
     /// Once faults stop, the cluster becomes what its deployments say.
     Convergence,
     /// Nothing is left behind.

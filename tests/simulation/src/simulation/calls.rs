@@ -1,7 +1,7 @@
 //! Driver calls. One that fails, hangs or outlives its process may still take effect.
 
 use mcm_api::Machine;
-use mcm_core::{Call, CallReply, Key, Kind, PlannedCall, Side};
+use mcm_core::{Call, CallReply, Key, Kind, Notice, PlannedCall, Side, VmStage};
 use mcm_provider::{Code, DriverError, VmDeleted};
 
 use super::process::Pid;
@@ -10,7 +10,7 @@ use crate::clock::{Millis, SECOND};
 use crate::cloud::{CloudResult, CloudVm, name_of, plain_id};
 use crate::coverage::Feature;
 use crate::history::{IdSpelling, Lookup, NodeNames, ProgramId, SecondCreation};
-use crate::oracle::{Decision, OracleContext};
+use crate::oracle::{Decision, Invariant, OracleContext};
 
 #[derive(Clone)]
 pub(super) struct CallInFlight {
@@ -242,14 +242,14 @@ impl Simulation<'_> {
         }
     }
 
-    pub(super) fn answer(&mut self, flight: CallInFlight, mut answer: CloudResult) {
+    pub(super) fn answer(&mut self, flight: CallInFlight, mut answer: CloudResult) -> Checked {
         let (CallInFlight { pid, key, planned, .. }, now) = (flight, self.clock.timestamp());
         let call = &planned.call;
         if let (Call::CreateMachine(request), Err(error)) = (call, &mut answer) {
             self.finish_failed_creation(&request.machine, error);
         }
         if self.running(pid).is_none() {
-            return;
+            return Ok(());
         }
         match &answer {
             Ok(reply) => self.log(format_args!("{key}: {call} gives {reply:?}")),
@@ -284,10 +284,30 @@ impl Simulation<'_> {
             }
             _ => {}
         }
+        let deleted = match (call, &answer) {
+            (Call::DeleteMachine(permit), Ok(_)) => Some(&permit.machine().spec.provider_id),
+            _ => None,
+        };
         if let Some(running) = self.running(pid) {
             running.calls_under_way -= 1;
             running.engine.complete_call(&key, &planned, answer, now);
+            let notices = running.engine.take_notices();
+            self.report(&notices);
+            check_deletion_log(&notices, deleted)?;
         }
         self.enqueue(pid, [key]);
+        Ok(())
     }
+}
+
+fn check_deletion_log(notices: &[Notice], deleted: Option<&String>) -> Checked {
+    let logged = notices.iter().filter_map(|notice| match notice {
+        Notice::Lifecycle(line) if line.stage == VmStage::Deleted => Some(&line.provider_id),
+        _ => None,
+    });
+    if logged.eq(deleted) {
+        return Ok(());
+    }
+    Err(Invariant::DeletionLog
+        .broken(format!("{deleted:?} was deleted, and logged as {notices:?}")))
 }

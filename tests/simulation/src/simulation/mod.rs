@@ -169,7 +169,7 @@ impl<'a> Simulation<'a> {
             Task::Serve(request) => return self.serve(request),
             Task::Reply(request, outcome) => self.complete(*request, &outcome),
             Task::Execute(call) => return self.execute(call),
-            Task::Answer(call, answer) => self.answer(*call, *answer),
+            Task::Answer(call, answer) => return self.answer(*call, *answer),
             Task::Boot(vm) => return self.boot(vm),
             Task::BreakForGood(vm) => return self.break_for_good(vm),
             Task::ReportHealth(vm) => return self.report_health(vm),

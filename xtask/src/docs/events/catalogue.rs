@@ -145,6 +145,8 @@ pub(super) const EVENTS: &[EventInfo] = &[
          pod and the cause"),
     warning("DrainForced", &[Machine], MachineController,
         "The drain has deleted pods regardless of their disruption budgets. The message says why"),
+    warning("DeleteFailed", &[Machine], MachineController,
+        "The driver has failed to delete the VM, and is asked again. The message has its error"),
     warning("DeleteBlocked", &[Machine], MachineController,
         "The deletion waits, for example for a hook, a missing class or Secret, or [the \
          guard](reliability.md#the-guard). The message says for what"),

@@ -11,6 +11,7 @@ mod guard;
 mod health;
 mod hidden_nodes;
 mod in_place;
+mod lifecycle;
 mod lost_fields;
 mod node;
 mod outage;
