@@ -177,6 +177,8 @@ tests:
         values: _x10 1x39 stale _x9 1x39 2x10
       - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="b", class="Other"}
         values: 1+1x110
+      - series: mcm_machine_create_errors_total{namespace="shoot", machine_deployment="new", class="OutOfResources"}
+        values: _x5 0x105
     alert_rule_test:
       - {eval_time: 9m, alertname: MachinePoolOutOfResources}
       - eval_time: 10m
@@ -272,13 +274,13 @@ tests:
               runbook: docs/reference/runbook.md#machinepoolsuspendedforlong
       - {eval_time: 380m, alertname: MachinePoolSuspendedForLong}
 
-  - name: the third failed stand-in counts while one is still awaited, and a single one does not
+  - name: the second failed stand-in counts while one is still awaited, and a single one does not
     interval: 1m
     input_series:
       - series: mcm_machine_stand_in_failures_total{namespace="shoot", machine_deployment="a"}
-        values: _x20 1x19 2x19 3x60
+        values: 0x39 1x19 2x60
       - series: mcm_machine_stand_in_failures_total{namespace="shoot", machine_deployment="b"}
-        values: _x20 1x100
+        values: 0x19 1x100
       - series: mcm_machine_set_stand_ins{namespace="shoot", name="a-1", cause="age"}
         values: 1x89 stale
     alert_rule_test:
@@ -291,3 +293,144 @@ tests:
               summary: "Stand-ins of shoot/a keep failing, so the machines that they are for stay."
               runbook: docs/reference/runbook.md#machinestandinskeepfailing
       - {eval_time: 91m, alertname: MachineStandInsKeepFailing}
+
+  - name: a refusal and then an outage last, and a brief one does not
+    interval: 1m
+    input_series:
+      - series: mcm_api_server_failing{namespace="shoot", job="machineset-controller", cluster_role="target", cause="refused"}
+        values: 0 1x5 0x20
+      - series: mcm_api_server_failing{namespace="shoot", job="machine-controller", cluster_role="control", cause="unreachable"}
+        values: 0 1x3 0x4 1x15
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MachineControllerCannotUseCluster}
+      - eval_time: 6m
+        alertname: MachineControllerCannotUseCluster
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot, job: machineset-controller, cluster_role: target, cause: refused}
+            exp_annotations:
+              summary: "The machineset-controller of shoot cannot use its target cluster: refused."
+              runbook: docs/reference/runbook.md#machinecontrollercannotusecluster
+      - {eval_time: 7m, alertname: MachineControllerCannotUseCluster}
+      - eval_time: 15m
+        alertname: MachineControllerCannotUseCluster
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shoot, job: machine-controller, cluster_role: control, cause: unreachable}
+            exp_annotations:
+              summary: "The machine-controller of shoot cannot use its control cluster: unreachable."
+              runbook: docs/reference/runbook.md#machinecontrollercannotusecluster
+
+  - name: a pool lacks a machine, and a rollout may until it is not Available
+    interval: 1m
+    input_series:
+      - series: mcm_machine_deployment_info_spec_replicas{namespace="shoot", name="short"}
+        values: 4x70
+      - series: mcm_machine_deployment_status_replicas{namespace="shoot", name="short"}
+        values: 4x70
+      - series: mcm_machine_deployment_status_available_replicas{namespace="shoot", name="short"}
+        values: 3x34 4x35
+      - series: mcm_machine_deployment_status_updated_replicas{namespace="shoot", name="short"}
+        values: 4x70
+      - series: mcm_machine_deployment_status_condition{namespace="shoot", name="short", condition="Available"}
+        values: 1x70
+      - series: mcm_machine_deployment_info_spec_replicas{namespace="shoot", name="rolling"}
+        values: 4x70
+      - series: mcm_machine_deployment_status_replicas{namespace="shoot", name="rolling"}
+        values: 4x70
+      - series: mcm_machine_deployment_status_available_replicas{namespace="shoot", name="rolling"}
+        values: 3x19 2x50
+      - series: mcm_machine_deployment_status_updated_replicas{namespace="shoot", name="rolling"}
+        values: 2x70
+      - series: mcm_machine_deployment_status_condition{namespace="shoot", name="rolling", condition="Available"}
+        values: 1x19 0x50
+    alert_rule_test:
+      - {eval_time: 29m, alertname: MachinePoolBelowReplicas}
+      - eval_time: 30m
+        alertname: MachinePoolBelowReplicas
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: short}
+            exp_annotations:
+              summary: "shoot/short has lacked machines for 30 minutes, now 1."
+              runbook: docs/reference/runbook.md#machinepoolbelowreplicas
+      - {eval_time: 49m, alertname: MachinePoolBelowReplicas}
+      - eval_time: 50m
+        alertname: MachinePoolBelowReplicas
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, name: rolling}
+            exp_annotations:
+              summary: "shoot/rolling has lacked machines for 30 minutes, now 2."
+              runbook: docs/reference/runbook.md#machinepoolbelowreplicas
+
+  - name: three unhealthy machines count while they are a fifth, and kept ones never
+    interval: 1m
+    input_series:
+      - series: mcm_machine_items_total{namespace="shoot"}
+        values: 8x19 15x9 16x10
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="a"}
+        values: -1x40
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="b"}
+        values: -3x40
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="c"}
+        values: 1x9 -1x30
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="deleted"}
+        values: -4x40
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="retained"}
+        values: -3x40
+      - series: mcm_machine_retained{namespace="shoot", name="retained"}
+        values: 1x40
+      - series: mcm_machine_current_status_phase{namespace="shoot", name="preserved"}
+        values: -3x40
+      - series: mcm_machine_preserve_expiry_timestamp_seconds{namespace="shoot", name="preserved"}
+        values: 9000x40
+    alert_rule_test:
+      - {eval_time: 14m, alertname: ManyMachinesUnhealthy}
+      - eval_time: 15m
+        alertname: ManyMachinesUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot}
+            exp_annotations:
+              summary: "3 machines of shoot are unhealthy."
+              runbook: docs/reference/runbook.md#manymachinesunhealthy
+      - eval_time: 29m
+        alertname: ManyMachinesUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot}
+            exp_annotations:
+              summary: "3 machines of shoot are unhealthy."
+              runbook: docs/reference/runbook.md#manymachinesunhealthy
+      - {eval_time: 30m, alertname: ManyMachinesUnhealthy}
+
+  - name: an invalid annotation stays, and an invalid spec is corrected soon
+    interval: 1m
+    input_series:
+      - series: mcm_invalid_objects{namespace="shoot", machine_deployment="a", kind="MachineDeployment", reason="InvalidAnnotation"}
+        values: 1x14 stale
+      - series: mcm_invalid_objects{namespace="shoot", machine_deployment="b", kind="MachineDeployment", reason="InvalidSpec"}
+        values: 1x8 stale
+    alert_rule_test:
+      - {eval_time: 9m, alertname: MachineConfigurationInvalid}
+      - eval_time: 10m
+        alertname: MachineConfigurationInvalid
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a, kind: MachineDeployment, reason: InvalidAnnotation}
+            exp_annotations:
+              summary: "A MachineDeployment of shoot/a has the Warning InvalidAnnotation."
+              runbook: docs/reference/runbook.md#machineconfigurationinvalid
+      - {eval_time: 15m, alertname: MachineConfigurationInvalid}
+
+  - name: deletions keep failing in one pool, and a retry succeeds in another
+    interval: 1m
+    input_series:
+      - series: mcm_machine_failing_deletions{namespace="shoot", machine_deployment="a"}
+        values: 0 1x9 2x9 0
+      - series: mcm_machine_failing_deletions{namespace="shoot", machine_deployment="b"}
+        values: 0 1x10 0x10
+    alert_rule_test:
+      - {eval_time: 15m, alertname: MachineDeletionFailing}
+      - eval_time: 16m
+        alertname: MachineDeletionFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shoot, machine_deployment: a}
+            exp_annotations:
+              summary: "Machines of shoot/a cannot be deleted: 2."
+              runbook: docs/reference/runbook.md#machinedeletionfailing
+      - {eval_time: 21m, alertname: MachineDeletionFailing}

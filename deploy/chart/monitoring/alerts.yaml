@@ -35,6 +35,72 @@ groups:
           summary: "The machine controller of {{ $labels.namespace }} cannot reach an API server, and creates no VM."
           runbook: docs/reference/runbook.md#machinecontrollerfrozen
 
+      # Each replica reports this, so a standby that could not take over shows too.
+      - alert: MachineControllerCannotUseCluster
+        expr: max by (namespace, job, cluster_role, cause) (mcm_api_server_failing) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The {{ $labels.job }} of {{ $labels.namespace }} cannot use its {{ $labels.cluster_role }} cluster: {{ $labels.cause }}."
+          runbook: docs/reference/runbook.md#machinecontrollercannotusecluster
+
+      # A rollout may lack maxUnavailable machines for hours, and is Available meanwhile. The wait
+      # exceeds the default creation timeout, and the ranges bridge a change of leader.
+      - alert: MachinePoolBelowReplicas
+        expr: |
+          (
+            min by (namespace, name) (last_over_time(mcm_machine_deployment_info_spec_replicas[5m]))
+            - max by (namespace, name) (last_over_time(mcm_machine_deployment_status_available_replicas[5m]))
+          ) > 0
+          unless on (namespace, name) (
+            mcm_machine_deployment_status_updated_replicas < mcm_machine_deployment_status_replicas
+            and on (namespace, name) mcm_machine_deployment_status_condition{condition="Available"} == 1
+          )
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has lacked machines for 30 minutes, now {{ $value }}."
+          runbook: docs/reference/runbook.md#machinepoolbelowreplicas
+
+      # -1 is Unknown, and -3 is Failed. A kept machine is failed for days, on purpose.
+      - alert: ManyMachinesUnhealthy
+        expr: |
+          count by (namespace) (
+            group by (namespace, name) (
+              mcm_machine_current_status_phase == -1
+              or (
+                mcm_machine_current_status_phase == -3
+                unless on (namespace, name) (mcm_machine_retained or mcm_machine_preserve_expiry_timestamp_seconds)
+              )
+            )
+          ) >= 3 >= max by (namespace) (mcm_machine_items_total) / 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} machines of {{ $labels.namespace }} are unhealthy."
+          runbook: docs/reference/runbook.md#manymachinesunhealthy
+
+      - alert: MachineConfigurationInvalid
+        expr: max by (namespace, machine_deployment, kind, reason) (mcm_invalid_objects) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A {{ $labels.kind }} of {{ $labels.namespace }}{{ with $labels.machine_deployment }}/{{ . }}{{ end }} has the Warning {{ $labels.reason }}."
+          runbook: docs/reference/runbook.md#machineconfigurationinvalid
+
+      - alert: MachineDeletionFailing
+        expr: max by (namespace, machine_deployment) (mcm_machine_failing_deletions) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Machines of {{ $labels.namespace }}{{ with $labels.machine_deployment }}/{{ . }}{{ end }} cannot be deleted: {{ $value }}."
+          runbook: docs/reference/runbook.md#machinedeletionfailing
+
       - alert: MachineSetFrozen
         expr: max by (namespace, name) (mcm_machine_set_status_condition{condition="Frozen"}) == 1
         for: 15m
@@ -83,14 +149,14 @@ groups:
           summary: "The set {{ $labels.namespace }}/{{ $labels.name }} has failed machines that are not replaced: {{ $value }}."
           runbook: docs/reference/runbook.md#machineretentioncapreached
 
-      # An autoscaler withdraws the machine after one error, so one is enough. The counter starts
-      # with that error, which `increase` cannot see.
+      # An autoscaler withdraws the machine after one error, so one is enough. That of a new pool
+      # may come before the first scrape of its counter, where `increase` cannot see it.
       - alert: MachinePoolOutOfResources
         expr: |
           group by (namespace, machine_deployment) (
             increase(mcm_machine_create_errors_total{class="OutOfResources"}[30m]) > 0
             or (
-              mcm_machine_create_errors_total{class="OutOfResources"}
+              mcm_machine_create_errors_total{class="OutOfResources"} > 0
               unless last_over_time(mcm_machine_create_errors_total[1d] offset 30m)
             )
           )
@@ -144,7 +210,6 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has been suspended for 6 hours, so no machine of it is repaired."
           runbook: docs/reference/runbook.md#machinepoolsuspendedforlong
 
-      # The counter starts with the first failure, which `increase` cannot see, so this is the third.
       # A stand-in that cannot join takes the creation timeout to fail, by default 20 minutes.
       - alert: MachineStandInsKeepFailing
         expr: |

@@ -56,7 +56,8 @@ impl ClusterAccess {
             "mcm_api_server_failing",
             "1 while the control or target cluster refuses the controller's credentials or roles, \
              or is unreachable.",
-            &["cluster", "cause"],
+            // Many Prometheus set-ups give every series a label `cluster` of their own.
+            &["cluster_role", "cause"],
             registry
         )?;
         Ok(Self { failing, clusters: Mutex::default() })
