@@ -105,7 +105,7 @@ impl TlsFiles {
 
         let chain = certificates(&self.certificate, &contents.certificate)?;
         let key = PrivateKeyDer::from_pem_slice(&contents.key)
-            .map_err(|_| TlsError::new(&self.key, "it holds no private key in PEM"))?;
+            .map_err(|_| TlsError::new(&self.key, "it contains no private key in PEM"))?;
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|it| it.with_client_cert_verifier(verifier).with_single_cert(chain, key))
@@ -125,6 +125,6 @@ async fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
 
 fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    let none = || TlsError::new(path, "it holds no certificate in PEM, or a damaged one");
+    let none = || TlsError::new(path, "it contains no certificate in PEM, or a damaged one");
     all.filter(|all| !all.is_empty()).ok_or_else(none)
 }

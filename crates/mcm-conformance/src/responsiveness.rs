@@ -44,7 +44,7 @@ impl CheckRun<'_> {
         let stall = longest_poll.max(longest_probe).max(unanswered);
         let is_blocking = stall >= if self.has_stalled { STALL } else { UNFORGIVEN_STALL };
         self.has_stalled |= stall >= STALL;
-        let how = format!("{name} held up every other call for {:.1} s", stall.as_secs_f32());
+        let how = format!("{name} delayed every other call for {:.1} s", stall.as_secs_f32());
         self.judge(Rule::NoBlocking, if is_blocking { Err(how) } else { Ok(()) });
         answer
     }

@@ -45,6 +45,6 @@ rules! {
     Credentials: "Wrong credentials are not reported as a missing VM",
     ForeignVolumes: "Volumes that do not belong to the cloud are skipped",
     Deadlines: "Every call ends by its deadline",
-    NoBlocking: "No call blocks its thread, or holds up calls about something else",
+    NoBlocking: "No call blocks its thread, or delays calls about something else",
     NoPanic: "No call panics",
 }

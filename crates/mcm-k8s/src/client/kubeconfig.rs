@@ -14,7 +14,7 @@ use super::token::TokenFile;
 
 /// The value of `--target-kubeconfig` which says that there is no target cluster.
 pub(crate) const NO_TARGET: &str = "none";
-const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig holds";
+const MALFORMED: &str = "is not valid YAML or JSON, or not what a kubeconfig contains";
 const NOT_TEXT: &str = "it is neither UTF-8 nor UTF-16";
 const IN_CLUSTER: &str = "inClusterConfig";
 

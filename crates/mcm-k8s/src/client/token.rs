@@ -44,7 +44,7 @@ fn read(path: &Path) -> io::Result<HeaderValue> {
         return Err(io::Error::other("it is empty"));
     }
     let mut header = HeaderValue::try_from(format!("Bearer {token}"))
-        .map_err(|_| io::Error::other("it holds more than a token"))?;
+        .map_err(|_| io::Error::other("it contains more than a token"))?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -145,7 +145,7 @@ fn check_limits(ctx: &mut ReconcileContext<'_>, health: &mut HealthContext<'_>) 
     let Err(why) = health.replacements.acquire_slot(ctx, ReplacementCause::DeletedNode) else {
         return CONTINUE;
     };
-    ctx.warn("ReplacementWaiting", format!("Its Node was deleted, but the machine is kept: {why}"));
+    ctx.warn("ReplacementWaiting", format!("Its Node was deleted, but the machine stays: {why}"));
     _ = ctx.edit(|machine| machine.set_annotation(DELETED_NODE, WAITING));
     ctx.plan.requeue_at(after(ctx.now, minutes(1)));
     STOP

@@ -40,7 +40,7 @@ pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
     let chosen = chosen(set, machines, view);
     if let Some((first, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
         let message = format!(
-            "Failed machines are kept until {} can be annotated for preservation: {error}",
+            "Failed machines stay until {} can be annotated for preservation: {error}",
             first.name()
         );
         plan.report(Event::warning(set, "FailedAutoPreserve", message));
