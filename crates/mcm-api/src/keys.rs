@@ -49,6 +49,12 @@ pub mod label {
         RETAINED_FROM = "machine.sapcloud.io/retained-from", by Controller, on [Machine];
         /// The zone that metrics report.
         ZONE = "topology.kubernetes.io/zone", by Neighbour, on [NodeTemplate];
+        /// Cluster API's spelling of the annotation `machine.sapcloud.io/drain`.
+        CLUSTER_API_DRAIN = "cluster.x-k8s.io/drain",
+            by Person, on [Pod], see "drain.md#rules-for-pods";
+        /// Load balancers stop sending it traffic. A deletion under `load-balancer-drain` sets it.
+        EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers",
+            by Neighbour, on [Node], see "drain.md#load-balancers";
         /// With any value, the Node is in one of Gardener's worker pools.
         NODE_AGENT_SECRET = "worker.gardener.cloud/gardener-node-agent-secret-name",
             by Neighbour, on [NodeTemplate, Node];
@@ -155,6 +161,12 @@ pub mod annotation {
         /// value is read as at most 1.
         MAX_CONCURRENT_REPLACEMENTS = "machine.sapcloud.io/max-concurrent-replacements",
             by Person, on [Deployment, Set, NodeTemplate];
+        /// The health timeout by Node condition, as in `Ready=5m,KernelDeadlock=30s`.
+        HEALTH_TIMEOUTS = "machine.sapcloud.io/health-timeouts",
+            by Person, on [Deployment, Set, NodeTemplate], see "machines.md#health-timeouts-by-condition";
+        /// How long a VM is kept after its deletion has taken its Node out of the load balancers.
+        LOAD_BALANCER_DRAIN = "machine.sapcloud.io/load-balancer-drain",
+            by Person, on [Deployment, Set, NodeTemplate], see "drain.md#load-balancers";
         /// The age at which a machine is replaced, such as `30d`.
         MAX_AGE = "machine.sapcloud.io/max-age",
             by Person, on [Deployment, Set, NodeTemplate], see "replacing.md#an-age-limit";
@@ -230,10 +242,14 @@ pub mod annotation {
             by Person, on [Deployment, Set], see "rollouts.md#the-overshoot-freeze";
         /// A hook: its deletion waits before the drain until this is removed.
         PRE_DRAIN_HOOK_PREFIX = "pre-drain.hook.machine.sapcloud.io/",
-            by Person, on [Machine], see "machines.md#hooks";
+            by Person, on [Machine], see "drain.md#hooks";
         /// A hook: its deletion waits before the VM is deleted until this is removed.
         PRE_TERMINATE_HOOK_PREFIX = "pre-terminate.hook.machine.sapcloud.io/",
-            by Person, on [Machine], see "machines.md#hooks";
+            by Person, on [Machine], see "drain.md#hooks";
+        /// Upstream's hook: its VM is not deleted until this is removed, even under
+        /// `force-deletion`.
+        SUSPEND_INSTANCE_DELETION_PREFIX = "suspend-instance-deletion.node.machine.sapcloud.io/",
+            by Person, on [Machine], see "drain.md#hooks";
         /// The fewest replicas that the stock autoscaler may give it.
         GROUP_MIN_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
             by Person, on [Deployment], see "autoscaler.md";
@@ -251,7 +267,14 @@ pub mod annotation {
             by Neighbour, on [Deployment];
         /// The pods that its drain removes, if others come back in spite of the cordon.
         DRAIN_RESIDENTS = "machine.sapcloud.io/drain-residents",
-            by Controller, on [Node], see "machines.md#drain";
+            by Controller, on [Node], see "drain.md#pods-that-come-back";
+        /// Since when the deletion of its Machine has kept it out of the load balancers.
+        EXCLUDED_SINCE = "machine.sapcloud.io/excluded-since",
+            by Controller, on [Node], see "drain.md#load-balancers";
+        /// With `skip`, a drain leaves it alone. With `wait-completed`, a drain waits for it to end.
+        DRAIN = "machine.sapcloud.io/drain", by Person, on [Pod], see "drain.md#rules-for-pods";
+        /// Its wave in a drain. Lower numbers go first, and the default is 0.
+        DRAIN_ORDER = "machine.sapcloud.io/drain-order", by Person, on [Pod], see "drain.md#waves";
         /// It mirrors a static pod, so a drain leaves it.
         MIRROR_POD = "kubernetes.io/config.mirror", by Neighbour, on [Pod];
     }
@@ -296,6 +319,10 @@ pub mod machine_condition {
     pub const DRAIN_STARTED: &str = "DrainStarted";
     /// Since its transition time, the controller has seen the Node not ready or read-only.
     pub const NODE_DEAD: &str = "NodeDead";
+    /// Followed by the type of a Node condition, whose health timeout runs from the transition time.
+    pub const HEALTH_TIMEOUT_PREFIX: &str = "HealthTimeout.";
+    /// The Node is drained, and only hooks keep the VM. The owners of upstream's hook wait for this.
+    pub const INSTANCE_DELETION_SUSPENDED: &str = "InstanceDeletionSuspended";
 }
 
 /// Types of the conditions that the machine controller sets on Nodes.

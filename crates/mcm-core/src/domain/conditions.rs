@@ -44,7 +44,7 @@ pub(crate) fn are_healthy(conditions: &[NodeCondition], bad: &str) -> bool {
     !conditions.is_empty() && offending(conditions, bad).next().is_none()
 }
 
-fn offending<'a>(
+pub(crate) fn offending<'a>(
     conditions: &'a [NodeCondition],
     bad: &'a str,
 ) -> impl Iterator<Item = &'a NodeCondition> {

@@ -5,6 +5,7 @@ pub(crate) mod conditions;
 pub(crate) mod configuration;
 pub(crate) mod description;
 pub(crate) mod disruption;
+pub(crate) mod drain_rules;
 pub(crate) mod history;
 pub(crate) mod hold;
 pub(crate) mod instance_error;

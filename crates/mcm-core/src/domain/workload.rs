@@ -10,15 +10,17 @@ use crate::object::{Meta, Object};
 /// The pods that a drain may delete. Mirror pods and those of DaemonSets would come straight back,
 /// and a pod that was deleted with no grace period is kept only by a finalizer.
 pub(crate) fn deletable<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<&'a Arc<Pod>> {
-    let stays = |pod: &Pod| {
-        pod.annotation(annotation::MIRROR_POD).is_some()
-            || pod.controller().is_some_and(|owner| owner.kind == "DaemonSet")
-            || is_deleted_for_good(pod)
-    };
+    let stays = |pod: &Pod| belongs_to_node(pod) || is_deleted_for_good(pod);
     objects.into_iter().filter_map(Object::get::<Pod>).filter(|pod| !stays(pod)).collect()
 }
 
-/// The pods that would be lost with the VM.
+/// Whether it is a mirror pod, or that of a DaemonSet.
+pub(crate) fn belongs_to_node(pod: &Pod) -> bool {
+    pod.annotation(annotation::MIRROR_POD).is_some()
+        || pod.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
+/// The pods that would be lost with the VM, including those that ask a drain to skip them.
 pub(crate) fn workload<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<&'a Arc<Pod>> {
     deletable(objects).into_iter().filter(|pod| !has_ended(pod)).collect()
 }

@@ -7,7 +7,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;
-use mcm_api::keys::machine_condition::{DRAIN_STARTED, NODE_DEAD};
+use mcm_api::keys::machine_condition::{DRAIN_STARTED, HEALTH_TIMEOUT_PREFIX, NODE_DEAD};
 use mcm_api::keys::node_condition::IN_PLACE_UPDATE;
 
 use super::drain_purpose::DrainPurpose;
@@ -16,11 +16,18 @@ use crate::domain::description::quote;
 use crate::object::Meta;
 use crate::object::time::stamp;
 
+/// The reason of `DrainStarted` while some pods have not had their turn.
+const LATER_WAVES: &str = "LaterWavesWait";
+
 /// What becomes of the condition `DrainStarted`.
 pub(super) enum FirstTry {
     AsStored,
     /// The drain is blocked, and was first tried at this time.
-    Store(DrainPurpose, Timestamp),
+    Store {
+        purpose: DrainPurpose,
+        at: Timestamp,
+        has_later_waves: bool,
+    },
     /// The Node is empty. A pod that arrives later gets a whole new timeout.
     Forget,
 }
@@ -35,21 +42,28 @@ pub(super) struct DrainTimes<'a> {
 
 impl<'a> DrainTimes<'a> {
     /// The conditions that the Machine's status should have. `None` if it has them.
-    pub(super) fn changed_conditions(self, first_try: &FirstTry) -> Option<Vec<NodeCondition>> {
+    pub(super) fn changed_conditions(
+        self,
+        first_try: &FirstTry,
+        health_timeout_starts: Vec<NodeCondition>,
+    ) -> Option<Vec<NodeCondition>> {
         let stored = self.machine.status_or_empty().conditions.as_slice();
         let mirrored =
             self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
         let started = match *first_try {
             FirstTry::AsStored => self.drain_started().cloned(),
-            FirstTry::Store(purpose, at) => {
-                self.drain_id(purpose).map(|id| condition_at(DRAIN_STARTED, id, at))
-            }
+            FirstTry::Store { purpose, at, has_later_waves } => self.drain_id(purpose).map(|id| {
+                let started = condition_at(DRAIN_STARTED, id, at);
+                let reason = has_later_waves.then(|| LATER_WAVES.to_owned());
+                NodeCondition { reason: reason.or(started.reason), ..started }
+            }),
             FirstTry::Forget => None,
         };
-        let own: Vec<_> = self.node_dead().into_iter().chain(started).collect();
-        let wanted = mirrored.iter().filter(|condition| !is_drain_time(condition)).chain(&own);
+        let own: Vec<_> =
+            self.node_dead().into_iter().chain(started).chain(health_timeout_starts).collect();
+        let wanted = mirrored.iter().filter(|condition| !is_stored_time(condition)).chain(&own);
         let mut wanted: Vec<_> = wanted.cloned().collect();
-        wanted.iter_mut().filter(|it| !is_drain_time(it)).for_each(quote_texts);
+        wanted.iter_mut().filter(|it| !is_stored_time(it)).for_each(quote_texts);
         let has_changed =
             conditions::differ(stored, &wanted) || !own.iter().all(|m| stored.contains(m));
         has_changed.then_some(wanted)
@@ -65,6 +79,11 @@ impl<'a> DrainTimes<'a> {
     pub(super) fn first_try(self, purpose: DrainPurpose) -> Option<Timestamp> {
         let condition = self.drain_started().filter(|it| it.message == self.drain_id(purpose))?;
         Some(condition.last_transition_time.as_ref()?.0)
+    }
+
+    /// Whether pods were waiting for their wave when the first try was last stored.
+    pub(super) fn has_later_waves(self) -> bool {
+        self.drain_started().is_some_and(|it| it.reason.as_deref() == Some(LATER_WAVES))
     }
 
     /// The `NodeDead` condition. The Node's own transition time only tells one death from the next,
@@ -122,12 +141,13 @@ fn quote_texts(condition: &mut NodeCondition) {
     }
 }
 
-/// Whether the condition is one of the two times, and not a copy of one of the Node's.
-pub(super) fn is_drain_time(condition: &NodeCondition) -> bool {
+/// Whether the condition is a time that the controller has stored, and not a copy of one of the Node's.
+pub(super) fn is_stored_time(condition: &NodeCondition) -> bool {
     [DRAIN_STARTED, NODE_DEAD].contains(&condition.type_.as_str())
+        || condition.type_.starts_with(HEALTH_TIMEOUT_PREFIX)
 }
 
-fn condition_at(kind: &str, message: String, at: Timestamp) -> NodeCondition {
+pub(super) fn condition_at(kind: &str, message: String, at: Timestamp) -> NodeCondition {
     NodeCondition {
         type_: kind.to_owned(),
         status: "True".to_owned(),

@@ -1,18 +1,30 @@
-//! The timeouts and limits of one machine: those in its spec, with the flags as defaults.
+//! The timeouts and limits of one machine: those of its spec and its pool, with the flags as
+//! defaults.
 
 use jiff::{SignedDuration, Timestamp};
 use mcm_api::keys::annotation;
 use mcm_api::{GoDuration, Machine, duration};
 
 use super::MachineSettings;
+use crate::domain::conditions::READY;
+use crate::domain::pool_settings::{self, ConditionTimeouts, InvalidSetting, PoolTimeouts};
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
+use crate::store::Store;
 
 pub(crate) struct MachineLimits<'a> {
     /// `None` means that creation has no timeout.
     pub(crate) creation: Option<CreationLimit>,
+    /// The health timeout that measures evidence about a silent machine, such as how long a probe
+    /// must run. It is that of `Ready` or, if that has none, another that is above zero.
     pub(crate) health: SignedDuration,
+    /// The health timeout of the conditions that `health_by_condition` does not name.
+    pub(crate) general_health: SignedDuration,
+    pub(crate) health_by_condition: ConditionTimeouts,
+    /// No condition has a health timeout.
     pub(crate) health_timeout_disabled: bool,
+    pub(crate) load_balancer: Option<SignedDuration>,
+    pub(crate) invalid_settings: Vec<InvalidSetting>,
     pub(crate) in_place_update: SignedDuration,
     pub(crate) drain: SignedDuration,
     pub(crate) preserve: SignedDuration,
@@ -31,7 +43,7 @@ pub(crate) struct CreationLimit {
 impl<'a> MachineLimits<'a> {
     /// An invalid field counts as absent. [`crate::domain::configuration::invalid_field`] reports
     /// it.
-    pub(crate) fn of(machine: &'a Machine, settings: &'a MachineSettings) -> Self {
+    pub(crate) fn of(machine: &'a Machine, settings: &'a MachineSettings, store: &Store) -> Self {
         let own = &machine.spec.configuration;
         let or = |field: &Option<GoDuration>, flag| {
             field.as_ref().and_then(|field| field.value().ok()).unwrap_or(flag)
@@ -42,16 +54,30 @@ impl<'a> MachineLimits<'a> {
             .map(|text| duration::parse(text).unwrap_or_default())
             .unwrap_or_else(|| or(&own.creation_timeout, settings.creation_timeout));
         let evictions = own.max_evict_retries.and_then(|count| u32::try_from(count).ok());
-        let health = or(&own.health_timeout, settings.health_timeout);
+        let drain = or(&own.drain_timeout, settings.drain_timeout);
+        let find = |key: &str| {
+            pool_settings::of_machine(machine, store, key).or_else(|| settings.pool_default(key))
+        };
+        let pool = PoolTimeouts::read(&find, drain);
+        let (general_health, named) = match pool.health {
+            Some(named) => (or(&own.health_timeout, settings.health_timeout), named),
+            None => Default::default(),
+        };
+        let mut candidates = named.get(READY).into_iter().chain([general_health, named.longest()]);
+        let health = candidates.find(SignedDuration::is_positive).unwrap_or_default();
         let provision = settings.autoscaler_provision_time;
         Self {
             creation: CreationLimit::new(machine.created(), creation, provision)
                 .map(|limit| limit.postponed(creation_delay(machine))),
             health,
+            general_health,
+            health_by_condition: named,
+            load_balancer: pool.load_balancer,
+            invalid_settings: pool.invalid,
             health_timeout_disabled: own.disable_health_timeout == Some(true)
                 || !health.is_positive(),
             in_place_update: or(&own.in_place_update_timeout, settings.in_place_update_timeout),
-            drain: or(&own.drain_timeout, settings.drain_timeout),
+            drain,
             preserve: or(&own.machine_preserve_timeout, settings.preserve_timeout),
             evictions: evictions.unwrap_or(settings.max_evict_retries.unsigned_abs()),
             bad_conditions: own.node_conditions.as_deref().unwrap_or(&settings.node_conditions),
@@ -133,7 +159,9 @@ mod tests {
                 "metadata": {"annotations": annotations}, "spec": {"creationTimeout": in_spec},
             }))
             .unwrap();
-            let limit = MachineLimits::of(&machine, &MachineSettings::default()).creation;
+            let (settings, store) =
+                (MachineSettings::default(), Store::new("shoot", Vec::new(), None));
+            let limit = MachineLimits::of(&machine, &settings, &store).creation;
             assert_eq!(limit.map(|limit| limit.timeout), want.map(minutes));
         }
     }

@@ -8,7 +8,7 @@ use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::{Machine, MachineClass, MachineSet, OperationState, Phase};
 
 use super::class::Class;
-use super::drain_times::is_drain_time;
+use super::drain_times::is_stored_time;
 use crate::domain::description::{self, DeletionStep};
 use crate::domain::instance_error::{ErrorClass, NODE_NOT_JOINED};
 use crate::domain::retention;
@@ -236,7 +236,7 @@ pub(super) fn of_machines(store: &Store) -> Vec<Sample> {
             [name, namespace, &created, id, &class.api_group, &class.kind, &class.name, node];
         samples.push(INFO.sample(&labels, 1));
         let conditions = machine.status_or_empty().conditions.iter();
-        for condition in conditions.filter(|it| !is_drain_time(it) && it.type_ != DISRUPTED) {
+        for condition in conditions.filter(|it| !is_stored_time(it) && it.type_ != DISRUPTED) {
             let value = condition_value(&condition.status);
             samples.push(CONDITION.sample(&[name, namespace, &condition.type_], value));
         }

@@ -78,6 +78,7 @@ impl MachineState {
     ) -> Flow {
         self.dispatch_answer(ctx);
         warnings::warn_of_near_misses(ctx);
+        warnings::warn_of_invalid_settings(ctx);
         if ctx.machine.is_deleting() {
             return self.delete(ctx);
         }
@@ -90,6 +91,7 @@ impl MachineState {
             return STOP;
         }
         warnings::warn_of_invalid_timeout(ctx);
+        shared.warnings.warn_of_idle_timeouts(ctx);
         node::correct_label(ctx)?;
         let (outage, replacements) = (shared.outage, &mut *shared.replacements);
         let mut health = HealthContext { outage, replacements, vm_check: &mut self.vm_check };

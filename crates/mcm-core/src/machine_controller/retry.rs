@@ -14,6 +14,8 @@ use crate::plan::{Call, CallPurpose, CallReply, Flow, stop_if};
 pub(super) const SHORT: SignedDuration = seconds(5);
 pub(super) const MEDIUM: SignedDuration = minutes(3);
 pub(super) const LONG: SignedDuration = minutes(10);
+/// A wait for a turn at the driver is reported after this long, so a routine one writes no status.
+pub(super) const QUIET_TURN_WAIT: SignedDuration = seconds(30);
 pub(crate) const TRANSIENT: Backoff = Backoff { first: SHORT, limit: MEDIUM };
 
 /// A finished driver call and its result.

@@ -1,9 +1,11 @@
 //! The settings that the machine controller's flags fill in.
 
 use jiff::SignedDuration;
+use mcm_api::keys::annotation::{HEALTH_TIMEOUTS, LOAD_BALANCER_DRAIN};
 use serde::{Deserialize, Serialize};
 
 use crate::domain::configuration::DEFAULT_CREATION_TIMEOUT;
+use crate::domain::pool_settings::{OFF, PoolTimeouts};
 use crate::domain::replacement_limit::ReplacementLimit;
 use crate::object::time::{minutes, seconds};
 
@@ -19,6 +21,10 @@ pub struct MachineSettings {
     pub autoscaler_provision_time: SignedDuration,
     /// How long a machine may be unhealthy. Zero or less means for ever.
     pub health_timeout: SignedDuration,
+    /// The value of `health-timeouts` for pools that have none of their own.
+    pub health_timeouts: String,
+    /// The value of `load-balancer-drain` for pools that have none of their own.
+    pub load_balancer_drain: String,
     /// How long a drain honours disruption budgets.
     pub drain_timeout: SignedDuration,
     pub in_place_update_timeout: SignedDuration,
@@ -67,6 +73,8 @@ impl Default for MachineSettings {
             creation_timeout: DEFAULT_CREATION_TIMEOUT,
             autoscaler_provision_time: minutes(20),
             health_timeout: minutes(10),
+            health_timeouts: OFF.to_owned(),
+            load_balancer_drain: OFF.to_owned(),
             drain_timeout: minutes(120),
             in_place_update_timeout: minutes(20),
             preserve_timeout: minutes(96 * 60),
@@ -94,6 +102,22 @@ impl Default for MachineSettings {
 }
 
 impl MachineSettings {
+    /// Checks a flag's value for the pool setting with this annotation key, and returns it trimmed.
+    pub fn check_pool_default(key: &str, text: &str) -> Result<String, String> {
+        let find = |wanted: &str| (wanted == key).then_some(text.trim());
+        let invalid = PoolTimeouts::read(&find, SignedDuration::ZERO).invalid.into_iter().next();
+        invalid.map_or_else(|| Ok(text.trim().to_owned()), |it| Err(it.problem))
+    }
+
+    /// What the flags say for the pool setting with this annotation key.
+    pub(crate) fn pool_default(&self, key: &str) -> Option<&str> {
+        match key {
+            HEALTH_TIMEOUTS => Some(&self.health_timeouts),
+            LOAD_BALANCER_DRAIN => Some(&self.load_balancer_drain),
+            _ => None,
+        }
+    }
+
     /// The driver timeout, or `limit` if that is shorter. Zero switches the driver timeout off.
     pub(super) fn call_timeout(&self, limit: SignedDuration) -> std::time::Duration {
         const A_YEAR: SignedDuration = minutes(365 * 24 * 60);

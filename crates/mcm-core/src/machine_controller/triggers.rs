@@ -76,7 +76,12 @@ pub(super) fn set_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>
         old != new
     };
     let suspension = differs(annotation::SUSPEND_UNTIL);
-    if suspension || differs(annotation::MAX_CONCURRENT_REPLACEMENTS) {
+    let limits = [
+        annotation::MAX_CONCURRENT_REPLACEMENTS,
+        annotation::HEALTH_TIMEOUTS,
+        annotation::LOAD_BALANCER_DRAIN,
+    ];
+    if suspension || limits.into_iter().any(differs) {
         for set in change.versions::<MachineSet>() {
             machines(store, Index::Controller, set.id(), enqueue);
         }

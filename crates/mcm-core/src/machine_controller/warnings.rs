@@ -8,6 +8,7 @@ use mcm_api::keys::{annotation, label};
 
 use super::context::ReconcileContext;
 use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
+use crate::domain::pool_settings::InvalidSetting;
 use crate::domain::{near_miss, stand_in};
 use crate::object::Meta;
 
@@ -15,9 +16,19 @@ use crate::object::Meta;
 #[derive(Default)]
 pub(super) struct GroupWarnings {
     short_timeouts: BTreeSet<(String, SignedDuration)>,
+    idle_timeouts: BTreeSet<(String, String)>,
 }
 
 impl GroupWarnings {
+    pub(super) fn warn_of_idle_timeouts(&mut self, ctx: &mut ReconcileContext<'_>) {
+        let warning = ctx.limits.health_by_condition.idle_warning(ctx.limits.bad_conditions);
+        let Some(message) = warning else { return };
+        let owner = ctx.machine.controller().map_or(ctx.machine.name(), |set| &set.name);
+        if self.idle_timeouts.insert((owner.to_owned(), message.clone())) {
+            ctx.warn("DoubtfulKey", message);
+        }
+    }
+
     pub(super) fn warn_of_short_timeout(&mut self, ctx: &mut ReconcileContext<'_>) {
         let provision = ctx.settings.autoscaler_provision_time;
         let Some(timeout) = ctx.limits.creation.map(|l| l.timeout).filter(|t| *t < provision)
@@ -59,6 +70,14 @@ pub(super) fn warn_of_invalid_timeout(ctx: &mut ReconcileContext<'_>) {
     let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
     if let Some(Err(error)) = ctx.machine.annotation(key).map(duration::parse) {
         ctx.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
+    }
+}
+
+/// The settings of a machine with an owner are reported for that owner.
+pub(super) fn warn_of_invalid_settings(ctx: &mut ReconcileContext<'_>) {
+    let invalid = ctx.limits.invalid_settings.iter().filter(|_| ctx.machine.controller().is_none());
+    for message in invalid.map(InvalidSetting::message).collect::<Vec<_>>() {
+        ctx.warn("InvalidAnnotation", message);
     }
 }
 

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use mcm_api::keys::annotation::{
     DO_NOT_DISRUPT, LAST_APPLIED_TEMPLATE, REPLACE, REVISION, ROLLOUT_CANARY,
@@ -20,12 +20,13 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, NodeTemplate, StrategyType
 use super::node_identity;
 use super::planned_request::is_false;
 use super::pool_settings::{HasTemplate, is_off};
+use super::workload::full_name;
 use crate::object::{Meta, Typed};
 use crate::plan::{Event, Plan};
 use crate::store::{Store, deployment_name, owner_of};
 
 /// Each finding is an Event, and an object can have thousands of keys.
-const MAX_FINDINGS: usize = 16;
+pub(crate) const MAX_FINDINGS: usize = 16;
 
 /// One message for each slip on a cached object. A deployment's include those of its templates, and
 /// a Machine's those of its Node. A set of a deployment has only copies, and so has none.
@@ -103,6 +104,14 @@ pub(crate) fn of_machine(machine: &Machine, node: Option<&Node>, store: &Store) 
     findings
 }
 
+/// The slips on a pod, which are looked for only when a drain meets it.
+pub(crate) fn of_pod(pod: &Pod) -> Vec<String> {
+    let (name, mut findings) = (format!(" on pod {}", full_name(pod)), Vec::new());
+    let site = KeySite { name: &name, places: &[KeyPlace::Pod], is_template: false };
+    site.check(entries(pod.labels(), pod.annotations()), &mut findings);
+    findings
+}
+
 /// One label or annotation of an object.
 #[derive(Clone, Copy)]
 struct MetadataEntry<'a> {
@@ -137,15 +146,15 @@ fn entries_of(template: &TemplateMeta) -> impl Iterator<Item = MetadataEntry<'_>
 
 /// One piece of metadata that holds keys.
 #[derive(Clone, Copy)]
-struct KeySite {
+struct KeySite<'n> {
     /// Follows the key in a message.
-    name: &'static str,
+    name: &'n str,
     /// The keys of these places work here.
     places: &'static [KeyPlace],
     is_template: bool,
 }
 
-impl KeySite {
+impl KeySite<'_> {
     const MACHINE: Self = Self { name: "", places: &[KeyPlace::Machine], is_template: false };
     const NODE: Self = Self { name: " on the Node", places: &[KeyPlace::Node], is_template: false };
     const TEMPLATE: Self =
@@ -181,6 +190,11 @@ impl KeySite {
             Some(_) => return None,
             None => spelling::meant_by(entry.key, entry.form)?,
         };
+        // Words such as `drain` on a Node, or `replace` on a pod, are likely someone else's.
+        let is_of_pods = [self.places, meant.places].contains(&[KeyPlace::Pod].as_slice());
+        if is_of_pods && !self.serves(meant) && !entry.key.contains(['/', '.']) {
+            return None;
+        }
         let place = if self.serves(meant) { String::new() } else { right_places(meant) };
         Some(format!(
             "The {} {}{} has no effect. Did you mean the {} {}{place}?",

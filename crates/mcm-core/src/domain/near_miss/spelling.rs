@@ -3,15 +3,15 @@
 //! Every reconcile asks about every key of its object. So a key that does not resemble ours at a
 //! glance is dismissed before anything is allocated or an edit distance is computed.
 
+use mcm_api::keys::label::CLUSTER_API_DRAIN;
 use mcm_api::keys::{self, KeyForm, KeyInfo, KeyWriter};
 use strsim::osa_distance;
 
 const DOMAINS: [&str; 3] = ["machine.sapcloud.io", "node.machine.sapcloud.io", "sapcloud.io"];
 /// A single slip in `sapcloud.io` leaves one of these intact.
 const DOMAIN_FRAGMENTS: [&str; 2] = ["sapc", "oud.io"];
-/// Gardener's labels, one of which is on each of its Nodes, and upstream's own deletion hook.
-const FOREIGN_DOMAINS: [&str; 2] =
-    ["garden.sapcloud.io", "suspend-instance-deletion.node.machine.sapcloud.io"];
+/// That of Gardener's labels, one of which is on each of its Nodes.
+const FOREIGN_DOMAIN: &str = "garden.sapcloud.io";
 /// How our labels without a prefix begin.
 const UNPREFIXED_START: &str = "forc";
 /// A shorter part of a name, such as `max`, could mean anything.
@@ -20,7 +20,12 @@ const SHORTEST_PART: usize = 6;
 pub(super) fn meant_by(key: &str, form: KeyForm) -> Option<&'static KeyInfo> {
     if resembles_ours(key) {
         let distances = candidates().filter_map(|it| Some((distance(key, it)?, it)));
-        return distances.min_by_key(|(distance, _)| *distance).map(|(_, info)| info);
+        return distances
+            .min_by_key(|(distance, it)| (*distance, it.form != form))
+            .map(|(_, info)| info);
+    }
+    if resembles_cluster_api_drain(key) {
+        return candidates().find(|it| it.key == CLUSTER_API_DRAIN);
     }
     // Anyone may use a bare word, so it counts only if the prefix is all that it lacks.
     let is_bare = !key.contains('/');
@@ -35,8 +40,13 @@ pub(super) fn resembles_ours(key: &str) -> bool {
     };
     let start = key.get(..UNPREFIXED_START.len()).filter(|_| domain.len() == key.len());
     start.is_some_and(|start| start.eq_ignore_ascii_case(UNPREFIXED_START))
-        || (DOMAIN_FRAGMENTS.into_iter().any(has)
-            && !FOREIGN_DOMAINS.iter().any(|foreign| domain.ends_with(foreign)))
+        || (DOMAIN_FRAGMENTS.into_iter().any(has) && !domain.ends_with(FOREIGN_DOMAIN))
+}
+
+fn resembles_cluster_api_drain(key: &str) -> bool {
+    key.starts_with("cluster.")
+        && key.len().abs_diff(CLUSTER_API_DRAIN.len()) <= 2
+        && osa_distance(&plain(key), &plain(CLUSTER_API_DRAIN)) <= 2
 }
 
 fn candidates() -> impl Iterator<Item = &'static KeyInfo> {
@@ -46,7 +56,7 @@ fn candidates() -> impl Iterator<Item = &'static KeyInfo> {
 /// How many slips lead from the known key to this one, unless they are too many to be slips.
 fn distance(key: &str, known: &KeyInfo) -> Option<usize> {
     if known.is_prefix() {
-        // A hook is known by its first word: `pre-drain` or `pre-terminate`.
+        // A hook is known by its first word, such as `pre-drain`.
         let first_word = |key: &str| plain(key.split(['.', '/']).next().unwrap_or_default());
         let hook = first_word(known.key);
         let is_near = plain(key).contains(&hook) || osa_distance(&first_word(key), &hook) <= 2;

@@ -191,7 +191,6 @@ fn the_keys_of_others_raise_no_alarm_and_the_common_ones_are_dismissed_at_a_glan
         "checksum/cloud-config-data",
         "node.kubernetes.io/role",
         "node.alpha.kubernetes.io/ttl",
-        "suspend-instance-deletion.node.machine.sapcloud.io/replace",
         "pre-drain.delete.hook.machine.cluster.x-k8s.io/a",
         "example.com/preserve",
         "force.example.com/deletion",

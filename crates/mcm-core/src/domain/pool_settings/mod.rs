@@ -4,6 +4,7 @@
 //! node template. So a setting is the deployment's annotation, or else its node template's, or else
 //! the flag of the same name.
 
+mod timeouts;
 pub(crate) mod values;
 pub(crate) mod window;
 
@@ -11,13 +12,14 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use mcm_api::keys::annotation::{
-    DISABLE_HOLDS, DISRUPTION_GROUP, MAINTENANCE_APPLIES_TO, MAINTENANCE_WINDOW, MAX_AGE,
-    MAX_CONCURRENT_REPLACEMENTS, REPLACE_ON, ROLLOUT_CANARY, ROLLOUT_MAX_FAILURES, ROLLOUT_SOAK,
-    SUSPEND_UNTIL,
+    DISABLE_HOLDS, DISRUPTION_GROUP, HEALTH_TIMEOUTS, LOAD_BALANCER_DRAIN, MAINTENANCE_APPLIES_TO,
+    MAINTENANCE_WINDOW, MAX_AGE, MAX_CONCURRENT_REPLACEMENTS, REPLACE_ON, ROLLOUT_CANARY,
+    ROLLOUT_MAX_FAILURES, ROLLOUT_SOAK, SUSPEND_UNTIL,
 };
 use mcm_api::{MachineDeployment, MachineSet, MachineTemplate};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::timeouts::{ConditionTimeouts, PoolTimeouts, of_machine};
 pub(crate) use self::values::{CanarySize, NodeSignal, PlannedCause, suspension_end};
 use self::window::MaintenanceWindows;
 use crate::object::Meta;
@@ -25,7 +27,7 @@ use crate::object::time::minutes;
 
 /// The settings that a node template can carry. Retention is not among them, because whoever can
 /// reach only the node template could not delete a retained Machine.
-pub(crate) const TEMPLATE_KEYS: [&str; 11] = [
+pub(crate) const TEMPLATE_KEYS: [&str; 13] = [
     MAX_CONCURRENT_REPLACEMENTS,
     DISABLE_HOLDS,
     MAX_AGE,
@@ -37,11 +39,13 @@ pub(crate) const TEMPLATE_KEYS: [&str; 11] = [
     ROLLOUT_CANARY,
     ROLLOUT_SOAK,
     ROLLOUT_MAX_FAILURES,
+    HEALTH_TIMEOUTS,
+    LOAD_BALANCER_DRAIN,
 ];
 
 const DEFAULT_SOAK: SignedDuration = minutes(10);
 /// Switches a setting off, so that one deployment can opt out of a flag.
-const OFF: &str = "none";
+pub(crate) const OFF: &str = "none";
 
 /// Where the value of a setting comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -124,7 +128,7 @@ impl DisruptionDefaults {
 pub(crate) struct InvalidSetting {
     pub(crate) key: &'static str,
     value: String,
-    problem: String,
+    pub(crate) problem: String,
     /// What applies instead: always the reading that deletes less.
     reading: &'static str,
 }
@@ -167,8 +171,9 @@ impl DisruptionSettings {
         let windowed =
             reader.read(MAINTENANCE_APPLIES_TO, values::causes, all, "it applies to all three");
         let group = |text: &str| Ok(text.to_lowercase());
-        // Only `suspension` uses this value. It is read here for the report of an invalid one.
+        // Others use these values. They are read here for the report of an invalid one.
         reader.read(SUSPEND_UNTIL, |it| suspension_end(it).map(drop), (), "it is read as forever");
+        reader.invalid.extend(PoolTimeouts::read(&find, SignedDuration::ZERO).invalid);
         Self {
             max_age: reader.read(MAX_AGE, max_age, None, "no age limit applies").flatten(),
             replace_on: reader

@@ -1,4 +1,4 @@
-//! Parses the values of the settings for planned disruption. Each error says what is valid.
+//! Parses the values of a pool's settings. Each error says what is valid.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -121,7 +121,7 @@ pub(super) fn signals(text: &str) -> Result<Vec<NodeSignal>, String> {
 }
 
 /// The entries between commas. `None` if one is invalid, or there is none.
-fn list<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+pub(super) fn list<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
     let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     entries.map(parse).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
 }

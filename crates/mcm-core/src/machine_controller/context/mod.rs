@@ -1,5 +1,6 @@
 //! The inputs of one reconcile of one Machine, and the plan that its stages add to.
 
+mod health_deadline;
 mod predicates;
 mod status;
 
@@ -9,7 +10,8 @@ use mcm_api::keys::label;
 use mcm_api::{LastOperation, Machine, MachineClass, MachineStatus, Phase};
 use mcm_provider::MachineRequest;
 
-pub(crate) use self::predicates::{awaits_critical_components, is_being_created};
+pub(crate) use self::health_deadline::HealthDeadline;
+pub(crate) use self::predicates::{awaits_critical_components, instance_hooks, is_being_created};
 use super::class::{Class, ClassProblem};
 use super::drain_times::{DrainTimes, FirstTry};
 use super::limits::MachineLimits;
@@ -49,7 +51,7 @@ pub(crate) struct ReconcileContext<'a> {
 
 impl<'a> ReconcileContext<'a> {
     pub(crate) fn new(view: View<'a>, settings: &'a MachineSettings, machine: &'a Machine) -> Self {
-        let mut limits = MachineLimits::of(machine, settings);
+        let mut limits = MachineLimits::of(machine, settings, view.store);
         if stand_in::is_stand_in(machine, view.store) {
             limits.creation =
                 limits.creation.map(|it| it.for_stand_in(machine.created(), settings));

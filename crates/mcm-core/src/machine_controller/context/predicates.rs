@@ -47,6 +47,20 @@ impl<'a> ReconcileContext<'a> {
         let keys = self.machine.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str());
         keys.filter(|key| key.starts_with(prefix) && !self.is_force_deleted()).collect()
     }
+
+    /// The hook annotations that block the deletion of the VM.
+    pub(crate) fn vm_hooks(&self) -> Vec<&'a str> {
+        let mut hooks = self.hooks(annotation::PRE_TERMINATE_HOOK_PREFIX);
+        hooks.extend(instance_hooks(self.machine).map(|(key, _)| key));
+        hooks
+    }
+}
+
+/// The keys and owners of upstream's hook annotations. `force-deletion` does not skip them.
+pub(crate) fn instance_hooks(machine: &Machine) -> impl Iterator<Item = (&str, &str)> {
+    let all = machine.metadata.annotations.iter().flatten();
+    all.filter(|(key, _)| key.starts_with(annotation::SUSPEND_INSTANCE_DELETION_PREFIX))
+        .map(|(key, owner)| (key.as_str(), owner.as_str()))
 }
 
 pub(crate) fn awaits_critical_components(node: &Node) -> bool {

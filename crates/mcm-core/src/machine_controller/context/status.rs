@@ -1,5 +1,6 @@
 //! Writes to the Machine's status: its phase, its last operation and its conditions.
 
+use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::label;
 use mcm_api::{MachineStatus, OperationState, OperationType, Phase};
 
@@ -22,17 +23,20 @@ impl ReconcileContext<'_> {
     pub(crate) fn status_step(&self, edit: impl FnOnce(&mut MachineStatus)) -> Option<Step> {
         Step::edit_status(self.machine, |machine| {
             let status = machine.status.get_or_insert_default();
-            if let Some(changed) = self.drain_times().changed_conditions(&self.first_try) {
+            if let Some(changed) = self.changed_conditions() {
                 status.conditions = changed;
             }
             edit(status);
         })
     }
 
+    fn changed_conditions(&self) -> Option<Vec<NodeCondition>> {
+        self.drain_times().changed_conditions(&self.first_try, self.health_timeout_starts())
+    }
+
     /// Writes the conditions if they have changed. A new machine gets them with its first phase.
     pub(crate) fn sync_conditions(&mut self) -> Flow {
-        let changed = self.drain_times().changed_conditions(&self.first_try);
-        if changed.is_none() || *self.phase() == Phase::Unset {
+        if self.changed_conditions().is_none() || *self.phase() == Phase::Unset {
             return CONTINUE;
         }
         self.plan.stop_for(self.status_step(|_| {}))

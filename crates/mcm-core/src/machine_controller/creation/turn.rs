@@ -9,12 +9,10 @@ use crate::domain::{description, stand_in};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::limits::creation_delay;
 use crate::machine_controller::operation::Operation;
+use crate::machine_controller::retry::QUIET_TURN_WAIT;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, CallLane, Flow, STOP, Verb};
-
-/// A wait in line is reported after this long, so that a routine one writes no status.
-const QUIET_PERIOD: SignedDuration = seconds(30);
 
 #[derive(Default)]
 pub(super) struct TurnWait {
@@ -120,7 +118,7 @@ impl TurnWait {
 }
 
 fn quiet_period(ctx: &ReconcileContext<'_>) -> SignedDuration {
-    ctx.limits.creation.map_or(QUIET_PERIOD, |limit| QUIET_PERIOD.min(limit.timeout / 2))
+    ctx.limits.creation.map_or(QUIET_TURN_WAIT, |limit| QUIET_TURN_WAIT.min(limit.timeout / 2))
 }
 
 fn in_progress(text: String) -> Operation {

@@ -2,7 +2,7 @@
 
 use mcm_api::keys::annotation;
 
-use super::{Deletion, Outcome, hook, next, node};
+use super::{Deletion, Outcome, hooks, next, node};
 use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::{Blocker, Drain, DrainSpec, Progress};
@@ -14,8 +14,10 @@ impl Deletion {
             let note = "Skipping drain as nodeName is not a valid one for machine.";
             return next(DeletionStep::DeleteVm, note);
         };
-        if let Some(hook) = hook(ctx, annotation::PRE_DRAIN_HOOK_PREFIX) {
-            return hook;
+        if let Some(waiting) =
+            hooks::await_removal(ctx, &ctx.hooks(annotation::PRE_DRAIN_HOOK_PREFIX))
+        {
+            return waiting;
         }
         let forced_by_label = ctx.is_force_deleted();
         // A Node that the cache lacks would stay uncordoned, and may be another machine's.
@@ -34,6 +36,10 @@ impl Deletion {
             Progress::Working => Outcome::Working,
             Progress::Blocked(blocker) => Outcome::Blocked(blocker),
             Progress::Done { forced: false } => next(DeletionStep::DeleteVm, "Drain successful."),
+            // Deleting the VolumeAttachments would take the disk from under a skipped pod.
+            Progress::Done { forced: true } if drain.leaves_volumes_in_use() => {
+                next(DeletionStep::DeleteVm, "Force Drain successful.")
+            }
             Progress::Done { forced: true } => {
                 next(DeletionStep::DeleteAttachments, "Force Drain successful.")
             }

@@ -6,6 +6,7 @@
 //! deletion back to it if necessary.
 
 mod drain;
+mod hooks;
 mod identify;
 mod node;
 mod reason;
@@ -277,6 +278,7 @@ impl Deletion {
             if !is_stored {
                 status.last_operation = operation.written_at(ctx.now);
             }
+            hooks::update_condition(ctx, step, &mut status.conditions);
             if !self.last_known_state.is_empty() {
                 status.last_known_state = self.last_known_state.clone();
             }
@@ -308,15 +310,6 @@ fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
         && ctx.machine.node_name().is_none()
         && (class.is_empty() || description::says_cannot_start(ctx.operation()))
         && Class::resolve(ctx.view.store, class).is_err()
-}
-
-fn hook(ctx: &mut ReconcileContext<'_>, prefix: &str) -> Option<Outcome> {
-    let hooks = ctx.hooks(prefix);
-    if hooks.is_empty() {
-        return None;
-    }
-    let hooks = description::quote(&hooks.join(", "));
-    Some(waiting(ctx, format!("The deletion waits for the removal of the annotation {hooks}")))
 }
 
 /// Releases a Machine whose VM and Node belong to another Machine, once a live read confirms that.

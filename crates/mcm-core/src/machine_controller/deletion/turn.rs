@@ -1,18 +1,13 @@
 //! A deletion's wait for its turn at the driver, and for a cloud that throttles. Neither is a
 //! failure, which would abort Gardener's reconciliation.
 
-use jiff::SignedDuration;
-
 use super::{Deletion, Outcome};
 use crate::domain::description;
 use crate::machine_controller::class::Class;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Blocker;
-use crate::object::time::seconds;
+use crate::machine_controller::retry::QUIET_TURN_WAIT;
 use crate::plan::LaneKind;
-
-/// A wait in line is reported after this long, so that a routine one writes no status.
-const QUIET_PERIOD: SignedDuration = seconds(30);
 
 impl Deletion {
     /// `None` once it is the machine's turn to delete its VM.
@@ -26,7 +21,7 @@ impl Deletion {
         ctx.view.await_turn(lane, &mut ctx.plan).break_value()?;
         // An earlier failure or refusal says more than the wait does, and stays in the status.
         let since = ctx.operation().last_update_time.as_ref().map_or(ctx.now, |time| time.0);
-        if self.failure.is_some() || self.guard_refused || !ctx.has_lasted(since, QUIET_PERIOD) {
+        if self.failure.is_some() || self.guard_refused || !ctx.has_lasted(since, QUIET_TURN_WAIT) {
             return Some(Outcome::Working);
         }
         Some(Outcome::Blocked(match throttling {

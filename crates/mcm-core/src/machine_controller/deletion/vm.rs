@@ -3,10 +3,9 @@
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
-use mcm_api::keys::annotation;
 use mcm_provider::{Code, DriverError, VmList};
 
-use super::{Deletion, Outcome, hook, next};
+use super::{Deletion, Outcome, hooks, next};
 use crate::domain::description::{DeletionStep, quote};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::class::Class;
@@ -293,13 +292,18 @@ fn shows_vm(ctx: &ReconcileContext<'_>, vms: &VmList) -> bool {
 
 fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {
     match &refusal {
-        Refusal::NotCordoned(node) | Refusal::NotDrained { node, .. }
+        Refusal::NotCordoned(node)
+        | Refusal::InLoadBalancers(node)
+        | Refusal::NotDrained { node, .. }
             if ctx.node_name() == Some(node) =>
         {
             Outcome::DrainAgain(refusal)
         }
-        Refusal::Hook(_) => {
-            hook(ctx, annotation::PRE_TERMINATE_HOOK_PREFIX).unwrap_or(Outcome::Working)
+        Refusal::Hook(_) => hooks::await_removal(ctx, &ctx.vm_hooks()).unwrap_or(Outcome::Working),
+        // This wait is asked for and ends by itself, so it gets no Warning.
+        Refusal::LoadBalancersDrain(end) => {
+            ctx.plan.requeue_at(*end);
+            Outcome::Blocked(Blocker::waiting(format!("The VM is kept: {refusal}")))
         }
         _ => report_refusal(ctx, &refusal),
     }

@@ -5,8 +5,8 @@ use mcm_api::keys::annotation;
 use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::value::UNHEALTHY;
 
-use super::Blocker;
 use super::blocker::patch_node;
+use super::{Blocker, load_balancer};
 use crate::domain::conditions;
 use crate::domain::disruption::Disruption;
 use crate::machine_controller::context::ReconcileContext;
@@ -37,7 +37,11 @@ pub(super) fn close_node(
             });
         }
     }
+    let exclusion = load_balancer::exclusion(ctx).filter(|_| ctx.machine.is_deleting());
     let cordon = |node: &mut Node| {
+        if let Some(exclude) = exclusion {
+            exclude(node);
+        }
         // Any pod may have arrived while the Node was uncordoned, so an earlier record is void.
         if node.spec.get_or_insert_default().unschedulable.replace(true) != Some(true) {
             node.remove_annotation(annotation::DRAIN_RESIDENTS);

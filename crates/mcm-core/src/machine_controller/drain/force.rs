@@ -8,7 +8,8 @@ use mcm_api::keys::label;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
-use crate::domain::workload;
+use crate::domain::drain_rules::is_skipped;
+use crate::domain::{conditions, workload};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
@@ -52,16 +53,18 @@ pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Opt
     (first_try.map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
 }
 
-fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
+pub(super) fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
     ctx.drain_times().dead_since().map(|since| after(since, DEAD_AFTER))
 }
 
-/// Deletes every pod once, and waits for none.
+/// Deletes every pod that is not skipped once, and waits for none.
 #[derive(Default)]
 pub(super) struct ForcedDrain {
     remaining: Option<Vec<Arc<Pod>>>,
     /// The record to store on the Node. No pod is deleted before that.
     unstored: Option<DrainRecord>,
+    /// A skipped pod goes on using a volume, under a kubelet that works.
+    pub(super) leaves_volumes_in_use: bool,
 }
 
 impl ForcedDrain {
@@ -80,7 +83,11 @@ impl ForcedDrain {
             None => match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
                     let mut record = DrainRecord::find(ctx.node, spec.purpose, listed);
-                    let pods = workload::deletable(listed);
+                    let (skipped, pods): (Vec<_>, Vec<_>) =
+                        workload::deletable(listed).into_iter().partition(|pod| is_skipped(pod));
+                    self.leaves_volumes_in_use = force == ForceReason::Timeout
+                        && ctx.node.is_some_and(conditions::is_ready)
+                        && skipped.iter().any(|pod| pods::claims(pod).next().is_some());
                     pods.iter().for_each(|pod| record.add_and_ignore_successors(pod));
                     self.unstored = Some(record);
                     announce(ctx, force, pods.len());

@@ -1,30 +1,26 @@
-//! Evicts pods within their disruption budgets. Pods with PersistentVolumeClaims go a few at a
-//! time, and all others at once.
+//! Evicts pods within their disruption budgets, wave by wave. Within a wave, pods with
+//! PersistentVolumeClaims go a few at a time, and all others at once.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::claims::{Claims, MoveState, VolumeMove};
+use super::claims::{Claims, MoveState};
 use super::record::DrainRecord;
+use super::tracked_pod::{EvictionState, TrackedPod};
 use super::wait_reasons::WaitReasons;
-use super::{Blocker, DrainSpec, Progress, budget, pods};
+use super::{Blocker, DrainSpec, Progress, last_call, pods};
+use crate::domain::drain_rules::{DrainRule, Wave};
 use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
-use crate::object::time::{after, seconds, stamp};
+use crate::object::time::{after, stamp};
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::plan::{
-    ApiError, CONTINUE, Cause, Completion, Detail, Event, Flow, STOP, Step, Verb, stop_if,
-};
-
-const EVICTION_INTERVAL: SignedDuration = seconds(20);
-/// How long a pod may take beyond its grace period before that counts as a failure.
-const TERMINATION_MARGIN: SignedDuration = seconds(30);
+use crate::plan::{ApiError, CONTINUE, Cause, Completion, Detail, Flow, STOP, Verb};
 
 #[derive(Default)]
 pub(super) struct GracefulDrain {
@@ -34,26 +30,8 @@ pub(super) struct GracefulDrain {
     record: Option<DrainRecord>,
     pub(super) claims: Claims,
     detach_timed_out: Option<Timestamp>,
-}
-
-struct TrackedPod {
-    pod: Arc<Pod>,
-    state: EvictionState,
-    /// How often a budget has refused the eviction. Misconfigured budgets do not count.
-    refusals: u32,
-    /// When the first eviction was answered.
-    first_answer: Option<Timestamp>,
-    gone: bool,
-    /// Set when a pod with claims is first seen terminating.
-    volumes: Option<VolumeMove>,
-    volumes_done: bool,
-}
-
-enum EvictionState {
-    NotAsked,
-    Refused { at: Timestamp, counted: bool },
-    Errored { at: Timestamp, error: ApiError },
-    Terminating { since: Timestamp },
+    /// Some pods have not been asked to leave, because their wave has not begun.
+    pub(super) has_later_waves: bool,
 }
 
 impl GracefulDrain {
@@ -72,6 +50,7 @@ impl GracefulDrain {
         if self.record.is_none() {
             match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
+                    pods::warn_of_slips(ctx, listed);
                     self.record = Some(DrainRecord::find(ctx.node, spec.purpose, listed));
                 }
                 Ok(None) => return Progress::Working,
@@ -83,14 +62,18 @@ impl GracefulDrain {
                 let watched = Vec::from_iter(watched.all());
                 self.observe(ctx, spec.purpose, &watched, &mut reasons);
             }
-            self.evict(ctx, &mut reasons);
-            // The drain timeout starts with the first eviction, which unreadable claims may delay.
-            if ctx.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
+            let keeps_order = first_try.is_none_or(|at| !last_call::has_come(ctx, at));
+            self.evict(ctx, keeps_order, &mut reasons);
+            // The drain timeout starts with the first eviction, which unreadable claims may delay,
+            // or with the wait for a pod to complete.
+            if reasons.awaits_completion
+                || ctx.plan.steps.iter().any(|step| step.request().verb() == Verb::Evict)
                 || self.tracked.values().any(|it| !matches!(it.state, EvictionState::NotAsked))
             {
                 first_try.get_or_insert(stamp(ctx.now).0);
             }
         }
+        self.has_later_waves = !reasons.later.is_empty();
         if self.detach_timed_out.is_some_and(|at| !ctx.has_lasted(at, SHORT)) {
             reasons.failure =
                 Some(Blocker::failed("timeout while waiting for PVs to detach from node"));
@@ -170,15 +153,7 @@ impl GracefulDrain {
         for pod in present {
             let entry = self.tracked.entry(pod.id().to_owned()).or_insert_with(|| {
                 self.claims.register(pod);
-                TrackedPod {
-                    pod: Arc::clone(pod),
-                    state: EvictionState::NotAsked,
-                    refusals: 0,
-                    first_answer: None,
-                    gone: false,
-                    volumes: None,
-                    volumes_done: pods::claims(pod).next().is_none(),
-                }
+                TrackedPod::new(pod)
             });
             entry.gone = false;
             entry.pod = Arc::clone(pod);
@@ -197,10 +172,17 @@ impl GracefulDrain {
         }
     }
 
-    fn evict(&mut self, ctx: &mut ReconcileContext<'_>, reasons: &mut WaitReasons) {
+    fn evict(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        keeps_order: bool,
+        reasons: &mut WaitReasons,
+    ) {
         let mut open: Vec<_> =
             self.tracked.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
         open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), workload::full_name(&e.pod)));
+        // A wave lasts until its volumes have moved too, for which they may need a later one.
+        let wave = open.iter().map(|entry| Wave::of(&entry.pod)).min().filter(|_| keeps_order);
 
         let mut slots = ctx.settings.volume_eviction_concurrency.max(1);
         let mut due = Vec::new();
@@ -213,6 +195,14 @@ impl GracefulDrain {
                         self.detach_timed_out = Some(ctx.now);
                     }
                     entry.await_exit(ctx, since, reasons).is_break() || !entry.volumes_done
+                }
+                _ if wave.is_some_and(|wave| Wave::of(&entry.pod) > wave) => {
+                    reasons.later.push(workload::full_name(&entry.pod));
+                    false
+                }
+                _ if DrainRule::of(&entry.pod) == DrainRule::WaitCompleted => {
+                    reasons.must_complete(&entry.pod);
+                    false
                 }
                 _ => {
                     // An unanswered eviction may have been accepted, which the watch soon shows.
@@ -271,134 +261,5 @@ impl GracefulDrain {
             }
             Err(error) => EvictionState::Errored { at, error: error.clone() },
         };
-    }
-}
-
-/// The budgets that select a pod. `None` until their watch has started.
-fn budgets_of(ctx: &mut ReconcileContext<'_>, pod: &Pod) -> Option<Vec<budget::MatchingBudget>> {
-    let scope = Scope::All(Kind::PodDisruptionBudget);
-    let budgets = ctx.view.store.watched(&scope).map(|all| budget::selecting(all, pod));
-    ctx.plan.watch(scope);
-    budgets
-}
-
-impl TrackedPod {
-    /// The next eviction if one is due, or a deletion once the allowed refusals are used up.
-    fn next_step(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        reasons: &mut WaitReasons,
-    ) -> Option<Step> {
-        let pod = self.pod.as_ref();
-        let asked = self.first_answer.unwrap_or(ctx.now);
-        let mut exhausted = self.refusals >= ctx.limits.evictions;
-        let due = match &mut self.state {
-            EvictionState::NotAsked => true,
-            EvictionState::Terminating { .. } => false,
-            EvictionState::Errored { at, error }
-                if error.detail == Some(Detail::SeveralBudgets) =>
-            {
-                let budgets = budgets_of(ctx, pod);
-                if budgets.is_some() || ctx.has_lasted(asked, SHORT) {
-                    reasons.selected_twice(pod, &budgets.unwrap_or_default());
-                }
-                ctx.has_lasted(*at, EVICTION_INTERVAL)
-            }
-            EvictionState::Errored { at, error }
-                if error.detail == Some(Detail::NamespaceTerminating) =>
-            {
-                let name = workload::full_name(pod);
-                reasons.temporary.get_or_insert(format!(
-                    "The drain waits for pod {name} to go with its namespace, which is being deleted"
-                ));
-                ctx.has_lasted(*at, EVICTION_INTERVAL)
-            }
-            EvictionState::Errored { at, error } => {
-                if error.cause != Cause::Conflict {
-                    reasons.failure.get_or_insert(Blocker::request_failed(error));
-                }
-                // A pod with claims waits longer, so that the others get its slot in between.
-                let has_claims = pods::claims(pod).next().is_some();
-                ctx.has_lasted(*at, if has_claims { EVICTION_INTERVAL } else { SHORT })
-            }
-            EvictionState::Refused { at, counted } => {
-                exhausted = false;
-                if let Some(budgets) = budgets_of(ctx, pod) {
-                    let budget = budgets.first();
-                    let misconfigured = budget.is_some_and(|budget| budget.misconfigured);
-                    if !std::mem::replace(counted, true) && !misconfigured {
-                        self.refusals += 1;
-                    }
-                    exhausted = !misconfigured && self.refusals >= ctx.limits.evictions;
-                    reasons.refused(pod, budget);
-                } else if ctx.has_lasted(asked, SHORT) {
-                    reasons.refused(pod, None);
-                }
-                ctx.has_lasted(*at, EVICTION_INTERVAL)
-            }
-        };
-        due.then(|| {
-            if !exhausted {
-                return Step::evict(pod);
-            }
-            let (name, count) = (workload::full_name(pod), self.refusals);
-            let message = format!("Deleted pod {name} after {count} refused eviction(s)");
-            Step::delete_at_once(pod).then(Event::warning(ctx.machine, "DrainForced", message))
-        })
-    }
-
-    /// Stops while the pod exists and is within its grace period.
-    fn await_exit(
-        &self,
-        ctx: &mut ReconcileContext<'_>,
-        since: Timestamp,
-        reasons: &mut WaitReasons,
-    ) -> Flow {
-        if self.gone {
-            return CONTINUE;
-        }
-        let name = workload::full_name(&self.pod);
-        let allowed = pods::grace_period(&self.pod).min(ctx.limits.drain);
-        let is_late = ctx.has_lasted(since, allowed.saturating_add(TERMINATION_MARGIN));
-        // Without a live Node this is no failure: a dead Node returns or has its drain forced, and
-        // Kubernetes collects the pods of a deleted one.
-        if is_late && ctx.node.is_some() && ctx.drain_times().dead_since().is_none() {
-            let cause = format!("pod {name} is still there after its grace period");
-            reasons.failure.get_or_insert(Blocker::failed(&cause));
-        } else {
-            reasons.awaited.push(format!("pod {name} to end"));
-        }
-        stop_if(!is_late)
-    }
-
-    fn follow_volumes(
-        &mut self,
-        ctx: &mut ReconcileContext<'_>,
-        claims: &mut Claims,
-        since: Timestamp,
-        reasons: &mut WaitReasons,
-    ) -> MoveState {
-        if self.volumes_done {
-            return MoveState::Done;
-        }
-        if self.volumes.is_none() {
-            let allowed =
-                pods::grace_period(&self.pod).saturating_add(ctx.settings.volume_detach_timeout);
-            self.volumes =
-                claims.volumes(ctx, &self.pod).map(|v| VolumeMove::new(v, after(since, allowed)));
-        }
-        let state =
-            self.volumes.as_mut().map_or(MoveState::Detaching, |moving| moving.follow(ctx, claims));
-        let name = workload::full_name(&self.pod);
-        match state {
-            MoveState::Detaching => {
-                reasons.awaited.push(format!("the volumes of {name} to detach"))
-            }
-            MoveState::Reattaching => {
-                reasons.awaited.push(format!("the volumes of {name} to attach elsewhere"));
-            }
-            MoveState::DetachTimedOut | MoveState::Done => self.volumes_done = true,
-        }
-        state
     }
 }

@@ -9,8 +9,11 @@ mod claims;
 mod cordon;
 mod force;
 mod graceful;
+mod last_call;
+pub(crate) mod load_balancer;
 mod pods;
 mod record;
+mod tracked_pod;
 mod wait_reasons;
 
 use jiff::Timestamp;
@@ -79,7 +82,7 @@ impl Drain {
             *self = Self { purpose: spec.purpose.name(), ..Self::default() };
         }
         let started = *self.started.get_or_insert(ctx.now);
-        self.first_try = self.first_try.or_else(|| ctx.drain_times().first_try(spec.purpose));
+        self.update_first_try(ctx, spec.purpose);
         let progress = match force::reason(ctx, spec.purpose, self.first_try) {
             Some(force) => self.force(ctx, spec, force),
             None => self.evict(ctx, spec, started),
@@ -87,7 +90,8 @@ impl Drain {
         // Only a blocked drain stores its first try. Otherwise a restart resets the timeout.
         ctx.first_try = match (&progress, self.first_try) {
             (Progress::Blocked(_) | Progress::ForceFailed(_), Some(at)) => {
-                FirstTry::Store(spec.purpose, at)
+                let has_later_waves = self.graceful.has_later_waves;
+                FirstTry::Store { purpose: spec.purpose, at, has_later_waves }
             }
             (Progress::Done { forced: false }, _) => FirstTry::Forget,
             _ => FirstTry::AsStored,
@@ -103,6 +107,17 @@ impl Drain {
             super::lifecycle::drained(ctx, spec.purpose, forced);
         }
         progress
+    }
+
+    /// Takes the stored first try after a restart, and keeps time for the waves that still wait.
+    fn update_first_try(&mut self, ctx: &ReconcileContext<'_>, purpose: DrainPurpose) {
+        if self.first_try.is_none() {
+            self.first_try = ctx.drain_times().first_try(purpose);
+            self.graceful.has_later_waves = ctx.drain_times().has_later_waves();
+        }
+        if self.graceful.has_later_waves {
+            self.first_try = self.first_try.map(|at| last_call::keep_ahead(ctx, at));
+        }
     }
 
     /// Starts the drain afresh when the suspension ends. Its timeout would otherwise run out while no
@@ -135,6 +150,7 @@ impl Drain {
         spec: &DrainSpec<'_>,
         force: ForceReason,
     ) -> Progress {
+        self.graceful.has_later_waves = false;
         // Budgets are about to be bypassed, so confirm by a live read that the Node is dead.
         if force == ForceReason::NodeIsDead
             && !self.forced.has_begun()
@@ -152,6 +168,10 @@ impl Drain {
     pub(super) fn completed(&mut self, done: Completion<'_>) {
         self.forced.completed(done);
         self.graceful.completed(done);
+    }
+
+    pub(super) fn leaves_volumes_in_use(&self) -> bool {
+        self.forced.leaves_volumes_in_use
     }
 
     pub(super) fn has_begun(&self) -> bool {

@@ -6,20 +6,33 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Node, Pod};
 
 use super::Blocker;
-use crate::domain::workload::{phase, workload};
+use crate::domain::drain_rules::{self, is_skipped};
+use crate::domain::near_miss::{self, MAX_FINDINGS};
+use crate::domain::workload::{has_ended, phase, workload};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::seconds;
 use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
 use crate::plan::Verb;
 
-/// The workload, without the pending pods that a controller keeps binding to a Node that is gone.
+/// The workload, without the skipped pods, and without the pending ones that a controller keeps
+/// binding to a Node that is gone.
 pub(super) fn to_remove<'a>(
     node: Option<&Node>,
     objects: impl IntoIterator<Item = &'a Object>,
 ) -> Vec<&'a Arc<Pod>> {
     let is_stranded =
         |pod: &Pod| node.is_none() && phase(pod) == Some("Pending") && pod.controller().is_some();
-    workload(objects).into_iter().filter(|pod| !is_stranded(pod)).collect()
+    workload(objects).into_iter().filter(|pod| !is_stranded(pod) && !is_skipped(pod)).collect()
+}
+
+/// Warns of the invalid rules and the misspelt keys of the pods that a drain finds.
+pub(super) fn warn_of_slips(ctx: &mut ReconcileContext<'_>, listed: &[Object]) {
+    let pods = || listed.iter().filter_map(Object::get::<Pod>).filter(|pod| !has_ended(pod));
+    for message in pods().flat_map(|pod| drain_rules::problems(pod)).take(MAX_FINDINGS) {
+        ctx.warn("InvalidAnnotation", message);
+    }
+    let findings = pods().flat_map(|pod| near_miss::of_pod(pod)).take(MAX_FINDINGS);
+    near_miss::report(ctx.machine, findings.collect(), &mut ctx.plan);
 }
 
 /// Whether the scheduler would put the pod on a Node with this taint: no value, and `NoSchedule`.

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::budget::MatchingBudget;
 use super::{Blocker, Progress};
+use crate::domain::drain_rules::DrainRule;
 use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
@@ -21,6 +22,9 @@ pub(super) struct WaitReasons {
     /// A refusal that will end without anyone's help.
     pub(super) temporary: Option<String>,
     pub(super) awaited: Vec<String>,
+    pub(super) awaits_completion: bool,
+    /// The pods whose wave has not begun.
+    pub(super) later: Vec<String>,
 }
 
 impl WaitReasons {
@@ -40,6 +44,15 @@ impl WaitReasons {
         }
     }
 
+    pub(super) fn must_complete(&mut self, pod: &Pod) {
+        let rule = match DrainRule::is_invalid_on(pod) {
+            true => "its invalid drain rule, which is read as wait-completed",
+            false => "its rule wait-completed",
+        };
+        self.blocked.push(format!("pod {} by {rule}", workload::full_name(pod)));
+        self.awaits_completion = true;
+    }
+
     /// The API server evicts no pod that several budgets select, until a person changes them.
     pub(super) fn selected_twice(&mut self, pod: &Pod, budgets: &[MatchingBudget]) {
         let name = workload::full_name(pod);
@@ -55,9 +68,13 @@ impl WaitReasons {
     pub(super) fn report(self, ctx: &mut ReconcileContext<'_>, first_try: Timestamp) -> Progress {
         let forced_at = stamp(after(first_try, ctx.limits.drain)).0;
         ctx.is_due(forced_at);
+        let later = match self.later.is_empty() {
+            true => String::new(),
+            false => format!(". Later waves wait for that: {}", listing(&self.later)),
+        };
         let blocked = (!self.blocked.is_empty()).then(|| {
             let pods = listing(&self.blocked);
-            format!("The drain is blocked until {forced_at} at the latest: {pods}")
+            format!("The drain is blocked until {forced_at} at the latest: {pods}{later}")
         });
         if let Some(blocked) = &blocked {
             ctx.warn("DrainBlocked", blocked);
@@ -68,7 +85,7 @@ impl WaitReasons {
             (None, None) if !self.awaited.is_empty() && ctx.has_lasted(first_try, QUIET_PERIOD) => {
                 // Name only the first, so that a Node with many pods causes few status writes.
                 let first = self.awaited.into_iter().next().unwrap_or_default();
-                Progress::Blocked(Blocker::waiting(format!("The drain waits for {first}")))
+                Progress::Blocked(Blocker::waiting(format!("The drain waits for {first}{later}")))
             }
             (None, None) => Progress::Working,
         }

@@ -4,8 +4,10 @@
 //! The guard trusts no stored step and no earlier decision. It first checks the caches: the reason
 //! still holds, no suspension, cascade mark or hook blocks, no other Machine has the VM or its Node,
 //! and the target cluster looks like the right one. It then proves by live reads that the caches are
-//! current, and that the VM's Nodes are cordoned and have no workload. A forced deletion skips the
-//! suspension, the hooks and the checks of Nodes and pods. [`Refusal`] lists every reason to refuse.
+//! current, and that the VM's Nodes are cordoned, have had their time with the load balancers, and
+//! have no workload. Only a Machine's own Node may keep the pods that its drain skips: an orphan has
+//! had no drain. A forced deletion skips the suspension, our own hooks and the checks of Nodes and
+//! pods. [`Refusal`] lists every reason to refuse.
 
 mod nodes;
 mod refusal;
@@ -15,13 +17,13 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
-use mcm_api::keys::annotation::PRE_TERMINATE_HOOK_PREFIX;
 use mcm_api::keys::label;
 use mcm_provider::{MachineRequest, Vm, VmList};
 
 pub(super) use self::refusal::Refusal;
 use super::class::Class;
-use super::context::ReconcileContext;
+use super::context::{ReconcileContext, instance_hooks};
+use super::drain::load_balancer::LoadBalancerWait;
 use super::{MachineSettings, adoption, deletion_protection, drain, orphan_rules};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
@@ -205,12 +207,16 @@ impl<'a> DeletionCheck<'a> {
         if nodes.is_empty() && self.needs_drain() && self.suspects_wrong_target() {
             return Err(Refusal::WrongTarget);
         }
-        let DeletionReason::MachineDeleted(machine) = self.reason else { return Ok(()) };
-        // A pre-terminate hook expects a drained Node, so the cordon is checked first.
-        check_cordons(&nodes)?;
-        match self.ctx(machine).hooks(PRE_TERMINATE_HOOK_PREFIX).as_slice() {
-            [] => Ok(()),
-            hooks => Err(Refusal::Hook(quote(&hooks.join(", ")))),
+        match self.reason {
+            DeletionReason::MachineDeleted(machine) => {
+                // A hook expects a drained Node, so the cordon is checked first.
+                check_cordons(&nodes)?;
+                check_waits(&self.ctx(machine))
+            }
+            DeletionReason::NodeNameTaken(..) => Ok(()),
+            DeletionReason::Orphan { name, .. } => {
+                store.get(name).map_or(Ok(()), |it| check_twin(it))
+            }
         }
     }
 
@@ -353,6 +359,27 @@ impl<'a> DeletionCheck<'a> {
         self.provider_id().clone_into(&mut machine.spec.provider_id);
         class.request(machine, self.settings.call_timeout(SignedDuration::MAX))
     }
+}
+
+/// Refuses while a hook or the load balancers keep a deleted Machine's VM. The two run side by side.
+fn check_waits(ctx: &ReconcileContext<'_>) -> Result<(), Refusal> {
+    match (LoadBalancerWait::of(ctx), ctx.vm_hooks().as_slice()) {
+        (LoadBalancerWait::NotBegun, _) => {
+            Err(Refusal::InLoadBalancers(ctx.node_name().unwrap_or_default().to_owned()))
+        }
+        (LoadBalancerWait::Until(end), []) => Err(Refusal::LoadBalancersDrain(end)),
+        (LoadBalancerWait::Over, []) => Ok(()),
+        (_, hooks) => Err(Refusal::Hook(quote(&hooks.join(", ")))),
+    }
+}
+
+/// Upstream's hook guards what no drain sees, such as an etcd member, and that may run on a twin.
+fn check_twin(machine: &Machine) -> Result<(), Refusal> {
+    let hooks: Vec<_> = instance_hooks(machine).map(|(key, _)| key).collect();
+    if hooks.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::TwinOfHooked { machine: machine.name().into(), hooks: quote(&hooks.join(", ")) })
 }
 
 pub(super) fn check_cordons(nodes: &[&Node]) -> Result<(), Refusal> {

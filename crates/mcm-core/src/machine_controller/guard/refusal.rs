@@ -1,5 +1,7 @@
 //! Why the guard refuses to delete a VM.
 
+use jiff::Timestamp;
+
 use crate::domain::description::quote;
 use crate::domain::suspension::Suspension;
 use crate::plan::ApiError;
@@ -24,6 +26,12 @@ pub(crate) enum Refusal {
     Unidentified,
     #[error("its Node {0} is not cordoned")]
     NotCordoned(String),
+    #[error("its Node {0} has not been taken out of the load balancers")]
+    InLoadBalancers(String),
+    #[error("the load balancers have until {0} to end their connections to its Node")]
+    LoadBalancersDrain(Timestamp),
+    #[error("it has the name of Machine {machine}, which has the hook {hooks}")]
+    TwinOfHooked { machine: String, hooks: String },
     #[error("its Node {node} has {pods} pod(s). Drain the Node to have the VM deleted")]
     NotDrained { node: String, pods: usize },
     #[error(

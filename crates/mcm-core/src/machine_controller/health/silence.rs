@@ -202,7 +202,7 @@ pub(super) fn probe(
         it.controller().is_some()
             && OutageRecord::on(it).is_some()
             && it.annotation(DELETED_NODE).is_none()
-            && !ReconcileContext::new(ctx.view, ctx.settings, it).limits.health_timeout_disabled
+            && ReconcileContext::new(ctx.view, ctx.settings, it).health_deadline().is_some()
             && configuration::is_valid(it, store)
     };
     let is_first = braked().find(can_ask).map(Meta::id) == Some(machine.id());

@@ -8,8 +8,8 @@ use super::replacement::ReplacementCause;
 use super::vm_existence::VmExistenceCheck;
 use super::{HealthContext, refresh_limit_inputs, silence};
 use crate::domain::outage_record::OutageRecord;
-use crate::domain::{description, retention};
-use crate::machine_controller::context::ReconcileContext;
+use crate::domain::{conditions, description, retention};
+use crate::machine_controller::context::{HealthDeadline, ReconcileContext};
 use crate::machine_controller::operation::Operation;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
@@ -25,7 +25,8 @@ pub(super) fn fail_when_due(
     health: &mut HealthContext<'_>,
     vm_check: Option<Box<VmExistenceCheck>>,
 ) -> Option<SlotHeld> {
-    await_timeout(ctx, health, vm_check).continue_value()?;
+    let deadline = ctx.health_deadline()?;
+    await_timeout(ctx, health, deadline, vm_check).continue_value()?;
     let needs_stand_in = silence::needs_stand_in(ctx);
     if needs_stand_in {
         silence::note_overdue(ctx).continue_value()?;
@@ -48,12 +49,20 @@ pub(super) fn fail_when_due(
         let text = format!(
             "Machine {} has failed, because it was unhealthy for {}. Node Conditions: {}{evidence}",
             ctx.machine.name(),
-            duration::format(ctx.limits.health),
-            ctx.health_problems()
+            duration::format(deadline.timeout),
+            problems(ctx, deadline)
         );
         _ = fail(ctx, text);
     }
     Some(SlotHeld)
+}
+
+/// What is wrong with the machine, beginning with the condition whose timeout has passed.
+fn problems(ctx: &ReconcileContext<'_>, deadline: HealthDeadline<'_>) -> String {
+    let Some(node) = ctx.node else { return ctx.health_problems() };
+    let mut all = conditions::of(node).to_vec();
+    all.sort_by_key(|it| Some(it.type_.as_str()) != deadline.condition);
+    conditions::complaints(&all, ctx.limits.bad_conditions)
 }
 
 /// Stops for live lists of all that the failure rests on.
@@ -70,9 +79,9 @@ fn refresh_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
 fn await_timeout(
     ctx: &mut ReconcileContext<'_>,
     health: &mut HealthContext<'_>,
+    deadline: HealthDeadline<'_>,
     vm_check: Option<Box<VmExistenceCheck>>,
 ) -> Flow {
-    stop_if(ctx.limits.health_timeout_disabled)?;
     let (name, braked) = (ctx.machine.name(), health.outage.applies_to(ctx.machine));
     // Without a provider ID, `NotFound` may only mean that the driver cannot find a VM by name.
     let has_id = !ctx.machine.spec.provider_id.is_empty();
@@ -90,8 +99,7 @@ fn await_timeout(
         return fail(ctx, text);
     }
     await_brake(ctx, health, braked)?;
-    let timeout = ctx.limits.health;
-    stop_if(!ctx.is_due_after_gaps(after(ctx.phase_since(), timeout), timeout))
+    stop_if(!ctx.is_due(deadline.at))
 }
 
 /// Stops while the outage brake suspends the timeout, and restarts the timeout once it lifts or a

@@ -19,12 +19,10 @@ pub struct DecodeError(String);
 
 /// After this many bad fields, only the metadata is kept.
 const MAX_BAD_FIELDS: usize = 8;
-const POD_ANNOTATIONS_READ: [&str; 4] = [
-    annotation::MIRROR_POD,
-    annotation::DO_NOT_DISRUPT,
-    annotation::KARPENTER_DO_NOT_DISRUPT,
-    annotation::SAFE_TO_EVICT,
-];
+const FOREIGN_POD_ANNOTATIONS: [&str; 3] =
+    [annotation::MIRROR_POD, annotation::KARPENTER_DO_NOT_DISRUPT, annotation::SAFE_TO_EVICT];
+/// Each of our pod annotations has two of these, so that a misspelt one is kept for its warning.
+const POD_ANNOTATION_FRAGMENTS: [&str; 3] = ["sapcloud", "drain", "disrupt"];
 
 pub(crate) fn decode_leniently<K: Resource<DynamicType = ()> + DeserializeOwned, B>(
     json: &str,
@@ -120,7 +118,11 @@ pub(crate) fn trim_node(node: &mut Node) {
 
 pub(crate) fn trim_pod(pod: &mut Pod) {
     if let Some(annotations) = &mut pod.metadata.annotations {
-        annotations.retain(|key, _| POD_ANNOTATIONS_READ.contains(&key.as_str()));
+        annotations.retain(|key, _| {
+            let lowercase = key.to_ascii_lowercase();
+            FOREIGN_POD_ANNOTATIONS.contains(&key.as_str())
+                || POD_ANNOTATION_FRAGMENTS.iter().any(|fragment| lowercase.contains(fragment))
+        });
     }
     pod.status =
         pod.status.take().map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use mcm_api::keys::annotation::{DO_NOT_DISRUPT, KARPENTER_DO_NOT_DISRUPT, SAFE_TO_EVICT};
 
+use crate::domain::drain_rules::DrainRule;
 use crate::domain::planned_request::is_false;
 use crate::domain::{budget, workload};
 use crate::engine::View;
@@ -25,7 +26,7 @@ pub(super) fn find(node: &str, view: View<'_>, plan: &mut Plan) -> Option<Option
         return Some(Some(format!("pod {} has the annotation {key}", workload::full_name(pod))));
     }
     let mut evicted = workload::workload(listed);
-    evicted.retain(|pod| !pod.is_deleting());
+    evicted.retain(|pod| !pod.is_deleting() && DrainRule::of(pod) == DrainRule::Evict);
     if evicted.is_empty() {
         return Some(None);
     }

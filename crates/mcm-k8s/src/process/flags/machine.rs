@@ -1,5 +1,6 @@
 //! The flags of the machine controller.
 
+use mcm_api::keys::annotation::{HEALTH_TIMEOUTS, LOAD_BALANCER_DRAIN};
 use mcm_core::{MachineSettings, ReplacementLimit};
 
 use super::syntax::DurationFlag;
@@ -105,6 +106,16 @@ pub(crate) struct MachineFlags {
     #[arg(long, value_name = "N|PERCENT")]
     #[arg(default_value_t = defaults().max_concurrent_replacements)]
     max_concurrent_replacements: ReplacementLimit,
+    /// Health timeouts by Node condition, such as Ready=5m,KernelDeadlock=30s, unless a deployment
+    /// has its own
+    #[arg(long, value_name = "LIST", default_value_t = defaults().health_timeouts)]
+    #[arg(value_parser = |text: &str| MachineSettings::check_pool_default(HEALTH_TIMEOUTS, text))]
+    health_timeouts: String,
+    /// How long a VM is kept after its deletion has taken its Node out of the load balancers,
+    /// unless a deployment has its own value
+    #[arg(long, value_name = "DURATION", default_value_t = defaults().load_balancer_drain)]
+    #[arg(value_parser = |text: &str| MachineSettings::check_pool_default(LOAD_BALANCER_DRAIN, text))]
+    load_balancer_drain: String,
 }
 
 /// A bare number other than 0 could be meant as a count or as a fraction.
@@ -172,6 +183,8 @@ impl MachineFlags {
             has_target,
             creation_timeout: self.creation_timeout.0,
             health_timeout: self.health_timeout.0,
+            health_timeouts: self.health_timeouts,
+            load_balancer_drain: self.load_balancer_drain,
             drain_timeout: self.drain_timeout.0,
             in_place_update_timeout: self.in_place_update_timeout.0,
             preserve_timeout: self.preserve_timeout.0,
