@@ -17,42 +17,45 @@ pub fn all() -> impl Iterator<Item = &'static KeyInfo> + Clone {
 pub mod label {
     declare_keys! {
         Label:
-        /// The name of its Node.
+        /// The name of the machine's Node.
         NODE = "node", by Controller, on [Machine];
-        /// Its group for the replacement limit, which Gardener sets to the deployment's name.
+        /// Gardener sets it to the deployment's name, and its autoscaler finds a pool's Machines by
+        /// it. Machines with the same value also share the replacement limit.
         GROUP = "name", by Neighbour, on [Machine];
-        /// Tells the sets of a deployment apart.
+        /// A hash of the template, which tells the sets of a deployment apart.
         TEMPLATE_HASH = "machine-template-hash", by Controller, on [Set, Machine];
-        /// With `True`, the set has too many machines, and creates no more.
+        /// With `True`, the set is frozen: it has far too many machines, and creates no more.
         FREEZE = "freeze",
             by Controller, on [Deployment, Set], see "rollouts.md#the-overshoot-freeze";
-        /// It is an old set in an in-place update, and creates no machines.
+        /// The set is an old one in an in-place update, and creates no machines.
         SCALE_UP_DISABLED = "node.machine.sapcloud.io/scale-up-disabled", by Controller, on [Set];
-        /// With `True`, its deletion ignores disruption budgets, hooks and a suspension, and it is
-        /// not retained.
+        /// With `True`, a deletion of the Machine ignores disruption budgets, hooks and a
+        /// suspension, and the machine is not retained.
         FORCE_DELETION = "force-deletion",
             by Person, on [Machine], see "retention.md#what-ends-a-retention";
-        /// `True` forces any drain other than that of a deletion.
+        /// With `True`, the drain for an in-place update or of a kept machine is forced. For a
+        /// deletion, use `force-deletion`.
         FORCE_DRAIN = "force-drain", by Person, on [Machine];
-        /// The name of its Machine.
+        /// The name of the Node's Machine.
         MACHINE_NAME = "node.gardener.cloud/machine-name", by Controller, on [Node];
-        /// It needs an in-place update.
+        /// The Node needs an in-place update.
         CANDIDATE_FOR_UPDATE = "node.machine.sapcloud.io/candidate-for-update",
             by Controller, on [Node];
-        /// It is its turn for an in-place update. Set by hand under `Manual`, and otherwise by the
-        /// controller.
+        /// Starts the Node's in-place update. You set it under `Manual`, and the controller does
+        /// under `Auto`.
         SELECTED_FOR_UPDATE = "node.machine.sapcloud.io/selected-for-update", by Person, on [Node];
-        /// `successful` or `failed`, from the agent that updates the Node in place. Its Machine has
-        /// it briefly.
+        /// `successful` or `failed`, from the agent that updates the Node in place. The Machine
+        /// briefly has a copy.
         UPDATE_RESULT = "node.machine.sapcloud.io/update-result", by Neighbour, on [Machine, Node];
-        /// The deployment or set that it has left, to be kept until a person deletes it.
+        /// The machine is retained. The value is the pool that it has left.
         RETAINED_FROM = "machine.sapcloud.io/retained-from", by Controller, on [Machine];
         /// The zone that metrics report.
         ZONE = "topology.kubernetes.io/zone", by Neighbour, on [NodeTemplate];
         /// Cluster API's spelling of the annotation `machine.sapcloud.io/drain`.
         CLUSTER_API_DRAIN = "cluster.x-k8s.io/drain",
             by Person, on [Pod], see "drain.md#rules-for-pods";
-        /// Load balancers stop sending it traffic. A deletion under `load-balancer-drain` sets it.
+        /// Load balancers stop sending traffic to the Node. A deletion sets it if the pool has
+        /// `load-balancer-drain`.
         EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers",
             by Neighbour, on [Node], see "drain.md#load-balancers";
         /// With any value, the Node is in one of Gardener's worker pools.
@@ -65,9 +68,9 @@ pub mod label {
 pub mod annotation {
     declare_keys! {
         Annotation:
-        /// A scale-down takes lower numbers first. The default is 3.
+        /// A scale-down takes machines with lower numbers first. The default is 3.
         PRIORITY = "machinepriority.machine.sapcloud.io", by Person, on [Machine];
-        /// When the autoscaler chose it for deletion.
+        /// When the autoscaler chose the machine for deletion.
         MARKED_FOR_DELETION_TIME = "machine.sapcloud.io/marked-for-deletion-time",
             by Controller, on [Machine];
         /// When the autoscaler last changed the replicas.
@@ -79,21 +82,25 @@ pub mod annotation {
         /// Overrides the creation timeout without a rollout.
         EFFECTIVE_CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout",
             by Person, on [Deployment, Set, Machine], see "creation-timeout.md";
-        /// How long its creation has waited for the driver. Its deadline is that much later.
+        /// How long the creation has waited for its turn at the driver. The creation deadline is
+        /// that much later.
         CREATION_DELAY = "machine.sapcloud.io/creation-delay",
             by Controller, on [Machine], see "driver-calls.md";
-        /// Each new value ends the back-off of its failing creation or deletion once.
+        /// Each new value has a failing creation or deletion tried again now, without waiting for
+        /// its back-off.
         RETRY = "machine.sapcloud.io/retry", by Person, on [Machine], see "kubectl.md#commands";
-        /// How long it took to join.
+        /// How long the machine took to join.
         JOIN_DURATION = "node.machine.sapcloud.io/machine-join-duration",
             by Controller, on [Machine];
-        /// The name of its Node, if that is too long for the label `node`.
+        /// The name of the machine's Node, if that is too long for the label `node`.
         NODE_NAME = "machine.sapcloud.io/node-name", by Controller, on [Machine];
         /// The provider ID of a VM that a failed creation has left, until `spec.providerID` is set.
+        /// Deleting the Machine deletes that VM.
         FAILED_PROVIDER_ID = "machine.sapcloud.io/failed-provider-id", by Controller, on [Machine];
-        /// Its Node was deleted, and it is `waiting` for its turn to go, or `held` for a person.
+        /// The machine's Node was deleted. With `waiting`, the machine goes when the replacement
+        /// limit allows. With `held`, the brake is on, and it stays until a person deletes it.
         DELETED_NODE = "machine.sapcloud.io/deleted-node", by Controller, on [Machine];
-        /// Why it is about to be deleted, as JSON. It never causes a deletion.
+        /// Why the Machine is about to be deleted, as JSON. Setting it deletes nothing.
         DISRUPTION = "machine.sapcloud.io/disruption", by Controller, on [Machine], see "history.md";
         /// The node template that was applied last.
         LAST_APPLIED_TEMPLATE = "node.machine.sapcloud.io/last-applied-anno-labels-taints",
@@ -101,60 +108,65 @@ pub mod annotation {
         /// The virtual capacity that was applied last.
         LAST_APPLIED_VIRTUAL_CAPACITY = "node.machine.sapcloud.io/last-applied-virtual-capacity",
             by Controller, on [Node];
-        /// `1` if no Machine names it, or its Machine is retained.
+        /// `1` if no Machine names the Node, or its machine is retained.
         NOT_MANAGED = "node.machine.sapcloud.io/not-managed-by-mcm", by Controller, on [Node];
-        /// Why its agent could not update it.
+        /// Why the Node's agent could not update it in place.
         UPDATE_FAILED_REASON = "node.machine.sapcloud.io/update-failed-reason",
             by Neighbour, on [Node];
-        /// `now`, `when-failed` or `false`. The controller writes `auto-preserved`.
+        /// Preserves the machine, either `now` or `when-failed`. `false` releases it. The
+        /// controller writes `auto-preserved`.
         PRESERVE = "node.machine.sapcloud.io/preserve",
             by Person, on [Machine, Node], see "preservation.md";
-        /// How long `when-failed` preserves it, such as `7d`, in place of the preserve timeout.
+        /// How long `when-failed` preserves the machine, such as `7d`, in place of the preserve
+        /// timeout.
         PRESERVE_WHEN_FAILED_FOR = "machine.sapcloud.io/preserve-when-failed-for",
             by Person, on [Machine], see "preservation.md";
-        /// The last preserve value seen on its Node.
+        /// The last value of `preserve` that was seen on the machine's Node.
         LAST_APPLIED_NODE_PRESERVE = "node.machine.sapcloud.io/last-applied-node-preserve-value",
             by Controller, on [Machine];
-        /// The request that its preservation expiry belongs to, or `none`.
+        /// The `preserve` request for which the present expiry was set, or `none`.
         PRESERVED_FOR = "machine.sapcloud.io/preserved-for", by Controller, on [Machine];
-        /// `true` keeps the autoscaler from removing it.
+        /// With `true`, the autoscaler does not remove the Node. This is how we hold a Node.
         SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled",
             by Controller, on [Node];
         /// Says that `scale-down-disabled` is ours to remove.
         SCALE_DOWN_DISABLED_BY_MCM = "cluster-autoscaler.kubernetes.io/scale-down-disabled-by-mcm",
             by Controller, on [Node];
-        /// The reasons, joined by commas, for which we set `scale-down-disabled`.
+        /// The reasons for which the Node is held, separated by commas.
         HELD_FOR = "machine.sapcloud.io/held-for", by Controller, on [Node];
         /// The value of `scale-down-disabled` that is put back when the hold ends.
         HOLD_OVERRIDES = "machine.sapcloud.io/hold-overrides", by Controller, on [Node];
-        /// When a foreground deletion of its owner reached it. While this stays, a deletion keeps
-        /// its VM.
+        /// When a `--cascade=foreground` deletion of its owner reached the Machine. While this
+        /// annotation stays, the VM is not deleted.
         KEPT_FROM_CASCADE = "machine.sapcloud.io/kept-from-cascade",
             by Controller, on [Machine], see "retention.md#before-it-has-failed";
-        /// `Retain` if that is its policy, whether by annotation or by flag.
+        /// `Retain` if that is the set's policy, whether by annotation or by flag.
         EFFECTIVE_RECLAIM_POLICY = "machine.sapcloud.io/effective-reclaim-policy",
             by Controller, on [Set];
-        /// Its UID, while it releases its children after a deletion with `--cascade=orphan`.
+        /// The object's own UID, while it detaches its children after a deletion with
+        /// `--cascade=orphan`.
         ORPHANING = "machine.sapcloud.io/orphaning", by Controller, on [Deployment, Set];
-        /// It has failed, and its set would retain it, but is at the cap.
+        /// The machine has failed and waits to be retained, because its pool is at the cap.
         AWAITING_RETENTION = "machine.sapcloud.io/awaiting-retention", by Controller, on [Machine];
-        /// It has failed and has a place under this deployment's cap. It is retained as soon as its
-        /// replacement exists.
+        /// The machine has failed, and has a place under the cap of the named deployment. It is
+        /// retained as soon as its replacement exists.
         LEAVING_FOR_RETENTION = "machine.sapcloud.io/leaving-for-retention",
             by Controller, on [Machine];
-        /// The time and the description of the failure for which it is retained.
+        /// The time and the description of the failure for which the machine is retained.
         RETAINED_BECAUSE = "machine.sapcloud.io/retained-because", by Controller, on [Machine];
-        /// A lower cap has ended its automatic preservation, for this failure.
+        /// A lower cap has ended the machine's automatic preservation. It is not preserved again
+        /// for this failure.
         AUTO_PRESERVATION_WITHDRAWN = "machine.sapcloud.io/auto-preservation-withdrawn",
             by Controller, on [Machine];
-        /// `Delete` or `Retain`. Any other value is read as `Retain`.
+        /// What becomes of a failed machine that had joined: `Delete` or `Retain`. Any other value
+        /// is read as `Retain`.
         RECLAIM_POLICY = "machine.sapcloud.io/reclaim-policy",
             by Person, on [Deployment, Set], see "retention.md";
         /// How many failed machines may be retained. With a value that is no number, the flag
         /// applies.
         MAX_RETAINED_MACHINES = "machine.sapcloud.io/max-retained-machines",
             by Person, on [Deployment, Set], see "retention.md";
-        /// `true` holds no Node for a rollout or a replacement.
+        /// With `true`, no Node of the pool is held for a rollout or a replacement.
         DISABLE_HOLDS = "machine.sapcloud.io/disable-autoscaler-annotation-management",
             by Person, on [Deployment, Set, NodeTemplate], see "autoscaler.md";
         /// How many unhealthy machines are replaced at a time: a number or a percentage. Any other
@@ -164,7 +176,8 @@ pub mod annotation {
         /// The health timeout by Node condition, as in `Ready=5m,KernelDeadlock=30s`.
         HEALTH_TIMEOUTS = "machine.sapcloud.io/health-timeouts",
             by Person, on [Deployment, Set, NodeTemplate], see "machines.md#health-timeouts-by-condition";
-        /// How long a VM is kept after its deletion has taken its Node out of the load balancers.
+        /// How long a deleted machine's VM runs on after its Node was taken out of the load
+        /// balancers.
         LOAD_BALANCER_DRAIN = "machine.sapcloud.io/load-balancer-drain",
             by Person, on [Deployment, Set, NodeTemplate], see "drain.md#load-balancers";
         /// The age at which a machine is replaced, such as `30d`.
@@ -182,7 +195,7 @@ pub mod annotation {
         /// The emergency stop, until an RFC 3339 time or `forever`.
         SUSPEND_UNTIL = "machine.sapcloud.io/suspend-until",
             by Person, on [Deployment, Set, NodeTemplate], see "emergency-stop.md";
-        /// Deployments with one value take turns.
+        /// Deployments with the same value take turns with their planned disruption.
         DISRUPTION_GROUP = "machine.sapcloud.io/disruption-group",
             by Person, on [Deployment, NodeTemplate], see "gate.md#one-zone-after-another";
         /// How many new machines a rollout tries first: a number or a percentage.
@@ -191,10 +204,11 @@ pub mod annotation {
         /// How long the canaries must run without a break.
         ROLLOUT_SOAK = "machine.sapcloud.io/rollout-soak",
             by Person, on [Deployment, NodeTemplate], see "gate.md#canaries";
-        /// How many bad new machines halt a rollout.
+        /// How many new machines must fail or turn unhealthy to halt a rollout.
         ROLLOUT_MAX_FAILURES = "machine.sapcloud.io/rollout-max-failures",
             by Person, on [Deployment, NodeTemplate], see "gate.md#canaries";
-        /// Asks for its replacement. The value is shown as the reason. It is ignored in a template.
+        /// Asks for the machine's replacement. The value is shown as the reason. In a template the
+        /// annotation is ignored.
         REPLACE = "machine.sapcloud.io/replace",
             by Person, on [Machine, Node], see "replacing.md#one-machine";
         /// `true` exempts the machine from planned disruption. On a pod, it exempts the pod's Node
@@ -203,61 +217,66 @@ pub mod annotation {
             by Person, on [Machine, Node, Pod], see "gate.md#exempting-a-machine";
         /// Karpenter's spelling of `do-not-disrupt`.
         KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt", by Neighbour, on [Pod];
-        /// `false` keeps the autoscaler, and the age limit, from draining its Node.
+        /// With `false`, neither the autoscaler nor the age limit drains the pod's Node.
         SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict", by Neighbour, on [Pod];
-        /// It is a stand-in, and is to take the place of the Machine of this name.
+        /// The machine is a stand-in for the Machine of this name.
         REPLACES = "machine.sapcloud.io/replaces", by Controller, on [Machine];
-        /// Since when it is unreachable past its health timeout, and needs a stand-in.
+        /// Since when the machine has needed a stand-in, because it is unreachable past its health
+        /// timeout.
         AWAITING_STAND_IN = "machine.sapcloud.io/awaiting-stand-in", by Controller, on [Machine];
-        /// Its planned replacement has begun, for the cause `age`, `request` or `notice`.
+        /// The machine's planned replacement has begun, for the cause `age`, `request` or `notice`.
         PLANNED_REPLACEMENT = "machine.sapcloud.io/planned-replacement",
             by Controller, on [Machine];
-        /// The name, number and earliest time of the present try to make its stand-in.
+        /// The present try to make the machine's stand-in: its name, its number and its earliest
+        /// time.
         STAND_IN_TRY = "machine.sapcloud.io/stand-in-try", by Controller, on [Machine];
-        /// The pod or budget that keeps it past its age limit.
+        /// The pod or disruption budget because of which the age limit passes over the machine.
         PASSED_OVER = "machine.sapcloud.io/passed-over", by Controller, on [Machine];
-        /// Its deletion is suspended, and goes on only after a live read of its set.
+        /// The machine's deletion is suspended. It goes on only after a live read of the set shows
+        /// that the suspension is over.
         SUSPENSION_SEEN = "machine.sapcloud.io/suspension-seen", by Controller, on [Machine];
-        /// When the outage brake engaged for it, and over how many machines.
+        /// When the outage brake came on for the machine, and how many machines it counted then.
         OUTAGE_RECORD = "machine.sapcloud.io/outage-record", by Controller, on [Machine];
-        /// Its rollout's turn, soak and failures, as JSON.
+        /// The state of the rollout to this set, as JSON: its turn in the disruption group, its
+        /// soak and its failures.
         ROLLOUT_RECORD = "machine.sapcloud.io/rollout-record", by Controller, on [Set];
-        /// It keeps its group's turn until the successor of a machine that went first has joined.
+        /// A machine of the set was replaced without a stand-in. The pool keeps its turn in the
+        /// disruption group until the successor has joined.
         SUCCESSOR_AWAITED = "machine.sapcloud.io/successor-awaited", by Controller, on [Set];
-        /// Its latest machines that failed soon after they had joined.
+        /// The set's latest machines that failed soon after they had joined.
         RECENT_FAILURES = "machine.sapcloud.io/recent-failures", by Controller, on [Set];
-        /// The number of the template.
+        /// The revision of the template, which a rollback can name.
         REVISION = "deployment.kubernetes.io/revision", by Controller, on [Deployment, Set];
-        /// The revisions that it had before.
+        /// The revisions that the set had before.
         REVISION_HISTORY = "deployment.kubernetes.io/revision-history", by Controller, on [Set];
         /// The deployment's replicas when the set was last resized.
         DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas", by Controller, on [Set];
-        /// Those replicas plus the surge.
+        /// The deployment's replicas plus its surge, when the set was last resized.
         MAX_REPLICAS = "deployment.kubernetes.io/max-replicas", by Controller, on [Set];
-        /// Its Nodes carry the taint of the same key.
+        /// The set's Nodes have the taint with the same key, because a rollout will replace them.
         PREFER_NO_SCHEDULE = "deployment.machine.sapcloud.io/prefer-no-schedule",
             by Controller, on [Set];
-        /// Lifts the overshoot freeze once.
+        /// Lets a frozen set create machines once more.
         UNFREEZE = "safety.machine.sapcloud.io/unfreeze",
             by Person, on [Deployment, Set], see "rollouts.md#the-overshoot-freeze";
-        /// A hook: its deletion waits before the drain until this is removed.
+        /// A hook. The Machine's deletion waits before the drain, until this is removed.
         PRE_DRAIN_HOOK_PREFIX = "pre-drain.hook.machine.sapcloud.io/",
             by Person, on [Machine], see "drain.md#hooks";
-        /// A hook: its deletion waits before the VM is deleted until this is removed.
+        /// A hook. The Machine's deletion waits before it deletes the VM, until this is removed.
         PRE_TERMINATE_HOOK_PREFIX = "pre-terminate.hook.machine.sapcloud.io/",
             by Person, on [Machine], see "drain.md#hooks";
-        /// Upstream's hook: its VM is not deleted until this is removed, even under
-        /// `force-deletion`.
+        /// Upstream's hook. The Machine's deletion waits before it deletes the VM, until this is
+        /// removed. It waits even with `force-deletion`.
         SUSPEND_INSTANCE_DELETION_PREFIX = "suspend-instance-deletion.node.machine.sapcloud.io/",
             by Person, on [Machine], see "drain.md#hooks";
-        /// The fewest replicas that the stock autoscaler may give it.
+        /// The fewest replicas that the stock autoscaler may give the deployment.
         GROUP_MIN_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
             by Person, on [Deployment], see "autoscaler.md";
-        /// The most replicas that the stock autoscaler may give it. With both bounds it is a node
-        /// group.
+        /// The most replicas that the stock autoscaler may give the deployment. The autoscaler sees
+        /// only deployments that have both bounds.
         GROUP_MAX_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
             by Person, on [Deployment], see "autoscaler.md";
-        /// An option of its node group.
+        /// Overrides one of the autoscaler's flags for this deployment.
         GROUP_OPTION_PREFIX = "autoscaler.gardener.cloud/",
             by Neighbour, on [Deployment], see "autoscaler.md";
         /// The settings of the controller's leader, as JSON, for `kubectl mcm`.
@@ -265,17 +284,19 @@ pub mod annotation {
         /// Written by `kubectl apply`, and never copied to a set.
         KUBECTL_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration",
             by Neighbour, on [Deployment];
-        /// The pods that its drain removes, if others come back in spite of the cordon.
+        /// The pods that were on the Node when its drain began. Written only if others come back in
+        /// spite of the cordon.
         DRAIN_RESIDENTS = "machine.sapcloud.io/drain-residents",
             by Controller, on [Node], see "drain.md#pods-that-come-back";
-        /// Since when the deletion of its Machine has kept it out of the load balancers.
+        /// When the deletion of its Machine took the Node out of the load balancers.
         EXCLUDED_SINCE = "machine.sapcloud.io/excluded-since",
             by Controller, on [Node], see "drain.md#load-balancers";
-        /// With `skip`, a drain leaves it alone. With `wait-completed`, a drain waits for it to end.
+        /// With `skip`, a drain leaves the pod alone. With `wait-completed`, a drain waits for the
+        /// pod to end.
         DRAIN = "machine.sapcloud.io/drain", by Person, on [Pod], see "drain.md#rules-for-pods";
-        /// Its wave in a drain. Lower numbers go first, and the default is 0.
+        /// The pod's wave in a drain. Lower numbers go first, and the default is 0.
         DRAIN_ORDER = "machine.sapcloud.io/drain-order", by Person, on [Pod], see "drain.md#waves";
-        /// It mirrors a static pod, so a drain leaves it.
+        /// The pod mirrors a static pod, so a drain leaves it alone.
         MIRROR_POD = "kubernetes.io/config.mirror", by Neighbour, on [Pod];
     }
 }
