@@ -102,7 +102,7 @@ catalog! {
     );
     static RETAINED: Metric = Metric::gauge(
         "mcm_machine_retained",
-        "1 for each machine that is kept until a person deletes it.",
+        "1 for each retained machine.",
         &["name", "namespace", "retained_from"],
     );
     static ITEMS: Metric = Metric::gauge("mcm_machine_items_total", "The number of Machines.", &[]);

@@ -38,7 +38,7 @@ pub(super) fn explain_wait_for_stand_in(ctx: &ReconcileContext<'_>, answer: &mut
             true => "The cloud has no room for the stand-in, so this machine fails first.",
             false => {
                 "The cloud has no room for the stand-in, but no Node reports at all. The machine \
-                 is kept, because the network may be down."
+                 stays, because the network may be down."
             }
         });
     } else if let Some(joined) = working_since(ctx, stand_in) {

@@ -97,7 +97,7 @@ pub(super) fn await_stand_in(ctx: &mut ReconcileContext<'_>) -> Option<String> {
         let since = store.all::<Machine>().filter_map(|other| working_since(ctx, other)).min();
         if since.is_none() {
             let message = "The cloud has no room for a stand-in, but no Node reports at all. The \
-                           machine is kept, because the network may be down";
+                           machine stays, because the network may be down";
             ctx.warn("ReplacementWaiting", message);
             ctx.plan.requeue_at(after(ctx.now, HEAD_START));
         }

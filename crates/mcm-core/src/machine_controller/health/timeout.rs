@@ -34,7 +34,7 @@ pub(super) fn fail_when_due(
     ctx.await_suspension().continue_value()?;
     if let Err(why) = health.replacements.acquire_slot(ctx, ReplacementCause::Unhealthy) {
         _ = silence::withdraw(ctx);
-        let message = format!("The health timeout has passed, but the machine is kept: {why}");
+        let message = format!("The health timeout has passed, but the machine stays: {why}");
         ctx.warn("ReplacementWaiting", message);
         ctx.plan.requeue_at(after(ctx.now, minutes(1)));
         return None;
