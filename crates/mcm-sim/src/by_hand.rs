@@ -61,7 +61,7 @@ pub(crate) enum SimCommand {
     /// Make new VMs that join, and then report Ready=False
     BadImage {
         /// How long their Nodes are ready
-        #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
         after: Duration,
         #[command(flatten)]
         scope: FaultScope,
