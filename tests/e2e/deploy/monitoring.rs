@@ -121,6 +121,17 @@ async fn make_trouble(world: &World) -> Result<()> {
     });
     world.create_deployment("kept", 1, retaining).await?;
 
+    let mistyped = json!({keys::annotation::MAX_AGE: "soon"});
+    world.create_deployment("mistyped", 0, json!({"metadata": {"annotations": mistyped}})).await?;
+    world.create_deployment("locked", 1, json!({})).await?;
+    world.create_deployment("paused", 1, json!({})).await?;
+
+    let locked = &running_members(world, "locked", 1).await?[0];
+    cloud.inject(Fault::error(Rpc::Delete, Code::PermissionDenied, "no").machine(locked)).await?;
+    world.scale::<MachineDeployment>("locked", 0).await?;
+    running_members(world, "paused", 1).await?;
+    let outdated = json!({"paused": true, "template": {"spec": {"class": {"name": "full"}}}});
+    world.patch::<MachineDeployment>("paused", json!({"spec": outdated})).await?;
     for name in running_members(world, "cut-off", 3).await? {
         cloud.silence(&name).await?;
     }
@@ -202,14 +213,23 @@ async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_da
         variable.strip_prefix("label_values(").and_then(|it| it.strip_suffix(", namespace)"));
     prometheus.wait_for_series(&world, series.unwrap()).await?;
 
-    // A suspension stops the collection of orphans, which the dashboard had to show first.
-    disturb_plans(&world).await?;
+    let names = r#"mcm_driver_error_code_info{error_code="7", code="PermissionDenied"}"#;
+    prometheus.wait_for_series(&world, names).await?;
 
     // Most alerts are still pending when this ends. promtool's tests cover their waits.
     let was_raised = |name: &str| {
         format!(r#"count_over_time(ALERTS{{alertname="{name}", namespace="{NAMESPACE}"}}[1h])"#)
     };
-    let last = ["MachineControllerFrozen", "MachineControllerHasNoLeader"];
+    // More pools make the unhealthy machines a smaller share. And a suspension stops the collection
+    // of orphans, which the dashboard had to show first.
+    prometheus.wait_for_series(&world, &was_raised("ManyMachinesUnhealthy")).await?;
+    disturb_plans(&world).await?;
+
+    let last = [
+        "MachineControllerFrozen",
+        "MachineControllerHasNoLeader",
+        "MachineControllerCannotUseCluster",
+    ];
     for alert in alerts()? {
         let name = alert["alert"].as_str().unwrap();
         if !last.contains(&name) {
@@ -221,6 +241,7 @@ async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_da
     prometheus.wait_for_series(&world, &leaderless).await?;
     world.stop_target_api_server();
     prometheus.wait_for_series(&world, &was_raised(last[0])).await?;
+    prometheus.wait_for_series(&world, &was_raised(last[2])).await?;
     release.stop().await?;
     world.finish()
 }

@@ -127,8 +127,52 @@ async fn both_programs_expose_gardeners_metrics_in_a_form_that_promtool_accepts(
         for queue in queues {
             assert!(metrics.value("mcm_workqueue_depth", &[("name", queue)]).is_some(), "{queue}");
         }
-        assert_eq!(metrics.value("mcm_misc_scrape_failure_total", &[]), None);
+        assert_eq!(metrics.value("mcm_misc_scrape_failure_total", &[]), Some(0.0));
         lint(&world, metrics)?;
     }
+    let pool = [("machine_deployment", "pool")];
+    for (metrics, counter) in [
+        (&machines, "mcm_machine_creation_timeouts_total"),
+        (&machines, "mcm_machine_num_failed_join"),
+        (&machines, "mcm_machine_outage_probes_total"),
+        (&sets, "mcm_machine_planned_replacements_total"),
+        (&sets, "mcm_machine_stand_in_failures_total"),
+    ] {
+        assert_eq!(metrics.value(counter, &pool), Some(0.0), "{counter}");
+    }
+    let unseen = [pool[0], ("code", "Unauthenticated")];
+    assert_eq!(machines.value("mcm_machine_create_errors_total", &unseen), Some(0.0));
+    let invalid = [("machine_deployment", "paused"), ("reason", "InvalidSpec")];
+    world.wait_for_metric(Binary::Set, "mcm_invalid_objects", &invalid, 1.0).await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_cluster_that_refuses_the_controller_shows_in_a_gauge_and_in_readiness() -> Result<()> {
+    let builder = World::builder().separate_target().without(Binary::Machine);
+    let world = builder.proxy(Binary::Set).start().await?;
+    let (replica, target) = (world.replica(Binary::Set)?, world.target_proxy(Binary::Set)?);
+    world.wait_until_ready(&replica).await?;
+    let wait_for = async |cluster, cause, value| {
+        let labels = [("cluster_role", cluster), ("cause", cause)];
+        world.wait_for_metric(Binary::Set, "mcm_api_server_failing", &labels, value).await
+    };
+    wait_for("target", "refused", 0.0).await?;
+
+    target.fail(Requests::matching("*", "/"), 401);
+    target.cut_watches();
+    wait_for("target", "refused", 1.0).await?;
+    wait_for("control", "refused", 0.0).await?;
+    let unready = (503, "refused by the target cluster".to_owned());
+    let is_unready = async || Ok(replica.http_get("/readyz").await? == unready);
+    world.eventually("/readyz names the cluster", is_unready).await?;
+    assert_eq!(replica.healthz().await?, 200);
+    target.heal();
+    world.wait_until_ready(&replica).await?;
+    wait_for("target", "refused", 0.0).await?;
+
+    target.outage();
+    wait_for("target", "unreachable", 1.0).await?;
+    assert_eq!(replica.http_get("/readyz").await?.0, 200);
     world.finish()
 }
