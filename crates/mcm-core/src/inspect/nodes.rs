@@ -8,9 +8,10 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, Phase};
 use serde_json::json;
 
+use crate::domain::node_identity::runs_on;
 use crate::domain::preservation;
 use crate::object::{Kind, Meta, Object, Scope};
-use crate::store::Store;
+use crate::store::{Index, Store};
 
 pub(super) const NOT_VISIBLE: &str = "The machines' Nodes are not visible, so their conditions are \
     taken from the Machines, and their holds, taints and annotations are unknown. Give \
@@ -19,7 +20,9 @@ pub(super) const NOT_VISIBLE: &str = "The machines' Nodes are not visible, so th
 pub(super) fn belong_to_machines(store: &Store, has_explicit_target: bool) -> bool {
     let has_its_node = |machine: &Machine| {
         let node = machine.node_name().and_then(|name| store.get::<Node>(name));
+        let mut naming_it = store.find::<Node>(Index::Machine, machine.name());
         node.is_some_and(|node| node.label(label::MACHINE_NAME) == Some(machine.name()))
+            || naming_it.any(|node| runs_on(store, node, &machine.spec.provider_id) == Some(true))
     };
     let all_may_be_gone = || store.all::<Machine>().all(|m| *m.phase() != Phase::Running);
     store.watched(&Scope::All(Kind::Node)).is_some()

@@ -28,13 +28,19 @@ struct RawList<'a> {
 /// A watcher that has asked for its next watch.
 pub(super) type PausedWatcher = (Watcher, WatcherRequest);
 
-/// Where a revision is read from.
+/// Where a list or a revision is read from.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum RevisionSource {
+pub(crate) enum RevisionSource {
     /// A consistent read.
     Etcd,
     /// The API server's cache, from which it serves watches.
     WatchCache,
+}
+
+impl RevisionSource {
+    fn query(self) -> Option<(&'static str, &'static str)> {
+        (self == Self::WatchCache).then_some(("resourceVersion", "0"))
+    }
 }
 
 impl Connection {
@@ -44,10 +50,8 @@ impl Connection {
         scope: &Scope,
         source: RevisionSource,
     ) -> Result<String, RequestError> {
-        let any_version =
-            (source == RevisionSource::WatchCache).then_some(("resourceVersion", "0"));
         let operation = ApiRequest::on_scope(RbacVerb::List, scope, self.namespace())
-            .with_query([("fieldSelector", NO_SUCH_NAME)].into_iter().chain(any_version));
+            .with_query([("fieldSelector", NO_SUCH_NAME)].into_iter().chain(source.query()));
         let body = self.send(&operation).await.map_err(|e| e.of_collection(&operation.route))?;
         let list: EmptyList = serde_json::from_slice(&body)
             .map_err(|error| RequestError::unreadable(&self.attempt(&operation), &error))?;
@@ -61,10 +65,12 @@ impl Connection {
         &self,
         kind: Kind,
         namespace: &str,
+        source: RevisionSource,
         read: impl Fn(&str) -> T,
     ) -> Result<Vec<T>, RequestError> {
         let operation =
-            ApiRequest::new(RbacVerb::List, Route::collection(kind.resource(), namespace));
+            ApiRequest::new(RbacVerb::List, Route::collection(kind.resource(), namespace))
+                .with_query(source.query());
         let body = self.send(&operation).await.map_err(|e| e.of_collection(&operation.route))?;
         let list: RawList = serde_json::from_slice(&body)
             .map_err(|error| RequestError::unreadable(&self.attempt(&operation), &error))?;

@@ -5,11 +5,19 @@ use mcm_core::Object;
 use mcm_core::inspect::Fleet;
 
 use super::{OperatorClient, OperatorError};
+use crate::client::RevisionSource;
 
 impl OperatorClient {
     /// Makes three lists, however many namespaces and machines there are.
+    ///
+    /// They come from the API server's cache. To read a whole seed's Machines from etcd takes the
+    /// API server four times as long, and nothing is written on the strength of these lists.
     pub async fn fleet(&self) -> Result<Fleet, OperatorError> {
-        let list = |kind| self.control.list_at_once(kind, "", move |it| Object::decode(kind, it));
+        let list = |kind| {
+            self.control.list_at_once(kind, "", RevisionSource::WatchCache, move |it| {
+                Object::decode(kind, it)
+            })
+        };
         let mut fleet = Fleet::default();
         for (kind, items) in Fleet::KINDS.into_iter().zip(join_all(Fleet::KINDS.map(list)).await) {
             let items = items.map_err(|error| match error.code {

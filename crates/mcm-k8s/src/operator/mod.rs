@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use crate::client::{
-    ApiRequest, Connection, Connector, ListWatch, RbacVerb, RequestError, Route,
+    ApiRequest, Connection, Connector, ListWatch, RbacVerb, RequestError, RevisionSource, Route,
     locate_like_kubectl,
 };
 use crate::runtime::identity;
@@ -211,7 +211,12 @@ impl OperatorClient {
         let others = Vec::from_iter(Snapshot::KINDS.into_iter().filter(|it| it.0 != Kind::Machine));
         // Decoding drops `managedFields`, which tell who has written a Machine's label `node`.
         let read = |json: &str| (Object::decode(Kind::Machine, json), is_relabelled(json));
-        let machines = self.control.list_at_once(Kind::Machine, self.control.namespace(), read);
+        let machines = self.control.list_at_once(
+            Kind::Machine,
+            self.control.namespace(),
+            RevisionSource::Etcd,
+            read,
+        );
         let (input, listed) = tokio::join!(self.read_lists(&others), machines);
         let (mut input, mut machines) = (input?, Vec::new());
         for (machine, is_relabelled) in listed.map_err(OperatorError::of)? {
