@@ -3,6 +3,7 @@
 mod conventions;
 mod disruption;
 mod explain;
+mod fleet;
 mod kubeconfigs;
 mod machines;
 mod manifests;

@@ -34,6 +34,7 @@ mod objects;
 mod replica;
 mod report;
 pub mod sandbox;
+pub mod seed;
 mod waiting;
 pub mod workload;
 mod world;

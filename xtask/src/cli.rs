@@ -205,7 +205,7 @@ pub struct BenchOptions {
     /// Also measure Gardener's controllers in this folder, as for `interop`, and compare
     #[arg(long, value_name = "DIR")]
     pub peer_bin: Option<PathBuf>,
-    /// Build nothing, and take our controllers from this folder, and mcm-sim if it is there
+    /// Build nothing, and take our programs from this folder, and mcm-sim if it is there
     #[arg(long, value_name = "DIR")]
     pub bin_dir: Option<PathBuf>,
     /// Where to write the results [default: target/bench/N.json]
@@ -221,6 +221,10 @@ pub struct BenchOptions {
     #[arg(long, conflicts_with_all = ["machines", "pods_per_node", "idle", "peer_bin"])]
     #[arg(conflicts_with_all = ["breakdown", "growth", "baseline"])]
     pub throttled: bool,
+    /// Instead, measure `kubectl mcm status -A` with the machines spread over this many namespaces
+    #[arg(long, value_name = "NAMESPACES", conflicts_with_all = ["pods_per_node", "idle"])]
+    #[arg(conflicts_with_all = ["peer_bin", "breakdown", "growth", "baseline", "throttled"])]
+    pub fleet: Option<NonZeroU16>,
     /// Compare the cost per machine with the results of a smaller pool, saved in this file
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,

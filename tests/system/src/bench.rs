@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what a pool's life costs in time, CPU, memory and requests.
 
 mod baseline;
+mod fleet;
 mod growth;
 mod report;
 mod stages;
@@ -45,6 +46,12 @@ impl Implementation {
 }
 
 pub(crate) fn run(options: &BenchOptions) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some(namespaces) = options.fleet {
+        let (plugin, json) = (fleet::find_plugin(options.bin_dir.as_deref())?, json_path(options)?);
+        let (namespaces, machines) = (namespaces.get().into(), options.machines.get().into());
+        return runtime.block_on(fleet::measure(&plugin, namespaces, machines, &json));
+    }
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
     let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
@@ -56,7 +63,6 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     let json = json_path(options)?;
     Programs::find()?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (stall_timeout, idle_time) = (DEADLINE, options.idle);
     let us =
         Implementation { controllers, cloud, stall_timeout, machines, pods_per_node, idle_time };
@@ -99,8 +105,11 @@ fn build_release() -> Result<PathBuf> {
 
 /// Fails now, rather than after the run, if the file cannot be written.
 fn json_path(options: &BenchOptions) -> Result<PathBuf> {
-    let name =
-        if options.throttled { "throttled".to_owned() } else { options.machines.to_string() };
+    let name = match options.fleet {
+        Some(_) => "fleet".to_owned(),
+        None if options.throttled => "throttled".to_owned(),
+        None => options.machines.to_string(),
+    };
     let default = || workspace::root().join(format!("target/bench/{name}.json"));
     let path = options.json.clone().unwrap_or_else(default);
     (path.parent().map_or(Ok(()), fs::create_dir_all))
