@@ -1,6 +1,7 @@
 //! Keeps the source readable: imports point one way, and a type name has one meaning.
 
 mod imports;
+mod json_fields;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -5,6 +5,7 @@ pub(crate) mod chart_flags;
 mod events;
 mod keys;
 mod links;
+mod plugin;
 
 use std::fs;
 
@@ -28,6 +29,7 @@ pub(crate) fn run(only_check: bool, binaries: &Binaries) -> Result<()> {
         ("docs/reference/metrics.md", metrics(&references)),
         ("docs/reference/keys.md", keys::tables()),
         ("docs/reference/events.md", events::tables()),
+        ("docs/reference/kubectl.md", plugin::tables(binaries)?),
     ] {
         let path = root().join(page);
         let old = fs::read_to_string(&path).with_context(|| format!("cannot read {page}"))?;
