@@ -8,6 +8,7 @@ mod kubeconfigs;
 mod machines;
 mod manifests;
 mod pause;
+mod repairs;
 mod rollouts;
 
 use std::process::Stdio;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcm_core::inspect::{PlannedChange, PoolChange, Snapshot};
 use mcm_k8s::OperatorClient;
 use serde::Serialize;
@@ -13,6 +14,10 @@ use crate::output::{self, Format, HEADING, PLAIN, PROBLEM, Text};
 
 /// Each conflict with a controller's write takes one attempt, and so does each confirmation.
 const MAX_ATTEMPTS: usize = 10;
+/// A change that has to wait for a controller looks this often, with a pause between.
+const MAX_POLLS: usize = 60;
+const POLL_PAUSE: Duration = Duration::from_millis(250);
+const HALF_DONE: &str = ". The command may be half done; repeat it to finish";
 
 #[derive(Serialize)]
 struct ChangeOutput<'a> {
@@ -36,14 +41,25 @@ pub(crate) async fn run(
     let mut confirmed = BTreeMap::<String, PlannedChange>::new();
     let (mut done, mut changes) = (Changes::new(), Changes::new());
     let mut failed = BTreeMap::new();
+    // The first plan of each change that takes several.
+    let mut begun = BTreeMap::<String, PlannedChange>::new();
     let attempts = async {
-        for attempt in 0..MAX_ATTEMPTS {
+        let (mut attempt, mut polls) = (0, 0);
+        while attempt < MAX_ATTEMPTS + polls {
+            attempt += 1;
             let snapshot = client.snapshot().await?;
             changes = plan(&snapshot)?;
             changes.retain(|(object, _)| done.iter().all(|(other, _)| other != object));
             changes.retain(|(object, _)| !failed.contains_key(&object.to_string()));
-            if attempt == 0 {
+            if attempt == 1 {
                 output::print_notes(snapshot.notes());
+            }
+            // What a change risks is judged by the state before its own first write.
+            for (object, change) in &mut changes {
+                if let Some(first) = begun.get(&object.to_string()) {
+                    change.warning.clone_from(&first.warning);
+                    change.at_risk.clone_from(&first.at_risk);
+                }
             }
             if warn(&changes, &mut confirmed) && !yes {
                 confirm(snapshot.namespace())?;
@@ -52,9 +68,27 @@ pub(crate) async fn run(
             }
             for (object, change) in std::mem::take(&mut changes) {
                 match client.apply(&change).await {
+                    Ok(()) if change.is_partial => {
+                        polls += 1;
+                        ensure!(
+                            polls < MAX_POLLS,
+                            "{object} has the request, but machine-controller has not taken it up, \
+                             so the default length applies; repeat the command once that runs"
+                        );
+                        if change.requests.is_empty() {
+                            tokio::time::sleep(POLL_PAUSE).await;
+                        }
+                        begun.entry(object.to_string()).or_insert_with(|| change.clone());
+                        changes.push((object, change));
+                    }
                     Ok(()) => done.push((object, change)),
                     Err(error) if error.is_stale() => changes.push((object, change)),
-                    Err(error) => _ = failed.insert(object.to_string(), error.to_string()),
+                    Err(error) => {
+                        let name = object.to_string();
+                        let has_parts = change.requests.len() > 1 || begun.contains_key(&name);
+                        let advice = if has_parts { HALF_DONE } else { "" };
+                        failed.insert(name, format!("{error}{advice}"));
+                    }
                 }
             }
             if changes.is_empty() {

@@ -115,8 +115,13 @@ mod tests {
     fn the_candidates_follow_from_the_words_before() {
         let listed = |all: &str| words(all.split_whitespace());
         for (typed, want) in [
-            ("", listed("status explain preserve release replace suspend unsuspend rollout help")),
-            ("-n status rollout", listed("status restart pause resume undo help")),
+            (
+                "",
+                listed(
+                    "status explain preserve release replace retry suspend unsuspend rollout help",
+                ),
+            ),
+            ("-n status rollout", listed("status history restart pause resume undo help")),
             ("status -o", listed("json yaml wide")),
             ("rollout pause -l a=b", listed("")),
             ("rollout resume", Candidates::Names(&[Kind::MachineDeployment])),

@@ -21,8 +21,11 @@ pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Fl
     let snapshot = client.snapshot().await?;
     let object = object.find(&snapshot)?;
     let mut explanation = snapshot.explain(object.kind, &object.name)?;
-    for command in explanation.remedies.iter_mut().filter_map(|remedy| remedy.command.as_mut()) {
-        *command = flags.clusters.append_to(command);
+    for remedy in &mut explanation.remedies {
+        remedy.command = remedy.command.as_deref().map(|command| match remedy.is_for_target {
+            true => flags.clusters.append_target_to(command),
+            false => flags.clusters.append_to(command),
+        });
     }
     if let Some(format) = flags.format() {
         return format.print(&ExplainOutput { explanation: &explanation, notes: snapshot.notes() });
@@ -46,7 +49,13 @@ fn describe(it: &Explanation, now: Timestamp) -> Text {
     let timeouts: Vec<_> = timeouts.collect();
     let settings = it.settings.iter().map(|it| format!("{}={} ({})", it.key, it.value, it.source));
     let settings: Vec<_> = settings.collect();
+    let class = Vec::from_iter(it.class.iter().map(|class| match &it.secrets[..] {
+        [] => class.clone(),
+        [secret] => format!("{class}, with the Secret {secret}"),
+        several => format!("{class}, with the Secrets {}", several.join(" and ")),
+    }));
     for (heading, lines) in [
+        ("Class", &class),
         ("Warnings", &it.warnings),
         ("Waits for", &it.waits_for),
         ("Timeouts", &timeouts),

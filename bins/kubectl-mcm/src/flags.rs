@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use jiff::SignedDuration;
+use mcm_core::inspect::PreservationLength;
 
 pub(crate) use self::clusters::ClusterFlags;
 pub(crate) use self::object_name::ObjectName;
@@ -70,6 +71,13 @@ pub(crate) enum Command {
         /// Start the preservation only when the machine fails
         #[arg(long)]
         when_failed: bool,
+        /// Preserve it for this long from now, such as 12h or 7d, even if that shortens a running
+        /// preservation. With --when-failed the time counts from a failure that is yet to come
+        /// [default: the preserve timeout]
+        #[arg(long = "for", value_name = "DURATION", allow_hyphen_values = true)]
+        length: Option<PreservationLength>,
+        #[command(flatten)]
+        confirm: ConfirmFlag,
     },
     /// End a machine's preservation, or delete a retained machine
     Release {
@@ -90,6 +98,21 @@ pub(crate) enum Command {
         /// Why it is replaced, as Events and `explain` show it
         #[arg(long, requires = "surge", value_name = "TEXT")]
         reason: Option<String>,
+        /// Skip disruption budgets, hooks and a suspension; also for a deletion that is stuck
+        #[arg(long, conflicts_with_all = ["surge", "reason"])]
+        force: bool,
+        #[command(flatten)]
+        confirm: ConfirmFlag,
+    },
+    /// Try failing creations and deletions again now, as after a quota was raised
+    Retry {
+        /// A name, or machine/NAME, node/NAME or machinedeployment/NAME
+        #[arg(value_name = "MACHINE|NODE|DEPLOYMENT", value_parser = any_kind)]
+        #[arg(required_unless_present = "all")]
+        object: Option<ObjectName>,
+        /// Every machine of the namespace
+        #[arg(long, conflicts_with = "object")]
+        all: bool,
         #[command(flatten)]
         confirm: ConfirmFlag,
     },
@@ -127,6 +150,11 @@ pub(crate) enum RolloutCommand {
         #[arg(long, default_value = "0", value_name = "DURATION", value_parser = parse_timeout)]
         timeout: Duration,
     },
+    /// List the revisions, each with its class and its machines
+    History {
+        #[arg(value_parser = deployment)]
+        deployment: ObjectName,
+    },
     /// Replace every machine, by the deployment's strategy
     Restart {
         #[arg(value_parser = deployment)]
@@ -150,7 +178,7 @@ pub(crate) enum RolloutCommand {
     Undo {
         #[arg(value_parser = deployment)]
         deployment: ObjectName,
-        /// The revision, as `status` shows it; 0 for the previous one
+        /// The revision, as `rollout history` shows it; 0 for the previous one
         #[arg(long, default_value_t = 0, value_name = "NUMBER")]
         to_revision: u32,
         #[command(flatten)]
@@ -220,6 +248,11 @@ mod tests {
             ("suspend a --for=30", false),
             ("suspend a --for=30M", false),
             ("replace a --reason=x", false),
+            ("replace a --force --surge", false),
+            ("retry", false),
+            ("retry a --all", false),
+            ("retry --all -y", true),
+            ("preserve a --when-failed --for 7d", true),
         ] {
             let words = ["mcm"].into_iter().chain(line.split_whitespace());
             assert_eq!(Flags::try_parse_from(words).is_ok(), is_valid, "{line}");

@@ -8,6 +8,8 @@ mod flags;
 mod output;
 mod pause;
 mod reference;
+mod retry;
+mod revisions;
 mod rollout;
 mod status;
 mod suspend;
@@ -17,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use jiff::Timestamp;
 use mcm_core::Kind;
 use mcm_core::inspect::OperatorCommand::*;
 use mcm_core::inspect::Snapshot;
@@ -65,9 +68,22 @@ async fn run(flags: &Flags) -> Result<()> {
                 |snapshot: &Snapshot| pools.select(snapshot.unsuspend(pools.name())?, snapshot);
             return change::run(client, plan, confirm.yes, format).await;
         }
-        Command::Preserve { machine, when_failed: false } => (Preserve, machine, false),
+        Command::Rollout(RolloutCommand::History { deployment }) => {
+            return revisions::run(client, deployment, format).await;
+        }
+        Command::Retry { object, confirm, .. } => {
+            return retry::run(client, object.as_ref(), confirm.yes, format).await;
+        }
+        Command::Preserve { machine, when_failed, length: Some(length), confirm } => {
+            let (from, when_failed) = (Timestamp::now(), *when_failed);
+            (PreserveFor { length, from, when_failed }, machine, confirm.yes)
+        }
+        Command::Preserve { machine, when_failed: false, .. } => (Preserve, machine, false),
         Command::Preserve { machine, .. } => (PreserveWhenFailed, machine, false),
         Command::Release { machine, confirm } => (Release, machine, confirm.yes),
+        Command::Replace { machine, force: true, confirm, .. } => {
+            (ReplaceByForce, machine, confirm.yes)
+        }
         Command::Replace { machine, surge: false, confirm, .. } => (Replace, machine, confirm.yes),
         Command::Replace { machine, reason, confirm, .. } => {
             let reason = reason.as_deref().filter(|reason| !reason.trim().is_empty());

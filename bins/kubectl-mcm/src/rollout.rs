@@ -42,7 +42,7 @@ pub(crate) async fn run(
 }
 
 fn new_bar() -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{elapsed:>4} {bar:12.green} {wide_msg}")?;
+    let style = ProgressStyle::with_template("{elapsed:>4} {bar:12.green} {wide_msg}{prefix}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
     Ok(bar)
@@ -89,7 +89,13 @@ impl RolloutDisplay<'_> {
             _ => format!("Waiting for {deployment}: {rollout}{wait}"),
         };
         self.bar.take_if(|_| rollout.stage == RolloutStage::Complete);
-        let Some(bar) = &self.bar else { return Text::default().line(PLAIN, &line).print() };
+        let details = rollout.waits_for.iter().map(|it| format!("  {}", output::sanitize(it)));
+        let Some(bar) = &self.bar else {
+            let mut text = Text::default();
+            [line].into_iter().chain(details).for_each(|line| _ = text.line(PLAIN, &line));
+            return text.print();
+        };
+        bar.set_prefix(String::from_iter(details.flat_map(|line| ["\n".to_owned(), line])));
         // Half of the bar counts new machines, and half the deletion of old ones.
         let [wanted, available, old] =
             [rollout.wanted, rollout.available, rollout.old].map(|n| u64::from(n.unsigned_abs()));

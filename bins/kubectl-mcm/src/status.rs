@@ -1,7 +1,7 @@
 //! `status`: the deployments, sets and machines of one namespace or of all.
 
 mod summary;
-mod table;
+pub(crate) mod table;
 mod tree;
 
 use std::io::{self, IsTerminal};

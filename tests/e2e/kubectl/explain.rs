@@ -50,7 +50,13 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
 
     let answer = explained(&world, "starved", "ResourceExhausted").await?;
     assert_timeout(&answer, "creation deadline", starved.creation_timestamp().unwrap().0, 17);
-    let parts = ["all 64 cores are in use", "about every 10m0s", "Raise the quota"];
+    let parts = [
+        "all 64 cores are in use",
+        "about every 10m0s",
+        "Raise the quota",
+        "with the Secret",
+        "kubectl mcm retry machine/starved",
+    ];
     assert_has(&stdout_of(&world, "explain machine/starved").await?, &parts);
 
     let answer = explained(&world, "lost", "ClassMissing").await?;
@@ -68,7 +74,10 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     assert_timeout(&answer, "drain timeout", began, 37);
     let parts = ["pod default/db by disruption budget default/db", "The drain timeout ends in"];
     assert_has(&stdout_of(&world, "explain guarded").await?, &parts);
-    paste(&world, &answer, "force-deletion").await?;
+    assert_has(&paste(&world, &answer, "get pods").await?, &["db"]);
+    let asked = paste(&world, &answer, "replace --force").await.unwrap_err().to_string();
+    assert_has(&asked, &["It skips disruption budgets", "a script must give --yes"]);
+    stdout_of(&world, "replace --force machine/guarded --yes").await?;
     world.wait_until_gone::<Machine>("guarded").await?;
 
     world.wait_for_phase("hooked", Phase::Running).await?;
@@ -92,7 +101,8 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     let since = unknown.status.unwrap().current_status.last_update_time.unwrap().0;
     let answer = explained(&world, first, "Unhealthy").await?;
     assert_timeout(&answer, "health timeout", since, 13);
-    assert_has(&answer["next"].to_string(), &["its set deletes it with its VM"]);
+    let parts = ["its set deletes it with its VM", "1 of 3 is unreachable; the brake needs 3"];
+    assert_has(&answer["next"].to_string(), &parts);
 
     for name in &names[1..] {
         world.cloud().silence(name).await?;

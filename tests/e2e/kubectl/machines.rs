@@ -62,6 +62,10 @@ async fn machines_are_kept_and_let_go_with_their_nodes_in_another_cluster() -> R
     assert_has(&stdout_of(&world, &release).await?, &["retained with its VM"]);
     world.wait_for(first, "is retained", is_retained).await?;
     read_until(&mut watched, "is retained from pool").await?;
+    assert_has(
+        &stdout_of(&world, &format!("explain {first}")).await?,
+        &["It failed at 2", "Ready=False"],
+    );
     mcm(&world, &release).await?.assert_fails_with("a script must give --yes");
     assert_eq!(world.cloud().totals().await?.deleted, 0);
     assert_has(&answering(&world, &release, "yes\n").await?.succeeded()?.err, &[&vm, "retained"]);

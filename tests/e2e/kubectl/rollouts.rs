@@ -28,7 +28,9 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     world.create_class("large", json!({})).await?;
     world.roll_to_class(POOL, "large").await?;
     world.wait_for(POOL, "has seen the new class", is_observed).await?;
-    let stage = data(&world, "rollout status pool --watch=false").await?;
+    let mut stage = data(&world, "rollout status pool --watch=false").await?;
+    let waits = stage.as_object_mut().and_then(|it| it.remove("waitsFor")).unwrap_or_default();
+    assert_has(&waits.to_string(), &["Yet to be created: 2", &after[0], "must be resumed"]);
     let want = json!({"stage": "Paused", "wanted": 2, "available": 0, "old": 2, "surplus": 0});
     assert_eq!(stage, want);
     mcm(&world, "rollout status pool --timeout=1s").await?.assert_fails_with("timed out");
@@ -42,6 +44,13 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     finish(following, "").await?.succeeded()?;
     assert_eq!(world.vm_classes().await?, ["large"; 2]);
 
+    let history = stdout_of(&world, "rollout history pool").await?;
+    let cells =
+        |line: &str| [0, 2, 3, 5].map(|n| line.split_whitespace().nth(n).unwrap()).join(" ");
+    let want = format!(
+        "REVISION CLASS MACHINES STATE, 1 {CLASS} 0 Old, 2 {CLASS} 0 Previous, 3 large 2 Current"
+    );
+    assert_eq!(Vec::from_iter(history.lines().map(cells)).join(", "), want);
     mcm(&world, "rollout undo pool --to-revision=9").await?.assert_fails_with("only [1, 2, 3]");
     assert_has(&stdout_of(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
     stdout_of(&world, "rollout status pool").await?;

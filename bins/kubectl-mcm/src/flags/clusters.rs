@@ -54,7 +54,6 @@ impl ClusterFlags {
 
     /// Adds the flags without which a pasted command would reach another cluster or namespace.
     pub(crate) fn append_to(&self, command: &str) -> String {
-        let path = |flag: &Option<PathBuf>| flag.as_ref().map(|path| path.display().to_string());
         let mut flags = vec![
             ("--namespace", self.namespace.clone()),
             ("--context", self.context.clone()),
@@ -64,11 +63,25 @@ impl ClusterFlags {
             flags.push(("--target-context", self.target_context.clone()));
             flags.push(("--target-kubeconfig", path(&self.target_kubeconfig)));
         }
-        let given = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
-        given.fold(command.to_owned(), |line, (flag, value)| {
-            format!("{line} {flag}={}", quoted(&value))
-        })
+        with_flags(command, flags)
     }
+
+    /// Like [`Self::append_to`], for a kubectl command that is meant for the cluster of the Nodes.
+    pub(crate) fn append_target_to(&self, command: &str) -> String {
+        let context = if self.has_target() { &self.target_context } else { &self.context };
+        let kubeconfig = path(&self.target_kubeconfig).or(path(&self.kubeconfig));
+        with_flags(command, vec![("--context", context.clone()), ("--kubeconfig", kubeconfig)])
+    }
+}
+
+fn path(flag: &Option<PathBuf>) -> Option<String> {
+    flag.as_ref().map(|path| path.display().to_string())
+}
+
+fn with_flags(command: &str, flags: Vec<(&str, Option<String>)>) -> String {
+    let given = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
+    given
+        .fold(command.to_owned(), |line, (flag, value)| format!("{line} {flag}={}", quoted(&value)))
 }
 
 fn quoted(word: &str) -> String {
@@ -92,5 +105,6 @@ mod tests {
         assert_eq!(clusters.append_to("kubectl get mc"), format!("kubectl get mc {common}"));
         let own = format!("kubectl mcm release a {common} --target-kubeconfig=/t");
         assert_eq!(clusters.append_to("kubectl mcm release a"), own);
+        assert_eq!(clusters.append_target_to("kubectl get csr"), "kubectl get csr --kubeconfig=/t");
     }
 }

@@ -10,32 +10,32 @@ use crate::output::{self, DIM, HEADING, HEALTHY, PENDING, PLAIN, PROBLEM, Text};
 const GAP: usize = 3;
 
 #[derive(Default)]
-pub(super) struct StatusTable {
+pub(crate) struct StatusTable {
     lines: Vec<TableLine>,
 }
 
 #[derive(Default)]
-pub(super) struct TableLine {
-    pub(super) cells: Vec<(Style, String)>,
+pub(crate) struct TableLine {
+    pub(crate) cells: Vec<(Style, String)>,
     /// The column under which the remarks begin, and their prefix there.
-    pub(super) indent: (usize, String),
+    pub(crate) indent: (usize, String),
     /// The lines below this one.
-    pub(super) remarks: Vec<(Style, String)>,
+    pub(crate) remarks: Vec<(Style, String)>,
 }
 
 impl StatusTable {
-    pub(super) fn with_columns<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(crate) fn with_columns<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let cells = names.into_iter().map(|name| (HEADING, name.to_owned())).collect();
         Self { lines: vec![TableLine { cells, ..TableLine::default() }] }
     }
 
-    pub(super) fn add(&mut self, mut line: TableLine) {
+    pub(crate) fn add(&mut self, mut line: TableLine) {
         // An escape takes more room than the character that it stands for.
         line.cells.iter_mut().for_each(|(_, cell)| *cell = output::sanitize(cell));
         self.lines.push(line);
     }
 
-    pub(super) fn render(&self) -> Text {
+    pub(crate) fn render(&self) -> Text {
         let width = |cell: &str| cell.chars().count();
         let widest = |column: usize| {
             let cells = self.lines.iter().filter_map(|line| line.cells.get(column));

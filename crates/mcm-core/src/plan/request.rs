@@ -89,9 +89,9 @@ impl Request {
         };
         if let Some(Value::Object(preconditions)) = preconditions
             && preconditions.get("uid").is_some_and(|uid| uid == written.uid())
+            && let Some(version) = preconditions.get_mut("resourceVersion")
         {
-            let version = written.metadata().resource_version.clone();
-            preconditions.insert("resourceVersion".to_owned(), version.into());
+            *version = written.metadata().resource_version.clone().into();
         }
         request
     }

@@ -23,7 +23,10 @@ impl Snapshot {
         let (is_ours, is_labelled) =
             (machine.has_finalizer(finalizer::MANAGER), retention::has_force_label_true(machine));
         let mut change = match machine.is_deleting() {
-            false => self.replace(machine)?,
+            false => {
+                self.replacing_set(machine)?;
+                PlannedChange::new([self.delete_on_request(machine, "replace --force")], "")
+            }
             true if !is_ours => {
                 return refuse(machine, "waits only for the finalizers of others, which stay");
             }

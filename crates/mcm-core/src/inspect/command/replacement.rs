@@ -104,7 +104,7 @@ impl Snapshot {
     }
 
     /// The set that would make the machine's successor.
-    fn replacing_set(&self, machine: &Machine) -> Result<SetSummary<'_>, CommandError> {
+    pub(super) fn replacing_set(&self, machine: &Machine) -> Result<SetSummary<'_>, CommandError> {
         if retention::is_retained(machine) {
             return refuse(machine, "is retained and has been replaced; release it to delete it");
         }

@@ -33,7 +33,7 @@ pub(super) fn apply_change(harness: &mut Harness, change: &PlannedChange) {
 }
 
 /// A pool after these steps, and the name of the machine that they apply to.
-fn after(steps: &str) -> (Harness, String) {
+pub(super) fn after(steps: &str) -> (Harness, String) {
     let (mut harness, [name, _]) = pool(json!({}));
     let node = format!("node-{name}");
     let edit = |harness: &mut Harness, changes| harness.apply(Kind::Machine, &name, changes);
@@ -80,8 +80,7 @@ fn after(steps: &str) -> (Harness, String) {
 }
 
 fn plan(harness: &Harness, command: OperatorCommand, machine: &str) -> CommandResult {
-    let is_for_machine =
-        matches!(command, Preserve | PreserveWhenFailed | Release | Replace | ReplaceWithSurge(_));
+    let is_for_machine = !matches!(command, Restart | Pause | Resume | Undo(_));
     snapshot(harness).plan(command, if is_for_machine { machine } else { POOL })
 }
 
@@ -141,6 +140,8 @@ fn a_command_that_the_state_does_not_allow_is_refused() {
         ("delete", Preserve, "is being deleted"),
         ("retain fail", Preserve, "is retained"),
         ("retain fail", Replace, "release it to delete it"),
+        ("retain fail", ReplaceByForce, "release it to delete it"),
+        ("disown", ReplaceByForce, "has no set"),
         ("retain fail", SURGE, "is retained"),
         ("preserve", SURGE, "is preserved"),
         ("exempt", SURGE, DO_NOT_DISRUPT),
@@ -264,4 +265,46 @@ fn a_confirmation_covers_only_the_listed_machines() {
     assert!(confirmed.covers(&restart(&harness)), "fewer machines");
     converge(&mut harness);
     assert!(!confirmed.covers(&restart(&harness)), "another machine");
+}
+
+#[test]
+fn a_forced_replacement_labels_only_after_the_deletion_and_names_what_it_skips() {
+    let hook = "pre-drain.hook.machine.sapcloud.io/backup";
+    for (steps, want) in [("suspend", &["delete", "patch"][..]), ("suspend delete", &["patch"])] {
+        let (mut harness, name) = after(steps);
+        harness.apply(Kind::Machine, &name, annotations(hook, "etcd"));
+        let change = plan(&harness, ReplaceByForce, &name).unwrap();
+        for words in ["disruption budgets", hook, "the suspension of its pool"] {
+            assert_mentions(&change.warning, words);
+        }
+        let verb =
+            |it: &Request| if matches!(it, Request::Delete { .. }) { "delete" } else { "patch" };
+        assert_eq!(Vec::from_iter(change.requests.iter().map(verb)), want);
+        // Wherever the plugin stops, no live machine has the label.
+        let is_forced = |harness: &Harness| {
+            let machine = harness.get::<Machine>(&name).unwrap();
+            let is_labelled = machine.label(label::FORCE_DELETION) == Some("True");
+            assert!(machine.is_deleting() || !is_labelled);
+            is_labelled
+        };
+        for request in change.preparation.iter().chain(&change.requests) {
+            assert!(!is_forced(&harness));
+            match request {
+                Request::Patch { body, .. } => harness.apply(Kind::Machine, &name, body.clone()),
+                _ => harness.delete(Kind::Machine, &name),
+            }
+        }
+        assert!(is_forced(&harness));
+        assert!(plan(&harness, ReplaceByForce, &name).unwrap().requests.is_empty());
+    }
+}
+
+#[test]
+fn a_plain_replacement_warns_of_a_label_that_forces_it() {
+    let (mut harness, name) = after("");
+    harness.label(Kind::Machine, &name, json!({label::FORCE_DELETION: "true"}));
+    assert_mentions(
+        &plan(&harness, Replace, &name).unwrap().warning,
+        "budgets and hooks are skipped",
+    );
 }

@@ -72,7 +72,7 @@ fn run_unhealthy(harness: &mut Harness, name: &str) {
     set_ready(harness, name, "False");
 }
 
-fn delete_with(harness: &mut Harness, changes: Value) {
+pub(super) fn delete_with(harness: &mut Harness, changes: Value) {
     run(harness, "m");
     harness.apply(Kind::Machine, "m", changes);
     harness.delete(Kind::Machine, "m");
@@ -83,7 +83,7 @@ fn add_unevictable_pod(harness: &mut Harness) {
     harness.refused.push(("evict".to_owned(), Cause::TooManyRequests));
 }
 
-fn hook(prefix: &str) -> Value {
+pub(super) fn hook(prefix: &str) -> Value {
     annotations(&format!("{prefix}backup"), "etcd")
 }
 
@@ -94,9 +94,9 @@ pub(super) fn explain_m(harness: &Harness, has_nodes: bool) -> Option<Explanatio
     Snapshot::new(input, harness.now).explain(None, "m").ok()
 }
 
-struct MachineCase {
+pub(super) struct MachineCase {
     reason: &'static str,
-    arrange: fn(&mut Harness),
+    pub(super) arrange: fn(&mut Harness),
     mentions: &'static [&'static str],
     /// The timeout's name, and the reason after it expires. `None` if no timeout runs.
     ending: Option<(&'static str, &'static str)>,
@@ -104,7 +104,7 @@ struct MachineCase {
 
 const GONE: &str = "gone";
 
-const CASES: &[MachineCase] = &[
+pub(super) const CASES: &[MachineCase] = &[
     MachineCase {
         reason: "Running",
         arrange: |it| run(it, "m"),

@@ -18,7 +18,7 @@ fn adopt(harness: &mut Harness, name: &str) {
 }
 
 /// A set of these machines, all of them unreachable.
-fn cut_off(names: &[&str]) -> Harness {
+pub(super) fn cut_off(names: &[&str]) -> Harness {
     let mut harness = harness();
     harness.apply(Kind::MachineSet, POOL, manifest(i32::try_from(names.len()).unwrap()));
     for name in names {
@@ -29,7 +29,7 @@ fn cut_off(names: &[&str]) -> Harness {
     harness
 }
 
-fn add_stand_in(harness: &mut Harness, class: &str) {
+pub(super) fn add_stand_in(harness: &mut Harness, class: &str) {
     harness.annotate(Kind::Machine, "m", json!({STAND_IN_TRY: "s,1"}));
     add(harness, "s", class);
     harness.annotate(Kind::Machine, "s", json!({REPLACES: "m"}));

@@ -1,0 +1,157 @@
+//! `preserve --for`, against the machine controller's own handling of the expiry.
+
+use mcm_api::keys::annotation::{PRESERVE, PRESERVE_WHEN_FAILED_FOR};
+use proptest::prelude::*;
+
+use super::commands::{after, apply_change};
+use super::machines::{harness, run, set_ready};
+use super::*;
+use crate::domain::preservation::expiry;
+use crate::inspect::command::CommandResult;
+use crate::object::time::minutes;
+
+fn plan(harness: &Harness, name: &str, length: &str, when_failed: bool) -> CommandResult {
+    let (length, from) = (&length.parse().unwrap(), harness.now);
+    snapshot(harness).plan(OperatorCommand::PreserveFor { length, from, when_failed }, name)
+}
+
+/// Plans and writes as the plugin does. The controller gets this many plans between two rounds.
+fn preserve(harness: &mut Harness, length: &str, when_failed: bool, plans: usize) {
+    for _ in 0..50 {
+        let change = plan(harness, "m", length, when_failed).unwrap();
+        apply_change(harness, &change);
+        if !change.is_partial {
+            return harness.run_until_idle();
+        }
+        harness.run(plans);
+    }
+    panic!("the command does not end");
+}
+
+fn end(harness: &Harness) -> Option<Timestamp> {
+    expiry(&harness.get("m").unwrap())
+}
+
+#[test]
+fn the_preservation_ends_when_asked_however_the_controller_races() {
+    let requests = [
+        (Kind::Machine, ""),
+        (Kind::Machine, "now"),
+        (Kind::Machine, "when-failed"),
+        (Kind::Node, "now"),
+        (Kind::Node, "when-failed"),
+        (Kind::Node, "false"),
+    ];
+    // The controller's own period lasts 40 minutes.
+    for (kind, earlier) in requests {
+        for (has_failed, length, plans) in
+            [(false, 10, 1), (true, 10, 2), (true, 90, 1), (false, 90, 99)]
+        {
+            let case = format!("{earlier:?} on the {kind:?}, failed: {has_failed}, {length}m");
+            let mut harness = harness();
+            run(&mut harness, "m");
+            harness.apply(kind, "m", annotations(PRESERVE, earlier));
+            set_ready(&mut harness, "m", if has_failed { "False" } else { "True" });
+            harness.advance(minutes(4));
+            preserve(&mut harness, &format!("{length}m"), false, plans);
+            let until = harness.now + minutes(length) + seconds(1);
+            harness.restart();
+            harness.advance(minutes(length));
+            assert_eq!(end(&harness), Some(until), "{case}");
+            harness.advance(seconds(1));
+            assert_eq!(end(&harness), None, "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_request_on_the_machine_needs_no_running_controller() {
+    let mut harness = harness();
+    run(&mut harness, "m");
+    preserve(&mut harness, "7d", false, 0);
+    assert_eq!(end(&harness), Some(harness.now + minutes(7 * 24 * 60) + seconds(1)));
+}
+
+#[test]
+fn with_when_failed_the_time_counts_from_the_failure_or_else_from_now() {
+    for kind in [Kind::Machine, Kind::Node] {
+        let mut harness = harness();
+        run(&mut harness, "m");
+        harness.apply(kind, "m", annotations(PRESERVE, "false"));
+        harness.advance(minutes(1));
+        preserve(&mut harness, " 2h ", true, 1);
+        assert_mentions(&explain(&harness, "m").next, "drained and preserved for 2h.");
+        harness.advance(minutes(500));
+        assert_eq!(end(&harness), None);
+        set_ready(&mut harness, "m", "False");
+        harness.advance(minutes(3));
+        assert_eq!(end(&harness), Some(harness.now + minutes(120)), "{kind:?}");
+        preserve(&mut harness, "5h", true, 1);
+        assert_eq!(end(&harness), Some(harness.now + minutes(300) + seconds(1)), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_release_takes_the_length_away() {
+    let (mut harness, name) = after("");
+    let change = plan(&harness, &name, "1m", true).unwrap();
+    apply_change(&mut harness, &change);
+    let length = |it: &Harness| {
+        it.json(Kind::Machine, &name)["metadata"]["annotations"][PRESERVE_WHEN_FAILED_FOR].clone()
+    };
+    assert_eq!(length(&harness), "1m");
+    let change = snapshot(&harness).plan(OperatorCommand::Release, &name).unwrap();
+    apply_change(&mut harness, &change);
+    assert_eq!(length(&harness), Value::Null);
+}
+
+#[test]
+fn only_a_change_that_brings_a_deletion_nearer_asks() {
+    for (steps, length, asks) in [
+        ("preserve fail", "1h", true),
+        ("when-failed fail", "1h", true),
+        ("preserve unhealthy", "1h", true),
+        ("preserve fail", "3h", false),
+        ("preserve", "1h", false),
+        ("retain preserve fail", "1h", false),
+    ] {
+        let (mut harness, name) = after(steps);
+        let current = json!({"preserveExpiryTime": harness.now + minutes(120)});
+        harness.apply(Kind::Machine, &name, json!({"status": {"currentStatus": current}}));
+        let change = plan(&harness, &name, length, false).unwrap();
+        assert_eq!(change.at_risk.len(), usize::from(asks), "{steps}, {length}");
+    }
+    for (steps, when_failed, want) in [
+        ("preserve", true, "leave out --when-failed"),
+        ("delete", false, "is being deleted"),
+        ("retain fail", false, "is retained"),
+    ] {
+        let (harness, name) = after(steps);
+        assert_mentions(&plan(&harness, &name, "1h", when_failed).unwrap_err().to_string(), want);
+    }
+}
+
+#[test]
+fn a_bad_length_is_refused_with_its_cause() {
+    for (text, want) in [
+        ("0s", "`release` ends a preservation"),
+        ("500ms", "from 1s to 3650d"),
+        ("-1h", "from 1s to 3650d"),
+        ("", "from 1s to 3650d"),
+        ("3651d", "from 1s to 3650d"),
+        ("99999999999999999999y", "from 1s to 3650d"),
+        ("7", "a valid duration is 10m"),
+        ("a week", "a valid duration is 10m"),
+        ("30M", "M is ambiguous"),
+    ] {
+        assert_mentions(&text.parse::<PreservationLength>().unwrap_err(), want);
+    }
+}
+
+proptest! {
+    #[test]
+    fn a_length_is_valid_exactly_within_its_range(days in 0..5000_u32, space in "[ \r\n]?", unit in "d|D|days") {
+        let parsed = format!("{space}{days}{unit}{space}").parse::<PreservationLength>();
+        prop_assert_eq!(parsed.is_ok(), (1..=3650).contains(&days));
+    }
+}
