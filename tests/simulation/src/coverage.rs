@@ -21,7 +21,7 @@ features! {
         SetAutoPreserveCap LabelForced DeleteMachine DeleteNode DeleteSet DeleteDeployment
         CreateDeployment AutoscalerUp AutoscalerDown BindPod CloseBudget Teardown
         DeleteManyNodes DropReplicas MistypeNodeLabel Hook RestoreFromManifest Migration
-        AskForReplacement Notice Exempt Suspend EndHalt;
+        AskForReplacement Notice Exempt Suspend EndHalt Retry PreserveWhenFailedFor;
     "fault": WatchHeld Relist Conflict LostReply RefusedRequest SlowRequest ApiOutage Crash
         DriverHang DriverReplyLost LateListing BlindCloud Partition SilentNode BrokenNode
         NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack ControlRestore TargetRestore

@@ -72,6 +72,7 @@ impl History {
                 at += pause;
             }
         }
+        entries.extend(super::impatience::draw(&entries, &mut Random::new(seed ^ (1 << 59))));
         entries.sort_by_key(|entry| entry.at);
         Self { entries, latency_seed: seed, setup }
     }

@@ -3,6 +3,7 @@
 mod drivers;
 mod generate;
 mod hazards;
+mod impatience;
 mod planned;
 mod setup;
 mod throttling;
@@ -64,6 +65,8 @@ pub(crate) enum PoolAction {
     Suspend(Option<Millis>),
     /// Resumes a halted rollout.
     EndHalt,
+    /// Asks for a retry of every machine, whether or not it fails.
+    Retry,
     DeleteOldestSet,
     Delete,
     Create,
@@ -76,6 +79,8 @@ pub(crate) enum MachineAction {
         on_node: bool,
         value: Option<&'static str>,
     },
+    /// Sets `when-failed` on the Machine, with a length of its own.
+    PreserveWhenFailedFor(Millis),
     /// Sets or removes `replace`.
     Replace {
         on_node: bool,

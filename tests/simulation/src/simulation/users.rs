@@ -5,7 +5,7 @@ use mcm_core::Kind;
 use serde_json::{Value, json};
 
 use super::{Checked, Simulation, Task};
-use crate::clock::Millis;
+use crate::clock::{Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::{MachineAction, NOTICE_TAINT, PoolAction, pool_name, template};
 use crate::stored::{Stored, items};
@@ -54,6 +54,7 @@ impl Simulation<'_> {
                 (Feature::Suspend, annotate(json!({annotation::SUSPEND_UNTIL: end})))
             }
             PoolAction::EndHalt => return self.end_halts(),
+            PoolAction::Retry => return self.retry(),
             PoolAction::AutoscalerUp => (Feature::AutoscalerUp, self.rescale(&deployment, 1)),
             // A count that no set has taken over would be lost without a trace.
             PoolAction::DropReplicas => {
@@ -117,6 +118,13 @@ impl Simulation<'_> {
                     true => (Feature::PreserveNode, self.patch(Kind::Node, node, &patch)?),
                     false => (Feature::PreserveMachine, self.patch(Kind::Machine, name, &patch)?),
                 }
+            }
+            (MachineAction::PreserveWhenFailedFor(length), _) => {
+                let patch = annotate(json!({
+                    annotation::PRESERVE: "when-failed",
+                    annotation::PRESERVE_WHEN_FAILED_FOR: format!("{}s", length / SECOND),
+                }));
+                (Feature::PreserveWhenFailedFor, self.patch(Kind::Machine, name, &patch)?)
             }
             (MachineAction::Replace { on_node, is_set }, _) => {
                 let patch = annotate(json!({annotation::REPLACE: is_set.then_some("a bad disk")}));
@@ -195,6 +203,21 @@ impl Simulation<'_> {
         let mut taints = items(&node.json["spec"]["taints"]).to_vec();
         taints.push(json!({"key": NOTICE_TAINT, "effect": "PreferNoSchedule"}));
         self.patch(Kind::Node, node.name(), &json!({"spec": {"taints": taints}}))
+    }
+
+    /// As `kubectl mcm retry --all` does it, but also for the machines that it would leave out.
+    fn retry(&mut self) -> Checked {
+        for machine in self.all(Kind::Machine) {
+            let mut annotations = json!({annotation::RETRY: self.clock.elapsed.to_string()});
+            let present = machine.annotation(annotation::STAND_IN_TRY).unwrap_or_default();
+            if let [name, number, _] = Vec::from_iter(present.split(','))[..] {
+                let due = format!("{name},{number},{}", self.clock.stamp(0));
+                annotations[annotation::STAND_IN_TRY] = due.into();
+            }
+            let changed = self.patch(Kind::Machine, machine.name(), &annotate(annotations))?;
+            self.count_if(changed, Feature::Retry);
+        }
+        Ok(())
     }
 
     /// As `kubectl mcm rollout resume` does it: the count of failures starts again.
