@@ -237,7 +237,7 @@ impl Snapshot {
             }
         } else if on_failure.awaits_auto_preservation {
             out.waits_for("Its set to annotate the machines picked for automatic preservation.");
-            out.next(format!("It is kept until then. If it is not picked, {outcome}."));
+            out.next(format!("It stays until then. If it is not picked, {outcome}."));
         } else if let FinalState::AwaitsRetention { cap } = on_failure.final_state {
             out.problem("RetentionLimitReached", format!("Failed, and {outcome}. {failure}"));
             out.waits_for("Fewer retained machines than the limit. No timeout runs.");
@@ -248,7 +248,7 @@ impl Snapshot {
         } else if description::says_no_stand_in_made(machine) {
             out.waits_for("machineset-controller to make a stand-in.");
             out.next(
-                "The machine is kept until a stand-in has joined. Gardener's set controller \
+                "The machine stays until a stand-in has joined. Gardener's set controller \
                       makes none, and deletes it now.",
             );
         } else if Suspension::of_machine(machine, self.view()).is_some() {

@@ -11,7 +11,7 @@ fn a_failed_machine_is_explained_as_kept_until_auto_preservation_is_written() {
     [&picked, &held].into_iter().for_each(|name| set_phase(&mut harness, name, "Failed"));
     harness.run_briefly();
     assert_eq!((harness.count("delete"), explain(&harness, &picked).reason), (0, "Preserved"));
-    assert_mentions(&explain(&harness, &held), "It is kept until then");
+    assert_mentions(&explain(&harness, &held), "It stays until then");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn an_unanswered_request_and_a_full_cloud_are_explained() {
     pass(&mut harness, "AwaitingStandIn", "wait for the set's answer");
     let explanation = explain_m(&harness, true).unwrap();
     assert_eq!(explanation.reason, "Failed");
-    assert_mentions(&explanation.next, "kept until a stand-in has joined");
+    assert_mentions(&explanation.next, "stays until a stand-in has joined");
 
     add_stand_in(&mut harness, "full");
     harness.advance(minutes(3));
