@@ -6,7 +6,6 @@ use mcm_api::keys::annotation::RETAINED_BECAUSE;
 use mcm_api::{Machine, Phase};
 
 use crate::domain::description::quote;
-use crate::domain::readiness::phase_since;
 use crate::object::Meta;
 
 pub(crate) struct RetentionCause<'a> {
@@ -25,9 +24,10 @@ impl<'a> RetentionCause<'a> {
     }
 
     fn in_status(machine: &'a Machine) -> Option<Self> {
-        let description = &machine.status_or_empty().last_operation.description;
+        let status = machine.status_or_empty();
+        let at = status.current_status.last_update_time.as_ref()?.0;
         matches!(machine.phase(), Phase::Failed | Phase::Unknown | Phase::InPlaceUpdateFailed)
-            .then(|| Self { at: phase_since(machine), description })
+            .then_some(Self { at, description: &status.last_operation.description })
     }
 
     /// Stores the failure that the status shows. A machine that has recovered keeps the earlier one.

@@ -14,7 +14,7 @@ use super::{CommandResult, PlannedChange, refuse};
 use crate::domain::retention;
 use crate::domain::suspension::Suspension;
 use crate::inspect::Snapshot;
-use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::context::{ReconcileContext, instance_hooks};
 use crate::object::{Meta, ObjectRef};
 use crate::plan::Request;
 
@@ -22,6 +22,13 @@ impl Snapshot {
     pub(super) fn replace_by_force(&self, machine: &Machine) -> CommandResult {
         let (is_ours, is_labelled) =
             (machine.has_finalizer(finalizer::MANAGER), retention::has_force_label_true(machine));
+        let remaining = match Vec::from_iter(instance_hooks(machine).map(|(key, _)| key)).join(", ")
+        {
+            hooks if hooks.is_empty() => hooks,
+            hooks => {
+                format!(". Its VM stays until the hook {hooks} is removed, which no force skips")
+            }
+        };
         let mut change = match machine.is_deleting() {
             false => {
                 self.replacing_set(machine)?;
@@ -31,7 +38,10 @@ impl Snapshot {
                 return refuse(machine, "waits only for the finalizers of others, which stay");
             }
             true if is_labelled => {
-                return Ok(PlannedChange::new([], "is being deleted by force already"));
+                return Ok(PlannedChange::new(
+                    [],
+                    format!("is being deleted by force already{remaining}"),
+                ));
             }
             true => PlannedChange::default(),
         };
@@ -46,10 +56,10 @@ impl Snapshot {
             let (object, body) = (ObjectRef::of(machine), json!({"metadata": metadata}));
             change.requests.push(Request::Patch { object, status: false, body });
         }
-        change.outcome = "is being deleted by force".to_owned();
+        change.outcome = format!("is being deleted by force{remaining}");
         let order = if machine.is_deleting() { "" } else { ", before its successor exists" };
         let warning = format!(
-            "This deletes the machine's pods at once, and then its VM{order}. It skips {}:",
+            "This deletes the machine's pods at once, and then its VM{order}. It skips {}{remaining}:",
             self.skipped_by_force(machine).join("; ")
         );
         Ok(change.risking(&[machine], &warning, &self.store))
