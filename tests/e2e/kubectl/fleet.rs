@@ -5,7 +5,7 @@ use mcm_e2e::seed;
 use super::*;
 
 fn names_in(status: &Value) -> Vec<&str> {
-    status["items"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
+    status["items"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str()).collect()
 }
 
 #[tokio::test]

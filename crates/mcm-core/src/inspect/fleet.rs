@@ -32,9 +32,8 @@ impl Fleet {
         match item {
             Ok(object) => {
                 let namespace = object.metadata().namespace.clone().unwrap_or_default();
-                let lists =
-                    self.namespaces.entry(namespace).or_default().iter_mut().zip(Self::KINDS);
-                if let Some((list, _)) = lists.into_iter().find(|(_, it)| *it == kind) {
+                let lists = self.namespaces.entry(namespace).or_default();
+                if let Some((list, _)) = lists.iter_mut().zip(Self::KINDS).find(|it| it.1 == kind) {
                     list.push(object);
                 }
             }

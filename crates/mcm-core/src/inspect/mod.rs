@@ -27,6 +27,7 @@ mod stalls;
 mod stand_ins;
 mod status;
 mod status_query;
+mod status_row;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -42,6 +43,6 @@ pub use self::revisions::{RevisionHistory, RevisionRow};
 pub use self::selector::PoolSelector;
 pub use self::settings::{SettingInForce, parse_duration};
 pub use self::snapshot::{NotFound, Snapshot, SnapshotInput};
-pub use self::status::StatusRow;
 pub use self::status_query::{StatusQuery, StatusReport};
+pub use self::status_row::StatusRow;
 pub use crate::domain::pool_settings::SettingOrigin;

@@ -64,7 +64,10 @@ fn a_row_has_the_reason_that_explain_gives() {
     for row in tree[0].machines().chain(&tree) {
         assert_eq!(row.reason, explain(&harness, &row.name).reason);
     }
-    assert_eq!(tree[0].children[0].reason, "Complete");
+    let set = &tree[0].children[0];
+    assert_eq!(set.reason, "Complete");
+    harness.apply(Kind::MachineSet, &set.name, json!({"spec": {"replicas": -1}}));
+    assert_eq!(snapshot(&harness).status_tree(None).unwrap()[0].children[0].reason, "Invalid");
 }
 
 #[test]
