@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::Machine;
 use mcm_api::keys::machine_condition::{DRAIN_STARTED, HEALTH_TIMEOUT_PREFIX, NODE_DEAD};
-use mcm_api::keys::node_condition::IN_PLACE_UPDATE;
 
 use super::drain_purpose::DrainPurpose;
 use crate::domain::conditions;
@@ -101,7 +100,7 @@ impl<'a> DrainTimes<'a> {
         let describe = |condition: &NodeCondition| {
             let at =
                 condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
-            format!("{}={}{}", condition.type_, condition.status, at.unwrap_or_default())
+            format!("{}={}{}", condition.type_, quote(&condition.status), at.unwrap_or_default())
         };
         let deaths: Vec<_> = fatal.map(describe).collect();
         let lasts = |it: &&NodeCondition| it.message.as_ref().is_some_and(|m| deaths.contains(m));
@@ -132,13 +131,11 @@ impl<'a> DrainTimes<'a> {
     }
 }
 
-/// Whoever reports a Node's condition chooses its texts, of any length and with any characters. The
-/// reason of an in-place update is its state, which must compare equal to the Node's.
+/// Whoever reports a Node's condition chooses its texts, of any length and with any characters.
 fn quote_texts(condition: &mut NodeCondition) {
     condition.message = condition.message.as_ref().map(quote);
-    if condition.type_ != IN_PLACE_UPDATE {
-        condition.reason = condition.reason.as_ref().map(quote);
-    }
+    condition.reason = condition.reason.as_ref().map(quote);
+    (condition.type_, condition.status) = (quote(&condition.type_), quote(&condition.status));
 }
 
 /// Whether the condition is a time that the controller has stored, and not a copy of one of the Node's.

@@ -145,8 +145,9 @@ fn an_invalid_annotation_is_counted_for_as_long_as_it_lasts() {
 fn a_nodes_texts_are_escaped_and_cut_in_the_status_and_in_events() {
     let mut world = running_machine();
     let long = HOSTILE.repeat(100_000);
-    let ready = json!({"type": "Ready", "status": "False", "reason": long, "message": long});
-    world.change(Kind::Node, "node-m", json!({"status": {"conditions": [ready]}}));
+    let ready = json!({"type": "Ready", "status": HOSTILE, "reason": long, "message": long});
+    let other = json!({"type": HOSTILE, "status": "True"});
+    world.change(Kind::Node, "node-m", json!({"status": {"conditions": [ready, other]}}));
     world.assert_event("Unhealthy", ESCAPED);
     let status = world.json(Kind::Machine, "m")["status"].to_string();
     assert!(status.len() < 8000 && !status.contains(['\u{202e}', '\u{200b}']), "{status}");
