@@ -5,6 +5,7 @@ mod creation;
 mod deletion;
 mod drain;
 mod drain_ends;
+mod drain_rules;
 mod driver_calls;
 mod health;
 mod lifecycle;

@@ -55,6 +55,7 @@ pub(crate) struct Kubelet {
     pub(crate) booted: bool,
     pub(crate) silent_until: Millis,
     pub(crate) broken_until: Millis,
+    pub(crate) deadlocked_until: Millis,
 }
 
 #[derive(Default)]

@@ -21,12 +21,12 @@ features! {
         SetAutoPreserveCap LabelForced DeleteMachine DeleteNode DeleteSet DeleteDeployment
         CreateDeployment AutoscalerUp AutoscalerDown BindPod CloseBudget Teardown
         DeleteManyNodes DropReplicas MistypeNodeLabel Hook RestoreFromManifest Migration
-        AskForReplacement Notice Exempt Suspend EndHalt Retry PreserveWhenFailedFor;
+        SuspendInstanceDeletion AskForReplacement Notice Exempt Suspend EndHalt Retry PreserveWhenFailedFor;
     "fault": WatchHeld Relist Conflict LostReply RefusedRequest SlowRequest ApiOutage Crash
         DriverHang DriverReplyLost LateListing BlindCloud Partition SilentNode BrokenNode
         NodeNeverJoins VanishedVm StrayVm ClockForward ClockBack ControlRestore TargetRestore
         SilentWatch WrongTarget LongDowntime CrashInCreation SilentOrphan SkewedKubelet
-        NetworkOutage StoppedVm Quota BadImage Throttled;
+        Deadlock NetworkOutage StoppedVm Quota BadImage Throttled;
     "odd driver": DuplicateId NoNodeName LongNodeName RespeltId NoLookupWithoutId LookupByNameAlone
         FalseNotFound SharedIdSegment FailedCreationWithId Leftover HiddenError VmLostToCreation;
     "real driver": Azure Gcp OpenStack Alicloud Stackit MetalStack Hetzner;
@@ -34,7 +34,7 @@ features! {
     "machine deleted for": Surplus PreservedSurplus AutoscalersChoice Failure ExpiredPreservation
         SetDeletion NodeDeletion RetainedAtTeardown Request RequestWithoutSurge MaxAge SpentStandIn;
     "machine failed for": CreationTimeout HealthTimeout MissingVm SilenceAfterStandIn
-        SilenceWithoutRoom;
+        SilenceWithoutRoom DeadlockTimeout;
     "VM deleted for": ItsMachine BeingOrphaned;
     "budget bypassed for": ForceLabel DrainTimeout DeadNode EvictionLimit;
     "feature": SetGrownInRollout SetShrunkInRollout Eviction EvictionRefused Preserved
@@ -43,6 +43,7 @@ features! {
         FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed
         StandInCreated StandInFailed OutageProbed OutageRuledOut CanarySoaked RolloutHalted
         WaitedAtGate WaitedForTurn ReplicaReturned;
+    "drain rule": PodSkipped JobCompleted JobTimedOut LaterWave LastCall LoadBalancersWaited;
     "left to a person": BusyOrphanDrained WaitingMachineDeleted AmbiguousTwinDeleted;
     "work": Plan Write DriverCall;
 }

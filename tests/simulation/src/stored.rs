@@ -11,6 +11,7 @@ use crate::store::Moment;
 
 /// The label that counts how often a pod has come back to its Node.
 pub(crate) const RETURNS: &str = "returns";
+pub(crate) const DEADLOCK: &str = "KernelDeadlock";
 
 pub(crate) struct Stored {
     pub(crate) json: Value,
@@ -100,6 +101,12 @@ impl Stored {
     pub(crate) fn has_hook(&self, prefix: &str) -> bool {
         let mut keys = self.object.metadata().annotations.iter().flatten().map(|(key, _)| key);
         !self.is_forced() && keys.any(|key| key.starts_with(prefix))
+    }
+
+    /// Whether the Machine has upstream's hook, which the force label does not lift.
+    pub(crate) fn has_instance_hook(&self) -> bool {
+        let mut keys = self.object.metadata().annotations.iter().flatten().map(|(key, _)| key);
+        keys.any(|key| key.starts_with(annotation::SUSPEND_INSTANCE_DELETION_PREFIX))
     }
 
     pub(crate) fn provider_id(&self) -> &str {
@@ -196,6 +203,10 @@ impl Stored {
         text(&self.condition("Ready")["status"])
     }
 
+    pub(crate) fn is_deadlocked(&self) -> bool {
+        self.condition(DEADLOCK)["status"] == "True"
+    }
+
     pub(crate) fn taints(&self) -> impl Iterator<Item = &str> {
         items(&self.json["spec"]["taints"]).iter().map(|taint| text(&taint["key"]))
     }
@@ -237,6 +248,26 @@ impl Stored {
         !self.is_finished() && !self.is_of_daemon_set()
     }
 
+    fn drain_rule(&self) -> Option<&str> {
+        let annotated = self.json["metadata"]["annotations"][annotation::DRAIN].as_str();
+        annotated.or(self.label(label::CLUSTER_API_DRAIN))
+    }
+
+    pub(crate) fn is_skipped(&self) -> bool {
+        self.drain_rule() == Some("skip")
+    }
+
+    /// Whether a drain must wait for the pod to complete.
+    pub(crate) fn is_job(&self) -> bool {
+        self.drain_rule() == Some("wait-completed")
+    }
+
+    /// Pods with a lower wave leave first.
+    pub(crate) fn wave(&self) -> i64 {
+        let order = text(&self.json["metadata"]["annotations"][annotation::DRAIN_ORDER]).parse();
+        order.unwrap_or(if self.json["spec"]["priorityClassName"].is_null() { 0 } else { i64::MAX })
+    }
+
     pub(crate) fn tolerates_everything(&self) -> bool {
         !self.json["spec"]["tolerations"].is_null()
     }
@@ -258,6 +289,10 @@ pub(crate) struct DerivedFacts {
     pub(crate) replicas: i64,
     /// Since when the Node has not been ready, on the apparent clock.
     pub(crate) not_ready_since: Option<Millis>,
+    /// Since when the Node has had `KernelDeadlock`, on the apparent clock.
+    pub(crate) deadlocked_since: Option<Millis>,
+    /// Since when load balancers have left the Node out, on the apparent clock.
+    pub(crate) excluded_since: Option<Millis>,
     /// The revision and the wall time at which the Node was closed to new pods.
     pub(crate) unschedulable_since: Option<(u64, Millis)>,
 }
@@ -278,6 +313,12 @@ impl DerivedFacts {
             },
             not_ready_since: (new.readiness() != "True")
                 .then(|| self.not_ready_since.unwrap_or(clock.apparent())),
+            deadlocked_since: new
+                .is_deadlocked()
+                .then(|| self.deadlocked_since.unwrap_or(clock.apparent())),
+            excluded_since: new
+                .label(label::EXCLUDE_FROM_LOAD_BALANCERS)
+                .map(|_| self.excluded_since.unwrap_or(clock.apparent())),
             unschedulable_since: is_unschedulable
                 .then(|| self.unschedulable_since.unwrap_or((revision, clock.wall()))),
         }

@@ -77,6 +77,9 @@ impl Snapshot {
                 if is_default { SettingOrigin::Default } else { SettingOrigin::Flag },
             ));
         }
+        if let Some(value) = self.machine_settings.pool_default(key).filter(|it| !is_off(it)) {
+            return Some((value.to_owned(), SettingOrigin::Flag));
+        }
         let window = self.given(deployment, MAINTENANCE_WINDOW).filter(|(it, _)| !is_off(it));
         let value = match key {
             DISABLE_HOLDS => "false".to_owned(),

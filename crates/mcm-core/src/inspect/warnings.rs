@@ -4,13 +4,14 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::Snapshot;
 use crate::domain::near_miss;
+use crate::domain::pool_settings::{HasTemplate, PoolTimeouts};
 use crate::set_controller::policy::invalid_values;
 use crate::store::deployment_name;
 
 impl Snapshot {
     pub(super) fn deployment_warnings(&self, deployment: &MachineDeployment) -> Vec<String> {
         let invalid = invalid_values(deployment, &self.set_settings);
-        [invalid, near_miss::of(deployment, &self.store)].concat()
+        [invalid, self.idle_timeouts(deployment), near_miss::of(deployment, &self.store)].concat()
     }
 
     /// A deployment's set has copies of its keys, which would only repeat its warnings.
@@ -18,7 +19,20 @@ impl Snapshot {
         if deployment_name(set).is_some() {
             return Vec::new();
         }
-        [invalid_values(set, &self.set_settings), near_miss::of(set, &self.store)].concat()
+        [
+            invalid_values(set, &self.set_settings),
+            self.idle_timeouts(set),
+            near_miss::of(set, &self.store),
+        ]
+        .concat()
+    }
+
+    fn idle_timeouts(&self, owner: &impl HasTemplate) -> Vec<String> {
+        let flags = &self.machine_settings;
+        let find = |key: &str| owner.setting(key).or_else(|| flags.pool_default(key));
+        let own = owner.template().spec.configuration.node_conditions.as_deref();
+        let named = PoolTimeouts::read(&find, flags.drain_timeout).health.unwrap_or_default();
+        Vec::from_iter(named.idle_warning(own.unwrap_or(&flags.node_conditions)))
     }
 
     /// Includes those of the machine's Node.

@@ -10,8 +10,8 @@ use super::MachineAction as M;
 use super::PoolAction as P;
 use super::{
     CloudBehavior, DriverFault, Entry, History, HistorySetup, Input, NodeNames, OneOffFault,
-    PlannedSettings, PodKind, Pool, PoolStrategy, ProgramId, SecondCreation, TimedFault, drivers,
-    hazards,
+    PlannedSettings, PodKind, Pool, PoolStrategy, ProgramId, SecondCreation, TimedFault,
+    TimeoutSettings, drivers, hazards,
 };
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::random::Random;
@@ -65,7 +65,8 @@ impl History {
         let mut entries: Vec<_> = entries.collect();
         let driver_inputs = drivers::draw(&mut setup.cloud, &mut Random::new(!seed));
         let throttling = super::throttling::draw(&mut setup, &mut Random::new(seed ^ (1 << 63)));
-        for inputs in hazard_inputs.into_iter().chain([driver_inputs, throttling]) {
+        let drain_rules = super::drain_rules::draw(&mut setup, &mut Random::new(seed ^ (1 << 57)));
+        for inputs in hazard_inputs.into_iter().chain([driver_inputs, throttling, drain_rules]) {
             let mut at = 35 * SECOND + generator.random.within(0..=at);
             for (input, pause) in inputs {
                 entries.push(Entry { at, latency_seed: generator.random.next(), input });
@@ -112,6 +113,8 @@ fn setup(random: &mut Random, theme: Theme) -> HistorySetup {
         delete_retained_nodes: random.percent(30),
         busy_percent: if theme == Theme::Drains { 90 } else { 25 },
         has_odd_pods: theme == Theme::Drains && random.percent(30),
+        has_ruled_pods: false,
+        timeouts: TimeoutSettings::default(),
         kubelet_skew: 0,
         teardown: random.percent(15),
     }
@@ -133,6 +136,7 @@ fn pool(random: &mut Random, theme: Theme) -> Pool {
         auto_preserve: if preserves { random.within(1..=2) } else { 0 },
         replacement_limit: random.one_of(&[None, None, None, Some("1"), Some("2")]),
         keeps_old_sets: random.percent(70),
+        timeouts: TimeoutSettings::default(),
         is_autoscaled: false,
         has_name_label: random.percent(90),
     }

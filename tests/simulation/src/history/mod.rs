@@ -1,5 +1,6 @@
 //! A history: the settings, and what users and faults do at which times.
 
+mod drain_rules;
 mod drivers;
 mod generate;
 mod hazards;
@@ -11,6 +12,7 @@ mod throttling;
 use mcm_core::{Kind, Side};
 use mcm_provider::Code;
 
+pub(crate) use self::drain_rules::{GivenBy, TimeoutSettings};
 pub(crate) use self::planned::{NOTICE_TAINT, PlannedSettings, WINDOW_LENGTH, WINDOW_PERIOD};
 pub(crate) use self::setup::{
     CloudBehavior, HistorySetup, IdSpelling, Lookup, NAMESPACE, NodeNames, Pool, PoolStrategy,
@@ -106,6 +108,10 @@ pub(crate) enum MachineAction {
         before_drain: bool,
         span: Millis,
     },
+    /// Adds upstream's hook, and removes it after this long.
+    SuspendInstanceDeletion(Millis),
+    /// The Node reports `KernelDeadlock` for this long.
+    Deadlock(Millis),
     RestoreFromManifest,
     /// The kubelet sends no heartbeat for this long.
     Silence(Millis),
@@ -125,9 +131,26 @@ pub(crate) enum PodKind {
     OfDaemonSet,
     /// The pod has `do-not-disrupt`.
     Protected,
+    /// The pod asks a drain to leave it alone.
+    Skipped,
+    /// The pod asks a drain to wait until it has completed, which it may never do.
+    Job,
+    /// The pod has this `drain-order`.
+    Ordered(i8),
+    Critical,
 }
 
 impl PodKind {
+    /// What a Node may run in a history with drain rules.
+    pub(crate) const RULED: [Self; 7] = [
+        Self::Plain,
+        Self::WithVolume,
+        Self::Skipped,
+        Self::Job,
+        Self::Ordered(-1),
+        Self::Ordered(5),
+        Self::Critical,
+    ];
     pub(crate) const ALL: [Self; 5] =
         [Self::Plain, Self::WithVolume, Self::Tolerating, Self::Finished, Self::OfDaemonSet];
 }

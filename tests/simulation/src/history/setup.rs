@@ -5,7 +5,7 @@ use mcm_api::keys::annotation;
 use mcm_core::{DisruptionDefaults, MachineSettings, SetSettings};
 use serde_json::{Value, json};
 
-use super::PlannedSettings;
+use super::{PlannedSettings, TimeoutSettings};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 
@@ -30,6 +30,9 @@ pub(crate) struct HistorySetup {
     pub(crate) busy_percent: u64,
     /// Whether a new Node's pod may be of any `PodKind`.
     pub(crate) has_odd_pods: bool,
+    /// Whether each new Node gets several pods of `PodKind::RULED`.
+    pub(crate) has_ruled_pods: bool,
+    pub(crate) timeouts: TimeoutSettings,
     /// How far the kubelets' clocks are ahead.
     pub(crate) kubelet_skew: Millis,
     /// Whether the cluster is deleted once it has converged.
@@ -124,6 +127,7 @@ pub(crate) struct Pool {
     /// Whether the machines have Gardener's label `name`.
     pub(crate) has_name_label: bool,
     pub(crate) planned: PlannedSettings,
+    pub(crate) timeouts: TimeoutSettings,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -146,13 +150,19 @@ pub(crate) fn template(version: i64) -> Value {
 }
 
 impl HistorySetup {
+    pub(crate) fn general_health_timeout(&self) -> Millis {
+        self.timeouts.health.map_or(self.health_timeout, |named| named.general)
+    }
+
     pub(crate) fn machine_settings(&self) -> MachineSettings {
         let span = SignedDuration::from_millis;
         let defaults = MachineSettings::default();
         let replacement_limit = self.replacement_limit.parse();
         MachineSettings {
             creation_timeout: span(self.creation_timeout),
-            health_timeout: span(self.health_timeout),
+            health_timeout: span(self.general_health_timeout()),
+            health_timeouts: self.timeouts.flag(annotation::HEALTH_TIMEOUTS),
+            load_balancer_drain: self.timeouts.flag(annotation::LOAD_BALANCER_DRAIN),
             drain_timeout: span(self.drain_timeout),
             preserve_timeout: span(self.preserve_timeout),
             orphan_grace: span(self.orphan_grace),
@@ -212,6 +222,7 @@ impl Pool {
         });
         json_patch::merge(&mut manifest, &fields);
         json_patch::merge(&mut manifest, &self.planned.manifest());
+        json_patch::merge(&mut manifest, &self.timeouts.manifest());
         manifest
     }
 }

@@ -11,7 +11,7 @@ use crate::store::Moment;
 use crate::stored::Stored;
 
 /// A stored time is cut to seconds, and is written one slow request before the try that it marks.
-const SLACK: Millis = 8 * SECOND;
+pub(super) const SLACK: Millis = 8 * SECOND;
 /// A pod that came back this often is being evicted in a loop.
 const MAX_RETURNS: u32 = 4;
 
@@ -43,6 +43,7 @@ impl Oracle {
             self.drain_began.entry(key.name.to_string()).or_insert(clock.apparent());
         }
         if let Request::Evict { object, .. } = request {
+            self.asked_to_leave.insert(object.name.to_string());
             self.evicted_from
                 .extend(now.get(Kind::Pod, &object.name).map(|p| p.node_name().to_owned()));
         }
@@ -77,14 +78,16 @@ impl Oracle {
         } else if pod.returns() >= MAX_RETURNS {
             return broken("it comes back every time");
         } else if !bypass || pod.is_finished() {
-            return Ok(Some(Feature::Eviction));
+            return self.judge_drain_rules(ctx, pod, Some(Feature::Eviction));
         }
         let refusals = self.refused_evictions.get(pod.name()).copied().unwrap_or(0);
         let forced = machines().find_map(|(machine, _)| self.force(ctx, machine, pod));
         match forced.or((refusals >= ctx.setup.max_evictions).then_some(Feature::EvictionLimit)) {
-            None if has_long_been_gone(ctx, pod.node_name()) => Ok(None),
+            None if has_long_been_gone(ctx, pod.node_name()) => {
+                self.judge_drain_rules(ctx, pod, None)
+            }
             None => broken("nothing forces the drain"),
-            reason => Ok(reason),
+            reason => self.judge_drain_rules(ctx, pod, reason),
         }
     }
 
@@ -94,9 +97,11 @@ impl Oracle {
         let began = self.drain_began.get(machine.name());
         let is_overdue = began
             .is_some_and(|began| ctx.clock.apparent() + SLACK >= began + ctx.setup.drain_timeout);
+        let has_job = |moment: Moment<'_>| moment.pods_on(pod.node_name()).any(|it| it.is_job());
+        let was_tried = self.evicted_from.contains(pod.node_name()) || ctx.watched().any(has_job);
         if machine.label(key) == Some("True") {
             Some(Feature::ForceLabel)
-        } else if is_overdue && self.evicted_from.contains(pod.node_name()) {
+        } else if is_overdue && was_tried {
             Some(Feature::DrainTimeout)
         } else {
             is_dead(ctx, pod.node_name()).then_some(Feature::DeadNode)
@@ -127,16 +132,23 @@ fn has_long_been_gone(ctx: &OracleContext<'_>, node: &str) -> bool {
     ctx.since(since).all(|at| at.hiding_target(false).get(Kind::Node, node).is_none())
 }
 
-/// A pod that a drain must wait for. One that was bound despite the cordon would only come back.
 pub(super) fn pod_to_drain<'a>(moment: Moment<'a>, node: &'a str) -> Option<&'a str> {
+    pods_to_drain(moment, node).next().map(Stored::name)
+}
+
+/// The pods that a drain must wait for. One that was bound despite the cordon would only come back.
+pub(super) fn pods_to_drain<'a>(
+    moment: Moment<'a>,
+    node: &'a str,
+) -> impl Iterator<Item = &'a Stored> {
     let closed = moment.get(Kind::Node, node).and_then(|node| node.past.unschedulable_since);
-    let came_late = |pod: &Stored| {
+    let came_late = move |pod: &Stored| {
         closed.is_some_and(|(revision, at)| {
             pod.created_in > revision || pod.created() > Some(at - SECOND)
         })
     };
-    let mut pods = moment.pods_on(node).filter(|pod| pod.is_workload());
-    pods.find(|pod| !(pod.tolerates_everything() && came_late(pod))).map(|pod| pod.name())
+    let pods = moment.pods_on(node).filter(|pod| pod.is_workload() && !pod.is_skipped());
+    pods.map(AsRef::as_ref).filter(move |pod| !(pod.tolerates_everything() && came_late(pod)))
 }
 
 /// The agent may reboot a Node that it is given for an update in place.

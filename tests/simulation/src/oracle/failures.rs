@@ -5,7 +5,9 @@ use mcm_core::Kind;
 
 use super::planned::judge_suspension;
 use super::sizes::is_unaware_of_restore;
-use super::{Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake};
+use super::{
+    Decision, Invariant, Judgement, Oracle, OracleContext, amount, brake, health_timeouts,
+};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::store::Moment;
@@ -17,9 +19,10 @@ impl Oracle {
             Err(invariant.broken(format!("Machine {} failed, but {why}", machine.name())))
         };
         let created = machine.created();
-        let (creation, health) = (ctx.setup.creation_timeout, ctx.setup.health_timeout);
-        let is_unready =
-            |at: Moment<'_>| at.node_of(machine).is_none_or(|n| n.readiness() != "True");
+        let creation = ctx.setup.creation_timeout;
+        let is_unready = |at: Moment<'_>| {
+            at.node_of(machine).is_none_or(|n| n.readiness() != "True" || n.is_deadlocked())
+        };
         let unhealthy = ctx.confirmable().any(is_unready);
         let has_watched = |start: Option<Millis>, timeout: Millis| {
             let Decision { now, watching_for, .. } = ctx.decision;
@@ -69,11 +72,12 @@ impl Oracle {
         let vm = ctx.cloud.with_id(machine.provider_id());
         let seems_gone = ctx.cloud.not_found.contains(machine.name())
             && vm.is_none_or(|vm| !vm.exists || (vm.was_invisible && !braked));
+        let passed = health_timeouts::passed(ctx, machine);
         if seems_gone {
             Ok(Some(Feature::MissingVm))
-        } else if health <= 0 || !ctx.has_passed(machine.phase_since(), health) {
+        } else if passed.is_empty() {
             broken(Invariant::Failing, "its health timeout has not passed")
-        } else if !has_watched(machine.phase_since(), health) {
+        } else if !passed.iter().any(|(timeout, _)| has_watched(machine.phase_since(), *timeout)) {
             broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
@@ -83,7 +87,9 @@ impl Oracle {
             broken(Invariant::ReplacementLimit, "its group is replacing all that it may")
         } else {
             self.failed_by_timeout.insert(machine.name().to_owned(), ctx.store.revision);
-            self.judge_silence(ctx, machine)
+            let is_deadlock = passed.iter().all(|(_, is_deadlock)| *is_deadlock);
+            let reason = self.judge_silence(ctx, machine)?;
+            Ok(if is_deadlock { Some(Feature::DeadlockTimeout) } else { reason })
         }
     }
 

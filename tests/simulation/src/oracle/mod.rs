@@ -12,8 +12,10 @@
 pub(crate) mod brake;
 pub(crate) mod convergence;
 mod deletions;
+mod drain_rules;
 mod drains;
 mod failures;
+mod health_timeouts;
 pub(crate) mod planned;
 mod preservation;
 mod retention;
@@ -26,11 +28,12 @@ use std::fmt;
 
 use mcm_api::keys::annotation;
 use mcm_core::{Kind, ObjectRef, Request};
+use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
 use crate::cloud::CloudModel;
 use crate::coverage::Feature;
-use crate::history::{HistorySetup, ProgramId};
+use crate::history::{GivenBy, HistorySetup, ProgramId};
 use crate::store::{Moment, VersionedStore};
 use crate::stored::{Stored, text};
 
@@ -74,6 +77,9 @@ pub enum Invariant {
     Availability,
     /// Only a drain removes pods, and only a forced one bypasses their budget.
     DisruptionBudget,
+    /// A drain skips and awaits the pods that ask for it, keeps their order, and gives load balancers
+    /// their time.
+    DrainRules,
     /// No more driver calls are under way than allowed.
     CallLimit,
     /// A throttled call is not shown as a failure, unless the creation's time is up.
@@ -156,6 +162,18 @@ impl<'a> OracleContext<'a> {
         self.since(self.decision.watched)
     }
 
+    /// Whether the machine's pool has the history's value of this setting.
+    fn has_setting(&self, machine: &Stored, moment: Moment<'_>, key: &str) -> bool {
+        let is_in = |spec: &Value| spec["nodeTemplate"]["metadata"]["annotations"][key].is_string();
+        self.setup.timeouts.given_by == GivenBy::Flag
+            || match moment.owner_of(Kind::MachineSet, machine) {
+                Some(set) => {
+                    set.annotation(key).is_some() || is_in(&set.json["spec"]["template"]["spec"])
+                }
+                None => is_in(&machine.json["spec"]),
+            }
+    }
+
     fn has_passed(&self, start: Option<Millis>, span: Millis) -> bool {
         start.is_some_and(|start| self.clock.highest() >= start + span)
     }
@@ -173,6 +191,8 @@ pub(crate) struct Oracle {
     drain_began: BTreeMap<String, Millis>,
     /// The Nodes on which an eviction has been tried.
     evicted_from: BTreeSet<String>,
+    /// The pods whose eviction has been tried.
+    asked_to_leave: BTreeSet<String>,
     /// By pod.
     refused_evictions: BTreeMap<String, i32>,
     deleted_as_surplus: BTreeSet<String>,

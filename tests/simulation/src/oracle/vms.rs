@@ -6,7 +6,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 
 use super::planned::judge_suspension;
-use super::{Invariant, Judgement, OracleContext, brake, drains};
+use super::{Invariant, Judgement, OracleContext, brake, drain_rules, drains};
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::cloud::CloudVm;
 use crate::coverage::Feature;
@@ -73,6 +73,12 @@ impl<'a> OracleContext<'a> {
                 !is_its_own(machine) || (machine.provider_id().is_empty() && machine.is_failed())
             })
         };
+        let is_hooked = |at: Moment<'_>| {
+            at.get(Kind::Machine, &vm.machine).is_some_and(|it| it.has_instance_hook())
+        };
+        if self.recent().all(is_hooked) {
+            return broken(Invariant::VmDeletion, "upstream's hook keeps it");
+        }
         if machine.is_some() {
             if deleted().all(|machine| machine.has_hook(annotation::PRE_TERMINATE_HOOK_PREFIX)) {
                 return broken(Invariant::VmDeletion, "a hook holds it");
@@ -87,11 +93,18 @@ impl<'a> OracleContext<'a> {
             Some(_) => verdicts.reduce(Result::or).unwrap_or(Ok(()))?,
             None => judge_suspension(self, None, "was deleted")?,
         }
-        match self.missing_drain(vm, machine.map(Rc::as_ref)) {
-            Some(why) => broken(Invariant::Undrained, &why),
-            None if machine.is_some() => Ok(Some(Feature::ItsMachine)),
-            None => Ok(Some(Feature::BeingOrphaned)),
+        if let Some(why) = self.missing_drain(vm, machine.map(Rc::as_ref)) {
+            return broken(Invariant::Undrained, &why);
         }
+        let Some(machine) = machine else { return Ok(Some(Feature::BeingOrphaned)) };
+        let waited =
+            drain_rules::judge_load_balancers(self, vm, machine, &Vec::from_iter(self.recent()))?;
+        let skipped = self
+            .before
+            .pods_on(&vm.node)
+            .any(|pod| pod.is_skipped())
+            .then_some(Feature::PodSkipped);
+        Ok(waited.or(skipped).or(Some(Feature::ItsMachine)))
     }
 
     /// The true moments that a deletion's evidence may come from.

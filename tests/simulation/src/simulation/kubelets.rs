@@ -1,14 +1,16 @@
 //! The other actors of the target cluster: kubelets, node agents and the cloud controller.
 
+use std::rc::Rc;
+
 use mcm_api::keys::{label, taint, value};
 use mcm_core::Kind;
 use serde_json::json;
 
 use super::{Checked, Simulation, Task};
-use crate::clock::{Millis, SECOND};
+use crate::clock::{MINUTE, Millis, SECOND};
 use crate::cloud::CloudVm;
 use crate::coverage::Feature;
-use crate::stored::{Stored, items};
+use crate::stored::{DEADLOCK, Stored, items};
 
 impl Simulation<'_> {
     pub(super) fn launch(&mut self, machine: &str, class: &str) -> usize {
@@ -99,7 +101,9 @@ impl Simulation<'_> {
                 let is_stray = self.store.now().get(Kind::Machine, &vm.machine).is_none();
                 let busy_percent = if is_stray { 60 } else { self.setup.busy_percent };
                 self.create(Kind::Node, node)?;
-                if self.random.percent(busy_percent) {
+                if self.setup.has_ruled_pods {
+                    self.bind_ruled_pods(&name)?;
+                } else if self.random.percent(busy_percent) {
                     self.bind_any_pod(&name)?;
                 }
             }
@@ -113,9 +117,30 @@ impl Simulation<'_> {
             }
             _ => {}
         }
+        if is_reporting {
+            self.report_deadlock(index)?;
+        }
         self.alert_node_agent(&name);
         let pods: Vec<_> = self.store.now().pods_on(&name).cloned().collect();
         pods.iter().try_for_each(|pod| self.end_pod(pod.name()))
+    }
+
+    /// The node problem detector. It dates the condition an hour back, which must count for nothing.
+    fn report_deadlock(&mut self, index: usize) -> Checked {
+        let vm = &self.cloud.vms[index];
+        let is_deadlocked = self.clock.elapsed < vm.kubelet.deadlocked_until;
+        let node = self.store.now().get(Kind::Node, &vm.node);
+        let is_outdated = |node: &&Rc<Stored>| {
+            node.provider_id() == vm.id && node.is_deadlocked() != is_deadlocked
+        };
+        let Some(node) = node.filter(is_outdated).cloned() else { return Ok(()) };
+        let mut conditions = items(&node.json["status"]["conditions"]).to_vec();
+        conditions.retain(|condition| condition["type"] != DEADLOCK);
+        let since = self.clock.stamp(-60 * MINUTE);
+        let deadlock = json!({"type": DEADLOCK, "status": "True", "lastTransitionTime": since});
+        conditions.extend(is_deadlocked.then_some(deadlock));
+        self.patch(Kind::Node, node.name(), &json!({"status": {"conditions": conditions}}))
+            .map(drop)
     }
 
     pub(super) fn delete_node(&mut self, name: &str) -> Checked<bool> {

@@ -1,11 +1,11 @@
 //! Pods, their volumes, and the disruption budget.
 
-use mcm_api::keys::annotation;
+use mcm_api::keys::{annotation, label};
 use mcm_core::Kind;
 use serde_json::{Value, json};
 
 use super::{Checked, Simulation, Task};
-use crate::clock::{Millis, SECOND};
+use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::history::PodKind;
 use crate::stored::{RETURNS, Stored, items, text};
@@ -18,6 +18,21 @@ impl Simulation<'_> {
         let kinds = if self.setup.has_odd_pods { &PodKind::ALL[..] } else { &[PodKind::Plain] };
         let kind = self.random.one_of(kinds);
         self.bind_pod(node, kind, 0)
+    }
+
+    pub(super) fn bind_ruled_pods(&mut self, node: &str) -> Checked {
+        for _ in 0..self.random.within(1..=4) {
+            let kind = self.random.one_of(&PodKind::RULED);
+            self.bind_pod(node, kind, 0)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn complete_job(&mut self, name: &str) -> Checked {
+        let node = self.store.now().get(Kind::Pod, name).map(|pod| pod.node_name().to_owned());
+        let node = node.and_then(|node| self.store.now().get(Kind::Node, &node));
+        self.count_if(node.is_some_and(|node| node.is_cordoned()), Feature::JobCompleted);
+        self.patch(Kind::Pod, name, &json!({"status": {"phase": "Succeeded"}})).map(drop)
     }
 
     /// `returns`: how many predecessors of the pod were evicted from this Node.
@@ -40,6 +55,25 @@ impl Simulation<'_> {
             PodKind::OfDaemonSet => pod["metadata"]["ownerReferences"] = owner("DaemonSet"),
             PodKind::Protected => {
                 pod["metadata"]["annotations"] = json!({annotation::DO_NOT_DISRUPT: "true"});
+            }
+            PodKind::Skipped | PodKind::Job => {
+                let rule = if kind == PodKind::Job { "wait-completed" } else { "skip" };
+                match self.random.percent(50) {
+                    true => pod["metadata"]["annotations"] = json!({annotation::DRAIN: rule}),
+                    false => pod["metadata"]["labels"] = json!({label::CLUSTER_API_DRAIN: rule}),
+                }
+                if kind == PodKind::Job && self.random.percent(70) {
+                    let runs_for = self.random.within(MINUTE..=8 * MINUTE);
+                    self.after(runs_for, Task::CompleteJob(name.clone()));
+                }
+            }
+            PodKind::Ordered(order) => {
+                pod["metadata"]["annotations"] =
+                    json!({annotation::DRAIN_ORDER: order.to_string()});
+            }
+            PodKind::Critical => {
+                pod["spec"]["priorityClassName"] = "system-cluster-critical".into();
+                pod["spec"]["priority"] = 2_000_000_000.into();
             }
             PodKind::Tolerating => {
                 pod["metadata"]["ownerReferences"] = owner("ReplicaSet");

@@ -167,6 +167,19 @@ impl Simulation<'_> {
                 self.after(span, Task::RemoveHook(name.to_owned(), key));
                 (Feature::Hook, self.patch(Kind::Machine, name, &patch)?)
             }
+            (MachineAction::SuspendInstanceDeletion(span), _) if !machine.is_deleting() => {
+                let key = format!("{}etcd", annotation::SUSPEND_INSTANCE_DELETION_PREFIX);
+                let patch = annotate(json!({&key: "gardenlet"}));
+                self.register_fault(span);
+                self.after(span, Task::RemoveHook(name.to_owned(), key));
+                (Feature::SuspendInstanceDeletion, self.patch(Kind::Machine, name, &patch)?)
+            }
+            (MachineAction::Deadlock(span), Some(vm)) => {
+                self.cloud.vms[vm].kubelet.deadlocked_until = self.register_fault(span);
+                self.after(span, Task::ReportHealth(vm));
+                self.report_health(vm)?;
+                (Feature::Deadlock, true)
+            }
             (MachineAction::RestoreFromManifest, _) => {
                 (Feature::RestoreFromManifest, self.restore_from_manifest(machine)?)
             }

@@ -7,7 +7,6 @@ use crate::inspect::Snapshot;
 use crate::machine_controller::context::{ReconcileContext, is_being_created};
 use crate::machine_controller::creation;
 use crate::machine_controller::health::deleted_node;
-use crate::object::time::after;
 use crate::object::{Kind, Meta};
 use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
@@ -61,9 +60,8 @@ impl Snapshot {
         let fails = match machine.phase() {
             Phase::Failed => true,
             Phase::Unknown | Phase::InPlaceUpdateFailed => {
-                !ctx.limits.health_timeout_disabled
-                    && !self.outage.applies_to(machine)
-                    && after(ctx.phase_since(), ctx.limits.health) <= self.now
+                !self.outage.applies_to(machine)
+                    && ctx.health_deadline().is_some_and(|deadline| deadline.at <= self.now)
             }
             _ if is_being_created(machine) => {
                 creation::effective_limit(ctx).is_some_and(|limit| limit.deadline <= self.now)

@@ -2,15 +2,17 @@
 
 use kube::ResourceExt;
 use mcm_api::OperationState;
-use mcm_api::keys::annotation::{PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX};
+use mcm_api::keys::annotation::{DRAIN, PRE_DRAIN_HOOK_PREFIX};
 use mcm_api::keys::finalizer;
+use mcm_api::keys::label::CLUSTER_API_DRAIN;
 
 use super::{check_class, check_suspension};
 use crate::domain::conditions;
 use crate::domain::description::{self, DeletionStep};
 use crate::inspect::{Explanation, class};
-use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::context::{ReconcileContext, instance_hooks};
 use crate::machine_controller::drain::force_times;
+use crate::machine_controller::drain::load_balancer::LoadBalancerWait;
 use crate::object::time::{after, minutes};
 use crate::object::{Meta, is_object_name};
 
@@ -39,7 +41,7 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     }
     let since = machine.deleted().unwrap_or(ctx.now);
     let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
-    let before_vm = ctx.hooks(PRE_TERMINATE_HOOK_PREFIX);
+    let before_vm = ctx.vm_hooks();
     // The description stays until the deletion is next blocked, so it may name a removed hook, or
     // a suspension that has ended.
     let has_note = DeletionStep::stored_in(operation).is_some()
@@ -47,6 +49,10 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         && !description::says_suspended(operation);
     let note = if has_note { DeletionStep::note_in(operation) } else { "" };
     let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
+    let load_balancers = LoadBalancerWait::of(ctx);
+    if let LoadBalancerWait::Until(end) = load_balancers {
+        answer.timeout("wait for the load balancers", end, "they no longer keep the VM");
+    }
     if step == DeletionStep::Drain && !before_drain.is_empty() {
         explain_hooks(ctx, &before_drain, "the Node is drained", answer);
     } else if step == DeletionStep::DeleteVm && !before_vm.is_empty() {
@@ -74,7 +80,10 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             }
         });
         if answer.is_problem {
-            let advice = "Delete the pods and the VM now, ignoring budgets and hooks";
+            let advice = match instance_hooks(machine).next() {
+                None => "Delete the pods and the VM now, ignoring budgets and hooks",
+                Some(_) => "Delete the pods now, ignoring budgets",
+            };
             suggest_force(ctx, advice, answer);
         }
     } else if operation.state == OperationState::Failed {
@@ -86,6 +95,9 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         } else {
             answer.advice("Check that machine-controller may write to the target cluster");
         }
+    } else if step == DeletionStep::DeleteVm && load_balancers != LoadBalancerWait::Over {
+        answer.state("Deleting", "The Node is drained, and is leaving the load balancers.");
+        answer.waits_for("The load balancers to end their connections to the Node.");
     } else if !note.is_empty() && ctx.now > after(written, minutes(1)) {
         let state = format!("The deletion has not progressed since {written}. {note}");
         answer.problem("DeleteSlow", state);
@@ -141,6 +153,12 @@ pub(super) fn drain(ctx: &ReconcileContext<'_>, has_note: bool, answer: &mut Exp
             ctx.limits.evictions
         ));
         answer.advice("In the target cluster, let the pod go: add a replica, or relax its budget");
+    }
+    if note.contains("wait-completed") {
+        answer.advice(format!(
+            "In the target cluster, let the pod complete. To have it evicted, remove its annotation \
+             {DRAIN} or its label {CLUSTER_API_DRAIN}"
+        ));
     }
     let then = "the pods are deleted, regardless of disruption budgets";
     match force_times(ctx) {

@@ -1,7 +1,7 @@
 //! Explains a machine that is unhealthy, has failed its update, or has lost its Node.
 
 use mcm_api::Phase;
-use mcm_api::keys::annotation::MAX_CONCURRENT_REPLACEMENTS;
+use mcm_api::keys::annotation::{HEALTH_TIMEOUTS, MAX_CONCURRENT_REPLACEMENTS};
 
 use super::{check_suspension, failing, silence, suggest_look_at_node};
 use crate::domain::description;
@@ -12,7 +12,6 @@ use crate::machine_controller::health::outage::{OutageBrake, is_unreachable};
 use crate::machine_controller::health::replacement::{ReplacementCause, Replacements};
 use crate::machine_controller::health::silence::needs_stand_in;
 use crate::object::Meta;
-use crate::object::time::after;
 
 pub(super) fn explain(
     ctx: &mut ReconcileContext<'_>,
@@ -34,14 +33,15 @@ pub(super) fn explain(
         state
     };
     suggest_look_at_node(ctx, answer);
-    if ctx.limits.health_timeout_disabled {
-        answer.next(match ctx.limits.health.is_positive() {
-            true => "No timeout runs, because spec.disableHealthTimeout is set.",
-            false => "No timeout runs, because the health timeout is zero or less.",
-        });
+    let Some(deadline) = ctx.health_deadline() else {
+        answer.next(format!("No timeout runs, because {}.", why_no_timeout(ctx)));
         return;
+    };
+    let ends = deadline.at;
+    if let Some(condition) = deadline.condition {
+        let timeout = humantime::format_duration(deadline.timeout.unsigned_abs());
+        answer.next(format!("The health timeout of {condition}, {timeout}, is the first to end."));
     }
-    let ends = after(ctx.phase_since(), ctx.limits.health);
     let mut counts = numbers::unreachable(brake, ctx.machine).filter(|_| is_unreachable(ctx.node));
     let braked = counts.take_if(|_| brake.applies_to(ctx.machine));
     answer.next.extend(counts);
@@ -81,6 +81,18 @@ pub(super) fn explain(
     }
     if is_unreachable(ctx.node) && ctx.suspension.is_none() {
         answer.next("It fails without waiting if the cloud confirms that its VM has vanished.");
+    }
+}
+
+fn why_no_timeout(ctx: &ReconcileContext<'_>) -> String {
+    if ctx.machine.spec.configuration.disable_health_timeout == Some(true) {
+        "spec.disableHealthTimeout is set".to_owned()
+    } else if ctx.limits.invalid_settings.iter().any(|it| it.key == HEALTH_TIMEOUTS) {
+        format!("{HEALTH_TIMEOUTS} is invalid")
+    } else if ctx.limits.health_by_condition.is_empty() {
+        "the health timeout is zero or less".to_owned()
+    } else {
+        "the health timeout of each of these conditions is zero".to_owned()
     }
 }
 

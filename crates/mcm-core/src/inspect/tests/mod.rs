@@ -3,6 +3,7 @@
 mod commands;
 mod deployments;
 mod disruption;
+mod drain_settings;
 mod failure_handling;
 mod machines;
 mod names;

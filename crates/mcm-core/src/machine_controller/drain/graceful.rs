@@ -178,53 +178,42 @@ impl GracefulDrain {
         keeps_order: bool,
         reasons: &mut WaitReasons,
     ) {
-        let mut open: Vec<_> =
-            self.tracked.values_mut().filter(|e| !(e.gone && e.volumes_done)).collect();
+        let is_open = |entry: &&mut TrackedPod| !(entry.gone && entry.volumes_done);
+        let mut open: Vec<_> = self.tracked.values_mut().filter(is_open).collect();
         open.sort_by_cached_key(|e| (Reverse(pods::priority(&e.pod)), workload::full_name(&e.pod)));
-        // A wave lasts until its volumes have moved too, for which they may need a later one.
-        let wave = open.iter().map(|entry| Wave::of(&entry.pod)).min().filter(|_| keeps_order);
 
         let mut slots = ctx.settings.volume_eviction_concurrency.max(1);
+        for entry in &mut open {
+            let EvictionState::Terminating { since } = entry.state else { continue };
+            let moving = entry.follow_volumes(ctx, &mut self.claims, since, reasons);
+            if moving == MoveState::DetachTimedOut {
+                self.detach_timed_out = Some(ctx.now);
+            }
+            let is_moving = entry.await_exit(ctx, since, reasons).is_break() || !entry.volumes_done;
+            slots = slots.saturating_sub(usize::from(entry.has_claims() && is_moving));
+        }
+        // A wave lasts until its volumes have moved too, for which they may need a later one.
+        open.retain(is_open);
+        let wave = open.iter().map(|entry| Wave::of(&entry.pod)).min().filter(|_| keeps_order);
+
         let mut due = Vec::new();
+        open.retain(|entry| !matches!(entry.state, EvictionState::Terminating { .. }));
         for entry in open {
-            let has_claims = pods::claims(&entry.pod).next().is_some();
-            let holds_slot = match entry.state {
-                EvictionState::Terminating { since } => {
-                    let moving = entry.follow_volumes(ctx, &mut self.claims, since, reasons);
-                    if moving == MoveState::DetachTimedOut {
-                        self.detach_timed_out = Some(ctx.now);
+            if wave.is_some_and(|wave| Wave::of(&entry.pod) > wave) {
+                reasons.later.push(workload::full_name(&entry.pod));
+            } else if DrainRule::of(&entry.pod) == DrainRule::WaitCompleted {
+                reasons.must_complete(&entry.pod);
+            } else {
+                let is_in_doubt = entry.is_in_doubt(ctx);
+                match entry.next_step(ctx, reasons) {
+                    Some(step) => {
+                        let tried = matches!(entry.state, EvictionState::Errored { .. });
+                        due.push((step, entry.has_claims().then_some(&entry.pod), tried));
                     }
-                    entry.await_exit(ctx, since, reasons).is_break() || !entry.volumes_done
+                    None if is_in_doubt && entry.has_claims() => slots = slots.saturating_sub(1),
+                    None => {}
                 }
-                _ if wave.is_some_and(|wave| Wave::of(&entry.pod) > wave) => {
-                    reasons.later.push(workload::full_name(&entry.pod));
-                    false
-                }
-                _ if DrainRule::of(&entry.pod) == DrainRule::WaitCompleted => {
-                    reasons.must_complete(&entry.pod);
-                    false
-                }
-                _ => {
-                    // An unanswered eviction may have been accepted, which the watch soon shows.
-                    let in_doubt = match &entry.state {
-                        EvictionState::Errored { at, error }
-                            if error.cause == Cause::InDoubt && error.detail.is_none() =>
-                        {
-                            !ctx.has_lasted(*at, SHORT)
-                        }
-                        _ => false,
-                    };
-                    match entry.next_step(ctx, reasons) {
-                        Some(step) => {
-                            let tried = matches!(entry.state, EvictionState::Errored { .. });
-                            due.push((step, has_claims.then_some(&entry.pod), tried));
-                            false
-                        }
-                        None => in_doubt,
-                    }
-                }
-            };
-            slots = slots.saturating_sub(usize::from(has_claims && holds_slot));
+            }
         }
         // Pods that keep failing must not take every slot from those that were never asked.
         due.sort_by_key(|(_, _, tried)| *tried);

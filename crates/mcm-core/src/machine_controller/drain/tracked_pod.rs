@@ -60,6 +60,16 @@ impl TrackedPod {
         }
     }
 
+    pub(super) fn has_claims(&self) -> bool {
+        pods::claims(&self.pod).next().is_some()
+    }
+
+    /// Whether an unanswered eviction may have been accepted, which the watch would soon show.
+    pub(super) fn is_in_doubt(&self, ctx: &mut ReconcileContext<'_>) -> bool {
+        let EvictionState::Errored { at, error } = &self.state else { return false };
+        error.cause == Cause::InDoubt && error.detail.is_none() && !ctx.has_lasted(*at, SHORT)
+    }
+
     /// The next eviction if one is due, or a deletion once the allowed refusals are used up.
     pub(super) fn next_step(
         &mut self,

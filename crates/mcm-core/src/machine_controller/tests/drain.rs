@@ -174,7 +174,7 @@ pub(super) fn set_attached(world: &mut MachineWorld, claims: &[&str]) {
     world.change(Kind::Node, "node-m", json!({"status": {"volumesAttached": attached}}));
 }
 
-fn attach(world: &mut MachineWorld, claim: &str, node: &str) {
+pub(super) fn attach(world: &mut MachineWorld, claim: &str, node: &str) {
     let spec =
         json!({"attacher": "disk", "nodeName": node, "source": {"persistentVolumeName": claim}});
     let name = format!("{claim}-{node}");
