@@ -1,26 +1,44 @@
 //! `explain`: what an object waits for.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use mcm_core::inspect::Explanation;
+use mcm_core::Kind;
+use mcm_core::inspect::{Explanation, HistoryRow, NameError};
 use mcm_k8s::OperatorClient;
 use serde::Serialize;
 
-use crate::duration;
 use crate::flags::{Flags, ObjectName};
 use crate::output::{self, COMMAND, HEADING, HEALTHY, PLAIN, PROBLEM, Text};
+use crate::{duration, history};
 
 #[derive(Serialize)]
 struct ExplainOutput<'a> {
     #[serde(flatten)]
     explanation: &'a Explanation,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    history: &'a [HistoryRow],
     notes: &'a [String],
 }
 
 pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Flags) -> Result<()> {
     let snapshot = client.snapshot().await?;
-    let object = object.find(&snapshot)?;
-    let mut explanation = snapshot.explain(object.kind, &object.name)?;
+    let (mut explanation, history) = match object.find(&snapshot) {
+        Ok(found) => (snapshot.explain(found.kind, &found.name)?, Vec::new()),
+        Err(NameError::NotFound(absence)) if !snapshot.has_pool(&object.name) => {
+            let rows = history::rows(client, &snapshot, Some(object)).await;
+            let rows =
+                rows.map_err(|error| anyhow!("{absence}. It may have gone, but {error:#}"))?;
+            let explanation = match rows.first() {
+                // A provider ID may be that of a machine that is still going.
+                Some(row) if row.terminating && row.pool != object.name => {
+                    snapshot.explain(Some(Kind::Machine), &row.entry.machine)?
+                }
+                _ => Explanation::of_gone(&object.name, &rows).ok_or(absence)?,
+            };
+            (explanation, rows)
+        }
+        Err(error) => return Err(error.into()),
+    };
     for remedy in &mut explanation.remedies {
         remedy.command = remedy.command.as_deref().map(|command| match remedy.is_for_target {
             true => flags.clusters.append_target_to(command),
@@ -28,7 +46,11 @@ pub(crate) async fn run(client: &OperatorClient, object: &ObjectName, flags: &Fl
         });
     }
     if let Some(format) = flags.format() {
-        return format.print(&ExplainOutput { explanation: &explanation, notes: snapshot.notes() });
+        return format.print(&ExplainOutput {
+            explanation: &explanation,
+            history: &history,
+            notes: snapshot.notes(),
+        });
     }
     describe(&explanation, snapshot.time()).print()?;
     output::print_notes(snapshot.notes());
@@ -60,6 +82,7 @@ fn describe(it: &Explanation, now: Timestamp) -> Text {
         ("Waits for", &it.waits_for),
         ("Timeouts", &timeouts),
         ("What happens next", &it.next),
+        ("Earlier", &it.earlier),
         ("Settings", &settings),
     ] {
         if !lines.is_empty() {

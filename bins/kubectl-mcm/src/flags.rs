@@ -13,7 +13,7 @@ use mcm_core::inspect::PreservationLength;
 
 pub(crate) use self::clusters::ClusterFlags;
 pub(crate) use self::object_name::ObjectName;
-use self::object_name::{any_kind, deployment, machine};
+use self::object_name::{any_kind, deployment, machine, name_or_provider_id};
 pub(crate) use self::pools::PoolFlags;
 pub(crate) use self::status::StatusFlags;
 use crate::output::Format;
@@ -62,6 +62,12 @@ pub(crate) enum Command {
         /// A name, or machine/NAME, node/NAME or machinedeployment/NAME
         #[arg(value_name = "MACHINE|NODE|DEPLOYMENT", value_parser = any_kind)]
         object: ObjectName,
+    },
+    /// Show when and why machines went, newest first
+    History {
+        /// Show only this pool, machine or Node, which need not exist any longer, or this provider ID
+        #[arg(value_name = "DEPLOYMENT|MACHINE|NODE", value_parser = name_or_provider_id)]
+        object: Option<ObjectName>,
     },
     /// Preserve a machine and its VM for a time, even if it fails
     Preserve {

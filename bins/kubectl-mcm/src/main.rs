@@ -5,6 +5,7 @@ mod completion;
 mod duration;
 mod explain;
 mod flags;
+mod history;
 mod output;
 mod pause;
 mod reference;
@@ -56,6 +57,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let (client, format) = (&flags.clusters.open().await?, flags.format());
     let (command, target, yes) = match &flags.command {
         Command::Status(own) => return status::run(client, own, flags).await,
+        Command::History { object } => return history::run(client, object.as_ref(), format).await,
         Command::Explain { object } => return explain::run(client, object, flags).await,
         Command::Rollout(RolloutCommand::Status { deployment, watch, timeout }) => {
             return rollout::run(client, deployment, *watch, *timeout, format).await;

@@ -31,7 +31,7 @@
 - apiGroups: [machine.sapcloud.io]
   resources: [machinedeployments]
   verbs: [list]
-{{- /* Classes and Secrets are patched only in their finalizers. */}}
+{{- /* Classes and Secrets are patched only in their finalizers, except the history's Secret. */}}
 - apiGroups: [machine.sapcloud.io]
   resources: [machineclasses]
   verbs: [get, list, watch, patch]

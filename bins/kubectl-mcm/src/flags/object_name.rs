@@ -52,6 +52,14 @@ pub(super) fn any_kind(text: &str) -> Result<ObjectName, String> {
     Ok(ObjectName { kind: Some(kind), name: name.to_owned() })
 }
 
+/// A provider ID has slashes of its own, as in `aws:///eu-west-1a/i-0abc`.
+pub(super) fn name_or_provider_id(text: &str) -> Result<ObjectName, String> {
+    match text.contains("://") {
+        true => Ok(ObjectName { kind: None, name: text.trim().to_owned() }),
+        false => any_kind(text),
+    }
+}
+
 pub(super) fn machine(text: &str) -> Result<ObjectName, String> {
     let name = Some(any_kind(text)?).filter(|it| it.kind != Some(Kind::MachineDeployment));
     name.ok_or_else(|| "it must be a Machine or its Node".to_owned())

@@ -92,9 +92,9 @@ impl HistoryEntry {
 
 /// The entries of each pool, newest first.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct History(BTreeMap<String, Vec<HistoryEntry>>);
+pub(crate) struct StoredHistory(BTreeMap<String, Vec<HistoryEntry>>);
 
-impl History {
+impl StoredHistory {
     pub(crate) fn read(secret: Option<&Secret>) -> Self {
         let mut history = Self::default();
         for (key, lines) in data_of(secret).into_iter().flatten() {
@@ -147,6 +147,10 @@ impl History {
         let has_it = |(_, it): &(&str, &HistoryEntry)| it.uid == entry.uid;
         let known = self.entries().find(has_it).map(|(pool, _)| pool.to_owned());
         self.add(known.as_deref().unwrap_or(pool), entry);
+    }
+
+    pub(crate) fn remove(&mut self, uid: &str) {
+        self.0.values_mut().for_each(|entries| entries.retain(|it| it.uid != uid));
     }
 
     /// Each entry with its pool, which is empty for an ownerless machine.

@@ -34,6 +34,9 @@ pub struct Explanation {
     pub remedies: Vec<Remedy>,
     /// Invalid values, and keys that are nearly ours.
     pub warnings: Vec<String>,
+    /// For a name that is gone, the machines that went under it before.
+    #[serde(skip)]
+    pub earlier: Vec<String>,
     /// A deployment's settings.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingInForce>,

@@ -12,6 +12,7 @@ mod explanation;
 mod failure_handling;
 mod fleet;
 mod gate;
+mod history;
 mod machine;
 mod names;
 mod nodes;
@@ -38,6 +39,7 @@ pub use self::command::{
 pub use self::deployment::{Rollout, RolloutStage};
 pub use self::explanation::{Explanation, Remedy, Timeout};
 pub use self::fleet::Fleet;
+pub use self::history::HistoryRow;
 pub use self::names::{NameError, is_relabelled};
 pub use self::revisions::{RevisionHistory, RevisionRow};
 pub use self::selector::PoolSelector;

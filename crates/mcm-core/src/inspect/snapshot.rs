@@ -185,7 +185,15 @@ impl Snapshot {
         });
         let distances = names.map(|known| (strsim::damerau_levenshtein(name, known), known));
         let similar = distances.filter(|(distance, known)| {
-            *distance <= (known.len() / 3).max(2) || (name.len() > 3 && known.contains(name))
+            // The machines of a pool, and their Nodes, differ from each other only in their ends. A
+            // name like that is more likely one that has gone than a slip of the finger.
+            let is_sibling =
+                name.rsplit_once('-').zip(known.rsplit_once('-')).is_some_and(|(a, b)| {
+                    (a.0 == b.0 || a.0.contains('-'))
+                        && self.store.object(Kind::MachineDeployment, known).is_none()
+                });
+            let is_part = name.len() > 3 && known.contains(name);
+            is_part || (*distance <= (known.len() / 3).max(2) && !is_sibling)
         });
         // `machine/` may be followed by the name of the machine's Node.
         let mut machines = self.store.all::<Machine>().filter(|_| kinds.contains(&Kind::Machine));

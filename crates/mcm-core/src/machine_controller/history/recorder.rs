@@ -13,20 +13,20 @@ use mcm_api::Machine;
 
 use super::counts;
 use crate::domain::description::{self, DeletionStep};
-use crate::domain::history::{self, HISTORY_SECRET, History, HistoryEntry, SECRET_TYPE};
+use crate::domain::history::{self, HISTORY_SECRET, HistoryEntry, SECRET_TYPE, StoredHistory};
 use crate::engine::{Key, Queue, View};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
-use crate::object::{Kind, Meta, ObjectRef};
+use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Completion, Event, Flow, Plan, Step, Verb, stop_if};
-use crate::store::{Change, Store};
+use crate::store::{Change, Index, Store};
 
-/// The shortest time between two writes.
+/// Writes come once in this time, after a burst of two.
 const BATCH_PERIOD: SignedDuration = seconds(1);
 /// The longest time for which a write keeps a Machine whose VM and Node are gone.
 const MAX_WAIT: SignedDuration = seconds(5);
-/// A write that keeps failing is given up after this time, until another machine goes.
-const RETRY_PERIOD: SignedDuration = minutes(5);
+/// A write that is refused is given up after this time, until another machine goes.
+const RETRY_PERIOD: SignedDuration = minutes(1);
 
 #[derive(Default)]
 pub(crate) struct HistoryRecorder {
@@ -34,11 +34,12 @@ pub(crate) struct HistoryRecorder {
     is_settled: bool,
     /// Since when a write is due and none has succeeded.
     due_since: Option<Timestamp>,
-    written_at: Option<Timestamp>,
+    /// When the pause after the last write ends.
+    paused_until: Option<Timestamp>,
     /// The API server has refused the last write, so waiting for the next is of no use.
     is_refused: bool,
     /// The machines that have gone unrecorded.
-    missed: History,
+    missed: StoredHistory,
     /// The Machines to reconcile when the write has ended.
     waiting: BTreeSet<String>,
 }
@@ -49,13 +50,15 @@ fn stored(store: &Store) -> Option<&Secret> {
 
 fn unrecorded<'a>(machine: &'a Machine, store: &'a Store) -> Option<(&'a str, HistoryEntry)> {
     let entry = HistoryEntry::of(machine, store);
-    entry.filter(|(pool, entry)| !History::is_stored(stored(store), pool, entry))
+    entry.filter(|(pool, entry)| !StoredHistory::is_stored(stored(store), pool, entry))
 }
 
 /// Whether the deletion may end at any moment.
-fn is_nearly_gone(machine: &Machine) -> bool {
+fn is_nearly_gone(machine: &Machine, store: &Store) -> bool {
     let step = DeletionStep::stored_in(&machine.status_or_empty().last_operation);
-    step >= Some(DeletionStep::DeleteVm) || machine.spec.provider_id.is_empty()
+    // A Machine that has no VM of its own skips all steps.
+    let has_own_vm = store.count(Kind::Machine, Index::ProviderId, &machine.spec.provider_id) == 1;
+    step >= Some(DeletionStep::DeleteVm) || !has_own_vm
 }
 
 /// Stops the removal of the Machine's finalizer while a write that will record it is under way.
@@ -71,7 +74,9 @@ impl HistoryRecorder {
         let gone = old.filter(|old| new.is_none_or(|new| new.id() != old.id()));
         let missed = gone.and_then(|machine| unrecorded(machine, store));
         let is_due = missed.is_some()
-            || new.is_some_and(|it| is_nearly_gone(it) && unrecorded(it, store).is_some());
+            || new.is_some_and(|it| {
+                it.is_deleting() && is_nearly_gone(it, store) && unrecorded(it, store).is_some()
+            });
         if let Some((pool, entry)) = missed {
             self.missed.add(pool, entry);
         }
@@ -84,7 +89,7 @@ impl HistoryRecorder {
     pub(crate) fn secret_changed(&mut self, change: &Change, keys: &mut Vec<Key>) {
         if change.name() == HISTORY_SECRET {
             self.wake_machines(keys);
-            if self.missed != History::default() {
+            if self.missed != StoredHistory::default() {
                 self.is_settled = false;
                 keys.push(Queue::History.key(""));
             }
@@ -112,7 +117,7 @@ impl HistoryRecorder {
         }
         let Some(write) = self.next_write(view.store) else {
             return *self =
-                Self { written_at: self.written_at, is_settled: true, ..Self::default() };
+                Self { paused_until: self.paused_until, is_settled: true, ..Self::default() };
         };
         let failure = [Verb::Create, Verb::Patch].map(|verb| view.failure(verb, Kind::Secret));
         let has_lasted = view.now >= after(self.due_since(view.now), RETRY_PERIOD);
@@ -124,13 +129,15 @@ impl HistoryRecorder {
             if self.is_refused || has_lasted {
                 plan.report(warning(view.store, &description::quote(error)));
             }
-            if has_lasted {
+            if self.is_refused && has_lasted {
                 return self.give_up();
             }
         }
-        match self.written_at.map(|at| at..after(at, BATCH_PERIOD)) {
-            Some(pause) if pause.contains(&view.now) => plan.requeue_at(pause.end),
-            _ => plan.push([write]),
+        // A pause that ends later than that means that the clock has stepped back.
+        let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, BATCH_PERIOD);
+        match self.paused_until.filter(is_running) {
+            Some(end) => plan.requeue_at(end),
+            None => plan.push([write]),
         }
     }
 
@@ -147,20 +154,14 @@ impl HistoryRecorder {
             news.add(pool, entry);
         }
         news.entries().next()?;
-        let before = History::read(stored(store));
+        let before = StoredHistory::read(stored(store));
         let mut history = before.clone();
         news.entries().for_each(|(pool, entry)| history.add_once(pool, entry.clone()));
         history.trim(|pool| pools.contains(pool));
         let data = (history != before).then(|| history.to_data())?;
         match stored(store) {
             Some(secret) => Step::edit(secret, |secret| secret.data = Some(data)),
-            None => {
-                let type_ = Some(SECRET_TYPE.to_owned());
-                let mut secret = Secret { type_, data: Some(data), ..Secret::default() };
-                secret.metadata.name = Some(HISTORY_SECRET.to_owned());
-                secret.metadata.namespace = Some(store.namespace().to_owned());
-                Some(Step::create(&secret))
-            }
+            None => Some(Step::create(&Secret { data: Some(data), ..empty_secret(store) })),
         }
     }
 
@@ -170,7 +171,9 @@ impl HistoryRecorder {
         }
         self.is_refused = done.outcome.as_ref().is_err_and(|it| it.cause == Cause::Rejected);
         if done.outcome.is_ok() {
-            (self.written_at, self.due_since) = (Some(done.now), None);
+            let next = self.paused_until.map_or(done.now, |end| after(end, BATCH_PERIOD));
+            self.paused_until = Some(next.clamp(done.now, after(done.now, BATCH_PERIOD)));
+            self.due_since = None;
         }
         self.wake_machines(keys);
     }
@@ -186,14 +189,16 @@ impl HistoryRecorder {
 }
 
 fn warning(store: &Store, cause: &str) -> Event {
-    Event {
-        object: ObjectRef::new(Kind::Secret, store.namespace(), HISTORY_SECRET),
-        uid: stored(store).map(Meta::id).unwrap_or_default().to_owned(),
-        warning: true,
-        reason: "HistoryNotWritten",
-        message: format!(
-            "Machines go without an entry in the history, because the Secret {HISTORY_SECRET} \
-             cannot be written: {cause}"
-        ),
-    }
+    let message = format!(
+        "Machines go without an entry in the history, because the Secret {HISTORY_SECRET} cannot \
+         be written: {cause}"
+    );
+    Event::warning(stored(store).unwrap_or(&empty_secret(store)), "HistoryNotWritten", message)
+}
+
+fn empty_secret(store: &Store) -> Secret {
+    let mut secret = Secret { type_: Some(SECRET_TYPE.to_owned()), ..Secret::default() };
+    secret.metadata.name = Some(HISTORY_SECRET.to_owned());
+    secret.metadata.namespace = Some(store.namespace().to_owned());
+    secret
 }
