@@ -111,8 +111,8 @@ pub(crate) struct MachineFlags {
     #[arg(long, value_name = "LIST", default_value_t = defaults().health_timeouts)]
     #[arg(value_parser = |text: &str| MachineSettings::check_pool_default(HEALTH_TIMEOUTS, text))]
     health_timeouts: String,
-    /// How long a VM is kept after its deletion has taken its Node out of the load balancers,
-    /// unless a deployment has its own value
+    /// How long a deleted machine's VM runs on after its Node was taken out of the load balancers,
+    /// unless its pool has its own value
     #[arg(long, value_name = "DURATION", default_value_t = defaults().load_balancer_drain)]
     #[arg(value_parser = |text: &str| MachineSettings::check_pool_default(LOAD_BALANCER_DRAIN, text))]
     load_balancer_drain: String,
