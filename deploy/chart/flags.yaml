@@ -15,6 +15,7 @@ machine-controller:
   driver-timeout: refused
   dry-run: refused
   dry-run-for: refused
+  health-timeouts: ","
   kube-api-burst: refused
   kube-api-content-type: refused
   kube-api-qps: refused
@@ -23,6 +24,7 @@ machine-controller:
   leader-elect-renew-deadline: refused
   leader-elect-resource-lock: refused
   leader-elect-retry-period: refused
+  load-balancer-drain: refused
   log-flush-frequency: refused
   log-format: refused
   machine-creation-timeout: refused

@@ -1,7 +1,7 @@
 //! Every Event that the controllers send. A test compares this list with their source.
 
 use EventSource::{Both, MachineController, SetController};
-use EventSubject::{Class, Deployment, Lease, Machine, Set};
+use EventSubject::{Class, Deployment, Lease, Machine, Secret, Set};
 
 /// The kind of object that an Event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub(super) enum EventSubject {
     Set,
     Deployment,
     Class,
+    Secret,
     Lease,
 }
 
@@ -140,6 +141,9 @@ pub(super) const EVENTS: &[EventInfo] = &[
          template"),
 
     // Drain and deletion
+    normal("Deleting", &[Machine], MachineController,
+        "A person or another program has deleted the Machine. The message gives [the \
+         reason](history.md)"),
     warning("DrainBlocked", &[Machine], MachineController,
         "A pod cannot be evicted, usually because of a disruption budget. The message names the \
          pod and the cause"),
@@ -202,7 +206,7 @@ pub(super) const EVENTS: &[EventInfo] = &[
     normal("SuccessfulCreate", &[Set], SetController,
         "The set has created the named Machine"),
     normal("SuccessfulDelete", &[Set], SetController,
-        "The set has deleted the named Machine"),
+        "The set has deleted the named Machine. The message gives [the reason](history.md)"),
     warning("FailedCreate", &[Set], SetController,
         "The set cannot create a Machine object. The condition `ReplicaFailure` has the same \
          cause. A cloud's error is `CreateFailed` on the Machine"),
@@ -276,12 +280,12 @@ pub(super) const EVENTS: &[EventInfo] = &[
         "The API server refuses one of the controller's requests, for example because of a \
          webhook or a missing permission"),
     warning("InvalidAnnotation", &[Machine], MachineController,
-        "An annotation that applies to this machine has an invalid value. The message says how it \
-         is read instead"),
+        "An annotation of the Machine, its Node, its pool or a pod in its drain has an invalid \
+         value. The message says how it is read instead"),
     warning("InvalidAnnotation", &[Set, Deployment], SetController,
         "An annotation has an invalid value. The message says how it is read instead"),
     warning("DoubtfulKey", &[Machine], MachineController,
-        "A label or annotation of the Machine or its Node is [probably a \
+        "A label or annotation of the Machine, its Node or a pod in its drain is [probably a \
          mistake](keys.md#mistakes). The message names the right one"),
     warning("DoubtfulKey", &[Set, Deployment], SetController,
         "A label or annotation of the object or its template is [probably a \
@@ -298,6 +302,9 @@ pub(super) const EVENTS: &[EventInfo] = &[
          sweep](reliability.md#the-last-sweep) was done. Look for leftover VMs in the cloud"),
 
     // The process
+    warning("HistoryNotWritten", &[Secret], MachineController,
+        "The Secret `machine-history` cannot be written, so machines go without an entry in \
+         [the history](history.md). The message says why"),
     normal("LeaderElection", &[Lease], Both,
         "A replica has become the leader, or has stopped leading"),
 ];

@@ -7,11 +7,12 @@ mod senders;
 use self::catalogue::{EVENTS, EventInfo, EventSource, EventSubject};
 use super::row;
 
-const SECTIONS: [(EventSubject, &str); 5] = [
+const SECTIONS: [(EventSubject, &str); 6] = [
     (EventSubject::Machine, "On a Machine"),
     (EventSubject::Set, "On a MachineSet"),
     (EventSubject::Deployment, "On a MachineDeployment"),
     (EventSubject::Class, "On a MachineClass"),
+    (EventSubject::Secret, "On a Secret"),
     (EventSubject::Lease, "On a Lease"),
 ];
 

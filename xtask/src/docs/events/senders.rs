@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use syn::visit::{self, Visit};
-use syn::{Expr, ExprLit, Lit};
+use syn::{Expr, ExprLit, FieldValue, Lit, Member};
 use walkdir::WalkDir;
 use xtask::workspace::root;
 
@@ -110,11 +110,9 @@ impl Visit<'_> for EventFinder<'_> {
             }
             // A constructor that is not called on the spot hides its reason.
             _ if constructor(expr).is_some() => self.note(None, None, None),
-            (Expr::Struct(record), _) if record.path.is_ident("EventRecord") => {
-                for field in &record.fields {
-                    if matches!(&field.member, syn::Member::Named(name) if name == "reason") {
-                        self.note(self.value_of(&field.expr), None, None);
-                    }
+            (Expr::Struct(record), _) => {
+                if let Some(reason) = reason_field(record) {
+                    self.note(self.value_of(reason), None, None);
                 }
             }
             _ => {}
@@ -134,6 +132,16 @@ fn constructor(expr: &Expr) -> Option<bool> {
     }
 }
 
+/// The reason of an Event that is built field by field.
+fn reason_field(record: &syn::ExprStruct) -> Option<&Expr> {
+    let type_ = &record.path.segments.last()?.ident;
+    let is_reason = |it: &&FieldValue| matches!(&it.member, Member::Named(it) if it == "reason");
+    let reason = &record.fields.iter().find(is_reason)?.expr;
+    // Only the API's own type, into which the runtime copies each Event, has an optional reason.
+    let is_copy = matches!(reason, Expr::Call(it) if name_of(&it.func).as_deref() == Some("Some"));
+    ((type_ == "Event" || type_ == "EventRecord") && !is_copy).then_some(reason)
+}
+
 /// The kind of an Event's object, where the name of the variable tells it.
 fn subject_of(object: &Expr) -> Option<EventSubject> {
     match name_of(object)?.as_str() {
@@ -149,9 +157,7 @@ fn subject_of(object: &Expr) -> Option<EventSubject> {
 fn name_of(expr: &Expr) -> Option<String> {
     match expr {
         Expr::Path(path) => Some(path.path.segments.last()?.ident.to_string()),
-        Expr::Field(syn::ExprField { member: syn::Member::Named(name), .. }) => {
-            Some(name.to_string())
-        }
+        Expr::Field(syn::ExprField { member: Member::Named(name), .. }) => Some(name.to_string()),
         _ => None,
     }
 }
@@ -212,10 +218,12 @@ fn every_sort_of_disagreement_is_found() -> Result<()> {
     }];
     let (machines, sets) = ("machine_controller/a.rs", "set_controller/a.rs");
     let (unlisted, unsent, hidden) = ("is not listed", "is never sent", "neither a literal");
-    let cases: [(&str, &str, &[&str]); 11] = [
+    let cases: [(&str, &str, &[&str]); 13] = [
         (machines, r#"Event::warning(ctx.machine, "Stuck", text)"#, &[]),
         (machines, r#"const WHY: &str = "Stuck"; ctx.warn(WHY, text)"#, &[]),
         (machines, r#"fn event_reason() { Some("Stuck") }"#, &[]),
+        (machines, r#"Event { reason: "Stuck", message }"#, &[]),
+        (machines, "Event { reason, message }", &[hidden, unsent]),
         (machines, "", &[unsent]),
         (machines, r#"mod tests { fn t() { ctx.warn("Stuck", text) } }"#, &[unsent]),
         (machines, r#"ctx.warn("Stuck", text); ctx.warn("New", text)"#, &[unlisted]),
